@@ -1,0 +1,1 @@
+//! The vocabulary that every other crate shares. Nothing here does I/O.
