@@ -1,1 +1,22 @@
 //! The vocabulary that every other crate shares. Nothing here does I/O.
+
+mod access;
+mod field;
+pub mod json;
+mod map;
+mod meta;
+pub mod names;
+mod quantity;
+pub mod selector;
+mod status;
+mod time;
+mod value;
+
+pub use access::{Access, Decision, User};
+pub use field::{Errors, FieldError, Path, Problem};
+pub use map::Map;
+pub use meta::{GroupName, join_api_version, split_api_version};
+pub use quantity::{Notation, Quantity, QuantityError};
+pub use status::{Cause, Details, Status};
+pub use time::{Time, TimeError};
+pub use value::{Str, Value};

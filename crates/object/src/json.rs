@@ -1,0 +1,9 @@
+//! JSON text to and from the value tree.
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use read::{Document, MAX_DEPTH, SyntaxError, parse, parse_document, parse_trusted};
+pub use write::{to_vec, write, write_str};

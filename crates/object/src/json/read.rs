@@ -1,0 +1,145 @@
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+
+use crate::{Map, Path, Str, Value};
+
+/// The deepest nesting of lists and maps that input may have. It bounds every recursive walk.
+pub const MAX_DEPTH: usize = 200;
+
+const MAX_REPORTED_DUPLICATES: usize = 100;
+
+/// Text that is not JSON, or is nested too deeply.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct SyntaxError(#[from] serde_json::Error);
+
+/// A parsed text, and the keys that it gave more than once. The last of each counts.
+#[derive(Debug, Default)]
+pub struct Document {
+    pub value: Value,
+    pub duplicates: Vec<Path>,
+}
+
+/// Parses a user's JSON.
+pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
+    parse_document(text).map(|document| document.value)
+}
+
+/// Parses a user's JSON. As upstream does, it reads invalid UTF-8 as U+FFFD.
+pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
+    run(serde_json::Deserializer::from_str(&String::from_utf8_lossy(text)), MAX_DEPTH)
+}
+
+/// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.
+pub fn parse_trusted(text: &[u8]) -> Result<Value, SyntaxError> {
+    run(serde_json::Deserializer::from_slice(text), 2 * MAX_DEPTH).map(|document| document.value)
+}
+
+fn run<'de, R: serde_json::de::Read<'de>>(
+    mut input: serde_json::Deserializer<R>,
+    room: usize,
+) -> Result<Document, SyntaxError> {
+    input.disable_recursion_limit();
+    let mut duplicates = Vec::new();
+    let value = Node { room, duplicates: &mut duplicates }.deserialize(&mut input)?;
+    input.end()?;
+    Ok(Document { value, duplicates: duplicates.iter().map(|steps| path_of(steps)).collect() })
+}
+
+enum Step {
+    Key(Str),
+    Index(usize),
+}
+
+/// Steps are gathered innermost first, as the parser returns from each level.
+fn path_of(steps: &[Step]) -> Path {
+    steps.iter().rev().fold(Path::default(), |path, step| match step {
+        Step::Key(key) => path.child(key),
+        Step::Index(index) => path.index(*index),
+    })
+}
+
+struct Node<'a> {
+    room: usize,
+    duplicates: &'a mut Vec<Vec<Step>>,
+}
+
+impl Node<'_> {
+    fn enter<E: de::Error>(&mut self) -> Result<(), E> {
+        let room = self.room.checked_sub(1);
+        self.room = room.ok_or_else(|| E::custom(format_args!("nested more than {MAX_DEPTH} levels deep")))?;
+        Ok(())
+    }
+
+    /// Reads a child, and places the duplicates found in it under `step`.
+    fn child<T>(&mut self, step: impl Fn() -> Step, read: impl FnOnce(Node<'_>) -> T) -> T {
+        let known = self.duplicates.len();
+        let child = read(Node { room: self.room, duplicates: self.duplicates });
+        self.duplicates[known..].iter_mut().for_each(|steps| steps.push(step()));
+        child
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Node<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Node<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(i64::try_from(number).map_or(Value::Float(number as f64), Value::Int))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut input: A) -> Result<Value, A::Error> {
+        self.enter()?;
+        let mut items = Vec::new();
+        while let Some(item) = self.child(|| Step::Index(items.len()), |node| input.next_element_seed(node))? {
+            items.push(item);
+        }
+        Ok(Value::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut input: A) -> Result<Value, A::Error> {
+        self.enter()?;
+        let mut entries = Vec::new();
+        while let Some(key) = input.next_key::<Str>()? {
+            let value = self.child(|| Step::Key(key.clone()), |node| input.next_value_seed(node))?;
+            entries.push((key, value));
+        }
+        Ok(Value::Map(Map::from_entries(entries, |key| {
+            if self.duplicates.len() < MAX_REPORTED_DUPLICATES {
+                self.duplicates.push(vec![Step::Key(key.into())]);
+            }
+        })))
+    }
+}

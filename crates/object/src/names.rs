@@ -1,0 +1,112 @@
+//! The forms that names, labels and hosts must have.
+
+/// Checks a text, and says what it must look like if it does not.
+pub type Rule = fn(&str) -> Result<(), &'static str>;
+
+fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// Whether `text` starts and ends with `edge` bytes, and has only those and `inner` ones between.
+fn shaped(text: &str, edge: impl Fn(&u8) -> bool, inner: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    bytes.first().is_some_and(&edge)
+        && bytes.last().is_some_and(&edge)
+        && bytes.iter().all(|byte| edge(byte) || inner.contains(byte))
+}
+
+fn is_dns_part(text: &str) -> bool {
+    shaped(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
+}
+
+fn is_label_part(text: &str) -> bool {
+    shaped(text, u8::is_ascii_alphanumeric, b"-_.")
+}
+
+/// An RFC 1123 label, such as `my-name` or `123-abc`.
+pub fn dns_label(text: &str) -> Result<(), &'static str> {
+    ensure(text.len() <= 63, "must be no more than 63 characters")?;
+    ensure(
+        is_dns_part(text),
+        "a lowercase RFC 1123 label must be made of a-z, 0-9 and '-', with a letter or digit at each end",
+    )
+}
+
+/// An RFC 1035 label: as [`dns_label`], but starting with a letter.
+pub fn dns_1035_label(text: &str) -> Result<(), &'static str> {
+    ensure(text.len() <= 63, "must be no more than 63 characters")?;
+    ensure(
+        is_dns_part(text) && text.starts_with(|first: char| first.is_ascii_lowercase()),
+        "a DNS-1035 label must be made of a-z, 0-9 and '-', start with a letter and end with a letter or digit",
+    )
+}
+
+/// An RFC 1123 subdomain, such as `example.com`.
+pub fn dns_subdomain(text: &str) -> Result<(), &'static str> {
+    ensure(text.len() <= 253, "must be no more than 253 characters")?;
+    ensure(
+        text.split('.').all(is_dns_part),
+        "a lowercase RFC 1123 subdomain must be made of a-z, 0-9, '-' and '.', \
+         with a letter or digit at each end and around each dot",
+    )
+}
+
+/// The key of a label, annotation or taint, such as `tier` or `example.com/Tier`.
+pub fn qualified_name(text: &str) -> Result<(), &'static str> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    ensure(
+        prefix.is_none_or(|prefix| dns_subdomain(prefix).is_ok()),
+        "prefix part, before the '/', must be a lowercase DNS subdomain such as example.com",
+    )?;
+    ensure(name.len() <= 63, "name part must be no more than 63 characters")?;
+    ensure(
+        is_label_part(name),
+        "name part must be made of letters, digits, '-', '_' and '.', with a letter or digit at each end",
+    )
+}
+
+pub fn label_value(text: &str) -> Result<(), &'static str> {
+    ensure(text.len() <= 63, "must be no more than 63 characters")?;
+    ensure(
+        text.is_empty() || is_label_part(text),
+        "a valid label must be empty, or made of letters, digits, '-', '_' and '.', with a letter or digit at each end",
+    )
+}
+
+/// Anything that can stand as one segment of a URL's path.
+pub fn path_segment(text: &str) -> Result<(), &'static str> {
+    ensure(!matches!(text, "." | ".."), "may not be '.' or '..'")?;
+    ensure(!text.contains(['/', '%']), "may not contain '/' or '%'")
+}
+
+/// The key of a ConfigMap or Secret, which becomes a file name.
+pub fn config_key(text: &str) -> Result<(), &'static str> {
+    ensure(text.len() <= 253, "must be no more than 253 characters")?;
+    ensure(
+        shaped(text, |byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte), b""),
+        "a valid config key must be made of letters, digits, '-', '_' and '.'",
+    )?;
+    ensure(text != "." && !text.starts_with(".."), "must not be '.' or start with '..'")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_takes_its_form_and_no_other() {
+        let cases: [(Rule, &[&str], &[&str]); 7] = [
+            (dns_label, &["a", "1-b"], &["", "a.b", "-a", "A", &"a".repeat(64)]),
+            (dns_1035_label, &["a1"], &["1a"]),
+            (dns_subdomain, &["a.b-c"], &["a..b", "a-.b", "a_b"]),
+            (qualified_name, &["A_b", "example.com/A.b"], &["", "/a", "a/", "a/b/c", "A/b"]),
+            (label_value, &["", "A.b"], &["a b", "_a"]),
+            (path_segment, &["system:a b"], &["..", "a/b", "a%2F"]),
+            (config_key, &[".env", "A-b_c"], &["", ".", "..a", "a/b"]),
+        ];
+        for (rule, good, bad) in cases {
+            good.iter().for_each(|text| assert_eq!(rule(text), Ok(()), "{text}"));
+            bad.iter().for_each(|text| assert!(rule(text).is_err(), "{text}"));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Points in time, as objects carry them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::Value;
+
+/// A point in time. It displays as RFC 3339 in UTC, in whole seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Time(Timestamp);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not an RFC 3339 time such as 2006-01-02T15:04:05Z")]
+pub struct TimeError;
+
+impl Time {
+    pub fn now() -> Self {
+        Self(Timestamp::now())
+    }
+
+    /// `None` outside the years -9999 to 9999.
+    pub fn from_unix(seconds: i64, nanos: i32) -> Option<Self> {
+        Timestamp::new(seconds, nanos).ok().map(Self)
+    }
+
+    /// Whole seconds since 1970, rounded down.
+    pub fn unix(self) -> i64 {
+        self.0.as_second() - i64::from(self.0.subsec_nanosecond() < 0)
+    }
+
+    /// Nanoseconds past [`Self::unix`].
+    pub fn nanos(self) -> i32 {
+        self.0.subsec_nanosecond().rem_euclid(1_000_000_000)
+    }
+
+    /// Saturates at the ends of the range.
+    pub fn plus_seconds(self, seconds: i64) -> Self {
+        Self(self.0.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(self.0))
+    }
+
+    /// RFC 3339 with six decimals, as a `MicroTime` is written.
+    pub fn to_micro_string(self) -> String {
+        format!("{:.6}", self.0)
+    }
+}
+
+impl FromStr for Time {
+    type Err = TimeError;
+
+    /// Takes only what Go's RFC 3339 layout takes; jiff alone would accept most of ISO 8601.
+    fn from_str(text: &str) -> Result<Self, TimeError> {
+        let fits = |part: &str, shape: &str| {
+            part.len() == shape.len()
+                && part
+                    .bytes()
+                    .zip(shape.bytes())
+                    .all(|(byte, want)| byte == want || (want == b'0' && byte.is_ascii_digit()))
+        };
+        let (clock, rest) = text.split_at_checked(19).ok_or(TimeError)?;
+        let zone =
+            rest.strip_prefix(['.', ',']).map_or(rest, |rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
+        let well_formed = fits(clock, "0000-00-00T00:00:00")
+            && !clock.ends_with("60")
+            && ["Z", "+00:00", "-00:00"].iter().any(|shape| fits(zone, shape));
+        text.parse().ok().filter(|_| well_formed).map(Self).ok_or(TimeError)
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0}", self.0)
+    }
+}
+
+impl From<Time> for Value {
+    fn from(time: Time) -> Self {
+        Self::Str(compact_str::format_compact!("{time}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_written_in_utc_and_cut_to_their_precision() {
+        let time: Time = "2024-01-01T00:30:00.9999999+01:00".parse().unwrap();
+        assert_eq!(time.to_string(), "2023-12-31T23:30:00Z");
+        assert_eq!(time.to_micro_string(), "2023-12-31T23:30:00.999999Z");
+    }
+
+    #[test]
+    fn other_iso_8601_forms_are_refused() {
+        for text in [
+            "2024-01-01",
+            "2024-01-01 00:00:00Z",
+            "2024-01-01T00:00:00",
+            "2024-01-01T00:00:00+01",
+            "2023-02-29T00:00:00Z",
+        ] {
+            assert_eq!(text.parse::<Time>(), Err(TimeError), "{text}");
+        }
+    }
+}
