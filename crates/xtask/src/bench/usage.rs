@@ -1,0 +1,65 @@
+//! What a server's processes use, read from `/proc`.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::table::Figure;
+
+/// A load that takes longer has hung.
+const LOAD_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// The ids of a server's processes.
+pub(super) struct Processes(pub(super) Vec<u32>);
+
+impl Processes {
+    /// Times a load, which returns how many operations it made.
+    pub(super) async fn measure(&self, load: impl Future<Output = Result<usize>>) -> Result<Figure> {
+        let (cpu_before, started) = (self.cpu_time()?, Instant::now());
+        let operations = tokio::time::timeout(LOAD_LIMIT, load).await.context("the load never finished")?? as f64;
+        Ok(Figure::Load {
+            rate: operations / started.elapsed().as_secs_f64(),
+            cpu_each: (self.cpu_time()? - cpu_before).div_f64(operations),
+        })
+    }
+
+    pub(super) fn resident_memory(&self) -> Result<Figure> {
+        self.memory("VmRSS:")
+    }
+
+    pub(super) fn peak_memory(&self) -> Result<Figure> {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, field: &str) -> Result<Figure> {
+        let kibibytes = self.sum("status", |status| {
+            status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()
+        })?;
+        Ok(Figure::Memory { mebibytes: kibibytes as f64 / 1024.0 })
+    }
+
+    fn cpu_time(&self) -> Result<Duration> {
+        let ticks = self.sum("stat", cpu_ticks)?;
+        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    fn sum(&self, file: &str, read: impl Fn(&str) -> Option<u64>) -> Result<u64> {
+        let paths = self.0.iter().map(|pid| format!("/proc/{pid}/{file}"));
+        paths.map(|path| fs::read_to_string(&path).ok().and_then(|text| read(&text)).context(path)).sum()
+    }
+}
+
+/// User plus system time: fields 14 and 15, counted past the program's name, which may hold spaces.
+fn cpu_ticks(stat: &str) -> Option<u64> {
+    let (_, fields) = stat.rsplit_once(')')?;
+    fields.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cpu_time_is_user_plus_system_time() {
+        assert_eq!(super::cpu_ticks("7 (a) b) S 1 7 7 0 -1 4194304 90 0 0 0 300 45 1 2 20 0"), Some(345));
+    }
+}

@@ -1,0 +1,134 @@
+//! A lean HTTP/2 client for an API server on loopback.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::uri::{Authority, Scheme};
+use http::{HeaderValue, Method, Request, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+
+/// The flow-control windows of Go's client, which most real clients are.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// One connection. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Client {
+    sender: http2::SendRequest<Full<Bytes>>,
+    authority: Authority,
+    authorization: HeaderValue,
+}
+
+impl Client {
+    /// Connects with a bearer token, trusting the CA that `kubeconfig` names.
+    pub(crate) async fn connect(kubeconfig: &Path, port: u16, token: &str) -> Result<Client> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        stream.set_nodelay(true)?;
+        let mut tls = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots(kubeconfig)?)
+            .with_no_client_auth();
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        let stream = TlsConnector::from(Arc::new(tls)).connect(ServerName::from(Ipv4Addr::LOCALHOST), stream).await?;
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        tokio::spawn(connection);
+        let authority = format!("127.0.0.1:{port}").parse()?;
+        Ok(Client { sender, authority, authorization: format!("Bearer {token}").parse()? })
+    }
+
+    /// Reads a path in the media type `accept`.
+    pub(crate) async fn get(&self, path: &str, accept: &'static str) -> Result<Bytes> {
+        whole(self.stream(path, accept).await?).await
+    }
+
+    /// Reads and parses a path.
+    pub(crate) async fn get_json(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.get(path, JSON).await?)?)
+    }
+
+    /// Starts to read a path, without waiting for the body.
+    pub(crate) async fn stream(&self, path: &str, accept: &'static str) -> Result<Incoming> {
+        self.send(Method::GET, path, accept, None).await
+    }
+
+    /// Creates an object from JSON.
+    pub(crate) async fn create(&self, path: &str, object: String) -> Result<Bytes> {
+        whole(self.send(Method::POST, path, JSON, Some((JSON, object))).await?).await
+    }
+
+    /// Sends a JSON merge patch.
+    pub(crate) async fn patch(&self, path: &str, patch: String) -> Result<Bytes> {
+        whole(self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch))).await?).await
+    }
+
+    /// Any status but 2xx is an error that quotes the answer.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &'static str,
+        body: Option<(&'static str, String)>,
+    ) -> Result<Incoming> {
+        let uri =
+            Uri::builder().scheme(Scheme::HTTPS).authority(self.authority.clone()).path_and_query(path).build()?;
+        let request = Request::builder()
+            .method(&method)
+            .uri(uri)
+            .header(AUTHORIZATION, &self.authorization)
+            .header(USER_AGENT, HeaderValue::from_static("xtask"))
+            .header(ACCEPT, HeaderValue::from_static(accept));
+        let request = match body {
+            Some((media_type, body)) => request.header(CONTENT_TYPE, media_type).body(body.into())?,
+            None => request.body(Full::default())?,
+        };
+        let response = self.sender.clone().send_request(request).await.with_context(|| format!("{method} {path}"))?;
+        let status = response.status();
+        if !status.is_success() {
+            bail!("{method} {path}: {status}: {}", String::from_utf8_lossy(&whole(response.into_body()).await?));
+        }
+        Ok(response.into_body())
+    }
+}
+
+async fn whole(body: Incoming) -> Result<Bytes> {
+    Ok(body.collect().await?.to_bytes())
+}
+
+fn roots(kubeconfig: &Path) -> Result<RootCertStore> {
+    let config: Value = serde_saphyr::from_slice(&fs::read(kubeconfig)?)?;
+    let cluster = &config["clusters"][0]["cluster"];
+    let pem = match (cluster["certificate-authority-data"].as_str(), cluster["certificate-authority"].as_str()) {
+        (Some(data), _) => BASE64_STANDARD.decode(data)?,
+        (None, Some(file)) => fs::read(file)?,
+        (None, None) => bail!("{} names no certificate authority", kubeconfig.display()),
+    };
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&pem) {
+        roots.add(certificate?)?;
+    }
+    Ok(roots)
+}

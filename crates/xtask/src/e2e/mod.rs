@@ -1,0 +1,90 @@
+//! `cargo xtask e2e`: tests that drive a server with real clients.
+
+mod corpus;
+mod parity;
+mod report;
+mod transcript;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use regex::Regex;
+
+use crate::programs::install_upstream;
+use crate::server::{Against, Program, Server};
+use report::Report;
+
+/// What runs when no suite is named.
+const DEFAULT_SUITES: &[Suite] = &[Suite::Kubectl, Suite::Helm, Suite::Corpus];
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Suite {
+    /// Every common kubectl command
+    Kubectl,
+    /// The life of a release, with Helm 3 and 4
+    Helm,
+    /// Real manifests apply, and survive a restart
+    Corpus,
+    /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
+    Parity,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[arg(value_name = "SUITE", value_enum, default_values_t = DEFAULT_SUITES.to_vec())]
+    suites: Vec<Suite>,
+    /// A folder of real manifests: a folder per stack, in the order of the table in its README.md
+    #[arg(long, value_name = "PATH")]
+    corpus: Option<PathBuf>,
+    /// Run only the tests whose printed name matches
+    #[arg(long, value_name = "REGEX")]
+    only: Option<Regex>,
+    /// The server to test
+    #[arg(long, value_enum, default_value = "skeg")]
+    against: Against,
+    /// Test a release build of Skeg
+    #[arg(long)]
+    release: bool,
+}
+
+/// What every suite works with.
+struct Setting {
+    /// The server under test.
+    program: Program,
+    /// The folder that holds kubectl, helm and helm3.
+    clients: PathBuf,
+    corpus: Option<PathBuf>,
+}
+
+pub(crate) async fn run(options: &Options) -> Result<()> {
+    let setting = Setting {
+        clients: install_upstream().await?,
+        program: options.against.program(options.release).await?,
+        corpus: options.corpus.clone(),
+    };
+    let mut report = Report::new(options.only.clone());
+    for &suite in &options.suites {
+        if let Err(error) = run_suite(suite, &setting, &mut report).await {
+            report.fail(&format!("{suite:?}: the suite runs to its end").to_lowercase(), &error);
+        }
+    }
+    report.close()
+}
+
+async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Result<()> {
+    let transcripts: &[_] = match suite {
+        Suite::Kubectl => &[("kubectl", "kubectl.txt", "helm")],
+        Suite::Helm => &[("helm 3", "helm.txt", "helm3"), ("helm 4", "helm.txt", "helm")],
+        Suite::Corpus => return corpus::run(setting, report).await,
+        Suite::Parity => return parity::run(setting, report).await,
+    };
+    for (title, file, helm) in transcripts {
+        let server = Server::start(&setting.program).await?;
+        let shell = transcript::Shell::new(&server, &setting.clients, helm)?;
+        for test in transcript::load(file)? {
+            report.test(&format!("{title}: {}", test.name), shell.play(&test)).await;
+        }
+    }
+    Ok(())
+}

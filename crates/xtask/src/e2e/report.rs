@@ -1,0 +1,59 @@
+//! Prints a line per test, and the totals.
+
+use std::time::Instant;
+
+use anyhow::{Error, Result, ensure};
+use regex::Regex;
+
+pub(super) struct Report {
+    only: Option<Regex>,
+    passed: usize,
+    failed: usize,
+    skipped: usize,
+}
+
+impl Report {
+    pub(super) fn new(only: Option<Regex>) -> Report {
+        Report { only, passed: 0, failed: 0, skipped: 0 }
+    }
+
+    /// Runs a test, unless its name is filtered out.
+    pub(super) async fn test(&mut self, name: &str, test: impl Future<Output = Result<()>>) {
+        if self.only.as_ref().is_some_and(|only| !only.is_match(name)) {
+            return;
+        }
+        let started = Instant::now();
+        match test.await {
+            Ok(()) => {
+                self.passed += 1;
+                println!("ok      {name} ({:.1} s)", started.elapsed().as_secs_f64());
+            }
+            Err(error) => self.fail(name, &error),
+        }
+    }
+
+    pub(super) fn fail(&mut self, name: &str, error: &Error) {
+        self.failed += 1;
+        println!("FAILED  {name}");
+        for cause in error.chain() {
+            cause.to_string().lines().for_each(|line| println!("        {line}"));
+        }
+    }
+
+    pub(super) fn skip(&mut self, name: &str, reason: &str) {
+        self.skipped += 1;
+        println!("skipped {name}: {reason}");
+    }
+
+    /// Prints the totals. It is an error if a test failed, or if there was none.
+    pub(super) fn close(self) -> Result<()> {
+        let Report { passed, failed, skipped, .. } = self;
+        match skipped {
+            0 => println!("{passed} passed, {failed} failed"),
+            _ => println!("{passed} passed, {failed} failed, {skipped} skipped"),
+        }
+        ensure!(failed == 0, "some tests failed");
+        ensure!(passed > 0, "no test ran");
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! `cargo xtask`: tasks that need outside programs.
+
+mod bench;
+mod client;
+mod e2e;
+mod programs;
+mod server;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Tasks that run Skeg with upstream's programs. `tools/upstream install` fetches those on first use, which needs
+/// micromamba, curl, openssl, and either etcd or the right to run apt-get.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Test Skeg with real clients
+    E2e(e2e::Options),
+    /// Measure upstream and Skeg under the same load
+    Bench(bench::Options),
+}
+
+impl Task {
+    async fn run(self) -> Result<()> {
+        match self {
+            Task::E2e(options) => e2e::run(&options).await,
+            Task::Bench(options) => bench::run(&options).await,
+        }
+    }
+}
+
+/// A signal drops the task, which stops its servers and removes its folders.
+async fn run_until_signalled(task: Task) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        result = task.run() => result,
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+        _ = hangup.recv() => bail!("hung up"),
+    }
+}
+
+// One thread, so that the benchmark's client leaves the other cores to the server.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run_until_signalled(Task::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

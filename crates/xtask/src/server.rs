@@ -1,0 +1,204 @@
+//! A throwaway API server on loopback: upstream's or Skeg's.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Signal, kill_process};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::client::Client;
+use crate::programs::{build_skeg, pid_of, project_path};
+
+const START_LIMIT: Duration = Duration::from_secs(180);
+const STOP_LIMIT: Duration = Duration::from_secs(20);
+const LOG_LINES_SHOWN: usize = 20;
+
+/// The server that a task is pointed at.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Against {
+    Skeg,
+    /// Checks the task itself
+    Upstream,
+}
+
+impl Against {
+    /// Builds the server if it needs building.
+    pub(crate) async fn program(self, release: bool) -> Result<Program> {
+        Ok(match self {
+            Against::Skeg => Program::Skeg(build_skeg(release).await?),
+            Against::Upstream => Program::Upstream,
+        })
+    }
+}
+
+/// A server that is ready to be started.
+#[derive(Clone)]
+pub(crate) enum Program {
+    Upstream,
+    Skeg(PathBuf),
+}
+
+impl Program {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Program::Upstream => "upstream",
+            Program::Skeg(_) => "skeg",
+        }
+    }
+}
+
+/// A running server. Dropping it kills its processes and removes its folder.
+pub(crate) struct Server {
+    program: Program,
+    port: u16,
+    token: String,
+    /// Skeg, or the script that starts upstream.
+    child: Option<Child>,
+    folder: TempDir,
+    /// How long the latest start took, up to the first 200 from `/readyz`.
+    pub(crate) time_to_ready: Duration,
+}
+
+impl Server {
+    /// Starts a server in an empty folder, and waits until it is ready.
+    pub(crate) async fn start(program: &Program) -> Result<Server> {
+        let mut server = Server {
+            program: program.clone(),
+            port: free_ports()?,
+            token: format!("{:032x}", fastrand::u128(..)),
+            child: None,
+            folder: TempDir::with_prefix("skeg-xtask-")?,
+            time_to_ready: Duration::ZERO,
+        };
+        match program {
+            Program::Upstream => fs::write(server.path("token"), &server.token)?,
+            Program::Skeg(_) => {
+                fs::write(server.path("tokens.csv"), format!("{},admin,admin,system:masters\n", server.token))?
+            }
+        }
+        server.launch().await?;
+        Ok(server)
+    }
+
+    /// Stops the server and starts it again on the same data. Skeg must end cleanly on SIGTERM.
+    pub(crate) async fn restart(&mut self) -> Result<()> {
+        if let (Program::Skeg(_), Some(child)) = (&self.program, &mut self.child) {
+            kill_process(pid_of(child)?, Signal::TERM)?;
+            let status = timeout(STOP_LIMIT, child.wait()).await.context("skeg did not stop on SIGTERM")??;
+            ensure!(status.success(), "skeg ended with {status} on SIGTERM\n{}", self.log());
+        }
+        self.kill();
+        self.launch().await
+    }
+
+    /// The administrator's kubeconfig.
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
+        match self.program {
+            Program::Upstream => self.path("kubeconfig"),
+            Program::Skeg(_) => self.path("data/kubeconfig"),
+        }
+    }
+
+    /// Opens a connection as an administrator.
+    pub(crate) async fn connect(&self) -> Result<Client> {
+        Client::connect(&self.kubeconfig(), self.port, &self.token).await
+    }
+
+    /// The ids of the server's processes, etcd included.
+    pub(crate) fn pids(&self) -> Result<Vec<u32>> {
+        match self.program {
+            Program::Upstream => ["kube-apiserver.pid", "etcd.pid"]
+                .iter()
+                .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
+                .collect(),
+            Program::Skeg(_) => Ok(vec![self.child.as_ref().and_then(Child::id).context("skeg is not running")?]),
+        }
+    }
+
+    /// The last lines that the server logged.
+    pub(crate) fn log(&self) -> String {
+        let logs = ["launch.log", "kube-apiserver.log"].map(|file| fs::read_to_string(self.path(file)));
+        let lines: Vec<&str> = logs.iter().flatten().flat_map(|log| log.lines()).collect();
+        lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn command(&self) -> Command {
+        let port = self.port.to_string();
+        match &self.program {
+            Program::Upstream => {
+                let mut command = Command::new(project_path("tools/upstream"));
+                command.arg("up").arg(self.folder.path()).arg(port);
+                command
+            }
+            Program::Skeg(binary) => {
+                let mut command = Command::new(binary);
+                command.args(["up", "--api-only", "--secure-port", &port, "--data-dir"]).arg(self.path("data"));
+                command.arg("--token-auth-file").arg(self.path("tokens.csv"));
+                command
+            }
+        }
+    }
+
+    async fn launch(&mut self) -> Result<()> {
+        let log = File::create(self.path("launch.log"))?;
+        let mut command = self.command();
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
+        let started = Instant::now();
+        self.child = Some(command.spawn()?);
+        let ready = timeout(START_LIMIT, self.wait_until_ready()).await.map_err(Into::into).flatten();
+        self.time_to_ready = started.elapsed();
+        ready.with_context(|| format!("{} did not become ready; its log ends:\n{}\n", self.program.name(), self.log()))
+    }
+
+    async fn wait_until_ready(&mut self) -> Result<()> {
+        loop {
+            let ended = self.child.as_mut().map(Child::try_wait).transpose()?.flatten();
+            match (&self.program, ended) {
+                (Program::Upstream, Some(status)) if status.success() => return Ok(()),
+                (_, Some(status)) => bail!("it ended with {status}"),
+                (Program::Skeg(_), None) if self.check_ready().await.is_ok() => return Ok(()),
+                (_, None) => sleep(Duration::from_millis(1)).await,
+            }
+        }
+    }
+
+    async fn check_ready(&self) -> Result<()> {
+        self.connect().await?.get("/readyz", "*/*").await.map(drop)
+    }
+
+    fn kill(&mut self) {
+        self.child = None;
+        if let Program::Upstream = self.program {
+            let mut down = std::process::Command::new(project_path("tools/upstream"));
+            if !down.arg("down").arg(self.folder.path()).status().is_ok_and(|status| status.success()) {
+                eprintln!("warning: could not stop upstream in {}", self.folder.path().display());
+            }
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The first of three free ports in a row, as upstream needs. They lie below the range that outgoing connections
+/// take, so they stay free across a restart.
+fn free_ports() -> Result<u16> {
+    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
+        .take(100)
+        .find(|&first| (first..first + 3).all(is_free))
+        .context("found no free port on loopback")
+}
