@@ -1,0 +1,50 @@
+//! The seam between the in-memory store and whatever makes it durable.
+
+use bytes::Bytes;
+
+use crate::record::WallTime;
+
+/// The revision of an empty store. Clients give 0 a meaning of its own.
+pub(crate) const FIRST_REVISION: u64 = 1;
+
+/// Changes values on their way to and from the disk, for example to encrypt them. Memory holds plain values.
+pub trait Transformer: Send + Sync {
+    /// Turns a plain value into what is persisted.
+    fn seal(&self, key: &str, plain: &[u8]) -> Result<Bytes, String>;
+
+    /// Reverses `seal`.
+    fn unseal(&self, key: &str, sealed: &[u8]) -> Result<Bytes, String>;
+}
+
+/// A record as it is persisted.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Row<'a> {
+    /// The start of `key` that names its collection.
+    pub(crate) collection: &'a str,
+    pub(crate) key: &'a str,
+    pub(crate) expiry: Option<WallTime>,
+    pub(crate) value: &'a [u8],
+}
+
+/// A change as it is persisted.
+pub(crate) struct Mutation<'a> {
+    pub(crate) revision: u64,
+    /// The revision of the row that this one replaces or deletes.
+    pub(crate) replaces: Option<u64>,
+    pub(crate) row: Option<Row<'a>>,
+}
+
+/// Durable storage. Dropping it releases what it holds.
+pub(crate) trait Backend: Send {
+    /// Makes all the mutations durable, or none. After an error it is not called again.
+    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String>;
+}
+
+/// The backend of a store that lives only in memory.
+pub(crate) struct Volatile;
+
+impl Backend for Volatile {
+    fn persist(&mut self, _: &[Mutation<'_>]) -> Result<(), String> {
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Expiry, Outcome};
+use crate::backend::{Mutation, Row};
+use crate::record::WallTime;
+use crate::state::{Identity, Shared};
+use crate::{Change, CommitError, Record, Stored, Write};
+
+/// A group takes no further commit past these sizes, which bounds how long readers wait while it is published.
+const MOST_WRITES: usize = 1024;
+const MOST_BYTES: usize = 8 << 20;
+
+/// A table's index and a key in it.
+type Address = (usize, Arc<str>);
+
+struct Staged<O> {
+    collection: Arc<Identity>,
+    change: Arc<Change<O>>,
+    sealed: Option<Bytes>,
+}
+
+/// Commits that will share an fsync. Each is checked against the visible state and those staged before it.
+pub(super) struct Group<O> {
+    shared: Arc<Shared<O>>,
+    base_revision: u64,
+    now: WallTime,
+    staged: Vec<Staged<O>>,
+    latest: HashMap<Address, Option<Arc<Record<O>>>>,
+    bytes: usize,
+}
+
+impl<O: Stored> Group<O> {
+    pub(super) fn new(shared: Arc<Shared<O>>) -> Self {
+        let base_revision = shared.state.read().revision;
+        Self { shared, base_revision, now: WallTime::now(), staged: Vec::new(), latest: HashMap::new(), bytes: 0 }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.staged.len() >= MOST_WRITES || self.bytes >= MOST_BYTES
+    }
+
+    /// Stages all the writes or none.
+    pub(super) fn stage(&mut self, writes: Vec<Write<O>>) -> Outcome<O> {
+        let start = self.staged.len();
+        for (index, write) in writes.into_iter().enumerate() {
+            let previous = self.lookup(write.collection.index, &write.key);
+            let found = previous.as_ref().map(|record| record.revision);
+            if found != write.expected {
+                for Staged { collection, change, .. } in self.staged.drain(start..).rev() {
+                    self.latest.insert((collection.index, change.record().key.clone()), change.previous.clone());
+                }
+                return Err(CommitError::Conflict { write: index, found });
+            }
+            let key = previous.as_ref().map_or(write.key, |record| record.key.clone());
+            let expiry = write.time_to_live.map(|time| self.now.plus(time));
+            let revision = self.next_revision();
+            let current = write.object.map(|object| Arc::new(Record { key, revision, object, expiry }));
+            self.push(write.collection, Change { revision, previous, current }, write.sealed);
+        }
+        Ok(self.staged[start..].iter().map(|staged| staged.change.clone()).collect())
+    }
+
+    /// Stages the deletion of the records that are due, unless this group has written them again.
+    pub(super) fn stage_expired(&mut self, expiries: &BTreeSet<Expiry>) {
+        let now = self.now;
+        for (time, table, key) in expiries.iter().take_while(|(time, ..)| *time <= now).take(MOST_WRITES) {
+            if let Some(record) = self.lookup(*table, key).filter(|record| record.expiry == Some(*time)) {
+                let collection = self.shared.state.read().tables[*table].identity.clone();
+                let change = Change { revision: self.next_revision(), previous: Some(record), current: None };
+                self.push(collection, change, None);
+            }
+        }
+    }
+
+    /// Each change, with the index of its table.
+    pub(super) fn changes(&self) -> impl Iterator<Item = (usize, &Arc<Change<O>>)> {
+        self.staged.iter().map(|staged| (staged.collection.index, &staged.change))
+    }
+
+    pub(super) fn mutations(&self) -> Vec<Mutation<'_>> {
+        let mutations = self.staged.iter().map(|Staged { collection, change, sealed }| Mutation {
+            revision: change.revision,
+            replaces: change.previous.as_ref().map(|record| record.revision),
+            row: change.current.as_ref().map(|record| Row {
+                collection: &collection.prefix,
+                key: &record.key,
+                expiry: record.expiry,
+                value: sealed.as_deref().unwrap_or_else(|| record.object.bytes()),
+            }),
+        });
+        mutations.collect()
+    }
+
+    fn next_revision(&self) -> u64 {
+        self.base_revision + self.staged.len() as u64 + 1
+    }
+
+    fn lookup(&self, table: usize, key: &Arc<str>) -> Option<Arc<Record<O>>> {
+        match self.latest.get(&(table, key.clone())) {
+            Some(staged) => staged.clone(),
+            None => self.shared.state.read().tables[table].records.get(key).cloned(),
+        }
+    }
+
+    fn push(&mut self, collection: Arc<Identity>, change: Change<O>, sealed: Option<Bytes>) {
+        self.bytes += change.current.as_ref().map_or(0, |record| record.object.bytes().len());
+        self.latest.insert((collection.index, change.record().key.clone()), change.current.clone());
+        self.staged.push(Staged { collection, change: Arc::new(change), sealed });
+    }
+}

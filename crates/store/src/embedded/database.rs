@@ -1,0 +1,141 @@
+//! The tables in the data file.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use redb::backends::InMemoryBackend;
+use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+
+use super::staged_file::StagedFile;
+use super::{DATA_FILE, Visitor, row};
+use crate::OpenFailure;
+use crate::backend::{Backend, FIRST_REVISION, Mutation};
+
+const FORMAT: u64 = 1;
+const FORMAT_KEY: &str = "format";
+/// The store's revision is the larger of this entry and the last row's.
+const REVISION_KEY: &str = "revision";
+
+pub(crate) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+/// Rows by revision: the writes of a group then share pages, which halves the cost of keeping them by key.
+const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
+
+/// Reads come from the store's own memory, so the cache needs to hold little more than branch pages.
+const CACHE_BYTES: usize = 2 << 20;
+
+pub(crate) struct Database(redb::Database);
+
+/// The bytes of a data file without records. Building them in memory saves the fsyncs of each step.
+pub(crate) fn empty_image() -> Result<Vec<u8>, OpenFailure> {
+    let file = StagedFile::new(InMemoryBackend::new())?;
+    initialize(file.clone())?;
+    let mut image = vec![0; file.len()? as usize];
+    file.read(0, &mut image)?;
+    Ok(image)
+}
+
+fn initialize(file: StagedFile) -> Result<(), redb::Error> {
+    let database = Builder::new().create_with_backend(file)?;
+    let transaction = database.begin_write()?;
+    transaction.open_table(ROWS)?;
+    transaction.open_table(META)?.insert(FORMAT_KEY, FORMAT)?;
+    transaction.open_table(META)?.insert(REVISION_KEY, FIRST_REVISION)?;
+    transaction.commit()?;
+    Ok(database.close()?)
+}
+
+impl Database {
+    /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if all is well.
+    pub(crate) fn open(file: impl StorageBackend, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
+        let file = StagedFile::new(file)?;
+        // redb would take an empty file for a new database.
+        if file.len()? == 0 {
+            return Err(damaged("the file is empty"));
+        }
+        let opened = catch_unwind(AssertUnwindSafe(|| Self::load(file.clone(), visit)))
+            .unwrap_or_else(|_| Err(damaged("its structure is invalid")))?;
+        file.release()?;
+        Ok(opened)
+    }
+
+    fn load(file: StagedFile, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
+        let mut builder = Builder::new();
+        let database =
+            builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create_with_backend(file)?;
+        let transaction = database.begin_read()?;
+        let meta = transaction.open_table(META)?;
+        let number = |name| meta.get(name)?.map(|it| it.value()).ok_or_else(|| damaged(format!("it has no {name}")));
+        let format = number(FORMAT_KEY)?;
+        if format > FORMAT {
+            return Err(OpenFailure::NewerFormat { found: format, supported: FORMAT });
+        }
+        let mut head = number(REVISION_KEY)?;
+        for entry in transaction.open_table(ROWS)?.iter()? {
+            let (revision, bytes) = entry?;
+            let revision = revision.value();
+            let row = row::decode(revision, bytes.value())
+                .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")))?;
+            visit(revision, row)?;
+            head = head.max(revision);
+        }
+        Ok((Self(database), head))
+    }
+
+    /// One transaction and one fsync. Quick repair would add a second to each, to spare a walk that `load` makes anyway.
+    fn write(&self, mutations: &[Mutation<'_>]) -> Result<(), redb::Error> {
+        let transaction = self.0.begin_write()?;
+        let mut rows = transaction.open_table(ROWS)?;
+        let mut buffer = Vec::new();
+        for mutation in mutations {
+            if let Some(replaced) = mutation.replaces {
+                rows.remove(replaced)?;
+            }
+            if let Some(row) = &mutation.row {
+                row::encode(mutation.revision, row, &mut buffer);
+                rows.insert(mutation.revision, buffer.as_slice())?;
+            }
+        }
+        drop(rows);
+        if let Some(Mutation { revision, row: None, .. }) = mutations.last() {
+            transaction.open_table(META)?.insert(REVISION_KEY, revision)?;
+        }
+        Ok(transaction.commit()?)
+    }
+}
+
+impl Backend for Database {
+    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
+        self.write(mutations).map_err(|error| format!("{DATA_FILE}: {error}"))
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> OpenFailure {
+    OpenFailure::Damaged(format!("{DATA_FILE}: {cause}"))
+}
+
+impl From<redb::Error> for OpenFailure {
+    fn from(error: redb::Error) -> Self {
+        match error {
+            redb::Error::Io(error) if error.raw_os_error().is_some() => Self::Io(error),
+            redb::Error::Corrupted(cause) => damaged(cause),
+            other => damaged(other),
+        }
+    }
+}
+
+impl From<BackendError> for OpenFailure {
+    fn from(error: BackendError) -> Self {
+        Self::Io(io::Error::other(error))
+    }
+}
+
+macro_rules! through_redb_error {
+    ($($error:ident),*) => {$(
+        impl From<redb::$error> for OpenFailure {
+            fn from(error: redb::$error) -> Self {
+                redb::Error::from(error).into()
+            }
+        }
+    )*};
+}
+through_redb_error!(DatabaseError, StorageError, TableError, TransactionError);

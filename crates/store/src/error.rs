@@ -1,0 +1,72 @@
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use thiserror::Error;
+
+/// The history that a read or watch needs was dropped.
+#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
+#[error("too old resource version: {requested} ({oldest})")]
+pub struct Gone {
+    pub requested: u64,
+    /// The oldest revision that the collection can still be read at, or watched after.
+    pub oldest: u64,
+}
+
+/// Why a collection cannot be read at a revision.
+#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
+pub enum SnapshotError {
+    #[error(transparent)]
+    Gone(#[from] Gone),
+    #[error("Too large resource version: {requested}, current: {current}")]
+    TooNew { requested: u64, current: u64 },
+}
+
+/// Why a store takes no more writes.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum Unavailable {
+    #[error("the store is closed")]
+    Closed,
+    #[error("the store refuses writes until it is restarted, because one failed: {0}")]
+    Failed(Arc<str>),
+}
+
+/// Why a commit was not acknowledged. Except after `Uncertain`, none of its writes happened.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum CommitError {
+    /// The write at index `write` found its key at revision `found`, or absent.
+    #[error("the condition of write {write} does not hold")]
+    Conflict { write: usize, found: Option<u64> },
+    /// The write at index `write` has a key outside its collection, or the transformer refused its value.
+    #[error("write {write} cannot be stored: {reason}")]
+    Rejected { write: usize, reason: String },
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    /// The disk failed during this commit. It is not visible now, but may be after a restart.
+    #[error("the write may or may not have been stored: {0}")]
+    Uncertain(Arc<str>),
+}
+
+/// A data folder that cannot be used.
+#[derive(Debug, Error)]
+#[error("cannot open the data folder {folder:?}: {failure}")]
+pub struct OpenError {
+    pub folder: PathBuf,
+    pub failure: OpenFailure,
+}
+
+/// What is wrong with a data folder.
+#[derive(Debug, Error)]
+pub enum OpenFailure {
+    #[error("it is in use by another process")]
+    Locked,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is damaged ({})", .0.replace(char::is_control, " "))]
+    Damaged(String),
+    #[error("it has format {found}, from a newer version; this version reads format {supported}")]
+    NewerFormat { found: u64, supported: u64 },
+    /// The bytes are intact, but the transformer or [`Stored::load`](crate::Stored::load) refused them.
+    #[error("the record {key:?} cannot be read ({})", .reason.replace(char::is_control, " "))]
+    Unreadable { key: String, reason: String },
+}

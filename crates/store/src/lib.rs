@@ -1,0 +1,27 @@
+//! A revisioned key-value store with watches. Reads come from memory; a write is durable before it is visible.
+//!
+//! One thread, the committer, makes every change. It checks conditions, persists all waiting commits with one fsync,
+//! and then publishes them under the one lock that readers take.
+
+mod backend;
+mod collection;
+mod committer;
+mod embedded;
+mod error;
+mod record;
+mod snapshot;
+mod state;
+mod store;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod write;
+
+pub use backend::Transformer;
+pub use collection::Collection;
+pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable};
+pub use record::{Change, Record, Stored};
+pub use snapshot::{Records, Snapshot};
+pub use store::{Options, Store};
+pub use watch::{Keys, Scope, Watcher};
+pub use write::Write;

@@ -1,0 +1,150 @@
+//! Everything that readers see: the records and recent history of each collection.
+
+use std::collections::{HashMap, VecDeque, vec_deque};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use imbl::OrdMap;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::watch::{Subscription, WatchIndex};
+use crate::{Change, Gone, Record, Stored, Unavailable};
+
+/// About what a change in history costs beside the bytes of the value that it replaced.
+const CHANGE_OVERHEAD: usize = 256;
+
+pub(crate) type RecordMap<O> = OrdMap<Arc<str>, Arc<Record<O>>>;
+
+/// What the handles of a store and its committer share.
+pub(crate) struct Shared<O> {
+    pub(crate) state: RwLock<State<O>>,
+    /// Follows `State::revision`, for those who wait.
+    pub(crate) head: watch::Sender<u64>,
+    pub(crate) unavailable: OnceLock<Unavailable>,
+}
+
+/// The part of a collection that is read without the lock.
+pub(crate) struct Identity {
+    pub(crate) index: usize,
+    pub(crate) prefix: Arc<str>,
+    pub(crate) changed_at: AtomicU64,
+}
+
+/// The contents of a collection.
+pub(crate) struct Table<O> {
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) records: RecordMap<O>,
+    pub(crate) watchers: WatchIndex,
+    /// Every change after `oldest`, in order.
+    history: VecDeque<Arc<Change<O>>>,
+    oldest: u64,
+}
+
+impl<O> Table<O> {
+    pub(crate) fn changes_since(&self, revision: u64) -> Result<vec_deque::Iter<'_, Arc<Change<O>>>, Gone> {
+        if revision < self.oldest {
+            return Err(Gone { requested: revision, oldest: self.oldest });
+        }
+        Ok(self.history.range(self.history.partition_point(|change| change.revision <= revision)..))
+    }
+}
+
+/// A change's place in the store-wide order in which history is dropped.
+struct Retained {
+    table: usize,
+    cost: usize,
+    since: Instant,
+}
+
+pub(crate) struct State<O> {
+    pub(crate) revision: u64,
+    pub(crate) tables: Vec<Table<O>>,
+    by_prefix: HashMap<Arc<str>, usize>,
+    opened_at: u64,
+    retained: VecDeque<Retained>,
+    retained_bytes: usize,
+}
+
+impl<O: Stored> State<O> {
+    pub(crate) fn new() -> Self {
+        let (tables, by_prefix, retained) = Default::default();
+        Self { revision: 0, tables, by_prefix, opened_at: 0, retained, retained_bytes: 0 }
+    }
+
+    /// Ends loading: history starts at `revision`.
+    pub(crate) fn start_at(&mut self, revision: u64) {
+        (self.revision, self.opened_at) = (revision, revision);
+        for table in &mut self.tables {
+            table.oldest = revision;
+            table.identity.changed_at.store(revision, Ordering::Release);
+        }
+    }
+
+    pub(crate) fn find(&self, prefix: &str) -> Option<&Table<O>> {
+        self.by_prefix.get(prefix).map(|&index| &self.tables[index])
+    }
+
+    pub(crate) fn find_or_create(&mut self, prefix: &str) -> &mut Table<O> {
+        if let Some(&index) = self.by_prefix.get(prefix) {
+            return &mut self.tables[index];
+        }
+        let (index, prefix) = (self.tables.len(), Arc::<str>::from(prefix));
+        self.by_prefix.insert(prefix.clone(), index);
+        self.tables.push_mut(Table {
+            identity: Arc::new(Identity { index, prefix, changed_at: self.opened_at.into() }),
+            records: OrdMap::new(),
+            watchers: WatchIndex::default(),
+            history: VecDeque::new(),
+            oldest: self.opened_at,
+        })
+    }
+
+    /// Makes a change visible, and adds the watchers that it gives work to `woken`.
+    pub(crate) fn apply(
+        &mut self,
+        index: usize,
+        change: &Arc<Change<O>>,
+        now: Instant,
+        woken: &mut Vec<Arc<Subscription>>,
+    ) {
+        let table = &mut self.tables[index];
+        set(&mut table.records, &change.record().key, change.current.as_ref());
+        table.history.push_back(change.clone());
+        table.identity.changed_at.store(change.revision, Ordering::Release);
+        table.watchers.mark(&table.identity.prefix, change, woken);
+        // The current value is live, or else charged to the later change that replaced it.
+        let cost = CHANGE_OVERHEAD + change.previous.as_ref().map_or(0, |record| record.object.bytes().len());
+        self.retained.push_back(Retained { table: index, cost, since: now });
+        self.retained_bytes += cost;
+        self.revision = change.revision;
+    }
+
+    /// When the oldest change in history was made.
+    pub(crate) fn history_start(&self) -> Option<Instant> {
+        self.retained.front().map(|retained| retained.since)
+    }
+
+    /// Takes out the changes that are too old or over the budget, for the caller to free outside the lock.
+    pub(crate) fn compact(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Vec<Arc<Change<O>>> {
+        let mut dropped = Vec::new();
+        while let Some(retained) = self.retained.pop_front_if(|it| self.retained_bytes > budget || too_old(it.since)) {
+            self.retained_bytes -= retained.cost;
+            let table = &mut self.tables[retained.table];
+            if let Some(change) = table.history.pop_front() {
+                table.oldest = change.revision;
+                dropped.push(change);
+            }
+        }
+        dropped
+    }
+}
+
+/// Puts `record` at `key`, or removes what is there.
+pub(crate) fn set<O>(records: &mut RecordMap<O>, key: &Arc<str>, record: Option<&Arc<Record<O>>>) {
+    match record {
+        Some(record) => records.insert(key.clone(), record.clone()),
+        None => records.remove(key),
+    };
+}

@@ -1,0 +1,154 @@
+use std::path::Path;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{oneshot, watch};
+
+use crate::backend::{Backend, FIRST_REVISION, Row, Volatile};
+use crate::committer::{Commit, Committer, Message};
+use crate::embedded::{self, Visitor};
+use crate::state::{Shared, State};
+use crate::{Change, Collection, CommitError, OpenError, OpenFailure, Record, Stored, Transformer, Unavailable, Write};
+
+/// The settings of a store.
+#[derive(Clone)]
+pub struct Options {
+    /// How long a change stays in history, for watches and reads at past revisions.
+    pub history_age: Duration,
+    /// The memory that the history of all collections may hold, beside the latest group of commits.
+    pub history_bytes: usize,
+    /// Without one, values are persisted as they are.
+    pub transformer: Option<Arc<dyn Transformer>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { history_age: Duration::from_secs(5 * 60), history_bytes: 32 << 20, transformer: None }
+    }
+}
+
+/// A handle on a store. Cheap to clone; dropping the last one closes the store.
+pub struct Store<O>(Arc<Owner<O>>);
+
+struct Owner<O> {
+    shared: Arc<Shared<O>>,
+    transformer: Option<Arc<dyn Transformer>>,
+    inbox: mpsc::Sender<Message<O>>,
+    committer: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl<O> Clone for Store<O> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<O: Stored> Store<O> {
+    /// Locks `folder`, creating it if need be, and loads every record. A folder that is refused is left as it was.
+    pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
+        let folder = folder.as_ref();
+        Self::load(options, |visit| embedded::open(folder, visit))
+            .map_err(|failure| OpenError { folder: folder.into(), failure })
+    }
+
+    /// An empty store that persists nothing.
+    pub fn in_memory(options: Options) -> Self {
+        Self::start(State::new(), FIRST_REVISION, Box::new(Volatile), options)
+    }
+
+    /// Starts on the backend that `open` returns with its revision, after it has shown each row to the visitor.
+    pub(crate) fn load<B: Backend + 'static>(
+        options: Options,
+        open: impl FnOnce(&mut Visitor<'_>) -> Result<(B, u64), OpenFailure>,
+    ) -> Result<Self, OpenFailure> {
+        let mut state = State::new();
+        let (backend, revision) = open(&mut |revision, Row { collection, key, expiry, value }| {
+            let plain = match &options.transformer {
+                Some(transformer) => transformer.unseal(key, value),
+                None => Ok(Bytes::copy_from_slice(value)),
+            };
+            let object = plain
+                .and_then(|plain| O::load(key, plain))
+                .map_err(|reason| OpenFailure::Unreadable { key: key.into(), reason })?;
+            let record = Arc::new(Record { key: key.into(), revision, object, expiry });
+            state.find_or_create(collection).records.insert(record.key.clone(), record);
+            Ok(())
+        })?;
+        Ok(Self::start(state, revision, Box::new(backend), options))
+    }
+
+    fn start(mut state: State<O>, revision: u64, backend: Box<dyn Backend>, options: Options) -> Self {
+        state.start_at(revision);
+        let shared = Arc::new(Shared {
+            state: RwLock::new(state),
+            head: watch::Sender::new(revision),
+            unavailable: OnceLock::new(),
+        });
+        let (inbox, messages) = mpsc::channel();
+        let committer = Committer::new(shared.clone(), backend, &options);
+        let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages))));
+        Self(Arc::new(Owner { shared, transformer: options.transformer, inbox, committer }))
+    }
+
+    /// The collection at `prefix`, such as `/registry/pods`. It is empty until something is written to it.
+    pub fn collection(&self, prefix: &str) -> Collection<O> {
+        let shared = self.0.shared.clone();
+        let known = shared.state.read().find(prefix).map(|table| table.identity.clone());
+        let identity = known.unwrap_or_else(|| shared.state.write().find_or_create(prefix).identity.clone());
+        Collection { shared, identity }
+    }
+
+    /// The revision of the last visible write. An empty store is at 1.
+    pub fn revision(&self) -> u64 {
+        self.0.shared.state.read().revision
+    }
+
+    /// Waits until the store has reached `revision`.
+    pub async fn wait_for(&self, revision: u64) {
+        // This handle keeps the sender alive, so the wait cannot fail.
+        drop(self.0.shared.head.subscribe().wait_for(|&head| head >= revision).await);
+    }
+
+    /// Makes all the writes, in order and each at its own revision, or none. They are durable and visible when it
+    /// returns. A commit that is cancelled after its first poll still runs.
+    pub async fn commit(&self, mut writes: Vec<Write<O>>) -> Result<Vec<Arc<Change<O>>>, CommitError> {
+        for (index, write) in writes.iter_mut().enumerate() {
+            write
+                .prepare(self.0.transformer.as_deref())
+                .map_err(|reason| CommitError::Rejected { write: index, reason })?;
+        }
+        let (reply, outcome) = oneshot::channel();
+        // Once the committer has stopped, the message is dropped, and the reply with it.
+        drop(self.0.inbox.send(Message::Commit(Commit { writes, reply })));
+        outcome.await.unwrap_or_else(|_| Err(self.health().err().unwrap_or(Unavailable::Closed).into()))
+    }
+
+    /// Whether the store takes writes. Reads and watches work either way.
+    pub fn health(&self) -> Result<(), Unavailable> {
+        self.0.shared.unavailable.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Finishes the commits in progress, refuses later ones, and unlocks the folder. Blocks until that is done.
+    pub fn close(&self) {
+        self.0.close();
+    }
+}
+
+impl<O> Owner<O> {
+    fn close(&self) {
+        let mut committer = self.committer.lock();
+        if let Some(thread) = committer.take() {
+            drop(self.inbox.send(Message::Close));
+            drop(thread.join());
+        }
+    }
+}
+
+impl<O> Drop for Owner<O> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,84 @@
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
+use super::disk::Disk;
+use super::*;
+use crate::{CommitError, Unavailable};
+
+#[tokio::test]
+async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
+    for seed in 0..60 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let disk = Disk::new();
+        let store = disk.open();
+        let pods = store.collection(PODS);
+        disk.0.lock().fails_after = Some(seed as usize);
+        let (acknowledged, revision, doubtful) = loop {
+            let before = (contents(&store), store.revision());
+            let value = "x".repeat(random.usize(..6000));
+            let keys = [pod(&format!("a{}", random.u8(..4))), pod(&format!("b{}", random.u8(..4)))];
+            let writes = keys.iter().map(|key| write(&pods, key, random.bool().then_some(&value)));
+            if let Err(error) = store.commit(writes.collect()).await {
+                assert!(matches!(error, CommitError::Uncertain(_)), "{error}");
+                break (before.0, before.1, keys);
+            }
+        };
+        assert_eq!((contents(&store), store.revision()), (acknowledged.clone(), revision));
+
+        let restarted = disk.after_crash(|| seed % 3 == 0 || random.bool()).open();
+        if restarted.revision() == revision {
+            assert_eq!(contents(&restarted), acknowledged, "seed {seed}");
+        } else {
+            assert_eq!(restarted.revision(), revision + 2, "seed {seed}");
+            let untouched = |records: Vec<(String, _, _)>| {
+                Vec::from_iter(records.into_iter().filter(|it| !doubtful.contains(&it.0)))
+            };
+            assert_eq!(untouched(contents(&restarted)), untouched(acknowledged), "seed {seed}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn after_a_failed_write_the_store_refuses_writes_and_still_reads() {
+    let disk = Disk::new();
+    let store = disk.open();
+    let pods = store.collection(PODS);
+    put(&store, "a", "1").await;
+    assert_eq!(store.health(), Ok(()));
+    disk.0.lock().fails_after = Some(0);
+    store.commit(vec![write(&pods, &pod("a"), Some("2"))]).await.unwrap_err();
+    disk.0.lock().fails_after = None;
+
+    let Err(cause @ Unavailable::Failed(_)) = store.health() else { panic!("the store claims to be healthy") };
+    assert!(cause.to_string().contains("no storage space"), "{cause}");
+    assert_eq!(store.commit(vec![write(&pods, &pod("a"), Some("3"))]).await.unwrap_err(), cause.into());
+    assert_eq!(pods.get(&pod("a")).unwrap().object.0, "1");
+}
+
+#[tokio::test]
+async fn a_revision_is_not_reused_when_a_delete_was_the_last_write_before_a_crash() {
+    let disk = Disk::new();
+    let store = disk.open();
+    put(&store, "a", "1").await;
+    let deleted = store.commit(vec![write(&store.collection(PODS), &pod("a"), None)]).await.unwrap()[0].revision;
+    assert_eq!(put(&disk.after_crash(|| false).open(), "b", "1").await, deleted + 1);
+}
+
+#[tokio::test]
+async fn waiting_commits_share_an_fsync_and_are_invisible_until_it_ends() {
+    let disk = Disk::new();
+    let store = disk.open();
+    let pods = store.collection(PODS);
+    let (commits, syncs_before) = {
+        let stalled = disk.0.lock();
+        let create = |index: usize| store.commit(vec![Write::create(&pods, pod(&(index / 2).to_string()), text(""))]);
+        let mut commits: Vec<_> = (0..64).map(|index| Box::pin(create(index))).collect();
+        assert!(commits.iter_mut().all(|commit| commit.now_or_never().is_none()));
+        assert_eq!((store.revision(), contents(&store)), (1, vec![]));
+        (commits, stalled.syncs)
+    };
+    let outcomes = join_all(commits).await;
+    assert!(outcomes.chunks(2).all(|rivals| rivals[0].is_ok() && rivals[1].is_err()));
+    assert_eq!(store.revision(), 33);
+    assert!(disk.0.lock().syncs - syncs_before <= 2);
+}

@@ -1,0 +1,56 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::state::Identity;
+use crate::{Collection, Stored, Transformer};
+
+/// One conditional write in a commit. Keys are whole: they start with the collection's prefix and a slash.
+pub struct Write<O> {
+    pub(crate) collection: Arc<Identity>,
+    pub(crate) key: Arc<str>,
+    /// The revision that the key must be at, or `None` if it must be absent.
+    pub(crate) expected: Option<u64>,
+    pub(crate) object: Option<O>,
+    pub(crate) time_to_live: Option<Duration>,
+    pub(crate) sealed: Option<Bytes>,
+}
+
+impl<O: Stored> Write<O> {
+    /// Puts `object` at a key that must be absent.
+    pub fn create(collection: &Collection<O>, key: impl Into<Arc<str>>, object: O) -> Self {
+        Self::new(collection, key.into(), None, Some(object))
+    }
+
+    /// Puts `object` at a key that must be at `revision`.
+    pub fn update(collection: &Collection<O>, key: impl Into<Arc<str>>, revision: u64, object: O) -> Self {
+        Self::new(collection, key.into(), Some(revision), Some(object))
+    }
+
+    /// Deletes a key that must be at `revision`.
+    pub fn delete(collection: &Collection<O>, key: impl Into<Arc<str>>, revision: u64) -> Self {
+        Self::new(collection, key.into(), Some(revision), None)
+    }
+
+    /// Has the store delete the record after `time_to_live`, unless it is written again. `None` keeps it for good.
+    pub fn expiring_after(self, time_to_live: impl Into<Option<Duration>>) -> Self {
+        Self { time_to_live: time_to_live.into(), ..self }
+    }
+
+    fn new(collection: &Collection<O>, key: Arc<str>, expected: Option<u64>, object: Option<O>) -> Self {
+        Self { collection: collection.identity.clone(), key, expected, object, time_to_live: None, sealed: None }
+    }
+
+    /// Does the work that needs no other write, so that the committer's one thread is spared it.
+    pub(crate) fn prepare(&mut self, transformer: Option<&dyn Transformer>) -> Result<(), String> {
+        let prefix = &*self.collection.prefix;
+        if !self.key.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('/')) {
+            return Err(format!("the key {:?} is outside the collection {prefix:?}", self.key));
+        }
+        if let (Some(transformer), Some(object)) = (transformer, &self.object) {
+            self.sealed = Some(transformer.seal(&self.key, object.bytes())?);
+        }
+        Ok(())
+    }
+}
