@@ -1,0 +1,142 @@
+//! Writes a read view and a write view for each struct that clients see.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write};
+
+use crate::facts::{self, Block, Row};
+
+struct Generator {
+    structs: BTreeMap<&'static str, Block>,
+    /// Every field name, sorted. A path holds positions in this.
+    names: Vec<&'static str>,
+}
+
+pub(crate) fn generate() -> Result<String, fmt::Error> {
+    let structs: BTreeMap<_, _> = facts::blocks("type").map(|block| (block.name(), block)).collect();
+    let names: BTreeSet<_> = structs.values().flat_map(|block| block.rows()).map(|row| row.word(1)).collect();
+    let generator = Generator { structs, names: names.into_iter().collect() };
+
+    let mut groups: BTreeMap<&str, BTreeMap<&str, String>> = BTreeMap::new();
+    for (index, block) in facts::blocks("type").enumerate().filter(|(_, block)| has_views(*block)) {
+        let [group, version, name] = parts(block.name());
+        generator.views(name, index, block, groups.entry(group).or_default().entry(version).or_default())?;
+    }
+    let mut out = format!("pub(crate) static FIELD_NAMES: &[&str] = &{:?};\n", generator.names);
+    for (group, versions) in groups {
+        writeln!(out, "pub mod {group} {{")?;
+        for (version, code) in versions {
+            writeln!(out, "pub mod {version} {{\nuse skeg_object::Value;\nuse crate::view::{{self, View}};\n{code}}}")?;
+        }
+        writeln!(out, "}}")?;
+    }
+    Ok(out)
+}
+
+fn has_views(block: Block) -> bool {
+    let list_kind = block.head.has("kind") && block.rows().any(|row| row.word(1) == "items");
+    !list_kind && !block.head.has("stored-only")
+}
+
+fn parts(name: &str) -> [&str; 3] {
+    let mut parts = name.split('.');
+    [(); 3].map(|()| parts.next().unwrap_or_default())
+}
+
+impl Generator {
+    fn views(&self, name: &str, index: usize, block: Block, out: &mut String) -> fmt::Result {
+        let (mut read, mut write) = (String::new(), String::new());
+        self.accessors(block, &mut read, &mut write)?;
+        writeln!(out, "view::struct_views!({name}, {name}Mut, {index});")?;
+        if !read.is_empty() {
+            writeln!(out, "impl<'a> {name}<'a> {{\n{read}}}\nimpl {name}Mut<'_> {{\n{write}}}")?;
+        }
+        Ok(())
+    }
+
+    fn accessors(&self, block: Block, read: &mut String, write: &mut String) -> fmt::Result {
+        for row in block.rows() {
+            if row.word(0) == "field" {
+                self.field(row, read, write)?;
+                continue;
+            }
+            let (method, target) = (snake_case(row.word(1)), struct_path(row.word(2)));
+            if row.word(1) != "TypeMeta" {
+                writeln!(read, "#[inline] pub fn {method}(self) -> {target}<'a> {{ View::from_node(self.0) }}")?;
+                writeln!(
+                    write,
+                    "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {target}Mut::of(self.0) }}"
+                )?;
+            }
+            self.accessors(self.structs[row.word(2)], read, write)?;
+        }
+        Ok(())
+    }
+
+    fn field(&self, row: Row, read: &mut String, write: &mut String) -> fmt::Result {
+        let (name, spelling) = (row.word(1), row.word(2));
+        let (method, number) = (snake_case(name), self.names.partition_point(|other| *other < name));
+        let scalar = ["string", "bool", "int32", "int64", "float64", "bytes", "IntOrString"].contains(&spelling);
+        let (step, view) = (if scalar { "scalar" } else { "field" }, view_type(spelling, "'a"));
+        writeln!(
+            read,
+            "#[inline] pub fn {method}(self) -> {view} {{ View::from_node(self.0.{step}({number}, {name:?})) }}"
+        )?;
+        let slot = format!("view::Slot::<{}>::new(self.0, {name:?}, {scalar})", view_type(spelling, "'static"));
+        if self.structs.contains_key(spelling) {
+            let target = struct_path(spelling);
+            writeln!(write, "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {slot}.edit() }}")
+        } else {
+            let target = view_type(spelling, "'static");
+            writeln!(write, "#[inline] pub fn {method}(&mut self) -> view::Slot<'_, {target}> {{ {slot} }}")
+        }
+    }
+}
+
+fn struct_path(name: &str) -> String {
+    format!("crate::api::{}", name.replace('.', "::"))
+}
+
+fn view_type(spelling: &str, lifetime: &str) -> String {
+    let spelling = spelling.trim_start_matches('*');
+    let leaf = match spelling.split_once(':') {
+        Some(("map", values)) => return format!("view::Dict<{lifetime}, {}>", view_type(values, lifetime)),
+        Some((_, items)) => return format!("view::List<{lifetime}, {}>", view_type(items, lifetime)),
+        None if spelling.contains('.') => return format!("{}<{lifetime}>", struct_path(spelling)),
+        None => match spelling {
+            "string" => "Text",
+            "bool" => "Flag",
+            "int32" | "int64" => "Int",
+            "float64" => "Number",
+            "bytes" => "Bytes",
+            "Quantity" => "Amount",
+            "IntOrString" => "IntOrString",
+            "Time" => "Timestamp",
+            "MicroTime" => "MicroTimestamp",
+            _ => "Raw",
+        },
+    };
+    format!("view::{leaf}<{lifetime}>")
+}
+
+/// `hostIPC` gives `host_ipc`, `clusterIPs` gives `cluster_ips`, and `type` gives `r#type`.
+fn snake_case(name: &str) -> String {
+    let name = match name {
+        "$schema" => "schemaURL",
+        // These would clash with `schema()`, which every struct's view has, and with a convention of Rust.
+        "schema" => "validationSchema",
+        "not" => "notSchema",
+        other => other,
+    };
+    let letters: Vec<char> = name.replace('-', "_").chars().collect();
+    let mut snake = String::new();
+    for (at, &letter) in letters.iter().enumerate().filter(|(_, letter)| **letter != '$') {
+        let lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
+        let plural = letters.get(at + 1) == Some(&'s') && !lower(at + 2);
+        if at > 0 && letter.is_ascii_uppercase() && (!letters[at - 1].is_ascii_uppercase() || lower(at + 1) && !plural)
+        {
+            snake.push('_');
+        }
+        snake.push(letter.to_ascii_lowercase());
+    }
+    if ["type", "ref", "enum", "continue"].contains(&snake.as_str()) { format!("r#{snake}") } else { snake }
+}

@@ -1,0 +1,59 @@
+//! The types and resources that upstream serves by default.
+
+mod load;
+mod resources;
+
+use std::sync::{LazyLock, OnceLock};
+
+pub use resources::{Resource, Storage, Subresource, resources};
+
+use crate::Schema;
+use crate::facts::{self, Block};
+
+/// The API version of options, `Status`, `Table` and the other kinds that every group shares.
+pub const META: &str = "meta.k8s.io/v1";
+
+struct Entry {
+    name: &'static str,
+    block: Block,
+    schema: OnceLock<Box<Schema>>,
+}
+
+/// Sorted by name. A struct's schema is built when it is first reached.
+static STRUCTS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    facts::blocks("type").map(|block| Entry { name: block.name(), block, schema: OnceLock::new() }).collect()
+});
+
+/// Kind and API version, sorted, with the index of the struct.
+static KINDS: LazyLock<Vec<((&str, &str), u16)>> = LazyLock::new(|| {
+    let key = |entry: &Entry| Some((entry.name.rsplit('.').next()?, entry.block.head.get("kind")?));
+    let mut kinds: Vec<_> = STRUCTS.iter().zip(0..).filter_map(|(entry, index)| Some((key(entry)?, index))).collect();
+    kinds.sort_unstable();
+    kinds
+});
+
+#[inline]
+pub(crate) fn by_index(index: u16) -> &'static Schema {
+    let entry = &STRUCTS[usize::from(index)];
+    entry.schema.get_or_init(|| Box::new(load::structure(entry.block)))
+}
+
+fn index_of(name: &str) -> Option<u16> {
+    STRUCTS.binary_search_by(|entry| entry.name.cmp(name)).ok()?.try_into().ok()
+}
+
+/// The schema of a struct named as in the facts table, such as `meta.v1.ObjectMeta`.
+pub fn by_name(name: &str) -> Option<&'static Schema> {
+    index_of(name).map(by_index)
+}
+
+/// The schema of a built-in kind. The kinds of [`META`], such as `DeleteOptions`, are found under any API version.
+pub fn by_kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
+    let find = |api_version| KINDS.binary_search_by(|entry| entry.0.cmp(&(kind, api_version))).ok();
+    find(api_version).or_else(|| find(META)).map(|at| by_index(KINDS[at].1))
+}
+
+/// Every built-in kind, with its API version and name.
+pub fn kinds() -> impl Iterator<Item = (&'static str, &'static str, &'static Schema)> {
+    KINDS.iter().map(|&((kind, api_version), index)| (api_version, kind, by_index(index)))
+}

@@ -1,0 +1,123 @@
+//! Builds schemas from rows of the facts table.
+
+use std::sync::LazyLock;
+
+use skeg_object::json;
+
+use super::{STRUCTS, index_of};
+use crate::facts::{Block, Row};
+use crate::model::{Alternative, Codec, Layout, MAX_STRUCT_FIELDS};
+use crate::{Field, Link, ListType, Schema, Type};
+
+const SCALARS: [(&str, Type); 10] = [
+    ("string", Type::Str),
+    ("bool", Type::Bool),
+    ("int32", Type::Int32),
+    ("int64", Type::Int64),
+    ("float64", Type::Float),
+    ("bytes", Type::Bytes),
+    ("Time", Type::Time),
+    ("MicroTime", Type::MicroTime),
+    ("Quantity", Type::Quantity),
+    ("IntOrString", Type::IntOrString),
+];
+
+fn plain(ty: Type) -> Schema {
+    Schema { ty, codec: Codec::Plain, ..Schema::default() }
+}
+
+fn block(name: &str) -> Block {
+    STRUCTS[usize::from(index_of(name).expect("the table describes every type that it names"))].block
+}
+
+pub(super) fn structure(block: Block) -> Schema {
+    let mut fields = Vec::new();
+    add_fields(block, &mut fields);
+    assert!(fields.len() <= MAX_STRUCT_FIELDS, "{} has too many fields", block.name());
+    fields.shrink_to_fit();
+    fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    let mut layout = Layout { order: vec![0; fields.len()], ..Layout::default() };
+    for (field, index) in fields.iter().zip(0..) {
+        layout.order[usize::from(field.go.rank)] = index;
+        layout.always |= u64::from(!field.go.omitted) << index;
+    }
+    let atomic = block.head.get("map") == Some("atomic");
+    Schema { name: block.name(), atomic, fields, codec: Codec::Struct(layout), ..plain(Type::Object) }
+}
+
+fn add_fields(owner: Block, fields: &mut Vec<Field>) {
+    for row in owner.rows() {
+        if row.word(0) == "inline" {
+            add_fields(block(row.word(2)), fields);
+        } else {
+            let mut field = field(row, owner);
+            field.go.rank = fields.len() as u8;
+            fields.push(field);
+        }
+    }
+}
+
+fn field(row: Row, owner: Block) -> Field {
+    let spelling = row.word(2).trim_start_matches('*');
+    let pointer = row.word(2).starts_with('*');
+    let mut field = Field::new(row.word(1), link(spelling, owner));
+    field.go.pointer = pointer;
+    field.go.keeps_empty = field.name == "items" && owner.head.has("kind") || owner.head.has("json-only");
+    let (mut list, mut keys, mut map, mut default) = ("", "", None, None);
+    for (key, value) in row.options() {
+        match key {
+            // Go never takes a struct for empty, and only structs have a capital letter in their names.
+            "omitempty" => {
+                field.go.omitted |= pointer || spelling.contains(':') || !spelling.contains(char::is_uppercase)
+            }
+            "omitzero" => field.go.omitted = true,
+            "patch" => {
+                let has = |strategy| value.split(',').any(|word| word == strategy);
+                (field.merge, field.retain_keys, field.replace) = (has("merge"), has("retainKeys"), has("replace"));
+            }
+            "merge-key" => field.merge_key = value,
+            "list" => list = value,
+            "keys" => keys = value,
+            "map" => map = Some(value),
+            "default" => default = json::parse(value.as_bytes()).ok(),
+            _ => {}
+        }
+    }
+    if default.is_some() {
+        field.schema = Schema { default, ..plain(field.schema.ty) }.into();
+    } else if let (Some(map), Link::Builtin(_)) = (map, &field.schema) {
+        field.schema = Schema { atomic: map == "atomic", ..structure(block(spelling)) }.into();
+    } else if let Link::Owned(schema) = &mut field.schema {
+        schema.atomic |= map == Some("atomic");
+        schema.list_type = match list {
+            "map" => ListType::Map(keys.split(',').map(Into::into).collect()),
+            "set" => ListType::Set,
+            "" if field.merge && field.merge_key.is_empty() => ListType::Set,
+            "" if field.merge => ListType::Map(vec![field.merge_key.into()]),
+            _ => ListType::Atomic,
+        };
+    }
+    field
+}
+
+/// Never follows a link to a struct, which may be the one that is being built.
+fn link(spelling: &str, owner: Block) -> Link {
+    static SHARED: LazyLock<[Schema; SCALARS.len()]> = LazyLock::new(|| SCALARS.map(|(_, ty)| plain(ty)));
+    if let Some(at) = SCALARS.iter().position(|scalar| scalar.0 == spelling) {
+        return Link::Shared(&SHARED[at]);
+    }
+    let child = |spelling| link(spelling, owner);
+    let any = |codec| Schema { codec, atomic: true, preserve_unknown_fields: true, ..Schema::default() };
+    let list = |items| Schema { items: Some(child(items)), ..plain(Type::List) };
+    let schema_or = |other| any(Codec::SchemaOr(child(owner.name()), other));
+    Link::from(match spelling.split_once(':').unwrap_or((spelling, "")) {
+        ("list", items) => list(items),
+        ("wrapped", items) => Schema { codec: Codec::Wrapped, ..list(items) },
+        ("map", values) => Schema { values: Some(child(values)), ..plain(Type::Map) },
+        ("any" | "RawExtension" | "FieldsV1" | "JSON", _) => any(Codec::Raw),
+        ("JSONSchemaPropsOrBool", _) => schema_or(Alternative::Bool),
+        ("JSONSchemaPropsOrArray", _) => schema_or(Alternative::List(list(owner.name()).into())),
+        ("JSONSchemaPropsOrStringArray", _) => schema_or(Alternative::List(list("string").into())),
+        _ => return Link::Builtin(index_of(spelling).expect("the table describes every type that it names")),
+    })
+}

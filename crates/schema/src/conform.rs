@@ -1,0 +1,240 @@
+//! Brings a tree to its canonical form: what Go would write after decoding it and storing it as protobuf.
+
+#[cfg(test)]
+mod tests;
+
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use skeg_object::{Map, Path, Quantity, Time, Value};
+
+use crate::model::{Alternative, Codec};
+use crate::place::Place;
+use crate::{Field, Schema, Type};
+
+/// Standard base64, read as leniently as Go reads it.
+pub(crate) const BASE64: GeneralPurpose =
+    GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+
+/// Go's zero time, the start of year 1, in seconds since 1970.
+pub(crate) const ZERO_TIME: i64 = -62_135_596_800;
+
+const MAX_REPORTED_UNKNOWN: usize = 100;
+
+/// A value that its field cannot hold.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot unmarshal {found} into {}: expected {expected}", if path.as_str().is_empty() { "the object" } else { path.as_str() })]
+pub struct Mistyped {
+    pub path: Path,
+    pub expected: &'static str,
+    /// The type, and the value too if it is a short scalar.
+    pub found: String,
+}
+
+impl Schema {
+    /// Checks types as upstream's decoder does, and brings `value` to canonical form.
+    ///
+    /// Returns the unknown fields that it removed, up to 100 of them. For a custom schema it prunes, and checks types
+    /// only in `apiVersion`, `kind` and `metadata`: the rest is left to validation.
+    pub fn conform(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
+        let mut walk = Conform::default();
+        walk.value(self, value, &Place::Root(&Path::default()));
+        walk.mistyped.map_or(Ok(walk.unknown), Err)
+    }
+}
+
+/// What a walk has found so far.
+#[derive(Default)]
+pub(crate) struct Conform {
+    unknown: Vec<Path>,
+    mistyped: Option<Mistyped>,
+}
+
+impl Conform {
+    pub(crate) fn unknown(&mut self, place: &Place<'_>) {
+        if self.unknown.len() < MAX_REPORTED_UNKNOWN {
+            self.unknown.push(place.path());
+        }
+    }
+
+    #[cold]
+    pub(crate) fn mistyped(&mut self, schema: &Schema, value: &Value, place: &Place<'_>) {
+        let shown = match value {
+            Value::Int(_) | Value::Float(_) => true,
+            Value::Str(text) => text.len() <= 64 && schema.ty != Type::Bytes,
+            _ => false,
+        };
+        self.mistyped.get_or_insert_with(|| Mistyped {
+            path: place.path(),
+            expected: expectation(schema.ty),
+            found: if shown { format!("{} {value}", value.type_name()) } else { value.type_name().to_owned() },
+        });
+    }
+
+    pub(crate) fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
+        match (&schema.codec, schema.ty, &mut *value) {
+            (Codec::Custom, ..) => self.prune(schema, value, place),
+            (_, Type::Str, Value::Str(_)) | (Codec::Raw, ..) => {}
+            (_, _, Value::Null) => *value = schema.zero(),
+            (Codec::Struct(layout), _, Value::Map(map)) => self.structure(schema, layout.always, map, place),
+            (_, Type::List, Value::List(items)) => {
+                if let Some(schema) = schema.items.as_deref() {
+                    items.iter_mut().enumerate().for_each(|(at, item)| self.value(schema, item, &place.index(at)));
+                }
+            }
+            (_, Type::Map, Value::Map(map)) => {
+                if let Some(schema) = schema.values.as_deref() {
+                    map.iter_mut().for_each(|(key, item)| self.value(schema, item, &place.field(key)));
+                }
+            }
+            (Codec::SchemaOr(_, Alternative::Bool), _, Value::Bool(_)) => {}
+            (Codec::SchemaOr(inner, _), _, Value::Map(_))
+            | (Codec::SchemaOr(_, Alternative::List(inner)), _, Value::List(_)) => {
+                // Upstream's own decoders for these drop unknown fields without a word.
+                let reported = self.unknown.len();
+                self.value(inner, value, place);
+                self.unknown.truncate(reported);
+            }
+            (_, ty, _) => {
+                if scalar(ty, value).is_none() {
+                    self.mistyped(schema, value, place);
+                }
+            }
+        }
+    }
+
+    fn structure(&mut self, schema: &Schema, always: u64, map: &mut Map, place: &Place<'_>) {
+        let (mut next, mut missing) = (0, always);
+        map.retain(|key, value| {
+            let Some(at) = schema.seek(&mut next, key) else {
+                self.unknown(&place.field(key));
+                return false;
+            };
+            missing &= !(1 << at);
+            self.field(&schema.fields[at], value, &place.field(key))
+        });
+        while missing != 0 {
+            let field = &schema.fields[missing.trailing_zeros() as usize];
+            map.insert(&field.name, field.unset());
+            missing &= missing - 1;
+        }
+    }
+
+    /// Returns whether the field stays.
+    fn field(&mut self, field: &Field, value: &mut Value, place: &Place<'_>) -> bool {
+        let (schema, go) = (&*field.schema, field.go);
+        if !value.is_null() {
+            self.value(schema, value, place);
+        }
+        let unset = match (&*value, schema.ty) {
+            (Value::Null, _) => true,
+            (Value::List(items), Type::List | Type::Any) if items.is_empty() => match schema.codec {
+                Codec::Raw => false,
+                _ => go.omitted || !go.keeps_empty,
+            },
+            (Value::Map(map), Type::Map) => map.is_empty(),
+            (_, Type::Any) => false,
+            _ => go.omitted && !go.pointer && is_zero(value),
+        };
+        if unset && !go.omitted {
+            *value = field.unset();
+        }
+        !(unset && go.omitted)
+    }
+}
+
+/// Whether this is the zero value of a Go scalar.
+pub(crate) fn is_zero(value: &Value) -> bool {
+    match value {
+        Value::Bool(false) | Value::Int(0) => true,
+        Value::Str(text) => text.is_empty(),
+        _ => false,
+    }
+}
+
+fn expectation(ty: Type) -> &'static str {
+    match ty {
+        Type::Bool => "a boolean",
+        Type::Int32 => "a 32-bit integer",
+        Type::Int64 => "a 64-bit integer",
+        Type::Float => "a number",
+        Type::Str => "a string",
+        Type::IntOrString => "a 32-bit integer or a string",
+        Type::Bytes => "a string of base64 data",
+        Type::Time => "an RFC 3339 time such as 2006-01-02T15:04:05Z",
+        Type::MicroTime => "an RFC 3339 time with six decimals, such as 2006-01-02T15:04:05.000000Z",
+        Type::Quantity => "a quantity such as 500m, 1.5 or 2Gi",
+        Type::List => "an array",
+        Type::Any | Type::Map | Type::Object => "an object",
+    }
+}
+
+/// `None` if the value is not of this type.
+fn scalar(ty: Type, value: &mut Value) -> Option<()> {
+    let respelled = match (ty, &*value) {
+        (Type::Bool, Value::Bool(_))
+        | (Type::Int64 | Type::Float, Value::Int(_))
+        | (Type::IntOrString, Value::Str(_)) => None,
+        (Type::Int32 | Type::IntOrString, Value::Int(number)) => i32::try_from(*number).ok().map(|_| None)?,
+        (Type::Float, Value::Float(number)) => whole(*number).map(Value::Int),
+        (Type::Quantity, Value::Str(text)) if text.trim().len() == text.len() => {
+            Quantity::respell(text).ok()?.map(Value::from)
+        }
+        (Type::Quantity, Value::Str(text)) => Some(quantity(text.trim())?),
+        (Type::Quantity, Value::Int(_) | Value::Float(_)) => Some(quantity(&value.to_string())?),
+        (Type::Time | Type::MicroTime, Value::Str(text)) => time(text, ty == Type::MicroTime)?,
+        (Type::Bytes, Value::Str(text)) if is_canonical_base64(text.as_bytes()) => None,
+        (Type::Bytes, Value::Str(text)) => {
+            Some(BASE64.encode(BASE64.decode(text.replace(['\r', '\n'], "")).ok()?).into())
+        }
+        (Type::Bytes, Value::List(items)) => {
+            let bytes: Option<Vec<u8>> = items.iter().map(|item| item.as_int()?.try_into().ok()).collect();
+            Some(BASE64.encode(bytes?).into())
+        }
+        _ => return None,
+    };
+    if let Some(respelled) = respelled {
+        *value = respelled;
+    }
+    Some(())
+}
+
+/// The integer that a float is written as, if it is.
+pub(crate) fn whole(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
+}
+
+fn quantity(text: &str) -> Option<Value> {
+    Some(Quantity::respell(text).ok()?.map_or_else(|| text.into(), Value::from))
+}
+
+/// The outer `None` is for text that is no time, the inner for one that is canonical already.
+fn time(text: &str, micro: bool) -> Option<Option<Value>> {
+    let time: Time = text.parse().ok()?;
+    let decimals = text.get(20..).filter(|_| text[19..].starts_with(['.', ','])).unwrap_or_default();
+    let decimals = decimals.bytes().take_while(u8::is_ascii_digit).count();
+    if micro && decimals != 6 {
+        return None;
+    }
+    let canonical = text.ends_with('Z') && if micro { text[19..].starts_with('.') } else { decimals == 0 };
+    Some(match time.unix() {
+        ZERO_TIME if !micro || time.nanos() == 0 => Some(Value::Null),
+        _ if canonical => None,
+        _ if micro => Some(time.to_micro_string().into()),
+        _ => Some(time.into()),
+    })
+}
+
+fn is_canonical_base64(text: &[u8]) -> bool {
+    let (body, last_allowed): (_, &[u8]) = match text {
+        [body @ .., b'=', b'='] => (body, b"AQgw"),
+        [body @ .., b'='] => (body, b"AEIMQUYcgkosw048"),
+        body => (body, b""),
+    };
+    // Without an early exit, so that the compiler can check many bytes at once.
+    let alphabet =
+        body.iter().fold(true, |all, byte| all & (byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/')));
+    alphabet
+        && text.len().is_multiple_of(4)
+        && (last_allowed.is_empty() || body.last().is_some_and(|last| last_allowed.contains(last)))
+}

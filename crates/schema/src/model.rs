@@ -1,0 +1,231 @@
+//! What a value must look like.
+
+use std::fmt;
+use std::ops::Deref;
+
+use skeg_object::{Map, Str, Value};
+
+use crate::builtin;
+
+/// The sort of value that a schema describes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Type {
+    /// Any JSON.
+    #[default]
+    Any,
+    Bool,
+    Int32,
+    Int64,
+    Float,
+    Str,
+    IntOrString,
+    /// Base64 text. This and the next three occur in built-in types only; custom ones use a format.
+    Bytes,
+    Time,
+    MicroTime,
+    Quantity,
+    /// Has [`Schema::items`].
+    List,
+    /// Has [`Schema::values`].
+    Map,
+    /// Has [`Schema::fields`].
+    Object,
+}
+
+/// How server-side apply tells the items of a list apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ListType {
+    #[default]
+    Atomic,
+    Set,
+    /// By these fields. One that an item omits counts as its [`Schema::default`].
+    Map(Vec<Str>),
+}
+
+/// Describes one value of a built-in or custom kind.
+#[derive(Debug, Default)]
+pub struct Schema {
+    pub ty: Type,
+    /// The name of a built-in struct, such as `core.v1.Pod`. Otherwise empty.
+    pub name: &'static str,
+    pub items: Option<Link>,
+    /// Describes every key that is not a field.
+    pub values: Option<Link>,
+    /// A built-in list that declares no type has the one that its patch strategy implies.
+    pub list_type: ListType,
+    /// Whether server-side apply replaces this map, object or raw JSON as a whole.
+    pub atomic: bool,
+    pub nullable: bool,
+    pub preserve_unknown_fields: bool,
+    /// Also true at the root of a custom kind. Such a schema has the fields `apiVersion`, `kind` and `metadata`.
+    pub embedded_resource: bool,
+    /// For a built-in scalar this is what OpenAPI publishes: it completes list keys, and is never applied.
+    pub default: Option<Value>,
+    /// Sorted by name.
+    pub(crate) fields: Vec<Field>,
+    pub(crate) codec: Codec,
+}
+
+/// How a value is decoded and encoded.
+#[derive(Debug, Default)]
+pub(crate) enum Codec {
+    /// Part of a CRD's schema.
+    #[default]
+    Custom,
+    Plain,
+    Struct(Layout),
+    /// A list in a protobuf message of its own.
+    Wrapped,
+    /// JSON text in a protobuf message.
+    Raw,
+    /// apiextensions' choice between a JSON schema, which is linked, and something else.
+    SchemaOr(Link, Alternative),
+}
+
+#[derive(Debug)]
+pub(crate) enum Alternative {
+    Bool,
+    List(Link),
+}
+
+/// How Go lays out a struct.
+#[derive(Debug, Default)]
+pub(crate) struct Layout {
+    /// Indices of the fields, in the order of JSON.
+    pub(crate) order: Vec<u8>,
+    /// A bit for each field that is written even when it is unset.
+    pub(crate) always: u64,
+}
+
+/// A named part of an object.
+#[derive(Debug)]
+pub struct Field {
+    pub name: Str,
+    pub schema: Link,
+    /// Whether a strategic merge patch merges this list.
+    pub merge: bool,
+    /// What identifies an item in such a list. Empty for a list of scalars.
+    pub merge_key: &'static str,
+    pub retain_keys: bool,
+    /// Whether a strategic merge patch replaces this field as a whole.
+    pub replace: bool,
+    pub(crate) go: GoField,
+}
+
+/// What Go's declaration of a field implies.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct GoField {
+    /// Its place in [`Layout::order`].
+    pub(crate) rank: u8,
+    pub(crate) pointer: bool,
+    /// Whether it is left out when it is unset.
+    pub(crate) omitted: bool,
+    /// An empty list stays one, as it is never stored.
+    pub(crate) keeps_empty: bool,
+}
+
+/// A child schema.
+pub enum Link {
+    /// The index of a built-in struct, which is built on first use.
+    Builtin(u16),
+    Shared(&'static Schema),
+    Owned(Box<Schema>),
+}
+
+impl Deref for Link {
+    type Target = Schema;
+
+    #[inline]
+    fn deref(&self) -> &Schema {
+        match self {
+            Self::Builtin(index) => builtin::by_index(*index),
+            Self::Shared(schema) => schema,
+            Self::Owned(schema) => schema,
+        }
+    }
+}
+
+/// Does not follow a link to a built-in struct, as some contain themselves.
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Builtin(_) = self { f.write_str(self.name) } else { (**self).fmt(f) }
+    }
+}
+
+impl From<Schema> for Link {
+    fn from(schema: Schema) -> Self {
+        Self::Owned(Box::new(schema))
+    }
+}
+
+impl Field {
+    pub(crate) fn new(name: &str, schema: Link) -> Self {
+        let go = GoField::default();
+        Self { name: name.into(), schema, merge: false, merge_key: "", retain_keys: false, replace: false, go }
+    }
+}
+
+/// The most fields that a built-in struct may have: sets of them are kept in a `u64`.
+pub(crate) const MAX_STRUCT_FIELDS: usize = 64;
+
+impl Schema {
+    /// The fields of an object, sorted by name. Those of inlined Go structs are among them.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.position(name).map(|at| &self.fields[at])
+    }
+
+    /// What describes the value under `key` of an object or map.
+    pub fn child(&self, key: &str) -> Option<&Schema> {
+        self.field(key).map(|field| &field.schema).or(self.values.as_ref()).map(Deref::deref)
+    }
+
+    /// Whether this comes from a CRD.
+    pub fn is_custom(&self) -> bool {
+        matches!(self.codec, Codec::Custom)
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        // Most names differ in their first byte, which spares a call to `memcmp`.
+        let first = name.as_bytes().first();
+        let order = |other: &str| other.as_bytes().first().cmp(&first).then_with(|| other.cmp(name));
+        self.fields.binary_search_by(|field| order(&field.name)).ok()
+    }
+
+    /// Finds a field of a built-in struct at or after `next`, and moves that on. Keys come sorted, as fields are.
+    #[inline]
+    pub(crate) fn seek(&self, next: &mut usize, key: &str) -> Option<usize> {
+        let at = *next + self.fields[*next..].iter().position(|field| field.name == key)?;
+        *next = at + 1;
+        Some(at)
+    }
+
+    /// The value of a Go variable of this built-in type that was never set.
+    pub(crate) fn zero(&self) -> Value {
+        match self.ty {
+            Type::Bool => false.into(),
+            Type::Int32 | Type::Int64 | Type::Float | Type::IntOrString => 0.into(),
+            Type::Str | Type::Bytes => "".into(),
+            Type::Quantity => "0".into(),
+            Type::Object => {
+                let written = self.fields.iter().filter(|field| !field.go.omitted);
+                written.map(|field| (field.name.clone(), field.unset())).collect::<Map>().into()
+            }
+            Type::Any | Type::Time | Type::MicroTime | Type::List | Type::Map => Value::Null,
+        }
+    }
+}
+
+impl Field {
+    /// What Go writes for this field when it is unset and not omitted.
+    pub(crate) fn unset(&self) -> Value {
+        match self.schema.ty {
+            Type::List if self.go.keeps_empty && self.name == "items" => Value::List(Vec::new()),
+            ty if self.go.pointer || ty == Type::Bytes => Value::Null,
+            _ => self.schema.zero(),
+        }
+    }
+}

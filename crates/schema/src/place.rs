@@ -1,0 +1,33 @@
+//! A position in a tree that costs nothing until it is named.
+
+use skeg_object::Path;
+
+/// A longer key is cut short, so that many reports below it do not multiply it.
+const MAX_SHOWN_KEY: usize = 512;
+
+/// A chain of steps that lives on the stack of a recursive walk.
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    Root(&'a Path),
+    Field(&'a Place<'a>, &'a str),
+    Index(&'a Place<'a>, usize),
+}
+
+impl Place<'_> {
+    pub(crate) fn field<'b>(&'b self, name: &'b str) -> Place<'b> {
+        Place::Field(self, name)
+    }
+
+    pub(crate) fn index(&self, index: usize) -> Place<'_> {
+        Place::Index(self, index)
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        let shown = |key: &'_ str| key.floor_char_boundary(MAX_SHOWN_KEY);
+        match *self {
+            Self::Root(path) => path.clone(),
+            Self::Field(parent, name) => parent.path().child(&name[..shown(name)]),
+            Self::Index(parent, index) => parent.path().index(index),
+        }
+    }
+}

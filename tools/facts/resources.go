@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"log"
+	"regexp"
+	"strings"
+
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// servedVersions lists group versions in the order of discovery.
+func servedVersions(server reference) []schema.GroupVersion {
+	versions := []schema.GroupVersion{{Version: "v1"}}
+	var groups meta.APIGroupList
+	server.get("/apis", &groups)
+	for _, group := range groups.Groups {
+		for _, version := range group.Versions {
+			versions = append(versions, schema.GroupVersion{Group: group.Name, Version: version.Version})
+		}
+	}
+	return versions
+}
+
+// keyPrefixes reads each resource's etcd prefix from the server's log, the only place that names them all.
+func keyPrefixes(server reference) map[string]string {
+	pattern := regexp.MustCompile(`resource="([^"]+)" path="<storage-prefix>/+([^"]+)"`)
+	prefixes := map[string]string{}
+	for _, match := range pattern.FindAllStringSubmatch(server.file("kube-apiserver.log"), -1) {
+		prefixes[match[1]] = "/registry/" + match[2]
+	}
+	return prefixes
+}
+
+// storedKind finds the kind that a storageVersionHash stands for.
+func (t *types) storedKind(hash string) schema.GroupVersionKind {
+	for kind := range t.known {
+		sum := sha256.Sum256([]byte(kind.Group + "/" + kind.Version + "/" + kind.Kind))
+		if base64.StdEncoding.EncodeToString(sum[:8]) == hash {
+			return kind
+		}
+	}
+	log.Fatalf("no kind in scheme.go has the storage version hash %s", hash)
+	return schema.GroupVersionKind{}
+}
+
+func printResources(server reference, types *types) {
+	prefixes := keyPrefixes(server)
+	for _, version := range servedVersions(server) {
+		root := "/apis/" + version.String()
+		if version.Group == "" {
+			root = "/api/v1"
+		}
+		types.readOpenAPI(server, root)
+		var list meta.APIResourceList
+		server.get(root, &list)
+		for _, resource := range list.APIResources {
+			owner := version
+			if resource.Version != "" {
+				owner = schema.GroupVersion{Group: resource.Group, Version: resource.Version}
+			}
+			types.addKind(types.known[owner.WithKind(resource.Kind)], false)
+			if _, name, nested := strings.Cut(resource.Name, "/"); nested {
+				row := line{"  subresource", name, owner.String(), resource.Kind}
+				row.pair("verbs", resource.Verbs...)
+				fmt.Println(row)
+				continue
+			}
+			if list, found := types.known[version.WithKind(resource.Kind+"List")]; found {
+				types.addKind(list, false)
+			}
+			row := line{"resource", resource.Name, version.String(), resource.Kind}
+			row.pair("singular", resource.SingularName)
+			row.flag("namespaced", resource.Namespaced)
+			row.pair("verbs", resource.Verbs...)
+			row.pair("short", resource.ShortNames...)
+			row.pair("categories", resource.Categories...)
+			if hash := resource.StorageVersionHash; hash != "" {
+				stored := types.storedKind(hash)
+				types.addKind(types.known[stored], true)
+				prefix := cmp.Or(
+					prefixes[version.WithResource(resource.Name).GroupResource().String()],
+					prefixes[stored.GroupVersion().WithResource(resource.Name).GroupResource().String()],
+				)
+				if prefix == "" {
+					log.Fatalf("the log names no key prefix for %s; start the server with -v=2", resource.Name)
+				}
+				row.pair("hash", hash)
+				row.pair("stored", stored.GroupVersion().String())
+				row.pair("prefix", prefix)
+			}
+			fmt.Println(row)
+		}
+	}
+}
