@@ -1,0 +1,83 @@
+//! The fields in which two versions of an object differ.
+
+use skeg_object::{Str, Value};
+
+use super::{FieldSet, step};
+use crate::shape::{Parts, Shape};
+use crate::values::{equivalent, join};
+
+#[derive(Default)]
+pub(crate) struct Diff {
+    /// Added or given another value.
+    pub(crate) changed: FieldSet,
+    pub(crate) removed: FieldSet,
+}
+
+impl Diff {
+    fn push(&mut self, step: impl Fn() -> Str, child: Self) {
+        self.changed.push(&step, child.changed);
+        self.removed.push(&step, child.removed);
+    }
+}
+
+/// Fails on a list item that has no identity.
+pub(crate) fn diff(old: &Value, new: &Value, shape: Shape<'_>) -> Result<Diff, String> {
+    walk(Some(old), Some(new), shape)
+}
+
+fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Diff, String> {
+    let parts = |value| Option::map_or(value, Parts::None, |value| shape.parts(value));
+    let (old_parts, new_parts) = (parts(old), parts(new));
+    let mut diff = Diff::default();
+    diff.removed.member = new.is_none();
+    diff.changed.member = match old.zip(new) {
+        None => old.is_none(),
+
+        Some((old, new)) => {
+            let whole = matches!(old_parts, Parts::Whole) || matches!(new_parts, Parts::Whole);
+            (whole || old_parts.is_empty() && new_parts.is_empty()) && !equivalent(old, new)
+        }
+    };
+
+    for (name, old, new) in join(old_parts.entries(), new_parts.entries()) {
+        // An unchanged scalar or list needs no look at the schema, and no keys written out.
+        if !(old.is_some_and(|it| it.as_map().is_none()) && old == new) {
+            diff.push(|| step::field(name), walk(old, new, shape.field(name))?);
+        }
+    }
+    if !(old_parts.items().is_empty() && new_parts.items().is_empty()) {
+        let (old, new) = (by_step(old_parts.items(), shape)?, by_step(new_parts.items(), shape)?);
+        for (step, old, new) in join(groups(&old), groups(&new)) {
+            diff.push(|| step.clone(), same_key(old.unwrap_or_default(), new.unwrap_or_default(), shape.item())?);
+        }
+    }
+    Ok(diff)
+}
+
+type Item<'a> = (Str, &'a Value);
+
+fn by_step<'a>(items: &'a [Value], list: Shape<'_>) -> Result<Vec<Item<'a>>, String> {
+    let mut items: Vec<_> = step::items(items, list)?.into_iter().zip(items).collect();
+    items.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(items)
+}
+
+fn groups<'a>(items: &'a [Item<'a>]) -> impl Iterator<Item = (&'a Str, &'a [Item<'a>])> {
+    items.chunk_by(|a, b| a.0 == b.0).map(|group| (&group[0].0, group))
+}
+
+/// Compares the items that have one key. Where there are several, they count together as one field without parts.
+fn same_key<'a>(old: &[Item<'a>], new: &[Item<'a>], shape: Shape<'_>) -> Result<Diff, String> {
+    let only = |items: &[Item<'a>]| if let [(_, item)] = items { Some(*item) } else { None };
+    let (old_item, new_item) = (only(old), only(new));
+    let mut diff = if old_item.or(new_item).is_some() { walk(old_item, new_item, shape)? } else { Diff::default() };
+    match (old.len() > 1, new.len() > 1) {
+        (true, true) => {
+            diff.changed.member = old.len() != new.len() || old.iter().zip(new).any(|(a, b)| !equivalent(a.1, b.1))
+        }
+        (true, false) => diff.removed.member = true,
+        (false, true) => diff.changed.member = true,
+        (false, false) => {}
+    }
+    Ok(diff)
+}

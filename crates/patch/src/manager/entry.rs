@@ -1,0 +1,158 @@
+//! The entries of `metadata.managedFields`.
+
+use itertools::Itertools;
+use skeg_object::{Map, Str, Time, Value};
+
+use crate::fields::FieldSet;
+use crate::values::equivalent;
+
+const METADATA: &str = "metadata";
+const MANAGED_FIELDS: &str = "managedFields";
+const FIELDS_TYPE: &str = "FieldsV1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Operation {
+    Apply,
+    Update,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Entry {
+    pub(super) manager: Str,
+    pub(super) operation: Operation,
+    pub(super) api_version: Str,
+    pub(super) subresource: Str,
+    pub(super) time: Option<Time>,
+    pub(super) fields: FieldSet,
+}
+
+impl Entry {
+    /// An applier has one entry, whichever version it used last; an updater has one for each version.
+    pub(super) fn identity(&self) -> (&str, Operation, &str, &str) {
+        let version = if self.operation == Operation::Update { &self.api_version } else { "" };
+        (&self.manager, self.operation, version, &self.subresource)
+    }
+
+    /// Takes the entry with this one's identity out of `entries`.
+    pub(super) fn take_match(&self, entries: &mut Vec<Self>) -> Option<Self> {
+        entries.iter().position(|it| it.identity() == self.identity()).map(|index| entries.remove(index))
+    }
+
+    /// The owner, as a conflict names it.
+    pub(super) fn describe(&self) -> String {
+        let mut text = format!("{:?}", self.manager);
+        if !self.subresource.is_empty() {
+            text += &format!(" with subresource {:?}", self.subresource);
+        }
+        if self.operation == Operation::Update {
+            text += &format!(" using {}", self.api_version);
+        }
+        text
+    }
+
+    fn decode(mut value: Value) -> Result<Self, String> {
+        let operation = match value["operation"].text() {
+            "Apply" => Operation::Apply,
+            "Update" => Operation::Update,
+            _ => return Err("operation must be `Apply` or `Update`".into()),
+        };
+        if value["apiVersion"].text().is_empty() {
+            return Err("apiVersion must not be empty".into());
+        }
+        if value["fieldsType"] != FIELDS_TYPE {
+            return Err(format!("fieldsType must be `{FIELDS_TYPE}`"));
+        }
+        Ok(Self {
+            manager: value["manager"].text().into(),
+            operation,
+            api_version: value["apiVersion"].text().into(),
+            subresource: value["subresource"].text().into(),
+            time: value["time"].as_str().and_then(|time| time.parse().ok()),
+            fields: FieldSet::decode(value.remove("fieldsV1").unwrap_or_default())?,
+        })
+    }
+
+    fn encode(self) -> Value {
+        let operation = if self.operation == Operation::Apply { "Apply" } else { "Update" };
+        let entries = [
+            ("apiVersion", self.api_version.into()),
+            ("fieldsType", FIELDS_TYPE.into()),
+            ("fieldsV1", self.fields.encode()),
+            ("manager", self.manager.into()),
+            ("operation", operation.into()),
+            ("subresource", self.subresource.into()),
+            ("time", self.time.map(|time| time.to_string()).unwrap_or_default().into()),
+        ];
+        entries.into_iter().filter(|(_, value): &(_, Value)| *value != "").collect::<Map>().into()
+    }
+}
+
+/// Reads a list of entries. Of several with one identity, the last stays.
+pub(super) fn decode(list: Value) -> Result<Vec<Entry>, String> {
+    let Value::List(list) = list else { return Ok(Vec::new()) };
+    let mut entries: Vec<_> = list.into_iter().rev().map(Entry::decode).try_collect()?;
+    entries.sort_by(|a, b| a.identity().cmp(&b.identity()));
+    entries.dedup_by(|a, b| a.identity() == b.identity());
+    Ok(entries)
+}
+
+pub(super) fn read(object: &Value) -> Result<Vec<Entry>, String> {
+    decode(object[METADATA][MANAGED_FIELDS].clone())
+}
+
+/// Takes the list of entries out of an object.
+pub(super) fn take(object: &mut Value) -> Option<Value> {
+    object.get_mut(METADATA)?.remove(MANAGED_FIELDS).filter(|list| !list.is_null())
+}
+
+/// Whether a client asks for the record to be cleared, with `[]` or `[{}]`.
+pub(super) fn is_reset(list: &Value) -> bool {
+    let blank = |entry: &Value| entry.entries().all(|(_, value)| value.is_null() || *value == "");
+    list.items().len() <= 1 && list.items().iter().all(blank)
+}
+
+/// Appliers first, and then by age.
+pub(super) fn sort(entries: &mut [Entry]) {
+    fn rank(entry: &Entry) -> impl Ord {
+        (entry.operation, entry.time.map_or(0, Time::unix), &entry.manager, &entry.api_version, &entry.subresource)
+    }
+    entries.sort_by(|a, b| rank(a).cmp(&rank(b)));
+}
+
+/// Replaces an object's entries by those that own something.
+pub(super) fn write(object: &mut Value, mut entries: Vec<Entry>) {
+    entries.retain(|entry| !entry.fields.is_empty());
+    sort(&mut entries);
+    if entries.is_empty() {
+        take(object);
+    } else {
+        object.entry(METADATA).set(MANAGED_FIELDS, Value::from_iter(entries.into_iter().map(Entry::encode)));
+    }
+}
+
+/// Whether two maps are the same apart from one key.
+fn same_but_for(key: &str, a: &Value, b: &Value) -> bool {
+    let pairs = a.entries().filter(|it| it.0 != key).zip_longest(b.entries().filter(|it| it.0 != key));
+    pairs.into_iter().all(|pair| pair.both().is_some_and(|(a, b)| a.0 == b.0 && equivalent(a.1, b.1)))
+}
+
+/// Whether two objects are the same apart from their managed fields.
+pub(super) fn same_content(a: &Value, b: &Value) -> bool {
+    same_but_for(MANAGED_FIELDS, &a[METADATA], &b[METADATA]) && same_but_for(METADATA, a, b)
+}
+
+/// Says what is wrong with an object's managed fields, which a mutating webhook may have changed.
+pub fn check_managed_fields(object: &Value) -> Result<(), String> {
+    read(object).map(drop)
+}
+
+/// Gives `new` the live object's managed fields if only their times set the two apart. Call it last before storing:
+/// defaults and admission may have undone the change that a manager was credited with.
+pub fn keep_times_if_unchanged(live: &Value, new: &mut Value) {
+    let timeless =
+        |object| read(object).ok().map(|it| it.into_iter().map(|entry| Entry { time: None, ..entry }).collect_vec());
+    let recorded = &live[METADATA][MANAGED_FIELDS];
+    if same_content(live, new) && *recorded != new[METADATA][MANAGED_FIELDS] && timeless(live) == timeless(new) {
+        new.entry(METADATA).set(MANAGED_FIELDS, recorded);
+    }
+}

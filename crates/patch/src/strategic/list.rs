@@ -1,0 +1,179 @@
+//! Merging two lists, and the order of the result.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::discriminant;
+
+use itertools::Itertools;
+use skeg_object::{Value, json};
+
+use super::{DIRECTIVE, SET_ORDER, drop_directed, into_list, merge_map, unknown_directive};
+use crate::PatchError;
+use crate::shape::{Shape, Strategy};
+use crate::values::Budget;
+
+/// What tells an item from the others: its merge key, or else its whole value, as JSON.
+type Identity = Vec<u8>;
+
+/// Where in a list each identity first appears.
+type Positions = HashMap<Identity, usize>;
+
+fn identity(item: &Value, key: Option<&str>) -> Result<Identity, PatchError> {
+    let Some(key) = key else { return Ok(json::to_vec(item)) };
+    let missing =
+        || PatchError::Unmergeable(format!("the list item {item} does not contain declared merge key: {key}"));
+    item.get(key).map(json::to_vec).ok_or_else(missing)
+}
+
+fn positions(items: &[Value], key: Option<&str>) -> Result<Positions, PatchError> {
+    items.iter().enumerate().rev().map(|(index, item)| Ok((identity(item, key)?, index))).collect()
+}
+
+fn check_item_types(old: &[Value], patch: &[Value]) -> Result<(), PatchError> {
+    if let Some(Value::List(_)) = old.first().or(patch.first()) {
+        return Err(PatchError::Inapplicable("lists of lists cannot be merged".into()));
+    }
+    if !old.iter().chain(patch).map(discriminant).all_equal() {
+        return Err(PatchError::Unmergeable("the items of a merged list must all have one type".into()));
+    }
+    Ok(())
+}
+
+pub(super) struct Merged {
+    pub(super) items: Vec<Value>,
+    /// The order that `$setElementOrder` takes for the object's own: the items that were kept, and then a new item in
+    /// the place of each deleted one. Upstream's result depends on the latter.
+    former: Positions,
+}
+
+/// Merges `patch` into `items`. Items that the patch names come out in its order.
+pub(super) fn merge(
+    mut items: Vec<Value>,
+    patch: Vec<Value>,
+    key: Option<&str>,
+    shape: Shape<'_>,
+    budget: &mut Budget,
+) -> Result<Merged, PatchError> {
+    let length = items.len();
+    budget.spend(length)?;
+    check_item_types(&items, &patch)?;
+    if key.is_none() && items.iter().chain(&patch).any(|item| item.as_map().is_some()) {
+        return Err(PatchError::Unmergeable("a list of objects cannot be merged without a merge key".into()));
+    }
+
+    let (directives, patch): (Vec<_>, Vec<_>) = patch.into_iter().partition(|item| item.get(DIRECTIVE).is_some());
+    let (mut deleted, mut replace) = (HashSet::new(), false);
+    for item in &directives {
+        match item[DIRECTIVE].text() {
+            "delete" => drop(deleted.insert(identity(item, key)?)),
+            "replace" => replace = true,
+            _ => return Err(unknown_directive(&item[DIRECTIVE])),
+        }
+    }
+    if replace {
+        let former = positions(&patch, key)?;
+        return Ok(Merged { items: arrange(patch, key, &Positions::new(), &former)?, former });
+    }
+    if key.is_none() {
+        items = items.into_iter().unique_by(json::to_vec).collect();
+    } else if !deleted.is_empty() {
+        items.retain(|item| !identity(item, key).is_ok_and(|it| deleted.contains(&it)));
+    }
+
+    let (kept, wanted) = (positions(&items, key)?, positions(&patch, key)?);
+    let mut known = kept.clone();
+    for item in patch {
+        let index = *known.entry(identity(&item, key)?).or_insert(items.len());
+        match (items.get_mut(index), item) {
+            (Some(Value::Map(old)), Value::Map(item)) => merge_map(old, item, shape, budget)?,
+            (Some(_), _) => {}
+            (None, item) => items.push(item),
+        }
+    }
+    known.retain(|_, index| *index < length);
+    Ok(Merged { items: arrange(items, key, &wanted, &kept)?, former: known })
+}
+
+/// Merges a list field for which the patch has a `$setElementOrder`.
+pub(super) fn merge_in_order(
+    old: Option<Value>,
+    patch: Option<Value>,
+    order: &[Value],
+    shape: Shape<'_>,
+    strategy: Strategy<'_>,
+    budget: &mut Budget,
+) -> Result<Option<Value>, PatchError> {
+    let old = old.map(|value| into_list(value, SET_ORDER)).transpose()?;
+    let patch = patch.map(|value| into_list(value, SET_ORDER)).transpose()?;
+    let (old_items, patch_items) = (old.as_deref().unwrap_or_default(), patch.as_deref().unwrap_or_default());
+    let key = if let Strategy::Merge { key } = strategy { key } else { None };
+    budget.spend(old_items.len())?;
+    check_item_types(old_items, patch_items)?;
+    check_order(patch_items, order, key)?;
+    let former = positions(old_items, key)?;
+    let Merged { items, former } = match (old, patch, strategy) {
+        (None, None, _) => return Ok(None),
+        (Some(items), Some(patch), Strategy::Merge { .. }) => merge(items, patch, key, shape.item(), budget)?,
+        (Some(items), None, _) | (Some(_), Some(items), _) => Merged { items, former },
+        (None, Some(mut items), _) => {
+            items.retain_mut(drop_directed);
+            Merged { items, former }
+        }
+    };
+    Ok(Some(Value::List(arrange(items, key, &positions(order, key)?, &former)?)))
+}
+
+/// The items of the patch must all appear in the order, and in the same sequence.
+fn check_order(patch: &[Value], order: &[Value], key: Option<&str>) -> Result<(), PatchError> {
+    if order.is_empty() {
+        return Ok(());
+    }
+    let mut remaining = order.iter();
+    for item in patch.iter().filter(|item| item[DIRECTIVE] != "delete") {
+        let wanted = item.get(DIRECTIVE).is_none().then(|| identity(item, key)).transpose()?;
+        let found = match wanted {
+            Some(wanted) => remaining.any(|it| identity(it, key).is_ok_and(|it| it == wanted)),
+            None => remaining.len() > 0,
+        };
+        if !found {
+            return Err(PatchError::Unmergeable(format!(
+                "the order of the patch's list does not match its {SET_ORDER}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Sorts the items that `wanted` names by it. Each other item goes before the first of those that it used to precede.
+fn arrange(
+    items: Vec<Value>,
+    key: Option<&str>,
+    wanted: &Positions,
+    former: &Positions,
+) -> Result<Vec<Value>, PatchError> {
+    let (mut named, mut others) = (Vec::new(), Vec::new());
+    for item in items {
+        let identity = identity(&item, key)?;
+        let was_at = former.get(&identity).copied();
+        match wanted.get(&identity) {
+            Some(&rank) => named.push((Some(rank), was_at, item)),
+            None => others.push((was_at, was_at, item)),
+        }
+    }
+    named.sort_by_key(|(rank, ..)| *rank);
+    others.sort_by_key(|(rank, ..)| *rank);
+    let arranged = others.into_iter().merge_by(named, |other, named| other.1.zip(named.1).is_some_and(|(a, b)| a < b));
+    Ok(arranged.map(|(.., item)| item).collect())
+}
+
+/// Performs a `$deleteFromPrimitiveList`.
+pub(super) fn delete_scalars(
+    items: &mut Vec<Value>,
+    deletions: &[Value],
+    budget: &mut Budget,
+) -> Result<(), PatchError> {
+    budget.spend(items.len())?;
+    check_item_types(items, deletions)?;
+    let deletions = positions(deletions, None)?;
+    items.retain(|item| !deletions.contains_key(&json::to_vec(item)));
+    Ok(())
+}

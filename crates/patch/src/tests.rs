@@ -1,0 +1,8 @@
+mod patches;
+
+use skeg_object::{Value, json};
+
+/// JSON in which `'` stands for `"`.
+fn parse(text: &str) -> Value {
+    json::parse(text.replace('\'', "\"").as_bytes()).unwrap()
+}
