@@ -74,9 +74,11 @@ impl Conform {
     pub(crate) fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
         match (&schema.codec, schema.ty, &mut *value) {
             (Codec::Custom, ..) => self.prune(schema, value, place),
-            (_, Type::Str, Value::Str(_)) | (Codec::Raw, ..) => {}
+            (_, Type::Str, Value::Str(_)) => {}
+            (Codec::Raw, ..) => settle_numbers(value),
             (_, _, Value::Null) => *value = schema.zero(),
             (Codec::Struct(layout), _, Value::Map(map)) => self.structure(schema, layout.always, map, place),
+            (Codec::Wrapped, _, Value::List(items)) if items.is_empty() => *value = Value::Null,
             (_, Type::List, Value::List(items)) => {
                 if let Some(schema) = schema.items.as_deref() {
                     items.iter_mut().enumerate().for_each(|(at, item)| self.value(schema, item, &place.index(at)));
@@ -202,6 +204,16 @@ fn scalar(ty: Type, value: &mut Value) -> Option<()> {
 /// The integer that a float is written as, if it is.
 pub(crate) fn whole(number: f64) -> Option<i64> {
     (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
+}
+
+/// Turns each `1.0` into the `1` that would be read back after storing it.
+pub(crate) fn settle_numbers(value: &mut Value) {
+    match value {
+        Value::Float(number) => *value = whole(*number).map_or(Value::Float(*number), Value::Int),
+        Value::List(items) => items.iter_mut().for_each(settle_numbers),
+        Value::Map(map) => map.iter_mut().for_each(|(_, item)| settle_numbers(item)),
+        _ => {}
+    }
 }
 
 fn quantity(text: &str) -> Option<Value> {

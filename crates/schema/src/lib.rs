@@ -2,13 +2,17 @@
 
 pub mod builtin;
 mod conform;
+mod custom;
 mod facts;
 mod json;
 mod model;
 mod place;
-mod prune;
+pub mod protobuf;
+#[cfg(test)]
+mod round_trips;
 mod same;
 pub mod view;
+pub mod yaml;
 
 /// Typed views of the built-in kinds, by group and version. [`view`] explains how to use them.
 pub mod api {
@@ -16,5 +20,8 @@ pub mod api {
 }
 
 pub use conform::Mistyped;
+pub use custom::{Checks, MetadataRule, check_status_root, check_structural, go_regex};
 pub use model::{Field, Link, ListType, Schema, Type};
-pub use view::View;
+pub use view::{
+    Amount, Bytes, Dict, Flag, Int, IntOrString, List, MicroTimestamp, Number, Raw, Slot, Text, Timestamp, View,
+};

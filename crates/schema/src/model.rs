@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use skeg_object::{Map, Str, Value};
 
-use crate::builtin;
+use crate::{Checks, builtin};
 
 /// The sort of value that a schema describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,10 @@ pub struct Schema {
     pub embedded_resource: bool,
     /// For a built-in scalar this is what OpenAPI publishes: it completes list keys, and is never applied.
     pub default: Option<Value>,
+    /// What a CRD demands of the value beyond its type.
+    pub checks: Option<Box<Checks>>,
+    /// Whether a custom schema has a default anywhere below it.
+    pub(crate) defaults_below: bool,
     /// Sorted by name.
     pub(crate) fields: Vec<Field>,
     pub(crate) codec: Codec,
@@ -95,6 +99,16 @@ pub(crate) struct Layout {
     pub(crate) order: Vec<u8>,
     /// A bit for each field that is written even when it is unset.
     pub(crate) always: u64,
+    /// The parts of the protobuf message, by ascending tag.
+    pub(crate) message: Vec<(u32, Part)>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Part {
+    /// The index of a field.
+    Field(u8),
+    /// A struct that JSON inlines, and protobuf does not.
+    Inline(Vec<(u32, Part)>),
 }
 
 /// A named part of an object.

@@ -10,12 +10,17 @@ const MAX_SHOWN_KEY: usize = 512;
 pub(crate) enum Place<'a> {
     Root(&'a Path),
     Field(&'a Place<'a>, &'a str),
+    Key(&'a Place<'a>, &'a str),
     Index(&'a Place<'a>, usize),
 }
 
 impl Place<'_> {
     pub(crate) fn field<'b>(&'b self, name: &'b str) -> Place<'b> {
         Place::Field(self, name)
+    }
+
+    pub(crate) fn key<'b>(&'b self, key: &'b str) -> Place<'b> {
+        Place::Key(self, key)
     }
 
     pub(crate) fn index(&self, index: usize) -> Place<'_> {
@@ -27,6 +32,7 @@ impl Place<'_> {
         match *self {
             Self::Root(path) => path.clone(),
             Self::Field(parent, name) => parent.path().child(&name[..shown(name)]),
+            Self::Key(parent, key) => parent.path().key(&key[..shown(key)]),
             Self::Index(parent, index) => parent.path().index(index),
         }
     }

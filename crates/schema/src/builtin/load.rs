@@ -6,7 +6,7 @@ use skeg_object::json;
 
 use super::{STRUCTS, index_of};
 use crate::facts::{Block, Row};
-use crate::model::{Alternative, Codec, Layout, MAX_STRUCT_FIELDS};
+use crate::model::{Alternative, Codec, Layout, MAX_STRUCT_FIELDS, Part};
 use crate::{Field, Link, ListType, Schema, Type};
 
 const SCALARS: [(&str, Type); 10] = [
@@ -36,13 +36,23 @@ pub(super) fn structure(block: Block) -> Schema {
     assert!(fields.len() <= MAX_STRUCT_FIELDS, "{} has too many fields", block.name());
     fields.shrink_to_fit();
     fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    let mut layout = Layout { order: vec![0; fields.len()], ..Layout::default() };
+    let mut layout = Layout { order: vec![0; fields.len()], always: 0, message: message(block, &fields) };
     for (field, index) in fields.iter().zip(0..) {
         layout.order[usize::from(field.go.rank)] = index;
         layout.always |= u64::from(!field.go.omitted) << index;
     }
     let atomic = block.head.get("map") == Some("atomic");
     Schema { name: block.name(), atomic, fields, codec: Codec::Struct(layout), ..plain(Type::Object) }
+}
+
+fn message(owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
+    let part = |row: Row| match row.word(0) {
+        "inline" => Part::Inline(message(block(row.word(2)), fields)),
+        _ => Part::Field(fields.partition_point(|field| field.name.as_str() < row.word(1)) as u8),
+    };
+    let mut parts: Vec<_> = owner.rows().filter_map(|row| Some((row.get("tag")?.parse().ok()?, part(row)))).collect();
+    parts.sort_unstable_by_key(|part| part.0);
+    parts
 }
 
 fn add_fields(owner: Block, fields: &mut Vec<Field>) {

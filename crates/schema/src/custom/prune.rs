@@ -3,7 +3,7 @@
 use skeg_object::Value;
 
 use crate::Schema;
-use crate::conform::Conform;
+use crate::conform::{Conform, settle_numbers};
 use crate::place::Place;
 
 impl Conform {
@@ -18,7 +18,7 @@ impl Conform {
     fn prune_below(&mut self, schema: Option<&Schema>, preserve: bool, value: &mut Value, place: &Place<'_>) {
         let preserve = preserve || schema.is_some_and(|schema| schema.preserve_unknown_fields);
         match value {
-            _ if preserve && schema.is_none() => {}
+            _ if preserve && schema.is_none() => settle_numbers(value),
             Value::List(items) => {
                 let schema = schema.and_then(|schema| schema.items.as_deref());
                 for (index, item) in items.iter_mut().enumerate() {
@@ -31,7 +31,7 @@ impl Conform {
                     Some(child) if value.is_null() => return child.nullable || child.default.is_some(),
                     Some(child) if child.is_custom() => self.prune_below(Some(child), false, value, &place),
                     Some(child) => self.value(child, value, &place),
-                    None if preserve => {}
+                    None if preserve => settle_numbers(value),
                     None => {
                         self.unknown(&place);
                         return false;
@@ -39,7 +39,7 @@ impl Conform {
                 }
                 true
             }),
-            _ => {}
+            _ => settle_numbers(value),
         }
     }
 }

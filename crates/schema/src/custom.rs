@@ -1,0 +1,156 @@
+//! Schemas that CRDs define.
+
+mod defaults;
+mod formats;
+mod keywords;
+mod load;
+mod members;
+mod pattern;
+mod prune;
+mod structural;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use skeg_object::{Errors, FieldError, Path, Str, Value};
+
+pub use keywords::check_status_root;
+pub use pattern::go_regex;
+
+use crate::place::Place;
+use crate::{Field, Schema};
+
+/// The fields that every resource has, whatever its schema says.
+pub(crate) const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+/// Validates the `metadata` of the embedded resource that it is given. The errors' paths start at that resource.
+pub type MetadataRule = fn(&Value, &mut Errors);
+
+/// The keywords of a schema that restrict a value without describing its structure.
+#[derive(Debug, Default)]
+pub struct Checks {
+    /// As written, whether or not it is checked.
+    pub format: Str,
+    /// `enum`.
+    pub choices: Vec<Value>,
+    pub required: Vec<Str>,
+    pub max_length: Option<i64>,
+    pub max_items: Option<i64>,
+    pub max_properties: Option<i64>,
+    /// The entries of `x-kubernetes-validations`.
+    pub rules: Vec<Value>,
+    /// What a resource's schema says of `apiVersion`, `kind` and `metadata`, whose own schemas are built in.
+    pub resource_fields: Vec<Field>,
+    min_length: Option<i64>,
+    min_items: Option<i64>,
+    min_properties: Option<i64>,
+    pattern: Option<pattern::Pattern>,
+    minimum: Option<Bound>,
+    maximum: Option<Bound>,
+    multiple_of: Option<f64>,
+    /// `additionalProperties: false`.
+    closed: bool,
+    all_of: Vec<Schema>,
+    any_of: Vec<Schema>,
+    one_of: Vec<Schema>,
+    not: Option<Schema>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Bound {
+    limit: f64,
+    exclusive: bool,
+}
+
+impl Schema {
+    /// The fields as the CRD wrote them.
+    fn declared_fields(&self) -> impl Iterator<Item = &Field> {
+        let own = self.fields.iter().filter(|field| field.schema.is_custom());
+        own.chain(self.checks.iter().flat_map(|checks| &checks.resource_fields))
+    }
+
+    /// What the CRD wrote about the value under `key`.
+    fn declared_child(&self, key: &str) -> Option<&Schema> {
+        self.child(key).filter(|child| child.is_custom()).or_else(|| {
+            let field = self.checks.as_ref()?.resource_fields.iter().find(|field| field.name == key)?;
+            Some(&field.schema)
+        })
+    }
+}
+
+/// Gathers errors, up to a number that keeps a large bad object from making a far larger answer.
+#[derive(Default)]
+struct Report(Errors);
+
+impl Report {
+    const MAX_ERRORS: usize = 1000;
+
+    fn add(&mut self, place: &Place<'_>, error: impl FnOnce(Path) -> FieldError) {
+        if self.0.len() < Self::MAX_ERRORS {
+            self.0.push(error(place.path()));
+        }
+    }
+
+    fn append(&mut self, errors: Errors) {
+        self.0.extend(errors.into_iter().take(Self::MAX_ERRORS - self.0.len()));
+    }
+
+    fn invalid(&mut self, place: &Place<'_>, value: &Value, detail: impl Into<String>) {
+        self.add(place, |path| path.invalid(value, detail));
+    }
+
+    fn required(&mut self, place: &Place<'_>, detail: &str) {
+        self.add(place, |path| path.required(detail));
+    }
+
+    fn forbidden(&mut self, place: &Place<'_>, detail: &str) {
+        self.add(place, |path| path.forbidden(detail));
+    }
+}
+
+/// Everything that upstream checks of an `openAPIV3Schema` at `path`, but for compiling its CEL rules.
+///
+/// `schema` must be in canonical form. With the status subresource, [`check_status_root`] applies too.
+pub fn check_structural(schema: &Value, path: &Path, metadata: MetadataRule) -> Errors {
+    let root = Place::Root(path);
+    let (mut report, readable) = keywords::check(schema, &root);
+    if readable {
+        let mut structure = structural::check(schema, &root);
+        if structure.0.is_empty() {
+            structure = defaults::check(&Schema::from_openapi(schema), &root, metadata);
+        }
+        report.append(structure.0);
+    } else if report.0.is_empty() {
+        report.invalid(&root, &"".into(), "$schema is not supported");
+    }
+    report.0
+}
+
+/// Visits the schemas under `allOf`, `anyOf`, `oneOf` and `not`, each with its keyword and index.
+fn each_junctor<'a>(schema: &'a Value, place: &Place<'_>, mut visit: impl FnMut((&str, usize), &'a Value, &Place<'_>)) {
+    for keyword in ["allOf", "anyOf", "oneOf"] {
+        for (index, branch) in schema[keyword].items().iter().enumerate() {
+            visit((keyword, index), branch, &place.field(keyword).index(index));
+        }
+    }
+    if let Some(branch) = schema.get("not") {
+        visit(("not", 0), branch, &place.field("not"));
+    }
+}
+
+fn is_true(schema: &Value, keyword: &str) -> bool {
+    schema[keyword].as_bool() == Some(true)
+}
+
+/// The schema under a keyword that may also hold a boolean or a list.
+fn subschema<'a>(schema: &'a Value, keyword: &str) -> Option<&'a Value> {
+    schema.get(keyword).filter(|child| child.as_map().is_some())
+}
+
+const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
+const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
+const LIST_TYPE: &str = "x-kubernetes-list-type";
+const MAP_TYPE: &str = "x-kubernetes-map-type";
+const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+const RULES: &str = "x-kubernetes-validations";

@@ -1,0 +1,116 @@
+//! Applies the defaults of a custom schema, and checks them when a CRD is written.
+
+use skeg_object::{Errors, Value, value};
+
+use super::{MetadataRule, RESOURCE_FIELDS, Report, members, validate};
+use crate::Schema;
+use crate::api::meta::v1::PartialObjectMetadata;
+use crate::place::Place;
+
+impl Schema {
+    /// Whether [`Self::apply_defaults`] could change anything.
+    pub fn has_defaults(&self) -> bool {
+        self.defaults_below
+    }
+
+    /// Gives a custom schema's default to each absent field, and to each null that is not allowed.
+    pub fn apply_defaults(&self, value: &mut Value) {
+        match value {
+            _ if !self.defaults_below => {}
+            Value::List(items) => {
+                if let Some(schema) = &self.items {
+                    items.iter_mut().for_each(|item| schema.default_member(item));
+                }
+            }
+            Value::Map(map) => {
+                let absent = self.declared_fields().filter_map(|field| {
+                    let default = field.schema.default.as_ref().filter(|_| !map.contains_key(&field.name))?;
+                    Some((field.name.clone(), default.clone()))
+                });
+                let absent: Vec<_> = absent.collect();
+                if !absent.is_empty() {
+                    map.extend(absent);
+                }
+                for (key, member) in map.iter_mut() {
+                    if let Some(schema) = self.declared_child(key) {
+                        schema.default_member(member);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn default_member(&self, value: &mut Value) {
+        if let Some(default) = self.default.as_ref().filter(|_| value.is_null() && !self.nullable) {
+            *value = default.clone();
+        }
+        self.apply_defaults(value);
+    }
+}
+
+pub(super) fn check(root: &Schema, place: &Place<'_>, metadata: MetadataRule) -> Report {
+    let mut walk = Walk { report: Report::default(), metadata };
+    walk.schema(root, place, None);
+    walk.report
+}
+
+struct Walk {
+    report: Report,
+    metadata: MetadataRule,
+}
+
+/// Inside the fields that every resource has: makes a resource that holds the given value there.
+type Surround<'a> = Option<&'a dyn Fn(Value) -> Value>;
+
+impl Walk {
+    fn schema(&mut self, schema: &Schema, place: &Place<'_>, surround: Surround<'_>) {
+        if let Some(default) = &schema.default {
+            self.default(schema, default, &place.field("default"), surround);
+        }
+        if let Some(items) = &schema.items {
+            let in_list = surround.map(|outer| move |item| outer(Value::List(vec![item])));
+            self.schema(items, &place.field("items"), in_list.as_ref().map(|inner| inner as _));
+        }
+        for field in schema.declared_fields() {
+            let name = field.name.as_str();
+            let in_field = |member| {
+                let Some(outer) = surround else {
+                    let mut resource = value!({"apiVersion": "example.com/v1", "kind": "Example"});
+                    resource.set(name, member);
+                    return resource;
+                };
+                outer(value!({name: member}))
+            };
+            let inside = surround.is_some() || schema.embedded_resource && RESOURCE_FIELDS.contains(&name);
+            self.schema(&field.schema, &place.field("properties").key(name), inside.then_some(&in_field));
+        }
+    }
+
+    fn default(&mut self, schema: &Schema, default: &Value, place: &Place<'_>, surround: Surround<'_>) {
+        let path = place.path();
+        let mut errors = Errors::new();
+        if let Some(surround) = surround {
+            let mut resource = surround(default.clone());
+            let mistyped = PartialObjectMetadata::schema().conform(&mut resource).err().map(|error| error.to_string());
+            let invalid = || members::resource_errors(&resource, self.metadata).first().map(ToString::to_string);
+            errors.extend(
+                mistyped
+                    .or_else(invalid)
+                    .map(|why| path.invalid(default, format!("must result in valid metadata: {why}"))),
+            );
+        } else {
+            match schema.conform(&mut default.clone()) {
+                Ok(unknown) => {
+                    if let Some(first) = unknown.first() {
+                        self.report.invalid(place, default, format!("must not have unknown fields, such as {first}"));
+                    }
+                    errors = members::check_embedded(schema, default, place, self.metadata);
+                }
+                Err(mistyped) if mistyped.path.as_str().is_empty() => {}
+                Err(mistyped) => errors.push(path.invalid(default, mistyped.to_string())),
+            }
+        }
+        self.report.append(if errors.is_empty() { validate::check(schema, default, None, &path) } else { errors });
+    }
+}

@@ -1,0 +1,283 @@
+//! Which keywords a CRD's schema may use, and which go together.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, Path, Value};
+
+use super::{EMBEDDED, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS, RULES};
+use super::{Report, each_junctor, is_true, subschema};
+use crate::place::Place;
+
+const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
+const UNSUPPORTED: [&str; 6] = ["$ref", "additionalItems", "definitions", "dependencies", "id", "patternProperties"];
+const RULE_REASONS: [&str; 4] =
+    ["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
+
+/// The keywords that mean the same whether `status` is validated alone or with the rest.
+const SEPARABLE: [&str; 22] = [
+    "description",
+    "example",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "externalDocs",
+    "format",
+    "items",
+    "maxItems",
+    "maxLength",
+    "maximum",
+    "minItems",
+    "minLength",
+    "minimum",
+    "multipleOf",
+    "pattern",
+    "properties",
+    "required",
+    "title",
+    "type",
+    "uniqueItems",
+    PRESERVE,
+    RULES,
+];
+
+/// What the root of a schema at `path` must keep to if its version has the status subresource.
+pub fn check_status_root(schema: &Value, path: &Path) -> Errors {
+    const WHEN: &str = "at the root of the schema if the status subresource is enabled";
+    let wrong_type = schema.get("type").filter(|ty| **ty != "object");
+    let wrong_type = wrong_type.map(|ty| path.child("type").invalid(ty, format!("must be \"object\" {WHEN}")));
+    let keyword = schema.entries().map(|entry| entry.0).find(|keyword| !SEPARABLE.contains(keyword));
+    wrong_type.or_else(|| Some(path.invalid(keyword?, format!("may not be used {WHEN}")))).into_iter().collect()
+}
+
+/// Also returns whether the schema is plain enough for its structure to be checked.
+pub(super) fn check(root: &Value, place: &Place<'_>) -> (Report, bool) {
+    let mut walk = Walk { report: Report::default(), readable: true };
+    if is_true(root, "nullable") {
+        walk.report.forbidden(&place.field("nullable"), "cannot be true at the root");
+    }
+    walk.schema(root, place, Within::default());
+    (walk.report, walk.readable)
+}
+
+struct Walk {
+    report: Report,
+    readable: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Within {
+    /// Below `apiVersion`, `kind` or `metadata` of a resource.
+    resource_field: bool,
+    /// Why a default is forbidden here, if it is.
+    no_default: Option<&'static str>,
+}
+
+impl Walk {
+    fn schema(&mut self, schema: &Value, place: &Place<'_>, within: Within) {
+        self.unsupported(schema, place, within);
+        self.topology(schema, place);
+        for (index, rule) in schema[RULES].items().iter().enumerate() {
+            self.rule(schema, rule, &place.field(RULES).index(index));
+        }
+
+        let is_root = matches!(place, Place::Root(_));
+        for (name, child) in schema["properties"].entries() {
+            let mut within = within;
+            if (is_root || is_true(schema, EMBEDDED)) && RESOURCE_FIELDS.contains(&name) {
+                within.resource_field = true;
+                within.no_default = is_root
+                    .then_some("must not be set in top-level apiVersion, kind or metadata")
+                    .or(within.no_default);
+            }
+            self.schema(child, &place.field("properties").key(name), within);
+        }
+        if let Some(values) = subschema(schema, "additionalProperties") {
+            let in_metadata = within.resource_field.then_some("must not be set for the values of a map in metadata");
+            self.schema(
+                values,
+                &place.field("additionalProperties"),
+                Within { no_default: in_metadata.or(within.no_default), ..within },
+            );
+        }
+        if let Some(items) = subschema(schema, "items") {
+            self.schema(items, &place.field("items"), within);
+        }
+        each_junctor(schema, place, |_, branch, place| self.schema(branch, place, within));
+    }
+
+    fn unsupported(&mut self, schema: &Value, place: &Place<'_>, within: Within) {
+        let mut forbid = |keyword, broken: bool, why: &str| {
+            if broken {
+                self.report.forbidden(&place.field(keyword), why);
+            }
+            broken
+        };
+        let mut unreadable = schema.get("$schema").is_some();
+        for keyword in UNSUPPORTED {
+            unreadable |= forbid(keyword, schema.get(keyword).is_some(), "is not supported");
+        }
+        unreadable |= forbid("items", schema["items"].as_list().is_some(), "must be one schema, not an array");
+        forbid("uniqueItems", is_true(schema, "uniqueItems"), "cannot be true; use x-kubernetes-list-type: set");
+        forbid("type", schema["type"] == "null", "cannot be null; use nullable");
+        forbid(
+            "default",
+            schema.get("default").is_some() && within.no_default.is_some(),
+            within.no_default.unwrap_or_default(),
+        );
+        forbid(
+            EMBEDDED,
+            within.resource_field && is_true(schema, EMBEDDED),
+            "must not be used inside of resource meta",
+        );
+        let restricts = schema.get("additionalProperties").is_some_and(|values| values.as_bool() != Some(true));
+        forbid(
+            "additionalProperties",
+            restricts && schema.get("properties").is_some(),
+            "cannot be used together with properties",
+        );
+        if schema[PRESERVE].as_bool() == Some(false) {
+            unreadable = true;
+            self.report.invalid(&place.field(PRESERVE), &schema[PRESERVE], "must be true or undefined");
+        }
+        self.readable &= !unreadable;
+        self.one_of(schema, "type", &TYPES, place);
+    }
+
+    fn one_of(&mut self, holder: &Value, keyword: &str, choices: &[&str], place: &Place<'_>) {
+        if let Some(choice) = holder.get(keyword).filter(|choice| !choices.contains(&choice.text())) {
+            self.report.add(&place.field(keyword), |path| path.not_supported(choice, choices));
+        }
+    }
+
+    fn topology(&mut self, schema: &Value, place: &Place<'_>) {
+        self.one_of(schema, MAP_TYPE, &["atomic", "granular"], place);
+        self.one_of(schema, LIST_TYPE, &["atomic", "set", "map"], place);
+        for (given, keyword, needed) in
+            [(MAP_TYPE, "type", "object"), (LIST_TYPE, "type", "array"), (LIST_KEYS, LIST_TYPE, "map")]
+        {
+            if schema.get(given).is_some() {
+                self.report.demand(
+                    schema,
+                    keyword,
+                    needed,
+                    place,
+                    &format!("must be {needed} if {given} is specified"),
+                );
+            }
+        }
+        let (items, at_items) = (&schema["items"], place.field("items"));
+        match schema[LIST_TYPE].text() {
+            "map" => self.keyed_list(schema, place),
+            "set" => {
+                let granular = match items["type"].text() {
+                    "array" => items.get(LIST_TYPE).is_some_and(|ty| *ty != "atomic").then_some(LIST_TYPE),
+                    "object" => (items[MAP_TYPE] != "atomic").then_some(MAP_TYPE),
+                    _ => None,
+                };
+                if let Some(keyword) = granular.filter(|_| schema["type"] == "array") {
+                    self.report.invalid(
+                        &at_items.field(keyword),
+                        &items[keyword],
+                        "must be atomic in a list of type set",
+                    );
+                }
+            }
+            _ => return,
+        }
+        if is_true(items, "nullable") {
+            self.report.forbidden(&at_items.field("nullable"), "cannot be true in a list of type map or set");
+        }
+    }
+
+    fn keyed_list(&mut self, schema: &Value, place: &Place<'_>) {
+        let (keys, at_keys) = (&schema[LIST_KEYS], place.field(LIST_KEYS));
+        let (items, at_items) = (&schema["items"], place.field("items"));
+        if keys.items().is_empty() {
+            self.report.required(&at_keys, "a list of type map needs keys");
+        }
+        let of_objects = items["type"] == "object";
+        match items {
+            Value::Map(_) if of_objects => {}
+            Value::Map(_) => {
+                self.report.invalid(&at_items.field("type"), &items["type"], "must be object in a list of type map")
+            }
+            Value::Null => self.report.required(&at_items, "a list of type map needs a schema for its items"),
+            _ => self.report.invalid(&at_items, items, "must be one schema in a list of type map"),
+        }
+        let required: HashSet<_> = items["required"].items().iter().map(Value::text).collect();
+        let (at_properties, mut seen) = (at_items.field("properties"), HashSet::new());
+        for key in keys.items().iter().map(Value::text) {
+            if !seen.insert(key) && of_objects {
+                self.report.invalid(&at_keys, &key.into(), "must not contain duplicate entries");
+            }
+            let Some(property) = items["properties"].get(key) else {
+                if of_objects {
+                    self.report.invalid(&at_keys, &key.into(), "entries must all be names of item properties");
+                }
+                continue;
+            };
+            let at_key = at_properties.key(key);
+            if of_objects && matches!(property["type"].text(), "array" | "object") {
+                self.report.invalid(&at_key.field("type"), &property["type"], "a list's key must be a scalar");
+            }
+            if !required.contains(key) && property.get("default").is_none() {
+                self.report.required(&at_key.field("default"), "a list's key must be required or have a default");
+            }
+            if is_true(property, "nullable") {
+                self.report.forbidden(&at_key.field("nullable"), "a list's key cannot be nullable");
+            }
+        }
+    }
+
+    fn rule(&mut self, schema: &Value, rule: &Value, place: &Place<'_>) {
+        let trimmed = |key: &str| rule[key].text().trim();
+        let is_blank = |key| rule.get(key).is_some() && trimmed(key).is_empty();
+        let has_lines = |key| trimmed(key).contains(['\n', '\r']);
+        if trimmed("rule").is_empty() {
+            self.report.required(&place.field("rule"), "");
+        } else if is_blank("message") || has_lines("message") {
+            self.report.invalid(&place.field("message"), &rule["message"], "must be one line of text");
+        } else if has_lines("rule") && trimmed("message").is_empty() {
+            self.report.required(&place.field("message"), "a rule with line breaks needs a message");
+        }
+        if is_blank("messageExpression") {
+            self.report.required(&place.field("messageExpression"), "must not be blank");
+        }
+        self.one_of(rule, "reason", &RULE_REASONS, place);
+        if let Some(path) = rule.get("fieldPath").filter(|path| follow(schema, path.text()).is_none()) {
+            self.report.invalid(
+                &place.field("fieldPath"),
+                path,
+                "must lead to a field of this schema, as .a['b.c'] would",
+            );
+        }
+    }
+}
+
+/// The schema that a rule's `fieldPath` leads to.
+fn follow<'a>(mut schema: &'a Value, mut path: &str) -> Option<&'a Value> {
+    while !path.is_empty() {
+        let name;
+        (name, path) = match path.strip_prefix("['") {
+            Some(quoted) => quoted.split_once("']")?,
+            None => {
+                path.strip_prefix('.').map(|rest| rest.split_at(rest.find(['.', '[', ']']).unwrap_or(rest.len())))?
+            }
+        };
+        let property = schema["properties"].get(&name.replace(r"\'", "'"));
+        schema = property
+            .or(subschema(schema, "additionalProperties"))
+            .filter(|_| !name.is_empty() && !name.contains(['\n', '\r']))?;
+    }
+    Some(schema)
+}
+
+impl Report {
+    /// Reports a keyword that is missing or is not `needed`.
+    pub(super) fn demand(&mut self, schema: &Value, keyword: &str, needed: &str, place: &Place<'_>, why: &str) {
+        match schema.get(keyword) {
+            None => self.required(&place.field(keyword), why),
+            Some(found) if *found != needed => self.invalid(&place.field(keyword), found, why),
+            Some(_) => {}
+        }
+    }
+}

@@ -1,0 +1,182 @@
+use skeg_object::{Errors, Path, Value};
+
+use super::{check_status_root, check_structural, formats, go_regex};
+use crate::{Schema, yaml};
+
+fn parse(text: &str) -> Value {
+    yaml::parse(text.as_bytes()).unwrap()
+}
+
+/// A root schema whose one field, `a`, is `field`.
+fn around(field: &str) -> Value {
+    parse(&format!("{{type: object, properties: {{a: {field}}}}}"))
+}
+
+fn lowercase_name(resource: &Value, errors: &mut Errors) {
+    let name = resource["metadata"]["name"].text();
+    errors.extend(name.contains(char::is_uppercase).then(|| Path::from("metadata.name").invalid(name, "")));
+}
+
+fn summary(errors: &Errors) -> String {
+    let mut pairs: Vec<_> = errors.iter().map(|error| format!("{:?} {}", error.problem, error.field())).collect();
+    pairs.sort();
+    pairs.join(", ")
+}
+
+fn validated(field: &str, value: &str, old: Option<&str>) -> String {
+    let object = |value| parse(&format!("a: {value}"));
+    let schema = Schema::from_openapi(&around(field));
+    summary(&schema.validate(&object(value), old.map(object).as_ref(), &Path::default(), lowercase_name))
+}
+
+const KEYED: &str = "{type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [k], \
+    items: {type: object, required: [k], properties: {k: {type: string}, v: {type: integer, maximum: 1}}}}";
+const RESOURCE: &str =
+    "{type: object, x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true}";
+
+#[test]
+fn unknown_fields_and_forbidden_nulls_are_pruned_and_defaults_applied() {
+    let schema = Schema::from_openapi(&around(&format!(
+        "{{type: object, properties: {{size: {{type: integer, default: 3}}, note: {{type: string}}, inner: {RESOURCE},
+          maybe: {{type: string, nullable: true, default: x}}, parts: {{type: array, items: {{type: integer, default: 1}}}},
+          deep: {{type: object, default: {{}}, properties: {{b: {{type: integer, default: 2}}}}}}}}}}"
+    )));
+    let mut object = parse(
+        "{kind: K, x: 1, metadata: {x: 1, labels: {}},
+          a: {size: null, note: null, maybe: null, parts: [null, 2.0], inner: {x: 1, metadata: {x: 1}}}}",
+    );
+    let unknown = schema.conform(&mut object).unwrap();
+    assert_eq!(unknown, ["a.inner.metadata.x".into(), "metadata.x".into(), "x".into()]);
+    schema.apply_defaults(&mut object);
+    assert_eq!(
+        String::from_utf8(schema.to_json(&object)).unwrap(),
+        r#"{"kind":"K","metadata":{},"a":{"deep":{"b":2},"inner":{"metadata":{},"x":1},"maybe":null,"parts":[1,2],"size":3}}"#
+    );
+    assert!(schema.has_defaults() && !Schema::from_openapi(&around(KEYED)).has_defaults());
+}
+
+#[test]
+fn values_get_upstreams_reasons_and_paths() {
+    for (field, value, expected) in [
+        ("{type: integer}", "1.5", "TypeInvalid a"),
+        ("{type: number, maximum: 2, exclusiveMaximum: true, multipleOf: 0.3}", "2", "Invalid a, Invalid a"),
+        ("{type: number, minimum: 0.3, multipleOf: 0.1}", "0.3", ""),
+        ("{type: string, maxLength: 2, pattern: '^x'}", "éé", "Invalid a"),
+        ("{type: string, maxLength: 2, pattern: '^x'}", "ééé", "TooLong a"),
+        ("{type: string, enum: [x], format: date}", "z", "NotSupported a, TypeInvalid a"),
+        ("{type: array, maxItems: 1, items: {type: string}}", "[x, null]", "TooMany a, TypeInvalid a[1]"),
+        (
+            "{type: object, minProperties: 2, additionalProperties: {type: string}}",
+            "{k: 1}",
+            "Invalid a, TypeInvalid a.k",
+        ),
+        ("{x-kubernetes-int-or-string: true}", "true", "TypeInvalid a"),
+        ("{type: object, oneOf: [{required: [b]}, {required: [c]}]}", "{}", "Invalid <nil>, Required a.b"),
+        ("{type: object, oneOf: [{required: [b]}, {required: [c]}]}", "{b: 1, c: 1}", "Invalid <nil>"),
+        ("{type: integer, allOf: [{minimum: 2}], not: {enum: [1]}}", "1", "Invalid <nil>, Invalid <nil>, Invalid a"),
+        ("{type: array, x-kubernetes-list-type: set, items: {type: integer}}", "[1, 2, 1, 1]", "Duplicate a[2]"),
+        (KEYED, "[{k: x}, {k: x, v: 1}, {}]", "Duplicate a[1], Required a[2].k"),
+        (
+            RESOURCE,
+            "{apiVersion: a/b/c, metadata: {name: X}}",
+            "Invalid a.apiVersion, Invalid a.metadata.name, Required a.kind",
+        ),
+    ] {
+        assert_eq!(validated(field, value, None), expected, "{field} {value}");
+    }
+}
+
+#[test]
+fn what_was_wrong_before_is_overlooked_until_it_changes() {
+    assert_eq!(validated(KEYED, "[{k: z}, {k: x, v: 5}]", Some("[{k: x, v: 5}]")), "");
+    assert_eq!(validated(KEYED, "[{k: x, v: 6}]", Some("[{k: x, v: 5}]")), "Invalid a[0].v");
+    assert_eq!(validated(KEYED, "[{k: z}, {k: z}]", Some("[{k: x}, {k: x}]")), "");
+    assert_eq!(validated("{type: array, items: {type: string}}", "[1, x]", Some("[1]")), "TypeInvalid a[0]");
+}
+
+#[test]
+fn definitions_get_upstreams_reasons_and_paths() {
+    for (field, expected) in [
+        (KEYED, ""),
+        (RESOURCE, ""),
+        ("{x-kubernetes-int-or-string: true, anyOf: [{type: integer}, {type: string}]}", ""),
+        ("{}", "Required .type"),
+        ("{type: array, uniqueItems: true}", "Forbidden .uniqueItems, Required .items"),
+        ("{$ref: x}", "Forbidden .$ref"),
+        ("{type: string, pattern: '('}", "Invalid .pattern"),
+        ("{type: string, anyOf: [{type: string}]}", "Forbidden .anyOf[0].type"),
+        ("{type: integer, default: many}", "TypeInvalid .default"),
+        ("{type: object, default: {unknown: 1}}", "Invalid .default"),
+        ("{type: string, x-kubernetes-embedded-resource: true}", "Invalid .type, Required .properties"),
+        ("{type: array, x-kubernetes-list-type: set, items: {type: object}}", "Invalid .items.x-kubernetes-map-type"),
+        (&KEYED.replace("required: [k],", ""), "Required .items.properties[k].default"),
+        (
+            "{type: object, x-kubernetes-validations: [{rule: 'true', fieldPath: .b}]}",
+            "Invalid .x-kubernetes-validations[0].fieldPath",
+        ),
+        (
+            "{type: object, x-kubernetes-embedded-resource: true,
+              properties: {metadata: {type: object, properties: {name: {type: string, default: X}}}}}",
+            "Invalid .properties[metadata].properties[name].default",
+        ),
+    ] {
+        let errors = check_structural(&around(field), &"s".into(), lowercase_name);
+        assert_eq!(summary(&errors).replace("s.properties[a]", ""), expected, "{field}");
+    }
+}
+
+#[test]
+fn the_root_has_rules_of_its_own() {
+    let root =
+        parse("{type: object, anyOf: [{properties: {b: {}}}], properties: {metadata: {type: object, required: [c]}}}");
+    let errors = check_structural(&root, &"s".into(), lowercase_name);
+    assert_eq!(summary(&errors), "Forbidden s.properties[metadata], Required s.properties[b]");
+    assert_eq!(summary(&check_status_root(&root, &"s".into())), "Invalid s");
+}
+
+#[test]
+fn patterns_mean_what_they_mean_to_go() {
+    for (pattern, matching, other) in [
+        (r"^\d\w$", "1a", "١é"),
+        (r"^\Q.*\E+$", ".**", "ab"),
+        (r"^a{,2}{x}$", "a{,2}{x}", "aa"),
+        (r"^[\w-.]+$", "a-.", "a,"),
+        (r"^[][a&&b~~]+$", "[]&~", "c"),
+        (r"^[^[:digit:]\s]\<\101\x42$", "x<AB", "1<AB"),
+        (r"^(?P<n>a)(?P<n>\p{^Greek})\b", "ab", "aβ"),
+    ] {
+        let regex = go_regex(pattern).unwrap();
+        assert!(regex.is_match(matching) && !regex.is_match(other), "{pattern}");
+    }
+    for pattern in ["(?=a)", "(?x)a", r"(a)\1", "a**", "a{1001}", r"\u0041", "[a", "[z-a]", "*"] {
+        assert!(go_regex(pattern).is_err(), "{pattern}");
+    }
+}
+
+#[test]
+fn each_format_tells_good_from_bad() {
+    for (format, good, bad) in [
+        ("bsonobjectid", "507f1f77bcf86cd799439011", "507f"),
+        ("uri", "https://example.com:8/a?b", "example.com"),
+        ("email", "A <a@example.com>", "a@b@c"),
+        ("hostname", "a-b.example.com", "-a.example.com"),
+        ("ipv4", "010.0.0.1", "1.2.3.256"),
+        ("ipv6", "::1", "1.2.3.4"),
+        ("cidr", "::/128", "10.0.0.0/33"),
+        ("mac", "0000.5e00.5301", "00:00:5e"),
+        ("uuid", "A987FBC94BED3078CF079141BA07C9F3", "a987"),
+        ("uuid4", "57b73598-8764-4ad0-a76a-679bb6640eb1", "57b73598-8764-3ad0-a76a-679bb6640eb1"),
+        ("isbn", "978-0321751041", "0321751044"),
+        ("creditcard", "4111 1111 1111 1111", "4111 1111 1111 1112"),
+        ("ssn", "111-22-3333", "111223333"),
+        ("hexcolor", "#fff", "#ffff"),
+        ("rgbcolor", "rgb(0, 1,255)", "rgb(0,1,256)"),
+        ("byte", "YQ==", "YQ"),
+        ("date", "9999-12-31", "2023-02-29"),
+        ("date-time", "2024-02-29t23:59:59.5z", "2024-02-29T24:00:00Z"),
+        ("duration", "3 days", "3"),
+        ("k8s-short-name", "a-b", "a.b"),
+    ] {
+        assert!(formats::allows(format, good) && !formats::allows(format, bad), "{format}");
+    }
+}

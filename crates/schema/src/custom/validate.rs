@@ -1,0 +1,230 @@
+//! Validates a value against a custom schema, with the reasons and paths that upstream gives.
+
+use std::collections::HashMap;
+
+use skeg_object::{Errors, Map, Path, Problem, Value, json};
+
+use super::{Bound, Checks, MetadataRule, Report, formats, members};
+use crate::conform::whole;
+use crate::place::Place;
+use crate::{ListType, Schema, Type};
+
+impl Schema {
+    /// Every way, up to 1,000, in which the canonical `value` at `path` breaks this custom schema, CEL rules aside.
+    ///
+    /// Given the `old` value, it overlooks what was wrong before and has not changed. For a whole object, `path` is
+    /// empty; its own metadata is not checked.
+    pub fn validate(&self, value: &Value, old: Option<&Value>, path: &Path, metadata: MetadataRule) -> Errors {
+        let root = Place::Root(path);
+        let mut report = Report(check(self, value, old, path));
+        report.append(members::check_embedded(self, value, &root, metadata));
+        let repeats = members::check_lists(self, value, &root);
+        if !repeats.is_empty() && old.is_none_or(|old| members::check_lists(self, old, &root).is_empty()) {
+            report.append(repeats);
+        }
+        report.0
+    }
+}
+
+/// The checks that OpenAPI defines.
+pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &Path) -> Errors {
+    let mut walk = Walk { root, report: Report::default(), visited: 0 };
+    walk.value(schema, value, old, &Place::Root(root));
+    walk.report.0
+}
+
+struct Walk<'a> {
+    root: &'a Path,
+    report: Report,
+    /// How many values were checked. Of alternatives that all fail, the one that went furthest is explained.
+    visited: usize,
+}
+
+fn expected_type(schema: &Schema, value: &Value) -> Option<&'static str> {
+    let is_integer = matches!(value, Value::Int(_)) || value.as_float().and_then(whole).is_some();
+    let (name, fits) = match schema.ty {
+        Type::Bool => ("boolean", value.as_bool().is_some()),
+        Type::Int32 | Type::Int64 => ("integer", is_integer),
+        Type::Float => ("number", value.as_float().is_some()),
+        Type::IntOrString => ("integer,string", is_integer || value.as_str().is_some()),
+        Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity => ("string", value.as_str().is_some()),
+        Type::List => ("array", value.as_list().is_some()),
+        Type::Map | Type::Object => ("object", value.as_map().is_some()),
+        Type::Any => return None,
+    };
+    (!(fits || value.is_null() && schema.nullable)).then_some(name)
+}
+
+fn exceeds(count: usize, max: Option<i64>) -> Option<usize> {
+    max.filter(|&max| count as i64 > max).map(|max| usize::try_from(max).unwrap_or(0))
+}
+
+fn lacks(count: usize, min: Option<i64>) -> Option<i64> {
+    min.filter(|&min| (count as i64) < min)
+}
+
+impl Walk<'_> {
+    /// Clients match on the form "PATH in body should…".
+    fn fail(&mut self, problem: Problem, place: &Place<'_>, shown: impl Into<Value>, demand: std::fmt::Arguments<'_>) {
+        self.report.add(place, |path| path.error(problem, format!("{path} in body {demand}")).with_value(shown));
+    }
+
+    fn value(&mut self, schema: &Schema, value: &Value, old: Option<&Value>, place: &Place<'_>) {
+        if old == Some(value) {
+            return;
+        }
+        self.visited += 1;
+        if let Some(expected) = expected_type(schema, value) {
+            let found = value.type_name();
+            self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {expected}: {found:?}"));
+        }
+        match value {
+            Value::Map(map) => {
+                for (key, member) in map.iter() {
+                    if let Some(child) = schema.declared_child(key) {
+                        self.value(child, member, old.and_then(|old| old.get(key)), &place.field(key));
+                    }
+                }
+            }
+            Value::List(items) if self.items(schema, items, old, place) => return,
+            _ => {}
+        }
+        if let Some(checks) = &schema.checks {
+            self.checks(schema, checks, value, place);
+        }
+    }
+
+    /// Returns whether the items are the old ones in another order. Only those of a list of type map have a past.
+    fn items(&mut self, list: &Schema, items: &[Value], old: Option<&Value>, place: &Place<'_>) -> bool {
+        let Some(schema) = &list.items else { return false };
+        let (keys, old) = match (&list.list_type, old) {
+            (ListType::Map(keys), Some(old)) => (keys.as_slice(), old.items()),
+            _ => (&[][..], &[][..]),
+        };
+        let identity = |item| json::to_vec(&members::key_of(item, keys));
+        let past: HashMap<_, _> = old.iter().rev().map(|item| (identity(item), item)).collect();
+        let mut unchanged = !old.is_empty() && old.len() == items.len();
+        for (index, item) in items.iter().enumerate() {
+            let old = if past.is_empty() { None } else { past.get(&identity(item)).copied() };
+            unchanged = unchanged && old == Some(item);
+            self.value(schema, item, old, &place.index(index));
+        }
+        unchanged
+    }
+
+    fn checks(&mut self, schema: &Schema, checks: &Checks, value: &Value, place: &Place<'_>) {
+        if !checks.choices.is_empty() && (value.is_null() || !checks.choices.contains(value)) {
+            let spell = |choice: &Value| choice.as_str().map_or_else(|| choice.to_string(), str::to_owned);
+            self.report
+                .add(place, |path| path.not_supported(value, &checks.choices.iter().map(spell).collect::<Vec<_>>()));
+        }
+        match value {
+            Value::Null => return,
+            Value::Bool(_) => {}
+            Value::Int(_) | Value::Float(_) => self.number(checks, value, place),
+            Value::Str(text) => self.text(checks, text, place),
+            Value::List(items) => self.count(items.len(), (checks.min_items, checks.max_items), "items", place),
+            Value::Map(map) => self.object(schema, checks, map, place),
+        }
+        self.junctors(checks, value, place);
+    }
+
+    fn count(&mut self, count: usize, (min, max): (Option<i64>, Option<i64>), of: &str, place: &Place<'_>) {
+        if let Some(min) = lacks(count, min) {
+            self.fail(Problem::Invalid, place, count, format_args!("should have at least {min} {of}"));
+        }
+        if let Some(max) = exceeds(count, max) {
+            self.report.add(place, |path| path.too_many(count, max));
+        }
+    }
+
+    fn object(&mut self, schema: &Schema, checks: &Checks, map: &Map, place: &Place<'_>) {
+        self.count(map.len(), (checks.min_properties, checks.max_properties), "properties", place);
+        for name in checks.required.iter().filter(|name| !map.contains_key(name)) {
+            self.report.required(&place.field(name), "");
+        }
+        for key in map.keys().filter(|key| checks.closed && schema.field(key).is_none()) {
+            self.fail(Problem::Invalid, place, key, format_args!("has a forbidden property"));
+        }
+    }
+
+    fn number(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
+        let number = value.as_float().unwrap_or_default();
+        for (bound, side, beyond) in [(checks.minimum, "greater", true), (checks.maximum, "less", false)] {
+            let Some(Bound { limit, exclusive }) = bound else { continue };
+            // Large integers differ where their floats do not.
+            let order = value.as_int().zip(whole(limit)).map_or_else(|| number.total_cmp(&limit), |(a, b)| a.cmp(&b));
+            if if order.is_eq() { exclusive } else { order.is_lt() == beyond } {
+                let or_equal = if exclusive { "" } else { " or equal to" };
+                self.fail(Problem::Invalid, place, value, format_args!("should be {side} than{or_equal} {limit}"));
+            }
+        }
+        if let Some(factor) = checks.multiple_of {
+            let times = number / factor;
+            let divides = match value.as_int().zip(whole(factor)) {
+                _ if factor <= 0.0 => false,
+                Some((number, factor)) => number % factor == 0,
+                None => (times - times.round()).abs() <= 1e-9 * times.abs(),
+            };
+            if !divides {
+                self.fail(Problem::Invalid, place, value, format_args!("should be a multiple of {factor}"));
+            }
+        }
+    }
+
+    fn text(&mut self, checks: &Checks, text: &str, place: &Place<'_>) {
+        let length = text.chars().count();
+        if let Some(max) = exceeds(length, checks.max_length) {
+            self.report.add(place, |path| path.too_long(max));
+        } else if let Some(min) = lacks(length, checks.min_length) {
+            self.fail(Problem::Invalid, place, text, format_args!("should be at least {min} chars long"));
+        } else if let Some(pattern) = checks.pattern.as_ref().filter(|pattern| !pattern.matches(text)) {
+            self.fail(Problem::Invalid, place, text, format_args!("should match {pattern}"));
+        }
+        if !formats::allows(&checks.format, text) {
+            self.fail(Problem::TypeInvalid, place, text, format_args!("must be of type {}", checks.format));
+        }
+    }
+
+    /// Old values are no excuse within these.
+    fn junctors(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
+        let root = self.root;
+        let attempt = |schema| {
+            let mut walk = Walk { root, report: Report::default(), visited: 0 };
+            walk.value(schema, value, None, place);
+            walk
+        };
+        let passes = |walk: &&Walk<'_>| walk.report.0.is_empty();
+        let choices = [
+            (&checks.any_of, usize::MAX, "at least one schema (anyOf)"),
+            (&checks.one_of, 1, "one and only one schema (oneOf)"),
+        ];
+        for (branches, most, demand) in choices.into_iter().filter(|choice| !choice.0.is_empty()) {
+            let attempts: Vec<_> = branches.iter().map(attempt).collect();
+            let passed = attempts.iter().filter(passes).count();
+            if passed == 0 || passed > most {
+                self.reject(place, &format!("must validate {demand}, and matches {passed}"));
+            }
+            let rank = |walk: &Walk<'_>| (passes(&walk), walk.visited);
+            attempts.into_iter().rev().max_by_key(rank).into_iter().for_each(|best| self.absorb(best));
+        }
+        let attempts: Vec<_> = checks.all_of.iter().map(attempt).collect();
+        if !attempts.iter().all(|walk| passes(&walk)) {
+            self.reject(place, "must validate all the schemas (allOf)");
+        }
+        attempts.into_iter().for_each(|walk| self.absorb(walk));
+        if checks.not.as_ref().is_some_and(|schema| passes(&&attempt(schema))) {
+            self.reject(place, "must not validate the schema (not)");
+        }
+    }
+
+    fn absorb(&mut self, other: Walk<'_>) {
+        self.visited += other.visited;
+        self.report.append(other.report.0);
+    }
+
+    /// Upstream reports these at the root, and names the value only in the message.
+    fn reject(&mut self, place: &Place<'_>, demand: &str) {
+        self.report.add(place, |path| self.root.invalid("", format!("{:?} {demand}", path.as_str())));
+    }
+}

@@ -1,0 +1,121 @@
+//! Upstream's protobuf encoding of the built-in kinds, byte for byte.
+
+mod decode;
+mod encode;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use skeg_object::Value;
+
+use crate::{Mistyped, Schema};
+use wire::{put_bytes, put_header, put_message};
+
+/// The start of every whole object.
+pub const MAGIC: &[u8] = b"k8s\0";
+
+/// What follows the message in an envelope: an empty content encoding and content type.
+const ENVELOPE_END: &[u8] = b"\x1a\x00\x22\x00";
+
+/// The tags that every list kind has.
+const LIST_METADATA: u32 = 1;
+const LIST_ITEMS: u32 = 2;
+
+/// Why bytes could not be decoded.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it does not start with the prefix k8s\\0")]
+    NoMagic,
+    #[error("it ends in the middle of a field")]
+    Truncated,
+    #[error("field {0} has the wrong wire type")]
+    WireType(u32),
+    #[error("it is nested more than {} levels deep", skeg_object::json::MAX_DEPTH)]
+    TooDeep,
+    #[error("it has more than {} list items and map entries", decode::MAX_MEMBERS)]
+    TooLarge,
+    #[error("a field holds {0}")]
+    Content(&'static str),
+    #[error(transparent)]
+    Mistyped(#[from] Mistyped),
+}
+
+/// Decodes a whole object into canonical form, with the `apiVersion` and `kind` of its envelope.
+///
+/// `expected` is used unless the envelope names another built-in kind.
+pub fn decode(expected: &Schema, bytes: &[u8]) -> Result<Value, Error> {
+    decode::Decoder::default().envelope(Some(expected), bytes, 0)
+}
+
+/// Decodes a message that has no envelope, such as a watch event, into canonical form.
+pub fn decode_message(schema: &Schema, bytes: &[u8]) -> Result<Value, Error> {
+    decode::Decoder::default().canonical(schema, bytes, 0)
+}
+
+/// A whole object, in an envelope that names its `apiVersion` and `kind`.
+pub fn encode(schema: &Schema, object: &Value) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_envelope(object["apiVersion"].text(), object["kind"].text(), &message(schema, object), &mut out);
+    out
+}
+
+/// An object without its envelope, as a list holds it. A field of the wrong type is written as unset.
+pub fn message(schema: &Schema, object: &Value) -> Vec<u8> {
+    let mut out = Vec::with_capacity(1024);
+    encode::body(schema, object, &mut out);
+    out
+}
+
+/// Appends a whole object, given its [`message`].
+pub fn write_envelope(api_version: &str, kind: &str, message: &[u8], out: &mut Vec<u8>) {
+    out.reserve(message.len() + api_version.len() + kind.len() + 24);
+    open_envelope(api_version, kind, message.len(), out);
+    out.extend_from_slice(message);
+    out.extend_from_slice(ENVELOPE_END);
+}
+
+fn open_envelope(api_version: &str, kind: &str, message_len: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(MAGIC);
+    put_message(1, out, |out| {
+        put_bytes(1, api_version.as_bytes(), out);
+        put_bytes(2, kind.as_bytes(), out);
+    });
+    put_header(2, message_len, out);
+}
+
+/// What surrounds the items of a list, each of which [`write_list_item`] writes.
+pub struct ListFrame {
+    pub opening: Vec<u8>,
+    pub closing: Vec<u8>,
+}
+
+impl ListFrame {
+    /// `list` gives `apiVersion`, `kind` and `metadata`; `item_lens` the length of each item's [`message`].
+    pub fn new(list: &Value, item_lens: impl IntoIterator<Item = usize>) -> Self {
+        let mut metadata = Vec::new();
+        put_message(LIST_METADATA, &mut metadata, |out| {
+            encode::body(crate::api::meta::v1::ListMeta::schema(), &list["metadata"], out);
+        });
+        let items: usize = item_lens.into_iter().map(|len| 1 + wire::varint_len(len as u64) + len).sum();
+        let mut opening = Vec::new();
+        open_envelope(list["apiVersion"].text(), list["kind"].text(), metadata.len() + items, &mut opening);
+        opening.extend(metadata);
+        Self { opening, closing: ENVELOPE_END.into() }
+    }
+}
+
+/// Appends one item of a list, given its [`message`].
+pub fn write_list_item(message: &[u8], out: &mut Vec<u8>) {
+    put_bytes(LIST_ITEMS, message, out);
+}
+
+/// Appends one frame of a watch: its length, and an event such as `ADDED` about a whole `object` with its envelope.
+pub fn write_watch_event(event: &str, object: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    put_bytes(1, event.as_bytes(), out);
+    put_header(2, 1 + wire::varint_len(object.len() as u64) + object.len(), out);
+    put_bytes(1, object, out);
+    let len = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&len.to_be_bytes());
+}

@@ -1,0 +1,171 @@
+//! Builds a tree from the events of a YAML parser.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use skeg_object::json::{Document, MAX_DEPTH};
+use skeg_object::{Map, Path, Str, Value};
+
+use super::scalar::resolve;
+use crate::conform::{BASE64, settle_numbers};
+use crate::place::Place;
+
+/// The most memory that copies for anchors and aliases may take, all told.
+const MAX_COPIED_BYTES: usize = 16 << 20;
+
+const MAX_REPORTED_DUPLICATES: usize = 100;
+
+/// Text that is not YAML, or that has no JSON form.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Syntax(#[from] ScanError),
+    #[error("invalid UTF-8")]
+    Encoding(#[from] std::str::Utf8Error),
+    #[error("nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("excessive aliasing: aliases expand to more than {} MiB", MAX_COPIED_BYTES >> 20)]
+    TooManyAliases,
+    #[error("line {line}: {problem}")]
+    Content { line: usize, problem: &'static str },
+}
+
+/// Parses the first document of a user's YAML. A text without one is null.
+pub fn parse(text: &[u8]) -> Result<Value, Error> {
+    parse_document(text).map(|document| document.value)
+}
+
+/// As [`parse`], and reports the keys that were given more than once.
+pub fn parse_document(text: &[u8]) -> Result<Document, Error> {
+    let text = str::from_utf8(text)?;
+    let mut options = Options::default();
+    options.emit_comments = false;
+    options.block_scalar_eof_without_line_feed = true;
+    options.block_scalar_indent_at_least_one = true;
+    let parser = Parser::new_from_str_with_options(text.trim_start_matches('\u{FEFF}'), options);
+    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0, duplicates: Vec::new() };
+    let mut value = reader.node(&Place::Root(&Path::default()), 0)?.map_or(Value::Null, |node| node.value);
+    settle_numbers(&mut value);
+    Ok(Document { value, duplicates: reader.duplicates })
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    anchors: HashMap<usize, Value>,
+    copied: usize,
+    duplicates: Vec<Path>,
+}
+
+struct Node {
+    value: Value,
+    /// Whether this is an unquoted `<<`.
+    merges: bool,
+}
+
+/// Roughly the memory that a copy takes.
+fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + value.text().len()
+        + value.items().iter().map(weight).sum::<usize>()
+        + value.entries().map(|(key, value)| size_of::<Str>() + key.len() + weight(value)).sum::<usize>()
+}
+
+fn charge(copied: &mut usize, value: &Value) -> Result<Value, Error> {
+    *copied += weight(value);
+    if *copied > MAX_COPIED_BYTES { Err(Error::TooManyAliases) } else { Ok(value.clone()) }
+}
+
+impl Reader<'_> {
+    fn refuse(&self, problem: &'static str) -> Error {
+        Error::Content { line: self.line, problem }
+    }
+
+    /// `None` at the end of a list, a map or the text. `depth` counts the lists and maps around the node.
+    fn node(&mut self, place: &Place<'_>, depth: usize) -> Result<Option<Node>, Error> {
+        let Some((event, span)) = self.parser.next_event().transpose()? else { return Ok(None) };
+        self.line = span.start.line();
+        let mut merges = false;
+        let (value, anchor) = match event {
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => return Ok(None),
+            Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= MAX_DEPTH => {
+                return Err(Error::TooDeep);
+            }
+            Event::SequenceStart { anchor_id, .. } => (self.list(place, depth + 1)?, anchor_id),
+            Event::MappingStart { anchor_id, .. } => (self.map(place, depth + 1)?, anchor_id),
+            Event::Alias { anchor_id, .. } => (self.alias(anchor_id, depth)?, 0),
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                merges = value == "<<" && matches!(style, ScalarStyle::Plain { .. });
+                (self.scalar(&value, style, tag.as_deref())?, anchor_id)
+            }
+            _ => return self.node(place, depth),
+        };
+        if anchor != 0 {
+            self.anchors.insert(anchor, charge(&mut self.copied, &value)?);
+        }
+        Ok(Some(Node { value, merges }))
+    }
+
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Error> {
+        let Some(value) = self.anchors.get(&anchor) else { return Err(self.refuse("an anchor contains itself")) };
+        if depth + value.depth() > MAX_DEPTH { Err(Error::TooDeep) } else { charge(&mut self.copied, value) }
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
+        let core = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+        let value = match (core.as_deref(), resolve(text)) {
+            (None, Some(value)) if tag.is_none() && matches!(style, ScalarStyle::Plain { .. }) => value,
+            (Some("null"), Some(value @ Value::Null))
+            | (Some("bool"), Some(value @ Value::Bool(_)))
+            | (Some("int" | "float"), Some(value @ Value::Int(_)))
+            | (Some("float"), Some(value @ Value::Float(_))) => value,
+            (Some("null" | "bool" | "int" | "float"), _) => return Err(self.refuse("a value does not fit its tag")),
+            (Some("binary"), _) => {
+                let data = BASE64.decode(text.replace(['\r', '\n'], ""));
+                Str::from_utf8_lossy(&data.map_err(|_| self.refuse("!!binary data is not base64"))?).into()
+            }
+            _ => text.into(),
+        };
+        match value {
+            Value::Float(number) if !number.is_finite() => Err(self.refuse("JSON has no infinity and no NaN")),
+            value => Ok(value),
+        }
+    }
+
+    fn list(&mut self, place: &Place<'_>, depth: usize) -> Result<Value, Error> {
+        let mut items = Vec::new();
+        while let Some(item) = self.node(&place.index(items.len()), depth)? {
+            items.push(item.value);
+        }
+        Ok(Value::List(items))
+    }
+
+    fn map(&mut self, place: &Place<'_>, depth: usize) -> Result<Value, Error> {
+        let mut entries = Vec::new();
+        while let Some(key) = self.node(place, depth)? {
+            let name = match key.value {
+                Value::Str(name) => name,
+                Value::Bool(_) | Value::Int(_) | Value::Float(_) => key.value.to_string().into(),
+                _ => return Err(self.refuse("a key must be a string, a number or a boolean")),
+            };
+            match self.node(&place.field(&name), depth)?.map_or(Value::Null, |node| node.value) {
+                value if !key.merges => entries.push((name, value)),
+                // The last of two equal keys counts, and the first map of a merge must win.
+                Value::List(maps) => maps.into_iter().rev().try_for_each(|map| self.merge(map, &mut entries))?,
+                map => self.merge(map, &mut entries)?,
+            }
+        }
+        Ok(Value::Map(Map::from_entries(entries, |key| {
+            if self.duplicates.len() < MAX_REPORTED_DUPLICATES {
+                self.duplicates.push(place.field(key).path());
+            }
+        })))
+    }
+
+    fn merge(&self, map: Value, entries: &mut Vec<(Str, Value)>) -> Result<(), Error> {
+        let Value::Map(map) = map else { return Err(self.refuse("only a map or a list of maps can be merged")) };
+        entries.extend(map);
+        Ok(())
+    }
+}
