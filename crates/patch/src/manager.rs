@@ -13,7 +13,7 @@ use skeg_object::{Time, Value, value};
 use skeg_schema::Schema;
 
 use self::entry::{Entry, Operation};
-pub use self::entry::{check_managed_fields, keep_times_if_unchanged};
+pub use self::entry::{check_managed_fields, keep_times_if_unchanged, preserve_reset};
 pub use self::scale::ScaleOwnership;
 use self::versions::Diffs;
 pub use self::versions::Versions;

@@ -1,4 +1,7 @@
+mod apply;
+mod owners;
 mod patches;
+mod update;
 
 use skeg_object::{Value, json};
 

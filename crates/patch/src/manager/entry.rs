@@ -111,6 +111,13 @@ pub(super) fn is_reset(list: &Value) -> bool {
     list.items().len() <= 1 && list.items().iter().all(blank)
 }
 
+/// Respells `managedFields: []` as `[{}]`. Both ask for a reset, but decoding drops the former, so call this before it.
+pub fn preserve_reset(object: &mut Value) {
+    if object[METADATA][MANAGED_FIELDS].as_list().is_some_and(<[_]>::is_empty) {
+        object.entry(METADATA).set(MANAGED_FIELDS, vec![Value::map()]);
+    }
+}
+
 /// Appliers first, and then by age.
 pub(super) fn sort(entries: &mut [Entry]) {
     fn rank(entry: &Entry) -> impl Ord {
