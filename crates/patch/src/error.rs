@@ -24,7 +24,7 @@ impl From<PatchError> for Status {
         match error {
             PatchError::Malformed(why) => Self::bad_request(why),
             PatchError::TooLarge(why) => Self::too_large(why),
-            PatchError::Inapplicable(why) => Self::new(422, "Invalid", why),
+            PatchError::Inapplicable(why) => Self::new(422, "Invalid", why).caused_by([]),
             PatchError::Unmergeable(why) => Self::unclassified(why),
         }
     }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use skeg_object::{Map, Str, Time, Value};
+use skeg_schema::Schema;
 
 use crate::fields::FieldSet;
 use crate::values::equivalent;
@@ -111,9 +112,10 @@ pub(super) fn is_reset(list: &Value) -> bool {
     list.items().len() <= 1 && list.items().iter().all(blank)
 }
 
-/// Respells `managedFields: []` as `[{}]`. Both ask for a reset, but decoding drops the former, so call this before it.
-pub fn preserve_reset(object: &mut Value) {
-    if object[METADATA][MANAGED_FIELDS].as_list().is_some_and(<[_]>::is_empty) {
+/// Respells `managedFields: []` as `[{}]`. For a built-in kind both ask for a reset, but decoding drops the former, so
+/// call this before it.
+pub fn preserve_reset(object: &mut Value, schema: &Schema) {
+    if !schema.is_custom() && object[METADATA][MANAGED_FIELDS].as_list().is_some_and(<[_]>::is_empty) {
         object.entry(METADATA).set(MANAGED_FIELDS, vec![Value::map()]);
     }
 }

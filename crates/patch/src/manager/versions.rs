@@ -15,7 +15,8 @@ pub trait Versions {
     /// `None` for a version that no longer exists. Its entries are dropped.
     fn schema(&self, api_version: &str) -> Option<&Schema>;
 
-    /// Converts an object, from the version that it names. It may lack required fields.
+    /// Converts an object, from the version that it names. It may lack required fields, and gets the
+    /// defaults that the conversion would give any object.
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String>;
 }
 

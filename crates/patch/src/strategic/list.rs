@@ -109,6 +109,9 @@ pub(super) fn merge_in_order(
     budget.spend(old_items.len())?;
     check_item_types(old_items, patch_items)?;
     check_order(patch_items, order, key)?;
+    if old_items.is_empty() && patch_items.is_empty() && (old.is_some() || patch.is_some()) {
+        return Err(PatchError::Unmergeable(format!("{SET_ORDER} names a list without items")));
+    }
     let former = positions(old_items, key)?;
     let Merged { items, former } = match (old, patch, strategy) {
         (None, None, _) => return Ok(None),

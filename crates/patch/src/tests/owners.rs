@@ -43,7 +43,7 @@ impl<'a> Object<'a> {
 
     pub(super) fn update(&mut self, manager: &str, body: &str) {
         let mut new = self.request(body);
-        preserve_reset(&mut new);
+        preserve_reset(&mut new, self.endpoint.schema);
         self.endpoint.schema.conform(&mut new).unwrap();
         FieldManager { manager, ..self.endpoint }.update(self.live.as_ref(), &mut new);
         self.store(new);

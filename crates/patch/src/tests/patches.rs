@@ -108,6 +108,7 @@ fn strategic_patches_follow_their_directives() {
         ("{'env':[{'name':'a'}]}", "{'env':[{'value':'1'}]}", "500"),
         ("{'env':[{'name':'a'}]}", "{'env':['a']}", "500"),
         ("{}", "{'$patch':'frob'}", "500"),
+        ("{}", "{'env':[],'$setElementOrder/env':[]}", "500"),
         ("{}", "{'env':[{'name':'a'}],'$setElementOrder/env':[{'name':'b'}]}", "500"),
     ];
     let others = [
@@ -129,6 +130,13 @@ fn strategic_patches_follow_their_directives() {
     {
         assert_eq!(strategic(type_name, parse(object), parse(patch)), parse(expected), "{patch}");
     }
+}
+
+#[test]
+fn a_strategic_patch_that_keeps_returning_to_a_large_item_is_refused() {
+    let pod = value!({"containers": [{"name": "a", "env": (vec![value!({"name": "a"}); 3000])}]});
+    let visit = value!({"name": "a", "$deleteFromPrimitiveList/env": []});
+    assert_eq!(strategic("core.v1.PodSpec", pod, value!({"containers": (vec![visit; 3000])})), 413.into());
 }
 
 #[test]
