@@ -42,9 +42,7 @@ static UNOWNED: LazyLock<FieldSet> = LazyLock::new(|| {
         .map(String::from)
         .into_iter()
         .chain(metadata.map(|it| format!("metadata.{it}")));
-    let mut set = FieldSet::default();
-    paths.for_each(|path| set.add(FieldSet::of_path(&path)));
-    set
+    FieldSet::union(paths.map(|path| FieldSet::of_path(&path)))
 });
 
 /// Tracks the ownership of fields through one write. The objects given to it are all of `api_version`.
@@ -139,20 +137,24 @@ fn cap_updaters(entries: &mut [Entry]) {
         return;
     }
     entry::sort(entries);
-    let mut oldest = HashMap::new();
+    // For each version: the entry that absorbs others, and their fields.
+    let mut buckets = HashMap::new();
     for (index, entry) in entries.iter().enumerate() {
         if entry.operation == Operation::Update && entry.manager == MERGED_UPDATERS && entry.subresource.is_empty() {
-            oldest.insert(entry.api_version.clone(), index);
+            buckets.insert(entry.api_version.clone(), (index, Vec::new()));
         }
     }
     for index in entries.partition_point(|it| it.operation == Operation::Apply)..entries.len() {
-        let bucket = *oldest.entry(entries[index].api_version.clone()).or_insert(index);
+        let (bucket, absorbed) = buckets.entry(entries[index].api_version.clone()).or_insert((index, Vec::new()));
         if excess > 0
-            && let Ok([bucket, entry]) = entries.get_disjoint_mut([bucket, index])
+            && let Ok([bucket, entry]) = entries.get_disjoint_mut([*bucket, index])
         {
-            bucket.fields.add(std::mem::take(&mut entry.fields));
+            absorbed.push(std::mem::take(&mut entry.fields));
             (bucket.manager, bucket.subresource, bucket.time) = (MERGED_UPDATERS.into(), "".into(), entry.time);
             excess -= 1;
         }
+    }
+    for (bucket, absorbed) in buckets.into_values() {
+        entries[bucket].fields.add(FieldSet::union(absorbed.into_iter()));
     }
 }

@@ -1,5 +1,6 @@
 use std::mem::take;
 
+use itertools::Itertools;
 use skeg_object::{Str, Value};
 
 use super::step;
@@ -68,6 +69,15 @@ impl FieldSet {
             });
             self.children = children.collect();
         }
+    }
+
+    /// Adds the sets in pairs, so that many small ones do not each cost a pass over the result.
+    pub(crate) fn union(sets: impl Iterator<Item = Self>) -> Self {
+        let union = sets.tree_reduce(|mut a, b| {
+            a.add(b);
+            a
+        });
+        union.unwrap_or_default()
     }
 
     /// Removes the members of `other`, but not the paths below them.

@@ -146,10 +146,5 @@ impl FieldManager<'_> {
 }
 
 fn union<'a>(entries: impl Iterator<Item = &'a Entry>) -> FieldSet {
-    let sets = entries.map(|entry| entry.fields.clone());
-    let union = sets.tree_reduce(|mut a, b| {
-        a.add(b);
-        a
-    });
-    union.unwrap_or_default()
+    FieldSet::union(entries.map(|entry| entry.fields.clone()))
 }

@@ -136,7 +136,7 @@ fn strategic_patches_follow_their_directives() {
 fn a_strategic_patch_that_keeps_returning_to_a_large_item_is_refused() {
     let pod = value!({"containers": [{"name": "a", "env": (vec![value!({"name": "a"}); 3000])}]});
     let visit = value!({"name": "a", "$deleteFromPrimitiveList/env": []});
-    assert_eq!(strategic("core.v1.PodSpec", pod, value!({"containers": (vec![visit; 3000])})), 413.into());
+    assert_eq!(strategic("core.v1.PodSpec", pod, value!({"containers": (vec![visit; 3000])})), value!(413));
 }
 
 #[test]
