@@ -1,6 +1,6 @@
 // Command facts prints the table of built-in types and resources, crates/schema/facts.txt.
 //
-// It joins upstream's Go types with what a reference server says about itself:
+// It joins upstream's Go types with what a fresh reference server says about itself:
 //
 //	tools/upstream up DIR PORT -- -v=2
 //	go -C tools/facts run . DIR PORT > crates/schema/facts.txt

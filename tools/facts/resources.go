@@ -48,6 +48,24 @@ func (t *types) storedKind(hash string) schema.GroupVersionKind {
 	return schema.GroupVersionKind{}
 }
 
+// pathItem is the part of an OpenAPI path that tells what a delete answers with.
+type pathItem struct {
+	Delete struct {
+		Responses map[string]struct {
+			Content map[string]struct{ Schema definition }
+		}
+	}
+}
+
+// returnsDeleted tells whether a delete answers with the object, not with a Status.
+func returnsDeleted(paths map[string]pathItem, root string, resource meta.APIResource) bool {
+	if resource.Namespaced {
+		root += "/namespaces/{namespace}"
+	}
+	answer := paths[root+"/"+resource.Name+"/{name}"].Delete.Responses["200"].Content["application/json"]
+	return strings.HasSuffix(answer.Schema.Ref, "."+resource.Kind)
+}
+
 func printResources(server reference, types *types) {
 	prefixes := keyPrefixes(server)
 	for _, version := range servedVersions(server) {
@@ -55,7 +73,7 @@ func printResources(server reference, types *types) {
 		if version.Group == "" {
 			root = "/api/v1"
 		}
-		types.readOpenAPI(server, root)
+		paths := types.readOpenAPI(server, root)
 		var list meta.APIResourceList
 		server.get(root, &list)
 		for _, resource := range list.APIResources {
@@ -79,6 +97,7 @@ func printResources(server reference, types *types) {
 			row.pair("verbs", resource.Verbs...)
 			row.pair("short", resource.ShortNames...)
 			row.pair("categories", resource.Categories...)
+			row.flag("returns-deleted", returnsDeleted(paths, root, resource))
 			if hash := resource.StorageVersionHash; hash != "" {
 				stored := types.storedKind(hash)
 				types.addKind(types.known[stored], true)

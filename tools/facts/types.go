@@ -49,12 +49,15 @@ func newTypes() *types {
 	}
 }
 
-func (t *types) readOpenAPI(server reference, root string) {
+// readOpenAPI keeps the definitions of one group version, and returns its paths.
+func (t *types) readOpenAPI(server reference, root string) map[string]pathItem {
 	var document struct {
+		Paths      map[string]pathItem
 		Components struct{ Schemas map[string]definition }
 	}
 	server.get("/openapi/v3"+root, &document)
 	maps.Copy(t.definitions, document.Components.Schemas)
+	return document.Paths
 }
 
 // ownCodec names the structs that marshal themselves.

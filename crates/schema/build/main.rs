@@ -1,5 +1,6 @@
-//! Generates the typed views from the facts table.
+//! Generates the typed views from the facts table, and gathers the descriptions that OpenAPI publishes.
 
+mod descriptions;
 #[path = "../src/facts.rs"]
 mod facts;
 mod views;
@@ -12,5 +13,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=facts.txt");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("api.rs"), views::generate()?)?;
+    fs::write(out.join("descriptions.txt"), descriptions::gather())?;
     Ok(())
 }

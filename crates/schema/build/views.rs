@@ -125,6 +125,7 @@ fn snake_case(name: &str) -> String {
         // These would clash with `schema()`, which every struct's view has, and with a convention of Rust.
         "schema" => "validationSchema",
         "not" => "notSchema",
+        "openAPIV3Schema" => "openApiV3Schema",
         other => other,
     };
     let letters: Vec<char> = name.replace('-', "_").chars().collect();

@@ -42,6 +42,11 @@ fn index_of(name: &str) -> Option<u16> {
     STRUCTS.binary_search_by(|entry| entry.name.cmp(name)).ok()?.try_into().ok()
 }
 
+/// The rows of a struct that the table names.
+pub(crate) fn block(name: &str) -> Block {
+    STRUCTS[usize::from(index_of(name).expect("the table describes every type that it names"))].block
+}
+
 /// The schema of a struct named as in the facts table, such as `meta.v1.ObjectMeta`.
 pub fn by_name(name: &str) -> Option<&'static Schema> {
     index_of(name).map(by_index)

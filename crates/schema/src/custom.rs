@@ -12,7 +12,7 @@ mod structural;
 mod tests;
 mod validate;
 
-use skeg_object::{Errors, FieldError, Path, Str, Value};
+use skeg_object::{Errors, FieldError, Path, Str, Value, value};
 
 pub use keywords::check_status_root;
 pub use pattern::go_regex;
@@ -138,8 +138,17 @@ fn each_junctor<'a>(schema: &'a Value, place: &Place<'_>, mut visit: impl FnMut(
     }
 }
 
-fn is_true(schema: &Value, keyword: &str) -> bool {
+pub(crate) fn is_true(schema: &Value, keyword: &str) -> bool {
     schema[keyword].as_bool() == Some(true)
+}
+
+/// Whether `anyOf` spells out int-or-string, the one way in which a junctor may name types.
+pub(crate) fn spells_int_or_string(schema: &Value) -> bool {
+    schema.get("anyOf").is_some_and(|branches| *branches == int_or_string())
+}
+
+pub(crate) fn int_or_string() -> Value {
+    value!([{"type": "integer"}, {"type": "string"}])
 }
 
 /// The schema under a keyword that may also hold a boolean or a list.
@@ -147,10 +156,10 @@ fn subschema<'a>(schema: &'a Value, keyword: &str) -> Option<&'a Value> {
     schema.get(keyword).filter(|child| child.as_map().is_some())
 }
 
-const EMBEDDED: &str = "x-kubernetes-embedded-resource";
-const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
+pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+pub(crate) const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
 const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
 const LIST_TYPE: &str = "x-kubernetes-list-type";
 const MAP_TYPE: &str = "x-kubernetes-map-type";
-const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+pub(crate) const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const RULES: &str = "x-kubernetes-validations";

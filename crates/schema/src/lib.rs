@@ -6,6 +6,7 @@ mod custom;
 mod facts;
 mod json;
 mod model;
+pub mod openapi;
 mod place;
 pub mod protobuf;
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use skeg_object::json;
 
-use super::{STRUCTS, index_of};
+use super::{block, index_of};
 use crate::facts::{Block, Row};
 use crate::model::{Alternative, Codec, Layout, MAX_STRUCT_FIELDS, Part};
 use crate::{Field, Link, ListType, Schema, Type};
@@ -24,10 +24,6 @@ const SCALARS: [(&str, Type); 10] = [
 
 fn plain(ty: Type) -> Schema {
     Schema { ty, codec: Codec::Plain, ..Schema::default() }
-}
-
-fn block(name: &str) -> Block {
-    STRUCTS[usize::from(index_of(name).expect("the table describes every type that it names"))].block
 }
 
 pub(super) fn structure(block: Block) -> Schema {

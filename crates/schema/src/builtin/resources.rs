@@ -20,6 +20,8 @@ pub struct Resource {
     pub verbs: Vec<&'static str>,
     pub short_names: Vec<&'static str>,
     pub categories: Vec<&'static str>,
+    /// Whether a delete that is done at once answers with the object, not with a `Status`.
+    pub returns_deleted: bool,
     /// `None` for a resource that is never stored, such as a review.
     pub storage: Option<Storage>,
     pub subresources: Vec<Subresource>,
@@ -85,6 +87,7 @@ fn resource(block: Block) -> Resource {
         verbs: list(row, "verbs"),
         short_names: list(row, "short"),
         categories: list(row, "categories"),
+        returns_deleted: row.has("returns-deleted"),
         storage: storage(),
         subresources: block.rows().map(subresource).collect(),
     }

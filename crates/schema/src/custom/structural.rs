@@ -1,9 +1,9 @@
 //! Whether a schema is structural: every value has one type, stated outside `allOf`, `anyOf`, `oneOf` and `not`.
 
-use skeg_object::{Value, value};
+use skeg_object::Value;
 
 use super::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES};
-use super::{Report, each_junctor, is_true, pattern, subschema};
+use super::{Report, each_junctor, is_true, pattern, spells_int_or_string, subschema};
 use crate::place::Place;
 
 /// Keywords that describe a value rather than restrict it.
@@ -30,11 +30,6 @@ pub(super) fn check(root: &Value, place: &Place<'_>) -> Report {
     report
 }
 
-/// The one way in which a junctor may name types.
-fn is_int_or_string(schema: &Value) -> bool {
-    schema.get("anyOf").is_some_and(|branches| *branches == value!([{"type": "integer"}, {"type": "string"}]))
-}
-
 impl Report {
     /// Checks a schema outside any junctor.
     fn outline(&mut self, schema: &Value, place: &Place<'_>) {
@@ -52,8 +47,8 @@ impl Report {
         }
         self.pattern(schema, place);
         each_junctor(schema, place, |position, branch, place| {
-            if !(position.0 == "anyOf" && is_int_or_string(schema)) {
-                self.restriction(branch, place, position == ("allOf", 0) && is_int_or_string(branch));
+            if !(position.0 == "anyOf" && spells_int_or_string(schema)) {
+                self.restriction(branch, place, position == ("allOf", 0) && spells_int_or_string(branch));
             }
         });
     }

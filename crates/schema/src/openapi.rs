@@ -1,0 +1,135 @@
+//! The OpenAPI documents that describe served resources.
+
+mod custom;
+mod definitions;
+mod gnostic;
+mod paths;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use skeg_object::{Map, Value, join_api_version, split_api_version, value};
+
+pub use gnostic::v2_protobuf;
+
+use crate::View;
+use crate::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};
+use crate::builtin::{self, Subresource};
+
+/// One version of a served resource.
+pub struct Served<'a> {
+    api_version: String,
+    plural: &'a str,
+    kind: &'a str,
+    list_kind: String,
+    namespaced: bool,
+    source: Source<'a>,
+}
+
+enum Source<'a> {
+    Builtin(&'a builtin::Resource),
+    Custom(CustomResourceDefinitionVersion<'a>, Vec<Subresource>),
+}
+
+impl<'a> Served<'a> {
+    pub fn builtin(resource: &'a builtin::Resource) -> Self {
+        let builtin::Resource { api_version, plural, kind, namespaced, .. } = *resource;
+        let list_kind = format!("{kind}List");
+        Self { api_version: api_version.into(), plural, kind, list_kind, namespaced, source: Source::Builtin(resource) }
+    }
+
+    /// Each version that a CRD serves.
+    pub fn custom(definition: &'a Value) -> impl Iterator<Item = Self> {
+        let spec = CustomResourceDefinition::of(definition).spec();
+        spec.versions().iter().filter(|version| version.served().get()).map(move |version| {
+            let subresource = |name, api_version, kind| Subresource {
+                name,
+                api_version,
+                kind,
+                verbs: vec!["get", "patch", "update"],
+            };
+            let scale =
+                version.subresources().scale().is_set().then(|| subresource("scale", "autoscaling/v1", "Scale"));
+            let status = version.subresources().status().is_set().then(|| subresource("status", "", ""));
+            Self {
+                api_version: join_api_version(spec.group().get(), version.name().get()).to_string(),
+                plural: spec.names().plural().get(),
+                kind: spec.names().kind().get(),
+                list_kind: spec.names().list_kind().get().into(),
+                namespaced: spec.scope() == "Namespaced",
+                source: Source::Custom(version, scale.into_iter().chain(status).collect()),
+            }
+        })
+    }
+
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+}
+
+/// The version 3 document for `resources`, which are normally those of one group version.
+pub fn v3(resources: &[Served<'_>], server_version: &str) -> Value {
+    let (paths, schemas) = Document::build(Dialect::V3, resources);
+    value!({
+        "openapi": "3.0.0",
+        "info": {"title": "Kubernetes", "version": server_version},
+        "paths": paths,
+        "components": {"schemas": schemas, "securitySchemes": (security_schemes())}
+    })
+}
+
+/// The version 2 document for `resources`, which are normally all of them.
+pub fn v2(resources: &[Served<'_>], server_version: &str) -> Value {
+    let (paths, definitions) = Document::build(Dialect::V2, resources);
+    value!({
+        "swagger": "2.0",
+        "info": {"title": "Kubernetes", "version": server_version},
+        "paths": paths,
+        "definitions": definitions,
+        "securityDefinitions": (security_schemes()),
+        "security": [{"BearerToken": []}]
+    })
+}
+
+fn security_schemes() -> Value {
+    value!({"BearerToken": {"type": "apiKey", "name": "authorization", "in": "header"}})
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    V2,
+    V3,
+}
+
+/// A document as it is built. A built-in type is defined when it is first referred to.
+struct Document {
+    dialect: Dialect,
+    paths: BTreeMap<String, Value>,
+    definitions: BTreeMap<String, Value>,
+}
+
+impl Document {
+    fn build(dialect: Dialect, resources: &[Served<'_>]) -> (Map, Map) {
+        let mut document = Self { dialect, paths: BTreeMap::new(), definitions: BTreeMap::new() };
+        resources.iter().for_each(|resource| document.add_resource(resource));
+        (document.paths.into_iter().collect(), document.definitions.into_iter().collect())
+    }
+
+    fn reference(&self, name: &str) -> Value {
+        let section = if self.dialect == Dialect::V3 { "components/schemas" } else { "definitions" };
+        value!({"$ref": (format!("#/{section}/{name}"))})
+    }
+
+    /// A reference that other keywords may stand beside. Version 3 ignores those beside a `$ref`.
+    fn extensible(&self, reference: Value) -> Value {
+        if self.dialect == Dialect::V3 { value!({"allOf": [reference]}) } else { reference }
+    }
+}
+
+const KIND_EXTENSION: &str = "x-kubernetes-group-version-kind";
+
+fn group_version_kind(api_version: &str, kind: &str) -> Value {
+    let (group, version) = split_api_version(api_version);
+    value!({"group": group, "version": version, "kind": kind})
+}

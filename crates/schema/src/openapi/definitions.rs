@@ -1,0 +1,203 @@
+//! The definitions of built-in types.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use skeg_object::{Value, json, value};
+
+use super::{Dialect, Document, KIND_EXTENSION, group_version_kind};
+use crate::builtin;
+use crate::custom::int_or_string;
+use crate::facts::{self, Block, Row};
+
+const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
+
+/// Describes `field` of the type that OpenAPI calls `name`, or with an empty `field` the type itself.
+fn description(name: &str, field: &str) -> Option<Value> {
+    static LINES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+        include_str!(concat!(env!("OUT_DIR"), "/descriptions.txt"))
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .collect()
+    });
+    json::parse(LINES.get(format!("{name} {field}").as_str())?.as_bytes()).ok()
+}
+
+/// What OpenAPI calls the struct that the facts table calls `name`.
+fn published_name(name: &str) -> String {
+    static PREFIXES: LazyLock<HashMap<&str, &str>> =
+        LazyLock::new(|| facts::blocks("package").map(|block| (block.name(), block.head.word(2))).collect());
+    let (package, own) = name.rsplit_once('.').unwrap_or_default();
+    format!("{}.{own}", PREFIXES[package])
+}
+
+fn literal(text: &str) -> Value {
+    json::parse(text.as_bytes()).expect("the table holds valid JSON")
+}
+
+/// The rows of a struct's fields, with those of the structs that it inlines.
+pub(super) fn field_rows(block: Block) -> Vec<Row> {
+    let flatten = |row: Row| if row.word(0) == "inline" { field_rows(builtin::block(row.word(2))) } else { vec![row] };
+    block.rows().flat_map(flatten).collect()
+}
+
+impl Document {
+    /// Refers to a struct, or to a type with a codec of its own, as the facts table spells it.
+    pub(super) fn builtin(&mut self, spelling: &str) -> Value {
+        let (name, opaque) = self
+            .opaque(spelling)
+            .map_or_else(|| (published_name(spelling), None), |(name, schema)| (name, Some(schema)));
+        if !self.definitions.contains_key(&name) {
+            // Holds the place, as some types contain themselves.
+            self.definitions.insert(name.clone(), Value::Null);
+            let mut definition = opaque.unwrap_or_else(|| self.structure(builtin::block(spelling), &name));
+            if let Some(text) = description(&name, "") {
+                definition.set("description", text);
+            }
+            self.definitions.insert(name.clone(), definition);
+        }
+        self.reference(&name)
+    }
+
+    fn opaque(&self, spelling: &str) -> Option<(String, Value)> {
+        let v3 = self.dialect == Dialect::V3;
+        let (package, schema) = match spelling {
+            "Time" | "MicroTime" => (META, value!({"type": "string", "format": "date-time"})),
+            "FieldsV1" | "Patch" => (META, value!({"type": "object"})),
+            "RawExtension" => ("io.k8s.apimachinery.pkg.runtime", value!({"type": "object"})),
+            "Quantity" => (
+                "io.k8s.apimachinery.pkg.api.resource",
+                if v3 {
+                    value!({"oneOf": [{"type": "string"}, {"type": "number"}]})
+                } else {
+                    value!({"type": "string"})
+                },
+            ),
+            "IntOrString" => {
+                let (keyword, types) = if v3 { ("oneOf", int_or_string()) } else { ("type", "string".into()) };
+                ("io.k8s.apimachinery.pkg.util.intstr", value!({"format": "int-or-string", keyword: types}))
+            }
+            _ if spelling.starts_with("JSON") => {
+                ("io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1", Value::map())
+            }
+            _ => return None,
+        };
+        Some((format!("{package}.{spelling}"), schema))
+    }
+
+    fn structure(&mut self, block: Block, name: &str) -> Value {
+        let kind = name.rsplit('.').next().unwrap_or_default();
+        let rows = field_rows(block);
+        let item_kind = kind.strip_suffix("List").filter(|_| rows.iter().any(|row| row.word(1) == "items"));
+        let mut definition = value!({"type": "object"});
+        for row in &rows {
+            let mut property = self.property(*row);
+            let text = description(name, row.word(1)).or_else(|| Some(list_description(item_kind?, row.word(1))));
+            if let Some(text) = text {
+                property.set("description", text);
+            }
+            definition.entry("properties").set(row.word(1), property);
+        }
+        let required: Value = rows.iter().filter(|row| row.has("required")).map(|row| row.word(1)).collect();
+        if !required.items().is_empty() {
+            definition.set("required", required);
+        }
+        if let Some(item_kind) = item_kind {
+            definition.set("description", list_description(item_kind, ""));
+        }
+        for (key, value) in block.head.options() {
+            match key {
+                "map" => definition.set("x-kubernetes-map-type", value),
+                "unions" => definition.set("x-kubernetes-unions", literal(value)),
+                "published" => definition.set(
+                    KIND_EXTENSION,
+                    Value::from_iter(value.split(',').map(|version| group_version_kind(version, kind))),
+                ),
+                _ => {}
+            }
+        }
+        definition
+    }
+
+    fn property(&mut self, row: Row) -> Value {
+        let spelling = row.word(2).trim_start_matches('*');
+        let mut property = self.member(spelling, row.get("enum"));
+        if property.get("$ref").is_some() && !row.has("bare-ref") {
+            property = self.extensible(property);
+        }
+        if spelling.len() == row.word(2).len() {
+            self.default_struct(spelling, &mut property);
+        }
+        for (key, value) in row.options() {
+            match key {
+                "list" => property.set("x-kubernetes-list-type", value),
+                "keys" => property.set("x-kubernetes-list-map-keys", Value::from_iter(value.split(','))),
+                "map" => property.set("x-kubernetes-map-type", value),
+                "patch" => property.set("x-kubernetes-patch-strategy", value),
+                "merge-key" => property.set("x-kubernetes-patch-merge-key", value),
+                "default" if self.dialect == Dialect::V3 => property.set("default", literal(value)),
+                _ => {}
+            }
+        }
+        property
+    }
+
+    /// Version 3 says that a struct that is not a pointer defaults to an empty one.
+    fn default_struct(&self, spelling: &str, schema: &mut Value) {
+        if self.dialect == Dialect::V3 && spelling.contains('.') && !spelling.contains(':') {
+            if schema.get("$ref").is_some() {
+                *schema = self.extensible(schema.take());
+            }
+            schema.set("default", Value::map());
+        }
+    }
+
+    /// `choices` belong to the string at the bottom.
+    fn member(&mut self, spelling: &str, choices: Option<&str>) -> Value {
+        let Some((container, inner)) = spelling.split_once(':') else {
+            let mut schema = scalar(spelling).unwrap_or_else(|| self.builtin(spelling));
+            if let Some(choices) = choices {
+                schema.set("enum", literal(choices));
+            }
+            return schema;
+        };
+        let mut member = self.member(inner, choices);
+        self.default_struct(inner, &mut member);
+        match inner {
+            "string" if self.dialect == Dialect::V3 => member.set("default", ""),
+            "int32" | "int64" if self.dialect == Dialect::V3 => member.set("default", 0),
+            _ => {}
+        }
+        if container == "map" {
+            value!({"type": "object", "additionalProperties": member})
+        } else {
+            value!({"type": "array", "items": member})
+        }
+    }
+}
+
+pub(super) fn scalar(spelling: &str) -> Option<Value> {
+    Some(match spelling {
+        "string" => value!({"type": "string"}),
+        "bool" => value!({"type": "boolean"}),
+        "int32" | "int64" => value!({"type": "integer", "format": spelling}),
+        "float64" => value!({"type": "number", "format": "double"}),
+        "bytes" => value!({"type": "string", "format": "byte"}),
+        _ => return None,
+    })
+}
+
+/// Describes `apiVersion`, `kind` or `metadata` of any object.
+pub(super) fn common_description(field: &str) -> Value {
+    description("io.k8s.api.core.v1.Pod", field).into()
+}
+
+/// Describes a field of a list of `kind`, or with an empty `field` the list itself.
+pub(super) fn list_description(kind: &str, field: &str) -> Value {
+    match field {
+        "" => format!("A list of {kind} objects.").into(),
+        "items" => format!("The {kind} objects.").into(),
+        "metadata" => "The list's resource version, and the token that continues it.".into(),
+        _ => common_description(field),
+    }
+}
