@@ -75,10 +75,10 @@ impl Conform {
         match (&schema.codec, schema.ty, &mut *value) {
             (Codec::Custom, ..) => self.prune(schema, value, place),
             (_, Type::Str, Value::Str(_)) => {}
-            (Codec::Raw, ..) => settle_numbers(value),
+            (Codec::Raw | Codec::FieldSet, ..) => settle_numbers(value),
+            (Codec::Wrapped, _, Value::Null) => *value = Value::List(Vec::new()),
             (_, _, Value::Null) => *value = schema.zero(),
             (Codec::Struct(layout), _, Value::Map(map)) => self.structure(schema, layout.always, map, place),
-            (Codec::Wrapped, _, Value::List(items)) if items.is_empty() => *value = Value::Null,
             (_, Type::List, Value::List(items)) => {
                 if let Some(schema) = schema.items.as_deref() {
                     items.iter_mut().enumerate().for_each(|(at, item)| self.value(schema, item, &place.index(at)));
@@ -131,7 +131,7 @@ impl Conform {
         let unset = match (&*value, schema.ty) {
             (Value::Null, _) => true,
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => match schema.codec {
-                Codec::Raw => false,
+                Codec::Raw | Codec::FieldSet => false,
                 _ => go.omitted || !go.keeps_empty,
             },
             (Value::Map(map), Type::Map) => map.is_empty(),

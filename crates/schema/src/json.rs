@@ -1,6 +1,8 @@
 //! Writes JSON with fields in Go's order.
 
-use skeg_object::{Map, Value, json};
+use std::cmp::Ordering;
+
+use skeg_object::{Map, Str, Value, json};
 
 use crate::Schema;
 use crate::model::{Alternative, Codec, Layout, MAX_STRUCT_FIELDS};
@@ -31,6 +33,7 @@ impl Schema {
         match (value, &self.codec, &self.items, &self.values) {
             (Value::Str(text), ..) => json::write_str(text, out),
             (Value::Map(map), Codec::Struct(layout), ..) => self.write_struct(layout, map, out),
+            (_, Codec::FieldSet, ..) => write_field_set(value, out),
             (Value::Map(_), Codec::SchemaOr(inner, _), ..)
             | (Value::List(_), Codec::SchemaOr(_, Alternative::List(inner)), ..) => inner.write_builtin(value, out),
             (Value::List(items), Codec::Plain, Some(schema), _) => {
@@ -104,6 +107,40 @@ fn write_entry(key: &str, schema: Option<&Schema>, value: &Value, out: &mut Vec<
         None => json::write(value, out),
     }
     out.push(b',');
+}
+
+/// Upstream orders the items of a list by their keys' values, so port 80 comes before port 443.
+fn write_field_set(value: &Value, out: &mut Vec<u8>) {
+    let Some(entries) = value.as_map().map(Map::as_slice) else { return json::write(value, out) };
+    out.push(b'{');
+    let write = |(key, child): &(Str, Value)| {
+        json::write_str(key, out);
+        out.push(b':');
+        write_field_set(child, out);
+        out.push(b',');
+    };
+    if entries.last().is_none_or(|last| last.0.starts_with("f:"))
+        || entries.is_sorted_by(|a, b| item_order(&a.0, &b.0).is_le())
+    {
+        entries.iter().for_each(write);
+    } else {
+        let mut sorted: Vec<_> = entries.iter().collect();
+        sorted.sort_by(|a, b| item_order(&a.0, &b.0));
+        sorted.into_iter().for_each(write);
+    }
+    close(b'}', out);
+}
+
+/// Compares as text, but for the numbers that follow a key's name, as in `k:{"port":80}`, or that are the key.
+fn item_order(a: &str, b: &str) -> Ordering {
+    fn weighed(key: &str) -> impl Iterator<Item = (usize, u8)> {
+        let key = key.as_bytes();
+        key.iter().enumerate().map(|(at, &byte)| {
+            let starts_value = matches!(key[..at], [.., b'"', b':'] | [b'v' | b'i', b':']);
+            (if starts_value { key[at..].iter().take_while(|byte| byte.is_ascii_digit()).count() } else { 0 }, byte)
+        })
+    }
+    weighed(a).cmp(weighed(b))
 }
 
 /// Ends a list or map, in place of the comma after its last member.

@@ -82,6 +82,8 @@ pub(crate) enum Codec {
     Wrapped,
     /// JSON text in a protobuf message.
     Raw,
+    /// As [`Self::Raw`], for managed fields, whose keys have an order of their own.
+    FieldSet,
     /// apiextensions' choice between a JSON schema, which is linked, and something else.
     SchemaOr(Link, Alternative),
 }

@@ -42,6 +42,12 @@ fn trees_become_what_go_would_write() {
             r#"{"metadata":{},"data":{"a":"YQ==","b":"","c":"aGk="}}"#,
         ),
         ("rbac.v1.Role", r#"{"rules":[]}"#, r#"{"metadata":{},"rules":null}"#),
+        ("authentication.v1.UserInfo", r#"{"extra":{"a":null}}"#, r#"{"extra":{"a":[]}}"#),
+        (
+            "meta.v1.ManagedFieldsEntry",
+            r#"{"fieldsV1":{"k:{\"a\":443}":{},"k:{\"a\":80}":{},".":{}}}"#,
+            r#"{"fieldsV1":{".":{},"k:{\"a\":80}":{},"k:{\"a\":443}":{}}}"#,
+        ),
         ("rbac.v1.RoleList", "{}", r#"{"metadata":{},"items":[]}"#),
         (
             "apiextensions.v1.JSONSchemaProps",

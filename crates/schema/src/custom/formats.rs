@@ -14,9 +14,9 @@ macro_rules! fits {
     }};
 }
 
-/// A format that upstream does not know allows anything. Dashes in its name do not count.
-pub(super) fn allows(format: &str, text: &str) -> bool {
-    match format.replace('-', "").as_str() {
+/// `None` for a format that upstream does not know. Dashes in its name do not count.
+pub(super) fn allows(format: &str, text: &str) -> Option<bool> {
+    Some(match format.replace('-', "").as_str() {
         "bsonobjectid" => text.len() == 24 && is_hex(text),
         "uri" => is_uri(text),
         "email" => is_email(text),
@@ -45,8 +45,9 @@ pub(super) fn allows(format: &str, text: &str) -> bool {
         "duration" => is_duration(text),
         "k8sshortname" => names::dns_label(text).is_ok(),
         "k8slongname" => names::dns_subdomain(text).is_ok(),
-        _ => true,
-    }
+        "password" => true,
+        _ => return None,
+    })
 }
 
 fn is_hex(text: &str) -> bool {

@@ -70,6 +70,7 @@ fn values_get_upstreams_reasons_and_paths() {
             "{k: 1}",
             "Invalid a, TypeInvalid a.k",
         ),
+        ("{x-kubernetes-int-or-string: true, anyOf: [{format: ipv4}]}", "1", "Invalid <nil>, TypeInvalid a"),
         ("{x-kubernetes-int-or-string: true}", "true", "TypeInvalid a"),
         ("{type: object, oneOf: [{required: [b]}, {required: [c]}]}", "{}", "Invalid <nil>, Required a.b"),
         ("{type: object, oneOf: [{required: [b]}, {required: [c]}]}", "{b: 1, c: 1}", "Invalid <nil>"),
@@ -135,6 +136,17 @@ fn the_root_has_rules_of_its_own() {
 }
 
 #[test]
+fn the_deepest_schema_and_value_fit_on_the_stack() {
+    let levels = skeg_object::json::MAX_DEPTH - 4;
+    let lists = format!("{}{{type: string}}{}", "{type: array, items: ".repeat(levels), "}".repeat(levels));
+    assert_eq!(check_structural(&around(&lists), &"s".into(), lowercase_name), []);
+    let value = format!("{}1{}", "[".repeat(levels), "]".repeat(levels));
+    assert_eq!(validated(&lists, &value, None), format!("TypeInvalid a{}", "[0]".repeat(levels)));
+    let negations = format!("{{type: integer, not: {}{{}}{}}}", "{not: ".repeat(levels), "}".repeat(levels));
+    assert_eq!(validated(&negations, "1", None), "Invalid <nil>");
+}
+
+#[test]
 fn patterns_mean_what_they_mean_to_go() {
     for (pattern, matching, other) in [
         (r"^\d\w$", "1a", "١é"),
@@ -177,6 +189,6 @@ fn each_format_tells_good_from_bad() {
         ("duration", "3 days", "3"),
         ("k8s-short-name", "a-b", "a.b"),
     ] {
-        assert!(formats::allows(format, good) && !formats::allows(format, bad), "{format}");
+        assert_eq!([good, bad].map(|text| formats::allows(format, text)), [Some(true), Some(false)], "{format}");
     }
 }

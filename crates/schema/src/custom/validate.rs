@@ -126,6 +126,14 @@ impl Walk<'_> {
             Value::List(items) => self.count(items.len(), (checks.min_items, checks.max_items), "items", place),
             Value::Map(map) => self.object(schema, checks, map, place),
         }
+        if schema.ty == Type::Any && value.as_str().is_none() && formats::allows(&checks.format, "").is_some() {
+            self.fail(
+                Problem::TypeInvalid,
+                place,
+                value.type_name(),
+                format_args!("must be of type {}", checks.format),
+            );
+        }
         self.junctors(checks, value, place);
     }
 
@@ -181,7 +189,7 @@ impl Walk<'_> {
         } else if let Some(pattern) = checks.pattern.as_ref().filter(|pattern| !pattern.matches(text)) {
             self.fail(Problem::Invalid, place, text, format_args!("should match {pattern}"));
         }
-        if !formats::allows(&checks.format, text) {
+        if formats::allows(&checks.format, text) == Some(false) {
             self.fail(Problem::TypeInvalid, place, text, format_args!("must be of type {}", checks.format));
         }
     }

@@ -53,10 +53,10 @@ fn capitalized(word: &str) -> String {
 }
 
 /// The words that name a group version in identifiers and tags.
-fn words(api_version: &str) -> (Vec<&str>, &str) {
+fn words(api_version: &str) -> (Vec<&str>, String) {
     let (group, version) = split_api_version(api_version);
     let group = if group.is_empty() { "core" } else { group.trim_end_matches(".k8s.io") };
-    (group.split(['.', '-']).collect(), version)
+    (group.split(['.', '-']).collect(), version.replace('-', ""))
 }
 
 impl Route<'_> {
@@ -209,7 +209,7 @@ impl Document {
         let (group, version) = words(&route.resource.api_version);
         let rest = |words: &[&str]| words.iter().map(|word| capitalized(word)).collect::<String>();
         let mut entry = value!({
-            "operationId": (format!("{verb}{}{}{infix}{}", rest(&group), capitalized(version), route.noun)),
+            "operationId": (format!("{verb}{}{}{infix}{}", rest(&group), capitalized(&version), route.noun)),
             "tags": [(format!("{}{}_{version}", group[0], rest(&group[1..])))]
         });
         if !action.is_empty() {

@@ -95,7 +95,7 @@ impl Decoder {
         match &schema.codec {
             Codec::Struct(layout) => self.structure(schema, &layout.message, data, depth + 1),
             Codec::Wrapped => self.repeated(1, schema, data, depth),
-            Codec::Raw => self.raw(data, depth),
+            Codec::Raw | Codec::FieldSet => self.raw(data, depth),
             Codec::SchemaOr(inner, other) => match (other, Reader(data).numbered()?) {
                 (Alternative::Bool, [allows, None]) => Ok((int(allows)? != 0).into()),
                 (Alternative::List(list), [None, _]) => self.repeated(2, list, data, depth),

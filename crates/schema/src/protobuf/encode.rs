@@ -1,7 +1,7 @@
 //! Writes messages as Go does: every field that is not a pointer, zero or not.
 
 use base64::Engine;
-use skeg_object::{Time, Value, json};
+use skeg_object::{Time, Value};
 
 use super::wire::{put_bytes, put_float, put_int, put_message};
 use crate::conform::BASE64;
@@ -43,7 +43,7 @@ pub(super) fn body(schema: &Schema, value: &Value, out: &mut Vec<u8>) {
         }
         (Codec::SchemaOr(inner, _), _) if value.as_map().is_some() => field(1, inner, value, out),
         (Codec::SchemaOr(_, Alternative::List(list)), _) => items(2, list, value, out),
-        _ => put_message(1, out, |out| json::write(value, out)),
+        _ => put_message(1, out, |out| schema.write_json(value, out)),
     }
 }
 
