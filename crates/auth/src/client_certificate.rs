@@ -1,0 +1,168 @@
+//! From a client's certificate chain to its user.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rustls::DistinguishedName;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
+use skeg_object::{Str, Time, User};
+use webpki::{EndEntityCert, KeyUsage, anchor_from_trusted_cert};
+use x509_parser::asn1_rs::{Oid, oid};
+use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate, X509Version};
+
+use crate::names::{CREDENTIAL_ID, authenticated};
+use crate::{Rejected, Unusable};
+
+/// The attribute of a subject that holds the user's uid.
+const UID: Oid<'static> = oid!(1.3.6.1.4.1.57683.2);
+
+/// What a connection's certificate proved. The default is a connection without one.
+#[derive(Clone, Debug, Default)]
+pub struct Peer(Proof);
+
+#[derive(Clone, Debug, Default)]
+enum Proof {
+    #[default]
+    Nothing,
+    Refused(Rejected),
+    User {
+        user: Arc<User>,
+        expires: Time,
+    },
+}
+
+impl Peer {
+    pub(crate) fn verified(user: User, expires: Time) -> Self {
+        Self(Proof::User { user: Arc::new(authenticated(user)), expires })
+    }
+
+    /// Asked for each request, since a connection can outlive its certificate.
+    pub(crate) fn user_at(&self, now: Time) -> Result<Option<Arc<User>>, Rejected> {
+        match &self.0 {
+            Proof::Nothing => Ok(None),
+            Proof::Refused(rejection) => Err(rejection.clone()),
+            Proof::User { user, expires } if now <= *expires => Ok(Some(user.clone())),
+            Proof::User { .. } => Err(Rejected::because("the client certificate has expired")),
+        }
+    }
+}
+
+/// The authorities whose client certificates are trusted. The default trusts none.
+#[derive(Debug, Default)]
+pub struct ClientCas {
+    roots: Vec<CertificateDer<'static>>,
+    pub(crate) subjects: Vec<DistinguishedName>,
+    algorithms: &'static [&'static dyn SignatureVerificationAlgorithm],
+}
+
+impl ClientCas {
+    /// Reads a bundle of one or more certificates.
+    pub fn from_pem(pem: &str) -> Result<Self, Unusable> {
+        let roots = certificates(pem)?;
+        let subject = |root: &CertificateDer<'_>| Ok(parse(root)?.subject().as_raw().to_vec().into());
+        let subjects = roots.iter().map(subject).collect::<Result<_, Unusable>>()?;
+        Ok(Self { roots, subjects, algorithms: default_provider().signature_verification_algorithms.all })
+    }
+
+    /// Verifies the chain, perhaps empty, that a client presented in a completed handshake. Once per connection.
+    pub fn peer(&self, chain: &[CertificateDer<'_>]) -> Peer {
+        self.peer_at(chain, Time::now())
+    }
+
+    pub(crate) fn peer_at(&self, chain: &[CertificateDer<'_>], now: Time) -> Peer {
+        let Some((leaf, intermediates)) = chain.split_first() else { return Peer::default() };
+        let mut outcome = Ok(Peer::default());
+        for root in &self.roots {
+            outcome = self.verify(leaf, intermediates, root, now);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.unwrap_or_else(|why| {
+            Peer(Proof::Refused(Rejected::because(format_args!("the client certificate is not valid: {why}"))))
+        })
+    }
+
+    fn verify(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        root: &CertificateDer<'_>,
+        now: Time,
+    ) -> Result<Peer, Unusable> {
+        let (certificate, authority) = (parse(leaf)?, parse(root)?);
+        let mut expires = expiry(&certificate, now)?.min(expiry(&authority, now)?);
+        if certificate.version() == X509Version::V1 {
+            verify_version_1(&certificate, &authority)?;
+        } else {
+            let anchors = [anchor_from_trusted_cert(root).map_err(Unusable::because)?];
+            let time = UnixTime::since_unix_epoch(std::time::Duration::from_secs(now.unix().unsigned_abs()));
+            let leaf = EndEntityCert::try_from(leaf).map_err(Unusable::because)?;
+            let path = leaf
+                .verify_for_usage(self.algorithms, &anchors, intermediates, time, KeyUsage::client_auth(), None, None)
+                .map_err(Unusable::because)?;
+            for link in path.intermediate_certificates() {
+                expires = expires.min(expiry(&parse(&link.der())?, now)?);
+            }
+        }
+        Ok(user(&certificate, leaf)?.map_or_else(Peer::default, |user| Peer::verified(user, expires)))
+    }
+}
+
+/// `openssl x509 -req` long made version 1 certificates, which upstream accepts and webpki cannot read. They have no
+/// extensions, so for one that a root signed itself there is only the signature to check.
+fn verify_version_1(certificate: &X509Certificate<'_>, root: &X509Certificate<'_>) -> Result<(), Unusable> {
+    if [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA].contains(&certificate.signature_algorithm.algorithm) {
+        return Err(Unusable::because("it is signed with SHA-1"));
+    }
+    let may_sign = root.version() == X509Version::V1 || root.is_ca();
+    if !may_sign || certificate.issuer().as_raw() != root.subject().as_raw() {
+        return Err(Unusable::because("its issuer is unknown"));
+    }
+    certificate.verify_signature(Some(root.public_key())).map_err(Unusable::because)
+}
+
+/// The last moment of a certificate that is valid now.
+fn expiry(certificate: &X509Certificate<'_>, now: Time) -> Result<Time, Unusable> {
+    let validity = certificate.validity();
+    let (start, end) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+    if !(start..=end).contains(&now.unix()) {
+        let (start, end) = (validity.not_before, validity.not_after);
+        return Err(Unusable::because(format_args!("a certificate in its chain holds only from {start} to {end}")));
+    }
+    Ok(now.plus_seconds(end - now.unix()))
+}
+
+/// A certificate without a common name stands for nobody.
+fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<Option<User>, Unusable> {
+    let subject = certificate.subject();
+    let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().map(Str::from).map_err(Unusable::because);
+    let Some(name) = subject.iter_common_name().last().map(text).transpose()?.filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let uid = match subject.iter_by_oid(&UID).map(text).collect::<Result<Vec<_>, _>>()?.as_slice() {
+        [] => Str::default(),
+        [uid] if !uid.is_empty() => uid.clone(),
+        _ => return Err(Unusable::because("its subject has an empty uid, or several")),
+    };
+    let fingerprint: String = digest(&SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let extra = [(CREDENTIAL_ID.into(), vec![format!("X509SHA256={fingerprint}").into()])].into();
+    Ok(Some(User { name, uid, groups: subject.iter_organization().map(text).collect::<Result<_, _>>()?, extra }))
+}
+
+pub(crate) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Unusable> {
+    let parsed = X509Certificate::from_der(der).map(|(_, certificate)| certificate);
+    parsed.map_err(|error| Unusable::because(format_args!("a certificate is malformed: {error}")))
+}
+
+/// The certificates in a PEM text. There is at least one.
+pub(crate) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
+}
+
+#[cfg(test)]
+mod tests;

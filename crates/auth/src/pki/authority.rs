@@ -1,0 +1,144 @@
+//! Issues certificates, and tells when one is due again.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData,
+};
+use rustls::pki_types::CertificateDer;
+use skeg_object::{Time, User};
+use x509_parser::prelude::{GeneralName, X509Certificate};
+
+use super::Credential;
+use crate::Unusable;
+use crate::client_certificate::{certificates, parse};
+
+const DAY: i64 = 24 * 60 * 60;
+const CA_LIFETIME: i64 = 3650 * DAY;
+const LIFETIME: i64 = 365 * DAY;
+/// Certificates are only issued at a start, so this is the least time that a server can then run for.
+const RENEW_WITHIN: i64 = 300 * DAY;
+/// Allows for clients whose clocks are behind.
+const BACKDATED_BY: i64 = 60 * 60;
+
+const STANDARD_NAMES: [&str; 7] = [
+    "localhost",
+    "127.0.0.1",
+    "::1",
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+];
+
+pub(super) enum Purpose {
+    /// Host names, and addresses in their canonical form.
+    Serving(BTreeSet<String>),
+    Admin,
+}
+
+impl Purpose {
+    pub(super) fn serving(names: &[String]) -> Result<Self, Unusable> {
+        let canonical = |name: &str| match name.parse::<IpAddr>() {
+            Ok(address) => Ok(address.to_string()),
+            Err(_) if rustls::pki_types::DnsName::try_from(name.trim_start_matches("*.")).is_ok() => {
+                Ok(name.to_owned())
+            }
+            Err(_) => Err(Unusable::because(format_args!("{name:?} is neither a host name nor an address"))),
+        };
+        let names = STANDARD_NAMES.into_iter().chain(names.iter().map(String::as_str));
+        names.map(canonical).collect::<Result<_, _>>().map(Self::Serving)
+    }
+}
+
+pub(super) struct Authority {
+    pub(super) certificate: String,
+    der: CertificateDer<'static>,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    pub(super) fn new(certificate: String, key: KeyPair, now: Time) -> Result<Self, Unusable> {
+        let der = certificates(&certificate)?.swap_remove(0);
+        let parsed = parse(&der)?;
+        check_key(&parsed, &key)?;
+        if parsed.validity().not_after.timestamp() < now.unix() {
+            return Err(Unusable::because("it has expired"));
+        }
+        let issuer = Issuer::from_ca_cert_der(&der, key).map_err(Unusable::because)?;
+        Ok(Self { certificate, der, issuer })
+    }
+
+    pub(super) fn issue(&self, purpose: &Purpose, now: Time) -> Result<Credential, rcgen::Error> {
+        let mut params = match purpose {
+            Purpose::Serving(names) => {
+                let mut params = params("skeg-apiserver", now, LIFETIME);
+                params.subject_alt_names = CertificateParams::new(Vec::from_iter(names.clone()))?.subject_alt_names;
+                params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+                params
+            }
+            Purpose::Admin => {
+                let mut params = params("skeg-admin", now, LIFETIME);
+                params.distinguished_name.push(DnType::OrganizationName, User::MASTERS);
+                params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+                params
+            }
+        };
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok(Credential { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Whether a credential is this authority's, fits the purpose and will last. An error means that it is damaged.
+    pub(super) fn is_current(&self, credential: &Credential, purpose: &Purpose, now: Time) -> Result<bool, Unusable> {
+        let chain = certificates(&credential.certificate)?;
+        let (certificate, authority) = (parse(&chain[0])?, parse(&self.der)?);
+        check_key(&certificate, &KeyPair::from_pem(&credential.key).map_err(Unusable::because)?)?;
+        let validity = certificate.validity();
+        let fits = match purpose {
+            Purpose::Serving(names) => alternative_names(&certificate) == *names,
+            Purpose::Admin => true,
+        };
+        Ok(fits
+            && (validity.not_before.timestamp()..validity.not_after.timestamp() - RENEW_WITHIN).contains(&now.unix())
+            && certificate.issuer() == authority.subject()
+            && certificate.verify_signature(Some(authority.public_key())).is_ok())
+    }
+}
+
+/// An authority's own certificate, in PEM.
+pub(super) fn self_sign(key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
+    let mut params = params("skeg-ca", now, CA_LIFETIME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params.self_signed(key)?.pem())
+}
+
+fn params(common_name: &str, now: Time, lifetime: i64) -> CertificateParams {
+    let after = |seconds| (UNIX_EPOCH + Duration::from_secs(now.unix().saturating_add(seconds).unsigned_abs())).into();
+    let mut params = CertificateParams::default();
+    (params.not_before, params.not_after) = (after(-BACKDATED_BY), after(lifetime));
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params
+}
+
+fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), Unusable> {
+    let matches = certificate.public_key().subject_public_key.data == key.der_bytes();
+    matches.then_some(()).ok_or_else(|| Unusable::because("the certificate is for another key"))
+}
+
+fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
+    let text = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(host) => Some(host.to_owned()),
+        GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
+        GeneralName::IPAddress(bytes) => Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string()),
+        _ => None,
+    };
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
+}

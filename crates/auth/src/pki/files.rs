@@ -1,0 +1,50 @@
+//! Private files, written whole or not at all.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::FileError;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    /// On disk before it has its name, and never overwritten.
+    Synced,
+    /// Not synced. A power cut may leave it empty, which reads as missing.
+    Replaceable,
+}
+
+pub(super) fn read(path: &Path, durability: Durability) -> Result<Option<String>, FileError> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok((durability == Durability::Synced || !text.is_empty()).then_some(text)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(FileError::new(path, error)),
+    }
+}
+
+/// The file gets mode 0600.
+pub(super) fn write(path: &Path, text: &str, durability: Durability) -> Result<(), FileError> {
+    let attempt = || -> io::Result<File> {
+        let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
+        file.write_all(text.as_bytes())?;
+        if durability == Durability::Replaceable {
+            return Ok(file.persist(path)?);
+        }
+        file.as_file().sync_all()?;
+        Ok(file.persist_noclobber(path)?)
+    };
+    attempt().map(drop).map_err(|error| FileError::new(path, error))
+}
+
+pub(super) fn make_folder(folder: &Path) -> Result<(), FileError> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| FileError::new(folder, error))
+}
+
+/// Makes the names in a folder durable, and the folder's own.
+pub(super) fn sync_folder(folder: &Path) -> Result<(), FileError> {
+    let sync = |path: &Path| File::open(path)?.sync_all();
+    sync(folder).and_then(|()| sync(&folder.join(".."))).map_err(|error| FileError::new(folder, error))
+}

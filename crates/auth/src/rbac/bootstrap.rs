@@ -1,0 +1,72 @@
+//! Upstream's default roles and bindings, from the table that `cargo xtask bootstrap-policy` writes.
+
+use skeg_object::{Value, value};
+
+use super::GROUP;
+use super::objects::Kind;
+use super::reconcile::AUTOUPDATE;
+
+const TABLE: &str = include_str!("bootstrap.txt");
+
+/// Every default object, with its `apiVersion` and `kind`.
+pub fn bootstrap_objects() -> Vec<(Kind, Value)> {
+    let mut objects: Vec<(Kind, Value)> = Vec::new();
+    for line in TABLE.lines().filter(|line| !line.starts_with('#')) {
+        let (keyword, rest) = line.trim_start().split_once(' ').unwrap_or_default();
+        match (Kind::named(keyword), objects.last_mut()) {
+            (Some(kind), _) => objects.push((kind, object(keyword, rest))),
+            (None, Some((_, object))) => add_fact(object, keyword, rest),
+            (None, None) => unreachable!("the table starts with an object"),
+        }
+    }
+    objects
+}
+
+fn object(kind: &str, id: &str) -> Value {
+    let mut metadata = named(id);
+    metadata.set("labels", value!({"kubernetes.io/bootstrapping": "rbac-defaults"}));
+    metadata.set("annotations", value!({AUTOUPDATE: "true"}));
+    value!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
+}
+
+/// Reads `[namespace/]name`.
+fn named(id: &str) -> Value {
+    match id.split_once('/') {
+        Some((namespace, name)) => value!({"namespace": namespace, "name": name}),
+        None => value!({"name": id}),
+    }
+}
+
+fn add_fact(object: &mut Value, keyword: &str, fact: &str) {
+    let pairs = || fact.split(' ').filter_map(|pair| pair.split_once('='));
+    let reference = || {
+        let (kind, id) = fact.split_once(' ').unwrap_or_default();
+        let mut reference = named(id);
+        reference.set("kind", kind);
+        if kind != "ServiceAccount" {
+            reference.set("apiGroup", GROUP);
+        }
+        reference
+    };
+    match keyword {
+        "label" => object.entry("metadata").entry("labels").make_map().extend(pairs()),
+        "aggregate" => {
+            let selector = value!({"matchLabels": (Value::Map(pairs().collect()))});
+            push(object.entry("aggregationRule").entry("clusterRoleSelectors"), selector);
+        }
+        "rule" => {
+            let lists = pairs().map(|(key, list)| (key, list.split(',').collect::<Value>()));
+            push(object.entry("rules"), Value::Map(lists.collect()));
+        }
+        "role" => object.set("roleRef", reference()),
+        "subject" => push(object.entry("subjects"), reference()),
+        _ => unreachable!("the table has no keyword {keyword}"),
+    }
+}
+
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::List(items) => items.push(item),
+        _ => *list = value!([item]),
+    }
+}

@@ -1,0 +1,83 @@
+//! Nobody may grant what they do not hold, unless they may `escalate` or `bind`.
+
+use skeg_object::{Access, GroupName, Status, User, Value};
+
+use super::objects::{Kind, aggregation_selectors, role_ref, rules};
+use super::rule::Rule;
+use super::{GROUP, Policy};
+
+const MAX_GAPS_SHOWN: usize = 10;
+
+/// A write that grants more than its author holds.
+#[derive(Debug)]
+pub struct Escalation<'a> {
+    /// The write may go ahead all the same if the cluster's authorizers allow this.
+    pub unless: Access<'a>,
+    /// The answer otherwise.
+    pub refusal: Status,
+}
+
+impl Policy {
+    /// Judges `request`, which creates `new` or replaces `old` with it. `None` means that it may go ahead.
+    pub fn escalation<'a>(
+        &self,
+        user: &User,
+        request: &Access<'a>,
+        kind: Kind,
+        new: &'a Value,
+        old: Option<&Value>,
+    ) -> Option<Escalation<'a>> {
+        if user.in_group(User::MASTERS) || old.is_some_and(|old| only_collects_garbage(old, new)) {
+            return None;
+        }
+        let namespace = if kind.is_namespaced() { request.namespace } else { "" };
+        let resource = GroupName::new(GROUP, kind.resource());
+        let forbidden = |why: &str| Status::forbidden(resource, new.name(), why);
+        let held = self.held_rules(user, namespace);
+        let question = Access { group: GROUP, version: "*", namespace, ..Access::default() };
+
+        if !kind.is_binding() {
+            let aggregates = [Some(new), old].into_iter().flatten().any(|role| !aggregation_selectors(role).is_empty());
+            let why = excess(user, &rules(new), &held).or_else(|| {
+                let lacks_something = aggregates && excess(user, &Rule::everything(), &held).is_some();
+                lacks_something.then(|| "must have cluster-admin privileges to use the aggregationRule".to_owned())
+            })?;
+            let unless = Access { verb: "escalate", resource: kind.resource(), name: request.name, ..question };
+            return Some(Escalation { unless, refusal: forbidden(&why) });
+        }
+
+        let (role_kind, role_name) = role_ref(new);
+        let refusal = match role_kind.map(|kind| (kind, self.role(kind, namespace, role_name))) {
+            Some((_, Some(granted))) => forbidden(&excess(user, granted, &held)?),
+            Some((kind, None)) => {
+                let message = format!("the binding's {kind:?} {role_name:?} was not found");
+                Status::new(404, "NotFound", message).about(resource, role_name)
+            }
+            None => Status::unclassified("unsupported role reference kind: it must be Role or ClusterRole"),
+        };
+        let unless =
+            Access { verb: "bind", resource: role_kind.map_or("", Kind::resource), name: role_name, ..question };
+        Some(Escalation { unless, refusal })
+    }
+}
+
+/// Says what `granted` allows beyond `held`, if anything.
+fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
+    let gaps = granted.iter().filter_map(|rule| rule.first_uncovered(held)).take(MAX_GAPS_SHOWN);
+    let gaps: String = gaps.map(|gap| format!("\n{}", gap.to_value())).collect();
+    let User { name, groups, .. } = user;
+    (!gaps.is_empty()).then(|| {
+        format!("user {name:?} (groups={groups:?}) is attempting to grant RBAC permissions not currently held, such as:{gaps}")
+    })
+}
+
+/// The garbage collector must be able to edit owners and finalizers on objects that it could not have written.
+fn only_collects_garbage(old: &Value, new: &Value) -> bool {
+    fn but<'a>(object: &'a Value, ignored: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        object.entries().filter(|(key, _)| !ignored.contains(key))
+    }
+    let (heading, bookkeeping) =
+        (["apiVersion", "kind", "metadata"], ["finalizers", "managedFields", "ownerReferences"]);
+    but(old, &heading).eq(but(new, &heading))
+        && but(&old["metadata"], &bookkeeping).eq(but(&new["metadata"], &bookkeeping))
+}

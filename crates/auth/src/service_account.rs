@@ -1,0 +1,108 @@
+//! Service account tokens. Whether the objects that a token names still exist is for the caller to look up.
+
+mod claims;
+mod keys;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use skeg_object::{Str, Time, Value, value};
+
+use crate::{Rejected, Unusable};
+use claims::Claims;
+pub use claims::{Bound, Reference, Requirement, Subject, Verified};
+pub use keys::{PublicKey, SigningKey};
+
+/// Signs and verifies tokens.
+pub struct Issuer {
+    url: String,
+    signing_key: SigningKey,
+    trusted_keys: Vec<PublicKey>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Header {
+    alg: String,
+    #[serde(default)]
+    kid: String,
+}
+
+impl Issuer {
+    /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated out.
+    pub fn new(url: &str, signing_key: SigningKey, other_keys: Vec<PublicKey>) -> Self {
+        let mut trusted_keys = other_keys;
+        trusted_keys.push(signing_key.public.clone());
+        trusted_keys.sort_by(|a, b| a.id.cmp(&b.id));
+        trusted_keys.dedup_by(|a, b| a.id == b.id);
+        Self { url: url.to_owned(), signing_key, trusted_keys }
+    }
+
+    /// Makes a token that holds from `now` for `seconds`. `id` is a fresh UUID.
+    pub fn sign(
+        &self,
+        subject: Subject,
+        audiences: &[Str],
+        id: &str,
+        now: Time,
+        seconds: i64,
+    ) -> Result<String, Unusable> {
+        let key = &self.signing_key.public;
+        let header = encode(&Header { alg: key.algorithm.name.to_owned(), kid: key.id.clone() })?;
+        let signed = format!("{header}.{}", encode(&Claims::new(&self.url, subject, audiences, id, now, seconds))?);
+        let signature = BASE64_URL_SAFE_NO_PAD.encode(self.signing_key.sign(signed.as_bytes())?);
+        Ok(format!("{signed}.{signature}"))
+    }
+
+    /// Checks the signature, the times, and that the token names one of `audiences`.
+    /// `None` means that it is not this issuer's token.
+    pub fn verify(&self, token: &str, audiences: &[Str], now: Time) -> Result<Option<Verified>, Rejected> {
+        #[derive(Deserialize)]
+        struct Origin {
+            iss: String,
+        }
+        let Some((signed, signature)) = token.rsplit_once('.') else { return Ok(None) };
+        let Some((header, payload)) = signed.split_once('.') else { return Ok(None) };
+        if decode::<Origin>(payload).is_none_or(|origin| origin.iss != self.url) {
+            return Ok(None);
+        }
+        let malformed = || Rejected::because("the service account token is malformed");
+        let header: Header = decode(header).ok_or_else(malformed)?;
+        let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| malformed())?;
+        let is_named =
+            |key: &&PublicKey| key.algorithm.name == header.alg && (header.kid.is_empty() || key.id == header.kid);
+        if !self.trusted_keys.iter().filter(is_named).any(|key| key.verifies(signed.as_bytes(), &signature)) {
+            return Err(Rejected::because("the service account token is not signed by a trusted key"));
+        }
+        decode::<Claims>(payload).ok_or_else(malformed)?.check(audiences, now).map(Some)
+    }
+
+    /// The document at `/.well-known/openid-configuration`.
+    pub fn discovery(&self, jwks_url: &str) -> Value {
+        let mut algorithms: Vec<_> = self.trusted_keys.iter().map(|key| key.algorithm.name).collect();
+        algorithms.sort_unstable();
+        algorithms.dedup();
+        value!({
+            "issuer": (&self.url),
+            "jwks_uri": jwks_url,
+            "response_types_supported": ["id_token"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": algorithms,
+        })
+    }
+
+    /// The document at `/openid/v1/jwks`.
+    pub fn jwks(&self) -> Value {
+        value!({"keys": (self.trusted_keys.iter().map(|key| &key.jwk).collect::<Value>())})
+    }
+}
+
+fn encode(part: &impl Serialize) -> Result<String, Unusable> {
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(part).map_err(Unusable::because)?))
+}
+
+fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests;
