@@ -19,7 +19,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -77,7 +77,19 @@ impl Client {
 
     /// Creates an object from JSON.
     pub(crate) async fn create(&self, path: &str, object: String) -> Result<Bytes> {
-        whole(self.send(Method::POST, path, JSON, Some((JSON, object))).await?).await
+        self.create_as(path, object, JSON).await
+    }
+
+    /// Creates an object from JSON, and asks for the answer in the media type `accept`.
+    pub(crate) async fn create_as(&self, path: &str, object: String, accept: &'static str) -> Result<Bytes> {
+        whole(self.send(Method::POST, path, accept, Some((JSON, object))).await?).await
+    }
+
+    /// Makes a namespace with the service account that its pods need, since no controller does.
+    pub(crate) async fn create_namespace(&self, name: &str) -> Result<()> {
+        let named = |name| json!({"metadata": {"name": name}}).to_string();
+        self.create("/api/v1/namespaces", named(name)).await?;
+        self.create(&format!("/api/v1/namespaces/{name}/serviceaccounts"), named("default")).await.map(drop)
     }
 
     /// Sends a JSON merge patch.
@@ -114,12 +126,17 @@ impl Client {
     }
 }
 
+/// The next piece of a body, or `None` at its end.
+pub(crate) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
+    Ok(body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
+}
+
 async fn whole(body: Incoming) -> Result<Bytes> {
     Ok(body.collect().await?.to_bytes())
 }
 
 fn roots(kubeconfig: &Path) -> Result<RootCertStore> {
-    let config: Value = serde_saphyr::from_slice(&fs::read(kubeconfig)?)?;
+    let config = skeg_schema::yaml::parse(&fs::read(kubeconfig)?)?;
     let cluster = &config["clusters"][0]["cluster"];
     let pem = match (cluster["certificate-authority-data"].as_str(), cluster["certificate-authority"].as_str()) {
         (Some(data), _) => BASE64_STANDARD.decode(data)?,

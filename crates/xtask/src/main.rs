@@ -1,6 +1,7 @@
 //! `cargo xtask`: tasks that need outside programs.
 
 mod bench;
+mod bootstrap_policy;
 mod client;
 mod e2e;
 mod programs;
@@ -21,6 +22,8 @@ enum Task {
     E2e(e2e::Options),
     /// Measure upstream and Skeg under the same load
     Bench(bench::Options),
+    /// Write the table of default roles and bindings, as upstream serves them
+    BootstrapPolicy,
 }
 
 impl Task {
@@ -28,6 +31,7 @@ impl Task {
         match self {
             Task::E2e(options) => e2e::run(&options).await,
             Task::Bench(options) => bench::run(&options).await,
+            Task::BootstrapPolicy => bootstrap_policy::run().await,
         }
     }
 }

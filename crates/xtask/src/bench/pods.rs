@@ -5,17 +5,15 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use futures_util::future::try_join_all;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use memchr::memmem;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::table::Figure;
 use super::usage::Processes;
-use crate::client::{Client, JSON, PROTOBUF};
+use super::watcher::Watcher;
+use crate::client::{Client, JSON, PROTOBUF, next_chunk};
 use crate::server::Server;
 
 const CLIENTS: usize = 64;
@@ -33,12 +31,10 @@ pub(super) struct Pods<'a> {
 }
 
 impl<'a> Pods<'a> {
-    /// Connects the clients, and makes a namespace with the service account that its pods need.
+    /// Connects the clients, and makes the namespace.
     pub(super) async fn prepare(server: &Server, processes: &'a Processes, count: usize) -> Result<Pods<'a>> {
         let clients = try_join_all((0..CLIENTS).map(|_| server.connect())).await?;
-        let named = |name| json!({"metadata": {"name": name}}).to_string();
-        clients[0].create("/api/v1/namespaces", named("bench")).await?;
-        clients[0].create("/api/v1/namespaces/bench/serviceaccounts", named("default")).await?;
+        clients[0].create_namespace("bench").await?;
         Ok(Pods { clients, processes, count })
     }
 
@@ -89,9 +85,8 @@ impl<'a> Pods<'a> {
         let updates = UPDATES.min(self.count);
         let list = self.clients[0].get_json(&format!("{PODS}?limit=1")).await?;
         let version = list["metadata"]["resourceVersion"].as_str().context("a list has no resourceVersion")?;
-        let path = format!("{PODS}?watch=true&resourceVersion={version}");
         let clients = self.clients.iter().cycle().take(WATCHERS);
-        let mut watches = try_join_all(clients.map(|client| client.stream(&path, JSON))).await?;
+        let mut watchers = try_join_all(clients.map(|client| Watcher::open(client, PODS, version))).await?;
 
         let update = async |client: &Client, number| {
             let patch = json!({"metadata": {"labels": {"updated": "yes"}}}).to_string();
@@ -100,7 +95,7 @@ impl<'a> Pods<'a> {
         let mut kept = Vec::new();
         let deliveries = async {
             let mut keep = Some(&mut kept);
-            let receiving = try_join_all(watches.iter_mut().map(|watch| receive(watch, updates, keep.take())));
+            let receiving = try_join_all(watchers.iter_mut().map(|watcher| watcher.receive(updates, keep.take())));
             let (_, lengths) = tokio::try_join!(self.share_out(|number| number < updates, update), receiving)?;
             ensure!(lengths.iter().all(|length| *length == lengths[0]), "the watchers received different events");
             Ok(updates * WATCHERS)
@@ -147,25 +142,6 @@ fn mentions(answer: &[u8], name: &str) -> Result<()> {
         [name, "\"resourceVersion\""].iter().all(|text| memmem::find(answer, text.as_bytes()).is_some());
     ensure!(is_stored_pod, "the answer is not the pod {name}: {}", String::from_utf8_lossy(answer));
     Ok(())
-}
-
-async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
-    Ok(body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
-}
-
-/// Reads `events` lines from a watch, and returns their length in bytes.
-async fn receive(watch: &mut Incoming, events: usize, mut keep: Option<&mut Vec<u8>>) -> Result<usize> {
-    let (mut seen, mut length) = (0, 0);
-    while seen < events {
-        let chunk =
-            next_chunk(watch).await?.with_context(|| format!("a watch ended after {seen} of {events} events"))?;
-        seen += memchr::memchr_iter(b'\n', &chunk).count();
-        length += chunk.len();
-        if let Some(kept) = &mut keep {
-            kept.extend_from_slice(&chunk);
-        }
-    }
-    Ok(length)
 }
 
 fn check_events(stream: &[u8], updates: usize) -> Result<()> {

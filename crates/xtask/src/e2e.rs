@@ -2,6 +2,7 @@
 
 mod corpus;
 mod parity;
+mod protobuf;
 mod report;
 mod transcript;
 
@@ -16,7 +17,7 @@ use crate::server::{Against, Program, Server};
 use report::Report;
 
 /// What runs when no suite is named.
-const DEFAULT_SUITES: &[Suite] = &[Suite::Kubectl, Suite::Helm, Suite::Corpus];
+const DEFAULT_SUITES: &[Suite] = &[Suite::Kubectl, Suite::Helm, Suite::Protobuf, Suite::Corpus];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Suite {
@@ -24,6 +25,8 @@ enum Suite {
     Kubectl,
     /// The life of a release, with Helm 3 and 4
     Helm,
+    /// Skeg's codec reads upstream's protobuf as it reads upstream's JSON
+    Protobuf,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
@@ -76,6 +79,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
     let transcripts: &[_] = match suite {
         Suite::Kubectl => &[("kubectl", "kubectl.txt", "helm")],
         Suite::Helm => &[("helm 3", "helm.txt", "helm3"), ("helm 4", "helm.txt", "helm")],
+        Suite::Protobuf => return protobuf::run(report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

@@ -5,6 +5,7 @@
 mod pods;
 mod table;
 mod usage;
+mod watcher;
 
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
