@@ -104,5 +104,10 @@ fn decode(resource: &Resource, body: &[u8], format: &str) -> Result<Value> {
     let mut object = json::parse(body)?;
     let unknown = resource.schema().conform(&mut object)?;
     ensure!(unknown.is_empty(), "the schema lacks the fields {unknown:?}");
+    // Only an envelope can name a kind in protobuf, so upstream names that of these nested claims in JSON alone.
+    let claims = object.get_mut("spec").and_then(|spec| spec.get_mut("volumeClaimTemplates")?.as_list_mut());
+    for claim in claims.into_iter().flatten() {
+        claim.make_map().retain(|key, _| !["apiVersion", "kind"].contains(&key));
+    }
     Ok(object)
 }
