@@ -24,6 +24,8 @@ pub struct Details {
     pub kind: String,
     pub causes: Vec<Cause>,
     pub retry_after_seconds: u32,
+    /// Lets an expired list go on, at the price of consistency.
+    pub continue_token: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -145,12 +147,19 @@ impl Status {
         self
     }
 
+    pub fn resumable_with(mut self, continue_token: String) -> Self {
+        self.details.get_or_insert_default().continue_token = Some(continue_token);
+        self
+    }
+
     pub fn to_value(&self) -> Value {
         let mut status = texts([("status", "Failure"), ("message", &self.message), ("reason", &self.reason)]);
         status.extend([("apiVersion", value!("v1")), ("kind", value!("Status")), ("metadata", value!({}))]);
         status.insert("code", self.code);
-        if let Some(details) = &self.details {
-            status.insert("details", details.to_map());
+        match self.details.as_deref() {
+            Some(Details { continue_token: Some(token), .. }) => status.insert("metadata", value!({"continue": token})),
+            Some(details) => status.insert("details", details.to_map()),
+            None => {}
         }
         status.into()
     }

@@ -14,6 +14,7 @@ mod validate;
 
 use skeg_object::{Errors, FieldError, Path, Str, Value, value};
 
+pub use formats::is_known_format;
 pub use keywords::check_status_root;
 pub use pattern::go_regex;
 

@@ -21,6 +21,12 @@ pub struct Document {
     pub duplicates: Vec<Path>,
 }
 
+impl From<Value> for Document {
+    fn from(value: Value) -> Self {
+        Self { value, duplicates: Vec::new() }
+    }
+}
+
 /// Parses a user's JSON.
 pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
     parse_document(text).map(|document| document.value)

@@ -14,6 +14,11 @@ macro_rules! fits {
     }};
 }
 
+/// Whether upstream knows a format of strings.
+pub fn is_known_format(format: &str) -> bool {
+    allows(format, "").is_some()
+}
+
 /// `None` for a format that upstream does not know. Dashes in its name do not count.
 pub(super) fn allows(format: &str, text: &str) -> Option<bool> {
     Some(match format.replace('-', "").as_str() {

@@ -126,7 +126,7 @@ impl Walk<'_> {
             Value::List(items) => self.count(items.len(), (checks.min_items, checks.max_items), "items", place),
             Value::Map(map) => self.object(schema, checks, map, place),
         }
-        if schema.ty == Type::Any && value.as_str().is_none() && formats::allows(&checks.format, "").is_some() {
+        if schema.ty == Type::Any && value.as_str().is_none() && formats::is_known_format(&checks.format) {
             self.fail(
                 Problem::TypeInvalid,
                 place,

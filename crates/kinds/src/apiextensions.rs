@@ -1,0 +1,152 @@
+//! `apiextensions.k8s.io`: CustomResourceDefinitions.
+
+mod approval;
+mod conversion;
+mod versions;
+
+use skeg_object::{Errors, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::apiextensions::v1::{
+    CustomResourceDefinition, CustomResourceDefinitionMut, CustomResourceDefinitionNames,
+};
+
+pub use self::approval::Approval;
+use crate::check::Check;
+use crate::conditions::{self, Condition};
+use crate::{Ownable, Strategy, Traits, Write};
+
+/// Keeps a deleted definition until its objects are gone.
+pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+
+pub(crate) struct Definitions;
+
+impl Strategy for Definitions {
+    fn traits(&self) -> Traits {
+        Traits { generation: true, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let kind = CustomResourceDefinition::of(object).spec().names().kind().get().to_owned();
+        let mut definition = CustomResourceDefinitionMut::of(object);
+        let mut spec = definition.spec();
+        if !kind.is_empty() {
+            spec.names().singular().or(kind.to_lowercase());
+            spec.names().list_kind().or(format!("{kind}List"));
+        }
+        if !spec.view().conversion().is_set() {
+            spec.conversion().edit().strategy().set("None");
+        }
+        if spec.view().conversion().webhook().client_config().service().is_set() {
+            spec.conversion().edit().webhook().edit().client_config().edit().service().edit().port().or(443);
+        }
+        if definition.view().status().stored_versions().is_empty() {
+            note_storage_version(object);
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if !write.is_status() {
+            note_storage_version(object);
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (definition, old) = (CustomResourceDefinition::of(object), write.old.map(CustomResourceDefinition::of));
+        validate_names(definition.status().accepted_names(), errors);
+        if write.is_status() {
+            return;
+        }
+        let spec = definition.spec();
+        let (group, names) = (spec.group(), spec.names());
+        errors.required_form(group, |group| {
+            names::dns_subdomain(group)?;
+            if group.contains('.') { Ok(()) } else { Err("should be a domain with at least one dot") }
+        });
+        errors.required_one_of(spec.scope(), &["Cluster", "Namespaced"]);
+        for name in [names.plural(), names.singular(), names.kind(), names.list_kind()] {
+            errors.required(name);
+        }
+        validate_names(names, errors);
+        let newly_preserves =
+            spec.preserve_unknown_fields().get() && !old.is_some_and(|old| old.spec().preserve_unknown_fields().get());
+        errors.invalid_if(
+            newly_preserves,
+            spec.preserve_unknown_fields(),
+            "use x-kubernetes-preserve-unknown-fields in the schema instead",
+        );
+        versions::validate(definition, old, errors);
+        conversion::validate(spec, errors);
+        approval::validate(object, write.old, errors);
+
+        let Some(old) = old else {
+            let expected = format!("{}.{}", names.plural().get(), group.get());
+            for name in [definition.metadata().name(), definition.metadata().generate_name()] {
+                errors.invalid_if(
+                    name.is_set() && name.get() != expected,
+                    name,
+                    r#"must be spec.names.plural+"."+spec.group"#,
+                );
+            }
+            return;
+        };
+        errors.immutable(group, old.spec().group());
+        errors.immutable(names.plural(), old.spec().names().plural());
+        if write.old.is_some_and(|old| conditions::holds(old, "Established")) {
+            errors.immutable(spec.scope(), old.spec().scope());
+            errors.immutable(names.kind(), old.spec().names().kind());
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.is_status() {
+            return;
+        }
+        let known = write.old.map(versions::unknown_formats).unwrap_or_default();
+        warnings.extend(
+            versions::unknown_formats(object)
+                .difference(&known)
+                .map(|format| format!("unrecognized format {format:?}")),
+        );
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
+    }
+
+    fn begin_termination(&self, object: &mut Value) -> bool {
+        let mut definition = CustomResourceDefinitionMut::of(object);
+        if !definition.view().metadata().finalizers().contains(CLEANUP_FINALIZER) {
+            definition.metadata().finalizers().push(CLEANUP_FINALIZER);
+        }
+        let message = "CustomResourceDefinition marked for deletion; CustomResource deletion will begin soon";
+        Condition { kind: "Terminating", holds: true, reason: "InstanceDeletionPending", message }
+            .set(object, Time::now());
+        true
+    }
+}
+
+fn note_storage_version(object: &mut Value) {
+    let definition = CustomResourceDefinition::of(object);
+    let storage =
+        definition.spec().versions().iter().find(|version| version.storage().get()).map(|version| version.name().get());
+    if let Some(name) = storage.filter(|name| !definition.status().stored_versions().contains(name)).map(Value::from) {
+        CustomResourceDefinitionMut::of(object).status().stored_versions().push(name);
+    }
+}
+
+fn validate_names(names: CustomResourceDefinitionNames<'_>, errors: &mut Errors) {
+    let given = |name: &skeg_schema::Text<'_>| !name.get().is_empty();
+    for name in [names.plural(), names.singular()]
+        .into_iter()
+        .filter(given)
+        .chain(names.short_names())
+        .chain(names.categories())
+    {
+        errors.form(name, names::dns_1035_label);
+    }
+    for kind in [names.kind(), names.list_kind()].into_iter().filter(given) {
+        errors.form(kind, |kind| names::dns_1035_label(&kind.to_lowercase()));
+    }
+    let same = given(&names.kind()) && names.kind().same(names.list_kind());
+    errors.invalid_if(same, names.list_kind(), "kind and listKind may not be the same");
+}

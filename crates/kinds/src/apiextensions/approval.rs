@@ -1,0 +1,62 @@
+//! Definitions in the Kubernetes project's own groups must say who approved them.
+
+use skeg_object::{Errors, Path, Value};
+
+use crate::url::Url;
+
+const ANNOTATION: &str = "api-approved.kubernetes.io";
+
+/// What a definition's annotation says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Approval {
+    Approved,
+    /// It admits to being unapproved, which is allowed.
+    Unapproved,
+    Invalid,
+    Missing,
+}
+
+impl Approval {
+    /// `None` if the definition's group needs no approval.
+    pub fn of(definition: &Value) -> Option<Self> {
+        let group = definition["spec"]["group"].text();
+        let is_within = |domain| group.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        (is_within("k8s.io") || is_within("kubernetes.io")).then(|| {
+            match definition.annotation(ANNOTATION).unwrap_or_default() {
+                "" => Self::Missing,
+                text if text.starts_with("unapproved") => Self::Unapproved,
+                text if Url::parse(text).is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty()) => {
+                    Self::Approved
+                }
+                _ => Self::Invalid,
+            }
+        })
+    }
+
+    /// The reason and message of the condition that reports it.
+    pub fn describe(self, definition: &Value) -> (&'static str, String) {
+        let text = definition.annotation(ANNOTATION).unwrap_or_default();
+        let needed = format!(
+            "this group needs the annotation {ANNOTATION}, with the URL of its review or starting with \"unapproved\""
+        );
+        match self {
+            Self::Approved => ("ApprovedAnnotation", format!("approved in {text}")),
+            Self::Unapproved => ("UnapprovedAnnotation", format!("not approved: {text:?}")),
+            Self::Invalid => ("InvalidAnnotation", needed),
+            Self::Missing => ("MissingAnnotation", needed),
+        }
+    }
+}
+
+pub(super) fn validate(definition: &Value, old: Option<&Value>, errors: &mut Errors) {
+    let Some(approval) = Approval::of(definition).filter(|&approval| old.and_then(Approval::of) != Some(approval))
+    else {
+        return;
+    };
+    let (path, (_, why)) = (Path::from("metadata.annotations").key(ANNOTATION), approval.describe(definition));
+    match approval {
+        Approval::Missing => errors.push(path.required(why)),
+        Approval::Invalid => errors.push(path.invalid(definition.annotation(ANNOTATION), why)),
+        Approval::Approved | Approval::Unapproved => {}
+    }
+}

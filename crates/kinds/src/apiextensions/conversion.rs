@@ -1,0 +1,44 @@
+//! How a definition converts between its versions.
+
+use skeg_object::Errors;
+use skeg_schema::View;
+use skeg_schema::api::apiextensions::v1::CustomResourceDefinitionSpec;
+
+use crate::check::Check;
+use crate::webhook;
+
+/// Upstream reports these fields at their places in an earlier version of the API.
+pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Errors) {
+    let conversion = spec.conversion();
+    let (strategy, client, versions) = (
+        conversion.strategy(),
+        conversion.webhook().client_config(),
+        conversion.webhook().conversion_review_versions(),
+    );
+    errors.required_one_of(strategy, &["None", "Webhook"]);
+    let preserves = spec.preserve_unknown_fields().get() && strategy.get() != "None";
+    errors.invalid_if(preserves, strategy, "must be None if spec.preserveUnknownFields is true");
+
+    let (calls_webhook, unused) =
+        (strategy.get() == "Webhook", "should not be set when strategy is not set to Webhook");
+    errors.relocated(
+        client,
+        || conversion.path().child("webhookClientConfig"),
+        |errors| match calls_webhook {
+            true => {
+                let known = errors.len();
+                webhook::validate_client(client.cast(), errors);
+                webhook::swap_name_and_namespace(&mut errors[known..]);
+            }
+            false => errors.forbidden(client, unused),
+        },
+    );
+    errors.relocated(
+        versions,
+        || conversion.path().child("conversionReviewVersions"),
+        |errors| match calls_webhook {
+            true => webhook::validate_review_versions(versions, errors),
+            false => errors.forbidden_if(!versions.is_empty(), versions, unused),
+        },
+    );
+}

@@ -1,0 +1,207 @@
+//! A definition's versions: their schemas, subresources, columns and selectable fields.
+
+use std::collections::{BTreeSet, HashSet};
+
+use skeg_object::{Errors, Path, Value, names};
+use skeg_schema::api::apiextensions::v1::{
+    CustomResourceColumnDefinition, CustomResourceDefinition, CustomResourceDefinitionVersion as Version,
+    CustomResourceSubresourceScale,
+};
+use skeg_schema::{List, Text, View};
+
+use crate::check::Check;
+
+const MAX_SELECTABLE_FIELDS: usize = 8;
+const MAX_WARNING_LENGTH: usize = 256;
+
+pub(super) fn validate(
+    definition: CustomResourceDefinition<'_>,
+    old: Option<CustomResourceDefinition<'_>>,
+    errors: &mut Errors,
+) {
+    let versions = definition.spec().versions();
+    for version in versions {
+        errors.form(version.name(), names::dns_1035_label);
+        errors.required(version.validation_schema().open_api_v3_schema());
+        validate_deprecation(version, errors);
+    }
+    if let Some(first) = versions.iter().next().map(|version| version.name()).filter(|name| !name.get().is_empty()) {
+        errors.relocated(first, || "spec.version".into(), |errors| errors.form(first, names::dns_1035_label));
+    }
+    let names: HashSet<_> = versions.iter().map(|version| version.name().get()).collect();
+    let mut invalid_if = |broken: bool, why: &str| {
+        errors.extend(broken.then(|| versions.path().invalid(Value::from_iter(names.iter().copied()), why)))
+    };
+    invalid_if(names.len() < versions.len(), "must contain unique version names");
+    invalid_if(
+        versions.iter().filter(|version| version.storage().get()).count() != 1,
+        "must have exactly one version marked as storage version",
+    );
+
+    let has_status = versions.iter().any(|version| version.subresources().status().is_set());
+    each_distinct(
+        versions,
+        "validation",
+        |version| version.validation_schema(),
+        errors,
+        |version, errors| {
+            let schema = version.validation_schema().open_api_v3_schema();
+            // A schema that is already stored stays acceptable, and checking a large one takes a while.
+            let stored = old.is_some_and(|old| {
+                old.spec().versions().iter().any(|old| {
+                    old.validation_schema().same(version.validation_schema())
+                        && old.subresources().same(version.subresources())
+                })
+            });
+            if let Some(value) = schema.value().filter(|_| !stored) {
+                errors.extend(skeg_schema::check_structural(value, &schema.path(), crate::metadata::validate_embedded));
+                if has_status {
+                    errors.extend(skeg_schema::check_status_root(value, &schema.path()));
+                }
+            }
+        },
+    );
+    each_distinct(
+        versions,
+        "subresources",
+        |version| version.subresources(),
+        errors,
+        |version, errors| {
+            if let Some(scale) = version.subresources().scale().present() {
+                validate_scale(scale, errors);
+            }
+        },
+    );
+    each_distinct(
+        versions,
+        "additionalPrinterColumns",
+        |version| version.additional_printer_columns(),
+        errors,
+        |version, errors| {
+            version.additional_printer_columns().iter().for_each(|column| validate_column(column, errors));
+        },
+    );
+    each_distinct(versions, "selectableFields", |version| version.selectable_fields(), errors, validate_selectable);
+    validate_stored(definition, &names, errors);
+}
+
+/// Checks a part of each version. If all have the same, upstream reports it once, as `spec.SHARED_NAME`.
+fn each_distinct<'a, P: View<'a>>(
+    versions: List<'a, Version<'a>>,
+    shared_name: &str,
+    part: impl Fn(Version<'a>) -> P,
+    errors: &mut Errors,
+    check: impl Fn(Version<'a>, &mut Errors),
+) {
+    match versions.iter().next().filter(|&first| versions.iter().skip(1).all(|version| part(version).same(part(first))))
+    {
+        Some(first) => {
+            errors.relocated(part(first), || Path::from("spec").child(shared_name), |errors| check(first, errors))
+        }
+        None => versions.iter().for_each(|version| check(version, errors)),
+    }
+}
+
+fn validate_deprecation(version: Version<'_>, errors: &mut Errors) {
+    let warning = version.deprecation_warning();
+    let Some(text) = warning.opt() else { return };
+    errors.invalid_if(!version.deprecated().get(), warning, "can only be set for deprecated versions");
+    let fits = (1..=MAX_WARNING_LENGTH).contains(&text.len()) && !text.contains(char::is_control);
+    errors.invalid_if(!fits, warning, "must have 1 to 256 printable characters");
+}
+
+fn validate_scale(scale: CustomResourceSubresourceScale<'_>, errors: &mut Errors) {
+    let mut check = |path: Text<'_>, required: bool, roots: &[&str]| {
+        errors.required_if(required && path.get().is_empty(), path, "");
+        let misplaced = !path.get().is_empty() && !roots.iter().any(|root| path.get().starts_with(root));
+        errors.invalid_if(misplaced, path, &format!("should be a json path that starts with {}", roots.join(" or ")));
+    };
+    check(scale.spec_replicas_path(), true, &[".spec."]);
+    check(scale.status_replicas_path(), true, &[".status."]);
+    check(scale.label_selector_path(), false, &[".spec.", ".status."]);
+}
+
+fn validate_column(column: CustomResourceColumnDefinition<'_>, errors: &mut Errors) {
+    errors.required(column.name());
+    errors.required_form(column.r#type(), |kind| match kind {
+        "boolean" | "date" | "integer" | "number" | "string" => Ok(()),
+        _ => Err("must be one of boolean, date, integer, number, string"),
+    });
+    errors.optional_form(column.format(), |format| match format {
+        "byte" | "date" | "date-time" | "double" | "float" | "int32" | "int64" | "password" => Ok(()),
+        _ => Err("must be one of byte, date, date-time, double, float, int32, int64, password"),
+    });
+    errors.relocated(
+        column.json_path(),
+        || column.path().child("JSONPath"),
+        |errors| {
+            errors.required_form(column.json_path(), |path| {
+                if path.starts_with('.') { Ok(()) } else { Err("must be a json path starting with .") }
+            });
+        },
+    );
+}
+
+fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
+    let fields = version.selectable_fields();
+    let Some(schema) = version.validation_schema().open_api_v3_schema().value() else {
+        return errors.invalid_if(!fields.is_empty(), fields, "may only be set together with a schema");
+    };
+    let mut seen = HashSet::new();
+    for path in fields.iter().map(|field| field.json_path()) {
+        if !errors.required(path) {
+            continue;
+        }
+        let Some(target) = path.get().strip_prefix('.').and_then(|keys| {
+            keys.split('.')
+                .try_fold(schema, |schema, key| schema["properties"].get(key).or(schema.get("additionalProperties")))
+        }) else {
+            errors.push(path.invalid("must be a path, such as .spec.colour, to a field of the schema"));
+            continue;
+        };
+        errors.invalid_if(
+            path.get().split('.').nth(1) == Some("metadata"),
+            path,
+            "must not point to fields in metadata",
+        );
+        let scalar = matches!(target["type"].text(), "string" | "boolean" | "integer");
+        errors.invalid_if(!scalar, path, "must point to a field of type string, boolean or integer");
+        errors.extend((!seen.insert(path.get())).then(|| path.duplicate()));
+    }
+    errors.extend((seen.len() > MAX_SELECTABLE_FIELDS).then(|| fields.too_many(MAX_SELECTABLE_FIELDS)));
+}
+
+fn validate_stored(definition: CustomResourceDefinition<'_>, names: &HashSet<&str>, errors: &mut Errors) {
+    let stored = definition.status().stored_versions();
+    let mut storage = definition.spec().versions().iter().filter(|version| version.storage().get());
+    let incomplete = stored.is_empty() || storage.any(|version| !stored.contains(version.name().get()));
+    errors.invalid_if(incomplete, stored, "must have the storage version");
+    for version in stored {
+        let why = "must stay in spec.versions, as objects may be stored in it; migrate them, then remove it from status.storedVersions";
+        errors.invalid_if(!names.contains(version.get()), version, why);
+    }
+}
+
+/// The formats in a definition's schemas that no check is known for.
+pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
+    fn collect<'a>(schema: &'a Value, found: &mut BTreeSet<&'a str>) {
+        found.extend(
+            schema["format"]
+                .as_str()
+                .filter(|format| schema["type"] == "string" && !skeg_schema::is_known_format(format)),
+        );
+        let alternatives = ["allOf", "anyOf", "oneOf"].into_iter().flat_map(|key| schema[key].items());
+        let children = ["items", "additionalProperties", "not"].into_iter().filter_map(|key| schema.get(key));
+        schema["properties"]
+            .entries()
+            .map(|(_, child)| child)
+            .chain(children)
+            .chain(alternatives)
+            .for_each(|child| collect(child, found));
+    }
+    let mut found = BTreeSet::new();
+    for version in CustomResourceDefinition::of(definition).spec().versions() {
+        version.validation_schema().open_api_v3_schema().value().inspect(|schema| collect(schema, &mut found));
+    }
+    found
+}

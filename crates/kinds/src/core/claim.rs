@@ -1,0 +1,281 @@
+//! PersistentVolumeClaims.
+
+use skeg_object::{Errors, Time, Value, names};
+use skeg_schema::api::core::v1::{
+    PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec, PersistentVolumeClaimSpecMut,
+    TypedObjectReference,
+};
+use skeg_schema::{Amount, List, Text, View};
+
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, amounts, selectors};
+
+/// Names a storage class in claims that predate the field for it.
+pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+
+const ACCESS_MODES: [(&str, &str); 4] =
+    [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
+const RESIZE_STATES: [&str; 5] = [
+    "ControllerResizeInProgress",
+    "ControllerResizeInfeasible",
+    "NodeResizePending",
+    "NodeResizeInProgress",
+    "NodeResizeInfeasible",
+];
+
+/// The storage class of a claim or of a volume.
+pub fn class_of(object: &Value) -> &str {
+    object.annotation(CLASS_ANNOTATION).unwrap_or(object["spec"]["storageClassName"].text())
+}
+
+pub(crate) struct Claims;
+
+impl Strategy for Claims {
+    fn traits(&self) -> Traits {
+        Traits { returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        default_claim(PersistentVolumeClaimMut::of(object));
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if !write.is_status() {
+            reconcile_sources(
+                PersistentVolumeClaimMut::of(object).spec(),
+                write.old.map(|old| PersistentVolumeClaim::of(old).spec()),
+            );
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let claim = PersistentVolumeClaim::of(object);
+        if write.is_status() {
+            return validate_status(claim, errors);
+        }
+        validate_spec(claim.spec(), errors);
+        if let Some(old) = write.old {
+            validate_update(claim, PersistentVolumeClaim::of(old), errors);
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if !write.is_status() {
+            warn_of_class_annotation(object, warnings);
+            warn_of_spec(PersistentVolumeClaim::of(object).spec(), warnings);
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Status", "The claim's phase."),
+            Column::text("Volume", "The volume that is bound to it."),
+            Column::text("Capacity", "The size of that volume."),
+            Column::text("Access Modes", "How that volume can be mounted."),
+            Column::text("StorageClass", "The class of storage."),
+            Column::text("VolumeAttributesClass", "The class of attributes."),
+            Column::AGE,
+            Column::text("VolumeMode", "Whether it is a file system or a block device.").wide(),
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let claim = PersistentVolumeClaim::of(object);
+        let (spec, status, bound) = (claim.spec(), claim.status(), claim.spec().volume_name().is_set());
+        table::row![
+            object.name(),
+            if claim.metadata().deletion_timestamp().is_set() { "Terminating" } else { status.phase().get() },
+            spec.volume_name().get(),
+            if bound { status.capacity().get("storage").get().to_string() } else { String::new() },
+            if bound { describe_access_modes(status.access_modes()) } else { String::new() },
+            class_of(object),
+            spec.volume_attributes_class_name().opt().unwrap_or("<unset>"),
+            table::age(object, now),
+            spec.volume_mode().get(),
+        ]
+    }
+}
+
+pub(crate) fn default_claim(mut claim: PersistentVolumeClaimMut<'_>) {
+    default_spec(claim.spec());
+    let mut status = claim.status();
+    status.phase().or("Pending");
+    amounts::round(status.capacity());
+    amounts::round(status.allocated_resources());
+}
+
+pub(crate) fn default_spec(mut spec: PersistentVolumeClaimSpecMut<'_>) {
+    spec.volume_mode().or("Filesystem");
+    amounts::round(spec.resources().limits());
+    amounts::round(spec.resources().requests());
+}
+
+/// `dataSource` and `dataSourceRef` mirror each other. The older one alone can only name a claim or a snapshot.
+fn reconcile_sources(mut spec: PersistentVolumeClaimSpecMut<'_>, old: Option<PersistentVolumeClaimSpec<'_>>) {
+    // Sources in other namespaces are behind a feature gate.
+    if spec.view().data_source_ref().namespace().opt().is_some_and(|namespace| !namespace.is_empty()) {
+        spec.data_source_ref().clear();
+    }
+    let (source, reference) = (spec.view().data_source(), spec.view().data_source_ref());
+    let supported = matches!(
+        (source.api_group().get(), source.kind().get()),
+        ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
+    );
+    let was_used = old.is_some_and(|old| old.data_source().is_set() || old.data_source_ref().is_set());
+    match (source.value().cloned(), reference.value().cloned()) {
+        (Some(_), None) if !supported && !was_used => spec.data_source().clear(),
+        (Some(source), None) => spec.data_source_ref().set(source),
+        (None, Some(reference)) => spec.data_source().set(reference),
+        _ => {}
+    }
+}
+
+pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Errors) {
+    validate_access_modes(spec.access_modes(), errors);
+    selectors::validate(spec.selector(), errors);
+    let size = spec.resources().requests().get("storage");
+    errors.relocated(
+        size,
+        || spec.resources().path().key("storage"),
+        |errors| {
+            if errors.required(size) {
+                amounts::validate_positive(size, errors);
+            }
+        },
+    );
+    for class in
+        [spec.storage_class_name(), spec.volume_attributes_class_name()].into_iter().filter(|class| !class.is_empty())
+    {
+        errors.form(class, names::dns_subdomain);
+    }
+    errors.optional_one_of(spec.volume_mode(), &["Block", "Filesystem"]);
+
+    let (source, reference): (TypedObjectReference<'_>, _) = (spec.data_source().cast(), spec.data_source_ref());
+    for source in [source, reference].into_iter().filter(|source| source.is_set()) {
+        errors.required(source.name());
+        errors.required(source.kind());
+        match source.api_group().get() {
+            "" => errors.invalid_if(
+                source.kind() != "PersistentVolumeClaim",
+                source,
+                "must be a PersistentVolumeClaim if it has no apiGroup",
+            ),
+            _ => errors.form(source.api_group(), names::dns_subdomain),
+        }
+    }
+    let differ = !(source.api_group().same(reference.api_group())
+        && source.kind().same(reference.kind())
+        && source.name().same(reference.name()));
+    errors.extend(
+        (source.is_set() && reference.is_set() && differ)
+            .then(|| source.invalid("dataSource must match dataSourceRef").at(spec.path())),
+    );
+}
+
+pub(super) fn validate_access_modes(modes: List<'_, Text<'_>>, errors: &mut Errors) {
+    let known = ACCESS_MODES.map(|(mode, _)| mode);
+    errors.required_if(modes.is_empty(), modes, "at least 1 access mode is required");
+    errors.extend(
+        modes
+            .iter()
+            .filter(|mode| !known.contains(&mode.get()))
+            .map(|mode| mode.not_supported(&known).at(modes.path())),
+    );
+    let mixed = modes.contains("ReadWriteOncePod") && known[..3].iter().any(|mode| modes.contains(mode));
+    errors.forbidden_if(mixed, modes, "may not use ReadWriteOncePod with other access modes");
+}
+
+pub(super) fn describe_access_modes(modes: List<'_, Text<'_>>) -> String {
+    table::join(ACCESS_MODES.iter().filter(|(mode, _)| modes.contains(mode)).map(|(_, short)| short), ",")
+}
+
+fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<'_>, errors: &mut Errors) {
+    let (spec, before) = (claim.spec(), old.spec());
+    let (annotation, old_annotation) =
+        (claim.metadata().annotations().get(CLASS_ANNOTATION), old.metadata().annotations().get(CLASS_ANNOTATION));
+    let sets_class = !before.storage_class_name().is_set() && spec.storage_class_name().is_set();
+    let sets_class = sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));
+    if annotation.get() != old_annotation.get() && (annotation.is_set() || !sets_class) {
+        errors.push(
+            annotation.invalid("field is immutable").at(claim.metadata().annotations().path().key(CLASS_ANNOTATION)),
+        );
+    }
+
+    let mut allowed = before.to_value();
+    let mut edit = PersistentVolumeClaimSpecMut::of(&mut allowed);
+    edit.volume_name().or(spec.volume_name().get());
+    if sets_class {
+        edit.storage_class_name().copy_from(spec.storage_class_name());
+    }
+    let (size, old_size) = (spec.resources().requests().get("storage"), before.resources().requests().get("storage"));
+    if claim.status().phase() == "Bound" {
+        edit.volume_attributes_class_name().copy_from(spec.volume_attributes_class_name());
+        if let Some(size) = size.value() {
+            edit.resources().requests().insert("storage", size);
+        }
+    }
+    let why =
+        "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
+    errors.forbidden_if(!spec.same(PersistentVolumeClaimSpec::of(&allowed)), spec, why);
+    if size.get() < old_size.get() && size.get() <= old.status().capacity().get("storage").get() {
+        errors.push(
+            spec.resources().requests().path().child("storage").forbidden("field can not be less than status.capacity"),
+        );
+    }
+    errors.relocated(
+        spec.volume_mode(),
+        || "volumeMode".into(),
+        |errors| errors.immutable(spec.volume_mode(), before.volume_mode()),
+    );
+    let class = spec.volume_attributes_class_name();
+    let unsets = class.is_empty() && !class.same(before.volume_attributes_class_name());
+    errors.forbidden_if(
+        unsets && old.status().current_volume_attributes_class_name().is_set(),
+        class,
+        "cannot be unset once a class applies",
+    );
+}
+
+fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
+    let status = claim.status();
+    for (_, amount) in status.capacity().iter().chain(status.allocated_resources().iter()) {
+        errors.invalid_if(amount.get().is_negative(), amount, "must be greater than or equal to 0");
+    }
+    for (name, state) in status.allocated_resource_statuses().iter() {
+        errors.relocated(
+            state,
+            || status.allocated_resource_statuses().path(),
+            |errors| errors.one_of(state, &RESIZE_STATES),
+        );
+        let is_storage = name == "storage" || (!amounts::is_native(name) && names::qualified_name(name).is_ok());
+        errors.extend(
+            (!is_storage).then(|| status.allocated_resource_statuses().path().not_supported(name, &["storage"])),
+        );
+    }
+}
+
+pub(super) fn warn_of_class_annotation(object: &Value, warnings: &mut Vec<String>) {
+    if object.annotation(CLASS_ANNOTATION).is_some() {
+        warnings
+            .push(format!("metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use \"storageClassName\" instead"));
+    }
+}
+
+pub(crate) fn warn_of_spec(spec: PersistentVolumeClaimSpec<'_>, warnings: &mut Vec<String>) {
+    for list in [spec.resources().requests(), spec.resources().limits()] {
+        warn_if_fractional(list.get("storage"), warnings);
+    }
+}
+
+/// `100m` of memory is a tenth of a byte, and nearly always a slip for `100Mi`.
+pub(crate) fn warn_if_fractional(bytes: Amount<'_>, warnings: &mut Vec<String>) {
+    if !bytes.get().is_whole() {
+        warnings.push(format!(
+            "{}: fractional byte value \"{}\" is invalid, must be an integer",
+            bytes.path(),
+            bytes.get()
+        ));
+    }
+}

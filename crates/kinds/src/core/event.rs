@@ -1,0 +1,194 @@
+//! Events, which the core group and `events.k8s.io` serve in two forms.
+
+use skeg_object::{Errors, Map, Path, Str, Time, Value, names};
+use skeg_schema::api::core::v1::Event;
+use skeg_schema::{Raw, View};
+
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Dependents, Strategy, Traits, Write};
+
+/// The fields that the core group and `events.k8s.io` name differently.
+const RENAMED: [[&str; 2]; 7] = [
+    ["involvedObject", "regarding"],
+    ["message", "note"],
+    ["reportingComponent", "reportingController"],
+    ["source", "deprecatedSource"],
+    ["firstTimestamp", "deprecatedFirstTimestamp"],
+    ["lastTimestamp", "deprecatedLastTimestamp"],
+    ["count", "deprecatedCount"],
+];
+const REFERENCE_FIELDS: [[&str; 2]; 7] = [
+    ["involvedObject.kind", "regarding.kind"],
+    ["involvedObject.namespace", "regarding.namespace"],
+    ["involvedObject.name", "regarding.name"],
+    ["involvedObject.uid", "regarding.uid"],
+    ["involvedObject.apiVersion", "regarding.apiVersion"],
+    ["involvedObject.resourceVersion", "regarding.resourceVersion"],
+    ["involvedObject.fieldPath", "regarding.fieldPath"],
+];
+const TRAITS: Traits = Traits {
+    name: names::path_segment,
+    create_on_update: true,
+    dependents: Dependents::Unsupported,
+    expires: true,
+    qualified_finalizers: false,
+    ..Traits::USUAL
+};
+
+/// Gives an event the field names of `api_version`.
+pub(crate) fn convert(event: Value, api_version: &str) -> Value {
+    let Value::Map(fields) = event else { return event };
+    let rename = |key: Str| {
+        RENAMED
+            .iter()
+            .find(|names| names.contains(&key.as_str()))
+            .map_or(key, |names| names[usize::from(api_version != "v1")].into())
+    };
+    fields.into_iter().map(|(key, value)| (rename(key), value)).collect::<Map>().into()
+}
+
+pub(crate) struct CoreEvents;
+
+impl Strategy for CoreEvents {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
+    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+        validate(Event::of(object), errors);
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        let known = REFERENCE_FIELDS.iter().any(|names| names[0] == field)
+            || matches!(field, "reason" | "reportingComponent" | "source" | "type");
+        known.then_some(field)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        let event = Event::of(object);
+        let named = REFERENCE_FIELDS.iter().map(|names| names[0]).chain(["reason", "reportingComponent", "type"]);
+        let values = named.map(|name| (name, object.at(name.split('.')).map_or("", Value::text)));
+        let source = event.source().component().opt().unwrap_or(event.reporting_component().get());
+        values.chain([("source", source)]).map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::text("Last Seen", "The time since it last happened."),
+            Column::text("Type", "Normal or Warning."),
+            Column::text("Reason", "What happened, in a word."),
+            Column::text("Object", "What it happened to."),
+            Column::text("Subobject", "The part of that object.").wide(),
+            Column::text("Source", "What reported it.").wide(),
+            Column::text("Message", "What happened."),
+            Column::text("First Seen", "The time since it first happened.").wide(),
+            Column::text("Count", "How often it happened.").wide(),
+            Column::NAME.wide(),
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let event = Event::of(object);
+        let (about, series, source) = (event.involved_object(), event.series(), event.source());
+        let first = event.first_timestamp().opt().or(event.event_time().opt());
+        let last =
+            if series.is_set() { series.last_observed_time().opt() } else { event.last_timestamp().opt().or(first) };
+        let component = source.component().opt().unwrap_or(event.reporting_component().get());
+        let instance = source.host().opt().or(event.reporting_instance().opt());
+        table::row![
+            table::since(last, now),
+            event.r#type().get(),
+            event.reason().get(),
+            table::join([about.kind().get().to_lowercase().as_str()].into_iter().chain(about.name().opt()), "/"),
+            about.field_path().get(),
+            table::join([component].into_iter().chain(instance), ", "),
+            event.message().get().trim(),
+            table::since(first, now),
+            if series.is_set() { series.count().get() } else { event.count().opt().unwrap_or(1) },
+            object.name(),
+        ]
+    }
+}
+
+fn validate(event: Event<'_>, errors: &mut Errors) {
+    let (own, about) = (event.metadata().namespace(), event.involved_object().namespace());
+    let fits = match (event.event_time().is_set(), about.opt()) {
+        (false, Some(about)) => own == about,
+        (false, None) => own == "default",
+        (true, about) => about.is_some() || matches!(own.get(), "default" | "kube-system"),
+    };
+    errors.invalid_if(!fits, about, "does not match event.namespace");
+    if !event.event_time().is_set() {
+        return;
+    }
+    errors.required(event.reporting_component());
+    errors.form(event.reporting_component(), names::qualified_name);
+    for text in [event.reporting_instance(), event.action(), event.reason()] {
+        errors.required_form(
+            text,
+            |text| if text.len() <= 128 { Ok(()) } else { Err("can have at most 128 characters") },
+        );
+    }
+    errors.form(
+        event.message(),
+        |text| if text.len() <= 1024 { Ok(()) } else { Err("can have at most 1024 characters") },
+    );
+}
+
+/// The newer form is stricter. Upstream names its fields as the older one does.
+pub(crate) struct Events;
+
+impl Strategy for Events {
+    fn traits(&self) -> Traits {
+        Traits { name: names::dns_subdomain, qualified_finalizers: true, ..TRAITS }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (core, old) = (convert(object.clone(), "v1"), write.old.map(|old| convert(old.clone(), "v1")));
+        let (event, old) = (Event::of(&core), old.as_ref().map(Event::of));
+        validate(event, errors);
+        if let Some(series) = event.series().present().filter(|series| old.is_none_or(|old| !series.same(old.series())))
+        {
+            errors.invalid_if(series.count().get() < 2, series.count(), "should be at least 2");
+            errors.required(series.last_observed_time());
+        }
+        let Some(old) = old else {
+            errors.required(event.event_time());
+            errors.invalid_if(
+                !matches!(event.r#type().get(), "Normal" | "Warning"),
+                event.r#type(),
+                "must be Normal or Warning",
+            );
+            let has_source = event.source().component().is_set() || event.source().host().is_set();
+            errors.invalid_if(has_source, event.source(), "needs to be unset");
+            let unused: [Raw<'_>; 3] =
+                [event.first_timestamp().cast(), event.last_timestamp().cast(), event.count().cast()];
+            return unused.into_iter().for_each(|field| errors.invalid_if(field.is_set(), field, "needs to be unset"));
+        };
+        let (before, schema) = (old.to_value(), Event::schema());
+        for field in schema.fields().iter().filter(|field| !matches!(field.name.as_str(), "metadata" | "series")) {
+            let name = field.name.as_str();
+            if !field.schema.same(&core[name], &before[name]) {
+                let shown = if name == "reportingComponent" { "reportingController" } else { name };
+                errors.push(Path::from(shown).invalid(&core[name], "field is immutable"));
+            }
+        }
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        match field {
+            "reason" | "type" => Some(field),
+            "reportingController" => Some("reportingComponent"),
+            _ => REFERENCE_FIELDS.iter().find(|names| names[1] == field).map(|names| names[0]),
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        CoreEvents.columns()
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        CoreEvents.row(&convert(object.clone(), "v1"), now)
+    }
+}

@@ -1,0 +1,97 @@
+//! Namespaces.
+
+use skeg_object::{Errors, Path, Str, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
+
+use crate::check::Check;
+use crate::metadata::is_qualified_finalizer;
+use crate::rules::restore;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, Strategy, Traits, Write};
+
+/// Keeps a deleted namespace until it has been emptied.
+const FINALIZER: &str = "kubernetes";
+
+pub(crate) struct Namespaces;
+
+impl Strategy for Namespaces {
+    fn traits(&self) -> Traits {
+        Traits { name: names::dns_label, returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let name = Value::from(object.name());
+        let mut namespace = NamespaceMut::of(object);
+        if name != "" {
+            namespace.metadata().labels().insert("kubernetes.io/metadata.name", name);
+        }
+        namespace.status().phase().or("Active");
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        match (write.old, write.subresource) {
+            (None, _) => {
+                let mut namespace = NamespaceMut::of(object);
+                if !namespace.view().spec().finalizers().contains(FINALIZER) {
+                    namespace.spec().finalizers().push(FINALIZER);
+                }
+                self.default(object);
+            }
+            (Some(old), "finalize") => restore(object, old, "status"),
+            (Some(old), _) => restore(object, old, "spec"),
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let namespace = Namespace::of(object);
+        let finalizers = namespace.spec().finalizers();
+        for finalizer in finalizers {
+            let path = || if write.old.is_some() { finalizer.path() } else { finalizers.path() };
+            errors.relocated(finalizer, path, |errors| {
+                errors.form(finalizer, names::qualified_name);
+                errors.invalid_if(
+                    !is_qualified_finalizer(finalizer.get()),
+                    finalizer,
+                    "must have a domain, as example.com/cleanup has",
+                );
+            });
+        }
+        let (phase, deleted) = (namespace.status().phase(), namespace.metadata().deletion_timestamp().is_set());
+        if write.is_status() && phase != if deleted { "Terminating" } else { "Active" } {
+            errors.push(
+                Path::from("status.Phase")
+                    .invalid(phase.get(), "must be 'Terminating' once the namespace is deleted, and 'Active' before"),
+            );
+        }
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "finalize").then_some(Ownable::AllBut(&["status"]))
+    }
+
+    fn begin_termination(&self, object: &mut Value) -> bool {
+        NamespaceMut::of(object).status().phase().set("Terminating");
+        true
+    }
+
+    fn is_held(&self, object: &Value) -> bool {
+        !Namespace::of(object).spec().finalizers().is_empty()
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        (field == "status.phase").then_some(field)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        crate::strategy::fields([("status.phase", Namespace::of(object).status().phase().get())])
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::text("Status", "Active, or Terminating once it is deleted."), Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        table::row![object.name(), Namespace::of(object).status().phase().get(), table::age(object, now)]
+    }
+}

@@ -1,0 +1,214 @@
+//! Pods, and the pod templates inside other kinds.
+
+mod containers;
+mod defaults;
+mod disabled;
+mod environment;
+mod legacy_volumes;
+mod probes;
+mod resize;
+pub mod resources;
+mod scheduling;
+mod security;
+mod spec;
+mod status;
+mod table;
+mod update;
+mod volumes;
+mod warnings;
+
+use skeg_object::{Errors, Str, Time, Value, value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut};
+
+pub(crate) use self::containers::validate_overhead;
+pub(crate) use self::defaults::default_volume_source;
+pub(crate) use self::legacy_volumes::validate_shared_sources;
+pub(crate) use self::scheduling::validate_tolerations;
+pub(crate) use self::table::{container_columns, container_names, images};
+pub(crate) use self::volumes::{validate_csi_driver_name, validate_one_source};
+use crate::check::Check;
+use crate::metadata::{validate_annotations, validate_labels};
+use crate::rules::restore;
+use crate::table::{Column, Row};
+use crate::{Ownable, Strategy, Traits, Write};
+
+/// The annotation on a pod that only mirrors one that a kubelet runs from a file.
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+/// The init, regular and ephemeral containers, in that order.
+pub fn all_containers(spec: PodSpec<'_>) -> impl Iterator<Item = Container<'_>> + Clone {
+    spec.init_containers().iter().chain(spec.containers()).chain(spec.ephemeral_containers().iter().map(View::cast))
+}
+
+/// Whether an init container keeps running beside the regular ones.
+pub fn is_sidecar(container: Container<'_>) -> bool {
+    container.restart_policy() == "Always"
+}
+
+pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>) {
+    defaults::default_spec(template.spec());
+}
+
+pub(crate) fn prepare_template(mut template: PodTemplateSpecMut<'_>) {
+    disabled::drop_from_spec(template.spec());
+}
+
+pub(crate) fn validate_template(template: PodTemplateSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
+    let (metadata, spec) = (template.metadata(), template.spec());
+    errors.relocated(
+        metadata,
+        || template.path(),
+        |errors| {
+            validate_labels(metadata.labels(), errors);
+            validate_annotations(metadata.annotations(), errors);
+            spec::validate_annotations(metadata.annotations(), spec, errors);
+        },
+    );
+    spec::validate(spec, write.settings, errors);
+    security::validate_against_annotations(metadata.annotations(), spec, errors);
+    errors.forbidden(spec.ephemeral_containers(), "ephemeral containers not allowed in pod template");
+}
+
+/// Warns about a template, unless it is as it was.
+pub(crate) fn warn_of_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<String>) {
+    warnings::collect(template, true, warnings);
+}
+
+pub(crate) struct Pods;
+
+impl Strategy for Pods {
+    fn traits(&self) -> Traits {
+        Traits { generation: true, returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        defaults::default_pod(PodMut::of(object));
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        disabled::drop_from_spec(PodMut::of(object).spec());
+        match (write.old, write.subresource) {
+            (None, _) => prepare_new(object),
+            (Some(old), "status") => status::prepare(object, old),
+            (Some(old), "ephemeralcontainers") => {
+                let mut proposed = take_back(object, old);
+                PodMut::of(object)
+                    .spec()
+                    .ephemeral_containers()
+                    .set_raw(PodMut::of(&mut proposed).spec().ephemeral_containers().take());
+            }
+            (Some(old), "resize") => resize::prepare(object, old),
+            (Some(_), _) => {}
+        }
+    }
+
+    fn advances_generation(&self, object: &Value, old: &Value) -> bool {
+        !Pod::of(object).spec().same(Pod::of(old).spec())
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (pod, old) = (Pod::of(object), write.old.map(Pod::of));
+        if let Some(old) = old {
+            update::validate_annotations(pod, old, errors);
+        }
+        if !write.is_status() {
+            spec::validate_pod(pod, write.settings, errors);
+        }
+        match (old, write.subresource) {
+            (None, _) => spec::validate_new(pod, errors),
+            (Some(old), "status") => status::validate(pod, old, errors),
+            (Some(old), "ephemeralcontainers") => update::validate_ephemeral(pod, old, errors),
+            (Some(old), "resize") => resize::validate(pod, old, errors),
+            (Some(old), _) => update::validate(pod, old, errors),
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.old.is_none() {
+            crate::metadata::warn_of_name_in_hostnames(object, warnings);
+            warnings::collect(Pod::of(object).cast(), false, warnings);
+        }
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        match subresource {
+            "status" => Some(Ownable::AllBut(&["spec", "metadata.deletionTimestamp", "metadata.ownerReferences"])),
+            "resize" => Some(Ownable::Only(&[
+                "spec.containers.*.resources",
+                "spec.containers.*.resizePolicy",
+                "spec.initContainers.*.resources",
+                "spec.initContainers.*.resizePolicy",
+            ])),
+            "ephemeralcontainers" => Some(Ownable::Only(&["spec.ephemeralContainers"])),
+            _ => None,
+        }
+    }
+
+    fn grace_period(&self, object: &Value, requested: Option<i64>) -> Option<i64> {
+        let pod = Pod::of(object);
+        let runs = pod.spec().node_name().is_set() && !matches!(pod.status().phase().get(), "Failed" | "Succeeded");
+        Some(if runs { requested.unwrap_or(pod.spec().termination_grace_period_seconds().get()) } else { 0 })
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        match field {
+            "spec.host" => Some("spec.nodeName"),
+            "spec.nodeName"
+            | "spec.restartPolicy"
+            | "spec.schedulerName"
+            | "spec.serviceAccountName"
+            | "spec.hostNetwork"
+            | "status.phase"
+            | "status.podIP"
+            | "status.podIPs"
+            | "status.nominatedNodeName" => Some(field),
+            _ => None,
+        }
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        let (spec, status) = (Pod::of(object).spec(), Pod::of(object).status());
+        crate::strategy::fields([
+            ("spec.hostNetwork", if spec.host_network().get() { "true" } else { "false" }),
+            ("spec.nodeName", spec.node_name().get()),
+            ("spec.restartPolicy", spec.restart_policy().get()),
+            ("spec.schedulerName", spec.scheduler_name().get()),
+            ("spec.serviceAccountName", spec.service_account_name().get()),
+            ("status.nominatedNodeName", status.nominated_node_name().get()),
+            ("status.phase", status.phase().get()),
+            ("status.podIP", status.pod_ip().get()),
+        ])
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        table::columns()
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        table::row(object, now)
+    }
+}
+
+fn prepare_new(object: &mut Value) {
+    let spec = Pod::of(object).spec();
+    let mut status = value!({"phase": "Pending", "qosClass": (resources::quality_of_service(spec))});
+    if !spec.scheduling_gates().is_empty() {
+        let message = "Scheduling is blocked due to non-empty scheduling gates";
+        let gated = value!({
+            "type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message,
+            "lastTransitionTime": (Time::now()),
+        });
+        status.set("conditions", vec![gated]);
+    }
+    object.set("status", status);
+    scheduling::merge_label_keys(PodMut::of(object));
+    security::adopt_apparmor_annotations(PodMut::of(object));
+}
+
+/// Makes the object as it was but for its managed fields, and returns what was proposed.
+fn take_back(object: &mut Value, old: &Value) -> Value {
+    let proposed = std::mem::replace(object, old.clone());
+    restore(object.entry("metadata"), &proposed["metadata"], "managedFields");
+    proposed
+}

@@ -1,0 +1,295 @@
+//! The rules of containers: their names, ports, resources and mounts.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, Quantity, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Container, PodSpec, ResourceRequirements, VolumeMount};
+
+use super::resources::{self, Side};
+use super::volumes::{Volumes, local_path};
+use super::{all_containers, environment, is_sidecar, probes};
+use crate::amounts::{self, HUGE_PAGES, ResourceList};
+use crate::check::{Check, is_blank};
+use crate::net;
+
+pub(super) const HOST_PORT_MISMATCH: &str = "must match `containerPort` when `hostNetwork` is true";
+
+pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Errors) {
+    errors.required(spec.containers());
+    let ephemeral = spec.ephemeral_containers().iter().map(View::cast::<Container<'_>>);
+    errors.unique(
+        spec.containers().iter().chain(spec.init_containers()).chain(ephemeral).map(|container| container.name()),
+    );
+    let claims: HashSet<_> = spec
+        .resource_claims()
+        .iter()
+        .map(|claim| claim.name().get())
+        .filter(|name| names::dns_label(name).is_ok())
+        .collect();
+    for container in all_containers(spec) {
+        validate_container(container, spec, errors);
+        validate_requirements(container.resources(), amounts::container_resource_name, errors);
+        validate_claims(container.resources(), &claims, errors);
+        validate_mounts(container, volumes, errors);
+    }
+    for container in spec.containers() {
+        errors.forbidden(container.restart_policy(), "may not be set for non-init containers");
+        probes::validate(container, spec, errors);
+    }
+    for container in spec.init_containers() {
+        errors.optional_one_of(container.restart_policy(), &["Always"]);
+        if is_sidecar(container) {
+            probes::validate(container, spec, errors)
+        } else {
+            validate_run_once(container, errors)
+        }
+        // Init containers run one at a time, so each may use the same ports of the host.
+        errors.relocated(
+            container,
+            || spec.init_containers().at(0).path(),
+            |errors| validate_host_ports([container], errors),
+        );
+    }
+    validate_host_ports(spec.containers(), errors);
+    validate_ephemeral(spec, errors);
+    validate_pod_resources(spec, errors);
+}
+
+fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
+    errors.required_form(container.name(), names::dns_label);
+    errors.required(container.image());
+    errors.one_of(container.termination_message_policy(), &["File", "FallbackToLogsOnError"]);
+    errors.one_of(container.image_pull_policy(), &["Always", "IfNotPresent", "Never"]);
+    environment::validate(container, errors);
+
+    let ports = container.ports();
+    errors.unique(ports.iter().map(|port| port.name()).filter(|name| net::port_name(name.get()).is_ok()));
+    for port in ports {
+        errors.optional_form(port.name(), net::port_name);
+        if errors.required(port.container_port()) {
+            errors.within(port.container_port(), net::PORTS);
+        }
+        errors.optional_within(port.host_port(), net::PORTS);
+        errors.one_of(port.protocol(), net::PROTOCOLS);
+        let mismatch =
+            spec.host_network().get() && port.host_port().is_set() && !port.host_port().same(port.container_port());
+        errors.invalid_if(mismatch, port.host_port(), HOST_PORT_MISMATCH);
+    }
+
+    let (policies, mut seen) = (container.resize_policy(), HashSet::new());
+    for policy in policies {
+        errors.extend((!seen.insert(policy.resource_name().get())).then(|| policy.duplicate()));
+        for (field, choices) in [
+            (policy.resource_name(), ["cpu", "memory"]),
+            (policy.restart_policy(), ["NotRequired", "RestartContainer"]),
+        ] {
+            errors.relocated(field, || policies.path(), |errors| errors.required_one_of(field, &choices));
+        }
+        let restarts = spec.restart_policy() == "Never" && policy.restart_policy() != "NotRequired";
+        errors.invalid_if(restarts, policies, "must be 'NotRequired' when `restartPolicy` is 'Never'");
+    }
+}
+
+fn validate_run_once(container: Container<'_>, errors: &mut Errors) {
+    let why = "may not be set for init containers without restartPolicy=Always";
+    errors.forbidden(container.lifecycle(), why);
+    for probe in [container.liveness_probe(), container.readiness_probe(), container.startup_probe()] {
+        errors.forbidden(probe, why);
+    }
+}
+
+fn validate_host_ports<'a>(containers: impl IntoIterator<Item = Container<'a>>, errors: &mut Errors) {
+    let mut taken = HashSet::new();
+    for port in containers.into_iter().flat_map(|container| container.ports()).filter(|port| port.host_port().is_set())
+    {
+        if !taken.insert((port.protocol().get(), port.host_ip().get(), port.host_port().get())) {
+            errors.push(port.host_port().duplicate());
+        }
+    }
+}
+
+fn validate_ephemeral(spec: PodSpec<'_>, errors: &mut Errors) {
+    let why = "cannot be set for an Ephemeral Container";
+    let is_target =
+        |name| spec.containers().iter().chain(spec.init_containers()).any(|container| container.name() == name);
+    for container in spec.ephemeral_containers() {
+        let target = container.target_container_name();
+        errors.extend(target.opt().filter(|&name| !is_target(name)).map(|_| target.not_found()));
+        errors.forbidden(container.ports(), why);
+        errors.forbidden(container.resize_policy(), why);
+        errors.forbidden(container.restart_policy(), why);
+        errors.forbidden(container.lifecycle(), why);
+        errors.forbidden_if(container.resources().to_value().entries().next().is_some(), container.resources(), why);
+        for probe in [container.liveness_probe(), container.readiness_probe(), container.startup_probe()] {
+            errors.forbidden(probe, why);
+        }
+        for mount in container.volume_mounts() {
+            errors.forbidden(mount.sub_path(), why);
+            errors.forbidden(mount.sub_path_expr(), why);
+        }
+    }
+}
+
+fn validate_amounts(list: ResourceList<'_>, rule: names::Rule, errors: &mut Errors) {
+    amounts::validate_list(list, rule, errors);
+    for (name, amount) in list.iter() {
+        let Some(size) = name.strip_prefix(HUGE_PAGES) else { continue };
+        let size = size.parse::<Quantity>().ok().filter(|size| size.is_whole() && size.units() > 0);
+        errors.invalid_if(
+            size.is_none_or(|size| amount.get().units() % size.units() != 0),
+            amount,
+            "must be a multiple of the page size",
+        );
+    }
+}
+
+fn lacks_compute_for_huge_pages<'a>(names: impl Iterator<Item = &'a str> + Clone) -> bool {
+    names.clone().any(|name| name.starts_with(HUGE_PAGES))
+        && !names.into_iter().any(|name| matches!(name, "cpu" | "memory"))
+}
+
+fn validate_requirements(resources: ResourceRequirements<'_>, rule: names::Rule, errors: &mut Errors) {
+    let (limits, requests) = (resources.limits(), resources.requests());
+    validate_amounts(limits, rule, errors);
+    validate_amounts(requests, rule, errors);
+    for (name, request) in requests.iter() {
+        let exclusive = !amounts::is_native(name) || name.starts_with(HUGE_PAGES);
+        match limits.get(name).opt() {
+            Some(limit) if request.get() > limit || (exclusive && request.get() != limit) => {
+                let relation = if exclusive { "equal to" } else { "less than or equal to" };
+                errors.push(request.invalid(format!("must be {relation} {name} limit of {limit}")).at(requests.path()));
+            }
+            None if exclusive => {
+                errors.push(limits.required(format!("{name} cannot be overcommitted, so it needs a limit")))
+            }
+            _ => {}
+        }
+    }
+    errors.forbidden_if(
+        lacks_compute_for_huge_pages(limits.keys().chain(requests.keys())),
+        resources,
+        "HugePages require cpu or memory",
+    );
+}
+
+/// Upstream checks overhead as the limits of a container.
+pub(crate) fn validate_overhead(overhead: ResourceList<'_>, errors: &mut Errors) {
+    errors.relocated(
+        overhead,
+        || overhead.path().child("limits"),
+        |errors| {
+            validate_amounts(overhead, amounts::container_resource_name, errors);
+        },
+    );
+    errors.forbidden_if(lacks_compute_for_huge_pages(overhead.keys()), overhead, "HugePages require cpu or memory");
+}
+
+fn validate_claims(resources: ResourceRequirements<'_>, known: &HashSet<&str>, errors: &mut Errors) {
+    let mut seen: HashSet<(&str, &str)> = HashSet::new();
+    let mut names = HashSet::new();
+    for claim in resources.claims() {
+        let (name, request) = (claim.name().get(), claim.request().get());
+        if name.is_empty() {
+            errors.push(claim.required("must have a name"));
+            continue;
+        }
+        let overlaps = !names.insert(name) && (request.is_empty() || seen.contains(&(name, "")));
+        errors.extend((!seen.insert((name, request)) || overlaps).then(|| claim.duplicate()));
+        errors.optional_form(claim.request(), names::dns_label);
+        errors.extend((!known.contains(name)).then(|| claim.path().not_found(name)));
+    }
+}
+
+fn validate_pod_resources(spec: PodSpec<'_>, errors: &mut Errors) {
+    let Some(own) = spec.resources().present() else { return };
+    if spec.os().name() == "windows" {
+        return errors.push(own.forbidden("may not be set for a windows pod"));
+    }
+    errors.forbidden(own.claims(), "claims may not be set for Resources at pod-level");
+    validate_requirements(own, amounts::resource_name, errors);
+    for (name, amount) in own.limits().iter().chain(own.requests().iter()) {
+        if amounts::resource_name(name).is_ok() && !resources::is_pod_level(name) {
+            errors.push(amount.path().not_supported(name, &["cpu", HUGE_PAGES, "memory"]));
+        }
+    }
+    for side in [Side::Requests, Side::Limits] {
+        let totals = resources::of_containers(spec, side);
+        for (name, amount) in
+            side.of(own).iter().filter(|(name, _)| side == Side::Requests || name.starts_with(HUGE_PAGES))
+        {
+            if let Some(total) = totals.get(name).filter(|total| **total > amount.get()) {
+                errors.push(amount.invalid(format!("must be at least the containers' total of {total}")));
+            }
+        }
+    }
+    for (index, container) in spec.containers().iter().enumerate() {
+        for (name, limit) in container.resources().limits().iter() {
+            if let Some(most) = own.limits().get(name).opt().filter(|most| limit.get() > *most) {
+                let path = own.path().child("containers").index(index).key(name).child("limits");
+                errors.push(limit.invalid(format!("must be less than or equal to pod limits of {most}")).at(path));
+            }
+        }
+    }
+}
+
+fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut Errors) {
+    let (mounts, devices) = (container.volume_mounts(), container.volume_devices());
+    let device_names: HashSet<_> = devices.iter().map(|device| device.name().get()).collect();
+    let device_paths: HashSet<_> = devices.iter().map(|device| device.device_path().get()).collect();
+    let (mut mount_names, mut mount_paths) = (HashSet::new(), HashSet::new());
+    for mount in mounts {
+        let (name, path) = (mount.name(), mount.mount_path());
+        errors.required(name);
+        errors.extend((!volumes.contains_key(name.get())).then(|| name.not_found()));
+        errors.required(path);
+        mount_names.insert(name.get());
+        errors.invalid_if(!mount_paths.insert(path.get()), path, "must be unique");
+        errors.invalid_if(device_names.contains(name.get()), name, "must not already exist in volumeDevices");
+        errors.invalid_if(device_paths.contains(path.get()), path, "must not already exist as a path in volumeDevices");
+        let both = mount.sub_path().is_set() && mount.sub_path_expr().is_set();
+        errors.invalid_if(both, mount.sub_path_expr(), "subPathExpr and subPath are mutually exclusive");
+        errors.relocated(mount, || mounts.path(), |errors| validate_mount_options(mount, container, errors));
+    }
+
+    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
+    for device in devices {
+        let (name, path) = (device.name(), device.device_path());
+        errors.required(name);
+        errors.invalid_if(!names.insert(name.get()), name, "must be unique");
+        match volumes.get(name.get()) {
+            None => errors.push(name.not_found()),
+            Some(volume) => {
+                let is_claim = volume.persistent_volume_claim().is_set() || volume.ephemeral().is_set();
+                errors.invalid_if(
+                    !is_claim,
+                    name,
+                    "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode",
+                );
+            }
+        }
+        errors.required(path);
+        errors.invalid_if(!paths.insert(path.get()), path, "must be unique");
+        errors.form(path, super::volumes::without_backsteps);
+        errors.invalid_if(mount_names.contains(name.get()), name, "must not already exist in volumeMounts");
+        errors.invalid_if(mount_paths.contains(path.get()), path, "must not already exist as a path in volumeMounts");
+    }
+}
+
+fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, errors: &mut Errors) {
+    errors.optional_form(mount.sub_path(), local_path);
+    errors.optional_form(mount.sub_path_expr(), local_path);
+    let (propagation, recursive) = (mount.mount_propagation(), mount.recursive_read_only());
+    errors.optional_one_of(propagation, &["Bidirectional", "HostToContainer", "None"]);
+    let unprivileged = propagation == "Bidirectional" && !container.security_context().privileged().get();
+    errors.forbidden_if(
+        unprivileged,
+        propagation,
+        "Bidirectional mount propagation is available only to privileged containers",
+    );
+    errors.optional_one_of(recursive, &["Disabled", "Enabled", "IfPossible"]);
+    let conflicts =
+        !mount.read_only().get() || (!is_blank(propagation) && propagation != "None") || propagation.opt() == Some("");
+    let why = "may only be specified when readOnly is true and mountPropagation is None or not specified";
+    errors.forbidden_if(matches!(recursive.get(), "Enabled" | "IfPossible") && conflicts, recursive, why);
+}

@@ -1,0 +1,122 @@
+//! Environment variables, and the downward API that they share with volumes.
+
+use skeg_object::{Errors, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{ConfigMapKeySelector, Container, EnvVar, ObjectFieldSelector, ResourceFieldSelector};
+
+use crate::check::Check;
+
+const VARIABLE_FIELDS: &[&str] = &[
+    "metadata.name",
+    "metadata.namespace",
+    "metadata.uid",
+    "spec.nodeName",
+    "spec.serviceAccountName",
+    "status.hostIP",
+    "status.hostIPs",
+    "status.podIP",
+    "status.podIPs",
+];
+pub(super) const FILE_FIELDS: &[&str] =
+    &["metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"];
+
+fn variable_name(name: &str) -> Result<(), &'static str> {
+    let valid = name.bytes().all(|byte| (b' '..=b'~').contains(&byte) && byte != b'=');
+    if valid { Ok(()) } else { Err("must be made of printable ASCII characters other than '='") }
+}
+
+/// Upstream checks these names as prefixes, so they may end in a dash.
+fn source_name(name: &str) -> Result<(), &'static str> {
+    names::dns_subdomain(
+        name.strip_suffix('-')
+            .filter(|stem| !stem.is_empty())
+            .map_or(name.to_owned(), |stem| format!("{stem}a"))
+            .as_str(),
+    )
+}
+
+pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
+    container.env().iter().for_each(|variable| validate_variable(variable, errors));
+    for source in container.env_from() {
+        errors.optional_form(source.prefix(), variable_name);
+        let (map, secret) = (source.config_map_ref(), source.secret_ref());
+        for reference in [map, secret.cast()].into_iter().filter(|reference| reference.is_set()) {
+            errors.required_form(reference.name(), source_name);
+        }
+        if map.is_set() == secret.is_set() {
+            errors.push(
+                source
+                    .invalid("must have exactly one of `configMapRef` and `secretRef`")
+                    .at(container.env_from().path()),
+            );
+        }
+    }
+}
+
+fn validate_variable(variable: EnvVar<'_>, errors: &mut Errors) {
+    errors.required_form(variable.name(), variable_name);
+    let Some(source) = variable.value_from().present() else { return };
+    validate_field(source.field_ref(), VARIABLE_FIELDS, errors);
+    validate_resource(source.resource_field_ref(), errors);
+    let keys: [ConfigMapKeySelector<'_>; 2] = [source.config_map_key_ref(), source.secret_key_ref().cast()];
+    for key in keys.into_iter().filter(|key| key.is_set()) {
+        errors.form(key.name(), names::dns_subdomain);
+        errors.required_form(key.key(), names::config_key);
+    }
+    let sources = source.value().map_or(0, |source| source.entries().count());
+    let why = "must have exactly one of `fieldRef`, `resourceFieldRef`, `configMapKeyRef` and `secretKeyRef`";
+    errors.invalid_if(sources != 1, source, why);
+    errors.invalid_if(
+        sources == 1 && variable.value().is_set(),
+        source,
+        "may not be specified when `value` is not empty",
+    );
+}
+
+pub(super) fn validate_field(selector: ObjectFieldSelector<'_>, supported: &[&str], errors: &mut Errors) {
+    let path = selector.field_path();
+    if !selector.is_set() || !errors.required(path) {
+        return;
+    }
+    let subscript = path.get().strip_suffix("']").and_then(|path| path.split_once("['"));
+    let key = |key: &str| names::qualified_name(key).err().map(|why| selector.path().invalid(key, why));
+    let is_known = |path| {
+        [VARIABLE_FIELDS, FILE_FIELDS, &["spec.restartPolicy", "spec.schedulerName", "status.phase"]]
+            .iter()
+            .any(|known| known.contains(&path))
+    };
+    errors.extend(match subscript {
+        _ if selector.api_version() != "v1" => Some(path.invalid("only fields of apiVersion v1 can be selected")),
+        Some(("metadata.annotations", annotation)) => key(&annotation.to_lowercase()),
+        Some(("metadata.labels", label)) => key(label),
+        None if supported.contains(&path.get()) || (path == "spec.host" && supported.contains(&"spec.nodeName")) => {
+            None
+        }
+        None if is_known(path.get()) || path == "spec.host" => Some(path.not_supported(supported)),
+        _ => Some(path.invalid(format!("must be one of {}, or one label or annotation", supported.join(", ")))),
+    });
+}
+
+pub(super) fn validate_resource(selector: ResourceFieldSelector<'_>, errors: &mut Errors) {
+    let (resource, divisor) = (selector.resource(), selector.divisor());
+    if !selector.is_set() || !errors.required(resource) {
+        return;
+    }
+    let bytes = ["1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei"];
+    let divisors: &[&str] = match resource.get().split_once('.') {
+        Some(("limits" | "requests", "cpu")) => &["1m", "1"],
+        Some(("limits" | "requests", name))
+            if matches!(name, "memory" | "ephemeral-storage") || name.starts_with("hugepages-") =>
+        {
+            &bytes
+        }
+        _ => {
+            let names = ["cpu", "ephemeral-storage", "memory"];
+            let supported = ["limits", "requests"].map(|side| names.map(|name| format!("{side}.{name}")));
+            return errors.push(resource.path().not_supported(resource.get(), supported.as_flattened()));
+        }
+    };
+    if !divisor.get().is_zero() && !divisors.contains(&divisor.get().to_string().as_str()) {
+        errors.push(divisor.invalid(format!("must be one of {}", divisors.join(", "))));
+    }
+}

@@ -1,0 +1,162 @@
+//! Host paths and the storage systems that Kubernetes knew before CSI.
+
+use skeg_object::{Errors, names};
+use skeg_schema::Text;
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{
+    AzureDiskVolumeSource, FCVolumeSource, ISCSIVolumeSource, QuobyteVolumeSource, VolumeSource,
+};
+
+use super::volumes::without_backsteps;
+use crate::check::Check;
+
+const HOST_PATH_TYPES: [&str; 8] =
+    ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
+
+/// The fields are required if `source` is set.
+fn require<'a>(source: impl View<'a>, fields: &[Text<'a>], errors: &mut Errors) {
+    for &field in fields.iter().filter(|_| source.is_set()) {
+        errors.required(field);
+    }
+}
+
+/// What holds for the sources of pods and of persistent volumes alike. `name` is that of the volume.
+pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, name: &str, errors: &mut Errors) {
+    if let Some(host) = source.host_path().present().filter(|host| errors.required(host.path())) {
+        errors.form(host.path(), without_backsteps);
+        errors.one_of(host.r#type(), &HOST_PATH_TYPES);
+    }
+    if let Some(nfs) = source.nfs().present() {
+        require(nfs, &[nfs.server(), nfs.path()], errors);
+        errors.invalid_if(!nfs.path().get().starts_with('/'), nfs.path(), "must be an absolute path");
+    }
+    let (gce, aws) = (source.gce_persistent_disk(), source.aws_elastic_block_store());
+    errors.relocated(
+        gce,
+        || View::path(source).child("persistentDisk"),
+        |errors| {
+            require(gce, &[gce.pd_name()], errors);
+            errors.within(gce.partition(), 0..=255);
+        },
+    );
+    require(aws, &[aws.volume_id()], errors);
+    errors.within(aws.partition(), 0..=255);
+    require(source.glusterfs(), &[source.glusterfs().endpoints(), source.glusterfs().path()], errors);
+    require(source.rbd(), &[source.rbd().image()], errors);
+    for (system, monitors) in
+        [(source.rbd().is_set(), source.rbd().monitors()), (source.cephfs().is_set(), source.cephfs().monitors())]
+    {
+        errors.required_if(system && monitors.is_empty(), monitors, "");
+    }
+    let (cinder, azure, scale_io, storage_os) =
+        (source.cinder(), source.azure_file(), source.scale_io(), source.storageos());
+    require(cinder, &[cinder.volume_id()], errors);
+    require(cinder.secret_ref(), &[cinder.secret_ref().name()], errors);
+    require(azure, &[azure.secret_name(), azure.share_name()], errors);
+    require(scale_io, &[scale_io.gateway(), scale_io.system(), scale_io.volume_name()], errors);
+    require(storage_os.secret_ref(), &[storage_os.secret_ref().name()], errors);
+    require(storage_os, &[storage_os.volume_name()], errors);
+    errors.optional_form(storage_os.volume_name(), names::dns_label);
+    errors.optional_form(storage_os.volume_namespace(), names::dns_label);
+    require(source.vsphere_volume(), &[source.vsphere_volume().volume_path()], errors);
+    require(source.photon_persistent_disk(), &[source.photon_persistent_disk().pd_id()], errors);
+    require(source.portworx_volume(), &[source.portworx_volume().volume_id()], errors);
+
+    let flex = source.flex_volume();
+    require(flex, &[flex.driver()], errors);
+    for (key, option) in flex.options().iter() {
+        let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
+        let reserved = domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io");
+        errors.invalid_if(reserved, option, "kubernetes.io and k8s.io namespaces are reserved");
+    }
+    if let Some(flocker) = source.flocker().present() {
+        let (by_name, by_id) = (flocker.dataset_name(), flocker.dataset_uuid());
+        errors.required_if(
+            !by_name.is_set() && !by_id.is_set(),
+            flocker,
+            "one of datasetName and datasetUUID is required",
+        );
+        errors.invalid_if(
+            by_name.is_set() && by_id.is_set(),
+            flocker,
+            "datasetName and datasetUUID can not both be specified",
+        );
+        errors.invalid_if(by_name.get().contains('/'), by_name, "must not contain '/'");
+    }
+    source.iscsi().present().map(|iscsi| validate_iscsi(source, iscsi, name, errors));
+    source.fc().present().map(|fc| validate_fibre_channel(fc, errors));
+    source.quobyte().present().map(|quobyte| validate_quobyte(quobyte, errors));
+    source.azure_disk().present().map(|disk| validate_azure_disk(disk, errors));
+}
+
+fn validate_iscsi(source: VolumeSource<'_>, iscsi: ISCSIVolumeSource<'_>, name: &str, errors: &mut Errors) {
+    errors.required(iscsi.target_portal());
+    errors.required_form(iscsi.iqn(), iscsi_name);
+    errors.optional_form(iscsi.initiator_name(), iscsi_name);
+    errors.within(iscsi.lun(), 0..=255);
+    let authenticates = iscsi.chap_auth_discovery().get() || iscsi.chap_auth_session().get();
+    errors.required_if(authenticates && !iscsi.secret_ref().is_set(), iscsi.secret_ref(), "");
+    if iscsi.initiator_name().is_set() && name.len() + 1 + iscsi.target_portal().get().len() > 64 {
+        let why = "together with the target portal, must be under 64 characters if iscsi.initiatorName is set";
+        errors.push(source.path().child("name").invalid(name, why));
+    }
+}
+
+fn iscsi_name(name: &str) -> Result<(), &'static str> {
+    let is_id = |id: &str, length| id.len() == length && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_qualified = |rest: &str| {
+        let (date, rest) = rest.split_once('.')?;
+        let (authority, target) = rest.split_once(':')?;
+        let dated = date.len() == 7
+            && date.bytes().enumerate().all(|(at, byte)| if at == 4 { byte == b'-' } else { byte.is_ascii_digit() });
+        let named = !authority.is_empty() && authority.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        Some(
+            dated
+                && named
+                && !target.is_empty()
+                && !target.contains(|c: char| c.is_whitespace() || ",;*&$|".contains(c)),
+        )
+    };
+    let valid = match name.split_once('.') {
+        Some(("iqn", rest)) => is_qualified(rest) == Some(true),
+        Some(("eui", id)) => is_id(id, 16),
+        Some(("naa", id)) => is_id(id, 32),
+        _ => false,
+    };
+    if valid {
+        Ok(())
+    } else {
+        Err("must be an iSCSI name such as iqn.2024-01.com.example:disk, or start with eui. or naa.")
+    }
+}
+
+fn validate_fibre_channel(fc: FCVolumeSource<'_>, errors: &mut Errors) {
+    let (targets, why) = (fc.target_wwns(), "must have exactly one of targetWWNs and wwids");
+    errors.required_if(targets.is_empty() && fc.wwids().is_empty(), targets, why);
+    errors.invalid_if(!targets.is_empty() && !fc.wwids().is_empty(), targets, why);
+    if !targets.is_empty() && errors.required(fc.lun()) {
+        errors.within(fc.lun(), 0..=255);
+    }
+}
+
+fn validate_quobyte(quobyte: QuobyteVolumeSource<'_>, errors: &mut Errors) {
+    errors.required_form(quobyte.registry(), |registry| {
+        let valid = registry.split(',').all(|pair| pair.contains(':'));
+        if valid { Ok(()) } else { Err("must be host:port pairs separated by commas") }
+    });
+    errors.required_if(quobyte.tenant().get().len() > 64, quobyte.tenant(), "must be a UUID of at most 64 characters");
+    errors.required(quobyte.volume());
+}
+
+fn validate_azure_disk(disk: AzureDiskVolumeSource<'_>, errors: &mut Errors) {
+    require(disk, &[disk.disk_name(), disk.disk_uri()], errors);
+    errors.optional_one_of(disk.caching_mode(), &["None", "ReadOnly", "ReadWrite"]);
+    errors.optional_one_of(disk.kind(), &["Dedicated", "Managed", "Shared"]);
+    let (start, form) = match disk.kind().get() {
+        "Managed" => {
+            ("/subscriptions/", "/subscriptions/ID/resourcegroups/GROUP/providers/microsoft.compute/disks/DISK")
+        }
+        _ => ("https://", "https://ACCOUNT.blob.core.windows.net/CONTAINER/DISK.vhd"),
+    };
+    errors.extend((!disk.disk_uri().get().starts_with(start)).then(|| disk.disk_uri().not_supported(&[form])));
+}

@@ -1,0 +1,73 @@
+//! Probes and lifecycle hooks.
+
+use skeg_object::Errors;
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Container, HTTPGetAction, LifecycleHandler, PodSpec, Probe};
+
+use crate::check::Check;
+use crate::net;
+
+pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
+    let lifecycle = container.lifecycle();
+    for hook in [lifecycle.post_start(), lifecycle.pre_stop()].into_iter().filter(|hook| hook.is_set()) {
+        validate_handler(hook, spec, errors);
+    }
+    let readiness = container.readiness_probe();
+    for probe in
+        [container.liveness_probe(), readiness, container.startup_probe()].into_iter().filter(|probe| probe.is_set())
+    {
+        validate_handler(probe.cast(), spec, errors);
+        let counts = [
+            probe.initial_delay_seconds(),
+            probe.timeout_seconds(),
+            probe.period_seconds(),
+            probe.success_threshold(),
+            probe.failure_threshold(),
+        ];
+        counts.into_iter().for_each(|count| errors.non_negative(count));
+        errors.positive(probe.termination_grace_period_seconds());
+    }
+    for probe in [container.liveness_probe(), container.startup_probe()].into_iter().filter(|probe| probe.is_set()) {
+        errors.invalid_if(probe.success_threshold().get() != 1, probe.success_threshold(), "must be 1");
+    }
+    let grace = readiness.termination_grace_period_seconds();
+    errors.invalid_if(grace.is_set(), grace, "must not be set for readinessProbes");
+}
+
+/// A probe is a handler that may have `grpc` where a hook may have `sleep`.
+fn validate_handler(handler: LifecycleHandler<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
+    let (exec, http, tcp, grpc, sleep) =
+        (handler.exec(), handler.http_get(), handler.tcp_socket(), handler.cast::<Probe<'_>>().grpc(), handler.sleep());
+    let actions = [exec.cast(), http.cast(), tcp.cast(), grpc.cast(), sleep.cast()];
+    match errors.first_of(actions, "may not specify more than 1 handler type") {
+        Some(0) => drop(errors.required(exec.command())),
+        Some(1) => validate_request(http, errors),
+        Some(2) => net::validate_port(tcp.port(), errors),
+        Some(3) => errors.within(grpc.port(), net::PORTS),
+        Some(_) => {
+            let grace = spec.termination_grace_period_seconds().get();
+            if !(0..=grace).contains(&sleep.seconds().get()) {
+                errors.push(
+                    sleep
+                        .seconds()
+                        .invalid(format!("must be between 0 and terminationGracePeriodSeconds ({grace})"))
+                        .at(sleep.path()),
+                );
+            }
+        }
+        None => errors.push(handler.required("must specify a handler type")),
+    }
+}
+
+fn validate_request(request: HTTPGetAction<'_>, errors: &mut Errors) {
+    net::validate_port(request.port(), errors);
+    errors.one_of(request.scheme(), &["HTTP", "HTTPS"]);
+    for name in request.http_headers().iter().map(|header| header.name()) {
+        if name.is_empty() || !name.get().chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            errors.push(
+                name.invalid("a header's name must be made of letters, digits and '-'")
+                    .at(request.http_headers().path()),
+            );
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Where a pod may run: affinity, spread, tolerations and gates.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, Value, names, value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{
+    PodAffinity, PodAffinityMut, PodAffinityTerm, PodAffinityTermMut, PodMut, PodSpec, Toleration,
+    TopologySpreadConstraint,
+};
+use skeg_schema::api::meta::v1::LabelSelector;
+use skeg_schema::{List, Text};
+
+use crate::check::Check;
+use crate::selectors;
+
+const WEIGHTS: std::ops::RangeInclusive<i64> = 1..=100;
+
+pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
+    let nodes = spec.affinity().node_affinity();
+    if let Some(required) = nodes.required_during_scheduling_ignored_during_execution().present() {
+        selectors::validate_node_selector(required, errors);
+    }
+    for preferred in nodes.preferred_during_scheduling_ignored_during_execution() {
+        errors.within(preferred.weight(), WEIGHTS);
+        selectors::validate_node_term(preferred.preference(), false, errors);
+    }
+    for affinity in pod_affinities(spec) {
+        terms(affinity).for_each(|term| validate_term(term, errors));
+        affinity
+            .preferred_during_scheduling_ignored_during_execution()
+            .iter()
+            .for_each(|term| errors.within(term.weight(), WEIGHTS));
+    }
+    validate_spread(spec.topology_spread_constraints(), errors);
+    validate_tolerations(spec.tolerations(), errors);
+    for gate in spec.scheduling_gates() {
+        errors.relocated(gate.name(), || gate.path(), |errors| errors.form(gate.name(), names::qualified_name));
+    }
+    let mut seen = HashSet::new();
+    errors.extend(
+        spec.scheduling_gates().iter().filter(|gate| !seen.insert(gate.name().get())).map(|gate| gate.duplicate()),
+    );
+}
+
+/// The affinity and the anti-affinity, which have the same fields.
+pub(super) fn pod_affinities(spec: PodSpec<'_>) -> [PodAffinity<'_>; 2] {
+    [spec.affinity().pod_affinity(), spec.affinity().pod_anti_affinity().cast()]
+}
+
+pub(super) fn terms(affinity: PodAffinity<'_>) -> impl Iterator<Item = PodAffinityTerm<'_>> {
+    let preferred =
+        affinity.preferred_during_scheduling_ignored_during_execution().iter().map(|term| term.pod_affinity_term());
+    affinity.required_during_scheduling_ignored_during_execution().iter().chain(preferred)
+}
+
+fn validate_term(term: PodAffinityTerm<'_>, errors: &mut Errors) {
+    selectors::validate(term.label_selector(), errors);
+    selectors::validate(term.namespace_selector(), errors);
+    for namespace in term.namespaces() {
+        errors.relocated(
+            namespace,
+            || term.path().child("namespace"),
+            |errors| errors.form(namespace, names::dns_label),
+        );
+    }
+    errors.required(term.topology_key());
+    errors.form(term.topology_key(), names::qualified_name);
+    validate_label_keys(term.mismatch_label_keys(), term.label_selector(), errors);
+    validate_label_keys(term.match_label_keys(), term.label_selector(), errors);
+    validate_not_repeated(term.match_label_keys(), term.label_selector(), term, errors);
+    for key in term.match_label_keys() {
+        errors.invalid_if(
+            term.mismatch_label_keys().contains(key.get()),
+            key,
+            "exists in both matchLabelKeys and mismatchLabelKeys",
+        );
+    }
+}
+
+fn validate_label_keys(keys: List<'_, Text<'_>>, selector: LabelSelector<'_>, errors: &mut Errors) {
+    errors.forbidden_if(
+        !keys.is_empty() && !selector.is_set(),
+        keys,
+        "must not be specified when labelSelector is not set",
+    );
+    keys.iter().filter(|_| selector.is_set()).for_each(|key| errors.form(key, names::qualified_name));
+}
+
+/// Once a key has been merged into the selector, a second mention there was the user's own.
+fn validate_not_repeated<'a>(
+    keys: List<'_, Text<'_>>,
+    selector: LabelSelector<'_>,
+    holder: impl View<'a>,
+    errors: &mut Errors,
+) {
+    if keys.is_empty() {
+        return;
+    }
+    let mut seen: HashSet<_> = selector.match_labels().keys().collect();
+    for key in
+        selector.match_expressions().iter().map(|expression| expression.key().get()).filter(|key| !seen.insert(key))
+    {
+        if let Some(index) = keys.strs().rposition(|candidate| candidate == key) {
+            errors.push(holder.path().index(index).invalid(key, "exists in both matchLabelKeys and labelSelector"));
+        }
+    }
+}
+
+fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: &mut Errors) {
+    let mut later = HashSet::new();
+    for constraint in constraints.iter().rev() {
+        let (key, action) = (constraint.topology_key(), constraint.when_unsatisfiable());
+        errors.invalid_if(constraint.max_skew().get() <= 0, constraint.max_skew(), "must be greater than zero");
+        errors.required(key);
+        errors.one_of(action, &["DoNotSchedule", "ScheduleAnyway"]);
+        if !later.insert((key.get(), action.get())) {
+            errors.push(constraint.path().child("{topologyKey, whenUnsatisfiable}").duplicate(format!(
+                "{{{}, {}}}",
+                key.get(),
+                action.get()
+            )));
+        }
+        let domains = constraint.min_domains();
+        errors.positive(domains);
+        errors.invalid_if(
+            domains.is_set() && action != "DoNotSchedule",
+            domains,
+            "needs whenUnsatisfiable to be DoNotSchedule",
+        );
+        errors.optional_one_of(constraint.node_affinity_policy(), &["Honor", "Ignore"]);
+        errors.optional_one_of(constraint.node_taints_policy(), &["Honor", "Ignore"]);
+        validate_label_keys(constraint.match_label_keys(), constraint.label_selector(), errors);
+        validate_not_repeated(constraint.match_label_keys(), constraint.label_selector(), constraint, errors);
+        selectors::validate(constraint.label_selector(), errors);
+    }
+}
+
+pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors: &mut Errors) {
+    for toleration in tolerations {
+        let (key, operator, value, effect) =
+            (toleration.key(), toleration.operator(), toleration.value(), toleration.effect());
+        errors.optional_form(key, names::qualified_name);
+        errors.invalid_if(key.is_empty() && operator != "Exists", operator, "must be Exists when `key` is empty");
+        let timed = toleration.toleration_seconds().is_set();
+        errors.invalid_if(
+            timed && effect != "NoExecute",
+            effect,
+            "must be 'NoExecute' when `tolerationSeconds` is set",
+        );
+        match operator.get() {
+            "" | "Equal" => {
+                errors.relocated(value, || operator.path(), |errors| errors.form(value, names::label_value))
+            }
+            "Exists" => errors.invalid_if(value.is_set(), operator, "value must be empty when `operator` is 'Exists'"),
+            _ => errors.push(operator.not_supported(&["Equal", "Exists"])),
+        }
+        errors.optional_one_of(effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+    }
+}
+
+/// Adds to each selector the values that the new pod has for the selector's label keys.
+pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
+    let spec = pod.view().spec();
+    if !spec.affinity().is_set() && spec.topology_spread_constraints().is_empty() {
+        return;
+    }
+    let labels = pod.view().metadata().labels().to_value();
+    let merge = |mut term: PodAffinityTermMut<'_>| {
+        let keys = [(term.view().match_label_keys(), "In"), (term.view().mismatch_label_keys(), "NotIn")];
+        let keys = keys.into_iter().flat_map(|(keys, operator)| keys.strs().map(move |key| (key, operator)));
+        let expressions: Vec<Value> = keys
+            .filter_map(|(key, operator)| {
+                Some(value!({"key": key, "operator": operator, "values": [(labels.get(key)?)]}))
+            })
+            .collect();
+        if let Some(mut selector) = term.label_selector().existing() {
+            selector.match_expressions().edit().extend(expressions);
+        }
+    };
+    let merge_all = |mut affinity: PodAffinityMut<'_>| {
+        affinity.required_during_scheduling_ignored_during_execution().iter().for_each(merge);
+        affinity
+            .preferred_during_scheduling_ignored_during_execution()
+            .iter()
+            .for_each(|mut term| merge(term.pod_affinity_term()));
+    };
+    let mut spec = pod.spec();
+    spec.topology_spread_constraints()
+        .iter()
+        .for_each(|mut constraint| merge(PodAffinityTermMut::of(constraint.raw())));
+    if let Some(mut affinity) = spec.affinity().existing() {
+        affinity.pod_affinity().existing().map(merge_all);
+        affinity.pod_anti_affinity().existing().map(|mut anti| merge_all(PodAffinityMut::of(anti.raw())));
+    }
+}

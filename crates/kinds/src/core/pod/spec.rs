@@ -1,0 +1,151 @@
+//! The rules of a pod's spec as a whole.
+
+use skeg_object::{Errors, Path, json, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Pod, PodSpec};
+use skeg_schema::{Dict, Text};
+
+use super::{MIRROR_ANNOTATION, all_containers, containers, scheduling, security, volumes};
+use crate::check::Check;
+use crate::metadata::validate_labels;
+use crate::{Settings, net};
+
+pub(super) const DEADLINES: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
+
+/// What holds for a pod, but need not for a template.
+pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors) {
+    let (metadata, spec) = (pod.metadata(), pod.spec());
+    validate_annotations(metadata.annotations(), spec, errors);
+    validate(spec, settings, errors);
+    for volume in spec.volumes() {
+        let claim = || format!("{}-{}", metadata.name().get(), volume.name().get());
+        if volume.ephemeral().is_set() && names::dns_subdomain(&claim()).is_err() {
+            errors.push(volume.name().invalid(format!("gives the claim the invalid name {:?}", claim())));
+        }
+        let mut sources = volume.projected().sources().iter().filter(|_| !spec.service_account_name().is_set());
+        if let Some(token) = sources.find_map(|source| source.service_account_token().present()) {
+            errors.push(token.forbidden("must not be specified when serviceAccountName is not set"));
+        }
+    }
+    for container in all_containers(spec) {
+        let image = container.image();
+        errors.invalid_if(image.get().trim() != image.get(), image, "must not have leading or trailing whitespace");
+        for port in container.ports().iter().filter(|_| spec.host_network().get()) {
+            errors.invalid_if(
+                !port.host_port().same(port.container_port()),
+                port.host_port(),
+                containers::HOST_PORT_MISMATCH,
+            );
+        }
+    }
+}
+
+pub(super) fn validate_new(pod: Pod<'_>, errors: &mut Errors) {
+    let spec = pod.spec();
+    errors.forbidden(
+        spec.ephemeral_containers(),
+        "cannot be set on create; use the ephemeralcontainers subresource instead",
+    );
+    if !spec.scheduling_gates().is_empty() {
+        errors.forbidden(spec.node_name(), "cannot be set until all schedulingGates have been cleared");
+    }
+    security::validate_against_annotations(pod.metadata().annotations(), spec, errors);
+}
+
+pub(super) fn validate_annotations(annotations: Dict<'_, Text<'_>>, spec: PodSpec<'_>, errors: &mut Errors) {
+    for (key, value) in annotations.iter() {
+        match key {
+            MIRROR_ANNOTATION => {
+                errors.invalid_if(!spec.node_name().is_set(), value, "a mirror pod must set spec.nodeName")
+            }
+            "controller.kubernetes.io/pod-deletion-cost" => {
+                let text = value.get();
+                let valid =
+                    text.parse::<i32>().is_ok() && !text.starts_with('+') && (text == "0" || !text.starts_with('0'));
+                errors.invalid_if(!valid, value, "must be a 32-bit integer");
+            }
+            "scheduler.alpha.kubernetes.io/tolerations" if !value.is_empty() => {
+                let is_list = json::parse(value.get().as_bytes()).is_ok_and(|list| list.as_list().is_some());
+                errors
+                    .extend((!is_list).then(|| annotations.path().invalid(key, "must be a JSON list of tolerations")));
+            }
+            _ => security::validate_annotation(key, annotations, spec, errors),
+        }
+    }
+}
+
+pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
+    let volumes = volumes::validate(spec.volumes(), errors);
+    validate_claims(spec, errors);
+    containers::validate(spec, &volumes, errors);
+    security::validate(spec, settings, errors);
+    scheduling::validate(spec, errors);
+    validate_dns(spec, errors);
+    errors.one_of(spec.restart_policy(), &["Always", "OnFailure", "Never"]);
+    validate_labels(spec.node_selector(), errors);
+    for name in [spec.service_account_name(), spec.node_name(), spec.priority_class_name(), spec.runtime_class_name()] {
+        errors.optional_form(name, names::dns_subdomain);
+    }
+    errors.optional_form(spec.hostname(), names::dns_label);
+    errors.optional_form(spec.subdomain(), names::dns_label);
+    errors.optional_within(spec.active_deadline_seconds(), DEADLINES);
+    for gate in spec.readiness_gates() {
+        errors.form(gate.condition_type(), names::qualified_name);
+    }
+    for alias in spec.host_aliases() {
+        errors.form(alias.ip(), net::ip);
+        alias.hostnames().iter().for_each(|name| errors.form(name, names::dns_subdomain));
+    }
+    if spec.preemption_policy().is_set() {
+        errors.required_one_of(spec.preemption_policy(), &["PreemptLowerPriority", "Never"]);
+    }
+    containers::validate_overhead(spec.overhead(), errors);
+    match spec.os().name().get() {
+        _ if !spec.os().is_set() => {}
+        "" => errors.push(spec.os().name().required("")),
+        "linux" | "windows" => {}
+        other => errors.push(spec.os().path().not_supported(other, &["linux", "windows"])),
+    }
+}
+
+fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
+    let claims = spec.resource_claims();
+    errors.unique(claims.iter().map(|claim| claim.name()).filter(|name| names::dns_label(name.get()).is_ok()));
+    for claim in claims {
+        errors.required_form(claim.name(), names::dns_label);
+        let (existing, template) = (claim.resource_claim_name(), claim.resource_claim_template_name());
+        let why = "must have exactly one of resourceClaimName and resourceClaimTemplateName";
+        errors.invalid_if(existing.is_set() == template.is_set(), claim, why);
+        errors.optional_form(existing, names::dns_subdomain);
+        errors.optional_form(template, names::dns_subdomain);
+    }
+}
+
+fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
+    errors.one_of(spec.dns_policy(), &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
+    let config = spec.dns_config();
+    let (servers, searches) = (config.nameservers(), config.searches());
+    if spec.dns_policy() == "None" && servers.is_empty() {
+        let path: Path = if config.is_set() { servers.path() } else { config.path() };
+        return errors.push(path.required("must provide at least one DNS nameserver when `dnsPolicy` is None"));
+    }
+    errors.invalid_if(servers.len() > 3, servers, "must not have more than 3 nameservers");
+    servers.iter().for_each(|server| errors.form(server, net::ip));
+    let length: usize = searches.strs().map(|search| search.len() + 1).sum();
+    errors.invalid_if(
+        searches.len() > 32 || length > 2049,
+        searches,
+        "must not have more than 32 search paths or 2048 characters",
+    );
+    for search in searches.iter().filter(|search| *search != ".") {
+        errors.form(search, |search| {
+            // A label may have underscores inside it and at its start.
+            let name = search.strip_suffix('.').unwrap_or(search);
+            let labels = name.split('.').map(|label| label.strip_prefix('_').unwrap_or(label).replace('_', "-"));
+            names::dns_subdomain(&labels.collect::<Vec<_>>().join("."))
+        });
+    }
+    for option in config.options() {
+        errors.required_if(option.name().is_empty(), option, "must have a name");
+    }
+}

@@ -1,0 +1,104 @@
+//! What a pod's status may say.
+
+use skeg_object::{Errors, Value, names};
+use skeg_schema::List;
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut};
+
+use super::{disabled, is_sidecar};
+use crate::check::Check;
+use crate::net;
+use crate::rules::restore;
+
+pub(super) fn prepare(object: &mut Value, old: &Value) {
+    for key in ["deletionTimestamp", "ownerReferences"] {
+        restore(object.entry("metadata"), &old["metadata"], key);
+    }
+    let (mut pod, before) = (PodMut::of(object), Pod::of(old).status());
+    let mut status = pod.status();
+    // Writers that do not know these fields must not erase them.
+    status.qos_class().or(before.qos_class().get());
+    status.observed_generation().or(before.observed_generation().get());
+    for mut condition in status.conditions().iter() {
+        if let Some(earlier) =
+            before.conditions().iter().find(|earlier| earlier.r#type().same(condition.view().r#type()))
+        {
+            condition.observed_generation().or(earlier.observed_generation().get());
+        }
+    }
+    disabled::drop_from_status(status);
+}
+
+pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
+    let (spec, status, before) = (pod.spec(), pod.status(), old.status());
+    for condition in status.conditions() {
+        errors.form(condition.r#type(), names::qualified_name);
+        errors.non_negative(condition.observed_generation());
+    }
+    errors.optional_form(status.nominated_node_name(), names::dns_subdomain);
+    errors.non_negative(status.observed_generation());
+    errors.immutable(status.qos_class(), before.qos_class());
+
+    let may_restart = |status: ContainerStatus<'_>| match spec.restart_policy().get() {
+        "Never" => false,
+        "OnFailure" => status.state().terminated().exit_code().get() != 0,
+        _ => true,
+    };
+    let is_restarted_sidecar = |status: ContainerStatus<'_>| {
+        spec.init_containers().iter().any(|container| container.name().same(status.name()) && is_sidecar(container))
+    };
+    validate_transitions(status.container_statuses(), before.container_statuses(), may_restart, errors);
+    validate_transitions(
+        status.init_container_statuses(),
+        before.init_container_statuses(),
+        |status| may_restart(status) || is_restarted_sidecar(status),
+        errors,
+    );
+    validate_transitions(
+        status.ephemeral_container_statuses(),
+        before.ephemeral_container_statuses(),
+        |_| false,
+        errors,
+    );
+
+    let claims = status.resource_claim_statuses();
+    errors.unique(claims.iter().map(|claim| claim.name()));
+    for claim in claims {
+        let known = spec.resource_claims().iter().any(|wanted| wanted.name().same(claim.name()));
+        errors.invalid_if(!known, claim.name(), "must match the name of an entry in `spec.resourceClaims`");
+        errors.relocated(
+            claim.resource_claim_name(),
+            || claim.name().path(),
+            |errors| errors.optional_form(claim.resource_claim_name(), names::dns_subdomain),
+        );
+    }
+
+    let (pod_ips, host_ips) = (status.pod_ips(), status.host_ips());
+    for addresses in [pod_ips, host_ips.cast()] {
+        for address in addresses {
+            errors.relocated(address.ip(), || address.path(), |errors| errors.form(address.ip(), net::ip));
+        }
+        let why = "may specify no more than one IP for each IP family";
+        errors.invalid_if(!net::is_one_per_family(addresses.iter().map(|address| address.ip().get())), addresses, why);
+    }
+    let first = host_ips.at(0).ip();
+    errors.invalid_if(!host_ips.is_empty() && !first.same(status.host_ip()), first, "must be equal to `hostIP`");
+}
+
+/// A container that has ended for good cannot be reported as running again.
+fn validate_transitions<'a>(
+    statuses: List<'a, ContainerStatus<'a>>,
+    before: List<'a, ContainerStatus<'a>>,
+    may_restart: impl Fn(ContainerStatus<'a>) -> bool,
+    errors: &mut Errors,
+) {
+    for ended in before.iter().filter(|status| status.state().terminated().is_set() && !may_restart(*status)) {
+        for status in statuses.iter().filter(|status| status.name().same(ended.name())) {
+            errors.forbidden_if(
+                !status.state().terminated().is_set(),
+                status.state(),
+                "may not be transitioned to non-terminated state",
+            );
+        }
+    }
+}

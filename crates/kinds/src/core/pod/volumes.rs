@@ -1,0 +1,216 @@
+//! The volumes of a pod.
+
+use std::collections::{HashMap, HashSet};
+
+use skeg_object::{Errors, Path, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{
+    CSIVolumeSource, DownwardAPIVolumeFile, EphemeralVolumeSource, KeyToPath, ProjectedVolumeSource, Volume,
+    VolumeSource,
+};
+use skeg_schema::{Int, List, Text};
+
+use super::{environment, legacy_volumes};
+use crate::check::Check;
+use crate::core::claim;
+use crate::metadata::{validate_annotations, validate_labels};
+
+/// The valid volumes, by name.
+pub(super) type Volumes<'a> = HashMap<&'a str, Volume<'a>>;
+
+/// Upstream's order, in which every source but the first is one too many.
+const SOURCES: [&str; 29] = [
+    "emptyDir",
+    "hostPath",
+    "gitRepo",
+    "gcePersistentDisk",
+    "awsElasticBlockStore",
+    "secret",
+    "nfs",
+    "iscsi",
+    "glusterfs",
+    "flocker",
+    "persistentVolumeClaim",
+    "rbd",
+    "cinder",
+    "cephfs",
+    "quobyte",
+    "downwardAPI",
+    "fc",
+    "flexVolume",
+    "configMap",
+    "azureFile",
+    "vsphereVolume",
+    "photonPersistentDisk",
+    "portworxVolume",
+    "azureDisk",
+    "storageos",
+    "projected",
+    "scaleIO",
+    "csi",
+    "ephemeral",
+];
+
+pub(super) fn without_backsteps(path: &str) -> Result<(), &'static str> {
+    if path.split('/').any(|step| step == "..") { Err("must not contain '..'") } else { Ok(()) }
+}
+
+/// A path that stays inside the folder that it starts in.
+pub(super) fn local_path(path: &str) -> Result<(), &'static str> {
+    if path.starts_with('/') { Err("must be a relative path") } else { without_backsteps(path) }
+}
+
+/// The kubelet keeps names that start with `..` for itself.
+fn file_path(path: &str) -> Result<(), &'static str> {
+    local_path(path)?;
+    if path.starts_with("..") { Err("must not start with '..'") } else { Ok(()) }
+}
+
+pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -> Volumes<'a> {
+    let mut valid = Volumes::new();
+    for volume in volumes {
+        let known = errors.len();
+        errors.required_form(volume.name(), names::dns_label);
+        errors.extend(valid.contains_key(volume.name().get()).then(|| volume.name().duplicate()));
+        validate_one_source(volume.cast(), &SOURCES, errors, |errors| validate_source(volume, errors));
+        if errors.len() == known {
+            valid.insert(volume.name().get(), volume);
+        }
+    }
+    valid
+}
+
+/// Makes sure that one of `sources` is set. Of what `check` finds, that about any further one is not reported.
+pub(crate) fn validate_one_source(
+    holder: VolumeSource<'_>,
+    sources: &[&str],
+    errors: &mut Errors,
+    check: impl FnOnce(&mut Errors),
+) {
+    let mut given = sources.iter().filter(|source| holder.value().is_some_and(|holder| holder.get(source).is_some()));
+    errors.required_if(given.next().is_none(), holder, "must specify a volume type");
+    let extra: Vec<Path> = given.map(|source| holder.path().child(source)).collect();
+    let mut found = Errors::new();
+    check(&mut found);
+    errors.extend(
+        found.into_iter().filter(|error| !extra.iter().any(|path| error.path.as_str().starts_with(path.as_str()))),
+    );
+    errors.extend(extra.iter().map(|path| path.forbidden("may not specify more than 1 volume type")));
+}
+
+fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
+    let size = volume.empty_dir().size_limit();
+    errors.forbidden_if(size.get().is_negative(), size, "must not be negative");
+    if let Some(secret) = volume.secret().present() {
+        errors.required(secret.secret_name());
+        validate_mode(secret.default_mode(), errors);
+        validate_items(secret.items(), errors);
+    }
+    if let Some(map) = volume.config_map().present() {
+        errors.required(map.name());
+        validate_mode(map.default_mode(), errors);
+        validate_items(map.items(), errors);
+    }
+    if let Some(claim) = volume.persistent_volume_claim().present() {
+        errors.required(claim.claim_name());
+    }
+    if let Some(repository) = volume.git_repo().present() {
+        errors.required(repository.repository());
+        errors.form(repository.directory(), local_path);
+    }
+    let downward = volume.downward_api();
+    validate_mode(downward.default_mode(), errors);
+    downward
+        .items()
+        .iter()
+        .for_each(|file| errors.relocated(file, || downward.path(), |errors| validate_file(file, errors)));
+    validate_projected(volume.projected(), errors);
+    volume.csi().present().map(|csi| validate_csi(csi, errors));
+    volume.ephemeral().present().map(|ephemeral| validate_ephemeral(ephemeral, errors));
+    legacy_volumes::validate_shared_sources(volume.volume_source(), volume.name().get(), errors);
+}
+
+fn validate_mode(mode: Int<'_>, errors: &mut Errors) {
+    errors.invalid_if(
+        !(0..=0o777).contains(&mode.get()),
+        mode,
+        "must be a number between 0 and 0777 (octal), both inclusive",
+    );
+}
+
+fn validate_items(items: List<'_, KeyToPath<'_>>, errors: &mut Errors) {
+    for item in items {
+        errors.required(item.key());
+        errors.required_form(item.path(), file_path);
+        validate_mode(item.mode(), errors);
+    }
+}
+
+fn validate_file(file: DownwardAPIVolumeFile<'_>, errors: &mut Errors) {
+    let (field, resource) = (file.field_ref(), file.resource_field_ref());
+    errors.required_form(file.path(), file_path);
+    validate_mode(file.mode(), errors);
+    environment::validate_field(field, environment::FILE_FIELDS, errors);
+    match (field.is_set(), resource.is_set()) {
+        (true, true) => errors.push(file.invalid("fieldRef and resourceFieldRef can not be specified simultaneously")),
+        (false, false) => errors.push(file.required("one of fieldRef and resourceFieldRef is required")),
+        (false, true) if errors.required(resource.container_name()) => environment::validate_resource(resource, errors),
+        _ => {}
+    }
+}
+
+fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors) {
+    validate_mode(projected.default_mode(), errors);
+    let mut paths = Vec::new();
+    for source in projected.sources() {
+        for files in [source.config_map(), source.secret().cast()].into_iter().filter(|files| files.is_set()) {
+            errors.required(files.name());
+            validate_items(files.items(), errors);
+            paths.extend(files.items().iter().map(|item| item.path()));
+        }
+        for file in source.downward_api().items() {
+            errors.relocated(file, || source.downward_api().path(), |errors| validate_file(file, errors));
+            paths.push(file.path());
+        }
+        if let Some(token) = source.service_account_token().present() {
+            errors.within(token.expiration_seconds(), 600..=1 << 32);
+            errors.relocated(token, || projected.path(), |errors| errors.required_form(token.path(), file_path));
+        }
+        let kinds = source.value().map_or(0, |source| source.entries().count());
+        errors.forbidden_if(kinds > 1, source, "may not specify more than 1 volume type per source");
+    }
+    let mut seen = HashSet::new();
+    for path in paths.into_iter().filter(|path| !path.is_empty() && !seen.insert(path.get())) {
+        errors.push(path.invalid("conflicting duplicate paths").at(projected.path()));
+    }
+}
+
+pub(crate) fn validate_csi_driver_name(name: Text<'_>, errors: &mut Errors) {
+    errors.required_form(name, |name| names::dns_subdomain(&name.to_lowercase()));
+    errors.max_length(name, 63);
+}
+
+fn validate_csi(csi: CSIVolumeSource<'_>, errors: &mut Errors) {
+    validate_csi_driver_name(csi.driver(), errors);
+    if let Some(secret) = csi.node_publish_secret_ref().present() {
+        match secret.name().get() {
+            "" => errors.push(secret.name().required("")),
+            _ => errors.relocated(secret, || csi.path(), |errors| errors.form(secret.name(), names::dns_subdomain)),
+        }
+    }
+}
+
+fn validate_ephemeral(ephemeral: EphemeralVolumeSource<'_>, errors: &mut Errors) {
+    let template = ephemeral.volume_claim_template();
+    if !errors.required(template) {
+        return;
+    }
+    let metadata = template.metadata();
+    validate_labels(metadata.labels(), errors);
+    validate_annotations(metadata.annotations(), errors);
+    let fields = metadata.value().into_iter().flat_map(|metadata| metadata.entries());
+    for (field, _) in fields.filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
+        errors.push(metadata.path().child(field).forbidden("cannot be set"));
+    }
+    claim::validate_spec(template.spec(), errors);
+}

@@ -1,0 +1,173 @@
+//! What is allowed in a pod, but probably a mistake.
+
+use std::collections::HashSet;
+
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Container, PodSpec, PodTemplateSpec, Volume};
+
+use super::security::{APPARMOR_ANNOTATION, SECCOMP_ANNOTATION, SECCOMP_POD_ANNOTATION};
+use super::{all_containers, scheduling};
+use crate::core::claim;
+use crate::{net, selectors};
+
+const RETIRED_VOLUMES: [&str; 9] =
+    ["photonPersistentDisk", "gitRepo", "scaleIO", "flocker", "storageos", "quobyte", "glusterfs", "cephfs", "rbd"];
+const RETIRED_ANNOTATIONS: [&str; 3] = [
+    "scheduler.alpha.kubernetes.io/critical-pod",
+    "security.alpha.kubernetes.io/sysctls",
+    "security.alpha.kubernetes.io/unsafe-sysctls",
+];
+
+pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings: &mut Vec<String>) {
+    let spec = template.spec();
+    warn_of_annotations(template, is_template, warnings);
+    warn_of_placement(spec, warnings);
+    spec.volumes().iter().for_each(|volume| warn_of_volume(volume, warnings));
+    all_containers(spec).for_each(|container| warn_of_container(container, warnings));
+    warn_of_ports(spec, warnings);
+
+    let mut seen = HashSet::new();
+    for secret in spec.image_pull_secrets().iter().map(|secret| secret.name()) {
+        if secret.is_empty() || !seen.insert(secret.get()) {
+            warnings.push(format!("{}: the name {:?} is empty or repeated", secret.path(), secret.get()));
+        }
+    }
+    seen.clear();
+    for address in spec.host_aliases().iter().map(|alias| alias.ip()) {
+        warnings.extend(
+            (!seen.insert(address.get())).then(|| format!("{}: duplicate ip {:?}", address.path(), address.get())),
+        );
+        net::warn_if_ambiguous(address, warnings);
+    }
+    spec.dns_config().nameservers().iter().for_each(|server| net::warn_if_ambiguous(server, warnings));
+    let grace = spec.termination_grace_period_seconds();
+    warnings.extend((grace.get() < 0).then(|| format!("{}: must be >= 0; a negative value counts as 1", grace.path())));
+}
+
+fn warn_of_annotations(template: PodTemplateSpec<'_>, is_template: bool, warnings: &mut Vec<String>) {
+    let spec = template.spec();
+    let context = |name: &str| {
+        all_containers(spec).find(|container| container.name() == name).map(|container| container.security_context())
+    };
+    let of_pod = spec.security_context();
+    for (key, value) in template.metadata().annotations().iter() {
+        let advice = if RETIRED_ANNOTATIONS.contains(&key) {
+            "no longer has any effect"
+        } else if (key == SECCOMP_POD_ANNOTATION && !of_pod.seccomp_profile().is_set())
+            || key
+                .strip_prefix(SECCOMP_ANNOTATION)
+                .and_then(context)
+                .is_some_and(|context| !context.seccomp_profile().is_set())
+        {
+            "no longer has any effect; use the \"seccompProfile\" field instead"
+        } else if let Some(context) = key.strip_prefix(APPARMOR_ANNOTATION).and_then(context)
+            && (!is_template || !context.app_armor_profile().is_set())
+            && (is_template || !of_pod.app_armor_profile().is_set())
+        {
+            "is deprecated; use the \"appArmorProfile\" field instead"
+        } else {
+            continue;
+        };
+        warnings.push(format!("{}: {advice}", value.path()));
+    }
+}
+
+fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
+    spec.node_selector().iter().for_each(|(key, value)| selectors::warn_of_node_label(key, || value.path(), warnings));
+    let nodes = spec.affinity().node_affinity();
+    let preferred = nodes.preferred_during_scheduling_ignored_during_execution().iter().map(|term| term.preference());
+    for term in
+        nodes.required_during_scheduling_ignored_during_execution().node_selector_terms().iter().chain(preferred)
+    {
+        selectors::warn_of_node_term(term, warnings);
+    }
+    let spread = spec.topology_spread_constraints();
+    spread.iter().for_each(|constraint| {
+        selectors::warn_of_node_label(constraint.topology_key().get(), || constraint.topology_key().path(), warnings)
+    });
+    let terms =
+        scheduling::pod_affinities(spec).into_iter().flat_map(scheduling::terms).map(|term| term.label_selector());
+    for selector in
+        terms.chain(spread.iter().map(|constraint| constraint.label_selector())).filter(|selector| !selector.is_set())
+    {
+        warnings.push(format!("{}: a null labelSelector results in matching no pod", selector.path()));
+    }
+}
+
+fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
+    for source in
+        RETIRED_VOLUMES.iter().filter(|source| volume.value().is_some_and(|volume| volume.get(source).is_some()))
+    {
+        warnings.push(format!(
+            "{}: this kind of volume is deprecated, and kubelets no longer mount it",
+            volume.path().child(source)
+        ));
+    }
+    claim::warn_of_spec(volume.ephemeral().volume_claim_template().spec(), warnings);
+
+    let mut files: Vec<_> =
+        volume.config_map().items().iter().chain(volume.secret().items()).map(|item| item.path()).collect();
+    files.extend(volume.downward_api().items().iter().map(|item| item.path()));
+    for source in volume.projected().sources() {
+        let is_empty = source.value().is_none_or(|source| source.entries().next().is_none());
+        warnings.extend(is_empty.then(|| format!("{}: has no source", source.path())));
+        files.extend(source.config_map().items().iter().chain(source.secret().items()).map(|item| item.path()));
+        files.extend(
+            source
+                .downward_api()
+                .items()
+                .iter()
+                .map(|item| item.path())
+                .chain(source.service_account_token().path().present()),
+        );
+    }
+    let steps = |path: &'_ str| -> Vec<String> { path.trim_end_matches('/').split('/').map(str::to_owned).collect() };
+    files.sort_by_cached_key(|file| steps(file.get()));
+    for pair in files.windows(2).filter(|pair| steps(pair[1].get()).starts_with(&steps(pair[0].get()))) {
+        warnings.push(format!("{}: overlaps with {:?}", pair[1].path(), pair[0].get()));
+    }
+}
+
+fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
+    for list in [container.resources().limits(), container.resources().requests()] {
+        ["memory", "ephemeral-storage"]
+            .into_iter()
+            .for_each(|name| claim::warn_if_fractional(list.get(name), warnings));
+    }
+    let mut seen = HashSet::new();
+    for variable in container.env().iter().filter(|variable| !seen.insert(variable.name().get())) {
+        let name = variable.name().get();
+        // Redefining a variable in terms of itself is deliberate.
+        if !variable.value().get().contains(&format!("$({name})")) {
+            warnings.push(format!(
+                "{}: hides previous definition of {name:?}, which may be dropped when using apply",
+                variable.path()
+            ));
+        }
+    }
+}
+
+fn warn_of_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
+    let (mut bindings, mut names) = (std::collections::HashMap::<_, Vec<(&str, i64)>>::new(), HashSet::new());
+    for port in all_containers(spec).flat_map(|container| container.ports()) {
+        let (address, number) = (port.host_ip().get(), port.host_port().get());
+        let others = bindings.entry((port.container_port().get(), port.protocol().get())).or_default();
+        let overlaps = |&(other_address, other): &(&str, i64)| {
+            (other == number
+                && (other_address == address || (number != 0 && other_address.is_empty() != address.is_empty())))
+                || (number == 0) != (other == 0)
+        };
+        let remark = if !address.is_empty() && number == 0 {
+            Some("has a hostIP, but no hostPort")
+        } else if others.iter().rev().take(16).any(overlaps) {
+            Some("duplicates or overlaps an earlier port definition")
+        } else {
+            port.name()
+                .opt()
+                .filter(|name| !names.insert(*name))
+                .map(|_| "has the name of an earlier port, which services and probes will use")
+        };
+        others.push((address, number));
+        warnings.extend(remark.map(|remark| format!("{}: {remark}", port.path())));
+    }
+}

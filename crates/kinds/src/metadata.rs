@@ -1,0 +1,193 @@
+//! The rules of `metadata`, which every kind has.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, Path, Value, names, split_api_version};
+use skeg_schema::api::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference, PartialObjectMetadata};
+use skeg_schema::{Dict, List, Text, View};
+
+use crate::Traits;
+use crate::check::Check;
+use crate::deletion::{FOREGROUND, ORPHAN};
+use crate::rules::restore;
+
+/// The most bytes in the name of a field manager.
+pub const MAX_MANAGER_LENGTH: usize = 128;
+const MAX_SUBRESOURCE_LENGTH: usize = 256;
+const MAX_ANNOTATIONS_SIZE: usize = 256 * 1024;
+
+/// Carries over what an update cannot change. A different uid or grace period is left for validation to report.
+pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
+    let (metadata, old) = (object.entry("metadata"), &old["metadata"]);
+    metadata.remove("selfLink");
+    for (key, always) in [
+        ("uid", false),
+        ("creationTimestamp", true),
+        ("deletionTimestamp", true),
+        ("deletionGracePeriodSeconds", false),
+    ] {
+        if let Some(value) = old.get(key).filter(|_| always || metadata[key].is_null()) {
+            metadata.set(key, value);
+        }
+    }
+}
+
+/// For the kinds whose `status` subresource cannot change labels, annotations, owners or finalizers.
+pub(crate) fn reset_for_status(object: &mut Value, old: &Value) {
+    for key in ["deletionTimestamp", "labels", "annotations", "finalizers", "ownerReferences"] {
+        restore(object.entry("metadata"), &old["metadata"], key);
+    }
+}
+
+pub(crate) fn validate(object: &Value, old: Option<&Value>, namespaced: bool, traits: &Traits, errors: &mut Errors) {
+    let metadata = PartialObjectMetadata::of(object).metadata();
+    match old {
+        None => validate_identity(metadata, namespaced, traits.name, errors),
+        Some(old) => validate_update(metadata, PartialObjectMetadata::of(old).metadata(), errors),
+    }
+    validate_content(metadata, errors);
+    if traits.qualified_finalizers {
+        let unqualified = metadata.finalizers().iter().filter(|finalizer| !is_qualified_finalizer(finalizer.get()));
+        errors.extend(unqualified.map(|finalizer| finalizer.invalid("must have a domain, as example.com/cleanup has")));
+    }
+}
+
+fn validate_content(metadata: ObjectMeta<'_>, errors: &mut Errors) {
+    errors.non_negative(metadata.generation());
+    validate_labels(metadata.labels(), errors);
+    validate_annotations(metadata.annotations(), errors);
+    validate_owners(metadata.owner_references(), errors);
+    validate_finalizers(metadata.finalizers(), errors);
+    metadata.managed_fields().iter().for_each(|entry| validate_managed_fields(entry, errors));
+}
+
+/// The metadata of a resource inside a custom one, which need not have a name or a namespace.
+pub(crate) fn validate_embedded(resource: &Value, errors: &mut Errors) {
+    let metadata = PartialObjectMetadata::of(resource).metadata();
+    errors.optional_form(metadata.name(), names::path_segment);
+    errors.optional_form(metadata.generate_name(), |prefix| names::path_segment(&format!("{prefix}a")));
+    errors.optional_form(metadata.namespace(), names::dns_label);
+    validate_content(metadata, errors);
+}
+
+/// The names of pods and of what makes them end up in host names.
+pub(crate) fn warn_of_name_in_hostnames(object: &Value, warnings: &mut Vec<String>) {
+    if let Err(why) = names::dns_label(object.name()) {
+        warnings.push(format!("metadata.name: is used in host names, so a DNS label is recommended: {why}"));
+    }
+}
+
+fn validate_identity(metadata: ObjectMeta<'_>, namespaced: bool, rule: names::Rule, errors: &mut Errors) {
+    let (name, prefix, namespace) = (metadata.name(), metadata.generate_name(), metadata.namespace());
+    // A prefix may end in a dash, as a suffix will follow.
+    let completed = prefix.get().strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
+    if let (true, Err(why)) = (prefix.is_set(), rule(completed.as_deref().unwrap_or(prefix.get()))) {
+        errors.push(prefix.invalid(why));
+    }
+    match name.get() {
+        "" => errors.push(name.required("name or generateName is required")),
+        _ => errors.form(name, rule),
+    }
+    if namespaced {
+        errors.required_form(namespace, names::dns_label);
+    } else if namespace.is_set() {
+        errors.push(namespace.forbidden("not allowed on this type"));
+    }
+}
+
+fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut Errors) {
+    if old.deletion_timestamp().is_set() {
+        let known: HashSet<_> = old.finalizers().strs().collect();
+        let added: Vec<_> = metadata.finalizers().strs().filter(|finalizer| !known.contains(finalizer)).collect();
+        if !added.is_empty() {
+            let why = format!(
+                "no new finalizers can be added if the object is being deleted, found new finalizers {added:?}"
+            );
+            errors.push(metadata.finalizers().forbidden(why));
+        }
+    }
+    errors.immutable(metadata.name(), old.name());
+    errors.immutable(metadata.namespace(), old.namespace());
+    errors.immutable(metadata.uid(), old.uid());
+    errors.immutable(metadata.deletion_timestamp(), old.deletion_timestamp());
+    errors.immutable(metadata.deletion_grace_period_seconds(), old.deletion_grace_period_seconds());
+}
+
+pub(crate) fn validate_labels(labels: Dict<'_, Text<'_>>, errors: &mut Errors) {
+    for (key, value) in labels.iter() {
+        for (text, verdict) in [(key, names::qualified_name(key)), (value.get(), names::label_value(value.get()))] {
+            errors.extend(verdict.err().map(|why| labels.path().invalid(text, why)));
+        }
+    }
+}
+
+pub(crate) fn validate_annotations(annotations: Dict<'_, Text<'_>>, errors: &mut Errors) {
+    let mut size = 0;
+    for (key, value) in annotations.iter() {
+        size += key.len() + value.get().len();
+        if let Err(why) = names::qualified_name(key).or_else(|_| names::qualified_name(&key.to_lowercase())) {
+            errors.push(annotations.path().invalid(key, why));
+        }
+    }
+    if size > MAX_ANNOTATIONS_SIZE {
+        errors.push(annotations.too_long(MAX_ANNOTATIONS_SIZE));
+    }
+}
+
+/// Upstream's paths leave out the index of an owner, so these do too.
+fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
+    for owner in owners {
+        let api_version = owner.api_version().get();
+        let version = Some(split_api_version(api_version).1).filter(|version| !version.contains('/')).unwrap_or("");
+        let parts = [
+            ("apiVersion", version),
+            ("kind", owner.kind().get()),
+            ("name", owner.name().get()),
+            ("uid", owner.uid().get()),
+        ];
+        for (field, _) in parts.iter().filter(|(_, text)| text.is_empty()) {
+            errors.push(owners.path().child(field).invalid("", "must not be empty"));
+        }
+        if (api_version, owner.kind().get()) == ("v1", "Event") {
+            errors.push(owner.invalid("an Event cannot be an owner").at(owners.path()));
+        }
+    }
+    if owners.iter().filter(|owner| owner.controller().get()).count() > 1 {
+        errors.push(owners.invalid("Only one reference can have Controller set to true"));
+    }
+}
+
+fn validate_finalizers(finalizers: List<'_, Text<'_>>, errors: &mut Errors) {
+    for finalizer in finalizers.strs() {
+        errors.extend(names::qualified_name(finalizer).err().map(|why| finalizers.path().invalid(finalizer, why)));
+    }
+    if finalizers.contains(ORPHAN) && finalizers.contains(FOREGROUND) {
+        errors.push(finalizers.invalid(format!("finalizer {ORPHAN} and {FOREGROUND} cannot be both set")));
+    }
+}
+
+/// Whether a finalizer has a domain, or is one of the few that need none.
+pub(crate) fn is_qualified_finalizer(finalizer: &str) -> bool {
+    finalizer.contains('/') || [ORPHAN, FOREGROUND, "kubernetes"].contains(&finalizer)
+}
+
+fn validate_managed_fields(entry: ManagedFieldsEntry<'_>, errors: &mut Errors) {
+    if !matches!(entry.operation().get(), "Apply" | "Update") {
+        errors.push(entry.operation().invalid("must be `Apply` or `Update`"));
+    }
+    if !matches!(entry.fields_type().get(), "" | "FieldsV1") {
+        errors.push(entry.fields_type().invalid("must be `FieldsV1`"));
+    }
+    validate_manager(entry.manager().get(), || entry.manager().path(), errors);
+    errors.max_length(entry.subresource(), MAX_SUBRESOURCE_LENGTH);
+}
+
+/// Checks the name of a field manager.
+pub fn validate_manager(manager: &str, path: impl Fn() -> Path, errors: &mut Errors) {
+    if manager.len() > MAX_MANAGER_LENGTH {
+        errors.push(path().too_long(MAX_MANAGER_LENGTH));
+    }
+    if manager.contains(|c: char| c.is_control() || (c.is_whitespace() && c != ' ')) {
+        errors.push(path().invalid(manager, "must have only printable characters"));
+    }
+}

@@ -1,0 +1,155 @@
+//! Addresses, ranges and ports.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use skeg_object::{Errors, Path};
+use skeg_schema::View;
+use skeg_schema::{IntOrString, Text};
+
+use crate::check::Check;
+
+pub(crate) const PORTS: std::ops::RangeInclusive<i64> = 1..=65535;
+pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
+
+/// An address as the older fields take it: leading zeros are decimal, and `::ffff:1.2.3.4` is IPv4.
+pub fn parse_ip(text: &str) -> Option<IpAddr> {
+    let padded = || {
+        let octets = text.split('.').map(|octet| octet.parse().ok().filter(|_| !octet.starts_with('+')));
+        <[u8; 4]>::try_from(octets.collect::<Option<Vec<_>>>()?).ok().map(|octets| Ipv4Addr::from(octets).into())
+    };
+    text.parse::<IpAddr>().ok().map(|address| address.to_canonical()).or_else(padded)
+}
+
+/// A range of addresses, as it was written: `address` may have bits set past the prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cidr {
+    pub address: IpAddr,
+    pub prefix: u8,
+}
+
+impl Cidr {
+    /// As leniently as [`parse_ip`].
+    pub fn parse(text: &str) -> Option<Self> {
+        let (address, prefix) = text.split_once('/').filter(|(_, prefix)| !prefix.starts_with('+'))?;
+        let cidr = Self { address: parse_ip(address)?, prefix: prefix.parse().ok()? };
+        (cidr.prefix <= cidr.width()).then_some(cidr)
+    }
+
+    fn width(self) -> u8 {
+        if self.address.is_ipv4() { 32 } else { 128 }
+    }
+
+    /// The bits that tell the addresses in the range apart.
+    pub fn host_mask(self) -> u128 {
+        1u128.checked_shl((self.width() - self.prefix).into()).map_or(u128::MAX, |size| size - 1)
+    }
+
+    /// The address `offset` places into the range, wrapping round at its end.
+    pub fn nth(self, offset: u128) -> IpAddr {
+        let number = (bits(self.address) & !self.host_mask()) | (offset & self.host_mask());
+        if self.address.is_ipv4() { Ipv4Addr::from_bits(number as u32).into() } else { IpAddr::V6(number.into()) }
+    }
+
+    /// How far into the range `address` is, if it is in it.
+    pub fn offset(self, address: IpAddr) -> Option<u128> {
+        let offset = bits(address) & self.host_mask();
+        (self.nth(offset) == address).then_some(offset)
+    }
+}
+
+impl std::fmt::Display for Cidr {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.nth(0), self.prefix)
+    }
+}
+
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+pub(crate) fn ip(text: &str) -> Result<(), &'static str> {
+    parse_ip(text).map(drop).ok_or("must be a valid IP address, such as 10.9.8.7 or 2001:db8::ffff")
+}
+
+pub(crate) fn canonical_ip(text: &str) -> Result<(), &'static str> {
+    let canonical = parse_ip(text).filter(|address| address.to_string() == text);
+    canonical.map(drop).ok_or("must be an IP address in canonical form, such as 10.9.8.7 or 2001:db8::ffff")
+}
+
+pub(crate) fn cidr(text: &str) -> Result<(), &'static str> {
+    Cidr::parse(text).map(drop).ok_or("must be a valid CIDR value, such as 10.9.8.0/24 or 2001:db8::/64")
+}
+
+pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
+    let canonical = Cidr::parse(text).filter(|cidr| cidr.to_string() == text);
+    canonical.map(drop).ok_or("must be a CIDR in canonical form with no bits set past its prefix, such as 10.9.8.0/24")
+}
+
+/// An address that other machines could reach.
+pub(crate) fn routable_ip(text: &str) -> Result<(), &'static str> {
+    ip(text)?;
+    let special = parse_ip(text).is_some_and(|address| match address {
+        _ if address.is_unspecified() || address.is_loopback() => true,
+        IpAddr::V4(address) => address.is_link_local() || address.octets()[..3] == [224, 0, 0],
+        IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[0] & 0xff0f == 0xff02,
+    });
+    if special { Err("may not be an unspecified, loopback or link-local address") } else { Ok(()) }
+}
+
+/// Whether addresses or ranges hold at most one of each family.
+pub(crate) fn is_one_per_family<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
+    let families: Vec<_> =
+        texts.map(|text| parse_ip(text.split('/').next()?).map(|address| address.is_ipv4())).collect();
+    matches!(families[..], [] | [_]) || matches!(families[..], [Some(a), Some(b)] if a != b)
+}
+
+/// Warns of an address or range that programs disagree about, such as one with leading zeros.
+pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<String>) {
+    let text = field.get();
+    let canonical =
+        parse_ip(text).map(|address| address.to_string()).or_else(|| Cidr::parse(text).map(|cidr| cidr.to_string()));
+    if let Some(canonical) = canonical.filter(|canonical| canonical != text) {
+        warnings.push(format!("{}: {text:?} is not in standard form; use {canonical:?}", field.path()));
+    }
+}
+
+/// An IANA service name.
+pub(crate) fn port_name(text: &str) -> Result<(), &'static str> {
+    let fits = text.len() <= 15
+        && skeg_object::names::dns_label(text).is_ok()
+        && !text.contains("--")
+        && text.contains(|c: char| c.is_ascii_lowercase());
+    if fits { Ok(()) } else { Err("must be at most 15 of a-z, 0-9 and single inner dashes, with at least one letter") }
+}
+
+pub(crate) fn validate_port(port: IntOrString<'_>, errors: &mut Errors) {
+    match port.text() {
+        Some(_) => errors.form(port.cast(), port_name),
+        None => errors.within(port.cast(), PORTS),
+    }
+}
+
+/// A name with at least `labels` parts. It may end in a dot.
+pub(crate) fn validate_qualified_domain(name: &str, labels: usize, path: impl Fn() -> Path, errors: &mut Errors) {
+    let bare = name.strip_suffix('.').unwrap_or(name);
+    let valid = skeg_object::names::dns_subdomain(bare).is_ok() && bare.split('.').all(|label| label.len() <= 63);
+    if name.is_empty() {
+        errors.push(path().required(""));
+    } else if !valid || bare.split('.').count() < labels {
+        errors.push(path().invalid(name, format!("must be a lowercase domain name with at least {labels} parts")));
+    }
+}
+
+/// A name such as `example.com/controller`.
+pub(crate) fn domain_prefixed_path(text: &str) -> Result<(), &'static str> {
+    let is_path = |path: &str| {
+        !path.is_empty() && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c))
+    };
+    let valid = text
+        .split_once('/')
+        .is_some_and(|(domain, path)| skeg_object::names::dns_subdomain(domain).is_ok() && is_path(path));
+    if valid { Ok(()) } else { Err("must be a domain-prefixed path, such as example.com/name") }
+}

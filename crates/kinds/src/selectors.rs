@@ -1,0 +1,118 @@
+//! Label selectors and node selectors, as objects hold them.
+
+use skeg_object::selector::LabelSelector as Compiled;
+use skeg_object::{Errors, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
+use skeg_schema::api::meta::v1::LabelSelector;
+use skeg_schema::{Dict, Text};
+
+use crate::check::Check;
+use crate::metadata::validate_labels;
+use crate::table::or_none;
+
+pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
+    validate_labels(selector.match_labels(), errors);
+    for expression in selector.match_expressions() {
+        if !validate_set_operator(expression.cast(), errors) {
+            errors.push(expression.operator().invalid("not a valid selector operator"));
+        }
+        errors.form(expression.key(), names::qualified_name);
+        expression.values().iter().for_each(|value| errors.form(value, names::label_value));
+    }
+}
+
+/// Returns whether the operator is one of the four that label selectors have.
+fn validate_set_operator(expression: NodeSelectorRequirement<'_>, errors: &mut Errors) -> bool {
+    let values = expression.values();
+    match expression.operator().get() {
+        "In" | "NotIn" => {
+            errors.required_if(values.is_empty(), values, "must be specified when `operator` is 'In' or 'NotIn'")
+        }
+        "Exists" | "DoesNotExist" => {
+            errors.forbidden_if(
+                !values.is_empty(),
+                values,
+                "may not be specified when `operator` is 'Exists' or 'DoesNotExist'",
+            );
+        }
+        _ => return false,
+    }
+    true
+}
+
+pub(crate) fn is_empty(selector: LabelSelector<'_>) -> bool {
+    selector.match_labels().is_empty() && selector.match_expressions().is_empty()
+}
+
+/// Whether a selector takes `labels`; an unset one takes none. `None` if it is invalid.
+pub(crate) fn matches(selector: LabelSelector<'_>, labels: Dict<'_, Text<'_>>) -> Option<bool> {
+    let Some(selector) = selector.value() else { return Some(false) };
+    Some(Compiled::from_value(selector).ok()?.matches(|key| labels.text(key)))
+}
+
+/// The selector as kubectl takes it, or `<none>`.
+pub(crate) fn describe(selector: LabelSelector<'_>) -> String {
+    Compiled::from_value(&selector.to_value())
+        .map_or_else(|_| "<error>".to_owned(), |selector| or_none(selector.to_string()))
+}
+
+/// `a=1,b=2`, or `<none>`.
+pub(crate) fn describe_labels(labels: Dict<'_, Text<'_>>) -> String {
+    crate::table::joined(labels.strs().map(|(key, value)| format!("{key}={value}")), ",")
+}
+
+pub(crate) fn validate_node_selector(selector: NodeSelector<'_>, errors: &mut Errors) {
+    let terms = selector.node_selector_terms();
+    errors.required_if(terms.is_empty(), terms, "must have at least one node selector term");
+    terms.iter().for_each(|term| validate_node_term(term, true, errors));
+}
+
+/// The values of a term that is only a preference need not be valid label values.
+pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, errors: &mut Errors) {
+    for expression in term.match_expressions() {
+        let values = expression.values();
+        if matches!(expression.operator().get(), "Gt" | "Lt") {
+            errors.required_if(values.len() != 1, values, "must be a single value when `operator` is 'Lt' or 'Gt'");
+        } else if !validate_set_operator(expression, errors) {
+            errors.push(expression.operator().invalid("not a valid selector operator"));
+        }
+        errors.form(expression.key(), names::qualified_name);
+        values.iter().filter(|_| is_required).for_each(|value| errors.form(value, names::label_value));
+    }
+    for field in term.match_fields() {
+        let known = matches!(field.operator().get(), "In" | "NotIn");
+        errors.invalid_if(!known, field.operator(), "not a valid selector operator");
+        errors.required_if(
+            known && field.values().len() != 1,
+            field.values(),
+            "must be a single value for a node field",
+        );
+        let by_name = field.key() == "metadata.name";
+        errors.invalid_if(!by_name, field.key(), "not a valid field selector key; only metadata.name is");
+        field.values().iter().filter(|_| by_name).for_each(|value| errors.form(value, names::dns_subdomain));
+    }
+}
+
+/// Warns of a node label that nodes no longer have, or soon will not.
+pub(crate) fn warn_of_node_label(key: &str, field: impl Fn() -> skeg_object::Path, warnings: &mut Vec<String>) {
+    let successor = match key {
+        "beta.kubernetes.io/arch" => "kubernetes.io/arch",
+        "beta.kubernetes.io/os" => "kubernetes.io/os",
+        "beta.kubernetes.io/instance-type" => "node.kubernetes.io/instance-type",
+        "failure-domain.beta.kubernetes.io/region" => "topology.kubernetes.io/region",
+        "failure-domain.beta.kubernetes.io/zone" => "topology.kubernetes.io/zone",
+        "node-role.kubernetes.io/master" => "node-role.kubernetes.io/control-plane",
+        _ => return,
+    };
+    warnings.push(format!("{}: {key} is deprecated; use {successor:?} instead", field()));
+}
+
+pub(crate) fn warn_of_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Vec<String>) {
+    for expression in term.match_expressions() {
+        warn_of_node_label(expression.key().get(), || expression.key().path(), warnings);
+        for value in expression.values().iter().filter(|value| names::label_value(value.get()).is_err()) {
+            warnings.push(format!("{}: {:?} is not a valid label value, so no node has it", value.path(), value.get()));
+        }
+    }
+}

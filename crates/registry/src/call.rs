@@ -1,0 +1,259 @@
+//! One authorized request to one resource.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use skeg_object::{Access, Status, User, Value};
+use skeg_schema::{Schema, builtin};
+use skeg_store::CommitError;
+
+use crate::{Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
+
+/// Keeps the `Warning` headers of one response to a size that clients and proxies accept.
+const MAX_WARNINGS: usize = 100;
+
+/// An authorized request whose resource has been found.
+pub struct Call<'a> {
+    registry: &'a Registry,
+    user: &'a User,
+    access: Access<'a>,
+    resource: Arc<Resource>,
+    admits: bool,
+    warnings: Mutex<Vec<String>>,
+}
+
+/// The answer to a request about one object.
+pub struct Reply {
+    /// The HTTP status.
+    pub code: u16,
+    pub object: Object,
+    /// The schema of `object` if it is not of the resource's own kind.
+    pub schema: Option<&'static Schema>,
+}
+
+impl Reply {
+    pub(crate) fn stored(code: u16, object: Object) -> Self {
+        Self { code, object, schema: None }
+    }
+
+    /// An object of a built-in kind that is not stored.
+    pub(crate) fn transient(code: u16, mut tree: Value) -> Result<Self> {
+        let schema =
+            builtin::by_kind(tree.api_version(), tree.kind()).ok_or_else(|| Status::internal("unknown kind"))?;
+        schema.conform(&mut tree).map_err(Status::internal)?;
+        Ok(Self { code, object: Object::transient(schema, &tree), schema: Some(schema) })
+    }
+}
+
+/// A stored object, and its tree in the version of the call.
+pub(crate) struct Live {
+    pub record: Arc<Record>,
+    pub tree: Value,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(registry: &'a Registry, user: &'a User, access: Access<'a>) -> Result<Self> {
+        let resource = registry.catalog().find(access.group, access.version, access.resource);
+        Self::to(resource.ok_or_else(Status::no_such_resource)?, registry, user, access)
+    }
+
+    pub(crate) fn to(
+        resource: Arc<Resource>,
+        registry: &'a Registry,
+        user: &'a User,
+        access: Access<'a>,
+    ) -> Result<Self> {
+        let warnings = Mutex::new(resource.deprecation.iter().cloned().collect());
+        let call = Self { registry, user, access, resource, admits: true, warnings };
+        // Requests for a namespace are authorized as being inside it.
+        let misplaced =
+            !call.resource.namespaced && !access.namespace.is_empty() && !call.resource.is("", "namespaces");
+        if misplaced || (!access.subresource.is_empty() && call.endpoint().is_none()) {
+            return Err(Status::no_such_resource());
+        }
+        Ok(call)
+    }
+
+    pub(crate) fn check_verb(&self, verb: &str) -> Result<()> {
+        let unplaced = self.resource.namespaced && self.namespace().is_empty();
+        let (named, lists) = (!self.name().is_empty(), matches!(verb, "list" | "watch"));
+        if unplaced && named && !lists {
+            return Err(Status::no_such_resource());
+        }
+        let verbs = self.endpoint().map_or(&self.resource.verbs, |endpoint| &endpoint.verbs);
+        let fits = match verb {
+            "create" => self.endpoint().is_some() == named,
+            "update" | "patch" => named,
+            _ => true,
+        };
+        if fits && (lists || !unplaced) && verbs.iter().any(|known| known == verb) {
+            return Ok(());
+        }
+        let refusal = Status::method_not_allowed("the server does not allow this method on the requested resource");
+        Err(refusal.caused_by([]))
+    }
+
+    /// For writes that follow from one that was admitted, such as the delete within an eviction.
+    pub fn without_admission(self) -> Self {
+        Self { admits: false, ..self }
+    }
+
+    pub fn registry(&self) -> &'a Registry {
+        self.registry
+    }
+
+    pub fn user(&self) -> &'a User {
+        self.user
+    }
+
+    pub fn resource(&self) -> &Arc<Resource> {
+        &self.resource
+    }
+
+    /// Empty for the object itself.
+    pub fn subresource(&self) -> &'a str {
+        self.access.subresource
+    }
+
+    /// Empty for a cluster-scoped resource, and for all namespaces.
+    pub fn namespace(&self) -> &'a str {
+        if self.resource.namespaced { self.access.namespace } else { "" }
+    }
+
+    pub fn name(&self) -> &'a str {
+        self.access.name
+    }
+
+    fn endpoint(&self) -> Option<&Subresource> {
+        self.resource.subresources.iter().find(|endpoint| endpoint.name == self.access.subresource)
+    }
+
+    /// The subresource, if it takes objects of a kind of its own, such as `Scale`.
+    pub(crate) fn foreign_endpoint(&self) -> Option<&Subresource> {
+        self.endpoint().filter(|endpoint| endpoint.kind != self.resource.kind)
+    }
+
+    /// The `apiVersion` and `kind` of the objects that this call takes.
+    pub fn kind(&self) -> (&str, &str) {
+        match self.foreign_endpoint() {
+            Some(endpoint) => (&endpoint.api_version, &endpoint.kind),
+            None => (&self.resource.api_version, &self.resource.kind),
+        }
+    }
+
+    /// The schema of the objects that this call takes.
+    pub fn schema(&self) -> Result<&Schema> {
+        match self.foreign_endpoint() {
+            Some(endpoint) => builtin::by_kind(&endpoint.api_version, &endpoint.kind).ok_or_else(|| self.not_built()),
+            None => Ok(self.resource.rules()?.schema),
+        }
+    }
+
+    /// Whether the objects that this call takes are of a custom kind.
+    pub fn is_custom(&self) -> bool {
+        self.resource.is_custom() && self.foreign_endpoint().is_none()
+    }
+
+    /// Fails unless the caller may also do `verb` to the same object.
+    pub(crate) async fn authorize_as(&self, verb: &str) -> Result<()> {
+        self.registry.authorize(self.user, &Access { verb, ..self.access }).await
+    }
+
+    /// What was authorized.
+    pub fn access(&self) -> &Access<'a> {
+        &self.access
+    }
+
+    pub(crate) fn not_built(&self) -> Status {
+        let path = [self.access.resource, self.access.subresource].join("/");
+        Status::new(501, "NotImplemented", format_args!("Skeg does not implement {}", path.trim_end_matches('/')))
+    }
+
+    /// Adds a remark to the response, once.
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.lock();
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// The remarks so far. They go with failures too.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
+    pub(crate) fn not_found(&self, name: &str) -> Status {
+        Status::not_found(self.resource.group_resource(), name)
+    }
+
+    /// The object that the call names, if it exists.
+    pub async fn find(&self) -> Result<Option<Value>> {
+        Ok(self.live(self.name()).await?.map(|live| live.tree))
+    }
+
+    pub(crate) fn record(&self, name: &str) -> Result<Option<Arc<Record>>> {
+        Ok(self.resource.collection().get(&self.resource.key(self.namespace(), name)?))
+    }
+
+    pub(crate) async fn live(&self, name: &str) -> Result<Option<Live>> {
+        let Some(record) = self.record(name)? else { return Ok(None) };
+        let tree = self.resource.read(&Object::from(&*record)).await?;
+        Ok(Some(Live { record, tree }))
+    }
+
+    pub(crate) fn action(&self) -> Option<&dyn Action> {
+        let wanted = (self.access.resource, self.access.subresource);
+        let mut actions = self.registry.plugins.actions.iter();
+        let found = actions.find(|(group, path, _)| {
+            *group == self.access.group && path.split_once('/').unwrap_or((path, "")) == wanted
+        });
+        found.map(|(.., action)| &**action)
+    }
+
+    pub(crate) fn hook(&self) -> Option<&dyn Hook> {
+        let mut hooks = self.registry.plugins.hooks.iter();
+        hooks.find(|(group, plural, _)| self.resource.is(group, plural)).map(|(.., hook)| &**hook)
+    }
+
+    pub(crate) async fn mutate(&self, attempt: &Attempt<'_>, mut object: Option<&mut Value>) -> Result<()> {
+        for plugin in &self.registry.plugins.admission {
+            if self.admits && plugin.handles(attempt) {
+                plugin.mutate(attempt, object.as_deref_mut()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
+        for plugin in &self.registry.plugins.admission {
+            if self.admits && plugin.handles(attempt) {
+                plugin.validate(attempt, object).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `write`, followed by what the resource's hook wants committed with it.
+    pub(crate) async fn with_companions(
+        &self,
+        write: StoreWrite,
+        attempt: &Attempt<'_>,
+        object: Option<&Value>,
+    ) -> Result<Vec<StoreWrite>> {
+        let mut writes = vec![write];
+        if let Some(hook) = self.hook() {
+            writes.extend(hook.companions(attempt, object).await?);
+        }
+        Ok(writes)
+    }
+
+    /// The revision of the first write, or `None` if another writer came first.
+    pub(crate) async fn commit(&self, writes: Vec<StoreWrite>) -> Result<Option<u64>> {
+        match self.registry.store().commit(writes).await {
+            Ok(changes) => Ok(changes.first().map(|change| change.revision)),
+            Err(CommitError::Conflict { .. }) => Ok(None),
+            Err(error @ CommitError::Uncertain { .. }) => Err(Status::timeout(error)),
+            Err(error) => Err(Status::unavailable(error)),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Which resources are served.
+
+mod custom;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use skeg_object::Str;
+use skeg_schema::builtin;
+
+pub(crate) use self::custom::CustomKind;
+use self::custom::Definitions;
+use crate::resource::Origin;
+use crate::{Collection, Converter, Mirror, Resource, Store, Subresource};
+
+/// The built-in resources, and the custom ones from the moment that their definition is established.
+pub struct Catalog {
+    /// In the order of discovery.
+    built_in: Vec<Arc<Resource>>,
+    by_plural: HashMap<Str, Vec<Arc<Resource>>>,
+    custom: Mirror<Definitions>,
+}
+
+/// An API group: its versions, best first, each with its resources.
+pub struct Group {
+    pub name: Str,
+    pub versions: Vec<(Str, Vec<Arc<Resource>>)>,
+}
+
+impl Catalog {
+    pub(crate) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
+        let built_in: Vec<_> = builtin::resources().iter().map(|facts| Arc::new(built_in(store, facts))).collect();
+        let mut by_plural = HashMap::<Str, Vec<_>>::new();
+        for resource in &built_in {
+            by_plural.entry(resource.plural.clone()).or_default().push(resource.clone());
+        }
+        let definitions = collection_of(store, "apiextensions.k8s.io", "customresourcedefinitions");
+        Self { built_in, by_plural, custom: Mirror::new(vec![definitions], Definitions::new(store, converter)) }
+    }
+
+    pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {
+        if let Some(resource) = self.built_in_versions(group, plural).find(|resource| resource.version == version) {
+            return Some(resource.clone());
+        }
+        if !self.admits_custom(group, plural) {
+            return None;
+        }
+        let definitions = self.custom.read();
+        let found = definitions
+            .versions(group, plural)
+            .iter()
+            .find(|(resource, served)| *served && resource.version == version);
+        found.map(|(resource, _)| resource.clone())
+    }
+
+    /// Every version of a resource, including those of a custom one that are not served.
+    pub fn versions(&self, group: &str, plural: &str) -> Vec<Arc<Resource>> {
+        if !self.admits_custom(group, plural) {
+            return self.built_in_versions(group, plural).cloned().collect();
+        }
+        self.custom.read().versions(group, plural).iter().map(|(resource, _)| resource.clone()).collect()
+    }
+
+    pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Resource>> {
+        let fits = |resource: &&Arc<Resource>| resource.kind == kind && resource.api_version == api_version;
+        self.built_in.iter().find(fits).cloned().or_else(|| self.custom.read().served().find(fits).cloned())
+    }
+
+    /// Whether neither the resource nor any built-in one in its group is served.
+    pub fn is_unknown(&self, group: &str, version: &str, plural: &str) -> bool {
+        !self.built_in.iter().any(|resource| resource.group == group) && self.find(group, version, plural).is_none()
+    }
+
+    fn built_in_versions(&self, group: &str, plural: &str) -> impl Iterator<Item = &Arc<Resource>> {
+        self.by_plural.get(plural).into_iter().flatten().filter(move |resource| resource.group == group)
+    }
+
+    /// A definition cannot stand in for a built-in resource, whose keys in the store it might share.
+    fn admits_custom(&self, group: &str, plural: &str) -> bool {
+        group.contains('.') && self.built_in_versions(group, plural).next().is_none()
+    }
+
+    /// A number that changes whenever [`Self::groups`] may have.
+    pub fn epoch(&self) -> u64 {
+        self.custom.read().epoch
+    }
+
+    /// The built-in groups in upstream's order, then the custom ones by name.
+    pub fn groups(&self) -> Vec<Group> {
+        let definitions = self.custom.read();
+        let mut custom: Vec<_> =
+            definitions.served().filter(|found| self.admits_custom(&found.group, &found.plural)).collect();
+        custom.sort_by_key(|resource| (&resource.group, version_order(&resource.version), &resource.plural));
+
+        let (mut groups, mut places) = (Vec::<Group>::new(), BTreeMap::new());
+        for resource in self.built_in.iter().chain(custom) {
+            let place = *places.entry(&resource.group).or_insert_with(|| {
+                groups.push(Group { name: resource.group.clone(), versions: Vec::new() });
+                groups.len() - 1
+            });
+            let versions = &mut groups[place].versions;
+            match versions.iter_mut().find(|(version, _)| *version == resource.version) {
+                Some((_, resources)) => resources.push(resource.clone()),
+                None => versions.push((resource.version.clone(), vec![resource.clone()])),
+            }
+        }
+        groups
+    }
+}
+
+/// The stored objects of a built-in resource.
+///
+/// # Panics
+///
+/// If there is no such resource.
+pub fn collection_of(store: &Store, group: &str, plural: &str) -> Collection {
+    let facts = builtin::resources().iter().find(|facts| facts.group == group && facts.plural == plural);
+    let facts = facts.unwrap_or_else(|| panic!("{plural}.{group} is not a built-in resource"));
+    // A resource that is never stored has a collection that stays empty.
+    store.collection(facts.storage.as_ref().map_or("/unstored", |storage| storage.prefix))
+}
+
+fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
+    let subresource = |facts: &builtin::Subresource| Subresource {
+        name: facts.name.into(),
+        api_version: facts.api_version.into(),
+        kind: facts.kind.into(),
+        verbs: strs(&facts.verbs),
+    };
+    let (api_version, kind, storage) = (facts.api_version, facts.kind, facts.storage.as_ref());
+    Resource {
+        group: facts.group.into(),
+        version: facts.version.into(),
+        api_version: api_version.into(),
+        plural: facts.plural.into(),
+        singular: facts.singular.into(),
+        kind: kind.into(),
+        list_kind: format!("{kind}List").into(),
+        namespaced: facts.namespaced,
+        verbs: strs(&facts.verbs),
+        short_names: strs(&facts.short_names),
+        categories: strs(&facts.categories),
+        subresources: facts.subresources.iter().map(subresource).collect(),
+        storage_api_version: storage.map_or("", |storage| storage.api_version).into(),
+        deprecation: skeg_kinds::strategy(api_version, kind).traits().deprecation.map(str::to_owned),
+        collection: collection_of(store, facts.group, facts.plural),
+        origin: Origin::BuiltIn {
+            opening: format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","#),
+            rules: OnceLock::new(),
+        },
+    }
+}
+
+/// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other name.
+fn version_order(version: &str) -> (Reverse<Option<(u8, u64, u64)>>, &str) {
+    let rank = || {
+        let numbers = version.strip_prefix('v')?;
+        for (maturity, word) in [(0, "alpha"), (1, "beta")] {
+            if let Some((major, minor)) = numbers.split_once(word) {
+                return Some((maturity, major.parse().ok()?, minor.parse().ok()?));
+            }
+        }
+        Some((2, numbers.parse().ok()?, 0))
+    };
+    (Reverse(rank()), version)
+}
+
+fn strs(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Str> {
+    texts.into_iter().map(Str::new).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn versions_sort_by_maturity_then_number() {
+        let sorted = ["v10", "v2", "v1", "v11beta2", "v3beta1", "v12alpha1", "v1alpha2", "v1alpha1", "foo1", "foo10"];
+        assert!(sorted.is_sorted_by_key(|version| super::version_order(version)));
+    }
+}

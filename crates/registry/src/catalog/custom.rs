@@ -1,0 +1,191 @@
+//! The resources that CustomResourceDefinitions add.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use skeg_kinds::CustomStrategy;
+use skeg_object::{Status, Str, Value, join_api_version, split_api_version};
+use skeg_schema::View;
+use skeg_schema::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};
+use tokio::sync::watch;
+
+use super::strs;
+use crate::resource::Origin;
+use crate::{Converter, Object, Projection, Resource, Result, Store, Subresource};
+
+const VERBS: [&str; 8] = ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"];
+
+/// What the versions of one custom resource share.
+pub(crate) struct CustomKind {
+    definition: Object,
+    /// By version. Schemas can be large, so each is built on first use.
+    strategies: Vec<(Str, OnceLock<Option<CustomStrategy>>)>,
+    webhook: Option<Value>,
+    converter: Option<Arc<dyn Converter>>,
+    terminating: AtomicBool,
+    retirement: watch::Receiver<()>,
+}
+
+impl CustomKind {
+    pub(crate) fn definition(&self) -> &Object {
+        &self.definition
+    }
+
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.terminating.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn strategy(&self, api_version: &str) -> Option<&CustomStrategy> {
+        let (_, version) = split_api_version(api_version);
+        let (_, strategy) = self.strategies.iter().find(|(name, _)| name == version)?;
+        strategy.get_or_init(|| CustomStrategy::new(&self.definition.tree().ok()?, version)).as_ref()
+    }
+
+    /// Completes when the definition has changed or gone.
+    pub(crate) async fn retired(&self) {
+        // Nothing is ever sent: the channel closes when the catalog drops this kind.
+        let _ = self.retirement.clone().changed().await;
+    }
+
+    pub(crate) async fn convert(&self, mut objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>> {
+        match (&self.webhook, &self.converter) {
+            (Some(webhook), Some(converter)) => converter.convert(webhook, objects, api_version).await,
+            (Some(_), None) => Err(Status::new(501, "NotImplemented", "this server does not call conversion webhooks")),
+            (None, _) => {
+                objects.iter_mut().for_each(|object| object.set("apiVersion", api_version));
+                Ok(objects)
+            }
+        }
+    }
+}
+
+/// The established definitions, by name.
+pub(super) struct Definitions {
+    store: Store,
+    converter: Option<Arc<dyn Converter>>,
+    by_name: BTreeMap<Str, Served>,
+    /// Counts the changes to what is served.
+    pub epoch: u64,
+}
+
+struct Served {
+    /// What the resources were built from: the definition's uid, generation and accepted names.
+    basis: [Value; 3],
+    kind: Arc<CustomKind>,
+    /// Every version, and whether it is served.
+    versions: Vec<(Arc<Resource>, bool)>,
+    _retirement: watch::Sender<()>,
+}
+
+impl Definitions {
+    pub(super) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
+        Self { store: store.clone(), converter, by_name: BTreeMap::new(), epoch: 0 }
+    }
+
+    /// The versions of one resource, each with whether it is served.
+    pub(super) fn versions(&self, group: &str, plural: &str) -> &[(Arc<Resource>, bool)] {
+        let served = self.by_name.get([plural, group].join(".").as_str());
+        served.map_or(&[], |served| &served.versions)
+    }
+
+    pub(super) fn served(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        let versions = self.by_name.values().flat_map(|served| &served.versions);
+        versions.filter_map(|(resource, served)| served.then_some(resource))
+    }
+
+    fn serve(&self, crd: CustomResourceDefinition<'_>, definition: Object, basis: [Value; 3]) -> Served {
+        let (versions, conversion) = (crd.spec().versions(), crd.spec().conversion());
+        let (sender, retirement) = watch::channel(());
+        let kind = Arc::new(CustomKind {
+            definition,
+            strategies: versions.iter().map(|version| (version.name().get().into(), OnceLock::new())).collect(),
+            webhook: conversion.webhook().value().filter(|_| conversion.strategy().get() == "Webhook").cloned(),
+            converter: self.converter.clone(),
+            terminating: AtomicBool::new(false),
+            retirement,
+        });
+        let versions =
+            versions.iter().map(|version| (Arc::new(self.resource(crd, version, &kind)), version.served().get()));
+        Served { basis, versions: versions.collect(), kind, _retirement: sender }
+    }
+
+    fn resource(
+        &self,
+        crd: CustomResourceDefinition<'_>,
+        version: CustomResourceDefinitionVersion<'_>,
+        kind: &Arc<CustomKind>,
+    ) -> Resource {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (group, names) = (crd.spec().group().get(), crd.status().accepted_names());
+        let api_version = join_api_version(group, version.name().get());
+        let storage = crd.spec().versions().iter().find(|version| version.storage().get()).unwrap_or(version);
+        let subresource = |name: &str, api_version: &str, kind: &str| Subresource {
+            name: name.into(),
+            api_version: api_version.into(),
+            kind: kind.into(),
+            verbs: strs(["get", "patch", "update"]),
+        };
+        let declared = version.subresources();
+        let status = declared.status().is_set().then(|| subresource("status", &api_version, names.kind().get()));
+        let scale = declared.scale().is_set().then(|| subresource("scale", "autoscaling/v1", "Scale"));
+        Resource {
+            group: group.into(),
+            version: version.name().get().into(),
+            api_version,
+            plural: names.plural().get().into(),
+            singular: names.singular().get().into(),
+            kind: names.kind().get().into(),
+            list_kind: names.list_kind().get().into(),
+            namespaced: crd.spec().scope().get() == "Namespaced",
+            verbs: strs(VERBS),
+            short_names: strs(names.short_names().strs()),
+            categories: strs(names.categories().strs()),
+            subresources: status.into_iter().chain(scale).collect(),
+            storage_api_version: join_api_version(group, storage.name().get()),
+            deprecation: deprecation(crd, version),
+            collection: self.store.collection(&format!("/registry/{group}/{}", names.plural().get())),
+            origin: Origin::Custom { kind: kind.clone(), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) },
+        }
+    }
+}
+
+fn deprecation(crd: CustomResourceDefinition<'_>, version: CustomResourceDefinitionVersion<'_>) -> Option<String> {
+    let describe = |version| format!("{}/{version} {}", crd.spec().group().get(), crd.spec().names().kind().get());
+    let usual = || {
+        let current = crd.spec().versions().iter().filter(|other| other.served().get() && !other.deprecated().get());
+        let newest = current.map(|other| other.name().get()).min_by_key(|name| super::version_order(name));
+        let successor = newest.filter(|name| super::version_order(name) < super::version_order(version.name().get()));
+        let advice = successor.map(|name| format!("; use {}", describe(name))).unwrap_or_default();
+        format!("{} is deprecated{advice}", describe(version.name().get()))
+    };
+    version.deprecated().get().then(|| version.deprecation_warning().opt().map_or_else(usual, str::to_owned))
+}
+
+impl Projection for Definitions {
+    fn put(&mut self, source: usize, tree: Value, stored: Object) {
+        let crd = CustomResourceDefinition::of(&tree);
+        if !skeg_kinds::conditions::holds(&tree, "Established") {
+            return self.remove(source, "", tree.name());
+        }
+        let basis =
+            [crd.metadata().uid().value(), crd.metadata().generation().value(), crd.status().accepted_names().value()];
+        let basis = basis.map(Value::from);
+        let served = match self.by_name.remove(tree.name()) {
+            Some(served) if served.basis == basis => served,
+            _ => self.serve(crd, stored, basis),
+        };
+        served.kind.terminating.store(crd.metadata().deletion_timestamp().is_set(), Ordering::Relaxed);
+        self.by_name.insert(tree.name().into(), served);
+        self.epoch += 1;
+    }
+
+    fn remove(&mut self, _: usize, _: &str, name: &str) {
+        self.epoch += u64::from(self.by_name.remove(name).is_some());
+    }
+
+    fn clear(&mut self) {
+        self.by_name.clear();
+        self.epoch += 1;
+    }
+}

@@ -1,0 +1,113 @@
+//! Deleting objects: at once, gracefully, or once their finalizers are gone.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use skeg_kinds::{Disposal, Propagation};
+use skeg_object::{Status, Time, Value, value};
+
+use crate::call::Live;
+use crate::{Attempt, Call, DeleteOptions, ListOptions, Object, Operation, Page, Reply, Result, StoreWrite};
+
+/// Deletes that are in flight together share a flush to disk.
+const CONCURRENT_DELETES: usize = 64;
+
+impl Call<'_> {
+    pub async fn delete(&self, options: &DeleteOptions) -> Result<Reply> {
+        options.validate()?;
+        self.delete_named(self.name(), options).await
+    }
+
+    /// Deletes each of the selected objects, and answers with them as they were before.
+    pub async fn delete_collection(&self, selection: &ListOptions, options: &DeleteOptions) -> Result<Page> {
+        options.validate()?;
+        let page = self.list(selection).await?;
+        let delete = async |index: usize| match self.delete_named(page.items[index].tree()?.name(), options).await {
+            Err(error) if error.code != 404 => Err(error),
+            _ => Ok(()),
+        };
+        stream::iter(0..page.items.len()).map(delete).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
+        Ok(page)
+    }
+
+    async fn delete_named(&self, name: &str, options: &DeleteOptions) -> Result<Reply> {
+        loop {
+            let live = self.live(name).await?.ok_or_else(|| self.not_found(name))?;
+            self.check_preconditions(&live.tree, options)?;
+            if let Some(reply) = self.try_delete(name, &live, options).await? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    fn check_preconditions(&self, live: &Value, options: &DeleteOptions) -> Result<()> {
+        let conditions = [
+            ("UID", &options.uid, live.uid()),
+            ("ResourceVersion", &options.resource_version, live.resource_version()),
+        ];
+        for (field, wanted, actual) in conditions {
+            if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
+                let why = format!(
+                    "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual})"
+                );
+                return Err(Status::conflict(self.resource().group_kind(), live.name(), why));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if another writer came first.
+    async fn try_delete(&self, name: &str, live: &Live, options: &DeleteOptions) -> Result<Option<Reply>> {
+        let (old, dry_run) = (Some(&live.tree), options.is_dry_run());
+        let attempt =
+            Attempt { call: self, operation: Operation::Delete, name, old, dry_run, options: &|| options.to_value() };
+        let rules = self.resource().rules()?;
+        let mut marked = live.tree.clone();
+        let disposal = rules.dispose(&mut marked, options.grace_period_seconds, propagation(options), Time::now());
+        if disposal != Disposal::Underway {
+            self.mutate(&attempt, None).await?;
+            self.validate(&attempt, None).await?;
+        }
+
+        let mut object = Object::from(&*live.record);
+        if matches!(disposal, Disposal::Mark | Disposal::MarkAndRemove) {
+            let Some(stored) = self.execute(self.store_plan(&attempt, marked, Some(live)).await?).await? else {
+                return Ok(None);
+            };
+            object = stored;
+        }
+        if matches!(disposal, Disposal::Underway | Disposal::Mark) {
+            return self
+                .reply(if options.orphan_dependents == Some(false) { 202 } else { 200 }, object)
+                .await
+                .map(Some);
+        }
+        if !dry_run {
+            let Some(revision) = self.commit(self.removal(&attempt, live, object.revision).await?).await? else {
+                return Ok(None);
+            };
+            object.revision = revision;
+        }
+        if rules.strategy.traits().returns_deleted {
+            return self.reply(200, object).await.map(Some);
+        }
+        let resource = self.resource();
+        let details =
+            value!({"name": name, "group": (&resource.group), "kind": (&resource.plural), "uid": (live.tree.uid())});
+        Reply::transient(200, value!({"apiVersion": "v1", "kind": "Status", "status": "Success", "details": details}))
+            .map(Some)
+    }
+
+    /// The writes that take an object, now at `revision`, out of the store.
+    pub(crate) async fn removal(&self, attempt: &Attempt<'_>, live: &Live, revision: u64) -> Result<Vec<StoreWrite>> {
+        let write = StoreWrite::delete(self.resource().collection(), live.record.key.clone(), revision);
+        self.with_companions(write, attempt, None).await
+    }
+}
+
+fn propagation(options: &DeleteOptions) -> Option<Propagation> {
+    match (options.orphan_dependents, options.propagation_policy.as_deref()) {
+        (None, None) => None,
+        (Some(true), _) | (_, Some("Orphan")) => Some(Propagation::Orphan),
+        (_, Some("Foreground")) => Some(Propagation::Foreground),
+        _ => Some(Propagation::Background),
+    }
+}

@@ -1,0 +1,40 @@
+//! The one request pipeline, for built-in and custom kinds, from HTTP or in process.
+//!
+//! [`Registry::call`] authorizes a request and finds its resource. The [`Call`] that it returns has the verbs.
+
+mod call;
+mod catalog;
+mod delete;
+mod list;
+mod mirror;
+mod object;
+mod options;
+mod plugin;
+mod protobuf_cache;
+mod registry;
+mod resource;
+mod selection;
+mod watch;
+mod write;
+
+pub use call::{Call, Reply};
+pub use catalog::{Catalog, Group, collection_of};
+pub use list::Page;
+pub use mirror::{Cache, Mirror, Projection};
+pub use object::{Encoded, Object};
+pub use options::{DeleteOptions, ListOptions, WriteOptions};
+pub use plugin::{Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict};
+pub use registry::{Config, Registry};
+pub use resource::{Resource, Subresource};
+pub use watch::{Event, Watch};
+pub use write::PatchType;
+
+/// The store, holding objects.
+pub type Store = skeg_store::Store<Encoded>;
+/// The stored objects of one resource.
+pub type Collection = skeg_store::Collection<Encoded>;
+/// One conditional write to the store.
+pub type StoreWrite = skeg_store::Write<Encoded>;
+
+type Record = skeg_store::Record<Encoded>;
+type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;

@@ -1,0 +1,167 @@
+//! Objects at rest: JSON that is encoded once, with the resourceVersion spliced in on the way out.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use memchr::memmem;
+use skeg_object::{Map, Status, Str, Value, json};
+use skeg_schema::{Schema, protobuf};
+use skeg_store::Stored;
+
+use crate::{Record, Result, protobuf_cache};
+
+/// An object's JSON, without its resourceVersion, which is known only at commit.
+#[derive(Clone)]
+pub struct Encoded(Arc<Inner>);
+
+struct Inner {
+    json: Bytes,
+    /// Where the fields after `kind` and `apiVersion` start.
+    body_at: usize,
+    /// Where `resourceVersion` belongs: after `uid`, which every stored object has.
+    version_at: Option<usize>,
+    /// Unset after a restart until a selector needs it, so that opening the store parses nothing.
+    header: OnceLock<Header>,
+    /// The custom resource whose pruning and defaults are known to leave these bytes as they are.
+    settled_for: AtomicU64,
+    protobuf: protobuf_cache::Slot,
+}
+
+/// What selectors look at.
+#[derive(Default)]
+pub(crate) struct Header {
+    pub labels: Value,
+    /// The selectable fields of a built-in kind that are not empty.
+    pub fields: Value,
+}
+
+impl Header {
+    fn of(tree: &Value) -> Self {
+        let fields = skeg_kinds::strategy(tree.api_version(), tree.kind()).fields(tree);
+        let fields: Map = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        Self { labels: tree["metadata"]["labels"].clone(), fields: fields.into() }
+    }
+}
+
+impl Encoded {
+    /// Encodes a tree in canonical form that has no resourceVersion.
+    pub fn new(schema: &Schema, tree: &Value) -> Self {
+        let mut json = Vec::with_capacity(4096);
+        schema.write_json(tree, &mut json);
+        Self::from_json(Bytes::copy_from_slice(&json), Header::of(tree).into())
+    }
+
+    fn from_json(json: Bytes, header: OnceLock<Header>) -> Self {
+        // Quotes inside strings are escaped, so the first match of each pattern is the real key.
+        let after =
+            |from: usize, pattern: &[u8]| memmem::find(&json[from..], pattern).map(|at| from + at + pattern.len());
+        let body_at = after(0, br#""apiVersion":""#).and_then(|at| after(at, br#"","#)).unwrap_or(1);
+        let version_at = after(body_at, br#""uid":""#).and_then(|at| after(at, br#"""#));
+        let (settled_for, protobuf) = Default::default();
+        Self(Arc::new(Inner { json, body_at, version_at, header, settled_for, protobuf }))
+    }
+
+    pub(crate) fn header(&self) -> &Header {
+        self.0
+            .header
+            .get_or_init(|| json::parse_trusted(self.bytes()).map(|tree| Header::of(&tree)).unwrap_or_default())
+    }
+
+    pub(crate) fn is_settled_for(&self, resource: u64) -> bool {
+        self.0.settled_for.load(Ordering::Relaxed) == resource
+    }
+
+    pub(crate) fn settle_for(&self, resource: u64) {
+        self.0.settled_for.store(resource, Ordering::Relaxed);
+    }
+}
+
+impl Stored for Encoded {
+    fn load(_key: &str, bytes: Bytes) -> Result<Self, String> {
+        let encoded = Self::from_json(bytes, OnceLock::new());
+        if encoded.0.version_at.is_some() { Ok(encoded) } else { Err("it is not an object with a uid".to_owned()) }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0.json
+    }
+
+    fn topic(&self) -> Option<&str> {
+        self.header().fields[crate::selection::NODE_FIELD].as_str()
+    }
+}
+
+/// An object on its way to a client. Clones share the bytes.
+#[derive(Clone)]
+pub struct Object {
+    pub(crate) encoded: Encoded,
+    /// 0 for an object that is not stored.
+    pub(crate) revision: u64,
+}
+
+impl Object {
+    /// An answer that is not stored, such as a review or a `Scale`.
+    pub fn transient(schema: &Schema, tree: &Value) -> Self {
+        Self { encoded: Encoded::new(schema, tree), revision: 0 }
+    }
+
+    /// The store's revision of this version of the object, or 0 if it is not stored.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Tells this version of this object from any other, even in another cluster: its identity and revision.
+    pub fn fingerprint(&self) -> impl std::hash::Hash {
+        (&self.encoded.bytes()[..self.encoded.0.version_at.unwrap_or(0)], self.revision)
+    }
+
+    /// About how many bytes its JSON takes.
+    pub fn size(&self) -> usize {
+        self.encoded.bytes().len() + 48
+    }
+
+    pub fn tree(&self) -> Result<Value> {
+        let mut tree = json::parse_trusted(self.encoded.bytes()).map_err(Status::internal)?;
+        if self.revision > 0 {
+            tree.entry("metadata").set("resourceVersion", Str::from(itoa::Buffer::new().format(self.revision)));
+        }
+        Ok(tree)
+    }
+
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        self.write_from(0, out);
+    }
+
+    /// Leaves out `kind` and `apiVersion`, as lists of built-in kinds do.
+    pub fn write_json_untyped(&self, out: &mut Vec<u8>) {
+        out.push(b'{');
+        self.write_from(self.encoded.0.body_at, out);
+    }
+
+    fn write_from(&self, start: usize, out: &mut Vec<u8>) {
+        let json = self.encoded.bytes();
+        let Some(at) = self.encoded.0.version_at.filter(|_| self.revision > 0) else {
+            return out.extend_from_slice(&json[start..]);
+        };
+        out.extend_from_slice(&json[start..at]);
+        out.extend_from_slice(br#","resourceVersion":""#);
+        out.extend_from_slice(itoa::Buffer::new().format(self.revision).as_bytes());
+        out.push(b'"');
+        out.extend_from_slice(&json[at..]);
+    }
+
+    /// The protobuf message, without an envelope. Recent ones are kept, so that all watchers share one encoding.
+    pub fn protobuf(&self, schema: &Schema) -> Result<Bytes> {
+        self.encoded
+            .0
+            .protobuf
+            .get_or_encode(self.revision, || Ok(Bytes::copy_from_slice(&protobuf::message(schema, &self.tree()?))))
+    }
+}
+
+impl From<&Record> for Object {
+    fn from(record: &Record) -> Self {
+        Self { encoded: record.object.clone(), revision: record.revision }
+    }
+}

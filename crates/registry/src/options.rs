@@ -1,0 +1,210 @@
+//! The options of each verb, as the client gave them, and what makes them valid.
+
+use skeg_object::{Errors, GroupName, Path, Status, Value, value};
+use skeg_schema::api::meta::v1 as meta;
+
+use crate::{PatchType, Result};
+
+fn check(kind: &str, errors: Errors) -> Result<()> {
+    if errors.is_empty() { Ok(()) } else { Err(Status::invalid(GroupName::new("meta.k8s.io", kind), "", errors)) }
+}
+
+fn check_dry_run(dry_run: &[String], errors: &mut Errors) {
+    if dry_run.iter().any(|stage| stage != "All") {
+        errors.push(Path::from("dryRun").not_supported(dry_run.to_vec(), &["All"]));
+    }
+}
+
+/// The options as an object of `kind`, without the fields that are unset.
+fn typed(kind: &str, mut options: Value) -> Value {
+    options.make_map().retain(|_, value| !value.is_null() && *value != "" && *value != value!([]));
+    options.make_map().extend([("apiVersion", "meta.k8s.io/v1"), ("kind", kind)]);
+    options
+}
+
+/// For create, update and patch.
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    pub dry_run: Vec<String>,
+    pub field_manager: String,
+    /// Names the manager if `field_manager` does not.
+    pub user_agent: String,
+    /// `Strict`, `Warn` or `Ignore`. Empty means `Warn`.
+    pub field_validation: String,
+    pub force: Option<bool>,
+}
+
+impl WriteOptions {
+    /// For the API server's own writes. Clients expect upstream's manager name on them.
+    pub fn system() -> Self {
+        Self { field_manager: "kube-apiserver".to_owned(), ..Self::default() }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        !self.dry_run.is_empty()
+    }
+
+    pub(crate) fn manager(&self) -> String {
+        if !self.field_manager.is_empty() {
+            return self.field_manager.clone();
+        }
+        let mut product: String =
+            self.user_agent.chars().take_while(|&c| c != '/').filter(|c| !c.is_control()).collect();
+        product.truncate(product.floor_char_boundary(skeg_kinds::MAX_MANAGER_LENGTH));
+        product
+    }
+
+    pub(crate) fn validate(&self, kind: &str, patch: Option<PatchType>) -> Result<()> {
+        let mut errors = Errors::new();
+        match patch {
+            Some(PatchType::Apply) if self.field_manager.is_empty() => {
+                errors.push(Path::from("fieldManager").required("is required for apply patch"));
+            }
+            Some(other) if other != PatchType::Apply && self.force.is_some() => {
+                errors.push(Path::from("force").forbidden("may not be specified for non-apply patch"));
+            }
+            _ => {}
+        }
+        skeg_kinds::validate_manager(&self.field_manager, || "fieldManager".into(), &mut errors);
+        check_dry_run(&self.dry_run, &mut errors);
+        let levels = ["", "Ignore", "Strict", "Warn"];
+        if !levels.contains(&self.field_validation.as_str()) {
+            errors.push(Path::from("fieldValidation").not_supported(&self.field_validation, &levels));
+        }
+        check(kind, errors)
+    }
+
+    pub(crate) fn to_value(&self, kind: &str) -> Value {
+        let Self { dry_run, field_manager, field_validation, .. } = self;
+        typed(
+            kind,
+            value!({"dryRun": (dry_run.clone()), "fieldManager": field_manager, "fieldValidation": field_validation}),
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeleteOptions {
+    pub dry_run: Vec<String>,
+    pub grace_period_seconds: Option<i64>,
+    pub orphan_dependents: Option<bool>,
+    pub propagation_policy: Option<String>,
+    /// A precondition.
+    pub uid: Option<String>,
+    /// A precondition.
+    pub resource_version: Option<String>,
+}
+
+impl DeleteOptions {
+    /// Reads a `DeleteOptions` object in canonical form.
+    pub fn from_value(options: &Value) -> Self {
+        let options = meta::DeleteOptions::of(options);
+        Self {
+            dry_run: options.dry_run().strs().map(str::to_owned).collect(),
+            grace_period_seconds: options.grace_period_seconds().opt(),
+            orphan_dependents: options.orphan_dependents().opt(),
+            propagation_policy: options.propagation_policy().opt().map(str::to_owned),
+            uid: options.preconditions().uid().opt().map(str::to_owned),
+            resource_version: options.preconditions().resource_version().opt().map(str::to_owned),
+        }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        !self.dry_run.is_empty()
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let mut errors = Errors::new();
+        if let Some(policy) = &self.propagation_policy {
+            let (path, policies) = (Path::from("propagationPolicy"), ["Foreground", "Background", "Orphan"]);
+            if self.orphan_dependents.is_some() {
+                errors.push(path.invalid(policy, "cannot be set together with orphanDependents"));
+            }
+            if !policies.contains(&policy.as_str()) {
+                errors.push(path.not_supported(policy, &policies));
+            }
+        }
+        check_dry_run(&self.dry_run, &mut errors);
+        check("DeleteOptions", errors)
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        let mut options = value!({
+            "dryRun": (self.dry_run.clone()),
+            "gracePeriodSeconds": (self.grace_period_seconds),
+            "orphanDependents": (self.orphan_dependents),
+            "propagationPolicy": (self.propagation_policy.as_ref()),
+        });
+        for (key, wanted) in [("uid", &self.uid), ("resourceVersion", &self.resource_version)] {
+            if let Some(wanted) = wanted {
+                options.entry("preconditions").set(key, wanted);
+            }
+        }
+        typed("DeleteOptions", options)
+    }
+}
+
+/// For list, watch and deleting a collection.
+#[derive(Clone, Debug, Default)]
+pub struct ListOptions {
+    pub label_selector: String,
+    pub field_selector: String,
+    pub resource_version: String,
+    pub resource_version_match: String,
+    /// 0 for no limit.
+    pub limit: usize,
+    pub continue_token: String,
+    pub timeout_seconds: Option<u64>,
+    pub allow_watch_bookmarks: bool,
+    pub send_initial_events: Option<bool>,
+}
+
+impl ListOptions {
+    pub(crate) fn validate_list(&self) -> Result<()> {
+        let mut errors = self.check_match(&["Exact", "NotOlderThan"]);
+        let mut forbid = |path: &str, why| errors.push(Path::from(path).forbidden(why));
+        match (self.resource_version_match.as_str(), self.resource_version.as_str()) {
+            ("", _) => {}
+            (_, "") => forbid("resourceVersionMatch", "needs a resourceVersion to match"),
+            ("Exact", "0") => forbid("resourceVersionMatch", "cannot be Exact for resourceVersion 0, which means any"),
+            _ => {}
+        }
+        if self.send_initial_events.is_some() {
+            forbid("sendInitialEvents", "sendInitialEvents is forbidden for list");
+        }
+        check("ListOptions", errors)
+    }
+
+    pub(crate) fn validate_watch(&self) -> Result<()> {
+        let mut errors = self.check_match(&["NotOlderThan"]);
+        let path = Path::from("resourceVersionMatch");
+        match (self.send_initial_events, self.resource_version_match.as_str()) {
+            (None, "") | (Some(_), "NotOlderThan") => {}
+            (None, _) => errors.push(path.forbidden("a watch takes it only together with sendInitialEvents")),
+            (Some(_), _) => errors.push(path.forbidden("must be NotOlderThan when sendInitialEvents is set")),
+        }
+        check("ListOptions", errors)
+    }
+
+    fn check_match(&self, supported: &[&str]) -> Errors {
+        let (path, given) = (Path::from("resourceVersionMatch"), self.resource_version_match.as_str());
+        let mut errors = Errors::new();
+        if !given.is_empty() && !supported.contains(&given) {
+            errors.push(path.not_supported(given, supported));
+        }
+        if !given.is_empty() && !self.continue_token.is_empty() {
+            errors.push(path.forbidden("cannot be set together with continue"));
+        }
+        errors
+    }
+}
+
+/// A resourceVersion as a revision. Both an empty one and `0` give 0.
+pub(crate) fn parse_revision(text: &str) -> Result<u64> {
+    match text {
+        "" => Ok(0),
+        _ => text
+            .parse()
+            .map_err(|_| Status::bad_request(format_args!("invalid resource version {text:?}: not a number"))),
+    }
+}

@@ -1,0 +1,72 @@
+//! Second encodings of objects, kept within one memory budget for the process. The oldest go first.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use crate::Result;
+
+const BUDGET: usize = 32 << 20;
+
+/// An encoding, and the revision that it was made with: a deletion sends the same object with a later one.
+type Entry = Mutex<Option<(u64, Bytes)>>;
+
+struct Ledger {
+    entries: VecDeque<(Weak<Entry>, usize)>,
+    bytes: usize,
+}
+
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { entries: VecDeque::new(), bytes: 0 });
+
+/// An object's place in the cache. It is allocated on first use.
+#[derive(Default)]
+pub(crate) struct Slot(OnceLock<Arc<Entry>>);
+
+impl Slot {
+    pub(crate) fn get_or_encode(&self, revision: u64, encode: impl FnOnce() -> Result<Bytes>) -> Result<Bytes> {
+        if revision == 0 {
+            return encode();
+        }
+        let entry = self.0.get_or_init(Arc::default);
+        let mut kept = entry.lock();
+        if let Some((_, message)) = kept.as_ref().filter(|(at, _)| *at == revision) {
+            return Ok(message.clone());
+        }
+        let message = encode()?;
+        *kept = Some((revision, message.clone()));
+        drop(kept);
+        LEDGER.lock().charge(entry, message.len());
+        Ok(message)
+    }
+}
+
+impl Ledger {
+    fn charge(&mut self, entry: &Arc<Entry>, bytes: usize) {
+        self.entries.push_back((Arc::downgrade(entry), bytes));
+        self.bytes += bytes;
+        while self.bytes > BUDGET
+            && let Some((oldest, bytes)) = self.entries.pop_front()
+        {
+            self.bytes -= bytes;
+            if let Some(oldest) = oldest.upgrade() {
+                oldest.lock().take();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_encoding_is_shared_until_its_revision_changes_or_the_budget_is_spent() {
+        let slot = Slot::default();
+        let read = |revision, fresh: &'static str| slot.get_or_encode(revision, || Ok(fresh.into())).unwrap();
+        assert_eq!([read(7, "a"), read(7, "b"), read(8, "c")], ["a", "a", "c"]);
+        Slot::default().get_or_encode(1, || Ok(vec![0; BUDGET].into())).unwrap();
+        assert_eq!(read(8, "d"), "d");
+    }
+}

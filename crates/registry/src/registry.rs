@@ -1,0 +1,112 @@
+//! The way into the pipeline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skeg_kinds::Settings;
+use skeg_object::{Access, Decision, Status, User, Value, split_api_version};
+
+use crate::{Call, Catalog, Plugins, Resource, Result, Store, Verdict, WriteOptions};
+
+/// The settings of the pipeline.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub settings: Settings,
+    /// How long an event is kept after its last write.
+    pub event_time_to_live: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { settings: Settings::default(), event_time_to_live: Duration::from_secs(3600) }
+    }
+}
+
+/// Serves every resource of one cluster.
+pub struct Registry {
+    pub(crate) config: Config,
+    pub(crate) plugins: Plugins,
+    store: Store,
+    catalog: Catalog,
+    system: User,
+}
+
+impl Registry {
+    pub fn new(store: Store, config: Config, plugins: Plugins) -> Self {
+        let catalog = Catalog::new(&store, plugins.converter.clone());
+        let system = User::new("system:apiserver", &["system:authenticated", User::MASTERS]);
+        Self { config, plugins, store, catalog, system }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Whether `user` may do what `access` says. With `explain`, permission comes with its reason too.
+    pub async fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
+        if user.in_group(User::MASTERS) {
+            return Verdict { decision: Decision::Allow, reason: String::new() };
+        }
+        self.plugins.authorizer.authorize(user, access, explain).await
+    }
+
+    /// Fails with a 403 unless `user` may do what `access` says.
+    pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Result<()> {
+        match self.verdict(user, access, false).await {
+            Verdict { decision: Decision::Allow, .. } => Ok(()),
+            Verdict { reason, .. } => Err(access.refusal(user, &reason)),
+        }
+    }
+
+    /// Authorizes a request and finds its resource. The caller goes on with the verb that `access` names.
+    pub async fn call<'a>(&'a self, user: &'a User, access: Access<'a>) -> Result<Call<'a>> {
+        self.authorize(user, &access).await?;
+        let call = Call::new(self, user, access)?;
+        call.check_verb(access.verb)?;
+        Ok(call)
+    }
+
+    /// A call by the API server itself. `resource` is a plural or `plural/subresource`.
+    pub fn system<'a>(
+        &'a self,
+        api_version: &'a str,
+        resource: &'a str,
+        namespace: &'a str,
+        name: &'a str,
+    ) -> Result<Call<'a>> {
+        let (group, version) = split_api_version(api_version);
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        Call::new(
+            self,
+            &self.system,
+            Access { group, version, resource, subresource, namespace, name, ..Access::default() },
+        )
+    }
+
+    /// As [`Self::system`], for a version of a resource that need not be served.
+    pub fn system_to<'a>(&'a self, resource: &'a Arc<Resource>, namespace: &'a str, name: &'a str) -> Result<Call<'a>> {
+        let (group, version) = (resource.group.as_str(), resource.version.as_str());
+        let access = Access { group, version, resource: &resource.plural, namespace, name, ..Access::default() };
+        Call::to(resource.clone(), self, &self.system, access)
+    }
+
+    /// Creates or replaces built-in objects in one commit, without admission, as they may depend on each other.
+    pub async fn seed(&self, objects: Vec<Value>) -> Result<()> {
+        let mut writes = Vec::new();
+        for object in objects {
+            let resource =
+                self.catalog.of_kind(object.api_version(), object.kind()).ok_or_else(Status::no_such_resource)?;
+            let (namespace, name) = (object.namespace().to_owned(), object.name().to_owned());
+            let call = self.system_to(&resource, &namespace, &name)?.without_admission();
+            writes.extend(call.stage(object, &WriteOptions::system()).await?);
+        }
+        if !writes.is_empty() {
+            self.store.commit(writes).await.map_err(Status::internal)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! The objects that a list or watch asks for.
+
+use std::sync::Arc;
+
+use skeg_object::selector::{FieldSelector, FieldTerm, LabelSelector};
+use skeg_object::{Map, Status};
+use skeg_store::{Keys, Scope};
+
+use crate::resource::split_key;
+use crate::{Call, ListOptions, Object, Record, Resource, Result};
+
+/// Watches are indexed by this field too, as every kubelet has one on it.
+pub(crate) const NODE_FIELD: &str = "spec.nodeName";
+
+pub(crate) struct Selection {
+    resource: Arc<Resource>,
+    /// The keys that can match start with this.
+    pub prefix: String,
+    /// The only key that can match, if there is just one.
+    pub key: Option<String>,
+    labels: LabelSelector,
+    /// Terms on the name and namespace, which the key answers.
+    identity: Vec<FieldTerm>,
+    fields: FieldSelector,
+}
+
+impl Selection {
+    pub(crate) fn new(call: &Call<'_>, options: &ListOptions) -> Result<Self> {
+        let resource = call.resource();
+        let labels = options.label_selector.parse().map_err(Status::bad_request)?;
+        let mut selector: FieldSelector = options.field_selector.parse().map_err(Status::bad_request)?;
+        // Access may have been granted for this name alone.
+        if !call.name().is_empty() {
+            selector.terms.push(FieldTerm { field: "metadata.name".into(), value: call.name().into(), negated: false });
+        }
+        let placed = !resource.namespaced || !call.namespace().is_empty();
+        let key = selector
+            .exact("metadata.name")
+            .filter(|_| placed)
+            .and_then(|name| resource.key(call.namespace(), name).ok());
+
+        let is_identity = |term: &FieldTerm| matches!(term.field.as_str(), "metadata.name" | "metadata.namespace");
+        let (identity, mut terms): (Vec<_>, Vec<_>) = selector.terms.into_iter().partition(is_identity);
+        let strategy = resource.rules()?.strategy;
+        for term in &mut terms {
+            let unsupported = || Status::bad_request(format_args!("field label not supported: {}", term.field));
+            term.field = strategy.selectable(&term.field).ok_or_else(unsupported)?.into();
+        }
+        let prefix = resource.key(call.namespace(), "")?;
+        Ok(Self { resource: resource.clone(), prefix, key, labels, identity, fields: FieldSelector { terms } })
+    }
+
+    /// Whether every key with the prefix matches.
+    pub(crate) fn is_everything(&self) -> bool {
+        self.labels.is_empty() && self.identity.is_empty() && self.fields.terms.is_empty()
+    }
+
+    /// The changes that a watch has to look at.
+    pub(crate) fn scope(&self) -> Scope {
+        let keys = match &self.key {
+            Some(key) => Keys::Exact(key.clone()),
+            None if self.prefix == self.resource.key_prefix("") => Keys::All,
+            None => Keys::Prefix(self.prefix.clone()),
+        };
+        let node = self.fields.exact(NODE_FIELD).filter(|node| !node.is_empty() && !self.resource.is_custom());
+        Scope { keys, topic: node.map(str::to_owned) }
+    }
+
+    pub(crate) async fn matches(&self, record: &Record) -> Result<bool> {
+        if self.is_everything() {
+            return Ok(true);
+        }
+        let (namespace, name) = split_key(self.resource.collection(), &record.key);
+        let header = || record.object.header();
+        let fits =
+            self.identity.iter().all(|term| term.accepts(if term.field == "metadata.name" { name } else { namespace }))
+                && self.labels.matches(|key| header().labels[key].as_str());
+        if !fits || self.fields.terms.is_empty() {
+            return Ok(fits);
+        }
+        let custom;
+        let fields = if self.resource.is_custom() {
+            // These depend on the version and on today's definition, so no header can hold them.
+            let tree = self.resource.read(&Object::from(record)).await?;
+            custom = Map::from_iter(self.resource.rules()?.strategy.fields(&tree)).into();
+            &custom
+        } else {
+            &header().fields
+        };
+        Ok(self.fields.terms.iter().all(|term| term.accepts(fields[term.field.as_str()].text())))
+    }
+}

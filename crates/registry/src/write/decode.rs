@@ -1,0 +1,107 @@
+//! From a parsed body to an object of the call's kind.
+
+use skeg_object::json::{Document, MAX_DEPTH};
+use skeg_object::{GroupName, Path, Status, Value};
+
+use crate::{Call, Result, WriteOptions};
+
+/// Where a tree came from. Upstream reports the same fault differently for each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Body,
+    Patch,
+    Apply,
+}
+
+impl Call<'_> {
+    /// Checks the types of the fields, drops unknown ones, and fills in defaults.
+    pub(super) fn decode(&self, body: Document, options: &WriteOptions, source: Source) -> Result<Value> {
+        let Document { value: mut object, duplicates } = body;
+        let (api_version, kind) = self.kind();
+        let refuse = |why: String| match source {
+            Source::Patch => Status::invalid(GroupName::new("", ""), "", [Path::from("patch").invalid("", why)]),
+            _ => Status::bad_request(format_args!(
+                "{kind} in version {api_version:?} cannot be handled as a {kind}: {why}"
+            )),
+        };
+        // Patches can nest an object more deeply than any one request may.
+        if source != Source::Body
+            && object.entries().any(|(key, value)| key != "metadata" && value.depth() >= MAX_DEPTH)
+        {
+            return Err(refuse(format!("it would be nested more than {MAX_DEPTH} levels deep")));
+        }
+        self.check_type(&mut object).map_err(refuse)?;
+        skeg_patch::preserve_reset(&mut object, self.schema()?);
+        let unknown = self.schema()?.conform(&mut object).map_err(|error| refuse(error.to_string()))?;
+
+        let unknown = unknown.iter().map(|path| format!("unknown field {:?}", path.as_str()));
+        let remarks = duplicates.iter().map(|path| format!("duplicate field {:?}", path.as_str())).chain(unknown);
+        match options.field_validation.as_str() {
+            "Ignore" => {}
+            "Strict" => match remarks.take(100).collect::<Vec<_>>() {
+                remarks if remarks.is_empty() => {}
+                remarks => return Err(refuse(format!("strict decoding error: {}", remarks.join(", ")))),
+            },
+            _ => remarks.for_each(|remark| self.warn(remark)),
+        }
+        self.complete(&mut object)?;
+        Ok(object)
+    }
+
+    /// Fills in the defaults of an object of the call's kind, and brings it into canonical form.
+    pub fn complete(&self, object: &mut Value) -> Result<()> {
+        let completed = match self.foreign_endpoint() {
+            Some(endpoint) => {
+                skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object);
+                self.schema()?.conform(object).map(drop)
+            }
+            None => self.resource().rules()?.complete(object),
+        };
+        completed.map_err(Status::bad_request)
+    }
+
+    fn check_type(&self, object: &mut Value) -> Result<(), String> {
+        if object.as_map().is_none() {
+            return Err(format!("the body must be an object, not {}", object.type_name()));
+        }
+        let (api_version, kind) = self.kind();
+        let custom = self.is_custom();
+        for (key, expected) in [("kind", kind), ("apiVersion", api_version)] {
+            match &object[key] {
+                given if *given == expected => {}
+                given if (given.is_null() || *given == "") && custom => return Err(format!("{key} is missing")),
+                given if given.is_null() || *given == "" => object.set(key, expected),
+                // For a custom resource, validation reports this.
+                Value::Str(_) if custom && key == "kind" => {}
+                given => return Err(format!("its {key} is {given}, but {expected:?} is expected here")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the object in the namespace of the request.
+    pub(super) fn place(&self, object: &mut Value) -> Result<()> {
+        match (object.namespace(), self.namespace()) {
+            (given, wanted) if given == wanted => {}
+            (_, "") => drop(object.entry("metadata").remove("namespace")),
+            ("", wanted) => object.entry("metadata").set("namespace", wanted),
+            _ => {
+                let why = "the namespace of the provided object does not match the namespace sent on the request";
+                return Err(Status::bad_request(why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes sure that the object is the one that the request names.
+    pub(super) fn identify(&self, object: &mut Value) -> Result<()> {
+        self.place(object)?;
+        let (given, wanted) = (object.name(), self.name());
+        if given == wanted {
+            return Ok(());
+        }
+        Err(Status::bad_request(format_args!(
+            "the name of the object ({given}) does not match the name on the URL ({wanted})"
+        )))
+    }
+}

@@ -1,0 +1,77 @@
+//! The `scale` subresource: a small view of an object that can be read and written.
+
+use skeg_kinds::ScalePaths;
+use skeg_object::selector::LabelSelector;
+use skeg_object::{GroupName, Path, Status, Value, value};
+use skeg_patch::ScaleOwnership;
+use skeg_schema::api::autoscaling::v1::Scale;
+
+use crate::{Call, Result};
+
+impl Call<'_> {
+    pub(crate) fn is_scale(&self) -> bool {
+        self.subresource() == "scale"
+    }
+
+    fn scale_paths(&self) -> Result<ScalePaths> {
+        self.resource().rules()?.strategy.scale().ok_or_else(|| self.not_built())
+    }
+
+    /// The `Scale` of an object that says how many replicas it wants.
+    pub(crate) fn scale_of(&self, object: &Value) -> Result<Value> {
+        let desired = self.scale_paths()?.desired;
+        if object.at(&desired).is_none() {
+            return Err(Status::internal(format_args!(
+                "the spec replicas field \".{}\" does not exist",
+                desired.join(".")
+            )));
+        }
+        self.project(object)
+    }
+
+    /// The `Scale` that a write starts from, with the owners of the count.
+    pub(super) fn owned_scale(&self, object: &Value) -> Result<Value> {
+        let mut scale = self.project(object)?;
+        ScaleOwnership { replicas: &self.scale_paths()?.desired.join("."), elsewhere: &[] }
+            .copy_to_scale(object, &mut scale);
+        Ok(scale)
+    }
+
+    fn project(&self, object: &Value) -> Result<Value> {
+        let ScalePaths { desired, actual, selector } = self.scale_paths()?;
+        let selector = match object.at(&selector).filter(|_| !selector.is_empty()) {
+            Some(labels @ Value::Map(_)) => {
+                let is_structured = labels.entries().any(|(_, value)| value.as_str().is_none());
+                let selector = if is_structured { labels.clone() } else { value!({"matchLabels": labels}) };
+                LabelSelector::from_value(&selector).map_err(Status::bad_request)?.to_string().into()
+            }
+            text => Value::from(text),
+        };
+        let identity = ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"];
+        let metadata: skeg_object::Map =
+            object["metadata"].entries().filter(|(key, _)| identity.contains(key)).collect();
+        let mut scale = value!({
+            "apiVersion": "autoscaling/v1",
+            "kind": "Scale",
+            "metadata": metadata,
+            "spec": {"replicas": (object.at(&desired))},
+            "status": {"replicas": (object.at(&actual)), "selector": selector},
+        });
+        Scale::schema().conform(&mut scale).map_err(Status::internal)?;
+        Ok(scale)
+    }
+
+    /// `object` with the count, the owners of the count, and the resourceVersion that `scale` has.
+    pub(super) fn rescaled(&self, object: &Value, scale: &Value) -> Result<Value> {
+        let (desired, replicas) = (self.scale_paths()?.desired, Scale::of(scale).spec().replicas().get());
+        if replicas < 0 && !self.resource().is_custom() {
+            let error = Path::from("spec.replicas").invalid(replicas, "must be greater than or equal to 0");
+            return Err(Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), [error]));
+        }
+        let mut object = object.clone();
+        *desired.iter().fold(&mut object, |value, key| value.entry(key)) = replicas.into();
+        object.entry("metadata").set("resourceVersion", scale.resource_version());
+        ScaleOwnership { replicas: &desired.join("."), elsewhere: &[] }.copy_to_parent(scale, &mut object);
+        Ok(object)
+    }
+}

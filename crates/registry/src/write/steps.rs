@@ -1,0 +1,213 @@
+//! The steps that every proposed object takes: mutating admission, its kind's rules, validating admission, commit.
+
+use std::collections::HashSet;
+
+use skeg_kinds::Write;
+use skeg_object::{GroupName, Path, Status, Str, Time, Value};
+use skeg_store::Stored;
+
+use crate::call::Live;
+use crate::options::parse_revision;
+use crate::{Attempt, Call, Encoded, Object, Operation, Result, StoreWrite, WriteOptions};
+
+/// etcd's default limit. An object that upstream could not store is refused here too.
+const MAX_STORED_SIZE: usize = 1536 * 1024;
+
+/// What a write comes to.
+pub(crate) struct Plan {
+    /// None for a dry run, and for a write that changes nothing.
+    pub writes: Vec<StoreWrite>,
+    /// The answer, in its stored form, with the revision that it had before.
+    object: Object,
+}
+
+impl Call<'_> {
+    pub(super) fn attempt<'a>(
+        &'a self,
+        name: &'a str,
+        old: Option<&'a Value>,
+        given: &WriteOptions,
+        options: &'a (dyn Fn() -> Value + Sync),
+    ) -> Attempt<'a> {
+        let operation = if old.is_some() { Operation::Update } else { Operation::Create };
+        Attempt { call: self, operation, name, old, dry_run: given.is_dry_run(), options }
+    }
+
+    pub(super) async fn plan_create(&self, mut object: Value, options: &WriteOptions) -> Result<Plan> {
+        let server_owned = ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
+        object.entry("metadata").make_map().retain(|key, _| !server_owned.contains(&key));
+        let (name, options_value) = (Str::from(object.name()), || options.to_value("CreateOptions"));
+        let attempt = self.attempt(&name, None, options, &options_value);
+        if self.resource().is_terminating() {
+            return Err(attempt.forbidden("create not allowed while custom resource definition is terminating"));
+        }
+        self.admit(&attempt, &mut object).await?;
+
+        let name = self.choose_name(&object);
+        let attempt = Attempt { name: &name, ..attempt };
+        let metadata = object.entry("metadata");
+        metadata.set("name", &name);
+        metadata.set("uid", &*uuid::Uuid::new_v4().hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
+        metadata.set("creationTimestamp", Time::now());
+        self.apply_rules(&attempt, &mut object, None).await?;
+        self.validate(&attempt, Some(&object)).await?;
+
+        if let Some(existing) = self.record(&name)? {
+            let mut error = Status::already_exists(self.resource().group_resource(), &name);
+            if !Object::from(&*existing).tree()?["metadata"]["deletionTimestamp"].is_null() {
+                error.message.insert_str(0, "object is being deleted: ");
+            }
+            return Err(error);
+        }
+        self.store_plan(&attempt, object, None).await
+    }
+
+    fn choose_name(&self, object: &Value) -> Str {
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        let prefix = object["metadata"]["generateName"].text();
+        if prefix.is_empty() || !object.name().is_empty() {
+            return object.name().into();
+        }
+        let generate = || {
+            let mut name = Str::from(&prefix[..prefix.floor_char_boundary(58)]);
+            name.extend((0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])));
+            name
+        };
+        (0..8).map(|_| generate()).find(|name| !matches!(self.record(name), Ok(Some(_)))).unwrap_or_else(generate)
+    }
+
+    /// `proposed` and `old` are of the call's kind, which for a `Scale` is not that of `live`.
+    pub(super) async fn plan_update(
+        &self,
+        mut proposed: Value,
+        live: &Live,
+        old: &Value,
+        options: &WriteOptions,
+    ) -> Result<Plan> {
+        let options_value = || options.to_value("UpdateOptions");
+        let attempt = self.attempt(self.name(), Some(old), options, &options_value);
+        self.admit(&attempt, &mut proposed).await?;
+
+        let mut object = if self.is_scale() { self.rescaled(&live.tree, &proposed)? } else { proposed };
+        self.check_version(&mut object, live)?;
+        self.apply_rules(&attempt, &mut object, Some(&live.tree)).await?;
+        skeg_patch::keep_times_if_unchanged(&live.tree, &mut object);
+        let scale = self.is_scale().then(|| self.scale_of(&object)).transpose()?;
+        self.validate(&attempt, Some(scale.as_ref().unwrap_or(&object))).await?;
+
+        let attempt = Attempt { old: Some(&live.tree), ..attempt };
+        if !self.resource().rules()?.is_finalized(&object, &live.tree) {
+            return self.store_plan(&attempt, object, Some(live)).await;
+        }
+        let writes =
+            if attempt.dry_run { Vec::new() } else { self.removal(&attempt, live, live.record.revision).await? };
+        Ok(Plan { writes, object: Object { encoded: self.encode(&mut object).await?, revision: live.record.revision } })
+    }
+
+    fn check_version(&self, object: &mut Value, live: &Live) -> Result<()> {
+        let resource = self.resource();
+        match parse_revision(object.resource_version())? {
+            0 if resource.rules()?.strategy.traits().unconditional_update || self.is_scale() => {
+                object.entry("metadata").set("resourceVersion", live.tree.resource_version());
+                Ok(())
+            }
+            0 => {
+                let error = Path::from("metadata.resourceVersion").invalid(0, "must be specified for an update");
+                Err(Status::invalid(resource.group_resource(), self.name(), [error]))
+            }
+            revision if revision == live.record.revision => Ok(()),
+            _ => Err(Status::modified(resource.group_resource(), self.name())),
+        }
+    }
+
+    async fn admit(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
+        self.mutate(attempt, Some(object)).await?;
+        self.place(object)?;
+        let owners = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("ownerReferences"));
+        if let Some(owners) = owners.and_then(Value::as_list_mut).filter(|owners| owners.len() > 1) {
+            let mut seen = HashSet::new();
+            for repeated in owners.extract_if(.., |owner| !seen.insert(owner.to_string())) {
+                self.warn(format!("metadata.ownerReferences has {} more than once; it is kept once", repeated["uid"]));
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply_rules(&self, attempt: &Attempt<'_>, object: &mut Value, old: Option<&Value>) -> Result<()> {
+        if let Some(hook) = self.hook() {
+            hook.prepare(&Attempt { old, ..*attempt }, object).await?;
+        }
+        let subresource = if self.is_scale() { "" } else { self.subresource() };
+        let write = Write { old, subresource, settings: self.registry().config.settings };
+        match self.resource().rules()?.enforce(object, &write) {
+            Ok(warnings) => {
+                warnings.into_iter().for_each(|warning| self.warn(warning));
+                Ok(())
+            }
+            Err(errors) => {
+                Err(Status::invalid(GroupName::new(&self.resource().group, object.kind()), object.name(), errors))
+            }
+        }
+    }
+
+    /// Encodes a final object, and works out what must be written to store it.
+    pub(crate) async fn store_plan(
+        &self,
+        attempt: &Attempt<'_>,
+        mut object: Value,
+        live: Option<&Live>,
+    ) -> Result<Plan> {
+        let (resource, encoded) = (self.resource(), self.encode(&mut object).await?);
+        let answer = Object { encoded: encoded.clone(), revision: live.map_or(0, |live| live.record.revision) };
+        if attempt.dry_run || live.is_some_and(|live| live.record.object.bytes() == encoded.bytes()) {
+            return Ok(Plan { writes: Vec::new(), object: answer });
+        }
+        let write = match live {
+            Some(live) => {
+                StoreWrite::update(resource.collection(), live.record.key.clone(), live.record.revision, encoded)
+            }
+            None => StoreWrite::create(resource.collection(), resource.key(self.namespace(), object.name())?, encoded),
+        };
+        let expires = resource.rules()?.strategy.traits().expires;
+        let write = write.expiring_after(expires.then_some(self.registry().config.event_time_to_live));
+        Ok(Plan { writes: self.with_companions(write, attempt, Some(&object)).await?, object: answer })
+    }
+
+    /// The object's bytes in the storage version.
+    async fn encode(&self, object: &mut Value) -> Result<Encoded> {
+        let resource = self.resource();
+        resource.rules()?.complete(object).map_err(Status::internal)?;
+        let mut converted = None;
+        if resource.api_version != resource.storage_api_version {
+            converted = Some(resource.convert_one(object.clone(), &resource.storage_api_version).await?);
+        }
+        let in_this_version = converted.is_none();
+        let stored = converted.as_mut().unwrap_or(object);
+        stored.entry("metadata").remove("resourceVersion");
+        let schema = resource.rules_in(stored.api_version()).map_or(resource.rules()?.schema, |rules| rules.schema);
+
+        let encode = |stored: &Value| {
+            let encoded = Encoded::new(schema, stored);
+            // Upstream keeps built-in kinds as protobuf, which is smaller.
+            let fits = encoded.bytes().len() <= MAX_STORED_SIZE
+                || !resource.is_custom() && skeg_schema::protobuf::message(schema, stored).len() <= MAX_STORED_SIZE;
+            fits.then_some(encoded)
+        };
+        let encoded =
+            encode(stored).or_else(|| stored.entry("metadata").remove("managedFields").and_then(|_| encode(stored)));
+        let encoded = encoded
+            .ok_or_else(|| Status::too_large(format_args!("a stored object may have {MAX_STORED_SIZE} bytes")))?;
+        if in_this_version {
+            resource.settle(&encoded);
+        }
+        Ok(encoded)
+    }
+
+    /// The object as it now stands, or `None` if another writer came first.
+    pub(crate) async fn execute(&self, Plan { writes, object }: Plan) -> Result<Option<Object>> {
+        if writes.is_empty() {
+            return Ok(Some(object));
+        }
+        Ok(self.commit(writes).await?.map(|revision| Object { revision, ..object }))
+    }
+}
