@@ -3,6 +3,8 @@
 
 pub mod amounts;
 pub mod apiextensions;
+mod apps;
+mod autoscaling;
 mod check;
 pub mod conditions;
 pub mod core;
@@ -18,6 +20,7 @@ mod strategy;
 mod table;
 mod url;
 mod webhook;
+mod workload;
 
 pub use custom::CustomStrategy;
 pub use deletion::{Disposal, Propagation};
@@ -40,9 +43,17 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("", "Namespace") => &core::namespace::Namespaces,
         ("", "PersistentVolumeClaim") => &core::claim::Claims,
         ("", "Pod") => &core::pod::Pods,
+        ("", "PodTemplate") => &core::template::PodTemplates,
+        ("", "ReplicationController") => &core::replication::ReplicationControllers,
         ("", "Secret") => &core::config::Secrets,
         ("", "ServiceAccount") => &core::config::ServiceAccounts,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => &apiextensions::Definitions,
+        ("apps", "ControllerRevision") => &apps::revision::Revisions,
+        ("apps", "DaemonSet") => &apps::daemon_set::DaemonSets,
+        ("apps", "Deployment") => &apps::deployment::Deployments,
+        ("apps", "ReplicaSet") => &apps::replica_set::ReplicaSets,
+        ("apps", "StatefulSet") => &apps::stateful_set::StatefulSets,
+        ("autoscaling", "Scale") => &autoscaling::scale::Scales,
         ("events.k8s.io", "Event") => &core::event::Events,
         ("rbac.authorization.k8s.io", "ClusterRole") => &rbac::Roles { namespaced: false },
         ("rbac.authorization.k8s.io", "ClusterRoleBinding") => &rbac::Bindings { namespaced: false },

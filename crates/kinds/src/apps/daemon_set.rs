@@ -1,0 +1,142 @@
+//! DaemonSets.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::apps::v1::{DaemonSet, DaemonSetMut, DaemonSetUpdateStrategy};
+
+use crate::amounts::{count_or_percentage, validate_share};
+use crate::check::Check;
+use crate::core::pod;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, selectors, workload};
+
+/// Counts the changes to the template. The controller labels pods with it.
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+
+pub(crate) struct DaemonSets;
+
+impl Strategy for DaemonSets {
+    fn traits(&self) -> Traits {
+        workload::TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut set = DaemonSetMut::of(object);
+        // Upstream adds this before it tracks fields, so whoever makes the object owns it.
+        if !set.view().metadata().annotations().contains_key(TEMPLATE_GENERATION) {
+            set.metadata().annotations().insert(TEMPLATE_GENERATION, "0");
+        }
+        let mut spec = set.spec();
+        spec.revision_history_limit().or(10);
+        pod::default_template(spec.template());
+        let mut strategy = spec.update_strategy();
+        strategy.r#type().or("RollingUpdate");
+        if strategy.view().r#type() == "RollingUpdate" {
+            let mut rolling = strategy.rolling_update().edit();
+            rolling.max_unavailable().or(1);
+            rolling.max_surge().or(0);
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(DaemonSetMut::of(object).spec().template());
+        let generation = match write.old {
+            None => template_generation(object).max(1),
+            Some(old) => {
+                let changed = !DaemonSet::of(object).spec().template().same(DaemonSet::of(old).spec().template());
+                template_generation(old).saturating_add(changed.into())
+            }
+        };
+        DaemonSetMut::of(object).metadata().annotations().insert(TEMPLATE_GENERATION, generation.to_string());
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (set, old) = (DaemonSet::of(object), write.old.map(DaemonSet::of));
+        let spec = set.spec();
+        match old {
+            Some(old) if write.is_status() => return validate_status(set, old, errors),
+            Some(old) => errors.immutable(spec.selector(), old.spec().selector()),
+            None => {}
+        }
+        workload::validate_selection(spec.selector(), spec.template(), errors);
+        pod::validate_template(spec.template(), write, errors);
+        workload::validate_endless(spec.template(), errors);
+        errors.non_negative(spec.min_ready_seconds());
+        errors.non_negative(spec.revision_history_limit());
+        validate_strategy(spec.update_strategy(), errors);
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.old.is_none_or(|old| template_generation(old) != template_generation(object)) {
+            pod::warn_of_template(DaemonSet::of(object).spec().template(), warnings);
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        workload::columns([
+            Column::NAME,
+            Column::integer("Desired", "How many nodes should run the pod."),
+            Column::integer("Current", "How many of those do."),
+            Column::integer("Ready", "On how many the pod is ready."),
+            Column::integer("Up-to-date", "On how many it has the latest template."),
+            Column::integer("Available", "On how many it has been ready for long enough."),
+            Column::text("Node Selector", "The labels of the nodes that should run the pod."),
+            Column::AGE,
+        ])
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let (spec, status) = (DaemonSet::of(object).spec(), DaemonSet::of(object).status());
+        table::row![
+            object.name(),
+            status.desired_number_scheduled().get(),
+            status.current_number_scheduled().get(),
+            status.number_ready().get(),
+            status.updated_number_scheduled().get(),
+            status.number_available().get(),
+            selectors::describe_labels(spec.template().spec().node_selector()),
+            table::age(object, now),
+            pod::container_names(spec.template().spec()),
+            pod::images(spec.template().spec()),
+            selectors::describe(spec.selector()),
+        ]
+    }
+}
+
+fn template_generation(object: &Value) -> i64 {
+    object.annotation(TEMPLATE_GENERATION).and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+fn validate_strategy(strategy: DaemonSetUpdateStrategy<'_>, errors: &mut Errors) {
+    let (unavailable, surge) = (strategy.rolling_update().max_unavailable(), strategy.rolling_update().max_surge());
+    match strategy.r#type().get() {
+        "OnDelete" => {}
+        "RollingUpdate" => {
+            validate_share(unavailable, true, errors);
+            validate_share(surge, true, errors);
+            match (count_or_percentage(unavailable), count_or_percentage(surge)) {
+                (0, 0) => errors.push(unavailable.required("cannot be 0 when maxSurge is 0")),
+                (0, _) | (_, 0) => {}
+                _ => errors.push(surge.invalid("must be 0 unless maxUnavailable is")),
+            }
+        }
+        other => errors.push(strategy.path().not_supported(other, &["RollingUpdate", "OnDelete"])),
+    }
+}
+
+fn validate_status(set: DaemonSet<'_>, old: DaemonSet<'_>, errors: &mut Errors) {
+    let status = set.status();
+    for number in [
+        status.current_number_scheduled(),
+        status.number_misscheduled(),
+        status.desired_number_scheduled(),
+        status.number_ready(),
+        status.observed_generation(),
+        status.updated_number_scheduled(),
+        status.number_available(),
+        status.number_unavailable(),
+    ] {
+        errors.non_negative(number);
+    }
+    workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
+}

@@ -1,0 +1,138 @@
+//! Deployments.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::apps::v1::{Deployment, DeploymentMut, DeploymentSpec, DeploymentStrategy};
+
+use crate::amounts::{count_or_percentage, validate_share};
+use crate::check::Check;
+use crate::core::pod;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, ScalePaths, Strategy, Traits, Write, selectors, workload};
+
+pub(crate) struct Deployments;
+
+impl Strategy for Deployments {
+    fn traits(&self) -> Traits {
+        workload::TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut deployment = DeploymentMut::of(object);
+        let mut spec = deployment.spec();
+        spec.replicas().or(1);
+        spec.revision_history_limit().or(10);
+        spec.progress_deadline_seconds().or(600);
+        pod::default_template(spec.template());
+        let mut strategy = spec.strategy();
+        strategy.r#type().or("RollingUpdate");
+        if strategy.view().r#type() == "RollingUpdate" {
+            let mut rolling = strategy.rolling_update().edit();
+            rolling.max_unavailable().or("25%");
+            rolling.max_surge().or("25%");
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        let mut deployment = DeploymentMut::of(object);
+        pod::prepare_template(deployment.spec().template());
+        // Its feature gate is off.
+        deployment.status().terminating_replicas().clear();
+        if let Some(old) = write.old.filter(|_| write.is_status()) {
+            deployment.metadata().labels().copy_from(Deployment::of(old).metadata().labels());
+        }
+    }
+
+    /// Annotations count, as the controller copies them to its ReplicaSets.
+    fn advances_generation(&self, object: &Value, old: &Value) -> bool {
+        let (new, old) = (Deployment::of(object), Deployment::of(old));
+        !new.spec().same(old.spec()) || !new.metadata().annotations().same(old.metadata().annotations())
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (deployment, old) = (Deployment::of(object), write.old.map(Deployment::of));
+        match old {
+            Some(old) if write.is_status() => return validate_status(deployment, old, errors),
+            Some(old) => errors.immutable(deployment.spec().selector(), old.spec().selector()),
+            None => {}
+        }
+        validate_spec(deployment.spec(), write, errors);
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        workload::warn(object, Deployment::of(object).spec().template(), write, warnings);
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "status").then_some(Ownable::AllBut(&["spec", "metadata.labels"]))
+    }
+
+    fn scale(&self) -> Option<ScalePaths> {
+        Some(workload::scale_paths())
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        workload::columns([
+            Column::NAME,
+            Column::text("Ready", "How many pods are ready, of how many that are wanted."),
+            Column::text("Up-to-date", "How many pods have the latest template."),
+            Column::text("Available", "How many pods have been ready for long enough."),
+            Column::AGE,
+        ])
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let (spec, status) = (Deployment::of(object).spec(), Deployment::of(object).status());
+        table::row![
+            object.name(),
+            format!("{}/{}", status.ready_replicas().get(), spec.replicas().get()),
+            status.updated_replicas().get(),
+            status.available_replicas().get(),
+            table::age(object, now),
+            pod::container_names(spec.template().spec()),
+            pod::images(spec.template().spec()),
+            selectors::describe(spec.selector()),
+        ]
+    }
+}
+
+fn validate_spec(spec: DeploymentSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
+    let deadline = spec.progress_deadline_seconds();
+    for number in [spec.replicas(), spec.min_ready_seconds(), spec.revision_history_limit(), deadline] {
+        errors.non_negative(number);
+    }
+    errors.invalid_if(
+        deadline.get() <= spec.min_ready_seconds().get(),
+        deadline,
+        "must be greater than minReadySeconds",
+    );
+    if workload::require_selection(spec.selector(), spec.template(), errors) {
+        pod::validate_template(spec.template(), write, errors);
+        workload::validate_endless(spec.template(), errors);
+    }
+    validate_strategy(spec.strategy(), errors);
+}
+
+fn validate_strategy(strategy: DeploymentStrategy<'_>, errors: &mut Errors) {
+    let rolling = strategy.rolling_update();
+    match strategy.r#type().get() {
+        "Recreate" => errors.forbidden(rolling, "may not be specified when strategy `type` is 'Recreate'"),
+        "RollingUpdate" => {
+            let (unavailable, surge) = (rolling.max_unavailable(), rolling.max_surge());
+            validate_share(unavailable, true, errors);
+            validate_share(surge, false, errors);
+            let stuck = count_or_percentage(unavailable) == 0 && count_or_percentage(surge) == 0;
+            errors.invalid_if(stuck, unavailable, "may not be 0 when `maxSurge` is 0");
+        }
+        other => errors.push(strategy.path().not_supported(other, &["Recreate", "RollingUpdate"])),
+    }
+}
+
+fn validate_status(deployment: Deployment<'_>, old: Deployment<'_>, errors: &mut Errors) {
+    let status = deployment.status();
+    errors.non_negative(status.observed_generation());
+    errors.non_negative(status.unavailable_replicas());
+    let (ready, available) = (status.ready_replicas(), status.available_replicas());
+    workload::validate_replicas(status.replicas(), [status.updated_replicas()], ready, available, errors);
+    workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
+}

@@ -1,0 +1,89 @@
+//! ReplicaSets.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut, ReplicaSetStatus};
+
+use crate::check::Check;
+use crate::core::pod;
+use crate::table::{self, Column, Row};
+use crate::{ScalePaths, Strategy, Traits, Write, selectors, workload};
+
+pub(crate) struct ReplicaSets;
+
+impl Strategy for ReplicaSets {
+    fn traits(&self) -> Traits {
+        workload::TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut set = ReplicaSetMut::of(object);
+        set.spec().replicas().or(1);
+        pod::default_template(set.spec().template());
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        let mut set = ReplicaSetMut::of(object);
+        pod::prepare_template(set.spec().template());
+        // Its feature gate is off.
+        set.status().terminating_replicas().clear();
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        if write.is_status() {
+            return validate_status(ReplicaSet::of(object).status(), errors);
+        }
+        let spec = ReplicaSet::of(object).spec();
+        errors.non_negative(spec.replicas());
+        errors.non_negative(spec.min_ready_seconds());
+        if workload::require_selection(spec.selector(), spec.template(), errors) {
+            pod::validate_template(spec.template(), write, errors);
+            workload::validate_endless(spec.template(), errors);
+        }
+        if let Some(old) = write.old {
+            errors.immutable(spec.selector(), ReplicaSet::of(old).spec().selector());
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        workload::warn(object, ReplicaSet::of(object).spec().template(), write, warnings);
+    }
+
+    fn scale(&self) -> Option<ScalePaths> {
+        Some(workload::scale_paths())
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        workload::columns([
+            Column::NAME,
+            Column::integer("Desired", "How many pods are wanted."),
+            Column::integer("Current", "How many pods there are."),
+            Column::integer("Ready", "How many pods are ready."),
+            Column::AGE,
+        ])
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        row(object, selectors::describe(ReplicaSet::of(object).spec().selector()), now)
+    }
+}
+
+pub(crate) fn validate_status(status: ReplicaSetStatus<'_>, errors: &mut Errors) {
+    errors.non_negative(status.observed_generation());
+    let (ready, available) = (status.ready_replicas(), status.available_replicas());
+    workload::validate_replicas(status.replicas(), [status.fully_labeled_replicas()], ready, available, errors);
+}
+
+/// Also for ReplicationControllers, which differ only in their selector.
+pub(crate) fn row(object: &Value, selector: String, now: Time) -> Row {
+    let (spec, status) = (ReplicaSet::of(object).spec(), ReplicaSet::of(object).status());
+    table::row![
+        object.name(),
+        spec.replicas().get(),
+        status.replicas().get(),
+        status.ready_replicas().get(),
+        table::age(object, now),
+        pod::container_names(spec.template().spec()),
+        pod::images(spec.template().spec()),
+        selector,
+    ]
+}

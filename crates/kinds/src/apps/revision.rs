@@ -1,0 +1,45 @@
+//! ControllerRevisions.
+
+use skeg_object::{Errors, GroupName, Time, Value, split_api_version};
+use skeg_schema::api::apps::v1::ControllerRevision;
+
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Write};
+
+pub(crate) struct Revisions;
+
+impl Strategy for Revisions {
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let revision = ControllerRevision::of(object);
+        errors.non_negative(revision.revision());
+        match write.old {
+            None => errors.required_if(revision.data().get().as_map().is_none(), revision.data(), "must be an object"),
+            Some(old) => errors.immutable(revision.data(), ControllerRevision::of(old).data()),
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Controller", "The object whose history this is part of."),
+            Column::text("Revision", "Its place in that history."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let revision = ControllerRevision::of(object);
+        let owner = revision.metadata().owner_references().iter().find(|owner| owner.controller().get());
+        let controller = owner.map(|owner| {
+            let kind = GroupName::new(split_api_version(owner.api_version().get()).0, owner.kind().get());
+            format!("{}/{}", kind.to_string().to_lowercase(), owner.name().get())
+        });
+        table::row![
+            object.name(),
+            table::or_none(controller.unwrap_or_default()),
+            revision.revision().get(),
+            table::age(object, now),
+        ]
+    }
+}

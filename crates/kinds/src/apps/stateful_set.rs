@@ -1,0 +1,171 @@
+//! StatefulSets.
+
+use std::collections::BTreeSet;
+
+use skeg_object::{Errors, Time, Value, names, value};
+use skeg_schema::View;
+use skeg_schema::api::apps::v1::{
+    StatefulSet, StatefulSetMut, StatefulSetSpec, StatefulSetSpecMut, StatefulSetUpdateStrategy,
+};
+
+use crate::check::Check;
+use crate::core::{claim, pod};
+use crate::table::{self, Column, Row};
+use crate::{ScalePaths, Strategy, Traits, Write, workload};
+
+pub(crate) struct StatefulSets;
+
+impl Strategy for StatefulSets {
+    fn traits(&self) -> Traits {
+        Traits { name: names::dns_label, ..workload::TRAITS }
+    }
+
+    fn default(&self, object: &mut Value) {
+        default_spec(StatefulSetMut::of(object).spec());
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        let mut set = StatefulSetMut::of(object);
+        pod::prepare_template(set.spec().template());
+        if let Some(mut rolling) = set.spec().update_strategy().rolling_update().existing() {
+            // Its feature gate is off.
+            rolling.max_unavailable().clear();
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (set, old) = (StatefulSet::of(object), write.old.map(StatefulSet::of));
+        let spec = set.spec();
+        match old {
+            Some(old) if write.is_status() => return validate_status(set, old, errors),
+            Some(old) => validate_update(spec, old.spec(), errors),
+            None => {
+                errors.optional_form(spec.service_name(), names::dns_label);
+                spec.volume_claim_templates().iter().for_each(|claim| claim::validate_spec(claim.spec(), errors));
+            }
+        }
+        validate_spec(spec, errors);
+        if workload::require_selection(spec.selector(), spec.template(), errors) {
+            pod::validate_template(StatefulSet::of(&as_controller_sees(spec)).spec().template(), write, errors);
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.is_status() {
+            return;
+        }
+        let spec = StatefulSet::of(object).spec();
+        workload::warn(object, spec.template(), write, warnings);
+        spec.volume_claim_templates().iter().for_each(|claim| claim::warn_of_spec(claim.spec(), warnings));
+        if spec.revision_history_limit().get() < 0 {
+            warnings.push("spec.revisionHistoryLimit: is negative, so every revision is kept for ever".to_owned());
+        }
+    }
+
+    fn scale(&self) -> Option<ScalePaths> {
+        Some(workload::scale_paths())
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let ready = Column::text("Ready", "How many pods are ready, of how many that are wanted.");
+        [Column::NAME, ready, Column::AGE].into_iter().chain(pod::container_columns()).collect()
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let (spec, status) = (StatefulSet::of(object).spec(), StatefulSet::of(object).status());
+        table::row![
+            object.name(),
+            format!("{}/{}", status.ready_replicas().get(), spec.replicas().get()),
+            table::age(object, now),
+            pod::container_names(spec.template().spec()),
+            pod::images(spec.template().spec()),
+        ]
+    }
+}
+
+fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
+    spec.replicas().or(1);
+    spec.revision_history_limit().or(10);
+    spec.pod_management_policy().or("OrderedReady");
+    pod::default_template(spec.template());
+
+    let mut strategy = spec.update_strategy();
+    let (kind, rolling) = (strategy.view().r#type(), strategy.view().rolling_update());
+    if !kind.is_set() || (kind == "RollingUpdate" && rolling.is_set()) {
+        strategy.r#type().set("RollingUpdate");
+        strategy.rolling_update().edit().partition().or(0);
+    }
+    let mut retention = spec.persistent_volume_claim_retention_policy().edit();
+    retention.when_deleted().or("Retain");
+    retention.when_scaled().or("Retain");
+    for mut template in spec.volume_claim_templates().iter() {
+        // Protobuf does not carry these.
+        template.api_version().set("v1");
+        template.kind().set("PersistentVolumeClaim");
+        claim::default_claim(template);
+    }
+}
+
+/// A StatefulSet with only a template, changed as the controller will change it: it names each pod, and puts a
+/// volume for each claim in place of any that has the same name.
+fn as_controller_sees(spec: StatefulSetSpec<'_>) -> Value {
+    let mut object = Value::map();
+    let mut set = StatefulSetMut::of(&mut object);
+    *set.spec().template().raw() = spec.template().to_value();
+
+    let claims: BTreeSet<_> = spec.volume_claim_templates().iter().map(|claim| claim.metadata().name().get()).collect();
+    let claimed = claims.iter().map(|&name| value!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    let others = spec.template().spec().volumes().iter().filter(|volume| !claims.contains(volume.name().get()));
+    set.spec().template().spec().volumes().set(claimed.chain(others.map(View::to_value)).collect::<Value>());
+    set.spec().template().spec().hostname().clear();
+    set.spec().template().spec().subdomain().clear();
+    object
+}
+
+fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
+    let policy = spec.pod_management_policy();
+    let known = matches!(policy.get(), "OrderedReady" | "Parallel");
+    errors.invalid_if(!known, policy, "must be 'OrderedReady' or 'Parallel'");
+    validate_strategy(spec.update_strategy(), errors);
+    let retention = spec.persistent_volume_claim_retention_policy();
+    errors.one_of(retention.when_deleted(), &["Retain", "Delete"]);
+    errors.one_of(retention.when_scaled(), &["Retain", "Delete"]);
+    for number in [spec.replicas(), spec.min_ready_seconds(), spec.ordinals().start()] {
+        errors.non_negative(number);
+    }
+    workload::validate_endless(spec.template(), errors);
+}
+
+fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Errors) {
+    let rolling = strategy.rolling_update();
+    match strategy.r#type().get() {
+        "OnDelete" => errors.invalid_if(rolling.is_set(), rolling, "only allowed for updateStrategy 'RollingUpdate'"),
+        "RollingUpdate" => errors.non_negative(rolling.partition()),
+        other => errors.push(strategy.path().invalid(other, "must be 'RollingUpdate' or 'OnDelete'")),
+    }
+}
+
+fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: &mut Errors) {
+    let kept = spec.selector().same(old.selector())
+        && spec.service_name().same(old.service_name())
+        && spec.pod_management_policy().same(old.pod_management_policy())
+        && spec.volume_claim_templates().same(old.volume_claim_templates());
+    // Operators match on the start of this message, to know that they must make the StatefulSet anew.
+    let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', \
+               'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden";
+    errors.forbidden_if(!kept, spec, why);
+}
+
+fn validate_status(set: StatefulSet<'_>, old: StatefulSet<'_>, errors: &mut Errors) {
+    let status = set.status();
+    errors.non_negative(status.observed_generation());
+    let by_revision = [status.current_replicas(), status.updated_replicas()];
+    workload::validate_replicas(
+        status.replicas(),
+        by_revision,
+        status.ready_replicas(),
+        status.available_replicas(),
+        errors,
+    );
+    workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
+}

@@ -1,0 +1,3 @@
+//! The `autoscaling` group.
+
+pub(crate) mod scale;

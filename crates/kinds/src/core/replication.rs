@@ -1,0 +1,79 @@
+//! ReplicationControllers, the forerunners of ReplicaSets.
+
+use skeg_object::{Errors, Str, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{ReplicationController, ReplicationControllerMut};
+
+use super::pod;
+use crate::apps::replica_set::{self, ReplicaSets};
+use crate::check::Check;
+use crate::table::{Column, Row};
+use crate::{Dependents, ScalePaths, Strategy, Traits, Write, selectors, workload};
+
+pub(crate) struct ReplicationControllers;
+
+impl Strategy for ReplicationControllers {
+    fn traits(&self) -> Traits {
+        Traits { dependents: Dependents::Orphaned, ..workload::TRAITS }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut controller = ReplicationControllerMut::of(object);
+        controller.spec().replicas().or(1);
+        controller.spec().template().existing().into_iter().for_each(pod::default_template);
+        let Some(labels) = controller.view().spec().template().metadata().labels().value().cloned() else { return };
+        if controller.view().spec().selector().is_empty() {
+            controller.spec().selector().set(&labels);
+        }
+        if controller.view().metadata().labels().is_empty() {
+            controller.metadata().labels().set(labels);
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        ReplicationControllerMut::of(object).spec().template().existing().into_iter().for_each(pod::prepare_template);
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let controller = ReplicationController::of(object);
+        if write.is_status() {
+            return replica_set::validate_status(controller.status().cast(), errors);
+        }
+        let (spec, template) = (controller.spec(), controller.spec().template());
+        errors.non_negative(spec.replicas());
+        errors.non_negative(spec.min_ready_seconds());
+        errors.required_if(spec.selector().is_empty(), spec.selector(), "");
+        if errors.required(template) {
+            let labels = template.metadata().labels();
+            let selected = spec.selector().strs().all(|(key, value)| labels.text(key) == Some(value));
+            errors.invalid_if(!selected, labels, workload::SELECTOR_MISMATCH);
+            pod::validate_template(template, write, errors);
+            workload::validate_endless(template, errors);
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        workload::warn(object, ReplicationController::of(object).spec().template(), write, warnings);
+    }
+
+    fn scale(&self) -> Option<ScalePaths> {
+        Some(workload::scale_paths())
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        (field == "status.replicas").then_some(field)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        let replicas = ReplicationController::of(object).status().replicas().get();
+        crate::strategy::fields([("status.replicas", &replicas.to_string())])
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        ReplicaSets.columns()
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        replica_set::row(object, selectors::describe_labels(ReplicationController::of(object).spec().selector()), now)
+    }
+}

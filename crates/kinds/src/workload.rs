@@ -1,0 +1,98 @@
+//! What the kinds that keep pods running have in common.
+
+use skeg_object::{Errors, Str, Value};
+use skeg_schema::api::core::v1::PodTemplateSpec;
+use skeg_schema::api::meta::v1::LabelSelector;
+use skeg_schema::{Int, View};
+
+use crate::check::Check;
+use crate::core::pod;
+use crate::table::Column;
+use crate::{ScalePaths, Traits, Write, selectors};
+
+pub(crate) const TRAITS: Traits = Traits { generation: true, ..Traits::USUAL };
+
+pub(crate) const SELECTOR_MISMATCH: &str = "`selector` does not match template `labels`";
+
+pub(crate) fn scale_paths() -> ScalePaths {
+    let keys = |keys: [&str; 2]| keys.map(Str::from).to_vec();
+    ScalePaths {
+        desired: keys(["spec", "replicas"]),
+        actual: keys(["status", "replicas"]),
+        selector: keys(["spec", "selector"]),
+    }
+}
+
+/// Whether a write makes the object or a new generation of it. Other writes do not repeat old warnings.
+pub(crate) fn is_new_generation(object: &Value, write: &Write<'_>) -> bool {
+    write.old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"])
+}
+
+/// For the kinds whose name starts those of their pods.
+pub(crate) fn warn(object: &Value, template: PodTemplateSpec<'_>, write: &Write<'_>, warnings: &mut Vec<String>) {
+    if write.old.is_none() {
+        crate::metadata::warn_of_name_in_hostnames(object, warnings);
+    }
+    if is_new_generation(object, write) {
+        pod::warn_of_template(template, warnings);
+    }
+}
+
+/// Checks that a selector takes the template's pods, and not all pods. Returns whether it could be evaluated.
+pub(crate) fn validate_selection(
+    selector: LabelSelector<'_>,
+    template: PodTemplateSpec<'_>,
+    errors: &mut Errors,
+) -> bool {
+    selectors::validate(selector, errors);
+    errors.invalid_if(selector.is_set() && selectors::is_empty(selector), selector, "must not be empty");
+    let labels = template.metadata().labels();
+    let verdict = selectors::matches(selector, labels);
+    errors.invalid_if(verdict == Some(false), labels, SELECTOR_MISMATCH);
+    verdict.is_some()
+}
+
+/// As [`validate_selection`], for a selector that must be there and be usable.
+pub(crate) fn require_selection(
+    selector: LabelSelector<'_>,
+    template: PodTemplateSpec<'_>,
+    errors: &mut Errors,
+) -> bool {
+    errors.required(selector);
+    let usable = validate_selection(selector, template, errors);
+    errors.invalid_if(!usable, selector, "invalid label selector");
+    usable
+}
+
+/// The pods are meant to run until they are replaced.
+pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, errors: &mut Errors) {
+    errors.one_of(template.spec().restart_policy(), &["Always"]);
+    errors.forbidden(template.spec().active_deadline_seconds(), "the pods of this kind cannot have a deadline");
+}
+
+/// Checks the counts of pods in a status. All are part of `total`, and the available ones are part of the ready ones.
+pub(crate) fn validate_replicas<'a, const N: usize>(
+    total: Int<'a>,
+    others: [Int<'a>; N],
+    ready: Int<'a>,
+    available: Int<'a>,
+    errors: &mut Errors,
+) {
+    errors.non_negative(total);
+    for part in others.into_iter().chain([ready, available]) {
+        errors.non_negative(part);
+        errors.invalid_if(part.get() > total.get(), part, "cannot be greater than status.replicas");
+    }
+    errors.invalid_if(available.get() > ready.get(), available, "cannot be greater than status.readyReplicas");
+}
+
+pub(crate) fn validate_collisions(count: Int<'_>, old: Int<'_>, errors: &mut Errors) {
+    errors.non_negative(count);
+    errors.invalid_if(old.is_set() && count.opt() < old.opt(), count, "cannot be decremented");
+}
+
+/// `usual`, and then the wide columns: containers, images and selector.
+pub(crate) fn columns<const N: usize>(usual: [Column; N]) -> Vec<Column> {
+    let selector = Column::text("Selector", "The labels of the pods that count.").wide();
+    usual.into_iter().chain(pod::container_columns()).chain([selector]).collect()
+}
