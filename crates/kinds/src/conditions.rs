@@ -1,6 +1,12 @@
 //! Reading and setting `status.conditions`.
 
-use skeg_object::{Time, Value, value};
+use skeg_object::{Errors, Time, Value, names, value};
+use skeg_schema::List;
+use skeg_schema::api::meta::v1 as meta;
+
+use crate::check::Check;
+
+pub(crate) const STATUSES: &[&str] = &["False", "True", "Unknown"];
 
 /// The condition of a type, if the object has it.
 pub fn find<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
@@ -38,4 +44,25 @@ impl Condition<'_> {
         }
         object.entry("status").set("conditions", conditions);
     }
+}
+
+/// Checks conditions of the standard type, which the newer kinds use.
+pub(crate) fn validate(conditions: List<'_, meta::Condition<'_>>, errors: &mut Errors) {
+    errors.unique(conditions.iter().map(meta::Condition::r#type));
+    for condition in conditions {
+        errors.form(condition.r#type(), names::qualified_name);
+        errors.one_of(condition.status(), STATUSES);
+        errors.non_negative(condition.observed_generation());
+        errors.required(condition.last_transition_time());
+        errors.required_form(condition.reason(), reason);
+        errors.max_length(condition.reason(), 1024);
+        errors.max_length(condition.message(), 32 * 1024);
+    }
+}
+
+fn reason(text: &str) -> Result<(), &'static str> {
+    let valid = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && !text.ends_with([',', ':'])
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c));
+    if valid { Ok(()) } else { Err("must start with a letter, and have only letters, digits, '_', ',' and ':'") }
 }

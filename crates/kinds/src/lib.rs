@@ -3,19 +3,26 @@
 
 pub mod amounts;
 pub mod apiextensions;
+mod apiregistration;
 mod apps;
 mod autoscaling;
+mod certificates;
 mod check;
 pub mod conditions;
 pub mod core;
 mod custom;
 mod deletion;
+mod discovery;
+pub mod flowcontrol;
 mod jsonpath;
 mod metadata;
 pub mod net;
+mod networking;
 mod rbac;
+mod resource;
 mod rules;
 mod selectors;
+pub mod storage;
 mod strategy;
 mod table;
 mod url;
@@ -39,6 +46,7 @@ impl Strategy for Plain {}
 pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
     match (split_api_version(api_version).0, kind) {
         ("", "ConfigMap") => &core::config::ConfigMaps,
+        ("", "Endpoints") => &core::endpoints::EndpointLists,
         ("", "Event") => &core::event::CoreEvents,
         ("", "Namespace") => &core::namespace::Namespaces,
         ("", "PersistentVolumeClaim") => &core::claim::Claims,
@@ -46,19 +54,40 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("", "PodTemplate") => &core::template::PodTemplates,
         ("", "ReplicationController") => &core::replication::ReplicationControllers,
         ("", "Secret") => &core::config::Secrets,
+        ("", "Service") => &core::service::Services,
         ("", "ServiceAccount") => &core::config::ServiceAccounts,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => &apiextensions::Definitions,
+        ("apiregistration.k8s.io", "APIService") => &apiregistration::ApiServices,
         ("apps", "ControllerRevision") => &apps::revision::Revisions,
         ("apps", "DaemonSet") => &apps::daemon_set::DaemonSets,
         ("apps", "Deployment") => &apps::deployment::Deployments,
         ("apps", "ReplicaSet") => &apps::replica_set::ReplicaSets,
         ("apps", "StatefulSet") => &apps::stateful_set::StatefulSets,
         ("autoscaling", "Scale") => &autoscaling::scale::Scales,
+        ("certificates.k8s.io", "CertificateSigningRequest") => &certificates::SigningRequests,
+        ("discovery.k8s.io", "EndpointSlice") => &discovery::Slices,
         ("events.k8s.io", "Event") => &core::event::Events,
+        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => &flowcontrol::Schemas,
+        ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => &flowcontrol::Levels,
+        ("networking.k8s.io", "IPAddress") => &networking::Addresses,
+        ("networking.k8s.io", "Ingress") => &networking::Ingresses,
+        ("networking.k8s.io", "IngressClass") => &networking::IngressClasses,
+        ("networking.k8s.io", "NetworkPolicy") => &networking::Policies,
+        ("networking.k8s.io", "ServiceCIDR") => &networking::ServiceRanges,
         ("rbac.authorization.k8s.io", "ClusterRole") => &rbac::Roles { namespaced: false },
         ("rbac.authorization.k8s.io", "ClusterRoleBinding") => &rbac::Bindings { namespaced: false },
         ("rbac.authorization.k8s.io", "Role") => &rbac::Roles { namespaced: true },
         ("rbac.authorization.k8s.io", "RoleBinding") => &rbac::Bindings { namespaced: true },
+        ("resource.k8s.io", "DeviceClass") => &resource::Classes,
+        ("resource.k8s.io", "ResourceClaim") => &resource::Claims,
+        ("resource.k8s.io", "ResourceClaimTemplate") => &resource::Templates,
+        ("resource.k8s.io", "ResourceSlice") => &resource::Slices,
+        ("storage.k8s.io", "CSIDriver") => &storage::Drivers,
+        ("storage.k8s.io", "CSINode") => &storage::Nodes,
+        ("storage.k8s.io", "CSIStorageCapacity") => &storage::Capacities,
+        ("storage.k8s.io", "StorageClass") => &storage::Classes,
+        ("storage.k8s.io", "VolumeAttachment") => &storage::Attachments,
+        ("storage.k8s.io", "VolumeAttributesClass") => &storage::AttributeClasses,
         _ => &Plain,
     }
 }

@@ -70,6 +70,16 @@ pub(crate) fn validate_embedded(resource: &Value, errors: &mut Errors) {
     validate_content(metadata, errors);
 }
 
+/// The metadata in the template of a claim, which may have only labels and annotations.
+pub(crate) fn validate_template(metadata: ObjectMeta<'_>, errors: &mut Errors) {
+    validate_labels(metadata.labels(), errors);
+    validate_annotations(metadata.annotations(), errors);
+    let fields = metadata.value().into_iter().flat_map(|metadata| metadata.entries());
+    for (field, _) in fields.filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
+        errors.push(metadata.path().child(field).forbidden("cannot be set"));
+    }
+}
+
 /// The names of pods and of what makes them end up in host names.
 pub(crate) fn warn_of_name_in_hostnames(object: &Value, warnings: &mut Vec<String>) {
     if let Err(why) = names::dns_label(object.name()) {

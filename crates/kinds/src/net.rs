@@ -74,6 +74,10 @@ pub(crate) fn ip(text: &str) -> Result<(), &'static str> {
     parse_ip(text).map(drop).ok_or("must be a valid IP address, such as 10.9.8.7 or 2001:db8::ffff")
 }
 
+pub(crate) fn not_ip(text: &str) -> Result<(), &'static str> {
+    if parse_ip(text).is_some() { Err("must be a DNS name, not an IP address") } else { Ok(()) }
+}
+
 pub(crate) fn canonical_ip(text: &str) -> Result<(), &'static str> {
     let canonical = parse_ip(text).filter(|address| address.to_string() == text);
     canonical.map(drop).ok_or("must be an IP address in canonical form, such as 10.9.8.7 or 2001:db8::ffff")

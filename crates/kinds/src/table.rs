@@ -91,8 +91,13 @@ pub(crate) fn joined(texts: impl IntoIterator<Item = impl AsRef<str>>, separator
 
 /// The first `most` texts, and how many more there are.
 pub(crate) fn abridged(texts: &[String], most: usize) -> String {
-    let shown = join(texts.iter().take(most), ",");
-    if texts.len() > most { format!("{shown} + {} more...", texts.len() - most) } else { shown }
+    first_of(texts, most, texts.len())
+}
+
+/// As [`abridged`], for `count` texts that need not all be made.
+pub(crate) fn first_of(texts: impl IntoIterator<Item = impl AsRef<str>>, most: usize, count: usize) -> String {
+    let shown = join(texts.into_iter().take(most), ",");
+    if count > most { format!("{shown} + {} more...", count - most) } else { shown }
 }
 
 /// The cell for [`Column::AGE`].

@@ -25,4 +25,5 @@ pub use custom::{Checks, MetadataRule, check_status_root, check_structural, go_r
 pub use model::{Field, Link, ListType, Schema, Type};
 pub use view::{
     Amount, Bytes, Dict, Flag, Int, IntOrString, List, MicroTimestamp, Number, Raw, Slot, Text, Timestamp, View,
+    Writable,
 };

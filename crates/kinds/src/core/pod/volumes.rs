@@ -13,7 +13,7 @@ use skeg_schema::{Int, List, Text};
 use super::{environment, legacy_volumes};
 use crate::check::Check;
 use crate::core::claim;
-use crate::metadata::{validate_annotations, validate_labels};
+use crate::metadata;
 
 /// The valid volumes, by name.
 pub(super) type Volumes<'a> = HashMap<&'a str, Volume<'a>>;
@@ -205,12 +205,6 @@ fn validate_ephemeral(ephemeral: EphemeralVolumeSource<'_>, errors: &mut Errors)
     if !errors.required(template) {
         return;
     }
-    let metadata = template.metadata();
-    validate_labels(metadata.labels(), errors);
-    validate_annotations(metadata.annotations(), errors);
-    let fields = metadata.value().into_iter().flat_map(|metadata| metadata.entries());
-    for (field, _) in fields.filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
-        errors.push(metadata.path().child(field).forbidden("cannot be set"));
-    }
+    metadata::validate_template(template.metadata(), errors);
     claim::validate_spec(template.spec(), errors);
 }

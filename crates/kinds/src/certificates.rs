@@ -1,0 +1,134 @@
+//! CertificateSigningRequests. Approvers write to `approval`, and signers to `status`.
+
+mod pem;
+mod status;
+
+use skeg_object::{Errors, Str, Time, Value, names};
+use skeg_schema::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
+use skeg_schema::{Text, View};
+
+use crate::check::Check;
+use crate::rules::restore;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, Strategy, Traits, Write, conditions};
+
+const USAGES: [&str; 23] = [
+    "any",
+    "cert sign",
+    "client auth",
+    "code signing",
+    "content commitment",
+    "crl sign",
+    "data encipherment",
+    "decipher only",
+    "digital signature",
+    "email protection",
+    "encipher only",
+    "ipsec end system",
+    "ipsec tunnel",
+    "ipsec user",
+    "key agreement",
+    "key encipherment",
+    "microsoft sgc",
+    "netscape sgc",
+    "ocsp signing",
+    "s/mime",
+    "server auth",
+    "signing",
+    "timestamping",
+];
+
+pub(crate) struct SigningRequests;
+
+impl Strategy for SigningRequests {
+    fn traits(&self) -> Traits {
+        Traits { name: |_| Ok(()), ..Traits::USUAL }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if let Some(old) = write.old {
+            restore(object, old, "spec");
+            status::prepare(object, CertificateSigningRequest::of(old).status(), write.subresource);
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let request = CertificateSigningRequest::of(object);
+        match write.old.map(CertificateSigningRequest::of) {
+            None => validate_spec(request.spec(), errors),
+            Some(old) => status::validate(request.status(), old.status(), write.subresource, errors),
+        }
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        Some(Ownable::AllBut(match subresource {
+            "status" => &["spec", "status.conditions"],
+            "approval" => &["spec", "status.certificate"],
+            _ => &["spec", "status"],
+        }))
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        (field == "spec.signerName").then_some(field)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        crate::strategy::fields([("spec.signerName", CertificateSigningRequest::of(object).spec().signer_name().get())])
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::AGE,
+            Column::text("SignerName", "Who is asked to sign."),
+            Column::text("Requestor", "Who asks."),
+            Column::text("RequestedDuration", "How long the certificate should be valid."),
+            Column::text("Condition", "How far the request has come."),
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let request = CertificateSigningRequest::of(object);
+        let has = |kind: &&str| conditions::find(object, kind).is_some();
+        let stages = [
+            Some(["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending")),
+            Some("Failed").filter(has),
+            (!request.status().certificate().is_empty()).then_some("Issued"),
+        ];
+        table::row![
+            object.name(),
+            table::age(object, now),
+            request.spec().signer_name().get(),
+            request.spec().username().get(),
+            table::joined(request.spec().expiration_seconds().opt().map(table::duration), ""),
+            table::join(stages.into_iter().flatten(), ","),
+        ]
+    }
+}
+
+fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
+    errors.extend(pem::check_request(&spec.request().get()).err().map(|why| spec.request().invalid(why)));
+    errors.required(spec.usages());
+    spec.usages().iter().for_each(|usage| errors.one_of(usage, &USAGES));
+    errors.unique(spec.usages());
+    validate_signer(spec.signer_name(), errors);
+    let lifetime = spec.expiration_seconds();
+    errors.invalid_if(lifetime.is_set() && lifetime.get() < 600, lifetime, "must be at least 600, which is 10 minutes");
+}
+
+fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
+    let form = "must be a domain and a name, such as example.com/signer-name";
+    if !errors.required(signer) {
+        return;
+    }
+    let Some((domain, name)) = signer.get().split_once('/').filter(|(_, name)| !name.contains('/')) else {
+        return errors.push(signer.invalid(form));
+    };
+    errors.invalid_if(signer == "kubernetes.io/legacy-unknown", signer, "the legacy signer cannot be asked for in v1");
+    errors.extend((domain.len() > 253).then(|| signer.too_long(253)));
+    errors.max_length(signer, 571);
+    let well_formed = domain.contains('.')
+        && domain.split('.').all(|label| names::dns_label(label).is_ok())
+        && name.split('.').all(|part| names::dns_subdomain(part).is_ok());
+    errors.invalid_if(!well_formed, signer, form);
+}

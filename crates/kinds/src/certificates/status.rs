@@ -1,0 +1,72 @@
+//! Who may change what in a signing request's status.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::certificates::v1::{
+    CertificateSigningRequestCondition as Condition, CertificateSigningRequestMut,
+    CertificateSigningRequestStatus as Status,
+};
+
+use crate::check::Check;
+use crate::conditions::STATUSES;
+
+/// Only an approver can add these.
+const DECISIONS: [&str; 2] = ["Approved", "Denied"];
+/// These are always true, and never go away.
+const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
+
+fn of_type<'a>(status: Status<'a>, kind: &'a str) -> impl Iterator<Item = Condition<'a>> {
+    status.conditions().iter().filter(move |condition| condition.r#type() == kind)
+}
+
+pub(super) fn prepare(object: &mut Value, old: Status<'_>, subresource: &str) {
+    let mut request = CertificateSigningRequestMut::of(object);
+    let mut status = request.status();
+    if subresource != "status" {
+        status.certificate().copy_from(old.certificate());
+    }
+    let now = Time::now();
+    for mut condition in status.conditions().iter() {
+        let kind = condition.view().r#type();
+        let before = old.conditions().iter().find(|old| old.r#type().same(kind));
+        match before {
+            Some(before) if subresource != "approval" && DECISIONS.contains(&kind.get()) => {
+                *condition.raw() = before.to_value();
+            }
+            _ => {
+                let unchanged = before.filter(|before| before.status().same(condition.view().status()));
+                let since = unchanged.and_then(|before| before.last_transition_time().opt());
+                condition.last_update_time().or(now);
+                condition.last_transition_time().or(since.unwrap_or(now));
+            }
+        }
+    }
+}
+
+pub(super) fn validate(status: Status<'_>, old: Status<'_>, subresource: &str, errors: &mut Errors) {
+    let conditions = status.conditions();
+    errors.unique(conditions.iter().map(Condition::r#type));
+    for condition in conditions {
+        errors.required(condition.r#type());
+        let is_final = FINAL.contains(&condition.r#type().get());
+        errors.required_one_of(condition.status(), if is_final { &["True"] } else { STATUSES });
+    }
+    let is_torn = DECISIONS.iter().all(|kind| of_type(status, kind).next().is_some());
+    errors.invalid_if(is_torn, conditions, "Approved and Denied conditions are mutually exclusive");
+    for kind in FINAL {
+        let (count, before) = (of_type(status, kind).count(), of_type(old, kind).count());
+        if count < before {
+            errors.push(conditions.forbidden(format!("updates may not remove a condition of type {kind:?}")));
+        } else if count > before && DECISIONS.contains(&kind) && subresource != "approval" {
+            errors.push(conditions.forbidden(format!("only the approval subresource can add a condition {kind:?}")));
+        }
+    }
+
+    let (certificate, issued) = (status.certificate(), status.certificate().get());
+    if issued != old.certificate().get() {
+        errors.forbidden_if(!old.certificate().is_empty(), certificate, "cannot change once it is issued");
+        if let (false, Err(why)) = (issued.is_empty(), super::pem::check_chain(&issued)) {
+            errors.push(certificate.path().invalid("<certificate data>", why));
+        }
+    }
+}

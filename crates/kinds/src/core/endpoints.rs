@@ -1,0 +1,85 @@
+//! Endpoints, which EndpointSlices succeed.
+
+use skeg_object::{Errors, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints, EndpointsMut};
+
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, net};
+
+pub(crate) struct EndpointLists;
+
+impl Strategy for EndpointLists {
+    fn traits(&self) -> Traits {
+        let deprecation = Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice");
+        Traits { create_on_update: true, deprecation, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        for mut subset in EndpointsMut::of(object).subsets().iter() {
+            subset.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let subsets = Endpoints::of(object).subsets();
+        if write.old.is_some_and(|old| subsets.same(Endpoints::of(old).subsets())) {
+            return;
+        }
+        for subset in subsets {
+            let why = "must specify `addresses` or `notReadyAddresses`";
+            errors.required_if(addresses(subset).next().is_none(), subset, why);
+            for address in addresses(subset) {
+                errors.form(address.ip(), net::routable_ip);
+                errors.optional_form(address.hostname(), names::dns_label);
+                errors.optional_form(address.node_name(), names::dns_subdomain);
+            }
+            subset.ports().iter().for_each(|port| validate_port(port, subset.ports().len() > 1, errors));
+        }
+    }
+
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+        if object.label("endpoints.kubernetes.io/managed-by") != Some("endpoint-controller") {
+            let all = Endpoints::of(object).subsets().iter().flat_map(addresses);
+            all.for_each(|address| net::warn_if_ambiguous(address.ip(), warnings));
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::text("Endpoints", "The addresses that are ready, with their ports."), Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let subsets = Endpoints::of(object).subsets();
+        let count = subsets.iter().map(|subset| subset.ports().len().max(1) * subset.addresses().len()).sum();
+        let targets = subsets.iter().flat_map(|subset| {
+            (0..subset.ports().len().max(1)).flat_map(move |index| {
+                subset.addresses().iter().map(move |address| describe(address, subset.ports().at(index)))
+            })
+        });
+        let shown = if subsets.is_empty() { "<none>".to_owned() } else { table::first_of(targets, 3, count) };
+        table::row![object.name(), shown, table::age(object, now)]
+    }
+}
+
+fn addresses(subset: EndpointSubset<'_>) -> impl Iterator<Item = EndpointAddress<'_>> {
+    subset.addresses().iter().chain(subset.not_ready_addresses())
+}
+
+fn describe(address: EndpointAddress<'_>, port: EndpointPort<'_>) -> String {
+    match (address.ip().get(), port.port().opt()) {
+        (ip, None) => ip.to_owned(),
+        (ip, Some(port)) if ip.contains(':') => format!("[{ip}]:{port}"),
+        (ip, Some(port)) => format!("{ip}:{port}"),
+    }
+}
+
+/// A port of a Service has these fields too.
+pub(super) fn validate_port(port: EndpointPort<'_>, has_siblings: bool, errors: &mut Errors) {
+    errors.required_if(has_siblings && !port.name().is_set(), port.name(), "when there are several ports");
+    errors.optional_form(port.name(), names::dns_label);
+    errors.within(port.port(), net::PORTS);
+    errors.one_of(port.protocol(), net::PROTOCOLS);
+    errors.optional_form(port.app_protocol(), names::qualified_name);
+}

@@ -1,0 +1,67 @@
+//! A Service's cluster IPs and their families.
+
+use std::net::IpAddr;
+
+use skeg_object::Errors;
+use skeg_schema::View;
+use skeg_schema::api::core::v1::ServiceSpec;
+
+use super::{is_external_name, is_headless};
+use crate::check::Check;
+use crate::net;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::V4, Self::V6].into_iter().find(|family| family.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::V4 { "IPv4" } else { "IPv6" }
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::V4 { Self::V6 } else { Self::V4 }
+    }
+}
+
+/// Checks `clusterIP`, `clusterIPs`, `ipFamilies` and `ipFamilyPolicy` against each other.
+pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
+    if is_external_name(spec) {
+        return;
+    }
+    let (addresses, families) = (spec.cluster_ips(), spec.ip_families());
+    match spec.cluster_ip().opt() {
+        Some(_) if addresses.is_empty() => errors.push(addresses.required("")),
+        Some(first) => errors.invalid_if(addresses.at(0) != first, addresses, "first value must match `clusterIP`"),
+        None => errors.invalid_if(!addresses.is_empty(), addresses, "must be empty when `clusterIP` is not specified"),
+    }
+    families.iter().for_each(|family| errors.one_of(family, &["IPv4", "IPv6"]));
+    errors.unique(families);
+    errors.optional_one_of(spec.ip_family_policy(), &["PreferDualStack", "RequireDualStack", "SingleStack"]);
+    if is_headless(spec) {
+        return;
+    }
+
+    let (known, starts_with_none) = (errors.len(), addresses.at(0) == "None");
+    errors.invalid_if(starts_with_none, addresses, "'None' must be the first and only value");
+    addresses.iter().skip(starts_with_none.into()).for_each(|address| errors.form(address, net::ip));
+    if errors.len() > known {
+        return errors.invalid_if(addresses.len() > 2, addresses, "may only hold up to 2 values");
+    }
+    errors.invalid_if(!net::is_one_per_family(addresses.strs()), addresses, "may hold one address of each IP family");
+    for (address, family) in addresses.iter().zip(families) {
+        if Family::named(family.get()).map(Family::other) == net::parse_ip(address.get()).map(Family::of) {
+            errors.push(address.invalid(format!("must be an {} address, as {} says", family.get(), family.path())));
+        }
+    }
+}

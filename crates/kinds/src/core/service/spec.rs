@@ -1,0 +1,112 @@
+//! What a Service's `spec` may hold.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Service, ServiceSpec};
+
+use super::{
+    TOPOLOGY_HINTS, TOPOLOGY_MODE, is_exposed, is_external_name, is_headless, is_load_balancer, needs_health_check,
+    takes_node_ports, validate_addresses,
+};
+use crate::check::Check;
+use crate::{metadata, net};
+
+const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+const ONLY_FOR_BALANCERS: &str = "may only be used when `type` is 'LoadBalancer'";
+
+pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
+    let (spec, annotations) = (service.spec(), service.metadata().annotations());
+    let (mode, hints) = (annotations.get(TOPOLOGY_MODE), annotations.get(TOPOLOGY_HINTS));
+    if mode.is_set() && hints.is_set() && !mode.same(hints) {
+        errors.push(mode.invalid(format!("must match {TOPOLOGY_HINTS} when both are specified")));
+    }
+    errors.one_of(spec.r#type(), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
+    if is_external_name(spec) {
+        validate_external_name(spec, errors);
+    }
+    let why = "may not be 'None' for a NodePort or LoadBalancer Service";
+    errors.invalid_if(takes_node_ports(spec) && is_headless(spec), spec.cluster_ips().at(0), why);
+    validate_ports(spec, errors);
+    metadata::validate_labels(spec.selector(), errors);
+    errors.one_of(spec.session_affinity(), &["ClientIP", "None"]);
+    if spec.session_affinity() == "ClientIP" {
+        errors.within(spec.session_affinity_config().client_ip().timeout_seconds(), 1..=24 * 60 * 60);
+    }
+    validate_addresses(spec, errors);
+    spec.external_ips().iter().for_each(|address| errors.form(address, net::routable_ip));
+    validate_source_ranges(service, errors);
+    if is_load_balancer(spec) {
+        errors.optional_form(spec.load_balancer_class(), names::qualified_name);
+    } else {
+        errors.forbidden(spec.allocate_load_balancer_node_ports(), ONLY_FOR_BALANCERS);
+        errors.forbidden(spec.load_balancer_class(), ONLY_FOR_BALANCERS);
+    }
+    validate_traffic(spec, errors);
+}
+
+fn validate_external_name(spec: ServiceSpec<'_>, errors: &mut Errors) {
+    let why = "may not be set for ExternalName services";
+    for list in [spec.cluster_ips(), spec.ip_families()] {
+        errors.forbidden_if(!list.is_empty(), list, why);
+    }
+    errors.forbidden(spec.ip_family_policy(), why);
+    match spec.external_name().get() {
+        "" | "." => errors.push(spec.external_name().required("")),
+        _ => errors.form(spec.external_name(), |name| names::dns_subdomain(name.strip_suffix('.').unwrap_or(name))),
+    }
+}
+
+fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
+    let ports = spec.ports();
+    errors.required_if(ports.is_empty() && !is_headless(spec) && !is_external_name(spec), ports, "");
+    errors.unique(ports.iter().filter_map(|port| port.name().present()));
+    let (mut numbers, mut node_ports) = (HashSet::new(), HashSet::new());
+    for port in ports {
+        crate::core::endpoints::validate_port(port.cast(), ports.len() > 1, errors);
+        net::validate_port(port.target_port(), errors);
+        let protocol = port.protocol().get();
+        errors.extend((!numbers.insert((protocol, port.port().get()))).then(|| port.duplicate()));
+        if let Some(number) = port.node_port().opt() {
+            let why = "may not be used when `type` is 'ClusterIP'";
+            errors.forbidden_if(spec.r#type() == "ClusterIP", port.node_port(), why);
+            errors.extend((!node_ports.insert((protocol, number))).then(|| port.node_port().duplicate()));
+        }
+    }
+}
+
+/// The field wins over the annotation that came before it.
+fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
+    let (spec, annotation) = (service.spec(), service.metadata().annotations().get(SOURCE_RANGES));
+    let ranges = spec.load_balancer_source_ranges();
+    if !ranges.is_empty() {
+        let check = |errors: &mut Errors| {
+            errors.forbidden_if(!is_load_balancer(spec), ranges, ONLY_FOR_BALANCERS);
+            ranges.iter().for_each(|range| errors.form(range, |text| net::cidr(text.trim())));
+        };
+        errors.relocated(ranges, || spec.path().child("LoadBalancerSourceRanges"), check);
+    } else if annotation.is_set() {
+        errors.forbidden_if(!is_load_balancer(spec), annotation, ONLY_FOR_BALANCERS);
+        if !annotation.get().trim().is_empty() {
+            errors.form(annotation, |list| list.split(',').try_for_each(|text| net::cidr(text.trim())));
+        }
+    }
+}
+
+fn validate_traffic(spec: ServiceSpec<'_>, errors: &mut Errors) {
+    let (external, health) = (spec.external_traffic_policy(), spec.health_check_node_port());
+    if is_exposed(spec) {
+        errors.one_of(external, &["Cluster", "Local"]);
+    } else {
+        errors.invalid_if(external.is_set(), external, "may only be set for externally-accessible services");
+    }
+    if !needs_health_check(spec) {
+        let why = "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'";
+        errors.invalid_if(health.is_set(), health, why);
+    } else if errors.required(health) {
+        errors.within(health, net::PORTS);
+    }
+    errors.optional_one_of(spec.internal_traffic_policy(), &["Cluster", "Local"]);
+    errors.optional_one_of(spec.traffic_distribution(), &["PreferClose", "PreferSameZone", "PreferSameNode"]);
+}

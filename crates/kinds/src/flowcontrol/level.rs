@@ -1,0 +1,134 @@
+//! PriorityLevelConfigurations.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::api::flowcontrol::v1::{
+    LimitedPriorityLevelConfiguration as Limited, PriorityLevelConfiguration as Level,
+    PriorityLevelConfigurationMut as LevelMut, PriorityLevelConfigurationSpec as Spec, QueuingConfiguration,
+};
+use skeg_schema::{Int, View};
+
+use super::mandatory;
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, Strategy, Traits, Write};
+
+/// Carried a meaning in `v1beta3`, and so may not appear in `v1`.
+const ZERO_SHARES: &str = "flowcontrol.k8s.io/v1beta3-preserve-zero-concurrency-shares";
+/// A hand of queues is dealt from one hash.
+const HASH_BITS: f64 = 60.0;
+
+pub(crate) struct Levels;
+
+impl Strategy for Levels {
+    fn traits(&self) -> Traits {
+        Traits { generation: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut level = LevelMut::of(object);
+        let mut spec = level.spec();
+        if let Some(mut exempt) = spec.exempt().existing() {
+            exempt.nominal_concurrency_shares().or(0);
+            exempt.lendable_percent().or(0);
+        }
+        let Some(mut limited) = spec.limited().existing() else { return };
+        limited.nominal_concurrency_shares().or(30);
+        limited.lendable_percent().or(0);
+        if let Some(mut queuing) = limited.limit_response().queuing().existing() {
+            queuing.hand_size().or(8);
+            queuing.queues().or(64);
+            queuing.queue_length_limit().or(50);
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        super::keep_metadata(object, write);
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        if write.is_status() {
+            return super::validate_status(object, errors);
+        }
+        let (spec, annotations) = (Level::of(object).spec(), Level::of(object).metadata().annotations());
+        if annotations.contains_key(ZERO_SHARES) {
+            errors.push(annotations.forbidden(format!("may not have {ZERO_SHARES}")));
+        }
+        let is_exempt = spec.r#type() == "Exempt";
+        let why = "must be 'Exempt' if and only if the name is 'exempt'";
+        errors.invalid_if(is_exempt != (object.name() == "exempt"), spec.r#type(), why);
+        errors.one_of(spec.r#type(), &["Exempt", "Limited"]);
+        if is_exempt {
+            errors.forbidden(spec.limited(), "is only for the type 'Limited'");
+            errors.non_negative(spec.exempt().nominal_concurrency_shares());
+            errors.within(spec.exempt().lendable_percent(), 0..=100);
+        } else if spec.r#type() == "Limited" {
+            errors.forbidden(spec.exempt(), "is only for the type 'Exempt'");
+            if errors.required(spec.limited()) {
+                validate_limited(spec.limited(), errors);
+            }
+        }
+        if let Some(fixed) = mandatory::level(object.name()) {
+            let fixed = Spec::of(&fixed);
+            let holds = spec.r#type().same(fixed.r#type())
+                && spec.limited().same(fixed.limited())
+                && (fixed.exempt().is_set() || !spec.exempt().is_set());
+            errors.invalid_if(!holds, spec, "is fixed for a priority level of this name");
+        }
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        super::ownable(subresource)
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Type", "Whether its requests are limited."),
+            Column::text("NominalConcurrencyShares", "Its share of the requests in flight."),
+            Column::text("Queues", "How many queues it has."),
+            Column::text("HandSize", "How many of them one flow may use."),
+            Column::text("QueueLengthLimit", "How many requests may wait in each."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let spec = Level::of(object).spec();
+        let queuing = spec.limited().limit_response().queuing();
+        let cell = |number: Int<'_>| number.opt().map_or_else(|| "<none>".into(), Value::from);
+        table::row![
+            object.name(),
+            spec.r#type().get(),
+            cell(spec.limited().nominal_concurrency_shares()),
+            cell(queuing.queues()),
+            cell(queuing.hand_size()),
+            cell(queuing.queue_length_limit()),
+            table::age(object, now),
+        ]
+    }
+}
+
+fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
+    errors.non_negative(limited.nominal_concurrency_shares());
+    errors.within(limited.lendable_percent(), 0..=100);
+    errors.non_negative(limited.borrowing_limit_percent());
+    let (response, queuing) = (limited.limit_response().r#type(), limited.limit_response().queuing());
+    match response.get() {
+        "Reject" => errors.forbidden(queuing, "is only for the type 'Queue'"),
+        "Queue" if queuing.is_set() => validate_queuing(queuing, errors),
+        "Queue" => errors.push(queuing.required("when the type is 'Queue'")),
+        _ => errors.push(response.not_supported(&["Queue", "Reject"])),
+    }
+}
+
+fn validate_queuing(queuing: QueuingConfiguration<'_>, errors: &mut Errors) {
+    let (queues, hand) = (queuing.queues(), queuing.hand_size());
+    errors.positive(queuing.queue_length_limit());
+    errors.within(queues, 1..=10_000_000);
+    if (1..=queues.get()).contains(&hand.get()) {
+        let bits = (queues.get() as f64).log2() * hand.get() as f64;
+        errors.invalid_if(bits > HASH_BITS, hand, "is too large to deal from so many queues with a 60-bit hash");
+    } else {
+        errors.push(hand.invalid("must be positive, and no more than `queues`"));
+    }
+}

@@ -1,0 +1,45 @@
+//! The schemas and priority levels that every cluster has, and whose `spec` is fixed.
+
+use skeg_object::{Value, value};
+
+const NAMES: [&str; 2] = ["exempt", "catch-all"];
+
+/// Both priority levels, and the flow schemas of the same names.
+pub fn mandatory_objects() -> impl Iterator<Item = Value> {
+    let object = |kind: &str, name: &str, spec: Option<Value>| value!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    NAMES.into_iter().flat_map(move |name| {
+        [object("PriorityLevelConfiguration", name, level(name)), object("FlowSchema", name, schema(name))]
+    })
+}
+
+pub(super) fn level(name: &str) -> Option<Value> {
+    match name {
+        "exempt" => Some(value!({"type": "Exempt", "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0}})),
+        "catch-all" => Some(value!({
+            "type": "Limited",
+            "limited": {"nominalConcurrencyShares": 5, "lendablePercent": 0, "limitResponse": {"type": "Reject"}},
+        })),
+        _ => None,
+    }
+}
+
+pub(super) fn schema(name: &str) -> Option<Value> {
+    let (precedence, groups, method): (_, &[&str], _) = match name {
+        "exempt" => (1, &["system:masters"], None),
+        "catch-all" => (10_000, &["system:unauthenticated", "system:authenticated"], Some(value!({"type": "ByUser"}))),
+        _ => return None,
+    };
+    let subjects: Value = groups.iter().map(|&group| value!({"kind": "Group", "group": {"name": group}})).collect();
+    Some(value!({
+        "priorityLevelConfiguration": {"name": name},
+        "matchingPrecedence": precedence,
+        "distinguisherMethod": method,
+        "rules": [{
+            "subjects": subjects,
+            "resourceRules": [
+                {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"]},
+            ],
+            "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
+        }],
+    }))
+}

@@ -1,0 +1,94 @@
+//! IPAddresses and ServiceCIDRs: what is taken, and what there is to take.
+
+use skeg_object::{Errors, GroupName, Time, Value, names};
+use skeg_schema::api::networking::v1::{IPAddress, ServiceCIDR};
+use skeg_schema::{List, Text, View};
+
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, Strategy, Traits, Write, metadata, net};
+
+pub(crate) struct Addresses;
+
+impl Strategy for Addresses {
+    fn traits(&self) -> Traits {
+        Traits { name: net::canonical_ip, ..Traits::USUAL }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let parent = IPAddress::of(object).spec().parent_ref();
+        if errors.required(parent) {
+            errors.optional_form(parent.group(), names::dns_subdomain);
+            errors.required_form(parent.resource(), names::path_segment);
+            errors.required_form(parent.name(), names::path_segment);
+            errors.optional_form(parent.namespace(), names::path_segment);
+        }
+        if let Some(old) = write.old {
+            errors.immutable(parent, IPAddress::of(old).spec().parent_ref());
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::text("ParentRef", "The object that holds the address.")]
+    }
+
+    /// Upstream sends the age too, although no column shows it.
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let parent = IPAddress::of(object).spec().parent_ref();
+        let resource = GroupName::new(parent.group().get(), parent.resource().get()).to_string().to_lowercase();
+        let parts = [Some(resource.as_str()), parent.namespace().opt(), parent.name().opt()];
+        table::row![object.name(), table::join(parts.into_iter().flatten(), "/"), table::age(object, now)]
+    }
+}
+
+pub(crate) struct ServiceRanges;
+
+impl Strategy for ServiceRanges {
+    fn traits(&self) -> Traits {
+        Traits { status_on_create: true, ..Traits::USUAL }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if let Some(old) = write.old.filter(|_| write.is_status()) {
+            metadata::reset_for_status(object, old);
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let ranges = ServiceCIDR::of(object).spec().cidrs();
+        let Some(old) = write.old.map(|old| ServiceCIDR::of(old).spec().cidrs()) else {
+            return validate_ranges(ranges, errors);
+        };
+        let gains_a_family = (old.len(), ranges.len()) == (1, 2);
+        if ranges.len() != old.len() && !gains_a_family {
+            return errors.immutable(ranges, old);
+        }
+        ranges.iter().zip(old).for_each(|(range, old)| errors.immutable(range, old));
+        if gains_a_family {
+            validate_ranges(ranges, errors);
+        }
+    }
+
+    fn ownable(&self, _subresource: &str) -> Option<Ownable> {
+        Some(Ownable::AllBut(&[]))
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::text("CIDRs", "The ranges that cluster IPs come from."), Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let ranges = ServiceCIDR::of(object).spec().cidrs();
+        table::row![object.name(), table::join(ranges.strs(), ","), table::age(object, now)]
+    }
+}
+
+fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
+    errors.required(ranges);
+    if ranges.len() > 2 {
+        return errors.push(ranges.invalid("may only hold up to 2 values"));
+    }
+    ranges.iter().for_each(|range| errors.form(range, net::canonical_cidr));
+    let readable = ranges.strs().filter(|range| net::cidr(range).is_ok());
+    errors.invalid_if(!net::is_one_per_family(readable), ranges, "may hold one range of each IP family");
+}

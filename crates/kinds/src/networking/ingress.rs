@@ -1,0 +1,147 @@
+//! Ingresses.
+
+use skeg_object::{Errors, Path, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::TypedLocalObjectReference;
+use skeg_schema::api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressSpec};
+
+use crate::check::Check;
+use crate::core::service;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, net};
+
+const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+
+pub(crate) struct Ingresses;
+
+impl Strategy for Ingresses {
+    fn traits(&self) -> Traits {
+        Traits { generation: true, ..Traits::USUAL }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let ingress = Ingress::of(object);
+        if write.is_status() {
+            return service::validate_ingress(ingress.status().load_balancer().ingress().cast(), errors);
+        }
+        validate_spec(ingress.spec(), errors);
+        let classes = object.annotation(CLASS_ANNOTATION).zip(ingress.spec().ingress_class_name().opt());
+        if let Some((annotated, _)) = classes.filter(|(annotated, named)| write.old.is_none() && annotated != named) {
+            let why = "must match `ingressClassName` when both are specified";
+            errors.push(Path::from("annotations").child(CLASS_ANNOTATION).invalid(annotated, why));
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        let ingress = Ingress::of(object);
+        let only_annotated =
+            object.annotation(CLASS_ANNOTATION).is_some() && !ingress.spec().ingress_class_name().is_set();
+        if write.is_status() {
+            service::warn_of_ingress(ingress.status().load_balancer().ingress().cast(), warnings);
+        } else if write.old.is_none() && only_annotated {
+            warnings
+                .push(format!("metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use spec.ingressClassName"));
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Class", "The IngressClass."),
+            Column::text("Hosts", "The hosts that its rules are for."),
+            Column::text("Address", "Where its load balancer takes traffic."),
+            Column::text("Ports", "The ports that are open there."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let (spec, status) = (Ingress::of(object).spec(), Ingress::of(object).status());
+        table::row![
+            object.name(),
+            table::or_none(spec.ingress_class_name().get()),
+            describe_hosts(spec),
+            table::join(service::ingress_addresses(status.load_balancer().ingress().cast()), ","),
+            if spec.tls().is_empty() { "80" } else { "80, 443" },
+            table::age(object, now),
+        ]
+    }
+}
+
+/// Rules without a host count among the rest once any rule is left out.
+fn describe_hosts(spec: IngressSpec<'_>) -> String {
+    let mut rules = spec.rules().iter();
+    let hosts: Vec<_> = rules.by_ref().filter_map(|rule| rule.host().opt()).take(3).collect();
+    let count = if rules.len() > 0 { spec.rules().len() } else { hosts.len() };
+    if hosts.is_empty() { "*".to_owned() } else { table::first_of(hosts, 3, count) }
+}
+
+fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
+    if spec.default_backend().is_set() {
+        validate_backend(spec.default_backend(), errors);
+    } else {
+        errors.invalid_if(spec.rules().is_empty(), spec, "either `defaultBackend` or `rules` must be specified");
+    }
+    for rule in spec.rules() {
+        errors.optional_form(rule.host(), net::not_ip);
+        errors.optional_form(rule.host(), host_pattern);
+        if rule.http().is_set() {
+            errors.required(rule.http().paths());
+            rule.http().paths().iter().for_each(|route| validate_route(route, errors));
+        }
+    }
+    for tls in spec.tls() {
+        tls.hosts().iter().for_each(|host| errors.form(host, host_pattern));
+        errors.optional_form(tls.secret_name(), names::dns_subdomain);
+    }
+    errors.optional_form(spec.ingress_class_name(), names::dns_subdomain);
+}
+
+/// A host name, whose first label may be `*`.
+fn host_pattern(host: &str) -> Result<(), &'static str> {
+    match host.strip_prefix("*.") {
+        Some(domain) => names::dns_subdomain(&format!("a.{domain}")),
+        None if host.contains('*') => Err("a wildcard must be the whole first label, as in *.example.com"),
+        None => names::dns_subdomain(host),
+    }
+}
+
+fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
+    let path = route.path();
+    let absolute: names::Rule = |path| if path.starts_with('/') { Ok(()) } else { Err("must be an absolute path") };
+    match route.path_type().opt() {
+        None => return errors.push(route.path_type().required("pathType must be specified")),
+        Some("Exact" | "Prefix") => {
+            errors.form(path, absolute);
+            let is_odd = ["//", "/./", "/../", "%2f", "%2F"].iter().any(|part| path.get().contains(part))
+                || ["/.", "/.."].iter().any(|end| path.get().ends_with(end));
+            errors.invalid_if(is_odd, path, "must not have an empty, '.' or '..' segment, or an escaped slash");
+        }
+        Some("ImplementationSpecific") => errors.optional_form(path, absolute),
+        Some(_) => errors.push(route.path_type().not_supported(&["Exact", "ImplementationSpecific", "Prefix"])),
+    }
+    validate_backend(route.backend(), errors);
+}
+
+fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
+    let (service, port) = (backend.service(), backend.service().port());
+    if service.is_set() == backend.resource().is_set() {
+        return errors.push(backend.invalid("must have exactly one of `service` and `resource`"));
+    }
+    if !service.is_set() {
+        return validate_reference(backend.resource(), errors);
+    }
+    errors.required_form(service.name(), names::dns_1035_label);
+    match (port.name().is_set(), port.number().is_set()) {
+        (true, true) => errors.push(backend.invalid("cannot set both port name & port number")),
+        (true, false) => errors.form(port.name(), net::port_name),
+        (false, true) => errors.within(port.number(), net::PORTS),
+        (false, false) => errors.push(backend.required("port name or number is required")),
+    }
+}
+
+pub(super) fn validate_reference(reference: TypedLocalObjectReference<'_>, errors: &mut Errors) {
+    errors.optional_form(reference.api_group(), names::dns_subdomain);
+    errors.required_form(reference.kind(), names::path_segment);
+    errors.required_form(reference.name(), names::path_segment);
+}

@@ -1,0 +1,101 @@
+//! NetworkPolicies.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::networking::v1::{
+    IPBlock, NetworkPolicy, NetworkPolicyMut, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+};
+
+use crate::check::Check;
+use crate::net::{self, Cidr};
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, selectors};
+
+pub(crate) struct Policies;
+
+impl Strategy for Policies {
+    fn traits(&self) -> Traits {
+        Traits { generation: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut policy = NetworkPolicyMut::of(object);
+        let mut spec = policy.spec();
+        for mut rule in spec.ingress().iter() {
+            rule.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+        }
+        for mut rule in spec.egress().iter() {
+            rule.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+        }
+        if spec.view().policy_types().is_empty() {
+            let types = if spec.view().egress().is_empty() { vec!["Ingress"] } else { vec!["Ingress", "Egress"] };
+            spec.policy_types().set(types);
+        }
+    }
+
+    fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {
+        let spec = NetworkPolicy::of(object).spec();
+        selectors::validate(spec.pod_selector(), errors);
+        let inward = spec.ingress().iter().flat_map(|rule| rule.ports());
+        inward.chain(spec.egress().iter().flat_map(|rule| rule.ports())).for_each(|port| validate_port(port, errors));
+        peers(spec).for_each(|peer| validate_peer(peer, errors));
+        let types = spec.policy_types();
+        if types.len() > 2 {
+            return errors.push(types.invalid("may not specify more than two policyTypes"));
+        }
+        types.iter().for_each(|direction| errors.one_of(direction, &["Ingress", "Egress"]));
+    }
+
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+        for block in peers(NetworkPolicy::of(object).spec()).map(NetworkPolicyPeer::ip_block) {
+            let ranges = [block.cidr()].into_iter().chain(block.except());
+            ranges.for_each(|range| net::warn_if_ambiguous(range, warnings));
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::text("Pod-Selector", "The pods that it applies to."), Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let selector = NetworkPolicy::of(object).spec().pod_selector();
+        table::row![object.name(), selectors::describe(selector), table::age(object, now)]
+    }
+}
+
+fn peers(spec: NetworkPolicySpec<'_>) -> impl Iterator<Item = NetworkPolicyPeer<'_>> {
+    spec.ingress().iter().flat_map(|rule| rule.from()).chain(spec.egress().iter().flat_map(|rule| rule.to()))
+}
+
+fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
+    errors.optional_one_of(port.protocol(), net::PROTOCOLS);
+    let (start, end) = (port.port().present(), port.end_port());
+    start.into_iter().for_each(|start| net::validate_port(start, errors));
+    match start.and_then(|start| start.int()) {
+        Some(start) => errors.optional_within(end, start.max(1)..=*net::PORTS.end()),
+        None => errors.invalid_if(end.is_set(), end, "may only be specified when `port` is a number"),
+    }
+}
+
+fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
+    let by_label = [peer.pod_selector(), peer.namespace_selector()];
+    by_label.into_iter().for_each(|selector| selectors::validate(selector, errors));
+    let has_selector = by_label.iter().any(|selector| selector.is_set());
+    if peer.ip_block().is_set() {
+        validate_block(peer.ip_block(), errors);
+        errors.forbidden_if(has_selector, peer, "may not specify both ipBlock and another peer");
+    } else {
+        errors.required_if(!has_selector, peer, "must specify a peer");
+    }
+}
+
+fn validate_block(block: IPBlock<'_>, errors: &mut Errors) {
+    errors.required_form(block.cidr(), net::cidr);
+    let Some(whole) = Cidr::parse(block.cidr().get()) else { return };
+    for exception in block.except() {
+        errors.form(exception, net::cidr);
+        let sticks_out = |part: Cidr| part.prefix <= whole.prefix || whole.offset(part.address).is_none();
+        let why = "must be a strict subset of `cidr`";
+        errors.invalid_if(Cidr::parse(exception.get()).is_some_and(sticks_out), exception, why);
+    }
+}

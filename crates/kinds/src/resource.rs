@@ -1,0 +1,76 @@
+//! The group `resource.k8s.io`, for dynamic resource allocation.
+
+mod allocation;
+mod claim;
+mod class;
+mod requests;
+mod slice;
+
+pub(crate) use claim::{Claims, Templates};
+pub(crate) use class::Classes;
+use skeg_object::{Errors, FieldError, Path, Value, names};
+use skeg_schema::api::resource::v1::{DeviceSelector, OpaqueDeviceConfiguration};
+use skeg_schema::{List, Raw, Text, View};
+pub(crate) use slice::Slices;
+
+use crate::check::Check;
+use crate::core::pod::validate_csi_driver_name as validate_driver;
+
+/// Most lists in the group have this bound.
+const MAX_ITEMS: usize = 32;
+/// The bound on an expression, and on a driver's own data.
+const MAX_SIZE: usize = 10 * 1024;
+
+fn validate_selectors(selectors: List<'_, DeviceSelector<'_>>, errors: &mut Errors) {
+    errors.max_items(selectors, MAX_ITEMS);
+    for selector in selectors.iter().map(DeviceSelector::cel) {
+        if errors.required(selector) {
+            errors.max_length(selector.expression(), MAX_SIZE);
+        }
+    }
+}
+
+fn validate_config(opaque: OpaqueDeviceConfiguration<'_>, errors: &mut Errors) {
+    if errors.required(opaque) {
+        validate_driver(opaque.driver(), errors);
+        validate_data(opaque.parameters(), errors);
+    }
+}
+
+/// A JSON object that only the driver understands.
+fn validate_data(data: Raw<'_>, errors: &mut Errors) {
+    match data.opt() {
+        None => errors.push(data.required("")),
+        Some(value) if value.to_string().len() > MAX_SIZE => errors.push(data.too_long(MAX_SIZE)),
+        Some(Value::Map(_)) => {}
+        Some(_) => errors.push(data.invalid("must be a JSON object")),
+    }
+}
+
+fn validate_pool(name: Text<'_>, errors: &mut Errors) {
+    errors.max_length(name, 253);
+    errors.required_form(name, |name| name.split('/').try_for_each(names::dns_subdomain));
+}
+
+/// The name of an attribute or a capacity: an identifier, after an optional domain and slash.
+fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<Item = FieldError> {
+    let identifier: names::Rule = |text| {
+        let valid = !text.starts_with(|c: char| c.is_ascii_digit())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if valid { Ok(()) } else { Err("must be made of letters, digits and '_', and not start with a digit") }
+    };
+    let domain: names::Rule = |text| names::dns_subdomain(&text.to_lowercase());
+    let parts = match name.split_once('/') {
+        None => vec![(name, 32, identifier)],
+        // Upstream finds no fault with a name that has several slashes.
+        Some((_, rest)) if rest.contains('/') => Vec::new(),
+        Some((prefix, rest)) => vec![(prefix, 63, domain), (rest, 32, identifier)],
+    };
+    parts.into_iter().flat_map(move |(part, max, rule)| {
+        let fault = match part {
+            "" => Some(path().required("must have the form [domain/]name")),
+            _ => rule(part).err().map(|why| path().invalid(part, why)),
+        };
+        (part.len() > max).then(|| path().too_long(max)).into_iter().chain(fault)
+    })
+}

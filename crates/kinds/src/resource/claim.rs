@@ -1,0 +1,98 @@
+//! ResourceClaims, and the templates that they are made from.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::resource::v1::{
+    ResourceClaim, ResourceClaimMut, ResourceClaimTemplate, ResourceClaimTemplateMut,
+};
+
+use super::{allocation, requests};
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, metadata};
+
+pub(crate) struct Claims;
+
+impl Strategy for Claims {
+    fn traits(&self) -> Traits {
+        Traits { returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut claim = ResourceClaimMut::of(object);
+        requests::default(claim.spec().devices());
+        allocation::default(claim.status());
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        match write.old.filter(|_| write.is_status()) {
+            None => requests::drop_disabled(ResourceClaimMut::of(object).spec().devices()),
+            Some(old) => {
+                metadata::reset_for_status(object, old);
+                allocation::prepare(ResourceClaimMut::of(object).status(), ResourceClaim::of(old).status());
+            }
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let claim = ResourceClaim::of(object);
+        match write.old.map(ResourceClaim::of) {
+            Some(old) if write.is_status() => allocation::validate(claim, old.status(), errors),
+            Some(old) if claim.spec().same(old.spec()) => {}
+            old => {
+                old.into_iter().for_each(|old| errors.immutable(claim.spec(), old.spec()));
+                requests::validate(claim.spec().devices(), errors);
+            }
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::text("State", "Whether it has devices, and users."), Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let claim = ResourceClaim::of(object);
+        let (deleted, allocated) =
+            (claim.metadata().deletion_timestamp().is_set(), claim.status().allocation().is_set());
+        let states = [
+            deleted.then_some("deleted"),
+            (!deleted && !allocated).then_some("pending"),
+            allocated.then_some("allocated"),
+            (!claim.status().reserved_for().is_empty()).then_some("reserved"),
+        ];
+        table::row![object.name(), table::join(states.into_iter().flatten(), ","), table::age(object, now)]
+    }
+}
+
+pub(crate) struct Templates;
+
+impl Strategy for Templates {
+    fn traits(&self) -> Traits {
+        Traits { returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        requests::default(ResourceClaimTemplateMut::of(object).spec().spec().devices());
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        requests::drop_disabled(ResourceClaimTemplateMut::of(object).spec().spec().devices());
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let spec = ResourceClaimTemplate::of(object).spec();
+        if let Some(old) = write.old {
+            errors.immutable(spec, ResourceClaimTemplate::of(old).spec());
+        }
+        metadata::validate_template(spec.metadata(), errors);
+        requests::validate(spec.spec().devices(), errors);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        table::row![object.name(), table::age(object, now)]
+    }
+}

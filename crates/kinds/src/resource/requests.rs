@@ -1,0 +1,124 @@
+//! What a claim asks for.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, names};
+use skeg_schema::api::resource::v1::{
+    DeviceClaim, DeviceClaimMut, DeviceRequest, DeviceToleration, ExactDeviceRequest, ExactDeviceRequestMut,
+};
+use skeg_schema::{List, Text, View};
+
+use super::{MAX_ITEMS, attribute_name_errors, validate_config, validate_selectors};
+use crate::check::Check;
+
+/// Visits each exact request, and each alternative, which has the same fields.
+fn edit_each(mut claim: DeviceClaimMut<'_>, edit: impl Fn(ExactDeviceRequestMut<'_>)) {
+    for mut request in claim.requests().iter() {
+        request.exactly().existing().into_iter().for_each(&edit);
+        request.first_available().iter().for_each(|mut choice| edit(ExactDeviceRequestMut::of(choice.raw())));
+    }
+}
+
+pub(super) fn default(claim: DeviceClaimMut<'_>) {
+    edit_each(claim, |mut request| {
+        request.allocation_mode().or("ExactCount");
+        if request.view().allocation_mode() == "ExactCount" {
+            request.count().or(1);
+        }
+        request.tolerations().iter().for_each(|mut toleration| toleration.operator().or("Equal"));
+    });
+}
+
+/// Consumable capacity is behind a feature gate.
+pub(super) fn drop_disabled(claim: DeviceClaimMut<'_>) {
+    edit_each(claim, |mut request| request.capacity().clear());
+}
+
+/// The names by which other fields can refer to a claim's requests: `request` and `request/alternative`.
+pub(super) struct RequestNames<'a>(HashSet<(&'a str, Option<&'a str>)>);
+
+impl<'a> RequestNames<'a> {
+    pub(super) fn of(claim: DeviceClaim<'a>) -> Self {
+        let names = claim.requests().iter().flat_map(|request| {
+            let alternatives = request.first_available().iter().map(|choice| Some(choice.name().get()));
+            alternatives.chain([None]).map(move |alternative| (request.name().get(), alternative))
+        });
+        Self(names.collect())
+    }
+
+    pub(super) fn validate(&self, reference: Text<'_>, errors: &mut Errors) {
+        let text = reference.get();
+        let name = text.split_once('/').map_or((text, None), |(request, choice)| (request, Some(choice)));
+        let is_valid = self.0.contains(&name) && text.split('/').all(|part| names::dns_label(part).is_ok());
+        errors.invalid_if(!is_valid, reference, "must name a request in the claim, or be `request/subrequest`");
+    }
+
+    pub(super) fn validate_list(&self, references: List<'_, Text<'_>>, errors: &mut Errors) {
+        errors.max_items(references, MAX_ITEMS);
+        errors.unique(references);
+        references.iter().for_each(|reference| self.validate(reference, errors));
+    }
+}
+
+pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
+    errors.max_items(claim.requests(), MAX_ITEMS);
+    errors.unique(claim.requests().iter().map(DeviceRequest::name));
+    claim.requests().iter().for_each(|request| validate_request(request, errors));
+
+    let names = RequestNames::of(claim);
+    errors.max_items(claim.constraints(), MAX_ITEMS);
+    for constraint in claim.constraints() {
+        names.validate_list(constraint.requests(), errors);
+        let Some(attribute) = constraint.match_attribute().present().or(constraint.distinct_attribute().present())
+        else {
+            errors.push(constraint.match_attribute().required(""));
+            continue;
+        };
+        errors.extend(attribute_name_errors(attribute.get(), || attribute.path()));
+        errors.invalid_if(!attribute.is_empty() && !attribute.get().contains('/'), attribute, "must include a domain");
+    }
+    errors.max_items(claim.config(), MAX_ITEMS);
+    for config in claim.config() {
+        names.validate_list(config.requests(), errors);
+        validate_config(config.opaque(), errors);
+    }
+}
+
+fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
+    errors.form(request.name(), names::dns_label);
+    let (exact, choices) = (request.exactly(), request.first_available());
+    let why = "exactly one of `exactly` or `firstAvailable` is required";
+    errors.required_if(!exact.is_set() && choices.is_empty(), request, why);
+    errors.invalid_if(exact.is_set() && !choices.is_empty(), request, why);
+    errors.max_items(choices, 8);
+    errors.unique(choices.iter().map(|choice| choice.name()));
+    for choice in choices {
+        errors.form(choice.name(), names::dns_label);
+        validate_exact(choice.cast(), errors);
+    }
+    if exact.is_set() {
+        validate_exact(exact, errors);
+    }
+}
+
+fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
+    errors.required_form(request.device_class_name(), names::dns_subdomain);
+    validate_selectors(request.selectors(), errors);
+    match request.allocation_mode().get() {
+        "All" => errors.invalid_if(request.count().is_set(), request.count(), "does not go with the mode 'All'"),
+        "ExactCount" => errors.positive(request.count()),
+        _ => errors.push(request.allocation_mode().not_supported(&["All", "ExactCount"])),
+    }
+    request.tolerations().iter().for_each(|toleration| validate_toleration(toleration, errors));
+}
+
+fn validate_toleration(toleration: DeviceToleration<'_>, errors: &mut Errors) {
+    let value = toleration.value();
+    errors.optional_form(toleration.key(), names::qualified_name);
+    match toleration.operator().get() {
+        "Exists" => errors.invalid_if(value.is_set(), value, "must be empty for operator `Exists`"),
+        "Equal" => errors.form(value, names::label_value),
+        _ => errors.push(toleration.operator().not_supported(&["Equal", "Exists"])),
+    }
+    errors.optional_one_of(toleration.effect(), &["NoExecute", "NoSchedule"]);
+}

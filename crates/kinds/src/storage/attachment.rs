@@ -1,0 +1,81 @@
+//! VolumeAttachments.
+
+use skeg_object::{Errors, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::storage::v1::{VolumeAttachment, VolumeAttachmentMut, VolumeAttachmentSource};
+
+use crate::check::Check;
+use crate::core::pod::validate_csi_driver_name;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, Strategy, Traits, Write, metadata};
+
+pub(crate) struct Attachments;
+
+impl Strategy for Attachments {
+    fn traits(&self) -> Traits {
+        Traits { unconditional_update: false, returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        let Some(old) = write.old.filter(|_| write.is_status()) else { return };
+        metadata::reset_for_status(object, old);
+        // Error codes are behind a feature gate.
+        let mut attachment = VolumeAttachmentMut::of(object);
+        let mut status = attachment.status();
+        status.attach_error().existing().into_iter().for_each(|mut error| error.error_code().clear());
+        status.detach_error().existing().into_iter().for_each(|mut error| error.error_code().clear());
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (spec, status) = (VolumeAttachment::of(object).spec(), VolumeAttachment::of(object).status());
+        validate_source(spec.source(), errors);
+        errors.form(spec.node_name(), names::dns_subdomain);
+        super::validate_size(status.attachment_metadata(), errors);
+        errors.max_length(status.attach_error().message(), 1024);
+        errors.max_length(status.detach_error().message(), 1024);
+        if let Some(old) = write.old {
+            errors.required(spec.attacher());
+            errors.immutable(spec, VolumeAttachment::of(old).spec());
+        } else {
+            validate_csi_driver_name(spec.attacher(), errors);
+            errors.optional_form(spec.source().persistent_volume_name(), names::dns_subdomain);
+        }
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column { format: "name".into(), ..Column::text("Attacher", "The driver that attaches the volume.") },
+            Column::text("PV", "The volume."),
+            Column::text("Node", "The node that it is attached to."),
+            Column::text("Attached", "Whether that has happened.").of_type("boolean"),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let attachment = VolumeAttachment::of(object);
+        table::row![
+            object.name(),
+            attachment.spec().attacher().get(),
+            attachment.spec().source().persistent_volume_name().get(),
+            attachment.spec().node_name().get(),
+            attachment.status().attached().get(),
+            table::age(object, now),
+        ]
+    }
+}
+
+fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
+    let why = "must specify exactly one of inlineVolumeSpec and persistentVolumeName";
+    match (source.persistent_volume_name().present(), source.inline_volume_spec().present()) {
+        (None, None) => errors.push(source.required(why)),
+        (Some(_), Some(_)) => errors.push(source.forbidden(why)),
+        (Some(name), None) => errors.required_if(name.is_empty(), name, ""),
+        (None, Some(_inline)) => {}
+    }
+}
