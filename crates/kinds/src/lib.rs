@@ -20,6 +20,7 @@ pub mod net;
 mod networking;
 mod rbac;
 mod resource;
+mod reviews;
 mod rules;
 mod selectors;
 pub mod storage;
@@ -66,6 +67,10 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("autoscaling", "Scale") => &autoscaling::scale::Scales,
         ("certificates.k8s.io", "CertificateSigningRequest") => &certificates::SigningRequests,
         ("discovery.k8s.io", "EndpointSlice") => &discovery::Slices,
+        ("authentication.k8s.io", "TokenRequest") => &reviews::TokenRequests,
+        ("authorization.k8s.io", "LocalSubjectAccessReview") => &reviews::AccessReviews::InNamespace,
+        ("authorization.k8s.io", "SelfSubjectAccessReview") => &reviews::AccessReviews::Oneself,
+        ("authorization.k8s.io", "SubjectAccessReview") => &reviews::AccessReviews::Anyone,
         ("events.k8s.io", "Event") => &core::event::Events,
         ("flowcontrol.apiserver.k8s.io", "FlowSchema") => &flowcontrol::Schemas,
         ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => &flowcontrol::Levels,

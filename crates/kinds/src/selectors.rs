@@ -23,7 +23,7 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
 }
 
 /// Returns whether the operator is one of the four that label selectors have.
-fn validate_set_operator(expression: NodeSelectorRequirement<'_>, errors: &mut Errors) -> bool {
+pub(crate) fn validate_set_operator(expression: NodeSelectorRequirement<'_>, errors: &mut Errors) -> bool {
     let values = expression.values();
     match expression.operator().get() {
         "In" | "NotIn" => {

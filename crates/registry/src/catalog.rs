@@ -81,9 +81,10 @@ impl Catalog {
         group.contains('.') && self.built_in_versions(group, plural).next().is_none()
     }
 
-    /// A number that changes whenever [`Self::groups`] may have.
-    pub fn epoch(&self) -> u64 {
-        self.custom.read().epoch
+    /// The resources of one version of a group, if it is served.
+    pub fn group_version(&self, group: &str, version: &str) -> Option<Vec<Arc<Resource>>> {
+        let group = self.groups().into_iter().find(|found| found.name == group)?;
+        group.versions.into_iter().find(|(found, _)| found == version).map(|(_, resources)| resources)
     }
 
     /// The built-in groups in upstream's order, then the custom ones by name.
@@ -153,8 +154,8 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
 }
 
 /// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other name.
-fn version_order(version: &str) -> (Reverse<Option<(u8, u64, u64)>>, &str) {
-    let rank = || {
+fn version_order(version: &str) -> impl Ord {
+    let rank = || -> Option<(u8, u64, u64)> {
         let numbers = version.strip_prefix('v')?;
         for (maturity, word) in [(0, "alpha"), (1, "beta")] {
             if let Some((major, minor)) = numbers.split_once(word) {

@@ -4,6 +4,7 @@
 
 mod call;
 mod catalog;
+mod connect;
 mod delete;
 mod list;
 mod mirror;

@@ -65,8 +65,6 @@ pub(super) struct Definitions {
     store: Store,
     converter: Option<Arc<dyn Converter>>,
     by_name: BTreeMap<Str, Served>,
-    /// Counts the changes to what is served.
-    pub epoch: u64,
 }
 
 struct Served {
@@ -80,7 +78,7 @@ struct Served {
 
 impl Definitions {
     pub(super) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
-        Self { store: store.clone(), converter, by_name: BTreeMap::new(), epoch: 0 }
+        Self { store: store.clone(), converter, by_name: BTreeMap::new() }
     }
 
     /// The versions of one resource, each with whether it is served.
@@ -177,15 +175,13 @@ impl Projection for Definitions {
         };
         served.kind.terminating.store(crd.metadata().deletion_timestamp().is_set(), Ordering::Relaxed);
         self.by_name.insert(tree.name().into(), served);
-        self.epoch += 1;
     }
 
     fn remove(&mut self, _: usize, _: &str, name: &str) {
-        self.epoch += u64::from(self.by_name.remove(name).is_some());
+        self.by_name.remove(name);
     }
 
     fn clear(&mut self) {
         self.by_name.clear();
-        self.epoch += 1;
     }
 }

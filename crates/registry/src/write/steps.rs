@@ -38,9 +38,7 @@ impl Call<'_> {
         object.entry("metadata").make_map().retain(|key, _| !server_owned.contains(&key));
         let (name, options_value) = (Str::from(object.name()), || options.to_value("CreateOptions"));
         let attempt = self.attempt(&name, None, options, &options_value);
-        if self.resource().is_terminating() {
-            return Err(attempt.forbidden("create not allowed while custom resource definition is terminating"));
-        }
+        self.check_open(&attempt)?;
         self.admit(&attempt, &mut object).await?;
 
         let name = self.choose_name(&object);
@@ -59,7 +57,16 @@ impl Call<'_> {
             }
             return Err(error);
         }
-        self.store_plan(&attempt, object, None).await
+        let plan = self.store_plan(&attempt, object, None).await?;
+        // Webhooks take time, and an object stored after its definition's cleanup would outlive it.
+        self.check_open(&attempt).map(|()| plan)
+    }
+
+    fn check_open(&self, attempt: &Attempt<'_>) -> Result<()> {
+        match self.resource().is_terminating() {
+            true => Err(attempt.forbidden("create not allowed while custom resource definition is terminating")),
+            false => Ok(()),
+        }
     }
 
     fn choose_name(&self, object: &Value) -> Str {

@@ -1,0 +1,17 @@
+//! Why a cluster did not start. Each is one line.
+
+use std::net::SocketAddr;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: std::io::Error },
+    #[error(transparent)]
+    Store(#[from] skeg_store::OpenError),
+    #[error(transparent)]
+    File(#[from] skeg_auth::FileError),
+    #[error("cannot use the cluster's certificates: {0}")]
+    Certificates(#[from] skeg_auth::Unusable),
+    #[error("cannot store the default objects: {}", .0.message)]
+    Bootstrap(skeg_object::Status),
+}

@@ -1,0 +1,80 @@
+//! Wires the parts into a running cluster.
+
+mod bootstrap;
+mod config;
+mod error;
+mod wiring;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use skeg_auth::{Pki, TokenFile};
+use skeg_registry::Store;
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, JoinSet};
+
+pub use self::config::Config;
+pub use self::error::StartError;
+
+/// A running cluster.
+pub struct Cluster {
+    url: String,
+    kubeconfig: PathBuf,
+    store: Store,
+    stop: oneshot::Sender<()>,
+    server: JoinHandle<()>,
+    background: JoinSet<()>,
+}
+
+impl Cluster {
+    /// Returns once the cluster is ready and its kubeconfig is written.
+    pub async fn start(config: &Config) -> Result<Self, StartError> {
+        // Whatever can be refused comes before the first change to the folder.
+        let tokens = config.token_file.as_deref().map(TokenFile::load).transpose()?;
+        let refused = |source| StartError::Listen { address: config.address, source };
+        let listener = TcpListener::bind(config.address).await.map_err(refused)?;
+        let address = reachable(listener.local_addr().map_err(refused)?);
+        let options = skeg_store::Options::default();
+        let store = if config.durable { Store::open(&config.data_dir, options)? } else { Store::in_memory(options) };
+
+        let pki = Pki::open(&config.data_dir.join("pki"), &[address.ip().to_string()])?;
+        let (url, kubeconfig) = (format!("https://{address}"), config.data_dir.join("kubeconfig"));
+        pki.write_kubeconfig(&kubeconfig, &url)?;
+        let server = wiring::server(&store, pki, tokens, address)?;
+        bootstrap::seed(&server.registry).await.map_err(StartError::Bootstrap)?;
+
+        let mut background = JoinSet::new();
+        background.spawn(skeg_resources::definitions::run(server.registry.clone()));
+        background.spawn(bootstrap::keep_namespaces(server.registry.clone()));
+        let (stop, stopped) = oneshot::channel();
+        let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
+        Ok(Self { url, kubeconfig, store, stop, server, background })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Lets the requests in progress finish, and closes the store.
+    pub async fn stop(mut self) {
+        drop(self.stop);
+        self.server.await.unwrap_or_default();
+        self.background.shutdown().await;
+        tokio::task::spawn_blocking(move || self.store.close()).await.unwrap_or_default();
+    }
+}
+
+/// Where a client on this machine finds a listener.
+fn reachable(bound: SocketAddr) -> SocketAddr {
+    match bound.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, bound.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, bound.port()).into(),
+        _ => bound,
+    }
+}

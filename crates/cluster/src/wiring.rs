@@ -1,0 +1,68 @@
+//! Which parts a cluster has, and what each is plugged into.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use skeg_auth::rbac::{self, Kind};
+use skeg_auth::service_account::Issuer;
+use skeg_auth::{Authenticator, ClientCas, Pki, TokenAuthenticator, TokenFile, Unusable};
+use skeg_object::{Str, json};
+use skeg_registry::{Plugins, Registry, Store};
+use skeg_resources::certificates;
+use skeg_resources::rbac::{EscalationCheck, Rbac};
+use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
+use skeg_resources::tokens::{BoundTokens, TokenRequests};
+use skeg_server::Document;
+
+/// Names the issuer of service account tokens, and is the API server's own audience.
+const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
+const KEYS_PATH: &str = "/openid/v1/jwks";
+
+pub(crate) fn server(
+    store: &Store,
+    pki: Pki,
+    token_file: Option<TokenFile>,
+    address: SocketAddr,
+) -> Result<skeg_server::Config, Unusable> {
+    let client_cas = ClientCas::from_pem(&pki.ca_certificate)?;
+    let tls = skeg_auth::server_config(&pki.serving, &client_cas)?;
+    let issuer = Arc::new(Issuer::new(ISSUER, pki.service_account_key, Vec::new()));
+    let documents = issuer_documents(&issuer, address);
+
+    let mut tokens: Vec<Box<dyn TokenAuthenticator>> = Vec::new();
+    tokens.extend(token_file.map(|file| Box::new(file) as _));
+    tokens.push(Box::new(BoundTokens::new(issuer.clone(), store)));
+    let authenticator = Arc::new(Authenticator::new(tokens, vec![ISSUER.into()], true));
+
+    let plugins = plugins(store, issuer, authenticator.clone());
+    let registry = Arc::new(Registry::new(store.clone(), skeg_registry::Config::default(), plugins));
+    Ok(skeg_server::Config { registry, authenticator, tls, client_cas, address: address.to_string(), documents })
+}
+
+fn plugins(store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
+    let policy = Arc::new(Rbac::new(store));
+    let mut plugins = Plugins::new(policy.clone());
+    plugins.hooks = vec![("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester))];
+    for kind in Kind::ALL {
+        plugins.hooks.push((rbac::GROUP, kind.resource(), Arc::new(EscalationCheck { rbac: policy.clone(), kind })));
+    }
+    plugins.actions = vec![
+        ("", "serviceaccounts/token", Arc::new(TokenRequests { issuer, audiences: vec![Str::from(ISSUER)] })),
+        ("authentication.k8s.io", "selfsubjectreviews", Arc::new(SelfReviews)),
+        ("authentication.k8s.io", "tokenreviews", Arc::new(TokenReviews(authenticator))),
+        ("authorization.k8s.io", "localsubjectaccessreviews", Arc::new(AccessReviews)),
+        ("authorization.k8s.io", "selfsubjectaccessreviews", Arc::new(AccessReviews)),
+        ("authorization.k8s.io", "selfsubjectrulesreviews", Arc::new(RulesReviews(policy))),
+        ("authorization.k8s.io", "subjectaccessreviews", Arc::new(AccessReviews)),
+    ];
+    plugins
+}
+
+fn issuer_documents(issuer: &Issuer, address: SocketAddr) -> Vec<Document> {
+    let discovery = issuer.discovery(&format!("https://{address}{KEYS_PATH}"));
+    let document = |path, media_type, content| Document { path, media_type, body: json::to_vec(&content).into() };
+    vec![
+        document("/.well-known/openid-configuration", "application/json", discovery),
+        document(KEYS_PATH, "application/jwk-set+json", issuer.jwks()),
+    ]
+}

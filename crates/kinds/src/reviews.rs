@@ -1,0 +1,69 @@
+//! `authentication.k8s.io` and `authorization.k8s.io`: questions that are answered and never stored.
+
+use skeg_object::{Errors, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::authentication::v1::{TokenRequest, TokenRequestMut};
+use skeg_schema::api::authorization::v1::{LabelSelectorAttributes, SubjectAccessReview};
+
+use crate::check::Check;
+use crate::selectors::validate_set_operator;
+use crate::{Strategy, Write};
+
+pub(crate) struct TokenRequests;
+
+impl Strategy for TokenRequests {
+    fn default(&self, object: &mut Value) {
+        TokenRequestMut::of(object).spec().expiration_seconds().or(3600);
+    }
+
+    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+        errors.within(TokenRequest::of(object).spec().expiration_seconds(), 600..=1 << 32);
+    }
+}
+
+/// The three kinds that ask whether an access is allowed.
+#[derive(PartialEq, Eq)]
+pub(crate) enum AccessReviews {
+    Anyone,
+    InNamespace,
+    Oneself,
+}
+
+impl Strategy for AccessReviews {
+    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+        let review = SubjectAccessReview::of(object);
+        let (metadata, spec) = (review.metadata(), review.spec());
+        let (resource, path) = (spec.resource_attributes(), spec.non_resource_attributes());
+        errors.invalid_if(resource.is_set() && path.is_set(), path, "cannot be set together with resourceAttributes");
+        errors.invalid_if(!resource.is_set() && !path.is_set(), resource, "this or nonResourceAttributes must be set");
+        let is_nameless = *self != Self::Oneself && spec.user().is_empty() && spec.groups().is_empty();
+        errors.invalid_if(is_nameless, spec.user(), "at least one of user or group must be specified");
+        validate_selector(resource.label_selector(), true, errors);
+        validate_selector(resource.field_selector().cast(), false, errors);
+
+        let has_identity = object["metadata"].entries().any(|(key, _)| !matches!(key, "managedFields" | "namespace"));
+        errors.invalid_if(has_identity, metadata, "must be empty, as a review is not stored");
+        if *self == Self::InNamespace {
+            let is_elsewhere = resource.is_set() && resource.namespace().get() != object.namespace();
+            errors.invalid_if(is_elsewhere, resource.namespace(), "must match metadata.namespace");
+            errors.invalid_if(path.is_set(), path, "disallowed on this kind of request");
+        }
+    }
+}
+
+fn validate_selector(selector: LabelSelectorAttributes<'_>, is_of_labels: bool, errors: &mut Errors) {
+    let (text, requirements) = (selector.raw_selector(), selector.requirements());
+    errors.invalid_if(!text.is_empty() && !requirements.is_empty(), text, "cannot be set together with requirements");
+    let is_blank = selector.is_set() && text.is_empty() && requirements.is_empty();
+    errors.required_if(is_blank, requirements, "a selector needs requirements or a rawSelector");
+    for requirement in requirements {
+        // An unknown operator is allowed: it may come from a newer client.
+        validate_set_operator(requirement.cast(), errors);
+        if is_of_labels {
+            errors.form(requirement.key(), names::qualified_name);
+            requirement.values().iter().for_each(|value| errors.form(value, names::label_value));
+        } else {
+            errors.required(requirement.key());
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What some resources do that involves other objects. Each part plugs into the registry as a hook or an action.
+
+pub mod certificates;
+pub mod definitions;
+pub mod rbac;
+pub mod reviews;
+pub mod tokens;
+
+type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;

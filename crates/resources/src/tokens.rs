@@ -1,0 +1,142 @@
+//! Service account tokens: issuing them, and honouring them while the objects that they name exist.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skeg_auth::service_account::{Bound, Issuer, Reference, Subject};
+use skeg_auth::{Rejected, TokenAuthenticator, TokenIdentity};
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, split_api_version, value};
+use skeg_registry::{Action, Attempt, Call, Collection, Object, Store, collection_of};
+use skeg_schema::View;
+use skeg_schema::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestMut};
+use skeg_schema::api::core::v1::Pod;
+
+use crate::Result;
+
+/// The lifetime that the ServiceAccount admission plugin asks for. Such a token is honoured for longer, as not
+/// every program in a pod reads its token again.
+const PROJECTED_SECONDS: i64 = 3607;
+const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
+
+/// `serviceaccounts/token`.
+pub struct TokenRequests {
+    pub issuer: Arc<Issuer>,
+    /// The API server's own.
+    pub audiences: Vec<Str>,
+}
+
+#[async_trait]
+impl Action for TokenRequests {
+    async fn perform(&self, attempt: &Attempt<'_>, mut object: Value) -> Result<Value> {
+        let call = attempt.call;
+        if !["", call.name()].contains(&object.name()) {
+            let error = Path::from("metadata.name").invalid(object.name(), "must match the service account name");
+            return Err(Status::invalid(GroupName::new("authentication.k8s.io", "TokenRequest"), call.name(), [error]));
+        }
+        let account = fetch(call, "serviceaccounts", call.namespace(), call.name()).await?;
+        check_uid(GroupName::new("authentication.k8s.io", "TokenRequest"), object.uid(), &account)?;
+
+        let spec = TokenRequest::of(&object).spec();
+        let bound = bind(call, spec.bound_object_ref()).await?;
+        let mut audiences: Vec<_> = spec.audiences().strs().map(Str::from).collect();
+        if audiences.is_empty() {
+            audiences.clone_from(&self.audiences);
+        }
+        let (now, seconds) = (Time::now(), spec.expiration_seconds().get());
+        let is_extended = seconds == PROJECTED_SECONDS
+            && bound.pod.is_some()
+            && audiences.iter().all(|audience| self.audiences.contains(audience));
+        let subject = Subject { namespace: call.namespace().to_owned(), bound, account: reference(&account) };
+        let (id, lifetime) = (uuid::Uuid::new_v4().to_string(), if is_extended { EXTENDED_SECONDS } else { seconds });
+        let token = self.issuer.sign(subject, &audiences, &id, now, lifetime).map_err(Status::internal)?;
+
+        let mut request = TokenRequestMut::of(&mut object);
+        request.metadata().name().set(account.name());
+        request.metadata().uid().set(account.uid());
+        request.metadata().creation_timestamp().set(now);
+        request.spec().audiences().set(audiences);
+        object.set("status", value!({"token": token, "expirationTimestamp": (now.plus_seconds(seconds))}));
+        Ok(object)
+    }
+}
+
+async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound> {
+    if !wanted.is_set() {
+        return Ok(Bound::default());
+    }
+    let (api_version, kind, name) = (wanted.api_version().get(), wanted.kind().get(), wanted.name().get());
+    let object = match (split_api_version(api_version).0, kind) {
+        ("", "Pod") => fetch(call, "pods", call.namespace(), name).await?,
+        ("", "Secret") => fetch(call, "secrets", call.namespace(), name).await?,
+        ("", "Node") => fetch(call, "nodes", "", name).await?,
+        _ => {
+            let why = format!("a token can be bound to a Pod, Secret or Node, not to {kind:?} in {api_version:?}");
+            return Err(Status::bad_request(why));
+        }
+    };
+    let (found, pod) = (Some(reference(&object)), Pod::of(&object).spec());
+    if kind == "Pod" && pod.service_account_name().get() != call.name() {
+        return Err(Status::bad_request(format_args!("the pod {name:?} runs as another service account")));
+    }
+    check_uid(GroupName::new("", kind), wanted.uid().get(), &object)?;
+    Ok(match (kind, pod.node_name().opt()) {
+        ("Secret", _) => Bound { secret: found, ..Bound::default() },
+        ("Node", _) => Bound { node: found, ..Bound::default() },
+        (_, None) => Bound { pod: found, ..Bound::default() },
+        (_, Some(node)) => {
+            let uid =
+                call.registry().system("v1", "nodes", "", node)?.find().await?.unwrap_or_default().uid().to_owned();
+            Bound { pod: found, node: Some(Reference { name: node.to_owned(), uid }), secret: None }
+        }
+    })
+}
+
+async fn fetch(call: &Call<'_>, resource: &str, namespace: &str, name: &str) -> Result<Value> {
+    if name.is_empty() {
+        return Err(Status::bad_request("Name parameter required."));
+    }
+    call.registry().system("v1", resource, namespace, name)?.get("").await?.object.tree()
+}
+
+fn check_uid(kind: GroupName<'_>, wanted: &str, object: &Value) -> Result<()> {
+    if ["", object.uid()].contains(&wanted) {
+        return Ok(());
+    }
+    let why = format!("its UID is {}, not {wanted}; it may have been deleted and made again", object.uid());
+    Err(Status::conflict(kind, object.name(), why))
+}
+
+fn reference(object: &Value) -> Reference {
+    Reference { name: object.name().to_owned(), uid: object.uid().to_owned() }
+}
+
+/// Authenticates the tokens of [`TokenRequests`].
+pub struct BoundTokens {
+    issuer: Arc<Issuer>,
+    collections: [(&'static str, Collection); 4],
+}
+
+impl BoundTokens {
+    pub fn new(issuer: Arc<Issuer>, store: &Store) -> Self {
+        let resources = ["serviceaccounts", "pods", "secrets", "nodes"];
+        Self { issuer, collections: resources.map(|resource| (resource, collection_of(store, "", resource))) }
+    }
+
+    fn look_up(&self, resource: &str, namespace: &str, name: &str) -> Option<Value> {
+        let (_, collection) = self.collections.iter().find(|(known, _)| *known == resource)?;
+        let key: Vec<_> = [collection.prefix(), namespace, name].into_iter().filter(|part| !part.is_empty()).collect();
+        Object::from(&*collection.get(&key.join("/"))?).tree().ok()
+    }
+}
+
+#[async_trait]
+impl TokenAuthenticator for BoundTokens {
+    async fn authenticate(&self, token: &str, audiences: &[Str]) -> Result<Option<TokenIdentity>, Rejected> {
+        let now = Time::now();
+        let Some(verified) = self.issuer.verify(token, audiences, now)? else { return Ok(None) };
+        for needed in verified.requirements() {
+            needed.check(self.look_up(needed.resource, needed.namespace, needed.name).as_ref(), now)?;
+        }
+        Ok(Some(verified.into_identity()))
+    }
+}

@@ -1,0 +1,139 @@
+//! What the server says that it serves, one group or version at a time.
+
+mod aggregated;
+
+use http::header::ACCEPT;
+use skeg_object::{Status, Str, Value, join_api_version, json, split_api_version, value};
+use skeg_registry::{Catalog, Group, Resource};
+use skeg_schema::Schema;
+use skeg_schema::api::meta::v1 as meta;
+
+use crate::handler::Request;
+use crate::negotiation::{Format, Shape, negotiate};
+use crate::response::{self, Response};
+use crate::{Document, Result, VERSION, output};
+
+/// `/`.
+pub(crate) fn paths(request: &Request<'_>, catalog: &Catalog, documents: &[Document]) -> Result<Response> {
+    let fixed = ["/api", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+    let mut paths: Vec<_> =
+        fixed.into_iter().chain(documents.iter().map(|found| found.path)).map(str::to_owned).collect();
+    for group in catalog.groups() {
+        paths.extend((!group.name.is_empty()).then(|| format!("/apis/{}", group.name)));
+        paths.extend(group.versions.iter().map(|(version, _)| format!("/{}", root(&group.name, version))));
+    }
+    paths.sort();
+    output::finish(request, 200, Format::Json, json::to_vec(&value!({"paths": paths})))
+}
+
+/// The path of a group version, without its first slash.
+pub(crate) fn root(group: &str, version: &str) -> String {
+    if group.is_empty() { format!("api/{version}") } else { format!("apis/{group}/{version}") }
+}
+
+/// `/version`.
+pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
+    let system = std::env::consts::OS.replace("macos", "darwin");
+    let processor = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    // Generated clients insist on every field, even those that only a Go build can fill.
+    let version = value!({
+        "major": "1", "minor": "34", "gitVersion": VERSION,
+        "emulationMajor": "1", "emulationMinor": "34", "minCompatibilityMajor": "1", "minCompatibilityMinor": "33",
+        "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
+        "compiler": "rustc", "platform": (format!("{system}/{processor}")),
+    });
+    output::finish(request, 200, Format::Json, json::to_vec(&version))
+}
+
+/// `/api`.
+pub(crate) fn core(request: &Request<'_>, catalog: &Catalog, address: &str) -> Result<Response> {
+    let addresses = value!([{"clientCIDR": "0.0.0.0/0", "serverAddress": address}]);
+    let legacy = value!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses});
+    either(request, &catalog.groups()[..1], meta::APIVersions::schema(), legacy)
+}
+
+/// `/apis`.
+pub(crate) fn groups(request: &Request<'_>, catalog: &Catalog) -> Result<Response> {
+    let groups = &catalog.groups()[1..];
+    let legacy = value!({"apiVersion": "v1", "kind": "APIGroupList", "groups": (groups.iter().map(describe).collect::<Value>())});
+    either(request, groups, meta::APIGroupList::schema(), legacy)
+}
+
+fn either(request: &Request<'_>, groups: &[Group], schema: &Schema, legacy: Value) -> Result<Response> {
+    match negotiate(request.header(ACCEPT), |_, shape| matches!(shape, Shape::Itself | Shape::AggregatedDiscovery))? {
+        (format, Shape::Itself) => output::tree(request, 200, format, schema, legacy),
+        (format, _) => aggregated::respond(request, format, groups),
+    }
+}
+
+/// `/apis/GROUP`.
+pub(crate) fn group(request: &Request<'_>, catalog: &Catalog, name: &str) -> Result<Response> {
+    let Some(mut group) = catalog.groups().iter().find(|group| group.name == name).map(describe) else {
+        return Ok(response::no_such_page(request));
+    };
+    group.make_map().extend([("apiVersion", "v1"), ("kind", "APIGroup")]);
+    plainly(request, meta::APIGroup::schema(), group)
+}
+
+/// `/api/VERSION` and `/apis/GROUP/VERSION`.
+pub(crate) fn resources(request: &Request<'_>, catalog: &Catalog, group: &str, version: &str) -> Result<Response> {
+    let Some(resources) = catalog.group_version(group, version) else {
+        return match catalog.is_unknown(group, version, "") {
+            true => Ok(response::no_such_page(request)),
+            false => Err(Status::no_such_resource()),
+        };
+    };
+    let list = value!({
+        "apiVersion": ((!group.is_empty()).then_some("v1")),
+        "kind": "APIResourceList",
+        "groupVersion": (join_api_version(group, version)),
+        "resources": (resources.iter().flat_map(|resource| entries(resource)).collect::<Value>()),
+    });
+    plainly(request, meta::APIResourceList::schema(), list)
+}
+
+fn plainly(request: &Request<'_>, schema: &Schema, document: Value) -> Result<Response> {
+    let (format, _) = negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself)?;
+    output::tree(request, 200, format, schema, document)
+}
+
+fn describe(group: &Group) -> Value {
+    let version = |(version, _): &(Str, _)| value!({"groupVersion": (join_api_version(&group.name, version)), "version": version});
+    let versions: Value = group.versions.iter().map(version).collect();
+    value!({"name": (&group.name), "preferredVersion": (versions.items().first()), "versions": versions})
+}
+
+/// A resource, then its subresources.
+fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
+    let subresources = resource.subresources.iter().map(|subresource| {
+        let is_foreign = subresource.api_version != resource.api_version;
+        let (group, version) = split_api_version(if is_foreign { &subresource.api_version } else { "" });
+        value!({
+            "name": (format!("{}/{}", resource.plural, subresource.name)),
+            "namespaced": (resource.namespaced),
+            "group": group,
+            "version": version,
+            "kind": (&subresource.kind),
+            "verbs": (subresource.verbs.clone()),
+        })
+    });
+    let mut entry = names_and_verbs(resource);
+    entry.make_map().extend([
+        ("name", &resource.plural),
+        ("singularName", &resource.singular),
+        ("kind", &resource.kind),
+    ]);
+    entry.set("namespaced", resource.namespaced);
+    entry.set("storageVersionHash", resource.storage_version_hash());
+    std::iter::once(entry).chain(subresources)
+}
+
+/// What both forms of discovery say in the same words.
+fn names_and_verbs(resource: &Resource) -> Value {
+    let is_open = |verb: &&Str| !(resource.is_terminating() && matches!(verb.as_str(), "create" | "update" | "patch"));
+    value!({
+        "verbs": (resource.verbs.iter().filter(is_open).collect::<Value>()),
+        "shortNames": (resource.short_names.clone()),
+        "categories": (resource.categories.clone()),
+    })
+}

@@ -1,0 +1,118 @@
+//! Reading and parsing the body of a request.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+use skeg_object::Status;
+use skeg_object::json::{self, Document};
+use skeg_registry::{Call, DeleteOptions, PatchType};
+use skeg_schema::api::meta::v1 as meta;
+use skeg_schema::{Schema, protobuf, yaml};
+
+use crate::Result;
+use crate::handler::Request;
+use crate::negotiation::{Clause, Format, listed};
+
+const MAX_BYTES: usize = 3 << 20;
+const DISCARD_PATIENCE: Duration = Duration::from_millis(500);
+
+const PATCH_TYPES: [(&str, PatchType); 4] = [
+    ("application/json-patch+json", PatchType::Json),
+    ("application/merge-patch+json", PatchType::Merge),
+    ("application/apply-patch+yaml", PatchType::Apply),
+    ("application/strategic-merge-patch+json", PatchType::Strategic),
+];
+
+/// A body that is not read until its request has been authorized.
+pub(crate) struct Payload {
+    body: Incoming,
+    exhausted: bool,
+}
+
+impl Payload {
+    pub(crate) fn new(body: Incoming) -> Self {
+        Self { exhausted: body.is_end_stream(), body }
+    }
+
+    async fn bytes(&mut self) -> Result<Bytes> {
+        let collected = Limited::new(&mut self.body, MAX_BYTES).collect().await.map_err(|error| match error
+            .is::<LengthLimitError>(
+        ) {
+            true => Status::too_large(format_args!("limit is {MAX_BYTES}")),
+            false => Status::bad_request(format_args!("the body could not be read: {error}")),
+        })?;
+        self.exhausted = true;
+        Ok(collected.to_bytes())
+    }
+
+    /// Reads on for a moment after a refusal. A client that is cut off while it sends never sees the answer.
+    pub(crate) async fn discard(mut self) {
+        if !self.exhausted {
+            let drain = async { while let Some(Ok(_)) = self.body.frame().await {} };
+            tokio::time::timeout(DISCARD_PATIENCE, drain).await.unwrap_or_default();
+        }
+    }
+
+    /// The object of a create or update.
+    pub(crate) async fn object(&mut self, request: &Request<'_>, call: &Call<'_>) -> Result<Document> {
+        let format = format_of(request, !call.is_custom())?;
+        parse(format, call.schema()?, &self.bytes().await?)
+    }
+
+    pub(crate) async fn patch(&mut self, request: &Request<'_>, call: &Call<'_>) -> Result<(PatchType, Document)> {
+        // A custom kind has no patch strategies.
+        let supported = &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(call.resource().is_custom())];
+        let given = Clause::parse(request.header(CONTENT_TYPE)).media_type;
+        let &(_, patch_type) = supported
+            .iter()
+            .find(|(name, _)| *name == given)
+            .ok_or_else(|| unsupported(supported.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))?;
+        let format = if patch_type == PatchType::Apply { Format::Yaml } else { Format::Json };
+        Ok((patch_type, parse(format, call.schema()?, &self.bytes().await?)?))
+    }
+
+    /// From the body or, if there is none, from the query.
+    pub(crate) async fn delete_options(&mut self, request: &Request<'_>) -> Result<DeleteOptions> {
+        let (body, schema) = (self.bytes().await?, meta::DeleteOptions::schema());
+        if body.is_empty() {
+            return request.query.delete_options();
+        }
+        let mut options = parse(format_of(request, true)?, schema, &body)?.value;
+        if !matches!(options.kind(), "" | "DeleteOptions") {
+            return Err(Status::bad_request(format_args!("a delete takes DeleteOptions, not {}", options["kind"])));
+        }
+        schema.conform(&mut options).map_err(Status::bad_request)?;
+        Ok(DeleteOptions::from_value(&options))
+    }
+}
+
+fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
+    let supported = |format: &Format| allows_protobuf || *format != Format::Protobuf;
+    match Clause::parse(request.header(CONTENT_TYPE)).media_type {
+        "" => Ok(Format::Json),
+        named => Format::named(named)
+            .filter(supported)
+            .ok_or_else(|| unsupported(listed(Format::ALL.into_iter().filter(supported)))),
+    }
+}
+
+fn unsupported(supported: String) -> Status {
+    let message =
+        format!("the body of the request was in an unknown format - accepted media types include: {supported}");
+    Status::new(415, "UnsupportedMediaType", message)
+}
+
+fn parse(format: Format, schema: &Schema, body: &[u8]) -> Result<Document> {
+    let malformed = |name, why: &dyn Display| Status::bad_request(format_args!("the body is not valid {name}: {why}"));
+    match format {
+        Format::Json => json::parse_document(body).map_err(|why| malformed("JSON", &why)),
+        Format::Yaml => yaml::parse_document(body).map_err(|why| malformed("YAML", &why)),
+        Format::Protobuf => {
+            protobuf::decode(schema, body).map(Document::from).map_err(|why| malformed("protobuf", &why))
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The API server's HTTP side: TLS, identity, routing and content negotiation. It holds no rule about a kind.
+
+mod connection;
+mod discovery;
+mod handler;
+mod health;
+mod input;
+mod negotiation;
+mod openapi;
+mod output;
+mod query;
+mod resources;
+mod response;
+mod route;
+
+use std::sync::Arc;
+
+use skeg_auth::{Authenticator, ClientCas};
+use skeg_registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+/// What `/version` reports.
+pub const VERSION: &str = concat!("v1.34.3+skeg.", env!("CARGO_PKG_VERSION"));
+
+type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;
+
+/// What a server is made of.
+pub struct Config {
+    pub registry: Arc<Registry>,
+    pub authenticator: Arc<Authenticator>,
+    pub tls: rustls::ServerConfig,
+    pub client_cas: ClientCas,
+    /// The `host:port` that discovery tells clients to use.
+    pub address: String,
+    pub documents: Vec<Document>,
+}
+
+/// Fixed content at a path of its own, such as the keys of the token issuer.
+pub struct Document {
+    pub path: &'static str,
+    pub media_type: &'static str,
+    pub body: bytes::Bytes,
+}
+
+struct Server {
+    config: Config,
+    openapi: openapi::Documents,
+    stopping: watch::Receiver<bool>,
+}
+
+/// Serves until `stop` completes, then ends the watches and lets the other requests finish.
+pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
+    let (announce, stopping) = watch::channel(false);
+    let server = Arc::new(Server { config, openapi: openapi::Documents::default(), stopping });
+    let stop = async {
+        stop.await;
+        announce.send_replace(true);
+    };
+    connection::accept(server, listener, stop).await;
+}
+
+impl Server {
+    fn registry(&self) -> &Registry {
+        &self.config.registry
+    }
+
+    /// Completes once the server has been told to stop.
+    fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        let mut stopping = self.stopping.clone();
+        async move { drop(stopping.wait_for(|&stopping| stopping).await) }
+    }
+}

@@ -1,0 +1,165 @@
+//! Answers in the format and shape that the client asked for.
+
+mod list;
+mod table;
+mod watch;
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use http::header::{ACCEPT, RETRY_AFTER, USER_AGENT};
+use skeg_object::{Status, Value, json, value};
+use skeg_registry::{Call, Object, Reply, Resource};
+use skeg_schema::api::meta::v1 as meta;
+use skeg_schema::{Schema, builtin, protobuf, yaml};
+
+use self::table::Include;
+use crate::Result;
+use crate::handler::Request;
+use crate::negotiation::{Format, Shape, negotiate, not_acceptable};
+use crate::response::{self, Response};
+
+/// How the objects of one call are written.
+pub(crate) struct Output {
+    format: Format,
+    shape: Shape,
+    include: Include,
+    resource: Arc<Resource>,
+}
+
+impl Output {
+    pub(crate) fn negotiate(request: &Request<'_>, call: &Call<'_>) -> Result<Self> {
+        let verb = call.access().verb;
+        let (format, shape) = negotiate(request.header(ACCEPT), |format, shape| match (format, shape) {
+            (_, Shape::AggregatedDiscovery) | (Format::Protobuf, Shape::Table(_)) => false,
+            (Format::Protobuf, Shape::Itself) => !call.is_custom(),
+            (Format::Yaml, _) => verb != "watch",
+            _ => true,
+        })?;
+        match (shape, matches!(verb, "list" | "deletecollection")) {
+            (Shape::Metadata(_), true) => Err(not_acceptable("a list needs as=PartialObjectMetadataList")),
+            (Shape::MetadataList(_), false) => Err(not_acceptable("one object needs as=PartialObjectMetadata")),
+            _ => {
+                let include = if let Shape::Table(_) = shape { Include::asked_by(request)? } else { Include::Nothing };
+                Ok(Self { format, shape, include, resource: call.resource().clone() })
+            }
+        }
+    }
+
+    pub(crate) fn reply(&self, request: &Request<'_>, reply: &Reply) -> Result<Response> {
+        let mut body = Vec::with_capacity(reply.object.size());
+        match reply.schema {
+            None => self.write_stored(&reply.object, true, &mut body)?,
+            Some(schema) => {
+                let tree = reply.object.tree()?;
+                let shape = if tree.kind() == "Status" { Shape::Itself } else { self.shape };
+                self.write_shaped(shape, schema, tree, true, &mut body)?;
+            }
+        }
+        finish(request, reply.code, self.format, body)
+    }
+
+    /// Appends an object of the resource's own kind, as protobuf or else as JSON.
+    fn write_stored(&self, object: &Object, with_columns: bool, out: &mut Vec<u8>) -> Result<()> {
+        let resource = &self.resource;
+        match (self.shape, self.format) {
+            (Shape::Itself, Format::Protobuf) => {
+                let message = object.protobuf(resource.rules()?.schema)?;
+                protobuf::write_envelope(&resource.api_version, &resource.kind, &message, out);
+            }
+            (Shape::Itself, _) => object.write_json(out),
+            (shape, _) => self.write_shaped(shape, resource.rules()?.schema, object.tree()?, with_columns, out)?,
+        }
+        Ok(())
+    }
+
+    fn write_shaped(
+        &self,
+        shape: Shape,
+        schema: &Schema,
+        tree: Value,
+        with_columns: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        match shape {
+            Shape::Table(api_version) => self.write_table_of_one(api_version, schema, tree, with_columns, out)?,
+            Shape::Metadata(api_version) => {
+                write_tree(self.format, meta::PartialObjectMetadata::schema(), &metadata_of(tree, api_version), out);
+            }
+            _ => write_tree(self.format, schema, &tree, out),
+        }
+        Ok(())
+    }
+}
+
+fn metadata_of(mut object: Value, api_version: &str) -> Value {
+    value!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": (object.remove("metadata"))})
+}
+
+/// The schema of a list of a built-in kind, for which there is no view.
+pub(crate) fn schema_of(list: &Value) -> Result<&'static Schema> {
+    builtin::by_kind(list.api_version(), list.kind()).ok_or_else(|| Status::internal("unknown kind"))
+}
+
+/// Appends a whole object, as protobuf or else as JSON.
+fn write_tree(format: Format, schema: &Schema, tree: &Value, out: &mut Vec<u8>) {
+    match format {
+        Format::Protobuf => out.extend(protobuf::encode(schema, tree)),
+        Format::Json | Format::Yaml => schema.write_json(tree, out),
+    }
+}
+
+/// An object of a built-in kind that the server made up, such as a discovery document.
+pub(crate) fn tree(
+    request: &Request<'_>,
+    code: u16,
+    format: Format,
+    schema: &Schema,
+    mut tree: Value,
+) -> Result<Response> {
+    schema.conform(&mut tree).map_err(Status::internal)?;
+    let mut body = Vec::new();
+    write_tree(format, schema, &tree, &mut body);
+    finish(request, code, format, body)
+}
+
+pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
+    let format =
+        negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself).map_or(Format::Json, |found| found.0);
+    let mut response = tree(request, error.code, format, meta::Status::schema(), error.to_value())
+        .unwrap_or_else(|_| response::text(request, error.code, error.message.clone()));
+    if let Some(seconds) =
+        error.details.as_ref().map(|details| details.retry_after_seconds).filter(|&seconds| seconds > 0)
+    {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(seconds));
+    }
+    response
+}
+
+/// `body` is protobuf, or else JSON.
+pub(crate) fn finish(request: &Request<'_>, code: u16, format: Format, mut body: Vec<u8>) -> Result<Response> {
+    match format {
+        Format::Json if is_pretty(request) => body = indent(&body).map_err(Status::internal)?,
+        Format::Json => body.push(b'\n'),
+        Format::Yaml => body = yaml::to_vec(&json::parse_trusted(&body).map_err(Status::internal)?),
+        Format::Protobuf => {}
+    }
+    Ok(response::whole(request, code, format.media_type(), body))
+}
+
+/// People get indented JSON, and programs compact JSON.
+fn is_pretty(request: &Request<'_>) -> bool {
+    match request.query.get("pretty") {
+        None | Some("") => {
+            ["curl", "Wget", "Mozilla"].iter().any(|agent| request.header(USER_AGENT).starts_with(agent))
+        }
+        Some(given) => matches!(given, "1" | "t" | "T" | "true" | "True" | "TRUE"),
+    }
+}
+
+fn indent(compact: &[u8]) -> serde_json::Result<Vec<u8>> {
+    let (mut reader, mut indented) = (serde_json::Deserializer::from_slice(compact), Vec::new());
+    reader.disable_recursion_limit();
+    serde_transcode::transcode(&mut reader, &mut serde_json::Serializer::pretty(&mut indented))?;
+    Ok(indented)
+}

@@ -1,0 +1,85 @@
+//! The stream of a watch: a line of JSON, or a protobuf frame, for each event.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use skeg_object::Status;
+use skeg_registry::{Event, Watch};
+use skeg_schema::api::meta::v1 as meta;
+use skeg_schema::protobuf;
+
+use super::{Output, write_tree};
+use crate::Result;
+use crate::negotiation::Format;
+use crate::response::{self, Response};
+
+/// Bounds what a watcher that does not read holds in memory.
+const CHUNK_BYTES: usize = 128 * 1024;
+
+struct Feed {
+    output: Output,
+    /// `None` after an error.
+    watch: Option<Watch>,
+    pending: std::vec::IntoIter<Event>,
+    /// Only the first of a watch's tables names its columns.
+    has_started: bool,
+}
+
+impl Output {
+    pub(crate) fn watch(self, watch: Watch, stopped: impl Future<Output = ()> + Send + 'static) -> Response {
+        let media_type = match self.format {
+            Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
+            format => format.media_type(),
+        };
+        let feed = Feed { output: self, watch: Some(watch), pending: Vec::new().into_iter(), has_started: false };
+        let chunks = stream::unfold(feed, |mut feed| async move { Some((Ok(feed.next().await?), feed)) });
+        response::streamed(200, media_type, chunks.take_until(stopped))
+    }
+}
+
+impl Feed {
+    async fn next(&mut self) -> Option<Bytes> {
+        let mut chunk = Vec::new();
+        if self.pending.as_slice().is_empty() {
+            match self.watch.as_mut()?.next().await? {
+                Ok(events) => self.pending = events.into_iter(),
+                Err(error) => self.fail(&error, &mut chunk),
+            }
+        }
+        chunk
+            .reserve(self.pending.as_slice().iter().map(|event| event.object().size()).sum::<usize>().min(CHUNK_BYTES));
+        while chunk.len() < CHUNK_BYTES
+            && let Some(event) = self.pending.next()
+        {
+            let (with_columns, start) = (!std::mem::replace(&mut self.has_started, true), chunk.len());
+            let object = |out: &mut Vec<u8>| self.output.write_stored(event.object(), with_columns, out);
+            if let Err(error) = self.frame(event.name(), object, &mut chunk) {
+                chunk.truncate(start);
+                self.fail(&error, &mut chunk);
+            }
+        }
+        Some(chunk.into())
+    }
+
+    /// Ends the watch with an event that says why.
+    fn fail(&mut self, error: &Status, out: &mut Vec<u8>) {
+        (self.watch, self.pending) = (None, Vec::new().into_iter());
+        let status = |out: &mut Vec<u8>| {
+            write_tree(self.output.format, meta::Status::schema(), &error.to_value(), out);
+            Ok(())
+        };
+        self.frame("ERROR", status, out).unwrap_or_default();
+    }
+
+    fn frame(&self, name: &str, object: impl FnOnce(&mut Vec<u8>) -> Result<()>, out: &mut Vec<u8>) -> Result<()> {
+        if self.output.format == Format::Protobuf {
+            let mut whole = Vec::new();
+            object(&mut whole)?;
+            protobuf::write_watch_event(name, &whole, out);
+        } else {
+            [r#"{"type":""#, name, r#"","object":"#].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+            object(out)?;
+            out.extend_from_slice(b"}\n");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! The query string, read as each verb's options.
+
+use std::borrow::Cow;
+
+use skeg_object::{Status, Value};
+use skeg_registry::{DeleteOptions, ListOptions, WriteOptions};
+use skeg_schema::{Schema, Type};
+
+use crate::Result;
+
+pub(crate) struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+impl<'a> Query<'a> {
+    pub(crate) fn parse(text: &'a str) -> Self {
+        Self(form_urlencoded::parse(text.as_bytes()).collect())
+    }
+
+    pub(crate) fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| &**value)
+    }
+
+    /// Of several values, the first counts.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.all(key).next()
+    }
+
+    fn text(&self, key: &str) -> String {
+        self.get(key).unwrap_or_default().to_owned()
+    }
+
+    /// Anything but `0` and `false` is true.
+    pub(crate) fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    fn integer(&self, key: &str) -> Result<Option<i64>> {
+        let refuse = |text| Status::bad_request(format_args!("the parameter {key} must be an integer, not {text:?}"));
+        self.get(key).map(|text| text.parse().map_err(|_| refuse(text))).transpose()
+    }
+
+    pub(crate) fn list_options(&self) -> Result<ListOptions> {
+        Ok(ListOptions {
+            label_selector: self.text("labelSelector"),
+            field_selector: self.text("fieldSelector"),
+            resource_version: self.text("resourceVersion"),
+            resource_version_match: self.text("resourceVersionMatch"),
+            limit: self.integer("limit")?.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
+            continue_token: self.text("continue"),
+            timeout_seconds: self.integer("timeoutSeconds")?.and_then(|seconds| seconds.try_into().ok()),
+            allow_watch_bookmarks: self.flag("allowWatchBookmarks").unwrap_or(false),
+            send_initial_events: self.flag("sendInitialEvents"),
+        })
+    }
+
+    pub(crate) fn write_options(&self, user_agent: &str) -> WriteOptions {
+        WriteOptions {
+            dry_run: self.all("dryRun").map(str::to_owned).collect(),
+            field_manager: self.text("fieldManager"),
+            user_agent: user_agent.to_owned(),
+            field_validation: self.text("fieldValidation"),
+            force: self.flag("force"),
+        }
+    }
+
+    pub(crate) fn delete_options(&self) -> Result<DeleteOptions> {
+        Ok(DeleteOptions {
+            dry_run: self.all("dryRun").map(str::to_owned).collect(),
+            grace_period_seconds: self.integer("gracePeriodSeconds")?,
+            orphan_dependents: self.flag("orphanDependents"),
+            propagation_policy: self.get("propagationPolicy").map(str::to_owned),
+            ..DeleteOptions::default()
+        })
+    }
+
+    /// The parameters that are fields of `schema`, as an object.
+    pub(crate) fn to_object(&self, schema: &Schema) -> Value {
+        let mut object = Value::map();
+        for field in schema.fields().iter().filter(|field| self.get(&field.name).is_some()) {
+            let name = field.name.as_str();
+            let value: Value = match field.schema.ty {
+                Type::Bool => self.flag(name).into(),
+                Type::Str => self.get(name).into(),
+                _ if field.schema.items.as_ref().is_some_and(|items| items.ty == Type::Str) => self.all(name).collect(),
+                _ => self.all(name).flat_map(|list| list.split(',')).filter_map(|n| n.parse::<i64>().ok()).collect(),
+            };
+            object.set(name, value);
+        }
+        object
+    }
+}

@@ -1,0 +1,71 @@
+//! Requests for resources: each becomes one verb of the registry.
+
+use http::header::{UPGRADE, USER_AGENT};
+use skeg_object::{Status, User};
+use skeg_registry::Call;
+
+use crate::handler::Request;
+use crate::input::Payload;
+use crate::output::{self, Output};
+use crate::response::{self, Response};
+use crate::route::Route;
+use crate::{Result, Server};
+
+impl Server {
+    pub(crate) async fn serve_resource(
+        &self,
+        user: &User,
+        route: &Route<'_>,
+        request: &Request<'_>,
+        payload: &mut Payload,
+    ) -> Result<Response> {
+        let (registry, access) = (self.registry(), route.access());
+        let call = match registry.call(user, access).await {
+            Err(error)
+                if error.code == 404
+                    && registry.catalog().is_unknown(access.group, access.version, access.resource) =>
+            {
+                return Ok(response::no_such_page(request));
+            }
+            call => call?,
+        };
+        if route.has_tail && call.subresource() != "proxy" {
+            return Err(Status::no_such_resource());
+        }
+        let outcome = self.perform(&call, request, payload).await;
+        let mut response = outcome.unwrap_or_else(|error| output::failure(request, &error));
+        response::add_warnings(&mut response, &call.take_warnings());
+        Ok(response)
+    }
+
+    async fn perform(&self, call: &Call<'_>, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
+        let query = &request.query;
+        if call.connects() {
+            return Err(call.connect(query.to_object(call.schema()?)).await);
+        }
+        let output = Output::negotiate(request, call)?;
+        let options = || query.write_options(request.header(USER_AGENT));
+        // The futures of the writes are large, and would make every read carry their size.
+        let reply = match call.access().verb {
+            "get" => call.get(query.get("resourceVersion").unwrap_or_default()).await?,
+            "list" => return output.list(request, call.list(&query.list_options()?).await?),
+            "watch" if !request.header(UPGRADE).is_empty() => {
+                return Err(Status::new(501, "NotImplemented", "Skeg does not implement watches over WebSocket"));
+            }
+            "watch" => return Ok(output.watch(call.watch(&query.list_options()?).await?, self.stopped())),
+            "create" => Box::pin(call.create(payload.object(request, call).await?, &options())).await?,
+            "update" => Box::pin(call.update(payload.object(request, call).await?, &options())).await?,
+            "patch" => {
+                let (patch_type, patch) = payload.patch(request, call).await?;
+                Box::pin(call.patch(patch_type, patch, &options())).await?
+            }
+            "delete" => Box::pin(call.delete(&payload.delete_options(request).await?)).await?,
+            "deletecollection" => {
+                let (selection, options) = (query.list_options()?, payload.delete_options(request).await?);
+                return output.list(request, Box::pin(call.delete_collection(&selection, &options)).await?);
+            }
+            other => return Err(Status::method_not_allowed(format_args!("{other} is not a verb"))),
+        };
+        output.reply(request, &reply)
+    }
+}

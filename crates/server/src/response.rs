@@ -1,0 +1,132 @@
+//! HTTP responses, whole or streamed, and their compression.
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use http::header::X_CONTENT_TYPE_OPTIONS;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY, WARNING};
+use http::{HeaderValue, StatusCode};
+use http_body_util::{Either, Full, StreamBody};
+use hyper::body::Frame;
+
+use crate::handler::Request;
+use crate::negotiation::Clause;
+
+/// Smaller answers are not worth compressing.
+const COMPRESSION_THRESHOLD: usize = 128 * 1024;
+const MAX_WARNING_BYTES: usize = 2048;
+const MAX_ALL_WARNINGS_BYTES: usize = 16 * 1024;
+
+type Body = Either<Full<Bytes>, StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
+pub(crate) type Response = http::Response<Body>;
+
+fn new(code: u16, media_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+pub(crate) fn whole(request: &Request<'_>, code: u16, media_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let body = body.into();
+    match compresses(request, body.len()) {
+        true => compressed(code, media_type, std::iter::once(body)),
+        false => new(code, media_type, Either::Left(Full::new(body))),
+    }
+}
+
+/// An answer of about `size` bytes, each chunk of which is made only when the client is ready for it.
+pub(crate) fn chunked(
+    request: &Request<'_>,
+    media_type: &'static str,
+    size: usize,
+    chunks: impl Iterator<Item = Bytes> + Send + 'static,
+) -> Response {
+    match compresses(request, size) {
+        true => compressed(200, media_type, chunks),
+        false => streamed(200, media_type, stream::iter(chunks).map(Ok)),
+    }
+}
+
+pub(crate) fn streamed(
+    code: u16,
+    media_type: &'static str,
+    chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+) -> Response {
+    new(code, media_type, Either::Right(StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)).boxed())))
+}
+
+fn compresses(request: &Request<'_>, size: usize) -> bool {
+    size > COMPRESSION_THRESHOLD
+        && request.header(ACCEPT_ENCODING).split(',').any(|coding| Clause::parse(coding).media_type == "gzip")
+}
+
+fn compressed(
+    code: u16,
+    media_type: &'static str,
+    mut chunks: impl Iterator<Item = Bytes> + Send + 'static,
+) -> Response {
+    let mut encoder = Some(GzEncoder::new(Vec::new(), Compression::fast()));
+    let chunks = std::iter::from_fn(move || {
+        let open = encoder.as_mut()?;
+        match chunks.next() {
+            Some(chunk) => Some(open.write_all(&chunk).map(|()| std::mem::take(open.get_mut()).into())),
+            None => Some(encoder.take()?.finish().map(Bytes::from)),
+        }
+    });
+    let mut response = streamed(code, media_type, stream::iter(chunks));
+    response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    response.headers_mut().append(VARY, HeaderValue::from_static("Accept-Encoding"));
+    response
+}
+
+pub(crate) fn text(request: &Request<'_>, code: u16, body: impl Into<Bytes>) -> Response {
+    let mut response = whole(request, code, "text/plain; charset=utf-8", body);
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub(crate) fn no_such_page(request: &Request<'_>) -> Response {
+    text(request, 404, "404 page not found\n")
+}
+
+/// Gives `response` an entity tag, and drops its body if the client has that version already.
+pub(crate) fn tagged(request: &Request<'_>, version: u64, mut response: Response) -> Response {
+    let tag = format!("\"{version:016X}\"");
+    if request.header(IF_NONE_MATCH) == tag {
+        response = Response::new(Either::Left(Full::default()));
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+    }
+    response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
+    response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
+    response
+}
+
+pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
+    let mut room = MAX_ALL_WARNINGS_BYTES;
+    for header in warnings.iter().map(|warning| warning_header(warning)) {
+        let Some(left) = room.checked_sub(header.len()) else { break };
+        room = left;
+        if let Ok(header) = HeaderValue::try_from(header) {
+            response.headers_mut().append(WARNING, header);
+        }
+    }
+}
+
+/// Warnings quote what users wrote, and clients print them.
+fn warning_header(warning: &str) -> String {
+    let text = &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)];
+    format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_warning_cannot_leave_its_quotes_or_its_line() {
+        assert_eq!(super::warning_header("a \"b\"\\\r\nSet-Cookie: \x1b[0m"), r#"299 - "a \"b\"\\  Set-Cookie:  [0m""#);
+    }
+}

@@ -1,0 +1,94 @@
+//! From a method and a path to the resource, object and verb that they name.
+
+use http::Method;
+use skeg_object::selector::FieldSelector;
+use skeg_object::{Access, Str, names};
+
+use crate::query::Query;
+
+/// A request for a resource.
+pub(crate) struct Route<'a> {
+    access: Access<'a>,
+    /// A list of one name is authorized as being for that name.
+    selected_name: Option<Str>,
+    /// Whether the path goes on after the subresource, as only a proxy's may.
+    pub has_tail: bool,
+}
+
+impl<'a> Route<'a> {
+    /// `None` if the path names no resource.
+    pub(crate) fn of(method: &Method, path: &'a str, query: &Query<'_>) -> Option<Self> {
+        let segments: Vec<_> = path.trim_matches('/').split('/').collect();
+        let (group, version, rest) = match segments[..] {
+            ["api", version, ref rest @ ..] => ("", version, rest),
+            ["apis", group, version, ref rest @ ..] if !group.is_empty() => (group, version, rest),
+            _ => return None,
+        };
+        let (watches, rest) = match rest {
+            ["watch", rest @ ..] if method == Method::GET => (true, rest),
+            _ => (false, rest),
+        };
+        let (namespace, rest) = match *rest {
+            ["namespaces", name] | ["namespaces", name, "status" | "finalize", ..] => (name, rest),
+            ["namespaces", namespace, ref rest @ ..] => (namespace, rest),
+            _ => ("", rest),
+        };
+        let segment = |index: usize| rest.get(index).copied().unwrap_or_default();
+        let (resource, name, subresource) = (*rest.first()?, segment(1), segment(2));
+        let verb = match *method {
+            Method::GET | Method::HEAD if watches || (name.is_empty() && query.flag("watch") == Some(true)) => "watch",
+            Method::GET | Method::HEAD if name.is_empty() => "list",
+            Method::GET | Method::HEAD => "get",
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH => "patch",
+            Method::DELETE if name.is_empty() => "deletecollection",
+            Method::DELETE => "delete",
+            _ => "",
+        };
+        let selected_name = if name.is_empty() && matches!(verb, "list" | "watch") { sole_name(query) } else { None };
+        let access = Access { verb, group, version, resource, subresource, namespace, name, path: "" };
+        Some(Self { access, selected_name, has_tail: rest.len() > 3 || rest.contains(&"") })
+    }
+
+    pub(crate) fn access(&self) -> Access<'_> {
+        Access { name: self.selected_name.as_deref().unwrap_or(self.access.name), ..self.access }
+    }
+}
+
+fn sole_name(query: &Query<'_>) -> Option<Str> {
+    let selector: FieldSelector = query.get("fieldSelector")?.parse().ok()?;
+    selector.exact("metadata.name").filter(|name| names::path_segment(name).is_ok()).map(Str::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_names_its_verb_namespace_resource_name_and_subresource() {
+        let cases = [
+            ("GET /api/v1/pods", Some("list||pods||")),
+            ("GET /api/v1/pods?watch=1", Some("watch||pods||")),
+            ("GET /api/v1/pods?watch=false&fieldSelector=metadata.name%3Da", Some("list||pods|a|")),
+            ("GET /api/v1/watch/namespaces/n/pods/a", Some("watch|n|pods|a|")),
+            ("GET /api/v1/namespaces/n/pods/a?watch=1", Some("get|n|pods|a|")),
+            ("PUT /api/v1/namespaces/n/finalize", Some("update|n|namespaces|n|finalize")),
+            ("DELETE /api/v1/namespaces/n", Some("delete|n|namespaces|n|")),
+            ("DELETE /api/v1/pods?fieldSelector=metadata.name%3Da", Some("deletecollection||pods||")),
+            ("PATCH /apis/apps/v1/namespaces/n/deployments/a/scale", Some("patch|n|deployments|a|scale")),
+            ("GET /apis/apps/v1", None),
+            ("GET /apis//v1/secrets", None),
+            ("GET /healthz", None),
+        ];
+        for (line, expected) in cases {
+            let (method, target) = line.split_once(' ').unwrap();
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
+            let found = Route::of(&method.parse().unwrap(), path, &Query::parse(query)).map(|route| {
+                let Access { verb, namespace, resource, name, subresource, .. } = route.access();
+                [verb, namespace, resource, name, subresource].join("|")
+            });
+            assert_eq!(found.as_deref(), expected, "{line}");
+        }
+    }
+}

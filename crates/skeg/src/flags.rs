@@ -1,0 +1,37 @@
+//! The flags that describe a cluster.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+
+use skeg_cluster::Config;
+
+#[derive(clap::Args)]
+pub(crate) struct ClusterFlags {
+    /// The folder for objects, keys and the kubeconfig [up: .skeg; run: a temporary one]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// The HTTPS port, or 0 for any free one [up: 6443; run: 0]
+    #[arg(long, value_name = "PORT")]
+    secure_port: Option<u16>,
+    /// The address to listen on
+    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    bind_address: IpAddr,
+    /// Run the API server without a scheduler or controllers (this version has none)
+    #[arg(long)]
+    api_only: bool,
+    /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]
+    #[arg(long, value_name = "FILE")]
+    token_auth_file: Option<PathBuf>,
+}
+
+impl ClusterFlags {
+    /// `data_dir` and `port` count where no flag says otherwise.
+    pub(crate) fn config(&self, data_dir: &Path, port: u16) -> std::io::Result<Config> {
+        Ok(Config {
+            data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
+            durable: true,
+            address: (self.bind_address, self.secure_port.unwrap_or(port)).into(),
+            token_file: self.token_auth_file.clone(),
+        })
+    }
+}
