@@ -72,14 +72,15 @@ pub(crate) fn container_resource_name(name: &str) -> Result<(), &'static str> {
 pub(crate) fn validate_list(list: ResourceList<'_>, rule: names::Rule, errors: &mut Errors) {
     for (name, amount) in list.iter() {
         errors.extend(rule(name).err().map(|why| amount.path().invalid(name, why)));
-        let quantity = amount.get();
-        errors.invalid_if(quantity.is_negative(), amount, "must be greater than or equal to 0");
-        errors.invalid_if(
-            !quantity.is_whole() && (COUNTED.contains(&name) || is_extended(name)),
-            amount,
-            "must be an integer",
-        );
+        validate_amount(name, amount, errors);
     }
+}
+
+pub(crate) fn validate_amount(name: &str, amount: Amount<'_>, errors: &mut Errors) {
+    let quantity = amount.get();
+    errors.invalid_if(quantity.is_negative(), amount, "must be greater than or equal to 0");
+    let is_split = !quantity.is_whole() && (COUNTED.contains(&name) || is_extended(name));
+    errors.invalid_if(is_split, amount, "must be an integer");
 }
 
 pub(crate) fn validate_positive(amount: Amount<'_>, errors: &mut Errors) {

@@ -1,11 +1,17 @@
 //! The core group.
 
+pub(crate) mod binding;
 pub mod claim;
+pub(crate) mod component;
 pub(crate) mod config;
 pub(crate) mod endpoints;
 pub(crate) mod event;
+pub(crate) mod limit_range;
 pub(crate) mod namespace;
+pub(crate) mod node;
 pub mod pod;
+pub(crate) mod quota;
 pub(crate) mod replication;
 pub mod service;
 pub(crate) mod template;
+pub(crate) mod volume;

@@ -9,6 +9,7 @@ mod autoscaling;
 mod certificates;
 mod check;
 pub mod conditions;
+mod coordination;
 pub mod core;
 mod custom;
 mod deletion;
@@ -18,10 +19,12 @@ mod jsonpath;
 mod metadata;
 pub mod net;
 mod networking;
+mod node;
 mod rbac;
 mod resource;
 mod reviews;
 mod rules;
+pub mod scheduling;
 mod selectors;
 pub mod storage;
 mod strategy;
@@ -46,14 +49,20 @@ impl Strategy for Plain {}
 /// The strategy of a built-in kind.
 pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
     match (split_api_version(api_version).0, kind) {
+        ("", "Binding") => &core::binding::Bindings,
+        ("", "ComponentStatus") => &core::component::Components,
         ("", "ConfigMap") => &core::config::ConfigMaps,
         ("", "Endpoints") => &core::endpoints::EndpointLists,
         ("", "Event") => &core::event::CoreEvents,
+        ("", "LimitRange") => &core::limit_range::LimitRanges,
         ("", "Namespace") => &core::namespace::Namespaces,
+        ("", "Node") => &core::node::Nodes,
+        ("", "PersistentVolume") => &core::volume::Volumes,
         ("", "PersistentVolumeClaim") => &core::claim::Claims,
         ("", "Pod") => &core::pod::Pods,
         ("", "PodTemplate") => &core::template::PodTemplates,
         ("", "ReplicationController") => &core::replication::ReplicationControllers,
+        ("", "ResourceQuota") => &core::quota::Quotas,
         ("", "Secret") => &core::config::Secrets,
         ("", "Service") => &core::service::Services,
         ("", "ServiceAccount") => &core::config::ServiceAccounts,
@@ -79,6 +88,9 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("networking.k8s.io", "IngressClass") => &networking::IngressClasses,
         ("networking.k8s.io", "NetworkPolicy") => &networking::Policies,
         ("networking.k8s.io", "ServiceCIDR") => &networking::ServiceRanges,
+        ("coordination.k8s.io", "Lease") => &coordination::Leases,
+        ("events.k8s.io", "Event") => &core::event::Events,
+        ("node.k8s.io", "RuntimeClass") => &node::RuntimeClasses,
         ("rbac.authorization.k8s.io", "ClusterRole") => &rbac::Roles { namespaced: false },
         ("rbac.authorization.k8s.io", "ClusterRoleBinding") => &rbac::Bindings { namespaced: false },
         ("rbac.authorization.k8s.io", "Role") => &rbac::Roles { namespaced: true },
@@ -93,6 +105,7 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("storage.k8s.io", "StorageClass") => &storage::Classes,
         ("storage.k8s.io", "VolumeAttachment") => &storage::Attachments,
         ("storage.k8s.io", "VolumeAttributesClass") => &storage::AttributeClasses,
+        ("scheduling.k8s.io", "PriorityClass") => &scheduling::PriorityClasses,
         _ => &Plain,
     }
 }

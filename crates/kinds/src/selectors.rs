@@ -94,17 +94,22 @@ pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, 
     }
 }
 
-/// Warns of a node label that nodes no longer have, or soon will not.
-pub(crate) fn warn_of_node_label(key: &str, field: impl Fn() -> skeg_object::Path, warnings: &mut Vec<String>) {
-    let successor = match key {
+/// The node label that took the place of a deprecated one.
+pub(crate) fn successor(key: &str) -> Option<&'static str> {
+    Some(match key {
         "beta.kubernetes.io/arch" => "kubernetes.io/arch",
         "beta.kubernetes.io/os" => "kubernetes.io/os",
         "beta.kubernetes.io/instance-type" => "node.kubernetes.io/instance-type",
         "failure-domain.beta.kubernetes.io/region" => "topology.kubernetes.io/region",
         "failure-domain.beta.kubernetes.io/zone" => "topology.kubernetes.io/zone",
         "node-role.kubernetes.io/master" => "node-role.kubernetes.io/control-plane",
-        _ => return,
-    };
+        _ => return None,
+    })
+}
+
+/// Warns of a node label that nodes no longer have, or soon will not.
+pub(crate) fn warn_of_node_label(key: &str, field: impl Fn() -> skeg_object::Path, warnings: &mut Vec<String>) {
+    let Some(successor) = successor(key) else { return };
     warnings.push(format!("{}: {key} is deprecated; use {successor:?} instead", field()));
 }
 

@@ -48,6 +48,8 @@ pub struct Traits {
     /// Whether a delete answers with the object rather than a `Status`.
     pub returns_deleted: bool,
     pub dependents: Dependents,
+    /// The warning for a delete that names no propagation policy.
+    pub propagation_warning: Option<&'static str>,
     /// Whether objects are removed some time after their last write, as events are.
     pub expires: bool,
     /// Whether finalizers must have a domain.
@@ -66,6 +68,7 @@ impl Traits {
         status_on_create: false,
         returns_deleted: false,
         dependents: Dependents::Deleted,
+        propagation_warning: None,
         expires: false,
         qualified_finalizers: true,
         deprecation: None,
@@ -128,6 +131,11 @@ pub trait Strategy: Send + Sync {
 
     /// What a write to `subresource` can own, if not the usual: all but `status`, or through `status` all but `spec`.
     fn ownable(&self, _subresource: &str) -> Option<Ownable> {
+        None
+    }
+
+    /// Why the object of this name may never be deleted, if that is so.
+    fn protection(&self, _name: &str) -> Option<&'static str> {
         None
     }
 

@@ -29,6 +29,13 @@ impl Call<'_> {
     }
 
     async fn delete_named(&self, name: &str, options: &DeleteOptions) -> Result<Reply> {
+        let strategy = self.resource().rules()?.strategy;
+        if let Some(why) = strategy.protection(name) {
+            return Err(Status::forbidden(self.resource().group_resource(), name, why));
+        }
+        if let Some(warning) = strategy.traits().propagation_warning.filter(|_| propagation(options).is_none()) {
+            self.warn(warning.to_owned());
+        }
         loop {
             let live = self.live(name).await?.ok_or_else(|| self.not_found(name))?;
             self.check_preconditions(&live.tree, options)?;

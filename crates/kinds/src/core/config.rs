@@ -82,9 +82,9 @@ impl Strategy for Secrets {
             "kubernetes.io/basic-auth" if !data.contains_key("username") && !data.contains_key("password") => {
                 require(&["username", "password"])
             }
-            "kubernetes.io/ssh-auth" => drop(errors.required(data.get("ssh-privatekey"))),
+            "kubernetes.io/ssh-auth" => _ = errors.required(data.get("ssh-privatekey")),
             "kubernetes.io/service-account-token" => {
-                drop(errors.required(secret.metadata().annotations().get("kubernetes.io/service-account.name")))
+                errors.required(secret.metadata().annotations().get("kubernetes.io/service-account.name"));
             }
             "kubernetes.io/dockercfg" => validate_registry_config(data.get(".dockercfg"), errors),
             "kubernetes.io/dockerconfigjson" => validate_registry_config(data.get(".dockerconfigjson"), errors),

@@ -23,10 +23,10 @@ use skeg_schema::api::core::v1::{Container, Pod, PodMut, PodSpec, PodTemplateSpe
 
 pub(crate) use self::containers::validate_overhead;
 pub(crate) use self::defaults::default_volume_source;
-pub(crate) use self::legacy_volumes::validate_shared_sources;
-pub(crate) use self::scheduling::validate_tolerations;
+pub(crate) use self::legacy_volumes::{require, validate_iscsi_interface, validate_shared_sources};
+pub(crate) use self::scheduling::{TAINT_EFFECTS, validate_tolerations};
 pub(crate) use self::table::{container_columns, container_names, images};
-pub(crate) use self::volumes::{validate_csi_driver_name, validate_one_source};
+pub(crate) use self::volumes::{validate_csi_driver_name, validate_one_source, without_backsteps};
 use crate::check::Check;
 use crate::metadata::{validate_annotations, validate_labels};
 use crate::rules::restore;

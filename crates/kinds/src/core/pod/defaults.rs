@@ -175,10 +175,16 @@ fn default_volume(mut volume: VolumeMut<'_>) {
     }
     default_volume_source(volume.volume_source());
     let default_file = |mut file: DownwardAPIVolumeFileMut<'_>| {
-        file.field_ref().existing().map(|mut field| field.api_version().or("v1"));
+        if let Some(mut field) = file.field_ref().existing() {
+            field.api_version().or("v1");
+        }
     };
-    volume.secret().existing().map(|mut secret| secret.default_mode().or(FILE_MODE));
-    volume.config_map().existing().map(|mut map| map.default_mode().or(FILE_MODE));
+    if let Some(mut secret) = volume.secret().existing() {
+        secret.default_mode().or(FILE_MODE);
+    }
+    if let Some(mut map) = volume.config_map().existing() {
+        map.default_mode().or(FILE_MODE);
+    }
     if let Some(mut downward) = volume.downward_api().existing() {
         downward.default_mode().or(FILE_MODE);
         downward.items().iter().for_each(default_file);
@@ -186,8 +192,12 @@ fn default_volume(mut volume: VolumeMut<'_>) {
     if let Some(mut projected) = volume.projected().existing() {
         projected.default_mode().or(FILE_MODE);
         for mut source in projected.sources().iter() {
-            source.downward_api().existing().map(|mut downward| downward.items().iter().for_each(default_file));
-            source.service_account_token().existing().map(|mut token| token.expiration_seconds().or(3600));
+            if let Some(mut downward) = source.downward_api().existing() {
+                downward.items().iter().for_each(default_file);
+            }
+            if let Some(mut token) = source.service_account_token().existing() {
+                token.expiration_seconds().or(3600);
+            }
         }
     }
     if let Some(mut template) =
@@ -199,8 +209,12 @@ fn default_volume(mut volume: VolumeMut<'_>) {
 
 /// The sources that persistent volumes have too, with the same defaults.
 pub(crate) fn default_volume_source(mut source: VolumeSourceMut<'_>) {
-    source.host_path().existing().map(|mut host| host.r#type().or(""));
-    source.iscsi().existing().map(|mut iscsi| iscsi.iscsi_interface().or("default"));
+    if let Some(mut host) = source.host_path().existing() {
+        host.r#type().or("");
+    }
+    if let Some(mut iscsi) = source.iscsi().existing() {
+        iscsi.iscsi_interface().or("default");
+    }
     if let Some(mut rbd) = source.rbd().existing() {
         rbd.pool().or("rbd");
         rbd.user().or("admin");

@@ -1,6 +1,6 @@
 //! Host paths and the storage systems that Kubernetes knew before CSI.
 
-use skeg_object::{Errors, names};
+use skeg_object::{Errors, Path, names};
 use skeg_schema::Text;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -14,14 +14,14 @@ const HOST_PATH_TYPES: [&str; 8] =
     ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
 
 /// The fields are required if `source` is set.
-fn require<'a>(source: impl View<'a>, fields: &[Text<'a>], errors: &mut Errors) {
+pub(crate) fn require<'a>(source: impl View<'a>, fields: &[Text<'a>], errors: &mut Errors) {
     for &field in fields.iter().filter(|_| source.is_set()) {
         errors.required(field);
     }
 }
 
-/// What holds for the sources of pods and of persistent volumes alike. `name` is that of the volume.
-pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, name: &str, errors: &mut Errors) {
+/// What holds for the sources of pods and of persistent volumes alike.
+pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Errors) {
     if let Some(host) = source.host_path().present().filter(|host| errors.required(host.path())) {
         errors.form(host.path(), without_backsteps);
         errors.one_of(host.r#type(), &HOST_PATH_TYPES);
@@ -83,22 +83,45 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, name: &str, erro
         );
         errors.invalid_if(by_name.get().contains('/'), by_name, "must not contain '/'");
     }
-    source.iscsi().present().map(|iscsi| validate_iscsi(source, iscsi, name, errors));
-    source.fc().present().map(|fc| validate_fibre_channel(fc, errors));
-    source.quobyte().present().map(|quobyte| validate_quobyte(quobyte, errors));
-    source.azure_disk().present().map(|disk| validate_azure_disk(disk, errors));
+    if let Some(iscsi) = source.iscsi().present() {
+        validate_iscsi(iscsi, errors);
+    }
+    if let Some(fc) = source.fc().present() {
+        validate_fibre_channel(fc, errors);
+    }
+    if let Some(quobyte) = source.quobyte().present() {
+        validate_quobyte(quobyte, errors);
+    }
+    if let Some(disk) = source.azure_disk().present() {
+        validate_azure_disk(disk, errors);
+    }
 }
 
-fn validate_iscsi(source: VolumeSource<'_>, iscsi: ISCSIVolumeSource<'_>, name: &str, errors: &mut Errors) {
+fn validate_iscsi(iscsi: ISCSIVolumeSource<'_>, errors: &mut Errors) {
     errors.required(iscsi.target_portal());
     errors.required_form(iscsi.iqn(), iscsi_name);
-    errors.optional_form(iscsi.initiator_name(), iscsi_name);
+    let initiator = iscsi.initiator_name();
+    errors.relocated(
+        initiator,
+        || iscsi.path().child("initiatorname"),
+        |errors| errors.optional_form(initiator, iscsi_name),
+    );
     errors.within(iscsi.lun(), 0..=255);
     let authenticates = iscsi.chap_auth_discovery().get() || iscsi.chap_auth_session().get();
     errors.required_if(authenticates && !iscsi.secret_ref().is_set(), iscsi.secret_ref(), "");
-    if iscsi.initiator_name().is_set() && name.len() + 1 + iscsi.target_portal().get().len() > 64 {
-        let why = "together with the target portal, must be under 64 characters if iscsi.initiatorName is set";
-        errors.push(source.path().child("name").invalid(name, why));
+}
+
+/// An initiator's interface is named after the volume and the portal. `path` says where to report that it is too long.
+pub(crate) fn validate_iscsi_interface(
+    iscsi: ISCSIVolumeSource<'_>,
+    volume: &str,
+    path: impl Fn() -> Path,
+    errors: &mut Errors,
+) {
+    let interface = || format!("{volume}:{}", iscsi.target_portal().get());
+    if iscsi.initiator_name().is_set() && interface().len() > 64 {
+        let why = "the volume's name and the target portal may have 63 characters together if initiatorName is set";
+        errors.push(path().invalid(interface(), why));
     }
 }
 

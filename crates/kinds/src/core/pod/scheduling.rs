@@ -136,6 +136,8 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
     }
 }
 
+pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
 pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors: &mut Errors) {
     for toleration in tolerations {
         let (key, operator, value, effect) =
@@ -155,7 +157,7 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
             "Exists" => errors.invalid_if(value.is_set(), operator, "value must be empty when `operator` is 'Exists'"),
             _ => errors.push(operator.not_supported(&["Equal", "Exists"])),
         }
-        errors.optional_one_of(effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+        errors.optional_one_of(effect, TAINT_EFFECTS);
     }
 }
 
@@ -190,7 +192,9 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
         .iter()
         .for_each(|mut constraint| merge(PodAffinityTermMut::of(constraint.raw())));
     if let Some(mut affinity) = spec.affinity().existing() {
-        affinity.pod_affinity().existing().map(merge_all);
-        affinity.pod_anti_affinity().existing().map(|mut anti| merge_all(PodAffinityMut::of(anti.raw())));
+        affinity.pod_affinity().existing().into_iter().for_each(merge_all);
+        if let Some(mut anti) = affinity.pod_anti_affinity().existing() {
+            merge_all(PodAffinityMut::of(anti.raw()));
+        }
     }
 }

@@ -72,8 +72,12 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
 fn validate_shared(context: SecurityContext<'_>, errors: &mut Errors) {
     errors.within(context.run_as_user(), IDS);
     errors.within(context.run_as_group(), IDS);
-    context.seccomp_profile().present().map(|profile| validate_seccomp(profile, errors));
-    context.app_armor_profile().present().map(|profile| validate_apparmor(profile, errors));
+    if let Some(profile) = context.seccomp_profile().present() {
+        validate_seccomp(profile, errors);
+    }
+    if let Some(profile) = context.app_armor_profile().present() {
+        validate_apparmor(profile, errors);
+    }
     validate_windows_options(context.windows_options(), errors);
 }
 

@@ -51,7 +51,7 @@ const SOURCES: [&str; 29] = [
     "ephemeral",
 ];
 
-pub(super) fn without_backsteps(path: &str) -> Result<(), &'static str> {
+pub(crate) fn without_backsteps(path: &str) -> Result<(), &'static str> {
     if path.split('/').any(|step| step == "..") { Err("must not contain '..'") } else { Ok(()) }
 }
 
@@ -125,9 +125,14 @@ fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
         .iter()
         .for_each(|file| errors.relocated(file, || downward.path(), |errors| validate_file(file, errors)));
     validate_projected(volume.projected(), errors);
-    volume.csi().present().map(|csi| validate_csi(csi, errors));
-    volume.ephemeral().present().map(|ephemeral| validate_ephemeral(ephemeral, errors));
-    legacy_volumes::validate_shared_sources(volume.volume_source(), volume.name().get(), errors);
+    if let Some(csi) = volume.csi().present() {
+        validate_csi(csi, errors);
+    }
+    if let Some(ephemeral) = volume.ephemeral().present() {
+        validate_ephemeral(ephemeral, errors);
+    }
+    legacy_volumes::validate_shared_sources(volume.volume_source(), errors);
+    legacy_volumes::validate_iscsi_interface(volume.iscsi(), volume.name().get(), || volume.name().path(), errors);
 }
 
 fn validate_mode(mode: Int<'_>, errors: &mut Errors) {

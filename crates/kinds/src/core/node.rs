@@ -1,0 +1,184 @@
+//! Nodes.
+
+use std::collections::{BTreeSet, HashSet};
+
+use skeg_object::{Errors, Path, Str, Time, Value, json, names, value};
+use skeg_schema::api::core::v1::{Node, NodeMut, NodeSpec, NodeStatus, Taint};
+use skeg_schema::{List, Text, View};
+
+use super::pod::TAINT_EFFECTS;
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, amounts, conditions, net};
+
+const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
+
+pub(crate) struct Nodes;
+
+impl Strategy for Nodes {
+    fn traits(&self) -> Traits {
+        // A kubelet registers with its status.
+        Traits { status_on_create: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut node = NodeMut::of(object);
+        let mut status = node.status();
+        amounts::round(status.capacity());
+        amounts::round(status.allocatable());
+        if let Some(capacity) =
+            status.view().capacity().value().filter(|_| !status.view().allocatable().is_set()).cloned()
+        {
+            status.allocatable().set(capacity);
+        }
+        // `podCIDR` is the first of `podCIDRs`. If they differ, it is from a client that knows no other.
+        let mut spec = node.spec();
+        match (spec.view().pod_cidr().opt().map(Value::from), spec.view().pod_cidrs().as_slice().first().cloned()) {
+            (Some(single), first) if first.as_ref() != Some(&single) => spec.pod_cidrs().set(vec![single]),
+            (None, Some(first)) => spec.pod_cidr().set(first),
+            _ => {}
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        // Kubelets no longer take their configuration from the cluster.
+        let mut node = NodeMut::of(object);
+        node.spec().config_source().clear();
+        node.status().config().clear();
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let node = Node::of(object);
+        validate_taints_annotation(node.metadata().annotations().get(TAINTS_ANNOTATION), errors);
+        validate_resources(node.status(), errors);
+        if !write.is_status() {
+            validate_taints(node.spec().taints(), || "metadata.taints".into(), errors);
+            validate_ranges(node.spec().pod_cidrs(), errors);
+            let swap = node.status().node_info().swap();
+            errors.relocated(swap, || "metadata.nodeSwapStatus".into(), |errors| errors.positive(swap.capacity()));
+        }
+        if let Some(old) = write.old {
+            validate_update(node, Node::of(old).spec(), errors);
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.is_status() {
+            return;
+        }
+        let spec = Node::of(object).spec();
+        warnings
+            .extend(spec.external_id().is_set().then(|| "spec.externalID: is deprecated, and has no effect".into()));
+        spec.pod_cidrs().iter().for_each(|range| net::warn_if_ambiguous(range, warnings));
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        (field == "spec.unschedulable").then_some(field)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        let cordoned = Node::of(object).spec().unschedulable().get();
+        crate::strategy::fields([("spec.unschedulable", if cordoned { "true" } else { "false" })])
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Status", "Whether the node is ready, and takes new pods."),
+            Column::text("Roles", "The roles that its labels give it."),
+            Column::AGE,
+            Column::text("Version", "The version of its kubelet."),
+            Column::text("Internal-IP", "Its address inside the cluster.").wide(),
+            Column::text("External-IP", "Its address outside the cluster.").wide(),
+            Column::text("OS-Image", "Its operating system.").wide(),
+            Column::text("Kernel-Version", "The version of its kernel.").wide(),
+            Column::text("Container-Runtime", "Its container runtime, with the version.").wide(),
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let node = Node::of(object);
+        let readiness = match conditions::find(object, "Ready") {
+            Some(ready) if ready["status"] == "True" => "Ready",
+            Some(_) => "NotReady",
+            None => "Unknown",
+        };
+        let roles = node.metadata().labels().strs().filter_map(|(key, value)| {
+            key.strip_prefix("node-role.kubernetes.io/").or((key == "kubernetes.io/role").then_some(value))
+        });
+        let address = |kind| {
+            let found = node.status().addresses().iter().find(|address| address.r#type() == kind);
+            found.map_or("<none>", |address| address.address().get())
+        };
+        let info = node.status().node_info();
+        table::row![
+            object.name(),
+            format!("{readiness}{}", if node.spec().unschedulable().get() { ",SchedulingDisabled" } else { "" }),
+            table::joined(roles.filter(|role| !role.is_empty()).collect::<BTreeSet<_>>(), ","),
+            table::age(object, now),
+            info.kubelet_version().get(),
+            address("InternalIP"),
+            address("ExternalIP"),
+            info.os_image().opt().unwrap_or("<unknown>"),
+            info.kernel_version().opt().unwrap_or("<unknown>"),
+            info.container_runtime_version().opt().unwrap_or("<unknown>"),
+        ]
+    }
+}
+
+/// Upstream reports taints under `metadata`, wherever they are.
+fn validate_taints(taints: List<'_, Taint<'_>>, path: impl Fn() -> Path, errors: &mut Errors) {
+    let mut seen = HashSet::new();
+    errors.relocated(taints, path, |errors| {
+        for taint in taints {
+            errors.form(taint.key(), names::qualified_name);
+            errors.form(taint.value(), names::label_value);
+            errors.required_one_of(taint.effect(), TAINT_EFFECTS);
+            errors.extend((!seen.insert((taint.key().get(), taint.effect().get()))).then(|| taint.duplicate()));
+        }
+    });
+}
+
+fn validate_taints_annotation(annotation: Text<'_>, errors: &mut Errors) {
+    if annotation.is_empty() {
+        return;
+    }
+    let annotations = Path::from("metadata.annotations");
+    let mut spec = json::parse(annotation.get().as_bytes()).ok().map(|taints| value!({"taints": taints}));
+    match spec.as_mut().and_then(|spec| NodeSpec::schema().conform(spec).is_ok().then_some(spec)) {
+        Some(spec) => validate_taints(NodeSpec::of(spec).taints(), || annotations.child(TAINTS_ANNOTATION), errors),
+        None => errors.push(annotations.invalid(TAINTS_ANNOTATION, "must be a JSON list of taints")),
+    }
+}
+
+fn validate_resources(status: NodeStatus<'_>, errors: &mut Errors) {
+    for list in [status.capacity(), status.allocatable()] {
+        for (name, amount) in list.iter() {
+            errors.relocated(
+                amount,
+                || list.path().child(name),
+                |errors| amounts::validate_amount(name, amount, errors),
+            );
+        }
+    }
+}
+
+fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
+    ranges.iter().for_each(|range| errors.form(range, net::cidr));
+    errors.invalid_if(!net::is_one_per_family(ranges.strs()), ranges, "may have only one range of each IP family");
+}
+
+fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {
+    let (spec, why) = (node.spec(), "cannot change once it is set");
+    errors.forbidden_if(!old.pod_cidrs().is_empty() && !spec.pod_cidrs().same(old.pod_cidrs()), spec.pod_cidrs(), why);
+    errors.forbidden_if(
+        old.provider_id().is_set() && !spec.provider_id().same(old.provider_id()),
+        spec.provider_id(),
+        why,
+    );
+    errors.forbidden_if(!spec.external_id().same(old.external_id()), spec.external_id(), "may not be updated");
+    let mut seen = HashSet::new();
+    let addresses = node.status().addresses().iter();
+    let repeated = addresses.filter(|address| !seen.insert((address.r#type().get(), address.address().get())));
+    errors.extend(repeated.map(View::duplicate));
+}

@@ -1,0 +1,126 @@
+//! ResourceQuotas.
+
+use std::collections::BTreeSet;
+
+use skeg_object::{Errors, Path, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{
+    ResourceQuota, ResourceQuotaMut, ResourceQuotaSpec, ScopedResourceSelectorRequirement,
+};
+
+use crate::amounts::{self, ResourceList};
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write};
+
+const OF_PODS: &[&str] = &["pods", "cpu", "memory", "limits.cpu", "limits.memory", "requests.cpu", "requests.memory"];
+
+/// The standard resources that a scope can limit, or `None` if there is no such scope.
+fn resources_in(scope: &str) -> Option<&'static [&'static str]> {
+    match scope {
+        "BestEffort" => Some(&["pods"]),
+        "NotBestEffort" | "Terminating" | "NotTerminating" | "PriorityClass" | "CrossNamespacePodAffinity" => {
+            Some(OF_PODS)
+        }
+        "VolumeAttributesClass" => Some(&["persistentvolumeclaims", "requests.storage"]),
+        _ => None,
+    }
+}
+
+pub(crate) struct Quotas;
+
+impl Strategy for Quotas {
+    fn traits(&self) -> Traits {
+        Traits { returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut quota = ResourceQuotaMut::of(object);
+        amounts::round(quota.spec().hard());
+        amounts::round(quota.status().hard());
+        amounts::round(quota.status().used());
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let (spec, status) = (ResourceQuota::of(object).spec(), ResourceQuota::of(object).status());
+        if write.is_status() {
+            amounts::validate_list(status.hard(), limitable, errors);
+            return amounts::validate_list(status.used(), limitable, errors);
+        }
+        validate_spec(spec, errors);
+        if let Some(old) = write.old {
+            let [scopes, old] =
+                [spec, ResourceQuota::of(old).spec()].map(|spec| spec.scopes().strs().collect::<BTreeSet<_>>());
+            errors.invalid_if(scopes != old, spec.scopes(), "field is immutable");
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Request", "What is used of each quota on requests or counts."),
+            Column::text("Limit", "What is used of each quota on limits."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let status = ResourceQuota::of(object).status();
+        let usage = |of_limits| {
+            let quotas = status.hard().iter().filter(|(name, _)| name.starts_with("limits.") == of_limits);
+            table::join(
+                quotas.map(|(name, hard)| format!("{name}: {}/{}", status.used().get(name).get(), hard.get())),
+                ", ",
+            )
+        };
+        table::row![object.name(), usage(false), usage(true), table::age(object, now)]
+    }
+}
+
+fn limitable(name: &str) -> Result<(), &'static str> {
+    amounts::resource_name(name)?;
+    let known = name.contains('/') || amounts::is_standard_for_quota(name);
+    if known { Ok(()) } else { Err("must be a standard resource for quota") }
+}
+
+fn validate_spec(spec: ResourceQuotaSpec<'_>, errors: &mut Errors) {
+    amounts::validate_list(spec.hard(), limitable, errors);
+    let scopes: BTreeSet<_> = spec.scopes().strs().collect();
+    validate_scopes(&scopes, spec.hard(), &spec.scopes().path(), errors);
+    for &scope in scopes.iter().filter(|scope| resources_in(scope).is_none()) {
+        errors.push(spec.scopes().path().invalid(scope, "unsupported scope"));
+    }
+
+    // Upstream's paths leave out the index of an expression.
+    let expressions = spec.scope_selector().match_expressions();
+    let scopes = expressions.iter().map(|expression| expression.scope_name().get()).collect();
+    validate_scopes(&scopes, spec.hard(), &expressions.path(), errors);
+    for expression in expressions {
+        errors.relocated(expression, || expressions.path(), |errors| validate_expression(expression, errors));
+    }
+}
+
+/// The scopes must fit each other, and each standard resource that is limited.
+fn validate_scopes(scopes: &BTreeSet<&str>, hard: ResourceList<'_>, path: &Path, errors: &mut Errors) {
+    for (scope, resources) in scopes.iter().filter_map(|&scope| Some((scope, resources_in(scope)?))) {
+        if let Some(name) = hard.keys().find(|name| amounts::is_standard_for_quota(name) && !resources.contains(name)) {
+            errors.push(path.invalid(scope, format!("this scope cannot limit {name}")));
+        }
+        if let Some(opposite) = scope.strip_prefix("Not").filter(|opposite| scopes.contains(opposite)) {
+            errors.push(path.invalid(scope, format!("conflicts with the scope {opposite}")));
+        }
+    }
+}
+
+fn validate_expression(expression: ScopedResourceSelectorRequirement<'_>, errors: &mut Errors) {
+    let (scope, operator, values) = (expression.scope_name(), expression.operator(), expression.values());
+    let known = resources_in(scope.get()).is_some();
+    errors.invalid_if(!known, scope, "unsupported scope");
+    let has_values = matches!(scope.get(), "PriorityClass" | "VolumeAttributesClass");
+    errors.invalid_if(known && !has_values && operator != "Exists", operator, "must be 'Exists' for this scope");
+    match operator.get() {
+        "In" | "NotIn" => errors.required_if(values.is_empty(), values, "this operator needs at least one value"),
+        "Exists" | "DoesNotExist" => errors.invalid_if(!values.is_empty(), values, "this operator takes no values"),
+        _ => errors.push(operator.invalid("not a valid selector operator")),
+    }
+}

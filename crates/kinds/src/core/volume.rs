@@ -1,0 +1,269 @@
+//! PersistentVolumes.
+
+use skeg_object::{Errors, Path, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{
+    PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec, PersistentVolumeSpecMut, PersistentVolumeStatusMut,
+    VolumeNodeAffinity, VolumeSourceMut,
+};
+
+use super::{claim, pod};
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, amounts, selectors};
+
+/// Gives mount options in volumes that predate the field for them.
+const MOUNT_OPTIONS_ANNOTATION: &str = "volume.beta.kubernetes.io/mount-options";
+
+/// Upstream's order, in which every source but the first is one too many.
+const SOURCES: [&str; 22] = [
+    "hostPath",
+    "gcePersistentDisk",
+    "awsElasticBlockStore",
+    "glusterfs",
+    "flocker",
+    "nfs",
+    "rbd",
+    "quobyte",
+    "cephfs",
+    "iscsi",
+    "cinder",
+    "fc",
+    "flexVolume",
+    "azureFile",
+    "vsphereVolume",
+    "photonPersistentDisk",
+    "portworxVolume",
+    "azureDisk",
+    "scaleIO",
+    "local",
+    "storageos",
+    "csi",
+];
+const WITHOUT_MOUNT_OPTIONS: [&str; 9] =
+    ["hostPath", "flocker", "fc", "flexVolume", "portworxVolume", "scaleIO", "local", "storageos", "csi"];
+const RETIRED: [&str; 6] = ["cephfs", "photonPersistentDisk", "scaleIO", "storageos", "glusterfs", "rbd"];
+
+pub(crate) struct Volumes;
+
+impl Strategy for Volumes {
+    fn traits(&self) -> Traits {
+        Traits { returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut volume = PersistentVolumeMut::of(object);
+        volume.status().phase().or("Pending");
+        volume.spec().persistent_volume_reclaim_policy().or("Retain");
+        volume.spec().volume_mode().or("Filesystem");
+        default_spec(volume.spec());
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if write.old.is_none() || write.is_status() {
+            stamp_phase(PersistentVolumeMut::of(object).status(), write.old.map(PersistentVolume::of));
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        if write.is_status() {
+            return;
+        }
+        let spec = PersistentVolume::of(object).spec();
+        validate_storage(spec, object.name(), errors);
+        validate_offer(spec, errors);
+        if object.annotation(MOUNT_OPTIONS_ANNOTATION).is_some()
+            && sources(spec).all(|source| WITHOUT_MOUNT_OPTIONS.contains(&source))
+        {
+            let path = Path::from("metadata.annotations").child(MOUNT_OPTIONS_ANNOTATION);
+            errors.push(path.forbidden("this type of volume takes no mount options"));
+        }
+        if let Some(old) = write.old {
+            validate_update(spec, PersistentVolume::of(old).spec(), errors);
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.is_status() {
+            return;
+        }
+        let spec = PersistentVolume::of(object).spec();
+        claim::warn_of_class_annotation(object, warnings);
+        if object.annotation(MOUNT_OPTIONS_ANNOTATION).is_some() {
+            warnings.push(format!(
+                "metadata.annotations[{MOUNT_OPTIONS_ANNOTATION}]: is deprecated; use \"mountOptions\" instead"
+            ));
+        }
+        if spec.persistent_volume_reclaim_policy() == "Recycle" {
+            warnings.push(
+                "spec.persistentVolumeReclaimPolicy: Recycle is deprecated; provision volumes dynamically".into(),
+            );
+        }
+        let terms = spec.node_affinity().required().node_selector_terms();
+        for key in terms.iter().flat_map(|term| term.match_expressions()).map(|expression| expression.key()) {
+            selectors::warn_of_node_label(key.get(), || key.path(), warnings);
+        }
+        for source in sources(spec).filter(|source| RETIRED.contains(source)) {
+            warnings.push(format!("spec.{source}: this kind of volume is deprecated, and kubelets no longer mount it"));
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Capacity", "The volume's size."),
+            Column::text("Access Modes", "How it can be mounted."),
+            Column::text("Reclaim Policy", "What becomes of it when its claim is gone."),
+            Column::text("Status", "Its phase."),
+            Column::text("Claim", "The claim that it is bound to."),
+            Column::text("StorageClass", "The class of storage."),
+            Column::text("VolumeAttributesClass", "The class of attributes."),
+            Column::text("Reason", "Why it failed."),
+            Column::AGE,
+            Column::text("VolumeMode", "Whether it is a file system or a block device.").wide(),
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let volume = PersistentVolume::of(object);
+        let (spec, status) = (volume.spec(), volume.status());
+        let claim =
+            spec.claim_ref().present().map(|claim| format!("{}/{}", claim.namespace().get(), claim.name().get()));
+        table::row![
+            object.name(),
+            spec.capacity().get("storage").get(),
+            claim::describe_access_modes(spec.access_modes()),
+            spec.persistent_volume_reclaim_policy().get(),
+            if volume.metadata().deletion_timestamp().is_set() { "Terminating" } else { status.phase().get() },
+            claim.unwrap_or_default(),
+            claim::class_of(object),
+            spec.volume_attributes_class_name().opt().unwrap_or("<unset>"),
+            status.reason().get(),
+            table::age(object, now),
+            spec.volume_mode().get(),
+        ]
+    }
+}
+
+/// The defaults that the inline volume of a VolumeAttachment gets too.
+pub(crate) fn default_spec(mut spec: PersistentVolumeSpecMut<'_>) {
+    amounts::round(spec.capacity());
+    pod::default_volume_source(VolumeSourceMut::of(spec.raw()));
+}
+
+fn sources(spec: PersistentVolumeSpec<'_>) -> impl Iterator<Item = &str> {
+    spec.value().into_iter().flat_map(Value::entries).map(|(key, _)| key).filter(|key| SOURCES.contains(key))
+}
+
+/// Records when the phase changed, unless the writer does.
+fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<PersistentVolume<'_>>) {
+    let Some(old) = old.map(PersistentVolume::status) else {
+        status.phase().set("Pending");
+        return status.last_phase_transition_time().set(Time::now());
+    };
+    let time = status.view().last_phase_transition_time();
+    if time.is_set() && !time.same(old.last_phase_transition_time()) {
+        return;
+    }
+    if status.view().phase().same(old.phase()) {
+        status.last_phase_transition_time().copy_from(old.last_phase_transition_time());
+    } else {
+        status.last_phase_transition_time().set(Time::now());
+    }
+}
+
+/// Where the data is and how it is reached. This holds for the inline volume of a VolumeAttachment too.
+pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
+    claim::validate_access_modes(spec.access_modes(), errors);
+    pod::validate_one_source(spec.cast(), &SOURCES, errors, |errors| validate_source(spec, name, errors));
+    if let Some(class) = spec.volume_attributes_class_name().present() {
+        errors.required_form(class, names::dns_subdomain);
+        errors.required_if(!spec.csi().is_set(), spec.csi(), "only CSI volumes can have a volumeAttributesClassName");
+    }
+}
+
+fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
+    pod::validate_shared_sources(spec.cast(), errors);
+    let iscsi = spec.iscsi();
+    pod::validate_iscsi_interface(iscsi.cast(), name, || iscsi.path().child("targetportal"), errors);
+    pod::require(iscsi.secret_ref(), &[iscsi.secret_ref().name()], errors);
+    for secret in [spec.cinder().secret_ref(), spec.storageos().secret_ref().cast()] {
+        pod::require(secret, &[secret.namespace()], errors);
+    }
+    errors.optional_form(spec.glusterfs().endpoints_namespace(), names::dns_label);
+    let namespace = spec.azure_file().secret_namespace();
+    pod::require(namespace, &[namespace], errors);
+    if let Some(local) = spec.local().present() {
+        errors.required_form(local.path(), pod::without_backsteps);
+        errors.required_if(!spec.node_affinity().is_set(), spec.node_affinity(), "a local volume must say where it is");
+    }
+    if let Some(csi) = spec.csi().present() {
+        pod::validate_csi_driver_name(csi.driver(), errors);
+        errors.required(csi.volume_handle());
+        let secrets = [
+            csi.controller_publish_secret_ref(),
+            csi.controller_expand_secret_ref(),
+            csi.node_publish_secret_ref(),
+            csi.node_expand_secret_ref(),
+        ];
+        for secret in secrets.into_iter().filter(|secret| secret.is_set()) {
+            errors.required_form(secret.name(), names::dns_subdomain);
+            errors.required_form(secret.namespace(), names::dns_label);
+        }
+    }
+}
+
+/// What claims are matched against, and what happens after them.
+fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
+    let capacity = spec.capacity();
+    errors.required_if(capacity.is_empty(), capacity, "");
+    errors.extend((!capacity.keys().eq(["storage"])).then(|| capacity.not_supported(&["storage"])));
+    capacity.iter().for_each(|(_, amount)| amounts::validate_positive(amount, errors));
+    errors.optional_form(spec.storage_class_name(), names::dns_subdomain);
+    errors.one_of(spec.volume_mode(), &["Block", "Filesystem"]);
+    let nodes = spec.node_affinity().required();
+    if spec.node_affinity().is_set() && errors.required(nodes) {
+        selectors::validate_node_selector(nodes, errors);
+    }
+
+    let (policy, host) = (spec.persistent_volume_reclaim_policy(), spec.host_path().path().get());
+    errors.one_of(policy, &["Delete", "Recycle", "Retain"]);
+    let is_root = host.starts_with('/') && host.split('/').all(|step| matches!(step, "" | "."));
+    errors.forbidden_if(is_root && policy == "Recycle", policy, "recycling the host path '/' would wipe the node");
+}
+
+fn validate_update(spec: PersistentVolumeSpec<'_>, old: PersistentVolumeSpec<'_>, errors: &mut Errors) {
+    // A secret for expansion may be added later.
+    let mut allowed = old.to_value();
+    let secret = spec.csi().controller_expand_secret_ref();
+    if let (Some(mut csi), Some(secret)) = (PersistentVolumeSpecMut::of(&mut allowed).csi().existing(), secret.value())
+    {
+        csi.controller_expand_secret_ref().or(secret);
+    }
+    if !spec.persistent_volume_source().same(PersistentVolumeSpec::of(&allowed)) {
+        errors.push(spec.path().child("persistentvolumesource").forbidden("is immutable after creation"));
+    }
+    if !spec.volume_mode().same(old.volume_mode()) {
+        errors.push(spec.volume_mode().invalid("field is immutable").at("volumeMode"));
+    }
+    if old.node_affinity().is_set() && !is_same_affinity(spec.node_affinity(), old.node_affinity()) {
+        let why = "field is immutable, except that a deprecated label may give way to its successor";
+        errors.push(spec.node_affinity().invalid(why).at("nodeAffinity"));
+    }
+    let class = spec.volume_attributes_class_name();
+    errors.forbidden_if(!class.is_set() && old.volume_attributes_class_name().is_set(), class, "cannot be unset");
+}
+
+fn is_same_affinity(new: VolumeNodeAffinity<'_>, old: VolumeNodeAffinity<'_>) -> bool {
+    let (new, old) = (new.required().node_selector_terms(), old.required().node_selector_terms());
+    new.len() == old.len()
+        && new.iter().zip(old).all(|(term, old)| {
+            term.match_fields().same(old.match_fields())
+                && term.match_expressions().len() == old.match_expressions().len()
+                && term.match_expressions().iter().zip(old.match_expressions()).all(|(new, old)| {
+                    (new.key().same(old.key()) || new.key().opt() == selectors::successor(old.key().get()))
+                        && new.operator().same(old.operator())
+                        && new.values().same(old.values())
+                })
+        })
+}

@@ -1,0 +1,57 @@
+//! The `node.k8s.io` group: RuntimeClasses.
+
+use std::collections::HashSet;
+
+use skeg_object::{Errors, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::node::v1::RuntimeClass;
+
+use crate::check::Check;
+use crate::core::pod;
+use crate::metadata::validate_labels;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, selectors};
+
+pub(crate) struct RuntimeClasses;
+
+impl Strategy for RuntimeClasses {
+    fn traits(&self) -> Traits {
+        Traits { create_on_update: true, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let class = RuntimeClass::of(object);
+        errors.form(class.handler(), names::dns_label);
+        if let Some(old) = write.old {
+            errors.immutable(class.handler(), RuntimeClass::of(old).handler());
+        }
+        let fixed = class.overhead().pod_fixed();
+        errors.relocated(fixed, || class.overhead().path(), |errors| pod::validate_overhead(fixed, errors));
+
+        let tolerations = class.scheduling().tolerations();
+        validate_labels(class.scheduling().node_selector(), errors);
+        pod::validate_tolerations(tolerations, errors);
+        let mut seen = HashSet::new();
+        for toleration in tolerations {
+            let identity = [toleration.key(), toleration.operator(), toleration.value(), toleration.effect()];
+            errors.extend((!seen.insert(identity.map(|text| text.get()))).then(|| toleration.duplicate()));
+        }
+    }
+
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+        let selector = RuntimeClass::of(object).scheduling().node_selector();
+        selector.keys().for_each(|key| selectors::warn_of_node_label(key, || selector.path(), warnings));
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Handler", "The name of the runtime's configuration on each node."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        table::row![object.name(), RuntimeClass::of(object).handler().get(), table::age(object, now)]
+    }
+}

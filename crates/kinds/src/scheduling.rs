@@ -1,0 +1,73 @@
+//! The `scheduling.k8s.io` group: PriorityClasses.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::scheduling::v1::{PriorityClass, PriorityClassMut};
+
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write};
+
+/// The classes that every cluster has, with their priorities.
+pub const SYSTEM_CLASSES: [(&str, i64); 2] =
+    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+
+const HIGHEST_USER_PRIORITY: i64 = 1_000_000_000;
+
+pub(crate) struct PriorityClasses;
+
+impl Strategy for PriorityClasses {
+    fn traits(&self) -> Traits {
+        Traits { generation: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        PriorityClassMut::of(object).preemption_policy().or("PreemptLowerPriority");
+    }
+
+    fn advances_generation(&self, _object: &Value, _old: &Value) -> bool {
+        false
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let class = PriorityClass::of(object);
+        let priority = class.value();
+        if let Some(old) = write.old.map(PriorityClass::of) {
+            errors.forbidden_if(!priority.same(old.value()), priority, "may not be changed in an update");
+            return errors.immutable(class.preemption_policy(), old.preemption_policy());
+        }
+        if object.name().starts_with("system-") {
+            let known = SYSTEM_CLASSES.contains(&(object.name(), priority.get())) && !class.global_default().get();
+            errors.forbidden_if(!known, class.metadata().name(), "names that start with 'system-' are reserved");
+        } else if priority.get() > HIGHEST_USER_PRIORITY {
+            errors.push(priority.forbidden(format!("priorities above {HIGHEST_USER_PRIORITY} are reserved")));
+        }
+        errors.required_one_of(class.preemption_policy(), &["PreemptLowerPriority", "Never"]);
+    }
+
+    fn protection(&self, name: &str) -> Option<&'static str> {
+        let is_system = SYSTEM_CLASSES.iter().any(|(system, _)| *system == name);
+        is_system.then_some("this is a system priority class and cannot be deleted")
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::integer("Value", "The priority of the class's pods."),
+            Column::text("Global-Default", "Whether pods that name no class get this one.").of_type("boolean"),
+            Column::AGE,
+            Column::text("PreemptionPolicy", "Whether its pods displace those of a lower priority."),
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let class = PriorityClass::of(object);
+        table::row![
+            object.name(),
+            class.value().get(),
+            class.global_default().get(),
+            table::age(object, now),
+            class.preemption_policy().get(),
+        ]
+    }
+}
