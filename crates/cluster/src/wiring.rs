@@ -9,6 +9,7 @@ use skeg_auth::{Authenticator, ClientCas, Pki, TokenAuthenticator, TokenFile, Un
 use skeg_object::{Str, json};
 use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
+use skeg_resources::pods::{Bindings, Evictions};
 use skeg_resources::rbac::{EscalationCheck, Rbac};
 use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
 use skeg_resources::tokens::{BoundTokens, TokenRequests};
@@ -47,6 +48,9 @@ fn plugins(store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>
         plugins.hooks.push((rbac::GROUP, kind.resource(), Arc::new(EscalationCheck { rbac: policy.clone(), kind })));
     }
     plugins.actions = vec![
+        ("", "bindings", Arc::new(Bindings)),
+        ("", "pods/binding", Arc::new(Bindings)),
+        ("", "pods/eviction", Arc::new(Evictions)),
         ("", "serviceaccounts/token", Arc::new(TokenRequests { issuer, audiences: vec![Str::from(ISSUER)] })),
         ("authentication.k8s.io", "selfsubjectreviews", Arc::new(SelfReviews)),
         ("authentication.k8s.io", "tokenreviews", Arc::new(TokenReviews(authenticator))),

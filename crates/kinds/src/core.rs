@@ -1,6 +1,5 @@
 //! The core group.
 
-pub(crate) mod binding;
 pub mod claim;
 pub(crate) mod component;
 pub(crate) mod config;

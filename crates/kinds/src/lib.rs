@@ -6,6 +6,7 @@ pub mod apiextensions;
 mod apiregistration;
 mod apps;
 mod autoscaling;
+pub mod batch;
 mod certificates;
 mod check;
 pub mod conditions;
@@ -20,6 +21,7 @@ mod metadata;
 pub mod net;
 mod networking;
 mod node;
+mod policy;
 mod rbac;
 mod resource;
 mod reviews;
@@ -49,7 +51,6 @@ impl Strategy for Plain {}
 /// The strategy of a built-in kind.
 pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
     match (split_api_version(api_version).0, kind) {
-        ("", "Binding") => &core::binding::Bindings,
         ("", "ComponentStatus") => &core::component::Components,
         ("", "ConfigMap") => &core::config::ConfigMaps,
         ("", "Endpoints") => &core::endpoints::EndpointLists,
@@ -73,13 +74,20 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("apps", "Deployment") => &apps::deployment::Deployments,
         ("apps", "ReplicaSet") => &apps::replica_set::ReplicaSets,
         ("apps", "StatefulSet") => &apps::stateful_set::StatefulSets,
-        ("autoscaling", "Scale") => &autoscaling::scale::Scales,
-        ("certificates.k8s.io", "CertificateSigningRequest") => &certificates::SigningRequests,
-        ("discovery.k8s.io", "EndpointSlice") => &discovery::Slices,
         ("authentication.k8s.io", "TokenRequest") => &reviews::TokenRequests,
         ("authorization.k8s.io", "LocalSubjectAccessReview") => &reviews::AccessReviews::InNamespace,
         ("authorization.k8s.io", "SelfSubjectAccessReview") => &reviews::AccessReviews::Oneself,
         ("authorization.k8s.io", "SubjectAccessReview") => &reviews::AccessReviews::Anyone,
+        ("autoscaling", "HorizontalPodAutoscaler") if api_version == "autoscaling/v1" => {
+            &autoscaling::legacy::LegacyAutoscalers
+        }
+        ("autoscaling", "HorizontalPodAutoscaler") => &autoscaling::autoscaler::Autoscalers,
+        ("autoscaling", "Scale") => &autoscaling::scale::Scales,
+        ("batch", "CronJob") => &batch::cron_job::CronJobs,
+        ("batch", "Job") => &batch::job::Jobs,
+        ("certificates.k8s.io", "CertificateSigningRequest") => &certificates::SigningRequests,
+        ("coordination.k8s.io", "Lease") => &coordination::Leases,
+        ("discovery.k8s.io", "EndpointSlice") => &discovery::Slices,
         ("events.k8s.io", "Event") => &core::event::Events,
         ("flowcontrol.apiserver.k8s.io", "FlowSchema") => &flowcontrol::Schemas,
         ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => &flowcontrol::Levels,
@@ -88,9 +96,9 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("networking.k8s.io", "IngressClass") => &networking::IngressClasses,
         ("networking.k8s.io", "NetworkPolicy") => &networking::Policies,
         ("networking.k8s.io", "ServiceCIDR") => &networking::ServiceRanges,
-        ("coordination.k8s.io", "Lease") => &coordination::Leases,
-        ("events.k8s.io", "Event") => &core::event::Events,
         ("node.k8s.io", "RuntimeClass") => &node::RuntimeClasses,
+        ("policy", "Eviction") => &policy::Evictions,
+        ("policy", "PodDisruptionBudget") => &policy::Budgets,
         ("rbac.authorization.k8s.io", "ClusterRole") => &rbac::Roles { namespaced: false },
         ("rbac.authorization.k8s.io", "ClusterRoleBinding") => &rbac::Bindings { namespaced: false },
         ("rbac.authorization.k8s.io", "Role") => &rbac::Roles { namespaced: true },
@@ -99,13 +107,13 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("resource.k8s.io", "ResourceClaim") => &resource::Claims,
         ("resource.k8s.io", "ResourceClaimTemplate") => &resource::Templates,
         ("resource.k8s.io", "ResourceSlice") => &resource::Slices,
+        ("scheduling.k8s.io", "PriorityClass") => &scheduling::PriorityClasses,
         ("storage.k8s.io", "CSIDriver") => &storage::Drivers,
         ("storage.k8s.io", "CSINode") => &storage::Nodes,
         ("storage.k8s.io", "CSIStorageCapacity") => &storage::Capacities,
         ("storage.k8s.io", "StorageClass") => &storage::Classes,
         ("storage.k8s.io", "VolumeAttachment") => &storage::Attachments,
         ("storage.k8s.io", "VolumeAttributesClass") => &storage::AttributeClasses,
-        ("scheduling.k8s.io", "PriorityClass") => &scheduling::PriorityClasses,
         _ => &Plain,
     }
 }
@@ -115,6 +123,7 @@ pub fn convert(object: Value, api_version: &str) -> Value {
     let mut converted = match object.kind() {
         _ if object.api_version() == api_version => object,
         "Event" => core::event::convert(object, api_version),
+        "HorizontalPodAutoscaler" => autoscaling::legacy::convert(object, api_version),
         _ => object,
     };
     converted.set("apiVersion", api_version);

@@ -56,6 +56,8 @@ pub struct Traits {
     pub qualified_finalizers: bool,
     /// The warning that every request gets.
     pub deprecation: Option<&'static str>,
+    /// An `apiVersion` with the same fields that is no longer served, but that a request's body may still name.
+    pub former_api_version: Option<&'static str>,
 }
 
 impl Traits {
@@ -72,6 +74,7 @@ impl Traits {
         expires: false,
         qualified_finalizers: true,
         deprecation: None,
+        former_api_version: None,
     };
 }
 

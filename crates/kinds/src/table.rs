@@ -96,8 +96,12 @@ pub(crate) fn abridged(texts: &[String], most: usize) -> String {
 
 /// As [`abridged`], for `count` texts that need not all be made.
 pub(crate) fn first_of(texts: impl IntoIterator<Item = impl AsRef<str>>, most: usize, count: usize) -> String {
-    let shown = join(texts.into_iter().take(most), ",");
-    if count > most { format!("{shown} + {} more...", count - most) } else { shown }
+    and_more(join(texts.into_iter().take(most), ","), count.saturating_sub(most))
+}
+
+/// Says how many were left out of `shown`, if any were.
+pub(crate) fn and_more(shown: String, omitted: usize) -> String {
+    if omitted > 0 { format!("{shown} + {omitted} more...") } else { shown }
 }
 
 /// The cell for [`Column::AGE`].

@@ -45,7 +45,8 @@ impl Call<'_> {
         }
     }
 
-    fn check_preconditions(&self, live: &Value, options: &DeleteOptions) -> Result<()> {
+    /// Fails with a conflict unless `live` is the object that the options mean.
+    pub fn check_preconditions(&self, live: &Value, options: &DeleteOptions) -> Result<()> {
         let conditions = [
             ("UID", &options.uid, live.uid()),
             ("ResourceVersion", &options.resource_version, live.resource_version()),

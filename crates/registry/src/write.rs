@@ -77,7 +77,8 @@ impl Call<'_> {
     /// Stores what `change` makes of the object, past the rules of its kind and without tracking fields.
     ///
     /// It is for an [`Action`](crate::Action) that sets what no update may, as a binding sets a pod's node.
-    pub async fn amend(&self, dry_run: bool, change: impl Fn(&mut Value) -> Result<()>) -> Result<()> {
+    /// It returns the object's revision.
+    pub async fn amend(&self, dry_run: bool, change: impl Fn(&mut Value) -> Result<()>) -> Result<u64> {
         loop {
             let live = self.live(self.name()).await?.ok_or_else(|| self.not_found(self.name()))?;
             let mut object = live.tree.clone();
@@ -85,8 +86,8 @@ impl Call<'_> {
             let (name, old) = (self.name(), Some(&live.tree));
             let attempt =
                 Attempt { call: self, operation: Operation::Update, name, old, dry_run, options: &Value::map };
-            if self.execute(self.store_plan(&attempt, object, Some(&live)).await?).await?.is_some() {
-                return Ok(());
+            if let Some(stored) = self.execute(self.store_plan(&attempt, object, Some(&live)).await?).await? {
+                return Ok(stored.revision);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod certificates;
 pub mod definitions;
+pub mod pods;
 pub mod rbac;
 pub mod reviews;
 pub mod tokens;

@@ -66,6 +66,9 @@ impl Call<'_> {
         }
         let (api_version, kind) = self.kind();
         let custom = self.is_custom();
+        if skeg_kinds::strategy(api_version, kind).traits().former_api_version == Some(object.api_version()) {
+            object.set("apiVersion", api_version);
+        }
         for (key, expected) in [("kind", kind), ("apiVersion", api_version)] {
             match &object[key] {
                 given if *given == expected => {}

@@ -1,0 +1,120 @@
+//! HorizontalPodAutoscalers, as `autoscaling/v2` has them.
+
+use skeg_object::{Errors, Time, Value, value};
+use skeg_schema::View;
+use skeg_schema::api::autoscaling::v2::{
+    HPAScalingRules, HorizontalPodAutoscaler, HorizontalPodAutoscalerMut, HorizontalPodAutoscalerSpec,
+};
+
+use super::{legacy, metrics};
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Write};
+
+const SHOWN_METRICS: usize = 2;
+
+pub(crate) struct Autoscalers;
+
+impl Strategy for Autoscalers {
+    fn default(&self, object: &mut Value) {
+        let mut autoscaler = HorizontalPodAutoscalerMut::of(object);
+        for key in legacy::ANNOTATIONS {
+            autoscaler.metadata().annotations().remove(key);
+        }
+        let mut spec = autoscaler.spec();
+        spec.min_replicas().or(1);
+        if spec.view().metrics().is_empty() {
+            spec.metrics().set(vec![metrics::cpu_target(metrics::DEFAULT_CPU_PERCENTAGE)]);
+        }
+        let Some(mut behavior) = spec.behavior().existing() else { return };
+        let doubling = value!({"type": "Percent", "value": 100, "periodSeconds": 15});
+        let mut up = behavior.scale_up().edit();
+        up.stabilization_window_seconds().or(0);
+        up.select_policy().or("Max");
+        up.policies().or(value!([{"type": "Pods", "value": 4, "periodSeconds": 15}, (&doubling)]));
+        let mut down = behavior.scale_down().edit();
+        down.select_policy().or("Max");
+        down.policies().or(vec![doubling]);
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        // The feature gate for tolerances is off.
+        if let Some(mut behavior) = HorizontalPodAutoscalerMut::of(object).spec().behavior().existing() {
+            behavior.scale_up().edit().tolerance().clear();
+            behavior.scale_down().edit().tolerance().clear();
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let autoscaler = HorizontalPodAutoscaler::of(object);
+        if write.is_status() {
+            errors.non_negative(autoscaler.status().current_replicas());
+            return errors.non_negative(autoscaler.status().desired_replicas());
+        }
+        validate_spec(autoscaler.spec(), write.old.map(|old| HorizontalPodAutoscaler::of(old).spec()), errors);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("Reference", "The object that is scaled."),
+            Column::text("Targets", "The present value of each metric, and its target."),
+            Column::text("MinPods", "The fewest replicas."),
+            Column::text("MaxPods", "The most replicas."),
+            Column::text("Replicas", "How many replicas there are."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let (spec, status) = (HorizontalPodAutoscaler::of(object).spec(), HorizontalPodAutoscaler::of(object).status());
+        let shown = spec.metrics().iter().take(SHOWN_METRICS).enumerate();
+        let shown = shown.map(|(index, metric)| metrics::describe(metric, status.current_metrics().at(index)));
+        table::row![
+            object.name(),
+            format!("{}/{}", spec.scale_target_ref().kind().get(), spec.scale_target_ref().name().get()),
+            table::and_more(table::join(shown, ", "), spec.metrics().len().saturating_sub(SHOWN_METRICS)),
+            spec.min_replicas().get().to_string(),
+            spec.max_replicas().get(),
+            status.current_replicas().get(),
+            table::age(object, now),
+        ]
+    }
+}
+
+fn validate_spec(
+    spec: HorizontalPodAutoscalerSpec<'_>,
+    old: Option<HorizontalPodAutoscalerSpec<'_>>,
+    errors: &mut Errors,
+) {
+    let (min, max) = (spec.min_replicas(), spec.max_replicas());
+    errors.positive(min);
+    errors.invalid_if(max.get() < min.get().max(1), max, "must be greater than 0, and at least `minReplicas`");
+
+    let target = spec.scale_target_ref();
+    let kept = old.map(|old| old.scale_target_ref());
+    let kept = kept.is_some_and(|old| old.api_version().same(target.api_version()) && old.kind().same(target.kind()));
+    metrics::validate_reference(target, errors);
+    let has_group = target.api_version().get().split_once('/').is_some_and(|(group, _)| !group.is_empty());
+    let needs_group = !kept && target.kind() != "ReplicationController";
+    errors.invalid_if(needs_group && !has_group, target.api_version(), "must name an API group, as apps/v1 does");
+
+    spec.metrics().iter().for_each(|metric| metrics::validate(metric, errors));
+    let works_without_pods = spec.metrics().iter().any(|metric| matches!(metric.r#type().get(), "Object" | "External"));
+    let why = "scaling to zero needs an Object or External metric";
+    errors.forbidden_if(min.get() == 0 && !works_without_pods, spec.metrics(), why);
+    for rules in [spec.behavior().scale_up(), spec.behavior().scale_down()].into_iter().filter(|rules| rules.is_set()) {
+        validate_rules(rules, errors);
+    }
+}
+
+fn validate_rules(rules: HPAScalingRules<'_>, errors: &mut Errors) {
+    errors.within(rules.stabilization_window_seconds(), 0..=3600);
+    errors.optional_one_of(rules.select_policy(), &["Disabled", "Max", "Min"]);
+    errors.required(rules.policies());
+    for policy in rules.policies() {
+        errors.one_of(policy.r#type(), &["Percent", "Pods"]);
+        errors.invalid_if(policy.value().get() <= 0, policy.value(), "must be greater than zero");
+        errors.within(policy.period_seconds(), 1..=1800);
+    }
+}

@@ -1,0 +1,138 @@
+//! HorizontalPodAutoscalers as `autoscaling/v1` has them. What it has no field for travels in annotations.
+
+use skeg_object::{Errors, Time, Value, json, value};
+use skeg_schema::api::autoscaling::{v1, v2};
+use skeg_schema::{Schema, View};
+
+use super::autoscaler::Autoscalers;
+use super::legacy_json::{self, CURRENT, TARGETS};
+use super::metrics::{DEFAULT_CPU_PERCENTAGE, cpu_target};
+use crate::table::{Column, Row};
+use crate::{Strategy, Write};
+
+const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
+const BEHAVIOR: &str = "autoscaling.alpha.kubernetes.io/behavior";
+const CURRENT_METRICS: &str = "autoscaling.alpha.kubernetes.io/current-metrics";
+const CONDITIONS: &str = "autoscaling.alpha.kubernetes.io/conditions";
+
+/// These never show in `autoscaling/v2`.
+pub(super) const ANNOTATIONS: [&str; 6] = [
+    METRICS,
+    BEHAVIOR,
+    CURRENT_METRICS,
+    CONDITIONS,
+    "autoscaling.alpha.kubernetes.io/scale-down-tolerance",
+    "autoscaling.alpha.kubernetes.io/scale-up-tolerance",
+];
+
+pub(crate) struct LegacyAutoscalers;
+
+impl Strategy for LegacyAutoscalers {
+    fn default(&self, object: &mut Value) {
+        v1::HorizontalPodAutoscalerMut::of(object).spec().min_replicas().or(1);
+        *object = downgrade(upgrade(object.take()));
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        // These are part of whichever of spec and status this write may not set.
+        for key in if write.is_status() { [METRICS, BEHAVIOR] } else { [CURRENT_METRICS, CONDITIONS] } {
+            let mut autoscaler = v1::HorizontalPodAutoscalerMut::of(object);
+            match write.old.and_then(|old| old.annotation(key)) {
+                Some(kept) => autoscaler.metadata().annotations().insert(key, kept),
+                None => drop(autoscaler.metadata().annotations().remove(key)),
+            }
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let old = write.old.cloned().map(upgrade);
+        Autoscalers.validate(&upgrade(object.clone()), &Write { old: old.as_ref(), ..*write }, errors);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        Autoscalers.columns()
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        Autoscalers.row(&upgrade(object.clone()), now)
+    }
+}
+
+pub(crate) fn convert(object: Value, api_version: &str) -> Value {
+    if api_version == "autoscaling/v1" { downgrade(object) } else { upgrade(object) }
+}
+
+fn upgrade(mut object: Value) -> Value {
+    let mut old = v1::HorizontalPodAutoscalerMut::of(&mut object);
+    let target = old.spec().target_cpu_utilization_percentage().take().and_then(|percentage| percentage.as_int());
+    let current = old.status().current_cpu_utilization_percentage().take();
+    let [metrics, behavior, current_metrics, conditions, ..] = ANNOTATIONS.map(|key| {
+        let text = old.metadata().annotations().remove(key)?;
+        json::parse(text.text().as_bytes()).ok()
+    });
+    // An annotation that is malformed is ignored, as upstream ignores it.
+    let list = |list: Option<Value>, schema: &Schema, read: &dyn Fn(&Value) -> Value| -> Option<Vec<Value>> {
+        list?.as_list()?.iter().map(|item| conformed(read(item), schema)).collect()
+    };
+
+    let mut new = v2::HorizontalPodAutoscalerMut::of(&mut object);
+    let mut metrics = list(metrics, v2::MetricSpec::schema(), &|metric| TARGETS.read(metric)).unwrap_or_default();
+    metrics.extend(target.or(metrics.is_empty().then_some(DEFAULT_CPU_PERCENTAGE)).map(cpu_target));
+    new.spec().metrics().set(metrics);
+    let behavior = behavior.map(|behavior| legacy_json::read_behavior(&behavior));
+    let behavior = behavior.and_then(|behavior| conformed(behavior, v2::HorizontalPodAutoscalerBehavior::schema()));
+    new.spec().behavior().set_raw(behavior.filter(|behavior| behavior.entries().next().is_some()));
+
+    let cpu = current.map(|share| {
+        vec![value!({"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": share}}})]
+    });
+    let current_metrics = list(current_metrics, v2::MetricStatus::schema(), &|metric| CURRENT.read(metric));
+    new.status().current_metrics().set_raw(current_metrics.or(cpu).map(Value::from));
+    let conditions = list(conditions, v2::HorizontalPodAutoscalerCondition::schema(), &Value::clone);
+    new.status().conditions().set_raw(conditions.map(Value::from));
+    object
+}
+
+fn conformed(mut value: Value, schema: &Schema) -> Option<Value> {
+    schema.conform(&mut value).ok().map(|_| value)
+}
+
+fn downgrade(mut object: Value) -> Value {
+    let (spec, status) =
+        (v2::HorizontalPodAutoscaler::of(&object).spec(), v2::HorizontalPodAutoscaler::of(&object).status());
+    let cpu_percentage = |metric: v2::MetricSpec<'_>| {
+        let is_cpu = metric.r#type() == "Resource" && metric.resource().name() == "cpu";
+        metric.resource().target().average_utilization().opt().filter(|_| is_cpu)
+    };
+    let target = spec.metrics().iter().find_map(cpu_percentage);
+    let of_cpu = status
+        .current_metrics()
+        .iter()
+        .filter(|metric| metric.r#type() == "Resource" && metric.resource().name() == "cpu");
+    let current = of_cpu.rev().find_map(|metric| metric.resource().current().average_utilization().opt());
+
+    let others = spec.metrics().iter().filter(|metric| cpu_percentage(*metric).is_none()).filter_map(View::value);
+    let condition = |condition| legacy_json::in_schema_order(condition, v2::HorizontalPodAutoscalerCondition::schema());
+    let annotations = [
+        (METRICS, legacy_json::list(others.map(|metric| TARGETS.write(metric)))),
+        (BEHAVIOR, spec.behavior().value().map(legacy_json::write_behavior)),
+        (
+            CURRENT_METRICS,
+            legacy_json::list(status.current_metrics().as_slice().iter().map(|metric| CURRENT.write(metric))),
+        ),
+        (CONDITIONS, legacy_json::list(status.conditions().as_slice().iter().map(condition))),
+    ];
+
+    let mut new = v2::HorizontalPodAutoscalerMut::of(&mut object);
+    new.spec().metrics().clear();
+    new.spec().behavior().clear();
+    new.status().current_metrics().clear();
+    new.status().conditions().clear();
+    let mut old = v1::HorizontalPodAutoscalerMut::of(&mut object);
+    old.spec().target_cpu_utilization_percentage().set_raw(target.map(Value::from));
+    old.status().current_cpu_utilization_percentage().set_raw(current.map(Value::from));
+    for (key, text) in annotations.into_iter().filter_map(|(key, text)| Some((key, text?))) {
+        old.metadata().annotations().insert(key, text);
+    }
+    object
+}

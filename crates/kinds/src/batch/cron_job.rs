@@ -1,0 +1,117 @@
+//! CronJobs.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::batch::v1::{CronJob, CronJobMut, CronJobSpec};
+
+use super::job;
+use super::schedule::{Schedule, split_zone, time_zone};
+use crate::check::Check;
+use crate::core::pod;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, metadata, selectors, workload};
+
+/// A Job's name adds 11 characters to it, and must fit in a label.
+const MAX_NAME_LENGTH: usize = 52;
+
+pub(crate) struct CronJobs;
+
+impl Strategy for CronJobs {
+    fn traits(&self) -> Traits {
+        workload::TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut cron_job = CronJobMut::of(object);
+        let mut spec = cron_job.spec();
+        spec.concurrency_policy().or("Allow");
+        spec.suspend().or(false);
+        spec.successful_jobs_history_limit().or(3);
+        spec.failed_jobs_history_limit().or(1);
+        job::default_template(spec.job_template().spec());
+    }
+
+    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
+        pod::prepare_template(CronJobMut::of(object).spec().job_template().spec().template());
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        if write.is_status() {
+            return;
+        }
+        let (spec, old) = (CronJob::of(object).spec(), write.old.map(|old| CronJob::of(old).spec()));
+        if old.is_none() && object.name().len() > MAX_NAME_LENGTH {
+            let why = format!("must be no more than {MAX_NAME_LENGTH} characters");
+            errors.push(CronJob::of(object).metadata().name().invalid(why));
+        }
+        validate_timing(spec, old, errors);
+        errors.one_of(spec.concurrency_policy(), &["Allow", "Forbid", "Replace"]);
+        errors.non_negative(spec.starting_deadline_seconds());
+        errors.non_negative(spec.successful_jobs_history_limit());
+        errors.non_negative(spec.failed_jobs_history_limit());
+
+        let job = spec.job_template().spec();
+        job::spec::validate(job, write, errors);
+        errors.invalid_if(job.selector().is_set(), job.selector(), "`selector` will be auto-generated");
+        errors.extend(job.manual_selector().get().then(|| job.manual_selector().not_supported(&["false"])));
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        let spec = CronJob::of(object).spec();
+        if write.old.is_none() {
+            metadata::warn_of_name_in_hostnames(object, warnings);
+        }
+        if workload::is_new_generation(object, write) {
+            job::warn_of_spec(spec.job_template().spec(), warnings);
+        }
+        if !write.is_status() && split_zone(spec.schedule().get()).0.is_some() {
+            warnings.push("spec.schedule: TZ and CRON_TZ are deprecated; use spec.timeZone instead".to_owned());
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        workload::columns([
+            Column::NAME,
+            Column::text("Schedule", "When Jobs start."),
+            Column::text("Timezone", "The zone that the schedule is in."),
+            Column::text("Suspend", "Whether further Jobs are held back.").of_type("boolean"),
+            Column::integer("Active", "How many of its Jobs are running."),
+            Column::text("Last Schedule", "The time since a Job last started."),
+            Column::AGE,
+        ])
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let (spec, status) = (CronJob::of(object).spec(), CronJob::of(object).status());
+        let (job, last) = (spec.job_template().spec(), status.last_schedule_time().opt());
+        table::row![
+            object.name(),
+            spec.schedule().get(),
+            table::or_none(spec.time_zone().get()),
+            if spec.suspend().get() { "True" } else { "False" },
+            status.active().len(),
+            if last.is_some() { table::since(last, now) } else { table::or_none("") },
+            table::age(object, now),
+            pod::container_names(job.template().spec()),
+            pod::images(job.template().spec()),
+            selectors::describe(job.selector()),
+        ]
+    }
+}
+
+fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: &mut Errors) {
+    let (schedule, zone) = (spec.schedule(), spec.time_zone());
+    let (inline_zone, times) = split_zone(schedule.get());
+    if errors.required(schedule) {
+        errors.extend(times.parse::<Schedule>().err().map(|why| schedule.invalid(why)));
+    }
+    if let Some(name) = inline_zone {
+        // Only a CronJob from before `timeZone` may keep one.
+        let had_one = old.is_some_and(|old| split_zone(old.schedule().get()).0.is_some());
+        let allowed = had_one && !zone.is_set() && time_zone(name).is_some();
+        errors.invalid_if(!allowed, schedule, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
+    }
+    if zone.is_set() && old.is_none_or(|old| !old.time_zone().same(zone)) {
+        errors.invalid_if(time_zone(zone.get()).is_none(), zone, "unknown time zone; give a name such as Europe/Oslo");
+    }
+}

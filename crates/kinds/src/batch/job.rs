@@ -1,0 +1,229 @@
+//! Jobs.
+
+pub(super) mod spec;
+mod status;
+
+use skeg_object::selector::LabelSelector;
+use skeg_object::{Errors, Str, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::batch::v1::{Job, JobMut, JobSpec, JobSpecMut};
+use skeg_schema::api::core::v1::{PodTemplateSpec, PodTemplateSpecMut};
+
+use crate::check::Check;
+use crate::core::pod;
+use crate::table::{self, Column, Row};
+use crate::{Dependents, Strategy, Traits, Write, conditions, metadata, selectors, workload};
+
+const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
+
+pub(crate) struct Jobs;
+
+impl Strategy for Jobs {
+    fn traits(&self) -> Traits {
+        let warning = "a deleted Job leaves its pods behind; set propagationPolicy to Background to remove them, \
+                       or to Orphan to keep them without this warning";
+        Traits { dependents: Dependents::Orphaned, propagation_warning: Some(warning), ..workload::TRAITS }
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut job = JobMut::of(object);
+        let labels = job.view().spec().template().metadata().labels().value();
+        if let Some(labels) = labels.filter(|_| job.view().metadata().labels().is_empty()).cloned() {
+            job.metadata().labels().set(labels);
+        }
+        let mut spec = job.spec();
+        if !spec.view().parallelism().is_set() {
+            spec.parallelism().set(1);
+            spec.completions().or(1);
+        }
+        let retries = if spec.view().backoff_limit_per_index().is_set() { i32::MAX } else { 6 };
+        spec.backoff_limit().or(retries);
+        let replaced = if spec.view().pod_failure_policy().is_set() { "Failed" } else { "TerminatingOrFailed" };
+        spec.pod_replacement_policy().or(replaced);
+        spec.completion_mode().or("NonIndexed");
+        spec.suspend().or(false);
+        spec.manual_selector().or(false);
+        default_template(spec);
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(JobMut::of(object).spec().template());
+        if write.old.is_none() && !Job::of(object).spec().manual_selector().get() {
+            generate_selector(object);
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let job = Job::of(object);
+        match write.old {
+            Some(old) if write.is_status() => return status::validate(object, old, errors),
+            Some(old) => validate_update(job.spec(), Job::of(old), errors),
+            None => {}
+        }
+        spec::validate(job.spec(), write, errors);
+        validate_selector(object, write.old, errors);
+        let completions = job.spec().completions().get();
+        if spec::is_indexed(job.spec()) && completions > 0 {
+            let last_host = format!("{}-{}", object.name(), completions - 1);
+            let why = |why| job.metadata().name().invalid(format!("gives a pod the host name {last_host}: {why}"));
+            errors.extend(names::dns_label(&last_host).err().map(why));
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if write.old.is_none() {
+            metadata::warn_of_name_in_hostnames(object, warnings);
+        }
+        if workload::is_new_generation(object, write) {
+            warn_of_spec(Job::of(object).spec(), warnings);
+        }
+    }
+
+    fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        (field == "status.successful").then_some(field)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
+        crate::strategy::fields([("status.successful", &Job::of(object).status().succeeded().get().to_string())])
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        workload::columns([
+            Column::NAME,
+            Column::text("Status", "How far the Job has come."),
+            Column::text("Completions", "How many pods have succeeded, of how many that must."),
+            Column::text("Duration", "How long it ran, or has been running."),
+            Column::AGE,
+        ])
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let job = Job::of(object);
+        let (spec, status) = (job.spec(), job.status());
+        let first_of = |kinds: &[&'static str]| kinds.iter().copied().find(|kind| conditions::holds(object, kind));
+        let state = first_of(&["Complete", "Failed"])
+            .or(job.metadata().deletion_timestamp().is_set().then_some("Terminating"))
+            .or(first_of(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]));
+        let needed = match (spec.completions().opt(), spec.parallelism().get()) {
+            (None, parallelism @ 2..) => format!("1 of {parallelism}"),
+            (completions, _) => completions.unwrap_or(1).to_string(),
+        };
+        let end = status.completion_time().opt().unwrap_or(now);
+        table::row![
+            object.name(),
+            state.unwrap_or("Running"),
+            format!("{}/{needed}", status.succeeded().get()),
+            status.start_time().opt().map(|start| table::since(Some(start), end)).unwrap_or_default(),
+            table::age(object, now),
+            pod::container_names(spec.template().spec()),
+            pod::images(spec.template().spec()),
+            selectors::describe(spec.selector()),
+        ]
+    }
+}
+
+/// The only defaults that the Job inside a CronJob gets.
+pub(super) fn default_template(mut spec: JobSpecMut<'_>) {
+    pod::default_template(spec.template());
+    if let Some(mut policy) = spec.pod_failure_policy().existing() {
+        for mut rule in policy.rules().iter() {
+            rule.on_pod_conditions().iter().for_each(|mut pattern| pattern.status().or("True"));
+        }
+    }
+}
+
+pub(super) fn warn_of_spec(spec: JobSpec<'_>, warnings: &mut Vec<String>) {
+    if spec::is_vast(spec) && spec.parallelism().get() > spec::MAX_FOR_VAST {
+        let why = "with this many completions and parallel pods, completedIndexes may outgrow the object if many fail";
+        warnings.push(format!("{}: {why}", spec.path()));
+    }
+    pod::warn_of_template(spec.template(), warnings);
+}
+
+/// The labels that tie pods to their Job, in their old and new spellings.
+fn identifying_labels(object: &Value) -> [(&'static str, Str); 4] {
+    let (name, uid) = (object.name(), object.uid());
+    [("job-name", name), ("controller-uid", uid), ("batch.kubernetes.io/job-name", name), (UID_LABEL, uid)]
+        .map(|(key, value)| (key, value.into()))
+}
+
+/// Labels that are there already stay, for validation to judge.
+fn generate_selector(object: &mut Value) {
+    let labels = identifying_labels(object);
+    let mut job = JobMut::of(object);
+    let mut spec = job.spec();
+    for (key, value) in labels {
+        if key == UID_LABEL && !spec.view().selector().match_labels().contains_key(key) {
+            spec.selector().edit().match_labels().insert(key, &value);
+        }
+        if !spec.view().template().metadata().labels().contains_key(key) {
+            spec.template().metadata().labels().insert(key, value);
+        }
+    }
+}
+
+fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
+    let spec = Job::of(object).spec();
+    let (selector, labels) = (spec.selector(), spec.template().metadata().labels());
+    errors.required(selector);
+    selectors::validate(selector, errors);
+    errors.invalid_if(selectors::matches(selector, labels) == Some(false), labels, workload::SELECTOR_MISMATCH);
+    let Some(written) = selector.value().filter(|_| !spec.manual_selector().get()) else { return };
+
+    // A Job from before the new spellings need not gain them.
+    let is_modern = old.is_none_or(|old| Job::of(old).spec().template().metadata().labels().contains_key(UID_LABEL));
+    let expected = identifying_labels(object);
+    let expected = &expected[..if is_modern { 4 } else { 2 }];
+    for (key, value) in expected {
+        let label = labels.get(key);
+        let why = format!("must be '{value}'");
+        errors.required_if(!label.is_set(), label, &why);
+        errors.invalid_if(label.opt().is_some_and(|label| label != value), label, &why);
+    }
+    let lookup = |wanted: &str| expected.iter().find(|(key, _)| *key == wanted).map(|(_, value)| value.as_str());
+    let is_foreign = LabelSelector::from_value(written).is_ok_and(|selector| !selector.matches(lookup));
+    errors.invalid_if(is_foreign, selector, "`selector` not auto-generated");
+}
+
+fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
+    let (before, completions) = (old.spec(), spec.completions());
+    if !spec::is_indexed(spec) {
+        errors.immutable(completions, before.completions());
+    } else if completions.is_set() && !completions.same(before.completions()) {
+        errors.invalid_if(
+            !completions.same(spec.parallelism()),
+            completions,
+            "can only change together with parallelism",
+        );
+    }
+    errors.immutable(spec.selector(), before.selector());
+    errors.immutable(spec.completion_mode(), before.completion_mode());
+    errors.immutable(spec.pod_failure_policy(), before.pod_failure_policy());
+    errors.immutable(spec.backoff_limit_per_index(), before.backoff_limit_per_index());
+    errors.immutable(spec.managed_by(), before.managed_by());
+    errors.immutable(spec.success_policy(), before.success_policy());
+    if before.suspend().get() && !old.status().start_time().is_set() {
+        let [new, old] = [spec.template(), before.template()].map(without_placement);
+        errors.invalid_if(
+            !PodTemplateSpec::of(&new).same(PodTemplateSpec::of(&old)),
+            spec.template(),
+            "field is immutable",
+        );
+    } else {
+        errors.immutable(spec.template(), before.template());
+    }
+}
+
+/// A template less what a queue may change before it lets the Job start.
+fn without_placement(template: PodTemplateSpec<'_>) -> Value {
+    let mut rest = template.to_value();
+    let mut template = PodTemplateSpecMut::of(&mut rest);
+    template.metadata().labels().clear();
+    template.metadata().annotations().clear();
+    let mut spec = template.spec();
+    spec.node_selector().clear();
+    spec.tolerations().clear();
+    spec.scheduling_gates().clear();
+    spec.affinity().edit().node_affinity().clear();
+    rest
+}

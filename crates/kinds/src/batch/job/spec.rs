@@ -1,0 +1,157 @@
+//! The rules of a Job's spec, in a Job or in a CronJob.
+
+use std::collections::HashSet;
+
+use skeg_object::Errors;
+use skeg_schema::api::batch::v1::{JobSpec, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyRule};
+use skeg_schema::api::core::v1::PodSpec;
+use skeg_schema::{Int, View};
+
+use crate::batch::indexes::Indexes;
+use crate::check::Check;
+use crate::core::pod;
+use crate::{Write, net};
+
+/// These limits keep the lists of indexes in a Job's status small enough to store.
+const MAX_FOR_INDEXED: i64 = 100_000;
+pub(super) const MAX_FOR_VAST: i64 = 10_000;
+
+const MAX_RULES: usize = 20;
+const NEEDS_INDEXES: &str = "requires indexed completion mode";
+
+pub(super) fn is_indexed(spec: JobSpec<'_>) -> bool {
+    spec.completion_mode() == "Indexed"
+}
+
+pub(super) fn is_vast(spec: JobSpec<'_>) -> bool {
+    is_indexed(spec) && spec.completions().get() > MAX_FOR_INDEXED
+}
+
+pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
+    for number in [
+        spec.parallelism(),
+        spec.completions(),
+        spec.active_deadline_seconds(),
+        spec.backoff_limit(),
+        spec.ttl_seconds_after_finished(),
+        spec.backoff_limit_per_index(),
+        spec.max_failed_indexes(),
+    ] {
+        errors.non_negative(number);
+    }
+    if let Some(manager) = spec.managed_by().present() {
+        errors.required_form(manager, net::domain_prefixed_path);
+        errors.max_length(manager, 63);
+    }
+    validate_indexing(spec, errors);
+    validate_success_policy(spec, errors);
+
+    let failures = spec.pod_failure_policy();
+    errors.max_items(failures.rules(), MAX_RULES);
+    failures.rules().iter().for_each(|rule| validate_failure_rule(rule, spec, errors));
+    let replacements: &[_] = if failures.is_set() { &["Failed"] } else { &["Failed", "TerminatingOrFailed"] };
+    errors.optional_one_of(spec.pod_replacement_policy(), replacements);
+
+    pod::validate_template(spec.template(), write, errors);
+    let restarts = spec.template().spec().restart_policy();
+    match restarts.get() {
+        // The default for pods, so most likely it was left out.
+        "Always" => errors.push(restarts.required(r#"valid values: "OnFailure", "Never""#)),
+        "OnFailure" => {
+            errors.invalid_if(failures.is_set(), restarts, "must be \"Never\" if there is a podFailurePolicy")
+        }
+        _ => errors.one_of(restarts, &["OnFailure", "Never"]),
+    }
+}
+
+fn at_most(number: Int<'_>, max: i64, reason: &str, errors: &mut Errors) {
+    if number.opt().is_some_and(|number| number > max) {
+        errors.push(number.invalid(format!("must be no more than {max}, {reason}")));
+    }
+}
+
+fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
+    let (retries, failures) = (spec.backoff_limit_per_index(), spec.max_failed_indexes());
+    errors.required_if(failures.is_set() && !retries.is_set(), retries, "when maxFailedIndexes is specified");
+    match spec.completion_mode().opt() {
+        None | Some("NonIndexed") => {
+            errors.invalid_if(retries.is_set(), retries, NEEDS_INDEXES);
+            errors.invalid_if(failures.is_set(), failures, NEEDS_INDEXES);
+        }
+        Some("Indexed") => {
+            if errors.required(spec.completions()) {
+                at_most(failures, spec.completions().get(), "the number of completions", errors);
+            }
+            let is_tight = is_vast(spec) && retries.is_set();
+            errors.required_if(is_tight && !failures.is_set(), failures, "when there are this many completions");
+            for number in [spec.parallelism(), failures] {
+                at_most(
+                    number,
+                    if is_tight { MAX_FOR_VAST } else { MAX_FOR_INDEXED },
+                    "so that indexes can be tracked",
+                    errors,
+                );
+            }
+        }
+        Some(_) => errors.push(spec.completion_mode().not_supported(&["NonIndexed", "Indexed"])),
+    }
+}
+
+fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
+    let Some(policy) = spec.success_policy().present() else { return };
+    if !is_indexed(spec) {
+        return errors.push(policy.invalid(NEEDS_INDEXES));
+    }
+    errors.required(policy.rules());
+    errors.max_items(policy.rules(), MAX_RULES);
+    let completions = spec.completions().get();
+    for rule in policy.rules() {
+        let (count, indexes) = (rule.succeeded_count(), rule.succeeded_indexes());
+        errors.required_if(!count.is_set() && !indexes.is_set(), rule, "must have succeededCount or succeededIndexes");
+        errors.non_negative(count);
+        at_most(count, completions, "the number of completions", errors);
+        errors.max_length(indexes, 64 * 1024);
+        if let Some(text) = indexes.opt() {
+            let parsed = Indexes::parse(text, completions).inspect_err(|why| errors.push(indexes.invalid(*why)));
+            at_most(count, parsed.unwrap_or_default().count(), "the number of succeededIndexes", errors);
+        }
+    }
+}
+
+fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, errors: &mut Errors) {
+    let (action, codes, patterns) = (rule.action(), rule.on_exit_codes(), rule.on_pod_conditions());
+    errors.required_one_of(action, &["Count", "FailIndex", "FailJob", "Ignore"]);
+    let lacks_limit = action == "FailIndex" && !spec.backoff_limit_per_index().is_set();
+    errors.invalid_if(lacks_limit, action, "requires backoffLimitPerIndex");
+    errors.invalid_if(
+        codes.is_set() != patterns.is_empty(),
+        rule,
+        "must have exactly one of onExitCodes and onPodConditions",
+    );
+    if codes.is_set() {
+        validate_exit_codes(codes, spec.template().spec(), errors);
+    }
+    errors.max_items(patterns, 20);
+    for pattern in patterns {
+        errors.form(pattern.r#type(), skeg_object::names::qualified_name);
+        errors.one_of(pattern.status(), &["False", "True", "Unknown"]);
+    }
+}
+
+fn validate_exit_codes(codes: PodFailurePolicyOnExitCodesRequirement<'_>, pod: PodSpec<'_>, errors: &mut Errors) {
+    errors.required_one_of(codes.operator(), &["In", "NotIn"]);
+    if let Some(name) = codes.container_name().present() {
+        let known =
+            pod.containers().iter().chain(pod.init_containers()).any(|container| container.name() == name.get());
+        errors.invalid_if(!known, name, "must be a container or init container of the template");
+    }
+    let values = codes.values();
+    errors.invalid_if(values.is_empty(), values, "at least one value is required");
+    errors.invalid_if(!values.iter().map(Int::get).is_sorted(), values, "must be ordered");
+    errors.max_items(values, 255);
+    let mut seen = HashSet::new();
+    for code in values {
+        errors.invalid_if(code.get() == 0 && codes.operator() == "In", code, "must not be 0 for the In operator");
+        errors.extend((!seen.insert(code.get())).then(|| code.duplicate()));
+    }
+}

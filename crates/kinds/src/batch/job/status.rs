@@ -1,0 +1,172 @@
+//! The rules of a Job's status, which any controller named in `managedBy` must keep.
+//!
+//! Most are checked only when a field that they concern changes, so that a Job that once broke one is not stuck.
+
+use skeg_object::{Errors, Value};
+use skeg_schema::View;
+use skeg_schema::api::batch::v1::{Job, JobSpec, JobStatus};
+
+use super::spec::is_indexed;
+use crate::batch::indexes::Indexes;
+use crate::check::Check;
+use crate::conditions;
+
+const COMPLETE: &str = "Complete";
+const FAILED: &str = "Failed";
+/// These two announce the outcome while pods are still stopping.
+const SUCCEEDING: &str = "SuccessCriteriaMet";
+const FAILING: &str = "FailureTarget";
+
+/// A write to a Job's status.
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    object: &'a Value,
+    old: &'a Value,
+}
+
+impl<'a> Change<'a> {
+    fn spec(self) -> JobSpec<'a> {
+        Job::of(self.object).spec()
+    }
+
+    fn statuses(self) -> (JobStatus<'a>, JobStatus<'a>) {
+        (Job::of(self.object).status(), Job::of(self.old).status())
+    }
+
+    fn is(self, condition: &str) -> bool {
+        conditions::holds(self.object, condition)
+    }
+
+    fn was(self, condition: &str) -> bool {
+        conditions::holds(self.old, condition)
+    }
+
+    fn flips(self, condition: &str) -> bool {
+        self.is(condition) != self.was(condition)
+    }
+
+    fn touches<V: View<'a>>(self, field: fn(JobStatus<'a>) -> V) -> bool {
+        let (status, old) = self.statuses();
+        !field(status).same(field(old))
+    }
+}
+
+pub(super) fn validate(object: &Value, old: &Value, errors: &mut Errors) {
+    let change = Change { object, old };
+    validate_counts(change, errors);
+    validate_conditions(change, errors);
+    validate_times(change, errors);
+    validate_indexes(change, errors);
+    if change.is(COMPLETE) || change.is(FAILED) {
+        validate_finished(change, errors);
+    }
+}
+
+fn validate_counts(change: Change<'_>, errors: &mut Errors) {
+    let (spec, (status, old)) = (change.spec(), change.statuses());
+    for count in [status.active(), status.succeeded(), status.failed(), status.ready(), status.terminating()] {
+        errors.non_negative(count);
+    }
+    errors.invalid_if(status.failed().get() < old.failed().get(), status.failed(), "cannot decrease");
+    let can_shrink = is_indexed(spec) && spec.completions().same(spec.parallelism());
+    errors.invalid_if(
+        !can_shrink && status.succeeded().get() < old.succeeded().get(),
+        status.succeeded(),
+        "cannot decrease",
+    );
+    if status.ready().is_set() && (change.touches(JobStatus::ready) || change.touches(JobStatus::active)) {
+        errors.invalid_if(
+            status.ready().get() > status.active().get(),
+            status.ready(),
+            "cannot be greater than status.active",
+        );
+    }
+    let uncounted = status.uncounted_terminated_pods();
+    let uids = || uncounted.succeeded().iter().chain(uncounted.failed());
+    uids().for_each(|uid| errors.invalid_if(uid.is_empty(), uid, "must not be empty"));
+    errors.unique(uids().filter(|uid| !uid.is_empty()));
+}
+
+fn validate_conditions(change: Change<'_>, errors: &mut Errors) {
+    let mut refuse = |why: String| errors.push(change.statuses().0.conditions().invalid(why));
+    for condition in [COMPLETE, FAILED, SUCCEEDING, FAILING] {
+        if change.was(condition) && !change.is(condition) {
+            refuse(format!("{condition}=True cannot be taken back"));
+        }
+    }
+    for (success, failure) in [(COMPLETE, FAILED), (COMPLETE, FAILING), (SUCCEEDING, FAILED), (SUCCEEDING, FAILING)] {
+        if change.is(success) && change.is(failure) && (change.flips(success) || change.flips(failure)) {
+            refuse(format!("cannot have both {success}=True and {failure}=True"));
+        }
+    }
+    for (outcome, announcement) in [(COMPLETE, SUCCEEDING), (FAILED, FAILING)] {
+        if change.is(outcome) && change.flips(outcome) && !change.is(announcement) {
+            refuse(format!("cannot set {outcome}=True without {announcement}=True"));
+        }
+    }
+    if change.was(COMPLETE) && change.is(SUCCEEDING) && change.flips(SUCCEEDING) {
+        refuse(format!("cannot set {SUCCEEDING}=True after {COMPLETE}=True"));
+    }
+}
+
+fn validate_times(change: Change<'_>, errors: &mut Errors) {
+    let (status, old) = change.statuses();
+    let (start, end) = (status.start_time(), status.completion_time());
+    let (start_moves, end_moves) = (change.touches(JobStatus::start_time), change.touches(JobStatus::completion_time));
+    if end_moves || change.flips(COMPLETE) {
+        errors.invalid_if(end.is_set() && !change.is(COMPLETE), end, "cannot be set without Complete=True");
+        errors.required_if(!end.is_set() && change.is(COMPLETE), end, "must be set with Complete=True");
+    }
+    errors.invalid_if(end_moves && end.is_set() && old.completion_time().is_set(), end, "field is immutable");
+    errors.invalid_if(
+        (start_moves || end_moves) && end.is_set() && end.opt() < start.opt(),
+        end,
+        "cannot be before startTime",
+    );
+    let resumes = change.was("Suspended")
+        && conditions::find(change.object, "Suspended").is_some_and(|condition| condition["status"] == "False");
+    let is_fixed = old.start_time().is_set() && !resumes && !change.spec().suspend().get();
+    errors.required_if(is_fixed && start_moves, start, "cannot be changed or removed unless the Job is suspended");
+}
+
+fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
+    let (spec, status) = (change.spec(), change.statuses().0);
+    let (completed, failed) = (status.completed_indexes(), status.failed_indexes());
+    let parse = |text| Indexes::parse(text, spec.completions().opt().unwrap_or(i64::MAX));
+    let (touches_completed, touches_failed) =
+        (change.touches(JobStatus::completed_indexes), change.touches(JobStatus::failed_indexes));
+    if touches_completed && completed.is_set() {
+        errors.invalid_if(!is_indexed(spec), completed, "requires indexed completion mode");
+        errors.extend(parse(completed.get()).err().map(|why| completed.invalid(why)));
+    }
+    if touches_failed && failed.is_set() {
+        errors.invalid_if(!spec.backoff_limit_per_index().is_set(), failed, "requires spec.backoffLimitPerIndex");
+        errors.extend(parse(failed.get()).err().map(|why| failed.invalid(why)));
+    }
+    if (touches_completed || touches_failed)
+        && let (Ok(a), Ok(b)) = (parse(completed.get()), parse(failed.get()))
+    {
+        errors.invalid_if(a.overlaps(&b), failed, "cannot share an index with completedIndexes");
+    }
+}
+
+fn validate_finished(change: Change<'_>, errors: &mut Errors) {
+    let (spec, status) = (change.spec(), change.statuses().0);
+    let ends = !change.was(COMPLETE) && !change.was(FAILED);
+    for count in [JobStatus::active, JobStatus::terminating] {
+        errors.invalid_if(
+            (ends || change.touches(count)) && count(status).get() > 0,
+            count(status),
+            "must be 0 for a finished Job",
+        );
+    }
+    let never_ran = spec.suspend().get() && spec.completions().opt() == Some(0);
+    if (ends || change.touches(JobStatus::start_time)) && !never_ran {
+        errors.required_if(!status.start_time().is_set(), status.start_time(), "must be set for a finished Job");
+    }
+    let uncounted = status.uncounted_terminated_pods();
+    if ends || change.touches(JobStatus::uncounted_terminated_pods) {
+        let any = !uncounted.succeeded().is_empty() || !uncounted.failed().is_empty();
+        errors.invalid_if(any, uncounted, "must be empty for a finished Job");
+    }
+}

@@ -1,0 +1,22 @@
+//! The subresources that place a pod on a node and take it off again.
+
+mod binding;
+mod eviction;
+
+use skeg_object::{Status, Value, value};
+use skeg_registry::Attempt;
+
+pub use self::binding::Bindings;
+pub use self::eviction::Evictions;
+use crate::Result;
+
+fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
+    if attempt.name == object.name() {
+        return Ok(());
+    }
+    Err(Status::bad_request(format_args!("name in URL does not match name in {} object", object.kind())))
+}
+
+fn success() -> Value {
+    value!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 201})
+}

@@ -1,0 +1,60 @@
+//! Assigning a pod to a node.
+
+use async_trait::async_trait;
+use skeg_kinds::conditions::Condition;
+use skeg_object::{GroupName, Status, Time, Value};
+use skeg_registry::{Action, Attempt, DeleteOptions};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Binding, Pod, PodMut};
+
+use super::{check_name, success};
+use crate::Result;
+
+/// `pods/binding`, and the older `bindings`.
+pub struct Bindings;
+
+#[async_trait]
+impl Action for Bindings {
+    async fn perform(&self, attempt: &Attempt<'_>, object: Value) -> Result<Value> {
+        check_name(attempt, &object)?;
+        let (metadata, target) = (Binding::of(&object).metadata(), Binding::of(&object).target());
+        // Upstream answers these two with a 500, unlike other invalid fields.
+        if !matches!(target.kind().get(), "" | "Node") {
+            return Err(Status::unclassified(target.kind().not_supported(&["Node"])));
+        }
+        let node = target.name().opt().ok_or_else(|| Status::unclassified(target.name().required("")))?;
+
+        let pods = attempt.call.registry().system("v1", "pods", attempt.call.namespace(), attempt.name)?;
+        let preconditions = DeleteOptions {
+            uid: metadata.uid().opt().map(str::to_owned),
+            resource_version: metadata.resource_version().opt().map(str::to_owned),
+            ..DeleteOptions::default()
+        };
+        let bind = |pod: &mut Value| {
+            pods.check_preconditions(pod, &preconditions)?;
+            if let Some(why) = obstacle(Pod::of(pod)) {
+                return Err(Status::conflict(
+                    GroupName::new("", "pods/binding"),
+                    attempt.name,
+                    format_args!("pod {} {why}", attempt.name),
+                ));
+            }
+            let mut edit = PodMut::of(pod);
+            edit.spec().node_name().set(node);
+            metadata.annotations().strs().for_each(|(key, text)| edit.metadata().annotations().insert(key, text));
+            Condition { kind: "PodScheduled", holds: true, reason: "", message: "" }.set(pod, Time::now());
+            Ok(())
+        };
+        pods.amend(attempt.dry_run, bind).await.map(|_| success())
+    }
+}
+
+fn obstacle(pod: Pod<'_>) -> Option<String> {
+    if pod.metadata().deletion_timestamp().is_set() {
+        Some("is being deleted, cannot be assigned to a host".to_owned())
+    } else if let Some(node) = pod.spec().node_name().opt() {
+        Some(format!("is already assigned to node {node:?}"))
+    } else {
+        (!pod.spec().scheduling_gates().is_empty()).then(|| "still has scheduling gates".to_owned())
+    }
+}

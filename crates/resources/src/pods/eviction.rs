@@ -1,0 +1,156 @@
+//! Deleting a pod only if its disruption budget allows it.
+
+use async_trait::async_trait;
+use skeg_kinds::conditions::{self, Condition};
+use skeg_object::selector::LabelSelector;
+use skeg_object::{Cause, GroupName, Status, Time, Value};
+use skeg_registry::{Action, Attempt, Call, DeleteOptions, ListOptions, Registry, WriteOptions};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::Pod;
+use skeg_schema::api::policy::v1::{Eviction, PodDisruptionBudget, PodDisruptionBudgetMut};
+
+use super::{check_name, success};
+use crate::Result;
+
+/// How many evictions a budget may list that its controller has yet to confirm.
+const MAX_UNCONFIRMED: usize = 2000;
+/// Of the evictions that race for one budget, one wins each round.
+const MAX_TRIES: usize = 200;
+
+/// `pods/eviction`.
+pub struct Evictions;
+
+/// On what terms a pod may go.
+enum Terms {
+    Free,
+    /// Free because the pod serves no one, and so only for as long as it stays as it is.
+    WhileIdle,
+    /// At the price of one disruption from this budget.
+    Charged(Value),
+}
+
+#[async_trait]
+impl Action for Evictions {
+    async fn perform(&self, attempt: &Attempt<'_>, eviction: Value) -> Result<Value> {
+        check_name(attempt, &eviction)?;
+        let mut options = DeleteOptions::from_value(&Eviction::of(&eviction).delete_options().to_value());
+        if attempt.dry_run && options.dry_run.is_empty() {
+            options.dry_run.push("All".to_owned());
+        }
+        let registry = attempt.call.registry();
+        let pods = registry.system("v1", "pods", attempt.call.namespace(), attempt.name)?.without_admission();
+        // A decision is made again if the pod or the budget that it rests on has changed.
+        for _ in 0..MAX_TRIES {
+            let pod = pods.get("").await?.object.tree()?;
+            let mut options = options.clone();
+            let mut is_provisional = false;
+            match terms(registry, &pod).await? {
+                Terms::Free => {}
+                Terms::WhileIdle => {
+                    pods.check_preconditions(&pod, &options)?;
+                    is_provisional = options.resource_version.replace(pod.resource_version().to_owned()).is_none();
+                }
+                Terms::Charged(budget) => match charge(registry, budget, pod.name(), &options.dry_run).await {
+                    Err(error) if matches!(error.code, 404 | 409) => continue,
+                    charged => charged?,
+                },
+            }
+            match remove(&pods, options).await {
+                Err(error) if error.code == 409 && is_provisional => {}
+                removed => return removed.map(|()| success()),
+            }
+        }
+        Err(Status::timeout("the pod or its disruption budget keeps changing").retry_after(10))
+    }
+}
+
+async fn terms(registry: &Registry, pod: &Value) -> Result<Terms> {
+    match Pod::of(pod).status().phase().get() {
+        _ if Pod::of(pod).metadata().deletion_timestamp().is_set() => return Ok(Terms::Free),
+        "Succeeded" | "Failed" => return Ok(Terms::Free),
+        "Pending" => return Ok(Terms::WhileIdle),
+        _ => {}
+    }
+    let Some(budget) = budget_of(registry, pod).await? else { return Ok(Terms::Free) };
+    let (spec, status) = (PodDisruptionBudget::of(&budget).spec(), PodDisruptionBudget::of(&budget).status());
+    let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
+    let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
+    Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") { Terms::WhileIdle } else { Terms::Charged(budget) })
+}
+
+async fn budget_of(registry: &Registry, pod: &Value) -> Result<Option<Value>> {
+    let budgets = registry.system("policy/v1", "poddisruptionbudgets", pod.namespace(), "")?;
+    let mut found = None;
+    for budget in budgets.list(&ListOptions::default()).await?.items {
+        let budget = budget.tree()?;
+        let selector = PodDisruptionBudget::of(&budget).spec().selector().value().map(LabelSelector::from_value);
+        let covers = matches!(selector, Some(Ok(selector)) if selector.matches(|key| pod.label(key)));
+        if covers && found.replace(budget).is_some() {
+            return Err(Status::unclassified(
+                "This pod has more than one PodDisruptionBudget, so it cannot be evicted.",
+            ));
+        }
+    }
+    Ok(found)
+}
+
+/// Takes one disruption from the budget, and notes the pod there so that the controller does not count it again.
+async fn charge(registry: &Registry, mut object: Value, pod: &str, dry_run: &[String]) -> Result<()> {
+    check_funds(PodDisruptionBudget::of(&object))?;
+    if !dry_run.is_empty() {
+        return Ok(());
+    }
+    let status = PodDisruptionBudget::of(&object).status();
+    let (left, generation) = (status.disruptions_allowed().get() - 1, status.observed_generation().get());
+    let exhausted = Condition { kind: "DisruptionAllowed", holds: false, reason: "InsufficientPods", message: "" };
+    if left == 0 {
+        exhausted.set(&mut object, Time::now());
+    }
+    let mut budget = PodDisruptionBudgetMut::of(&mut object);
+    let mut status = budget.status();
+    status.disruptions_allowed().set(left);
+    status.disrupted_pods().insert(pod, Time::now());
+    for mut condition in status.conditions().iter().filter(|found| left == 0 && found.view().r#type() == exhausted.kind)
+    {
+        condition.observed_generation().set(generation);
+    }
+    let (namespace, name) = (object.namespace().to_owned(), object.name().to_owned());
+    let call = registry.system("policy/v1", "poddisruptionbudgets/status", &namespace, &name)?;
+    call.update(object.into(), &WriteOptions::system()).await.map(drop)
+}
+
+fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
+    let (name, status) = (budget.metadata().name().get(), budget.status());
+    // Drain tools match on this message and this cause.
+    let refusal = |why: String| {
+        Status::new(429, "TooManyRequests", "Cannot evict pod as it would violate the pod's disruption budget.")
+            .caused_by([Cause::new("DisruptionBudget", format!("The disruption budget {name} {why}"), "")])
+    };
+    if status.observed_generation().get() < budget.metadata().generation().get() {
+        return Err(refusal("has changed, and its status has yet to follow".to_owned()).retry_after(10));
+    }
+    if status.disrupted_pods().len() > MAX_UNCONFIRMED {
+        let why = "it lists too many evictions that its controller has not confirmed";
+        return Err(Status::forbidden(GroupName::new("policy", "poddisruptionbudget"), name, why));
+    }
+    if status.disruptions_allowed().get() <= 0 {
+        let (desired, current) = (status.desired_healthy().get(), status.current_healthy().get());
+        return Err(refusal(format!("needs {desired} healthy pods and has {current} currently")));
+    }
+    Ok(())
+}
+
+/// Tells the pod's owners why it goes, and deletes it.
+async fn remove(pods: &Call<'_>, mut options: DeleteOptions) -> Result<()> {
+    if options.dry_run.is_empty() {
+        let mark = |pod: &mut Value| {
+            pods.check_preconditions(pod, &options)?;
+            let (reason, message) = ("EvictionByEvictionAPI", "Eviction API: evicting");
+            Condition { kind: "DisruptionTarget", holds: true, reason, message }.set(pod, Time::now());
+            Ok(())
+        };
+        let revision = pods.amend(false, mark).await?;
+        options.resource_version = options.resource_version.map(|_| revision.to_string());
+    }
+    pods.delete(&options).await.map(drop)
+}
