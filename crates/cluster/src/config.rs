@@ -12,4 +12,5 @@ pub struct Config {
     /// Port 0 takes any free one.
     pub address: SocketAddr,
     pub token_file: Option<PathBuf>,
+    pub admission: skeg_admission::Selection,
 }

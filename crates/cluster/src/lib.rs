@@ -8,6 +8,7 @@ mod wiring;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+pub use skeg_admission::Selection as AdmissionPlugins;
 use skeg_auth::{Pki, TokenFile};
 use skeg_registry::Store;
 use tokio::net::TcpListener;
@@ -41,7 +42,7 @@ impl Cluster {
         let pki = Pki::open(&config.data_dir.join("pki"), &[address.ip().to_string()])?;
         let (url, kubeconfig) = (format!("https://{address}"), config.data_dir.join("kubeconfig"));
         pki.write_kubeconfig(&kubeconfig, &url)?;
-        let server = wiring::server(&store, pki, tokens, address)?;
+        let server = wiring::server(config, &store, pki, tokens, address)?;
         bootstrap::seed(&server.registry).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();

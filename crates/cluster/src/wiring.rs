@@ -15,11 +15,14 @@ use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenRev
 use skeg_resources::tokens::{BoundTokens, TokenRequests};
 use skeg_server::Document;
 
+use crate::Config;
+
 /// Names the issuer of service account tokens, and is the API server's own audience.
 const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 const KEYS_PATH: &str = "/openid/v1/jwks";
 
 pub(crate) fn server(
+    config: &Config,
     store: &Store,
     pki: Pki,
     token_file: Option<TokenFile>,
@@ -35,14 +38,15 @@ pub(crate) fn server(
     tokens.push(Box::new(BoundTokens::new(issuer.clone(), store)));
     let authenticator = Arc::new(Authenticator::new(tokens, vec![ISSUER.into()], true));
 
-    let plugins = plugins(store, issuer, authenticator.clone());
+    let plugins = plugins(config, store, issuer, authenticator.clone());
     let registry = Arc::new(Registry::new(store.clone(), skeg_registry::Config::default(), plugins));
     Ok(skeg_server::Config { registry, authenticator, tls, client_cas, address: address.to_string(), documents })
 }
 
-fn plugins(store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
+fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
     let policy = Arc::new(Rbac::new(store));
     let mut plugins = Plugins::new(policy.clone());
+    plugins.admission = config.admission.build(&skeg_admission::Context::new(store));
     plugins.hooks = vec![("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester))];
     for kind in Kind::ALL {
         plugins.hooks.push((rbac::GROUP, kind.resource(), Arc::new(EscalationCheck { rbac: policy.clone(), kind })));

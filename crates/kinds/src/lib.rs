@@ -32,6 +32,7 @@ pub mod storage;
 mod strategy;
 mod table;
 mod url;
+pub mod usage;
 mod webhook;
 mod workload;
 

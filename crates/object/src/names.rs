@@ -23,6 +23,14 @@ fn is_label_part(text: &str) -> bool {
     shaped(text, u8::is_ascii_alphanumeric, b"-_.")
 }
 
+/// `prefix`, cut to leave room in a label, and five random characters that cannot spell a word.
+pub fn generate(prefix: &str) -> crate::Str {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let mut name = crate::Str::from(&prefix[..prefix.floor_char_boundary(58)]);
+    name.extend((0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])));
+    name
+}
+
 /// An RFC 1123 label, such as `my-name` or `123-abc`.
 pub fn dns_label(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;

@@ -20,7 +20,15 @@ impl Call<'_> {
         options.make_map().extend([("apiVersion", api_version), ("kind", kind)]);
         self.complete(&mut options)?;
         let (operation, name) = (Operation::Connect, self.name());
-        let attempt = Attempt { call: self, operation, name, old: None, dry_run: false, options: &Value::default };
+        let attempt = Attempt {
+            call: self,
+            operation,
+            name,
+            generate_name: "",
+            old: None,
+            dry_run: false,
+            options: &Value::default,
+        };
         self.mutate(&attempt, Some(&mut options)).await?;
         self.validate(&attempt, Some(&options)).await?;
         self.record(name)?.map(drop).ok_or_else(|| self.not_found(name))

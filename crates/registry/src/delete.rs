@@ -65,8 +65,15 @@ impl Call<'_> {
     /// `None` if another writer came first.
     async fn try_delete(&self, name: &str, live: &Live, options: &DeleteOptions) -> Result<Option<Reply>> {
         let (old, dry_run) = (Some(&live.tree), options.is_dry_run());
-        let attempt =
-            Attempt { call: self, operation: Operation::Delete, name, old, dry_run, options: &|| options.to_value() };
+        let attempt = Attempt {
+            call: self,
+            operation: Operation::Delete,
+            name,
+            generate_name: "",
+            old,
+            dry_run,
+            options: &|| options.to_value(),
+        };
         let rules = self.resource().rules()?;
         let mut marked = live.tree.clone();
         let disposal = rules.dispose(&mut marked, options.grace_period_seconds, propagation(options), Time::now());

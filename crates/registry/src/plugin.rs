@@ -56,6 +56,8 @@ pub struct Attempt<'a> {
     pub operation: Operation,
     /// Empty while a name is still to be generated.
     pub name: &'a str,
+    /// What that name will start with.
+    pub generate_name: &'a str,
     /// What is being replaced or deleted, in the same kind and version as the new object.
     pub old: Option<&'a Value>,
     pub dry_run: bool,
@@ -66,7 +68,8 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     /// A refusal of this write.
     pub fn forbidden(&self, why: impl std::fmt::Display) -> Status {
-        Status::forbidden(self.call.resource().group_resource(), self.name, why)
+        let name = if self.name.is_empty() { self.generate_name } else { self.name };
+        Status::forbidden(self.call.resource().group_resource(), name, why)
     }
 }
 

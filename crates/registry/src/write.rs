@@ -84,8 +84,15 @@ impl Call<'_> {
             let mut object = live.tree.clone();
             change(&mut object)?;
             let (name, old) = (self.name(), Some(&live.tree));
-            let attempt =
-                Attempt { call: self, operation: Operation::Update, name, old, dry_run, options: &Value::map };
+            let attempt = Attempt {
+                call: self,
+                operation: Operation::Update,
+                name,
+                generate_name: "",
+                old,
+                dry_run,
+                options: &Value::map,
+            };
             if let Some(stored) = self.execute(self.store_plan(&attempt, object, Some(&live)).await?).await? {
                 return Ok(stored.revision);
             }

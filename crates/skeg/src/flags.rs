@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
-use skeg_cluster::Config;
+use skeg_cluster::{AdmissionPlugins, Config};
 
 #[derive(clap::Args)]
 pub(crate) struct ClusterFlags {
@@ -22,16 +22,23 @@ pub(crate) struct ClusterFlags {
     /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]
     #[arg(long, value_name = "FILE")]
     token_auth_file: Option<PathBuf>,
+    /// Admission plugins that must run, separated by commas (all that Skeg has do, unless disabled)
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    enable_admission_plugins: Vec<String>,
+    /// Admission plugins to turn off, separated by commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    disable_admission_plugins: Vec<String>,
 }
 
 impl ClusterFlags {
     /// `data_dir` and `port` count where no flag says otherwise.
-    pub(crate) fn config(&self, data_dir: &Path, port: u16) -> std::io::Result<Config> {
+    pub(crate) fn config(&self, data_dir: &Path, port: u16) -> anyhow::Result<Config> {
         Ok(Config {
             data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
             durable: true,
             address: (self.bind_address, self.secure_port.unwrap_or(port)).into(),
             token_file: self.token_auth_file.clone(),
+            admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,
         })
     }
 }

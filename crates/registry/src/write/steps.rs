@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_kinds::Write;
-use skeg_object::{GroupName, Path, Status, Str, Time, Value};
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, names};
 use skeg_store::Stored;
 
 use crate::call::Live;
@@ -30,14 +30,15 @@ impl Call<'_> {
         options: &'a (dyn Fn() -> Value + Sync),
     ) -> Attempt<'a> {
         let operation = if old.is_some() { Operation::Update } else { Operation::Create };
-        Attempt { call: self, operation, name, old, dry_run: given.is_dry_run(), options }
+        Attempt { call: self, operation, name, generate_name: "", old, dry_run: given.is_dry_run(), options }
     }
 
     pub(super) async fn plan_create(&self, mut object: Value, options: &WriteOptions) -> Result<Plan> {
         let server_owned = ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
         object.entry("metadata").make_map().retain(|key, _| !server_owned.contains(&key));
         let (name, options_value) = (Str::from(object.name()), || options.to_value("CreateOptions"));
-        let attempt = self.attempt(&name, None, options, &options_value);
+        let generate_name = &Str::from(object["metadata"]["generateName"].text());
+        let attempt = Attempt { generate_name, ..self.attempt(&name, None, options, &options_value) };
         self.check_open(&attempt)?;
         self.admit(&attempt, &mut object).await?;
 
@@ -70,16 +71,11 @@ impl Call<'_> {
     }
 
     fn choose_name(&self, object: &Value) -> Str {
-        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
         let prefix = object["metadata"]["generateName"].text();
         if prefix.is_empty() || !object.name().is_empty() {
             return object.name().into();
         }
-        let generate = || {
-            let mut name = Str::from(&prefix[..prefix.floor_char_boundary(58)]);
-            name.extend((0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])));
-            name
-        };
+        let generate = || names::generate(prefix);
         (0..8).map(|_| generate()).find(|name| !matches!(self.record(name), Ok(Some(_)))).unwrap_or_else(generate)
     }
 

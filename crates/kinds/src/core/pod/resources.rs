@@ -50,11 +50,17 @@ pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
     peak
 }
 
-/// What the pod takes of a node or a quota: its own amounts or else its containers', plus its overhead.
-pub fn of_pod(spec: PodSpec<'_>, side: Side) -> Totals {
+/// The pod's own amounts, or else its containers'.
+pub fn without_overhead(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut totals = of_containers(spec, side);
     let own = side.of(spec.resources()).iter().filter(|(name, _)| is_pod_level(name));
     totals.extend(own.map(|(name, amount)| (name.into(), amount.get())));
+    totals
+}
+
+/// What the pod takes of a node or a quota.
+pub fn of_pod(spec: PodSpec<'_>, side: Side) -> Totals {
+    let mut totals = without_overhead(spec, side);
     for (name, overhead) in spec.overhead().iter() {
         // No limit stays no limit.
         let total = totals.get(name).copied().unwrap_or_default();

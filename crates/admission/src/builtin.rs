@@ -1,0 +1,29 @@
+//! The plugins that need no configuration but the cluster's own objects.
+
+mod certificates;
+mod default_class;
+mod limit_ranger;
+mod namespace_lifecycle;
+mod node_restriction;
+mod node_tokens;
+mod pod_security;
+mod priority;
+mod quota;
+mod references;
+mod runtime_class;
+mod service_account;
+mod storage;
+mod taints;
+
+pub(crate) use self::certificates::{SignerPermission, SubjectRestriction};
+pub(crate) use self::default_class::DefaultClass;
+pub(crate) use self::limit_ranger::LimitRanger;
+pub(crate) use self::namespace_lifecycle::NamespaceLifecycle;
+pub(crate) use self::node_restriction::NodeRestriction;
+pub(crate) use self::pod_security::PodSecurity;
+pub(crate) use self::priority::Priority;
+pub(crate) use self::quota::Quotas;
+pub(crate) use self::runtime_class::RuntimeClasses;
+pub(crate) use self::service_account::ServiceAccounts;
+pub(crate) use self::storage::{ClaimResize, InUseProtection};
+pub(crate) use self::taints::{DefaultTolerations, NotReadyTaint};

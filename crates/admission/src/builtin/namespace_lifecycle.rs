@@ -1,0 +1,41 @@
+//! Objects go only into namespaces that exist and are not being deleted.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skeg_object::{Cause, GroupName, Status, Value};
+use skeg_registry::{Admission, Attempt, Cache, Operation};
+use skeg_schema::api::core::v1::Namespace;
+
+use crate::{Result, targets};
+
+const IMMORTAL: [&str; 3] = ["default", "kube-public", "kube-system"];
+
+pub(crate) struct NamespaceLifecycle(pub Arc<Cache<Value>>);
+
+#[async_trait]
+impl Admission for NamespaceLifecycle {
+    fn handles(&self, attempt: &Attempt<'_>) -> bool {
+        if attempt.operation == Operation::Delete {
+            return targets(attempt, "", "namespaces") && IMMORTAL.contains(&attempt.name);
+        }
+        // A review must not give away whether a namespace exists.
+        !attempt.call.namespace().is_empty() && !targets(attempt, "authorization.k8s.io", "localsubjectaccessreviews")
+    }
+
+    async fn mutate(&self, attempt: &Attempt<'_>, _: Option<&mut Value>) -> Result<()> {
+        if attempt.operation == Operation::Delete {
+            return Err(attempt.forbidden("this namespace may not be deleted"));
+        }
+        let name = attempt.call.namespace();
+        let namespace =
+            self.0.get("", name).ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
+        if attempt.operation != Operation::Create || Namespace::of(&namespace).status().phase() != "Terminating" {
+            return Ok(());
+        }
+        let cause =
+            Cause::new("NamespaceTerminating", format!("namespace {name} is being terminated"), "metadata.namespace");
+        let why = format!("unable to create new content in namespace {name} because it is being terminated");
+        Err(attempt.forbidden(why).caused_by([cause]))
+    }
+}

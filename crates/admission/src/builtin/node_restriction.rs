@@ -1,0 +1,159 @@
+//! A kubelet may change only its own node, and what belongs to it.
+
+use async_trait::async_trait;
+use skeg_kinds::core::pod::MIRROR_ANNOTATION;
+use skeg_object::Value;
+use skeg_registry::{Admission, Attempt, Operation};
+use skeg_schema::View;
+use skeg_schema::api::certificates::v1::CertificateSigningRequest;
+use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim, Pod};
+use skeg_schema::api::resource::v1::ResourceSlice;
+
+use super::certificates::Subject;
+use super::{node_tokens, references};
+use crate::{Result, fetch};
+
+/// The labels in Kubernetes' own domains that a kubelet reports.
+const OWN_LABELS: [&str; 10] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
+pub(crate) struct NodeRestriction;
+
+fn node_of<'a>(attempt: &Attempt<'a>) -> Option<&'a str> {
+    let user = attempt.call.user();
+    user.name.strip_prefix("system:node:").filter(|_| user.in_group("system:nodes"))
+}
+
+#[async_trait]
+impl Admission for NodeRestriction {
+    fn handles(&self, attempt: &Attempt<'_>) -> bool {
+        node_of(attempt).is_some() && attempt.operation != Operation::Connect
+    }
+
+    async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
+        let kubelet = Kubelet { attempt, node: node_of(attempt).unwrap_or_default() };
+        kubelet.may(!kubelet.node.is_empty(), "act under a name that names a node")?;
+        kubelet.check(object.map_or(&Value::Null, |object| object), attempt.old.unwrap_or(&Value::Null)).await
+    }
+}
+
+pub(super) struct Kubelet<'a> {
+    pub attempt: &'a Attempt<'a>,
+    pub node: &'a str,
+}
+
+impl Kubelet<'_> {
+    pub(super) fn may(&self, is_allowed: bool, what: &str) -> Result<()> {
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(self.attempt.forbidden(format_args!("node {:?} can only {what}", self.node)))
+        }
+    }
+
+    pub(super) fn runs(&self, pod: &Value) -> Result<()> {
+        self.may(Pod::of(pod).spec().node_name() == self.node, "act on pods with spec.nodeName set to itself")
+    }
+
+    async fn check(&self, new: &Value, old: &Value) -> Result<()> {
+        let Attempt { call, operation, name, .. } = *self.attempt;
+        let is_namesake = name == self.node;
+        match (call.resource().group.as_str(), call.resource().plural.as_str(), call.subresource(), operation) {
+            ("", "pods", "", Operation::Create) => self.check_mirror(new).await,
+            ("", "pods", "", Operation::Delete) => self.runs(old),
+            ("", "pods", "status", _) => self.check_pod_status(new, old),
+            ("", "pods", "eviction", _) => self.runs(&fetch(self.attempt, "v1", "pods", call.namespace(), name).await?),
+            ("", "pods", ..) => self.may(false, "create mirror pods, and delete, evict and report on its own pods"),
+            ("", "nodes", _, Operation::Delete) => self.may(is_namesake, "delete its own Node"),
+            ("", "nodes", ..) => self.may(is_namesake, "modify its own Node").and_then(|()| self.check_node(new, old)),
+            ("", "persistentvolumeclaims", subresource, _) => {
+                self.may(subresource == "status" && only_reports_resize(new, old), "report how a claim's resize goes")
+            }
+            ("", "serviceaccounts", "token", _) => node_tokens::check(self, new).await,
+            ("certificates.k8s.io", "certificatesigningrequests", _, Operation::Create) => self.check_request(new),
+            ("coordination.k8s.io", "leases", ..) => {
+                self.may(is_namesake && call.namespace() == "kube-node-lease", "write its own lease in kube-node-lease")
+            }
+            ("resource.k8s.io", "resourceslices", _, Operation::Create | Operation::Delete) => {
+                let slice = ResourceSlice::of(if old.is_null() { new } else { old });
+                self.may(slice.spec().node_name() == self.node, "create and delete its own ResourceSlices")
+            }
+            ("storage.k8s.io", "csinodes", ..) => self.may(is_namesake, "write its own CSINode"),
+            _ => Ok(()),
+        }
+    }
+
+    async fn check_mirror(&self, pod: &Value) -> Result<()> {
+        self.may(pod.annotation(MIRROR_ANNOTATION).is_some(), "create mirror pods")?;
+        self.runs(pod)?;
+        let owners = Pod::of(pod).metadata().owner_references();
+        let owner = owners.at(0);
+        let is_node = owner.api_version() == "v1" && owner.kind() == "Node" && owner.name() == self.node;
+        let is_plain = owners.len() == 1 && owner.controller().get() && !owner.block_owner_deletion().get();
+        let rule = "create pods whose one owner is its Node, as controller and without blockOwnerDeletion";
+        self.may(is_node && is_plain, rule)?;
+        self.may(owner.uid() == fetch(self.attempt, "v1", "nodes", "", self.node).await?.uid(), rule)?;
+        self.may(!references::names_any_object(Pod::of(pod).spec()), "create pods that reference no other object")
+    }
+
+    fn check_pod_status(&self, new: &Value, old: &Value) -> Result<()> {
+        self.runs(old)?;
+        let (new, old) = (Pod::of(new), Pod::of(old));
+        let is_kept = new.metadata().labels().same(old.metadata().labels())
+            && new.status().resource_claim_statuses().same(old.status().resource_claim_statuses())
+            && new.status().extended_resource_claim_status().same(old.status().extended_resource_claim_status());
+        self.may(is_kept, "report a pod's status without changing its labels or resource claims")
+    }
+
+    fn check_node(&self, new: &Value, old: &Value) -> Result<()> {
+        let (is_new, new, old) = (old.is_null(), Node::of(new), Node::of(old));
+        let source = new.spec().config_source();
+        self.may(!source.is_set() || source.same(old.spec().config_source()), "keep or clear spec.configSource")?;
+        let is_kept = new.spec().taints().same(old.spec().taints())
+            && new.metadata().owner_references().same(old.metadata().owner_references());
+        self.may(is_new || is_kept, "set taints and owners when it registers")?;
+
+        let (labels, before) = (new.metadata().labels(), old.metadata().labels());
+        let mut changed = labels.keys().chain(before.keys()).filter(|key| labels.text(key) != before.text(key));
+        match changed.find(|key| is_reserved(key)) {
+            Some(key) => self.may(false, &format!("set labels that are not reserved, unlike {key}")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_request(&self, request: &Value) -> Result<()> {
+        let request = CertificateSigningRequest::of(request);
+        let signers = ["kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client-kubelet"];
+        let is_allowed = !signers.contains(&request.spec().signer_name().get())
+            || Subject::of(self.attempt, request)?.names == [self.attempt.call.user().name.as_str()];
+        self.may(is_allowed, "request node certificates in its own name")
+    }
+}
+
+fn is_reserved(label: &str) -> bool {
+    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+    let is_within = |parent| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    let is_own = OWN_LABELS.contains(&label) || is_within("kubelet.kubernetes.io") || is_within("node.kubernetes.io");
+    (is_within("kubernetes.io") || is_within("k8s.io")) && !is_own
+}
+
+fn only_reports_resize(new: &Value, old: &Value) -> bool {
+    let [new, old] = [new, old].map(|claim| {
+        let mut rest = claim.clone();
+        rest.entry("metadata").make_map().retain(|key, _| !matches!(key, "managedFields" | "resourceVersion"));
+        let reported = ["allocatedResourceStatuses", "allocatedResources", "capacity", "conditions"];
+        rest.entry("status").make_map().retain(|key, _| !reported.contains(&key));
+        rest
+    });
+    PersistentVolumeClaim::schema().same(&new, &old)
+}

@@ -1,0 +1,115 @@
+//! The Pod Security Standards, as a namespace's labels ask for them.
+
+mod checks;
+mod policy;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skeg_kinds::core::pod::all_containers;
+use skeg_object::{GroupName, Status, Value};
+use skeg_registry::{Admission, Attempt, Cache, ListOptions, Operation};
+use skeg_schema::api::core::v1::{Pod, PodTemplateSpec};
+
+use self::checks::{Violation, violations};
+use self::policy::{Level, Policy, Standard};
+use crate::{Result, targets};
+
+/// How many of a namespace's pods are looked at when its policy tightens.
+const MAX_PODS_CHECKED: usize = 3000;
+
+pub(crate) struct PodSecurity(pub Arc<Cache<Value>>);
+
+/// Where the objects of a resource keep what their pods will be.
+fn template_path(attempt: &Attempt<'_>) -> Option<&'static [&'static str]> {
+    let resource = attempt.call.resource();
+    match (resource.group.as_str(), resource.plural.as_str(), attempt.call.subresource()) {
+        ("", "pods", "" | "ephemeralcontainers" | "resize") => Some(&[]),
+        ("", "podtemplates", "") => Some(&["template"]),
+        ("", "replicationcontrollers", "")
+        | ("apps", "daemonsets" | "deployments" | "replicasets" | "statefulsets", "")
+        | ("batch", "jobs", "") => Some(&["spec", "template"]),
+        ("batch", "cronjobs", "") => Some(&["spec", "jobTemplate", "spec", "template"]),
+        _ => None,
+    }
+}
+
+#[async_trait]
+impl Admission for PodSecurity {
+    fn handles(&self, attempt: &Attempt<'_>) -> bool {
+        attempt.operation != Operation::Delete
+            && (template_path(attempt).is_some() || targets(attempt, "", "namespaces"))
+    }
+
+    async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
+        let Some(object) = object else { return Ok(()) };
+        let Some(path) = template_path(attempt) else { return check_namespace(attempt, object).await };
+        let (Some(namespace), Some(template)) = (self.0.get("", attempt.call.namespace()), object.at(path)) else {
+            return Ok(());
+        };
+        let (policy, template) = (Policy::of(&namespace), PodTemplateSpec::of(template));
+        // A workload is only warned of: its pods are refused when they are made.
+        if path.is_empty() {
+            if attempt.old.is_some_and(|old| images(old).eq(images(object))) {
+                return Ok(());
+            }
+            if let Some(found) = describe(policy.enforce, template) {
+                return Err(attempt.forbidden(format_args!("violates PodSecurity {found}")));
+            }
+        }
+        if let Some(found) = describe(policy.warn, template) {
+            attempt.call.warn(format!("would violate PodSecurity {found}"));
+        }
+        Ok(())
+    }
+}
+
+/// A pod that keeps these runs nothing new, and stays editable under a policy that came after it.
+fn images(pod: &Value) -> impl Iterator<Item = &str> {
+    all_containers(Pod::of(pod).spec()).map(|container| container.image().get())
+}
+
+fn describe(standard: Standard, template: PodTemplateSpec<'_>) -> Option<String> {
+    let found: Vec<_> = violations(standard, template).iter().map(Violation::to_string).collect();
+    (!found.is_empty()).then(|| format!("\"{standard}\": {}", found.join(", ")))
+}
+
+async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()> {
+    let (policy, before) = (Policy::of(namespace), attempt.old.map(Policy::of));
+    if !policy.errors.is_empty() && before.as_ref().is_none_or(|before| before.errors != policy.errors) {
+        return Err(Status::invalid(GroupName::new("", "Namespace"), attempt.name, policy.errors));
+    }
+    let now = policy.enforce;
+    let may_be_stricter = |before: Policy| now.version != before.enforce.version || now.level > before.enforce.level;
+    if now.level != Level::Privileged && before.is_some_and(may_be_stricter) {
+        warn_of_existing_pods(attempt, now).await?;
+    }
+    Ok(())
+}
+
+async fn warn_of_existing_pods(attempt: &Attempt<'_>, standard: Standard) -> Result<()> {
+    let (call, options) = (attempt.call, ListOptions { limit: MAX_PODS_CHECKED, ..ListOptions::default() });
+    let page = call.registry().system("v1", "pods", attempt.name, "")?.list(&options).await?;
+    if page.continue_token.is_some() {
+        call.warn(format!("new PodSecurity enforce level only checked against the first {MAX_PODS_CHECKED} pods"));
+    }
+    let mut offenders = BTreeMap::<String, Vec<String>>::new();
+    for pod in &page.items {
+        let pod = pod.tree()?;
+        let reasons: Vec<_> =
+            violations(standard, PodTemplateSpec::of(&pod)).iter().map(|found| found.reason).collect();
+        if !reasons.is_empty() {
+            offenders.entry(reasons.join(", ")).or_default().push(pod.name().to_owned());
+        }
+    }
+    for (reasons, pods) in offenders {
+        let name = attempt.name;
+        call.warn(format!(
+            "existing pods in namespace {name:?} violate the new PodSecurity enforce level \"{standard}\""
+        ));
+        let others = if pods.len() > 1 { format!(" (and {} more)", pods.len() - 1) } else { String::new() };
+        call.warn(format!("{}{others}: {reasons}", pods[0]));
+    }
+    Ok(())
+}

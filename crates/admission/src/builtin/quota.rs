@@ -1,0 +1,120 @@
+//! Each write is charged to its namespace's quotas, and refused if it would exceed one.
+
+use std::hash::{BuildHasher, RandomState};
+
+use async_trait::async_trait;
+use skeg_kinds::core::pod::resources::Totals;
+use skeg_kinds::usage::Meter;
+use skeg_object::{Quantity, Value};
+use skeg_registry::{Admission, Attempt, Cache, Operation, WriteOptions};
+use skeg_schema::api::core::v1::{ResourceQuota, ResourceQuotaMut};
+use tokio::sync::Mutex;
+
+use crate::{Context, Result};
+
+pub(crate) struct Quotas {
+    quotas: Cache<Value>,
+    /// Writers to one namespace take turns, rather than race for its quotas and retry.
+    turns: [Mutex<()>; 64],
+    hasher: RandomState,
+}
+
+impl Quotas {
+    pub(crate) fn new(context: &Context) -> Self {
+        let turns = std::array::from_fn(|_| Mutex::new(()));
+        Self { quotas: context.cache("", "resourcequotas"), turns, hasher: RandomState::new() }
+    }
+}
+
+fn meter<'a>(attempt: &Attempt<'a>) -> Meter<'a> {
+    Meter(attempt.call.resource().group_resource())
+}
+
+#[async_trait]
+impl Admission for Quotas {
+    fn handles(&self, attempt: &Attempt<'_>) -> bool {
+        let call = attempt.call;
+        let is_charged = match attempt.operation {
+            Operation::Create => call.subresource().is_empty() && !call.resource().storage_api_version.is_empty(),
+            Operation::Update => meter(attempt).changes_through(call.subresource()),
+            Operation::Delete | Operation::Connect => false,
+        };
+        is_charged && !call.namespace().is_empty()
+    }
+
+    async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
+        let namespace = attempt.call.namespace();
+        let Some(object) = object else { return Ok(()) };
+        let mut paid = Vec::new();
+        let owed = |paid: &[String]| {
+            let unpaid =
+                self.quotas.list(namespace).into_iter().filter(|quota| !paid.iter().any(|name| name == quota.name()));
+            unpaid.filter_map(|quota| charged(attempt, object, &quota).transpose()).collect::<Result<Vec<_>>>()
+        };
+        if owed(&paid)?.is_empty() || attempt.dry_run {
+            return Ok(());
+        }
+        let _turn = self.turns[self.hasher.hash_one(namespace) as usize % self.turns.len()].lock().await;
+        while let Some(quota) = owed(&paid)?.pop() {
+            let (name, version) = (quota.name().to_owned(), quota.resource_version().to_owned());
+            let call = attempt.call.registry().system("v1", "resourcequotas/status", namespace, &name)?;
+            match call.update(quota.into(), &WriteOptions::system()).await {
+                Ok(_) => paid.push(name),
+                // The quota has changed or gone, so the sum is made again.
+                Err(_) if self.quotas.get(namespace, &name).is_none_or(|now| now.resource_version() != version) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The quota with the write added to its usage, or `None` if the write adds nothing.
+fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Option<Value>> {
+    let (meter, quota, name) = (meter(attempt), ResourceQuota::of(stored), stored.name());
+    let (hard, used) = (quota.status().hard(), quota.status().used());
+    let limited: Vec<_> = hard.keys().filter(|resource| meter.measures(resource)).collect();
+    if limited.is_empty() || !meter.is_in_scope(object, quota.spec()) {
+        return Ok(None);
+    }
+    let mut added: Totals = meter.usage(object);
+    if let Some(old) = attempt.old.filter(|old| meter.is_in_scope(old, quota.spec())) {
+        for (resource, before) in meter.usage(old) {
+            added.entry(resource).and_modify(|amount| *amount = *amount - before);
+        }
+    }
+    added.retain(|resource, amount| *amount > Quantity::default() && hard.contains_key(resource));
+    if added.is_empty() && attempt.old.is_some() {
+        return Ok(None);
+    }
+    if let Some(missing) = meter.unspecified(object, &limited) {
+        return Err(attempt.forbidden(format_args!("failed quota: {name}: must specify {missing}")));
+    }
+    if limited.iter().any(|resource| !used.contains_key(resource)) {
+        return Err(
+            attempt.forbidden(format_args!("status unknown for quota: {name}, resources: {}", limited.join(",")))
+        );
+    }
+
+    let total = |resource: &str| used.get(resource).get() + added[resource];
+    let exceeded: Vec<&str> = added
+        .keys()
+        .map(|resource| resource.as_str())
+        .filter(|resource| total(resource) > hard.get(resource).get())
+        .collect();
+    // A status only reports what has happened already.
+    if !exceeded.is_empty() && attempt.call.subresource() != "status" {
+        let show = |amount: &dyn Fn(&str) -> Quantity| {
+            exceeded.iter().map(|resource| format!("{resource}={}", amount(resource))).collect::<Vec<_>>().join(",")
+        };
+        let (requested, used, limited) =
+            (show(&|key| added[key]), show(&|key| used.get(key).get()), show(&|key| hard.get(key).get()));
+        let why = format!("exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}");
+        return Err(attempt.forbidden(why));
+    }
+    let mut charged = stored.clone();
+    added
+        .keys()
+        .for_each(|resource| ResourceQuotaMut::of(&mut charged).status().used().insert(resource, total(resource)));
+    Ok((!added.is_empty()).then_some(charged))
+}

@@ -1,0 +1,54 @@
+//! Admission: the plugins that change or refuse a write before it is stored.
+
+mod builtin;
+mod chain;
+
+use std::sync::Arc;
+
+use skeg_object::{Status, Value};
+use skeg_registry::{Attempt, Cache, Operation, Store};
+
+pub use self::chain::{Selection, SelectionError};
+
+type Result<T, E = Status> = std::result::Result<T, E>;
+
+/// What plugins are built from.
+pub struct Context {
+    store: Store,
+    namespaces: Arc<Cache<Value>>,
+}
+
+impl Context {
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), namespaces: Arc::new(Cache::new(store, "", "namespaces", trimmed)) }
+    }
+
+    /// Every object of a resource that has few.
+    fn cache(&self, group: &str, plural: &str) -> Cache<Value> {
+        Cache::new(&self.store, group, plural, trimmed)
+    }
+}
+
+fn trimmed(mut object: Value) -> Value {
+    object.entry("metadata").remove("managedFields");
+    object
+}
+
+/// Whether the attempt is on `path`, which is a plural or `plural/subresource`.
+fn targets(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
+    let (plural, subresource) = path.split_once('/').unwrap_or((path, ""));
+    attempt.call.resource().is(group, plural) && attempt.call.subresource() == subresource
+}
+
+fn creates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
+    attempt.operation == Operation::Create && targets(attempt, group, path)
+}
+
+fn updates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
+    attempt.operation == Operation::Update && targets(attempt, group, path)
+}
+
+/// A stored object, or a 404.
+async fn fetch(attempt: &Attempt<'_>, api_version: &str, plural: &str, namespace: &str, name: &str) -> Result<Value> {
+    attempt.call.registry().system(api_version, plural, namespace, name)?.get("").await?.object.tree()
+}
