@@ -3,16 +3,29 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use skeg_auth::rbac::{self, Reconciliation};
 use skeg_object::{Status, Value, value};
-use skeg_registry::{DeleteOptions, Registry, collection_of};
+use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
+
+use crate::network::Network;
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(60);
 
 /// Stores them in one commit.
-pub(crate) async fn seed(registry: &Registry) -> Result<(), Status> {
+pub(crate) async fn seed(registry: &Registry, network: &Network) -> Result<(), Status> {
+    match async { seed_with(registry, network.repairs(registry).await?).await }.await {
+        // Another Service may hold the server's address, which nobody could put right without the server.
+        Err(_) => seed_with(registry, Vec::new()).await,
+        done => done,
+    }
+}
+
+async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {
     let mut objects = missing(registry, namespaces().chain(priority_classes()))?;
+    objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
         let (namespace, name) = (default.namespace(), default.name());
         let call = registry.system(default.api_version(), kind.resource(), namespace, name)?.without_admission();
@@ -31,16 +44,37 @@ pub(crate) async fn seed(registry: &Registry) -> Result<(), Status> {
     registry.seed(objects).await
 }
 
-/// Makes a default namespace again when it has been deleted. It runs until it is dropped.
-pub(crate) async fn keep_namespaces(registry: Arc<Registry>) {
-    let collection = collection_of(registry.store(), "", "namespaces");
+/// Makes a default namespace, or one of the network's objects, again when it has been deleted. It runs until it is
+/// dropped.
+pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
+    let mut delay = FIRST_RETRY;
     loop {
         let seen = registry.store().revision();
-        if let Err(error) = async { registry.seed(missing(&registry, namespaces())?).await }.await {
-            tracing::warn!(error = ?error.message, "cannot restore a default namespace");
-            tokio::time::sleep(RETRY_DELAY).await;
-        } else if let Ok(mut changes) = collection.watch(seen, Default::default()) {
-            while changes.next_batch().await.is_ok_and(|batch| batch.iter().all(|change| change.current.is_some())) {}
+        let restore = async {
+            registry.seed(missing(&registry, namespaces())?).await?;
+            registry.seed(network.repairs(&registry).await?).await
+        };
+        if let Err(error) = restore.await {
+            tracing::warn!(error = ?error.message, "cannot restore a default object");
+            tokio::time::sleep(delay).await;
+            delay = LAST_RETRY.min(delay * 2);
+        } else {
+            delay = FIRST_RETRY;
+            let resources = Network::RESOURCES.into_iter().chain([("", "namespaces")]);
+            let collections = resources.map(|(group, plural)| collection_of(registry.store(), group, plural));
+            select_all(collections.map(|collection| Box::pin(loss(collection, seen)))).await;
+        }
+    }
+}
+
+/// Completes when a default object may have left the collection since `revision`.
+async fn loss(collection: Collection, revision: u64) {
+    let is_default =
+        |key: &str| key.rsplit('/').next().is_some_and(|name| name == "kubernetes" || NAMESPACES.contains(&name));
+    let Ok(mut changes) = collection.watch(revision, Default::default()) else { return };
+    while let Ok(batch) = changes.next_batch().await {
+        if batch.iter().any(|change| change.current.is_none() && is_default(&change.record().key)) {
+            return;
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What can be chosen about a cluster.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+
+use skeg_resources::services::Ranges;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -11,6 +13,9 @@ pub struct Config {
     pub durable: bool,
     /// Port 0 takes any free one.
     pub address: SocketAddr,
+    /// Where pods find the API server, if not at `address`.
+    pub advertise_address: Option<IpAddr>,
+    pub service_ranges: Ranges,
     pub token_file: Option<PathBuf>,
     pub admission: skeg_admission::Selection,
 }

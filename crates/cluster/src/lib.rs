@@ -3,6 +3,7 @@
 mod bootstrap;
 mod config;
 mod error;
+mod network;
 mod wiring;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,13 +11,16 @@ use std::path::{Path, PathBuf};
 
 pub use skeg_admission::Selection as AdmissionPlugins;
 use skeg_auth::{Pki, TokenFile};
+pub use skeg_kinds::net::Cidr;
 use skeg_registry::Store;
+pub use skeg_resources::services::Ranges;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 pub use self::config::Config;
 pub use self::error::StartError;
+use self::network::Network;
 
 /// A running cluster.
 pub struct Cluster {
@@ -39,15 +43,18 @@ impl Cluster {
         let options = skeg_store::Options::default();
         let store = if config.durable { Store::open(&config.data_dir, options)? } else { Store::in_memory(options) };
 
-        let pki = Pki::open(&config.data_dir.join("pki"), &[address.ip().to_string()])?;
+        let advertised = SocketAddr::new(config.advertise_address.unwrap_or(address.ip()), address.port());
+        let network = Network { ranges: config.service_ranges.cluster_ips.clone(), advertised };
+        let names = [address.ip(), advertised.ip()].into_iter().chain(network.service_address());
+        let pki = Pki::open(&config.data_dir.join("pki"), &names.map(|ip| ip.to_string()).collect::<Vec<_>>())?;
         let (url, kubeconfig) = (format!("https://{address}"), config.data_dir.join("kubeconfig"));
         pki.write_kubeconfig(&kubeconfig, &url)?;
         let server = wiring::server(config, &store, pki, tokens, address)?;
-        bootstrap::seed(&server.registry).await.map_err(StartError::Bootstrap)?;
+        bootstrap::seed(&server.registry, &network).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
-        background.spawn(bootstrap::keep_namespaces(server.registry.clone()));
+        background.spawn(bootstrap::keep(server.registry.clone(), network));
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         Ok(Self { url, kubeconfig, store, stop, server, background })

@@ -9,9 +9,11 @@ use skeg_auth::{Authenticator, ClientCas, Pki, TokenAuthenticator, TokenFile, Un
 use skeg_object::{Str, json};
 use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
+use skeg_resources::devices::AdminAccess;
 use skeg_resources::pods::{Bindings, Evictions};
 use skeg_resources::rbac::{EscalationCheck, Rbac};
 use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
+use skeg_resources::services::Allocator;
 use skeg_resources::tokens::{BoundTokens, TokenRequests};
 use skeg_server::Document;
 
@@ -47,7 +49,12 @@ fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: A
     let policy = Arc::new(Rbac::new(store));
     let mut plugins = Plugins::new(policy.clone());
     plugins.admission = config.admission.build(&skeg_admission::Context::new(store));
-    plugins.hooks = vec![("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester))];
+    plugins.hooks = vec![
+        ("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester)),
+        ("", "services", Arc::new(Allocator::new(store, config.service_ranges.clone()))),
+        ("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)),
+        ("resource.k8s.io", "resourceclaimtemplates", Arc::new(AdminAccess)),
+    ];
     for kind in Kind::ALL {
         plugins.hooks.push((rbac::GROUP, kind.resource(), Arc::new(EscalationCheck { rbac: policy.clone(), kind })));
     }

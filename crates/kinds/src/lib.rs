@@ -15,7 +15,7 @@ pub mod core;
 mod custom;
 mod deletion;
 mod discovery;
-pub mod flowcontrol;
+mod flowcontrol;
 mod jsonpath;
 mod metadata;
 pub mod net;

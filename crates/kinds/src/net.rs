@@ -93,7 +93,7 @@ pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
 }
 
 /// An address that other machines could reach.
-pub(crate) fn routable_ip(text: &str) -> Result<(), &'static str> {
+pub fn routable_ip(text: &str) -> Result<(), &'static str> {
     ip(text)?;
     let special = parse_ip(text).is_some_and(|address| match address {
         _ if address.is_unspecified() || address.is_loopback() => true,

@@ -2,9 +2,11 @@
 
 pub mod certificates;
 pub mod definitions;
+pub mod devices;
 pub mod pods;
 pub mod rbac;
 pub mod reviews;
+pub mod services;
 pub mod tokens;
 
 type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;

@@ -1,9 +1,12 @@
 //! The flags that describe a cluster.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use skeg_cluster::{AdmissionPlugins, Config};
+use skeg_cluster::{AdmissionPlugins, Config, Ranges};
+
+use crate::ranges::{self, ServiceRanges};
 
 #[derive(clap::Args)]
 pub(crate) struct ClusterFlags {
@@ -16,6 +19,15 @@ pub(crate) struct ClusterFlags {
     /// The address to listen on
     #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
     bind_address: IpAddr,
+    /// The address at which pods find the API server [default: the bind address]
+    #[arg(long, value_name = "IP")]
+    advertise_address: Option<IpAddr>,
+    /// Where Services get their cluster IPs: one range, or one of each IP family
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.96.0.0/12", value_parser = ranges::service_ranges)]
+    service_cluster_ip_range: ServiceRanges,
+    /// Where Services get their node ports
+    #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767", value_parser = ranges::port_range)]
+    service_node_port_range: RangeInclusive<u16>,
     /// Run the API server without a scheduler or controllers (this version has none)
     #[arg(long)]
     api_only: bool,
@@ -37,6 +49,11 @@ impl ClusterFlags {
             data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
             durable: true,
             address: (self.bind_address, self.secure_port.unwrap_or(port)).into(),
+            advertise_address: self.advertise_address,
+            service_ranges: Ranges {
+                cluster_ips: self.service_cluster_ip_range.0.clone(),
+                node_ports: self.service_node_port_range.clone(),
+            },
             token_file: self.token_auth_file.clone(),
             admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,
         })

@@ -1,6 +1,7 @@
 //! The `skeg` command.
 
 mod flags;
+mod ranges;
 mod run;
 mod up;
 

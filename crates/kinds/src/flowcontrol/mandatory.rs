@@ -2,16 +2,6 @@
 
 use skeg_object::{Value, value};
 
-const NAMES: [&str; 2] = ["exempt", "catch-all"];
-
-/// Both priority levels, and the flow schemas of the same names.
-pub fn mandatory_objects() -> impl Iterator<Item = Value> {
-    let object = |kind: &str, name: &str, spec: Option<Value>| value!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    NAMES.into_iter().flat_map(move |name| {
-        [object("PriorityLevelConfiguration", name, level(name)), object("FlowSchema", name, schema(name))]
-    })
-}
-
 pub(super) fn level(name: &str) -> Option<Value> {
     match name {
         "exempt" => Some(value!({"type": "Exempt", "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0}})),

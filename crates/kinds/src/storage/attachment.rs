@@ -2,10 +2,12 @@
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
+use skeg_schema::api::core::v1::PersistentVolumeSpec;
 use skeg_schema::api::storage::v1::{VolumeAttachment, VolumeAttachmentMut, VolumeAttachmentSource};
 
 use crate::check::Check;
 use crate::core::pod::validate_csi_driver_name;
+use crate::core::volume;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, metadata};
 
@@ -14,6 +16,12 @@ pub(crate) struct Attachments;
 impl Strategy for Attachments {
     fn traits(&self) -> Traits {
         Traits { unconditional_update: false, returns_deleted: true, ..Traits::USUAL }
+    }
+
+    fn default(&self, object: &mut Value) {
+        if let Some(inline) = VolumeAttachmentMut::of(object).spec().source().inline_volume_spec().existing() {
+            volume::default_spec(inline);
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -76,6 +84,22 @@ fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
         (None, None) => errors.push(source.required(why)),
         (Some(_), Some(_)) => errors.push(source.forbidden(why)),
         (Some(name), None) => errors.required_if(name.is_empty(), name, ""),
-        (None, Some(_inline)) => {}
+        (None, Some(inline)) => validate_inline(inline, errors),
     }
+}
+
+/// A volume that a pod spells out, translated to CSI. Nothing can claim it, so it says only where the data is.
+fn validate_inline(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
+    let why = "may not be specified for an inline volume";
+    errors.required(spec.csi());
+    errors.forbidden(spec.claim_ref(), why);
+    errors.forbidden_if(!spec.capacity().is_empty(), spec.capacity(), why);
+    errors.forbidden(spec.node_affinity(), why);
+    errors.forbidden(spec.storage_class_name(), why);
+    for (field, only) in [(spec.persistent_volume_reclaim_policy(), "Retain"), (spec.volume_mode(), "Filesystem")] {
+        if field.is_set() && field != only {
+            errors.push(field.forbidden(format!("may only be {only} for an inline volume")));
+        }
+    }
+    volume::validate_storage(spec, "", errors);
 }

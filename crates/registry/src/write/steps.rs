@@ -44,10 +44,7 @@ impl Call<'_> {
 
         let name = self.choose_name(&object);
         let attempt = Attempt { name: &name, ..attempt };
-        let metadata = object.entry("metadata");
-        metadata.set("name", &name);
-        metadata.set("uid", &*uuid::Uuid::new_v4().hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
-        metadata.set("creationTimestamp", Time::now());
+        christen(&mut object, &name);
         self.apply_rules(&attempt, &mut object, None).await?;
         self.validate(&attempt, Some(&object)).await?;
 
@@ -68,6 +65,17 @@ impl Call<'_> {
             true => Err(attempt.forbidden("create not allowed while custom resource definition is terminating")),
             false => Ok(()),
         }
+    }
+
+    /// The writes that would create `object` without admission. If it exists by then, their commit conflicts.
+    pub async fn stage_creation(&self, object: Value, options: &WriteOptions) -> Result<Vec<StoreWrite>> {
+        let mut object = self.decode(object.into(), options, super::Source::Body)?;
+        self.identify(&mut object)?;
+        self.track(None, &mut object, options)?;
+        christen(&mut object, self.name());
+        let attempt = self.attempt(self.name(), None, options, &Value::map);
+        self.apply_rules(&attempt, &mut object, None).await?;
+        Ok(self.store_plan(&attempt, object, None).await?.writes)
     }
 
     fn choose_name(&self, object: &Value) -> Str {
@@ -213,4 +221,12 @@ impl Call<'_> {
         }
         Ok(self.commit(writes).await?.map(|revision| Object { revision, ..object }))
     }
+}
+
+/// Gives a new object its identity.
+fn christen(object: &mut Value, name: &str) {
+    let metadata = object.entry("metadata");
+    metadata.set("name", name);
+    metadata.set("uid", &*uuid::Uuid::new_v4().hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
+    metadata.set("creationTimestamp", Time::now());
 }

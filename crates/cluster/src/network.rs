@@ -1,0 +1,109 @@
+//! The objects that say where Services get their addresses, and where pods find the API server.
+
+use std::net::{IpAddr, SocketAddr};
+
+use skeg_kinds::conditions::Condition;
+use skeg_kinds::core::service::Family;
+use skeg_kinds::net::Cidr;
+use skeg_object::{Status, Time, Value, value};
+use skeg_registry::{Call, DeleteOptions, Registry};
+use skeg_resources::services::DEFAULT_RANGE;
+use skeg_schema::api::networking::v1::ServiceCIDR;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Network {
+    pub ranges: Vec<Cidr>,
+    /// Where the API server says that it is.
+    pub advertised: SocketAddr,
+}
+
+impl Network {
+    /// The resources whose default objects are made again when they are deleted.
+    pub(crate) const RESOURCES: [(&str, &str); 4] = [
+        ("networking.k8s.io", "servicecidrs"),
+        ("", "services"),
+        ("", "endpoints"),
+        ("discovery.k8s.io", "endpointslices"),
+    ];
+
+    /// The cluster IP of the `kubernetes` Service in a new cluster.
+    pub(crate) fn service_address(&self) -> Option<IpAddr> {
+        self.ranges.first().map(|range| range.nth(1))
+    }
+
+    /// The objects that are missing, and those that no longer say where the server is.
+    pub(crate) async fn repairs(&self, registry: &Registry) -> Result<Vec<Value>, Status> {
+        let call = registry.system("networking.k8s.io/v1", "servicecidrs", "", DEFAULT_RANGE)?;
+        let (ranges, range) = self.default_range(call.find().await?);
+        let mut objects = Vec::from_iter(range);
+
+        let (address, port) = (self.advertised.ip(), self.advertised.port());
+        let service = value!({
+            "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
+            "spec": {"ports": [{"name": "https", "protocol": "TCP", "port": 443, "targetPort": port}]},
+        });
+        let first = ranges.first().map(|range| range.nth(1).to_string());
+        let fixed = value!({"spec": {"clusterIP": first, "ipFamilyPolicy": "SingleStack"}});
+        objects.extend(repair(&kubernetes(registry, "v1", "services")?, service, fixed).await?);
+
+        // No pod could reach the server on loopback, and no endpoint may be there.
+        let reachable = skeg_kinds::net::routable_ip(&address.to_string()).is_ok().then(|| address.to_string());
+        let ports = value!([{"name": "https", "port": port, "protocol": "TCP"}]);
+        let endpoints = value!({
+            "metadata": {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
+            "subsets": (reachable.as_deref().map(|ip| value!([{"addresses": [{"ip": ip}], "ports": (&ports)}]))),
+        });
+        objects.extend(repair(&kubernetes(registry, "v1", "endpoints")?, endpoints, Value::map()).await?);
+
+        let call = kubernetes(registry, "discovery.k8s.io/v1", "endpointslices")?;
+        let family = Family::of(address).name();
+        if call.find().await?.is_some_and(|slice| slice["addressType"] != family) {
+            call.delete(&DeleteOptions::default()).await?;
+        }
+        let slice = value!({
+            "metadata": {"labels": {"kubernetes.io/service-name": "kubernetes"}},
+            "addressType": family,
+            "endpoints": (reachable.map(|ip| value!([{"addresses": [ip], "conditions": {"ready": true}}]))),
+            "ports": ports,
+        });
+        objects.extend(repair(&call, slice, Value::map()).await?);
+        Ok(objects)
+    }
+
+    /// The ranges that count, and the ServiceCIDR if it must be written. A stored one can only gain a second family.
+    fn default_range(&self, stored: Option<Value>) -> (Vec<Cidr>, Option<Value>) {
+        let wanted: Value = self.ranges.iter().map(Cidr::to_string).collect();
+        let mut object = stored.unwrap_or_else(|| {
+            let mut object =
+                value!({"apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": DEFAULT_RANGE}});
+            let message = "Kubernetes default Service CIDR is ready";
+            Condition { kind: "Ready", holds: true, reason: "", message }.set(&mut object, Time::now());
+            object
+        });
+        let current = ServiceCIDR::of(&object).spec().cidrs();
+        if current.len() < self.ranges.len() && wanted.items().starts_with(current.as_slice()) {
+            object.entry("spec").set("cidrs", wanted);
+            return (self.ranges.clone(), Some(object));
+        }
+        if current.as_slice() != wanted.items() {
+            let stored = &object["spec"]["cidrs"];
+            tracing::warn!(%stored, "the ServiceCIDR {DEFAULT_RANGE} overrides --service-cluster-ip-range until it is deleted");
+        }
+        (current.strs().filter_map(Cidr::parse).collect(), None)
+    }
+}
+
+fn kubernetes<'a>(registry: &'a Registry, api_version: &'a str, resource: &'a str) -> Result<Call<'a>, Status> {
+    Ok(registry.system(api_version, resource, "default", "kubernetes")?.without_admission())
+}
+
+/// The object with `wanted` merged in, unless that changes nothing. A new one starts as `initial`.
+async fn repair(call: &Call<'_>, wanted: Value, mut initial: Value) -> Result<Option<Value>, Status> {
+    let stored = call.find().await?;
+    let (api_version, kind) = call.kind();
+    initial.make_map().extend([("apiVersion", api_version), ("kind", kind)]);
+    initial.set("metadata", value!({"namespace": (call.namespace()), "name": (call.name())}));
+    let mut object = skeg_patch::merge_patch(stored.clone().unwrap_or(initial), wanted)?;
+    call.complete(&mut object)?;
+    Ok(Some(object).filter(|object| Some(object) != stored.as_ref()))
+}

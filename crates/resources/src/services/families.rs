@@ -1,0 +1,102 @@
+//! Works out a Service's `ipFamilyPolicy` and `ipFamilies` from what it says and what the cluster has.
+
+use skeg_kinds::core::service::{Family, is_external_name, is_headless, validate_addresses};
+use skeg_kinds::net::parse_ip;
+use skeg_object::{Errors, Value};
+use skeg_schema::api::core::v1::{ServiceSpec, ServiceSpecMut};
+use skeg_schema::{List, Text, View};
+
+const SINGLE: &str = "SingleStack";
+const PREFER_DUAL: &str = "PreferDualStack";
+const REQUIRE_DUAL: &str = "RequireDualStack";
+
+/// `offered` holds the cluster's families, the default one first.
+pub(super) fn settle(
+    mut spec: ServiceSpecMut<'_>,
+    old: Option<ServiceSpec<'_>>,
+    offered: &[Family],
+) -> Result<(), Errors> {
+    if is_external_name(spec.view()) || old.is_some_and(|old| stays_as_it_is(spec.view(), old)) {
+        return Ok(());
+    }
+    // With no address and no pods, a Service is only a name in DNS, and may have any family.
+    let is_only_a_name = spec.view().cluster_ip() == "None" && spec.view().selector().is_empty();
+    let usual = if is_only_a_name { REQUIRE_DUAL } else { SINGLE };
+    spec.ip_family_policy().or(old.and_then(|old| old.ip_family_policy().opt()).unwrap_or(usual));
+    check(spec.view(), validate_addresses)?;
+
+    let is_single = spec.view().ip_family_policy() == SINGLE;
+    if let Some(old) = old.filter(|_| is_single) {
+        drop_second_address(&mut spec, old);
+    }
+    check(spec.view(), |spec, errors| validate_policy(spec, old, offered, errors))?;
+
+    let mut families: Vec<_> = spec.view().ip_families().strs().filter_map(Family::named).collect();
+    families.extend(unlabelled(spec.view()).map(|(_, family)| family));
+    if !is_only_a_name {
+        check(spec.view(), |spec, errors| validate_offered(spec, offered, errors))?;
+    }
+    if families.is_empty() {
+        families.extend(offered.first());
+    }
+    if let (&[only], false, true) = (&families[..], is_single, is_only_a_name || offered.len() > 1) {
+        families.push(only.other());
+    }
+    spec.ip_families().set(families.into_iter().map(Family::name).collect::<Value>());
+    Ok(())
+}
+
+/// The paths in errors start at the Service, although a write view starts at its `spec`.
+fn check(spec: ServiceSpec<'_>, rules: impl FnOnce(ServiceSpec<'_>, &mut Errors)) -> Result<(), Errors> {
+    let mut errors = Errors::new();
+    rules(spec, &mut errors);
+    errors.iter_mut().for_each(|error| error.path = format!("spec.{}", error.path).into());
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
+}
+
+/// A Service that only prefers two families does not gain or lose one because the cluster has.
+fn stays_as_it_is(spec: ServiceSpec<'_>, old: ServiceSpec<'_>) -> bool {
+    [spec, old].iter().all(|spec| spec.ip_family_policy() == PREFER_DUAL)
+        && spec.r#type().same(old.r#type())
+        && spec.cluster_ips().same(old.cluster_ips())
+        && spec.ip_families().same(old.ip_families())
+}
+
+/// A change of policy alone is enough to give up the second address.
+fn drop_second_address(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
+    if old.cluster_ips().len() > 1 && spec.view().cluster_ips().same(old.cluster_ips()) {
+        spec.cluster_ips().edit().truncate(1);
+    }
+    if old.ip_families().len() > 1 && spec.view().ip_families().same(old.ip_families()) {
+        spec.ip_families().edit().truncate(1);
+    }
+}
+
+/// The addresses that have no entry in `ipFamilies` yet.
+fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)> {
+    let addresses = spec.cluster_ips().iter().skip(spec.ip_families().len()).filter(move |_| !is_headless(spec));
+    addresses.filter_map(|address| Some((address, Family::of(parse_ip(address.get())?))))
+}
+
+fn validate_policy(spec: ServiceSpec<'_>, old: Option<ServiceSpec<'_>>, offered: &[Family], errors: &mut Errors) {
+    let policy = spec.ip_family_policy();
+    let lengths = |spec: ServiceSpec<'_>| [spec.cluster_ips(), spec.ip_families()].map(List::len);
+    if policy == SINGLE && lengths(spec).contains(&2) {
+        errors.push(policy.invalid("must be 'RequireDualStack' or 'PreferDualStack' for two addresses or families"));
+    }
+    let shrinks = old.is_some_and(|old| lengths(spec).into_iter().zip(lengths(old)).any(|pair| pair == (1, 2)));
+    if policy != SINGLE && shrinks {
+        errors.push(policy.invalid("must be 'SingleStack' to give up the second address"));
+    }
+    for (address, family) in unlabelled(spec).filter(|(_, family)| !offered.contains(family)) {
+        errors.push(address.invalid(format!("{} is not configured on this cluster", family.name())));
+    }
+}
+
+fn validate_offered(spec: ServiceSpec<'_>, offered: &[Family], errors: &mut Errors) {
+    if spec.ip_family_policy() == REQUIRE_DUAL && offered.len() < 2 {
+        errors.push(spec.ip_family_policy().invalid("this cluster is not configured for dual-stack services"));
+    }
+    let missing = spec.ip_families().iter().filter(|name| !offered.iter().any(|family| *name == family.name()));
+    errors.extend(missing.map(|name| name.invalid("not configured on this cluster")));
+}

@@ -1,0 +1,31 @@
+//! Choosing a free number.
+
+use std::ops::Range;
+
+/// A free number below `size`, from a random place so that concurrent writers seldom meet. The first `reserved` are
+/// left until last, for the users who choose their own.
+pub(super) fn pick(size: u128, reserved: u128, is_free: impl Fn(u128) -> bool) -> Option<u128> {
+    let reserved = if size > reserved { reserved } else { 0 };
+    let search = |band: Range<u128>| {
+        let start = (!band.is_empty()).then(|| fastrand::u128(band.clone()))?;
+        (start..band.end).chain(band.start..start).find(|&number| is_free(number))
+    };
+    search(reserved..size).or_else(|| search(0..reserved))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_number_is_found_once_and_the_reserved_ones_last() {
+        for (size, reserved) in [(0, 16), (1, 16), (16, 16), (40, 16)] {
+            let mut taken = Vec::new();
+            while let Some(number) = pick(size, reserved, |number| !taken.contains(&number)) {
+                taken.push(number);
+            }
+            assert_eq!(taken.len() as u128, size);
+            assert!(taken.iter().take(size.saturating_sub(reserved) as usize).all(|&number| number >= reserved));
+        }
+    }
+}
