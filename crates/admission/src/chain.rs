@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use skeg_registry::Admission;
 
-use crate::{Context, builtin};
+use crate::{Context, builtin, webhook};
 
 type Build = fn(&Context) -> Arc<dyn Admission>;
 
@@ -26,6 +26,8 @@ const PLUGINS: &[(&str, Build)] = &[
     ("CertificateSigning", |_| Arc::new(builtin::SignerPermission::Sign)),
     ("CertificateSubjectRestriction", |_| Arc::new(builtin::SubjectRestriction)),
     ("DefaultIngressClass", |context| Arc::new(builtin::DefaultClass::of_ingresses(context))),
+    ("MutatingAdmissionWebhook", |context| Arc::new(webhook::MutatingWebhooks::new(context))),
+    ("ValidatingAdmissionWebhook", |context| Arc::new(webhook::ValidatingWebhooks::new(context))),
     ("ResourceQuota", |context| Arc::new(builtin::Quotas::new(context))),
 ];
 

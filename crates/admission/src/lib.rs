@@ -2,11 +2,14 @@
 
 mod builtin;
 mod chain;
+mod matching;
+mod webhook;
 
 use std::sync::Arc;
 
+use skeg_egress::Egress;
 use skeg_object::{Status, Value};
-use skeg_registry::{Attempt, Cache, Operation, Store};
+use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
 
 pub use self::chain::{Selection, SelectionError};
 
@@ -15,12 +18,22 @@ type Result<T, E = Status> = std::result::Result<T, E>;
 /// What plugins are built from.
 pub struct Context {
     store: Store,
+    egress: Egress,
     namespaces: Arc<Cache<Value>>,
 }
 
 impl Context {
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), namespaces: Arc::new(Cache::new(store, "", "namespaces", trimmed)) }
+        Self {
+            store: store.clone(),
+            egress: Egress::new(store),
+            namespaces: Arc::new(Cache::new(store, "", "namespaces", trimmed)),
+        }
+    }
+
+    /// Calls the conversion webhooks of custom resources.
+    pub fn converter(&self) -> Arc<dyn Converter> {
+        Arc::new(webhook::ConversionWebhooks(self.egress.clone()))
     }
 
     /// Every object of a resource that has few.

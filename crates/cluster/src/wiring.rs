@@ -48,7 +48,9 @@ pub(crate) fn server(
 fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
     let policy = Arc::new(Rbac::new(store));
     let mut plugins = Plugins::new(policy.clone());
-    plugins.admission = config.admission.build(&skeg_admission::Context::new(store));
+    let context = skeg_admission::Context::new(store);
+    plugins.admission = config.admission.build(&context);
+    plugins.converter = Some(context.converter());
     plugins.hooks = vec![
         ("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester)),
         ("", "services", Arc::new(Allocator::new(store, config.service_ranges.clone()))),

@@ -123,6 +123,14 @@ fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut E
     errors.immutable(metadata.deletion_grace_period_seconds(), old.deletion_grace_period_seconds());
 }
 
+/// What is wrong with an object's labels and annotations.
+pub fn validate_labelling(object: &Value) -> Errors {
+    let (metadata, mut errors) = (PartialObjectMetadata::of(object).metadata(), Errors::new());
+    validate_labels(metadata.labels(), &mut errors);
+    validate_annotations(metadata.annotations(), &mut errors);
+    errors
+}
+
 pub(crate) fn validate_labels(labels: Dict<'_, Text<'_>>, errors: &mut Errors) {
     for (key, value) in labels.iter() {
         for (text, verdict) in [(key, names::qualified_name(key)), (value.get(), names::label_value(value.get()))] {

@@ -7,7 +7,7 @@ use skeg_object::{Access, Status, User, Value};
 use skeg_schema::{Schema, builtin};
 use skeg_store::CommitError;
 
-use crate::{Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
+use crate::{Action, Admission, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
 
 /// Keeps the `Warning` headers of one response to a size that clients and proxies accept.
 const MAX_WARNINGS: usize = 100;
@@ -219,6 +219,19 @@ impl<'a> Call<'a> {
         for plugin in &self.registry.plugins.admission {
             if self.admits && plugin.handles(attempt) {
                 plugin.mutate(attempt, object.as_deref_mut()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the plugins that come before `current` once more, so that they see what it has added.
+    pub async fn mutate_again(&self, current: &dyn Admission, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
+        for plugin in &self.registry.plugins.admission {
+            if std::ptr::addr_eq(Arc::as_ptr(plugin), current) {
+                break;
+            }
+            if plugin.handles(attempt) {
+                plugin.mutate(attempt, Some(object)).await?;
             }
         }
         Ok(())

@@ -68,7 +68,7 @@ leaf!(
 );
 leaf!(
     /// Binary data, which the tree holds as base64.
-    Bytes: Vec<u8> = |value| BASE64.decode(value.as_str()?).ok(), ""
+    Bytes: Vec<u8> = Bytes::decode, ""
 );
 leaf!(
     /// An integer or a string, such as a port's number or name.
@@ -111,6 +111,11 @@ impl Bytes<'_> {
 
     pub fn is_empty(self) -> bool {
         self.len() == 0
+    }
+
+    /// The data in a tree's value, if that is base64.
+    pub fn decode(value: &Value) -> Option<Vec<u8>> {
+        BASE64.decode(value.as_str()?).ok()
     }
 
     /// Data as the tree holds it.

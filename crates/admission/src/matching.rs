@@ -1,0 +1,201 @@
+//! Which requests a webhook or a policy is for, and how such a request looks to it.
+
+use std::sync::Arc;
+
+use skeg_object::selector::{LabelSelector, SelectorError};
+use skeg_object::{GroupName, Status, Value, split_api_version, value};
+use skeg_registry::{Attempt, Operation, Resource};
+use skeg_schema::api::admissionregistration::v1::{MatchResources, NamedRuleWithOperations, ValidatingWebhook};
+use skeg_schema::{List, Text, View};
+
+use crate::Result;
+
+/// Nothing may stand between an administrator and the repair of a webhook or a policy.
+pub(crate) fn is_exempt(attempt: &Attempt<'_>) -> bool {
+    attempt.call.resource().group == "admissionregistration.k8s.io"
+}
+
+/// The rules and selectors of a webhook, a policy or a binding.
+pub(crate) struct Matcher {
+    /// `None` takes every request.
+    rules: Option<Vec<Value>>,
+    exclusions: Vec<Value>,
+    /// Whether a rule for one version of a resource takes requests to its other versions.
+    takes_equivalents: bool,
+    namespaces: Result<LabelSelector, SelectorError>,
+    objects: Result<LabelSelector, SelectorError>,
+}
+
+impl Matcher {
+    /// A mutating webhook has the same fields. With no rules, it takes nothing.
+    pub(crate) fn of_webhook(webhook: ValidatingWebhook<'_>) -> Self {
+        Self { rules: Some(webhook.rules().as_slice().to_vec()), ..Self::of(webhook.cast()) }
+    }
+
+    /// With no rules, it takes all that it does not exclude.
+    pub(crate) fn of(resources: MatchResources<'_>) -> Self {
+        Self {
+            rules: Some(resources.resource_rules().as_slice().to_vec()).filter(|rules| !rules.is_empty()),
+            exclusions: resources.exclude_resource_rules().as_slice().to_vec(),
+            takes_equivalents: resources.match_policy() != "Exact",
+            namespaces: LabelSelector::from_value(&resources.namespace_selector().to_value()),
+            objects: LabelSelector::from_value(&resources.object_selector().to_value()),
+        }
+    }
+
+    /// The request in the version that the rules ask for, if they take it.
+    pub(crate) async fn find<'a>(&self, attempt: &Attempt<'a>, object: Option<&Value>) -> Result<Option<Match<'a>>> {
+        let resource = match &self.rules {
+            Some(rules) => self.version_for(rules, attempt),
+            None => Some(attempt.call.resource().clone()),
+        };
+        let Some(resource) = resource.filter(|_| self.version_for(&self.exclusions, attempt).is_none()) else {
+            return Ok(None);
+        };
+        let selects = self.selects_object(attempt, object)? && self.selects_namespace(attempt, object).await?;
+        Ok(selects.then_some(Match { attempt: *attempt, resource }))
+    }
+
+    fn version_for(&self, rules: &[Value], attempt: &Attempt<'_>) -> Option<Arc<Resource>> {
+        let mut rules = rules.iter().map(NamedRuleWithOperations::of).filter(|rule| applies(*rule, attempt)).peekable();
+        rules.peek()?;
+        let requested = attempt.call.resource();
+        if rules.clone().any(|rule| names_version(rule, requested)) {
+            return Some(requested.clone());
+        }
+        let others = self.takes_equivalents.then(|| equivalents(attempt))?;
+        rules.find_map(|rule| others.iter().find(|other| names_version(rule, other)).cloned())
+    }
+
+    fn selects_object(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<bool> {
+        let selector = self.objects.as_ref().map_err(Status::internal)?;
+        // The options of a connection have no metadata, and so cannot be selected.
+        let mut candidates = object.into_iter().chain(attempt.old).filter(|_| attempt.operation != Operation::Connect);
+        Ok(selector.is_empty() || candidates.any(|candidate| selector.matches(|key| candidate.label(key))))
+    }
+
+    async fn selects_namespace(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<bool> {
+        let selector = self.namespaces.as_ref().map_err(Status::internal)?;
+        let (call, is_namespace) = (attempt.call, attempt.call.resource().is("", "namespaces"));
+        if selector.is_empty() || (call.namespace().is_empty() && !is_namespace) {
+            return Ok(true);
+        }
+        if let Some(proposed) = object.filter(|_| is_namespace && call.subresource().is_empty()) {
+            return Ok(selector.matches(|key| proposed.label(key)));
+        }
+        let name = namespace_of(attempt);
+        let namespace = call.registry().system("v1", "namespaces", "", name)?.find().await?;
+        let namespace = namespace.ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
+        Ok(selector.matches(|key| namespace.label(key)))
+    }
+}
+
+/// A namespace counts as being inside itself.
+fn namespace_of<'a>(attempt: &Attempt<'a>) -> &'a str {
+    if attempt.call.resource().is("", "namespaces") { attempt.name } else { attempt.call.namespace() }
+}
+
+fn operation_of(attempt: &Attempt<'_>) -> &'static str {
+    match attempt.operation {
+        Operation::Create => "CREATE",
+        Operation::Update => "UPDATE",
+        Operation::Delete => "DELETE",
+        Operation::Connect => "CONNECT",
+    }
+}
+
+fn allows(choices: List<'_, Text<'_>>, wanted: &str) -> bool {
+    choices.strs().any(|choice| choice == "*" || choice == wanted)
+}
+
+/// All of a rule but its groups and versions, in which alone equivalent resources differ.
+fn applies(rule: NamedRuleWithOperations<'_>, attempt: &Attempt<'_>) -> bool {
+    let (resource, subresource) = (attempt.call.resource(), attempt.call.subresource());
+    let names_resource = |pattern: &str| {
+        let (plural, below) = pattern.split_once('/').unwrap_or((pattern, ""));
+        (plural == "*" || plural == resource.plural) && (below == "*" || below == subresource)
+    };
+    rule.resources().strs().any(names_resource)
+        && allows(rule.operations(), operation_of(attempt))
+        && rule.scope() != if resource.namespaced { "Cluster" } else { "Namespaced" }
+        && (rule.resource_names().is_empty() || rule.resource_names().contains(attempt.name))
+}
+
+fn names_version(rule: NamedRuleWithOperations<'_>, resource: &Resource) -> bool {
+    allows(rule.api_groups(), &resource.group) && allows(rule.api_versions(), &resource.version)
+}
+
+/// The resources that serve the same objects, and have the request's subresource too.
+fn equivalents(attempt: &Attempt<'_>) -> Vec<Arc<Resource>> {
+    let (call, subresource) = (attempt.call, attempt.call.subresource());
+    let (catalog, requested) = (call.registry().catalog(), call.resource());
+    let mut versions = match (requested.group.as_str(), requested.plural.as_str()) {
+        ("", "events") => catalog.versions("events.k8s.io", "events"),
+        ("events.k8s.io", "events") => catalog.versions("", "events"),
+        (group, plural) => catalog.versions(group, plural),
+    };
+    versions.retain(|other| subresource.is_empty() || other.subresources.iter().any(|known| known.name == subresource));
+    versions
+}
+
+/// A request, and the version of its resource in which a webhook or a policy wants to see it.
+pub(crate) struct Match<'a> {
+    pub attempt: Attempt<'a>,
+    pub resource: Arc<Resource>,
+}
+
+impl Match<'_> {
+    /// A subresource with a kind of its own, such as `Scale`, is the same in every version.
+    fn needs_conversion(&self) -> bool {
+        let call = self.attempt.call;
+        self.resource.api_version != call.resource().api_version && call.kind().1 == call.resource().kind
+    }
+
+    /// An object of the request in the matched version. Null if there is none.
+    pub(crate) async fn present(&self, object: Option<&Value>) -> Result<Value> {
+        match object {
+            Some(object) if self.needs_conversion() => {
+                self.resource.convert_one(object.clone(), &self.resource.api_version).await
+            }
+            object => Ok(object.into()),
+        }
+    }
+
+    /// A changed object, with its defaults, back in the version of the request.
+    pub(crate) async fn take_back(&self, mut object: Value) -> Result<Value> {
+        let call = self.attempt.call;
+        if self.needs_conversion() {
+            self.resource.rules()?.complete(&mut object).map_err(Status::bad_request)?;
+            object = call.resource().convert_one(object, &call.resource().api_version).await?;
+        }
+        call.complete(&mut object).map(|()| object)
+    }
+
+    /// An `AdmissionRequest`, without its `uid`, `object` and `oldObject`.
+    pub(crate) fn request(&self) -> Value {
+        let (attempt, call) = (&self.attempt, self.attempt.call);
+        let kind = |(api_version, kind): (&str, &str)| {
+            let (group, version) = split_api_version(api_version);
+            value!({"group": group, "version": version, "kind": kind})
+        };
+        let resource =
+            |of: &Resource| value!({"group": (&of.group), "version": (&of.version), "resource": (&of.plural)});
+        let shown = if self.needs_conversion() { (&*self.resource.api_version, call.kind().1) } else { call.kind() };
+        let mut request = value!({
+            "kind": (kind(shown)),
+            "resource": (resource(&self.resource)),
+            "subResource": (call.subresource()),
+            "requestKind": (kind(call.kind())),
+            "requestResource": (resource(call.resource())),
+            "requestSubResource": (call.subresource()),
+            "name": (attempt.name),
+            "namespace": (namespace_of(attempt)),
+            "operation": (operation_of(attempt)),
+            "userInfo": (call.user().to_value()),
+            "dryRun": (attempt.dry_run),
+            "options": ((attempt.options)()),
+        });
+        request.make_map().retain(|_, field| *field != "");
+        request
+    }
+}

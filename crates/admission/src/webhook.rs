@@ -1,0 +1,126 @@
+//! Admission and conversion by other servers.
+
+mod conversion;
+mod failures;
+mod mutating;
+mod review;
+mod validating;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skeg_egress::{Destination, Egress, Limits};
+use skeg_object::{Status, Str, Value};
+use skeg_registry::{Attempt, Cache};
+use skeg_schema::View;
+use skeg_schema::api::admissionregistration::v1::MutatingWebhookConfiguration;
+
+pub(crate) use self::conversion::ConversionWebhooks;
+use self::failures::Failures;
+pub(crate) use self::mutating::MutatingWebhooks;
+use self::review::{Response, Review};
+pub(crate) use self::validating::ValidatingWebhooks;
+use crate::matching::{self, Match, Matcher};
+use crate::{Context, Result};
+
+/// Room for a patch as large as a request may be, in base64.
+const MAX_ANSWER_SIZE: usize = 8 << 20;
+
+/// One entry of a configuration.
+struct Webhook {
+    name: Str,
+    matcher: Matcher,
+    destination: Destination,
+    limits: Limits,
+    /// The version of `AdmissionReview` that it prefers.
+    version: &'static str,
+    mutates: bool,
+    fails_open: bool,
+    supports_dry_run: bool,
+    /// Whether it is called again if the object changes after its turn.
+    reinvocable: bool,
+    failures: Failures,
+}
+
+/// The configurations of one kind, and the means to call their webhooks.
+struct Configurations {
+    cache: Cache<Vec<Webhook>>,
+    egress: Egress,
+}
+
+impl Configurations {
+    fn new(context: &Context, plural: &str) -> Self {
+        Self {
+            cache: Cache::new(&context.store, "admissionregistration.k8s.io", plural, webhooks_of),
+            egress: context.egress.clone(),
+        }
+    }
+
+    /// In order of name.
+    fn current(&self) -> Vec<Arc<Vec<Webhook>>> {
+        self.cache.list("")
+    }
+
+    fn may_apply(&self, attempt: &Attempt<'_>) -> bool {
+        !self.current().is_empty() && !matching::is_exempt(attempt)
+    }
+}
+
+/// A validating configuration has a subset of the fields of a mutating one.
+fn webhooks_of(configuration: Value) -> Vec<Webhook> {
+    let webhooks = MutatingWebhookConfiguration::of(&configuration).webhooks().iter().map(|webhook| Webhook {
+        name: webhook.name().get().into(),
+        matcher: Matcher::of_webhook(webhook.cast()),
+        destination: Destination::of(webhook.client_config()),
+        limits: Limits {
+            time: Duration::from_secs(webhook.timeout_seconds().opt().unwrap_or(10).unsigned_abs()),
+            answer_size: MAX_ANSWER_SIZE,
+        },
+        version: review::preferred_version(webhook.admission_review_versions()),
+        mutates: configuration.kind() == "MutatingWebhookConfiguration",
+        fails_open: webhook.failure_policy() == "Ignore",
+        supports_dry_run: matches!(webhook.side_effects().get(), "None" | "NoneOnDryRun"),
+        reinvocable: webhook.reinvocation_policy() == "IfNeeded",
+        failures: Failures::default(),
+    });
+    webhooks.collect()
+}
+
+impl Webhook {
+    /// The request as the webhook wants it, if it wants it.
+    async fn find<'a>(&self, attempt: &Attempt<'a>, object: Option<&Value>) -> Result<Option<Match<'a>>> {
+        self.matcher.find(attempt, object).await
+    }
+
+    /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of its patch, of which
+    /// there are none if it failed open.
+    async fn call(&self, egress: &Egress, found: &Match<'_>, object: &Value) -> Result<Vec<Value>> {
+        let (attempt, name) = (&found.attempt, &self.name);
+        if attempt.dry_run && !self.supports_dry_run {
+            return Err(Status::bad_request(format_args!("admission webhook {name:?} does not support dry run")));
+        }
+        let mut request = found.request();
+        request.set("object", object);
+        request.set("oldObject", found.present(attempt.old).await?);
+        let review = Review::new("admission.k8s.io", self.version, "AdmissionReview");
+        let outcome = review.exchange(egress, &self.destination, request, self.limits).await.map(Response);
+        let outcome = outcome.and_then(|response| {
+            response.check(self.version, self.mutates)?;
+            response.warnings().for_each(|warning| attempt.call.warn(warning));
+            if response.is_allowed() { response.patch(self.mutates).map(Ok) } else { Ok(Err(response.denial(name))) }
+        });
+        outcome.unwrap_or_else(|cause| self.fail(&cause).map(|()| Vec::new()))
+    }
+
+    /// What becomes of a request on which the webhook gave no verdict.
+    fn fail(&self, cause: &str) -> Result<()> {
+        let Self { name, destination, .. } = self;
+        if !self.fails_open {
+            return Err(Status::internal(format_args!("failed calling webhook {name:?}: {destination}: {cause}")));
+        }
+        if let Some(times) = self.failures.count(std::time::Instant::now()) {
+            tracing::warn!(webhook = %name, at = ?destination.to_string(), cause, times, "a webhook failed, and is ignored");
+        }
+        Ok(())
+    }
+}

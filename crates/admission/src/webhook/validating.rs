@@ -1,0 +1,44 @@
+//! The plugin ValidatingAdmissionWebhook.
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use skeg_object::Value;
+use skeg_registry::{Admission, Attempt};
+
+use super::{Configurations, Webhook};
+use crate::matching::Match;
+use crate::{Context, Result};
+
+/// Calls all its webhooks at once.
+pub(crate) struct ValidatingWebhooks(Configurations);
+
+impl ValidatingWebhooks {
+    pub(crate) fn new(context: &Context) -> Self {
+        Self(Configurations::new(context, "validatingwebhookconfigurations"))
+    }
+
+    async fn ask(&self, webhook: &Webhook, found: Match<'_>, object: Option<&Value>) -> Result<()> {
+        webhook.call(&self.0.egress, &found, &found.present(object).await?).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Admission for ValidatingWebhooks {
+    fn handles(&self, attempt: &Attempt<'_>) -> bool {
+        self.0.may_apply(attempt)
+    }
+
+    async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
+        let (configurations, calls) = (self.0.current(), FuturesUnordered::new());
+        for configuration in &configurations {
+            for webhook in configuration.iter() {
+                if let Some(found) = webhook.find(attempt, object).await? {
+                    calls.push(self.ask(webhook, found, object));
+                }
+            }
+        }
+        // The first refusal to arrive counts, but the others may still have warnings to give.
+        calls.collect::<Vec<_>>().await.into_iter().collect()
+    }
+}

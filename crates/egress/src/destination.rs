@@ -1,0 +1,89 @@
+//! Where a request goes, and whom it trusts there.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::Uri;
+use skeg_object::Str;
+use skeg_registry::{Collection, Object};
+use skeg_schema::View;
+use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
+use skeg_schema::api::core::v1::Service;
+
+use crate::EgressError;
+use crate::pool::Route;
+
+const HTTPS_PORT: u16 = 443;
+
+#[derive(Clone, Debug)]
+pub struct Destination {
+    place: Place,
+    /// In PEM. If it is empty, the system's roots count.
+    ca_bundle: Arc<[u8]>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Url(String),
+    Service { namespace: Str, name: Str, port: u16, path: String },
+}
+
+impl Destination {
+    /// The `clientConfig` of an admission or conversion webhook.
+    pub fn of(config: WebhookClientConfig<'_>) -> Self {
+        let place = match config.service().present() {
+            None => Place::Url(config.url().get().to_owned()),
+            Some(service) => Place::Service {
+                namespace: service.namespace().get().into(),
+                name: service.name().get().into(),
+                port: service.port().opt().and_then(|port| port.try_into().ok()).unwrap_or(HTTPS_PORT),
+                path: service.path().opt().filter(|path| !path.is_empty()).unwrap_or("/").to_owned(),
+            },
+        };
+        Self { place, ca_bundle: config.ca_bundle().get().into() }
+    }
+
+    /// The way there as it is now, and the path to ask for.
+    pub(crate) fn resolve(&self, services: &Collection) -> Result<(Route, String), EgressError> {
+        let roots = self.ca_bundle.clone();
+        match &self.place {
+            Place::Url(url) => {
+                let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
+                let uri =
+                    url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https")).ok_or_else(malformed)?;
+                let host = Str::from(uri.host().ok_or_else(malformed)?.trim_matches(['[', ']']));
+                let port = uri.port_u16().unwrap_or(HTTPS_PORT);
+                Ok((Route { name: host.clone(), host, port, roots }, uri.path().to_owned()))
+            }
+            Place::Service { namespace, name, port, path } => {
+                let host = service_host(services, namespace, name, *port).map_err(EgressError::Destination)?;
+                Ok((Route { name: format!("{name}.{namespace}.svc").into(), host, port: *port, roots }, path.clone()))
+            }
+        }
+    }
+}
+
+fn service_host(services: &Collection, namespace: &str, name: &str, port: u16) -> Result<Str, String> {
+    let record = services.get(&format!("{}/{namespace}/{name}", services.prefix()));
+    let record = record.ok_or_else(|| format!("service {name:?} not found in the namespace {namespace:?}"))?;
+    let service = Object::from(&*record).tree().map_err(|error| error.message)?;
+    let spec = Service::of(&service).spec();
+    if spec.r#type() == "ExternalName" {
+        Ok(spec.external_name().get().into())
+    } else if spec.cluster_ip() == "None" {
+        Err(format!("service {name:?} is headless, and so has no address"))
+    } else if spec.ports().iter().any(|offered| offered.port().get() == i64::from(port)) {
+        Ok(spec.cluster_ip().get().into())
+    } else {
+        Err(format!("no service port {port} found for service {name:?}"))
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Url(url) => f.write_str(url),
+            Place::Service { namespace, name, port, .. } => write!(f, "Service {namespace}/{name}:{port}"),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Why an exchange failed.
+
+use std::error::Error;
+use std::io;
+use std::time::Duration;
+
+use http::StatusCode;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EgressError {
+    /// The URL is malformed, or the Service leads nowhere.
+    #[error("{0}")]
+    Destination(String),
+    #[error("unable to load root certificates: {0}")]
+    Roots(&'static str),
+    #[error("cannot connect to {address}: {source}")]
+    Connect { address: String, source: io::Error },
+    #[error("the TLS handshake with {name} failed: {source}")]
+    Handshake { name: String, source: io::Error },
+    #[error("the exchange broke off: {0}")]
+    Broken(String),
+    #[error("context deadline exceeded: there was no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("the answer has more than {0} bytes")]
+    TooLarge(usize),
+    #[error("the answer has the status {status}: {excerpt:?}")]
+    Refused { status: StatusCode, excerpt: String },
+}
+
+impl EgressError {
+    pub(crate) fn broken(error: &dyn Error) -> Self {
+        Self::Broken(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
+    }
+}

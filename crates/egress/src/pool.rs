@@ -1,0 +1,129 @@
+//! Connections, and the ones that are kept between requests.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use skeg_object::Str;
+use tokio::net::TcpStream;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+use tokio_rustls::TlsConnector;
+
+use crate::{EgressError, trust};
+
+const MAX_IDLE_PER_ROUTE: usize = 64;
+const MAX_IDLE_TIME: Duration = Duration::from_secs(90);
+
+/// Everything that a connection depends on. Only requests with equal routes share one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Route {
+    /// What is dialled.
+    pub host: Str,
+    pub port: u16,
+    /// What the certificate must be for.
+    pub name: Str,
+    pub roots: Arc<[u8]>,
+}
+
+impl Route {
+    pub(crate) fn authority(&self) -> String {
+        with_port(&self.name, self.port)
+    }
+}
+
+fn with_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// It is HTTP/1.1, so that concurrent requests spread over a Service's pods. Dropping it closes it.
+pub(crate) struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    driver: AbortHandle,
+}
+
+impl Connection {
+    pub(crate) async fn open(route: &Route) -> Result<Self, EgressError> {
+        let tls = TlsConnector::from(Arc::new(trust::client_config(&route.roots)?));
+        let connect = async {
+            let stream = TcpStream::connect((route.host.as_str(), route.port)).await?;
+            stream.set_nodelay(true).map(|()| stream)
+        };
+        let unreachable = |source| EgressError::Connect { address: with_port(&route.host, route.port), source };
+        let stream = connect.await.map_err(unreachable)?;
+        let secure = async {
+            tls.connect(ServerName::try_from(route.name.to_string()).map_err(io::Error::other)?, stream).await
+        };
+        let stream = secure.await.map_err(|source| EgressError::Handshake { name: route.authority(), source })?;
+        let (sender, driver) =
+            http1::handshake(TokioIo::new(stream)).await.map_err(|error| EgressError::broken(&error))?;
+        Ok(Self { sender, driver: tokio::spawn(driver).abort_handle() })
+    }
+
+    pub(crate) async fn send(&mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response<Incoming>> {
+        self.sender.ready().await?;
+        self.sender.send_request(request).await
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    /// Each with the time since which it is idle, oldest first. A route has a sweeper for as long as it is here.
+    idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
+}
+
+impl Pool {
+    pub(crate) fn take(&self, route: &Route) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        let connections = idle.get_mut(route)?;
+        std::iter::from_fn(|| connections.pop())
+            .map(|(connection, _)| connection)
+            .find(|found| !found.sender.is_closed())
+    }
+
+    pub(crate) fn put(self: &Arc<Self>, route: Route, connection: Connection) {
+        let mut idle = self.idle.lock();
+        let connections = idle.entry(route).or_insert_with_key(|route| {
+            tokio::spawn(sweep(Arc::downgrade(self), route.clone()));
+            Vec::new()
+        });
+        if connections.len() < MAX_IDLE_PER_ROUTE {
+            connections.push((connection, Instant::now()));
+        }
+    }
+
+    /// Closes the connections that have idled too long. Gives the time at which the next will have, if any is left.
+    fn close_stale(&self, route: &Route) -> Option<Instant> {
+        let mut idle = self.idle.lock();
+        let connections = idle.get_mut(route)?;
+        connections.retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
+        let next = connections.first().map(|(_, since)| *since + MAX_IDLE_TIME);
+        if next.is_none() {
+            idle.remove(route);
+        }
+        next
+    }
+}
+
+async fn sweep(pool: Weak<Pool>, route: Route) {
+    let mut next = Some(Instant::now() + MAX_IDLE_TIME);
+    while let Some(time) = next {
+        tokio::time::sleep_until(time).await;
+        next = pool.upgrade().and_then(|pool| pool.close_stale(&route));
+    }
+}

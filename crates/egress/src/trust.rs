@@ -1,0 +1,94 @@
+//! Which certificates a server may show.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+use crate::EgressError;
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
+    LazyLock::new(|| root_store(&rustls_native_certs::load_native_certs().certs));
+
+/// Trusts `bundle`, or the system's roots if that is empty.
+pub(crate) fn client_config(bundle: &[u8]) -> Result<ClientConfig, EgressError> {
+    let listed: Vec<_> = CertificateDer::pem_slice_iter(bundle).flatten().collect();
+    let (roots, if_empty) = match bundle {
+        [] => (SYSTEM_ROOTS.clone(), "there is no caBundle, and this machine has no roots of its own"),
+        _ => (root_store(&listed), "the caBundle holds no certificate in PEM"),
+    };
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let chains = WebPkiServerVerifier::builder_with_provider(roots, provider.clone()).build();
+    let verifier = Verifier { listed, chains: chains.map_err(|_| EgressError::Roots(if_empty))? };
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| EgressError::broken(&error))?;
+    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+fn root_store(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.iter().cloned());
+    Arc::new(roots)
+}
+
+/// The usual check of a chain, except that a certificate in the bundle needs no issuer. Go allows that, and many
+/// webhooks serve the self-signed certificate that `openssl req -x509` makes, which calls itself a CA.
+#[derive(Debug)]
+struct Verifier {
+    listed: Vec<CertificateDer<'static>>,
+    chains: Arc<WebPkiServerVerifier>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if !self.listed.iter().any(|listed| listed == leaf) {
+            return self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
+        }
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
+        if !parsed.validity().is_valid() {
+            return Err(CertificateError::Expired.into());
+        }
+        let usage = parsed.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
+        if usage.is_some_and(|usage| !usage.value.server_auth && !usage.value.any) {
+            return Err(CertificateError::InvalidPurpose.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
+    }
+}
