@@ -33,6 +33,10 @@ impl Call<'_> {
         options.validate("CreateOptions", None)?;
         let mut object = self.decode(body, options, Source::Body)?;
         self.place(&mut object)?;
+        // For a subresource, they are preconditions on its object.
+        if self.subresource().is_empty() {
+            steps::drop_server_owned(&mut object);
+        }
         if !self.subresource().is_empty() || self.resource().storage_api_version.is_empty() {
             return self.act(object, options).await;
         }

@@ -1,9 +1,11 @@
 //! A namespace's LimitRanges: default requests and limits, and the bounds on them.
 
+use std::cmp::Ordering::{Greater, Less};
+
 use async_trait::async_trait;
 use skeg_kinds::amounts::ResourceList;
 use skeg_kinds::core::pod::resources::{self, Side, Totals};
-use skeg_object::{Map, Quantity, Value};
+use skeg_object::{Map, Value};
 use skeg_registry::{Admission, Attempt, Cache};
 use skeg_schema::api::core::v1::{ContainerMut, LimitRange, LimitRangeItem, PersistentVolumeClaim, Pod, PodMut};
 
@@ -93,15 +95,14 @@ fn judge(item: LimitRangeItem<'_>, requests: &Totals, limits: &Totals) -> Vec<St
     let (request, limit) = (("request", requests), ("limit", limits));
     // The first amount must be given. A claim has no limit, so its request is what a maximum bounds.
     let capped = if per == "PersistentVolumeClaim" { [request, limit] } else { [limit, request] };
-    let bounds: [(_, _, _, fn(&Quantity, &Quantity) -> bool); 2] =
-        [("minimum", item.min(), [request, limit], Quantity::lt), ("maximum", item.max(), capped, Quantity::gt)];
-    for (bound, list, sides, breaks) in bounds {
+    let bounds = [("minimum", item.min(), [request, limit], Less), ("maximum", item.max(), capped, Greater)];
+    for (bound, list, sides, beyond) in bounds {
         for (name, allowed) in list.iter().map(|(name, amount)| (name, amount.get())) {
             let rule = format!("{bound} {name} usage per {per} is {allowed}");
-            let given = sides.iter().filter_map(|(noun, amounts)| Some((noun, amounts.get(name)?)));
+            let mut given = sides.iter().filter_map(|(noun, amounts)| Some((noun, amounts.get(name)?)));
             if !sides[0].1.contains_key(name) {
                 found.push(format!("{rule}.  No {} is specified", sides[0].0));
-            } else if let Some((noun, amount)) = given.into_iter().find(|(_, amount)| breaks(amount, &allowed)) {
+            } else if let Some((noun, amount)) = given.find(|&(_, amount)| amount.cmp(&allowed) == beyond) {
                 found.push(format!("{rule}, but {noun} is {amount}"));
             }
         }

@@ -1,7 +1,7 @@
 //! Patching, and tracking who owns which field.
 
 use skeg_kinds::Ownable;
-use skeg_object::{Status, Time, Value};
+use skeg_object::{Status, Time, Value, split_api_version};
 use skeg_patch::{FieldManager, Tracked, Versions};
 use skeg_schema::Schema;
 
@@ -52,7 +52,9 @@ impl Call<'_> {
 /// A conversion webhook is not called for this: its versions are taken to keep a field in the same place.
 impl Versions for Resource {
     fn schema(&self, api_version: &str) -> Option<&Schema> {
-        self.rules_in(api_version).map(|rules| rules.schema)
+        // Upstream forgets who wrote an event through the other of its two groups.
+        let is_in_group = split_api_version(api_version).0 == self.group;
+        self.rules_in(api_version).filter(|_| is_in_group).map(|rules| rules.schema)
     }
 
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String> {

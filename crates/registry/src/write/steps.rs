@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_kinds::Write;
-use skeg_object::{GroupName, Path, Status, Str, Time, Value, names};
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, names, split_api_version};
 use skeg_store::Stored;
 
 use crate::call::Live;
@@ -34,8 +34,7 @@ impl Call<'_> {
     }
 
     pub(super) async fn plan_create(&self, mut object: Value, options: &WriteOptions) -> Result<Plan> {
-        let server_owned = ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
-        object.entry("metadata").make_map().retain(|key, _| !server_owned.contains(&key));
+        drop_server_owned(&mut object);
         let (name, options_value) = (Str::from(object.name()), || options.to_value("CreateOptions"));
         let generate_name = &Str::from(object["metadata"]["generateName"].text());
         let attempt = Attempt { generate_name, ..self.attempt(&name, None, options, &options_value) };
@@ -156,7 +155,8 @@ impl Call<'_> {
                 Ok(())
             }
             Err(errors) => {
-                Err(Status::invalid(GroupName::new(&self.resource().group, object.kind()), object.name(), errors))
+                let (group, _) = split_api_version(&self.resource().storage_api_version);
+                Err(Status::invalid(GroupName::new(group, object.kind()), object.name(), errors))
             }
         }
     }
@@ -229,4 +229,10 @@ fn christen(object: &mut Value, name: &str) {
     metadata.set("name", name);
     metadata.set("uid", &*uuid::Uuid::new_v4().hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
     metadata.set("creationTimestamp", Time::now());
+}
+
+/// What a new object says in these does not count.
+pub(super) fn drop_server_owned(object: &mut Value) {
+    let owned = ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
+    object.entry("metadata").make_map().retain(|key, _| !owned.contains(&key));
 }

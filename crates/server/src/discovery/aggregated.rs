@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use skeg_object::{Str, Value, json, split_api_version, value};
+use skeg_object::{Status, Str, Value, json, split_api_version, value};
 use skeg_registry::{Group, Resource};
 
 use super::names_and_verbs;
@@ -27,7 +27,7 @@ pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -
 
     let mut response = output::tree(request, 200, format, output::schema_of(&list)?, list)?;
     let media_type = format!("{};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList", format.media_type());
-    response.headers_mut().extend(HeaderValue::try_from(media_type).map(|media_type| (CONTENT_TYPE, media_type)));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::try_from(media_type).map_err(Status::internal)?);
     Ok(response::tagged(request, hasher.finish(), response))
 }
 
