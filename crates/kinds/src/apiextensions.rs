@@ -2,6 +2,7 @@
 
 mod approval;
 mod conversion;
+mod rules;
 mod versions;
 
 use skeg_object::{Errors, Time, Value, names};

@@ -1,9 +1,19 @@
 //! The rules of a custom resource, which its definition gives.
 
-use skeg_object::{Errors, Path, Str, Time, Value};
+pub(crate) mod enforce;
+pub(crate) mod rules;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use skeg_object::{Errors, Path, Problem, Str, Time, Value};
 use skeg_schema::api::apiextensions::v1::{CustomResourceColumnDefinition, CustomResourceDefinition};
 use skeg_schema::{Schema, Text, View};
 
+use self::enforce::Enforcement;
+use self::rules::RuleTree;
 use crate::jsonpath::JsonPath;
 use crate::rules::restore;
 use crate::strategy::content;
@@ -14,6 +24,9 @@ use crate::{ScalePaths, Strategy, Traits, Write, metadata};
 pub struct CustomStrategy {
     kind: Str,
     schema: Schema,
+    rules: Option<RuleTree>,
+    /// Whether an update was ever excused from a rule. Until one is, there is nothing to warn of.
+    has_excused: AtomicBool,
     has_status: bool,
     scale: Option<ScalePaths>,
     /// Without the leading dot.
@@ -37,9 +50,12 @@ impl CustomStrategy {
         if version.additional_printer_columns().is_empty() {
             columns.push((Column::AGE.of_type("date"), JsonPath::parse(".metadata.creationTimestamp")?));
         }
+        let schema = version.validation_schema().open_api_v3_schema().value()?;
         Some(Self {
             kind: definition.status().accepted_names().kind().get().into(),
-            schema: Schema::from_openapi(version.validation_schema().open_api_v3_schema().value()?),
+            schema: Schema::from_openapi(schema),
+            rules: RuleTree::new(schema),
+            has_excused: AtomicBool::new(false),
             has_status: version.subresources().status().is_set(),
             scale,
             selectable: version
@@ -53,6 +69,23 @@ impl CustomStrategy {
 
     pub fn schema(&self) -> &Schema {
         &self.schema
+    }
+
+    fn validate_rules(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        use Problem::{NotSupported, Required, TooLong, TooMany, TypeInvalid};
+        let Some(rules) = &self.rules else { return };
+        // Rules rely on the types and bounds that the schema promises.
+        if errors.iter().any(|error| matches!(error.problem, NotSupported | Required | TooLong | TooMany | TypeInvalid))
+        {
+            let why =
+                "some validation rules were not checked because the object was invalid; correct the other errors first";
+            return errors.push(Path::default().invalid(Value::Null, why));
+        }
+        let outcome = Enforcement::of_object(rules, object, write.old);
+        errors.extend(outcome.errors);
+        if !outcome.excused.is_empty() {
+            self.has_excused.store(true, Ordering::Relaxed);
+        }
     }
 
     fn validate_scale(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -138,9 +171,15 @@ impl Strategy for CustomStrategy {
             errors.extend(schema.validate(value, write.old.and_then(part), &path, metadata::validate_embedded));
         }
         self.validate_scale(object, write, errors);
+        self.validate_rules(object, write, errors);
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+        if let Some(rules) =
+            self.rules.as_ref().filter(|_| write.old.is_some() && self.has_excused.load(Ordering::Relaxed))
+        {
+            warnings.extend(Enforcement::of_object(rules, object, write.old).excused.iter().map(ToString::to_string));
+        }
         let known = write.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
         let finalizers = object["metadata"]["finalizers"].items().iter();
         for finalizer in

@@ -40,7 +40,7 @@ pub use custom::CustomStrategy;
 pub use deletion::{Disposal, Propagation};
 pub use metadata::{MAX_MANAGER_LENGTH, validate_labelling, validate_manager};
 pub use rules::Rules;
-use skeg_object::{Value, split_api_version};
+use skeg_object::{Value, split_api_version, url};
 pub use strategy::{Dependents, Ownable, ScalePaths, Settings, Strategy, Traits, Write};
 pub use table::{Column, Row};
 

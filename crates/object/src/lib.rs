@@ -2,20 +2,24 @@
 
 mod access;
 mod field;
+pub mod formats;
 pub mod json;
 mod map;
 mod meta;
 pub mod names;
+mod pattern;
 mod quantity;
 pub mod selector;
 mod status;
 mod time;
+pub mod url;
 mod value;
 
 pub use access::{Access, Decision, User};
 pub use field::{Errors, FieldError, Path, Problem};
 pub use map::Map;
 pub use meta::{GroupName, join_api_version, split_api_version};
+pub use pattern::{Pattern, PatternSize};
 pub use quantity::{Notation, Quantity, QuantityError};
 pub use status::{Cause, Details, Status};
 pub use time::{Time, TimeError};

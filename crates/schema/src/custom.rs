@@ -1,22 +1,18 @@
 //! Schemas that CRDs define.
 
 mod defaults;
-mod formats;
 mod keywords;
 mod load;
 mod members;
-mod pattern;
 mod prune;
 mod structural;
 #[cfg(test)]
 mod tests;
 mod validate;
 
-use skeg_object::{Errors, FieldError, Path, Str, Value, value};
+use skeg_object::{Errors, FieldError, Path, Pattern, Str, Value, value};
 
-pub use formats::is_known_format;
-pub use keywords::check_status_root;
-pub use pattern::go_regex;
+pub use keywords::{check_status_root, rule_field_path};
 
 use crate::place::Place;
 use crate::{Field, Schema};
@@ -38,14 +34,12 @@ pub struct Checks {
     pub max_length: Option<i64>,
     pub max_items: Option<i64>,
     pub max_properties: Option<i64>,
-    /// The entries of `x-kubernetes-validations`.
-    pub rules: Vec<Value>,
     /// What a resource's schema says of `apiVersion`, `kind` and `metadata`, whose own schemas are built in.
     pub resource_fields: Vec<Field>,
     min_length: Option<i64>,
     min_items: Option<i64>,
     min_properties: Option<i64>,
-    pattern: Option<pattern::Pattern>,
+    pattern: Option<Pattern>,
     minimum: Option<Bound>,
     maximum: Option<Bound>,
     multiple_of: Option<f64>,

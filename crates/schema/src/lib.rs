@@ -21,7 +21,7 @@ pub mod api {
 }
 
 pub use conform::Mistyped;
-pub use custom::{Checks, MetadataRule, check_status_root, check_structural, go_regex, is_known_format};
+pub use custom::{Checks, MetadataRule, check_status_root, check_structural, rule_field_path};
 pub use model::{Field, Link, ListType, Schema, Type};
 pub use view::{
     Amount, Bytes, Dict, Flag, Int, IntOrString, List, MicroTimestamp, Number, Raw, Slot, Text, Timestamp, View,

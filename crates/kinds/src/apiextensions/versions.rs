@@ -54,7 +54,12 @@ pub(super) fn validate(
                 })
             });
             if let Some(value) = schema.value().filter(|_| !stored) {
-                errors.extend(skeg_schema::check_structural(value, &schema.path(), crate::metadata::validate_embedded));
+                let mut found =
+                    skeg_schema::check_structural(value, &schema.path(), crate::metadata::validate_embedded);
+                let old_versions = old.into_iter().flat_map(|old| old.spec().versions());
+                let old_schemas = old_versions.filter_map(|old| old.validation_schema().open_api_v3_schema().value());
+                super::rules::validate(value, &schema.path(), old_schemas, &mut found);
+                errors.extend(found);
                 if has_status {
                     errors.extend(skeg_schema::check_status_root(value, &schema.path()));
                 }
@@ -188,7 +193,7 @@ pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
         found.extend(
             schema["format"]
                 .as_str()
-                .filter(|format| schema["type"] == "string" && !skeg_schema::is_known_format(format)),
+                .filter(|format| schema["type"] == "string" && !skeg_object::formats::is_known(format)),
         );
         let alternatives = ["allOf", "anyOf", "oneOf"].into_iter().flat_map(|key| schema[key].items());
         let children = ["items", "additionalProperties", "not"].into_iter().filter_map(|key| schema.get(key));

@@ -243,7 +243,7 @@ impl Walk {
             self.report.required(&place.field("messageExpression"), "must not be blank");
         }
         self.one_of(rule, "reason", &RULE_REASONS, place);
-        if let Some(path) = rule.get("fieldPath").filter(|path| follow(schema, path.text()).is_none()) {
+        if let Some(path) = rule.get("fieldPath").filter(|path| rule_field_path(schema, path.text()).is_none()) {
             self.report.invalid(
                 &place.field("fieldPath"),
                 path,
@@ -253,8 +253,9 @@ impl Walk {
     }
 }
 
-/// The schema that a rule's `fieldPath` leads to.
-fn follow<'a>(mut schema: &'a Value, mut path: &str) -> Option<&'a Value> {
+/// The field that a rule's `fieldPath` leads to from `schema`, as errors name it.
+pub fn rule_field_path(mut schema: &Value, mut path: &str) -> Option<Path> {
+    let mut named = Path::default();
     while !path.is_empty() {
         let name;
         (name, path) = match path.strip_prefix("['") {
@@ -263,12 +264,14 @@ fn follow<'a>(mut schema: &'a Value, mut path: &str) -> Option<&'a Value> {
                 path.strip_prefix('.').map(|rest| rest.split_at(rest.find(['.', '[', ']']).unwrap_or(rest.len())))?
             }
         };
-        let property = schema["properties"].get(&name.replace(r"\'", "'"));
+        let name = name.replace(r"\'", "'");
+        let property = schema["properties"].get(&name);
+        named = if property.is_some() { named.child(&name) } else { named.key(&name) };
         schema = property
             .or(subschema(schema, "additionalProperties"))
             .filter(|_| !name.is_empty() && !name.contains(['\n', '\r']))?;
     }
-    Some(schema)
+    Some(named)
 }
 
 impl Report {

@@ -1,10 +1,9 @@
 //! Builds schemas from a CRD's `openAPIV3Schema`.
 
-use skeg_object::{Str, Value};
+use skeg_object::{Pattern, Str, Value};
 
 use super::is_true;
-use super::pattern::Pattern;
-use super::{Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS, RULES};
+use super::{Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS};
 use crate::api::meta::v1::PartialObjectMetadata;
 use crate::conform::settle_numbers;
 use crate::{Field, Link, ListType, Schema, Type};
@@ -108,7 +107,6 @@ fn checks(source: &Value) -> Option<Box<Checks>> {
             "anyOf" => set!(any_of, branches()),
             "oneOf" => set!(one_of, branches()),
             "not" => set!(not, Some(load(value, false))),
-            RULES => set!(rules, value.items().to_vec()),
             _ => {}
         }
     }

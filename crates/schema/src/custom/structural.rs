@@ -1,9 +1,9 @@
 //! Whether a schema is structural: every value has one type, stated outside `allOf`, `anyOf`, `oneOf` and `not`.
 
-use skeg_object::Value;
+use skeg_object::{Pattern, Value};
 
 use super::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES};
-use super::{Report, each_junctor, is_true, pattern, spells_int_or_string, subschema};
+use super::{Report, each_junctor, is_true, spells_int_or_string, subschema};
 use crate::place::Place;
 
 /// Keywords that describe a value rather than restrict it.
@@ -134,7 +134,7 @@ impl Report {
     }
 
     fn pattern(&mut self, schema: &Value, place: &Place<'_>) {
-        if let Some(Err(why)) = schema["pattern"].as_str().map(pattern::check_syntax) {
+        if let Some(Err(why)) = schema["pattern"].as_str().map(Pattern::measure) {
             self.invalid(
                 &place.field("pattern"),
                 &schema["pattern"],

@@ -1,6 +1,6 @@
 use skeg_object::{Errors, Path, Value};
 
-use super::{check_status_root, check_structural, formats, go_regex};
+use super::{check_status_root, check_structural};
 use crate::{Schema, yaml};
 
 fn parse(text: &str) -> Value {
@@ -144,51 +144,4 @@ fn the_deepest_schema_and_value_fit_on_the_stack() {
     assert_eq!(validated(&lists, &value, None), format!("TypeInvalid a{}", "[0]".repeat(levels)));
     let negations = format!("{{type: integer, not: {}{{}}{}}}", "{not: ".repeat(levels), "}".repeat(levels));
     assert_eq!(validated(&negations, "1", None), "Invalid <nil>");
-}
-
-#[test]
-fn patterns_mean_what_they_mean_to_go() {
-    for (pattern, matching, other) in [
-        (r"^\d\w$", "1a", "١é"),
-        (r"^\Q.*\E+$", ".**", "ab"),
-        (r"^a{,2}{x}$", "a{,2}{x}", "aa"),
-        (r"^[\w-.]+$", "a-.", "a,"),
-        (r"^[][a&&b~~]+$", "[]&~", "c"),
-        (r"^[^[:digit:]\s]\<\101\x42$", "x<AB", "1<AB"),
-        (r"^(?P<n>a)(?P<n>\p{^Greek})\b", "ab", "aβ"),
-    ] {
-        let regex = go_regex(pattern).unwrap();
-        assert!(regex.is_match(matching) && !regex.is_match(other), "{pattern}");
-    }
-    for pattern in ["(?=a)", "(?x)a", r"(a)\1", "a**", "a{1001}", r"\u0041", "[a", "[z-a]", "*"] {
-        assert!(go_regex(pattern).is_err(), "{pattern}");
-    }
-}
-
-#[test]
-fn each_format_tells_good_from_bad() {
-    for (format, good, bad) in [
-        ("bsonobjectid", "507f1f77bcf86cd799439011", "507f"),
-        ("uri", "https://example.com:8/a?b", "example.com"),
-        ("email", "A <a@example.com>", "a@b@c"),
-        ("hostname", "a-b.example.com", "-a.example.com"),
-        ("ipv4", "010.0.0.1", "1.2.3.256"),
-        ("ipv6", "::1", "1.2.3.4"),
-        ("cidr", "::/128", "10.0.0.0/33"),
-        ("mac", "0000.5e00.5301", "00:00:5e"),
-        ("uuid", "A987FBC94BED3078CF079141BA07C9F3", "a987"),
-        ("uuid4", "57b73598-8764-4ad0-a76a-679bb6640eb1", "57b73598-8764-3ad0-a76a-679bb6640eb1"),
-        ("isbn", "978-0321751041", "0321751044"),
-        ("creditcard", "4111 1111 1111 1111", "4111 1111 1111 1112"),
-        ("ssn", "111-22-3333", "111223333"),
-        ("hexcolor", "#fff", "#ffff"),
-        ("rgbcolor", "rgb(0, 1,255)", "rgb(0,1,256)"),
-        ("byte", "YQ==", "YQ"),
-        ("date", "9999-12-31", "2023-02-29"),
-        ("date-time", "2024-02-29t23:59:59.5z", "2024-02-29T24:00:00Z"),
-        ("duration", "3 days", "3"),
-        ("k8s-short-name", "a-b", "a.b"),
-    ] {
-        assert_eq!([good, bad].map(|text| formats::allows(format, text)), [Some(true), Some(false)], "{format}");
-    }
 }

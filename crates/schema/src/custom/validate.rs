@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use skeg_object::{Errors, Map, Path, Problem, Value, json};
+use skeg_object::{Errors, Map, Path, Problem, Value, formats, json};
 
-use super::{Bound, Checks, MetadataRule, Report, formats, members};
+use super::{Bound, Checks, MetadataRule, Report, members};
 use crate::conform::whole;
 use crate::place::Place;
 use crate::{ListType, Schema, Type};
@@ -126,7 +126,7 @@ impl Walk<'_> {
             Value::List(items) => self.count(items.len(), (checks.min_items, checks.max_items), "items", place),
             Value::Map(map) => self.object(schema, checks, map, place),
         }
-        if schema.ty == Type::Any && value.as_str().is_none() && formats::is_known_format(&checks.format) {
+        if schema.ty == Type::Any && value.as_str().is_none() && formats::is_known(&checks.format) {
             self.fail(
                 Problem::TypeInvalid,
                 place,

@@ -1,16 +1,19 @@
 //! URLs as Go splits them, which is more lenient than a browser: nothing is normalised, and every part may be empty.
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Url<'a> {
+pub struct Url<'a> {
     pub scheme: &'a str,
     pub has_user: bool,
     pub host: &'a str,
+    pub port: &'a str,
+    /// Empty if it does not start with a slash after a scheme, as in `mailto:me`.
+    pub path: &'a str,
     pub query: &'a str,
     pub fragment: &'a str,
 }
 
 impl<'a> Url<'a> {
-    pub(crate) fn parse(text: &'a str) -> Option<Self> {
+    pub fn parse(text: &'a str) -> Option<Self> {
         let (rest, fragment) = text.split_once('#').unwrap_or((text, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let is_scheme = |scheme: &str| {
@@ -31,6 +34,8 @@ impl<'a> Url<'a> {
             && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
             && port.bytes().all(|digit| digit.is_ascii_digit())
             && rest.split('%').skip(1).all(is_escape);
-        well_formed.then_some(Self { scheme, has_user: authority.contains('@'), host, query, fragment })
+        let path = rest.strip_prefix("//").map_or(rest, |rest| &rest[authority.len()..]);
+        let path = if scheme.is_empty() || path.starts_with('/') { path } else { "" };
+        well_formed.then_some(Self { scheme, has_user: authority.contains('@'), host, port, path, query, fragment })
     }
 }

@@ -4,7 +4,8 @@ use std::net::Ipv6Addr;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use skeg_object::{Time, names};
+
+use crate::{Time, names};
 
 /// Whether `$text` matches `$pattern`, which is compiled on first use.
 macro_rules! fits {
@@ -15,12 +16,12 @@ macro_rules! fits {
 }
 
 /// Whether upstream knows a format of strings.
-pub fn is_known_format(format: &str) -> bool {
+pub fn is_known(format: &str) -> bool {
     allows(format, "").is_some()
 }
 
 /// `None` for a format that upstream does not know. Dashes in its name do not count.
-pub(super) fn allows(format: &str, text: &str) -> Option<bool> {
+pub fn allows(format: &str, text: &str) -> Option<bool> {
     Some(match format.replace('-', "").as_str() {
         "bsonobjectid" => text.len() == 24 && is_hex(text),
         "uri" => is_uri(text),
@@ -193,4 +194,37 @@ fn is_duration(text: &str) -> bool {
             text,
             r"(?i)[0-9][\t\n\f\r ]*((ns|us|µs|ms|s|m|h|hr|d|w|wk)($|[^a-zµ])|nano|micro|milli|sec|min|hour|day|week)"
         )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_format_tells_good_from_bad() {
+        for (format, good, bad) in [
+            ("bsonobjectid", "507f1f77bcf86cd799439011", "507f"),
+            ("uri", "https://example.com:8/a?b", "example.com"),
+            ("email", "A <a@example.com>", "a@b@c"),
+            ("hostname", "a-b.example.com", "-a.example.com"),
+            ("ipv4", "010.0.0.1", "1.2.3.256"),
+            ("ipv6", "::1", "1.2.3.4"),
+            ("cidr", "::/128", "10.0.0.0/33"),
+            ("mac", "0000.5e00.5301", "00:00:5e"),
+            ("uuid", "A987FBC94BED3078CF079141BA07C9F3", "a987"),
+            ("uuid4", "57b73598-8764-4ad0-a76a-679bb6640eb1", "57b73598-8764-3ad0-a76a-679bb6640eb1"),
+            ("isbn", "978-0321751041", "0321751044"),
+            ("creditcard", "4111 1111 1111 1111", "4111 1111 1111 1112"),
+            ("ssn", "111-22-3333", "111223333"),
+            ("hexcolor", "#fff", "#ffff"),
+            ("rgbcolor", "rgb(0, 1,255)", "rgb(0,1,256)"),
+            ("byte", "YQ==", "YQ"),
+            ("date", "9999-12-31", "2023-02-29"),
+            ("date-time", "2024-02-29t23:59:59.5z", "2024-02-29T24:00:00Z"),
+            ("duration", "3 days", "3"),
+            ("k8s-short-name", "a-b", "a.b"),
+        ] {
+            assert_eq!([good, bad].map(|text| allows(format, text)), [Some(true), Some(false)], "{format}");
+        }
+    }
 }

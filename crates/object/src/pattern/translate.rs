@@ -1,59 +1,8 @@
-//! Regular expressions in Go's syntax.
+//! From Go's syntax to that of the `regex` crate.
 
-use std::fmt::{self, Write};
-use std::sync::OnceLock;
+use std::fmt::Write;
 
-use regex::{Regex, RegexBuilder};
-use skeg_object::Str;
-
-/// Go's limit on `{n,m}`.
-const MAX_REPEAT: u32 = 1000;
-
-/// Counted repetitions of Unicode classes, which real CRDs have, exceed the library's default.
-const MAX_COMPILED_BYTES: usize = 32 << 20;
-
-/// A `pattern`, compiled when it is first needed.
-#[derive(Debug)]
-pub(super) struct Pattern {
-    source: Str,
-    compiled: OnceLock<Result<Box<Regex>, String>>,
-}
-
-impl Pattern {
-    pub(super) fn new(source: &str) -> Self {
-        Self { source: source.into(), compiled: OnceLock::new() }
-    }
-
-    /// Nothing matches a pattern that is too large to compile.
-    pub(super) fn matches(&self, text: &str) -> bool {
-        let compiled = self.compiled.get_or_init(|| go_regex(&self.source).map(Box::new));
-        compiled.as_ref().is_ok_and(|regex| regex.is_match(text))
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.compiled.get() {
-            Some(Err(why)) => write!(f, "'{}', which cannot be used: {why}", self.source),
-            _ => write!(f, "'{}'", self.source),
-        }
-    }
-}
-
-/// Compiles an expression as Go reads it, or says in one line why not.
-pub fn go_regex(source: &str) -> Result<Regex, String> {
-    RegexBuilder::new(&translate(source)?).size_limit(MAX_COMPILED_BYTES).build().map_err(last_line)
-}
-
-/// Far cheaper than compiling.
-pub(super) fn check_syntax(source: &str) -> Result<(), String> {
-    regex_syntax::parse(&translate(source)?).map(drop).map_err(last_line)
-}
-
-/// The lines before it draw the translated expression, which the user never wrote.
-fn last_line(error: impl fmt::Display) -> String {
-    error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
-}
+use super::MAX_REPEAT;
 
 /// What an escape or a member of a class stands for.
 enum Atom {
@@ -67,7 +16,7 @@ struct Translator<'a> {
     out: String,
 }
 
-fn translate(source: &str) -> Result<String, &'static str> {
+pub(super) fn translate(source: &str) -> Result<String, &'static str> {
     let mut translator = Translator { rest: source, out: String::new() };
     let mut after_repetition = false;
     while !translator.rest.is_empty() {

@@ -1,0 +1,135 @@
+//! The environment of admission policies and of webhooks' match conditions.
+
+use std::sync::{Arc, LazyLock};
+
+use skeg_object::{Access, User, Value};
+
+use crate::library::authorizer::Stage;
+use crate::{CompileError, Env, Form, Identity, Input, Origin, Program, Shape, Type};
+
+const NAMESPACE_OBJECT: usize = 3;
+const AUTHORIZER: usize = 5;
+
+/// What an expression is for, which decides its type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A validation or a match condition.
+    Condition,
+    /// It cannot use the authorizer.
+    Message,
+    AuditAnnotation,
+}
+
+/// What expressions see of a request. Whatever is absent is null.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub object: &'a Value,
+    pub old_object: &'a Value,
+    /// An `AdmissionRequest`, without the objects.
+    pub request: &'a Value,
+    pub namespace: &'a Value,
+    pub params: &'a Value,
+    pub user: &'a User,
+    pub access: &'a Access<'a>,
+}
+
+impl<'a> Request<'a> {
+    pub fn inputs(&self) -> Vec<Input<'a>> {
+        let trees = [self.object, self.old_object, self.request, self.namespace, self.params].map(Input::Json);
+        let others =
+            [Input::Authorizer(self.user, None), Input::Authorizer(self.user, Some(self.access)), Input::Variables];
+        [&trees[..], &others].concat()
+    }
+}
+
+/// An environment without `variables`. With `params`, they can be referred to.
+pub fn env(params: bool) -> Env {
+    static SHAPES: LazyLock<[Arc<Shape>; 2]> = LazyLock::new(|| [request(), namespace()]);
+    let inputs = vec![
+        ("object", Some(Type::Dyn)),
+        ("oldObject", Some(Type::Dyn)),
+        ("request", SHAPES[0].ty()),
+        ("namespaceObject", SHAPES[1].ty()),
+        ("params", params.then_some(Type::Dyn)),
+        ("authorizer", Some(Type::Opaque(Stage::User.type_name()))),
+        ("authorizer.requestResource", Some(Type::Opaque(Stage::Resource.type_name()))),
+    ];
+    Env { inputs, ..Env::default() }
+}
+
+/// An environment with `variables`, which [`Env::define`] adds to.
+pub fn policy_env(params: bool) -> Env {
+    let mut env = env(params);
+    env.inputs.push(("variables", Some(Type::VARIABLES)));
+    env
+}
+
+pub fn compile(env: &Env, source: &str, purpose: Purpose, origin: Origin) -> Result<Program, CompileError> {
+    let results: &[Type] = match purpose {
+        Purpose::Condition => &[Type::Bool],
+        Purpose::Message => &[Type::String],
+        Purpose::AuditAnnotation => &[Type::String, Type::Null],
+    };
+    let program = env.compile(source, origin, results)?;
+    if purpose == Purpose::Message && (program.uses(AUTHORIZER) || program.uses(AUTHORIZER + 1)) {
+        let at = source.find("authorizer").unwrap_or(0);
+        return crate::error::flaw(at, "a message cannot use the authorizer").map_err(|flaw| flaw.locate(source));
+    }
+    Ok(program)
+}
+
+/// Whether `program`, or any variable of `env`, refers to `namespaceObject`.
+pub fn needs_namespace<'p>(env: &'p Env, programs: impl Iterator<Item = &'p Program>) -> bool {
+    programs.chain(env.variables.values().flatten()).any(|program| program.uses(NAMESPACE_OBJECT))
+}
+
+fn shape(form: Form) -> Arc<Shape> {
+    Shape::new(form, 0)
+}
+
+fn list(item: Arc<Shape>) -> Arc<Shape> {
+    shape(Form::List(item, Identity::Position))
+}
+
+/// An object with the `strings` named, and `others`.
+fn object<const N: usize>(strings: &str, others: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
+    let strings = strings.split_whitespace().map(|name| (name, shape(Form::String)));
+    shape(Form::Object(strings.chain(others).map(|(name, shape)| (name.into(), shape)).collect()))
+}
+
+fn request() -> Arc<Shape> {
+    let (kind, resource) = (object("group version kind", []), object("group version resource", []));
+    let texts = list(shape(Form::String));
+    let user = object("username uid", [("groups", texts.clone()), ("extra", shape(Form::Map(texts)))]);
+    let others = [
+        ("kind", kind.clone()),
+        ("requestKind", kind),
+        ("resource", resource.clone()),
+        ("requestResource", resource),
+        ("userInfo", user),
+        ("dryRun", shape(Form::Bool)),
+        ("options", shape(Form::Any)),
+    ];
+    object("subResource requestSubResource name namespace operation", others)
+}
+
+fn namespace() -> Arc<Shape> {
+    let (texts, labels) = (list(shape(Form::String)), shape(Form::Map(shape(Form::String))));
+    let (time, number) = (shape(Form::DateTime), shape(Form::Int));
+    let metadata = [
+        ("labels", labels.clone()),
+        ("annotations", labels),
+        ("finalizers", texts.clone()),
+        ("creationTimestamp", time.clone()),
+        ("deletionTimestamp", time.clone()),
+        ("deletionGracePeriodSeconds", number.clone()),
+        ("generation", number),
+    ];
+    let condition = object("type status reason message", [("lastTransitionTime", time)]);
+    let parts = [
+        ("metadata", object("name generateName namespace UID resourceVersion", metadata)),
+        ("spec", object("", [("finalizers", texts)])),
+        ("status", object("phase", [("conditions", list(condition))])),
+    ];
+    object("", parts)
+}

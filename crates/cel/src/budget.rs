@@ -1,0 +1,95 @@
+//! Limits on evaluation.
+//!
+//! *Cost* is upstream's measure, and decides what real rules may do. It leaves some things nearly free, such as
+//! comparing deep values or doubling a list, so *work* counts what is really done and bounds time and memory.
+
+use crate::EvalError;
+use crate::error::Outcome;
+
+/// A unit of work is one value visited, or so many bytes read or allocated.
+const BYTES_READ: usize = 64;
+const BYTES_ALLOCATED: usize = 4;
+const WORK_PER_CALL: u64 = 25_000_000;
+const WORK_PER_COST: u64 = 10;
+
+/// What a series of evaluations may still spend.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    total: Allowance,
+    call: Allowance,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Allowance {
+    cost: u64,
+    work: u64,
+}
+
+impl Allowance {
+    const CALL: Self = Self { cost: Budget::PER_CALL, work: WORK_PER_CALL };
+
+    /// Takes what there is, and says whether it was enough.
+    #[inline]
+    fn take(&mut self, cost: u64, work: u64) -> bool {
+        let enough = cost <= self.cost && work <= self.work;
+        *self = Self { cost: self.cost.saturating_sub(cost), work: self.work.saturating_sub(work) };
+        enough
+    }
+}
+
+impl Budget {
+    /// The most that one expression may cost.
+    pub const PER_CALL: u64 = 1_000_000;
+    /// For all rules on one custom object, or for one binding of a policy.
+    pub const PER_OBJECT: Self = Self::new(10_000_000);
+    /// For the match conditions of one webhook or policy.
+    pub const PER_MATCH: Self = Self::new(2_500_000);
+
+    const fn new(cost: u64) -> Self {
+        Self { total: Allowance { cost, work: cost * WORK_PER_COST }, call: Allowance::CALL }
+    }
+
+    /// The cost that is left.
+    pub fn remaining(&self) -> u64 {
+        self.total.cost
+    }
+
+    /// Starts an expression, and returns what is needed to [`Self::resume`] the one that it interrupts.
+    pub(crate) fn begin(&mut self) -> Self {
+        let before = self.clone();
+        self.call = Allowance::CALL;
+        before
+    }
+
+    pub(crate) fn resume(&mut self, before: &Self) {
+        self.call = before.call;
+    }
+
+    #[inline]
+    fn spend(&mut self, cost: u64, work: u64) -> Outcome<()> {
+        // What an expression was stopped from doing is not held against the others.
+        let paid = self.total.take(cost.min(self.call.cost), work.min(self.call.work));
+        match (paid, self.call.take(cost, work)) {
+            (true, true) => Ok(()),
+            (true, false) => Err(EvalError::TooCostly),
+            (false, _) => Err(EvalError::OutOfBudget),
+        }
+    }
+
+    pub(crate) fn charge(&mut self, cost: u64) -> Outcome<()> {
+        self.spend(cost, 0)
+    }
+
+    pub(crate) fn work(&mut self, units: u64) -> Outcome<()> {
+        self.spend(0, units)
+    }
+
+    pub(crate) fn read(&mut self, bytes: usize) -> Outcome<()> {
+        self.work((bytes / BYTES_READ) as u64)
+    }
+
+    /// To be called before allocating.
+    pub(crate) fn allocate(&mut self, bytes: usize) -> Outcome<()> {
+        self.work((bytes / BYTES_ALLOCATED) as u64)
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds the overloads that a call can mean.
+
+use super::{Checked, Checker};
+use crate::error::flaw;
+use crate::library::{self, Overload};
+use crate::syntax::Call;
+use crate::{Origin, Type};
+
+fn instantiate(ty: &Type, unknowns: &[Type]) -> Type {
+    match ty {
+        Type::Unknown(index) => unknowns[*index].clone(),
+        _ => ty.map_parameters(|inner| instantiate(inner, unknowns)),
+    }
+}
+
+/// Turns what looks like a method of `sets` into the function `sets.contains`.
+fn join_namespace(call: &mut Call) {
+    let namespace =
+        call.args.first().filter(|first| call.member && first.height == 1).and_then(|first| first.qualified_name());
+    let name = namespace.map(|namespace| format!("{namespace}.{}", call.name));
+    if let Some(name) = name.filter(|name| !library::overloads(name).is_empty()) {
+        (call.name, call.member) = (name.into(), false);
+        call.args.remove(0);
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn call(&mut self, call: &mut Call, at: usize) -> Checked {
+        join_namespace(call);
+        let mut args = Vec::new();
+        for arg in &mut call.args {
+            args.push(self.expr(arg)?);
+        }
+        self.choose(call, &args, at)
+    }
+
+    pub(super) fn check_released(&self, name: &str, at: usize) -> Checked<()> {
+        match self.origin {
+            Origin::New => flaw(at, format!("'{name}' cannot be used in new expressions before Kubernetes 1.35")),
+            Origin::Stored => Ok(()),
+        }
+    }
+
+    fn choose(&mut self, call: &mut Call, args: &[Type], at: usize) -> Checked {
+        let known = library::overloads(&call.name);
+        if known.is_empty() {
+            return flaw(at, format!("undeclared reference to '{}'", call.name));
+        } else if known.iter().all(|overload| overload.recent) {
+            self.check_released(&call.name, at)?;
+        }
+        let mut result = None;
+        for overload in
+            known.iter().filter(|overload| overload.member == call.member && overload.params.len() == args.len())
+        {
+            if let Some(ty) = self.apply(overload, args) {
+                let ty = self.types.resolve(&ty, at)?;
+                result = Some(if result.is_none_or(|earlier| earlier == ty) { ty } else { Type::Dyn });
+                call.overloads.push(overload);
+            }
+        }
+        result.map_or_else(|| flaw(at, library::no_overload(call, args.iter().map(Type::to_string))), Ok)
+    }
+
+    /// The type of the result, if the arguments fit.
+    fn apply(&mut self, overload: &Overload, args: &[Type]) -> Option<Type> {
+        let unknowns = if overload.generic { vec![self.types.fresh(), self.types.fresh()] } else { Vec::new() };
+        let params: Vec<_> = overload.params.iter().map(|param| instantiate(param, &unknowns)).collect();
+        self.types.unify_all(args, &params).then(|| instantiate(&overload.result, &unknowns))
+    }
+}

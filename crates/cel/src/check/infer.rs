@@ -1,0 +1,133 @@
+//! Unification, in which `dyn` fits everything.
+
+use std::mem::discriminant;
+
+use super::Checked;
+use crate::Type;
+use crate::error::flaw;
+
+/// A few loops can double a type again and again, so no walk of one takes more steps than this.
+const MAX_STEPS: usize = 400;
+
+/// What is known of each [`Type::Unknown`].
+#[derive(Default)]
+pub(super) struct Inference {
+    bindings: Vec<Option<Type>>,
+    /// The bindings that the current attempt has replaced.
+    undo: Vec<(usize, Option<Type>)>,
+    steps: usize,
+}
+
+fn is_nullable(ty: &Type) -> bool {
+    matches!(ty, Type::Null | Type::Optional(_) | Type::Object(_) | Type::Opaque(_) | Type::Duration | Type::Timestamp)
+}
+
+/// Whether `a` says no more than `b` does.
+fn is_looser(a: &Type, b: &Type) -> bool {
+    match (a, b) {
+        (Type::Dyn | Type::Unknown(_), _) | (Type::Of(_), Type::Of(_)) => true,
+        _ if a.parameters().is_empty() => a == b,
+        _ => {
+            discriminant(a) == discriminant(b)
+                && a.parameters().iter().zip(b.parameters()).all(|(a, b)| is_looser(a, b))
+        }
+    }
+}
+
+fn looser(a: &Type, b: &Type) -> Type {
+    if is_looser(a, b) { a.clone() } else { b.clone() }
+}
+
+/// `ty`, with `dyn` for what was never inferred.
+pub(super) fn erase(ty: &Type) -> Type {
+    if let Type::Unknown(_) = ty { Type::Dyn } else { ty.map_parameters(erase) }
+}
+
+impl Inference {
+    pub(super) fn fresh(&mut self) -> Type {
+        self.bindings.push(None);
+        Type::Unknown(self.bindings.len() - 1)
+    }
+
+    /// `ty` with all that is known filled in.
+    pub(super) fn resolve(&mut self, ty: &Type, at: usize) -> Checked {
+        self.steps = 0;
+        let resolved = self.substitute(ty);
+        if self.step() { Ok(resolved) } else { flaw(at, "the type of this expression is too complex") }
+    }
+
+    pub(super) fn unify(&mut self, a: &Type, b: &Type) -> bool {
+        self.unify_all(std::slice::from_ref(a), std::slice::from_ref(b))
+    }
+
+    /// Learns nothing unless every pair fits.
+    pub(super) fn unify_all(&mut self, these: &[Type], those: &[Type]) -> bool {
+        self.steps = 0;
+        let fits = these.iter().zip(those).all(|(a, b)| self.fit(a, b));
+        while let Some((index, before)) = self.undo.pop() {
+            if !fits {
+                self.bindings[index] = before;
+            }
+        }
+        fits
+    }
+
+    /// The type of a collection that has members of these types.
+    pub(super) fn join(&mut self, types: Vec<Type>) -> Type {
+        let joined = types.into_iter().reduce(|a, b| if self.unify(&a, &b) { looser(&a, &b) } else { Type::Dyn });
+        joined.unwrap_or_else(|| self.fresh())
+    }
+
+    fn step(&mut self) -> bool {
+        self.steps += 1;
+        self.steps <= MAX_STEPS
+    }
+
+    fn binding(&self, ty: &Type) -> Option<Type> {
+        if let Type::Unknown(index) = ty { self.bindings[*index].clone() } else { None }
+    }
+
+    fn substitute(&mut self, ty: &Type) -> Type {
+        match self.binding(ty) {
+            _ if !self.step() => Type::Dyn,
+            Some(bound) => self.substitute(&bound),
+            None => ty.map_parameters(|inner| self.substitute(inner)),
+        }
+    }
+
+    fn mentions(&mut self, ty: &Type, index: usize) -> bool {
+        !self.step()
+            || *ty == Type::Unknown(index)
+            || self.binding(ty).iter().chain(ty.parameters()).any(|inner| self.mentions(inner, index))
+    }
+
+    fn fit(&mut self, a: &Type, b: &Type) -> bool {
+        match (a, b) {
+            _ if !self.step() => false,
+            _ if a == b => true,
+            (Type::Unknown(index), Type::Unknown(other)) if self.bindings[*other].is_none() => {
+                self.bind(*other, a) || self.bind(*index, b)
+            }
+            (other, Type::Unknown(index)) | (Type::Unknown(index), other) => self.bind(*index, other),
+            (Type::Dyn, _) | (_, Type::Dyn) | (Type::Of(_), Type::Of(_)) => true,
+            (Type::Null, other) | (other, Type::Null) => is_nullable(other),
+            _ if a.parameters().is_empty() || discriminant(a) != discriminant(b) => false,
+            _ => a.parameters().iter().zip(b.parameters()).all(|(a, b)| self.fit(a, b)),
+        }
+    }
+
+    fn bind(&mut self, index: usize, ty: &Type) -> bool {
+        let before = self.bindings[index].clone();
+        let after = match &before {
+            Some(bound) if !self.fit(ty, bound) => return false,
+            Some(bound) => looser(ty, bound),
+            None => ty.clone(),
+        };
+        if self.mentions(&after, index) {
+            return before.is_some();
+        }
+        self.bindings[index] = Some(after);
+        self.undo.push((index, before));
+        true
+    }
+}

@@ -1,0 +1,70 @@
+//! Fields, items and variables.
+
+use super::Scope;
+use crate::EvalError;
+use crate::error::{Outcome, fail, quoted};
+use crate::library::conversions::to_text;
+use crate::shape::unescape;
+use crate::syntax::{Expr, Mode};
+use crate::value::{Text, Val};
+
+impl<'a> Scope<'a> {
+    pub(super) fn select(&mut self, operand: &'a Expr, field: &'a str, mode: Mode) -> Outcome<Val<'a>> {
+        let parent = self.eval(operand)?;
+        self.member(&parent, &Val::Str(Text::Borrowed(field)), mode)
+    }
+
+    pub(super) fn index(&mut self, [operand, key]: &'a [Expr; 2], optional: bool) -> Outcome<Val<'a>> {
+        let (parent, key) = (self.eval(operand)?, self.eval(key)?);
+        self.member(&parent, &key, if optional { Mode::Optional } else { Mode::Plain })
+    }
+
+    fn member(&mut self, parent: &Val<'a>, key: &Val<'a>, mode: Mode) -> Outcome<Val<'a>> {
+        self.budget.charge((mode != Mode::Test).into())?;
+        let found = self.find(parent, key)?;
+        match (mode, found) {
+            (Mode::Test, found) => Ok(found.is_some().into()),
+            (_, found) if mode == Mode::Optional || matches!(parent, Val::Optional(_)) => Val::optional(found),
+            (_, Some(found)) => Ok(found),
+            (_, None) => {
+                let key = to_text(key).unwrap_or_else(|_| key.type_name().into());
+                let key = if key.len() > 256 { quoted(&key) } else { key };
+                match parent {
+                    Val::List(_) => fail(format!("index out of bounds: {key}")),
+                    Val::Map(_) | Val::Variables => fail(format!("no such key: {key}")),
+                    _ => fail(format!("no such key: {key} (in a value of type {})", parent.type_name())),
+                }
+            }
+        }
+    }
+
+    fn find(&mut self, parent: &Val<'a>, key: &Val<'a>) -> Outcome<Option<Val<'a>>> {
+        match parent {
+            Val::Map(map) => map.get(key, &mut self.budget),
+            Val::List(list) => match key.whole() {
+                Some(index) => usize::try_from(index).ok().and_then(|index| list.get(index)).transpose(),
+                None => fail(format!("the index of a list must be a whole number, not a {}", key.type_name())),
+            },
+            Val::Optional(Some(inner)) => self.find(inner, key),
+            Val::Variables => self.variable(key.text()).transpose(),
+            _ => Ok(None),
+        }
+    }
+
+    fn variable(&mut self, name: &str) -> Option<Outcome<Val<'a>>> {
+        let (name, program) = self.env.variables.get_key_value(&*unescape(name)?)?;
+        if let Some(known) = self.variables.get(name.as_str()) {
+            return Some(known.clone());
+        }
+        // This is what the variable finds if it refers to itself.
+        self.variables.insert(name, fail("it depends on itself"));
+        let result = match program.as_ref().map(|program| self.enter(&program.root)) {
+            Err(why) => fail(format!("variable '{name}' does not compile: {why}")),
+            Ok(Err(EvalError::Failed(why))) if why.starts_with("variable '") => fail(why),
+            Ok(Err(why)) if why != EvalError::OutOfBudget => fail(format!("variable '{name}' failed: {why}")),
+            Ok(result) => result,
+        };
+        self.variables.insert(name, result.clone());
+        Some(result)
+    }
+}

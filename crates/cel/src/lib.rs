@@ -1,0 +1,33 @@
+//! The Common Expression Language as Kubernetes has it. Nothing here does I/O.
+//!
+//! An [`Env`] compiles source into a [`Program`]: it parses, checks types and validates literals. A [`Scope`] runs
+//! programs over borrowed value trees, within a [`Budget`].
+
+pub mod admission;
+mod budget;
+mod check;
+mod cost;
+mod error;
+mod estimate;
+mod eval;
+mod library;
+mod program;
+mod shape;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod types;
+mod value;
+
+pub use budget::Budget;
+pub use error::{CompileError, EvalError};
+pub use eval::{Input, Scope};
+pub use library::authorizer::{Answer, Authorizer, Question};
+pub use program::{Env, Origin, Program};
+pub use shape::{Form, Identity, Shape};
+pub use types::Type;
+
+/// The result of a `messageExpression`, if it is one line of up to 5 KiB.
+pub fn usable_message(text: &str) -> Option<&str> {
+    Some(text.trim()).filter(|text| (1..=5 << 10).contains(&text.len()) && !text.contains('\n'))
+}

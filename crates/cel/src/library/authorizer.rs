@@ -1,0 +1,168 @@
+//! Questions about what a user may do.
+
+use skeg_object::selector::{FieldSelector, LabelSelector};
+use skeg_object::{Access, Str, User, names};
+
+use super::{Invocation, Library};
+use crate::cost::Cost;
+use crate::error::{Outcome, fail, quoted};
+use crate::value::{Opaque, Val};
+
+/// Answers the checks that expressions make.
+pub trait Authorizer {
+    fn check(&self, question: &Question) -> Answer;
+}
+
+/// Whether a user may do something.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Question {
+    pub user: User,
+    /// These two are valid, or empty.
+    pub field_selector: Str,
+    pub label_selector: Str,
+    verb: Str,
+    group: Str,
+    resource: Str,
+    subresource: Str,
+    namespace: Str,
+    name: Str,
+    path: Str,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Answer {
+    pub allowed: bool,
+    pub reason: String,
+    pub error: Option<String>,
+}
+
+impl Question {
+    pub fn access(&self) -> Access<'_> {
+        let Self { verb, group, resource, subresource, namespace, name, path, .. } = self;
+        Access {
+            verb,
+            group,
+            version: if path.is_empty() { "*" } else { "" },
+            resource,
+            subresource,
+            namespace,
+            name,
+            path,
+        }
+    }
+}
+
+/// A question that an expression is still putting together.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Inquiry {
+    pub stage: Stage,
+    question: Question,
+}
+
+/// What an inquiry has named so far.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    User,
+    Path,
+    Group,
+    Resource,
+}
+
+impl Stage {
+    pub(crate) const DECISION: &str = "kubernetes.authorization.Decision";
+
+    pub(crate) const fn type_name(self) -> &'static str {
+        match self {
+            Self::User => "kubernetes.authorization.Authorizer",
+            Self::Path => "kubernetes.authorization.PathCheck",
+            Self::Group => "kubernetes.authorization.GroupCheck",
+            Self::Resource => "kubernetes.authorization.ResourceCheck",
+        }
+    }
+}
+
+impl Inquiry {
+    pub(crate) fn start<'a>(user: &User, access: Option<&Access<'_>>) -> Val<'a> {
+        let Access { group, resource, subresource, namespace, name, .. } = access.copied().unwrap_or_default();
+        let [group, resource, subresource, namespace, name] =
+            [group, resource, subresource, namespace, name].map(Str::from);
+        let question =
+            Question { user: user.clone(), group, resource, subresource, namespace, name, ..Question::default() };
+        Opaque::Inquiry(Self { stage: if access.is_some() { Stage::Resource } else { Stage::User }, question }.into())
+            .into()
+    }
+}
+
+pub(super) fn declare(library: &mut Library) {
+    for signature in [
+        ".serviceAccount(Authorizer, string, string) Authorizer",
+        ".path(Authorizer, string) PathCheck",
+        ".group(Authorizer, string) GroupCheck",
+        ".resource(GroupCheck, string) ResourceCheck",
+        ".subresource|namespace|name(ResourceCheck, string) ResourceCheck",
+    ] {
+        library.add(signature, Cost::Unit, narrow);
+    }
+    library.add(".fieldSelector|labelSelector(ResourceCheck, string) ResourceCheck", Cost::Selector, narrow);
+    library.add_each(&["PathCheck", "ResourceCheck"], ".check($, string) Decision", Cost::Authorize, check);
+    library.add(".allowed|errored(Decision) bool", Cost::Unit, read_answer);
+    library.add(".reason|error(Decision) string", Cost::Unit, read_answer);
+}
+
+fn receiver(call: &mut Invocation<'_, '_>) -> Outcome<Box<Inquiry>> {
+    let Some(Opaque::Inquiry(inquiry)) = call.args[0].opaque() else { return fail("expected an authorizer") };
+    let Question { group, resource, subresource, namespace, name, path, .. } = &inquiry.question;
+    let texts: usize = [group, resource, subresource, namespace, name, path].map(Str::len).iter().sum();
+    call.budget.allocate(size_of::<Inquiry>() + texts + call.text(1).len())?;
+    Ok(inquiry.clone())
+}
+
+fn narrow<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+    let mut inquiry = receiver(call)?;
+    let (Inquiry { stage, question }, text) = (&mut *inquiry, Str::from(call.text(1)));
+    match call.name() {
+        name @ ("path" | "resource") if text.trim().is_empty() => return fail(format!("the {name} must not be empty")),
+        "serviceAccount" => question.user = service_account(&text, call.text(2))?,
+        "path" => (*stage, question.path) = (Stage::Path, text),
+        "group" => (*stage, question.group) = (Stage::Group, text),
+        "resource" => (*stage, question.resource) = (Stage::Resource, text),
+        "subresource" => question.subresource = text,
+        "namespace" => question.namespace = text,
+        "name" => question.name = text,
+        "fieldSelector" => question.field_selector = text,
+        _ => question.label_selector = text,
+    }
+    Ok(Opaque::Inquiry(inquiry).into())
+}
+
+fn service_account(namespace: &str, name: &str) -> Outcome<User> {
+    if names::dns_label(namespace).and(names::dns_subdomain(name)).is_err() {
+        return fail(format!("{} in {} cannot be a service account", quoted(name), quoted(namespace)));
+    }
+    let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
+    Ok(User::new(&format!("system:serviceaccount:{namespace}:{name}"), &groups))
+}
+
+fn check<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+    let mut question = receiver(call)?.question;
+    question.verb = call.text(1).into();
+    // A selector that cannot be read narrows nothing.
+    if question.field_selector.parse::<FieldSelector>().is_err() {
+        question.field_selector.clear();
+    }
+    if question.label_selector.parse::<LabelSelector>().is_err() {
+        question.label_selector.clear();
+    }
+    let Some(authorizer) = call.authorizer else { return fail("there is no authorizer here") };
+    Ok(Opaque::Decision(authorizer.check(&question)).into())
+}
+
+fn read_answer<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+    let Some(Opaque::Decision(answer)) = call.args[0].opaque() else { return fail("expected a decision") };
+    match call.name() {
+        "allowed" => Ok(answer.allowed.into()),
+        "errored" => Ok(answer.error.is_some().into()),
+        "reason" => call.string(&answer.reason),
+        _ => call.string(answer.error.as_deref().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,104 @@
+//! IP addresses and networks.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::{Invocation, Library};
+use crate::cost::Cost;
+use crate::error::{Outcome, fail, quoted};
+use crate::value::{Opaque, Val};
+
+const PROPERTIES: &str = "isUnspecified|isLoopback|isLinkLocalMulticast|isLinkLocalUnicast|isGlobalUnicast";
+
+/// An address and the length of a prefix. The address may have bits beyond it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Network {
+    address: IpAddr,
+    bits: u32,
+}
+
+pub(super) fn declare(library: &mut Library) {
+    library.add("isIP(string) bool", Cost::Read(1), |call| Ok(address(&call.args[0]).is_ok().into()));
+    library.add("ip(string) IP", Cost::Read(1), |call| Ok(Opaque::Ip(address(&call.args[0])?).into()));
+    library.add("ip.isCanonical(string) bool", Cost::Read(2), |call| {
+        Ok((address(&call.args[0])?.to_string() == call.text(0)).into())
+    });
+    library
+        .add(".family(IP) int", Cost::Unit, |call| Ok(Val::Int(if address(&call.args[0])?.is_ipv4() { 4 } else { 6 })));
+    library.add(&format!(".{PROPERTIES}(IP) bool"), Cost::Unit, property);
+
+    library.add("isCIDR(string) bool", Cost::Read(1), |call| Ok(network(&call.args[0]).is_ok().into()));
+    library.add("cidr(string) CIDR", Cost::Read(1), |call| Ok(Opaque::Cidr(network(&call.args[0])?).into()));
+    library.add(".ip(CIDR) IP", Cost::Unit, |call| Ok(Opaque::Ip(network(&call.args[0])?.address).into()));
+    library.add(".prefixLength(CIDR) int", Cost::Unit, |call| Ok(Val::Int(network(&call.args[0])?.bits.into())));
+    library.add(".masked(CIDR) CIDR", Cost::Unit, |call| Ok(Opaque::Cidr(network(&call.args[0])?.masked()).into()));
+    library.add_each(&["string", "IP"], ".containsIP(CIDR, $) bool", Cost::Within { network: false }, |call| {
+        Ok(network(&call.args[0])?.contains(address(&call.args[1])?).into())
+    });
+    library.add_each(&["string", "CIDR"], ".containsCIDR(CIDR, $) bool", Cost::Within { network: true }, |call| {
+        let (outer, inner) = (network(&call.args[0])?, network(&call.args[1])?);
+        Ok((outer.bits <= inner.bits && outer.contains(inner.address)).into())
+    });
+}
+
+/// An IPv4 address that is written as an IPv6 one is refused.
+fn parse_address(text: &str) -> Option<IpAddr> {
+    text.parse().ok().filter(|address: &IpAddr| address.to_canonical() == *address)
+}
+
+fn address(value: &Val<'_>) -> Outcome<IpAddr> {
+    match (value.opaque(), parse_address(value.text())) {
+        (Some(&Opaque::Ip(address)), _) | (_, Some(address)) => Ok(address),
+        _ => fail(format!("{} is not an IP address", quoted(value.text()))),
+    }
+}
+
+fn network(value: &Val<'_>) -> Outcome<Network> {
+    match (value.opaque(), Network::parse(value.text())) {
+        (Some(&Opaque::Cidr(network)), _) | (_, Some(network)) => Ok(network),
+        _ => fail(format!("{} is not a network in CIDR notation", quoted(value.text()))),
+    }
+}
+
+fn property<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+    let address = address(&call.args[0])?;
+    let (local_unicast, local_multicast) = match address {
+        IpAddr::V4(address) => (address.is_link_local(), address.octets().starts_with(&[224, 0, 0])),
+        IpAddr::V6(address) => (address.is_unicast_link_local(), address.segments()[0] & 0xff0f == 0xff02),
+    };
+    let special = address.is_unspecified() || address.is_loopback() || address.is_multicast();
+    Ok(Val::Bool(match call.name() {
+        "isUnspecified" => address.is_unspecified(),
+        "isLoopback" => address.is_loopback(),
+        "isLinkLocalMulticast" => local_multicast,
+        "isLinkLocalUnicast" => local_unicast,
+        _ => !(special || local_unicast || address == Ipv4Addr::BROADCAST),
+    }))
+}
+
+impl Network {
+    fn parse(text: &str) -> Option<Self> {
+        let (address, digits) = text.split_once('/')?;
+        let (address, bits) = (parse_address(address)?, digits.parse::<u32>().ok()?);
+        (bits.to_string() == digits && bits <= if address.is_ipv4() { 32 } else { 128 })
+            .then_some(Self { address, bits })
+    }
+
+    fn masked(self) -> Self {
+        let address = match self.address {
+            IpAddr::V4(address) => (address & Ipv4Addr::from_bits(!u32::MAX.unbounded_shr(self.bits))).into(),
+            IpAddr::V6(address) => (address & Ipv6Addr::from_bits(!u128::MAX.unbounded_shr(self.bits))).into(),
+        };
+        Self { address, ..self }
+    }
+
+    fn contains(self, address: IpAddr) -> bool {
+        Self { address, ..self }.masked() == self.masked()
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.bits)
+    }
+}

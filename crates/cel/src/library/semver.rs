@@ -1,0 +1,88 @@
+//! Semantic versions.
+
+use super::quantity::{compared, comparisons};
+use super::{Invocation, Library};
+use crate::cost::Cost;
+use crate::error::{Outcome, fail, quoted};
+use crate::value::{Opaque, Val};
+
+/// The fields are in order of precedence. Build metadata has none, and is dropped.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Version {
+    numbers: [u64; 3],
+    released: bool,
+    prerelease: Vec<Identifier>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Identifier {
+    Number(u64),
+    Word(String),
+}
+
+pub(super) fn declare(library: &mut Library) {
+    library.add_each(&["", "bool"], "isSemver(string, $) bool", Cost::Read(1), |call| Ok(read(call).is_some().into()));
+    library.add_each(&["", "bool"], "semver(string, $) Semver", Cost::Read(1), |call| match read(call) {
+        Some(version) => Ok(Opaque::Semver(version).into()),
+        None => fail(format!("{} is not a semantic version", quoted(call.text(0)))),
+    });
+    library.add(".major|minor|patch(Semver) int", Cost::Unit, |call| {
+        let index = ["major", "minor"].iter().take_while(|name| **name != call.name()).count();
+        Ok(Val::Int(version(&call.args[0])?.numbers[index].cast_signed()))
+    });
+    for signature in comparisons("Semver") {
+        library.add(&signature, Cost::Unit, |call| {
+            let (a, b) = (version(&call.args[0])?, version(&call.args[1])?);
+            call.budget.work(a.prerelease.len() as u64)?;
+            Ok(compared(call, a.cmp(b)))
+        });
+    }
+}
+
+fn version<'v>(value: &'v Val<'_>) -> Outcome<&'v Version> {
+    if let Some(Opaque::Semver(version)) = value.opaque() { Ok(version) } else { fail("expected a semantic version") }
+}
+
+fn read(call: &Invocation<'_, '_>) -> Option<Version> {
+    if let Some(Val::Bool(true)) = call.args.get(1) { parse(&normalize(call.text(0))?) } else { parse(call.text(0)) }
+}
+
+/// Drops a leading `v` and leading zeros, and adds the numbers that are missing.
+fn normalize(text: &str) -> Option<String> {
+    let parts: Vec<_> = text.strip_prefix('v').unwrap_or(text).splitn(3, '.').collect();
+    if parts.len() < 3 && text.contains(['+', '-']) {
+        return None;
+    }
+    let trimmed = parts.into_iter().chain(["0", "0"]).take(3).map(|part| {
+        let zeros = part.bytes().take_while(|&byte| byte == b'0').count();
+        let digit_follows = part.as_bytes().get(zeros).is_some_and(u8::is_ascii_digit);
+        &part[if digit_follows { zeros } else { zeros.saturating_sub(1) }..]
+    });
+    Some(trimmed.collect::<Vec<_>>().join("."))
+}
+
+fn number(digits: &str) -> Option<u64> {
+    digits.parse().ok().filter(|number: &u64| number.to_string() == digits)
+}
+
+fn is_word(part: &str) -> bool {
+    !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+fn identifier(part: &str) -> Option<Identifier> {
+    if part.bytes().all(|byte| byte.is_ascii_digit()) {
+        number(part).map(Identifier::Number)
+    } else {
+        is_word(part).then(|| Identifier::Word(part.into()))
+    }
+}
+
+fn parse(text: &str) -> Option<Version> {
+    let (text, build) = text.split_once('+').unwrap_or((text, "none"));
+    let (core, prerelease) = match text.split_once('-') {
+        Some((core, prerelease)) => (core, prerelease.split('.').map(identifier).collect::<Option<_>>()?),
+        None => (text, Vec::new()),
+    };
+    let numbers = core.split('.').map(number).collect::<Option<Vec<_>>>()?.try_into().ok()?;
+    build.split('.').all(is_word).then_some(Version { numbers, released: prerelease.is_empty(), prerelease })
+}

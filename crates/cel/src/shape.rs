@@ -1,0 +1,126 @@
+//! How a value tree looks to an expression.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use skeg_object::Str;
+
+use crate::Type;
+use crate::syntax::is_reserved;
+
+const ESCAPES: [(&str, &str); 4] = [("__underscores__", "__"), ("__dot__", "."), ("__dash__", "-"), ("__slash__", "/")];
+
+/// The declared type of a value in a tree. A shape equals only itself.
+#[derive(Debug)]
+pub struct Shape {
+    pub form: Form,
+    /// The most bytes, items or entries that the value can have. Only cost estimates use it.
+    pub max_size: u64,
+}
+
+#[derive(Debug)]
+pub enum Form {
+    /// Any JSON, such as an int-or-string.
+    Any,
+    /// Any JSON, which expressions cannot name. It still counts when its parents are compared.
+    Hidden,
+    Bool,
+    Int,
+    Double,
+    String,
+    /// Base64 text.
+    Bytes,
+    Duration,
+    Date,
+    DateTime,
+    List(Arc<Shape>, Identity),
+    Map(Arc<Shape>),
+    /// By their names in JSON.
+    Object(BTreeMap<Str, Arc<Shape>>),
+}
+
+/// What tells the items of a list apart when it is compared or added to.
+#[derive(Debug)]
+pub enum Identity {
+    Position,
+    Value,
+    Keys(Vec<Str>),
+}
+
+pub(crate) static ANY: Shape = Shape { form: Form::Any, max_size: 0 };
+
+impl PartialEq for Shape {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Shape {
+    pub fn new(form: Form, max_size: u64) -> Arc<Self> {
+        Arc::new(Self { form, max_size })
+    }
+
+    /// `None` if expressions cannot refer to such a value.
+    pub fn ty(self: &Arc<Self>) -> Option<Type> {
+        Some(match &self.form {
+            Form::Any => Type::Dyn,
+            Form::Hidden => return None,
+            Form::Bool => Type::Bool,
+            Form::Int => Type::Int,
+            Form::Double => Type::Double,
+            Form::String => Type::String,
+            Form::Bytes => Type::Bytes,
+            Form::Duration => Type::Duration,
+            Form::Date | Form::DateTime => Type::Timestamp,
+            Form::List(item, _) => Type::list(item.ty()?),
+            Form::Map(value) => Type::map(Type::String, value.ty()?),
+            Form::Object(_) => Type::Object(self.clone()),
+        })
+    }
+
+    /// The field of an object that an expression calls `name`.
+    pub(crate) fn field(&self, name: &str) -> Option<&Arc<Self>> {
+        let Form::Object(fields) = &self.form else { return None };
+        fields.get(&*unescape(name)?)
+    }
+
+    /// What describes the items of a list, or the values of a map.
+    pub(crate) fn element(&self) -> Option<&Self> {
+        match &self.form {
+            Form::List(element, _) | Form::Map(element) => Some(element),
+            _ => None,
+        }
+    }
+}
+
+/// The name in JSON of the field that an expression calls `name`.
+pub(crate) fn unescape(name: &str) -> Option<Cow<'_, str>> {
+    if !name.contains("__") {
+        return Some(name.into());
+    }
+    if let Some(word) =
+        name.strip_prefix("__").and_then(|rest| rest.strip_suffix("__")).filter(|word| is_reserved(word))
+    {
+        return Some(word.into());
+    }
+    let (mut plain, mut rest) = (String::new(), name);
+    while let Some(letter) = rest.chars().next() {
+        if let Some((escape, meaning)) = ESCAPES.iter().find(|(escape, _)| rest.starts_with(escape)) {
+            plain.push_str(meaning);
+            rest = &rest[escape.len()..];
+        } else {
+            plain.push(letter);
+            rest = &rest[letter.len_utf8()..];
+        }
+    }
+    (escape(&plain) == name).then_some(plain.into())
+}
+
+/// What an expression calls the field with this name in JSON.
+pub(crate) fn escape(name: &str) -> String {
+    if is_reserved(name) {
+        return format!("__{name}__");
+    }
+    ESCAPES.iter().fold(name.to_owned(), |name, (escape, meaning)| name.replace(meaning, escape))
+}

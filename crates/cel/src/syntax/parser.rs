@@ -1,0 +1,252 @@
+//! Builds the tree of an expression from its tokens.
+
+use super::lexer::{Lexer, Token};
+use super::{Call, Expr, Item, Literal, MAX_HEIGHT, MAX_LENGTH, Mode, Node, is_reserved, macros};
+use crate::Type;
+use crate::error::{Flaw, flaw};
+
+type Parsed<T = Expr> = Result<T, Flaw>;
+
+/// From the loosest to the tightest.
+const OPERATORS: [&[&str]; 5] =
+    [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
+
+pub(crate) fn parse(source: &str) -> Parsed {
+    if source.chars().nth(MAX_LENGTH).is_some() {
+        return flaw(0, format!("the expression has more than {MAX_LENGTH} characters"));
+    }
+    let mut parser = Parser { lexer: Lexer::new(source), token: Token::End, at: 0, depth: 0 };
+    parser.advance()?;
+    let expr = parser.expression()?;
+    if matches!(parser.token, Token::End) { Ok(expr) } else { parser.expected("an operator") }
+}
+
+pub(super) fn build(mut node: Node, at: usize) -> Parsed {
+    let height = 1 + node.children().iter().map(|child| child.height).max().unwrap_or(0);
+    if height > MAX_HEIGHT { too_deep(at) } else { Ok(Expr { node, at, height, ty: Type::Dyn }) }
+}
+
+fn too_deep<T>(at: usize) -> Parsed<T> {
+    flaw(at, format!("the expression is nested more than {MAX_HEIGHT} deep"))
+}
+
+fn call(name: &str, member: bool, args: Vec<Expr>, at: usize) -> Parsed {
+    let call = Call { name: name.into(), member, args, overloads: Vec::new(), pattern: None };
+    build(macros::expand(call)?, at)
+}
+
+/// A run of `&&` or of `||` stays flat, however long it is.
+fn join(sign: &str, mut left: Expr, right: Expr, at: usize) -> Parsed {
+    match (sign, &mut left.node) {
+        ("||", Node::Logic { decisive: true, terms }) | ("&&", Node::Logic { decisive: false, terms }) => {
+            left.height = left.height.max(right.height + 1);
+            terms.push(right);
+            Ok(left)
+        }
+        ("||" | "&&", _) => build(Node::Logic { decisive: sign == "||", terms: vec![left, right] }, at),
+        _ => call(sign, false, vec![left, right], at),
+    }
+}
+
+struct Parser<'a> {
+    lexer: Lexer<'a>,
+    /// The next token, and its offset.
+    token: Token<'a>,
+    at: usize,
+    depth: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn advance(&mut self) -> Parsed<Token<'a>> {
+        let (token, at) = self.lexer.next()?;
+        self.at = at;
+        Ok(std::mem::replace(&mut self.token, token))
+    }
+
+    fn sign(&self) -> &'static str {
+        if let Token::Sign(sign) = self.token { sign } else { "" }
+    }
+
+    fn eat(&mut self, sign: &str) -> Parsed<bool> {
+        if self.sign() == sign { self.advance().map(|_| true) } else { Ok(false) }
+    }
+
+    fn expect(&mut self, sign: &str) -> Parsed<()> {
+        if self.eat(sign)? { Ok(()) } else { self.expected(&format!("'{sign}'")) }
+    }
+
+    fn expected<T>(&self, what: &str) -> Parsed<T> {
+        let ending = if matches!(self.token, Token::End) { ", but the expression ends" } else { "" };
+        flaw(self.at, format!("syntax error: expected {what}{ending}"))
+    }
+
+    fn word(&mut self) -> Parsed<&'a str> {
+        let Token::Word(word) = self.token else { return self.expected("a name") };
+        self.advance().map(|_| word)
+    }
+
+    fn expression(&mut self) -> Parsed {
+        self.depth += 1;
+        if self.depth > MAX_HEIGHT {
+            return too_deep(self.at);
+        }
+        let parsed = self.binary(0).and_then(|first| self.choice(first));
+        self.depth -= 1;
+        parsed
+    }
+
+    fn choice(&mut self, condition: Expr) -> Parsed {
+        let at = self.at;
+        if !self.eat("?")? {
+            return Ok(condition);
+        }
+        let yes = self.binary(0)?;
+        self.expect(":")?;
+        build(Node::Choice(Box::new([condition, yes, self.expression()?])), at)
+    }
+
+    fn binary(&mut self, loosest: usize) -> Parsed {
+        let mut left = self.unary()?;
+        while let Some(level) = (loosest..OPERATORS.len()).find(|&level| OPERATORS[level].contains(&self.sign())) {
+            let (sign, at) = (self.sign(), self.at);
+            self.advance()?;
+            // Each level that is still open takes stack, as a bracket does.
+            self.depth += 1;
+            left = join(sign, left, self.binary(level + 1)?, at)?;
+            self.depth -= 1;
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Parsed {
+        let (sign, at) = (self.sign(), self.at);
+        let mut odd = false;
+        while matches!(sign, "!" | "-") && self.eat(sign)? {
+            odd = !odd;
+        }
+        let negated = if odd && sign == "-" { self.number(true)? } else { None };
+        let operator = odd && negated.is_none();
+        let operand = negated.map_or_else(|| self.primary(), Ok).and_then(|operand| self.postfix(operand));
+        if operator { call(sign, false, vec![operand?], at) } else { operand }
+    }
+
+    fn number(&mut self, negative: bool) -> Parsed<Option<Expr>> {
+        let (sign, at) = (if negative { -1 } else { 1 }, self.at);
+        let literal = match self.token {
+            Token::Digits(digits) => match i64::try_from(i128::from(digits) * i128::from(sign)) {
+                Ok(number) => Literal::Int(number),
+                Err(_) => return flaw(at, "the number is out of range"),
+            },
+            Token::Literal(Literal::Double(number)) => Literal::Double(number * f64::from(sign)),
+            _ => return Ok(None),
+        };
+        self.advance()?;
+        build(Node::Literal(literal), at).map(Some)
+    }
+
+    fn postfix(&mut self, mut operand: Expr) -> Parsed {
+        loop {
+            operand = match self.sign() {
+                "." => self.member(operand)?,
+                "[" => self.index(operand)?,
+                "{" => return flaw(self.at, "objects cannot be constructed"),
+                _ => return Ok(operand),
+            };
+        }
+    }
+
+    fn member(&mut self, operand: Expr) -> Parsed {
+        self.advance()?;
+        let mode = if self.eat("?")? { Mode::Optional } else { Mode::Plain };
+        let at = self.at;
+        let field = self.word()?;
+        if mode == Mode::Plain && self.sign() == "(" {
+            return call(field, true, self.arguments(vec![operand])?, at);
+        }
+        build(Node::Select { operand: operand.into(), field: field.into(), mode }, at)
+    }
+
+    fn index(&mut self, operand: Expr) -> Parsed {
+        let at = self.at;
+        self.advance()?;
+        let Item { value, optional } = self.item()?;
+        self.expect("]")?;
+        build(Node::Index { parts: Box::new([operand, value]), optional }, at)
+    }
+
+    fn arguments(&mut self, mut args: Vec<Expr>) -> Parsed<Vec<Expr>> {
+        self.advance()?;
+        let mut more = self.sign() != ")";
+        while more {
+            args.push(self.expression()?);
+            more = self.eat(",")?;
+        }
+        self.expect(")").map(|()| args)
+    }
+
+    fn item(&mut self) -> Parsed<Item> {
+        Ok(Item { optional: self.eat("?")?, value: self.expression()? })
+    }
+
+    fn entry(&mut self) -> Parsed<(Expr, Item)> {
+        let Item { value: key, optional } = self.item()?;
+        self.expect(":")?;
+        Ok((key, Item { value: self.expression()?, optional }))
+    }
+
+    fn sequence<T>(&mut self, closing: &str, part: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.advance()?;
+        let mut parts = Vec::new();
+        while self.sign() != closing {
+            parts.push(part(self)?);
+            if !self.eat(",")? {
+                break;
+            }
+        }
+        self.expect(closing).map(|()| parts)
+    }
+
+    fn primary(&mut self) -> Parsed {
+        let at = self.at;
+        match self.token {
+            Token::Sign("(") => self.bracketed(),
+            Token::Sign("[") => {
+                self.sequence("]", Self::item).and_then(|items| build(Node::List { items, constant: None }, at))
+            }
+            Token::Sign("{") => self.sequence("}", Self::entry).and_then(|entries| build(Node::Map(entries), at)),
+            Token::Sign(".") | Token::Word(_) => self.name(),
+            _ => self.literal(),
+        }
+    }
+
+    fn bracketed(&mut self) -> Parsed {
+        self.advance()?;
+        let inner = self.expression()?;
+        self.expect(")").map(|()| inner)
+    }
+
+    fn literal(&mut self) -> Parsed {
+        let (at, negative) = (self.at, self.eat("-")?);
+        if let Some(number) = self.number(negative)? {
+            return Ok(number);
+        }
+        let missing = self.expected("a value");
+        match self.advance()? {
+            Token::Literal(literal) if !negative => build(Node::Literal(literal), at),
+            _ => missing,
+        }
+    }
+
+    fn name(&mut self) -> Parsed {
+        self.eat(".")?;
+        let at = self.at;
+        let name = self.word()?;
+        if is_reserved(name) {
+            flaw(at, format!("'{name}' is a reserved word"))
+        } else if self.sign() == "(" {
+            call(name, false, self.arguments(Vec::new())?, at)
+        } else {
+            build(Node::Name(name.into()), at)
+        }
+    }
+}

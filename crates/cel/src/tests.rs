@@ -1,0 +1,175 @@
+use std::sync::Arc;
+
+use skeg_object::{Access, User, Value, value};
+
+use crate::admission::{self, Purpose, Request};
+use crate::{Answer, Authorizer, Budget, Env, EvalError, Form, Identity, Input, Origin, Question, Scope, Shape, Type};
+
+fn object<const N: usize>(fields: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
+    Shape::new(Form::Object(fields.into_iter().map(|(name, shape)| (name.into(), shape)).collect()), 0)
+}
+
+fn input() -> (Arc<Shape>, Value) {
+    let (text, int) = (Shape::new(Form::String, 400), Shape::new(Form::Int, 0));
+    let list = |item: &Arc<Shape>, identity| Shape::new(Form::List(item.clone(), identity), 50);
+    let port = object([("name", text.clone()), ("port", int.clone())]);
+    let shape = object([
+        ("name", text.clone()),
+        ("absent", text.clone()),
+        ("nothing", text.clone()),
+        ("namespace", text.clone()),
+        ("n", int.clone()),
+        ("x-y", int.clone()),
+        ("ratio", Shape::new(Form::Double, 0)),
+        ("port", Shape::new(Form::Any, 400)),
+        ("hidden", Shape::new(Form::Hidden, 0)),
+        ("data", Shape::new(Form::Bytes, 100)),
+        ("every", Shape::new(Form::Duration, 32)),
+        ("spoken", Shape::new(Form::Duration, 32)),
+        ("day", Shape::new(Form::Date, 12)),
+        ("at", Shape::new(Form::DateTime, 32)),
+        ("labels", Shape::new(Form::Map(text.clone()), 20)),
+        ("numbers", list(&int, Identity::Position)),
+        ("tags", list(&text, Identity::Value)),
+        ("ports", list(&port, Identity::Keys(vec!["name".into()]))),
+    ]);
+    let value = value!({
+        "name": "héllo", "nothing": null, "namespace": "ns", "n": 3, "x-y": 1, "ratio": 2, "port": "80%",
+        "hidden": [1], "data": "aGk=", "every": "90m", "spoken": "2 days", "day": "2024-02-29",
+        "at": "2024-02-29T23:30:00+01:00", "labels": {"app": "web", "tier": "db"}, "numbers": [3, 1, 2],
+        "tags": ["a", "b"], "ports": [{"name": "a", "port": 1}, {"name": "b", "port": 2}],
+    });
+    (shape, value)
+}
+
+/// The verdict as the table of cases has it, and the reason for it.
+fn verdict(source: &str, origin: Origin) -> (String, String) {
+    let (shape, value) = input();
+    let env = Env::new([("self", shape.ty().unwrap())]);
+    let program = match env.compile(source, origin, &[Type::Bool]) {
+        Ok(program) => program,
+        Err(why) => return ("refused".into(), why.to_string()),
+    };
+    match Scope::new(&env, [Input::Shaped(&value, &shape)]).run(&program, &mut Budget::PER_OBJECT.clone()) {
+        Ok(Value::Bool(true)) => (program.max_cost(&shape).to_string(), String::new()),
+        Ok(other) => (other.to_string(), String::new()),
+        Err(why) => ("fails".into(), why.to_string()),
+    }
+}
+
+#[test]
+fn expressions_have_the_results_and_costs_that_upstream_gives_them() {
+    let cases = include_str!("tests/cases.txt").lines().filter(|line| !line.starts_with('#'));
+    let wrong: Vec<_> = (cases.filter_map(|line| line.split_once(' ')))
+        .map(|(expected, source)| (expected, verdict(source, Origin::New), source))
+        .filter(|(expected, (found, _), _)| expected != found)
+        .map(|(expected, (found, why), source)| format!("{found} for {expected}: {source} {why}"))
+        .collect();
+    assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
+}
+
+#[test]
+fn stored_expressions_may_use_the_newest_list_functions() {
+    for source in [
+        "lists.range(3).reverse() == [2, 1, 0] && self.numbers.slice(1, 3) == [1, 2]",
+        "[[1], [2, 1]].flatten().distinct() == [1, 2] && [[[1]]].flatten(2) == [1]",
+        "self.numbers.sort() == [1, 2, 3] && self.ports.sortBy(p, -p.port)[0].name == 'b'",
+    ] {
+        let (found, why) = verdict(source, Origin::Stored);
+        assert!(found.parse::<u64>().is_ok(), "{source}: {found} {why}");
+    }
+}
+
+#[test]
+fn errors_name_the_cause_and_the_place() {
+    for (source, message) in [
+        ("true &&\n  self.nme == ''", "undefined field 'nme' (at 2:8: nme == '')"),
+        ("self.name.size(1)", "no such overload: 'size' cannot be applied to string.(int) (at 1:11: size(1))"),
+        ("(true", "syntax error: expected ')', but the expression ends (at 1:6)"),
+        ("self.labels.x == ''", "no such key: x"),
+    ] {
+        assert_eq!(verdict(source, Origin::New).1, message);
+    }
+}
+
+#[test]
+fn runaway_expressions_are_stopped() {
+    let nested = |open: &str, core: &str, close: &str, n| format!("{}{core}{}", open.repeat(n), close.repeat(n));
+    let doubled = |seed: &str, step: &str| format!("[{seed}]{}", format!(".map(a, {step})").repeat(60));
+    for (source, reason) in [
+        (nested("(", "true", ")", 5000), "nested more than 250 deep"),
+        (nested("1 || 1 && 1 == 1 + 1 * -[", "1", "]", 249), "nested more than 250 deep"),
+        (nested("", "1", " + 1", 5000), "nested more than 250 deep"),
+        (nested("", "true", " || true", 20_000), "more than 100000 characters"),
+        (doubled("1", "{a: a}"), "too complex"),
+        (r"'a'.matches(r'\pL{999}')".into(), "the limit is 500000"),
+        (nested("self.numbers.all(n, ", "true", ")", 30) + " || true", "cost limit exceeded"),
+        (doubled("'a'", "a + a") + " == []", "cost limit exceeded"),
+        (doubled("[1]", "a + a") + " == []", "cost limit exceeded"),
+        (doubled("dyn(1)", "dyn([a, a])") + ".all(a, '%s'.format([a]) == '')", "cost limit exceeded"),
+        (doubled("dyn(1)", "dyn([[a]])") + " == []", "nested more than 100 deep"),
+    ] {
+        let (_, why) = verdict(&source, Origin::New);
+        assert!(why.contains(reason), "{source:.60}: {why}");
+    }
+    for source in
+        [nested("(", "true", ")", 240), nested("[1].all(n, ", "true", ")", 240), nested("bool(", "true", ")", 240)]
+    {
+        assert_eq!(verdict(&source, Origin::New).1, "", "{source:.60}");
+    }
+}
+
+struct OnlyReaders;
+
+impl Authorizer for OnlyReaders {
+    fn check(&self, question: &Question) -> Answer {
+        let Access { verb, resource, namespace, path, .. } = question.access();
+        let reason = format!("{} {verb} {resource}{path} {namespace} {}", question.user.name, question.label_selector);
+        Answer { allowed: verb == "get", reason, error: None }
+    }
+}
+
+fn admit(variables: &[(&str, &str)], source: &str, budget: &mut Budget) -> Result<Value, EvalError> {
+    let mut env = admission::policy_env(false);
+    for (name, source) in variables {
+        env.define(name, source, Origin::New).unwrap();
+    }
+    let program = admission::compile(&env, source, Purpose::Condition, Origin::New).unwrap();
+    let (object, request) = (value!({"spec": {"replicas": 3}}), value!({"namespace": "a"}));
+    let (user, null) = (User::new("ann", &[]), &Value::Null);
+    let access = Access { resource: "pods", namespace: "a", ..Access::default() };
+    let request = Request {
+        object: &object,
+        old_object: null,
+        request: &request,
+        namespace: null,
+        params: null,
+        user: &user,
+        access: &access,
+    };
+    Scope::new(&env, request.inputs()).with_authorizer(&OnlyReaders).run(&program, budget)
+}
+
+#[test]
+fn admission_expressions_see_the_request_the_authorizer_and_variables() {
+    let variables = [("n", "object.spec.replicas"), ("big", "variables.n > 2"), ("unused", "1 / 0")];
+    for source in [
+        "oldObject == null && request.namespace == 'a' && !has(oldObject.spec) && object.?a.b.orValue(1) == 1",
+        "variables.big && variables.n + 1 == 4 && has(variables.n)",
+        "authorizer.requestResource.check('get').allowed() && !authorizer.path('/x').check('put').allowed()",
+        "authorizer.group('').resource('pods').labelSelector('a=b').check('list').reason() == 'ann list pods  a=b'",
+        "authorizer.serviceAccount('a', 'b').path('/').check('get').reason().startsWith('system:serviceaccount:a:b')",
+    ] {
+        assert_eq!(admit(&variables, source, &mut Budget::PER_OBJECT.clone()), Ok(true.into()), "{source}");
+    }
+    let failure = admit(&[("a", "dyn(variables).a")], "variables.a == 1", &mut Budget::PER_OBJECT.clone());
+    assert_eq!(failure.unwrap_err().to_string(), "variable 'a' failed: it depends on itself");
+}
+
+#[test]
+fn expressions_share_a_budget_and_each_has_a_limit() {
+    let checks = |count| vec!["authorizer.path('/').check('get').allowed()"; count].join(" && ");
+    let mut budget = Budget::PER_MATCH;
+    let results = [3, 2, 2, 1].map(|count| admit(&[], &checks(count), &mut budget));
+    assert_eq!(results, [Err(EvalError::TooCostly), Ok(true.into()), Ok(true.into()), Err(EvalError::OutOfBudget)]);
+}

@@ -1,0 +1,120 @@
+//! The types that expressions have.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Shape;
+
+/// The type of an expression.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Type {
+    /// Not known until the expression runs.
+    #[default]
+    Dyn,
+    Null,
+    Bool,
+    Int,
+    Uint,
+    Double,
+    String,
+    Bytes,
+    Duration,
+    Timestamp,
+    List(Arc<Type>),
+    /// Of keys, then of values.
+    Map(Arc<[Type; 2]>),
+    Optional(Arc<Type>),
+    /// The type of a value that names this type.
+    Of(Arc<Type>),
+    /// Two objects have the same type only if they have the very same shape.
+    Object(Arc<Shape>),
+    /// A type that a library defines.
+    Opaque(&'static str),
+    /// Stands for a type that is still being inferred.
+    Unknown(usize),
+}
+
+impl Type {
+    /// The type of a policy's `variables`.
+    pub(crate) const VARIABLES: Self = Self::Opaque("kubernetes.variables");
+
+    pub fn optional(inner: Self) -> Self {
+        Self::Optional(inner.into())
+    }
+
+    pub(crate) fn list(item: Self) -> Self {
+        Self::List(item.into())
+    }
+
+    pub(crate) fn map(key: Self, value: Self) -> Self {
+        Self::Map([key, value].into())
+    }
+
+    pub(crate) fn parameters(&self) -> &[Self] {
+        match self {
+            Self::List(inner) | Self::Optional(inner) | Self::Of(inner) => std::slice::from_ref(inner),
+            Self::Map(pair) => &pair[..],
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn map_parameters(&self, mut change: impl FnMut(&Self) -> Self) -> Self {
+        match self {
+            Self::List(item) => Self::list(change(item)),
+            Self::Optional(inner) => Self::optional(change(inner)),
+            Self::Of(inner) => Self::Of(change(inner).into()),
+            Self::Map(pair) => Self::map(change(&pair[0]), change(&pair[1])),
+            other => other.clone(),
+        }
+    }
+
+    /// Without parameters.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Dyn | Self::Unknown(_) => "dyn",
+            Self::Null => "null_type",
+            Self::Bool => "bool",
+            Self::Int => "int",
+            Self::Uint => "uint",
+            Self::Double => "double",
+            Self::String => "string",
+            Self::Bytes => "bytes",
+            Self::Duration => "google.protobuf.Duration",
+            Self::Timestamp => "google.protobuf.Timestamp",
+            Self::List(_) => "list",
+            Self::Map(_) => "map",
+            Self::Optional(_) => "optional_type",
+            Self::Of(_) => "type",
+            Self::Object(_) => "object",
+            Self::Opaque(name) => name,
+        }
+    }
+
+    /// The type that an expression can name so.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        use Type::*;
+        let plain =
+            [Null, Bool, Int, Uint, Double, String, Bytes, Duration, Timestamp, Opaque("net.IP"), Opaque("net.CIDR")];
+        let generic = [Self::list(Dyn), Self::map(Dyn, Dyn), Self::optional(Dyn), Of(Dyn.into())];
+        plain.into_iter().chain(generic).find(|ty| ty.name() == name)
+    }
+
+    /// Whether every value of the type has the same size.
+    pub(crate) fn is_scalar(&self) -> bool {
+        match self {
+            Self::Optional(inner) => inner.is_scalar(),
+            _ => matches!(self, Self::Bool | Self::Int | Self::Uint | Self::Double | Self::Duration | Self::Timestamp),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())?;
+        match self.parameters() {
+            [] => Ok(()),
+            [inner] => write!(f, "({inner})"),
+            [key, .., value] => write!(f, "({key}, {value})"),
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Values while an expression runs. Those from an input borrow its tree, and are converted as they are reached.
+
+mod collections;
+mod compare;
+mod time;
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use skeg_object::{Quantity, Value};
+
+pub(crate) use collections::{Entries, List, Map, MapBuilder};
+pub(crate) use time::{Moment, format_duration, parse_duration};
+
+use crate::error::{Outcome, fail, quoted};
+use crate::library::authorizer::{Inquiry, Stage};
+use crate::library::named_formats::NamedFormat;
+use crate::library::network::Network;
+use crate::library::semver::Version;
+use crate::shape::ANY;
+use crate::syntax::Literal;
+use crate::{Answer, Budget, Form, Shape, Type};
+
+/// How deeply an expression may nest the lists, maps and optionals that it builds.
+const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Default)]
+pub(crate) enum Val<'a> {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i64),
+    Uint(u64),
+    Double(f64),
+    Str(Text<'a>),
+    Bytes(Rc<[u8]>),
+    /// In nanoseconds.
+    Duration(i64),
+    Timestamp(Moment),
+    List(List<'a>),
+    Map(Map<'a>),
+    Optional(Option<Rc<Val<'a>>>),
+    Type(&'static str),
+    Opaque(Rc<Opaque>),
+    /// A policy's `variables`.
+    Variables,
+}
+
+#[derive(Clone)]
+pub(crate) enum Text<'a> {
+    Borrowed(&'a str),
+    Shared(Rc<str>),
+}
+
+/// A value of a type that a library defines.
+#[derive(PartialEq)]
+pub(crate) enum Opaque {
+    Url(String),
+    Quantity(Quantity),
+    Ip(IpAddr),
+    Cidr(Network),
+    Format(&'static NamedFormat),
+    Semver(Version),
+    Inquiry(Box<Inquiry>),
+    Decision(Answer),
+}
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Borrowed(text) => text,
+            Self::Shared(text) => text,
+        }
+    }
+}
+
+impl<'a> Val<'a> {
+    pub(crate) fn from_tree(value: &'a Value, shape: &'a Shape) -> Outcome<Self> {
+        Ok(match (value, &shape.form) {
+            (Value::Null, _) => Self::Null,
+            (Value::Bool(flag), _) => Self::Bool(*flag),
+            (Value::Int(number), Form::Double) => Self::Double(*number as f64),
+            (Value::Int(number), _) => Self::Int(*number),
+            (Value::Float(number), _) => Self::Double(*number),
+            (Value::Str(text), Form::Bytes | Form::Duration | Form::Date | Form::DateTime) => {
+                return Self::decode(text, &shape.form)
+                    .map_or_else(|| fail(format!("{} does not fit its format", quoted(text))), Ok);
+            }
+            (Value::Str(text), _) => Self::Str(Text::Borrowed(text)),
+            (Value::List(items), _) => Self::List(List::Tree(items, shape)),
+            (Value::Map(map), _) => Self::Map(Map::Tree(map, shape)),
+        })
+    }
+
+    fn decode(text: &str, form: &Form) -> Option<Self> {
+        match form {
+            Form::Bytes => {
+                STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).ok().map(|bytes| Self::Bytes(bytes.into()))
+            }
+            Form::Duration => parse_duration(text).or_else(|| time::parse_spoken_duration(text)).map(Self::Duration),
+            Form::Date => Moment::parse(&format!("{text}T00:00:00Z")).map(Self::Timestamp),
+            _ => Moment::parse(text).map(Self::Timestamp),
+        }
+    }
+
+    pub(crate) fn from_json(value: &'a Value) -> Outcome<Self> {
+        Self::from_tree(value, &ANY)
+    }
+
+    pub(crate) fn from_literal(literal: &'a Literal) -> Self {
+        match literal {
+            Literal::Null => Self::Null,
+            Literal::Bool(flag) => Self::Bool(*flag),
+            Literal::Int(number) => Self::Int(*number),
+            Literal::Uint(number) => Self::Uint(*number),
+            Literal::Double(number) => Self::Double(*number),
+            Literal::Str(text) => Self::Str(Text::Borrowed(text)),
+            Literal::Bytes(bytes) => Self::Bytes(bytes[..].into()),
+            Literal::Type(name) => Self::Type(name),
+        }
+    }
+
+    pub(crate) fn string(text: &str, budget: &mut Budget) -> Outcome<Self> {
+        budget.allocate(text.len() + size_of::<Self>())?;
+        Ok(Self::Str(Text::Shared(text.into())))
+    }
+
+    pub(crate) fn optional(value: Option<Self>) -> Outcome<Self> {
+        enclose(&value)?;
+        Ok(Self::Optional(value.map(Rc::new)))
+    }
+
+    pub(crate) fn type_name(&self) -> &'static str {
+        match self {
+            Self::Null => Type::Null.name(),
+            Self::Bool(_) => Type::Bool.name(),
+            Self::Int(_) => Type::Int.name(),
+            Self::Uint(_) => Type::Uint.name(),
+            Self::Double(_) => Type::Double.name(),
+            Self::Str(_) => Type::String.name(),
+            Self::Bytes(_) => Type::Bytes.name(),
+            Self::Duration(_) => Type::Duration.name(),
+            Self::Timestamp(_) => Type::Timestamp.name(),
+            Self::List(_) => "list",
+            Self::Map(_) => "map",
+            Self::Optional(_) => "optional_type",
+            Self::Type(_) => "type",
+            Self::Variables => Type::VARIABLES.name(),
+            Self::Opaque(opaque) => match &**opaque {
+                Opaque::Url(_) => "kubernetes.URL",
+                Opaque::Quantity(_) => "kubernetes.Quantity",
+                Opaque::Ip(_) => "net.IP",
+                Opaque::Cidr(_) => "net.CIDR",
+                Opaque::Format(_) => "kubernetes.NamedFormat",
+                Opaque::Semver(_) => "kubernetes.Semver",
+                Opaque::Inquiry(inquiry) => inquiry.stage.type_name(),
+                Opaque::Decision(_) => Stage::DECISION,
+            },
+        }
+    }
+
+    /// Whether a parameter of type `ty` can take this. Of a list, only the first item is looked at.
+    pub(crate) fn fits(&self, ty: &Type) -> bool {
+        match (self, ty) {
+            (_, Type::Dyn | Type::Unknown(_)) => true,
+            (Self::List(list), Type::List(item)) => {
+                matches!(**item, Type::Unknown(_))
+                    || list.get(0).is_none_or(|first| first.is_ok_and(|first| first.fits(item)))
+            }
+            _ => self.type_name() == ty.name(),
+        }
+    }
+
+    /// The size that costs depend on. That of a text is in bytes.
+    pub(crate) fn size(&self) -> u64 {
+        match self {
+            Self::Str(_) | Self::Bytes(_) => self.bytes().len() as u64,
+            Self::List(list) => list.len() as u64,
+            Self::Map(map) => map.len() as u64,
+            Self::Optional(Some(inner)) => inner.size(),
+            _ => 1,
+        }
+    }
+
+    /// The content of a string or of bytes, and nothing for any other type.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            _ => self.text().as_bytes(),
+        }
+    }
+
+    /// Nothing, for another type than string.
+    pub(crate) fn text(&self) -> &str {
+        if let Self::Str(text) = self { text } else { "" }
+    }
+
+    pub(crate) fn opaque(&self) -> Option<&Opaque> {
+        if let Self::Opaque(opaque) = self { Some(opaque) } else { None }
+    }
+
+    fn depth(&self) -> usize {
+        match self {
+            Self::List(List::Built(built)) => built.depth,
+            Self::Map(Map::Built(built)) => built.depth,
+            Self::Optional(Some(inner)) => 1 + inner.depth(),
+            _ => 0,
+        }
+    }
+}
+
+/// The depth of a new value that holds `members`.
+fn enclose<'v, 'a: 'v>(members: impl IntoIterator<Item = &'v Val<'a>>) -> Outcome<usize> {
+    let depth = 1 + members.into_iter().map(Val::depth).max().unwrap_or(0);
+    if depth > MAX_DEPTH { fail(format!("a value is nested more than {MAX_DEPTH} deep")) } else { Ok(depth) }
+}
+
+impl From<Opaque> for Val<'_> {
+    fn from(opaque: Opaque) -> Self {
+        Self::Opaque(opaque.into())
+    }
+}
+
+impl From<bool> for Val<'_> {
+    fn from(flag: bool) -> Self {
+        Self::Bool(flag)
+    }
+}
+
+impl From<i64> for Val<'_> {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}

@@ -1,0 +1,176 @@
+//! Lists and maps, borrowed from a tree or built by an expression.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use skeg_object::Value;
+
+use super::{Text, Val, enclose};
+use crate::error::{Outcome, fail};
+use crate::shape::{ANY, escape, unescape};
+use crate::{Budget, Form, Identity, Shape};
+
+#[derive(Clone)]
+pub(crate) enum List<'a> {
+    /// With the shape of the list itself.
+    Tree(&'a [Value], &'a Shape),
+    Built(Rc<BuiltList<'a>>),
+}
+
+pub(crate) struct BuiltList<'a> {
+    items: Vec<Val<'a>>,
+    identity: &'a Identity,
+    pub(super) depth: usize,
+}
+
+impl<'a> List<'a> {
+    pub(crate) const EMPTY: Self = Self::Tree(&[], &ANY);
+
+    /// Pays for each item as it arrives.
+    pub(crate) fn build(items: impl IntoIterator<Item = Outcome<Val<'a>>>, budget: &mut Budget) -> Outcome<Val<'a>> {
+        let paid = items.into_iter().map(|item| budget.allocate(size_of::<Val<'_>>()).and(item));
+        Self::wrap(paid.collect::<Outcome<_>>()?, &Identity::Position)
+    }
+
+    fn wrap(items: Vec<Val<'a>>, identity: &'a Identity) -> Outcome<Val<'a>> {
+        Ok(Val::List(Self::Built(BuiltList { depth: enclose(&items)?, items, identity }.into())))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Tree(items, _) => items.len(),
+            Self::Built(built) => built.items.len(),
+        }
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<Outcome<Val<'a>>> {
+        match self {
+            Self::Tree(items, shape) => Some(Val::from_tree(items.get(index)?, shape.element().unwrap_or(&ANY))),
+            Self::Built(built) => built.items.get(index).cloned().map(Ok),
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Outcome<Val<'a>>> + use<'_, 'a> {
+        (0..self.len()).filter_map(|index| self.get(index))
+    }
+
+    pub(super) fn identity(&self) -> &'a Identity {
+        match self {
+            Self::Tree(_, Shape { form: Form::List(_, identity), .. }) => identity,
+            Self::Tree(..) => &Identity::Position,
+            Self::Built(built) => built.identity,
+        }
+    }
+
+    /// The position of each item, by what identifies it.
+    pub(super) fn positions(&self, budget: &mut Budget) -> Outcome<HashMap<Vec<u8>, usize>> {
+        self.iter().zip(0..).map(|(item, index)| Ok((item?.identify(self.identity(), budget)?, index))).collect()
+    }
+
+    /// In a set or a list of type map, an item of `other` replaces the one with the same identity.
+    pub(crate) fn concat(&self, other: &Self, budget: &mut Budget) -> Outcome<Val<'a>> {
+        let identity = self.identity();
+        if matches!(identity, Identity::Position) {
+            return Self::build(self.iter().chain(other.iter()), budget);
+        }
+        budget.allocate((self.len() + other.len()) * size_of::<Val<'_>>())?;
+        let mut positions = self.positions(budget)?;
+        let mut items: Vec<_> = self.iter().collect::<Outcome<_>>()?;
+        for item in other.iter() {
+            let item = item?;
+            let position = *positions.entry(item.identify(identity, budget)?).or_insert(items.len());
+            match items.get_mut(position) {
+                Some(present) => *present = item,
+                None => items.push(item),
+            }
+        }
+        Self::wrap(items, identity)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Map<'a> {
+    /// An object or a map, as its shape says.
+    Tree(&'a skeg_object::Map, &'a Shape),
+    Built(Rc<MapBuilder<'a>>),
+}
+
+/// Keys, and values that may not convert.
+pub(crate) type Entries<'m, 'a> = Box<dyn Iterator<Item = (Val<'a>, Outcome<Val<'a>>)> + 'm>;
+
+#[derive(Default)]
+pub(crate) struct MapBuilder<'a> {
+    /// By the fingerprints of their keys.
+    entries: BTreeMap<Vec<u8>, (Val<'a>, Val<'a>)>,
+    pub(super) depth: usize,
+}
+
+impl<'a> MapBuilder<'a> {
+    /// Returns whether the key is new.
+    pub(crate) fn insert(&mut self, key: Val<'a>, value: Val<'a>, budget: &mut Budget) -> Outcome<bool> {
+        if !matches!(key, Val::Bool(_) | Val::Int(_) | Val::Uint(_) | Val::Double(_) | Val::Str(_)) {
+            return fail(format!("a {} cannot be the key of a map", key.type_name()));
+        }
+        budget.allocate(4 * size_of::<Val<'_>>())?;
+        self.depth = self.depth.max(enclose([&value])?);
+        Ok(self.entries.insert(key.identify(&Identity::Value, budget)?, (key, value)).is_none())
+    }
+
+    pub(crate) fn finish(self) -> Val<'a> {
+        Val::Map(Map::Built(self.into()))
+    }
+}
+
+impl<'a> Map<'a> {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Tree(map, _) => map.len(),
+            Self::Built(built) => built.entries.len(),
+        }
+    }
+
+    pub(crate) fn get(&self, key: &Val<'_>, budget: &mut Budget) -> Outcome<Option<Val<'a>>> {
+        let (map, shape, name) = match (self, key) {
+            (Self::Tree(map, shape), Val::Str(name)) => (map, shape, name),
+            (Self::Tree(..), _) => return Ok(None),
+            (Self::Built(built), _) => {
+                return Ok(built.entries.get(&key.identify(&Identity::Value, budget)?).map(|entry| entry.1.clone()));
+            }
+        };
+        budget.read(name.len())?;
+        let found = match &shape.form {
+            // A field that is null counts as absent.
+            Form::Object(fields) => unescape(name)
+                .and_then(|name| Some((map.get(&name).filter(|value| !value.is_null())?, &**fields.get(&*name)?))),
+            _ => map.get(name).map(|value| (value, shape.element().unwrap_or(&ANY))),
+        };
+        found.map(|(value, shape)| read(value, shape, budget)).transpose()
+    }
+
+    pub(crate) fn iter(&self) -> Entries<'_, 'a> {
+        match *self {
+            Self::Tree(map, Shape { form: Form::Object(fields), .. }) => {
+                Box::new(map.iter().filter_map(|(name, value)| {
+                    Some((Val::Str(Text::Shared(escape(name).into())), Val::from_tree(value, fields.get(name)?)))
+                }))
+            }
+            Self::Tree(map, shape) => {
+                let element = shape.element().unwrap_or(&ANY);
+                Box::new(
+                    map.iter().map(move |(key, value)| (Val::Str(Text::Borrowed(key)), Val::from_tree(value, element))),
+                )
+            }
+            Self::Built(ref built) => {
+                Box::new(built.entries.values().map(|(key, value)| (key.clone(), Ok(value.clone()))))
+            }
+        }
+    }
+}
+
+/// Converts a value, and pays for it if that means decoding text.
+pub(super) fn read<'a>(value: &'a Value, shape: &'a Shape, budget: &mut Budget) -> Outcome<Val<'a>> {
+    if matches!(shape.form, Form::Bytes | Form::Duration | Form::DateTime) {
+        budget.allocate(value.text().len())?;
+    }
+    Val::from_tree(value, shape)
+}

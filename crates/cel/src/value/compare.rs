@@ -1,0 +1,139 @@
+//! Equality, order and identity.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::collections::read;
+use super::{List, Map, Val};
+use crate::error::{Outcome, fail};
+use crate::shape::ANY;
+use crate::{Budget, Form, Identity, Shape};
+
+impl Val<'_> {
+    fn integer(&self) -> Option<i128> {
+        match *self {
+            Self::Int(number) => Some(number.into()),
+            Self::Uint(number) => Some(number.into()),
+            _ => None,
+        }
+    }
+
+    /// The value of a number of any type, if it is whole.
+    pub(crate) fn whole(&self) -> Option<i128> {
+        match *self {
+            Self::Double(number) if number.fract() == 0.0 && number.abs() < 1e30 => Some(number as i128),
+            _ => self.integer(),
+        }
+    }
+
+    /// Numbers of different types compare by value.
+    fn partial_order(&self, other: &Self) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Str(_), Self::Str(_)) | (Self::Bytes(_), Self::Bytes(_)) => Some(self.bytes().cmp(other.bytes())),
+            (Self::Bool(a), Self::Bool(b)) => Some(a.cmp(b)),
+            (Self::Duration(a), Self::Duration(b)) => Some(a.cmp(b)),
+            (Self::Timestamp(a), Self::Timestamp(b)) => Some(a.utc.cmp(&b.utc)),
+            (Self::Double(a), Self::Double(b)) => a.partial_cmp(b),
+            (Self::Double(a), b) => a.partial_cmp(&(b.integer()? as f64)),
+            (a, Self::Double(b)) => (a.integer()? as f64).partial_cmp(b),
+            (a, b) => Some(a.integer()?.cmp(&b.integer()?)),
+        }
+    }
+
+    pub(crate) fn order(&self, other: &Self) -> Outcome<Ordering> {
+        match (self.partial_order(other), self, other) {
+            (Some(order), ..) => Ok(order),
+            (_, Self::Double(number), _) | (_, _, Self::Double(number)) if number.is_nan() => fail("NaN has no order"),
+            _ => fail(format!("{} and {} cannot be compared", self.type_name(), other.type_name())),
+        }
+    }
+
+    pub(crate) fn equals(&self, other: &Self, budget: &mut Budget) -> Outcome<bool> {
+        budget.work(1)?;
+        budget.read(self.bytes().len().min(other.bytes().len()))?;
+        match (self, other) {
+            (Self::Null, Self::Null) | (Self::Variables, Self::Variables) => Ok(true),
+            (Self::List(a), Self::List(b)) => Ok(a.len() == b.len() && same_items(a, b, budget)?),
+            (Self::Map(a), Self::Map(b)) => Ok(a.len() == b.len() && same_entries(a, b, budget)?),
+            (Self::Optional(Some(a)), Self::Optional(Some(b))) => a.equals(b, budget),
+            (Self::Optional(a), Self::Optional(b)) => Ok(a.is_none() && b.is_none()),
+            (Self::Type(a), Self::Type(b)) => Ok(a == b),
+            (Self::Opaque(a), Self::Opaque(b)) => Ok(Rc::ptr_eq(a, b) || a == b),
+            _ => Ok(self.partial_order(other).is_some_and(Ordering::is_eq)),
+        }
+    }
+
+    /// Bytes that are the same for two items of a list just if they have the same identity.
+    pub(super) fn identify(&self, identity: &Identity, budget: &mut Budget) -> Outcome<Vec<u8>> {
+        let mut print = Vec::new();
+        match (identity, self) {
+            (Identity::Keys(keys), Self::Map(Map::Tree(map, _))) => {
+                for key in keys {
+                    map.get(key).map_or(Ok(Val::Null), Val::from_json)?.fingerprint(&mut print, budget)?;
+                }
+            }
+            _ => self.fingerprint(&mut print, budget)?,
+        }
+        Ok(print)
+    }
+
+    fn fingerprint(&self, print: &mut Vec<u8>, budget: &mut Budget) -> Outcome<()> {
+        budget.allocate(size_of::<Self>() + self.bytes().len())?;
+        let (tag, number) = match (self, self.whole()) {
+            (_, Some(number)) => ("int", number),
+            (Self::Bool(flag), _) => ("bool", (*flag).into()),
+            (Self::Double(number), _) => ("double", number.to_bits().into()),
+            (Self::Duration(nanos), _) => ("duration", (*nanos).into()),
+            (Self::Timestamp(moment), _) => ("timestamp", moment.since_epoch().as_nanos()),
+            _ => (self.type_name(), self.size().into()),
+        };
+        print.extend(tag.bytes().chain(number.to_be_bytes()));
+        print.extend(self.bytes());
+        match self {
+            Self::List(list) => list.iter().try_for_each(|item| item?.fingerprint(print, budget)),
+            Self::Map(map) => map.iter().try_for_each(|(key, value)| {
+                key.fingerprint(print, budget)?;
+                value?.fingerprint(print, budget)
+            }),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The list on the left decides whether order counts.
+fn same_items<'a>(a: &List<'a>, b: &List<'a>, budget: &mut Budget) -> Outcome<bool> {
+    let identity = a.identity();
+    let positions = if matches!(identity, Identity::Position) { None } else { Some(a.positions(budget)?) };
+    for (index, item) in b.iter().enumerate() {
+        let item = item?;
+        let position = match &positions {
+            Some(positions) => positions.get(&item.identify(identity, budget)?).copied(),
+            None => Some(index),
+        };
+        let Some(counterpart) = position.and_then(|position| a.get(position)) else { return Ok(false) };
+        if !counterpart?.equals(&item, budget)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn same_entries<'a>(a: &Map<'a>, b: &Map<'a>, budget: &mut Budget) -> Outcome<bool> {
+    // Fields that no schema declares count too.
+    if let (Map::Tree(a, Shape { form: Form::Object(fields), .. }), Map::Tree(b, _)) = (a, b) {
+        for ((name, mine), (other_name, theirs)) in a.iter().zip(b.iter()) {
+            let shape = fields.get(name).map_or(&ANY, |shape| shape);
+            if name != other_name || !read(mine, shape, budget)?.equals(&read(theirs, shape, budget)?, budget)? {
+                return Ok(false);
+            }
+        }
+        return Ok(true);
+    }
+    for (key, value) in a.iter() {
+        let Some(counterpart) = b.get(&key, budget)? else { return Ok(false) };
+        if !value?.equals(&counterpart, budget)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

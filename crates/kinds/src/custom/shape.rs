@@ -1,0 +1,107 @@
+//! How the values that a schema describes look to its rules, and how large they can be.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use skeg_cel::{Form, Identity, Shape};
+use skeg_object::{Str, Value};
+
+/// Upstream sizes whatever has no bound as if it filled a request.
+pub(super) const REQUEST_BYTES: u64 = 3 << 20;
+/// Without the quotes or brackets around it.
+const CONTENT_BYTES: u64 = REQUEST_BYTES - 2;
+
+#[derive(Clone)]
+pub(super) struct Measured {
+    pub shape: Arc<Shape>,
+    /// The length of the shortest JSON of such a value.
+    pub min_bytes: u64,
+}
+
+fn measured(form: Form, max_size: u64, min_bytes: u64) -> Measured {
+    Measured { shape: Shape::new(form, max_size), min_bytes }
+}
+
+pub(super) fn bound(schema: &Value, keyword: &str) -> Option<u64> {
+    schema[keyword].as_int().map(|bound| bound.try_into().unwrap_or(0))
+}
+
+fn is_true(schema: &Value, keyword: &str) -> bool {
+    schema[keyword].as_bool() == Some(true)
+}
+
+/// `element` describes the items of a list or the values of a map.
+pub(super) fn measure(
+    schema: &Value,
+    is_root: bool,
+    element: Option<Measured>,
+    fields: Vec<(&str, Measured)>,
+) -> Measured {
+    let letters = bound(schema, "maxLength");
+    let text_bytes = letters.map(|letters| letters.saturating_mul(4));
+    match (schema["type"].text(), element) {
+        _ if is_true(schema, "x-kubernetes-int-or-string") => {
+            measured(Form::Any, text_bytes.unwrap_or(CONTENT_BYTES), 1)
+        }
+        ("array", Some(item)) => {
+            let most = bound(schema, "maxItems").unwrap_or(CONTENT_BYTES / (item.min_bytes + 1));
+            measured(Form::List(item.shape, identity(schema)), most, 2)
+        }
+        ("object", Some(value)) => {
+            let most = bound(schema, "maxProperties").unwrap_or(CONTENT_BYTES / (value.min_bytes + 6));
+            measured(Form::Map(value.shape), most, 2)
+        }
+        ("object", None) => object(schema, is_root || is_true(schema, "x-kubernetes-embedded-resource"), fields),
+        ("string", _) => match schema["format"].text() {
+            "byte" => measured(Form::Bytes, letters.unwrap_or(CONTENT_BYTES), 2),
+            "duration" => measured(Form::Duration, 32, 3),
+            "date" => measured(Form::Date, 12, 12),
+            "date-time" => measured(Form::DateTime, 32, 21),
+            _ => {
+                let longest_choice = schema["enum"].items().iter().map(|choice| choice.text().len() as u64).max();
+                measured(Form::String, text_bytes.or(longest_choice).unwrap_or(CONTENT_BYTES), 2)
+            }
+        },
+        ("boolean", _) => measured(Form::Bool, 0, 4),
+        ("integer", _) => measured(Form::Int, 0, 1),
+        ("number", _) => measured(Form::Double, 0, 1),
+        _ => measured(Form::Hidden, 0, 1),
+    }
+}
+
+fn identity(list: &Value) -> Identity {
+    match list["x-kubernetes-list-type"].text() {
+        "set" => Identity::Value,
+        "map" => {
+            Identity::Keys(list["x-kubernetes-list-map-keys"].items().iter().map(|key| key.text().into()).collect())
+        }
+        _ => Identity::Position,
+    }
+}
+
+fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> Measured {
+    let mut fields: BTreeMap<_, _> = fields.into_iter().collect();
+    if is_resource && !declares_resource_fields(schema) {
+        let text = measured(Form::String, CONTENT_BYTES, 2);
+        let metadata = object(&Value::Null, false, vec![("name", text.clone()), ("generateName", text.clone())]);
+        fields.extend([("apiVersion", text.clone()), ("kind", text), ("metadata", metadata)]);
+    }
+    let demanded = schema["required"].items().iter().map(Value::text).filter_map(|name| {
+        let field = fields.get(name).filter(|_| schema["properties"][name]["default"].is_null())?;
+        field.shape.ty().map(|_| (name, name.len() as u64 + field.min_bytes + 4))
+    });
+    let min_bytes = 2 + demanded.collect::<BTreeMap<_, _>>().values().sum::<u64>();
+    measured(
+        Form::Object(fields.into_iter().map(|(name, field)| (Str::from(name), field.shape)).collect()),
+        0,
+        min_bytes,
+    )
+}
+
+/// Unless a resource's schema declares all that rules can always see, none of its word on those fields counts.
+fn declares_resource_fields(schema: &Value) -> bool {
+    let (own, metadata) = (&schema["properties"], &schema["properties"]["metadata"]["properties"]);
+    [&own["apiVersion"], &own["kind"], &metadata["name"], &metadata["generateName"]]
+        .iter()
+        .all(|field| field["type"] == "string")
+}

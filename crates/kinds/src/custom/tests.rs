@@ -1,0 +1,117 @@
+use skeg_object::{Errors, Value, value};
+use skeg_schema::yaml;
+
+use super::CustomStrategy;
+use crate::apiextensions::Definitions;
+use crate::{Strategy, Write};
+
+fn parse(text: &str) -> Value {
+    yaml::parse(text.replace("RULES", "x-kubernetes-validations").as_bytes()).unwrap()
+}
+
+/// A definition whose objects have a field `a` with this schema.
+fn definition(schema: &str) -> Value {
+    let schema = value!({"openAPIV3Schema": {"type": "object", "properties": {"a": (parse(schema))}}});
+    let mut definition = value!({
+        "metadata": {"name": "things.example.com"},
+        "spec": {
+            "group": "example.com", "scope": "Cluster", "names": {"plural": "things", "kind": "Thing"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+        "status": {"acceptedNames": {"kind": "Thing"}},
+    });
+    Definitions.default(&mut definition);
+    definition
+}
+
+fn summary(errors: &Errors) -> String {
+    let lines: Vec<_> = errors.iter().map(|error| format!("{:?} {}", error.problem, error.field())).collect();
+    let short = lines.join(", ").replace("spec.validation.openAPIV3Schema", "").replace(".properties[a]", "");
+    short.replace(".x-kubernetes-validations", "")
+}
+
+/// The errors and warnings of a write.
+fn write(schema: &str, new: &str, old: Option<&str>) -> (Errors, Vec<String>) {
+    let strategy = CustomStrategy::new(&definition(schema), "v1").unwrap();
+    let object = |field: &str| value!({"kind": "Thing", "a": (parse(field))});
+    let (new, old) = (object(new), old.map(object));
+    let (write, mut errors, mut warnings) = (Write { old: old.as_ref(), ..Write::default() }, Vec::new(), Vec::new());
+    strategy.validate(&new, &write, &mut errors);
+    strategy.warn(&new, &write, &mut warnings);
+    (errors, warnings)
+}
+
+#[test]
+fn rules_are_checked_when_their_definition_is_written() {
+    for (schema, expected) in [
+        ("{type: integer, RULES: [{rule: self > 0, messageExpression: \"'%d'.format([self])\"}]}", ""),
+        ("{type: integer, RULES: [{rule: 'true'}, {rule: self.size() > 0}]}", "Invalid [1].rule"),
+        ("{type: integer, RULES: [{rule: self}]}", "Invalid [0].rule"),
+        ("{type: integer, RULES: [{rule: 'true', messageExpression: self}]}", "Invalid [0].messageExpression"),
+        ("{type: integer, RULES: [{rule: 'true', optionalOldSelf: true}]}", "Invalid [0].optionalOldSelf"),
+        ("{type: integer, RULES: [{rule: oldSelf.hasValue(), optionalOldSelf: true}]}", ""),
+        ("{type: integer, default: 0, RULES: [{rule: self > 0}]}", "Invalid .default"),
+        ("{x-kubernetes-preserve-unknown-fields: true, RULES: [{rule: 'true'}]}", "Internal "),
+        ("{type: array, items: {type: integer, RULES: [{rule: self == oldSelf}]}}", "Invalid .items[0].rule"),
+        ("{type: array, maxItems: 9, items: {type: string, RULES: [{rule: self.contains('a')}]}}", ""),
+        (
+            "{type: array, maxItems: 99, items: {type: string, RULES: [{rule: self.contains('a')}]}}",
+            "Forbidden .items[0].rule",
+        ),
+        (
+            "{type: array, items: {type: string, RULES: [{rule: self.contains('a')}]}}",
+            "Forbidden .items[0].rule, Forbidden .items[0].rule, Forbidden ",
+        ),
+    ] {
+        let mut errors = Errors::new();
+        Definitions.validate(&definition(schema), &Write::default(), &mut errors);
+        assert_eq!(summary(&errors), expected, "{schema}");
+    }
+}
+
+const PORTS: &str = "{type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [k], items: {
+    type: object, required: [k], properties: {k: {type: string}, v: {type: integer, RULES: [
+        {rule: self < 10}, {rule: self >= oldSelf, reason: FieldValueForbidden}]}}}}";
+const NUMBERS: &str = "{type: array, items: {type: integer, RULES: [{rule: self < 10}]}}";
+const FIRST_ZERO: &str = "{type: integer, RULES: [{rule: oldSelf.hasValue() || self == 0, optionalOldSelf: true}]}";
+
+#[test]
+fn rules_hold_for_what_changes_and_only_warn_of_what_stays() {
+    for (schema, new, old, expected, warnings) in [
+        (PORTS, "[{k: a, v: 1}, {k: b, v: 10}]", None, "Invalid a[1].v", 0),
+        (PORTS, "[{k: b, v: 1}, {k: a, v: 1}]", Some("[{k: a, v: 2}]"), "Forbidden a[1].v", 0),
+        (PORTS, "[{k: b, v: 1}, {k: a, v: 10}]", Some("[{k: a, v: 10}]"), "", 1),
+        (PORTS, "[{v: 10}]", None, "Required a[0].k, Invalid <nil>", 0),
+        (NUMBERS, "[10]", Some("[10]"), "", 1),
+        (NUMBERS, "[10, 1]", Some("[10]"), "Invalid a[0]", 0),
+        (FIRST_ZERO, "1", None, "Invalid a", 0),
+        (FIRST_ZERO, "1", Some("0"), "", 0),
+    ] {
+        let (errors, warned) = write(schema, new, old);
+        assert_eq!((summary(&errors).as_str(), warned.len()), (expected, warnings), "{new} after {old:?}");
+    }
+}
+
+#[test]
+fn a_failure_is_told_in_the_words_of_its_rule() {
+    for (rule, expected) in [
+        ("{rule: self.b > 1}", r#"a: Invalid value: "object": failed rule: self.b > 1"#),
+        ("{rule: 'false', message: no way, fieldPath: .b, reason: FieldValueRequired}", "a.b: Required value: no way"),
+        ("{rule: 'false', messageExpression: \"'b is ' + string(self.b)\"}", r#"a: Invalid value: "object": b is 1"#),
+        ("{rule: 'false', message: plain, messageExpression: string(self.c)}", r#"a: Invalid value: "object": plain"#),
+        ("{rule: self.c > 1}", r#"a: Invalid value: "object": no such key: c evaluating rule: self.c > 1"#),
+    ] {
+        let schema =
+            format!("{{type: object, properties: {{b: {{type: integer}}, c: {{type: integer}}}}, RULES: [{rule}]}}");
+        assert_eq!(write(&schema, "{b: 1}", None).0[0].to_string(), expected);
+    }
+}
+
+#[test]
+fn a_runaway_rule_is_named_and_ends_validation() {
+    let schema = "{type: array, items: {type: integer}, RULES: [
+        {rule: 'self.all(a, self.all(b, true))', message: pairs}, {rule: 'false'}]}";
+    let (errors, _) = write(schema, &format!("{:?}", [1; 1000]), None);
+    assert_eq!(summary(&errors), "Invalid a");
+    assert!(errors[0].detail.contains("cost limit exceeded") && errors[0].detail.contains("rule: pairs"));
+}
