@@ -25,6 +25,7 @@ pub use eval::{Input, Scope};
 pub use library::authorizer::{Answer, Authorizer, Question};
 pub use program::{Env, Origin, Program};
 pub use shape::{Form, Identity, Shape};
+pub use syntax::is_identifier;
 pub use types::Type;
 
 /// The result of a `messageExpression`, if it is one line of up to 5 KiB.

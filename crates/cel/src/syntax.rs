@@ -21,6 +21,13 @@ pub(crate) fn is_reserved(word: &str) -> bool {
         .any(|reserved| reserved == word)
 }
 
+/// Whether `word` can name a variable.
+pub fn is_identifier(word: &str) -> bool {
+    word.starts_with(|first: char| !first.is_ascii_digit())
+        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && !is_reserved(word)
+}
+
 pub(crate) struct Expr {
     pub node: Node,
     /// An offset in the source.

@@ -1,6 +1,7 @@
 //! What each kind contributes to the request pipeline: defaults, validation, update rules, table columns and
 //! selectable fields. There is a module for each API group. Nothing here does I/O.
 
+mod admissionregistration;
 pub mod amounts;
 pub mod apiextensions;
 mod apiregistration;
@@ -31,7 +32,6 @@ mod selectors;
 pub mod storage;
 mod strategy;
 mod table;
-mod url;
 pub mod usage;
 mod webhook;
 mod workload;
@@ -68,6 +68,16 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("", "Secret") => &core::config::Secrets,
         ("", "Service") => &core::service::Services,
         ("", "ServiceAccount") => &core::config::ServiceAccounts,
+        ("admissionregistration.k8s.io", "MutatingWebhookConfiguration") => {
+            &admissionregistration::webhooks::Configurations { mutating: true }
+        }
+        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy") => &admissionregistration::policy::Policies,
+        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => {
+            &admissionregistration::binding::Bindings
+        }
+        ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration") => {
+            &admissionregistration::webhooks::Configurations { mutating: false }
+        }
         ("apiextensions.k8s.io", "CustomResourceDefinition") => &apiextensions::Definitions,
         ("apiregistration.k8s.io", "APIService") => &apiregistration::ApiServices,
         ("apps", "ControllerRevision") => &apps::revision::Revisions,

@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use skeg_cel::{CompileError, Env, Origin, Program, Shape, Type};
 use skeg_object::{Path, Problem, Str, Value};
-use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::ValidationRule;
 
 use super::shape::{self, Measured, REQUEST_BYTES};

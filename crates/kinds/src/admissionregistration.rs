@@ -1,0 +1,14 @@
+//! `admissionregistration.k8s.io`: the webhooks and policies that admit writes.
+
+pub(crate) mod binding;
+mod expressions;
+mod matching;
+pub(crate) mod policy;
+#[cfg(test)]
+mod tests;
+pub(crate) mod webhooks;
+
+use crate::Traits;
+
+const TRAITS: Traits = Traits { generation: true, unconditional_update: false, ..Traits::USUAL };
+const FAILURE_POLICIES: &[&str] = &["Fail", "Ignore"];

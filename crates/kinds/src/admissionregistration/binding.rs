@@ -1,0 +1,72 @@
+//! ValidatingAdmissionPolicyBindings.
+
+use skeg_object::{Errors, Time, Value, names};
+use skeg_schema::View;
+use skeg_schema::api::admissionregistration::v1::{
+    ParamRef, ValidatingAdmissionPolicyBinding as Binding, ValidatingAdmissionPolicyBindingMut,
+};
+
+use super::{TRAITS, matching};
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, selectors};
+
+pub(crate) struct Bindings;
+
+impl Strategy for Bindings {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut binding = ValidatingAdmissionPolicyBindingMut::of(object);
+        binding.spec().match_resources().existing().into_iter().for_each(matching::default_resources);
+    }
+
+    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+        let spec = Binding::of(object).spec();
+        errors.required_form(spec.policy_name(), names::dns_subdomain);
+        spec.param_ref().present().into_iter().for_each(|params| validate_params(params, errors));
+        matching::validate_resources(spec.match_resources(), errors);
+        let actions = spec.validation_actions();
+        errors.required(actions);
+        errors.unique(actions);
+        actions.iter().for_each(|action| errors.one_of(action, &["Audit", "Deny", "Warn"]));
+        errors.invalid_if(
+            actions.contains("Deny") && actions.contains("Warn"),
+            actions,
+            "must not contain both Deny and Warn",
+        );
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::text("PolicyName", "The policy that it binds."),
+            Column::text("ParamRef", "The parameters that it gives the policy."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let spec = Binding::of(object).spec();
+        let params = spec.param_ref();
+        let params = match params.name().opt() {
+            Some(name) => format!("{}/{name}", params.namespace().opt().unwrap_or("*")),
+            None => params.selector().present().map_or_else(|| "<unset>".into(), selectors::describe),
+        };
+        table::row![object.name(), spec.policy_name().get(), params, table::age(object, now)]
+    }
+}
+
+fn validate_params(params: ParamRef<'_>, errors: &mut Errors) {
+    let (name, selector) = (params.name(), params.selector());
+    errors.optional_form(name, names::path_segment);
+    selectors::validate(selector, errors);
+    errors.required_if(!name.is_set() && !selector.is_set(), params, "one of name or selector must be specified");
+    if name.is_set() && selector.is_set() {
+        let why = "name and selector are mutually exclusive";
+        errors.extend([name.forbidden(why), selector.forbidden(why)]);
+    }
+    errors.required_one_of(params.parameter_not_found_action(), &["Allow", "Deny"]);
+}

@@ -1,0 +1,62 @@
+//! The CEL in webhooks and policies.
+
+use std::collections::HashSet;
+
+use skeg_cel::admission::{self, Purpose};
+use skeg_cel::{CompileError, Env, Origin};
+use skeg_object::{Errors, names};
+use skeg_schema::api::admissionregistration::v1::{MatchCondition, Variable};
+use skeg_schema::{List, Text, View};
+
+use crate::check::Check;
+
+const MAX_MATCH_CONDITIONS: usize = 64;
+
+/// Checks expressions that share an environment.
+pub(super) struct Expressions<'a> {
+    pub env: Env,
+    /// Those that the object had before this write.
+    pub stored: &'a HashSet<&'a str>,
+}
+
+fn report(source: Text<'_>, outcome: Result<(), CompileError>, errors: &mut Errors) {
+    errors.extend(outcome.err().map(|why| source.invalid(format!("compilation failed: {why}"))));
+}
+
+/// Returns whether the text has more than spaces.
+pub(super) fn require_text(text: Text<'_>, errors: &mut Errors) -> bool {
+    let blank = text.get().trim().is_empty();
+    errors.required_if(blank, text, "");
+    !blank
+}
+
+impl Expressions<'_> {
+    fn origin(&self, source: Text<'_>) -> Origin {
+        if self.stored.contains(source.get()) { Origin::Stored } else { Origin::New }
+    }
+
+    pub(super) fn check(&self, source: Text<'_>, purpose: Purpose, errors: &mut Errors) {
+        if require_text(source, errors) {
+            report(source, admission::compile(&self.env, source.get(), purpose, self.origin(source)).map(drop), errors);
+        }
+    }
+
+    pub(super) fn define(&mut self, variable: Variable<'_>, errors: &mut Errors) {
+        let (name, source) = (variable.name(), variable.expression());
+        if require_text(name, errors) {
+            errors.invalid_if(!skeg_cel::is_identifier(name.get()), name, "must be a valid CEL identifier");
+        }
+        if require_text(source, errors) {
+            report(source, self.env.define(name.get(), source.get(), self.origin(source)), errors);
+        }
+    }
+
+    pub(super) fn check_conditions(&self, conditions: List<'_, MatchCondition<'_>>, errors: &mut Errors) {
+        errors.max_items(conditions, MAX_MATCH_CONDITIONS);
+        errors.unique(conditions.iter().map(MatchCondition::name).filter(|name| !name.is_empty()));
+        for condition in conditions {
+            errors.required_form(condition.name(), names::qualified_name);
+            self.check(condition.expression(), Purpose::Condition, errors);
+        }
+    }
+}

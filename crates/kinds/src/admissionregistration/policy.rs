@@ -1,0 +1,150 @@
+//! ValidatingAdmissionPolicies.
+
+use std::collections::HashSet;
+
+use skeg_cel::admission::{self, Purpose};
+use skeg_object::{Errors, Time, Value, names, split_api_version};
+use skeg_schema::View;
+use skeg_schema::api::admissionregistration::v1::{
+    ParamKind, ValidatingAdmissionPolicy as Policy, ValidatingAdmissionPolicyMut,
+    ValidatingAdmissionPolicySpec as Spec, ValidatingAdmissionPolicyStatus as Status, Validation,
+};
+
+use super::expressions::{Expressions, require_text};
+use super::{FAILURE_POLICIES, TRAITS, matching};
+use crate::check::Check;
+use crate::jsonpath::JsonPath;
+use crate::table::{self, Column, Row};
+use crate::{Ownable, Strategy, Traits, Write, conditions, metadata};
+
+const MAX_ANNOTATIONS: usize = 20;
+const MAX_ANNOTATION_SOURCE: usize = 5 << 10;
+
+pub(crate) struct Policies;
+
+impl Strategy for Policies {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        let mut policy = ValidatingAdmissionPolicyMut::of(object);
+        policy.spec().failure_policy().or("Fail");
+        policy.spec().match_constraints().existing().into_iter().for_each(matching::default_resources);
+    }
+
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if let Some(old) = write.old.filter(|_| write.is_status()) {
+            metadata::reset_for_status(object, old);
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let policy = Policy::of(object);
+        if write.is_status() {
+            return validate_status(policy.status(), errors);
+        }
+        let spec = policy.spec();
+        errors.optional_one_of(spec.failure_policy(), FAILURE_POLICIES);
+        spec.param_kind().present().into_iter().for_each(|kind| validate_param_kind(kind, errors));
+        if errors.required(spec.match_constraints()) {
+            errors.required(spec.match_constraints().resource_rules());
+            matching::validate_resources(spec.match_constraints(), errors);
+        }
+        if spec.validations().is_empty() && spec.audit_annotations().is_empty() {
+            let why = "validations or auditAnnotations must contain at least one item";
+            errors.extend([spec.validations().required(why), spec.audit_annotations().required(why)]);
+        }
+
+        let stored = &sources(Policy::of(write.old.unwrap_or(&Value::Null)).spec());
+        let params = spec.param_kind().is_set();
+        Expressions { env: admission::env(params), stored }.check_conditions(spec.match_conditions(), errors);
+        let mut expressions = Expressions { env: admission::policy_env(params), stored };
+        spec.variables().iter().for_each(|variable| expressions.define(variable, errors));
+        spec.validations().iter().for_each(|validation| validate_validation(validation, &expressions, errors));
+        validate_annotations(policy, &expressions, errors);
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::NAME,
+            Column::integer("Validations", "How many validations it has."),
+            Column::text("ParamKind", "The kind of its parameters."),
+            Column::AGE,
+        ]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        let spec = Policy::of(object).spec();
+        let params =
+            spec.param_kind().present().map(|kind| format!("{}/{}", kind.api_version().get(), kind.kind().get()));
+        table::row![
+            object.name(),
+            spec.validations().len(),
+            params.as_deref().unwrap_or("<unset>"),
+            table::age(object, now)
+        ]
+    }
+}
+
+fn sources(spec: Spec<'_>) -> HashSet<&str> {
+    (spec.validations().iter().flat_map(|validation| [validation.expression(), validation.message_expression()]))
+        .chain(spec.match_conditions().iter().map(|condition| condition.expression()))
+        .chain(spec.variables().iter().map(|variable| variable.expression()))
+        .chain(spec.audit_annotations().iter().map(|annotation| annotation.value_expression()))
+        .map(|source| source.get())
+        .collect()
+}
+
+fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
+    errors.required_form(kind.api_version(), |api_version| match split_api_version(api_version) {
+        ("", version) => names::dns_1035_label(version),
+        (group, version) => names::dns_subdomain(group).and(names::dns_1035_label(version)),
+    });
+    errors.required_form(kind.kind(), |kind| names::dns_1035_label(&kind.to_lowercase()));
+}
+
+fn validate_validation(validation: Validation<'_>, expressions: &Expressions<'_>, errors: &mut Errors) {
+    expressions.check(validation.expression(), Purpose::Condition, errors);
+    let (message, computed) = (validation.message(), validation.message_expression());
+    for text in [message, computed] {
+        errors.invalid_if(text.is_set() && text.get().trim().is_empty(), text, "must not be blank");
+    }
+    errors.invalid_if(message.get().trim().contains(['\n', '\r']), message, "must not contain line breaks");
+    if !computed.get().trim().is_empty() {
+        expressions.check(computed, Purpose::Message, errors);
+    }
+    errors.optional_one_of(validation.reason(), &["Forbidden", "Invalid", "RequestEntityTooLarge"]);
+}
+
+fn validate_annotations(policy: Policy<'_>, expressions: &Expressions<'_>, errors: &mut Errors) {
+    let annotations = policy.spec().audit_annotations();
+    errors.invalid_if(annotations.len() > MAX_ANNOTATIONS, annotations, "must have at most 20 items");
+    errors.unique(annotations.iter().map(|annotation| annotation.key()));
+    for annotation in annotations {
+        let (key, source) = (annotation.key(), annotation.value_expression());
+        let full_key = format!("{}/{}", policy.metadata().name().get(), key.get());
+        errors.extend(names::qualified_name(&full_key).err().map(|why| key.invalid(format!("as {full_key:?}: {why}"))));
+        if source.get().trim().len() > MAX_ANNOTATION_SOURCE {
+            errors.push(source.required(format!("must not exceed {MAX_ANNOTATION_SOURCE} bytes")));
+        } else {
+            expressions.check(source, Purpose::AuditAnnotation, errors);
+        }
+    }
+}
+
+fn validate_status(status: Status<'_>, errors: &mut Errors) {
+    conditions::validate(status.conditions(), errors);
+    for warning in status.type_checking().expression_warnings() {
+        errors.required(warning.warning());
+        let field = warning.field_ref();
+        if require_text(field, errors) {
+            let path = format!(".{}", field.get().trim().trim_start_matches('.'));
+            errors.invalid_if(JsonPath::parse(&path).is_none(), field, "must be a JSONPath");
+        }
+    }
+}

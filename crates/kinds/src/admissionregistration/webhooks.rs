@@ -1,0 +1,85 @@
+//! Mutating and validating webhook configurations. A validating webhook has a subset of a mutating one's fields.
+
+use skeg_object::{Errors, Time, Value};
+use skeg_schema::View;
+use skeg_schema::api::admissionregistration::v1::{
+    MutatingWebhook as Webhook, MutatingWebhookConfiguration as Configuration, MutatingWebhookConfigurationMut,
+};
+
+use super::expressions::Expressions;
+use super::matching::{self, MATCH_POLICIES};
+use super::{FAILURE_POLICIES, TRAITS};
+use crate::check::Check;
+use crate::table::{self, Column, Row};
+use crate::{Strategy, Traits, Write, net, selectors, webhook};
+
+pub(crate) struct Configurations {
+    pub mutating: bool,
+}
+
+impl Strategy for Configurations {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
+    fn default(&self, object: &mut Value) {
+        for mut hook in MutatingWebhookConfigurationMut::of(object).webhooks().iter() {
+            hook.failure_policy().or("Fail");
+            hook.match_policy().or("Equivalent");
+            hook.namespace_selector().edit();
+            hook.object_selector().edit();
+            hook.timeout_seconds().or(10);
+            hook.rules().iter().for_each(|mut rule| rule.scope().or("*"));
+            if let Some(mut service) = hook.client_config().service().existing() {
+                service.port().or(443);
+            }
+            if self.mutating {
+                hook.reinvocation_policy().or("Never");
+            }
+        }
+    }
+
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        let hooks = Configuration::of(object).webhooks();
+        let old_hooks = Configuration::of(write.old.unwrap_or(&Value::Null)).webhooks();
+        let stored = old_hooks.iter().flat_map(Webhook::match_conditions).map(|old| old.expression().get()).collect();
+        let expressions = Expressions { env: skeg_cel::admission::env(false), stored: &stored };
+        // Names and side effects that only v1beta1 allowed may stay.
+        let mut repeats = Errors::new();
+        repeats.unique(old_hooks.iter().map(Webhook::name));
+        if repeats.is_empty() {
+            errors.unique(hooks.iter().map(Webhook::name).filter(|name| !name.is_empty()));
+        }
+        let had_effects = old_hooks.iter().any(|old| !old.side_effects().get().starts_with("None"));
+        let effects = &["None", "NoneOnDryRun", "Some", "Unknown"][..if had_effects { 4 } else { 2 }];
+        for hook in hooks {
+            validate_hook(hook, effects, errors);
+            expressions.check_conditions(hook.match_conditions(), errors);
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::NAME, Column::integer("Webhooks", "How many webhooks it has."), Column::AGE]
+    }
+
+    fn row(&self, object: &Value, now: Time) -> Row {
+        table::row![object.name(), Configuration::of(object).webhooks().len(), table::age(object, now)]
+    }
+}
+
+fn validate_hook(hook: Webhook<'_>, effects: &[&str], errors: &mut Errors) {
+    net::validate_qualified_domain(hook.name().get(), 3, || hook.name().path(), errors);
+    hook.rules().iter().for_each(|rule| matching::validate_rule(rule, errors));
+    errors.optional_one_of(hook.failure_policy(), FAILURE_POLICIES);
+    errors.optional_one_of(hook.match_policy(), MATCH_POLICIES);
+    errors.optional_one_of(hook.reinvocation_policy(), &["IfNeeded", "Never"]);
+    errors.required_if(!hook.side_effects().is_set(), hook.side_effects(), "must be None or NoneOnDryRun");
+    errors.optional_one_of(hook.side_effects(), effects);
+    errors.optional_within(hook.timeout_seconds(), 1..=30);
+    selectors::validate(hook.namespace_selector(), errors);
+    selectors::validate(hook.object_selector(), errors);
+    let known = errors.len();
+    webhook::validate_client(hook.client_config(), errors);
+    webhook::swap_name_and_namespace(&mut errors[known..]);
+    webhook::validate_review_versions(hook.admission_review_versions(), errors);
+}
