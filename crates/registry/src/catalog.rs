@@ -143,7 +143,7 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
         short_names: strs(&facts.short_names),
         categories: strs(&facts.categories),
         subresources: facts.subresources.iter().map(subresource).collect(),
-        storage_api_version: storage.map_or("", |storage| storage.api_version).into(),
+        storage_api_version: storage.map_or("", |storage| kept_in(facts, storage)).into(),
         deprecation: skeg_kinds::strategy(api_version, kind).traits().deprecation.map(str::to_owned),
         collection: collection_of(store, facts.group, facts.plural),
         origin: Origin::BuiltIn {
@@ -151,6 +151,12 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
             rules: OnceLock::new(),
         },
     }
+}
+
+/// Upstream's storage version, unless that is never served: every read would then pay for a conversion.
+fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static str {
+    let is_stored = |other: &builtin::Resource| other.api_version == storage.api_version && other.kind == facts.kind;
+    if builtin::resources().iter().any(is_stored) { storage.api_version } else { facts.api_version }
 }
 
 /// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other name.

@@ -62,6 +62,11 @@ impl Call<'_> {
 
     pub async fn patch(&self, patch_type: PatchType, patch: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("PatchOptions", Some(patch_type))?;
+        if patch_type == PatchType::Json {
+            let unknown = skeg_patch::unknown_json_patch_fields(&patch.value);
+            let remarks = unknown.map(|field| format!("json patch unknown field {field:?}"));
+            self.remark(remarks, options).map_err(decode::bad_patch)?;
+        }
         self.modify(&Proposal::Patch(patch_type, patch), options).await
     }
 

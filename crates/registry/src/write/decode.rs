@@ -13,13 +13,17 @@ pub(super) enum Source {
     Apply,
 }
 
+pub(super) fn bad_patch(why: String) -> Status {
+    Status::invalid(GroupName::new("", ""), "", [Path::from("patch").invalid("", why)])
+}
+
 impl Call<'_> {
     /// Checks the types of the fields, drops unknown ones, and fills in defaults.
     pub(super) fn decode(&self, body: Document, options: &WriteOptions, source: Source) -> Result<Value> {
         let Document { value: mut object, duplicates } = body;
         let (api_version, kind) = self.kind();
         let refuse = |why: String| match source {
-            Source::Patch => Status::invalid(GroupName::new("", ""), "", [Path::from("patch").invalid("", why)]),
+            Source::Patch => bad_patch(why),
             _ => Status::bad_request(format_args!(
                 "{kind} in version {api_version:?} cannot be handled as a {kind}: {why}"
             )),
@@ -36,16 +40,20 @@ impl Call<'_> {
 
         let unknown = unknown.iter().map(|path| format!("unknown field {:?}", path.as_str()));
         let remarks = duplicates.iter().map(|path| format!("duplicate field {:?}", path.as_str())).chain(unknown);
-        match options.field_validation.as_str() {
-            "Ignore" => {}
-            "Strict" => match remarks.take(100).collect::<Vec<_>>() {
-                remarks if remarks.is_empty() => {}
-                remarks => return Err(refuse(format!("strict decoding error: {}", remarks.join(", ")))),
-            },
-            _ => remarks.for_each(|remark| self.warn(remark)),
-        }
+        self.remark(remarks, options).map_err(refuse)?;
         self.complete(&mut object)?;
         Ok(object)
+    }
+
+    /// Ignores, warns of or refuses stray fields, as `fieldValidation` says.
+    pub(super) fn remark(&self, remarks: impl Iterator<Item = String>, options: &WriteOptions) -> Result<(), String> {
+        let remarks: Vec<_> = remarks.take(100).collect();
+        match options.field_validation.as_str() {
+            "Ignore" => {}
+            "Strict" if !remarks.is_empty() => return Err(format!("strict decoding error: {}", remarks.join(", "))),
+            _ => remarks.into_iter().for_each(|remark| self.warn(remark)),
+        }
+        Ok(())
     }
 
     /// Fills in the defaults of an object of the call's kind, and brings it into canonical form.

@@ -1,0 +1,79 @@
+//! Who is let in.
+
+use skeg_object::{Value, value};
+
+use crate::client::{CONFIG_MAPS, Client};
+use crate::server::Server;
+
+fn whoami(client: &Client) -> Result<Value, u16> {
+    let answer = client.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}");
+    if answer.code == 201 { Ok(answer.expect(201)["status"]["userInfo"].clone()) } else { Err(answer.code) }
+}
+
+#[test]
+fn a_stranger_sees_the_health_and_the_version_and_nothing_else() {
+    let server = Server::start();
+    let cases = [("/livez", 200), ("/readyz", 200), ("/version", 200), ("/", 403), ("/api", 403), ("/openapi/v2", 403)];
+    for (path, code) in
+        cases.into_iter().chain([CONFIG_MAPS, "/api/v1/secrets", "/healthz/../api/v1/secrets"].map(|path| (path, 403)))
+    {
+        assert_eq!(server.stranger().get(path).code, code, "{path}");
+    }
+    assert_eq!(server.stranger().with("Impersonate-User", "admin").get("/version").code, 403);
+    assert_eq!(server.stranger().bearing("guess").get("/version").code, 401);
+}
+
+#[test]
+fn the_administrator_of_another_cluster_is_not_let_in() {
+    let (server, other) = (Server::start(), Server::start());
+    assert_eq!(whoami(&Client::new(&server.kubeconfig(), Some(&other.kubeconfig()))), Err(401));
+    assert_eq!(whoami(&server.admin()).unwrap()["groups"], value!(["system:masters", "system:authenticated"]));
+}
+
+#[test]
+fn a_token_from_the_file_is_its_user() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "secret,ann,7,\"staff,ops\"\n").unwrap();
+    let server = Server::with(&["--token-auth-file", file.path().to_str().unwrap()]);
+    let ann = server.stranger().bearing("secret");
+    assert_eq!(
+        whoami(&ann),
+        Ok(value!({"username": "ann", "uid": "7", "groups": ["staff", "ops", "system:authenticated"]}))
+    );
+    assert_eq!([ann.get(CONFIG_MAPS).code, ann.with("Impersonate-User", "bob").get("/version").code], [403, 403]);
+}
+
+#[test]
+fn a_service_account_token_holds_for_its_audience_while_its_objects_exist() {
+    let server = Server::start();
+    let (admin, namespace) = (server.admin(), "/api/v1/namespaces/default");
+    let make = |plural: &str| admin.create(&format!("{namespace}/{plural}"), value!({"metadata": {"name": "robot"}}));
+    let remake = |plural: &str| {
+        admin.send("DELETE", &format!("{namespace}/{plural}/robot"), "").expect(200);
+        make(plural)
+    };
+    let token = |spec: Value| {
+        let request = admin.create(&format!("{namespace}/serviceaccounts/robot/token"), value!({"spec": spec}));
+        request["status"]["token"].text().to_owned()
+    };
+    let name = |token: &str| whoami(&server.stranger().bearing(token)).map(|user| user["username"].text().to_owned());
+    let robot = Ok("system:serviceaccount:default:robot".to_owned());
+
+    make("serviceaccounts");
+    make("secrets");
+    let (plain, foreign) = (token(value!({})), token(value!({"audiences": ["vault"]})));
+    let bound = token(value!({"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": "robot"}}));
+    assert_eq!([name(&plain), name(&bound), name(&foreign)], [robot.clone(), robot.clone(), Err(401)]);
+    let review = value!({"spec": {"token": foreign, "audiences": ["vault", "other"]}});
+    let status = &admin.create("/apis/authentication.k8s.io/v1/tokenreviews", review)["status"];
+    assert_eq!((&status["authenticated"], &status["audiences"]), (&value!(true), &value!(["vault"])));
+
+    remake("secrets");
+    assert_eq!([name(&plain), name(&bound)], [robot, Err(401)]);
+    remake("serviceaccounts");
+    assert_eq!(name(&plain), Err(401));
+
+    let issuer = admin.get("/.well-known/openid-configuration").expect(200);
+    assert!(issuer["jwks_uri"].text().ends_with("/openid/v1/jwks"));
+    assert_eq!(admin.get("/openid/v1/jwks").expect(200)["keys"].items().len(), 1);
+}

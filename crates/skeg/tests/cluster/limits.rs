@@ -1,0 +1,66 @@
+//! Input that is malformed, or past a limit.
+
+use skeg_object::value;
+
+use crate::client::{CONFIG_MAPS, eventually};
+use crate::server::Server;
+
+#[test]
+fn bad_input_is_refused_with_its_cause_and_nothing_is_stored() {
+    let server = Server::start();
+    let with = |rest: &str| format!(r#"{{"metadata": {{"name": "a"}}, {rest}}}"#);
+    let aliases = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
+    let bodies = [
+        ("json", "{not json".to_owned(), 400, "not valid JSON"),
+        ("json", "[]".to_owned(), 400, "must be an object"),
+        ("json", with(r#""data": {"key": 7}"#), 400, "data"),
+        ("json", with(r#""kind": "Secret""#), 400, "its kind is \"Secret\""),
+        ("json", with(&format!(r#""data": {{"key": "{}"}}"#, "x".repeat(3 << 20))), 413, "limit is 3145728"),
+        ("json", "[".repeat(1_000_000), 400, "200 levels"),
+        ("yaml", "[".repeat(1_000_000), 400, "not valid YAML"),
+        ("yaml", "a: [1\nb: 2".to_owned(), 400, "not valid YAML"),
+        ("yaml", format!("a0: &a0 [x, x]\n{}", aliases.collect::<String>()), 400, "excessive aliasing"),
+        ("vnd.kubernetes.protobuf", "k8s\0\x0a\x7f".to_owned(), 400, "not valid protobuf"),
+        ("xml", "<a/>".to_owned(), 415, "accepted media types"),
+    ];
+    let posts = bodies.map(|(format, body, code, cause)| {
+        let client = server.admin().with("Content-Type", &format!("application/{format}"));
+        (client.send("POST", CONFIG_MAPS, body), code, cause)
+    });
+    let queries = [
+        ("labelSelector=a+in+b", "selector"),
+        ("fieldSelector=data%3Da", "field label not supported: data"),
+        ("continue=nonsense", "continue token"),
+        ("limit=many", "limit"),
+        ("resourceVersion=new", "resource version"),
+    ];
+    let lists = queries.map(|(query, cause)| (server.admin().get(&format!("{CONFIG_MAPS}?{query}")), 400, cause));
+    for (answer, code, cause) in posts.into_iter().chain(lists) {
+        assert!(answer.expect(code)["message"].text().contains(cause), "{cause}: {}", answer.text());
+    }
+    assert_eq!(server.admin().get(CONFIG_MAPS).expect(200)["items"], value!([]));
+}
+
+#[test]
+fn the_deepest_object_that_is_allowed_can_be_applied_read_and_deleted() {
+    let server = Server::start();
+    let (admin, path) = (server.admin(), "/apis/example.com/v1/trees/a");
+    let schema = value!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = value!({
+        "group": "example.com", "scope": "Cluster", "names": {"plural": "trees", "kind": "Tree"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    admin.create(definitions, value!({"metadata": {"name": "trees.example.com"}, "spec": spec}));
+    eventually(|| (admin.get("/apis/example.com/v1/trees").code == 200).then_some(()).ok_or_else(String::new)).unwrap();
+
+    let apply = |depth: usize, leaf: i64| {
+        let branch = (1..depth).fold(value!(leaf), |below, _| value!({"branch": below}));
+        let tree = value!({"apiVersion": "example.com/v1", "kind": "Tree", "metadata": {"name": "a"}, "spec": branch});
+        let client = admin.with("Content-Type", "application/apply-patch+yaml");
+        client.send("PATCH", &format!("{path}?fieldManager=ann"), tree.to_string()).code
+    };
+    assert_eq!([apply(201, 1), apply(200, 1), apply(200, 2)], [400, 201, 200]);
+    assert_eq!(admin.with("Accept", "application/yaml").get(path).code, 200);
+    assert_eq!([admin.get(&format!("{path}?pretty=1")).code, admin.send("DELETE", path, "").code], [200, 200]);
+}

@@ -1,0 +1,12 @@
+//! Tests of the `skeg` program, from outside.
+#![cfg(test)]
+
+mod client;
+mod commands;
+mod crashes;
+mod credentials;
+mod formats;
+mod limits;
+mod reading;
+mod script;
+mod server;

@@ -1,0 +1,111 @@
+//! Requests and their answers, written as text in `scripts`.
+//!
+//! ```text
+//! = a sentence that names a scenario, which has a namespace of its own: $NS
+//! [until] CODE VERB PATH [as USER[,GROUP]] [BODY]
+//!     more of the body
+//!   has: FIELDS THAT THE ANSWER HAS
+//!   says: TEXT IN THE ANSWER
+//!   warns: TEXT IN A WARNING
+//! ```
+//!
+//! A verb is an HTTP method or a type of patch. Bodies and fields are YAML; a field that is null must be absent.
+//! A path without a leading slash is `[GROUP/VERSION:]PLURAL...` in the namespace. `until` repeats the request.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use skeg_object::{Value, value};
+use skeg_schema::yaml;
+
+use crate::client::{Client, eventually};
+use crate::server::Server;
+
+macro_rules! scripts {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {
+            play(include_str!(concat!("scripts/", stringify!($name), ".txt")));
+        }
+    )*};
+}
+
+scripts!(admission authorization definitions nodes pod_security quotas writing);
+
+fn play(script: &str) {
+    let (server, mut failures) = (Server::start(), Vec::new());
+    let admin = server.admin();
+    let script = script.replace("$MASTERS_REQUEST", &BASE64_STANDARD.encode(include_str!("scripts/masters.csr")));
+    for (number, scenario) in format!("\n{script}").split("\n= ").skip(1).enumerate() {
+        let namespace = format!("test-{number}");
+        admin.create("/api/v1/namespaces", value!({"metadata": {"name": (&namespace)}}));
+        admin.create(
+            &format!("/api/v1/namespaces/{namespace}/serviceaccounts"),
+            value!({"metadata": {"name": "default"}}),
+        );
+        let scenario = scenario.replace("$NS", &namespace).replace("\n    ", " ").replace("\n  ", "\t");
+        let (title, steps) = scenario.split_once('\n').unwrap();
+        let failure = steps.lines().filter(|step| !step.is_empty()).find_map(|step| {
+            let outcome = match step.strip_prefix("until ") {
+                Some(step) => eventually(|| take_step(&admin, &namespace, step)),
+                None => take_step(&admin, &namespace, step),
+            };
+            outcome.err().map(|why| format!("{title}\n  {step}\n  {why}"))
+        });
+        failures.extend(failure);
+    }
+    assert!(failures.is_empty(), "\n{}", failures.join("\n\n"));
+}
+
+fn take_step(admin: &Client, namespace: &str, step: &str) -> Result<(), String> {
+    let mut parts = step.split('\t');
+    let mut rest = parts.next().unwrap();
+    let mut word = || {
+        let first;
+        (first, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+        (first, rest)
+    };
+    let ((code, _), (verb, _), (path, mut body)) = (word(), word(), word());
+    let mut client = admin.clone();
+    if body.starts_with("as ") {
+        let identity;
+        (_, (identity, body)) = (word(), word());
+        for (index, name) in identity.split(',').enumerate() {
+            client = client.with(if index == 0 { "Impersonate-User" } else { "Impersonate-Group" }, name);
+        }
+    }
+    let path = match path.split_once(':') {
+        _ if path.starts_with('/') => path.to_owned(),
+        Some((api_version, path)) => format!("/apis/{api_version}/namespaces/{namespace}/{path}"),
+        None => format!("/api/v1/namespaces/{namespace}/{path}"),
+    };
+    let (method, media_type) = match verb {
+        "APPLY" => ("PATCH", "apply-patch+yaml"),
+        "JSONPATCH" => ("PATCH", "json-patch+json"),
+        "MERGE" => ("PATCH", "merge-patch+json"),
+        "STRATEGIC" => ("PATCH", "strategic-merge-patch+json"),
+        method => (method, "json"),
+    };
+    let parse = |text: &str| yaml::parse(text.as_bytes()).unwrap_or_else(|error| panic!("{step}: {error}"));
+    let body = if body.is_empty() { String::new() } else { parse(body).to_string() };
+    let answer = client.with("Content-Type", &format!("application/{media_type}")).send(method, &path, body);
+
+    let holds = |expectation: &str| match expectation.split_once(": ").unwrap() {
+        ("has", fields) => includes(&answer.expect(answer.code), &parse(fields)),
+        ("says", text) => answer.expect(answer.code)["message"].text().contains(text),
+        ("warns", text) => answer.header("warning").contains(text),
+        (other, _) => panic!("{other} is no expectation"),
+    };
+    match answer.code.to_string() == code && parts.all(holds) {
+        true => Ok(()),
+        false => Err(format!("{} {} {}", answer.code, answer.header("warning"), answer.text())),
+    }
+}
+
+fn includes(actual: &Value, expected: &Value) -> bool {
+    match expected {
+        Value::Map(fields) => fields.iter().all(|(key, field)| includes(&actual[key], field)),
+        Value::List(items) => {
+            items.len() == actual.items().len() && actual.items().iter().zip(items).all(|(a, b)| includes(a, b))
+        }
+        scalar => actual == scalar,
+    }
+}
