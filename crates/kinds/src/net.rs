@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use skeg_object::{Errors, Path};
+use skeg_object::{Errors, Path, Problem};
 use skeg_schema::View;
 use skeg_schema::{IntOrString, Text};
 
@@ -108,6 +108,22 @@ pub(crate) fn is_one_per_family<'a>(texts: impl Iterator<Item = &'a str>) -> boo
     let families: Vec<_> =
         texts.map(|text| parse_ip(text.split('/').next()?).map(|address| address.is_ipv4())).collect();
     matches!(families[..], [] | [_]) || matches!(families[..], [Some(a), Some(b)] if a != b)
+}
+
+/// `texts`, the addresses or ranges in `list`, are of different families.
+pub(crate) fn validate_families<'a>(
+    list: impl View<'a>,
+    texts: impl Iterator<Item = &'a str> + Clone,
+    errors: &mut Errors,
+) {
+    if is_one_per_family(texts.clone()) {
+        return;
+    }
+    errors.push(list.invalid("may have no more than one of each IP family"));
+    // Upstream reports this as a fault of its own.
+    if texts.into_iter().any(|text| parse_ip(text).is_none() && Cidr::parse(text).is_none()) {
+        errors.push(list.path().error(Problem::Internal, "the family of an invalid address cannot be told"));
+    }
 }
 
 /// Warns of an address or range that programs disagree about, such as one with leading zeros.

@@ -30,7 +30,8 @@ impl Strategy for RuntimeClasses {
 
         let tolerations = class.scheduling().tolerations();
         validate_labels(class.scheduling().node_selector(), errors);
-        pod::validate_tolerations(tolerations, errors);
+        let doubled = || tolerations.path().child("tolerations");
+        errors.relocated(tolerations, doubled, |errors| pod::validate_tolerations(tolerations, errors));
         let mut seen = HashSet::new();
         for toleration in tolerations {
             let identity = [toleration.key(), toleration.operator(), toleration.value(), toleration.effect()];

@@ -58,6 +58,8 @@ pub struct Traits {
     pub deprecation: Option<&'static str>,
     /// An `apiVersion` with the same fields that is no longer served, but that a request's body may still name.
     pub former_api_version: Option<&'static str>,
+    /// Annotations that stand for fields that this version lacks. A request for metadata alone does not get them.
+    pub field_annotations: &'static [&'static str],
 }
 
 impl Traits {
@@ -75,6 +77,7 @@ impl Traits {
         qualified_finalizers: true,
         deprecation: None,
         former_api_version: None,
+        field_annotations: &[],
     };
 }
 

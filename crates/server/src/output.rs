@@ -93,6 +93,13 @@ impl Output {
 }
 
 fn metadata_of(mut object: Value, api_version: &str) -> Value {
+    let hidden = skeg_kinds::strategy(object.api_version(), object.kind()).traits().field_annotations;
+    if let Some(Value::Map(annotations)) = object.entry("metadata").get_mut("annotations") {
+        annotations.retain(|key, _| !hidden.contains(&key));
+        if annotations.is_empty() {
+            object.entry("metadata").remove("annotations");
+        }
+    }
     value!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": (object.remove("metadata"))})
 }
 

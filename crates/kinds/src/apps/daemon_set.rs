@@ -17,7 +17,7 @@ pub(crate) struct DaemonSets;
 
 impl Strategy for DaemonSets {
     fn traits(&self) -> Traits {
-        workload::TRAITS
+        Traits { field_annotations: &[TEMPLATE_GENERATION], ..workload::TRAITS }
     }
 
     fn default(&self, object: &mut Value) {

@@ -8,7 +8,7 @@ use super::autoscaler::Autoscalers;
 use super::legacy_json::{self, CURRENT, TARGETS};
 use super::metrics::{DEFAULT_CPU_PERCENTAGE, cpu_target};
 use crate::table::{Column, Row};
-use crate::{Strategy, Write};
+use crate::{Strategy, Traits, Write};
 
 const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
 const BEHAVIOR: &str = "autoscaling.alpha.kubernetes.io/behavior";
@@ -28,6 +28,10 @@ pub(super) const ANNOTATIONS: [&str; 6] = [
 pub(crate) struct LegacyAutoscalers;
 
 impl Strategy for LegacyAutoscalers {
+    fn traits(&self) -> Traits {
+        Traits { field_annotations: &ANNOTATIONS, ..Traits::USUAL }
+    }
+
     fn default(&self, object: &mut Value) {
         v1::HorizontalPodAutoscalerMut::of(object).spec().min_replicas().or(1);
         *object = downgrade(upgrade(object.take()));

@@ -1,6 +1,6 @@
 //! PersistentVolumeClaims.
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Path, Time, Value, names};
 use skeg_schema::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec, PersistentVolumeClaimSpecMut,
     TypedObjectReference,
@@ -115,7 +115,10 @@ pub(crate) fn default_spec(mut spec: PersistentVolumeClaimSpecMut<'_>) {
 /// `dataSource` and `dataSourceRef` mirror each other. The older one alone can only name a claim or a snapshot.
 fn reconcile_sources(mut spec: PersistentVolumeClaimSpecMut<'_>, old: Option<PersistentVolumeClaimSpec<'_>>) {
     // Sources in other namespaces are behind a feature gate.
-    if spec.view().data_source_ref().namespace().opt().is_some_and(|namespace| !namespace.is_empty()) {
+    if !spec.view().data_source_ref().namespace().is_empty() {
+        if old.is_some_and(|old| old.data_source_ref().is_set()) {
+            return;
+        }
         spec.data_source_ref().clear();
     }
     let (source, reference) = (spec.view().data_source(), spec.view().data_source_ref());
@@ -165,7 +168,9 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
             _ => errors.form(source.api_group(), names::dns_subdomain),
         }
     }
-    let differ = !(source.api_group().same(reference.api_group())
+    errors.optional_form(reference.namespace(), |name| if name.is_empty() { Ok(()) } else { names::dns_label(name) });
+    let differ = !(reference.namespace().is_empty()
+        && source.api_group().same(reference.api_group())
         && source.kind().same(reference.kind())
         && source.name().same(reference.name()));
     errors.extend(
@@ -240,20 +245,29 @@ fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<
 
 fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
     let status = claim.status();
-    for (_, amount) in status.capacity().iter().chain(status.allocated_resources().iter()) {
+    let mut amounts: Vec<_> = status.capacity().iter().map(|(_, amount)| amount).collect();
+    for (name, amount) in status.allocated_resources().iter() {
+        amounts.extend(validate_resource_name(name, &status.allocated_resources().path(), errors).then_some(amount));
+    }
+    for amount in amounts {
         errors.invalid_if(amount.get().is_negative(), amount, "must be greater than or equal to 0");
     }
-    for (name, state) in status.allocated_resource_statuses().iter() {
-        errors.relocated(
-            state,
-            || status.allocated_resource_statuses().path(),
-            |errors| errors.one_of(state, &RESIZE_STATES),
-        );
-        let is_storage = name == "storage" || (!amounts::is_native(name) && names::qualified_name(name).is_ok());
-        errors.extend(
-            (!is_storage).then(|| status.allocated_resource_statuses().path().not_supported(name, &["storage"])),
-        );
+    let states = status.allocated_resource_statuses();
+    for (name, state) in states.iter() {
+        errors.relocated(state, || states.path(), |errors| errors.one_of(state, &RESIZE_STATES));
+        validate_resource_name(name, &states.path(), errors);
     }
+}
+
+/// Returns whether the name is valid.
+fn validate_resource_name(name: &str, list: &Path, errors: &mut Errors) -> bool {
+    let error = match names::qualified_name(name) {
+        Err(why) => list.invalid(name, why),
+        Ok(()) if name != "storage" && amounts::is_native(name) => list.not_supported(name, &["storage"]),
+        Ok(()) => return true,
+    };
+    errors.push(error);
+    false
 }
 
 pub(super) fn warn_of_class_annotation(object: &Value, warnings: &mut Vec<String>) {

@@ -136,7 +136,7 @@ fn validate(event: Event<'_>, errors: &mut Errors) {
     );
 }
 
-/// The newer form is stricter. Upstream names its fields as the older one does.
+/// The newer form is stricter. Upstream names most of its fields as the older one does.
 pub(crate) struct Events;
 
 impl Strategy for Events {
@@ -147,7 +147,11 @@ impl Strategy for Events {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let (core, old) = (convert(object.clone(), "v1"), write.old.map(|old| convert(old.clone(), "v1")));
         let (event, old) = (Event::of(&core), old.as_ref().map(Event::of));
-        validate(event, errors);
+        errors.relocated(
+            event.reporting_component(),
+            || "reportingController".into(),
+            |errors| validate(event, errors),
+        );
         if let Some(series) = event.series().present().filter(|series| old.is_none_or(|old| !series.same(old.series())))
         {
             errors.invalid_if(series.count().get() < 2, series.count(), "should be at least 2");

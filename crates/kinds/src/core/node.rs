@@ -165,7 +165,7 @@ fn validate_resources(status: NodeStatus<'_>, errors: &mut Errors) {
 
 fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
     ranges.iter().for_each(|range| errors.form(range, net::cidr));
-    errors.invalid_if(!net::is_one_per_family(ranges.strs()), ranges, "may have only one range of each IP family");
+    net::validate_families(ranges, ranges.strs(), errors);
 }
 
 fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {

@@ -17,7 +17,7 @@ mod update;
 mod volumes;
 mod warnings;
 
-use skeg_object::{Errors, Str, Time, Value, value};
+use skeg_object::{Errors, Path, Str, Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut};
 
@@ -35,6 +35,10 @@ use crate::{Ownable, Strategy, Traits, Write};
 
 /// The annotation on a pod that only mirrors one that a kubelet runs from a file.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+fn is_mirror(pod: Pod<'_>) -> bool {
+    pod.metadata().annotations().contains_key(MIRROR_ANNOTATION)
+}
 
 /// The init, regular and ephemeral containers, in that order.
 pub fn all_containers(spec: PodSpec<'_>) -> impl Iterator<Item = Container<'_>> + Clone {
@@ -70,7 +74,6 @@ pub(crate) fn validate_template(template: PodTemplateSpec<'_>, write: &Write<'_>
     errors.forbidden(spec.ephemeral_containers(), "ephemeral containers not allowed in pod template");
 }
 
-/// Warns about a template, unless it is as it was.
 pub(crate) fn warn_of_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<String>) {
     warnings::collect(template, true, warnings);
 }
@@ -109,6 +112,14 @@ impl Strategy for Pods {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let (pod, old) = (Pod::of(object), write.old.map(Pod::of));
+        let obstacle = old.and_then(|old| match write.subresource {
+            "resize" => resize::obstacle(old),
+            "ephemeralcontainers" => is_mirror(old).then_some("static pods do not support ephemeral containers"),
+            _ => None,
+        });
+        if let Some(why) = obstacle {
+            return errors.push(Path::from("[]").forbidden(why));
+        }
         if let Some(old) = old {
             update::validate_annotations(pod, old, errors);
         }
@@ -128,6 +139,8 @@ impl Strategy for Pods {
         if write.old.is_none() {
             crate::metadata::warn_of_name_in_hostnames(object, warnings);
             warnings::collect(Pod::of(object).cast(), false, warnings);
+        } else if write.is_status() {
+            status::warn(Pod::of(object).status(), warnings);
         }
     }
 

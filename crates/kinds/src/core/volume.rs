@@ -175,7 +175,11 @@ fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<Persistent
 /// Where the data is and how it is reached. This holds for the inline volume of a VolumeAttachment too.
 pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
     claim::validate_access_modes(spec.access_modes(), errors);
-    pod::validate_one_source(spec.cast(), &SOURCES, errors, |errors| validate_source(spec, name, errors));
+    // Upstream takes a flexVolume beside a source that comes before it.
+    let first = SOURCES.into_iter().find(|known| sources(spec).any(|source| source == *known));
+    let exclusive: Vec<_> =
+        SOURCES.into_iter().filter(|&source| source != "flexVolume" || first == Some(source)).collect();
+    pod::validate_one_source(spec.cast(), &exclusive, errors, |errors| validate_source(spec, name, errors));
     if let Some(class) = spec.volume_attributes_class_name().present() {
         errors.required_form(class, names::dns_subdomain);
         errors.required_if(!spec.csi().is_set(), spec.csi(), "only CSI volumes can have a volumeAttributesClassName");
@@ -195,7 +199,8 @@ fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Erro
     pod::require(namespace, &[namespace], errors);
     if let Some(local) = spec.local().present() {
         errors.required_form(local.path(), pod::without_backsteps);
-        errors.required_if(!spec.node_affinity().is_set(), spec.node_affinity(), "a local volume must say where it is");
+        let is_lost = !spec.node_affinity().is_set() && sources(spec).count() == 1;
+        errors.required_if(is_lost, spec.node_affinity(), "a local volume must say where it is");
     }
     if let Some(csi) = spec.csi().present() {
         pod::validate_csi_driver_name(csi.driver(), errors);

@@ -34,11 +34,12 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
         validate_mounts(container, volumes, errors);
     }
     for container in spec.containers() {
-        errors.forbidden(container.restart_policy(), "may not be set for non-init containers");
         probes::validate(container, spec, errors);
+        for port in container.ports().iter().filter(|port| spec.host_network().get() && port.host_port().is_set()) {
+            errors.invalid_if(!port.host_port().same(port.container_port()), port.host_port(), HOST_PORT_MISMATCH);
+        }
     }
     for container in spec.init_containers() {
-        errors.optional_one_of(container.restart_policy(), &["Always"]);
         if is_sidecar(container) {
             probes::validate(container, spec, errors)
         } else {
@@ -53,7 +54,7 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
     }
     validate_host_ports(spec.containers(), errors);
     validate_ephemeral(spec, errors);
-    validate_pod_resources(spec, errors);
+    validate_pod_resources(spec, &claims, errors);
 }
 
 fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
@@ -72,9 +73,6 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
         }
         errors.optional_within(port.host_port(), net::PORTS);
         errors.one_of(port.protocol(), net::PROTOCOLS);
-        let mismatch =
-            spec.host_network().get() && port.host_port().is_set() && !port.host_port().same(port.container_port());
-        errors.invalid_if(mismatch, port.host_port(), HOST_PORT_MISMATCH);
     }
 
     let (policies, mut seen) = (container.resize_policy(), HashSet::new());
@@ -118,7 +116,6 @@ fn validate_ephemeral(spec: PodSpec<'_>, errors: &mut Errors) {
         errors.extend(target.opt().filter(|&name| !is_target(name)).map(|_| target.not_found()));
         errors.forbidden(container.ports(), why);
         errors.forbidden(container.resize_policy(), why);
-        errors.forbidden(container.restart_policy(), why);
         errors.forbidden(container.lifecycle(), why);
         errors.forbidden_if(container.resources().to_value().entries().next().is_some(), container.resources(), why);
         for probe in [container.liveness_probe(), container.readiness_probe(), container.startup_probe()] {
@@ -201,12 +198,13 @@ fn validate_claims(resources: ResourceRequirements<'_>, known: &HashSet<&str>, e
     }
 }
 
-fn validate_pod_resources(spec: PodSpec<'_>, errors: &mut Errors) {
+fn validate_pod_resources(spec: PodSpec<'_>, claims: &HashSet<&str>, errors: &mut Errors) {
     let Some(own) = spec.resources().present() else { return };
     if spec.os().name() == "windows" {
         return errors.push(own.forbidden("may not be set for a windows pod"));
     }
     errors.forbidden(own.claims(), "claims may not be set for Resources at pod-level");
+    validate_claims(own, claims, errors);
     validate_requirements(own, amounts::resource_name, errors);
     for (name, amount) in own.limits().iter().chain(own.requests().iter()) {
         if amounts::resource_name(name).is_ok() && !resources::is_pod_level(name) {

@@ -3,8 +3,8 @@
 use skeg_object::{Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    ContainerMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodMut, PodSpecMut, ProbeMut, ResourceRequirementsMut,
-    VolumeMut, VolumeSourceMut,
+    ContainerMut, ContainerStatusMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodMut, PodSpecMut, ProbeMut,
+    ResourceRequirementsMut, VolumeMut, VolumeSourceMut,
 };
 
 use super::resources::{self, Side};
@@ -33,6 +33,9 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
     default_spec(spec);
 
     let mut status = pod.status();
+    status.init_container_statuses().iter().for_each(round_status);
+    status.container_statuses().iter().for_each(round_status);
+    status.ephemeral_container_statuses().iter().for_each(round_status);
     let (single, first) = (status.view().pod_ip(), status.view().pod_ips().at(0).ip());
     match (single.opt(), first.opt()) {
         (Some(address), first) if first != Some(address) => {
@@ -45,6 +48,11 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
         }
         _ => {}
     }
+}
+
+fn round_status(mut status: ContainerStatusMut<'_>) {
+    round(status.allocated_resources());
+    status.resources().existing().into_iter().for_each(round_requirements);
 }
 
 fn request_the_limits(mut resources: ResourceRequirementsMut<'_>) {

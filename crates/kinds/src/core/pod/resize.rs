@@ -1,21 +1,19 @@
 //! The `resize` subresource, which changes the CPU and memory of running containers.
 
 use skeg_object::{Errors, Path, Value};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, ContainerMut, Pod, PodMut};
+use skeg_schema::{List, View};
 
 use super::resources::{Side, quality_of_service};
-use super::{MIRROR_ANNOTATION, is_sidecar, take_back};
+use super::{is_mirror, is_sidecar, take_back};
 use crate::check::Check;
 
 /// Keeps of the proposal only the containers' resources and resize policies.
 pub(super) fn prepare(object: &mut Value, old: &Value) {
-    let (spec, before) = (Pod::of(object).spec(), Pod::of(old).spec());
-    // Validation reports containers that were added, removed or reordered.
-    if !names(spec.containers().iter().chain(spec.init_containers()))
-        .eq(names(before.containers().iter().chain(before.init_containers())))
-        || spec.containers().len() != before.containers().len()
-    {
+    // Containers that were added, removed or reordered are left for validation to report.
+    let mut errors = Errors::new();
+    validate_order(Pod::of(object), Pod::of(old), &mut errors);
+    if !errors.is_empty() {
         return;
     }
     let proposed = take_back(object, old);
@@ -28,21 +26,20 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     pod.spec().init_containers().iter().zip(proposed.init_containers()).for_each(resize);
 }
 
-fn names<'a>(containers: impl Iterator<Item = Container<'a>>) -> impl Iterator<Item = &'a str> {
-    containers.map(|container| container.name().get())
+/// Why the pod cannot be resized at all, if that is so.
+pub(super) fn obstacle(pod: Pod<'_>) -> Option<&'static str> {
+    let own = pod.spec().resources();
+    if !own.requests().is_empty() || !own.limits().is_empty() {
+        Some("pods with pod-level resources cannot be resized")
+    } else if is_mirror(pod) {
+        Some("static pods cannot be resized")
+    } else {
+        (pod.spec().os().name() == "windows").then_some("windows pods cannot be resized")
+    }
 }
 
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let (spec, before) = (pod.spec(), old.spec());
-    if old.metadata().annotations().contains_key(MIRROR_ANNOTATION) {
-        return errors.push(Path::default().forbidden("static pods cannot be resized"));
-    }
-    if before.os().name() == "windows" {
-        return errors.push(Path::default().forbidden("windows pods cannot be resized"));
-    }
-    if before.resources().is_set() {
-        return errors.push(spec.forbidden("pods with pod-level resources cannot be resized"));
-    }
     if quality_of_service(spec) != quality_of_service(before) {
         errors.push(
             spec.path().invalid(quality_of_service(before), "Pod QOS Class may not change as a result of resizing"),
@@ -52,30 +49,53 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let unsupported = running.is_some_and(|status| !status.resources().is_set());
     errors.forbidden_if(unsupported, spec, "Pod running on node without support for resize");
 
-    for (containers, earlier, init) in
-        [(spec.containers(), before.containers(), false), (spec.init_containers(), before.init_containers(), true)]
-    {
-        if !names(containers.iter()).eq(names(earlier.iter())) {
-            errors.push(containers.forbidden("containers may not be added, removed, renamed or reordered on resize"));
-            continue;
-        }
-        for (container, earlier) in containers.iter().zip(earlier) {
-            let fixed = init && !is_sidecar(container) && !container.resources().same(earlier.resources());
-            errors.forbidden_if(fixed, spec, "resources for non-sidecar init containers are immutable");
-            for side in [Side::Requests, Side::Limits] {
-                let (list, earlier) = (side.of(container.resources()), side.of(earlier.resources()));
-                errors.forbidden_if(
-                    earlier.keys().any(|name| !list.contains_key(name)),
-                    list,
-                    "resources cannot be removed",
-                );
-                let mut others = list.iter().filter(|(name, _)| !matches!(*name, "cpu" | "memory"));
-                errors.forbidden_if(
-                    others.any(|(name, amount)| !amount.same(earlier.get(name))),
-                    spec,
-                    "only cpu and memory resources are mutable",
-                );
-            }
+    let known = errors.len();
+    validate_order(pod, old, errors);
+    if errors.len() > known {
+        return;
+    }
+    for (container, earlier) in spec.containers().iter().zip(before.containers()) {
+        validate_container(container, earlier, errors);
+    }
+    for (container, earlier) in spec.init_containers().iter().zip(before.init_containers()) {
+        if is_sidecar(container) {
+            validate_container(container, earlier, errors);
+        } else {
+            errors.forbidden_if(
+                !container.same(earlier),
+                spec,
+                "resources for non-sidecar init containers are immutable",
+            );
         }
     }
+}
+
+fn validate_order(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
+    let mut compare = |containers: List<'_, Container<'_>>, earlier: List<'_, Container<'_>>| {
+        if containers.len() != earlier.len() {
+            return errors.push(containers.forbidden("containers may not be added or removed on resize"));
+        }
+        for (name, earlier) in containers.iter().map(Container::name).zip(earlier) {
+            errors.forbidden_if(
+                !name.same(earlier.name()),
+                name,
+                "containers may not be renamed or reordered on resize",
+            );
+        }
+    };
+    compare(pod.spec().containers(), old.spec().containers());
+    compare(pod.spec().init_containers(), old.spec().init_containers());
+}
+
+fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: &mut Errors) {
+    let (resources, before) = (container.resources(), earlier.resources());
+    let mut changes_more =
+        !container.resize_policy().same(earlier.resize_policy()) || !resources.claims().same(before.claims());
+    for side in [Side::Requests, Side::Limits] {
+        let (list, before) = (side.of(resources), side.of(before));
+        errors.forbidden_if(before.keys().any(|name| !list.contains_key(name)), list, "resources cannot be removed");
+        let mut others = list.keys().chain(before.keys()).filter(|name| !matches!(*name, "cpu" | "memory"));
+        changes_more |= others.any(|name| !list.get(name).same(before.get(name)));
+    }
+    errors.extend(changes_more.then(|| Path::from("spec").forbidden("only cpu and memory resources are mutable")));
 }

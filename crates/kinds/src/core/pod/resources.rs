@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use skeg_object::{Quantity, Str};
+use skeg_schema::View;
 use skeg_schema::api::core::v1::{PodSpec, ResourceRequirements};
 
 use super::is_sidecar;
@@ -78,7 +79,7 @@ pub(super) fn is_pod_level(name: &str) -> bool {
 
 /// `Guaranteed`, `Burstable` or `BestEffort`.
 pub fn quality_of_service(spec: PodSpec<'_>) -> &'static str {
-    let own = [spec.resources().requests(), spec.resources().limits()].iter().any(|list| list.keys().any(is_pod_level));
+    let own = spec.resources().is_set();
     let containers = spec.init_containers().iter().chain(spec.containers()).map(|container| container.resources());
     let (mut any, mut guaranteed) = (false, true);
     for resources in containers.filter(|_| !own).chain(own.then(|| spec.resources())) {

@@ -18,7 +18,7 @@ pub(super) const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.k
 pub(super) const SECCOMP_POD_ANNOTATION: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub(super) const SECCOMP_ANNOTATION: &str = "container.seccomp.security.alpha.kubernetes.io/";
 
-const IDS: std::ops::RangeInclusive<i64> = 0..=i32::MAX as i64;
+pub(super) const IDS: std::ops::RangeInclusive<i64> = 0..=i32::MAX as i64;
 const PROFILE_TYPES: [&str; 3] = ["Localhost", "RuntimeDefault", "Unconfined"];
 
 pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
@@ -29,11 +29,10 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     errors.optional_one_of(pod.supplemental_groups_policy(), &["Merge", "Strict"]);
     errors.optional_one_of(pod.se_linux_change_policy(), &["Recursive"]);
     let shares = spec.share_process_namespace();
-    errors.invalid_if(
-        shares.get() && spec.host_pid().get(),
-        shares,
-        "ShareProcessNamespace and HostPID cannot both be enabled",
-    );
+    if shares.get() && spec.host_pid().get() {
+        errors
+            .push(shares.invalid("cannot be true together with hostPID").at(pod.path().child("shareProcessNamespace")));
+    }
     validate_sysctls(spec, errors);
 
     let own_users = spec.host_users().opt() == Some(false);
@@ -233,7 +232,7 @@ fn validate_windows(spec: PodSpec<'_>, errors: &mut Errors) {
 }
 
 /// The profile that an AppArmor or seccomp annotation stands for.
-fn annotated_profile(annotation: &str) -> Option<Value> {
+pub(super) fn annotated_profile(annotation: &str) -> Option<Value> {
     match annotation {
         "unconfined" => Some(value!({"type": "Unconfined"})),
         "runtime/default" => Some(value!({"type": "RuntimeDefault"})),

@@ -1,11 +1,13 @@
 //! The rules of a pod's spec as a whole.
 
+use std::collections::HashSet;
+
 use skeg_object::{Errors, Path, json, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodSpec};
 use skeg_schema::{Dict, Text};
 
-use super::{MIRROR_ANNOTATION, all_containers, containers, scheduling, security, volumes};
+use super::{MIRROR_ANNOTATION, all_containers, containers, is_mirror, scheduling, security, volumes};
 use crate::check::Check;
 use crate::metadata::validate_labels;
 use crate::{Settings, net};
@@ -17,26 +19,42 @@ pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors
     let (metadata, spec) = (pod.metadata(), pod.spec());
     validate_annotations(metadata.annotations(), spec, errors);
     validate(spec, settings, errors);
-    for volume in spec.volumes() {
-        let claim = || format!("{}-{}", metadata.name().get(), volume.name().get());
-        if volume.ephemeral().is_set() && names::dns_subdomain(&claim()).is_err() {
-            errors.push(volume.name().invalid(format!("gives the claim the invalid name {:?}", claim())));
-        }
-        let mut sources = volume.projected().sources().iter().filter(|_| !spec.service_account_name().is_set());
-        if let Some(token) = sources.find_map(|source| source.service_account_token().present()) {
-            errors.push(token.forbidden("must not be specified when serviceAccountName is not set"));
+    validate_generated_claims(pod, errors);
+    if !spec.service_account_name().is_set() {
+        for source in spec.volumes().iter().flat_map(|volume| volume.projected().sources()) {
+            errors
+                .forbidden(source.service_account_token(), "must not be specified when serviceAccountName is not set");
         }
     }
-    for container in all_containers(spec) {
-        let image = container.image();
+    if is_mirror(pod) && !spec.resource_claims().is_empty() {
+        errors.push(Path::from("[]").forbidden("static pods do not support resource claims"));
+    }
+    for image in all_containers(spec).map(|container| container.image()) {
         errors.invalid_if(image.get().trim() != image.get(), image, "must not have leading or trailing whitespace");
-        for port in container.ports().iter().filter(|_| spec.host_network().get()) {
-            errors.invalid_if(
-                !port.host_port().same(port.container_port()),
-                port.host_port(),
-                containers::HOST_PORT_MISMATCH,
-            );
+    }
+    for port in spec.containers().iter().flat_map(|container| container.ports()).filter(|_| spec.host_network().get()) {
+        let is_unmapped = !port.host_port().is_set() && port.container_port().is_set();
+        errors.invalid_if(is_unmapped, port.host_port(), containers::HOST_PORT_MISMATCH);
+    }
+}
+
+/// An ephemeral volume gets a claim that is named after the pod and itself.
+fn validate_generated_claims(pod: Pod<'_>, errors: &mut Errors) {
+    let (Some(name), volumes) = (pod.metadata().name().opt(), pod.spec().volumes()) else { return };
+    let mut generated = HashSet::new();
+    for volume in volumes.iter().filter(|volume| volume.ephemeral().is_set() && volume.name().is_set()) {
+        let claim = format!("{name}-{}", volume.name().get());
+        if names::dns_subdomain(&claim).is_err() {
+            errors.push(volume.name().invalid(format!("gives the claim the invalid name {claim:?}")));
         }
+        generated.insert(claim);
+    }
+    for claim in volumes.iter().map(|volume| volume.persistent_volume_claim().claim_name()) {
+        errors.invalid_if(
+            generated.contains(claim.get()),
+            claim,
+            "is the claim of one of this pod's ephemeral volumes",
+        );
     }
 }
 

@@ -3,8 +3,9 @@
 use skeg_object::{Errors, Value, names};
 use skeg_schema::List;
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut};
+use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodStatus};
 
+use super::security::IDS;
 use super::{disabled, is_sidecar};
 use crate::check::Check;
 use crate::net;
@@ -32,7 +33,8 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let (spec, status, before) = (pod.spec(), pod.status(), old.status());
     for condition in status.conditions() {
-        errors.form(condition.r#type(), names::qualified_name);
+        let kind = condition.r#type();
+        errors.relocated(kind, || condition.path().child("Type"), |errors| errors.form(kind, names::qualified_name));
         errors.non_negative(condition.observed_generation());
     }
     errors.optional_form(status.nominated_node_name(), names::dns_subdomain);
@@ -61,6 +63,15 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         errors,
     );
 
+    let lists = [status.container_statuses(), status.init_container_statuses(), status.ephemeral_container_statuses()];
+    for user in lists.into_iter().flatten().map(|status| status.user().linux()) {
+        if spec.os().name() == "windows" {
+            errors.forbidden(user, "cannot be set for a windows pod");
+        } else {
+            user.supplemental_groups().iter().chain([user.uid(), user.gid()]).for_each(|id| errors.within(id, IDS));
+        }
+    }
+
     let claims = status.resource_claim_statuses();
     errors.unique(claims.iter().map(|claim| claim.name()));
     for claim in claims {
@@ -78,11 +89,16 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         for address in addresses {
             errors.relocated(address.ip(), || address.path(), |errors| errors.form(address.ip(), net::ip));
         }
-        let why = "may specify no more than one IP for each IP family";
-        errors.invalid_if(!net::is_one_per_family(addresses.iter().map(|address| address.ip().get())), addresses, why);
+        net::validate_families(addresses, addresses.iter().map(|address| address.ip().get()), errors);
     }
     let first = host_ips.at(0).ip();
     errors.invalid_if(!host_ips.is_empty() && !first.same(status.host_ip()), first, "must be equal to `hostIP`");
+}
+
+pub(super) fn warn(status: PodStatus<'_>, warnings: &mut Vec<String>) {
+    for address in status.pod_ips().iter().chain(status.host_ips().iter().map(View::cast)) {
+        net::warn_if_ambiguous(address.ip(), warnings);
+    }
 }
 
 /// A container that has ended for good cannot be reported as running again.

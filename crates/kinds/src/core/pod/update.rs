@@ -110,9 +110,6 @@ fn validate_narrowing(spec: PodSpec<'_>, before: PodSpec<'_>, errors: &mut Error
 }
 
 pub(super) fn validate_ephemeral(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
-    if pod.metadata().annotations().contains_key(MIRROR_ANNOTATION) {
-        return errors.push(skeg_object::Path::default().forbidden("static pods do not support ephemeral containers"));
-    }
     let containers = pod.spec().ephemeral_containers();
     for earlier in old.spec().ephemeral_containers() {
         if !containers.iter().any(|container| container.same(earlier)) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use skeg_object::{Errors, Path, names};
+use skeg_object::{Errors, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     CSIVolumeSource, DownwardAPIVolumeFile, EphemeralVolumeSource, KeyToPath, ProjectedVolumeSource, Volume,
@@ -89,13 +89,21 @@ pub(crate) fn validate_one_source(
 ) {
     let mut given = sources.iter().filter(|source| holder.value().is_some_and(|holder| holder.get(source).is_some()));
     errors.required_if(given.next().is_none(), holder, "must specify a volume type");
-    let extra: Vec<Path> = given.map(|source| holder.path().child(source)).collect();
+    let extra: Vec<_> = given.collect();
     let mut found = Errors::new();
     check(&mut found);
-    errors.extend(
-        found.into_iter().filter(|error| !extra.iter().any(|path| error.path.as_str().starts_with(path.as_str()))),
-    );
-    errors.extend(extra.iter().map(|path| path.forbidden("may not specify more than 1 volume type")));
+    for &source in extra {
+        let path = holder.path().child(if source == "gcePersistentDisk" { "persistentDisk" } else { source });
+        found.retain(|error| !error.path.as_str().starts_with(path.as_str()));
+        // Upstream spells these two otherwise here.
+        let shown = match source {
+            "cephfs" => "cephFS",
+            "downwardAPI" => "downwarAPI",
+            other => other,
+        };
+        errors.push(holder.path().child(shown).forbidden("may not specify more than 1 volume type"));
+    }
+    errors.extend(found);
 }
 
 fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
@@ -191,7 +199,8 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
 }
 
 pub(crate) fn validate_csi_driver_name(name: Text<'_>, errors: &mut Errors) {
-    errors.required_form(name, |name| names::dns_subdomain(&name.to_lowercase()));
+    errors.required(name);
+    errors.form(name, |name| names::dns_subdomain(&name.to_lowercase()));
     errors.max_length(name, 63);
 }
 

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, PodSpec, PodTemplateSpec, Volume};
 
-use super::security::{APPARMOR_ANNOTATION, SECCOMP_ANNOTATION, SECCOMP_POD_ANNOTATION};
+use super::security::{APPARMOR_ANNOTATION, SECCOMP_ANNOTATION, SECCOMP_POD_ANNOTATION, annotated_profile};
 use super::{all_containers, scheduling};
+use crate::amounts::ResourceList;
 use crate::core::claim;
 use crate::{net, selectors};
 
@@ -25,6 +26,7 @@ pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings
     spec.volumes().iter().for_each(|volume| warn_of_volume(volume, warnings));
     all_containers(spec).for_each(|container| warn_of_container(container, warnings));
     warn_of_ports(spec, warnings);
+    warn_of_bytes(spec.overhead(), warnings);
 
     let mut seen = HashSet::new();
     for secret in spec.image_pull_secrets().iter().map(|secret| secret.name()) {
@@ -62,7 +64,9 @@ fn warn_of_annotations(template: PodTemplateSpec<'_>, is_template: bool, warning
             "no longer has any effect; use the \"seccompProfile\" field instead"
         } else if let Some(context) = key.strip_prefix(APPARMOR_ANNOTATION).and_then(context)
             && (!is_template || !context.app_armor_profile().is_set())
-            && (is_template || !of_pod.app_armor_profile().is_set())
+            && annotated_profile(value.get())
+                .as_ref()
+                .is_none_or(|profile| of_pod.app_armor_profile().value() != Some(profile))
         {
             "is deprecated; use the \"appArmorProfile\" field instead"
         } else {
@@ -128,17 +132,19 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
     }
 }
 
+fn warn_of_bytes(list: ResourceList<'_>, warnings: &mut Vec<String>) {
+    ["memory", "ephemeral-storage"].into_iter().for_each(|name| claim::warn_if_fractional(list.get(name), warnings));
+}
+
 fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
-    for list in [container.resources().limits(), container.resources().requests()] {
-        ["memory", "ephemeral-storage"]
-            .into_iter()
-            .for_each(|name| claim::warn_if_fractional(list.get(name), warnings));
-    }
+    warn_of_bytes(container.resources().limits(), warnings);
+    warn_of_bytes(container.resources().requests(), warnings);
     let mut seen = HashSet::new();
     for variable in container.env().iter().filter(|variable| !seen.insert(variable.name().get())) {
         let name = variable.name().get();
-        // Redefining a variable in terms of itself is deliberate.
-        if !variable.value().get().contains(&format!("$({name})")) {
+        // Redefining a variable by adding to it is deliberate.
+        let (value, itself) = (variable.value().get(), format!("$({name})"));
+        if value == itself || !value.contains(&itself) {
             warnings.push(format!(
                 "{}: hides previous definition of {name:?}, which may be dropped when using apply",
                 variable.path()
