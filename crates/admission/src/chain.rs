@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use skeg_registry::Admission;
 
-use crate::{Context, builtin, webhook};
+use crate::{Context, builtin, policy, webhook};
 
 type Build = fn(&Context) -> Arc<dyn Admission>;
 
@@ -27,6 +27,7 @@ const PLUGINS: &[(&str, Build)] = &[
     ("CertificateSubjectRestriction", |_| Arc::new(builtin::SubjectRestriction)),
     ("DefaultIngressClass", |context| Arc::new(builtin::DefaultClass::of_ingresses(context))),
     ("MutatingAdmissionWebhook", |context| Arc::new(webhook::MutatingWebhooks::new(context))),
+    ("ValidatingAdmissionPolicy", |context| Arc::new(policy::Policies::new(context))),
     ("ValidatingAdmissionWebhook", |context| Arc::new(webhook::ValidatingWebhooks::new(context))),
     ("ResourceQuota", |context| Arc::new(builtin::Quotas::new(context))),
 ];

@@ -2,7 +2,9 @@
 
 mod builtin;
 mod chain;
+mod expression;
 mod matching;
+mod policy;
 mod webhook;
 
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! Which requests a webhook or a policy is for, and how such a request looks to it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use skeg_object::selector::{LabelSelector, SelectorError};
@@ -153,11 +154,16 @@ impl Match<'_> {
 
     /// An object of the request in the matched version. Null if there is none.
     pub(crate) async fn present(&self, object: Option<&Value>) -> Result<Value> {
+        self.show(object).await.map(Cow::into_owned)
+    }
+
+    /// As [`Self::present`], without a copy unless it has to be converted.
+    pub(crate) async fn show<'v>(&self, object: Option<&'v Value>) -> Result<Cow<'v, Value>> {
         match object {
             Some(object) if self.needs_conversion() => {
-                self.resource.convert_one(object.clone(), &self.resource.api_version).await
+                self.resource.convert_one(object.clone(), &self.resource.api_version).await.map(Cow::Owned)
             }
-            object => Ok(object.into()),
+            object => Ok(Cow::Borrowed(object.unwrap_or(&Value::Null))),
         }
     }
 

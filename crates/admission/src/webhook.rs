@@ -20,6 +20,7 @@ use self::failures::Failures;
 pub(crate) use self::mutating::MutatingWebhooks;
 use self::review::{Response, Review};
 pub(crate) use self::validating::ValidatingWebhooks;
+use crate::expression::{Conditions, Subject};
 use crate::matching::{self, Match, Matcher};
 use crate::{Context, Result};
 
@@ -30,6 +31,7 @@ const MAX_ANSWER_SIZE: usize = 8 << 20;
 struct Webhook {
     name: Str,
     matcher: Matcher,
+    conditions: Conditions,
     destination: Destination,
     limits: Limits,
     /// The version of `AdmissionReview` that it prefers.
@@ -71,6 +73,7 @@ fn webhooks_of(configuration: Value) -> Vec<Webhook> {
     let webhooks = MutatingWebhookConfiguration::of(&configuration).webhooks().iter().map(|webhook| Webhook {
         name: webhook.name().get().into(),
         matcher: Matcher::of_webhook(webhook.cast()),
+        conditions: Conditions::new(webhook.match_conditions(), false),
         destination: Destination::of(webhook.client_config()),
         limits: Limits {
             time: Duration::from_secs(webhook.timeout_seconds().opt().unwrap_or(10).unsigned_abs()),
@@ -89,7 +92,18 @@ fn webhooks_of(configuration: Value) -> Vec<Webhook> {
 impl Webhook {
     /// The request as the webhook wants it, if it wants it.
     async fn find<'a>(&self, attempt: &Attempt<'a>, object: Option<&Value>) -> Result<Option<Match<'a>>> {
-        self.matcher.find(attempt, object).await
+        let found = match self.matcher.find(attempt, object).await? {
+            Some(found) if !self.conditions.is_empty() => found,
+            found => return Ok(found),
+        };
+        let mut subject = Subject::new(&found, object).await?;
+        match subject.evaluate(|request, authorizer| self.conditions.hold(request, authorizer)).await {
+            Ok(hold) => Ok(hold.then_some(found)),
+            Err(_) if self.fails_open => Ok(None),
+            Err(why) => {
+                Err(attempt.forbidden(format_args!("a match condition of webhook {:?} failed: {why}", self.name)))
+            }
+        }
     }
 
     /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of its patch, of which

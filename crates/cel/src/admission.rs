@@ -7,7 +7,7 @@ use skeg_object::{Access, User, Value};
 use crate::library::authorizer::Stage;
 use crate::{CompileError, Env, Form, Identity, Input, Origin, Program, Shape, Type};
 
-const NAMESPACE_OBJECT: usize = 3;
+/// The index of the first of two inputs.
 const AUTHORIZER: usize = 5;
 
 /// What an expression is for, which decides its type.
@@ -76,11 +76,6 @@ pub fn compile(env: &Env, source: &str, purpose: Purpose, origin: Origin) -> Res
         return crate::error::flaw(at, "a message cannot use the authorizer").map_err(|flaw| flaw.locate(source));
     }
     Ok(program)
-}
-
-/// Whether `program`, or any variable of `env`, refers to `namespaceObject`.
-pub fn needs_namespace<'p>(env: &'p Env, programs: impl Iterator<Item = &'p Program>) -> bool {
-    programs.chain(env.variables.values().flatten()).any(|program| program.uses(NAMESPACE_OBJECT))
 }
 
 fn shape(form: Form) -> Arc<Shape> {

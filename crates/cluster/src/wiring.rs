@@ -11,6 +11,7 @@ use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
 use skeg_resources::devices::AdminAccess;
 use skeg_resources::pods::{Bindings, Evictions};
+use skeg_resources::policies::ParamAccess;
 use skeg_resources::rbac::{EscalationCheck, Rbac};
 use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
 use skeg_resources::services::Allocator;
@@ -52,6 +53,8 @@ fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: A
     plugins.admission = config.admission.build(&context);
     plugins.converter = Some(context.converter());
     plugins.hooks = vec![
+        ("admissionregistration.k8s.io", "validatingadmissionpolicies", Arc::new(ParamAccess)),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicybindings", Arc::new(ParamAccess)),
         ("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester)),
         ("", "services", Arc::new(Allocator::new(store, config.service_ranges.clone()))),
         ("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)),

@@ -1,5 +1,6 @@
 //! One authorized request to one resource.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -20,6 +21,7 @@ pub struct Call<'a> {
     resource: Arc<Resource>,
     admits: bool,
     warnings: Mutex<Vec<String>>,
+    annotations: Mutex<BTreeMap<String, String>>,
 }
 
 /// The answer to a request about one object.
@@ -64,7 +66,7 @@ impl<'a> Call<'a> {
         access: Access<'a>,
     ) -> Result<Self> {
         let warnings = Mutex::new(resource.deprecation.iter().cloned().collect());
-        let call = Self { registry, user, access, resource, admits: true, warnings };
+        let call = Self { registry, user, access, resource, admits: true, warnings, annotations: Mutex::default() };
         // Requests for a namespace are authorized as being inside it.
         let misplaced =
             !call.resource.namespaced && !access.namespace.is_empty() && !call.resource.is("", "namespaces");
@@ -180,6 +182,15 @@ impl<'a> Call<'a> {
     /// The remarks so far. They go with failures too.
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut self.warnings.lock())
+    }
+
+    /// Adds a note for the request's audit record. The first value of a key stays.
+    pub fn annotate(&self, key: String, value: String) {
+        self.annotations.lock().entry(key).or_insert(value);
+    }
+
+    pub fn take_annotations(&self) -> BTreeMap<String, String> {
+        std::mem::take(&mut self.annotations.lock())
     }
 
     pub(crate) fn not_found(&self, name: &str) -> Status {

@@ -4,6 +4,7 @@ pub mod certificates;
 pub mod definitions;
 pub mod devices;
 pub mod pods;
+pub mod policies;
 pub mod rbac;
 pub mod reviews;
 pub mod services;
