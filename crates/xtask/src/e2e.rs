@@ -5,6 +5,7 @@ mod parity;
 mod protobuf;
 mod report;
 mod transcript;
+mod webhooks;
 
 use std::path::PathBuf;
 
@@ -17,7 +18,7 @@ use crate::server::{Against, Program, Server};
 use report::Report;
 
 /// What runs when no suite is named.
-const DEFAULT_SUITES: &[Suite] = &[Suite::Kubectl, Suite::Helm, Suite::Protobuf, Suite::Corpus];
+const DEFAULT_SUITES: &[Suite] = &[Suite::Kubectl, Suite::Helm, Suite::Webhooks, Suite::Protobuf, Suite::Corpus];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Suite {
@@ -25,6 +26,8 @@ enum Suite {
     Kubectl,
     /// The life of a release, with Helm 3 and 4
     Helm,
+    /// Live admission and conversion webhooks on loopback
+    Webhooks,
     /// Skeg's codec reads upstream's protobuf as it reads upstream's JSON
     Protobuf,
     /// Real manifests apply, and survive a restart
@@ -79,6 +82,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
     let transcripts: &[_] = match suite {
         Suite::Kubectl => &[("kubectl", "kubectl.txt", "helm")],
         Suite::Helm => &[("helm 3", "helm.txt", "helm3"), ("helm 4", "helm.txt", "helm")],
+        Suite::Webhooks => return webhooks::run(setting, report).await,
         Suite::Protobuf => return protobuf::run(report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,

@@ -99,6 +99,7 @@ pub(super) struct Shell {
     folder: TempDir,
     path: OsString,
     kubeconfig: PathBuf,
+    variables: Vec<(&'static str, String)>,
     played: Cell<usize>,
 }
 
@@ -110,7 +111,13 @@ impl Shell {
         symlink(clients.join(helm), folder.path().join("helm"))?;
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths([folder.path().to_owned()].into_iter().chain(env::split_paths(&inherited)))?;
-        Ok(Shell { folder, path, kubeconfig: server.kubeconfig(), played: Cell::new(0) })
+        Ok(Shell { folder, path, kubeconfig: server.kubeconfig(), variables: Vec::new(), played: Cell::new(0) })
+    }
+
+    /// Adds a variable to the environment of every command.
+    pub(super) fn with_variable(mut self, name: &'static str, value: String) -> Shell {
+        self.variables.push((name, value));
+        self
     }
 
     pub(super) async fn play(&self, test: &Test) -> Result<()> {
@@ -130,7 +137,7 @@ impl Shell {
 
     async fn bash(&self, script: &str, home: &Path, namespace: &str) -> Result<Outcome> {
         let mut bash = Command::new("bash");
-        bash.args(["-euo", "pipefail", "-c", script]).current_dir(home).env_clear();
+        bash.args(["-euo", "pipefail", "-c", script]).current_dir(home).env_clear().envs(self.variables.clone());
         bash.env("PATH", &self.path).env("HOME", home).env("TMPDIR", self.folder.path()).env("NS", namespace);
         bash.env("KUBECONFIG", home.join("kubeconfig")).env("ADMIN_KUBECONFIG", &self.kubeconfig);
         run(bash.env("FILES", project_path("crates/xtask/e2e/files")), COMMAND_LIMIT).await
