@@ -7,6 +7,7 @@ use futures_util::future::select_all;
 use skeg_auth::rbac::{self, Reconciliation};
 use skeg_object::{Status, Value, value};
 use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
+use skeg_resources::flow_control;
 
 use crate::network::Network;
 
@@ -24,7 +25,7 @@ pub(crate) async fn seed(registry: &Registry, network: &Network) -> Result<(), S
 }
 
 async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {
-    let mut objects = missing(registry, namespaces().chain(priority_classes()))?;
+    let mut objects = missing(registry, namespaces().chain(priority_classes()).chain(flow_control::default_objects()))?;
     objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
         let (namespace, name) = (default.namespace(), default.name());

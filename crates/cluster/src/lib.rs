@@ -54,6 +54,7 @@ impl Cluster {
 
         let mut background = JoinSet::new();
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
+        background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
         background.spawn(bootstrap::keep(server.registry.clone(), network));
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));

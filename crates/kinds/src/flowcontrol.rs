@@ -5,6 +5,7 @@ mod mandatory;
 mod schema;
 
 pub(crate) use level::Levels;
+pub use mandatory::mandatory_objects;
 pub(crate) use schema::Schemas;
 use skeg_object::{Errors, Value};
 use skeg_schema::api::flowcontrol::v1::FlowSchema;

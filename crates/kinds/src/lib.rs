@@ -16,7 +16,7 @@ pub mod core;
 mod custom;
 mod deletion;
 mod discovery;
-mod flowcontrol;
+pub mod flowcontrol;
 mod jsonpath;
 mod metadata;
 pub mod net;

@@ -30,7 +30,8 @@ const SUGGESTED_LEVELS: [(&str, [i64; 4]); 6] = [
 pub fn default_objects() -> impl Iterator<Item = Value> {
     let suggested = SUGGESTED_LEVELS.into_iter().map(|(name, [shares, lendable, queues, hand])| {
         let response = value!({"type": "Queue", "queuing": {"queues": queues, "handSize": hand}});
-        let limited = value!({"nominalConcurrencyShares": shares, "lendablePercent": lendable, "limitResponse": response});
+        let limited =
+            value!({"nominalConcurrencyShares": shares, "lendablePercent": lendable, "limitResponse": response});
         ("PriorityLevelConfiguration", name, value!({"type": "Limited", "limited": limited}))
     });
     let objects = mandatory_objects().chain(suggested);
@@ -46,7 +47,9 @@ pub async fn run(registry: Arc<Registry>) {
         let stored: Vec<_> = schemas.snapshot().iter().map(|record| Object::from(&**record)).collect();
         for schema in stored {
             // A schema that has changed or gone meanwhile brings another round anyway.
-            if let Some(error) = mark(&registry, &schema, &levels).await.err().filter(|error| !matches!(error.code, 404 | 409)) {
+            if let Some(error) =
+                mark(&registry, &schema, &levels).await.err().filter(|error| !matches!(error.code, 404 | 409))
+            {
                 tracing::warn!(error = ?error.message, "cannot update a FlowSchema");
                 failed = true;
             }
@@ -70,7 +73,8 @@ async fn mark(registry: &Registry, stored: &Object, levels: &Collection) -> Resu
     let schema = stored.tree()?;
     let level = FlowSchema::of(&schema).spec().priority_level_configuration().name().get();
     let dangles = levels.get(&format!("{}/{level}", levels.prefix())).is_none();
-    let (reason, ending) = if dangles { ("NotFound", "but there is no such object") } else { ("Found", "and it exists") };
+    let (reason, ending) =
+        if dangles { ("NotFound", "but there is no such object") } else { ("Found", "and it exists") };
     let message = format!("This FlowSchema references the PriorityLevelConfiguration object named {level:?} {ending}");
     let mut wanted = schema.clone();
     Condition { kind: "Dangling", holds: dangles, reason, message: &message }.set(&mut wanted, Time::now());

@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod definitions;
 pub mod devices;
+pub mod flow_control;
 pub mod pods;
 pub mod policies;
 pub mod rbac;

@@ -8,6 +8,8 @@ mod carry;
 mod families;
 mod pick;
 mod ports;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 

@@ -37,9 +37,13 @@ impl Schema {
     /// Returns the unknown fields that it removed, up to 100 of them. For a custom schema it prunes, and checks types
     /// only in `apiVersion`, `kind` and `metadata`: the rest is left to validation.
     pub fn conform(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        let mut walk = Conform::default();
-        walk.value(self, value, &Place::Root(&Path::default()));
-        walk.mistyped.map_or(Ok(walk.unknown), Err)
+        Conform::default().run(self, value)
+    }
+
+    /// As [`Self::conform`], for an object that has yet to be stored. Until then Go tells an empty list from none in a
+    /// field that it always writes, and both field managers and webhooks see the difference.
+    pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
+        Conform { keeps_empty: true, ..Conform::default() }.run(self, value)
     }
 }
 
@@ -48,9 +52,15 @@ impl Schema {
 pub(crate) struct Conform {
     unknown: Vec<Path>,
     mistyped: Option<Mistyped>,
+    keeps_empty: bool,
 }
 
 impl Conform {
+    fn run(mut self, schema: &Schema, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
+        self.value(schema, value, &Place::Root(&Path::default()));
+        self.mistyped.map_or(Ok(self.unknown), Err)
+    }
+
     pub(crate) fn unknown(&mut self, place: &Place<'_>) {
         if self.unknown.len() < MAX_REPORTED_UNKNOWN {
             self.unknown.push(place.path());
@@ -132,7 +142,7 @@ impl Conform {
             (Value::Null, _) => true,
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => match schema.codec {
                 Codec::Raw | Codec::FieldSet => false,
-                _ => go.omitted || !go.keeps_empty,
+                _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
             },
             (Value::Map(map), Type::Map) => map.is_empty(),
             (_, Type::Any) => false,

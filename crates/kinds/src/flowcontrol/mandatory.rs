@@ -2,6 +2,13 @@
 
 use skeg_object::{Value, value};
 
+/// The kind, name and `spec` of each.
+pub fn mandatory_objects() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
+    let both =
+        |name| [("PriorityLevelConfiguration", name, level(name).into()), ("FlowSchema", name, schema(name).into())];
+    ["exempt", "catch-all"].into_iter().flat_map(both)
+}
+
 pub(super) fn level(name: &str) -> Option<Value> {
     match name {
         "exempt" => Some(value!({"type": "Exempt", "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0}})),

@@ -36,7 +36,7 @@ impl Call<'_> {
         }
         self.check_type(&mut object).map_err(refuse)?;
         skeg_patch::preserve_reset(&mut object, self.schema()?);
-        let unknown = self.schema()?.conform(&mut object).map_err(|error| refuse(error.to_string()))?;
+        let unknown = self.schema()?.conform_request(&mut object).map_err(|error| refuse(error.to_string()))?;
 
         let unknown = unknown.iter().map(|path| format!("unknown field {:?}", path.as_str()));
         let remarks = duplicates.iter().map(|path| format!("duplicate field {:?}", path.as_str())).chain(unknown);
@@ -58,14 +58,11 @@ impl Call<'_> {
 
     /// Fills in the defaults of an object of the call's kind, and brings it into canonical form.
     pub fn complete(&self, object: &mut Value) -> Result<()> {
-        let completed = match self.foreign_endpoint() {
-            Some(endpoint) => {
-                skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object);
-                self.schema()?.conform(object).map(drop)
-            }
-            None => self.resource().rules()?.complete(object),
-        };
-        completed.map_err(Status::bad_request)
+        match self.foreign_endpoint() {
+            Some(endpoint) => skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object),
+            None => self.resource().rules()?.strategy.default(object),
+        }
+        self.schema()?.conform_request(object).map(drop).map_err(Status::bad_request)
     }
 
     fn check_type(&self, object: &mut Value) -> Result<(), String> {

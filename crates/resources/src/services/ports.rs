@@ -13,7 +13,7 @@ use super::carry::wants_node_ports;
 use super::pick::pick;
 use crate::Result;
 
-const CLAIMS: &str = "/skeg/nodeports";
+pub(super) const CLAIMS: &str = "/skeg/nodeports";
 
 pub(super) struct Ports {
     range: RangeInclusive<i64>,
