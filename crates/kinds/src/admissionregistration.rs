@@ -4,8 +4,6 @@ pub(crate) mod binding;
 mod expressions;
 mod matching;
 pub(crate) mod policy;
-#[cfg(test)]
-mod tests;
 pub(crate) mod webhooks;
 
 use crate::Traits;

@@ -178,8 +178,11 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
 
 fn validate_stored(definition: CustomResourceDefinition<'_>, names: &HashSet<&str>, errors: &mut Errors) {
     let stored = definition.status().stored_versions();
-    let mut storage = definition.spec().versions().iter().filter(|version| version.storage().get());
-    let incomplete = stored.is_empty() || storage.any(|version| !stored.contains(version.name().get()));
+    // An entry stands for only the first version of its name.
+    let (mut unclaimed, mut incomplete) = (stored.strs().collect::<HashSet<_>>(), stored.is_empty());
+    for version in definition.spec().versions() {
+        incomplete |= !unclaimed.remove(version.name().get()) && version.storage().get();
+    }
     errors.invalid_if(incomplete, stored, "must have the storage version");
     for version in stored {
         let why = "must stay in spec.versions, as objects may be stored in it; migrate them, then remove it from status.storedVersions";

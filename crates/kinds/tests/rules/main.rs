@@ -1,5 +1,6 @@
 //! The rules of the built-in kinds, as tables. There is a module for each API group.
 
+mod admissionregistration;
 mod apiregistration;
 mod apps;
 mod certificates;
