@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::uri::{Authority, Scheme};
-use http::{HeaderValue, Method, Request, Uri};
+use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
@@ -30,6 +30,9 @@ const MERGE_PATCH: &str = "application/merge-patch+json";
 /// The flow-control windows of Go's client, which most real clients are.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// A media type, and a body in it.
+type Payload = Option<(&'static str, Bytes)>;
 
 /// One connection. Clones share it.
 #[derive(Clone)]
@@ -82,7 +85,7 @@ impl Client {
 
     /// Creates an object from JSON, and asks for the answer in the media type `accept`.
     pub(crate) async fn create_as(&self, path: &str, object: String, accept: &'static str) -> Result<Bytes> {
-        whole(self.send(Method::POST, path, accept, Some((JSON, object))).await?).await
+        whole(self.send(Method::POST, path, accept, Some((JSON, object.into()))).await?).await
     }
 
     /// Makes a namespace with the service account that its pods need, since no controller does.
@@ -94,21 +97,42 @@ impl Client {
 
     /// Sends a JSON merge patch.
     pub(crate) async fn patch(&self, path: &str, patch: String) -> Result<Bytes> {
-        whole(self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch))).await?).await
+        whole(self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch.into()))).await?).await
     }
 
-    /// Any status but 2xx is an error that quotes the answer.
-    async fn send(
+    /// The status and body of an answer, whatever they are.
+    pub(crate) async fn exchange(
         &self,
         method: Method,
         path: &str,
         accept: &'static str,
-        body: Option<(&'static str, String)>,
-    ) -> Result<Incoming> {
+        body: Payload,
+    ) -> Result<(u16, Bytes)> {
+        let response = self.request(&method, path, accept, body).await?;
+        Ok((response.status().as_u16(), whole(response.into_body()).await?))
+    }
+
+    /// Any status but 2xx is an error that quotes the answer.
+    async fn send(&self, method: Method, path: &str, accept: &'static str, body: Payload) -> Result<Incoming> {
+        let response = self.request(&method, path, accept, body).await?;
+        let status = response.status();
+        if !status.is_success() {
+            bail!("{method} {path}: {status}: {}", String::from_utf8_lossy(&whole(response.into_body()).await?));
+        }
+        Ok(response.into_body())
+    }
+
+    async fn request(
+        &self,
+        method: &Method,
+        path: &str,
+        accept: &'static str,
+        body: Payload,
+    ) -> Result<Response<Incoming>> {
         let uri =
             Uri::builder().scheme(Scheme::HTTPS).authority(self.authority.clone()).path_and_query(path).build()?;
         let request = Request::builder()
-            .method(&method)
+            .method(method)
             .uri(uri)
             .header(AUTHORIZATION, &self.authorization)
             .header(USER_AGENT, HeaderValue::from_static("xtask"))
@@ -117,12 +141,7 @@ impl Client {
             Some((media_type, body)) => request.header(CONTENT_TYPE, media_type).body(body.into())?,
             None => request.body(Full::default())?,
         };
-        let response = self.sender.clone().send_request(request).await.with_context(|| format!("{method} {path}"))?;
-        let status = response.status();
-        if !status.is_success() {
-            bail!("{method} {path}: {status}: {}", String::from_utf8_lossy(&whole(response.into_body()).await?));
-        }
-        Ok(response.into_body())
+        self.sender.clone().send_request(request).await.with_context(|| format!("{method} {path}"))
     }
 }
 

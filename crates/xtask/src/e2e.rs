@@ -1,5 +1,7 @@
 //! `cargo xtask e2e`: tests that drive a server with real clients.
 
+mod alike;
+mod controllers;
 mod corpus;
 mod parity;
 mod protobuf;
@@ -18,7 +20,8 @@ use crate::server::{Against, Program, Server};
 use report::Report;
 
 /// What runs when no suite is named.
-const DEFAULT_SUITES: &[Suite] = &[Suite::Kubectl, Suite::Helm, Suite::Webhooks, Suite::Protobuf, Suite::Corpus];
+const DEFAULT_SUITES: &[Suite] =
+    &[Suite::Kubectl, Suite::Helm, Suite::Webhooks, Suite::Protobuf, Suite::Alike, Suite::Controllers, Suite::Corpus];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Suite {
@@ -28,8 +31,12 @@ enum Suite {
     Helm,
     /// Live admission and conversion webhooks on loopback
     Webhooks,
-    /// Skeg's codec reads upstream's protobuf as it reads upstream's JSON
+    /// Upstream's protobuf reads as its JSON does, and both servers answer protobuf alike
     Protobuf,
+    /// Concurrent writers and expired versions fare alike on both servers
+    Alike,
+    /// Upstream's controller manager and scheduler work against Skeg
+    Controllers,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
@@ -83,7 +90,9 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Kubectl => &[("kubectl", "kubectl.txt", "helm")],
         Suite::Helm => &[("helm 3", "helm.txt", "helm3"), ("helm 4", "helm.txt", "helm")],
         Suite::Webhooks => return webhooks::run(setting, report).await,
-        Suite::Protobuf => return protobuf::run(report).await,
+        Suite::Protobuf => return protobuf::run(setting, report).await,
+        Suite::Alike => return alike::run(setting, report).await,
+        Suite::Controllers => return controllers::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
-use crate::programs::{build_skeg, pid_of, project_path};
+use crate::programs::{build_skeg, pid_of, project_path, run};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const STOP_LIMIT: Duration = Duration::from_secs(20);
@@ -95,6 +95,18 @@ impl Server {
         }
         self.kill();
         self.launch().await
+    }
+
+    /// Makes every resourceVersion but the latest too old. Skeg keeps its history in memory, and upstream in etcd too.
+    pub(crate) async fn forget_history(&mut self) -> Result<()> {
+        if let Program::Upstream = self.program {
+            let list = self.connect().await?.get_json("/api/v1/events").await?;
+            let revision = list["metadata"]["resourceVersion"].as_str().context("a list has no resourceVersion")?;
+            let mut compact = Command::new("etcdctl");
+            compact.args(["--endpoints", &format!("127.0.0.1:{}", self.port + 1), "compact", "--physical", revision]);
+            run(&mut compact, STOP_LIMIT).await?.success()?;
+        }
+        self.restart().await
     }
 
     /// The administrator's kubeconfig.

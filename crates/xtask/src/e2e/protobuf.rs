@@ -1,25 +1,50 @@
-//! Has upstream encode each object of `tools/parity/objects` in protobuf and in JSON, and compares the two decodings.
+//! For each object of `tools/parity/objects`: upstream's protobuf must read as its JSON does, and both servers must
+//! answer the object, sent as protobuf, with the same protobuf.
 
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use http::Method;
+use regex::Regex;
 use skeg_object::{Value, json, value};
 use skeg_schema::builtin::{self, Resource};
 use skeg_schema::{protobuf, yaml};
 
-use super::Report;
+use super::{Report, Setting};
 use crate::client::{Client, JSON, PROTOBUF};
 use crate::programs::project_path;
 use crate::server::{Program, Server};
 
-pub(super) async fn run(report: &mut Report) -> Result<()> {
-    let server = Server::start(&Program::Upstream).await?;
-    let client = server.connect().await?;
-    for (number, (title, fixture)) in fixtures()?.iter().enumerate() {
-        // Those that need another object are actions on it, and answer with no object of their own.
-        if fixture["needs"].is_null() {
-            let name = format!("protobuf: {title} reads as its JSON does");
-            report.test(&name, compare(&client, title, fixture, &format!("case{number}"))).await;
+/// What each server makes up for itself: uids, times, token volumes, cluster IPs and node ports.
+const MADE_UP: &str = r#"[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|kube-api-access-\w+|"10\.[\d.]+"|odePort":\d+"#;
+
+/// A fixture, made out for a namespace of its own.
+struct Case {
+    resource: &'static Resource,
+    namespace: String,
+    object: Value,
+    status: Value,
+}
+
+pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
+    let servers = [Server::start(&Program::Upstream).await?, Server::start(&setting.program).await?];
+    let (clients, made_up) = ([servers[0].connect().await?, servers[1].connect().await?], Regex::new(MADE_UP)?);
+    // Those that need another object are actions on it, and answer with no object of their own.
+    for (number, (title, fixture)) in fixtures()?.iter().filter(|(_, fixture)| fixture["needs"].is_null()).enumerate() {
+        let case = Case::new(title, fixture, format!("case{number}"))?;
+        for client in &clients {
+            client.create_namespace(&case.namespace).await?;
+        }
+        // A review's answer depends on who asks, and a request for a certificate records that.
+        if case.resource.storage.is_some() && case.resource.group != "certificates.k8s.io" {
+            report
+                .test(&format!("protobuf: {title} is answered alike"), compare_servers(&clients, &case, &made_up))
+                .await;
+        }
+        report.test(&format!("protobuf: {title} reads as its JSON does"), compare_formats(&clients[0], &case)).await;
+        if case.resource.storage.is_some() && !makes_the_server_dial(&case.object) {
+            // Upstream now has it, and it may bear on the cases that follow.
+            clients[1].create(&case.collection(), case.object.to_string()).await?;
         }
     }
     Ok(())
@@ -37,46 +62,73 @@ fn fixtures() -> Result<Vec<(String, Value)>> {
     Ok(fixtures)
 }
 
-async fn compare(client: &Client, title: &str, fixture: &Value, id: &str) -> Result<()> {
-    let is_titled = |resource: &&Resource| title.starts_with(&format!("{} {} ", resource.api_version, resource.kind));
-    let resource = builtin::resources().iter().find(is_titled).context("no such kind is built in")?;
-    let fill = |value: &Value| {
-        value.to_string().replace("$NS", id).replace("$ID", id).replace("$GROUP", &format!("{id}.example.com"))
-    };
-    let mut object = fixture["object"].clone();
-    object.make_map().extend([("apiVersion", resource.api_version), ("kind", resource.kind)]);
-    if object.name().is_empty() && resource.storage.is_some() {
-        object.entry("metadata").set("name", format!("named-{id}"));
+impl Case {
+    fn new(title: &str, fixture: &Value, id: String) -> Result<Self> {
+        let is_titled =
+            |resource: &&Resource| title.starts_with(&format!("{} {} ", resource.api_version, resource.kind));
+        let resource = builtin::resources().iter().find(is_titled).context("no such kind is built in")?;
+        let text =
+            fixture.to_string().replace("$NS", &id).replace("$ID", &id).replace("$GROUP", &format!("{id}.example.com"));
+        let mut fixture = json::parse(text.as_bytes())?;
+        let mut object = fixture.entry("object").take();
+        object.make_map().extend([("apiVersion", resource.api_version), ("kind", resource.kind)]);
+        if object.name().is_empty() && resource.storage.is_some() {
+            object.entry("metadata").set("name", format!("named-{id}"));
+        }
+        Ok(Self { resource, namespace: id, object, status: fixture.entry("status").take() })
     }
-    client.create_namespace(id).await?;
-    let collection = collection(resource, id);
 
-    let [from_json, from_protobuf] = if resource.storage.is_none() || makes_the_server_dial(&object) {
+    fn collection(&self) -> String {
+        let Resource { group, api_version, plural, namespaced, .. } = self.resource;
+        let root = if group.is_empty() { "api" } else { "apis" };
+        let scope = if *namespaced { format!("namespaces/{}/", self.namespace) } else { String::new() };
+        format!("/{root}/{api_version}/{scope}{plural}")
+    }
+}
+
+async fn compare_servers(clients: &[Client; 2], case: &Case, made_up: &Regex) -> Result<()> {
+    let (schema, mut object) = (case.resource.schema(), case.object.clone());
+    schema.conform(&mut object)?;
+    let answer = async |client: &Client| {
+        let (path, body) = (format!("{}?dryRun=All", case.collection()), protobuf::encode(schema, &object));
+        let (code, answer) = client.exchange(Method::POST, &path, PROTOBUF, Some((PROTOBUF, body.into()))).await?;
+        let answer = protobuf::decode(schema, &answer)?.to_string();
+        ensure!(code == 201, "{code}: {answer}");
+        Ok(made_up.replace_all(&answer, "*").into_owned())
+    };
+    let [reference, candidate] = [answer(&clients[0]).await?, answer(&clients[1]).await?];
+    ensure!(reference == candidate, "--- from upstream\n{reference}\n--- from the server under test\n{candidate}");
+    Ok(())
+}
+
+async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
+    let (resource, collection) = (case.resource, case.collection());
+    let [from_json, from_protobuf] = if resource.storage.is_none() || makes_the_server_dial(&case.object) {
         let path = format!("{collection}?dryRun=All");
         let answer = async |format| {
-            let mut answer = decode(resource, &client.create_as(&path, fill(&object), format).await?, format)?;
+            let mut answer =
+                decode(resource, &client.create_as(&path, case.object.to_string(), format).await?, format)?;
             // These differ from one request to the next.
             let volatile = ["creationTimestamp", "managedFields", "uid"];
             answer.entry("metadata").make_map().retain(|key, _| !volatile.contains(&key));
+            // Upstream lists a user's rules in no fixed order.
+            for rules in ["resourceRules", "nonResourceRules"] {
+                let rules = answer.get_mut("status").and_then(|status| status.get_mut(rules)?.as_list_mut());
+                rules.into_iter().for_each(|rules| rules.sort_by_key(Value::to_string));
+            }
             anyhow::Ok(answer)
         };
         [answer(JSON).await?, answer(PROTOBUF).await?]
     } else {
-        let created = json::parse(&client.create(&collection, fill(&object)).await?)?;
+        let created = json::parse(&client.create(&collection, case.object.to_string()).await?)?;
         let path = format!("{collection}/{}", created.name());
-        if !fixture["status"].is_null() {
-            client.patch(&format!("{path}/status"), fill(&value!({"status": (&fixture["status"])}))).await?;
+        if !case.status.is_null() {
+            client.patch(&format!("{path}/status"), value!({"status": (&case.status)}).to_string()).await?;
         }
         read_in_both_formats(client, resource, &path).await?
     };
     ensure!(from_json == from_protobuf, "--- from JSON\n{from_json}\n--- from protobuf\n{from_protobuf}");
     Ok(())
-}
-
-fn collection(resource: &Resource, namespace: &str) -> String {
-    let root = if resource.group.is_empty() { "api" } else { "apis" };
-    let scope = if resource.namespaced { format!("namespaces/{namespace}/") } else { String::new() };
-    format!("/{root}/{}/{scope}{}", resource.api_version, resource.plural)
 }
 
 /// Such objects are never stored.
