@@ -114,6 +114,11 @@ impl Subject {
         self.completed(object)
     }
 
+    /// The object as a valid update leaves it.
+    pub(crate) fn updated(&self, subresource: &str, patch: &str) -> Value {
+        self.update(subresource, patch).unwrap_or_else(|errors| panic!("the update is invalid: {errors:?}")).0
+    }
+
     fn rules(&self) -> Rules<'static> {
         let (api_version, kind) = (self.object.api_version(), self.object.kind());
         let schema = builtin::by_kind(api_version, kind).expect("a built-in kind");
