@@ -1,8 +1,8 @@
 //! The `scale` subresource: a small view of an object that can be read and written.
 
-use skeg_kinds::ScalePaths;
+use skeg_kinds::{Rules, ScalePaths, Write};
 use skeg_object::selector::LabelSelector;
-use skeg_object::{GroupName, Path, Status, Value, value};
+use skeg_object::{GroupName, Status, Value, value};
 use skeg_patch::ScaleOwnership;
 use skeg_schema::api::autoscaling::v1::Scale;
 
@@ -64,9 +64,11 @@ impl Call<'_> {
     /// `object` with the count, the owners of the count, and the resourceVersion that `scale` has.
     pub(super) fn rescaled(&self, object: &Value, scale: &Value) -> Result<Value> {
         let (desired, replicas) = (self.scale_paths()?.desired, Scale::of(scale).spec().replicas().get());
-        if replicas < 0 && !self.resource().is_custom() {
-            let error = Path::from("spec.replicas").invalid(replicas, "must be greater than or equal to 0");
-            return Err(Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), [error]));
+        if !self.resource().is_custom() {
+            let strategy = skeg_kinds::strategy("autoscaling/v1", "Scale");
+            let rules = Rules { schema: Scale::schema(), strategy, namespaced: true, has_status: false };
+            let refusal = |errors| Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), errors);
+            rules.enforce(&mut scale.clone(), &Write::default()).map_err(refusal)?;
         }
         let mut object = object.clone();
         *desired.iter().fold(&mut object, |value, key| value.entry(key)) = replicas.into();

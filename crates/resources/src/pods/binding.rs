@@ -31,7 +31,8 @@ impl Action for Bindings {
             ..DeleteOptions::default()
         };
         let bind = |pod: &mut Value| {
-            pods.check_preconditions(pod, &preconditions)?;
+            let stale = |error: Status| error.about(pods.resource().group_resource(), attempt.name);
+            pods.check_preconditions(pod, &preconditions).map_err(stale)?;
             if let Some(why) = obstacle(Pod::of(pod)) {
                 return Err(Status::conflict(
                     GroupName::new("", "pods/binding"),
