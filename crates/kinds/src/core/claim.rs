@@ -204,7 +204,7 @@ fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<
     let sets_class = sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));
     if annotation.get() != old_annotation.get() && (annotation.is_set() || !sets_class) {
         errors.push(
-            annotation.invalid("field is immutable").at(claim.metadata().annotations().path().key(CLASS_ANNOTATION)),
+            annotation.invalid("field is immutable").at(claim.metadata().annotations().path().child(CLASS_ANNOTATION)),
         );
     }
 

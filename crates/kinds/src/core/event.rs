@@ -173,7 +173,7 @@ impl Strategy for Events {
         let (before, schema) = (old.to_value(), Event::schema());
         for field in schema.fields().iter().filter(|field| !matches!(field.name.as_str(), "metadata" | "series")) {
             let name = field.name.as_str();
-            if !field.schema.same(&core[name], &before[name]) {
+            if core[name].is_null() != before[name].is_null() || !field.schema.same(&core[name], &before[name]) {
                 let shown = if name == "reportingComponent" { "reportingController" } else { name };
                 errors.push(Path::from(shown).invalid(&core[name], "field is immutable"));
             }

@@ -28,7 +28,7 @@ macro_rules! scripts {
     )*};
 }
 
-scripts!(admission authorization definitions nodes pod_security policies quotas writing);
+scripts!(admission authorization definitions nodes placement pod_security policies quotas writing);
 
 fn play(script: &str) {
     let (server, mut failures) = (Server::start(), Vec::new());

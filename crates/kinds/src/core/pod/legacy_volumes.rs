@@ -164,7 +164,8 @@ fn validate_fibre_channel(fc: FCVolumeSource<'_>, errors: &mut Errors) {
 
 fn validate_quobyte(quobyte: QuobyteVolumeSource<'_>, errors: &mut Errors) {
     errors.required_form(quobyte.registry(), |registry| {
-        let valid = registry.split(',').all(|pair| pair.contains(':'));
+        let is_host = |host: &str| !host.contains(':') || (host.starts_with('[') && host.ends_with(']'));
+        let valid = registry.split(',').all(|pair| pair.rsplit_once(':').is_some_and(|(host, _)| is_host(host)));
         if valid { Ok(()) } else { Err("must be host:port pairs separated by commas") }
     });
     errors.required_if(quobyte.tenant().get().len() > 64, quobyte.tenant(), "must be a UUID of at most 64 characters");
