@@ -133,7 +133,8 @@ impl Webhook {
             return Err(Status::internal(format_args!("failed calling webhook {name:?}: {destination}: {cause}")));
         }
         if let Some(times) = self.failures.count(std::time::Instant::now()) {
-            tracing::warn!(webhook = %name, at = ?destination.to_string(), cause, times, "a webhook failed, and is ignored");
+            let at = destination.to_string();
+            tracing::warn!(webhook = %name, at, cause, times, "a webhook failed, and is ignored");
         }
         Ok(())
     }

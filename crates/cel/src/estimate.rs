@@ -102,8 +102,10 @@ impl<'a> Estimator<'a> {
             Mode::Optional => costing([parent.cost, 1]),
             Mode::Plain => {
                 // Upstream knows the size of `self.__namespace__`, but not that of `self.namespace`.
-                let source =
-                    self.step(parent.source, |shape| shape.field(field).filter(|_| !is_reserved(field)).map(|f| &**f));
+                let source = self.step(parent.source, |shape| match shape.element() {
+                    Some(element) => Some(element).filter(|element| matches!(element.form, Form::Attribute)),
+                    None => shape.field(field).filter(|_| !is_reserved(field)).map(|f| &**f),
+                });
                 Facts { source, ..costing([parent.cost, matches!(operand.ty, Type::Map(_) | Type::Object(_)).into()]) }
             }
         }

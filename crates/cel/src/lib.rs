@@ -7,6 +7,7 @@ pub mod admission;
 mod budget;
 mod check;
 mod cost;
+pub mod device;
 mod error;
 mod estimate;
 mod eval;

@@ -22,6 +22,8 @@ pub struct Env {
     pub(crate) inputs: Vec<(&'static str, Option<Type>)>,
     /// The fields of `variables`.
     pub(crate) variables: HashMap<Str, Result<Program, CompileError>>,
+    /// Whether `cel.bind` exists.
+    pub(crate) has_bind: bool,
 }
 
 /// An expression that is ready to run.
@@ -40,7 +42,7 @@ impl Env {
 
     /// Compiles an expression whose type must be one of `results`, unless there are none.
     pub fn compile(&self, source: &str, origin: Origin, results: &[Type]) -> Result<Program, CompileError> {
-        let program = syntax::parse(source).and_then(|root| check::check(root, self, origin, results));
+        let program = syntax::parse(source, self.has_bind).and_then(|root| check::check(root, self, origin, results));
         program.map_err(|flaw| flaw.locate(source))
     }
 

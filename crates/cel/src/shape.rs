@@ -23,6 +23,8 @@ pub struct Shape {
 pub enum Form {
     /// Any JSON, such as an int-or-string.
     Any,
+    /// A scalar of any type in a map, whose size is known even if its key is written as a field.
+    Attribute,
     /// Any JSON, which expressions cannot name. It still counts when its parents are compared.
     Hidden,
     Bool,
@@ -34,6 +36,7 @@ pub enum Form {
     Duration,
     Date,
     DateTime,
+    Quantity,
     List(Arc<Shape>, Identity),
     Map(Arc<Shape>),
     /// By their names in JSON.
@@ -64,7 +67,7 @@ impl Shape {
     /// `None` if expressions cannot refer to such a value.
     pub fn ty(self: &Arc<Self>) -> Option<Type> {
         Some(match &self.form {
-            Form::Any => Type::Dyn,
+            Form::Any | Form::Attribute => Type::Dyn,
             Form::Hidden => return None,
             Form::Bool => Type::Bool,
             Form::Int => Type::Int,
@@ -73,6 +76,7 @@ impl Shape {
             Form::Bytes => Type::Bytes,
             Form::Duration => Type::Duration,
             Form::Date | Form::DateTime => Type::Timestamp,
+            Form::Quantity => Type::Opaque("kubernetes.Quantity"),
             Form::List(item, _) => Type::list(item.ty()?),
             Form::Map(value) => Type::map(Type::String, value.ty()?),
             Form::Object(_) => Type::Object(self.clone()),

@@ -87,7 +87,7 @@ impl<'a> Val<'a> {
             (Value::Int(number), Form::Double) => Self::Double(*number as f64),
             (Value::Int(number), _) => Self::Int(*number),
             (Value::Float(number), _) => Self::Double(*number),
-            (Value::Str(text), Form::Bytes | Form::Duration | Form::Date | Form::DateTime) => {
+            (Value::Str(text), Form::Bytes | Form::Duration | Form::Date | Form::DateTime | Form::Quantity) => {
                 return Self::decode(text, &shape.form)
                     .map_or_else(|| fail(format!("{} does not fit its format", quoted(text))), Ok);
             }
@@ -103,6 +103,7 @@ impl<'a> Val<'a> {
                 STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).ok().map(|bytes| Self::Bytes(bytes.into()))
             }
             Form::Duration => parse_duration(text).or_else(|| time::parse_spoken_duration(text)).map(Self::Duration),
+            Form::Quantity => text.parse().ok().map(|amount| Opaque::Quantity(amount).into()),
             Form::Date => Moment::parse(&format!("{text}T00:00:00Z")).map(Self::Timestamp),
             _ => Moment::parse(text).map(Self::Timestamp),
         }

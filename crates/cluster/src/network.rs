@@ -1,5 +1,8 @@
 //! The objects that say where Services get their addresses, and where pods find the API server.
 
+#[cfg(test)]
+mod tests;
+
 use std::net::{IpAddr, SocketAddr};
 
 use skeg_kinds::conditions::Condition;
@@ -9,6 +12,8 @@ use skeg_object::{Status, Time, Value, value};
 use skeg_registry::{Call, DeleteOptions, Registry};
 use skeg_resources::services::DEFAULT_RANGE;
 use skeg_schema::api::networking::v1::ServiceCIDR;
+
+const API_VERSION: &str = "networking.k8s.io/v1";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Network {
@@ -33,7 +38,7 @@ impl Network {
 
     /// The objects that are missing, and those that no longer say where the server is.
     pub(crate) async fn repairs(&self, registry: &Registry) -> Result<Vec<Value>, Status> {
-        let call = registry.system("networking.k8s.io/v1", "servicecidrs", "", DEFAULT_RANGE)?;
+        let call = registry.system(API_VERSION, "servicecidrs", "", DEFAULT_RANGE)?;
         let (ranges, range) = self.default_range(call.find().await?);
         let mut objects = Vec::from_iter(range);
 
@@ -75,7 +80,7 @@ impl Network {
         let wanted: Value = self.ranges.iter().map(Cidr::to_string).collect();
         let mut object = stored.unwrap_or_else(|| {
             let mut object =
-                value!({"apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": DEFAULT_RANGE}});
+                value!({"apiVersion": API_VERSION, "kind": "ServiceCIDR", "metadata": {"name": DEFAULT_RANGE}});
             let message = "Kubernetes default Service CIDR is ready";
             Condition { kind: "Ready", holds: true, reason: "", message }.set(&mut object, Time::now());
             object
@@ -87,7 +92,7 @@ impl Network {
         }
         if current.as_slice() != wanted.items() {
             let stored = &object["spec"]["cidrs"];
-            tracing::warn!(%stored, "the ServiceCIDR {DEFAULT_RANGE} overrides --service-cluster-ip-range until it is deleted");
+            tracing::warn!(%stored, "the ServiceCIDR {DEFAULT_RANGE} overrides --service-cluster-ip-range");
         }
         (current.strs().filter_map(Cidr::parse).collect(), None)
     }

@@ -8,6 +8,7 @@ mod slice;
 
 pub(crate) use claim::{Claims, Templates};
 pub(crate) use class::Classes;
+use skeg_cel::Origin;
 use skeg_object::{Errors, FieldError, Path, Value, names};
 use skeg_schema::api::resource::v1::{DeviceSelector, OpaqueDeviceConfiguration};
 use skeg_schema::{List, Raw, Text, View};
@@ -20,13 +21,24 @@ use crate::core::pod::validate_csi_driver_name as validate_driver;
 const MAX_ITEMS: usize = 32;
 /// The bound on an expression, and on a driver's own data.
 const MAX_SIZE: usize = 10 * 1024;
+const MAX_COST: u64 = 1_000_000;
 
 fn validate_selectors(selectors: List<'_, DeviceSelector<'_>>, errors: &mut Errors) {
     errors.max_items(selectors, MAX_ITEMS);
-    for selector in selectors.iter().map(DeviceSelector::cel) {
+    for selector in selectors.iter().take(MAX_ITEMS).map(DeviceSelector::cel) {
         if errors.required(selector) {
-            errors.max_length(selector.expression(), MAX_SIZE);
+            validate_expression(selector.expression(), errors);
         }
+    }
+}
+
+fn validate_expression(source: Text<'_>, errors: &mut Errors) {
+    if source.get().len() > MAX_SIZE {
+        return errors.push(source.too_long(MAX_SIZE));
+    }
+    match skeg_cel::device::compile(source.get(), Origin::New) {
+        Ok((_, cost)) => errors.forbidden_if(cost > MAX_COST, source, "too complex, exceeds cost limit"),
+        Err(why) => errors.push(source.invalid(format!("compilation failed: {why}"))),
     }
 }
 

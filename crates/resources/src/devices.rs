@@ -46,3 +46,37 @@ fn granted(claim: &Value) -> Option<Path> {
     let results = ResourceClaim::of(claim).status().allocation().devices().results();
     results.iter().map(|result| result.admin_access()).find(|flag| flag.get()).map(View::path)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use skeg_object::value;
+    use skeg_registry::{PatchType, Plugins, Registry, Store, WriteOptions};
+
+    use super::*;
+    use crate::rbac::Rbac;
+
+    #[tokio::test]
+    async fn only_a_labelled_namespace_can_ask_for_admin_access_or_be_granted_it() {
+        let store = Store::in_memory(Default::default());
+        let mut plugins = Plugins::new(Arc::new(Rbac::new(&store)));
+        plugins.hooks.push(("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)));
+        let (registry, options) = (Registry::new(store, Default::default(), plugins), WriteOptions::system());
+        for (namespace, refusal) in [("true", None), ("false", Some(422))] {
+            let metadata = value!({"name": namespace, "labels": {LABEL: namespace}});
+            registry.seed(vec![value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]).await.unwrap();
+            let call = |path, name| registry.system("resource.k8s.io/v1", path, namespace, name).unwrap();
+            for (name, admin, expected) in [("plain", false, None), ("admin", true, refusal)] {
+                let request = value!({"name": "a", "exactly": {"deviceClassName": "b", "adminAccess": admin}});
+                let claim = value!({"metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}});
+                let outcome = call("resourceclaims", "").create(claim.into(), &options).await;
+                assert_eq!(outcome.err().map(|error| error.code), expected);
+            }
+            let result = value!({"request": "a", "driver": "d", "pool": "p", "device": "e", "adminAccess": true});
+            let grant = value!({"status": {"allocation": {"devices": {"results": [result]}}}});
+            let outcome = call("resourceclaims/status", "plain").patch(PatchType::Merge, grant.into(), &options).await;
+            assert_eq!(outcome.err().map(|error| error.code), refusal);
+        }
+    }
+}

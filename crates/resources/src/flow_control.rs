@@ -27,15 +27,18 @@ const SUGGESTED_LEVELS: [(&str, [i64; 4]); 6] = [
     ("workload-low", [100, 90, 128, 6]),
 ];
 
-pub fn default_objects() -> impl Iterator<Item = Value> {
+/// There are no default FlowSchemas, as nothing sorts requests by them yet.
+pub fn default_levels() -> impl Iterator<Item = Value> {
     let suggested = SUGGESTED_LEVELS.into_iter().map(|(name, [shares, lendable, queues, hand])| {
         let response = value!({"type": "Queue", "queuing": {"queues": queues, "handSize": hand}});
         let limited =
             value!({"nominalConcurrencyShares": shares, "lendablePercent": lendable, "limitResponse": response});
         ("PriorityLevelConfiguration", name, value!({"type": "Limited", "limited": limited}))
     });
-    let objects = mandatory_objects().chain(suggested);
-    objects.map(|(kind, name, spec)| value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}))
+    let mandatory = mandatory_objects().filter(|(kind, ..)| *kind != "FlowSchema");
+    mandatory.chain(suggested).map(|(kind, name, spec)| {
+        value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    })
 }
 
 /// Keeps every FlowSchema's `Dangling` condition up to date. It runs until it is dropped.
@@ -89,4 +92,36 @@ async fn mark(registry: &Registry, stored: &Object, levels: &Collection) -> Resu
     let options = WriteOptions { field_manager: MANAGER.to_owned(), force: Some(true), ..WriteOptions::default() };
     let call = registry.system(API_VERSION, "flowschemas/status", "", schema.name())?;
     call.patch(PatchType::Apply, config.into(), &options).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_registry::{DeleteOptions, Plugins, Store};
+
+    use super::*;
+    use crate::rbac::Rbac;
+
+    #[tokio::test]
+    async fn a_schema_dangles_once_its_level_is_gone() {
+        let store = Store::in_memory(Default::default());
+        let plugins = Plugins::new(Arc::new(Rbac::new(&store)));
+        let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
+        let schema = value!({
+            "apiVersion": API_VERSION, "kind": "FlowSchema",
+            "metadata": {"name": "system"}, "spec": {"priorityLevelConfiguration": {"name": "system"}},
+        });
+        registry.seed(default_levels().chain([schema]).collect()).await.unwrap();
+        tokio::spawn(run(registry.clone()));
+        let call = |plural| registry.system(API_VERSION, plural, "", "system").unwrap();
+        let becomes = async |status: &str| loop {
+            let (seen, schema) = (store.revision(), call("flowschemas").find().await.unwrap().unwrap());
+            if conditions::find(&schema, "Dangling").is_some_and(|condition| condition["status"] == status) {
+                break;
+            }
+            tokio::time::timeout(Duration::from_secs(30), store.wait_for(seen + 1)).await.expect(status);
+        };
+        becomes("False").await;
+        call("prioritylevelconfigurations").delete(&DeleteOptions::default()).await.unwrap();
+        becomes("True").await;
+    }
 }

@@ -11,11 +11,11 @@ type Parsed<T = Expr> = Result<T, Flaw>;
 const OPERATORS: [&[&str]; 5] =
     [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
 
-pub(crate) fn parse(source: &str) -> Parsed {
+pub(crate) fn parse(source: &str, has_bind: bool) -> Parsed {
     if source.chars().nth(MAX_LENGTH).is_some() {
         return flaw(0, format!("the expression has more than {MAX_LENGTH} characters"));
     }
-    let mut parser = Parser { lexer: Lexer::new(source), token: Token::End, at: 0, depth: 0 };
+    let mut parser = Parser { lexer: Lexer::new(source), token: Token::End, at: 0, depth: 0, has_bind };
     parser.advance()?;
     let expr = parser.expression()?;
     if matches!(parser.token, Token::End) { Ok(expr) } else { parser.expected("an operator") }
@@ -33,6 +33,15 @@ fn too_deep<T>(at: usize) -> Parsed<T> {
 fn call(name: &str, member: bool, args: Vec<Expr>, at: usize) -> Parsed {
     let call = Call { name: name.into(), member, args, overloads: Vec::new(), pattern: None };
     build(macros::expand(call)?, at)
+}
+
+/// `cel.bind(name, value, body)` means `optional.of(value).optMap(name, body).value()`.
+fn bind(args: Vec<Expr>, at: usize) -> Parsed {
+    let Ok([_, name, value, body]) = <[Expr; 4]>::try_from(args) else {
+        return flaw(at, "cel.bind takes a name, its value and an expression");
+    };
+    let bound = call("optMap", true, vec![call("optional.of", false, vec![value], at)?, name, body], at)?;
+    call("value", true, vec![bound], at)
 }
 
 /// A run of `&&` or of `||` stays flat, however long it is.
@@ -54,6 +63,7 @@ struct Parser<'a> {
     token: Token<'a>,
     at: usize,
     depth: usize,
+    has_bind: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -161,7 +171,10 @@ impl<'a> Parser<'a> {
         let at = self.at;
         let field = self.word()?;
         if mode == Mode::Plain && self.sign() == "(" {
-            return call(field, true, self.arguments(vec![operand])?, at);
+            let is_bind =
+                self.has_bind && field == "bind" && matches!(&operand.node, Node::Name(name) if name == "cel");
+            let args = self.arguments(vec![operand])?;
+            return if is_bind { bind(args, at) } else { call(field, true, args, at) };
         }
         build(Node::Select { operand: operand.into(), field: field.into(), mode }, at)
     }

@@ -102,3 +102,24 @@ fn a_slice_offers_devices_in_one_place() {
     ]);
     assert_eq!(slice.field("spec.nodeName").unwrap(), "one");
 }
+
+#[test]
+fn a_selector_is_a_cheap_condition_on_a_device() {
+    let class =
+        Subject::cluster_wide("resource.k8s.io/v1 DeviceClass", "spec: {selectors: [{cel: {expression: 'true'}}]}");
+    let nested = ["a", "b", "c", "d"].map(|name| format!("device.attributes.all({name}, ")).concat() + "a == b))))";
+    for (source, expected) in [
+        ("device.attributes['a'].b", ""),
+        ("device.capacity['a'].b.isLessThan(quantity('1Gi'))", ""),
+        ("cel.bind(own, device.attributes['a'], own.b && own.c)", ""),
+        ("device.attributes['a'].b.matches('^a.*b$')", ""),
+        ("", "Invalid .expression"),
+        ("device.driver", "Invalid .expression"),
+        ("device.name == 'a'", "Invalid .expression"),
+        ("device.capacity['a'].b > 1", "Invalid .expression"),
+        (&nested, "Forbidden .expression"),
+        (&"a".repeat(10_241), "TooLong .expression"),
+    ] {
+        class.at("spec.selectors[0].cel").creates(&[(&format!("expression: {source:?}"), expected)]);
+    }
+}

@@ -85,7 +85,8 @@ fn an_attachment_names_a_volume_or_holds_a_csi_one() {
         .at("status")
         .becomes_through("status", &[("attachError: {message: full, errorCode: 8}", "attachError: {errorCode: null}")]);
 
-    let source = "{persistentVolumeName: null, inlineVolumeSpec: {accessModes: [ReadWriteOnce], csi: {driver: disk, volumeHandle: a}}}";
+    let source = "{persistentVolumeName: null, \
+                  inlineVolumeSpec: {accessModes: [ReadWriteOnce], csi: {driver: disk, volumeHandle: a}}}";
     named.at("spec.source").with(source).at("spec.source.inlineVolumeSpec").creates(&[
         ("persistentVolumeReclaimPolicy: Retain", ""),
         (

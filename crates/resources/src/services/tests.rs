@@ -152,7 +152,10 @@ async fn concurrent_writers_fill_a_range_without_sharing_until_another_is_added(
     assert_eq!(results.iter().filter(|result| result.as_ref().is_err_and(|error| error.code == 500)).count(), 6);
     assert_eq!(cluster.taken(), [6, 6]);
 
-    let range = value!({"apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]}});
+    let range = value!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR",
+        "metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]},
+    });
     cluster.0.seed(vec![range]).await.unwrap();
     assert!(cluster.create("late", NODE_PORT).await.unwrap()["clusterIP"].text().starts_with("10.1.0."));
 }
