@@ -58,10 +58,11 @@ impl Addresses {
     /// Finds an address for each family that has none, and checks those that the Service newly asks for.
     pub(super) fn assign(&self, attempt: &Attempt<'_>, mut spec: ServiceSpecMut<'_>) -> Result<()> {
         let old = attempt.old.map(|old| Service::of(old).spec());
-        if is_external_name(spec.view()) || is_headless(spec.view()) || old.is_some_and(is_headless) {
+        let held = old.map_or(0, |old| old.cluster_ips().len());
+        // A Service that has an address cannot become headless, which validation reports.
+        if is_external_name(spec.view()) || old.is_some_and(is_headless) || (held == 0 && is_headless(spec.view())) {
             return Ok(());
         }
-        let held = old.map_or(0, |old| old.cluster_ips().len());
         let families: Vec<_> = spec.view().ip_families().strs().filter_map(Family::named).collect();
         for (index, family) in families.into_iter().enumerate().skip(held) {
             if let Some(wanted) = parse_ip(spec.view().cluster_ips().at(index).get()) {
