@@ -97,7 +97,7 @@ impl<'a> Scope<'a> {
 
     fn eval(&mut self, expr: &'a Expr) -> Outcome<Val<'a>> {
         self.budget.work(1)?;
-        match &expr.node {
+        let value = match &expr.node {
             Node::Literal(literal) => Ok(Val::from_literal(literal)),
             Node::Name(_) => fail("a name was not resolved"),
             Node::Input(index) => self.input(*index),
@@ -113,7 +113,8 @@ impl<'a> Scope<'a> {
             Node::List { items, .. } => self.list(items),
             Node::Map(entries) => self.map(entries),
             Node::Loop(each) => self.fold(each),
-        }
+        }?;
+        self.budget.read(value.decoded_size()).map(|()| value)
     }
 
     fn input(&mut self, index: usize) -> Outcome<Val<'a>> {

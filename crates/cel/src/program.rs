@@ -56,6 +56,9 @@ impl Env {
 }
 
 impl Program {
+    /// Bounds the time and memory that compiling constant regular expressions takes.
+    pub const MAX_PATTERN_STATES: u64 = 2_000_000;
+
     /// Whether it refers to the input at `index`.
     pub fn uses(&self, index: usize) -> bool {
         self.used >> index & 1 == 1

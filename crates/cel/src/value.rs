@@ -26,6 +26,8 @@ use crate::{Answer, Budget, Form, Shape, Type};
 
 /// How deeply an expression may nest the lists, maps and optionals that it builds.
 const MAX_DEPTH: usize = 100;
+/// Keeps reading a time or a duration from a tree cheap.
+const MAX_TIME_LENGTH: usize = 256;
 
 #[derive(Clone, Default)]
 pub(crate) enum Val<'a> {
@@ -102,6 +104,7 @@ impl<'a> Val<'a> {
             Form::Bytes => {
                 STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).ok().map(|bytes| Self::Bytes(bytes.into()))
             }
+            _ if text.len() > MAX_TIME_LENGTH => None,
             Form::Duration => parse_duration(text).or_else(|| time::parse_spoken_duration(text)).map(Self::Duration),
             Form::Quantity => text.parse().ok().map(|amount| Opaque::Quantity(amount).into()),
             Form::Date => Moment::parse(&format!("{text}T00:00:00Z")).map(Self::Timestamp),
@@ -185,6 +188,15 @@ impl<'a> Val<'a> {
             Self::Map(map) => map.len() as u64,
             Self::Optional(Some(inner)) => inner.size(),
             _ => 1,
+        }
+    }
+
+    /// Bytes are decoded anew whenever they are reached, which has to be paid for.
+    pub(crate) fn decoded_size(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => 4 * bytes.len(),
+            Self::Optional(Some(inner)) => inner.decoded_size(),
+            _ => 0,
         }
     }
 

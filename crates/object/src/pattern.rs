@@ -42,7 +42,9 @@ impl Pattern {
 
     /// Checks an expression, or says in one line what is wrong with it. Far cheaper than compiling.
     pub fn measure(source: &str) -> Result<PatternSize, String> {
-        let size = PatternSize::of(&regex_syntax::parse(&translate(source)?).map_err(last_line)?);
+        let (translated, effort) = translate(source)?;
+        let mut size = PatternSize::of(&regex_syntax::parse(&translated).map_err(last_line)?);
+        size.states = size.states.max(effort);
         if size.repeats > MAX_REPEAT.into() {
             Err(format!("nested repeat counts multiply to more than {MAX_REPEAT}"))
         } else if size.states > MAX_STATES {
@@ -58,7 +60,7 @@ impl Pattern {
 
     pub fn regex(&self) -> Result<&Regex, &str> {
         let compile = || {
-            let mut builder = RegexBuilder::new(&translate(&self.source)?);
+            let mut builder = RegexBuilder::new(&translate(&self.source)?.0);
             builder.size_limit(MAX_COMPILED_BYTES).build().map(Box::new).map_err(last_line)
         };
         self.compiled.get_or_init(compile).as_deref().map_err(String::as_str)
@@ -132,6 +134,13 @@ mod tests {
             ["(?=a)", "(?x)a", r"(a)\1", "a**", "a{1001}", r"\u0041", "[a", "[z-a]", "*", "(a{50}){50}", r"\pL{999}"]
         {
             assert!(Pattern::measure(pattern).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_is_slow_to_read_is_refused_unread() {
+        for pattern in [r"\pL".repeat(2000), r"(?i)[\x00-\x{10FFFF}]".repeat(50), r"(?i)[\D]".repeat(50)] {
+            assert_eq!(Pattern::measure(&pattern).unwrap_err(), "it has too many large classes");
         }
     }
 }

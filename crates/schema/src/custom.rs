@@ -36,6 +36,8 @@ pub struct Checks {
     pub max_properties: Option<i64>,
     /// What a resource's schema says of `apiVersion`, `kind` and `metadata`, whose own schemas are built in.
     pub resource_fields: Vec<Field>,
+    /// A `type` that does not exist, and so has no values.
+    unknown_type: Option<Str>,
     min_length: Option<i64>,
     min_items: Option<i64>,
     min_properties: Option<i64>,

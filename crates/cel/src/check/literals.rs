@@ -7,7 +7,7 @@ use super::{Checked, Checker, unwrap_optional};
 use crate::error::{flaw, quoted};
 use crate::library::{regex, template};
 use crate::syntax::{Call, Expr, Item, Literal, Node};
-use crate::{Env, Scope, Type};
+use crate::{Env, Program, Scope, Type};
 
 const CONVERSIONS: [&str; 8] = ["bool", "bytes", "double", "duration", "int", "string", "timestamp", "uint"];
 
@@ -46,6 +46,9 @@ impl Checker<'_> {
         let size = Pattern::measure(source)
             .or_else(|why| flaw(call.args[1].at, format!("invalid regular expression {}: {why}", quoted(source))))?;
         self.pattern_states += size.states;
+        if self.pattern_states > Program::MAX_PATTERN_STATES {
+            return flaw(call.args[1].at, "the regular expressions are too large together");
+        }
         call.pattern = Some((Pattern::new(source), size));
         Ok(())
     }

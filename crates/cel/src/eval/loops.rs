@@ -34,6 +34,7 @@ impl<'a> Scope<'a> {
 
     /// Runs the body, unless the filter refuses. A loop with one variable gives it `value`.
     fn step(&mut self, each: &'a Loop, key: Val<'a>, value: Val<'a>) -> Outcome<Option<Step<'a>>> {
+        self.budget.read(value.decoded_size())?;
         let outer = self.locals.len();
         self.locals.extend([key, value].into_iter().skip(2 - each.names.len()));
         let result = match each.filter.as_ref().map_or(Ok(true), |filter| self.condition(filter)) {

@@ -144,7 +144,7 @@ impl<'a> Map<'a> {
                 .and_then(|name| Some((map.get(&name).filter(|value| !value.is_null())?, &**fields.get(&*name)?))),
             _ => map.get(name).map(|value| (value, shape.element().unwrap_or(&ANY))),
         };
-        found.map(|(value, shape)| read(value, shape, budget)).transpose()
+        found.map(|(value, shape)| Val::from_tree(value, shape)).transpose()
     }
 
     pub(crate) fn iter(&self) -> Entries<'_, 'a> {
@@ -165,12 +165,4 @@ impl<'a> Map<'a> {
             }
         }
     }
-}
-
-/// Converts a value, and pays for it if that means decoding text.
-pub(super) fn read<'a>(value: &'a Value, shape: &'a Shape, budget: &mut Budget) -> Outcome<Val<'a>> {
-    if matches!(shape.form, Form::Bytes | Form::Duration | Form::DateTime) {
-        budget.allocate(value.text().len())?;
-    }
-    Val::from_tree(value, shape)
 }

@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use super::collections::read;
 use super::{List, Map, Val};
 use crate::error::{Outcome, fail};
 use crate::shape::ANY;
@@ -50,7 +49,7 @@ impl Val<'_> {
 
     pub(crate) fn equals(&self, other: &Self, budget: &mut Budget) -> Outcome<bool> {
         budget.work(1)?;
-        budget.read(self.bytes().len().min(other.bytes().len()))?;
+        budget.read(self.text().len().min(other.text().len()) + self.decoded_size() + other.decoded_size())?;
         match (self, other) {
             (Self::Null, Self::Null) | (Self::Variables, Self::Variables) => Ok(true),
             (Self::List(a), Self::List(b)) => Ok(a.len() == b.len() && same_items(a, b, budget)?),
@@ -123,7 +122,7 @@ fn same_entries<'a>(a: &Map<'a>, b: &Map<'a>, budget: &mut Budget) -> Outcome<bo
     if let (Map::Tree(a, Shape { form: Form::Object(fields), .. }), Map::Tree(b, _)) = (a, b) {
         for ((name, mine), (other_name, theirs)) in a.iter().zip(b.iter()) {
             let shape = fields.get(name).map_or(&ANY, |shape| shape);
-            if name != other_name || !read(mine, shape, budget)?.equals(&read(theirs, shape, budget)?, budget)? {
+            if name != other_name || !Val::from_tree(mine, shape)?.equals(&Val::from_tree(theirs, shape)?, budget)? {
                 return Ok(false);
             }
         }

@@ -11,8 +11,10 @@ use crate::custom::rules::{Compiled, KEYWORD, OLD_SELF, Rule, RuleTree, Step};
 
 const MAX_RULE_COST: u64 = 10_000_000;
 const MAX_SCHEMA_COST: u64 = 100_000_000;
-/// Bounds the time and memory that compiling all regular expressions in the rules takes.
-const MAX_PATTERN_STATES: u64 = 2_000_000;
+/// For all rules of a schema together.
+const MAX_PATTERN_STATES: u64 = Program::MAX_PATTERN_STATES;
+/// After so many expressions that do not compile, the rest are not looked at.
+const MAX_FAILURES: usize = 20;
 const ADVICE: &str = "simplify the rule, or give lists, maps and strings a maxItems, maxProperties or maxLength";
 
 /// `errors` holds what else is wrong with the schema.
@@ -33,12 +35,13 @@ pub(super) fn validate<'a>(
             stored.extend(tree.rules.iter().flat_map(|rule| [rule.source.clone(), rule.message_expression.clone()]));
         });
     }
-    let mut review = Review { stored, flawed: errors, errors: Errors::new(), costs: Vec::new(), pattern_states: 0 };
+    let mut review =
+        Review { stored, flawed: errors, errors: Errors::new(), costs: Vec::new(), pattern_states: 0, failures: 0 };
     review.schema(&tree, path, Some(1), None);
     review.totals(path);
-    let Review { errors: found, pattern_states, .. } = review;
+    let (is_complete, found) = (!review.has_given_up(), review.errors);
     let mut defaults = Enforcement::new();
-    if pattern_states <= MAX_PATTERN_STATES {
+    if is_complete {
         check_defaults(&tree, path, &mut defaults);
     }
     // As upstream does, this reports a rule that does not compile at the default that needs it.
@@ -67,9 +70,14 @@ struct Review<'a> {
     errors: Errors,
     costs: Vec<(u64, Path)>,
     pattern_states: u64,
+    failures: usize,
 }
 
 impl Review<'_> {
+    fn has_given_up(&self) -> bool {
+        self.pattern_states > MAX_PATTERN_STATES || self.failures >= MAX_FAILURES
+    }
+
     /// An object has at most `count` such values. Below the list at `unmatched`, they have no old values.
     fn schema(&mut self, tree: &RuleTree, path: &Path, count: Option<u64>, unmatched: Option<&Path>) {
         let is_flawed = self.flawed.iter().any(|error| error.path.as_str().starts_with(path.as_str()));
@@ -80,6 +88,9 @@ impl Review<'_> {
             }
             Some(ty) => {
                 for (index, rule) in tree.rules.iter().enumerate() {
+                    if self.has_given_up() {
+                        return;
+                    }
                     let origin = |source: &str| if self.stored.contains(source) { Origin::Stored } else { Origin::New };
                     let compiled = rule.compile(ty.clone(), origin);
                     let count = count.unwrap_or(tree.most_per_request);
@@ -128,7 +139,10 @@ impl Review<'_> {
     ) {
         let path = rule.child(field);
         match program {
-            Err(why) => self.errors.push(path.invalid(source, format!("compilation failed: {why}"))),
+            Err(why) => {
+                self.failures += 1;
+                self.errors.push(path.invalid(source, format!("compilation failed: {why}")));
+            }
             Ok(program) => {
                 let cost = program.max_cost(&tree.shape).saturating_mul(count);
                 if cost > MAX_RULE_COST {

@@ -86,8 +86,22 @@ pub(super) fn validate(
             version.additional_printer_columns().iter().for_each(|column| validate_column(column, errors));
         },
     );
-    each_distinct(versions, "selectableFields", |version| version.selectable_fields(), errors, validate_selectable);
+    let is_split = is_shared(versions, Version::validation_schema) != is_shared(versions, Version::selectable_fields);
+    each_distinct(versions, "selectableFields", Version::selectable_fields, errors, |version, errors| {
+        if is_split {
+            let fields = version.selectable_fields();
+            let why =
+                "must be the same in all versions if their schemas are, and otherwise differ, as upstream demands";
+            errors.invalid_if(!fields.is_empty(), fields, why);
+        } else {
+            validate_selectable(version, errors);
+        }
+    });
     validate_stored(definition, &names, errors);
+}
+
+fn is_shared<'a, P: View<'a>>(versions: List<'a, Version<'a>>, part: impl Fn(Version<'a>) -> P) -> bool {
+    versions.iter().skip(1).all(|version| part(version).same(part(versions.at(0))))
 }
 
 /// Checks a part of each version. If all have the same, upstream reports it once, as `spec.SHARED_NAME`.
@@ -98,8 +112,7 @@ fn each_distinct<'a, P: View<'a>>(
     errors: &mut Errors,
     check: impl Fn(Version<'a>, &mut Errors),
 ) {
-    match versions.iter().next().filter(|&first| versions.iter().skip(1).all(|version| part(version).same(part(first))))
-    {
+    match versions.iter().next().filter(|_| is_shared(versions, &part)) {
         Some(first) => {
             errors.relocated(part(first), || Path::from("spec").child(shared_name), |errors| check(first, errors))
         }

@@ -108,6 +108,14 @@ fn a_failure_is_told_in_the_words_of_its_rule() {
 }
 
 #[test]
+fn the_patterns_of_all_rules_share_a_limit() {
+    let rules = [r#"{rule: 'self.matches(r"\pL{500}")'}"#; 100].join(", ");
+    let mut errors = Errors::new();
+    Definitions.validate(&definition(&format!("{{type: string, RULES: [{rules}]}}")), &Write::default(), &mut errors);
+    assert_eq!(summary(&errors), "Forbidden [5].rule");
+}
+
+#[test]
 fn a_runaway_rule_is_named_and_ends_validation() {
     let schema = "{type: array, items: {type: integer}, RULES: [
         {rule: 'self.all(a, self.all(b, true))', message: pairs}, {rule: 'false'}]}";

@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 
-use super::MAX_REPEAT;
+use super::{MAX_REPEAT, MAX_STATES};
+
+/// Reading a Unicode class takes as long as building so many states, and folding so many letters as building one.
+const UNICODE_CLASS_EFFORT: u64 = 500;
+const FOLDED_PER_STATE: u64 = 50;
 
 /// What an escape or a member of a class stands for.
 enum Atom {
@@ -14,10 +18,13 @@ enum Atom {
 struct Translator<'a> {
     rest: &'a str,
     out: String,
+    ignores_case: bool,
+    effort: u64,
 }
 
-pub(super) fn translate(source: &str) -> Result<String, &'static str> {
-    let mut translator = Translator { rest: source, out: String::new() };
+/// Also gives the effort of reading the result, in states. Large classes take long even where they compile to little.
+pub(super) fn translate(source: &str) -> Result<(String, u64), &'static str> {
+    let mut translator = Translator { rest: source, out: String::new(), ignores_case: false, effort: 0 };
     let mut after_repetition = false;
     while !translator.rest.is_empty() {
         let repeats = translator.repetition()?;
@@ -28,7 +35,11 @@ pub(super) fn translate(source: &str) -> Result<String, &'static str> {
         }
         after_repetition = repeats;
     }
-    Ok(translator.out)
+    if translator.effort > MAX_STATES {
+        Err("it has too many large classes")
+    } else {
+        Ok((translator.out, translator.effort))
+    }
 }
 
 impl<'a> Translator<'a> {
@@ -49,7 +60,14 @@ impl<'a> Translator<'a> {
         run
     }
 
+    fn note_folding(&mut self, letters: u32) {
+        self.effort += if self.ignores_case { u64::from(letters) / FOLDED_PER_STATE } else { 0 };
+    }
+
     fn emit(&mut self, atom: Atom) {
+        if matches!(&atom, Atom::Other(text) if text.starts_with(r"\p") || text.starts_with(r"\P")) {
+            self.effort += UNICODE_CLASS_EFFORT;
+        }
         match atom {
             Atom::Letter(letter) => regex_syntax::escape_into(letter.encode_utf8(&mut [0; 4]), &mut self.out),
             Atom::Other(text) => self.out.push_str(&text),
@@ -101,6 +119,7 @@ impl<'a> Translator<'a> {
             return if named { Ok(()) } else { Err("a group has a bad name, or looks behind") };
         }
         let flags = self.run(|letter| "imsU-".contains(letter));
+        self.ignores_case |= flags.contains('i');
         let _ = write!(self.out, "(?{flags}");
         if self.rest.starts_with([':', ')']) { Ok(()) } else { Err("a group has an unknown flag, or looks ahead") }
     }
@@ -112,10 +131,15 @@ impl<'a> Translator<'a> {
         while std::mem::take(&mut first) || !self.eat("]") {
             let member = self.member()?;
             let starts_range = matches!(member, Atom::Letter(_)) && !self.rest.starts_with("-]") && self.eat("-");
+            if matches!(&member, Atom::Other(class) if class.contains(['^', '{']) || class.starts_with('\\')) {
+                self.note_folding(char::MAX.into());
+            }
             self.emit(member);
             if starts_range {
                 self.out.push('-');
-                self.member().map(|end| self.emit(end))?;
+                let end = self.member()?;
+                self.note_folding(if let Atom::Letter(end) = end { end.into() } else { 0 });
+                self.emit(end);
             }
         }
         self.out.push(']');

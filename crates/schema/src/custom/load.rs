@@ -3,6 +3,7 @@
 use skeg_object::{Pattern, Str, Value};
 
 use super::is_true;
+use super::keywords::TYPES;
 use super::{Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS};
 use crate::api::meta::v1::PartialObjectMetadata;
 use crate::conform::settle_numbers;
@@ -89,6 +90,7 @@ fn checks(source: &Value) -> Option<Box<Checks>> {
             };
         }
         match keyword {
+            "type" if !TYPES.contains(&value.text()) => set!(unknown_type, Some(value.text().into())),
             "format" => set!(format, value.text().into()),
             "enum" => set!(choices, value.items().iter().map(settled).collect()),
             "required" => set!(required, names(value)),

@@ -113,6 +113,9 @@ impl Walk<'_> {
     }
 
     fn checks(&mut self, schema: &Schema, checks: &Checks, value: &Value, place: &Place<'_>) {
+        if let Some(unknown) = &checks.unknown_type {
+            self.fail(Problem::TypeInvalid, place, value.type_name(), format_args!("must be of type {unknown}"));
+        }
         if !checks.choices.is_empty() && (value.is_null() || !checks.choices.contains(value)) {
             let spell = |choice: &Value| choice.as_str().map_or_else(|| choice.to_string(), str::to_owned);
             self.report
