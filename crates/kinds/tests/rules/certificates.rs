@@ -25,7 +25,10 @@ fn a_request_is_signed_by_its_key_and_names_a_signer() {
         "-----BEGIN CERTIFICATE REQUEST-----\n{}\n-----END CERTIFICATE REQUEST-----\n",
         Bytes::encode(&der).text()
     );
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
+    let rare = CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap();
     request().at("spec").creates(&[
+        (&format!("request: {}", Bytes::encode(rare.as_bytes())), ""),
         (&format!("request: {}", Bytes::encode(forged.as_bytes())), "Invalid .request"),
         (&certificate().replace("certificate:", "request:"), "Invalid .request"),
         ("usages: [any, any, none]", "Duplicate .usages[1], NotSupported .usages[2]"),
