@@ -18,4 +18,5 @@ pub struct Config {
     pub service_ranges: Ranges,
     pub token_file: Option<PathBuf>,
     pub admission: skeg_admission::Selection,
+    pub controllers: skeg_controllers::Selection,
 }

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 pub use skeg_admission::Selection as AdmissionPlugins;
 use skeg_auth::{Pki, TokenFile};
+use skeg_client::Connection;
+pub use skeg_controllers::Selection as Controllers;
 pub use skeg_kinds::net::Cidr;
 use skeg_registry::Store;
 pub use skeg_resources::services::Ranges;
@@ -49,6 +51,7 @@ impl Cluster {
         let pki = Pki::open(&config.data_dir.join("pki"), &names.map(|ip| ip.to_string()).collect::<Vec<_>>())?;
         let (url, kubeconfig) = (format!("https://{address}"), config.data_dir.join("kubeconfig"));
         pki.write_kubeconfig(&kubeconfig, &url)?;
+        let settings = skeg_controllers::Settings { ca_certificate: pki.ca_certificate.clone() };
         let server = wiring::server(config, &store, pki, tokens, address)?;
         bootstrap::seed(&server.registry, &network).await.map_err(StartError::Bootstrap)?;
 
@@ -56,6 +59,8 @@ impl Cluster {
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
         background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
         background.spawn(bootstrap::keep(server.registry.clone(), network));
+        let connection = Connection::local(server.registry.clone());
+        config.controllers.start(&connection, settings, &mut background);
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         Ok(Self { url, kubeconfig, store, stop, server, background })

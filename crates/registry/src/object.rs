@@ -116,6 +116,21 @@ impl Object {
         (&self.encoded.bytes()[..self.encoded.0.version_at.unwrap_or(0)], self.revision)
     }
 
+    /// Its JSON from the value of `metadata` on, for a reader that stops at the end of that value.
+    pub fn metadata_onwards(&self) -> &[u8] {
+        let body = &self.encoded.bytes()[self.encoded.0.body_at..];
+        body.strip_prefix(br#""metadata":"#).unwrap_or_default()
+    }
+
+    pub fn labels(&self) -> &Value {
+        &self.encoded.header().labels
+    }
+
+    /// A selectable field of a built-in kind, or nothing.
+    pub fn field(&self, name: &str) -> &str {
+        self.encoded.header().fields[name].text()
+    }
+
     /// About how many bytes its JSON takes.
     pub fn size(&self) -> usize {
         self.encoded.bytes().len() + 48

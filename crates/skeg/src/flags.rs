@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use skeg_cluster::{AdmissionPlugins, Config, Ranges};
+use skeg_cluster::{AdmissionPlugins, Config, Controllers, Ranges};
 
 use crate::ranges::{self, ServiceRanges};
 
@@ -28,9 +28,13 @@ pub(crate) struct ClusterFlags {
     /// Where Services get their node ports
     #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767", value_parser = ranges::port_range)]
     service_node_port_range: RangeInclusive<u16>,
-    /// Run the API server without a scheduler or controllers (this version has none)
+    /// Run the API server alone, without a scheduler or controllers
     #[arg(long)]
     api_only: bool,
+    /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
+    #[arg(conflicts_with = "api_only")]
+    controllers: Vec<String>,
     /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]
     #[arg(long, value_name = "FILE")]
     token_auth_file: Option<PathBuf>,
@@ -56,6 +60,7 @@ impl ClusterFlags {
             },
             token_file: self.token_auth_file.clone(),
             admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,
+            controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
         })
     }
 }

@@ -24,6 +24,11 @@ impl Admission for NamespaceLifecycle {
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, _: Option<&mut Value>) -> Result<()> {
+        self.validate(attempt, None).await
+    }
+
+    /// The namespace may have gone while webhooks were called.
+    async fn validate(&self, attempt: &Attempt<'_>, _: Option<&Value>) -> Result<()> {
         if attempt.operation == Operation::Delete {
             return Err(attempt.forbidden("this namespace may not be deleted"));
         }

@@ -7,6 +7,7 @@
 //!   has: FIELDS THAT THE ANSWER HAS
 //!   says: TEXT IN THE ANSWER
 //!   warns: TEXT IN A WARNING
+//!   uid: $NAME BY WHICH LATER STEPS USE THE UID IN THE ANSWER
 //! ```
 //!
 //! A verb is an HTTP method or a type of patch. Bodies and fields are YAML; a field that is null must be absent.
@@ -20,33 +21,39 @@ use crate::client::{Client, eventually};
 use crate::server::Server;
 
 macro_rules! scripts {
-    ($($name:ident)*) => {$(
+    ($server:expr => $($name:ident)*) => {$(
         #[test]
         fn $name() {
-            play(include_str!(concat!("scripts/", stringify!($name), ".txt")));
+            play(&$server, include_str!(concat!("scripts/", stringify!($name), ".txt")));
         }
     )*};
 }
 
-scripts!(admission authorization definitions nodes placement pod_security policies quotas writing);
+scripts!(Server::start() => admission authorization definitions nodes placement pod_security policies quotas writing);
 
-fn play(script: &str) {
-    let (server, mut failures) = (Server::start(), Vec::new());
+scripts!(Server::whole(&[]) => garbage housekeeping);
+
+fn play(server: &Server, script: &str) {
+    let mut failures = Vec::new();
     let admin = server.admin();
     let script = script.replace("$MASTERS_REQUEST", &BASE64_STANDARD.encode(include_str!("scripts/masters.csr")));
     for (number, scenario) in format!("\n{script}").split("\n= ").skip(1).enumerate() {
         let namespace = format!("test-{number}");
         admin.create("/api/v1/namespaces", value!({"metadata": {"name": (&namespace)}}));
-        admin.create(
+        // A controller may come first.
+        admin.send(
+            "POST",
             &format!("/api/v1/namespaces/{namespace}/serviceaccounts"),
-            value!({"metadata": {"name": "default"}}),
+            r#"{"metadata": {"name": "default"}}"#,
         );
         let scenario = scenario.replace("$NS", &namespace).replace("\n    ", " ").replace("\n  ", "\t");
         let (title, steps) = scenario.split_once('\n').unwrap();
+        let mut uids = Vec::<(String, String)>::new();
         let failure = steps.lines().filter(|step| !step.is_empty()).find_map(|step| {
+            let step = &uids.iter().fold(step.to_owned(), |step, (name, uid)| step.replace(name, uid));
             let outcome = match step.strip_prefix("until ") {
-                Some(step) => eventually(|| take_step(&admin, &namespace, step)),
-                None => take_step(&admin, &namespace, step),
+                Some(step) => eventually(|| take_step(&admin, &namespace, step, &mut uids)),
+                None => take_step(&admin, &namespace, step, &mut uids),
             };
             outcome.err().map(|why| format!("{title}\n  {step}\n  {why}"))
         });
@@ -55,7 +62,7 @@ fn play(script: &str) {
     assert!(failures.is_empty(), "\n{}", failures.join("\n\n"));
 }
 
-fn take_step(admin: &Client, namespace: &str, step: &str) -> Result<(), String> {
+fn take_step(admin: &Client, namespace: &str, step: &str, uids: &mut Vec<(String, String)>) -> Result<(), String> {
     let mut parts = step.split('\t');
     let mut rest = parts.next().unwrap();
     let mut word = || {
@@ -92,6 +99,10 @@ fn take_step(admin: &Client, namespace: &str, step: &str) -> Result<(), String> 
         ("has", fields) => includes(&answer.expect(answer.code), &parse(fields)),
         ("says", text) => answer.expect(answer.code)["message"].text().contains(text),
         ("warns", text) => answer.header("warning").contains(text),
+        ("uid", name) => {
+            uids.push((name.to_owned(), answer.expect(answer.code).uid().to_owned()));
+            true
+        }
         (other, _) => panic!("{other} is no expectation"),
     };
     match answer.code.to_string() == code && parts.all(holds) {

@@ -36,6 +36,7 @@ pub(crate) fn signal(child: &mut Child, signal: Signal) -> ExitStatus {
 pub(crate) struct Server {
     child: Child,
     folder: TempDir,
+    flags: Vec<String>,
     /// What it printed when it was ready.
     pub announcement: String,
 }
@@ -45,10 +46,16 @@ impl Server {
         Self::with(&[])
     }
 
+    /// The API server alone.
     pub(crate) fn with(flags: &[&str]) -> Self {
+        Self::whole(&[&["--api-only"], flags].concat())
+    }
+
+    /// With the scheduler and the controllers.
+    pub(crate) fn whole(flags: &[&str]) -> Self {
         let folder = TempDir::with_prefix("skeg test ").unwrap();
         let (child, announcement) = launch(folder.path(), flags);
-        Self { child, folder, announcement }
+        Self { child, folder, flags: flags.iter().map(|&flag| flag.to_owned()).collect(), announcement }
     }
 
     pub(crate) fn data_dir(&self) -> &Path {
@@ -74,7 +81,8 @@ impl Server {
 
     /// Starts it again after [`Self::stop`], on another port.
     pub(crate) fn resume(&mut self) {
-        (self.child, self.announcement) = launch(self.folder.path(), &[]);
+        (self.child, self.announcement) =
+            launch(self.folder.path(), &self.flags.iter().map(String::as_str).collect::<Vec<_>>());
     }
 }
 

@@ -1,0 +1,88 @@
+//! A way to one cluster, which its clients and informers share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use skeg_object::{Str, User, Value};
+use skeg_registry::{DeleteOptions, PatchType, Registry};
+
+use crate::informer::WeakInformer;
+use crate::local::Local;
+use crate::resources::Served;
+use crate::{Client, Informer, Resource, Result};
+
+/// Who makes a request, and under which name the fields that it sets are tracked.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub user: User,
+    pub field_manager: &'static str,
+}
+
+pub struct Request<'a> {
+    pub resource: &'a Resource,
+    pub namespace: &'a str,
+    /// Empty for the creation of an object.
+    pub name: &'a str,
+    pub subresource: &'a str,
+    pub operation: Operation,
+}
+
+pub enum Operation {
+    Get,
+    Create(Value),
+    Update(Value),
+    Patch(PatchType, Value),
+    Delete(DeleteOptions),
+}
+
+/// Carries requests to a cluster, in this process or over the network.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value>;
+
+    /// Starts an informer. It stops when its last clone is dropped.
+    fn informer(&self, resource: &Resource) -> Informer;
+
+    /// Each resource that can be listed, watched and deleted, once, in its preferred version.
+    async fn served(&self) -> Result<Vec<Served>>;
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    transport: Arc<dyn Transport>,
+    /// By group and plural.
+    informers: Arc<Mutex<HashMap<(Str, Str), WeakInformer>>>,
+}
+
+impl Connection {
+    pub fn new(transport: Arc<dyn Transport>) -> Self {
+        Self { transport, informers: Arc::default() }
+    }
+
+    /// To the cluster in this process. Its writes are authorized and admitted like any other.
+    pub fn local(registry: Arc<Registry>) -> Self {
+        Self::new(Arc::new(Local(registry)))
+    }
+
+    pub fn client(&self, identity: Identity) -> Client {
+        Client { transport: self.transport.clone(), identity: Arc::new(identity) }
+    }
+
+    /// The one informer of a resource. It holds objects in the version in which they are stored.
+    pub fn informer(&self, resource: &Resource) -> Informer {
+        let mut informers = self.informers.lock();
+        let known = informers.entry((resource.group().into(), resource.plural.clone())).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let informer = self.transport.informer(resource);
+            *known = informer.downgrade();
+            informer
+        })
+    }
+
+    /// See [`Transport::served`]. It changes with the CustomResourceDefinitions.
+    pub async fn served(&self) -> Result<Vec<Served>> {
+        self.transport.served().await
+    }
+}

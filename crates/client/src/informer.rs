@@ -1,0 +1,232 @@
+//! The objects of one resource, indexed, with their changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock, Weak};
+
+use futures_util::Stream;
+use parking_lot::{Mutex, MutexGuard};
+use skeg_object::Str;
+use skeg_registry::{Collection, Object};
+use tokio::sync::{mpsc, watch};
+use tokio::task::AbortHandle;
+
+use crate::{Change, Entry, Key};
+
+/// Clones share one copy. Whatever lists entries does so in the order of their keys.
+#[derive(Clone)]
+pub struct Informer(Arc<Shared>);
+
+#[derive(Default)]
+pub(crate) struct WeakInformer(Weak<Shared>);
+
+struct Shared {
+    /// Where each read catches up from, in process.
+    source: Option<Collection>,
+    state: Mutex<State>,
+    is_filled: watch::Sender<bool>,
+    task: OnceLock<AbortHandle>,
+}
+
+#[derive(Default)]
+struct State {
+    /// How far `source` has been followed. 0 before the first read.
+    revision: u64,
+    entries: BTreeMap<Key, Arc<Entry>>,
+    by_owner: Index,
+    by_node: Index,
+    listeners: Vec<mpsc::UnboundedSender<Arc<Change>>>,
+}
+
+type Index = HashMap<Str, BTreeSet<Key>>;
+
+impl Informer {
+    fn new(source: Option<Collection>, is_filled: bool) -> Self {
+        let is_filled = watch::Sender::new(is_filled);
+        Self(Arc::new(Shared { source, state: Mutex::default(), is_filled, task: OnceLock::new() }))
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self::new(None, true)
+    }
+
+    pub(crate) fn of(source: Collection) -> Self {
+        let informer = Self::new(Some(source.clone()), true);
+        let weak = informer.downgrade();
+        // Listeners hear of a change even if nobody reads.
+        informer.driven_by(async move {
+            while let Some(seen) = weak.upgrade().map(|informer| informer.state().revision) {
+                if let Ok(mut changes) = source.watch(seen, skeg_store::Scope::default()) {
+                    drop(changes.next_batch().await);
+                }
+            }
+        })
+    }
+
+    /// An informer that `task` fills, from another cluster. Its reads may lag behind that cluster.
+    pub fn fed<Task: Future<Output = ()> + Send + 'static>(task: impl FnOnce(Feed) -> Task) -> Self {
+        let informer = Self::new(None, false);
+        let task = task(Feed(informer.downgrade()));
+        informer.driven_by(task)
+    }
+
+    fn driven_by(self, task: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.0.task.get_or_init(|| tokio::spawn(task).abort_handle());
+        self
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakInformer {
+        WeakInformer(Arc::downgrade(&self.0))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.0.state.lock();
+        if let Some(source) = self.0.source.as_ref().filter(|source| source.changed_at() > state.revision) {
+            state.catch_up(source);
+        }
+        state
+    }
+
+    /// Waits for the first list, which in process takes no time.
+    pub async fn filled(&self) {
+        drop(self.0.is_filled.subscribe().wait_for(|&is_filled| is_filled).await);
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.state().entries.get(key).cloned()
+    }
+
+    /// [`Self::get`], for the parts of a key.
+    pub fn find(&self, namespace: &str, name: &str) -> Option<Arc<Entry>> {
+        self.get(&Key::new(namespace, name))
+    }
+
+    pub fn all(&self) -> Vec<Arc<Entry>> {
+        self.state().entries.values().cloned().collect()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<Entry>> {
+        let state = self.state();
+        let entries = state.entries.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
+        entries.map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// Those that name an owner of this uid, as their controller or not.
+    pub fn owned_by(&self, uid: &str) -> Vec<Arc<Entry>> {
+        let state = self.state();
+        state.look_up(&state.by_owner, uid)
+    }
+
+    /// Those whose `spec.nodeName` is `node`.
+    pub fn on_node(&self, node: &str) -> Vec<Arc<Entry>> {
+        let state = self.state();
+        state.look_up(&state.by_node, node)
+    }
+
+    /// Each object as an addition, then every change. They are queued, so take them promptly.
+    pub fn changes(&self) -> impl Stream<Item = Arc<Change>> + Send + Unpin + use<> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let mut state = self.state();
+        let existing = state.entries.values().filter_map(|entry| Change::new(None, Some(entry.clone())));
+        existing.for_each(|change| sender.send(Arc::new(change)).unwrap_or_default());
+        state.listeners.push(sender);
+        let informer = self.clone();
+        futures_util::stream::poll_fn(move |context| {
+            let _kept_alive = &informer;
+            receiver.poll_recv(context)
+        })
+    }
+}
+
+impl WeakInformer {
+    pub(crate) fn upgrade(&self) -> Option<Informer> {
+        self.0.upgrade().map(Informer)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.task.get().into_iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl State {
+    fn catch_up(&mut self, source: &Collection) {
+        let Some(changes) = source.changes_since(self.revision).ok().filter(|_| self.revision > 0) else {
+            let snapshot = source.snapshot();
+            self.revision = snapshot.revision();
+            return self.replace(snapshot.iter().map(|record| Object::from(&**record)));
+        };
+        for change in changes {
+            self.apply(Object::from(&**change.record()), change.current.is_some());
+            self.revision = change.revision;
+        }
+    }
+
+    fn replace(&mut self, objects: impl Iterator<Item = Object>) {
+        let mut missing: BTreeSet<Key> = self.entries.keys().cloned().collect();
+        for entry in objects.map(Entry::new) {
+            missing.remove(&entry.key);
+            if self.entries.get(&entry.key).is_none_or(|known| known.resource_version() != entry.resource_version()) {
+                self.set(entry.key.clone(), Some(entry));
+            }
+        }
+        missing.into_iter().for_each(|key| self.set(key, None));
+    }
+
+    fn apply(&mut self, object: Object, exists: bool) {
+        let entry = Entry::new(object);
+        self.set(entry.key.clone(), exists.then_some(entry));
+    }
+
+    fn set(&mut self, key: Key, new: Option<Entry>) {
+        // An object that took the name of another while nobody looked is two changes.
+        if new.as_ref().zip(self.entries.get(&key)).is_some_and(|(new, old)| new.uid != old.uid) {
+            self.set(key.clone(), None);
+        }
+        let new = new.map(Arc::new);
+        let old = match &new {
+            Some(new) => self.entries.insert(key, new.clone()),
+            None => self.entries.remove(&key),
+        };
+        for (entry, is_present) in [(&old, false), (&new, true)] {
+            let Some(entry) = entry else { continue };
+            entry.owners.iter().for_each(|owner| file(&mut self.by_owner, &owner.uid, &entry.key, is_present));
+            file(&mut self.by_node, entry.node(), &entry.key, is_present);
+        }
+        if let Some(change) = Change::new(old, new).map(Arc::new) {
+            self.listeners.retain(|listener| listener.send(change.clone()).is_ok());
+        }
+    }
+
+    fn look_up(&self, index: &Index, term: &str) -> Vec<Arc<Entry>> {
+        index.get(term).into_iter().flatten().filter_map(|key| self.entries.get(key).cloned()).collect()
+    }
+}
+
+fn file(index: &mut Index, term: &str, key: &Key, is_present: bool) {
+    if is_present && !term.is_empty() {
+        index.entry(term.into()).or_default().insert(key.clone());
+    } else if index.get_mut(term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+        index.remove(term);
+    }
+}
+
+/// The writing end of [`Informer::fed`].
+pub struct Feed(WeakInformer);
+
+impl Feed {
+    /// The result of a list.
+    pub fn replace(&self, objects: Vec<Object>) {
+        if let Some(informer) = self.0.upgrade() {
+            informer.state().replace(objects.into_iter());
+            informer.0.is_filled.send_replace(true);
+        }
+    }
+
+    /// One event of a watch.
+    pub fn apply(&self, object: Object, exists: bool) {
+        if let Some(informer) = self.0.upgrade() {
+            informer.state().apply(object, exists);
+        }
+    }
+}

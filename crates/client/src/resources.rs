@@ -1,0 +1,76 @@
+//! The names of resources.
+
+use skeg_object::{Str, split_api_version};
+
+/// One resource in one version.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Resource {
+    pub api_version: Str,
+    pub kind: Str,
+    pub plural: Str,
+}
+
+impl Resource {
+    const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version: Str::const_new(api_version), kind: Str::const_new(kind), plural: Str::const_new(plural) }
+    }
+
+    pub fn group(&self) -> &str {
+        split_api_version(&self.api_version).0
+    }
+}
+
+/// A resource that the cluster serves and stores.
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub resource: Resource,
+    pub namespaced: bool,
+}
+
+macro_rules! built_in {
+    ($($name:ident $api_version:literal $kind:literal $plural:literal)*) => {
+        $(pub static $name: &Resource = &Resource::new($api_version, $kind, $plural);)*
+    };
+}
+
+built_in! {
+    CONFIG_MAPS "v1" "ConfigMap" "configmaps"
+    ENDPOINTS "v1" "Endpoints" "endpoints"
+    EVENTS "v1" "Event" "events"
+    NAMESPACES "v1" "Namespace" "namespaces"
+    NODES "v1" "Node" "nodes"
+    VOLUME_CLAIMS "v1" "PersistentVolumeClaim" "persistentvolumeclaims"
+    VOLUMES "v1" "PersistentVolume" "persistentvolumes"
+    PODS "v1" "Pod" "pods"
+    REPLICATION_CONTROLLERS "v1" "ReplicationController" "replicationcontrollers"
+    QUOTAS "v1" "ResourceQuota" "resourcequotas"
+    SECRETS "v1" "Secret" "secrets"
+    SERVICE_ACCOUNTS "v1" "ServiceAccount" "serviceaccounts"
+    SERVICES "v1" "Service" "services"
+    DEFINITIONS "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions"
+    REVISIONS "apps/v1" "ControllerRevision" "controllerrevisions"
+    DAEMON_SETS "apps/v1" "DaemonSet" "daemonsets"
+    DEPLOYMENTS "apps/v1" "Deployment" "deployments"
+    REPLICA_SETS "apps/v1" "ReplicaSet" "replicasets"
+    STATEFUL_SETS "apps/v1" "StatefulSet" "statefulsets"
+    AUTOSCALERS "autoscaling/v2" "HorizontalPodAutoscaler" "horizontalpodautoscalers"
+    CRON_JOBS "batch/v1" "CronJob" "cronjobs"
+    JOBS "batch/v1" "Job" "jobs"
+    CERTIFICATE_REQUESTS "certificates.k8s.io/v1" "CertificateSigningRequest" "certificatesigningrequests"
+    LEASES "coordination.k8s.io/v1" "Lease" "leases"
+    ENDPOINT_SLICES "discovery.k8s.io/v1" "EndpointSlice" "endpointslices"
+    IP_ADDRESSES "networking.k8s.io/v1" "IPAddress" "ipaddresses"
+    SERVICE_CIDRS "networking.k8s.io/v1" "ServiceCIDR" "servicecidrs"
+    BUDGETS "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets"
+    CLUSTER_ROLES "rbac.authorization.k8s.io/v1" "ClusterRole" "clusterroles"
+    DEVICE_CLASSES "resource.k8s.io/v1" "DeviceClass" "deviceclasses"
+    DEVICE_CLAIMS "resource.k8s.io/v1" "ResourceClaim" "resourceclaims"
+    DEVICE_CLAIM_TEMPLATES "resource.k8s.io/v1" "ResourceClaimTemplate" "resourceclaimtemplates"
+    DEVICE_SLICES "resource.k8s.io/v1" "ResourceSlice" "resourceslices"
+    CSI_DRIVERS "storage.k8s.io/v1" "CSIDriver" "csidrivers"
+    CSI_NODES "storage.k8s.io/v1" "CSINode" "csinodes"
+    STORAGE_CAPACITIES "storage.k8s.io/v1" "CSIStorageCapacity" "csistoragecapacities"
+    STORAGE_CLASSES "storage.k8s.io/v1" "StorageClass" "storageclasses"
+    VOLUME_ATTACHMENTS "storage.k8s.io/v1" "VolumeAttachment" "volumeattachments"
+    ATTRIBUTES_CLASSES "storage.k8s.io/v1" "VolumeAttributesClass" "volumeattributesclasses"
+}

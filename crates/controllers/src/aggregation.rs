@@ -1,0 +1,45 @@
+//! A ClusterRole with an aggregation rule has the rules of the roles that it selects.
+
+use skeg_client::resources::CLUSTER_ROLES;
+use skeg_client::{Client, Controller, Informer, Key, Next, Result};
+use skeg_object::selector::LabelSelector;
+use skeg_object::{Status, Value};
+use skeg_schema::View;
+use skeg_schema::api::rbac::v1::ClusterRole;
+
+use crate::Context;
+
+pub(crate) async fn run(context: Context) {
+    let roles = context.informer(CLUSTER_ROLES);
+    // Any role may bear on any other, so there is one key for all.
+    let controller = Controller::new(context.name).watch_with(&roles, |_| vec![Key::default()]);
+    controller.run(|_| reconcile(&context.client, &roles)).await;
+}
+
+async fn reconcile(client: &Client, roles: &Informer) -> Result<Next> {
+    let mut outcome = Ok(Next::Never);
+    for role in roles.all() {
+        outcome = outcome.and(aggregate(client, roles, role.tree()).await.map(|()| Next::Never));
+    }
+    outcome
+}
+
+async fn aggregate(client: &Client, roles: &Informer, mut role: Value) -> Result<()> {
+    let Some(rule) = ClusterRole::of(&role).aggregation_rule().present() else { return Ok(()) };
+    let mut rules = Vec::new();
+    for selector in rule.cluster_role_selectors().as_slice() {
+        let selector = LabelSelector::from_value(selector).map_err(Status::bad_request)?;
+        for source in roles.all().iter().filter(|source| source.key.name != role.name() && source.matches(&selector)) {
+            for rule in ClusterRole::of(&source.tree()).rules().as_slice() {
+                if !rules.contains(rule) {
+                    rules.push(rule.clone());
+                }
+            }
+        }
+    }
+    if rules != ClusterRole::of(&role).rules().as_slice() {
+        role.set("rules", rules);
+        client.update(CLUSTER_ROLES, role).await?;
+    }
+    Ok(())
+}

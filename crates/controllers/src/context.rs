@@ -1,0 +1,46 @@
+//! What a controller is started with.
+
+use std::sync::Arc;
+
+use skeg_auth::names;
+use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
+use skeg_object::User;
+
+/// What controllers need to know beyond the cluster's objects.
+pub struct Settings {
+    /// The PEM that pods trust the API server by.
+    pub ca_certificate: String,
+}
+
+pub(crate) struct Context {
+    pub name: &'static str,
+    pub client: Client,
+    pub connection: Connection,
+    pub settings: Arc<Settings>,
+}
+
+impl Context {
+    /// Without an `account`, it has the rights of the controller manager itself.
+    pub(crate) fn new(name: &'static str, account: &str, connection: &Connection, settings: Arc<Settings>) -> Self {
+        let user = match account {
+            "" => User::new("system:kube-controller-manager", &[]),
+            _ => User {
+                name: names::service_account("kube-system", account),
+                groups: names::service_account_groups("kube-system"),
+                ..User::default()
+            },
+        };
+        // Under upstream's name, these take over the fields that its controllers own.
+        let identity = Identity { user: names::authenticated(user), field_manager: "kube-controller-manager" };
+        Self { name, client: connection.client(identity), connection: connection.clone(), settings }
+    }
+
+    pub(crate) fn informer(&self, resource: &Resource) -> Informer {
+        self.connection.informer(resource)
+    }
+
+    /// `component` is the source that upstream's controller gives its events.
+    pub(crate) fn recorder(&self, component: &str) -> Recorder {
+        Recorder::new(self.client.clone(), component, "")
+    }
+}

@@ -1,0 +1,93 @@
+//! The controllers, a module for each. They are ordinary clients, and each has an identity of its own.
+
+mod aggregation;
+mod context;
+mod everything;
+mod garbage;
+mod namespace;
+mod quota;
+mod root_ca;
+mod service_accounts;
+
+use futures_util::future::BoxFuture;
+use skeg_client::Connection;
+use tokio::task::JoinSet;
+
+use self::context::Context;
+pub use self::context::Settings;
+
+type Start = fn(Context) -> BoxFuture<'static, ()>;
+
+macro_rules! controllers {
+    ($($name:literal $alias:literal $account:literal => $run:path,)*) => {
+        &[$(([$name, $alias], $account, |context| Box::pin($run(context))),)*]
+    };
+}
+
+/// Each with its two names in `--controllers`, and the service account in `kube-system` whose rights it has.
+const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
+    "clusterrole-aggregation-controller" "clusterrole-aggregation" "clusterrole-aggregation-controller" => aggregation::run,
+    "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
+    "namespace-controller" "namespace" "namespace-controller" => namespace::run,
+    "resourcequota-controller" "resourcequota" "resourcequota-controller" => quota::run,
+    "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "root-ca-cert-publisher" => root_ca::run,
+    "serviceaccount-controller" "serviceaccount" "service-account-controller" => service_accounts::run,
+};
+
+/// Upstream has these too. They can be left out, as they are not built.
+const ABSENT: [&str; 21] = [
+    "bootstrap-signer-controller",
+    "bootstrapsigner",
+    "cloud-node-lifecycle",
+    "cloud-node-lifecycle-controller",
+    "device-taint-eviction-controller",
+    "kube-apiserver-serving-clustertrustbundle-publisher-controller",
+    "legacy-service-account-token-cleaner",
+    "legacy-serviceaccount-token-cleaner-controller",
+    "node-route-controller",
+    "podcertificaterequest-cleaner-controller",
+    "route",
+    "selinux-warning-controller",
+    "service",
+    "service-lb-controller",
+    "storage-version-gc",
+    "storage-version-migrator-controller",
+    "storageversion-garbage-collector-controller",
+    "token-cleaner-controller",
+    "tokencleaner",
+    "ttl",
+    "ttl-controller",
+];
+
+/// Which controllers run.
+#[derive(Clone, Debug, Default)]
+pub struct Selection(Vec<usize>);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no controller {0:?} in Skeg")]
+pub struct UnknownController(String);
+
+impl Selection {
+    /// `*` selects all, `NAME` one, and `-NAME` leaves one out. The first word about a controller counts.
+    pub fn new(words: &[impl AsRef<str>]) -> Result<Self, UnknownController> {
+        let mut choices = vec![None; CONTROLLERS.len()];
+        for word in words.iter().map(AsRef::as_ref).filter(|word| !["*", ""].contains(word)) {
+            let name = word.strip_prefix('-').unwrap_or(word);
+            match CONTROLLERS.iter().position(|(names, ..)| names.contains(&name)) {
+                Some(index) => _ = choices[index].get_or_insert(name == word),
+                None if name != word && ABSENT.contains(&name) => {}
+                None => return Err(UnknownController(name.to_owned())),
+            }
+        }
+        let all = words.iter().any(|word| word.as_ref() == "*");
+        Ok(Self((0..choices.len()).filter(|&index| choices[index].unwrap_or(all)).collect()))
+    }
+
+    /// Each controller is a task, and runs until that is dropped.
+    pub fn start(&self, connection: &Connection, settings: Settings, tasks: &mut JoinSet<()>) {
+        let settings = std::sync::Arc::new(settings);
+        for &([name, _], account, run) in self.0.iter().map(|&index| &CONTROLLERS[index]) {
+            tasks.spawn(run(Context::new(name, account, connection, settings.clone())));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A deleted namespace is emptied, and goes when nothing is left. Its conditions name what is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use skeg_client::resources::{NAMESPACES, PODS};
+use skeg_client::{Client, Controller, Entry, Informer, Key, Next, Operation, Queue, Result, unless_gone};
+use skeg_kinds::conditions::Condition;
+use skeg_object::{Status, Time, Value};
+use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
+
+use crate::Context;
+use crate::everything::{Everything, Source};
+
+const FINALIZER: &str = "kubernetes";
+const CONCURRENT_DELETES: usize = 32;
+
+struct Sweeper {
+    client: Client,
+    namespaces: Informer,
+    everything: Everything,
+}
+
+pub(crate) async fn run(context: Context) {
+    let (client, namespaces) = (context.client.clone(), context.informer(NAMESPACES));
+    let (sweeper, queue) = (Sweeper { client, namespaces, everything: Everything::default() }, Queue::default());
+    let hearing = sweeper.everything.follow(&context.connection, |source, change| {
+        let key = &change.entry().key;
+        let name = if source.resource == *NAMESPACES { &key.name } else { &key.namespace };
+        if sweeper.namespaces.find("", name).is_some_and(|namespace| namespace.is_deleted) {
+            queue.add(Key::new("", name));
+        }
+    });
+    tokio::join!(hearing, Controller::with_queue(context.name, queue.clone()).run(|key| sweeper.reconcile(key)));
+}
+
+impl Sweeper {
+    async fn reconcile(&self, key: Key) -> Result<Next> {
+        let is_held = |namespace: &Value| Namespace::of(namespace).spec().finalizers().contains(FINALIZER);
+        let read =
+            || self.namespaces.get(&key).filter(|found| found.is_deleted).map(|found| found.tree()).filter(is_held);
+        if read().is_none() {
+            return Ok(Next::Never);
+        }
+        // Pods go first, so that none runs on without the policies that confine it.
+        let mut failure = self.delete(self.contents(&key.name).filter(|(source, _)| source.resource == *PODS)).await;
+        if !self.contents(&key.name).any(|(source, _)| source.resource == *PODS) {
+            failure = failure.or(self.delete(self.contents(&key.name)).await);
+        }
+
+        let Some(found) = read() else { return Ok(Next::Never) };
+        let (mut namespace, left) = (found.clone(), self.contents(&key.name).collect::<Vec<_>>());
+        describe(&mut namespace, &left, failure.as_ref());
+        if namespace != found {
+            namespace = self.client.update_status(NAMESPACES, namespace).await?;
+        }
+        // That write was stored after any create that had been admitted before the deletion.
+        if left.is_empty() && self.contents(&key.name).len() == 0 {
+            NamespaceMut::of(&mut namespace).spec().finalizers().retain(|finalizer| finalizer != FINALIZER);
+            unless_gone(self.client.send(NAMESPACES, &key, "finalize", Operation::Update(namespace)).await)?;
+        }
+        failure.map_or(Ok(Next::Never), Err)
+    }
+
+    fn contents(&self, namespace: &str) -> std::vec::IntoIter<(Arc<Source>, Arc<Entry>)> {
+        let of = |source: &Arc<Source>| std::iter::repeat(source.clone()).zip(source.objects.in_namespace(namespace));
+        self.everything.sources().iter().flat_map(of).collect::<Vec<_>>().into_iter()
+    }
+
+    /// Tries them all, and gives the first refusal.
+    async fn delete(&self, objects: impl Iterator<Item = (Arc<Source>, Arc<Entry>)>) -> Option<Status> {
+        let delete = |(source, entry): (Arc<Source>, Arc<Entry>)| async move {
+            self.client.delete(&source.resource, &entry).await
+        };
+        let deletes: Vec<_> = objects.filter(|(_, entry)| !entry.is_deleted).map(delete).collect();
+        let outcomes: Vec<_> = stream::iter(deletes).buffered(CONCURRENT_DELETES).collect().await;
+        outcomes.into_iter().find_map(Result::err)
+    }
+}
+
+fn describe(namespace: &mut Value, left: &[(Arc<Source>, Arc<Entry>)], failure: Option<&Status>) {
+    let (mut resources, mut finalizers) = (BTreeMap::<String, usize>::new(), BTreeMap::<String, usize>::new());
+    for (source, entry) in left {
+        *resources.entry(format!("{}.{} has", source.resource.plural, source.resource.group())).or_default() += 1;
+        entry.finalizers.iter().for_each(|finalizer| *finalizers.entry(format!("{finalizer} in")).or_default() += 1);
+    }
+    let tally = |opening: &str, counts: BTreeMap<String, usize>| {
+        let counts: Vec<_> = counts.iter().map(|(what, count)| format!("{what} {count} resource instances")).collect();
+        (!counts.is_empty()).then(|| format!("{opening}: {}", counts.join(", ")))
+    };
+    let conditions = [
+        ("NamespaceDeletionDiscoveryFailure", ("ResourcesDiscovered", "All resources successfully discovered"), None),
+        (
+            "NamespaceDeletionGroupVersionParsingFailure",
+            ("ParsedGroupVersions", "All legacy kube types successfully parsed"),
+            None,
+        ),
+        (
+            "NamespaceDeletionContentFailure",
+            ("ContentDeleted", "All content successfully deleted, may be waiting on finalization"),
+            Some("ContentDeletionFailed")
+                .zip(failure.map(|error| format!("Failed to delete all content: {}", error.message))),
+        ),
+        (
+            "NamespaceContentRemaining",
+            ("ContentRemoved", "All content successfully removed"),
+            Some("SomeResourcesRemain").zip(tally("Some resources are remaining", resources)),
+        ),
+        (
+            "NamespaceFinalizersRemaining",
+            ("ContentHasNoFinalizers", "All content-preserving finalizers finished"),
+            Some("SomeFinalizersRemain")
+                .zip(tally("Some content in the namespace has finalizers remaining", finalizers)),
+        ),
+    ];
+    for (kind, all_is_well, trouble) in conditions {
+        let (reason, message) = trouble.as_ref().map_or(all_is_well, |(reason, message)| (reason, message));
+        Condition { kind, holds: trouble.is_some(), reason, message }.set(namespace, Time::now());
+    }
+}

@@ -1,0 +1,32 @@
+//! Every namespace has the certificate that its pods trust the API server by.
+
+use skeg_client::resources::{CONFIG_MAPS, NAMESPACES};
+use skeg_client::{Key, Next};
+use skeg_object::value;
+
+use crate::Context;
+use crate::service_accounts::{is_active, one_per_namespace};
+
+const NAME: &str = "kube-root-ca.crt";
+const DESCRIPTION: &str = "The CA bundle that verifies the API server when it is reached as kubernetes.default.svc.";
+
+pub(crate) async fn run(context: Context) {
+    let (namespaces, config_maps) = (context.informer(NAMESPACES), context.informer(CONFIG_MAPS));
+    let data = value!({"ca.crt": (&context.settings.ca_certificate)});
+    let reconcile = async |key: Key| {
+        match config_maps.find(&key.name, NAME).map(|found| found.tree()) {
+            Some(mut found) if found["data"] != data => {
+                found.set("data", &data);
+                context.client.update(CONFIG_MAPS, found).await?;
+            }
+            None if is_active(&namespaces, &key.name) => {
+                let annotations = value!({"kubernetes.io/description": DESCRIPTION});
+                let metadata = value!({"namespace": (&key.name), "name": NAME, "annotations": annotations});
+                context.client.create(CONFIG_MAPS, value!({"metadata": metadata, "data": (&data)})).await?;
+            }
+            _ => {}
+        }
+        Ok(Next::Never)
+    };
+    one_per_namespace(&context, &config_maps, NAME).run(reconcile).await;
+}
