@@ -28,9 +28,11 @@ struct Validation {
 #[derive(Default)]
 pub(super) struct Findings<'p> {
     pub failures: Vec<Failure<'p>>,
-    /// Each key with its value, or with the error that it gave.
-    pub annotations: Vec<(&'p str, Result<String, String>)>,
+    pub annotations: Vec<Annotation<'p>>,
 }
+
+/// A key with its value, or with the error that it gave.
+type Annotation<'p> = (&'p str, Result<String, String>);
 
 pub(super) struct Failure<'p> {
     /// Of the validation.
@@ -114,7 +116,7 @@ impl Program {
     }
 
     /// Upstream gives these expressions no authorizer.
-    fn annotate(&self, request: Request<'_>) -> Result<Vec<(&str, Result<String, String>)>, String> {
+    fn annotate(&self, request: Request<'_>) -> Result<Vec<Annotation<'_>>, String> {
         let (mut scope, mut budget) = (Scope::new(&self.env, request.inputs()), Budget::PER_OBJECT);
         let cut = |text: &str| text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
         let mut annotations = Vec::new();
@@ -133,5 +135,32 @@ fn survive(outcome: Result<Value, Fault>) -> Result<Result<Value, String>, Strin
     match outcome {
         Err(Fault { message, is_final: true }) => Err(message),
         other => Ok(other.map_err(|fault| fault.message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_object::{Access, User, value};
+
+    use super::*;
+
+    #[test]
+    fn an_annotation_is_trimmed_cut_short_or_left_out() {
+        let long = "x".repeat(MAX_ANNOTATION_BYTES + 1);
+        let (object, null) = (&value!({"long": (&long)}), &Value::Null);
+        let (user, access) = (&User::default(), &Access::default());
+        let request = Request { object, old_object: null, request: null, namespace: null, params: null, user, access };
+        for (source, expected) in [
+            ("' a '", Some(Ok("a"))),
+            ("string(object.long)", Some(Ok(&long[1..]))),
+            ("' '", None),
+            ("null", None),
+            ("string(object.a)", Some(Err("expression 'string(object.a)' resulted in error: no such key: a"))),
+        ] {
+            let spec = value!({"auditAnnotations": [{"key": "k", "valueExpression": source}]});
+            let program = Program::new(ValidatingAdmissionPolicySpec::of(&spec));
+            let found = program.annotate(request).unwrap();
+            assert_eq!(found.first().map(|(_, outcome)| outcome.as_deref().map_err(String::as_str)), expected);
+        }
     }
 }
