@@ -35,7 +35,8 @@ impl Condition<'_> {
             find(object, self.kind).filter(|old| old["status"] == status).and_then(|old| old.get("lastTransitionTime"));
         let since = since.map_or_else(|| now.into(), Value::clone);
         let mut condition = value!({
-            "type": (self.kind), "status": status, "reason": (self.reason), "message": (self.message), "lastTransitionTime": since,
+            "type": (self.kind), "status": status, "reason": (self.reason), "message": (self.message),
+            "lastTransitionTime": since,
         });
         let mut conditions = object["status"]["conditions"].items().to_vec();
         match conditions.iter_mut().find(|old| old["type"] == self.kind) {

@@ -11,10 +11,11 @@ pub use self::eviction::Evictions;
 use crate::Result;
 
 fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
-    if attempt.name == object.name() {
-        return Ok(());
+    match attempt.name {
+        "" => Err(Status::bad_request("metadata.name must name a pod")),
+        name if name == object.name() => Ok(()),
+        _ => Err(Status::bad_request(format_args!("name in URL does not match name in {} object", object.kind()))),
     }
-    Err(Status::bad_request(format_args!("name in URL does not match name in {} object", object.kind())))
 }
 
 fn success() -> Value {

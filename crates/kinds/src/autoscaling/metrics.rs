@@ -14,7 +14,8 @@ const TYPES: [&str; 5] = ["Object", "External", "Pods", "Resource", "ContainerRe
 
 /// The one metric that `autoscaling/v1` has a field for.
 pub(super) fn cpu_target(percentage: i64) -> Value {
-    value!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": percentage}}})
+    let target = value!({"type": "Utilization", "averageUtilization": percentage});
+    value!({"type": "Resource", "resource": {"name": "cpu", "target": target}})
 }
 
 pub(super) fn validate_reference(reference: CrossVersionObjectReference<'_>, errors: &mut Errors) {

@@ -6,9 +6,14 @@ use crate::harness::Subject;
 const METRICS: &str = "metrics:
 - {type: Pods, pods: {metric: {name: requests}, target: {type: AverageValue, averageValue: 1k}}}
 - type: Object
-  object: {describedObject: {kind: Service, name: shop}, metric: {name: hits}, target: {type: AverageValue, averageValue: '5'}}
-- {type: External, external: {metric: {name: queue, selector: {matchLabels: {a: b}}}, target: {type: Value, value: '30'}}}
-- {type: ContainerResource, containerResource: {name: cpu, container: app, target: {type: Utilization, averageUtilization: 9}}}
+  object:
+    describedObject: {kind: Service, name: shop}
+    metric: {name: hits}
+    target: {type: AverageValue, averageValue: '5'}
+- type: External
+  external: {metric: {name: queue, selector: {matchLabels: {a: b}}}, target: {type: Value, value: '30'}}
+- type: ContainerResource
+  containerResource: {name: cpu, container: app, target: {type: Utilization, averageUtilization: 9}}
 - {type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 60}}}";
 const STATUS: &str = "status:
   currentMetrics: [{type: Resource, resource: {name: cpu, current: {averageUtilization: 70, averageValue: 350m}}}]
@@ -76,9 +81,10 @@ fn nothing_is_lost_on_the_way_through_v1() {
     assert_eq!(legacy["spec"]["targetCPUUtilizationPercentage"].as_int(), Some(60));
     assert_eq!(
         legacy.annotation("autoscaling.alpha.kubernetes.io/current-metrics"),
-        Some(
-            r#"[{"type":"Resource","resource":{"name":"cpu","currentAverageUtilization":70,"currentAverageValue":"350m"}}]"#
-        ),
+        Some(concat!(
+            r#"[{"type":"Resource","resource":"#,
+            r#"{"name":"cpu","currentAverageUtilization":70,"currentAverageValue":"350m"}}]"#
+        )),
     );
     assert_eq!(converted(legacy, "autoscaling/v2"), original);
 }

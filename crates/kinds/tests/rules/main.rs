@@ -1,4 +1,5 @@
 //! The rules of the built-in kinds, as tables. There is a module for each API group.
+#![cfg(test)]
 
 mod admissionregistration;
 mod apiregistration;

@@ -67,10 +67,17 @@ fn a_container_is_checked_in_every_part() {
         ("{name: App, image: ''}", "Invalid .name, Required .image"),
         ("ports: [{containerPort: 70000, name: '80'}]", "Invalid .ports[0].containerPort, Invalid .ports[0].name"),
         ("env: [{name: 'A=B'}]", "Invalid .env[0].name"),
-        ("env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.labels}}}]", "NotSupported .env[0].valueFrom.fieldRef.fieldPath"),
+        (
+            "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.labels}}}]",
+            "NotSupported .env[0].valueFrom.fieldRef.fieldPath",
+        ),
         ("resources: {requests: {cpu: '2'}, limits: {cpu: '1'}}", "Invalid .resources.requests"),
         ("resources: {requests: {example.com/gpu: '1'}}", "Required .resources.limits"),
-        ("resources: {limits: {hugepages-2Mi: 3Mi}}", "Forbidden .resources, Invalid .resources.limits[hugepages-2Mi], Invalid .resources.requests[hugepages-2Mi]"),
+        (
+            "resources: {limits: {hugepages-2Mi: 3Mi}}",
+            "Forbidden .resources, Invalid .resources.limits[hugepages-2Mi], \
+             Invalid .resources.requests[hugepages-2Mi]",
+        ),
         ("resources: {claims: [{name: gpu}]}", "NotFound .resources.claims[0]"),
         ("volumeMounts: [{name: data, mountPath: /data}]", "NotFound .volumeMounts[0].name"),
         ("readinessProbe: {}", "Required .readinessProbe"),
