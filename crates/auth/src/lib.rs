@@ -15,6 +15,6 @@ pub use authenticator::{Authenticator, TokenAuthenticator, TokenIdentity};
 pub use client_certificate::{ClientCas, Peer};
 pub use error::{FileError, Rejected, Unusable};
 pub use impersonation::Impersonation;
-pub use pki::{Credential, Pki};
+pub use pki::{Authority, CertificateRequest, Credential, Pki};
 pub use tls::server_config;
 pub use token_file::TokenFile;

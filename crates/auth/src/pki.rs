@@ -11,6 +11,7 @@
 
 mod authority;
 mod files;
+mod request;
 
 use std::path::Path;
 
@@ -20,8 +21,10 @@ use skeg_object::{Time, Value};
 
 use crate::service_account::SigningKey;
 use crate::{FileError, Unusable};
-use authority::{Authority, Purpose};
+pub use authority::Authority;
+use authority::Purpose;
 use files::Durability;
+pub use request::CertificateRequest;
 
 const CA_KEY: &str = "ca.key";
 const SERVICE_ACCOUNT_KEY: &str = "sa.key";
@@ -40,6 +43,7 @@ pub struct Credential {
 pub struct Pki {
     /// In PEM.
     pub ca_certificate: String,
+    pub authority: Authority,
     pub serving: Credential,
     /// A client in `system:masters`.
     pub admin: Credential,
@@ -73,7 +77,8 @@ impl Pki {
         Ok(Self {
             serving: load_credential(&folder.join(SERVING), &authority, &serving, now)?,
             admin: load_credential(&folder.join(ADMIN), &authority, &Purpose::Admin, now)?,
-            ca_certificate: authority.certificate,
+            ca_certificate: authority.certificate.clone(),
+            authority,
             service_account_key,
         })
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use skeg_object::{Str, Time, Value, value};
 
 use crate::{Rejected, Unusable};
-use claims::Claims;
 pub use claims::{Bound, Reference, Requirement, Subject, Verified};
+use claims::{Claims, SECRET_ISSUER, SecretClaims};
 pub use keys::{PublicKey, SigningKey};
 
 /// Signs and verifies tokens.
@@ -46,9 +46,18 @@ impl Issuer {
         now: Time,
         seconds: i64,
     ) -> Result<String, Unusable> {
+        self.seal(&Claims::new(&self.url, subject, audiences, id, now, seconds))
+    }
+
+    /// Makes a token that holds for as long as the Secret has it.
+    pub fn sign_for_secret(&self, namespace: &str, secret: &str, account: Reference) -> Result<String, Unusable> {
+        self.seal(&SecretClaims::new(namespace, secret, account))
+    }
+
+    fn seal(&self, claims: &impl Serialize) -> Result<String, Unusable> {
         let key = &self.signing_key.public;
         let header = encode(&Header { alg: key.algorithm.name.to_owned(), kid: key.id.clone() })?;
-        let signed = format!("{header}.{}", encode(&Claims::new(&self.url, subject, audiences, id, now, seconds))?);
+        let signed = format!("{header}.{}", encode(claims)?);
         let signature = BASE64_URL_SAFE_NO_PAD.encode(self.signing_key.sign(signed.as_bytes())?);
         Ok(format!("{signed}.{signature}"))
     }
@@ -62,9 +71,8 @@ impl Issuer {
         }
         let Some((signed, signature)) = token.rsplit_once('.') else { return Ok(None) };
         let Some((header, payload)) = signed.split_once('.') else { return Ok(None) };
-        if decode::<Origin>(payload).is_none_or(|origin| origin.iss != self.url) {
-            return Ok(None);
-        }
+        let is_ours = |origin: &Origin| origin.iss == self.url || origin.iss == SECRET_ISSUER;
+        let Some(origin) = decode(payload).filter(is_ours) else { return Ok(None) };
         let malformed = || Rejected::because("the service account token is malformed");
         let header: Header = decode(header).ok_or_else(malformed)?;
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| malformed())?;
@@ -72,6 +80,9 @@ impl Issuer {
             |key: &&PublicKey| key.algorithm.name == header.alg && (header.kid.is_empty() || key.id == header.kid);
         if !self.trusted_keys.iter().filter(is_named).any(|key| key.verifies(signed.as_bytes(), &signature)) {
             return Err(Rejected::because("the service account token is not signed by a trusted key"));
+        }
+        if origin.iss == SECRET_ISSUER {
+            return Ok(Some(decode::<SecretClaims>(payload).ok_or_else(malformed)?.accept(token)));
         }
         decode::<Claims>(payload).ok_or_else(malformed)?.check(audiences, now).map(Some)
     }

@@ -53,6 +53,7 @@ built_in! {
     DEPLOYMENTS "apps/v1" "Deployment" "deployments"
     REPLICA_SETS "apps/v1" "ReplicaSet" "replicasets"
     STATEFUL_SETS "apps/v1" "StatefulSet" "statefulsets"
+    ACCESS_REVIEWS "authorization.k8s.io/v1" "SubjectAccessReview" "subjectaccessreviews"
     AUTOSCALERS "autoscaling/v2" "HorizontalPodAutoscaler" "horizontalpodautoscalers"
     CRON_JOBS "batch/v1" "CronJob" "cronjobs"
     JOBS "batch/v1" "Job" "jobs"

@@ -19,4 +19,8 @@ pub struct Config {
     pub token_file: Option<PathBuf>,
     pub admission: skeg_admission::Selection,
     pub controllers: skeg_controllers::Selection,
+    /// What nodes' ranges for their pods are taken from.
+    pub pod_ranges: Vec<crate::Cidr>,
+    /// How long a node may be silent before its state is unknown.
+    pub node_grace_period: std::time::Duration,
 }

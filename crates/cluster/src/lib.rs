@@ -51,8 +51,7 @@ impl Cluster {
         let pki = Pki::open(&config.data_dir.join("pki"), &names.map(|ip| ip.to_string()).collect::<Vec<_>>())?;
         let (url, kubeconfig) = (format!("https://{address}"), config.data_dir.join("kubeconfig"));
         pki.write_kubeconfig(&kubeconfig, &url)?;
-        let settings = skeg_controllers::Settings { ca_certificate: pki.ca_certificate.clone() };
-        let server = wiring::server(config, &store, pki, tokens, address)?;
+        let (server, settings) = wiring::parts(config, &store, pki, tokens, address)?;
         bootstrap::seed(&server.registry, &network).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();

@@ -24,13 +24,14 @@ use crate::Config;
 const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 const KEYS_PATH: &str = "/openid/v1/jwks";
 
-pub(crate) fn server(
+/// The API server, and what the controllers share with it.
+pub(crate) fn parts(
     config: &Config,
     store: &Store,
     pki: Pki,
     token_file: Option<TokenFile>,
     address: SocketAddr,
-) -> Result<skeg_server::Config, Unusable> {
+) -> Result<(skeg_server::Config, skeg_controllers::Settings), Unusable> {
     let client_cas = ClientCas::from_pem(&pki.ca_certificate)?;
     let tls = skeg_auth::server_config(&pki.serving, &client_cas)?;
     let issuer = Arc::new(Issuer::new(ISSUER, pki.service_account_key, Vec::new()));
@@ -41,9 +42,19 @@ pub(crate) fn server(
     tokens.push(Box::new(BoundTokens::new(issuer.clone(), store)));
     let authenticator = Arc::new(Authenticator::new(tokens, vec![ISSUER.into()], true));
 
-    let plugins = plugins(config, store, issuer, authenticator.clone());
+    let plugins = plugins(config, store, issuer.clone(), authenticator.clone());
     let registry = Arc::new(Registry::new(store.clone(), skeg_registry::Config::default(), plugins));
-    Ok(skeg_server::Config { registry, authenticator, tls, client_cas, address: address.to_string(), documents })
+    let settings = skeg_controllers::Settings {
+        ca_certificate: pki.ca_certificate,
+        authority: pki.authority,
+        issuer,
+        pod_ranges: config.pod_ranges.clone(),
+        node_grace_period: config.node_grace_period,
+    };
+    Ok((
+        skeg_server::Config { registry, authenticator, tls, client_cas, address: address.to_string(), documents },
+        settings,
+    ))
 }
 
 fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {

@@ -1,15 +1,24 @@
 //! What a controller is started with.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use skeg_auth::names;
+use skeg_auth::service_account::Issuer;
+use skeg_auth::{Authority, names};
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
+use skeg_kinds::net::Cidr;
 use skeg_object::User;
 
 /// What controllers need to know beyond the cluster's objects.
 pub struct Settings {
     /// The PEM that pods trust the API server by.
     pub ca_certificate: String,
+    pub authority: Authority,
+    pub issuer: Arc<Issuer>,
+    /// What nodes' ranges for their pods are taken from: one range, or one of each IP family.
+    pub pod_ranges: Vec<Cidr>,
+    /// How long a node may be silent before its state is unknown.
+    pub node_grace_period: Duration,
 }
 
 pub(crate) struct Context {

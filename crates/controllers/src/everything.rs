@@ -1,10 +1,11 @@
 //! The objects of every resource, including those that CustomResourceDefinitions add later.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, AbortHandle, SelectAll};
+use parking_lot::RwLock;
 use skeg_client::resources::{DEFINITIONS, Served};
 use skeg_client::{Change, Connection, Informer, Resource};
 use skeg_object::split_api_version;
@@ -21,7 +22,7 @@ pub(crate) struct Everything(RwLock<Arc<[Arc<Source>]>>);
 
 impl Everything {
     pub(crate) fn sources(&self) -> Arc<[Arc<Source>]> {
-        self.0.read().unwrap_or_else(|poisoned| poisoned.into_inner()).clone()
+        self.0.read().clone()
     }
 
     /// The version does not count.
@@ -48,7 +49,7 @@ impl Everything {
                     });
                 }
                 let sources = known.values().map(|(source, _)| source.clone()).collect();
-                *self.0.write().unwrap_or_else(|poisoned| poisoned.into_inner()) = sources;
+                *self.0.write() = sources;
             }
             loop {
                 tokio::select! {

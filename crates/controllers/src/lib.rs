@@ -1,13 +1,17 @@
 //! The controllers, a module for each. They are ordinary clients, and each has an identity of its own.
 
 mod aggregation;
+mod certificates;
 mod context;
 mod everything;
 mod garbage;
 mod namespace;
+mod nodes;
 mod quota;
 mod root_ca;
 mod service_accounts;
+mod service_cidrs;
+mod tokens;
 
 use futures_util::future::BoxFuture;
 use skeg_client::Connection;
@@ -26,12 +30,21 @@ macro_rules! controllers {
 
 /// Each with its two names in `--controllers`, and the service account in `kube-system` whose rights it has.
 const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
+    "certificatesigningrequest-approving-controller" "csrapproving" "certificate-controller" => certificates::approve,
+    "certificatesigningrequest-cleaner-controller" "csrcleaner" "certificate-controller" => certificates::clean,
+    "certificatesigningrequest-signing-controller" "csrsigning" "certificate-controller" => certificates::sign,
     "clusterrole-aggregation-controller" "clusterrole-aggregation" "clusterrole-aggregation-controller" => aggregation::run,
     "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
+    "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,
+    "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::lifecycle::run,
+    "pod-garbage-collector-controller" "podgc" "pod-garbage-collector" => nodes::pod_garbage::run,
     "resourcequota-controller" "resourcequota" "resourcequota-controller" => quota::run,
     "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "root-ca-cert-publisher" => root_ca::run,
     "serviceaccount-controller" "serviceaccount" "service-account-controller" => service_accounts::run,
+    "serviceaccount-token-controller" "serviceaccount-token" "" => tokens::run,
+    "service-cidr-controller" "service-cidr-controller" "service-cidrs-controller" => service_cidrs::run,
+    "taint-eviction-controller" "taint-eviction-controller" "node-controller" => nodes::eviction::run,
 };
 
 /// Upstream has these too. They can be left out, as they are not built.

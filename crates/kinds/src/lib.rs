@@ -32,6 +32,7 @@ mod selectors;
 pub mod storage;
 mod strategy;
 mod table;
+pub mod taints;
 pub mod usage;
 mod webhook;
 mod workload;

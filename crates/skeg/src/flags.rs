@@ -3,10 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use skeg_cluster::{AdmissionPlugins, Config, Controllers, Ranges};
 
-use crate::ranges::{self, ServiceRanges};
+use crate::ranges::{self, Families};
 
 #[derive(clap::Args)]
 pub(crate) struct ClusterFlags {
@@ -24,7 +25,7 @@ pub(crate) struct ClusterFlags {
     advertise_address: Option<IpAddr>,
     /// Where Services get their cluster IPs: one range, or one of each IP family
     #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.96.0.0/12", value_parser = ranges::service_ranges)]
-    service_cluster_ip_range: ServiceRanges,
+    service_cluster_ip_range: Families,
     /// Where Services get their node ports
     #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767", value_parser = ranges::port_range)]
     service_node_port_range: RangeInclusive<u16>,
@@ -35,6 +36,12 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
     #[arg(conflicts_with = "api_only")]
     controllers: Vec<String>,
+    /// Where nodes get the ranges for their pods: one range, or one of each IP family
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10", value_parser = ranges::families)]
+    cluster_cidr: Families,
+    /// How long a node may be silent before it counts as unreachable
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration)]
+    node_monitor_grace_period: Duration,
     /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]
     #[arg(long, value_name = "FILE")]
     token_auth_file: Option<PathBuf>,
@@ -58,9 +65,16 @@ impl ClusterFlags {
                 cluster_ips: self.service_cluster_ip_range.0.clone(),
                 node_ports: self.service_node_port_range.clone(),
             },
+            pod_ranges: self.cluster_cidr.0.clone(),
+            node_grace_period: self.node_monitor_grace_period,
             token_file: self.token_auth_file.clone(),
             admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,
             controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
         })
     }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<jiff::SignedDuration>().ok().filter(|duration| duration.is_positive());
+    duration.map(|duration| duration.unsigned_abs()).ok_or("give a time such as 50s or 1m30s")
 }

@@ -6,22 +6,28 @@ use skeg_cluster::Cidr;
 
 /// One range, or one of each IP family with a comma between.
 #[derive(Clone, Debug)]
-pub(crate) struct ServiceRanges(pub Vec<Cidr>);
+pub(crate) struct Families(pub Vec<Cidr>);
 
-pub(crate) fn service_ranges(text: &str) -> Result<ServiceRanges, String> {
+pub(crate) fn service_ranges(text: &str) -> Result<Families, String> {
+    let families = families(text)?;
+    match families.0.iter().find(|range| range.host_mask() > u64::MAX.into()) {
+        Some(range) => Err(format!("{range} must not be wider than /64")),
+        None => Ok(families),
+    }
+}
+
+pub(crate) fn families(text: &str) -> Result<Families, String> {
     let ranges = text.split(',').map(|text| {
         let range = Cidr::parse(text.trim()).ok_or_else(|| format!("{text:?} is not a range such as 10.96.0.0/12"))?;
         match range.host_mask() {
             ..7 => Err(format!("{range} must hold at least 8 addresses")),
-            mask if mask > u64::MAX.into() => Err(format!("{range} must not be wider than /64")),
+
             _ => Ok(range),
         }
     });
     match ranges.collect::<Result<Vec<_>, _>>()?[..] {
-        [only] => Ok(ServiceRanges(vec![only])),
-        [first, second] if first.address.is_ipv4() != second.address.is_ipv4() => {
-            Ok(ServiceRanges(vec![first, second]))
-        }
+        [only] => Ok(Families(vec![only])),
+        [first, second] if first.address.is_ipv4() != second.address.is_ipv4() => Ok(Families(vec![first, second])),
         _ => Err("give one range, or one of IPv4 and one of IPv6".to_owned()),
     }
 }

@@ -1,12 +1,11 @@
 //! Who may approve and sign certificate requests, and what may be requested.
 
 use async_trait::async_trait;
+use skeg_auth::CertificateRequest;
 use skeg_object::{Access, Value};
 use skeg_registry::{Admission, Attempt};
 use skeg_schema::View;
 use skeg_schema::api::certificates::v1::CertificateSigningRequest;
-use x509_parser::certification_request::X509CertificationRequest;
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer};
 
 use crate::{Result, creates, updates};
 
@@ -59,7 +58,7 @@ impl Admission for SubjectRestriction {
         const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
         match object.map(CertificateSigningRequest::of).filter(|request| request.spec().signer_name() == SIGNER) {
             Some(request)
-                if Subject::of(attempt, request)?.groups.iter().any(|group| group == skeg_object::User::MASTERS) =>
+                if subject(attempt, request)?.groups.iter().any(|group| group == skeg_object::User::MASTERS) =>
             {
                 Err(attempt.forbidden(format_args!("use of {SIGNER} signer with system:masters group is not allowed")))
             }
@@ -69,23 +68,7 @@ impl Admission for SubjectRestriction {
 }
 
 /// Whom a certificate is requested for.
-pub(super) struct Subject {
-    pub names: Vec<String>,
-    groups: Vec<String>,
-}
-
-impl Subject {
-    pub(super) fn of(attempt: &Attempt<'_>, request: CertificateSigningRequest<'_>) -> Result<Self> {
-        let read = || {
-            let pem = request.spec().request().get();
-            let (_, block) = x509_parser::pem::parse_x509_pem(&pem).ok()?;
-            let (_, parsed) = X509CertificationRequest::from_der(&block.contents).ok()?;
-            let subject = &parsed.certification_request_info.subject;
-            // A name in an encoding that is not read here could be any name.
-            let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().ok().map(str::to_owned);
-            let names = subject.iter_common_name().map(text).collect::<Option<_>>()?;
-            Some(Self { names, groups: subject.iter_organization().map(text).collect::<Option<_>>()? })
-        };
-        read().ok_or_else(|| attempt.forbidden("the subject of spec.request cannot be read"))
-    }
+pub(super) fn subject(attempt: &Attempt<'_>, request: CertificateSigningRequest<'_>) -> Result<CertificateRequest> {
+    let parsed = CertificateRequest::from_pem(&request.spec().request().get());
+    parsed.ok_or_else(|| attempt.forbidden("the subject of spec.request cannot be read"))
 }

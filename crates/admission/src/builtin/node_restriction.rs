@@ -9,7 +9,7 @@ use skeg_schema::api::certificates::v1::CertificateSigningRequest;
 use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use skeg_schema::api::resource::v1::ResourceSlice;
 
-use super::certificates::Subject;
+use super::certificates::subject;
 use super::{node_tokens, references};
 use crate::{Result, fetch};
 
@@ -135,7 +135,7 @@ impl Kubelet<'_> {
         let request = CertificateSigningRequest::of(request);
         let signers = ["kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client-kubelet"];
         let is_allowed = !signers.contains(&request.spec().signer_name().get())
-            || Subject::of(self.attempt, request)?.names == [self.attempt.call.user().name.as_str()];
+            || subject(self.attempt, request)?.names == [self.attempt.call.user().name.as_str()];
         self.may(is_allowed, "request node certificates in its own name")
     }
 }

@@ -1,14 +1,12 @@
 //! The taints of a node that is not ready, and how long pods bear them.
 
 use async_trait::async_trait;
+use skeg_kinds::taints::{NOT_READY, UNREACHABLE};
 use skeg_object::{Value, value};
 use skeg_registry::{Admission, Attempt};
 use skeg_schema::api::core::v1::{Node, NodeMut, Pod, PodMut, Toleration};
 
 use crate::{Result, creates, updates};
-
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
-const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 /// Nothing is scheduled on a new node before it has reported in.
 pub(crate) struct NotReadyTaint;

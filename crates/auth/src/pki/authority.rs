@@ -54,10 +54,10 @@ impl Purpose {
     }
 }
 
-pub(super) struct Authority {
+pub struct Authority {
     pub(super) certificate: String,
     der: CertificateDer<'static>,
-    issuer: Issuer<'static, KeyPair>,
+    pub(super) issuer: Issuer<'static, KeyPair>,
 }
 
 impl Authority {
@@ -70,6 +70,11 @@ impl Authority {
         }
         let issuer = Issuer::from_ca_cert_der(&der, key).map_err(Unusable::because)?;
         Ok(Self { certificate, der, issuer })
+    }
+
+    /// In seconds since 1970.
+    pub(super) fn expiry(&self) -> Result<i64, Unusable> {
+        Ok(parse(&self.der)?.validity().not_after.timestamp())
     }
 
     pub(super) fn issue(&self, purpose: &Purpose, now: Time) -> Result<Credential, rcgen::Error> {

@@ -1,5 +1,6 @@
 //! What a token says.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use skeg_object::{Str, Time, User, Value};
 
@@ -78,7 +79,38 @@ impl Claims {
         if shared.is_empty() {
             return Err(Rejected::because(format_args!("the token is for {:?}, not for {audiences:?}", self.aud)));
         }
-        Ok(Verified { subject: self.subject, id: self.jti, audiences: shared })
+        Ok(Verified { subject: self.subject, id: self.jti, audiences: shared, stored_as: None })
+    }
+}
+
+pub(super) const SECRET_ISSUER: &str = "kubernetes/serviceaccount";
+
+/// What a token says that is kept in a Secret. It has no audience and no end.
+#[derive(Deserialize, Serialize)]
+pub(super) struct SecretClaims {
+    iss: String,
+    #[serde(rename = "kubernetes.io/serviceaccount/namespace")]
+    namespace: String,
+    #[serde(rename = "kubernetes.io/serviceaccount/secret.name")]
+    secret: String,
+    #[serde(rename = "kubernetes.io/serviceaccount/service-account.name")]
+    name: String,
+    #[serde(rename = "kubernetes.io/serviceaccount/service-account.uid")]
+    uid: String,
+    sub: String,
+}
+
+impl SecretClaims {
+    pub(super) fn new(namespace: &str, secret: &str, Reference { name, uid }: Reference) -> Self {
+        let (iss, sub) = (SECRET_ISSUER.to_owned(), service_account(namespace, &name).into());
+        Self { iss, namespace: namespace.to_owned(), secret: secret.to_owned(), name, uid, sub }
+    }
+
+    pub(super) fn accept(self, token: &str) -> Verified {
+        let Self { namespace, secret, name, uid, .. } = self;
+        let bound = Bound { secret: Some(Reference { name: secret, uid: String::new() }), ..Bound::default() };
+        let subject = Subject { namespace, bound, account: Reference { name, uid } };
+        Verified { subject, id: String::new(), audiences: Vec::new(), stored_as: Some(BASE64_STANDARD.encode(token)) }
     }
 }
 
@@ -88,6 +120,8 @@ pub struct Verified {
     subject: Subject,
     id: String,
     audiences: Vec<Str>,
+    /// The token as its Secret must hold it, if it is of that sort.
+    stored_as: Option<String>,
 }
 
 impl Verified {
@@ -103,7 +137,8 @@ impl Verified {
         ]
         .into_iter()
         .filter_map(|(resource, namespace, object)| {
-            object.map(|Reference { name, uid }| Requirement { resource, namespace, name, uid })
+            let token = self.stored_as.as_deref().filter(|_| resource == "secrets");
+            object.map(|Reference { name, uid }| Requirement { resource, namespace, name, uid, token })
         })
     }
 
@@ -137,15 +172,19 @@ pub struct Requirement<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     uid: &'a str,
+    /// What a Secret is known by in place of its uid.
+    token: Option<&'a str>,
 }
 
 impl Requirement<'_> {
     /// Judges what the lookup found.
     pub fn check(&self, found: Option<&Value>, now: Time) -> Result<(), Rejected> {
         let deleted = |object: &Value| object["metadata"]["deletionTimestamp"].text().parse::<Time>().ok();
+        let is_same =
+            |object: &Value| self.token.map_or(object.uid() == self.uid, |token| object["data"]["token"] == token);
         let problem = match found {
             None => "does not exist",
-            Some(object) if object.uid() != self.uid => "has been replaced",
+            Some(object) if !is_same(object) => "has been replaced",
             Some(object) if deleted(object).is_some_and(|at| at < now.plus_seconds(-LEEWAY)) => "has been deleted",
             Some(_) => return Ok(()),
         };

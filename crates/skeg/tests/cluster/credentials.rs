@@ -1,6 +1,7 @@
 //! Who is let in.
 
 use skeg_object::{Value, value};
+use skeg_schema::api::core::v1::Secret;
 
 use crate::client::{CONFIG_MAPS, Client};
 use crate::server::Server;
@@ -76,4 +77,26 @@ fn a_service_account_token_holds_for_its_audience_while_its_objects_exist() {
     let issuer = admin.get("/.well-known/openid-configuration").expect(200);
     assert!(issuer["jwks_uri"].text().ends_with("/openid/v1/jwks"));
     assert_eq!(admin.get("/openid/v1/jwks").expect(200)["keys"].items().len(), 1);
+}
+
+#[test]
+fn a_token_in_a_secret_holds_while_the_secret_has_it() {
+    let server = Server::whole(&[]);
+    let (admin, namespace) = (server.admin(), "/api/v1/namespaces/default");
+    let path = format!("{namespace}/secrets/robot");
+    admin.create(&format!("{namespace}/serviceaccounts"), value!({"metadata": {"name": "robot"}}));
+    let metadata = value!({"name": "robot", "annotations": {"kubernetes.io/service-account.name": "robot"}});
+    admin.create(
+        &format!("{namespace}/secrets"),
+        value!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}),
+    );
+    let mut changes = admin.watch(&format!("{namespace}/secrets?watch=1"));
+    let token = changes.find_map(|event| Secret::of(&event["object"]).data().get("token").opt()).unwrap();
+    let robot = server.stranger().bearing(str::from_utf8(&token).unwrap());
+    assert_eq!(whoami(&robot).unwrap()["username"], "system:serviceaccount:default:robot");
+
+    admin.merge(&path, value!({"data": {"token": "b3RoZXI="}}));
+    assert_eq!(whoami(&robot), Err(401));
+    admin.send("DELETE", &format!("{namespace}/serviceaccounts/robot"), "").expect(200);
+    assert!(changes.any(|event| event["type"] == "DELETED"));
 }

@@ -10,7 +10,8 @@
 //!   uid: $NAME BY WHICH LATER STEPS USE THE UID IN THE ANSWER
 //! ```
 //!
-//! A verb is an HTTP method or a type of patch. Bodies and fields are YAML; a field that is null must be absent.
+//! A verb is an HTTP method or a type of patch. Bodies and fields are YAML; a field that is null must be absent,
+//! and one that is "*" present.
 //! A path without a leading slash is `[GROUP/VERSION:]PLURAL...` in the namespace. `until` repeats the request.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -31,12 +32,14 @@ macro_rules! scripts {
 
 scripts!(Server::start() => admission authorization definitions nodes placement pod_security policies quotas writing);
 
-scripts!(Server::whole(&[]) => garbage housekeeping);
+scripts!(Server::whole(&[]) => certificates garbage housekeeping);
+scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);
 
 fn play(server: &Server, script: &str) {
     let mut failures = Vec::new();
     let admin = server.admin();
     let script = script.replace("$MASTERS_REQUEST", &BASE64_STANDARD.encode(include_str!("scripts/masters.csr")));
+    let script = script.replace("$NODE_REQUEST", &BASE64_STANDARD.encode(include_str!("scripts/node.csr")));
     for (number, scenario) in format!("\n{script}").split("\n= ").skip(1).enumerate() {
         let namespace = format!("test-{number}");
         admin.create("/api/v1/namespaces", value!({"metadata": {"name": (&namespace)}}));
@@ -117,6 +120,7 @@ fn includes(actual: &Value, expected: &Value) -> bool {
         Value::List(items) => {
             items.len() == actual.items().len() && actual.items().iter().zip(items).all(|(a, b)| includes(a, b))
         }
+        any if *any == "*" => !actual.is_null(),
         scalar => actual == scalar,
     }
 }

@@ -1,0 +1,129 @@
+//! CertificateSigningRequests: kubelets' are approved, the built-in signers' are signed, and old ones are removed.
+
+use skeg_auth::CertificateRequest;
+use skeg_client::resources::{ACCESS_REVIEWS, CERTIFICATE_REQUESTS};
+use skeg_client::{Controller, Entry, Key, Next, Operation, Result};
+use skeg_kinds::conditions::{Condition, find, holds};
+use skeg_object::{Status, Time, Value, value};
+use skeg_schema::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
+use skeg_schema::{Bytes, View};
+
+use crate::Context;
+
+const CLIENT: &str = "kubernetes.io/kube-apiserver-client";
+const KUBELET_CLIENT: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+const KUBELET_SERVING: &str = "kubernetes.io/kubelet-serving";
+const HOUR: i64 = 3600;
+const MAX_LIFETIME: i64 = 365 * 24 * HOUR;
+
+async fn for_each<'a, Work: Future<Output = Result<Next>>>(
+    context: &'a Context,
+    work: impl Fn(&'a Context, std::sync::Arc<Entry>) -> Work,
+) {
+    let requests = context.informer(CERTIFICATE_REQUESTS);
+    let reconcile = |key| {
+        let work = requests.get(&key).map(|entry| work(context, entry));
+        async { if let Some(work) = work { work.await } else { Ok(Next::Never) } }
+    };
+    Controller::new(context.name).watch(&requests).run(reconcile).await;
+}
+
+pub(crate) async fn approve(context: Context) {
+    for_each(&context, |context, entry| approve_one(context, entry.tree())).await;
+}
+
+pub(crate) async fn sign(context: Context) {
+    for_each(&context, |context, entry| sign_one(context, entry.tree())).await;
+}
+
+pub(crate) async fn clean(context: Context) {
+    for_each(&context, |context, entry| async move {
+        let expiry = expiry(&entry.tree());
+        if expiry > Time::now() {
+            return Ok(Next::at(expiry));
+        }
+        context.client.delete(CERTIFICATE_REQUESTS, &entry).await.map(|()| Next::Never)
+    })
+    .await;
+}
+
+/// A request stays for an hour after it was settled, and otherwise for a day.
+fn expiry(object: &Value) -> Time {
+    let request = CertificateSigningRequest::of(object);
+    let is_issued = !request.status().certificate().is_empty();
+    let settled = find(object, "Denied").or(find(object, "Failed")).or(find(object, "Approved").filter(|_| is_issued));
+    match settled.and_then(|condition| condition["lastUpdateTime"].text().parse::<Time>().ok()) {
+        Some(time) => time.plus_seconds(HOUR),
+        None => request.metadata().creation_timestamp().opt().unwrap_or_else(Time::now).plus_seconds(24 * HOUR),
+    }
+}
+
+/// The request, if it keeps to the rules of its signer.
+fn check(spec: CertificateSigningRequestSpec<'_>) -> Result<CertificateRequest, &'static str> {
+    let request = CertificateRequest::from_pem(&spec.request().get()).ok_or("the request cannot be read")?;
+    let (signer, usages) = (spec.signer_name().get(), spec.usages());
+    let purpose = if signer == KUBELET_SERVING { "server auth" } else { "client auth" };
+    let (hosts, others) = request.count_alternative_names();
+    let is_node =
+        matches!(&request.names[..], [name] if name.starts_with("system:node:")) && request.groups == ["system:nodes"];
+    if !usages.contains(purpose)
+        || usages.strs().any(|usage| ![purpose, "digital signature", "key encipherment"].contains(&usage))
+    {
+        return Err("the usages must be this signer's purpose, with at most digital signature and key encipherment");
+    }
+    match signer {
+        CLIENT => Ok(request),
+        _ if !is_node => Err("the subject must be CN=system:node:NAME with O=system:nodes"),
+        _ if !usages.contains("digital signature") => Err("the usages must include digital signature"),
+        KUBELET_CLIENT if hosts + others > 0 => Err("a kubelet's client certificate has no alternative names"),
+        KUBELET_SERVING if hosts == 0 || others > 0 => {
+            Err("the alternative names must be hosts or addresses, at least one")
+        }
+        _ => Ok(request),
+    }
+}
+
+/// A kubelet gets a client certificate if it may `create` one for itself, or for any node.
+async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
+    let spec = CertificateSigningRequest::of(&object).spec();
+    let is_open = spec.signer_name() == KUBELET_CLIENT && !holds(&object, "Approved") && !holds(&object, "Denied");
+    let Some(request) = is_open.then(|| check(spec).ok()).flatten() else { return Ok(Next::Never) };
+    let own = (request.names == [spec.username().get()]).then_some("selfnodeclient");
+    for subresource in own.into_iter().chain(["nodeclient"]) {
+        let review = value!({"spec": {
+            "user": (spec.username().value()), "uid": (spec.uid().value()),
+            "groups": (spec.groups().value()), "extra": (spec.extra().value()),
+            "resourceAttributes": {
+                "verb": "create", "group": "certificates.k8s.io", "resource": "certificatesigningrequests", "subresource": subresource,
+            },
+        }});
+        if context.client.create(ACCESS_REVIEWS, review).await?["status"]["allowed"].as_bool() == Some(true) {
+            let message = &format!("The requester may create certificatesigningrequests/{subresource}.");
+            Condition { kind: "Approved", holds: true, reason: "AutoApproved", message }.set(&mut object, Time::now());
+            context.client.send(CERTIFICATE_REQUESTS, &Key::of(&object), "approval", Operation::Update(object)).await?;
+            return Ok(Next::Never);
+        }
+    }
+    Err(Status::new(403, "Forbidden", "the requester may not create certificatesigningrequests/nodeclient"))
+}
+
+async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
+    let (view, now) = (CertificateSigningRequest::of(&object), Time::now());
+    let spec = view.spec();
+    let is_due = holds(&object, "Approved") && !holds(&object, "Failed") && view.status().certificate().is_empty();
+    if !is_due || ![CLIENT, KUBELET_CLIENT, KUBELET_SERVING].contains(&spec.signer_name().get()) {
+        return Ok(Next::Never);
+    }
+    match check(spec) {
+        Ok(request) => {
+            let seconds = spec.expiration_seconds().opt().map_or(MAX_LIFETIME, |seconds| seconds.min(MAX_LIFETIME));
+            let usages: Vec<_> = spec.usages().strs().collect();
+            let pem = context.settings.authority.sign(&request, &usages, now, seconds).map_err(Status::internal)?;
+            object.entry("status").set("certificate", Bytes::encode(pem.as_bytes()));
+        }
+        Err(message) => {
+            Condition { kind: "Failed", holds: true, reason: "SignerValidationFailure", message }.set(&mut object, now)
+        }
+    }
+    context.client.update_status(CERTIFICATE_REQUESTS, object).await.map(|_| Next::Never)
+}

@@ -1,0 +1,107 @@
+//! Pods that no kubelet will ever remove, and finished ones when there are too many.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use skeg_client::resources::{NODES, PODS};
+use skeg_client::{Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Queue, Result};
+use skeg_kinds::conditions;
+use skeg_object::Str;
+use skeg_schema::api::core::v1::{Node, PodMut};
+use tokio::time::Instant;
+
+use crate::Context;
+
+/// A node that was deleted may register again.
+const QUARANTINE: Duration = Duration::from_secs(40);
+const MAX_FINISHED: usize = 12_500;
+const COUNTING_DELAY: Duration = Duration::from_secs(20);
+const CONCURRENT_DELETES: usize = 32;
+
+struct Collector {
+    client: Client,
+    nodes: Informer,
+    pods: Informer,
+    /// Its keys are pods, nodes (without a namespace), and the empty one for counting the finished pods.
+    queue: Queue,
+    missing_since: Mutex<HashMap<Str, Instant>>,
+}
+
+pub(crate) async fn run(context: Context) {
+    let (client, nodes, pods) = (context.client.clone(), context.informer(NODES), context.informer(PODS));
+    let collector = Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default() };
+    let controller = Controller::with_queue(context.name, collector.queue.clone()).watch(&collector.nodes);
+    controller.watch_with(&collector.pods, |change| collector.hear(change)).run(|key| collector.reconcile(key)).await;
+}
+
+fn has_finished(pod: &Entry) -> bool {
+    matches!(pod.field("status.phase"), "Succeeded" | "Failed")
+}
+
+impl Collector {
+    fn hear(&self, change: &Change) -> Vec<Key> {
+        let Some(pod) = &change.new else { return Vec::new() };
+        if has_finished(pod) {
+            self.queue.add_after(Key::default(), COUNTING_DELAY);
+        }
+        match pod.node() {
+            "" if pod.is_deleted => vec![pod.key.clone()],
+            "" => Vec::new(),
+            node => Vec::from_iter((pod.is_deleted || self.nodes.find("", node).is_none()).then(|| Key::new("", node))),
+        }
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<Next> {
+        let (mut doomed, mut is_orphaned) = (Vec::new(), false);
+        if key.name.is_empty() {
+            doomed.extend(self.pods.all().into_iter().filter(|pod| has_finished(pod)));
+            let surplus = doomed.len().saturating_sub(MAX_FINISHED);
+            if surplus > 0 {
+                doomed.sort_by_cached_key(|pod| {
+                    let pod = pod.tree();
+                    (pod["status"]["reason"] != "Evicted", pod["metadata"]["creationTimestamp"].text().to_owned())
+                });
+            }
+            doomed.truncate(surplus);
+        } else if !key.namespace.is_empty() {
+            doomed.extend(self.pods.get(&key).filter(|pod| pod.is_deleted && pod.node().is_empty()));
+        } else if let Some(node) = self.nodes.get(&key).map(|node| node.tree()) {
+            self.missing_since.lock().remove(&key.name);
+            let is_shut_down =
+                Node::of(&node).spec().taints().iter().any(|taint| taint.key() == "node.kubernetes.io/out-of-service");
+            if is_shut_down && !conditions::holds(&node, "Ready") {
+                doomed.extend(self.pods.on_node(&key.name).into_iter().filter(|pod| pod.is_deleted));
+            }
+        } else {
+            let since = *self.missing_since.lock().entry(key.name.clone()).or_insert_with(Instant::now);
+            if let Some(left) = QUARANTINE.checked_sub(since.elapsed()) {
+                return Ok(Next::After(left));
+            }
+            (doomed, is_orphaned) = (self.pods.on_node(&key.name), true);
+        }
+        let removals: Vec<_> = doomed.iter().map(|pod| self.remove(pod, is_orphaned)).collect();
+        stream::iter(removals).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
+        if is_orphaned {
+            self.missing_since.lock().remove(&key.name);
+        }
+        Ok(Next::Never)
+    }
+
+    /// Its owner learns first that it has failed.
+    async fn remove(&self, entry: &Entry, is_orphaned: bool) -> Result<()> {
+        if !has_finished(entry) {
+            let mut pod = entry.tree();
+            PodMut::of(&mut pod).status().phase().set("Failed");
+            if is_orphaned {
+                super::mark_disrupted(&mut pod, "DeletionByPodGC", "PodGC: node no longer exists");
+            }
+            let patch = skeg_object::value!({"metadata": {"uid": (&entry.uid)}, "status": (pod.remove("status"))});
+            skeg_client::unless_gone(self.client.merge(PODS, &entry.key, "status", patch).await)?;
+        }
+        self.client
+            .delete_with(PODS, entry, DeleteOptions { grace_period_seconds: Some(0), ..Default::default() })
+            .await
+    }
+}

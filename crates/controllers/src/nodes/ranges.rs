@@ -1,0 +1,74 @@
+//! Each node gets a part of the cluster's range for its pods' addresses.
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use skeg_client::resources::NODES;
+use skeg_client::{Controller, Informer, Key, Next, Recorder, Result};
+use skeg_kinds::net::Cidr;
+use skeg_object::{Value, value};
+use skeg_schema::api::core::v1::Node;
+
+use crate::Context;
+
+pub(crate) async fn run(context: Context) {
+    let (nodes, recorder) = (context.informer(NODES), context.recorder("cidrAllocator"));
+    // One key for all, so that no two nodes are given the same part at once.
+    let controller = Controller::new(context.name)
+        .watch_with(&nodes, |change| Vec::from_iter((change.old.is_none() || change.new.is_none()).then(Key::default)));
+    controller.run(|_| allocate(&context, &nodes, &recorder)).await;
+}
+
+/// The parts of `range` that no node has: /24 each for IPv4, and /64 for IPv6.
+fn free_parts(range: Cidr, taken: &[Cidr]) -> impl Iterator<Item = Cidr> + use<> {
+    let prefix = range.prefix.max(if range.address.is_ipv4() { 24 } else { 64 });
+    let mask = Cidr { prefix, ..range }.host_mask();
+    let (wide, narrow): (Vec<_>, Vec<_>) = taken.iter().copied().partition(|cidr| cidr.prefix < prefix);
+    let starts: HashSet<_> =
+        narrow.iter().filter_map(|cidr| range.offset(cidr.address)).map(|offset| offset & !mask).collect();
+    let all = std::iter::successors(Some(0), move |start: &u128| (start + mask).checked_add(1));
+    let parts = all.take_while(move |&start| start <= range.host_mask()).filter(move |start| !starts.contains(start));
+    let parts = parts.map(move |start| Cidr { address: range.nth(start), prefix });
+    parts.filter(move |part| !wide.iter().any(|cidr| cidr.offset(part.address).is_some()))
+}
+
+async fn allocate(context: &Context, nodes: &Informer, recorder: &Recorder) -> Result<Next> {
+    let (mut taken, mut waiting) = (Vec::new(), Vec::new());
+    for node in nodes.all() {
+        let tree = node.tree();
+        let own = Node::of(&tree).spec().pod_cidrs();
+        taken.extend(own.strs().filter_map(Cidr::parse));
+        waiting.extend(own.is_empty().then_some(node));
+    }
+    let mut supplies: Vec<_> = context.settings.pod_ranges.iter().map(|&range| free_parts(range, &taken)).collect();
+    let mut writes = Vec::new();
+    for node in &waiting {
+        match supplies.iter_mut().map(|parts| parts.next().map(|part| part.to_string())).collect::<Option<Value>>() {
+            Some(parts) => {
+                let patch = value!({"spec": {"podCIDR": (parts.items().first()), "podCIDRs": parts}});
+                writes.push(context.client.merge(NODES, &node.key, "", patch));
+            }
+            None => recorder.warning(
+                &node.tree(),
+                "CIDRNotAvailable",
+                "every part of --cluster-cidr belongs to another node",
+            ),
+        }
+    }
+    join_all(writes).await.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| Next::Never)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_overlaps_any_nodes_range_is_not_free() {
+        let free = |range, taken: &[&str]| {
+            let taken: Vec<_> = taken.iter().map(|text| Cidr::parse(text).unwrap()).collect();
+            free_parts(Cidr::parse(range).unwrap(), &taken).take(3).map(|part| part.to_string()).collect::<Vec<_>>()
+        };
+        assert_eq!(free("10.0.0.0/22", &["10.0.0.0/23", "10.0.3.128/25", "fd00::/64"]), ["10.0.2.0/24"]);
+        assert_eq!(free("fd00::/48", &["fd00:0:0:1::/64"]), ["fd00::/64", "fd00:0:0:2::/64", "fd00:0:0:3::/64"]);
+    }
+}

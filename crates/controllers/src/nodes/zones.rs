@@ -1,0 +1,96 @@
+//! How fast pods are moved off failed nodes. When many fail at once, the fault is more likely the network's.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use skeg_object::{Str, Value};
+use tokio::time::Instant;
+
+const USUAL_PACE: Duration = Duration::from_secs(10);
+const CAUTIOUS_PACE: Duration = Duration::from_secs(100);
+const LARGE_ZONE: usize = 50;
+
+#[derive(Default)]
+pub(super) struct Zones {
+    /// Each node's zone, and whether it is ready.
+    nodes: HashMap<Str, (Str, bool)>,
+    /// When a node was last given up, in each zone.
+    last_turn: HashMap<Str, Instant>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    Now,
+    In(Duration),
+    /// Not until some node's readiness changes.
+    Halted,
+}
+
+fn zone_of(node: &Value) -> Str {
+    let label = |name| {
+        let old = node.label(&format!("failure-domain.beta.kubernetes.io/{name}"));
+        old.or(node.label(&format!("topology.kubernetes.io/{name}"))).unwrap_or_default()
+    };
+    [label("region"), label("zone")].join("/").into()
+}
+
+impl Zones {
+    /// `node` is null if it has gone. Returns whether that changes anything.
+    pub(super) fn note(&mut self, name: &str, node: &Value) -> bool {
+        if node.is_null() || node.label("node.kubernetes.io/exclude-disruption").is_some() {
+            return self.nodes.remove(name).is_some();
+        }
+        let state = (zone_of(node), skeg_kinds::conditions::holds(node, "Ready"));
+        self.nodes.insert(name.into(), state.clone()) != Some(state)
+    }
+
+    pub(super) fn unready(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter(|(_, (_, is_ready))| !is_ready).map(|(name, _)| name.as_str())
+    }
+
+    /// With no node ready there is nowhere to move a pod.
+    pub(super) fn are_all_down(&self) -> bool {
+        !self.nodes.is_empty() && self.unready().count() == self.nodes.len()
+    }
+
+    /// Whether a failed node may be given up now, which then uses up its zone's turn.
+    pub(super) fn take_turn(&mut self, node: &Value) -> Turn {
+        let zone = zone_of(node);
+        let states = || self.nodes.values().filter(|(other, _)| *other == zone);
+        let (size, down) = (states().count(), states().filter(|(_, is_ready)| !is_ready).count());
+        let pace = match down > 2 && down < size && down * 100 >= size * 55 {
+            true if size <= LARGE_ZONE => return Turn::Halted,
+            true => CAUTIOUS_PACE,
+            false => USUAL_PACE,
+        };
+        if let Some(wait) = self.last_turn.get(&zone).and_then(|last| pace.checked_sub(last.elapsed())) {
+            return Turn::In(wait);
+        }
+        self.last_turn.insert(zone, Instant::now());
+        Turn::Now
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_object::value;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_pace_falls_when_most_of_a_zone_is_down() {
+        let cases = [
+            (5, 2, [Turn::Now, Turn::In(USUAL_PACE)]),
+            (5, 3, [Turn::Halted, Turn::Halted]),
+            (5, 5, [Turn::Now, Turn::In(USUAL_PACE)]),
+            (60, 40, [Turn::Now, Turn::In(CAUTIOUS_PACE)]),
+        ];
+        for (size, down, expected) in cases {
+            let node = |is_ready| value!({"status": {"conditions": [{"type": "Ready", "status": (if is_ready { "True" } else { "Unknown" })}]}});
+            let mut zones = Zones::default();
+            (0..size).for_each(|index| assert!(zones.note(&index.to_string(), &node(index >= down))));
+            assert_eq!([(); 2].map(|()| zones.take_turn(&node(false))), expected, "{down} of {size}");
+            assert_eq!(zones.are_all_down(), down == size);
+        }
+    }
+}
