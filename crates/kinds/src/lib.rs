@@ -22,6 +22,7 @@ mod metadata;
 pub mod net;
 mod networking;
 mod node;
+pub mod placement;
 mod policy;
 mod rbac;
 mod resource;

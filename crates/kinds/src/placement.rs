@@ -1,0 +1,123 @@
+//! Which nodes a pod, a volume or a device asks for.
+
+use skeg_object::selector::{Operator, Requirement};
+use skeg_object::{Str, Value};
+use skeg_schema::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use skeg_schema::{List, View};
+
+/// Requirements on a node's labels and on its name. With none, no node matches.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Term {
+    labels: Vec<Requirement>,
+    name: Vec<Requirement>,
+}
+
+impl Term {
+    pub fn new(term: NodeSelectorTerm<'_>) -> Self {
+        let read = |list: List<'_, NodeSelectorRequirement<'_>>| list.iter().map(requirement).collect::<Option<_>>();
+        let both = read(term.match_expressions()).zip(read(term.match_fields()));
+        both.map(|(labels, name)| Self { labels, name }).unwrap_or_default()
+    }
+
+    pub fn matches(&self, node_name: &str, node_labels: &Value) -> bool {
+        !(self.labels.is_empty() && self.name.is_empty())
+            && self.name.iter().all(|requirement| requirement.accepts(Some(node_name)))
+            && self.labels.iter().all(|requirement| requirement.accepts(node_labels[requirement.key.as_str()].as_str()))
+    }
+
+    /// The only nodes that can match, if the term names them.
+    fn names(&self) -> Option<impl Iterator<Item = &Str>> {
+        let lists = || self.name.iter().filter(|requirement| requirement.operator == Operator::In);
+        Some(lists().next()?.values.iter().filter(move |name| lists().all(|list| list.values.contains(name))))
+    }
+}
+
+fn requirement(requirement: NodeSelectorRequirement<'_>) -> Option<Requirement> {
+    let operator = match requirement.operator().get() {
+        "In" => Operator::In,
+        "NotIn" => Operator::NotIn,
+        "Exists" => Operator::Exists,
+        "DoesNotExist" => Operator::DoesNotExist,
+        "Gt" => Operator::GreaterThan,
+        "Lt" => Operator::LessThan,
+        _ => return None,
+    };
+    let mut values: Vec<Str> = requirement.values().strs().map(Str::from).collect();
+    values.sort();
+    Some(Requirement { key: requirement.key().get().into(), operator, values })
+}
+
+/// A choice of nodes, read once to be tried on many. The default takes every node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeChoice {
+    labels: Vec<(Str, Str)>,
+    /// One of these must match, if there is a list.
+    terms: Option<Vec<Term>>,
+}
+
+impl NodeChoice {
+    pub fn new(selector: NodeSelector<'_>) -> Self {
+        let terms = selector.is_set().then(|| selector.node_selector_terms().iter().map(Term::new).collect());
+        Self { labels: Vec::new(), terms }
+    }
+
+    /// The pod's `nodeSelector` together with its required node affinity.
+    pub fn of_pod(spec: PodSpec<'_>) -> Self {
+        let labels = spec.node_selector().strs().map(|(key, value)| (key.into(), value.into())).collect();
+        Self {
+            labels,
+            ..Self::new(spec.affinity().node_affinity().required_during_scheduling_ignored_during_execution())
+        }
+    }
+
+    pub fn matches(&self, node_name: &str, node_labels: &Value) -> bool {
+        self.labels.iter().all(|(key, value)| node_labels[key.as_str()] == value.as_str())
+            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node_name, node_labels)))
+    }
+
+    /// The only nodes that can match, sorted, if every term names them.
+    pub fn names(&self) -> Option<Vec<&Str>> {
+        let terms = self.terms.as_ref().filter(|terms| !terms.is_empty())?;
+        let lists = terms.iter().map(Term::names).collect::<Option<Vec<_>>>()?;
+        let mut names: Vec<&Str> = lists.into_iter().flatten().collect();
+        names.sort();
+        names.dedup();
+        Some(names)
+    }
+}
+
+/// Whether a node meets the pod's `nodeSelector` and its required node affinity.
+pub fn fits_node_affinity(spec: PodSpec<'_>, node_name: &str, node_labels: &Value) -> bool {
+    NodeChoice::of_pod(spec).matches(node_name, node_labels)
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_object::value;
+
+    use super::*;
+
+    #[test]
+    fn a_node_must_meet_the_selector_and_all_of_one_term() {
+        let label = |operator, values: Value| value!({"key": "size", "operator": operator, "values": values});
+        let name = |name| value!({"key": "metadata.name", "operator": "In", "values": [name]});
+        for (selector, terms, fits) in [
+            (value!({"size": "4"}), value!(null), true),
+            (value!({"size": "5"}), value!([{"matchFields": [(name("a"))]}]), false),
+            (value!({}), value!([{}]), false),
+            (value!({}), value!([{"matchFields": [(name("b"))]}, {"matchFields": [(name("a"))]}]), true),
+            (value!({}), value!([{"matchExpressions": [(label("Gt", value!(["3"])))]}]), true),
+            (value!({}), value!([{"matchExpressions": [(label("In", value!(["9", "5", "4"])))]}]), true),
+            (
+                value!({}),
+                value!([{"matchExpressions": [(label("Exists", value!([])))], "matchFields": [(name("b"))]}]),
+                false,
+            ),
+        ] {
+            let required = if terms.is_null() { terms } else { value!({"nodeSelectorTerms": terms}) };
+            let affinity = value!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+            let spec = value!({"nodeSelector": selector, "affinity": affinity});
+            assert_eq!(fits_node_affinity(PodSpec::of(&spec), "a", &value!({"size": "4"})), fits, "{spec}");
+        }
+    }
+}
