@@ -11,6 +11,7 @@ mod quota;
 mod root_ca;
 mod service_accounts;
 mod service_cidrs;
+mod services;
 mod tokens;
 
 use futures_util::future::BoxFuture;
@@ -34,6 +35,10 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "certificatesigningrequest-cleaner-controller" "csrcleaner" "certificate-controller" => certificates::clean,
     "certificatesigningrequest-signing-controller" "csrsigning" "certificate-controller" => certificates::sign,
     "clusterrole-aggregation-controller" "clusterrole-aggregation" "clusterrole-aggregation-controller" => aggregation::run,
+    "endpoints-controller" "endpoint" "endpoint-controller" => services::endpoints::run,
+    "endpointslice-controller" "endpointslice" "endpointslice-controller" => services::slices::run,
+    "endpointslice-mirroring-controller" "endpointslicemirroring" "endpointslicemirroring-controller"
+        => services::mirroring::run,
     "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
     "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,

@@ -13,7 +13,7 @@ use crate::ranges::{self, Families};
 pub(crate) struct ClusterFlags {
     /// The folder for objects, keys and the kubeconfig [up: .skeg; run: a temporary one]
     #[arg(long, value_name = "DIR")]
-    pub data_dir: Option<PathBuf>,
+    data_dir: Option<PathBuf>,
     /// The HTTPS port, or 0 for any free one [up: 6443; run: 0]
     #[arg(long, value_name = "PORT")]
     secure_port: Option<u16>,
@@ -54,6 +54,13 @@ pub(crate) struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    /// For a cluster on any free port that, unless it is given a folder, leaves nothing behind.
+    pub(crate) fn throwaway(&self) -> anyhow::Result<(Config, tempfile::TempDir)> {
+        let folder = tempfile::TempDir::with_prefix("skeg-");
+        let folder = folder.map_err(|error| anyhow::anyhow!("cannot make a temporary folder: {error}"))?;
+        Ok((Config { durable: self.data_dir.is_some(), ..self.config(folder.path(), 0)? }, folder))
+    }
+
     /// `data_dir` and `port` count where no flag says otherwise.
     pub(crate) fn config(&self, data_dir: &Path, port: u16) -> anyhow::Result<Config> {
         Ok(Config {

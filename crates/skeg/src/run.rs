@@ -6,13 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 
-use anyhow::anyhow;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
-use skeg_cluster::{Cluster, Config};
+use skeg_cluster::Cluster;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
@@ -21,9 +20,7 @@ use crate::flags::ClusterFlags;
 pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString]) -> anyhow::Result<ExitCode> {
     // From here on a signal goes to the command, and cannot leave the folder behind.
     let signals = SignalsInfo::<WithOrigin>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
-    let folder = tempfile::Builder::new().prefix("skeg-").tempdir();
-    let folder = folder.map_err(|error| anyhow!("cannot make a temporary folder: {error}"))?;
-    let config = Config { durable: flags.data_dir.is_some(), ..flags.config(folder.path(), 0)? };
+    let (config, _folder) = flags.throwaway()?;
     let cluster = Cluster::start(&config).await?;
     let outcome = supervise(command, cluster.kubeconfig(), signals).await;
     cluster.stop().await;

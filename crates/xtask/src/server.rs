@@ -28,10 +28,13 @@ pub(crate) enum Against {
 }
 
 impl Against {
-    /// Builds the server if it needs building.
+    /// Builds the server, unless `SKEG_PROGRAM` names one that is built already.
     pub(crate) async fn program(self, release: bool) -> Result<Program> {
         Ok(match self {
-            Against::Skeg => Program::Skeg(build_skeg(release).await?),
+            Against::Skeg => Program::Skeg(match std::env::var_os("SKEG_PROGRAM") {
+                Some(built) => std::path::absolute(built)?,
+                None => build_skeg(release).await?,
+            }),
             Against::Upstream => Program::Upstream,
         })
     }

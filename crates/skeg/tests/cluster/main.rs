@@ -6,6 +6,7 @@ mod commands;
 mod crashes;
 mod credentials;
 mod formats;
+mod library;
 mod limits;
 mod reading;
 mod script;

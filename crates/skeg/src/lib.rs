@@ -1,0 +1,28 @@
+//! A Kubernetes 1.34 cluster inside a test.
+//!
+//! ```
+//! let cluster = skeg::Cluster::start()?;
+//! // Any client can use it, such as `kubectl --kubeconfig`.
+//! assert!(std::fs::read_to_string(cluster.kubeconfig())?.contains(cluster.url()));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! With the feature `kube`, `Cluster::client` gives a `kube::Client`.
+
+mod cli;
+mod cluster;
+mod flags;
+mod ranges;
+mod run;
+mod up;
+
+#[doc(hidden)]
+pub use self::cli::command_line;
+pub use self::cluster::{Cluster, Error};
+
+/// Objects may nest 200 levels deep, and the code that walks them recurses.
+const STACK_BYTES: usize = 16 << 20;
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()
+}
