@@ -11,6 +11,7 @@ mod informer;
 mod local;
 mod queue;
 pub mod resources;
+pub mod simulation;
 
 pub use skeg_registry::{DeleteOptions, PatchType};
 

@@ -21,6 +21,8 @@ pub struct Config {
     pub controllers: skeg_controllers::Selection,
     /// What nodes' ranges for their pods are taken from.
     pub pod_ranges: Vec<crate::Cidr>,
+    /// How many simulated nodes to create. With `None`, no node is simulated, whatever its annotations say.
+    pub simulated_nodes: Option<u16>,
     /// How long a node may be silent before its state is unknown.
     pub node_grace_period: std::time::Duration,
 }

@@ -16,6 +16,7 @@ pub use skeg_controllers::Selection as Controllers;
 pub use skeg_kinds::net::Cidr;
 use skeg_registry::Store;
 pub use skeg_resources::services::Ranges;
+use skeg_sim::Simulator;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
@@ -59,6 +60,14 @@ impl Cluster {
         background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
         background.spawn(bootstrap::keep(server.registry.clone(), network));
         let connection = Connection::local(server.registry.clone());
+        if let Some(count) = config.simulated_nodes {
+            let simulator = Simulator::new(&connection, config.node_grace_period);
+            // A webhook that refuses them must not keep its cluster from starting.
+            if let Err(error) = simulator.add_nodes(count).await {
+                tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
+            }
+            simulator.start(&mut background);
+        }
         config.controllers.start(&connection, settings, &mut background);
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));

@@ -32,6 +32,10 @@ pub(crate) struct ClusterFlags {
     /// Run the API server alone, without a scheduler or controllers
     #[arg(long)]
     api_only: bool,
+    /// How many simulated nodes to create, named node-1, node-2 and so on
+    #[arg(long, value_name = "COUNT", default_value_t = 0, conflicts_with = "api_only")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
+    nodes: u16,
     /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
     #[arg(conflicts_with = "api_only")]
@@ -73,6 +77,7 @@ impl ClusterFlags {
                 node_ports: self.service_node_port_range.clone(),
             },
             pod_ranges: self.cluster_cidr.0.clone(),
+            simulated_nodes: (!self.api_only).then_some(self.nodes),
             node_grace_period: self.node_monitor_grace_period,
             token_file: self.token_auth_file.clone(),
             admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,

@@ -1,0 +1,74 @@
+//! Simulated nodes, with their pods, volumes and load balancers. It is an ordinary client, so it can drive any cluster.
+
+mod annotations;
+mod balancers;
+mod fleet;
+mod nodes;
+mod pods;
+mod pool;
+mod volumes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use skeg_client::resources::NODES;
+use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource, Result};
+use skeg_object::User;
+use tokio::task::JoinSet;
+
+use self::fleet::Fleet;
+
+const FIELD_MANAGER: &str = "skeg-simulator";
+
+/// Clones are cheap.
+#[derive(Clone)]
+pub struct Simulator {
+    connection: Connection,
+    client: Client,
+    fleet: Arc<Fleet>,
+    heartbeat: Duration,
+}
+
+impl Simulator {
+    /// `grace_period` is how long the cluster lets a node be silent.
+    pub fn new(connection: &Connection, grace_period: Duration) -> Self {
+        let user = User::new("system:skeg-simulator", &["system:masters", "system:authenticated"]);
+        Self {
+            connection: connection.clone(),
+            client: connection.client(Identity { user, field_manager: FIELD_MANAGER }),
+            fleet: Arc::new(Fleet::new(connection.informer(NODES))),
+            heartbeat: (grace_period / 3).max(Duration::from_millis(100)),
+        }
+    }
+
+    /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes with them.
+    pub async fn add_nodes(&self, count: u16) -> Result<()> {
+        self.fleet.nodes.filled().await;
+        let names = (1..=count).map(|number| format!("node-{number}"));
+        let missing: Vec<_> = names.filter(|name| self.fleet.nodes.find("", name).is_none()).collect();
+        for batch in missing.chunks(64) {
+            try_join_all(batch.iter().map(|name| self.client.create(NODES, nodes::new(name)))).await?;
+        }
+        volumes::install_class(self).await
+    }
+
+    /// Each part is a task, and runs until that is dropped.
+    pub fn start(&self, tasks: &mut JoinSet<()>) {
+        tasks.spawn(nodes::report(self.clone()));
+        tasks.spawn(nodes::renew_leases(self.clone()));
+        tasks.spawn(pods::run(self.clone()));
+        tasks.spawn(volumes::keep_class(self.clone()));
+        tasks.spawn(volumes::provision(self.clone()));
+        tasks.spawn(volumes::reclaim(self.clone()));
+        tasks.spawn(balancers::run(self.clone()));
+    }
+
+    fn informer(&self, resource: &Resource) -> Informer {
+        self.connection.informer(resource)
+    }
+
+    fn recorder(&self, component: &str) -> Recorder {
+        Recorder::new(self.client.clone(), component, "")
+    }
+}

@@ -1,0 +1,139 @@
+//! A simulated node reports itself and renews its lease, as a kubelet does.
+
+use std::time::Duration;
+
+use skeg_client::resources::{LEASES, NODES};
+use skeg_client::simulation::MARK;
+use skeg_client::{Controller, Key, Next, Result, unless_gone};
+use skeg_kinds::conditions;
+use skeg_object::{Time, Value, value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Node, NodeMut};
+use tokio::time::Instant;
+
+use crate::fleet::Machine;
+use crate::{Simulator, annotations};
+
+const CAPACITY: [(&str, &str); 4] =
+    [("cpu", "16"), ("ephemeral-storage", "500Gi"), ("memory", "64Gi"), ("pods", "110")];
+const HEALTHY: [[&str; 4]; 4] = [
+    ["MemoryPressure", "False", "KubeletHasSufficientMemory", "the simulated node has enough memory"],
+    ["DiskPressure", "False", "KubeletHasNoDiskPressure", "the simulated node has enough disk space"],
+    ["PIDPressure", "False", "KubeletHasSufficientPID", "the simulated node has enough process IDs"],
+    ["Ready", "True", "KubeletReady", "the simulated node is ready"],
+];
+const LEASE_NAMESPACE: &str = "kube-node-lease";
+
+pub(crate) fn new(name: &str) -> Value {
+    let mut node = value!({"metadata": {"name": name}});
+    NodeMut::of(&mut node).metadata().annotations().insert(MARK, "true");
+    fill_metadata(&mut node);
+    fill_status(&mut node);
+    node
+}
+
+pub(crate) async fn report(simulator: Simulator) {
+    let (nodes, recorder) = (&simulator.fleet.nodes, simulator.recorder("kubelet"));
+    let reconcile = async |key: Key| {
+        let machine = simulator.fleet.machine(&key.name);
+        let Some(found) = nodes.get(&key).map(|entry| entry.tree()) else { return Ok(Next::Never) };
+        annotations::complain(&recorder, &found, annotations::check_node(&found));
+        if machine.is_some_and(|machine| !machine.is_silent) {
+            let mut node = found.clone();
+            fill_metadata(&mut node);
+            if node != found {
+                node = simulator.client.update(NODES, node).await?;
+            }
+            fill_status(&mut node);
+            if !Node::of(&node).status().same(Node::of(&found).status()) {
+                simulator.client.update_status(NODES, node).await?;
+            }
+        }
+        Ok(Next::Never)
+    };
+    Controller::new("simulated-nodes").watch(nodes).run(reconcile).await;
+}
+
+/// Adds what the node's author left out.
+fn fill_metadata(node: &mut Value) {
+    let (found, mut node) = (node.clone(), NodeMut::of(node));
+    let hostname = found.name()[..found.name().len().min(63)].trim_end_matches(['-', '.']);
+    let labels = [("kubernetes.io/arch", "amd64"), ("kubernetes.io/os", "linux"), ("kubernetes.io/hostname", hostname)];
+    for (key, text) in labels.into_iter().filter(|(key, _)| found.label(key).is_none()).chain([(MARK, "true")]) {
+        node.metadata().labels().insert(key, text);
+    }
+    node.metadata().annotations().insert("volumes.kubernetes.io/controller-managed-attach-detach", "true");
+}
+
+fn fill_status(node: &mut Value) {
+    let (found, mut node) = (node.clone(), NodeMut::of(node));
+    let (before, mut status) = (Node::of(&found).status(), node.status());
+    let defaults = CAPACITY.into_iter().filter(|(name, _)| !before.capacity().contains_key(name));
+    let own = before.capacity().iter().map(|(name, amount)| (name, amount.to_value()));
+    for (name, amount) in own.chain(defaults.map(|(name, amount)| (name, amount.into()))) {
+        if !before.allocatable().contains_key(name) {
+            status.allocatable().insert(name, &amount);
+        }
+        status.capacity().insert(name, amount);
+    }
+
+    // A condition that someone has set stays, so that a test can put a node under pressure.
+    for [kind, state, reason, message] in HEALTHY {
+        if conditions::find(&found, kind).is_none_or(|known| known["status"] == "Unknown") {
+            status.conditions().retain(|known| known.r#type() != kind);
+            status.conditions().push(value!({
+                "type": kind, "status": state, "reason": reason, "message": message,
+                "lastHeartbeatTime": (Time::now()), "lastTransitionTime": (Time::now()),
+            }));
+        }
+    }
+
+    let lacks = |kind| before.addresses().iter().all(|address| address.r#type() != kind);
+    // The first address of its pods' range is one that no other node has.
+    for range in Machine::of(&found).into_iter().flat_map(|machine| machine.ranges).filter(|_| lacks("InternalIP")) {
+        status.addresses().push(value!({"type": "InternalIP", "address": (range.nth(1).to_string())}));
+    }
+    if lacks("Hostname") {
+        status.addresses().push(value!({"type": "Hostname", "address": (found.name())}));
+    }
+    let mut info = status.node_info();
+    info.architecture().or(found.label("kubernetes.io/arch"));
+    info.operating_system().or(found.label("kubernetes.io/os"));
+    info.kubelet_version().or("v1.34.3");
+    info.container_runtime_version().or(concat!("simulated://", env!("CARGO_PKG_VERSION")));
+    info.os_image().or("Simulated");
+}
+
+pub(crate) async fn renew_leases(simulator: Simulator) {
+    let (epoch, beat) = (Instant::now(), simulator.heartbeat);
+    let is_beating = |node: &Value| Machine::of(node).is_some_and(|machine| !machine.is_silent);
+    let controller = Controller::new("simulated-leases").watch_with(&simulator.fleet.nodes, |change| {
+        let starts = is_beating(change.new_tree()) && !is_beating(change.old_tree());
+        Vec::from_iter(starts.then(|| change.entry().key.clone()))
+    });
+    let reconcile = async |key: Key| {
+        if simulator.fleet.machine(&key.name).is_none_or(|machine| machine.is_silent) {
+            return Ok(Next::Never);
+        }
+        renew(&simulator, &key).await?;
+        // All renew at the same moment, and so share their flushes to disk.
+        Ok(Next::After(beat - Duration::from_nanos((epoch.elapsed().as_nanos() % beat.as_nanos()) as u64)))
+    };
+    controller.run(reconcile).await;
+}
+
+async fn renew(simulator: &Simulator, node: &Key) -> Result<()> {
+    let Some(entry) = simulator.fleet.nodes.get(node) else { return Ok(()) };
+    let (name, seconds) = (&node.name, (simulator.heartbeat * 3).as_secs().clamp(1, i32::MAX as u64) as i64);
+    let lease = value!({
+        "metadata": {
+            "namespace": LEASE_NAMESPACE, "name": name,
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": (&entry.uid)}],
+        },
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": (Time::now().to_micro_string())},
+    });
+    if unless_gone(simulator.client.merge(LEASES, &Key::of(&lease), "", lease.clone()).await)?.is_none() {
+        simulator.client.create(LEASES, lease).await?;
+    }
+    Ok(())
+}

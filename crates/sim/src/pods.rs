@@ -1,0 +1,116 @@
+//! Runs the pods of simulated nodes. A pod's status holds all of its state, and each reconcile takes it one step on.
+
+mod containers;
+mod lifecycle;
+mod needs;
+
+use std::collections::{BTreeSet, HashMap};
+
+use parking_lot::Mutex;
+use skeg_client::resources::PODS;
+use skeg_client::{Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Recorder, Result};
+use skeg_kinds::net::parse_ip;
+use skeg_object::{Str, Time};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::Pod;
+
+use self::lifecycle::Host;
+use self::needs::Needs;
+use crate::Simulator;
+use crate::annotations::{Script, complain};
+use crate::fleet::Machine;
+use crate::pool::Pool;
+
+struct Kubelet {
+    simulator: Simulator,
+    recorder: Recorder,
+    pods: Informer,
+    needs: Needs,
+    /// By node.
+    pools: Mutex<HashMap<Str, Pool>>,
+    /// The pods that wait for another object.
+    blocked: Mutex<BTreeSet<Key>>,
+}
+
+pub(crate) async fn run(simulator: Simulator) {
+    // A cluster of real nodes pays for none of this.
+    simulator.fleet.wait_for_simulated().await;
+    let (recorder, pods, needs) = (simulator.recorder("kubelet"), simulator.informer(PODS), Needs::new(&simulator));
+    let kubelet = Kubelet { simulator, recorder, pods, needs, pools: Mutex::default(), blocked: Mutex::default() };
+    let mut controller = Controller::new("simulated-pods")
+        .watch_with(&kubelet.simulator.fleet.nodes, |change| kubelet.hear_node(change))
+        .watch_with(&kubelet.pods, |change| {
+            let pod = change.entry();
+            Vec::from_iter((!pod.node().is_empty()).then(|| pod.key.clone()))
+        });
+    for needed in kubelet.needs.informers() {
+        controller = controller.watch_with(needed, |change| {
+            let (namespace, blocked) = (&change.entry().key.namespace, kubelet.blocked.lock());
+            blocked.range(Key::new(namespace, "")..).take_while(|pod| pod.namespace == namespace).cloned().collect()
+        });
+    }
+    controller.run(|key| kubelet.reconcile(key)).await;
+}
+
+fn has_ended(pod: &Entry) -> bool {
+    matches!(pod.field("status.phase"), "Succeeded" | "Failed")
+}
+
+impl Kubelet {
+    fn hear_node(&self, change: &Change) -> Vec<Key> {
+        let name = &change.entry().key.name;
+        if change.new.is_none() {
+            self.pools.lock().remove(name);
+        }
+        if Machine::of(change.old_tree()) == Machine::of(change.new_tree()) {
+            return Vec::new();
+        }
+        self.pods.on_node(name).iter().map(|pod| pod.key.clone()).collect()
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<Next> {
+        self.blocked.lock().remove(&key);
+        let Some(entry) = self.pods.get(&key) else { return Ok(Next::Never) };
+        let machine = self.simulator.fleet.machine(entry.node());
+        let Some(machine) = machine.filter(|machine| !machine.is_silent && machine.is_ready.is_some()) else {
+            return Ok(Next::Never);
+        };
+        if has_ended(&entry) {
+            return self.remove_if_deleted(&entry).await.map(|()| Next::Never);
+        }
+        let found = entry.tree();
+        let (script, complaints) = Script::of(&found);
+        complain(&self.recorder, &found, complaints);
+        let take_addresses = || self.take_addresses(&entry, &machine);
+        let host = Host { machine: &machine, needs: &self.needs, take_addresses: &take_addresses };
+        let (pod, step) = lifecycle::advance(&found, &script, &host, Time::now());
+        if step.is_blocked {
+            self.blocked.lock().insert(key);
+        }
+        if !Pod::of(&pod).status().same(Pod::of(&found).status()) {
+            self.simulator.client.update_status(PODS, pod).await?;
+        }
+        step.warnings.into_iter().for_each(|(reason, message)| self.recorder.warning(&found, reason, message));
+        step.notes.into_iter().for_each(|(reason, message)| self.recorder.normal(&found, reason, message));
+        Ok(step.wake.map_or(Next::Never, Next::at))
+    }
+
+    async fn remove_if_deleted(&self, pod: &Entry) -> Result<()> {
+        if pod.is_deleted && Pod::of(&pod.tree()).metadata().deletion_grace_period_seconds().get() > 0 {
+            let options = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };
+            self.simulator.client.delete_with(PODS, pod, options).await?;
+        }
+        Ok(())
+    }
+
+    /// The same place in each of the node's ranges. The first is the node's own.
+    fn take_addresses(&self, pod: &Entry, machine: &Machine) -> Option<Vec<Str>> {
+        let (first, last) = (machine.ranges.first()?, machine.ranges.iter().map(|range| range.host_mask()).min()?);
+        let (mut pools, neighbours) = (self.pools.lock(), self.pods.on_node(pod.node()));
+        let holders = neighbours.iter().filter(|other| !has_ended(other)).map(|other| {
+            (other.uid.as_str(), parse_ip(other.field("status.podIP")).and_then(|address| first.offset(address)))
+        });
+        let place = pools.entry(pod.node().into()).or_default().take(&pod.uid, 2..last, holders)?;
+        Some(machine.ranges.iter().map(|range| range.nth(place).to_string().into()).collect())
+    }
+}

@@ -1,0 +1,168 @@
+//! Simulated volumes. This acts as a CSI driver's provisioner and resizer do, and leaves binding to the controller.
+
+use skeg_client::resources::{CSI_DRIVERS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::simulation::MARK;
+use skeg_client::{Client, Controller, Informer, Key, Next, Recorder, Resource, Result};
+use skeg_object::{Value, value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use skeg_schema::api::storage::v1::StorageClass;
+
+use crate::Simulator;
+use crate::fleet::changes_census;
+
+const DRIVER: &str = "sim.skeg.dev";
+const CLASS: &str = "standard";
+const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub(crate) async fn keep_class(simulator: Simulator) {
+    let mut had_simulated = false;
+    // Only with the first simulated node, so that a class that someone deleted stays away.
+    let controller = Controller::new("simulated-storage-class").watch_with(&simulator.fleet.nodes, |change| {
+        let has_simulated = if changes_census(change) { simulator.fleet.has_simulated() } else { had_simulated };
+        Vec::from_iter((!std::mem::replace(&mut had_simulated, has_simulated) && has_simulated).then(Key::default))
+    });
+    controller.run(async |_| install_class(&simulator).await.map(|()| Next::Never)).await;
+}
+
+/// The class is the default unless another is.
+pub(crate) async fn install_class(simulator: &Simulator) -> Result<()> {
+    if !simulator.fleet.has_simulated() {
+        return Ok(());
+    }
+    let classes = simulator.informer(STORAGE_CLASSES);
+    classes.filled().await;
+    let has_default = classes.all().iter().any(|class| class.tree().annotation(IS_DEFAULT) == Some("true"));
+    let mut class = value!({"metadata": {"name": CLASS}, "provisioner": DRIVER, "allowVolumeExpansion": true});
+    class.entry("metadata").entry("annotations").set(IS_DEFAULT, (!has_default).to_string());
+    let driver = value!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
+    let client = &simulator.client;
+    tokio::try_join!(ensure(client, CSI_DRIVERS, driver), ensure(client, STORAGE_CLASSES, class)).map(drop)
+}
+
+async fn ensure(client: &Client, resource: &Resource, object: Value) -> Result<()> {
+    match client.create(resource, object).await {
+        Err(error) if error.reason != "AlreadyExists" => Err(error),
+        _ => Ok(()),
+    }
+}
+
+struct Provisioner {
+    simulator: Simulator,
+    recorder: Recorder,
+    claims: Informer,
+    classes: Informer,
+    volumes: Informer,
+}
+
+pub(crate) async fn provision(simulator: Simulator) {
+    let [claims, classes, volumes] = [VOLUME_CLAIMS, STORAGE_CLASSES, VOLUMES].map(|it| simulator.informer(it));
+    let provisioner = Provisioner { recorder: simulator.recorder(DRIVER), simulator, claims, classes, volumes };
+    let controller = Controller::new("simulated-volumes")
+        .watch(&provisioner.claims)
+        .watch_with(&provisioner.classes, |_| provisioner.claims.all().iter().map(|it| it.key.clone()).collect())
+        .watch_with(&provisioner.volumes, |change| {
+            let claim = PersistentVolume::of(change.new_tree()).spec().claim_ref().present();
+            Vec::from_iter(claim.map(|claim| Key::new(claim.namespace().get(), claim.name().get())))
+        });
+    controller.run(|key| provisioner.reconcile(key)).await;
+}
+
+impl Provisioner {
+    async fn reconcile(&self, key: Key) -> Result<Next> {
+        let claim = self.claims.get(&key).filter(|claim| !claim.is_deleted).map(|claim| claim.tree());
+        let Some(claim) = claim else { return Ok(Next::Never) };
+        let (outcome, failure) = match PersistentVolumeClaim::of(&claim).spec().volume_name().get() {
+            "" => (self.create(&claim).await, "ProvisioningFailed"),
+            volume => (self.modify(&claim, volume).await, "VolumeResizeFailed"),
+        };
+        outcome.map(|()| Next::Never).inspect_err(|error| self.recorder.warning(&claim, failure, &error.message))
+    }
+
+    async fn create(&self, claim: &Value) -> Result<()> {
+        let (spec, name) = (PersistentVolumeClaim::of(claim).spec(), format!("pvc-{}", claim.uid()));
+        let class = claim.annotation("volume.beta.kubernetes.io/storage-class").or(spec.storage_class_name().opt());
+        let is_asked = claim.annotation("volume.kubernetes.io/storage-provisioner") == Some(DRIVER);
+        let class = self.classes.find("", class.unwrap_or_default()).filter(|_| is_asked);
+        let Some(tree) = class.filter(|_| self.volumes.find("", &name).is_none()).map(|class| class.tree()) else {
+            return Ok(());
+        };
+        let (class, fleet) = (StorageClass::of(&tree), &self.simulator.fleet);
+        let mut terms = vec![value!({"key": MARK, "operator": "In", "values": ["true"]})];
+        match claim.annotation("volume.kubernetes.io/selected-node") {
+            None if class.volume_binding_mode() == "WaitForFirstConsumer" => return Ok(()),
+            None => {}
+            Some(node) if fleet.machine(node).is_none() => {
+                let why = format!("node {node} is not simulated, so it cannot mount a simulated volume");
+                return Err(skeg_object::Status::bad_request(why));
+            }
+            Some(node) => {
+                let zone = fleet.nodes.find("", node).and_then(|node| node.labels().get(ZONE).cloned());
+                terms.extend(zone.map(|zone| value!({"key": ZONE, "operator": "In", "values": [zone]})));
+            }
+        }
+        let mut volume = value!({
+            "metadata": {"name": (name.as_str())},
+            "spec": {
+                "capacity": {"storage": (spec.resources().requests().get("storage").value())},
+                "accessModes": (spec.access_modes().value()),
+                "volumeMode": (spec.volume_mode().value()),
+                "volumeAttributesClassName": (spec.volume_attributes_class_name().value()),
+                "storageClassName": (tree.name()),
+                "persistentVolumeReclaimPolicy": (class.reclaim_policy().value()),
+                "mountOptions": (class.mount_options().value()),
+                "csi": {"driver": DRIVER, "volumeHandle": (name.as_str())},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": terms}]}},
+                "claimRef": {
+                    "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": (claim.namespace()),
+                    "name": (claim.name()), "uid": (claim.uid()), "resourceVersion": (claim.resource_version()),
+                },
+            },
+        });
+        volume.entry("metadata").entry("annotations").set(PROVISIONED_BY, DRIVER);
+        ensure(&self.simulator.client, VOLUMES, volume).await?;
+        self.recorder.normal(claim, "ProvisioningSucceeded", format_args!("Successfully provisioned volume {name}"));
+        Ok(())
+    }
+
+    /// Gives a bound volume the size and the attributes that its claim asks for.
+    async fn modify(&self, tree: &Value, volume: &str) -> Result<()> {
+        let (claim, client) = (PersistentVolumeClaim::of(tree), &self.simulator.client);
+        let (wanted, size) =
+            (claim.spec().resources().requests().get("storage"), claim.status().capacity().get("storage"));
+        let (grows, attributes) = (wanted.get() > size.get(), claim.spec().volume_attributes_class_name());
+        let is_due = grows || !attributes.same(claim.status().current_volume_attributes_class_name());
+        let volume = self.volumes.find("", volume).filter(|_| is_due && claim.status().phase() == "Bound");
+        let Some(volume) = volume.filter(|it| PersistentVolume::of(&it.tree()).spec().csi().driver() == DRIVER) else {
+            return Ok(());
+        };
+        let capacity = value!({"storage": (if grows { wanted.value() } else { size.value() })});
+        let spec = value!({"capacity": (&capacity), "volumeAttributesClassName": (attributes.value())});
+        client.merge(VOLUMES, &volume.key, "", value!({"spec": spec})).await?;
+        let status = value!({"capacity": capacity, "currentVolumeAttributesClassName": (attributes.value())});
+        client.merge(VOLUME_CLAIMS, &Key::of(tree), "status", value!({"status": status})).await?;
+        let reason = if grows { "VolumeResizeSuccessful" } else { "VolumeModifySuccessful" };
+        self.recorder.normal(tree, reason, format_args!("Changed volume {}", volume.key));
+        Ok(())
+    }
+}
+
+/// Deletes a volume that its claim has released, if its policy says so.
+pub(crate) async fn reclaim(simulator: Simulator) {
+    let volumes = simulator.informer(VOLUMES);
+    let reconcile = async |key: Key| {
+        let Some(entry) = volumes.get(&key).filter(|volume| !volume.is_deleted) else { return Ok(Next::Never) };
+        let tree = entry.tree();
+        let (volume, is_ours) = (PersistentVolume::of(&tree), tree.annotation(PROVISIONED_BY) == Some(DRIVER));
+        if is_ours
+            && volume.status().phase() == "Released"
+            && volume.spec().persistent_volume_reclaim_policy() == "Delete"
+        {
+            simulator.client.delete(VOLUMES, &entry).await?;
+        }
+        Ok(Next::Never)
+    };
+    Controller::new("simulated-volume-deletion").watch(&volumes).run(reconcile).await;
+}
