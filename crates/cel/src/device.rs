@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::{CompileError, Env, Form, Origin, Program, Shape, Type};
+use skeg_object::Value;
+
+use crate::{Budget, CompileError, Env, EvalError, Form, Input, Origin, Program, Scope, Shape, Type};
 
 /// The most attributes and capacities that a device has.
 const MAX_ENTRIES: u64 = 32;
@@ -18,10 +20,19 @@ static DEVICE: LazyLock<Arc<Shape>> = LazyLock::new(|| {
     Shape::new(Form::Object(fields.into_iter().map(|(name, shape)| (name.into(), shape)).collect()), 0)
 });
 
+static ENV: LazyLock<Env> =
+    LazyLock::new(|| Env { has_bind: true, ..Env::new([("device", Type::Object(DEVICE.clone()))]) });
+
 /// Compiles a selector, and gives the most that it can cost on one device. It may be a lone attribute.
 pub fn compile(source: &str, origin: Origin) -> Result<(Program, u64), CompileError> {
-    let env = Env { has_bind: true, ..Env::new([("device", Type::Object(DEVICE.clone()))]) };
-    let program = env.compile(source, origin, &[Type::Bool, Type::Dyn])?;
+    let program = ENV.compile(source, origin, &[Type::Bool, Type::Dyn])?;
     let cost = program.max_cost(&DEVICE);
     Ok((program, cost))
+}
+
+/// `device` has a `driver`, and `attributes` and `capacity` by domain and name. A version is `{"version": TEXT}`.
+pub fn selects(selector: &Program, device: &Value) -> Result<bool, EvalError> {
+    let mut budget = Budget::PER_MATCH;
+    let result = Scope::new(&ENV, [Input::Shaped(device, &DEVICE)]).run(selector, &mut budget)?;
+    result.as_bool().ok_or_else(|| EvalError::Failed("the result is no boolean".to_owned()))
 }

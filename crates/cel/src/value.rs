@@ -95,6 +95,10 @@ impl<'a> Val<'a> {
             }
             (Value::Str(text), _) => Self::Str(Text::Borrowed(text)),
             (Value::List(items), _) => Self::List(List::Tree(items, shape)),
+            (Value::Map(_), Form::Attribute) => match crate::library::semver::parse(value["version"].text()) {
+                Some(version) => Opaque::Semver(version).into(),
+                None => return fail("an attribute is no semantic version"),
+            },
             (Value::Map(map), _) => Self::Map(Map::Tree(map, shape)),
         })
     }

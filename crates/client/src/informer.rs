@@ -91,6 +91,11 @@ impl Informer {
         drop(self.0.is_filled.subscribe().wait_for(|&is_filled| is_filled).await);
     }
 
+    /// Hands the listeners of [`Self::changes`] every write that has been acknowledged, without delay.
+    pub fn catch_up(&self) {
+        drop(self.state());
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
         self.state().entries.get(key).cloned()
     }

@@ -18,6 +18,8 @@ pub struct Config {
     pub service_ranges: Ranges,
     pub token_file: Option<PathBuf>,
     pub admission: skeg_admission::Selection,
+    /// Without a profile there is no scheduler.
+    pub scheduler: Option<skeg_scheduler::Profile>,
     pub controllers: skeg_controllers::Selection,
     /// What nodes' ranges for their pods are taken from.
     pub pod_ranges: Vec<crate::Cidr>,

@@ -16,6 +16,7 @@ pub use skeg_controllers::Selection as Controllers;
 pub use skeg_kinds::net::Cidr;
 use skeg_registry::Store;
 pub use skeg_resources::services::Ranges;
+pub use skeg_scheduler::Profile as SchedulerProfile;
 use skeg_sim::Simulator;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -69,6 +70,9 @@ impl Cluster {
             simulator.start(&mut background);
         }
         config.controllers.start(&connection, settings, &mut background);
+        if let Some(profile) = config.scheduler {
+            background.spawn(skeg_scheduler::run(connection.clone(), profile));
+        }
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         Ok(Self { url, kubeconfig, store, stop, server, background })

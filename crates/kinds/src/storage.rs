@@ -3,6 +3,7 @@
 mod attachment;
 mod classes;
 mod csi;
+pub mod matching;
 
 pub(crate) use attachment::Attachments;
 pub use classes::is_default_class;

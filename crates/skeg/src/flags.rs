@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skeg_cluster::{AdmissionPlugins, Config, Controllers, Ranges};
+use skeg_cluster::{AdmissionPlugins, Config, Controllers, Ranges, SchedulerProfile};
 
 use crate::ranges::{self, Families};
 
@@ -40,6 +40,12 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
     #[arg(conflicts_with = "api_only")]
     controllers: Vec<String>,
+    /// Run no scheduler
+    #[arg(long)]
+    no_scheduler: bool,
+    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod that tolerates it
+    #[arg(long, value_name = "skeg|upstream", default_value = "skeg", conflicts_with_all = ["api_only", "no_scheduler"])]
+    scheduler_profile: SchedulerProfile,
     /// Where nodes get the ranges for their pods: one range, or one of each IP family
     #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10", value_parser = ranges::families)]
     cluster_cidr: Families,
@@ -81,6 +87,7 @@ impl ClusterFlags {
             node_grace_period: self.node_monitor_grace_period,
             token_file: self.token_auth_file.clone(),
             admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,
+            scheduler: (!self.api_only && !self.no_scheduler).then_some(self.scheduler_profile),
             controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
         })
     }

@@ -40,7 +40,7 @@ impl<'a> Scope<'a> {
 
     fn find(&mut self, parent: &Val<'a>, key: &Val<'a>) -> Outcome<Option<Val<'a>>> {
         match parent {
-            Val::Map(map) => map.get(key, &mut self.budget),
+            Val::Map(map) => Ok(map.get(key, &mut self.budget)?.or_else(|| map.fallback())),
             Val::List(list) => match key.whole() {
                 Some(index) => usize::try_from(index).ok().and_then(|index| list.get(index)).transpose(),
                 None => fail(format!("the index of a list must be a whole number, not a {}", key.type_name())),

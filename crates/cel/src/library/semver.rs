@@ -77,7 +77,7 @@ fn identifier(part: &str) -> Option<Identifier> {
     }
 }
 
-fn parse(text: &str) -> Option<Version> {
+pub(crate) fn parse(text: &str) -> Option<Version> {
     let (text, build) = text.split_once('+').unwrap_or((text, "none"));
     let (core, prerelease) = match text.split_once('-') {
         Some((core, prerelease)) => (core, prerelease.split('.').map(identifier).collect::<Option<_>>()?),

@@ -147,6 +147,13 @@ impl<'a> Map<'a> {
         found.map(|(value, shape)| Val::from_tree(value, shape)).transpose()
     }
 
+    /// A device has every domain of attributes and of capacity, if only as an empty map.
+    pub(crate) fn fallback(&self) -> Option<Val<'a>> {
+        static EMPTY: skeg_object::Map = skeg_object::Map::new();
+        let Self::Tree(_, Shape { form: Form::Map(domain), .. }) = self else { return None };
+        matches!(domain.element()?.form, Form::Attribute | Form::Quantity).then(|| Val::Map(Self::Tree(&EMPTY, domain)))
+    }
+
     pub(crate) fn iter(&self) -> Entries<'_, 'a> {
         match *self {
             Self::Tree(map, Shape { form: Form::Object(fields), .. }) => {

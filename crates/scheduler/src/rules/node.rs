@@ -1,0 +1,60 @@
+//! What a node says of itself: its cordon, taints and labels.
+
+use std::sync::LazyLock;
+
+use skeg_kinds::placement::{NodeChoice, Term};
+use skeg_kinds::taints::{UNSCHEDULABLE, tolerates};
+use skeg_object::{Value, value};
+use skeg_schema::api::core::v1::{PodSpec, Taint, Toleration};
+
+use crate::Host;
+use crate::reasons::{Reason, Topics, Verdict};
+
+static CORDON: LazyLock<Value> = LazyLock::new(|| value!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
+
+pub(crate) struct Wishes<'a> {
+    pub choice: NodeChoice,
+    preferred: Vec<(Term, i64)>,
+    tolerations: Vec<Toleration<'a>>,
+}
+
+impl<'a> Wishes<'a> {
+    pub(crate) fn new(spec: PodSpec<'a>) -> Self {
+        let preferred = spec.affinity().node_affinity().preferred_during_scheduling_ignored_during_execution().iter();
+        Self {
+            choice: NodeChoice::of_pod(spec),
+            preferred: preferred.map(|term| (Term::new(term.preference()), term.weight().get())).collect(),
+            tolerations: spec.tolerations().iter().collect(),
+        }
+    }
+
+    pub(crate) fn filter(&self, host: &Host) -> Verdict {
+        let check = |text: &'static str, fits| Reason::firm(text, Topics::NODES).unless(fits);
+        check("node(s) were unschedulable", !host.node.is_cordoned || self.cordon_toleration().is_some())?;
+        check("node(s) had untolerated taint(s)", self.bears_taints(host))?;
+        check("node(s) didn't match Pod's node affinity/selector", host.is_in(&self.choice))
+    }
+
+    /// The toleration that lets the pod onto a cordoned node.
+    pub(crate) fn cordon_toleration(&self) -> Option<Toleration<'a>> {
+        self.toleration(Taint::of(&CORDON))
+    }
+
+    fn toleration(&self, taint: Taint<'_>) -> Option<Toleration<'a>> {
+        self.tolerations.iter().copied().find(|&toleration| tolerates(toleration, taint))
+    }
+
+    pub(crate) fn bears_taints(&self, host: &Host) -> bool {
+        host.node.taints().all(|taint| taint.effect() == "PreferNoSchedule" || self.toleration(taint).is_some())
+    }
+
+    pub(crate) fn unwelcome_taints(&self, host: &Host) -> i64 {
+        let soft = host.node.taints().filter(|taint| taint.effect() == "PreferNoSchedule");
+        soft.filter(|&taint| self.toleration(taint).is_none()).count() as i64
+    }
+
+    pub(crate) fn preference(&self, host: &Host) -> i64 {
+        let met = self.preferred.iter().filter(|(term, _)| term.matches(host.name(), &host.node.labels));
+        met.map(|(_, weight)| weight).sum()
+    }
+}
