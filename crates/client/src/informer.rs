@@ -34,6 +34,8 @@ struct State {
     entries: BTreeMap<Key, Arc<Entry>>,
     by_owner: Index,
     by_node: Index,
+    /// Those without a controller, by namespace.
+    orphans: Index,
     listeners: Vec<mpsc::UnboundedSender<Arc<Change>>>,
 }
 
@@ -121,6 +123,12 @@ impl Informer {
         state.look_up(&state.by_owner, uid)
     }
 
+    /// Those in a namespace that have no controller.
+    pub fn orphans(&self, namespace: &str) -> Vec<Arc<Entry>> {
+        let state = self.state();
+        state.look_up(&state.orphans, namespace)
+    }
+
     /// Those whose `spec.nodeName` is `node`.
     pub fn on_node(&self, node: &str) -> Vec<Arc<Entry>> {
         let state = self.state();
@@ -197,6 +205,7 @@ impl State {
             let Some(entry) = entry else { continue };
             entry.owners.iter().for_each(|owner| file(&mut self.by_owner, &owner.uid, &entry.key, is_present));
             file(&mut self.by_node, entry.node(), &entry.key, is_present);
+            file(&mut self.orphans, &entry.key.namespace, &entry.key, is_present && entry.controller().is_none());
         }
         if let Some(change) = Change::new(old, new).map(Arc::new) {
             self.listeners.retain(|listener| listener.send(change.clone()).is_ok());

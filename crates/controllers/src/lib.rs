@@ -13,6 +13,7 @@ mod service_accounts;
 mod service_cidrs;
 mod services;
 mod tokens;
+mod workloads;
 
 use futures_util::future::BoxFuture;
 use skeg_client::Connection;
@@ -39,11 +40,14 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "endpointslice-controller" "endpointslice" "endpointslice-controller" => services::slices::run,
     "endpointslice-mirroring-controller" "endpointslicemirroring" "endpointslicemirroring-controller"
         => services::mirroring::run,
+    "deployment-controller" "deployment" "deployment-controller" => workloads::deployment::run,
     "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
     "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,
     "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::lifecycle::run,
     "pod-garbage-collector-controller" "podgc" "pod-garbage-collector" => nodes::pod_garbage::run,
+    "replicaset-controller" "replicaset" "replicaset-controller" => workloads::replicas::run_sets,
+    "replicationcontroller-controller" "replicationcontroller" "replication-controller" => workloads::replicas::run_legacy,
     "resourcequota-controller" "resourcequota" "resourcequota-controller" => quota::run,
     "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "root-ca-cert-publisher" => root_ca::run,
     "serviceaccount-controller" "serviceaccount" "service-account-controller" => service_accounts::run,

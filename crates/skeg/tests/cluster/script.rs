@@ -34,6 +34,7 @@ scripts!(Server::start() => admission authorization definitions nodes placement 
 
 scripts!(Server::whole(&[]) => certificates endpoints garbage housekeeping);
 scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);
+scripts!(Server::whole(&[]) => workloads);
 
 fn play(server: &Server, script: &str) {
     let mut failures = Vec::new();

@@ -1,0 +1,107 @@
+//! A ReplicaSet or ReplicationController has as many pods as it asks for. Only their selectors differ in form.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use skeg_client::resources::{PODS, REPLICA_SETS, REPLICATION_CONTROLLERS};
+use skeg_client::{Entry, Key, Next, Result};
+use skeg_kinds::conditions::{self, Condition};
+use skeg_object::{Status, Str, Time, Value};
+use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut};
+use skeg_schema::api::core::v1::ReplicationController;
+
+use super::keeper::{BURST, Keeper, controlled, is_deleted, is_namespace_ending, slow_start, together};
+use super::member::{Availability, Member, Standing, at, has_finished, is_active};
+use super::{count, length, metadata, template};
+use crate::Context;
+
+pub(super) const FAILURE: &str = "ReplicaFailure";
+/// Within this many seconds, at most so many pods beyond twice the replicas may fail before no more are made.
+const FAILURE_WINDOW: i64 = 60;
+const SPARE_FAILURES: usize = 10;
+
+pub(crate) async fn run_sets(context: Context) {
+    run(Keeper::new(&context, "replicaset-controller", REPLICA_SETS, ReplicaSet::schema())).await;
+}
+
+pub(crate) async fn run_legacy(context: Context) {
+    run(Keeper::new(&context, "replication-controller", REPLICATION_CONTROLLERS, ReplicationController::schema()))
+        .await;
+}
+
+async fn run(keeper: Keeper) {
+    keeper.controller(&[&keeper.pods]).run(|key| reconcile(&keeper, key)).await;
+}
+
+async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
+    let Some(set) = keeper.get(&key) else { return Ok(Next::Never) };
+    let spec = ReplicaSet::of(&set).spec();
+    let owned = keeper.claim(&set, (PODS, &keeper.pods), |_| true).await?;
+    let mut pods: Vec<_> = owned.iter().filter(|pod| is_active(pod)).cloned().map(Member::new).collect();
+    let availability = Availability::new(spec.min_ready_seconds().get());
+    let (wanted, mut next) = (length(spec.replicas().get()), availability.next(&pods));
+    let mut failure = None;
+    if is_deleted(&set) {
+        // Its pods are the garbage collector's now.
+    } else if pods.len() > wanted {
+        let crowds = crowds(keeper, &set);
+        pods.sort_by_cached_key(|pod| {
+            let crowd = crowds.get(pod.entry.node()).copied().unwrap_or(0);
+            (pod.standing.worth(crowd, availability.now), pod.entry.uid.clone())
+        });
+        let deletions = pods[..BURST.min(pods.len() - wanted)].iter().map(|pod| keeper.delete_pod(&set, &pod.entry));
+        failure = together(deletions.collect()).await.err().map(|error| ("FailedDelete", error));
+    } else if pods.len() < wanted {
+        if let Some(until) = pause(&owned, wanted, availability.now) {
+            next = next.min(at(until));
+        } else {
+            let creations = (pods.len()..wanted).map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
+            let refusal = slow_start(creations.take(BURST).collect()).await.err();
+            failure = refusal.filter(|error| !is_namespace_ending(error)).map(|error| ("FailedCreate", error));
+        }
+    }
+    keeper.report(&set, with_status(&set, &pods, availability, failure.as_ref())).await?;
+    failure.map_or(Ok(next), |(_, error)| Err(error))
+}
+
+/// Until when to make no pod, if pods fail as fast as they are made, as those do that their node rejects.
+fn pause(pods: &[Arc<Entry>], wanted: usize, now: i64) -> Option<i64> {
+    let (failed, allowed) = (pods.iter().filter(|pod| has_finished(pod)), 2 * wanted + SPARE_FAILURES);
+    failed.clone().nth(allowed)?;
+    let mut ends: Vec<_> = failed.map(|pod| Standing::of(&pod.tree()).created + FAILURE_WINDOW).collect();
+    ends.sort_unstable();
+    ends.into_iter().nth_back(allowed).filter(|&end| end > now)
+}
+
+/// How many pods each node has of all the sets that share this one's controller.
+fn crowds(keeper: &Keeper, set: &Value) -> HashMap<Str, usize> {
+    let parent = metadata(set).owner_references().iter().find(|owner| owner.controller().get());
+    let siblings = parent.map(|parent| keeper.owners.owned_by(parent.uid().get())).unwrap_or_default();
+    let mut crowds = HashMap::new();
+    for pod in siblings.iter().flat_map(|sibling| controlled(&keeper.pods, &sibling.tree())) {
+        *crowds.entry(pod.node().into()).or_default() += usize::from(is_active(&pod));
+    }
+    crowds
+}
+
+fn with_status(set: &Value, pods: &[Member], availability: Availability, failure: Option<&(&str, Status)>) -> Value {
+    let labels = ReplicaSet::of(set).spec().template().metadata().labels();
+    let is_labelled = |pod: &&Member| labels.strs().all(|(key, value)| pod.entry.labels()[key] == value);
+    let mut new = set.clone();
+    let mut view = ReplicaSetMut::of(&mut new);
+    let mut status = view.status();
+    status.observed_generation().copy_from(metadata(set).generation());
+    status.replicas().set(pods.len());
+    status.fully_labeled_replicas().set(count(pods.iter().filter(is_labelled)));
+    status.ready_replicas().set(count(pods.iter().filter(|pod| pod.standing.is_ready)));
+    status.available_replicas().set(count(pods.iter().filter(|pod| availability.holds(pod.standing))));
+    match failure {
+        None => status.conditions().retain(|condition| condition.r#type() != FAILURE),
+        // Each refusal names another pod. Writing every one would be a change, and so cause the next try at once.
+        Some(_) if conditions::holds(set, FAILURE) => {}
+        Some((reason, error)) => {
+            Condition { kind: FAILURE, holds: true, reason, message: &error.message }.set(&mut new, Time::now());
+        }
+    }
+    new
+}
