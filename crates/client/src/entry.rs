@@ -1,5 +1,6 @@
 //! What an informer keeps of one object.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -63,6 +64,7 @@ pub struct Entry {
     /// Whether it has a deletionTimestamp.
     pub is_deleted: bool,
     object: Object,
+    digest: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,12 +83,19 @@ impl Entry {
         let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_slice(object.metadata_onwards()));
         let Metadata { namespace, name, uid, owner_references: owners, finalizers, deletion_timestamp } =
             metadata.unwrap_or_default();
-        Self { key: Key { namespace, name }, uid, owners, finalizers, is_deleted: deletion_timestamp.is_some(), object }
+        let (key, is_deleted) = (Key { namespace, name }, deletion_timestamp.is_some());
+        Self { key, uid, owners, finalizers, is_deleted, object, digest: OnceLock::new() }
     }
 
     /// Parses the whole object, anew each time. Keep no tree beyond one reconcile.
     pub fn tree(&self) -> Value {
         self.object.tree().unwrap_or_default()
+    }
+
+    /// A small summary of the object, which saves parsing it again. Only the first type that is asked for is kept.
+    pub fn digest<T: for<'a> From<&'a Value> + Any + Clone + Send + Sync>(&self) -> T {
+        let make = || T::from(&self.tree());
+        self.digest.get_or_init(|| Box::new(make())).downcast_ref().cloned().unwrap_or_else(make)
     }
 
     pub fn resource_version(&self) -> String {

@@ -40,8 +40,11 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "endpointslice-controller" "endpointslice" "endpointslice-controller" => services::slices::run,
     "endpointslice-mirroring-controller" "endpointslicemirroring" "endpointslicemirroring-controller"
         => services::mirroring::run,
+    "cronjob-controller" "cronjob" "cronjob-controller" => workloads::cron_job::run,
+    "daemonset-controller" "daemonset" "daemon-set-controller" => workloads::daemon_set::run,
     "deployment-controller" "deployment" "deployment-controller" => workloads::deployment::run,
     "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
+    "job-controller" "job" "job-controller" => workloads::job::run,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
     "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,
     "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::lifecycle::run,
@@ -53,7 +56,9 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "serviceaccount-controller" "serviceaccount" "service-account-controller" => service_accounts::run,
     "serviceaccount-token-controller" "serviceaccount-token" "" => tokens::run,
     "service-cidr-controller" "service-cidr-controller" "service-cidrs-controller" => service_cidrs::run,
+    "statefulset-controller" "statefulset" "statefulset-controller" => workloads::stateful_set::run,
     "taint-eviction-controller" "taint-eviction-controller" "node-controller" => nodes::eviction::run,
+    "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller" => workloads::job::expiry::run,
 };
 
 /// Upstream has these too. They can be left out, as they are not built.

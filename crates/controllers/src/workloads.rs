@@ -1,9 +1,15 @@
 //! The controllers that make pods, and those that size or guard them.
 
+mod brake;
+pub(crate) mod cron_job;
+pub(crate) mod daemon_set;
 pub(crate) mod deployment;
+mod history;
+pub(crate) mod job;
 mod keeper;
 mod member;
 pub(crate) mod replicas;
+pub(crate) mod stateful_set;
 mod template;
 
 use skeg_object::Value;

@@ -20,6 +20,8 @@ pub(super) struct Keeper {
     pub recorder: Recorder,
     pub owners: Informer,
     pub pods: Informer,
+    /// What an adopted object is given.
+    pub finalizer: Option<&'static str>,
     name: &'static str,
     resource: &'static Resource,
     schema: &'static Schema,
@@ -73,7 +75,7 @@ impl Keeper {
     pub(super) fn new(context: &Context, source: &str, resource: &'static Resource, schema: &'static Schema) -> Self {
         let (owners, pods) = (context.informer(resource), context.informer(PODS));
         let (client, recorder) = (context.client.clone(), context.recorder(source));
-        Self { client, recorder, owners, pods, name: context.name, resource, schema }
+        Self { client, recorder, owners, pods, finalizer: None, name: context.name, resource, schema }
     }
 
     /// Reconciles a workload when it changes, or an object that it controls or could adopt.
@@ -127,7 +129,9 @@ impl Keeper {
             let others =
                 metadata(&tree).owner_references().as_slice().iter().filter(|other| other["uid"] != owner.uid());
             let references: Value = others.cloned().chain(belongs(entry).then(|| Owner::reference(owner))).collect();
-            value!({"ownerReferences": references})
+            let added = self.finalizer.filter(|finalizer| belongs(entry) && !entry.has_finalizer(finalizer));
+            let finalizers: Value = metadata(&tree).finalizers().strs().chain(added).collect();
+            value!({"ownerReferences": references, "finalizers": finalizers})
         };
         together(moving.iter().map(|entry| self.client.set_metadata(resource, entry, transfer(entry))).collect())
             .await?;

@@ -20,6 +20,8 @@ pub(super) struct Member {
 pub(super) struct Standing {
     pub created: i64,
     pub is_ready: bool,
+    /// Since when it has been marked for a disruption that is not its kubelet's doing.
+    pub doomed_since: Option<i64>,
     ready_since: Option<i64>,
     is_bound: bool,
     /// Pending, unknown, running.
@@ -44,18 +46,21 @@ pub(super) fn at(second: i64) -> Next {
 
 impl Member {
     pub(super) fn new(entry: Arc<Entry>) -> Self {
-        Self { standing: Standing::of(&entry.tree()), entry }
+        Self { standing: entry.digest(), entry }
     }
 }
 
-impl Standing {
-    pub(super) fn of(pod: &Value) -> Self {
+impl From<&Value> for Standing {
+    fn from(pod: &Value) -> Self {
         let (cost, pod) = (pod.annotation(DELETION_COST), Pod::of(pod));
         let status = pod.status();
-        let ready = status.conditions().iter().find(|it| it.r#type() == "Ready").filter(|it| it.status() == "True");
+        let holding = |kind| status.conditions().iter().find(|it| it.r#type() == kind && it.status() == "True");
+        let (ready, doom) =
+            (holding("Ready"), holding("DisruptionTarget").filter(|it| it.reason() != "TerminationByKubelet"));
         Self {
             created: pod.metadata().creation_timestamp().opt().map_or(0, Time::unix),
             is_ready: ready.is_some(),
+            doomed_since: doom.map(|doom| doom.last_transition_time().opt().map_or(0, Time::unix)),
             ready_since: ready.and_then(|ready| ready.last_transition_time().opt()).map(Time::unix),
             is_bound: !pod.spec().node_name().is_empty(),
             phase: match status.phase().get() {
@@ -67,7 +72,9 @@ impl Standing {
             restarts: status.container_statuses().iter().map(|it| it.restart_count().get()).max().unwrap_or(0),
         }
     }
+}
 
+impl Standing {
     /// The least goes first. `crowd` counts its kin on its node. Ages count by their magnitude, so that the pods that
     /// go are spread rather than all from the last scale-up.
     pub(super) fn worth(self, crowd: usize, now: i64) -> impl Ord + use<> {
@@ -111,8 +118,16 @@ impl Availability {
 mod tests {
     use super::*;
 
-    const READY: Standing =
-        Standing { created: 0, is_ready: true, ready_since: Some(10), is_bound: true, phase: 2, cost: 0, restarts: 0 };
+    const READY: Standing = Standing {
+        created: 0,
+        is_ready: true,
+        doomed_since: None,
+        ready_since: Some(10),
+        is_bound: true,
+        phase: 2,
+        cost: 0,
+        restarts: 0,
+    };
 
     #[test]
     fn pods_that_serve_least_are_given_up_first() {

@@ -68,7 +68,7 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
 fn pause(pods: &[Arc<Entry>], wanted: usize, now: i64) -> Option<i64> {
     let (failed, allowed) = (pods.iter().filter(|pod| has_finished(pod)), 2 * wanted + SPARE_FAILURES);
     failed.clone().nth(allowed)?;
-    let mut ends: Vec<_> = failed.map(|pod| Standing::of(&pod.tree()).created + FAILURE_WINDOW).collect();
+    let mut ends: Vec<_> = failed.map(|pod| pod.digest::<Standing>().created + FAILURE_WINDOW).collect();
     ends.sort_unstable();
     ends.into_iter().nth_back(allowed).filter(|&end| end > now)
 }

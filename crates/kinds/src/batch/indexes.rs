@@ -1,5 +1,6 @@
 //! Sets of a Job's completion indexes, written like `1,3-5,7`.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 /// Ascending ranges that do not overlap.
@@ -30,11 +31,56 @@ impl Indexes {
         self.0.iter().map(|range| range.end() - range.start() + 1).sum()
     }
 
+    pub fn contains(&self, index: i64) -> bool {
+        self.0.get(self.0.partition_point(|range| *range.end() < index)).is_some_and(|range| range.contains(&index))
+    }
+
+    /// Those of both that are below `end`.
+    pub fn union(&self, other: &Self, end: i64) -> Self {
+        Self::merged(self.0.iter().chain(&other.0).map(|range| *range.start()..=*range.end().min(&(end - 1))).collect())
+    }
+
+    fn merged(mut ranges: Vec<RangeInclusive<i64>>) -> Self {
+        ranges.retain(|range| !range.is_empty());
+        ranges.sort_by_key(|range| *range.start());
+        ranges.dedup_by(|later, earlier| {
+            let touches = *later.start() <= earlier.end().saturating_add(1);
+            if touches {
+                *earlier = *earlier.start()..=*later.end().max(earlier.end());
+            }
+            touches
+        });
+        Self(ranges)
+    }
+
+    /// The indexes below `end` that are not in the set, in order.
+    pub fn gaps(&self, end: i64) -> impl Iterator<Item = i64> {
+        let starts = std::iter::once(0).chain(self.0.iter().map(|range| range.end() + 1));
+        starts.zip(self.0.iter().map(|range| *range.start()).chain([end])).flat_map(move |(from, to)| from..to.min(end))
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().any(|range| {
             let candidate = other.0.partition_point(|other| other.end() < range.start());
             other.0.get(candidate).is_some_and(|other| other.start() <= range.end())
         })
+    }
+}
+
+impl FromIterator<i64> for Indexes {
+    fn from_iter<I: IntoIterator<Item = i64>>(indexes: I) -> Self {
+        Self::merged(indexes.into_iter().map(|index| index..=index).collect())
+    }
+}
+
+impl fmt::Display for Indexes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |range: &RangeInclusive<i64>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) if first + 1 == *last => format!("{first},{last}"),
+            (first, last) => format!("{first}-{last}"),
+        };
+        f.write_str(&self.0.iter().map(part).collect::<Vec<_>>().join(","))
     }
 }
 
@@ -50,6 +96,14 @@ mod tests {
         {
             assert_eq!(Indexes::parse(text, 10).ok().map(|indexes| indexes.count()), count, "{text}");
         }
+    }
+
+    #[test]
+    fn a_union_is_written_in_its_shortest_form_and_has_the_other_indexes_as_gaps() {
+        let union = Indexes::parse("1,2,6-12", 20).unwrap().union(&Indexes::from_iter([7, 5, 2, 15]), 9);
+        assert_eq!(union.to_string(), "1,2,5-8");
+        assert_eq!(union.gaps(10).collect::<Vec<_>>(), [0, 3, 4, 9]);
+        assert_eq!([0, 1, 4, 8, 9].map(|index| union.contains(index)), [false, true, false, true, false]);
     }
 
     #[test]

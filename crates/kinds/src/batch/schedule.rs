@@ -1,9 +1,13 @@
 //! The schedules of CronJobs: five cron fields, a name such as `@daily`, or `@every 90m`.
 
+mod times;
+
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
+
+pub use self::times::Timetable;
 
 /// When a CronJob runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
