@@ -14,4 +14,8 @@ pub enum StartError {
     Certificates(#[from] skeg_auth::Unusable),
     #[error("cannot store the default objects: {}", .0.message)]
     Bootstrap(skeg_object::Status),
+    #[error(transparent)]
+    Kubeconfig(#[from] skeg_egress::KubeconfigError),
+    #[error("cannot create the simulated nodes: {}", .0.message)]
+    Nodes(skeg_object::Status),
 }

@@ -4,6 +4,7 @@ mod bootstrap;
 mod config;
 mod error;
 mod network;
+mod simulation;
 mod wiring;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -25,6 +26,7 @@ use tokio::task::{JoinHandle, JoinSet};
 pub use self::config::Config;
 pub use self::error::StartError;
 use self::network::Network;
+pub use self::simulation::simulate;
 
 /// A running cluster.
 pub struct Cluster {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::Uri;
 use skeg_object::Str;
 use skeg_registry::{Collection, Object};
 use skeg_schema::View;
@@ -11,9 +10,7 @@ use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
 use skeg_schema::api::core::v1::Service;
 
 use crate::EgressError;
-use crate::pool::Route;
-
-const HTTPS_PORT: u16 = 443;
+use crate::pool::{HTTPS_PORT, Route};
 
 #[derive(Clone, Debug)]
 pub struct Destination {
@@ -47,17 +44,11 @@ impl Destination {
     pub(crate) fn resolve(&self, services: &Collection) -> Result<(Route, String), EgressError> {
         let roots = self.ca_bundle.clone();
         match &self.place {
-            Place::Url(url) => {
-                let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
-                let uri =
-                    url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https")).ok_or_else(malformed)?;
-                let host = Str::from(uri.host().ok_or_else(malformed)?.trim_matches(['[', ']']));
-                let port = uri.port_u16().unwrap_or(HTTPS_PORT);
-                Ok((Route { name: host.clone(), host, port, roots }, uri.path().to_owned()))
-            }
+            Place::Url(url) => Route::to_url(url, roots),
             Place::Service { namespace, name, port, path } => {
                 let host = service_host(services, namespace, name, *port).map_err(EgressError::Destination)?;
-                Ok((Route { name: format!("{name}.{namespace}.svc").into(), host, port: *port, roots }, path.clone()))
+                let name = format!("{name}.{namespace}.svc").into();
+                Ok((Route { name, host, port: *port, roots, identity: None }, path.clone()))
             }
         }
     }

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+/// How much of a failure's body an error quotes.
+const MAX_EXCERPT: usize = 256;
+
 #[derive(Debug, thiserror::Error)]
 pub enum EgressError {
     /// The URL is malformed, or the Service leads nowhere.
@@ -13,6 +16,8 @@ pub enum EgressError {
     Destination(String),
     #[error("unable to load root certificates: {0}")]
     Roots(&'static str),
+    #[error("the client certificate and its key are not a pair in PEM")]
+    Identity,
     #[error("cannot connect to {address}: {source}")]
     Connect { address: String, source: io::Error },
     #[error("the TLS handshake with {name} failed: {source}")]
@@ -28,6 +33,11 @@ pub enum EgressError {
 }
 
 impl EgressError {
+    pub(crate) fn refused(status: StatusCode, answer: &[u8]) -> Self {
+        let excerpt = String::from_utf8_lossy(&answer[..answer.len().min(MAX_EXCERPT)]).trim().to_owned();
+        Self::Refused { status, excerpt }
+    }
+
     pub(crate) fn broken(error: &dyn Error) -> Self {
         Self::Broken(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
     }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::Full;
+use http::{Request, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -19,8 +19,9 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
-use crate::{EgressError, trust};
+use crate::{EgressError, Limits, trust};
 
+pub(crate) const HTTPS_PORT: u16 = 443;
 const MAX_IDLE_PER_ROUTE: usize = 64;
 const MAX_IDLE_TIME: Duration = Duration::from_secs(90);
 
@@ -33,9 +34,20 @@ pub(crate) struct Route {
     /// What the certificate must be for.
     pub name: Str,
     pub roots: Arc<[u8]>,
+    /// A client certificate and its key, in PEM.
+    pub identity: Option<Arc<[u8]>>,
 }
 
 impl Route {
+    /// With the URL's path.
+    pub(crate) fn to_url(url: &str, roots: Arc<[u8]>) -> Result<(Self, String), EgressError> {
+        let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
+        let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https")).ok_or_else(malformed)?;
+        let host = Str::from(uri.host().ok_or_else(malformed)?.trim_matches(['[', ']']));
+        let port = uri.port_u16().unwrap_or(HTTPS_PORT);
+        Ok((Self { name: host.clone(), host, port, roots, identity: None }, uri.path().to_owned()))
+    }
+
     pub(crate) fn authority(&self) -> String {
         with_port(&self.name, self.port)
     }
@@ -53,7 +65,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) async fn open(route: &Route) -> Result<Self, EgressError> {
-        let tls = TlsConnector::from(Arc::new(trust::client_config(&route.roots)?));
+        let tls = TlsConnector::from(Arc::new(trust::client_config(&route.roots, route.identity.as_deref())?));
         let connect = async {
             let stream = TcpStream::connect((route.host.as_str(), route.port)).await?;
             stream.set_nodelay(true).map(|()| stream)
@@ -88,7 +100,40 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) fn take(&self, route: &Route) -> Option<Connection> {
+    /// The request may arrive twice.
+    pub(crate) async fn exchange(
+        self: &Arc<Self>,
+        route: &Route,
+        request: Request<Full<Bytes>>,
+        limits: Limits,
+    ) -> Result<(StatusCode, Bytes), EgressError> {
+        let exchange = async {
+            let (connection, response) = self.send(route, request).await?;
+            let status = response.status();
+            let answer = read(response.into_body(), limits.answer_size).await?;
+            self.put(route.clone(), connection);
+            Ok((status, answer))
+        };
+        tokio::time::timeout(limits.time, exchange).await.map_err(|_| EgressError::Timeout(limits.time))?
+    }
+
+    async fn send(
+        &self,
+        route: &Route,
+        request: Request<Full<Bytes>>,
+    ) -> Result<(Connection, Response<Incoming>), EgressError> {
+        // The other side may close an idle connection at any moment, so a failure on one says little.
+        if let Some(mut connection) = self.take(route)
+            && let Ok(response) = connection.send(request.clone()).await
+        {
+            return Ok((connection, response));
+        }
+        let mut connection = Connection::open(route).await?;
+        let response = connection.send(request).await.map_err(|error| EgressError::broken(&error))?;
+        Ok((connection, response))
+    }
+
+    fn take(&self, route: &Route) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;
         std::iter::from_fn(|| connections.pop())
@@ -96,7 +141,7 @@ impl Pool {
             .find(|found| !found.sender.is_closed())
     }
 
-    pub(crate) fn put(self: &Arc<Self>, route: Route, connection: Connection) {
+    fn put(self: &Arc<Self>, route: Route, connection: Connection) {
         let mut idle = self.idle.lock();
         let connections = idle.entry(route).or_insert_with_key(|route| {
             tokio::spawn(sweep(Arc::downgrade(self), route.clone()));
@@ -117,6 +162,14 @@ impl Pool {
             idle.remove(route);
         }
         next
+    }
+}
+
+async fn read(body: Incoming, limit: usize) -> Result<Bytes, EgressError> {
+    match Limited::new(body, limit).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(EgressError::TooLarge(limit)),
+        Err(error) => Err(EgressError::broken(&*error)),
     }
 }
 

@@ -6,7 +6,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
@@ -15,8 +15,8 @@ use crate::EgressError;
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| root_store(&rustls_native_certs::load_native_certs().certs));
 
-/// Trusts `bundle`, or the system's roots if that is empty.
-pub(crate) fn client_config(bundle: &[u8]) -> Result<ClientConfig, EgressError> {
+/// Trusts `bundle`, or the system's roots if that is empty. `identity` is a certificate and its key.
+pub(crate) fn client_config(bundle: &[u8], identity: Option<&[u8]>) -> Result<ClientConfig, EgressError> {
     let listed: Vec<_> = CertificateDer::pem_slice_iter(bundle).flatten().collect();
     let (roots, if_empty) = match bundle {
         [] => (SYSTEM_ROOTS.clone(), "there is no caBundle, and this machine has no roots of its own"),
@@ -27,7 +27,15 @@ pub(crate) fn client_config(bundle: &[u8]) -> Result<ClientConfig, EgressError> 
     let verifier = Verifier { listed, chains: chains.map_err(|_| EgressError::Roots(if_empty))? };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| EgressError::broken(&error))?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match identity {
+        None => builder.with_no_client_auth(),
+        Some(pem) => {
+            let (chain, key) =
+                (CertificateDer::pem_slice_iter(pem).flatten().collect(), PrivateKeyDer::from_pem_slice(pem));
+            key.ok().and_then(|key| builder.with_client_auth_cert(chain, key).ok()).ok_or(EgressError::Identity)?
+        }
+    };
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)
 }

@@ -9,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::flags::ClusterFlags;
-use crate::{run, up};
+use crate::{run, simulate, up};
 
 /// A Kubernetes 1.34 control plane in one binary
 #[derive(Parser)]
@@ -34,6 +34,8 @@ enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Simulate nodes in another cluster, until Ctrl-C
+    Simulate(simulate::Flags),
 }
 
 pub fn command_line() -> ExitCode {
@@ -54,6 +56,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = match command {
         Command::Up(flags) => runtime.block_on(up::up(&flags)),
         Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command)),
+        Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags)),
     };
     runtime.shutdown_background();
     outcome

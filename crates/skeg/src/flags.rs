@@ -93,7 +93,7 @@ impl ClusterFlags {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse::<jiff::SignedDuration>().ok().filter(|duration| duration.is_positive());
     duration.map(|duration| duration.unsigned_abs()).ok_or("give a time such as 50s or 1m30s")
 }

@@ -14,6 +14,7 @@ mod cluster;
 mod flags;
 mod ranges;
 mod run;
+mod simulate;
 mod up;
 
 #[doc(hidden)]

@@ -6,22 +6,34 @@ mod corpus;
 mod parity;
 mod protobuf;
 mod report;
+mod scenarios;
 mod transcript;
 mod webhooks;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use regex::Regex;
 
-use crate::programs::install_upstream;
+use crate::programs::{build_skeg, install_upstream};
+use crate::sandbox;
 use crate::server::{Against, Program, Server};
 use report::Report;
 
 /// What runs when no suite is named.
-const DEFAULT_SUITES: &[Suite] =
-    &[Suite::Kubectl, Suite::Helm, Suite::Webhooks, Suite::Protobuf, Suite::Alike, Suite::Controllers, Suite::Corpus];
+const DEFAULT_SUITES: &[Suite] = &[
+    Suite::Kubectl,
+    Suite::Helm,
+    Suite::Webhooks,
+    Suite::Protobuf,
+    Suite::Alike,
+    Suite::Controllers,
+    Suite::Scenarios,
+    Suite::Corpus,
+];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Suite {
@@ -37,6 +49,8 @@ enum Suite {
     Alike,
     /// Upstream's controller manager and scheduler work against Skeg
     Controllers,
+    /// Sessions on a whole cluster with simulated nodes; against upstream, in a sandbox that needs root
+    Scenarios,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
@@ -59,6 +73,9 @@ pub(crate) struct Options {
     /// Test a release build of Skeg
     #[arg(long)]
     release: bool,
+    /// A skeg that is built already
+    #[arg(long, hide = true)]
+    built: Option<PathBuf>,
 }
 
 /// What every suite works with.
@@ -68,6 +85,28 @@ struct Setting {
     /// The folder that holds kubectl, helm and helm3.
     clients: PathBuf,
     corpus: Option<PathBuf>,
+    only: Option<Regex>,
+    release: bool,
+    built: Option<PathBuf>,
+}
+
+impl Setting {
+    /// It simulates upstream's nodes too.
+    async fn skeg(&self) -> Result<PathBuf> {
+        match (&self.program, &self.built) {
+            (Program::Skeg(binary), _) | (_, Some(binary)) => Ok(binary.clone()),
+            _ => build_skeg(self.release).await,
+        }
+    }
+
+    /// Runs a suite against upstream, by another process of this program.
+    async fn in_sandbox(&self, suite: &str) -> Result<()> {
+        let mut arguments = ["e2e", suite, "--against", "upstream", "--built"].map(OsString::from).to_vec();
+        arguments.push(self.skeg().await?.into());
+        arguments.extend(self.only.iter().map(|only| format!("--only={only}").into()));
+        arguments.extend(self.corpus.iter().flat_map(|corpus| ["--corpus".into(), corpus.into()]));
+        sandbox::rerun(arguments).await
+    }
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
@@ -75,6 +114,9 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         clients: install_upstream().await?,
         program: options.against.program(options.release).await?,
         corpus: options.corpus.clone(),
+        only: options.only.clone(),
+        release: options.release,
+        built: options.built.clone(),
     };
     let mut report = Report::new(options.only.clone());
     for &suite in &options.suites {
@@ -93,6 +135,11 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Protobuf => return protobuf::run(setting, report).await,
         Suite::Alike => return alike::run(setting, report).await,
         Suite::Controllers => return controllers::run(setting, report).await,
+        Suite::Scenarios if matches!(setting.program, Program::Upstream) && !sandbox::is_inside() => {
+            report.record("scenarios: all of those above", Instant::now(), setting.in_sandbox("scenarios").await);
+            return Ok(());
+        }
+        Suite::Scenarios => return scenarios::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

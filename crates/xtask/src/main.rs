@@ -5,6 +5,7 @@ mod bootstrap_policy;
 mod client;
 mod e2e;
 mod programs;
+mod sandbox;
 mod server;
 
 use std::process::ExitCode;

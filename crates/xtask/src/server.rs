@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,8 @@ use crate::programs::{build_skeg, pid_of, project_path, run};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const STOP_LIMIT: Duration = Duration::from_secs(20);
+/// Short enough to test the loss of a node, and long enough for a busy machine.
+const NODE_GRACE_PERIOD: &str = "6s";
 const LOG_LINES_SHOWN: usize = 20;
 
 /// The server that a task is pointed at.
@@ -63,6 +65,10 @@ pub(crate) struct Server {
     token: String,
     /// Skeg, or the script that starts upstream.
     child: Option<Child>,
+    /// How many simulated nodes it has, if it has controllers and a scheduler.
+    nodes: Option<u16>,
+    /// What simulates the nodes of upstream.
+    simulator: Option<Child>,
     folder: TempDir,
     /// How long the latest start took, up to the first 200 from `/readyz`.
     pub(crate) time_to_ready: Duration,
@@ -71,11 +77,56 @@ pub(crate) struct Server {
 impl Server {
     /// Starts a server in an empty folder, and waits until it is ready.
     pub(crate) async fn start(program: &Program) -> Result<Server> {
+        Self::start_with(program, None).await
+    }
+
+    /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that simulates them.
+    pub(crate) async fn start_cluster(program: &Program, skeg: &Path, nodes: u16) -> Result<Server> {
+        let is_upstream = matches!(program, Program::Upstream);
+        ensure!(!is_upstream || crate::sandbox::is_inside(), "upstream has simulated nodes only in a sandbox");
+        let mut server = Self::start_with(program, Some(nodes)).await?;
+        if is_upstream {
+            let mut simulate = Command::new(skeg);
+            simulate.args([
+                "simulate",
+                "--nodes",
+                &nodes.to_string(),
+                "--node-monitor-grace-period",
+                NODE_GRACE_PERIOD,
+            ]);
+            simulate.arg("--kubeconfig").arg(server.kubeconfig()).stderr(File::create(server.path("simulator.log"))?);
+            server.simulator = Some(simulate.kill_on_drop(true).spawn()?);
+        }
+        let ready = timeout(START_LIMIT, server.wait_for_nodes(nodes)).await.map_err(Into::into).flatten();
+        ready.with_context(|| format!("the nodes did not become ready; the log ends:\n{}\n", server.log()))?;
+        Ok(server)
+    }
+
+    async fn wait_for_nodes(&mut self, count: u16) -> Result<()> {
+        let client = self.connect().await?;
+        loop {
+            if let Some(status) = self.simulator.as_mut().map(Child::try_wait).transpose()?.flatten() {
+                bail!("the simulator ended with {status}");
+            }
+            let nodes = client.get_json("/api/v1/nodes").await?;
+            let specs = nodes["items"].as_array().into_iter().flatten().map(|node| &node["spec"]);
+            if specs.filter(|spec| spec["taints"].is_null() && spec["podCIDR"].is_string()).count()
+                == usize::from(count)
+            {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    async fn start_with(program: &Program, nodes: Option<u16>) -> Result<Server> {
         let mut server = Server {
             program: program.clone(),
             port: free_ports()?,
             token: format!("{:032x}", fastrand::u128(..)),
             child: None,
+            nodes,
+            simulator: None,
             folder: TempDir::with_prefix("skeg-xtask-")?,
             time_to_ready: Duration::ZERO,
         };
@@ -138,7 +189,8 @@ impl Server {
 
     /// The last lines that the server logged.
     pub(crate) fn log(&self) -> String {
-        let logs = ["launch.log", "kube-apiserver.log"].map(|file| fs::read_to_string(self.path(file)));
+        let logs =
+            ["launch.log", "kube-apiserver.log", "simulator.log"].map(|file| fs::read_to_string(self.path(file)));
         let lines: Vec<&str> = logs.iter().flatten().flat_map(|log| log.lines()).collect();
         lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
     }
@@ -152,13 +204,20 @@ impl Server {
         match &self.program {
             Program::Upstream => {
                 let mut command = Command::new(project_path("tools/upstream"));
-                command.arg("up").arg(self.folder.path()).arg(port);
+                command.arg("up").arg(self.folder.path()).arg(port).args(self.nodes.map(|_| "--full"));
+                command.env("UPSTREAM_NODE_GRACE_PERIOD", NODE_GRACE_PERIOD);
                 command
             }
             Program::Skeg(binary) => {
                 let mut command = Command::new(binary);
-                command.args(["up", "--api-only", "--secure-port", &port, "--data-dir"]).arg(self.path("data"));
+                command.args(["up", "--secure-port", &port, "--data-dir"]).arg(self.path("data"));
                 command.arg("--token-auth-file").arg(self.path("tokens.csv"));
+                match self.nodes {
+                    None => command.arg("--api-only"),
+                    Some(nodes) => command
+                        .args(["--nodes", &nodes.to_string(), "--scheduler-profile", "upstream"])
+                        .args(["--node-monitor-grace-period", NODE_GRACE_PERIOD]),
+                };
                 command
             }
         }

@@ -19,11 +19,17 @@ impl Report {
 
     /// Runs a test, unless its name is filtered out.
     pub(super) async fn test(&mut self, name: &str, test: impl Future<Output = Result<()>>) {
-        if self.only.as_ref().is_some_and(|only| !only.is_match(name)) {
-            return;
+        if self.selects(name) {
+            self.record(name, Instant::now(), test.await);
         }
-        let started = Instant::now();
-        match test.await {
+    }
+
+    pub(super) fn selects(&self, name: &str) -> bool {
+        self.only.as_ref().is_none_or(|only| only.is_match(name))
+    }
+
+    pub(super) fn record(&mut self, name: &str, started: Instant, outcome: Result<()>) {
+        match outcome {
             Ok(()) => {
                 self.passed += 1;
                 println!("ok      {name} ({:.1} s)", started.elapsed().as_secs_f64());

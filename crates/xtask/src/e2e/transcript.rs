@@ -11,7 +11,7 @@
 //!
 //! The last line gives an exit status other than 0. In expected lines `*` stands for any text, a line of `...` for any
 //! lines, and `$NS` for the test's own namespace. Blank lines and the width of white space do not count. A test starts
-//! in a copy of `e2e/files`, with its namespace as the default; no controllers run.
+//! in a copy of `e2e/files`, with its namespace as the default. Only `scenarios` have controllers.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -34,6 +34,12 @@ const SET_UP: &str = r#"
     install -m 600 "$ADMIN_KUBECONFIG" "$KUBECONFIG"
     kubectl config set-context --current --namespace "$NS"
     kubectl create namespace "$NS"
+"#;
+/// A namespace that is being deleted takes no new pods.
+const CLEAN_UP: &str = r#"
+    export KUBECONFIG=$ADMIN_KUBECONFIG
+    kubectl delete namespace "$NS" --ignore-not-found --wait=false
+    kubectl delete --raw "/api/v1/namespaces/$NS/pods?gracePeriodSeconds=0"
 "#;
 
 pub(super) struct Test {
@@ -121,15 +127,30 @@ impl Shell {
     }
 
     pub(super) async fn play(&self, test: &Test) -> Result<()> {
+        self.play_in(&self.next_namespace(), test).await
+    }
+
+    /// For a cluster with controllers. The test's pods go at once, as they would sway the scheduler in later tests.
+    pub(super) async fn play_and_clean_up(&self, test: &Test) -> Result<()> {
+        let namespace = self.next_namespace();
+        let outcome = self.play_in(&namespace, test).await;
+        let cleaned = self.bash(CLEAN_UP, &self.folder.path().join(&namespace), &namespace).await;
+        outcome.and(cleaned.and_then(Outcome::success).map(drop).context("cleaning up"))
+    }
+
+    fn next_namespace(&self) -> String {
         self.played.update(|played| played + 1);
-        let namespace = format!("test-{}", self.played.get());
-        let home = self.folder.path().join(&namespace);
+        format!("test-{}", self.played.get())
+    }
+
+    async fn play_in(&self, namespace: &str, test: &Test) -> Result<()> {
+        let home = self.folder.path().join(namespace);
         fs::create_dir(&home)?;
-        self.bash(SET_UP, &home, &namespace).await?.success().context("setting up")?;
+        self.bash(SET_UP, &home, namespace).await?.success().context("setting up")?;
         for step in &test.steps {
-            let outcome = self.bash(&step.command, &home, &namespace).await;
+            let outcome = self.bash(&step.command, &home, namespace).await;
             outcome
-                .and_then(|outcome| step.check(&outcome, &namespace))
+                .and_then(|outcome| step.check(&outcome, namespace))
                 .with_context(|| format!("line {}: $ {}", step.line, step.command))?;
         }
         Ok(())

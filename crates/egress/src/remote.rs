@@ -1,0 +1,159 @@
+//! Another cluster, reached by a kubeconfig.
+
+mod kubeconfig;
+mod watch;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
+use http::request::Builder;
+use http::{Method, StatusCode};
+use http_body_util::Full;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use skeg_client::resources::Served;
+use skeg_client::{Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport};
+use skeg_object::{Status, Value, join_api_version, json, value};
+
+pub use self::kubeconfig::KubeconfigError;
+use self::kubeconfig::Target;
+use crate::pool::Pool;
+use crate::{EgressError, JSON, Limits};
+
+const LIMITS: Limits = Limits { time: Duration::from_secs(70), answer_size: 256 << 20 };
+const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+/// Every client of it acts as the kubeconfig's user. Its informers may lag behind the cluster.
+#[derive(Clone)]
+pub struct Remote {
+    target: Arc<Target>,
+    pool: Arc<Pool>,
+}
+
+impl Remote {
+    /// Uses the current context, and checks that the cluster answers to it.
+    pub async fn connect(kubeconfig: &Path) -> Result<Connection, KubeconfigError> {
+        let refused = |why| KubeconfigError { path: kubeconfig.to_owned(), why };
+        let remote = Self { target: Arc::new(Target::load(kubeconfig).map_err(refused)?), pool: Arc::default() };
+        remote.get("/api", JSON).await.map_err(|error| refused(error.message))?;
+        Ok(Connection::new(Arc::new(remote)))
+    }
+
+    fn request(&self, method: Method, path: &str, accept: &str) -> Builder {
+        let Target { route, prefix, token } = &*self.target;
+        let request = http::Request::builder().method(method).uri(format!("{prefix}{path}"));
+        let request = request.header(HOST, route.authority()).header(USER_AGENT, "skeg").header(ACCEPT, accept);
+        token.iter().fold(request, |request, token| request.header(AUTHORIZATION, format!("Bearer {token}")))
+    }
+
+    async fn get(&self, path: &str, accept: &str) -> Result<Value> {
+        self.exchange(self.request(Method::GET, path, accept), Bytes::new()).await
+    }
+
+    async fn exchange(&self, request: Builder, body: Bytes) -> Result<Value> {
+        let request = request.body(Full::new(body)).map_err(Status::bad_request)?;
+        let (code, answer) = self.pool.exchange(&self.target.route, request, LIMITS).await?;
+        match json::parse(&answer) {
+            parsed if code.is_success() => parsed.map_err(Status::internal),
+            Ok(status) if status.kind() == "Status" => Err(failure(code, &status)),
+            _ => Err(Status::new(code.as_u16(), "", EgressError::refused(code, &answer))),
+        }
+    }
+}
+
+#[async_trait]
+impl Transport for Remote {
+    async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
+        let Request { resource, namespace, name, subresource, operation } = request;
+        let typed = |mut object: Value| {
+            if object.kind().is_empty() && subresource.is_empty() {
+                object.make_map().extend([("apiVersion", &resource.api_version), ("kind", &resource.kind)]);
+            }
+            object
+        };
+        let (method, media_type, body) = match operation {
+            Operation::Get => (Method::GET, JSON, None),
+            Operation::Create(object) => (Method::POST, JSON, Some(typed(object))),
+            Operation::Update(object) => (Method::PUT, JSON, Some(typed(object))),
+            Operation::Patch(patch_type, patch) => (Method::PATCH, media_type_of(patch_type), Some(patch)),
+            Operation::Delete(options) => {
+                let options = value!({
+                    "dryRun": (options.dry_run), "gracePeriodSeconds": (options.grace_period_seconds),
+                    "orphanDependents": (options.orphan_dependents), "propagationPolicy": (options.propagation_policy),
+                    "preconditions": {"uid": (options.uid), "resourceVersion": (options.resource_version)},
+                });
+                (Method::DELETE, JSON, Some(options))
+            }
+        };
+        let path =
+            format!("{}?fieldManager={}", path_of(resource, namespace, name, subresource), identity.field_manager);
+        let body = body.map(|body| json::to_vec(&body)).unwrap_or_default();
+        self.exchange(self.request(method, &path, JSON).header(CONTENT_TYPE, media_type), body.into()).await
+    }
+
+    fn informer(&self, resource: &Resource) -> Informer {
+        Informer::fed(|feed| watch::follow(self.clone(), resource.clone(), feed))
+    }
+
+    async fn served(&self) -> Result<Vec<Served>> {
+        let (core, named) = tokio::try_join!(self.get("/api", DISCOVERY), self.get("/apis", DISCOVERY))?;
+        let mut served = Vec::<Served>::new();
+        for group in core["items"].items().iter().chain(named["items"].items()) {
+            let versions = group["versions"].items().iter();
+            for (version, found) in versions.flat_map(|it| it["resources"].items().iter().map(move |found| (it, found)))
+            {
+                let resource = Resource {
+                    api_version: join_api_version(group.name(), version["version"].text()),
+                    kind: found["responseKind"]["kind"].text().into(),
+                    plural: found["resource"].text().into(),
+                };
+                let is_whole =
+                    ["list", "watch", "delete"].iter().all(|verb| found["verbs"].items().contains(&(*verb).into()));
+                let is_same =
+                    |other: &Served| other.resource.group() == group.name() && other.resource.plural == resource.plural;
+                // That group only shows the core group's Events again.
+                if is_whole && group.name() != "events.k8s.io" && !served.iter().any(is_same) {
+                    served.push(Served { resource, namespaced: found["scope"] == "Namespaced" });
+                }
+            }
+        }
+        Ok(served)
+    }
+}
+
+fn escape(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, ESCAPED)
+}
+
+fn path_of(resource: &Resource, namespace: &str, name: &str, subresource: &str) -> String {
+    let root = if resource.group().is_empty() { "api" } else { "apis" };
+    let scope = if namespace.is_empty() { "" } else { "namespaces" };
+    let steps = [scope, namespace, &resource.plural, name, subresource].into_iter().filter(|step| !step.is_empty());
+    steps.fold(format!("/{root}/{}", resource.api_version), |path, step| format!("{path}/{}", escape(step)))
+}
+
+fn media_type_of(patch_type: PatchType) -> &'static str {
+    match patch_type {
+        PatchType::Json => "application/json-patch+json",
+        PatchType::Merge => "application/merge-patch+json",
+        PatchType::Strategic => "application/strategic-merge-patch+json",
+        PatchType::Apply => "application/apply-patch+yaml",
+    }
+}
+
+fn failure(code: StatusCode, status: &Value) -> Status {
+    let causes = status["details"]["causes"].items().iter();
+    let causes =
+        causes.map(|it| skeg_object::Cause::new(it["reason"].text(), it["message"].text(), it["field"].text()));
+    Status::new(code.as_u16(), status["reason"].text(), status["message"].text()).caused_by(causes)
+}
+
+impl From<EgressError> for Status {
+    fn from(error: EgressError) -> Self {
+        Self::unavailable(error)
+    }
+}

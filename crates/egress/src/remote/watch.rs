@@ -1,0 +1,116 @@
+//! Fills an informer from another cluster: a list, and then watches for as long as its history lasts.
+
+use std::time::Duration;
+
+use http::Method;
+use http_body_util::{BodyExt, Full};
+use skeg_client::{Feed, Resource, Result};
+use skeg_object::{Status, Value, json};
+use skeg_registry::Object;
+use skeg_schema::api::meta::v1::PartialObjectMetadata;
+use skeg_schema::builtin;
+
+use super::{LIMITS, Remote, escape, path_of};
+use crate::pool::Connection;
+use crate::{EgressError, JSON};
+
+const PAGE: usize = 500;
+const WATCH_TIME: Duration = Duration::from_secs(300);
+const RETRY: Duration = Duration::from_secs(1);
+const GONE: u16 = 410;
+
+pub(super) async fn follow(remote: Remote, resource: Resource, feed: Feed) {
+    let follower = Follower { path: path_of(&resource, "", "", ""), remote, resource, feed };
+    let (mut version, mut is_failing) = (String::new(), false);
+    loop {
+        let outcome = if version.is_empty() {
+            follower.list().await.map(|listed| version = listed)
+        } else {
+            // The server ends a watch in time, unless the network has lost it.
+            tokio::time::timeout(WATCH_TIME + LIMITS.time, follower.watch(&mut version)).await.unwrap_or(Ok(()))
+        };
+        let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
+        let Err(error) = outcome else { continue };
+        if error.code == GONE {
+            version.clear();
+        } else if !was_failing {
+            tracing::warn!(path = follower.path, error = ?error.message, "cannot follow a resource, and will try again");
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+struct Follower {
+    remote: Remote,
+    resource: Resource,
+    path: String,
+    feed: Feed,
+}
+
+impl Follower {
+    /// Returns the list's resourceVersion.
+    async fn list(&self) -> Result<String> {
+        let (mut objects, mut token) = (Vec::new(), String::new());
+        loop {
+            let page =
+                self.remote.get(&format!("{}?limit={PAGE}&continue={}", self.path, escape(&token)), JSON).await?;
+            objects.extend(page["items"].items().iter().map(|item| self.encode(item.clone())));
+            page["metadata"]["continue"].text().clone_into(&mut token);
+            if token.is_empty() {
+                self.feed.replace(objects);
+                let version = Some(page.resource_version()).filter(|version| !version.is_empty());
+                return version.map(str::to_owned).ok_or_else(|| Status::internal("a list has no resourceVersion"));
+            }
+        }
+    }
+
+    async fn watch(&self, version: &mut String) -> Result<()> {
+        let (from, seconds) = (escape(version).to_string(), WATCH_TIME.as_secs());
+        let path =
+            format!("{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}", self.path);
+        let request =
+            self.remote.request(Method::GET, &path, JSON).body(Full::default()).map_err(Status::bad_request)?;
+        let mut connection = Connection::open(&self.remote.target.route).await?;
+        let response = connection.send(request).await.map_err(|error| EgressError::broken(&error))?;
+        if !response.status().is_success() {
+            return Err(Status::new(response.status().as_u16(), "", format_args!("a watch got {}", response.status())));
+        }
+        let (mut body, mut line) = (response.into_body(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(|error| EgressError::broken(&error))?.into_data().unwrap_or_default();
+            for piece in data.split_inclusive(|&byte| byte == b'\n') {
+                line.extend_from_slice(piece);
+                if line.ends_with(b"\n") {
+                    *version = self.apply(json::parse(&std::mem::take(&mut line)).map_err(Status::internal)?)?;
+                } else if line.len() > LIMITS.answer_size {
+                    return Err(EgressError::TooLarge(LIMITS.answer_size).into());
+                }
+            }
+        }
+        // A server that ends each watch at once must not make this spin.
+        tokio::time::sleep(RETRY).await;
+        Ok(())
+    }
+
+    /// Returns the event's resourceVersion.
+    fn apply(&self, mut event: Value) -> Result<String> {
+        let object = event.entry("object").take();
+        let version = object.resource_version().to_owned();
+        match event["type"].text() {
+            "BOOKMARK" => {}
+            "ERROR" => {
+                let code = object["code"].as_int().and_then(|code| code.try_into().ok()).unwrap_or(500);
+                return Err(Status::new(code, object["reason"].text(), object["message"].text()));
+            }
+            kind => self.feed.apply(self.encode(object), kind != "DELETED"),
+        }
+        Ok(version)
+    }
+
+    /// The items of a list come without their kind.
+    fn encode(&self, mut object: Value) -> Object {
+        let Resource { api_version, kind, .. } = &self.resource;
+        object.make_map().extend([("apiVersion", api_version), ("kind", kind)]);
+        Object::transient(builtin::by_kind(api_version, kind).unwrap_or_else(PartialObjectMetadata::schema), &object)
+    }
+}

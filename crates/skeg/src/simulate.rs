@@ -1,0 +1,35 @@
+//! `skeg simulate`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// The cluster, by this file's current context
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: PathBuf,
+    /// How many simulated nodes to create, named node-1, node-2 and so on
+    #[arg(long, value_name = "COUNT", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=10_000))]
+    nodes: u16,
+    /// How long that cluster lets a node be silent
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = crate::flags::duration)]
+    node_monitor_grace_period: Duration,
+}
+
+pub(crate) async fn simulate(flags: &Flags) -> anyhow::Result<ExitCode> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let simulation = async {
+        let _tasks = skeg_cluster::simulate(&flags.kubeconfig, flags.nodes, flags.node_monitor_grace_period).await?;
+        writeln!(std::io::stderr(), "Simulating nodes, until Ctrl-C.").unwrap_or_default();
+        std::future::pending().await
+    };
+    tokio::select! {
+        failure = simulation => failure,
+        _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
+        _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,36 @@
+//! A network namespace with no route out. Upstream dials the addresses of simulated nodes and pods, so it runs there.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use rustix::process::{Signal, kill_process};
+use tokio::process::{Child, Command};
+
+use crate::programs::{pid_of, project_path};
+
+/// Whether this process is inside one, which mounts a hosts file of its own.
+pub(crate) fn is_inside() -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let own = std::env::var_os("REAL_NODE_DIR").and_then(|folder| identity(&Path::new(&folder).join(".hosts")));
+    own.is_some() && own == identity(Path::new("/etc/hosts"))
+}
+
+/// Runs this program again, inside a sandbox.
+pub(crate) async fn rerun(arguments: Vec<OsString>) -> Result<()> {
+    let mut command = Command::new(project_path("tools/real-node"));
+    let mut sandbox = Sandbox(command.arg("sandbox").arg(std::env::current_exe()?).args(arguments).spawn()?);
+    let status = sandbox.0.wait().await?;
+    ensure!(status.success(), "the sandbox ended with {status}");
+    Ok(())
+}
+
+struct Sandbox(Child);
+
+impl Drop for Sandbox {
+    /// Not SIGKILL, as it has to clean up.
+    fn drop(&mut self) {
+        pid_of(&self.0).into_iter().for_each(|pid| kill_process(pid, Signal::TERM).unwrap_or_default());
+    }
+}
