@@ -57,7 +57,7 @@ impl Rules<'_> {
             restore(object.entry("metadata"), &old["metadata"], "generation");
         }
         self.strategy.prepare(object, write);
-        self.schema.conform(object)?;
+        self.schema.conform_but_nulls(object)?;
 
         let advances = |old| !write.is_status() && self.strategy.advances_generation(object, old);
         if traits.generation && write.old.is_none_or(advances) {

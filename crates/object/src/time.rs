@@ -3,13 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
 
 use crate::Value;
 
 /// A point in time. It displays as RFC 3339 in UTC, in whole seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Time(Timestamp);
+pub struct Time(DateTime);
+
+// A `Timestamp` would end a day before 9999-12-31T23:59:59Z, which objects use for "never".
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not an RFC 3339 time such as 2006-01-02T15:04:05Z")]
@@ -17,32 +21,33 @@ pub struct TimeError;
 
 impl Time {
     pub fn now() -> Self {
-        Self(Timestamp::now())
+        Self(EPOCH.saturating_add(jiff::Timestamp::now().as_duration()))
     }
 
     /// `None` outside the years -9999 to 9999.
     pub fn from_unix(seconds: i64, nanos: i32) -> Option<Self> {
-        Timestamp::new(seconds, nanos).ok().map(Self)
+        let since = SignedDuration::from_secs(seconds).checked_add(SignedDuration::from_nanos(nanos.into()))?;
+        EPOCH.checked_add(since).ok().map(Self)
     }
 
     /// Whole seconds since 1970, rounded down.
     pub fn unix(self) -> i64 {
-        self.0.as_second() - i64::from(self.0.subsec_nanosecond() < 0)
+        (self.0.duration_since(EPOCH) - SignedDuration::from_nanos(self.nanos().into())).as_secs()
     }
 
     /// Nanoseconds past [`Self::unix`].
     pub fn nanos(self) -> i32 {
-        self.0.subsec_nanosecond().rem_euclid(1_000_000_000)
+        self.0.subsec_nanosecond()
     }
 
     /// Saturates at the ends of the range.
     pub fn plus_seconds(self, seconds: i64) -> Self {
-        Self(self.0.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(self.0))
+        Self(self.0.saturating_add(SignedDuration::from_secs(seconds)))
     }
 
     /// RFC 3339 with six decimals, as a `MicroTime` is written.
     pub fn to_micro_string(self) -> String {
-        format!("{:.6}", self.0)
+        format!("{:.6}Z", self.0)
     }
 }
 
@@ -64,13 +69,21 @@ impl FromStr for Time {
         let well_formed = fits(clock, "0000-00-00T00:00:00")
             && !clock.ends_with("60")
             && ["Z", "+00:00", "-00:00"].iter().any(|shape| fits(zone, shape));
-        text.parse().ok().filter(|_| well_formed).map(Self).ok_or(TimeError)
+        let read = || {
+            let local: DateTime = text.strip_suffix(zone).filter(|_| well_formed)?.parse().ok()?;
+            let number = |digits, most| {
+                zone.get(digits).map_or(Some(0), |digits: &str| digits.parse().ok().filter(|&n: &i64| n <= most))
+            };
+            let offset = SignedDuration::from_mins(number(1..3, 24)? * 60 + number(4..6, 60)?);
+            local.checked_sub(if zone.starts_with('-') { -offset } else { offset }).ok()
+        };
+        read().map(Self).ok_or(TimeError)
     }
 }
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.0}", self.0)
+        write!(f, "{:.0}Z", self.0)
     }
 }
 
@@ -89,6 +102,17 @@ mod tests {
         let time: Time = "2024-01-01T00:30:00.9999999+01:00".parse().unwrap();
         assert_eq!(time.to_string(), "2023-12-31T23:30:00Z");
         assert_eq!(time.to_micro_string(), "2023-12-31T23:30:00.999999Z");
+    }
+
+    #[test]
+    fn the_range_runs_from_gos_zero_time_to_the_end_of_9999() {
+        for (text, unix) in
+            [("0001-01-01T00:00:00.500000Z", -62_135_596_800), ("9999-12-31T23:59:59.500000Z", 253_402_300_799)]
+        {
+            let time: Time = text.parse().unwrap();
+            assert_eq!((time.unix(), time.to_micro_string()), (unix, text.to_owned()));
+            assert_eq!(Time::from_unix(unix, time.nanos()), Some(time));
+        }
     }
 
     #[test]

@@ -45,6 +45,12 @@ impl Schema {
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
         Conform { keeps_empty: true, ..Conform::default() }.run(self, value)
     }
+
+    /// As [`Self::conform`], but a custom field's null stays where it is not allowed, for validation to refuse.
+    /// Upstream drops those when it decodes a body, and so never from the result of an apply.
+    pub fn conform_but_nulls(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
+        Conform { keeps_nulls: true, ..Conform::default() }.run(self, value)
+    }
 }
 
 /// What a walk has found so far.
@@ -53,6 +59,7 @@ pub(crate) struct Conform {
     unknown: Vec<Path>,
     mistyped: Option<Mistyped>,
     keeps_empty: bool,
+    pub(crate) keeps_nulls: bool,
 }
 
 impl Conform {

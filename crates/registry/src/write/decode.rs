@@ -2,6 +2,7 @@
 
 use skeg_object::json::{Document, MAX_DEPTH};
 use skeg_object::{GroupName, Path, Status, Value};
+use skeg_schema::Schema;
 
 use crate::{Call, Result, WriteOptions};
 
@@ -36,12 +37,15 @@ impl Call<'_> {
         }
         self.check_type(&mut object).map_err(refuse)?;
         skeg_patch::preserve_reset(&mut object, self.schema()?);
-        let unknown = self.schema()?.conform_request(&mut object).map_err(|error| refuse(error.to_string()))?;
+        let keeps_nulls = source == Source::Apply && self.is_custom();
+        let conform = if keeps_nulls { Schema::conform_but_nulls } else { Schema::conform_request };
+        let unknown = conform(self.schema()?, &mut object).map_err(|error| refuse(error.to_string()))?;
 
         let unknown = unknown.iter().map(|path| format!("unknown field {:?}", path.as_str()));
         let remarks = duplicates.iter().map(|path| format!("duplicate field {:?}", path.as_str())).chain(unknown);
         self.remark(remarks, options).map_err(refuse)?;
-        self.complete(&mut object)?;
+        self.fill_in(&mut object)?;
+        conform(self.schema()?, &mut object).map_err(Status::bad_request)?;
         Ok(object)
     }
 
@@ -58,11 +62,16 @@ impl Call<'_> {
 
     /// Fills in the defaults of an object of the call's kind, and brings it into canonical form.
     pub fn complete(&self, object: &mut Value) -> Result<()> {
+        self.fill_in(object)?;
+        self.schema()?.conform_request(object).map(drop).map_err(Status::bad_request)
+    }
+
+    fn fill_in(&self, object: &mut Value) -> Result<()> {
         match self.foreign_endpoint() {
             Some(endpoint) => skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object),
             None => self.resource().rules()?.strategy.default(object),
         }
-        self.schema()?.conform_request(object).map(drop).map_err(Status::bad_request)
+        Ok(())
     }
 
     fn check_type(&self, object: &mut Value) -> Result<(), String> {

@@ -28,7 +28,9 @@ impl Conform {
             Value::Map(map) => map.retain(|key, value| {
                 let place = place.field(key);
                 match schema.and_then(|schema| schema.child(key)) {
-                    Some(child) if value.is_null() => return child.nullable || child.default.is_some(),
+                    Some(child) if value.is_null() => {
+                        return child.nullable || child.default.is_some() || (self.keeps_nulls && child.is_custom());
+                    }
                     Some(child) if child.is_custom() => self.prune_below(Some(child), false, value, &place),
                     Some(child) => self.value(child, value, &place),
                     None if preserve => settle_numbers(value),

@@ -19,6 +19,7 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_stored() {
         ("json", "[".repeat(1_000_000), 400, "200 levels"),
         ("yaml", "[".repeat(1_000_000), 400, "not valid YAML"),
         ("yaml", "a: [1\nb: 2".to_owned(), 400, "not valid YAML"),
+        ("yaml", "a:\n\tb: 2".to_owned(), 400, "tab"),
         ("yaml", format!("a0: &a0 [x, x]\n{}", aliases.collect::<String>()), 400, "excessive aliasing"),
         ("vnd.kubernetes.protobuf", "k8s\0\x0a\x7f".to_owned(), 400, "not valid protobuf"),
         ("xml", "<a/>".to_owned(), 415, "accepted media types"),
