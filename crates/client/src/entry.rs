@@ -98,6 +98,11 @@ impl Entry {
         self.digest.get_or_init(|| Box::new(make())).downcast_ref().cloned().unwrap_or_else(make)
     }
 
+    /// Whether a name occurs anywhere in the object. This is far quicker than parsing it, and so rules most out.
+    pub fn mentions(&self, name: &str) -> bool {
+        memchr::memmem::find(self.object.metadata_onwards(), name.as_bytes()).is_some()
+    }
+
     pub fn resource_version(&self) -> String {
         match self.object.revision() {
             0 => self.tree().resource_version().to_owned(),

@@ -179,7 +179,7 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
         let ((state, wakeup), mut working) = (&*self.queue.0, FuturesUnordered::new());
         loop {
             // All that is known is heard first, so that a burst of changes to one key is one reconcile.
-            while let Some(Some(())) = self.triggers.next().now_or_never() {}
+            while let Some(Some(())) = tokio::task::unconstrained(self.triggers.next()).now_or_never() {}
             while working.len() < WORKERS
                 && let Some(key) = { state.lock().take() }
             {

@@ -3,6 +3,7 @@
 mod aggregation;
 mod certificates;
 mod context;
+mod device_claims;
 mod everything;
 mod garbage;
 mod namespace;
@@ -12,6 +13,7 @@ mod root_ca;
 mod service_accounts;
 mod service_cidrs;
 mod services;
+mod storage;
 mod tokens;
 mod workloads;
 
@@ -43,14 +45,22 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "cronjob-controller" "cronjob" "cronjob-controller" => workloads::cron_job::run,
     "daemonset-controller" "daemonset" "daemon-set-controller" => workloads::daemon_set::run,
     "deployment-controller" "deployment" "deployment-controller" => workloads::deployment::run,
+    "ephemeral-volume-controller" "ephemeral-volume" "ephemeral-volume-controller" => storage::ephemeral::run,
     "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
     "job-controller" "job" "job-controller" => workloads::job::run,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
     "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,
     "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::lifecycle::run,
+    "persistentvolume-attach-detach-controller" "attachdetach" "attachdetach-controller" => storage::attachments::run,
+    "persistentvolume-binder-controller" "persistentvolume-binder" "persistent-volume-binder" => storage::binder::run,
+    "persistentvolume-expander-controller" "persistentvolume-expander" "expand-controller" => storage::expansion::run,
+    "persistentvolume-protection-controller" "pv-protection" "pv-protection-controller" => storage::protection::volumes,
+    "persistentvolumeclaim-protection-controller" "pvc-protection" "pvc-protection-controller"
+        => storage::protection::claims,
     "pod-garbage-collector-controller" "podgc" "pod-garbage-collector" => nodes::pod_garbage::run,
     "replicaset-controller" "replicaset" "replicaset-controller" => workloads::replicas::run_sets,
     "replicationcontroller-controller" "replicationcontroller" "replication-controller" => workloads::replicas::run_legacy,
+    "resourceclaim-controller" "resource-claim-controller" "resource-claim-controller" => device_claims::run,
     "resourcequota-controller" "resourcequota" "resourcequota-controller" => quota::run,
     "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "root-ca-cert-publisher" => root_ca::run,
     "serviceaccount-controller" "serviceaccount" "service-account-controller" => service_accounts::run,
@@ -59,6 +69,8 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "statefulset-controller" "statefulset" "statefulset-controller" => workloads::stateful_set::run,
     "taint-eviction-controller" "taint-eviction-controller" "node-controller" => nodes::eviction::run,
     "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller" => workloads::job::expiry::run,
+    "volumeattributesclass-protection-controller" "volumeattributesclass-protection-controller"
+        "volumeattributesclass-protection-controller" => storage::protection::attribute_classes,
 };
 
 /// Upstream has these too. They can be left out, as they are not built.

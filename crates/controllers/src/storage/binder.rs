@@ -1,0 +1,101 @@
+//! Binds claims to volumes, asks for volumes where there are none, and releases those whose claims have gone.
+//!
+//! A binding is four writes: the volume's `claimRef`, its phase, the claim's `volumeName`, and its status. The first
+//! decides, and the others follow from it, also after a crash.
+
+mod claims;
+mod volumes;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use parking_lot::Mutex;
+use skeg_client::resources::{PODS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder};
+use skeg_kinds::storage::matching::{Claim, Volume};
+use skeg_object::{Str, Value};
+
+use crate::Context;
+
+struct Binder {
+    client: Client,
+    recorder: Recorder,
+    claims: Informer,
+    volumes: Informer,
+    classes: Informer,
+    pods: Informer,
+    index: Mutex<Index>,
+}
+
+#[derive(Default)]
+struct Index {
+    /// The volumes that name no claim.
+    free: BTreeMap<Str, Volume>,
+    /// The others, each after the claim that it names.
+    kept: BTreeSet<(Key, Str)>,
+    /// Free volumes that a running reconcile has chosen, so that the next one chooses another.
+    chosen: HashSet<Str>,
+    unbound: BTreeSet<Key>,
+}
+
+pub(crate) async fn run(context: Context) {
+    let [claims, volumes, classes, pods] =
+        [VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES, PODS].map(|it| context.informer(it));
+    let (client, recorder) = (context.client.clone(), context.recorder("persistentvolume-controller"));
+    let binder = Binder { client, recorder, claims, volumes, classes, pods, index: Mutex::default() };
+    // Volumes are the keys without a namespace.
+    let reconcile = async |key: Key| match key.namespace.is_empty() {
+        true => binder.reconcile_volume(&key).await.map(|()| Next::Never),
+        false => binder.reconcile_claim(&key).await.map(|()| Next::Never),
+    };
+    Controller::new(context.name)
+        .watch_with(&binder.volumes, |change| binder.index.lock().hear_volume(change))
+        .watch_with(&binder.claims, |change| binder.index.lock().hear_claim(change))
+        .watch_with(&binder.classes, |_| binder.index.lock().unbound.iter().cloned().collect())
+        .run(reconcile)
+        .await;
+}
+
+fn claim_of(volume: &Volume) -> Option<Key> {
+    volume.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name))
+}
+
+impl Index {
+    fn kept_for<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Str> {
+        self.kept
+            .range((claim.clone(), Str::default())..)
+            .take_while(move |(key, _)| key == claim)
+            .map(|(_, name)| name)
+    }
+
+    fn hear_volume(&mut self, change: &Change) -> Vec<Key> {
+        let (key, project) = (&change.entry().key, |tree: &Value| (!tree.is_null()).then(|| Volume::new(tree)));
+        let (old, new) = (project(change.old_tree()), project(change.new_tree()));
+        let mut keys = vec![key.clone()];
+        self.free.remove(&key.name);
+        if let Some(claim) = old.as_ref().and_then(claim_of) {
+            self.kept.remove(&(claim.clone(), key.name.clone()));
+            keys.push(claim);
+        }
+        match new.map(|new| (claim_of(&new), new)) {
+            Some((Some(claim), _)) => {
+                self.kept.insert((claim.clone(), key.name.clone()));
+                keys.push(claim);
+            }
+            Some((None, new)) => {
+                self.free.insert(key.name.clone(), new);
+                keys.extend(self.unbound.iter().cloned());
+            }
+            None => {}
+        }
+        keys
+    }
+
+    fn hear_claim(&mut self, change: &Change) -> Vec<Key> {
+        let (key, claim) = (&change.entry().key, change.new.as_ref().map(|_| Claim::new(change.new_tree())));
+        match claim.is_some_and(|claim| !claim.is_bound || claim.is_lost) {
+            true => self.unbound.insert(key.clone()),
+            false => self.unbound.remove(key),
+        };
+        self.kept_for(key).map(|volume| Key::new("", volume)).chain([key.clone()]).collect()
+    }
+}

@@ -1,0 +1,201 @@
+//! What a claim needs next.
+
+use std::cmp::Reverse;
+
+use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
+use skeg_client::{Entry, Key, Result};
+use skeg_kinds::core::claim::CLASS_ANNOTATION;
+use skeg_kinds::storage::is_default_class;
+use skeg_kinds::storage::matching::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, Volume};
+use skeg_object::{Str, Value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{
+    PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeMut, Pod,
+};
+use skeg_schema::api::storage::v1::StorageClass;
+
+use super::Binder;
+
+const PROVISIONER_ANNOTATIONS: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+/// The size of the file system on a volume that has grown since.
+const SIZE_BEFORE_GROWTH: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
+
+impl Binder {
+    pub(super) async fn reconcile_claim(&self, key: &Key) -> Result<()> {
+        let Some(entry) = self.claims.get(key) else { return Ok(()) };
+        let tree = entry.tree();
+        let (claim, was_bound) = (Claim::new(&tree), tree.annotation(BIND_COMPLETED).is_some());
+        if claim.volume.is_empty() && !was_bound {
+            return self.find_volume(&entry, tree, &claim).await;
+        }
+        let name = &claim.volume;
+        let Some(named) = self.volumes.find("", name).map(|volume| volume.tree()) else {
+            return if was_bound {
+                self.lose(tree, "ClaimLost", "Its volume has gone, and with it the data").await
+            } else {
+                Ok(())
+            };
+        };
+        let volume = Volume::new(&named);
+        let other_class = (volume.terms.class != claim.terms.class).then_some("it has another storageClassName");
+        match (&volume.claim, volume.shortcoming(&claim).or(other_class)) {
+            (None, Some(why)) if !was_bound => {
+                self.recorder.warning(&tree, "VolumeMismatch", format_args!("Cannot bind to volume {name}: {why}"));
+            }
+            (Some(_), _) if !volume.is_for(&claim) && was_bound => {
+                self.lose(tree, "ClaimMisbound", "Its volume is bound to another claim").await?;
+            }
+            (Some(_), _) if !volume.is_for(&claim) => {
+                self.recorder.warning(&tree, "FailedBinding", format_args!("Volume {name} is bound to another claim"));
+            }
+            _ => self.bind(named, tree).await?,
+        }
+        Ok(())
+    }
+
+    async fn find_volume(&self, entry: &Entry, tree: Value, claim: &Claim) -> Result<()> {
+        let kept: Vec<Str> = self.index.lock().kept_for(&entry.key).cloned().collect();
+        let mut kept = kept.iter().filter_map(|name| self.volumes.find("", name)).map(|volume| volume.tree());
+        let suits = |volume: Volume| volume.is_for(claim) && volume.shortcoming(claim).is_none();
+        if let Some(volume) = kept.find(|volume| suits(Volume::new(volume))) {
+            return self.bind(volume, tree).await;
+        }
+        let class = self.classes.find("", &claim.terms.class).map(|class| class.tree());
+        let waits_for_pod =
+            class.iter().any(|class| StorageClass::of(class).volume_binding_mode() == "WaitForFirstConsumer");
+        if let Some(name) = (!waits_for_pod).then(|| self.choose(claim)).flatten() {
+            let volume = self.volumes.find("", &name).map(|volume| volume.tree());
+            let outcome = match volume.filter(|volume| Volume::new(volume).is_open_to(claim)) {
+                Some(volume) => self.bind(volume, tree).await,
+                None => Err(skeg_object::Status::modified(skeg_object::GroupName::new("", &VOLUMES.plural), &name)),
+            };
+            self.index.lock().chosen.remove(&name);
+            return outcome;
+        }
+        match class {
+            Some(_) if waits_for_pod && claim.selected_node.is_empty() => self.explain_wait(entry, &tree),
+            Some(class) => self.request_volume(tree, StorageClass::of(&class).provisioner().get()).await?,
+            None if claim.terms.class.is_empty() => self.give_default_class(tree).await?,
+            None => {
+                let why = format!("storageclass.storage.k8s.io {:?} not found", claim.terms.class);
+                self.recorder.warning(&tree, "ProvisioningFailed", why);
+            }
+        }
+        Ok(())
+    }
+
+    /// The free volume that wastes the least: in access modes, and then in size.
+    fn choose(&self, claim: &Claim) -> Option<Str> {
+        let mut index = self.index.lock();
+        let open =
+            index.free.values().filter(|volume| volume.is_open_to(claim) && !index.chosen.contains(&volume.name));
+        let name = open.min_by_key(|volume| (volume.terms.modes.len(), volume.terms.size))?.name.clone();
+        index.chosen.insert(name.clone());
+        Some(name)
+    }
+
+    fn explain_wait(&self, entry: &Entry, tree: &Value) {
+        let users = crate::storage::users(&self.pods, entry);
+        match users.iter().find(|pod| Pod::of(pod).spec().node_name().is_empty()) {
+            Some(pod) => self.recorder.normal(
+                tree,
+                "WaitForPodScheduled",
+                format_args!("waiting for pod {} to be scheduled", pod.name()),
+            ),
+            None => self.recorder.normal(
+                tree,
+                "WaitForFirstConsumer",
+                "waiting for first consumer to be created before binding",
+            ),
+        }
+    }
+
+    /// A claim that was made while there was no default class gets it later. An empty name means none.
+    async fn give_default_class(&self, mut tree: Value) -> Result<()> {
+        let is_unset = !PersistentVolumeClaim::of(&tree).spec().storage_class_name().is_set();
+        let defaults = self.classes.all().into_iter().map(|class| class.tree()).filter(is_default_class);
+        let newest =
+            defaults.min_by_key(|class| Reverse(StorageClass::of(class).metadata().creation_timestamp().opt()));
+        match newest.filter(|_| is_unset && tree.annotation(CLASS_ANNOTATION).is_none()) {
+            Some(class) => {
+                PersistentVolumeClaimMut::of(&mut tree).spec().storage_class_name().set(class.name());
+                self.client.update(VOLUME_CLAIMS, tree).await?;
+            }
+            None => {
+                self.recorder.normal(&tree, "FailedBinding", "No volume fits this claim, and it has no storage class")
+            }
+        }
+        Ok(())
+    }
+
+    async fn request_volume(&self, mut tree: Value, provisioner: &str) -> Result<()> {
+        if provisioner.starts_with("kubernetes.io/") {
+            let why = format!("No volume fits this claim, and {provisioner} cannot make one: use a CSI driver");
+            self.recorder.warning(&tree, "ProvisioningFailed", why);
+        } else if tree.annotation(PROVISIONER_ANNOTATIONS[0]) != Some(provisioner) {
+            let mut edit = PersistentVolumeClaimMut::of(&mut tree);
+            PROVISIONER_ANNOTATIONS.iter().for_each(|key| edit.metadata().annotations().insert(key, provisioner));
+            let tree = self.client.update(VOLUME_CLAIMS, tree).await?;
+            let note = format!("Waiting for the provisioner {provisioner}, or an administrator, to create a volume");
+            self.recorder.normal(&tree, "ExternalProvisioning", note);
+        }
+        Ok(())
+    }
+
+    /// Makes those of the four writes that are missing.
+    async fn bind(&self, mut volume: Value, mut claim: Value) -> Result<()> {
+        let (offered, wanted) = (Volume::new(&volume), Claim::new(&claim));
+        if offered.claim.as_ref() != Some(&wanted.id) {
+            let mut edit = PersistentVolumeMut::of(&mut volume);
+            edit.spec().claim_ref().set(wanted.id.to_value(&wanted.version));
+            if !offered.is_for(&wanted) {
+                edit.metadata().annotations().insert(BOUND_BY_CONTROLLER, "yes");
+            }
+            volume = self.client.update(VOLUMES, volume).await?;
+        }
+        self.set_phase(&mut volume, "Bound", "").await?;
+        if !wanted.is_bound {
+            let mut edit = PersistentVolumeClaimMut::of(&mut claim);
+            edit.spec().volume_name().set(&offered.name);
+            edit.metadata().annotations().insert(BIND_COMPLETED, "yes");
+            if wanted.volume.is_empty() {
+                edit.metadata().annotations().insert(BOUND_BY_CONTROLLER, "yes");
+            }
+            claim = self.client.update(VOLUME_CLAIMS, claim).await?;
+        }
+        let (spec, old) = (PersistentVolume::of(&volume).spec(), PersistentVolumeClaim::of(&claim).status());
+        let mut changed = claim.clone();
+        let mut edit = PersistentVolumeClaimMut::of(&mut changed);
+        edit.status().access_modes().copy_from(spec.access_modes());
+        // From then on, the size and the attributes are for a resizer to report.
+        if old.phase() != "Bound" {
+            edit.status().phase().set("Bound");
+            edit.status().capacity().copy_from(spec.capacity());
+            if let Some(size) =
+                volume.annotation(SIZE_BEFORE_GROWTH).and_then(|size| size.parse::<skeg_object::Quantity>().ok())
+            {
+                edit.status().capacity().insert("storage", size);
+            }
+            if old.phase() == "Pending" {
+                edit.status().current_volume_attributes_class_name().copy_from(spec.volume_attributes_class_name());
+            }
+        }
+        if changed != claim {
+            self.client.update_status(VOLUME_CLAIMS, changed).await?;
+        }
+        Ok(())
+    }
+
+    async fn lose(&self, mut claim: Value, reason: &str, message: &str) -> Result<()> {
+        if PersistentVolumeClaim::of(&claim).status().phase() != "Lost" {
+            let mut edit = PersistentVolumeClaimMut::of(&mut claim);
+            edit.status().phase().set("Lost");
+            edit.status().access_modes().clear();
+            edit.status().capacity().clear();
+            edit.status().current_volume_attributes_class_name().clear();
+            self.recorder.warning(&self.client.update_status(VOLUME_CLAIMS, claim).await?, reason, message);
+        }
+        Ok(())
+    }
+}
