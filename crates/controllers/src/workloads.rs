@@ -1,14 +1,17 @@
 //! The controllers that make pods, and those that size or guard them.
 
+pub(crate) mod autoscaler;
 mod brake;
 pub(crate) mod cron_job;
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;
+pub(crate) mod disruption;
 mod history;
 pub(crate) mod job;
 mod keeper;
 mod member;
 pub(crate) mod replicas;
+mod scale;
 pub(crate) mod stateful_set;
 mod template;
 
