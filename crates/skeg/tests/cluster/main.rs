@@ -9,5 +9,6 @@ mod formats;
 mod library;
 mod limits;
 mod reading;
+mod rollouts;
 mod script;
 mod server;
