@@ -22,6 +22,8 @@ pub struct Context {
     store: Store,
     egress: Egress,
     namespaces: Arc<Cache<Value>>,
+    /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
+    pub strict_webhooks: bool,
 }
 
 impl Context {
@@ -30,6 +32,7 @@ impl Context {
             store: store.clone(),
             egress: Egress::new(store),
             namespaces: Arc::new(Cache::new(store, "", "namespaces", trimmed)),
+            strict_webhooks: false,
         }
     }
 

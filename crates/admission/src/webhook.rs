@@ -48,6 +48,7 @@ struct Webhook {
 struct Configurations {
     cache: Cache<Vec<Webhook>>,
     egress: Egress,
+    is_strict: bool,
 }
 
 impl Configurations {
@@ -55,12 +56,28 @@ impl Configurations {
         Self {
             cache: Cache::new(&context.store, "admissionregistration.k8s.io", plural, webhooks_of),
             egress: context.egress.clone(),
+            is_strict: context.strict_webhooks,
         }
     }
 
     /// In order of name.
     fn current(&self) -> Vec<Arc<Vec<Webhook>>> {
         self.cache.list("")
+    }
+
+    /// The request as the webhook wants it, if it wants it and has a process behind it.
+    async fn find<'a>(
+        &self,
+        webhook: &Webhook,
+        attempt: &Attempt<'a>,
+        object: Option<&Value>,
+    ) -> Result<Option<Match<'a>>> {
+        let (Webhook { name, destination, .. }, found) = (webhook, webhook.find(attempt, object).await?);
+        if found.is_some() && !self.is_strict && self.egress.is_simulated(destination) {
+            attempt.call.warn(format!("skipped the webhook {name:?}: only simulated pods could serve {destination}"));
+            return Ok(None);
+        }
+        Ok(found)
     }
 
     fn may_apply(&self, attempt: &Attempt<'_>) -> bool {

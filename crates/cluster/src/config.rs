@@ -20,6 +20,8 @@ pub struct Config {
     pub admission: skeg_admission::Selection,
     /// Without a profile there is no scheduler.
     pub scheduler: Option<skeg_scheduler::Profile>,
+    /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
+    pub strict_webhooks: bool,
     pub controllers: skeg_controllers::Selection,
     /// What nodes' ranges for their pods are taken from.
     pub pod_ranges: Vec<crate::Cidr>,

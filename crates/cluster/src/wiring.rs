@@ -60,7 +60,8 @@ pub(crate) fn parts(
 fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
     let policy = Arc::new(Rbac::new(store));
     let mut plugins = Plugins::new(policy.clone());
-    let context = skeg_admission::Context::new(store);
+    let mut context = skeg_admission::Context::new(store);
+    context.strict_webhooks = config.strict_webhooks;
     plugins.admission = config.admission.build(&context);
     plugins.converter = Some(context.converter());
     plugins.hooks = vec![

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use skeg_object::Str;
+use skeg_object::{Str, Value};
 use skeg_registry::{Collection, Object};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
@@ -40,13 +40,21 @@ impl Destination {
         Self { place, ca_bundle: config.ca_bundle().get().into() }
     }
 
+    /// The Service whose cluster IP it leads to.
+    pub(crate) fn service(&self, services: &Collection) -> Option<Value> {
+        let Place::Service { namespace, name, port, .. } = &self.place else { return None };
+        let service = find_service(services, namespace, name).ok()?;
+        (Service::of(&service).spec().r#type() != "ExternalName" && host_of(&service, *port).is_ok()).then_some(service)
+    }
+
     /// The way there as it is now, and the path to ask for.
     pub(crate) fn resolve(&self, services: &Collection) -> Result<(Route, String), EgressError> {
         let roots = self.ca_bundle.clone();
         match &self.place {
             Place::Url(url) => Route::to_url(url, roots),
             Place::Service { namespace, name, port, path } => {
-                let host = service_host(services, namespace, name, *port).map_err(EgressError::Destination)?;
+                let host = find_service(services, namespace, name).and_then(|service| host_of(&service, *port));
+                let host = host.map_err(EgressError::Destination)?;
                 let name = format!("{name}.{namespace}.svc").into();
                 Ok((Route { name, host, port: *port, roots, identity: None }, path.clone()))
             }
@@ -54,11 +62,14 @@ impl Destination {
     }
 }
 
-fn service_host(services: &Collection, namespace: &str, name: &str, port: u16) -> Result<Str, String> {
+fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Value, String> {
     let record = services.get(&format!("{}/{namespace}/{name}", services.prefix()));
     let record = record.ok_or_else(|| format!("service {name:?} not found in the namespace {namespace:?}"))?;
-    let service = Object::from(&*record).tree().map_err(|error| error.message)?;
-    let spec = Service::of(&service).spec();
+    Object::from(&*record).tree().map_err(|error| error.message)
+}
+
+fn host_of(service: &Value, port: u16) -> Result<Str, String> {
+    let (name, spec) = (service.name(), Service::of(service).spec());
     if spec.r#type() == "ExternalName" {
         Ok(spec.external_name().get().into())
     } else if spec.cluster_ip() == "None" {

@@ -14,6 +14,8 @@ pub enum EgressError {
     /// The URL is malformed, or the Service leads nowhere.
     #[error("{0}")]
     Destination(String),
+    #[error("{host} is {what}; no process is behind it, so Skeg does not dial it")]
+    Simulated { host: String, what: String },
     #[error("unable to load root certificates: {0}")]
     Roots(&'static str),
     #[error("the client certificate and its key are not a pair in PEM")]

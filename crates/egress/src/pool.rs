@@ -14,11 +14,12 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use skeg_object::Str;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
+use crate::simulated::Simulated;
 use crate::{EgressError, Limits, trust};
 
 pub(crate) const HTTPS_PORT: u16 = 443;
@@ -64,14 +65,15 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) async fn open(route: &Route) -> Result<Self, EgressError> {
+    pub(crate) async fn open(route: &Route, avoided: Option<&Simulated>) -> Result<Self, EgressError> {
+        let check = |host: &str| avoided.map_or(Ok(()), |simulated| simulated.check(host));
+        check(&route.host)?;
         let tls = TlsConnector::from(Arc::new(trust::client_config(&route.roots, route.identity.as_deref())?));
-        let connect = async {
-            let stream = TcpStream::connect((route.host.as_str(), route.port)).await?;
-            stream.set_nodelay(true).map(|()| stream)
-        };
         let unreachable = |source| EgressError::Connect { address: with_port(&route.host, route.port), source };
-        let stream = connect.await.map_err(unreachable)?;
+        let addresses: Vec<_> = lookup_host((route.host.as_str(), route.port)).await.map_err(unreachable)?.collect();
+        addresses.iter().try_for_each(|address| check(&address.ip().to_string()))?;
+        let stream = TcpStream::connect(&*addresses).await.map_err(unreachable)?;
+        stream.set_nodelay(true).map_err(unreachable)?;
         let secure = async {
             tls.connect(ServerName::try_from(route.name.to_string()).map_err(io::Error::other)?, stream).await
         };
@@ -97,9 +99,14 @@ impl Drop for Connection {
 pub(crate) struct Pool {
     /// Each with the time since which it is idle, oldest first. A route has a sweeper for as long as it is here.
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
+    avoided: Option<Arc<Simulated>>,
 }
 
 impl Pool {
+    pub(crate) fn avoiding(simulated: Arc<Simulated>) -> Self {
+        Self { avoided: Some(simulated), ..Self::default() }
+    }
+
     /// The request may arrive twice.
     pub(crate) async fn exchange(
         self: &Arc<Self>,
@@ -128,7 +135,7 @@ impl Pool {
         {
             return Ok((connection, response));
         }
-        let mut connection = Connection::open(route).await?;
+        let mut connection = Connection::open(route, self.avoided.as_deref()).await?;
         let response = connection.send(request).await.map_err(|error| EgressError::broken(&error))?;
         Ok((connection, response))
     }

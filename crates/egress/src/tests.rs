@@ -1,6 +1,9 @@
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use http::Response;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -8,7 +11,7 @@ use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use skeg_object::{Value, value};
-use skeg_registry::{Encoded, StoreWrite};
+use skeg_registry::{Encoded, StoreWrite, collection_of};
 use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
 use skeg_schema::api::core::v1::Service;
 use tokio::net::TcpListener;

@@ -1,10 +1,10 @@
 //! A LoadBalancer Service gets an address, while the cluster has simulated nodes and no real one.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skeg_client::resources::SERVICES;
+use skeg_client::simulation::BALANCER_RANGES;
 use skeg_client::{Controller, Entry, Informer, Key, Next};
 use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_object::{Value, value};
@@ -15,9 +15,8 @@ use crate::fleet::changes_census;
 use crate::pool::Pool;
 use crate::{FIELD_MANAGER, Simulator};
 
-/// Both are set aside for documentation, and lead nowhere.
-const IPV4: Cidr = Cidr { address: IpAddr::V4(Ipv4Addr::new(203, 0, 113, 0)), prefix: 24 };
-const IPV6: Cidr = Cidr { address: IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0)), prefix: 120 };
+const IPV4: Cidr = BALANCER_RANGES[0];
+const IPV6: Cidr = BALANCER_RANGES[1];
 
 pub(crate) async fn run(simulator: Simulator) {
     let (services, recorder) = (simulator.informer(SERVICES), simulator.recorder("service-controller"));

@@ -36,6 +36,9 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "COUNT", default_value_t = 0, conflicts_with = "api_only")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
     nodes: u16,
+    /// Let a webhook fail if only simulated pods could serve it, instead of skipping it with a warning
+    #[arg(long)]
+    strict_webhooks: bool,
     /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
     #[arg(conflicts_with = "api_only")]
@@ -84,6 +87,7 @@ impl ClusterFlags {
             },
             pod_ranges: self.cluster_cidr.0.clone(),
             simulated_nodes: (!self.api_only).then_some(self.nodes),
+            strict_webhooks: self.strict_webhooks,
             node_grace_period: self.node_monitor_grace_period,
             token_file: self.token_auth_file.clone(),
             admission: AdmissionPlugins::new(&self.enable_admission_plugins, &self.disable_admission_plugins)?,

@@ -9,6 +9,7 @@ mod report;
 mod scenarios;
 mod transcript;
 mod webhooks;
+mod workloads;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -53,6 +54,8 @@ enum Suite {
     Scenarios,
     /// Real manifests apply, and survive a restart
     Corpus,
+    /// The workloads of the corpus end as they do on upstream; runs in a sandbox that needs root
+    Workloads,
     /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
     Parity,
 }
@@ -140,6 +143,11 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
             return Ok(());
         }
         Suite::Scenarios => return scenarios::run(setting, report).await,
+        Suite::Workloads if !sandbox::is_inside() => {
+            report.record("workloads: all of those above", Instant::now(), setting.in_sandbox("workloads").await);
+            return Ok(());
+        }
+        Suite::Workloads => return workloads::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

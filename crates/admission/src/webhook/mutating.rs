@@ -23,7 +23,7 @@ impl MutatingWebhooks {
         attempt: &Attempt<'_>,
         object: Option<&mut Value>,
     ) -> Result<Option<bool>> {
-        let Some(found) = webhook.find(attempt, object.as_deref()).await? else { return Ok(None) };
+        let Some(found) = self.0.find(webhook, attempt, object.as_deref()).await? else { return Ok(None) };
         let shown = found.present(object.as_deref()).await?;
         let patch = webhook.call(&self.0.egress, &found, &shown).await?;
         if patch.is_empty() {

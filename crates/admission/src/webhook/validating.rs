@@ -33,7 +33,7 @@ impl Admission for ValidatingWebhooks {
         let (configurations, calls) = (self.0.current(), FuturesUnordered::new());
         for configuration in &configurations {
             for webhook in configuration.iter() {
-                if let Some(found) = webhook.find(attempt, object).await? {
+                if let Some(found) = self.0.find(webhook, attempt, object).await? {
                     calls.push(self.ask(webhook, found, object));
                 }
             }

@@ -70,7 +70,7 @@ impl Follower {
             format!("{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}", self.path);
         let request =
             self.remote.request(Method::GET, &path, JSON).body(Full::default()).map_err(Status::bad_request)?;
-        let mut connection = Connection::open(&self.remote.target.route).await?;
+        let mut connection = Connection::open(&self.remote.target.route, None).await?;
         let response = connection.send(request).await.map_err(|error| EgressError::broken(&error))?;
         if !response.status().is_success() {
             return Err(Status::new(response.status().as_u16(), "", format_args!("a watch got {}", response.status())));

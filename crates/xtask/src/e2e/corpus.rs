@@ -22,12 +22,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         return Ok(());
     };
     let stacks = stacks(corpus).with_context(|| format!("reading the corpus at {}", corpus.display()))?;
-    let mut cluster = Cluster {
-        server: Server::start(&setting.program).await?,
-        kubectl: setting.clients.join("kubectl"),
-        cache: TempDir::with_prefix("skeg-corpus-")?,
-        applied: Vec::new(),
-    };
+    let mut cluster = Cluster::new(Server::start(&setting.program).await?, setting)?;
     cluster.check_dry_run().await?;
     for stack in stacks {
         report.test(&format!("corpus: {stack} applies"), cluster.apply(&corpus.join(&stack))).await;
@@ -37,7 +32,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 /// The stacks in the order of the README's table, which puts each after those it needs.
-fn stacks(corpus: &Path) -> Result<Vec<String>> {
+pub(super) fn stacks(corpus: &Path) -> Result<Vec<String>> {
     let readme = fs::read_to_string(corpus.join("README.md"))?;
     let first_cells = readme.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next()).map(str::trim);
     let stacks: Vec<String> = first_cells.filter(|name| corpus.join(name).is_dir()).map(str::to_owned).collect();
@@ -50,8 +45,8 @@ fn stacks(corpus: &Path) -> Result<Vec<String>> {
     Ok(stacks)
 }
 
-struct Cluster {
-    server: Server,
+pub(super) struct Cluster {
+    pub(super) server: Server,
     kubectl: PathBuf,
     cache: TempDir,
     /// The files whose objects are stored.
@@ -59,6 +54,11 @@ struct Cluster {
 }
 
 impl Cluster {
+    pub(super) fn new(server: Server, setting: &Setting) -> Result<Self> {
+        let cache = TempDir::with_prefix("skeg-corpus-")?;
+        Ok(Self { server, kubectl: setting.clients.join("kubectl"), cache, applied: Vec::new() })
+    }
+
     /// Webhook configurations must never be stored, so dry runs are first tried on something harmless.
     async fn check_dry_run(&self) -> Result<()> {
         let file = self.cache.path().join("dry-run.yaml");
@@ -73,7 +73,8 @@ impl Cluster {
         Ok(())
     }
 
-    async fn apply(&mut self, stack: &Path) -> Result<()> {
+    /// All of a stack but its webhooks.
+    pub(super) async fn store(&mut self, stack: &Path) -> Result<()> {
         for file in STORED_FILES.map(|name| stack.join(name)).into_iter().filter(|file| file.exists()) {
             self.kubectl(&["apply", "--server-side"], &file).await?;
             if file.ends_with("crds.yaml") {
@@ -81,6 +82,11 @@ impl Cluster {
             }
             self.applied.push(file);
         }
+        Ok(())
+    }
+
+    async fn apply(&mut self, stack: &Path) -> Result<()> {
+        self.store(stack).await?;
         let webhooks = stack.join("webhooks.yaml");
         if webhooks.exists() {
             self.dry_run(&webhooks).await?;

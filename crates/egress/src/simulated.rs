@@ -1,0 +1,174 @@
+//! Which addresses are simulated. Nothing listens there, unless it is a stranger on this machine's network.
+
+use std::net::IpAddr;
+
+use skeg_client::simulation::{BALANCER_RANGES, is_simulated};
+use skeg_kinds::net::{Cidr, parse_ip};
+use skeg_object::{Str, Value};
+use skeg_registry::{Cache, Collection, Object, Store, collection_of};
+use skeg_schema::api::core::v1::{Node, Service};
+use skeg_schema::api::discovery::v1::{Endpoint, EndpointSlice};
+
+use crate::EgressError;
+
+pub(crate) struct Simulated {
+    /// `None` for a real one.
+    nodes: Cache<Option<Machine>>,
+    pub services: Collection,
+    slices: Collection,
+}
+
+struct Machine {
+    name: Str,
+    /// IP addresses and host names.
+    addresses: Vec<Str>,
+    pod_ranges: Vec<Cidr>,
+}
+
+fn machine(tree: Value) -> Option<Machine> {
+    let node = is_simulated(&tree).then(|| Node::of(&tree))?;
+    Some(Machine {
+        name: tree.name().into(),
+        addresses: node.status().addresses().iter().map(|address| address.address().get().into()).collect(),
+        pod_ranges: node.spec().pod_cidrs().strs().filter_map(Cidr::parse).collect(),
+    })
+}
+
+impl Simulated {
+    pub(crate) fn new(store: &Store) -> Self {
+        Self {
+            nodes: Cache::new(store, "", "nodes", machine),
+            services: collection_of(store, "", "services"),
+            slices: collection_of(store, "discovery.k8s.io", "endpointslices"),
+        }
+    }
+
+    /// Whether the cluster has simulated nodes and no real one.
+    pub(crate) fn is_whole_cluster(&self) -> bool {
+        let nodes = self.nodes.list("");
+        !nodes.is_empty() && nodes.iter().all(|node| node.is_some())
+    }
+
+    /// Fails if a name or an address leads to something simulated.
+    pub(crate) fn check(&self, host: &str) -> Result<(), EgressError> {
+        if self.nodes.list("").iter().all(|node| node.is_none()) {
+            return Ok(());
+        }
+        let what = self.identify(host).or_else(|| self.service_at(host));
+        what.map_or(Ok(()), |what| Err(EgressError::Simulated { host: host.to_owned(), what }))
+    }
+
+    fn identify(&self, host: &str) -> Option<String> {
+        let (nodes, address) = (self.nodes.list(""), parse_ip(host).map(|address| address.to_canonical()));
+        let is_in = |ranges: &[Cidr]| address.is_some_and(|it| ranges.iter().any(|range| range.offset(it).is_some()));
+        let is_host = |own: &Str| own == host || address.is_some_and(|it: IpAddr| parse_ip(own) == Some(it));
+        let on_node = nodes.iter().filter_map(|node| node.as_ref().as_ref()).find_map(|node| {
+            if node.addresses.iter().any(is_host) {
+                Some(format!("the simulated node {}", node.name))
+            } else {
+                is_in(&node.pod_ranges).then(|| format!("a pod's address on the simulated node {}", node.name))
+            }
+        });
+        on_node.or_else(|| is_in(&BALANCER_RANGES).then(|| "a simulated load balancer".to_owned()))
+    }
+
+    fn service_at(&self, host: &str) -> Option<String> {
+        let (snapshot, address) = (self.services.snapshot(), parse_ip(host)?.to_canonical());
+        let mut services = snapshot.iter().filter_map(|record| Object::from(&**record).tree().ok());
+        let has_address =
+            |it: &Value| Service::of(it).spec().cluster_ips().strs().any(|ip| parse_ip(ip) == Some(address));
+        let service = services.find(has_address).filter(|service| self.backs(service))?;
+        Some(format!("the Service {}/{}, which only simulated pods serve", service.namespace(), service.name()))
+    }
+
+    /// Whether all its endpoints are simulated, or all the pods that it could select if it has none.
+    pub(crate) fn backs(&self, service: &Value) -> bool {
+        let (snapshot, prefix) = (self.slices.snapshot(), format!("{}/{}/", self.slices.prefix(), service.namespace()));
+        let slices = snapshot.range(&prefix, None).map(|record| Object::from(&**record));
+        let slices = slices.filter(|slice| slice.labels()["kubernetes.io/service-name"] == service.name());
+        let slices: Vec<_> = slices.filter_map(|slice| slice.tree().ok()).collect();
+        let endpoints = slices.iter().flat_map(|slice| EndpointSlice::of(slice).endpoints());
+        match endpoints.filter_map(|endpoint| self.is_endpoint(endpoint)).reduce(|all, one| all && one) {
+            Some(all) => all,
+            None => !Service::of(service).spec().selector().is_empty() && self.is_whole_cluster(),
+        }
+    }
+
+    /// Nothing if its node is gone.
+    fn is_endpoint(&self, endpoint: Endpoint<'_>) -> Option<bool> {
+        match endpoint.node_name().opt() {
+            Some(name) => self.nodes.get("", name).map(|node| node.is_some()),
+            None => Some(endpoint.addresses().strs().all(|address| self.identify(address).is_some())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_registry::{Encoded, StoreWrite};
+
+    use super::*;
+
+    async fn put(store: &Store, group: &str, plural: &str, yaml: &str) {
+        let mut object = skeg_schema::yaml::parse(yaml.as_bytes()).unwrap();
+        object.entry("metadata").set("uid", "1");
+        let (collection, key) = (collection_of(store, group, plural), skeg_client::Key::of(&object));
+        let schema = skeg_schema::builtin::by_kind(object.api_version(), object.kind()).unwrap();
+        let write =
+            StoreWrite::create(&collection, format!("{}/{key}", collection.prefix()), Encoded::new(schema, &object));
+        store.commit(vec![write]).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn what_is_simulated_is_named_and_nothing_else_is_refused() {
+        let store = Store::in_memory(Default::default());
+        let simulated = Simulated::new(&store);
+        let verdict = |host| simulated.check(host).map_or_else(|error| error.to_string(), |()| "dialled".to_owned());
+        for (number, selector, endpoints) in [
+            (1, "{a: b}", "[]"),
+            (2, "{a: b}", "[{nodeName: fake}]"),
+            (3, "{}", "[{addresses: [10.1.0.7]}]"),
+            (4, "{a: b}", "[{nodeName: fake}, {addresses: [10.2.0.7]}]"),
+            (5, "{}", "[]"),
+        ] {
+            let metadata =
+                format!("{{namespace: shop, name: s{number}, labels: {{kubernetes.io/service-name: s{number}}}}}");
+            let spec = format!("{{selector: {selector}, clusterIPs: [10.0.0.{number}]}}");
+            put(
+                &store,
+                "",
+                "services",
+                &format!("{{apiVersion: v1, kind: Service, metadata: {metadata}, spec: {spec}}}"),
+            )
+            .await;
+            let slice = format!(
+                "{{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {metadata}, endpoints: {endpoints}}}"
+            );
+            put(&store, "discovery.k8s.io", "endpointslices", &slice).await;
+        }
+        assert_eq!(["10.0.0.1", "203.0.113.1"].map(verdict), ["dialled"; 2]);
+
+        let node = "{apiVersion: v1, kind: Node, metadata: {name: fake, annotations: {sim.skeg.dev/node: 'true'}},
+            spec: {podCIDRs: [10.1.0.0/24]}, status: {addresses: [{address: 10.3.0.1}, {address: fake}]}}";
+        put(&store, "", "nodes", node).await;
+        for (host, outcome) in [
+            ("fake", "is the simulated node fake"),
+            ("10.3.0.1", "is the simulated node fake"),
+            ("10.1.0.9", "a pod's address"),
+            ("::ffff:10.1.0.9", "a pod's address"),
+            ("203.0.113.1", "load balancer"),
+            ("10.0.0.1", "shop/s1"),
+            ("10.0.0.2", "shop/s2"),
+            ("10.0.0.3", "shop/s3"),
+            ("10.0.0.4", "dialled"),
+            ("10.0.0.5", "dialled"),
+            ("localhost", "dialled"),
+        ] {
+            assert!(verdict(host).contains(outcome), "{host}: {}", verdict(host));
+        }
+
+        put(&store, "", "nodes", "{apiVersion: v1, kind: Node, metadata: {name: real}}").await;
+        assert_eq!(verdict("10.0.0.1"), "dialled");
+        assert!(verdict("10.0.0.2").contains("shop/s2"));
+    }
+}
