@@ -12,3 +12,4 @@ mod reading;
 mod rollouts;
 mod script;
 mod server;
+mod simulation;

@@ -35,6 +35,14 @@ scripts!(Server::start() => admission authorization definitions nodes placement 
 scripts!(Server::whole(&[]) => certificates endpoints garbage housekeeping);
 scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);
 scripts!(Server::whole(&[]) => workloads);
+scripts!(on_loopback(&[]) => simulation);
+scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
+
+/// With a simulated node, and with addresses that do not leave this machine if a bug should dial them.
+fn on_loopback(flags: &[&str]) -> Server {
+    let ranges = ["--service-cluster-ip-range", "127.1.0.0/24", "--cluster-cidr", "127.2.0.0/16"];
+    Server::whole(&[&["--nodes", "1"], &ranges[..], flags].concat())
+}
 
 fn play(server: &Server, script: &str) {
     let mut failures = Vec::new();

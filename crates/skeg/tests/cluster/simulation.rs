@@ -1,0 +1,95 @@
+//! Simulated nodes across a restart, and in another cluster.
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use skeg_object::{Value, value};
+
+use crate::client::{Client, eventually};
+use crate::server::{Server, signal, skeg};
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+fn create_pods(client: &Client, count: usize) {
+    // A controller may come first.
+    client.send("POST", "/api/v1/namespaces/default/serviceaccounts", r#"{"metadata": {"name": "default"}}"#);
+    let spec = value!({
+        "nodeName": "node-1", "automountServiceAccountToken": false,
+        "initContainers": [{"name": "init", "image": "init"}], "containers": [{"name": "app", "image": "app"}],
+    });
+    (0..count).for_each(|_| drop(client.create(PODS, value!({"metadata": {"generateName": "pod-"}, "spec": (&spec)}))));
+}
+
+fn await_addresses(client: &Client, count: usize) {
+    let outcome = eventually(|| {
+        let pods = client.get(&format!("{PODS}?fieldSelector=status.phase%3DRunning")).expect(200);
+        let addresses: BTreeSet<_> = pods["items"].items().iter().map(|pod| pod["status"]["podIP"].text()).collect();
+        (addresses.len() == count).then_some(()).ok_or_else(|| format!("{addresses:?}"))
+    });
+    assert_eq!(outcome, Ok(()));
+}
+
+#[test]
+fn no_two_pods_share_an_address_after_a_kill() {
+    let mut server = Server::whole(&["--nodes", "1"]);
+    create_pods(&server.admin(), 20);
+    server.stop(Signal::KILL);
+    server.resume();
+    create_pods(&server.admin(), 20);
+    await_addresses(&server.admin(), 40);
+}
+
+#[test]
+fn a_pod_in_another_cluster_goes_through_each_stage() {
+    let server = Server::start();
+    let client = server.admin();
+    let mut node = value!({"metadata": {"name": "node-1"}, "spec": {"podCIDR": "fd00::/64"}});
+    node.entry("metadata").entry("annotations").set("sim.skeg.dev/node", "true");
+    client.create("/api/v1/nodes", node);
+    let changes = client.watch(&format!("{PODS}?watch=1&timeoutSeconds=60"));
+    create_pods(&client, 1);
+    let mut simulator =
+        skeg().arg("simulate").arg("--kubeconfig").arg(server.kubeconfig()).stderr(Stdio::null()).spawn().unwrap();
+
+    let state = |list: &Value| list[0]["state"].entries().map(|(state, _)| state).collect::<String>();
+    let mut stages = Vec::new();
+    for change in changes.take_while(|change| change["type"] != "DELETED") {
+        let (pod, status) = (&change["object"], &change["object"]["status"]);
+        let (init, main) = (state(&status["initContainerStatuses"]), state(&status["containerStatuses"]));
+        stages.push(format!("{} {init} {main} {}", status["phase"].text(), status["podIP"].text()).trim().to_owned());
+        if status["phase"] == "Running" {
+            client.send("DELETE", &format!("{PODS}/{}", pod.name()), "");
+        }
+    }
+    assert!(signal(&mut simulator, Signal::TERM).success());
+    stages.dedup();
+    let expected = [
+        "Pending",
+        "Pending waiting waiting",
+        "Pending running waiting fd00::2",
+        "Running terminated running fd00::2",
+        "Succeeded terminated terminated fd00::2",
+    ];
+    assert_eq!(stages, expected);
+}
+
+#[test]
+fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
+    let server = Server::start();
+    let (good, file) = (std::fs::read(server.kubeconfig()).unwrap(), server.data_dir().join("edited"));
+    for (section, key, setting, why) in [
+        ("cluster", "insecure-skip-tls-verify", Value::from(true), "is not supported"),
+        ("cluster", "tls-server-name", "elsewhere".into(), "not valid for name"),
+        ("user", "exec", value!({"command": "true"}), "is not supported"),
+        ("user", "client-key-data", "!".into(), "not base64"),
+        ("user", "client-key-data", Value::Null, "not a pair"),
+    ] {
+        let mut config = skeg_schema::yaml::parse(&good).unwrap();
+        config.entry(&format!("{section}s")).as_list_mut().unwrap()[0].entry(section).set(key, setting);
+        std::fs::write(&file, config.to_string()).unwrap();
+        let output = skeg().arg("simulate").arg("--kubeconfig").arg(&file).output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && error.contains(why) && error.lines().count() == 1, "{key}: {error}");
+    }
+}
