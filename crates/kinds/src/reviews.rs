@@ -7,7 +7,7 @@ use skeg_schema::api::authorization::v1::{LabelSelectorAttributes, SubjectAccess
 
 use crate::check::Check;
 use crate::selectors::validate_set_operator;
-use crate::{Strategy, Write};
+use crate::{Strategy, Traits, Write};
 
 pub(crate) struct TokenRequests;
 
@@ -30,6 +30,10 @@ pub(crate) enum AccessReviews {
 }
 
 impl Strategy for AccessReviews {
+    fn traits(&self) -> Traits {
+        Traits { refused_namelessly: true, ..Traits::USUAL }
+    }
+
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
         let review = SubjectAccessReview::of(object);
         let (metadata, spec) = (review.metadata(), review.spec());

@@ -60,6 +60,8 @@ pub struct Traits {
     pub former_api_version: Option<&'static str>,
     /// Annotations that stand for fields that this version lacks. A request for metadata alone does not get them.
     pub field_annotations: &'static [&'static str],
+    /// Whether the details of a 422 leave out the kind.
+    pub refused_namelessly: bool,
 }
 
 impl Traits {
@@ -78,6 +80,7 @@ impl Traits {
         deprecation: None,
         former_api_version: None,
         field_annotations: &[],
+        refused_namelessly: false,
     };
 }
 

@@ -181,9 +181,12 @@ impl Call<'_> {
         self.track(None, &mut object, options)?;
         self.mutate(&attempt, Some(&mut object)).await?;
         let ((api_version, kind), mut errors) = (self.kind(), Errors::new());
-        skeg_kinds::strategy(api_version, kind).validate(&object, &Write::default(), &mut errors);
+        let strategy = skeg_kinds::strategy(api_version, kind);
+        strategy.validate(&object, &Write::default(), &mut errors);
         if !errors.is_empty() {
-            return Err(Status::invalid(GroupName::new(split_api_version(api_version).0, kind), "", errors));
+            let named = |kind| GroupName::new(split_api_version(api_version).0, kind);
+            let shown = if strategy.traits().refused_namelessly { "" } else { kind };
+            return Err(Status::invalid(named(kind), "", errors).about(named(shown), ""));
         }
         self.validate(&attempt, Some(&object)).await?;
         Reply::transient(201, action.perform(&attempt, object).await?)

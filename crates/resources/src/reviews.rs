@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_auth::Authenticator;
+use skeg_object::selector::{FieldSelector, LabelSelector};
 use skeg_object::{Access, Decision, Status, Str, User, Value, value};
 use skeg_registry::{Action, Attempt, Verdict};
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::TokenReview;
-use skeg_schema::api::authorization::v1::{SelfSubjectRulesReview, SubjectAccessReview, SubjectAccessReviewSpec};
+use skeg_schema::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectRulesReview, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 
 use crate::Result;
 use crate::rbac::Rbac;
@@ -23,9 +26,41 @@ impl Action for AccessReviews {
         let user = if review.kind() == "SelfSubjectAccessReview" { attempt.call.user() } else { &subject(spec) };
         let Verdict { decision, reason } = attempt.call.registry().verdict(user, &access(spec), true).await;
         let (allowed, denied) = (decision == Decision::Allow, decision == Decision::Deny);
-        review.set("status", value!({"allowed": allowed, "denied": denied, "reason": reason}));
+        let trouble = unusable_selectors(spec.resource_attributes());
+        review.set(
+            "status",
+            value!({"allowed": allowed, "denied": denied, "reason": reason, "evaluationError": trouble}),
+        );
         Ok(review)
     }
+}
+
+/// Leaving out a selector, or a part of one, only makes the question wider.
+fn unusable_selectors(resource: ResourceAttributes<'_>) -> String {
+    let (fields, labels) = (resource.field_selector(), resource.label_selector());
+    let of_fields = fields
+        .requirements()
+        .iter()
+        .map(|term| matches!(term.operator().get(), "In" | "NotIn") && term.values().len() == 1);
+    let of_labels = labels
+        .requirements()
+        .iter()
+        .map(|term| matches!(term.operator().get(), "In" | "NotIn" | "Exists" | "DoesNotExist"));
+    let usable: [(_, Vec<_>); 2] = [
+        (
+            "field",
+            of_fields.chain(fields.raw_selector().opt().map(|text| text.parse::<FieldSelector>().is_ok())).collect(),
+        ),
+        (
+            "label",
+            of_labels.chain(labels.raw_selector().opt().map(|text| text.parse::<LabelSelector>().is_ok())).collect(),
+        ),
+    ];
+    let complaints = usable.iter().filter(|(_, parts)| parts.contains(&false)).map(|(name, parts)| {
+        let extent = if parts.contains(&true) { "partially ignored" } else { "ignored" };
+        format!("spec.resourceAttributes.{name}Selector {extent} due to parse error")
+    });
+    complaints.collect::<Vec<_>>().join("; ")
 }
 
 fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {

@@ -149,7 +149,7 @@ impl Conform {
             (Value::Null, _) => true,
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => match schema.codec {
                 Codec::Raw | Codec::FieldSet => false,
-                _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
+                _ => !go.keeps_empty && (go.omitted || !self.keeps_empty),
             },
             (Value::Map(map), Type::Map) => map.is_empty(),
             (_, Type::Any) => false,

@@ -68,7 +68,6 @@ fn field(row: Row, owner: Block) -> Field {
     let pointer = row.word(2).starts_with('*');
     let mut field = Field::new(row.word(1), link(spelling, owner));
     field.go.pointer = pointer;
-    field.go.keeps_empty = field.name == "items" && owner.head.has("kind") || owner.head.has("json-only");
     let (mut list, mut keys, mut map, mut default) = ("", "", None, None);
     for (key, value) in row.options() {
         match key {
@@ -103,6 +102,9 @@ fn field(row: Row, owner: Block) -> Field {
             _ => ListType::Atomic,
         };
     }
+    // An autoscaler's `policies` get a default if they are absent, and are refused if they are empty.
+    field.go.keeps_empty = field.name == "policies"
+        || !field.go.omitted && (field.name == "items" && owner.head.has("kind") || owner.head.has("json-only"));
     field
 }
 
