@@ -8,13 +8,15 @@ mod usage;
 mod watcher;
 
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::client::{JSON, PROTOBUF};
-use crate::programs::{cargo, install_upstream};
-use crate::server::{Against, Program, Server};
+use crate::programs::{build_skeg, cargo, install_upstream};
+use crate::sandbox;
+use crate::server::{Against, Nodes, Program, Server};
 use pods::Pods;
 use table::{Figure, Row, Target};
 use usage::Processes;
@@ -22,6 +24,10 @@ use usage::Processes;
 const STARTS: usize = 3;
 /// How long a server is left alone before its memory counts as idle.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+const IDLE_TIME: Duration = Duration::from_secs(20);
+const IDLE_NODES: u16 = 3;
+const BUSY_NODES: u16 = 500;
+const SCHEDULED_PODS: usize = 3000;
 const READY: Target = Target::Within(Duration::from_millis(200));
 const RATE: Target = Target::TimesTheRate(2.0);
 
@@ -33,6 +39,12 @@ pub(crate) struct Options {
     /// The server to set beside upstream
     #[arg(long, value_enum, default_value = "skeg")]
     against: Against,
+    /// Leave out the rows on a whole cluster, which need root for a network sandbox
+    #[arg(long)]
+    api_only: bool,
+    /// A release build of Skeg to use in place of a fresh one
+    #[arg(long, value_name = "PATH")]
+    built: Option<PathBuf>,
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
@@ -43,16 +55,27 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         return Err(optimised.exec()).context("cannot run cargo");
     }
     install_upstream().await?;
-    let candidate = options.against.program(true).await?;
-    let reference_rows = measure(&Program::Upstream, options).await.context("measuring upstream")?;
+    let skeg = match &options.built {
+        Some(built) => std::path::absolute(built)?,
+        None => build_skeg(true).await?,
+    };
+    if !options.api_only && !sandbox::is_inside() {
+        let built = options.built.is_none().then(|| ["--built".into(), skeg.into()]);
+        return sandbox::rerun(std::env::args_os().skip(1).chain(built.into_iter().flatten()).collect()).await;
+    }
+    let candidate = match options.against {
+        Against::Skeg => Program::Skeg(skeg.clone()),
+        Against::Upstream => Program::Upstream,
+    };
+    let reference_rows = measure(&Program::Upstream, &skeg, options).await.context("measuring upstream")?;
     let candidate_rows =
-        measure(&candidate, options).await.with_context(|| format!("measuring {}", candidate.name()))?;
+        measure(&candidate, &skeg, options).await.with_context(|| format!("measuring {}", candidate.name()))?;
     let missed = table::print(&reference_rows, &candidate_rows, candidate.name());
     ensure!(missed == 0, "{missed} targets were missed");
     Ok(())
 }
 
-async fn measure(program: &Program, options: &Options) -> Result<Vec<Row>> {
+async fn measure(program: &Program, skeg: &Path, options: &Options) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     let mut add = |name: &'static str, figure: Figure, target: Option<Target>| {
         eprintln!("{}: {name}: {}", program.name(), figure.cells().join(", "));
@@ -72,6 +95,21 @@ async fn measure(program: &Program, options: &Options) -> Result<Vec<Row>> {
     add("list all pods, protobuf", pods.list(PROTOBUF).await?, Some(RATE));
     add("deliver an update to a watcher", pods.watch().await?, Some(RATE));
     add("peak memory", processes.peak_memory()?, None);
+    drop(server);
+    if options.api_only {
+        return Ok(rows);
+    }
+
+    let server = Server::start_cluster(program, skeg, Nodes::usual(IDLE_NODES)).await?;
+    let processes = Processes(server.pids()?);
+    tokio::time::sleep(5 * SETTLING_TIME).await;
+    add("idle cluster, CPU time in 20 s", processes.idle_time(IDLE_TIME).await?, None);
+    add("idle cluster, memory", processes.resident_memory()?, None);
+    drop(server);
+
+    let server = Server::start_cluster(program, skeg, Nodes::usual(BUSY_NODES)).await?;
+    let processes = Processes(server.pids()?);
+    add("create and schedule a pod", Pods::prepare(&server, &processes, SCHEDULED_PODS).await?.schedule().await?, None);
     Ok(rows)
 }
 

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
@@ -88,11 +88,14 @@ impl Client {
         whole(self.send(Method::POST, path, accept, Some((JSON, object.into()))).await?).await
     }
 
-    /// Makes a namespace with the service account that its pods need, since no controller does.
+    /// Makes a namespace with the service account that its pods need, unless a controller comes first.
     pub(crate) async fn create_namespace(&self, name: &str) -> Result<()> {
         let named = |name| json!({"metadata": {"name": name}}).to_string();
         self.create("/api/v1/namespaces", named(name)).await?;
-        self.create(&format!("/api/v1/namespaces/{name}/serviceaccounts"), named("default")).await.map(drop)
+        let (path, account) = (format!("/api/v1/namespaces/{name}/serviceaccounts"), named("default"));
+        let (code, _) = self.exchange(Method::POST, &path, JSON, Some((JSON, account.into()))).await?;
+        ensure!(matches!(code, 201 | 409), "POST {path}: {code}");
+        Ok(())
     }
 
     /// Sends a JSON merge patch.

@@ -17,8 +17,7 @@ use crate::programs::{build_skeg, pid_of, project_path, run};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const STOP_LIMIT: Duration = Duration::from_secs(20);
-/// Short enough to test the loss of a node, and long enough for a busy machine.
-const NODE_GRACE_PERIOD: &str = "6s";
+
 const LOG_LINES_SHOWN: usize = 20;
 
 /// The server that a task is pointed at.
@@ -58,6 +57,20 @@ impl Program {
     }
 }
 
+/// The simulated nodes of a whole cluster.
+#[derive(Clone, Copy)]
+pub(crate) struct Nodes {
+    pub(crate) count: u16,
+    /// How long one may be silent.
+    pub(crate) grace_period: &'static str,
+}
+
+impl Nodes {
+    pub(crate) const fn usual(count: u16) -> Self {
+        Self { count, grace_period: "50s" }
+    }
+}
+
 /// A running server. Dropping it kills its processes and removes its folder.
 pub(crate) struct Server {
     program: Program,
@@ -65,8 +78,8 @@ pub(crate) struct Server {
     token: String,
     /// Skeg, or the script that starts upstream.
     child: Option<Child>,
-    /// How many simulated nodes it has, if it has controllers and a scheduler.
-    nodes: Option<u16>,
+    /// Its simulated nodes, if it has controllers and a scheduler.
+    nodes: Option<Nodes>,
     /// What simulates the nodes of upstream.
     simulator: Option<Child>,
     folder: TempDir,
@@ -81,7 +94,7 @@ impl Server {
     }
 
     /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that simulates them.
-    pub(crate) async fn start_cluster(program: &Program, skeg: &Path, nodes: u16) -> Result<Server> {
+    pub(crate) async fn start_cluster(program: &Program, skeg: &Path, nodes: Nodes) -> Result<Server> {
         let is_upstream = matches!(program, Program::Upstream);
         ensure!(!is_upstream || crate::sandbox::is_inside(), "upstream has simulated nodes only in a sandbox");
         let mut server = Self::start_with(program, Some(nodes)).await?;
@@ -90,14 +103,14 @@ impl Server {
             simulate.args([
                 "simulate",
                 "--nodes",
-                &nodes.to_string(),
+                &nodes.count.to_string(),
                 "--node-monitor-grace-period",
-                NODE_GRACE_PERIOD,
+                nodes.grace_period,
             ]);
             simulate.arg("--kubeconfig").arg(server.kubeconfig()).stderr(File::create(server.path("simulator.log"))?);
             server.simulator = Some(simulate.kill_on_drop(true).spawn()?);
         }
-        let ready = timeout(START_LIMIT, server.wait_for_nodes(nodes)).await.map_err(Into::into).flatten();
+        let ready = timeout(START_LIMIT, server.wait_for_nodes(nodes.count)).await.map_err(Into::into).flatten();
         ready.with_context(|| format!("the nodes did not become ready; the log ends:\n{}\n", server.log()))?;
         Ok(server)
     }
@@ -119,7 +132,7 @@ impl Server {
         }
     }
 
-    async fn start_with(program: &Program, nodes: Option<u16>) -> Result<Server> {
+    async fn start_with(program: &Program, nodes: Option<Nodes>) -> Result<Server> {
         let mut server = Server {
             program: program.clone(),
             port: free_ports()?,
@@ -176,13 +189,16 @@ impl Server {
         Client::connect(&self.kubeconfig(), self.port, &self.token).await
     }
 
-    /// The ids of the server's processes, etcd included.
+    /// The ids of the server's processes: for upstream etcd too, but not the simulator of its nodes.
     pub(crate) fn pids(&self) -> Result<Vec<u32>> {
         match self.program {
-            Program::Upstream => ["kube-apiserver.pid", "etcd.pid"]
-                .iter()
-                .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
-                .collect(),
+            Program::Upstream => {
+                ["kube-apiserver.pid", "etcd.pid", "kube-controller-manager.pid", "kube-scheduler.pid"]
+                    .iter()
+                    .take(if self.nodes.is_some() { 4 } else { 2 })
+                    .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
+                    .collect()
+            }
             Program::Skeg(_) => Ok(vec![self.child.as_ref().and_then(Child::id).context("skeg is not running")?]),
         }
     }
@@ -205,7 +221,7 @@ impl Server {
             Program::Upstream => {
                 let mut command = Command::new(project_path("tools/upstream"));
                 command.arg("up").arg(self.folder.path()).arg(port).args(self.nodes.map(|_| "--full"));
-                command.env("UPSTREAM_NODE_GRACE_PERIOD", NODE_GRACE_PERIOD);
+                command.envs(self.nodes.map(|nodes| ("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period)));
                 command
             }
             Program::Skeg(binary) => {
@@ -215,8 +231,8 @@ impl Server {
                 match self.nodes {
                     None => command.arg("--api-only"),
                     Some(nodes) => command
-                        .args(["--nodes", &nodes.to_string(), "--scheduler-profile", "upstream"])
-                        .args(["--node-monitor-grace-period", NODE_GRACE_PERIOD]),
+                        .args(["--nodes", &nodes.count.to_string(), "--scheduler-profile", "upstream"])
+                        .args(["--node-monitor-grace-period", nodes.grace_period]),
                 };
                 command
             }

@@ -21,6 +21,7 @@ const WATCHERS: usize = 200;
 const UPDATES: usize = 1000;
 /// Reads repeat for this long, so that a fast server's CPU time is many clock ticks.
 const READING_TIME: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const PODS: &str = "/api/v1/namespaces/bench/pods";
 const NAME_PREFIX: &str = "bench-pod-";
 
@@ -39,12 +40,32 @@ impl<'a> Pods<'a> {
     }
 
     pub(super) async fn create(&self) -> Result<Figure> {
+        self.processes.measure(self.create_all()).await
+    }
+
+    /// Counts from the first create until no pod is without a node.
+    pub(super) async fn schedule(&self) -> Result<Figure> {
+        let waiting = format!("{PODS}?fieldSelector=spec.nodeName%3D&limit=1");
+        let placed = async {
+            self.create_all().await?;
+            while self.clients[0].get_json(&waiting).await?["items"] != json!([]) {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            Ok(self.count)
+        };
+        let figure = self.processes.measure(placed).await?;
+        let bound = numbers_in(&self.clients[0].get(&format!("{PODS}?fieldSelector=spec.nodeName!%3D"), JSON).await?);
+        ensure!(bound.len() == self.count, "{} of {} pods have a node", bound.len(), self.count);
+        Ok(figure)
+    }
+
+    async fn create_all(&self) -> Result<usize> {
         let template = serde_json::from_str::<Value>(include_str!("pod.json"))?.to_string();
         let create = async |client: &Client, number| {
             let name = name(number);
             mentions(&client.create(PODS, template.replace("$NAME", &name)).await?, &name)
         };
-        self.processes.measure(self.share_out(|number| number < self.count, create)).await
+        self.share_out(|number| number < self.count, create).await
     }
 
     pub(super) async fn get(&self) -> Result<Figure> {

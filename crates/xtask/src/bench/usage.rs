@@ -1,6 +1,8 @@
 //! What a server's processes use, read from `/proc`.
 
+use std::collections::HashMap;
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -22,6 +24,26 @@ impl Processes {
             rate: operations / started.elapsed().as_secs_f64(),
             cpu_each: (self.cpu_time()? - cpu_before).div_f64(operations),
         })
+    }
+
+    /// The CPU time that they use while nothing is asked of them. It may be less than a clock tick.
+    pub(super) async fn idle_time(&self, window: Duration) -> Result<Figure> {
+        let before = self.thread_times()?;
+        tokio::time::sleep(window).await;
+        let after = self.thread_times()?.into_iter();
+        Ok(Figure::Time(after.map(|(thread, time)| time - before.get(&thread).copied().unwrap_or_default()).sum()))
+    }
+
+    fn thread_times(&self) -> Result<HashMap<PathBuf, Duration>> {
+        let mut times = HashMap::new();
+        for pid in &self.0 {
+            for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+                let path = thread?.path().join("schedstat");
+                let nanos = fs::read_to_string(&path).ok().and_then(|text| text.split(' ').next()?.parse().ok());
+                times.extend(nanos.map(|nanos| (path, Duration::from_nanos(nanos))));
+            }
+        }
+        Ok(times)
     }
 
     pub(super) fn resident_memory(&self) -> Result<Figure> {

@@ -9,9 +9,10 @@ use futures_util::{StreamExt, stream};
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
 use crate::programs::project_path;
-use crate::server::Server;
+use crate::server::{Nodes, Server};
 
-const NODES: u16 = 3;
+/// The grace period is short enough to test the loss of a node, and long enough for a busy machine.
+const NODES: Nodes = Nodes { count: 3, grace_period: "6s" };
 const AT_ONCE: usize = 4;
 /// A session whose title starts so may change what the others share.
 const ALONE: &str = "alone:";
