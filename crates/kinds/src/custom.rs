@@ -91,7 +91,9 @@ impl CustomStrategy {
     fn validate_scale(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let Some(ScalePaths { desired, actual, selector }) = &self.scale else { return };
         let mut check = |keys: &[Str], holds: fn(&Value) -> bool, why: &str| {
-            if let Some(value) = object.at(keys).filter(|value| !keys.is_empty() && !holds(value)) {
+            let mut on_the_way = (1..keys.len()).filter_map(|depth| object.at(&keys[..depth]));
+            let obstacle = on_the_way.find(|value| !value.is_null() && value.as_map().is_none());
+            if let Some(value) = obstacle.or(object.at(keys).filter(|value| !keys.is_empty() && !holds(value))) {
                 errors.push(Path::from(format!(".{}", keys.join("."))).invalid(value, why));
             }
         };

@@ -123,3 +123,18 @@ fn a_runaway_rule_is_named_and_ends_validation() {
     assert_eq!(summary(&errors), "Invalid a");
     assert!(errors[0].detail.contains("cost limit exceeded") && errors[0].detail.contains("rule: pairs"));
 }
+
+#[test]
+fn the_count_of_replicas_must_be_reachable_and_in_range() {
+    let mut definition = definition("{x-kubernetes-preserve-unknown-fields: true}");
+    let scale = value!({"scale": {"specReplicasPath": ".a.size", "statusReplicasPath": ".status.size"}});
+    definition.entry("spec").entry("versions").as_list_mut().unwrap()[0].set("subresources", scale);
+    let strategy = CustomStrategy::new(&definition, "v1").unwrap();
+    for (field, expected) in
+        [("{size: 3}", ""), ("{}", ""), ("{size: -1}", "Invalid .a.size"), ("text", "Invalid .a.size")]
+    {
+        let mut errors = Errors::new();
+        strategy.validate(&value!({"kind": "Thing", "a": (parse(field))}), &Write::default(), &mut errors);
+        assert_eq!(summary(&errors), expected, "{field}");
+    }
+}
