@@ -1,7 +1,9 @@
 //! Simulated volumes. This acts as a CSI driver's provisioner and resizer do, and leaves binding to the controller.
 
+use std::collections::HashSet;
+
 use skeg_client::resources::{CSI_DRIVERS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
-use skeg_client::simulation::MARK;
+use skeg_client::simulation::{MARK, is_simulated};
 use skeg_client::{Client, Controller, Informer, Key, Next, Recorder, Resource, Result};
 use skeg_object::{Value, value};
 use skeg_schema::View;
@@ -9,7 +11,6 @@ use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use skeg_schema::api::storage::v1::StorageClass;
 
 use crate::Simulator;
-use crate::fleet::changes_census;
 
 const DRIVER: &str = "sim.skeg.dev";
 const CLASS: &str = "standard";
@@ -18,11 +19,12 @@ const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub(crate) async fn keep_class(simulator: Simulator) {
-    let mut had_simulated = false;
+    let mut simulated = HashSet::new();
     // Only with the first simulated node, so that a class that someone deleted stays away.
     let controller = Controller::new("simulated-storage-class").watch_with(&simulator.fleet.nodes, |change| {
-        let has_simulated = if changes_census(change) { simulator.fleet.has_simulated() } else { had_simulated };
-        Vec::from_iter((!std::mem::replace(&mut had_simulated, has_simulated) && has_simulated).then(Key::default))
+        let (key, is_simulated) = (&change.entry().key, is_simulated(change.new_tree()));
+        let is_news = if is_simulated { simulated.insert(key.clone()) } else { simulated.remove(key) };
+        Vec::from_iter((is_news && is_simulated && simulated.len() == 1).then(Key::default))
     });
     controller.run(async |_| install_class(&simulator).await.map(|()| Next::Never)).await;
 }
