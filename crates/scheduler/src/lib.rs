@@ -11,6 +11,8 @@ mod reasons;
 mod rules;
 mod scores;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::str::FromStr;
 

@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod crashes;
 mod credentials;
+mod drains;
 mod formats;
 mod library;
 mod limits;

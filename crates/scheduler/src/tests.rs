@@ -1,0 +1,130 @@
+//! Decisions, written as text in `cases.txt`.
+//!
+//! ```text
+//! = a sentence that names a cluster, which starts with the nodes a, b (both in zone x) and c (in zone y)
+//! KIND NAME FIELDS    adds or replaces an object
+//! ? NAME FIELDS       a pod to place, followed by
+//! > OUTCOME           its node with its devices and volumes, `preempts VICTIMS on NODE`, or a part of why it waits
+//! ```
+
+use skeg_client::Key;
+use skeg_object::{Value, value};
+use skeg_schema::yaml;
+
+use crate::snapshot::pod::Pod;
+use crate::{Attempt, Candidate, Profile, Snapshot, decide};
+
+fn object(kind: &str, name: &str, fields: &str) -> Value {
+    let mut object =
+        yaml::parse(format!("{{{fields}}}").as_bytes()).unwrap_or_else(|error| panic!("{fields}: {error}"));
+    object.set("kind", kind);
+    let metadata = object.entry("metadata");
+    ["name", "uid"].into_iter().for_each(|field| metadata.set(field, name));
+    if ["Pod", "PersistentVolumeClaim", "PodDisruptionBudget", "ResourceClaim", "Service"].contains(&kind) {
+        metadata.set("namespace", metadata["namespace"].as_str().unwrap_or("ns").to_owned());
+    }
+    if kind == "Node" {
+        metadata
+            .entry("labels")
+            .make_map()
+            .extend([("kubernetes.io/hostname", name), ("zone", if name == "c" { "y" } else { "x" })]);
+        object.entry("status").set("allocatable", value!({"cpu": "4", "memory": "4Gi", "pods": "3"}));
+    }
+    object
+}
+
+fn three_nodes() -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    ["a", "b", "c"].into_iter().for_each(|name| snapshot.insert(&object("Node", name, "")));
+    snapshot
+}
+
+fn outcome(pod: &Value, snapshot: &Snapshot, seed: u64) -> String {
+    match decide(&Candidate::new(pod), snapshot, Profile::Skeg, &mut fastrand::Rng::with_seed(seed)) {
+        Ok(placement) => {
+            let allocations = placement.devices.iter().flat_map(|reservation| &reservation.allocation);
+            let devices = allocations.flat_map(|it| it["devices"]["results"].items()).map(|it| it["device"].text());
+            let volumes = placement.volumes.iter().map(|it| it.volume.as_ref().map_or("new", |volume| &volume.name));
+            let warning = placement.warning.as_ref().map(|_| "warned");
+            Vec::from_iter([placement.node.as_str()].into_iter().chain(devices).chain(volumes).chain(warning)).join(" ")
+        }
+        Err(failure) if failure.victims.is_empty() => failure.message,
+        Err(failure) => {
+            let victims: Vec<_> = failure.victims.iter().map(|(key, _)| key.name.as_str()).collect();
+            format!("preempts {} on {}", victims.join(" "), failure.nominated.unwrap())
+        }
+    }
+}
+
+#[test]
+fn each_case_ends_as_written_whatever_the_seed() {
+    let (mut snapshot, mut title, mut pod, mut failures) = (Snapshot::default(), "", Value::Null, Vec::new());
+    let cases = include_str!("cases.txt").replace("\n    ", " ");
+    for (word, rest) in cases.lines().filter_map(|line| line.split_once(' ')) {
+        let (name, fields) = rest.split_once(' ').unwrap_or((rest, ""));
+        match word {
+            "=" => (snapshot, title) = (three_nodes(), rest),
+            "?" => pod = object("Pod", name, fields),
+            ">" => {
+                let is_right =
+                    |got: &String| got == rest || (got.starts_with("0/") && rest.len() > 9 && got.contains(rest));
+                let wrong = (0..8).map(|seed| outcome(&pod, &snapshot, seed)).find(|got| !is_right(got));
+                failures.extend(wrong.map(|got| format!("{title}: {}: wanted {rest}, got {got}", pod.name())));
+            }
+            kind => snapshot.insert(&object(kind, name, fields)),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+const THREE_CPUS: &str = "containers: [{resources: {requests: {cpu: '3'}}}]";
+
+#[test]
+fn room_that_is_kept_for_a_pod_is_open_only_to_pods_above_it() {
+    let (mut snapshot, pod) =
+        (three_nodes(), |name, priority| object("Pod", name, &format!("spec: {{priority: {priority}, {THREE_CPUS}}}")));
+    snapshot.nominate(&Key::new("ns", "kept"), Some((Pod::new(&pod("kept", 5)), "a")));
+    for (name, priority, fits) in [("kept", 5, true), ("equal", 5, false), ("above", 6, true)] {
+        let tree = pod(name, priority);
+        let verdict = Attempt::new(&Candidate::new(&tree), &snapshot).unwrap().filter(snapshot.host("a").unwrap());
+        assert_eq!(verdict.is_ok(), fits, "{name}");
+    }
+}
+
+#[test]
+fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
+    let selector = "labelSelector: {matchLabels: {app: '1'}}";
+    let avoids = format!(
+        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: zone, {selector}}}]}}}}"
+    );
+    let spreads = format!(
+        "topologySpreadConstraints: [{{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, {selector}}}]"
+    );
+    let probe =
+        object("Pod", "probe", &format!("metadata: {{labels: {{app: '1'}}}}, spec: {{{THREE_CPUS}, {spreads}}}"));
+    let judge = |snapshot: &Snapshot| {
+        let (candidate, hosts) =
+            (Candidate::new(&probe), Vec::from_iter(["a", "b", "c"].iter().filter_map(|name| snapshot.host(name))));
+        let attempt = Attempt::new(&candidate, snapshot).unwrap();
+        (snapshot.node_count(), attempt.scores(&hosts), Vec::from_iter(hosts.iter().map(|host| attempt.filter(host))))
+    };
+    let (mut random, mut followed, mut objects) =
+        (fastrand::Rng::with_seed(1), Snapshot::default(), std::collections::BTreeMap::new());
+    for _ in 0..500 {
+        let (node, extra) =
+            (random.choice(["a", "b", "c"]).unwrap(), random.choice(["", THREE_CPUS, &avoids]).unwrap());
+        let fields =
+            format!("metadata: {{labels: {{app: '{}'}}}}, spec: {{nodeName: {node}, {extra}}}", random.u8(..2));
+        let tree = if random.u8(..4) == 0 {
+            object("Node", node, "")
+        } else {
+            object("Pod", &random.u8(..6).to_string(), &fields)
+        };
+        let now = if random.u8(..3) == 0 { Value::Null } else { tree.clone() };
+        followed.apply(tree.kind(), &Key::of(&tree), &now);
+        objects.insert(Key::of(&tree), now);
+        let mut fresh = Snapshot::default();
+        objects.values().for_each(|object| fresh.insert(object));
+        assert_eq!(judge(&followed), judge(&fresh));
+    }
+}
