@@ -1,7 +1,7 @@
 //! A CronJob makes a Job at each time of its schedule. The Job's name holds that time, so none is made twice.
 
 use skeg_client::resources::{CRON_JOBS, JOBS};
-use skeg_client::{Controller, Informer, Key, Next, Owner, Result};
+use skeg_client::{Informer, Key, Next, Owner, Result};
 use skeg_kinds::batch::schedule::{Timetable, split_zone};
 use skeg_object::{Time, Value, value};
 use skeg_schema::View;
@@ -25,7 +25,7 @@ struct Clock {
 pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(&context, "cronjob-controller", CRON_JOBS, CronJob::schema());
     let clock = Clock { keeper, jobs: context.informer(JOBS) };
-    let controller = Controller::new(context.name).watch(&clock.keeper.owners).watch_owned(&clock.jobs, CRON_JOBS);
+    let controller = clock.keeper.controller(&[]).watch_owned(&clock.jobs, CRON_JOBS);
     controller.run(|key| clock.reconcile(key)).await;
 }
 
@@ -100,6 +100,7 @@ impl Clock {
             return Ok(Next::Never);
         };
         let Some(due) = due else { return Ok(next) };
+        self.keeper.wake(before, next);
         if split_zone(spec.schedule().get()).0.is_some() {
             recorder.warning(before, "UnsupportedSchedule", "give the zone in spec.timeZone, not in the schedule");
         }

@@ -86,10 +86,10 @@ impl Shared {
             by_node.values().flatten().filter(|pod| !pod.is_deleted && pods[pod.index].entry.node().is_empty());
         delete.extend(homeless.map(|pod| pod.index));
 
-        let mut next = availability.next(&pods);
+        keeper.wake(set, availability.next(&pods));
         delete.retain(|&index| {
             let delay = self.delay(set, &pods[index].entry);
-            next = next.min(delay.map_or(Next::Never, Next::After));
+            keeper.wake(set, delay.map_or(Next::Never, Next::After));
             delay.is_none()
         });
         let creations =
@@ -98,7 +98,7 @@ impl Shared {
         let (created, deleted) = tokio::join!(slow_start(creations.collect()), together(deletions.collect()));
         keeper.report(set, with_status(set, &places, history.collisions)).await?;
         history.trim(keeper, set, |label| pods.iter().any(|pod| pod.entry.labels()[VERSION_LABEL] == label)).await?;
-        created.and(deleted).map(|()| next)
+        created.and(deleted).map(|()| Next::Never)
     }
 
     /// How long to keep a pod that has ended, so that a node that rejects each new one is not flooded.

@@ -118,6 +118,8 @@ impl Runner {
             _ => {}
         }
 
+        let deadline = outcome::deadline(Job::of(job)).filter(|_| outcome.is_none());
+        keeper.wake(job, deadline.map_or(Next::Never, Next::at));
         let launch = match &outcome {
             Some(_) => Launch { stop: tally.active().collect(), ..Launch::default() },
             None if is_deleted(job) => Launch::default(),
@@ -133,7 +135,6 @@ impl Runner {
         };
         together(launch.stop.iter().map(|pod| stop(&pod.member.entry)).collect()).await?;
         slow_start(launch.start.into_iter().map(|pod| keeper.create_pod(job, pod)).collect()).await?;
-        let deadline = outcome::deadline(Job::of(job)).filter(|_| outcome.is_none());
-        Ok(launch.retry_at.map_or(Next::Never, at).min(deadline.map_or(Next::Never, Next::at)))
+        Ok(launch.retry_at.map_or(Next::Never, at))
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use skeg_client::resources::{PODS, REPLICATION_CONTROLLERS};
-use skeg_client::{Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Owner, Recorder, Resource, Result};
+use skeg_client::{
+    Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Owner, Queue, Recorder, Resource, Result,
+};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{GroupName, Status, Value, value};
 use skeg_schema::Schema;
@@ -22,6 +24,7 @@ pub(super) struct Keeper {
     pub pods: Informer,
     /// What an adopted object is given.
     pub finalizer: Option<&'static str>,
+    queue: Queue,
     name: &'static str,
     resource: &'static Resource,
     schema: &'static Schema,
@@ -75,12 +78,23 @@ impl Keeper {
     pub(super) fn new(context: &Context, source: &str, resource: &'static Resource, schema: &'static Schema) -> Self {
         let (owners, pods) = (context.informer(resource), context.informer(PODS));
         let (client, recorder) = (context.client.clone(), context.recorder(source));
-        Self { client, recorder, owners, pods, finalizer: None, name: context.name, resource, schema }
+        Self {
+            client,
+            recorder,
+            owners,
+            pods,
+            finalizer: None,
+            queue: Queue::default(),
+            name: context.name,
+            resource,
+            schema,
+        }
     }
 
     /// Reconciles a workload when it changes, or an object that it controls or could adopt.
     pub(super) fn controller(&self, dependents: &[&Informer]) -> Controller<'_> {
-        dependents.iter().fold(Controller::new(self.name).watch(&self.owners), |controller, dependents| {
+        let controller = Controller::with_queue(self.name, self.queue.clone()).watch(&self.owners);
+        dependents.iter().fold(controller, |controller, dependents| {
             controller.watch_owned(dependents, self.resource).watch_with(dependents, |change| self.adopters(change))
         })
     }
@@ -99,6 +113,13 @@ impl Keeper {
             .filter(wants)
             .map(|owner| owner.key.clone())
             .collect()
+    }
+
+    /// Sets a timer that holds even if this reconcile fails, when it would otherwise come back only after a backoff.
+    pub(super) fn wake(&self, owner: &Value, next: Next) {
+        if let Next::After(delay) = next {
+            self.queue.add_after(Key::of(owner), delay);
+        }
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<Value> {

@@ -39,8 +39,8 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
     let owned = keeper.claim(&set, (PODS, &keeper.pods), |_| true).await?;
     let mut pods: Vec<_> = owned.iter().filter(|pod| is_active(pod)).cloned().map(Member::new).collect();
     let availability = Availability::new(spec.min_ready_seconds().get());
-    let (wanted, mut next) = (length(spec.replicas().get()), availability.next(&pods));
-    let mut failure = None;
+    keeper.wake(&set, availability.next(&pods));
+    let (wanted, mut failure) = (length(spec.replicas().get()), None);
     if is_deleted(&set) {
         // Its pods are the garbage collector's now.
     } else if pods.len() > wanted {
@@ -53,7 +53,7 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
         failure = together(deletions.collect()).await.err().map(|error| ("FailedDelete", error));
     } else if pods.len() < wanted {
         if let Some(until) = pause(&owned, wanted, availability.now) {
-            next = next.min(at(until));
+            keeper.wake(&set, at(until));
         } else {
             let creations = (pods.len()..wanted).map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
             let refusal = slow_start(creations.take(BURST).collect()).await.err();
@@ -61,7 +61,7 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
         }
     }
     keeper.report(&set, with_status(&set, &pods, availability, failure.as_ref())).await?;
-    failure.map_or(Ok(next), |(_, error)| Err(error))
+    failure.map_or(Ok(Next::Never), |(_, error)| Err(error))
 }
 
 /// Until when to make no pod, if pods fail as fast as they are made, as those do that their node rejects.

@@ -88,12 +88,13 @@ impl Shared {
         let (rules, availability) = (Rules::of(spec), Availability::new(spec.min_ready_seconds().get()));
         let claims = Claims { keeper, informer: &self.claims, set };
         let pass = Pass { keeper, claims, set, rules, history, pods, availability };
+        keeper.wake(set, availability.next(pass.pods.values()));
         let outcome = if is_deleted(set) { Ok(Next::Never) } else { pass.advance(&self.brake).await };
         keeper.report(set, pass.with_status()).await?;
         let is_used =
             |label: &str| label == pass.current().label || pass.pods.values().any(|pod| has_version(pod, label));
         pass.history.trim(keeper, set, is_used).await?;
-        Ok(outcome?.min(availability.next(pass.pods.values())))
+        outcome
     }
 }
 
