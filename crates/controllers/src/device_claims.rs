@@ -124,7 +124,8 @@ impl Claims {
         let mut annotations = template.metadata().annotations().to_value();
         annotations.set(ENTRY_ANNOTATION, entry_name);
         let metadata = value!({
-            "namespace": (pod.namespace()), "generateName": (name_prefix(pod.name(), entry_name)), "annotations": annotations,
+            "namespace": (pod.namespace()), "generateName": (name_prefix(pod.name(), entry_name)),
+            "annotations": annotations,
             "labels": (template.metadata().labels().value()), "ownerReferences": [(Owner::reference(pod))],
         });
         self.client.create(DEVICE_CLAIMS, value!({"metadata": metadata, "spec": (template.spec().value())})).await

@@ -84,7 +84,9 @@ pub async fn run(connection: Connection, profile: Profile) {
         tokio::select! {
             biased;
             () = tokio::task::yield_now(), if has_room && scheduler.queue.has_ready() => {}
-            Some(outcome) = scheduler.writing.join_next() => outcome.into_iter().flatten().for_each(|outcome| scheduler.finish(outcome)),
+            Some(outcome) = scheduler.writing.join_next() => {
+                outcome.into_iter().flatten().for_each(|outcome| scheduler.finish(outcome));
+            }
             Some((resource, change)) = changes.next() => scheduler.hear(resource, &change),
             () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if has_room && retry.is_some() => {}
         }

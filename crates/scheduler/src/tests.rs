@@ -95,7 +95,8 @@ fn room_that_is_kept_for_a_pod_is_open_only_to_pods_above_it() {
 fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
     let selector = "labelSelector: {matchLabels: {app: '1'}}";
     let avoids = format!(
-        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: zone, {selector}}}]}}}}"
+        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution:
+            [{{topologyKey: zone, {selector}}}]}}}}"
     );
     let spreads = format!(
         "topologySpreadConstraints: [{{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, {selector}}}]"

@@ -173,7 +173,9 @@ impl Attacher {
                     pods.iter().for_each(|pod| self.recorder.warning(pod, "FailedAttachVolume", &why));
                 }
                 (None, None) => {
-                    let spec = value!({"attacher": driver, "nodeName": node, "source": {"persistentVolumeName": (&volume.name)}});
+                    let spec = value!({
+                        "attacher": driver, "nodeName": node, "source": {"persistentVolumeName": (&volume.name)},
+                    });
                     self.client.create(VOLUME_ATTACHMENTS, value!({"metadata": {"name": name}, "spec": spec})).await?;
                     occupied.push(node.clone());
                 }

@@ -109,7 +109,8 @@ impl<'a> Storage<'a> {
                 + site.change(|other| i64::from(other.key.namespace == id.namespace && other.claims.contains(&id.name)))
                 <= 0
         };
-        let in_use = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod";
+        let in_use = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \
+            already in-use by another pod";
         Reason::crowded(in_use, Topics::STORAGE).unless(self.exclusive.iter().all(is_unused))?;
         Reason::crowded("node(s) exceed max volume count", Topics::STORAGE).unless(self.limits.allow(site))?;
         self.choose(site.host)?;

@@ -86,7 +86,8 @@ tables! {
     volumes: Volume = VOLUMES, STORAGE, |tree| Some(Volume::new(tree));
     classes: Class = STORAGE_CLASSES, STORAGE, |tree| Some(Class::new(tree));
     /// The CSI drivers that publish how much they can provision.
-    metered_drivers: () = CSI_DRIVERS, STORAGE, |tree| CSIDriver::of(tree).spec().storage_capacity().get().then_some(());
+    metered_drivers: () = CSI_DRIVERS, STORAGE,
+        |tree| CSIDriver::of(tree).spec().storage_capacity().get().then_some(());
     capacities: Capacity = STORAGE_CAPACITIES, STORAGE, Capacity::new;
     /// How many volumes of each driver a node can take.
     volume_limits: Vec<(Str, i64)> = CSI_NODES, STORAGE, volume_limits;

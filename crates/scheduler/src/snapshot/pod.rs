@@ -91,7 +91,9 @@ fn requests(tree: &Value, defaults: &[(&str, &str)]) -> Amounts {
         let missing = defaults.iter().filter(|(name, _)| !totals.contains_key(*name));
         let mut list: skeg_object::Map = missing.copied().collect();
         list.extend(totals);
-        value!({"restartPolicy": (container.restart_policy().to_value()), "resources": {"requests": (Value::Map(list))}})
+        value!({
+            "restartPolicy": (container.restart_policy().to_value()), "resources": {"requests": (Value::Map(list))},
+        })
     };
     let all =
         |list: List<'_, Container<'_>>, statuses| Value::from_iter(list.iter().map(|one| effective(one, statuses)));

@@ -86,13 +86,17 @@ impl<'a> Wanted<'a> {
     pub(super) fn allocation(&self, picks: &[(&Way<'_>, Device<'_>)]) -> Value {
         let results = picks.iter().map(|(way, Device { id: [driver, pool, name], .. })| {
             let admin = way.is_admin.then_some(true);
-            value!({"request": (way.name.as_str()), "driver": (*driver), "pool": (*pool), "device": (*name), "adminAccess": admin})
+            value!({
+                "request": (way.name.as_str()), "driver": (*driver), "pool": (*pool), "device": (*name), "adminAccess": admin,
+            })
         });
         let mut ways: Vec<_> = picks.iter().map(|(way, _)| *way).collect();
         ways.dedup_by(|a, b| a.name == b.name);
         let of_classes = ways.iter().flat_map(|way| {
             way.class.config().iter().map(|config| {
-                value!({"source": "FromClass", "requests": [(way.name.as_str())], "opaque": (config.opaque().to_value())})
+                value!({
+                    "source": "FromClass", "requests": [(way.name.as_str())], "opaque": (config.opaque().to_value()),
+                })
             })
         });
         let own = resource::DeviceClaim::of(&self.claim.wanted).config().iter();
@@ -100,7 +104,9 @@ impl<'a> Wanted<'a> {
             config.requests().is_empty() || ways.iter().any(|way| way.is_among(config.requests().strs()))
         });
         let own = own.map(|config| {
-            value!({"source": "FromClaim", "requests": (config.requests().to_value()), "opaque": (config.opaque().to_value())})
+            value!({
+                "source": "FromClaim", "requests": (config.requests().to_value()), "opaque": (config.opaque().to_value()),
+            })
         });
         let devices =
             value!({"results": (Value::from_iter(results)), "config": (Value::from_iter(of_classes.chain(own)))});
