@@ -58,16 +58,28 @@ impl Pki {
         Self::open_at(folder, names, Time::now())
     }
 
+    /// Finds the damage that [`Self::open`] would refuse, without a lock and without a change.
+    pub fn check(folder: &Path) -> Result<(), FileError> {
+        if !folder.is_dir() {
+            return Ok(());
+        }
+        check_key_is_present(folder)?;
+        read_key(&folder.join(SERVICE_ACCOUNT_KEY), SigningKey::from_pem)?;
+        let (path, now) = (folder.join(CA_CERTIFICATE), Time::now());
+        let key = read_key(&folder.join(CA_KEY), parse_ca_key)?;
+        let Some((certificate, key)) = files::read(&path, Durability::Replaceable)?.zip(key) else { return Ok(()) };
+        let authority = Authority::new(certificate, key, now).map_err(|why| replaceable_is_unusable(&path, &why))?;
+        [SERVING, ADMIN]
+            .iter()
+            .try_for_each(|name| current_credential(&folder.join(name), &authority, &Purpose::Admin, now).map(drop))
+    }
+
     fn open_at(folder: &Path, names: &[String], now: Time) -> Result<Self, FileError> {
         let serving = Purpose::serving(names).map_err(|error| FileError::new(&folder.join(SERVING), error))?;
-        let certificates = [CA_CERTIFICATE, SERVING, ADMIN].map(|name| folder.join(name));
-        if !folder.join(CA_KEY).exists() && certificates.iter().any(|path| path.exists()) {
-            let problem = "is missing; restore it, or remove its folder to start over with new credentials";
-            return Err(FileError::new(&folder.join(CA_KEY), problem));
-        }
+        check_key_is_present(folder)?;
         let keys_are_new = [CA_KEY, SERVICE_ACCOUNT_KEY].iter().any(|name| !folder.join(name).exists());
         files::make_folder(folder)?;
-        let ca_key = load_key(&folder.join(CA_KEY), |pem| KeyPair::from_pem(pem).map_err(Unusable::because))?;
+        let ca_key = load_key(&folder.join(CA_KEY), parse_ca_key)?;
         let service_account_key = load_key(&folder.join(SERVICE_ACCOUNT_KEY), SigningKey::from_pem)?;
         if keys_are_new {
             files::sync_folder(folder)?;
@@ -118,16 +130,30 @@ users:
     }
 }
 
-fn load_key<K>(path: &Path, parse: impl Fn(&str) -> Result<K, Unusable>) -> Result<K, FileError> {
-    let pem = match files::read(path, Durability::Synced)? {
-        Some(pem) => pem,
-        None => {
-            let pem = KeyPair::generate().map_err(|error| FileError::new(path, error))?.serialize_pem();
-            files::write(path, &pem, Durability::Synced)?;
-            pem
-        }
-    };
-    parse(&pem).map_err(|why| FileError::new(path, format_args!("is damaged ({why}); restore it from a backup")))
+fn check_key_is_present(folder: &Path) -> Result<(), FileError> {
+    if folder.join(CA_KEY).exists() || ![CA_CERTIFICATE, SERVING, ADMIN].iter().any(|name| folder.join(name).exists()) {
+        return Ok(());
+    }
+    let problem = "is missing; restore it, or remove its folder to start over with new credentials";
+    Err(FileError::new(&folder.join(CA_KEY), problem))
+}
+
+fn parse_ca_key(pem: &str) -> Result<KeyPair, Unusable> {
+    KeyPair::from_pem(pem).map_err(Unusable::because)
+}
+
+fn read_key<K>(path: &Path, parse: fn(&str) -> Result<K, Unusable>) -> Result<Option<K>, FileError> {
+    let key = files::read(path, Durability::Synced)?.map(|pem| parse(&pem)).transpose();
+    key.map_err(|why| FileError::new(path, format_args!("is damaged ({why}); restore it from a backup")))
+}
+
+fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Unusable>) -> Result<K, FileError> {
+    if let Some(key) = read_key(path, parse)? {
+        return Ok(key);
+    }
+    let pem = KeyPair::generate().map_err(|error| FileError::new(path, error))?.serialize_pem();
+    files::write(path, &pem, Durability::Synced)?;
+    parse(&pem).map_err(|why| FileError::new(path, why))
 }
 
 fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, FileError> {
@@ -142,13 +168,23 @@ fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, Fil
     Authority::new(certificate, key, now).map_err(|why| replaceable_is_unusable(path, &why))
 }
 
+/// `None` if it is missing, or has to be issued again.
+fn current_credential(
+    path: &Path,
+    authority: &Authority,
+    purpose: &Purpose,
+    now: Time,
+) -> Result<Option<Credential>, FileError> {
+    let Some(pem) = files::read(path, Durability::Replaceable)? else { return Ok(None) };
+    let key_starts = pem.find("-----BEGIN PRIVATE KEY").unwrap_or(pem.len());
+    let stored = Credential { certificate: pem[..key_starts].to_owned(), key: pem[key_starts..].to_owned() };
+    let is_current = authority.is_current(&stored, purpose, now).map_err(|why| replaceable_is_unusable(path, &why))?;
+    Ok(is_current.then_some(stored))
+}
+
 fn load_credential(path: &Path, authority: &Authority, purpose: &Purpose, now: Time) -> Result<Credential, FileError> {
-    if let Some(pem) = files::read(path, Durability::Replaceable)? {
-        let key_starts = pem.find("-----BEGIN PRIVATE KEY").unwrap_or(pem.len());
-        let stored = Credential { certificate: pem[..key_starts].to_owned(), key: pem[key_starts..].to_owned() };
-        if authority.is_current(&stored, purpose, now).map_err(|why| replaceable_is_unusable(path, &why))? {
-            return Ok(stored);
-        }
+    if let Some(stored) = current_credential(path, authority, purpose, now)? {
+        return Ok(stored);
     }
     let issued = authority.issue(purpose, now).map_err(|error| FileError::new(path, error))?;
     files::write(path, &format!("{}{}", issued.certificate, issued.key), Durability::Replaceable)?;

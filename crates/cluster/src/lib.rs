@@ -43,6 +43,7 @@ impl Cluster {
     pub async fn start(config: &Config) -> Result<Self, StartError> {
         // Whatever can be refused comes before the first change to the folder.
         let tokens = config.token_file.as_deref().map(TokenFile::load).transpose()?;
+        Pki::check(&config.data_dir.join("pki"))?;
         let refused = |source| StartError::Listen { address: config.address, source };
         let listener = TcpListener::bind(config.address).await.map_err(refused)?;
         let address = reachable(listener.local_addr().map_err(refused)?);

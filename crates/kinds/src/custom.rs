@@ -6,6 +6,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use skeg_object::{Errors, Path, Problem, Str, Time, Value};
@@ -182,10 +183,12 @@ impl Strategy for CustomStrategy {
         {
             warnings.extend(Enforcement::of_object(rules, object, write.old).excused.iter().map(ToString::to_string));
         }
-        let known = write.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
+        let known = write.old.into_iter().flat_map(|old| old["metadata"]["finalizers"].items());
+        let known: HashSet<_> = known.map(Value::text).collect();
         let finalizers = object["metadata"]["finalizers"].items().iter();
-        for finalizer in
-            finalizers.filter(|name| !metadata::is_qualified_finalizer(name.text()) && !known.contains(name)).take(10)
+        for finalizer in finalizers
+            .filter(|name| !metadata::is_qualified_finalizer(name.text()) && !known.contains(name.text()))
+            .take(10)
         {
             warnings.push(format!(
                 "metadata.finalizers: {finalizer}: prefer a name with a domain, such as example.com/cleanup"

@@ -9,6 +9,9 @@ use crate::Value;
 pub struct Path(String);
 
 impl Path {
+    /// How much of a key that a user wrote goes into a path. Many errors may repeat it.
+    pub const MAX_SHOWN_KEY: usize = 512;
+
     pub fn child(&self, name: &str) -> Self {
         Self(if self.0.is_empty() { name.to_owned() } else { format!("{self}.{name}") })
     }

@@ -67,9 +67,9 @@ impl<'a> Call<'a> {
     ) -> Result<Self> {
         let warnings = Mutex::new(resource.deprecation.iter().cloned().collect());
         let call = Self { registry, user, access, resource, admits: true, warnings, annotations: Mutex::default() };
-        // Requests for a namespace are authorized as being inside it.
-        let misplaced =
-            !call.resource.namespaced && !access.namespace.is_empty() && !call.resource.is("", "namespaces");
+        // A request for a namespace is authorized as being inside it, and so must not be for any other.
+        let is_itself = call.resource.is("", "namespaces") && access.namespace == access.name;
+        let misplaced = !call.resource.namespaced && !access.namespace.is_empty() && !is_itself;
         if misplaced || (!access.subresource.is_empty() && call.endpoint().is_none()) {
             return Err(Status::no_such_resource());
         }

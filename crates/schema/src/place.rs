@@ -2,9 +2,6 @@
 
 use skeg_object::Path;
 
-/// A longer key is cut short, so that many reports below it do not multiply it.
-const MAX_SHOWN_KEY: usize = 512;
-
 /// A chain of steps that lives on the stack of a recursive walk.
 #[derive(Clone, Copy)]
 pub(crate) enum Place<'a> {
@@ -28,7 +25,7 @@ impl Place<'_> {
     }
 
     pub(crate) fn path(&self) -> Path {
-        let shown = |key: &'_ str| key.floor_char_boundary(MAX_SHOWN_KEY);
+        let shown = |key: &'_ str| key.floor_char_boundary(Path::MAX_SHOWN_KEY);
         match *self {
             Self::Root(path) => path.clone(),
             Self::Field(parent, name) => parent.path().child(&name[..shown(name)]),

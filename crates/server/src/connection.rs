@@ -1,6 +1,5 @@
 //! Accepting connections, and speaking TLS and HTTP on them.
 
-use std::convert::Infallible;
 use std::error::Error;
 use std::pin::pin;
 use std::sync::Arc;
@@ -79,9 +78,14 @@ async fn converse(
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEADER_BYTES);
     let builder = if session.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };
-    let service = service_fn(|request| {
+    let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
         let (server, peer) = (server.clone(), peer.clone());
-        async move { Ok::<_, Infallible>(server.handle(&peer, request).await) }
+        async move {
+            let is_read = request.method().is_safe();
+            let answer = async move { server.handle(&peer, request).await };
+            // A write may take several commits, and must not stop between them because its client has left.
+            if is_read { Ok(answer.await) } else { tokio::spawn(answer).await }
+        }
     });
 
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));

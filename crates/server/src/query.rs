@@ -68,7 +68,8 @@ impl<'a> Query<'a> {
             grace_period_seconds: self.integer("gracePeriodSeconds")?,
             orphan_dependents: self.flag("orphanDependents"),
             propagation_policy: self.get("propagationPolicy").map(str::to_owned),
-            ..DeleteOptions::default()
+            uid: self.get("uid").map(str::to_owned),
+            resource_version: self.get("resourceVersion").map(str::to_owned),
         })
     }
 

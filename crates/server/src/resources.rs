@@ -29,7 +29,8 @@ impl Server {
             }
             call => call?,
         };
-        if route.has_tail && call.subresource() != "proxy" {
+        let is_unplaced = route.names_object() && call.resource().namespaced && call.namespace().is_empty();
+        if is_unplaced || (route.has_tail && call.subresource() != "proxy") {
             return Err(Status::no_such_resource());
         }
         let outcome = self.perform(&call, request, payload).await;

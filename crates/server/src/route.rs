@@ -36,9 +36,9 @@ impl<'a> Route<'a> {
         let segment = |index: usize| rest.get(index).copied().unwrap_or_default();
         let (resource, name, subresource) = (*rest.first()?, segment(1), segment(2));
         let verb = match *method {
-            Method::GET | Method::HEAD if watches || (name.is_empty() && query.flag("watch") == Some(true)) => "watch",
-            Method::GET | Method::HEAD if name.is_empty() => "list",
-            Method::GET | Method::HEAD => "get",
+            Method::GET if watches || (name.is_empty() && query.flag("watch") == Some(true)) => "watch",
+            Method::GET if name.is_empty() => "list",
+            Method::GET => "get",
             Method::POST => "create",
             Method::PUT => "update",
             Method::PATCH => "patch",
@@ -49,6 +49,10 @@ impl<'a> Route<'a> {
         let selected_name = if name.is_empty() && matches!(verb, "list" | "watch") { sole_name(query) } else { None };
         let access = Access { verb, group, version, resource, subresource, namespace, name, path: "" };
         Some(Self { access, selected_name, has_tail: rest.len() > 3 || rest.contains(&"") })
+    }
+
+    pub(crate) fn names_object(&self) -> bool {
+        !self.access.name.is_empty()
     }
 
     pub(crate) fn access(&self) -> Access<'_> {

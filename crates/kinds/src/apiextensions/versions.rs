@@ -133,6 +133,8 @@ fn validate_scale(scale: CustomResourceSubresourceScale<'_>, errors: &mut Errors
         errors.required_if(required && path.get().is_empty(), path, "");
         let misplaced = !path.get().is_empty() && !roots.iter().any(|root| path.get().starts_with(root));
         errors.invalid_if(misplaced, path, &format!("should be a json path that starts with {}", roots.join(" or ")));
+        let is_too_deep = path.get().matches('.').count() >= skeg_object::json::MAX_DEPTH;
+        errors.invalid_if(is_too_deep, path, "is deeper than any object may be");
     };
     check(scale.spec_replicas_path(), true, &[".spec."]);
     check(scale.status_replicas_path(), true, &[".status."]);

@@ -6,6 +6,8 @@ use crate::{Map, Path, Str, Value};
 
 /// The deepest nesting of lists and maps that input may have. It bounds every recursive walk.
 pub const MAX_DEPTH: usize = 200;
+/// The same for what Skeg wrote.
+pub const MAX_TRUSTED_DEPTH: usize = 2 * MAX_DEPTH;
 
 const MAX_REPORTED_DUPLICATES: usize = 100;
 
@@ -39,7 +41,7 @@ pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
 
 /// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.
 pub fn parse_trusted(text: &[u8]) -> Result<Value, SyntaxError> {
-    run(serde_json::Deserializer::from_slice(text), 2 * MAX_DEPTH).map(|document| document.value)
+    run(serde_json::Deserializer::from_slice(text), MAX_TRUSTED_DEPTH).map(|document| document.value)
 }
 
 fn run<'de, R: serde_json::de::Read<'de>>(
@@ -56,6 +58,13 @@ fn run<'de, R: serde_json::de::Read<'de>>(
 enum Step {
     Key(Str),
     Index(usize),
+}
+
+impl Step {
+    /// Each duplicate below a key keeps a copy of it.
+    fn key(key: &str) -> Self {
+        Self::Key(key[..key.floor_char_boundary(Path::MAX_SHOWN_KEY)].into())
+    }
 }
 
 /// Steps are gathered innermost first, as the parser returns from each level.
@@ -139,12 +148,12 @@ impl<'de> Visitor<'de> for Node<'_> {
         self.enter()?;
         let mut entries = Vec::new();
         while let Some(key) = input.next_key::<Str>()? {
-            let value = self.child(|| Step::Key(key.clone()), |node| input.next_value_seed(node))?;
+            let value = self.child(|| Step::key(&key), |node| input.next_value_seed(node))?;
             entries.push((key, value));
         }
         Ok(Value::Map(Map::from_entries(entries, |key| {
             if self.duplicates.len() < MAX_REPORTED_DUPLICATES {
-                self.duplicates.push(vec![Step::Key(key.into())]);
+                self.duplicates.push(vec![Step::key(key)]);
             }
         })))
     }

@@ -8,6 +8,9 @@ use skeg_schema::api::autoscaling::v1::Scale;
 
 use crate::{Call, Result};
 
+/// Stands for a count that an object lacks, so that a patch that sets none does not set 0.
+const NO_COUNT: i64 = i32::MIN as i64;
+
 impl Call<'_> {
     pub(crate) fn is_scale(&self) -> bool {
         self.subresource() == "scale"
@@ -32,6 +35,9 @@ impl Call<'_> {
     /// The `Scale` that a write starts from, with the owners of the count.
     pub(super) fn owned_scale(&self, object: &Value) -> Result<Value> {
         let mut scale = self.project(object)?;
+        if object.at(self.scale_paths()?.desired).is_none() {
+            scale.entry("spec").set("replicas", NO_COUNT);
+        }
         ScaleOwnership { replicas: &self.scale_paths()?.desired.join("."), elsewhere: &[] }
             .copy_to_scale(object, &mut scale);
         Ok(scale)
@@ -64,6 +70,12 @@ impl Call<'_> {
     /// `object` with the count, the owners of the count, and the resourceVersion that `scale` has.
     pub(super) fn rescaled(&self, object: &Value, scale: &Value) -> Result<Value> {
         let (desired, replicas) = (self.scale_paths()?.desired, Scale::of(scale).spec().replicas().get());
+        if replicas == NO_COUNT && object.at(&desired).is_none() {
+            return Err(Status::bad_request(format_args!(
+                "the spec replicas field \".{}\" cannot be empty",
+                desired.join(".")
+            )));
+        }
         if !self.resource().is_custom() {
             let strategy = skeg_kinds::strategy("autoscaling/v1", "Scale");
             let rules = Rules { schema: Scale::schema(), strategy, namespaced: true, has_status: false };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_kinds::Write;
-use skeg_object::{GroupName, Path, Status, Str, Time, Value, names, split_api_version};
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, json, names, split_api_version};
 use skeg_store::Stored;
 
 use crate::call::Live;
@@ -188,6 +188,10 @@ impl Call<'_> {
     async fn encode(&self, object: &mut Value) -> Result<Encoded> {
         let resource = self.resource();
         resource.rules()?.complete(object).map_err(Status::internal)?;
+        // Webhooks and defaults can add levels, and what is stored must be readable.
+        if object.depth() >= json::MAX_TRUSTED_DEPTH {
+            return Err(Status::bad_request("the object would be nested too deeply to store"));
+        }
         let mut converted = None;
         if resource.api_version != resource.storage_api_version {
             converted = Some(resource.convert_one(object.clone(), &resource.storage_api_version).await?);

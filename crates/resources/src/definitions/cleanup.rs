@@ -16,7 +16,7 @@ use crate::Result;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 const CONCURRENT_DELETES: usize = 64;
 
-/// Runs until the objects are gone, which their finalizers or a webhook may put off for any time.
+/// Runs until the objects are gone, which their finalizers may put off for any time.
 pub(super) async fn run(registry: Arc<Registry>, definition: Arc<Value>) {
     let mut delay = RETRY_DELAY;
     while let Err(error) = attempt(&registry, &definition).await {
@@ -49,7 +49,9 @@ async fn attempt(registry: &Registry, definition: &Value) -> Result<()> {
 async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
     let delete = |object: Object| async move {
         let object = object.tree()?;
-        match registry.system_to(resource, object.namespace(), object.name())?.delete(&DeleteOptions::default()).await {
+        // The operator whose webhook would judge this is often uninstalled first.
+        let call = registry.system_to(resource, object.namespace(), object.name())?.without_admission();
+        match call.delete(&DeleteOptions::default()).await {
             Err(error) if error.code != 404 => Err(error),
             _ => Ok(()),
         }

@@ -7,6 +7,8 @@ use crate::Schema;
 use crate::api::meta::v1::PartialObjectMetadata;
 use crate::place::Place;
 
+const MAX_ADDED_BYTES: usize = 2 << 20;
+
 impl Schema {
     /// Whether [`Self::apply_defaults`] could change anything.
     pub fn has_defaults(&self) -> bool {
@@ -14,17 +16,25 @@ impl Schema {
     }
 
     /// Gives a custom schema's default to each absent field, and to each null that is not allowed.
+    ///
+    /// Defaults within defaults multiply. It stops once it has added more than any object that is stored may have.
     pub fn apply_defaults(&self, value: &mut Value) {
+        let mut room = MAX_ADDED_BYTES;
+        self.fill_in(value, &mut room);
+    }
+
+    fn fill_in(&self, value: &mut Value, room: &mut usize) {
         match value {
-            _ if !self.defaults_below => {}
+            _ if !self.defaults_below || *room == 0 => {}
             Value::List(items) => {
                 if let Some(schema) = &self.items {
-                    items.iter_mut().for_each(|item| schema.default_member(item));
+                    items.iter_mut().for_each(|item| schema.default_member(item, room));
                 }
             }
             Value::Map(map) => {
                 let absent = self.declared_fields().filter_map(|field| {
                     let default = field.schema.default.as_ref().filter(|_| !map.contains_key(&field.name))?;
+                    *room = room.saturating_sub(field.name.len() + least_bytes(default));
                     Some((field.name.clone(), default.clone()))
                 });
                 let absent: Vec<_> = absent.collect();
@@ -33,7 +43,7 @@ impl Schema {
                 }
                 for (key, member) in map.iter_mut() {
                     if let Some(schema) = self.declared_child(key) {
-                        schema.default_member(member);
+                        schema.default_member(member, room);
                     }
                 }
             }
@@ -41,12 +51,19 @@ impl Schema {
         }
     }
 
-    fn default_member(&self, value: &mut Value) {
-        if let Some(default) = self.default.as_ref().filter(|_| value.is_null() && !self.nullable) {
+    fn default_member(&self, value: &mut Value, room: &mut usize) {
+        if let Some(default) = self.default.as_ref().filter(|_| value.is_null() && !self.nullable && *room > 0) {
+            *room = room.saturating_sub(least_bytes(default));
             *value = default.clone();
         }
-        self.apply_defaults(value);
+        self.fill_in(value, room);
     }
+}
+
+/// Its JSON takes at least this much.
+fn least_bytes(value: &Value) -> usize {
+    let entries = value.entries().map(|(key, member)| key.len() + least_bytes(member));
+    2 + value.text().len() + value.items().iter().map(least_bytes).chain(entries).sum::<usize>()
 }
 
 pub(super) fn check(root: &Schema, place: &Place<'_>, metadata: MetadataRule) -> Report {

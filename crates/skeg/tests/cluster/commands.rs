@@ -66,6 +66,13 @@ fn a_folder_that_is_locked_or_damaged_is_refused_and_left_alone() {
     let mut server = Server::start();
     assert_refused(up(server.data_dir(), &[]), server.data_dir(), "in use by another process");
     server.stop(Signal::TERM);
+    for name in ["ca.key", "sa.key", "ca.crt", "admin.pem"] {
+        let file = server.data_dir().join("pki").join(name);
+        let whole = fs::read(&file).unwrap();
+        fs::write(&file, "junk").unwrap();
+        assert_refused(up(server.data_dir(), &[]), server.data_dir(), name);
+        fs::write(&file, whole).unwrap();
+    }
     let file = server.data_dir().join("store.redb");
     let mut bytes = fs::read(&file).unwrap();
     bytes.iter_mut().skip(4096).step_by(512).for_each(|byte| *byte ^= 0xff);

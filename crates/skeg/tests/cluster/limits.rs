@@ -1,8 +1,8 @@
 //! Input that is malformed, or past a limit.
 
-use skeg_object::value;
+use skeg_object::{Value, value};
 
-use crate::client::{CONFIG_MAPS, eventually};
+use crate::client::{Answer, CONFIG_MAPS, Client, eventually};
 use crate::server::Server;
 
 #[test]
@@ -42,18 +42,42 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_stored() {
     assert_eq!(server.admin().get(CONFIG_MAPS).expect(200)["items"], value!([]));
 }
 
+fn define_trees(admin: &Client, schema: Value, subresources: Value) -> Answer {
+    let version = value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}, "subresources": subresources});
+    let spec = value!({"group": "example.com", "scope": "Cluster", "names": {"plural": "trees", "kind": "Tree"}, "versions": [version]});
+    let definition = value!({"metadata": {"name": "trees.example.com"}, "spec": spec});
+    admin.send("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition.to_string())
+}
+
+fn serve_trees(admin: &Client, schema: Value) {
+    define_trees(admin, schema, Value::Null).expect(201);
+    eventually(|| (admin.get("/apis/example.com/v1/trees").code == 200).then_some(()).ok_or_else(String::new)).unwrap();
+}
+
+#[test]
+fn a_definition_cannot_make_its_objects_deep_or_large_without_bound() {
+    let server = Server::start();
+    let scale = value!({"scale": {"specReplicasPath": (".spec".repeat(500)), "statusReplicasPath": ".status.size"}});
+    assert!(define_trees(&server.admin(), value!({"type": "object"}), scale).text().contains("deeper than any object"));
+
+    let branching = |below: Value, _| value!({"type": "object", "properties": {"branches": {"type": "array", "default": (vec![Value::map(); 10]), "items": below}}});
+    serve_trees(&server.admin(), (0..12).fold(value!({"type": "object"}), branching));
+    let seed = value!({"apiVersion": "example.com/v1", "kind": "Tree", "metadata": {"name": "a"}});
+    server.admin().send("POST", "/apis/example.com/v1/trees", seed.to_string()).expect(413);
+}
+
+#[test]
+fn a_long_key_is_cut_where_it_is_reported() {
+    let body = format!(r#"{{"{}": {{"a": 1, "a": 1}}}}"#, "k".repeat(100_000));
+    let answer = Server::start().admin().send("POST", &format!("{CONFIG_MAPS}?fieldValidation=Strict"), body);
+    assert!(answer.expect(400)["message"].text().contains("duplicate field") && answer.body.len() < 5000);
+}
+
 #[test]
 fn the_deepest_object_that_is_allowed_can_be_applied_read_and_deleted() {
     let server = Server::start();
     let (admin, path) = (server.admin(), "/apis/example.com/v1/trees/a");
-    let schema = value!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = value!({
-        "group": "example.com", "scope": "Cluster", "names": {"plural": "trees", "kind": "Tree"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    });
-    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    admin.create(definitions, value!({"metadata": {"name": "trees.example.com"}, "spec": spec}));
-    eventually(|| (admin.get("/apis/example.com/v1/trees").code == 200).then_some(()).ok_or_else(String::new)).unwrap();
+    serve_trees(&admin, value!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
 
     let apply = |depth: usize, leaf: i64| {
         let branch = (1..depth).fold(value!(leaf), |below, _| value!({"branch": below}));
