@@ -76,8 +76,8 @@ pub(crate) struct Options {
     /// Test a release build of Skeg
     #[arg(long)]
     release: bool,
-    /// A skeg that is built already
-    #[arg(long, hide = true)]
+    /// A skeg to test in place of a fresh build
+    #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
 }
 
@@ -115,7 +115,11 @@ impl Setting {
 pub(crate) async fn run(options: &Options) -> Result<()> {
     let setting = Setting {
         clients: install_upstream().await?,
-        program: options.against.program(options.release).await?,
+        program: match (options.against, &options.built) {
+            (Against::Upstream, _) => Program::Upstream,
+            (Against::Skeg, Some(built)) => Program::Skeg(std::path::absolute(built)?),
+            (Against::Skeg, None) => Program::Skeg(build_skeg(options.release).await?),
+        },
         corpus: options.corpus.clone(),
         only: options.only.clone(),
         release: options.release,

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
-use crate::programs::{build_skeg, pid_of, project_path, run};
+use crate::programs::{pid_of, project_path, run};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const STOP_LIMIT: Duration = Duration::from_secs(20);
@@ -26,19 +26,6 @@ pub(crate) enum Against {
     Skeg,
     /// Checks the task itself
     Upstream,
-}
-
-impl Against {
-    /// Builds the server, unless `SKEG_PROGRAM` names one that is built already.
-    pub(crate) async fn program(self, release: bool) -> Result<Program> {
-        Ok(match self {
-            Against::Skeg => Program::Skeg(match std::env::var_os("SKEG_PROGRAM") {
-                Some(built) => std::path::absolute(built)?,
-                None => build_skeg(release).await?,
-            }),
-            Against::Upstream => Program::Upstream,
-        })
-    }
 }
 
 /// A server that is ready to be started.
