@@ -11,11 +11,11 @@ use tokio::time::sleep;
 use super::corpus::{self, Cluster};
 use super::{Report, Setting};
 use crate::client::{Client, JSON};
-use crate::server::{Program, Server};
+use crate::server::{Nodes, Program, Server};
 
 const NODES: u16 = 5;
-/// A cluster has settled when nothing that is compared has changed for this long. Upstream retries slowly.
-const QUIET: Duration = Duration::from_secs(20);
+/// A cluster has settled when no pod and nothing that is compared has changed for this long. Upstream retries slowly.
+const QUIET: Duration = Duration::from_secs(60);
 const SETTLE_LIMIT: Duration = Duration::from_secs(600);
 const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 /// Each resource, with the fields of its status that say how far it has come.
@@ -55,7 +55,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Outcome> {
-    let mut cluster = Cluster::new(Server::start_cluster(program, &setting.skeg().await?, NODES).await?, setting)?;
+    let mut cluster =
+        Cluster::new(Server::start_cluster(program, &setting.skeg().await?, Nodes::usual(NODES)).await?, setting)?;
     for stack in corpus::stacks(corpus)? {
         cluster.store(&corpus.join(stack)).await?;
     }
@@ -64,14 +65,14 @@ async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Out
     for number in 1..=NODES {
         client.patch(&format!("/api/v1/nodes/node-{number}"), labels.to_string()).await?;
     }
-    let workloads = settled(async || workloads(&client).await).await?;
+    let workloads = settled(&client, workloads).await?;
     ensure!(!workloads.is_empty(), "the corpus has no workloads");
     for name in namespaces(&client).await?.keys() {
         let (code, _) =
             client.exchange(http::Method::DELETE, &format!("/api/v1/namespaces/{name}"), JSON, None).await?;
         ensure!(code == 200, "deleting the namespace {name} got {code}");
     }
-    Ok(Outcome { workloads, namespaces: settled(async || namespaces(&client).await).await? })
+    Ok(Outcome { workloads, namespaces: settled(&client, namespaces).await? })
 }
 
 async fn list(client: &Client, path: &str) -> Result<Vec<Value>> {
@@ -122,7 +123,13 @@ async fn namespaces(client: &Client) -> Result<States> {
     Ok(states)
 }
 
-async fn settled(read: impl AsyncFn() -> Result<States>) -> Result<States> {
+async fn settled(client: &Client, states: impl AsyncFn(&Client) -> Result<States>) -> Result<States> {
+    // A pod may work through its init containers for a long time before any workload's status shows it.
+    let read = async || {
+        let pods = list(client, "/api/v1/pods").await?;
+        let versions: Vec<_> = pods.iter().map(|pod| pod["metadata"]["resourceVersion"].clone()).collect();
+        anyhow::Ok((states(client).await?, versions))
+    };
     let (started, mut changed, mut known) = (Instant::now(), Instant::now(), read().await?);
     while changed.elapsed() < QUIET {
         ensure!(started.elapsed() < SETTLE_LIMIT, "the cluster did not settle within {SETTLE_LIMIT:?}");
@@ -132,7 +139,7 @@ async fn settled(read: impl AsyncFn() -> Result<States>) -> Result<States> {
             (changed, known) = (Instant::now(), now);
         }
     }
-    Ok(known)
+    Ok(known.0)
 }
 
 fn compare(ours: &States, theirs: &States) -> Result<()> {
