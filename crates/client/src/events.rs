@@ -18,7 +18,7 @@ const BACKLOG: usize = 1000;
 const BATCH: usize = 64;
 const MAX_SUBJECTS: usize = 4096;
 const MAX_MESSAGE_BYTES: usize = 1024;
-/// One object gets this many events at once, and then one for each interval.
+/// One object gets this many events of each type at once, and then one for each interval.
 const BURST: f64 = 25.0;
 const REFILL_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -65,7 +65,7 @@ struct Writer {
     host: Str,
 }
 
-/// What has been said of one object.
+/// What has been said of one object, in events of one type.
 struct History {
     allowance: f64,
     updated: Instant,
@@ -81,7 +81,7 @@ struct Series {
 
 impl Writer {
     async fn run(self, mut notes: mpsc::Receiver<Note>) {
-        let (mut histories, mut batch) = (HashMap::<Str, History>::new(), Vec::new());
+        let (mut histories, mut batch) = (HashMap::<(Str, &str), History>::new(), Vec::new());
         while notes.recv_many(&mut batch, BATCH).await > 0 {
             if histories.len() > MAX_SUBJECTS {
                 histories.clear();
@@ -89,7 +89,8 @@ impl Writer {
             let mut writes = Vec::<(Note, Arc<Series>)>::new();
             for note in batch.drain(..) {
                 let fresh = || History { allowance: BURST, updated: Instant::now(), said: HashMap::new() };
-                let series = histories.entry(note.subject["uid"].text().into()).or_insert_with(fresh).admit(&note);
+                let series =
+                    histories.entry((note.subject["uid"].text().into(), note.kind)).or_insert_with(fresh).admit(&note);
                 let is_new = |series: &Arc<Series>| !writes.iter().any(|(_, other)| Arc::ptr_eq(series, other));
                 writes.extend(series.filter(is_new).map(|series| (note, series)));
             }

@@ -149,7 +149,9 @@ impl Conform {
             (Value::Null, _) => true,
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => match schema.codec {
                 Codec::Raw | Codec::FieldSet => false,
-                _ => !go.keeps_empty && (go.omitted || !self.keeps_empty),
+                // An autoscaler's policies get a default if they are absent, and are refused if they are empty.
+                _ if self.keeps_empty && field.name == "policies" => false,
+                _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
             },
             (Value::Map(map), Type::Map) => map.is_empty(),
             (_, Type::Any) => false,

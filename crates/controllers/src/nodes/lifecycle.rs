@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use skeg_client::resources::{LEASES, NODES, PODS};
 use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder, Result, unless_gone};
@@ -97,9 +97,10 @@ impl Monitor {
             mark_unknown(&mut node);
             return self.client.update_status(NODES, node).await.map(|_| Next::Never);
         }
-        if matches!(ready, "False" | "Unknown") {
-            try_join_all(self.pods.on_node(&key.name).iter().map(|pod| self.mark_unready(pod.tree()))).await?;
-        }
+        let pods = if matches!(ready, "False" | "Unknown") { self.pods.on_node(&key.name) } else { Vec::new() };
+        // A pod that cannot be marked must not keep the node from being tainted.
+        let marked: Result<()> =
+            join_all(pods.iter().map(|pod| self.mark_unready(pod.tree()))).await.into_iter().collect();
         let next = self.set_taints(&mut node);
         for name in ["arch", "os"] {
             if let Some(label) = found.label(&format!("kubernetes.io/{name}")) {
@@ -109,7 +110,7 @@ impl Monitor {
         if node != found {
             self.client.update(NODES, node).await?;
         }
-        Ok(left.map_or(Next::Never, Next::After).min(next))
+        marked.map(|()| left.map_or(Next::Never, Next::After).min(next))
     }
 
     async fn mark_unready(&self, mut pod: Value) -> Result<()> {
@@ -135,7 +136,7 @@ impl Monitor {
 
         let (mut zones, mut next) = (self.zones.lock(), Next::Never);
         let failure = wanted.iter().map(|&(key, _)| key).find(|key| is_ours(key, "NoExecute"));
-        if let Some(key) = failure.filter(|_| !zones.are_all_down()) {
+        if let Some(key) = failure.filter(|_| !zones.are_all_down(node)) {
             let is_given_up = spec
                 .taints()
                 .iter()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
 use skeg_client::{Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Queue, Result};
@@ -82,7 +82,8 @@ impl Collector {
             (doomed, is_orphaned) = (self.pods.on_node(&key.name), true);
         }
         let removals: Vec<_> = doomed.iter().map(|pod| self.remove(pod, is_orphaned)).collect();
-        stream::iter(removals).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
+        let outcomes: Vec<_> = stream::iter(removals).buffer_unordered(CONCURRENT_DELETES).collect().await;
+        outcomes.into_iter().collect::<Result<()>>()?;
         if is_orphaned {
             self.missing_since.lock().remove(&key.name);
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use skeg_client::simulation::is_simulated;
 use skeg_object::{Str, Value};
 use tokio::time::Instant;
 
@@ -10,12 +11,19 @@ const USUAL_PACE: Duration = Duration::from_secs(10);
 const CAUTIOUS_PACE: Duration = Duration::from_secs(100);
 const LARGE_ZONE: usize = 50;
 
+/// Simulated nodes never fail by accident, so their health says nothing about real ones.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Zone {
+    name: Str,
+    is_simulated: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Zones {
     /// Each node's zone, and whether it is ready.
-    nodes: HashMap<Str, (Str, bool)>,
+    nodes: HashMap<Str, (Zone, bool)>,
     /// When a node was last given up, in each zone.
-    last_turn: HashMap<Str, Instant>,
+    last_turn: HashMap<Zone, Instant>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,12 +34,12 @@ pub(super) enum Turn {
     Halted,
 }
 
-fn zone_of(node: &Value) -> Str {
+fn zone_of(node: &Value) -> Zone {
     let label = |name| {
         let old = node.label(&format!("failure-domain.beta.kubernetes.io/{name}"));
         old.or(node.label(&format!("topology.kubernetes.io/{name}"))).unwrap_or_default()
     };
-    [label("region"), label("zone")].join("/").into()
+    Zone { name: [label("region"), label("zone")].join("/").into(), is_simulated: is_simulated(node) }
 }
 
 impl Zones {
@@ -48,9 +56,10 @@ impl Zones {
         self.nodes.iter().filter(|(_, (_, is_ready))| !is_ready).map(|(name, _)| name.as_str())
     }
 
-    /// With no node ready there is nowhere to move a pod.
-    pub(super) fn are_all_down(&self) -> bool {
-        !self.nodes.is_empty() && self.unready().count() == self.nodes.len()
+    /// With none of its sort ready, there is nowhere to move a pod.
+    pub(super) fn are_all_down(&self, node: &Value) -> bool {
+        let mut peers = self.nodes.values().filter(|(zone, _)| zone.is_simulated == is_simulated(node)).peekable();
+        peers.peek().is_some() && peers.all(|(_, is_ready)| !is_ready)
     }
 
     /// Whether a failed node may be given up now, which then uses up its zone's turn.
@@ -90,7 +99,10 @@ mod tests {
             let mut zones = Zones::default();
             (0..size).for_each(|index| assert!(zones.note(&index.to_string(), &node(index >= down))));
             assert_eq!([(); 2].map(|()| zones.take_turn(&node(false))), expected, "{down} of {size}");
-            assert_eq!(zones.are_all_down(), down == size);
+            let mut simulated = node(true);
+            simulated.set("metadata", value!({"annotations": {"sim.skeg.dev/node": "true"}}));
+            zones.note("simulated", &simulated);
+            assert_eq!(zones.are_all_down(&node(false)), down == size);
         }
     }
 }

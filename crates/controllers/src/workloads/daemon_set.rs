@@ -92,8 +92,10 @@ impl Shared {
             keeper.wake(set, delay.map_or(Next::Never, Next::After));
             delay.is_none()
         });
-        let creations =
-            create.iter().take(BURST).map(|&index| keeper.create_pod(set, blueprint.pod(&nodes[index].key.name)));
+        let creations = create
+            .iter()
+            .take(if create.is_empty() { 0 } else { keeper.allowance(set, nodes.len()) })
+            .map(|&index| keeper.create_pod(set, blueprint.pod(&nodes[index].key.name)));
         let deletions = delete.iter().take(BURST).map(|&index| keeper.delete_pod(set, &pods[index].entry));
         let (created, deleted) = tokio::join!(slow_start(creations.collect()), together(deletions.collect()));
         keeper.report(set, with_status(set, &places, history.collisions)).await?;

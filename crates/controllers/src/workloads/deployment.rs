@@ -89,7 +89,8 @@ impl Deployer {
         let mut changes = sets.changes(deployment, &sizes, goal);
         changes.sort_by_key(|(index, _)| sizes[*index].wanted > replicas(&sets.all[*index]));
         for (index, set) in changes {
-            let set = self.keeper.client.update(REPLICA_SETS, set).await?;
+            let updated = self.keeper.client.update(REPLICA_SETS, set).await;
+            let set = self.keeper.noting(deployment, "FailedUpdate", updated)?;
             self.announce(deployment, &set, replicas(&sets.all[index]));
             sets.all[index] = set;
         }
@@ -108,7 +109,7 @@ impl Deployer {
     async fn create(&self, deployment: &mut Value, sets: &mut Sets, goal: Goal) -> Result<()> {
         let set = sets.draft(deployment, goal);
         let name = set.name().to_owned();
-        match self.keeper.client.create(REPLICA_SETS, set).await {
+        match self.keeper.create(deployment, REPLICA_SETS, set).await {
             Ok(set) => {
                 self.announce(deployment, &set, 0);
                 let message = format!("Created new replica set {name:?}");

@@ -78,14 +78,18 @@ impl History {
             Some(found) if number(&found) >= due || is_deleted(owner) => found,
             Some(mut found) => {
                 ControllerRevisionMut::of(&mut found).revision().set(due);
-                keeper.client.update(REVISIONS, found).await?
+                keeper.noting(owner, "FailedUpdate", keeper.client.update(REVISIONS, found).await)?
             }
             None => {
                 while revisions.find(owner.namespace(), draft(owner, collisions, due).name()).is_some() {
                     collisions += 1;
                 }
                 let draft = draft(owner, collisions, due);
-                if is_deleted(owner) { draft } else { keeper.client.create(REVISIONS, draft).await? }
+                if is_deleted(owner) {
+                    draft
+                } else {
+                    keeper.noting(owner, "FailedCreate", keeper.create(owner, REVISIONS, draft).await)?
+                }
             }
         };
         let equivalents = all.iter().map(|(revision, _)| revision).filter(|revision| is_wanted(revision));

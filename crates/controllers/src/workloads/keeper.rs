@@ -11,6 +11,7 @@ use skeg_object::selector::LabelSelector;
 use skeg_object::{GroupName, Status, Value, value};
 use skeg_schema::Schema;
 
+use super::allowance::Allowances;
 use super::metadata;
 use crate::Context;
 
@@ -24,6 +25,7 @@ pub(super) struct Keeper {
     pub pods: Informer,
     /// What an adopted object is given.
     pub finalizer: Option<&'static str>,
+    allowances: Allowances,
     queue: Queue,
     name: &'static str,
     resource: &'static Resource,
@@ -84,6 +86,7 @@ impl Keeper {
             owners,
             pods,
             finalizer: None,
+            allowances: Allowances::default(),
             queue: Queue::default(),
             name: context.name,
             resource,
@@ -159,8 +162,40 @@ impl Keeper {
         Ok(controlled(dependents, owner))
     }
 
+    /// How many pods a workload of `size` may make in this reconcile. If none, a timer brings it back.
+    pub(super) fn allowance(&self, owner: &Value, size: usize) -> usize {
+        let waiting = |delay| {
+            self.recorder.warning(owner, "BackOff", "Its pods go as fast as they are made, so the next has to wait");
+            self.wake(owner, Next::After(delay));
+            0
+        };
+        self.allowances.left(owner, size).map_or_else(waiting, |left| left.min(BURST))
+    }
+
+    /// Creates a dependent, unless its owner would not select it, and so would make another without end.
+    pub(super) async fn create(&self, owner: &Value, resource: &Resource, draft: Value) -> Result<Value> {
+        if selector(owner).is_some_and(|selector| !selector.matches(|key| draft.label(key))) {
+            let why = format!("spec.selector must not name a label that the controller sets on each {}", resource.kind);
+            return Err(Status::bad_request(why));
+        }
+        let created = self.client.create(resource, draft).await?;
+        if resource == PODS {
+            self.allowances.spend(owner);
+        }
+        Ok(created)
+    }
+
+    /// Tells the owner of a refusal, but not of a lost race.
+    pub(super) fn noting<T>(&self, owner: &Value, reason: &str, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if error.code != 409 && !is_namespace_ending(error) {
+                self.recorder.warning(owner, reason, error);
+            }
+        })
+    }
+
     pub(super) async fn create_pod(&self, owner: &Value, pod: Value) -> Result<()> {
-        let outcome = self.client.create(PODS, pod).await;
+        let outcome = self.create(owner, PODS, pod).await;
         match &outcome {
             Ok(pod) => self.recorder.normal(owner, "SuccessfulCreate", format_args!("Created pod: {}", pod.name())),
             Err(error) if is_namespace_ending(error) => {}

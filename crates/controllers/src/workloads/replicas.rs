@@ -56,7 +56,7 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
             keeper.wake(&set, at(until));
         } else {
             let creations = (pods.len()..wanted).map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
-            let refusal = slow_start(creations.take(BURST).collect()).await.err();
+            let refusal = slow_start(creations.take(keeper.allowance(&set, wanted)).collect()).await.err();
             failure = refusal.filter(|error| !is_namespace_ending(error)).map(|error| ("FailedCreate", error));
         }
     }

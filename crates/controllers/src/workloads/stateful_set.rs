@@ -125,6 +125,11 @@ impl Pass<'_> {
             next = next.min(delay.map_or(Next::Never, Next::After));
             delay.is_none()
         });
+        let is_creation = |step: &Step| matches!(step, Step::Create(_));
+        if steps.iter().any(is_creation) {
+            let mut allowed = 0..self.keeper.allowance(self.set, self.rules.ordinals.clone().count());
+            steps.retain(|step| !is_creation(step) || allowed.next().is_some());
+        }
         slow_start(steps.into_iter().map(|step| self.take(step)).collect()).await.map(|()| next)
     }
 
@@ -147,7 +152,7 @@ impl Pass<'_> {
             Step::Create(ordinal) if self.claims.are_going(ordinal) => return Ok(()),
             Step::Create(ordinal) => {
                 self.claims.create(ordinal).await?;
-                ("Create", ordinal, client.create(PODS, self.pod(ordinal)).await.map(drop))
+                ("Create", ordinal, self.keeper.create(self.set, PODS, self.pod(ordinal)).await.map(drop))
             }
             Step::Delete(ordinal) | Step::Replace(ordinal) => (
                 "Delete",

@@ -102,9 +102,7 @@ fn field(row: Row, owner: Block) -> Field {
             _ => ListType::Atomic,
         };
     }
-    // An autoscaler's `policies` get a default if they are absent, and are refused if they are empty.
-    field.go.keeps_empty = field.name == "policies"
-        || !field.go.omitted && (field.name == "items" && owner.head.has("kind") || owner.head.has("json-only"));
+    field.go.keeps_empty = field.name == "items" && owner.head.has("kind") || owner.head.has("json-only");
     field
 }
 
