@@ -58,7 +58,8 @@ fn fixtures() -> Result<Vec<(String, Value)>> {
         let file = yaml::parse(&fs::read(&path)?).with_context(|| path.display().to_string())?;
         fixtures.extend(file.entries().map(|(title, fixture)| (title.to_owned(), fixture.clone())));
     }
-    fixtures.sort_by(|(a, _), (b, _)| a.cmp(b));
+    // Once upstream has a ServiceCIDR that is not ready, its dry runs of Services fail at random.
+    fixtures.sort_by_cached_key(|(title, _)| (title.contains("ServiceCIDR"), title.clone()));
     Ok(fixtures)
 }
 
