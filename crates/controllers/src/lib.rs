@@ -76,7 +76,7 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
 };
 
 /// Upstream has these too. They can be left out, as they are not built.
-const ABSENT: [&str; 21] = [
+const ABSENT: [&str; 22] = [
     "bootstrap-signer-controller",
     "bootstrapsigner",
     "cloud-node-lifecycle",
@@ -98,6 +98,7 @@ const ABSENT: [&str; 21] = [
     "tokencleaner",
     "ttl",
     "ttl-controller",
+    "validatingadmissionpolicy-status-controller",
 ];
 
 /// Which controllers run.
