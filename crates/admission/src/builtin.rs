@@ -9,7 +9,6 @@ mod node_tokens;
 mod pod_security;
 mod priority;
 mod quota;
-mod references;
 mod runtime_class;
 mod service_account;
 mod storage;

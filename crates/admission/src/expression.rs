@@ -98,8 +98,11 @@ impl<'a> Subject<'a> {
             };
             for question in open {
                 let verdict = self.attempt.call.registry().verdict(&question.user, &question.access(), true).await;
-                let answer =
-                    Answer { allowed: verdict.decision == Decision::Allow, reason: verdict.reason, error: None };
+                let answer = Answer {
+                    allowed: verdict.decision == Decision::Allow,
+                    reason: verdict.reason,
+                    error: verdict.error,
+                };
                 self.answers.push((question, answer));
             }
         }

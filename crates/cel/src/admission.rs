@@ -78,30 +78,33 @@ pub fn compile(env: &Env, source: &str, purpose: Purpose, origin: Origin) -> Res
     Ok(program)
 }
 
-fn shape(form: Form) -> Arc<Shape> {
+pub(crate) fn shape(form: Form) -> Arc<Shape> {
     Shape::new(form, 0)
 }
 
-fn list(item: Arc<Shape>) -> Arc<Shape> {
+pub(crate) fn list(item: Arc<Shape>) -> Arc<Shape> {
     shape(Form::List(item, Identity::Position))
 }
 
 /// An object with the `strings` named, and `others`.
-fn object<const N: usize>(strings: &str, others: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
+pub(crate) fn object<const N: usize>(strings: &str, others: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
     let strings = strings.split_whitespace().map(|name| (name, shape(Form::String)));
     shape(Form::Object(strings.chain(others).map(|(name, shape)| (name.into(), shape)).collect()))
 }
 
+pub(crate) fn user() -> Arc<Shape> {
+    let texts = list(shape(Form::String));
+    object("username uid", [("groups", texts.clone()), ("extra", shape(Form::Map(texts)))])
+}
+
 fn request() -> Arc<Shape> {
     let (kind, resource) = (object("group version kind", []), object("group version resource", []));
-    let texts = list(shape(Form::String));
-    let user = object("username uid", [("groups", texts.clone()), ("extra", shape(Form::Map(texts)))]);
     let others = [
         ("kind", kind.clone()),
         ("requestKind", kind),
         ("resource", resource.clone()),
         ("requestResource", resource),
-        ("userInfo", user),
+        ("userInfo", user()),
         ("dryRun", shape(Form::Bool)),
         ("options", shape(Form::Any)),
     ];

@@ -65,7 +65,7 @@ impl<'a> Scope<'a> {
         Self { authorizer: Some(authorizer), ..self }
     }
 
-    /// Runs a program whose result is a boolean, a string or null.
+    /// Runs a program whose result is a boolean, a string, a list of strings or null.
     pub fn run(&mut self, program: &'a Program, budget: &mut Budget) -> Result<Value, EvalError> {
         std::mem::swap(&mut self.budget, budget);
         let result = self.enter(&program.root);
@@ -74,6 +74,13 @@ impl<'a> Scope<'a> {
             Val::Null => Ok(Value::Null),
             Val::Bool(flag) => Ok(flag.into()),
             Val::Str(text) => Ok((*text).into()),
+            Val::List(list) => {
+                let text = |item: Outcome<Val<'_>>| match item? {
+                    Val::Str(text) => Ok(Value::from(&*text)),
+                    other => fail(format!("the result has an item of the unexpected type {}", other.type_name())),
+                };
+                list.iter().map(text).collect()
+            }
             other => fail(format!("the result has the unexpected type {}", other.type_name())),
         }
     }

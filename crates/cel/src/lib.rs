@@ -11,6 +11,7 @@ pub mod device;
 mod error;
 mod estimate;
 mod eval;
+pub mod identity;
 mod library;
 mod program;
 mod shape;

@@ -25,6 +25,8 @@ pub enum Form {
     Any,
     /// A scalar of any type in a map, whose size is known even if its key is written as a field.
     Attribute,
+    /// Any JSON from a token, whose keys an expression may also write escaped.
+    Claims,
     /// Any JSON, which expressions cannot name. It still counts when its parents are compared.
     Hidden,
     Bool,
@@ -67,7 +69,7 @@ impl Shape {
     /// `None` if expressions cannot refer to such a value.
     pub fn ty(self: &Arc<Self>) -> Option<Type> {
         Some(match &self.form {
-            Form::Any | Form::Attribute => Type::Dyn,
+            Form::Any | Form::Attribute | Form::Claims => Type::Dyn,
             Form::Hidden => return None,
             Form::Bool => Type::Bool,
             Form::Int => Type::Int,
@@ -93,6 +95,7 @@ impl Shape {
     pub(crate) fn element(&self) -> Option<&Self> {
         match &self.form {
             Form::List(element, _) | Form::Map(element) => Some(element),
+            Form::Claims => Some(self),
             _ => None,
         }
     }

@@ -123,8 +123,8 @@ struct OnlyReaders;
 
 impl Authorizer for OnlyReaders {
     fn check(&self, question: &Question) -> Answer {
-        let Access { verb, resource, namespace, path, .. } = question.access();
-        let reason = format!("{} {verb} {resource}{path} {namespace} {}", question.user.name, question.label_selector);
+        let Access { verb, resource, namespace, path, label_selector, .. } = question.access();
+        let reason = format!("{} {verb} {resource}{path} {namespace} {label_selector}", question.user.name);
         Answer { allowed: verb == "get", reason, error: None }
     }
 }

@@ -25,8 +25,16 @@ impl Transport for Local {
         let (group, version) = split_api_version(&resource.api_version);
         // A request for a namespace counts as being inside it.
         let namespace = if resource == crate::resources::NAMESPACES { name } else { namespace };
-        let access =
-            Access { verb, group, version, resource: &resource.plural, subresource, namespace, name, path: "" };
+        let access = Access {
+            verb,
+            group,
+            version,
+            resource: &resource.plural,
+            subresource,
+            namespace,
+            name,
+            ..Access::default()
+        };
         let call = self.0.call(&identity.user, access).await?;
         let options = WriteOptions { field_manager: identity.field_manager.to_owned(), ..WriteOptions::default() };
         let reply = match operation {

@@ -25,6 +25,11 @@ impl User {
         self.groups.iter().any(|candidate| candidate == group)
     }
 
+    /// The name of the node whose kubelet this is. It may be empty.
+    pub fn node(&self) -> Option<&str> {
+        self.name.strip_prefix("system:node:").filter(|_| self.in_group("system:nodes"))
+    }
+
     /// As an `authentication.k8s.io/v1` `UserInfo`.
     pub fn to_value(&self) -> Value {
         let mut info = value!({"username": (&self.name)});
@@ -52,6 +57,9 @@ pub struct Access<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub path: &'a str,
+    /// These two narrow a list, a watch or the deletion of a collection. One that cannot be read narrows nothing.
+    pub field_selector: &'a str,
+    pub label_selector: &'a str,
 }
 
 impl Access<'_> {

@@ -21,7 +21,7 @@ mod write;
 pub use call::{Call, Reply};
 pub use catalog::{Catalog, Group, collection_of};
 pub use list::Page;
-pub use mirror::{Cache, Mirror, Projection};
+pub use mirror::{Cache, Index, Mirror, Projection, look_up};
 pub use object::{Encoded, Object};
 pub use options::{DeleteOptions, ListOptions, WriteOptions};
 pub use plugin::{Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use skeg_object::{Str, Value};
 
-use crate::{Collection, Object, Record, Store, collection_of};
+use crate::resource::split_key;
+use crate::{Collection, Object, Store, collection_of};
 
 /// What a [`Mirror`] keeps. `source` is the index of the collection that an object is from.
 pub trait Projection {
@@ -16,6 +17,30 @@ pub trait Projection {
 
     /// Forgets everything, ahead of a fresh start.
     fn clear(&mut self);
+}
+
+/// What a [`Mirror`] keeps if it has no need to decode every object.
+pub trait Index {
+    /// A creation has no `old`, and a deletion no `new`.
+    fn replace(&mut self, source: usize, key: (&str, &str), old: Option<Object>, new: Option<Object>);
+
+    /// Forgets everything, ahead of a fresh start.
+    fn reset(&mut self);
+}
+
+impl<P: Projection> Index for P {
+    fn replace(&mut self, source: usize, (namespace, name): (&str, &str), _: Option<Object>, new: Option<Object>) {
+        match new.map(|stored| (stored.tree(), stored)) {
+            Some((Ok(tree), stored)) => return self.put(source, tree, stored),
+            Some((Err(error), _)) => tracing::error!(?namespace, ?name, %error, "cannot read a stored object"),
+            None => {}
+        }
+        self.remove(source, namespace, name);
+    }
+
+    fn reset(&mut self) {
+        self.clear();
+    }
 }
 
 /// A projection of some collections that reflects every write acknowledged before it is read.
@@ -30,7 +55,7 @@ struct State<P> {
     projection: P,
 }
 
-impl<P: Projection> Mirror<P> {
+impl<P: Index> Mirror<P> {
     pub fn new(sources: Vec<Collection>, projection: P) -> Self {
         Self { sources, state: RwLock::new(State { seen: Vec::new(), projection }) }
     }
@@ -52,12 +77,13 @@ impl<P: Projection> Mirror<P> {
     }
 }
 
-impl<P: Projection> State<P> {
+impl<P: Index> State<P> {
     /// `None` if history does not reach back far enough.
     fn catch_up(&mut self, sources: &[Collection]) -> Option<()> {
         for (index, source) in sources.iter().enumerate() {
             for change in source.changes_since(*self.seen.get(index)?).ok()? {
-                self.apply(index, source, change.record(), change.current.is_some());
+                let [old, new] = [&change.previous, &change.current].map(|side| side.as_deref().map(Object::from));
+                self.projection.replace(index, split_key(source, &change.record().key), old, new);
                 self.seen[index] = change.revision;
             }
         }
@@ -66,23 +92,14 @@ impl<P: Projection> State<P> {
 
     fn rebuild(&mut self, sources: &[Collection]) {
         self.seen.clear();
-        self.projection.clear();
+        self.projection.reset();
         for (index, source) in sources.iter().enumerate() {
             let snapshot = source.snapshot();
-            snapshot.iter().for_each(|record| self.apply(index, source, record, true));
+            for record in snapshot.iter() {
+                self.projection.replace(index, split_key(source, &record.key), None, Some(Object::from(&**record)));
+            }
             self.seen.push(snapshot.revision());
         }
-    }
-
-    fn apply(&mut self, index: usize, source: &Collection, record: &Record, exists: bool) {
-        let stored = Object::from(record);
-        match exists.then(|| stored.tree()) {
-            Some(Ok(tree)) => return self.projection.put(index, tree, stored),
-            Some(Err(error)) => tracing::error!(key = ?record.key, %error, "cannot read a stored object"),
-            None => {}
-        }
-        let (namespace, name) = crate::resource::split_key(source, &record.key);
-        self.projection.remove(index, namespace, name);
     }
 }
 
@@ -129,4 +146,10 @@ impl<T> Projection for Entries<T> {
     fn clear(&mut self) {
         self.namespaces.clear();
     }
+}
+
+/// The stored object of a built-in resource, in its storage version. The namespace is empty if it has none.
+pub fn look_up(collection: &Collection, namespace: &str, name: &str) -> Option<Object> {
+    let key: Vec<_> = [collection.prefix(), namespace, name].into_iter().filter(|part| !part.is_empty()).collect();
+    collection.get(&key.join("/")).map(|record| Object::from(&*record))
 }

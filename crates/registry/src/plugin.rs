@@ -31,6 +31,16 @@ impl Plugins {
 pub struct Verdict {
     pub decision: Decision,
     pub reason: String,
+    /// What kept an authorizer from answering.
+    pub error: Option<String>,
+}
+
+impl Verdict {
+    pub const ALLOW: Self = Self { decision: Decision::Allow, reason: String::new(), error: None };
+
+    pub fn no_opinion(reason: impl Into<String>) -> Self {
+        Self { decision: Decision::NoOpinion, reason: reason.into(), error: None }
+    }
 }
 
 /// Decides who may do what. It is not asked about members of `system:masters`.

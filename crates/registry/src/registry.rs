@@ -49,15 +49,16 @@ impl Registry {
     /// Whether `user` may do what `access` says. With `explain`, permission comes with its reason too.
     pub async fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         if user.in_group(User::MASTERS) {
-            return Verdict { decision: Decision::Allow, reason: String::new() };
+            return Verdict::ALLOW;
         }
         self.plugins.authorizer.authorize(user, access, explain).await
     }
 
-    /// Fails with a 403 unless `user` may do what `access` says.
+    /// Fails with a 403 unless `user` may do what `access` says, or with a 500 if an authorizer could not tell.
     pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Result<()> {
         match self.verdict(user, access, false).await {
             Verdict { decision: Decision::Allow, .. } => Ok(()),
+            Verdict { error: Some(error), .. } => Err(Status::internal(error)),
             Verdict { reason, .. } => Err(access.refusal(user, &reason)),
         }
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_auth::rbac::{GROUP, Kind, Policy};
-use skeg_object::{Access, Decision, User, Value};
+use skeg_object::{Access, User, Value};
 use skeg_registry::{Attempt, Authorizer, Hook, Mirror, Object, Projection, Store, Verdict, collection_of};
 
 use crate::Result;
+use crate::reviews::RuleSource;
 
 /// The policy as of the last acknowledged write.
 pub struct Rbac(Mirror<Stored>);
@@ -35,7 +36,18 @@ impl Rbac {
         Self(Mirror::new(sources.into(), Stored::default()))
     }
 
-    pub(crate) fn rules_for(&self, user: &User, namespace: &str) -> Value {
+    pub fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
+        let policy = &self.0.read().0;
+        match policy.authorize(user, access) {
+            Some(grant) if explain => Verdict { reason: grant.to_string(), ..Verdict::ALLOW },
+            Some(_) => Verdict::ALLOW,
+            None => Verdict::no_opinion(policy.refusal_reason(user, access.namespace)),
+        }
+    }
+}
+
+impl RuleSource for Rbac {
+    fn rules_for(&self, user: &User, namespace: &str) -> Value {
         self.0.read().0.rules_for(user, namespace)
     }
 }
@@ -43,12 +55,7 @@ impl Rbac {
 #[async_trait]
 impl Authorizer for Rbac {
     async fn authorize(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
-        let policy = &self.0.read().0;
-        match policy.authorize(user, access) {
-            Some(grant) if explain => Verdict { decision: Decision::Allow, reason: grant.to_string() },
-            Some(_) => Verdict { decision: Decision::Allow, reason: String::new() },
-            None => Verdict { decision: Decision::NoOpinion, reason: policy.refusal_reason(user, access.namespace) },
-        }
+        self.verdict(user, access, explain)
     }
 }
 

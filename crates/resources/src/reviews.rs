@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_auth::Authenticator;
-use skeg_object::selector::{FieldSelector, LabelSelector};
+use skeg_object::selector::{FieldSelector, FieldTerm, LabelSelector};
 use skeg_object::{Access, Decision, Status, Str, User, Value, value};
 use skeg_registry::{Action, Attempt, Verdict};
 use skeg_schema::View;
@@ -14,7 +14,6 @@ use skeg_schema::api::authorization::v1::{
 };
 
 use crate::Result;
-use crate::rbac::Rbac;
 
 /// SubjectAccessReview, and its local and self variants.
 pub struct AccessReviews;
@@ -24,43 +23,53 @@ impl Action for AccessReviews {
     async fn perform(&self, attempt: &Attempt<'_>, mut review: Value) -> Result<Value> {
         let spec = SubjectAccessReview::of(&review).spec();
         let user = if review.kind() == "SelfSubjectAccessReview" { attempt.call.user() } else { &subject(spec) };
-        let Verdict { decision, reason } = attempt.call.registry().verdict(user, &access(spec), true).await;
+        let (fields, labels) = (field_selector(spec.resource_attributes()), label_selector(spec.resource_attributes()));
+        let access = Access { field_selector: &fields.text, label_selector: &labels.text, ..access(spec) };
+        let Verdict { decision, reason, error } = attempt.call.registry().verdict(user, &access, true).await;
         let (allowed, denied) = (decision == Decision::Allow, decision == Decision::Deny);
-        let trouble = unusable_selectors(spec.resource_attributes());
+        let troubles: Vec<_> = [error, fields.complaint, labels.complaint].into_iter().flatten().collect();
         review.set(
             "status",
-            value!({"allowed": allowed, "denied": denied, "reason": reason, "evaluationError": trouble}),
+            value!({"allowed": allowed, "denied": denied, "reason": reason, "evaluationError": (troubles.join("; "))}),
         );
         Ok(review)
     }
 }
 
-/// Leaving out a selector, or a part of one, only makes the question wider.
-fn unusable_selectors(resource: ResourceAttributes<'_>) -> String {
-    let (fields, labels) = (resource.field_selector(), resource.label_selector());
-    let of_fields = fields
-        .requirements()
-        .iter()
-        .map(|term| matches!(term.operator().get(), "In" | "NotIn") && term.values().len() == 1);
-    let of_labels = labels
-        .requirements()
-        .iter()
-        .map(|term| matches!(term.operator().get(), "In" | "NotIn" | "Exists" | "DoesNotExist"));
-    let usable: [(_, Vec<_>); 2] = [
-        (
-            "field",
-            of_fields.chain(fields.raw_selector().opt().map(|text| text.parse::<FieldSelector>().is_ok())).collect(),
-        ),
-        (
-            "label",
-            of_labels.chain(labels.raw_selector().opt().map(|text| text.parse::<LabelSelector>().is_ok())).collect(),
-        ),
-    ];
-    let complaints = usable.iter().filter(|(_, parts)| parts.contains(&false)).map(|(name, parts)| {
-        let extent = if parts.contains(&true) { "partially ignored" } else { "ignored" };
-        format!("spec.resourceAttributes.{name}Selector {extent} due to parse error")
+/// The usable parts of a review's selector. Leaving out the others only makes the question wider.
+struct Selector {
+    text: String,
+    complaint: Option<String>,
+}
+
+impl Selector {
+    fn new(name: &str, parts: Vec<Option<String>>) -> Self {
+        let usable: Vec<_> = parts.iter().flatten().map(String::as_str).collect();
+        let extent = if usable.is_empty() { "ignored" } else { "partially ignored" };
+        let complaint = || format!("spec.resourceAttributes.{name} {extent} due to parse error");
+        Self { text: usable.join(","), complaint: parts.contains(&None).then(complaint) }
+    }
+}
+
+fn field_selector(resource: ResourceAttributes<'_>) -> Selector {
+    let selector = resource.field_selector();
+    let raw = selector.raw_selector().opt().map(|text| text.parse::<FieldSelector>().ok().map(|_| text.to_owned()));
+    let terms = selector.requirements().iter().map(|term| {
+        let (field, operator, values) = (term.key().get(), term.operator().get(), term.values());
+        let is_usable =
+            matches!(operator, "In" | "NotIn") && values.len() == 1 && !field.contains([',', '=', '!', '\\']);
+        let term = FieldTerm { field: field.into(), value: values.at(0).get().into(), negated: operator == "NotIn" };
+        is_usable.then(|| term.to_string())
     });
-    complaints.collect::<Vec<_>>().join("; ")
+    Selector::new("fieldSelector", terms.chain(raw).collect())
+}
+
+fn label_selector(resource: ResourceAttributes<'_>) -> Selector {
+    let selector = resource.label_selector();
+    let terms = selector.requirements().iter();
+    let terms = terms.map(|term| LabelSelector::from_value(&value!({"matchExpressions": [(term.value())]})));
+    let parts = terms.chain(selector.raw_selector().opt().map(str::parse));
+    Selector::new("labelSelector", parts.map(|part| Some(part.ok()?.to_string())).collect())
 }
 
 fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {
@@ -86,12 +95,18 @@ fn access(spec: SubjectAccessReviewSpec<'_>) -> Access<'_> {
         subresource: resource.subresource().get(),
         namespace: resource.namespace().get(),
         name: resource.name().get(),
-        path: "",
+        ..Access::default()
     }
 }
 
 /// SelfSubjectRulesReview.
-pub struct RulesReviews(pub Arc<Rbac>);
+pub struct RulesReviews(pub Arc<dyn RuleSource>);
+
+/// Lists what a user may do.
+pub trait RuleSource: Send + Sync {
+    /// The `status` of the review.
+    fn rules_for(&self, user: &User, namespace: &str) -> Value;
+}
 
 #[async_trait]
 impl Action for RulesReviews {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use skeg_auth::service_account::{Bound, Issuer, Reference, Subject};
 use skeg_auth::{Rejected, TokenAuthenticator, TokenIdentity};
 use skeg_object::{GroupName, Path, Status, Str, Time, Value, split_api_version, value};
-use skeg_registry::{Action, Attempt, Call, Collection, Object, Store, collection_of};
+use skeg_registry::{Action, Attempt, Call, Collection, Store, collection_of, look_up};
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestMut};
 use skeg_schema::api::core::v1::Pod;
@@ -124,8 +124,7 @@ impl BoundTokens {
 
     fn look_up(&self, resource: &str, namespace: &str, name: &str) -> Option<Value> {
         let (_, collection) = self.collections.iter().find(|(known, _)| *known == resource)?;
-        let key: Vec<_> = [collection.prefix(), namespace, name].into_iter().filter(|part| !part.is_empty()).collect();
-        Object::from(&*collection.get(&key.join("/"))?).tree().ok()
+        look_up(collection, namespace, name)?.tree().ok()
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Route<'a> {
 
 impl<'a> Route<'a> {
     /// `None` if the path names no resource.
-    pub(crate) fn of(method: &Method, path: &'a str, query: &Query<'_>) -> Option<Self> {
+    pub(crate) fn of(method: &Method, path: &'a str, query: &'a Query<'_>) -> Option<Self> {
         let segments: Vec<_> = path.trim_matches('/').split('/').collect();
         let (group, version, rest) = match segments[..] {
             ["api", version, ref rest @ ..] => ("", version, rest),
@@ -47,7 +47,11 @@ impl<'a> Route<'a> {
             _ => "",
         };
         let selected_name = if name.is_empty() && matches!(verb, "list" | "watch") { sole_name(query) } else { None };
-        let access = Access { verb, group, version, resource, subresource, namespace, name, path: "" };
+        let mut access = Access { verb, group, version, resource, subresource, namespace, name, ..Access::default() };
+        if matches!(verb, "list" | "watch" | "deletecollection") {
+            access.field_selector = query.get("fieldSelector").unwrap_or_default();
+            access.label_selector = query.get("labelSelector").unwrap_or_default();
+        }
         Some(Self { access, selected_name, has_tail: rest.len() > 3 || rest.contains(&"") })
     }
 

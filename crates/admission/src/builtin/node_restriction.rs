@@ -1,7 +1,7 @@
 //! A kubelet may change only its own node, and what belongs to it.
 
 use async_trait::async_trait;
-use skeg_kinds::core::pod::MIRROR_ANNOTATION;
+use skeg_kinds::core::pod::{MIRROR_ANNOTATION, references};
 use skeg_object::Value;
 use skeg_registry::{Admission, Attempt, Operation};
 use skeg_schema::View;
@@ -10,7 +10,7 @@ use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use skeg_schema::api::resource::v1::ResourceSlice;
 
 use super::certificates::subject;
-use super::{node_tokens, references};
+use super::node_tokens;
 use crate::{Result, fetch};
 
 /// The labels in Kubernetes' own domains that a kubelet reports.
@@ -29,19 +29,14 @@ const OWN_LABELS: [&str; 10] = [
 
 pub(crate) struct NodeRestriction;
 
-fn node_of<'a>(attempt: &Attempt<'a>) -> Option<&'a str> {
-    let user = attempt.call.user();
-    user.name.strip_prefix("system:node:").filter(|_| user.in_group("system:nodes"))
-}
-
 #[async_trait]
 impl Admission for NodeRestriction {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
-        node_of(attempt).is_some() && attempt.operation != Operation::Connect
+        attempt.call.user().node().is_some() && attempt.operation != Operation::Connect
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
-        let kubelet = Kubelet { attempt, node: node_of(attempt).unwrap_or_default() };
+        let kubelet = Kubelet { attempt, node: attempt.call.user().node().unwrap_or_default() };
         kubelet.may(!kubelet.node.is_empty(), "act under a name that names a node")?;
         kubelet.check(object.map_or(&Value::Null, |object| object), attempt.old.unwrap_or(&Value::Null)).await
     }

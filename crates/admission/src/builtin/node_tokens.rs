@@ -1,5 +1,6 @@
 //! A kubelet gets tokens only for its own pods, and only for the audiences that they use.
 
+use skeg_kinds::core::pod::references::projections;
 use skeg_object::{Access, Value};
 use skeg_registry::Attempt;
 use skeg_schema::View;
@@ -8,7 +9,6 @@ use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, V
 use skeg_schema::api::storage::v1::CSIDriver;
 
 use super::node_restriction::Kubelet;
-use super::references::projections;
 use crate::{Result, fetch};
 
 pub(super) async fn check(kubelet: &Kubelet<'_>, request: &Value) -> Result<()> {

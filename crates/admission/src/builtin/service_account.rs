@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use skeg_kinds::core::pod::references::{projections, secrets, secrets_in_environment};
 use skeg_kinds::core::pod::{MIRROR_ANNOTATION, all_containers};
 use skeg_object::{Value, names, value};
 use skeg_registry::{Admission, Attempt, Operation};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ContainerMut, Pod, PodMut, PodSpec, ServiceAccount};
 
-use super::references::{names_secret, projections, secrets_in_environment};
 use crate::{Result, creates, updates};
 
 const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
@@ -77,7 +77,7 @@ async fn account_of(attempt: &Attempt<'_>, spec: PodSpec<'_>) -> Result<Value> {
 
 fn check_mirror(attempt: &Attempt<'_>, spec: PodSpec<'_>) -> Result<()> {
     let uses_token = projections(spec).any(|source| source.service_account_token().is_set());
-    match !spec.service_account_name().is_empty() || uses_token || names_secret(spec) {
+    match !spec.service_account_name().is_empty() || uses_token || secrets(spec).next().is_some() {
         true => Err(attempt.forbidden("a mirror pod may not reference service accounts, their tokens, or secrets")),
         false => Ok(()),
     }

@@ -17,9 +17,8 @@ pub trait Authorizer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Question {
     pub user: User,
-    /// These two are valid, or empty.
-    pub field_selector: Str,
-    pub label_selector: Str,
+    field_selector: Str,
+    label_selector: Str,
     verb: Str,
     group: Str,
     resource: Str,
@@ -48,6 +47,8 @@ impl Question {
             namespace,
             name,
             path,
+            field_selector: &self.field_selector,
+            label_selector: &self.label_selector,
         }
     }
 }

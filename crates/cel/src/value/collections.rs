@@ -142,6 +142,7 @@ impl<'a> Map<'a> {
             // A field that is null counts as absent.
             Form::Object(fields) => unescape(name)
                 .and_then(|name| Some((map.get(&name).filter(|value| !value.is_null())?, &**fields.get(&*name)?))),
+            Form::Claims => map.get(&unescape(name).unwrap_or((&**name).into())).map(|value| (value, *shape)),
             _ => map.get(name).map(|value| (value, shape.element().unwrap_or(&ANY))),
         };
         found.map(|(value, shape)| Val::from_tree(value, shape)).transpose()

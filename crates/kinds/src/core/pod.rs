@@ -6,6 +6,7 @@ mod disabled;
 mod environment;
 mod legacy_volumes;
 mod probes;
+pub mod references;
 mod resize;
 pub mod resources;
 mod scheduling;

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::str::FromStr;
 
 use super::SelectorError;
@@ -19,6 +20,13 @@ pub struct FieldTerm {
 impl FieldTerm {
     pub fn accepts(&self, value: &str) -> bool {
         (self.value == value) != self.negated
+    }
+}
+
+impl fmt::Display for FieldTerm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        write!(f, "{}{}{value}", self.field, if self.negated { "!=" } else { "=" })
     }
 }
 
@@ -73,6 +81,7 @@ mod tests {
         let selector: FieldSelector = r"a==1,,b!=x\,y\=,c=".parse().unwrap();
         assert_eq!((selector.exact("a"), selector.exact("b"), selector.exact("c")), (Some("1"), None, Some("")));
         assert!(!selector.terms[1].accepts("x,y="));
+        assert_eq!(selector.terms[1].to_string(), r"b!=x\,y\=");
     }
 
     #[test]
