@@ -1,6 +1,7 @@
 //! Who a request comes from, and what they may do.
 
 mod authenticator;
+pub mod bootstrap_token;
 mod client_certificate;
 mod error;
 mod impersonation;

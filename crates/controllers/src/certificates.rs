@@ -1,10 +1,10 @@
 //! CertificateSigningRequests: kubelets' are approved, the built-in signers' are signed, and old ones are removed.
 
-use skeg_auth::CertificateRequest;
+use skeg_auth::{CertificateRequest, bootstrap_token};
 use skeg_client::resources::{ACCESS_REVIEWS, CERTIFICATE_REQUESTS};
 use skeg_client::{Controller, Entry, Key, Next, Operation, Result};
 use skeg_kinds::conditions::{Condition, find, holds};
-use skeg_object::{Status, Time, Value, value};
+use skeg_object::{Status, Time, Value, names, value};
 use skeg_schema::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use skeg_schema::{Bytes, View};
 
@@ -83,13 +83,22 @@ fn check(spec: CertificateSigningRequestSpec<'_>) -> Result<CertificateRequest, 
     }
 }
 
+/// The subresources on which the right to `create` earns this request. A token that was made for one node counts as
+/// that node, and never gets another's certificate.
+fn earned_by(request: &CertificateRequest, spec: CertificateSigningRequestSpec<'_>) -> Vec<&'static str> {
+    let name = request.names.first().map_or("", String::as_str);
+    let node = name.strip_prefix("system:node:").filter(|node| names::dns_subdomain(node).is_ok());
+    let has_token = node.is_some_and(|node| spec.groups().contains(&bootstrap_token::group_of_node(node)));
+    let own = (spec.username() == name || has_token).then_some("selfnodeclient");
+    own.into_iter().chain((!spec.groups().contains(bootstrap_token::JOINING_GROUP)).then_some("nodeclient")).collect()
+}
+
 /// A kubelet gets a client certificate if it may `create` one for itself, or for any node.
 async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
     let spec = CertificateSigningRequest::of(&object).spec();
     let is_open = spec.signer_name() == KUBELET_CLIENT && !holds(&object, "Approved") && !holds(&object, "Denied");
     let Some(request) = is_open.then(|| check(spec).ok()).flatten() else { return Ok(Next::Never) };
-    let own = (request.names == [spec.username().get()]).then_some("selfnodeclient");
-    for subresource in own.into_iter().chain(["nodeclient"]) {
+    for subresource in earned_by(&request, spec) {
         let review = value!({"spec": {
             "user": (spec.username().value()), "uid": (spec.uid().value()),
             "groups": (spec.groups().value()), "extra": (spec.extra().value()),

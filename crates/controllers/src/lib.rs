@@ -1,6 +1,7 @@
 //! The controllers, a module for each. They are ordinary clients, and each has an identity of its own.
 
 mod aggregation;
+mod bootstrap_tokens;
 mod certificates;
 mod context;
 mod device_claims;
@@ -70,13 +71,14 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "service-cidr-controller" "service-cidr-controller" "service-cidrs-controller" => service_cidrs::run,
     "statefulset-controller" "statefulset" "statefulset-controller" => workloads::stateful_set::run,
     "taint-eviction-controller" "taint-eviction-controller" "node-controller" => nodes::eviction::run,
+    "token-cleaner-controller" "tokencleaner" "token-cleaner" => bootstrap_tokens::clean,
     "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller" => workloads::job::expiry::run,
     "volumeattributesclass-protection-controller" "volumeattributesclass-protection-controller"
         "volumeattributesclass-protection-controller" => storage::protection::attribute_classes,
 };
 
 /// Upstream has these too. They can be left out, as they are not built.
-const ABSENT: [&str; 22] = [
+const ABSENT: [&str; 20] = [
     "bootstrap-signer-controller",
     "bootstrapsigner",
     "cloud-node-lifecycle",
@@ -94,8 +96,6 @@ const ABSENT: [&str; 22] = [
     "storage-version-gc",
     "storage-version-migrator-controller",
     "storageversion-garbage-collector-controller",
-    "token-cleaner-controller",
-    "tokencleaner",
     "ttl",
     "ttl-controller",
     "validatingadmissionpolicy-status-controller",

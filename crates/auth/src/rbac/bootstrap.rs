@@ -10,8 +10,19 @@ const TABLE: &str = include_str!("bootstrap.txt");
 
 /// Every default object, with its `apiVersion` and `kind`.
 pub fn bootstrap_objects() -> Vec<(Kind, Value)> {
+    read(TABLE.lines())
+}
+
+/// The default ClusterRole of this name.
+pub(super) fn cluster_role(name: &str) -> Value {
+    let mut lines = TABLE.lines().skip_while(|line| line.strip_prefix("ClusterRole ") != Some(name));
+    let lines = lines.next().into_iter().chain(lines.take_while(|line| line.starts_with(' ')));
+    read(lines).pop().map(|(_, role)| role).unwrap_or_default()
+}
+
+fn read<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(Kind, Value)> {
     let mut objects: Vec<(Kind, Value)> = Vec::new();
-    for line in TABLE.lines().filter(|line| !line.starts_with('#')) {
+    for line in lines.filter(|line| !line.starts_with('#')) {
         let (keyword, rest) = line.trim_start().split_once(' ').unwrap_or_default();
         match (Kind::named(keyword), objects.last_mut()) {
             (Some(kind), _) => objects.push((kind, object(keyword, rest))),
