@@ -17,7 +17,7 @@ const PLUGINS: &[(&str, Build)] = &[
     ("TaintNodesByCondition", |_| Arc::new(builtin::NotReadyTaint)),
     ("PodSecurity", |context| Arc::new(builtin::PodSecurity(context.namespaces.clone()))),
     ("Priority", |context| Arc::new(builtin::Priority(context.cache("scheduling.k8s.io", "priorityclasses")))),
-    ("DefaultTolerationSeconds", |_| Arc::new(builtin::DefaultTolerations)),
+    ("DefaultTolerationSeconds", |context| Arc::new(builtin::DefaultTolerations(context.toleration_seconds))),
     ("DefaultStorageClass", |context| Arc::new(builtin::DefaultClass::of_claims(context))),
     ("StorageObjectInUseProtection", |_| Arc::new(builtin::InUseProtection)),
     ("PersistentVolumeClaimResize", |_| Arc::new(builtin::ClaimResize)),
@@ -81,6 +81,12 @@ impl Selection {
             return Err(refusal(name.clone()));
         }
         Ok(Self { disabled: disabled.to_vec() })
+    }
+
+    /// Also turns off `name`.
+    pub fn without(mut self, name: &str) -> Self {
+        self.disabled.push(name.to_owned());
+        self
     }
 
     pub fn build(&self, context: &Context) -> Vec<Arc<dyn Admission>> {

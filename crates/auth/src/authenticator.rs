@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use rustls::DistinguishedName;
+use rustls::pki_types::CertificateDer;
 use skeg_object::{Str, Time, User};
 
 use crate::names::{ANONYMOUS, UNAUTHENTICATED, authenticated};
-use crate::{Peer, Rejected};
+use crate::{ClientCas, Peer, Rejected};
 
 /// One kind of bearer token.
 #[async_trait]
@@ -39,6 +41,7 @@ impl TokenIdentity {
 
 /// Every way to authenticate, in upstream's order.
 pub struct Authenticator {
+    client_cas: ClientCas,
     tokens: Vec<Box<dyn TokenAuthenticator>>,
     audiences: Vec<Str>,
     anonymous: Option<Arc<User>>,
@@ -46,9 +49,24 @@ pub struct Authenticator {
 
 impl Authenticator {
     /// `tokens` are tried in order. `audiences` are the API server's own.
-    pub fn new(tokens: Vec<Box<dyn TokenAuthenticator>>, audiences: Vec<Str>, allow_anonymous: bool) -> Self {
+    pub fn new(
+        client_cas: ClientCas,
+        tokens: Vec<Box<dyn TokenAuthenticator>>,
+        audiences: Vec<Str>,
+        allow_anonymous: bool,
+    ) -> Self {
         let anonymous = allow_anonymous.then(|| Arc::new(User::new(ANONYMOUS, &[UNAUTHENTICATED])));
-        Self { tokens, audiences, anonymous }
+        Self { client_cas, tokens, audiences, anonymous }
+    }
+
+    /// The authorities whose certificates a client may show.
+    pub fn authorities(&self) -> Vec<DistinguishedName> {
+        self.client_cas.subjects.clone()
+    }
+
+    /// What the chain, perhaps empty, of a completed handshake proves.
+    pub fn peer(&self, chain: &[CertificateDer<'_>]) -> Peer {
+        self.client_cas.peer(chain)
     }
 
     /// A valid certificate wins, then a valid bearer token. Only a request with neither, valid or not, is anonymous.
@@ -108,7 +126,7 @@ mod tests {
 
     fn authenticator(allow_anonymous: bool) -> Authenticator {
         let tokens = TokenFile::parse("secret,ann,1").unwrap();
-        Authenticator::new(vec![Box::new(tokens)], vec!["api".into()], allow_anonymous)
+        Authenticator::new(ClientCas::default(), vec![Box::new(tokens)], vec!["api".into()], allow_anonymous)
     }
 
     #[tokio::test]

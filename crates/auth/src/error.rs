@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 pub struct Unusable(String);
 
 impl Unusable {
-    pub(crate) fn because(why: impl Display) -> Self {
+    pub fn because(why: impl Display) -> Self {
         Self(why.to_string())
     }
 }
@@ -23,7 +23,7 @@ pub struct FileError {
 }
 
 impl FileError {
-    pub(crate) fn new(path: &Path, problem: impl Display) -> Self {
+    pub fn new(path: &Path, problem: impl Display) -> Self {
         Self { path: path.to_owned(), problem: problem.to_string() }
     }
 }

@@ -5,6 +5,7 @@
 //! | `ca.key` | the authority's key | made, but only in a folder without certificates |
 //! | `sa.key` | the key that signs service account tokens | made |
 //! | `ca.crt` | the authority's certificate | issued again; what the key has signed stays valid |
+//! | `front-proxy-ca.pem` | the authority that vouches for the server to aggregated APIs, and its key | made |
 //! | `serving.pem`, `admin.pem` | a certificate and its key | issued again |
 //!
 //! Only the two keys cannot be made again, so only they are synced to disk.
@@ -17,26 +18,58 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::KeyPair;
-use skeg_object::{Time, Value};
+use skeg_object::{Time, User, Value};
 
 use crate::service_account::SigningKey;
 use crate::{FileError, Unusable};
 pub use authority::Authority;
 use authority::Purpose;
+pub(crate) use authority::alternative_names;
 use files::Durability;
 pub use request::CertificateRequest;
 
 const CA_KEY: &str = "ca.key";
 const SERVICE_ACCOUNT_KEY: &str = "sa.key";
 const CA_CERTIFICATE: &str = "ca.crt";
+const FRONT_PROXY_CA: &str = "front-proxy-ca.pem";
 const SERVING: &str = "serving.pem";
 const ADMIN: &str = "admin.pem";
+
+const ADMINISTRATOR: Purpose = Purpose::Client { name: "skeg-admin", group: Some(User::MASTERS) };
 
 /// A certificate chain and its private key, both in PEM.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credential {
     pub certificate: String,
     pub key: String,
+}
+
+impl Credential {
+    /// A serving certificate for the usual names and `names`, followed by that of an authority whose key is not kept.
+    pub fn self_signed(names: &[String]) -> Result<Self, Unusable> {
+        let now = Time::now();
+        let authority = Authority::of(&authority::generate("skeg-serving-ca", now).map_err(Unusable::because)?, now)?;
+        let mut issued = authority.issue(&Purpose::serving(names)?, now).map_err(Unusable::because)?;
+        issued.certificate += &authority.certificate;
+        Ok(issued)
+    }
+
+    /// Writes both files for their owner's eyes only, and their folder if it is missing.
+    pub fn save(&self, certificate: &Path, key: &Path) -> Result<(), FileError> {
+        certificate.parent().map(files::make_folder).transpose()?;
+        files::write(key, &self.key, Durability::Replaceable)?;
+        files::write(certificate, &self.certificate, Durability::Replaceable)
+    }
+
+    /// The chain, then the key.
+    pub fn to_pem(&self) -> String {
+        format!("{}\n{}", self.certificate.trim_end(), self.key)
+    }
+
+    fn from_pem(pem: &str) -> Self {
+        let (certificate, key) = pem.split_at(pem.find("-----BEGIN PRIVATE KEY").unwrap_or(pem.len()));
+        Self { certificate: certificate.to_owned(), key: key.to_owned() }
+    }
 }
 
 /// The contents of the folder.
@@ -48,14 +81,29 @@ pub struct Pki {
     /// A client in `system:masters`.
     pub admin: Credential,
     pub service_account_key: SigningKey,
+    /// What the server shows to kubelets. It is in `system:masters`, and is never written down.
+    pub kubelet_client: Credential,
+    /// In PEM.
+    pub front_proxy_ca: String,
+    /// What the server shows to aggregated APIs, named [`Self::FRONT_PROXY_CLIENT`].
+    pub front_proxy_client: Credential,
 }
 
 impl Pki {
+    pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
+    /// A name for which the server shows its own certificate, whatever others it has been given.
+    pub const OWN_NAME: &str = "skeg-apiserver";
+
     /// Loads the folder, making what it lacks. The caller holds a lock on it.
     ///
     /// The serving certificate is for loopback, the `kubernetes` Service, and the host names and addresses in `names`.
     pub fn open(folder: &Path, names: &[String]) -> Result<Self, FileError> {
         Self::open_at(folder, names, Time::now())
+    }
+
+    /// Fails unless each is a host name or an address.
+    pub fn check_names(names: &[String]) -> Result<(), Unusable> {
+        Purpose::serving(names).map(drop)
     }
 
     /// Finds the damage that [`Self::open`] would refuse, without a lock and without a change.
@@ -66,12 +114,13 @@ impl Pki {
         check_key_is_present(folder)?;
         read_key(&folder.join(SERVICE_ACCOUNT_KEY), SigningKey::from_pem)?;
         let (path, now) = (folder.join(CA_CERTIFICATE), Time::now());
+        read_front_proxy(&folder.join(FRONT_PROXY_CA), now)?;
         let key = read_key(&folder.join(CA_KEY), parse_ca_key)?;
         let Some((certificate, key)) = files::read(&path, Durability::Replaceable)?.zip(key) else { return Ok(()) };
         let authority = Authority::new(certificate, key, now).map_err(|why| replaceable_is_unusable(&path, &why))?;
         [SERVING, ADMIN]
             .iter()
-            .try_for_each(|name| current_credential(&folder.join(name), &authority, &Purpose::Admin, now).map(drop))
+            .try_for_each(|name| current_credential(&folder.join(name), &authority, &ADMINISTRATOR, now).map(drop))
     }
 
     fn open_at(folder: &Path, names: &[String], now: Time) -> Result<Self, FileError> {
@@ -86,9 +135,16 @@ impl Pki {
         }
 
         let authority = load_authority(&folder.join(CA_CERTIFICATE), ca_key, now)?;
+        let front_proxy = load_front_proxy(&folder.join(FRONT_PROXY_CA), now)?;
+        let issue = |authority: &Authority, name, group| {
+            authority.issue(&Purpose::Client { name, group }, now).map_err(|error| FileError::new(folder, error))
+        };
         Ok(Self {
+            kubelet_client: issue(&authority, "kube-apiserver-kubelet-client", Some(User::MASTERS))?,
+            front_proxy_client: issue(&front_proxy, Self::FRONT_PROXY_CLIENT, None)?,
+            front_proxy_ca: front_proxy.certificate,
             serving: load_credential(&folder.join(SERVING), &authority, &serving, now)?,
-            admin: load_credential(&folder.join(ADMIN), &authority, &Purpose::Admin, now)?,
+            admin: load_credential(&folder.join(ADMIN), &authority, &ADMINISTRATOR, now)?,
             ca_certificate: authority.certificate.clone(),
             authority,
             service_account_key,
@@ -96,10 +152,13 @@ impl Pki {
     }
 
     /// The administrator's kubeconfig for the API server at the URL `server`, with credentials inline.
-    pub fn kubeconfig(&self, server: &str) -> String {
+    ///
+    /// `by_own_name` is for a server whose default certificate is not from this folder.
+    fn kubeconfig(&self, server: &str, by_own_name: bool) -> String {
         let [authority, certificate, key] =
             [&self.ca_certificate, &self.admin.certificate, &self.admin.key].map(|pem| BASE64_STANDARD.encode(pem));
         let server = Value::from(server);
+        let name = if by_own_name { format!("\n    tls-server-name: {}", Self::OWN_NAME) } else { String::new() };
         format!(
             "\
 apiVersion: v1
@@ -113,7 +172,7 @@ contexts:
 clusters:
 - name: skeg
   cluster:
-    server: {server}
+    server: {server}{name}
     certificate-authority-data: {authority}
 users:
 - name: skeg-admin
@@ -125,9 +184,16 @@ users:
     }
 
     /// Writes [`kubeconfig`](Self::kubeconfig) atomically, for its owner's eyes only.
-    pub fn write_kubeconfig(&self, path: &Path, server: &str) -> Result<(), FileError> {
-        files::write(path, &self.kubeconfig(server), Durability::Replaceable)
+    pub fn write_kubeconfig(&self, path: &Path, server: &str, by_own_name: bool) -> Result<(), FileError> {
+        files::write(path, &self.kubeconfig(server, by_own_name), Durability::Replaceable)
     }
+}
+
+/// The certificates of a PEM text, without the key that may lie beside them.
+pub fn only_certificates(pem: &str) -> String {
+    const END: &str = "-----END CERTIFICATE-----";
+    let blocks = pem.split_inclusive(END).filter(|block| block.ends_with(END));
+    blocks.filter_map(|block| Some(format!("{}\n", &block[block.rfind("-----BEGIN CERTIFICATE-----")?..]))).collect()
 }
 
 fn check_key_is_present(folder: &Path) -> Result<(), FileError> {
@@ -160,12 +226,27 @@ fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, Fil
     let certificate = match files::read(path, Durability::Replaceable)? {
         Some(certificate) => certificate,
         None => {
-            let certificate = authority::self_sign(&key, now).map_err(|error| FileError::new(path, error))?;
+            let certificate =
+                authority::self_sign("skeg-ca", &key, now).map_err(|error| FileError::new(path, error))?;
             files::write(path, &certificate, Durability::Replaceable)?;
             certificate
         }
     };
     Authority::new(certificate, key, now).map_err(|why| replaceable_is_unusable(path, &why))
+}
+
+fn read_front_proxy(path: &Path, now: Time) -> Result<Option<Authority>, FileError> {
+    let stored = files::read(path, Durability::Replaceable)?.map(|pem| Authority::of(&Credential::from_pem(&pem), now));
+    stored.transpose().map_err(|why| replaceable_is_unusable(path, &why))
+}
+
+fn load_front_proxy(path: &Path, now: Time) -> Result<Authority, FileError> {
+    if let Some(stored) = read_front_proxy(path, now)? {
+        return Ok(stored);
+    }
+    let made = authority::generate("skeg-front-proxy-ca", now).map_err(|error| FileError::new(path, error))?;
+    files::write(path, &made.to_pem(), Durability::Replaceable)?;
+    Authority::of(&made, now).map_err(|why| FileError::new(path, why))
 }
 
 /// `None` if it is missing, or has to be issued again.
@@ -176,8 +257,7 @@ fn current_credential(
     now: Time,
 ) -> Result<Option<Credential>, FileError> {
     let Some(pem) = files::read(path, Durability::Replaceable)? else { return Ok(None) };
-    let key_starts = pem.find("-----BEGIN PRIVATE KEY").unwrap_or(pem.len());
-    let stored = Credential { certificate: pem[..key_starts].to_owned(), key: pem[key_starts..].to_owned() };
+    let stored = Credential::from_pem(&pem);
     let is_current = authority.is_current(&stored, purpose, now).map_err(|why| replaceable_is_unusable(path, &why))?;
     Ok(is_current.then_some(stored))
 }
@@ -187,7 +267,7 @@ fn load_credential(path: &Path, authority: &Authority, purpose: &Purpose, now: T
         return Ok(stored);
     }
     let issued = authority.issue(purpose, now).map_err(|error| FileError::new(path, error))?;
-    files::write(path, &format!("{}{}", issued.certificate, issued.key), Durability::Replaceable)?;
+    files::write(path, &issued.to_pem(), Durability::Replaceable)?;
     Ok(issued)
 }
 

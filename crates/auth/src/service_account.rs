@@ -16,6 +16,7 @@ pub use keys::{PublicKey, SigningKey};
 /// Signs and verifies tokens.
 pub struct Issuer {
     url: String,
+    former_urls: Vec<String>,
     signing_key: SigningKey,
     trusted_keys: Vec<PublicKey>,
 }
@@ -34,7 +35,12 @@ impl Issuer {
         trusted_keys.push(signing_key.public.clone());
         trusted_keys.sort_by(|a, b| a.id.cmp(&b.id));
         trusted_keys.dedup_by(|a, b| a.id == b.id);
-        Self { url: url.to_owned(), signing_key, trusted_keys }
+        Self { url: url.to_owned(), former_urls: Vec::new(), signing_key, trusted_keys }
+    }
+
+    /// Also verifies the tokens that name one of these as their issuer.
+    pub fn formerly(self, former_urls: Vec<String>) -> Self {
+        Self { former_urls, ..self }
     }
 
     /// Makes a token that holds from `now` for `seconds`. `id` is a fresh UUID.
@@ -71,7 +77,9 @@ impl Issuer {
         }
         let Some((signed, signature)) = token.rsplit_once('.') else { return Ok(None) };
         let Some((header, payload)) = signed.split_once('.') else { return Ok(None) };
-        let is_ours = |origin: &Origin| origin.iss == self.url || origin.iss == SECRET_ISSUER;
+        let is_ours = |origin: &Origin| {
+            origin.iss == self.url || self.former_urls.contains(&origin.iss) || origin.iss == SECRET_ISSUER
+        };
         let Some(origin) = decode(payload).filter(is_ours) else { return Ok(None) };
         let malformed = || Rejected::because("the service account token is malformed");
         let header: Header = decode(header).ok_or_else(malformed)?;

@@ -1,36 +1,57 @@
 //! The TLS side of the server.
 
+mod certificates;
+mod protocol;
+
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use webpki::RawPublicKeyEntity;
 
-use crate::client_certificate::{certificates, parse};
-use crate::{ClientCas, Credential, Unusable};
+use self::certificates::Chooser;
+pub use self::certificates::ServingCertificate;
+pub use self::protocol::{Cipher, Protocol};
+use crate::client_certificate::parse;
 
-/// Offers HTTP/2 and HTTP/1.1, and asks for a client certificate without requiring one.
+/// Asks for a client certificate without requiring one.
 ///
 /// The handshake only proves that a client holds its certificate's key. Whether the certificate is trusted is for
-/// [`ClientCas::peer`] to say, so that a bad one gets a 401 rather than a broken connection.
-pub fn server_config(serving: &Credential, client_cas: &ClientCas) -> Result<ServerConfig, Unusable> {
-    let provider = default_provider();
-    let verifier =
-        KeyPossession { subjects: client_cas.subjects.clone(), algorithms: provider.signature_verification_algorithms };
-    let key = PrivateKeyDer::from_pem_slice(serving.key.as_bytes())
-        .map_err(|_| Unusable::because("it holds no private key in PEM"))?;
-    let chain = certificates(&serving.certificate)?;
-    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_client_cert_verifier(Arc::new(verifier)).with_single_cert(chain, key))
-        .map_err(Unusable::because)?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(config)
+/// the authenticator to say, so that a bad one gets a 401 rather than a broken connection.
+pub struct Tls {
+    chooser: Arc<Chooser>,
+    protocol: Protocol,
+    /// With the authorities that it names. It holds the sessions that clients may resume.
+    latest: Mutex<Option<(Vec<DistinguishedName>, Arc<ServerConfig>)>>,
+}
+
+impl Tls {
+    pub fn new(default: ServingCertificate, named: Vec<ServingCertificate>, protocol: Protocol) -> Self {
+        Self { chooser: Arc::new(Chooser { default, named }), protocol, latest: Mutex::default() }
+    }
+
+    /// For a new connection. Its client is told the `authorities` whose certificates it may show.
+    pub fn config(&self, authorities: Vec<DistinguishedName>) -> Result<Arc<ServerConfig>, Error> {
+        let mut latest = self.latest.lock();
+        if let Some((named, config)) = &*latest
+            && named.iter().map(AsRef::as_ref).eq(authorities.iter().map(AsRef::as_ref))
+        {
+            return Ok(config.clone());
+        }
+        let provider = self.protocol.provider();
+        let verifier =
+            KeyPossession { subjects: authorities.clone(), algorithms: provider.signature_verification_algorithms };
+        let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
+            .with_protocol_versions(self.protocol.versions())?
+            .with_client_cert_verifier(Arc::new(verifier))
+            .with_cert_resolver(self.chooser.clone());
+        config.alpn_protocols = self.protocol.applications();
+        Ok(latest.insert((authorities, Arc::new(config))).1.clone())
+    }
 }
 
 #[derive(Debug)]
@@ -96,12 +117,16 @@ impl ClientCertVerifier for KeyPossession {
 
 #[cfg(test)]
 mod tests {
+    use rustls::crypto::aws_lc_rs::default_provider;
+    use rustls::pki_types::PrivateKeyDer;
+    use rustls::pki_types::pem::PemObject;
     use rustls::sign::{CertifiedKey, SingleCertAndKey};
     use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore, ServerConnection};
     use skeg_object::Time;
 
     use super::*;
-    use crate::{Peer, Pki};
+    use crate::client_certificate::certificates;
+    use crate::{ClientCas, Credential, Peer, Pki};
 
     fn new_pki() -> Pki {
         Pki::open(tempfile::tempdir().unwrap().path(), &[]).unwrap()
@@ -110,7 +135,8 @@ mod tests {
     /// Shakes hands in memory, in each version of TLS.
     fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Peer, Error>> {
         let cas = ClientCas::from_pem(&pki.ca_certificate).unwrap();
-        let server = Arc::new(server_config(&pki.serving, &cas).unwrap());
+        let serving = ServingCertificate::fixed(pki.serving.clone(), Vec::new()).unwrap();
+        let server = Tls::new(serving, Vec::new(), Protocol::default()).config(cas.subjects.clone()).unwrap();
         let shake_hands = |version| {
             let provider = Arc::new(default_provider());
             let mut roots = RootCertStore::empty();

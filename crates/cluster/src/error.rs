@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 pub enum StartError {
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: std::io::Error },
+    #[error("{name}: {cause}")]
+    Flag { name: &'static str, cause: String },
     #[error(transparent)]
     Store(#[from] skeg_store::OpenError),
     #[error(transparent)]
@@ -18,4 +20,11 @@ pub enum StartError {
     Kubeconfig(#[from] skeg_egress::KubeconfigError),
     #[error("cannot create the simulated nodes: {}", .0.message)]
     Nodes(skeg_object::Status),
+}
+
+impl StartError {
+    /// What the flag `name` gives cannot be used.
+    pub(crate) fn flag(name: &'static str, cause: impl std::fmt::Display) -> Self {
+        Self::Flag { name, cause: cause.to_string() }
+    }
 }

@@ -1,31 +1,41 @@
 //! Wires the parts into a running cluster.
 
+mod accounts;
 mod bootstrap;
+mod companions;
 mod config;
 mod error;
+mod identity;
+mod keys;
 mod network;
+mod serving;
 mod simulation;
 mod wiring;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 pub use skeg_admission::Selection as AdmissionPlugins;
-use skeg_auth::{Pki, TokenFile};
+pub use skeg_auth::{Cipher, Protocol};
 use skeg_client::Connection;
 pub use skeg_controllers::Selection as Controllers;
 pub use skeg_kinds::net::Cidr;
+pub use skeg_object::formats::parse_bool;
+pub use skeg_registry::Config as RegistryConfig;
 use skeg_registry::Store;
 pub use skeg_resources::services::Ranges;
 pub use skeg_scheduler::Profile as SchedulerProfile;
-use skeg_sim::Simulator;
-use tokio::net::TcpListener;
+pub use skeg_server::{Connections, VERSION};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
+pub use self::accounts::Accounts;
+pub use self::companions::Companions;
 pub use self::config::Config;
 pub use self::error::StartError;
+pub use self::identity::Identity;
+pub use self::keys::KeySource;
 use self::network::Network;
+pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
 
 /// A running cluster.
@@ -39,45 +49,30 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Returns once the cluster is ready and its kubeconfig is written.
+    /// Returns once the cluster is ready, and its kubeconfig is written if it has keys of its own.
     pub async fn start(config: &Config) -> Result<Self, StartError> {
         // Whatever can be refused comes before the first change to the folder.
-        let tokens = config.token_file.as_deref().map(TokenFile::load).transpose()?;
-        Pki::check(&config.data_dir.join("pki"))?;
-        let refused = |source| StartError::Listen { address: config.address, source };
-        let listener = TcpListener::bind(config.address).await.map_err(refused)?;
-        let address = reachable(listener.local_addr().map_err(refused)?);
+        let found = wiring::Found::read(config)?;
+        let (listener, addresses) = config.serving.listen()?;
         let options = skeg_store::Options::default();
         let store = if config.durable { Store::open(&config.data_dir, options)? } else { Store::in_memory(options) };
 
-        let advertised = SocketAddr::new(config.advertise_address.unwrap_or(address.ip()), address.port());
-        let network = Network { ranges: config.service_ranges.cluster_ips.clone(), advertised };
-        let names = [address.ip(), advertised.ip()].into_iter().chain(network.service_address());
-        let pki = Pki::open(&config.data_dir.join("pki"), &names.map(|ip| ip.to_string()).collect::<Vec<_>>())?;
-        let (url, kubeconfig) = (format!("https://{address}"), config.data_dir.join("kubeconfig"));
-        pki.write_kubeconfig(&kubeconfig, &url)?;
-        let (server, settings) = wiring::parts(config, &store, pki, tokens, address)?;
+        let network = Network {
+            ranges: config.service_ranges.cluster_ips.clone(),
+            advertised: addresses.advertised,
+            publishes_endpoints: config.serving.publishes_endpoints,
+        };
+        let (server, settings) = wiring::parts(config, &store, found, &addresses, &network)?;
         bootstrap::seed(&server.registry, &network).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
         background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
         background.spawn(bootstrap::keep(server.registry.clone(), network));
-        let connection = Connection::local(server.registry.clone());
-        if let Some(count) = config.simulated_nodes {
-            let simulator = Simulator::new(&connection, config.node_grace_period);
-            // A webhook that refuses them must not keep its cluster from starting.
-            if let Err(error) = simulator.add_nodes(count).await {
-                tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
-            }
-            simulator.start(&mut background);
-        }
-        config.controllers.start(&connection, settings, &mut background);
-        if let Some(profile) = config.scheduler {
-            background.spawn(skeg_scheduler::run(connection.clone(), profile));
-        }
+        config.companions.start(&Connection::local(server.registry.clone()), settings, &mut background).await;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
+        let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
         Ok(Self { url, kubeconfig, store, stop, server, background })
     }
 
@@ -99,11 +94,10 @@ impl Cluster {
     }
 }
 
-/// Where a client on this machine finds a listener.
-fn reachable(bound: SocketAddr) -> SocketAddr {
-    match bound.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, bound.port()).into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, bound.port()).into(),
-        _ => bound,
-    }
+/// Whether `GROUP/VERSION`, or `GROUP/VERSION/RESOURCE`, is served without a definition. The core group has no name.
+pub fn is_built_in(api: &str) -> bool {
+    let is_named = |found: &skeg_schema::builtin::Resource| {
+        api == found.api_version || api.rsplit_once('/') == Some((found.api_version, found.plural))
+    };
+    skeg_schema::builtin::resources().iter().any(is_named)
 }

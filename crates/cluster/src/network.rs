@@ -20,6 +20,7 @@ pub(crate) struct Network {
     pub ranges: Vec<Cidr>,
     /// Where the API server says that it is.
     pub advertised: SocketAddr,
+    pub publishes_endpoints: bool,
 }
 
 impl Network {
@@ -50,6 +51,9 @@ impl Network {
         let first = ranges.first().map(|range| range.nth(1).to_string());
         let fixed = value!({"spec": {"clusterIP": first, "ipFamilyPolicy": "SingleStack"}});
         objects.extend(repair(&kubernetes(registry, "v1", "services")?, service, fixed).await?);
+        if !self.publishes_endpoints {
+            return Ok(objects);
+        }
 
         // No pod could reach the server on loopback, and no endpoint may be there.
         let reachable = skeg_kinds::net::routable_ip(&address.to_string()).is_ok().then(|| address.to_string());

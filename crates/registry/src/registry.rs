@@ -12,13 +12,16 @@ use crate::{Call, Catalog, Plugins, Resource, Result, Store, Verdict, WriteOptio
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub settings: Settings,
-    /// How long an event is kept after its last write.
-    pub event_time_to_live: Duration,
+    /// How long an event is kept after its last write, if not for ever.
+    pub event_time_to_live: Option<Duration>,
+    /// Without a timeout a watch lasts between this and twice this, so that clients do not all reconnect at once.
+    /// With 0, it lasts as long as its client.
+    pub watch_seconds: u64,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { settings: Settings::default(), event_time_to_live: Duration::from_secs(3600) }
+        Self { settings: Settings::default(), event_time_to_live: Some(Duration::from_secs(3600)), watch_seconds: 1800 }
     }
 }
 

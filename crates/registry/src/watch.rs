@@ -13,8 +13,6 @@ use crate::selection::Selection;
 use crate::{Call, Encoded, ListOptions, Object, Resource, Result};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
-/// Without a timeout a watch lasts between this and twice this, so that clients do not all reconnect at once.
-const USUAL_SECONDS: u64 = 1800;
 const MAX_SECONDS: u64 = 365 * 24 * 3600;
 const INITIAL_BATCH: usize = 64;
 
@@ -79,7 +77,8 @@ impl Call<'_> {
         let changes = start.and_then(|after| collection.watch(after, selection.scope()).map_err(Status::expired));
 
         let seconds = options.timeout_seconds.filter(|&seconds| seconds > 0);
-        let seconds = seconds.unwrap_or_else(|| fastrand::u64(USUAL_SECONDS..2 * USUAL_SECONDS));
+        let usual = Some(self.registry().config.watch_seconds).filter(|&seconds| seconds > 0);
+        let seconds = seconds.or_else(|| usual.map(|usual| fastrand::u64(usual..2 * usual))).unwrap_or(MAX_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_SECONDS));
         let timer = Box::pin(tokio::time::sleep_until(deadline.min(Instant::now() + BOOKMARK_INTERVAL)));
         let (resource, bookmarks) = (self.resource().clone(), options.allow_watch_bookmarks);

@@ -23,6 +23,10 @@ pub struct TokenRequests {
     pub issuer: Arc<Issuer>,
     /// The API server's own.
     pub audiences: Vec<Str>,
+    /// A request for a longer life gets this one.
+    pub max_seconds: Option<i64>,
+    /// Whether the tokens that pods mount outlast the life that they state.
+    pub extends: bool,
 }
 
 #[async_trait]
@@ -42,8 +46,13 @@ impl Action for TokenRequests {
         if audiences.is_empty() {
             audiences.clone_from(&self.audiences);
         }
-        let (now, seconds) = (Time::now(), spec.expiration_seconds().get());
-        let is_extended = seconds == PROJECTED_SECONDS
+        let (now, wanted) = (Time::now(), spec.expiration_seconds().get());
+        let seconds = wanted.min(self.max_seconds.unwrap_or(wanted));
+        if seconds < wanted {
+            call.warn(format!("requested expiration of {wanted} seconds shortened to {seconds} seconds"));
+        }
+        let is_extended = self.extends
+            && seconds == PROJECTED_SECONDS
             && bound.pod.is_some()
             && audiences.iter().all(|audience| self.audiences.contains(audience));
         let subject = Subject { namespace: call.namespace().to_owned(), bound, account: reference(&account) };
@@ -55,6 +64,7 @@ impl Action for TokenRequests {
         request.metadata().uid().set(account.uid());
         request.metadata().creation_timestamp().set(now);
         request.spec().audiences().set(audiences);
+        request.spec().expiration_seconds().set(seconds);
         object.set("status", value!({"token": token, "expirationTimestamp": (now.plus_seconds(seconds))}));
         Ok(object)
     }

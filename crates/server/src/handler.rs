@@ -1,17 +1,16 @@
 //! What every request goes through: who sent it, whether they may, and which part answers.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::header::{AUTHORIZATION, CACHE_CONTROL};
+use http::header::CACHE_CONTROL;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method};
 use hyper::body::Incoming;
-use skeg_auth::{Impersonation, Peer};
-use skeg_object::{Access, Status, User};
+use skeg_object::{Access, Status};
 
+use crate::connection::Origin;
 use crate::input::Payload;
 use crate::query::Query;
 use crate::response::{self, Response};
@@ -35,12 +34,12 @@ impl Request<'_> {
 }
 
 impl Server {
-    pub(crate) async fn handle(&self, peer: &Peer, request: http::Request<Incoming>) -> Response {
+    pub(crate) async fn handle(&self, origin: &Origin, request: http::Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
         let request = Request { head: &head, query: Query::parse(head.uri.query().unwrap_or_default()) };
         let mut payload = Payload::new(body);
 
-        let answer = AssertUnwindSafe(self.answer(peer, &request, &mut payload)).catch_unwind();
+        let answer = AssertUnwindSafe(self.answer(origin, &request, &mut payload)).catch_unwind();
         let outcome = match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(Status::internal("this request made the server panic; its log says where")),
@@ -53,12 +52,12 @@ impl Server {
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
         let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
         headers.extend(HeaderValue::try_from(id.to_string()).map(|id| (HeaderName::from_static("audit-id"), id)));
-        tracing::debug!(method = %head.method, uri = %head.uri, status = response.status().as_u16(), "answered");
+        tracing::debug!(client = %origin.address, method = %head.method, uri = %head.uri, status = response.status().as_u16(), "answered");
         response
     }
 
-    async fn answer(&self, peer: &Peer, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
-        let user = self.identify(peer, &request.head.headers).await?;
+    async fn answer(&self, origin: &Origin, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
+        let user = self.identify(&origin.peer, request.head).await?;
         let path = percent_encoding::percent_decode_str(request.head.uri.path()).decode_utf8_lossy();
         match Route::of(&request.head.method, &path, &request.query) {
             Some(route) => self.serve_resource(&user, &route, request, payload).await,
@@ -68,20 +67,6 @@ impl Server {
                 self.serve_path(&path, request).await
             }
         }
-    }
-
-    async fn identify(&self, peer: &Peer, headers: &HeaderMap) -> Result<Arc<User>> {
-        let authorization = headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        let user = self.config.authenticator.authenticate(peer, authorization).await.map_err(|why| {
-            tracing::debug!(%why, "refused a credential");
-            Status::unauthorized()
-        })?;
-        let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let Some(impersonation) = Impersonation::from_headers(headers)? else { return Ok(user) };
-        for question in impersonation.questions().collect::<Vec<_>>() {
-            self.registry().authorize(&user, &question).await?;
-        }
-        Ok(Arc::new(impersonation.into_user()))
     }
 
     /// The paths that name no resource.

@@ -1,5 +1,7 @@
 //! `/healthz`, `/livez` and `/readyz`.
 
+use std::sync::atomic::Ordering;
+
 use crate::Server;
 use crate::handler::Request;
 use crate::response::{self, Response};
@@ -9,7 +11,7 @@ pub(crate) fn probe(server: &Server, request: &Request<'_>, probe: &str, rest: &
     // Monitoring expects the store's check under this name, whatever the store is.
     let mut checks = vec![("ping", true), ("etcd", server.registry().store().health().is_ok())];
     if probe == "readyz" {
-        checks.push(("shutdown", !*server.stopping.borrow()));
+        checks.push(("shutdown", !server.is_leaving.load(Ordering::Relaxed)));
     }
     if !rest.is_empty() {
         checks.retain(|(name, _)| rest == [*name]);

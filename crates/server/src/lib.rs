@@ -4,6 +4,7 @@ mod connection;
 mod discovery;
 mod handler;
 mod health;
+mod identity;
 mod input;
 mod negotiation;
 mod openapi;
@@ -14,11 +15,15 @@ mod response;
 mod route;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use skeg_auth::{Authenticator, ClientCas};
+use skeg_auth::{Authenticator, Tls};
 use skeg_registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+
+pub use self::connection::Connections;
 
 /// What `/version` reports.
 pub const VERSION: &str = concat!("v1.34.3+skeg.", env!("CARGO_PKG_VERSION"));
@@ -29,11 +34,13 @@ type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;
 pub struct Config {
     pub registry: Arc<Registry>,
     pub authenticator: Arc<Authenticator>,
-    pub tls: rustls::ServerConfig,
-    pub client_cas: ClientCas,
+    pub tls: Tls,
+    pub connections: Connections,
     /// The `host:port` that discovery tells clients to use.
     pub address: String,
     pub documents: Vec<Document>,
+    /// How long it goes on serving once `/readyz` fails, so that a load balancer can notice.
+    pub shutdown_delay: Duration,
 }
 
 /// Fixed content at a path of its own, such as the keys of the token issuer.
@@ -46,18 +53,22 @@ pub struct Document {
 struct Server {
     config: Config,
     openapi: openapi::Documents,
+    is_leaving: AtomicBool,
     stopping: watch::Receiver<bool>,
 }
 
 /// Serves until `stop` completes, then ends the watches and lets the other requests finish.
 pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
     let (announce, stopping) = watch::channel(false);
-    let server = Arc::new(Server { config, openapi: openapi::Documents::default(), stopping });
+    let server =
+        Arc::new(Server { config, openapi: openapi::Documents::default(), is_leaving: false.into(), stopping });
     let stop = async {
         stop.await;
+        server.is_leaving.store(true, Ordering::Relaxed);
+        tokio::time::sleep(server.config.shutdown_delay).await;
         announce.send_replace(true);
     };
-    connection::accept(server, listener, stop).await;
+    connection::accept(server.clone(), listener, stop).await;
 }
 
 impl Server {

@@ -160,7 +160,7 @@ fn is_pretty(request: &Request<'_>) -> bool {
         None | Some("") => {
             ["curl", "Wget", "Mozilla"].iter().any(|agent| request.header(USER_AGENT).starts_with(agent))
         }
-        Some(given) => matches!(given, "1" | "t" | "T" | "true" | "True" | "TRUE"),
+        Some(given) => skeg_object::formats::parse_bool(given) == Some(true),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -9,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::flags::ClusterFlags;
-use crate::{run, simulate, up};
+use crate::{apiserver, envtest, flags, run, simulate, up};
 
 /// A Kubernetes 1.34 control plane in one binary
 #[derive(Parser)]
@@ -20,6 +21,9 @@ struct Arguments {
     /// Log every request, and why a connection or credential was refused
     #[arg(long, global = true)]
     verbose: bool,
+    /// From 3 up, the same as --verbose
+    #[arg(short, long = "v", global = true, value_name = "LEVEL", default_value_t = 0, hide_default_value = true)]
+    v: u32,
 }
 
 #[derive(Subcommand)]
@@ -34,13 +38,27 @@ enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Run the API server alone, with the flags and defaults of kube-apiserver
+    Apiserver(apiserver::Flags),
+    /// Fill a folder for KUBEBUILDER_ASSETS, and print the exports that make envtest use it
+    Envtest {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// What the etcd in that folder runs
+    #[command(hide = true)]
+    EnvtestEtcd(envtest::EtcdFlags),
     /// Simulate nodes in another cluster, until Ctrl-C
     Simulate(simulate::Flags),
 }
 
 pub fn command_line() -> ExitCode {
-    let Arguments { command, verbose } = Arguments::parse();
-    let own_level = if verbose { Level::DEBUG } else { Level::WARN };
+    let Arguments { command, verbose, v } = flags::parse(words()).unwrap_or_else(|error| error.exit());
+    let own_level = match command {
+        _ if verbose || v >= 3 => Level::DEBUG,
+        Command::Apiserver(_) => Level::INFO,
+        _ => Level::WARN,
+    };
     let levels = Targets::new().with_target("skeg", own_level).with_default(Level::ERROR);
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(log).with(levels).init();
@@ -51,11 +69,23 @@ pub fn command_line() -> ExitCode {
     })
 }
 
+/// Under the name `kube-apiserver`, the program is `skeg apiserver`.
+fn words() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if words.first().is_some_and(|program| Path::new(program).ends_with("kube-apiserver")) {
+        words.splice(..1, ["skeg".into(), "apiserver".into()]);
+    }
+    words
+}
+
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let runtime = crate::runtime()?;
     let outcome = match command {
         Command::Up(flags) => runtime.block_on(up::up(&flags)),
         Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command)),
+        Command::Apiserver(flags) => runtime.block_on(apiserver::apiserver(flags)),
+        Command::Envtest { folder } => envtest::fill(&folder),
+        Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),
         Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags)),
     };
     runtime.shutdown_background();

@@ -40,7 +40,7 @@ impl Cluster {
 
     /// Starts a cluster with the flags of `skeg run`, such as `["--nodes", "3"]`.
     pub fn with_flags<Flag: Into<OsString>>(flags: impl IntoIterator<Item = Flag>) -> Result<Self, Error> {
-        let Arguments { flags } = Arguments::try_parse_from(flags.into_iter().map(Into::into)).map_err(Error::new)?;
+        let Arguments { flags } = crate::flags::parse(flags.into_iter().map(Into::into)).map_err(Error::new)?;
         let (config, folder) = flags.throwaway().map_err(Error::new)?;
         let runtime = crate::runtime().map_err(Error::new)?;
         let ((announce, ready), (stop, stopped)) = (mpsc::channel(), mpsc::channel());

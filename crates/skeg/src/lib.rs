@@ -9,12 +9,15 @@
 //!
 //! With the feature `kube`, `Cluster::client` gives a `kube::Client`.
 
+mod apiserver;
 mod cli;
 mod cluster;
+mod envtest;
 mod flags;
-mod ranges;
 mod run;
+mod shell;
 mod simulate;
+mod stop;
 mod up;
 
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use crate::stop::StopSignals;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -21,7 +21,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn simulate(flags: &Flags) -> anyhow::Result<ExitCode> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut signals = StopSignals::listen()?;
     let simulation = async {
         let _tasks = skeg_cluster::simulate(&flags.kubeconfig, flags.nodes, flags.node_monitor_grace_period).await?;
         writeln!(std::io::stderr(), "Simulating nodes, until Ctrl-C.").unwrap_or_default();
@@ -29,7 +29,6 @@ pub(crate) async fn simulate(flags: &Flags) -> anyhow::Result<ExitCode> {
     };
     tokio::select! {
         failure = simulation => failure,
-        _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
-        _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+        () = signals.next() => Ok(ExitCode::SUCCESS),
     }
 }

@@ -86,7 +86,7 @@ fn check_mirror(attempt: &Attempt<'_>, spec: PodSpec<'_>) -> Result<()> {
 /// An account can ask that its pods use only the secrets that it lists.
 fn check_secrets(attempt: &Attempt<'_>, spec: PodSpec<'_>, account: ServiceAccount<'_>) -> Result<()> {
     let enforces = account.metadata().annotations().text("kubernetes.io/enforce-mountable-secrets");
-    if !matches!(enforces, Some("1" | "t" | "T" | "true" | "True" | "TRUE")) {
+    if enforces.and_then(skeg_object::formats::parse_bool) != Some(true) {
         return Ok(());
     }
     let is_unlisted = |name: &&str| !account.secrets().iter().any(|listed| listed.name() == *name);

@@ -31,8 +31,8 @@ impl Admission for NotReadyTaint {
     }
 }
 
-/// A pod stays on a failed node for five minutes, unless it says otherwise.
-pub(crate) struct DefaultTolerations;
+/// A pod stays on a failed node for so many seconds, unless it says otherwise.
+pub(crate) struct DefaultTolerations(pub [i64; 2]);
 
 #[async_trait]
 impl Admission for DefaultTolerations {
@@ -42,13 +42,13 @@ impl Admission for DefaultTolerations {
 
     async fn mutate(&self, _: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
         let Some(pod) = object else { return Ok(()) };
-        for key in [NOT_READY, UNREACHABLE] {
+        for (key, seconds) in [NOT_READY, UNREACHABLE].into_iter().zip(self.0) {
             let covers = |given: Toleration<'_>| {
                 [key, ""].contains(&given.key().get()) && ["NoExecute", ""].contains(&given.effect().get())
             };
             if !Pod::of(pod).spec().tolerations().iter().any(covers) {
                 let toleration =
-                    value!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+                    value!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
                 PodMut::of(pod).spec().tolerations().push(toleration);
             }
         }

@@ -9,10 +9,10 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData,
 };
 use rustls::pki_types::CertificateDer;
-use skeg_object::{Time, User};
+use skeg_object::Time;
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use super::Credential;
+use super::{Credential, Pki};
 use crate::Unusable;
 use crate::client_certificate::{certificates, parse};
 
@@ -24,7 +24,8 @@ const RENEW_WITHIN: i64 = 300 * DAY;
 /// Allows for clients whose clocks are behind.
 const BACKDATED_BY: i64 = 60 * 60;
 
-const STANDARD_NAMES: [&str; 7] = [
+const STANDARD_NAMES: [&str; 8] = [
+    Pki::OWN_NAME,
     "localhost",
     "127.0.0.1",
     "::1",
@@ -37,7 +38,10 @@ const STANDARD_NAMES: [&str; 7] = [
 pub(super) enum Purpose {
     /// Host names, and addresses in their canonical form.
     Serving(BTreeSet<String>),
-    Admin,
+    Client {
+        name: &'static str,
+        group: Option<&'static str>,
+    },
 }
 
 impl Purpose {
@@ -72,6 +76,10 @@ impl Authority {
         Ok(Self { certificate, der, issuer })
     }
 
+    pub(super) fn of(credential: &Credential, now: Time) -> Result<Self, Unusable> {
+        Self::new(credential.certificate.clone(), KeyPair::from_pem(&credential.key).map_err(Unusable::because)?, now)
+    }
+
     /// In seconds since 1970.
     pub(super) fn expiry(&self) -> Result<i64, Unusable> {
         Ok(parse(&self.der)?.validity().not_after.timestamp())
@@ -80,14 +88,16 @@ impl Authority {
     pub(super) fn issue(&self, purpose: &Purpose, now: Time) -> Result<Credential, rcgen::Error> {
         let mut params = match purpose {
             Purpose::Serving(names) => {
-                let mut params = params("skeg-apiserver", now, LIFETIME);
+                let mut params = params(Pki::OWN_NAME, now, LIFETIME);
                 params.subject_alt_names = CertificateParams::new(Vec::from_iter(names.clone()))?.subject_alt_names;
                 params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
                 params
             }
-            Purpose::Admin => {
-                let mut params = params("skeg-admin", now, LIFETIME);
-                params.distinguished_name.push(DnType::OrganizationName, User::MASTERS);
+            Purpose::Client { name, group } => {
+                let mut params = params(name, now, LIFETIME);
+                if let Some(group) = group {
+                    params.distinguished_name.push(DnType::OrganizationName, *group);
+                }
                 params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
                 params
             }
@@ -105,7 +115,7 @@ impl Authority {
         let validity = certificate.validity();
         let fits = match purpose {
             Purpose::Serving(names) => alternative_names(&certificate) == *names,
-            Purpose::Admin => true,
+            Purpose::Client { .. } => true,
         };
         Ok(fits
             && (validity.not_before.timestamp()..validity.not_after.timestamp() - RENEW_WITHIN).contains(&now.unix())
@@ -114,9 +124,15 @@ impl Authority {
     }
 }
 
+/// A new authority's certificate and key.
+pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error> {
+    let key = KeyPair::generate()?;
+    Ok(Credential { certificate: self_sign(name, &key, now)?, key: key.serialize_pem() })
+}
+
 /// An authority's own certificate, in PEM.
-pub(super) fn self_sign(key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
-    let mut params = params("skeg-ca", now, CA_LIFETIME);
+pub(super) fn self_sign(name: &str, key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
+    let mut params = params(name, now, CA_LIFETIME);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     Ok(params.self_signed(key)?.pem())
@@ -137,7 +153,7 @@ fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), Unu
     matches.then_some(()).ok_or_else(|| Unusable::because("the certificate is for another key"))
 }
 
-fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
+pub(crate) fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
     let text = |name: &GeneralName<'_>| match *name {
         GeneralName::DNSName(host) => Some(host.to_owned()),
         GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),

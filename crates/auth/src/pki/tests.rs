@@ -7,7 +7,7 @@ use super::*;
 use crate::ClientCas;
 use crate::client_certificate::certificates;
 
-const FILES: [&str; 5] = [CA_KEY, SERVICE_ACCOUNT_KEY, CA_CERTIFICATE, SERVING, ADMIN];
+const FILES: [&str; 6] = [FRONT_PROXY_CA, CA_KEY, SERVICE_ACCOUNT_KEY, CA_CERTIFICATE, SERVING, ADMIN];
 
 fn filled_folder() -> TempDir {
     let folder = tempdir().unwrap();
@@ -30,9 +30,9 @@ fn a_first_start_leaves_private_files_and_nothing_else() {
     let parent = tempdir().unwrap();
     let folder = parent.path().join("pki");
     let pki = Pki::open(&folder, &[]).unwrap();
-    pki.write_kubeconfig(&folder.join("kubeconfig"), "https://[::1]:6443").unwrap();
+    pki.write_kubeconfig(&folder.join("kubeconfig"), "https://[::1]:6443", false).unwrap();
     let mode = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!(fs::read_dir(&folder).unwrap().map(mode).collect::<Vec<_>>(), [0o600; 6]);
+    assert_eq!(fs::read_dir(&folder).unwrap().map(mode).collect::<Vec<_>>(), [0o600; 7]);
     assert!(fs::read_to_string(folder.join("kubeconfig")).unwrap().contains("server: \"https://[::1]:6443\"\n"));
 }
 

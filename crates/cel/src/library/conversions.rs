@@ -41,11 +41,7 @@ fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         ("timestamp", Val::Int(seconds)) => Moment::from_unix(*seconds).map(Val::Timestamp),
         ("timestamp", _) => Moment::parse(value.text()).map(Val::Timestamp),
         ("duration", _) => parse_duration(value.text()).map(Val::Duration),
-        _ => match value.text() {
-            "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(Val::Bool(true)),
-            "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(Val::Bool(false)),
-            _ => None,
-        },
+        _ => skeg_object::formats::parse_bool(value.text()).map(Val::Bool),
     };
     converted.map_or_else(|| fail(format!("{} cannot be converted to {}", quoted(&to_text(value)?), call.name())), Ok)
 }

@@ -180,7 +180,7 @@ impl Call<'_> {
             None => StoreWrite::create(resource.collection(), resource.key(self.namespace(), object.name())?, encoded),
         };
         let expires = resource.rules()?.strategy.traits().expires;
-        let write = write.expiring_after(expires.then_some(self.registry().config.event_time_to_live));
+        let write = write.expiring_after(self.registry().config.event_time_to_live.filter(|_| expires));
         Ok(Plan { writes: self.with_companions(write, attempt, Some(&object)).await?, object: answer })
     }
 

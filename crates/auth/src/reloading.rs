@@ -1,0 +1,97 @@
+//! What is read from files that may be replaced while the server runs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::{FileError, Unusable};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, Unusable> + Send + Sync>;
+
+/// A value that follows its files. They are looked at when it is asked for, so an idle server reads nothing.
+pub struct Reloading<T> {
+    paths: Vec<PathBuf>,
+    parse: Parse<T>,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    value: Arc<T>,
+    /// What the files last held, usable or not. Empty if they could not be read.
+    texts: Vec<String>,
+    checked: Instant,
+}
+
+impl<T> Reloading<T> {
+    /// `parse` gets the text of each file, in order. Without files, the value never changes.
+    pub fn new(
+        paths: Vec<PathBuf>,
+        parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
+    ) -> Result<Self, FileError> {
+        let texts = read(&paths)?;
+        let value = Arc::new(parse(&texts).map_err(|why| blame(&paths, &why))?);
+        Ok(Self { paths, parse: Box::new(parse), state: Mutex::new(State { value, texts, checked: Instant::now() }) })
+    }
+
+    /// The latest value that was usable: a certificate and its key are not replaced in the same instant.
+    pub fn current(&self) -> Arc<T> {
+        self.current_at(Instant::now())
+    }
+
+    fn current_at(&self, now: Instant) -> Arc<T> {
+        let mut state = self.state.lock();
+        if now >= state.checked + CHECK_INTERVAL {
+            state.checked = now;
+            let found = read(&self.paths);
+            let texts = found.as_deref().unwrap_or_default();
+            if texts != state.texts {
+                state.texts = texts.to_vec();
+                match found.and_then(|texts| (self.parse)(&texts).map_err(|why| blame(&self.paths, &why))) {
+                    Ok(value) => state.value = Arc::new(value),
+                    Err(error) => tracing::warn!(%error, "cannot use a changed file; its earlier content still counts"),
+                }
+            }
+        }
+        state.value.clone()
+    }
+}
+
+/// A user's text file, without the byte order mark that some editors put first.
+pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
+    let text = std::fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn read(paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
+    paths.iter().map(|path| read_text(path)).collect()
+}
+
+fn blame(paths: &[PathBuf], why: &Unusable) -> FileError {
+    match paths {
+        [first, second, ..] => FileError::new(first, format_args!("with {}: {why}", second.display())),
+        _ => FileError::new(&paths.first().cloned().unwrap_or_default(), why),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_counts_once_it_is_usable() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("number");
+        std::fs::write(&path, "\u{feff}1").unwrap();
+        let parse = |texts: &[String]| texts[0].parse::<u8>().map_err(Unusable::because);
+        let (number, mut now) = (Reloading::new(vec![path.clone()], parse).unwrap(), Instant::now());
+        for (text, expected) in [(Some("2"), 2), (Some("x"), 2), (None, 2), (Some("3"), 3)] {
+            text.map_or_else(|| std::fs::remove_file(&path), |text| std::fs::write(&path, text)).unwrap();
+            now += CHECK_INTERVAL;
+            assert_eq!(*number.current_at(now), expected, "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Where the API server listens, where others find it, and which certificates it shows.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use skeg_auth::{Credential, Pki, Protocol, ServingCertificate, Tls};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::StartError;
+
+const BACKLOG: u32 = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Serving {
+    /// Port 0 takes any free one.
+    pub address: SocketAddr,
+    /// Whether other processes may listen on the same port.
+    pub shares_port: bool,
+    /// Where pods find the API server, if not at `address`.
+    pub advertise_address: Option<IpAddr>,
+    /// Whether the endpoints of the `kubernetes` Service are kept.
+    pub publishes_endpoints: bool,
+    /// The host in the URLs that it hands out.
+    pub external_host: Option<String>,
+    pub certificate: Option<CertificateFiles>,
+    /// Where a certificate is looked for if none is named, and made if none is found.
+    pub certificate_folder: Option<PathBuf>,
+    pub named_certificates: Vec<CertificateFiles>,
+    /// More host names and addresses for a certificate that Skeg issues.
+    pub extra_names: Vec<String>,
+    pub protocol: Protocol,
+    pub connections: skeg_server::Connections,
+    pub shutdown_delay: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct CertificateFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// The hosts that it is for, in place of those that it names itself.
+    pub names: Vec<String>,
+}
+
+impl CertificateFiles {
+    fn in_folder(folder: &Path) -> Self {
+        Self { certificate: folder.join("apiserver.crt"), key: folder.join("apiserver.key"), names: Vec::new() }
+    }
+
+    fn load(&self, flag: &'static str) -> Result<ServingCertificate, StartError> {
+        ServingCertificate::load(self.certificate.clone(), self.key.clone(), self.names.clone())
+            .map_err(|error| StartError::flag(flag, error))
+    }
+}
+
+/// Where a listener is found.
+pub(crate) struct Addresses {
+    /// By a client on this machine.
+    pub local: SocketAddr,
+    /// By pods and nodes.
+    pub advertised: SocketAddr,
+    /// The `host:port` in the URLs that the server hands out.
+    pub external: String,
+}
+
+/// The certificates that were found before the start changed anything.
+pub(crate) struct Certificates {
+    default: Option<ServingCertificate>,
+    named: Vec<ServingCertificate>,
+}
+
+impl Serving {
+    pub(crate) fn listen(&self) -> Result<(TcpListener, Addresses), StartError> {
+        let refused = |source| StartError::Listen { address: self.address, source };
+        let listener = self.bind().map_err(refused)?;
+        let bound = listener.local_addr().map_err(refused)?;
+        let (local, outward) = match bound.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST.into(), outward_address(bound.ip())),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST.into(), outward_address(bound.ip())),
+            address => (address, None),
+        };
+        let advertised = SocketAddr::new(self.advertise_address.or(outward).unwrap_or(local), bound.port());
+        let external = match &self.external_host {
+            None => advertised.to_string(),
+            Some(host) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{}", bound.port()),
+            Some(host) if host.contains(':') => host.clone(),
+            Some(host) => format!("{host}:{}", bound.port()),
+        };
+        Ok((listener, Addresses { local: SocketAddr::new(local, bound.port()), advertised, external }))
+    }
+
+    fn bind(&self) -> io::Result<TcpListener> {
+        let socket = if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.set_reuseport(self.shares_port)?;
+        socket.bind(self.address)?;
+        socket.listen(BACKLOG)
+    }
+
+    pub(crate) fn read_certificates(&self) -> Result<Certificates, StartError> {
+        Pki::check_names(&self.extra_names).map_err(|why| StartError::flag("--tls-san", why))?;
+        let default = match (&self.certificate, self.default_files()) {
+            (Some(files), _) => Some(files.load("--tls-cert-file")?),
+            (_, Some(files)) if files.certificate.exists() || files.key.exists() => Some(files.load("--cert-dir")?),
+            _ => None,
+        };
+        let named = self.named_certificates.iter().map(|files| files.load("--tls-sni-cert-key"));
+        Ok(Certificates { default, named: named.collect::<Result<_, _>>()? })
+    }
+
+    /// The files of the default certificate, unless that is the cluster's own.
+    pub(crate) fn default_files(&self) -> Option<CertificateFiles> {
+        self.certificate.clone().or_else(|| self.certificate_folder.as_deref().map(CertificateFiles::in_folder))
+    }
+
+    /// `names` are for a certificate that has to be made. `own` is from the cluster's own authority.
+    pub(crate) fn tls(
+        &self,
+        found: Certificates,
+        names: &[String],
+        own: Option<Credential>,
+    ) -> Result<Tls, StartError> {
+        let Certificates { mut default, mut named } = found;
+        if let Some(files) = self.default_files().filter(|_| default.is_none()) {
+            let made = Credential::self_signed(names)?.save(&files.certificate, &files.key);
+            made.map_err(|error| StartError::flag("--cert-dir", error))?;
+            default = Some(files.load("--cert-dir")?);
+        }
+        let own = own.map(|own| ServingCertificate::fixed(own, vec![Pki::OWN_NAME.to_owned()])).transpose()?;
+        let default = match (default, own) {
+            (Some(given), own) => {
+                named.splice(..0, own);
+                given
+            }
+            (None, own) => own.ok_or_else(|| StartError::flag("--tls-cert-file", "it is required"))?,
+        };
+        Ok(Tls::new(default, named, self.protocol.clone()))
+    }
+}
+
+/// This machine's address on its default route. Connecting a UDP socket only looks the route up, and sends nothing.
+fn outward_address(family: IpAddr) -> Option<IpAddr> {
+    let reserved = if family.is_ipv4() { "192.0.2.1:9" } else { "[2001:db8::1]:9" };
+    let socket = UdpSocket::bind((family, 0)).ok()?;
+    socket.connect(reserved).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
+}

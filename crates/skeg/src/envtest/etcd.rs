@@ -1,0 +1,86 @@
+//! What envtest starts as etcd. It stores nothing: it passes the health check, and lends its folder to the API server,
+//! whose objects thus last exactly as long as they would in etcd.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use http_body_util::{BodyExt, Empty, Full, Limited};
+use hyper::body::Bytes;
+use hyper::{Request, Response, StatusCode, Uri, client, server, service};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::stop::StopSignals;
+
+const FOLDER_PATH: &str = "/skeg/data-dir";
+const MAX_FOLDER_BYTES: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// Flags of etcd, as --NAME=VALUE; only --data-dir and --listen-client-urls count, as nothing is stored here
+    #[arg(allow_hyphen_values = true, value_name = "FLAG")]
+    words: Vec<String>,
+}
+
+impl Flags {
+    fn value(&self, flag: &str) -> Result<&str> {
+        let value = self.words.iter().rev().find_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
+        value.filter(|value| !value.is_empty()).with_context(|| format!("{flag}=VALUE is required"))
+    }
+}
+
+pub(crate) async fn serve(flags: &Flags) -> Result<ExitCode> {
+    let mut signals = StopSignals::listen()?;
+    let folder = std::path::absolute(flags.value("--data-dir")?)?.join("skeg");
+    let address =
+        address(flags.value("--listen-client-urls")?).map_err(|why| anyhow!("--listen-client-urls: {why}"))?;
+    let listener = TcpListener::bind(&address).await.map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
+    loop {
+        let (stream, _) = tokio::select! {
+            accepted = listener.accept() => accepted?,
+            () = signals.next() => return Ok(ExitCode::SUCCESS),
+        };
+        let folder = folder.clone();
+        let service = service::service_fn(move |request| std::future::ready(answer(request.uri().path(), &folder)));
+        tokio::spawn(server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+fn answer(path: &str, folder: &Path) -> hyper::http::Result<Response<Full<Bytes>>> {
+    let (status, body) = match path {
+        "/health" => (StatusCode::OK, &br#"{"health":"true"}"#[..]),
+        FOLDER_PATH => (StatusCode::OK, folder.as_os_str().as_bytes()),
+        _ => (StatusCode::NOT_IMPLEMENTED, &b"This is Skeg's stand-in for etcd. It serves no keys.\n"[..]),
+    };
+    Response::builder().status(status).body(Full::new(Bytes::copy_from_slice(body)))
+}
+
+/// The `host:port` of the first URL in a list.
+fn address(urls: &str) -> Result<String> {
+    let url =
+        urls.split(',').next().and_then(|url| url.parse::<Uri>().ok()).filter(|url| url.scheme_str() == Some("http"));
+    url.and_then(|url| Some(url.authority()?.to_string())).with_context(|| format!("{urls:?} is not an http URL"))
+}
+
+/// Asks the stand-in at `urls` where to keep the objects.
+pub(crate) async fn data_folder(urls: &[String]) -> Result<PathBuf> {
+    let ask = async {
+        let address = address(&urls.join(","))?;
+        let (mut sender, connection) =
+            client::conn::http1::handshake(TokioIo::new(TcpStream::connect(&address).await?)).await?;
+        tokio::spawn(connection);
+        let request = Request::get(FOLDER_PATH).header("host", address).body(Empty::<Bytes>::new())?;
+        let response = sender.send_request(request).await?;
+        ensure!(response.status().is_success(), "another program answers there");
+        let body =
+            Limited::new(response.into_body(), MAX_FOLDER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+        Ok(OsStr::from_bytes(&body.to_bytes()).into())
+    };
+    let folder = tokio::time::timeout(PATIENCE, ask).await.map_err(Into::into).flatten();
+    folder.map_err(|why| anyhow!("--etcd-servers: --envtest needs the etcd stand-in that `skeg envtest` writes: {why}"))
+}

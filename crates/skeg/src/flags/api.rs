@@ -1,0 +1,82 @@
+//! The flags that change what the API takes and makes.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use skeg_cluster::{AdmissionPlugins, Ranges, RegistryConfig};
+
+use super::ranges::{self, Families};
+use super::{Defaults, duration_or_zero, gates};
+
+#[derive(clap::Args)]
+pub(super) struct ApiFlags {
+    /// Where Services get their cluster IPs: one range, or one of each IP family [10.96.0.0/12; apiserver: 10.0.0.0/24]
+    #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges::service_ranges)]
+    service_cluster_ip_range: Option<Families>,
+    /// Where Services get their node ports
+    #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767", value_parser = ranges::port_range)]
+    service_node_port_range: RangeInclusive<u16>,
+    /// Allow privileged containers [true; apiserver: false]
+    #[arg(long)]
+    allow_privileged: Option<bool>,
+    /// Admission plugins to turn on (apiserver leaves NodeRestriction off)
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    enable_admission_plugins: Vec<String>,
+    /// Admission plugins to turn off
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    disable_admission_plugins: Vec<String>,
+    /// How long a pod stays on a node that is not ready, unless it says otherwise
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    default_not_ready_toleration_seconds: i64,
+    /// How long a pod stays on a node that is unreachable, unless it says otherwise
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    default_unreachable_toleration_seconds: i64,
+    /// How long an Event is kept after its last write, or 0 for ever
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration_or_zero)]
+    event_ttl: Duration,
+    /// A watch without a timeout ends between this and twice this
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
+    min_request_timeout: u32,
+    /// Only settings that repeat the defaults of 1.34 are taken
+    #[arg(long, value_name = "GATE=BOOL", value_delimiter = ',')]
+    feature_gates: Vec<String>,
+    /// Only settings that repeat the defaults of 1.34 are taken
+    #[arg(long, value_name = "API=BOOL", value_delimiter = ',')]
+    runtime_config: Vec<String>,
+}
+
+impl ApiFlags {
+    pub(super) fn registry(&self, defaults: Defaults) -> Result<RegistryConfig> {
+        gates::check_gates(&self.feature_gates)?;
+        gates::check_apis(&self.runtime_config)?;
+        let mut config = RegistryConfig {
+            event_time_to_live: Some(self.event_ttl).filter(|time| !time.is_zero()),
+            watch_seconds: self.min_request_timeout.into(),
+            ..RegistryConfig::default()
+        };
+        config.settings.allow_privileged = self.allow_privileged.unwrap_or(defaults != Defaults::ApiServer);
+        Ok(config)
+    }
+
+    pub(super) fn service_ranges(&self, defaults: Defaults) -> Result<Ranges> {
+        let default = if defaults == Defaults::ApiServer { "10.0.0.0/24" } else { "10.96.0.0/12" };
+        let given = self.service_cluster_ip_range.clone().map_or_else(|| ranges::service_ranges(default), Ok);
+        Ok(Ranges {
+            cluster_ips: given.map_err(anyhow::Error::msg)?.0,
+            node_ports: self.service_node_port_range.clone(),
+        })
+    }
+
+    pub(super) fn admission(&self, defaults: Defaults) -> Result<AdmissionPlugins> {
+        let (enabled, optional) = (&self.enable_admission_plugins, "NodeRestriction");
+        let plugins = AdmissionPlugins::new(enabled, &self.disable_admission_plugins)
+            .map_err(|error| anyhow!("--enable-admission-plugins, --disable-admission-plugins: {error}"))?;
+        let is_off = defaults == Defaults::ApiServer && !enabled.iter().any(|name| name == optional);
+        Ok(if is_off { plugins.without(optional) } else { plugins })
+    }
+
+    pub(super) fn toleration_seconds(&self) -> [i64; 2] {
+        [self.default_not_ready_toleration_seconds, self.default_unreachable_toleration_seconds]
+    }
+}

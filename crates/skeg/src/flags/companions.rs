@@ -1,0 +1,51 @@
+//! The flags for what runs beside the API server.
+
+use std::time::Duration;
+
+use skeg_cluster::{Companions, Controllers, SchedulerProfile};
+
+use super::duration;
+use super::ranges::{self, Families};
+
+#[derive(clap::Args)]
+pub(crate) struct CompanionFlags {
+    /// Run the API server alone, without a scheduler or controllers
+    #[arg(long)]
+    api_only: bool,
+    /// How many simulated nodes to create, named node-1, node-2 and so on
+    #[arg(long, value_name = "COUNT", default_value_t = 0, conflicts_with = "api_only")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
+    nodes: u16,
+    /// Let a webhook fail if only simulated pods could serve it, instead of skipping it with a warning
+    #[arg(long)]
+    strict_webhooks: bool,
+    /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
+    #[arg(conflicts_with = "api_only")]
+    controllers: Vec<String>,
+    /// Run no scheduler
+    #[arg(long)]
+    no_scheduler: bool,
+    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod that tolerates it
+    #[arg(long, value_name = "skeg|upstream", default_value = "skeg", conflicts_with_all = ["api_only", "no_scheduler"])]
+    scheduler_profile: SchedulerProfile,
+    /// Where nodes get the ranges for their pods: one range, or one of each IP family
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10", value_parser = ranges::families)]
+    cluster_cidr: Families,
+    /// How long a node may be silent before it counts as unreachable
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration)]
+    node_monitor_grace_period: Duration,
+}
+
+impl CompanionFlags {
+    pub(crate) fn config(&self) -> anyhow::Result<Companions> {
+        Ok(Companions {
+            scheduler: (!self.api_only && !self.no_scheduler).then_some(self.scheduler_profile),
+            controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
+            pod_ranges: self.cluster_cidr.0.clone(),
+            simulated_nodes: (!self.api_only).then_some(self.nodes),
+            node_grace_period: self.node_monitor_grace_period,
+            strict_webhooks: self.strict_webhooks,
+        })
+    }
+}
