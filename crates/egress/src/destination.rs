@@ -9,8 +9,8 @@ use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
 use skeg_schema::api::core::v1::Service;
 
-use crate::EgressError;
-use crate::pool::{HTTPS_PORT, Route};
+use crate::route::HTTPS_PORT;
+use crate::{EgressError, Route, Security};
 
 #[derive(Clone, Debug)]
 pub struct Destination {
@@ -40,6 +40,12 @@ impl Destination {
         Self { place, ca_bundle: config.ca_bundle().get().into() }
     }
 
+    /// A port of a Service, such as an APIService names.
+    pub fn of_service(namespace: &str, name: &str, port: u16, ca_bundle: &[u8]) -> Self {
+        let place = Place::Service { namespace: namespace.into(), name: name.into(), port, path: "/".to_owned() };
+        Self { place, ca_bundle: ca_bundle.into() }
+    }
+
     /// The Service whose cluster IP it leads to.
     pub(crate) fn service(&self, services: &Collection) -> Option<Value> {
         let Place::Service { namespace, name, port, .. } = &self.place else { return None };
@@ -56,7 +62,7 @@ impl Destination {
                 let host = find_service(services, namespace, name).and_then(|service| host_of(&service, *port));
                 let host = host.map_err(EgressError::Destination)?;
                 let name = format!("{name}.{namespace}.svc").into();
-                Ok((Route { name, host, port: *port, roots, identity: None }, path.clone()))
+                Ok((Route { name, ..Route::new(&host, *port, Security::Verified(roots)) }, path.clone()))
             }
         }
     }

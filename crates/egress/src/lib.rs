@@ -1,9 +1,11 @@
 //! Every outbound connection: HTTPS to a URL or to a Service, over connections that are kept for reuse.
 
+mod connection;
 mod destination;
 mod error;
 mod pool;
 mod remote;
+mod route;
 mod simulated;
 #[cfg(test)]
 mod tests;
@@ -13,15 +15,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Request;
 use http::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
+use http::{Request, Response};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use skeg_registry::Store;
 
+pub use self::connection::{Body, body_of};
 pub use self::destination::Destination;
 pub use self::error::EgressError;
 use self::pool::Pool;
 pub use self::remote::{KubeconfigError, Remote};
+pub use self::route::{Route, Security, is_routable};
 use self::simulated::Simulated;
 
 const JSON: &str = "application/json";
@@ -53,6 +58,32 @@ impl Egress {
         self.simulated.is_whole_cluster() && service().is_some_and(|service| self.simulated.backs(&service))
     }
 
+    /// The way to a destination as it is now. It has no client certificate.
+    pub fn route(&self, destination: &Destination) -> Result<Route, EgressError> {
+        destination.resolve(&self.simulated.services).map(|(route, _)| route)
+    }
+
+    /// Sends a request whose URI is a path, and reads all of its answer, whatever the status. It may arrive twice.
+    pub async fn fetch(
+        &self,
+        route: &Route,
+        request: Request<Bytes>,
+        limits: Limits,
+    ) -> Result<Response<Bytes>, EgressError> {
+        self.pool.fetch(route, with_host(route, request)?.map(Full::new), limits).await
+    }
+
+    /// Sends a request whose URI is a path, and gives the answer as soon as it starts. After a 101,
+    /// [`hyper::upgrade::on`] has the connection. Only connecting has a time limit, which is `patience`.
+    pub async fn stream(
+        &self,
+        route: &Route,
+        request: Request<Body>,
+        patience: Duration,
+    ) -> Result<Response<Incoming>, EgressError> {
+        self.pool.stream(route, with_host(route, request)?, patience).await
+    }
+
     /// Posts JSON, and gives the body of a successful answer. The request may arrive twice. Redirects are not followed.
     pub async fn post(&self, destination: &Destination, body: Bytes, limits: Limits) -> Result<Bytes, EgressError> {
         let (route, path) = destination.resolve(&self.simulated.services)?;
@@ -67,4 +98,10 @@ impl Egress {
         let (status, answer) = self.pool.exchange(&route, request, limits).await?;
         if status.is_success() { Ok(answer) } else { Err(EgressError::refused(status, &answer)) }
     }
+}
+
+fn with_host<B>(route: &Route, mut request: Request<B>) -> Result<Request<B>, EgressError> {
+    let malformed = |_| EgressError::Destination(format!("{:?} is not a host name", route.name));
+    request.headers_mut().entry(HOST).or_insert(route.authority().try_into().map_err(malformed)?);
+    Ok(request)
 }

@@ -1,99 +1,22 @@
-//! Connections, and the ones that are kept between requests.
+//! The connections that are kept between requests.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode, Uri};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper::body::{Body as _, Incoming};
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
-use skeg_object::Str;
-use tokio::net::{TcpStream, lookup_host};
-use tokio::task::AbortHandle;
-use tokio::time::Instant;
-use tokio_rustls::TlsConnector;
+use tokio::time::{Instant, timeout};
 
+use crate::connection::{Body, Connection, body_of};
 use crate::simulated::Simulated;
-use crate::{EgressError, Limits, trust};
+use crate::{EgressError, Limits, Route};
 
-pub(crate) const HTTPS_PORT: u16 = 443;
 const MAX_IDLE_PER_ROUTE: usize = 64;
 const MAX_IDLE_TIME: Duration = Duration::from_secs(90);
-
-/// Everything that a connection depends on. Only requests with equal routes share one.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Route {
-    /// What is dialled.
-    pub host: Str,
-    pub port: u16,
-    /// What the certificate must be for.
-    pub name: Str,
-    pub roots: Arc<[u8]>,
-    /// A client certificate and its key, in PEM.
-    pub identity: Option<Arc<[u8]>>,
-}
-
-impl Route {
-    /// With the URL's path.
-    pub(crate) fn to_url(url: &str, roots: Arc<[u8]>) -> Result<(Self, String), EgressError> {
-        let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
-        let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https")).ok_or_else(malformed)?;
-        let host = Str::from(uri.host().ok_or_else(malformed)?.trim_matches(['[', ']']));
-        let port = uri.port_u16().unwrap_or(HTTPS_PORT);
-        Ok((Self { name: host.clone(), host, port, roots, identity: None }, uri.path().to_owned()))
-    }
-
-    pub(crate) fn authority(&self) -> String {
-        with_port(&self.name, self.port)
-    }
-}
-
-fn with_port(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}
-
-/// It is HTTP/1.1, so that concurrent requests spread over a Service's pods. Dropping it closes it.
-pub(crate) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    driver: AbortHandle,
-}
-
-impl Connection {
-    pub(crate) async fn open(route: &Route, avoided: Option<&Simulated>) -> Result<Self, EgressError> {
-        let check = |host: &str| avoided.map_or(Ok(()), |simulated| simulated.check(host));
-        check(&route.host)?;
-        let tls = TlsConnector::from(Arc::new(trust::client_config(&route.roots, route.identity.as_deref())?));
-        let unreachable = |source| EgressError::Connect { address: with_port(&route.host, route.port), source };
-        let addresses: Vec<_> = lookup_host((route.host.as_str(), route.port)).await.map_err(unreachable)?.collect();
-        addresses.iter().try_for_each(|address| check(&address.ip().to_string()))?;
-        let stream = TcpStream::connect(&*addresses).await.map_err(unreachable)?;
-        stream.set_nodelay(true).map_err(unreachable)?;
-        let secure = async {
-            tls.connect(ServerName::try_from(route.name.to_string()).map_err(io::Error::other)?, stream).await
-        };
-        let stream = secure.await.map_err(|source| EgressError::Handshake { name: route.authority(), source })?;
-        let (sender, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(|error| EgressError::broken(&error))?;
-        Ok(Self { sender, driver: tokio::spawn(driver).abort_handle() })
-    }
-
-    pub(crate) async fn send(&mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response<Incoming>> {
-        self.sender.ready().await?;
-        self.sender.send_request(request).await
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -114,14 +37,60 @@ impl Pool {
         request: Request<Full<Bytes>>,
         limits: Limits,
     ) -> Result<(StatusCode, Bytes), EgressError> {
+        self.fetch(route, request, limits).await.map(|response| (response.status(), response.into_body()))
+    }
+
+    /// As `exchange`, with the headers of the answer.
+    pub(crate) async fn fetch(
+        self: &Arc<Self>,
+        route: &Route,
+        request: Request<Full<Bytes>>,
+        limits: Limits,
+    ) -> Result<Response<Bytes>, EgressError> {
         let exchange = async {
             let (connection, response) = self.send(route, request).await?;
-            let status = response.status();
-            let answer = read(response.into_body(), limits.answer_size).await?;
+            let (head, body) = response.into_parts();
+            let answer = read(body, limits.answer_size).await?;
             self.put(route.clone(), connection);
-            Ok((status, answer))
+            Ok(Response::from_parts(head, answer))
         };
-        tokio::time::timeout(limits.time, exchange).await.map_err(|_| EgressError::Timeout(limits.time))?
+        timeout(limits.time, exchange).await.map_err(|_| EgressError::Timeout(limits.time))?
+    }
+
+    /// Only a request that changes nothing and has no body may arrive twice. `patience` is for connecting.
+    pub(crate) async fn stream(
+        self: &Arc<Self>,
+        route: &Route,
+        mut request: Request<Body>,
+        patience: Duration,
+    ) -> Result<Response<Incoming>, EgressError> {
+        // An upgrade may start a process, whatever its method.
+        let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
+        if !is_upgrade && let Some(mut connection) = self.take(route) {
+            let (head, body) = request.into_parts();
+            let spare = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+            request = match connection.try_send(Request::from_parts(head, body)).await {
+                Ok(response) => return Ok(self.keep_after(route, connection, response)),
+                Err((error, unsent)) => unsent
+                    .or_else(|| spare.map(|head| Request::from_parts(head, body_of(Full::default()))))
+                    .ok_or_else(|| EgressError::broken(&error))?,
+            };
+        }
+        let opened = timeout(patience, Connection::open(route, self.avoided.as_deref())).await;
+        let mut connection = opened.map_err(|_| EgressError::Timeout(patience))??;
+        let response = connection.try_send(request).await.map_err(|(error, _)| EgressError::broken(&error))?;
+        Ok(self.keep_after(route, connection, response))
+    }
+
+    /// Keeps the connection once `response` has been read to its end. An upgrade or a dropped body closes it.
+    fn keep_after<T>(self: &Arc<Self>, route: &Route, mut connection: Connection, response: T) -> T {
+        let (pool, route) = (self.clone(), route.clone());
+        tokio::spawn(async move {
+            if connection.ready().await.is_ok() {
+                pool.put(route, connection);
+            }
+        });
+        response
     }
 
     async fn send(
@@ -143,9 +112,7 @@ impl Pool {
     fn take(&self, route: &Route) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;
-        std::iter::from_fn(|| connections.pop())
-            .map(|(connection, _)| connection)
-            .find(|found| !found.sender.is_closed())
+        std::iter::from_fn(|| connections.pop()).map(|(connection, _)| connection).find(|found| !found.is_closed())
     }
 
     fn put(self: &Arc<Self>, route: Route, connection: Connection) {

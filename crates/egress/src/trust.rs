@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -15,16 +15,12 @@ use crate::EgressError;
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| root_store(&rustls_native_certs::load_native_certs().certs));
 
-/// Trusts `bundle`, or the system's roots if that is empty. `identity` is a certificate and its key.
-pub(crate) fn client_config(bundle: &[u8], identity: Option<&[u8]>) -> Result<ClientConfig, EgressError> {
-    let listed: Vec<_> = CertificateDer::pem_slice_iter(bundle).flatten().collect();
-    let (roots, if_empty) = match bundle {
-        [] => (SYSTEM_ROOTS.clone(), "there is no caBundle, and this machine has no roots of its own"),
-        _ => (root_store(&listed), "the caBundle holds no certificate in PEM"),
-    };
+/// Trusts `bundle`, the system's roots if that is empty, or anybody if there is none. `identity` is a certificate and
+/// its key.
+pub(crate) fn client_config(bundle: Option<&[u8]>, identity: Option<&[u8]>) -> Result<ClientConfig, EgressError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let chains = WebPkiServerVerifier::builder_with_provider(roots, provider.clone()).build();
-    let verifier = Verifier { listed, chains: chains.map_err(|_| EgressError::Roots(if_empty))? };
+    let roots = bundle.map(|bundle| Roots::load(bundle, provider.clone())).transpose()?;
+    let verifier = Verifier { roots, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| EgressError::broken(&error))?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
@@ -49,9 +45,28 @@ fn root_store(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
 /// The usual check of a chain, except that a certificate in the bundle needs no issuer. Go allows that, and many
 /// webhooks serve the self-signed certificate that `openssl req -x509` makes, which calls itself a CA.
 #[derive(Debug)]
-struct Verifier {
+struct Roots {
     listed: Vec<CertificateDer<'static>>,
     chains: Arc<WebPkiServerVerifier>,
+}
+
+impl Roots {
+    fn load(bundle: &[u8], provider: Arc<CryptoProvider>) -> Result<Self, EgressError> {
+        let listed: Vec<_> = CertificateDer::pem_slice_iter(bundle).flatten().collect();
+        let (roots, if_empty) = match bundle {
+            [] => (SYSTEM_ROOTS.clone(), "there is no caBundle, and this machine has no roots of its own"),
+            _ => (root_store(&listed), "the caBundle holds no certificate in PEM"),
+        };
+        let chains = WebPkiServerVerifier::builder_with_provider(roots, provider).build();
+        Ok(Self { listed, chains: chains.map_err(|_| EgressError::Roots(if_empty))? })
+    }
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// Without any, every certificate passes.
+    roots: Option<Roots>,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -63,8 +78,9 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if !self.listed.iter().any(|listed| listed == leaf) {
-            return self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        if !roots.listed.iter().any(|listed| listed == leaf) {
+            return roots.chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
         }
         verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
@@ -84,7 +100,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls12_signature(message, certificate, signature)
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -93,10 +109,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls13_signature(message, certificate, signature)
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }

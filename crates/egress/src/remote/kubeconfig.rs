@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use skeg_object::Value;
 use skeg_schema::Bytes;
 
-use crate::pool::Route;
+use crate::Route;
 
 /// Each changes whom to trust or to be, so none may be ignored.
 const UNSUPPORTED: [&str; 6] = ["insecure-skip-tls-verify", "proxy-url", "exec", "auth-provider", "username", "as"];

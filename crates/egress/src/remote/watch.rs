@@ -11,7 +11,7 @@ use skeg_schema::api::meta::v1::PartialObjectMetadata;
 use skeg_schema::builtin;
 
 use super::{LIMITS, Remote, escape, path_of};
-use crate::pool::Connection;
+use crate::connection::Connection;
 use crate::{EgressError, JSON};
 
 const PAGE: usize = 500;
