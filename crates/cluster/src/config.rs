@@ -15,6 +15,7 @@ pub struct Config {
     pub serving: Serving,
     pub accounts: Accounts,
     pub identity: Identity,
+    pub kubelets: crate::Kubelets,
     pub registry: skeg_registry::Config,
     pub service_ranges: Ranges,
     pub admission: skeg_admission::Selection,

@@ -22,11 +22,16 @@ use crate::{Config, StartError, identity, keys};
 pub(crate) struct Found {
     keys: keys::Found,
     identity: identity::Found,
+    kubelets: crate::kubelets::Found,
 }
 
 impl Found {
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
-        Ok(Self { keys: keys::Found::read(config)?, identity: identity::Found::read(&config.identity)? })
+        Ok(Self {
+            keys: keys::Found::read(config)?,
+            identity: identity::Found::read(&config.identity)?,
+            kubelets: crate::kubelets::Found::read(&config.kubelets)?,
+        })
     }
 }
 
@@ -48,6 +53,7 @@ pub(crate) fn parts(
         address: addresses.external.clone(),
         documents: config.accounts.documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
+        streams: found.kubelets.streams(store, &keys)?,
         tls: keys.tls,
     };
     let settings = keys.own.map(|own| skeg_controllers::Settings {

@@ -28,6 +28,7 @@ use self::pool::Pool;
 pub use self::remote::{KubeconfigError, Remote};
 pub use self::route::{Route, Security, is_routable};
 use self::simulated::Simulated;
+pub use self::trust::{check_identity, check_roots};
 
 const JSON: &str = "application/json";
 

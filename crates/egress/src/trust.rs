@@ -36,6 +36,16 @@ pub(crate) fn client_config(bundle: Option<&[u8]>, identity: Option<&[u8]>) -> R
     Ok(config)
 }
 
+/// Fails unless servers can be checked against these roots.
+pub fn check_roots(pem: &[u8]) -> Result<(), EgressError> {
+    client_config(Some(pem), None).map(drop)
+}
+
+/// Fails unless it is a certificate and its key.
+pub fn check_identity(pem: &[u8]) -> Result<(), EgressError> {
+    client_config(None, Some(pem)).map(drop)
+}
+
 fn root_store(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());

@@ -88,7 +88,9 @@ impl<'a> Call<'a> {
             "update" | "patch" => named,
             _ => true,
         };
-        if fits && (lists || !unplaced) && verbs.iter().any(|known| known == verb) {
+        // A proxy also passes on methods that are no verb, such as OPTIONS.
+        let is_known = verbs.iter().any(|known| known == verb) || (verb.is_empty() && self.subresource() == "proxy");
+        if fits && (lists || !unplaced) && is_known {
             return Ok(());
         }
         let refusal = Status::method_not_allowed("the server does not allow this method on the requested resource");

@@ -1,6 +1,6 @@
 //! Subresources that open a stream to a node, such as `exec`.
 
-use skeg_object::{Status, Value};
+use skeg_object::Value;
 
 use crate::{Attempt, Call, Operation, Result};
 
@@ -10,20 +10,15 @@ impl Call<'_> {
         self.foreign_endpoint().is_some_and(|endpoint| endpoint.kind.ends_with("Options"))
     }
 
-    /// Puts the request to admission. The answer is its refusal, or else that streams are not built.
-    pub async fn connect(&self, options: Value) -> Status {
-        self.admit_connection(options).await.err().unwrap_or_else(|| self.not_built())
-    }
-
-    async fn admit_connection(&self, mut options: Value) -> Result<()> {
+    /// Puts the request to admission, and gives its options as admitted.
+    pub async fn connect(&self, mut options: Value) -> Result<Value> {
         let (api_version, kind) = self.kind();
         options.make_map().extend([("apiVersion", api_version), ("kind", kind)]);
         self.complete(&mut options)?;
-        let (operation, name) = (Operation::Connect, self.name());
         let attempt = Attempt {
             call: self,
-            operation,
-            name,
+            operation: Operation::Connect,
+            name: self.name(),
             generate_name: "",
             old: None,
             dry_run: false,
@@ -31,6 +26,6 @@ impl Call<'_> {
         };
         self.mutate(&attempt, Some(&mut options)).await?;
         self.validate(&attempt, Some(&options)).await?;
-        self.record(name)?.map(drop).ok_or_else(|| self.not_found(name))
+        Ok(options)
     }
 }

@@ -9,6 +9,7 @@ pub mod policies;
 pub mod rbac;
 pub mod reviews;
 pub mod services;
+pub mod streams;
 pub mod tokens;
 
 type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;

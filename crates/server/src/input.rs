@@ -29,30 +29,35 @@ const PATCH_TYPES: [(&str, PatchType); 4] = [
 
 /// A body that is not read until its request has been authorized.
 pub(crate) struct Payload {
-    body: Incoming,
-    exhausted: bool,
+    /// `None` once there is nothing left to read.
+    body: Option<Incoming>,
 }
 
 impl Payload {
     pub(crate) fn new(body: Incoming) -> Self {
-        Self { exhausted: body.is_end_stream(), body }
+        Self { body: Some(body).filter(|body| !body.is_end_stream()) }
+    }
+
+    /// The body as it arrives, for a proxy.
+    pub(crate) fn take(&mut self) -> Option<Incoming> {
+        self.body.take()
     }
 
     async fn bytes(&mut self) -> Result<Bytes> {
-        let collected = Limited::new(&mut self.body, MAX_BYTES).collect().await.map_err(|error| match error
-            .is::<LengthLimitError>(
-        ) {
-            true => Status::too_large(format_args!("limit is {MAX_BYTES}")),
-            false => Status::bad_request(format_args!("the body could not be read: {error}")),
-        })?;
-        self.exhausted = true;
+        let Some(body) = &mut self.body else { return Ok(Bytes::new()) };
+        let collected =
+            Limited::new(body, MAX_BYTES).collect().await.map_err(|error| match error.is::<LengthLimitError>() {
+                true => Status::too_large(format_args!("limit is {MAX_BYTES}")),
+                false => Status::bad_request(format_args!("the body could not be read: {error}")),
+            })?;
+        self.body = None;
         Ok(collected.to_bytes())
     }
 
     /// Reads on for a moment after a refusal. A client that is cut off while it sends never sees the answer.
-    pub(crate) async fn discard(mut self) {
-        if !self.exhausted {
-            let drain = async { while let Some(Ok(_)) = self.body.frame().await {} };
+    pub(crate) async fn discard(self) {
+        if let Some(mut body) = self.body {
+            let drain = async { while let Some(Ok(_)) = body.frame().await {} };
             tokio::time::timeout(DISCARD_PATIENCE, drain).await.unwrap_or_default();
         }
     }

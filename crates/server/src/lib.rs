@@ -9,10 +9,13 @@ mod input;
 mod negotiation;
 mod openapi;
 mod output;
+mod proxy;
 mod query;
 mod resources;
 mod response;
 mod route;
+mod streams;
+mod websocket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +27,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub use self::connection::Connections;
+
+pub use self::streams::Streams;
 
 /// What `/version` reports.
 pub const VERSION: &str = concat!("v1.34.3+skeg.", env!("CARGO_PKG_VERSION"));
@@ -39,6 +44,7 @@ pub struct Config {
     /// The `host:port` that discovery tells clients to use.
     pub address: String,
     pub documents: Vec<Document>,
+    pub streams: Streams,
     /// How long it goes on serving once `/readyz` fails, so that a load balancer can notice.
     pub shutdown_delay: Duration,
 }

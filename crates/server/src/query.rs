@@ -34,8 +34,7 @@ impl<'a> Query<'a> {
     }
 
     fn integer(&self, key: &str) -> Result<Option<i64>> {
-        let refuse = |text| Status::bad_request(format_args!("the parameter {key} must be an integer, not {text:?}"));
-        self.get(key).map(|text| text.parse().map_err(|_| refuse(text))).transpose()
+        self.get(key).map(|text| integer(key, text)).transpose()
     }
 
     pub(crate) fn list_options(&self) -> Result<ListOptions> {
@@ -74,18 +73,26 @@ impl<'a> Query<'a> {
     }
 
     /// The parameters that are fields of `schema`, as an object.
-    pub(crate) fn to_object(&self, schema: &Schema) -> Value {
+    pub(crate) fn to_object(&self, schema: &Schema) -> Result<Value> {
         let mut object = Value::map();
         for field in schema.fields().iter().filter(|field| self.get(&field.name).is_some()) {
             let name = field.name.as_str();
             let value: Value = match field.schema.ty {
                 Type::Bool => self.flag(name).into(),
                 Type::Str => self.get(name).into(),
+                Type::Time => self.get(name).filter(|text| !text.is_empty()).into(),
+                Type::Int32 | Type::Int64 => self.integer(name)?.into(),
                 _ if field.schema.items.as_ref().is_some_and(|items| items.ty == Type::Str) => self.all(name).collect(),
-                _ => self.all(name).flat_map(|list| list.split(',')).filter_map(|n| n.parse::<i64>().ok()).collect(),
+                _ => {
+                    self.all(name).flat_map(|list| list.split(',')).map(|n| integer(name, n)).collect::<Result<_>>()?
+                }
             };
             object.set(name, value);
         }
-        object
+        Ok(object)
     }
+}
+
+fn integer(key: &str, text: &str) -> Result<i64> {
+    text.parse().map_err(|_| Status::bad_request(format_args!("the parameter {key} must be an integer, not {text:?}")))
 }

@@ -1,6 +1,6 @@
 //! Requests for resources: each becomes one verb of the registry.
 
-use http::header::{UPGRADE, USER_AGENT};
+use http::header::USER_AGENT;
 use skeg_object::{Status, User};
 use skeg_registry::Call;
 
@@ -42,7 +42,9 @@ impl Server {
     async fn perform(&self, call: &Call<'_>, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
         let query = &request.query;
         if call.connects() {
-            return Err(call.connect(query.to_object(call.schema()?)).await);
+            return Box::pin(self.connect(call, request, payload)).await;
+        } else if call.subresource() == "log" {
+            return Box::pin(self.log(call, request)).await;
         }
         let output = Output::negotiate(request, call)?;
         let options = || query.write_options(request.header(USER_AGENT));
@@ -50,10 +52,7 @@ impl Server {
         let reply = match call.access().verb {
             "get" => call.get(query.get("resourceVersion").unwrap_or_default()).await?,
             "list" => return output.list(request, call.list(&query.list_options()?).await?),
-            "watch" if !request.header(UPGRADE).is_empty() => {
-                return Err(Status::new(501, "NotImplemented", "Skeg does not implement watches over WebSocket"));
-            }
-            "watch" => return Ok(output.watch(call.watch(&query.list_options()?).await?, self.stopped())),
+            "watch" => return output.watch(self, request, call.watch(&query.list_options()?).await?),
             "create" => Box::pin(call.create(payload.object(request, call).await?, &options())).await?,
             "update" => Box::pin(call.update(payload.object(request, call).await?, &options())).await?,
             "patch" => {

@@ -60,6 +60,20 @@ pub(crate) fn streamed(
     new(code, media_type, Either::Right(StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)).boxed())))
 }
 
+/// An answer that another server has started, with the frames of its body.
+pub(crate) fn relayed(
+    head: http::response::Parts,
+    frames: impl Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static,
+) -> Response {
+    Response::from_parts(head, Either::Right(StreamBody::new(frames.boxed())))
+}
+
+pub(crate) fn empty(code: StatusCode) -> Response {
+    let mut response = Response::new(Either::Left(Full::default()));
+    *response.status_mut() = code;
+    response
+}
+
 fn compresses(request: &Request<'_>, size: usize) -> bool {
     size > COMPRESSION_THRESHOLD
         && request.header(ACCEPT_ENCODING).split(',').any(|coding| Clause::parse(coding).media_type == "gzip")
@@ -98,8 +112,7 @@ pub(crate) fn no_such_page(request: &Request<'_>) -> Response {
 pub(crate) fn tagged(request: &Request<'_>, version: u64, mut response: Response) -> Response {
     let tag = format!("\"{version:016X}\"");
     if request.header(IF_NONE_MATCH) == tag {
-        response = Response::new(Either::Left(Full::default()));
-        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        response = empty(StatusCode::NOT_MODIFIED);
     }
     response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
     response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));

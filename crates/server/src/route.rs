@@ -39,6 +39,7 @@ impl<'a> Route<'a> {
             Method::GET if watches || (name.is_empty() && query.flag("watch") == Some(true)) => "watch",
             Method::GET if name.is_empty() => "list",
             Method::GET => "get",
+            Method::HEAD if subresource == "proxy" => "get",
             Method::POST => "create",
             Method::PUT => "update",
             Method::PATCH => "patch",

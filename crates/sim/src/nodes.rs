@@ -38,7 +38,10 @@ pub(crate) async fn report(simulator: Simulator) {
         let machine = simulator.fleet.machine(&key.name);
         let Some(found) = nodes.get(&key).map(|entry| entry.tree()) else { return Ok(Next::Never) };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
-        if machine.is_some_and(|machine| !machine.is_silent) {
+        if machine.is_some() && has_kubelet(&found) {
+            simulator.client.update(NODES, unmarked(found.clone())).await?;
+            recorder.warning(&found, "NoLongerSimulated", "A real kubelet reports as this node, and takes it over");
+        } else if machine.is_some_and(|machine| !machine.is_silent) {
             let mut node = found.clone();
             fill_metadata(&mut node);
             if node != found {
@@ -52,6 +55,19 @@ pub(crate) async fn report(simulator: Simulator) {
         Ok(Next::Never)
     };
     Controller::new("simulated-nodes").watch(nodes).run(reconcile).await;
+}
+
+/// Whether a real one has written its status.
+fn has_kubelet(node: &Value) -> bool {
+    let mut writers = Node::of(node).metadata().managed_fields().iter();
+    writers.any(|writer| writer.manager() == "kubelet" && writer.subresource() == "status")
+}
+
+fn unmarked(mut node: Value) -> Value {
+    let mut view = NodeMut::of(&mut node);
+    view.metadata().annotations().remove(MARK);
+    view.metadata().labels().remove(MARK);
+    node
 }
 
 /// Adds what the node's author left out.

@@ -5,6 +5,7 @@ mod api;
 mod companions;
 mod gates;
 mod identity;
+mod kubelets;
 mod others;
 mod ranges;
 mod serving;
@@ -44,6 +45,8 @@ pub(crate) struct ServerFlags {
     accounts: accounts::AccountFlags,
     #[command(flatten, next_help_heading = "Authentication and authorization")]
     identity: identity::IdentityFlags,
+    #[command(flatten, next_help_heading = "Kubelets")]
+    kubelets: kubelets::KubeletFlags,
     #[command(flatten)]
     others: others::OtherFlags,
 }
@@ -74,6 +77,7 @@ impl ServerFlags {
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,
             identity: self.identity.config(),
+            kubelets: self.kubelets.config()?,
             registry: self.api.registry(defaults)?,
             service_ranges: self.api.service_ranges(defaults)?,
             admission: self.api.admission(defaults)?,

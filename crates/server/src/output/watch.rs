@@ -1,5 +1,7 @@
 //! The stream of a watch: a line of JSON, or a protobuf frame, for each event.
 
+use std::future::ready;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use skeg_object::Status;
@@ -8,12 +10,16 @@ use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf;
 
 use super::{Output, write_tree};
-use crate::Result;
+use crate::handler::Request;
 use crate::negotiation::Format;
 use crate::response::{self, Response};
+use crate::websocket::{self, Handshake, Message};
+use crate::{Result, Server};
 
 /// Bounds what a watcher that does not read holds in memory.
 const CHUNK_BYTES: usize = 128 * 1024;
+/// What a protobuf frame starts with.
+const LENGTH_BYTES: usize = 4;
 
 struct Feed {
     output: Output,
@@ -22,17 +28,32 @@ struct Feed {
     pending: std::vec::IntoIter<Event>,
     /// Only the first of a watch's tables names its columns.
     has_started: bool,
+    /// No event is added to a chunk of this size.
+    chunk_bytes: usize,
 }
 
 impl Output {
-    pub(crate) fn watch(self, watch: Watch, stopped: impl Future<Output = ()> + Send + 'static) -> Response {
-        let media_type = match self.format {
+    pub(crate) fn watch(self, server: &Server, request: &Request<'_>, watch: Watch) -> Result<Response> {
+        let (format, handshake) = (self.format, Handshake::of(request)?);
+        // Each event is a message of its own.
+        let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
+        let feed =
+            Feed { output: self, watch: Some(watch), pending: Vec::new().into_iter(), has_started: false, chunk_bytes };
+        let chunks = stream::unfold(feed, |mut feed| async move { Some((feed.next().await?, feed)) });
+        if let Some(handshake) = handshake {
+            let messages = chunks.filter(|event| ready(!event.is_empty())).map(move |event| match format {
+                Format::Protobuf => Ok(Message::Binary(event.slice(LENGTH_BYTES..))),
+                _ => websocket::text(event),
+            });
+            // A browser drops the connection unless one of its protocols is chosen.
+            let protocol = handshake.protocols.first().copied();
+            return Ok(server.broadcast(handshake, protocol, messages));
+        }
+        let media_type = match format {
             Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
             format => format.media_type(),
         };
-        let feed = Feed { output: self, watch: Some(watch), pending: Vec::new().into_iter(), has_started: false };
-        let chunks = stream::unfold(feed, |mut feed| async move { Some((Ok(feed.next().await?), feed)) });
-        response::streamed(200, media_type, chunks.take_until(stopped))
+        Ok(response::streamed(200, media_type, chunks.map(Ok).take_until(server.stopped())))
     }
 }
 
@@ -45,9 +66,10 @@ impl Feed {
                 Err(error) => self.fail(&error, &mut chunk),
             }
         }
-        chunk
-            .reserve(self.pending.as_slice().iter().map(|event| event.object().size()).sum::<usize>().min(CHUNK_BYTES));
-        while chunk.len() < CHUNK_BYTES
+        chunk.reserve(
+            self.pending.as_slice().iter().map(|event| event.object().size()).sum::<usize>().min(self.chunk_bytes),
+        );
+        while chunk.len() < self.chunk_bytes
             && let Some(event) = self.pending.next()
         {
             let (with_columns, start) = (!std::mem::replace(&mut self.has_started, true), chunk.len());

@@ -14,3 +14,4 @@ mod rollouts;
 mod script;
 mod server;
 mod simulation;
+mod streams;

@@ -1,0 +1,92 @@
+//! Requests that go on to a node or a pod: logs, `exec`, `attach`, `portforward` and the proxies.
+
+mod channels;
+mod links;
+mod logs;
+mod proxies;
+mod spdy;
+mod tunnel;
+
+use std::io;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONNECTION, UPGRADE};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Incoming;
+use skeg_egress::{Body, Egress, body_of};
+use skeg_object::Status;
+use skeg_registry::Call;
+use skeg_resources::streams::{Kubelets, Location};
+use tokio::io::{AsyncWriteExt, WriteHalf};
+
+use crate::handler::Request;
+use crate::input::Payload;
+use crate::proxy::{Socket, Target, upgrade_of};
+use crate::response::Response;
+use crate::websocket::Handshake;
+use crate::{Result, Server};
+
+const STREAM_PROTOCOL: &str = "x-stream-protocol-version";
+/// How much of a kubelet's refusal is read.
+const MAX_REFUSAL_BYTES: usize = 50_000;
+
+/// How nodes and pods are reached.
+pub struct Streams {
+    pub egress: Egress,
+    pub kubelets: Kubelets,
+}
+
+impl Server {
+    pub(crate) async fn connect(
+        &self,
+        call: &Call<'_>,
+        request: &Request<'_>,
+        payload: &mut Payload,
+    ) -> Result<Response> {
+        if request.query.get("dryRun").is_some() {
+            return Err(Status::bad_request("dryRun is not supported"));
+        }
+        if call.subresource() == "proxy" {
+            return self.proxy(call, request, payload).await;
+        }
+        let Streams { egress, kubelets } = &self.config.streams;
+        let options = call.connect(request.query.to_object(call.schema()?)?).await?;
+        let location = kubelets.session(call, &options).await?;
+        if upgrade_of(request).is_none() {
+            return Err(Status::bad_request("Upgrade request required"));
+        }
+        match (Handshake::of(request)?, call.subresource()) {
+            (Some(handshake), "exec" | "attach") if handshake.offers(channels::PROTOCOL) => {
+                Ok(self.translate(handshake, location, &options))
+            }
+            (Some(handshake), "portforward") if tunnel::is_offered(&handshake) => {
+                self.tunnel(handshake, location).await
+            }
+            // A kubelet speaks SPDY and the older WebSocket protocols itself.
+            _ => {
+                let (Location { route, path }, patience) = (&location, kubelets.patience);
+                self.forward(request, payload, Target { egress, route, path, headers: HeaderMap::new(), patience })
+                    .await
+            }
+        }
+    }
+}
+
+/// Asks a kubelet to switch to SPDY, and to speak one of `protocols` over it.
+fn spdy_request<'a>(path: &str, protocols: impl IntoIterator<Item = &'a str>) -> Result<http::Request<Body>> {
+    let request = http::Request::post(path).header(CONNECTION, "Upgrade").header(UPGRADE, "SPDY/3.1");
+    let request = protocols.into_iter().fold(request, |request, protocol| request.header(STREAM_PROTOCOL, protocol));
+    request.body(body_of(Empty::<Bytes>::new())).map_err(Status::bad_request)
+}
+
+async fn text_of(refusal: http::Response<Incoming>) -> String {
+    let (head, body) = refusal.into_parts();
+    let body = Limited::new(body, MAX_REFUSAL_BYTES).collect().await;
+    body.map_or_else(|_| head.status.to_string(), |body| String::from_utf8_lossy(&body.to_bytes()).into_owned())
+}
+
+async fn write(kubelet: &mut WriteHalf<Socket>, bytes: &[u8]) -> io::Result<()> {
+    kubelet.write_all(bytes).await?;
+    kubelet.flush().await
+}

@@ -1,0 +1,180 @@
+//! `exec` and `attach` for a client that speaks `v5.channel.k8s.io`, carried on to the kubelet as SPDY.
+//!
+//! That protocol can close stdin. Container runtimes understand such a close only over SPDY.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use http::StatusCode;
+use hyper_util::rt::TokioIo;
+use skeg_egress::Egress;
+use skeg_object::{Status, Value, json};
+use skeg_resources::streams::Location;
+use skeg_schema::api::core::v1::PodExecOptions;
+use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
+use tokio::time::timeout;
+
+use super::spdy::{self, Decoder, Event};
+use super::{spdy_request, text_of, write};
+use crate::proxy::Socket;
+use crate::response::Response;
+use crate::websocket::{Handshake, Message, Receiver, Sender, converse};
+use crate::{Result, Server};
+
+pub(super) const PROTOCOL: &str = "v5.channel.k8s.io";
+/// The same, but for the close.
+const KUBELET_PROTOCOL: &str = "v4.channel.k8s.io";
+
+/// The first byte of a message is its channel, which is an index of this.
+const STREAM_TYPES: [&str; 5] = ["stdin", "stdout", "stderr", "error", "resize"];
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
+const STDERR: u8 = 2;
+const STATUS: u8 = 3;
+const RESIZE: u8 = 4;
+/// The next byte is the channel that ends.
+const CLOSE: u8 = 255;
+
+/// From the request to the kubelet until it has taken every stream.
+const OPENING_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_STATUS_BYTES: usize = 1 << 20;
+const READ_BYTES: usize = 32 << 10;
+
+fn stream_of(channel: u8) -> u32 {
+    u32::from(channel) * 2 + 1
+}
+
+impl Server {
+    pub(super) fn translate(&self, handshake: Handshake<'_>, location: Location, options: &Value) -> Response {
+        let options = PodExecOptions::of(options);
+        // A terminal has one output.
+        let (tty, stderr) = (options.tty().get(), options.stderr().get() && !options.tty().get());
+        let wanted = [options.stdin().get(), options.stdout().get(), stderr, true, tty];
+        let channels = (STDIN..=RESIZE).filter(|&channel| wanted[usize::from(channel)]).collect();
+        let streams = &self.config.streams;
+        let session =
+            Session { egress: streams.egress.clone(), patience: streams.kubelets.patience, location, channels };
+        self.accept(handshake, Some(PROTOCOL), |sender, receiver| session.run(sender, receiver))
+    }
+}
+
+struct Session {
+    egress: Egress,
+    patience: Duration,
+    location: Location,
+    channels: Vec<u8>,
+}
+
+impl Session {
+    async fn run(self, mut client: Sender, input: Receiver) -> io::Result<()> {
+        // An empty message on the first output tells a client that it is connected.
+        let first = self.channels.iter().copied().find(|&channel| channel != STDIN).unwrap_or(STATUS);
+        client.send(message(first, &[])).await?;
+        let late = |_| Status::timeout("the kubelet did not open the streams");
+        match timeout(OPENING_PATIENCE, self.open()).await.map_err(late).flatten() {
+            Ok((events, kubelet)) => converse(self.pass_output(events, client), self.pass_input(input, kubelet)).await,
+            Err(error) => converse(end(client, &json::to_vec(&error.to_value())), input.ignore()).await,
+        }
+    }
+
+    async fn open(&self) -> Result<(Events, WriteHalf<Socket>)> {
+        let request = spdy_request(&self.location.path, [KUBELET_PROTOCOL])?;
+        let answer = self.egress.stream(&self.location.route, request, self.patience).await;
+        let answer = answer.map_err(|error| Status::internal(format_args!("error dialing backend: {error}")))?;
+        if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Err(Status::internal(format!("unable to upgrade connection: {}", text_of(answer).await.trim())));
+        }
+        let socket = TokioIo::new(hyper::upgrade::on(answer).await.map_err(Status::internal)?);
+        let (from, mut kubelet) = tokio::io::split(socket);
+        let streams = self.channels.iter().map(|&channel| (stream_of(channel), STREAM_TYPES[usize::from(channel)]));
+        write(&mut kubelet, &spdy::open(streams).map_err(Status::internal)?).await.map_err(Status::internal)?;
+
+        // Data is lost if it is sent before its stream has been accepted.
+        let mut events = Events { from, decoder: Decoder::default(), buffer: BytesMut::new() };
+        for _ in &self.channels {
+            let Event::Accepted { .. } = events.next().await? else {
+                return Err(Status::internal("the kubelet refused a stream"));
+            };
+        }
+        Ok((events, kubelet))
+    }
+
+    /// The status comes last, as a client takes it for the end.
+    async fn pass_output(&self, mut events: Events, mut client: Sender) -> io::Result<()> {
+        let mut status = Vec::new();
+        let cut_short = loop {
+            match events.next().await {
+                Ok(Event::Data { stream, bytes }) if stream == stream_of(STATUS) => {
+                    if status.len() + bytes.len() > MAX_STATUS_BYTES {
+                        status.clear();
+                        break Status::internal("the kubelet's status is too large");
+                    }
+                    status.extend_from_slice(&bytes);
+                }
+                Ok(Event::Data { stream, bytes }) => {
+                    if let Some(channel) = [STDOUT, STDERR].into_iter().find(|&it| stream_of(it) == stream) {
+                        client.send(message(channel, &bytes)).await?;
+                    }
+                }
+                Ok(Event::Ended { stream }) if stream == stream_of(STATUS) => break lost(),
+                Ok(_) => {}
+                Err(error) => break error,
+            }
+        };
+        // Without a status, a client would report success.
+        end(client, &if status.is_empty() { json::to_vec(&cut_short.to_value()) } else { status }).await
+    }
+
+    async fn pass_input(&self, mut input: Receiver, mut kubelet: WriteHalf<Socket>) {
+        let is_input = |channel: &u8| matches!(*channel, STDIN | RESIZE) && self.channels.contains(channel);
+        while let Some(message) = input.next().await {
+            let mut frames = Vec::new();
+            match message {
+                // They keep the runtime from closing a quiet session.
+                Message::Ping(_) => spdy::ping(&mut frames),
+                Message::Binary(_) | Message::Text(_) => match &message.into_data()[..] {
+                    [CLOSE, channel] if is_input(channel) => spdy::finish(stream_of(*channel), &mut frames),
+                    [channel, bytes @ ..] if is_input(channel) => spdy::data(stream_of(*channel), bytes, &mut frames),
+                    _ => {}
+                },
+                _ => {}
+            }
+            // A process may end without reading its input. Its output is still on its way.
+            if write(&mut kubelet, &frames).await.is_err() {
+                return input.ignore().await;
+            }
+        }
+    }
+}
+
+struct Events {
+    from: ReadHalf<Socket>,
+    decoder: Decoder,
+    buffer: BytesMut,
+}
+
+impl Events {
+    async fn next(&mut self) -> Result<Event> {
+        loop {
+            if let Some(event) = self.decoder.decode(&mut self.buffer).map_err(Status::internal)? {
+                return Ok(event);
+            }
+            self.buffer.reserve(READ_BYTES);
+            self.from.read_buf(&mut self.buffer).await.ok().filter(|&count| count > 0).ok_or_else(lost)?;
+        }
+    }
+}
+
+fn lost() -> Status {
+    Status::internal("the connection to the kubelet ended before the process did")
+}
+
+fn message(channel: u8, bytes: &[u8]) -> Message {
+    Message::binary([&[channel], bytes].concat())
+}
+
+async fn end(mut client: Sender, status: &[u8]) -> io::Result<()> {
+    client.send(message(STATUS, status)).await?;
+    client.close().await
+}

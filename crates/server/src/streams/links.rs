@@ -1,0 +1,161 @@
+//! The links of a proxied site, which believes that it is at the root.
+
+use std::ops::Range;
+
+/// Nothing in these is a tag.
+const TEXT_HOLDERS: [&str; 4] = ["script", "style", "textarea", "title"];
+const LINKING: &str =
+    "action background cite classid codebase data formaction href icon longdesc manifest poster profile src usemap";
+
+pub(super) struct Links<'a> {
+    /// The path of the proxy.
+    pub prefix: &'a str,
+    /// The API server, as the client names it.
+    pub own: &'a str,
+    /// The `host:port` of the site.
+    pub behind: &'a str,
+}
+
+impl Links<'_> {
+    /// `None` for one that is relative or leads elsewhere.
+    pub(super) fn rewrite(&self, link: &str) -> Option<String> {
+        let (origin, path) = match ["http://", "https://", "//"].iter().find_map(|start| link.strip_prefix(start)) {
+            None => ("", link),
+            Some(rest) => match rest.split_at(rest.find('/')?) {
+                (host, path) if host == self.own => (link.strip_suffix(path)?, path),
+                (host, path) if self.is_behind(host) => ("", path),
+                _ => return None,
+            },
+        };
+        let prefix = if path.starts_with(self.prefix) { "" } else { self.prefix };
+        path.starts_with('/').then(|| format!("{origin}{prefix}{path}"))
+    }
+
+    fn is_behind(&self, host: &str) -> bool {
+        matches!(self.behind.strip_prefix(host), Some("" | ":80" | ":443"))
+    }
+
+    /// All else stays byte for byte.
+    pub(super) fn rewrite_page(&self, page: &[u8]) -> Vec<u8> {
+        let (mut scanner, mut out, mut copied) = (Scanner { page, at: 0 }, Vec::with_capacity(page.len()), 0);
+        while let Some(tag) = scanner.next_tag() {
+            while let Some((name, value)) = scanner.next_attribute() {
+                if LINKING.split(' ').any(|linking| name.eq_ignore_ascii_case(linking.as_bytes()))
+                    && let Some(link) = std::str::from_utf8(&page[value.clone()]).ok().and_then(|it| self.rewrite(it))
+                {
+                    out.extend_from_slice(&page[copied..value.start]);
+                    out.extend_from_slice(link.as_bytes());
+                    copied = value.end;
+                }
+            }
+            if let Some(holder) = TEXT_HOLDERS.iter().find(|holder| tag.eq_ignore_ascii_case(holder.as_bytes())) {
+                scanner.skip_past(&format!("</{holder}"));
+            }
+        }
+        out.extend_from_slice(&page[copied..]);
+        out
+    }
+}
+
+/// Reads start tags, in one pass.
+struct Scanner<'a> {
+    page: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Scanner<'a> {
+    fn rest(&self) -> &'a [u8] {
+        &self.page[self.at..]
+    }
+
+    fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> Range<usize> {
+        let start = self.at;
+        self.at += self.rest().iter().take_while(|&&byte| wanted(byte)).count();
+        start..self.at
+    }
+
+    fn eat(&mut self, byte: u8) -> bool {
+        let is_next = self.rest().first() == Some(&byte);
+        self.at += usize::from(is_next);
+        is_next
+    }
+
+    fn skip_past(&mut self, end: &str) {
+        let found = self.rest().windows(end.len()).position(|text| text.eq_ignore_ascii_case(end.as_bytes()));
+        self.at = found.map_or(self.page.len(), |index| self.at + index + end.len());
+    }
+
+    fn name(&mut self) -> &'a [u8] {
+        &self.page[self.take_while(|byte| !byte.is_ascii_whitespace() && !b"/=>".contains(&byte))]
+    }
+
+    fn next_tag(&mut self) -> Option<&'a [u8]> {
+        loop {
+            self.skip_past("<");
+            if self.rest().first()?.is_ascii_alphabetic() {
+                return Some(self.name());
+            } else if self.rest().starts_with(b"!--") {
+                self.skip_past("-->");
+            }
+        }
+    }
+
+    /// Its name, and where its value is.
+    fn next_attribute(&mut self) -> Option<(&'a [u8], Range<usize>)> {
+        self.take_while(|byte| byte.is_ascii_whitespace() || byte == b'/');
+        self.rest().first().filter(|&&byte| byte != b'>')?;
+        let name = self.name();
+        self.take_while(|byte| byte.is_ascii_whitespace());
+        if !self.eat(b'=') {
+            return Some((name, 0..0));
+        }
+        self.take_while(|byte| byte.is_ascii_whitespace());
+        let Some(quote) = [b'"', b'\''].into_iter().find(|&quote| self.eat(quote)) else {
+            return Some((name, self.take_while(|byte| !byte.is_ascii_whitespace() && byte != b'>')));
+        };
+        let value = self.take_while(|byte| byte != quote);
+        self.eat(quote);
+        Some((name, value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const LINKS: Links<'_> = Links { prefix: "/p", own: "api:6443", behind: "10.0.0.1:80" };
+
+    #[test]
+    fn only_a_link_to_the_site_itself_changes() {
+        for (link, expected) in [
+            ("/a?b#c", Some("/p/a?b#c")),
+            ("/p/a", Some("/p/a")),
+            ("http://10.0.0.1/a", Some("/p/a")),
+            ("//10.0.0.1:80/", Some("/p/")),
+            ("https://api:6443/a", Some("https://api:6443/p/a")),
+            ("http://10.0.0.1:81/a", None),
+            ("https://example.com/a", None),
+            ("a/b", None),
+            ("", None),
+        ] {
+            assert_eq!(LINKS.rewrite(link).as_deref(), expected, "{link}");
+        }
+    }
+
+    #[test]
+    fn a_page_changes_only_in_its_links() {
+        let page = r#"<A hidden HREF = "@/a" title="href=/b>">/c</a><img src=@/d/><!-- <a href="/e"> -->
+            <script src='@/f'>"<a href='/g'>"</SCRIPT> 1 < 2 <form action="@/"#;
+        assert_eq!(LINKS.rewrite_page(page.replace('@', "").as_bytes()), page.replace('@', "/p").as_bytes());
+    }
+
+    proptest! {
+        #[test]
+        fn nothing_of_a_page_is_lost(page in r#"(<a|<!--|-->|<script|src|[ =/>"'é])*"#) {
+            let rewritten = String::from_utf8(LINKS.rewrite_page(page.as_bytes())).unwrap();
+            prop_assert_eq!(rewritten.replace("/p", ""), page);
+        }
+    }
+}

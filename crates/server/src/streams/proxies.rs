@@ -1,0 +1,161 @@
+//! The `proxy` subresource of nodes, pods and Services.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use futures_util::{StreamExt, stream};
+use http::header::{self, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http_body_util::{BodyExt, BodyStream};
+use hyper::body::Frame;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use skeg_object::{Status, value};
+use skeg_registry::Call;
+use skeg_resources::streams::Proxied;
+
+use super::links::Links;
+use crate::handler::Request;
+use crate::input::Payload;
+use crate::negotiation::Clause;
+use crate::proxy::{Target, upgrade_of};
+use crate::response::{self, Response};
+use crate::{Result, Server};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The links of a larger page are left as they are.
+const MAX_PAGE_BYTES: usize = 8 << 20;
+const ESCAPED: &AsciiSet = &{
+    let (mut set, mut rest) = (CONTROLS.add(b' '), b"\"#%<>?[\\]^`{|}".as_slice());
+    while let [first, others @ ..] = rest {
+        (set, rest) = (set.add(*first), others);
+    }
+    set
+};
+/// A pod must not open the API server's origin to other sites.
+const CROSS_ORIGIN: [HeaderName; 4] = [
+    header::ACCESS_CONTROL_ALLOW_CREDENTIALS,
+    header::ACCESS_CONTROL_ALLOW_HEADERS,
+    header::ACCESS_CONTROL_ALLOW_METHODS,
+    header::ACCESS_CONTROL_ALLOW_ORIGIN,
+];
+
+impl Server {
+    pub(super) async fn proxy(
+        &self,
+        call: &Call<'_>,
+        request: &Request<'_>,
+        payload: &mut Payload,
+    ) -> Result<Response> {
+        let (head, streams) = (request.head, &self.config.streams);
+        let whole = percent_decode_str(head.uri.path()).decode_utf8_lossy();
+        let (prefix, tail) = split(&whole, if call.namespace().is_empty() { 5 } else { 7 });
+        let options = call.connect(value!({"path": tail})).await?;
+        let Proxied { route, is_kubelet } = streams.kubelets.proxy(call).await?;
+
+        let (prefix, tail, is_upgrade) = (escape(&prefix), options["path"].text(), upgrade_of(request).is_some());
+        // A GET with a query could run a command there, for somebody who may only `get` the proxy.
+        let query = head.uri.query().filter(|_| !(is_kubelet && is_upgrade));
+        let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+        if tail.is_empty() && !is_upgrade && matches!(head.method, Method::GET | Method::HEAD) {
+            let mut response = response::empty(StatusCode::MOVED_PERMANENTLY);
+            response.headers_mut().insert(LOCATION, header_value(format!("{prefix}/{query}"))?);
+            return Ok(response);
+        }
+        let path = escape(&resolve_dots(tail));
+        let forwarded = (HeaderName::from_static("x-forwarded-uri"), header_value(format!("{prefix}{path}"))?);
+        let (path, headers) = (&format!("{path}{query}"), HeaderMap::from_iter([forwarded]));
+        let target = Target { egress: &streams.egress, route: &route, path, headers, patience: PATIENCE };
+        let response = self.forward(request, payload, target).await?;
+
+        let own = head.uri.authority().map_or(request.header(HOST), |authority| authority.as_str());
+        adapt(response, &Links { prefix: &prefix, own, behind: &route.authority() }).await
+    }
+}
+
+/// The first `count` segments of a path, and what follows them.
+fn split(path: &str, count: usize) -> (String, &str) {
+    let path = path.trim_start_matches('/');
+    let (prefix, tail) = path.split_at(path.match_indices('/').nth(count - 1).map_or(path.len(), |(index, _)| index));
+    (format!("/{prefix}"), tail)
+}
+
+fn resolve_dots(path: &str) -> String {
+    let mut kept = Vec::new();
+    for segment in path.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
+    }
+    kept.extend(path.ends_with('/').then_some(""));
+    format!("/{}", kept.join("/"))
+}
+
+fn escape(path: &str) -> String {
+    utf8_percent_encode(path, ESCAPED).to_string()
+}
+
+fn header_value(text: String) -> Result<HeaderValue> {
+    text.try_into().map_err(Status::bad_request)
+}
+
+/// Makes a redirect, or the links of a page, lead through the proxy too.
+async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
+    let headers = response.headers_mut();
+    for name in CROSS_ORIGIN {
+        headers.remove(name);
+    }
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if let Some(location) = links.rewrite(text(LOCATION)) {
+        headers.insert(LOCATION, header_value(location)?);
+        return Ok(response);
+    }
+    match (Clause::parse(text(CONTENT_TYPE)).media_type, text(CONTENT_ENCODING)) {
+        ("text/html", coding @ ("" | "gzip")) if !headers.contains_key(header::CONTENT_RANGE) => {
+            let is_compressed = coding == "gzip";
+            rewrite_page(response, is_compressed, links).await
+        }
+        _ => Ok(response),
+    }
+}
+
+async fn rewrite_page(response: Response, is_compressed: bool, links: &Links<'_>) -> Result<Response> {
+    let ((mut head, mut body), mut read) = (response.into_parts(), Vec::new());
+    while read.len() <= MAX_PAGE_BYTES
+        && let Some(frame) = body.frame().await
+    {
+        read.extend(frame.map_err(Status::unavailable)?.into_data().unwrap_or_default());
+    }
+    let mut inflated = Vec::new();
+    let is_whole =
+        !is_compressed || GzDecoder::new(&*read).take(MAX_PAGE_BYTES as u64 + 1).read_to_end(&mut inflated).is_ok();
+    if is_whole && (1..=MAX_PAGE_BYTES).contains(&read.len().max(inflated.len())) {
+        read = links.rewrite_page(if is_compressed { &inflated } else { &read });
+        head.headers.remove(CONTENT_ENCODING);
+        head.headers.insert(CONTENT_LENGTH, read.len().into());
+    }
+    let rest = BodyStream::new(body).map(|frame| frame.map_err(io::Error::other));
+    Ok(response::relayed(head, stream::iter([Ok(Frame::data(Bytes::from(read)))]).chain(rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_path_behind_a_proxy_stays_below_its_root() {
+        for (whole, tail, sent) in [
+            ("/api/v1/nodes/proxy/proxy", "", "/"),
+            ("/api/v1/nodes/n/proxy/", "/", "/"),
+            ("//api/v1/nodes/n/proxy/a//b/", "/a//b/", "/a/b/"),
+            ("/api/v1/nodes/n/proxy/a/../../../b", "/a/../../../b", "/b"),
+            ("/api/v1/nodes/n/proxy/a b?%\r\né", "/a b?%\r\né", "/a%20b%3F%25%0D%0A%C3%A9"),
+        ] {
+            assert_eq!(split(whole, 5).1, tail);
+            assert_eq!(escape(&resolve_dots(tail)), sent);
+        }
+    }
+}
