@@ -5,6 +5,7 @@ mod lifecycle;
 mod needs;
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use skeg_client::resources::PODS;
@@ -21,6 +22,9 @@ use crate::annotations::{Script, complain};
 use crate::fleet::Machine;
 use crate::pool::Pool;
 
+const LINGERING: Duration = Duration::from_millis(300);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
+
 struct Kubelet {
     simulator: Simulator,
     recorder: Recorder,
@@ -30,13 +34,23 @@ struct Kubelet {
     pools: Mutex<HashMap<Str, Pool>>,
     /// The pods that wait for another object.
     blocked: Mutex<BTreeSet<Key>>,
+    /// By uid, when a deleted pod whose name will be used again may go.
+    lingering: Mutex<HashMap<Str, Instant>>,
 }
 
 pub(crate) async fn run(simulator: Simulator) {
     // A cluster of real nodes pays for none of this.
     simulator.fleet.wait_for_simulated().await;
     let (recorder, pods, needs) = (simulator.recorder("kubelet"), simulator.informer(PODS), Needs::new(&simulator));
-    let kubelet = Kubelet { simulator, recorder, pods, needs, pools: Mutex::default(), blocked: Mutex::default() };
+    let kubelet = Kubelet {
+        simulator,
+        recorder,
+        pods,
+        needs,
+        pools: Mutex::default(),
+        blocked: Mutex::default(),
+        lingering: Mutex::default(),
+    };
     let mut controller = Controller::new("simulated-pods")
         .watch_with(&kubelet.simulator.fleet.nodes, |change| kubelet.hear_node(change))
         .watch_with(&kubelet.pods, |change| {
@@ -76,7 +90,7 @@ impl Kubelet {
             return Ok(Next::Never);
         };
         if has_ended(&entry) {
-            return self.remove_if_deleted(&entry).await.map(|()| Next::Never);
+            return self.remove_if_deleted(&entry).await;
         }
         let found = entry.tree();
         let (script, complaints) = Script::of(&found);
@@ -95,12 +109,24 @@ impl Kubelet {
         Ok(step.wake.map_or(Next::Never, Next::at))
     }
 
-    async fn remove_if_deleted(&self, pod: &Entry) -> Result<()> {
+    async fn remove_if_deleted(&self, pod: &Entry) -> Result<Next> {
         if pod.is_deleted && Pod::of(&pod.tree()).metadata().deletion_grace_period_seconds().get() > 0 {
+            if let Some(time) = self.time_to_linger(pod) {
+                return Ok(Next::After(time));
+            }
             let options = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };
             self.simulator.client.delete_with(PODS, pod, options).await?;
         }
-        Ok(())
+        Ok(Next::Never)
+    }
+
+    /// `kubectl delete` waits for ever if another pod takes the name before it has begun to watch. A real kubelet is
+    /// too slow for that to happen.
+    fn time_to_linger(&self, pod: &Entry) -> Option<Duration> {
+        pod.controller().filter(|owner| owner.kind == "StatefulSet")?;
+        let (now, mut lingering) = (Instant::now(), self.lingering.lock());
+        lingering.retain(|uid, until| *uid == pod.uid || now < *until + FORGOTTEN_AFTER);
+        lingering.entry(pod.uid.clone()).or_insert(now + LINGERING).checked_duration_since(now)
     }
 
     /// The same place in each of the node's ranges. The first is the node's own.
