@@ -29,10 +29,10 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(store: &Store) -> Self {
+    pub fn new(store: &Store, egress: Egress) -> Self {
         Self {
             store: store.clone(),
-            egress: Egress::new(store),
+            egress,
             namespaces: Arc::new(Cache::new(store, "", "namespaces", trimmed)),
             strict_webhooks: false,
             toleration_seconds: [300; 2],

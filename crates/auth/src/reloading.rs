@@ -27,7 +27,7 @@ struct State<T> {
 }
 
 impl<T> Reloading<T> {
-    /// `parse` gets the text of each file, in order. Without files, the value never changes.
+    /// `parse` gets the text of each file, in order.
     pub fn new(
         paths: Vec<PathBuf>,
         parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
@@ -35,6 +35,12 @@ impl<T> Reloading<T> {
         let texts = read(&paths)?;
         let value = Arc::new(parse(&texts).map_err(|why| blame(&paths, &why))?);
         Ok(Self { paths, parse: Box::new(parse), state: Mutex::new(State { value, texts, checked: Instant::now() }) })
+    }
+
+    /// A value that is from no file.
+    pub fn fixed(value: T) -> Self {
+        let state = Mutex::new(State { value: Arc::new(value), texts: Vec::new(), checked: Instant::now() });
+        Self { paths: Vec::new(), parse: Box::new(|_| Err(Unusable::because("it has no files"))), state }
     }
 
     /// The latest value that was usable: a certificate and its key are not replaced in the same instant.

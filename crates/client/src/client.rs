@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skeg_object::{Value, value};
+use skeg_object::{User, Value, value};
 use skeg_registry::{DeleteOptions, PatchType};
 
 use crate::{Entry, Identity, Key, Operation, Request, Resource, Result, Transport, unless_gone};
@@ -15,6 +15,10 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn user(&self) -> &User {
+        &self.identity.user
+    }
+
     /// Any request for one object, or for a subresource of it.
     pub async fn send(&self, resource: &Resource, key: &Key, subresource: &str, operation: Operation) -> Result<Value> {
         let request = Request { resource, namespace: &key.namespace, name: &key.name, subresource, operation };

@@ -48,6 +48,7 @@ built_in! {
     SERVICE_ACCOUNTS "v1" "ServiceAccount" "serviceaccounts"
     SERVICES "v1" "Service" "services"
     DEFINITIONS "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions"
+    API_SERVICES "apiregistration.k8s.io/v1" "APIService" "apiservices"
     REVISIONS "apps/v1" "ControllerRevision" "controllerrevisions"
     DAEMON_SETS "apps/v1" "DaemonSet" "daemonsets"
     DEPLOYMENTS "apps/v1" "Deployment" "deployments"

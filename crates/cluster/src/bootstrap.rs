@@ -26,6 +26,7 @@ pub(crate) async fn seed(registry: &Registry, network: &Network) -> Result<(), S
 
 async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {
     let mut objects = missing(registry, namespaces().chain(priority_classes()).chain(flow_control::default_levels()))?;
+    objects.extend(missing(registry, skeg_aggregation::built_in_services())?);
     objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
         let (namespace, name) = (default.namespace(), default.name());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use skeg_resources::services::Ranges;
 
-use crate::{Accounts, Companions, Identity, KeySource, Serving};
+use crate::{Accounts, Aggregation, Companions, Identity, KeySource, Serving};
 
 pub struct Config {
     /// Holds the store, and the cluster's own keys and kubeconfig if it has them.
@@ -15,6 +15,7 @@ pub struct Config {
     pub serving: Serving,
     pub accounts: Accounts,
     pub identity: Identity,
+    pub aggregation: Aggregation,
     pub kubelets: crate::Kubelets,
     pub registry: skeg_registry::Config,
     pub service_ranges: Ranges,

@@ -43,15 +43,14 @@ impl Found {
     pub(crate) fn streams(self, store: &Store, keys: &Keys) -> Result<Streams, StartError> {
         let mut kubelets = self.0;
         if let (None, Some(own)) = (&kubelets.identity, &keys.own) {
-            let pem = own.kubelet_client.to_pem();
-            kubelets.identity = Some(Reloading::new(Vec::new(), move |_| Ok(pem.as_bytes().into()))?);
+            kubelets.identity = Some(Reloading::fixed(own.kubelet_client.to_pem().as_bytes().into()));
         }
         Ok(Streams { egress: Egress::new(store), kubelets })
     }
 }
 
 /// The first file holds certificates.
-fn follow(paths: Vec<PathBuf>, check: fn(&[u8]) -> Result<(), EgressError>) -> Result<Pem, FileError> {
+pub(crate) fn follow(paths: Vec<PathBuf>, check: fn(&[u8]) -> Result<(), EgressError>) -> Result<Pem, FileError> {
     Reloading::new(paths, move |texts| {
         let certificates = only_certificates(&texts[0]);
         if certificates.is_empty() {

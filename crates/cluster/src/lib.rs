@@ -1,6 +1,7 @@
 //! Wires the parts into a running cluster.
 
 mod accounts;
+mod aggregation;
 mod bootstrap;
 mod companions;
 mod config;
@@ -30,6 +31,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 pub use self::accounts::Accounts;
+pub use self::aggregation::Aggregation;
 pub use self::companions::Companions;
 pub use self::config::Config;
 pub use self::error::StartError;
@@ -71,7 +73,9 @@ impl Cluster {
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
         background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
         background.spawn(bootstrap::keep(server.registry.clone(), network));
-        config.companions.start(&Connection::local(server.registry.clone()), settings, &mut background).await;
+        let connection = Connection::local(server.registry.clone());
+        background.spawn(server.aggregator.clone().run(connection.clone()));
+        config.companions.start(&connection, settings, &mut background).await;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));

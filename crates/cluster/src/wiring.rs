@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use skeg_aggregation::Aggregator;
 use skeg_auth::Authenticator;
 use skeg_auth::rbac::{self, Kind};
 use skeg_auth::service_account::Issuer;
+use skeg_egress::Egress;
 use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
 use skeg_resources::devices::AdminAccess;
@@ -16,12 +18,13 @@ use skeg_resources::services::Allocator;
 
 use crate::network::Network;
 use crate::serving::Addresses;
-use crate::{Config, StartError, identity, keys};
+use crate::{Config, StartError, aggregation, identity, keys};
 
 /// The files that flags name. They are read before anything is changed, so that a wrong one leaves no trace.
 pub(crate) struct Found {
     keys: keys::Found,
     identity: identity::Found,
+    aggregation: aggregation::Found,
     kubelets: crate::kubelets::Found,
 }
 
@@ -29,6 +32,7 @@ impl Found {
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
         Ok(Self {
             keys: keys::Found::read(config)?,
+            aggregation: aggregation::Found::read(&config.aggregation)?,
             identity: identity::Found::read(&config.identity)?,
             kubelets: crate::kubelets::Found::read(&config.kubelets)?,
         })
@@ -46,8 +50,11 @@ pub(crate) fn parts(
     let keys = found.keys.complete(config, addresses, network.service_address())?;
     let authenticator = Arc::new(found.identity.authenticator(store, &keys, config.accounts.audiences())?);
     let plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone());
+    let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
+    let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store));
     let server = skeg_server::Config {
-        registry: Arc::new(Registry::new(store.clone(), config.registry, plugins)),
+        aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
+        registry,
         authenticator,
         connections: config.serving.connections.clone(),
         address: addresses.external.clone(),
@@ -59,6 +66,7 @@ pub(crate) fn parts(
     let settings = keys.own.map(|own| skeg_controllers::Settings {
         ca_certificate: own.server_roots,
         authority: own.authority,
+        aggregator: server.aggregator.clone(),
         issuer: keys.issuer,
         pod_ranges: config.companions.pod_ranges.clone(),
         node_grace_period: config.companions.node_grace_period,
@@ -66,10 +74,15 @@ pub(crate) fn parts(
     Ok((server, settings))
 }
 
+/// For what is behind a Service.
+fn egress(config: &Config, store: &Store) -> Egress {
+    Egress::new(store).dialling_endpoints(config.aggregation.dials_endpoints)
+}
+
 fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
     let policy = Arc::new(Rbac::new(store));
     let mut plugins = Plugins::new(policy.clone());
-    let mut context = skeg_admission::Context::new(store);
+    let mut context = skeg_admission::Context::new(store, egress(config, store));
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
     plugins.admission = config.admission.build(&context);

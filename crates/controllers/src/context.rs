@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use skeg_aggregation::Aggregator;
 use skeg_auth::service_account::Issuer;
 use skeg_auth::{Authority, names};
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
@@ -14,6 +15,7 @@ pub struct Settings {
     /// The PEM that pods trust the API server by.
     pub ca_certificate: String,
     pub authority: Authority,
+    pub aggregator: Arc<Aggregator>,
     pub issuer: Arc<Issuer>,
     /// What nodes' ranges for their pods are taken from: one range, or one of each IP family.
     pub pod_ranges: Vec<Cidr>,

@@ -1,7 +1,10 @@
 //! A deleted namespace is emptied, and goes when nothing is left. Its conditions name what is.
 
+mod aggregated;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use skeg_client::resources::{NAMESPACES, PODS};
@@ -10,13 +13,17 @@ use skeg_kinds::conditions::Condition;
 use skeg_object::{Status, Time, Value};
 use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
+use self::aggregated::Remainder;
 use crate::Context;
 use crate::everything::{Everything, Source};
 
 const FINALIZER: &str = "kubernetes";
 const CONCURRENT_DELETES: usize = 32;
+/// What other servers hold is not watched.
+const REMOTE_RETRY: Duration = Duration::from_secs(5);
 
-struct Sweeper {
+struct Sweeper<'a> {
+    context: &'a Context,
     client: Client,
     namespaces: Informer,
     everything: Everything,
@@ -24,7 +31,8 @@ struct Sweeper {
 
 pub(crate) async fn run(context: Context) {
     let (client, namespaces) = (context.client.clone(), context.informer(NAMESPACES));
-    let (sweeper, queue) = (Sweeper { client, namespaces, everything: Everything::default() }, Queue::default());
+    let (sweeper, queue) =
+        (Sweeper { context: &context, client, namespaces, everything: Everything::default() }, Queue::default());
     let hearing = sweeper.everything.follow(&context.connection, |source, change| {
         let key = &change.entry().key;
         let name = if source.resource == *NAMESPACES { &key.name } else { &key.namespace };
@@ -35,7 +43,7 @@ pub(crate) async fn run(context: Context) {
     tokio::join!(hearing, Controller::with_queue(context.name, queue.clone()).run(|key| sweeper.reconcile(key)));
 }
 
-impl Sweeper {
+impl Sweeper<'_> {
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let is_held = |namespace: &Value| Namespace::of(namespace).spec().finalizers().contains(FINALIZER);
         let read =
@@ -45,22 +53,24 @@ impl Sweeper {
         }
         // Pods go first, so that none runs on without the policies that confine it.
         let mut failure = self.delete(self.contents(&key.name).filter(|(source, _)| source.resource == *PODS)).await;
+        let mut elsewhere = Remainder::default();
         if !self.contents(&key.name).any(|(source, _)| source.resource == *PODS) {
             failure = failure.or(self.delete(self.contents(&key.name)).await);
+            elsewhere = aggregated::sweep(self.context, &key.name).await;
         }
 
         let Some(found) = read() else { return Ok(Next::Never) };
         let (mut namespace, left) = (found.clone(), self.contents(&key.name).collect::<Vec<_>>());
-        describe(&mut namespace, &left, failure.as_ref());
+        describe(&mut namespace, &left, &elsewhere, failure.as_ref().or(elsewhere.failure.as_ref()));
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
         }
         // That write was stored after any create that had been admitted before the deletion.
-        if left.is_empty() && self.contents(&key.name).len() == 0 {
+        if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).len() == 0 {
             NamespaceMut::of(&mut namespace).spec().finalizers().retain(|finalizer| finalizer != FINALIZER);
             unless_gone(self.client.send(NAMESPACES, &key, "finalize", Operation::Update(namespace)).await)?;
         }
-        failure.map_or(Ok(Next::Never), Err)
+        failure.map_or(Ok(if elsewhere.is_empty() { Next::Never } else { Next::After(REMOTE_RETRY) }), Err)
     }
 
     fn contents(&self, namespace: &str) -> std::vec::IntoIter<(Arc<Source>, Arc<Entry>)> {
@@ -79,18 +89,30 @@ impl Sweeper {
     }
 }
 
-fn describe(namespace: &mut Value, left: &[(Arc<Source>, Arc<Entry>)], failure: Option<&Status>) {
+fn describe(
+    namespace: &mut Value,
+    left: &[(Arc<Source>, Arc<Entry>)],
+    elsewhere: &Remainder,
+    failure: Option<&Status>,
+) {
     let (mut resources, mut finalizers) = (BTreeMap::<String, usize>::new(), BTreeMap::<String, usize>::new());
     for (source, entry) in left {
         *resources.entry(format!("{}.{} has", source.resource.plural, source.resource.group())).or_default() += 1;
         entry.finalizers.iter().for_each(|finalizer| *finalizers.entry(format!("{finalizer} in")).or_default() += 1);
     }
+    resources.extend(elsewhere.counts.iter().map(|(resource, count)| (format!("{resource} has"), *count)));
+    let unknown = (!elsewhere.unknown.is_empty())
+        .then(|| format!("Discovery failed for some groups: {}", elsewhere.unknown.join(", ")));
     let tally = |opening: &str, counts: BTreeMap<String, usize>| {
         let counts: Vec<_> = counts.iter().map(|(what, count)| format!("{what} {count} resource instances")).collect();
         (!counts.is_empty()).then(|| format!("{opening}: {}", counts.join(", ")))
     };
     let conditions = [
-        ("NamespaceDeletionDiscoveryFailure", ("ResourcesDiscovered", "All resources successfully discovered"), None),
+        (
+            "NamespaceDeletionDiscoveryFailure",
+            ("ResourcesDiscovered", "All resources successfully discovered"),
+            Some("DiscoveryFailed").zip(unknown),
+        ),
         (
             "NamespaceDeletionGroupVersionParsingFailure",
             ("ParsedGroupVersions", "All legacy kube types successfully parsed"),

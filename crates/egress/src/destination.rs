@@ -10,7 +10,8 @@ use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
 use skeg_schema::api::core::v1::Service;
 
 use crate::route::HTTPS_PORT;
-use crate::{EgressError, Route, Security};
+use crate::simulated::Simulated;
+use crate::{Absence, EgressError, Route, Security, endpoints};
 
 #[derive(Clone, Debug)]
 pub struct Destination {
@@ -51,6 +52,15 @@ impl Destination {
         let Place::Service { namespace, name, port, .. } = &self.place else { return None };
         let service = find_service(services, namespace, name).ok()?;
         (Service::of(&service).spec().r#type() != "ExternalName" && host_of(&service, *port).is_ok()).then_some(service)
+    }
+
+    /// A ready endpoint, unless it is a URL or an ExternalName.
+    pub(crate) fn endpoint(&self, cluster: &Simulated) -> Result<Option<(Str, u16)>, Absence> {
+        let Place::Service { namespace, name, port, .. } = &self.place else { return Ok(None) };
+        let missing = |_| Absence::Service { namespace: namespace.clone(), name: name.clone() };
+        let service = find_service(&cluster.services, namespace, name).map_err(missing)?;
+        let has_endpoints = Service::of(&service).spec().r#type() != "ExternalName";
+        has_endpoints.then(|| endpoints::pick(&cluster.slices, &service, *port)).transpose()
     }
 
     /// The way there as it is now, and the path to ask for.

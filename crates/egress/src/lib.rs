@@ -2,6 +2,7 @@
 
 mod connection;
 mod destination;
+mod endpoints;
 mod error;
 mod pool;
 mod remote;
@@ -23,6 +24,7 @@ use skeg_registry::Store;
 
 pub use self::connection::{Body, body_of};
 pub use self::destination::Destination;
+pub use self::endpoints::Absence;
 pub use self::error::EgressError;
 use self::pool::Pool;
 pub use self::remote::{KubeconfigError, Remote};
@@ -45,12 +47,33 @@ pub struct Limits {
 pub struct Egress {
     simulated: Arc<Simulated>,
     pool: Arc<Pool>,
+    dials_endpoints: bool,
 }
 
 impl Egress {
     pub fn new(store: &Store) -> Self {
         let simulated = Arc::new(Simulated::new(store));
-        Self { pool: Arc::new(Pool::avoiding(simulated.clone())), simulated }
+        Self { pool: Arc::new(Pool::avoiding(simulated.clone())), simulated, dials_endpoints: false }
+    }
+
+    /// Whether a Service is reached at one of its endpoints, for a machine on which cluster IPs lead nowhere.
+    pub fn dialling_endpoints(self, dials_endpoints: bool) -> Self {
+        Self { dials_endpoints, ..self }
+    }
+
+    /// Fails if it is a Service that is missing, or has a cluster IP with nothing behind it.
+    pub fn check_endpoints(&self, destination: &Destination) -> Result<(), Absence> {
+        destination.endpoint(&self.simulated).map(drop)
+    }
+
+    fn resolve(&self, destination: &Destination) -> Result<(Route, String), EgressError> {
+        let (mut route, path) = destination.resolve(&self.simulated.services)?;
+        if self.dials_endpoints {
+            let endpoint =
+                destination.endpoint(&self.simulated).map_err(|why| EgressError::Destination(why.to_string()))?;
+            (route.host, route.port) = endpoint.unwrap_or((route.host, route.port));
+        }
+        Ok((route, path))
     }
 
     /// Whether it is a Service that only simulated pods could serve, in a cluster that has no real node.
@@ -61,7 +84,7 @@ impl Egress {
 
     /// The way to a destination as it is now. It has no client certificate.
     pub fn route(&self, destination: &Destination) -> Result<Route, EgressError> {
-        destination.resolve(&self.simulated.services).map(|(route, _)| route)
+        self.resolve(destination).map(|(route, _)| route)
     }
 
     /// Sends a request whose URI is a path, and reads all of its answer, whatever the status. It may arrive twice.
@@ -87,9 +110,9 @@ impl Egress {
 
     /// Posts JSON, and gives the body of a successful answer. The request may arrive twice. Redirects are not followed.
     pub async fn post(&self, destination: &Destination, body: Bytes, limits: Limits) -> Result<Bytes, EgressError> {
-        let (route, path) = destination.resolve(&self.simulated.services)?;
+        let (route, path) = self.resolve(destination)?;
         // Webhook servers read this to bound their own work.
-        let request = Request::post(format!("{path}?timeout={}s", limits.time.as_secs()))
+        let request = Request::post(format!("{}?timeout={}s", tidy(&path), limits.time.as_secs()))
             .header(HOST, route.authority())
             .header(USER_AGENT, "kube-apiserver-admission")
             .header(CONTENT_TYPE, JSON)
@@ -99,6 +122,19 @@ impl Egress {
         let (status, answer) = self.pool.exchange(&route, request, limits).await?;
         if status.is_success() { Ok(answer) } else { Err(EgressError::refused(status, &answer)) }
     }
+}
+
+/// As upstream's client sends a path. envtest's have a slash too many, for which a Go server would only redirect.
+fn tidy(path: &str) -> String {
+    let mut kept = Vec::new();
+    for segment in path.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => _ = kept.pop(),
+            _ => kept.push(segment),
+        }
+    }
+    format!("/{}", kept.join("/"))
 }
 
 fn with_host<B>(route: &Route, mut request: Request<B>) -> Result<Request<B>, EgressError> {

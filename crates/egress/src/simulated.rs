@@ -15,7 +15,7 @@ pub(crate) struct Simulated {
     /// `None` for a real one.
     nodes: Cache<Option<Machine>>,
     pub services: Collection,
-    slices: Collection,
+    pub slices: Collection,
 }
 
 struct Machine {
@@ -83,10 +83,7 @@ impl Simulated {
 
     /// Whether all its endpoints are simulated, or all the pods that it could select if it has none.
     pub(crate) fn backs(&self, service: &Value) -> bool {
-        let (snapshot, prefix) = (self.slices.snapshot(), format!("{}/{}/", self.slices.prefix(), service.namespace()));
-        let slices = snapshot.range(&prefix, None).map(|record| Object::from(&**record));
-        let slices = slices.filter(|slice| slice.labels()["kubernetes.io/service-name"] == service.name());
-        let slices: Vec<_> = slices.filter_map(|slice| slice.tree().ok()).collect();
+        let slices = crate::endpoints::slices_of(&self.slices, service);
         let endpoints = slices.iter().flat_map(|slice| EndpointSlice::of(slice).endpoints());
         match endpoints.filter_map(|endpoint| self.is_endpoint(endpoint)).reduce(|all, one| all && one) {
             Some(all) => all,

@@ -149,3 +149,8 @@ async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
         assert!(host(name).contains(outcome), "{}", host(name));
     }
 }
+
+#[test]
+fn a_webhooks_path_is_tidied() {
+    assert_eq!(["", "//a", "/a/", "/a/./b/../c", "/.."].map(crate::tidy), ["/", "/a", "/a", "/a/c", "/"]);
+}

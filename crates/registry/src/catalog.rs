@@ -160,7 +160,7 @@ fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static st
 }
 
 /// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other name.
-fn version_order(version: &str) -> impl Ord {
+pub fn version_order(version: &str) -> impl Ord {
     let rank = || -> Option<(u8, u64, u64)> {
         let numbers = version.strip_prefix('v')?;
         for (maturity, word) in [(0, "alpha"), (1, "beta")] {

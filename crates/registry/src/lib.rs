@@ -19,7 +19,7 @@ mod watch;
 mod write;
 
 pub use call::{Call, Reply};
-pub use catalog::{Catalog, Group, collection_of};
+pub use catalog::{Catalog, Group, collection_of, version_order};
 pub use list::Page;
 pub use mirror::{Cache, Index, Mirror, Projection, look_up};
 pub use object::{Encoded, Object};

@@ -1,24 +1,26 @@
 //! What the server says that it serves, one group or version at a time.
 
 mod aggregated;
+mod listing;
 
 use http::header::ACCEPT;
 use skeg_object::{Status, Str, Value, join_api_version, json, split_api_version, value};
-use skeg_registry::{Catalog, Group, Resource};
+use skeg_registry::{Catalog, Resource};
 use skeg_schema::Schema;
 use skeg_schema::api::meta::v1 as meta;
 
+pub(crate) use self::listing::{Group, Source};
 use crate::handler::Request;
 use crate::negotiation::{Format, Shape, negotiate};
 use crate::response::{self, Response};
 use crate::{Document, Result, VERSION, output};
 
 /// `/`.
-pub(crate) fn paths(request: &Request<'_>, catalog: &Catalog, documents: &[Document]) -> Result<Response> {
+pub(crate) fn paths(request: &Request<'_>, groups: &[Group], documents: &[Document]) -> Result<Response> {
     let fixed = ["/api", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
     let mut paths: Vec<_> =
         fixed.into_iter().chain(documents.iter().map(|found| found.path)).map(str::to_owned).collect();
-    for group in catalog.groups() {
+    for group in groups {
         paths.extend((!group.name.is_empty()).then(|| format!("/apis/{}", group.name)));
         paths.extend(group.versions.iter().map(|(version, _)| format!("/{}", root(&group.name, version))));
     }
@@ -46,15 +48,15 @@ pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
 }
 
 /// `/api`.
-pub(crate) fn core(request: &Request<'_>, catalog: &Catalog, address: &str) -> Result<Response> {
+pub(crate) fn core(request: &Request<'_>, groups: &[Group], address: &str) -> Result<Response> {
     let addresses = value!([{"clientCIDR": "0.0.0.0/0", "serverAddress": address}]);
     let legacy = value!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses});
-    either(request, &catalog.groups()[..1], meta::APIVersions::schema(), legacy)
+    either(request, &groups[..1], meta::APIVersions::schema(), legacy)
 }
 
 /// `/apis`.
-pub(crate) fn groups(request: &Request<'_>, catalog: &Catalog) -> Result<Response> {
-    let groups = &catalog.groups()[1..];
+pub(crate) fn groups(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
+    let groups = &groups[1..];
     let legacy = value!({"apiVersion": "v1", "kind": "APIGroupList", "groups": (groups.iter().map(describe).collect::<Value>())});
     either(request, groups, meta::APIGroupList::schema(), legacy)
 }
@@ -67,8 +69,8 @@ fn either(request: &Request<'_>, groups: &[Group], schema: &Schema, legacy: Valu
 }
 
 /// `/apis/GROUP`.
-pub(crate) fn group(request: &Request<'_>, catalog: &Catalog, name: &str) -> Result<Response> {
-    let Some(mut group) = catalog.groups().iter().find(|group| group.name == name).map(describe) else {
+pub(crate) fn group(request: &Request<'_>, groups: &[Group], name: &str) -> Result<Response> {
+    let Some(mut group) = groups.iter().find(|group| group.name == name).map(describe) else {
         return Ok(response::no_such_page(request));
     };
     group.make_map().extend([("apiVersion", "v1"), ("kind", "APIGroup")]);

@@ -59,13 +59,16 @@ impl Server {
     async fn answer(&self, origin: &Origin, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
         let user = self.identify(&origin.peer, request.head).await?;
         let path = percent_encoding::percent_decode_str(request.head.uri.path()).decode_utf8_lossy();
-        match Route::of(&request.head.method, &path, &request.query) {
-            Some(route) => self.serve_resource(&user, &route, request, payload).await,
-            None => {
-                let verb = request.head.method.as_str().to_ascii_lowercase();
-                self.registry().authorize(&user, &Access { verb: &verb, path: &path, ..Access::default() }).await?;
-                self.serve_path(&path, request).await
-            }
+        let (route, remote) = (Route::of(&request.head.method, &path, &request.query), self.aggregated(&path));
+        if let (Some(route), None) = (&route, &remote) {
+            return self.serve_resource(&user, route, request, payload).await;
+        }
+        let verb = request.head.method.as_str().to_ascii_lowercase();
+        let access = route.as_ref().map_or(Access { verb: &verb, path: &path, ..Access::default() }, Route::access);
+        self.registry().authorize(&user, &access).await?;
+        match remote {
+            Some(api) => Box::pin(self.delegate(&api, &user, request, payload)).await,
+            None => self.serve_path(&path, request).await,
         }
     }
 
@@ -79,18 +82,18 @@ impl Server {
         }
         let catalog = self.registry().catalog();
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
-            [""] => discovery::paths(request, catalog, &self.config.documents),
+            [""] => discovery::paths(request, &self.groups(), &self.config.documents),
             ["version"] => discovery::version(request),
             [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {
                 Ok(health::probe(self, request, probe, check))
             }
-            ["api"] => discovery::core(request, catalog, &self.config.address),
+            ["api"] => discovery::core(request, &self.groups(), &self.config.address),
             ["api", version] => discovery::resources(request, catalog, "", version),
-            ["apis"] => discovery::groups(request, catalog),
-            ["apis", group] => discovery::group(request, catalog, group),
+            ["apis"] => discovery::groups(request, &self.groups()),
+            ["apis", group] => discovery::group(request, &self.groups(), group),
             ["apis", group, version] => discovery::resources(request, catalog, group, version),
-            ["openapi", "v2"] => self.openapi.v2(request, catalog).await,
-            ["openapi", "v3"] => openapi::index(request, catalog),
+            ["openapi", "v2"] => self.openapi.v2(request, self.groups()).await,
+            ["openapi", "v3"] => openapi::index(request, &self.groups()),
             ["openapi", "v3", "api", version] => self.openapi.v3(request, catalog, "", version).await,
             ["openapi", "v3", "apis", group, version] => self.openapi.v3(request, catalog, group, version).await,
             _ => Ok(response::no_such_page(request)),

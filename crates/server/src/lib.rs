@@ -1,5 +1,6 @@
 //! The API server's HTTP side: TLS, identity, routing and content negotiation. It holds no rule about a kind.
 
+mod aggregation;
 mod connection;
 mod discovery;
 mod handler;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use skeg_aggregation::Aggregator;
 use skeg_auth::{Authenticator, Tls};
 use skeg_registry::Registry;
 use tokio::net::TcpListener;
@@ -38,6 +40,7 @@ type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;
 /// What a server is made of.
 pub struct Config {
     pub registry: Arc<Registry>,
+    pub aggregator: Arc<Aggregator>,
     pub authenticator: Arc<Authenticator>,
     pub tls: Tls,
     pub connections: Connections,

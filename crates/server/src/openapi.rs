@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::ACCEPT;
+use skeg_aggregation::Document;
 use skeg_object::{Status, Value, json, value};
 use skeg_registry::{Catalog, Object, Resource};
 use skeg_schema::builtin;
 use skeg_schema::openapi::{self, Served};
 use tokio::sync::Mutex;
 
+use crate::discovery::{Group, Source};
 use crate::handler::Request;
 use crate::negotiation::{Format, clauses, not_acceptable};
 use crate::response::{self, Response};
@@ -23,40 +25,50 @@ const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1
 /// Past this, the documents are all dropped, and with them those of groups that are gone.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
-type Build = fn(&[Served<'_>]) -> Vec<u8>;
+type Build = fn(&[Served<'_>], &[Document]) -> Vec<u8>;
 
 /// By name, each with its version. Holding the lock while building keeps a burst of clients to one build.
 #[derive(Default)]
 pub(crate) struct Documents(Mutex<HashMap<String, (u64, Bytes)>>);
 
 /// `/openapi/v3`.
-pub(crate) fn index(request: &Request<'_>, catalog: &Catalog) -> Result<Response> {
+pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
     let mut paths = Value::map();
-    for group in catalog.groups() {
-        for (version, resources) in &group.versions {
+    for group in groups {
+        for (version, source) in &group.versions {
             let root = discovery::root(&group.name, version);
-            let url = format!("/openapi/v3/{root}?hash={:016X}", version_of(&root, resources));
-            paths.set(&root, value!({"serverRelativeURL": url}));
+            let url = match source {
+                Source::Local(resources) => {
+                    Some(format!("/openapi/v3/{root}?hash={:016X}", version_of(&root, resources, &[])))
+                }
+                Source::Remote(api) => api.findings().openapi_v3,
+            };
+            paths.make_map().extend(url.map(|url| (root.as_str(), value!({"serverRelativeURL": url}))));
         }
     }
     output::finish(request, 200, Format::Json, json::to_vec(&value!({"paths": paths})))
 }
 
 impl Documents {
-    pub(crate) async fn v2(&self, request: &Request<'_>, catalog: &Catalog) -> Result<Response> {
+    pub(crate) async fn v2(&self, request: &Request<'_>, groups: Vec<Group>) -> Result<Response> {
         let wishes = clauses(request.header(ACCEPT));
         let offer = wishes.iter().find_map(|wish| -> Option<(_, Build)> {
             if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&wish.media_type) {
-                return Some((V2_PROTOBUF, |served| openapi::v2_protobuf(&openapi::v2(served, VERSION))));
+                return Some((V2_PROTOBUF, |served, others| openapi::v2_protobuf(&merged_v2(served, others))));
             }
             let format = wish.format().filter(|&format| format == Format::Json)?;
-            Some((format.media_type(), |served| json::to_vec(&openapi::v2(served, VERSION))))
+            Some((format.media_type(), |served, others| json::to_vec(&merged_v2(served, others))))
         });
         let (media_type, build) =
             offer.ok_or_else(|| not_acceptable(format_args!("this is served as application/json or {V2_PROTOBUF}")))?;
-        let versions = catalog.groups().into_iter().flat_map(|group| group.versions);
-        let resources = versions.flat_map(|(_, resources)| resources).collect();
-        self.respond(request, media_type.to_owned(), media_type, resources, build).await
+        let (mut resources, mut others) = (Vec::new(), Vec::new());
+        for (_, source) in groups.into_iter().flat_map(|group| group.versions) {
+            match source {
+                Source::Local(local) => resources.extend(local),
+                Source::Remote(api) => others.extend(api.findings().openapi_v2),
+            }
+        }
+        self.respond(request, media_type.to_owned(), media_type, resources, others, build).await
     }
 
     pub(crate) async fn v3(
@@ -70,8 +82,9 @@ impl Documents {
         if !clauses(request.header(ACCEPT)).iter().any(|wish| wish.format() == Some(Format::Json)) {
             return Err(not_acceptable("this is served as application/json"));
         }
-        let build: Build = |served| json::to_vec(&openapi::v3(served, VERSION));
-        self.respond(request, discovery::root(group, version), Format::Json.media_type(), resources, build).await
+        let build: Build = |served, _| json::to_vec(&openapi::v3(served, VERSION));
+        self.respond(request, discovery::root(group, version), Format::Json.media_type(), resources, Vec::new(), build)
+            .await
     }
 
     async fn respond(
@@ -80,14 +93,15 @@ impl Documents {
         name: String,
         media_type: &'static str,
         resources: Vec<Arc<Resource>>,
+        others: Vec<Document>,
         build: Build,
     ) -> Result<Response> {
-        let version = version_of(&name, &resources);
+        let version = version_of(&name, &resources, &others);
         let mut kept = self.0.lock().await;
         let body = match kept.get(&name).filter(|(built_for, _)| *built_for == version) {
             Some((_, body)) => body.clone(),
             None => {
-                let built = tokio::task::spawn_blocking(move || describe(&resources, build)).await;
+                let built = tokio::task::spawn_blocking(move || describe(&resources, &others, build)).await;
                 let body = Bytes::from(built.map_err(Status::internal)??.into_boxed_slice());
                 if kept.values().map(|(_, body)| body.len()).sum::<usize>() > MAX_KEPT_BYTES {
                     kept.clear();
@@ -101,16 +115,23 @@ impl Documents {
 }
 
 /// Changes whenever the document would. Clients cache by it, across clusters that had the same address.
-fn version_of(name: &str, resources: &[Arc<Resource>]) -> u64 {
+fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
     let mut hasher = DefaultHasher::new();
     (VERSION, name).hash(&mut hasher);
     for definition in resources.iter().filter_map(|resource| resource.definition()) {
         definition.fingerprint().hash(&mut hasher);
     }
+    others.iter().for_each(|other| other.fingerprint.hash(&mut hasher));
     hasher.finish()
 }
 
-fn describe(resources: &[Arc<Resource>], build: Build) -> Result<Vec<u8>> {
+fn merged_v2(served: &[Served<'_>], others: &[Document]) -> Value {
+    let mut document = openapi::v2(served, VERSION);
+    skeg_aggregation::merge_v2(&mut document, others);
+    document
+}
+
+fn describe(resources: &[Arc<Resource>], others: &[Document], build: Build) -> Result<Vec<u8>> {
     let definitions = resources.iter().map(|resource| resource.definition().map(Object::tree).transpose());
     let definitions: Vec<_> = definitions.collect::<Result<_>>()?;
     let served = resources.iter().zip(&definitions).filter_map(|(resource, definition)| match definition {
@@ -120,5 +141,5 @@ fn describe(resources: &[Arc<Resource>], build: Build) -> Result<Vec<u8>> {
             .find(|facts| facts.api_version == resource.api_version && facts.plural == resource.plural)
             .map(Served::builtin),
     });
-    Ok(build(&served.collect::<Vec<_>>()))
+    Ok(build(&served.collect::<Vec<_>>(), others))
 }

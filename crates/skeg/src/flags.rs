@@ -1,6 +1,7 @@
 //! The flags that describe a cluster.
 
 mod accounts;
+mod aggregation;
 mod api;
 mod companions;
 mod gates;
@@ -47,6 +48,8 @@ pub(crate) struct ServerFlags {
     identity: identity::IdentityFlags,
     #[command(flatten, next_help_heading = "Kubelets")]
     kubelets: kubelets::KubeletFlags,
+    #[command(flatten, next_help_heading = "Aggregated APIs")]
+    aggregation: aggregation::AggregationFlags,
     #[command(flatten)]
     others: others::OtherFlags,
 }
@@ -78,6 +81,7 @@ impl ServerFlags {
             accounts: self.accounts.config(keys)?,
             identity: self.identity.config(),
             kubelets: self.kubelets.config()?,
+            aggregation: self.aggregation.config(),
             registry: self.api.registry(defaults)?,
             service_ranges: self.api.service_ranges(defaults)?,
             admission: self.api.admission(defaults)?,

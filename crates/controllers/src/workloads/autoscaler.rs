@@ -21,7 +21,7 @@ use skeg_schema::api::autoscaling::v1::{Scale, ScaleMut};
 use skeg_schema::api::autoscaling::v2::{HorizontalPodAutoscaler, HorizontalPodAutoscalerMut};
 
 use self::behavior::Memory;
-use self::metrics::{Metrics, NotServed};
+use self::metrics::{Metrics, Served};
 use self::proposal::Workload;
 use super::keeper::Keeper;
 use super::scale;
@@ -55,7 +55,7 @@ type Decision = (i64, String);
 pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(&context, "horizontal-pod-autoscaler", AUTOSCALERS, HorizontalPodAutoscaler::schema());
     let (memories, selectors) = Default::default();
-    let scaler = Scaler { context: &context, keeper, metrics: NotServed, memories, selectors };
+    let scaler = Scaler { context: &context, keeper, metrics: Served(&context), memories, selectors };
     // A change of status is no reason to look again: the metrics have yet to show the last step.
     let hear = |change: &Change| {
         let [old, new] = [change.old_tree(), change.new_tree()].map(|tree| HorizontalPodAutoscaler::of(tree).spec());

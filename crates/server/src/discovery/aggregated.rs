@@ -1,23 +1,28 @@
 //! Aggregated discovery: every group, version and resource in one document.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use skeg_object::{Status, Str, Value, json, split_api_version, value};
-use skeg_registry::{Group, Resource};
+use skeg_registry::Resource;
 
-use super::names_and_verbs;
+use super::{Group, Source, names_and_verbs};
 use crate::handler::Request;
 use crate::negotiation::Format;
 use crate::response::{self, Response};
 use crate::{Result, output};
 
 pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -> Result<Response> {
-    let version = |(version, resources): &(Str, Vec<Arc<Resource>>)| {
-        let resources: Value = resources.iter().map(|resource| describe(resource)).collect();
-        value!({"version": version, "resources": resources, "freshness": "Current"})
+    let version = |(version, source): &(Str, Source)| {
+        let (resources, is_fresh) = match source {
+            Source::Local(resources) => (resources.iter().map(|resource| describe(resource)).collect(), true),
+            Source::Remote(api) => {
+                let findings = api.findings();
+                (findings.resources.as_deref().cloned().unwrap_or_default(), findings.is_fresh)
+            }
+        };
+        value!({"version": version, "resources": resources, "freshness": (if is_fresh { "Current" } else { "Stale" })})
     };
     let group = |group: &Group| value!({"metadata": {"name": (&group.name)}, "versions": (group.versions.iter().map(version).collect::<Value>())});
     let items: Value = groups.iter().map(group).collect();

@@ -24,7 +24,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 #[track_caller]
-fn assert_refused(mut command: Command, watched: &Path, cause: &str) {
+pub(crate) fn assert_refused(mut command: Command, watched: &Path, cause: &str) {
     let before = contents(watched);
     let output = command.output().unwrap();
     let complaint = String::from_utf8(output.stderr).unwrap();

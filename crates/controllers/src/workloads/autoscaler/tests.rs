@@ -15,9 +15,9 @@ impl Metrics for Fake<'_> {
         Ok(known.map(|(index, &used)| (index.to_string().into(), (used, time(0)))).collect())
     }
 
-    async fn total(&self, namespace: &str, metric: MetricSpec<'_>) -> Result<i64, String> {
+    async fn total(&self, _: &str, metric: MetricSpec<'_>) -> Result<i64, String> {
         if metric.external().metric().name() == "gone" {
-            NotServed.total(namespace, metric).await
+            Err("it is not served".to_owned())
         } else {
             Ok(self.0.iter().sum())
         }

@@ -1,0 +1,63 @@
+//! The addresses behind a port of a Service.
+
+use skeg_object::{Str, Value};
+use skeg_registry::{Collection, Object};
+use skeg_schema::api::core::v1::Service;
+use skeg_schema::api::discovery::v1::EndpointSlice;
+
+/// Why there are none.
+#[derive(Debug, thiserror::Error)]
+pub enum Absence {
+    #[error("service/{name} in {namespace:?} is not present")]
+    Service { namespace: Str, name: Str },
+    #[error("service/{name} in {namespace:?} is not listening on port {port}")]
+    Port { namespace: Str, name: Str, port: u16 },
+    #[error("cannot find endpointslices for service/{name} in {namespace:?}")]
+    Slices { namespace: Str, name: Str },
+    #[error("endpointslices for service/{name} in {namespace:?} have no addresses with port name {port:?}")]
+    Addresses { namespace: Str, name: Str, port: Str },
+}
+
+impl Absence {
+    /// As an APIService's condition gives it.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Service { .. } => "ServiceNotFound",
+            Self::Port { .. } => "ServicePortError",
+            Self::Slices { .. } => "EndpointsNotFound",
+            Self::Addresses { .. } => "MissingEndpoints",
+        }
+    }
+}
+
+pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
+    let (snapshot, prefix) = (slices.snapshot(), format!("{}/{}/", slices.prefix(), service.namespace()));
+    let slices = snapshot.range(&prefix, None).map(|record| Object::from(&**record));
+    let slices = slices.filter(|slice| slice.labels()["kubernetes.io/service-name"] == service.name());
+    slices.filter_map(|slice| slice.tree().ok()).collect()
+}
+
+/// One of those that are ready, by chance, with its own port.
+pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(Str, u16), Absence> {
+    let (namespace, name) = (service.namespace().into(), service.name().into());
+    let Some(offered) =
+        Service::of(service).spec().ports().iter().find(|offered| offered.port().get() == i64::from(port))
+    else {
+        return Err(Absence::Port { namespace, name, port });
+    };
+    let (slices, port) = (slices_of(slices, service), offered.name().get());
+    if slices.is_empty() {
+        return Err(Absence::Slices { namespace, name });
+    }
+    let mut ready = Vec::new();
+    for slice in slices.iter().map(EndpointSlice::of) {
+        let number = slice
+            .ports()
+            .iter()
+            .find(|found| found.name().get() == port)
+            .and_then(|found| found.port().opt()?.try_into().ok());
+        let endpoints = slice.endpoints().iter().filter(|endpoint| endpoint.conditions().ready().opt() != Some(false));
+        ready.extend(endpoints.filter_map(|endpoint| endpoint.addresses().strs().next().map(Str::from).zip(number)));
+    }
+    fastrand::choice(ready).ok_or_else(|| Absence::Addresses { namespace, name, port: port.into() })
+}
