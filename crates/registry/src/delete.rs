@@ -96,10 +96,12 @@ impl Call<'_> {
                 .map(Some);
         }
         if !dry_run {
-            let Some(revision) = self.commit(self.removal(&attempt, live, object.revision).await?).await? else {
-                return Ok(None);
-            };
-            object.revision = revision;
+            match self.commit(self.removal(&attempt, live, object.revision).await?).await? {
+                Some(revision) => object.revision = revision,
+                // A controller that saw the mark has finished what this request began.
+                None if disposal == Disposal::MarkAndRemove && self.has_gone(name, live).await? => {}
+                None => return Ok(None),
+            }
         }
         if rules.strategy.traits().returns_deleted {
             return self.reply(200, object).await.map(Some);
@@ -109,6 +111,10 @@ impl Call<'_> {
             value!({"name": name, "group": (&resource.group), "kind": (&resource.plural), "uid": (live.tree.uid())});
         Reply::transient(200, value!({"apiVersion": "v1", "kind": "Status", "status": "Success", "details": details}))
             .map(Some)
+    }
+
+    async fn has_gone(&self, name: &str, known: &Live) -> Result<bool> {
+        Ok(self.live(name).await?.is_none_or(|found| found.tree.uid() != known.tree.uid()))
     }
 
     /// The writes that take an object, now at `revision`, out of the store.
