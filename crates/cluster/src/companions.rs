@@ -17,6 +17,8 @@ pub struct Companions {
     pub simulated_nodes: Option<u16>,
     /// How long a node may be silent before its state is unknown.
     pub node_grace_period: std::time::Duration,
+    /// The longest that a certificate lasts which the controllers sign.
+    pub signing_duration: std::time::Duration,
     /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
     pub strict_webhooks: bool,
 }

@@ -67,6 +67,7 @@ pub(crate) fn parts(
         ca_certificate: own.server_roots,
         authority: own.authority,
         aggregator: server.aggregator.clone(),
+        signing_duration: config.companions.signing_duration,
         issuer: keys.issuer,
         pod_ranges: config.companions.pod_ranges.clone(),
         node_grace_period: config.companions.node_grace_period,

@@ -14,7 +14,6 @@ const CLIENT: &str = "kubernetes.io/kube-apiserver-client";
 const KUBELET_CLIENT: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const KUBELET_SERVING: &str = "kubernetes.io/kubelet-serving";
 const HOUR: i64 = 3600;
-const MAX_LIFETIME: i64 = 365 * 24 * HOUR;
 
 async fn for_each<'a, Work: Future<Output = Result<Next>>>(
     context: &'a Context,
@@ -125,7 +124,8 @@ async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
     }
     match check(spec) {
         Ok(request) => {
-            let seconds = spec.expiration_seconds().opt().map_or(MAX_LIFETIME, |seconds| seconds.min(MAX_LIFETIME));
+            let longest = context.settings.signing_duration.as_secs().min(u32::MAX.into()).cast_signed();
+            let seconds = spec.expiration_seconds().opt().map_or(longest, |seconds| seconds.min(longest));
             let usages: Vec<_> = spec.usages().strs().collect();
             let pem = context.settings.authority.sign(&request, &usages, now, seconds).map_err(Status::internal)?;
             object.entry("status").set("certificate", Bytes::encode(pem.as_bytes()));

@@ -16,6 +16,8 @@ pub struct Settings {
     pub ca_certificate: String,
     pub authority: Authority,
     pub aggregator: Arc<Aggregator>,
+    /// The longest that a certificate from `authority` lasts.
+    pub signing_duration: Duration,
     pub issuer: Arc<Issuer>,
     /// What nodes' ranges for their pods are taken from: one range, or one of each IP family.
     pub pod_ranges: Vec<Cidr>,

@@ -3,6 +3,7 @@
 mod alike;
 mod controllers;
 mod corpus;
+mod nodes;
 mod parity;
 mod protobuf;
 mod report;
@@ -33,6 +34,7 @@ const DEFAULT_SUITES: &[Suite] = &[
     Suite::Alike,
     Suite::Controllers,
     Suite::Scenarios,
+    Suite::Nodes,
     Suite::Corpus,
 ];
 
@@ -52,6 +54,8 @@ enum Suite {
     Controllers,
     /// Sessions on a whole cluster with simulated nodes; against upstream, in a sandbox that needs root
     Scenarios,
+    /// Two real kubelets join, run pods and stream; runs in a sandbox that needs root
+    Nodes,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The workloads of the corpus end as they do on upstream; runs in a sandbox that needs root
@@ -102,9 +106,10 @@ impl Setting {
         }
     }
 
-    /// Runs a suite against upstream, by another process of this program.
-    async fn in_sandbox(&self, suite: &str) -> Result<()> {
-        let mut arguments = ["e2e", suite, "--against", "upstream", "--built"].map(OsString::from).to_vec();
+    /// Runs a suite by another process of this program.
+    async fn in_sandbox(&self, suite: &str, against: Against) -> Result<()> {
+        let against = if let Against::Skeg = against { "skeg" } else { "upstream" };
+        let mut arguments = ["e2e", suite, "--against", against, "--built"].map(OsString::from).to_vec();
         arguments.push(self.skeg().await?.into());
         arguments.extend(self.only.iter().map(|only| format!("--only={only}").into()));
         arguments.extend(self.corpus.iter().flat_map(|corpus| ["--corpus".into(), corpus.into()]));
@@ -143,15 +148,24 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Alike => return alike::run(setting, report).await,
         Suite::Controllers => return controllers::run(setting, report).await,
         Suite::Scenarios if matches!(setting.program, Program::Upstream) && !sandbox::is_inside() => {
-            report.record("scenarios: all of those above", Instant::now(), setting.in_sandbox("scenarios").await);
+            report.record(
+                "scenarios: all of those above",
+                Instant::now(),
+                setting.in_sandbox("scenarios", Against::Upstream).await,
+            );
             return Ok(());
         }
         Suite::Scenarios => return scenarios::run(setting, report).await,
         Suite::Workloads if !sandbox::is_inside() => {
-            report.record("workloads: all of those above", Instant::now(), setting.in_sandbox("workloads").await);
+            report.record(
+                "workloads: all of those above",
+                Instant::now(),
+                setting.in_sandbox("workloads", Against::Upstream).await,
+            );
             return Ok(());
         }
         Suite::Workloads => return workloads::run(setting, report).await,
+        Suite::Nodes => return nodes::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

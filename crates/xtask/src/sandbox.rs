@@ -17,6 +17,17 @@ pub(crate) fn is_inside() -> bool {
     own.is_some() && own == identity(Path::new("/etc/hosts"))
 }
 
+/// Why this machine cannot make one, if it cannot.
+pub(crate) async fn obstacle() -> Option<&'static str> {
+    if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+        return Some("the sandbox needs cgroup v1");
+    }
+    let trial =
+        Command::new("unshare").args(["--net", "--mount", "--pid", "--cgroup", "--fork", "true"]).output().await;
+    (!trial.is_ok_and(|trial| trial.status.success()))
+        .then_some("the sandbox needs root, and the right to make namespaces")
+}
+
 /// Runs this program again, inside a sandbox.
 pub(crate) async fn rerun(arguments: Vec<OsString>) -> Result<()> {
     let mut command = Command::new(project_path("tools/real-node"));

@@ -70,6 +70,8 @@ pub(crate) struct Server {
     /// What simulates the nodes of upstream.
     simulator: Option<Child>,
     folder: TempDir,
+    /// More flags for Skeg's next start.
+    pub(crate) flags: Vec<String>,
     /// How long the latest start took, up to the first 200 from `/readyz`.
     pub(crate) time_to_ready: Duration,
 }
@@ -77,14 +79,19 @@ pub(crate) struct Server {
 impl Server {
     /// Starts a server in an empty folder, and waits until it is ready.
     pub(crate) async fn start(program: &Program) -> Result<Server> {
-        Self::start_with(program, None).await
+        Self::start_with(program, None, Vec::new()).await
+    }
+
+    /// Starts a whole cluster that has no nodes yet.
+    pub(crate) async fn start_whole(program: &Program, flags: Vec<String>) -> Result<Server> {
+        Self::start_with(program, Some(Nodes::usual(0)), flags).await
     }
 
     /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that simulates them.
     pub(crate) async fn start_cluster(program: &Program, skeg: &Path, nodes: Nodes) -> Result<Server> {
         let is_upstream = matches!(program, Program::Upstream);
         ensure!(!is_upstream || crate::sandbox::is_inside(), "upstream has simulated nodes only in a sandbox");
-        let mut server = Self::start_with(program, Some(nodes)).await?;
+        let mut server = Self::start_with(program, Some(nodes), Vec::new()).await?;
         if is_upstream {
             let mut simulate = Command::new(skeg);
             simulate.args([
@@ -119,7 +126,7 @@ impl Server {
         }
     }
 
-    async fn start_with(program: &Program, nodes: Option<Nodes>) -> Result<Server> {
+    async fn start_with(program: &Program, nodes: Option<Nodes>, flags: Vec<String>) -> Result<Server> {
         let mut server = Server {
             program: program.clone(),
             port: free_ports()?,
@@ -127,6 +134,7 @@ impl Server {
             child: None,
             nodes,
             simulator: None,
+            flags,
             folder: TempDir::with_prefix("skeg-xtask-")?,
             time_to_ready: Duration::ZERO,
         };
@@ -214,7 +222,7 @@ impl Server {
             Program::Skeg(binary) => {
                 let mut command = Command::new(binary);
                 command.args(["up", "--secure-port", &port, "--data-dir"]).arg(self.path("data"));
-                command.arg("--token-auth-file").arg(self.path("tokens.csv"));
+                command.arg("--token-auth-file").arg(self.path("tokens.csv")).args(&self.flags);
                 match self.nodes {
                     None => command.arg("--api-only"),
                     Some(nodes) => command

@@ -35,6 +35,9 @@ pub(crate) struct CompanionFlags {
     /// How long a node may be silent before it counts as unreachable
     #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration)]
     node_monitor_grace_period: Duration,
+    /// The longest that a certificate lasts which is issued for a CertificateSigningRequest
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
+    cluster_signing_duration: Duration,
 }
 
 impl CompanionFlags {
@@ -45,6 +48,7 @@ impl CompanionFlags {
             pod_ranges: self.cluster_cidr.0.clone(),
             simulated_nodes: (!self.api_only).then_some(self.nodes),
             node_grace_period: self.node_monitor_grace_period,
+            signing_duration: self.cluster_signing_duration,
             strict_webhooks: self.strict_webhooks,
         })
     }

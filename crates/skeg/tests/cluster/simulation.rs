@@ -93,3 +93,17 @@ fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
         assert!(output.status.code() == Some(1) && error.contains(why) && error.lines().count() == 1, "{key}: {error}");
     }
 }
+
+#[test]
+fn a_real_kubelet_takes_over_the_simulated_node_of_its_name() {
+    let server = Server::whole(&["--nodes", "2"]);
+    let (client, status) = (server.admin(), value!({"status": {"nodeInfo": {"bootID": "1"}}}));
+    client.merge("/api/v1/nodes/node-2/status", status.clone());
+    client.with("User-Agent", "kubelet/v1.34.3").merge("/api/v1/nodes/node-1/status", status);
+    let outcome = eventually(|| {
+        let nodes = client.get("/api/v1/nodes").expect(200);
+        let marks = nodes["items"].items().iter().map(|node| node.annotation("sim.skeg.dev/node"));
+        marks.eq([None, Some("true")]).then_some(()).ok_or_else(|| nodes.to_string())
+    });
+    assert_eq!(outcome, Ok(()));
+}
