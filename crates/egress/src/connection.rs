@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -12,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::task::AbortHandle;
@@ -20,6 +22,9 @@ use tokio_rustls::TlsConnector;
 use crate::route::is_routable;
 use crate::simulated::Simulated;
 use crate::{EgressError, Route, Security, trust};
+
+/// Finds a machine that has vanished, for which a quiet stream would otherwise wait for ever.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
 
 /// The body of a request, which may still be arriving from elsewhere.
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
@@ -52,6 +57,7 @@ impl Connection {
         addresses.iter().try_for_each(|address| check(&address.ip().to_string()))?;
         let stream = TcpStream::connect(&*addresses).await.map_err(unreachable)?;
         stream.set_nodelay(true).map_err(unreachable)?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE).map_err(unreachable)?;
         let Some(tls) = tls else { return Self::over(stream).await };
         let secure = async {
             let name = ServerName::try_from(route.name.to_string()).map_err(io::Error::other)?;

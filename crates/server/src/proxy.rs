@@ -1,5 +1,6 @@
 //! Passing a request on to another server, and its answer back.
 
+use std::future::pending;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -56,7 +57,7 @@ pub(crate) type Socket = TokioIo<Upgraded>;
 
 impl Server {
     /// Passes on all of a request but its credentials. The answer streams back, redirects included. If both sides
-    /// upgrade, bytes flow until either closes. Both end when the server stops.
+    /// upgrade, bytes flow until either closes. That, and a watch, end when the server stops.
     pub(crate) async fn forward(
         &self,
         request: &Request<'_>,
@@ -85,15 +86,9 @@ impl Server {
             (client, code) if code.is_informational() || (client.is_some() && code.as_u16() < 400) => {
                 Err(not_switched(code))
             }
-            _ => Ok(self.relay(answer)),
+            _ if request.query.flag("watch") == Some(true) => Ok(relay(answer, self.stopped())),
+            _ => Ok(relay(answer, pending())),
         }
-    }
-
-    pub(crate) fn relay(&self, answer: http::Response<Incoming>) -> Response {
-        let (mut head, body) = answer.into_parts();
-        remove_hop_by_hop(&mut head.headers);
-        (head.version, head.extensions) = Default::default();
-        response::relayed(head, BodyStream::new(body).map_err(io::Error::other).take_until(self.stopped()))
     }
 
     /// Runs `session` once the client has its 101, until it ends or the server stops.
@@ -110,6 +105,14 @@ impl Server {
             }
         });
     }
+}
+
+/// `end` cuts the body short, in a way that the client cannot tell from its real end.
+pub(crate) fn relay(answer: http::Response<Incoming>, end: impl Future<Output = ()> + Send + 'static) -> Response {
+    let (mut head, body) = answer.into_parts();
+    remove_hop_by_hop(&mut head.headers);
+    (head.version, head.extensions) = Default::default();
+    response::relayed(head, BodyStream::new(body).map_err(io::Error::other).take_until(end))
 }
 
 pub(crate) fn failed_dial(error: EgressError) -> Status {

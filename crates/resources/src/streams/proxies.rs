@@ -95,7 +95,8 @@ async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
 /// Any ready endpoint that is a pod of the Service's own namespace. Whoever writes Endpoints chooses their addresses.
 async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let port_name = port_name(call, address).await?;
-    let endpoints = fetch(call, "endpoints", address.name).await?;
+    let absent = |_| Status::not_found(call.resource().group_resource(), address.name);
+    let endpoints = fetch(call, "endpoints", address.name).await.map_err(absent)?;
     let (subsets, mut candidates) = (Endpoints::of(&endpoints).subsets(), Vec::new());
     for subset in subsets {
         let port = subset.ports().iter().find(|port| port.name() == port_name.as_str());

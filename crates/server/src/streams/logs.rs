@@ -33,7 +33,9 @@ impl Server {
             Log::At(location) => self.read_log(call.name(), &location).await?,
         };
         let Some(handshake) = Handshake::of(request)? else {
-            return Ok(response::streamed(200, "text/plain", chunks.take_until(self.stopped())));
+            let is_endless = PodLogOptions::of(&options).follow().get();
+            let chunks = if is_endless { chunks.take_until(self.stopped()).boxed() } else { chunks };
+            return Ok(response::streamed(200, "text/plain", chunks));
         };
         let protocol = handshake.protocols.iter().copied().find(|name| [BINARY, BASE64].contains(name));
         if protocol.is_none() && !handshake.protocols.is_empty() {

@@ -49,6 +49,9 @@ impl Server {
         payload: &mut Payload,
     ) -> Result<Response> {
         let (head, streams) = (request.head, &self.config.streams);
+        if call.access().verb.is_empty() && head.method != Method::OPTIONS {
+            return Err(Status::method_not_allowed("the server does not allow this method on the requested resource"));
+        }
         let whole = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let (prefix, tail) = split(&whole, if call.namespace().is_empty() { 5 } else { 7 });
         let options = call.connect(value!({"path": tail})).await?;

@@ -8,7 +8,7 @@ use skeg_resources::streams::Location;
 use tokio::io::AsyncReadExt;
 
 use super::{STREAM_PROTOCOL, spdy_request, write};
-use crate::proxy::{failed_dial, not_switched};
+use crate::proxy::{failed_dial, not_switched, relay};
 use crate::response::Response;
 use crate::websocket::{Handshake, Message, converse};
 use crate::{Result, Server};
@@ -33,7 +33,7 @@ impl Server {
         match answer.status() {
             StatusCode::SWITCHING_PROTOCOLS => {}
             code if code.as_u16() < 400 => return Err(not_switched(code)),
-            _ => return Ok(self.relay(answer)),
+            _ => return Ok(relay(answer, self.stopped())),
         }
         let agreed = answer.headers().get(STREAM_PROTOCOL).and_then(|name| name.to_str().ok());
         let agreed = agreed.map(|name| format!("{PREFIX}{name}"));

@@ -181,11 +181,14 @@ fn a_proxy_leads_only_to_routable_addresses_and_to_a_services_own_pods() {
             ("nodes/ftp:real:1/proxy/", 400, r#"invalid node request "ftp:real:1""#),
             (&format!("namespaces/default/pods/https:web:{port}/proxy/"), 400, "address not allowed"),
             ("namespaces/default/services/web:81/proxy/", 503, r#"no service port 81 found for service "web""#),
-            ("namespaces/default/services/web:80/proxy/", 404, r#"endpoints "web" not found"#),
+            ("namespaces/default/services/web:80/proxy/", 404, r#"services "web" not found"#),
         ],
     );
     rig.admin.create(&format!("{base}/endpoints"), value!({"metadata": {"name": "web"}}));
     rig.refuses(base, &[("services/web:http/proxy/", 503, r#"no endpoints available for service "web""#)]);
+    for (method, code) in [("OPTIONS", 400), ("TRACE", 405)] {
+        assert_eq!(rig.admin.send(method, &format!("{PODS}/web:{port}/proxy/"), "").code, code);
+    }
     assert!(!rig.kubelet.was_asked());
 }
 
