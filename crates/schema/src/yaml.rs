@@ -2,9 +2,11 @@
 
 mod read;
 mod scalar;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use read::{Error, parse, parse_document};
+pub use settings::parse_settings;
 pub use write::to_vec;

@@ -1,5 +1,7 @@
 //! The seam between the in-memory store and whatever makes it durable.
 
+use std::path::PathBuf;
+
 use bytes::Bytes;
 
 use crate::record::WallTime;
@@ -9,11 +11,17 @@ pub(crate) const FIRST_REVISION: u64 = 1;
 
 /// Changes values on their way to and from the disk, for example to encrypt them. Memory holds plain values.
 pub trait Transformer: Send + Sync {
-    /// Turns a plain value into what is persisted.
-    fn seal(&self, key: &str, plain: &[u8]) -> Result<Bytes, String>;
+    /// Turns a plain value into what is persisted. `None` persists it as it is.
+    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String>;
 
     /// Reverses `seal`.
-    fn unseal(&self, key: &str, sealed: &[u8]) -> Result<Bytes, String>;
+    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, String>;
+}
+
+pub struct Unsealed {
+    pub plain: Bytes,
+    /// Whether it would be sealed in another way now. Opening a store does that.
+    pub is_stale: bool,
 }
 
 /// A record as it is persisted.
@@ -38,6 +46,10 @@ pub(crate) struct Mutation<'a> {
 pub(crate) trait Backend: Send {
     /// Makes all the mutations durable, or none. After an error it is not called again.
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String>;
+
+    fn file(&self) -> Option<PathBuf> {
+        None
+    }
 }
 
 /// The backend of a store that lives only in memory.

@@ -7,7 +7,7 @@ mod staged_file;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use redb::backends::FileBackend;
 
@@ -23,6 +23,7 @@ pub(crate) type Visitor<'a> = dyn FnMut(u64, Row<'_>) -> Result<(), OpenFailure>
 
 pub(crate) struct Embedded {
     database: Database,
+    path: PathBuf,
     /// Declared last, so that the database has closed when it is released.
     _lock: FolderLock,
 }
@@ -30,6 +31,10 @@ pub(crate) struct Embedded {
 impl Backend for Embedded {
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
         self.database.persist(mutations)
+    }
+
+    fn file(&self) -> Option<PathBuf> {
+        Some(self.path.clone())
     }
 }
 
@@ -54,19 +59,43 @@ pub(crate) fn open(folder: &Path, visit: &mut Visitor<'_>) -> Result<(Embedded, 
     let lock = FolderLock(handle);
     let path = folder.join(DATA_FILE);
     if !path.try_exists()? {
-        create(folder, &database::empty_image()?)?;
+        start_file(folder)?;
+        finish_file(folder)?;
     }
-    let file = File::options().read(true).write(true).open(path)?;
-    let (database, revision) = Database::open(FileBackend::new(file), visit)?;
-    Ok((Embedded { database, _lock: lock }, revision))
+    let (database, revision) = open_file(&path, visit)?;
+    Ok((Embedded { database, path, _lock: lock }, revision))
 }
 
-/// The data file gets its name only once it is whole, so a crash here leaves a folder that is still new.
-fn create(folder: &Path, image: &[u8]) -> io::Result<()> {
-    let unfinished = folder.join(UNFINISHED_FILE);
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-    file.write_all(image)?;
+impl Embedded {
+    /// Moves to a new file, which `fill` writes. Until that is whole, the old one stays as it is.
+    pub(crate) fn replace(
+        &mut self,
+        folder: &Path,
+        fill: impl FnOnce(&mut Database) -> Result<(), String>,
+    ) -> Result<(), OpenFailure> {
+        let (mut fresh, _) = open_file(&start_file(folder)?, &mut |_, _| Ok(()))?;
+        fill(&mut fresh).map_err(io::Error::other)?;
+        finish_file(folder)?;
+        self.database = fresh;
+        Ok(())
+    }
+}
+
+fn open_file(path: &Path, visit: &mut Visitor<'_>) -> Result<(Database, u64), OpenFailure> {
+    Database::open(FileBackend::new(File::options().read(true).write(true).open(path)?), visit)
+}
+
+/// Writes a data file without records, under a name that a later start ignores.
+fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
+    let path = folder.join(UNFINISHED_FILE);
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+    file.write_all(&database::empty_image()?)?;
     file.sync_all()?;
-    fs::rename(unfinished, folder.join(DATA_FILE))?;
+    Ok(path)
+}
+
+/// A data file gets its name only once it is whole, so a crash before leaves the folder as good as it was.
+fn finish_file(folder: &Path) -> io::Result<()> {
+    fs::rename(folder.join(UNFINISHED_FILE), folder.join(DATA_FILE))?;
     File::open(folder)?.sync_all()
 }

@@ -6,6 +6,7 @@
 mod backend;
 mod collection;
 mod committer;
+mod contents;
 mod embedded;
 mod error;
 mod record;
@@ -17,7 +18,7 @@ mod tests;
 mod watch;
 mod write;
 
-pub use backend::Transformer;
+pub use backend::{Transformer, Unsealed};
 pub use collection::Collection;
 pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable};
 pub use record::{Change, Record, Stored};

@@ -1,17 +1,17 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
 
-use crate::backend::{Backend, FIRST_REVISION, Row, Volatile};
+use crate::backend::{Backend, FIRST_REVISION, Volatile};
 use crate::committer::{Commit, Committer, Message};
-use crate::embedded::{self, Visitor};
+use crate::contents::Contents;
+use crate::embedded;
 use crate::state::{Shared, State};
-use crate::{Change, Collection, CommitError, OpenError, OpenFailure, Record, Stored, Transformer, Unavailable, Write};
+use crate::{Change, Collection, CommitError, OpenError, Stored, Transformer, Unavailable, Write};
 
 /// The settings of a store.
 #[derive(Clone)]
@@ -35,6 +35,7 @@ pub struct Store<O>(Arc<Owner<O>>);
 
 struct Owner<O> {
     shared: Arc<Shared<O>>,
+    file: Option<PathBuf>,
     transformer: Option<Arc<dyn Transformer>>,
     inbox: mpsc::Sender<Message<O>>,
     committer: Mutex<Option<JoinHandle<()>>>,
@@ -48,10 +49,19 @@ impl<O> Clone for Store<O> {
 
 impl<O: Stored> Store<O> {
     /// Locks `folder`, creating it if need be, and loads every record. A folder that is refused is left as it was.
+    /// If the transformer finds a value stale, the file is replaced by a new one, which has nothing of the old values.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
-        let folder = folder.as_ref();
-        Self::load(options, |visit| embedded::open(folder, visit))
-            .map_err(|failure| OpenError { folder: folder.into(), failure })
+        let (folder, transformer) = (folder.as_ref(), options.transformer.as_deref());
+        let open = || {
+            let mut contents = Contents::new(transformer);
+            let (mut backend, revision) = embedded::open(folder, &mut |revision, row| contents.add(revision, row))?;
+            if contents.has_stale {
+                backend.replace(folder, |fresh| contents.copy_to(fresh, revision))?;
+            }
+            Ok((contents.state, revision, backend))
+        };
+        let (state, revision, backend) = open().map_err(|failure| OpenError { folder: folder.into(), failure })?;
+        Ok(Self::start(state, revision, Box::new(backend), options))
     }
 
     /// An empty store that persists nothing.
@@ -59,38 +69,18 @@ impl<O: Stored> Store<O> {
         Self::start(State::new(), FIRST_REVISION, Box::new(Volatile), options)
     }
 
-    /// Starts on the backend that `open` returns with its revision, after it has shown each row to the visitor.
-    pub(crate) fn load<B: Backend + 'static>(
-        options: Options,
-        open: impl FnOnce(&mut Visitor<'_>) -> Result<(B, u64), OpenFailure>,
-    ) -> Result<Self, OpenFailure> {
-        let mut state = State::new();
-        let (backend, revision) = open(&mut |revision, Row { collection, key, expiry, value }| {
-            let plain = match &options.transformer {
-                Some(transformer) => transformer.unseal(key, value),
-                None => Ok(Bytes::copy_from_slice(value)),
-            };
-            let object = plain
-                .and_then(|plain| O::load(key, plain))
-                .map_err(|reason| OpenFailure::Unreadable { key: key.into(), reason })?;
-            let record = Arc::new(Record { key: key.into(), revision, object, expiry });
-            state.find_or_create(collection).records.insert(record.key.clone(), record);
-            Ok(())
-        })?;
-        Ok(Self::start(state, revision, Box::new(backend), options))
-    }
-
-    fn start(mut state: State<O>, revision: u64, backend: Box<dyn Backend>, options: Options) -> Self {
+    pub(crate) fn start(mut state: State<O>, revision: u64, backend: Box<dyn Backend>, options: Options) -> Self {
         state.start_at(revision);
         let shared = Arc::new(Shared {
             state: RwLock::new(state),
             head: watch::Sender::new(revision),
             unavailable: OnceLock::new(),
         });
+        let file = backend.file();
         let (inbox, messages) = mpsc::channel();
         let committer = Committer::new(shared.clone(), backend, &options);
         let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages))));
-        Self(Arc::new(Owner { shared, transformer: options.transformer, inbox, committer }))
+        Self(Arc::new(Owner { shared, file, transformer: options.transformer, inbox, committer }))
     }
 
     /// The collection at `prefix`, such as `/registry/pods`. It is empty until something is written to it.
@@ -124,6 +114,11 @@ impl<O: Stored> Store<O> {
         // Once the committer has stopped, the message is dropped, and the reply with it.
         drop(self.0.inbox.send(Message::Commit(Commit { writes, reply })));
         outcome.await.unwrap_or_else(|_| Err(self.health().err().unwrap_or(Unavailable::Closed).into()))
+    }
+
+    /// The size of its file, if it has one.
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.0.file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |found| found.len())
     }
 
     /// Whether the store takes writes. Reads and watches work either way.

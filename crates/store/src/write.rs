@@ -38,6 +38,15 @@ impl<O: Stored> Write<O> {
         Self { time_to_live: time_to_live.into(), ..self }
     }
 
+    /// `create`, `update` or `delete`.
+    pub fn operation(&self) -> &'static str {
+        match (self.expected, &self.object) {
+            (None, _) => "create",
+            (_, Some(_)) => "update",
+            (_, None) => "delete",
+        }
+    }
+
     fn new(collection: &Collection<O>, key: Arc<str>, expected: Option<u64>, object: Option<O>) -> Self {
         Self { collection: collection.identity.clone(), key, expected, object, time_to_live: None, sealed: None }
     }
@@ -49,7 +58,7 @@ impl<O: Stored> Write<O> {
             return Err(format!("the key {:?} is outside the collection {prefix:?}", self.key));
         }
         if let (Some(transformer), Some(object)) = (transformer, &self.object) {
-            self.sealed = Some(transformer.seal(&self.key, object.bytes())?);
+            self.sealed = transformer.seal(prefix, &self.key, object.bytes())?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
 use super::Text;
+use crate::contents::Contents;
 use crate::embedded::database::{Database, empty_image};
 use crate::{Options, Store};
 
@@ -42,7 +43,9 @@ impl Disk {
     }
 
     pub(super) fn open(&self) -> Store<Text> {
-        Store::load(Options::default(), |visit| Database::open(self.clone(), visit)).unwrap()
+        let mut contents = Contents::new(None);
+        let (database, revision) = Database::open(self.clone(), &mut |at, row| contents.add(at, row)).unwrap();
+        Store::start(contents.state, revision, Box::new(database), Options::default())
     }
 
     /// The disk after a power cut, which keeps each unsynced sector if `survives` says so.

@@ -9,7 +9,7 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 use crate::embedded::database::META;
 use crate::embedded::{DATA_FILE, UNFINISHED_FILE};
-use crate::{CommitError, Gone, Scope, Transformer, Unavailable};
+use crate::{CommitError, Gone, Scope, Transformer, Unavailable, Unsealed};
 
 fn open(folder: impl AsRef<Path>) -> Store<Text> {
     Store::open(folder, Options::default()).unwrap()
@@ -158,17 +158,38 @@ async fn a_flipped_bit_is_refused_or_harmless() {
     assert!(refusals > 40, "only {refusals} flips were noticed");
 }
 
-/// Inverts every bit, which no text survives.
+/// Inverts every bit, which no text survives. A value that is still text is stale.
 struct Invert;
 
 impl Transformer for Invert {
-    fn seal(&self, key: &str, plain: &[u8]) -> Result<Bytes, String> {
-        if key.ends_with("refused") { Err("no key".into()) } else { self.unseal(key, plain) }
+    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String> {
+        if key.ends_with("refused") { Err("no key".into()) } else { Ok(Some(plain.iter().map(|byte| !byte).collect())) }
     }
 
-    fn unseal(&self, _: &str, sealed: &[u8]) -> Result<Bytes, String> {
-        Ok(sealed.iter().map(|byte| !byte).collect())
+    fn unseal(&self, _: &str, _: &str, sealed: &[u8]) -> Result<Unsealed, String> {
+        let is_stale = sealed.is_ascii();
+        Ok(Unsealed { plain: sealed.iter().map(|&byte| if is_stale { byte } else { !byte }).collect(), is_stale })
     }
+}
+
+#[tokio::test]
+async fn opening_seals_stale_values_anew_and_leaves_nothing_of_the_old_ones() {
+    let folder = tempdir().unwrap();
+    let inverted = || Store::open(&folder, Options { transformer: Some(Arc::new(Invert)), ..Options::default() });
+    let plain = Store::open(&folder, Options::default()).unwrap();
+    put(&plain, "a", "hunter2").await;
+    put(&plain, "refused", "hunter2").await;
+    plain.close();
+    assert!(inverted().is_err());
+
+    let reopened = Store::open(&folder, Options::default()).unwrap();
+    assert_eq!(contents(&reopened), contents(&plain));
+    reopened.commit(vec![write(&reopened.collection(PODS), &pod("refused"), None)]).await.unwrap();
+    reopened.close();
+    inverted().unwrap().close();
+    assert!(!fs::read(folder.path().join(DATA_FILE)).unwrap().windows(7).any(|it| it == b"hunter2"));
+    let sealed = inverted().unwrap();
+    assert_eq!((contents(&sealed), sealed.revision()), (contents(&reopened), reopened.revision()));
 }
 
 #[tokio::test]

@@ -1,0 +1,59 @@
+//! The records of a store that is being opened.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::backend::{Backend, Mutation, Row};
+use crate::state::State;
+use crate::{OpenFailure, Record, Stored, Transformer, Unsealed};
+
+/// Bounds the sealed values that a copy holds in memory.
+const ROWS_AT_ONCE: usize = 1024;
+
+pub(crate) struct Contents<'a, O> {
+    transformer: Option<&'a dyn Transformer>,
+    pub(crate) state: State<O>,
+    pub(crate) has_stale: bool,
+}
+
+impl<'a, O: Stored> Contents<'a, O> {
+    pub(crate) fn new(transformer: Option<&'a dyn Transformer>) -> Self {
+        Self { transformer, state: State::new(), has_stale: false }
+    }
+
+    pub(crate) fn add(&mut self, revision: u64, row: Row<'_>) -> Result<(), OpenFailure> {
+        let Row { collection, key, expiry, value } = row;
+        let unreadable = |reason| OpenFailure::Unreadable { key: key.into(), reason };
+        let Unsealed { plain, is_stale } = match self.transformer {
+            Some(transformer) => transformer.unseal(collection, key, value).map_err(unreadable)?,
+            None => Unsealed { plain: Bytes::copy_from_slice(value), is_stale: false },
+        };
+        self.has_stale |= is_stale;
+        let object = O::load(key, plain).map_err(unreadable)?;
+        let record = Arc::new(Record { key: key.into(), revision, object, expiry });
+        self.state.find_or_create(collection).records.insert(record.key.clone(), record);
+        Ok(())
+    }
+
+    /// Seals every record anew into an empty backend. Each keeps its revision, and so does the store.
+    pub(crate) fn copy_to(&self, backend: &mut dyn Backend, revision: u64) -> Result<(), String> {
+        let tables = self.state.tables.iter();
+        let mut records: Vec<_> =
+            tables.flat_map(|table| table.records.values().map(|record| (&*table.identity.prefix, record))).collect();
+        records.sort_by_key(|(_, record)| record.revision);
+        for batch in records.chunks(ROWS_AT_ONCE) {
+            let seal = |&(collection, record): &(&str, &Arc<Record<O>>)| {
+                self.transformer.map_or(Ok(None), |it| it.seal(collection, &record.key, record.object.bytes()))
+            };
+            let sealed = batch.iter().map(seal).collect::<Result<Vec<_>, _>>()?;
+            let mutations = batch.iter().zip(&sealed).map(|(&(collection, record), sealed)| {
+                let value = sealed.as_deref().unwrap_or_else(|| record.object.bytes());
+                let row = Row { collection, key: &record.key, expiry: record.expiry, value };
+                Mutation { revision: record.revision, replaces: None, row: Some(row) }
+            });
+            backend.persist(&mutations.collect::<Vec<_>>())?;
+        }
+        backend.persist(&[Mutation { revision, replaces: None, row: None }])
+    }
+}
