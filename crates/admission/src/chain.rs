@@ -89,8 +89,8 @@ impl Selection {
         self
     }
 
-    pub fn build(&self, context: &Context) -> Vec<Arc<dyn Admission>> {
+    pub fn build(&self, context: &Context) -> Vec<(&'static str, Arc<dyn Admission>)> {
         let wanted = PLUGINS.iter().filter(|(name, _)| !self.disabled.iter().any(|disabled| disabled == name));
-        wanted.map(|(_, build)| build(context)).collect()
+        wanted.map(|(name, build)| (*name, build(context))).collect()
     }
 }

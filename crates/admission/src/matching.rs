@@ -96,15 +96,6 @@ fn namespace_of<'a>(attempt: &Attempt<'a>) -> &'a str {
     if attempt.call.resource().is("", "namespaces") { attempt.name } else { attempt.call.namespace() }
 }
 
-fn operation_of(attempt: &Attempt<'_>) -> &'static str {
-    match attempt.operation {
-        Operation::Create => "CREATE",
-        Operation::Update => "UPDATE",
-        Operation::Delete => "DELETE",
-        Operation::Connect => "CONNECT",
-    }
-}
-
 fn allows(choices: List<'_, Text<'_>>, wanted: &str) -> bool {
     choices.strs().any(|choice| choice == "*" || choice == wanted)
 }
@@ -117,7 +108,7 @@ fn applies(rule: NamedRuleWithOperations<'_>, attempt: &Attempt<'_>) -> bool {
         (plural == "*" || plural == resource.plural) && (below == "*" || below == subresource)
     };
     rule.resources().strs().any(names_resource)
-        && allows(rule.operations(), operation_of(attempt))
+        && allows(rule.operations(), attempt.operation.name())
         && rule.scope() != if resource.namespaced { "Cluster" } else { "Namespaced" }
         && (rule.resource_names().is_empty() || rule.resource_names().contains(attempt.name))
 }
@@ -196,7 +187,7 @@ impl Match<'_> {
             "requestSubResource": (call.subresource()),
             "name": (attempt.name),
             "namespace": (namespace_of(attempt)),
-            "operation": (operation_of(attempt)),
+            "operation": (attempt.operation.name()),
             "userInfo": (call.user().to_value()),
             "dryRun": (attempt.dry_run),
             "options": ((attempt.options)()),

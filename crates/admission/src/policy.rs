@@ -223,12 +223,12 @@ impl Review<'_> {
                 "expressionIndex": (*index),
                 "validationActions": (actions.as_slice().to_vec()),
             }]);
-            call.annotate(FAILURE_ANNOTATION.to_owned(), failures.to_string());
+            call.annotate(|| (FAILURE_ANNOTATION.to_owned(), failures.to_string()));
         }
     }
 
     fn finish(self) -> Option<Status> {
-        self.annotations.into_iter().for_each(|(key, values)| self.attempt.call.annotate(key, values.join(", ")));
+        self.annotations.into_iter().for_each(|(key, values)| self.attempt.call.annotate(|| (key, values.join(", "))));
         self.denial
     }
 }

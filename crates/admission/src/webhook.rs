@@ -3,21 +3,23 @@
 mod conversion;
 mod failures;
 mod mutating;
+mod notes;
 mod review;
 mod validating;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use skeg_egress::{Destination, Egress, Limits};
 use skeg_object::{Status, Str, Value};
-use skeg_registry::{Attempt, Cache};
+use skeg_registry::{Attempt, Cache, WebhookOutcome};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::MutatingWebhookConfiguration;
 
 pub(crate) use self::conversion::ConversionWebhooks;
 use self::failures::Failures;
 pub(crate) use self::mutating::MutatingWebhooks;
+use self::notes::Turn;
 use self::review::{Response, Review};
 pub(crate) use self::validating::ValidatingWebhooks;
 use crate::expression::{Conditions, Subject};
@@ -30,6 +32,7 @@ const MAX_ANSWER_SIZE: usize = 8 << 20;
 /// One entry of a configuration.
 struct Webhook {
     name: Str,
+    configuration: Str,
     matcher: Matcher,
     conditions: Conditions,
     destination: Destination,
@@ -85,10 +88,16 @@ impl Configurations {
     }
 }
 
+/// The webhooks of all configurations, each with its place.
+fn in_order(configurations: &[Arc<Vec<Webhook>>]) -> Vec<(usize, &Webhook)> {
+    configurations.iter().flat_map(|webhooks| webhooks.iter()).enumerate().collect()
+}
+
 /// A validating configuration has a subset of the fields of a mutating one.
 fn webhooks_of(configuration: Value) -> Vec<Webhook> {
     let webhooks = MutatingWebhookConfiguration::of(&configuration).webhooks().iter().map(|webhook| Webhook {
         name: webhook.name().get().into(),
+        configuration: configuration.name().into(),
         matcher: Matcher::of_webhook(webhook.cast()),
         conditions: Conditions::new(webhook.match_conditions(), false),
         destination: Destination::of(webhook.client_config()),
@@ -125,7 +134,7 @@ impl Webhook {
 
     /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of its patch, of which
     /// there are none if it failed open.
-    async fn call(&self, egress: &Egress, found: &Match<'_>, object: &Value) -> Result<Vec<Value>> {
+    async fn call(&self, egress: &Egress, found: &Match<'_>, object: &Value, turn: Turn) -> Result<Vec<Value>> {
         let (attempt, name) = (&found.attempt, &self.name);
         if attempt.dry_run && !self.supports_dry_run {
             return Err(Status::bad_request(format_args!("admission webhook {name:?} does not support dry run")));
@@ -134,12 +143,21 @@ impl Webhook {
         request.set("object", object);
         request.set("oldObject", found.present(attempt.old).await?);
         let review = Review::new("admission.k8s.io", self.version, "AdmissionReview");
+        let since = Instant::now();
         let outcome = review.exchange(egress, &self.destination, request, self.limits).await.map(Response);
         let outcome = outcome.and_then(|response| {
             response.check(self.version, self.mutates)?;
             response.warnings().for_each(|warning| attempt.call.warn(warning));
+            self.note_answer(attempt, &response);
             if response.is_allowed() { response.patch(self.mutates).map(Ok) } else { Ok(Err(response.denial(name))) }
         });
+        let summary = match &outcome {
+            Ok(Ok(_)) => WebhookOutcome::Allowed,
+            Ok(Err(denial)) => WebhookOutcome::Denied(denial.code),
+            Err(_) if self.fails_open => WebhookOutcome::FailedOpen,
+            Err(_) => WebhookOutcome::FailedClosed,
+        };
+        self.note_call(attempt, turn, summary, since.elapsed());
         outcome.unwrap_or_else(|cause| self.fail(&cause).map(|()| Vec::new()))
     }
 
@@ -149,7 +167,7 @@ impl Webhook {
         if !self.fails_open {
             return Err(Status::internal(format_args!("failed calling webhook {name:?}: {destination}: {cause}")));
         }
-        if let Some(times) = self.failures.count(std::time::Instant::now()) {
+        if let Some(times) = self.failures.count(Instant::now()) {
             let at = destination.to_string();
             tracing::warn!(webhook = %name, at, cause, times, "a webhook failed, and is ignored");
         }

@@ -3,13 +3,49 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use skeg_object::{Access, Value, split_api_version};
-use skeg_registry::{Registry, WriteOptions};
+use skeg_audit::{Event, Level, Origin, Stage};
+use skeg_object::{Access, Time, Value, json, split_api_version};
+use skeg_registry::trace::{self, Trace};
+use skeg_registry::{Registry, Reply, WriteOptions};
 
 use crate::resources::Served;
 use crate::{Identity, Informer, Operation, Request, Resource, Result, Transport};
 
 pub(crate) struct Local(pub Arc<Registry>);
+
+impl Local {
+    async fn perform(&self, identity: &Identity, access: Access<'_>, operation: Operation) -> Result<Reply> {
+        let call = self.0.call(&identity.user, access).await?;
+        let options = WriteOptions { field_manager: identity.field_manager.to_owned(), ..WriteOptions::default() };
+        match operation {
+            Operation::Get => call.get("").await,
+            Operation::Create(object) => call.create(object.into(), &options).await,
+            Operation::Update(object) => call.update(object.into(), &options).await,
+            Operation::Patch(patch_type, patch) => call.patch(patch_type, patch.into(), &options).await,
+            Operation::Delete(options) => {
+                trace::audit(Level::Request, |event| event.request = Some(json::to_vec(&options.to_value())));
+                call.delete(&options).await
+            }
+        }
+    }
+}
+
+async fn audited(event: Event, work: impl Future<Output = Result<Reply>>) -> Result<Reply> {
+    let record = Arc::new(Trace::default());
+    record.arrive(event)?;
+    let outcome = record.follow(async { work.await.inspect(trace::replied).inspect_err(trace::failed) }).await;
+    record.write_event(Stage::ResponseComplete, outcome.as_ref().map_or_else(|error| error.code, |reply| reply.code));
+    outcome
+}
+
+/// The path that the same request would have over the network.
+fn path_of(access: &Access<'_>) -> String {
+    let Access { group, version, resource, subresource, namespace, name, .. } = *access;
+    let root = if group.is_empty() { "api" } else { "apis" };
+    let scope = if namespace.is_empty() || resource == "namespaces" { ["", ""] } else { ["namespaces", namespace] };
+    let segments = [root, group, version, scope[0], scope[1], resource, name, subresource];
+    segments.into_iter().filter(|segment| !segment.is_empty()).flat_map(|segment| ["/", segment]).collect()
+}
 
 #[async_trait]
 impl Transport for Local {
@@ -35,14 +71,17 @@ impl Transport for Local {
             name,
             ..Access::default()
         };
-        let call = self.0.call(&identity.user, access).await?;
-        let options = WriteOptions { field_manager: identity.field_manager.to_owned(), ..WriteOptions::default() };
-        let reply = match operation {
-            Operation::Get => call.get("").await,
-            Operation::Create(object) => call.create(object.into(), &options).await,
-            Operation::Update(object) => call.update(object.into(), &options).await,
-            Operation::Patch(patch_type, patch) => call.patch(patch_type, patch.into(), &options).await,
-            Operation::Delete(options) => call.delete(&options).await,
+        let origin = || Origin {
+            id: skeg_audit::new_id().into(),
+            uri: path_of(&access),
+            addresses: Vec::new(),
+            user_agent: identity.field_manager.to_owned(),
+            received: Time::now(),
+        };
+        let work = self.perform(identity, access, operation);
+        let reply = match self.0.audit().and_then(|audit| audit.begin(Some(&identity.user), &access, origin)) {
+            Some(event) => Box::pin(audited(event, work)).await,
+            None => work.await,
         };
         reply?.object.tree()
     }

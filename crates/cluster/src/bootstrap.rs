@@ -25,7 +25,8 @@ pub(crate) async fn seed(registry: &Registry, network: &Network) -> Result<(), S
 }
 
 async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {
-    let mut objects = missing(registry, namespaces().chain(priority_classes()).chain(flow_control::default_levels()))?;
+    let mut objects = missing(registry, namespaces().chain(priority_classes()))?;
+    objects.extend(flow_control::repairs(registry)?);
     objects.extend(missing(registry, skeg_aggregation::built_in_services())?);
     objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
@@ -43,7 +44,8 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
             }
         }
     }
-    registry.seed(objects).await
+    registry.seed(objects).await?;
+    flow_control::mark_all(registry).await
 }
 
 /// Makes a default namespace, or one of the network's objects, again when it has been deleted. It runs until it is

@@ -17,6 +17,7 @@ pub struct Config {
     pub identity: Identity,
     pub aggregation: Aggregation,
     pub kubelets: crate::Kubelets,
+    pub production: crate::Production,
     pub registry: skeg_registry::Config,
     pub service_ranges: Ranges,
     pub admission: skeg_admission::Selection,

@@ -10,13 +10,16 @@ mod identity;
 mod keys;
 mod kubelets;
 mod network;
+mod production;
 mod serving;
 mod simulation;
 mod wiring;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use skeg_admission::Selection as AdmissionPlugins;
+pub use skeg_audit as audit;
 pub use skeg_auth::{Cipher, Protocol};
 use skeg_client::Connection;
 pub use skeg_controllers::Selection as Controllers;
@@ -26,7 +29,7 @@ pub use skeg_registry::Config as RegistryConfig;
 use skeg_registry::Store;
 pub use skeg_resources::services::Ranges;
 pub use skeg_scheduler::Profile as SchedulerProfile;
-pub use skeg_server::{Connections, VERSION};
+pub use skeg_server::{Connections, Limits, VERSION};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -39,6 +42,7 @@ pub use self::identity::Identity;
 pub use self::keys::KeySource;
 pub use self::kubelets::Kubelets;
 use self::network::Network;
+pub use self::production::Production;
 pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
 
@@ -47,6 +51,7 @@ pub struct Cluster {
     url: String,
     kubeconfig: PathBuf,
     store: Store,
+    audit: Option<Arc<audit::Audit>>,
     stop: oneshot::Sender<()>,
     server: JoinHandle<()>,
     background: JoinSet<()>,
@@ -58,7 +63,9 @@ impl Cluster {
         // Whatever can be refused comes before the first change to the folder.
         let found = wiring::Found::read(config)?;
         let (listener, addresses) = config.serving.listen()?;
-        let options = skeg_store::Options::default();
+        let options =
+            skeg_store::Options { transformer: Some(found.production.encryption.clone()), ..Default::default() };
+        let audit = found.production.audit.clone();
         let store = if config.durable { Store::open(&config.data_dir, options)? } else { Store::in_memory(options) };
 
         let network = Network {
@@ -79,7 +86,7 @@ impl Cluster {
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
-        Ok(Self { url, kubeconfig, store, stop, server, background })
+        Ok(Self { url, kubeconfig, store, audit, stop, server, background })
     }
 
     pub fn url(&self) -> &str {
@@ -96,7 +103,11 @@ impl Cluster {
         drop(self.stop);
         self.server.await.unwrap_or_default();
         self.background.shutdown().await;
-        tokio::task::spawn_blocking(move || self.store.close()).await.unwrap_or_default();
+        let close = move || {
+            self.audit.iter().for_each(|audit| audit.flush());
+            self.store.close();
+        };
+        tokio::task::spawn_blocking(close).await.unwrap_or_default();
     }
 }
 

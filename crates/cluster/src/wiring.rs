@@ -26,6 +26,7 @@ pub(crate) struct Found {
     identity: identity::Found,
     aggregation: aggregation::Found,
     kubelets: crate::kubelets::Found,
+    pub production: crate::production::Found,
 }
 
 impl Found {
@@ -35,6 +36,8 @@ impl Found {
             aggregation: aggregation::Found::read(&config.aggregation)?,
             identity: identity::Found::read(&config.identity)?,
             kubelets: crate::kubelets::Found::read(&config.kubelets)?,
+            // Last, as it makes the audit log.
+            production: crate::production::Found::read(&config.production)?,
         })
     }
 }
@@ -49,7 +52,8 @@ pub(crate) fn parts(
 ) -> Result<(skeg_server::Config, Option<skeg_controllers::Settings>), StartError> {
     let keys = found.keys.complete(config, addresses, network.service_address())?;
     let authenticator = Arc::new(found.identity.authenticator(store, &keys, config.accounts.audiences())?);
-    let plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone());
+    let mut plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone());
+    (plugins.audit, plugins.metrics) = (found.production.audit, found.production.metrics);
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
     let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store));
     let server = skeg_server::Config {
@@ -57,6 +61,7 @@ pub(crate) fn parts(
         registry,
         authenticator,
         connections: config.serving.connections.clone(),
+        limits: config.production.limits,
         address: addresses.external.clone(),
         documents: config.accounts.documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,

@@ -1,14 +1,16 @@
 //! One authorized request to one resource.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
+use skeg_audit::Level;
 use skeg_object::{Access, Status, User, Value};
 use skeg_schema::{Schema, builtin};
 use skeg_store::CommitError;
 
-use crate::{Action, Admission, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
+use crate::trace::{self, Phase};
+use crate::{Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
 
 /// Keeps the `Warning` headers of one response to a size that clients and proxies accept.
 const MAX_WARNINGS: usize = 100;
@@ -19,9 +21,10 @@ pub struct Call<'a> {
     user: &'a User,
     access: Access<'a>,
     resource: Arc<Resource>,
-    admits: bool,
+    pub(crate) admits: bool,
+    /// Whether a client asked for it, rather than the server on the way.
+    pub(crate) is_requested: bool,
     warnings: Mutex<Vec<String>>,
-    annotations: Mutex<BTreeMap<String, String>>,
 }
 
 /// The answer to a request about one object.
@@ -66,7 +69,7 @@ impl<'a> Call<'a> {
         access: Access<'a>,
     ) -> Result<Self> {
         let warnings = Mutex::new(resource.deprecation.iter().cloned().collect());
-        let call = Self { registry, user, access, resource, admits: true, warnings, annotations: Mutex::default() };
+        let call = Self { registry, user, access, resource, admits: true, is_requested: false, warnings };
         // A request for a namespace is authorized as being inside it, and so must not be for any other.
         let is_itself = call.resource.is("", "namespaces") && access.namespace == access.name;
         let misplaced = !call.resource.namespaced && !access.namespace.is_empty() && !is_itself;
@@ -95,6 +98,13 @@ impl<'a> Call<'a> {
         }
         let refusal = Status::method_not_allowed("the server does not allow this method on the requested resource");
         Err(refusal.caused_by([]))
+    }
+
+    pub(crate) fn requested(self) -> Self {
+        if self.resource.deprecation.is_some() {
+            self.annotate(|| ("k8s.io/deprecated".into(), "true".into()));
+        }
+        Self { is_requested: true, ..self }
     }
 
     /// For writes that follow from one that was admitted, such as the delete within an eviction.
@@ -186,13 +196,12 @@ impl<'a> Call<'a> {
         std::mem::take(&mut self.warnings.lock())
     }
 
-    /// Adds a note for the request's audit record. The first value of a key stays.
-    pub fn annotate(&self, key: String, value: String) {
-        self.annotations.lock().entry(key).or_insert(value);
-    }
-
-    pub fn take_annotations(&self) -> BTreeMap<String, String> {
-        std::mem::take(&mut self.annotations.lock())
+    /// Adds a key and a value to the request's audit event, if it has one. The first value of a key stays.
+    pub fn annotate(&self, note: impl FnOnce() -> (String, String)) {
+        trace::audit(Level::Metadata, |event| {
+            let (key, value) = note();
+            event.annotate(key, value);
+        });
     }
 
     pub(crate) fn not_found(&self, name: &str) -> Status {
@@ -228,37 +237,6 @@ impl<'a> Call<'a> {
         hooks.find(|(group, plural, _)| self.resource.is(group, plural)).map(|(.., hook)| &**hook)
     }
 
-    pub(crate) async fn mutate(&self, attempt: &Attempt<'_>, mut object: Option<&mut Value>) -> Result<()> {
-        for plugin in &self.registry.plugins.admission {
-            if self.admits && plugin.handles(attempt) {
-                plugin.mutate(attempt, object.as_deref_mut()).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs the plugins that come before `current` once more, so that they see what it has added.
-    pub async fn mutate_again(&self, current: &dyn Admission, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
-        for plugin in &self.registry.plugins.admission {
-            if std::ptr::addr_eq(Arc::as_ptr(plugin), current) {
-                break;
-            }
-            if plugin.handles(attempt) {
-                plugin.mutate(attempt, Some(object)).await?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        for plugin in &self.registry.plugins.admission {
-            if self.admits && plugin.handles(attempt) {
-                plugin.validate(attempt, object).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// `write`, followed by what the resource's hook wants committed with it.
     pub(crate) async fn with_companions(
         &self,
@@ -273,9 +251,16 @@ impl<'a> Call<'a> {
         Ok(writes)
     }
 
+    pub(crate) fn used_store(&self, operation: &str, ok: bool, since: Instant) {
+        self.registry.metrics().stored(&self.resource, operation, ok, trace::spent(Phase::Store, since));
+    }
+
     /// The revision of the first write, or `None` if another writer came first.
     pub(crate) async fn commit(&self, writes: Vec<StoreWrite>) -> Result<Option<u64>> {
-        match self.registry.store().commit(writes).await {
+        let (since, operation) = (Instant::now(), writes.first().map_or("", StoreWrite::operation));
+        let outcome = self.registry.store().commit(writes).await;
+        self.used_store(operation, matches!(outcome, Ok(_) | Err(CommitError::Conflict { .. })), since);
+        match outcome {
             Ok(changes) => Ok(changes.first().map(|change| change.revision)),
             Err(CommitError::Conflict { .. }) => Ok(None),
             Err(error @ CommitError::Uncertain { .. }) => Err(Status::timeout(error)),

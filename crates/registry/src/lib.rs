@@ -2,28 +2,34 @@
 //!
 //! [`Registry::call`] authorizes a request and finds its resource. The [`Call`] that it returns has the verbs.
 
+mod admit;
 mod call;
 mod catalog;
 mod connect;
 mod delete;
 mod list;
+mod metrics;
 mod mirror;
 mod object;
 mod options;
+mod pace;
 mod plugin;
 mod protobuf_cache;
 mod registry;
 mod resource;
 mod selection;
+pub mod trace;
 mod watch;
 mod write;
 
 pub use call::{Call, Reply};
 pub use catalog::{Catalog, Group, collection_of, version_order};
 pub use list::Page;
+pub use metrics::{Families, Metrics, REQUEST_SECONDS, WebhookOutcome};
 pub use mirror::{Cache, Index, Mirror, Projection, look_up};
 pub use object::{Encoded, Object};
 pub use options::{DeleteOptions, ListOptions, WriteOptions};
+pub use pace::{Pace, give_way};
 pub use plugin::{Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict};
 pub use registry::{Config, Registry};
 pub use resource::{Resource, Subresource};

@@ -1,6 +1,6 @@
 //! Reading one object, or a page of them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -9,7 +9,7 @@ use skeg_store::{Snapshot, SnapshotError};
 
 use crate::options::parse_revision;
 use crate::selection::Selection;
-use crate::{Call, Encoded, ListOptions, Object, Reply, Result};
+use crate::{Call, Encoded, ListOptions, Object, Pace, Reply, Result};
 
 /// How long a read waits for a resourceVersion that the store has not reached.
 const FRESHNESS_PATIENCE: Duration = Duration::from_secs(3);
@@ -30,14 +30,17 @@ impl Call<'_> {
         if (self.foreign_endpoint().is_some() && !self.is_scale()) || self.subresource() == "log" {
             return Err(self.not_built());
         }
+        let since = Instant::now();
         self.reach(parse_revision(resource_version)?).await?;
-        let record = self.record(self.name())?.ok_or_else(|| self.not_found(self.name()))?;
-        self.reply(200, Object::from(&*record)).await
+        let record = self.record(self.name())?;
+        self.used_store("get", true, since);
+        self.reply(200, Object::from(&*record.ok_or_else(|| self.not_found(self.name()))?)).await
     }
 
     pub async fn list(&self, options: &ListOptions) -> Result<Page> {
         options.validate_list()?;
         let selection = Selection::new(self, options)?;
+        let (since, mut pace) = (Instant::now(), Pace::default());
         let (snapshot, start) = self.position(options, &selection.prefix).await?;
         // Upstream answers version 0 from its cache in one piece, and clients count on that.
         let whole = options.limit == 0 || (options.resource_version == "0" && start.is_none());
@@ -48,6 +51,7 @@ impl Call<'_> {
         let mut records =
             snapshot.range(&selection.prefix, start.as_deref().max(selection.key.as_deref())).take(most).peekable();
         while let Some(record) = records.next() {
+            pace.step().await;
             if selection.matches(record).await? {
                 page.items.push(Object::from(&**record));
             }
@@ -61,6 +65,7 @@ impl Call<'_> {
                 break;
             }
         }
+        self.used_store("list", true, since);
         self.resource().serve_all(&mut page.items).await?;
         Ok(page)
     }

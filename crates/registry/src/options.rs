@@ -128,7 +128,7 @@ impl DeleteOptions {
         check("DeleteOptions", errors)
     }
 
-    pub(crate) fn to_value(&self) -> Value {
+    pub fn to_value(&self) -> Value {
         let mut options = value!({
             "dryRun": (self.dry_run.clone()),
             "gracePeriodSeconds": (self.grace_period_seconds),

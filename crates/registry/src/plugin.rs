@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use skeg_audit::Audit;
 use skeg_object::{Access, Decision, Status, User, Value};
 
-use crate::{Call, Result, StoreWrite};
+use crate::{Call, Families, Result, StoreWrite};
 
 /// The parts of a cluster that the pipeline calls out to.
 pub struct Plugins {
     pub authorizer: Arc<dyn Authorizer>,
-    /// In the order in which they run.
-    pub admission: Vec<Arc<dyn Admission>>,
+    /// Each with its name, in the order in which they run.
+    pub admission: Vec<(&'static str, Arc<dyn Admission>)>,
+    pub audit: Option<Arc<Audit>>,
+    /// What the cluster's metrics are added to.
+    pub metrics: Families,
     pub converter: Option<Arc<dyn Converter>>,
     /// Each with the group and plural of its resource.
     pub hooks: Vec<(&'static str, &'static str, Arc<dyn Hook>)>,
@@ -22,7 +26,15 @@ pub struct Plugins {
 impl Plugins {
     /// Nothing but an authorizer.
     pub fn new(authorizer: Arc<dyn Authorizer>) -> Self {
-        Self { authorizer, admission: Vec::new(), converter: None, hooks: Vec::new(), actions: Vec::new() }
+        Self {
+            authorizer,
+            admission: Vec::new(),
+            audit: None,
+            metrics: Families::default(),
+            converter: None,
+            hooks: Vec::new(),
+            actions: Vec::new(),
+        }
     }
 }
 
@@ -37,6 +49,14 @@ pub struct Verdict {
 
 impl Verdict {
     pub const ALLOW: Self = Self { decision: Decision::Allow, reason: String::new(), error: None };
+
+    pub(crate) fn enforce(self, user: &User, access: &Access<'_>) -> Result<()> {
+        match self {
+            Self { decision: Decision::Allow, .. } => Ok(()),
+            Self { error: Some(error), .. } => Err(Status::internal(error)),
+            Self { reason, .. } => Err(access.refusal(user, &reason)),
+        }
+    }
 
     pub fn no_opinion(reason: impl Into<String>) -> Self {
         Self { decision: Decision::NoOpinion, reason: reason.into(), error: None }
@@ -56,6 +76,17 @@ pub enum Operation {
     Update,
     Delete,
     Connect,
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
 }
 
 /// One try at a write. A write that loses a race is tried again from the start.

@@ -1,12 +1,14 @@
 //! The way into the pipeline.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use skeg_audit::{Audit, Level};
 use skeg_kinds::Settings;
 use skeg_object::{Access, Decision, Status, User, Value, split_api_version};
 
-use crate::{Call, Catalog, Plugins, Resource, Result, Store, Verdict, WriteOptions};
+use crate::trace::{self, Phase};
+use crate::{Call, Catalog, Metrics, Plugins, Resource, Result, Store, Verdict, WriteOptions};
 
 /// The settings of the pipeline.
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +34,14 @@ pub struct Registry {
     store: Store,
     catalog: Catalog,
     system: User,
+    metrics: Metrics,
 }
 
 impl Registry {
     pub fn new(store: Store, config: Config, plugins: Plugins) -> Self {
         let catalog = Catalog::new(&store, plugins.converter.clone());
         let system = User::new("system:apiserver", &["system:authenticated", User::MASTERS]);
-        Self { config, plugins, store, catalog, system }
+        Self { metrics: Metrics::new(plugins.metrics.clone()), config, plugins, store, catalog, system }
     }
 
     pub fn store(&self) -> &Store {
@@ -47,6 +50,14 @@ impl Registry {
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    pub fn audit(&self) -> Option<&Arc<Audit>> {
+        self.plugins.audit.as_ref()
     }
 
     /// Whether `user` may do what `access` says. With `explain`, permission comes with its reason too.
@@ -59,17 +70,29 @@ impl Registry {
 
     /// Fails with a 403 unless `user` may do what `access` says, or with a 500 if an authorizer could not tell.
     pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Result<()> {
-        match self.verdict(user, access, false).await {
-            Verdict { decision: Decision::Allow, .. } => Ok(()),
-            Verdict { error: Some(error), .. } => Err(Status::internal(error)),
-            Verdict { reason, .. } => Err(access.refusal(user, &reason)),
-        }
+        self.verdict(user, access, false).await.enforce(user, access)
+    }
+
+    /// As [`Self::authorize`], for what the current request as a whole asks. Its audit event gets the decision.
+    pub async fn authorize_request(&self, user: &User, access: &Access<'_>) -> Result<()> {
+        let (since, is_audited) = (Instant::now(), trace::audit(Level::Metadata, |_| ()).is_some());
+        let verdict = self.verdict(user, access, is_audited).await;
+        trace::spent(Phase::Authorization, since);
+        trace::audit(Level::Metadata, |event| {
+            let is_allowed = verdict.decision == Decision::Allow;
+            if !is_allowed && verdict.error.is_some() {
+                return event.annotate("authorization.k8s.io/reason", "internal error");
+            }
+            event.annotate("authorization.k8s.io/decision", if is_allowed { "allow" } else { "forbid" });
+            event.annotate("authorization.k8s.io/reason", &verdict.reason);
+        });
+        verdict.enforce(user, access)
     }
 
     /// Authorizes a request and finds its resource. The caller goes on with the verb that `access` names.
     pub async fn call<'a>(&'a self, user: &'a User, access: Access<'a>) -> Result<Call<'a>> {
-        self.authorize(user, &access).await?;
-        let call = Call::new(self, user, access)?;
+        self.authorize_request(user, &access).await?;
+        let call = Call::new(self, user, access)?.requested();
         call.check_verb(access.verb)?;
         Ok(call)
     }

@@ -10,7 +10,7 @@ use skeg_schema::{Schema, builtin};
 use skeg_store::Stored;
 
 use crate::catalog::CustomKind;
-use crate::{Collection, Encoded, Object, Result};
+use crate::{Collection, Encoded, Object, Pace, Result};
 
 /// One resource in one version.
 pub struct Resource {
@@ -157,8 +157,13 @@ impl Resource {
         /// Bounds the trees in memory, and the size of a request to a conversion webhook.
         const BATCH: usize = 500;
         let mut pending: Vec<_> = stored.iter_mut().filter(|object| !self.serves_as_is(object)).collect();
+        let mut pace = Pace::default();
         for batch in pending.chunks_mut(BATCH) {
-            let trees = batch.iter().map(|object| self.revive(object)).collect::<Result<_>>()?;
+            let mut trees = Vec::with_capacity(batch.len());
+            for object in batch.iter() {
+                trees.push(self.revive(object)?);
+                pace.step().await;
+            }
             for (object, mut tree) in batch.iter_mut().zip(self.convert(trees, &self.api_version).await?) {
                 tree.entry("metadata").remove("resourceVersion");
                 let encoded = Encoded::new(self.rules()?.schema, &tree);
@@ -166,6 +171,7 @@ impl Resource {
                     self.settle(&object.encoded);
                 }
                 object.encoded = encoded;
+                pace.step().await;
             }
         }
         Ok(())

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use skeg_object::{Status, Value, value};
 use skeg_store::{Change, Records, Watcher};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
 
 use crate::options::parse_revision;
 use crate::selection::Selection;
-use crate::{Call, Encoded, ListOptions, Object, Resource, Result};
+use crate::{Call, Encoded, ListOptions, Object, Pace, Resource, Result};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_SECONDS: u64 = 365 * 24 * 3600;
@@ -47,6 +48,9 @@ pub struct Watch {
     selection: Selection,
     /// The objects that existed at the start and are still to be sent, and their revision.
     initial: Option<(Records<Encoded>, u64)>,
+    /// Dropped once they have been.
+    starting: Option<oneshot::Sender<()>>,
+    pace: Pace,
     /// The error, if the watch could not start. Clients expect it as an event.
     changes: Result<Watcher<Encoded>>,
     bookmarks: bool,
@@ -82,11 +86,29 @@ impl Call<'_> {
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_SECONDS));
         let timer = Box::pin(tokio::time::sleep_until(deadline.min(Instant::now() + BOOKMARK_INTERVAL)));
         let (resource, bookmarks) = (self.resource().clone(), options.allow_watch_bookmarks);
-        Ok(Watch { resource, selection, initial, changes, bookmarks, deadline, timer, ended: false })
+        Ok(Watch {
+            resource,
+            selection,
+            initial,
+            starting: None,
+            pace: Pace::default(),
+            changes,
+            bookmarks,
+            deadline,
+            timer,
+            ended: false,
+        })
     }
 }
 
 impl Watch {
+    /// Completes when the objects that existed at the start have been taken, if the watch sends them.
+    pub fn started(&mut self) -> Option<oneshot::Receiver<()>> {
+        let (starting, started) = self.initial.is_some().then(oneshot::channel)?;
+        self.starting = Some(starting);
+        Some(started)
+    }
+
     /// The next events, at least one. `None` when the watch has ended, which it also has after an error.
     pub async fn next(&mut self) -> Option<Result<Vec<Event>>> {
         while !self.ended {
@@ -139,11 +161,13 @@ impl Watch {
         while objects.len() < INITIAL_BATCH
             && let Some(record) = records.next()
         {
+            self.pace.step().await;
             if self.selection.matches(&record).await? {
                 objects.push(Object::from(&*record));
             }
         }
         if objects.is_empty() {
+            self.starting = None;
             return self.bookmark(revision, value!({"k8s.io/initial-events-end": "true"}));
         }
         self.initial = Some((records, revision));

@@ -12,7 +12,7 @@ use skeg_object::{Errors, GroupName, Status, Value, split_api_version};
 use self::decode::Source;
 use self::steps::Plan;
 use crate::call::Live;
-use crate::{Attempt, Call, Object, Operation, Reply, Result, StoreWrite, WriteOptions};
+use crate::{Attempt, Call, Object, Operation, Reply, Result, StoreWrite, WriteOptions, trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PatchType {
@@ -62,6 +62,9 @@ impl Call<'_> {
 
     pub async fn patch(&self, patch_type: PatchType, patch: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("PatchOptions", Some(patch_type))?;
+        if self.is_requested {
+            trace::received_other(&patch.value);
+        }
         if patch_type == PatchType::Json {
             let unknown = skeg_patch::unknown_json_patch_fields(&patch.value);
             let remarks = unknown.map(|field| format!("json patch unknown field {field:?}"));

@@ -1,79 +1,78 @@
-//! The priority levels that a cluster starts with, and the condition that says whether a FlowSchema's level exists.
+//! Keeps the default FlowSchemas and priority levels, and the condition that says whether a schema's level exists.
+
+mod defaults;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
 use skeg_kinds::conditions::{self, Condition};
-use skeg_kinds::flowcontrol::mandatory_objects;
 use skeg_object::{Time, Value, value};
-use skeg_registry::{Collection, Object, PatchType, Registry, WriteOptions, collection_of};
+use skeg_registry::{Object, PatchType, Registry, WriteOptions, collection_of};
 use skeg_schema::api::flowcontrol::v1::FlowSchema;
 
+pub use self::defaults::repairs;
 use crate::Result;
 
 const GROUP: &str = "flowcontrol.apiserver.k8s.io";
 const API_VERSION: &str = "flowcontrol.apiserver.k8s.io/v1";
+const KINDS: [(&str, &str); 2] =
+    [("FlowSchema", "flowschemas"), ("PriorityLevelConfiguration", "prioritylevelconfigurations")];
 const MANAGER: &str = "api-priority-and-fairness-config-consumer-v1";
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Leaves time to change a default and then to say, by its annotation, that the change is to stay.
+const RESTORE_DELAY: Duration = Duration::from_secs(60);
 
-/// Manifests refer to these by name. Each has its shares, the percentage that it lends, its queues and its hand size.
-const SUGGESTED_LEVELS: [(&str, [i64; 4]); 6] = [
-    ("global-default", [20, 50, 128, 6]),
-    ("leader-election", [10, 0, 16, 4]),
-    ("node-high", [40, 25, 64, 6]),
-    ("system", [30, 33, 64, 6]),
-    ("workload-high", [40, 50, 128, 6]),
-    ("workload-low", [100, 90, 128, 6]),
-];
-
-/// There are no default FlowSchemas, as nothing sorts requests by them yet.
-pub fn default_levels() -> impl Iterator<Item = Value> {
-    let suggested = SUGGESTED_LEVELS.into_iter().map(|(name, [shares, lendable, queues, hand])| {
-        let response = value!({"type": "Queue", "queuing": {"queues": queues, "handSize": hand}});
-        let limited =
-            value!({"nominalConcurrencyShares": shares, "lendablePercent": lendable, "limitResponse": response});
-        ("PriorityLevelConfiguration", name, value!({"type": "Limited", "limited": limited}))
-    });
-    let mandatory = mandatory_objects().filter(|(kind, ..)| *kind != "FlowSchema");
-    mandatory.chain(suggested).map(|(kind, name, spec)| {
-        value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
-    })
-}
-
-/// Keeps every FlowSchema's `Dangling` condition up to date. It runs until it is dropped.
+/// It runs until it is dropped.
 pub async fn run(registry: Arc<Registry>) {
-    let [schemas, levels] =
-        ["flowschemas", "prioritylevelconfigurations"].map(|plural| collection_of(registry.store(), GROUP, plural));
-    loop {
-        let (seen, mut failed) = (registry.store().revision(), false);
-        let stored: Vec<_> = schemas.snapshot().iter().map(|record| Object::from(&**record)).collect();
-        for schema in stored {
-            // A schema that has changed or gone meanwhile brings another round anyway.
-            if let Some(error) =
-                mark(&registry, &schema, &levels).await.err().filter(|error| !matches!(error.code, 404 | 409))
-            {
-                tracing::warn!(error = ?error.message, "cannot update a FlowSchema");
-                failed = true;
-            }
+    let marking = async {
+        loop {
+            let seen = registry.store().revision();
+            wait(&registry, seen, mark_all(&registry).await).await;
         }
-        if failed {
-            tokio::time::sleep(RETRY_DELAY).await;
-        } else {
-            select_all([&schemas, &levels].map(|collection| Box::pin(change(collection, seen)))).await;
+    };
+    let restoring = async {
+        loop {
+            let seen = registry.store().revision();
+            wait(&registry, seen, defaults::restore(&registry).await).await;
+            tokio::time::sleep(RESTORE_DELAY).await;
         }
-    }
+    };
+    tokio::join!(marking, restoring);
 }
 
-async fn change(collection: &Collection, since: u64) {
-    if let Ok(mut changes) = collection.watch(since, skeg_store::Scope::default()) {
-        // Falling behind also means that something has changed.
-        drop(changes.next_batch().await);
+/// Waits until another round is needed: after a failure, or after any change since `revision`.
+async fn wait(registry: &Registry, revision: u64, outcome: Result<()>) {
+    // An object that has changed or gone meanwhile brings another round anyway.
+    if let Some(error) = outcome.err().filter(|error| !matches!(error.code, 404 | 409)) {
+        tracing::warn!(error = ?error.message, "cannot update an object of flow control");
+        return tokio::time::sleep(RETRY_DELAY).await;
     }
+    let change = async |plural| {
+        if let Ok(mut changes) = collection_of(registry.store(), GROUP, plural).watch(revision, Default::default()) {
+            // Falling behind also means that something has changed.
+            drop(changes.next_batch().await);
+        }
+    };
+    select_all(KINDS.map(|(_, plural)| Box::pin(change(plural)))).await;
 }
 
-async fn mark(registry: &Registry, stored: &Object, levels: &Collection) -> Result<()> {
-    let schema = stored.tree()?;
+fn stored(registry: &Registry, kinds: &[(&str, &str)]) -> Result<Vec<Value>> {
+    let snapshots: Vec<_> =
+        kinds.iter().map(|(_, plural)| collection_of(registry.store(), GROUP, plural).snapshot()).collect();
+    snapshots.iter().flat_map(|snapshot| snapshot.iter()).map(|record| Object::from(&**record).tree()).collect()
+}
+
+/// Brings every FlowSchema's `Dangling` condition up to date.
+pub async fn mark_all(registry: &Registry) -> Result<()> {
+    join_all(stored(registry, &KINDS[..1])?.into_iter().map(|schema| mark(registry, schema)))
+        .await
+        .into_iter()
+        .collect()
+}
+
+async fn mark(registry: &Registry, schema: Value) -> Result<()> {
+    let levels = collection_of(registry.store(), GROUP, KINDS[1].1);
     let level = FlowSchema::of(&schema).spec().priority_level_configuration().name().get();
     let dangles = levels.get(&format!("{}/{level}", levels.prefix())).is_none();
     let (reason, ending) =
@@ -90,7 +89,7 @@ async fn mark(registry: &Registry, stored: &Object, levels: &Collection) -> Resu
         "status": {"conditions": [(conditions::find(&wanted, "Dangling"))]},
     });
     let options = WriteOptions { field_manager: MANAGER.to_owned(), force: Some(true), ..WriteOptions::default() };
-    let call = registry.system(API_VERSION, "flowschemas/status", "", schema.name())?;
+    let call = registry.system(API_VERSION, "flowschemas/status", "", schema.name())?.without_admission();
     call.patch(PatchType::Apply, config.into(), &options).await.map(drop)
 }
 
@@ -101,16 +100,54 @@ mod tests {
     use super::*;
     use crate::rbac::Rbac;
 
+    fn registry() -> Arc<Registry> {
+        let store = Store::in_memory(Default::default());
+        Arc::new(Registry::new(store.clone(), Default::default(), Plugins::new(Arc::new(Rbac::new(&store)))))
+    }
+
+    #[tokio::test]
+    async fn a_default_is_restored_unless_its_annotation_says_otherwise() {
+        let registry = registry();
+        defaults::restore(&registry).await.unwrap();
+        assert!(repairs(&registry).unwrap().is_empty());
+        let call = |name| registry.system(API_VERSION, "flowschemas", "", name).unwrap();
+        let key = "apf.kubernetes.io/autoupdate-spec";
+        let cases = [
+            ("probes", Some("true"), 7, ("true", 2)),
+            ("system-nodes", Some("false"), 7, ("false", 7)),
+            ("kube-scheduler", None, 7, ("false", 7)),
+            ("service-accounts", None, 9000, ("true", 9000)),
+            ("exempt", Some("false"), 1, ("true", 1)),
+        ];
+        for (name, annotation, precedence, _) in cases {
+            let mut object = call(name).find().await.unwrap().unwrap();
+            object.entry("metadata").entry("annotations").set(key, annotation.unwrap_or("perhaps"));
+            object.entry("spec").set("matchingPrecedence", precedence);
+            call(name).update(object.into(), &WriteOptions::default()).await.unwrap();
+        }
+        let mut copy = call("probes").find().await.unwrap().unwrap();
+        copy.entry("metadata").set("name", "copy");
+        registry.seed(vec![copy]).await.unwrap();
+        call("catch-all").delete(&DeleteOptions::default()).await.unwrap();
+
+        defaults::restore(&registry).await.unwrap();
+        for (name, .., expected) in cases {
+            let object = call(name).find().await.unwrap().unwrap();
+            let precedence = object["spec"]["matchingPrecedence"].as_int().unwrap();
+            assert_eq!((object["metadata"]["annotations"][key].text(), precedence), expected, "{name}");
+        }
+        assert!(call("catch-all").find().await.unwrap().is_some() && call("copy").find().await.unwrap().is_none());
+    }
+
     #[tokio::test]
     async fn a_schema_dangles_once_its_level_is_gone() {
-        let store = Store::in_memory(Default::default());
-        let plugins = Plugins::new(Arc::new(Rbac::new(&store)));
-        let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
+        let registry = registry();
+        let store = registry.store();
         let schema = value!({
             "apiVersion": API_VERSION, "kind": "FlowSchema",
             "metadata": {"name": "system"}, "spec": {"priorityLevelConfiguration": {"name": "system"}},
         });
-        registry.seed(default_levels().chain([schema]).collect()).await.unwrap();
+        registry.seed([repairs(&registry).unwrap(), vec![schema]].concat()).await.unwrap();
         tokio::spawn(run(registry.clone()));
         let call = |plural| registry.system(API_VERSION, plural, "", "system").unwrap();
         let becomes = async |status: &str| loop {

@@ -17,7 +17,8 @@ use crate::{Document, Result, VERSION, output};
 
 /// `/`.
 pub(crate) fn paths(request: &Request<'_>, groups: &[Group], documents: &[Document]) -> Result<Response> {
-    let fixed = ["/api", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+    let fixed =
+        ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
     let mut paths: Vec<_> =
         fixed.into_iter().chain(documents.iter().map(|found| found.path)).map(str::to_owned).collect();
     for group in groups {
@@ -33,16 +34,21 @@ pub(crate) fn root(group: &str, version: &str) -> String {
     if group.is_empty() { format!("api/{version}") } else { format!("apis/{group}/{version}") }
 }
 
-/// `/version`.
-pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
+/// As Go names it.
+pub(crate) fn platform() -> String {
     let system = std::env::consts::OS.replace("macos", "darwin");
     let processor = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    format!("{system}/{processor}")
+}
+
+/// `/version`.
+pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
     // Generated clients insist on every field, even those that only a Go build can fill.
     let version = value!({
         "major": "1", "minor": "34", "gitVersion": VERSION,
         "emulationMajor": "1", "emulationMinor": "34", "minCompatibilityMajor": "1", "minCompatibilityMinor": "33",
         "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
-        "compiler": "rustc", "platform": (format!("{system}/{processor}")),
+        "compiler": "rustc", "platform": (platform()),
     });
     output::finish(request, 200, Format::Json, json::to_vec(&version))
 }

@@ -4,21 +4,18 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::header::CACHE_CONTROL;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method};
-use hyper::body::Incoming;
+use http::{HeaderName, Method};
+use hyper::body::{Body, Incoming};
 use skeg_object::{Access, Status};
 
 use crate::connection::Origin;
+use crate::exchange::{self, Exchange};
 use crate::input::Payload;
 use crate::query::Query;
 use crate::response::{self, Response};
 use crate::route::Route;
-use crate::{Result, Server, discovery, health, openapi, output};
-
-/// How long a request may take to get its answer started.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::{Result, Server, discovery, health, metrics, openapi, output};
 
 /// A request without its body.
 pub(crate) struct Request<'a> {
@@ -35,40 +32,59 @@ impl Request<'_> {
 
 impl Server {
     pub(crate) async fn handle(&self, origin: &Origin, request: http::Request<Incoming>) -> Response {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        let id = exchange::assign_id(&mut head.headers);
         let request = Request { head: &head, query: Query::parse(head.uri.query().unwrap_or_default()) };
+        let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
+        let route = Route::of(&head.method, &path, &request.query);
+        let verb = if route.is_none() { head.method.as_str().to_ascii_lowercase() } else { String::new() };
+        let access = route.as_ref().map_or(Access { verb: &verb, path: &path, ..Access::default() }, Route::access);
+        let exchange = Exchange::begin(self, &request, &access, id, body.size_hint().lower());
         let mut payload = Payload::new(body);
 
-        let answer = AssertUnwindSafe(self.answer(origin, &request, &mut payload)).catch_unwind();
-        let outcome = match tokio::time::timeout(PATIENCE, answer).await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(_)) => Err(Status::internal("this request made the server panic; its log says where")),
-            Err(_) => Err(Status::timeout("request did not complete within the allotted timeout")),
+        let respond = async {
+            let answer = self.answer(&exchange, (origin, &request), (&path, route.as_ref(), &access), &mut payload);
+            let limit = if exchange.is_long_running { Duration::MAX } else { exchange.timeout };
+            let error = match tokio::time::timeout(limit, AssertUnwindSafe(answer).catch_unwind()).await {
+                Ok(Ok(Ok(response))) => return response,
+                Ok(Ok(Err(error))) => error,
+                Ok(Err(_)) => exchange.panicked(),
+                Err(_) => exchange.timed_out(),
+            };
+            exchange.attribute_to_nobody((origin, &request), &access);
+            output::failure(&request, &error)
         };
-        payload.discard().await;
-
-        let mut response = outcome.unwrap_or_else(|error| output::failure(&request, &error));
-        let headers = response.headers_mut();
-        headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
-        let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
-        headers.extend(HeaderValue::try_from(id.to_string()).map(|id| (HeaderName::from_static("audit-id"), id)));
+        let response = exchange.follow(respond).await;
         tracing::debug!(client = %origin.address, method = %head.method, uri = %head.uri, status = response.status().as_u16(), "answered");
+        let response = exchange.send(response);
+        payload.discard().await;
         response
     }
 
-    async fn answer(&self, origin: &Origin, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
-        let user = self.identify(&origin.peer, request.head).await?;
-        let path = percent_encoding::percent_decode_str(request.head.uri.path()).decode_utf8_lossy();
-        let (route, remote) = (Route::of(&request.head.method, &path, &request.query), self.aggregated(&path));
-        if let (Some(route), None) = (&route, &remote) {
+    async fn answer(
+        &self,
+        exchange: &Exchange,
+        (origin, request): (&Origin, &Request<'_>),
+        (path, route, access): (&str, Option<&Route<'_>>, &Access<'_>),
+        payload: &mut Payload,
+    ) -> Result<Response> {
+        if !exchange.is_long_running {
+            exchange::asked_timeout(request)?;
+        }
+        let sender = self.authenticate(&origin.peer, request.head).await?;
+        exchange.attribute(&sender, (origin, request), access)?;
+        let user = self.impersonate(sender, request.head).await?;
+        if let Err(seconds) = exchange.queue(self, (&user, access, request)).await {
+            return Ok(response::too_many_requests(request, seconds));
+        }
+        let remote = self.aggregated(path);
+        if let (Some(route), None) = (route, &remote) {
             return self.serve_resource(&user, route, request, payload).await;
         }
-        let verb = request.head.method.as_str().to_ascii_lowercase();
-        let access = route.as_ref().map_or(Access { verb: &verb, path: &path, ..Access::default() }, Route::access);
-        self.registry().authorize(&user, &access).await?;
+        self.registry().authorize_request(&user, access).await?;
         match remote {
             Some(api) => Box::pin(self.delegate(&api, &user, request, payload)).await,
-            None => self.serve_path(&path, request).await,
+            None => self.serve_path(path, request).await,
         }
     }
 
@@ -83,6 +99,7 @@ impl Server {
         let catalog = self.registry().catalog();
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
             [""] => discovery::paths(request, &self.groups(), &self.config.documents),
+            ["metrics"] => metrics::page(self, request),
             ["version"] => discovery::version(request),
             [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {
                 Ok(health::probe(self, request, probe, check))

@@ -1,7 +1,7 @@
 //! Reading and parsing the body of a request.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use skeg_object::Status;
 use skeg_object::json::{self, Document};
+use skeg_registry::trace::{self, Phase};
 use skeg_registry::{Call, DeleteOptions, PatchType};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::{Schema, protobuf, yaml};
@@ -45,12 +46,14 @@ impl Payload {
 
     async fn bytes(&mut self) -> Result<Bytes> {
         let Some(body) = &mut self.body else { return Ok(Bytes::new()) };
+        let since = Instant::now();
         let collected =
             Limited::new(body, MAX_BYTES).collect().await.map_err(|error| match error.is::<LengthLimitError>() {
                 true => Status::too_large(format_args!("limit is {MAX_BYTES}")),
                 false => Status::bad_request(format_args!("the body could not be read: {error}")),
             })?;
         self.body = None;
+        trace::spent(Phase::Receiving, since);
         Ok(collected.to_bytes())
     }
 
@@ -91,6 +94,7 @@ impl Payload {
             return Err(Status::bad_request(format_args!("a delete takes DeleteOptions, not {}", options["kind"])));
         }
         schema.conform(&mut options).map_err(Status::bad_request)?;
+        trace::received_other(&options);
         Ok(DeleteOptions::from_value(&options))
     }
 }

@@ -3,10 +3,13 @@
 mod aggregation;
 mod connection;
 mod discovery;
+mod exchange;
+mod flow;
 mod handler;
 mod health;
 mod identity;
 mod input;
+mod metrics;
 mod negotiation;
 mod openapi;
 mod output;
@@ -29,6 +32,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub use self::connection::Connections;
+pub use self::flow::Limits;
 
 pub use self::streams::Streams;
 
@@ -44,6 +48,7 @@ pub struct Config {
     pub authenticator: Arc<Authenticator>,
     pub tls: Tls,
     pub connections: Connections,
+    pub limits: Limits,
     /// The `host:port` that discovery tells clients to use.
     pub address: String,
     pub documents: Vec<Document>,
@@ -62,6 +67,8 @@ pub struct Document {
 struct Server {
     config: Config,
     openapi: openapi::Documents,
+    flow: flow::Flow,
+    meters: Arc<metrics::RequestMeters>,
     is_leaving: AtomicBool,
     stopping: watch::Receiver<bool>,
 }
@@ -69,8 +76,16 @@ struct Server {
 /// Serves until `stop` completes, then ends the watches and lets the other requests finish.
 pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
     let (announce, stopping) = watch::channel(false);
-    let server =
-        Arc::new(Server { config, openapi: openapi::Documents::default(), is_leaving: false.into(), stopping });
+    let flow = flow::Flow::new(config.limits, &config.registry);
+    let meters = Arc::new(metrics::RequestMeters::new(&config.registry.metrics().families));
+    let server = Arc::new(Server {
+        config,
+        flow,
+        meters,
+        openapi: openapi::Documents::default(),
+        is_leaving: false.into(),
+        stopping,
+    });
     let stop = async {
         stop.await;
         server.is_leaving.store(true, Ordering::Relaxed);

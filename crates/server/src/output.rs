@@ -5,10 +5,12 @@ mod table;
 mod watch;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::HeaderValue;
 use http::header::{ACCEPT, RETRY_AFTER, USER_AGENT};
 use skeg_object::{Status, Value, json, value};
+use skeg_registry::trace::{self, Phase};
 use skeg_registry::{Call, Object, Reply, Resource};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::{Schema, builtin, protobuf, yaml};
@@ -47,7 +49,8 @@ impl Output {
     }
 
     pub(crate) fn reply(&self, request: &Request<'_>, reply: &Reply) -> Result<Response> {
-        let mut body = Vec::with_capacity(reply.object.size());
+        trace::replied(reply);
+        let (since, mut body) = (Instant::now(), Vec::with_capacity(reply.object.size()));
         match reply.schema {
             None => self.write_stored(&reply.object, true, &mut body)?,
             Some(schema) => {
@@ -56,7 +59,7 @@ impl Output {
                 self.write_shaped(shape, schema, tree, true, &mut body)?;
             }
         }
-        finish(request, reply.code, self.format, body)
+        finish(request, reply.code, self.format, body).inspect(|_| _ = trace::spent(Phase::Encoding, since))
     }
 
     /// Appends an object of the resource's own kind, as protobuf or else as JSON.
@@ -131,6 +134,7 @@ pub(crate) fn tree(
 }
 
 pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
+    trace::failed(error);
     let format =
         negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself).map_or(Format::Json, |found| found.0);
     let mut response = tree(request, error.code, format, meta::Status::schema(), error.to_value())
@@ -144,14 +148,18 @@ pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
 }
 
 /// `body` is protobuf, or else JSON.
-pub(crate) fn finish(request: &Request<'_>, code: u16, format: Format, mut body: Vec<u8>) -> Result<Response> {
+pub(crate) fn finish(request: &Request<'_>, code: u16, format: Format, body: Vec<u8>) -> Result<Response> {
+    Ok(response::whole(request, code, format.media_type(), render(format, is_pretty(request), body)?))
+}
+
+fn render(format: Format, is_pretty: bool, mut body: Vec<u8>) -> Result<Vec<u8>> {
     match format {
-        Format::Json if is_pretty(request) => body = indent(&body).map_err(Status::internal)?,
+        Format::Json if is_pretty => body = indent(&body).map_err(Status::internal)?,
         Format::Json => body.push(b'\n'),
         Format::Yaml => body = yaml::to_vec(&json::parse_trusted(&body).map_err(Status::internal)?),
         Format::Protobuf => {}
     }
-    Ok(response::whole(request, code, format.media_type(), body))
+    Ok(body)
 }
 
 /// People get indented JSON, and programs compact JSON.

@@ -16,6 +16,7 @@ use skeg_egress::{Egress, EgressError, Route, body_of};
 use skeg_object::Status;
 use tokio::io::AsyncWriteExt;
 
+use crate::exchange::Exchange;
 use crate::handler::Request;
 use crate::input::Payload;
 use crate::response::{self, Response};
@@ -96,13 +97,14 @@ impl Server {
     where
         F: Future<Output = io::Result<()>> + Send,
     {
-        let stopped = self.stopped();
+        let (stopped, exchange) = (self.stopped(), Exchange::current());
         let session = async { session(TokioIo::new(client.await.map_err(io::Error::other)?)).await };
         tokio::spawn(async move {
             tokio::select! {
                 outcome = session => outcome.unwrap_or_else(|error| tracing::debug!(%error, "a stream broke off")),
                 () = stopped => {}
             }
+            drop(exchange);
         });
     }
 }

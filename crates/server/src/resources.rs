@@ -51,7 +51,7 @@ impl Server {
         // The futures of the writes are large, and would make every read carry their size.
         let reply = match call.access().verb {
             "get" => call.get(query.get("resourceVersion").unwrap_or_default()).await?,
-            "list" => return output.list(request, call.list(&query.list_options()?).await?),
+            "list" => return output.list(request, call.list(&query.list_options()?).await?).await,
             "watch" => return output.watch(self, request, call.watch(&query.list_options()?).await?),
             "create" => Box::pin(call.create(payload.object(request, call).await?, &options())).await?,
             "update" => Box::pin(call.update(payload.object(request, call).await?, &options())).await?,
@@ -62,7 +62,7 @@ impl Server {
             "delete" => Box::pin(call.delete(&payload.delete_options(request).await?)).await?,
             "deletecollection" => {
                 let (selection, options) = (query.list_options()?, payload.delete_options(request).await?);
-                return output.list(request, Box::pin(call.delete_collection(&selection, &options)).await?);
+                return output.list(request, Box::pin(call.delete_collection(&selection, &options)).await?).await;
             }
             other => return Err(Status::method_not_allowed(format_args!("{other} is not a verb"))),
         };

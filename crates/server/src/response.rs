@@ -18,6 +18,8 @@ use crate::negotiation::Clause;
 
 /// Smaller answers are not worth compressing.
 const COMPRESSION_THRESHOLD: usize = 128 * 1024;
+/// A piece of a large answer that is worth a write.
+pub(crate) const CHUNK_BYTES: usize = 128 * 1024;
 const MAX_WARNING_BYTES: usize = 2048;
 const MAX_ALL_WARNINGS_BYTES: usize = 16 * 1024;
 
@@ -34,7 +36,7 @@ fn new(code: u16, media_type: &'static str, body: Body) -> Response {
 pub(crate) fn whole(request: &Request<'_>, code: u16, media_type: &'static str, body: impl Into<Bytes>) -> Response {
     let body = body.into();
     match compresses(request, body.len()) {
-        true => compressed(code, media_type, std::iter::once(body)),
+        true => compressed(code, media_type, pieces(body).map(Ok)),
         false => new(code, media_type, Either::Left(Full::new(body))),
     }
 }
@@ -44,11 +46,11 @@ pub(crate) fn chunked(
     request: &Request<'_>,
     media_type: &'static str,
     size: usize,
-    chunks: impl Iterator<Item = Bytes> + Send + 'static,
+    chunks: impl Iterator<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Response {
     match compresses(request, size) {
         true => compressed(200, media_type, chunks),
-        false => streamed(200, media_type, stream::iter(chunks).map(Ok)),
+        false => streamed(200, media_type, stream::iter(chunks)),
     }
 }
 
@@ -74,6 +76,10 @@ pub(crate) fn empty(code: StatusCode) -> Response {
     response
 }
 
+pub(crate) fn pieces(whole: Bytes) -> impl Iterator<Item = Bytes> {
+    (0..whole.len()).step_by(CHUNK_BYTES).map(move |start| whole.slice(start..whole.len().min(start + CHUNK_BYTES)))
+}
+
 fn compresses(request: &Request<'_>, size: usize) -> bool {
     size > COMPRESSION_THRESHOLD
         && request.header(ACCEPT_ENCODING).split(',').any(|coding| Clause::parse(coding).media_type == "gzip")
@@ -82,13 +88,15 @@ fn compresses(request: &Request<'_>, size: usize) -> bool {
 fn compressed(
     code: u16,
     media_type: &'static str,
-    mut chunks: impl Iterator<Item = Bytes> + Send + 'static,
+    mut chunks: impl Iterator<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Response {
     let mut encoder = Some(GzEncoder::new(Vec::new(), Compression::fast()));
     let chunks = std::iter::from_fn(move || {
         let open = encoder.as_mut()?;
         match chunks.next() {
-            Some(chunk) => Some(open.write_all(&chunk).map(|()| std::mem::take(open.get_mut()).into())),
+            Some(chunk) => {
+                Some(chunk.and_then(|chunk| open.write_all(&chunk)).map(|()| std::mem::take(open.get_mut()).into()))
+            }
             None => Some(encoder.take()?.finish().map(Bytes::from)),
         }
     });
@@ -101,6 +109,12 @@ fn compressed(
 pub(crate) fn text(request: &Request<'_>, code: u16, body: impl Into<Bytes>) -> Response {
     let mut response = whole(request, code, "text/plain; charset=utf-8", body);
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub(crate) fn too_many_requests(request: &Request<'_>, retry_after: u32) -> Response {
+    let mut response = text(request, 429, "Too many requests, please try again later.\n");
+    response.headers_mut().insert(http::header::RETRY_AFTER, retry_after.into());
     response
 }
 

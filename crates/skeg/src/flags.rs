@@ -8,6 +8,7 @@ mod gates;
 mod identity;
 mod kubelets;
 mod others;
+mod production;
 mod ranges;
 mod serving;
 mod syntax;
@@ -50,6 +51,8 @@ pub(crate) struct ServerFlags {
     kubelets: kubelets::KubeletFlags,
     #[command(flatten, next_help_heading = "Aggregated APIs")]
     aggregation: aggregation::AggregationFlags,
+    #[command(flatten, next_help_heading = "Load, audit and encryption")]
+    production: production::ProductionFlags,
     #[command(flatten)]
     others: others::OtherFlags,
 }
@@ -82,6 +85,7 @@ impl ServerFlags {
             identity: self.identity.config(),
             kubelets: self.kubelets.config()?,
             aggregation: self.aggregation.config(),
+            production: self.production.config()?,
             registry: self.api.registry(defaults)?,
             service_ranges: self.api.service_ranges(defaults)?,
             admission: self.api.admission(defaults)?,

@@ -2,6 +2,7 @@
 //!
 //! To add a row, measure it in [`measure`] and give it a [`Target`].
 
+mod flood;
 mod pods;
 mod table;
 mod usage;
@@ -17,6 +18,7 @@ use crate::client::{JSON, PROTOBUF};
 use crate::programs::{build_skeg, cargo, install_upstream};
 use crate::sandbox;
 use crate::server::{Against, Nodes, Program, Server};
+use flood::Flood;
 use pods::Pods;
 use table::{Figure, Row, Target};
 use usage::Processes;
@@ -29,6 +31,7 @@ const IDLE_NODES: u16 = 3;
 const BUSY_NODES: u16 = 500;
 const SCHEDULED_PODS: usize = 3000;
 const READY: Target = Target::Within(Duration::from_millis(200));
+const LEASE_P99: Target = Target::Within(Duration::from_millis(100));
 const RATE: Target = Target::TimesTheRate(2.0);
 
 #[derive(clap::Args)]
@@ -42,6 +45,9 @@ pub(crate) struct Options {
     /// Leave out the rows on a whole cluster, which need root for a network sandbox
     #[arg(long)]
     api_only: bool,
+    /// Measure only the Lease updates under a flood of lists
+    #[arg(long)]
+    flood_only: bool,
     /// A release build of Skeg to use in place of a fresh one
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
@@ -59,7 +65,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
-    if !options.api_only && !sandbox::is_inside() {
+    if !options.api_only && !options.flood_only && !sandbox::is_inside() {
         let built = options.built.is_none().then(|| ["--built".into(), skeg.into()]);
         return sandbox::rerun(std::env::args_os().skip(1).chain(built.into_iter().flatten()).collect()).await;
     }
@@ -81,7 +87,9 @@ async fn measure(program: &Program, skeg: &Path, options: &Options) -> Result<Ve
         eprintln!("{}: {name}: {}", program.name(), figure.cells().join(", "));
         rows.push(Row { name, figure, target });
     };
-    add("empty folder to ready", Figure::Time(median_start(program).await?), Some(READY));
+    if !options.flood_only {
+        add("empty folder to ready", Figure::Time(median_start(program).await?), Some(READY));
+    }
 
     let server = Server::start(program).await?;
     let processes = Processes(server.pids()?);
@@ -90,13 +98,20 @@ async fn measure(program: &Program, skeg: &Path, options: &Options) -> Result<Ve
 
     let pods = Pods::prepare(&server, &processes, options.pods.get()).await?;
     add("create a pod", pods.create().await?, Some(RATE));
-    add("get a pod", pods.get().await?, Some(RATE));
-    add("list all pods, JSON", pods.list(JSON).await?, Some(RATE));
-    add("list all pods, protobuf", pods.list(PROTOBUF).await?, Some(RATE));
-    add("deliver an update to a watcher", pods.watch().await?, Some(RATE));
-    add("peak memory", processes.peak_memory()?, None);
+    if !options.flood_only {
+        add("get a pod", pods.get().await?, Some(RATE));
+        add("list all pods, JSON", pods.list(JSON).await?, Some(RATE));
+        add("list all pods, protobuf", pods.list(PROTOBUF).await?, Some(RATE));
+        add("deliver an update to a watcher", pods.watch().await?, Some(RATE));
+        add("peak memory", processes.peak_memory()?, None);
+    }
+    let flood = Flood::run(&server, &processes).await?;
+    add("flood: a node's Lease, p99", Figure::Time(flood.node_p99), Some(LEASE_P99));
+    add("flood: a user's Lease, p99", Figure::Time(flood.user_p99), Some(LEASE_P99));
+    add("flood: lists", flood.lists, None);
+    add("flood: peak memory", processes.peak_memory()?, None);
     drop(server);
-    if options.api_only {
+    if options.api_only || options.flood_only {
         return Ok(rows);
     }
 

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::uri::{Authority, Scheme};
-use http::{HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
@@ -40,6 +40,7 @@ pub(crate) struct Client {
     sender: http2::SendRequest<Full<Bytes>>,
     authority: Authority,
     authorization: HeaderValue,
+    impersonation: HeaderMap,
 }
 
 impl Client {
@@ -60,7 +61,19 @@ impl Client {
             .await?;
         tokio::spawn(connection);
         let authority = format!("127.0.0.1:{port}").parse()?;
-        Ok(Client { sender, authority, authorization: format!("Bearer {token}").parse()? })
+        Ok(Client {
+            sender,
+            authority,
+            authorization: format!("Bearer {token}").parse()?,
+            impersonation: HeaderMap::new(),
+        })
+    }
+
+    /// The same connection, for another user. Flow control and authorization go by that user.
+    pub(crate) fn acting_as(mut self, user: &'static str, group: &'static str) -> Client {
+        self.impersonation.insert("impersonate-user", HeaderValue::from_static(user));
+        self.impersonation.insert("impersonate-group", HeaderValue::from_static(group));
+        self
     }
 
     /// Reads a path in the media type `accept`.
@@ -125,7 +138,7 @@ impl Client {
         Ok(response.into_body())
     }
 
-    async fn request(
+    pub(crate) async fn request(
         &self,
         method: &Method,
         path: &str,
@@ -140,10 +153,11 @@ impl Client {
             .header(AUTHORIZATION, &self.authorization)
             .header(USER_AGENT, HeaderValue::from_static("xtask"))
             .header(ACCEPT, HeaderValue::from_static(accept));
-        let request = match body {
+        let mut request = match body {
             Some((media_type, body)) => request.header(CONTENT_TYPE, media_type).body(body.into())?,
             None => request.body(Full::default())?,
         };
+        request.headers_mut().extend(self.impersonation.clone());
         self.sender.clone().send_request(request).await.with_context(|| format!("{method} {path}"))
     }
 }

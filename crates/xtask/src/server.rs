@@ -184,6 +184,12 @@ impl Server {
         Client::connect(&self.kubeconfig(), self.port, &self.token).await
     }
 
+    /// As [`Self::connect`], for another thread.
+    pub(crate) fn connect_later(&self) -> impl Future<Output = Result<Client>> + use<> {
+        let (kubeconfig, port, token) = (self.kubeconfig(), self.port, self.token.clone());
+        async move { Client::connect(&kubeconfig, port, &token).await }
+    }
+
     /// The ids of the server's processes: for upstream etcd too, but not the simulator of its nodes.
     pub(crate) fn pids(&self) -> Result<Vec<u32>> {
         match self.program {

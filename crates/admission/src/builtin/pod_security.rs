@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use skeg_kinds::core::pod::all_containers;
 use skeg_object::{GroupName, Status, Value};
-use skeg_registry::{Admission, Attempt, Cache, ListOptions, Operation};
+use skeg_registry::{Admission, Attempt, Cache, ListOptions, Operation, trace};
 use skeg_schema::api::core::v1::{Pod, PodTemplateSpec};
 
 use self::checks::{Violation, violations};
@@ -50,13 +50,24 @@ impl Admission for PodSecurity {
         };
         let (policy, template) = (Policy::of(&namespace), PodTemplateSpec::of(template));
         // A workload is only warned of: its pods are refused when they are made.
-        if path.is_empty() {
-            if attempt.old.is_some_and(|old| images(old).eq(images(object))) {
-                return Ok(());
+        if path.is_empty() && attempt.old.is_some_and(|old| images(old).eq(images(object))) {
+            return Ok(());
+        }
+        trace::audit(skeg_audit::Level::Metadata, |event| {
+            if path.is_empty() {
+                event.annotate("pod-security.kubernetes.io/enforce-policy", policy.enforce.to_string());
             }
-            if let Some(found) = describe(policy.enforce, template) {
-                return Err(attempt.forbidden(format_args!("violates PodSecurity {found}")));
+            if let Some(found) = describe(policy.audit, template) {
+                event.annotate(
+                    "pod-security.kubernetes.io/audit-violations",
+                    format!("would violate PodSecurity {found}"),
+                );
             }
+        });
+        if path.is_empty()
+            && let Some(found) = describe(policy.enforce, template)
+        {
+            return Err(attempt.forbidden(format_args!("violates PodSecurity {found}")));
         }
         if let Some(found) = describe(policy.warn, template) {
             attempt.call.warn(format!("would violate PodSecurity {found}"));

@@ -1,11 +1,11 @@
 //! The webhooks that convert custom resources between their versions.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use skeg_egress::{Destination, Egress, Limits};
 use skeg_object::{Status, Value, value};
-use skeg_registry::Converter;
+use skeg_registry::{Converter, trace};
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::WebhookConversion;
 
@@ -25,7 +25,9 @@ impl Converter for ConversionWebhooks {
         let version = review::preferred_version(webhook.conversion_review_versions());
         let review = Review::new("apiextensions.k8s.io", version, "ConversionReview");
         let request = value!({"desiredAPIVersion": api_version, "objects": (objects.clone())});
+        let since = Instant::now();
         let response = review.exchange(&self.0, &destination, request, LIMITS).await;
+        trace::waited_for_webhook("conversion", &destination.to_string(), since.elapsed());
         response.and_then(|response| accept_all(response, &objects, api_version)).map_err(|cause| {
             let (from, kind) = (first.api_version(), first.kind());
             Status::unclassified(format_args!(

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use skeg_object::{Status, Value};
 use skeg_registry::{Admission, Attempt};
 
-use super::{Configurations, Webhook};
+use super::{Configurations, Turn, Webhook};
+use crate::matching::Match;
 use crate::{Context, Result};
 
 /// Calls its webhooks in turn. If any changes the object, the built-in plugins run a second time, and then the
@@ -19,22 +20,34 @@ impl MutatingWebhooks {
     /// `None` if the webhook is not for this request, and otherwise whether it changed the object.
     async fn apply(
         &self,
-        webhook: &Webhook,
+        (webhook, turn): (&Webhook, Turn),
         attempt: &Attempt<'_>,
         object: Option<&mut Value>,
     ) -> Result<Option<bool>> {
         let Some(found) = self.0.find(webhook, attempt, object.as_deref()).await? else { return Ok(None) };
+        let changed = self.ask((webhook, turn), &found, object).await;
+        webhook.note_mutation(attempt, turn, matches!(changed, Ok(true)));
+        changed.map(Some)
+    }
+
+    async fn ask(
+        &self,
+        (webhook, turn): (&Webhook, Turn),
+        found: &Match<'_>,
+        object: Option<&mut Value>,
+    ) -> Result<bool> {
         let shown = found.present(object.as_deref()).await?;
-        let patch = webhook.call(&self.0.egress, &found, &shown).await?;
-        if patch.is_empty() {
-            return Ok(Some(false));
+        let patch = Value::from(webhook.call(&self.0.egress, found, &shown, turn).await?);
+        if patch.items().is_empty() {
+            return Ok(false);
         }
+        webhook.note_patch(turn, &patch);
         // The webhook has answered, so its failure policy has no say over what follows.
         let blame = |why: &str| Status::internal(format_args!("admission webhook {:?} {why}", webhook.name));
         let object =
             object.ok_or_else(|| blame("attempted to modify the object, which this operation does not have"))?;
         let identity = type_of(&shown);
-        let patched = skeg_patch::json_patch(shown, patch.into());
+        let patched = skeg_patch::json_patch(shown, patch);
         let patched = patched.map_err(|error| blame(&format!("returned a patch that does not apply: {error}")))?;
         if type_of(&patched) != identity {
             return Err(blame("changed the object's apiVersion or kind"));
@@ -43,12 +56,13 @@ impl MutatingWebhooks {
         let mut changed = changed.map_err(|error| blame(&format!("made the object unreadable: {}", error.message)))?;
         if let Err(why) = skeg_patch::check_managed_fields(&changed) {
             let name = &webhook.name;
-            attempt
+            found
+                .attempt
                 .call
                 .warn(format!("admission webhook {name:?} broke metadata.managedFields, which is restored: {why}"));
             changed.entry("metadata").set("managedFields", &object["metadata"]["managedFields"]);
         }
-        Ok(Some(std::mem::replace(object, changed) != *object))
+        Ok(std::mem::replace(object, changed) != *object)
     }
 
     /// Returns whether that changed the object.
@@ -75,12 +89,12 @@ impl Admission for MutatingWebhooks {
         let configurations = self.0.current();
         // Each webhook that can be called again, with the number of changes that it has seen.
         let (mut changes, mut waiting) = (0, Vec::new());
-        for configuration in &configurations {
-            for webhook in configuration.iter() {
-                if let Some(changed) = self.apply(webhook, attempt, object.as_deref_mut()).await? {
-                    changes += usize::from(changed);
-                    waiting.extend(webhook.reinvocable.then_some((webhook, changes)));
-                }
+        for (index, webhook) in super::in_order(&configurations) {
+            if let Some(changed) =
+                self.apply((webhook, Turn { round: 0, index }), attempt, object.as_deref_mut()).await?
+            {
+                changes += usize::from(changed);
+                waiting.extend(webhook.reinvocable.then_some(((webhook, Turn { round: 1, index }), changes)));
             }
         }
         let Some(object) = object.filter(|_| changes > 0) else { return Ok(()) };

@@ -6,7 +6,7 @@ use futures_util::stream::FuturesUnordered;
 use skeg_object::Value;
 use skeg_registry::{Admission, Attempt};
 
-use super::{Configurations, Webhook};
+use super::{Configurations, Turn, Webhook};
 use crate::matching::Match;
 use crate::{Context, Result};
 
@@ -18,8 +18,8 @@ impl ValidatingWebhooks {
         Self(Configurations::new(context, "validatingwebhookconfigurations"))
     }
 
-    async fn ask(&self, webhook: &Webhook, found: Match<'_>, object: Option<&Value>) -> Result<()> {
-        webhook.call(&self.0.egress, &found, &found.present(object).await?).await.map(drop)
+    async fn ask(&self, webhook: &Webhook, index: usize, found: Match<'_>, object: Option<&Value>) -> Result<()> {
+        webhook.call(&self.0.egress, &found, &found.present(object).await?, Turn { round: 0, index }).await.map(drop)
     }
 }
 
@@ -31,11 +31,9 @@ impl Admission for ValidatingWebhooks {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let (configurations, calls) = (self.0.current(), FuturesUnordered::new());
-        for configuration in &configurations {
-            for webhook in configuration.iter() {
-                if let Some(found) = self.0.find(webhook, attempt, object).await? {
-                    calls.push(self.ask(webhook, found, object));
-                }
+        for (index, webhook) in super::in_order(&configurations) {
+            if let Some(found) = self.0.find(webhook, attempt, object).await? {
+                calls.push(self.ask(webhook, index, found, object));
             }
         }
         // The first refusal to arrive counts, but the others may still have warnings to give.

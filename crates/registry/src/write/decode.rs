@@ -4,7 +4,7 @@ use skeg_object::json::{Document, MAX_DEPTH};
 use skeg_object::{GroupName, Path, Status, Value};
 use skeg_schema::Schema;
 
-use crate::{Call, Result, WriteOptions};
+use crate::{Call, Result, WriteOptions, trace};
 
 /// Where a tree came from. Upstream reports the same fault differently for each.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,9 @@ impl Call<'_> {
         self.remark(remarks, options).map_err(refuse)?;
         self.fill_in(&mut object)?;
         conform(self.schema()?, &mut object).map_err(Status::bad_request)?;
+        if self.is_requested && source == Source::Body {
+            trace::received(self.schema()?, &object);
+        }
         Ok(object)
     }
 

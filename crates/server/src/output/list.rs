@@ -1,80 +1,125 @@
-//! Lists. Those in JSON and protobuf stream the bytes that each object already has.
+//! Lists. Each is made a piece at a time, and where it can be, from the bytes that each object already has.
+
+use std::io;
+use std::time::Instant;
 
 use bytes::Bytes;
-use skeg_object::{Status, Value, value};
-use skeg_registry::{Object, Page};
+use skeg_object::{Status, Str, Time, Value, value};
+use skeg_registry::trace::{self, Phase};
+use skeg_registry::{Object, Pace, Page};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf::{self, ListFrame};
+use tokio::sync::Semaphore;
 
-use super::{Output, finish, is_pretty, metadata_of, schema_of, write_tree};
+use super::table::table_opening;
+use super::{Output, finish, is_pretty, metadata_of, render};
 use crate::Result;
 use crate::handler::Request;
 use crate::negotiation::{Format, Shape};
-use crate::response::{self, Response};
+use crate::response::{self, CHUNK_BYTES, Response};
 
-const CHUNK_BYTES: usize = 128 * 1024;
+/// Large lists in YAML or with indentation are made whole, on a thread of their own, and one at a time.
+static RENDERING: Semaphore = Semaphore::const_new(1);
+
+type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
 
 impl Output {
-    pub(crate) fn list(&self, request: &Request<'_>, page: Page) -> Result<Response> {
+    pub(crate) async fn list(self, request: &Request<'_>, page: Page) -> Result<Response> {
+        trace::listed(&self.resource, &page).await?;
+        let since = Instant::now();
+        self.encode_list(request, page).await.inspect(|_| _ = trace::spent(Phase::Encoding, since))
+    }
+
+    async fn encode_list(self, request: &Request<'_>, page: Page) -> Result<Response> {
         let Page { items, revision, continue_token, remaining } = page;
         let remaining = remaining.and_then(|count| i64::try_from(count).ok());
         let mut metadata = value!({"resourceVersion": (revision.to_string()), "continue": continue_token, "remainingItemCount": remaining});
         meta::ListMeta::schema().conform(&mut metadata).map_err(Status::internal)?;
 
-        let mut body = Vec::new();
-        match (self.shape, self.format) {
-            (Shape::Table(api_version), _) => {
-                let (schema, trees) = (self.resource.rules()?.schema, items.iter().map(Object::tree));
-                self.write_table(api_version, &metadata, schema, trees, true, &mut body)?;
-            }
-            (Shape::MetadataList(api_version), format) => {
-                let items: Value =
-                    items.iter().map(|item| Ok(metadata_of(item.tree()?, api_version))).collect::<Result<_>>()?;
-                let list = value!({
-                    "apiVersion": api_version, "kind": "PartialObjectMetadataList", "metadata": metadata, "items": items,
-                });
-                write_tree(format, schema_of(&list)?, &list, &mut body);
-            }
-            (_, Format::Protobuf) => return self.protobuf_list(request, &items, metadata),
-            (_, format) => {
-                let size = items.iter().map(Object::size).sum();
-                let chunks = self.json_chunks(items, metadata, size);
-                if format == Format::Json && size > CHUNK_BYTES && !is_pretty(request) {
-                    return Ok(response::chunked(request, format.media_type(), size, chunks));
-                }
-                chunks.for_each(|chunk| body.extend_from_slice(&chunk));
-            }
+        let (format, size) = (self.format, items.iter().map(Object::size).sum());
+        let chunks = match format {
+            Format::Protobuf => self.protobuf_chunks(items, metadata).await?,
+            Format::Json | Format::Yaml => self.json_chunks(items, metadata)?,
+        };
+        let is_pretty = is_pretty(request);
+        if size <= CHUNK_BYTES {
+            finish(request, 200, format, joined(chunks)?)
+        } else if format == Format::Protobuf || (format == Format::Json && !is_pretty) {
+            let chunks = chunks.map(|chunk| chunk.map_err(|error| io::Error::other(error.message)));
+            Ok(response::chunked(request, format.media_type(), size, chunks))
+        } else {
+            let turn = RENDERING.acquire().await;
+            let work = move || joined(chunks).and_then(|body| render(format, is_pretty, body)).inspect(|_| drop(turn));
+            let body = tokio::task::spawn_blocking(work).await.map_err(Status::internal)??;
+            Ok(response::whole(request, 200, format.media_type(), body))
         }
-        finish(request, 200, self.format, body)
     }
 
-    fn json_chunks(&self, items: Vec<Object>, mut metadata: Value, size: usize) -> impl Iterator<Item = Bytes> + use<> {
-        let (resource, custom) = (&self.resource, self.resource.is_custom());
-        let mut opening = opening(&resource.api_version, &resource.list_kind);
-        if custom {
-            // Upstream's lists of custom objects have this key even when it is empty.
-            metadata.set("continue", metadata["continue"].text().to_owned());
-            skeg_object::json::write(&metadata, &mut opening);
-        } else {
-            meta::ListMeta::schema().write_json(&metadata, &mut opening);
+    fn kind_of_list(&self) -> (Str, Str) {
+        match self.shape {
+            Shape::MetadataList(api_version) => (api_version.into(), "PartialObjectMetadataList".into()),
+            _ => (self.resource.api_version.clone(), self.resource.list_kind.clone()),
         }
-        opening.extend_from_slice(br#","items":["#);
+    }
+
+    fn json_chunks(self, items: Vec<Object>, mut metadata: Value) -> Result<Chunks> {
+        let (custom, now) = (self.resource.is_custom(), Time::now());
+        let opening = if let Shape::Table(api_version) = self.shape {
+            table_opening(api_version, &metadata, Some(self.resource.rules()?.strategy))
+        } else {
+            let (api_version, kind) = self.kind_of_list();
+            let mut opening = opening(&api_version, &kind);
+            if custom && self.shape == Shape::Itself {
+                // Upstream's lists of custom objects have this key even when it is empty.
+                metadata.set("continue", metadata["continue"].text().to_owned());
+                skeg_object::json::write(&metadata, &mut opening);
+            } else {
+                meta::ListMeta::schema().write_json(&metadata, &mut opening);
+            }
+            [&opening[..], br#","items":["#].concat()
+        };
+        let size = items.iter().map(Object::size).sum();
         let write = move |(index, item): (usize, Object), out: &mut Vec<u8>| {
             out.extend((index > 0).then_some(b','));
-            if custom { item.write_json(out) } else { item.write_json_untyped(out) }
+            match self.shape {
+                Shape::Table(api_version) => {
+                    let rules = self.resource.rules()?;
+                    self.write_row(api_version, (rules.schema, rules.strategy), item.tree()?, now, out);
+                }
+                Shape::MetadataList(api_version) => {
+                    meta::PartialObjectMetadata::schema().write_json(&metadata_of(item.tree()?, api_version), out);
+                }
+                _ if custom => item.write_json(out),
+                _ => item.write_json_untyped(out),
+            }
+            Ok(item.size())
         };
-        chunks(opening, items.into_iter().enumerate(), write, b"]}".to_vec(), size)
+        Ok(chunks(opening, items.into_iter().enumerate(), write, b"]}".to_vec(), size))
     }
 
-    fn protobuf_list(&self, request: &Request<'_>, items: &[Object], metadata: Value) -> Result<Response> {
-        let (resource, schema) = (&self.resource, self.resource.rules()?.schema);
-        let messages: Vec<_> = items.iter().map(|item| item.protobuf(schema)).collect::<Result<_>>()?;
-        let list = value!({"apiVersion": (&resource.api_version), "kind": (&resource.list_kind), "metadata": metadata});
+    /// The length of the whole comes first, so every item is encoded before any is sent.
+    async fn protobuf_chunks(self, items: Vec<Object>, metadata: Value) -> Result<Chunks> {
+        let (schema, mut pace) = (self.resource.rules()?.schema, Pace::default());
+        let mut messages = Vec::with_capacity(items.len());
+        for item in items {
+            messages.push(match self.shape {
+                Shape::MetadataList(api_version) => {
+                    let metadata = metadata_of(item.tree()?, api_version);
+                    protobuf::message(meta::PartialObjectMetadata::schema(), &metadata).into()
+                }
+                _ => item.protobuf(schema)?,
+            });
+            pace.step().await;
+        }
+        let (api_version, kind) = self.kind_of_list();
+        let list = value!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
         let ListFrame { opening, closing } = ListFrame::new(&list, messages.iter().map(Bytes::len));
         let size = messages.iter().map(Bytes::len).sum();
-        let write = |message: Bytes, out: &mut Vec<u8>| protobuf::write_list_item(&message, out);
-        let chunks = chunks(opening, messages.into_iter(), write, closing, size);
-        Ok(response::chunked(request, Format::Protobuf.media_type(), size, chunks))
+        let write = |message: Bytes, out: &mut Vec<u8>| {
+            protobuf::write_list_item(&message, out);
+            Ok(message.len())
+        };
+        Ok(chunks(opening, messages.into_iter(), write, closing, size))
     }
 }
 
@@ -83,26 +128,36 @@ pub(super) fn opening(api_version: &str, kind: &str) -> Vec<u8> {
     format!(r#"{{"kind":{},"apiVersion":{},"metadata":"#, Value::from(kind), Value::from(api_version)).into_bytes()
 }
 
-/// `opening`, each item and `closing`, which come to about `size` bytes, in pieces that are worth a write.
+fn joined(mut chunks: Chunks) -> Result<Vec<u8>> {
+    let first = chunks.next().transpose()?.unwrap_or_default().into();
+    chunks
+        .try_fold(first, |mut whole: Vec<u8>, chunk| chunk.map(|chunk| whole.extend_from_slice(&chunk)).map(|()| whole))
+}
+
+/// `opening`, each item and `closing`, in pieces of about equal work. `write` tells how many of the items' `size`
+/// bytes it has dealt with.
 fn chunks<T>(
     opening: Vec<u8>,
-    mut items: impl Iterator<Item = T>,
-    write: impl Fn(T, &mut Vec<u8>),
+    mut items: impl Iterator<Item = T> + Send + 'static,
+    write: impl Fn(T, &mut Vec<u8>) -> Result<usize> + Send + 'static,
     closing: Vec<u8>,
     size: usize,
-) -> impl Iterator<Item = Bytes> {
+) -> Chunks {
     let mut next = Some(opening);
-    std::iter::from_fn(move || {
-        let mut chunk = next.take()?;
+    Box::new(std::iter::from_fn(move || {
+        let (mut chunk, mut done) = (next.take()?, 0);
         chunk.reserve(size.min(CHUNK_BYTES + CHUNK_BYTES / 8));
-        while chunk.len() < CHUNK_BYTES {
+        while done < CHUNK_BYTES {
             let Some(item) = items.next() else {
                 chunk.extend_from_slice(&closing);
-                return Some(chunk.into());
+                return Some(Ok(chunk.into()));
             };
-            write(item, &mut chunk);
+            match write(item, &mut chunk) {
+                Ok(bytes) => done += bytes,
+                Err(error) => return Some(Err(error)),
+            }
         }
         next = Some(Vec::new());
-        Some(chunk.into())
-    })
+        Some(Ok(chunk.into()))
+    }))
 }

@@ -41,55 +41,56 @@ impl Output {
     ) -> Result<()> {
         let mut metadata = value!({"resourceVersion": (tree.resource_version())});
         meta::ListMeta::schema().conform(&mut metadata).map_err(Status::internal)?;
-        self.write_table(api_version, &metadata, schema, [Ok(tree)].into_iter(), with_columns, out)
-    }
-
-    /// Appends a table as JSON. The objects have `schema`, and only one of them is a tree at a time.
-    pub(super) fn write_table(
-        &self,
-        api_version: &str,
-        metadata: &Value,
-        schema: &Schema,
-        objects: impl Iterator<Item = Result<Value>>,
-        with_columns: bool,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
-        let (mut objects, now) = (objects.peekable(), Time::now());
-        let strategy: &dyn Strategy = match objects.peek() {
-            Some(Ok(first)) if first.kind() != self.resource.kind => {
-                skeg_kinds::strategy(first.api_version(), first.kind())
-            }
-            _ => self.resource.rules()?.strategy,
-        };
-        out.extend(list::opening(api_version, "Table"));
-        meta::ListMeta::schema().write_json(metadata, out);
-        out.extend_from_slice(br#","columnDefinitions":"#);
-        json::write(
-            &with_columns.then(|| strategy.columns().iter().map(Column::to_value).collect::<Value>()).into(),
-            out,
-        );
-        out.extend_from_slice(br#","rows":["#);
-        for (index, object) in objects.enumerate() {
-            let object = object?;
-            let Row { cells, conditions } = strategy.row(&object, now);
-            out.extend((index > 0).then_some(b','));
-            out.extend_from_slice(br#"{"cells":"#);
-            json::write(&Value::List(cells), out);
-            if !conditions.is_empty() {
-                out.extend_from_slice(br#","conditions":"#);
-                json::write(&Value::List(conditions), out);
-            }
-            out.extend_from_slice(br#","object":"#);
-            match self.include {
-                Include::Nothing => out.extend_from_slice(b"null"),
-                Include::Metadata => {
-                    meta::PartialObjectMetadata::schema().write_json(&metadata_of(object, api_version), out)
-                }
-                Include::Object => schema.write_json(&object, out),
-            }
-            out.push(b'}');
-        }
+        let strategy = self.strategy_for(&tree)?;
+        out.extend(table_opening(api_version, &metadata, with_columns.then_some(strategy)));
+        self.write_row(api_version, (schema, strategy), tree, Time::now(), out);
         out.extend_from_slice(b"]}");
         Ok(())
     }
+
+    /// What knows the columns. The object of a subresource may be of another kind.
+    fn strategy_for(&self, object: &Value) -> Result<&dyn Strategy> {
+        match Some(object).filter(|object| object.kind() != self.resource.kind) {
+            Some(other) => Ok(skeg_kinds::strategy(other.api_version(), other.kind())),
+            None => Ok(self.resource.rules()?.strategy),
+        }
+    }
+
+    /// Appends one row as JSON.
+    pub(super) fn write_row(
+        &self,
+        api_version: &str,
+        (schema, strategy): (&Schema, &dyn Strategy),
+        object: Value,
+        now: Time,
+        out: &mut Vec<u8>,
+    ) {
+        let Row { cells, conditions } = strategy.row(&object, now);
+        out.extend_from_slice(br#"{"cells":"#);
+        json::write(&Value::List(cells), out);
+        if !conditions.is_empty() {
+            out.extend_from_slice(br#","conditions":"#);
+            json::write(&Value::List(conditions), out);
+        }
+        out.extend_from_slice(br#","object":"#);
+        match self.include {
+            Include::Nothing => out.extend_from_slice(b"null"),
+            Include::Metadata => {
+                meta::PartialObjectMetadata::schema().write_json(&metadata_of(object, api_version), out)
+            }
+            Include::Object => schema.write_json(&object, out),
+        }
+        out.push(b'}');
+    }
+}
+
+/// The JSON of a table, up to its first row.
+pub(super) fn table_opening(api_version: &str, metadata: &Value, columns_of: Option<&dyn Strategy>) -> Vec<u8> {
+    let mut out = list::opening(api_version, "Table");
+    meta::ListMeta::schema().write_json(metadata, &mut out);
+    out.extend_from_slice(br#","columnDefinitions":"#);
+    let columns = columns_of.map(|strategy| strategy.columns().iter().map(Column::to_value).collect::<Value>());
+    json::write(&columns.into(), &mut out);
+    out.extend_from_slice(br#","rows":["#);
+    out
 }

@@ -10,6 +10,7 @@ use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf;
 
 use super::{Output, write_tree};
+use crate::exchange::Exchange;
 use crate::handler::Request;
 use crate::negotiation::Format;
 use crate::response::{self, Response};
@@ -33,7 +34,10 @@ struct Feed {
 }
 
 impl Output {
-    pub(crate) fn watch(self, server: &Server, request: &Request<'_>, watch: Watch) -> Result<Response> {
+    pub(crate) fn watch(self, server: &Server, request: &Request<'_>, mut watch: Watch) -> Result<Response> {
+        if let Some((exchange, started)) = Exchange::current().zip(watch.started()) {
+            exchange.keep_seats_until(started);
+        }
         let (format, handshake) = (self.format, Handshake::of(request)?);
         // Each event is a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };

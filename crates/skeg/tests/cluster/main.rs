@@ -2,15 +2,18 @@
 #![cfg(test)]
 
 mod apiserver;
+mod audit;
 mod client;
 mod commands;
 mod crashes;
 mod credentials;
 mod drains;
+mod encryption;
 mod envtest;
 mod formats;
 mod library;
 mod limits;
+mod load;
 mod reading;
 mod rollouts;
 mod script;

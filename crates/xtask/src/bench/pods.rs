@@ -22,7 +22,7 @@ const UPDATES: usize = 1000;
 /// Reads repeat for this long, so that a fast server's CPU time is many clock ticks.
 const READING_TIME: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const PODS: &str = "/api/v1/namespaces/bench/pods";
+pub(super) const PODS: &str = "/api/v1/namespaces/bench/pods";
 const NAME_PREFIX: &str = "bench-pod-";
 
 pub(super) struct Pods<'a> {

@@ -38,6 +38,7 @@ impl fmt::Display for Standard {
 
 pub(super) struct Policy {
     pub enforce: Standard,
+    pub audit: Standard,
     pub warn: Standard,
     /// What is wrong with the labels.
     pub errors: Errors,
@@ -49,15 +50,17 @@ impl Policy {
         // A level that cannot be read must not let more in.
         let level = labels.level("pod-security.kubernetes.io/enforce", Level::Restricted).unwrap_or(Level::Privileged);
         let version = labels.version("pod-security.kubernetes.io/enforce-version").unwrap_or(Standard::LATEST);
-        labels.level("pod-security.kubernetes.io/audit", Level::Privileged);
-        labels.version("pod-security.kubernetes.io/audit-version");
+        let audit = Standard {
+            level: labels.level("pod-security.kubernetes.io/audit", Level::Privileged).unwrap_or(Level::Privileged),
+            version: labels.version("pod-security.kubernetes.io/audit-version").unwrap_or(Standard::LATEST),
+        };
         let warn_level = labels.level("pod-security.kubernetes.io/warn", Level::Privileged);
         let warn_version = labels.version("pod-security.kubernetes.io/warn-version");
         let warn = match warn_level {
             Some(level) => Standard { level, version: warn_version.unwrap_or(Standard::LATEST) },
             None => Standard { level, version: warn_version.unwrap_or(version) },
         };
-        Self { enforce: Standard { level, version }, warn, errors: labels.errors }
+        Self { enforce: Standard { level, version }, audit, warn, errors: labels.errors }
     }
 }
 

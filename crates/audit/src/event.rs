@@ -1,0 +1,185 @@
+//! The record of one request. It grows as the request goes on, and is written at each stage.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use skeg_object::{Access, Str, Time, User, Value, json, value};
+
+use crate::policy::Treatment;
+use crate::{Audit, Format, Level, Stage};
+
+const MAX_USER_AGENT_BYTES: usize = 1024;
+
+/// Where a request came from.
+pub struct Origin {
+    pub id: Str,
+    pub uri: String,
+    pub addresses: Vec<IpAddr>,
+    pub user_agent: String,
+    pub received: Time,
+}
+
+pub struct Event {
+    audit: Arc<Audit>,
+    treatment: Treatment,
+    origin: Origin,
+    verb: Str,
+    user: Value,
+    /// An `ObjectReference`, or null for a path that names no resource.
+    target: Value,
+    /// A `Status`, or null until the answer has started.
+    status: Value,
+    annotations: BTreeMap<String, String>,
+    pub impersonated: Option<Value>,
+    /// As JSON. Set each only if [`Self::level`] asks for it.
+    pub request: Option<Vec<u8>>,
+    pub response: Option<Vec<u8>>,
+}
+
+impl Event {
+    pub(crate) fn new(
+        audit: Arc<Audit>,
+        treatment: Treatment,
+        user: Option<&User>,
+        access: &Access<'_>,
+        mut origin: Origin,
+    ) -> Self {
+        if origin.user_agent.len() > MAX_USER_AGENT_BYTES {
+            let end = origin.user_agent.floor_char_boundary(MAX_USER_AGENT_BYTES);
+            origin.user_agent.replace_range(end.., "...TRUNCATED");
+        }
+        let (verb, user) = (access.verb.into(), user.map_or_else(Value::map, User::to_value));
+        let (target, status, annotations, impersonated, request, response) = Default::default();
+        let mut event =
+            Self { audit, treatment, origin, verb, user, target, status, annotations, impersonated, request, response };
+        if access.is_resource() {
+            let Access { group, version, resource, subresource, namespace, name, .. } = *access;
+            event.refer_to([("apiGroup", group), ("apiVersion", version), ("resource", resource)]);
+            event.refer_to([("subresource", subresource), ("namespace", namespace), ("name", name)]);
+        }
+        event
+    }
+
+    pub fn level(&self) -> Level {
+        self.treatment.level
+    }
+
+    pub fn omits_managed_fields(&self) -> bool {
+        self.treatment.omits_managed_fields
+    }
+
+    /// Takes from the request's object what its path has left open.
+    pub fn identify(&mut self, object: &Value) {
+        self.refer_to(["namespace", "name", "uid", "resourceVersion"].map(|key| (key, object["metadata"][key].text())));
+    }
+
+    fn refer_to<const N: usize>(&mut self, fields: [(&str, &str); N]) {
+        for (key, text) in fields {
+            if !text.is_empty() && self.target[key].is_null() {
+                self.target.set(key, text);
+            }
+        }
+    }
+
+    /// The first value of a key stays.
+    pub fn annotate(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.annotations.entry(key.into()).or_insert_with(|| value.into());
+    }
+
+    /// Notes the `Status` that is the answer.
+    pub fn set_status(&mut self, status: &Value) {
+        let fields = ["status", "message", "reason", "details"].map(|key| (key, status[key].clone()));
+        self.status.make_map().extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
+    }
+
+    pub fn set_code(&mut self, code: u16) {
+        self.status.make_map().extend([("metadata", Value::map()), ("code", i64::from(code).into())]);
+    }
+
+    /// Writes the event as it stands. `false` means that this failed, and that the request must fail with it.
+    pub fn write(&self, stage: Stage) -> bool {
+        if self.treatment.omitted_stages.contains(&stage) {
+            return true;
+        }
+        let log = &self.audit.log;
+        let line = match log.format {
+            Format::Legacy => Some(self.legacy_line(stage)),
+            Format::Json => {
+                let fits = |line: &Vec<u8>| log.max_event_bytes.is_none_or(|most| line.len() <= most);
+                Some(self.json_line(stage, false))
+                    .filter(fits)
+                    .or_else(|| Some(self.json_line(stage, true)).filter(fits))
+            }
+        };
+        log.write(line, stage == Stage::RequestReceived)
+    }
+
+    fn json_line(&self, stage: Stage, truncated: bool) -> Vec<u8> {
+        let Origin { id, uri, addresses, user_agent, received } = &self.origin;
+        let now = if stage == Stage::RequestReceived { *received } else { Time::now() };
+        let mut annotations = Value::Null;
+        self.annotations.iter().for_each(|(key, text)| annotations.set(key, text.as_str()));
+        if truncated {
+            annotations.set("audit.k8s.io/truncated", "true");
+        }
+        let addresses = (!addresses.is_empty()).then(|| addresses.iter().map(IpAddr::to_string).collect::<Value>());
+        let fields = [
+            ("level", &self.level().name().into()),
+            ("auditID", &value!(id)),
+            ("stage", &format!("{stage:?}").into()),
+            ("requestURI", &uri.as_str().into()),
+            ("verb", &value!((&self.verb))),
+            ("user", &self.user),
+            ("impersonatedUser", &self.impersonated.clone().into()),
+            ("sourceIPs", &addresses.into()),
+            ("userAgent", &Some(user_agent.as_str()).filter(|agent| !agent.is_empty()).into()),
+            ("objectRef", &self.target),
+            ("responseStatus", &self.status),
+            ("requestReceivedTimestamp", &received.to_micro_string().into()),
+            ("stageTimestamp", &now.to_micro_string().into()),
+            ("annotations", &annotations),
+        ];
+        let mut line = Vec::with_capacity(1024);
+        line.extend_from_slice(br#"{"kind":"Event","apiVersion":"audit.k8s.io/v1""#);
+        let open = |name: &str, line: &mut Vec<u8>| [",\"", name, "\":"].iter().for_each(|it| line.extend(it.bytes()));
+        for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+            open(name, &mut line);
+            json::write(value, &mut line);
+        }
+        for (name, body) in [("requestObject", &self.request), ("responseObject", &self.response)] {
+            if let Some(body) = body.as_ref().filter(|_| !truncated) {
+                open(name, &mut line);
+                line.extend_from_slice(body);
+            }
+        }
+        line.extend_from_slice(b"}\n");
+        line
+    }
+
+    fn legacy_line(&self, stage: Stage) -> Vec<u8> {
+        let Origin { id, uri, addresses, user_agent, received } = &self.origin;
+        let groups = |user: &Value| {
+            let quoted: Vec<_> = user["groups"].items().iter().map(|group| format!("{:?}", group.text())).collect();
+            (!quoted.is_empty()).then(|| quoted.join(","))
+        };
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let other = self.impersonated.as_ref();
+        let fields = [
+            ("id", Some(id.to_string()), ""),
+            ("stage", Some(format!("{stage:?}")), ""),
+            ("ip", addresses.first().map(IpAddr::to_string), "<unknown>"),
+            ("method", Some(self.verb.to_string()), ""),
+            ("user", text(&self.user["username"]), "<none>"),
+            ("groups", groups(&self.user), "<none>"),
+            ("as", other.and_then(|other| text(&other["username"])), "<self>"),
+            ("asgroups", other.and_then(groups), "<lookup>"),
+            ("user-agent", Some(user_agent.clone()), ""),
+            ("namespace", text(&self.target["namespace"]), "<none>"),
+            ("uri", Some(uri.clone()), ""),
+            ("response", self.status["code"].as_int().map(|code| code.to_string()), "<deferred>"),
+        ];
+        let fields = fields.map(|(name, text, missing)| format!("{name}={:?}", text.as_deref().unwrap_or(missing)));
+        format!("{} AUDIT: {}\n", received.to_micro_string(), fields.join(" ")).into_bytes()
+    }
+}

@@ -1,0 +1,60 @@
+//! The audit policy, its events, and the log that they are written to.
+
+mod event;
+mod file;
+mod log;
+mod policy;
+
+use std::sync::Arc;
+
+use prometheus::{IntCounterVec, Opts};
+use skeg_object::{Access, User};
+
+pub use self::event::{Event, Origin};
+pub use self::file::Rotation;
+use self::log::Log;
+pub use self::log::{Format, LogOptions, Mode};
+pub use self::policy::{Level, Policy, Stage};
+
+/// What one cluster records, and where.
+pub struct Audit {
+    policy: Policy,
+    log: Log,
+    levels: IntCounterVec,
+}
+
+impl Audit {
+    /// Opens the log, and adds the audit's counters to `metrics`.
+    pub fn open(policy: Policy, options: &LogOptions, metrics: &prometheus::Registry) -> std::io::Result<Self> {
+        let levels = counter(metrics, "apiserver_audit_level_total", "Requests by their audit level", &["level"]);
+        Ok(Self { policy, log: Log::open(options, metrics)?, levels })
+    }
+
+    /// The event of a request, if the policy wants one. There is no user if authentication has failed.
+    pub fn begin(
+        self: &Arc<Self>,
+        user: Option<&User>,
+        access: &Access<'_>,
+        origin: impl FnOnce() -> Origin,
+    ) -> Option<Event> {
+        let treatment = self.policy.treatment(user, access);
+        self.levels.with_label_values(&[treatment.level.name()]).inc();
+        (treatment.level > Level::None).then(|| Event::new(self.clone(), treatment, user, access, origin()))
+    }
+
+    /// Blocks until the events so far are written.
+    pub fn flush(&self) {
+        self.log.flush();
+    }
+}
+
+/// A random UUID. It tells requests apart, and is no secret.
+pub fn new_id() -> String {
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid().to_string()
+}
+
+fn counter(metrics: &prometheus::Registry, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    let counter = IntCounterVec::new(Opts::new(name, help), labels).expect("the names are valid");
+    metrics.register(Box::new(counter.clone())).expect("a cluster has one audit log");
+    counter
+}

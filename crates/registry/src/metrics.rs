@@ -1,0 +1,187 @@
+//! The metrics of one cluster, under upstream's names. Those of admission and storage are defined here.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use prometheus::core::Collector;
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use skeg_object::Str;
+
+use crate::{Operation, Resource};
+
+/// The buckets of a whole request, and of a call to the store.
+pub const REQUEST_SECONDS: &[f64] = &[
+    0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 15.0, 20.0, 30.0,
+    45.0, 60.0,
+];
+const WEBHOOK_SECONDS: &[f64] = &[0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 25.0];
+const ADMISSION_SECONDS: &[f64] = WEBHOOK_SECONDS.split_at(6).0;
+/// How many names that users chose can be label values.
+const MOST_NAMES: usize = 2000;
+
+/// A set of metrics. Each is defined once, by a line of text: `name{label,label} What it means`.
+#[derive(Clone, Default)]
+pub struct Families(pub prometheus::Registry);
+
+impl Families {
+    pub fn counter(&self, definition: &str) -> IntCounterVec {
+        self.add(definition, IntCounterVec::new)
+    }
+
+    pub fn gauge(&self, definition: &str) -> GaugeVec {
+        self.add(definition, GaugeVec::new)
+    }
+
+    pub fn histogram(&self, definition: &str, buckets: &[f64]) -> HistogramVec {
+        self.add(definition, |opts, labels| {
+            HistogramVec::new(HistogramOpts::from(opts).buckets(buckets.into()), labels)
+        })
+    }
+
+    /// # Panics
+    ///
+    /// If the definition is malformed, or its name is taken.
+    pub fn add<M>(&self, definition: &str, make: impl FnOnce(Opts, &[&str]) -> prometheus::Result<M>) -> M
+    where
+        M: Collector + Clone + 'static,
+    {
+        let (head, help) = definition.split_once(' ').unwrap_or_default();
+        let words: Vec<_> = head.split(['{', ',', '}']).filter(|word| !word.is_empty()).collect();
+        let made = make(Opts::new(words[0], help), &words[1..]);
+        let added = made.and_then(|family| self.0.register(Box::new(family.clone())).map(|()| family));
+        added.unwrap_or_else(|error| panic!("{definition}: {error}"))
+    }
+}
+
+pub struct Metrics {
+    pub families: Families,
+    names: RwLock<HashSet<Str>>,
+    steps: HistogramVec,
+    plugins: HistogramVec,
+    webhooks: HistogramVec,
+    webhook_calls: IntCounterVec,
+    webhook_rejections: IntCounterVec,
+    webhook_failures: IntCounterVec,
+    store: HistogramVec,
+    store_calls: IntCounterVec,
+    store_errors: IntCounterVec,
+}
+
+/// How a call to an admission webhook ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WebhookOutcome {
+    Allowed,
+    Denied(u16),
+    FailedOpen,
+    FailedClosed,
+}
+
+impl Metrics {
+    pub(crate) fn new(families: Families) -> Self {
+        let admission = |rest| format!("apiserver_admission_{rest}");
+        let seconds = |rest, buckets| families.histogram(&admission(rest), buckets);
+        let count = |rest| families.counter(&admission(rest));
+        Self {
+            names: RwLock::default(),
+            steps: seconds(
+                "step_admission_duration_seconds{operation,rejected,type} Time in all plugins of a step",
+                ADMISSION_SECONDS,
+            ),
+            plugins: seconds(
+                "controller_admission_duration_seconds{name,operation,rejected,type} Time in one plugin",
+                ADMISSION_SECONDS,
+            ),
+            webhooks: seconds(
+                "webhook_admission_duration_seconds{name,operation,rejected,type} Time in one webhook",
+                WEBHOOK_SECONDS,
+            ),
+            webhook_calls: count("webhook_request_total{code,name,operation,rejected,type} Calls to a webhook"),
+            webhook_rejections: count(
+                "webhook_rejection_count{error_type,name,operation,rejection_code,type} Refusals due to a webhook",
+            ),
+            webhook_failures: count("webhook_fail_open_count{name,type} Failures of a webhook that were ignored"),
+            store: families.histogram(
+                "etcd_request_duration_seconds{group,operation,resource} Time in the store",
+                REQUEST_SECONDS,
+            ),
+            store_calls: families.counter("etcd_requests_total{group,operation,resource} Calls to the store"),
+            store_errors: families.counter("etcd_request_errors_total{group,operation,resource} Calls that failed"),
+            families,
+        }
+    }
+
+    /// A name that a user chose, as a label value. Past a limit, new ones are all `other`.
+    pub fn bounded<'a>(&self, name: &'a str) -> &'a str {
+        if self.names.read().contains(name) {
+            return name;
+        }
+        let mut names = self.names.write();
+        if names.len() >= MOST_NAMES {
+            return "other";
+        }
+        names.insert(name.into());
+        name
+    }
+
+    /// Its group, version and plural, as label values.
+    pub fn labels_of<'a>(&self, resource: &'a Resource) -> [&'a str; 3] {
+        let Resource { group, version, plural, .. } = resource;
+        match resource.is_custom() && self.bounded(&[group.as_str(), version, plural].join("/")) == "other" {
+            true => ["other"; 3],
+            false => [group, version, plural],
+        }
+    }
+
+    /// `step` is `admit` or `validate`. Without a plugin, the time is that of the whole step.
+    pub(crate) fn admitted(&self, step: &str, plugin: Option<&str>, operation: Operation, ok: bool, time: Duration) {
+        let (operation, rejected) = (operation.name(), if ok { "false" } else { "true" });
+        match plugin {
+            Some(plugin) => self.plugins.with_label_values(&[plugin, operation, rejected, step]),
+            None => self.steps.with_label_values(&[operation, rejected, step]),
+        }
+        .observe(time.as_secs_f64());
+    }
+
+    pub fn called(&self, name: &str, mutates: bool, operation: Operation, outcome: WebhookOutcome, time: Duration) {
+        let (name, operation) = (self.bounded(name), operation.name());
+        let step = if mutates { "admit" } else { "validating" };
+        let (code, refusal) = match outcome {
+            WebhookOutcome::Allowed => (200, None),
+            WebhookOutcome::Denied(code) => (code.min(600), Some("no_error")),
+            WebhookOutcome::FailedOpen => (503, None),
+            WebhookOutcome::FailedClosed => (503, Some("calling_webhook_error")),
+        };
+        let (code, rejected) = (&*code.to_string(), if refusal.is_some() { "true" } else { "false" });
+        self.webhooks.with_label_values(&[name, operation, rejected, step]).observe(time.as_secs_f64());
+        self.webhook_calls.with_label_values(&[code, name, operation, rejected, step]).inc();
+        if let Some(error) = refusal {
+            self.webhook_rejections.with_label_values(&[error, name, operation, code, step]).inc();
+        } else if outcome == WebhookOutcome::FailedOpen {
+            self.webhook_failures.with_label_values(&[name, step]).inc();
+        }
+    }
+
+    pub(crate) fn stored(&self, resource: &Resource, operation: &str, ok: bool, time: Duration) {
+        let [group, _, plural] = self.labels_of(resource);
+        let labels = &[group, operation, plural];
+        self.store.with_label_values(labels).observe(time.as_secs_f64());
+        self.store_calls.with_label_values(labels).inc();
+        if !ok {
+            self.store_errors.with_label_values(labels).inc();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_past_the_limit_share_one_label_value() {
+        let metrics = Metrics::new(Families::default());
+        let names: Vec<_> = (0..MOST_NAMES + 10).map(|number| number.to_string()).collect();
+        let values: HashSet<_> = names.iter().map(|name| metrics.bounded(name)).collect();
+        assert_eq!((values.len(), metrics.bounded("7")), (MOST_NAMES + 1, "7"));
+    }
+}

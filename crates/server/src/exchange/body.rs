@@ -1,0 +1,90 @@
+//! Sending an answer, while its request stays open.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use http::HeaderValue;
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH};
+use http_body_util::{Either, StreamBody};
+use hyper::body::{Body, Frame};
+use skeg_audit::Stage;
+use tokio::sync::oneshot;
+
+use super::{AUDIT_ID, Counted, Exchange};
+use crate::response::{self, CHUNK_BYTES, Response};
+
+type Part = io::Result<Frame<Bytes>>;
+
+impl Exchange {
+    /// Ends the request now if its answer is small, and otherwise when that has been sent.
+    pub(crate) fn send(self: Arc<Self>, response: Response) -> Response {
+        let (mut head, body) = response.into_parts();
+        let (code, size) = (head.status.as_u16(), body.size_hint().exact().map(|size| size as usize));
+        let small = size.filter(|&size| size <= CHUNK_BYTES);
+        head.headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
+        head.headers.insert(AUDIT_ID, self.id.clone());
+
+        let mut progress = self.progress.lock();
+        head.headers.extend(progress.headers.take().into_iter().flatten());
+        (progress.answer, progress.response_bytes) = (Some((code, Instant::now())), small.unwrap_or(0));
+        let announces = self.is_long_running && progress.user.is_some();
+        if announces {
+            progress.seats = None;
+            let gauge = || self.meters.long_running(self.registry.metrics(), &self.labels);
+            progress.open = (code < 400).then(|| Counted::new(&gauge()));
+        }
+        drop(progress);
+        if announces {
+            self.trace.write_event(Stage::ResponseStarted, code);
+        }
+
+        let parts = match body {
+            _ if small.is_some() => return Response::from_parts(head, body),
+            Either::Right(parts) if self.is_long_running => self.alongside(parts).boxed(),
+            Either::Right(parts) => self.in_turns(parts.boxed()).boxed(),
+            Either::Left(whole) => {
+                head.headers.extend(size.map(|size| (CONTENT_LENGTH, size.into())));
+                // A connection would take one large frame at once, however slow its client is.
+                let pieces = response::pieces(whole.into_inner().unwrap_or_default());
+                self.in_turns(stream::iter(pieces.map(Frame::data).map(Ok)).boxed()).boxed()
+            }
+        };
+        Response::from_parts(head, Either::Right(StreamBody::new(parts)))
+    }
+
+    fn count(&self, part: &Part) {
+        self.progress.lock().response_bytes += part.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+    }
+
+    fn alongside(self: Arc<Self>, parts: impl Stream<Item = Part>) -> impl Stream<Item = Part> {
+        parts.inspect(move |part| self.count(part))
+    }
+
+    /// Keeps the seats until the end, makes each part in a turn of its own, and breaks off when the time is up.
+    fn in_turns(self: Arc<Self>, parts: BoxStream<'static, Part>) -> impl Stream<Item = Part> {
+        let (sending, sent) = oneshot::channel();
+        self.keep_seats_until(sent);
+        stream::unfold((self, parts, sending), |(exchange, mut parts, sending)| async move {
+            skeg_registry::give_way().await;
+            let next = poll_fn(|context| {
+                let since = Instant::now();
+                let polled = parts.poll_next_unpin(context);
+                exchange.progress.lock().making += since.elapsed();
+                polled
+            });
+            let left = exchange.timeout.checked_sub(exchange.arrived.elapsed());
+            let part = match tokio::time::timeout(left.unwrap_or_default(), next).await {
+                Ok(None) => return None,
+                Ok(Some(part)) if left.is_some() => part,
+                _ => Err(io::Error::other(exchange.timed_out().message)),
+            };
+            exchange.count(&part);
+            Some((part, (exchange, parts, sending)))
+        })
+    }
+}

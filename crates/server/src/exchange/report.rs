@@ -1,0 +1,91 @@
+//! What is written down when a request ends.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use skeg_audit::{Event, Stage};
+use skeg_registry::trace::{Phase, Trace};
+
+use super::Exchange;
+use crate::metrics::Sample;
+
+const SLOW: Duration = Duration::from_millis(500);
+const MAX_URI_BYTES: usize = 512;
+/// What counts as the status of a request whose client left before there was one.
+const ABANDONED: u16 = 504;
+
+/// Each with its name in the log, and in audit annotations if it has one there.
+const PHASES: [(Phase, &str, &str); 8] = [
+    (Phase::Authentication, "authentication", "authentication"),
+    (Phase::Queue, "queue", "apf-queue-wait"),
+    (Phase::Authorization, "authorization", "authorization"),
+    (Phase::Receiving, "receiving", ""),
+    (Phase::Admission, "admission", ""),
+    (Phase::Store, "store", "etcd"),
+    (Phase::Encoding, "encoding", "serialize-response-object"),
+    (Phase::Sending, "sending", "response-write"),
+];
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let (progress, time) = (std::mem::take(self.progress.get_mut()), self.arrived.elapsed());
+        let (trace, bytes) = (&self.trace, progress.response_bytes);
+        let code = progress.answer.map_or(ABANDONED, |(code, ready)| {
+            trace.add(Phase::Encoding, progress.making);
+            trace.add(Phase::Sending, ready.elapsed().saturating_sub(progress.making));
+            code
+        });
+        let waits = trace.time_in(Phase::Queue) + trace.webhooks().iter().map(|webhook| webhook.time).sum::<Duration>();
+        let sample =
+            Sample { code, time, own_time: time.saturating_sub(waits), bytes, is_terminated: progress.is_terminated };
+        self.meters.record(self.registry.metrics(), &self.labels, &sample);
+
+        if time > SLOW && !self.is_long_running {
+            let uri = self.uri.path_and_query().map_or("", |target| target.as_str());
+            tracing::warn!(
+                method = %self.method,
+                uri = &uri[..uri.floor_char_boundary(MAX_URI_BYTES)],
+                user = progress.user.as_ref().map_or("", |user| user.name.as_str()),
+                status = code,
+                id = ?self.id,
+                request_bytes = self.request_bytes,
+                response_bytes = bytes,
+                "a request took {}ms ({})",
+                time.as_millis(),
+                explain(trace),
+            );
+            trace.with_event(|event| annotate(event, trace, time));
+        }
+        let stage = match progress.user {
+            _ if progress.has_panicked => Stage::Panic,
+            Some(_) => Stage::ResponseComplete,
+            None => Stage::ResponseStarted,
+        };
+        self.trace.write_event(stage, code);
+    }
+}
+
+fn explain(trace: &Trace) -> String {
+    let mut text = PHASES.map(|(phase, name, _)| format!("{name} {}ms", trace.time_in(phase).as_millis())).join(", ");
+    for webhook in trace.webhooks() {
+        write!(text, "; {} webhook {:?} {}ms", webhook.kind, webhook.name, webhook.time.as_millis())
+            .unwrap_or_default();
+    }
+    text
+}
+
+fn annotate(event: &mut Event, trace: &Trace, total: Duration) {
+    let webhooks = trace.webhooks();
+    let times = |kind| webhooks.iter().filter(move |webhook| webhook.kind == kind).map(|webhook| webhook.time);
+    let others = [
+        ("total", total),
+        ("mutating-webhook", times("mutating").sum()),
+        ("validating-webhook", times("validating").max().unwrap_or_default()),
+    ];
+    for (name, time) in PHASES.map(|(phase, _, name)| (name, trace.time_in(phase))).into_iter().chain(others) {
+        if !name.is_empty() && !time.is_zero() {
+            // Go reads this as a duration.
+            event.annotate(format!("apiserver.latency.k8s.io/{name}"), format!("{time:?}"));
+        }
+    }
+}

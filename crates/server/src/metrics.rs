@@ -1,0 +1,170 @@
+//! `/metrics`, and the metrics of requests.
+
+mod process;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec, TextEncoder};
+use skeg_object::{Access, Status, Str};
+use skeg_registry::{Families, Metrics, REQUEST_SECONDS, Registry, Resource};
+
+use crate::handler::Request;
+use crate::response::{self, Response};
+use crate::{Result, Server, VERSION, discovery};
+
+const SIZES: &[f64] = &[1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
+/// The paths that name no resource and have series of their own.
+const PATHS: [&str; 9] = ["healthz", "livez", "readyz", "metrics", "version", "api", "apis", "openapi", "openid"];
+
+pub(crate) struct RequestMeters {
+    total: IntCounterVec,
+    duration: HistogramVec,
+    own_duration: HistogramVec,
+    sizes: HistogramVec,
+    terminations: IntCounterVec,
+    long_running: GaugeVec,
+    /// Each of reads and of writes.
+    pub running: [Gauge; 2],
+    pub waiting: [Gauge; 2],
+}
+
+/// What tells the series of requests apart. No value is taken from a client as it came.
+pub(crate) struct Labels {
+    resource: Option<Arc<Resource>>,
+    component: &'static str,
+    scope: &'static str,
+    subresource: Str,
+    verb: &'static str,
+    dry_run: &'static str,
+}
+
+/// How a request ended.
+pub(crate) struct Sample {
+    pub code: u16,
+    pub time: Duration,
+    /// Without the time in queues and webhooks.
+    pub own_time: Duration,
+    pub bytes: usize,
+    /// Whether the server gave up on it, for its load or for time.
+    pub is_terminated: bool,
+}
+
+impl Labels {
+    pub(crate) fn of(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> Self {
+        let find = || registry.catalog().find(access.group, access.version, access.resource);
+        let (resource, mut subresource) = (access.is_resource().then(find).flatten(), Str::default());
+        if let Some(found) = resource.iter().flat_map(|it| &it.subresources).find(|it| it.name == access.subresource) {
+            subresource = found.name.clone();
+        } else if let Some(known) = PATHS.iter().find(|known| access.path.split('/').nth(1) == Some(known)) {
+            subresource = ["/", known].into_iter().collect();
+        }
+        let is_apply = || request.header(http::header::CONTENT_TYPE).starts_with("application/apply-patch");
+        let verb = match access.verb {
+            _ if crate::exchange::is_stream(access) => "CONNECT",
+            "patch" if is_apply() => "APPLY",
+            "list" => "LIST",
+            "watch" => "WATCH",
+            _ => ["GET", "POST", "PUT", "PATCH", "DELETE"]
+                .into_iter()
+                .find(|it| request.head.method == *it)
+                .unwrap_or("other"),
+        };
+        let (component, scope) = match access {
+            _ if !access.is_resource() => ("", ""),
+            Access { name, verb, .. } if !name.is_empty() || *verb == "create" => ("apiserver", "resource"),
+            Access { namespace: "", .. } => ("apiserver", "cluster"),
+            _ => ("apiserver", "namespace"),
+        };
+        let dry_run = request.query.get("dryRun").map_or("", |given| if given == "All" { "All" } else { "invalid" });
+        Self { resource, component, scope, subresource, verb, dry_run }
+    }
+
+    fn values<'a>(&'a self, metrics: &Metrics, code: &'a str) -> [&'a str; 9] {
+        let [group, version, resource] = self.resource.as_ref().map_or([""; 3], |it| metrics.labels_of(it));
+        [code, self.component, group, resource, self.scope, &self.subresource, self.verb, version, self.dry_run]
+    }
+}
+
+impl RequestMeters {
+    pub(crate) fn new(families: &Families) -> Self {
+        let define = |name: &str, before: &str, after: &str, help: &str| {
+            format!(
+                "apiserver_{name}{{{before},component,group,resource,scope,subresource,verb,version,{after}}} {help}"
+            )
+        };
+        let by_kind = |definition| {
+            let gauges = families.gauge(definition);
+            ["readOnly", "mutating"].map(|kind| gauges.with_label_values(&[kind]))
+        };
+        Self {
+            total: families.counter(&define("request_total", "code", "dry_run", "Requests that have ended")),
+            duration: families.histogram(
+                &define("request_duration_seconds", "", "dry_run", "The time of a request"),
+                REQUEST_SECONDS,
+            ),
+            own_duration: families.histogram(
+                &define("request_sli_duration_seconds", "", "", "The time of a request outside queues and webhooks"),
+                &REQUEST_SECONDS[2..],
+            ),
+            sizes: families.histogram(&define("response_sizes", "", "", "The bytes of the answer to a read"), SIZES),
+            terminations: families.counter(&define(
+                "request_terminations_total",
+                "code",
+                "",
+                "Requests that were refused or timed out",
+            )),
+            long_running: families.gauge(&define("longrunning_requests", "", "", "Open watches and streams")),
+            running: by_kind("apiserver_current_inflight_requests{request_kind} Requests that run"),
+            waiting: by_kind("apiserver_current_inqueue_requests{request_kind} Requests that wait for their turn"),
+        }
+    }
+
+    pub(crate) fn long_running(&self, metrics: &Metrics, labels: &Labels) -> Gauge {
+        self.long_running.with_label_values(&labels.values(metrics, "")[1..8])
+    }
+
+    pub(crate) fn record(&self, metrics: &Metrics, labels: &Labels, sample: &Sample) {
+        let code = http::StatusCode::from_u16(sample.code).unwrap_or_default();
+        let values = labels.values(metrics, code.as_str());
+        self.total.with_label_values(&values).inc();
+        self.duration.with_label_values(&values[1..]).observe(sample.time.as_secs_f64());
+        self.own_duration.with_label_values(&values[1..8]).observe(sample.own_time.as_secs_f64());
+        if matches!(labels.verb, "GET" | "LIST") {
+            self.sizes.with_label_values(&values[1..8]).observe(sample.bytes as f64);
+        }
+        if sample.is_terminated {
+            self.terminations.with_label_values(&values[..8]).inc();
+        }
+    }
+}
+
+/// The page, in Prometheus' text format. What is not counted as it happens is measured now.
+pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
+    let (registry, now) = (server.registry(), Families::default());
+    report_storage(registry, &now);
+    server.flow.report(&now, registry);
+    process::report(&now);
+    let labels = "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
+    now.gauge(&format!("kubernetes_build_info{{{labels}}} Always 1"))
+        .with_label_values(&["", "rustc", "", "", VERSION, "", "1", "34", &discovery::platform()])
+        .set(1.0);
+
+    let mut all = [&registry.metrics().families, &now].map(|families| families.0.gather()).concat();
+    all.sort_by(|a, b| a.name().cmp(b.name()));
+    let text = TextEncoder.encode_to_string(&all).map_err(Status::internal)?;
+    Ok(response::whole(request, 200, "text/plain; version=0.0.4; charset=utf-8", text))
+}
+
+fn report_storage(registry: &Registry, families: &Families) {
+    let by_name = families.gauge("apiserver_storage_objects{resource} The stored objects of a resource");
+    let by_group = families.gauge("apiserver_resource_objects{group,resource} The stored objects of a resource");
+    let served = registry.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|(_, all)| all);
+    for resource in served.filter(|it| !it.storage_api_version.is_empty() && !it.is("events.k8s.io", "events")) {
+        let count = resource.collection().snapshot().iter().len() as f64;
+        by_name.with_label_values(&[resource.group_resource().to_string()]).set(count);
+        by_group.with_label_values(&[&resource.group, &resource.plural]).set(count);
+    }
+    let size = families.gauge("apiserver_storage_size_bytes{storage_cluster_id} The size of the store's file");
+    size.with_label_values(&["etcd-0"]).set(registry.store().bytes_on_disk() as f64);
+}

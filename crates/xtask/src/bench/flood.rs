@@ -1,0 +1,124 @@
+//! One ordinary user lists all pods as fast as the server lets them, while others renew Leases.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use futures_util::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::pods::PODS;
+use super::table::Figure;
+use super::usage::Processes;
+use crate::client::{Client, JSON, PROTOBUF, next_chunk};
+use crate::server::Server;
+
+const CONNECTIONS: usize = 8;
+/// Enough to fill the user's seats and queues, so that some lists are refused.
+const LISTS_AT_ONCE: usize = 400;
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+const WARM_UP: Duration = Duration::from_secs(2);
+const TIME: Duration = Duration::from_secs(30);
+const RENEWAL_PAUSE: Duration = Duration::from_millis(20);
+const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const GROUP: &str = "bench";
+
+pub(super) struct Flood {
+    /// A node has a priority level of its own.
+    pub(super) node_p99: Duration,
+    /// Another user shares the level of the flood.
+    pub(super) user_p99: Duration,
+    pub(super) lists: Figure,
+}
+
+impl Flood {
+    pub(super) async fn run(server: &Server, processes: &Processes) -> Result<Self> {
+        allow(&server.connect().await?).await?;
+        let connections = try_join_all((0..CONNECTIONS).map(|_| server.connect())).await?;
+        let flooders: Vec<_> = connections.into_iter().map(|client| client.acting_as("flooder", GROUP)).collect();
+
+        // On a thread of their own, so that they do not wait while this one reads the lists.
+        let (node, user, (report, times)) = (server.connect_later(), server.connect_later(), oneshot::channel());
+        let renew_both = async move {
+            let node = node.await?.acting_as("system:node:node", "system:nodes");
+            let user = user.await?.acting_as("user", GROUP);
+            tokio::try_join!(renew(&node, "node"), renew(&user, "user"))
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
+
+        let (done, p99) = (Cell::new(0), Cell::new(Default::default()));
+        let lists = processes.measure(async {
+            let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
+            let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
+            tokio::select! {
+                failure = flood => drop(failure?),
+                times = times => p99.set(times??),
+            }
+            ensure!(done.get() > 0, "no list was finished");
+            Ok(done.get())
+        });
+        let lists = lists.await?;
+        Ok(Self { node_p99: p99.get().0, user_p99: p99.get().1, lists })
+    }
+}
+
+async fn allow(admin: &Client) -> Result<()> {
+    let rules = json!([
+        {"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]},
+        {"verbs": ["create", "update"], "apiGroups": ["coordination.k8s.io"], "resources": ["leases"]},
+    ]);
+    let subjects = [GROUP, "system:nodes"].map(|name| json!({"kind": "Group", "name": name}));
+    let (role, metadata) = (json!({"kind": "ClusterRole", "name": GROUP}), json!({"name": GROUP}));
+    let objects = [
+        ("clusterroles", json!({"metadata": metadata, "rules": rules})),
+        ("clusterrolebindings", json!({"metadata": metadata, "roleRef": role, "subjects": subjects})),
+    ];
+    for (plural, object) in objects {
+        admin.create(&format!("/apis/rbac.authorization.k8s.io/v1/{plural}"), object.to_string()).await?;
+    }
+    // Upstream's authorizer learns of them a little later.
+    tokio::time::sleep(WARM_UP).await;
+    Ok(())
+}
+
+/// Lists for ever, without regard for `Retry-After`. Counts the lists that arrive whole.
+async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Result<()> {
+    loop {
+        let response = client.request(&Method::GET, PODS, shape, None).await?;
+        match (response.status().as_u16(), response.into_body()) {
+            (200, mut body) => {
+                while next_chunk(&mut body).await?.is_some() {}
+                done.set(done.get() + 1);
+            }
+            (429, _) => tokio::time::sleep(REFUSAL_PAUSE).await,
+            (code, _) => bail!("a list was answered with {code}"),
+        }
+    }
+}
+
+/// The 99th percentile of the time that an update takes. One that is refused is tried again, and its time runs on.
+async fn renew(client: &Client, name: &str) -> Result<Duration> {
+    let mut stored = client.create(LEASES, json!({"metadata": {"name": name}}).to_string()).await?;
+    tokio::time::sleep(WARM_UP).await;
+    let (path, start, mut times) = (format!("{LEASES}/{name}"), Instant::now(), Vec::new());
+    while start.elapsed() < TIME {
+        let mut lease: Value = serde_json::from_slice(&stored)?;
+        lease["spec"]["leaseTransitions"] = (times.len() + 1).into();
+        let since = Instant::now();
+        stored = loop {
+            match client.exchange(Method::PUT, &path, JSON, Some((JSON, lease.to_string().into()))).await? {
+                (200, answer) => break answer,
+                (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
+                (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),
+            }
+        };
+        times.push(since.elapsed());
+        tokio::time::sleep(RENEWAL_PAUSE).await;
+    }
+    times.sort();
+    Ok(times[(times.len() * 99).div_ceil(100) - 1])
+}
