@@ -1,14 +1,23 @@
 //! From a request's credentials to its user.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue};
 use rustls::DistinguishedName;
-use rustls::pki_types::CertificateDer;
-use skeg_object::{Str, Time, User};
+use skeg_object::{Str, User};
+use tokio::sync::Notify;
 
+use crate::client_certificate::Role;
 use crate::names::{ANONYMOUS, UNAUTHENTICATED, authenticated};
-use crate::{ClientCas, Peer, Rejected};
+use crate::{ClientCas, FrontProxy, Peer, Rejected, Reloading};
+
+/// How the name of the WebSocket protocol starts that holds a token.
+pub const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
 /// One kind of bearer token.
 #[async_trait]
@@ -39,48 +48,72 @@ impl TokenIdentity {
     }
 }
 
+/// Where a request without credentials is let in, as `system:anonymous`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Anonymous {
+    Anywhere,
+    /// At exactly these paths, which may be none.
+    At(Vec<String>),
+}
+
 /// Every way to authenticate, in upstream's order.
 pub struct Authenticator {
-    client_cas: ClientCas,
-    tokens: Vec<Box<dyn TokenAuthenticator>>,
-    audiences: Vec<Str>,
-    anonymous: Option<Arc<User>>,
+    pub front_proxy: FrontProxy,
+    pub client_cas: Reloading<ClientCas>,
+    /// Told when the authorities of either are read again.
+    pub reloads: Arc<Notify>,
+    pub tokens: Vec<Box<dyn TokenAuthenticator>>,
+    pub anonymous: Anonymous,
+    /// The API server's own.
+    pub audiences: Vec<Str>,
 }
 
 impl Authenticator {
-    /// `tokens` are tried in order. `audiences` are the API server's own.
-    pub fn new(
-        client_cas: ClientCas,
-        tokens: Vec<Box<dyn TokenAuthenticator>>,
-        audiences: Vec<Str>,
-        allow_anonymous: bool,
-    ) -> Self {
-        let anonymous = allow_anonymous.then(|| Arc::new(User::new(ANONYMOUS, &[UNAUTHENTICATED])));
-        Self { client_cas, tokens, audiences, anonymous }
-    }
-
     /// The authorities whose certificates a client may show.
     pub fn authorities(&self) -> Vec<DistinguishedName> {
-        self.client_cas.subjects.clone()
+        [&self.client_cas.current().subjects[..], &self.front_proxy.authorities.current().subjects].concat()
     }
 
-    /// What the chain, perhaps empty, of a completed handshake proves.
-    pub fn peer(&self, chain: &[CertificateDer<'_>]) -> Peer {
-        self.client_cas.peer(chain)
-    }
-
-    /// A valid certificate wins, then a valid bearer token. Only a request with neither, valid or not, is anonymous.
-    pub async fn authenticate(&self, peer: &Peer, authorization: Option<&[u8]>) -> Result<Arc<User>, Rejected> {
-        let certificate = peer.user_at(Time::now());
-        if let Ok(Some(user)) = certificate {
+    /// The first valid credential wins. Only a request with none, valid or not, is anonymous.
+    pub async fn authenticate(&self, peer: &Peer, request: &Parts) -> Result<Arc<User>, Rejected> {
+        let mut rejection = None;
+        let mut note = |outcome: Result<Option<Arc<User>>, Rejected>| {
+            outcome.unwrap_or_else(|why| {
+                rejection.get_or_insert(why);
+                None
+            })
+        };
+        // A certificate without a common name stands for nobody.
+        let certified = || Ok(peer.user(Role::Client, &self.client_cas)?.filter(|user| !user.name.is_empty()));
+        if let Some(user) = note(self.proxied(peer, &request.headers)).or_else(|| note(certified())) {
             return Ok(user);
         }
-        if let Some(token) = authorization.and_then(bearer_token) {
-            let token = str::from_utf8(token).map_err(|_| invalid_token())?;
-            return Ok(self.identify(token, &self.audiences).await?.user);
+        for find in [bearer_token, websocket_token] {
+            let user = match find(&request.headers) {
+                Ok(Some(token)) => self.identify(&token, &self.audiences).await.map(|identity| Some(identity.user)),
+                other => other.map(|_| None),
+            };
+            if let Some(user) = note(user) {
+                return Ok(user);
+            }
         }
-        certificate?;
-        self.anonymous.clone().ok_or_else(|| Rejected::because("the request has no credentials"))
+        match (rejection, &self.anonymous) {
+            (Some(rejection), _) => Err(rejection),
+            (None, Anonymous::At(paths)) if !paths.iter().any(|path| path == request.uri.path()) => {
+                Err(Rejected::because("the request has no credentials"))
+            }
+            (None, _) => Ok(Arc::new(User::new(ANONYMOUS, &[UNAUTHENTICATED]))),
+        }
+    }
+
+    fn proxied(&self, peer: &Peer, headers: &HeaderMap) -> Result<Option<Arc<User>>, Rejected> {
+        let FrontProxy { authorities, settings } = &self.front_proxy;
+        let Some(user) = settings.claimed_user(headers)? else { return Ok(None) };
+        let Some(proxy) = peer.user(Role::FrontProxy, authorities)? else { return Ok(None) };
+        if !settings.allowed_names.is_empty() && !settings.allowed_names.iter().any(|name| proxy.name == name) {
+            return Err(Rejected::because(format_args!("{:?} is not an allowed name for a front proxy", proxy.name)));
+        }
+        Ok(Some(Arc::new(authenticated(user))))
     }
 
     /// Answers a TokenReview. No `audiences` means the API server's own.
@@ -113,52 +146,30 @@ fn invalid_token() -> Rejected {
     Rejected::because("invalid bearer token")
 }
 
-fn bearer_token(header: &[u8]) -> Option<&[u8]> {
+fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
+    let header = headers.get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
     let mut words = header.trim_ascii().split(|&byte| byte == b' ');
-    let (scheme, token) = (words.next()?, words.next()?);
-    (scheme.eq_ignore_ascii_case(b"bearer") && !token.is_empty()).then_some(token)
+    let is_bearer = words.next().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer"));
+    let token = words.next().filter(|token| is_bearer && !token.is_empty());
+    token.map(|token| str::from_utf8(token).map(Cow::from).map_err(|_| invalid_token())).transpose()
+}
+
+/// A browser cannot set headers on a WebSocket, and so offers its token as one more protocol.
+fn websocket_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
+    if !headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        return Ok(None);
+    }
+    let lines = headers.get_all(SEC_WEBSOCKET_PROTOCOL).into_iter().filter_map(|line| line.to_str().ok());
+    let protocols: Vec<_> = lines.flat_map(|line| line.split(',')).map(str::trim).collect();
+    match protocols.iter().filter_map(|protocol| protocol.strip_prefix(TOKEN_PROTOCOL)).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [token] if protocols.len() > 1 => {
+            let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|token| String::from_utf8(token).ok());
+            Ok(Some(token.ok_or_else(invalid_token)?.into()))
+        }
+        _ => Err(Rejected::because("a WebSocket must offer one token, and a protocol beside it")),
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::TokenFile;
-
-    fn authenticator(allow_anonymous: bool) -> Authenticator {
-        let tokens = TokenFile::parse("secret,ann,1").unwrap();
-        Authenticator::new(ClientCas::default(), vec![Box::new(tokens)], vec!["api".into()], allow_anonymous)
-    }
-
-    #[tokio::test]
-    async fn a_certificate_wins_then_a_token_and_bad_credentials_are_never_anonymous() {
-        let valid = Peer::verified(User::new("carl", &[]), Time::now().plus_seconds(3600));
-        let expired = Peer::verified(User::new("carl", &[]), Time::now().plus_seconds(-1));
-        let none = Peer::default();
-        for (peer, header, expected) in [
-            (&valid, Some("Bearer secret"), Some("carl")),
-            (&valid, Some("Bearer wrong"), Some("carl")),
-            (&expired, Some("Bearer secret"), Some("ann")),
-            (&expired, Some("Basic abc"), None),
-            (&expired, None, None),
-            (&none, Some(" bEaReR secret more"), Some("ann")),
-            (&none, Some("Bearer wrong"), None),
-            (&none, Some("Bearer  secret"), Some(ANONYMOUS)),
-            (&none, Some("Bearer"), Some(ANONYMOUS)),
-            (&none, Some("Basic secret"), Some(ANONYMOUS)),
-            (&none, None, Some(ANONYMOUS)),
-        ] {
-            let user = authenticator(true).authenticate(peer, header.map(str::as_bytes)).await.ok();
-            assert_eq!(user.as_ref().map(|user| user.name.as_str()), expected, "{header:?}");
-        }
-        assert!(authenticator(true).authenticate(&none, Some(b"Bearer \xff")).await.is_err());
-        assert!(authenticator(false).authenticate(&none, None).await.is_err());
-    }
-
-    #[tokio::test]
-    async fn a_token_without_audiences_is_only_for_the_api_server() {
-        let authenticator = authenticator(true);
-        assert_eq!(authenticator.review("secret", &[]).await.unwrap().audiences(), ["api"]);
-        assert_eq!(authenticator.review("secret", &["vault".into(), "api".into()]).await.unwrap().audiences(), ["api"]);
-        assert!(authenticator.review("secret", &["vault".into()]).await.is_err());
-    }
-}
+mod tests;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
 use rustls::DistinguishedName;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
@@ -14,38 +16,63 @@ use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate, X509Version};
 
 use crate::names::{CREDENTIAL_ID, authenticated};
-use crate::{Rejected, Unusable};
+use crate::{Rejected, Reloading, Unusable};
 
 /// The attribute of a subject that holds the user's uid.
 const UID: Oid<'static> = oid!(1.3.6.1.4.1.57683.2);
 
-/// What a connection's certificate proved. The default is a connection without one.
-#[derive(Clone, Debug, Default)]
-pub struct Peer(Proof);
+/// The certificate chain, perhaps empty, that a client presented in a completed handshake.
+#[derive(Default)]
+pub struct Peer {
+    chain: Vec<CertificateDer<'static>>,
+    /// What it proves as a client's and as a front proxy's.
+    proofs: Mutex<[Option<Verified>; 2]>,
+}
 
-#[derive(Clone, Debug, Default)]
-enum Proof {
-    #[default]
+/// With the authorities that it was verified against.
+type Verified = (Arc<ClientCas>, Proof);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Client,
+    FrontProxy,
+}
+
+impl Peer {
+    pub fn new(chain: &[CertificateDer<'static>]) -> Self {
+        Self { chain: chain.to_vec(), proofs: Mutex::default() }
+    }
+
+    /// Asked for each request, since a connection can outlive its certificate, and the trust in its authority.
+    pub(crate) fn user(&self, role: Role, trusted: &Reloading<ClientCas>) -> Result<Option<Arc<User>>, Rejected> {
+        if self.chain.is_empty() {
+            return Ok(None);
+        }
+        let (trusted, now) = (trusted.current(), Time::now());
+        let known = &mut self.proofs.lock()[role as usize];
+        known.take_if(|(asked, _)| !Arc::ptr_eq(asked, &trusted));
+        known.get_or_insert_with(|| (trusted.clone(), trusted.prove(&self.chain, now))).1.user_at(now)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Proof {
     Nothing,
     Refused(Rejected),
+    /// The user's name is empty if the certificate has no common name.
     User {
         user: Arc<User>,
         expires: Time,
     },
 }
 
-impl Peer {
-    pub(crate) fn verified(user: User, expires: Time) -> Self {
-        Self(Proof::User { user: Arc::new(authenticated(user)), expires })
-    }
-
-    /// Asked for each request, since a connection can outlive its certificate.
+impl Proof {
     pub(crate) fn user_at(&self, now: Time) -> Result<Option<Arc<User>>, Rejected> {
-        match &self.0 {
-            Proof::Nothing => Ok(None),
-            Proof::Refused(rejection) => Err(rejection.clone()),
-            Proof::User { user, expires } if now <= *expires => Ok(Some(user.clone())),
-            Proof::User { .. } => Err(Rejected::because("the client certificate has expired")),
+        match self {
+            Self::Nothing => Ok(None),
+            Self::Refused(rejection) => Err(rejection.clone()),
+            Self::User { user, expires } if now <= *expires => Ok(Some(user.clone())),
+            Self::User { .. } => Err(Rejected::because("the client certificate has expired")),
         }
     }
 }
@@ -67,14 +94,20 @@ impl ClientCas {
         Ok(Self { roots, subjects, algorithms: default_provider().signature_verification_algorithms.all })
     }
 
-    /// Verifies the chain, perhaps empty, that a client presented in a completed handshake. Once per connection.
-    pub fn peer(&self, chain: &[CertificateDer<'_>]) -> Peer {
-        self.peer_at(chain, Time::now())
+    /// In PEM: those in the bundle `earlier` and then these, each once, without any that has expired.
+    pub fn added_to(&self, earlier: &str, now: Time) -> String {
+        let mut merged = Vec::new();
+        for root in certificates(earlier).unwrap_or_default().iter().chain(&self.roots) {
+            let is_live = parse(root).is_ok_and(|parsed| parsed.validity().not_after.timestamp() >= now.unix());
+            let pem = to_pem(root);
+            merged.extend((is_live && !merged.contains(&pem)).then_some(pem));
+        }
+        merged.concat()
     }
 
-    pub(crate) fn peer_at(&self, chain: &[CertificateDer<'_>], now: Time) -> Peer {
-        let Some((leaf, intermediates)) = chain.split_first() else { return Peer::default() };
-        let mut outcome = Ok(Peer::default());
+    pub(crate) fn prove(&self, chain: &[CertificateDer<'_>], now: Time) -> Proof {
+        let Some((leaf, intermediates)) = chain.split_first() else { return Proof::Nothing };
+        let mut outcome = Ok(Proof::Nothing);
         for root in &self.roots {
             outcome = self.verify(leaf, intermediates, root, now);
             if outcome.is_ok() {
@@ -82,7 +115,7 @@ impl ClientCas {
             }
         }
         outcome.unwrap_or_else(|why| {
-            Peer(Proof::Refused(Rejected::because(format_args!("the client certificate is not valid: {why}"))))
+            Proof::Refused(Rejected::because(format_args!("the client certificate is not valid: {why}")))
         })
     }
 
@@ -92,7 +125,7 @@ impl ClientCas {
         intermediates: &[CertificateDer<'_>],
         root: &CertificateDer<'_>,
         now: Time,
-    ) -> Result<Peer, Unusable> {
+    ) -> Result<Proof, Unusable> {
         let (certificate, authority) = (parse(leaf)?, parse(root)?);
         let mut expires = expiry(&certificate, now)?.min(expiry(&authority, now)?);
         if certificate.version() == X509Version::V1 {
@@ -108,7 +141,7 @@ impl ClientCas {
                 expires = expires.min(expiry(&parse(&link.der())?, now)?);
             }
         }
-        Ok(user(&certificate, leaf)?.map_or_else(Peer::default, |user| Peer::verified(user, expires)))
+        Ok(Proof::User { user: Arc::new(authenticated(user(&certificate, leaf)?)), expires })
     }
 }
 
@@ -136,13 +169,10 @@ fn expiry(certificate: &X509Certificate<'_>, now: Time) -> Result<Time, Unusable
     Ok(now.plus_seconds(end - now.unix()))
 }
 
-/// A certificate without a common name stands for nobody.
-fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<Option<User>, Unusable> {
+fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, Unusable> {
     let subject = certificate.subject();
     let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().map(Str::from).map_err(Unusable::because);
-    let Some(name) = subject.iter_common_name().last().map(text).transpose()?.filter(|name| !name.is_empty()) else {
-        return Ok(None);
-    };
+    let name = subject.iter_common_name().last().map(text).transpose()?.unwrap_or_default();
     let uid = match subject.iter_by_oid(&UID).map(text).collect::<Result<Vec<_>, _>>()?.as_slice() {
         [] => Str::default(),
         [uid] if !uid.is_empty() => uid.clone(),
@@ -150,7 +180,7 @@ fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<Option<User>, U
     };
     let fingerprint: String = digest(&SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     let extra = [(CREDENTIAL_ID.into(), vec![format!("X509SHA256={fingerprint}").into()])].into();
-    Ok(Some(User { name, uid, groups: subject.iter_organization().map(text).collect::<Result<_, _>>()?, extra }))
+    Ok(User { name, uid, groups: subject.iter_organization().map(text).collect::<Result<_, _>>()?, extra })
 }
 
 pub(crate) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Unusable> {
@@ -162,6 +192,11 @@ pub(crate) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'
 pub(crate) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
+}
+
+pub(crate) fn to_pem(certificate: &[u8]) -> String {
+    let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
 #[cfg(test)]

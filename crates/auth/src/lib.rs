@@ -3,7 +3,9 @@
 mod authenticator;
 pub mod bootstrap_token;
 mod client_certificate;
+pub mod config_file;
 mod error;
+mod front_proxy;
 mod impersonation;
 pub mod names;
 mod pki;
@@ -13,9 +15,10 @@ pub mod service_account;
 mod tls;
 mod token_file;
 
-pub use authenticator::{Authenticator, TokenAuthenticator, TokenIdentity};
+pub use authenticator::{Anonymous, Authenticator, TOKEN_PROTOCOL, TokenAuthenticator, TokenIdentity};
 pub use client_certificate::{ClientCas, Peer};
 pub use error::{FileError, Rejected, Unusable};
+pub use front_proxy::{FrontProxy, ProxySettings};
 pub use impersonation::Impersonation;
 pub use pki::{Authority, CertificateRequest, Credential, Pki, only_certificates};
 pub use reloading::{Reloading, read_text};

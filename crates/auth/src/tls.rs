@@ -125,15 +125,16 @@ mod tests {
     use skeg_object::Time;
 
     use super::*;
+    use crate::client_certificate::Proof;
     use crate::client_certificate::certificates;
-    use crate::{ClientCas, Credential, Peer, Pki};
+    use crate::{ClientCas, Credential, Pki};
 
     fn new_pki() -> Pki {
         Pki::open(tempfile::tempdir().unwrap().path(), &[]).unwrap()
     }
 
     /// Shakes hands in memory, in each version of TLS.
-    fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Peer, Error>> {
+    fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Proof, Error>> {
         let cas = ClientCas::from_pem(&pki.ca_certificate).unwrap();
         let serving = ServingCertificate::fixed(pki.serving.clone(), Vec::new()).unwrap();
         let server = Tls::new(serving, Vec::new(), Protocol::default()).config(cas.subjects.clone()).unwrap();
@@ -160,7 +161,7 @@ mod tests {
                 deliver(&mut server, &mut client)?;
             }
             assert_eq!(server.alpn_protocol(), Some(&b"h2"[..]));
-            Ok(cas.peer(server.peer_certificates().unwrap_or_default()))
+            Ok(cas.prove(server.peer_certificates().unwrap_or_default(), Time::now()))
         };
         rustls::ALL_VERSIONS.iter().copied().map(shake_hands).collect()
     }

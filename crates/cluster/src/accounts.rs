@@ -55,10 +55,12 @@ impl Accounts {
     }
 
     pub(crate) fn audiences(&self) -> Vec<Str> {
-        match [&self.audiences, &self.issuers].into_iter().find(|names| !names.is_empty()) {
-            Some(names) => names.iter().map(Str::from).collect(),
-            None => vec![DEFAULT_ISSUER.into()],
-        }
+        let names = if self.audiences.is_empty() { self.issuers() } else { self.audiences.clone() };
+        names.into_iter().map(Str::from).collect()
+    }
+
+    pub(crate) fn issuers(&self) -> Vec<String> {
+        if self.issuers.is_empty() { vec![DEFAULT_ISSUER.into()] } else { self.issuers.clone() }
     }
 
     pub(crate) fn requests(&self, issuer: Arc<Issuer>) -> TokenRequests {

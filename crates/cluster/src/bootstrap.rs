@@ -15,9 +15,11 @@ const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kub
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
-/// Stores them in one commit.
-pub(crate) async fn seed(registry: &Registry, network: &Network) -> Result<(), Status> {
-    match async { seed_with(registry, network.repairs(registry).await?).await }.await {
+/// Stores them in one commit. `trust` is the ConfigMap for extension API servers, if that has to be written.
+pub(crate) async fn seed(registry: &Registry, network: &Network, trust: Option<Value>) -> Result<(), Status> {
+    let everything =
+        async { seed_with(registry, [network.repairs(registry).await?, Vec::from_iter(trust)].concat()).await };
+    match everything.await {
         // Another Service may hold the server's address, which nobody could put right without the server.
         Err(_) => seed_with(registry, Vec::new()).await,
         done => done,

@@ -20,9 +20,13 @@ use std::sync::Arc;
 
 pub use skeg_admission::Selection as AdmissionPlugins;
 pub use skeg_audit as audit;
-pub use skeg_auth::{Cipher, Protocol};
+pub use skeg_auth::{Cipher, Protocol, ProxySettings};
 use skeg_client::Connection;
 pub use skeg_controllers::Selection as Controllers;
+use skeg_identity::PublishedTrust;
+pub use skeg_identity::{
+    Mode as AuthorizationMode, OidcSettings, ReviewVersion, SIGNING_ALGORITHMS, WebhookSettings, invite,
+};
 pub use skeg_kinds::net::Cidr;
 pub use skeg_object::formats::parse_bool;
 pub use skeg_registry::Config as RegistryConfig;
@@ -74,11 +78,14 @@ impl Cluster {
             publishes_endpoints: config.serving.publishes_endpoints,
         };
         let (server, settings) = wiring::parts(config, &store, found, &addresses, &network)?;
-        bootstrap::seed(&server.registry, &network).await.map_err(StartError::Bootstrap)?;
+        let trust = PublishedTrust(server.authenticator.clone());
+        let published = trust.repair(&server.registry).map_err(StartError::Bootstrap)?;
+        bootstrap::seed(&server.registry, &network, published).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
         background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
+        background.spawn(trust.keep(server.registry.clone()));
         background.spawn(bootstrap::keep(server.registry.clone(), network));
         let connection = Connection::local(server.registry.clone());
         background.spawn(server.aggregator.clone().run(connection.clone()));

@@ -7,12 +7,13 @@ use skeg_auth::Authenticator;
 use skeg_auth::rbac::{self, Kind};
 use skeg_auth::service_account::Issuer;
 use skeg_egress::Egress;
+use skeg_identity::Chain;
 use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
 use skeg_resources::devices::AdminAccess;
 use skeg_resources::pods::{Bindings, Evictions};
 use skeg_resources::policies::ParamAccess;
-use skeg_resources::rbac::{EscalationCheck, Rbac};
+use skeg_resources::rbac::EscalationCheck;
 use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
 use skeg_resources::services::Allocator;
 
@@ -34,7 +35,7 @@ impl Found {
         Ok(Self {
             keys: keys::Found::read(config)?,
             aggregation: aggregation::Found::read(&config.aggregation)?,
-            identity: identity::Found::read(&config.identity)?,
+            identity: identity::Found::read(&config.identity, &config.accounts)?,
             kubelets: crate::kubelets::Found::read(&config.kubelets)?,
             // Last, as it makes the audit log.
             production: crate::production::Found::read(&config.production)?,
@@ -51,8 +52,8 @@ pub(crate) fn parts(
     network: &Network,
 ) -> Result<(skeg_server::Config, Option<skeg_controllers::Settings>), StartError> {
     let keys = found.keys.complete(config, addresses, network.service_address())?;
-    let authenticator = Arc::new(found.identity.authenticator(store, &keys, config.accounts.audiences())?);
-    let mut plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone());
+    let (authenticator, chain) = found.identity.complete(&config.identity, &config.accounts, store, &keys)?;
+    let mut plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone(), chain);
     (plugins.audit, plugins.metrics) = (found.production.audit, found.production.metrics);
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
     let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store));
@@ -85,9 +86,15 @@ fn egress(config: &Config, store: &Store) -> Egress {
     Egress::new(store).dialling_endpoints(config.aggregation.dials_endpoints)
 }
 
-fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: Arc<Authenticator>) -> Plugins {
-    let policy = Arc::new(Rbac::new(store));
-    let mut plugins = Plugins::new(policy.clone());
+fn plugins(
+    config: &Config,
+    store: &Store,
+    issuer: Arc<Issuer>,
+    authenticator: Arc<Authenticator>,
+    chain: Arc<Chain>,
+) -> Plugins {
+    let policy = chain.rbac.clone();
+    let mut plugins = Plugins::new(chain.clone());
     let mut context = skeg_admission::Context::new(store, egress(config, store));
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
@@ -113,7 +120,7 @@ fn plugins(config: &Config, store: &Store, issuer: Arc<Issuer>, authenticator: A
         ("authentication.k8s.io", "tokenreviews", Arc::new(TokenReviews(authenticator))),
         ("authorization.k8s.io", "localsubjectaccessreviews", Arc::new(AccessReviews)),
         ("authorization.k8s.io", "selfsubjectaccessreviews", Arc::new(AccessReviews)),
-        ("authorization.k8s.io", "selfsubjectrulesreviews", Arc::new(RulesReviews(policy))),
+        ("authorization.k8s.io", "selfsubjectrulesreviews", Arc::new(RulesReviews(chain))),
         ("authorization.k8s.io", "subjectaccessreviews", Arc::new(AccessReviews)),
     ];
     plugins

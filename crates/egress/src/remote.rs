@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Builder;
 use http::{Method, StatusCode};
 use http_body_util::Full;
@@ -18,8 +18,7 @@ use skeg_client::resources::Served;
 use skeg_client::{Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport};
 use skeg_object::{Status, Value, join_api_version, json, value};
 
-pub use self::kubeconfig::KubeconfigError;
-use self::kubeconfig::Target;
+pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
 use crate::pool::Pool;
 use crate::{EgressError, JSON, Limits};
 
@@ -30,24 +29,21 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 /// Every client of it acts as the kubeconfig's user. Its informers may lag behind the cluster.
 #[derive(Clone)]
 pub struct Remote {
-    target: Arc<Target>,
+    target: Arc<Kubeconfig>,
     pool: Arc<Pool>,
 }
 
 impl Remote {
     /// Uses the current context, and checks that the cluster answers to it.
     pub async fn connect(kubeconfig: &Path) -> Result<Connection, KubeconfigError> {
-        let refused = |why| KubeconfigError { path: kubeconfig.to_owned(), why };
-        let remote = Self { target: Arc::new(Target::load(kubeconfig).map_err(refused)?), pool: Arc::default() };
-        remote.get("/api", JSON).await.map_err(|error| refused(error.message))?;
+        let remote = Self { target: Arc::new(Kubeconfig::load(kubeconfig)?), pool: Arc::default() };
+        remote.get("/api", JSON).await.map_err(|error| KubeconfigError::new(kubeconfig, error.message))?;
         Ok(Connection::new(Arc::new(remote)))
     }
 
     fn request(&self, method: Method, path: &str, accept: &str) -> Builder {
-        let Target { route, prefix, token } = &*self.target;
-        let request = http::Request::builder().method(method).uri(format!("{prefix}{path}"));
-        let request = request.header(HOST, route.authority()).header(USER_AGENT, "skeg").header(ACCEPT, accept);
-        token.iter().fold(request, |request, token| request.header(AUTHORIZATION, format!("Bearer {token}")))
+        let prefix = self.target.path.trim_end_matches('/');
+        self.target.request(method, &format!("{prefix}{path}")).header(ACCEPT, accept)
     }
 
     async fn get(&self, path: &str, accept: &str) -> Result<Value> {

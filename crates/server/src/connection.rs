@@ -96,8 +96,7 @@ async fn converse(
         () = server.stopped() => return Ok(()),
     };
     let (_, session) = stream.get_ref();
-    let origin =
-        Arc::new(Origin { address, peer: authenticator.peer(session.peer_certificates().unwrap_or_default()) });
+    let origin = Arc::new(Origin { address, peer: Peer::new(session.peer_certificates().unwrap_or_default()) });
 
     Ok(speak_http(server, origin, work, stream).await?)
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
-use http::header::AUTHORIZATION;
 use http::request::Parts;
 use skeg_audit::Level;
 use skeg_auth::{Impersonation, Peer};
@@ -14,8 +12,7 @@ use crate::{Result, Server};
 
 impl Server {
     pub(crate) async fn authenticate(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>> {
-        let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        self.config.authenticator.authenticate(peer, authorization).await.map_err(|why| {
+        self.config.authenticator.authenticate(peer, head).await.map_err(|why| {
             tracing::debug!(%why, "refused a credential");
             Status::unauthorized()
         })

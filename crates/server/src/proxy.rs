@@ -12,6 +12,7 @@ use http_body_util::{BodyStream, Empty};
 use hyper::body::Incoming;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
+use skeg_auth::{ProxySettings, TOKEN_PROTOCOL};
 use skeg_egress::{Egress, EgressError, Route, body_of};
 use skeg_object::Status;
 use tokio::io::AsyncWriteExt;
@@ -36,8 +37,6 @@ const HOP_BY_HOP: [HeaderName; 9] = [
 ];
 /// How the names of headers start that say who is asking.
 const IDENTIFYING: [&str; 3] = ["authorization", "impersonate-", "x-remote-"];
-/// How a browser sends its token with a WebSocket.
-const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// How long one side of a tunnel has to finish, once the other has.
 pub(crate) const LINGER: Duration = Duration::from_secs(5);
@@ -65,7 +64,8 @@ impl Server {
         payload: &mut Payload,
         target: Target<'_>,
     ) -> Result<Response> {
-        let (client, mut headers) = (upgrade_of(request), headers_to_pass(request));
+        let (client, mut headers) =
+            (upgrade_of(request), headers_to_pass(request, &self.config.authenticator.front_proxy.settings));
         if client.is_some() {
             headers.extend(upgrade_headers(&request.head.headers));
         }
@@ -164,10 +164,10 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-fn headers_to_pass(request: &Request<'_>) -> HeaderMap {
+fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> HeaderMap {
     let (head, mut headers) = (request.head, HeaderMap::new());
     for (name, value) in &head.headers {
-        if !IDENTIFYING.iter().any(|start| name.as_str().starts_with(start)) {
+        if !IDENTIFYING.iter().any(|start| name.as_str().starts_with(start)) && !front_proxy.identifies(name.as_str()) {
             headers.append(name, value.clone());
         }
     }

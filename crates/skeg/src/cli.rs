@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::flags::ClusterFlags;
-use crate::{apiserver, envtest, flags, run, simulate, up};
+use crate::{apiserver, envtest, flags, join_config, run, simulate, up};
 
 /// A Kubernetes 1.34 control plane in one binary
 #[derive(Parser)]
@@ -48,6 +48,8 @@ enum Command {
     /// What the etcd in that folder runs
     #[command(hide = true)]
     EnvtestEtcd(envtest::EtcdFlags),
+    /// Print a kubeconfig with which a kubelet joins a running cluster as NODE
+    JoinConfig(join_config::Flags),
     /// Simulate nodes in another cluster, until Ctrl-C
     Simulate(simulate::Flags),
 }
@@ -86,6 +88,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Apiserver(flags) => runtime.block_on(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),
         Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),
+        Command::JoinConfig(flags) => runtime.block_on(join_config::join_config(flags)),
         Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags)),
     };
     runtime.shutdown_background();

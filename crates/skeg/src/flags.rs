@@ -82,7 +82,7 @@ impl ServerFlags {
             keys,
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,
-            identity: self.identity.config(),
+            identity: self.identity.config(keys)?,
             kubelets: self.kubelets.config()?,
             aggregation: self.aggregation.config(),
             production: self.production.config()?,

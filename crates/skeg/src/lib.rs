@@ -14,6 +14,7 @@ mod cli;
 mod cluster;
 mod envtest;
 mod flags;
+mod join_config;
 mod run;
 mod shell;
 mod simulate;

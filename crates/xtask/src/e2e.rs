@@ -1,8 +1,11 @@
 //! `cargo xtask e2e`: tests that drive a server with real clients.
 
+mod aggregation;
 mod alike;
 mod controllers;
 mod corpus;
+mod envtest;
+mod kubeadm;
 mod nodes;
 mod parity;
 mod protobuf;
@@ -35,6 +38,7 @@ const DEFAULT_SUITES: &[Suite] = &[
     Suite::Controllers,
     Suite::Scenarios,
     Suite::Nodes,
+    Suite::Kubeadm,
     Suite::Corpus,
 ];
 
@@ -56,12 +60,33 @@ enum Suite {
     Scenarios,
     /// Two real kubelets join, run pods and stream; runs in a sandbox that needs root
     Nodes,
+    /// Skeg runs from kubeadm's command line and certificates; runs in a sandbox that needs root
+    Kubeadm,
+    /// A metrics API is served and drives an autoscaler; needs Go
+    Aggregation,
+    /// The suites of controller-runtime that use envtest; needs Go, and runs in a sandbox that needs root
+    Envtest,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The workloads of the corpus end as they do on upstream; runs in a sandbox that needs root
     Workloads,
     /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
     Parity,
+}
+
+impl Suite {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Whether something in it dials, or listens on, more than loopback.
+    fn needs_sandbox(self, against: Against) -> bool {
+        match self {
+            Self::Nodes | Self::Kubeadm | Self::Envtest | Self::Workloads => true,
+            Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
+            _ => false,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -132,11 +157,31 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     let mut report = Report::new(options.only.clone());
     for &suite in &options.suites {
-        if let Err(error) = run_suite(suite, &setting, &mut report).await {
-            report.fail(&format!("{suite:?}: the suite runs to its end").to_lowercase(), &error);
+        if let Err(error) = place_suite(suite, options.against, &setting, &mut report).await {
+            report.fail(&format!("{}: the suite runs to its end", suite.name()), &error);
         }
     }
     report.close()
+}
+
+/// Runs a suite here, or in a sandbox.
+async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: &mut Report) -> Result<()> {
+    if matches!((suite, against), (Suite::Nodes | Suite::Kubeadm, Against::Upstream)) {
+        report.skip(&suite.name(), "it tests Skeg's own commands");
+    } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
+        run_suite(suite, setting, report).await?;
+    } else if let Some(why) = sandbox::obstacle().await {
+        report.skip(&suite.name(), why);
+    } else {
+        match suite {
+            Suite::Aggregation => drop(aggregation::build().await?),
+            Suite::Envtest => drop(envtest::build(report).await?),
+            _ => {}
+        }
+        let (name, started) = (suite.name(), Instant::now());
+        report.record(&format!("{name}: all of those above"), started, setting.in_sandbox(&name, against).await);
+    }
+    Ok(())
 }
 
 async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Result<()> {
@@ -147,25 +192,12 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Protobuf => return protobuf::run(setting, report).await,
         Suite::Alike => return alike::run(setting, report).await,
         Suite::Controllers => return controllers::run(setting, report).await,
-        Suite::Scenarios if matches!(setting.program, Program::Upstream) && !sandbox::is_inside() => {
-            report.record(
-                "scenarios: all of those above",
-                Instant::now(),
-                setting.in_sandbox("scenarios", Against::Upstream).await,
-            );
-            return Ok(());
-        }
         Suite::Scenarios => return scenarios::run(setting, report).await,
-        Suite::Workloads if !sandbox::is_inside() => {
-            report.record(
-                "workloads: all of those above",
-                Instant::now(),
-                setting.in_sandbox("workloads", Against::Upstream).await,
-            );
-            return Ok(());
-        }
         Suite::Workloads => return workloads::run(setting, report).await,
         Suite::Nodes => return nodes::run(setting, report).await,
+        Suite::Kubeadm => return kubeadm::run(setting, report).await,
+        Suite::Aggregation => return aggregation::run(setting, report).await,
+        Suite::Envtest => return envtest::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

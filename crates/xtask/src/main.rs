@@ -4,6 +4,7 @@ mod bench;
 mod bootstrap_policy;
 mod client;
 mod e2e;
+mod interop;
 mod programs;
 mod sandbox;
 mod server;

@@ -70,7 +70,7 @@ pub(crate) struct Server {
     /// What simulates the nodes of upstream.
     simulator: Option<Child>,
     folder: TempDir,
-    /// More flags for Skeg's next start.
+    /// More flags for the API server's next start.
     pub(crate) flags: Vec<String>,
     /// How long the latest start took, up to the first 200 from `/readyz`.
     pub(crate) time_to_ready: Duration,
@@ -89,9 +89,18 @@ impl Server {
 
     /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that simulates them.
     pub(crate) async fn start_cluster(program: &Program, skeg: &Path, nodes: Nodes) -> Result<Server> {
+        Self::start_cluster_with(program, skeg, nodes, Vec::new()).await
+    }
+
+    pub(crate) async fn start_cluster_with(
+        program: &Program,
+        skeg: &Path,
+        nodes: Nodes,
+        flags: Vec<String>,
+    ) -> Result<Server> {
         let is_upstream = matches!(program, Program::Upstream);
         ensure!(!is_upstream || crate::sandbox::is_inside(), "upstream has simulated nodes only in a sandbox");
-        let mut server = Self::start_with(program, Some(nodes), Vec::new()).await?;
+        let mut server = Self::start_with(program, Some(nodes), flags).await?;
         if is_upstream {
             let mut simulate = Command::new(skeg);
             simulate.args([
@@ -222,6 +231,7 @@ impl Server {
             Program::Upstream => {
                 let mut command = Command::new(project_path("tools/upstream"));
                 command.arg("up").arg(self.folder.path()).arg(port).args(self.nodes.map(|_| "--full"));
+                command.arg("--").args(&self.flags);
                 command.envs(self.nodes.map(|nodes| ("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period)));
                 command
             }
@@ -286,7 +296,7 @@ impl Drop for Server {
 
 /// The first of three free ports in a row, as upstream needs. They lie below the range that outgoing connections
 /// take, so they stay free across a restart.
-fn free_ports() -> Result<u16> {
+pub(crate) fn free_ports() -> Result<u16> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
         .take(100)

@@ -5,19 +5,26 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 )
 
+const podMetrics = "k8s.io/metrics/pkg/apis/metrics/v1beta1.PodMetrics"
+
 // definitions outlines the types that the server's routes name, in place of generated code.
-func definitions(common.ReferenceCallback) map[string]common.OpenAPIDefinition {
+func definitions(refer common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	outlines := map[string]common.OpenAPIDefinition{}
 	for _, name := range []string{
 		"k8s.io/apimachinery/pkg/apis/meta/v1.APIGroup",
 		"k8s.io/apimachinery/pkg/apis/meta/v1.APIGroupList",
 		"k8s.io/apimachinery/pkg/apis/meta/v1.APIResourceList",
 		"k8s.io/apimachinery/pkg/version.Info",
-		"k8s.io/metrics/pkg/apis/metrics/v1beta1.PodMetrics",
-		"k8s.io/metrics/pkg/apis/metrics/v1beta1.PodMetricsList",
+		podMetrics,
 	} {
-		outline := spec.SchemaProps{Type: []string{"object"}, Description: "An outline of " + name}
-		outlines[name] = common.OpenAPIDefinition{Schema: spec.Schema{SchemaProps: outline}}
+		outlines[name] = common.OpenAPIDefinition{Schema: object(name, "kind", spec.StringProperty())}
 	}
+	items := spec.ArrayProperty(&spec.Schema{SchemaProps: spec.SchemaProps{Ref: refer(podMetrics)}})
+	list := object(podMetrics+"List", "items", items)
+	outlines[podMetrics+"List"] = common.OpenAPIDefinition{Schema: list, Dependencies: []string{podMetrics}}
 	return outlines
+}
+
+func object(name, field string, schema *spec.Schema) spec.Schema {
+	return *new(spec.Schema).Typed("object", "").WithDescription("An outline of "+name).SetProperty(field, *schema)
 }

@@ -37,7 +37,7 @@ fn leaf(issuer: &Signer, change: impl FnOnce(&mut CertificateParams)) -> Certifi
 }
 
 fn name(root: &Signer, chain: &[CertificateDer<'_>]) -> Result<Option<Str>, Rejected> {
-    let peer = ClientCas::from_pem(&root.pem()).unwrap().peer_at(chain, now());
+    let peer = ClientCas::from_pem(&root.pem()).unwrap().prove(chain, now());
     Ok(peer.user_at(now())?.map(|user| user.name.clone()))
 }
 
@@ -46,7 +46,7 @@ fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
     let pem = include_str!("version-1.pem");
     let chain = &certificates(pem).unwrap()[..1];
     let cas = ClientCas::from_pem(&pem[pem.rfind("-----BEGIN").unwrap()..]).unwrap();
-    let user = cas.peer_at(chain, now()).user_at(now()).unwrap().unwrap();
+    let user = cas.prove(chain, now()).user_at(now()).unwrap().unwrap();
     assert_eq!((user.name.as_str(), user.uid.as_str()), ("ann", "42"));
     assert_eq!(user.groups, ["dev", "ops", "system:authenticated"]);
     assert_eq!(
@@ -57,7 +57,7 @@ fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
     let mut edited = chain[0].to_vec();
     let group = edited.windows(3).position(|bytes| bytes == b"ops").unwrap();
     edited[group] = b'O';
-    assert!(cas.peer_at(&[edited.into()], now()).user_at(now()).is_err());
+    assert!(cas.prove(&[edited.into()], now()).user_at(now()).is_err());
     assert!(name(&authority("test-ca", None, 2040), chain).is_err());
 }
 
@@ -65,7 +65,10 @@ fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
 fn only_a_current_client_certificate_from_a_trusted_authority_counts() {
     let root = authority("root", None, 2040);
     assert_eq!(name(&root, &[leaf(&root, |_| {})]), Ok(Some("ann".into())));
-    assert_eq!(name(&root, &[leaf(&root, |leaf| leaf.distinguished_name.push(DnType::CommonName, ""))]), Ok(None));
+    assert_eq!(
+        name(&root, &[leaf(&root, |leaf| leaf.distinguished_name.push(DnType::CommonName, ""))]),
+        Ok(Some("".into()))
+    );
     let uid = DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]);
     for refused in [
         leaf(&authority("root", None, 2040), |_| {}),
@@ -93,7 +96,14 @@ fn a_connection_stops_counting_when_any_link_of_its_chain_expires() {
     let (other_root, root) = (authority("other", None, 2040), authority("root", None, 2040));
     let intermediate = authority("intermediate", Some(&root), 2031);
     let cas = ClientCas::from_pem(&(other_root.pem() + &root.pem())).unwrap();
-    let peer = cas.peer_at(&[leaf(&intermediate, |_| {}), intermediate.der().clone()], now());
+    let peer = cas.prove(&[leaf(&intermediate, |_| {}), intermediate.der().clone()], now());
     assert!(peer.user_at(time("2031-12-30T00:00:00Z")).unwrap().is_some());
     assert!(peer.user_at(time("2032-01-01T00:00:00Z")).is_err());
+}
+
+#[test]
+fn a_merged_bundle_has_each_live_authority_once() {
+    let [old, expired, kept, new] = [2040, 2029, 2040, 2040].map(|year| authority("root", None, year).pem());
+    let cas = ClientCas::from_pem(&[&*new, &kept].concat()).unwrap();
+    assert_eq!(cas.added_to(&[&*old, &expired, &kept].concat(), now()), [old, kept, new].concat());
 }

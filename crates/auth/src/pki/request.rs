@@ -2,7 +2,6 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     CertificateParams, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyUsagePurpose as Usage, PublicKeyData, SanType,
     SignatureAlgorithm, SigningKey,
@@ -12,6 +11,7 @@ use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, ParsedEx
 
 use super::authority::Authority;
 use crate::Unusable;
+use crate::client_certificate::to_pem;
 
 /// Allows for clocks that are behind.
 const BACKDATED_BY: i64 = 5 * 60;
@@ -121,8 +121,7 @@ impl Authority {
         let signature = key.sign(&parts[0]).map_err(Unusable::because)?;
         parts[2] = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
 
-        let lines: Vec<_> = sequence(&parts).chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-        Ok(format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n")))
+        Ok(to_pem(&sequence(&parts)))
     }
 }
 

@@ -53,7 +53,7 @@ fn a_lost_ca_certificate_is_replaced_without_cutting_off_clients() {
     fs::write(folder.path().join(CA_CERTIFICATE), "").unwrap();
     assert_eq!(rewritten(folder.path(), &[], 0), [CA_CERTIFICATE]);
     let cas = ClientCas::from_pem(&Pki::open(folder.path(), &[]).unwrap().ca_certificate).unwrap();
-    assert!(cas.peer(&certificates(&admin.certificate).unwrap()).user_at(Time::now()).unwrap().is_some());
+    assert!(cas.prove(&certificates(&admin.certificate).unwrap(), Time::now()).user_at(Time::now()).unwrap().is_some());
 }
 
 #[test]

@@ -16,7 +16,7 @@ async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>,
     plugins.hooks.push(("", "services", Arc::new(allocator)));
     let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
     let network = Network { ranges, advertised: advertised.parse().unwrap(), publishes_endpoints: true };
-    bootstrap::seed(&registry, &network).await.unwrap();
+    bootstrap::seed(&registry, &network, None).await.unwrap();
     (registry, network)
 }
 

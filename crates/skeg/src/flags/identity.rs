@@ -1,21 +1,150 @@
 //! The flags for who a caller is, and what they may do.
 
-use std::path::PathBuf;
+mod oidc;
 
-use skeg_cluster::Identity;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use skeg_cluster::{AuthorizationMode as Mode, Identity, KeySource, ProxySettings, ReviewVersion, WebhookSettings};
+
+use super::duration_or_zero;
 
 #[derive(clap::Args)]
 pub(super) struct IdentityFlags {
+    /// Let a request without credentials in, as system:anonymous [default: true, but never with AlwaysAllow]
+    #[arg(long)]
+    anonymous_auth: Option<bool>,
     /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]
     #[arg(long, value_name = "FILE")]
     token_auth_file: Option<PathBuf>,
     /// Accept client certificates from the authorities in this file
     #[arg(long, value_name = "FILE")]
     client_ca_file: Option<PathBuf>,
+    /// Accept the bootstrap tokens that are Secrets in kube-system [up and run: true]
+    #[arg(long)]
+    enable_bootstrap_token_auth: Option<bool>,
+    #[command(flatten)]
+    front_proxy: FrontProxyFlags,
+    #[command(flatten)]
+    oidc: oidc::OidcFlags,
+    /// An AuthenticationConfiguration, with the issuers of JSON Web Tokens and the anonymous paths
+    #[arg(long, value_name = "FILE", conflicts_with = "OidcFlags")]
+    authentication_config: Option<PathBuf>,
+    /// The kubeconfig of a webhook that is asked about other bearer tokens
+    #[arg(long, value_name = "FILE")]
+    authentication_token_webhook_config_file: Option<PathBuf>,
+    /// The version of the TokenReviews that it gets
+    #[arg(long, value_name = "v1|v1beta1", default_value = "v1beta1")]
+    authentication_token_webhook_version: ReviewVersion,
+    /// How long its answers are remembered
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration_or_zero)]
+    authentication_token_webhook_cache_ttl: Duration,
+    #[command(flatten)]
+    modes: ModeFlags,
+    /// An AuthorizationConfiguration, in place of the other authorization flags
+    #[arg(long, value_name = "FILE", conflicts_with = "ModeFlags")]
+    authorization_config: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct FrontProxyFlags {
+    /// Believe the identity headers of a client with a certificate from these authorities
+    #[arg(long, value_name = "FILE")]
+    requestheader_client_ca_file: Option<PathBuf>,
+    /// The common names that such a certificate may have [default: any]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = word)]
+    requestheader_allowed_names: Vec<String>,
+    /// The headers with the user's name, such as X-Remote-User
+    #[arg(long, value_name = "HEADERS", value_delimiter = ',', value_parser = word)]
+    requestheader_username_headers: Vec<String>,
+    /// The headers with the user's uid, one of which must be X-Remote-Uid
+    #[arg(long, value_name = "HEADERS", value_delimiter = ',', value_parser = word)]
+    requestheader_uid_headers: Vec<String>,
+    /// The headers with the user's groups, such as X-Remote-Group
+    #[arg(long, value_name = "HEADERS", value_delimiter = ',', value_parser = word)]
+    requestheader_group_headers: Vec<String>,
+    /// How the headers with the user's extras start, such as X-Remote-Extra-
+    #[arg(long, value_name = "PREFIXES", value_delimiter = ',', value_parser = word)]
+    requestheader_extra_headers_prefix: Vec<String>,
+}
+
+#[derive(clap::Args)]
+struct ModeFlags {
+    /// The authorizers, in order: Node, RBAC, Webhook, AlwaysAllow, AlwaysDeny
+    #[arg(long, value_name = "MODES", value_delimiter = ',', default_value = "Node,RBAC")]
+    authorization_mode: Vec<Mode>,
+    /// The kubeconfig of the webhook for the mode Webhook
+    #[arg(long, value_name = "FILE")]
+    authorization_webhook_config_file: Option<PathBuf>,
+    /// The version of the SubjectAccessReviews that it gets
+    #[arg(long, value_name = "v1|v1beta1", default_value = "v1beta1")]
+    authorization_webhook_version: ReviewVersion,
+    /// How long it is remembered that the webhook allows something
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration_or_zero)]
+    authorization_webhook_cache_authorized_ttl: Duration,
+    /// How long its other answers are remembered
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration_or_zero)]
+    authorization_webhook_cache_unauthorized_ttl: Duration,
+}
+
+fn word(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|word| !word.is_empty()).ok_or("an item is empty")
 }
 
 impl IdentityFlags {
-    pub(super) fn config(&self) -> Identity {
-        Identity { token_file: self.token_auth_file.clone(), client_ca_file: self.client_ca_file.clone() }
+    pub(super) fn config(&self, keys: KeySource) -> anyhow::Result<Identity> {
+        let (version, life) = (self.authentication_token_webhook_version, self.authentication_token_webhook_cache_ttl);
+        let token_webhook = |kubeconfig| WebhookSettings { kubeconfig, version, yes_life: life, no_life: life };
+        Ok(Identity {
+            client_ca_file: self.client_ca_file.clone(),
+            front_proxy_ca_file: self.front_proxy.requestheader_client_ca_file.clone(),
+            front_proxy: self.front_proxy.settings()?,
+            token_file: self.token_auth_file.clone(),
+            bootstrap_tokens: self.enable_bootstrap_token_auth.unwrap_or(keys == KeySource::Own),
+            oidc: self.oidc.settings(),
+            authentication_file: self.authentication_config.clone(),
+            token_webhook: self.authentication_token_webhook_config_file.clone().map(token_webhook),
+            anonymous: self.anonymous_auth,
+            modes: self.modes.authorization_mode.clone(),
+            authorization_webhook: self.modes.webhook()?,
+            authorization_file: self.authorization_config.clone(),
+        })
+    }
+}
+
+impl FrontProxyFlags {
+    fn settings(&self) -> anyhow::Result<ProxySettings> {
+        let uid_headers = self.requestheader_uid_headers.clone();
+        ensure!(
+            uid_headers.is_empty() || uid_headers.iter().any(|name| name.eq_ignore_ascii_case("X-Remote-Uid")),
+            "--requestheader-uid-headers: one must be X-Remote-Uid, which aggregation sends"
+        );
+        Ok(ProxySettings {
+            allowed_names: self.requestheader_allowed_names.clone(),
+            username_headers: self.requestheader_username_headers.clone(),
+            uid_headers,
+            group_headers: self.requestheader_group_headers.clone(),
+            extra_prefixes: self.requestheader_extra_headers_prefix.clone(),
+        })
+    }
+}
+
+impl ModeFlags {
+    /// Also checks the modes.
+    fn webhook(&self) -> anyhow::Result<Option<WebhookSettings>> {
+        let (modes, file) = (&self.authorization_mode, &self.authorization_webhook_config_file);
+        let distinct = std::collections::BTreeSet::from_iter(modes);
+        ensure!(distinct.len() == modes.len(), "--authorization-mode: a mode comes twice");
+        ensure!(
+            modes.contains(&Mode::Webhook) == file.is_some(),
+            "--authorization-webhook-config-file and Webhook in --authorization-mode need each other"
+        );
+        Ok(file.clone().map(|kubeconfig| WebhookSettings {
+            kubeconfig,
+            version: self.authorization_webhook_version,
+            yes_life: self.authorization_webhook_cache_authorized_ttl,
+            no_life: self.authorization_webhook_cache_unauthorized_ttl,
+        }))
     }
 }

@@ -6,7 +6,7 @@ use skeg_schema::api::core::v1::Secret;
 use crate::client::{CONFIG_MAPS, Client};
 use crate::server::Server;
 
-fn whoami(client: &Client) -> Result<Value, u16> {
+pub(crate) fn whoami(client: &Client) -> Result<Value, u16> {
     let answer = client.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}");
     if answer.code == 201 { Ok(answer.expect(201)["status"]["userInfo"].clone()) } else { Err(answer.code) }
 }

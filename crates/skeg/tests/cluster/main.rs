@@ -1,6 +1,7 @@
 //! Tests of the `skeg` program, from outside.
 #![cfg(test)]
 
+mod aggregation;
 mod apiserver;
 mod audit;
 mod client;
@@ -11,6 +12,7 @@ mod drains;
 mod encryption;
 mod envtest;
 mod formats;
+mod joining;
 mod library;
 mod limits;
 mod load;

@@ -1,6 +1,6 @@
 //! Logs, sessions and proxies, with a mock kubelet. The `nodes` suite of xtask has real ones.
 
-mod kubelet;
+pub(crate) mod kubelet;
 mod sessions;
 
 use std::io::Write;

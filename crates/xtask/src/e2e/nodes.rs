@@ -10,8 +10,7 @@ use tokio::process::Command;
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
 use crate::programs::{self, project_path};
-use crate::sandbox;
-use crate::server::{Against, Program, Server};
+use crate::server::Server;
 
 /// The sandbox's own, which pods can reach.
 const ADDRESS: &str = "--bind-address=0.0.0.0 --advertise-address=10.250.0.1";
@@ -20,21 +19,6 @@ const BRIEF_CERTIFICATES: &str = "--cluster-signing-duration=30s";
 const JOIN_CONFIG_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let obstacle = match setting.program {
-        Program::Upstream => Some("it tests skeg join-config"),
-        Program::Skeg(_) if sandbox::is_inside() => return play(setting, report).await,
-        Program::Skeg(_) => sandbox::obstacle().await,
-    };
-    match obstacle {
-        Some(why) => report.skip("nodes", why),
-        None => {
-            report.record("nodes: all of those above", Instant::now(), setting.in_sandbox("nodes", Against::Skeg).await)
-        }
-    }
-    Ok(())
-}
-
-async fn play(setting: &Setting, report: &mut Report) -> Result<()> {
     let flags = |more: &str| ADDRESS.split(' ').chain([more]).map(str::to_owned).collect();
     let mut server = Server::start_whole(&setting.program, flags(BRIEF_CERTIFICATES)).await?;
     let (skeg, authority) = (setting.skeg().await?, server.kubeconfig().with_file_name("pki/ca.crt"));

@@ -112,12 +112,16 @@ pub(super) struct Shell {
 impl Shell {
     /// `helm` names the program in `clients` that the command `helm` runs.
     pub(super) fn new(server: &Server, clients: &Path, helm: &str) -> Result<Shell> {
+        Self::with_kubeconfig(server.kubeconfig(), clients, helm)
+    }
+
+    pub(super) fn with_kubeconfig(kubeconfig: PathBuf, clients: &Path, helm: &str) -> Result<Shell> {
         let folder = TempDir::with_prefix("skeg-e2e-")?;
         symlink(clients.join("kubectl"), folder.path().join("kubectl"))?;
         symlink(clients.join(helm), folder.path().join("helm"))?;
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths([folder.path().to_owned()].into_iter().chain(env::split_paths(&inherited)))?;
-        Ok(Shell { folder, path, kubeconfig: server.kubeconfig(), variables: Vec::new(), played: Cell::new(0) })
+        Ok(Shell { folder, path, kubeconfig, variables: Vec::new(), played: Cell::new(0) })
     }
 
     /// Adds a variable to the environment of every command.

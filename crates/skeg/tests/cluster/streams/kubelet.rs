@@ -35,7 +35,7 @@ pub(super) fn chain_and_key(certificate: &[u8], key: &[u8]) -> (Vec<CertificateD
     (CertificateDer::pem_slice_iter(certificate).flatten().collect(), PrivateKeyDer::from_pem_slice(key).unwrap())
 }
 
-pub(super) fn read_head(stream: &mut impl Read) -> io::Result<String> {
+pub(crate) fn read_head(stream: &mut impl Read) -> io::Result<String> {
     let (mut head, mut byte) = (String::new(), [0]);
     while !head.ends_with("\r\n\r\n") {
         stream.read_exact(&mut byte)?;

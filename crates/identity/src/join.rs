@@ -1,0 +1,118 @@
+//! Prepares a running cluster for one more node, and gives that node's kubelet its first credential.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use skeg_auth::bootstrap_token::{self, JOINING_GROUP};
+use skeg_client::resources::{CLUSTER_ROLE_BINDINGS, SECRETS, TOKEN_REVIEWS};
+use skeg_client::{Client, Identity, Key, Operation, PatchType};
+use skeg_egress::{Kubeconfig, KubeconfigError, Remote, Security};
+use skeg_object::url::Url;
+use skeg_object::{Status, Time, User, Value, value};
+use skeg_schema::{Bytes, yaml};
+
+/// Each with its role and its groups. A joining token counts as its node where a node may renew its own certificate.
+const BINDINGS: [(&str, &str, &[&str]); 2] = [
+    ("skeg:join:request", "system:node-bootstrapper", &[JOINING_GROUP]),
+    (
+        "skeg:join:approve",
+        "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
+        &[JOINING_GROUP, "system:nodes"],
+    ),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("{0:?} cannot be the name of a node: it {1}")]
+    Name(String, skeg_auth::Unusable),
+    #[error("--server: {0:?} is not an https URL")]
+    Server(String),
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeconfigError),
+    #[error("the cluster refuses: {}", .0.message)]
+    Refused(Status),
+    #[error("the cluster takes no bootstrap tokens; start it with --enable-bootstrap-token-auth")]
+    NoTokens,
+}
+
+impl From<Status> for JoinError {
+    fn from(status: Status) -> Self {
+        Self::Refused(status)
+    }
+}
+
+pub struct Invitation {
+    /// For the kubelet's `--bootstrap-kubeconfig`.
+    pub kubeconfig: Vec<u8>,
+    pub server: String,
+    /// Whether only this machine can reach that.
+    pub is_loopback: bool,
+}
+
+/// `server` is where the node finds the cluster, if not where the administrator's kubeconfig does.
+pub async fn invite(admin: &Path, node: &str, server: Option<&str>, life: Duration) -> Result<Invitation, JoinError> {
+    let expiry = Time::now().plus_seconds(life.as_secs_f64().ceil() as i64);
+    let (token, secret) = bootstrap_token::for_node(node, expiry).map_err(|why| JoinError::Name(node.into(), why))?;
+    let known = Kubeconfig::load(admin)?;
+    let url = server.unwrap_or(&known.server);
+    let parts = Url::parse(url).filter(|parts| parts.scheme == "https" && !parts.host.is_empty());
+    let parts = parts.ok_or_else(|| JoinError::Server(url.into()))?;
+    let host = parts.host.strip_suffix(&format!(":{}", parts.port)).unwrap_or(parts.host).trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
+
+    let client = Remote::connect(admin).await?.client(Identity { user: User::default(), field_manager: "skeg" });
+    grant(&client, &token, secret).await?;
+
+    let mut cluster = value!({"server": url});
+    if let Security::Verified(roots) = &known.route.security
+        && !roots.is_empty()
+    {
+        cluster.set("certificate-authority-data", Bytes::encode(roots));
+    }
+    if known.route.name != known.route.host {
+        cluster.set("tls-server-name", &known.route.name);
+    }
+    let kubeconfig = yaml::to_vec(&value!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "bootstrap",
+        "contexts": [{"name": "bootstrap", "context": {"cluster": "skeg", "user": node}}],
+        "clusters": [{"name": "skeg", "cluster": cluster}],
+        "users": [{"name": node, "user": {"token": token}}],
+    }));
+    Ok(Invitation { kubeconfig, server: url.to_owned(), is_loopback })
+}
+
+async fn grant(client: &Client, token: &str, secret: Value) -> Result<(), JoinError> {
+    let key = Key::of(&client.create(SECRETS, secret).await?);
+    let outcome = async {
+        let review = client.create(TOKEN_REVIEWS, value!({"spec": {"token": token}})).await?;
+        match review["status"]["authenticated"].as_bool() {
+            Some(true) => Ok(bind(client).await?),
+            _ => Err(JoinError::NoTokens),
+        }
+    };
+    let outcome = outcome.await;
+    if outcome.is_err() {
+        client.send(SECRETS, &key, "", Operation::Delete(Default::default())).await?;
+    }
+    outcome
+}
+
+async fn bind(client: &Client) -> Result<(), Status> {
+    for (name, role, groups) in BINDINGS {
+        let subjects: Value = groups.iter().map(|&group| value!({"kind": "Group", "name": group})).collect();
+        let binding = value!({
+            "metadata": {"name": name}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": (&subjects),
+        });
+        match client.create(CLUSTER_ROLE_BINDINGS, binding).await {
+            Err(error) if error.reason == "AlreadyExists" => {
+                let patch = Operation::Patch(PatchType::Merge, value!({"subjects": subjects}));
+                client.send(CLUSTER_ROLE_BINDINGS, &Key::new("", name), "", patch).await?
+            }
+            created => created?,
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Tokens in compact form, and the keys that check their signatures.
+
+use aws_lc_rs::signature::{self as aws, RsaPublicKeyComponents, UnparsedPublicKey};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use skeg_object::{Value, json};
+
+pub const SIGNING_ALGORITHMS: [&str; 9] =
+    ["RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512"];
+
+/// A token that has not been checked.
+pub(super) struct Signed<'a> {
+    header: Value,
+    /// Every number in them is a float, as expressions expect.
+    pub claims: Value,
+    message: &'a str,
+    signature: Vec<u8>,
+}
+
+impl<'a> Signed<'a> {
+    pub(super) fn parse(token: &'a str) -> Option<Self> {
+        let (message, signature) = token.rsplit_once('.')?;
+        let (header, claims) = message.split_once('.')?;
+        let [header, claims] = [header, claims].map(|part| json::parse(&decode(part)?).ok());
+        let (header, mut claims) = (header?, claims?);
+        make_floats(&mut claims);
+        // It names extensions that must be understood, and none is.
+        header["crit"].is_null().then_some(Self { header, claims, message, signature: decode(signature)? })
+    }
+
+    pub(super) fn algorithm(&self) -> &str {
+        self.header["alg"].text()
+    }
+
+    /// `key` is a JSON Web Key.
+    pub(super) fn is_signed_by(&self, key: &Value) -> bool {
+        let is_named = self.header["kid"].text().is_empty() || self.header["kid"] == key["kid"];
+        is_named && self.verify(key).is_some()
+    }
+
+    fn verify(&self, key: &Value) -> Option<()> {
+        let part = |name: &str| decode(key[name].text().trim_end_matches('='));
+        let rsa = |parameters| {
+            let [n, e] = [part("n")?, part("e")?].map(|n| Vec::from_iter(n.into_iter().skip_while(|&byte| byte == 0)));
+            RsaPublicKeyComponents { n, e }.verify(parameters, self.message.as_bytes(), &self.signature).ok()
+        };
+        let ecdsa = |curve: &'static aws::EcdsaVerificationAlgorithm| {
+            let point = [vec![4], part("x")?, part("y")?].concat();
+            UnparsedPublicKey::new(curve, point).verify(self.message.as_bytes(), &self.signature).ok()
+        };
+        match (self.algorithm(), key["kty"].text(), key["crv"].text()) {
+            ("RS256", "RSA", _) => rsa(&aws::RSA_PKCS1_2048_8192_SHA256),
+            ("RS384", "RSA", _) => rsa(&aws::RSA_PKCS1_2048_8192_SHA384),
+            ("RS512", "RSA", _) => rsa(&aws::RSA_PKCS1_2048_8192_SHA512),
+            ("PS256", "RSA", _) => rsa(&aws::RSA_PSS_2048_8192_SHA256),
+            ("PS384", "RSA", _) => rsa(&aws::RSA_PSS_2048_8192_SHA384),
+            ("PS512", "RSA", _) => rsa(&aws::RSA_PSS_2048_8192_SHA512),
+            ("ES256", "EC", "P-256") => ecdsa(&aws::ECDSA_P256_SHA256_FIXED),
+            ("ES384", "EC", "P-384") => ecdsa(&aws::ECDSA_P384_SHA384_FIXED),
+            ("ES512", "EC", "P-521") => ecdsa(&aws::ECDSA_P521_SHA512_FIXED),
+            _ => None,
+        }
+    }
+}
+
+fn decode(part: &str) -> Option<Vec<u8>> {
+    BASE64_URL_SAFE_NO_PAD.decode(part).ok()
+}
+
+fn make_floats(value: &mut Value) {
+    match value {
+        Value::Int(number) => *value = Value::Float(*number as f64),
+        Value::List(items) => items.iter_mut().for_each(make_floats),
+        Value::Map(fields) => fields.iter_mut().for_each(|(_, field)| make_floats(field)),
+        _ => {}
+    }
+}

@@ -1,0 +1,113 @@
+//! `skeg join-config`, and what its token is good for.
+
+use std::fs;
+
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use skeg_object::{Value, value};
+use skeg_schema::{Bytes, yaml};
+
+use crate::client::{Client, eventually};
+use crate::credentials::whoami;
+use crate::server::{Server, skeg};
+
+const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+
+/// The kubeconfig if it succeeds, and what it says beside that.
+fn join_config(server: &Server, words: &str) -> (Option<Value>, String) {
+    let mut command = skeg();
+    command.args(["join-config", "--data-dir"]).arg(server.data_dir()).args(words.split(' '));
+    let output = command.output().unwrap();
+    (output.status.success().then(|| yaml::parse(&output.stdout).unwrap()), String::from_utf8(output.stderr).unwrap())
+}
+
+fn holder(server: &Server, kubeconfig: &Value) -> Client {
+    server.stranger().bearing(kubeconfig["users"][0]["user"]["token"].text())
+}
+
+/// Asks for a kubelet's client certificate, and gives the request's path and the key.
+fn request(client: &Client, node: &str) -> (String, KeyPair) {
+    let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+    let spec = value!({
+        "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+        "usages": ["digital signature", "client auth"],
+        "request": (Bytes::encode(params.serialize_request(&key).unwrap().pem().unwrap().as_bytes())),
+    });
+    let created = client.create(REQUESTS, value!({"metadata": {"generateName": "csr-"}, "spec": spec}));
+    (format!("{REQUESTS}/{}", created.name()), key)
+}
+
+/// A client with the certificate that `client` gets for the node.
+fn certified(server: &Server, client: &Client, node: &str) -> Client {
+    let ((path, key), mut certificate) = (request(client, node), Value::Null);
+    eventually(|| {
+        certificate = client.get(&path).expect(200)["status"]["certificate"].clone();
+        certificate.as_str().map(drop).ok_or_else(|| format!("{node} gets no certificate"))
+    })
+    .unwrap();
+    let user = value!({
+        "client-certificate-data": certificate, "client-key-data": (Bytes::encode(key.serialize_pem().as_bytes())),
+    });
+    let file = server.data_dir().join("node");
+    fs::write(&file, value!({"users": [{"user": user}]}).to_string()).unwrap();
+    Client::new(&server.kubeconfig(), Some(&file))
+}
+
+#[test]
+fn its_holder_becomes_that_node_and_no_other() {
+    let server = Server::whole(&[]);
+    // As upstream's manual has it. It must not widen a token for one node.
+    let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+    let binding = value!({
+        "metadata": {"name": "any"}, "roleRef": {"kind": "ClusterRole", "name": role},
+        "subjects": [{"kind": "Group", "name": "system:bootstrappers"}],
+    });
+    server.admin().create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding);
+    let (kubeconfig, warning) = join_config(&server, "a.example");
+    assert!(warning.contains("is loopback"), "{warning}");
+    let (kubeconfig, admin) = (kubeconfig.unwrap(), yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap());
+    assert_eq!(kubeconfig["clusters"], admin["clusters"]);
+
+    let holder = holder(&server, &kubeconfig);
+    assert_eq!([SECRETS, "/api/v1/nodes/a.example"].map(|path| holder.get(path).code), [403; 2]);
+    let others = ["b", "a:example"].map(|node| request(&holder, node).0);
+    let node = certified(&server, &holder, "a.example");
+    let renewed = certified(&server, &node, "a.example");
+    assert_eq!(whoami(&renewed).unwrap()["username"], "system:node:a.example");
+    renewed.create("/api/v1/nodes", value!({"metadata": {"name": "a.example"}}));
+    for path in others {
+        assert_eq!(holder.get(&path).expect(200)["status"], value!({}));
+    }
+}
+
+#[test]
+fn a_token_stops_counting_when_it_expires_and_is_then_removed() {
+    let server = Server::whole(&[]);
+    let (lasting, warning) = join_config(&server, "a --server https://cluster.test:6443");
+    let (lasting, brief) = (lasting.unwrap(), join_config(&server, "b").0.unwrap());
+    assert_eq!((lasting["clusters"][0]["cluster"]["server"].text(), &*warning), ("https://cluster.test:6443", ""));
+
+    let id = whoami(&holder(&server, &brief)).unwrap()["username"].text().replace("system:bootstrap:", "");
+    let (path, soon) = (format!("{SECRETS}/bootstrap-token-{id}"), skeg_object::Time::now().plus_seconds(1));
+    server.admin().merge(&path, value!({"stringData": {"expiration": soon}}));
+    eventually(|| (server.admin().get(&path).code == 404).then_some(()).ok_or("it stays".into())).unwrap();
+    assert_eq!([brief, lasting].map(|it| whoami(&holder(&server, &it)).err()), [Some(401), None]);
+}
+
+#[test]
+fn a_refusal_says_why_and_leaves_no_token() {
+    let server = Server::with(&["--enable-bootstrap-token-auth=false"]);
+    for (words, cause) in [
+        ("a", "--enable-bootstrap-token-auth"),
+        ("Node_1", "\"Node_1\" cannot be the name of a node"),
+        ("a --server cluster.test:6443", "is not an https URL"),
+        ("a --ttl 0", "--ttl"),
+    ] {
+        let (kubeconfig, complaint) = join_config(&server, words);
+        assert!(kubeconfig.is_none() && complaint.contains(cause), "{complaint}");
+    }
+    assert_eq!(server.admin().get(SECRETS).expect(200)["items"], value!([]));
+}
