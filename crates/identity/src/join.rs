@@ -1,12 +1,12 @@
 //! Prepares a running cluster for one more node, and gives that node's kubelet its first credential.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
 use skeg_auth::bootstrap_token::{self, JOINING_GROUP};
-use skeg_client::resources::{CLUSTER_ROLE_BINDINGS, SECRETS, TOKEN_REVIEWS};
-use skeg_client::{Client, Identity, Key, Operation, PatchType};
+use skeg_client::resources::{CLUSTER_ROLE_BINDINGS, ENDPOINTS, SECRETS, TOKEN_REVIEWS};
+use skeg_client::{Client, Identity, Key, Operation, PatchType, unless_gone};
 use skeg_egress::{Kubeconfig, KubeconfigError, Remote, Security};
 use skeg_object::url::Url;
 use skeg_object::{Status, Time, User, Value, value};
@@ -55,13 +55,12 @@ pub async fn invite(admin: &Path, node: &str, server: Option<&str>, life: Durati
     let expiry = Time::now().plus_seconds(life.as_secs_f64().ceil() as i64);
     let (token, secret) = bootstrap_token::for_node(node, expiry).map_err(|why| JoinError::Name(node.into(), why))?;
     let known = Kubeconfig::load(admin)?;
-    let url = server.unwrap_or(&known.server);
-    let parts = Url::parse(url).filter(|parts| parts.scheme == "https" && !parts.host.is_empty());
-    let parts = parts.ok_or_else(|| JoinError::Server(url.into()))?;
-    let host = parts.host.strip_suffix(&format!(":{}", parts.port)).unwrap_or(parts.host).trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
-
+    if let Some(url) = server.filter(|url| host_of(url).is_none()) {
+        return Err(JoinError::Server(url.into()));
+    }
     let client = Remote::connect(admin).await?.client(Identity { user: User::default(), field_manager: "skeg" });
+    let advertised = if server.is_none() && is_loopback(&known.server) { advertised(&client).await? } else { None };
+    let url = server.or(advertised.as_deref()).unwrap_or(&known.server);
     grant(&client, &token, secret).await?;
 
     let mut cluster = value!({"server": url});
@@ -81,7 +80,27 @@ pub async fn invite(admin: &Path, node: &str, server: Option<&str>, life: Durati
         "clusters": [{"name": "skeg", "cluster": cluster}],
         "users": [{"name": node, "user": {"token": token}}],
     }));
-    Ok(Invitation { kubeconfig, server: url.to_owned(), is_loopback })
+    Ok(Invitation { kubeconfig, server: url.to_owned(), is_loopback: is_loopback(url) })
+}
+
+/// Of an https URL.
+fn host_of(url: &str) -> Option<&str> {
+    let parts = Url::parse(url).filter(|parts| parts.scheme == "https" && !parts.host.is_empty())?;
+    Some(parts.host.strip_suffix(&format!(":{}", parts.port)).unwrap_or(parts.host).trim_matches(['[', ']']))
+}
+
+fn is_loopback(url: &str) -> bool {
+    let is_own_address = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
+    host_of(url).is_some_and(|host| host == "localhost" || is_own_address(host))
+}
+
+/// Where pods find the server. One that listens on every address names loopback in its own kubeconfig.
+async fn advertised(client: &Client) -> Result<Option<String>, Status> {
+    let found = unless_gone(client.send(ENDPOINTS, &Key::new("default", "kubernetes"), "", Operation::Get).await)?;
+    let subset = &found.unwrap_or_default()["subsets"][0];
+    let address = subset["addresses"][0]["ip"].text().parse().ok();
+    let port = subset["ports"][0]["port"].as_int().and_then(|port| port.try_into().ok());
+    Ok(address.zip(port).map(|(address, port)| format!("https://{}", SocketAddr::new(address, port))))
 }
 
 async fn grant(client: &Client, token: &str, secret: Value) -> Result<(), JoinError> {

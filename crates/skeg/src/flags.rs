@@ -12,6 +12,8 @@ mod production;
 mod ranges;
 mod serving;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

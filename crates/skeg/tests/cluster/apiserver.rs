@@ -10,7 +10,7 @@ use skeg_auth::{Credential, Pki};
 use skeg_object::{Value, value};
 use tempfile::TempDir;
 
-use crate::client::{CONFIG_MAPS, Client, eventually};
+use crate::client::{CONFIG_MAPS, Client, holds};
 use crate::commands::assert_refused;
 use crate::server::{Server, skeg};
 
@@ -89,10 +89,6 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).unwrap();
     }
-}
-
-fn holds(condition: impl Fn() -> bool) -> Result<(), String> {
-    eventually(|| condition().then_some(()).ok_or_else(|| "it never held".to_owned()))
 }
 
 #[test]

@@ -124,3 +124,7 @@ pub(crate) fn eventually(mut check: impl FnMut() -> Result<(), String>) -> Resul
         }
     }
 }
+
+pub(crate) fn holds(condition: impl Fn() -> bool) -> Result<(), String> {
+    eventually(|| condition().then_some(()).ok_or_else(|| "it never held".to_owned()))
+}

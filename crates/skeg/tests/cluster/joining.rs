@@ -98,6 +98,15 @@ fn a_token_stops_counting_when_it_expires_and_is_then_removed() {
 }
 
 #[test]
+fn in_place_of_loopback_a_node_is_sent_to_the_advertised_address() {
+    let server = Server::with(&["--advertise-address", "192.0.2.10"]);
+    let (kubeconfig, warning) = join_config(&server, "a");
+    let admin = yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
+    let [given, own] = [kubeconfig.unwrap(), admin].map(|it| it["clusters"][0]["cluster"]["server"].text().to_owned());
+    assert_eq!((given, &*warning), (own.replace("127.0.0.1", "192.0.2.10"), ""));
+}
+
+#[test]
 fn a_refusal_says_why_and_leaves_no_token() {
     let server = Server::with(&["--enable-bootstrap-token-auth=false"]);
     for (words, cause) in [

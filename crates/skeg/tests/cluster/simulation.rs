@@ -78,19 +78,24 @@ fn a_pod_in_another_cluster_goes_through_each_stage() {
 fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
     let server = Server::start();
     let (good, file) = (std::fs::read(server.kubeconfig()).unwrap(), server.data_dir().join("edited"));
-    for (section, key, setting, why) in [
-        ("cluster", "insecure-skip-tls-verify", Value::from(true), "is not supported"),
-        ("cluster", "tls-server-name", "elsewhere".into(), "not valid for name"),
-        ("user", "exec", value!({"command": "true"}), "is not supported"),
-        ("user", "client-key-data", "!".into(), "not base64"),
-        ("user", "client-key-data", Value::Null, "not a pair"),
+    for (section, settings, why) in [
+        ("cluster", value!({"insecure-skip-tls-verify": true}), "beside a certificate authority"),
+        ("cluster", value!({"insecure-skip-tls-verify": true, "certificate-authority-data": null}), "is not supported"),
+        ("cluster", value!({"tls-server-name": "elsewhere"}), "not valid for name"),
+        ("user", value!({"exec": {"command": "true"}}), "is not supported"),
+        ("user", value!({"client-key-data": "!"}), "not base64"),
+        ("user", value!({"client-key-data": null}), "not a pair"),
     ] {
         let mut config = skeg_schema::yaml::parse(&good).unwrap();
-        config.entry(&format!("{section}s")).as_list_mut().unwrap()[0].entry(section).set(key, setting);
+        let entry = config.entry(&format!("{section}s")).as_list_mut().unwrap()[0].entry(section);
+        settings.as_map().unwrap().iter().for_each(|(key, setting)| entry.set(key, setting.clone()));
         std::fs::write(&file, config.to_string()).unwrap();
         let output = skeg().arg("simulate").arg("--kubeconfig").arg(&file).output().unwrap();
         let error = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(1) && error.contains(why) && error.lines().count() == 1, "{key}: {error}");
+        assert!(
+            output.status.code() == Some(1) && error.contains(why) && error.lines().count() == 1,
+            "{settings}: {error}"
+        );
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn roots(pem: &[u8]) -> RootCertStore {
     roots
 }
 
-pub(super) fn chain_and_key(certificate: &[u8], key: &[u8]) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+pub(crate) fn chain_and_key(certificate: &[u8], key: &[u8]) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
     (CertificateDer::pem_slice_iter(certificate).flatten().collect(), PrivateKeyDer::from_pem_slice(key).unwrap())
 }
 

@@ -1,0 +1,81 @@
+//! A service on loopback that answers JSON over TLS: an issuer of tokens, or a webhook.
+
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use skeg_object::{Value, json, value};
+
+use crate::apiserver::Files;
+use crate::streams::kubelet::{chain_and_key, read_head};
+
+/// Gets the URL that is asked for and the body, and gives a status and a body.
+type Answers = dyn Fn(&str, &Value) -> (u16, Value) + Send + Sync;
+
+pub(crate) struct Service {
+    pub url: String,
+    /// Has its authority, in `ca.crt`.
+    pub files: Files,
+    bodies: Arc<Mutex<Vec<Value>>>,
+}
+
+impl Service {
+    pub(crate) fn start(answers: impl Fn(&str, &Value) -> (u16, Value) + Send + Sync + 'static) -> Self {
+        let (files, listener) = (Files::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let [certificate, key] =
+            ["apiserver.crt", "apiserver.key"].map(|name| std::fs::read(files.path(name)).unwrap());
+        let (chain, key) = chain_and_key(&certificate, &key);
+        let tls = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let tls = Arc::new(tls.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap());
+
+        let service =
+            Self { url: format!("https://{}", listener.local_addr().unwrap()), files, bodies: Arc::default() };
+        let (base, bodies) = (service.url.clone(), service.bodies.clone());
+        let answers: Arc<Answers> = Arc::new(move |path, body| {
+            bodies.lock().unwrap().push(body.clone());
+            answers(&format!("{base}{path}"), body)
+        });
+        std::thread::spawn(move || {
+            for socket in listener.incoming() {
+                let mut stream = StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket.unwrap());
+                let answers = answers.clone();
+                std::thread::spawn(move || while exchange(&mut stream, &*answers).is_ok() {});
+            }
+        });
+        service
+    }
+
+    /// Writes a file beside its authority, and gives the path.
+    pub(crate) fn write(&self, name: &str, text: impl ToString) -> String {
+        std::fs::write(self.files.path(name), text.to_string()).unwrap();
+        self.files.path(name).to_str().unwrap().to_owned()
+    }
+
+    /// The path of one that names it.
+    pub(crate) fn kubeconfig(&self) -> String {
+        let cluster = value!({"server": (format!("{}/review", self.url)), "certificate-authority": "ca.crt"});
+        let kubeconfig = value!({
+            "clusters": [{"name": "hook", "cluster": cluster}],
+            "contexts": [{"name": "hook", "context": {"cluster": "hook"}}],
+            "current-context": "hook",
+        });
+        self.write("webhook.yaml", kubeconfig)
+    }
+
+    /// The bodies that have come since the last call.
+    pub(crate) fn received(&self) -> Vec<Value> {
+        std::mem::take(&mut self.bodies.lock().unwrap())
+    }
+}
+
+fn exchange(stream: &mut (impl Read + Write), answers: &Answers) -> io::Result<()> {
+    let head = read_head(stream)?;
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    stream.read_exact(&mut body)?;
+    let (code, answer) = answers(head.split([' ', '?']).nth(1).unwrap(), &json::parse(&body).unwrap_or_default());
+    let answer = answer.to_string();
+    write!(stream, "HTTP/1.1 {code} X\r\nContent-Length: {}\r\n\r\n{answer}", answer.len())
+}
