@@ -51,7 +51,7 @@ pub trait Transport: Send + Sync {
 
 #[derive(Clone)]
 pub struct Connection {
-    transport: Arc<dyn Transport>,
+    pub(crate) transport: Arc<dyn Transport>,
     /// By group and plural.
     informers: Arc<Mutex<HashMap<(Str, Str), WeakInformer>>>,
 }

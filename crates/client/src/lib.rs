@@ -1,10 +1,11 @@
-//! What controllers are built from: a client, informers, a work queue and an event recorder.
+//! What controllers are built from: a client, informers, a work queue, an event recorder and leader election.
 //!
 //! In process, an informer reflects every write that was acknowledged before it is read. A controller therefore sees
 //! its own writes and everyone else's, and needs no record of what it expects to happen.
 
 mod client;
 mod connection;
+mod election;
 mod entry;
 mod events;
 mod informer;
@@ -17,6 +18,7 @@ pub use skeg_registry::{DeleteOptions, PatchType};
 
 pub use self::client::Client;
 pub use self::connection::{Connection, Identity, Operation, Request, Transport};
+pub use self::election::Election;
 pub use self::entry::{Change, Entry, Key, Owner};
 pub use self::events::Recorder;
 pub use self::informer::{Feed, Informer};

@@ -1,7 +1,11 @@
 //! The scheduler, controllers and simulated nodes.
 
-use skeg_client::Connection;
+use std::sync::Arc;
+
+use skeg_client::{Connection, Election, Identity};
+use skeg_object::User;
 use skeg_sim::Simulator;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 /// What runs beside the API server. The default is nothing.
@@ -21,28 +25,74 @@ pub struct Companions {
     pub signing_duration: std::time::Duration,
     /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
     pub strict_webhooks: bool,
+    /// Whether the scheduler, the controllers and the simulator each run only while they hold a lease.
+    pub elects_leaders: bool,
 }
 
 impl Companions {
+    /// `place` is this replica's address, by which a lease names its holder.
     pub(crate) async fn start(
         &self,
         connection: &Connection,
         settings: Option<skeg_controllers::Settings>,
-        tasks: &mut JoinSet<()>,
-    ) {
+        place: &str,
+    ) -> Running {
+        let mut running = Running {
+            connection: connection.clone(),
+            candidate: self.elects_leaders.then(|| place.to_owned()),
+            stop: watch::Sender::new(()),
+            elections: JoinSet::new(),
+            tasks: JoinSet::new(),
+        };
+        let grace_period = self.node_grace_period;
         if let Some(count) = self.simulated_nodes {
-            let simulator = Simulator::new(connection, self.node_grace_period);
+            let simulator = Simulator::new(connection, grace_period);
             // A webhook that refuses them must not keep its cluster from starting.
             if let Err(error) = simulator.add_nodes(count).await {
                 tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
             }
-            simulator.start(tasks);
+            let start = move |connection: &_, tasks: &mut _| Simulator::new(connection, grace_period).start(tasks);
+            running.add("skeg-simulator", simulator.user().clone(), start);
         }
-        if let Some(settings) = settings {
-            self.controllers.start(connection, settings, tasks);
+        let user = |name| skeg_auth::names::authenticated(User::new(name, &[]));
+        if let Some(settings) = settings.filter(|_| !self.controllers.is_empty()) {
+            let (controllers, settings) = (self.controllers.clone(), Arc::new(settings));
+            running.add("kube-controller-manager", user("system:kube-controller-manager"), move |connection, tasks| {
+                controllers.start(connection, &settings, tasks);
+            });
         }
         if let Some(profile) = self.scheduler {
-            tasks.spawn(skeg_scheduler::run(connection.clone(), profile));
+            running.add("kube-scheduler", user("system:kube-scheduler"), move |connection, tasks| {
+                tasks.spawn(skeg_scheduler::run(connection.clone(), profile));
+            });
         }
+        running
+    }
+}
+
+pub(crate) struct Running {
+    connection: Connection,
+    /// Where this replica is, if it has to be elected.
+    candidate: Option<String>,
+    /// Dropping it ends the elections.
+    stop: watch::Sender<()>,
+    elections: JoinSet<()>,
+    tasks: JoinSet<()>,
+}
+
+impl Running {
+    /// Starts a part at once, or else whenever `user` holds its lease.
+    fn add(&mut self, lease: &'static str, user: User, start: impl Fn(&Connection, &mut JoinSet<()>) + Send + 'static) {
+        let Some(place) = &self.candidate else { return start(&self.connection, &mut self.tasks) };
+        let election = Election::new(&self.connection, Identity { user, field_manager: lease }, lease, place);
+        let mut stop = self.stop.subscribe();
+        self.elections.spawn(election.run(start, async move { stop.changed().await.unwrap_or_default() }));
+    }
+
+    /// Also releases their leases.
+    pub(crate) async fn stop(mut self) {
+        drop(self.stop);
+        self.tasks.shutdown().await;
+        while self.elections.join_next().await.is_some() {}
     }
 }

@@ -59,6 +59,7 @@ pub struct Cluster {
     stop: oneshot::Sender<()>,
     server: JoinHandle<()>,
     background: JoinSet<()>,
+    companions: companions::Running,
 }
 
 impl Cluster {
@@ -89,11 +90,11 @@ impl Cluster {
         background.spawn(bootstrap::keep(server.registry.clone(), network));
         let connection = Connection::local(server.registry.clone());
         background.spawn(server.aggregator.clone().run(connection.clone()));
-        config.companions.start(&connection, settings, &mut background).await;
+        let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
-        Ok(Self { url, kubeconfig, store, audit, stop, server, background })
+        Ok(Self { url, kubeconfig, store, audit, stop, server, background, companions })
     }
 
     pub fn url(&self) -> &str {
@@ -108,6 +109,7 @@ impl Cluster {
     /// Lets the requests in progress finish, and closes the store.
     pub async fn stop(mut self) {
         drop(self.stop);
+        self.companions.stop().await;
         self.server.await.unwrap_or_default();
         self.background.shutdown().await;
         let close = move || {

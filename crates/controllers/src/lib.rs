@@ -18,6 +18,8 @@ mod storage;
 mod tokens;
 mod workloads;
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 use skeg_client::Connection;
 use tokio::task::JoinSet;
@@ -125,9 +127,12 @@ impl Selection {
         Ok(Self((0..choices.len()).filter(|&index| choices[index].unwrap_or(all)).collect()))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Each controller is a task, and runs until that is dropped.
-    pub fn start(&self, connection: &Connection, settings: Settings, tasks: &mut JoinSet<()>) {
-        let settings = std::sync::Arc::new(settings);
+    pub fn start(&self, connection: &Connection, settings: &Arc<Settings>, tasks: &mut JoinSet<()>) {
         for &([name, _], account, run) in self.0.iter().map(|&index| &CONTROLLERS[index]) {
             tasks.spawn(run(Context::new(name, account, connection, settings.clone())));
         }

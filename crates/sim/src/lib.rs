@@ -11,7 +11,7 @@ mod volumes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use skeg_client::resources::NODES;
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource, Result};
 use skeg_object::User;
@@ -42,13 +42,19 @@ impl Simulator {
         }
     }
 
+    pub fn user(&self) -> &User {
+        self.client.user()
+    }
+
     /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes with them.
     pub async fn add_nodes(&self, count: u16) -> Result<()> {
         self.fleet.nodes.filled().await;
         let names = (1..=count).map(|number| format!("node-{number}"));
         let missing: Vec<_> = names.filter(|name| self.fleet.nodes.find("", name).is_none()).collect();
         for batch in missing.chunks(64) {
-            try_join_all(batch.iter().map(|name| self.client.create(NODES, nodes::new(name)))).await?;
+            let outcomes = join_all(batch.iter().map(|name| self.client.create(NODES, nodes::new(name)))).await;
+            // Another replica may be creating them too.
+            outcomes.into_iter().filter_map(Result::err).find(|error| error.code != 409).map_or(Ok(()), Err)?;
         }
         volumes::install_class(self).await
     }

@@ -85,5 +85,5 @@ pub(crate) fn companions() -> Result<Option<Companions>> {
     let words = [format!("--controllers={controllers}"), format!("--nodes={}", nodes.as_deref().unwrap_or("0"))];
     let words = words.map(OsString::from).into_iter().chain((!schedules).then(|| "--no-scheduler".into()));
     let OptIn { companions } = OptIn::try_parse_from(words).ok().context("SKEG_NODES: give a number up to 10000")?;
-    companions.config().map(Some).map_err(|error| anyhow!("SKEG_CONTROLLERS: {error}"))
+    companions.config(false).map(Some).map_err(|error| anyhow!("SKEG_CONTROLLERS: {error}"))
 }

@@ -116,7 +116,8 @@ impl ClusterFlags {
 
     /// `data_dir` and `port` count where no flag says otherwise.
     pub(crate) fn config(&self, data_dir: &Path, port: u16) -> anyhow::Result<Config> {
-        self.server.config(Defaults::Cluster { port }, data_dir, Some(self.companions.config()?))
+        let companions = self.companions.config(!self.server.etcd_servers.is_empty())?;
+        self.server.config(Defaults::Cluster { port }, data_dir, Some(companions))
     }
 }
 

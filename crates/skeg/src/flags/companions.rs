@@ -23,6 +23,9 @@ pub(crate) struct CompanionFlags {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
     #[arg(conflicts_with = "api_only")]
     controllers: Vec<String>,
+    /// Run the scheduler, the controllers and simulated nodes only while each holds its Lease [true with --etcd-servers]
+    #[arg(long)]
+    leader_elect: Option<bool>,
     /// Run no scheduler
     #[arg(long)]
     no_scheduler: bool,
@@ -41,7 +44,7 @@ pub(crate) struct CompanionFlags {
 }
 
 impl CompanionFlags {
-    pub(crate) fn config(&self) -> anyhow::Result<Companions> {
+    pub(crate) fn config(&self, is_on_etcd: bool) -> anyhow::Result<Companions> {
         Ok(Companions {
             scheduler: (!self.api_only && !self.no_scheduler).then_some(self.scheduler_profile),
             controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
@@ -50,6 +53,7 @@ impl CompanionFlags {
             node_grace_period: self.node_monitor_grace_period,
             signing_duration: self.cluster_signing_duration,
             strict_webhooks: self.strict_webhooks,
+            elects_leaders: self.leader_elect.unwrap_or(is_on_etcd),
         })
     }
 }
