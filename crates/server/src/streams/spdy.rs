@@ -24,7 +24,7 @@ const PING: u16 = 6;
 const GOAWAY: u16 = 7;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Event {
+pub(crate) enum Event {
     Accepted {
         stream: u32,
     },
@@ -41,7 +41,7 @@ pub(super) enum Event {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Malformed {
+pub(crate) enum Malformed {
     #[error("a frame is not of SPDY version 3")]
     Version,
     #[error("a control frame has {0} bytes")]
@@ -50,7 +50,7 @@ pub(super) enum Malformed {
 
 /// Holds no more than one control frame.
 #[derive(Default)]
-pub(super) struct Decoder {
+pub(crate) struct Decoder {
     current: Option<DataFrame>,
 }
 
@@ -62,7 +62,7 @@ struct DataFrame {
 
 impl Decoder {
     /// Takes the next event off `input`. `None` asks for more input.
-    pub(super) fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Event>, Malformed> {
+    pub(crate) fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Event>, Malformed> {
         loop {
             match self.current.take() {
                 Some(DataFrame { stream, left: 0, is_last: true }) => return Ok(Some(Event::Ended { stream })),
@@ -104,7 +104,7 @@ impl Decoder {
 }
 
 /// Opens all the streams of a connection, each with its `streamtype`. Their numbers must be odd, and rise.
-pub(super) fn open<'a>(streams: impl IntoIterator<Item = (u32, &'a str)>) -> Result<Vec<u8>, flate2::CompressError> {
+pub(crate) fn open<'a>(streams: impl IntoIterator<Item = (u32, &'a str)>) -> Result<Vec<u8>, flate2::CompressError> {
     // All headers are one zlib stream. Its reader takes one that does not ask for SPDY's dictionary.
     let (mut zlib, mut out) = (Compress::new(Compression::none(), true), Vec::new());
     for (stream, stream_type) in streams {
@@ -123,16 +123,16 @@ pub(super) fn open<'a>(streams: impl IntoIterator<Item = (u32, &'a str)>) -> Res
     Ok(out)
 }
 
-pub(super) fn data(stream: u32, bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn data(stream: u32, bytes: &[u8], out: &mut Vec<u8>) {
     bytes.chunks(MAX_SENT_BYTES).for_each(|chunk| frame(stream, 0, chunk, out));
 }
 
 /// Says that no more data follows on a stream.
-pub(super) fn finish(stream: u32, out: &mut Vec<u8>) {
+pub(crate) fn finish(stream: u32, out: &mut Vec<u8>) {
     frame(stream, FIN, &[], out);
 }
 
-pub(super) fn ping(out: &mut Vec<u8>) {
+pub(crate) fn ping(out: &mut Vec<u8>) {
     frame(control(PING), 0, &1_u32.to_be_bytes(), out);
 }
 

@@ -1,0 +1,45 @@
+//! What each parser must do with any input. A target panics if a property does not hold.
+//!
+//! It returns `None` for input that the parser refuses. Where it needs several inputs, tabs part them.
+
+// The borrowed modules' tests run in their own crates.
+#![cfg(not(test))]
+
+mod cron;
+mod frames;
+mod patches;
+mod paths;
+mod protobuf;
+mod quantities;
+mod selectors;
+
+// These are borrowed as source, so that a fuzzer need not compile their crates, with TLS and CEL.
+#[allow(dead_code, unreachable_pub)]
+#[path = "../../kinds/src"]
+mod kinds {
+    pub mod batch {
+        pub mod schedule;
+    }
+    pub mod jsonpath;
+}
+#[allow(dead_code)]
+#[path = "../../server/src/streams"]
+mod streams {
+    pub(crate) mod spdy;
+}
+
+pub type Target = fn(&[u8]) -> Option<()>;
+
+pub const TARGETS: [(&str, Target); 7] = [
+    ("cron", cron::check),
+    ("jsonpath", paths::check),
+    ("patches", patches::check),
+    ("protobuf", protobuf::check),
+    ("quantities", quantities::check),
+    ("selectors", selectors::check),
+    ("spdy", frames::check),
+];
+
+fn parts<const N: usize>(input: &[u8]) -> Option<[&str; N]> {
+    str::from_utf8(input).ok()?.splitn(N, '\t').collect::<Vec<_>>().try_into().ok()
+}
