@@ -13,6 +13,7 @@ mod network;
 mod production;
 mod serving;
 mod simulation;
+pub mod snapshot;
 mod wiring;
 
 use std::path::{Path, PathBuf};

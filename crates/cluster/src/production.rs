@@ -28,7 +28,7 @@ pub(crate) struct Found {
 impl Found {
     /// Also opens the audit log.
     pub(crate) fn read(config: &Production) -> Result<Self, StartError> {
-        let encryption = load("--encryption-provider-config", config.encryption_file.as_deref(), Encryption::parse)?;
+        let encryption = encryption(config.encryption_file.as_deref())?;
         let policy = load("--audit-policy-file", config.audit_policy_file.as_deref(), Policy::parse)?;
         if policy.is_some() != config.audit_log.is_some() {
             tracing::warn!("nothing is audited without both --audit-policy-file and --audit-log-path");
@@ -38,8 +38,12 @@ impl Found {
             let refusal = |error| StartError::flag("--audit-log-path", FileError::new(&log.path, error));
             Audit::open(policy, log, &metrics.0).map(Arc::new).map_err(refusal)
         });
-        Ok(Self { audit: audit.transpose()?, metrics, encryption: Arc::new(encryption.unwrap_or_default()) })
+        Ok(Self { audit: audit.transpose()?, metrics, encryption: Arc::new(encryption) })
     }
+}
+
+pub(crate) fn encryption(file: Option<&Path>) -> Result<Encryption, StartError> {
+    load("--encryption-provider-config", file, Encryption::parse).map(Option::unwrap_or_default)
 }
 
 fn load<T>(

@@ -1,5 +1,6 @@
 //! Another cluster, reached by a kubeconfig.
 
+mod download;
 mod kubeconfig;
 mod watch;
 

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use http::request::Parts;
 use http::{HeaderName, Method};
 use hyper::body::{Body, Incoming};
-use skeg_object::{Access, Status};
+use skeg_object::{Access, Status, User};
 
 use crate::connection::Origin;
 use crate::exchange::{self, Exchange};
@@ -15,7 +15,7 @@ use crate::input::Payload;
 use crate::query::Query;
 use crate::response::{self, Response};
 use crate::route::Route;
-use crate::{Result, Server, discovery, health, metrics, openapi, output};
+use crate::{Result, Server, discovery, health, metrics, openapi, output, snapshot};
 
 /// A request without its body.
 pub(crate) struct Request<'a> {
@@ -84,12 +84,12 @@ impl Server {
         self.registry().authorize_request(&user, access).await?;
         match remote {
             Some(api) => Box::pin(self.delegate(&api, &user, request, payload)).await,
-            None => self.serve_path(path, request).await,
+            None => self.serve_path(&user, path, request).await,
         }
     }
 
     /// The paths that name no resource.
-    async fn serve_path(&self, path: &str, request: &Request<'_>) -> Result<Response> {
+    async fn serve_path(&self, user: &User, path: &str, request: &Request<'_>) -> Result<Response> {
         if !matches!(request.head.method, Method::GET | Method::HEAD) {
             return Err(Status::method_not_allowed("the server does not allow this method on the requested resource"));
         }
@@ -100,6 +100,7 @@ impl Server {
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
             [""] => discovery::paths(request, &self.groups(), &self.config.documents),
             ["metrics"] => metrics::page(self, request),
+            ["snapshot"] => snapshot::stream(self, user).await,
             ["version"] => discovery::version(request),
             [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {
                 Ok(health::probe(self, request, probe, check))

@@ -18,6 +18,7 @@ mod query;
 mod resources;
 mod response;
 mod route;
+mod snapshot;
 mod streams;
 mod websocket;
 

@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::flags::ClusterFlags;
-use crate::{apiserver, envtest, flags, join_config, run, simulate, up};
+use crate::{apiserver, envtest, flags, join_config, run, simulate, snapshot, up};
 
 /// A Kubernetes 1.34 control plane in one binary
 #[derive(Parser)]
@@ -50,6 +50,9 @@ enum Command {
     EnvtestEtcd(envtest::EtcdFlags),
     /// Print a kubeconfig with which a kubelet joins a running cluster as NODE
     JoinConfig(join_config::Flags),
+    /// Back up the objects of a cluster, or restore them
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
     /// Simulate nodes in another cluster, until Ctrl-C
     Simulate(simulate::Flags),
 }
@@ -89,6 +92,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Envtest { folder } => envtest::fill(&folder),
         Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),
         Command::JoinConfig(flags) => runtime.block_on(join_config::join_config(flags)),
+        Command::Snapshot(command) => runtime.block_on(command.run()),
         Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags)),
     };
     runtime.shutdown_background();

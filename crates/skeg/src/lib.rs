@@ -18,6 +18,7 @@ mod join_config;
 mod run;
 mod shell;
 mod simulate;
+mod snapshot;
 mod stop;
 mod up;
 

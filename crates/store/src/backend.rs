@@ -25,7 +25,7 @@ pub struct Unsealed {
 }
 
 /// A record as it is persisted.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Row<'a> {
     /// The start of `key` that names its collection.
     pub(crate) collection: &'a str,

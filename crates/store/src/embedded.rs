@@ -1,7 +1,8 @@
 //! The embedded backend: one redb file in a locked folder. `docs/storage.md` describes the format.
 
 pub(crate) mod database;
-mod row;
+pub(crate) mod medium;
+pub(crate) mod row;
 mod staged_file;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -9,9 +10,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use redb::backends::FileBackend;
-
 use self::database::Database;
+use self::medium::DataFile;
 use crate::OpenFailure;
 use crate::backend::{Backend, Mutation, Row};
 
@@ -39,7 +39,23 @@ impl Backend for Embedded {
 }
 
 /// A lock on the folder itself, which leaves no file behind and ends with the process.
-struct FolderLock(File);
+pub(crate) struct FolderLock(File);
+
+impl FolderLock {
+    pub(crate) fn take(folder: &Path) -> Result<Self, OpenFailure> {
+        let handle = File::open(folder)?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenFailure::Locked,
+            TryLockError::Error(error) => error.into(),
+        })?;
+        Ok(Self(handle))
+    }
+
+    pub(crate) fn create(folder: &Path) -> Result<Self, OpenFailure> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        Self::take(folder)
+    }
+}
 
 impl Drop for FolderLock {
     fn drop(&mut self) {
@@ -50,13 +66,7 @@ impl Drop for FolderLock {
 
 /// Opens the store in `folder`, or creates it. Returns it with its revision.
 pub(crate) fn open(folder: &Path, visit: &mut Visitor<'_>) -> Result<(Embedded, u64), OpenFailure> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let handle = File::open(folder)?;
-    handle.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => OpenFailure::Locked,
-        TryLockError::Error(error) => error.into(),
-    })?;
-    let lock = FolderLock(handle);
+    let lock = FolderLock::create(folder)?;
     let path = folder.join(DATA_FILE);
     if !path.try_exists()? {
         start_file(folder)?;
@@ -67,22 +77,39 @@ pub(crate) fn open(folder: &Path, visit: &mut Visitor<'_>) -> Result<(Embedded, 
 }
 
 impl Embedded {
-    /// Moves to a new file, which `fill` writes. Until that is whole, the old one stays as it is.
+    /// Moves to a new file, which `fill` writes.
     pub(crate) fn replace(
         &mut self,
         folder: &Path,
         fill: impl FnOnce(&mut Database) -> Result<(), String>,
     ) -> Result<(), OpenFailure> {
-        let (mut fresh, _) = open_file(&start_file(folder)?, &mut |_, _| Ok(()))?;
-        fill(&mut fresh).map_err(io::Error::other)?;
-        finish_file(folder)?;
-        self.database = fresh;
+        self.database = replace_file(folder, fill)?;
         Ok(())
     }
 }
 
+/// Until the new file is whole, the old one stays as it is. The caller holds the lock.
+pub(crate) fn replace_file(
+    folder: &Path,
+    fill: impl FnOnce(&mut Database) -> Result<(), String>,
+) -> Result<Database, OpenFailure> {
+    let write = || {
+        let (mut fresh, _) = open_file(&start_file(folder)?, &mut |_, _| Ok(()))?;
+        fill(&mut fresh).map_err(io::Error::other)?;
+        finish_file(folder)?;
+        Ok(fresh)
+    };
+    // It may have filled the disk.
+    write().inspect_err(|_| drop(fs::remove_file(folder.join(UNFINISHED_FILE))))
+}
+
+/// Reads the data file without writing to it, and returns its revision. The caller holds the lock.
+pub(crate) fn inspect(folder: &Path, visit: &mut Visitor<'_>) -> Result<u64, OpenFailure> {
+    Database::inspect(DataFile(File::open(folder.join(DATA_FILE))?), visit)
+}
+
 fn open_file(path: &Path, visit: &mut Visitor<'_>) -> Result<(Database, u64), OpenFailure> {
-    Database::open(FileBackend::new(File::options().read(true).write(true).open(path)?), visit)
+    Database::open(DataFile(File::options().read(true).write(true).open(path)?), visit)
 }
 
 /// Writes a data file without records, under a name that a later start ignores.

@@ -55,11 +55,13 @@ pub struct OpenError {
     pub failure: OpenFailure,
 }
 
-/// What is wrong with a data folder.
+/// What is wrong with a data folder or a backup.
 #[derive(Debug, Error)]
 pub enum OpenFailure {
     #[error("it is in use by another process")]
     Locked,
+    #[error("it holds a cluster already; --replace discards that")]
+    Occupied,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it is damaged ({})", .0.replace(char::is_control, " "))]

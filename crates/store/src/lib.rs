@@ -4,6 +4,7 @@
 //! and then publishes them under the one lock that readers take.
 
 mod backend;
+mod backup;
 mod collection;
 mod committer;
 mod contents;
@@ -19,6 +20,7 @@ mod watch;
 mod write;
 
 pub use backend::{Transformer, Unsealed};
+pub use backup::{Backup, save_folder};
 pub use collection::Collection;
 pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable};
 pub use record::{Change, Record, Stored};

@@ -116,6 +116,14 @@ impl<O: Stored> Store<O> {
         outcome.await.unwrap_or_else(|_| Err(self.health().err().unwrap_or(Unavailable::Closed).into()))
     }
 
+    pub(crate) fn transformer(&self) -> Option<Arc<dyn Transformer>> {
+        self.0.transformer.clone()
+    }
+
+    pub(crate) fn shared(&self) -> &Shared<O> {
+        &self.0.shared
+    }
+
     /// The size of its file, if it has one.
     pub fn bytes_on_disk(&self) -> u64 {
         self.0.file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |found| found.len())

@@ -1,3 +1,4 @@
+mod backups;
 mod disk;
 mod faults;
 mod folder;

@@ -1,13 +1,14 @@
-//! Killing the server in the middle of writes.
+//! Killing the server, and filling its disk, in the middle of writes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 
 use rustix::process::Signal;
 use skeg_object::{Value, value};
 
 use crate::client::{CONFIG_MAPS, Client};
-use crate::server::Server;
+use crate::server::{Server, first_line, signal, up};
 
 const ROUNDS: u64 = 12;
 const WRITERS: u64 = 8;
@@ -90,4 +91,30 @@ fn no_acknowledged_write_is_lost_and_no_resource_version_is_reused() {
         (expected, floor) = (found, revision(&list));
         assert!(revisions.last().is_some_and(|&last| floor >= last), "the revision went back");
     }
+}
+
+#[test]
+fn a_file_that_cannot_grow_refuses_writes_and_keeps_those_that_were_acknowledged() {
+    let mut server = Server::start();
+    server.stop(Signal::TERM);
+    let (skeg, mut limited) = (up(server.data_dir(), &["--api-only"]), Command::new("sh"));
+    limited.args(["-c", r#"trap '' XFSZ; ulimit -f 16384; exec "$@""#, "sh"]);
+    let mut child = limited.arg(skeg.get_program()).args(skeg.get_args()).stdout(Stdio::piped()).spawn().unwrap();
+    first_line(&mut child);
+
+    let (admin, filler) = (server.admin(), "x".repeat(500_000));
+    let create = |index: usize| {
+        let object = value!({"metadata": {"name": (format!("c{index}"))}, "data": {"a": (&filler)}});
+        admin.send("POST", CONFIG_MAPS, object.to_string()).code
+    };
+    let acknowledged = (0..100).take_while(|&index| create(index) == 201).count();
+    let codes = [create(100), admin.get("/readyz").code, admin.get(&format!("{CONFIG_MAPS}/c0")).code];
+    signal(&mut child, Signal::KILL);
+    assert_eq!(codes, [503, 500, 200], "after {acknowledged} writes");
+
+    server.resume();
+    for index in 0..acknowledged {
+        assert!(server.admin().get(&format!("{CONFIG_MAPS}/c{index}")).expect(200)["data"]["a"].text() == filler);
+    }
+    server.admin().create(CONFIG_MAPS, value!({"metadata": {"name": "c100"}}));
 }

@@ -24,4 +24,5 @@ mod script;
 mod server;
 mod service;
 mod simulation;
+mod snapshots;
 mod streams;

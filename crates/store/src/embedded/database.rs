@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
+use super::medium::Medium;
 use super::staged_file::StagedFile;
 use super::{DATA_FILE, Visitor, row};
 use crate::OpenFailure;
@@ -46,16 +47,25 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
 
 impl Database {
     /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if all is well.
-    pub(crate) fn open(file: impl StorageBackend, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
+    pub(crate) fn open(file: impl Medium, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
         let file = StagedFile::new(file)?;
+        let opened = Self::verify(&file, visit)?;
+        file.release()?;
+        Ok(opened)
+    }
+
+    /// As [`Self::open`], but it never writes.
+    pub(crate) fn inspect(file: impl Medium, visit: &mut Visitor<'_>) -> Result<u64, OpenFailure> {
+        Self::verify(&StagedFile::new(file)?, visit).map(|(_, revision)| revision)
+    }
+
+    fn verify(file: &StagedFile, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
         // redb would take an empty file for a new database.
         if file.len()? == 0 {
             return Err(damaged("the file is empty"));
         }
-        let opened = catch_unwind(AssertUnwindSafe(|| Self::load(file.clone(), visit)))
-            .unwrap_or_else(|_| Err(damaged("its structure is invalid")))?;
-        file.release()?;
-        Ok(opened)
+        catch_unwind(AssertUnwindSafe(|| Self::load(file.clone(), visit)))
+            .unwrap_or_else(|_| Err(damaged("its structure is invalid")))
     }
 
     fn load(file: StagedFile, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {

@@ -13,7 +13,7 @@ fn checksum(revision: u64, content: &[u8]) -> [u8; CHECKSUM_SIZE] {
 }
 
 /// Replaces the contents of `out`. The database refuses a row long before a length could overflow.
-pub(super) fn encode(revision: u64, row: &Row<'_>, out: &mut Vec<u8>) {
+pub(crate) fn encode(revision: u64, row: &Row<'_>, out: &mut Vec<u8>) {
     out.clear();
     out.extend([0; CHECKSUM_SIZE]);
     out.extend(row.expiry.map_or(0, |time| time.0).to_le_bytes());
@@ -26,7 +26,7 @@ pub(super) fn encode(revision: u64, row: &Row<'_>, out: &mut Vec<u8>) {
 }
 
 /// `None` if the bytes are not what `encode` wrote for this revision.
-pub(super) fn decode(revision: u64, bytes: &[u8]) -> Option<Row<'_>> {
+pub(crate) fn decode(revision: u64, bytes: &[u8]) -> Option<Row<'_>> {
     let (_, content) = bytes.split_first_chunk().filter(|(sum, content)| **sum == checksum(revision, content))?;
     let (expiry, rest) = content.split_first_chunk()?;
     let (collection_length, rest) = rest.split_first_chunk()?;

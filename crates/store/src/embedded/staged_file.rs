@@ -7,6 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
+use super::medium::Medium;
+
 #[derive(Debug)]
 enum Operation {
     Write(u64, Vec<u8>),
@@ -25,12 +27,12 @@ struct Held {
 /// A file that holds changes back until it is released. Clones share the file.
 #[derive(Clone, Debug)]
 pub(super) struct StagedFile {
-    file: Arc<dyn StorageBackend>,
+    file: Arc<dyn Medium>,
     held: Arc<Mutex<Option<Held>>>,
 }
 
 impl StagedFile {
-    pub(super) fn new(file: impl StorageBackend) -> Result<Self, BackendError> {
+    pub(super) fn new(file: impl Medium) -> Result<Self, BackendError> {
         let length = file.len()?;
         let held = Held { operations: Vec::new(), real_length: length, length };
         Ok(Self { file: Arc::new(file), held: Arc::new(Mutex::new(Some(held))) })
@@ -43,7 +45,7 @@ impl StagedFile {
             match operation {
                 Operation::Write(offset, data) => self.file.write(*offset, data)?,
                 Operation::SetLength(length) => self.file.set_len(*length)?,
-                Operation::Sync => self.file.sync_data()?,
+                Operation::Sync => self.file.sync_or_evict()?,
             }
         }
         *held = None;
@@ -91,7 +93,7 @@ impl StorageBackend for StagedFile {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else { return self.file.sync_data() };
+        let Some(held) = &mut *self.held.lock() else { return self.file.sync_or_evict() };
         held.operations.push(Operation::Sync);
         Ok(())
     }

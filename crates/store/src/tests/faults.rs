@@ -1,9 +1,9 @@
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
-use super::disk::Disk;
+use super::disk::{Disk, Fault};
 use super::*;
-use crate::{CommitError, Unavailable};
+use crate::{CommitError, OpenFailure, Unavailable};
 
 #[tokio::test]
 async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
@@ -12,7 +12,7 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
         let disk = Disk::new();
         let store = disk.open();
         let pods = store.collection(PODS);
-        disk.0.lock().fails_after = Some(seed as usize);
+        disk.fail(Fault::NoSpace, seed as usize);
         let (acknowledged, revision, doubtful) = loop {
             let before = (contents(&store), store.revision());
             let value = "x".repeat(random.usize(..6000));
@@ -38,6 +38,52 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
     }
 }
 
+/// Writes ever higher numbers until one is not acknowledged, and returns that one.
+async fn count_up(store: &Store<Text>, name: &str, mut number: usize) -> usize {
+    loop {
+        number += 1;
+        let value = format!("{number} {}", "x".repeat(number * 977 % 6000));
+        if store.commit(vec![write(&store.collection(PODS), &pod(name), Some(&value))]).await.is_err() {
+            return number;
+        }
+    }
+}
+
+#[tokio::test]
+async fn concurrent_writers_lose_nothing_through_a_row_of_faults_kills_and_power_cuts() {
+    const NAMES: [&str; 3] = ["a", "b", "c"];
+    let number = |store: &Store<Text>, name| {
+        let record = store.collection(PODS).get(&pod(name));
+        record.map_or(0, |it| it.object.0.split(' ').next().unwrap().parse::<usize>().unwrap())
+    };
+    let mut failed_starts = 0;
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut disk, mut doubtful, mut revision) = (Disk::new(), vec![1; NAMES.len()], 0);
+        for life in 0..8 {
+            let fault = random.choice([Fault::NoSpace, Fault::ShortWrite, Fault::FailedSync, Fault::Dead]).unwrap();
+            disk.fail(fault, random.usize(..if fault == Fault::FailedSync { 8 } else { 40 }));
+            let story = format!("seed {seed}, life {life}, {fault:?}");
+            match disk.try_open() {
+                Ok(store) => {
+                    assert!(store.revision() >= revision, "{story}");
+                    let found = NAMES.map(|name| number(&store, name));
+                    assert!(found.iter().zip(&doubtful).all(|(n, last)| n == last || n + 1 == *last), "{story}");
+                    doubtful = join_all(NAMES.iter().zip(found).map(|(name, n)| count_up(&store, name, n))).await;
+                    revision = store.revision();
+                    disk = disk.after_kill();
+                }
+                Err(OpenFailure::Io(_)) => (disk, failed_starts) = (disk.after_kill(), failed_starts + 1),
+                Err(failure) => panic!("{story}: {failure}"),
+            }
+            if random.bool() {
+                disk = disk.after_crash(|| random.bool());
+            }
+        }
+    }
+    assert!(failed_starts > 0, "no fault came during a recovery");
+}
+
 #[tokio::test]
 async fn after_a_failed_write_the_store_refuses_writes_and_still_reads() {
     let disk = Disk::new();
@@ -45,12 +91,12 @@ async fn after_a_failed_write_the_store_refuses_writes_and_still_reads() {
     let pods = store.collection(PODS);
     put(&store, "a", "1").await;
     assert_eq!(store.health(), Ok(()));
-    disk.0.lock().fails_after = Some(0);
+    disk.fail(Fault::NoSpace, 0);
     store.commit(vec![write(&pods, &pod("a"), Some("2"))]).await.unwrap_err();
-    disk.0.lock().fails_after = None;
+    disk.0.lock().fault = None;
 
     let Err(cause @ Unavailable::Failed(_)) = store.health() else { panic!("the store claims to be healthy") };
-    assert!(cause.to_string().contains("no storage space"), "{cause}");
+    assert!(cause.to_string().contains("No space left"), "{cause}");
     assert_eq!(store.commit(vec![write(&pods, &pod("a"), Some("3"))]).await.unwrap_err(), cause.into());
     assert_eq!(pods.get(&pod("a")).unwrap().object.0, "1");
 }

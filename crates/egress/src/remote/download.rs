@@ -1,0 +1,47 @@
+//! An answer from another cluster that may be too large to hold.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use http::Method;
+use http_body_util::{BodyExt, Full};
+use skeg_object::json;
+use tokio::time::timeout;
+
+use super::{Kubeconfig, KubeconfigError, LIMITS, Remote};
+use crate::EgressError;
+use crate::connection::Connection;
+
+/// Of a refusal.
+const MAX_STATUS_BYTES: usize = 64 << 10;
+
+impl Remote {
+    /// Copies what the cluster has at `path` to `out`. It may take any time, as long as bytes keep coming.
+    pub async fn download(kubeconfig: &Path, path: &str, out: &mut impl Write) -> Result<(), KubeconfigError> {
+        let remote = Self { target: Arc::new(Kubeconfig::load(kubeconfig)?), pool: Arc::default() };
+        remote.copy(path, out).await.map_err(|error| KubeconfigError::new(kubeconfig, error))
+    }
+
+    async fn copy(&self, path: &str, out: &mut impl Write) -> Result<(), Box<dyn std::error::Error>> {
+        let late = |_| EgressError::Timeout(LIMITS.time);
+        let request = self.request(Method::GET, path, "*/*").body(Full::default())?;
+        let mut connection = timeout(LIMITS.time, Connection::open(&self.target.route, None)).await.map_err(late)??;
+        let response = timeout(LIMITS.time, connection.send(request)).await.map_err(late)?;
+        let (head, mut body) = response.map_err(|error| EgressError::broken(&error))?.into_parts();
+        let mut refusal = Vec::new();
+        while let Some(frame) = timeout(LIMITS.time, body.frame()).await.map_err(late)? {
+            let data = frame.map_err(|error| EgressError::broken(&error))?.into_data().unwrap_or_default();
+            match head.status.is_success() {
+                true => out.write_all(&data).map_err(|error| format!("cannot write the answer: {error}"))?,
+                false if refusal.len() < MAX_STATUS_BYTES => refusal.extend(data),
+                false => break,
+            }
+        }
+        match json::parse(&refusal) {
+            _ if head.status.is_success() => Ok(()),
+            Ok(status) if status.kind() == "Status" => Err(status["message"].text().into()),
+            _ => Err(EgressError::refused(head.status, &refusal).into()),
+        }
+    }
+}

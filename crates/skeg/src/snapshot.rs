@@ -1,0 +1,49 @@
+//! `skeg snapshot`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use skeg_cluster::snapshot::{self, Source, Summary, Target};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write every object of a running or stopped cluster to FILE
+    Save {
+        file: PathBuf,
+        /// The folder of the cluster
+        #[arg(long, value_name = "DIR", default_value = ".skeg")]
+        data_dir: PathBuf,
+        /// An administrator's kubeconfig for a running cluster, in place of that folder
+        #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
+        kubeconfig: Option<PathBuf>,
+    },
+    /// Give a stopped or new cluster the objects in FILE
+    Restore {
+        file: PathBuf,
+        /// The folder of the cluster
+        #[arg(long, value_name = "DIR", default_value = ".skeg")]
+        data_dir: PathBuf,
+        /// Discard the objects that it has now
+        #[arg(long)]
+        replace: bool,
+        /// The EncryptionConfiguration that the cluster will run with
+        #[arg(long, value_name = "FILE")]
+        encryption_provider_config: Option<PathBuf>,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        let (verb, Summary { objects, revision }) = match self {
+            Self::Save { file, data_dir, kubeconfig } => {
+                ("Saved", snapshot::save(&kubeconfig.map_or(Source::Folder(data_dir), Source::Server), &file).await?)
+            }
+            Self::Restore { file, data_dir, replace, encryption_provider_config: keys } => {
+                ("Restored", snapshot::restore(&file, keys.as_deref(), &Target::Folder(data_dir), replace).await?)
+            }
+        };
+        writeln!(std::io::stdout(), "{verb} {objects} objects, at revision {revision}.").unwrap_or_default();
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,82 @@
+//! Every record of a store at one revision, as the file of `skeg snapshot`. `docs/storage.md` describes the format.
+
+mod folder;
+mod writer;
+
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+pub use self::folder::save_folder;
+use crate::backend::Row;
+use crate::embedded::row;
+use crate::record::WallTime;
+use crate::{OpenFailure, Stored, Transformer};
+
+const FORMAT: u64 = 1;
+
+/// A backup that is known to be whole. Its values are sealed, as they were at rest.
+pub struct Backup<'a> {
+    revision: u64,
+    taken: WallTime,
+    /// In the order in which they were written.
+    rows: Vec<Row<'a>>,
+}
+
+impl<'a> Backup<'a> {
+    /// What every one starts with.
+    pub const MAGIC: &'static [u8] = b"skeg snapshot\n";
+
+    pub fn parse(file: &'a [u8]) -> Result<Self, OpenFailure> {
+        let damaged = |cause: &str| OpenFailure::Damaged(cause.to_owned());
+        let start = file.strip_prefix(Self::MAGIC).and_then(<[u8]>::split_first_chunk);
+        let (format, rest) = start.ok_or_else(|| damaged("it does not start as a snapshot of Skeg does"))?;
+        let is_whole = |(_, sum): &(_, &[u8; 32])| Sha256::digest(&file[..file.len() - sum.len()])[..] == sum[..];
+        let whole = rest.split_last_chunk().filter(is_whole);
+        let (body, _) = whole.ok_or_else(|| damaged("it fails its checksum, so it was cut short or changed"))?;
+        match u64::from_le_bytes(*format) {
+            found if found > FORMAT => Err(OpenFailure::NewerFormat { found, supported: FORMAT }),
+            _ => Self::parse_body(body).ok_or_else(|| damaged("its structure is invalid")),
+        }
+    }
+
+    fn parse_body(body: &'a [u8]) -> Option<Self> {
+        let (rest, taken) = body.split_last_chunk()?;
+        let (mut rest, revision) = rest.split_last_chunk()?;
+        let mut rows = Vec::new();
+        while !rest.is_empty() {
+            let (written, after) = rest.split_first_chunk()?;
+            let (length, after) = after.split_first_chunk()?;
+            let (bytes, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            let written = u64::from_le_bytes(*written);
+            rows.push((written, row::decode(written, bytes)?));
+            rest = after;
+        }
+        rows.sort_by_key(|(written, _)| *written);
+        let (revision, taken) = (u64::from_le_bytes(*revision), WallTime(u64::from_le_bytes(*taken)));
+        Some(Self { revision, taken, rows: rows.into_iter().map(|(_, row)| row).collect() })
+    }
+
+    /// The revision of the store that it was taken of.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn age(&self) -> Duration {
+        Duration::from_millis(WallTime::now().0.saturating_sub(self.taken.0))
+    }
+
+    pub fn records(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Fails unless a store with this transformer could load every record.
+    pub fn check<O: Stored>(&self, transformer: &dyn Transformer) -> Result<(), OpenFailure> {
+        self.rows.iter().try_for_each(|row| load::<O>(row, transformer).map(drop))
+    }
+}
+
+fn load<O: Stored>(row: &Row<'_>, transformer: &dyn Transformer) -> Result<O, OpenFailure> {
+    let object = transformer.unseal(row.collection, row.key, row.value).and_then(|it| O::load(row.key, it.plain));
+    object.map_err(|reason| OpenFailure::Unreadable { key: row.key.into(), reason })
+}

@@ -1,0 +1,47 @@
+//! Backups from and to a data folder that no store has open. Values stay sealed, so neither needs a key.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::Backup;
+use super::writer::Writer;
+use crate::backend::{Backend, Mutation};
+use crate::embedded::{self, DATA_FILE, FolderLock};
+use crate::record::WallTime;
+use crate::{OpenError, OpenFailure};
+
+const ROWS_AT_ONCE: usize = 4096;
+
+/// Writes a backup to `out`, and nothing to the folder. [`OpenFailure::Locked`] comes before the first byte.
+pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailure> {
+    let (_lock, mut writer) = (FolderLock::take(folder)?, Writer::new());
+    let revision = embedded::inspect(folder, &mut |written, row| {
+        Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?)
+    })?;
+    Ok(out.write_all(&writer.finish(revision))?)
+}
+
+impl Backup<'_> {
+    /// Makes it the store of `folder`, all at once, and returns that store's revision.
+    ///
+    /// The records get revisions above any that a client can have seen, even if the store that gave those out is lost:
+    /// they start at the clock's microseconds, and no store makes a million writes a second.
+    pub fn restore_to_folder(&self, folder: &Path, replaces: bool) -> Result<u64, OpenError> {
+        let restore = || {
+            let _lock = FolderLock::create(folder)?;
+            if !replaces && folder.join(DATA_FILE).try_exists()? {
+                return Err(OpenFailure::Occupied);
+            }
+            // These two count if the clock has been set back.
+            let known = embedded::inspect(folder, &mut |_, _| Ok(())).unwrap_or(0).max(self.revision);
+            let first = known.max(WallTime::now().0 * 1000) + 1;
+            let last = first + self.rows.len() as u64;
+            let rows = self.rows.iter().copied().map(Some).chain([None]);
+            let mutations = (first..).zip(rows).map(|(revision, row)| Mutation { revision, replaces: None, row });
+            let mutations: Vec<_> = mutations.collect();
+            embedded::replace_file(folder, |file| mutations.chunks(ROWS_AT_ONCE).try_for_each(|it| file.persist(it)))?;
+            Ok(last)
+        };
+        restore().map_err(|failure| OpenError { folder: folder.into(), failure })
+    }
+}

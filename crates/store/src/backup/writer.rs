@@ -1,0 +1,82 @@
+//! Makes the bytes of a backup, a piece at a time.
+
+use std::io;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use super::{Backup, FORMAT};
+use crate::backend::Row;
+use crate::embedded::row;
+use crate::record::WallTime;
+use crate::{Snapshot, Store, Stored};
+
+const PIECE_BYTES: usize = 128 << 10;
+
+pub(super) struct Writer {
+    taken: WallTime,
+    hasher: Sha256,
+    piece: Vec<u8>,
+    row: Vec<u8>,
+}
+
+impl Writer {
+    pub(super) fn new() -> Self {
+        let piece = [Backup::MAGIC, &FORMAT.to_le_bytes()].concat();
+        Self { taken: WallTime::now(), hasher: Sha256::new(), piece, row: Vec::new() }
+    }
+
+    /// Returns a piece when one is full.
+    pub(super) fn add(&mut self, revision: u64, row: &Row<'_>) -> Option<Bytes> {
+        row::encode(revision, row, &mut self.row);
+        self.piece.extend(revision.to_le_bytes());
+        self.piece.extend((self.row.len() as u32).to_le_bytes());
+        self.piece.extend_from_slice(&self.row);
+        (self.piece.len() >= PIECE_BYTES).then(|| {
+            self.hasher.update(&self.piece);
+            std::mem::take(&mut self.piece).into()
+        })
+    }
+
+    /// The last piece.
+    pub(super) fn finish(mut self, revision: u64) -> Bytes {
+        self.piece.extend(revision.to_le_bytes());
+        self.piece.extend(self.taken.0.to_le_bytes());
+        let sum = self.hasher.chain_update(&self.piece).finalize();
+        self.piece.extend(sum);
+        self.piece.into()
+    }
+}
+
+impl<O: Stored> Store<O> {
+    /// The bytes of a [`Backup`] of the store as it is now. Writers wait for none of it.
+    pub fn backup(&self) -> impl Iterator<Item = io::Result<Bytes>> + Send + use<O> {
+        let state = self.shared().state.read();
+        let revision = state.revision;
+        let tables: Vec<_> = state.tables.iter().map(|it| (it.identity.prefix.clone(), it.records.clone())).collect();
+        drop(state);
+
+        let mut records = tables.into_iter().flat_map(move |(collection, records)| {
+            Snapshot { records, revision }.into_range("", None).map(move |record| (collection.clone(), record))
+        });
+        let (transformer, mut writer) = (self.transformer(), Some(Writer::new()));
+        std::iter::from_fn(move || {
+            // After an error there is no writer, so what was sent has no checksum.
+            let mut open = writer.take()?;
+            for (collection, record) in &mut records {
+                let (key, plain) = (&*record.key, record.object.bytes());
+                let sealed = match transformer.as_ref().map_or(Ok(None), |it| it.seal(&collection, key, plain)) {
+                    Ok(sealed) => sealed,
+                    Err(cause) => return Some(Err(io::Error::other(cause))),
+                };
+                let value = sealed.as_deref().unwrap_or(plain);
+                let row = Row { collection: &collection, key, expiry: record.expiry, value };
+                if let Some(piece) = open.add(record.revision, &row) {
+                    writer = Some(open);
+                    return Some(Ok(piece));
+                }
+            }
+            Some(Ok(open.finish(revision)))
+        })
+    }
+}
