@@ -25,7 +25,7 @@ use tokio_rustls::TlsConnector;
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// The flow-control windows of Go's client, which most real clients are.
 const STREAM_WINDOW: u32 = 4 << 20;

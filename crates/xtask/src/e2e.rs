@@ -6,6 +6,7 @@ mod controllers;
 mod corpus;
 mod envtest;
 mod kubeadm;
+mod leadership;
 mod nodes;
 mod parity;
 mod protobuf;
@@ -62,6 +63,8 @@ enum Suite {
     Nodes,
     /// Skeg runs from kubeadm's command line and certificates; runs in a sandbox that needs root
     Kubeadm,
+    /// Upstream's controllers and two replicas take turns to lead; runs in a sandbox that needs root
+    Leadership,
     /// A metrics API is served and drives an autoscaler; needs Go
     Aggregation,
     /// The suites of controller-runtime that use envtest; needs Go, and runs in a sandbox that needs root
@@ -82,7 +85,7 @@ impl Suite {
     /// Whether something in it dials, or listens on, more than loopback.
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
-            Self::Nodes | Self::Kubeadm | Self::Envtest | Self::Workloads => true,
+            Self::Nodes | Self::Kubeadm | Self::Leadership | Self::Envtest | Self::Workloads => true,
             Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
             _ => false,
         }
@@ -166,7 +169,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 
 /// Runs a suite here, or in a sandbox.
 async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: &mut Report) -> Result<()> {
-    if matches!((suite, against), (Suite::Nodes | Suite::Kubeadm, Against::Upstream)) {
+    if matches!((suite, against), (Suite::Nodes | Suite::Kubeadm | Suite::Leadership, Against::Upstream)) {
         report.skip(&suite.name(), "it tests Skeg's own commands");
     } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
         run_suite(suite, setting, report).await?;
@@ -196,6 +199,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Workloads => return workloads::run(setting, report).await,
         Suite::Nodes => return nodes::run(setting, report).await,
         Suite::Kubeadm => return kubeadm::run(setting, report).await,
+        Suite::Leadership => return leadership::run(setting, report).await,
         Suite::Aggregation => return aggregation::run(setting, report).await,
         Suite::Envtest => return envtest::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,

@@ -2,9 +2,11 @@
 
 mod bench;
 mod bootstrap_policy;
+mod chaos;
 mod client;
 mod e2e;
 mod interop;
+mod process;
 mod programs;
 mod sandbox;
 mod server;
@@ -22,6 +24,8 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Task {
     /// Test Skeg with real clients
     E2e(e2e::Options),
+    /// Check what concurrent clients see through kills, pauses, partitions and compaction; needs Go
+    Chaos(chaos::Options),
     /// Measure upstream and Skeg under the same load
     Bench(bench::Options),
     /// Write the table of default roles and bindings, as upstream serves them
@@ -32,6 +36,7 @@ impl Task {
     async fn run(self) -> Result<()> {
         match self {
             Task::E2e(options) => e2e::run(&options).await,
+            Task::Chaos(options) => chaos::run(&options).await,
             Task::Bench(options) => bench::run(&options).await,
             Task::BootstrapPolicy => bootstrap_policy::run().await,
         }

@@ -188,6 +188,11 @@ impl Server {
         }
     }
 
+    /// The URL of the etcd that upstream has started for itself.
+    pub(crate) fn own_etcd(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port + 1)
+    }
+
     /// Opens a connection as an administrator.
     pub(crate) async fn connect(&self) -> Result<Client> {
         Client::connect(&self.kubeconfig(), self.port, &self.token).await
@@ -302,4 +307,14 @@ pub(crate) fn free_ports() -> Result<u16> {
         .take(100)
         .find(|&first| (first..first + 3).all(is_free))
         .context("found no free port on loopback")
+}
+
+/// Gives a new replica's data folder the keys in that of another.
+pub(crate) fn share_keys(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.join("pki"))?;
+    for file in fs::read_dir(from.join("pki"))? {
+        let file = file?;
+        fs::copy(file.path(), to.join("pki").join(file.file_name()))?;
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 use super::{Report, Setting, transcript};
 use crate::server::{Program, Server};
 
-struct Component {
+pub(super) struct Component {
     name: &'static str,
     process: Child,
     log: PathBuf,
@@ -40,7 +40,13 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 impl Component {
-    fn start(name: &'static str, flags: &[&str], programs: &Path, server: &Server, folder: &Path) -> Result<Self> {
+    pub(super) fn start(
+        name: &'static str,
+        flags: &[&str],
+        programs: &Path,
+        server: &Server,
+        folder: &Path,
+    ) -> Result<Self> {
         let (kubeconfig, log) = (folder.join(name), folder.join(format!("{name}.log")));
         let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig())?)?;
         for user in config.entry("users").as_list_mut().into_iter().flatten() {

@@ -1,0 +1,118 @@
+//! Proxies on loopback, through which all parties talk, and which can be told to hold back what one sends another.
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use regex::bytes::Regex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Party {
+    Writers,
+    Watchers,
+    Replica(usize),
+    Member(usize),
+}
+
+/// From the first to the second.
+pub(super) type Direction = (Party, Party);
+
+#[derive(Default)]
+struct Conditions {
+    held: Vec<Direction>,
+    /// The connections between these end, and what was held back is lost.
+    severed: Vec<Direction>,
+    /// The port of each etcd member's proxy, by which it names itself to its peers.
+    peers: Vec<u16>,
+}
+
+#[derive(Default)]
+pub(super) struct Network {
+    conditions: watch::Sender<Conditions>,
+    proxies: JoinSet<()>,
+}
+
+impl Network {
+    /// Returns a port for `caller` that leads to `port`. Without a caller, it is the one port for all of a member's peers.
+    pub(super) async fn link(&mut self, caller: Option<Party>, callee: Party, port: u16) -> Result<u16> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (own, conditions) = (listener.local_addr()?.port(), self.conditions.subscribe());
+        self.conditions.send_modify(|it| it.peers.extend(caller.is_none().then_some(own)));
+        let introduction = Arc::new(Regex::new(r"(?i)x-peerurls: http://127\.0\.0\.1:(\d+)")?);
+        self.proxies.spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (conditions, introduction) = (conditions.clone(), introduction.clone());
+                let caller = caller.map_or_else(OnceLock::new, OnceLock::from);
+                tokio::spawn(Connection { caller, callee, conditions, introduction }.relay(stream, port));
+            }
+        });
+        Ok(own)
+    }
+
+    pub(super) fn hold(&self, directions: impl IntoIterator<Item = Direction>) {
+        self.conditions.send_modify(|it| {
+            it.severed.clear();
+            it.held.extend(directions);
+        });
+    }
+
+    /// What was held back arrives late, or else its connections end.
+    pub(super) async fn heal(&self, delivers: bool) {
+        if !delivers {
+            self.conditions.send_modify(|it| it.severed.clone_from(&it.held));
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        self.conditions.send_modify(|it| (it.held, it.severed) = Default::default());
+    }
+}
+
+struct Connection {
+    caller: OnceLock<Party>,
+    callee: Party,
+    conditions: watch::Receiver<Conditions>,
+    introduction: Arc<Regex>,
+}
+
+impl Connection {
+    async fn relay(self, mut near: TcpStream, port: u16) -> Option<()> {
+        let mut far = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?;
+        near.set_nodelay(true).and(far.set_nodelay(true)).ok()?;
+        let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
+        let mut conditions = self.conditions.clone();
+        let is_severed = |it: &Conditions| [true, false].iter().any(|&up| self.is_among(&it.severed, up));
+        tokio::select! {
+            _ = self.pump(near_in, far_out, true) => None,
+            _ = self.pump(far_in, near_out, false) => None,
+            _ = async { conditions.wait_for(is_severed).await.is_ok() } => None,
+        }
+    }
+
+    async fn pump(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, is_from_caller: bool) -> Option<()> {
+        let (mut buffer, mut conditions) = (vec![0; 16 << 10], self.conditions.clone());
+        loop {
+            let length = from.read(&mut buffer).await.unwrap_or(0);
+            if is_from_caller && self.caller.get().is_none() {
+                self.recognise(&buffer[..length]);
+            }
+            // The end of a connection is held back too.
+            conditions.wait_for(|it| !self.is_among(&it.held, is_from_caller)).await.ok()?;
+            to.write_all(&buffer[..length]).await.ok().filter(|()| length > 0)?;
+        }
+    }
+
+    fn recognise(&self, request: &[u8]) -> Option<()> {
+        let port: u16 = str::from_utf8(&self.introduction.captures(request)?[1]).ok()?.parse().ok()?;
+        let member = self.conditions.borrow().peers.iter().position(|&peer| peer == port)?;
+        self.caller.set(Party::Member(member)).ok()
+    }
+
+    fn is_among(&self, directions: &[Direction], is_from_caller: bool) -> bool {
+        let direction = |&caller| if is_from_caller { (caller, self.callee) } else { (self.callee, caller) };
+        self.caller.get().is_some_and(|caller| directions.contains(&direction(caller)))
+    }
+}

@@ -1,0 +1,77 @@
+//! A program that keeps running, and can be killed, paused and started again.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::sleep;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Dropping it kills it.
+pub(crate) struct Process {
+    command: Command,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    /// All its lives write to `log`.
+    pub(crate) fn start(mut command: Command, log: PathBuf) -> Result<Self> {
+        let file = File::options().create(true).append(true).open(&log)?;
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
+        Ok(Self { child: child.with_context(|| format!("cannot run {:?}", command.get_program()))?, command, log })
+    }
+
+    /// Does nothing if it has ended.
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
+        if self.child.try_wait()?.is_none() {
+            kill_process(Pid::from_child(&self.child), signal)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.wait()
+    }
+
+    pub(crate) fn wait(&mut self) -> Result<()> {
+        Ok(self.child.wait().map(drop)?)
+    }
+
+    /// Lets it go on after a pause, or starts it again after its end.
+    pub(crate) fn revive(&mut self) -> Result<()> {
+        if self.child.try_wait()?.is_some() {
+            self.child = self.command.spawn()?;
+        }
+        self.signal(Signal::CONT)
+    }
+
+    pub(crate) fn ensure_running(&mut self) -> Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let log = std::fs::read_to_string(&self.log)?;
+        bail!("{:?} ended with {status}: {}", self.command.get_program(), log.lines().last().unwrap_or_default())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill().unwrap_or_default();
+    }
+}
+
+/// Tries until something is found.
+pub(crate) async fn eventually<T>(attempt: impl AsyncFn() -> Option<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = attempt().await {
+            return Ok(found);
+        }
+        ensure!(started.elapsed() < PATIENCE, "{PATIENCE:?} have passed");
+        sleep(Duration::from_millis(50)).await;
+    }
+}
