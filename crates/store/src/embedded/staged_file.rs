@@ -22,6 +22,8 @@ struct Held {
     /// The length of the real file, and that which the operations give it.
     real_length: u64,
     length: u64,
+    /// After a release that fails, the real file is no longer what the operations were made for.
+    is_spoilt: bool,
 }
 
 /// A file that holds changes back until it is released. Clones share the file.
@@ -34,13 +36,14 @@ pub(super) struct StagedFile {
 impl StagedFile {
     pub(super) fn new(file: impl Medium) -> Result<Self, BackendError> {
         let length = file.len()?;
-        let held = Held { operations: Vec::new(), real_length: length, length };
+        let held = Held { operations: Vec::new(), real_length: length, length, is_spoilt: false };
         Ok(Self { file: Arc::new(file), held: Arc::new(Mutex::new(Some(held))) })
     }
 
     /// Performs the held operations in their order, which keeps redb's crash safety, and lets later ones through.
     pub(super) fn release(&self) -> Result<(), BackendError> {
         let mut held = self.held.lock();
+        held.iter_mut().for_each(|held| held.is_spoilt = true);
         for operation in held.iter().flat_map(|held| &held.operations) {
             match operation {
                 Operation::Write(offset, data) => self.file.write(*offset, data)?,
@@ -62,7 +65,7 @@ impl StorageBackend for StagedFile {
         let held = self.held.lock();
         let Some(held) = &*held else { return self.file.read(offset, out) };
         let end = offset.saturating_add(out.len() as u64);
-        if end > held.length {
+        if end > held.length || held.is_spoilt {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
         let index = |position: u64| (position.clamp(offset, end) - offset) as usize;

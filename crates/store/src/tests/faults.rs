@@ -38,12 +38,13 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
     }
 }
 
-/// Writes ever higher numbers until one is not acknowledged, and returns that one.
+/// Writes ever higher numbers, and a lasting record for each, until one is not acknowledged. Returns that one.
 async fn count_up(store: &Store<Text>, name: &str, mut number: usize) -> usize {
     loop {
         number += 1;
-        let value = format!("{number} {}", "x".repeat(number * 977 % 6000));
-        if store.commit(vec![write(&store.collection(PODS), &pod(name), Some(&value))]).await.is_err() {
+        let (pods, filler) = (store.collection(PODS), "x".repeat(number * 977 % 3000));
+        let count = write(&pods, &pod(name), Some(&number.to_string()));
+        if store.commit(vec![count, write(&pods, &pod(&format!("{name}/{number}")), Some(&filler))]).await.is_err() {
             return number;
         }
     }
@@ -53,8 +54,10 @@ async fn count_up(store: &Store<Text>, name: &str, mut number: usize) -> usize {
 async fn concurrent_writers_lose_nothing_through_a_row_of_faults_kills_and_power_cuts() {
     const NAMES: [&str; 3] = ["a", "b", "c"];
     let number = |store: &Store<Text>, name| {
-        let record = store.collection(PODS).get(&pod(name));
-        record.map_or(0, |it| it.object.0.split(' ').next().unwrap().parse::<usize>().unwrap())
+        let pods = store.collection(PODS).snapshot();
+        let number = pods.get(&pod(name)).map_or(0, |it| it.object.0.parse().unwrap());
+        assert_eq!(pods.count(&pod(&format!("{name}/")), None), number);
+        number
     };
     let mut failed_starts = 0;
     for seed in 0..24 {
