@@ -15,6 +15,10 @@ pub(crate) struct Local(pub Arc<Registry>);
 
 impl Local {
     async fn perform(&self, identity: &Identity, access: Access<'_>, operation: Operation) -> Result<Reply> {
+        // A controller asks when what its informers show is not sure enough.
+        if let Operation::Get = operation {
+            self.0.catch_up().await?;
+        }
         let call = self.0.call(&identity.user, access).await?;
         let options = WriteOptions { field_manager: identity.field_manager.to_owned(), ..WriteOptions::default() };
         match operation {

@@ -9,21 +9,33 @@ use skeg_object::{Status, Value, value};
 use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
 use skeg_resources::flow_control;
 
-use crate::network::Network;
+use crate::network::{Network, Occasion};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+/// Servers that start together on one store get in each other's way.
+const SHARED_TRIES: usize = 10;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
-/// Stores them in one commit. `trust` is the ConfigMap for extension API servers, if that has to be written.
-pub(crate) async fn seed(registry: &Registry, network: &Network, trust: Option<Value>) -> Result<(), Status> {
-    let everything =
-        async { seed_with(registry, [network.repairs(registry).await?, Vec::from_iter(trust)].concat()).await };
-    match everything.await {
-        // Another Service may hold the server's address, which nobody could put right without the server.
-        Err(_) => seed_with(registry, Vec::new()).await,
-        done => done,
+/// Stores them. `trust` gives the ConfigMap for extension API servers, if that has to be written.
+pub(crate) async fn seed(
+    registry: &Registry,
+    network: &Network,
+    trust: impl Fn() -> Result<Option<Value>, Status>,
+) -> Result<(), Status> {
+    for _ in 0..if registry.store().is_shared() { SHARED_TRIES } else { 1 } {
+        let everything = async {
+            let network = network.repairs(registry, Occasion::Start).await?;
+            seed_with(registry, [network, Vec::from_iter(trust()?)].concat()).await
+        };
+        match everything.await {
+            Ok(()) => return Ok(()),
+            Err(error) if error.code >= 500 => break,
+            Err(_) => {}
+        }
     }
+    // Another Service may hold the server's address, which nobody could put right without the server.
+    seed_with(registry, Vec::new()).await
 }
 
 async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {
@@ -58,10 +70,12 @@ pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
         let seen = registry.store().revision();
         let restore = async {
             registry.seed(missing(&registry, namespaces())?).await?;
-            registry.seed(network.repairs(&registry).await?).await
+            registry.seed(network.repairs(&registry, Occasion::Upkeep).await?).await
         };
         if let Err(error) = restore.await {
-            tracing::warn!(error = ?error.message, "cannot restore a default object");
+            if error.code != 409 {
+                tracing::warn!(error = ?error.message, "cannot restore a default object");
+            }
             tokio::time::sleep(delay).await;
             delay = LAST_RETRY.min(delay * 2);
         } else {

@@ -7,10 +7,9 @@ use skeg_resources::services::Ranges;
 use crate::{Accounts, Aggregation, Companions, Identity, KeySource, Serving};
 
 pub struct Config {
-    /// Holds the store, and the cluster's own keys and kubeconfig if it has them.
+    /// Holds the embedded store and the cluster's own keys and kubeconfig, if it has them.
     pub data_dir: PathBuf,
-    /// Whether objects are written to the folder, or kept in memory alone.
-    pub durable: bool,
+    pub storage: crate::Storage,
     pub keys: KeySource,
     pub serving: Serving,
     pub accounts: Accounts,

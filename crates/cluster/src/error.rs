@@ -11,6 +11,8 @@ pub enum StartError {
     #[error(transparent)]
     Store(#[from] skeg_store::OpenError),
     #[error(transparent)]
+    Unreadable(#[from] skeg_store::Unreadable),
+    #[error(transparent)]
     File(#[from] skeg_auth::FileError),
     #[error("cannot use the cluster's certificates: {0}")]
     Certificates(#[from] skeg_auth::Unusable),

@@ -14,6 +14,7 @@ mod production;
 mod serving;
 mod simulation;
 pub mod snapshot;
+mod storage;
 mod wiring;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ use skeg_registry::Store;
 pub use skeg_resources::services::Ranges;
 pub use skeg_scheduler::Profile as SchedulerProfile;
 pub use skeg_server::{Connections, Limits, VERSION};
+pub use skeg_store::Endpoint;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -46,16 +48,19 @@ pub use self::error::StartError;
 pub use self::identity::Identity;
 pub use self::keys::KeySource;
 pub use self::kubelets::Kubelets;
-use self::network::Network;
+use self::network::{Network, Presence};
 pub use self::production::Production;
 pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
+pub use self::storage::{Etcd, Storage};
 
 /// A running cluster.
 pub struct Cluster {
     url: String,
     kubeconfig: PathBuf,
     store: Store,
+    _lock: Option<skeg_store::FolderLock>,
+    presence: Presence,
     audit: Option<Arc<audit::Audit>>,
     stop: oneshot::Sender<()>,
     server: JoinHandle<()>,
@@ -72,7 +77,7 @@ impl Cluster {
         let options =
             skeg_store::Options { transformer: Some(found.production.encryption.clone()), ..Default::default() };
         let audit = found.production.audit.clone();
-        let store = if config.durable { Store::open(&config.data_dir, options)? } else { Store::in_memory(options) };
+        let (store, _lock) = storage::open(config, options).await?;
 
         let network = Network {
             ranges: config.service_ranges.cluster_ips.clone(),
@@ -81,13 +86,17 @@ impl Cluster {
         };
         let (server, settings) = wiring::parts(config, &store, found, &addresses, &network)?;
         let trust = PublishedTrust(server.authenticator.clone());
-        let published = trust.repair(&server.registry).map_err(StartError::Bootstrap)?;
+        let published = || trust.repair(&server.registry);
         bootstrap::seed(&server.registry, &network, published).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();
         background.spawn(skeg_resources::definitions::run(server.registry.clone()));
         background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
         background.spawn(trust.keep(server.registry.clone()));
+        if store.is_shared() {
+            background.spawn(skeg_resources::services::free_leaks(server.registry.clone()));
+        }
+        let presence = Presence::announce(&server.registry, &network).await;
         background.spawn(bootstrap::keep(server.registry.clone(), network));
         let connection = Connection::local(server.registry.clone());
         background.spawn(server.aggregator.clone().run(connection.clone()));
@@ -95,7 +104,7 @@ impl Cluster {
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
-        Ok(Self { url, kubeconfig, store, audit, stop, server, background, companions })
+        Ok(Self { url, kubeconfig, store, _lock, presence, audit, stop, server, background, companions })
     }
 
     pub fn url(&self) -> &str {
@@ -109,6 +118,7 @@ impl Cluster {
 
     /// Lets the requests in progress finish, and closes the store.
     pub async fn stop(mut self) {
+        self.presence.withdraw().await;
         drop(self.stop);
         self.companions.stop().await;
         self.server.await.unwrap_or_default();

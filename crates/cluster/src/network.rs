@@ -1,8 +1,11 @@
 //! The objects that say where Services get their addresses, and where pods find the API server.
 
+mod presence;
+mod replicas;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use skeg_kinds::conditions::Condition;
@@ -13,6 +16,8 @@ use skeg_registry::{Call, DeleteOptions, Registry};
 use skeg_resources::services::DEFAULT_RANGE;
 use skeg_schema::api::networking::v1::ServiceCIDR;
 
+pub(crate) use self::presence::Presence;
+
 const API_VERSION: &str = "networking.k8s.io/v1";
 
 #[derive(Clone, Debug)]
@@ -21,6 +26,12 @@ pub(crate) struct Network {
     /// Where the API server says that it is.
     pub advertised: SocketAddr,
     pub publishes_endpoints: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    Start,
+    Upkeep,
 }
 
 impl Network {
@@ -38,12 +49,21 @@ impl Network {
     }
 
     /// The objects that are missing, and those that no longer say where the server is.
-    pub(crate) async fn repairs(&self, registry: &Registry) -> Result<Vec<Value>, Status> {
+    pub(crate) async fn repairs(&self, registry: &Registry, occasion: Occasion) -> Result<Vec<Value>, Status> {
         let call = registry.system(API_VERSION, "servicecidrs", "", DEFAULT_RANGE)?;
-        let (ranges, range) = self.default_range(call.find().await?);
+        let (ranges, range) = self.default_range(call.find().await?, occasion);
         let mut objects = Vec::from_iter(range);
 
-        let (address, port) = (self.advertised.ip(), self.advertised.port());
+        // All servers have one port between them, which only the first to start may change.
+        let mut addresses = replicas::live(registry.store());
+        let is_first = occasion == Occasion::Start && addresses.iter().all(|&other| other == self.advertised.ip());
+        let stored =
+            kubernetes(registry, "v1", "services")?.find().await?.filter(|_| registry.store().is_shared() && !is_first);
+        let port = stored.and_then(|service| service["spec"]["ports"][0]["targetPort"].as_int());
+        let port = port.unwrap_or(self.advertised.port().into());
+        if occasion == Occasion::Start && self.endpoint().is_some() && port != i64::from(self.advertised.port()) {
+            tracing::warn!("pods will look for this server at port {port}, which the other servers on this etcd have");
+        }
         let service = value!({
             "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
             "spec": {"ports": [{"name": "https", "protocol": "TCP", "port": 443, "targetPort": port}]},
@@ -51,36 +71,49 @@ impl Network {
         let first = ranges.first().map(|range| range.nth(1).to_string());
         let fixed = value!({"spec": {"clusterIP": first, "ipFamilyPolicy": "SingleStack"}});
         objects.extend(repair(&kubernetes(registry, "v1", "services")?, service, fixed).await?);
-        if !self.publishes_endpoints {
+        // In a shared store, a server that is not among the endpoints leaves them to those that are.
+        let is_bystander = registry.store().is_shared() && self.endpoint().is_none();
+        if !self.publishes_endpoints
+            || (is_bystander && kubernetes(registry, "v1", "endpoints")?.find().await?.is_some())
+        {
             return Ok(objects);
         }
 
-        // No pod could reach the server on loopback, and no endpoint may be there.
-        let reachable = skeg_kinds::net::routable_ip(&address.to_string()).is_ok().then(|| address.to_string());
+        addresses.extend(self.endpoint().filter(|_| occasion == Occasion::Start || !registry.store().is_shared()));
+        let texts = |addresses: &BTreeSet<IpAddr>| BTreeSet::from_iter(addresses.iter().map(IpAddr::to_string));
         let ports = value!([{"name": "https", "port": port, "protocol": "TCP"}]);
+        let listed: Value = texts(&addresses).into_iter().map(|ip| value!({"ip": ip})).collect();
         let endpoints = value!({
             "metadata": {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
-            "subsets": (reachable.as_deref().map(|ip| value!([{"addresses": [{"ip": ip}], "ports": (&ports)}]))),
+            "subsets": ((!addresses.is_empty()).then(|| value!([{"addresses": listed, "ports": (&ports)}]))),
         });
         objects.extend(repair(&kubernetes(registry, "v1", "endpoints")?, endpoints, Value::map()).await?);
 
         let call = kubernetes(registry, "discovery.k8s.io/v1", "endpointslices")?;
-        let family = Family::of(address).name();
-        if call.find().await?.is_some_and(|slice| slice["addressType"] != family) {
+        let family = Family::of(addresses.first().copied().unwrap_or(self.advertised.ip()));
+        if call.find().await?.is_some_and(|slice| slice["addressType"] != family.name()) {
             call.delete(&DeleteOptions::default()).await?;
         }
+        addresses.retain(|&address| Family::of(address) == family);
+        let listed = texts(&addresses).into_iter().map(|ip| value!({"addresses": [ip], "conditions": {"ready": true}}));
         let slice = value!({
             "metadata": {"labels": {"kubernetes.io/service-name": "kubernetes"}},
-            "addressType": family,
-            "endpoints": (reachable.map(|ip| value!([{"addresses": [ip], "conditions": {"ready": true}}]))),
+            "addressType": (family.name()),
+            "endpoints": ((!addresses.is_empty()).then(|| listed.collect::<Value>())),
             "ports": ports,
         });
         objects.extend(repair(&call, slice, Value::map()).await?);
         Ok(objects)
     }
 
+    /// The address that it adds to the endpoints. No pod could reach it on loopback, and no endpoint may be there.
+    fn endpoint(&self) -> Option<IpAddr> {
+        let is_routable = |address: &IpAddr| skeg_kinds::net::routable_ip(&address.to_string()).is_ok();
+        Some(self.advertised.ip()).filter(|address| self.publishes_endpoints && is_routable(address))
+    }
+
     /// The ranges that count, and the ServiceCIDR if it must be written. A stored one can only gain a second family.
-    fn default_range(&self, stored: Option<Value>) -> (Vec<Cidr>, Option<Value>) {
+    fn default_range(&self, stored: Option<Value>, occasion: Occasion) -> (Vec<Cidr>, Option<Value>) {
         let wanted: Value = self.ranges.iter().map(Cidr::to_string).collect();
         let mut object = stored.unwrap_or_else(|| {
             let mut object =
@@ -94,7 +127,7 @@ impl Network {
             object.entry("spec").set("cidrs", wanted);
             return (self.ranges.clone(), Some(object));
         }
-        if current.as_slice() != wanted.items() {
+        if current.as_slice() != wanted.items() && occasion == Occasion::Start {
             let stored = &object["spec"]["cidrs"];
             tracing::warn!(%stored, "the ServiceCIDR {DEFAULT_RANGE} overrides --service-cluster-ip-range");
         }

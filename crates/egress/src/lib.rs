@@ -32,7 +32,7 @@ use self::pool::Pool;
 pub use self::remote::{Kubeconfig, KubeconfigError, Remote};
 pub use self::route::{Route, Security, is_routable};
 use self::simulated::Simulated;
-pub use self::trust::{check_identity, check_roots};
+pub use self::trust::{check_identity, check_roots, client_config};
 
 const JSON: &str = "application/json";
 

@@ -17,7 +17,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
 
 /// Trusts `bundle`, the system's roots if that is empty, or anybody if there is none. `identity` is a certificate and
 /// its key.
-pub(crate) fn client_config(bundle: Option<&[u8]>, identity: Option<&[u8]>) -> Result<ClientConfig, EgressError> {
+pub fn client_config(bundle: Option<&[u8]>, identity: Option<&[u8]>) -> Result<ClientConfig, EgressError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let roots = bundle.map(|bundle| Roots::load(bundle, provider.clone())).transpose()?;
     let verifier = Verifier { roots, algorithms: provider.signature_verification_algorithms };

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use skeg_audit::Level;
 use skeg_object::{Access, Status, User, Value};
 use skeg_schema::{Schema, builtin};
-use skeg_store::CommitError;
+use skeg_store::{CommitError, Unavailable};
 
 use crate::trace::{self, Phase};
 use crate::{Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
@@ -214,7 +214,9 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn record(&self, name: &str) -> Result<Option<Arc<Record>>> {
-        Ok(self.resource.collection().get(&self.resource.key(self.namespace(), name)?))
+        let (collection, key) = (self.resource.collection(), self.resource.key(self.namespace(), name)?);
+        let record = collection.get(&key);
+        collection.check(&key).map(|()| record).map_err(Status::internal)
     }
 
     pub(crate) async fn live(&self, name: &str) -> Result<Option<Live>> {
@@ -263,8 +265,18 @@ impl<'a> Call<'a> {
         match outcome {
             Ok(changes) => Ok(changes.first().map(|change| change.revision)),
             Err(CommitError::Conflict { .. }) => Ok(None),
-            Err(error @ CommitError::Uncertain { .. }) => Err(Status::timeout(error)),
-            Err(error) => Err(Status::unavailable(error)),
+            Err(error) => Err(refusal(error)),
         }
+    }
+}
+
+/// Only a write that is known not to have happened invites the retry that clients make unasked.
+pub(crate) fn refusal(error: CommitError) -> Status {
+    match error {
+        CommitError::Conflict { .. } => Status::new(409, "Conflict", "another writer came first"),
+        CommitError::Rejected { reason, .. } => Status::internal(reason),
+        CommitError::Unavailable(Unavailable::Etcd(_)) => Status::unavailable(error).retry_after(1),
+        CommitError::Unavailable(_) => Status::unavailable(error),
+        CommitError::Uncertain(_) => Status::timeout(error),
     }
 }

@@ -154,7 +154,7 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
 }
 
 /// Upstream's storage version, unless that is never served: every read would then pay for a conversion.
-fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static str {
+pub(crate) fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static str {
     let is_stored = |other: &builtin::Resource| other.api_version == storage.api_version && other.kind == facts.kind;
     if builtin::resources().iter().any(is_stored) { storage.api_version } else { facts.api_version }
 }

@@ -7,6 +7,7 @@ mod call;
 mod catalog;
 mod connect;
 mod delete;
+mod etcd;
 mod list;
 mod metrics;
 mod mirror;
@@ -24,6 +25,7 @@ mod write;
 
 pub use call::{Call, Reply};
 pub use catalog::{Catalog, Group, collection_of, version_order};
+pub use etcd::{EtcdCodec, MASTER_LEASES, RANGES};
 pub use list::Page;
 pub use metrics::{Families, Metrics, REQUEST_SECONDS, WebhookOutcome};
 pub use mirror::{Cache, Index, Mirror, Projection, look_up};

@@ -42,6 +42,7 @@ impl Call<'_> {
         let selection = Selection::new(self, options)?;
         let (since, mut pace) = (Instant::now(), Pace::default());
         let (snapshot, start) = self.position(options, &selection.prefix).await?;
+        selection.check(self.resource().collection())?;
         // Upstream answers version 0 from its cache in one piece, and clients count on that.
         let whole = options.limit == 0 || (options.resource_version == "0" && start.is_none());
         let limit = if whole { usize::MAX } else { options.limit };

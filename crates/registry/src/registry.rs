@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use skeg_audit::{Audit, Level};
 use skeg_kinds::Settings;
 use skeg_object::{Access, Decision, Status, User, Value, split_api_version};
 
+use crate::call::refusal;
 use crate::trace::{self, Phase};
 use crate::{Call, Catalog, Metrics, Plugins, Resource, Result, Store, Verdict, WriteOptions};
 
@@ -46,6 +48,11 @@ impl Registry {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// Waits for every write that another server on the same store has acknowledged.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.store.catch_up().await.map_err(|error| refusal(error.into()))
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -122,18 +129,21 @@ impl Registry {
     }
 
     /// Creates or replaces built-in objects in one commit, without admission, as they may depend on each other.
+    /// In a shared store each has a commit of its own, and a 409 means that another server came first with some.
     pub async fn seed(&self, objects: Vec<Value>) -> Result<()> {
-        let mut writes = Vec::new();
+        let mut commits = Vec::new();
         for object in objects {
             let resource =
                 self.catalog.of_kind(object.api_version(), object.kind()).ok_or_else(Status::no_such_resource)?;
             let (namespace, name) = (object.namespace().to_owned(), object.name().to_owned());
             let call = self.system_to(&resource, &namespace, &name)?.without_admission();
-            writes.extend(call.stage(object, &WriteOptions::system()).await?);
+            commits.push(call.stage(object, &WriteOptions::system()).await?);
         }
-        if !writes.is_empty() {
-            self.store.commit(writes).await.map_err(Status::internal)?;
+        if !self.store.is_shared() {
+            commits = vec![commits.into_iter().flatten().collect()];
         }
-        Ok(())
+        commits.retain(|writes| !writes.is_empty());
+        let outcomes = join_all(commits.into_iter().map(|writes| self.store.commit(writes))).await;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(refusal)
     }
 }

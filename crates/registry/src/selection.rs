@@ -7,7 +7,7 @@ use skeg_object::{Map, Status};
 use skeg_store::{Keys, Scope};
 
 use crate::resource::split_key;
-use crate::{Call, ListOptions, Object, Record, Resource, Result};
+use crate::{Call, Collection, ListOptions, Object, Record, Resource, Result};
 
 /// Watches are indexed by this field too, as every kubelet has one on it.
 pub(crate) const NODE_FIELD: &str = "spec.nodeName";
@@ -56,6 +56,12 @@ impl Selection {
     }
 
     /// The changes that a watch has to look at.
+    /// Fails if a value that cannot be read may be among them.
+    pub(crate) fn check(&self, collection: &Collection) -> Result<()> {
+        let outcome = self.key.as_ref().map_or_else(|| collection.check_all(&self.prefix), |key| collection.check(key));
+        outcome.map_err(Status::internal)
+    }
+
     pub(crate) fn scope(&self) -> Scope {
         let keys = match &self.key {
             Some(key) => Keys::Exact(key.clone()),

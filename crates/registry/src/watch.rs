@@ -80,6 +80,10 @@ impl Call<'_> {
         };
         let changes = start.and_then(|after| collection.watch(after, selection.scope()).map_err(Status::expired));
 
+        if initial.is_some() {
+            selection.check(collection)?;
+        }
+
         let seconds = options.timeout_seconds.filter(|&seconds| seconds > 0);
         let usual = Some(self.registry().config.watch_seconds).filter(|&seconds| seconds > 0);
         let seconds = seconds.or_else(|| usual.map(|usual| fastrand::u64(usual..2 * usual))).unwrap_or(MAX_SECONDS);

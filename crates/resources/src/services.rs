@@ -6,6 +6,8 @@
 mod addresses;
 mod carry;
 mod families;
+mod leaks;
+mod ledger;
 mod pick;
 mod ports;
 #[cfg(test)]
@@ -21,6 +23,8 @@ use skeg_schema::api::core::v1::{Service, ServiceMut};
 
 use self::addresses::Addresses;
 pub use self::addresses::DEFAULT_RANGE;
+pub use self::leaks::free_leaks;
+use self::ledger::Ledger;
 use self::ports::Ports;
 use crate::Result;
 
@@ -39,7 +43,11 @@ pub struct Allocator {
 
 impl Allocator {
     pub fn new(store: &Store, ranges: Ranges) -> Self {
-        Self { addresses: Addresses::new(store, ranges.cluster_ips), ports: Ports::new(store, ranges.node_ports) }
+        Self::with(store, ranges, Ledger::new(store, store.is_shared()))
+    }
+
+    fn with(store: &Store, Ranges { cluster_ips, node_ports }: Ranges, ledger: Ledger) -> Self {
+        Self { addresses: Addresses::new(store, cluster_ips), ports: Ports::new(store, node_ports, ledger) }
     }
 }
 

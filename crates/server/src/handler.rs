@@ -15,7 +15,7 @@ use crate::input::Payload;
 use crate::query::Query;
 use crate::response::{self, Response};
 use crate::route::Route;
-use crate::{Result, Server, discovery, health, metrics, openapi, output, snapshot};
+use crate::{Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot};
 
 /// A request without its body.
 pub(crate) struct Request<'a> {
@@ -71,8 +71,13 @@ impl Server {
         if !exchange.is_long_running {
             exchange::asked_timeout(request)?;
         }
-        let sender = self.authenticate(&origin.peer, request.head).await?;
+        // First, as who the sender is and what they may do are stored too.
+        let freshness = freshness::ensure(self.registry(), request, access).await;
+        let sender = self.authenticate(&origin.peer, request.head).await;
+        // A token may be unknown only because this server is behind.
+        let sender = sender.map_err(|refusal| freshness.clone().err().unwrap_or(refusal))?;
         exchange.attribute(&sender, (origin, request), access)?;
+        freshness?;
         let user = self.impersonate(sender, request.head).await?;
         if let Err(seconds) = exchange.queue(self, (&user, access, request)).await {
             return Ok(response::too_many_requests(request, seconds));

@@ -5,6 +5,7 @@ mod connection;
 mod discovery;
 mod exchange;
 mod flow;
+mod freshness;
 mod handler;
 mod health;
 mod identity;

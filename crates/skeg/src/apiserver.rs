@@ -1,8 +1,9 @@
 //! `skeg apiserver`, which is also what the program does when it is named `kube-apiserver`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::ensure;
 use skeg_cluster::Cluster;
 
 use crate::envtest;
@@ -12,7 +13,7 @@ use crate::stop::StopSignals;
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// Keep the objects in the folder of the stand-in that --etcd-servers names; see `skeg envtest`
-    #[arg(long, requires = "etcd_servers", conflicts_with = "data_dir")]
+    #[arg(long, requires = "etcd_servers", conflicts_with_all = ["data_dir", "etcd_cafile", "etcd_certfile"])]
     envtest: bool,
     /// Print the version of Kubernetes, and stop
     #[arg(long, value_name = "raw", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -29,12 +30,13 @@ pub(crate) async fn apiserver(Flags { envtest, version, mut server }: Flags) -> 
     }
     let signals = StopSignals::listen()?;
     let config = if envtest {
-        let folder = envtest::data_folder(&std::mem::take(&mut server.etcd_servers)).await?;
+        let folder = envtest::data_folder(&std::mem::take(&mut server.etcd.etcd_servers)).await?;
         server.config(Defaults::ApiServer, &folder, envtest::companions()?)?
     } else {
-        server.check_store()?;
-        let folder = server.data_dir.as_deref().context("--data-dir: it is required")?;
-        server.config(Defaults::ApiServer, folder, None)?
+        let (has_folder, has_etcd) = (server.data_dir.is_some(), !server.etcd.etcd_servers.is_empty());
+        ensure!(has_folder || has_etcd, "--data-dir: it is required, unless there is --etcd-servers");
+        ensure!(!has_folder || !has_etcd, "--data-dir: objects cannot be both there and at --etcd-servers");
+        server.config(Defaults::ApiServer, Path::new("."), None)?
     };
     let cluster = Cluster::start(&config).await?;
     tracing::info!("ready at {}", cluster.url());

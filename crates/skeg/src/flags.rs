@@ -4,6 +4,7 @@ mod accounts;
 mod aggregation;
 mod api;
 mod companions;
+mod etcd;
 mod gates;
 mod identity;
 mod kubelets;
@@ -18,9 +19,10 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skeg_cluster::{Companions, Config, KeySource};
+use skeg_cluster::{Companions, Config, KeySource, Storage};
 
 pub(crate) use self::companions::CompanionFlags;
+pub(crate) use self::etcd::EtcdFlags;
 pub(crate) use self::syntax::parse;
 
 /// Whose defaults count.
@@ -38,9 +40,8 @@ pub(crate) struct ServerFlags {
     /// The folder for objects, and for the keys and kubeconfig of up and run [up: .skeg; run: a temporary one]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// Taken only with --envtest, as Skeg has no etcd backend
-    #[arg(long, value_name = "URLS", value_delimiter = ',')]
-    pub etcd_servers: Vec<String>,
+    #[command(flatten)]
+    pub etcd: EtcdFlags,
     #[command(flatten, next_help_heading = "Serving")]
     serving: serving::ServingFlags,
     #[command(flatten, next_help_heading = "API and admission")]
@@ -60,14 +61,6 @@ pub(crate) struct ServerFlags {
 }
 
 impl ServerFlags {
-    pub(crate) fn check_store(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            self.etcd_servers.is_empty(),
-            "--etcd-servers is refused: Skeg has no etcd backend; use --data-dir"
-        );
-        Ok(())
-    }
-
     /// `data_dir` counts if no flag names one. Without `companions` the cluster has no keys of its own.
     pub(crate) fn config(
         &self,
@@ -75,12 +68,11 @@ impl ServerFlags {
         data_dir: &Path,
         companions: Option<Companions>,
     ) -> anyhow::Result<Config> {
-        self.check_store()?;
         self.others.check()?;
         let keys = if companions.is_some() { KeySource::Own } else { KeySource::Flags };
         Ok(Config {
             data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
-            durable: true,
+            storage: self.etcd.config()?.map_or(Storage::Folder, Storage::Etcd),
             keys,
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,
@@ -111,12 +103,16 @@ impl ClusterFlags {
     pub(crate) fn throwaway(&self) -> anyhow::Result<(Config, tempfile::TempDir)> {
         let folder = tempfile::TempDir::with_prefix("skeg-");
         let folder = folder.map_err(|error| anyhow::anyhow!("cannot make a temporary folder: {error}"))?;
-        Ok((Config { durable: self.server.data_dir.is_some(), ..self.config(folder.path(), 0)? }, folder))
+        let mut config = self.config(folder.path(), 0)?;
+        if matches!(config.storage, Storage::Folder) && self.server.data_dir.is_none() {
+            config.storage = Storage::Memory;
+        }
+        Ok((config, folder))
     }
 
     /// `data_dir` and `port` count where no flag says otherwise.
     pub(crate) fn config(&self, data_dir: &Path, port: u16) -> anyhow::Result<Config> {
-        let companions = self.companions.config(!self.server.etcd_servers.is_empty())?;
+        let companions = self.companions.config(!self.server.etcd.etcd_servers.is_empty())?;
         self.server.config(Defaults::Cluster { port }, data_dir, Some(companions))
     }
 }

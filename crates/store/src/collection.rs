@@ -1,8 +1,9 @@
+use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::state::{Identity, Shared, set};
-use crate::{Change, Gone, Record, Scope, Snapshot, SnapshotError, Stored, Watcher};
+use crate::{Change, Gone, Record, Scope, Snapshot, SnapshotError, Stored, Unreadable, Watcher};
 
 /// A handle on the records under one key prefix, such as `/registry/pods`. Cheap to clone.
 pub struct Collection<O> {
@@ -25,6 +26,18 @@ impl<O: Stored> Collection<O> {
     /// The record at `key`, which includes the prefix.
     pub fn get(&self, key: &str) -> Option<Arc<Record<O>>> {
         self.shared.state.read().tables[self.identity.index].records.get(key).cloned()
+    }
+
+    /// Fails if what etcd has at `key` cannot be read. [`Self::get`] then gives the last version that could.
+    pub fn check(&self, key: &str) -> Result<(), Unreadable> {
+        self.shared.state.read().tables[self.identity.index].check(key)
+    }
+
+    /// [`Self::check`], for every key that starts with `prefix`.
+    pub fn check_all(&self, prefix: &str) -> Result<(), Unreadable> {
+        let table = &self.shared.state.read().tables[self.identity.index];
+        let first = table.unreadable.range::<str, _>((Bound::Included(prefix), Bound::Unbounded)).next();
+        first.filter(|(key, _)| key.starts_with(prefix)).map_or(Ok(()), |(key, _)| table.check(key))
     }
 
     /// The collection as it is now.

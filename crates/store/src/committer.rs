@@ -19,7 +19,7 @@ use crate::{Change, CommitError, Options, Record, Stored, Unavailable, Write};
 /// A deadline on the wall clock is checked this often, as that clock may be set or the machine may sleep.
 const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
 
-type Outcome<O> = Result<Vec<Arc<Change<O>>>, CommitError>;
+pub(crate) type Outcome<O> = Result<Vec<Arc<Change<O>>>, CommitError>;
 
 pub(crate) struct Commit<O> {
     pub(crate) writes: Vec<Write<O>>,
@@ -42,8 +42,7 @@ pub(crate) struct Committer<O> {
     shared: Arc<Shared<O>>,
     backend: Box<dyn Backend>,
     expiries: BTreeSet<Expiry>,
-    history_age: Duration,
-    history_bytes: usize,
+    options: Options,
 }
 
 impl<O: Stored> Committer<O> {
@@ -52,7 +51,7 @@ impl<O: Stored> Committer<O> {
         for (index, table) in shared.state.read().tables.iter().enumerate() {
             expiries.extend(table.records.values().filter_map(|record| expiry_of(index, record)));
         }
-        Self { shared, backend, expiries, history_age: options.history_age, history_bytes: options.history_bytes }
+        Self { shared, backend, expiries, options: options.clone() }
     }
 
     /// Serves commits until the store closes or fails.
@@ -74,7 +73,7 @@ impl<O: Stored> Committer<O> {
     fn time_to_next_chore(&self) -> Duration {
         let expiry = self.expiries.first().map(|(time, ..)| time.remaining().min(LONGEST_EXPIRY_WAIT));
         // Waiting a tenth longer lets one wake-up drop many changes.
-        let longest_age = self.history_age.saturating_add(self.history_age / 10);
+        let longest_age = self.options.history_age.saturating_add(self.options.history_age / 10);
         let compaction = self.shared.state.read().history_start().map(|it| longest_age.saturating_sub(it.elapsed()));
         expiry.into_iter().chain(compaction).min().unwrap_or(Duration::MAX)
     }
@@ -119,19 +118,9 @@ impl<O: Stored> Committer<O> {
         }
 
         let now = Instant::now();
-        let mut woken = Vec::new();
-        let mut state = self.shared.state.write();
-        // Compacting first lets watchers read the new group, however large it is.
-        let dropped = state.compact(|since| now - since >= self.history_age, self.history_bytes);
-        for (table, change) in group.changes() {
-            state.apply(table, change, now, &mut woken);
-        }
-        let revision = state.revision;
-        drop(state);
-
-        self.shared.head.send_replace(revision);
-        woken.iter().for_each(|subscription| subscription.wake.notify_one());
-        drop(dropped);
+        self.shared.publish(&self.options, |state, woken| {
+            group.changes().for_each(|(table, change)| state.apply(table, change, now, woken));
+        });
         for (table, change) in group.changes() {
             if let Some(expiry) = change.previous.as_ref().and_then(|record| expiry_of(table, record)) {
                 self.expiries.remove(&expiry);

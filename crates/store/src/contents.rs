@@ -31,7 +31,7 @@ impl<'a, O: Stored> Contents<'a, O> {
         };
         self.has_stale |= is_stale;
         let object = O::load(key, plain).map_err(unreadable)?;
-        let record = Arc::new(Record { key: key.into(), revision, object, expiry });
+        let record = Arc::new(Record { key: key.into(), revision, object, expiry, is_stale: false });
         self.state.find_or_create(collection).records.insert(record.key.clone(), record);
         Ok(())
     }

@@ -39,7 +39,7 @@ impl Backend for Embedded {
 }
 
 /// A lock on the folder itself, which leaves no file behind and ends with the process.
-pub(crate) struct FolderLock(File);
+pub struct FolderLock(File);
 
 impl FolderLock {
     pub(crate) fn take(folder: &Path) -> Result<Self, OpenFailure> {
@@ -51,7 +51,7 @@ impl FolderLock {
         Ok(Self(handle))
     }
 
-    pub(crate) fn create(folder: &Path) -> Result<Self, OpenFailure> {
+    pub fn create(folder: &Path) -> Result<Self, OpenFailure> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         Self::take(folder)
     }

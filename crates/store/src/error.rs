@@ -29,6 +29,22 @@ pub enum Unavailable {
     Closed,
     #[error("the store refuses writes until it is restarted, because one failed: {0}")]
     Failed(Arc<str>),
+    #[error("etcd is unavailable: {0}")]
+    Etcd(Arc<str>),
+}
+
+impl Unavailable {
+    pub(crate) fn etcd(why: impl std::fmt::Display) -> Self {
+        Self::Etcd(why.to_string().into())
+    }
+}
+
+/// A value in etcd that the transformer or the codec refuses. It stays there as it is.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error("the value of {key:?} in etcd cannot be read ({})", .reason.replace(char::is_control, " "))]
+pub struct Unreadable {
+    pub key: Arc<str>,
+    pub reason: String,
 }
 
 /// Why a commit was not acknowledged. Except after `Uncertain`, none of its writes happened.
@@ -42,7 +58,7 @@ pub enum CommitError {
     Rejected { write: usize, reason: String },
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
-    /// The disk failed during this commit. It is not visible now, but may be after a restart.
+    /// The disk or etcd failed during this commit. It is not visible now, but may be later.
     #[error("the write may or may not have been stored: {0}")]
     Uncertain(Arc<str>),
 }

@@ -1,7 +1,8 @@
 //! A revisioned key-value store with watches. Reads come from memory; a write is durable before it is visible.
 //!
-//! One thread, the committer, makes every change. It checks conditions, persists all waiting commits with one fsync,
-//! and then publishes them under the one lock that readers take.
+//! In the embedded store one thread, the committer, makes every change. It checks conditions, persists all waiting
+//! commits with one fsync, and then publishes them under the one lock that readers take. On etcd, one task publishes
+//! what etcd reports.
 
 mod backend;
 mod backup;
@@ -10,6 +11,7 @@ mod committer;
 mod contents;
 mod embedded;
 mod error;
+mod etcd;
 mod record;
 mod snapshot;
 mod state;
@@ -22,7 +24,9 @@ mod write;
 pub use backend::{Transformer, Unsealed};
 pub use backup::{Backup, save_folder};
 pub use collection::Collection;
-pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable};
+pub use embedded::FolderLock;
+pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable};
+pub use etcd::{Codec, Endpoint, Etcd};
 pub use record::{Change, Record, Stored};
 pub use snapshot::{Records, Snapshot};
 pub use store::{Options, Store};

@@ -22,6 +22,8 @@ pub struct Record<O> {
     /// The revision of the write that made this version.
     pub revision: u64,
     pub object: O,
+    /// Whether it would be sealed in another way now, so that writing it again unchanged is worthwhile.
+    pub is_stale: bool,
     pub(crate) expiry: Option<WallTime>,
 }
 

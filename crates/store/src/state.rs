@@ -1,6 +1,6 @@
 //! Everything that readers see: the records and recent history of each collection.
 
-use std::collections::{HashMap, VecDeque, vec_deque};
+use std::collections::{BTreeMap, HashMap, VecDeque, vec_deque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use crate::watch::{Subscription, WatchIndex};
-use crate::{Change, Gone, Record, Stored, Unavailable};
+use crate::{Change, Gone, Options, Record, Stored, Unavailable, Unreadable};
 
 /// About what a change in history costs beside the bytes of the value that it replaced.
 const CHANGE_OVERHEAD: usize = 256;
@@ -25,6 +25,27 @@ pub(crate) struct Shared<O> {
     pub(crate) unavailable: OnceLock<Unavailable>,
 }
 
+impl<O: Stored> Shared<O> {
+    pub(crate) fn new(state: State<O>) -> Self {
+        Self { head: watch::Sender::new(state.revision), state: RwLock::new(state), unavailable: OnceLock::new() }
+    }
+
+    /// Drops old history, makes a change under the lock, and wakes the watchers that this gives work to.
+    pub(crate) fn publish(&self, options: &Options, change: impl FnOnce(&mut State<O>, &mut Vec<Arc<Subscription>>)) {
+        let (now, mut woken) = (Instant::now(), Vec::new());
+        let mut state = self.state.write();
+        // Compacting first lets watchers read the new changes, however large they are.
+        let dropped = state.compact(|since| now - since >= options.history_age, options.history_bytes);
+        change(&mut state, &mut woken);
+        let revision = state.revision;
+        drop(state);
+
+        self.head.send_replace(revision);
+        woken.iter().for_each(|subscription| subscription.wake.notify_one());
+        drop(dropped);
+    }
+}
+
 /// The part of a collection that is read without the lock.
 pub(crate) struct Identity {
     pub(crate) index: usize,
@@ -37,7 +58,9 @@ pub(crate) struct Table<O> {
     pub(crate) identity: Arc<Identity>,
     pub(crate) records: RecordMap<O>,
     pub(crate) watchers: WatchIndex,
-    /// Every change after `oldest`, in order.
+    /// The keys whose values in etcd cannot be read, each with the reason.
+    pub(crate) unreadable: BTreeMap<Arc<str>, String>,
+    /// Every change after `oldest`, in order. On etcd, some may share a revision.
     history: VecDeque<Arc<Change<O>>>,
     oldest: u64,
 }
@@ -48,6 +71,22 @@ impl<O> Table<O> {
             return Err(Gone { requested: revision, oldest: self.oldest });
         }
         Ok(self.history.range(self.history.partition_point(|change| change.revision <= revision)..))
+    }
+
+    /// Makes history start at `revision`, as something happened up to there that it cannot tell.
+    pub(crate) fn interrupt(&mut self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
+        self.oldest = revision;
+        self.identity.changed_at.store(revision, Ordering::Release);
+        self.watchers.mark_all(revision, woken);
+    }
+
+    pub(crate) fn mark_unreadable(&mut self, key: Arc<str>, reason: String) {
+        tracing::error!("{}", Unreadable { key: key.clone(), reason: reason.clone() });
+        self.unreadable.insert(key, reason);
+    }
+
+    pub(crate) fn check(&self, key: &str) -> Result<(), Unreadable> {
+        self.unreadable.get(key).map_or(Ok(()), |reason| Err(Unreadable { key: key.into(), reason: reason.clone() }))
     }
 }
 
@@ -96,6 +135,7 @@ impl<O: Stored> State<O> {
             identity: Arc::new(Identity { index, prefix, changed_at: self.opened_at.into() }),
             records: OrdMap::new(),
             watchers: WatchIndex::default(),
+            unreadable: BTreeMap::new(),
             history: VecDeque::new(),
             oldest: self.opened_at,
         })
@@ -127,13 +167,13 @@ impl<O: Stored> State<O> {
     }
 
     /// Takes out the changes that are too old or over the budget, for the caller to free outside the lock.
-    pub(crate) fn compact(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Vec<Arc<Change<O>>> {
+    fn compact(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Vec<Arc<Change<O>>> {
         let mut dropped = Vec::new();
         while let Some(retained) = self.retained.pop_front_if(|it| self.retained_bytes > budget || too_old(it.since)) {
             self.retained_bytes -= retained.cost;
             let table = &mut self.tables[retained.table];
             if let Some(change) = table.history.pop_front() {
-                table.oldest = change.revision;
+                table.oldest = table.oldest.max(change.revision);
                 dropped.push(change);
             }
         }

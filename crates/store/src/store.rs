@@ -1,17 +1,20 @@
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{oneshot, watch};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
 use crate::backend::{Backend, FIRST_REVISION, Volatile};
 use crate::committer::{Commit, Committer, Message};
 use crate::contents::Contents;
 use crate::embedded;
+use crate::etcd::Replica;
 use crate::state::{Shared, State};
-use crate::{Change, Collection, CommitError, OpenError, Stored, Transformer, Unavailable, Write};
+use crate::{Change, Codec, Collection, CommitError, Etcd, OpenError, Stored, Transformer, Unavailable, Write};
 
 /// The settings of a store.
 #[derive(Clone)]
@@ -37,8 +40,12 @@ struct Owner<O> {
     shared: Arc<Shared<O>>,
     file: Option<PathBuf>,
     transformer: Option<Arc<dyn Transformer>>,
-    inbox: mpsc::Sender<Message<O>>,
-    committer: Mutex<Option<JoinHandle<()>>>,
+    engine: Engine<O>,
+}
+
+enum Engine<O> {
+    Embedded { inbox: mpsc::Sender<Message<O>>, committer: Mutex<Option<JoinHandle<()>>> },
+    Etcd { replica: Arc<Replica<O>>, runtime: Handle, tasks: Mutex<JoinSet<()>> },
 }
 
 impl<O> Clone for Store<O> {
@@ -64,6 +71,15 @@ impl<O: Stored> Store<O> {
         Ok(Self::start(state, revision, Box::new(backend), options))
     }
 
+    /// Loads every record from etcd, and follows it from then on, by tasks of the current runtime.
+    pub async fn connect(etcd: Etcd, codec: Arc<dyn Codec<O>>, options: Options) -> Result<Self, Unavailable> {
+        let transformer = options.transformer.clone();
+        let (replica, tasks) = Replica::start(etcd, codec, options).await?;
+        let shared = replica.shared();
+        let engine = Engine::Etcd { replica, runtime: Handle::current(), tasks: Mutex::new(tasks) };
+        Ok(Self(Arc::new(Owner { shared, file: None, transformer, engine })))
+    }
+
     /// An empty store that persists nothing.
     pub fn in_memory(options: Options) -> Self {
         Self::start(State::new(), FIRST_REVISION, Box::new(Volatile), options)
@@ -71,16 +87,34 @@ impl<O: Stored> Store<O> {
 
     pub(crate) fn start(mut state: State<O>, revision: u64, backend: Box<dyn Backend>, options: Options) -> Self {
         state.start_at(revision);
-        let shared = Arc::new(Shared {
-            state: RwLock::new(state),
-            head: watch::Sender::new(revision),
-            unavailable: OnceLock::new(),
-        });
+        let shared = Arc::new(Shared::new(state));
         let file = backend.file();
         let (inbox, messages) = mpsc::channel();
         let committer = Committer::new(shared.clone(), backend, &options);
         let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages))));
-        Self(Arc::new(Owner { shared, file, transformer: options.transformer, inbox, committer }))
+        Self(Arc::new(Owner {
+            shared,
+            file,
+            transformer: options.transformer,
+            engine: Engine::Embedded { inbox, committer },
+        }))
+    }
+
+    pub(crate) fn replica(&self) -> Option<&Arc<Replica<O>>> {
+        if let Engine::Etcd { replica, .. } = &self.0.engine { Some(replica) } else { None }
+    }
+
+    /// Whether other servers may write to it too.
+    pub fn is_shared(&self) -> bool {
+        self.replica().is_some()
+    }
+
+    /// Waits until memory has every write that was acknowledged before this call, by whichever server.
+    pub async fn catch_up(&self) -> Result<(), Unavailable> {
+        match self.replica() {
+            Some(replica) => Box::pin(replica.catch_up()).await,
+            None => Ok(()),
+        }
     }
 
     /// The collection at `prefix`, such as `/registry/pods`. It is empty until something is written to it.
@@ -104,15 +138,25 @@ impl<O: Stored> Store<O> {
 
     /// Makes all the writes, in order and each at its own revision, or none. They are durable and visible when it
     /// returns. A commit that is cancelled after its first poll still runs.
+    ///
+    /// On etcd a key may be written only once, and writes to different collections share a revision. Of several to one
+    /// collection, a crash can leave creations made without the rest, or other writes unmade.
     pub async fn commit(&self, mut writes: Vec<Write<O>>) -> Result<Vec<Arc<Change<O>>>, CommitError> {
+        // On etcd it is another encoding that is sealed.
+        let transformer = self.0.transformer.as_deref().filter(|_| !self.is_shared());
         for (index, write) in writes.iter_mut().enumerate() {
-            write
-                .prepare(self.0.transformer.as_deref())
-                .map_err(|reason| CommitError::Rejected { write: index, reason })?;
+            write.prepare(transformer).map_err(|reason| CommitError::Rejected { write: index, reason })?;
         }
+        let inbox = match &self.0.engine {
+            Engine::Embedded { inbox, .. } => inbox,
+            Engine::Etcd { replica, runtime, .. } => {
+                let outcome = runtime.spawn(replica.clone().commit(writes)).await;
+                return outcome.unwrap_or_else(|error| Err(CommitError::Uncertain(error.to_string().into())));
+            }
+        };
         let (reply, outcome) = oneshot::channel();
         // Once the committer has stopped, the message is dropped, and the reply with it.
-        drop(self.0.inbox.send(Message::Commit(Commit { writes, reply })));
+        drop(inbox.send(Message::Commit(Commit { writes, reply })));
         outcome.await.unwrap_or_else(|_| Err(self.health().err().unwrap_or(Unavailable::Closed).into()))
     }
 
@@ -131,7 +175,10 @@ impl<O: Stored> Store<O> {
 
     /// Whether the store takes writes. Reads and watches work either way.
     pub fn health(&self) -> Result<(), Unavailable> {
-        self.0.shared.unavailable.get().cloned().map_or(Ok(()), Err)
+        match self.replica() {
+            Some(replica) => replica.link.health(),
+            None => self.0.shared.unavailable.get().cloned().map_or(Ok(()), Err),
+        }
     }
 
     /// Finishes the commits in progress, refuses later ones, and unlocks the folder. Blocks until that is done.
@@ -142,10 +189,18 @@ impl<O: Stored> Store<O> {
 
 impl<O> Owner<O> {
     fn close(&self) {
-        let mut committer = self.committer.lock();
-        if let Some(thread) = committer.take() {
-            drop(self.inbox.send(Message::Close));
-            drop(thread.join());
+        match &self.engine {
+            Engine::Embedded { inbox, committer } => {
+                let mut committer = committer.lock();
+                if let Some(thread) = committer.take() {
+                    drop(inbox.send(Message::Close));
+                    drop(thread.join());
+                }
+            }
+            Engine::Etcd { replica, tasks, .. } => {
+                tasks.lock().abort_all();
+                replica.link.end(Unavailable::Closed);
+            }
         }
     }
 }

@@ -52,6 +52,16 @@ pub(crate) struct Subscription {
     pub(crate) wake: Notify,
 }
 
+impl Subscription {
+    fn mark(self: &Arc<Self>, revision: u64, woken: &mut Vec<Arc<Self>>) {
+        let mut pending = self.pending.lock();
+        if pending.is_none() {
+            woken.push(self.clone());
+        }
+        *pending = Some(pending.as_ref().map_or(revision, |it| *it.start())..=revision);
+    }
+}
+
 /// Subscriptions by a name, and then by their address.
 type Buckets = HashMap<Box<str>, HashMap<usize, Arc<Subscription>>>;
 
@@ -100,13 +110,15 @@ impl WatchIndex {
         let by_topic = sides.filter_map(|record| self.by_topic.get(record.object.topic()?));
         for subscription in by_path.chain(by_topic).flat_map(HashMap::values) {
             if change.revision > subscription.after && subscription.scope.covers(change) {
-                let mut pending = subscription.pending.lock();
-                if pending.is_none() {
-                    woken.push(subscription.clone());
-                }
-                *pending = Some(pending.as_ref().map_or(change.revision, |it| *it.start())..=change.revision);
+                subscription.mark(change.revision, woken);
             }
         }
+    }
+
+    /// Notes `revision` as pending for all who started before it.
+    pub(crate) fn mark_all(&self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
+        let all = self.by_path.values().chain(self.by_topic.values()).flat_map(HashMap::values);
+        all.filter(|subscription| revision > subscription.after).for_each(|it| it.mark(revision, woken));
     }
 }
 
@@ -158,8 +170,11 @@ impl<O: Stored> Watcher<O> {
         let mut pending = self.subscription.pending.lock();
         let Some((first, last)) = pending.clone().map(RangeInclusive::into_inner) else { return Ok(None) };
         let history = state.tables[self.collection.identity.index].changes_since(first - 1)?;
-        let mut changes = history.take_while(|change| change.revision <= last);
-        let batch = changes.by_ref().take(BATCH).filter(|it| self.subscription.scope.covers(it)).cloned().collect();
+        // Changes that share a revision stay in one batch.
+        let end = history.clone().nth(BATCH - 1).map_or(last, |change| change.revision.min(last));
+        let mut changes = history.take_while(|change| change.revision <= last).peekable();
+        let examined = std::iter::from_fn(|| changes.next_if(|change| change.revision <= end));
+        let batch = examined.filter(|it| self.subscription.scope.covers(it)).cloned().collect();
         *pending = changes.next().map(|next| next.revision..=last);
         Ok(Some(batch))
     }

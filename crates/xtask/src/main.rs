@@ -5,6 +5,7 @@ mod bootstrap_policy;
 mod chaos;
 mod client;
 mod e2e;
+mod etcd;
 mod interop;
 mod process;
 mod programs;

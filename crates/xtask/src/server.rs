@@ -13,12 +13,16 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
+use crate::etcd::Etcd;
 use crate::programs::{pid_of, project_path, run};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const STOP_LIMIT: Duration = Duration::from_secs(20);
 
 const LOG_LINES_SHOWN: usize = 20;
+
+/// The variable that gives every Skeg an etcd in place of its embedded store.
+const ON_ETCD: &str = "SKEG_ON_ETCD";
 
 /// The server that a task is pointed at.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,6 +73,8 @@ pub(crate) struct Server {
     nodes: Option<Nodes>,
     /// What simulates the nodes of upstream.
     simulator: Option<Child>,
+    /// One that Skeg has to itself.
+    etcd: Option<Etcd>,
     folder: TempDir,
     /// More flags for the API server's next start.
     pub(crate) flags: Vec<String>,
@@ -135,7 +141,12 @@ impl Server {
         }
     }
 
-    async fn start_with(program: &Program, nodes: Option<Nodes>, flags: Vec<String>) -> Result<Server> {
+    pub(crate) async fn start_with(program: &Program, nodes: Option<Nodes>, flags: Vec<String>) -> Result<Server> {
+        let has_etcd = flags.iter().any(|flag| flag.starts_with("--etcd-servers"));
+        let etcd = match program {
+            Program::Skeg(_) if !has_etcd && std::env::var_os(ON_ETCD).is_some() => Some(Etcd::start(1).await?),
+            _ => None,
+        };
         let mut server = Server {
             program: program.clone(),
             port: free_ports()?,
@@ -143,6 +154,7 @@ impl Server {
             child: None,
             nodes,
             simulator: None,
+            etcd,
             flags,
             folder: TempDir::with_prefix("skeg-xtask-")?,
             time_to_ready: Duration::ZERO,
@@ -244,6 +256,7 @@ impl Server {
                 let mut command = Command::new(binary);
                 command.args(["up", "--secure-port", &port, "--data-dir"]).arg(self.path("data"));
                 command.arg("--token-auth-file").arg(self.path("tokens.csv")).args(&self.flags);
+                command.args(self.etcd.as_ref().map(Etcd::flag));
                 match self.nodes {
                     None => command.arg("--api-only"),
                     Some(nodes) => command

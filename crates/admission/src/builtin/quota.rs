@@ -60,6 +60,8 @@ impl Admission for Quotas {
             let call = attempt.call.registry().system("v1", "resourcequotas/status", namespace, &name)?;
             match call.update(quota.into(), &WriteOptions::system()).await {
                 Ok(_) => paid.push(name),
+                // It may have been charged, and must not be twice.
+                Err(error) if error.code == 504 => return Err(error),
                 // The quota has changed or gone, so the sum is made again.
                 Err(_) if self.quotas.get(namespace, &name).is_none_or(|now| now.resource_version() != version) => {}
                 Err(error) => return Err(error),

@@ -16,7 +16,7 @@ async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>,
     plugins.hooks.push(("", "services", Arc::new(allocator)));
     let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
     let network = Network { ranges, advertised: advertised.parse().unwrap(), publishes_endpoints: true };
-    bootstrap::seed(&registry, &network, None).await.unwrap();
+    bootstrap::seed(&registry, &network, || Ok(None)).await.unwrap();
     (registry, network)
 }
 
@@ -42,7 +42,7 @@ async fn each_start_says_where_the_server_is_and_keeps_the_addresses_that_were_g
         let slice = find(&registry, "discovery.k8s.io/v1", "endpointslices").await;
         assert_eq!(slice["endpoints"][0]["addresses"][0].text(), endpoint);
         assert_eq!(find(&registry, API_VERSION, "servicecidrs").await["spec"]["cidrs"].items().len(), stored_ranges);
-        assert!(network.repairs(&registry).await.unwrap().is_empty());
+        assert!(network.repairs(&registry, Occasion::Upkeep).await.unwrap().is_empty());
     }
 }
 

@@ -170,7 +170,8 @@ impl Call<'_> {
     ) -> Result<Plan> {
         let (resource, encoded) = (self.resource(), self.encode(&mut object).await?);
         let answer = Object { encoded: encoded.clone(), revision: live.map_or(0, |live| live.record.revision) };
-        if attempt.dry_run || live.is_some_and(|live| live.record.object.bytes() == encoded.bytes()) {
+        let is_same = |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
+        if attempt.dry_run || live.is_some_and(is_same) {
             return Ok(Plan { writes: Vec::new(), object: answer });
         }
         let write = match live {

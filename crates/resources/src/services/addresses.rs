@@ -18,6 +18,8 @@ use crate::Result;
 /// The name of the ServiceCIDR that the cluster's own flags describe.
 pub const DEFAULT_RANGE: &str = "kubernetes";
 
+pub(super) const MANAGER_LABEL: &str = "ipaddress.kubernetes.io/managed-by";
+pub(super) const MANAGER: &str = "ipallocator.k8s.io";
 const GROUP: &str = "networking.k8s.io";
 const API_VERSION: &str = "networking.k8s.io/v1";
 
@@ -109,13 +111,13 @@ impl Addresses {
         for &address in after.difference(&before) {
             let name = address.to_string();
             let call = attempt.call.registry().system(API_VERSION, "ipaddresses", "", &name)?;
-            let record = value!({
+            let mut record = value!({
                 "metadata": {"name": (name.as_str()), "labels": {
                     "ipaddress.kubernetes.io/ip-family": (Family::of(address).name()),
-                    "ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io",
                 }},
                 "spec": {"parentRef": {"resource": "services", "namespace": namespace, "name": (attempt.name)}},
             });
+            record.entry("metadata").entry("labels").set(MANAGER_LABEL, MANAGER);
             writes.extend(call.stage_creation(record, &WriteOptions::system()).await?);
         }
         for record in before.difference(&after).filter_map(|&address| self.taken.get(&self.key(address))) {
@@ -134,7 +136,7 @@ fn usable(range: Cidr) -> u128 {
     range.host_mask().saturating_sub(range.address.is_ipv4().into())
 }
 
-fn held_by(service: Option<&Value>) -> BTreeSet<IpAddr> {
+pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<IpAddr> {
     service
         .into_iter()
         .flat_map(|service| Service::of(service).spec().cluster_ips().strs())

@@ -1,29 +1,37 @@
-//! Node ports. Each one in use has a claim, in a collection that the API does not serve.
+//! Node ports. One is free if no Service has it and the ledger does not list it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use skeg_kinds::core::service::{needs_health_check, node_ports, takes_node_ports};
-use skeg_object::{Path, Status, Value, value};
-use skeg_registry::{Attempt, Collection, Encoded, Object, Store, StoreWrite};
+use skeg_object::{Path, Status, Str, Value};
+use skeg_registry::{Attempt, Mirror, Object, Projection, Store, StoreWrite, collection_of};
 use skeg_schema::api::core::v1::{Service, ServiceSpecMut};
-use skeg_schema::api::meta::v1::PartialObjectMetadata;
 
 use super::carry::wants_node_ports;
+use super::ledger::{self, Bitmap, Ledger, PortSet};
 use super::pick::pick;
 use crate::Result;
 
-pub(super) const CLAIMS: &str = "/skeg/nodeports";
-
 pub(super) struct Ports {
     range: RangeInclusive<i64>,
-    /// Under each port's number, the name and uid of its Service.
-    claims: Collection,
+    ledger: Ledger,
+    /// A ledger does not come along when a cluster moves to another kind of store.
+    used: Mirror<Used>,
+}
+
+/// The ports that Services have.
+#[derive(Default)]
+struct Used {
+    by_service: HashMap<(Str, Str), PortSet>,
+    /// How many have each.
+    holders: HashMap<i64, usize>,
 }
 
 /// The ports that one write has settled on so far.
 struct Choice<'a> {
     ports: &'a Ports,
+    is_taken: &'a dyn Fn(i64) -> bool,
     /// What the Service had before.
     held: BTreeSet<i64>,
     /// What it names anywhere, which must not be picked for it as well.
@@ -33,8 +41,9 @@ struct Choice<'a> {
 }
 
 impl Ports {
-    pub(super) fn new(store: &Store, range: RangeInclusive<u16>) -> Self {
-        Self { range: i64::from(*range.start())..=i64::from(*range.end()), claims: store.collection(CLAIMS) }
+    pub(super) fn new(store: &Store, range: RangeInclusive<u16>, ledger: Ledger) -> Self {
+        let used = Mirror::new(vec![collection_of(store, "", "services")], Used::default());
+        Self { range: i64::from(*range.start())..=i64::from(*range.end()), ledger, used }
     }
 
     /// Finds the node ports that are wanted, and checks those that the Service newly asks for.
@@ -45,7 +54,9 @@ impl Ports {
         let mut named = node_ports(spec.view());
         named.extend(spec.view().health_check_node_port().opt());
         let (held, dry_run) = (held_by(attempt.old), attempt.dry_run);
-        let mut choice = Choice { ports: self, held, named, chosen: BTreeSet::new(), dry_run };
+        let is_recorded = self.ledger.look_up()?;
+        let is_taken = &|port| is_recorded(port) || self.used.read().holders.contains_key(&port);
+        let mut choice = Choice { ports: self, is_taken, held, named, chosen: BTreeSet::new(), dry_run };
         choice.assign_to_ports(attempt, &mut spec)?;
 
         let had_check = attempt.old.is_some_and(|old| needs_health_check(Service::of(old).spec()));
@@ -60,27 +71,51 @@ impl Ports {
         Ok(())
     }
 
-    /// Makes the claims that the Service gains, and removes those that it gives up.
+    /// Records the ports that the Service gains, and those that it gives up.
     pub(super) fn records(&self, attempt: &Attempt<'_>, service: Option<&Value>) -> Result<Vec<StoreWrite>> {
-        let (before, after, mut writes) = (held_by(attempt.old), held_by(service), Vec::new());
-        let Some(holder) = service.or(attempt.old) else { return Ok(writes) };
-        for &port in after.difference(&before) {
-            let claim = value!({
-                "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata",
-                "metadata": {"name": (holder.name()), "namespace": (holder.namespace()), "uid": (holder.uid())},
-            });
-            writes.push(StoreWrite::create(
-                &self.claims,
-                key(port),
-                Encoded::new(PartialObjectMetadata::schema(), &claim),
-            ));
+        let (before, after) = (held_by(attempt.old), held_by(service));
+        let Some(holder) = service.or(attempt.old).filter(|_| before != after) else { return Ok(Vec::new()) };
+        let ranges = match &self.ledger {
+            Ledger::Claims(claims) => return ledger::reclaim(claims, holder, &before, &after),
+            Ledger::Bitmap(ranges) => ranges,
+        };
+        let (gained, fresh) =
+            (&after - &before, || Bitmap { revision: None, range: self.range.clone(), ports: PortSet::new() });
+        let mut bitmap = Bitmap::read(ranges)?.unwrap_or_else(fresh);
+        if !bitmap.ports.is_disjoint(&gained) {
+            // One has been taken since it was chosen, so the commit must conflict.
+            bitmap.revision = None;
         }
-        for claim in before.difference(&after).filter_map(|&port| self.claims.get(&key(port))) {
-            if Object::from(&*claim).tree()?.uid() == holder.uid() {
-                writes.push(StoreWrite::delete(&self.claims, claim.key.clone(), claim.revision));
+        // Upstream gives out no port while the range is not the one that it was started with.
+        if !gained.iter().all(|port| bitmap.range.contains(port)) {
+            bitmap.range = self.range.clone();
+        }
+        bitmap.ports.extend(self.used.read().holders.keys().chain(&gained));
+        bitmap.ports.retain(|port| after.contains(port) || !before.contains(port));
+        Ok(vec![bitmap.write(ranges)])
+    }
+}
+
+impl Projection for Used {
+    fn put(&mut self, source: usize, service: Value, _: Object) {
+        self.remove(source, service.namespace(), service.name());
+        let ports = held_by(Some(&service));
+        ports.iter().for_each(|&port| *self.holders.entry(port).or_default() += 1);
+        self.by_service
+            .extend((!ports.is_empty()).then(|| ((service.namespace().into(), service.name().into()), ports)));
+    }
+
+    fn remove(&mut self, _: usize, namespace: &str, name: &str) {
+        for port in self.by_service.remove(&(namespace.into(), name.into())).into_iter().flatten() {
+            match self.holders.get_mut(&port) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.holders.remove(&port)),
             }
         }
-        Ok(writes)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
     }
 }
 
@@ -121,7 +156,7 @@ impl Choice<'_> {
             let (start, end) = (range.start(), range.end());
             return Err(format!("provided port is not in the valid range. The range of valid ports is {start}-{end}"));
         }
-        if !self.chosen.insert(port) || (!is_held && self.ports.claims.get(&key(port)).is_some()) {
+        if !self.chosen.insert(port) || (!is_held && (self.is_taken)(port)) {
             return Err("provided port is already allocated".to_owned());
         }
         Ok(())
@@ -131,7 +166,7 @@ impl Choice<'_> {
         let (start, size) = (*self.ports.range.start(), self.ports.range.clone().count() as u128);
         let is_free = |index: u128| {
             let port = start + index as i64;
-            !self.named.contains(&port) && !self.chosen.contains(&port) && self.ports.claims.get(&key(port)).is_none()
+            !self.named.contains(&port) && !self.chosen.contains(&port) && !(self.is_taken)(port)
         };
         let index = pick(size, (size / 32).clamp(16, 128), is_free);
         let port =
@@ -141,11 +176,7 @@ impl Choice<'_> {
     }
 }
 
-fn key(port: i64) -> String {
-    format!("{CLAIMS}/{port}")
-}
-
-fn held_by(service: Option<&Value>) -> BTreeSet<i64> {
+pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<i64> {
     let specs = service.into_iter().map(|service| Service::of(service).spec()).filter(|spec| takes_node_ports(*spec));
     specs.flat_map(|spec| node_ports(spec).into_iter().chain(spec.health_check_node_port().opt())).collect()
 }

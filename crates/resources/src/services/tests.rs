@@ -51,7 +51,7 @@ impl Cluster {
     /// How many addresses and how many node ports are taken.
     fn taken(&self) -> [usize; 2] {
         let addresses = collection_of(self.0.store(), "networking.k8s.io", "ipaddresses");
-        [addresses, self.0.store().collection(ports::CLAIMS)].map(|records| records.snapshot().iter().count())
+        [addresses, self.0.store().collection(ledger::CLAIMS)].map(|records| records.snapshot().iter().count())
     }
 }
 

@@ -134,7 +134,8 @@ fn a_flag_that_only_tunes_upstream_is_logged_once() {
 fn a_wrong_flag_or_file_stops_the_start_by_name_and_leaves_no_trace() {
     let files = Files::new();
     for (flags, cause) in [
-        ("--etcd-servers=http://127.0.0.1:1", "--etcd-servers is refused"),
+        ("--etcd-servers=http://127.0.0.1:1", "objects cannot be both there and at --etcd-servers"),
+        ("--etcd-servers-overrides=/events#http://127.0.0.1:1", "and so one etcd"),
         ("--egress-selector-config-file=a", "--egress-selector-config-file is refused: Skeg dials"),
         ("--service-account-lookup=false", "--service-account-lookup is refused"),
         ("--feature-gates=MutatingAdmissionPolicy=true", "MutatingAdmissionPolicy is always false"),

@@ -57,7 +57,8 @@ impl<O: Stored> Group<O> {
             let key = previous.as_ref().map_or(write.key, |record| record.key.clone());
             let expiry = write.time_to_live.map(|time| self.now.plus(time));
             let revision = self.next_revision();
-            let current = write.object.map(|object| Arc::new(Record { key, revision, object, expiry }));
+            let current =
+                write.object.map(|object| Arc::new(Record { key, revision, object, expiry, is_stale: false }));
             self.push(write.collection, Change { revision, previous, current }, write.sealed);
         }
         Ok(self.staged[start..].iter().map(|staged| staged.change.clone()).collect())

@@ -1,0 +1,55 @@
+//! The flags for keeping objects in etcd.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use skeg_cluster::{Endpoint, Etcd};
+
+#[derive(clap::Args)]
+pub(crate) struct EtcdFlags {
+    /// Keep objects in the etcd cluster with these members, and not in the data folder
+    #[arg(long, value_name = "URLS", value_delimiter = ',')]
+    pub etcd_servers: Vec<String>,
+    /// The authorities that etcd's certificates are checked against [the system's]
+    #[arg(long, value_name = "FILE", requires = "etcd_servers")]
+    etcd_cafile: Option<PathBuf>,
+    /// The client certificate that is shown to etcd
+    #[arg(long, value_name = "FILE", requires = "etcd_servers", requires = "etcd_keyfile")]
+    etcd_certfile: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "etcd_certfile")]
+    etcd_keyfile: Option<PathBuf>,
+    /// What the cluster's keys in etcd start with
+    #[arg(long, value_name = "PATH", default_value = "/registry")]
+    etcd_prefix: String,
+    /// How often etcd's history is dropped; 0 leaves that to others [5m]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration_or_zero)]
+    etcd_compaction_interval: Option<Duration>,
+}
+
+impl EtcdFlags {
+    /// `None` unless it names servers.
+    pub(crate) fn config(&self) -> Result<Option<Etcd>> {
+        let has_files = self.etcd_cafile.is_some() || self.etcd_certfile.is_some();
+        let endpoint = |text: &String| {
+            let endpoint = Endpoint::parse(text.trim(), has_files);
+            let endpoint =
+                endpoint.with_context(|| format!("--etcd-servers: {text:?} is not like https://HOST:PORT"))?;
+            ensure!(endpoint.is_secure || !has_files, "--etcd-servers: {endpoint} would not use the files for TLS");
+            Ok(endpoint)
+        };
+        let endpoints = self.etcd_servers.iter().map(endpoint).collect::<Result<Vec<_>>>()?;
+        // Upstream would resolve them, and so use other keys.
+        let has_dots = self.etcd_prefix.split('/').any(|part| matches!(part, "." | ".."));
+        ensure!(!has_dots, "--etcd-prefix: it may not have . or .. as a part");
+        let interval = self.etcd_compaction_interval.unwrap_or(Duration::from_secs(5 * 60));
+        Ok((!endpoints.is_empty()).then(|| Etcd {
+            endpoints,
+            ca_file: self.etcd_cafile.clone(),
+            identity_files: self.etcd_certfile.clone().zip(self.etcd_keyfile.clone()),
+            prefix: self.etcd_prefix.clone(),
+            compaction_interval: Some(interval).filter(|interval| !interval.is_zero()),
+        }))
+    }
+}

@@ -1,0 +1,200 @@
+//! A commit on etcd.
+//!
+//! A transaction has one revision, and a client that resumes a watch from a revision skips all of it. So the first
+//! write to each collection goes into one deciding transaction, and any further write gets its own: a creation before,
+//! to be undone if the commit fails, and any other after. A crash in between leaves a record too many, never too few.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use skeg_etcd::messages::{Condition, Delete, Operation, Put, Transaction};
+use tokio::time::{Instant, timeout_at};
+
+use super::Replica;
+use super::link::{REQUEST_LIMIT, RETRY_DELAY};
+use crate::committer::Outcome;
+use crate::record::WallTime;
+use crate::{Change, CommitError, Record, Stored, Unavailable, Write};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Before,
+    Deciding,
+    After,
+}
+
+/// One write, in etcd's terms.
+struct Step {
+    phase: Phase,
+    key: Bytes,
+    operation: Operation,
+    /// The revision that the key must be at: 0 for none, and that of the write once it is made.
+    revision: u64,
+    is_made: bool,
+}
+
+impl Step {
+    fn condition(&self) -> Condition {
+        Condition::at(self.key.clone(), self.revision)
+    }
+}
+
+type Previous<O> = Vec<Option<Arc<Record<O>>>>;
+
+impl<O: Stored> Replica<O> {
+    pub(crate) async fn commit(self: Arc<Self>, writes: Vec<Write<O>>) -> Outcome<O> {
+        let previous = match self.check(&writes) {
+            Err(CommitError::Conflict { .. }) => {
+                self.catch_up().await?;
+                self.check(&writes)?
+            }
+            outcome => outcome?,
+        };
+        let (deadline, mut steps) = (Instant::now() + REQUEST_LIMIT, Vec::new());
+        let outcome = async {
+            timeout_at(deadline, self.plan(&writes, &mut steps)).await.map_err(|_| self.link.excuse())??;
+            if let Some(same) = self.vain(&writes, &steps, &previous) {
+                return Ok(Some(same));
+            }
+            self.perform(&writes, &mut steps, deadline).await.map(|()| None)
+        };
+        let outcome = outcome.await;
+        steps.iter().for_each(|step| drop(self.outbound.lock().remove(&step.key)));
+        if let Some(record) = outcome? {
+            let (revision, current) = (record.revision, Some(record));
+            return Ok(vec![Arc::new(Change { revision, previous: current.clone(), current })]);
+        }
+        let made = writes.into_iter().zip(steps).zip(previous).filter(|((_, step), _)| step.is_made);
+        let changes = made.map(|((Write { key, object, time_to_live, .. }, Step { revision, .. }), previous)| {
+            let expiry = time_to_live.map(|time| WallTime::now().plus(time));
+            let current = object.map(|object| Arc::new(Record { key, revision, object, expiry, is_stale: false }));
+            Arc::new(Change { revision, previous, current })
+        });
+        Ok(changes.collect())
+    }
+
+    /// What the writes replace, if their conditions hold in memory.
+    fn check(&self, writes: &[Write<O>]) -> Result<Previous<O>, CommitError> {
+        let state = self.shared.state.read();
+        let check = |(index, write): (usize, &Write<O>)| {
+            let table = &state.tables[write.collection.index];
+            table
+                .check(&write.key)
+                .map_err(|error| CommitError::Rejected { write: index, reason: error.to_string() })?;
+            let previous = table.records.get(&write.key).cloned();
+            match previous.as_ref().map(|record| record.revision) {
+                found if found == write.expected => Ok(previous),
+                found => Err(CommitError::Conflict { write: index, found }),
+            }
+        };
+        writes.iter().enumerate().map(check).collect()
+    }
+
+    async fn plan(&self, writes: &[Write<O>], steps: &mut Vec<Step>) -> Result<(), CommitError> {
+        let mut collections = HashSet::new();
+        for (index, write) in writes.iter().enumerate() {
+            let (collection, rejected) = (&write.collection, |reason| CommitError::Rejected { write: index, reason });
+            let key = Bytes::from(self.format.key(&collection.prefix, &write.key).map_err(rejected)?);
+            let operation = match &write.object {
+                None => Delete { key: key.clone(), ..Delete::default() }.into(),
+                Some(object) => {
+                    let (value, read_back) =
+                        self.format.encode(&collection.prefix, &write.key, object).map_err(rejected)?;
+                    let lease = match write.time_to_live {
+                        Some(time) => self.leases.take(&self.link, time).await?,
+                        None => 0,
+                    };
+                    self.outbound.lock().insert(key.clone(), (value.clone(), read_back));
+                    Put { key: key.clone(), value, lease }.into()
+                }
+            };
+            let phase = match write.expected {
+                _ if collections.insert(collection.index) => Phase::Deciding,
+                None => Phase::Before,
+                Some(_) => Phase::After,
+            };
+            steps.push(Step { phase, key, operation, revision: write.expected.unwrap_or(0), is_made: false });
+        }
+        Ok(())
+    }
+
+    /// The record, if a lone update differs from it only in what etcd's form cannot hold. Its writer would try for ever.
+    fn vain(&self, writes: &[Write<O>], steps: &[Step], previous: &Previous<O>) -> Option<Arc<Record<O>>> {
+        let ([write], [step], [Some(record)]) = (writes, steps, &previous[..]) else { return None };
+        let stored = record.object.bytes();
+        let differs = write.object.as_ref()?.bytes() != stored && !record.is_stale;
+        let (outbound, put) = (self.outbound.lock(), step.operation.put.as_ref()?);
+        let (_, read_back) = outbound.get(&step.key).filter(|(value, _)| differs && *value == put.value)?;
+        (read_back.bytes() == stored).then(|| record.clone())
+    }
+
+    async fn perform(&self, writes: &[Write<O>], steps: &mut [Step], deadline: Instant) -> Result<(), CommitError> {
+        let decision = self.decide(writes, steps, deadline).await;
+        if let Err(CommitError::Uncertain(_)) = decision {
+            return decision;
+        }
+        for step in steps.iter_mut() {
+            let operation = match (step.phase, &decision) {
+                (Phase::After, Ok(())) => step.operation.clone(),
+                (Phase::Before, Err(_)) if step.is_made => Delete { key: step.key.clone(), ..Delete::default() }.into(),
+                _ => continue,
+            };
+            let transaction = Transaction { conditions: vec![step.condition()], operations: vec![operation] };
+            match self.transact(&transaction, deadline).await {
+                Ok(Some(revision)) => (step.revision, step.is_made) = (revision, true),
+                Ok(None) => {}
+                Err(error) => tracing::warn!(key = ?step.key, "a commit has left a record behind: {error}"),
+            }
+        }
+        decision
+    }
+
+    /// Each transaction has the conditions of all the writes, so that a conflict mostly leaves nothing to undo.
+    async fn decide(&self, writes: &[Write<O>], steps: &mut [Step], deadline: Instant) -> Result<(), CommitError> {
+        let indices = |phase| Vec::from_iter((0..steps.len()).filter(|&index| steps[index].phase == phase));
+        let before = indices(Phase::Before).into_iter().map(|index| vec![index]);
+        for round in before.chain([indices(Phase::Deciding)]) {
+            let conditions = steps.iter().map(Step::condition).collect();
+            let operations = round.iter().map(|&index| steps[index].operation.clone()).collect();
+            let Some(revision) = self.transact(&Transaction { conditions, operations }, deadline).await? else {
+                // Memory may show no conflict any more, if what was in the way has gone again.
+                return Err(self
+                    .check(writes)
+                    .err()
+                    .unwrap_or(CommitError::Conflict { write: 0, found: writes[0].expected }));
+            };
+            round.iter().for_each(|&index| (steps[index].revision, steps[index].is_made) = (revision, true));
+        }
+        Ok(())
+    }
+
+    /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome when this returns.
+    async fn transact(&self, transaction: &Transaction, deadline: Instant) -> Result<Option<u64>, CommitError> {
+        let uncertain = |why: Unavailable| CommitError::Uncertain(why.to_string().into());
+        let reply = loop {
+            let connection = timeout_at(deadline, self.link.connection()).await.map_err(|_| self.link.excuse())??;
+            if Instant::now() >= deadline {
+                return Err(self.link.excuse().into());
+            }
+            // Once it may have been sent it is never sent again: a key that is absent once more looks as it did before.
+            match timeout_at(deadline, connection.call(transaction)).await.map_err(|_| uncertain(self.link.excuse()))? {
+                Ok(reply) => break reply,
+                Err(skeg_etcd::Error::Unsent(_)) => tokio::time::sleep(RETRY_DELAY).await,
+                Err(error) if error.is_invalid() => {
+                    return Err(CommitError::Rejected { write: 0, reason: error.to_string() });
+                }
+                Err(error) if error.had_no_effect() => {
+                    drop(timeout_at(deadline, self.leases.renounce()).await);
+                    return Err(Unavailable::etcd(error).into());
+                }
+                Err(error) => return Err(uncertain(Unavailable::etcd(error))),
+            }
+        };
+        match (self.reach(reply.header.revision).await, reply.succeeded) {
+            (Ok(()), succeeded) => Ok(succeeded.then_some(reply.header.revision)),
+            (Err(why), true) => Err(uncertain(why)),
+            (Err(why), false) => Err(why.into()),
+        }
+    }
+}

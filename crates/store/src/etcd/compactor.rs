@@ -1,0 +1,51 @@
+//! Dropping etcd's history, in turns with every other API server on it.
+//!
+//! They agree through one key, as upstream's do. A server that finds it as it was an interval ago writes there the
+//! revision that etcd had then, and compacts to it. So history always reaches back at least one interval.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use skeg_etcd::messages::{Compact, Condition, Put, Range, Transaction};
+use tokio::time::{sleep, timeout};
+
+use super::Replica;
+use super::link::REQUEST_LIMIT;
+use crate::{Stored, Unavailable};
+
+/// It has no prefix, as a compaction concerns all of etcd.
+const KEY: Bytes = Bytes::from_static(b"compact_rev_key");
+
+/// What one look at the key found.
+#[derive(Clone, Copy)]
+struct Sighting {
+    written_at: u64,
+    revision: u64,
+}
+
+impl<O: Stored> Replica<O> {
+    pub(super) async fn compact_every(self: Arc<Self>, interval: Duration) {
+        let mut last = None;
+        loop {
+            let outcome =
+                timeout(REQUEST_LIMIT, self.take_turn(last)).await.unwrap_or_else(|_| Err(self.link.excuse()));
+            last = outcome.inspect_err(|error| tracing::warn!("cannot compact: {error}")).ok();
+            sleep(interval).await;
+        }
+    }
+
+    async fn take_turn(&self, last: Option<Sighting>) -> Result<Sighting, Unavailable> {
+        if let Some(Sighting { written_at, revision }) = last {
+            let put = Put { key: KEY, value: revision.to_string().into(), lease: 0 };
+            let claim = Transaction { conditions: vec![Condition::at(KEY, written_at)], operations: vec![put.into()] };
+            if self.link.insist(&claim).await?.succeeded {
+                // An operator, or etcd itself, may have compacted further.
+                let outcome = self.link.connection().await?.call(&Compact { revision }).await;
+                outcome.or_else(|error| if error.is_compacted() { Ok(()) } else { Err(Unavailable::etcd(error)) })?;
+            }
+        }
+        let found = self.link.insist(&Range { key: KEY, ..Range::default() }).await?;
+        Ok(Sighting { written_at: found.kvs.first().map_or(0, |kv| kv.mod_revision), revision: found.header.revision })
+    }
+}

@@ -1,0 +1,148 @@
+//! The task that keeps memory up to date: it chooses a member, loads, watches, and moves on when that member fails.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustls::ClientConfig;
+use skeg_etcd::messages::{Watch, WatchReply, WatchedRange};
+use skeg_etcd::{Connection, Endpoint, Replies};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::link::{self, REQUEST_LIMIT, RETRY_DELAY};
+use super::{Etcd, Replica};
+use crate::{Stored, Unavailable};
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a member may take to answer a read before the next is tried.
+const MEMBER_LIMIT: Duration = Duration::from_secs(3);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// As both ends of a range, it means every key.
+const EVERYTHING: Bytes = Bytes::from_static(b"\0");
+
+/// Why following stopped.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Lost {
+    #[error(transparent)]
+    Failed(#[from] skeg_etcd::Error),
+    #[error("it did not answer in time")]
+    Slow(#[from] tokio::time::error::Elapsed),
+    #[error("its objects could not be decoded: {0}")]
+    Interrupted(#[from] tokio::task::JoinError),
+    #[error("it ended the watch of all its keys: {0:?}")]
+    Cancelled(String),
+    #[error("its watch brings no events")]
+    Stalled,
+    #[error("it no longer has the changes that this server has missed")]
+    History,
+    #[error("it is another cluster than the one that this server started on; restart this server if that is meant")]
+    Foreign,
+    #[error("it has gone back from revision {0} to {1}, so it was restored or replaced; restart this server")]
+    Rewound(u64, u64),
+}
+
+/// What is remembered from one member to the next.
+#[derive(Default)]
+struct Past {
+    cluster: Option<u64>,
+    is_loaded: bool,
+    stalled_at: Option<u64>,
+    /// How many tries have failed since one worked.
+    failures: usize,
+}
+
+impl<O: Stored> Replica<O> {
+    pub(super) async fn follow(self: Arc<Self>, etcd: Etcd) {
+        let (mut past, endpoints) = (Past::default(), &etcd.endpoints);
+        for endpoint in endpoints.iter().cycle() {
+            let tls = etcd.tls.as_ref().map(|current| current());
+            let Err(lost) = self.follow_member(endpoint, tls.as_deref(), &mut past).await;
+            past.failures += 1;
+            if past.failures <= endpoints.len() || matches!(lost, Lost::Rewound(..)) {
+                tracing::warn!("cannot use etcd at {endpoint}: {lost}");
+            }
+            match lost {
+                Lost::Rewound(..) => return self.link.end(Unavailable::etcd(lost)),
+                Lost::History => past.is_loaded = false,
+                // What two watches in a row did not bring will never come.
+                Lost::Stalled => past.is_loaded = past.stalled_at.replace(self.head()) != Some(self.head()),
+                _ => {}
+            }
+            self.link.set_down(Unavailable::etcd(lost));
+            let rounds = u32::try_from((past.failures - 1) / endpoints.len()).unwrap_or(u32::MAX);
+            sleep(RETRY_DELAY.saturating_mul(rounds).min(LONGEST_RETRY_DELAY)).await;
+        }
+    }
+
+    async fn follow_member(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        tls: Option<&ClientConfig>,
+        past: &mut Past,
+    ) -> Result<Infallible, Lost> {
+        let connection = timeout(MEMBER_LIMIT, Connection::open(endpoint, tls)).await??;
+        let header = timeout(MEMBER_LIMIT, link::probe(&connection)).await??;
+        if *past.cluster.get_or_insert(header.cluster_id) != header.cluster_id {
+            return Err(Lost::Foreign);
+        }
+        if header.revision < self.head() {
+            return Err(Lost::Rewound(self.head(), header.revision));
+        }
+        if !past.is_loaded {
+            self.link.set_loading();
+            self.load(&connection, header.revision).await?;
+            past.is_loaded = true;
+        }
+        // It starts one revision early: compacting at a revision can drop that revision's deletions without a word.
+        let create = WatchedRange { key: EVERYTHING, range_end: EVERYTHING, start_revision: self.head() };
+        let mut replies = timeout(MEMBER_LIMIT, connection.stream(&Watch { create })).await??;
+        timeout(MEMBER_LIMIT, next_reply(&mut replies)).await??;
+
+        if std::mem::take(&mut past.failures) > 0 {
+            tracing::info!("following etcd at {endpoint}");
+        }
+        self.link.set_up(connection.clone());
+        tokio::select! {
+            lost = self.take_events(&connection, replies) => lost,
+            lost = self.keep_probing(&connection) => lost,
+        }
+    }
+
+    async fn take_events(&self, connection: &Connection, mut replies: Replies<WatchReply>) -> Result<Infallible, Lost> {
+        loop {
+            let (mut events, head) = (next_reply(&mut replies).await?.events, self.head());
+            events.retain(|event| event.kv.mod_revision > head);
+            let mut revisions = events.iter().map(|event| event.kv.mod_revision);
+            let last = revisions.try_fold(head, |last, next| (last..=last + 1).contains(&next).then_some(next));
+            self.apply(connection, events, last.ok_or(Lost::History)?).await?;
+        }
+    }
+
+    /// A member that is paused or cut off keeps its connections, and its watches just fall silent.
+    async fn keep_probing(&self, connection: &Connection) -> Result<Infallible, Lost> {
+        let mut behind: Option<(u64, Instant)> = None;
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            let revision = match timeout(MEMBER_LIMIT, link::probe(connection)).await? {
+                // An election ends the reads that are waiting, even at a member that is well.
+                Err(error) if error.is_passing() => timeout(MEMBER_LIMIT, link::probe(connection)).await??.revision,
+                outcome => outcome?.revision,
+            };
+            let head = self.head();
+            behind = behind.filter(|&(at, _)| at == head).or((head < revision).then(|| (head, Instant::now())));
+            if behind.is_some_and(|(_, since)| since.elapsed() > REQUEST_LIMIT) {
+                return Err(Lost::Stalled);
+            }
+            self.shared.publish(&self.options, |_, _| {});
+        }
+    }
+}
+
+async fn next_reply(replies: &mut Replies<WatchReply>) -> Result<WatchReply, Lost> {
+    match replies.next().await? {
+        Some(reply) if reply.compact_revision > 0 => Err(Lost::History),
+        Some(reply) if !reply.canceled => Ok(reply),
+        reply => Err(Lost::Cancelled(reply.unwrap_or_default().cancel_reason)),
+    }
+}

@@ -1,0 +1,73 @@
+//! Between the keys and objects in memory, and the keys and values in etcd.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Transformer, Unsealed};
+
+/// What the keys in memory start with, whatever the prefix in etcd is.
+const ROOT: &str = "/registry";
+
+/// The form that objects have in etcd, where other programs read and write them too.
+pub trait Codec<O>: Send + Sync {
+    /// The start of `key` that names its collection. `None` leaves the key alone, as some other program's.
+    fn collection<'a>(&self, key: &'a str) -> Option<&'a str>;
+
+    fn encode(&self, collection: &str, object: &O) -> Result<Bytes, String>;
+
+    fn decode(&self, collection: &str, value: &[u8]) -> Result<O, String>;
+}
+
+pub(crate) struct Format<O> {
+    /// Empty, or with a slash at its start and none at its end.
+    prefix: String,
+    codec: Arc<dyn Codec<O>>,
+    transformer: Option<Arc<dyn Transformer>>,
+}
+
+impl<O> Format<O> {
+    pub(crate) fn new(prefix: &str, codec: Arc<dyn Codec<O>>, transformer: Option<Arc<dyn Transformer>>) -> Self {
+        let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
+        Self { prefix, codec, transformer }
+    }
+
+    /// The first key under the prefix, and the first after it.
+    pub(crate) fn range(&self) -> (Bytes, Bytes) {
+        (format!("{}/", self.prefix).into(), format!("{}0", self.prefix).into())
+    }
+
+    /// The collection and the key in memory, for a key in etcd that is the store's.
+    pub(super) fn locate(&self, key: &[u8]) -> Option<(String, String)> {
+        let rest = str::from_utf8(key).ok()?.strip_prefix(&self.prefix).filter(|rest| rest.starts_with('/'))?;
+        let key = [ROOT, rest].concat();
+        Some((self.codec.collection(&key)?.to_owned(), key))
+    }
+
+    /// The key in etcd, unless it would not be read back into this collection.
+    pub(crate) fn key(&self, collection: &str, key: &str) -> Result<String, String> {
+        let rest = key.strip_prefix(ROOT).filter(|_| self.codec.collection(key) == Some(collection));
+        Ok([&self.prefix, rest.ok_or_else(|| format!("the key {key:?} has no place in etcd"))?].concat())
+    }
+
+    /// The value for etcd, and what it will be read as. So nothing is written that cannot be read.
+    pub(crate) fn encode(&self, collection: &str, key: &str, object: &O) -> Result<(Bytes, O), String> {
+        let (key, plain) = (self.key(collection, key)?, self.codec.encode(collection, object)?);
+        let read_back = self.codec.decode(collection, &plain)?;
+        let sealed = self.transformer.as_ref().map(|it| it.seal(collection, &key, &plain)).transpose()?;
+        Ok((sealed.flatten().unwrap_or(plain), read_back))
+    }
+
+    /// The object, and whether it would be sealed in another way now.
+    pub(super) fn decode(&self, collection: &str, key: &str, value: &Bytes) -> Result<(O, bool), String> {
+        let decode = || {
+            let Unsealed { plain, is_stale } = match &self.transformer {
+                Some(transformer) => transformer.unseal(collection, &self.key(collection, key)?, value)?,
+                None => Unsealed { plain: value.clone(), is_stale: false },
+            };
+            Ok((self.codec.decode(collection, &plain)?, is_stale))
+        };
+        catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("decoding it panicked".into()))
+    }
+}

@@ -1,0 +1,91 @@
+//! A throwaway etcd cluster on loopback.
+
+use std::fs::{self, File};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use skeg_etcd::messages::Range;
+use skeg_etcd::{Connection, Endpoint};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::server::free_ports;
+
+const LIMIT: Duration = Duration::from_secs(60);
+
+/// The program, which `ETCD` can name in place of the one on the PATH.
+pub(crate) fn program() -> Command {
+    Command::new(std::env::var_os("ETCD").unwrap_or_else(|| "etcd".into()))
+}
+
+/// Dropping it kills its members and removes their data.
+pub(crate) struct Etcd {
+    /// Each with its port for clients, after which comes that for peers.
+    members: Vec<(u16, Option<Child>)>,
+    folder: TempDir,
+}
+
+impl Etcd {
+    pub(crate) async fn start(members: usize) -> Result<Self> {
+        let members = (0..members).map(|_| Ok((free_ports()?, None))).collect::<Result<_>>()?;
+        let mut etcd = Self { members, folder: TempDir::with_prefix("skeg-etcd-")? };
+        etcd.revive().await?;
+        Ok(etcd)
+    }
+
+    pub(crate) fn url(&self, member: usize) -> String {
+        format!("http://127.0.0.1:{}", self.members[member].0)
+    }
+
+    /// The flag that names all members, for Skeg or upstream.
+    pub(crate) fn flag(&self) -> String {
+        format!("--etcd-servers={}", Vec::from_iter((0..self.members.len()).map(|member| self.url(member))).join(","))
+    }
+
+    pub(crate) async fn connect(&self, member: usize) -> Result<Connection> {
+        Ok(Connection::open(&Endpoint::parse(&self.url(member), false).context("it has no URL")?, None).await?)
+    }
+
+    /// Starts the members that are not running, and waits until all answer.
+    pub(crate) async fn revive(&mut self) -> Result<()> {
+        for member in 0..self.members.len() {
+            if self.members[member].1.is_none() {
+                self.members[member].1 = Some(self.spawn(member)?);
+            }
+        }
+        for member in 0..self.members.len() {
+            let ready = timeout(LIMIT, self.wait_for(member)).await.map_err(Into::into).flatten();
+            let log = || fs::read_to_string(self.folder.path().join(format!("{member}.log"))).unwrap_or_default();
+            ready.with_context(|| format!("etcd did not become ready:\n{}", log()))?;
+        }
+        Ok(())
+    }
+
+    fn spawn(&self, member: usize) -> Result<Child> {
+        let peer = |member: usize| format!("http://127.0.0.1:{}", self.members[member].0 + 1);
+        let peers = Vec::from_iter((0..self.members.len()).map(|member| format!("{member}={}", peer(member))));
+        let (name, mut etcd) = (member.to_string(), program());
+        etcd.args(["--name", &name, "--data-dir", &name, "--initial-cluster", &peers.join(",")])
+            .args(["--listen-client-urls", &self.url(member), "--advertise-client-urls", &self.url(member)])
+            .args(["--listen-peer-urls", &peer(member), "--initial-advertise-peer-urls", &peer(member)])
+            .args(["--logger", "zap", "--log-level", "warn"]);
+        let log = File::create(self.folder.path().join(format!("{member}.log")))?;
+        Ok(etcd.current_dir(&self.folder).stdin(Stdio::null()).stderr(log).kill_on_drop(true).spawn()?)
+    }
+
+    async fn wait_for(&mut self, member: usize) -> Result<()> {
+        loop {
+            if let Some(status) = self.members[member].1.as_mut().map(Child::try_wait).transpose()?.flatten() {
+                bail!("it ended with {status}");
+            }
+            if let Ok(connection) = self.connect(member).await
+                && connection.call(&Range { key: "/".into(), ..Range::default() }).await.is_ok()
+            {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
