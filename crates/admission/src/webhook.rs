@@ -10,7 +10,7 @@ mod validating;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skeg_egress::{Destination, Egress, Limits};
+use skeg_egress::{Destination, Egress, Limits, Withheld};
 use skeg_object::{Status, Str, Value};
 use skeg_registry::{Attempt, Cache, WebhookOutcome};
 use skeg_schema::View;
@@ -76,6 +76,11 @@ impl Configurations {
         object: Option<&Value>,
     ) -> Result<Option<Match<'a>>> {
         let (Webhook { name, destination, .. }, found) = (webhook, webhook.find(attempt, object).await?);
+        if let Some(seal) = self.egress.seal().filter(|_| found.is_some()) {
+            seal.note(Withheld::Admission(name.clone()));
+            attempt.call.warn(format!("skipped the webhook {name:?}: this is a copy of a cluster"));
+            return Ok(None);
+        }
         if found.is_some() && !self.is_strict && self.egress.is_simulated(destination) {
             attempt.call.warn(format!("skipped the webhook {name:?}: only simulated pods could serve {destination}"));
             return Ok(None);

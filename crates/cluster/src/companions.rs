@@ -44,14 +44,15 @@ impl Companions {
             elections: JoinSet::new(),
             tasks: JoinSet::new(),
         };
-        let grace_period = self.node_grace_period;
+        let (grace_period, unseen) = (self.node_grace_period, settings.as_ref().and_then(|it| it.unseen.clone()));
+        let simulator_on = move |connection: &_| Simulator::new(connection, grace_period).in_copy(unseen.clone());
         if let Some(count) = self.simulated_nodes {
-            let simulator = Simulator::new(connection, grace_period);
+            let simulator = simulator_on(connection);
             // A webhook that refuses them must not keep its cluster from starting.
             if let Err(error) = simulator.add_nodes(count).await {
                 tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
             }
-            let start = move |connection: &_, tasks: &mut _| Simulator::new(connection, grace_period).start(tasks);
+            let start = move |connection: &_, tasks: &mut _| simulator_on(connection).start(tasks);
             running.add("skeg-simulator", simulator.user().clone(), start);
         }
         let user = |name| skeg_auth::names::authenticated(User::new(name, &[]));

@@ -23,4 +23,6 @@ pub struct Config {
     /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says otherwise.
     pub toleration_seconds: [i64; 2],
     pub companions: Companions,
+    /// Set if it is a copy of another cluster.
+    pub copied: Option<crate::Copied>,
 }

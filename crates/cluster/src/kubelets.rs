@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use skeg_auth::{FileError, Reloading, Unusable, only_certificates};
 use skeg_egress::{Egress, EgressError, check_identity, check_roots};
-use skeg_registry::Store;
 use skeg_resources::streams::{self, Pem};
 use skeg_server::Streams;
 
@@ -40,12 +39,12 @@ impl Found {
         }))
     }
 
-    pub(crate) fn streams(self, store: &Store, keys: &Keys) -> Result<Streams, StartError> {
+    pub(crate) fn streams(self, egress: Egress, keys: &Keys) -> Result<Streams, StartError> {
         let mut kubelets = self.0;
         if let (None, Some(own)) = (&kubelets.identity, &keys.own) {
             kubelets.identity = Some(Reloading::fixed(own.kubelet_client.to_pem().as_bytes().into()));
         }
-        Ok(Streams { egress: Egress::new(store), kubelets })
+        Ok(Streams { egress, kubelets })
     }
 }
 

@@ -5,6 +5,7 @@ mod aggregation;
 mod bootstrap;
 mod companions;
 mod config;
+mod copy;
 mod error;
 mod identity;
 mod keys;
@@ -30,9 +31,10 @@ pub use skeg_identity::{
     Mode as AuthorizationMode, OidcSettings, ReviewVersion, SIGNING_ALGORITHMS, WebhookSettings, invite,
 };
 pub use skeg_kinds::net::Cidr;
+use skeg_object::Value;
 pub use skeg_object::formats::parse_bool;
 pub use skeg_registry::Config as RegistryConfig;
-use skeg_registry::Store;
+use skeg_registry::Registry;
 pub use skeg_resources::services::Ranges;
 pub use skeg_scheduler::Profile as SchedulerProfile;
 pub use skeg_server::{Connections, Limits, VERSION};
@@ -44,6 +46,7 @@ pub use self::accounts::Accounts;
 pub use self::aggregation::Aggregation;
 pub use self::companions::Companions;
 pub use self::config::Config;
+pub use self::copy::{Copied, LeftOut};
 pub use self::error::StartError;
 pub use self::identity::Identity;
 pub use self::keys::KeySource;
@@ -58,7 +61,7 @@ pub use self::storage::{Etcd, Storage};
 pub struct Cluster {
     url: String,
     kubeconfig: PathBuf,
-    store: Store,
+    registry: Arc<Registry>,
     _lock: Option<skeg_store::FolderLock>,
     presence: Presence,
     audit: Option<Arc<audit::Audit>>,
@@ -71,7 +74,13 @@ pub struct Cluster {
 impl Cluster {
     /// Returns once the cluster is ready, and its kubeconfig is written if it has keys of its own.
     pub async fn start(config: &Config) -> Result<Self, StartError> {
+        Self::start_holding(config, Vec::new()).await.map(|(cluster, _)| cluster)
+    }
+
+    /// Starts a [copy](Config::copied) with the objects of its source.
+    pub async fn start_holding(config: &Config, objects: Vec<Value>) -> Result<(Self, Vec<LeftOut>), StartError> {
         // Whatever can be refused comes before the first change to the folder.
+        copy::check(config)?;
         let found = wiring::Found::read(config)?;
         let (listener, addresses) = config.serving.listen()?;
         let options =
@@ -85,26 +94,35 @@ impl Cluster {
             publishes_endpoints: config.serving.publishes_endpoints,
         };
         let (server, settings) = wiring::parts(config, &store, found, &addresses, &network)?;
+        let registry = server.registry.clone();
+        let left_out = copy::import(&registry, objects).await.map_err(StartError::Bootstrap)?;
         let trust = PublishedTrust(server.authenticator.clone());
-        let published = || trust.repair(&server.registry);
-        bootstrap::seed(&server.registry, &network, published).await.map_err(StartError::Bootstrap)?;
+        let published = || trust.repair(&registry);
+        bootstrap::seed(&registry, &network, published).await.map_err(StartError::Bootstrap)?;
 
         let mut background = JoinSet::new();
-        background.spawn(skeg_resources::definitions::run(server.registry.clone()));
-        background.spawn(skeg_resources::flow_control::run(server.registry.clone()));
-        background.spawn(trust.keep(server.registry.clone()));
+        background.spawn(skeg_resources::definitions::run(registry.clone()));
+        background.spawn(skeg_resources::flow_control::run(registry.clone()));
+        background.spawn(trust.keep(registry.clone()));
         if store.is_shared() {
-            background.spawn(skeg_resources::services::free_leaks(server.registry.clone()));
+            background.spawn(skeg_resources::services::free_leaks(registry.clone()));
         }
-        let presence = Presence::announce(&server.registry, &network).await;
-        background.spawn(bootstrap::keep(server.registry.clone(), network));
-        let connection = Connection::local(server.registry.clone());
-        background.spawn(server.aggregator.clone().run(connection.clone()));
+        let presence = Presence::announce(&registry, &network).await;
+        background.spawn(bootstrap::keep(registry.clone(), network));
+        let connection = Connection::local(registry.clone());
+        // A copy could only find every aggregated API down, and so keeps what its source had found.
+        if config.copied.is_none() {
+            background.spawn(server.aggregator.clone().run(connection.clone()));
+        }
         let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
-        Ok(Self { url, kubeconfig, store, _lock, presence, audit, stop, server, background, companions })
+        Ok((Self { url, kubeconfig, registry, _lock, presence, audit, stop, server, background, companions }, left_out))
+    }
+
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.registry
     }
 
     pub fn url(&self) -> &str {
@@ -125,7 +143,7 @@ impl Cluster {
         self.background.shutdown().await;
         let close = move || {
             self.audit.iter().for_each(|audit| audit.flush());
-            self.store.close();
+            self.registry.store().close();
         };
         tokio::task::spawn_blocking(close).await.unwrap_or_default();
     }

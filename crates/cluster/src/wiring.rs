@@ -6,7 +6,7 @@ use skeg_aggregation::Aggregator;
 use skeg_auth::Authenticator;
 use skeg_auth::rbac::{self, Kind};
 use skeg_auth::service_account::Issuer;
-use skeg_egress::Egress;
+use skeg_egress::{Egress, Seal};
 use skeg_identity::Chain;
 use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
@@ -66,7 +66,7 @@ pub(crate) fn parts(
         address: addresses.external.clone(),
         documents: config.accounts.documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
-        streams: found.kubelets.streams(store, &keys)?,
+        streams: found.kubelets.streams(Egress::under(store, seal(config)), &keys)?,
         tls: keys.tls,
     };
     let settings = keys.own.map(|own| skeg_controllers::Settings {
@@ -77,13 +77,18 @@ pub(crate) fn parts(
         issuer: keys.issuer,
         pod_ranges: config.companions.pod_ranges.clone(),
         node_grace_period: config.companions.node_grace_period,
+        unseen: config.copied.as_ref().map(|copied| copied.unseen.clone()),
     });
     Ok((server, settings))
 }
 
+fn seal(config: &Config) -> Option<Seal> {
+    config.copied.as_ref().map(|copied| copied.seal.clone())
+}
+
 /// For what is behind a Service.
 fn egress(config: &Config, store: &Store) -> Egress {
-    Egress::new(store).dialling_endpoints(config.aggregation.dials_endpoints)
+    Egress::under(store, seal(config)).dialling_endpoints(config.aggregation.dials_endpoints)
 }
 
 fn plugins(

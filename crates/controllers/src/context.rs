@@ -6,6 +6,7 @@ use std::time::Duration;
 use skeg_aggregation::Aggregator;
 use skeg_auth::service_account::Issuer;
 use skeg_auth::{Authority, names};
+use skeg_client::simulation::Unseen;
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
 use skeg_kinds::net::Cidr;
 use skeg_object::User;
@@ -23,6 +24,8 @@ pub struct Settings {
     pub pod_ranges: Vec<Cidr>,
     /// How long a node may be silent before its state is unknown.
     pub node_grace_period: Duration,
+    /// Set if the cluster is a copy of another.
+    pub unseen: Option<Arc<Unseen>>,
 }
 
 pub(crate) struct Context {

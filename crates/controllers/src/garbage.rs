@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use skeg_client::resources::DEFINITIONS;
+use skeg_client::simulation::Unseen;
 use skeg_client::{
     Change, Client, Controller, DeleteOptions, Entry, Key, Next, Owner, Queue, Recorder, Resource, Result,
 };
@@ -38,11 +39,13 @@ struct Collector {
     recorder: Recorder,
     everything: Everything,
     queue: Queue<Item>,
+    unseen: Arc<Unseen>,
 }
 
 pub(crate) async fn run(context: Context) {
     let (client, recorder) = (context.client.clone(), context.recorder("garbage-collector-controller"));
-    let collector = Collector { client, recorder, everything: Everything::default(), queue: Queue::default() };
+    let unseen = context.settings.unseen.clone().unwrap_or_default();
+    let collector = Collector { client, recorder, everything: Everything::default(), queue: Queue::default(), unseen };
     let controller = Controller::with_queue(context.name, collector.queue.clone());
     tokio::join!(
         collector.everything.follow(&context.connection, |source, change| collector.hear(source, change)),
@@ -101,6 +104,9 @@ impl Collector {
 
     /// An owner of a kind that is not served is not known to be gone.
     fn standing(&self, dependent: &Entry, owner: &Owner) -> Result<Standing> {
+        if self.unseen.owners.contains(&owner.uid) {
+            return Ok(Standing::Present);
+        }
         let unknown =
             || Status::unavailable(format_args!("its owner's kind {} {} is not served", owner.api_version, owner.kind));
         let source = self.everything.of_kind(&owner.api_version, &owner.kind).ok_or_else(unknown)?;

@@ -127,6 +127,12 @@ impl Selection {
         Ok(Self((0..choices.len()).filter(|&index| choices[index].unwrap_or(all)).collect()))
     }
 
+    /// Leaves out the controllers that have these names.
+    pub fn without(mut self, names: &[&str]) -> Self {
+        self.0.retain(|&index| !CONTROLLERS[index].0.iter().any(|name| names.contains(name)));
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

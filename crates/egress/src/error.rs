@@ -16,6 +16,8 @@ pub enum EgressError {
     Destination(String),
     #[error("{host} is {what}; no process is behind it, so Skeg does not dial it")]
     Simulated { host: String, what: String },
+    #[error("this is a copy of a cluster, and opens no connection")]
+    Sealed,
     #[error("address not allowed")]
     NotRoutable,
     #[error("unable to load root certificates: {0}")]

@@ -8,6 +8,7 @@ mod outside;
 mod pool;
 mod remote;
 mod route;
+mod seal;
 mod simulated;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use self::outside::{Endpoint, Web};
 use self::pool::Pool;
 pub use self::remote::{Kubeconfig, KubeconfigError, Remote};
 pub use self::route::{Route, Security, is_routable};
+pub use self::seal::{Seal, Withheld};
 use self::simulated::Simulated;
 pub use self::trust::{check_identity, check_roots, client_config};
 
@@ -54,13 +56,21 @@ pub struct Egress {
 
 impl Egress {
     pub fn new(store: &Store) -> Self {
-        let simulated = Arc::new(Simulated::new(store));
+        Self::under(store, None)
+    }
+
+    pub fn under(store: &Store, seal: Option<Seal>) -> Self {
+        let simulated = Arc::new(Simulated { seal, ..Simulated::new(store) });
         Self { pool: Arc::new(Pool::avoiding(simulated.clone())), simulated, dials_endpoints: false }
     }
 
     /// Whether a Service is reached at one of its endpoints, for a machine on which cluster IPs lead nowhere.
     pub fn dialling_endpoints(self, dials_endpoints: bool) -> Self {
         Self { dials_endpoints, ..self }
+    }
+
+    pub fn seal(&self) -> Option<&Seal> {
+        self.simulated.seal.as_ref()
     }
 
     /// Fails if it is a Service that is missing, or has a cluster IP with nothing behind it.
@@ -79,9 +89,11 @@ impl Egress {
     }
 
     /// Whether it is a Service that only simulated pods could serve, in a cluster that has no real node.
+    /// Under a seal, anything is.
     pub fn is_simulated(&self, destination: &Destination) -> bool {
         let service = || destination.service(&self.simulated.services);
-        self.simulated.is_whole_cluster() && service().is_some_and(|service| self.simulated.backs(&service))
+        self.seal().is_some()
+            || (self.simulated.is_whole_cluster() && service().is_some_and(|service| self.simulated.backs(&service)))
     }
 
     /// The way to a destination as it is now. It has no client certificate.

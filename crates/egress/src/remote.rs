@@ -1,5 +1,6 @@
 //! Another cluster, reached by a kubeconfig.
 
+mod context;
 mod download;
 mod kubeconfig;
 mod watch;
@@ -24,6 +25,7 @@ use crate::pool::Pool;
 use crate::{EgressError, JSON, Limits};
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(70), answer_size: 256 << 20 };
+const PAGE: usize = 500;
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -35,9 +37,34 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub fn new(target: Kubeconfig) -> Self {
+        Self { target: Arc::new(target), pool: Arc::default() }
+    }
+
+    /// What `/version` says.
+    pub async fn version(&self) -> Result<Value> {
+        self.get("/version", JSON).await
+    }
+
+    /// Hands over the objects of a namespace, or of all, and returns their list's resourceVersion.
+    pub async fn list(&self, resource: &Resource, namespace: &str, mut take: impl FnMut(Value)) -> Result<String> {
+        let (path, mut token) = (path_of(resource, namespace, "", ""), String::new());
+        loop {
+            let mut page = self.get(&format!("{path}?limit={PAGE}&continue={}", escape(&token)), JSON).await?;
+            for item in page.entry("items").as_list_mut().into_iter().flatten() {
+                item.make_map().extend([("apiVersion", &resource.api_version), ("kind", &resource.kind)]);
+                take(item.take());
+            }
+            page["metadata"]["continue"].text().clone_into(&mut token);
+            if token.is_empty() {
+                return Ok(page.resource_version().to_owned());
+            }
+        }
+    }
+
     /// Uses the current context, and checks that the cluster answers to it.
     pub async fn connect(kubeconfig: &Path) -> Result<Connection, KubeconfigError> {
-        let remote = Self { target: Arc::new(Kubeconfig::load(kubeconfig)?), pool: Arc::default() };
+        let remote = Self::new(Kubeconfig::load(kubeconfig)?);
         remote.get("/api", JSON).await.map_err(|error| KubeconfigError::new(kubeconfig, error.message))?;
         Ok(Connection::new(Arc::new(remote)))
     }

@@ -9,16 +9,18 @@ use skeg_registry::{Cache, Collection, Object, Store, collection_of};
 use skeg_schema::api::core::v1::{Node, Service};
 use skeg_schema::api::discovery::v1::{Endpoint, EndpointSlice};
 
-use crate::EgressError;
+use crate::{EgressError, Seal};
 
 pub(crate) struct Simulated {
     /// `None` for a real one.
-    nodes: Cache<Option<Machine>>,
+    pub nodes: Cache<Option<Machine>>,
     pub services: Collection,
     pub slices: Collection,
+    /// With one, every address counts as simulated.
+    pub seal: Option<Seal>,
 }
 
-struct Machine {
+pub(crate) struct Machine {
     name: Str,
     /// IP addresses and host names.
     addresses: Vec<Str>,
@@ -40,6 +42,7 @@ impl Simulated {
             nodes: Cache::new(store, "", "nodes", machine),
             services: collection_of(store, "", "services"),
             slices: collection_of(store, "discovery.k8s.io", "endpointslices"),
+            seal: None,
         }
     }
 
@@ -51,6 +54,9 @@ impl Simulated {
 
     /// Fails if a name or an address leads to something simulated.
     pub(crate) fn check(&self, host: &str) -> Result<(), EgressError> {
+        if self.seal.is_some() {
+            return Err(EgressError::Sealed);
+        }
         if self.nodes.list("").iter().all(|node| node.is_none()) {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use skeg_object::{Status, Value, value};
 use skeg_registry::Attempt;
 
 pub use self::binding::Bindings;
-pub use self::eviction::Evictions;
+pub use self::eviction::{Evictions, budget_covers, check_eviction};
 use crate::Result;
 
 fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {

@@ -24,6 +24,11 @@ impl<'a> Candidate<'a> {
     pub fn new(tree: &'a Value) -> Self {
         Self { tree, pod: Pod::new(tree) }
     }
+
+    /// In the units of [`Host::free`].
+    pub fn request(&self, resource: &str) -> i128 {
+        self.pod.requests.get(resource)
+    }
 }
 
 pub struct Attempt<'a> {

@@ -91,7 +91,7 @@ pub fn decide(
 
 impl<'a> Attempt<'a> {
     fn placement(&self, host: &Host, is_last_resort: bool) -> Placement {
-        let warning = self.wishes.cordon_toleration().filter(|_| is_last_resort).map(|toleration| {
+        let warning = self.wishes.cordon_toleration.filter(|_| is_last_resort).map(|toleration| {
             let (node, toleration) = (host.name(), toleration.to_value());
             format!("Node {node} is cordoned, but no other node fits, and the toleration {toleration} allows it")
         });

@@ -24,7 +24,6 @@ use self::queue::Queue;
 use self::writes::Writer;
 use crate::reasons::Topics;
 use crate::snapshot::is_finished;
-use crate::snapshot::objects::Objects;
 use crate::snapshot::pod::Pod;
 use crate::{Candidate, Failure, Placement, Profile, Snapshot, decide};
 
@@ -58,8 +57,7 @@ struct Scheduler {
 pub async fn run(connection: Connection, profile: Profile) {
     let user = User::new("system:kube-scheduler", &["system:authenticated"]);
     let client = connection.client(Identity { user, field_manager: "kube-scheduler" });
-    let resources = Objects::resources().into_iter().chain([NODES, PODS]);
-    let informers: Vec<_> = resources.map(|resource| (resource, connection.informer(resource))).collect();
+    let informers: Vec<_> = Snapshot::resources().map(|resource| (resource, connection.informer(resource))).collect();
     for (_, informer) in &informers {
         informer.filled().await;
     }

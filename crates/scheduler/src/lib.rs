@@ -20,6 +20,7 @@ pub use self::attempt::{Attempt, Candidate};
 pub use self::decision::{Decision, Failure, Placement, decide};
 pub use self::driver::run;
 pub use self::reasons::Reason;
+pub use self::rules::node::cordon_toleration;
 pub use self::scores::{Score, WEIGHTS};
 pub use self::snapshot::{Host, Snapshot};
 

@@ -9,7 +9,8 @@ pub(crate) mod pod;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use skeg_client::Key;
+use skeg_client::resources::{NODES, PODS};
+use skeg_client::{Key, Resource};
 use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1 as core;
 
@@ -47,6 +48,11 @@ pub(crate) fn is_finished(pod: &Value) -> bool {
 }
 
 impl Snapshot {
+    /// Those that have a bearing on scheduling.
+    pub fn resources() -> impl Iterator<Item = &'static Resource> {
+        Objects::resources().into_iter().chain([NODES, PODS])
+    }
+
     /// Takes in an object, or a later state of it. Kinds that have no bearing on scheduling are ignored.
     pub fn insert(&mut self, object: &Value) {
         self.apply(object.kind(), &Key::of(object), object);

@@ -45,6 +45,7 @@ impl Script {
                 "missing-images" => script.missing_images = words(text).map(str::to_owned).collect(),
                 "containers" => script.containers = containers(pod, text)?,
                 "indexes" => indexes = Some(numbers(text)?),
+                "as-is" => {}
                 _ => return Err("a pod has no such annotation"),
             }
             Ok(())

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use skeg_client::resources::NODES;
+use skeg_client::simulation::Unseen;
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource, Result};
 use skeg_object::User;
 use tokio::task::JoinSet;
@@ -28,6 +29,8 @@ pub struct Simulator {
     client: Client,
     fleet: Arc<Fleet>,
     heartbeat: Duration,
+    /// Set in a copy of a cluster.
+    unseen: Option<Arc<Unseen>>,
 }
 
 impl Simulator {
@@ -39,11 +42,21 @@ impl Simulator {
             client: connection.client(Identity { user, field_manager: FIELD_MANAGER }),
             fleet: Arc::new(Fleet::new(connection.informer(NODES))),
             heartbeat: (grace_period / 3).max(Duration::from_millis(100)),
+            unseen: None,
         }
     }
 
     pub fn user(&self) -> &User {
         self.client.user()
+    }
+
+    /// In a copy of a cluster, it also stands in for every provisioner of volumes.
+    pub fn in_copy(self, unseen: Option<Arc<Unseen>>) -> Self {
+        Self { unseen, ..self }
+    }
+
+    fn cannot_see(&self, resource: &Resource) -> bool {
+        self.unseen.as_ref().is_some_and(|unseen| unseen.kinds.contains(&resource.kind))
     }
 
     /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes with them.

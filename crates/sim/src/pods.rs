@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use skeg_client::resources::PODS;
+use skeg_client::simulation::is_left_as_is;
 use skeg_client::{Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Recorder, Result};
 use skeg_kinds::net::parse_ip;
 use skeg_object::{Str, Time};
@@ -93,6 +94,9 @@ impl Kubelet {
             return self.remove_if_deleted(&entry).await;
         }
         let found = entry.tree();
+        if is_left_as_is(&found) {
+            return Ok(Next::Never);
+        }
         let (script, complaints) = Script::of(&found);
         complain(&self.recorder, &found, complaints);
         let take_addresses = || self.take_addresses(&entry, &machine);

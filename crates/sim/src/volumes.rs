@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_client::resources::{CSI_DRIVERS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
-use skeg_client::simulation::{MARK, is_simulated};
+use skeg_client::simulation::{MARK, is_left_as_is, is_simulated};
 use skeg_client::{Client, Controller, Informer, Key, Next, Recorder, Resource, Result};
 use skeg_object::{Value, value};
 use skeg_schema::View;
@@ -31,7 +31,8 @@ pub(crate) async fn keep_class(simulator: Simulator) {
 
 /// The class is the default unless another is.
 pub(crate) async fn install_class(simulator: &Simulator) -> Result<()> {
-    if !simulator.fleet.has_simulated() {
+    let has_copied_classes = simulator.unseen.is_some() && !simulator.cannot_see(STORAGE_CLASSES);
+    if has_copied_classes || !simulator.fleet.has_simulated() {
         return Ok(());
     }
     let classes = simulator.informer(STORAGE_CLASSES);
@@ -75,7 +76,7 @@ pub(crate) async fn provision(simulator: Simulator) {
 impl Provisioner {
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let claim = self.claims.get(&key).filter(|claim| !claim.is_deleted).map(|claim| claim.tree());
-        let Some(claim) = claim else { return Ok(Next::Never) };
+        let Some(claim) = claim.filter(|claim| !is_left_as_is(claim)) else { return Ok(Next::Never) };
         let (outcome, failure) = match PersistentVolumeClaim::of(&claim).spec().volume_name().get() {
             "" => (self.create(&claim).await, "ProvisioningFailed"),
             volume => (self.modify(&claim, volume).await, "VolumeResizeFailed"),
@@ -86,7 +87,8 @@ impl Provisioner {
     async fn create(&self, claim: &Value) -> Result<()> {
         let (spec, name) = (PersistentVolumeClaim::of(claim).spec(), format!("pvc-{}", claim.uid()));
         let class = claim.annotation("volume.beta.kubernetes.io/storage-class").or(spec.storage_class_name().opt());
-        let is_asked = claim.annotation("volume.kubernetes.io/storage-provisioner") == Some(DRIVER);
+        let asked = claim.annotation("volume.kubernetes.io/storage-provisioner");
+        let is_asked = asked.is_some_and(|driver| driver == DRIVER || self.simulator.unseen.is_some());
         let class = self.classes.find("", class.unwrap_or_default()).filter(|_| is_asked);
         let Some(tree) = class.filter(|_| self.volumes.find("", &name).is_none()).map(|class| class.tree()) else {
             return Ok(());

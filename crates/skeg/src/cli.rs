@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::flags::ClusterFlags;
-use crate::{apiserver, envtest, flags, join_config, run, simulate, snapshot, up};
+use crate::{apiserver, envtest, explain, flags, join_config, run, simulate, snapshot, up};
 
 /// A Kubernetes 1.34 control plane in one binary
 #[derive(Parser)]
@@ -38,6 +38,8 @@ enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    #[command(flatten)]
+    Explain(explain::Command),
     /// Run the API server alone, with the flags and defaults of kube-apiserver
     Apiserver(apiserver::Flags),
     /// Fill a folder for KUBEBUILDER_ASSETS, and print the exports that make envtest use it
@@ -62,15 +64,17 @@ pub fn command_line() -> ExitCode {
     let own_level = match command {
         _ if verbose || v >= 3 => Level::DEBUG,
         Command::Apiserver(_) => Level::INFO,
+        Command::Explain(_) => Level::ERROR,
         _ => Level::WARN,
     };
     let levels = Targets::new().with_target("skeg", own_level).with_default(Level::ERROR);
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(log).with(levels).init();
 
+    let failure = if let Command::Explain(_) = command { explain::COULD_NOT_RUN } else { 1 };
     execute(command).unwrap_or_else(|error| {
         eprintln!("skeg: {}", error.to_string().replace(char::is_control, " "));
-        ExitCode::FAILURE
+        ExitCode::from(failure)
     })
 }
 
@@ -88,6 +92,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = match command {
         Command::Up(flags) => runtime.block_on(up::up(&flags)),
         Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command)),
+        Command::Explain(command) => runtime.block_on(command.run()),
         Command::Apiserver(flags) => runtime.block_on(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),
         Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),

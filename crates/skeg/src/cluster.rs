@@ -44,7 +44,7 @@ impl Cluster {
         let (config, folder) = flags.throwaway().map_err(Error::new)?;
         let runtime = crate::runtime().map_err(Error::new)?;
         let ((announce, ready), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
-        let live = move || match runtime.block_on(skeg_cluster::Cluster::start(&config)) {
+        let live = move || match runtime.block_on(flags.start(config)) {
             Err(error) => announce.send(Err(Error::new(error))).unwrap_or_default(),
             Ok(cluster) => {
                 announce.send(Ok((cluster.url().to_owned(), cluster.kubeconfig().to_owned()))).unwrap_or_default();

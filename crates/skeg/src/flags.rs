@@ -19,11 +19,13 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skeg_cluster::{Companions, Config, KeySource, Storage};
+use skeg_cluster::{Cluster, Companions, Config, KeySource, Storage};
+use skeg_explain::{Contents, Motion, Source};
 
 pub(crate) use self::companions::CompanionFlags;
 pub(crate) use self::etcd::EtcdFlags;
 pub(crate) use self::syntax::parse;
+use crate::explain::copy_of;
 
 /// Whose defaults count.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +87,7 @@ impl ServerFlags {
             admission: self.api.admission(defaults)?,
             toleration_seconds: self.api.toleration_seconds(),
             companions: companions.unwrap_or_default(),
+            copied: None,
         })
     }
 }
@@ -99,6 +102,17 @@ pub(crate) struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    pub(crate) async fn start(&self, config: Config) -> anyhow::Result<Cluster> {
+        if self.companions.from.is_empty() {
+            return Ok(Cluster::start(&config).await?);
+        }
+        let choose =
+            |contents: &mut Contents| contents.profile = self.companions.scheduler_profile.unwrap_or(contents.profile);
+        let replica = copy_of(&Source::Dump(self.companions.from.clone()), config, Motion::Running, choose).await?;
+        replica.remarks().for_each(|remark| tracing::warn!("{remark}"));
+        Ok(replica.cluster)
+    }
+
     /// For a cluster on any free port that, unless it is given a folder, leaves nothing behind.
     pub(crate) fn throwaway(&self) -> anyhow::Result<(Config, tempfile::TempDir)> {
         let folder = tempfile::TempDir::with_prefix("skeg-");

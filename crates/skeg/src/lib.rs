@@ -13,6 +13,7 @@ mod apiserver;
 mod cli;
 mod cluster;
 mod envtest;
+mod explain;
 mod flags;
 mod join_config;
 mod run;

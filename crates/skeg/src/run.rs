@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -11,7 +10,6 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
-use skeg_cluster::Cluster;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
@@ -19,10 +17,12 @@ use crate::flags::ClusterFlags;
 
 pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString]) -> anyhow::Result<ExitCode> {
     // From here on a signal goes to the command, and cannot leave the folder behind.
-    let signals = SignalsInfo::<WithOrigin>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let signals = forwarded_signals()?;
     let (config, _folder) = flags.throwaway()?;
-    let cluster = Cluster::start(&config).await?;
-    let outcome = supervise(command, cluster.kubeconfig(), signals).await;
+    let cluster = flags.start(config).await?;
+    let mut child = Command::new(&command[0]);
+    child.args(&command[1..]).env("KUBECONFIG", cluster.kubeconfig());
+    let outcome = supervise(child, signals).await;
     cluster.stop().await;
 
     // These are the codes that a shell would give.
@@ -35,12 +35,12 @@ pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString]) -> anyhow::R
     }))
 }
 
-async fn supervise(
-    command: &[OsString],
-    kubeconfig: &Path,
-    mut signals: SignalsInfo<WithOrigin>,
-) -> io::Result<ExitStatus> {
-    let mut child = Command::new(&command[0]).args(&command[1..]).env("KUBECONFIG", kubeconfig).spawn()?;
+pub(crate) fn forwarded_signals() -> io::Result<SignalsInfo<WithOrigin>> {
+    SignalsInfo::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])
+}
+
+pub(crate) async fn supervise(mut command: Command, mut signals: SignalsInfo<WithOrigin>) -> io::Result<ExitStatus> {
+    let mut child = command.spawn()?;
     let (sender, mut received) = mpsc::unbounded_channel();
     signals.pending().for_each(|early| sender.send(early.signal).unwrap_or_default());
     std::thread::spawn(move || {

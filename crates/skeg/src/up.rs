@@ -4,15 +4,13 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use skeg_cluster::Cluster;
-
 use crate::flags::ClusterFlags;
 use crate::shell;
 use crate::stop::StopSignals;
 
 pub(crate) async fn up(flags: &ClusterFlags) -> anyhow::Result<ExitCode> {
     let signals = StopSignals::listen()?;
-    let cluster = Cluster::start(&flags.config(Path::new(".skeg"), 6443)?).await?;
+    let cluster = flags.start(flags.config(Path::new(".skeg"), 6443)?).await?;
 
     let export = shell::export("KUBECONFIG", cluster.kubeconfig())?;
     // Nobody may be reading, and that is no reason to stop a cluster.

@@ -70,6 +70,11 @@ impl<'a> Backup<'a> {
         self.rows.len()
     }
 
+    /// Each as it was at rest.
+    pub fn values(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.rows.iter().map(|row| row.value)
+    }
+
     /// Fails unless a store with this transformer could load every record.
     pub fn check<O: Stored>(&self, transformer: &dyn Transformer) -> Result<(), OpenFailure> {
         self.rows.iter().try_for_each(|row| load::<O>(row, transformer).map(drop))

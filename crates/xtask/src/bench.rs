@@ -4,6 +4,7 @@
 
 mod flood;
 mod pods;
+mod rehearsal;
 mod table;
 mod usage;
 mod watcher;
@@ -48,6 +49,9 @@ pub(crate) struct Options {
     /// Measure only the Lease updates under a flood of lists
     #[arg(long)]
     flood_only: bool,
+    /// Measure only a rehearsal on the dump of a large cluster
+    #[arg(long)]
+    rehearsal: bool,
     /// A release build of Skeg to use in place of a fresh one
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
@@ -60,11 +64,14 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         optimised.args(["run", "--release", "--package", "xtask", "--"]).args(std::env::args_os().skip(1));
         return Err(optimised.exec()).context("cannot run cargo");
     }
-    install_upstream().await?;
+    let clients = install_upstream().await?;
     let skeg = match &options.built {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
+    if options.rehearsal {
+        return rehearsal::measure(&skeg, &clients).await;
+    }
     if !options.api_only && !options.flood_only && !sandbox::is_inside() {
         let built = options.built.is_none().then(|| ["--built".into(), skeg.into()]);
         return sandbox::rerun(std::env::args_os().skip(1).chain(built.into_iter().flatten()).collect()).await;

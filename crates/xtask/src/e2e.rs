@@ -5,6 +5,7 @@ mod alike;
 mod controllers;
 mod corpus;
 mod envtest;
+mod explain;
 mod kubeadm;
 mod leadership;
 mod nodes;
@@ -69,6 +70,8 @@ enum Suite {
     Aggregation,
     /// The suites of controller-runtime that use envtest; needs Go, and runs in a sandbox that needs root
     Envtest,
+    /// why, check, doctor and rehearse tell what upstream does; runs in a sandbox that needs root
+    Explain,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The workloads of the corpus end as they do on upstream; runs in a sandbox that needs root
@@ -85,7 +88,7 @@ impl Suite {
     /// Whether something in it dials, or listens on, more than loopback.
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
-            Self::Nodes | Self::Kubeadm | Self::Leadership | Self::Envtest | Self::Workloads => true,
+            Self::Nodes | Self::Kubeadm | Self::Leadership | Self::Envtest | Self::Explain | Self::Workloads => true,
             Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
             _ => false,
         }
@@ -202,6 +205,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Leadership => return leadership::run(setting, report).await,
         Suite::Aggregation => return aggregation::run(setting, report).await,
         Suite::Envtest => return envtest::run(setting, report).await,
+        Suite::Explain => return explain::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };

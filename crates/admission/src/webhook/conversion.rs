@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use skeg_egress::{Destination, Egress, Limits};
+use skeg_egress::{Destination, Egress, Limits, Withheld};
 use skeg_object::{Status, Value, value};
 use skeg_registry::{Converter, trace};
 use skeg_schema::View;
@@ -20,6 +20,7 @@ pub(crate) struct ConversionWebhooks(pub Egress);
 impl Converter for ConversionWebhooks {
     async fn convert(&self, webhook: &Value, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>> {
         let Some(first) = objects.first() else { return Ok(objects) };
+        self.0.seal().inspect(|seal| seal.note(Withheld::Conversion(first.kind().into())));
         let webhook = WebhookConversion::of(webhook);
         let destination = Destination::of(webhook.client_config().cast());
         let version = review::preferred_version(webhook.conversion_review_versions());

@@ -24,6 +24,8 @@ struct Binder {
     classes: Informer,
     pods: Informer,
     index: Mutex<Index>,
+    /// There the simulator also stands in for upstream's in-tree provisioners.
+    is_copy: bool,
 }
 
 #[derive(Default)]
@@ -41,7 +43,16 @@ pub(crate) async fn run(context: Context) {
     let [claims, volumes, classes, pods] =
         [VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES, PODS].map(|it| context.informer(it));
     let (client, recorder) = (context.client.clone(), context.recorder("persistentvolume-controller"));
-    let binder = Binder { client, recorder, claims, volumes, classes, pods, index: Mutex::default() };
+    let binder = Binder {
+        client,
+        recorder,
+        claims,
+        volumes,
+        classes,
+        pods,
+        index: Mutex::default(),
+        is_copy: context.settings.unseen.is_some(),
+    };
     // Volumes are the keys without a namespace.
     let reconcile = async |key: Key| match key.namespace.is_empty() {
         true => binder.reconcile_volume(&key).await.map(|()| Next::Never),

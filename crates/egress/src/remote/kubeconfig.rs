@@ -12,6 +12,7 @@ use crate::{Route, Security, check_identity, check_roots};
 
 /// Each changes whom to trust or to be, so none may be ignored.
 const UNSUPPORTED: [&str; 5] = ["proxy-url", "exec", "auth-provider", "username", "as"];
+const FILE_SETTINGS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 const HTTP_PORT: u16 = 80;
 
 #[derive(Debug, thiserror::Error)]
@@ -50,15 +51,13 @@ impl Kubeconfig {
 
     /// Also takes plain HTTP, over which no credential is sent, and `insecure-skip-tls-verify`.
     pub(crate) fn load_any(path: &Path) -> Result<Self, KubeconfigError> {
-        Self::read(path).map_err(|why| KubeconfigError::new(path, why))
+        read_file(path).and_then(|config| Self::of(&config)).map_err(|why| KubeconfigError::new(path, why))
     }
 
-    fn read(path: &Path) -> Result<Self, String> {
-        let text = std::fs::read(path).map_err(|error| error.to_string())?;
-        let config = skeg_schema::yaml::parse(&text).map_err(|error| error.to_string())?;
-        let context = named(&config, "context", &config["current-context"])?;
+    pub(super) fn of(config: &Value) -> Result<Self, String> {
+        let context = named(config, "context", &config["current-context"])?;
         let (cluster, user) =
-            (named(&config, "cluster", &context["cluster"])?, named(&config, "user", &context["user"])?);
+            (named(config, "cluster", &context["cluster"])?, named(config, "user", &context["user"])?);
         let is_set = |value: &Value| !value.is_null() && value.as_bool() != Some(false) && *value != "";
         if let Some(key) = UNSUPPORTED.iter().find(|&&key| is_set(&cluster[key]) || is_set(&user[key])) {
             return Err(format!(
@@ -72,7 +71,7 @@ impl Kubeconfig {
             return Ok(Self { server, route, path: uri.path().to_owned(), token: None });
         }
 
-        let read = |file: &str| match std::fs::read(path.with_file_name("").join(file)) {
+        let read = |file: &str| match std::fs::read(file) {
             Ok(bytes) => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec()),
             Err(error) => Err(format!("{file}: {error}")),
         };
@@ -113,8 +112,27 @@ impl Kubeconfig {
     }
 }
 
+/// With the paths in it made independent of its folder.
+pub(super) fn read_file(path: &Path) -> Result<Value, String> {
+    let text = std::fs::read(path).map_err(|error| error.to_string())?;
+    let mut config = skeg_schema::yaml::parse(&text).map_err(|error| error.to_string())?;
+    let anchor = |file: Option<&mut Value>| {
+        let file = file.filter(|file| !file.text().is_empty());
+        file.into_iter().for_each(|file| *file = (*path.with_file_name("").join(file.text()).to_string_lossy()).into());
+    };
+    for (list, kind) in [("clusters", "cluster"), ("users", "user")] {
+        for entry in config.get_mut(list).and_then(Value::as_list_mut).into_iter().flatten() {
+            let settings = entry.entry(kind);
+            FILE_SETTINGS.iter().for_each(|key| anchor(settings.get_mut(key)));
+            let command = settings.get_mut("exec").and_then(|plugin| plugin.get_mut("command"));
+            anchor(command.filter(|command| command.text().contains('/')));
+        }
+    }
+    Ok(config)
+}
+
 /// A webhook's file often has no users, or has one cluster without a name and no context.
-fn named<'a>(config: &'a Value, kind: &str, name: &Value) -> Result<&'a Value, String> {
+pub(super) fn named<'a>(config: &'a Value, kind: &str, name: &Value) -> Result<&'a Value, String> {
     let entries = config[format!("{kind}s").as_str()].items();
     match entries.iter().find(|entry| entry["name"].text() == name.text()) {
         Some(entry) => Ok(&entry[kind]),

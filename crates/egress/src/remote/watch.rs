@@ -14,7 +14,6 @@ use super::{LIMITS, Remote, escape, path_of};
 use crate::connection::Connection;
 use crate::{EgressError, JSON};
 
-const PAGE: usize = 500;
 const WATCH_TIME: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(1);
 const GONE: u16 = 410;
@@ -50,18 +49,10 @@ struct Follower {
 impl Follower {
     /// Returns the list's resourceVersion.
     async fn list(&self) -> Result<String> {
-        let (mut objects, mut token) = (Vec::new(), String::new());
-        loop {
-            let page =
-                self.remote.get(&format!("{}?limit={PAGE}&continue={}", self.path, escape(&token)), JSON).await?;
-            objects.extend(page["items"].items().iter().map(|item| self.encode(item.clone())));
-            page["metadata"]["continue"].text().clone_into(&mut token);
-            if token.is_empty() {
-                self.feed.replace(objects);
-                let version = Some(page.resource_version()).filter(|version| !version.is_empty());
-                return version.map(str::to_owned).ok_or_else(|| Status::internal("a list has no resourceVersion"));
-            }
-        }
+        let mut objects = Vec::new();
+        let version = self.remote.list(&self.resource, "", |item| objects.push(self.encode(item))).await?;
+        self.feed.replace(objects);
+        Some(version).filter(|it| !it.is_empty()).ok_or_else(|| Status::internal("a list has no resourceVersion"))
     }
 
     async fn watch(&self, version: &mut String) -> Result<()> {
@@ -108,9 +99,8 @@ impl Follower {
     }
 
     /// The items of a list come without their kind.
-    fn encode(&self, mut object: Value) -> Object {
+    fn encode(&self, object: Value) -> Object {
         let Resource { api_version, kind, .. } = &self.resource;
-        object.make_map().extend([("apiVersion", api_version), ("kind", kind)]);
         Object::transient(builtin::by_kind(api_version, kind).unwrap_or_else(PartialObjectMetadata::schema), &object)
     }
 }

@@ -44,7 +44,7 @@ impl Action for Evictions {
             let pod = pods.get("").await?.object.tree()?;
             let mut options = options.clone();
             let mut is_provisional = false;
-            match terms(registry, &pod).await? {
+            match terms(&pod, &budgets_in(registry, pod.namespace()).await?)? {
                 Terms::Free => {}
                 Terms::WhileIdle => {
                     pods.check_preconditions(&pod, &options)?;
@@ -64,34 +64,40 @@ impl Action for Evictions {
     }
 }
 
-async fn terms(registry: &Registry, pod: &Value) -> Result<Terms> {
+/// Fails as an eviction of the pod would now, among the budgets of its namespace.
+pub fn check_eviction<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<()> {
+    match terms(pod, budgets)? {
+        Terms::Charged(budget) => check_funds(PodDisruptionBudget::of(&budget)),
+        Terms::Free | Terms::WhileIdle => Ok(()),
+    }
+}
+
+pub fn budget_covers(budget: &Value, pod: &Value) -> bool {
+    let selector = PodDisruptionBudget::of(budget).spec().selector().value().map(LabelSelector::from_value);
+    matches!(selector, Some(Ok(selector)) if selector.matches(|key| pod.label(key)))
+}
+
+fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<Terms> {
     match Pod::of(pod).status().phase().get() {
         _ if Pod::of(pod).metadata().deletion_timestamp().is_set() => return Ok(Terms::Free),
         "Succeeded" | "Failed" => return Ok(Terms::Free),
         "Pending" => return Ok(Terms::WhileIdle),
         _ => {}
     }
-    let Some(budget) = budget_of(registry, pod).await? else { return Ok(Terms::Free) };
+    let mut budgets = budgets.into_iter().filter(|budget| budget_covers(budget, pod));
+    let Some(budget) = budgets.next().cloned() else { return Ok(Terms::Free) };
+    if budgets.next().is_some() {
+        return Err(Status::unclassified("This pod has more than one PodDisruptionBudget, so it cannot be evicted."));
+    }
     let (spec, status) = (PodDisruptionBudget::of(&budget).spec(), PodDisruptionBudget::of(&budget).status());
     let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
     let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
     Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") { Terms::WhileIdle } else { Terms::Charged(budget) })
 }
 
-async fn budget_of(registry: &Registry, pod: &Value) -> Result<Option<Value>> {
-    let budgets = registry.system("policy/v1", "poddisruptionbudgets", pod.namespace(), "")?;
-    let mut found = None;
-    for budget in budgets.list(&ListOptions::default()).await?.items {
-        let budget = budget.tree()?;
-        let selector = PodDisruptionBudget::of(&budget).spec().selector().value().map(LabelSelector::from_value);
-        let covers = matches!(selector, Some(Ok(selector)) if selector.matches(|key| pod.label(key)));
-        if covers && found.replace(budget).is_some() {
-            return Err(Status::unclassified(
-                "This pod has more than one PodDisruptionBudget, so it cannot be evicted.",
-            ));
-        }
-    }
-    Ok(found)
+async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> {
+    let budgets = registry.system("policy/v1", "poddisruptionbudgets", namespace, "")?;
+    budgets.list(&ListOptions::default()).await?.items.iter().map(|budget| budget.tree()).collect()
 }
 
 /// Takes one disruption from the budget, and notes the pod there so that the controller does not count it again.

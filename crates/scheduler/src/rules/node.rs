@@ -12,8 +12,14 @@ use crate::reasons::{Reason, Topics, Verdict};
 
 static CORDON: LazyLock<Value> = LazyLock::new(|| value!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
 
+/// The toleration that lets a pod onto a cordoned node.
+pub fn cordon_toleration(spec: PodSpec<'_>) -> Option<Toleration<'_>> {
+    spec.tolerations().iter().find(|&toleration| tolerates(toleration, Taint::of(&CORDON)))
+}
+
 pub(crate) struct Wishes<'a> {
     pub choice: NodeChoice,
+    pub cordon_toleration: Option<Toleration<'a>>,
     preferred: Vec<(Term, i64)>,
     tolerations: Vec<Toleration<'a>>,
 }
@@ -23,6 +29,7 @@ impl<'a> Wishes<'a> {
         let preferred = spec.affinity().node_affinity().preferred_during_scheduling_ignored_during_execution().iter();
         Self {
             choice: NodeChoice::of_pod(spec),
+            cordon_toleration: cordon_toleration(spec),
             preferred: preferred.map(|term| (Term::new(term.preference()), term.weight().get())).collect(),
             tolerations: spec.tolerations().iter().collect(),
         }
@@ -30,14 +37,9 @@ impl<'a> Wishes<'a> {
 
     pub(crate) fn filter(&self, host: &Host) -> Verdict {
         let check = |text: &'static str, fits| Reason::firm(text, Topics::NODES).unless(fits);
-        check("node(s) were unschedulable", !host.node.is_cordoned || self.cordon_toleration().is_some())?;
+        check("node(s) were unschedulable", !host.node.is_cordoned || self.cordon_toleration.is_some())?;
         check("node(s) had untolerated taint(s)", self.bears_taints(host))?;
         check("node(s) didn't match Pod's node affinity/selector", host.is_in(&self.choice))
-    }
-
-    /// The toleration that lets the pod onto a cordoned node.
-    pub(crate) fn cordon_toleration(&self) -> Option<Toleration<'a>> {
-        self.toleration(Taint::of(&CORDON))
     }
 
     fn toleration(&self, taint: Taint<'_>) -> Option<Toleration<'a>> {

@@ -73,6 +73,11 @@ impl Host {
         &self.name
     }
 
+    /// What no pod has requested of a resource: thousandths of a CPU, or else whole units.
+    pub fn free(&self, resource: &str) -> i128 {
+        self.node.allocatable.get(resource) - self.requested.get(resource)
+    }
+
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.node.labels[key].as_str()
     }

@@ -21,17 +21,20 @@ pub(super) struct Needs {
 struct Source {
     kind: &'static str,
     objects: Informer,
+    /// Whether one that is not there is taken to exist.
+    is_presumed: bool,
 }
 
 type Checked = Result<(), String>;
 
 impl Needs {
     pub(super) fn new(simulator: &Simulator) -> Self {
-        Self {
-            config_maps: Source { kind: "ConfigMap", objects: simulator.informer(CONFIG_MAPS) },
-            secrets: Source { kind: "Secret", objects: simulator.informer(SECRETS) },
-            claims: simulator.informer(VOLUME_CLAIMS),
-        }
+        let [config_maps, secrets] = [CONFIG_MAPS, SECRETS].map(|resource| Source {
+            kind: &resource.kind,
+            objects: simulator.informer(resource),
+            is_presumed: simulator.cannot_see(resource),
+        });
+        Self { config_maps, secrets, claims: simulator.informer(VOLUME_CLAIMS) }
     }
 
     pub(super) fn informers(&self) -> [&Informer; 3] {
@@ -121,8 +124,13 @@ impl Source {
         name: &str,
         keys: impl IntoIterator<Item = &'a str>,
     ) -> Result<Option<&'a str>, String> {
-        let not_found = || format!("{} {name:?} not found", self.kind.to_lowercase());
-        let tree = self.objects.find(namespace, name).ok_or_else(not_found)?.tree();
+        let Some(tree) = self.objects.find(namespace, name).map(|found| found.tree()) else {
+            return if self.is_presumed {
+                Ok(None)
+            } else {
+                Err(format!("{} {name:?} not found", self.kind.to_lowercase()))
+            };
+        };
         let object = ConfigMap::of(&tree);
         Ok(keys.into_iter().find(|key| !object.data().contains_key(key) && !object.binary_data().contains_key(key)))
     }

@@ -1,5 +1,6 @@
 //! The flags for what runs beside the API server.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use skeg_cluster::{Companions, Controllers, SchedulerProfile};
@@ -12,6 +13,9 @@ pub(crate) struct CompanionFlags {
     /// Run the API server alone, without a scheduler or controllers
     #[arg(long)]
     api_only: bool,
+    /// Start as a sealed copy, in memory, of the cluster in this dump or snapshot; may be repeated
+    #[arg(long, value_name = "DUMP")]
+    pub from: Vec<PathBuf>,
     /// How many simulated nodes to create, named node-1, node-2 and so on
     #[arg(long, value_name = "COUNT", default_value_t = 0, conflicts_with = "api_only")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
@@ -29,9 +33,9 @@ pub(crate) struct CompanionFlags {
     /// Run no scheduler
     #[arg(long)]
     no_scheduler: bool,
-    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod that tolerates it
-    #[arg(long, value_name = "skeg|upstream", default_value = "skeg", conflicts_with_all = ["api_only", "no_scheduler"])]
-    scheduler_profile: SchedulerProfile,
+    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod that tolerates it [skeg; with --from, the source's]
+    #[arg(long, value_name = "skeg|upstream", conflicts_with_all = ["api_only", "no_scheduler"])]
+    pub scheduler_profile: Option<SchedulerProfile>,
     /// Where nodes get the ranges for their pods: one range, or one of each IP family
     #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10", value_parser = ranges::families)]
     cluster_cidr: Families,
@@ -46,7 +50,7 @@ pub(crate) struct CompanionFlags {
 impl CompanionFlags {
     pub(crate) fn config(&self, is_on_etcd: bool) -> anyhow::Result<Companions> {
         Ok(Companions {
-            scheduler: (!self.api_only && !self.no_scheduler).then_some(self.scheduler_profile),
+            scheduler: (!self.api_only && !self.no_scheduler).then_some(self.scheduler_profile.unwrap_or_default()),
             controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
             pod_ranges: self.cluster_cidr.0.clone(),
             simulated_nodes: (!self.api_only).then_some(self.nodes),

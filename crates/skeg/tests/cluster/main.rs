@@ -11,6 +11,7 @@ mod credentials;
 mod drains;
 mod encryption;
 mod envtest;
+mod explain;
 mod formats;
 mod issuers;
 mod joining;

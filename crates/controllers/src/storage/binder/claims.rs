@@ -6,7 +6,7 @@ use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
 use skeg_client::{Entry, Key, Result};
 use skeg_kinds::core::claim::CLASS_ANNOTATION;
 use skeg_kinds::storage::is_default_class;
-use skeg_kinds::storage::matching::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, Volume};
+use skeg_kinds::storage::matching::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, NO_PROVISIONER, Volume};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -130,7 +130,7 @@ impl Binder {
     }
 
     async fn request_volume(&self, mut tree: Value, provisioner: &str) -> Result<()> {
-        if provisioner.starts_with("kubernetes.io/") {
+        if provisioner.starts_with("kubernetes.io/") && (!self.is_copy || provisioner == NO_PROVISIONER) {
             let why = format!("No volume fits this claim, and {provisioner} cannot make one: use a CSI driver");
             self.recorder.warning(&tree, "ProvisioningFailed", why);
         } else if tree.annotation(PROVISIONER_ANNOTATIONS[0]) != Some(provisioner) {

@@ -1,0 +1,86 @@
+//! A cluster that starts with the objects of another, and reaches nothing outside itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use skeg_client::simulation::Unseen;
+use skeg_egress::Seal;
+use skeg_object::{Status, Str, Value};
+use skeg_registry::{Encoded, Registry, StoreWrite};
+
+use crate::{Config, StartError, Storage};
+
+pub struct Copied {
+    pub seal: Seal,
+    pub unseen: Arc<Unseen>,
+}
+
+/// An object that could not be imported.
+pub struct LeftOut {
+    pub kind: Str,
+    pub name: Str,
+    pub why: String,
+}
+
+/// Refuses what would dial past the seal, or write the source's Secrets down.
+pub(crate) fn check(config: &Config) -> Result<(), StartError> {
+    let identity = &config.identity;
+    let flags = [
+        ("--etcd-servers", !matches!(config.storage, Storage::Memory)),
+        ("--oidc-issuer-url", identity.oidc.is_some()),
+        ("--authentication-config", identity.authentication_file.is_some()),
+        ("--authentication-token-webhook-config-file", identity.token_webhook.is_some()),
+        ("--authorization-webhook-config-file", identity.authorization_webhook.is_some()),
+        ("--authorization-config", identity.authorization_file.is_some()),
+        ("--strict-webhooks", config.companions.strict_webhooks),
+        ("--audit-log-path", config.production.audit_log.is_some()),
+    ];
+    match flags.into_iter().find(|&(_, is_set)| is_set && config.copied.is_some()) {
+        Some((flag, _)) => Err(StartError::flag(flag, "a copy stays in memory, and opens no connection")),
+        None => Ok(()),
+    }
+}
+
+/// Stores objects as they are, with their uids and statuses, past admission and validation. Of two with one name, the
+/// later counts.
+pub(crate) async fn import(registry: &Registry, objects: Vec<Value>) -> Result<Vec<LeftOut>, Status> {
+    let (definitions, others): (Vec<_>, _) =
+        objects.into_iter().partition(|it| it.kind() == "CustomResourceDefinition");
+    let mut left_out = Vec::new();
+    for objects in [definitions, others] {
+        let mut writes = BTreeMap::new();
+        for object in objects {
+            let (kind, name) = (Str::from(object.kind()), object.name().into());
+            match stage(registry, object).await {
+                Ok((key, write)) => drop(writes.insert(key, write)),
+                // The message would quote the value.
+                Err(_) if kind == "Secret" => left_out.push(LeftOut { kind, name, why: "it is malformed".to_owned() }),
+                Err(error) => left_out.push(LeftOut { kind, name, why: error.message }),
+            }
+        }
+        if !writes.is_empty() {
+            registry.store().commit(writes.into_values().collect()).await.map_err(Status::internal)?;
+        }
+    }
+    Ok(left_out)
+}
+
+async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreWrite), Status> {
+    let unserved = || Status::bad_request(format_args!("no definition serves it as {}", object.api_version()));
+    let resource = registry.catalog().of_kind(object.api_version(), object.kind());
+    let resource = resource.filter(|resource| !resource.storage_api_version.is_empty()).ok_or_else(unserved)?;
+    if object.name().is_empty() || resource.namespaced == object.namespace().is_empty() {
+        return Err(Status::bad_request("its name or its namespace is missing or out of place"));
+    }
+    let mut rules = resource.rules()?;
+    rules.schema.conform(&mut object).and_then(|_| rules.complete(&mut object)).map_err(Status::bad_request)?;
+    // A custom object stays in its version, as another might take a webhook.
+    let stored =
+        registry.catalog().of_kind(&resource.storage_api_version, &resource.kind).filter(|_| !resource.is_custom());
+    if let Some(stored) = stored.as_ref().filter(|stored| stored.api_version != resource.api_version) {
+        (object, rules) = (resource.convert_one(object, &stored.api_version).await?, stored.rules()?);
+    }
+    object.entry("metadata").remove("resourceVersion");
+    let key = resource.key(object.namespace(), object.name())?;
+    Ok((key.clone(), StoreWrite::create(resource.collection(), key, Encoded::new(rules.schema, &object))))
+}

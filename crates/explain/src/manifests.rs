@@ -1,0 +1,155 @@
+//! Objects in files of YAML or JSON, each with where it stands.
+
+mod lines;
+#[cfg(test)]
+mod tests;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use itertools::Itertools;
+use serde::de::IgnoredAny;
+use skeg_object::{Value, json};
+use skeg_schema::yaml;
+
+use crate::report::Place;
+
+const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+
+pub struct Manifest {
+    pub(crate) object: Value,
+    document: Rc<Document>,
+    /// Where the object is in its document, such as `items.3.`.
+    within: String,
+}
+
+/// The text between two lines of dashes, or one JSON value.
+pub(crate) struct Document {
+    pub start: Place,
+    pub text: String,
+}
+
+impl Manifest {
+    /// The line of a field such as `spec.ports[0].name`, or of the nearest above it that the file has.
+    pub(crate) fn place_of(&self, field: &str) -> Place {
+        let Document { start, text } = &*self.document;
+        let line = lines::line_of(text, &format!("{}{}", self.within, field.trim_start_matches('.')));
+        Place { line: start.line + line - 1, ..start.clone() }
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        self.place_of("kind")
+    }
+}
+
+/// Reads files, the files in folders, and for `-` the standard input. The error names each that cannot be read.
+pub fn read_manifests(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Manifest>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let found = files_in(path, is_recursive).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+        ensure!(!found.is_empty(), "{}: the folder has no .json, .yaml or .yml file", path.display());
+        files.extend(found);
+    }
+    let (read, failures): (Vec<_>, Vec<_>) = files.iter().map(|file| read_file(file)).partition_result();
+    ensure!(failures.is_empty(), "{}", failures.iter().join("; "));
+    Ok(read.into_iter().flatten().collect())
+}
+
+fn files_in(path: &Path, is_recursive: bool) -> std::io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?.iter().sorted_by_key(|it| it.file_name()) {
+        let path = entry.path();
+        if is_recursive && entry.file_type()?.is_dir() {
+            files.extend(files_in(&path, true)?);
+        } else if path.is_file() && path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known)) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+fn read_file(path: &Path) -> Result<Vec<Manifest>> {
+    let (file, mut bytes) = (path.display().to_string(), Vec::new());
+    let read = if file == "-" { std::io::stdin().read_to_end(&mut bytes).map(|_| bytes) } else { std::fs::read(path) };
+    parse(&file, &read.map_err(|error| anyhow!("{file}: {error}"))?)
+}
+
+pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+        bail!("{file}:{line}: this is not {}; save the file as UTF-8", encoding.name());
+    }
+    split(file, &text).into_iter().map(Document::objects).flatten_ok().collect()
+}
+
+pub(crate) fn split(file: &str, text: &str) -> Vec<Document> {
+    let starts = json_starts(text).unwrap_or_else(|| {
+        let is_marker = |at: &usize| text[at + 3..].chars().next().is_none_or(char::is_whitespace);
+        text.match_indices("\n---").map(|(at, _)| at + 1).filter(is_marker).collect()
+    });
+    let (bounds, mut line) = ([0].into_iter().chain(starts).chain([text.len()]), 1);
+    let documents = bounds.tuple_windows().map(|(from, to)| {
+        let start = Place { file: file.to_owned(), line, is_rendered: false };
+        line += text[from..to].matches('\n').count();
+        Document { start, text: text[from..to].to_owned() }
+    });
+    documents.collect()
+}
+
+/// Where each value but the first starts, if the text is a row of JSON objects.
+fn json_starts(text: &str) -> Option<Vec<usize>> {
+    let mut values =
+        text.trim_start().starts_with('{').then(|| serde_json::Deserializer::from_str(text).into_iter())?;
+    let mut ends = Vec::new();
+    while let Some(IgnoredAny) = values.next().transpose().ok()? {
+        ends.push(values.byte_offset());
+    }
+    ends.pop().map(|_| ends)
+}
+
+impl Document {
+    pub(crate) fn objects(self) -> Result<Vec<Manifest>> {
+        let tree = json::parse(self.text.as_bytes()).or_else(|_| self.parse_yaml())?;
+        let mut found = Vec::new();
+        collect(Manifest { object: tree, document: Rc::new(self), within: String::new() }, &mut found)?;
+        Ok(found)
+    }
+
+    fn parse_yaml(&self) -> Result<Value> {
+        yaml::parse(self.text.as_bytes()).map_err(|error| {
+            let Place { file, line: first, .. } = &self.start;
+            match error {
+                yaml::Error::Syntax(error) => anyhow!("{file}:{}: {}", first + error.marker().line() - 1, error.info()),
+                yaml::Error::Content { line, problem } => anyhow!("{file}:{}: {problem}", first + line - 1),
+                other => anyhow!("{file}:{first}: {other}"),
+            }
+        })
+    }
+}
+
+/// Opens lists, whose items may leave their kind to be understood.
+fn collect(mut manifest: Manifest, found: &mut Vec<Manifest>) -> Result<()> {
+    let object = &mut manifest.object;
+    let item_kind = object.kind().strip_suffix("List").filter(|_| object.name().is_empty()).map(str::to_owned);
+    if let Some(kind) = item_kind {
+        let mut items = object.remove("items").unwrap_or_default();
+        for (index, item) in items.as_list_mut().into_iter().flatten().enumerate() {
+            if item.kind().is_empty() && item.as_map().is_some() {
+                item.make_map().extend([("apiVersion", object.api_version()), ("kind", &kind)]);
+            }
+            let within = format!("{}items.{index}.", manifest.within);
+            collect(Manifest { object: item.take(), document: manifest.document.clone(), within }, found)?;
+        }
+    } else if !object.is_null() {
+        let is_typed = !object.api_version().is_empty() && !object.kind().is_empty();
+        ensure!(is_typed, "{}: this is no Kubernetes object, as it lacks apiVersion or kind", manifest.place());
+        found.push(manifest);
+    }
+    Ok(())
+}

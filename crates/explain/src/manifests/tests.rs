@@ -1,0 +1,80 @@
+use super::*;
+
+const CLEAN: &str = "# a comment
+---
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: a
+  labels: {example.com/x: y}
+data:
+  text: |
+    one
+    ---two
+--- # more
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: Pod, metadata: {name: b}}
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: c}
+  spec:
+    containers:
+    - name: first
+    - name: second
+      image: web
+---
+";
+
+fn objects(bytes: &[u8]) -> Vec<Value> {
+    parse("f", bytes).unwrap().into_iter().map(|manifest| manifest.object).collect()
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let (clean, windows) = (objects(CLEAN.as_bytes()), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
+    assert_eq!(clean.iter().map(Value::name).collect::<Vec<_>>(), ["a", "b", "c"]);
+    let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let row = clean.iter().join("\n").into_bytes();
+    for saved in [windows.into_bytes(), wide, row] {
+        assert_eq!(objects(&saved), clean);
+    }
+}
+
+#[test]
+fn the_items_of_a_typed_list_get_its_kind() {
+    let pods = objects(br#"{"kind": "PodList", "apiVersion": "v1", "items": [{"metadata": {"name": "a"}}]}"#);
+    assert_eq!((pods[0].api_version(), pods[0].kind()), ("v1", "Pod"));
+}
+
+#[test]
+fn a_field_is_found_on_its_line_or_else_on_its_parents() {
+    let manifests = parse("f", CLEAN.as_bytes()).unwrap();
+    for (index, field, line) in [
+        (0, "kind", 5),
+        (0, "metadata.labels[example.com/x]", 8),
+        (0, "immutable", 4),
+        (1, "spec", 17),
+        (2, "spec.containers[1].image", 25),
+        (2, "spec.containers[0].image", 23),
+        (2, r#".spec.containers[name="second"].image"#, 22),
+    ] {
+        assert_eq!(manifests[index].place_of(field).line, line, "{field}");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_named_with_its_line() {
+    for (tail, complaint) in [
+        (&b"a: b\n c: d\n"[..], "f:28: "),
+        (b"a:\n\tc: d\n", "f:28: "),
+        (b"\na: caf\xe9\n", "f:28: this is not UTF-8"),
+        (b"\nreplicas: 3\n", "f:28: this is no Kubernetes object"),
+        (b"just words", "f:27: this is no Kubernetes object"),
+    ] {
+        let error = parse("f", &[CLEAN.as_bytes(), tail].concat()).err().unwrap().to_string();
+        assert!(error.starts_with(complaint), "{error}");
+    }
+}

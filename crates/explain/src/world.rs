@@ -1,0 +1,205 @@
+//! A copy's objects at one moment. Each resource is decoded when it is first asked for.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use skeg_client::resources::{BUDGETS, DAEMON_SETS, EVENTS, JOBS, NODES, PODS, REPLICA_SETS};
+use skeg_client::{Key, Resource};
+use skeg_object::{Str, Value, split_api_version};
+use skeg_registry::{Object, Registry};
+use skeg_scheduler::{Profile, Snapshot};
+use skeg_schema::api::core::v1::{Event, NodeMut, Pod, PodMut};
+
+use crate::report::{Code, Finding, Subject};
+use crate::source::Contents;
+
+/// Owners may form a circle.
+const MAX_OWNERS: usize = 8;
+
+pub(crate) struct World {
+    pub tables: Vec<Table>,
+    pub profile: Profile,
+    unseen: BTreeSet<Str>,
+    /// The pods, ReplicaSets and Jobs, by the uid of their controller.
+    children: OnceCell<HashMap<Str, Vec<(&'static Resource, Key)>>>,
+    /// The warnings about each uid, the latest first.
+    warnings: OnceCell<HashMap<Str, Vec<Key>>>,
+    scheduling: OnceCell<RefCell<Snapshot>>,
+}
+
+pub(crate) struct Table {
+    pub resource: Arc<skeg_registry::Resource>,
+    /// By their keys in the store.
+    pub stored: BTreeMap<Arc<str>, Object>,
+    trees: OnceCell<BTreeMap<Key, Value>>,
+}
+
+impl Table {
+    pub(crate) fn objects(&self) -> &BTreeMap<Key, Value> {
+        let trees = || self.stored.values().filter_map(|object| object.tree().ok());
+        self.trees.get_or_init(|| trees().map(|tree| (Key::of(&tree), tree)).collect())
+    }
+
+    pub(crate) fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Value> {
+        let from = self.objects().range(Key::new(namespace, "")..);
+        from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, object)| object)
+    }
+}
+
+pub(crate) fn controller_of(object: &Value) -> Option<&Value> {
+    object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"].as_bool() == Some(true))
+}
+
+pub(crate) fn is_deleted(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub(crate) fn has_ended(pod: &Value) -> bool {
+    matches!(Pod::of(pod).status().phase().get(), "Succeeded" | "Failed")
+}
+
+pub(crate) fn node_name(pod: &Value) -> &str {
+    Pod::of(pod).spec().node_name().get()
+}
+
+/// Whether it belongs to its node, so that a drain leaves it alone.
+pub(crate) fn is_fixture(pod: &Value) -> bool {
+    controller_of(pod).is_some_and(|owner| owner.kind() == DAEMON_SETS.kind)
+        || pod.annotation(skeg_kinds::core::pod::MIRROR_ANNOTATION).is_some()
+}
+
+impl World {
+    pub(crate) fn of(registry: &Registry, source: &Contents) -> Self {
+        let resources = registry.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|it| it.1);
+        let resources = resources.filter(|it| !it.storage_api_version.is_empty() && it.group != "events.k8s.io");
+        let tables = resources.unique_by(|it| (it.group.clone(), it.plural.clone())).map(|resource| {
+            let snapshot = resource.collection().snapshot();
+            let stored = snapshot.iter().map(|record| (record.key.clone(), Object::from(&**record))).collect();
+            Table { resource, stored, trees: OnceCell::new() }
+        });
+        let (children, warnings, scheduling) = Default::default();
+        let (profile, unseen) = (source.profile, source.unseen.clone());
+        Self { tables: tables.collect(), profile, unseen, children, warnings, scheduling }
+    }
+
+    /// Whether an object of this resource that is not here is known not to exist.
+    pub(crate) fn knows(&self, resource: &Resource) -> bool {
+        !self.unseen.contains(&resource.kind)
+    }
+
+    pub(crate) fn table(&self, group: &str, kind: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.resource.kind == kind && table.resource.group == group)
+    }
+
+    pub(crate) fn all(&self, resource: &Resource) -> impl Iterator<Item = &Value> + use<'_> {
+        self.table(resource.group(), &resource.kind).into_iter().flat_map(|table| table.objects().values())
+    }
+
+    pub(crate) fn within<'a>(
+        &'a self,
+        resource: &Resource,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a Value> + use<'a> {
+        self.table(resource.group(), &resource.kind).into_iter().flat_map(move |table| table.within(namespace))
+    }
+
+    pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Option<&Value> {
+        self.table(resource.group(), &resource.kind)?.objects().get(&Key::new(namespace, name))
+    }
+
+    pub(crate) fn find(&self, subject: &Subject) -> Option<&Value> {
+        let table = self.table(&subject.group, &subject.kind)?;
+        let namespace = if table.resource.namespaced { &subject.namespace } else { "" };
+        table.objects().get(&Key::new(namespace, &subject.name))
+    }
+
+    pub(crate) fn node_of(&self, pod: &Value) -> Option<&Value> {
+        self.get(NODES, "", node_name(pod))
+    }
+
+    pub(crate) fn budgets_beside<'a>(&'a self, pod: &'a Value) -> impl Iterator<Item = &'a Value> {
+        self.within(BUDGETS, pod.namespace())
+    }
+
+    /// The pods, ReplicaSets and Jobs that it controls.
+    pub(crate) fn children(&self, owner: &Value) -> Vec<&Value> {
+        let index = self.children.get_or_init(|| {
+            let all = [PODS, REPLICA_SETS, JOBS].into_iter().flat_map(|of| self.all(of).map(move |child| (of, child)));
+            all.filter_map(|(of, child)| Some((controller_of(child)?["uid"].text().into(), (of, Key::of(child)))))
+                .into_group_map()
+        });
+        let children = index.get(owner.uid()).into_iter().flatten();
+        children.filter_map(|(resource, key)| self.get(resource, &key.namespace, &key.name)).collect()
+    }
+
+    /// The pods that it controls, directly or through others.
+    pub(crate) fn pods_of<'a>(&'a self, owner: &'a Value) -> Vec<&'a Value> {
+        let mut level = vec![owner];
+        for _ in 0..2 {
+            level = level
+                .into_iter()
+                .flat_map(|it| if it.kind() == PODS.kind { vec![it] } else { self.children(it) })
+                .collect();
+        }
+        level.into_iter().filter(|it| it.kind() == PODS.kind).collect()
+    }
+
+    pub(crate) fn owners(&self, object: &Value) -> Vec<Subject> {
+        let above = |object: &Value| {
+            let owner = controller_of(object)?;
+            let (group, kind) = (split_api_version(owner.api_version()).0.into(), owner.kind().into());
+            let named =
+                Subject { group, kind, namespace: object.namespace().into(), name: owner["name"].text().into() };
+            Some(self.find(&named).map_or(named, Subject::of))
+        };
+        std::iter::successors(above(object), |owner| above(self.find(owner)?)).take(MAX_OWNERS).collect()
+    }
+
+    pub(crate) fn finding(&self, code: Code, object: &Value, cause: impl Display) -> Finding {
+        Finding { owners: self.owners(object), ..Finding::new(code, object, cause) }
+    }
+
+    /// The reason and message of the latest warning of each reason, the latest first.
+    pub(crate) fn warnings(&self, object: &Value) -> impl Iterator<Item = (&str, &str)> + use<'_> {
+        let index = self.warnings.get_or_init(|| {
+            let time = |event: &Value| {
+                ["lastTimestamp", "eventTime"].map(|field| event[field].text().to_owned()).into_iter().max()
+            };
+            let warnings = self.all(EVENTS).filter(|event| Event::of(event).r#type() == "Warning");
+            let warnings = warnings.sorted_by_cached_key(|event| time(event)).rev();
+            warnings
+                .map(|event| (Event::of(event).involved_object().uid().get().into(), Key::of(event)))
+                .into_group_map()
+        });
+        let events =
+            index.get(object.uid()).into_iter().flatten().filter_map(|key| self.get(EVENTS, &key.namespace, &key.name));
+        events.map(|event| (Event::of(event).reason().get(), Event::of(event).message().get())).unique_by(|it| it.0)
+    }
+
+    fn scheduling(&self) -> &RefCell<Snapshot> {
+        self.scheduling.get_or_init(|| {
+            let mut snapshot = Snapshot::default();
+            Snapshot::resources().flat_map(|resource| self.all(resource)).for_each(|object| snapshot.insert(object));
+            RefCell::new(snapshot)
+        })
+    }
+
+    /// Asks what the scheduler would make of a pod, were it new. With `is_drained`, its node counts as cordoned.
+    pub(crate) fn reschedule<T>(&self, pod: &Value, is_drained: bool, ask: impl FnOnce(&Value, &Snapshot) -> T) -> T {
+        let (mut snapshot, mut new) = (self.scheduling().borrow_mut(), pod.clone());
+        PodMut::of(&mut new).spec().node_name().set("");
+        new.remove("status");
+        let node = self.node_of(pod).filter(|_| is_drained);
+        let cordoned = node.cloned().map(|mut node| {
+            NodeMut::of(&mut node).spec().unschedulable().set(true);
+            node
+        });
+        cordoned.iter().chain([&new]).for_each(|object| snapshot.insert(object));
+        let answer = ask(&new, &snapshot);
+        node.into_iter().chain([pod]).for_each(|object| snapshot.insert(object));
+        answer
+    }
+}

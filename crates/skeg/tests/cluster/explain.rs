@@ -1,0 +1,240 @@
+//! `skeg why`, `check`, `doctor` and `rehearse` on dumps and on Skeg. `cargo xtask e2e explain` sets them beside upstream.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use skeg_object::{Value, json, value};
+use tempfile::TempDir;
+
+use crate::client::{CONFIG_MAPS, holds};
+use crate::commands::assert_refused;
+use crate::server::{Server, skeg, up};
+
+/// From Kubernetes 1.24, and partial: a pod that crashes, a running Job, a due CronJob, and no ReplicaSet or revision.
+const DUMP: &str = include_str!("explain/dump.yaml");
+
+struct Outcome {
+    status: i32,
+    output: String,
+    complaint: String,
+}
+
+impl Outcome {
+    fn of(command: &mut Command) -> Self {
+        let done = command.output().unwrap();
+        let [output, complaint] = [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { status: done.status.code().unwrap(), output, complaint }
+    }
+
+    /// Each as its code and the name of its object, with the line if it has one.
+    #[track_caller]
+    fn findings(&self) -> Vec<String> {
+        let report = json::parse(self.output.as_bytes()).expect(&self.complaint);
+        assert_eq!(self.status, i32::from(!report["findings"].items().is_empty()));
+        let show = |it: &Value| {
+            let line = it["place"]["line"].as_int().map(|line| format!(":{line}")).unwrap_or_default();
+            format!("{} {}{line}", it["code"].text(), it["object"]["name"].text())
+        };
+        report["findings"].items().iter().map(show).collect()
+    }
+}
+
+fn folder_with(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    folder
+}
+
+fn run(folder: &Path, words: &str) -> Outcome {
+    Outcome::of(skeg().current_dir(folder).args(words.split(' ')))
+}
+
+#[test]
+fn why_follows_an_object_of_a_dump_to_its_cause() {
+    let folder = folder_with(&[("dump.yaml", DUMP)]);
+    for (target, expected, words) in [
+        ("deploy/web", "pod-not-ready web-abc-1", "exits with 3, and has been restarted 7 times"),
+        ("Service/web", "no-endpoints web, pod-not-ready web-abc-1", "It selects 1 pod, and none is ready"),
+        ("po/picky", "pod-unschedulable picky", "the label disk=ssd, or take it out of the nodeSelector"),
+        ("pod/gated", "pod-waiting gated", "scheduling gates example.com/quota"),
+        ("pvc/data", "claim-unbound data", "The volume small: it is too small"),
+        ("pvc/leaving", "deletion-stuck leaving", "It waits for its users: Pod shop/db-0"),
+        ("statefulsets.apps/db", "budget-blocks-drain db", "It holds db-0 on a"),
+        ("node/a", "budget-blocks-drain db, nowhere-to-go db-0", "needs 1 of its 1 pod"),
+        ("ds/agent", "", "Nothing is wrong"),
+    ] {
+        let outcome = run(folder.path(), &format!("why --from dump.yaml -n shop -o json {target}"));
+        assert_eq!(outcome.findings().join(", "), expected, "{target}");
+        assert!(outcome.output.contains(words) && outcome.output.contains(r#""partial":true"#), "{}", outcome.output);
+    }
+}
+
+#[test]
+fn a_copy_of_a_partial_dump_is_at_rest() {
+    let folder = folder_with(&[("dump.yaml", DUMP)]);
+    let report = run(folder.path(), "rehearse --from dump.yaml -- true");
+    assert!(
+        report.output.starts_with("The command changed nothing.\nNo findings. This verdict is partial:"),
+        "{}",
+        report.output
+    );
+
+    let server = Server::whole(&["--from", folder.path().join("dump.yaml").to_str().unwrap()]);
+    let (admin, pods) = (server.admin(), "/api/v1/namespaces/shop/pods");
+    let states = || {
+        let state = |pod: &Value| format!("{} {}", pod.name(), pod["status"]["phase"].text());
+        admin.get(pods).expect(200)["items"].items().iter().map(state).collect::<Vec<_>>().join(", ")
+    };
+    let copied = "agent-a Running, db-0 Running, gated Pending, once-1 Running, picky Pending, web-abc-1 Running";
+    assert_eq!(states(), copied);
+    admin.send("DELETE", &format!("{pods}/web-abc-1"), "").expect(200);
+    holds(|| states() != copied && states().ends_with("Running") && !states().contains("web-abc-1 ")).unwrap();
+    assert!(!server.data_dir().join("store.redb").exists());
+}
+
+#[test]
+fn a_copy_opens_no_connection_whatever_its_objects_or_flags_say() {
+    let (folder, listener) = (folder_with(&[("dump.yaml", DUMP)]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (dump, url) = (folder.path().join("dump.yaml"), format!("https://{}", listener.local_addr().unwrap()));
+    let server = Server::whole(&["--from", dump.to_str().unwrap()]);
+    let admin = server.admin();
+    let webhook = value!({
+        "name": "a.example.com", "clientConfig": {"url": (&*url)}, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "rules": [{"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
+    });
+    let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    admin.create(path, value!({"metadata": {"name": "a"}, "webhooks": [webhook]}));
+    let answer = admin.send("POST", CONFIG_MAPS, r#"{"metadata": {"name": "a"}}"#);
+    assert!(answer.code == 201 && answer.header("Warning").contains("skipped the webhook"));
+
+    let version = |name, storage| value!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let conversion = value!({"strategy": "Webhook", "webhook": {"clientConfig": {"url": (&*url)}, "conversionReviewVersions": ["v1"]}});
+    let spec = value!({
+        "group": "example.com", "scope": "Cluster", "names": {"kind": "Dial", "plural": "dials"},
+        "versions": [(version("v1", true)), (version("v2", false))], "conversion": conversion,
+    });
+    admin.create(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+        value!({"metadata": {"name": "dials.example.com"}, "spec": spec}),
+    );
+    let dial = r#"{"apiVersion": "example.com/v2", "kind": "Dial", "metadata": {"name": "a"}}"#;
+    holds(|| admin.send("POST", "/apis/example.com/v2/dials", dial).text().contains("opens no connection")).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+
+    let data = TempDir::new().unwrap();
+    for (flag, more) in [("--etcd-servers", "--v=0"), ("--oidc-issuer-url", "--oidc-client-id=a")] {
+        assert_refused(up(data.path(), &["--from", dump.to_str().unwrap(), flag, &url, more]), data.path(), flag);
+    }
+}
+
+#[test]
+fn a_rehearsed_command_can_find_only_the_copy() {
+    let folder = folder_with(&[("dump.yaml", DUMP)]);
+    let mut command = skeg();
+    command.current_dir(folder.path()).env("HELM_KUBEAPISERVER", "https://real").env("KUBECONFIG", "/real");
+    let outcome =
+        Outcome::of(command.args(["rehearse", "--from=dump.yaml", "-o=json", "--", "sh", "-c", "env; exit 3"]));
+    assert_eq!(outcome.findings(), ["command-failed sh"]);
+    assert!(
+        outcome.complaint.contains("KUBECONFIG=") && !outcome.complaint.contains("/real\n"),
+        "{}",
+        outcome.complaint
+    );
+    let slow = run(folder.path(), "rehearse --from=dump.yaml --timeout=10ms -o=json -- sleep 100");
+    assert_eq!(slow.findings(), ["command-failed sleep"]);
+}
+
+#[test]
+fn what_cannot_run_ends_with_2_and_one_line() {
+    let folder =
+        folder_with(&[("dump.yaml", DUMP), ("broken.yaml", "a: b\n---\nc: d\n  e: f\n"), ("empty.yaml", "---\n")]);
+    for (words, cause) in [
+        ("doctor --from broken.yaml", "broken.yaml:1: this is no Kubernetes object"),
+        ("doctor --from empty.yaml", "there is no object in it"),
+        ("doctor --from absent", "absent: No such file"),
+        ("doctor --kubeconfig absent", "cannot use the kubeconfig absent"),
+        ("check --offline -f empty.yaml", "there is no object to check"),
+        ("why --from dump.yaml pod/db-0", "There is one in shop: add -n shop"),
+        ("why --from dump.yaml db-0", "is not KIND/NAME"),
+        ("why --from dump.yaml teapot/a", "has no kind \"teapot\""),
+        ("rehearse --from dump.yaml -- kubectl --context=real get pods", "--context in the command"),
+        ("rehearse --from dump.yaml -- no-such-program", "cannot run \"no-such-program\""),
+    ] {
+        let Outcome { status, complaint, .. } = run(folder.path(), words);
+        assert!(status == 2 && complaint.lines().count() == 1 && complaint.contains(cause), "{words}: {complaint}");
+    }
+}
+
+#[test]
+fn offline_every_problem_comes_with_its_line_however_the_file_was_saved() {
+    let manifests = include_str!("explain/manifests.yaml");
+    let windows = format!("\u{feff}---\r\n{}", manifests.split_once('\n').unwrap().1.replace('\n', "\r\n"));
+    let folder = folder_with(&[("clean.yaml", manifests), ("windows.yaml", &windows)]);
+    for file in ["clean.yaml", "windows.yaml"] {
+        let outcome = run(folder.path(), &format!("check --offline -o json -f {file}"));
+        let expected = [
+            "unknown-field web:11",
+            "invalid-field web:14",
+            "removed-api old:16",
+            "missing-kind thing:21",
+            "invalid-field token:27",
+            "invalid-field typed:32",
+            "budget-blocks-drain all:46",
+        ];
+        assert_eq!(outcome.findings()[..expected.len()], expected);
+        assert!(outcome.findings()[expected.len()].starts_with("returns-after-drain everywhere-"));
+        assert!(
+            outcome.output.contains("Use networking.k8s.io/v1") && !outcome.output.contains("hunter2"),
+            "{}",
+            outcome.output
+        );
+    }
+}
+
+#[test]
+fn a_running_cluster_is_found_as_kubectl_finds_it_and_its_snapshot_reads_alike() {
+    let folder = folder_with(&[("tokens", "secret,ann,1,system:masters"), ("first", "current-context: mine")]);
+    let server = Server::with(&["--token-auth-file", folder.path().join("tokens").to_str().unwrap()]);
+    let admin = server.admin();
+    admin.create(CONFIG_MAPS, value!({"metadata": {"name": "held", "finalizers": ["example.com/a"]}}));
+    admin.send("DELETE", &format!("{CONFIG_MAPS}/held"), "").expect(200);
+
+    let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
+    let plugin = value!({"command": "sh", "args": ["-c", "echo $ANSWER"], "env": [{"name": "ANSWER", "value": r#"{"status": {"token": "secret"}}"#}]});
+    config.set("users", value!([{"name": "ann", "user": {"exec": plugin}}]));
+    config.set(
+        "contexts",
+        value!([{"name": "mine", "context": {"user": "ann", "cluster": (&config["clusters"][0]["name"])}}]),
+    );
+    fs::write(folder.path().join("second"), config.to_string()).unwrap();
+    let live = Outcome::of(
+        skeg().current_dir(folder.path()).env("KUBECONFIG", "first:absent:second").args(["doctor", "-o=json"]),
+    );
+    assert_eq!(live.findings(), ["deletion-stuck held"]);
+    assert!(live.output.contains(r#""partial":false"#));
+
+    Outcome::of(
+        skeg().current_dir(folder.path()).args(["snapshot", "save", "saved", "--kubeconfig"]).arg(server.kubeconfig()),
+    );
+    assert_eq!(run(folder.path(), "doctor -o=json --from saved").findings(), live.findings());
+}
+
+#[test]
+fn control_characters_from_a_cluster_never_reach_the_terminal() {
+    let metadata = value!({"name": "a\u{1b}[2J\u{9b}", "deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": ["x\r\u{202e}\u{7}"]});
+    let folder = folder_with(&[(
+        "dump.json",
+        &value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string(),
+    )]);
+    for format in ["text", "json"] {
+        let output = run(folder.path(), &format!("doctor --from dump.json -o {format}")).output;
+        assert!(
+            output.contains(r"a\u001b[2J\u009b")
+                && output.replace('\n', "").bytes().all(|it| (b' '..=b'~').contains(&it)),
+            "{output:?}"
+        );
+    }
+}
