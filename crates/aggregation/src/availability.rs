@@ -8,7 +8,7 @@ use futures_util::future::select_ok;
 use skeg_client::resources::{API_SERVICES, ENDPOINT_SLICES, SERVICES};
 use skeg_client::{Change, Connection, Controller, Key, Next, unless_gone};
 use skeg_egress::{EgressError, Route, Security};
-use skeg_kinds::conditions::Condition;
+use skeg_kinds::conditions::{self, Condition};
 use skeg_object::Time;
 use skeg_registry::WriteOptions;
 
@@ -99,6 +99,11 @@ impl Aggregator {
         let Some(found) = call.find().await?.filter(|found| !found["spec"]["service"].is_null()) else { return Ok(()) };
         let (reason, message) =
             outcome.as_ref().err().map_or(("Passed", "all checks passed"), |(reason, why)| (reason, why));
+        // Servers that share a store each have their own words for the same failure.
+        let is_said = conditions::find(&found, "Available").is_some_and(|stored| stored["reason"] == reason);
+        if is_said && self.registry.store().is_shared() {
+            return Ok(());
+        }
         let mut wanted = found.clone();
         Condition { kind: "Available", holds: outcome.is_ok(), reason, message }.set(&mut wanted, Time::now());
         if wanted != found {

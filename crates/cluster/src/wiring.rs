@@ -77,6 +77,7 @@ pub(crate) fn parts(
         issuer: keys.issuer,
         pod_ranges: config.companions.pod_ranges.clone(),
         node_grace_period: config.companions.node_grace_period,
+        has_peers: store.is_shared(),
         unseen: config.copied.as_ref().map(|copied| copied.unseen.clone()),
     });
     Ok((server, settings))

@@ -24,6 +24,8 @@ pub struct Settings {
     pub pod_ranges: Vec<Cidr>,
     /// How long a node may be silent before its state is unknown.
     pub node_grace_period: Duration,
+    /// Whether other API servers write to the same store.
+    pub has_peers: bool,
     /// Set if the cluster is a copy of another.
     pub unseen: Option<Arc<Unseen>>,
 }

@@ -21,6 +21,8 @@ const FINALIZER: &str = "kubernetes";
 const CONCURRENT_DELETES: usize = 32;
 /// What other servers hold is not watched.
 const REMOTE_RETRY: Duration = Duration::from_secs(5);
+/// As upstream, it leaves other servers so long to learn of a deletion and to finish what they had admitted.
+const PEER_SECONDS: i64 = 5;
 
 struct Sweeper<'a> {
     context: &'a Context,
@@ -65,7 +67,11 @@ impl Sweeper<'_> {
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
         }
-        // That write was stored after any create that had been admitted before the deletion.
+        // That write was stored after any create that had been admitted before the deletion, unless by another server.
+        let deleted = Namespace::of(&namespace).metadata().deletion_timestamp().opt();
+        if self.context.settings.has_peers && deleted.is_some_and(|at| Time::now() < at.plus_seconds(PEER_SECONDS)) {
+            return failure.map_or(Ok(Next::After(Duration::from_secs(1))), Err);
+        }
         if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).len() == 0 {
             NamespaceMut::of(&mut namespace).spec().finalizers().retain(|finalizer| finalizer != FINALIZER);
             unless_gone(self.client.send(NAMESPACES, &key, "finalize", Operation::Update(namespace)).await)?;

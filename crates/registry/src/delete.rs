@@ -96,7 +96,10 @@ impl Call<'_> {
                 .map(Some);
         }
         if !dry_run {
-            match self.commit(self.removal(&attempt, live, object.revision).await?).await? {
+            let outcome = self.commit(self.removal(&attempt, live, object.revision).await?).await;
+            // The mark is stored, so the request has not failed for certain.
+            let is_begun = |error: &Status| disposal == Disposal::MarkAndRemove && error.code == 503;
+            match outcome.map_err(|error| if is_begun(&error) { Status::timeout(error.message) } else { error })? {
                 Some(revision) => object.revision = revision,
                 // A controller that saw the mark has finished what this request began.
                 None if disposal == Disposal::MarkAndRemove && self.has_gone(name, live).await? => {}

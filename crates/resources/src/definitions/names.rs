@@ -41,6 +41,9 @@ pub(super) fn accept(definition: &mut Value, all: impl FnOnce() -> Vec<Arc<Value
 
     let (reason, message) =
         conflict.as_ref().map_or(("NoConflicts", "no conflicts found"), |(reason, why)| (reason, why));
+    // Upstream lists every short name that is taken, and on a shared etcd would put its words back for ever.
+    let stored = conditions::find(definition, "NamesAccepted").map(|stored| stored["message"].text().to_owned());
+    let message = stored.as_deref().filter(|stored| stored.contains(message)).unwrap_or(message);
     Condition { kind: "NamesAccepted", holds: conflict.is_none(), reason, message }.set(definition, now);
     definition.entry("status").set("acceptedNames", accepted);
 }
