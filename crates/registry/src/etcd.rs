@@ -1,6 +1,8 @@
 //! Objects as kube-apiserver keeps them in etcd.
 
 mod definitions;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 

@@ -9,6 +9,8 @@ mod backup;
 mod collection;
 mod committer;
 mod contents;
+#[cfg(any(test, feature = "contract"))]
+pub mod contract;
 mod embedded;
 mod error;
 mod etcd;

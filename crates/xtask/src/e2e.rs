@@ -5,6 +5,7 @@ mod alike;
 mod controllers;
 mod corpus;
 mod envtest;
+mod etcd;
 mod explain;
 mod kubeadm;
 mod leadership;
@@ -42,6 +43,7 @@ const DEFAULT_SUITES: &[Suite] = &[
     Suite::Nodes,
     Suite::Kubeadm,
     Suite::Corpus,
+    Suite::Etcd,
 ];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -70,6 +72,8 @@ enum Suite {
     Aggregation,
     /// The suites of controller-runtime that use envtest; needs Go, and runs in a sandbox that needs root
     Envtest,
+    /// The store's contract holds on etcd, two replicas share one with upstream, and they outlast its failures
+    Etcd,
     /// why, check, doctor and rehearse tell what upstream does; runs in a sandbox that needs root
     Explain,
     /// Real manifests apply, and survive a restart
@@ -172,7 +176,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 
 /// Runs a suite here, or in a sandbox.
 async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: &mut Report) -> Result<()> {
-    if matches!((suite, against), (Suite::Nodes | Suite::Kubeadm | Suite::Leadership, Against::Upstream)) {
+    if matches!((suite, against), (Suite::Etcd | Suite::Nodes | Suite::Kubeadm | Suite::Leadership, Against::Upstream))
+    {
         report.skip(&suite.name(), "it tests Skeg's own commands");
     } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
         run_suite(suite, setting, report).await?;
@@ -207,6 +212,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Envtest => return envtest::run(setting, report).await,
         Suite::Explain => return explain::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
+        Suite::Etcd => return etcd::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
     };
     for (title, file, helm) in transcripts {

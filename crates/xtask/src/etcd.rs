@@ -5,12 +5,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::process::Signal;
 use skeg_etcd::messages::Range;
 use skeg_etcd::{Connection, Endpoint};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use crate::programs;
 use crate::server::free_ports;
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -44,8 +46,32 @@ impl Etcd {
         format!("--etcd-servers={}", Vec::from_iter((0..self.members.len()).map(|member| self.url(member))).join(","))
     }
 
+    pub(crate) fn endpoint(&self, member: usize) -> Result<Endpoint> {
+        Endpoint::parse(&self.url(member), false).context("the member has no URL")
+    }
+
     pub(crate) async fn connect(&self, member: usize) -> Result<Connection> {
-        Ok(Connection::open(&Endpoint::parse(&self.url(member), false).context("it has no URL")?, None).await?)
+        Ok(Connection::open(&self.endpoint(member)?, None).await?)
+    }
+
+    /// Runs etcdctl.
+    pub(crate) async fn control(&self, arguments: &[&str]) -> Result<String> {
+        programs::run(Command::new("etcdctl").args(["--endpoints", &self.url(0)]).args(arguments), LIMIT)
+            .await?
+            .success()
+    }
+
+    pub(crate) fn signal(&self, member: usize, signal: Signal) -> Result<()> {
+        programs::signal(self.members[member].1.as_ref().context("the member is not running")?, signal)
+    }
+
+    pub(crate) async fn kill(&mut self, member: usize) -> Result<()> {
+        Ok(self.members[member].1.take().context("the member is not running")?.kill().await?)
+    }
+
+    /// Makes a member that is not running start anew.
+    pub(crate) fn wipe(&self, member: usize) -> Result<()> {
+        Ok(fs::remove_dir_all(self.folder.path().join(member.to_string()))?)
     }
 
     /// Starts the members that are not running, and waits until all answer.

@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 use tokio::process::Command;
 
 /// A path inside the project.
@@ -87,6 +87,16 @@ pub(crate) async fn run(command: &mut Command, limit: Duration) -> Result<Outcom
 /// The id of a child that has not been waited for.
 pub(crate) fn pid_of(child: &tokio::process::Child) -> Result<Pid> {
     child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("the process has already ended")
+}
+
+/// After `STOP`, it returns only once the child stands still.
+pub(crate) fn signal(child: &tokio::process::Child, signal: Signal) -> Result<()> {
+    let pid = pid_of(child)?;
+    kill_process(pid, signal)?;
+    if signal == Signal::STOP {
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
+    }
+    Ok(())
 }
 
 struct ProcessGroup(Pid);

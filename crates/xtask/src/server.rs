@@ -171,13 +171,18 @@ impl Server {
 
     /// Stops the server and starts it again on the same data. Skeg must end cleanly on SIGTERM.
     pub(crate) async fn restart(&mut self) -> Result<()> {
-        if let (Program::Skeg(_), Some(child)) = (&self.program, &mut self.child) {
+        if let (Program::Skeg(_), Some(child)) = (&self.program, self.child.as_mut().filter(|it| it.id().is_some())) {
             kill_process(pid_of(child)?, Signal::TERM)?;
             let status = timeout(STOP_LIMIT, child.wait()).await.context("skeg did not stop on SIGTERM")??;
             ensure!(status.success(), "skeg ended with {status} on SIGTERM\n{}", self.log());
         }
         self.kill();
         self.launch().await
+    }
+
+    /// Signals Skeg.
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        crate::programs::signal(self.child.as_ref().context("skeg is not running")?, signal)
     }
 
     /// Makes every resourceVersion but the latest too old. Skeg keeps its history in memory, and upstream in etcd too.

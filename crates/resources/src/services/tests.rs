@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use skeg_object::value;
-use skeg_registry::{PatchType, Plugins, Registry, WriteOptions, collection_of};
+use skeg_registry::{PatchType, Plugins, RANGES, Registry, WriteOptions, collection_of};
 use skeg_schema::yaml;
 
 use super::*;
@@ -17,13 +17,20 @@ struct Cluster(Registry);
 
 impl Cluster {
     fn new(ranges: &[&str]) -> Self {
-        let store = Store::in_memory(Default::default());
+        Self::on(Store::in_memory(Default::default()), ranges, false)
+    }
+
+    fn on(store: Store, ranges: &[&str], is_shared: bool) -> Self {
         let cluster_ips = ranges.iter().map(|range| Cidr::parse(range).unwrap()).collect();
         let mut plugins = Plugins::new(Arc::new(Rbac::new(&store)));
         plugins.hooks.push((
             "",
             "services",
-            Arc::new(Allocator::new(&store, Ranges { cluster_ips, node_ports: 100..=107 })),
+            Arc::new(Allocator::with(
+                &store,
+                Ranges { cluster_ips, node_ports: 100..=107 },
+                Ledger::new(&store, is_shared),
+            )),
         ));
         Self(Registry::new(store, Default::default(), plugins))
     }
@@ -158,4 +165,42 @@ async fn concurrent_writers_fill_a_range_without_sharing_until_another_is_added(
     });
     cluster.0.seed(vec![range]).await.unwrap();
     assert!(cluster.create("late", NODE_PORT).await.unwrap()["clusterIP"].text().starts_with("10.1.0."));
+}
+
+fn bitmap(store: &Store) -> Vec<i64> {
+    ledger::Bitmap::read(&store.collection(RANGES)).unwrap().unwrap().ports.into_iter().collect()
+}
+
+fn with_port(port: u16) -> String {
+    format!("{{type: NodePort, ports: [{{port: 80, nodePort: {port}}}]}}")
+}
+
+#[tokio::test]
+async fn a_port_stays_taken_when_its_cluster_changes_the_ledger() {
+    let store = Store::in_memory(Default::default());
+    let [alone, shared] = [false, true].map(|is_shared| Cluster::on(store.clone(), &[V6], is_shared));
+    for (number, (taker, other)) in (100..).zip([(&alone, &shared), (&shared, &alone)]) {
+        taker.create(&format!("a{number}"), &with_port(number)).await.unwrap();
+        assert_eq!(outcome(other.create("b", &with_port(number)).await), "spec.ports[0].nodePort");
+    }
+    assert_eq!(bitmap(&store), [100, 101]);
+    shared.delete("a100").await;
+    assert_eq!(bitmap(&store), [101]);
+}
+
+#[tokio::test]
+async fn what_no_service_has_at_two_sweeps_in_a_row_is_freed() {
+    let store = Store::in_memory(Default::default());
+    let cluster = Cluster::on(store.clone(), &[V6], true);
+    for port in [100, 107] {
+        cluster.create(&format!("a{port}"), &with_port(port)).await.unwrap();
+    }
+    let services = collection_of(&store, "", "services");
+    let lost = services.snapshot().iter().next().cloned().unwrap();
+    store.commit(vec![StoreWrite::delete(&services, lost.key.clone(), lost.revision)]).await.unwrap();
+
+    let suspects = leaks::sweep(&store, &Default::default()).await.unwrap();
+    assert_eq!((cluster.taken()[0], bitmap(&store)), (2, vec![100, 107]));
+    leaks::sweep(&store, &suspects).await.unwrap();
+    assert_eq!((cluster.taken()[0], bitmap(&store)), (1, vec![107]));
 }

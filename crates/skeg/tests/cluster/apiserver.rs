@@ -157,6 +157,24 @@ fn a_wrong_flag_or_file_stops_the_start_by_name_and_leaves_no_trace() {
 }
 
 #[test]
+fn flags_for_etcd_that_cannot_work_are_refused_before_it_is_dialled() {
+    let (files, etcd) = (Files::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let at = etcd.local_addr().unwrap();
+    for (flags, cause) in [
+        (format!("{at},localhost"), "\"localhost\" is not like https://HOST:PORT"),
+        (format!("http://{at} --etcd-cafile=ca.crt"), "would not use the files for TLS"),
+        (format!("{at} --etcd-prefix=/a/../b"), "--etcd-prefix: "),
+        (format!("{at} --etcd-cafile=absent"), "--etcd-cafile: absent: No such file"),
+        (format!("{at} --etcd-cafile=sa.key"), "holds no certificate"),
+        (format!("{at} --etcd-cafile=ca.crt --etcd-certfile=ca.crt --etcd-keyfile=sa.key"), "--etcd-certfile: ca.crt"),
+    ] {
+        let mut program = skeg();
+        program.arg("apiserver");
+        assert_refused(files.configure(program, &format!("--etcd-servers={flags}")), files.folder.path(), cause);
+    }
+}
+
+#[test]
 fn a_new_serving_certificate_is_shown_without_a_restart() {
     let (files, next) = (Files::new(), Files::new());
     let server = Running::start(&files, files.apiserver(""));

@@ -1,9 +1,9 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
 use super::*;
-use crate::{Gone, Keys, Scope, SnapshotError};
+use crate::{Change, Gone, Keys, Record, Scope, SnapshotError};
 
 #[tokio::test]
 async fn a_stalled_watcher_is_gone_once_history_has_passed_it_and_an_idle_one_is_not() {
@@ -52,23 +52,25 @@ async fn a_large_commit_arrives_whole_in_bounded_batches_and_streams_from_a_snap
     assert_eq!(streamed.join().unwrap(), keys);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_waiting_watcher_sees_concurrent_writes_once_and_in_order() {
+#[tokio::test]
+async fn a_batch_does_not_end_inside_a_revision() {
     let (store, pods) = in_memory(Options::default());
     let mut watcher = pods.watch(1, Scope::default()).unwrap();
-    for writer in 0..8 {
-        let store = store.clone();
-        tokio::spawn(async move {
-            for _ in 0..100 {
-                put(&store, &writer.to_string(), "").await;
-            }
-        });
-    }
-    let mut seen = Vec::new();
-    while seen.len() < 800 {
-        seen.extend(revisions(&watcher.next_batch().await.unwrap()));
-    }
-    assert_eq!(seen, Vec::from_iter(2..802));
+    // As when a lease ends in etcd.
+    store.shared().publish(&Options::default(), |state, woken| {
+        for index in 0..1000 {
+            let (key, revision) = (pod(&index.to_string()).into(), 2 + index / 600);
+            let current = Some(Arc::new(Record { key, revision, object: text(""), expiry: None, is_stale: false }));
+            state.apply(
+                pods.identity.index,
+                &Arc::new(Change { revision, previous: None, current }),
+                Instant::now(),
+                woken,
+            );
+        }
+    });
+    let batches = std::iter::from_fn(|| watcher.next_batch().now_or_never()).map(|batch| revisions(&batch.unwrap()));
+    assert_eq!(Vec::from_iter(batches), [vec![2; 600], vec![3; 400]]);
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::server::{Program, Server};
 const MADE_UP: &str = r#"[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|kube-api-access-\w+|"10\.[\d.]+"|odePort":\d+"#;
 
 /// A fixture, made out for a namespace of its own.
-struct Case {
+pub(super) struct Case {
     resource: &'static Resource,
     namespace: String,
     object: Value,
@@ -51,7 +51,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 /// Each entry with its key, which is `apiVersion Kind variant`.
-fn fixtures() -> Result<Vec<(String, Value)>> {
+pub(super) fn fixtures() -> Result<Vec<(String, Value)>> {
     let mut fixtures = Vec::new();
     for entry in fs::read_dir(project_path("tools/parity/objects"))? {
         let path = entry?.path();
@@ -64,7 +64,7 @@ fn fixtures() -> Result<Vec<(String, Value)>> {
 }
 
 impl Case {
-    fn new(title: &str, fixture: &Value, id: String) -> Result<Self> {
+    pub(super) fn new(title: &str, fixture: &Value, id: String) -> Result<Self> {
         let is_titled =
             |resource: &&Resource| title.starts_with(&format!("{} {} ", resource.api_version, resource.kind));
         let resource = builtin::resources().iter().find(is_titled).context("no such kind is built in")?;
@@ -77,6 +77,20 @@ impl Case {
             object.entry("metadata").set("name", format!("named-{id}"));
         }
         Ok(Self { resource, namespace: id, object, status: fixture.entry("status").take() })
+    }
+
+    /// Creates it with its status, unless it is never stored or would have the server dial.
+    pub(super) async fn store(&self, client: &Client) -> Result<()> {
+        if self.resource.storage.is_none() || makes_the_server_dial(&self.object) {
+            return Ok(());
+        }
+        client.create_namespace(&self.namespace).await?;
+        client.create(&self.collection(), self.object.to_string()).await?;
+        if !self.status.is_null() {
+            let path = format!("{}/{}/status", self.collection(), self.object.name());
+            client.patch(&path, format!(r#"{{"status":{}}}"#, self.status)).await?;
+        }
+        Ok(())
     }
 
     fn collection(&self) -> String {
