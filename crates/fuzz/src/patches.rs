@@ -62,9 +62,11 @@ fn apply(mut live: Value, mut config: Value, schema: &Schema) -> Option<()> {
     assert_eq!(check_managed_fields(&live), Ok(()));
 
     let applier = FieldManager { manager: "b", ..creator };
-    let once = applier.apply(Some(&live), config.clone(), true).ok()?;
+    // The result of an apply is decoded before it is stored.
+    let stored = |mut object| schema.conform(&mut object).ok().map(|_| object);
+    let once = stored(applier.apply(Some(&live), config.clone(), true).ok()?)?;
     assert_eq!(check_managed_fields(&once), Ok(()));
     // What it has forced is its own, so the same again needs no force and changes nothing.
-    assert_eq!(applier.apply(Some(&once), config, false).expect("it applies again"), once);
+    assert_eq!(stored(applier.apply(Some(&once), config, false).expect("it applies again")), Some(once));
     Some(())
 }

@@ -37,6 +37,10 @@ impl Timetable {
             Schedule::Calendar(fields) => fields,
             Schedule::EverySeconds(seconds) => return after.checked_add(seconds),
         };
+        // A lone comma names no minute, which the search would find out one minute at a time.
+        if minutes.bits == 0 {
+            return None;
+        }
         let mut time = after.div_euclid(60) * 60 + 60;
         while time - after < HORIZON_SECONDS {
             let local = self.zone.to_datetime(Timestamp::from_second(time).ok()?);
@@ -95,6 +99,7 @@ mod tests {
             ("0 0 13 * *", "2025-01-04T00:00:00Z", Some("2025-01-13T00:00:00Z")),
             ("0 0 29 2 *", "2025-01-01T00:00:00Z", Some("2028-02-29T00:00:00Z")),
             ("0 0 31 2 *", "2025-01-01T00:00:00Z", None),
+            ("TZ=Europe/Oslo , * * * *", "2025-01-01T00:00:00Z", None),
             ("@every 90s", "2025-01-01T00:00:07Z", Some("2025-01-01T00:01:37Z")),
             ("TZ=Asia/Kathmandu @daily", "2025-01-01T00:00:00Z", Some("2025-01-02T00:00:00+05:45")),
             ("TZ=Europe/Oslo 30 2 * * *", "2025-03-29T12:00:00Z", Some("2025-03-31T02:30:00+02:00")),
