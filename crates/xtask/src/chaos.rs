@@ -25,7 +25,7 @@ use crate::process::eventually;
 use crate::programs::build_skeg;
 
 const WRITERS: usize = 9;
-const WATCHERS: usize = 3;
+const WATCHERS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Backend {
@@ -58,9 +58,6 @@ pub(crate) struct Options {
     /// Plant a bug, and succeed only if the checks find it
     #[arg(long, value_name = "BUG", value_enum)]
     plant: Option<Bug>,
-    /// The etcd program
-    #[arg(long, value_name = "PATH", default_value = "etcd")]
-    etcd: PathBuf,
     /// A skeg to test in place of a fresh build
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
@@ -74,7 +71,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     for &backend in &options.backends {
         let (started, name) = (Instant::now(), format!("{backend:?}, seed {}", options.seed).to_lowercase());
-        let mut cluster = Cluster::start(backend, &skeg, &options.etcd).await?;
+        let mut cluster = Cluster::start(backend, &skeg).await?;
         let recorder = Recorder::new(options.plant);
         let played = play(&mut cluster, &recorder, options).await;
         let mut evidence = cluster.stop();

@@ -48,7 +48,7 @@ fn url(port: u16) -> String {
 }
 
 impl Cluster {
-    pub(super) async fn start(backend: Backend, skeg: &Path, etcd: &Path) -> Result<Self> {
+    pub(super) async fn start(backend: Backend, skeg: &Path) -> Result<Self> {
         let mut ports = Vec::<u16>::new();
         while ports.len() < if backend == Backend::Etcd { 3 } else { 1 } {
             ports.extend(Some(free_ports()?).filter(|new| ports.iter().all(|old| old.abs_diff(*new) >= 3)));
@@ -58,7 +58,7 @@ impl Cluster {
         let mut cluster = Self { replicas, members, network, ports, token, folder };
         fs::write(cluster.path("tokens.csv"), format!("{},admin,admin,system:masters\n", cluster.token))?;
         if backend == Backend::Etcd {
-            cluster.start_members(etcd).await?;
+            cluster.start_members().await?;
         }
         for index in 0..cluster.ports.len() {
             cluster.start_replica(index, skeg).await?;
@@ -66,14 +66,14 @@ impl Cluster {
         Ok(cluster)
     }
 
-    async fn start_members(&mut self, etcd: &Path) -> Result<()> {
+    async fn start_members(&mut self) -> Result<()> {
         let mut peers = Vec::new();
         for (index, port) in self.ports.iter().enumerate() {
             peers.push(url(self.network.link(None, Party::Member(index), port + 2).await?));
         }
         let all: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("member-{index}={peer}")).collect();
         for (index, port) in self.ports.iter().enumerate() {
-            let (name, mut command) = (format!("member-{index}"), Command::new(etcd));
+            let (name, mut command) = (format!("member-{index}"), crate::etcd::program().into_std());
             command.args(["--name", &name, "--logger", "zap", "--data-dir"]).arg(self.path(&name));
             command.args(["--listen-client-urls", &url(port + 1), "--advertise-client-urls", &url(port + 1)]);
             command.args(["--listen-peer-urls", &url(port + 2), "--initial-advertise-peer-urls", &peers[index]]);

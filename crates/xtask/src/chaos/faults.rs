@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::json;
@@ -65,12 +65,18 @@ impl Plan {
             // Compaction needs a server that works.
             let Some(fault) = self.deck.pop_if(|fault| faults.is_empty() || *fault != Compact) else { break };
             self.inflict(fault, cluster, recorder).await.with_context(|| format!("during {fault:?}"))?;
-            sleep(Duration::from_millis(self.random.u64(..if cluster.members.is_empty() { 600 } else { 2000 }))).await;
+            let milliseconds = match self.random.u8(..4) {
+                _ if cluster.members.is_empty() => 0..600,
+                // A replica then gives up on its member, and on its requests.
+                0 => 4000..11_000,
+                _ => 0..2000,
+            };
+            sleep(Duration::from_millis(self.random.u64(milliseconds))).await;
             faults.push(fault);
             self.left -= 1;
         }
         cluster.members.iter_mut().chain(&mut cluster.replicas).try_for_each(Process::revive)?;
-        cluster.network.heal(self.random.bool()).await;
+        cluster.network.heal(self.random.bool() && !faults.contains(&Compact)).await;
         Ok(Some(faults).filter(|faults| !faults.is_empty()))
     }
 
@@ -89,7 +95,10 @@ impl Plan {
             PauseMember => cluster.members[target].signal(Signal::STOP)?,
             CutOffClients if self.random.bool() => cut(Replica(target), &[Watchers]),
             CutOffClients => cut(Replica(target), &[Watchers, Writers]),
-            CutOffMember => cut(Member(target), &members),
+            CutOffMember => {
+                ensure!(cluster.network.knows_peers(), "the proxies cannot tell the members apart");
+                cut(Member(target), &members);
+            }
             CutOffReplica if self.random.bool() => cut(Replica(target), &[Member(target)]),
             CutOffReplica => cut(Replica(target), &members),
             LoseAnswers => cluster.network.hold(members.iter().map(|&member| (member, Replica(target)))),

@@ -1,6 +1,7 @@
 //! Proxies on loopback, through which all parties talk, and which can be told to hold back what one sends another.
 
 use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -29,6 +30,7 @@ struct Conditions {
     severed: Vec<Direction>,
     /// The port of each etcd member's proxy, by which it names itself to its peers.
     peers: Vec<u16>,
+    has_met_a_peer: AtomicBool,
 }
 
 #[derive(Default)]
@@ -52,6 +54,10 @@ impl Network {
             }
         });
         Ok(own)
+    }
+
+    pub(super) fn knows_peers(&self) -> bool {
+        self.conditions.borrow().has_met_a_peer.load(Ordering::Relaxed)
     }
 
     pub(super) fn hold(&self, directions: impl IntoIterator<Item = Direction>) {
@@ -108,6 +114,7 @@ impl Connection {
     fn recognise(&self, request: &[u8]) -> Option<()> {
         let port: u16 = str::from_utf8(&self.introduction.captures(request)?[1]).ok()?.parse().ok()?;
         let member = self.conditions.borrow().peers.iter().position(|&peer| peer == port)?;
+        self.conditions.borrow().has_met_a_peer.store(true, Ordering::Relaxed);
         self.caller.set(Party::Member(member)).ok()
     }
 

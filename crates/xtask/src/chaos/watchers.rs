@@ -11,8 +11,8 @@ use super::cluster::Door;
 use super::history::{CONFIG_MAPS, List, Recorder, Version, Watch, revision_of};
 use crate::client::{JSON, next_chunk};
 
-/// Writers never rest, so a watch that is silent for this long is broken.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// Of a silent watch. Half the watchers move on during a fault, and half stay through it.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
 const GONE: u16 = 410;
 
 struct Watcher<'a> {
@@ -33,21 +33,21 @@ impl Watcher<'_> {
     /// Returns when anything goes wrong.
     async fn visit(&mut self, door: &Door) -> Option<()> {
         let (client, history) = (door.open().await?, &self.recorder.history);
-        let is_resuming = !self.must_list;
+        let (patience, is_resuming) = (PATIENCE[self.id % 2], !self.must_list);
         if self.must_list {
             let call = self.recorder.now();
-            let start = List::of(call, &timeout(PATIENCE, client.get_json(CONFIG_MAPS)).await.ok()?.ok()?)?;
+            let start = List::of(call, &timeout(patience, client.get_json(CONFIG_MAPS)).await.ok()?.ok()?)?;
             history.borrow_mut().watches.entry(self.id).or_default().push(Watch { start, events: Vec::new() });
             self.must_list = false;
         }
         let after = self.recorder.position(self.id) + u64::from(self.recorder.bug == Some(Bug::SkippedEvents));
         let path = format!("{CONFIG_MAPS}?watch=1&allowWatchBookmarks=1&resourceVersion={after}");
-        let response = timeout(PATIENCE, client.request(&Method::GET, &path, JSON, None)).await.ok()?.ok()?;
+        let response = timeout(patience, client.request(&Method::GET, &path, JSON, None)).await.ok()?.ok()?;
         self.must_list = response.status() == GONE;
         let (mut body, mut line) = (response.status().is_success().then(|| response.into_body())?, Vec::new());
         history.borrow_mut().resumptions += usize::from(is_resuming);
         loop {
-            let chunk = timeout(PATIENCE, next_chunk(&mut body)).await.ok()?.ok()??;
+            let chunk = timeout(patience, next_chunk(&mut body)).await.ok()?.ok()??;
             for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(piece);
                 if line.ends_with(b"\n") {

@@ -14,13 +14,14 @@ use super::cluster::Door;
 use super::history::{ABSENT, ANY_VALUE, CONFIG_MAPS, List, Operation, Outcome, Recorder, Version};
 use crate::client::{Client, JSON, MERGE_PATCH};
 
-/// Longer than most faults, so that most requests get the server's own verdict.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Requests take turns: one waits for the server's own verdict, and the next gives up, so that more come during a fault.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_millis(700)];
 const BACK_OFF: Duration = Duration::from_millis(150);
 
 struct Writer<'a> {
     id: usize,
     client: Client,
+    patience: Duration,
     recorder: &'a Recorder,
 }
 
@@ -29,10 +30,11 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
     let mut known = HashMap::<usize, Version>::new();
     while !recorder.is_over.get() {
         if let Some(client) = door.open().await {
-            let writer = Writer { id, client, recorder };
+            let mut writer = Writer { id, client, patience: PATIENCE[0], recorder };
             while !recorder.is_over.get() {
                 sleep(Duration::from_millis(random.u64(..40))).await;
                 count += 1;
+                writer.patience = PATIENCE[count % 2];
                 let key = random.usize(recorder.keys());
                 let Some(found) = writer.step(random.u8(..100), key, known.get(&key), &format!("{id}.{count}")).await
                 else {
@@ -47,7 +49,7 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
 
 /// Reads every key that was ever in use, and returns the list's revision.
 pub(super) async fn read_all(id: usize, door: &Door, recorder: &Recorder) -> Option<u64> {
-    Writer { id, client: door.open().await?, recorder }.list(0..recorder.keys().end).await
+    Writer { id, client: door.open().await?, patience: PATIENCE[0], recorder }.list(0..recorder.keys().end).await
 }
 
 impl Writer<'_> {
@@ -103,7 +105,8 @@ impl Writer<'_> {
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> (Outcome, Value) {
         let media_type = if method == Method::PATCH { MERGE_PATCH } else { JSON };
         let body = body.map(|body| (media_type, body.to_string().into()));
-        let Ok(Ok((code, answer))) = timeout(PATIENCE, self.client.exchange(method, path, JSON, body)).await else {
+        let Ok(Ok((code, answer))) = timeout(self.patience, self.client.exchange(method, path, JSON, body)).await
+        else {
             return (Outcome::Unknown, Value::Null);
         };
         let answer = serde_json::from_slice(&answer).unwrap_or_default();
