@@ -3,16 +3,19 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skeg_egress::{KubeconfigError, Remote};
-use skeg_registry::Encoded;
-use skeg_store::{Backup, OpenError, OpenFailure};
+use skeg_registry::{Encoded, EtcdCodec, MASTER_LEASES};
+use skeg_store::{Backup, EtcdRestore, OpenError, OpenFailure, RestoreError};
 use tempfile::NamedTempFile;
 
-use crate::{StartError, production};
+use crate::{Etcd, StartError, production};
 
 /// Where the server has it.
 const PATH: &str = "/snapshot";
+/// No API server gets ready while it cannot read a namespace.
+const UNFINISHED: &str = "/registry/namespaces/A snapshot is being restored";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -26,6 +29,8 @@ pub enum Error {
     Server(#[from] KubeconfigError),
     #[error(transparent)]
     Folder(#[from] OpenError),
+    #[error("cannot restore to etcd: {0}")]
+    Etcd(#[from] RestoreError),
     #[error(transparent)]
     Flag(#[from] StartError),
 }
@@ -40,6 +45,11 @@ pub enum Source {
 /// Where no cluster is running.
 pub enum Target {
     Folder(PathBuf),
+    Etcd {
+        etcd: Etcd,
+        /// The highest that a client may have seen, if that is known.
+        seen_revision: Option<u64>,
+    },
 }
 
 pub struct Summary {
@@ -95,6 +105,11 @@ pub async fn restore(
     backup.check::<Encoded>(&encryption).map_err(unreadable)?;
     let revision = match target {
         Target::Folder(folder) => backup.restore_to_folder(folder, replaces)?,
+        &Target::Etcd { ref etcd, seen_revision } => {
+            let (etcd, codec, transformer) = (etcd.settings()?, Arc::new(EtcdCodec::default()), Arc::new(encryption));
+            let (servers, guard) = (MASTER_LEASES, UNFINISHED);
+            EtcdRestore { etcd, codec, transformer, replaces, seen_revision, servers, guard }.run(&backup).await?
+        }
     };
     Ok(Summary { objects: backup.records(), revision })
 }

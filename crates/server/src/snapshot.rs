@@ -1,6 +1,7 @@
 //! `/snapshot`, which `skeg snapshot save` reads.
 
-use skeg_object::{Access, User};
+use skeg_object::{Access, Status, User};
+use skeg_registry::{MASTER_LEASES, RANGES};
 
 use crate::response::{self, Response};
 use crate::{Result, Server};
@@ -9,6 +10,7 @@ pub(crate) async fn stream(server: &Server, user: &User) -> Result<Response> {
     // It holds every Secret, and a role for monitoring may well allow every path.
     let everything = Access { verb: "*", group: "*", resource: "*", ..Access::default() };
     server.registry().authorize_request(user, &everything).await?;
-    let pieces = server.registry().store().backup();
+    // The servers make those two anew.
+    let pieces = server.registry().store().backup(&[MASTER_LEASES, RANGES]).map_err(Status::internal)?;
     Ok(response::streamed(200, "application/octet-stream", futures_util::stream::iter(pieces)))
 }

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use skeg_cluster::snapshot::{self, Source, Summary, Target};
 
+use crate::flags::EtcdFlags;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Write every object of a running or stopped cluster to FILE
@@ -22,7 +24,7 @@ pub(crate) enum Command {
     Restore {
         file: PathBuf,
         /// The folder of the cluster
-        #[arg(long, value_name = "DIR", default_value = ".skeg")]
+        #[arg(long, value_name = "DIR", default_value = ".skeg", conflicts_with = "etcd_servers")]
         data_dir: PathBuf,
         /// Discard the objects that it has now
         #[arg(long)]
@@ -30,6 +32,11 @@ pub(crate) enum Command {
         /// The EncryptionConfiguration that the cluster will run with
         #[arg(long, value_name = "FILE")]
         encryption_provider_config: Option<PathBuf>,
+        /// The highest resourceVersion that a client may have seen, which etcd is taken past [a guess from the age of FILE]
+        #[arg(long, value_name = "N", requires = "etcd_servers")]
+        seen_revision: Option<u64>,
+        #[command(flatten)]
+        etcd: EtcdFlags,
     },
 }
 
@@ -39,8 +46,10 @@ impl Command {
             Self::Save { file, data_dir, kubeconfig } => {
                 ("Saved", snapshot::save(&kubeconfig.map_or(Source::Folder(data_dir), Source::Server), &file).await?)
             }
-            Self::Restore { file, data_dir, replace, encryption_provider_config: keys } => {
-                ("Restored", snapshot::restore(&file, keys.as_deref(), &Target::Folder(data_dir), replace).await?)
+            Self::Restore { file, data_dir, replace, encryption_provider_config: keys, seen_revision, etcd } => {
+                let target =
+                    etcd.config()?.map_or(Target::Folder(data_dir), |etcd| Target::Etcd { etcd, seen_revision });
+                ("Restored", snapshot::restore(&file, keys.as_deref(), &target, replace).await?)
             }
         };
         writeln!(std::io::stdout(), "{verb} {objects} objects, at revision {revision}.").unwrap_or_default();

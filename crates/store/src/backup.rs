@@ -77,11 +77,17 @@ impl<'a> Backup<'a> {
 
     /// Fails unless a store with this transformer could load every record.
     pub fn check<O: Stored>(&self, transformer: &dyn Transformer) -> Result<(), OpenFailure> {
-        self.rows.iter().try_for_each(|row| load::<O>(row, transformer).map(drop))
+        self.objects::<O>(transformer).try_for_each(|(_, object)| object.map(drop))
     }
-}
 
-fn load<O: Stored>(row: &Row<'_>, transformer: &dyn Transformer) -> Result<O, OpenFailure> {
-    let object = transformer.unseal(row.collection, row.key, row.value).and_then(|it| O::load(row.key, it.plain));
-    object.map_err(|reason| OpenFailure::Unreadable { key: row.key.into(), reason })
+    pub(crate) fn objects<O: Stored>(
+        &self,
+        transformer: &dyn Transformer,
+    ) -> impl Iterator<Item = (&Row<'a>, Result<O, OpenFailure>)> {
+        self.rows.iter().map(move |row| {
+            let object =
+                transformer.unseal(row.collection, row.key, row.value).and_then(|it| O::load(row.key, it.plain));
+            (row, object.map_err(|reason| OpenFailure::Unreadable { key: row.key.into(), reason }))
+        })
+    }
 }

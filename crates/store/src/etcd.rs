@@ -9,6 +9,7 @@ mod follower;
 pub(crate) mod format;
 pub(crate) mod leases;
 pub(crate) mod link;
+mod restore;
 mod updates;
 
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ pub use self::format::Codec;
 use self::format::Format;
 use self::leases::Leases;
 use self::link::{Link, REQUEST_LIMIT};
+pub use self::restore::{EtcdRestore, RestoreError};
 use crate::state::{Shared, State};
 use crate::{Options, Stored, Unavailable};
 

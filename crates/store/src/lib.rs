@@ -28,7 +28,7 @@ pub use backup::{Backup, save_folder};
 pub use collection::Collection;
 pub use embedded::FolderLock;
 pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable};
-pub use etcd::{Codec, Endpoint, Etcd};
+pub use etcd::{Codec, Endpoint, Etcd, EtcdRestore, RestoreError};
 pub use record::{Change, Record, Stored};
 pub use snapshot::{Records, Snapshot};
 pub use store::{Options, Store};

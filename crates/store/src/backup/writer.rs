@@ -9,7 +9,7 @@ use super::{Backup, FORMAT};
 use crate::backend::Row;
 use crate::embedded::row;
 use crate::record::WallTime;
-use crate::{Snapshot, Store, Stored};
+use crate::{Snapshot, Store, Stored, Unreadable};
 
 const PIECE_BYTES: usize = 128 << 10;
 
@@ -50,17 +50,22 @@ impl Writer {
 
 impl<O: Stored> Store<O> {
     /// The bytes of a [`Backup`] of the store as it is now. Writers wait for none of it.
-    pub fn backup(&self) -> impl Iterator<Item = io::Result<Bytes>> + Send + use<O> {
+    pub fn backup(
+        &self,
+        left_out: &[&str],
+    ) -> Result<impl Iterator<Item = io::Result<Bytes>> + Send + use<O>, Unreadable> {
         let state = self.shared().state.read();
         let revision = state.revision;
-        let tables: Vec<_> = state.tables.iter().map(|it| (it.identity.prefix.clone(), it.records.clone())).collect();
+        let tables = || state.tables.iter().filter(|table| !left_out.contains(&&*table.identity.prefix));
+        tables().try_for_each(|table| table.unreadable.keys().try_for_each(|key| table.check(key)))?;
+        let tables: Vec<_> = tables().map(|it| (it.identity.prefix.clone(), it.records.clone())).collect();
         drop(state);
 
         let mut records = tables.into_iter().flat_map(move |(collection, records)| {
             Snapshot { records, revision }.into_range("", None).map(move |record| (collection.clone(), record))
         });
         let (transformer, mut writer) = (self.transformer(), Some(Writer::new()));
-        std::iter::from_fn(move || {
+        Ok(std::iter::from_fn(move || {
             // After an error there is no writer, so what was sent has no checksum.
             let mut open = writer.take()?;
             for (collection, record) in &mut records {
@@ -77,6 +82,6 @@ impl<O: Stored> Store<O> {
                 }
             }
             Some(Ok(open.finish(revision)))
-        })
+        }))
     }
 }

@@ -47,8 +47,13 @@ impl<O> Format<O> {
 
     /// The key in etcd, unless it would not be read back into this collection.
     pub(crate) fn key(&self, collection: &str, key: &str) -> Result<String, String> {
-        let rest = key.strip_prefix(ROOT).filter(|_| self.codec.collection(key) == Some(collection));
-        Ok([&self.prefix, rest.ok_or_else(|| format!("the key {key:?} has no place in etcd"))?].concat())
+        let found = self.rooted(key).filter(|_| self.codec.collection(key) == Some(collection));
+        found.ok_or_else(|| format!("the key {key:?} has no place in etcd"))
+    }
+
+    /// `None` for a key that only the embedded store has.
+    pub(super) fn rooted(&self, key: &str) -> Option<String> {
+        Some([&self.prefix, key.strip_prefix(ROOT)?].concat())
     }
 
     /// The value for etcd, and what it will be read as. So nothing is written that cannot be read.

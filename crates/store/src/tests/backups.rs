@@ -26,7 +26,7 @@ async fn a_backup_is_of_one_revision_whatever_is_written_while_it_is_read() {
     store.commit(vec![write(&nodes, "/registry/nodes/a", Some("old")).expiring_after(hour)]).await.unwrap();
     let (expected, node) = (values(&store), nodes.get("/registry/nodes/a").unwrap());
 
-    let mut pieces = store.backup();
+    let mut pieces = store.backup(&[]).unwrap();
     let start = whole(pieces.by_ref().take(1));
     store.commit(vec![write(&pods, &pod("99"), None), write(&nodes, &node.key, Some("new"))]).await.unwrap();
     let file = [start, whole(pieces)].concat();
@@ -44,7 +44,7 @@ async fn a_backup_is_of_one_revision_whatever_is_written_while_it_is_read() {
 async fn each_restore_is_ahead_of_all_before_it_even_if_their_folders_are_lost() {
     let (mut store, _) = in_memory(Options::default());
     put(&store, "a", "1").await;
-    let file = whole(store.backup());
+    let file = whole(store.backup(&[]).unwrap());
     for _ in 0..3 {
         let (seen, folder) = (put(&store, "a", "2").await, tempdir().unwrap());
         Backup::parse(&file).unwrap().restore_to_folder(folder.path(), false).unwrap();
@@ -60,7 +60,7 @@ async fn a_folder_is_saved_untouched_and_replaced_only_on_request_and_not_while_
     let store = Store::open(&folder, Options::default()).unwrap();
     put(&store, "a", "1").await;
     assert!(matches!(save_folder(folder.path(), &mut file), Err(OpenFailure::Locked)));
-    let online = whole(store.backup());
+    let online = whole(store.backup(&[]).unwrap());
     let restore = |replaces| Backup::parse(&online).unwrap().restore_to_folder(folder.path(), replaces);
     assert!(matches!(restore(true).unwrap_err().failure, OpenFailure::Locked));
     store.close();
@@ -83,7 +83,7 @@ async fn every_cut_every_changed_byte_and_a_newer_format_are_refused() {
     let (store, _) = in_memory(Options::default());
     put(&store, "a", "1").await;
     put(&store, "b", "2").await;
-    let mut file = whole(store.backup());
+    let mut file = whole(store.backup(&[]).unwrap());
     for index in 0..file.len() {
         let mut changed = file.clone();
         changed[index] ^= 1 << (index % 8);
