@@ -14,6 +14,7 @@ mod parity;
 mod protobuf;
 mod report;
 mod scenarios;
+mod snapshots;
 mod transcript;
 mod webhooks;
 mod workloads;
@@ -40,6 +41,7 @@ const DEFAULT_SUITES: &[Suite] = &[
     Suite::Alike,
     Suite::Controllers,
     Suite::Scenarios,
+    Suite::Snapshots,
     Suite::Nodes,
     Suite::Kubeadm,
     Suite::Corpus,
@@ -62,6 +64,8 @@ enum Suite {
     Controllers,
     /// Sessions on a whole cluster with simulated nodes; against upstream, in a sandbox that needs root
     Scenarios,
+    /// Snapshots carry a cluster from the embedded store to etcd and back
+    Snapshots,
     /// Two real kubelets join, run pods and stream; runs in a sandbox that needs root
     Nodes,
     /// Skeg runs from kubeadm's command line and certificates; runs in a sandbox that needs root
@@ -204,6 +208,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Alike => return alike::run(setting, report).await,
         Suite::Controllers => return controllers::run(setting, report).await,
         Suite::Scenarios => return scenarios::run(setting, report).await,
+        Suite::Snapshots => return snapshots::run(setting, report).await,
         Suite::Workloads => return workloads::run(setting, report).await,
         Suite::Nodes => return nodes::run(setting, report).await,
         Suite::Kubeadm => return kubeadm::run(setting, report).await,

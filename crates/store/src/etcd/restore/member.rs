@@ -16,7 +16,7 @@ use crate::{Etcd, Unavailable};
 pub(super) const WRITES_AT_ONCE: usize = 128;
 const IDLE_WRITES_PER_COMPACTION: u64 = 100_000;
 /// Longer than a leader takes to renew its lease.
-const QUIET: Duration = Duration::from_secs(3);
+const QUIET: Duration = Duration::from_secs(5);
 
 async fn within_limit<T>(work: impl Future<Output = Result<T, Unavailable>>) -> Result<T, Unavailable> {
     timeout(REQUEST_LIMIT, work).await.unwrap_or_else(|_| Err(Unavailable::etcd("it did not answer in time")))
