@@ -22,7 +22,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(20);
 const LOG_LINES_SHOWN: usize = 20;
 
 /// The variable that gives every Skeg an etcd in place of its embedded store.
-const ON_ETCD: &str = "SKEG_ON_ETCD";
+pub(crate) const ON_ETCD: &str = "SKEG_ON_ETCD";
 
 /// The server that a task is pointed at.
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -14,7 +14,7 @@ use crate::client::JSON;
 use crate::etcd::Etcd;
 use crate::process::eventually;
 use crate::programs::{self, project_path};
-use crate::server::{Nodes, Program, Server};
+use crate::server::{Nodes, ON_ETCD, Program, Server};
 
 const LIMIT: Duration = Duration::from_secs(300);
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
@@ -41,8 +41,8 @@ struct Move<'a> {
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    if let Program::Upstream = setting.program {
-        report.skip("snapshots", "it tests Skeg's own commands");
+    if matches!(setting.program, Program::Upstream) || std::env::var_os(ON_ETCD).is_some() {
+        report.skip("snapshots", "it starts on Skeg's embedded store");
         return Ok(());
     }
     let keys = project_path("crates/skeg/tests/format-1/encryption.yaml");
