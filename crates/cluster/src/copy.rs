@@ -24,6 +24,12 @@ pub struct LeftOut {
 
 /// Refuses what would dial past the seal, or write the source's Secrets down.
 pub(crate) fn check(config: &Config) -> Result<(), StartError> {
+    if config.copied.is_some() && config.data_dir.join("store.redb").exists() {
+        return Err(StartError::flag(
+            "--data-dir",
+            "it holds a cluster, whose keys and kubeconfig a copy must not take",
+        ));
+    }
     let identity = &config.identity;
     let flags = [
         ("--etcd-servers", !matches!(config.storage, Storage::Memory)),

@@ -1,26 +1,22 @@
 //! `skeg check`: applies manifests to a copy, as kubectl or Helm would, and gathers all that goes wrong.
 
+mod answers;
 mod apply;
 mod chart;
 mod kinds;
+mod outcome;
 mod three_way;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use itertools::Itertools;
 use skeg_client::resources::{DEFINITIONS, NAMESPACES};
-use skeg_egress::Withheld;
-use skeg_object::{Value, value};
+use skeg_object::value;
 
 pub use self::apply::Applier;
 pub use self::chart::Chart;
-use crate::doctor::extensions;
-use crate::rehearse::is_foreseeable;
+use crate::forecast::Forecast;
 use crate::report::{Code, Finding, Report, Subject};
-use crate::why::{drain, folded, troubles};
-use crate::world::World;
 use crate::{Manifest, Replica};
 
 pub enum Proposal {
@@ -31,6 +27,8 @@ pub enum Proposal {
 /// One check under way.
 struct Trial<'a> {
     replica: &'a mut Replica,
+    /// Whether the copy has the CRDs of the cluster that it stands for.
+    knows_definitions: bool,
     findings: Vec<Finding>,
     /// What was stored, with the manifest that it came from.
     applied: Vec<(Subject, &'a Manifest)>,
@@ -44,7 +42,9 @@ pub async fn check(
     patience: Duration,
 ) -> Result<Report> {
     let release;
-    let mut trial = Trial { replica: &mut replica, findings: Vec::new(), applied: Vec::new() };
+    let is_blind = replica.source.is_offline || replica.source.unseen.contains(&DEFINITIONS.kind);
+    let knows_definitions = !is_blind || !definitions.is_empty();
+    let mut trial = Trial { replica: &mut replica, knows_definitions, findings: Vec::new(), applied: Vec::new() };
     trial.define(definitions.iter().filter(|manifest| is_definition(manifest))).await;
     let before = trial.replica.world();
     match &proposal {
@@ -54,9 +54,9 @@ pub async fn check(
             trial.release(&release).await;
         }
     }
-    trial.replica.settle(patience).await;
-    let (withheld, after) = (trial.replica.withheld(), trial.replica.world());
-    let findings = [trial.conclude(&after), refusing_webhooks(&before, &withheld)].concat();
+    trial.start_cron_jobs().await;
+    let forecast = Forecast::since(before, trial.replica, patience).await;
+    let findings = trial.conclude(&forecast);
     let report = Report { findings, ..replica.report() };
     replica.cluster.stop().await;
     Ok(report.tidied())
@@ -64,12 +64,6 @@ pub async fn check(
 
 fn is_definition(manifest: &Manifest) -> bool {
     (manifest.object.api_version(), manifest.object.kind()) == (&*DEFINITIONS.api_version, &*DEFINITIONS.kind)
-}
-
-/// Those that the copy skipped, and that would have refused the request in the source.
-pub(crate) fn refusing_webhooks(source: &World, withheld: &[Withheld]) -> Vec<Finding> {
-    let names = withheld.iter().filter_map(|call| if let Withheld::Admission(name) = call { Some(name) } else { None });
-    names.flat_map(|name| extensions::refusing(source, name)).collect()
 }
 
 impl<'a> Trial<'a> {
@@ -87,6 +81,16 @@ impl<'a> Trial<'a> {
         }
         self.rest().await;
         for manifest in others {
+            let (own, chosen) = (manifest.object.namespace(), &self.replica.source.chosen_namespace);
+            let is_namespaced = self.served(&manifest.object).is_some_and(|resource| resource.namespaced);
+            if let Some(chosen) =
+                chosen.as_ref().filter(|&chosen| is_namespaced && ![chosen.as_str(), ""].contains(&own))
+            {
+                let cause = format!("kubectl refuses an object of the namespace {own} with -n {chosen}.");
+                self.findings.push(
+                    Finding::new(Code::Refused, &manifest.object, cause).at(manifest.place_of("metadata.namespace")),
+                );
+            }
             self.apply(manifest, applier, None).await;
         }
     }
@@ -112,41 +116,5 @@ impl<'a> Trial<'a> {
         {
             self.rest().await;
         }
-    }
-
-    /// Adds what has become of the objects since they were stored, each at its manifest.
-    fn conclude(self, world: &World) -> Vec<Finding> {
-        let (mut findings, manifests) = (self.findings, HashMap::<_, _>::from_iter(self.applied.iter().cloned()));
-        let mut later = Vec::new();
-        for (object, manifest) in
-            self.applied.iter().filter_map(|(subject, manifest)| Some((world.find(subject)?, manifest)))
-        {
-            let pods = world.pods_of(object);
-            let budgets = pods.iter().take(1).flat_map(|pod| {
-                world.budgets_beside(pod).filter(|budget| skeg_resources::pods::budget_covers(budget, pod))
-            });
-            let own = if object.kind() == "Node" { Vec::new() } else { troubles(world, object) };
-            let found = own.into_iter().chain(budgets.filter_map(drain::hopeless_budget));
-            for finding in found.chain(pods.iter().filter_map(|pod| drain::returning(world, pod))) {
-                let manifest = manifests.get(&finding.subject).unwrap_or(manifest);
-                let place = manifest.place_of(&field_behind(&finding, &manifest.object));
-                later.extend(is_foreseeable(world, &finding).then(|| finding.at(place)));
-            }
-        }
-        // The warning only foretells the refusal.
-        let refused = later.iter().filter(|it| it.code == Code::PodSecurity).map(|it| it.root().clone()).collect_vec();
-        findings.retain(|it| !(it.cause.starts_with("would violate PodSecurity") && refused.contains(&it.subject)));
-        findings.into_iter().chain(folded(later)).collect()
-    }
-}
-
-/// The field of a workload that is nearest to a finding about its pods.
-fn field_behind(finding: &Finding, object: &Value) -> String {
-    let spec = if object["spec"]["template"].is_null() { "spec" } else { "spec.template.spec" };
-    match finding.code {
-        Code::ReturnsAfterDrain => format!("{spec}.tolerations"),
-        Code::BudgetBlocksDrain => "spec".to_owned(),
-        _ if object["spec"].is_null() => "kind".to_owned(),
-        _ => spec.to_owned(),
     }
 }

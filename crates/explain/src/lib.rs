@@ -5,6 +5,7 @@
 
 mod check;
 mod doctor;
+mod forecast;
 mod manifests;
 mod rehearse;
 mod replica;

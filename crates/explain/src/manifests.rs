@@ -4,11 +4,13 @@ mod lines;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use granit_parser::Parser;
 use itertools::Itertools;
 use serde::de::IgnoredAny;
 use skeg_object::{Value, json};
@@ -17,6 +19,8 @@ use skeg_schema::yaml;
 use crate::report::Place;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+const LOG_START: &str = "==== START logs for ";
+const LOG_END: &str = "==== END logs for ";
 
 pub struct Manifest {
     pub(crate) object: Value,
@@ -85,15 +89,34 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
         let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
         bail!("{file}:{line}: this is not {}; save the file as UTF-8", encoding.name());
     }
-    split(file, &text).into_iter().map(Document::objects).flatten_ok().collect()
+    split(file, &tidied(text)).into_iter().map(Document::objects).flatten_ok().collect()
+}
+
+/// Leaves one kind of line end, no marks from files that were joined, and none of the logs in `cluster-info dump`.
+fn tidied(mut text: Cow<'_, str>) -> Cow<'_, str> {
+    for (odd, usual) in [("\r\n", "\n"), ("\r", "\n"), ("\n\u{feff}", "\n")] {
+        text = if text.contains(odd) { text.replace(odd, usual).into() } else { text };
+    }
+    if !text.contains(LOG_START) {
+        return text;
+    }
+    let mut is_log = false;
+    let lines = text.lines().map(|line| {
+        let was_log = is_log;
+        is_log = line.starts_with(LOG_START) || (was_log && !line.contains(LOG_END));
+        if is_log || was_log { "" } else { line }
+    });
+    lines.collect_vec().join("\n").into()
 }
 
 pub(crate) fn split(file: &str, text: &str) -> Vec<Document> {
-    let starts = json_starts(text).unwrap_or_else(|| {
-        let is_marker = |at: &usize| text[at + 3..].chars().next().is_none_or(char::is_whitespace);
-        text.match_indices("\n---").map(|(at, _)| at + 1).filter(is_marker).collect()
-    });
-    let (bounds, mut line) = ([0].into_iter().chain(starts).chain([text.len()]), 1);
+    let is_marker = |at: &usize| text[at + 3..].chars().next().is_none_or(char::is_whitespace);
+    let markers =
+        text.match_indices("\n---").merge(text.match_indices("\n...")).map(|(at, _)| at + 1).filter(is_marker);
+    let pieces = [0].into_iter().chain(markers).chain([text.len()]).tuple_windows();
+    let starts =
+        pieces.flat_map(|(from, to)| json_ends(&text[from..to]).into_iter().map(move |end| from + end).chain([to]));
+    let (bounds, mut line) = ([0].into_iter().chain(starts), 1);
     let documents = bounds.tuple_windows().map(|(from, to)| {
         let start = Place { file: file.to_owned(), line, is_rendered: false };
         line += text[from..to].matches('\n').count();
@@ -102,15 +125,14 @@ pub(crate) fn split(file: &str, text: &str) -> Vec<Document> {
     documents.collect()
 }
 
-/// Where each value but the first starts, if the text is a row of JSON objects.
-fn json_starts(text: &str) -> Option<Vec<usize>> {
-    let mut values =
-        text.trim_start().starts_with('{').then(|| serde_json::Deserializer::from_str(text).into_iter())?;
-    let mut ends = Vec::new();
-    while let Some(IgnoredAny) = values.next().transpose().ok()? {
-        ends.push(values.byte_offset());
+/// Where each of the JSON objects ends that a piece starts with.
+fn json_ends(piece: &str) -> Vec<usize> {
+    let body = piece.trim_start_matches(['-', '.']).trim_start();
+    let (mut values, mut ends) = (serde_json::Deserializer::from_str(body).into_iter::<IgnoredAny>(), Vec::new());
+    while body[values.byte_offset()..].trim_start().starts_with('{') && matches!(values.next(), Some(Ok(_))) {
+        ends.push(piece.len() - body.len() + values.byte_offset());
     }
-    ends.pop().map(|_| ends)
+    ends
 }
 
 impl Document {
@@ -122,7 +144,10 @@ impl Document {
     }
 
     fn parse_yaml(&self) -> Result<Value> {
-        yaml::parse(self.text.as_bytes()).map_err(|error| {
+        // Only after a map in braces could more text go unnoticed.
+        let has_braces = self.text.lines().any(|line| line.trim_start_matches("--- ").starts_with('{'));
+        let excess = has_braces.then(|| Parser::new_from_str(&self.text).find_map(Result::err)).flatten();
+        excess.map_or_else(|| yaml::parse(self.text.as_bytes()), |error| Err(error.into())).map_err(|error| {
             let Place { file, line: first, .. } = &self.start;
             match error {
                 yaml::Error::Syntax(error) => anyhow!("{file}:{}: {}", first + error.marker().line() - 1, error.info()),

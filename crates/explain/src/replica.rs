@@ -1,7 +1,7 @@
 //! A sealed copy of a cluster, in memory.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -15,11 +15,10 @@ use tokio::runtime::Handle;
 
 use crate::report::{Report, counted, defused, listed};
 use crate::source::{Contents, prepare};
-use crate::world::World;
+use crate::world::{World, resources};
 
 /// They act on the clock or on metrics, and so would start jobs or delete things in a copy that nobody has touched.
-const RESTLESS: [&str; 6] =
-    ["cronjob", "csrcleaner", "horizontalpodautoscaling", "podgc", "tokencleaner", "ttl-after-finished"];
+const RESTLESS: [&str; 5] = ["cronjob", "csrcleaner", "horizontalpodautoscaling", "tokencleaner", "ttl-after-finished"];
 /// The admission plugins that refuse a pod for want of an object of the kind that they are named after.
 const DEMANDING: [&str; 2] = ["ServiceAccount", "RuntimeClass"];
 /// Their objects change all the time.
@@ -108,8 +107,9 @@ impl Replica {
     }
 
     /// Waits until the controllers, the scheduler and the simulated nodes have nothing more to do, or for `patience`.
-    pub(crate) async fn settle(&mut self, patience: Duration) {
-        let (started, pods) = (Instant::now(), self.connection().informer(PODS));
+    /// Gives whether that was enough.
+    pub(crate) async fn settle(&mut self, patience: Duration) -> bool {
+        let pods = self.connection().informer(PODS);
         let settled = async {
             loop {
                 let has_pending = pods.all().iter().any(|pod| pod.node().is_empty());
@@ -120,10 +120,10 @@ impl Replica {
                 }
             }
         };
-        if tokio::time::timeout(patience, settled).await.is_err() {
-            let seconds = started.elapsed().as_secs();
-            self.source.gaps.push(format!("The copy was still changing after {seconds} s; --timeout gives it longer."));
-        }
+        let has_settled = tokio::time::timeout(patience, settled).await.is_ok();
+        let gap = format!("The copy was still changing after {patience:?}; --timeout gives it longer.");
+        self.source.gaps.extend((!has_settled).then_some(gap));
+        has_settled
     }
 
     /// Whether some pod is ready, and has yet to be so for its owner's `minReadySeconds`.
@@ -139,9 +139,10 @@ impl Replica {
     /// Whether nothing is written for so long, and until no task has work. Time alone would mislead on a busy machine.
     pub(crate) async fn stays_quiet(&self, time: Duration) -> bool {
         let last_write = || {
-            let resources =
-                self.registry().catalog().groups().into_iter().flat_map(|it| it.versions).flat_map(|it| it.1);
-            resources.filter(|it| !CHATTY.contains(&it.plural.as_str())).map(|it| it.collection().changed_at()).max()
+            resources(self.registry())
+                .filter(|it| !CHATTY.contains(&it.plural.as_str()))
+                .map(|it| it.collection().changed_at())
+                .max()
         };
         let (before, workers) = (last_write(), Handle::current().metrics());
         tokio::time::sleep(time).await;

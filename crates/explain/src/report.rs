@@ -47,13 +47,15 @@ pub(crate) struct Finding {
     pub cause: String,
     pub evidence: Vec<String>,
     pub fix: String,
+    /// Whether it only follows from pods that are not ready, or that have no node to run on.
+    pub rests_on_pods: bool,
 }
 
 impl Finding {
     pub(crate) fn new(code: Code, object: &Value, cause: impl fmt::Display) -> Self {
-        let (owners, place, evidence, fix) = Default::default();
+        let (owners, place, evidence, fix, rests_on_pods) = Default::default();
         let (severity, subject) = (code.severity(), Subject::of(object));
-        Self { code, severity, subject, owners, place, cause: cause.to_string(), evidence, fix }
+        Self { code, severity, subject, owners, place, cause: cause.to_string(), evidence, fix, rests_on_pods }
     }
 
     pub(crate) fn shown_by<T: ToString>(mut self, evidence: impl IntoIterator<Item = T>) -> Self {

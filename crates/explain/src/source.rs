@@ -8,10 +8,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use skeg_client::resources::SERVICE_CIDRS;
 use skeg_object::{Str, Value};
 use skeg_scheduler::Profile;
 
 pub(crate) use self::stand_ins::prepare;
+
+pub(crate) const OWN_MINOR: u32 = 34;
 
 pub enum Source {
     /// A running cluster, found as kubectl finds it. It is only read.
@@ -35,18 +38,21 @@ pub struct Contents {
     pub(crate) is_offline: bool,
     pub profile: Profile,
     /// The one for objects that name none.
-    pub namespace: String,
+    pub(crate) namespace: String,
+    /// That, if the user has named it.
+    pub(crate) chosen_namespace: Option<String>,
 }
 
 impl Default for Contents {
     fn default() -> Self {
-        let (objects, unseen, gaps, is_offline) = Default::default();
+        let (objects, unseen, gaps, is_offline, chosen_namespace) = Default::default();
         Self {
             objects,
             unseen,
             gaps,
-            minor: 34,
+            minor: OWN_MINOR,
             is_offline,
+            chosen_namespace,
             profile: Profile::Upstream,
             namespace: "default".to_owned(),
         }
@@ -54,13 +60,22 @@ impl Default for Contents {
 }
 
 impl Source {
-    /// `progress` hears how many objects have been read.
-    pub async fn read(&self, progress: &dyn Fn(usize)) -> Result<Contents> {
+    /// `namespace` overrules that of a context. `progress` hears how many objects have been read.
+    pub async fn read(&self, namespace: Option<&str>, progress: &dyn Fn(usize)) -> Result<Contents> {
+        let mut contents = Contents { chosen_namespace: namespace.map(str::to_owned), ..Contents::default() };
+        namespace.inspect(|&name| name.clone_into(&mut contents.namespace));
         match self {
-            Self::Live { kubeconfig, context } => live::read(kubeconfig.as_deref(), context.as_deref(), progress).await,
-            Self::Dump(paths) => dump::read(paths, progress),
-            Self::Empty => Ok(Contents { is_offline: true, ..Contents::default() }),
+            Self::Live { kubeconfig, context } => {
+                live::read(kubeconfig.as_deref(), context.as_deref(), &mut contents, progress).await?
+            }
+            Self::Dump(paths) => dump::read(paths, &mut contents, progress)?,
+            Self::Empty => contents.is_offline = true,
         }
+        // A cluster before 1.33 has none, and so does not tell its ranges.
+        if !contents.objects.iter().any(|object| object.kind() == SERVICE_CIDRS.kind) {
+            contents.unseen.insert(SERVICE_CIDRS.kind.clone());
+        }
+        Ok(contents)
     }
 }
 

@@ -52,7 +52,8 @@ pub fn why(replica: &Replica, target: &str) -> Result<Report> {
 fn is_called(table: &Table, word: &str) -> bool {
     let (resource, (name, group)) = (&table.resource, word.split_once('.').unwrap_or((word, "")));
     let mut names = [&resource.plural, &resource.singular, &resource.kind].into_iter().chain(&resource.short_names);
-    names.any(|known| known.eq_ignore_ascii_case(name)) && resource.group.starts_with(group)
+    names.any(|known| known.eq_ignore_ascii_case(name))
+        && (resource.group.starts_with(group) || group == format!("{}.{}", resource.version, resource.group))
 }
 
 /// Why an object does not do its job.

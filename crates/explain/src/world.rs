@@ -49,6 +49,11 @@ impl Table {
     }
 }
 
+/// Each that is served, in each of its versions, the preferred first.
+pub(crate) fn resources(registry: &Registry) -> impl Iterator<Item = Arc<skeg_registry::Resource>> + use<> {
+    registry.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|(_, resources)| resources)
+}
+
 pub(crate) fn controller_of(object: &Value) -> Option<&Value> {
     object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"].as_bool() == Some(true))
 }
@@ -73,8 +78,8 @@ pub(crate) fn is_fixture(pod: &Value) -> bool {
 
 impl World {
     pub(crate) fn of(registry: &Registry, source: &Contents) -> Self {
-        let resources = registry.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|it| it.1);
-        let resources = resources.filter(|it| !it.storage_api_version.is_empty() && it.group != "events.k8s.io");
+        let resources =
+            resources(registry).filter(|it| !it.storage_api_version.is_empty() && it.group != "events.k8s.io");
         let tables = resources.unique_by(|it| (it.group.clone(), it.plural.clone())).map(|resource| {
             let snapshot = resource.collection().snapshot();
             let stored = snapshot.iter().map(|record| (record.key.clone(), Object::from(&**record))).collect();
@@ -189,17 +194,28 @@ impl World {
 
     /// Asks what the scheduler would make of a pod, were it new. With `is_drained`, its node counts as cordoned.
     pub(crate) fn reschedule<T>(&self, pod: &Value, is_drained: bool, ask: impl FnOnce(&Value, &Snapshot) -> T) -> T {
-        let (mut snapshot, mut new) = (self.scheduling().borrow_mut(), pod.clone());
-        PodMut::of(&mut new).spec().node_name().set("");
-        new.remove("status");
-        let node = self.node_of(pod).filter(|_| is_drained);
-        let cordoned = node.cloned().map(|mut node| {
+        self.reschedule_all(&[pod], self.node_of(pod).filter(|_| is_drained), |new, snapshot| ask(&new[0], snapshot))
+    }
+
+    /// The same for several. `ask` may place them; the snapshot is put back afterwards.
+    pub(crate) fn reschedule_all<T>(
+        &self,
+        pods: &[&Value],
+        drained: Option<&Value>,
+        ask: impl FnOnce(Vec<Value>, &mut Snapshot) -> T,
+    ) -> T {
+        let (mut snapshot, mut new) = (self.scheduling().borrow_mut(), pods.iter().copied().cloned().collect_vec());
+        for pod in &mut new {
+            PodMut::of(pod).spec().node_name().set("");
+            pod.remove("status");
+            snapshot.insert(pod);
+        }
+        if let Some(mut node) = drained.cloned() {
             NodeMut::of(&mut node).spec().unschedulable().set(true);
-            node
-        });
-        cordoned.iter().chain([&new]).for_each(|object| snapshot.insert(object));
-        let answer = ask(&new, &snapshot);
-        node.into_iter().chain([pod]).for_each(|object| snapshot.insert(object));
+            snapshot.insert(&node);
+        }
+        let answer = ask(new, &mut snapshot);
+        pods.iter().chain(&drained).for_each(|object| snapshot.insert(object));
         answer
     }
 }

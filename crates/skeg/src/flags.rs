@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use skeg_cluster::{Cluster, Companions, Config, KeySource, Storage};
-use skeg_explain::{Contents, Motion, Source};
+use skeg_explain::{Motion, Source};
 
 pub(crate) use self::companions::CompanionFlags;
 pub(crate) use self::etcd::EtcdFlags;
@@ -106,9 +106,8 @@ impl ClusterFlags {
         if self.companions.from.is_empty() {
             return Ok(Cluster::start(&config).await?);
         }
-        let choose =
-            |contents: &mut Contents| contents.profile = self.companions.scheduler_profile.unwrap_or(contents.profile);
-        let replica = copy_of(&Source::Dump(self.companions.from.clone()), config, Motion::Running, choose).await?;
+        let choices = (None, self.companions.scheduler_profile);
+        let replica = copy_of(&Source::Dump(self.companions.from.clone()), config, Motion::Running, choices).await?;
         replica.remarks().for_each(|remark| tracing::warn!("{remark}"));
         Ok(replica.cluster)
     }

@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
 use crate::flags::ClusterFlags;
@@ -22,7 +22,7 @@ pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString]) -> anyhow::R
     let cluster = flags.start(config).await?;
     let mut child = Command::new(&command[0]);
     child.args(&command[1..]).env("KUBECONFIG", cluster.kubeconfig());
-    let outcome = supervise(child, signals).await;
+    let outcome = async { supervise(&mut child.spawn()?, signals).await }.await;
     cluster.stop().await;
 
     // These are the codes that a shell would give.
@@ -39,8 +39,7 @@ pub(crate) fn forwarded_signals() -> io::Result<SignalsInfo<WithOrigin>> {
     SignalsInfo::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])
 }
 
-pub(crate) async fn supervise(mut command: Command, mut signals: SignalsInfo<WithOrigin>) -> io::Result<ExitStatus> {
-    let mut child = command.spawn()?;
+pub(crate) async fn supervise(child: &mut Child, mut signals: SignalsInfo<WithOrigin>) -> io::Result<ExitStatus> {
     let (sender, mut received) = mpsc::unbounded_channel();
     signals.pending().for_each(|early| sender.send(early.signal).unwrap_or_default());
     std::thread::spawn(move || {

@@ -1,6 +1,6 @@
 //! Pods that no kubelet will ever remove, and finished ones when there are too many.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -27,11 +27,15 @@ struct Collector {
     /// Its keys are pods, nodes (without a namespace), and the empty one for counting the finished pods.
     queue: Queue,
     missing_since: Mutex<HashMap<Str, Instant>>,
+    /// In a copy of a cluster, the nodes that it has had. Those never come back, and others were only not copied.
+    copied_nodes: Option<Mutex<HashSet<Str>>>,
 }
 
 pub(crate) async fn run(context: Context) {
     let (client, nodes, pods) = (context.client.clone(), context.informer(NODES), context.informer(PODS));
-    let collector = Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default() };
+    let copied_nodes = context.settings.unseen.as_ref().map(|_| Mutex::default());
+    let collector =
+        Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default(), copied_nodes };
     let controller = Controller::with_queue(context.name, collector.queue.clone()).watch(&collector.nodes);
     controller.watch_with(&collector.pods, |change| collector.hear(change)).run(|key| collector.reconcile(key)).await;
 }
@@ -69,11 +73,15 @@ impl Collector {
             doomed.extend(self.pods.get(&key).filter(|pod| pod.is_deleted && pod.node().is_empty()));
         } else if let Some(node) = self.nodes.get(&key).map(|node| node.tree()) {
             self.missing_since.lock().remove(&key.name);
+            self.copied_nodes.iter().for_each(|nodes| _ = nodes.lock().insert(key.name.clone()));
             let is_shut_down =
                 Node::of(&node).spec().taints().iter().any(|taint| taint.key() == "node.kubernetes.io/out-of-service");
             if is_shut_down && !conditions::holds(&node, "Ready") {
                 doomed.extend(self.pods.on_node(&key.name).into_iter().filter(|pod| pod.is_deleted));
             }
+        } else if let Some(nodes) = &self.copied_nodes {
+            is_orphaned = nodes.lock().contains(&key.name);
+            doomed.extend(self.pods.on_node(&key.name).into_iter().filter(|_| is_orphaned));
         } else {
             let since = *self.missing_since.lock().entry(key.name.clone()).or_insert_with(Instant::now);
             if let Some(left) = QUARANTINE.checked_sub(since.elapsed()) {

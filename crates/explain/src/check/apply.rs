@@ -1,11 +1,13 @@
-//! Writes one manifest to the copy, and turns the answer into findings.
+//! Writes one manifest to the copy, as kubectl or Helm would.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
+use skeg_client::resources::{NAMESPACES, SERVICE_CIDRS, SERVICES};
 use skeg_object::{Cause, Status, Value, json};
-use skeg_registry::{Call, PatchType, Resource, WriteOptions};
+use skeg_registry::{Call, PatchType, Registry, Resource, WriteOptions};
 
+use super::answers::Sent;
 use super::{Trial, three_way};
 use crate::Manifest;
 use crate::report::{Code, Finding, Severity, Subject, listed};
@@ -13,13 +15,16 @@ use crate::report::{Code, Finding, Severity, Subject, listed};
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Others rely on what their controllers do with these.
 const FOUNDATIONS: [&str; 2] = ["Namespace", "ResourceQuota"];
+/// The fields of a Service that only its cluster's ranges can judge.
+const ADDRESS_FIELDS: [&str; 4] = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
 
 /// How manifests become objects.
 pub enum Applier {
     /// `kubectl apply`.
     Kubectl,
-    /// `kubectl apply --server-side`, under this field manager.
+    /// Server-side apply, under this field manager.
     ServerSide(String),
+    /// Helm's own patches, which are all that it had before version 4.
     Helm,
     /// Takes every field from whoever has it.
     Overriding,
@@ -36,36 +41,30 @@ impl Applier {
         WriteOptions { field_manager: field_manager.to_owned(), force, dry_run, ..WriteOptions::default() }
     }
 
-    /// Whether a conflict is with no other than this tool itself.
+    /// Whether a conflict is with this tool itself, or only with the lack of owners in a dump.
     fn is_own(&self, conflict: &Cause) -> bool {
         let own: &[&str] = match self {
-            Self::Kubectl => &[
-                "kubectl",
-                "kubectl-client-side-apply",
-                "kubectl-create",
-                "kubectl-last-applied",
-                "before-first-apply",
-            ],
-            Self::Helm => &["helm", "before-first-apply"],
+            Self::Kubectl => &["kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-last-applied"],
+            Self::Helm => &["helm"],
             Self::ServerSide(_) | Self::Overriding => &[],
         };
-        let is_named = own.iter().any(|manager| conflict.message.contains(&format!("{manager:?}")));
-        is_named && !conflict.message.contains("with subresource")
+        let is_named = |manager: &&str| conflict.message.contains(&format!("{manager:?}"));
+        own.iter().chain(&["before-first-apply"]).any(is_named) && !conflict.message.contains("with subresource")
     }
 }
 
 /// One manifest on its way.
 struct Write<'a> {
-    manifest: &'a Manifest,
-    object: Value,
+    sent: Sent<'a>,
     applier: &'a Applier,
     findings: Vec<Finding>,
 }
 
 impl<'a> Trial<'a> {
-    /// The manifest's object in its namespace.
+    /// The manifest's object in its namespace. A resourceVersion from the source means nothing in the copy.
     pub(super) fn placed(&self, manifest: &Manifest, resource: &Resource) -> Value {
         let mut object = manifest.object.clone();
+        object.entry("metadata").remove("resourceVersion");
         match (resource.namespaced, object.namespace()) {
             (true, "") => object.entry("metadata").set("namespace", self.replica.source.namespace.as_str()),
             (true, _) => {}
@@ -77,16 +76,24 @@ impl<'a> Trial<'a> {
     /// `previous` is what the same tool applied before, if the object itself does not keep that.
     pub(super) async fn apply(&mut self, manifest: &'a Manifest, applier: &Applier, previous: Option<&Value>) {
         let Some(resource) = self.resolve(manifest) else { return };
-        let mut write = Write { manifest, object: self.placed(manifest, &resource), applier, findings: Vec::new() };
-        let subject = Subject::of(&write.object);
-        if resource.namespaced && (self.replica.source.is_offline || self.replica.source.unseen.contains("Namespace")) {
+        let mut object = self.placed(manifest, &resource);
+        let (subject, source) = (Subject::of(&object), &mut self.replica.source);
+        let has_addresses = resource.is("", &SERVICES.plural) && object["spec"]["clusterIP"] != "None";
+        if has_addresses && source.unseen.contains(&SERVICE_CIDRS.kind) {
+            let dropped = ADDRESS_FIELDS.iter().filter_map(|field| object.entry("spec").remove(field)).count();
+            source.gaps.extend((dropped > 0).then(|| {
+                format!("The cluster's ranges are not known, so the addresses of {subject} were not checked.")
+            }));
+        }
+        if resource.namespaced && (source.is_offline || source.unseen.contains(&NAMESPACES.kind)) {
             self.ensure_namespace(&subject.namespace).await;
         }
+        let mut write = Write { sent: Sent { manifest, object }, applier, findings: Vec::new() };
         match write.perform(self.replica.registry(), &resource, previous).await {
             Ok(()) => self.applied.push((subject, manifest)),
             // The copy's own limit, which the report names.
             Err(error) if error.message.starts_with("conversion webhook") => {}
-            Err(error) => write.refused(&error),
+            Err(error) => write.findings.extend(write.sent.refused(&error)),
         }
         self.findings.append(&mut write.findings);
         if FOUNDATIONS.contains(&resource.kind.as_str()) {
@@ -96,159 +103,104 @@ impl<'a> Trial<'a> {
 }
 
 impl Write<'_> {
-    fn note(&mut self, code: Code, field: &str, cause: impl ToString) -> &mut Finding {
-        let mut cause = cause.to_string();
-        // Decoders and validation quote what they refuse.
-        if self.object.kind() == "Secret"
-            && !field.starts_with("metadata")
-            && field.contains("ata")
-            && code == Code::InvalidField
-        {
-            cause = format!(
-                "{field}: its key or value is not valid; a value of data must be base64, and one of stringData a string"
-            );
-        }
-        let finding = Finding::new(code, &self.object, cause).at(self.manifest.place_of(field));
-        self.findings.push_mut(finding.fixed_by(code.usual_fix()))
-    }
-
     async fn perform(
         &mut self,
-        registry: &skeg_registry::Registry,
+        registry: &Registry,
         resource: &Arc<Resource>,
         previous: Option<&Value>,
     ) -> Result<(), Status> {
-        let subject = Subject::of(&self.object);
+        let subject = Subject::of(&self.sent.object);
         let call = registry.system_to(resource, &subject.namespace, &subject.name)?;
         if !self.conform(&call)? {
             return Ok(());
         }
         let live = if subject.name.is_empty() { None } else { call.find().await? };
         let outcome = match (self.applier, live) {
+            (Applier::Kubectl | Applier::ServerSide(_), _) if subject.name.is_empty() => {
+                let cause = "It has no metadata.name, without which nothing can be applied.";
+                self.findings.push(self.sent.finding(Code::InvalidField, "metadata", cause));
+                Ok(())
+            }
             (Applier::ServerSide(_) | Applier::Overriding, _) => self.apply_on_server(&call).await,
             (_, Some(live)) => self.patch(&call, &live, previous).await,
             (_, None) => {
-                self.record();
                 let collection = registry.system_to(resource, &subject.namespace, "")?;
-                let outcome = collection.create(self.object.clone().into(), &self.applier.options(None, false)).await;
+                let outcome = collection.create(self.recorded().into(), &self.applier.options(None, false)).await;
                 collection.take_warnings().into_iter().for_each(|warning| call.warn(warning));
                 outcome.map(drop)
             }
         };
         for warning in call.take_warnings().into_iter().filter(|warning| !warning.starts_with("skipped the webhook")) {
-            self.note(Code::ApiWarning, warning.split(": ").next().unwrap_or_default(), &warning);
+            self.findings.push(self.sent.finding(
+                Code::ApiWarning,
+                warning.split(": ").next().unwrap_or_default(),
+                &warning,
+            ));
         }
         outcome
     }
 
     /// Reports and drops what the schema has no place for, so that the rest is checked too. Gives whether it can be.
     fn conform(&mut self, call: &Call<'_>) -> Result<bool, Status> {
-        let mut pruned = self.object.clone();
+        let mut pruned = self.sent.object.clone();
         let unknown = match call.schema()?.conform_request(&mut pruned) {
             Ok(unknown) => unknown,
             Err(error) => {
-                self.note(Code::InvalidField, error.path.as_str(), &error);
+                self.findings.push(self.sent.invalid(error.path.as_str(), &error.to_string()));
                 return Ok(false);
             }
         };
         let severity = if matches!(self.applier, Applier::Helm) { Severity::Warning } else { Severity::Error };
-        for path in &unknown {
-            let finding =
-                self.note(Code::UnknownField, path.as_str(), format_args!("There is no field {}.", path.as_str()));
-            (finding.severity, finding.fix) = (severity, "Check its spelling and its indentation.".to_owned());
+        for path in unknown.iter().map(|path| path.as_str()) {
+            let finding = self.sent.finding(Code::UnknownField, path, format_args!("There is no field {path}."));
+            self.findings.push(finding.weighing(severity).fixed_by("Check its spelling and its indentation."));
         }
         if !unknown.is_empty() {
-            self.object = pruned;
+            self.sent.object = pruned;
         }
         Ok(true)
     }
 
     /// kubectl keeps a copy of what it applies in the object, where it counts towards the limit on annotations.
-    fn record(&mut self) {
+    fn recorded(&self) -> Value {
+        let mut object = self.sent.object.clone();
         if matches!(self.applier, Applier::Kubectl) {
-            let copy = self.object.to_string();
-            self.object.entry("metadata").entry("annotations").set(LAST_APPLIED, copy);
+            object.entry("metadata").entry("annotations").set(LAST_APPLIED, self.sent.object.to_string());
         }
+        object
     }
 
     async fn apply_on_server(&mut self, call: &Call<'_>) -> Result<(), Status> {
         if !matches!(self.applier, Applier::Overriding) {
-            self.find_conflicts(
-                call,
-                Severity::Error,
-                "Remove it from the manifest, or take it over with --force-conflicts.",
-            )
-            .await;
+            self.find_conflicts(call, Severity::Error, "Or take it over with --force-conflicts.").await;
         }
-        call.patch(PatchType::Apply, self.object.clone().into(), &self.applier.options(Some(true), false))
-            .await
-            .map(drop)
+        let options = self.applier.options(Some(true), false);
+        call.patch(PatchType::Apply, self.recorded().into(), &options).await.map(drop)
     }
 
     async fn patch(&mut self, call: &Call<'_>, live: &Value, previous: Option<&Value>) -> Result<(), Status> {
-        let fix = "A client-side apply overwrites it; a server-side one, as Helm 4 makes, is refused. Remove it from the manifest, or stop the other writer.";
-        self.find_conflicts(call, Severity::Warning, fix).await;
+        self.find_conflicts(call, Severity::Warning, "As it is, that value is overwritten.").await;
         let kept = live.annotation(LAST_APPLIED).filter(|_| matches!(self.applier, Applier::Kubectl));
         let kept = kept.and_then(|text| json::parse(text.as_bytes()).ok()).unwrap_or_default();
-        self.record();
         let (schema, patch_type) =
             if call.is_custom() { (None, PatchType::Merge) } else { (Some(call.schema()?), PatchType::Strategic) };
-        let patch = three_way::patch(schema, previous.unwrap_or(&kept), &self.object);
+        let patch = three_way::patch(schema, previous.unwrap_or(&kept), &self.recorded());
         call.patch(patch_type, patch.into(), &self.applier.options(None, false)).await.map(drop)
     }
 
-    async fn find_conflicts(&mut self, call: &Call<'_>, severity: Severity, fix: &str) {
-        let outcome = call.patch(PatchType::Apply, self.object.clone().into(), &self.applier.options(None, true)).await;
+    async fn find_conflicts(&mut self, call: &Call<'_>, severity: Severity, advice: &str) {
+        let outcome =
+            call.patch(PatchType::Apply, self.sent.object.clone().into(), &self.applier.options(None, true)).await;
         let causes = outcome.err().and_then(|error| error.details).map(|details| details.causes).unwrap_or_default();
-        let conflicts =
-            causes.iter().filter(|cause| cause.reason == "FieldManagerConflict" && !self.applier.is_own(cause));
-        for (owner, causes) in conflicts.into_group_map_by(|cause| &cause.message).into_iter().sorted_by_key(|it| it.0)
-        {
-            let (fields, owner) =
-                (listed(causes.iter().map(|cause| &cause.field)), owner.trim_start_matches("conflict with "));
-            let finding = self.note(
-                Code::OwnershipConflict,
-                &causes[0].field,
-                format_args!("{fields} was set to another value by {owner}."),
+        let conflicts = causes.iter().filter(|it| it.reason == "FieldManagerConflict" && !self.applier.is_own(it));
+        for (owner, fields) in conflicts.map(|it| (&it.message, &it.field)).into_group_map().into_iter().sorted() {
+            let cause = format!(
+                "{} was set to another value by {}.",
+                listed(&fields),
+                owner.trim_start_matches("conflict with ")
             );
-            (finding.severity, finding.fix) = (severity, fix.to_owned());
+            let finding = self.sent.finding(Code::OwnershipConflict, fields[0], cause).weighing(severity);
+            self.findings.push(finding.fixed_by(format_args!("Remove it from the manifest. {advice}")));
         }
-    }
-
-    fn refused(&mut self, error: &Status) {
-        let causes = error.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
-        let causes = causes
-            .filter(|_| error.reason == "Invalid" && Code::of_refusal(&error.message) == Code::Refused)
-            .collect_vec();
-        if causes.is_empty() {
-            let why = error.message.split_once(" is forbidden: ").map_or(error.message.as_str(), |(_, why)| why);
-            let is_secret = self.object.kind() == "Secret" && matches!(error.code, 400 | 500);
-            self.note(Code::of_refusal(why), "kind", if is_secret { "The server cannot decode it." } else { why });
-        }
-        for Cause { field, message, .. } in causes {
-            let is_immutable =
-                ["immutable", "may not change", "are forbidden", "cannot change"].iter().any(|it| message.contains(it));
-            let (code, message) =
-                (if is_immutable { Code::ImmutableField } else { Code::InvalidField }, shortened(message));
-            let fix = format!(
-                "Keep the value that it has, or make it anew after {}",
-                Subject::of(&self.object).kubectl("delete")
-            );
-            let finding = self.note(code, field, format_args!("{field}: {message}"));
-            finding.fix = if is_immutable { fix } else { String::new() };
-        }
-    }
-}
-
-/// Keeps both ends of a message that quotes a whole template.
-fn shortened(message: &str) -> String {
-    const END_BYTES: usize = 160;
-    match message.len() > 3 * END_BYTES {
-        true => format!(
-            "{} … {}",
-            &message[..message.floor_char_boundary(END_BYTES)],
-            &message[message.floor_char_boundary(message.len() - END_BYTES)..]
-        ),
-        false => message.to_owned(),
     }
 }

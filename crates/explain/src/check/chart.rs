@@ -11,8 +11,10 @@ use skeg_registry::{DeleteOptions, PatchType, WriteOptions};
 
 pub use self::helm::Chart;
 use self::helm::Release;
+use super::outcome::located;
 use super::{Applier, Trial, is_definition, kinds};
 use crate::Manifest;
+use crate::forecast::foreseen;
 use crate::report::{Code, Finding, Subject, quoted};
 
 /// Whether it is in a `crds` folder of the chart or of a subchart.
@@ -66,14 +68,24 @@ impl<'a> Trial<'a> {
             self.ensure_namespace(&self.replica.source.namespace).await;
         }
         let mut previous = self.previous(release);
+        let first_hook = self.applied.len();
         self.run_hooks(release.hooks("pre")).await;
+        // Helm waits for these, so they cannot count on anything that the templates bring.
+        self.rest().await;
+        let world = self.replica.world();
+        for (subject, hook) in self.applied.drain(first_hook..) {
+            let troubles = world.find(&subject).into_iter().flat_map(|object| foreseen(&world, object));
+            self.findings.extend(troubles.map(|it| {
+                located(it, hook).shown_by(["It is a hook that runs before the other templates are applied."])
+            }));
+        }
         for manifest in templated.iter().chain(objects.iter().filter(|it| !is_definition(it))) {
             let subject = self.served(&manifest.object).map(|resource| Subject::of(&self.placed(manifest, &resource)));
             let before = subject.as_ref().and_then(|subject| previous.remove(subject));
             if before.is_none() {
                 self.check_adoption(release, manifest).await;
             }
-            self.apply(manifest, &Applier::Helm, before.map(|it| &it.object)).await;
+            self.apply(manifest, &release.applier, before.map(|it| &it.object)).await;
             if is_definition(manifest) {
                 self.rest().await;
             }
@@ -88,6 +100,10 @@ impl<'a> Trial<'a> {
 
     /// Helm creates these only in an install, and never changes one that exists.
     async fn install_only(&mut self, release: &Release, definitions: &[&'a Manifest], objects: &[&Manifest]) {
+        if release.is_upgrade && !self.knows_definitions && !definitions.is_empty() {
+            let gap = "The cluster's CRDs are not known, so it is taken to have the chart's; --crds can name them.";
+            self.replica.source.gaps.push(gap.to_owned());
+        }
         let mut absent = Vec::new();
         for &definition in definitions {
             let (live, is_different) = self.compare(definition).await;
@@ -96,8 +112,7 @@ impl<'a> Trial<'a> {
             let stale = |cause: &str| {
                 Finding::new(Code::StaleCrd, &definition.object, cause).at(definition.place()).fixed_by(&fix)
             };
-            let is_unknown = self.replica.source.unseen.contains(definition.object.kind());
-            let is_left_out = live.is_some() || (release.is_upgrade && !is_unknown && !self.replica.source.is_offline);
+            let is_left_out = live.is_some() || (release.is_upgrade && self.knows_definitions);
             let when = "in a crds folder, which Helm never applies on an upgrade";
             if is_left_out && !awaiting.is_empty() {
                 self.findings

@@ -12,6 +12,7 @@ use skeg_schema::builtin;
 use super::Trial;
 use crate::Manifest;
 use crate::report::{Code, Finding, Severity};
+use crate::world::resources;
 
 /// The minor release that stopped serving an API version, or the one kind of it that is named. The first match counts.
 const REMOVED: [(&str, &str, u32); 33] = [
@@ -116,10 +117,8 @@ impl Trial<'_> {
         if resource.is_some() {
             return resource;
         }
-        let (catalog, (group, version)) = (self.replica.registry().catalog(), split_api_version(object.api_version()));
-        let resources =
-            catalog.groups().into_iter().flat_map(|group| group.versions).flat_map(|(_, resources)| resources);
-        let namesakes = resources
+        let (group, version) = split_api_version(object.api_version());
+        let namesakes = resources(self.replica.registry())
             .filter(|it| it.kind.eq_ignore_ascii_case(object.kind()))
             .map(|it| format!("{} {}", it.api_version, it.kind))
             .join(", ");

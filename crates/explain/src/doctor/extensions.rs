@@ -1,7 +1,7 @@
 //! Webhooks and aggregated APIs that have nothing behind them, or that stand in the way of their own pods.
 
 use itertools::Itertools;
-use skeg_client::resources::{NAMESPACES, SERVICES};
+use skeg_client::resources::{NAMESPACES, NODES, SERVICES};
 use skeg_kinds::conditions;
 use skeg_object::Value;
 use skeg_object::selector::LabelSelector;
@@ -25,7 +25,8 @@ pub(crate) fn review(world: &World, object: &Value) -> Vec<Finding> {
         "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
             let webhooks = object["webhooks"].items().iter().map(ValidatingWebhook::of);
             webhooks
-                .filter_map(|webhook| dead(world, object, webhook).or_else(|| deadlock(world, object, webhook)))
+                .flat_map(|webhook| [dead(world, object, webhook), deadlock(world, object, webhook)])
+                .flatten()
                 .collect()
         }
         "CustomResourceDefinition" => Vec::from_iter(conversion(world, object)),
@@ -44,18 +45,37 @@ pub(crate) fn refusing(world: &World, name: &str) -> Vec<Finding> {
     findings.filter(|finding| finding.code == Code::WebhookFailsClosed).collect()
 }
 
-/// Why a call to the Service cannot succeed.
-fn fault(world: &World, reference: ServiceReference<'_>) -> Option<String> {
+/// Why a call to a Service cannot succeed.
+struct Fault {
+    text: String,
+    rests_on_pods: bool,
+}
+
+impl Fault {
+    fn plain(text: String) -> Self {
+        Self { text, rests_on_pods: false }
+    }
+
+    fn behind(self, finding: Finding, effect: &str) -> Finding {
+        Finding { rests_on_pods: self.rests_on_pods, ..finding.shown_by([&self.text, effect]) }
+    }
+}
+
+fn fault(world: &World, reference: ServiceReference<'_>) -> Option<Fault> {
     let (namespace, name) = (reference.present()?.namespace().get(), reference.name().get());
     let Some(service) = world.get(SERVICES, namespace, name) else {
-        return world.knows(SERVICES).then(|| format!("Its Service {namespace}/{name} does not exist."));
+        return world.knows(SERVICES).then(|| Fault::plain(format!("Its Service {namespace}/{name} does not exist.")));
     };
     let (spec, port) = (Service::of(service).spec(), reference.port().opt().unwrap_or(443));
     if spec.r#type() != "ExternalName" && !spec.ports().iter().any(|offered| offered.port().get() == port) {
-        return Some(format!("Its Service {namespace}/{name} has no port {port}."));
+        return Some(Fault::plain(format!("Its Service {namespace}/{name} has no port {port}.")));
     }
-    services::emptiness(world, service)
-        .map(|why| format!("Its Service {namespace}/{name} has no endpoints. {}", why.cause))
+    let text =
+        format!("Its Service {namespace}/{name} has no endpoints. {}", services::emptiness(world, service)?.cause);
+    Some(Fault {
+        text,
+        rests_on_pods: world.all(NODES).next().is_none() || !services::selected(world, service).is_empty(),
+    })
 }
 
 fn restore_or_delete(object: &Value) -> String {
@@ -77,10 +97,10 @@ fn dead(world: &World, configuration: &Value, webhook: ValidatingWebhook<'_>) ->
         let selector = LabelSelector::from_value(&selector.to_value()).ok().filter(|selector| !selector.is_empty())?;
         Some(format!(", for {what} with {selector}"))
     });
-    let evidence = [fault, format!("{effect}: {requests}{}.", selectors.collect::<String>())];
+    let effect = format!("{effect}: {requests}{}.", selectors.collect::<String>());
     let finding =
         Finding::new(code, configuration, format_args!("The webhook {name} cannot be called, and {outcome}."));
-    Some(finding.shown_by(evidence).fixed_by(restore_or_delete(configuration)))
+    Some(fault.behind(finding.fixed_by(restore_or_delete(configuration)), &effect))
 }
 
 /// Such as `CREATE and UPDATE of pods`.
@@ -133,19 +153,15 @@ fn conversion(world: &World, definition: &Value) -> Option<Finding> {
     let fault = fault(world, ServiceReference::of(&spec["conversion"]["webhook"]["clientConfig"]["service"]))
         .filter(|_| has_versions)?;
     let cause = "Its conversion webhook cannot be called, so its objects can be read only in the version that they are stored in.";
-    let evidence = [&fault, "Garbage collection and the deletion of namespaces may wait for it."];
-    Some(
-        Finding::new(Code::ConversionUnavailable, definition, cause)
-            .shown_by(evidence)
-            .fixed_by("Bring that Service back."),
-    )
+    let finding = Finding::new(Code::ConversionUnavailable, definition, cause).fixed_by("Bring that Service back.");
+    Some(fault.behind(finding, "Garbage collection and the deletion of namespaces may wait for it."))
 }
 
 fn aggregated(world: &World, api: &Value) -> Option<Finding> {
     let unavailable = conditions::find(api, "Available").filter(|condition| condition["status"] == "False");
     let fault = fault(world, ServiceReference::of(&api["spec"]["service"]))
-        .or(unavailable.map(|it| it["message"].text().to_owned()))?;
+        .or(unavailable.map(|it| Fault::plain(it["message"].text().to_owned())))?;
     let cause = format!("The API {}/{} is not available.", api["spec"]["group"].text(), api["spec"]["version"].text());
-    let evidence = [&fault, "Its requests fail, and on upstream no namespace finishes deleting."];
-    Some(Finding::new(Code::ApiUnavailable, api, cause).shown_by(evidence).fixed_by(restore_or_delete(api)))
+    let finding = Finding::new(Code::ApiUnavailable, api, cause).fixed_by(restore_or_delete(api));
+    Some(fault.behind(finding, "Its requests fail, and on upstream no namespace finishes deleting."))
 }

@@ -37,8 +37,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let (clean, windows) = (objects(CLEAN.as_bytes()), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
     assert_eq!(clean.iter().map(Value::name).collect::<Vec<_>>(), ["a", "b", "c"]);
     let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let row = clean.iter().join("\n").into_bytes();
-    for saved in [windows.into_bytes(), wide, row] {
+    let row = clean
+        .iter()
+        .join("\n==== START logs for a ====\n---\n{\"a\": 1}\n==== END logs for a ====\n\u{feff}")
+        .into_bytes();
+    for saved in [windows.into(), wide, row, CLEAN.replace('\n', "\r").into(), CLEAN.replace("--- #", "... #").into()] {
         assert_eq!(objects(&saved), clean);
     }
 }
@@ -72,6 +75,8 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (b"a:\n\tc: d\n", "f:28: "),
         (b"\na: caf\xe9\n", "f:28: this is not UTF-8"),
         (b"\nreplicas: 3\n", "f:28: this is no Kubernetes object"),
+        (b"{\"apiVersion\": \"v1\", \"kind\": \"Pod\"}\n{\"cut", "f:28: "),
+        (b"{apiVersion: v1, kind: Pod}\n{apiVersion: v1, kind: Pod}", "f:28: "),
         (b"just words", "f:27: this is no Kubernetes object"),
     ] {
         let error = parse("f", &[CLEAN.as_bytes(), tail].concat()).err().unwrap().to_string();

@@ -8,6 +8,8 @@ use tokio::process::Command;
 
 const REDIRECTING: [&str; 7] =
     ["--kubeconfig", "--context", "--cluster", "--server", "--kube-context", "--kube-apiserver", "KUBECONFIG"];
+/// kubectl's short flags that take no value, and so can stand before `s` in one word.
+const SWITCHES: [char; 6] = ['A', 'R', 'i', 'q', 't', 'w'];
 /// With the SQL driver, Helm would write its releases to the real database.
 const CLEARED: [&str; 5] =
     ["HELM_KUBE", "HELM_DRIVER_SQL", "KUBERNETES_MASTER", "KUBERNETES_SERVICE_", "KUBECTL_CONTEXT"];
@@ -20,7 +22,8 @@ pub fn check_arguments(command: &[OsString]) -> Result<()> {
         for word in piece.trim_end_matches([';', '|', '&', '(', ')', '`']).split_whitespace() {
             let name = word.split('=').next().unwrap_or_default();
             let name = if name.starts_with("--") { name.replace('_', "-") } else { name.to_owned() };
-            let is_short_server = is_kubectl && word.starts_with("-s") && !word.starts_with("--");
+            let is_short_server =
+                is_kubectl && word.strip_prefix('-').is_some_and(|it| it.trim_start_matches(SWITCHES).starts_with('s'));
             if is_short_server || REDIRECTING.contains(&name.as_str()) || name.starts_with("HELM_KUBE") {
                 bail!(
                     "{name} in the command would lead past the copy; to choose the source, give it to skeg, before --"
@@ -58,7 +61,7 @@ mod tests {
             ("kubectl,get,pods,--context=real", true),
             ("kubectl,--kubeconfig,/a,get,pods", true),
             ("/bin/kubectl,-s,https://a,get,pods", true),
-            ("kubectl,-shttps://a", true),
+            ("kubectl,-Ashttps://a", true),
             ("helm,list,--kube_context,real", true),
             ("sh,-c,true; kubectl '--server=https://a' get pods", true),
             ("env,KUBECONFIG=/a,kubectl,get,pods", true),

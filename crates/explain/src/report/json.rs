@@ -19,7 +19,7 @@ impl Report {
 }
 
 fn finding(finding: &Finding) -> Value {
-    let Finding { code, severity, subject, owners, place, cause, evidence, fix } = finding;
+    let Finding { code, severity, subject, owners, place, cause, evidence, fix, .. } = finding;
     let place =
         place.as_ref().map(|it| value!({"file": (&*it.file), "line": (it.line as i64), "rendered": (it.is_rendered)}));
     value!({

@@ -20,10 +20,12 @@ use crate::report::counted;
 const EVER_PRESENT: [&str; 6] =
     ["ClusterRole", "ConfigMap", "EndpointSlice", "Namespace", "PriorityClass", "ServiceAccount"];
 /// Those whose absence from a partial dump is worth saying, as it can change a verdict.
-const WEIGHTY: [&str; 11] = [
+const WEIGHTY: [&str; 13] = [
     "Node",
     "Pod",
     "PodDisruptionBudget",
+    "StatefulSet",
+    "DaemonSet",
     "Service",
     "Namespace",
     "ResourceQuota",
@@ -34,11 +36,11 @@ const WEIGHTY: [&str; 11] = [
     "ValidatingWebhookConfiguration",
 ];
 
-pub(super) fn read(paths: &[PathBuf], progress: &dyn Fn(usize)) -> Result<Contents> {
-    let (mut contents, mut encrypted) = (Contents::default(), 0);
+pub(super) fn read(paths: &[PathBuf], contents: &mut Contents, progress: &dyn Fn(usize)) -> Result<()> {
+    let mut encrypted = 0;
     for path in paths {
         if is_snapshot(path) {
-            encrypted += read_snapshot(path, &mut contents).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+            encrypted += read_snapshot(path, contents).map_err(|error| anyhow!("{}: {error}", path.display()))?;
         } else {
             contents.objects.extend(read_manifests(std::slice::from_ref(path), true)?.into_iter().map(|it| it.object));
         }
@@ -60,12 +62,13 @@ pub(super) fn read(paths: &[PathBuf], progress: &dyn Fn(usize)) -> Result<Conten
     let is_whole = EVER_PRESENT.iter().all(|&kind| kinds.contains(kind));
     let absent = live::built_in().map(|(resource, _)| resource.kind).filter(|kind| !kinds.contains(kind));
     // People leave Secrets out of dumps that are otherwise whole.
-    contents.unseen = absent.filter(|kind| !is_whole || kind == "Secret").collect();
-    if !is_whole {
+    let omits_secrets = contents.profile != Profile::Skeg || encrypted > 0;
+    contents.unseen = absent.filter(|kind| !is_whole || (omits_secrets && kind == "Secret")).collect();
+    if !contents.unseen.is_empty() {
         let absent = WEIGHTY.iter().chain(&EVER_PRESENT).filter(|&&kind| contents.unseen.contains(kind));
         contents.gaps.push(format!("The dump has no {}.", absent.unique().join(", ")));
     }
-    Ok(contents)
+    Ok(())
 }
 
 fn is_snapshot(path: &Path) -> bool {

@@ -31,20 +31,23 @@ struct Reader<'a> {
 pub(super) async fn read(
     kubeconfig: Option<&Path>,
     context: Option<&str>,
+    contents: &mut Contents,
     progress: &dyn Fn(usize),
-) -> Result<Contents> {
+) -> Result<()> {
     let (target, namespace) = Kubeconfig::of_user(kubeconfig, context)?;
-    let (server, remote, mut contents) = (target.server.clone(), Remote::new(target), Contents::default());
+    let (server, remote) = (target.server.clone(), Remote::new(target));
     let version = remote.version().await.map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
     let version = version["gitVersion"].text();
     contents.minor = minor_of(version).unwrap_or(contents.minor);
     contents.profile = if version.contains("+skeg") { Profile::Skeg } else { Profile::Upstream };
-    contents.namespace = if namespace.is_empty() { contents.namespace } else { namespace };
+    if contents.chosen_namespace.is_none() && !namespace.is_empty() {
+        contents.namespace = namespace;
+    }
 
     let reader = Reader { remote, namespace: contents.namespace.clone(), count: Cell::new(0), progress };
-    let mut failures = reader.read_all(built_in().collect(), &mut contents).await;
+    let mut failures = reader.read_all(built_in().collect(), contents).await;
     let definitions = contents.objects.iter().filter(|object| object.kind() == DEFINITIONS.kind);
-    failures.extend(reader.read_all(definitions.filter_map(stored_resource).collect(), &mut contents).await);
+    failures.extend(reader.read_all(definitions.filter_map(stored_resource).collect(), contents).await);
 
     anyhow::ensure!(
         !contents.objects.is_empty(),
@@ -55,7 +58,7 @@ pub(super) async fn read(
         contents.gaps.push(format!("{why}: {}.", resources.iter().map(|resource| &resource.plural).join(", ")));
         contents.unseen.extend(resources.into_iter().map(|resource| resource.kind));
     }
-    Ok(contents)
+    Ok(())
 }
 
 /// Each that is stored, once, with whether it is namespaced.

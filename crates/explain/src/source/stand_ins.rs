@@ -73,6 +73,13 @@ fn put_to_rest(object: &mut Value) {
     let is_kept = match (object.api_version(), object.kind()) {
         ("v1", "Node") => return simulate(object),
         ("apps/v1", "ControllerRevision") => return fill_in_template(object),
+        // Its deadline would pass as the copy starts.
+        ("batch/v1", "Job")
+            if object["spec"]["activeDeadlineSeconds"].as_int().is_some()
+                && object["status"]["active"].as_int().is_some() =>
+        {
+            return object.entry("status").set("startTime", Time::now());
+        }
         ("v1", "Pod") => {
             let pod = Pod::of(object);
             let is_leaving = pod.metadata().deletion_timestamp().opt().is_some_and(|end| end > Time::now());

@@ -1,12 +1,12 @@
 //! What keeps a pod from being evicted, or a node from being drained.
 
 use itertools::Itertools;
-use skeg_client::resources::PODS;
+use skeg_client::resources::{BUDGETS, PODS};
 use skeg_object::Value;
 use skeg_resources::pods::{budget_covers, check_eviction};
 use skeg_scheduler::{Attempt, Candidate, Profile, cordon_toleration, decide};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::Pod;
+use skeg_schema::api::core::v1::{Pod, PodMut};
 use skeg_schema::api::policy::v1::PodDisruptionBudget;
 
 use super::placement::on_cordoned_node;
@@ -26,7 +26,7 @@ pub(crate) fn explain(world: &World, node: &Value) -> Vec<Finding> {
     }
     findings.extend(obstacles(world, &running));
     findings.extend(needed_flags(node, &running));
-    findings.extend(running.iter().filter(|pod| controller_of(pod).is_some()).filter_map(|pod| homeless(world, pod)));
+    findings.extend(homeless(world, node, running));
     findings
 }
 
@@ -41,13 +41,35 @@ pub(crate) fn obstacles(world: &World, pods: &[&Value]) -> Vec<Finding> {
     budgets.chain(pods.filter_map(|pod| on_cordoned_node(world, pod).or_else(|| returning(world, pod)))).collect()
 }
 
+/// Those of a workload, a pod or a budget that do not pass with time. They hold for pods without a node too.
+pub(crate) fn lasting_obstacles(world: &World, object: &Value) -> Vec<Finding> {
+    let mut pods = match object.kind() == BUDGETS.kind {
+        true => world.within(PODS, object.namespace()).filter(|pod| budget_covers(object, pod)).collect(),
+        false => world.pods_of(object),
+    };
+    pods.retain(|pod| !is_fixture(pod) && !is_deleted(pod) && !has_ended(pod));
+    let budgets =
+        pods.iter().map(|pod| world.budgets_beside(pod).filter(|budget| budget_covers(budget, pod)).collect_vec());
+    let budgets = budgets.filter_map(|budgets| match &budgets[..] {
+        [] => None,
+        [only] => hopeless_budget(only),
+        [first, rivals @ ..] => Some(overlap(first, rivals.iter().map(|rival| Subject::of(rival)))),
+    });
+    let own_pods = pods.iter().filter(|_| object.kind() != BUDGETS.kind);
+    budgets.chain(own_pods.filter_map(|pod| returning(world, pod))).collect()
+}
+
+fn overlap(budget: &Value, rivals: impl Iterator<Item = Subject>) -> Finding {
+    let cause = format!("It covers the same pods as {}, and a pod under two budgets is never evicted.", listed(rivals));
+    Finding::new(Code::BudgetBlocksDrain, budget, cause).fixed_by("Delete one of them, or narrow its selector.")
+}
+
 fn blocking(budget: &Value, rivals: &[Subject], pods: &[&Value]) -> Option<Finding> {
     let status = PodDisruptionBudget::of(budget).status();
     let (needed, healthy) = (status.desired_healthy().get(), status.current_healthy().get());
     let finding = |cause: String| Finding::new(Code::BudgetBlocksDrain, budget, cause);
     let finding = if !rivals.is_empty() {
-        finding(format!("It covers the same pods as {}, and a pod under two budgets is never evicted.", listed(rivals)))
-            .fixed_by("Delete one of them, or narrow its selector.")
+        overlap(budget, rivals.iter().cloned())
     } else if let Some(hopeless) = hopeless_budget(budget) {
         hopeless
     } else if healthy < status.expected_pods().get() {
@@ -92,7 +114,7 @@ pub(crate) fn returning(world: &World, pod: &Value) -> Option<Finding> {
     can_return.then(|| comes_back(world, pod, &toleration.to_value()))
 }
 
-pub(crate) fn comes_back(world: &World, pod: &Value, toleration: &Value) -> Finding {
+fn comes_back(world: &World, pod: &Value, toleration: &Value) -> Finding {
     let node = Some(node_name(pod)).filter(|node| !node.is_empty()).unwrap_or("its node");
     let cause =
         format!("It can come back to {node} during a drain, as its toleration {toleration} also tolerates the cordon.");
@@ -104,7 +126,7 @@ pub(super) fn narrower_tolerations(finding: Finding) -> Finding {
     finding.fixed_by(fix)
 }
 
-fn needed_flags(node: &Value, pods: &[&Value]) -> Vec<Finding> {
+fn needed_flags(node: &Value, pods: &[&Value]) -> Option<Finding> {
     type Test = fn(&Value) -> bool;
     let flags: [(&str, &str, Test); 2] = [
         ("--force", "nothing would replace them", |pod| controller_of(pod).is_none()),
@@ -112,20 +134,41 @@ fn needed_flags(node: &Value, pods: &[&Value]) -> Vec<Finding> {
             Pod::of(pod).spec().volumes().iter().any(|volume| volume.empty_dir().is_set())
         }),
     ];
-    let findings = flags.into_iter().filter_map(|(flag, why, needs)| {
+    let needed = flags.into_iter().filter_map(|(flag, why, needs)| {
         let pods = listed(pods.iter().filter(|pod| needs(pod)).map(|pod| skeg_client::Key::of(pod)));
-        let finding = Finding::new(Code::DrainNeedsFlag, node, format_args!("kubectl drain refuses {pods}, as {why}."));
-        let fix = format!("If that is acceptable: kubectl drain {} --ignore-daemonsets {flag}", quoted(node.name()));
-        (!pods.is_empty()).then(|| finding.fixed_by(fix))
+        (!pods.is_empty()).then(|| (flag, format!("{pods}, as {why}")))
     });
-    findings.collect()
+    let (flags, reasons): (Vec<_>, Vec<_>) = needed.unzip();
+    let finding =
+        Finding::new(Code::DrainNeedsFlag, node, format_args!("kubectl drain refuses {}.", reasons.join("; and ")));
+    let fix =
+        format!("If that is acceptable: kubectl drain {} --ignore-daemonsets {}", quoted(node.name()), flags.join(" "));
+    (!flags.is_empty()).then(|| finding.fixed_by(fix))
 }
 
-fn homeless(world: &World, pod: &Value) -> Option<Finding> {
-    world.reschedule(pod, true, |new, snapshot| {
-        let failure = decide(&Candidate::new(new), snapshot, world.profile, &mut fastrand::Rng::with_seed(0)).err()?;
-        let finding =
-            world.finding(Code::NowhereToGo, pod, "Its replacement would stay pending, as no other node fits.");
-        failure.victims.is_empty().then(|| pending::no_fit(world, finding, new, snapshot))
+/// Each replacement takes its room before the next is tried.
+fn homeless(world: &World, node: &Value, mut pods: Vec<&Value>) -> Vec<Finding> {
+    pods.retain(|pod| controller_of(pod).is_some());
+    world.reschedule_all(&pods, Some(node), |replacements, snapshot| {
+        let (mut findings, mut random) = (Vec::new(), fastrand::Rng::with_seed(0));
+        for mut pod in replacements {
+            match decide(&Candidate::new(&pod), snapshot, world.profile, &mut random) {
+                Ok(placement) => {
+                    PodMut::of(&mut pod).spec().node_name().set(placement.node);
+                    snapshot.insert(&pod);
+                }
+                Err(failure) if !failure.victims.is_empty() => {}
+                Err(_) => {
+                    let cause = "Its replacement would stay pending, as no other node fits.";
+                    findings.push(pending::no_fit(
+                        world,
+                        world.finding(Code::NowhereToGo, &pod, cause),
+                        &pod,
+                        snapshot,
+                    ));
+                }
+            }
+        }
+        findings
     })
 }

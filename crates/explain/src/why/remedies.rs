@@ -98,7 +98,8 @@ fn give_way(pod: &mut Value, node: &Value, reason: &str) -> Option<String> {
                 return drop_rule(pod, "nodeAffinity").map(|rule| format!("relax its node affinity {rule}"));
             };
             pod.entry("spec").entry("nodeSelector").remove(key);
-            Some(format!("give that node the label {key}={}, or take it out of the nodeSelector", wanted.text()))
+            let or_label = if key.contains("kubernetes.io/") { "" } else { ", or give that node this label" };
+            Some(format!("take {key}={} out of its nodeSelector{or_label}", wanted.text()))
         }
         "didn't have free ports for the requested pod ports" => {
             each_container(pod.entry("spec"), |container| drop(container.remove("ports")));

@@ -90,6 +90,9 @@ impl Flags {
 
     fn proposal(&self) -> Result<Proposal> {
         if let Some(chart) = &self.helm.chart {
+            let reads_input =
+                self.filename.iter().any(|file| file == "-") || self.helm.values.iter().any(|file| file == "-");
+            ensure!(!reads_input, "values cannot come from the standard input; name a file");
             return Ok(Proposal::Chart(self.helm.chart(chart, &self.filename)));
         }
         let manifests = read_manifests(&self.filename, self.recursive)?;

@@ -1,9 +1,11 @@
 //! `skeg rehearse`.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rustix::process::{Pid, Signal, kill_process_group};
 use skeg_explain::{Motion, Rehearsal, Report};
 
 use super::{SourceFlags, unless_stopped};
@@ -31,13 +33,25 @@ impl Flags {
         if self.source.wants_json() {
             command.stdout(std::io::stderr());
         }
-        let failure = match tokio::time::timeout(self.timeout, supervise(command, forwarded_signals()?)).await {
-            Ok(Err(error)) => return Err(anyhow!("cannot run {program:?}: {error}")),
-            Ok(Ok(status)) => (!status.success()).then(|| format!("It ended with {status}.")),
-            Err(_) => Some(format!(
-                "It was still running after {:?}, and was stopped; --timeout gives it longer.",
-                self.timeout
-            )),
+        // In a group of its own, all that it starts can be ended; but there it could not read from a terminal.
+        if !std::io::stdin().is_terminal() {
+            command.process_group(0);
+        }
+        let signals = forwarded_signals()?;
+        let mut child = command.spawn().map_err(|error| anyhow!("cannot run {program:?}: {error}"))?;
+        let failure = match tokio::time::timeout(self.timeout, supervise(&mut child, signals)).await {
+            Ok(status) => {
+                Some(status?).filter(|status| !status.success()).map(|status| format!("It ended with {status}."))
+            }
+            Err(_) => {
+                let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+                group.into_iter().for_each(|group| kill_process_group(group, Signal::KILL).unwrap_or_default());
+                child.kill().await?;
+                Some(format!(
+                    "It was still running after {:?}, and was stopped; --timeout gives it longer.",
+                    self.timeout
+                ))
+            }
         };
         unless_stopped(async { Ok(rehearsal.finish(&program.to_string_lossy(), failure, self.timeout).await) }).await
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use skeg_cluster::{Config, SchedulerProfile};
-use skeg_explain::{Contents, Motion, Replica, Source};
+use skeg_explain::{Motion, Replica, Source};
 use tempfile::TempDir;
 
 use crate::flags::ClusterFlags;
@@ -56,20 +56,17 @@ impl SourceFlags {
     /// The folder holds the copy's keys.
     pub(super) async fn copy(&self, source: Source, motion: Motion) -> Result<(Replica, TempDir)> {
         let (config, folder) = crate::flags::parse::<NoFlags>(["skeg".into()])?.defaults.throwaway()?;
-        let choose = |contents: &mut Contents| {
-            self.namespace.iter().for_each(|namespace| contents.namespace.clone_from(namespace));
-            contents.profile = self.scheduler_profile.unwrap_or(contents.profile);
-        };
-        Ok((copy_of(&source, config, motion, choose).await?, folder))
+        let choices = (self.namespace.as_deref(), self.scheduler_profile);
+        Ok((copy_of(&source, config, motion, choices).await?, folder))
     }
 }
 
-/// Shows its progress on a terminal. `choose` may overrule what the source says of itself.
+/// Shows its progress on a terminal. A namespace and a profile overrule what the source says of itself.
 pub(crate) async fn copy_of(
     source: &Source,
     config: Config,
     motion: Motion,
-    choose: impl FnOnce(&mut Contents),
+    (namespace, profile): (Option<&str>, Option<SchedulerProfile>),
 ) -> Result<Replica> {
     let (is_watched, shown) = (std::io::stderr().is_terminal(), std::cell::Cell::new(0));
     let show = |line: &str| write!(std::io::stderr(), "\r{line:40}\r").unwrap_or_default();
@@ -80,8 +77,8 @@ pub(crate) async fn copy_of(
         }
     };
     let copy = async {
-        let mut contents = source.read(&progress).await?;
-        choose(&mut contents);
+        let mut contents = source.read(namespace, &progress).await?;
+        contents.profile = profile.unwrap_or(contents.profile);
         Replica::start(contents, config, motion).await
     };
     let outcome = copy.await;

@@ -57,7 +57,7 @@ fn why_follows_an_object_of_a_dump_to_its_cause() {
     for (target, expected, words) in [
         ("deploy/web", "pod-not-ready web-abc-1", "exits with 3, and has been restarted 7 times"),
         ("Service/web", "no-endpoints web, pod-not-ready web-abc-1", "It selects 1 pod, and none is ready"),
-        ("po/picky", "pod-unschedulable picky", "the label disk=ssd, or take it out of the nodeSelector"),
+        ("po/picky", "pod-unschedulable picky", "take disk=ssd out of its nodeSelector, or give that node this label"),
         ("pod/gated", "pod-waiting gated", "scheduling gates example.com/quota"),
         ("pvc/data", "claim-unbound data", "The volume small: it is too small"),
         ("pvc/leaving", "deletion-stuck leaving", "It waits for its users: Pod shop/db-0"),
@@ -69,6 +69,32 @@ fn why_follows_an_object_of_a_dump_to_its_cause() {
         assert_eq!(outcome.findings().join(", "), expected, "{target}");
         assert!(outcome.output.contains(words) && outcome.output.contains(r#""partial":true"#), "{}", outcome.output);
     }
+}
+
+#[test]
+fn pods_that_fit_elsewhere_one_by_one_but_not_together_are_named() {
+    let node = |name| value!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": "3", "pods": "9"}}});
+    let pod = |name| {
+        let owner = value!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true});
+        let spec = value!({"nodeName": "a", "containers": [{"name": "a", "resources": {"requests": {"cpu": "2"}}}]});
+        value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
+    };
+    let folder = folder_with(&[("dump.json", &format!("{}{}{}{}", node("a"), node("b"), pod("first"), pod("second")))]);
+    assert_eq!(run(folder.path(), "why --from dump.json -o json node/a").findings(), ["nowhere-to-go second"]);
+}
+
+#[test]
+fn what_a_copy_cannot_know_is_no_finding() {
+    let folder = folder_with(&[("operator.yaml", include_str!("explain/operator.yaml"))]);
+    let offline = run(folder.path(), "check --offline -o json -f operator.yaml");
+    assert!(offline.findings().is_empty() && offline.output.contains("ranges are not known"), "{}", offline.output);
+    let server = Server::whole(&["--nodes", "1"]);
+    let live = Outcome::of(skeg().current_dir(folder.path()).env("KUBECONFIG", server.kubeconfig()).args([
+        "check",
+        "-o=json",
+        "-f=operator.yaml",
+    ]));
+    assert!(live.findings().is_empty() && live.output.contains(r#"Pods wait for secret \"tls\""#), "{}", live.output);
 }
 
 #[test]
@@ -91,6 +117,8 @@ fn a_copy_of_a_partial_dump_is_at_rest() {
     assert_eq!(states(), copied);
     admin.send("DELETE", &format!("{pods}/web-abc-1"), "").expect(200);
     holds(|| states() != copied && states().ends_with("Running") && !states().contains("web-abc-1 ")).unwrap();
+    admin.send("DELETE", "/api/v1/nodes/c", "").expect(200);
+    holds(|| !states().contains("once-1")).unwrap();
     assert!(!server.data_dir().join("store.redb").exists());
 }
 

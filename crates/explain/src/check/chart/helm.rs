@@ -12,8 +12,9 @@ use tokio::io::AsyncWriteExt;
 use crate::manifests::{self, Document};
 use crate::rehearse::isolated;
 use crate::report::{Code, Finding, Place, quoted};
+use crate::source::OWN_MINOR;
 use crate::world::World;
-use crate::{Manifest, Replica};
+use crate::{Applier, Manifest, Replica};
 
 pub struct Chart {
     /// The chart, and the flags that say where it is.
@@ -32,6 +33,7 @@ pub(in crate::check) struct Release {
     pub name: String,
     pub reference: Vec<String>,
     pub is_upgrade: bool,
+    pub applier: Applier,
     pub creates_namespace: bool,
     pub manifests: Vec<Manifest>,
     /// Those of the installed revision.
@@ -60,8 +62,12 @@ impl Chart {
             _ => {}
         }
 
-        let (mut previous, mut installed_values) = (Vec::new(), String::new());
+        let is_helm_3 = helm(replica, &["version", "--short"], "").await?.starts_with("v3.");
+        let (mut previous, mut installed_values, mut is_server_side) = (Vec::new(), String::new(), !is_helm_3);
         if record.is_some() {
+            // An upgrade keeps to the way in which the release was installed.
+            is_server_side = is_server_side
+                && helm(replica, &["get", "metadata", name, "-o=json"], "").await?.contains(r#""applyMethod":"ssa""#);
             previous = self.read(&helm(replica, &["get", "manifest", name], "").await?)?;
             if self.reuses_values.unwrap_or(self.values.is_empty()) {
                 installed_values = helm(replica, &["get", "values", name, "--output=yaml"], "").await?;
@@ -70,13 +76,14 @@ impl Chart {
         let mut words = vec!["template", name, "--include-crds", "--skip-tests", "--values=-"];
         words.extend([&self.reference, &self.values, &self.flags].into_iter().flatten().map(String::as_str));
         words.extend(is_upgrade.then_some("--is-upgrade"));
-        let manifests = self.read(&template(replica, world, &words, &installed_values).await?)?;
+        let manifests = self.read(&template(replica, world, is_helm_3, &words, &installed_values).await?)?;
 
         let (reference, obstacle) = (self.reference.clone(), record.and_then(|record| unfinished(record, name)));
         Ok(Release {
             name: name.to_owned(),
             reference,
             is_upgrade,
+            applier: if is_server_side { Applier::ServerSide("helm".to_owned()) } else { Applier::Helm },
             creates_namespace: self.creates_namespace,
             manifests,
             previous,
@@ -89,9 +96,7 @@ impl Chart {
         let mut next = Place { file: "Helm's output".to_owned(), line: 1, is_rendered: true };
         let documents = manifests::split("", output).into_iter().map(|Document { mut text, .. }| {
             if let Some((source, rest)) = text.strip_prefix("---\n# Source: ").and_then(|rest| rest.split_once('\n')) {
-                let is_rendered = source.split('/').rev().find(|&step| step == "crds" || step == "templates")
-                    != Some("crds")
-                    || source.contains("/templates/");
+                let is_rendered = source.contains("/templates/");
                 (next, text) = (Place { file: self.file_of(source), line: 1, is_rendered }, rest.to_owned());
             }
             let start = next.clone();
@@ -115,12 +120,14 @@ fn unfinished(record: &Value, name: &str) -> Option<Finding> {
     Some(Finding::new(Code::Refused, record, cause).fixed_by(fix))
 }
 
-/// Only beside a cluster does Helm know its APIs exactly, and look objects up; but there it stops at the first fault.
-async fn template(replica: &Replica, world: &World, words: &[&str], values: &str) -> Result<String> {
-    let is_helm_3 = helm(replica, &["version", "--short"], "").await?.starts_with("v3.");
+/// Only beside a cluster does Helm know its APIs exactly, and look objects up; but there it stops at the first fault,
+/// and sees the copy's version.
+async fn template(replica: &Replica, world: &World, is_helm_3: bool, words: &[&str], values: &str) -> Result<String> {
     let connected =
         Vec::from_iter(words.iter().copied().chain(["--dry-run=server"]).chain(is_helm_3.then_some("--validate")));
-    if let Ok(output) = helm(replica, &connected, values).await {
+    if replica.source.minor == OWN_MINOR
+        && let Ok(output) = helm(replica, &connected, values).await
+    {
         return Ok(output);
     }
     let resources = world.tables.iter().map(|table| &table.resource);

@@ -23,14 +23,14 @@ const BOOKKEEPING: [&str; 7] = [
 const MAX_VALUE_BYTES: usize = 60;
 
 #[derive(Default)]
-pub(super) struct Difference {
+pub(crate) struct Difference {
     /// Each as it was, which is null for a new one, and as it is.
     pub written: Vec<(Value, Value)>,
     pub removed: Vec<Value>,
 }
 
 impl Difference {
-    pub(super) fn between(before: &World, after: &World) -> Self {
+    pub(crate) fn between(before: &World, after: &World) -> Self {
         let mut difference = Self::default();
         let kinds =
             before.tables.iter().chain(&after.tables).map(|table| (&table.resource.group, &table.resource.kind));
@@ -50,7 +50,7 @@ impl Difference {
     }
 
     /// `disruptions` are the reasons for which pods were removed, by uid.
-    pub(super) fn describe(&self, before: &World, after: &World, disruptions: &HashMap<Str, Str>) -> Vec<Change> {
+    pub(crate) fn describe(&self, before: &World, after: &World, disruptions: &HashMap<Str, Str>) -> Vec<Change> {
         let root = |world: &World, pod: &Value| world.owners(pod).pop().unwrap_or_else(|| Subject::of(pod));
         let is_pod = |object: &Value| object.api_version() == "v1" && object.kind() == "Pod";
         let new_pods = self.written.iter().filter(|(old, new)| old.is_null() && is_pod(new)).map(|(_, pod)| pod);
