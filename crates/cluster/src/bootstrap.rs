@@ -13,7 +13,7 @@ use crate::network::{Network, Occasion};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 /// Servers that start together on one store get in each other's way.
-const SHARED_TRIES: usize = 10;
+const SHARED_RETRIES: usize = 10;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
@@ -23,19 +23,22 @@ pub(crate) async fn seed(
     network: &Network,
     trust: impl Fn() -> Result<Option<Value>, Status>,
 ) -> Result<(), Status> {
-    for _ in 0..if registry.store().is_shared() { SHARED_TRIES } else { 1 } {
+    let mut retries = if registry.store().is_shared() { SHARED_RETRIES } else { 0 };
+    loop {
         let everything = async {
             let network = network.repairs(registry, Occasion::Start).await?;
             seed_with(registry, [network, Vec::from_iter(trust()?)].concat()).await
         };
-        match everything.await {
-            Ok(()) => return Ok(()),
-            Err(error) if error.code >= 500 => break,
-            Err(_) => {}
+        let outcome = match everything.await {
+            // Another Service may hold the server's address, which nobody could put right without the server.
+            Err(error) if error.code != 409 || retries == 0 => seed_with(registry, Vec::new()).await,
+            outcome => outcome,
+        };
+        match outcome {
+            Err(_) if retries > 0 && registry.store().health().is_ok() => retries -= 1,
+            outcome => return outcome,
         }
     }
-    // Another Service may hold the server's address, which nobody could put right without the server.
-    seed_with(registry, Vec::new()).await
 }
 
 async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {

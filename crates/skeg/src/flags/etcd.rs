@@ -43,6 +43,7 @@ impl EtcdFlags {
         // Upstream would resolve them, and so use other keys.
         let has_dots = self.etcd_prefix.split('/').any(|part| matches!(part, "." | ".."));
         ensure!(!has_dots, "--etcd-prefix: it may not have . or .. as a part");
+        ensure!(!endpoints.is_empty() || self.etcd_prefix == "/registry", "--etcd-prefix: it needs --etcd-servers");
         let interval = self.etcd_compaction_interval.unwrap_or(Duration::from_secs(5 * 60));
         Ok((!endpoints.is_empty()).then(|| Etcd {
             endpoints,

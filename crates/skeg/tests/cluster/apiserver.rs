@@ -135,6 +135,7 @@ fn a_wrong_flag_or_file_stops_the_start_by_name_and_leaves_no_trace() {
     let files = Files::new();
     for (flags, cause) in [
         ("--etcd-servers=http://127.0.0.1:1", "objects cannot be both there and at --etcd-servers"),
+        ("--etcd-prefix=/other", "--etcd-prefix: it needs --etcd-servers"),
         ("--etcd-servers-overrides=/events#http://127.0.0.1:1", "and so one etcd"),
         ("--egress-selector-config-file=a", "--egress-selector-config-file is refused: Skeg dials"),
         ("--service-account-lookup=false", "--service-account-lookup is refused"),
