@@ -18,7 +18,7 @@ const PATIENCE_SECONDS: i64 = 60;
 
 pub fn doctor(replica: &Replica) -> Report {
     let (world, mut report) = (replica.world(), replica.report());
-    let objects = || world.tables.iter().flat_map(|table| table.objects().values());
+    let objects = || world.tables.iter().flat_map(|table| table.objects());
     let findings = extensions::review_all(&world)
         .into_iter()
         .chain(world.all(NODES).filter_map(unready_node))

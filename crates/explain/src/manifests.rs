@@ -1,6 +1,7 @@
 //! Objects in files of YAML or JSON, each with where it stands.
 
 mod lines;
+mod long_list;
 #[cfg(test)]
 mod tests;
 
@@ -137,7 +138,8 @@ fn json_ends(piece: &str) -> Vec<usize> {
 
 impl Document {
     pub(crate) fn objects(self) -> Result<Vec<Manifest>> {
-        let tree = json::parse(self.text.as_bytes()).or_else(|_| self.parse_yaml())?;
+        let tree = json::parse(self.text.as_bytes()).ok().or_else(|| long_list::parse(&self.text));
+        let tree = tree.map_or_else(|| self.parse_yaml(), Ok)?;
         let mut found = Vec::new();
         collect(Manifest { object: tree, document: Rc::new(self), within: String::new() }, &mut found)?;
         Ok(found)

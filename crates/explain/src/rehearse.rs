@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use skeg_client::resources::API_SERVICES;
 use skeg_kinds::conditions;
-use skeg_object::{Str, value};
+use skeg_object::{Str, Value, value};
 use skeg_registry::{Object, collection_of};
 use tokio::process::Command;
 use tokio::sync::mpsc;
@@ -53,7 +53,12 @@ impl Rehearsal {
         isolated(program, self.replica.cluster.kubeconfig())
     }
 
-    /// Lets the copy settle, and stops it. `failure` says how the command went wrong, if it did.
+    /// Does now, while the command runs, most of the reading that the report takes.
+    pub fn prepare(&self) {
+        self.before.children(&Value::Null);
+    }
+
+    /// Lets the copy settle. `failure` says how the command went wrong, if it did.
     pub async fn finish(mut self, command: &str, failure: Option<String>, patience: Duration) -> Report {
         let forecast = Forecast::since(self.before, &mut self.replica, patience).await;
         let (Forecast { before, after, difference, .. }, mut report) = (&forecast, self.replica.report());
@@ -72,7 +77,8 @@ impl Rehearsal {
             findings.extend(cordoned.flat_map(|node| drain::explain(after, node)));
         }
         report.findings = folded(findings);
-        self.replica.cluster.stop().await;
+        // The process is about to end, and freeing a large cluster takes a while.
+        std::mem::forget(forecast);
         report.tidied()
     }
 }

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 
 use crate::report::{Report, counted, defused, listed};
 use crate::source::{Contents, prepare};
-use crate::world::{World, resources};
+use crate::world::{Decoded, World, resources};
 
 /// They act on the clock or on metrics, and so would start jobs or delete things in a copy that nobody has touched.
 const RESTLESS: [&str; 5] = ["cronjob", "csrcleaner", "horizontalpodautoscaling", "tokencleaner", "ttl-after-finished"];
@@ -42,6 +42,7 @@ pub struct Replica {
     pub(crate) source: Contents,
     pub(crate) notes: Vec<String>,
     seal: Seal,
+    decoded: Decoded,
 }
 
 impl Replica {
@@ -67,7 +68,7 @@ impl Replica {
         {
             source.gaps.push(format!("The {kind} {} could not be copied: {why}.", listed(names)));
         }
-        let mut replica = Self { cluster, source, notes: Vec::new(), seal };
+        let mut replica = Self { cluster, source, notes: Vec::new(), seal, decoded: Decoded::default() };
         replica.choose_namespace()?;
         if motion == Motion::Running {
             replica.come_to_rest(pods).await;
@@ -157,7 +158,7 @@ impl Replica {
     }
 
     pub(crate) fn world(&self) -> World {
-        World::of(self.registry(), &self.source)
+        World::of(self.registry(), &self.source, &self.decoded)
     }
 
     /// The calls that the copy has not made since it came to rest, or since this was last asked.

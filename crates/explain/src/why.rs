@@ -30,9 +30,9 @@ pub fn why(replica: &Replica, target: &str) -> Result<Report> {
     let table = world.tables.iter().find(|table| is_called(table, &kind.to_lowercase()));
     let table = table.with_context(|| format!("the cluster has no kind {kind:?}.{caveat}"))?;
     let namespace = if table.resource.namespaced { replica.source.namespace.as_str() } else { "" };
-    let object = table.objects().get(&Key::new(namespace, name)).with_context(|| {
-        let elsewhere = table.objects().keys().find(|key| key.name == name);
-        let hint = elsewhere.map(|key| format!(" There is one in {0}: add -n {0}.", key.namespace)).unwrap_or_default();
+    let object = table.get(namespace, name).with_context(|| {
+        let elsewhere = table.objects().find(|other| other.name() == name).map(Value::namespace);
+        let hint = elsewhere.map(|other| format!(" There is one in {other}: add -n {other}.")).unwrap_or_default();
         format!("there is no {} {}.{hint}{caveat}", table.resource.kind, Key::new(namespace, name))
     })?;
 

@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -19,6 +20,9 @@ use crate::source::Contents;
 /// Owners may form a circle.
 const MAX_OWNERS: usize = 8;
 
+/// Trees by the revision of their object. The worlds of one copy share them, as few objects change in between.
+pub(crate) type Decoded = Rc<RefCell<HashMap<u64, Rc<Value>>>>;
+
 pub(crate) struct World {
     pub tables: Vec<Table>,
     pub profile: Profile,
@@ -34,18 +38,32 @@ pub(crate) struct Table {
     pub resource: Arc<skeg_registry::Resource>,
     /// By their keys in the store.
     pub stored: BTreeMap<Arc<str>, Object>,
-    trees: OnceCell<BTreeMap<Key, Value>>,
+    trees: OnceCell<BTreeMap<Key, Rc<Value>>>,
+    decoded: Decoded,
 }
 
 impl Table {
-    pub(crate) fn objects(&self) -> &BTreeMap<Key, Value> {
-        let trees = || self.stored.values().filter_map(|object| object.tree().ok());
-        self.trees.get_or_init(|| trees().map(|tree| (Key::of(&tree), tree)).collect())
+    fn trees(&self) -> &BTreeMap<Key, Rc<Value>> {
+        self.trees.get_or_init(|| {
+            let mut decoded = self.decoded.borrow_mut();
+            let trees = self.stored.values().map(|object| {
+                decoded.entry(object.revision()).or_insert_with(|| object.tree().unwrap_or_default().into()).clone()
+            });
+            trees.map(|tree| (Key::of(&tree), tree)).collect()
+        })
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.trees().values().map(Rc::as_ref)
+    }
+
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Value> {
+        self.trees().get(&Key::new(namespace, name)).map(Rc::as_ref)
     }
 
     pub(crate) fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Value> {
-        let from = self.objects().range(Key::new(namespace, "")..);
-        from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, object)| object)
+        let from = self.trees().range(Key::new(namespace, "")..);
+        from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, object)| &**object)
     }
 }
 
@@ -77,13 +95,13 @@ pub(crate) fn is_fixture(pod: &Value) -> bool {
 }
 
 impl World {
-    pub(crate) fn of(registry: &Registry, source: &Contents) -> Self {
+    pub(crate) fn of(registry: &Registry, source: &Contents, decoded: &Decoded) -> Self {
         let resources =
             resources(registry).filter(|it| !it.storage_api_version.is_empty() && it.group != "events.k8s.io");
         let tables = resources.unique_by(|it| (it.group.clone(), it.plural.clone())).map(|resource| {
             let snapshot = resource.collection().snapshot();
             let stored = snapshot.iter().map(|record| (record.key.clone(), Object::from(&**record))).collect();
-            Table { resource, stored, trees: OnceCell::new() }
+            Table { resource, stored, trees: OnceCell::new(), decoded: decoded.clone() }
         });
         let (children, warnings, scheduling) = Default::default();
         let (profile, unseen) = (source.profile, source.unseen.clone());
@@ -100,7 +118,7 @@ impl World {
     }
 
     pub(crate) fn all(&self, resource: &Resource) -> impl Iterator<Item = &Value> + use<'_> {
-        self.table(resource.group(), &resource.kind).into_iter().flat_map(|table| table.objects().values())
+        self.table(resource.group(), &resource.kind).into_iter().flat_map(|table| table.objects())
     }
 
     pub(crate) fn within<'a>(
@@ -112,13 +130,13 @@ impl World {
     }
 
     pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Option<&Value> {
-        self.table(resource.group(), &resource.kind)?.objects().get(&Key::new(namespace, name))
+        self.table(resource.group(), &resource.kind)?.get(namespace, name)
     }
 
     pub(crate) fn find(&self, subject: &Subject) -> Option<&Value> {
         let table = self.table(&subject.group, &subject.kind)?;
         let namespace = if table.resource.namespaced { &subject.namespace } else { "" };
-        table.objects().get(&Key::new(namespace, &subject.name))
+        table.get(namespace, &subject.name)
     }
 
     pub(crate) fn node_of(&self, pod: &Value) -> Option<&Value> {

@@ -17,7 +17,7 @@ const GROUPS: [&str; 3] = ["admissionregistration.k8s.io", "apiextensions.k8s.io
 
 pub(crate) fn review_all(world: &World) -> Vec<Finding> {
     let tables = world.tables.iter().filter(|table| GROUPS.contains(&table.resource.group.as_str()));
-    tables.flat_map(|table| table.objects().values()).flat_map(|object| review(world, object)).collect()
+    tables.flat_map(|table| table.objects()).flat_map(|object| review(world, object)).collect()
 }
 
 pub(crate) fn review(world: &World, object: &Value) -> Vec<Finding> {
@@ -38,7 +38,7 @@ pub(crate) fn review(world: &World, object: &Value) -> Vec<Finding> {
 /// The webhooks of this name that would refuse every request.
 pub(crate) fn refusing(world: &World, name: &str) -> Vec<Finding> {
     let tables = world.tables.iter().filter(|table| table.resource.group == GROUPS[0]);
-    let findings = tables.flat_map(|table| table.objects().values()).flat_map(|configuration| {
+    let findings = tables.flat_map(|table| table.objects()).flat_map(|configuration| {
         let webhooks = configuration["webhooks"].items().iter().map(ValidatingWebhook::of);
         webhooks.filter(|webhook| webhook.name() == name).filter_map(|webhook| dead(world, configuration, webhook))
     });

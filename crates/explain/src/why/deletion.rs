@@ -68,7 +68,7 @@ pub(crate) fn waits_for<'a>(
             let is_dependent = |other: &&Value| {
                 other["metadata"]["ownerReferences"].items().iter().any(|it| it["uid"] == object.uid())
             };
-            ("dependents", tables().flat_map(|table| table.objects().values()).filter(is_dependent).collect())
+            ("dependents", tables().flat_map(|table| table.objects()).filter(is_dependent).collect())
         }
         "kubernetes.io/pvc-protection" => {
             let users =
@@ -82,7 +82,7 @@ pub(crate) fn waits_for<'a>(
         CLEANUP_FINALIZER => {
             let spec = CustomResourceDefinition::of(object).spec();
             let table = world.table(spec.group().get(), spec.names().kind().get());
-            ("objects", table.into_iter().flat_map(|table| table.objects().values()).collect())
+            ("objects", table.into_iter().flat_map(|table| table.objects()).collect())
         }
         _ => return None,
     })

@@ -39,6 +39,7 @@ impl Flags {
         }
         let signals = forwarded_signals()?;
         let mut child = command.spawn().map_err(|error| anyhow!("cannot run {program:?}: {error}"))?;
+        rehearsal.prepare();
         let failure = match tokio::time::timeout(self.timeout, supervise(&mut child, signals)).await {
             Ok(status) => {
                 Some(status?).filter(|status| !status.success()).map(|status| format!("It ended with {status}."))

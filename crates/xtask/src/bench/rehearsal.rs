@@ -32,6 +32,7 @@ pub(super) async fn measure(skeg: &Path, clients: &Path) -> Result<()> {
     }
     drop(server);
 
+    let mut slowest = Duration::ZERO;
     for (format, dump) in &dumps {
         let mut rehearse = Command::new(skeg);
         rehearse.args(["rehearse", "--from"]).arg(dump).arg("--").arg(&kubectl).args(["drain", "node-1"]);
@@ -41,8 +42,9 @@ pub(super) async fn measure(skeg: &Path, clients: &Path) -> Result<()> {
         let (moved, size) = (count("moved "), dump.metadata()?.len() >> 20);
         ensure!(moved > 0 && moved == count("evicting pod ") && !report.contains("not at rest"), "{report}");
         println!("rehearse a drain of {moved} pods on {size} MiB of {format}: {:.1} s", time.as_secs_f64());
-        ensure!(time <= TARGET, "the target is {TARGET:?}");
+        slowest = slowest.max(time);
     }
+    ensure!(slowest <= TARGET, "the target is {TARGET:?}");
     Ok(())
 }
 
