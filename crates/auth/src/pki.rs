@@ -272,7 +272,7 @@ fn load_credential(path: &Path, authority: &Authority, purpose: &Purpose, now: T
 }
 
 fn replaceable_is_unusable(path: &Path, why: &Unusable) -> FileError {
-    FileError::new(path, format_args!("cannot be used ({why}); remove it to have a new one issued"))
+    FileError::new(path, format_args!("cannot be used ({why}); if Skeg issued it, remove it to have a new one"))
 }
 
 #[cfg(test)]

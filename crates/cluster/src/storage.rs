@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use skeg_auth::{Reloading, Unusable, read_text};
 use skeg_registry::{EtcdCodec, Store};
-use skeg_store::{Endpoint, FolderLock, OpenError, Options};
+use skeg_store::{DATA_FILE, Endpoint, FolderLock, OpenError, Options};
 
 use crate::{Config, KeySource, StartError};
 
@@ -78,8 +78,14 @@ pub(crate) async fn open(config: &Config, options: Options) -> Result<(Store, Op
         Storage::Memory => Ok((Store::in_memory(options), None)),
         Storage::Folder => Ok((Store::open(folder, options)?, None)),
         Storage::Etcd(etcd) => {
+            let (uses_folder, file) = (config.keys == KeySource::Own, folder.join(DATA_FILE));
+            // A backup of the folder would take that file for the cluster whenever this server is stopped.
+            if uses_folder && file.exists() {
+                let why = format!("objects cannot be both in {file:?} and at --etcd-servers; move that file away");
+                return Err(StartError::flag("--data-dir", why));
+            }
             let store = etcd.connect(options).await?;
-            let lock = (config.keys == KeySource::Own).then(|| FolderLock::create(folder)).transpose();
+            let lock = uses_folder.then(|| FolderLock::create(folder)).transpose();
             Ok((store, lock.map_err(|failure| OpenError { folder: folder.clone(), failure })?))
         }
     }

@@ -45,7 +45,10 @@ impl Encryption {
             return &[Way::Plain];
         }
         let custom = || collection.strip_prefix("/registry/")?.split_once('/');
-        let (group, plural) = self.built_in.get(collection).copied().or_else(custom).unwrap_or_default();
+        // The servers' leases and the map of node ports are no resources, so no request could move them to a new key.
+        let Some((group, plural)) = self.built_in.get(collection).copied().or_else(custom) else {
+            return &[Way::Plain];
+        };
         let mut names = [(group, plural), (group, "*"), ("*", "*")].into_iter();
         names.find_map(|(group, plural)| self.ways.get(&(group.into(), plural.into()))).map_or(&[Way::Plain], |it| it)
     }

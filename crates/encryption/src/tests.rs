@@ -72,6 +72,7 @@ fn a_name_or_wildcard_selects_its_collections() {
         let encryption = parse(&format!("{{resources: [{names}], providers: [{{aescbc: {{keys: [$1]}}}}]}}")).unwrap();
         let seals = |collection| u8::from(encryption.seal(collection, KEY, b"{}").unwrap().is_some()).to_string();
         assert_eq!(collections.map(seals).concat(), expected, "{names}");
+        assert_eq!(["/registry/masterleases", "/registry/ranges"].map(seals).concat(), "00", "{names}");
     }
 }
 

@@ -130,6 +130,11 @@ impl Status {
         Self::new(504, "Timeout", format_args!("Timeout: {message}"))
     }
 
+    /// For a request that may have written something already. A 503 would say that it has not, and be sent again.
+    pub fn after_writes(self) -> Self {
+        if self.code == 503 { Self::timeout(self.message) } else { self }
+    }
+
     /// Names the object in the details.
     pub fn about(mut self, subject: GroupName<'_>, name: &str) -> Self {
         let details = self.details.get_or_insert_default();

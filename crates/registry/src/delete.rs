@@ -21,7 +21,7 @@ impl Call<'_> {
         options.validate()?;
         let page = self.list(selection).await?;
         let delete = async |index: usize| match self.delete_named(page.items[index].tree()?.name(), options).await {
-            Err(error) if error.code != 404 => Err(error),
+            Err(error) if error.code != 404 => Err(error.after_writes()),
             _ => Ok(()),
         };
         stream::iter(0..page.items.len()).map(delete).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
@@ -97,12 +97,11 @@ impl Call<'_> {
         }
         if !dry_run {
             let outcome = self.commit(self.removal(&attempt, live, object.revision).await?).await;
-            // The mark is stored, so the request has not failed for certain.
-            let is_begun = |error: &Status| disposal == Disposal::MarkAndRemove && error.code == 503;
-            match outcome.map_err(|error| if is_begun(&error) { Status::timeout(error.message) } else { error })? {
+            let is_marked = disposal == Disposal::MarkAndRemove;
+            match outcome.map_err(|error| if is_marked { error.after_writes() } else { error })? {
                 Some(revision) => object.revision = revision,
                 // A controller that saw the mark has finished what this request began.
-                None if disposal == Disposal::MarkAndRemove && self.has_gone(name, live).await? => {}
+                None if is_marked && self.has_gone(name, live).await? => {}
                 None => return Ok(None),
             }
         }

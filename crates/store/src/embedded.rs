@@ -15,7 +15,8 @@ use self::medium::DataFile;
 use crate::OpenFailure;
 use crate::backend::{Backend, Mutation, Row};
 
-pub(crate) const DATA_FILE: &str = "store.redb";
+/// The embedded store, in its folder.
+pub const DATA_FILE: &str = "store.redb";
 pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
 
 /// Is shown each persisted row, with its revision.

@@ -26,7 +26,7 @@ mod write;
 pub use backend::{Transformer, Unsealed};
 pub use backup::{Backup, save_folder};
 pub use collection::Collection;
-pub use embedded::FolderLock;
+pub use embedded::{DATA_FILE, FolderLock};
 pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable};
 pub use etcd::{Codec, Endpoint, Etcd, EtcdRestore, RestoreError};
 pub use record::{Change, Record, Stored};

@@ -43,7 +43,7 @@ impl Action for Evictions {
         for _ in 0..MAX_TRIES {
             let pod = pods.get("").await?.object.tree()?;
             let mut options = options.clone();
-            let mut is_provisional = false;
+            let (mut is_provisional, mut is_charged) = (false, false);
             match terms(&pod, &budgets_in(registry, pod.namespace()).await?)? {
                 Terms::Free => {}
                 Terms::WhileIdle => {
@@ -52,11 +52,12 @@ impl Action for Evictions {
                 }
                 Terms::Charged(budget) => match charge(registry, budget, pod.name(), &options.dry_run).await {
                     Err(error) if matches!(error.code, 404 | 409) => continue,
-                    charged => charged?,
+                    charged => is_charged = charged.map(|()| true)?,
                 },
             }
             match remove(&pods, options).await {
                 Err(error) if error.code == 409 && is_provisional => {}
+                Err(error) if is_charged => return Err(error.after_writes()),
                 removed => return removed.map(|()| success()),
             }
         }

@@ -40,6 +40,7 @@ impl EtcdFlags {
             Ok(endpoint)
         };
         let endpoints = self.etcd_servers.iter().map(endpoint).collect::<Result<Vec<_>>>()?;
+        ensure!(!self.etcd_prefix.is_empty(), "--etcd-prefix: it is empty; the root of etcd is /");
         // Upstream would resolve them, and so use other keys.
         let has_dots = self.etcd_prefix.split('/').any(|part| matches!(part, "." | ".."));
         ensure!(!has_dots, "--etcd-prefix: it may not have . or .. as a part");

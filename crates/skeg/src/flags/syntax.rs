@@ -43,7 +43,8 @@ fn respell(command: &Command, word: OsString) -> Option<OsString> {
     let mut known = command.get_subcommands().chain([command]).flat_map(Command::get_arguments);
     let is_text = |flag: &Arg| flag.get_long() == Some(&name) && (is::<String>(flag) || is::<PathBuf>(flag));
     // An unset variable in a script must not put the data somewhere else.
-    let is_unset = value == "=" && name != "data-dir" && known.any(is_text);
+    let places_data = ["data-dir", "etcd-servers", "etcd-prefix"].contains(&name.as_str());
+    let is_unset = value == "=" && !places_data && known.any(is_text);
     (!is_unset).then(|| format!("--{name}{value}").into())
 }
 

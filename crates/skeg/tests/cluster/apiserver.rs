@@ -165,6 +165,8 @@ fn flags_for_etcd_that_cannot_work_are_refused_before_it_is_dialled() {
         (format!("{at},localhost"), "\"localhost\" is not like https://HOST:PORT"),
         (format!("http://{at} --etcd-cafile=ca.crt"), "would not use the files for TLS"),
         (format!("{at} --etcd-prefix=/a/../b"), "--etcd-prefix: "),
+        (format!("{at} --etcd-prefix="), "--etcd-prefix: it is empty"),
+        (String::new(), "\"\" is not like https://HOST:PORT"),
         (format!("{at} --etcd-cafile=absent"), "--etcd-cafile: absent: No such file"),
         (format!("{at} --etcd-cafile=sa.key"), "holds no certificate"),
         (format!("{at} --etcd-cafile=ca.crt --etcd-certfile=ca.crt --etcd-keyfile=sa.key"), "--etcd-certfile: ca.crt"),
@@ -173,6 +175,10 @@ fn flags_for_etcd_that_cannot_work_are_refused_before_it_is_dialled() {
         program.arg("apiserver");
         assert_refused(files.configure(program, &format!("--etcd-servers={flags}")), files.folder.path(), cause);
     }
+    std::fs::write(files.path("store.redb"), "of an earlier day").unwrap();
+    let mut program = skeg();
+    program.args(["up", "--secure-port=0", &format!("--etcd-servers={at}"), "--data-dir"]).arg(files.folder.path());
+    assert_refused(program, files.folder.path(), "move that file away");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::Replica;
 use super::follower::Lost;
 use crate::record::WallTime;
-use crate::state::State;
+use crate::state::{State, set};
 use crate::watch::Subscription;
 use crate::{Change, Record, Stored};
 
@@ -55,15 +55,21 @@ impl<O: Stored> Replica<O> {
 
         self.shared.publish(&self.options, |state, woken| {
             state.start_at(revision);
+            let mut former = Vec::new();
             for table in &mut state.tables {
-                (table.records, table.unreadable) = Default::default();
+                former.push(std::mem::take(&mut table.records));
+                table.unreadable.clear();
                 table.interrupt(revision, woken);
             }
             for Update { collection, key, record, .. } in pages.into_iter().flatten() {
                 let table = state.find_or_create(&collection);
                 match record {
                     Some(Ok(record)) => drop(table.records.insert(key, record)),
-                    Some(Err(reason)) => table.mark_unreadable(key, reason),
+                    Some(Err(reason)) => {
+                        let last_readable = former.get(table.identity.index).and_then(|records| records.get(&key));
+                        set(&mut table.records, &key, last_readable);
+                        table.mark_unreadable(key, reason);
+                    }
                     None => {}
                 }
             }

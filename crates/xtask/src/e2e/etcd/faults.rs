@@ -14,6 +14,9 @@ use crate::client::Client;
 use crate::etcd::Etcd;
 use crate::server::{Program, Server};
 
+const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+const GUARD: &str = "/registry/validatingwebhookconfigurations/guard";
+
 struct Cluster {
     etcd: Etcd,
     /// The first goes to the first member of etcd while it can, and the second to the last.
@@ -32,6 +35,15 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     report.test(&name("history is compacted, and a server refuses an etcd that has gone back"), alone(setting)).await;
     report.test(&name("an update that changes nothing moves a value to the newest key"), rotation(setting)).await;
     Ok(())
+}
+
+/// Refuses every Secret, as its Service does not exist.
+fn guard() -> Value {
+    json!({"metadata": {"name": "guard"}, "webhooks": [{
+        "name": "guard.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+        "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}],
+    }]})
 }
 
 async fn readiness(client: &Client, code: u16, words: &str) -> Result<()> {
@@ -98,6 +110,7 @@ impl Cluster {
         let [behind, other] = &self.clients;
         readiness(behind, 200, "ok").await?;
         eventually(async || create(other, CONFIG_MAPS, named("doomed")).await).await?;
+        create(other, WEBHOOKS, guard()).await?;
         let mut watch = Watch::open(behind, CONFIG_MAPS).await?;
         // It stands still, and its watch of etcd breaks.
         self.servers[0].signal(Signal::STOP)?;
@@ -108,6 +121,7 @@ impl Cluster {
             self.etcd.revive().await?;
             eventually(async || other.get_json(CONFIG_MAPS).await).await?;
             expect(other, (Method::DELETE, &format!("{CONFIG_MAPS}/doomed")), None, 200, "").await?;
+            self.etcd.control(&["put", GUARD, "rubbish"]).await?;
             let last = version(&create(other, CONFIG_MAPS, named("missed")).await?)?;
             self.etcd.control(&["compact", &last.to_string()]).await?;
             // A linearizable read makes sure that a member has applied the compaction.
@@ -119,6 +133,9 @@ impl Cluster {
         ensure!(event["type"] == "ERROR" && event["object"]["code"] == 410, "the watch brought {event}");
         let list = eventually(async || behind.get_json(CONFIG_MAPS).await).await?;
         ensure!(list["items"] == other.get_json(CONFIG_MAPS).await?["items"], "it lists {list}");
+        // What it can no longer read stays in force.
+        expect(behind, (Method::POST, "/api/v1/namespaces/default/secrets"), Some(named("a")), 500, "webhook").await?;
+        self.etcd.control(&["del", GUARD]).await?;
         write_and_see(other, &mut Watch::open(behind, CONFIG_MAPS).await?, "caught-up").await
     }
 
