@@ -1,60 +1,138 @@
 //! `cargo xtask bench`: upstream and Skeg, one after the other, under the same load.
-//!
-//! To add a row, measure it in [`measure`] and give it a [`Target`].
 
+mod api;
+mod churn;
+mod clients;
+mod cluster;
+mod corpus;
+mod custom;
 mod flood;
+mod floor;
+mod overload;
 mod pods;
 mod rehearsal;
+mod scale;
+mod shop;
 mod table;
 mod usage;
 mod watcher;
 
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::client::{JSON, PROTOBUF};
 use crate::programs::{build_skeg, cargo, install_upstream};
 use crate::sandbox;
-use crate::server::{Against, Nodes, Program, Server};
-use flood::Flood;
-use pods::Pods;
-use table::{Figure, Row, Target};
-use usage::Processes;
+use crate::server::{Against, Program};
+pub(crate) use floor::serve_bare;
+use table::Rows;
 
-const STARTS: usize = 3;
 /// How long a server is left alone before its memory counts as idle.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
-const IDLE_TIME: Duration = Duration::from_secs(20);
-const IDLE_NODES: u16 = 3;
-const BUSY_NODES: u16 = 500;
-const SCHEDULED_PODS: usize = 3000;
-const READY: Target = Target::Within(Duration::from_millis(200));
-const LEASE_P99: Target = Target::Within(Duration::from_millis(100));
-const RATE: Target = Target::TimesTheRate(2.0);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// The start, and pods and Deployments on the API server alone
+    Api,
+    /// Custom resources
+    Custom,
+    /// Applying the stacks in --corpus, and listing their CRDs
+    Corpus,
+    /// Writes on etcd
+    Etcd,
+    /// Lease updates under a flood of lists
+    Flood,
+    /// An idle and a busy cluster; needs root
+    Cluster,
+    /// Bare replies and appends, for scale
+    Floor,
+    /// Stalled watchers and concurrent lists under a memory cap; Skeg alone, and needs root
+    Overload,
+    /// A drain on the dump of a large cluster; Skeg alone
+    Rehearsal,
+    /// A cluster of --nodes, and a tenth of it; Skeg alone, and only when named
+    Scale,
+    /// Pods that are replaced for --minutes; Skeg alone, and only when named
+    Churn,
+}
+
+impl Part {
+    const USUAL: [Part; 9] = [
+        Part::Api,
+        Part::Custom,
+        Part::Corpus,
+        Part::Etcd,
+        Part::Flood,
+        Part::Cluster,
+        Part::Floor,
+        Part::Overload,
+        Part::Rehearsal,
+    ];
+
+    fn is_compared(self) -> bool {
+        !matches!(self, Part::Floor | Part::Overload | Part::Rehearsal | Part::Scale | Part::Churn)
+    }
+
+    async fn measure(self, program: &Program, setting: &Setting<'_>) -> Result<Rows> {
+        let mut rows = Rows::of(program.name());
+        let outcome = match self {
+            Part::Api => api::measure(program, setting, &mut rows).await,
+            Part::Custom => custom::measure(program, &mut rows).await,
+            Part::Corpus => corpus::measure(program, setting, &mut rows).await,
+            Part::Etcd => api::measure_on_etcd(program, setting, &mut rows).await,
+            Part::Flood => flood::measure(program, setting, &mut rows).await,
+            Part::Cluster => cluster::measure(program, setting, &mut rows).await,
+            Part::Floor => floor::measure(&mut rows).await,
+            Part::Overload => overload::measure(setting, &mut rows).await,
+            Part::Rehearsal => rehearsal::measure(setting, &mut rows).await,
+            Part::Scale => scale::measure(setting, &mut rows).await,
+            Part::Churn => churn::measure(setting, &mut rows).await,
+        };
+        outcome.map(|()| rows).with_context(|| format!("measuring {}", program.name()))
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// How many pods to create
+    /// What to measure
+    #[arg(value_enum, default_values_t = Part::USUAL)]
+    parts: Vec<Part>,
+    /// How many pods to create on the API server alone
     #[arg(long, value_name = "N", default_value = "10000")]
     pods: std::num::NonZeroUsize,
+    /// The nodes of the large cluster, which has 30 pods for each
+    #[arg(long, value_name = "N", default_value = "5000", value_parser = clap::value_parser!(u16).range(100..))]
+    nodes: u16,
+    /// How long the churn lasts
+    #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(3..))]
+    minutes: u32,
+    /// A folder of stacks, as for `e2e`
+    #[arg(long, value_name = "DIR")]
+    corpus: Option<PathBuf>,
     /// The server to set beside upstream
     #[arg(long, value_enum, default_value = "skeg")]
     against: Against,
-    /// Leave out the rows on a whole cluster, which need root for a network sandbox
+    /// Leave out upstream, and so the ratios and their targets
     #[arg(long)]
-    api_only: bool,
-    /// Measure only the Lease updates under a flood of lists
-    #[arg(long)]
-    flood_only: bool,
-    /// Measure only a rehearsal on the dump of a large cluster
-    #[arg(long)]
-    rehearsal: bool,
+    alone: bool,
     /// A release build of Skeg to use in place of a fresh one
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
+}
+
+/// What the parts work with.
+struct Setting<'a> {
+    options: &'a Options,
+    skeg: PathBuf,
+    kubectl: PathBuf,
+}
+
+impl Setting<'_> {
+    fn skeg(&self) -> Program {
+        Program::Skeg(self.skeg.clone())
+    }
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
@@ -64,82 +142,30 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         optimised.args(["run", "--release", "--package", "xtask", "--"]).args(std::env::args_os().skip(1));
         return Err(optimised.exec()).context("cannot run cargo");
     }
-    let clients = install_upstream().await?;
+    let kubectl = install_upstream().await?.join("kubectl");
     let skeg = match &options.built {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
-    if options.rehearsal {
-        return rehearsal::measure(&skeg, &clients).await;
-    }
-    if !options.api_only && !options.flood_only && !sandbox::is_inside() {
+    let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload);
+    if options.parts.iter().any(needs_sandbox) && !sandbox::is_inside() {
         let built = options.built.is_none().then(|| ["--built".into(), skeg.into()]);
         return sandbox::rerun(std::env::args_os().skip(1).chain(built.into_iter().flatten()).collect()).await;
     }
+    let setting = Setting { options, skeg, kubectl };
     let candidate = match options.against {
-        Against::Skeg => Program::Skeg(skeg.clone()),
+        Against::Skeg => setting.skeg(),
         Against::Upstream => Program::Upstream,
     };
-    let reference_rows = measure(&Program::Upstream, &skeg, options).await.context("measuring upstream")?;
-    let candidate_rows =
-        measure(&candidate, &skeg, options).await.with_context(|| format!("measuring {}", candidate.name()))?;
-    let missed = table::print(&reference_rows, &candidate_rows, candidate.name());
+    let mut parts = Vec::new();
+    for part in &options.parts {
+        let reference = match part.is_compared() && !options.alone {
+            true => Some(part.measure(&Program::Upstream, &setting).await?),
+            false => None,
+        };
+        parts.push((reference, part.measure(&candidate, &setting).await?));
+    }
+    let missed = table::print(&parts, candidate.name());
     ensure!(missed == 0, "{missed} targets were missed");
     Ok(())
-}
-
-async fn measure(program: &Program, skeg: &Path, options: &Options) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    let mut add = |name: &'static str, figure: Figure, target: Option<Target>| {
-        eprintln!("{}: {name}: {}", program.name(), figure.cells().join(", "));
-        rows.push(Row { name, figure, target });
-    };
-    if !options.flood_only {
-        add("empty folder to ready", Figure::Time(median_start(program).await?), Some(READY));
-    }
-
-    let server = Server::start(program).await?;
-    let processes = Processes(server.pids()?);
-    tokio::time::sleep(SETTLING_TIME).await;
-    add("idle memory", processes.resident_memory()?, None);
-
-    let pods = Pods::prepare(&server, &processes, options.pods.get()).await?;
-    add("create a pod", pods.create().await?, Some(RATE));
-    if !options.flood_only {
-        add("get a pod", pods.get().await?, Some(RATE));
-        add("list all pods, JSON", pods.list(JSON).await?, Some(RATE));
-        add("list all pods, protobuf", pods.list(PROTOBUF).await?, Some(RATE));
-        add("deliver an update to a watcher", pods.watch().await?, Some(RATE));
-        add("peak memory", processes.peak_memory()?, None);
-    }
-    let flood = Flood::run(&server, &processes).await?;
-    add("flood: a node's Lease, p99", Figure::Time(flood.node_p99), Some(LEASE_P99));
-    add("flood: a user's Lease, p99", Figure::Time(flood.user_p99), Some(LEASE_P99));
-    add("flood: lists", flood.lists, None);
-    add("flood: peak memory", processes.peak_memory()?, None);
-    drop(server);
-    if options.api_only || options.flood_only {
-        return Ok(rows);
-    }
-
-    let server = Server::start_cluster(program, skeg, Nodes::usual(IDLE_NODES)).await?;
-    let processes = Processes(server.pids()?);
-    tokio::time::sleep(5 * SETTLING_TIME).await;
-    add("idle cluster, CPU time in 20 s", processes.idle_time(IDLE_TIME).await?, None);
-    add("idle cluster, memory", processes.resident_memory()?, None);
-    drop(server);
-
-    let server = Server::start_cluster(program, skeg, Nodes::usual(BUSY_NODES)).await?;
-    let processes = Processes(server.pids()?);
-    add("create and schedule a pod", Pods::prepare(&server, &processes, SCHEDULED_PODS).await?.schedule().await?, None);
-    Ok(rows)
-}
-
-async fn median_start(program: &Program) -> Result<Duration> {
-    let mut times = Vec::new();
-    for _ in 0..STARTS {
-        times.push(Server::start(program).await?.time_to_ready);
-    }
-    times.sort();
-    Ok(times[STARTS / 2])
 }

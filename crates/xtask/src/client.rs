@@ -27,9 +27,10 @@ pub(crate) const JSON: &str = "application/json";
 pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
-/// The flow-control windows of Go's client, which most real clients are.
+/// The flow-control windows and largest frame of Go's client, which most real clients are.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 1 << 30;
+const MAX_FRAME: u32 = 1 << 20;
 
 /// A media type, and a body in it.
 type Payload = Option<(&'static str, Bytes)>;
@@ -57,6 +58,7 @@ impl Client {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_FRAME)
             .handshake(TokioIo::new(stream))
             .await?;
         tokio::spawn(connection);
@@ -109,6 +111,16 @@ impl Client {
         let (code, _) = self.exchange(Method::POST, &path, JSON, Some((JSON, account.into()))).await?;
         ensure!(matches!(code, 201 | 409), "POST {path}: {code}");
         Ok(())
+    }
+
+    pub(crate) async fn replace(&self, path: &str, object: String) -> Result<Bytes> {
+        whole(self.send(Method::PUT, path, JSON, Some((JSON, object.into()))).await?).await
+    }
+
+    /// A server-side apply.
+    pub(crate) async fn apply(&self, path: &str, object: String) -> Result<Bytes> {
+        let (path, body) = (format!("{path}?fieldManager=xtask"), ("application/apply-patch+yaml", object.into()));
+        whole(self.send(Method::PATCH, &path, JSON, Some(body)).await?).await
     }
 
     /// Sends a JSON merge patch.

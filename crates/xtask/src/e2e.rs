@@ -3,7 +3,7 @@
 mod aggregation;
 mod alike;
 mod controllers;
-mod corpus;
+pub(crate) mod corpus;
 mod envtest;
 mod etcd;
 mod explain;

@@ -54,6 +54,11 @@ impl Etcd {
         Ok(Connection::open(&self.endpoint(member)?, None).await?)
     }
 
+    /// The ids of the members that are running.
+    pub(crate) fn pids(&self) -> impl Iterator<Item = u32> {
+        self.members.iter().filter_map(|(_, member)| member.as_ref()?.id())
+    }
+
     /// Runs etcdctl.
     pub(crate) async fn control(&self, arguments: &[&str]) -> Result<String> {
         programs::run(Command::new("etcdctl").args(["--endpoints", &self.url(0)]).args(arguments), LIMIT)

@@ -29,6 +29,9 @@ enum Task {
     Chaos(chaos::Options),
     /// Measure upstream and Skeg under the same load
     Bench(bench::Options),
+    /// What the benchmark measures its floors on
+    #[command(hide = true)]
+    BareServer { port: u16, kubeconfig: std::path::PathBuf },
     /// Write the table of default roles and bindings, as upstream serves them
     BootstrapPolicy,
 }
@@ -39,6 +42,7 @@ impl Task {
             Task::E2e(options) => e2e::run(&options).await,
             Task::Chaos(options) => chaos::run(&options).await,
             Task::Bench(options) => bench::run(&options).await,
+            Task::BareServer { port, kubeconfig } => bench::serve_bare(port, &kubeconfig).await,
             Task::BootstrapPolicy => bootstrap_policy::run().await,
         }
     }

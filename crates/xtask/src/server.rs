@@ -205,6 +205,11 @@ impl Server {
         }
     }
 
+    /// Skeg's embedded store.
+    pub(crate) fn data_file(&self) -> PathBuf {
+        self.path("data").join(skeg_store::DATA_FILE)
+    }
+
     /// The URL of the etcd that upstream has started for itself.
     pub(crate) fn own_etcd(&self) -> String {
         format!("http://127.0.0.1:{}", self.port + 1)

@@ -9,11 +9,12 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::pods::PODS;
-use super::table::Figure;
-use super::usage::Processes;
+use super::Setting;
+use super::clients::{Clients, p99};
+use super::pods::{PODS, Pods};
+use super::table::{Figure, Rows, Target};
 use crate::client::{Client, JSON, PROTOBUF, next_chunk};
-use crate::server::Server;
+use crate::server::{Program, Server};
 
 const CONNECTIONS: usize = 8;
 /// Enough to fill the user's seats and queues, so that some lists are refused.
@@ -25,45 +26,46 @@ const RENEWAL_PAUSE: Duration = Duration::from_millis(20);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const GROUP: &str = "bench";
+const P99: &[Target] = &[Target::within(Duration::from_millis(100))];
 
-pub(super) struct Flood {
-    /// A node has a priority level of its own.
-    pub(super) node_p99: Duration,
-    /// Another user shares the level of the flood.
-    pub(super) user_p99: Duration,
-    pub(super) lists: Figure,
-}
+pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+    let server = Server::start(program).await?;
+    let clients = Clients::connect(&server).await?;
+    Pods::prepare(&clients, setting.options.pods.get()).await?.create().await?;
+    allow(clients.one()).await?;
+    let flooders = clients.all[..CONNECTIONS].iter().map(|client| client.clone().acting_as("flooder", GROUP));
+    let flooders = Vec::from_iter(flooders);
 
-impl Flood {
-    pub(super) async fn run(server: &Server, processes: &Processes) -> Result<Self> {
-        allow(&server.connect().await?).await?;
-        let connections = try_join_all((0..CONNECTIONS).map(|_| server.connect())).await?;
-        let flooders: Vec<_> = connections.into_iter().map(|client| client.acting_as("flooder", GROUP)).collect();
+    // On a thread of their own, so that they do not wait while this one reads the lists.
+    let (node, user, (report, times)) = (server.connect_later(), server.connect_later(), oneshot::channel());
+    let renew_both = async move {
+        let node = node.await?.acting_as("system:node:node", "system:nodes");
+        let user = user.await?.acting_as("user", GROUP);
+        tokio::try_join!(renew(&node, "node"), renew(&user, "user"))
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
 
-        // On a thread of their own, so that they do not wait while this one reads the lists.
-        let (node, user, (report, times)) = (server.connect_later(), server.connect_later(), oneshot::channel());
-        let renew_both = async move {
-            let node = node.await?.acting_as("system:node:node", "system:nodes");
-            let user = user.await?.acting_as("user", GROUP);
-            tokio::try_join!(renew(&node, "node"), renew(&user, "user"))
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
-
-        let (done, p99) = (Cell::new(0), Cell::new(Default::default()));
-        let lists = processes.measure(async {
-            let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
-            let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
-            tokio::select! {
-                failure = flood => drop(failure?),
-                times = times => p99.set(times??),
+    let done = Cell::new(0);
+    let lists = clients.processes.measure(async {
+        let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
+        let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
+        tokio::select! {
+            failure = flood => drop(failure?),
+            times = times => {
+                // A node has a priority level of its own. The user shares that of the flood.
+                let (node, user) = times??;
+                rows.add("flood: a node's Lease, p99", node, P99);
+                rows.add("flood: a user's Lease, p99", user, P99);
             }
-            ensure!(done.get() > 0, "no list was finished");
-            Ok(done.get())
-        });
-        let lists = lists.await?;
-        Ok(Self { node_p99: p99.get().0, user_p99: p99.get().1, lists })
-    }
+        }
+        ensure!(done.get() > 0, "no list was finished");
+        Ok(done.get())
+    });
+    let lists = lists.await?;
+    rows.add("flood: lists", lists, &[]);
+    rows.add("flood: peak memory", clients.processes.peak_memory()?, &[]);
+    Ok(())
 }
 
 async fn allow(admin: &Client) -> Result<()> {
@@ -101,7 +103,7 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
 }
 
 /// The 99th percentile of the time that an update takes. One that is refused is tried again, and its time runs on.
-async fn renew(client: &Client, name: &str) -> Result<Duration> {
+async fn renew(client: &Client, name: &str) -> Result<Figure> {
     let mut stored = client.create(LEASES, json!({"metadata": {"name": name}}).to_string()).await?;
     tokio::time::sleep(WARM_UP).await;
     let (path, start, mut times) = (format!("{LEASES}/{name}"), Instant::now(), Vec::new());
@@ -119,6 +121,5 @@ async fn renew(client: &Client, name: &str) -> Result<Duration> {
         times.push(since.elapsed());
         tokio::time::sleep(RENEWAL_PAUSE).await;
     }
-    times.sort();
-    Ok(times[(times.len() * 99).div_ceil(100) - 1])
+    Ok(p99(times))
 }

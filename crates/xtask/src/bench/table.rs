@@ -2,92 +2,120 @@
 
 use std::time::Duration;
 
-/// One measurement of one server.
-pub(super) struct Row {
-    pub(super) name: &'static str,
-    pub(super) figure: Figure,
-    pub(super) target: Option<Target>,
+/// The measurements of one server.
+pub(super) struct Rows {
+    server: &'static str,
+    rows: Vec<Row>,
+}
+
+struct Row {
+    name: String,
+    figure: Figure,
+    targets: Vec<Target>,
+}
+
+impl Rows {
+    pub(super) fn of(server: &'static str) -> Self {
+        Self { server, rows: Vec::new() }
+    }
+
+    /// `targets` has one for each of the figure's first cells.
+    pub(super) fn add(&mut self, name: impl Into<String>, figure: Figure, targets: &[Target]) {
+        let (name, cells) = (name.into(), Vec::from_iter(figure.cells().into_iter().map(|cell| cell.text)));
+        eprintln!("{}: {name}: {}", self.server, cells.join(", "));
+        self.rows.push(Row { name, figure, targets: targets.into() });
+    }
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Figure {
     Time(Duration),
-    Memory {
-        mebibytes: f64,
-    },
-    /// Operations per second, and the server's CPU time for each.
+    Mebibytes(f64),
+    /// How many times one cost is another.
+    Growth(f64),
+    /// The server's CPU time for each operation, and operations per second.
     Load {
-        rate: f64,
         cpu_each: Duration,
+        rate: f64,
     },
 }
 
+struct Cell {
+    text: String,
+    /// A number of which less is better.
+    cost: f64,
+}
+
 impl Figure {
-    pub(super) fn cells(self) -> Vec<String> {
+    fn cells(self) -> Vec<Cell> {
+        let cell = |text, cost| Cell { text, cost };
         match self {
-            Figure::Time(time) => vec![format!("{time:.1?}")],
-            Figure::Memory { mebibytes } => vec![format!("{mebibytes:.0} MiB")],
-            Figure::Load { rate, cpu_each } => vec![format!("{rate:.1}/s"), format!("{cpu_each:.1?} CPU")],
+            Figure::Time(time) => vec![cell(format!("{time:.1?}"), time.as_secs_f64())],
+            Figure::Mebibytes(size) => vec![cell(format!("{size:.0} MiB"), size)],
+            Figure::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
+            Figure::Load { cpu_each, rate } => vec![
+                cell(format!("{cpu_each:.1?} CPU"), cpu_each.as_secs_f64()),
+                cell(format!("{rate:.1}/s"), 1.0 / rate),
+            ],
         }
     }
 
-    /// For each cell, a number of which less is better.
-    fn costs(self) -> Vec<f64> {
-        match self {
-            Figure::Time(time) => vec![time.as_secs_f64()],
-            Figure::Memory { mebibytes } => vec![mebibytes],
-            Figure::Load { rate, cpu_each } => vec![1.0 / rate, cpu_each.as_secs_f64()],
-        }
+    fn cost(self) -> f64 {
+        self.cells()[0].cost
+    }
+
+    pub(super) fn growth_from(self, earlier: Figure) -> Figure {
+        Figure::Growth(self.cost() / earlier.cost())
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
-    Within(Duration),
-    TimesTheRate(f64),
+    None,
+    AtMost(Figure),
+    /// Than upstream.
+    TimesBetter(f64),
 }
 
 impl Target {
-    fn is_met(self, reference: Figure, candidate: Figure) -> bool {
-        match (self, reference, candidate) {
-            (Target::Within(limit), _, Figure::Time(time)) => time < limit,
-            (Target::TimesTheRate(times), Figure::Load { rate: base, .. }, Figure::Load { rate, .. }) => {
-                rate >= times * base
-            }
-            _ => false,
-        }
+    pub(super) const fn within(limit: Duration) -> Self {
+        Self::AtMost(Figure::Time(limit))
     }
 
-    fn describe(self) -> String {
+    /// What it asks for and whether that holds, if there is anything to judge.
+    fn judge(self, cost: f64, ratio: Option<f64>) -> Option<(String, bool)> {
         match self {
-            Target::Within(limit) => format!("under {limit:?}"),
-            Target::TimesTheRate(times) => format!("{times}× the rate"),
+            Target::None => None,
+            Target::AtMost(limit) => Some((format!("at most {}", limit.cells()[0].text), cost <= limit.cost())),
+            Target::TimesBetter(times) => Some((format!("{times}×"), ratio? >= times)),
         }
     }
 }
 
-/// Prints the two servers' rows side by side, and returns how many targets the candidate missed.
-pub(super) fn print(reference: &[Row], candidate: &[Row], candidate_name: &str) -> usize {
+/// Prints each part's rows beside upstream's, if it has those. Returns how many targets were missed.
+pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usize {
     let print_line = |[name, reference, candidate, ratio, verdict]: [&str; 5]| {
-        println!("{}", format!("{name:<32} {reference:>14} {candidate:>14} {ratio:>10}  {verdict}").trim_end());
+        println!("{}", format!("{name:<52} {reference:>14} {candidate:>14} {ratio:>10}  {verdict}").trim_end());
     };
     print_line(["", "upstream", candidate_name, "better by", "target"]);
     let mut missed = 0;
-    for (reference, candidate) in reference.iter().zip(candidate) {
-        let (base, figure) = (reference.figure, candidate.figure);
-        let verdict = match candidate.target {
-            Some(target) if target.is_met(base, figure) => format!("{}: met", target.describe()),
-            Some(target) => {
-                missed += 1;
-                format!("{}: MISSED", target.describe())
+    for (reference, candidate) in parts {
+        for (index, row) in candidate.rows.iter().enumerate() {
+            let mut bases = reference.iter().flat_map(|reference| reference.rows[index].figure.cells());
+            for (line, cell) in row.figure.cells().into_iter().enumerate() {
+                let base = bases.next();
+                let ratio = base.as_ref().map(|base| base.cost / cell.cost);
+                let verdict = row.targets.get(line).and_then(|target| target.judge(cell.cost, ratio));
+                missed += usize::from(matches!(verdict, Some((_, false))));
+                let verdict = verdict.map(|(asked, holds)| asked + if holds { ": met" } else { ": MISSED" });
+                print_line([
+                    if line == 0 { &row.name } else { "" },
+                    &base.map(|base| base.text).unwrap_or_default(),
+                    &cell.text,
+                    &ratio.map(|ratio| format!("{ratio:.1}×")).unwrap_or_default(),
+                    &verdict.unwrap_or_default(),
+                ]);
             }
-            None => String::new(),
-        };
-        let ratios = base.costs().into_iter().zip(figure.costs()).map(|(base, cost)| format!("{:.1}×", base / cost));
-        let (mut name, mut verdict) = (candidate.name, verdict.as_str());
-        for ((base, figure), ratio) in base.cells().iter().zip(figure.cells()).zip(ratios) {
-            print_line([name, base, &figure, &ratio, verdict]);
-            (name, verdict) = ("", "");
         }
     }
     missed
@@ -99,11 +127,19 @@ mod tests {
 
     #[test]
     fn a_target_is_missed_just_short_of_its_figure() {
-        let load = |rate| Figure::Load { rate, cpu_each: Duration::ZERO };
-        assert!(Target::TimesTheRate(2.0).is_met(load(100.0), load(200.0)));
-        assert!(!Target::TimesTheRate(2.0).is_met(load(100.0), load(199.0)));
-        let time = |millis| Figure::Time(Duration::from_millis(millis));
-        assert!(Target::Within(Duration::from_millis(200)).is_met(time(4000), time(199)));
-        assert!(!Target::Within(Duration::from_millis(200)).is_met(time(4000), time(200)));
+        let missed = |reference, candidate, targets: &[Target]| {
+            let [mut upstream, mut skeg] = ["upstream", "skeg"].map(Rows::of);
+            upstream.add("row", reference, targets);
+            skeg.add("row", candidate, targets);
+            print(&[(Some(upstream), skeg)], "skeg")
+        };
+        let load = |seconds, rate| Figure::Load { cpu_each: Duration::from_secs(seconds), rate };
+        let both = [Target::TimesBetter(10.0), Target::TimesBetter(2.0)];
+        assert_eq!(missed(load(100, 128.0), load(10, 256.0), &both), 0);
+        assert_eq!(missed(load(100, 128.0), load(10, 255.0), &both), 1);
+        assert_eq!(missed(load(100, 128.0), load(11, 255.0), &both), 2);
+        let size = [Target::AtMost(Figure::Mebibytes(200.0))];
+        assert_eq!(missed(Figure::Mebibytes(1.0), Figure::Mebibytes(200.0), &size), 0);
+        assert_eq!(missed(Figure::Mebibytes(1.0), Figure::Mebibytes(201.0), &size), 1);
     }
 }

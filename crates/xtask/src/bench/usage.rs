@@ -11,6 +11,14 @@ use super::table::Figure;
 
 /// A load that takes longer has hung.
 const LOAD_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// A server is at rest when it uses less than a fifth of a core for this long.
+const REST: Duration = Duration::from_secs(1);
+
+pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Figure> {
+    let started = Instant::now();
+    tokio::time::timeout(LOAD_LIMIT, work).await.context("the work never finished")??;
+    Ok(Figure::Time(started.elapsed()))
+}
 
 /// The ids of a server's processes.
 pub(super) struct Processes(pub(super) Vec<u32>);
@@ -24,6 +32,19 @@ impl Processes {
             rate: operations / started.elapsed().as_secs_f64(),
             cpu_each: (self.cpu_time()? - cpu_before).div_f64(operations),
         })
+    }
+
+    pub(super) async fn at_rest(&self) -> Result<()> {
+        let rest = async {
+            loop {
+                let before = self.cpu_time()?;
+                tokio::time::sleep(REST).await;
+                if self.cpu_time()? - before < REST / 5 {
+                    return Ok(());
+                }
+            }
+        };
+        timed(rest).await.map(drop).context("the server does not come to rest")
     }
 
     /// The CPU time that they use while nothing is asked of them. It may be less than a clock tick.
@@ -58,7 +79,7 @@ impl Processes {
         let kibibytes = self.sum("status", |status| {
             status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()
         })?;
-        Ok(Figure::Memory { mebibytes: kibibytes as f64 / 1024.0 })
+        Ok(Figure::Mebibytes(kibibytes as f64 / 1024.0))
     }
 
     fn cpu_time(&self) -> Result<Duration> {

@@ -1,55 +1,79 @@
-//! A watch in JSON that counts events without parsing them.
+//! A watch on pods that counts events without parsing them.
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
-use memchr::{memchr_iter, memrchr};
-use serde_json::Value;
+use memchr::{memchr, memmem};
+use skeg_object::{Value, json};
+use skeg_schema::api::core::v1::Pod;
+use skeg_schema::protobuf;
 
+use super::pods::PODS;
 use crate::client::{Client, JSON, next_chunk};
+
+/// What a protobuf frame starts with.
+const LENGTH_BYTES: usize = 4;
 
 pub(super) struct Watcher<'a> {
     client: &'a Client,
-    collection: &'a str,
+    media_type: &'static str,
     body: Incoming,
 }
 
 impl<'a> Watcher<'a> {
-    pub(super) async fn open(client: &'a Client, collection: &'a str, version: &str) -> Result<Watcher<'a>> {
-        let body = client.stream(&format!("{collection}?watch=true&resourceVersion={version}"), JSON).await?;
-        Ok(Watcher { client, collection, body })
+    pub(super) async fn open(client: &'a Client, media_type: &'static str, version: &str) -> Result<Watcher<'a>> {
+        let body = client.stream(&format!("{PODS}?watch=true&resourceVersion={version}"), media_type).await?;
+        Ok(Watcher { client, media_type, body })
     }
 
-    /// Reads `events` events, and returns their length in bytes. A server may cut off a watch that falls behind, and
+    /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that falls behind, and
     /// upstream does in a burst; like any real client, this one then resumes after its last event.
-    pub(super) async fn receive(&mut self, events: usize, mut keep: Option<&mut Vec<u8>>) -> Result<usize> {
+    pub(super) async fn receive(&mut self, count: usize, mut keep: Option<&mut Vec<u8>>) -> Result<usize> {
         let (mut seen, mut length) = (0, 0);
-        let (mut latest_lines, mut pending) = (Vec::new(), Vec::new());
-        while seen < events {
+        let (mut latest, mut pending) = (Vec::new(), Vec::new());
+        while seen < count {
             let Some(chunk) = next_chunk(&mut self.body).await? else {
-                let version = last_version(&latest_lines)
-                    .with_context(|| format!("a watch ended after {seen} of {events} events, and cannot be resumed"))?;
-                *self = Watcher::open(self.client, self.collection, &version).await?;
+                let (_, pod) = (events(&latest, self.media_type)?.pop())
+                    .with_context(|| format!("a watch ended after {seen} of {count} events, and cannot be resumed"))?;
+                *self = Watcher::open(self.client, self.media_type, pod.resource_version()).await?;
                 pending.clear();
                 continue;
             };
-            let (complete, partial) = chunk.split_at(memrchr(b'\n', &chunk).map_or(0, |newline| newline + 1));
-            if !complete.is_empty() {
-                std::mem::swap(&mut latest_lines, &mut pending);
-                latest_lines.extend_from_slice(complete);
-                pending.clear();
-                seen += memchr_iter(b'\n', complete).count();
-                length += latest_lines.len();
-                if let Some(kept) = &mut keep {
-                    kept.extend_from_slice(&latest_lines);
-                }
+            pending.extend_from_slice(&chunk);
+            let (mut complete, mut last) = (0, None);
+            for frame in frames(&pending, self.media_type) {
+                (seen, complete, last) = (seen + 1, complete + frame.len(), Some(frame));
             }
-            pending.extend_from_slice(partial);
+            last.into_iter().for_each(|frame| frame.clone_into(&mut latest));
+            keep.iter_mut().for_each(|kept| kept.extend_from_slice(&pending[..complete]));
+            length += pending.drain(..complete).len();
         }
         Ok(length)
     }
 }
 
-fn last_version(lines: &[u8]) -> Option<String> {
-    let event: Value = serde_json::from_slice(lines.trim_ascii_end().rsplit(|&byte| byte == b'\n').next()?).ok()?;
-    event["object"]["metadata"]["resourceVersion"].as_str().map(str::to_owned)
+/// The events that are complete.
+fn frames<'a>(mut stream: &'a [u8], media_type: &str) -> impl Iterator<Item = &'a [u8]> {
+    let is_json = media_type == JSON;
+    std::iter::from_fn(move || {
+        let length = match is_json {
+            true => memchr(b'\n', stream)? + 1,
+            false => LENGTH_BYTES + u32::from_be_bytes(*stream.first_chunk()?) as usize,
+        };
+        stream.split_off(..length)
+    })
+}
+
+/// The type and the pod of each event.
+pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Value)>> {
+    let decode = |frame: &[u8]| {
+        if media_type == JSON {
+            let mut event = json::parse(frame)?;
+            return Ok((event["type"].text().to_owned(), event.entry("object").take()));
+        }
+        // A tag, a length and the type; and at the end, the object in its envelope.
+        let (name, start) = (&frame[LENGTH_BYTES + 2..], memmem::find(frame, protobuf::MAGIC));
+        let name = String::from_utf8_lossy(&name[..frame[LENGTH_BYTES + 1].into()]).into_owned();
+        Ok((name, protobuf::decode(Pod::schema(), &frame[start.context("an event has no object")?..])?))
+    };
+    frames(stream, media_type).map(decode).collect()
 }

@@ -22,7 +22,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         return Ok(());
     };
     let stacks = stacks(corpus).with_context(|| format!("reading the corpus at {}", corpus.display()))?;
-    let mut cluster = Cluster::new(Server::start(&setting.program).await?, setting)?;
+    let mut cluster = Cluster::new(Server::start(&setting.program).await?, setting.clients.join("kubectl"))?;
     cluster.check_dry_run().await?;
     for stack in stacks {
         report.test(&format!("corpus: {stack} applies"), cluster.apply(&corpus.join(&stack))).await;
@@ -32,7 +32,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 /// The stacks in the order of the README's table, which puts each after those it needs.
-pub(super) fn stacks(corpus: &Path) -> Result<Vec<String>> {
+pub(crate) fn stacks(corpus: &Path) -> Result<Vec<String>> {
     let readme = fs::read_to_string(corpus.join("README.md"))?;
     let first_cells = readme.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next()).map(str::trim);
     let stacks: Vec<String> = first_cells.filter(|name| corpus.join(name).is_dir()).map(str::to_owned).collect();
@@ -45,7 +45,7 @@ pub(super) fn stacks(corpus: &Path) -> Result<Vec<String>> {
     Ok(stacks)
 }
 
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     pub(super) server: Server,
     kubectl: PathBuf,
     cache: TempDir,
@@ -54,9 +54,9 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    pub(super) fn new(server: Server, setting: &Setting) -> Result<Self> {
+    pub(crate) fn new(server: Server, kubectl: PathBuf) -> Result<Self> {
         let cache = TempDir::with_prefix("skeg-corpus-")?;
-        Ok(Self { server, kubectl: setting.clients.join("kubectl"), cache, applied: Vec::new() })
+        Ok(Self { server, kubectl, cache, applied: Vec::new() })
     }
 
     /// Webhook configurations must never be stored, so dry runs are first tried on something harmless.
@@ -74,7 +74,7 @@ impl Cluster {
     }
 
     /// All of a stack but its webhooks.
-    pub(super) async fn store(&mut self, stack: &Path) -> Result<()> {
+    pub(crate) async fn store(&mut self, stack: &Path) -> Result<()> {
         for file in STORED_FILES.map(|name| stack.join(name)).into_iter().filter(|file| file.exists()) {
             self.kubectl(&["apply", "--server-side"], &file).await?;
             if file.ends_with("crds.yaml") {

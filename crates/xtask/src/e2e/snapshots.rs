@@ -111,7 +111,7 @@ impl Move<'_> {
     async fn move_back(&mut self) -> Result<()> {
         let (mut server, data) = (self.start(None).await?, self.folder.path().join("data"));
         self.restore(&["--data-dir", &data.to_string_lossy()]).await?;
-        std::fs::rename(data.join("store.redb"), server.kubeconfig().with_file_name("store.redb"))?;
+        std::fs::rename(data.join(skeg_store::DATA_FILE), server.data_file())?;
         server.restart().await?;
         self.check(&server).await?;
         self.save_and_go_on(&server).await?;

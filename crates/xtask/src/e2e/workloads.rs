@@ -55,8 +55,10 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Outcome> {
-    let mut cluster =
-        Cluster::new(Server::start_cluster(program, &setting.skeg().await?, Nodes::usual(NODES)).await?, setting)?;
+    let mut cluster = Cluster::new(
+        Server::start_cluster(program, &setting.skeg().await?, Nodes::usual(NODES)).await?,
+        setting.clients.join("kubectl"),
+    )?;
     for stack in corpus::stacks(corpus)? {
         cluster.store(&corpus.join(stack)).await?;
     }

@@ -47,8 +47,10 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     report.test(&name("no address or port is given out twice"), allocation::none_is_given_out_twice(clients)).await;
     report.test(&name("what one takes another frees"), allocation::what_one_takes_another_frees(clients)).await;
     report.test(&name("every built-in kind that it writes reads the same through all"), every_kind(clients)).await;
-    let mut servers =
-        servers.into_iter().map(|server| corpus::Cluster::new(server, setting)).collect::<Result<Vec<_>>>()?;
+    let mut servers = servers
+        .into_iter()
+        .map(|server| corpus::Cluster::new(server, setting.clients.join("kubectl")))
+        .collect::<Result<Vec<_>>>()?;
     match &setting.corpus {
         None => report.skip(&name("the corpus reads the same through all"), "no --corpus"),
         Some(corpus) => {
