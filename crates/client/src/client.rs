@@ -21,8 +21,16 @@ impl Client {
 
     /// Any request for one object, or for a subresource of it.
     pub async fn send(&self, resource: &Resource, key: &Key, subresource: &str, operation: Operation) -> Result<Value> {
-        let request = Request { resource, namespace: &key.namespace, name: &key.name, subresource, operation };
+        let (Key { namespace, name }, reads_answer) = (key, true);
+        let request = Request { resource, namespace, name, subresource, operation, reads_answer };
         self.transport.send(&self.identity, request).await
+    }
+
+    /// As [`Self::send`], but the answer is not parsed.
+    pub async fn submit(&self, resource: &Resource, key: &Key, subresource: &str, operation: Operation) -> Result<()> {
+        let (Key { namespace, name }, reads_answer) = (key, false);
+        let request = Request { resource, namespace, name, subresource, operation, reads_answer };
+        self.transport.send(&self.identity, request).await.map(drop)
     }
 
     /// A built-in object needs no `apiVersion` or `kind`.
@@ -74,6 +82,6 @@ impl Client {
     /// It is no failure if the object has gone already.
     pub async fn delete_with(&self, resource: &Resource, entry: &Entry, options: DeleteOptions) -> Result<()> {
         let options = DeleteOptions { uid: Some(entry.uid.to_string()), ..options };
-        unless_gone(self.send(resource, &entry.key, "", Operation::Delete(options)).await).map(drop)
+        unless_gone(self.submit(resource, &entry.key, "", Operation::Delete(options)).await).map(drop)
     }
 }

@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub name: &'a str,
     pub subresource: &'a str,
     pub operation: Operation,
+    /// If not, a success may be answered with null.
+    pub reads_answer: bool,
 }
 
 pub enum Operation {

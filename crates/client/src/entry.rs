@@ -1,6 +1,8 @@
 //! What an informer keeps of one object.
 
 use std::any::Any;
+use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -8,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Value, value};
-use skeg_registry::Object;
+use skeg_registry::{NODE_FIELD, Object};
 
 /// Names an object within its resource. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,8 +89,12 @@ impl Entry {
         Self { key, uid, owners, finalizers, is_deleted, object, digest: OnceLock::new() }
     }
 
-    /// Parses the whole object, anew each time. Keep no tree beyond one reconcile.
+    /// Parses the object but for its managed fields, anew each time. Keep no tree beyond one reconcile.
     pub fn tree(&self) -> Value {
+        self.object.content().unwrap_or_default()
+    }
+
+    pub fn tree_with_managers(&self) -> Value {
         self.object.tree().unwrap_or_default()
     }
 
@@ -125,7 +131,7 @@ impl Entry {
 
     /// Where a pod runs. Empty until it is bound.
     pub fn node(&self) -> &str {
-        self.field("spec.nodeName")
+        self.field(NODE_FIELD)
     }
 
     pub fn controller(&self) -> Option<&Owner> {
@@ -136,6 +142,42 @@ impl Entry {
         self.finalizers.iter().any(|known| known == finalizer)
     }
 }
+
+/// An entry in a set, which spares a map's copy of its key.
+#[derive(Clone)]
+pub(crate) struct ByKey(pub(crate) Arc<Entry>);
+
+impl ByKey {
+    pub(crate) fn share(&self) -> Arc<Entry> {
+        self.0.clone()
+    }
+}
+
+impl Borrow<Key> for ByKey {
+    fn borrow(&self) -> &Key {
+        &self.0.key
+    }
+}
+
+impl Ord for ByKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.key.cmp(&other.0.key)
+    }
+}
+
+impl PartialOrd for ByKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl Eq for ByKey {}
 
 /// An object was added, changed or removed.
 pub struct Change {
@@ -160,7 +202,7 @@ impl Change {
         self.old.iter().chain(&self.new)
     }
 
-    /// Null if it was added. All who hear of this change share one parse.
+    /// Null if it was added. Listeners share no trees, which would pile up behind the slowest.
     pub fn old_tree(&self) -> &Value {
         self.trees[0].get_or_init(|| self.old.as_ref().map(|entry| entry.tree()).unwrap_or_default())
     }

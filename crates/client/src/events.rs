@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::resources::EVENTS;
-use crate::{Client, Key, unless_gone};
+use crate::{Client, Key, Operation, unless_gone};
 
 /// Events are dropped rather than let slow their source.
 const BACKLOG: usize = 1000;
@@ -112,7 +112,7 @@ impl Writer {
                 "reportingComponent": (&self.component), "reportingInstance": (&self.host),
             });
             event.make_map().extend(first.entries());
-            self.client.create(EVENTS, event).await.map(drop)
+            self.client.submit(EVENTS, &Key::new(&key.namespace, ""), "", Operation::Create(event)).await
         };
         if let Err(error) = outcome.await {
             tracing::debug!(event = %key, error = ?error.message, "cannot record an event");

@@ -1,15 +1,16 @@
 //! The objects of one resource, indexed, with their changes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock, Weak};
 
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use skeg_object::Str;
 use skeg_registry::{Collection, Object};
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
+use crate::entry::ByKey;
 use crate::{Change, Entry, Key};
 
 /// Clones share one copy. Whatever lists entries does so in the order of their keys.
@@ -31,28 +32,31 @@ struct Shared {
 struct State {
     /// How far `source` has been followed. 0 before the first read.
     revision: u64,
-    entries: BTreeMap<Key, Arc<Entry>>,
+    entries: BTreeSet<ByKey>,
     by_owner: Index,
-    by_node: Index,
+    /// Only for a kind that names its node, as asking may cost a parse.
+    by_node: Option<Index>,
     /// Those without a controller, by namespace.
     orphans: Index,
-    listeners: Vec<mpsc::UnboundedSender<Arc<Change>>>,
+    /// Each hears of the entry before and the entry after.
+    listeners: Vec<mpsc::UnboundedSender<[Option<Arc<Entry>>; 2]>>,
 }
 
-type Index = HashMap<Str, BTreeSet<Key>>;
+type Index = HashMap<Str, BTreeSet<ByKey>>;
 
 impl Informer {
-    fn new(source: Option<Collection>, is_filled: bool) -> Self {
+    fn new(source: Option<Collection>, is_filled: bool, names_nodes: bool) -> Self {
+        let state = Mutex::new(State { by_node: names_nodes.then(Index::new), ..State::default() });
         let is_filled = watch::Sender::new(is_filled);
-        Self(Arc::new(Shared { source, state: Mutex::default(), is_filled, task: OnceLock::new() }))
+        Self(Arc::new(Shared { source, state, is_filled, task: OnceLock::new() }))
     }
 
     pub(crate) fn empty() -> Self {
-        Self::new(None, true)
+        Self::new(None, true, false)
     }
 
-    pub(crate) fn of(source: Collection) -> Self {
-        let informer = Self::new(Some(source.clone()), true);
+    pub(crate) fn of(source: Collection, names_nodes: bool) -> Self {
+        let informer = Self::new(Some(source.clone()), true, names_nodes);
         let weak = informer.downgrade();
         // Listeners hear of a change even if nobody reads.
         informer.driven_by(async move {
@@ -66,7 +70,7 @@ impl Informer {
 
     /// An informer that `task` fills, from another cluster. Its reads may lag behind that cluster.
     pub fn fed<Task: Future<Output = ()> + Send + 'static>(task: impl FnOnce(Feed) -> Task) -> Self {
-        let informer = Self::new(None, false);
+        let informer = Self::new(None, false, true);
         let task = task(Feed(informer.downgrade()));
         informer.driven_by(task)
     }
@@ -99,7 +103,7 @@ impl Informer {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.state().entries.get(key).cloned()
+        self.state().entries.get(key).map(ByKey::share)
     }
 
     /// [`Self::get`], for the parts of a key.
@@ -108,45 +112,42 @@ impl Informer {
     }
 
     pub fn all(&self) -> Vec<Arc<Entry>> {
-        self.state().entries.values().cloned().collect()
+        self.state().all()
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<Entry>> {
         let state = self.state();
-        let entries = state.entries.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
-        entries.map(|(_, entry)| entry.clone()).collect()
+        let entries = state.entries.range(Key::new(namespace, "")..);
+        entries.take_while(|entry| entry.0.key.namespace == namespace).map(ByKey::share).collect()
     }
 
     /// Those that name an owner of this uid, as their controller or not.
     pub fn owned_by(&self, uid: &str) -> Vec<Arc<Entry>> {
-        let state = self.state();
-        state.look_up(&state.by_owner, uid)
+        look_up(&self.state().by_owner, uid)
     }
 
     /// Those in a namespace that have no controller.
     pub fn orphans(&self, namespace: &str) -> Vec<Arc<Entry>> {
-        let state = self.state();
-        state.look_up(&state.orphans, namespace)
+        look_up(&self.state().orphans, namespace)
     }
 
     /// Those whose `spec.nodeName` is `node`.
     pub fn on_node(&self, node: &str) -> Vec<Arc<Entry>> {
-        let state = self.state();
-        state.look_up(&state.by_node, node)
+        self.state().by_node.as_ref().map(|index| look_up(index, node)).unwrap_or_default()
     }
 
     /// Each object as an addition, then every change. They are queued, so take them promptly.
-    pub fn changes(&self) -> impl Stream<Item = Arc<Change>> + Send + Unpin + use<> {
+    pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let mut state = self.state();
-        let existing = state.entries.values().filter_map(|entry| Change::new(None, Some(entry.clone())));
-        existing.for_each(|change| sender.send(Arc::new(change)).unwrap_or_default());
+        let existing = stream::iter(state.all()).map(|entry| [None, Some(entry)]);
         state.listeners.push(sender);
         let informer = self.clone();
-        futures_util::stream::poll_fn(move |context| {
+        let later = stream::poll_fn(move |context| {
             let _kept_alive = &informer;
             receiver.poll_recv(context)
-        })
+        });
+        existing.chain(later).filter_map(|[old, new]| std::future::ready(Change::new(old, new)))
     }
 }
 
@@ -175,52 +176,57 @@ impl State {
         }
     }
 
+    #[expect(clippy::mutable_key_type, reason = "what an entry fills in later has no bearing on its order")]
     fn replace(&mut self, objects: impl Iterator<Item = Object>) {
-        let mut missing: BTreeSet<Key> = self.entries.keys().cloned().collect();
+        let mut missing = self.entries.clone();
         for entry in objects.map(Entry::new) {
-            missing.remove(&entry.key);
-            if self.entries.get(&entry.key).is_none_or(|known| known.resource_version() != entry.resource_version()) {
-                self.set(entry.key.clone(), Some(entry));
+            if missing.take(&entry.key).is_none_or(|known| known.0.resource_version() != entry.resource_version()) {
+                self.set(&entry.key.clone(), Some(entry));
             }
         }
-        missing.into_iter().for_each(|key| self.set(key, None));
+        missing.into_iter().for_each(|gone| self.set(&gone.0.key, None));
     }
 
     fn apply(&mut self, object: Object, exists: bool) {
         let entry = Entry::new(object);
-        self.set(entry.key.clone(), exists.then_some(entry));
+        self.set(&entry.key.clone(), exists.then_some(entry));
     }
 
-    fn set(&mut self, key: Key, new: Option<Entry>) {
+    fn set(&mut self, key: &Key, new: Option<Entry>) {
         // An object that took the name of another while nobody looked is two changes.
-        if new.as_ref().zip(self.entries.get(&key)).is_some_and(|(new, old)| new.uid != old.uid) {
-            self.set(key.clone(), None);
+        if new.as_ref().zip(self.entries.get(key)).is_some_and(|(new, old)| new.uid != old.0.uid) {
+            self.set(key, None);
         }
         let new = new.map(Arc::new);
         let old = match &new {
-            Some(new) => self.entries.insert(key, new.clone()),
-            None => self.entries.remove(&key),
+            Some(new) => self.entries.replace(ByKey(new.clone())),
+            None => self.entries.take(key),
         };
+        let old = old.map(|old| old.0);
         for (entry, is_present) in [(&old, false), (&new, true)] {
             let Some(entry) = entry else { continue };
-            entry.owners.iter().for_each(|owner| file(&mut self.by_owner, &owner.uid, &entry.key, is_present));
-            file(&mut self.by_node, entry.node(), &entry.key, is_present);
-            file(&mut self.orphans, &entry.key.namespace, &entry.key, is_present && entry.controller().is_none());
+            entry.owners.iter().for_each(|owner| file(&mut self.by_owner, &owner.uid, entry, is_present));
+            self.by_node.iter_mut().for_each(|index| file(index, entry.node(), entry, is_present));
+            if entry.controller().is_none() {
+                file(&mut self.orphans, &entry.key.namespace, entry, is_present);
+            }
         }
-        if let Some(change) = Change::new(old, new).map(Arc::new) {
-            self.listeners.retain(|listener| listener.send(change.clone()).is_ok());
-        }
+        self.listeners.retain(|listener| listener.send([old.clone(), new.clone()]).is_ok());
     }
 
-    fn look_up(&self, index: &Index, term: &str) -> Vec<Arc<Entry>> {
-        index.get(term).into_iter().flatten().filter_map(|key| self.entries.get(key).cloned()).collect()
+    fn all(&self) -> Vec<Arc<Entry>> {
+        self.entries.iter().map(ByKey::share).collect()
     }
 }
 
-fn file(index: &mut Index, term: &str, key: &Key, is_present: bool) {
+fn look_up(index: &Index, term: &str) -> Vec<Arc<Entry>> {
+    index.get(term).into_iter().flatten().map(ByKey::share).collect()
+}
+
+fn file(index: &mut Index, term: &str, entry: &Arc<Entry>, is_present: bool) {
     if is_present && !term.is_empty() {
-        index.entry(term.into()).or_default().insert(key.clone());
-    } else if index.get_mut(term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+        index.entry(term.into()).or_default().insert(ByKey(entry.clone()));
+    } else if index.get_mut(term).is_some_and(|entries| entries.remove(&entry.key) && entries.is_empty()) {
         index.remove(term);
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use skeg_audit::{Event, Level, Origin, Stage};
 use skeg_object::{Access, Time, Value, json, split_api_version};
 use skeg_registry::trace::{self, Trace};
-use skeg_registry::{Registry, Reply, WriteOptions};
+use skeg_registry::{NODE_FIELD, Registry, Reply, WriteOptions};
 
 use crate::resources::Served;
 use crate::{Identity, Informer, Operation, Request, Resource, Result, Transport};
@@ -54,7 +54,7 @@ fn path_of(access: &Access<'_>) -> String {
 #[async_trait]
 impl Transport for Local {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
-        let Request { resource, namespace, name, subresource, operation } = request;
+        let Request { resource, namespace, name, subresource, operation, reads_answer } = request;
         let verb = match operation {
             Operation::Get => "get",
             Operation::Create(_) => "create",
@@ -87,12 +87,15 @@ impl Transport for Local {
             Some(event) => Box::pin(audited(event, work)).await,
             None => work.await,
         };
-        reply?.object.tree()
+        reply.and_then(|reply| if reads_answer { reply.object.content() } else { Ok(Value::Null) })
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
         let versions = self.0.catalog().versions(resource.group(), &resource.plural);
-        versions.first().map_or_else(Informer::empty, |found| Informer::of(found.collection().clone()))
+        versions.first().map_or_else(Informer::empty, |found| {
+            let names_nodes = found.rules().is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
+            Informer::of(found.collection().clone(), names_nodes)
+        })
     }
 
     async fn served(&self) -> Result<Vec<Served>> {

@@ -8,6 +8,9 @@ use skeg_sim::Simulator;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::StartError;
+use crate::threads::{Apart, is_idle};
+
 /// What runs beside the API server. The default is nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Companions {
@@ -36,13 +39,14 @@ impl Companions {
         connection: &Connection,
         settings: Option<skeg_controllers::Settings>,
         place: &str,
-    ) -> Running {
+    ) -> Result<Running, StartError> {
         let mut running = Running {
             connection: connection.clone(),
             candidate: self.elects_leaders.then(|| place.to_owned()),
             stop: watch::Sender::new(()),
             elections: JoinSet::new(),
             tasks: JoinSet::new(),
+            threads: None,
         };
         let (grace_period, unseen) = (self.node_grace_period, settings.as_ref().and_then(|it| it.unseen.clone()));
         let simulator_on = move |connection: &_| Simulator::new(connection, grace_period).in_copy(unseen.clone());
@@ -53,21 +57,25 @@ impl Companions {
                 tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
             }
             let start = move |connection: &_, tasks: &mut _| simulator_on(connection).start(tasks);
-            running.add("skeg-simulator", simulator.user().clone(), start);
+            running.add("skeg-simulator", simulator.user().clone(), start)?;
         }
         let user = |name| skeg_auth::names::authenticated(User::new(name, &[]));
         if let Some(settings) = settings.filter(|_| !self.controllers.is_empty()) {
             let (controllers, settings) = (self.controllers.clone(), Arc::new(settings));
-            running.add("kube-controller-manager", user("system:kube-controller-manager"), move |connection, tasks| {
-                controllers.start(connection, &settings, tasks);
-            });
+            running.add(
+                "kube-controller-manager",
+                user("system:kube-controller-manager"),
+                move |connection, tasks| {
+                    controllers.start(connection, &settings, tasks);
+                },
+            )?;
         }
         if let Some(profile) = self.scheduler {
             running.add("kube-scheduler", user("system:kube-scheduler"), move |connection, tasks| {
                 tasks.spawn(skeg_scheduler::run(connection.clone(), profile));
-            });
+            })?;
         }
-        running
+        Ok(running)
     }
 }
 
@@ -75,24 +83,45 @@ pub(crate) struct Running {
     connection: Connection,
     /// Where this replica is, if it has to be elected.
     candidate: Option<String>,
-    /// Dropping it ends the elections.
+    /// Ends the elections.
     stop: watch::Sender<()>,
     elections: JoinSet<()>,
     tasks: JoinSet<()>,
+    /// They outlast [`Self::stop`], as they may drive a connection to a webhook that a last request uses.
+    threads: Option<Apart>,
 }
 
 impl Running {
     /// Starts a part at once, or else whenever `user` holds its lease.
-    fn add(&mut self, lease: &'static str, user: User, start: impl Fn(&Connection, &mut JoinSet<()>) + Send + 'static) {
-        let Some(place) = &self.candidate else { return start(&self.connection, &mut self.tasks) };
+    fn add(
+        &mut self,
+        lease: &'static str,
+        user: User,
+        start: impl Fn(&Connection, &mut JoinSet<()>) + Send + 'static,
+    ) -> Result<(), StartError> {
+        let threads = self.threads.take().map_or_else(Apart::start, Ok).map_err(StartError::Threads)?;
+        let threads = self.threads.insert(threads).handle.clone();
+        let start = move |connection: &_, tasks: &mut _| {
+            let _entered = threads.enter();
+            start(connection, tasks);
+        };
+        let Some(place) = &self.candidate else {
+            start(&self.connection, &mut self.tasks);
+            return Ok(());
+        };
         let election = Election::new(&self.connection, Identity { user, field_manager: lease }, lease, place);
         let mut stop = self.stop.subscribe();
         self.elections.spawn(election.run(start, async move { stop.changed().await.unwrap_or_default() }));
+        Ok(())
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.threads.iter().all(|threads| is_idle(&threads.handle))
     }
 
     /// Also releases their leases.
-    pub(crate) async fn stop(mut self) {
-        drop(self.stop);
+    pub(crate) async fn stop(&mut self) {
+        self.stop.send_replace(());
         self.tasks.shutdown().await;
         while self.elections.join_next().await.is_some() {}
     }

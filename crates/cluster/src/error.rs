@@ -20,6 +20,8 @@ pub enum StartError {
     Bootstrap(skeg_object::Status),
     #[error(transparent)]
     Kubeconfig(#[from] skeg_egress::KubeconfigError),
+    #[error("cannot start threads: {0}")]
+    Threads(std::io::Error),
     #[error("cannot create the simulated nodes: {}", .0.message)]
     Nodes(skeg_object::Status),
 }

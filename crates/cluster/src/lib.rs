@@ -16,6 +16,7 @@ mod serving;
 mod simulation;
 pub mod snapshot;
 mod storage;
+mod threads;
 mod wiring;
 
 use std::path::{Path, PathBuf};
@@ -56,6 +57,7 @@ pub use self::production::Production;
 pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
 pub use self::storage::{Etcd, Storage};
+pub use self::threads::runtime;
 
 /// A running cluster.
 pub struct Cluster {
@@ -114,7 +116,7 @@ impl Cluster {
         if config.copied.is_none() {
             background.spawn(server.aggregator.clone().run(connection.clone()));
         }
-        let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await;
+        let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await?;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
         let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
@@ -132,6 +134,11 @@ impl Cluster {
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
+    }
+
+    /// Whether no task has work just now. Ask from a thread that runs none.
+    pub fn is_idle(&self) -> bool {
+        self.companions.is_idle() && threads::is_idle(&tokio::runtime::Handle::current())
     }
 
     /// Lets the requests in progress finish, and closes the store.

@@ -92,7 +92,7 @@ impl Remote {
 #[async_trait]
 impl Transport for Remote {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
-        let Request { resource, namespace, name, subresource, operation } = request;
+        let Request { resource, namespace, name, subresource, operation, .. } = request;
         let typed = |mut object: Value| {
             if object.kind().is_empty() && subresource.is_empty() {
                 object.make_map().extend([("apiVersion", &resource.api_version), ("kind", &resource.kind)]);

@@ -11,7 +11,6 @@ use skeg_cluster::{Cluster, Companions, Config, Copied, Storage};
 use skeg_egress::{Seal, Withheld};
 use skeg_registry::Registry;
 use skeg_schema::yaml;
-use tokio::runtime::Handle;
 
 use crate::report::{Report, counted, defused, listed};
 use crate::source::{Contents, prepare};
@@ -145,14 +144,12 @@ impl Replica {
                 .map(|it| it.collection().changed_at())
                 .max()
         };
-        let (before, workers) = (last_write(), Handle::current().metrics());
+        let before = last_write();
         tokio::time::sleep(time).await;
-        let is_parked = |worker| workers.worker_park_unpark_count(worker) % 2 == 1;
-        let is_idle = || workers.global_queue_depth() == 0 && (0..workers.num_workers()).all(is_parked);
         // This runs outside the workers, and a timer of theirs would wake one just when it looks.
         let has_become_idle = (0..50).any(|_| {
             std::thread::sleep(GLANCE);
-            is_idle()
+            self.cluster.is_idle()
         });
         has_become_idle && last_write() == before
     }

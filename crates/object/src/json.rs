@@ -5,5 +5,7 @@ mod read;
 mod tests;
 mod write;
 
-pub use read::{Document, MAX_DEPTH, MAX_TRUSTED_DEPTH, SyntaxError, parse, parse_document, parse_trusted};
+pub use read::{
+    Document, MAX_DEPTH, MAX_TRUSTED_DEPTH, SyntaxError, parse, parse_document, parse_trusted, parse_trusted_without,
+};
 pub use write::{to_vec, write, write_str};

@@ -35,6 +35,7 @@ pub use pace::{Pace, give_way};
 pub use plugin::{Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict};
 pub use registry::{Config, Registry};
 pub use resource::{Resource, Subresource};
+pub use selection::NODE_FIELD;
 pub use watch::{Event, Watch};
 pub use write::PatchType;
 

@@ -11,6 +11,8 @@ use skeg_store::Stored;
 
 use crate::{Record, Result, protobuf_cache};
 
+const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
+
 /// An object's JSON, without its resourceVersion, which is known only at commit.
 #[derive(Clone)]
 pub struct Encoded(Arc<Inner>);
@@ -21,7 +23,8 @@ struct Inner {
     body_at: usize,
     /// Where `resourceVersion` belongs: after `uid`, which every stored object has.
     version_at: Option<usize>,
-    /// Unset after a restart until a selector needs it, so that opening the store parses nothing.
+    /// Unset after a restart until a selector needs it, so that opening the store parses nothing. So it is for an Event,
+    /// of which there are many that nobody selects.
     header: OnceLock<Header>,
     /// The custom resource whose pruning and defaults are known to leave these bytes as they are.
     settled_for: AtomicU64,
@@ -40,16 +43,18 @@ impl Header {
     fn of(tree: &Value) -> Self {
         let fields = skeg_kinds::strategy(tree.api_version(), tree.kind()).fields(tree);
         let fields: Map = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        Self { labels: tree["metadata"]["labels"].clone(), fields: fields.into() }
+        // A clone has no spare capacity.
+        Self { labels: tree["metadata"]["labels"].clone(), fields: Value::from(fields).clone() }
     }
 }
 
 impl Encoded {
     /// Encodes a tree in canonical form that has no resourceVersion.
     pub fn new(schema: &Schema, tree: &Value) -> Self {
-        let mut json = Vec::with_capacity(4096);
+        let mut json = Vec::with_capacity(8192);
         schema.write_json(tree, &mut json);
-        Self::from_json(Bytes::copy_from_slice(&json), Header::of(tree).into())
+        let expires = skeg_kinds::strategy(tree.api_version(), tree.kind()).traits().expires;
+        Self::from_json(Bytes::copy_from_slice(&json), if expires { OnceLock::new() } else { Header::of(tree).into() })
     }
 
     fn from_json(json: Bytes, header: OnceLock<Header>) -> Self {
@@ -63,9 +68,8 @@ impl Encoded {
     }
 
     pub(crate) fn header(&self) -> &Header {
-        self.0
-            .header
-            .get_or_init(|| json::parse_trusted(self.bytes()).map(|tree| Header::of(&tree)).unwrap_or_default())
+        let parse = || json::parse_trusted_without(self.bytes(), MANAGED_FIELDS);
+        self.0.header.get_or_init(|| parse().map(|tree| Header::of(&tree)).unwrap_or_default())
     }
 
     pub(crate) fn is_settled_for(&self, resource: u64) -> bool {
@@ -137,7 +141,16 @@ impl Object {
     }
 
     pub fn tree(&self) -> Result<Value> {
-        let mut tree = json::parse_trusted(self.encoded.bytes()).map_err(Status::internal)?;
+        self.tree_without(&[])
+    }
+
+    /// Its tree without the managed fields, which are half of the work. An update that has none keeps those stored.
+    pub fn content(&self) -> Result<Value> {
+        self.tree_without(MANAGED_FIELDS)
+    }
+
+    fn tree_without(&self, skipped: &[&str]) -> Result<Value> {
+        let mut tree = json::parse_trusted_without(self.encoded.bytes(), skipped).map_err(Status::internal)?;
         if self.revision > 0 {
             tree.entry("metadata").set("resourceVersion", Str::from(itoa::Buffer::new().format(self.revision)));
         }

@@ -10,7 +10,7 @@ use crate::resource::split_key;
 use crate::{Call, Collection, ListOptions, Object, Record, Resource, Result};
 
 /// Watches are indexed by this field too, as every kubelet has one on it.
-pub(crate) const NODE_FIELD: &str = "spec.nodeName";
+pub const NODE_FIELD: &str = "spec.nodeName";
 
 pub(crate) struct Selection {
     resource: Arc<Resource>,
@@ -55,13 +55,13 @@ impl Selection {
         self.labels.is_empty() && self.identity.is_empty() && self.fields.terms.is_empty()
     }
 
-    /// The changes that a watch has to look at.
     /// Fails if a value that cannot be read may be among them.
     pub(crate) fn check(&self, collection: &Collection) -> Result<()> {
         let outcome = self.key.as_ref().map_or_else(|| collection.check_all(&self.prefix), |key| collection.check(key));
         outcome.map_err(Status::internal)
     }
 
+    /// The changes that a watch has to look at.
     pub(crate) fn scope(&self) -> Scope {
         let keys = match &self.key {
             Some(key) => Keys::Exact(key.clone()),

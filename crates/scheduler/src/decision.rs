@@ -71,7 +71,7 @@ pub fn decide(
     }
 
     let (mut fitting, mut cordoned, mut refusals, enough) = (Vec::new(), Vec::new(), Vec::new(), sample_size(nodes));
-    for host in snapshot.hosts_from(random.usize(..snapshot.slot_count())) {
+    for host in snapshot.hosts_from(random.usize(..snapshot.slots().len())) {
         match attempt.filter(host) {
             Ok(()) if is_last_resort(host) => cordoned.push(host),
             Ok(()) => fitting.push(host),

@@ -86,8 +86,9 @@ impl Snapshot {
         self.node_count
     }
 
-    pub(crate) fn slot_count(&self) -> usize {
-        self.hosts.len()
+    /// Also those that have no node.
+    pub(crate) fn slots(&self) -> &[Host] {
+        &self.hosts
     }
 
     /// The hosts that have pods of a family, with how many.

@@ -35,6 +35,8 @@ const SENDING_PATIENCE: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(180);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_HEADER_BYTES: u32 = 1 << 20;
+/// An answer's next chunk is made only when less than this of it waits to be sent.
+const MAX_UNSENT_BYTES: usize = 16 * 1024;
 
 /// What holds for every connection.
 #[derive(Clone, Debug)]
@@ -114,6 +116,7 @@ fn speak_http(
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
         builder.max_concurrent_streams(max_streams).max_header_list_size(MAX_HEADER_BYTES);
+        builder.max_send_buf_size(MAX_UNSENT_BYTES);
         drive(builder.serve_connection(TokioIo::new(stream), service), stopped, http2::Connection::graceful_shutdown)
     } else {
         let mut builder = http1::Builder::new();

@@ -32,7 +32,7 @@ pub(crate) async fn run(simulator: Simulator) {
         });
     let reconcile = async |key: Key| {
         let Some(entry) = services.get(&key).filter(|entry| is_balancer(entry)) else { return Ok(Next::Never) };
-        let mut tree = entry.tree();
+        let mut tree = entry.tree_with_managers();
         let (service, is_simulated) = (Service::of(&tree), fleet.has_simulated() && !fleet.has_real());
         let has_address = !service.status().load_balancer().ingress().is_empty();
         let is_ours = service.metadata().managed_fields().iter().any(|fields| fields.manager() == FIELD_MANAGER);

@@ -36,7 +36,7 @@ pub(crate) async fn report(simulator: Simulator) {
     let (nodes, recorder) = (&simulator.fleet.nodes, simulator.recorder("kubelet"));
     let reconcile = async |key: Key| {
         let machine = simulator.fleet.machine(&key.name);
-        let Some(found) = nodes.get(&key).map(|entry| entry.tree()) else { return Ok(Next::Never) };
+        let Some(found) = nodes.get(&key).map(|entry| entry.tree_with_managers()) else { return Ok(Next::Never) };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
         if machine.is_some() && has_kubelet(&found) {
             simulator.client.update(NODES, unmarked(found.clone())).await?;

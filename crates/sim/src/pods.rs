@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use skeg_client::resources::PODS;
 use skeg_client::simulation::is_left_as_is;
-use skeg_client::{Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Recorder, Result};
+use skeg_client::{Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Operation, Recorder, Result};
 use skeg_kinds::net::parse_ip;
 use skeg_object::{Str, Time};
 use skeg_schema::View;
@@ -106,7 +106,7 @@ impl Kubelet {
             self.blocked.lock().insert(key);
         }
         if !Pod::of(&pod).status().same(Pod::of(&found).status()) {
-            self.simulator.client.update_status(PODS, pod).await?;
+            self.simulator.client.submit(PODS, &entry.key, "status", Operation::Update(pod)).await?;
         }
         step.warnings.into_iter().for_each(|(reason, message)| self.recorder.warning(&found, reason, message));
         step.notes.into_iter().for_each(|(reason, message)| self.recorder.normal(&found, reason, message));

@@ -88,7 +88,7 @@ fn words() -> Vec<OsString> {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    let runtime = crate::runtime()?;
+    let runtime = skeg_cluster::runtime()?;
     let outcome = match command {
         Command::Up(flags) => runtime.block_on(up::up(&flags)),
         Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command)),

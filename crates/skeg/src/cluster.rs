@@ -42,7 +42,7 @@ impl Cluster {
     pub fn with_flags<Flag: Into<OsString>>(flags: impl IntoIterator<Item = Flag>) -> Result<Self, Error> {
         let Arguments { flags } = crate::flags::parse(flags.into_iter().map(Into::into)).map_err(Error::new)?;
         let (config, folder) = flags.throwaway().map_err(Error::new)?;
-        let runtime = crate::runtime().map_err(Error::new)?;
+        let runtime = skeg_cluster::runtime().map_err(Error::new)?;
         let ((announce, ready), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
         let live = move || match runtime.block_on(flags.start(config)) {
             Err(error) => announce.send(Err(Error::new(error))).unwrap_or_default(),

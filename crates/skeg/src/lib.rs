@@ -26,10 +26,3 @@ mod up;
 #[doc(hidden)]
 pub use self::cli::command_line;
 pub use self::cluster::{Cluster, Error};
-
-/// Objects may nest 200 levels deep, and the code that walks them recurses.
-const STACK_BYTES: usize = 16 << 20;
-
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()
-}

@@ -2,7 +2,7 @@
 
 mod group;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -18,6 +18,10 @@ use crate::{Change, CommitError, Options, Record, Stored, Unavailable, Write};
 
 /// A deadline on the wall clock is checked this often, as that clock may be set or the machine may sleep.
 const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
+/// A commit to disk costs as much CPU as a few whole requests. After a group of this many, the next is given time to fill.
+const CROWD: usize = 3;
+const GATHERING_STEP: Duration = Duration::from_micros(500);
+const MOST_GATHERING_STEPS: usize = 4;
 
 pub(crate) type Outcome<O> = Result<Vec<Arc<Change<O>>>, CommitError>;
 
@@ -38,6 +42,19 @@ fn expiry_of<O>(table: usize, record: &Record<O>) -> Option<Expiry> {
     Some((record.expiry?, table, record.key.clone()))
 }
 
+/// Waits for as long as more keep coming, within a limit.
+fn gather<O>(inbox: &Receiver<Message<O>>, waiting: &mut VecDeque<Message<O>>) {
+    for _ in 0..MOST_GATHERING_STEPS {
+        waiting.extend(inbox.try_iter());
+        let before = waiting.len();
+        std::thread::sleep(GATHERING_STEP);
+        waiting.extend(inbox.try_iter());
+        if waiting.len() == before {
+            break;
+        }
+    }
+}
+
 pub(crate) struct Committer<O> {
     shared: Arc<Shared<O>>,
     backend: Box<dyn Backend>,
@@ -56,17 +73,24 @@ impl<O: Stored> Committer<O> {
 
     /// Serves commits until the store closes or fails.
     pub(crate) fn run(mut self, inbox: &Receiver<Message<O>>) {
+        let (mut waiting, mut is_crowded) = (VecDeque::new(), false);
         while self.shared.unavailable.get().is_none() {
-            let first = match inbox.recv_timeout(self.time_to_next_chore()) {
-                Ok(message) => Some(message),
-                Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
-            };
-            self.serve_group(first.into_iter().chain(inbox.try_iter()));
+            if waiting.is_empty() {
+                waiting.extend(match inbox.recv_timeout(self.time_to_next_chore()) {
+                    Ok(message) => Some(message),
+                    Err(RecvTimeoutError::Timeout) => None,
+                    Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
+                });
+                if is_crowded {
+                    gather(inbox, &mut waiting);
+                }
+            }
+            let served = self.serve_group(std::iter::from_fn(|| waiting.pop_front()).chain(inbox.try_iter()));
+            is_crowded = served >= CROWD && self.backend.file().is_some();
         }
         if self.shared.unavailable.get() != Some(&Unavailable::Closed) {
             // Reads go on, so the folder stays locked until the store is closed. Commits are dropped unanswered.
-            inbox.iter().take_while(|message| matches!(message, Message::Commit(_))).for_each(drop);
+            waiting.into_iter().chain(inbox).take_while(|message| matches!(message, Message::Commit(_))).for_each(drop);
         }
     }
 
@@ -78,8 +102,8 @@ impl<O: Stored> Committer<O> {
         expiry.into_iter().chain(compaction).min().unwrap_or(Duration::MAX)
     }
 
-    /// Commits the expiries that are due and as many messages as fit, with one fsync.
-    fn serve_group(&mut self, messages: impl Iterator<Item = Message<O>>) {
+    /// Commits the expiries that are due and as many messages as fit, with one fsync. Returns how many commits did.
+    fn serve_group(&mut self, messages: impl Iterator<Item = Message<O>>) -> usize {
         let mut group = Group::new(self.shared.clone());
         let mut replies = Vec::new();
         let mut closing = false;
@@ -101,6 +125,7 @@ impl<O: Stored> Committer<O> {
         } else if let Some(cause) = &failure {
             self.shared.unavailable.get_or_init(|| Unavailable::Failed(cause.clone()));
         }
+        let served = replies.len();
         // A conflict is also answered only now, so that its retry reads the write that it lost to.
         for (reply, outcome) in replies {
             drop(reply.send(match (&failure, outcome) {
@@ -109,6 +134,7 @@ impl<O: Stored> Committer<O> {
                 (Some(cause), Err(_)) => Err(Unavailable::Failed(cause.clone()).into()),
             }));
         }
+        served
     }
 
     fn persist_and_publish(&mut self, group: &Group<O>) -> Result<(), String> {

@@ -59,7 +59,7 @@ pub(crate) async fn run(context: Context) {
 }
 
 fn doomed_since(pod: &Entry) -> Option<i64> {
-    (!pod.is_deleted).then(|| pod.digest::<Standing>().doomed_since)?
+    (!pod.is_deleted && pod.mentions("DisruptionTarget")).then(|| pod.digest::<Standing>().doomed_since)?
 }
 
 impl Accountant<'_> {

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use crate::{Map, Path, Str, Value};
 
@@ -36,21 +36,24 @@ pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
 
 /// Parses a user's JSON. As upstream does, it reads invalid UTF-8 as U+FFFD.
 pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
-    run(serde_json::Deserializer::from_str(&String::from_utf8_lossy(text)), MAX_DEPTH)
+    run(&String::from_utf8_lossy(text), MAX_DEPTH, &[])
 }
 
 /// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.
 pub fn parse_trusted(text: &[u8]) -> Result<Value, SyntaxError> {
-    run(serde_json::Deserializer::from_slice(text), MAX_TRUSTED_DEPTH).map(|document| document.value)
+    parse_trusted_without(text, &[])
 }
 
-fn run<'de, R: serde_json::de::Read<'de>>(
-    mut input: serde_json::Deserializer<R>,
-    room: usize,
-) -> Result<Document, SyntaxError> {
+/// As [`parse_trusted`], but it passes over the value at the end of a chain of keys.
+pub fn parse_trusted_without(text: &[u8], skipped: &[&str]) -> Result<Value, SyntaxError> {
+    let text = str::from_utf8(text).map_err(<serde_json::Error as de::Error>::custom)?;
+    run(text, MAX_TRUSTED_DEPTH, skipped).map(|document| document.value)
+}
+
+fn run(text: &str, room: usize, skipped: &[&str]) -> Result<Document, SyntaxError> {
+    let (mut input, mut duplicates) = (serde_json::Deserializer::from_str(text), Vec::new());
     input.disable_recursion_limit();
-    let mut duplicates = Vec::new();
-    let value = Node { room, duplicates: &mut duplicates }.deserialize(&mut input)?;
+    let value = Node { room, skipped, duplicates: &mut duplicates }.deserialize(&mut input)?;
     input.end()?;
     Ok(Document { value, duplicates: duplicates.iter().map(|steps| path_of(steps)).collect() })
 }
@@ -77,6 +80,7 @@ fn path_of(steps: &[Step]) -> Path {
 
 struct Node<'a> {
     room: usize,
+    skipped: &'a [&'a str],
     duplicates: &'a mut Vec<Vec<Step>>,
 }
 
@@ -90,7 +94,7 @@ impl Node<'_> {
     /// Reads a child, and places the duplicates found in it under `step`.
     fn child<T>(&mut self, step: impl Fn() -> Step, read: impl FnOnce(Node<'_>) -> T) -> T {
         let known = self.duplicates.len();
-        let child = read(Node { room: self.room, duplicates: self.duplicates });
+        let child = read(Node { room: self.room, skipped: &[], duplicates: self.duplicates });
         self.duplicates[known..].iter_mut().for_each(|steps| steps.push(step()));
         child
     }
@@ -148,7 +152,15 @@ impl<'de> Visitor<'de> for Node<'_> {
         self.enter()?;
         let mut entries = Vec::new();
         while let Some(key) = input.next_key::<Str>()? {
-            let value = self.child(|| Step::key(&key), |node| input.next_value_seed(node))?;
+            let skipped = match self.skipped {
+                [last] if key == *last => {
+                    input.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+                [first, below @ ..] if key == *first => below,
+                _ => &[],
+            };
+            let value = self.child(|| Step::key(&key), |node| input.next_value_seed(Node { skipped, ..node }))?;
             entries.push((key, value));
         }
         Ok(Value::Map(Map::from_entries(entries, |key| {

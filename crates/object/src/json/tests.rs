@@ -34,3 +34,10 @@ proptest! {
         prop_assert_eq!(parse(&to_vec(&value)).unwrap(), value);
     }
 }
+
+#[test]
+fn only_the_value_at_the_end_of_the_chain_is_passed_over() {
+    let text = br#"{"a":{"a":{"b":1},"b":[{"c":"]"}],"c":[{"b":2}]},"b":3}"#;
+    let parsed = super::parse_trusted_without(text, &["a", "b"]).unwrap();
+    assert_eq!(parsed.to_string(), r#"{"a":{"a":{"b":1},"c":[{"b":2}]},"b":3}"#);
+}

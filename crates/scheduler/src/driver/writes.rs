@@ -52,7 +52,7 @@ impl Writer {
             "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node},
             "metadata": {"namespace": (&key.namespace), "name": (&key.name), "uid": (pod.uid())},
         });
-        self.client.send(PODS, &key, "binding", Operation::Create(binding)).await?;
+        self.client.submit(PODS, &key, "binding", Operation::Create(binding)).await?;
         self.recorder.normal(pod, "Scheduled", format_args!("Successfully assigned {key} to {node}"));
         placement.warning.iter().for_each(|warning| self.recorder.warning(pod, "ScheduledOnCordonedNode", warning));
         Ok(())

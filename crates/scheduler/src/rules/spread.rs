@@ -100,7 +100,7 @@ impl<'a> Constraint<'a> {
     }
 
     fn counts_by_slot(&self, snapshot: &Snapshot, namespace: &str) -> Vec<i64> {
-        let mut counts = vec![0; snapshot.slot_count()];
+        let mut counts = vec![0; snapshot.slots().len()];
         let counted = snapshot.families.in_namespace(namespace).filter(|members| self.counts(&members.family));
         counted.flat_map(|members| snapshot.homes(members)).for_each(|(host, count)| counts[host.slot] += count);
         counts
@@ -167,9 +167,10 @@ impl<'a> Spread<'a> {
             let mut by_domain = std::collections::BTreeMap::<&str, i64>::new();
             if key != HOSTNAME {
                 by_domain.extend(rivals.iter().map(|host| (host.label(key).unwrap_or_default(), 0)));
-                let occupied = self.snapshot.hosts().filter(|host| by_slot[host.slot] > 0);
-                for host in occupied.filter(|host| takes_part(host) && constraint.includes(host, wishes)) {
-                    by_domain.entry(host.label(key).unwrap_or_default()).and_modify(|sum| *sum += by_slot[host.slot]);
+                let occupied = self.snapshot.slots().iter().zip(&by_slot).filter(|(_, count)| **count > 0);
+                for (host, count) in occupied.filter(|(host, _)| takes_part(host) && constraint.includes(host, wishes))
+                {
+                    by_domain.entry(host.label(key).unwrap_or_default()).and_modify(|sum| *sum += count);
                 }
             }
             // Where there are many domains, each has few pods, and so each pod weighs more.

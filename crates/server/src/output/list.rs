@@ -97,29 +97,28 @@ impl Output {
         Ok(chunks(opening, items.into_iter().enumerate(), write, b"]}".to_vec(), size))
     }
 
-    /// The length of the whole comes first, so every item is encoded before any is sent.
+    /// The length of the whole comes first, so every item is encoded before any is sent. They are not held meanwhile:
+    /// those that have left the cache are encoded again.
     async fn protobuf_chunks(self, items: Vec<Object>, metadata: Value) -> Result<Chunks> {
-        let (schema, mut pace) = (self.resource.rules()?.schema, Pace::default());
-        let mut messages = Vec::with_capacity(items.len());
-        for item in items {
-            messages.push(match self.shape {
-                Shape::MetadataList(api_version) => {
-                    let metadata = metadata_of(item.tree()?, api_version);
-                    protobuf::message(meta::PartialObjectMetadata::schema(), &metadata).into()
-                }
-                _ => item.protobuf(schema)?,
-            });
+        let (mut lengths, mut pace) = (Vec::with_capacity(items.len()), Pace::default());
+        for item in &items {
+            lengths.push(self.message_of(item)?.len());
             pace.step().await;
         }
         let (api_version, kind) = self.kind_of_list();
         let list = value!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
-        let ListFrame { opening, closing } = ListFrame::new(&list, messages.iter().map(Bytes::len));
-        let size = messages.iter().map(Bytes::len).sum();
-        let write = |message: Bytes, out: &mut Vec<u8>| {
+        let (size, ListFrame { opening, closing }) = (lengths.iter().sum(), ListFrame::new(&list, lengths));
+        let write = move |item: Object, out: &mut Vec<u8>| {
+            let message = self.message_of(&item)?;
             protobuf::write_list_item(&message, out);
             Ok(message.len())
         };
-        Ok(chunks(opening, messages.into_iter(), write, closing, size))
+        Ok(chunks(opening, items.into_iter(), write, closing, size))
+    }
+
+    fn message_of(&self, item: &Object) -> Result<Bytes> {
+        let Shape::MetadataList(api_version) = self.shape else { return item.protobuf(self.resource.rules()?.schema) };
+        Ok(protobuf::message(meta::PartialObjectMetadata::schema(), &metadata_of(item.tree()?, api_version)).into())
     }
 }
 

@@ -18,7 +18,9 @@ use crate::websocket::{self, Handshake, Message};
 use crate::{Result, Server};
 
 /// Bounds what a watcher that does not read holds in memory.
-const CHUNK_BYTES: usize = 128 * 1024;
+const CHUNK_BYTES: usize = 48 * 1024;
+/// About what surrounds an object.
+const FRAME_BYTES: usize = 32;
 /// What a protobuf frame starts with.
 const LENGTH_BYTES: usize = 4;
 
@@ -70,9 +72,14 @@ impl Feed {
                 Err(error) => self.fail(&error, &mut chunk),
             }
         }
-        chunk.reserve(
-            self.pending.as_slice().iter().map(|event| event.object().size()).sum::<usize>().min(self.chunk_bytes),
-        );
+        let mut room = 0;
+        for event in self.pending.as_slice() {
+            room += event.object().size() + FRAME_BYTES;
+            if room >= self.chunk_bytes + FRAME_BYTES {
+                break;
+            }
+        }
+        chunk.reserve(room);
         while chunk.len() < self.chunk_bytes
             && let Some(event) = self.pending.next()
         {
