@@ -108,7 +108,6 @@ func printResources(server reference, types *types) {
 				if prefix == "" {
 					log.Fatalf("the log names no key prefix for %s; start the server with -v=2", resource.Name)
 				}
-				row.pair("hash", hash)
 				row.pair("stored", stored.GroupVersion().String())
 				row.pair("prefix", prefix)
 			}

@@ -13,6 +13,7 @@ use skeg_schema::api::core::v1::{Node, PodMut};
 use tokio::time::Instant;
 
 use crate::Context;
+use crate::workloads::has_finished;
 
 /// A node that was deleted may register again.
 const QUARANTINE: Duration = Duration::from_secs(40);
@@ -38,10 +39,6 @@ pub(crate) async fn run(context: Context) {
         Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default(), copied_nodes };
     let controller = Controller::with_queue(context.name, collector.queue.clone()).watch(&collector.nodes);
     controller.watch_with(&collector.pods, |change| collector.hear(change)).run(|key| collector.reconcile(key)).await;
-}
-
-fn has_finished(pod: &Entry) -> bool {
-    matches!(pod.field("status.phase"), "Succeeded" | "Failed")
 }
 
 impl Collector {

@@ -30,7 +30,7 @@ pub(super) struct Standing {
     restarts: i64,
 }
 
-pub(super) fn has_finished(pod: &Entry) -> bool {
+pub(crate) fn has_finished(pod: &Entry) -> bool {
     matches!(pod.field("status.phase"), "Succeeded" | "Failed")
 }
 

@@ -1,6 +1,7 @@
 //! Parses the YAML of a long `kubectl get` on all cores.
 
 use itertools::Itertools;
+use skeg_cluster::STACK_BYTES;
 use skeg_object::Value;
 use skeg_schema::yaml;
 
@@ -9,8 +10,6 @@ const ITEMS: &str = "\nitems:\n";
 /// kubectl indents all but the start of an item, and the fields of the list itself.
 const ITEM_START: &str = "\n- ";
 const AFTER_ITEMS: &str = "\nkind: List\n";
-/// The parser recurses, up to its limit on depth.
-const STACK_BYTES: usize = 16 << 20;
 
 /// Nothing if the text is short, has another layout, or has a fault. Parsing it whole then tells.
 pub(super) fn parse(text: &str) -> Option<Value> {

@@ -20,7 +20,7 @@ pub struct Resource {
     pub verbs: Vec<&'static str>,
     pub short_names: Vec<&'static str>,
     pub categories: Vec<&'static str>,
-    /// Whether a delete that is done at once answers with the object, not with a `Status`.
+    /// Whether OpenAPI says that a delete answers with the object. What it does answer is up to the kind's strategy.
     pub returns_deleted: bool,
     /// `None` for a resource that is never stored, such as a review.
     pub storage: Option<Storage>,
@@ -34,8 +34,6 @@ pub struct Storage {
     pub prefix: &'static str,
     /// May be one that is not served, or, for Events, of another group.
     pub api_version: &'static str,
-    /// Discovery's `storageVersionHash`.
-    pub version_hash: &'static str,
 }
 
 /// A path below an object, such as `status`.
@@ -67,9 +65,7 @@ fn list(row: Row, key: &str) -> Vec<&'static str> {
 fn resource(block: Block) -> Resource {
     let row = block.head;
     let (group, version) = split_api_version(row.word(2));
-    let storage = || {
-        Some(Storage { prefix: row.get("prefix")?, api_version: row.get("stored")?, version_hash: row.get("hash")? })
-    };
+    let storage = || Some(Storage { prefix: row.get("prefix")?, api_version: row.get("stored")? });
     let subresource = |row: Row| Subresource {
         name: row.word(1),
         api_version: row.word(2),

@@ -10,11 +10,6 @@ use crate::place::Place;
 const MAX_ADDED_BYTES: usize = 2 << 20;
 
 impl Schema {
-    /// Whether [`Self::apply_defaults`] could change anything.
-    pub fn has_defaults(&self) -> bool {
-        self.defaults_below
-    }
-
     /// Gives a custom schema's default to each absent field, and to each null that is not allowed.
     ///
     /// Defaults within defaults multiply. It stops once it has added more than any object that is stored may have.

@@ -52,7 +52,6 @@ fn unknown_fields_and_forbidden_nulls_are_pruned_and_defaults_applied() {
         String::from_utf8(schema.to_json(&object)).unwrap(),
         r#"{"kind":"K","metadata":{},"a":{"deep":{"b":2},"inner":{"metadata":{},"x":1},"maybe":null,"parts":[1,2],"size":3}}"#
     );
-    assert!(schema.has_defaults() && !Schema::from_openapi(&around(KEYED)).has_defaults());
 }
 
 #[test]
