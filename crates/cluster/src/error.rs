@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {address}: {source}")]
+    #[error("cannot listen on {address}: {source}; --secure-port and --bind-address choose another place")]
     Listen { address: SocketAddr, source: std::io::Error },
     #[error("{name}: {cause}")]
     Flag { name: &'static str, cause: String },

@@ -57,7 +57,7 @@ pub use self::production::Production;
 pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
 pub use self::storage::{Etcd, Storage};
-pub use self::threads::runtime;
+pub use self::threads::{STACK_BYTES, runtime};
 
 /// A running cluster.
 pub struct Cluster {

@@ -90,16 +90,18 @@ impl Network {
         objects.extend(repair(&kubernetes(registry, "v1", "endpoints")?, endpoints, Value::map()).await?);
 
         let call = kubernetes(registry, "discovery.k8s.io/v1", "endpointslices")?;
-        let family = Family::of(addresses.first().copied().unwrap_or(self.advertised.ip()));
-        if call.find().await?.is_some_and(|slice| slice["addressType"] != family.name()) {
+        let family = addresses.first().copied().map(Family::of);
+        if call.find().await?.is_some_and(|slice| family.is_none_or(|family| slice["addressType"] != family.name())) {
             call.delete(&DeleteOptions::default()).await?;
         }
+        // The Python client fails on any list that has a slice without endpoints.
+        let Some(family) = family else { return Ok(objects) };
         addresses.retain(|&address| Family::of(address) == family);
         let listed = texts(&addresses).into_iter().map(|ip| value!({"addresses": [ip], "conditions": {"ready": true}}));
         let slice = value!({
             "metadata": {"labels": {"kubernetes.io/service-name": "kubernetes"}},
             "addressType": (family.name()),
-            "endpoints": ((!addresses.is_empty()).then(|| listed.collect::<Value>())),
+            "endpoints": (listed.collect::<Value>()),
             "ports": ports,
         });
         objects.extend(repair(&call, slice, Value::map()).await?);

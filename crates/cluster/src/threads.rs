@@ -3,7 +3,7 @@
 use tokio::runtime::{Builder, Handle, Runtime};
 
 /// Objects may nest 200 levels deep, and the code that walks them recurses.
-const STACK_BYTES: usize = 16 << 20;
+pub const STACK_BYTES: usize = 16 << 20;
 /// Each controller is one task, so more would seldom be busy.
 const MOST_APART: usize = 4;
 

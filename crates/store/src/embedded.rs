@@ -7,7 +7,7 @@ mod staged_file;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use self::database::Database;
@@ -18,6 +18,7 @@ use crate::backend::{Backend, Mutation, Row};
 /// The embedded store, in its folder.
 pub const DATA_FILE: &str = "store.redb";
 pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
+const ROOT: u32 = 0;
 
 /// Is shown each persisted row, with its revision.
 pub(crate) type Visitor<'a> = dyn FnMut(u64, Row<'_>) -> Result<(), OpenFailure> + 'a;
@@ -116,7 +117,15 @@ fn open_file(path: &Path, visit: &mut Visitor<'_>) -> Result<(Database, u64), Op
 /// Writes a data file without records, under a name that a later start ignores.
 fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
     let path = folder.join(UNFINISHED_FILE);
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+    // Not truncated, as the folder's owner may have made it a link.
+    fs::remove_file(&path).unwrap_or_default();
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    // Root may restore the folder of a service, which must still be able to open it.
+    if file.metadata()?.uid() == ROOT {
+        let owner = folder.metadata()?;
+        // Some file systems keep no owners.
+        fchown(&file, Some(owner.uid()), Some(owner.gid())).unwrap_or_default();
+    }
     file.write_all(&database::empty_image()?)?;
     file.sync_all()?;
     Ok(path)

@@ -74,7 +74,7 @@ pub struct OpenError {
 /// What is wrong with a data folder or a backup.
 #[derive(Debug, Error)]
 pub enum OpenFailure {
-    #[error("it is in use by another process")]
+    #[error("it is in use by another process; stop that, or name another with --data-dir")]
     Locked,
     #[error("it holds a cluster already; --replace discards that")]
     Occupied,

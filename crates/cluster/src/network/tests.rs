@@ -40,7 +40,7 @@ async fn each_start_says_where_the_server_is_and_keeps_the_addresses_that_were_g
         assert_eq!(spec["ports"][0]["targetPort"], Value::from(network.advertised.port()));
         assert_eq!(find(&registry, "v1", "endpoints").await["subsets"][0]["addresses"][0]["ip"].text(), endpoint);
         let slice = find(&registry, "discovery.k8s.io/v1", "endpointslices").await;
-        assert_eq!(slice["endpoints"][0]["addresses"][0].text(), endpoint);
+        assert_eq!((slice["endpoints"][0]["addresses"][0].text(), slice.is_null()), (endpoint, endpoint.is_empty()));
         assert_eq!(find(&registry, API_VERSION, "servicecidrs").await["spec"]["cidrs"].items().len(), stored_ranges);
         assert!(network.repairs(&registry, Occasion::Upkeep).await.unwrap().is_empty());
     }

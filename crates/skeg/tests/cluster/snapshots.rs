@@ -1,7 +1,7 @@
 //! `skeg snapshot`, and the files of earlier versions.
 
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -59,6 +59,23 @@ fn a_restore_brings_back_the_objects_and_sends_running_clients_to_list_again() {
     assert_eq!(found, kept);
     let event = server.admin().watch(&format!("{CONFIG_MAPS}?watch=1&resourceVersion={seen}")).next().unwrap();
     assert_eq!(event["object"]["code"].as_int(), Some(410));
+}
+
+#[test]
+fn the_restored_file_belongs_to_the_folders_owner_and_no_link_there_is_followed() {
+    let (folder, target) = (tempdir().unwrap(), tempdir().unwrap());
+    let (file, keys) = (unpack("snapshot", folder.path()), format_1("encryption.yaml"));
+    if rustix::process::geteuid().is_root() {
+        chown(&target, Some(4321), Some(4321)).unwrap();
+    }
+    let bystander = folder.path().join("bystander");
+    fs::write(&bystander, "untouched").unwrap();
+    symlink(&bystander, target.path().join("store.redb.new")).unwrap();
+
+    snapshot("restore", &file, target.path(), &[KEYS, keys.to_str().unwrap()]).unwrap();
+    let owner = |path: &Path| path.metadata().unwrap().uid();
+    assert_eq!(owner(&target.path().join("store.redb")), owner(target.path()));
+    assert_eq!(fs::read_to_string(bystander).unwrap(), "untouched");
 }
 
 #[test]
