@@ -40,5 +40,5 @@ pub(crate) async fn apiserver(Flags { envtest, version, mut server }: Flags) -> 
     };
     let cluster = Cluster::start(&config).await?;
     tracing::info!("ready at {}", cluster.url());
-    Ok(signals.stop(cluster).await)
+    Ok(signals.serve(cluster).await)
 }

@@ -4,26 +4,21 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::flags::ClusterFlags;
-use crate::{apiserver, envtest, explain, flags, join_config, run, simulate, snapshot, up};
+use crate::log::Log;
+use crate::{apiserver, envtest, explain, flags, help, join_config, run, simulate, snapshot, up};
 
 /// A Kubernetes 1.34 control plane in one binary
 #[derive(Parser)]
 #[command(name = "skeg", version)]
-struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Log every request, and why a connection or credential was refused
-    #[arg(long, global = true)]
-    verbose: bool,
-    /// From 3 up, the same as --verbose
-    #[arg(short, long = "v", global = true, value_name = "LEVEL", default_value_t = 0, hide_default_value = true)]
-    v: u32,
+    #[command(flatten)]
+    log: Log,
 }
 
 #[derive(Subcommand)]
@@ -44,6 +39,7 @@ enum Command {
     Apiserver(apiserver::Flags),
     /// Fill a folder for KUBEBUILDER_ASSETS, and print the exports that make envtest use it
     Envtest {
+        /// The folder, which is made if it is missing
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
@@ -57,23 +53,32 @@ enum Command {
     Snapshot(snapshot::Command),
     /// Simulate nodes in another cluster, until Ctrl-C
     Simulate(simulate::Flags),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages, for a release
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
+/// The program's commands, with all their help.
+pub(crate) fn program() -> clap::Command {
+    help::with_examples(Arguments::command()).mut_subcommands(|command| match command.get_name() {
+        "up" | "run" => help::with_short_summary(command),
+        _ => command,
+    })
+}
+
+/// Runs the `skeg` program.
 pub fn command_line() -> ExitCode {
-    let Arguments { command, verbose, v } = flags::parse(words()).unwrap_or_else(|error| error.exit());
-    let own_level = match command {
-        _ if verbose || v >= 3 => Level::DEBUG,
+    let Arguments { command, log } = flags::parse_as(program(), words()).unwrap_or_else(|error| error.exit());
+    log.start(match command {
         Command::Apiserver(_) => Level::INFO,
         Command::Explain(_) => Level::ERROR,
         _ => Level::WARN,
-    };
-    let levels = Targets::new().with_target("skeg", own_level).with_default(Level::ERROR);
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(log).with(levels).init();
-
+    });
     let failure = if let Command::Explain(_) = command { explain::COULD_NOT_RUN } else { 1 };
-    execute(command).unwrap_or_else(|error| {
-        eprintln!("skeg: {}", error.to_string().replace(char::is_control, " "));
+    execute(command, log).unwrap_or_else(|error| {
+        log.fail(&error.to_string());
         ExitCode::from(failure)
     })
 }
@@ -87,18 +92,20 @@ fn words() -> Vec<OsString> {
     words
 }
 
-fn execute(command: Command) -> anyhow::Result<ExitCode> {
+fn execute(command: Command, log: Log) -> anyhow::Result<ExitCode> {
     let runtime = skeg_cluster::runtime()?;
     let outcome = match command {
-        Command::Up(flags) => runtime.block_on(up::up(&flags)),
-        Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command)),
+        Command::Up(flags) => runtime.block_on(up::up(&flags, log)),
+        Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command, log)),
         Command::Explain(command) => runtime.block_on(command.run()),
         Command::Apiserver(flags) => runtime.block_on(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),
         Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),
-        Command::JoinConfig(flags) => runtime.block_on(join_config::join_config(flags)),
+        Command::JoinConfig(flags) => runtime.block_on(join_config::join_config(flags, log)),
         Command::Snapshot(command) => runtime.block_on(command.run()),
-        Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags)),
+        Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags, log)),
+        Command::Completions { shell } => help::print_completions(shell, program()),
+        Command::ManPages { folder } => help::write_man_pages(&folder, program()),
     };
     runtime.shutdown_background();
     outcome

@@ -19,12 +19,12 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skeg_cluster::{Cluster, Companions, Config, KeySource, Storage};
+use skeg_cluster::{Cluster, Companions, Config, Etcd, KeySource, Storage};
 use skeg_explain::{Motion, Source};
 
 pub(crate) use self::companions::CompanionFlags;
 pub(crate) use self::etcd::EtcdFlags;
-pub(crate) use self::syntax::parse;
+pub(crate) use self::syntax::{parse, parse_as};
 use crate::explain::copy_of;
 
 /// Whose defaults count.
@@ -42,8 +42,11 @@ pub(crate) struct ServerFlags {
     /// The folder for objects, and for the keys and kubeconfig of up and run [up: .skeg; run: a temporary one]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "etcd")]
     pub etcd: EtcdFlags,
+    /// How often etcd's history is dropped; 0 leaves that to others
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration_or_zero)]
+    etcd_compaction_interval: Duration,
     #[command(flatten, next_help_heading = "Serving")]
     serving: serving::ServingFlags,
     #[command(flatten, next_help_heading = "API and admission")]
@@ -72,9 +75,13 @@ impl ServerFlags {
     ) -> anyhow::Result<Config> {
         self.others.check()?;
         let keys = if companions.is_some() { KeySource::Own } else { KeySource::Flags };
+        let compaction_interval = Some(self.etcd_compaction_interval).filter(|interval| !interval.is_zero());
         Ok(Config {
             data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
-            storage: self.etcd.config()?.map_or(Storage::Folder, Storage::Etcd),
+            storage: self
+                .etcd
+                .config()?
+                .map_or(Storage::Folder, |etcd| Storage::Etcd(Etcd { compaction_interval, ..etcd })),
             keys,
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::log::Log;
+
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// The name that the kubelet registers
@@ -23,14 +25,12 @@ pub(crate) struct Flags {
     ttl: Duration,
 }
 
-pub(crate) async fn join_config(flags: Flags) -> anyhow::Result<ExitCode> {
+pub(crate) async fn join_config(flags: Flags, log: Log) -> anyhow::Result<ExitCode> {
     let admin = flags.kubeconfig.unwrap_or_else(|| flags.data_dir.join("kubeconfig"));
     let invitation = skeg_cluster::invite(&admin, &flags.node, flags.server.as_deref(), flags.ttl).await?;
     if invitation.is_loopback {
         let advice = "start the cluster with --bind-address, or name another address with --server";
-        let warning =
-            format!("skeg: warning: {} is loopback, which no other machine reaches; {advice}", invitation.server);
-        writeln!(std::io::stderr(), "{warning}").unwrap_or_default();
+        log.warn(&format!("{} is loopback, which no other machine reaches; {advice}", invitation.server));
     }
     std::io::stdout().write_all(&invitation.kubeconfig)?;
     Ok(ExitCode::SUCCESS)

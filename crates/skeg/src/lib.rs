@@ -7,7 +7,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! With the feature `kube`, `Cluster::client` gives a `kube::Client`.
+//! A [`Cluster`] has an API server, a scheduler and the controllers. With simulated nodes, its pods become ready, and run
+//! nothing:
+//!
+//! ```
+//! let cluster = skeg::Cluster::with_flags(["--nodes", "3"])?;
+//! # Ok::<(), skeg::Error>(())
+//! ```
+//!
+//! With the feature `kube`, `Cluster::client` gives a `kube::Client`. As that crate asks, choose a version of Kubernetes
+//! among the features of `k8s-openapi`.
+#![warn(missing_docs)]
 
 mod apiserver;
 mod cli;
@@ -15,7 +25,9 @@ mod cluster;
 mod envtest;
 mod explain;
 mod flags;
+mod help;
 mod join_config;
+mod log;
 mod run;
 mod shell;
 mod simulate;

@@ -14,8 +14,9 @@ use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
 use crate::flags::ClusterFlags;
+use crate::log::Log;
 
-pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString]) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString], log: Log) -> anyhow::Result<ExitCode> {
     // From here on a signal goes to the command, and cannot leave the folder behind.
     let signals = forwarded_signals()?;
     let (config, _folder) = flags.throwaway()?;
@@ -29,7 +30,7 @@ pub(crate) async fn run(flags: &ClusterFlags, command: &[OsString]) -> anyhow::R
     Ok(ExitCode::from(match outcome {
         Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8),
         Err(error) => {
-            eprintln!("skeg: cannot run {:?}: {error}", command[0]);
+            log.fail(&format!("cannot run {:?}: {error}", command[0]));
             if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
         }
     }))

@@ -1,10 +1,10 @@
 //! `skeg simulate`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::log::Log;
 use crate::stop::StopSignals;
 
 #[derive(clap::Args)]
@@ -20,11 +20,11 @@ pub(crate) struct Flags {
     node_monitor_grace_period: Duration,
 }
 
-pub(crate) async fn simulate(flags: &Flags) -> anyhow::Result<ExitCode> {
+pub(crate) async fn simulate(flags: &Flags, log: Log) -> anyhow::Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
     let simulation = async {
         let _tasks = skeg_cluster::simulate(&flags.kubeconfig, flags.nodes, flags.node_monitor_grace_period).await?;
-        writeln!(std::io::stderr(), "Simulating nodes, until Ctrl-C.").unwrap_or_default();
+        log.announce("Simulating nodes, until Ctrl-C.");
         std::future::pending().await
     };
     tokio::select! {

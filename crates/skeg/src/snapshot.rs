@@ -12,6 +12,7 @@ use crate::flags::EtcdFlags;
 pub(crate) enum Command {
     /// Write every object of a running or stopped cluster to FILE
     Save {
+        /// The snapshot to write
         file: PathBuf,
         /// The folder of the cluster
         #[arg(long, value_name = "DIR", default_value = ".skeg")]
@@ -22,6 +23,7 @@ pub(crate) enum Command {
     },
     /// Give a stopped or new cluster the objects in FILE
     Restore {
+        /// The snapshot to read
         file: PathBuf,
         /// The folder of the cluster
         #[arg(long, value_name = "DIR", default_value = ".skeg", conflicts_with = "etcd_servers")]

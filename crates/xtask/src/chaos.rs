@@ -21,7 +21,7 @@ use self::cluster::Cluster;
 use self::faults::Fault;
 use self::history::{Outcome, Recorder};
 use self::network::Party;
-use crate::process::eventually;
+use crate::process::{eventually, until};
 use crate::programs::build_skeg;
 
 const WRITERS: usize = 9;
@@ -113,10 +113,11 @@ async fn play(cluster: &mut Cluster, recorder: &Recorder, options: &Options) -> 
             recorder.move_to_next_keys();
         }
         // What was acknowledged long ago must still be there, and every watch must get to the end.
-        let read_all = async || writers::read_all(WRITERS, &for_writers[0], recorder).await;
-        let end = eventually(read_all).await.context("the last list fails")?;
-        let have_arrived = async || (0..WATCHERS).all(|id| recorder.position(id) >= end).then_some(());
-        eventually(have_arrived).await.context("a watch does not catch up")?;
+        let read_all =
+            async || writers::read_all(WRITERS, &for_writers[0], recorder).await.context("the last list fails");
+        let end = eventually(read_all).await?;
+        let have_arrived = || (0..WATCHERS).all(|id| recorder.position(id) >= end);
+        until(have_arrived).await.context("a watch does not catch up")?;
         Ok(counts)
     };
     let direct = async { (direct.await, recorder.is_over.set(true)).0 };
@@ -135,5 +136,5 @@ async fn recovery(recorder: &Recorder) -> Result<()> {
         let mut writes = history.operations[known..].iter().filter(|it| it.client == id && it.is_write());
         writes.any(|it| it.call > since && it.outcome == Outcome::Done)
     };
-    eventually(async || (0..WRITERS).all(has_written).then_some(())).await.context("writes do not resume")
+    until(|| (0..WRITERS).all(has_written)).await.context("writes do not resume")
 }

@@ -2,11 +2,14 @@
 
 mod aggregation;
 mod alike;
+mod clients;
 mod controllers;
 pub(crate) mod corpus;
 mod envtest;
 mod etcd;
+mod examples;
 mod explain;
+mod install;
 mod kubeadm;
 mod leadership;
 mod nodes;
@@ -46,6 +49,7 @@ const DEFAULT_SUITES: &[Suite] = &[
     Suite::Kubeadm,
     Suite::Corpus,
     Suite::Etcd,
+    Suite::Install,
 ];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -54,6 +58,12 @@ enum Suite {
     Kubectl,
     /// The life of a release, with Helm 3 and 4
     Helm,
+    /// kubectl 1.29, k9s in a terminal, and the Python client, which must be installed
+    Clients,
+    /// The release archive, unpacked elsewhere, works
+    Install,
+    /// The scripts in examples; needs Go, and one runs in a sandbox that needs root
+    Examples,
     /// Live admission and conversion webhooks on loopback
     Webhooks,
     /// Upstream's protobuf reads as its JSON does, and both servers answer protobuf alike
@@ -93,11 +103,15 @@ impl Suite {
         format!("{self:?}").to_lowercase()
     }
 
+    fn is_only_for_skeg(self) -> bool {
+        matches!(self, Self::Install | Self::Examples | Self::Etcd | Self::Nodes | Self::Kubeadm | Self::Leadership)
+    }
+
     /// Whether something in it dials, or listens on, more than loopback.
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
             Self::Nodes | Self::Kubeadm | Self::Leadership | Self::Envtest | Self::Explain | Self::Workloads => true,
-            Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
+            Self::Clients | Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
             _ => false,
         }
     }
@@ -180,8 +194,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 
 /// Runs a suite here, or in a sandbox.
 async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: &mut Report) -> Result<()> {
-    if matches!((suite, against), (Suite::Etcd | Suite::Nodes | Suite::Kubeadm | Suite::Leadership, Against::Upstream))
-    {
+    if suite.is_only_for_skeg() && matches!(against, Against::Upstream) {
         report.skip(&suite.name(), "it tests Skeg's own commands");
     } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
         run_suite(suite, setting, report).await?;
@@ -203,6 +216,9 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
     let transcripts: &[_] = match suite {
         Suite::Kubectl => &[("kubectl", "kubectl.txt", "helm")],
         Suite::Helm => &[("helm 3", "helm.txt", "helm3"), ("helm 4", "helm.txt", "helm")],
+        Suite::Clients => return clients::run(setting, report).await,
+        Suite::Install => return install::run(setting, report).await,
+        Suite::Examples => return examples::run(setting, report).await,
         Suite::Webhooks => return webhooks::run(setting, report).await,
         Suite::Protobuf => return protobuf::run(setting, report).await,
         Suite::Alike => return alike::run(setting, report).await,

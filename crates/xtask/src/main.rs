@@ -4,9 +4,13 @@ mod bench;
 mod bootstrap_policy;
 mod chaos;
 mod client;
+mod dist;
 mod e2e;
 mod etcd;
 mod interop;
+#[cfg(test)]
+mod layers;
+mod metadata;
 mod process;
 mod programs;
 mod sandbox;
@@ -29,6 +33,8 @@ enum Task {
     Chaos(chaos::Options),
     /// Measure upstream and Skeg under the same load
     Bench(bench::Options),
+    /// Make a release archive in target/dist
+    Dist(dist::Options),
     /// What the benchmark measures its floors on
     #[command(hide = true)]
     BareServer { port: u16, kubeconfig: std::path::PathBuf },
@@ -42,6 +48,7 @@ impl Task {
             Task::E2e(options) => e2e::run(&options).await,
             Task::Chaos(options) => chaos::run(&options).await,
             Task::Bench(options) => bench::run(&options).await,
+            Task::Dist(options) => dist::run(&options).await,
             Task::BareServer { port, kubeconfig } => bench::serve_bare(port, &kubeconfig).await,
             Task::BootstrapPolicy => bootstrap_policy::run().await,
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
@@ -64,14 +64,17 @@ impl Drop for Process {
     }
 }
 
-/// Tries until something is found.
-pub(crate) async fn eventually<T>(attempt: impl AsyncFn() -> Option<T>) -> Result<T> {
+/// Tries until it succeeds, and else gives the last failure.
+pub(crate) async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
-        if let Some(found) = attempt().await {
-            return Ok(found);
+        match attempt().await {
+            Err(_) if started.elapsed() < PATIENCE => sleep(Duration::from_millis(50)).await,
+            outcome => return outcome,
         }
-        ensure!(started.elapsed() < PATIENCE, "{PATIENCE:?} have passed");
-        sleep(Duration::from_millis(50)).await;
     }
+}
+
+pub(crate) async fn until(holds: impl Fn() -> bool) -> Result<()> {
+    eventually(async || holds().then_some(()).with_context(|| format!("{PATIENCE:?} have passed"))).await
 }

@@ -1,7 +1,6 @@
 //! The flags for keeping objects in etcd.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skeg_cluster::{Endpoint, Etcd};
@@ -23,13 +22,10 @@ pub(crate) struct EtcdFlags {
     /// What the cluster's keys in etcd start with
     #[arg(long, value_name = "PATH", default_value = "/registry")]
     etcd_prefix: String,
-    /// How often etcd's history is dropped; 0 leaves that to others [5m]
-    #[arg(long, value_name = "DURATION", value_parser = super::duration_or_zero)]
-    etcd_compaction_interval: Option<Duration>,
 }
 
 impl EtcdFlags {
-    /// `None` unless it names servers.
+    /// `None` unless it names servers. Compaction is left to others.
     pub(crate) fn config(&self) -> Result<Option<Etcd>> {
         let has_files = self.etcd_cafile.is_some() || self.etcd_certfile.is_some();
         let endpoint = |text: &String| {
@@ -45,13 +41,12 @@ impl EtcdFlags {
         let has_dots = self.etcd_prefix.split('/').any(|part| matches!(part, "." | ".."));
         ensure!(!has_dots, "--etcd-prefix: it may not have . or .. as a part");
         ensure!(!endpoints.is_empty() || self.etcd_prefix == "/registry", "--etcd-prefix: it needs --etcd-servers");
-        let interval = self.etcd_compaction_interval.unwrap_or(Duration::from_secs(5 * 60));
         Ok((!endpoints.is_empty()).then(|| Etcd {
             endpoints,
             ca_file: self.etcd_cafile.clone(),
             identity_files: self.etcd_certfile.clone().zip(self.etcd_keyfile.clone()),
             prefix: self.etcd_prefix.clone(),
-            compaction_interval: Some(interval).filter(|interval| !interval.is_zero()),
+            compaction_interval: None,
         }))
     }
 }

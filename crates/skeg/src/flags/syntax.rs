@@ -9,7 +9,15 @@ use clap::{Arg, ArgAction, Command, Parser};
 /// Parses a command line. The last of a repeated flag wins, `--x=false` turns `--x` off, `_` stands for `-`, and an
 /// empty text or path counts as none.
 pub(crate) fn parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, clap::Error> {
-    let command = with_go_booleans(T::command().args_override_self(true));
+    parse_as(T::command(), words)
+}
+
+/// The same, where `command` is that of `T` with more help.
+pub(crate) fn parse_as<T: Parser>(
+    command: Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<T, clap::Error> {
+    let command = with_go_booleans(command.args_override_self(true));
     let mut words = words.into_iter().peekable();
     let flags = std::iter::from_fn(|| words.next_if(|word| word != "--"));
     let flags: Vec<_> = flags.filter_map(|word| respell(&command, word)).collect();

@@ -18,6 +18,7 @@ mod joining;
 mod library;
 mod limits;
 mod load;
+mod output;
 mod reading;
 mod reviewers;
 mod rollouts;

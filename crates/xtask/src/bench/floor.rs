@@ -41,7 +41,7 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     let mut server = Command::new(std::env::current_exe()?);
     let server = server.args(["bare-server", &port.to_string()]).arg(&kubeconfig).kill_on_drop(true).spawn()?;
     let connect = || Client::connect(&kubeconfig, port, "none");
-    eventually(async || connect().await.ok()).await?;
+    eventually(async || connect().await).await?;
     let all = try_join_all((0..CLIENTS).map(|_| connect())).await?;
     let clients = Clients { all, processes: Processes(server.id().into_iter().collect()) };
 

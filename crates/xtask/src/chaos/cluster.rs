@@ -28,8 +28,8 @@ pub(super) struct Door {
 }
 
 impl Door {
-    pub(super) async fn open(&self) -> Option<Client> {
-        timeout(CONNECT_LIMIT, Client::connect(&self.kubeconfig, self.port, &self.token)).await.ok()?.ok()
+    pub(super) async fn open(&self) -> Result<Client> {
+        timeout(CONNECT_LIMIT, Client::connect(&self.kubeconfig, self.port, &self.token)).await?
     }
 }
 
@@ -80,7 +80,7 @@ impl Cluster {
             command.args(["--initial-cluster", &all.join(",")]).args(QUICK_ELECTIONS);
             self.members.push(Process::start(command, self.path(&format!("{name}.log")))?);
         }
-        eventually(async || self.etcdctl(&["endpoint", "health"]).await.ok()).await.context("etcd does not start")
+        eventually(async || self.etcdctl(&["endpoint", "health"]).await).await.context("etcd does not start")
     }
 
     async fn start_replica(&mut self, index: usize, skeg: &Path) -> Result<()> {
@@ -101,7 +101,7 @@ impl Cluster {
         }
         self.replicas.push(Process::start(command, self.path(&format!("{name}.log")))?);
         let door = self.door(index, self.ports[index]);
-        let ready = eventually(async || door.open().await?.get("/readyz", "*/*").await.ok()).await;
+        let ready = eventually(async || door.open().await?.get("/readyz", "*/*").await).await;
         self.replicas[index].ensure_running()?;
         ready.map(drop).context("a replica does not get ready")
     }

@@ -111,8 +111,8 @@ impl Plan {
                 sleep(Duration::from_millis(500)).await;
                 let revision = recorder.last_revision().to_string();
                 let compact = async || match cluster.etcdctl(&["compact", "--physical", &revision]).await {
-                    Err(error) if !error.to_string().contains("has been compacted") => None,
-                    _ => Some(()),
+                    Err(error) if !error.to_string().contains("has been compacted") => Err(error),
+                    _ => Ok(()),
                 };
                 eventually(compact).await?;
             }

@@ -32,7 +32,7 @@ pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
 impl Watcher<'_> {
     /// Returns when anything goes wrong.
     async fn visit(&mut self, door: &Door) -> Option<()> {
-        let (client, history) = (door.open().await?, &self.recorder.history);
+        let (client, history) = (door.open().await.ok()?, &self.recorder.history);
         let (patience, is_resuming) = (PATIENCE[self.id % 2], !self.must_list);
         if self.must_list {
             let call = self.recorder.now();

@@ -29,7 +29,7 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
     let (mut random, mut count) = (Rng::with_seed(seed << 8 | id as u64), 0);
     let mut known = HashMap::<usize, Version>::new();
     while !recorder.is_over.get() {
-        if let Some(client) = door.open().await {
+        if let Ok(client) = door.open().await {
             let mut writer = Writer { id, client, patience: PATIENCE[0], recorder };
             while !recorder.is_over.get() {
                 sleep(Duration::from_millis(random.u64(..40))).await;
@@ -49,7 +49,7 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
 
 /// Reads every key that was ever in use, and returns the list's revision.
 pub(super) async fn read_all(id: usize, door: &Door, recorder: &Recorder) -> Option<u64> {
-    Writer { id, client: door.open().await?, patience: PATIENCE[0], recorder }.list(0..recorder.keys().end).await
+    Writer { id, client: door.open().await.ok()?, patience: PATIENCE[0], recorder }.list(0..recorder.keys().end).await
 }
 
 impl Writer<'_> {

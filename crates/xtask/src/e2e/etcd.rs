@@ -13,11 +13,12 @@ use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use skeg_store::contract::{self, CASES, Place};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use super::{Report, Setting};
 use crate::client::{Client, JSON};
 use crate::etcd::Etcd;
+use crate::process::eventually;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
@@ -45,17 +46,6 @@ async fn contract(report: &mut Report) -> Result<()> {
     let test = async { Ok(timeout(PATIENCE, tokio::spawn(case)).await??) };
     report.test("etcd: a write without an answer is reported as uncertain", test).await;
     Ok(())
-}
-
-/// Tries a check until it passes, and else gives its last failure.
-async fn eventually<T>(mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let end = Instant::now() + PATIENCE;
-    loop {
-        match check().await {
-            Err(_) if Instant::now() < end => sleep(Duration::from_millis(50)).await,
-            outcome => return outcome,
-        }
-    }
 }
 
 fn named(name: &str) -> Value {

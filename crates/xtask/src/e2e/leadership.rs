@@ -45,7 +45,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let [roll_out, reconcile] = transcript::load("leadership.txt")?.try_into().ok().context("it needs two sessions")?;
     let shell = Shell::new(&upstream, &setting.clients, "helm")?;
     let cluster = Cluster { client: upstream.connect().await?, shell, reconcile };
-    let first = eventually(async || cluster.holders().await.ok()).await.context("upstream does not lead")?;
+    let first = eventually(async || cluster.holders().await).await.context("upstream does not lead")?;
     let mut replicas = Vec::new();
     for number in 0..2 {
         replicas.push(Replica::start(&skeg, &upstream, folder.path(), number).await?);
@@ -91,7 +91,7 @@ impl Replica {
         command.args(["up", "--secure-port", &port.to_string(), "--etcd-servers", &upstream.own_etcd()]);
         command.args(["--nodes", "2", "--data-dir"]).arg(&data);
         let mut process = Process::start(command, data.with_extension("log"))?;
-        let is_ready = async || Client::connect(&data.join("kubeconfig"), port, "").await.ok();
+        let is_ready = async || Client::connect(&data.join("kubeconfig"), port, "").await;
         let ready = eventually(is_ready).await;
         process.ensure_running().and(ready).map(|_| Self { process, place: format!("127.0.0.1:{port}_") })
     }
@@ -123,7 +123,7 @@ impl Cluster {
         let set = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": pod}});
         self.client.create(&format!("/apis/apps/v1/namespaces/{PROBES}/replicasets"), set.to_string()).await?;
         let path = format!("/api/v1/pods?labelSelector=probe%3D{name}&fieldSelector=spec.nodeName!%3D");
-        eventually(async || self.list(&path).await.ok()?.pop()).await.context("nobody places a pod")?;
+        eventually(async || self.list(&path).await?.pop().context("nobody places a pod")).await?;
         Ok(started.elapsed())
     }
 

@@ -83,7 +83,7 @@ impl Move<'_> {
         for (path, object) in
             paths.into_iter().zip([json!({"metadata": {"name": "a"}}), service("a"), event, secret, definition, widget])
         {
-            eventually(async || client.get(path, JSON).await.ok()).await?;
+            eventually(async || client.get(path, JSON).await).await?;
             client.create(path, object.to_string()).await?;
         }
         self.objects = self.read(&server).await?;
@@ -132,7 +132,7 @@ impl Move<'_> {
             ([&*etcd, "--replace", "--seen-revision=1900000"], "/registry/namespaces/A snapshot is being restored");
         tokio::select! {
             outcome = self.restore(&flags) => bail!("it could not be interrupted: {outcome:?}"),
-            begun = eventually(async || self.stored(guard).await.ok()) => begun?,
+            begun = eventually(async || self.stored(guard).await) => begun?,
         };
         let refusal = self.start(Some(etcd.clone())).await.err().context("a server starts on half a cluster")?;
         ensure!(format!("{refusal:#}").contains("being restored"), "{refusal:#}");

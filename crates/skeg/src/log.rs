@@ -1,0 +1,72 @@
+//! What the program says on standard error.
+
+use std::io::Write;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// The target of lines that are shown at any level.
+const ANNOUNCEMENTS: &str = "announcement";
+
+#[derive(Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Logging")]
+pub(crate) struct Log {
+    /// Log every request, and why a connection or credential was refused
+    #[arg(long, global = true)]
+    verbose: bool,
+    /// From 3 up, the same as --verbose
+    #[arg(short, long = "v", global = true, value_name = "LEVEL", default_value_t = 0, hide = true)]
+    v: u32,
+    /// The form of the lines on standard error
+    #[arg(long, global = true, value_name = "FORMAT", alias = "logging-format", default_value = "text")]
+    log_format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Log {
+    /// `usual` is the level without `--verbose`.
+    pub(crate) fn start(self, usual: Level) {
+        let own = if self.verbose || self.v >= 3 { Level::DEBUG } else { usual };
+        let levels = Targets::new().with_targets([("skeg", own), (ANNOUNCEMENTS, Level::INFO)]);
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = match self.log_format {
+            Format::Text => lines.boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(levels.with_default(Level::ERROR)).init();
+    }
+
+    /// A sentence for whoever started the program.
+    pub(crate) fn announce(self, news: &str) {
+        match self.log_format {
+            Format::Text => print(news),
+            Format::Json => tracing::info!(target: ANNOUNCEMENTS, "{news}"),
+        }
+    }
+
+    pub(crate) fn warn(self, doubt: &str) {
+        match self.log_format {
+            Format::Text => print(&format!("skeg: warning: {doubt}")),
+            Format::Json => tracing::warn!(target: ANNOUNCEMENTS, "{doubt}"),
+        }
+    }
+
+    /// Why the program ends.
+    pub(crate) fn fail(self, cause: &str) {
+        match self.log_format {
+            Format::Text => print(&format!("skeg: {cause}")),
+            Format::Json => tracing::error!(target: ANNOUNCEMENTS, "{cause}"),
+        }
+    }
+}
+
+/// Nobody may be reading, and that is no reason to stop a cluster.
+fn print(line: &str) {
+    writeln!(std::io::stderr(), "{}", line.replace(char::is_control, " ")).unwrap_or_default();
+}
