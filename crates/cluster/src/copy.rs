@@ -10,6 +10,9 @@ use skeg_registry::{Encoded, Registry, StoreWrite};
 
 use crate::{Config, StartError, Storage};
 
+/// How many objects one task prepares, so that a large import uses all cores.
+const SHARE: usize = 256;
+
 pub struct Copied {
     pub seal: Seal,
     pub unseen: Arc<Unseen>,
@@ -49,26 +52,39 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
 
 /// Stores objects as they are, with their uids and statuses, past admission and validation. Of two with one name, the
 /// later counts.
-pub(crate) async fn import(registry: &Registry, objects: Vec<Value>) -> Result<Vec<LeftOut>, Status> {
+pub(crate) async fn import(registry: &Arc<Registry>, objects: Vec<Value>) -> Result<Vec<LeftOut>, Status> {
     let (definitions, others): (Vec<_>, _) =
         objects.into_iter().partition(|it| it.kind() == "CustomResourceDefinition");
     let mut left_out = Vec::new();
     for objects in [definitions, others] {
+        let mut rest = objects.into_iter();
+        let shares = std::iter::from_fn(|| Some(Vec::from_iter(rest.by_ref().take(SHARE))).filter(|it| !it.is_empty()));
+        let tasks = Vec::from_iter(shares.map(|share| tokio::spawn(stage_all(registry.clone(), share))));
         let mut writes = BTreeMap::new();
-        for object in objects {
-            let (kind, name) = (Str::from(object.kind()), object.name().into());
-            match stage(registry, object).await {
-                Ok((key, write)) => drop(writes.insert(key, write)),
-                // The message would quote the value.
-                Err(_) if kind == "Secret" => left_out.push(LeftOut { kind, name, why: "it is malformed".to_owned() }),
-                Err(error) => left_out.push(LeftOut { kind, name, why: error.message }),
-            }
+        for task in tasks {
+            let (staged, refused) = task.await.map_err(Status::internal)?;
+            writes.extend(staged);
+            left_out.extend(refused);
         }
         if !writes.is_empty() {
             registry.store().commit(writes.into_values().collect()).await.map_err(Status::internal)?;
         }
     }
     Ok(left_out)
+}
+
+async fn stage_all(registry: Arc<Registry>, objects: Vec<Value>) -> (Vec<(String, StoreWrite)>, Vec<LeftOut>) {
+    let (mut staged, mut left_out) = (Vec::new(), Vec::new());
+    for object in objects {
+        let (kind, name) = (Str::from(object.kind()), object.name().into());
+        match stage(&registry, object).await {
+            Ok(write) => staged.push(write),
+            // The message would quote the value.
+            Err(_) if kind == "Secret" => left_out.push(LeftOut { kind, name, why: "it is malformed".to_owned() }),
+            Err(error) => left_out.push(LeftOut { kind, name, why: error.message }),
+        }
+    }
+    (staged, left_out)
 }
 
 async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreWrite), Status> {
