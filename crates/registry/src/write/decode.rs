@@ -120,8 +120,9 @@ impl Call<'_> {
         if given == wanted {
             return Ok(());
         }
-        Err(Status::bad_request(format_args!(
-            "the name of the object ({given}) does not match the name on the URL ({wanted})"
-        )))
+        Err(Status::bad_request(match given {
+            "" => format!("the name of the object ({wanted} based on URL) was undeterminable: name must be provided"),
+            _ => format!("the name of the object ({given}) does not match the name on the URL ({wanted})"),
+        }))
     }
 }
