@@ -52,7 +52,7 @@ mod tests {
     /// The words of a line that runs `skeg`, up to a comment, pipe or redirection.
     fn invocation(line: &str) -> Option<Vec<String>> {
         let line = line.trim_start().trim_start_matches("$ ").trim_start_matches("sudo ");
-        let words = shlex::split(line).filter(|_| line.starts_with("skeg "))?;
+        let words = shlex::split(line).filter(|_| line.starts_with("skeg ") && !line.starts_with("skeg ="))?;
         Some(words.into_iter().take_while(|word| !word.starts_with(['|', '>'])).collect())
     }
 

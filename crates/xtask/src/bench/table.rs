@@ -55,7 +55,7 @@ impl Figure {
             Figure::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
             Figure::Load { cpu_each, rate } => vec![
                 cell(format!("{cpu_each:.1?} CPU"), cpu_each.as_secs_f64()),
-                cell(format!("{rate:.1}/s"), 1.0 / rate),
+                cell(if rate < 0.1 { format!("{rate:.3}/s") } else { format!("{rate:.1}/s") }, 1.0 / rate),
             ],
         }
     }

@@ -15,7 +15,8 @@ pub async fn run(client: Client) {
     Controller::new(Api::<Website>::all(client.clone()), Default::default())
         .owns(Api::<Deployment>::all(client.clone()), Default::default())
         .run(reconcile, retry, Arc::new(client))
-        .for_each(async |_| {})
+        .filter_map(async |outcome| outcome.err())
+        .for_each(async |error| eprintln!("{error}"))
         .await;
 }
 
@@ -24,7 +25,7 @@ async fn reconcile(site: Arc<Website>, client: Arc<Client>) -> kube::Result<Acti
     let wanted = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"ownerReferences": [site.controller_owner_ref(&())]},
+        "metadata": {"name": name, "ownerReferences": [site.controller_owner_ref(&())]},
         "spec": {
             "replicas": site.spec.replicas,
             "selector": {"matchLabels": {"website": name}},
