@@ -1,5 +1,6 @@
 //! Answers in the format and shape that the client asked for.
 
+mod layout;
 mod list;
 mod table;
 mod watch;

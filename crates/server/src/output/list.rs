@@ -9,17 +9,14 @@ use skeg_registry::trace::{self, Phase};
 use skeg_registry::{Object, Pace, Page};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf::{self, ListFrame};
-use tokio::sync::Semaphore;
 
+use super::layout::Layout;
 use super::table::table_opening;
-use super::{Output, finish, is_pretty, metadata_of, render};
+use super::{Output, is_pretty, metadata_of};
 use crate::Result;
 use crate::handler::Request;
 use crate::negotiation::{Format, Shape};
 use crate::response::{self, CHUNK_BYTES, Response};
-
-/// Large lists in YAML or with indentation are made whole, on a thread of their own, and one at a time.
-static RENDERING: Semaphore = Semaphore::const_new(1);
 
 type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
 
@@ -39,20 +36,15 @@ impl Output {
         let (format, size) = (self.format, items.iter().map(Object::size).sum());
         let chunks = match format {
             Format::Protobuf => self.protobuf_chunks(items, metadata).await?,
-            Format::Json | Format::Yaml => self.json_chunks(items, metadata)?,
+            Format::Yaml => self.text_chunks(items, metadata, Layout::Yaml)?,
+            Format::Json if is_pretty(request) => self.text_chunks(items, metadata, Layout::Indented)?,
+            Format::Json => self.text_chunks(items, metadata, Layout::Compact)?,
         };
-        let is_pretty = is_pretty(request);
         if size <= CHUNK_BYTES {
-            finish(request, 200, format, joined(chunks)?)
-        } else if format == Format::Protobuf || (format == Format::Json && !is_pretty) {
-            let chunks = chunks.map(|chunk| chunk.map_err(|error| io::Error::other(error.message)));
-            Ok(response::chunked(request, format.media_type(), size, chunks))
-        } else {
-            let turn = RENDERING.acquire().await;
-            let work = move || joined(chunks).and_then(|body| render(format, is_pretty, body)).inspect(|_| drop(turn));
-            let body = tokio::task::spawn_blocking(work).await.map_err(Status::internal)??;
-            Ok(response::whole(request, 200, format.media_type(), body))
+            return Ok(response::whole(request, 200, format.media_type(), joined(chunks)?));
         }
+        let chunks = chunks.map(|chunk| chunk.map_err(|error| io::Error::other(error.message)));
+        Ok(response::chunked(request, format.media_type(), size, chunks))
     }
 
     fn kind_of_list(&self) -> (Str, Str) {
@@ -62,7 +54,7 @@ impl Output {
         }
     }
 
-    fn json_chunks(self, items: Vec<Object>, mut metadata: Value) -> Result<Chunks> {
+    fn text_chunks(self, items: Vec<Object>, mut metadata: Value, layout: Layout) -> Result<Chunks> {
         let (custom, now) = (self.resource.is_custom(), Time::now());
         let opening = if let Shape::Table(api_version) = self.shape {
             table_opening(api_version, &metadata, Some(self.resource.rules()?.strategy))
@@ -78,23 +70,27 @@ impl Output {
             }
             [&opening[..], br#","items":["#].concat()
         };
-        let size = items.iter().map(Object::size).sum();
+        let (size, (opening, closing)) =
+            (items.iter().map(Object::size).sum(), layout.frame(&opening, items.is_empty())?);
         let write = move |(index, item): (usize, Object), out: &mut Vec<u8>| {
-            out.extend((index > 0).then_some(b','));
+            let is_first = index == 0;
             match self.shape {
                 Shape::Table(api_version) => {
-                    let rules = self.resource.rules()?;
-                    self.write_row(api_version, (rules.schema, rules.strategy), item.tree()?, now, out);
+                    let (rules, tree) = (self.resource.rules()?, item.tree()?);
+                    let kind = (rules.schema, rules.strategy);
+                    layout.write_item(is_first, out, |out| self.write_row(api_version, kind, tree, now, out))
                 }
                 Shape::MetadataList(api_version) => {
-                    meta::PartialObjectMetadata::schema().write_json(&metadata_of(item.tree()?, api_version), out);
+                    let (schema, tree) =
+                        (meta::PartialObjectMetadata::schema(), metadata_of(item.tree()?, api_version));
+                    layout.write_item(is_first, out, |out| schema.write_json(&tree, out))
                 }
-                _ if custom => item.write_json(out),
-                _ => item.write_json_untyped(out),
-            }
+                _ if custom => layout.write_item(is_first, out, |out| item.write_json(out)),
+                _ => layout.write_item(is_first, out, |out| item.write_json_untyped(out)),
+            }?;
             Ok(item.size())
         };
-        Ok(chunks(opening, items.into_iter().enumerate(), write, b"]}".to_vec(), size))
+        Ok(chunks(opening, items.into_iter().enumerate(), write, closing, size))
     }
 
     /// The length of the whole comes first, so every item is encoded before any is sent. They are not held meanwhile:
