@@ -6,7 +6,7 @@ pub(crate) mod row;
 mod staged_file;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,7 @@ use crate::backend::{Backend, Mutation, Row};
 pub const DATA_FILE: &str = "store.redb";
 pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
 const ROOT: u32 = 0;
+const READ_AHEAD_BYTES: usize = 128 << 10;
 
 /// Is shown each persisted row, with its revision.
 pub(crate) type Visitor<'a> = dyn FnMut(u64, Row<'_>) -> Result<(), OpenFailure> + 'a;
@@ -74,8 +75,16 @@ pub(crate) fn open(folder: &Path, visit: &mut Visitor<'_>) -> Result<(Embedded, 
         start_file(folder)?;
         finish_file(folder)?;
     }
-    let (database, revision) = open_file(&path, visit)?;
+    let (database, revision) = std::thread::scope(|scope| {
+        scope.spawn(|| read_ahead(&path));
+        open_file(&path, visit)
+    })?;
     Ok((Embedded { database, path, _lock: lock }, revision))
+}
+
+/// Brings a file into the kernel's cache in its own order, which a disk does far faster than in that of its rows.
+fn read_ahead(path: &Path) -> io::Result<u64> {
+    io::copy(&mut BufReader::with_capacity(READ_AHEAD_BYTES, File::open(path)?), &mut io::sink())
 }
 
 impl Embedded {
