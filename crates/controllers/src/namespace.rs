@@ -23,6 +23,8 @@ const CONCURRENT_DELETES: usize = 32;
 const REMOTE_RETRY: Duration = Duration::from_secs(5);
 /// As upstream, it leaves other servers so long to learn of a deletion and to finish what they had admitted.
 const PEER_SECONDS: i64 = 5;
+/// Every pod that goes would have all that is left counted again. A pause for each object keeps that work linear.
+const PAUSE_EACH: Duration = Duration::from_micros(10);
 
 struct Sweeper<'a> {
     context: &'a Context,
@@ -66,6 +68,9 @@ impl Sweeper<'_> {
         describe(&mut namespace, &left, &elsewhere, failure.as_ref().or(elsewhere.failure.as_ref()));
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
+        }
+        if !left.is_empty() {
+            tokio::time::sleep(PAUSE_EACH * left.len() as u32).await;
         }
         // That write was stored after any create that had been admitted before the deletion, unless by another server.
         let deleted = Namespace::of(&namespace).metadata().deletion_timestamp().opt();
