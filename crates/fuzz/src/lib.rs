@@ -13,9 +13,9 @@ mod protobuf;
 mod quantities;
 mod selectors;
 
-// These are borrowed as source, so that a fuzzer need not compile their crates, with TLS and CEL.
+// These are borrowed as source, so that a fuzzer need not compile their crates, with TLS and CEL. The two folders are
+// links, which `cargo package` follows.
 #[allow(dead_code, unreachable_pub)]
-#[path = "../../kinds/src"]
 mod kinds {
     pub mod batch {
         pub mod schedule;
@@ -23,7 +23,6 @@ mod kinds {
     pub mod jsonpath;
 }
 #[allow(dead_code)]
-#[path = "../../server/src/streams"]
 mod streams {
     pub(crate) mod spdy;
 }
