@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
@@ -47,23 +48,20 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
     std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
 
     let done = Cell::new(0);
-    let lists = clients.processes.measure(async {
-        let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
-        let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
-        tokio::select! {
-            failure = flood => drop(failure?),
-            times = times => {
-                // A node has a priority level of its own. The user shares that of the flood.
-                let (node, user) = times??;
-                rows.add("flood: a node's Lease, p99", node, P99);
-                rows.add("flood: a user's Lease, p99", user, P99);
-            }
+    let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
+    let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
+    tokio::select! {
+        failure = flood => drop(failure?),
+        times = times => {
+            // A node has a priority level of its own. The user shares that of the flood.
+            let (node, user) = times??;
+            rows.add("flood: a node's Lease, p99", node, P99);
+            rows.add("flood: a user's Lease, p99", user, P99);
         }
-        ensure!(done.get() > 0, "no list was finished");
-        Ok(done.get())
-    });
-    let lists = lists.await?;
-    rows.add("flood: lists", lists, &[]);
+    }
+    eprintln!("{}: flood: {} lists were finished", program.name(), done.get());
+    // Skeg must not spare the Leases by serving no list. Upstream may be too slow to finish one.
+    ensure!(done.get() > 0 || matches!(program, Program::Upstream), "no list was finished");
     rows.add("flood: peak memory", clients.processes.peak_memory()?, &[]);
     Ok(())
 }
@@ -102,7 +100,7 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
     }
 }
 
-/// The 99th percentile of the time that an update takes. One that is refused is tried again, and its time runs on.
+/// The 99th percentile of the time that an update takes. One that is still waiting at the end counts with its time so far.
 async fn renew(client: &Client, name: &str) -> Result<Figure> {
     let mut stored = client.create(LEASES, json!({"metadata": {"name": name}}).to_string()).await?;
     tokio::time::sleep(WARM_UP).await;
@@ -111,15 +109,22 @@ async fn renew(client: &Client, name: &str) -> Result<Figure> {
         let mut lease: Value = serde_json::from_slice(&stored)?;
         lease["spec"]["leaseTransitions"] = (times.len() + 1).into();
         let since = Instant::now();
-        stored = loop {
-            match client.exchange(Method::PUT, &path, JSON, Some((JSON, lease.to_string().into()))).await? {
-                (200, answer) => break answer,
-                (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
-                (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),
-            }
-        };
+        let outcome = tokio::time::timeout_at((start + TIME).into(), update(client, &path, &lease)).await;
         times.push(since.elapsed());
+        let Ok(answer) = outcome else { break };
+        stored = answer?;
         tokio::time::sleep(RENEWAL_PAUSE).await;
     }
     Ok(p99(times))
+}
+
+/// One that is refused is tried again.
+async fn update(client: &Client, path: &str, lease: &Value) -> Result<Bytes> {
+    loop {
+        match client.exchange(Method::PUT, path, JSON, Some((JSON, lease.to_string().into()))).await? {
+            (200, answer) => return Ok(answer),
+            (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
+            (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),
+        }
+    }
 }
