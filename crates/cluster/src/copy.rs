@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use skeg_client::simulation::Unseen;
 use skeg_egress::Seal;
-use skeg_object::{Status, Str, Value};
+use skeg_object::{Path, Status, Str, Value};
 use skeg_registry::{Encoded, Registry, StoreWrite};
+use skeg_schema::Mistyped;
 
 use crate::{Config, StartError, Storage};
 
@@ -20,9 +21,28 @@ pub struct Copied {
 
 /// An object that could not be imported.
 pub struct LeftOut {
+    /// Its place among those that were given.
+    pub index: usize,
     pub kind: Str,
     pub name: Str,
+    pub fault: Fault,
+}
+
+pub struct Fault {
+    pub field: Path,
     pub why: String,
+}
+
+impl From<Status> for Fault {
+    fn from(error: Status) -> Self {
+        Self { field: "kind".into(), why: error.message }
+    }
+}
+
+impl From<Mistyped> for Fault {
+    fn from(error: Mistyped) -> Self {
+        Self { why: error.to_string(), field: error.path }
+    }
 }
 
 /// Refuses what would dial past the seal, or write the source's Secrets down.
@@ -54,7 +74,7 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
 /// later counts.
 pub(crate) async fn import(registry: &Arc<Registry>, objects: Vec<Value>) -> Result<Vec<LeftOut>, Status> {
     let (definitions, others): (Vec<_>, _) =
-        objects.into_iter().partition(|it| it.kind() == "CustomResourceDefinition");
+        objects.into_iter().enumerate().partition(|(_, it)| it.kind() == "CustomResourceDefinition");
     let mut left_out = Vec::new();
     for objects in [definitions, others] {
         let mut rest = objects.into_iter();
@@ -73,29 +93,33 @@ pub(crate) async fn import(registry: &Arc<Registry>, objects: Vec<Value>) -> Res
     Ok(left_out)
 }
 
-async fn stage_all(registry: Arc<Registry>, objects: Vec<Value>) -> (Vec<(String, StoreWrite)>, Vec<LeftOut>) {
+async fn stage_all(registry: Arc<Registry>, objects: Vec<(usize, Value)>) -> (Vec<(String, StoreWrite)>, Vec<LeftOut>) {
     let (mut staged, mut left_out) = (Vec::new(), Vec::new());
-    for object in objects {
+    for (index, object) in objects {
         let (kind, name) = (Str::from(object.kind()), object.name().into());
         match stage(&registry, object).await {
             Ok(write) => staged.push(write),
-            // The message would quote the value.
-            Err(_) if kind == "Secret" => left_out.push(LeftOut { kind, name, why: "it is malformed".to_owned() }),
-            Err(error) => left_out.push(LeftOut { kind, name, why: error.message }),
+            Err(mut fault) => {
+                // The message would quote the value.
+                if kind == "Secret" {
+                    fault.why = "it is malformed".to_owned();
+                }
+                left_out.push(LeftOut { index, kind, name, fault });
+            }
         }
     }
     (staged, left_out)
 }
 
-async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreWrite), Status> {
+async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreWrite), Fault> {
     let unserved = || Status::bad_request(format_args!("no definition serves it as {}", object.api_version()));
     let resource = registry.catalog().of_kind(object.api_version(), object.kind());
     let resource = resource.filter(|resource| !resource.storage_api_version.is_empty()).ok_or_else(unserved)?;
     if object.name().is_empty() || resource.namespaced == object.namespace().is_empty() {
-        return Err(Status::bad_request("its name or its namespace is missing or out of place"));
+        return Err(Status::bad_request("its name or its namespace is missing or out of place").into());
     }
     let mut rules = resource.rules()?;
-    rules.schema.conform(&mut object).and_then(|_| rules.complete(&mut object)).map_err(Status::bad_request)?;
+    rules.schema.conform(&mut object).and_then(|_| rules.complete(&mut object))?;
     // A custom object stays in its version, as another might take a webhook.
     let stored =
         registry.catalog().of_kind(&resource.storage_api_version, &resource.kind).filter(|_| !resource.is_custom());

@@ -47,7 +47,7 @@ pub use self::accounts::Accounts;
 pub use self::aggregation::Aggregation;
 pub use self::companions::Companions;
 pub use self::config::Config;
-pub use self::copy::{Copied, LeftOut};
+pub use self::copy::{Copied, Fault, LeftOut};
 pub use self::error::StartError;
 pub use self::identity::Identity;
 pub use self::keys::KeySource;

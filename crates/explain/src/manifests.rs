@@ -8,7 +8,7 @@ mod tests;
 use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use granit_parser::Parser;
@@ -25,7 +25,12 @@ const LOG_END: &str = "==== END logs for ";
 
 pub struct Manifest {
     pub(crate) object: Value,
-    document: Rc<Document>,
+    pub(crate) origin: Origin,
+}
+
+/// Where an object stands.
+pub(crate) struct Origin {
+    document: Arc<Document>,
     /// Where the object is in its document, such as `items.3.`.
     within: String,
 }
@@ -36,12 +41,22 @@ pub(crate) struct Document {
     pub text: String,
 }
 
-impl Manifest {
+impl Origin {
+    pub(crate) fn file(&self) -> &str {
+        &self.document.start.file
+    }
+
     /// The line of a field such as `spec.ports[0].name`, or of the nearest above it that the file has.
     pub(crate) fn place_of(&self, field: &str) -> Place {
         let Document { start, text } = &*self.document;
         let line = lines::line_of(text, &format!("{}{}", self.within, field.trim_start_matches('.')));
         Place { line: start.line + line - 1, ..start.clone() }
+    }
+}
+
+impl Manifest {
+    pub(crate) fn place_of(&self, field: &str) -> Place {
+        self.origin.place_of(field)
     }
 
     pub(crate) fn place(&self) -> Place {
@@ -139,10 +154,21 @@ fn json_ends(piece: &str) -> Vec<usize> {
 impl Document {
     pub(crate) fn objects(self) -> Result<Vec<Manifest>> {
         let tree = json::parse(self.text.as_bytes()).ok().or_else(|| long_list::parse(&self.text));
-        let tree = tree.map_or_else(|| self.parse_yaml(), Ok)?;
-        let mut found = Vec::new();
-        collect(Manifest { object: tree, document: Rc::new(self), within: String::new() }, &mut found)?;
-        Ok(found)
+        let (document, mut found) = (Arc::new(self), Vec::new());
+        let origin = Origin { document: document.clone(), within: String::new() };
+        let tree = tree.map_or_else(|| document.parse_yaml(), Ok);
+        let outcome = tree.and_then(|object| collect(Manifest { object, origin }, &mut found));
+        outcome.map(|()| found).map_err(|error| match document.no_break_space() {
+            Some(line) => anyhow!("{error}; line {line} has a no-break space, which YAML takes for a letter"),
+            None => error,
+        })
+    }
+
+    /// The first line that has one in place of a space that matters. Text that was copied from a web page often does.
+    fn no_break_space(&self) -> Option<usize> {
+        let is_spoilt =
+            |line: &str| line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}");
+        Some(self.start.line + self.text.lines().position(is_spoilt)?)
     }
 
     fn parse_yaml(&self) -> Result<Value> {
@@ -170,8 +196,9 @@ fn collect(mut manifest: Manifest, found: &mut Vec<Manifest>) -> Result<()> {
             if item.kind().is_empty() && item.as_map().is_some() {
                 item.make_map().extend([("apiVersion", object.api_version()), ("kind", &kind)]);
             }
-            let within = format!("{}items.{index}.", manifest.within);
-            collect(Manifest { object: item.take(), document: manifest.document.clone(), within }, found)?;
+            let within = format!("{}items.{index}.", manifest.origin.within);
+            let origin = Origin { document: manifest.origin.document.clone(), within };
+            collect(Manifest { object: item.take(), origin }, found)?;
         }
     } else if !object.is_null() {
         let is_typed = !object.api_version().is_empty() && !object.kind().is_empty();

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use itertools::Itertools;
 use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, STATEFUL_SETS};
 use skeg_client::{Connection, Resource};
 use skeg_cluster::{Cluster, Companions, Config, Copied, Storage};
@@ -12,8 +11,8 @@ use skeg_egress::{Seal, Withheld};
 use skeg_registry::Registry;
 use skeg_schema::yaml;
 
-use crate::report::{Report, counted, defused, listed};
-use crate::source::{Contents, prepare};
+use crate::report::{Report, counted, defused};
+use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
 /// They act on the clock or on metrics, and so would start jobs or delete things in a copy that nobody has touched.
@@ -62,11 +61,7 @@ impl Replica {
         let pods = objects.iter().filter(|object| object.kind() == PODS.kind).map(|pod| pod.uid().to_owned()).collect();
 
         let (cluster, left_out) = Cluster::start_holding(&config, objects).await?;
-        for ((kind, why), names) in
-            left_out.into_iter().map(|it| ((it.kind, it.why), it.name)).into_group_map().into_iter().sorted()
-        {
-            source.gaps.push(format!("The {kind} {} could not be copied: {why}.", listed(names)));
-        }
+        source.gaps.extend(describe_left_out(left_out, std::mem::take(&mut source.origins)));
         let mut replica = Self { cluster, source, notes: Vec::new(), seal, decoded: Decoded::default() };
         replica.choose_namespace()?;
         if motion == Motion::Running {

@@ -1,10 +1,11 @@
 //! Where a copy's objects come from.
 
 mod dump;
+mod left_out;
 mod live;
 mod stand_ins;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -12,7 +13,9 @@ use skeg_client::resources::SERVICE_CIDRS;
 use skeg_object::{Str, Value};
 use skeg_scheduler::Profile;
 
+pub(crate) use self::left_out::describe_left_out;
 pub(crate) use self::stand_ins::prepare;
+use crate::manifests::Origin;
 
 pub(crate) const OWN_MINOR: u32 = 34;
 
@@ -29,6 +32,8 @@ pub enum Source {
 /// What was read.
 pub struct Contents {
     pub(crate) objects: Vec<Value>,
+    /// Of those that come from a file, by their index.
+    pub(crate) origins: HashMap<usize, Origin>,
     /// The kinds of which the source may have more.
     pub(crate) unseen: BTreeSet<Str>,
     pub(crate) gaps: Vec<String>,
@@ -45,9 +50,10 @@ pub struct Contents {
 
 impl Default for Contents {
     fn default() -> Self {
-        let (objects, unseen, gaps, is_offline, chosen_namespace) = Default::default();
+        let (objects, origins, unseen, gaps, is_offline, chosen_namespace) = Default::default();
         Self {
             objects,
+            origins,
             unseen,
             gaps,
             minor: OWN_MINOR,

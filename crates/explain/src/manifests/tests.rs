@@ -47,6 +47,15 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn an_error_names_a_no_break_space_that_may_have_caused_it() {
+    for (clean, spoilt, line) in [("kind: ConfigMap", "kind:\u{a0}ConfigMap", 5), ("    one", "\u{a0}   one", 11)] {
+        let error = parse("f", CLEAN.replace(clean, spoilt).as_bytes()).err().unwrap().to_string();
+        assert!(error.contains(&format!("line {line} has a no-break space")), "{error}");
+    }
+    assert_eq!(objects(CLEAN.replace("one", "un :\u{a0}deux").as_bytes()).len(), 3);
+}
+
+#[test]
 fn the_items_of_a_typed_list_get_its_kind() {
     let pods = objects(br#"{"kind": "PodList", "apiVersion": "v1", "items": [{"metadata": {"name": "a"}}]}"#);
     assert_eq!((pods[0].api_version(), pods[0].kind()), ("v1", "Pod"));

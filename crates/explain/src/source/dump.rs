@@ -13,7 +13,7 @@ use skeg_schema::api::core::v1::Node;
 use skeg_store::Backup;
 
 use super::{Contents, live, minor_of};
-use crate::read_manifests;
+use crate::manifests::{Manifest, read_manifests};
 use crate::report::counted;
 
 /// Every cluster has objects of these kinds, so a dump without one of them is partial.
@@ -42,7 +42,10 @@ pub(super) fn read(paths: &[PathBuf], contents: &mut Contents, progress: &dyn Fn
         if is_snapshot(path) {
             encrypted += read_snapshot(path, contents).map_err(|error| anyhow!("{}: {error}", path.display()))?;
         } else {
-            contents.objects.extend(read_manifests(std::slice::from_ref(path), true)?.into_iter().map(|it| it.object));
+            for Manifest { object, origin } in read_manifests(std::slice::from_ref(path), true)? {
+                contents.origins.insert(contents.objects.len(), origin);
+                contents.objects.push(object);
+            }
         }
         progress(contents.objects.len());
     }

@@ -1,6 +1,6 @@
 //! Topology spread constraints, and the default ones of pods that have none.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use skeg_object::selector::{Operator, Requirement};
 use skeg_schema::api::core::v1::{Pod, TopologySpreadConstraint};
@@ -164,10 +164,9 @@ impl<'a> Spread<'a> {
         let rivals: Vec<&Host> = hosts.iter().copied().filter(|host| takes_part(host)).collect();
         for constraint in &self.soft {
             let (key, by_slot) = (constraint.key, constraint.counts_by_slot(self.snapshot, &self.own.namespace));
-            let domains: Vec<_> = rivals.iter().map(|host| host.label(key)).collect();
-            let mut by_domain = BTreeMap::<&str, i64>::new();
+            let mut by_domain = std::collections::BTreeMap::<&str, i64>::new();
             if key != HOSTNAME {
-                by_domain.extend(domains.iter().map(|domain| (domain.unwrap_or_default(), 0)));
+                by_domain.extend(rivals.iter().map(|host| (host.label(key).unwrap_or_default(), 0)));
                 let occupied = self.snapshot.slots().iter().zip(&by_slot).filter(|(_, count)| **count > 0);
                 for (host, count) in occupied.filter(|(host, _)| takes_part(host) && constraint.includes(host, wishes))
                 {
@@ -176,8 +175,8 @@ impl<'a> Spread<'a> {
             }
             // Where there are many domains, each has few pods, and so each pod weighs more.
             let weight = ((if key == HOSTNAME { rivals.len() } else { by_domain.len() } + 2) as f64).ln();
-            for ((host, domain), sum) in rivals.iter().zip(domains).zip(crowding.iter_mut().flatten()) {
-                let Some(domain) = domain else { continue };
+            for (host, sum) in rivals.iter().zip(crowding.iter_mut().flatten()) {
+                let Some(domain) = host.label(key) else { continue };
                 let count = by_domain.get(domain).unwrap_or(&by_slot[host.slot]);
                 *sum += *count as f64 * weight + (constraint.max_skew - 1) as f64;
             }

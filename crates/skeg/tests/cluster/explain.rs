@@ -98,6 +98,30 @@ fn what_a_copy_cannot_know_is_no_finding() {
 }
 
 #[test]
+fn a_malformed_object_in_a_dump_is_named_with_its_file_and_line() {
+    let dump = "apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: Secret, metadata: {name: key}, data: {a: not-base64}}
+- apiVersion: apps/v1
+  kind: Deployment
+  metadata: {name: web}
+  spec:
+    replicas: three
+- {apiVersion: example.com/v1, kind: Teapot, metadata: {name: pot}}
+";
+    let folder = folder_with(&[("good.yaml", DUMP), ("odd.yaml", dump)]);
+    let output = run(folder.path(), "doctor --from good.yaml --from odd.yaml").output;
+    for sentence in [
+        "The Secret key could not be copied: odd.yaml:4: it is malformed.",
+        "The Deployment web could not be copied: odd.yaml:9: cannot unmarshal string \"three\" into spec.replicas",
+        "The Teapot pot could not be copied: odd.yaml:10: no definition serves it",
+    ] {
+        assert!(output.contains(sentence), "{output}");
+    }
+}
+
+#[test]
 fn a_copy_of_a_partial_dump_is_at_rest() {
     let folder = folder_with(&[("dump.yaml", DUMP)]);
     let report = run(folder.path(), "rehearse --from dump.yaml -- true");

@@ -1,0 +1,26 @@
+//! What is said of the objects that a copy could not take.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use skeg_cluster::LeftOut;
+
+use crate::manifests::Origin;
+use crate::report::listed;
+
+/// Finding a line takes a pass over the file, so later faults get only its name.
+const MOST_LINES: usize = 10;
+
+/// A sentence for each fault of each kind, with the place where it first occurs.
+pub(crate) fn describe_left_out(left_out: Vec<LeftOut>, origins: HashMap<usize, Origin>) -> Vec<String> {
+    let groups = left_out.iter().into_group_map_by(|it| (&it.kind, &it.fault.why)).into_iter();
+    let describe = |(count, ((kind, why), group)): (_, (_, Vec<&LeftOut>))| {
+        let place = origins.get(&group[0].index).map(|origin| match count < MOST_LINES {
+            true => format!("{}: ", origin.place_of(group[0].fault.field.as_str())),
+            false => format!("{}: ", origin.file()),
+        });
+        let (names, place) = (listed(group.iter().map(|it| &it.name)), place.unwrap_or_default());
+        format!("The {kind} {names} could not be copied: {place}{why}.")
+    };
+    groups.sorted_by_key(|(_, group)| group[0].index).enumerate().map(describe).collect()
+}
