@@ -1,9 +1,12 @@
 //! Who is let in.
 
+use std::fs;
+
+use rustix::process::Signal;
 use skeg_object::{Value, value};
 use skeg_schema::api::core::v1::Secret;
 
-use crate::client::{CONFIG_MAPS, Client};
+use crate::client::{CONFIG_MAPS, Client, holds};
 use crate::server::Server;
 
 pub(crate) fn whoami(client: &Client) -> Result<Value, u16> {
@@ -29,6 +32,28 @@ fn the_administrator_of_another_cluster_is_not_let_in() {
     let (server, other) = (Server::start(), Server::start());
     assert_eq!(whoami(&Client::new(&server.kubeconfig(), Some(&other.kubeconfig()))), Err(401));
     assert_eq!(whoami(&server.admin()).unwrap()["groups"], value!(["system:masters", "system:authenticated"]));
+}
+
+#[test]
+fn the_steps_for_a_leaked_key_shut_out_old_certificates_and_keep_tokens() {
+    const TRUSTED: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+    let (mut server, accounts) = (Server::start(), "/api/v1/namespaces/default/serviceaccounts");
+    let (pki, leaked) = (server.data_dir().join("pki"), server.data_dir().join("leaked"));
+    server.admin().create(accounts, value!({"metadata": {"name": "robot"}}));
+    let request = server.admin().create(&format!("{accounts}/robot/token"), value!({}));
+    fs::copy(server.kubeconfig(), &leaked).unwrap();
+
+    server.stop(Signal::TERM);
+    let files = fs::read_dir(&pki).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|file| !file.ends_with("sa.key")).for_each(|file| fs::remove_file(file).unwrap());
+    server.resume();
+    server.admin().send("DELETE", TRUSTED, "").expect(200);
+
+    assert_eq!(whoami(&Client::new(&server.kubeconfig(), Some(&leaked))), Err(401));
+    assert!(whoami(&server.stranger().bearing(request["status"]["token"].text())).is_ok());
+    holds(|| server.admin().get(TRUSTED).code == 200).unwrap();
+    let trusted = server.admin().get(TRUSTED).expect(200);
+    assert_eq!(trusted["data"]["client-ca-file"].text(), fs::read_to_string(pki.join("ca.crt")).unwrap());
 }
 
 #[test]
