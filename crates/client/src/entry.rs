@@ -82,7 +82,7 @@ struct Metadata {
 
 impl Entry {
     pub(crate) fn new(object: Object) -> Self {
-        let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_slice(object.metadata_onwards()));
+        let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_slice(&object.metadata_onwards()));
         let Metadata { namespace, name, uid, owner_references: owners, finalizers, deletion_timestamp } =
             metadata.unwrap_or_default();
         let (key, is_deleted) = (Key { namespace, name }, deletion_timestamp.is_some());
@@ -106,7 +106,7 @@ impl Entry {
 
     /// Whether a name occurs anywhere in the object. This is far quicker than parsing it, and so rules most out.
     pub fn mentions(&self, name: &str) -> bool {
-        memchr::memmem::find(self.object.metadata_onwards(), name.as_bytes()).is_some()
+        memchr::memmem::find(&self.object.metadata_onwards(), name.as_bytes()).is_some()
     }
 
     pub fn resource_version(&self) -> String {
@@ -132,6 +132,11 @@ impl Entry {
     /// Where a pod runs. Empty until it is bound.
     pub fn node(&self) -> &str {
         self.field(NODE_FIELD)
+    }
+
+    /// Whether a pod has succeeded or failed.
+    pub fn has_finished(&self) -> bool {
+        matches!(self.field("status.phase"), "Succeeded" | "Failed")
     }
 
     pub fn controller(&self) -> Option<&Owner> {

@@ -69,9 +69,6 @@ impl Sweeper<'_> {
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
         }
-        if !left.is_empty() {
-            tokio::time::sleep(PAUSE_EACH * left.len() as u32).await;
-        }
         // That write was stored after any create that had been admitted before the deletion, unless by another server.
         let deleted = Namespace::of(&namespace).metadata().deletion_timestamp().opt();
         if self.context.settings.has_peers && deleted.is_some_and(|at| Time::now() < at.plus_seconds(PEER_SECONDS)) {
@@ -80,6 +77,9 @@ impl Sweeper<'_> {
         if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).len() == 0 {
             NamespaceMut::of(&mut namespace).spec().finalizers().retain(|finalizer| finalizer != FINALIZER);
             unless_gone(self.client.send(NAMESPACES, &key, "finalize", Operation::Update(namespace)).await)?;
+        }
+        if !left.is_empty() {
+            tokio::time::sleep(PAUSE_EACH * left.len() as u32).await;
         }
         failure.map_or(Ok(if elsewhere.is_empty() { Next::Never } else { Next::After(REMOTE_RETRY) }), Err)
     }

@@ -20,8 +20,6 @@ use skeg_object::Value;
 use skeg_schema::api::meta::v1::{ObjectMeta, ObjectMetaMut};
 use skeg_schema::{IntOrString, View};
 
-pub(crate) use self::member::has_finished;
-
 fn metadata(object: &Value) -> ObjectMeta<'_> {
     ObjectMeta::of(&object["metadata"])
 }

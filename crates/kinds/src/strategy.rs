@@ -52,6 +52,8 @@ pub struct Traits {
     pub propagation_warning: Option<&'static str>,
     /// Whether objects are removed some time after their last write, as events are.
     pub expires: bool,
+    /// Whether a cluster has very many that are much alike, so that memory holds them compressed.
+    pub numerous: bool,
     /// Whether finalizers must have a domain.
     pub qualified_finalizers: bool,
     /// The warning that every request gets.
@@ -76,6 +78,7 @@ impl Traits {
         dependents: Dependents::Deleted,
         propagation_warning: None,
         expires: false,
+        numerous: false,
         qualified_finalizers: true,
         deprecation: None,
         former_api_version: None,

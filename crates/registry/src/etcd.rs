@@ -69,7 +69,7 @@ impl Codec<Encoded> for EtcdCodec {
     }
 
     fn encode(&self, collection: &str, object: &Encoded) -> Result<Bytes, String> {
-        let tree = json::parse_trusted(object.bytes()).map_err(|error| error.to_string())?;
+        let tree = json::parse_trusted(&object.bytes()).map_err(|error| error.to_string())?;
         let mut text = match self.built_in.get(collection) {
             None => json::to_vec(&tree),
             Some(form) => match form.convert(tree, form.in_etcd)? {

@@ -14,6 +14,7 @@ mod mirror;
 mod object;
 mod options;
 mod pace;
+mod packed;
 mod plugin;
 mod protobuf_cache;
 mod registry;

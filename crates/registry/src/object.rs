@@ -1,5 +1,6 @@
 //! Objects at rest: JSON that is encoded once, with the resourceVersion spliced in on the way out.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -9,6 +10,7 @@ use skeg_object::{Map, Status, Str, Value, json};
 use skeg_schema::{Schema, protobuf};
 use skeg_store::Stored;
 
+use crate::packed::Packed;
 use crate::{Record, Result, protobuf_cache};
 
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
@@ -18,7 +20,8 @@ const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
 pub struct Encoded(Arc<Inner>);
 
 struct Inner {
-    json: Bytes,
+    /// Its start reaches at least to `version_at`.
+    json: Packed,
     /// Where the fields after `kind` and `apiVersion` start.
     body_at: usize,
     /// Where `resourceVersion` belongs: after `uid`, which every stored object has.
@@ -54,22 +57,32 @@ impl Encoded {
         let mut json = Vec::with_capacity(8192);
         schema.write_json(tree, &mut json);
         let expires = skeg_kinds::strategy(tree.api_version(), tree.kind()).traits().expires;
-        Self::from_json(Bytes::copy_from_slice(&json), if expires { OnceLock::new() } else { Header::of(tree).into() })
+        Self::from_json(&json, if expires { OnceLock::new() } else { Header::of(tree).into() })
     }
 
-    fn from_json(json: Bytes, header: OnceLock<Header>) -> Self {
+    fn from_json(json: &[u8], header: OnceLock<Header>) -> Self {
         // Quotes inside strings are escaped, so the first match of each pattern is the real key.
         let after =
             |from: usize, pattern: &[u8]| memmem::find(&json[from..], pattern).map(|at| from + at + pattern.len());
         let body_at = after(0, br#""apiVersion":""#).and_then(|at| after(at, br#"","#)).unwrap_or(1);
         let version_at = after(body_at, br#""uid":""#).and_then(|at| after(at, br#"""#));
+        let opening = &json[..body_at];
+        let json = match version_at.filter(|_| is_numerous(opening)) {
+            Some(at) => Packed::new(json, opening, at),
+            None => Packed::plain(json),
+        };
         let (settled_for, protobuf) = Default::default();
         Self(Arc::new(Inner { json, body_at, version_at, header, settled_for, protobuf }))
     }
 
     pub(crate) fn header(&self) -> &Header {
-        let parse = || json::parse_trusted_without(self.bytes(), MANAGED_FIELDS);
+        let parse = || json::parse_trusted_without(&self.bytes(), MANAGED_FIELDS);
         self.0.header.get_or_init(|| parse().map(|tree| Header::of(&tree)).unwrap_or_default())
+    }
+
+    /// Its JSON as far as `uid`, or further.
+    pub(crate) fn start(&self) -> &[u8] {
+        self.0.json.start()
     }
 
     pub(crate) fn is_settled_for(&self, resource: u64) -> bool {
@@ -81,14 +94,25 @@ impl Encoded {
     }
 }
 
+/// `opening` is such as `{"kind":"Pod","apiVersion":"v1",`.
+fn is_numerous(opening: &[u8]) -> bool {
+    let mut values = str::from_utf8(opening).unwrap_or_default().split('"').skip(3).step_by(4);
+    let named = values.next().zip(values.next());
+    named.is_some_and(|(kind, api_version)| skeg_kinds::strategy(api_version, kind).traits().numerous)
+}
+
 impl Stored for Encoded {
-    fn load(_key: &str, bytes: Bytes) -> Result<Self, String> {
+    fn load(_key: &str, bytes: &[u8]) -> Result<Self, String> {
         let encoded = Self::from_json(bytes, OnceLock::new());
         if encoded.0.version_at.is_some() { Ok(encoded) } else { Err("it is not an object with a uid".to_owned()) }
     }
 
-    fn bytes(&self) -> &[u8] {
-        &self.0.json
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        self.0.json.read_from(0)
+    }
+
+    fn size(&self) -> usize {
+        self.0.json.len()
     }
 
     fn topic(&self) -> Option<&str> {
@@ -117,13 +141,14 @@ impl Object {
 
     /// Tells this version of this object from any other, even in another cluster: its identity and revision.
     pub fn fingerprint(&self) -> impl std::hash::Hash {
-        (&self.encoded.bytes()[..self.encoded.0.version_at.unwrap_or(0)], self.revision)
+        (&self.encoded.start()[..self.encoded.0.version_at.unwrap_or(0)], self.revision)
     }
 
     /// Its JSON from the value of `metadata` on, for a reader that stops at the end of that value.
-    pub fn metadata_onwards(&self) -> &[u8] {
-        let body = &self.encoded.bytes()[self.encoded.0.body_at..];
-        body.strip_prefix(br#""metadata":"#).unwrap_or_default()
+    pub fn metadata_onwards(&self) -> Cow<'_, [u8]> {
+        const KEY: &[u8] = br#""metadata":"#;
+        let Inner { json, body_at, .. } = &*self.encoded.0;
+        if json.start()[*body_at..].starts_with(KEY) { json.read_from(body_at + KEY.len()) } else { Cow::default() }
     }
 
     pub fn labels(&self) -> &Value {
@@ -137,7 +162,7 @@ impl Object {
 
     /// About how many bytes its JSON takes.
     pub fn size(&self) -> usize {
-        self.encoded.bytes().len() + 48
+        self.encoded.size() + 48
     }
 
     pub fn tree(&self) -> Result<Value> {
@@ -150,7 +175,7 @@ impl Object {
     }
 
     fn tree_without(&self, skipped: &[&str]) -> Result<Value> {
-        let mut tree = json::parse_trusted_without(self.encoded.bytes(), skipped).map_err(Status::internal)?;
+        let mut tree = json::parse_trusted_without(&self.encoded.bytes(), skipped).map_err(Status::internal)?;
         if self.revision > 0 {
             tree.entry("metadata").set("resourceVersion", Str::from(itoa::Buffer::new().format(self.revision)));
         }
@@ -168,15 +193,15 @@ impl Object {
     }
 
     fn write_from(&self, start: usize, out: &mut Vec<u8>) {
-        let json = self.encoded.bytes();
+        let json = &self.encoded.0.json;
         let Some(at) = self.encoded.0.version_at.filter(|_| self.revision > 0) else {
-            return out.extend_from_slice(&json[start..]);
+            return json.write_from(start, out);
         };
-        out.extend_from_slice(&json[start..at]);
+        out.extend_from_slice(&json.start()[start..at]);
         out.extend_from_slice(br#","resourceVersion":""#);
         out.extend_from_slice(itoa::Buffer::new().format(self.revision).as_bytes());
         out.push(b'"');
-        out.extend_from_slice(&json[at..]);
+        json.write_from(at, out);
     }
 
     /// The protobuf message, without an envelope. Recent ones are kept, so that all watchers share one encoding.
@@ -191,5 +216,25 @@ impl Object {
 impl From<&Record> for Object {
     fn from(record: &Record) -> Self {
         Self { encoded: record.object.clone(), revision: record.revision }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_and_events_are_packed_and_read_as_other_kinds_do() {
+        for (kind, is_packed) in [("Pod", true), ("Event", true), ("Secret", false)] {
+            let start = format!(r#"{{"kind":"{kind}","apiVersion":"v1","metadata":{{"name":"a","uid":"b""#);
+            let (rest, mut sent) = (r#","labels":{"c":"d"}}}"#, Vec::new());
+            let encoded = Encoded::load("", format!("{start}{rest}").as_bytes()).unwrap();
+            assert_eq!(encoded.start() == start.as_bytes(), is_packed, "{kind}");
+            let object = Object { encoded, revision: 7 };
+            object.write_json(&mut sent);
+            assert_eq!(sent, format!(r#"{start},"resourceVersion":"7"{rest}"#).as_bytes());
+            assert_eq!(object.metadata_onwards(), format!(r#"{{"name":"a","uid":"b"{rest}"#).as_bytes());
+            assert_eq!(object.labels()["c"], "d");
+        }
     }
 }

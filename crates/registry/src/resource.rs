@@ -132,7 +132,7 @@ impl Resource {
     /// Whether the stored bytes can be sent as they are.
     fn serves_as_is(&self, stored: &Object) -> bool {
         match &self.origin {
-            Origin::BuiltIn { opening, .. } => stored.encoded.bytes().starts_with(opening.as_bytes()),
+            Origin::BuiltIn { opening, .. } => stored.encoded.start().starts_with(opening.as_bytes()),
             Origin::Custom { id, .. } => stored.encoded.is_settled_for(*id),
         }
     }

@@ -41,9 +41,10 @@ impl Call<'_> {
             return self.act(object, options).await;
         }
         let has_version = !matches!(object.resource_version(), "" | "0");
-        self.track(None, &mut object, options)?;
         loop {
-            let plan = self.plan_create(object.clone(), options).await?;
+            let mut object = object.clone();
+            self.track(None, &mut object, options)?;
+            let plan = self.plan_create(object, options).await?;
             if has_version && !options.is_dry_run() {
                 return Err(Status::unclassified("resourceVersion should not be set on objects to be created"));
             }

@@ -67,10 +67,6 @@ pub(crate) async fn run(simulator: Simulator) {
     controller.run(|key| kubelet.reconcile(key)).await;
 }
 
-fn has_ended(pod: &Entry) -> bool {
-    matches!(pod.field("status.phase"), "Succeeded" | "Failed")
-}
-
 impl Kubelet {
     fn hear_node(&self, change: &Change) -> Vec<Key> {
         let name = &change.entry().key.name;
@@ -90,7 +86,7 @@ impl Kubelet {
         let Some(machine) = machine.filter(|machine| !machine.is_silent && machine.is_ready.is_some()) else {
             return Ok(Next::Never);
         };
-        if has_ended(&entry) {
+        if entry.has_finished() {
             return self.remove_if_deleted(&entry).await;
         }
         let found = entry.tree();
@@ -137,7 +133,7 @@ impl Kubelet {
     fn take_addresses(&self, pod: &Entry, machine: &Machine) -> Option<Vec<Str>> {
         let (first, last) = (machine.ranges.first()?, machine.ranges.iter().map(|range| range.host_mask()).min()?);
         let (mut pools, neighbours) = (self.pools.lock(), self.pods.on_node(pod.node()));
-        let holders = neighbours.iter().filter(|other| !has_ended(other)).map(|other| {
+        let holders = neighbours.iter().filter(|other| !other.has_finished()).map(|other| {
             (other.uid.as_str(), parse_ip(other.field("status.podIP")).and_then(|address| first.offset(address)))
         });
         let place = pools.entry(pod.node().into()).or_default().take(&pod.uid, 2..last, holders)?;

@@ -1,5 +1,6 @@
 //! The seam between the in-memory store and whatever makes it durable.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -25,13 +26,13 @@ pub struct Unsealed {
 }
 
 /// A record as it is persisted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Row<'a> {
     /// The start of `key` that names its collection.
     pub(crate) collection: &'a str,
     pub(crate) key: &'a str,
     pub(crate) expiry: Option<WallTime>,
-    pub(crate) value: &'a [u8],
+    pub(crate) value: Cow<'a, [u8]>,
 }
 
 /// A change as it is persisted.

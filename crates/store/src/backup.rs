@@ -71,8 +71,8 @@ impl<'a> Backup<'a> {
     }
 
     /// Each as it was at rest.
-    pub fn values(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.rows.iter().map(|row| row.value)
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.rows.iter().map(|row| &*row.value)
     }
 
     /// Fails unless a store with this transformer could load every record.
@@ -86,7 +86,7 @@ impl<'a> Backup<'a> {
     ) -> impl Iterator<Item = (&Row<'a>, Result<O, OpenFailure>)> {
         self.rows.iter().map(move |row| {
             let object =
-                transformer.unseal(row.collection, row.key, row.value).and_then(|it| O::load(row.key, it.plain));
+                transformer.unseal(row.collection, row.key, &row.value).and_then(|it| O::load(row.key, &it.plain));
             (row, object.map_err(|reason| OpenFailure::Unreadable { key: row.key.into(), reason }))
         })
     }

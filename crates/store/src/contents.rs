@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use crate::backend::{Backend, Mutation, Row};
 use crate::state::State;
-use crate::{OpenFailure, Record, Stored, Transformer, Unsealed};
+use crate::{OpenFailure, Record, Stored, Transformer};
 
 /// Bounds the sealed values that a copy holds in memory.
 const ROWS_AT_ONCE: usize = 1024;
@@ -25,12 +23,9 @@ impl<'a, O: Stored> Contents<'a, O> {
     pub(crate) fn add(&mut self, revision: u64, row: Row<'_>) -> Result<(), OpenFailure> {
         let Row { collection, key, expiry, value } = row;
         let unreadable = |reason| OpenFailure::Unreadable { key: key.into(), reason };
-        let Unsealed { plain, is_stale } = match self.transformer {
-            Some(transformer) => transformer.unseal(collection, key, value).map_err(unreadable)?,
-            None => Unsealed { plain: Bytes::copy_from_slice(value), is_stale: false },
-        };
-        self.has_stale |= is_stale;
-        let object = O::load(key, plain).map_err(unreadable)?;
+        let unsealed = self.transformer.map(|it| it.unseal(collection, key, &value)).transpose().map_err(unreadable)?;
+        self.has_stale |= unsealed.as_ref().is_some_and(|it| it.is_stale);
+        let object = O::load(key, unsealed.as_ref().map_or(&value, |it| &it.plain)).map_err(unreadable)?;
         let record = Arc::new(Record { key: key.into(), revision, object, expiry, is_stale: false });
         self.state.find_or_create(collection).records.insert(record.key.clone(), record);
         Ok(())
@@ -44,11 +39,11 @@ impl<'a, O: Stored> Contents<'a, O> {
         records.sort_by_key(|(_, record)| record.revision);
         for batch in records.chunks(ROWS_AT_ONCE) {
             let seal = |&(collection, record): &(&str, &Arc<Record<O>>)| {
-                self.transformer.map_or(Ok(None), |it| it.seal(collection, &record.key, record.object.bytes()))
+                self.transformer.map_or(Ok(None), |it| it.seal(collection, &record.key, &record.object.bytes()))
             };
             let sealed = batch.iter().map(seal).collect::<Result<Vec<_>, _>>()?;
             let mutations = batch.iter().zip(&sealed).map(|(&(collection, record), sealed)| {
-                let value = sealed.as_deref().unwrap_or_else(|| record.object.bytes());
+                let value = sealed.as_deref().map_or_else(|| record.object.bytes(), Into::into);
                 let row = Row { collection, key: &record.key, expiry: record.expiry, value };
                 Mutation { revision: record.revision, replaces: None, row: Some(row) }
             });

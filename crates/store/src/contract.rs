@@ -92,6 +92,6 @@ impl Codec<Text> for Plain {
     }
 
     fn decode(&self, collection: &str, value: &[u8]) -> Result<Text, String> {
-        crate::Stored::load(collection, Bytes::copy_from_slice(value))
+        crate::Stored::load(collection, value)
     }
 }

@@ -71,20 +71,20 @@ impl Drop for FolderLock {
 pub(crate) fn open(folder: &Path, visit: &mut Visitor<'_>) -> Result<(Embedded, u64), OpenFailure> {
     let lock = FolderLock::create(folder)?;
     let path = folder.join(DATA_FILE);
-    if !path.try_exists()? {
+    if path.try_exists()? {
+        let file = File::open(&path)?;
+        std::thread::Builder::new().spawn(|| read_ahead(file))?;
+    } else {
         start_file(folder)?;
         finish_file(folder)?;
     }
-    let (database, revision) = std::thread::scope(|scope| {
-        scope.spawn(|| read_ahead(&path));
-        open_file(&path, visit)
-    })?;
+    let (database, revision) = open_file(&path, visit)?;
     Ok((Embedded { database, path, _lock: lock }, revision))
 }
 
 /// Brings a file into the kernel's cache in its own order, which a disk does far faster than in that of its rows.
-fn read_ahead(path: &Path) -> io::Result<u64> {
-    io::copy(&mut BufReader::with_capacity(READ_AHEAD_BYTES, File::open(path)?), &mut io::sink())
+fn read_ahead(file: File) -> io::Result<u64> {
+    io::copy(&mut BufReader::with_capacity(READ_AHEAD_BYTES, file), &mut io::sink())
 }
 
 impl Embedded {

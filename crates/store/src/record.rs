@@ -1,15 +1,19 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-
-use bytes::Bytes;
 
 /// What a store holds: a value that is immutable bytes at rest.
 pub trait Stored: Send + Sync + Sized + 'static {
     /// Rebuilds a value from its bytes. Runs for every record when a store opens, so it should be cheap.
-    fn load(key: &str, bytes: Bytes) -> Result<Self, String>;
+    fn load(key: &str, bytes: &[u8]) -> Result<Self, String>;
 
     /// The bytes to persist.
-    fn bytes(&self) -> &[u8];
+    fn bytes(&self) -> Cow<'_, [u8]>;
+
+    /// How many those are.
+    fn size(&self) -> usize {
+        self.bytes().len()
+    }
 
     /// An extra index for watches, such as a pod's node. Asked only while some watcher has a topic.
     fn topic(&self) -> Option<&str>;

@@ -155,7 +155,7 @@ impl<O: Stored> State<O> {
         table.identity.changed_at.store(change.revision, Ordering::Release);
         table.watchers.mark(&table.identity.prefix, change, woken);
         // The current value is live, or else charged to the later change that replaced it.
-        let cost = CHANGE_OVERHEAD + change.previous.as_ref().map_or(0, |record| record.object.bytes().len());
+        let cost = CHANGE_OVERHEAD + change.previous.as_ref().map_or(0, |record| record.object.size());
         self.retained.push_back(Retained { table: index, cost, since: now });
         self.retained_bytes += cost;
         self.revision = change.revision;

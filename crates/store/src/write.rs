@@ -58,7 +58,7 @@ impl<O: Stored> Write<O> {
             return Err(format!("the key {:?} is outside the collection {prefix:?}", self.key));
         }
         if let (Some(transformer), Some(object)) = (transformer, &self.object) {
-            self.sealed = transformer.seal(prefix, &self.key, object.bytes())?;
+            self.sealed = transformer.seal(prefix, &self.key, &object.bytes())?;
         }
         Ok(())
     }

@@ -13,7 +13,6 @@ use skeg_schema::api::core::v1::{Node, PodMut};
 use tokio::time::Instant;
 
 use crate::Context;
-use crate::workloads::has_finished;
 
 /// A node that was deleted may register again.
 const QUARANTINE: Duration = Duration::from_secs(40);
@@ -44,7 +43,7 @@ pub(crate) async fn run(context: Context) {
 impl Collector {
     fn hear(&self, change: &Change) -> Vec<Key> {
         let Some(pod) = &change.new else { return Vec::new() };
-        if has_finished(pod) {
+        if pod.has_finished() {
             self.queue.add_after(Key::default(), COUNTING_DELAY);
         }
         match pod.node() {
@@ -57,7 +56,7 @@ impl Collector {
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let (mut doomed, mut is_orphaned) = (Vec::new(), false);
         if key.name.is_empty() {
-            doomed.extend(self.pods.all().into_iter().filter(|pod| has_finished(pod)));
+            doomed.extend(self.pods.all().into_iter().filter(|pod| pod.has_finished()));
             let surplus = doomed.len().saturating_sub(MAX_FINISHED);
             if surplus > 0 {
                 doomed.sort_by_cached_key(|pod| {
@@ -97,7 +96,7 @@ impl Collector {
 
     /// Its owner learns first that it has failed.
     async fn remove(&self, entry: &Entry, is_orphaned: bool) -> Result<()> {
-        if !has_finished(entry) {
+        if !entry.has_finished() {
             let mut pod = entry.tree();
             PodMut::of(&mut pod).status().phase().set("Failed");
             if is_orphaned {

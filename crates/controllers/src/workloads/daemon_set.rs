@@ -18,7 +18,7 @@ use self::rollout::{Daemon, Limits, Place, Plan};
 use super::brake::Brake;
 use super::history::{History, VERSION_LABEL};
 use super::keeper::{BURST, Keeper, is_deleted, slow_start, together};
-use super::member::{Availability, Member, has_finished};
+use super::member::{Availability, Member};
 use super::{count, metadata};
 use crate::Context;
 
@@ -59,7 +59,7 @@ impl Shared {
         let history = History::record(keeper, &self.revisions, set).await?;
         let mut pods: Vec<_> =
             keeper.claim(set, (PODS, &keeper.pods), |_| true).await?.into_iter().map(Member::new).collect();
-        pods.retain(|pod| !(pod.entry.is_deleted && has_finished(&pod.entry)));
+        pods.retain(|pod| !(pod.entry.is_deleted && pod.entry.has_finished()));
         pods.sort_by_key(|pod| (pod.entry.node().is_empty(), pod.standing.created));
         let (blueprint, availability) =
             (Blueprint::new(set, &history), Availability::new(spec.min_ready_seconds().get()));
@@ -69,7 +69,7 @@ impl Shared {
             by_node.entry(pods::node_of(entry)).or_default().push(Daemon {
                 index,
                 is_deleted: entry.is_deleted,
-                has_finished: has_finished(entry),
+                has_finished: entry.has_finished(),
                 is_ready: standing.is_ready,
                 is_available: availability.holds(*standing),
                 is_up_to_date: history.is_up_to_date(entry) || blueprint.has_generation(entry),
@@ -105,7 +105,7 @@ impl Shared {
 
     /// How long to keep a pod that has ended, so that a node that rejects each new one is not flooded.
     fn delay(&self, set: &Value, pod: &Entry) -> Option<Duration> {
-        let delay = has_finished(pod).then(|| self.brake.hold(set, pod.node()))?;
+        let delay = pod.has_finished().then(|| self.brake.hold(set, pod.node()))?;
         let message = format_args!("Replacing pod {}, which has ended on node {}", pod.key, pod.node());
         match (delay, pod.field("status.phase")) {
             (Some(_), _) => {}

@@ -13,7 +13,6 @@ use self::progress::Progress;
 use self::sets::{REVISION, Sets};
 use self::sizing::Goal;
 use super::keeper::{Keeper, controlled, is_deleted, is_namespace_ending, together};
-use super::member::has_finished;
 use super::{length, metadata_mut};
 use crate::Context;
 
@@ -33,7 +32,7 @@ pub(crate) async fn run(context: Context) {
 impl Deployer {
     /// The Recreate strategy waits for old pods to end, which no ReplicaSet's status shows.
     fn hear_pod(&self, change: &Change) -> Option<Key> {
-        let pod = change.old.as_ref().filter(|_| change.new.as_ref().is_none_or(|pod| has_finished(pod)))?;
+        let pod = change.old.as_ref().filter(|_| change.new.as_ref().is_none_or(|pod| pod.has_finished()))?;
         let set = self.sets.find(&pod.key.namespace, &pod.controller()?.name)?;
         Some(Key::new(&pod.key.namespace, &set.controller()?.name))
     }
@@ -103,7 +102,7 @@ impl Deployer {
         replicas(set) > 0
             || view.status().replicas().get() > 0
             || is_unseen
-            || pods.iter().any(|pod| !has_finished(pod))
+            || pods.iter().any(|pod| !pod.has_finished())
     }
 
     async fn create(&self, deployment: &mut Value, sets: &mut Sets, goal: Goal) -> Result<()> {

@@ -24,7 +24,7 @@ use self::launch::{Launch, Streak};
 use self::outcome::Outcome;
 use self::tally::Tally;
 use super::keeper::{Keeper, is_deleted, slow_start, together};
-use super::member::{at, has_finished};
+use super::member::at;
 use crate::Context;
 
 const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
@@ -96,7 +96,7 @@ impl Runner {
         };
         let (keeper, now) = (&self.keeper, Time::now());
         let mut pods = keeper.claim(old, (PODS, &keeper.pods), |_| true).await?;
-        pods.retain(|pod| pod.has_finalizer(FINALIZER) || !has_finished(pod));
+        pods.retain(|pod| pod.has_finalizer(FINALIZER) || !pod.has_finished());
         let attempts: Vec<_> = pods.into_iter().map(|pod| Attempt::new(Job::of(old).spec(), pod)).collect();
         let tally = Tally::new(Job::of(old), &attempts);
         let known = self.streaks.lock().get(&key).filter(|(uid, _)| uid == old.uid()).map(|(_, streak)| *streak);

@@ -30,13 +30,9 @@ pub(super) struct Standing {
     restarts: i64,
 }
 
-pub(crate) fn has_finished(pod: &Entry) -> bool {
-    matches!(pod.field("status.phase"), "Succeeded" | "Failed")
-}
-
 /// It has neither finished nor been told to.
 pub(super) fn is_active(pod: &Entry) -> bool {
-    !pod.is_deleted && !has_finished(pod)
+    !pod.is_deleted && !pod.has_finished()
 }
 
 /// The time of a second since 1970.

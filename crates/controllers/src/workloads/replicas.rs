@@ -11,7 +11,7 @@ use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut};
 use skeg_schema::api::core::v1::ReplicationController;
 
 use super::keeper::{BURST, Keeper, controlled, is_deleted, is_namespace_ending, slow_start, together};
-use super::member::{Availability, Member, Standing, at, has_finished, is_active};
+use super::member::{Availability, Member, Standing, at, is_active};
 use super::{count, length, metadata, template};
 use crate::Context;
 
@@ -66,7 +66,7 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
 
 /// Until when to make no pod, if pods fail as fast as they are made, as those do that their node rejects.
 fn pause(pods: &[Arc<Entry>], wanted: usize, now: i64) -> Option<i64> {
-    let (failed, allowed) = (pods.iter().filter(|pod| has_finished(pod)), 2 * wanted + SPARE_FAILURES);
+    let (failed, allowed) = (pods.iter().filter(|pod| pod.has_finished()), 2 * wanted + SPARE_FAILURES);
     failed.clone().nth(allowed)?;
     let mut ends: Vec<_> = failed.map(|pod| pod.digest::<Standing>().created + FAILURE_WINDOW).collect();
     ends.sort_unstable();

@@ -17,7 +17,7 @@ use self::order::{Rules, State, Step};
 use super::brake::Brake;
 use super::history::{History, VERSION_LABEL, Version};
 use super::keeper::{Keeper, is_deleted, slow_start, together};
-use super::member::{Availability, Member, has_finished};
+use super::member::{Availability, Member};
 use super::{count, metadata, template};
 use crate::Context;
 
@@ -112,7 +112,7 @@ impl Pass<'_> {
         // A claim must belong to its pod before that is deleted, or it would be left behind.
         together(self.pods.iter().map(|(&ordinal, pod)| self.tend(ordinal, &pod.entry)).collect()).await?;
         let state = |pod: &Member| State {
-            has_finished: has_finished(&pod.entry),
+            has_finished: pod.entry.has_finished(),
             is_deleted: pod.entry.is_deleted,
             is_available: self.availability.holds(pod.standing),
             is_up_to_date: self.history.is_up_to_date(&pod.entry),

@@ -32,6 +32,7 @@ const TRAITS: Traits = Traits {
     create_on_update: true,
     dependents: Dependents::Unsupported,
     expires: true,
+    numerous: true,
     qualified_finalizers: false,
     ..Traits::USUAL
 };

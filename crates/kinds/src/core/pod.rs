@@ -83,7 +83,7 @@ pub(crate) struct Pods;
 
 impl Strategy for Pods {
     fn traits(&self) -> Traits {
-        Traits { generation: true, returns_deleted: true, ..Traits::USUAL }
+        Traits { generation: true, returns_deleted: true, numerous: true, ..Traits::USUAL }
     }
 
     fn default(&self, object: &mut Value) {

@@ -6,7 +6,7 @@ const DEFINITIONS: &str = "/registry/apiextensions.k8s.io/customresourcedefiniti
 const SECRETS: &str = "/registry/secrets";
 
 fn decode(collection: &str, value: &[u8]) -> Result<Value, String> {
-    EtcdCodec::default().decode(collection, value).map(|object| json::parse(object.bytes()).unwrap())
+    EtcdCodec::default().decode(collection, value).map(|object| json::parse(&object.bytes()).unwrap())
 }
 
 #[test]

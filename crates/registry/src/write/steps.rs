@@ -205,7 +205,7 @@ impl Call<'_> {
         let encode = |stored: &Value| {
             let encoded = Encoded::new(schema, stored);
             // Upstream keeps built-in kinds as protobuf, which is smaller.
-            let fits = encoded.bytes().len() <= MAX_STORED_SIZE
+            let fits = encoded.size() <= MAX_STORED_SIZE
                 || !resource.is_custom() && skeg_schema::protobuf::message(schema, stored).len() <= MAX_STORED_SIZE;
             fits.then_some(encoded)
         };

@@ -27,7 +27,10 @@ impl Exchange {
         let (code, size) = (head.status.as_u16(), body.size_hint().exact().map(|size| size as usize));
         let small = size.filter(|&size| size <= CHUNK_BYTES);
         head.headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
-        head.headers.insert(AUDIT_ID, self.id.clone());
+        let mut id = self.id.clone();
+        // It never repeats, and would only push other headers out of HTTP/2's table.
+        id.set_sensitive(true);
+        head.headers.insert(AUDIT_ID, id);
 
         let mut progress = self.progress.lock();
         head.headers.extend(progress.headers.take().into_iter().flatten());

@@ -36,9 +36,9 @@ impl Output {
         let (format, size) = (self.format, items.iter().map(Object::size).sum());
         let chunks = match format {
             Format::Protobuf => self.protobuf_chunks(items, metadata).await?,
-            Format::Yaml => self.text_chunks(items, metadata, Layout::Yaml)?,
-            Format::Json if is_pretty(request) => self.text_chunks(items, metadata, Layout::Indented)?,
-            Format::Json => self.text_chunks(items, metadata, Layout::Compact)?,
+            Format::Yaml => self.text_chunks(items, size, metadata, Layout::Yaml)?,
+            Format::Json if is_pretty(request) => self.text_chunks(items, size, metadata, Layout::Indented)?,
+            Format::Json => self.text_chunks(items, size, metadata, Layout::Compact)?,
         };
         if size <= CHUNK_BYTES {
             return Ok(response::whole(request, 200, format.media_type(), joined(chunks)?));
@@ -54,7 +54,7 @@ impl Output {
         }
     }
 
-    fn text_chunks(self, items: Vec<Object>, mut metadata: Value, layout: Layout) -> Result<Chunks> {
+    fn text_chunks(self, items: Vec<Object>, size: usize, mut metadata: Value, layout: Layout) -> Result<Chunks> {
         let (custom, now) = (self.resource.is_custom(), Time::now());
         let opening = if let Shape::Table(api_version) = self.shape {
             table_opening(api_version, &metadata, Some(self.resource.rules()?.strategy))
@@ -70,8 +70,7 @@ impl Output {
             }
             [&opening[..], br#","items":["#].concat()
         };
-        let (size, (opening, closing)) =
-            (items.iter().map(Object::size).sum(), layout.frame(&opening, items.is_empty())?);
+        let (opening, closing) = layout.frame(&opening, items.is_empty())?;
         let write = move |(index, item): (usize, Object), out: &mut Vec<u8>| {
             let is_first = index == 0;
             match self.shape {

@@ -36,7 +36,7 @@ impl Backup<'_> {
             let known = embedded::inspect(folder, &mut |_, _| Ok(())).unwrap_or(0).max(self.revision);
             let first = known.max(WallTime::now().0 * 1000) + 1;
             let last = first + self.rows.len() as u64;
-            let rows = self.rows.iter().copied().map(Some).chain([None]);
+            let rows = self.rows.iter().cloned().map(Some).chain([None]);
             let mutations = (first..).zip(rows).map(|(revision, row)| Mutation { revision, replaces: None, row });
             let mutations: Vec<_> = mutations.collect();
             embedded::replace_file(folder, |file| mutations.chunks(ROWS_AT_ONCE).try_for_each(|it| file.persist(it)))?;

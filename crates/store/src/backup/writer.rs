@@ -70,11 +70,11 @@ impl<O: Stored> Store<O> {
             let mut open = writer.take()?;
             for (collection, record) in &mut records {
                 let (key, plain) = (&*record.key, record.object.bytes());
-                let sealed = match transformer.as_ref().map_or(Ok(None), |it| it.seal(&collection, key, plain)) {
+                let sealed = match transformer.as_ref().map_or(Ok(None), |it| it.seal(&collection, key, &plain)) {
                     Ok(sealed) => sealed,
                     Err(cause) => return Some(Err(io::Error::other(cause))),
                 };
-                let value = sealed.as_deref().unwrap_or(plain);
+                let value = sealed.as_deref().map_or(plain, Into::into);
                 let row = Row { collection: &collection, key, expiry: record.expiry, value };
                 if let Some(piece) = open.add(record.revision, &row) {
                     writer = Some(open);

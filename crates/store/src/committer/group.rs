@@ -89,7 +89,7 @@ impl<O: Stored> Group<O> {
                 collection: &collection.prefix,
                 key: &record.key,
                 expiry: record.expiry,
-                value: sealed.as_deref().unwrap_or_else(|| record.object.bytes()),
+                value: sealed.as_deref().map_or_else(|| record.object.bytes(), Into::into),
             }),
         });
         mutations.collect()
@@ -107,7 +107,7 @@ impl<O: Stored> Group<O> {
     }
 
     fn push(&mut self, collection: Arc<Identity>, change: Change<O>, sealed: Option<Bytes>) {
-        self.bytes += change.current.as_ref().map_or(0, |record| record.object.bytes().len());
+        self.bytes += change.current.as_ref().map_or(0, |record| record.object.size());
         self.latest.insert((collection.index, change.record().key.clone()), change.current.clone());
         self.staged.push(Staged { collection, change: Arc::new(change), sealed });
     }

@@ -1,8 +1,7 @@
 //! The simplest thing to store, and short ways to write and read it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
-
-use bytes::Bytes;
 
 use crate::{Change, Collection, Store, Stored, Write};
 
@@ -13,12 +12,12 @@ pub(crate) const PODS: &str = "/registry/pods";
 pub(crate) struct Text(pub(crate) String);
 
 impl Stored for Text {
-    fn load(_: &str, bytes: Bytes) -> Result<Self, String> {
+    fn load(_: &str, bytes: &[u8]) -> Result<Self, String> {
         String::from_utf8(bytes.into()).map(Self).map_err(|error| error.to_string())
     }
 
-    fn bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        self.0.as_bytes().into()
     }
 
     fn topic(&self) -> Option<&str> {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
 
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
@@ -23,6 +24,8 @@ const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
 /// Reads come from the store's own memory, so the cache needs to hold little more than branch pages.
 const CACHE_BYTES: usize = 2 << 20;
+
+const ROWS_AT_ONCE: usize = 128;
 
 pub(crate) struct Database(redb::Database);
 
@@ -79,15 +82,15 @@ impl Database {
         if format > FORMAT {
             return Err(OpenFailure::NewerFormat { found: format, supported: FORMAT });
         }
-        let mut head = number(REVISION_KEY)?;
-        for entry in transaction.open_table(ROWS)?.iter()? {
+        let (mut head, rows) = (number(REVISION_KEY)?, transaction.open_table(ROWS)?);
+        overlapped(rows.iter()?, |entry| {
             let (revision, bytes) = entry?;
             let revision = revision.value();
             let row = row::decode(revision, bytes.value())
                 .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")))?;
-            visit(revision, row)?;
             head = head.max(revision);
-        }
+            visit(revision, row)
+        })?;
         Ok((Self(database), head))
     }
 
@@ -117,6 +120,19 @@ impl Backend for Database {
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
         self.write(mutations).map_err(|error| format!("{DATA_FILE}: {error}"))
     }
+}
+
+/// Takes the items on another thread, while this one deals with those before.
+fn overlapped<T: Send>(
+    mut items: impl Iterator<Item = T> + Send,
+    deal_with: impl FnMut(T) -> Result<(), OpenFailure>,
+) -> Result<(), OpenFailure> {
+    std::thread::scope(|scope| {
+        let (sender, batches) = mpsc::sync_channel(2);
+        let take = move || Some(Vec::from_iter(items.by_ref().take(ROWS_AT_ONCE))).filter(|batch| !batch.is_empty());
+        scope.spawn(move || std::iter::from_fn(take).try_for_each(|batch| sender.send(batch)).is_ok());
+        batches.into_iter().flatten().try_for_each(deal_with)
+    })
 }
 
 fn damaged(cause: impl std::fmt::Display) -> OpenFailure {

@@ -20,7 +20,7 @@ pub(crate) fn encode(revision: u64, row: &Row<'_>, out: &mut Vec<u8>) {
     out.extend((row.collection.len() as u32).to_le_bytes());
     out.extend((row.key.len() as u32).to_le_bytes());
     out.extend_from_slice(row.key.as_bytes());
-    out.extend_from_slice(row.value);
+    out.extend_from_slice(&row.value);
     let (sum, content) = out.split_at_mut(CHECKSUM_SIZE);
     sum.copy_from_slice(&checksum(revision, content));
 }
@@ -35,7 +35,7 @@ pub(crate) fn decode(revision: u64, bytes: &[u8]) -> Option<Row<'_>> {
     let key = str::from_utf8(key).ok()?;
     let collection = key.get(..u32::from_le_bytes(*collection_length) as usize)?;
     let expiry = Some(u64::from_le_bytes(*expiry)).filter(|&time| time != 0).map(WallTime);
-    Some(Row { collection, key, expiry, value })
+    Some(Row { collection, key, expiry, value: value.into() })
 }
 
 #[cfg(test)]
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_row_has_the_documented_layout_and_any_change_to_it_is_noticed() {
-        let row = Row { collection: "/a", key: "/a/b", expiry: Some(WallTime(258)), value: b"xy" };
+        let row = Row { collection: "/a", key: "/a/b", expiry: Some(WallTime(258)), value: b"xy".into() };
         let mut bytes = Vec::new();
         encode(7, &row, &mut bytes);
         assert_eq!(&bytes[4..], b"\x02\x01\0\0\0\0\0\0\x02\0\0\0\x04\0\0\0/a/bxy");

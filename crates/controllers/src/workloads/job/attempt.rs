@@ -9,7 +9,7 @@ use skeg_schema::api::batch::v1::{JobSpec, PodFailurePolicyRule};
 use skeg_schema::api::core::v1::{ContainerStatus, Pod};
 
 use super::FINALIZER;
-use crate::workloads::member::{Member, has_finished};
+use crate::workloads::member::Member;
 
 pub(super) const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 pub(super) const FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
@@ -64,7 +64,7 @@ impl Attempt {
             is_tracked: entry.has_finalizer(FINALIZER),
             end,
             ended_at: ended_at(Pod::of(&tree)).map_or(0, Time::unix),
-            restarts: if has_finished(&entry) { 0 } else { restarts.sum() },
+            restarts: if entry.has_finished() { 0 } else { restarts.sum() },
             earlier_failures: (number(FAILURES).unwrap_or(0), number(IGNORED_FAILURES).unwrap_or(0)),
             member: Member::new(entry),
         }

@@ -12,7 +12,7 @@ use super::attempt::{Attempt, End, is_indexed};
 use super::outcome::Outcome;
 use crate::workloads::count;
 use crate::workloads::keeper::BURST;
-use crate::workloads::member::{has_finished, is_active};
+use crate::workloads::member::is_active;
 
 pub(super) struct Tally<'a> {
     job: Job<'a>,
@@ -89,7 +89,7 @@ impl<'a> Tally<'a> {
     }
 
     pub(super) fn terminating(&self) -> impl Iterator<Item = &'a Attempt> + use<'a> {
-        self.attempts.iter().filter(|pod| pod.member.entry.is_deleted && !has_finished(&pod.member.entry))
+        self.attempts.iter().filter(|pod| pod.member.entry.is_deleted && !pod.member.entry.has_finished())
     }
 
     /// The indexes that have ended, and those of `pods`.
