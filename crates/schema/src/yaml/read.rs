@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
-use skeg_object::json::{Document, MAX_DEPTH};
+use skeg_object::json::{self, Document, MAX_DEPTH};
 use skeg_object::{Map, Path, Str, Value};
 
 use super::scalar::resolve;
@@ -39,14 +39,25 @@ pub fn parse(text: &[u8]) -> Result<Value, Error> {
 /// As [`parse`], and reports the keys that were given more than once.
 pub fn parse_document(text: &[u8]) -> Result<Document, Error> {
     let text = str::from_utf8(text)?;
+    let mut document = as_json(text).map_or_else(|| as_yaml(text), Ok)?;
+    settle_numbers(&mut document.value);
+    Ok(document)
+}
+
+/// Most applies are JSON, whose own parser is far quicker. YAML reads only unusual characters in another way.
+fn as_json(text: &str) -> Option<Document> {
+    let is_usual = text.starts_with('{') && text.is_ascii() && !text.contains(r"\ud") && !text.contains(r"\uD");
+    is_usual.then(|| json::parse_document(text.as_bytes()).ok())?
+}
+
+fn as_yaml(text: &str) -> Result<Document, Error> {
     let mut options = Options::default();
     options.emit_comments = false;
     options.block_scalar_eof_without_line_feed = true;
     options.block_scalar_indent_at_least_one = true;
     let parser = Parser::new_from_str_with_options(text.trim_start_matches('\u{FEFF}'), options);
     let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0, duplicates: Vec::new() };
-    let mut value = reader.node(&Place::Root(&Path::default()), 0)?.map_or(Value::Null, |node| node.value);
-    settle_numbers(&mut value);
+    let value = reader.node(&Place::Root(&Path::default()), 0)?.map_or(Value::Null, |node| node.value);
     Ok(Document { value, duplicates: reader.duplicates })
 }
 
