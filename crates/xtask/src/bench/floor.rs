@@ -24,6 +24,7 @@ use tokio::process::Command;
 use tokio_rustls::TlsAcceptor;
 
 use super::clients::{CLIENTS, Clients, READING_TIME, length_of};
+use super::pods::{UPDATES, WATCHERS};
 use super::table::Rows;
 use super::usage::Processes;
 use crate::client::{Client, JSON};
@@ -31,7 +32,7 @@ use crate::process::eventually;
 use crate::server::free_ports;
 
 /// About what one of the benchmark's pods takes as JSON.
-const POD_BYTES: usize = 3600;
+const POD_BYTES: usize = 4650;
 const LIST_BYTES: usize = 10_000 * POD_BYTES;
 const APPENDS: usize = 5000;
 
@@ -54,6 +55,13 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     rows.add("floor: a reply of a pod's size", replies, &[]);
     let lists = clients.measure_lists(&format!("/{LIST_BYTES}"), JSON, LIST_BYTES).await?;
     rows.add("floor: a reply of 10,000 times that", lists, &[]);
+    let receive = clients.all.iter().cycle().take(WATCHERS).map(async |client| {
+        let length = length_of(client, &format!("/{}", UPDATES * POD_BYTES), JSON).await?;
+        ensure!(length == UPDATES * POD_BYTES, "the reply is cut short");
+        Ok(())
+    });
+    let deliveries = async { try_join_all(receive).await.map(|_| WATCHERS * UPDATES) };
+    rows.add("floor: a pod's size to each of 200 streams", clients.processes.measure(deliveries).await?, &[]);
 
     let mut file = File::create(folder.path().join("log"))?;
     let appends = async {

@@ -14,8 +14,8 @@ use super::table::Figure;
 use super::watcher::{Watcher, events};
 use crate::client::{Client, JSON, PROTOBUF};
 
-const WATCHERS: usize = 200;
-const UPDATES: usize = 1000;
+pub(super) const WATCHERS: usize = 200;
+pub(super) const UPDATES: usize = 1000;
 pub(super) const PODS: &str = "/api/v1/namespaces/bench/pods";
 const NAME_PREFIX: &str = "bench-pod-";
 
