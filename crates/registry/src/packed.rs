@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 const GOOD_RATIO: usize = 8;
 /// Even a poor model serves this many texts, so that models stay a small part of the whole.
 const LEAST_USES: usize = 32;
+/// One small text can keep its whole model in memory. And LZ4 looks back only far enough for two of this size.
+const LONGEST_TEXT: usize = 32 << 10;
 
 /// The current model of each series.
 static MODELS: Mutex<Vec<Model>> = Mutex::new(Vec::new());
@@ -36,8 +38,11 @@ impl Packed {
         Self { held: text.into(), rest: None }
     }
 
-    /// Compresses `text` from `at` on. Its model is an earlier text that also starts with `series`.
+    /// Compresses `text` from `at` on, unless it is long. Its model is an earlier text that also starts with `series`.
     pub(crate) fn new(text: &[u8], series: &[u8], at: usize) -> Self {
+        if text.len() > LONGEST_TEXT {
+            return Self::plain(text);
+        }
         let (index, model) = model_for(text, series);
         let (start, rest) = text.split_at(at);
         let compressed = compress_with_dict(rest, &model);
@@ -100,9 +105,8 @@ mod tests {
     #[test]
     fn any_text_comes_back_whole_whatever_its_model_was() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (common, mut all) = (noise(&mut random, 200_000), Vec::new());
+        let (common, mut all) = (noise(&mut random, 2 * LONGEST_TEXT), Vec::new());
         for _ in 0..200 {
-            // Some are longer than the 64 KiB that LZ4 can look back.
             let shared = random.usize(..common.len()) >> random.u32(..16);
             let own = random.usize(..300);
             let text = [b"any", &common[..shared / 2], &noise(&mut random, own), &common[shared / 2..shared]].concat();
@@ -110,9 +114,16 @@ mod tests {
             all.push((Packed::new(&text, b"any", at), text, at));
         }
         for (packed, text, at) in all {
-            assert_eq!((packed.len(), packed.start()), (text.len(), &text[..at]));
+            let start = if text.len() > LONGEST_TEXT { &text } else { &text[..at] };
+            assert_eq!((packed.len(), packed.start()), (text.len(), start));
             assert_eq!(packed.read_from(at / 2), &text[at / 2..]);
         }
+    }
+
+    #[test]
+    fn a_short_text_keeps_no_long_one_in_memory() {
+        Packed::new(&b"long".repeat(LONGEST_TEXT), b"long", 0);
+        assert_eq!(*Packed::new(b"long ago", b"long", 0).rest.unwrap().model, *b"long ago");
     }
 
     #[test]
