@@ -110,9 +110,11 @@ items:
     replicas: three
 - {apiVersion: example.com/v1, kind: Teapot, metadata: {name: pot}}
 ";
-    let folder = folder_with(&[("good.yaml", DUMP), ("odd.yaml", dump)]);
-    let output = run(folder.path(), "doctor --from good.yaml --from odd.yaml").output;
+    let other = "{apiVersion: v1, kind: Secret, metadata: {name: pin}, data: {b: not-base64}}";
+    let folder = folder_with(&[("good.yaml", DUMP), ("odd.yaml", dump), ("other.yaml", other)]);
+    let output = run(folder.path(), "doctor --from good.yaml --from odd.yaml --from other.yaml").output;
     for sentence in [
+        "The Secret pin could not be copied: other.yaml:1: it is malformed.",
         "The Secret key could not be copied: odd.yaml:4: it is malformed.",
         "The Deployment web could not be copied: odd.yaml:9: cannot unmarshal string \"three\" into spec.replicas",
         "The Teapot pot could not be copied: odd.yaml:10: no definition serves it",
