@@ -46,7 +46,8 @@ pub fn parse_document(text: &[u8]) -> Result<Document, Error> {
 
 /// Most applies are JSON, whose own parser is far quicker. YAML reads only unusual characters in another way.
 fn as_json(text: &str) -> Option<Document> {
-    let is_usual = text.starts_with('{') && text.is_ascii() && !text.contains(r"\ud") && !text.contains(r"\uD");
+    let has_unusual = || !text.is_ascii() || ["\x7f", r"\ud", r"\uD"].iter().any(|part| text.contains(part));
+    let is_usual = text.starts_with('{') && !has_unusual();
     is_usual.then(|| json::parse_document(text.as_bytes()).ok())?
 }
 

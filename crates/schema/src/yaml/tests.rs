@@ -27,15 +27,17 @@ fn yaml_is_read_as_upstream_reads_it() {
 
 #[test]
 fn json_is_read_alike_with_and_without_a_comment_that_makes_it_yaml() {
-    for text in [
+    let cases = [
         r#"{"a": [1.0, 1e3, -0, 0.5, 9223372036854775807, 18446744073709551615, 1e400]}"#,
         r#"{"a": [1.0, 1e3, -0, 0.5, 9223372036854775807, 18446744073709551615, null, "null"]}"#,
         r#"{"<<": {"a": "\u003c\/\n\""}, "b": [{"c": 1, "c": 2}]}"#,
         r#"{"a": "\ud83d\ude00"}"#,
-        "{\"a\": \"b \u{85} c\"}",
-    ] {
+    ];
+    let characters =
+        ('\0'..='\u{a0}').flat_map(|it| [format!(r#"{{"a": "b {it} c"}}"#), format!(r#"{{"a": "\{it}"}}"#)]);
+    for text in characters.chain(cases.map(String::from)) {
         let read = |text: &str| parse_document(text.as_bytes()).ok().map(|it| (it.value, it.duplicates));
-        assert_eq!(read(text), read(&format!("# YAML\n{text}")), "{text}");
+        assert_eq!(read(&text), read(&format!("# YAML\n{text}")), "{text:?}");
     }
 }
 
