@@ -1,11 +1,11 @@
 //! The tables in the data file.
 
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
+use std::{io, iter, thread};
 
 use redb::backends::InMemoryBackend;
-use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+use redb::{AccessGuard, BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::medium::Medium;
 use super::staged_file::StagedFile;
@@ -25,7 +25,10 @@ const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 /// Reads come from the store's own memory, so the cache needs to hold little more than branch pages.
 const CACHE_BYTES: usize = 2 << 20;
 
-const ROWS_AT_ONCE: usize = 128;
+/// How much is read ahead at once while the file is loaded.
+const BATCH_BYTES: usize = 512 << 10;
+
+type Entry<'a> = (AccessGuard<'a, u64>, AccessGuard<'a, &'static [u8]>);
 
 pub(crate) struct Database(redb::Database);
 
@@ -83,8 +86,7 @@ impl Database {
             return Err(OpenFailure::NewerFormat { found: format, supported: FORMAT });
         }
         let (mut head, rows) = (number(REVISION_KEY)?, transaction.open_table(ROWS)?);
-        overlapped(rows.iter()?, |entry| {
-            let (revision, bytes) = entry?;
+        read_ahead(rows.iter()?, |(revision, bytes)| {
             let revision = revision.value();
             let row = row::decode(revision, bytes.value())
                 .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")))?;
@@ -122,16 +124,26 @@ impl Backend for Database {
     }
 }
 
-/// Takes the items on another thread, while this one deals with those before.
-fn overlapped<T: Send>(
-    mut items: impl Iterator<Item = T> + Send,
-    deal_with: impl FnMut(T) -> Result<(), OpenFailure>,
+/// Reads the entries on another thread, while this one deals with those before.
+fn read_ahead<'a>(
+    mut entries: impl Iterator<Item = redb::Result<Entry<'a>>> + Send,
+    mut deal_with: impl FnMut(Entry<'a>) -> Result<(), OpenFailure>,
 ) -> Result<(), OpenFailure> {
-    std::thread::scope(|scope| {
+    let next_batch = move || {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(entry) = entries.next()
+        {
+            bytes += entry.as_ref().map_or(BATCH_BYTES, |(_, row)| row.value().len());
+            batch.push(entry);
+        }
+        (!batch.is_empty()).then_some(batch)
+    };
+    thread::scope(|scope| {
         let (sender, batches) = mpsc::sync_channel(2);
-        let take = move || Some(Vec::from_iter(items.by_ref().take(ROWS_AT_ONCE))).filter(|batch| !batch.is_empty());
-        scope.spawn(move || std::iter::from_fn(take).try_for_each(|batch| sender.send(batch)).is_ok());
-        batches.into_iter().flatten().try_for_each(deal_with)
+        let read = move || iter::from_fn(next_batch).try_for_each(|batch| sender.send(batch)).is_ok();
+        thread::Builder::new().spawn_scoped(scope, read)?;
+        batches.into_iter().flatten().try_for_each(|entry| deal_with(entry?))
     })
 }
 
