@@ -35,7 +35,7 @@ fn the_administrator_of_another_cluster_is_not_let_in() {
 }
 
 #[test]
-fn the_steps_for_a_leaked_key_shut_out_old_certificates_and_keep_tokens() {
+fn the_steps_for_a_leaked_key_shut_out_old_certificates_and_tokens_only_if_asked() {
     const TRUSTED: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
     let (mut server, accounts) = (Server::start(), "/api/v1/namespaces/default/serviceaccounts");
     let (pki, leaked) = (server.data_dir().join("pki"), server.data_dir().join("leaked"));
@@ -54,6 +54,11 @@ fn the_steps_for_a_leaked_key_shut_out_old_certificates_and_keep_tokens() {
     holds(|| server.admin().get(TRUSTED).code == 200).unwrap();
     let trusted = server.admin().get(TRUSTED).expect(200);
     assert_eq!(trusted["data"]["client-ca-file"].text(), fs::read_to_string(pki.join("ca.crt")).unwrap());
+
+    server.stop(Signal::TERM);
+    fs::remove_file(pki.join("sa.key")).unwrap();
+    server.resume();
+    assert_eq!(whoami(&server.stranger().bearing(request["status"]["token"].text())), Err(401));
 }
 
 #[test]
