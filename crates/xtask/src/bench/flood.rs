@@ -1,6 +1,7 @@
 //! One ordinary user lists all pods as fast as the server lets them, while others renew Leases.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -14,6 +15,7 @@ use super::Setting;
 use super::clients::{Clients, p99};
 use super::pods::{PODS, Pods};
 use super::table::{Figure, Rows, Target};
+use super::usage::Processes;
 use crate::client::{Client, JSON, PROTOBUF, next_chunk};
 use crate::server::{Program, Server};
 
@@ -23,6 +25,8 @@ const LISTS_AT_ONCE: usize = 400;
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const WARM_UP: Duration = Duration::from_secs(2);
 const TIME: Duration = Duration::from_secs(30);
+/// Upstream would go on until the kernel kills a process, which might be any on the machine.
+const MOST_MEBIBYTES: f64 = 12.0 * 1024.0;
 const RENEWAL_PAUSE: Duration = Duration::from_millis(20);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -39,10 +43,11 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
 
     // On a thread of their own, so that they do not wait while this one reads the lists.
     let (node, user, (report, times)) = (server.connect_later(), server.connect_later(), oneshot::channel());
+    let processes = clients.processes.clone();
     let renew_both = async move {
         let node = node.await?.acting_as("system:node:node", "system:nodes");
         let user = user.await?.acting_as("user", GROUP);
-        tokio::try_join!(renew(&node, "node"), renew(&user, "user"))
+        tokio::try_join!(renew(&node, "node", &processes), renew(&user, "user", &processes))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
@@ -50,6 +55,7 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
     let done = Cell::new(0);
     let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
     let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
+    let started = Instant::now();
     tokio::select! {
         failure = flood => drop(failure?),
         times = times => {
@@ -59,7 +65,7 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
             rows.add("flood: a user's Lease, p99", user, P99);
         }
     }
-    eprintln!("{}: flood: {} lists were finished", program.name(), done.get());
+    eprintln!("{}: flood: {} lists were finished in {:.0?}", program.name(), done.get(), started.elapsed());
     // Skeg must not spare the Leases by serving no list. Upstream may be too slow to finish one.
     ensure!(done.get() > 0 || matches!(program, Program::Upstream), "no list was finished");
     rows.add("flood: peak memory", clients.processes.peak_memory()?, &[]);
@@ -101,21 +107,24 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
 }
 
 /// The 99th percentile of the time that an update takes. One that is still waiting at the end counts with its time so far.
-async fn renew(client: &Client, name: &str) -> Result<Figure> {
+async fn renew(client: &Client, name: &str, processes: &Processes) -> Result<Figure> {
     let mut stored = client.create(LEASES, json!({"metadata": {"name": name}}).to_string()).await?;
     tokio::time::sleep(WARM_UP).await;
-    let (path, start, mut times) = (format!("{LEASES}/{name}"), Instant::now(), Vec::new());
-    while start.elapsed() < TIME {
+    let (path, mut times) = (format!("{LEASES}/{name}"), Vec::new());
+    let mut end = pin!(tokio::time::timeout(TIME, processes.outgrow(MOST_MEBIBYTES)));
+    loop {
         let mut lease: Value = serde_json::from_slice(&stored)?;
         lease["spec"]["leaseTransitions"] = (times.len() + 1).into();
         let since = Instant::now();
-        let outcome = tokio::time::timeout_at((start + TIME).into(), update(client, &path, &lease)).await;
+        let answer = tokio::select! {
+            answer = update(client, &path, &lease) => Some(answer?),
+            _ = &mut end => None,
+        };
         times.push(since.elapsed());
-        let Ok(answer) = outcome else { break };
-        stored = answer?;
+        let Some(answer) = answer else { return Ok(p99(times)) };
+        stored = answer;
         tokio::time::sleep(RENEWAL_PAUSE).await;
     }
-    Ok(p99(times))
 }
 
 /// One that is refused is tried again.

@@ -21,6 +21,7 @@ pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Figu
 }
 
 /// The ids of a server's processes.
+#[derive(Clone)]
 pub(super) struct Processes(pub(super) Vec<u32>);
 
 impl Processes {
@@ -73,6 +74,13 @@ impl Processes {
 
     pub(super) fn peak_memory(&self) -> Result<Figure> {
         self.memory("VmHWM:")
+    }
+
+    /// Waits until their peak memory is past `mebibytes`, or one of them has ended.
+    pub(super) async fn outgrow(&self, mebibytes: f64) {
+        while matches!(self.peak_memory(), Ok(Figure::Mebibytes(peak)) if peak <= mebibytes) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     fn memory(&self, field: &str) -> Result<Figure> {
