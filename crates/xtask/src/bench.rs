@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: upstream and Skeg, one after the other, under the same load.
+//! `cargo xtask bench`: Skeg and upstream, one after the other, under the same load.
 
 mod api;
 mod churn;
@@ -64,11 +64,11 @@ impl Part {
         Part::Custom,
         Part::Corpus,
         Part::Etcd,
-        Part::Flood,
         Part::Cluster,
         Part::Floor,
         Part::Overload,
         Part::Rehearsal,
+        Part::Flood,
     ];
 
     fn is_compared(self) -> bool {
@@ -159,11 +159,13 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     let mut parts = Vec::new();
     for part in &options.parts {
+        // Upstream goes second, and its flood last: a virtual machine stalls while its host takes that memory back.
+        let rows = part.measure(&candidate, &setting).await?;
         let reference = match part.is_compared() && !options.alone {
             true => Some(part.measure(&Program::Upstream, &setting).await?),
             false => None,
         };
-        parts.push((reference, part.measure(&candidate, &setting).await?));
+        parts.push((reference, rows));
     }
     let missed = table::print(&parts, candidate.name());
     ensure!(missed == 0, "{missed} targets were missed");
