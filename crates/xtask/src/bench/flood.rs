@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::Method;
@@ -38,6 +38,9 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
     let clients = Clients::connect(&server).await?;
     Pods::prepare(&clients, setting.options.pods.get()).await?.create().await?;
     allow(clients.one()).await?;
+    // Before the flood, in whose queue a create could wait to the end.
+    let lease = |name| clients.one().create(LEASES, json!({"metadata": {"name": name}}).to_string());
+    let (node_lease, user_lease) = tokio::try_join!(lease("node"), lease("user"))?;
     let flooders = clients.all[..CONNECTIONS].iter().map(|client| client.clone().acting_as("flooder", GROUP));
     let flooders = Vec::from_iter(flooders);
 
@@ -47,7 +50,7 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
     let renew_both = async move {
         let node = node.await?.acting_as("system:node:node", "system:nodes");
         let user = user.await?.acting_as("user", GROUP);
-        tokio::try_join!(renew(&node, "node", &processes), renew(&user, "user", &processes))
+        tokio::try_join!(renew(&node, node_lease, &processes), renew(&user, user_lease, &processes))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
@@ -75,7 +78,7 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
 async fn allow(admin: &Client) -> Result<()> {
     let rules = json!([
         {"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]},
-        {"verbs": ["create", "update"], "apiGroups": ["coordination.k8s.io"], "resources": ["leases"]},
+        {"verbs": ["update"], "apiGroups": ["coordination.k8s.io"], "resources": ["leases"]},
     ]);
     let subjects = [GROUP, "system:nodes"].map(|name| json!({"kind": "Group", "name": name}));
     let (role, metadata) = (json!({"kind": "ClusterRole", "name": GROUP}), json!({"name": GROUP}));
@@ -107,17 +110,17 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
 }
 
 /// The 99th percentile of the time that an update takes. One that is still waiting at the end counts with its time so far.
-async fn renew(client: &Client, name: &str, processes: &Processes) -> Result<Figure> {
-    let mut stored = client.create(LEASES, json!({"metadata": {"name": name}}).to_string()).await?;
-    tokio::time::sleep(WARM_UP).await;
-    let (path, mut times) = (format!("{LEASES}/{name}"), Vec::new());
+async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Figure> {
+    let outgrown = tokio::time::timeout(WARM_UP, processes.outgrow(MOST_MEBIBYTES)).await;
+    ensure!(outgrown.is_err(), "the server took too much memory before anything was measured");
+    let mut times = Vec::new();
     let mut end = pin!(tokio::time::timeout(TIME, processes.outgrow(MOST_MEBIBYTES)));
     loop {
         let mut lease: Value = serde_json::from_slice(&stored)?;
         lease["spec"]["leaseTransitions"] = (times.len() + 1).into();
         let since = Instant::now();
         let answer = tokio::select! {
-            answer = update(client, &path, &lease) => Some(answer?),
+            answer = update(client, &lease) => Some(answer?),
             _ = &mut end => None,
         };
         times.push(since.elapsed());
@@ -128,9 +131,10 @@ async fn renew(client: &Client, name: &str, processes: &Processes) -> Result<Fig
 }
 
 /// One that is refused is tried again.
-async fn update(client: &Client, path: &str, lease: &Value) -> Result<Bytes> {
+async fn update(client: &Client, lease: &Value) -> Result<Bytes> {
+    let path = format!("{LEASES}/{}", lease["metadata"]["name"].as_str().context("a Lease has no name")?);
     loop {
-        match client.exchange(Method::PUT, path, JSON, Some((JSON, lease.to_string().into()))).await? {
+        match client.exchange(Method::PUT, &path, JSON, Some((JSON, lease.to_string().into()))).await? {
             (200, answer) => return Ok(answer),
             (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
             (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),
