@@ -64,10 +64,12 @@ pub(crate) struct Committer<O> {
 
 impl<O: Stored> Committer<O> {
     pub(crate) fn new(shared: Arc<Shared<O>>, backend: Box<dyn Backend>, options: &Options) -> Self {
-        let mut expiries = BTreeSet::new();
-        for (index, table) in shared.state.read().tables.iter().enumerate() {
-            expiries.extend(table.records.values().filter_map(|record| expiry_of(index, record)));
-        }
+        let state = shared.state.read();
+        let tables = state.tables.iter().enumerate();
+        let expiries = tables
+            .flat_map(|(index, table)| table.records.values().filter_map(move |it| expiry_of(index, it)))
+            .collect();
+        drop(state);
         Self { shared, backend, expiries, options: options.clone() }
     }
 

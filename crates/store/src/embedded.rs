@@ -3,6 +3,7 @@
 pub(crate) mod database;
 pub(crate) mod medium;
 pub(crate) mod row;
+mod scan;
 mod staged_file;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -12,17 +13,15 @@ use std::path::{Path, PathBuf};
 
 use self::database::Database;
 use self::medium::DataFile;
+use self::scan::Visitor;
 use crate::OpenFailure;
-use crate::backend::{Backend, Mutation, Row};
+use crate::backend::{Backend, Mutation};
 
 /// The embedded store, in its folder.
 pub const DATA_FILE: &str = "store.redb";
 pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
 const ROOT: u32 = 0;
 const READ_AHEAD_BYTES: usize = 128 << 10;
-
-/// Is shown each persisted row, with its revision.
-pub(crate) type Visitor<'a> = dyn FnMut(u64, Row<'_>) -> Result<(), OpenFailure> + 'a;
 
 pub(crate) struct Embedded {
     database: Database,
@@ -68,7 +67,7 @@ impl Drop for FolderLock {
 }
 
 /// Opens the store in `folder`, or creates it. Returns it with its revision.
-pub(crate) fn open(folder: &Path, visit: &mut Visitor<'_>) -> Result<(Embedded, u64), OpenFailure> {
+pub(crate) fn open(folder: &Path, visit: impl Visitor + Sync + Copy) -> Result<(Embedded, u64), OpenFailure> {
     let lock = FolderLock::create(folder)?;
     let path = folder.join(DATA_FILE);
     if path.try_exists()? {
@@ -105,7 +104,7 @@ pub(crate) fn replace_file(
     fill: impl FnOnce(&mut Database) -> Result<(), String>,
 ) -> Result<Database, OpenFailure> {
     let write = || {
-        let (mut fresh, _) = open_file(&start_file(folder)?, &mut |_, _| Ok(()))?;
+        let (mut fresh, _) = open_file(&start_file(folder)?, |_, _| Ok(()))?;
         fill(&mut fresh).map_err(io::Error::other)?;
         finish_file(folder)?;
         Ok(fresh)
@@ -115,11 +114,11 @@ pub(crate) fn replace_file(
 }
 
 /// Reads the data file without writing to it, and returns its revision. The caller holds the lock.
-pub(crate) fn inspect(folder: &Path, visit: &mut Visitor<'_>) -> Result<u64, OpenFailure> {
+pub(crate) fn inspect(folder: &Path, visit: impl Visitor) -> Result<u64, OpenFailure> {
     Database::inspect(DataFile(File::open(folder.join(DATA_FILE))?), visit)
 }
 
-fn open_file(path: &Path, visit: &mut Visitor<'_>) -> Result<(Database, u64), OpenFailure> {
+fn open_file(path: &Path, visit: impl Visitor + Sync + Copy) -> Result<(Database, u64), OpenFailure> {
     Database::open(DataFile(File::options().read(true).write(true).open(path)?), visit)
 }
 
@@ -144,4 +143,8 @@ fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
 fn finish_file(folder: &Path) -> io::Result<()> {
     fs::rename(folder.join(UNFINISHED_FILE), folder.join(DATA_FILE))?;
     File::open(folder)?.sync_all()
+}
+
+fn damaged(cause: impl std::fmt::Display) -> OpenFailure {
+    OpenFailure::Damaged(format!("{DATA_FILE}: {cause}"))
 }

@@ -60,12 +60,12 @@ impl<O: Stored> Store<O> {
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
         let (folder, transformer) = (folder.as_ref(), options.transformer.as_deref());
         let open = || {
-            let mut contents = Contents::new(transformer);
-            let (mut backend, revision) = embedded::open(folder, &mut |revision, row| contents.add(revision, row))?;
-            if contents.has_stale {
+            let contents = Contents::new(transformer);
+            let (mut backend, revision) = embedded::open(folder, |revision, row| contents.add(revision, row))?;
+            if contents.has_stale() {
                 backend.replace(folder, |fresh| contents.copy_to(fresh, revision))?;
             }
-            Ok((contents.state, revision, backend))
+            Ok((contents.into_state(), revision, backend))
         };
         let (state, revision, backend) = open().map_err(|failure| OpenError { folder: folder.into(), failure })?;
         Ok(Self::start(state, revision, Box::new(backend), options))

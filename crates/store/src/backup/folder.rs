@@ -15,9 +15,8 @@ const ROWS_AT_ONCE: usize = 4096;
 /// Writes a backup to `out`, and nothing to the folder. [`OpenFailure::Locked`] comes before the first byte.
 pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailure> {
     let (_lock, mut writer) = (FolderLock::take(folder)?, Writer::new());
-    let revision = embedded::inspect(folder, &mut |written, row| {
-        Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?)
-    })?;
+    let revision =
+        embedded::inspect(folder, |written, row| Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?))?;
     Ok(out.write_all(&writer.finish(revision))?)
 }
 
@@ -33,7 +32,7 @@ impl Backup<'_> {
                 return Err(OpenFailure::Occupied);
             }
             // These two count if the clock has been set back.
-            let known = embedded::inspect(folder, &mut |_, _| Ok(())).unwrap_or(0).max(self.revision);
+            let known = embedded::inspect(folder, |_, _| Ok(())).unwrap_or(0).max(self.revision);
             let first = known.max(WallTime::now().0 * 1000) + 1;
             let last = first + self.rows.len() as u64;
             let rows = self.rows.iter().cloned().map(Some).chain([None]);

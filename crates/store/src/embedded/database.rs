@@ -1,15 +1,15 @@
 //! The tables in the data file.
 
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
-use std::{io, iter, thread};
 
 use redb::backends::InMemoryBackend;
-use redb::{AccessGuard, BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::medium::Medium;
+use super::scan::{Scan, Visitor};
 use super::staged_file::StagedFile;
-use super::{DATA_FILE, Visitor, row};
+use super::{DATA_FILE, damaged, row};
 use crate::OpenFailure;
 use crate::backend::{Backend, FIRST_REVISION, Mutation};
 
@@ -24,11 +24,6 @@ const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
 /// Reads come from the store's own memory, so the cache needs to hold little more than branch pages.
 const CACHE_BYTES: usize = 2 << 20;
-
-/// How much is read ahead at once while the file is loaded.
-const BATCH_BYTES: usize = 512 << 10;
-
-type Entry<'a> = (AccessGuard<'a, u64>, AccessGuard<'a, &'static [u8]>);
 
 pub(crate) struct Database(redb::Database);
 
@@ -53,28 +48,34 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
 
 impl Database {
     /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if all is well.
-    pub(crate) fn open(file: impl Medium, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
+    pub(crate) fn open(file: impl Medium, visit: impl Visitor + Sync + Copy) -> Result<(Self, u64), OpenFailure> {
         let file = StagedFile::new(file)?;
-        let opened = Self::verify(&file, visit)?;
+        let opened = Self::verify(&file, |scan| scan.on_two_threads(visit))?;
         file.release()?;
         Ok(opened)
     }
 
-    /// As [`Self::open`], but it never writes.
-    pub(crate) fn inspect(file: impl Medium, visit: &mut Visitor<'_>) -> Result<u64, OpenFailure> {
-        Self::verify(&StagedFile::new(file)?, visit).map(|(_, revision)| revision)
+    /// As [`Self::open`], but it never writes, and shows the rows in order.
+    pub(crate) fn inspect(file: impl Medium, visit: impl Visitor) -> Result<u64, OpenFailure> {
+        Self::verify(&StagedFile::new(file)?, |scan| scan.in_order(visit)).map(|(_, revision)| revision)
     }
 
-    fn verify(file: &StagedFile, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
+    fn verify(
+        file: &StagedFile,
+        read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
+    ) -> Result<(Self, u64), OpenFailure> {
         // redb would take an empty file for a new database.
         if file.len()? == 0 {
             return Err(damaged("the file is empty"));
         }
-        catch_unwind(AssertUnwindSafe(|| Self::load(file.clone(), visit)))
+        catch_unwind(AssertUnwindSafe(|| Self::load(file.clone(), read)))
             .unwrap_or_else(|_| Err(damaged("its structure is invalid")))
     }
 
-    fn load(file: StagedFile, visit: &mut Visitor<'_>) -> Result<(Self, u64), OpenFailure> {
+    fn load(
+        file: StagedFile,
+        read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
+    ) -> Result<(Self, u64), OpenFailure> {
         let mut builder = Builder::new();
         let database =
             builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create_with_backend(file)?;
@@ -85,14 +86,9 @@ impl Database {
         if format > FORMAT {
             return Err(OpenFailure::NewerFormat { found: format, supported: FORMAT });
         }
-        let (mut head, rows) = (number(REVISION_KEY)?, transaction.open_table(ROWS)?);
-        read_ahead(rows.iter()?, |(revision, bytes)| {
-            let revision = revision.value();
-            let row = row::decode(revision, bytes.value())
-                .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")))?;
-            head = head.max(revision);
-            visit(revision, row)
-        })?;
+        let rows = transaction.open_table(ROWS)?;
+        let head = number(REVISION_KEY)?.max(rows.last()?.map_or(0, |(revision, _)| revision.value()));
+        read(Scan::new(rows.iter()?))?;
         Ok((Self(database), head))
     }
 
@@ -122,33 +118,6 @@ impl Backend for Database {
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
         self.write(mutations).map_err(|error| format!("{DATA_FILE}: {error}"))
     }
-}
-
-/// Reads the entries on another thread, while this one deals with those before.
-fn read_ahead<'a>(
-    mut entries: impl Iterator<Item = redb::Result<Entry<'a>>> + Send,
-    mut deal_with: impl FnMut(Entry<'a>) -> Result<(), OpenFailure>,
-) -> Result<(), OpenFailure> {
-    let next_batch = move || {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while bytes < BATCH_BYTES
-            && let Some(entry) = entries.next()
-        {
-            bytes += entry.as_ref().map_or(BATCH_BYTES, |(_, row)| row.value().len());
-            batch.push(entry);
-        }
-        (!batch.is_empty()).then_some(batch)
-    };
-    thread::scope(|scope| {
-        let (sender, batches) = mpsc::sync_channel(2);
-        let read = move || iter::from_fn(next_batch).try_for_each(|batch| sender.send(batch)).is_ok();
-        thread::Builder::new().spawn_scoped(scope, read)?;
-        batches.into_iter().flatten().try_for_each(|entry| deal_with(entry?))
-    })
-}
-
-fn damaged(cause: impl std::fmt::Display) -> OpenFailure {
-    OpenFailure::Damaged(format!("{DATA_FILE}: {cause}"))
 }
 
 impl From<redb::Error> for OpenFailure {

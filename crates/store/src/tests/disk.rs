@@ -23,6 +23,8 @@ pub(super) enum Fault {
     ShortWrite,
     /// One sync writes only the first sector. As on Linux, the others stay in the cache, and are never written.
     FailedSync,
+    /// One read fails.
+    FailedRead,
     /// Nothing more happens.
     Dead,
 }
@@ -89,9 +91,9 @@ impl Disk {
     }
 
     pub(super) fn try_open(&self) -> Result<Store<Text>, OpenFailure> {
-        let mut contents = Contents::new(None);
-        let (database, revision) = Database::open(self.clone(), &mut |at, row| contents.add(at, row))?;
-        Ok(Store::start(contents.state, revision, Box::new(database), Options::default()))
+        let contents = Contents::new(None);
+        let (database, revision) = Database::open(self.clone(), |at, row| contents.add(at, row))?;
+        Ok(Store::start(contents.into_state(), revision, Box::new(database), Options::default()))
     }
 
     /// The disk and its cache as the next process finds them, with the fault mended.
@@ -126,7 +128,11 @@ impl StorageBackend for Disk {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        out.copy_from_slice(&self.0.lock().cached[offset as usize..][..out.len()]);
+        let mut platter = self.0.lock();
+        if matches!(platter.fault, Some((Fault::FailedRead, _))) {
+            outcome(platter.fault(Some(Fault::FailedRead)))?;
+        }
+        out.copy_from_slice(&platter.cached[offset as usize..][..out.len()]);
         Ok(())
     }
 

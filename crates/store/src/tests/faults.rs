@@ -105,6 +105,27 @@ async fn after_a_failed_write_the_store_refuses_writes_and_still_reads() {
 }
 
 #[tokio::test]
+async fn a_read_that_fails_at_a_start_is_told_as_such_and_loses_nothing() {
+    let disk = Disk::new();
+    let store = disk.open();
+    // More than redb caches, so that each pass over the file reads it.
+    for index in 0..6 {
+        put(&store, &index.to_string(), &"x".repeat(400_000)).await;
+    }
+    for passes in 0.. {
+        let disk = disk.after_kill();
+        disk.fail(Fault::FailedRead, passes);
+        match disk.try_open() {
+            Ok(restarted) => {
+                assert!(passes > 12 && disk.0.lock().fault.is_some(), "read {passes} failed unnoticed");
+                return assert!(contents(&restarted) == contents(&store));
+            }
+            Err(failure) => assert!(matches!(failure, OpenFailure::Io(_)), "read {passes}: {failure}"),
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_revision_is_not_reused_when_a_delete_was_the_last_write_before_a_crash() {
     let disk = Disk::new();
     let store = disk.open();
