@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail, ensure};
 use granit_parser::Parser;
 use itertools::Itertools;
+use memchr::{memchr_iter, memmem};
 use serde::de::IgnoredAny;
 use skeg_object::{Value, json};
 use skeg_schema::yaml;
@@ -111,9 +112,9 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
 /// Leaves one kind of line end, no marks from files that were joined, and none of the logs in `cluster-info dump`.
 fn tidied(mut text: Cow<'_, str>) -> Cow<'_, str> {
     for (odd, usual) in [("\r\n", "\n"), ("\r", "\n"), ("\n\u{feff}", "\n")] {
-        text = if text.contains(odd) { text.replace(odd, usual).into() } else { text };
+        text = if has(&text, odd) { text.replace(odd, usual).into() } else { text };
     }
-    if !text.contains(LOG_START) {
+    if !has(&text, LOG_START) {
         return text;
     }
     let mut is_log = false;
@@ -125,17 +126,22 @@ fn tidied(mut text: Cow<'_, str>) -> Cow<'_, str> {
     lines.collect_vec().join("\n").into()
 }
 
+/// Several times as quick as `contains`, which shows in a large dump.
+fn has(text: &str, part: &str) -> bool {
+    memmem::find(text.as_bytes(), part.as_bytes()).is_some()
+}
+
 pub(crate) fn split(file: &str, text: &str) -> Vec<Document> {
     let is_marker = |at: &usize| text[at + 3..].chars().next().is_none_or(char::is_whitespace);
-    let markers =
-        text.match_indices("\n---").merge(text.match_indices("\n...")).map(|(at, _)| at + 1).filter(is_marker);
+    let places_of = |marker| memmem::find_iter(text.as_bytes(), marker);
+    let markers = places_of("\n---").merge(places_of("\n...")).map(|at| at + 1).filter(is_marker);
     let pieces = [0].into_iter().chain(markers).chain([text.len()]).tuple_windows();
     let starts =
         pieces.flat_map(|(from, to)| json_ends(&text[from..to]).into_iter().map(move |end| from + end).chain([to]));
     let (bounds, mut line) = ([0].into_iter().chain(starts), 1);
     let documents = bounds.tuple_windows().map(|(from, to)| {
         let start = Place { file: file.to_owned(), line, is_rendered: false };
-        line += text[from..to].matches('\n').count();
+        line += memchr_iter(b'\n', &text.as_bytes()[from..to]).count();
         Document { start, text: text[from..to].to_owned() }
     });
     documents.collect()

@@ -36,7 +36,7 @@ pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
 
 /// Parses a user's JSON. As upstream does, it reads invalid UTF-8 as U+FFFD.
 pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
-    run(&String::from_utf8_lossy(text), MAX_DEPTH, &[])
+    run(&encoding_rs::UTF_8.decode_without_bom_handling(text).0, MAX_DEPTH, &[])
 }
 
 /// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.

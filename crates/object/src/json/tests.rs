@@ -20,6 +20,12 @@ fn nesting_is_accepted_up_to_the_limit() {
 }
 
 #[test]
+fn a_byte_that_is_not_utf_8_is_replaced_and_a_byte_order_mark_is_refused() {
+    assert_eq!(parse(b"\"caf\xe9 \xc3\xa9\"").unwrap(), "caf\u{fffd} é");
+    assert!(parse("\u{feff}{}".as_bytes()).is_err());
+}
+
+#[test]
 fn numbers_and_escapes_are_written_as_go_writes_them() {
     let value = value!([4.0, 0.5, 1e21, 1e-7, (-3), "<a\u{2028}€\"\u{1}"]);
     assert_eq!(value.to_string(), r#"[4,0.5,1e+21,1e-7,-3,"\u003ca\u2028€\"\u0001"]"#);
