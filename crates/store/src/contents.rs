@@ -23,6 +23,7 @@ impl<'a, O: Stored> Contents<'a, O> {
         Self { transformer, state: State::new().into(), has_stale: false.into() }
     }
 
+    /// The order does not matter, as a backend holds one row for each key.
     pub(crate) fn add(&self, revision: u64, row: Row<'_>) -> Result<(), OpenFailure> {
         let Row { collection, key, expiry, value } = row;
         let unreadable = |reason| OpenFailure::Unreadable { key: key.into(), reason };

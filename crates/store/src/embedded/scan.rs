@@ -19,7 +19,10 @@ pub(crate) trait Visitor: FnMut(u64, Row<'_>) -> Result<(), OpenFailure> {}
 
 impl<F: FnMut(u64, Row<'_>) -> Result<(), OpenFailure>> Visitor for F {}
 
-/// Empty after a read has failed, as a later one would fail without telling the cause.
+/// With the revision that it is at.
+type Failure = (u64, OpenFailure);
+
+/// Empty after a failure, which ends the walk for every thread.
 pub(super) struct Scan<'a>(Mutex<Option<Range<'a, u64, &'static [u8]>>>);
 
 impl<'a> Scan<'a> {
@@ -27,25 +30,36 @@ impl<'a> Scan<'a> {
         Self(Some(entries).into())
     }
 
+    pub(super) fn in_order(&self, visit: impl Visitor) -> Result<(), OpenFailure> {
+        self.show_share(visit).map_err(|(_, failure)| failure)
+    }
+
+    /// Shows each row once, in no fixed order, and tells the failure that [`Self::in_order`] would.
+    /// More threads would mostly wait, as only one can read at a time.
+    pub(super) fn on_two_threads(&self, visit: impl Visitor + Sync + Copy) -> Result<(), OpenFailure> {
+        thread::scope(|scope| {
+            let other = thread::Builder::new().spawn_scoped(scope, || self.show_share(visit))?;
+            let outcomes = [self.show_share(visit), other.join().unwrap_or_else(|cause| panic::resume_unwind(cause))];
+            let earliest = outcomes.into_iter().filter_map(Result::err).min_by_key(|(revision, _)| *revision);
+            earliest.map_or(Ok(()), |(_, failure)| Err(failure))
+        })
+    }
+
     /// Shows the rows that no other thread takes.
-    pub(super) fn in_order(&self, mut visit: impl Visitor) -> Result<(), OpenFailure> {
-        while let Some(batch) = self.next_batch()? {
+    fn show_share(&self, mut visit: impl Visitor) -> Result<(), Failure> {
+        // A read that fails comes after every row that was read.
+        while let Some(batch) = self.next_batch().map_err(|cause| (u64::MAX, cause.into()))? {
             for (revision, bytes) in batch {
                 let revision = revision.value();
                 let row = row::decode(revision, bytes.value())
-                    .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")))?;
-                visit(revision, row)?;
+                    .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")));
+                if let Err(failure) = row.and_then(|row| visit(revision, row)) {
+                    *self.0.lock() = None;
+                    return Err((revision, failure));
+                }
             }
         }
         Ok(())
-    }
-
-    /// More would mostly wait, as only one can read at a time.
-    pub(super) fn on_two_threads(&self, visit: impl Visitor + Sync + Copy) -> Result<(), OpenFailure> {
-        thread::scope(|scope| {
-            let other = thread::Builder::new().spawn_scoped(scope, || self.in_order(visit))?;
-            self.in_order(visit).and(other.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
-        })
     }
 
     fn next_batch(&self) -> redb::Result<Option<Vec<Entry<'a>>>> {

@@ -1,8 +1,11 @@
+use std::sync::Barrier;
+
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::disk::{Disk, Fault};
 use super::*;
+use crate::embedded::database::Database;
 use crate::{CommitError, OpenFailure, Unavailable};
 
 #[tokio::test]
@@ -117,11 +120,34 @@ async fn a_read_that_fails_at_a_start_is_told_as_such_and_loses_nothing() {
         disk.fail(Fault::FailedRead, passes);
         match disk.try_open() {
             Ok(restarted) => {
-                assert!(passes > 12 && disk.0.lock().fault.is_some(), "read {passes} failed unnoticed");
+                assert!(disk.0.lock().fault.is_some(), "read {passes} failed unnoticed");
+                assert!(passes > 2 * 6, "the records were not read both to verify and to load them");
                 return assert!(contents(&restarted) == contents(&store));
             }
             Err(failure) => assert!(matches!(failure, OpenFailure::Io(_)), "read {passes}: {failure}"),
         }
+    }
+}
+
+#[tokio::test]
+async fn of_two_records_that_fail_at_once_a_start_names_the_earlier() {
+    let disk = Disk::new();
+    let store = disk.open();
+    let first = store.revision() + 1;
+    // So large that a thread takes one in each turn.
+    for index in 0..8 {
+        put(&store, &index.to_string(), &"x".repeat(200_000)).await;
+    }
+    for earlier in first..store.revision() {
+        let both = Barrier::new(2);
+        let opened = Database::open(disk.after_kill(), |revision, _| {
+            if revision < earlier {
+                return Ok(());
+            }
+            both.wait();
+            Err(OpenFailure::Damaged(revision.to_string()))
+        });
+        assert!(matches!(opened, Err(OpenFailure::Damaged(at)) if at == earlier.to_string()), "at {earlier}");
     }
 }
 
