@@ -66,6 +66,7 @@ impl<O: Stored> Committer<O> {
     pub(crate) fn new(shared: Arc<Shared<O>>, backend: Box<dyn Backend>, options: &Options) -> Self {
         let state = shared.state.read();
         let tables = state.tables.iter().enumerate();
+        // Built at once, which is quicker than an insert for each.
         let expiries = tables
             .flat_map(|(index, table)| table.records.values().filter_map(move |it| expiry_of(index, it)))
             .collect();
