@@ -25,9 +25,14 @@ pub struct Audit {
 
 impl Audit {
     /// Opens the log, and adds the audit's counters to `metrics`.
-    pub fn open(policy: Policy, options: &LogOptions, metrics: &prometheus::Registry) -> std::io::Result<Self> {
+    pub fn open(
+        policy: Policy,
+        options: &LogOptions,
+        metrics: &prometheus::Registry,
+        supervisor: &skeg_supervisor::Supervisor,
+    ) -> std::io::Result<Self> {
         let levels = counter(metrics, "apiserver_audit_level_total", "Requests by their audit level", &["level"]);
-        Ok(Self { policy, log: Log::open(options, metrics)?, levels })
+        Ok(Self { policy, log: Log::open(options, metrics, supervisor)?, levels })
     }
 
     /// The event of a request, if the policy wants one. There is no user if authentication has failed.

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, SyncSender};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
+use skeg_supervisor::Supervisor;
 
 use crate::file::RotatingFile;
 use crate::{Rotation, counter};
@@ -63,12 +64,20 @@ struct Sink {
 }
 
 impl Log {
-    pub(crate) fn open(options: &LogOptions, metrics: &prometheus::Registry) -> io::Result<Self> {
+    pub(crate) fn open(
+        options: &LogOptions,
+        metrics: &prometheus::Registry,
+        supervisor: &Supervisor,
+    ) -> io::Result<Self> {
         let LogOptions { ref path, format, mode, rotation, max_event_bytes } = *options;
         let file = (path.as_os_str() != "-").then(|| RotatingFile::open(path, rotation).map(Mutex::new)).transpose()?;
         let errors = counter(metrics, "apiserver_audit_error_total", "Audit events that were lost", &["plugin"]);
         let sink = Arc::new(Sink { file, errors: errors.with_label_values(&["log"]) });
-        let batch = if let Mode::Batch { buffer } = mode { Some(sink.clone().behind_buffer(buffer)?) } else { None };
+        let batch = if let Mode::Batch { buffer } = mode {
+            Some(sink.clone().behind_buffer(buffer, supervisor)?)
+        } else {
+            None
+        };
         let plain = |name, help| counter(metrics, name, help, &[]).with_label_values::<&str>(&[]);
         let events = plain("apiserver_audit_event_total", "Audit events that were made");
         let rejections = plain("apiserver_audit_requests_rejected_total", "Requests refused as the audit log failed");
@@ -100,17 +109,22 @@ impl Log {
 }
 
 impl Sink {
-    fn behind_buffer(self: Arc<Self>, size: usize) -> io::Result<SyncSender<Job>> {
+    fn behind_buffer(self: Arc<Self>, size: usize, supervisor: &Supervisor) -> io::Result<SyncSender<Job>> {
         let (sender, jobs) = mpsc::sync_channel(size);
-        std::thread::Builder::new().name("audit".to_owned()).spawn(move || {
-            for job in jobs {
-                match job {
-                    Job::Write(line) => _ = self.write(&line),
-                    Job::Flush(done) => drop(done),
-                }
-            }
-        })?;
+        let mut task = supervisor.task("audit-writer");
+        let run = move || while task.attempt_blocking(|| self.work_off(&jobs)).is_none() {};
+        std::thread::Builder::new().name("audit".to_owned()).spawn(run)?;
         Ok(sender)
+    }
+
+    fn work_off(&self, jobs: &mpsc::Receiver<Job>) {
+        for job in jobs {
+            match job {
+                Job::Write(line) => _ = self.write(&line),
+                Job::Flush(done) => drop(done),
+            }
+            skeg_supervisor::checkpoint();
+        }
     }
 
     fn write(&self, line: &[u8]) -> bool {

@@ -12,6 +12,7 @@ use crate::{Entry, Identity, Key, Operation, Request, Resource, Result, Transpor
 pub struct Client {
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) identity: Arc<Identity>,
+    pub(crate) supervisor: skeg_supervisor::Supervisor,
 }
 
 impl Client {

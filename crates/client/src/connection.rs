@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use skeg_object::{Str, User, Value};
 use skeg_registry::{DeleteOptions, PatchType, Registry};
+use skeg_supervisor::Supervisor;
 
 use crate::informer::WeakInformer;
 use crate::local::Local;
@@ -56,20 +57,30 @@ pub struct Connection {
     pub(crate) transport: Arc<dyn Transport>,
     /// By group and plural.
     informers: Arc<Mutex<HashMap<(Str, Str), WeakInformer>>>,
+    supervisor: Supervisor,
 }
 
 impl Connection {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, informers: Arc::default() }
+        Self::supervised_by(Supervisor::default(), transport)
+    }
+
+    pub(crate) fn supervised_by(supervisor: Supervisor, transport: Arc<dyn Transport>) -> Self {
+        Self { transport, informers: Arc::default(), supervisor }
     }
 
     /// To the cluster in this process. Its writes are authorized and admitted like any other.
     pub fn local(registry: Arc<Registry>) -> Self {
-        Self::new(Arc::new(Local(registry)))
+        Self::supervised_by(registry.store().supervisor().clone(), Arc::new(Local(registry)))
+    }
+
+    /// What every long-lived task that uses this connection runs under.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
     }
 
     pub fn client(&self, identity: Identity) -> Client {
-        Client { transport: self.transport.clone(), identity: Arc::new(identity) }
+        Client { transport: self.transport.clone(), identity: Arc::new(identity), supervisor: self.supervisor.clone() }
     }
 
     /// The one informer of a resource. It holds objects in the version in which they are stored.

@@ -44,8 +44,18 @@ impl Election {
     /// the term. When `stop` completes, they end too, and then the lease is released.
     pub async fn run(self, mut lead: impl FnMut(&Connection, &mut JoinSet<()>), stop: impl Future<Output = ()>) {
         let mut tasks = JoinSet::new();
+        let mut election = self.connection.supervisor().task("leader-election");
+        let serve = async {
+            loop {
+                if let Some(never) = election.attempt(self.serve(&mut lead, &mut tasks)).await {
+                    break never;
+                }
+                // The panic has ended the term, if there was one.
+                tasks.shutdown().await;
+            }
+        };
         tokio::select! {
-            never = self.serve(&mut lead, &mut tasks) => match never {},
+            never = serve => match never {},
             () = stop => tasks.shutdown().await,
         }
         // A lease that cannot be released runs out.

@@ -36,8 +36,10 @@ struct Note {
 impl Recorder {
     /// `host` is empty unless the component runs on a node.
     pub fn new(client: Client, component: &str, host: &str) -> Self {
-        let (sender, notes) = mpsc::channel(BACKLOG);
-        tokio::spawn(Writer { client, component: component.into(), host: host.into() }.run(notes));
+        let (sender, mut notes) = mpsc::channel(BACKLOG);
+        let mut task = client.supervisor.task("event-writers");
+        let writer = Writer { client, component: component.into(), host: host.into() };
+        tokio::spawn(async move { while task.attempt(writer.run(&mut notes)).await.is_none() {} });
         Self(sender)
     }
 
@@ -80,7 +82,7 @@ struct Series {
 }
 
 impl Writer {
-    async fn run(self, mut notes: mpsc::Receiver<Note>) {
+    async fn run(&self, notes: &mut mpsc::Receiver<Note>) {
         let (mut histories, mut batch) = (HashMap::<(Str, &str), History>::new(), Vec::new());
         while notes.recv_many(&mut batch, BATCH).await > 0 {
             if histories.len() > MAX_SUBJECTS {

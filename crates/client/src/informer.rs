@@ -7,6 +7,7 @@ use futures_util::{Stream, StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use skeg_object::Str;
 use skeg_registry::{Collection, Object};
+use skeg_supervisor::Supervisor;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
@@ -17,7 +18,7 @@ use crate::{Change, Entry, Key};
 #[derive(Clone)]
 pub struct Informer(Arc<Shared>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct WeakInformer(Weak<Shared>);
 
 struct Shared {
@@ -55,27 +56,23 @@ impl Informer {
         Self::new(None, true, false)
     }
 
-    pub(crate) fn of(source: Collection, names_nodes: bool) -> Self {
+    pub(crate) fn of(source: Collection, names_nodes: bool, supervisor: &Supervisor) -> Self {
         let informer = Self::new(Some(source.clone()), true, names_nodes);
-        let weak = informer.downgrade();
-        // Listeners hear of a change even if nobody reads.
-        informer.driven_by(async move {
-            while let Some(seen) = weak.upgrade().map(|informer| informer.state().revision) {
-                if let Ok(mut changes) = source.watch(seen, skeg_store::Scope::default()) {
-                    drop(changes.next_batch().await);
-                }
-            }
-        })
+        informer.driven_by(supervisor, move |weak| follow(source.clone(), weak))
     }
 
     /// An informer that `task` fills, from another cluster. Its reads may lag behind that cluster.
-    pub fn fed<Task: Future<Output = ()> + Send + 'static>(task: impl FnOnce(Feed) -> Task) -> Self {
-        let informer = Self::new(None, false, true);
-        let task = task(Feed(informer.downgrade()));
-        informer.driven_by(task)
+    pub fn fed<Task: Future<Output = ()> + Send + 'static>(task: impl Fn(Feed) -> Task + Send + 'static) -> Self {
+        Self::new(None, false, true).driven_by(&Supervisor::default(), move |weak| task(Feed(weak)))
     }
 
-    fn driven_by(self, task: impl Future<Output = ()> + Send + 'static) -> Self {
+    fn driven_by<Task: Future<Output = ()> + Send + 'static>(
+        self,
+        supervisor: &Supervisor,
+        start: impl Fn(WeakInformer) -> Task + Send + 'static,
+    ) -> Self {
+        let weak = self.downgrade();
+        let task = supervisor.keep("informers", move || start(weak.clone()));
         self.0.task.get_or_init(|| tokio::spawn(task).abort_handle());
         self
     }
@@ -148,6 +145,15 @@ impl Informer {
             receiver.poll_recv(context)
         });
         existing.chain(later).filter_map(|[old, new]| std::future::ready(Change::new(old, new)))
+    }
+}
+
+/// Lets listeners hear of a change even if nobody reads.
+async fn follow(source: Collection, informer: WeakInformer) {
+    while let Some(seen) = informer.upgrade().map(|informer| informer.state().revision) {
+        if let Ok(mut changes) = source.watch(seen, skeg_store::Scope::default()) {
+            drop(changes.next_batch().await);
+        }
     }
 }
 

@@ -94,7 +94,7 @@ impl Transport for Local {
         let versions = self.0.catalog().versions(resource.group(), &resource.plural);
         versions.first().map_or_else(Informer::empty, |found| {
             let names_nodes = found.rules().is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
-            Informer::of(found.collection().clone(), names_nodes)
+            Informer::of(found.collection().clone(), names_nodes, self.0.store().supervisor())
         })
     }
 

@@ -160,11 +160,13 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
     }
 
     /// `keys` sees each existing object as an addition, then every change. It may read any informer.
+    /// If it panics, so does the controller: only a fresh start finds the keys that were missed.
     pub fn watch_with(mut self, informer: &Informer, mut keys: impl FnMut(&Change) -> Vec<K> + Send + 'a) -> Self {
         let queue = self.queue.clone();
         let trigger = informer.changes().map(move |change| {
-            let keys = std::panic::catch_unwind(AssertUnwindSafe(|| keys(&change)));
-            keys.unwrap_or_default().into_iter().for_each(|key| queue.add(key));
+            for key in keys(&change) {
+                queue.add(key);
+            }
         });
         self.triggers.push(trigger.boxed());
         self.informers.push(informer.clone());
@@ -191,7 +193,10 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
                 () = wakeup.notified() => {}
                 () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
                 Some((key, outcome)) = working.next() => {
-                    let outcome = outcome.unwrap_or_else(|_| Err(Status::internal("the reconcile panicked")));
+                    let outcome = outcome.unwrap_or_else(|panic| {
+                        skeg_supervisor::report_caught(&*panic);
+                        Err(Status::internal("the reconcile panicked"))
+                    });
                     let failures = state.lock().finish(key.clone(), outcome.as_ref().ok().copied());
                     outcome.err().into_iter().for_each(|error| report(self.name, &key, &error, failures));
                 }

@@ -72,7 +72,9 @@ impl Companions {
         }
         if let Some(profile) = self.scheduler {
             running.add("kube-scheduler", user("system:kube-scheduler"), move |connection, tasks| {
-                tasks.spawn(skeg_scheduler::run(connection.clone(), profile));
+                let supervisor = connection.supervisor();
+                let connection = connection.clone();
+                tasks.spawn(supervisor.keep("scheduler", move || skeg_scheduler::run(connection.clone(), profile)));
             })?;
         }
         Ok(running)

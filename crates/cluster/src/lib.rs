@@ -2,6 +2,7 @@
 
 mod accounts;
 mod aggregation;
+mod background;
 mod bootstrap;
 mod companions;
 mod config;
@@ -41,10 +42,11 @@ pub use skeg_scheduler::Profile as SchedulerProfile;
 pub use skeg_server::{Connections, Limits, VERSION};
 pub use skeg_store::Endpoint;
 use tokio::sync::oneshot;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinHandle;
 
 pub use self::accounts::Accounts;
 pub use self::aggregation::Aggregation;
+use self::background::Background;
 pub use self::companions::Companions;
 pub use self::config::Config;
 pub use self::copy::{Copied, Fault, LeftOut};
@@ -69,7 +71,7 @@ pub struct Cluster {
     audit: Option<Arc<audit::Audit>>,
     stop: oneshot::Sender<()>,
     server: JoinHandle<()>,
-    background: JoinSet<()>,
+    background: Background,
     companions: companions::Running,
 }
 
@@ -85,8 +87,11 @@ impl Cluster {
         copy::check(config)?;
         let found = wiring::Found::read(config)?;
         let (listener, addresses) = config.serving.listen()?;
-        let options =
-            skeg_store::Options { transformer: Some(found.production.encryption.clone()), ..Default::default() };
+        let options = skeg_store::Options {
+            transformer: Some(found.production.encryption.clone()),
+            supervisor: found.production.supervisor.clone(),
+            ..Default::default()
+        };
         let audit = found.production.audit.clone();
         let (store, _lock) = storage::open(config, options).await?;
 
@@ -102,19 +107,24 @@ impl Cluster {
         let published = || trust.repair(&registry);
         bootstrap::seed(&registry, &network, published).await.map_err(StartError::Bootstrap)?;
 
-        let mut background = JoinSet::new();
-        background.spawn(skeg_resources::definitions::run(registry.clone()));
-        background.spawn(skeg_resources::flow_control::run(registry.clone()));
-        background.spawn(trust.keep(registry.clone()));
+        let mut background = Background::new(&registry);
+        background.spawn("custom-resource-definitions", skeg_resources::definitions::run);
+        background.spawn("flow-control-defaults", skeg_resources::flow_control::run);
+        let authenticator = server.authenticator.clone();
+        background.spawn("cluster-authentication-trust", move |registry| {
+            PublishedTrust(authenticator.clone()).keep(registry)
+        });
         if store.is_shared() {
-            background.spawn(skeg_resources::services::free_leaks(registry.clone()));
+            background.spawn("service-allocation-repair", skeg_resources::services::free_leaks);
         }
         let presence = Presence::announce(&registry, &network).await;
-        background.spawn(bootstrap::keep(registry.clone(), network));
+        background.spawn("default-objects", move |registry| bootstrap::keep(registry, network.clone()));
         let connection = Connection::local(registry.clone());
         // A copy could only find every aggregated API down, and so keeps what its source had found.
         if config.copied.is_none() {
-            background.spawn(server.aggregator.clone().run(connection.clone()));
+            let aggregator = server.aggregator.clone();
+            let connection = connection.clone();
+            background.spawn("api-services", move |_| aggregator.clone().run(connection.clone()));
         }
         let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await?;
         let (stop, stopped) = oneshot::channel();

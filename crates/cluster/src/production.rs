@@ -8,6 +8,7 @@ use skeg_auth::FileError;
 use skeg_encryption::Encryption;
 use skeg_registry::Families;
 use skeg_server::Limits;
+use skeg_supervisor::Supervisor;
 
 use crate::StartError;
 
@@ -21,6 +22,7 @@ pub struct Production {
 
 pub(crate) struct Found {
     pub metrics: Families,
+    pub supervisor: Supervisor,
     pub audit: Option<Arc<Audit>>,
     pub encryption: Arc<Encryption>,
 }
@@ -34,11 +36,12 @@ impl Found {
             tracing::warn!("nothing is audited without both --audit-policy-file and --audit-log-path");
         }
         let metrics = Families::default();
+        let supervisor = Supervisor::default();
         let audit = policy.zip(config.audit_log.as_ref()).map(|(policy, log)| {
             let refusal = |error| StartError::flag("--audit-log-path", FileError::new(&log.path, error));
-            Audit::open(policy, log, &metrics.0).map(Arc::new).map_err(refusal)
+            Audit::open(policy, log, &metrics.0, &supervisor).map(Arc::new).map_err(refusal)
         });
-        Ok(Self { audit: audit.transpose()?, metrics, encryption: Arc::new(encryption) })
+        Ok(Self { audit: audit.transpose()?, metrics, supervisor, encryption: Arc::new(encryption) })
     }
 }
 

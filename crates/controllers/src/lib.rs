@@ -140,7 +140,10 @@ impl Selection {
     /// Each controller is a task, and runs until that is dropped.
     pub fn start(&self, connection: &Connection, settings: &Arc<Settings>, tasks: &mut JoinSet<()>) {
         for &([name, _], account, run) in self.0.iter().map(|&index| &CONTROLLERS[index]) {
-            tasks.spawn(run(Context::new(name, account, connection, settings.clone())));
+            let supervisor = connection.supervisor();
+            let connection = connection.clone();
+            let settings = settings.clone();
+            tasks.spawn(supervisor.keep(name, move || run(Context::new(name, account, &connection, settings.clone()))));
         }
     }
 }

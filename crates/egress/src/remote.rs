@@ -120,7 +120,9 @@ impl Transport for Remote {
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
-        Informer::fed(|feed| watch::follow(self.clone(), resource.clone(), feed))
+        let remote = self.clone();
+        let resource = resource.clone();
+        Informer::fed(move |feed| watch::follow(remote.clone(), resource.clone(), feed))
     }
 
     async fn served(&self) -> Result<Vec<Served>> {

@@ -5,7 +5,7 @@ mod queue;
 mod writes;
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use skeg_object::{Str, User, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1 as core;
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
 use self::queue::Queue;
@@ -72,7 +72,9 @@ pub async fn run(connection: Connection, profile: Profile) {
     loop {
         // The snapshot shows what a task has written before that task's pod gives up its promises.
         let finished: Vec<_> = std::iter::from_fn(|| scheduler.writing.try_join_next()).collect();
-        finished.into_iter().flatten().flatten().for_each(|outcome| scheduler.finish(outcome));
+        for writes in finished {
+            scheduler.join(writes);
+        }
         informers.iter().for_each(|(_, informer)| informer.catch_up());
         while let Some(Some((resource, change))) = tokio::task::unconstrained(changes.next()).now_or_never() {
             scheduler.hear(resource, &change);
@@ -82,9 +84,7 @@ pub async fn run(connection: Connection, profile: Profile) {
         tokio::select! {
             biased;
             () = tokio::task::yield_now(), if has_room && scheduler.queue.has_ready() => {}
-            Some(outcome) = scheduler.writing.join_next() => {
-                outcome.into_iter().flatten().for_each(|outcome| scheduler.finish(outcome));
-            }
+            Some(writes) = scheduler.writing.join_next() => scheduler.join(writes),
             Some((resource, change)) = changes.next() => scheduler.hear(resource, &change),
             () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if has_room && retry.is_some() => {}
         }
@@ -152,6 +152,15 @@ impl Scheduler {
         self.news |= (Topics::STORAGE | Topics::DEVICES).when(self.snapshot.promises.remove(key).is_some());
     }
 
+    fn join(&mut self, writes: Result<Option<(Key, Str, Outcome)>, JoinError>) {
+        match writes.map_err(JoinError::try_into_panic) {
+            Ok(Some(outcome)) => self.finish(outcome),
+            // Its pod would stay assumed for ever, so the scheduler starts afresh.
+            Err(Ok(panic)) => resume_unwind(panic),
+            Ok(None) | Err(Err(_)) => {}
+        }
+    }
+
     fn finish(&mut self, (key, uid, outcome): (Key, Str, Outcome)) {
         if !self.queue.contains(&key) || self.pods.get(&key).is_none_or(|pod| pod.uid != uid) {
             return;
@@ -177,7 +186,8 @@ impl Scheduler {
             && start.elapsed() < STINT
             && let Some(key) = self.queue.pop()
         {
-            if catch_unwind(AssertUnwindSafe(|| self.schedule(&key))).is_err() {
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.schedule(&key))) {
+                skeg_supervisor::report_caught(&*panic);
                 tracing::warn!(pod = %key, "scheduling panicked");
                 self.queue.retry(key);
             }

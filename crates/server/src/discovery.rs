@@ -17,8 +17,18 @@ use crate::{Document, Result, VERSION, output};
 
 /// `/`.
 pub(crate) fn paths(request: &Request<'_>, groups: &[Group], documents: &[Document]) -> Result<Response> {
-    let fixed =
-        ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+    let fixed = [
+        "/api",
+        "/apis",
+        "/healthz",
+        "/livez",
+        "/metrics",
+        "/metrics/slis",
+        "/openapi/v2",
+        "/openapi/v3",
+        "/readyz",
+        "/version",
+    ];
     let mut paths: Vec<_> =
         fixed.into_iter().chain(documents.iter().map(|found| found.path)).map(str::to_owned).collect();
     for group in groups {

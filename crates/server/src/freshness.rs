@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use http::Method;
-use skeg_object::Access;
+use skeg_object::{Access, Status};
 use skeg_registry::Registry;
 use skeg_registry::trace::{self, Phase};
 
@@ -30,5 +30,9 @@ pub(crate) async fn ensure(registry: &Registry, request: &Request<'_>, access: &
     let since = Instant::now();
     let outcome = registry.catch_up().await;
     trace::spent(Phase::Store, since);
-    if bears_staleness { Ok(()) } else { outcome }
+    if bears_staleness {
+        return Ok(());
+    }
+    // Nobody has been authorized yet, so etcd's own words stay in the log and at `/readyz/etcd`.
+    outcome.map_err(|_| Status::unavailable("etcd is unavailable").retry_after(1))
 }

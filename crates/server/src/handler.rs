@@ -105,6 +105,7 @@ impl Server {
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
             [""] => discovery::paths(request, &self.groups(), &self.config.documents),
             ["metrics"] => metrics::page(self, request),
+            ["metrics", "slis"] => metrics::health_page(self, request),
             ["snapshot"] => snapshot::stream(self, user).await,
             ["version"] => discovery::version(request),
             [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {

@@ -1,42 +1,99 @@
-//! `/healthz`, `/livez` and `/readyz`.
+//! `/healthz`, `/livez` and `/readyz`, and their outcomes as metrics.
 
 use std::sync::atomic::Ordering;
 
-use skeg_store::Unavailable;
+use prometheus::{GaugeVec, IntCounterVec};
+use skeg_registry::Families;
 
 use crate::Server;
 use crate::handler::Request;
 use crate::response::{self, Response};
 
-const WITHHELD: &str = "reason withheld";
+/// What `/metrics/slis` shows. They change only when a probe is asked for.
+pub(crate) struct Meters {
+    pub families: Families,
+    outcomes: GaugeVec,
+    totals: IntCounterVec,
+}
+
+struct Check {
+    name: String,
+    /// Why it fails, if it does.
+    failure: Option<String>,
+}
+
+impl Meters {
+    pub(crate) fn new() -> Self {
+        let families = Families::default();
+        Self {
+            outcomes: families.gauge("kubernetes_healthcheck{name,type} Whether a health check last passed"),
+            totals: families.counter("kubernetes_healthchecks_total{name,status,type} Health checks that were run"),
+            families,
+        }
+    }
+
+    fn record(&self, probe: &str, check: &Check) {
+        let passes = check.failure.is_none();
+        self.outcomes.with_label_values(&[check.name.as_str(), probe]).set(f64::from(passes));
+        self.totals.with_label_values(&[check.name.as_str(), if passes { "success" } else { "error" }, probe]).inc();
+    }
+}
 
 /// Answers for all of a probe's checks, or for the one that the rest of the path names.
 pub(crate) fn probe(server: &Server, request: &Request<'_>, probe: &str, rest: &[&str]) -> Response {
-    // Monitoring expects the store's check under this name, whatever the store is.
-    let store = server.registry().store().health().map_err(|error| match error {
-        Unavailable::Etcd(why) => why.to_string(),
-        _ => WITHHELD.to_owned(),
-    });
-    let mut checks = vec![("ping", Ok(())), ("etcd", store)];
+    let checks = checks_of(server, probe);
+    if rest.is_empty() {
+        return report_all(server, request, probe, &checks);
+    }
+    let name = rest.join("/");
+    match checks.into_iter().find(|check| check.name == name) {
+        None => response::no_such_page(request),
+        Some(Check { failure: None, .. }) => response::text(request, 200, "ok"),
+        // Unlike the probe as a whole, the path of one check is not open to everyone.
+        Some(Check { failure: Some(why), .. }) => {
+            response::text(request, 500, format!("internal server error: {why}\n"))
+        }
+    }
+}
+
+fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
+    let store = server.registry().store();
+    let mut checks = vec![
+        Check { name: "ping".to_owned(), failure: None },
+        // Monitoring expects the store's check under this name, whatever the store is.
+        Check { name: "etcd".to_owned(), failure: store.health().err().map(|error| error.to_string()) },
+    ];
+    // Killing the process over one task would take away the API, which is needed to remove the cause.
+    if probe != "livez" {
+        for task in store.supervisor().reports() {
+            let failure = (!task.is_healthy).then(|| "it has panicked; the log has the message".to_owned());
+            checks.push(Check { name: format!("task/{}", task.name), failure });
+        }
+    }
     if probe == "readyz" {
-        let is_leaving = server.is_leaving.load(Ordering::Relaxed);
-        checks.push(("shutdown", if is_leaving { Err(WITHHELD.to_owned()) } else { Ok(()) }));
+        let failure = server.is_leaving.load(Ordering::Relaxed).then(|| "process is shutting down".to_owned());
+        checks.push(Check { name: "shutdown".to_owned(), failure });
     }
-    if !rest.is_empty() {
-        checks.retain(|(name, _)| rest == [*name]);
-    }
-    if checks.is_empty() {
-        return response::no_such_page(request);
-    }
-    let (mut report, mut passes) = (String::new(), true);
-    for (name, outcome) in checks {
-        let excluded = request.query.all("exclude").any(|excluded| excluded == name);
-        passes &= outcome.is_ok() || excluded;
-        report += &match (excluded, outcome) {
-            (true, _) => format!("[+]{name} excluded: ok\n"),
-            (_, Ok(())) => format!("[+]{name} ok\n"),
-            (_, Err(why)) => format!("[-]{name} failed: {why}\n"),
-        };
+    checks
+}
+
+/// Anyone may ask for this, so it gives no reasons.
+fn report_all(server: &Server, request: &Request<'_>, probe: &str, checks: &[Check]) -> Response {
+    let mut report = String::new();
+    let mut passes = true;
+    for check in checks {
+        let name = &check.name;
+        if request.query.all("exclude").any(|excluded| excluded == name) {
+            report += &format!("[+]{name} excluded: ok\n");
+            continue;
+        }
+        server.health.record(probe, check);
+        if check.failure.is_some() {
+            passes = false;
+            report += &format!("[-]{name} failed: reason withheld\n");
+        } else {
+            report += &format!("[+]{name} ok\n");
+        }
     }
     match (passes, request.query.get("verbose")) {
         (true, None) => response::text(request, 200, "ok"),

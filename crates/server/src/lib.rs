@@ -71,6 +71,7 @@ struct Server {
     openapi: openapi::Documents,
     flow: flow::Flow,
     meters: Arc<metrics::RequestMeters>,
+    health: health::Meters,
     is_leaving: AtomicBool,
     stopping: watch::Receiver<bool>,
 }
@@ -85,6 +86,7 @@ pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Outp
         flow,
         meters,
         openapi: openapi::Documents::default(),
+        health: health::Meters::new(),
         is_leaving: false.into(),
         stopping,
     });

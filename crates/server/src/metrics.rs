@@ -5,6 +5,7 @@ mod process;
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec, TextEncoder};
 use skeg_object::{Access, Status, Str};
 use skeg_registry::{Families, Metrics, REQUEST_SECONDS, Registry, Resource};
@@ -143,6 +144,7 @@ impl RequestMeters {
 pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     let (registry, now) = (server.registry(), Families::default());
     report_storage(registry, &now);
+    report_tasks(registry, &now);
     server.flow.report(&now, registry);
     process::report(&now);
     let labels = "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
@@ -150,10 +152,30 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
         .with_label_values(&["", "rustc", "", "", VERSION, "", "1", "34", &discovery::platform()])
         .set(1.0);
 
-    let mut all = [&registry.metrics().families, &now].map(|families| families.0.gather()).concat();
+    render(request, [&registry.metrics().families, &now].map(|families| families.0.gather()).concat())
+}
+
+/// `/metrics/slis`.
+pub(crate) fn health_page(server: &Server, request: &Request<'_>) -> Result<Response> {
+    let now = Families::default();
+    process::report(&now);
+    let mut all = now.0.gather();
+    all.retain(|family| family.name() == "process_start_time_seconds");
+    all.extend(server.health.families.0.gather());
+    render(request, all)
+}
+
+fn render(request: &Request<'_>, mut all: Vec<MetricFamily>) -> Result<Response> {
     all.sort_by(|a, b| a.name().cmp(b.name()));
     let text = TextEncoder.encode_to_string(&all).map_err(Status::internal)?;
     Ok(response::whole(request, 200, "text/plain; version=0.0.4; charset=utf-8", text))
+}
+
+fn report_tasks(registry: &Registry, families: &Families) {
+    let panics = families.counter("skeg_task_panics_total{task} Panics in a long-lived task");
+    for task in registry.store().supervisor().reports() {
+        panics.with_label_values(&[task.name]).inc_by(task.panics);
+    }
 }
 
 fn report_storage(registry: &Registry, families: &Families) {

@@ -74,13 +74,21 @@ impl Simulator {
 
     /// Each part is a task, and runs until that is dropped.
     pub fn start(&self, tasks: &mut JoinSet<()>) {
-        tasks.spawn(nodes::report(self.clone()));
-        tasks.spawn(nodes::renew_leases(self.clone()));
-        tasks.spawn(pods::run(self.clone()));
-        tasks.spawn(volumes::keep_class(self.clone()));
-        tasks.spawn(volumes::provision(self.clone()));
-        tasks.spawn(volumes::reclaim(self.clone()));
-        tasks.spawn(balancers::run(self.clone()));
+        self.spawn(tasks, "simulated-nodes", nodes::report);
+        self.spawn(tasks, "simulated-leases", nodes::renew_leases);
+        self.spawn(tasks, "simulated-pods", pods::run);
+        self.spawn(tasks, "simulated-storage-class", volumes::keep_class);
+        self.spawn(tasks, "simulated-provisioner", volumes::provision);
+        self.spawn(tasks, "simulated-reclaimer", volumes::reclaim);
+        self.spawn(tasks, "simulated-load-balancers", balancers::run);
+    }
+
+    fn spawn<Part>(&self, tasks: &mut JoinSet<()>, name: &'static str, run: fn(Self) -> Part)
+    where
+        Part: Future<Output = ()> + Send + 'static,
+    {
+        let simulator = self.clone();
+        tasks.spawn(self.connection.supervisor().keep(name, move || run(simulator.clone())));
     }
 
     fn informer(&self, resource: &Resource) -> Informer {

@@ -77,7 +77,10 @@ impl<O: Stored> Replica<O> {
         tasks.spawn(replica.clone().follow(etcd.clone()));
         replica.link.connection().await?;
         if let Some(interval) = etcd.compaction_interval {
-            tasks.spawn(replica.clone().compact_every(interval));
+            let compactor = replica.clone();
+            tasks.spawn(
+                replica.options.supervisor.keep("etcd-compactor", move || compactor.clone().compact_every(interval)),
+            );
         }
         Ok((replica, tasks))
     }

@@ -4,6 +4,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use skeg_supervisor::Supervisor;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -25,11 +26,18 @@ pub struct Options {
     pub history_bytes: usize,
     /// Without one, values are persisted as they are.
     pub transformer: Option<Arc<dyn Transformer>>,
+    /// Restarts the store's own tasks.
+    pub supervisor: Supervisor,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { history_age: Duration::from_secs(5 * 60), history_bytes: 32 << 20, transformer: None }
+        Self {
+            history_age: Duration::from_secs(5 * 60),
+            history_bytes: 32 << 20,
+            transformer: None,
+            supervisor: Supervisor::default(),
+        }
     }
 }
 
@@ -39,7 +47,7 @@ pub struct Store<O>(Arc<Owner<O>>);
 struct Owner<O> {
     shared: Arc<Shared<O>>,
     file: Option<PathBuf>,
-    transformer: Option<Arc<dyn Transformer>>,
+    options: Options,
     engine: Engine<O>,
 }
 
@@ -73,11 +81,10 @@ impl<O: Stored> Store<O> {
 
     /// Loads every record from etcd, and follows it from then on, by tasks of the current runtime.
     pub async fn connect(etcd: Etcd, codec: Arc<dyn Codec<O>>, options: Options) -> Result<Self, Unavailable> {
-        let transformer = options.transformer.clone();
-        let (replica, tasks) = Replica::start(etcd, codec, options).await?;
+        let (replica, tasks) = Replica::start(etcd, codec, options.clone()).await?;
         let shared = replica.shared();
         let engine = Engine::Etcd { replica, runtime: Handle::current(), tasks: Mutex::new(tasks) };
-        Ok(Self(Arc::new(Owner { shared, file: None, transformer, engine })))
+        Ok(Self(Arc::new(Owner { shared, file: None, options, engine })))
     }
 
     /// An empty store that persists nothing.
@@ -92,16 +99,16 @@ impl<O: Stored> Store<O> {
         let (inbox, messages) = mpsc::channel();
         let committer = Committer::new(shared.clone(), backend, &options);
         let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages))));
-        Self(Arc::new(Owner {
-            shared,
-            file,
-            transformer: options.transformer,
-            engine: Engine::Embedded { inbox, committer },
-        }))
+        Self(Arc::new(Owner { shared, file, options, engine: Engine::Embedded { inbox, committer } }))
     }
 
     pub(crate) fn replica(&self) -> Option<&Arc<Replica<O>>> {
         if let Engine::Etcd { replica, .. } = &self.0.engine { Some(replica) } else { None }
+    }
+
+    /// The supervisor of its tasks, which is that of its whole cluster.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.0.options.supervisor
     }
 
     /// Whether other servers may write to it too.
@@ -143,7 +150,7 @@ impl<O: Stored> Store<O> {
     /// collection, a crash can leave creations made without the rest, or other writes unmade.
     pub async fn commit(&self, mut writes: Vec<Write<O>>) -> Result<Vec<Arc<Change<O>>>, CommitError> {
         // On etcd it is another encoding that is sealed.
-        let transformer = self.0.transformer.as_deref().filter(|_| !self.is_shared());
+        let transformer = self.0.options.transformer.as_deref().filter(|_| !self.is_shared());
         for (index, write) in writes.iter_mut().enumerate() {
             write.prepare(transformer).map_err(|reason| CommitError::Rejected { write: index, reason })?;
         }
@@ -161,7 +168,7 @@ impl<O: Stored> Store<O> {
     }
 
     pub(crate) fn transformer(&self) -> Option<Arc<dyn Transformer>> {
-        self.0.transformer.clone()
+        self.0.options.transformer.clone()
     }
 
     pub(crate) fn shared(&self) -> &Shared<O> {

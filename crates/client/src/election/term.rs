@@ -31,7 +31,8 @@ impl Term {
     }
 
     pub(super) fn confine(&self, connection: &Connection) -> Connection {
-        Connection::new(Arc::new(Confined { connection: connection.clone(), end: self.0.clone() }))
+        let confined = Confined { connection: connection.clone(), end: self.0.clone() };
+        Connection::supervised_by(connection.supervisor().clone(), Arc::new(confined))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A server's place among the endpoints of the `kubernetes` Service, where several share a store.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,19 +29,8 @@ impl Presence {
         let (registry, network) = (registry.clone(), network.clone());
         // A failure here comes again below.
         drop(replicas::renew(registry.store(), address).await);
-        presence.renewal.spawn(async move {
-            loop {
-                let outcome = async {
-                    replicas::renew(registry.store(), address).await?;
-                    publish(&registry, &network).await
-                };
-                // An outage of etcd has its own line in the log.
-                if let Some(error) = outcome.await.err().filter(|error| !matches!(error.code, 409 | 503)) {
-                    tracing::warn!(error = ?error.message, "cannot keep the endpoints of the API servers");
-                }
-                sleep(replicas::RENEWAL).await;
-            }
-        });
+        let renew = move || keep_renewing(registry.clone(), network.clone(), address);
+        presence.renewal.spawn(presence.registry.store().supervisor().keep("endpoint-lease", renew));
         presence
     }
 
@@ -58,6 +48,20 @@ impl Presence {
             }
         };
         timeout(WITHDRAWAL_LIMIT, leave).await.unwrap_or_default();
+    }
+}
+
+async fn keep_renewing(registry: Arc<Registry>, network: Network, address: IpAddr) {
+    loop {
+        let outcome = async {
+            replicas::renew(registry.store(), address).await?;
+            publish(&registry, &network).await
+        };
+        // An outage of etcd has its own line in the log.
+        if let Some(error) = outcome.await.err().filter(|error| !matches!(error.code, 409 | 503)) {
+            tracing::warn!(error = ?error.message, "cannot keep the endpoints of the API servers");
+        }
+        sleep(replicas::RENEWAL).await;
     }
 }
 

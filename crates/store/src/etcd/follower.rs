@@ -54,10 +54,20 @@ struct Past {
 
 impl<O: Stored> Replica<O> {
     pub(super) async fn follow(self: Arc<Self>, etcd: Etcd) {
-        let (mut past, endpoints) = (Past::default(), &etcd.endpoints);
+        let mut task = self.options.supervisor.task("etcd-follower");
+        let mut past = Past::default();
+        while task.attempt(self.follow_in_turn(&etcd, &mut past)).await.is_none() {
+            // The panic may have come halfway through a change to memory.
+            past.is_loaded = false;
+            self.link.set_down(Unavailable::etcd("this server's watch of it has panicked"));
+        }
+    }
+
+    async fn follow_in_turn(self: &Arc<Self>, etcd: &Etcd, past: &mut Past) {
+        let endpoints = &etcd.endpoints;
         for endpoint in endpoints.iter().cycle() {
             let tls = etcd.tls.as_ref().map(|current| current());
-            let Err(lost) = self.follow_member(endpoint, tls.as_deref(), &mut past).await;
+            let Err(lost) = self.follow_member(endpoint, tls.as_deref(), past).await;
             past.failures += 1;
             if past.failures <= endpoints.len() || matches!(lost, Lost::Rewound(..)) {
                 tracing::warn!("cannot use etcd at {endpoint}: {lost}");

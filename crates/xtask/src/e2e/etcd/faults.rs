@@ -28,7 +28,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let name = |what| format!("etcd: {what}");
     let mut cluster = Cluster::start(&setting.program).await?;
     report.test(&name("a server moves on from a member that is silent or dead"), cluster.fail_over()).await;
-    report.test(&name("without a quorum requests fail, /readyz says why, and both recover"), cluster.outage()).await;
+    report.test(&name("without a quorum requests and /readyz fail, and both recover"), cluster.outage()).await;
     report.test(&name("a server that has missed compacted changes ends its watches with 410"), cluster.miss()).await;
     report.test(&name("a value that cannot be read is reported, and kept"), cluster.rubbish()).await;
     drop(cluster);
@@ -94,7 +94,7 @@ impl Cluster {
             self.etcd.kill(member).await?;
         }
         let checks = async {
-            readiness(client, 500, "[-]etcd failed: ").await?;
+            readiness(client, 500, "[-]etcd failed: reason withheld").await?;
             expect(client, (Method::POST, CONFIG_MAPS), Some(named("refused")), 503, r#""retryAfterSeconds":1"#)
                 .await?;
             expect(client, (Method::GET, CONFIG_MAPS), None, 503, "etcd is unavailable").await?;
@@ -185,7 +185,8 @@ async fn alone(setting: &Setting) -> Result<()> {
     etcd.kill(0).await?;
     etcd.wipe(0)?;
     etcd.revive().await?;
-    readiness(&client, 500, "restored or replaced").await?;
+    eventually(async || expect(&client, (Method::GET, "/readyz/etcd"), None, 500, "restored or replaced").await)
+        .await?;
     expect(&client, (Method::POST, CONFIG_MAPS), Some(named("b")), 503, "restored or replaced").await
 }
 
