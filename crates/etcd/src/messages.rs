@@ -56,6 +56,8 @@ pub struct Range {
     pub limit: u64,
     #[prost(uint64, tag = 4)]
     pub revision: u64,
+    #[prost(bool, tag = 8)]
+    pub keys_only: bool,
     #[prost(bool, tag = 9)]
     pub count_only: bool,
 }

@@ -110,6 +110,11 @@ impl Catalog {
     }
 }
 
+/// What the keys of a custom resource start with.
+pub(crate) fn custom_prefix(group: &str, plural: &str) -> String {
+    format!("/registry/{group}/{plural}")
+}
+
 /// The stored objects of a built-in resource.
 ///
 /// # Panics

@@ -9,10 +9,10 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use skeg_object::{Value, json, split_api_version};
 use skeg_schema::{Schema, builtin, protobuf};
-use skeg_store::{Codec, Stored};
+use skeg_store::{Codec, Layout, Stored};
 
 use crate::Encoded;
-use crate::catalog::kept_in;
+use crate::catalog::{custom_prefix, kept_in};
 
 /// An Endpoints under the address of each live API server.
 pub const MASTER_LEASES: &str = "/registry/masterleases";
@@ -66,6 +66,14 @@ impl Codec<Encoded> for EtcdCodec {
         }
         // The group of a custom resource has a dot.
         folders.next().filter(|inner| outer.contains('.') || self.built_in.contains_key(inner))
+    }
+
+    fn layout(&self) -> Layout {
+        Layout {
+            built_in: self.built_in().collect(),
+            definitions: "/registry/apiextensions.k8s.io/customresourcedefinitions",
+            defined_by: |name| name.split_once('.').map(|(plural, group)| custom_prefix(group, plural)),
+        }
     }
 
     fn encode(&self, collection: &str, object: &Encoded) -> Result<Bytes, String> {

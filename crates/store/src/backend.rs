@@ -1,10 +1,12 @@
 //! The seam between the in-memory store and whatever makes it durable.
 
 use std::borrow::Cow;
+use std::io;
 use std::path::PathBuf;
 
 use bytes::Bytes;
 
+use crate::OpenFailure;
 use crate::record::WallTime;
 
 /// The revision of an empty store. Clients give 0 a meaning of its own.
@@ -45,8 +47,28 @@ pub(crate) struct Mutation<'a> {
 
 /// Durable storage. Dropping it releases what it holds.
 pub(crate) trait Backend: Send {
-    /// Makes all the mutations durable, or none. After an error it is not called again.
+    /// Makes all the mutations durable, or none. After an error, [`Self::reopen`] comes first.
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String>;
+
+    /// Makes durable what it has noted since its last fsync.
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Forgets what it knew, and returns the revision that is stored, if it stores any.
+    fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
+        Ok(None)
+    }
+
+    /// False if it was opened on a full disk, and so could only be read.
+    fn is_open(&self) -> bool {
+        true
+    }
+
+    /// Whether its disk has space to speak of.
+    fn has_room(&self) -> bool {
+        true
+    }
 
     fn file(&self) -> Option<PathBuf> {
         None

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-pub use self::folder::save_folder;
+pub use self::folder::{salvage_folder, save_folder};
 use crate::backend::Row;
 use crate::embedded::row;
 use crate::record::WallTime;
@@ -68,6 +68,10 @@ impl<'a> Backup<'a> {
 
     pub fn records(&self) -> usize {
         self.rows.len()
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &Row<'a>> {
+        self.rows.iter()
     }
 
     /// Each as it was at rest.

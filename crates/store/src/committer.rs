@@ -1,20 +1,24 @@
 //! The thread that makes every change: group commit, expiry and the compaction of history.
+//!
+//! After a write fails, or the thread panics, it refuses commits until it has opened the file again. The file then
+//! tells whether the group that was under way has been stored.
 
 mod group;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use skeg_supervisor::Task;
 use tokio::sync::oneshot;
 
 use self::group::Group;
 use crate::backend::Backend;
 use crate::record::WallTime;
 use crate::state::Shared;
-use crate::{Change, CommitError, Options, Record, Stored, Unavailable, Write};
+use crate::{Change, CommitError, OpenFailure, Options, Record, Stored, Unavailable, Write};
 
 /// A deadline on the wall clock is checked this often, as that clock may be set or the machine may sleep.
 const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
@@ -22,6 +26,10 @@ const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
 const CROWD: usize = 3;
 const GATHERING_STEP: Duration = Duration::from_micros(500);
 const MOST_GATHERING_STEPS: usize = 4;
+/// How long after the last commit the backend is synced once more.
+const IDLE_SYNC_DELAY: Duration = Duration::from_secs(1);
+/// Opening reads the whole file. The next try waits so many times as long as the last one took.
+const REOPEN_PATIENCE: u32 = 10;
 
 pub(crate) type Outcome<O> = Result<Vec<Arc<Change<O>>>, CommitError>;
 
@@ -60,6 +68,19 @@ pub(crate) struct Committer<O> {
     backend: Box<dyn Backend>,
     expiries: BTreeSet<Expiry>,
     options: Options,
+    waiting: VecDeque<Message<O>>,
+    is_closing: bool,
+    /// The changes that have gone to the backend and are not yet visible, each with the index of its table.
+    unpublished: Vec<(usize, Arc<Change<O>>)>,
+    /// Set while the backend cannot be used.
+    outage: Option<Outage>,
+    reopen_delay: Duration,
+    sync_at: Option<Instant>,
+}
+
+struct Outage {
+    cause: Arc<str>,
+    reopen_at: Instant,
 }
 
 impl<O: Stored> Committer<O> {
@@ -71,63 +92,86 @@ impl<O: Stored> Committer<O> {
             .flat_map(|(index, table)| table.records.values().filter_map(move |it| expiry_of(index, it)))
             .collect();
         drop(state);
-        Self { shared, backend, expiries, options: options.clone() }
+        let mut committer = Self {
+            shared,
+            backend,
+            expiries,
+            options: options.clone(),
+            waiting: VecDeque::new(),
+            is_closing: false,
+            unpublished: Vec::new(),
+            outage: None,
+            reopen_delay: options.reopen_delay,
+            sync_at: None,
+        };
+        if !committer.backend.is_open() {
+            committer.fail("the disk is full");
+        }
+        committer
     }
 
-    /// Serves commits until the store closes or fails.
-    pub(crate) fn run(mut self, inbox: &Receiver<Message<O>>) {
-        let (mut waiting, mut is_crowded) = (VecDeque::new(), false);
-        while self.shared.unavailable.get().is_none() {
-            if waiting.is_empty() {
-                waiting.extend(match inbox.recv_timeout(self.time_to_next_chore()) {
+    /// Serves commits until the store closes.
+    pub(crate) fn run(mut self, inbox: &Receiver<Message<O>>, mut task: Task) {
+        while task.attempt_blocking(|| self.serve(inbox)).is_none() {
+            self.outage = Some(Outage { cause: "the storage thread panicked".into(), reopen_at: Instant::now() });
+        }
+        *self.shared.unavailable.lock() = Some(Unavailable::Closed);
+    }
+
+    fn serve(&mut self, inbox: &Receiver<Message<O>>) {
+        let mut is_crowded = false;
+        while !self.is_closing {
+            if self.waiting.is_empty() {
+                self.waiting.extend(match inbox.recv_timeout(self.time_to_next_chore()) {
                     Ok(message) => Some(message),
                     Err(RecvTimeoutError::Timeout) => None,
                     Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
                 });
                 if is_crowded {
-                    gather(inbox, &mut waiting);
+                    gather(inbox, &mut self.waiting);
                 }
             }
-            let served = self.serve_group(std::iter::from_fn(|| waiting.pop_front()).chain(inbox.try_iter()));
-            is_crowded = served >= CROWD && self.backend.file().is_some();
-        }
-        if self.shared.unavailable.get() != Some(&Unavailable::Closed) {
-            // Reads go on, so the folder stays locked until the store is closed. Commits are dropped unanswered.
-            waiting.into_iter().chain(inbox).take_while(|message| matches!(message, Message::Commit(_))).for_each(drop);
+            self.recover();
+            match self.outage.as_ref().map(|outage| outage.cause.clone()) {
+                Some(cause) => self.refuse_waiting(&cause),
+                None => is_crowded = self.serve_group(inbox) >= CROWD && self.backend.file().is_some(),
+            }
+            if self.sync_at.take_if(|time| *time <= Instant::now()).is_some()
+                && let Err(error) = self.backend.sync()
+            {
+                self.fail(error);
+            }
         }
     }
 
     fn time_to_next_chore(&self) -> Duration {
+        let until = |time: Instant| time.saturating_duration_since(Instant::now());
+        if let Some(outage) = &self.outage {
+            return until(outage.reopen_at);
+        }
         let expiry = self.expiries.first().map(|(time, ..)| time.remaining().min(LONGEST_EXPIRY_WAIT));
         // Waiting a tenth longer lets one wake-up drop many changes.
         let longest_age = self.options.history_age.saturating_add(self.options.history_age / 10);
         let compaction = self.shared.state.read().history_start().map(|it| longest_age.saturating_sub(it.elapsed()));
-        expiry.into_iter().chain(compaction).min().unwrap_or(Duration::MAX)
+        let look_for_room = self.shared.unavailable.lock().is_some().then_some(self.options.reopen_delay);
+        let chores = [expiry, compaction, self.sync_at.map(until), look_for_room];
+        chores.into_iter().flatten().min().unwrap_or(Duration::MAX)
     }
 
     /// Commits the expiries that are due and as many messages as fit, with one fsync. Returns how many commits did.
-    fn serve_group(&mut self, messages: impl Iterator<Item = Message<O>>) -> usize {
+    fn serve_group(&mut self, inbox: &Receiver<Message<O>>) -> usize {
         let mut group = Group::new(self.shared.clone());
         let mut replies = Vec::new();
-        let mut closing = false;
-        for message in messages {
-            match message {
-                Message::Commit(Commit { writes, reply }) => replies.push((reply, group.stage(writes))),
-                Message::Close => closing = true,
-            }
-            if closing || group.is_full() {
-                break;
+        while !self.is_closing && !group.is_full() {
+            match self.waiting.pop_front().or_else(|| inbox.try_recv().ok()) {
+                Some(Message::Commit(Commit { writes, reply })) => replies.push((reply, group.stage(writes))),
+                Some(Message::Close) => self.is_closing = true,
+                None => break,
             }
         }
         group.stage_expired(&self.expiries);
 
-        let result = catch_unwind(AssertUnwindSafe(|| self.persist_and_publish(&group)));
-        let failure = result.unwrap_or_else(|_| Err("the storage thread panicked".into())).err().map(Arc::<str>::from);
-        if closing {
-            self.shared.unavailable.get_or_init(|| Unavailable::Closed);
-        } else if let Some(cause) = &failure {
-            self.shared.unavailable.get_or_init(|| Unavailable::Failed(cause.clone()));
-        }
+        let failure = self.persist_and_publish(&group).err().map(|error| self.fail(error));
         let served = replies.len();
         // A conflict is also answered only now, so that its retry reads the write that it lost to.
         for (reply, outcome) in replies {
@@ -143,18 +187,80 @@ impl<O: Stored> Committer<O> {
     fn persist_and_publish(&mut self, group: &Group<O>) -> Result<(), String> {
         let mutations = group.mutations();
         if !mutations.is_empty() {
+            self.unpublished = group.changes().map(|(table, change)| (table, change.clone())).collect();
             self.backend.persist(&mutations)?;
+            self.sync_at = self.backend.file().map(|_| Instant::now() + IDLE_SYNC_DELAY);
+            skeg_supervisor::checkpoint();
         }
+        self.publish();
+        Ok(())
+    }
 
+    fn publish(&mut self) {
         let now = Instant::now();
         self.shared.publish(&self.options, |state, woken| {
-            group.changes().for_each(|(table, change)| state.apply(table, change, now, woken));
+            for (table, change) in &self.unpublished {
+                // A panic may have left some of them visible.
+                if change.revision > state.revision {
+                    state.apply(*table, change, now, woken);
+                }
+            }
         });
-        for (table, change) in group.changes() {
+        for (table, change) in self.unpublished.drain(..) {
             if let Some(expiry) = change.previous.as_ref().and_then(|record| expiry_of(table, record)) {
                 self.expiries.remove(&expiry);
             }
             self.expiries.extend(change.current.as_ref().and_then(|record| expiry_of(table, record)));
+        }
+    }
+
+    fn refuse_waiting(&mut self, cause: &Arc<str>) {
+        for message in self.waiting.drain(..) {
+            match message {
+                Message::Commit(commit) => drop(commit.reply.send(Err(Unavailable::Failed(cause.clone()).into()))),
+                Message::Close => self.is_closing = true,
+            }
+        }
+    }
+
+    /// Begins an outage, and returns its cause.
+    fn fail(&mut self, cause: impl Display) -> Arc<str> {
+        let cause = Arc::<str>::from(cause.to_string());
+        if self.shared.unavailable.lock().replace(Unavailable::Failed(cause.clone())).is_none() {
+            tracing::error!(
+                "cannot write to the store: {cause}; reads go on, and writes resume when the disk takes them"
+            );
+        }
+        self.outage = Some(Outage { cause: cause.clone(), reopen_at: Instant::now() + self.reopen_delay });
+        self.sync_at = None;
+        cause
+    }
+
+    /// Tries to end an outage, if that is due.
+    fn recover(&mut self) {
+        let started = Instant::now();
+        if self.outage.take_if(|outage| outage.reopen_at <= started).is_some() {
+            let outcome = self.reopen();
+            self.reopen_delay = self.options.reopen_delay.max(started.elapsed() * REOPEN_PATIENCE);
+            if let Err(failure) = outcome {
+                self.fail(failure);
+            }
+        }
+        // On a disk that is still full, writes are tried, as a deletion may fit and make room. But it is not healthy.
+        let mut unavailable = self.shared.unavailable.lock();
+        if unavailable.is_some() && self.outage.is_none() && self.backend.has_room() {
+            *unavailable = None;
+            tracing::warn!("the store takes writes again");
+        }
+    }
+
+    fn reopen(&mut self) -> Result<(), OpenFailure> {
+        let visible = self.shared.state.read().revision;
+        let attempted = self.unpublished.last().map_or(visible, |(_, change)| change.revision);
+        match self.backend.reopen()?.unwrap_or(attempted) {
+            stored if stored == attempted => self.publish(),
+            stored if stored == visible => self.unpublished.clear(),
+            stored => return Err(OpenFailure::Damaged(format!("it is at revision {stored}, and not at {visible}"))),
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use self::text::{PODS, Text, pod, put, write};
-use crate::{Codec, CommitError, Etcd, Options, Store};
+use crate::{Codec, CommitError, Etcd, Layout, Options, Store};
 
 /// Where a case keeps its records. It is empty at first.
 pub enum Place {
@@ -59,6 +59,7 @@ cases! {
     commits_that_lose_a_race_leave_nothing_behind,
     a_watcher_sees_concurrent_writes_once_and_in_order,
     a_watcher_that_history_has_passed_is_gone,
+    a_write_conflicts_if_the_record_that_it_rests_on_has_changed,
     a_cancelled_commit_still_runs_whole,
     a_key_outside_its_collection_is_rejected,
     records_expire_unless_they_are_written_again,
@@ -93,5 +94,9 @@ impl Codec<Text> for Plain {
 
     fn decode(&self, collection: &str, value: &[u8]) -> Result<Text, String> {
         crate::Stored::load(collection, value)
+    }
+
+    fn layout(&self) -> Layout {
+        Layout { built_in: vec![PODS], definitions: PODS, defined_by: |_| None }
     }
 }

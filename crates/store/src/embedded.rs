@@ -1,8 +1,11 @@
 //! The embedded backend: one redb file in a locked folder. `docs/storage.md` describes the format.
 
+mod acknowledged;
 pub(crate) mod database;
 pub(crate) mod medium;
+mod pages;
 pub(crate) mod row;
+pub(crate) mod salvage;
 mod scan;
 mod staged_file;
 
@@ -13,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use self::database::Database;
 use self::medium::DataFile;
+pub use self::salvage::Loss;
 use self::scan::Visitor;
 use crate::OpenFailure;
 use crate::backend::{Backend, Mutation};
@@ -21,6 +25,8 @@ use crate::backend::{Backend, Mutation};
 pub const DATA_FILE: &str = "store.redb";
 pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
 const ROOT: u32 = 0;
+/// With less free space, a store whose write has failed stays unhealthy.
+const LEAST_ROOM: u64 = 512 << 10;
 const READ_AHEAD_BYTES: usize = 128 << 10;
 
 pub(crate) struct Embedded {
@@ -33,6 +39,24 @@ pub(crate) struct Embedded {
 impl Backend for Embedded {
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
         self.database.persist(mutations)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.database.sync()
+    }
+
+    fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
+        self.database.reopen()
+    }
+
+    fn is_open(&self) -> bool {
+        self.database.is_open()
+    }
+
+    fn has_room(&self) -> bool {
+        // A file system that cannot tell is left to fail the next write.
+        let Ok(disk) = rustix::fs::statvfs(&self.path) else { return true };
+        disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_ROOM
     }
 
     fn file(&self) -> Option<PathBuf> {
@@ -78,6 +102,8 @@ pub(crate) fn open(folder: &Path, visit: impl Visitor + Sync + Copy) -> Result<(
         finish_file(folder)?;
     }
     let (database, revision) = open_file(&path, visit)?;
+    // An interrupted restore leaves it, with the Secrets that it had got to.
+    fs::remove_file(folder.join(UNFINISHED_FILE)).unwrap_or_default();
     Ok((Embedded { database, path, _lock: lock }, revision))
 }
 

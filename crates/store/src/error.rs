@@ -22,12 +22,12 @@ pub enum SnapshotError {
     TooNew { requested: u64, current: u64 },
 }
 
-/// Why a store takes no more writes.
+/// Why a store takes no writes.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 pub enum Unavailable {
     #[error("the store is closed")]
     Closed,
-    #[error("the store refuses writes until it is restarted, because one failed: {0}")]
+    #[error("the store takes no writes for now: {0}")]
     Failed(Arc<str>),
     #[error("etcd is unavailable: {0}")]
     Etcd(Arc<str>),
@@ -65,10 +65,17 @@ pub enum CommitError {
 
 /// A data folder that cannot be used.
 #[derive(Debug, Error)]
-#[error("cannot open the data folder {folder:?}: {failure}")]
+#[error("cannot open the data folder {folder:?}: {failure}{}", advice(.failure))]
 pub struct OpenError {
     pub folder: PathBuf,
     pub failure: OpenFailure,
+}
+
+fn advice(failure: &OpenFailure) -> &'static str {
+    match failure {
+        OpenFailure::Damaged(_) => "; restore a snapshot, or save what is readable with `skeg snapshot salvage`",
+        _ => "",
+    }
 }
 
 /// What is wrong with a data folder or a backup.

@@ -23,8 +23,8 @@ pub use skeg_etcd::Endpoint;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub use self::format::Codec;
 use self::format::Format;
+pub use self::format::{Codec, Layout};
 use self::leases::Leases;
 use self::link::{Link, REQUEST_LIMIT};
 pub use self::restore::{EtcdRestore, RestoreError};

@@ -14,7 +14,10 @@ pub mod contract;
 mod embedded;
 mod error;
 mod etcd;
+#[cfg(feature = "faults")]
+mod faults;
 mod record;
+mod retention;
 mod snapshot;
 mod state;
 mod store;
@@ -24,11 +27,11 @@ mod watch;
 mod write;
 
 pub use backend::{Transformer, Unsealed};
-pub use backup::{Backup, save_folder};
+pub use backup::{Backup, salvage_folder, save_folder};
 pub use collection::Collection;
-pub use embedded::{DATA_FILE, FolderLock};
+pub use embedded::{DATA_FILE, FolderLock, Loss};
 pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable};
-pub use etcd::{Codec, Endpoint, Etcd, EtcdRestore, RestoreError};
+pub use etcd::{Codec, Endpoint, Etcd, EtcdRestore, Layout, RestoreError};
 pub use record::{Change, Record, Stored};
 pub use snapshot::{Records, Snapshot};
 pub use store::{Options, Store};

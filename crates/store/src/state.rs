@@ -1,14 +1,15 @@
 //! Everything that readers see: the records and recent history of each collection.
 
 use std::collections::{BTreeMap, HashMap, VecDeque, vec_deque};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use imbl::OrdMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use crate::retention::Retention;
 use crate::watch::{Subscription, WatchIndex};
 use crate::{Change, Gone, Options, Record, Stored, Unavailable, Unreadable};
 
@@ -22,12 +23,21 @@ pub(crate) struct Shared<O> {
     pub(crate) state: RwLock<State<O>>,
     /// Follows `State::revision`, for those who wait.
     pub(crate) head: watch::Sender<u64>,
-    pub(crate) unavailable: OnceLock<Unavailable>,
+    /// Why the embedded store is not healthy.
+    pub(crate) unavailable: Mutex<Option<Unavailable>>,
+    #[cfg(feature = "faults")]
+    pub(crate) countdown: crate::faults::Countdown,
 }
 
 impl<O: Stored> Shared<O> {
     pub(crate) fn new(state: State<O>) -> Self {
-        Self { head: watch::Sender::new(state.revision), state: RwLock::new(state), unavailable: OnceLock::new() }
+        Self {
+            head: watch::Sender::new(state.revision),
+            state: RwLock::new(state),
+            unavailable: Mutex::default(),
+            #[cfg(feature = "faults")]
+            countdown: Default::default(),
+        }
     }
 
     /// Drops old history, makes a change under the lock, and wakes the watchers that this gives work to.
@@ -90,26 +100,23 @@ impl<O> Table<O> {
     }
 }
 
-/// A change's place in the store-wide order in which history is dropped.
-struct Retained {
-    table: usize,
-    cost: usize,
-    since: Instant,
-}
-
 pub(crate) struct State<O> {
     pub(crate) revision: u64,
     pub(crate) tables: Vec<Table<O>>,
     by_prefix: HashMap<Arc<str>, usize>,
     opened_at: u64,
-    retained: VecDeque<Retained>,
-    retained_bytes: usize,
+    retention: Retention,
 }
 
 impl<O: Stored> State<O> {
     pub(crate) fn new() -> Self {
-        let (tables, by_prefix, retained) = Default::default();
-        Self { revision: 0, tables, by_prefix, opened_at: 0, retained, retained_bytes: 0 }
+        Self {
+            revision: 0,
+            tables: Vec::new(),
+            by_prefix: HashMap::new(),
+            opened_at: 0,
+            retention: Retention::default(),
+        }
     }
 
     /// Ends loading: history starts at `revision`.
@@ -156,22 +163,20 @@ impl<O: Stored> State<O> {
         table.watchers.mark(&table.identity.prefix, change, woken);
         // The current value is live, or else charged to the later change that replaced it.
         let cost = CHANGE_OVERHEAD + change.previous.as_ref().map_or(0, |record| record.object.size());
-        self.retained.push_back(Retained { table: index, cost, since: now });
-        self.retained_bytes += cost;
+        self.retention.add(index, cost, now);
         self.revision = change.revision;
     }
 
     /// When the oldest change in history was made.
     pub(crate) fn history_start(&self) -> Option<Instant> {
-        self.retained.front().map(|retained| retained.since)
+        self.retention.start()
     }
 
     /// Takes out the changes that are too old or over the budget, for the caller to free outside the lock.
     fn compact(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Vec<Arc<Change<O>>> {
         let mut dropped = Vec::new();
-        while let Some(retained) = self.retained.pop_front_if(|it| self.retained_bytes > budget || too_old(it.since)) {
-            self.retained_bytes -= retained.cost;
-            let table = &mut self.tables[retained.table];
+        while let Some(index) = self.retention.evict(&too_old, budget) {
+            let table = &mut self.tables[index];
             if let Some(change) = table.history.pop_front() {
                 table.oldest = table.oldest.max(change.revision);
                 dropped.push(change);

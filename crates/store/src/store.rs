@@ -24,6 +24,8 @@ pub struct Options {
     pub history_age: Duration,
     /// The memory that the history of all collections may hold, beside the latest group of commits.
     pub history_bytes: usize,
+    /// How soon the embedded store tries its disk again after a write has failed.
+    pub reopen_delay: Duration,
     /// Without one, values are persisted as they are.
     pub transformer: Option<Arc<dyn Transformer>>,
     /// Restarts the store's own tasks.
@@ -35,6 +37,7 @@ impl Default for Options {
         Self {
             history_age: Duration::from_secs(5 * 60),
             history_bytes: 32 << 20,
+            reopen_delay: Duration::from_secs(1),
             transformer: None,
             supervisor: Supervisor::default(),
         }
@@ -98,7 +101,8 @@ impl<O: Stored> Store<O> {
         let file = backend.file();
         let (inbox, messages) = mpsc::channel();
         let committer = Committer::new(shared.clone(), backend, &options);
-        let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages))));
+        let task = options.supervisor.task("store-committer");
+        let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages, task))));
         Self(Arc::new(Owner { shared, file, options, engine: Engine::Embedded { inbox, committer } }))
     }
 
@@ -161,10 +165,15 @@ impl<O: Stored> Store<O> {
                 return outcome.unwrap_or_else(|error| Err(CommitError::Uncertain(error.to_string().into())));
             }
         };
+        #[cfg(feature = "faults")]
+        self.0.shared.countdown.admit(writes.first().map_or("", |write| &write.key))?;
         let (reply, outcome) = oneshot::channel();
         // Once the committer has stopped, the message is dropped, and the reply with it.
         drop(inbox.send(Message::Commit(Commit { writes, reply })));
-        outcome.await.unwrap_or_else(|_| Err(self.health().err().unwrap_or(Unavailable::Closed).into()))
+        outcome.await.unwrap_or_else(|_| match self.health() {
+            Err(Unavailable::Closed) => Err(Unavailable::Closed.into()),
+            _ => Err(CommitError::Uncertain("the storage thread panicked".into())),
+        })
     }
 
     pub(crate) fn transformer(&self) -> Option<Arc<dyn Transformer>> {
@@ -184,7 +193,7 @@ impl<O: Stored> Store<O> {
     pub fn health(&self) -> Result<(), Unavailable> {
         match self.replica() {
             Some(replica) => replica.link.health(),
-            None => self.0.shared.unavailable.get().cloned().map_or(Ok(()), Err),
+            None => self.0.shared.unavailable.lock().clone().map_or(Ok(()), Err),
         }
     }
 

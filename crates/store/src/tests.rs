@@ -1,4 +1,5 @@
 mod backups;
+mod damage;
 mod disk;
 mod faults;
 mod folder;

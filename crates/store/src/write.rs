@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::state::Identity;
-use crate::{Collection, Stored, Transformer};
+use crate::{Collection, Record, Stored, Transformer};
 
 /// One conditional write in a commit. Keys are whole: they start with the collection's prefix and a slash.
 pub struct Write<O> {
@@ -15,6 +15,14 @@ pub struct Write<O> {
     pub(crate) object: Option<O>,
     pub(crate) time_to_live: Option<Duration>,
     pub(crate) sealed: Option<Bytes>,
+    pub(crate) precondition: Option<Precondition>,
+}
+
+/// Another key, which must be at a revision and is not written.
+pub(crate) struct Precondition {
+    pub(crate) collection: Arc<Identity>,
+    pub(crate) key: Arc<str>,
+    pub(crate) revision: u64,
 }
 
 impl<O: Stored> Write<O> {
@@ -38,6 +46,16 @@ impl<O: Stored> Write<O> {
         Self { time_to_live: time_to_live.into(), ..self }
     }
 
+    /// Makes the write conflict unless `record`, of `collection`, is still the latest of its key.
+    pub fn provided_unchanged(self, collection: &Collection<O>, record: &Record<O>) -> Self {
+        let precondition = Precondition {
+            collection: collection.identity.clone(),
+            key: record.key.clone(),
+            revision: record.revision,
+        };
+        Self { precondition: Some(precondition), ..self }
+    }
+
     /// `create`, `update` or `delete`.
     pub fn operation(&self) -> &'static str {
         match (self.expected, &self.object) {
@@ -48,7 +66,15 @@ impl<O: Stored> Write<O> {
     }
 
     fn new(collection: &Collection<O>, key: Arc<str>, expected: Option<u64>, object: Option<O>) -> Self {
-        Self { collection: collection.identity.clone(), key, expected, object, time_to_live: None, sealed: None }
+        Self {
+            collection: collection.identity.clone(),
+            key,
+            expected,
+            object,
+            time_to_live: None,
+            sealed: None,
+            precondition: None,
+        }
     }
 
     /// Does the work that needs no other write, so that the committer's one thread is spared it.

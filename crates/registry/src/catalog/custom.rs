@@ -142,7 +142,7 @@ impl Definitions {
             subresources: status.into_iter().chain(scale).collect(),
             storage_api_version: join_api_version(group, storage.name().get()),
             deprecation: deprecation(crd, version),
-            collection: self.store.collection(&format!("/registry/{group}/{}", names.plural().get())),
+            collection: self.store.collection(&super::custom_prefix(group, names.plural().get())),
             origin: Origin::Custom { kind: kind.clone(), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) },
         }
     }

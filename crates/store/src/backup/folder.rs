@@ -1,6 +1,8 @@
 //! Backups from and to a data folder that no store has open. Values stay sealed, so neither needs a key.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::Backup;
@@ -8,7 +10,7 @@ use super::writer::Writer;
 use crate::backend::{Backend, Mutation};
 use crate::embedded::{self, DATA_FILE, FolderLock};
 use crate::record::WallTime;
-use crate::{OpenError, OpenFailure};
+use crate::{Loss, OpenError, OpenFailure};
 
 const ROWS_AT_ONCE: usize = 4096;
 
@@ -18,6 +20,41 @@ pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailur
     let revision =
         embedded::inspect(folder, |written, row| Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?))?;
     Ok(out.write_all(&writer.finish(revision))?)
+}
+
+/// As [`save_folder`], but of a damaged file it writes what can be read, and returns what cannot.
+pub fn salvage_folder(folder: &Path, out: &mut impl Write) -> Result<Vec<Loss>, OpenFailure> {
+    let mut whole = Vec::new();
+    match save_folder(folder, &mut whole) {
+        Ok(()) => return Ok(out.write_all(&whole).map(|()| Vec::new())?),
+        Err(OpenFailure::Damaged(_) | OpenFailure::Io(_)) => drop(whole),
+        Err(failure) => return Err(failure),
+    }
+    let _lock = FolderLock::take(folder)?;
+    let file = read_past_errors(&folder.join(DATA_FILE))?;
+    let salvage = embedded::salvage::salvage(&file);
+    if salvage.rows.is_empty() {
+        return Err(OpenFailure::Damaged(format!("{DATA_FILE}: none of its records can be read")));
+    }
+    let mut writer = Writer::new();
+    for (revision, row) in salvage.rows.values() {
+        out.write_all(&writer.add(*revision, row).unwrap_or_default())?;
+    }
+    out.write_all(&writer.finish(salvage.revision))?;
+    Ok(salvage.losses)
+}
+
+/// A block that the disk cannot read is left as zeros.
+fn read_past_errors(path: &Path) -> io::Result<Vec<u8>> {
+    const BLOCK: usize = 4096;
+    let file = File::open(path)?;
+    let mut bytes = vec![0; file.metadata()?.len() as usize];
+    for (index, block) in bytes.chunks_mut(BLOCK).enumerate() {
+        if file.read_exact_at(block, (index * BLOCK) as u64).is_err() {
+            block.fill(0);
+        }
+    }
+    Ok(bytes)
 }
 
 impl Backup<'_> {

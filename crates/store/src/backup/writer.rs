@@ -56,7 +56,11 @@ impl<O: Stored> Store<O> {
     ) -> Result<impl Iterator<Item = io::Result<Bytes>> + Send + use<O>, Unreadable> {
         let state = self.shared().state.read();
         let revision = state.revision;
-        let tables = || state.tables.iter().filter(|table| !left_out.contains(&&*table.identity.prefix));
+        // In etcd, other programs may keep keys under the same prefix.
+        let owned = self.replica().map(|replica| replica.format.layout().collections_in(&state));
+        let is_saved =
+            |prefix: &str| !left_out.contains(&prefix) && owned.as_ref().is_none_or(|it| it.contains(prefix));
+        let tables = || state.tables.iter().filter(|table| is_saved(&table.identity.prefix));
         tables().try_for_each(|table| table.unreadable.keys().try_for_each(|key| table.check(key)))?;
         let tables: Vec<_> = tables().map(|it| (it.identity.prefix.clone(), it.records.clone())).collect();
         drop(state);

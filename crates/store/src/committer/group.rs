@@ -48,7 +48,10 @@ impl<O: Stored> Group<O> {
         for (index, write) in writes.into_iter().enumerate() {
             let previous = self.lookup(write.collection.index, &write.key);
             let found = previous.as_ref().map(|record| record.revision);
-            if found != write.expected {
+            let is_met = write.precondition.as_ref().is_none_or(|other| {
+                self.lookup(other.collection.index, &other.key).is_some_and(|record| record.revision == other.revision)
+            });
+            if found != write.expected || !is_met {
                 for Staged { collection, change, .. } in self.staged.drain(start..).rev() {
                     self.latest.insert((collection.index, change.record().key.clone()), change.previous.clone());
                 }

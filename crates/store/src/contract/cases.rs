@@ -215,3 +215,19 @@ pub(super) async fn values_are_sealed_at_rest(place: Place) {
     let prefix = if let Place::Etcd(etcd) = &place { &etcd.prefix } else { "/registry" };
     assert_eq!(contents(&place.open().await)[0].2, format!("plain{prefix}/pods/a"));
 }
+
+pub(super) async fn a_write_conflicts_if_the_record_that_it_rests_on_has_changed(place: Place) {
+    let store = place.open().await;
+    let pods = store.collection(PODS);
+    put(&store, "basis", "1").await;
+    let basis = pods.get(&pod("basis")).unwrap();
+    let create = |name| vec![write(&pods, &pod(name), Some("")).provided_unchanged(&pods, &basis)];
+    store.commit(create("a")).await.unwrap();
+    assert_eq!(pods.get(&basis.key).unwrap().revision, basis.revision);
+
+    // The change is on its way when the write is checked against memory.
+    let change = store.commit(vec![write(&pods, &basis.key, Some("2"))]);
+    let (changed, raced) = tokio::join!(change, store.commit(create("b")));
+    assert!(raced.is_err() || raced.unwrap()[0].revision < changed.unwrap()[0].revision);
+    assert!(matches!(store.commit(create("c")).await, Err(CommitError::Conflict { write: 0, .. })));
+}

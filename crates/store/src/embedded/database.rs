@@ -2,6 +2,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
@@ -9,27 +10,39 @@ use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBacken
 use super::medium::Medium;
 use super::scan::{Scan, Visitor};
 use super::staged_file::StagedFile;
-use super::{DATA_FILE, damaged, row};
+use super::{DATA_FILE, acknowledged, damaged, row};
 use crate::OpenFailure;
 use crate::backend::{Backend, FIRST_REVISION, Mutation};
 
 const FORMAT: u64 = 1;
 const FORMAT_KEY: &str = "format";
 /// The store's revision is the larger of this entry and the last row's.
-const REVISION_KEY: &str = "revision";
+pub(super) const REVISION_KEY: &str = "revision";
 
 pub(crate) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// Rows by revision: the writes of a group then share pages, which halves the cost of keeping them by key.
-const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
+pub(super) const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
 /// Reads come from the store's own memory, so the cache needs to hold little more than branch pages.
 const CACHE_BYTES: usize = 2 << 20;
 
-pub(crate) struct Database(redb::Database);
+pub(crate) struct Database {
+    medium: Arc<dyn Medium>,
+    /// `None` if it could not be written to when it was last opened.
+    open: Option<Open>,
+}
+
+/// redb refuses all work after one failed write, so this is then made anew.
+struct Open {
+    database: redb::Database,
+    file: StagedFile,
+    /// As it was when the file was opened.
+    revision: u64,
+}
 
 /// The bytes of a data file without records. Building them in memory saves the fsyncs of each step.
 pub(crate) fn empty_image() -> Result<Vec<u8>, OpenFailure> {
-    let file = StagedFile::new(InMemoryBackend::new())?;
+    let file = StagedFile::new(Arc::new(InMemoryBackend::new()))?;
     initialize(file.clone())?;
     let mut image = vec![0; file.len()? as usize];
     file.read(0, &mut image)?;
@@ -49,36 +62,55 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
 impl Database {
     /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if all is well.
     pub(crate) fn open(file: impl Medium, visit: impl Visitor + Sync + Copy) -> Result<(Self, u64), OpenFailure> {
-        let file = StagedFile::new(file)?;
-        let opened = Self::verify(&file, |scan| scan.on_two_threads(visit))?;
-        file.release()?;
-        Ok(opened)
+        let medium: Arc<dyn Medium> = Arc::new(file);
+        let open = Open::verify(medium.clone(), |scan| scan.on_two_threads(visit))?;
+        let revision = open.revision;
+        let is_acknowledged = acknowledged::read(&open.file)? == Some(revision);
+        let open = match open.release().map_err(io::Error::from) {
+            Ok(()) => Some(open),
+            // Its records can be served, as long as a power cut could not take them back.
+            Err(error) if is_full(&error) && (is_acknowledged || medium.sync_or_evict().is_ok()) => None,
+            Err(error) => return Err(error.into()),
+        };
+        Ok((Self { medium, open }, revision))
     }
 
     /// As [`Self::open`], but it never writes, and shows the rows in order.
     pub(crate) fn inspect(file: impl Medium, visit: impl Visitor) -> Result<u64, OpenFailure> {
-        Self::verify(&StagedFile::new(file)?, |scan| scan.in_order(visit)).map(|(_, revision)| revision)
+        Open::verify(Arc::new(file), |scan| scan.in_order(visit)).map(|open| open.revision)
     }
+}
 
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge)
+}
+
+impl Open {
+    /// The file stays as it is until [`Self::release`].
     fn verify(
-        file: &StagedFile,
+        medium: Arc<dyn Medium>,
         read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
-    ) -> Result<(Self, u64), OpenFailure> {
+    ) -> Result<Self, OpenFailure> {
+        let file = StagedFile::new(medium)?;
         // redb would take an empty file for a new database.
         if file.len()? == 0 {
             return Err(damaged("the file is empty"));
         }
-        catch_unwind(AssertUnwindSafe(|| Self::load(file.clone(), read)))
+        catch_unwind(AssertUnwindSafe(|| Self::load(file, read)))
             .unwrap_or_else(|_| Err(damaged("its structure is invalid")))
     }
 
-    fn load(
-        file: StagedFile,
-        read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
-    ) -> Result<(Self, u64), OpenFailure> {
+    fn release(&self) -> Result<(), BackendError> {
+        self.file.release()?;
+        // From now on it is visible, whether or not its writer had an answer.
+        acknowledged::write(&self.file, self.revision)
+    }
+
+    fn load(file: StagedFile, read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>) -> Result<Self, OpenFailure> {
+        let acknowledged = acknowledged::read(&file)?.unwrap_or(0);
         let mut builder = Builder::new();
         let database =
-            builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create_with_backend(file)?;
+            builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create_with_backend(file.clone())?;
         let transaction = database.begin_read()?;
         let meta = transaction.open_table(META)?;
         let number = |name| meta.get(name)?.map(|it| it.value()).ok_or_else(|| damaged(format!("it has no {name}")));
@@ -88,13 +120,16 @@ impl Database {
         }
         let rows = transaction.open_table(ROWS)?;
         let head = number(REVISION_KEY)?.max(rows.last()?.map_or(0, |(revision, _)| revision.value()));
+        if head < acknowledged {
+            return Err(damaged(format!("revision {acknowledged} was acknowledged, and only {head} can be read")));
+        }
         read(Scan::new(rows.iter()?))?;
-        Ok((Self(database), head))
+        Ok(Self { database, file, revision: head })
     }
 
     /// One transaction and one fsync. Quick repair would add a second to each, to spare a walk that `load` makes anyway.
     fn write(&self, mutations: &[Mutation<'_>]) -> Result<(), redb::Error> {
-        let transaction = self.0.begin_write()?;
+        let transaction = self.database.begin_write()?;
         let mut rows = transaction.open_table(ROWS)?;
         let mut buffer = Vec::new();
         for mutation in mutations {
@@ -116,7 +151,25 @@ impl Database {
 
 impl Backend for Database {
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
-        self.write(mutations).map_err(|error| format!("{DATA_FILE}: {error}"))
+        let open = self.open.as_ref().ok_or("the disk is full")?;
+        open.write(mutations).map_err(|error| format!("{DATA_FILE}: {error}"))?;
+        let Some(last) = mutations.last() else { return Ok(()) };
+        acknowledged::write(&open.file, last.revision).map_err(|error| format!("{DATA_FILE}: {error}"))
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(self.medium.sync_or_evict()?)
+    }
+
+    fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
+        self.open = None;
+        let open = Open::verify(self.medium.clone(), |_| Ok(()))?;
+        open.release()?;
+        Ok(Some(self.open.insert(open).revision))
+    }
+
+    fn is_open(&self) -> bool {
+        self.open.is_some()
     }
 }
 

@@ -38,6 +38,15 @@ pub(crate) fn decode(revision: u64, bytes: &[u8]) -> Option<Row<'_>> {
     Some(Row { collection, key, expiry, value: value.into() })
 }
 
+/// The key of a row that fails its checksum, if enough of it is left. Some of its characters may be wrong.
+pub(super) fn guess_key(bytes: &[u8]) -> Option<String> {
+    const LONGEST_KEY: usize = 1024;
+    let (length, rest) = bytes.get(CHECKSUM_SIZE + 12..)?.split_first_chunk()?;
+    let key = rest.get(..u32::from_le_bytes(*length) as usize)?;
+    let is_plausible = key.len() <= LONGEST_KEY && key.starts_with(b"/") && !key.contains(&b'"');
+    is_plausible.then(|| String::from_utf8_lossy(key).into_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

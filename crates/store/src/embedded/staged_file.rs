@@ -34,10 +34,10 @@ pub(super) struct StagedFile {
 }
 
 impl StagedFile {
-    pub(super) fn new(file: impl Medium) -> Result<Self, BackendError> {
+    pub(super) fn new(file: Arc<dyn Medium>) -> Result<Self, BackendError> {
         let length = file.len()?;
         let held = Held { operations: Vec::new(), real_length: length, length, is_spoilt: false };
-        Ok(Self { file: Arc::new(file), held: Arc::new(Mutex::new(Some(held))) })
+        Ok(Self { file, held: Arc::new(Mutex::new(Some(held))) })
     }
 
     /// Performs the held operations in their order, which keeps redb's crash safety, and lets later ones through.

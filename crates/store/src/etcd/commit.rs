@@ -32,6 +32,7 @@ struct Step {
     /// The revision that the key must be at: 0 for none, and that of the write once it is made.
     revision: u64,
     is_made: bool,
+    precondition: Option<Condition>,
 }
 
 impl Step {
@@ -83,8 +84,12 @@ impl<O: Stored> Replica<O> {
                 .check(&write.key)
                 .map_err(|error| CommitError::Rejected { write: index, reason: error.to_string() })?;
             let previous = table.records.get(&write.key).cloned();
+            let is_met = write.precondition.as_ref().is_none_or(|other| {
+                let record = state.tables[other.collection.index].records.get(&other.key);
+                record.is_some_and(|record| record.revision == other.revision)
+            });
             match previous.as_ref().map(|record| record.revision) {
-                found if found == write.expected => Ok(previous),
+                found if found == write.expected && is_met => Ok(previous),
                 found => Err(CommitError::Conflict { write: index, found }),
             }
         };
@@ -114,7 +119,20 @@ impl<O: Stored> Replica<O> {
                 None => Phase::Before,
                 Some(_) => Phase::After,
             };
-            steps.push(Step { phase, key, operation, revision: write.expected.unwrap_or(0), is_made: false });
+            let precondition = write.precondition.as_ref().map(|other| {
+                self.format
+                    .key(&other.collection.prefix, &other.key)
+                    .map(|key| Condition::at(key.into(), other.revision))
+            });
+            let precondition = precondition.transpose().map_err(rejected)?;
+            steps.push(Step {
+                phase,
+                key,
+                operation,
+                revision: write.expected.unwrap_or(0),
+                is_made: false,
+                precondition,
+            });
         }
         Ok(())
     }
@@ -155,7 +173,8 @@ impl<O: Stored> Replica<O> {
         let indices = |phase| Vec::from_iter((0..steps.len()).filter(|&index| steps[index].phase == phase));
         let before = indices(Phase::Before).into_iter().map(|index| vec![index]);
         for round in before.chain([indices(Phase::Deciding)]) {
-            let conditions = steps.iter().map(Step::condition).collect();
+            let preconditions = steps.iter().filter_map(|step| step.precondition.clone());
+            let conditions = steps.iter().map(Step::condition).chain(preconditions).collect();
             let operations = round.iter().map(|&index| steps[index].operation.clone()).collect();
             let Some(revision) = self.transact(&Transaction { conditions, operations }, deadline).await? else {
                 // Memory may show no conflict any more, if what was in the way has gone again.
@@ -171,6 +190,8 @@ impl<O: Stored> Replica<O> {
 
     /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome when this returns.
     async fn transact(&self, transaction: &Transaction, deadline: Instant) -> Result<Option<u64>, CommitError> {
+        #[cfg(feature = "faults")]
+        self.shared.countdown.admit(&String::from_utf8_lossy(&transaction.conditions[0].key))?;
         let uncertain = |why: Unavailable| CommitError::Uncertain(why.to_string().into());
         let reply = loop {
             let connection = timeout_at(deadline, self.link.connection()).await.map_err(|_| self.link.excuse())??;

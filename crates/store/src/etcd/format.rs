@@ -1,11 +1,13 @@
 //! Between the keys and objects in memory, and the keys and values in etcd.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Transformer, Unsealed};
+use crate::state::State;
+use crate::{Stored, Transformer, Unsealed};
 
 /// What the keys in memory start with, whatever the prefix in etcd is.
 const ROOT: &str = "/registry";
@@ -18,6 +20,31 @@ pub trait Codec<O>: Send + Sync {
     fn encode(&self, collection: &str, object: &O) -> Result<Bytes, String>;
 
     fn decode(&self, collection: &str, value: &[u8]) -> Result<O, String>;
+
+    fn layout(&self) -> Layout;
+}
+
+/// Which collections are the cluster's. Any other key under its prefix is some other program's.
+pub struct Layout {
+    /// Those that every cluster has.
+    pub built_in: Vec<&'static str>,
+    /// The one among them whose records each add another.
+    pub definitions: &'static str,
+    /// The collection that the definition of this name adds.
+    pub defined_by: fn(&str) -> Option<String>,
+}
+
+impl Layout {
+    /// The cluster's collections, if it has these keys. Only those of definitions count.
+    pub(super) fn collections<'a>(&self, keys: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+        let names = keys.filter_map(|key| key.strip_prefix(self.definitions)?.strip_prefix('/'));
+        names.filter_map(self.defined_by).chain(self.built_in.iter().map(|&prefix| prefix.to_owned())).collect()
+    }
+
+    pub(crate) fn collections_in<O: Stored>(&self, state: &State<O>) -> BTreeSet<String> {
+        let keys = state.find(self.definitions).into_iter().flat_map(|table| table.records.keys());
+        self.collections(keys.map(|key| &**key))
+    }
 }
 
 pub(crate) struct Format<O> {
@@ -31,6 +58,10 @@ impl<O> Format<O> {
     pub(crate) fn new(prefix: &str, codec: Arc<dyn Codec<O>>, transformer: Option<Arc<dyn Transformer>>) -> Self {
         let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
         Self { prefix, codec, transformer }
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.codec.layout()
     }
 
     /// The first key under the prefix, and the first after it.

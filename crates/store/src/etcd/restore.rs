@@ -1,12 +1,13 @@
-//! Putting a backup into etcd.
+//! Putting a backup into etcd. Keys that are in none of the cluster's collections are left alone.
 
 mod member;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use skeg_etcd::messages::{Delete, Put};
+use skeg_etcd::messages::{Delete, Operation, Put};
 
 use self::member::{Member, WRITES_AT_ONCE};
 use super::Etcd;
@@ -54,29 +55,48 @@ impl<O: Stored> EtcdRestore<'_, O> {
     /// Returns etcd's revision. Nothing is written until all that can be refused has been checked.
     pub async fn run(&self, backup: &Backup<'_>) -> Result<u64, RestoreError> {
         let format = Format::new(&self.etcd.prefix, self.codec.clone(), Some(self.transformer.clone()));
-        let mut puts = Vec::new();
+        let layout = format.layout();
+        let mut definitions = Vec::new();
+        let mut others = Vec::new();
         for (row, object) in backup.objects::<O>(&*self.transformer).filter(|(row, _)| format.rooted(row.key).is_some())
         {
             let unfit = |reason| OpenFailure::Unreadable { key: row.key.into(), reason };
             let (value, _) = format.encode(row.collection, row.key, &object?).map_err(unfit)?;
             let put = Put { key: format.key(row.collection, row.key).map_err(unfit)?.into(), value, lease: 0 };
+            let puts = if row.collection == layout.definitions { &mut definitions } else { &mut others };
             puts.push((put, row.expiry));
         }
 
-        let (member, (start, end)) = (Member::find(&self.etcd).await?, format.range());
+        let member = Member::find(&self.etcd).await?;
         let in_etcd = |key: &str| Bytes::from(format.rooted(key).unwrap_or_else(|| key.to_owned()));
-        let (count, current) = member.count(&start, &end).await?;
-        if count > 0 && !self.replaces {
+        let range_of = |collection: &str| ["/", "0"].map(|edge| in_etcd(&[collection, edge].concat()));
+
+        let [first, last] = range_of(layout.definitions);
+        let defined = member.keys(first, last).await?;
+        let defined: Vec<_> = defined.iter().filter_map(|key| format.locate(key)).map(|(_, key)| key).collect();
+        let owned = layout.collections(defined.iter().map(String::as_str).chain(backup.rows().map(|row| row.key)));
+        let mut occupied = BTreeSet::new();
+        let mut current = 0;
+        for collection in &owned {
+            let [first, last] = range_of(collection);
+            let (count, revision) = member.count(&first, &last).await?;
+            current = revision;
+            if count > 0 {
+                occupied.insert(collection.as_str());
+            }
+        }
+        let holds_cluster = !occupied.is_empty();
+        if holds_cluster && !self.replaces {
             return Err(OpenFailure::Occupied.into());
         }
-        let [first_server, last_server] = ["/", "0"].map(|edge| in_etcd(&[self.servers, edge].concat()));
-        if count > 0 && (member.count(&first_server, &last_server).await?.0 > 0 || member.is_busy(&start, &end).await?)
-        {
+        let (start, end) = format.range();
+        let is_owned = |key: &[u8]| format.locate(key).is_some_and(|(collection, _)| owned.contains(&collection));
+        if occupied.contains(self.servers) || (holds_cluster && member.is_busy(&start, &end, is_owned).await?) {
             return Err(RestoreError::InUse);
         }
         let unfinished = member.get(in_etcd(self.guard)).await?.and_then(|it| str::from_utf8(&it).ok()?.parse().ok());
         let seen =
-            self.seen_revision.or(unfinished).unwrap_or_else(|| match count > 0 && current >= backup.revision() {
+            self.seen_revision.or(unfinished).unwrap_or_else(|| match holds_cluster && current >= backup.revision() {
                 // It is the etcd that the clients have used.
                 true => current,
                 false => backup.revision() + ASSUMED_WRITES.0 + ASSUMED_WRITES.1 * backup.age().as_secs(),
@@ -87,19 +107,31 @@ impl<O: Stored> EtcdRestore<'_, O> {
 
         let guard = Put { key: in_etcd(self.guard), value: seen.to_string().into(), lease: 0 };
         let fill = async {
-            let (before, after) = (guard.key.clone(), [&guard.key[..], b"\0"].concat().into());
-            let clear = [Delete { key: start, range_end: before }, Delete { key: after, range_end: end }];
-            let revision = member.write(clear.map(Into::into).into_iter().chain([guard.clone().into()])).await?;
+            let revision = member.write([guard.clone().into()]).await?;
+            // Definitions go last and come first, so that a restore after an interrupted one knows every collection.
+            let mut doomed = Vec::from_iter(occupied);
+            doomed.sort_by_key(|collection| *collection == layout.definitions);
+            for collection in doomed {
+                member.write(deletions_around(range_of(collection), &guard.key)).await?;
+            }
             member.raise(revision, seen, &guard).await?;
-            stream::iter(puts)
-                .map(|(put, expiry)| member.put(put, expiry))
-                .buffer_unordered(WRITES_AT_ONCE)
-                .try_collect::<()>()
-                .await?;
+            for puts in [definitions, others] {
+                let writes = stream::iter(puts).map(|(put, expiry)| member.put(put, expiry));
+                writes.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
+            }
             // So a client that resumes a watch is told to list, and never sees its objects deleted.
             member.compact(member.write([guard.clone().into()]).await?).await?;
             member.write([Delete { key: guard.key.clone(), ..Delete::default() }.into()]).await
         };
         fill.await.map_err(RestoreError::Unfinished)
     }
+}
+
+/// What deletes a range, but for one key.
+fn deletions_around([start, end]: [Bytes; 2], spared: &Bytes) -> Vec<Operation> {
+    if !(&start..&end).contains(&spared) {
+        return vec![Delete { key: start, range_end: end }.into()];
+    }
+    let after = [&spared[..], b"\0"].concat().into();
+    vec![Delete { key: start, range_end: spared.clone() }.into(), Delete { key: after, range_end: end }.into()]
 }

@@ -90,10 +90,15 @@ impl Disk {
         self.try_open().unwrap()
     }
 
+    /// After a fault, the store stays as it is.
     pub(super) fn try_open(&self) -> Result<Store<Text>, OpenFailure> {
+        self.open_with(Options { reopen_delay: std::time::Duration::from_secs(3600), ..Options::default() })
+    }
+
+    pub(super) fn open_with(&self, options: Options) -> Result<Store<Text>, OpenFailure> {
         let contents = Contents::new(None);
         let (database, revision) = Database::open(self.clone(), |at, row| contents.add(at, row))?;
-        Ok(Store::start(contents.into_state(), revision, Box::new(database), Options::default()))
+        Ok(Store::start(contents.into_state(), revision, Box::new(database), options))
     }
 
     /// The disk and its cache as the next process finds them, with the fault mended.

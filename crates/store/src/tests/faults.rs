@@ -1,4 +1,5 @@
 use std::sync::Barrier;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -105,6 +106,69 @@ async fn after_a_failed_write_the_store_refuses_writes_and_still_reads() {
     assert!(cause.to_string().contains("No space left"), "{cause}");
     assert_eq!(store.commit(vec![write(&pods, &pod("a"), Some("3"))]).await.unwrap_err(), cause.into());
     assert_eq!(pods.get(&pod("a")).unwrap().object.0, "1");
+}
+
+fn quick_to_reopen() -> Options {
+    Options { reopen_delay: Duration::from_millis(1), ..Options::default() }
+}
+
+async fn healthy(store: &Store<Text>) {
+    while store.health().is_err() {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn writes_resume_when_a_fault_has_passed_and_memory_then_agrees_with_the_disk() {
+    let mut doubtful_writes_stored = 0;
+    for fault in [Fault::NoSpace, Fault::ShortWrite, Fault::FailedSync] {
+        for passes in 0..12 {
+            let disk = Disk::new();
+            let store = disk.open_with(quick_to_reopen()).unwrap();
+            disk.fail(fault, passes);
+            let doubtful = count_up(&store, "a", 0).await;
+            disk.0.lock().fault = None;
+            healthy(&store).await;
+
+            put(&store, "b", "").await;
+            let story = format!("{fault:?} after {passes}");
+            let records = store.collection(PODS).snapshot().count(&pod("a/"), None);
+            assert!(records == doubtful || records + 1 == doubtful, "{story}");
+            assert!(contents(&disk.after_crash(|| false).open()) == contents(&store), "{story}");
+            doubtful_writes_stored += usize::from(records == doubtful);
+        }
+    }
+    assert!(doubtful_writes_stored > 0, "no fault came after a commit had reached the disk");
+}
+
+#[tokio::test]
+async fn a_start_on_a_full_disk_serves_reads_and_takes_writes_once_there_is_room() {
+    let disk = Disk::new();
+    let killed = disk.open();
+    put(&killed, "a", "1").await;
+    let disk = disk.after_kill();
+    disk.fail(Fault::NoSpace, 0);
+    let store = disk.open_with(quick_to_reopen()).unwrap();
+    assert_eq!(contents(&store), contents(&killed));
+    let refusal = store.commit(vec![write(&store.collection(PODS), &pod("b"), Some(""))]).await.unwrap_err();
+    assert!(matches!(refusal, CommitError::Unavailable(Unavailable::Failed(_))) && store.health().is_err());
+
+    disk.0.lock().fault = None;
+    healthy(&store).await;
+    put(&store, "b", "").await;
+}
+
+#[tokio::test]
+async fn a_panic_between_the_disk_and_memory_leaves_the_two_in_agreement() {
+    let disk = Disk::new();
+    let store = disk.open();
+    store.supervisor().plant_panic("store-committer");
+    let outcome = store.commit(vec![write(&store.collection(PODS), &pod("a"), Some("1"))]).await;
+    assert!(matches!(outcome, Err(CommitError::Uncertain(_))), "{outcome:?}");
+
+    put(&store, "b", "2").await;
+    assert_eq!(contents(&store), [(pod("a"), 2, "1".into()), (pod("b"), 3, "2".into())]);
+    assert_eq!(contents(&disk.after_crash(|| false).open()), contents(&store));
 }
 
 #[tokio::test]

@@ -24,6 +24,20 @@ async fn a_stalled_watcher_is_gone_once_history_has_passed_it_and_an_idle_one_is
 }
 
 #[tokio::test]
+async fn a_busy_collection_drops_its_own_history_and_not_that_of_others() {
+    let (store, pods) = in_memory(Options { history_bytes: 8192, ..Options::default() });
+    let nodes = store.collection("/registry/nodes");
+    for value in ["1", "2", "3"] {
+        store.commit(vec![write(&nodes, "/registry/nodes/a", Some(value))]).await.unwrap();
+        for _ in 0..20 {
+            put(&store, "a", &"x".repeat(1000)).await;
+        }
+    }
+    assert!(pods.changes_since(store.revision() - 10).is_err());
+    assert_eq!(nodes.changes_since(1).unwrap().len(), 3);
+}
+
+#[tokio::test]
 async fn old_history_is_dropped_without_further_writes() {
     let (store, pods) = in_memory(Options { history_age: Duration::from_millis(10), ..Options::default() });
     let revision = put(&store, "a", "").await;

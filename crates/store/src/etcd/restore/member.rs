@@ -56,20 +56,30 @@ impl Member {
         Ok(self.call(&Range { key, ..Range::default() }).await?.kvs.pop().map(|found| found.value))
     }
 
+    pub(super) async fn keys(&self, start: Bytes, end: Bytes) -> Result<Vec<Bytes>, Unavailable> {
+        let range = Range { key: start, range_end: end, keys_only: true, ..Range::default() };
+        Ok(self.call(&range).await?.kvs.into_iter().map(|found| found.key).collect())
+    }
+
     /// How many keys a range has, and at which revision.
     pub(super) async fn count(&self, start: &Bytes, end: &Bytes) -> Result<(u64, u64), Unavailable> {
         let range = Range { key: start.clone(), range_end: end.clone(), count_only: true, ..Range::default() };
         self.call(&range).await.map(|reply| (reply.count, reply.header.revision))
     }
 
-    /// Whether anything in a range is written for a while.
-    pub(super) async fn is_busy(&self, start: &Bytes, end: &Bytes) -> Result<bool, Unavailable> {
+    /// Whether, for a while, any key of a range is written that `counts`.
+    pub(super) async fn is_busy(
+        &self,
+        start: &Bytes,
+        end: &Bytes,
+        counts: impl Fn(&[u8]) -> bool,
+    ) -> Result<bool, Unavailable> {
         let create = WatchedRange { key: start.clone(), range_end: end.clone(), start_revision: 0 };
         let write = async {
             let mut replies =
                 self.link.connection().await?.stream(&Watch { create }).await.map_err(Unavailable::etcd)?;
             while let Some(reply) = replies.next().await.map_err(Unavailable::etcd)? {
-                if reply.events.iter().any(|event| !event.is_deletion) {
+                if reply.events.iter().any(|event| !event.is_deletion && counts(&event.kv.key)) {
                     return Ok(true);
                 }
             }

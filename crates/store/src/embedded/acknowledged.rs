@@ -1,0 +1,35 @@
+//! The last acknowledged revision, noted where a rollback cannot reach it.
+//!
+//! After a crash, redb takes a damaged last commit for one that never finished, and falls back to the one before. This
+//! note tells the two apart. It is written after a commit's fsync and before its answer, and needs no fsync of its own
+//! to be safe: if a power cut takes it, an earlier one is left.
+
+use redb::{BackendError, StorageBackend};
+
+/// redb reserves the first 4,096 bytes for its header, and uses 320.
+const OFFSET: u64 = 2048;
+/// The revision, and its CRC-32.
+const SIZE: usize = 12;
+
+fn encode(revision: u64) -> Vec<u8> {
+    let revision = revision.to_le_bytes();
+    [&revision[..], &crc32fast::hash(&revision).to_le_bytes()].concat()
+}
+
+pub(super) fn write(file: &impl StorageBackend, revision: u64) -> Result<(), BackendError> {
+    file.write(OFFSET, &encode(revision))
+}
+
+/// `None` if the file has no note, or a damaged one.
+pub(super) fn read(file: &impl StorageBackend) -> Result<Option<u64>, BackendError> {
+    let mut start = vec![0; file.len()?.min(OFFSET + SIZE as u64) as usize];
+    file.read(0, &mut start)?;
+    Ok(find(&start))
+}
+
+/// As [`read`], from the bytes of the file.
+pub(super) fn find(file: &[u8]) -> Option<u64> {
+    let note = file.get(OFFSET as usize..)?.get(..SIZE)?;
+    let revision = u64::from_le_bytes(*note.first_chunk()?);
+    (encode(revision) == note).then_some(revision)
+}

@@ -1,0 +1,37 @@
+//! Stops a store between two commits, for tests of what a restart finds. Only Rust code that holds the store can.
+
+use parking_lot::Mutex;
+
+use crate::{Store, Stored, Unavailable};
+
+#[derive(Default)]
+pub(crate) struct Countdown(Mutex<Option<Remaining>>);
+
+struct Remaining {
+    commits: usize,
+    counts: fn(&str) -> bool,
+}
+
+impl<O: Stored> Store<O> {
+    /// Takes so many more commits, and then none. Only those count whose first key `counts`. On etcd, each transaction
+    /// of a commit counts by itself.
+    pub fn stop_after(&self, commits: usize, counts: fn(&str) -> bool) {
+        *self.shared().countdown.0.lock() = Some(Remaining { commits, counts });
+    }
+
+    /// Whether the commits of [`Self::stop_after`] are used up.
+    pub fn has_stopped(&self) -> bool {
+        self.shared().countdown.0.lock().as_ref().is_some_and(|remaining| remaining.commits == 0)
+    }
+}
+
+impl Countdown {
+    pub(crate) fn admit(&self, key: &str) -> Result<(), Unavailable> {
+        match &mut *self.0.lock() {
+            Some(Remaining { commits: 0, .. }) => return Err(Unavailable::Closed),
+            Some(Remaining { commits, counts }) if counts(key) => *commits -= 1,
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Which change leaves history next.
+//!
+//! A change goes when it is too old. When all of history is over its budget, the collection that holds the most gives
+//! up its oldest, so a busy collection does not cost a quiet one its history.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Instant;
+
+/// Tables are named by their index.
+#[derive(Default)]
+pub(crate) struct Retention {
+    shares: Vec<Share>,
+    /// Each table that has history, by its bytes.
+    by_size: BTreeSet<(usize, usize)>,
+    /// The same tables, by the time of their oldest change.
+    by_age: BTreeSet<(Instant, usize)>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Share {
+    changes: VecDeque<Retained>,
+    bytes: usize,
+}
+
+struct Retained {
+    bytes: usize,
+    since: Instant,
+}
+
+impl Retention {
+    pub(crate) fn add(&mut self, table: usize, bytes: usize, since: Instant) {
+        if self.shares.len() <= table {
+            self.shares.resize_with(table + 1, Share::default);
+        }
+        let share = &mut self.shares[table];
+        if share.changes.is_empty() {
+            self.by_age.insert((since, table));
+        }
+        share.changes.push_back(Retained { bytes, since });
+        self.by_size.remove(&(share.bytes, table));
+        share.bytes += bytes;
+        self.by_size.insert((share.bytes, table));
+        self.bytes += bytes;
+    }
+
+    /// When the oldest change was made.
+    pub(crate) fn start(&self) -> Option<Instant> {
+        self.by_age.first().map(|(since, _)| *since)
+    }
+
+    /// The table that must drop its oldest change, if any must.
+    pub(crate) fn evict(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Option<usize> {
+        let table = match self.by_age.first() {
+            Some(&(since, table)) if too_old(since) => table,
+            _ if self.bytes > budget => self.by_size.last()?.1,
+            _ => return None,
+        };
+        let share = &mut self.shares[table];
+        let oldest = share.changes.pop_front()?;
+        self.by_age.remove(&(oldest.since, table));
+        self.by_size.remove(&(share.bytes, table));
+        share.bytes -= oldest.bytes;
+        self.bytes -= oldest.bytes;
+        if let Some(next) = share.changes.front() {
+            self.by_age.insert((next.since, table));
+            self.by_size.insert((share.bytes, table));
+        }
+        Some(table)
+    }
+}
