@@ -1,13 +1,13 @@
 //! The APIServices that stand for what this server serves itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::future::select_all;
 use skeg_client::resources::{API_SERVICES, DEFINITIONS};
 use skeg_client::unless_gone;
-use skeg_object::{Value, value};
-use skeg_registry::{Cache, DeleteOptions, Registry, WriteOptions, collection_of};
+use skeg_object::{Str, Value, value};
+use skeg_registry::{DeleteOptions, Registry, WriteOptions, collection_of};
 use skeg_schema::builtin;
 
 use crate::{GROUP, PLURAL, Result};
@@ -69,56 +69,125 @@ pub fn built_in_services() -> impl Iterator<Item = Value> {
 
 /// Keeps one for each version that a definition serves.
 pub(crate) async fn run(registry: &Registry) {
-    let (store, mut delay) = (registry.store(), FIRST_RETRY);
-    let stored = Cache::new(store, GROUP, PLURAL, |tree| tree);
+    while follow(registry).await.is_none() {}
+}
+
+/// Reconciles every group, and then each in which something changes. `None` if it has fallen behind.
+async fn follow(registry: &Registry) -> Option<Infallible> {
+    let store = registry.store();
+    let services = collection_of(store, GROUP, PLURAL);
+    let definitions = collection_of(store, DEFINITIONS.group(), &DEFINITIONS.plural);
+    let seen = store.revision();
+    let mut service_changes = services.watch(seen, Default::default()).ok()?;
+    let mut definition_changes = definitions.watch(seen, Default::default()).ok()?;
+
+    let mut groups = Groups::default();
+    for record in services.snapshot().iter() {
+        groups.on_service(&record.key);
+    }
+    for record in definitions.snapshot().iter() {
+        groups.on_definition(&record.key);
+    }
+    let mut delay = FIRST_RETRY;
     loop {
-        let seen = store.revision();
-        if let Err(error) = reconcile(registry, &stored).await {
+        if let Err(error) = groups.reconcile(registry).await {
             tracing::warn!(error = ?error.message, "cannot keep the APIService of a custom resource");
-            tokio::time::sleep(delay).await;
-            delay = LAST_RETRY.min(delay * 2);
-            continue;
+        } else {
+            delay = FIRST_RETRY;
         }
-        delay = FIRST_RETRY;
-        let changed = [API_SERVICES, DEFINITIONS].map(|resource| {
-            let watch = collection_of(store, resource.group(), &resource.plural).watch(seen, Default::default());
-            // Falling behind also means that something has changed.
-            Box::pin(async move { watch.ok()?.next_batch().await.ok() })
-        });
-        select_all(changed).await;
+        tokio::select! {
+            batch = service_changes.next_batch() => {
+                for change in batch.ok()? {
+                    groups.on_service(&change.record().key);
+                }
+            }
+            batch = definition_changes.next_batch() => {
+                for change in batch.ok()? {
+                    groups.on_definition(&change.record().key);
+                }
+            }
+            () = tokio::time::sleep(delay), if !groups.failed.is_empty() => {
+                groups.dirty.append(&mut groups.failed);
+                delay = LAST_RETRY.min(delay * 2);
+            }
+        }
     }
 }
 
-async fn reconcile(registry: &Registry, stored: &Cache<Value>) -> Result<()> {
-    let mut wanted = BTreeMap::new();
-    for group in registry.catalog().groups() {
-        let custom =
-            group.versions.iter().filter(|(_, resources)| resources.iter().all(|resource| resource.is_custom()));
-        wanted.extend(
-            custom.map(|(version, _)| (format!("{version}.{}", group.name), service(&group.name, version, "true"))),
-        );
+#[derive(Default)]
+struct Groups {
+    /// By group, the versions that may have an APIService.
+    versions: BTreeMap<Str, BTreeSet<Str>>,
+    dirty: BTreeSet<Str>,
+    failed: BTreeSet<Str>,
+}
+
+/// The key of an APIService ends in `VERSION.GROUP`, and that of a definition in `PLURAL.GROUP`.
+fn split_name(key: &str) -> (&str, &str) {
+    key.rsplit('/').next().and_then(|name| name.split_once('.')).unwrap_or_default()
+}
+
+impl Groups {
+    fn on_service(&mut self, key: &str) {
+        let (version, group) = split_name(key);
+        self.versions.entry(group.into()).or_default().insert(version.into());
+        self.dirty.insert(group.into());
     }
-    // One that is refused must not hold up the others.
-    let (options, mut outcome) = (WriteOptions::system(), Ok(()));
-    for found in stored.list("") {
-        let call = registry.system(&API_SERVICES.api_version, PLURAL, "", found.name())?;
-        let written = match wanted.remove(found.name()) {
-            _ if found["metadata"]["labels"][MANAGED] != "true" => continue,
-            Some(service) if service["spec"] == found["spec"] => continue,
-            Some(service) => {
-                let mut restored = Value::clone(&found);
-                restored.set("spec", &service["spec"]);
-                call.update(restored.into(), &options).await
+
+    fn on_definition(&mut self, key: &str) {
+        let (_, group) = split_name(key);
+        self.dirty.insert(group.into());
+    }
+
+    /// One that is refused does not hold up the others.
+    async fn reconcile(&mut self, registry: &Registry) -> Result<()> {
+        let mut outcome = Ok(());
+        for group in std::mem::take(&mut self.dirty) {
+            let wanted = registry.catalog().custom_versions(&group);
+            let mut versions = self.versions.remove(&group).unwrap_or_default();
+            versions.extend(wanted.iter().cloned());
+            for version in versions {
+                match reconcile(registry, &group, &version, wanted.contains(&version)).await {
+                    Ok(Presence::Absent) => continue,
+                    // After a conflict, the change that caused it brings another turn.
+                    Err(error) if error.code != 409 => {
+                        self.failed.insert(group.clone());
+                        outcome = Err(error);
+                    }
+                    _ => {}
+                }
+                self.versions.entry(group.clone()).or_default().insert(version);
             }
-            None if found["metadata"].get("deletionTimestamp").is_some() => continue,
-            None => call.delete(&DeleteOptions { uid: Some(found.uid().to_owned()), ..DeleteOptions::default() }).await,
-        };
-        outcome = outcome.and(unless_gone(written).map(drop));
+        }
+        outcome
     }
-    for service in wanted.into_values() {
-        let call = registry.system(&API_SERVICES.api_version, PLURAL, "", "")?;
-        outcome = outcome.and(call.create(service.into(), &options).await.map(drop));
+}
+
+enum Presence {
+    Absent,
+    MayExist,
+}
+
+async fn reconcile(registry: &Registry, group: &str, version: &str, is_wanted: bool) -> Result<Presence> {
+    let wanted = service(group, version, "true");
+    let call = registry.system(&API_SERVICES.api_version, PLURAL, "", wanted.name())?;
+    let options = WriteOptions::system();
+    match call.find().await? {
+        None if is_wanted => {
+            let collection = registry.system(&API_SERVICES.api_version, PLURAL, "", "")?;
+            collection.create(wanted.clone().into(), &options).await?;
+        }
+        None => return Ok(Presence::Absent),
+        Some(found) if found["metadata"]["labels"][MANAGED] != "true" => {}
+        Some(mut found) if is_wanted && found["spec"] != wanted["spec"] => {
+            found.set("spec", &wanted["spec"]);
+            unless_gone(call.update(found.into(), &options).await)?;
+        }
+        Some(found) if !is_wanted && found["metadata"].get("deletionTimestamp").is_none() => {
+            let options = DeleteOptions { uid: Some(found.uid().to_owned()), ..DeleteOptions::default() };
+            unless_gone(call.delete(&options).await)?;
+        }
+        Some(_) => {}
     }
-    // After a conflict, the change that caused it brings another turn.
-    outcome.or_else(|error| if error.code == 409 { Ok(()) } else { Err(error) })
+    Ok(Presence::MayExist)
 }

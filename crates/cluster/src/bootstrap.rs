@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_all;
+use skeg_auth::Authenticator;
 use skeg_auth::rbac::{self, Reconciliation};
+use skeg_identity::PublishedTrust;
 use skeg_object::{Status, Value, value};
 use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
 use skeg_resources::flow_control;
@@ -17,17 +19,18 @@ const SHARED_RETRIES: usize = 10;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
-/// Stores them. `trust` gives the ConfigMap for extension API servers, if that has to be written.
+/// Stores them.
 pub(crate) async fn seed(
     registry: &Registry,
     network: &Network,
-    trust: impl Fn() -> Result<Option<Value>, Status>,
+    authenticator: &Arc<Authenticator>,
 ) -> Result<(), Status> {
+    let trust = PublishedTrust(authenticator.clone());
     let mut retries = if registry.store().is_shared() { SHARED_RETRIES } else { 0 };
     loop {
         let everything = async {
             let network = network.repairs(registry, Occasion::Start).await?;
-            seed_with(registry, [network, Vec::from_iter(trust()?)].concat()).await
+            seed_with(registry, [network, Vec::from_iter(trust.repair(registry)?)].concat()).await
         };
         let outcome = match everything.await {
             // Another Service may hold the server's address, which nobody could put right without the server.
@@ -38,6 +41,18 @@ pub(crate) async fn seed(
             Err(_) if retries > 0 && registry.store().health().is_ok() => retries -= 1,
             outcome => return outcome,
         }
+    }
+}
+
+/// Whether an earlier start has stored them.
+pub(crate) fn has_been_seeded(registry: &Registry) -> bool {
+    missing(registry, namespaces()).is_ok_and(|missing| missing.len() < NAMESPACES.len())
+}
+
+/// Stores them once the store takes writes again.
+pub(crate) async fn seed_later(registry: Arc<Registry>, network: Network, authenticator: Arc<Authenticator>) {
+    while registry.store().health().is_err() || seed(&registry, &network, &authenticator).await.is_err() {
+        tokio::time::sleep(FIRST_RETRY).await;
     }
 }
 

@@ -103,17 +103,28 @@ impl Cluster {
         let (server, settings) = wiring::parts(config, &store, found, &addresses, &network)?;
         let registry = server.registry.clone();
         let left_out = copy::import(&registry, objects).await.map_err(StartError::Bootstrap)?;
-        let trust = PublishedTrust(server.authenticator.clone());
-        let published = || trust.repair(&registry);
-        bootstrap::seed(&registry, &network, published).await.map_err(StartError::Bootstrap)?;
-
         let mut background = Background::new(&registry);
+        let authenticator = server.authenticator.clone();
+        if let Err(error) = bootstrap::seed(&registry, &network, &authenticator).await {
+            // On a full disk, the objects that there are can still be read.
+            if store.is_shared() || store.health().is_ok() || !bootstrap::has_been_seeded(&registry) {
+                return Err(StartError::Bootstrap(error));
+            }
+            let network = network.clone();
+            let authenticator = authenticator.clone();
+            background.spawn("bootstrap", move |registry| {
+                bootstrap::seed_later(registry, network.clone(), authenticator.clone())
+            });
+        }
         background.spawn("custom-resource-definitions", skeg_resources::definitions::run);
         background.spawn("flow-control-defaults", skeg_resources::flow_control::run);
-        let authenticator = server.authenticator.clone();
         background.spawn("cluster-authentication-trust", move |registry| {
             PublishedTrust(authenticator.clone()).keep(registry)
         });
+        // A copy shows its source as it is, stuck deletions included.
+        if config.copied.is_none() {
+            background.spawn("interrupted-deletions", skeg_resources::deletions::finish);
+        }
         if store.is_shared() {
             background.spawn("service-allocation-repair", skeg_resources::services::free_leaks);
         }

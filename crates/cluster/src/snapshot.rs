@@ -1,15 +1,17 @@
 //! Saving the objects of a cluster to a file, and restoring them.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+mod draft;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use skeg_egress::{KubeconfigError, Remote};
 use skeg_registry::{Encoded, EtcdCodec, MASTER_LEASES};
+pub use skeg_store::Loss;
 use skeg_store::{Backup, EtcdRestore, OpenError, OpenFailure, RestoreError};
-use tempfile::NamedTempFile;
 
+use self::draft::Draft;
 use crate::{Etcd, StartError, production};
 
 /// Where the server has it.
@@ -60,35 +62,23 @@ pub struct Summary {
 
 /// `file` appears, with mode 0600, only once it is whole and on the disk.
 pub async fn save(source: &Source, file: &Path) -> Result<Summary, Error> {
-    let (unwritable, parent) = (|error| Error::Write(file.into(), error), file.with_file_name("."));
-    // Renaming would replace a device, and no snapshot belongs in the place of a data file or a key.
-    if file.exists() && !is_replaceable(file) {
-        return Err(unwritable(io::Error::other("something other than a snapshot has that name")));
-    }
-    let mut draft = NamedTempFile::new_in(&parent).map_err(unwritable)?;
+    let mut draft = Draft::begin(file)?;
     match source {
-        Source::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft).await?,
-        Source::Folder(folder) => match skeg_store::save_folder(folder, &mut draft) {
-            Err(OpenFailure::Locked) => Remote::download(&folder.join("kubeconfig"), PATH, &mut draft).await?,
+        Source::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft.file).await?,
+        Source::Folder(folder) => match skeg_store::save_folder(folder, &mut draft.file) {
+            Err(OpenFailure::Locked) => Remote::download(&folder.join("kubeconfig"), PATH, &mut draft.file).await?,
             outcome => outcome.map_err(|failure| Error::Source(folder.clone(), failure))?,
         },
     }
-    let bytes = fs::read(&draft).map_err(unwritable)?;
-    let backup = Backup::parse(&bytes).map_err(|failure| Error::Read(file.into(), failure))?;
-    let keep = || {
-        draft.as_file().sync_all()?;
-        draft.persist(file)?;
-        File::open(&parent)?.sync_all()
-    };
-    keep().map_err(unwritable)?;
-    Ok(Summary { objects: backup.records(), revision: backup.revision() })
+    draft.finish()
 }
 
-/// An empty file, or an earlier snapshot.
-fn is_replaceable(file: &Path) -> bool {
-    let mut start = Vec::new();
-    let read = |file: File| file.take(Backup::MAGIC.len() as u64).read_to_end(&mut start);
-    file.is_file() && File::open(file).and_then(read).is_ok() && Backup::MAGIC.starts_with(&start)
+/// As [`save`], from a stopped cluster whose data file may be damaged. It also returns what it could not read.
+pub fn salvage(folder: &Path, file: &Path) -> Result<(Summary, Vec<Loss>), Error> {
+    let mut draft = Draft::begin(file)?;
+    let losses = skeg_store::salvage_folder(folder, &mut draft.file);
+    let losses = losses.map_err(|failure| Error::Source(folder.into(), failure))?;
+    Ok((draft.finish()?, losses))
 }
 
 /// Touches the target only if all of `file` can be read, with the keys in `encryption_file`.

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
-use skeg_object::Str;
+use skeg_object::{Str, split_api_version};
 use skeg_schema::builtin;
 
 pub(crate) use self::custom::CustomKind;
@@ -19,6 +19,7 @@ pub struct Catalog {
     /// In the order of discovery.
     built_in: Vec<Arc<Resource>>,
     by_plural: HashMap<Str, Vec<Arc<Resource>>>,
+    definitions: Collection,
     custom: Mirror<Definitions>,
 }
 
@@ -36,7 +37,13 @@ impl Catalog {
             by_plural.entry(resource.plural.clone()).or_default().push(resource.clone());
         }
         let definitions = collection_of(store, "apiextensions.k8s.io", "customresourcedefinitions");
-        Self { built_in, by_plural, custom: Mirror::new(vec![definitions], Definitions::new(store, converter)) }
+        let custom = Mirror::new(vec![definitions.clone()], Definitions::new(store, converter));
+        Self { built_in, by_plural, definitions, custom }
+    }
+
+    /// The stored CustomResourceDefinitions.
+    pub(crate) fn definitions(&self) -> &Collection {
+        &self.definitions
     }
 
     pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {
@@ -64,7 +71,9 @@ impl Catalog {
 
     pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Resource>> {
         let fits = |resource: &&Arc<Resource>| resource.kind == kind && resource.api_version == api_version;
-        self.built_in.iter().find(fits).cloned().or_else(|| self.custom.read().served().find(fits).cloned())
+        let (group, version) = split_api_version(api_version);
+        let custom = || self.custom.read().served_in(group, version).find(fits).cloned();
+        self.built_in.iter().find(fits).cloned().or_else(custom)
     }
 
     /// Whether neither the resource nor any built-in one in its group is served.
@@ -83,8 +92,20 @@ impl Catalog {
 
     /// The resources of one version of a group, if it is served.
     pub fn group_version(&self, group: &str, version: &str) -> Option<Vec<Arc<Resource>>> {
-        let group = self.groups().into_iter().find(|found| found.name == group)?;
-        group.versions.into_iter().find(|(found, _)| found == version).map(|(_, resources)| resources)
+        let definitions = self.custom.read();
+        let built_in = self.built_in.iter().filter(|found| found.group == group && found.version == version);
+        let custom = definitions.served_in(group, version).filter(|found| self.admits_custom(group, &found.plural));
+        Some(built_in.chain(custom).cloned().collect::<Vec<_>>()).filter(|resources| !resources.is_empty())
+    }
+
+    /// The versions of a group that are served only because of definitions.
+    pub fn custom_versions(&self, group: &str) -> Vec<Str> {
+        let definitions = self.custom.read();
+        let is_custom = |version: &&Str| {
+            !self.built_in.iter().any(|found| found.group == group && found.version == **version)
+                && definitions.served_in(group, version).any(|found| self.admits_custom(group, &found.plural))
+        };
+        definitions.served_versions(group).filter(is_custom).cloned().collect()
     }
 
     /// The built-in groups in upstream's order, then the custom ones by name.

@@ -10,10 +10,36 @@ use crate::{Attempt, Call, DeleteOptions, ListOptions, Object, Operation, Page, 
 /// Deletes that are in flight together share a flush to disk.
 const CONCURRENT_DELETES: usize = 64;
 
+/// What an eviction stores in the same commit as its deletion.
+#[derive(Default)]
+struct Extras {
+    /// The object, changed.
+    amended: Option<Value>,
+    writes: Vec<StoreWrite>,
+}
+
 impl Call<'_> {
     pub async fn delete(&self, options: &DeleteOptions) -> Result<Reply> {
         options.validate()?;
         self.delete_named(self.name(), options).await
+    }
+
+    /// Deletes the object that `amended` is a changed copy of, and commits that change and `writes` with the deletion.
+    /// False if the object, or what one of the writes rests on, has changed since it was read.
+    pub async fn delete_amended(
+        &self,
+        amended: Value,
+        writes: Vec<StoreWrite>,
+        options: &DeleteOptions,
+    ) -> Result<bool> {
+        options.validate()?;
+        let live = self.live(self.name()).await?.ok_or_else(|| self.not_found(self.name()))?;
+        self.check_preconditions(&live.tree, options)?;
+        if live.tree.resource_version() != amended.resource_version() {
+            return Ok(false);
+        }
+        let extras = Extras { amended: Some(amended), writes };
+        Ok(self.try_delete(self.name(), &live, options, extras).await?.is_some())
     }
 
     /// Deletes each of the selected objects, and answers with them as they were before.
@@ -39,7 +65,7 @@ impl Call<'_> {
         loop {
             let live = self.live(name).await?.ok_or_else(|| self.not_found(name))?;
             self.check_preconditions(&live.tree, options)?;
-            if let Some(reply) = self.try_delete(name, &live, options).await? {
+            if let Some(reply) = self.try_delete(name, &live, options, Extras::default()).await? {
                 return Ok(reply);
             }
         }
@@ -63,7 +89,16 @@ impl Call<'_> {
     }
 
     /// `None` if another writer came first.
-    async fn try_delete(&self, name: &str, live: &Live, options: &DeleteOptions) -> Result<Option<Reply>> {
+    ///
+    /// A pod that goes at once is marked first, as watchers expect. If the server stops between those two commits, a
+    /// task in `skeg-resources` makes the second.
+    async fn try_delete(
+        &self,
+        name: &str,
+        live: &Live,
+        options: &DeleteOptions,
+        extras: Extras,
+    ) -> Result<Option<Reply>> {
         let (old, dry_run) = (Some(&live.tree), options.is_dry_run());
         let attempt = Attempt {
             call: self,
@@ -75,7 +110,8 @@ impl Call<'_> {
             options: &|| options.to_value(),
         };
         let rules = self.resource().rules()?;
-        let mut marked = live.tree.clone();
+        let is_amended = extras.amended.is_some();
+        let mut marked = extras.amended.unwrap_or_else(|| live.tree.clone());
         let disposal = rules.dispose(&mut marked, options.grace_period_seconds, propagation(options), Time::now());
         if disposal != Disposal::Underway {
             self.mutate(&attempt, None).await?;
@@ -83,10 +119,10 @@ impl Call<'_> {
         }
 
         let mut object = Object::from(&*live.record);
-        if matches!(disposal, Disposal::Mark | Disposal::MarkAndRemove) {
-            let Some(stored) = self.execute(self.store_plan(&attempt, marked, Some(live)).await?).await? else {
-                return Ok(None);
-            };
+        if is_amended || matches!(disposal, Disposal::Mark | Disposal::MarkAndRemove) {
+            let mut plan = self.store_plan(&attempt, marked, Some(live)).await?;
+            plan.writes.extend(extras.writes);
+            let Some(stored) = self.execute(plan).await? else { return Ok(None) };
             object = stored;
         }
         if matches!(disposal, Disposal::Underway | Disposal::Mark) {

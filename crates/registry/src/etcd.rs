@@ -20,7 +20,7 @@ pub const MASTER_LEASES: &str = "/registry/masterleases";
 pub const RANGES: &str = "/registry/ranges";
 
 /// The groups that upstream keeps as JSON, as it does custom resources.
-const JSON_GROUPS: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8s.io"];
+pub(crate) const JSON_GROUPS: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8s.io"];
 
 pub struct EtcdCodec {
     /// By collection.

@@ -8,6 +8,7 @@ mod catalog;
 mod connect;
 mod delete;
 mod etcd;
+mod limits;
 mod list;
 mod metrics;
 mod mirror;

@@ -82,6 +82,7 @@ impl Call<'_> {
         self.track(live.as_ref().map(|live| &live.tree), &mut object, options)?;
         let plan = match &live {
             Some(live) => self.plan_update(object, live, &live.tree, options).await?,
+            None if !self.subresource().is_empty() => return Err(self.not_found(self.name())),
             None => self.plan_create(object, options).await?,
         };
         Ok(plan.writes)

@@ -2,8 +2,10 @@
 
 mod cleanup;
 mod names;
+mod outlines;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,56 +13,83 @@ use skeg_auth::ClientCas;
 use skeg_kinds::apiextensions::{Approval, CLEANUP_FINALIZER};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value, value};
-use skeg_registry::{Cache, PatchType, Registry, WriteOptions, collection_of};
+use skeg_registry::{Collection, Mirror, PatchType, Registry, WriteOptions, collection_of};
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
+use skeg_store::Gone;
 use tokio::task::{AbortHandle, JoinSet};
 
+use self::outlines::Outlines;
 use crate::Result;
 
 const GROUP: &str = "apiextensions.k8s.io";
 const PLURAL: &str = "customresourcedefinitions";
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
+struct Controller {
+    registry: Arc<Registry>,
+    collection: Collection,
+    outlines: Mirror<Outlines>,
+    tasks: JoinSet<()>,
+    /// By the name of its definition, with that one's uid.
+    cleanups: HashMap<Str, (Str, AbortHandle)>,
+}
+
 /// Keeps every definition's status up to date. It runs until it is dropped.
 pub async fn run(registry: Arc<Registry>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
-    let outlines = Cache::new(registry.store(), GROUP, PLURAL, outline);
-    let (mut tasks, mut cleanups) = (JoinSet::new(), HashMap::<Str, AbortHandle>::new());
-    loop {
-        let (seen, mut failed) = (registry.store().revision(), false);
-        let definitions = outlines.list("");
-        for definition in &definitions {
-            if let Err(error) = reconcile(&registry, definition, &outlines).await {
-                failed |= !is_overtaken(&error, definition);
-            }
-        }
-
-        // A cleanup ends with its definition, or it would take the objects of a later one of that name.
-        let doomed: Vec<_> = definitions.iter().filter(|definition| awaits_cleanup(definition)).collect();
-        cleanups.extract_if(|uid, _| !doomed.iter().any(|found| found.uid() == uid)).for_each(|(_, task)| task.abort());
-        for definition in doomed {
-            let start = || tasks.spawn(cleanup::run(registry.clone(), definition.clone()));
-            cleanups.entry(definition.uid().into()).or_insert_with(start);
-        }
-        while tasks.try_join_next().is_some() {}
-
-        if failed {
-            tokio::time::sleep(RETRY_DELAY).await;
-        } else if let Ok(mut changes) = collection.watch(seen, skeg_store::Scope::default()) {
-            // Falling behind also means that something has changed.
-            drop(changes.next_batch().await);
-        }
-    }
+    let outlines = Mirror::new(vec![collection.clone()], Outlines::default());
+    let mut controller = Controller { registry, collection, outlines, tasks: JoinSet::new(), cleanups: HashMap::new() };
+    while controller.follow().await.is_err() {}
 }
 
-/// A definition without its bulk.
-fn outline(mut definition: Value) -> Value {
-    definition.entry("spec").remove("versions");
-    definition.entry("metadata").remove("managedFields");
-    let annotations = definition.entry("metadata").entry("annotations");
-    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-    definition
+impl Controller {
+    /// Reconciles every definition, and then each that changes, until it falls behind.
+    async fn follow(&mut self) -> Result<(), Gone> {
+        let mut changes = self.collection.watch(self.registry.store().revision(), Default::default())?;
+        let mut dirty: BTreeSet<Str> = self.outlines.read().names().chain(self.cleanups.keys()).cloned().collect();
+        loop {
+            for name in std::mem::take(&mut dirty) {
+                let definition = self.outlines.read().get(&name);
+                self.steer_cleanup(&name, definition.as_ref());
+                if let Some(definition) = definition
+                    && let Err(error) = reconcile(&self.registry, &definition, &self.outlines).await
+                    && !is_overtaken(&error, &definition)
+                {
+                    dirty.insert(name);
+                }
+            }
+            tokio::select! {
+                batch = changes.next_batch() => {
+                    let name_at = self.collection.prefix().len() + 1;
+                    dirty.extend(batch?.iter().map(|change| Str::from(&change.record().key[name_at..])));
+                    dirty.extend(self.outlines.read().waiting().cloned());
+                }
+                Some(ended) = self.tasks.join_next() => {
+                    // A fresh start of this task starts the cleanup again.
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        resume_unwind(panic);
+                    }
+                }
+                () = tokio::time::sleep(RETRY_DELAY), if !dirty.is_empty() => {}
+            }
+        }
+    }
+
+    /// A cleanup ends with its definition, or it would take the objects of a later one of that name.
+    fn steer_cleanup(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
+        let doomed = definition.filter(|definition| awaits_cleanup(definition));
+        if self.cleanups.get(name).map(|(uid, _)| uid.as_str()) == doomed.map(|definition| definition.uid()) {
+            return;
+        }
+        if let Some((_, task)) = self.cleanups.remove(name) {
+            task.abort();
+        }
+        if let Some(definition) = doomed {
+            let task = self.tasks.spawn(cleanup::run(self.registry.clone(), definition.clone()));
+            self.cleanups.insert(name.clone(), (definition.uid().into(), task));
+        }
+    }
 }
 
 fn awaits_cleanup(definition: &Value) -> bool {
@@ -77,9 +106,9 @@ fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
     is_overtaken
 }
 
-async fn reconcile(registry: &Registry, definition: &Value, all: &Cache<Value>) -> Result<()> {
+async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outlines>) -> Result<()> {
     let (mut wanted, now) = (definition.clone(), Time::now());
-    names::accept(&mut wanted, || all.list(""), now);
+    names::accept(&mut wanted, |claim| all.read().is_held_by_another(claim, definition.name()), now);
     if !conditions::holds(&wanted, "Established") {
         establishment(&wanted).set(&mut wanted, now);
     }

@@ -2,6 +2,7 @@
 
 pub mod certificates;
 pub mod definitions;
+pub mod deletions;
 pub mod devices;
 pub mod flow_control;
 pub mod pods;

@@ -28,6 +28,8 @@ mod flags;
 mod help;
 mod join_config;
 mod log;
+#[cfg(test)]
+mod resilience;
 mod run;
 mod shell;
 mod simulate;

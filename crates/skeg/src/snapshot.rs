@@ -21,6 +21,14 @@ pub(crate) enum Command {
         #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
         kubeconfig: Option<PathBuf>,
     },
+    /// Write what can be read of a damaged data folder to FILE, and name what cannot
+    Salvage {
+        /// The snapshot to write
+        file: PathBuf,
+        /// The folder of the stopped cluster, which is not changed
+        #[arg(long, value_name = "DIR", default_value = ".skeg")]
+        data_dir: PathBuf,
+    },
     /// Give a stopped or new cluster the objects in FILE
     Restore {
         /// The snapshot to read
@@ -47,6 +55,13 @@ impl Command {
         let (verb, Summary { objects, revision }) = match self {
             Self::Save { file, data_dir, kubeconfig } => {
                 ("Saved", snapshot::save(&kubeconfig.map_or(Source::Folder(data_dir), Source::Server), &file).await?)
+            }
+            Self::Salvage { file, data_dir } => {
+                let (summary, losses) = snapshot::salvage(&data_dir, &file)?;
+                for loss in losses {
+                    writeln!(std::io::stdout(), "Not whole: {loss}.").unwrap_or_default();
+                }
+                ("Saved", summary)
             }
             Self::Restore { file, data_dir, replace, encryption_provider_config: keys, seen_revision, etcd } => {
                 let target =

@@ -1,6 +1,7 @@
 //! Stops a store between two commits, for tests of what a restart finds. Only Rust code that holds the store can.
 
 use parking_lot::Mutex;
+use skeg_etcd::messages::{Operation, Transaction};
 
 use crate::{Store, Stored, Unavailable};
 
@@ -26,6 +27,14 @@ impl<O: Stored> Store<O> {
 }
 
 impl Countdown {
+    pub(crate) fn admit_transaction(&self, transaction: &Transaction) -> Result<(), Unavailable> {
+        let key = transaction.operations.first().and_then(|first| match first {
+            Operation { put: Some(put), .. } => Some(&put.key[..]),
+            Operation { delete, .. } => delete.as_ref().map(|delete| &delete.key[..]),
+        });
+        self.admit(&String::from_utf8_lossy(key.unwrap_or_default()))
+    }
+
     pub(crate) fn admit(&self, key: &str) -> Result<(), Unavailable> {
         match &mut *self.0.lock() {
             Some(Remaining { commits: 0, .. }) => return Err(Unavailable::Closed),

@@ -1,6 +1,7 @@
 //! The resources that CustomResourceDefinitions add.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -65,6 +66,8 @@ pub(super) struct Definitions {
     store: Store,
     converter: Option<Arc<dyn Converter>>,
     by_name: BTreeMap<Str, Served>,
+    /// The versions that are served, by group and version, and then by plural.
+    by_version: BTreeMap<(Str, Str), BTreeMap<Str, Arc<Resource>>>,
 }
 
 struct Served {
@@ -78,7 +81,7 @@ struct Served {
 
 impl Definitions {
     pub(super) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
-        Self { store: store.clone(), converter, by_name: BTreeMap::new() }
+        Self { store: store.clone(), converter, by_name: BTreeMap::new(), by_version: BTreeMap::new() }
     }
 
     /// The versions of one resource, each with whether it is served.
@@ -88,8 +91,40 @@ impl Definitions {
     }
 
     pub(super) fn served(&self) -> impl Iterator<Item = &Arc<Resource>> {
-        let versions = self.by_name.values().flat_map(|served| &served.versions);
-        versions.filter_map(|(resource, served)| served.then_some(resource))
+        self.by_version.values().flat_map(BTreeMap::values)
+    }
+
+    /// In order of plural.
+    pub(super) fn served_in(&self, group: &str, version: &str) -> impl Iterator<Item = &Arc<Resource>> + use<'_> {
+        self.by_version.get(&(group.into(), version.into())).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(super) fn served_versions<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Str> {
+        let keys = self.by_version.range((Str::from(group), Str::default())..).map(|(key, _)| key);
+        keys.take_while(move |(found, _)| found == group).map(|(_, version)| version)
+    }
+
+    fn insert(&mut self, name: &str, served: Served) {
+        for (resource, _) in served.versions.iter().filter(|(_, is_served)| *is_served) {
+            let resources = self.by_version.entry((resource.group.clone(), resource.version.clone())).or_default();
+            resources.insert(resource.plural.clone(), resource.clone());
+        }
+        self.by_name.insert(name.into(), served);
+    }
+
+    fn take(&mut self, name: &str) -> Option<Served> {
+        let served = self.by_name.remove(name)?;
+        for (resource, _) in &served.versions {
+            if let Entry::Occupied(mut resources) =
+                self.by_version.entry((resource.group.clone(), resource.version.clone()))
+            {
+                resources.get_mut().remove(&resource.plural);
+                if resources.get().is_empty() {
+                    resources.remove();
+                }
+            }
+        }
+        Some(served)
     }
 
     fn serve(&self, crd: CustomResourceDefinition<'_>, definition: Object, basis: [Value; 3]) -> Served {
@@ -169,19 +204,20 @@ impl Projection for Definitions {
         let basis =
             [crd.metadata().uid().value(), crd.metadata().generation().value(), crd.status().accepted_names().value()];
         let basis = basis.map(Value::from);
-        let served = match self.by_name.remove(tree.name()) {
+        let served = match self.take(tree.name()) {
             Some(served) if served.basis == basis => served,
             _ => self.serve(crd, stored, basis),
         };
         served.kind.terminating.store(crd.metadata().deletion_timestamp().is_set(), Ordering::Relaxed);
-        self.by_name.insert(tree.name().into(), served);
+        self.insert(tree.name(), served);
     }
 
     fn remove(&mut self, _: usize, _: &str, name: &str) {
-        self.by_name.remove(name);
+        self.take(name);
     }
 
     fn clear(&mut self) {
         self.by_name.clear();
+        self.by_version.clear();
     }
 }

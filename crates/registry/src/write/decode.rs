@@ -1,6 +1,6 @@
 //! From a parsed body to an object of the call's kind.
 
-use skeg_object::json::{Document, MAX_DEPTH};
+use skeg_object::json::Document;
 use skeg_object::{GroupName, Path, Status, Value};
 use skeg_schema::Schema;
 
@@ -29,12 +29,6 @@ impl Call<'_> {
                 "{kind} in version {api_version:?} cannot be handled as a {kind}: {why}"
             )),
         };
-        // Patches can nest an object more deeply than any one request may.
-        if source != Source::Body
-            && object.entries().any(|(key, value)| key != "metadata" && value.depth() >= MAX_DEPTH)
-        {
-            return Err(refuse(format!("it would be nested more than {MAX_DEPTH} levels deep")));
-        }
         self.check_type(&mut object).map_err(refuse)?;
         skeg_patch::preserve_reset(&mut object, self.schema()?);
         let keeps_nulls = source == Source::Apply && self.is_custom();

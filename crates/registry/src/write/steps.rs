@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use skeg_kinds::Write;
-use skeg_object::{GroupName, Path, Status, Str, Time, Value, json, names, split_api_version};
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, names, split_api_version};
 use skeg_store::Stored;
 
 use crate::call::Live;
+use crate::limits::Limits;
 use crate::options::parse_revision;
-use crate::{Attempt, Call, Encoded, Object, Operation, Result, StoreWrite, WriteOptions};
+use crate::{Attempt, Call, Encoded, Object, Operation, Resource, Result, StoreWrite, WriteOptions};
 
-/// etcd's default limit. An object that upstream could not store is refused here too.
-const MAX_STORED_SIZE: usize = 1536 * 1024;
+const TERMINATING: &str = "create not allowed while custom resource definition is terminating";
 
 /// What a write comes to.
 pub(crate) struct Plan {
@@ -54,15 +54,25 @@ impl Call<'_> {
             }
             return Err(error);
         }
-        let plan = self.store_plan(&attempt, object, None).await?;
-        // Webhooks take time, and an object stored after its definition's cleanup would outlive it.
-        self.check_open(&attempt).map(|()| plan)
+        self.store_plan(&attempt, object, None).await
     }
 
     fn check_open(&self, attempt: &Attempt<'_>) -> Result<()> {
-        match self.resource().is_terminating() {
-            true => Err(attempt.forbidden("create not allowed while custom resource definition is terminating")),
-            false => Ok(()),
+        if self.resource().is_terminating() { Err(attempt.forbidden(TERMINATING)) } else { Ok(()) }
+    }
+
+    /// An object that is stored after its definition's cleanup would outlive it. That deletion may come while a webhook
+    /// is called, or through another server, so the commit itself must find the definition unchanged.
+    fn while_defined(&self, attempt: &Attempt<'_>, creation: StoreWrite) -> Result<StoreWrite> {
+        let Resource { group, plural, .. } = &**self.resource();
+        let catalog = self.registry().catalog();
+        let definitions = catalog.definitions();
+        let definition = definitions.get(&format!("{}/{plural}.{group}", definitions.prefix()));
+        // Read second, so that it is no older than the definition.
+        match (definition, catalog.versions(group, plural).first()) {
+            (Some(_), Some(latest)) if latest.is_terminating() => Err(attempt.forbidden(TERMINATING)),
+            (Some(definition), Some(_)) => Ok(creation.provided_unchanged(definitions, &definition)),
+            _ => Err(Status::no_such_resource()),
         }
     }
 
@@ -111,7 +121,13 @@ impl Call<'_> {
         }
         let writes =
             if attempt.dry_run { Vec::new() } else { self.removal(&attempt, live, live.record.revision).await? };
-        Ok(Plan { writes, object: Object { encoded: self.encode(&mut object).await?, revision: live.record.revision } })
+        Ok(Plan {
+            writes,
+            object: Object {
+                encoded: self.encode(&mut object, Limits::DELETION).await?,
+                revision: live.record.revision,
+            },
+        })
     }
 
     fn check_version(&self, object: &mut Value, live: &Live) -> Result<()> {
@@ -168,31 +184,31 @@ impl Call<'_> {
         mut object: Value,
         live: Option<&Live>,
     ) -> Result<Plan> {
-        let (resource, encoded) = (self.resource(), self.encode(&mut object).await?);
+        let (resource, encoded) = (self.resource(), self.encode(&mut object, Limits::of(attempt, live)).await?);
         let answer = Object { encoded: encoded.clone(), revision: live.map_or(0, |live| live.record.revision) };
         let is_same = |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
         if attempt.dry_run || live.is_some_and(is_same) {
             return Ok(Plan { writes: Vec::new(), object: answer });
         }
-        let write = match live {
+        let mut write = match live {
             Some(live) => {
                 StoreWrite::update(resource.collection(), live.record.key.clone(), live.record.revision, encoded)
             }
             None => StoreWrite::create(resource.collection(), resource.key(self.namespace(), object.name())?, encoded),
         };
+        if live.is_none() && resource.is_custom() {
+            write = self.while_defined(attempt, write)?;
+        }
         let expires = resource.rules()?.strategy.traits().expires;
         let write = write.expiring_after(self.registry().config.event_time_to_live.filter(|_| expires));
         Ok(Plan { writes: self.with_companions(write, attempt, Some(&object)).await?, object: answer })
     }
 
     /// The object's bytes in the storage version.
-    async fn encode(&self, object: &mut Value) -> Result<Encoded> {
+    async fn encode(&self, object: &mut Value, limits: Limits<'_>) -> Result<Encoded> {
         let resource = self.resource();
         resource.rules()?.complete(object).map_err(Status::internal)?;
-        // Webhooks and defaults can add levels, and what is stored must be readable.
-        if object.depth() >= json::MAX_TRUSTED_DEPTH {
-            return Err(Status::bad_request("the object would be nested too deeply to store"));
-        }
+        limits.check_depth(object)?;
         let mut converted = None;
         if resource.api_version != resource.storage_api_version {
             converted = Some(resource.convert_one(object.clone(), &resource.storage_api_version).await?);
@@ -202,17 +218,7 @@ impl Call<'_> {
         stored.entry("metadata").remove("resourceVersion");
         let schema = resource.rules_in(stored.api_version()).map_or(resource.rules()?.schema, |rules| rules.schema);
 
-        let encode = |stored: &Value| {
-            let encoded = Encoded::new(schema, stored);
-            // Upstream keeps built-in kinds as protobuf, which is smaller.
-            let fits = encoded.size() <= MAX_STORED_SIZE
-                || !resource.is_custom() && skeg_schema::protobuf::message(schema, stored).len() <= MAX_STORED_SIZE;
-            fits.then_some(encoded)
-        };
-        let encoded =
-            encode(stored).or_else(|| stored.entry("metadata").remove("managedFields").and_then(|_| encode(stored)));
-        let encoded = encoded
-            .ok_or_else(|| Status::too_large(format_args!("a stored object may have {MAX_STORED_SIZE} bytes")))?;
+        let encoded = limits.encode(resource, schema, stored)?;
         if in_this_version {
             resource.settle(&encoded);
         }

@@ -1,9 +1,7 @@
 //! Within a group, each name belongs to the definition that had it first.
 
-use std::sync::Arc;
-
 use skeg_kinds::conditions::{self, Condition};
-use skeg_object::{Time, Value};
+use skeg_object::{Str, Time, Value};
 
 /// Resources and kinds are named apart. Each field has the reason that reports a conflict over it.
 const NAMESPACES: [&[(&str, &str)]; 2] = [
@@ -11,27 +9,43 @@ const NAMESPACES: [&[(&str, &str)]; 2] = [
     &[("kind", "KindConflict"), ("listKind", "ListKindConflict")],
 ];
 
+/// One name in a group.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Claim {
+    group: Str,
+    /// An index into [`NAMESPACES`].
+    namespace: usize,
+    name: Str,
+}
+
+/// The names that have been accepted for a definition.
+pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
+    let group = definition["spec"]["group"].text();
+    let mut claims = Vec::new();
+    for (namespace, fields) in NAMESPACES.into_iter().enumerate() {
+        let names = fields.iter().flat_map(|(field, _)| each(&definition["status"]["acceptedNames"][*field]));
+        claims.extend(names.map(|name| Claim { group: group.into(), namespace, name: name.into() }));
+    }
+    claims
+}
+
 /// Moves the names that are free into `status.acceptedNames`, and sets the `NamesAccepted` condition.
-pub(super) fn accept(definition: &mut Value, all: impl FnOnce() -> Vec<Arc<Value>>, now: Time) {
+pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
     let (wanted, mut accepted) = (&definition["spec"]["names"], definition["status"]["acceptedNames"].clone());
     if *wanted == accepted && conditions::holds(definition, "NamesAccepted") {
         return;
     }
-    let mut rivals = all();
-    rivals.retain(|other| other["spec"]["group"] == definition["spec"]["group"] && other.name() != definition.name());
+    let group = definition["spec"]["group"].text();
     let mut take = |field| match wanted.get(field) {
         Some(names) => accepted.set(field, names),
         None => drop(accepted.remove(field)),
     };
 
     let mut conflict = None;
-    for fields in NAMESPACES {
-        let held = rivals
-            .iter()
-            .flat_map(|rival| fields.iter().flat_map(|(field, _)| each(&rival["status"]["acceptedNames"][*field])));
-        let held: Vec<_> = held.collect();
+    for (namespace, fields) in NAMESPACES.into_iter().enumerate() {
+        let is_taken = |name: &&str| is_taken(&Claim { group: group.into(), namespace, name: (*name).into() });
         for &(field, reason) in fields {
-            match each(&wanted[field]).find(|name| held.contains(name)) {
+            match each(&wanted[field]).find(is_taken) {
                 Some(name) => conflict = Some((reason, format!("{name:?} is already in use"))),
                 None => take(field),
             }

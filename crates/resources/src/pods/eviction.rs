@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Cause, GroupName, Status, Time, Value};
-use skeg_registry::{Action, Attempt, Call, DeleteOptions, ListOptions, Registry, WriteOptions};
+use skeg_registry::{Action, Attempt, DeleteOptions, ListOptions, Registry, StoreWrite, WriteOptions};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use skeg_schema::api::policy::v1::{Eviction, PodDisruptionBudget, PodDisruptionBudgetMut};
@@ -23,8 +23,6 @@ pub struct Evictions;
 /// On what terms a pod may go.
 enum Terms {
     Free,
-    /// Free because the pod serves no one, and so only for as long as it stays as it is.
-    WhileIdle,
     /// At the price of one disruption from this budget.
     Charged(Value),
 }
@@ -41,24 +39,20 @@ impl Action for Evictions {
         let pods = registry.system("v1", "pods", attempt.call.namespace(), attempt.name)?.without_admission();
         // A decision is made again if the pod or the budget that it rests on has changed.
         for _ in 0..MAX_TRIES {
-            let pod = pods.get("").await?.object.tree()?;
-            let mut options = options.clone();
-            let (mut is_provisional, mut is_charged) = (false, false);
-            match terms(&pod, &budgets_in(registry, pod.namespace()).await?)? {
-                Terms::Free => {}
-                Terms::WhileIdle => {
-                    pods.check_preconditions(&pod, &options)?;
-                    is_provisional = options.resource_version.replace(pod.resource_version().to_owned()).is_none();
-                }
-                Terms::Charged(budget) => match charge(registry, budget, pod.name(), &options.dry_run).await {
+            let mut pod = pods.get("").await?.object.tree()?;
+            let mut writes = Vec::new();
+            if let Terms::Charged(budget) = terms(&pod, &budgets_in(registry, pod.namespace()).await?)? {
+                writes = match charge(registry, budget, pod.name(), &options.dry_run).await {
                     Err(error) if matches!(error.code, 404 | 409) => continue,
-                    charged => is_charged = charged.map(|()| true)?,
-                },
+                    charged => charged?,
+                };
             }
-            match remove(&pods, options).await {
-                Err(error) if error.code == 409 && is_provisional => {}
-                Err(error) if is_charged => return Err(error.after_writes()),
-                removed => return removed.map(|()| success()),
+            // This tells the pod's owners why it goes.
+            let (reason, message) = ("EvictionByEvictionAPI", "Eviction API: evicting");
+            Condition { kind: "DisruptionTarget", holds: true, reason, message }.set(&mut pod, Time::now());
+            // In one commit, so that no budget is spent on a pod that stays.
+            if pods.delete_amended(pod, writes, &options).await? {
+                return Ok(success());
             }
         }
         Err(Status::timeout("the pod or its disruption budget keeps changing").retry_after(10))
@@ -69,7 +63,7 @@ impl Action for Evictions {
 pub fn check_eviction<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<()> {
     match terms(pod, budgets)? {
         Terms::Charged(budget) => check_funds(PodDisruptionBudget::of(&budget)),
-        Terms::Free | Terms::WhileIdle => Ok(()),
+        Terms::Free => Ok(()),
     }
 }
 
@@ -81,8 +75,7 @@ pub fn budget_covers(budget: &Value, pod: &Value) -> bool {
 fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<Terms> {
     match Pod::of(pod).status().phase().get() {
         _ if Pod::of(pod).metadata().deletion_timestamp().is_set() => return Ok(Terms::Free),
-        "Succeeded" | "Failed" => return Ok(Terms::Free),
-        "Pending" => return Ok(Terms::WhileIdle),
+        "Succeeded" | "Failed" | "Pending" => return Ok(Terms::Free),
         _ => {}
     }
     let mut budgets = budgets.into_iter().filter(|budget| budget_covers(budget, pod));
@@ -93,7 +86,7 @@ fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Resul
     let (spec, status) = (PodDisruptionBudget::of(&budget).spec(), PodDisruptionBudget::of(&budget).status());
     let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
     let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
-    Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") { Terms::WhileIdle } else { Terms::Charged(budget) })
+    Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") { Terms::Free } else { Terms::Charged(budget) })
 }
 
 async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> {
@@ -101,11 +94,11 @@ async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> 
     budgets.list(&ListOptions::default()).await?.items.iter().map(|budget| budget.tree()).collect()
 }
 
-/// Takes one disruption from the budget, and notes the pod there so that the controller does not count it again.
-async fn charge(registry: &Registry, mut object: Value, pod: &str, dry_run: &[String]) -> Result<()> {
+/// The write that takes one disruption from the budget. It notes the pod, so that the controller does not count it again.
+async fn charge(registry: &Registry, mut object: Value, pod: &str, dry_run: &[String]) -> Result<Vec<StoreWrite>> {
     check_funds(PodDisruptionBudget::of(&object))?;
     if !dry_run.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let status = PodDisruptionBudget::of(&object).status();
     let (left, generation) = (status.disruptions_allowed().get() - 1, status.observed_generation().get());
@@ -123,7 +116,7 @@ async fn charge(registry: &Registry, mut object: Value, pod: &str, dry_run: &[St
     }
     let (namespace, name) = (object.namespace().to_owned(), object.name().to_owned());
     let call = registry.system("policy/v1", "poddisruptionbudgets/status", &namespace, &name)?;
-    call.update(object.into(), &WriteOptions::system()).await.map(drop)
+    call.stage(object, &WriteOptions::system()).await
 }
 
 fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
@@ -145,19 +138,4 @@ fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
         return Err(refusal(format!("needs {desired} healthy pods and has {current} currently")));
     }
     Ok(())
-}
-
-/// Tells the pod's owners why it goes, and deletes it.
-async fn remove(pods: &Call<'_>, mut options: DeleteOptions) -> Result<()> {
-    if options.dry_run.is_empty() {
-        let mark = |pod: &mut Value| {
-            pods.check_preconditions(pod, &options)?;
-            let (reason, message) = ("EvictionByEvictionAPI", "Eviction API: evicting");
-            Condition { kind: "DisruptionTarget", holds: true, reason, message }.set(pod, Time::now());
-            Ok(())
-        };
-        let revision = pods.amend(false, mark).await?;
-        options.resource_version = options.resource_version.map(|_| revision.to_string());
-    }
-    pods.delete(&options).await.map(drop)
 }

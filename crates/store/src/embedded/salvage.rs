@@ -92,7 +92,6 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
             }
         }
     }
-    salvage.losses.retain(|loss| !matches!(loss, Loss::Record { key } if salvage.rows.contains_key(key.as_str())));
     salvage
 }
 

@@ -191,7 +191,7 @@ impl<O: Stored> Replica<O> {
     /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome when this returns.
     async fn transact(&self, transaction: &Transaction, deadline: Instant) -> Result<Option<u64>, CommitError> {
         #[cfg(feature = "faults")]
-        self.shared.countdown.admit(&String::from_utf8_lossy(&transaction.conditions[0].key))?;
+        self.shared.countdown.admit_transaction(transaction)?;
         let uncertain = |why: Unavailable| CommitError::Uncertain(why.to_string().into());
         let reply = loop {
             let connection = timeout_at(deadline, self.link.connection()).await.map_err(|_| self.link.excuse())??;

@@ -62,7 +62,7 @@ fn check_salvage(file: &[u8], expected: &Contents, story: &str) -> usize {
         losses.iter().any(|loss| matches!(*loss, Loss::Revisions { first, last } if (first..=last).contains(&revision)))
     };
     // Damage to a key changes one character of its name.
-    let is_like = |a: &str, b: &str| a.bytes().zip(b.bytes()).filter(|(a, b)| a != b).count() <= 1;
+    let is_like = |a: &str, b: &str| a.chars().zip(b.chars()).filter(|(a, b)| a != b).count() <= 1;
     let is_named =
         |key: &str| losses.iter().any(|loss| matches!(loss, Loss::Record { key: named } if is_like(named, key)));
 

@@ -1,0 +1,71 @@
+//! The stored definitions without their bulk, indexed so that the work for one does not grow with their number.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use skeg_kinds::conditions;
+use skeg_object::{Str, Value};
+use skeg_registry::{Object, Projection};
+
+use super::names::{self, Claim};
+
+#[derive(Default)]
+pub(super) struct Outlines {
+    by_name: HashMap<Str, Arc<Value>>,
+    /// The definitions that have a name among their accepted ones.
+    holders: HashMap<Claim, BTreeSet<Str>>,
+    /// Those whose names are not all accepted.
+    waiting: BTreeSet<Str>,
+}
+
+impl Outlines {
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Value>> {
+        self.by_name.get(name).cloned()
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Str> {
+        self.by_name.keys()
+    }
+
+    /// Those that a change to another definition may free a name for.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Str> {
+        self.waiting.iter()
+    }
+
+    pub(super) fn is_held_by_another(&self, claim: &Claim, definition: &str) -> bool {
+        self.holders.get(claim).is_some_and(|holders| holders.iter().any(|holder| holder != definition))
+    }
+}
+
+impl Projection for Outlines {
+    fn put(&mut self, source: usize, mut definition: Value, _: Object) {
+        let name = Str::from(definition.name());
+        self.remove(source, "", &name);
+        definition.entry("spec").remove("versions");
+        let metadata = definition.entry("metadata");
+        metadata.remove("managedFields");
+        metadata.entry("annotations").remove("kubectl.kubernetes.io/last-applied-configuration");
+
+        for claim in names::held_by(&definition) {
+            self.holders.entry(claim).or_default().insert(name.clone());
+        }
+        if !conditions::holds(&definition, "NamesAccepted") {
+            self.waiting.insert(name.clone());
+        }
+        self.by_name.insert(name, Arc::new(definition));
+    }
+
+    fn remove(&mut self, _: usize, _: &str, name: &str) {
+        let Some(definition) = self.by_name.remove(name) else { return };
+        self.waiting.remove(name);
+        for claim in names::held_by(&definition) {
+            if self.holders.get_mut(&claim).is_some_and(|holders| holders.remove(name) && holders.is_empty()) {
+                self.holders.remove(&claim);
+            }
+        }
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
