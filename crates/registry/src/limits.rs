@@ -28,7 +28,7 @@ pub(crate) struct Limits<'a> {
 
 impl<'a> Limits<'a> {
     /// For an object on its way out.
-    pub(crate) const DELETION: Self = Self { bytes: usize::MAX, depth: MAX_TRUSTED_DEPTH, old: None };
+    pub(crate) const DELETION: Self = Self { bytes: usize::MAX, depth: usize::MAX, old: None };
 
     pub(crate) fn of(attempt: &Attempt<'_>, old: Option<&'a Live>) -> Self {
         let is_deleted = |live: &Live| !live.tree["metadata"]["deletionTimestamp"].is_null();
@@ -41,15 +41,19 @@ impl<'a> Limits<'a> {
         Self { bytes, depth: MAX_DEPTH, old }
     }
 
-    /// Patches, defaults and managed fields all add levels, and a client must be able to send back what it has read.
+    /// Patches, defaults and webhooks can add levels, and a client must be able to send back what it has read.
     pub(crate) fn check_depth(&self, object: &Value) -> Result<()> {
-        let depth = object.depth();
-        if depth <= self.depth || self.old.is_some_and(|old| depth <= old.tree.depth()) {
+        let depth_of = |object: &Value| {
+            // The parsers leave room for the managed fields, which are all that is deep in the metadata.
+            let content = object.entries().filter(|(key, _)| *key != "metadata");
+            1 + content.map(|(_, value)| value.depth()).max().unwrap_or(0)
+        };
+        let depth = depth_of(object);
+        let is_no_deeper = || self.old.is_some_and(|old| depth <= depth_of(&old.tree));
+        if (depth <= self.depth || is_no_deeper()) && object["metadata"].depth() < MAX_TRUSTED_DEPTH {
             return Ok(());
         }
-        Err(Status::bad_request(format_args!(
-            "with its managed fields, the object would be nested more than {MAX_DEPTH} levels deep"
-        )))
+        Err(Status::bad_request(format_args!("the object would be nested more than {MAX_DEPTH} levels deep")))
     }
 
     /// As upstream does, it drops the managed fields if the object fits only without them.

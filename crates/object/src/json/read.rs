@@ -4,8 +4,10 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 
 use crate::{Map, Path, Str, Value};
 
-/// The deepest nesting of lists and maps that input may have. It bounds every recursive walk.
+/// The deepest nesting of lists and maps that an object may have. It bounds every recursive walk.
 pub const MAX_DEPTH: usize = 200;
+/// The same for input. An object's managed fields mirror it five levels further down, and clients send them back.
+pub const MAX_INPUT_DEPTH: usize = MAX_DEPTH + 5;
 /// The same for what Skeg wrote.
 pub const MAX_TRUSTED_DEPTH: usize = 2 * MAX_DEPTH;
 
@@ -36,7 +38,7 @@ pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
 
 /// Parses a user's JSON. As upstream does, it reads invalid UTF-8 as U+FFFD.
 pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
-    run(&encoding_rs::UTF_8.decode_without_bom_handling(text).0, MAX_DEPTH, &[])
+    run(&encoding_rs::UTF_8.decode_without_bom_handling(text).0, MAX_INPUT_DEPTH, &[])
 }
 
 /// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.

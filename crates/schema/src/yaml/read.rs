@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
-use skeg_object::json::{self, Document, MAX_DEPTH};
+use skeg_object::json::{self, Document, MAX_DEPTH, MAX_INPUT_DEPTH};
 use skeg_object::{Map, Path, Str, Value};
 
 use super::scalar::resolve;
@@ -101,7 +101,7 @@ impl Reader<'_> {
         let mut merges = false;
         let (value, anchor) = match event {
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => return Ok(None),
-            Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= MAX_DEPTH => {
+            Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= MAX_INPUT_DEPTH => {
                 return Err(Error::TooDeep);
             }
             Event::SequenceStart { anchor_id, .. } => (self.list(place, depth + 1)?, anchor_id),
@@ -121,7 +121,7 @@ impl Reader<'_> {
 
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Error> {
         let Some(value) = self.anchors.get(&anchor) else { return Err(self.refuse("an anchor contains itself")) };
-        if depth + value.depth() > MAX_DEPTH { Err(Error::TooDeep) } else { charge(&mut self.copied, value) }
+        if depth + value.depth() > MAX_INPUT_DEPTH { Err(Error::TooDeep) } else { charge(&mut self.copied, value) }
     }
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use rustix::process::Signal;
 use skeg_object::{Value, value};
 
-use crate::client::{CONFIG_MAPS, Client};
+use crate::client::{CONFIG_MAPS, Client, holds};
 use crate::server::{Server, first_line, signal, up};
 
 const ROUNDS: u64 = 12;
@@ -94,12 +94,13 @@ fn no_acknowledged_write_is_lost_and_no_resource_version_is_reused() {
 }
 
 #[test]
-fn a_file_that_cannot_grow_refuses_writes_and_keeps_those_that_were_acknowledged() {
+fn a_file_that_cannot_grow_refuses_large_writes_says_so_and_keeps_those_that_were_acknowledged() {
     let mut server = Server::start();
     server.stop(Signal::TERM);
     let (skeg, mut limited) = (up(server.data_dir(), &["--api-only"]), Command::new("sh"));
     limited.args(["-c", r#"trap '' XFSZ; ulimit -f 16384; exec "$@""#, "sh"]);
-    let mut child = limited.arg(skeg.get_program()).args(skeg.get_args()).stdout(Stdio::piped()).spawn().unwrap();
+    limited.arg(skeg.get_program()).args(skeg.get_args());
+    let mut child = limited.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     first_line(&mut child);
 
     let (admin, filler) = (server.admin(), "x".repeat(500_000));
@@ -108,9 +109,13 @@ fn a_file_that_cannot_grow_refuses_writes_and_keeps_those_that_were_acknowledged
         admin.send("POST", CONFIG_MAPS, object.to_string()).code
     };
     let acknowledged = (0..100).take_while(|&index| create(index) == 201).count();
-    let codes = [create(100), admin.get("/readyz").code, admin.get(&format!("{CONFIG_MAPS}/c0")).code];
+    assert!([503, 504].contains(&create(100)), "after {acknowledged} writes");
+    admin.get(&format!("{CONFIG_MAPS}/c0")).expect(200);
+    // Without a restart.
+    holds(|| admin.send("POST", CONFIG_MAPS, r#"{"metadata": {"generateName": "small-"}}"#).code == 201).unwrap();
     signal(&mut child, Signal::KILL);
-    assert_eq!(codes, [503, 500, 200], "after {acknowledged} writes");
+    let log = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
+    assert!(log.contains("cannot write to the store") && log.contains("File too large"), "{log}");
 
     server.resume();
     for index in 0..acknowledged {

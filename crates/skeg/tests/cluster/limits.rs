@@ -74,7 +74,7 @@ fn a_long_key_is_cut_where_it_is_reported() {
 }
 
 #[test]
-fn the_deepest_object_that_is_allowed_can_be_applied_read_and_deleted() {
+fn the_deepest_object_that_is_allowed_can_be_applied_read_written_back_and_deleted() {
     let server = Server::start();
     let (admin, path) = (server.admin(), "/apis/example.com/v1/trees/a");
     serve_trees(&admin, value!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
@@ -86,6 +86,39 @@ fn the_deepest_object_that_is_allowed_can_be_applied_read_and_deleted() {
         client.send("PATCH", &format!("{path}?fieldManager=ann"), tree.to_string()).code
     };
     assert_eq!([apply(201, 1), apply(200, 1), apply(200, 2)], [400, 201, 200]);
-    assert_eq!(admin.with("Accept", "application/yaml").get(path).code, 200);
+    for format in ["application/json", "application/yaml"] {
+        let client = admin.with("Accept", format).with("Content-Type", format);
+        assert_eq!(client.send("PUT", path, client.get(path).body).code, 200, "{format}");
+    }
     assert_eq!([admin.get(&format!("{path}?pretty=1")).code, admin.send("DELETE", path, "").code], [200, 200]);
+}
+
+#[test]
+fn the_largest_object_that_is_accepted_can_be_updated_and_deleted() {
+    let server = Server::start();
+    let admin = server.admin();
+    serve_trees(&admin, value!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+    let path = "/apis/example.com/v1/trees/a";
+    let padded = |size: usize| {
+        let metadata = value!({"name": "a", "finalizers": ["example.com/one", "example.com/two"]});
+        value!({"apiVersion": "example.com/v1", "kind": "Tree", "metadata": metadata, "pad": ("x".repeat(size))})
+    };
+    let largest = |method: &str, path: &str| {
+        let client = admin
+            .with("Content-Type", if method == "POST" { "application/json" } else { "application/merge-patch+json" });
+        let sizes = Vec::from_iter(1_550_000..1_570_000);
+        let fits =
+            |&size: &usize| client.send(method, &format!("{path}?dryRun=All"), padded(size).to_string()).code < 300;
+        let size = sizes[sizes.partition_point(fits) - 1];
+        assert_eq!(client.send(method, path, padded(size + 1).to_string()).code, 413);
+        assert!(client.send(method, path, padded(size).to_string()).code < 300);
+    };
+
+    largest("POST", "/apis/example.com/v1/trees");
+    admin.merge(path, value!({"metadata": {"labels": {"team": "forest"}}}));
+    largest("PATCH", path);
+    admin.send("DELETE", &format!("{path}?propagationPolicy=Foreground"), "").expect(200);
+    admin.merge(path, value!({"metadata": {"finalizers": ["example.com/two"]}}));
+    admin.merge(path, value!({"metadata": {"finalizers": null}}));
+    admin.get(path).expect(404);
 }

@@ -13,6 +13,7 @@ mod encryption;
 mod envtest;
 mod explain;
 mod formats;
+mod health;
 mod issuers;
 mod joining;
 mod library;

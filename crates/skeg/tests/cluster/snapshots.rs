@@ -1,6 +1,7 @@
 //! `skeg snapshot`, and the files of earlier versions.
 
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use skeg_object::{Value, value};
 use tempfile::tempdir;
 
 use crate::client::CONFIG_MAPS;
-use crate::server::{Server, skeg};
+use crate::server::{Server, signal, skeg, up};
 
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const KEYS: &str = "--encryption-provider-config";
@@ -131,6 +132,50 @@ fn only_an_administrator_gets_a_snapshot_and_what_is_encrypted_at_rest_is_so_in_
     assert_eq!(answer.code, 200);
     assert!(answer.text().contains("/registry/secrets/default/ak8s:enc:aesgcm:v1:"));
     assert!(!answer.text().contains(&BASE64_STANDARD.encode("hunter2")));
+}
+
+#[test]
+fn a_write_that_is_damaged_after_a_kill_stops_the_start_and_a_salvage_saves_the_rest() {
+    let mut server = Server::start();
+    let folder = tempdir().unwrap();
+    server.admin().create(CONFIG_MAPS, value!({"metadata": {"name": "kept"}}));
+    server.admin().create(CONFIG_MAPS, value!({"metadata": {"name": "last"}, "data": {"a": "the last words"}}));
+    server.stop(Signal::KILL);
+    let store = server.data_dir().join("store.redb");
+    let mut bytes = fs::read(&store).unwrap();
+    let words = bytes.windows(14).position(|found| found == b"the last words").unwrap();
+    bytes[words] ^= 1;
+    fs::write(&store, bytes).unwrap();
+
+    let refusal = String::from_utf8(up(server.data_dir(), &[]).output().unwrap().stderr).unwrap();
+    assert!(refusal.contains("was acknowledged") && refusal.contains("skeg snapshot salvage"), "{refusal}");
+    let file = folder.path().join("salvaged");
+    let report = snapshot("salvage", &file, server.data_dir(), &[]).unwrap();
+    assert!(report.starts_with("Not whole: \"/registry/configmaps/default/last\" is damaged"), "{report}");
+    assert_eq!(report.lines().count(), 2, "{report}");
+    snapshot("restore", &file, server.data_dir(), &["--replace"]).unwrap();
+    server.resume();
+    assert_eq!(["kept", "last"].map(|name| server.admin().get(&format!("{CONFIG_MAPS}/{name}")).code), [200, 404]);
+}
+
+#[test]
+fn a_save_that_is_killed_leaves_no_file() {
+    let server = Server::start();
+    let folder = tempdir().unwrap();
+    // It takes the connection and never answers, so the save has begun and cannot end.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
+    let cluster = config.entry("clusters").as_list_mut().unwrap()[0].entry("cluster");
+    cluster.set("server", format!("https://{}", silent.local_addr().unwrap()));
+    let kubeconfig = server.data_dir().join("silent");
+    fs::write(&kubeconfig, config.to_string()).unwrap();
+
+    let mut save = skeg();
+    save.args(["snapshot", "save"]).arg(folder.path().join("backup")).arg("--kubeconfig").arg(kubeconfig);
+    let mut save = save.spawn().unwrap();
+    let _connection = silent.accept().unwrap();
+    signal(&mut save, Signal::KILL);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
 /// Those files are never made anew: they stand for the ones that users have.

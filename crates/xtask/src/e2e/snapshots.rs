@@ -29,6 +29,13 @@ const COMPARED: [&str; 7] = [
     "/apis/rbac.authorization.k8s.io/v1/roles",
 ];
 
+/// What other programs keep under the prefix. The last could be an object, but no definition has it.
+const FOREIGN: [(&str, &str); 3] = [
+    ("/registry/inventory/last-run", "yesterday"),
+    ("/registry/backup.example.com/runs/last", "yesterday"),
+    ("/registry/other.example.com/things/a", r#"{"apiVersion":"v1","kind":"Thing","metadata":{"name":"a","uid":"1"}}"#),
+];
+
 struct Move<'a> {
     setting: &'a Setting,
     etcd: Etcd,
@@ -89,6 +96,9 @@ impl Move<'_> {
         self.objects = self.read(&server).await?;
         self.save_and_go_on(&server).await?;
 
+        for (key, value) in FOREIGN {
+            self.etcd.control(&["put", key, value]).await?;
+        }
         self.restore(&[&self.etcd.flag()]).await?;
         ensure!(self.stored("/registry/events/default/a").await?.lease != 0, "the Event no longer expires");
         let secret = self.stored("/registry/secrets/default/a").await?.value;
@@ -101,8 +111,22 @@ impl Move<'_> {
         self.check(&server).await?;
         self.save_and_go_on(&server).await?;
         drop(server);
+        let later = [
+            "/registry/example.com/widgets/later",
+            "/registry/apiextensions.k8s.io/customresourcedefinitions/gadgets.example.com",
+            "/registry/example.com/gadgets/later",
+        ];
+        for key in later {
+            self.etcd.control(&["put", key, "{}"]).await?;
+        }
         self.refused(&[&etcd], "holds a cluster already").await?;
         self.restore(&[&etcd, "--replace"]).await?;
+        for (key, _) in FOREIGN {
+            ensure!(self.stored(key).await?.version == 1, "the restore has written {key}");
+        }
+        for key in later {
+            ensure!(self.stored(key).await.is_err(), "the restore has left {key}");
+        }
         let server = self.start(Some(etcd)).await?;
         self.check(&server).await?;
         self.save_and_go_on(&server).await

@@ -1,0 +1,25 @@
+//! The probes, and their metrics.
+
+use crate::server::Server;
+
+#[test]
+fn a_probe_lists_its_checks_and_their_outcomes_are_metrics() {
+    let server = Server::start();
+    let report = server.stranger().get("/readyz?verbose&exclude=shutdown").text();
+    for line in ["[+]etcd ok", "[+]task/store-committer ok", "[+]shutdown excluded: ok", "readyz check passed"] {
+        assert!(report.lines().any(|found| found == line), "{report}");
+    }
+    assert!(!server.stranger().get("/livez?verbose").text().contains("task/"));
+
+    // One check may give its reason, so it is not for everyone.
+    for path in ["/readyz/etcd", "/readyz/task/store-committer", "/metrics/slis"] {
+        assert_eq!([server.stranger().get(path).code, server.admin().get(path).code], [403, 200], "{path}");
+    }
+    let metrics = server.admin().get("/metrics/slis").text();
+    for line in [
+        r#"kubernetes_healthcheck{name="etcd",type="readyz"} 1"#,
+        r#"kubernetes_healthchecks_total{name="ping",status="success",type="livez"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "{metrics}");
+    }
+}
