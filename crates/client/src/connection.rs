@@ -50,6 +50,12 @@ pub trait Transport: Send + Sync {
 
     /// Each resource that can be listed, watched and deleted, once, in its preferred version.
     async fn served(&self) -> Result<Vec<Served>>;
+
+    /// One of those.
+    async fn served_as(&self, group: &str, plural: &str) -> Result<Option<Served>> {
+        let mut served = self.served().await?.into_iter();
+        Ok(served.find(|served| served.resource.group() == group && served.resource.plural == plural))
+    }
 }
 
 #[derive(Clone)]
@@ -97,5 +103,9 @@ impl Connection {
     /// See [`Transport::served`]. It changes with the CustomResourceDefinitions.
     pub async fn served(&self) -> Result<Vec<Served>> {
         self.transport.served().await
+    }
+
+    pub async fn served_as(&self, group: &str, plural: &str) -> Result<Option<Served>> {
+        self.transport.served_as(group, plural).await
     }
 }

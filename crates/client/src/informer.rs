@@ -1,18 +1,19 @@
 //! The objects of one resource, indexed, with their changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
-use skeg_object::Str;
+use skeg_object::selector::{LabelSelector, Operator};
 use skeg_registry::{Collection, Object};
 use skeg_supervisor::Supervisor;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
 use crate::entry::ByKey;
-use crate::{Change, Entry, Key};
+use crate::index::{BY_LABEL, Index, label_term};
+use crate::{Change, Entry, Indexer, Key};
 
 /// Clones share one copy. Whatever lists entries does so in the order of their keys.
 #[derive(Clone)]
@@ -39,15 +40,15 @@ struct State {
     by_node: Option<Index>,
     /// Those without a controller, by namespace.
     orphans: Index,
+    /// Those that have been asked for so far.
+    indexes: Vec<(&'static Indexer, Index)>,
     /// Each hears of the entry before and the entry after.
     listeners: Vec<mpsc::UnboundedSender<[Option<Arc<Entry>>; 2]>>,
 }
 
-type Index = HashMap<Str, BTreeSet<ByKey>>;
-
 impl Informer {
     fn new(source: Option<Collection>, is_filled: bool, names_nodes: bool) -> Self {
-        let state = Mutex::new(State { by_node: names_nodes.then(Index::new), ..State::default() });
+        let state = Mutex::new(State { by_node: names_nodes.then(Index::default), ..State::default() });
         let is_filled = watch::Sender::new(is_filled);
         Self(Arc::new(Shared { source, state, is_filled, task: OnceLock::new() }))
     }
@@ -120,17 +121,49 @@ impl Informer {
 
     /// Those that name an owner of this uid, as their controller or not.
     pub fn owned_by(&self, uid: &str) -> Vec<Arc<Entry>> {
-        look_up(&self.state().by_owner, uid)
+        self.state().by_owner.get(uid)
     }
 
     /// Those in a namespace that have no controller.
     pub fn orphans(&self, namespace: &str) -> Vec<Arc<Entry>> {
-        look_up(&self.state().orphans, namespace)
+        self.state().orphans.get(namespace)
     }
 
     /// Those whose `spec.nodeName` is `node`.
     pub fn on_node(&self, node: &str) -> Vec<Arc<Entry>> {
-        self.state().by_node.as_ref().map(|index| look_up(index, node)).unwrap_or_default()
+        self.state().by_node.as_ref().map(|index| index.get(node)).unwrap_or_default()
+    }
+
+    /// Those for which `indexer` gives this term.
+    pub fn by_index(&self, indexer: &'static Indexer, term: &str) -> Vec<Arc<Entry>> {
+        self.state().index(indexer).get(term)
+    }
+
+    /// Those in a namespace that have all of these labels.
+    pub fn with_labels(&self, namespace: &str, labels: &[(&str, &str)]) -> Vec<Arc<Entry>> {
+        if labels.is_empty() {
+            return self.in_namespace(namespace);
+        }
+        let mut state = self.state();
+        let index = state.index(&BY_LABEL);
+        let terms = labels.iter().map(|(key, value)| label_term(namespace, key, value));
+        let rarest = terms.min_by_key(|term| index.count(term)).unwrap_or_default();
+        let mut entries = index.get(&rarest);
+        entries.retain(|entry| labels.iter().all(|&(key, value)| entry.labels()[key] == value));
+        entries
+    }
+
+    /// Those in a namespace that a selector matches.
+    pub fn selected(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Entry>> {
+        let mut labels = Vec::new();
+        for requirement in selector.requirements() {
+            if let (Operator::Equals | Operator::In, [value]) = (&requirement.operator, &requirement.values[..]) {
+                labels.push((requirement.key.as_str(), value.as_str()));
+            }
+        }
+        let mut entries = self.with_labels(namespace, &labels);
+        entries.retain(|entry| entry.matches(selector));
+        entries
     }
 
     /// Each object as an addition, then every change. They are queued, so take them promptly.
@@ -209,31 +242,47 @@ impl State {
             None => self.entries.take(key),
         };
         let old = old.map(|old| old.0);
-        for (entry, is_present) in [(&old, false), (&new, true)] {
-            let Some(entry) = entry else { continue };
-            entry.owners.iter().for_each(|owner| file(&mut self.by_owner, &owner.uid, entry, is_present));
-            self.by_node.iter_mut().for_each(|index| file(index, entry.node(), entry, is_present));
-            if entry.controller().is_none() {
-                file(&mut self.orphans, &entry.key.namespace, entry, is_present);
-            }
+        if let Some(old) = &old {
+            self.update_indexes(old, Index::remove);
+        }
+        if let Some(new) = &new {
+            self.update_indexes(new, Index::insert);
         }
         self.listeners.retain(|listener| listener.send([old.clone(), new.clone()]).is_ok());
     }
 
+    fn update_indexes(&mut self, entry: &Arc<Entry>, update: fn(&mut Index, &str, &Arc<Entry>)) {
+        for owner in &entry.owners {
+            update(&mut self.by_owner, &owner.uid, entry);
+        }
+        if let Some(by_node) = &mut self.by_node {
+            update(by_node, entry.node(), entry);
+        }
+        if entry.controller().is_none() {
+            update(&mut self.orphans, &entry.key.namespace, entry);
+        }
+        for (indexer, index) in &mut self.indexes {
+            for term in (indexer.terms)(entry) {
+                update(index, &term, entry);
+            }
+        }
+    }
+
+    fn index(&mut self, indexer: &'static Indexer) -> &Index {
+        if let Some(position) = self.indexes.iter().position(|(known, _)| known.name == indexer.name) {
+            return &self.indexes[position].1;
+        }
+        let mut index = Index::default();
+        for ByKey(entry) in &self.entries {
+            for term in (indexer.terms)(entry) {
+                index.insert(&term, entry);
+            }
+        }
+        &self.indexes.push_mut((indexer, index)).1
+    }
+
     fn all(&self) -> Vec<Arc<Entry>> {
         self.entries.iter().map(ByKey::share).collect()
-    }
-}
-
-fn look_up(index: &Index, term: &str) -> Vec<Arc<Entry>> {
-    index.get(term).into_iter().flatten().map(ByKey::share).collect()
-}
-
-fn file(index: &mut Index, term: &str, entry: &Arc<Entry>, is_present: bool) {
-    if is_present && !term.is_empty() {
-        index.entry(term.into()).or_default().insert(ByKey(entry.clone()));
-    } else if index.get_mut(term).is_some_and(|entries| entries.remove(&entry.key) && entries.is_empty()) {
-        index.remove(term);
     }
 }
 

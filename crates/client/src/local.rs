@@ -1,12 +1,13 @@
 //! Requests that skip the network, but no step of the registry.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_audit::{Event, Level, Origin, Stage};
 use skeg_object::{Access, Time, Value, json, split_api_version};
 use skeg_registry::trace::{self, Trace};
-use skeg_registry::{NODE_FIELD, Registry, Reply, WriteOptions};
+use skeg_registry::{NODE_FIELD, Registry, Reply, WriteOptions, version_order};
 
 use crate::resources::Served;
 use crate::{Identity, Informer, Operation, Request, Resource, Result, Transport};
@@ -99,16 +100,29 @@ impl Transport for Local {
     }
 
     async fn served(&self) -> Result<Vec<Served>> {
-        let mut served = Vec::<Served>::new();
+        let mut seen = HashSet::new();
+        let mut served = Vec::new();
         for found in self.0.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|(_, all)| all) {
-            let is_stored_here = split_api_version(&found.storage_api_version).0 == found.group;
-            let is_whole = ["list", "watch", "delete"].iter().all(|verb| found.verbs.iter().any(|known| known == verb));
-            let is_known = |other: &Served| found.is(other.resource.group(), &other.resource.plural);
-            if is_stored_here && is_whole && !served.iter().any(is_known) {
-                let (api_version, kind, plural) = (found.api_version.clone(), found.kind.clone(), found.plural.clone());
-                served.push(Served { resource: Resource { api_version, kind, plural }, namespaced: found.namespaced });
+            if seen.insert((found.group.clone(), found.plural.clone())) {
+                served.extend(self.served_as(&found.group, &found.plural).await?);
             }
         }
         Ok(served)
+    }
+
+    async fn served_as(&self, group: &str, plural: &str) -> Result<Option<Served>> {
+        let catalog = self.0.catalog();
+        let mut all = catalog.versions(group, plural);
+        all.retain(|found| catalog.find(group, &found.version, plural).is_some());
+        let Some(preferred) = all.iter().min_by_key(|found| version_order(&found.version)) else { return Ok(None) };
+        let is_stored_here = split_api_version(&preferred.storage_api_version).0 == group;
+        let is_whole = ["list", "watch", "delete"].iter().all(|verb| preferred.verbs.iter().any(|known| known == verb));
+        let resource = Resource {
+            api_version: preferred.api_version.clone(),
+            kind: preferred.kind.clone(),
+            plural: plural.into(),
+        };
+        let versions = all.iter().map(|found| found.version.clone()).collect();
+        Ok((is_stored_here && is_whole).then_some(Served { resource, namespaced: preferred.namespaced, versions }))
     }
 }

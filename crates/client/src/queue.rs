@@ -109,7 +109,7 @@ impl<K: Clone + Ord + Hash> State<K> {
     }
 
     /// Returns how often in a row the key has failed.
-    fn finish(&mut self, key: K, next: Option<Next>) -> u32 {
+    fn finish(&mut self, key: K, next: Option<Next>, max_backoff: Duration) -> u32 {
         self.running.remove(&key);
         self.ready.extend(self.dirty.get(&key).cloned());
         let failures = self.failures.remove(&key).unwrap_or(0);
@@ -118,7 +118,7 @@ impl<K: Clone + Ord + Hash> State<K> {
             Some(Next::After(delay)) => self.schedule(key, delay),
             None => {
                 self.failures.insert(key.clone(), failures + 1);
-                self.schedule(key, MAX_BACKOFF.min(FIRST_BACKOFF * (1 << failures.min(20))));
+                self.schedule(key, max_backoff.min(FIRST_BACKOFF * (1 << failures.min(20))));
             }
         }
         if next.is_some() { 0 } else { failures + 1 }
@@ -131,6 +131,7 @@ pub struct Controller<'a, K = Key> {
     queue: Queue<K>,
     informers: Vec<Informer>,
     triggers: SelectAll<BoxStream<'a, ()>>,
+    max_backoff: Duration,
 }
 
 impl Controller<'_> {
@@ -156,7 +157,13 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
 
     /// For a controller whose reconciles add keys themselves.
     pub fn with_queue(name: &'static str, queue: Queue<K>) -> Self {
-        Self { name, queue, informers: Vec::new(), triggers: SelectAll::new() }
+        Self { name, queue, informers: Vec::new(), triggers: SelectAll::new(), max_backoff: MAX_BACKOFF }
+    }
+
+    /// For a controller that upstream never lets wait longer than this after a failure.
+    pub fn with_max_backoff(mut self, max_backoff: Duration) -> Self {
+        self.max_backoff = max_backoff;
+        self
     }
 
     /// `keys` sees each existing object as an addition, then every change. It may read any informer.
@@ -197,7 +204,7 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
                         skeg_supervisor::report_caught(&*panic);
                         Err(Status::internal("the reconcile panicked"))
                     });
-                    let failures = state.lock().finish(key.clone(), outcome.as_ref().ok().copied());
+                    let failures = state.lock().finish(key.clone(), outcome.as_ref().ok().copied(), self.max_backoff);
                     outcome.err().into_iter().for_each(|error| report(self.name, &key, &error, failures));
                 }
             }

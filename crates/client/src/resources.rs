@@ -25,6 +25,8 @@ impl Resource {
 pub struct Served {
     pub resource: Resource,
     pub namespaced: bool,
+    /// Every version in which it is served, such as `v1`.
+    pub versions: Vec<Str>,
 }
 
 macro_rules! built_in {

@@ -1,13 +1,19 @@
 //! A ClusterRole with an aggregation rule has the rules of the roles that it selects.
 
 use skeg_client::resources::CLUSTER_ROLES;
-use skeg_client::{Client, Controller, Informer, Key, Next, Result};
+use skeg_client::{Client, Controller, Indexer, Informer, Key, Next, Result};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Status, Value};
 use skeg_schema::View;
 use skeg_schema::api::rbac::v1::ClusterRole;
 
 use crate::Context;
+
+/// Has the roles that may have an aggregation rule under its own name.
+static AGGREGATED: Indexer = Indexer {
+    name: "aggregationRule",
+    terms: |role| Vec::from_iter(role.mentions("aggregationRule").then(|| "aggregationRule".into())),
+};
 
 pub(crate) async fn run(context: Context) {
     let roles = context.informer(CLUSTER_ROLES);
@@ -18,7 +24,7 @@ pub(crate) async fn run(context: Context) {
 
 async fn reconcile(client: &Client, roles: &Informer) -> Result<Next> {
     let mut outcome = Ok(Next::Never);
-    for role in roles.all() {
+    for role in roles.by_index(&AGGREGATED, AGGREGATED.name) {
         outcome = outcome.and(aggregate(client, roles, role.tree()).await.map(|()| Next::Never));
     }
     outcome
@@ -29,7 +35,7 @@ async fn aggregate(client: &Client, roles: &Informer, mut role: Value) -> Result
     let mut rules = Vec::new();
     for selector in rule.cluster_role_selectors().as_slice() {
         let selector = LabelSelector::from_value(selector).map_err(Status::bad_request)?;
-        for source in roles.all().iter().filter(|source| source.key.name != role.name() && source.matches(&selector)) {
+        for source in roles.selected("", &selector).iter().filter(|source| source.key.name != role.name()) {
             for rule in ClusterRole::of(&source.tree()).rules().as_slice() {
                 if !rules.contains(rule) {
                     rules.push(rule.clone());

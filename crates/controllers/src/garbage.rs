@@ -1,20 +1,26 @@
 //! The garbage collector: an object goes when its owners have, and an owner's deletion follows its policy.
 
+mod owners;
+
 use std::fmt;
 use std::sync::Arc;
 
-use skeg_client::resources::DEFINITIONS;
+use parking_lot::Mutex;
+use skeg_client::resources::EVENTS;
 use skeg_client::simulation::Unseen;
 use skeg_client::{
-    Change, Client, Controller, DeleteOptions, Entry, Key, Next, Owner, Queue, Recorder, Resource, Result,
+    Change, Client, Controller, DeleteOptions, Entry, Indexer, Key, Next, Owner, Queue, Recorder, Resource, Result,
 };
-use skeg_object::{Status, Value, value};
+use skeg_object::{Value, value};
 
+use self::owners::{RemovedOwners, Waiting};
 use crate::Context;
-use crate::everything::{Everything, Source};
+use crate::everything::{Everything, Observer, Source};
 
 const FOREGROUND: &str = "foregroundDeletion";
 const ORPHAN: &str = "orphan";
+
+static BY_UID: Indexer = Indexer { name: "uid", terms: |entry| vec![entry.uid.clone()] };
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Item(Resource, Key);
@@ -32,6 +38,8 @@ enum Standing {
     /// It is being deleted in the foreground, and waits for its dependents.
     Waiting,
     Gone,
+    /// It cannot be looked up, so nothing may be done to its dependent.
+    Unknown,
 }
 
 struct Collector {
@@ -40,60 +48,86 @@ struct Collector {
     everything: Everything,
     queue: Queue<Item>,
     unseen: Arc<Unseen>,
+    removed_owners: Mutex<RemovedOwners>,
+    waiting: Mutex<Waiting>,
 }
 
 pub(crate) async fn run(context: Context) {
-    let (client, recorder) = (context.client.clone(), context.recorder("garbage-collector-controller"));
-    let unseen = context.settings.unseen.clone().unwrap_or_default();
-    let collector = Collector { client, recorder, everything: Everything::default(), queue: Queue::default(), unseen };
+    let collector = Collector {
+        client: context.client.clone(),
+        recorder: context.recorder("garbage-collector-controller"),
+        everything: Everything::default(),
+        queue: Queue::default(),
+        unseen: context.settings.unseen.clone().unwrap_or_default(),
+        removed_owners: Mutex::default(),
+        waiting: Mutex::default(),
+    };
     let controller = Controller::with_queue(context.name, collector.queue.clone());
     tokio::join!(
-        collector.everything.follow(&context.connection, |source, change| collector.hear(source, change)),
+        collector.everything.follow(&context.connection, &collector),
         controller.run(|item| collector.reconcile(item)),
     );
+}
+
+/// Events last for their time, whoever owns them.
+fn is_collected(source: &Source) -> bool {
+    source.resource != *EVENTS
 }
 
 fn has_policy(entry: &Entry, finalizer: &str) -> bool {
     entry.is_deleted && entry.has_finalizer(finalizer)
 }
 
-impl Collector {
-    fn hear(&self, source: &Source, change: &Change) {
-        let (entry, add) =
-            (change.entry(), |source: &Source, key: &Key| self.queue.add(Item(source.resource.clone(), key.clone())));
-        let has_new_owners = change.old.as_ref().is_none_or(|old| old.owners != entry.owners);
-        if (has_new_owners && !entry.owners.is_empty()) || has_policy(entry, FOREGROUND) || has_policy(entry, ORPHAN) {
-            add(source, &entry.key);
-        }
-        if change.new.is_none() || has_policy(entry, FOREGROUND) {
-            self.dependents(entry).iter().for_each(|(source, dependent)| add(source, &dependent.key));
-        }
-        // An owner may have been waiting for this object alone.
-        for owner in change.old.iter().filter(|_| change.new.is_none() || has_new_owners).flat_map(|old| &old.owners) {
-            if let Some((source, found)) = self.find(entry, owner).filter(|(_, found)| found.is_deleted) {
-                add(&source, &found.key);
-            }
-        }
-        // Objects may have waited for this kind, to learn whether their owner exists.
-        if source.resource == *DEFINITIONS {
-            self.queue_waiting_for(change.new_tree()["status"]["acceptedNames"]["kind"].text(), change);
-        }
-    }
-
-    fn queue_waiting_for(&self, kind: &str, change: &Change) {
-        if kind.is_empty() || change.old_tree()["status"]["acceptedNames"]["kind"] == kind {
+impl Observer for Collector {
+    /// Enqueues every object that this change may have turned into garbage, or freed from waiting.
+    fn on_change(&self, source: &Source, change: &Change) {
+        if !is_collected(source) {
             return;
         }
-        for source in self.everything.sources().iter() {
-            let waiting =
-                source.objects.all().into_iter().filter(|entry| entry.owners.iter().any(|owner| owner.kind == kind));
-            waiting.for_each(|entry| self.queue.add(Item(source.resource.clone(), entry.key.clone())));
+        let entry = change.entry();
+        let is_removed = change.new.is_none();
+        let has_new_owners = change.old.as_ref().is_none_or(|old| old.owners != entry.owners);
+        if (has_new_owners && !entry.owners.is_empty()) || has_policy(entry, FOREGROUND) || has_policy(entry, ORPHAN) {
+            self.enqueue(source, entry);
+        }
+        if is_removed || has_policy(entry, FOREGROUND) {
+            let dependents = self.dependents(&entry.uid);
+            if is_removed && !dependents.is_empty() {
+                self.removed_owners.lock().insert(source, entry, |uid| !self.dependents(uid).is_empty());
+            }
+            for (source, dependent) in dependents {
+                self.enqueue(&source, &dependent);
+            }
+        }
+        if let Some(old) = change.old.as_ref().filter(|_| is_removed || has_new_owners) {
+            for owner in &old.owners {
+                self.waiting.lock().remove(owner, &Item(source.resource.clone(), old.key.clone()));
+                // The owner may have been waiting for this object alone.
+                if let Some((source, found)) = self.find(old, owner).filter(|(_, found)| found.is_deleted) {
+                    self.enqueue(&source, &found);
+                }
+            }
         }
     }
 
-    fn dependents(&self, owner: &Entry) -> Vec<(Arc<Source>, Arc<Entry>)> {
-        let of = |source: &Arc<Source>| std::iter::repeat(source.clone()).zip(source.objects.owned_by(&owner.uid));
-        self.everything.sources().iter().flat_map(of).collect()
+    fn on_served(&self, source: &Source) {
+        for dependent in self.waiting.lock().take(source) {
+            self.queue.add(dependent);
+        }
+    }
+}
+
+impl Collector {
+    fn enqueue(&self, source: &Source, entry: &Entry) {
+        self.queue.add(Item(source.resource.clone(), entry.key.clone()));
+    }
+
+    fn dependents(&self, owner_uid: &str) -> Vec<(Arc<Source>, Arc<Entry>)> {
+        let mut dependents = Vec::new();
+        for source in self.everything.sources().filter(|source| is_collected(source)) {
+            dependents.extend(source.objects.owned_by(owner_uid).into_iter().map(|entry| (source.clone(), entry)));
+        }
+        dependents
     }
 
     fn find(&self, dependent: &Entry, owner: &Owner) -> Option<(Arc<Source>, Arc<Entry>)> {
@@ -102,25 +136,43 @@ impl Collector {
         Some((source, found.filter(|found| found.uid == owner.uid)?))
     }
 
-    /// An owner of a kind that is not served is not known to be gone.
-    fn standing(&self, dependent: &Entry, owner: &Owner) -> Result<Standing> {
+    /// An owner is gone only if its own API says so, or if its removal was seen.
+    fn standing(&self, resource: &Resource, dependent: &Entry, owner: &Owner) -> Standing {
         if self.unseen.owners.contains(&owner.uid) {
-            return Ok(Standing::Present);
+            return Standing::Present;
         }
-        let unknown =
-            || Status::unavailable(format_args!("its owner's kind {} {} is not served", owner.api_version, owner.kind));
-        let source = self.everything.of_kind(&owner.api_version, &owner.kind).ok_or_else(unknown)?;
+        let source = self.everything.of_kind(&owner.api_version, &owner.kind);
+        let Some(source) = source.filter(|source| source.serves(&owner.api_version)) else {
+            if self.removed_owners.lock().contains(dependent, owner) {
+                return Standing::Gone;
+            }
+            self.waiting.lock().insert(owner, Item(resource.clone(), dependent.key.clone()));
+            return Standing::Unknown;
+        };
         if source.namespaced && dependent.key.namespace.is_empty() {
-            let why =
-                format!("a cluster-scoped object cannot be owned by the namespaced {} {}", owner.kind, owner.name);
-            self.recorder.warning(&dependent.tree(), "OwnerRefInvalidNamespace", why);
-            return Ok(Standing::Present);
+            self.warn_of_namespace(dependent, owner);
+            return Standing::Unknown;
         }
-        Ok(match self.find(dependent, owner) {
+        match self.find(dependent, owner) {
             Some((_, found)) if has_policy(&found, FOREGROUND) => Standing::Waiting,
             Some(_) => Standing::Present,
-            None => Standing::Gone,
-        })
+            None if !source.namespaced || self.removed_owners.lock().contains(dependent, owner) => Standing::Gone,
+            None => {
+                let namesakes = source.objects.by_index(&BY_UID, &owner.uid);
+                if namesakes.iter().any(|found| found.key.namespace != dependent.key.namespace) {
+                    self.warn_of_namespace(dependent, owner);
+                }
+                Standing::Gone
+            }
+        }
+    }
+
+    fn warn_of_namespace(&self, dependent: &Entry, owner: &Owner) {
+        let Owner { api_version, kind, name, uid, .. } = owner;
+        let namespace = &dependent.key.namespace;
+        let reference = format!("[{api_version}/{kind}, namespace: {namespace}, name: {name}, uid: {uid}]");
+        let message = format!("ownerRef {reference} does not exist in namespace {namespace:?}");
+        self.recorder.warning(&dependent.tree(), "OwnerRefInvalidNamespace", message);
     }
 
     async fn reconcile(&self, Item(resource, key): Item) -> Result<Next> {
@@ -129,7 +181,7 @@ impl Collector {
             Some(entry) if has_policy(&entry, ORPHAN) => self.orphan(&resource, &entry).await?,
             Some(entry) if has_policy(&entry, FOREGROUND) => {
                 let blocks = |owner: &Owner| owner.uid == entry.uid && owner.block_owner_deletion;
-                if !self.dependents(&entry).iter().any(|(_, dependent)| dependent.owners.iter().any(blocks)) {
+                if !self.dependents(&entry.uid).iter().any(|(_, dependent)| dependent.owners.iter().any(blocks)) {
                     self.client.set_finalizer(&resource, &entry, FOREGROUND, false).await?;
                 }
             }
@@ -140,7 +192,7 @@ impl Collector {
     }
 
     async fn orphan(&self, resource: &Resource, entry: &Entry) -> Result<()> {
-        for (source, dependent) in self.dependents(entry) {
+        for (source, dependent) in self.dependents(&entry.uid) {
             self.edit_owners(&source.resource, &dependent, |owners| {
                 owners.retain(|owner| owner["uid"] != entry.uid.as_str())
             })
@@ -150,8 +202,8 @@ impl Collector {
     }
 
     async fn collect(&self, resource: &Resource, entry: &Entry) -> Result<()> {
-        let standings: Vec<_> = entry.owners.iter().map(|owner| self.standing(entry, owner)).collect::<Result<_>>()?;
-        if standings.iter().all(|&standing| standing == Standing::Present) {
+        let standings: Vec<_> = entry.owners.iter().map(|owner| self.standing(resource, entry, owner)).collect();
+        if standings.contains(&Standing::Unknown) || standings.iter().all(|&standing| standing == Standing::Present) {
             return Ok(());
         }
         if standings.contains(&Standing::Present) {
@@ -160,7 +212,7 @@ impl Collector {
                 .edit_owners(resource, entry, |owners| owners.retain(|_| standings.next() == Some(&Standing::Present)))
                 .await;
         }
-        let dependents = self.dependents(entry);
+        let dependents = self.dependents(&entry.uid);
         let is_awaited = standings.contains(&Standing::Waiting) && !dependents.is_empty();
         let blocks = entry.owners.iter().any(|owner| owner.block_owner_deletion);
         if is_awaited && blocks && dependents.iter().any(|(_, dependent)| has_policy(dependent, FOREGROUND)) {

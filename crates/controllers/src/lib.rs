@@ -7,6 +7,7 @@ mod context;
 mod device_claims;
 mod everything;
 mod garbage;
+mod legacy_tokens;
 mod namespace;
 mod nodes;
 mod quota;
@@ -53,6 +54,8 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
     "horizontal-pod-autoscaler-controller" "horizontalpodautoscaling" "horizontal-pod-autoscaler" => workloads::autoscaler::run,
     "job-controller" "job" "job-controller" => workloads::job::run,
+    "legacy-serviceaccount-token-cleaner-controller" "legacy-service-account-token-cleaner"
+        "legacy-service-account-token-cleaner" => legacy_tokens::clean,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
     "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,
     "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::lifecycle::run,
@@ -80,15 +83,13 @@ const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
 };
 
 /// Upstream has these too. They can be left out, as they are not built.
-const ABSENT: [&str; 20] = [
+const ABSENT: [&str; 18] = [
     "bootstrap-signer-controller",
     "bootstrapsigner",
     "cloud-node-lifecycle",
     "cloud-node-lifecycle-controller",
     "device-taint-eviction-controller",
     "kube-apiserver-serving-clustertrustbundle-publisher-controller",
-    "legacy-service-account-token-cleaner",
-    "legacy-serviceaccount-token-cleaner-controller",
     "node-route-controller",
     "podcertificaterequest-cleaner-controller",
     "route",
@@ -112,14 +113,16 @@ pub struct Selection(Vec<usize>);
 pub struct UnknownController(String);
 
 impl Selection {
-    /// `*` selects all, `NAME` one, and `-NAME` leaves one out. The first word about a controller counts.
+    /// `*` selects all, `NAME` one, and `-NAME` leaves one out. The first word about a controller counts. A name may
+    /// go without its ending `-controller`.
     pub fn new(words: &[impl AsRef<str>]) -> Result<Self, UnknownController> {
         let mut choices = vec![None; CONTROLLERS.len()];
         for word in words.iter().map(AsRef::as_ref).filter(|word| !["*", ""].contains(word)) {
             let name = word.strip_prefix('-').unwrap_or(word);
-            match CONTROLLERS.iter().position(|(names, ..)| names.contains(&name)) {
+            let is_it = |known: &&str| *known == name || known.strip_suffix("-controller") == Some(name);
+            match CONTROLLERS.iter().position(|(names, ..)| names.iter().any(is_it)) {
                 Some(index) => _ = choices[index].get_or_insert(name == word),
-                None if name != word && ABSENT.contains(&name) => {}
+                None if name != word && ABSENT.iter().any(is_it) => {}
                 None => return Err(UnknownController(name.to_owned())),
             }
         }
@@ -145,5 +148,21 @@ impl Selection {
             let settings = settings.clone();
             tasks.spawn(supervisor.keep(name, move || run(Context::new(name, account, &connection, settings.clone()))));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_controller_is_selected_by_any_of_its_names() {
+        for (index, ([name, alias], ..)) in CONTROLLERS.iter().enumerate() {
+            for word in [name, alias, &name.trim_end_matches("-controller")] {
+                assert_eq!(Selection::new(&[word]).unwrap().0, [index], "{word}");
+            }
+        }
+        assert!(Selection::new(&["-node-route"]).unwrap().is_empty());
+        assert_eq!(Selection::new(&["node-route"]).unwrap_err(), UnknownController("node-route".into()));
     }
 }

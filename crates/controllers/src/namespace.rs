@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use skeg_client::resources::{NAMESPACES, PODS};
-use skeg_client::{Client, Controller, Entry, Informer, Key, Next, Operation, Queue, Result, unless_gone};
+use skeg_client::{Change, Client, Controller, Entry, Informer, Key, Next, Operation, Queue, Result, unless_gone};
 use skeg_kinds::conditions::Condition;
 use skeg_object::{Status, Time, Value};
 use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
 use self::aggregated::Remainder;
 use crate::Context;
-use crate::everything::{Everything, Source};
+use crate::everything::{Everything, Observer, Source};
 
 const FINALIZER: &str = "kubernetes";
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const CONCURRENT_DELETES: usize = 32;
 /// What other servers hold is not watched.
 const REMOTE_RETRY: Duration = Duration::from_secs(5);
@@ -31,20 +32,32 @@ struct Sweeper<'a> {
     client: Client,
     namespaces: Informer,
     everything: Everything,
+    queue: Queue,
 }
 
 pub(crate) async fn run(context: Context) {
-    let (client, namespaces) = (context.client.clone(), context.informer(NAMESPACES));
-    let (sweeper, queue) =
-        (Sweeper { context: &context, client, namespaces, everything: Everything::default() }, Queue::default());
-    let hearing = sweeper.everything.follow(&context.connection, |source, change| {
+    let sweeper = Sweeper {
+        context: &context,
+        client: context.client.clone(),
+        namespaces: context.informer(NAMESPACES),
+        everything: Everything::default(),
+        queue: Queue::default(),
+    };
+    let controller = Controller::with_queue(context.name, sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
+    tokio::join!(
+        sweeper.everything.follow(&context.connection, &sweeper),
+        controller.run(|key| sweeper.reconcile(key))
+    );
+}
+
+impl Observer for Sweeper<'_> {
+    fn on_change(&self, source: &Source, change: &Change) {
         let key = &change.entry().key;
         let name = if source.resource == *NAMESPACES { &key.name } else { &key.namespace };
-        if sweeper.namespaces.find("", name).is_some_and(|namespace| namespace.is_deleted) {
-            queue.add(Key::new("", name));
+        if self.namespaces.find("", name).is_some_and(|namespace| namespace.is_deleted) {
+            self.queue.add(Key::new("", name));
         }
-    });
-    tokio::join!(hearing, Controller::with_queue(context.name, queue.clone()).run(|key| sweeper.reconcile(key)));
+    }
 }
 
 impl Sweeper<'_> {
@@ -85,8 +98,8 @@ impl Sweeper<'_> {
     }
 
     fn contents(&self, namespace: &str) -> std::vec::IntoIter<(Arc<Source>, Arc<Entry>)> {
-        let of = |source: &Arc<Source>| std::iter::repeat(source.clone()).zip(source.objects.in_namespace(namespace));
-        self.everything.sources().iter().flat_map(of).collect::<Vec<_>>().into_iter()
+        let of = |source: Arc<Source>| std::iter::repeat(source.clone()).zip(source.objects.in_namespace(namespace));
+        self.everything.sources().flat_map(of).collect::<Vec<_>>().into_iter()
     }
 
     /// Tries them all, and gives the first refusal.

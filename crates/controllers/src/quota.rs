@@ -2,71 +2,115 @@
 
 use std::time::Duration;
 
-use skeg_client::resources::QUOTAS;
-use skeg_client::{Change, Client, Controller, Informer, Key, Next, Queue, Result};
-use skeg_kinds::usage::Meter;
-use skeg_object::{GroupName, Map, Quantity, value};
+use skeg_client::resources::{PODS, QUOTAS};
+use skeg_client::{Change, Client, Controller, Entry, Informer, Key, Next, Queue, Result};
+use skeg_kinds::usage::{Meter, counts_until};
+use skeg_object::{GroupName, Map, Quantity, Time, Value, value};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::ResourceQuota;
+use skeg_schema::api::core::v1::{Pod, ResourceQuota, ResourceQuotaStatus};
 
 use crate::Context;
-use crate::everything::{Everything, Source};
+use crate::everything::{Everything, Observer, Source};
 
 /// Admission charges for a write before it is stored, and the write may yet fail. A count this much later sees both.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
+/// Upstream counts every quota this often.
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+
+struct QuotaController {
+    client: Client,
+    quotas: Informer,
+    everything: Everything,
+    queue: Queue,
+}
 
 pub(crate) async fn run(context: Context) {
-    let (quotas, everything, queue) = (context.informer(QUOTAS), Everything::default(), Queue::default());
-    let hearing = everything.follow(&context.connection, |source, change| hear(source, change, &quotas, &queue));
-    let controller = Controller::with_queue(context.name, queue.clone());
-    tokio::join!(hearing, controller.run(|key| recount(&context.client, &quotas, &everything, key)));
+    let this = QuotaController {
+        client: context.client.clone(),
+        quotas: context.informer(QUOTAS),
+        everything: Everything::default(),
+        queue: Queue::default(),
+    };
+    let controller = Controller::with_queue(context.name, this.queue.clone()).with_max_backoff(MAX_BACKOFF);
+    tokio::join!(this.everything.follow(&context.connection, &this), controller.run(|key| this.recount(key)));
 }
 
 fn meter(source: &Source) -> Meter<'_> {
     Meter(GroupName::new(source.resource.group(), &source.resource.plural))
 }
 
-fn hear(source: &Source, change: &Change, quotas: &Informer, queue: &Queue) {
-    let (key, meter) = (&change.entry().key, meter(source));
-    if source.resource == *QUOTAS {
-        let quota = change.new_tree();
-        match quota["spec"] == change.old_tree()["spec"] && quota["spec"]["hard"] == quota["status"]["hard"] {
-            true => queue.add_after(key.clone(), SETTLING_TIME),
-            false => queue.add(key.clone()),
-        }
+/// Whether an update changes what an object counts for in a quota, or when it will stop counting.
+fn changes_usage(meter: Meter<'_>, change: &Change, quota: &Entry) -> bool {
+    if !meter.changes_through("") {
+        return false;
     }
-    let affected = quotas.in_namespace(&key.namespace);
-    // What admission has charged for needs no count; only what is given back does.
-    let gives_back = || match (&change.old, &change.new) {
-        (_, None) => true,
-        (None, _) => false,
-        _ => meter.changes_through("") && meter.usage(change.old_tree()) != meter.usage(change.new_tree()),
-    };
-    if !affected.is_empty() && gives_back() {
-        affected.iter().for_each(|quota| queue.add(quota.key.clone()));
+    let old = change.old_tree();
+    let new = change.new_tree();
+    let quota = quota.tree();
+    let is_in_scope = |object: &Value| meter.is_in_scope(object, ResourceQuota::of(&quota).spec());
+    meter.usage(old) != meter.usage(new)
+        || is_in_scope(old) != is_in_scope(new)
+        || old["metadata"]["deletionTimestamp"] != new["metadata"]["deletionTimestamp"]
+}
+
+impl Observer for QuotaController {
+    fn on_change(&self, source: &Source, change: &Change) {
+        let key = &change.entry().key;
+        if source.resource == *QUOTAS {
+            let quota = change.new_tree();
+            match quota["spec"] == change.old_tree()["spec"] && quota["spec"]["hard"] == quota["status"]["hard"] {
+                true => self.queue.add_after(key.clone(), SETTLING_TIME),
+                false => self.queue.add(key.clone()),
+            }
+        }
+        for quota in self.quotas.in_namespace(&key.namespace) {
+            if change.old.is_none() {
+                // Admission has charged for a new object, unless it is turned off or the server itself made that.
+                self.queue.add_after(quota.key.clone(), SETTLING_TIME);
+            } else if change.new.is_none() || changes_usage(meter(source), change, &quota) {
+                self.queue.add(quota.key.clone());
+            }
+        }
     }
 }
 
-async fn recount(client: &Client, quotas: &Informer, everything: &Everything, key: Key) -> Result<Next> {
-    let Some(mut quota) = quotas.get(&key).map(|found| found.tree()) else { return Ok(Next::Never) };
-    let (spec, mut used) = (ResourceQuota::of(&quota).spec(), Map::new());
-    for source in everything.sources().iter().filter(|source| source.namespaced) {
-        let meter = meter(source);
-        let mut totals: Vec<_> =
-            spec.hard().keys().filter(|name| meter.measures(name)).map(|name| (name, Quantity::default())).collect();
-        let objects = if totals.is_empty() { Vec::new() } else { source.objects.in_namespace(&key.namespace) };
-        for object in objects.iter().map(|entry| entry.tree()).filter(|object| meter.is_in_scope(object, spec)) {
-            let usage = meter.usage(&object);
-            totals.iter_mut().for_each(|(name, total)| *total = *total + usage.get(*name).copied().unwrap_or_default());
+impl QuotaController {
+    async fn recount(&self, key: Key) -> Result<Next> {
+        let Some(mut quota) = self.quotas.get(&key).map(|found| found.tree()) else { return Ok(Next::Never) };
+        let spec = ResourceQuota::of(&quota).spec();
+        let started = Time::now();
+        let mut used = Map::new();
+        let mut next = Next::Never;
+        for source in self.everything.sources().filter(|source| source.namespaced) {
+            let meter = meter(&source);
+            let limited = spec.hard().keys().filter(|name| meter.measures(name));
+            let mut totals: Vec<_> = limited.map(|name| (name, Quantity::default())).collect();
+            if totals.is_empty() {
+                continue;
+            }
+            let objects = source.objects.in_namespace(&key.namespace);
+            for object in objects.iter().map(|entry| entry.tree()).filter(|object| meter.is_in_scope(object, spec)) {
+                let usage = meter.usage(&object);
+                for (name, total) in &mut totals {
+                    *total = *total + usage.get(*name).copied().unwrap_or_default();
+                }
+                if source.resource == *PODS
+                    && let Some(end) = counts_until(Pod::of(&object)).filter(|&end| end >= started)
+                {
+                    next = next.min(Next::at(end));
+                }
+            }
+            used.extend(totals);
         }
-        used.extend(totals);
+        // A limit on a kind that is not served yet has no usage, which makes admission refuse that kind.
+        if used.len() < spec.hard().len() {
+            next = next.min(Next::After(SETTLING_TIME));
+        }
+        let status = value!({"hard": (spec.hard().value()), "used": used});
+        if !ResourceQuotaStatus::schema().same(&status, &quota["status"]) {
+            quota.set("status", status);
+            self.client.update_status(QUOTAS, quota).await?;
+        }
+        Ok(next)
     }
-    // A limit on a kind that is not served yet has no usage, which makes admission refuse that kind.
-    let is_complete = used.len() == spec.hard().len();
-    let status = value!({"hard": (spec.hard().value()), "used": used});
-    if !skeg_schema::api::core::v1::ResourceQuotaStatus::schema().same(&status, &quota["status"]) {
-        quota.set("status", status);
-        client.update_status(QUOTAS, quota).await?;
-    }
-    Ok(if is_complete { Next::Never } else { Next::After(SETTLING_TIME) })
 }

@@ -6,15 +6,27 @@ pub(crate) mod ephemeral;
 pub(crate) mod expansion;
 pub(crate) mod protection;
 
-use skeg_client::{Entry, Informer, Key};
+use skeg_client::{Entry, Indexer, Informer, Key};
 use skeg_kinds::storage::matching::claim_names;
 use skeg_object::Value;
 
+/// Pods, by the `namespace/name` of each of their claims.
+static BY_CLAIM: Indexer = Indexer {
+    name: "claim",
+    terms: |pod| match has_claims(pod) {
+        true => claim_keys(&pod.tree()).map(|key| key.to_string().into()).collect(),
+        false => Vec::new(),
+    },
+};
+
 /// The pods that have a volume from this claim.
 fn users(pods: &Informer, claim: &Entry) -> Vec<Value> {
-    let may_use = |pod: &Entry| pod.mentions(&claim.key.name) || claim.controller().is_some_and(|it| it.uid == pod.uid);
-    let near = pods.in_namespace(&claim.key.namespace).into_iter().filter(|pod| may_use(pod));
-    near.map(|pod| pod.tree()).filter(|pod| claim_names(pod).any(|name| name == claim.key.name)).collect()
+    pods.by_index(&BY_CLAIM, &claim.key.to_string()).iter().map(|pod| pod.tree()).collect()
+}
+
+/// Rules most pods out without parsing them.
+fn has_claims(pod: &Entry) -> bool {
+    pod.mentions("persistentVolumeClaim") || pod.mentions("volumeClaimTemplate")
 }
 
 fn claim_keys(pod: &Value) -> impl Iterator<Item = Key> {

@@ -1,11 +1,13 @@
 //! A Secret of the type `kubernetes.io/service-account-token` is filled in, and goes with its account.
 
+use std::sync::Arc;
+
 use skeg_auth::service_account::Reference;
 use skeg_client::resources::{SECRETS, SERVICE_ACCOUNTS};
-use skeg_client::{Controller, Entry, Informer, Key, Next, Result};
-use skeg_object::Status;
+use skeg_client::{Controller, Entry, Informer, Key, Next, Result, unless_gone};
+use skeg_object::{Status, Value};
 use skeg_schema::Bytes;
-use skeg_schema::api::core::v1::SecretMut;
+use skeg_schema::api::core::v1::{SecretMut, ServiceAccount, ServiceAccountMut};
 
 use crate::Context;
 
@@ -13,27 +15,58 @@ const NAME: &str = "kubernetes.io/service-account.name";
 const UID: &str = "kubernetes.io/service-account.uid";
 
 pub(crate) async fn run(context: Context) {
-    let (secrets, accounts) = (context.informer(SECRETS), context.informer(SERVICE_ACCOUNTS));
-    let tokens = |entries: &[std::sync::Arc<Entry>]| {
-        let tokens = entries.iter().filter(|secret| secret.field("type") == "kubernetes.io/service-account-token");
-        tokens.map(|secret| secret.key.clone()).collect()
+    let secrets = context.informer(SECRETS);
+    let accounts = context.informer(SERVICE_ACCOUNTS);
+    let tokens = |entries: &[Arc<Entry>]| {
+        entries.iter().filter(|secret| is_token(secret)).map(|secret| secret.key.clone()).collect()
     };
-    let controller = Controller::new(context.name)
+    let filling = Controller::new(context.name)
         .watch_with(&secrets, |change| tokens(change.new.as_slice()))
         .watch_with(&accounts, |change| match change.new {
             None => tokens(&secrets.in_namespace(&change.entry().key.namespace)),
             Some(_) => Vec::new(),
         });
-    controller.run(|key| reconcile(&context, &secrets, &accounts, key)).await;
+    let unlisting = Controller::new(context.name).watch_with(&secrets, |change| match change.new {
+        None => tokens(change.old.as_slice()),
+        Some(_) => Vec::new(),
+    });
+    tokio::join!(
+        filling.run(|key| reconcile(&context, &secrets, &accounts, key)),
+        unlisting.run(|key| unlist(&context, &secrets, &accounts, key)),
+    );
+}
+
+pub(crate) fn is_token(secret: &Entry) -> bool {
+    secret.field("type") == "kubernetes.io/service-account-token"
+}
+
+pub(crate) fn account_of(accounts: &Informer, secret: &Value) -> Option<Arc<Entry>> {
+    let account = accounts.find(secret.namespace(), secret.annotation(NAME)?)?;
+    ["", &account.uid].contains(&secret.annotation(UID).unwrap_or_default()).then_some(account)
+}
+
+/// Takes a token that has gone out of the `secrets` of the accounts that list it.
+async fn unlist(context: &Context, secrets: &Informer, accounts: &Informer, key: Key) -> Result<Next> {
+    if secrets.get(&key).is_some() {
+        return Ok(Next::Never);
+    }
+    for entry in accounts.in_namespace(&key.namespace).iter().filter(|account| account.mentions(&key.name)) {
+        let mut account = entry.tree();
+        if ServiceAccount::of(&account).secrets().iter().any(|listed| listed.name() == key.name.as_str()) {
+            ServiceAccountMut::of(&mut account).secrets().retain(|listed| listed.name() != key.name.as_str());
+            unless_gone(context.client.update(SERVICE_ACCOUNTS, account).await)?;
+        }
+    }
+    Ok(Next::Never)
 }
 
 async fn reconcile(context: &Context, secrets: &Informer, accounts: &Informer, key: Key) -> Result<Next> {
-    let Some(entry) = secrets.get(&key).filter(|entry| !entry.is_deleted) else { return Ok(Next::Never) };
+    // Another Secret may have taken the name since it was enqueued.
+    let Some(entry) = secrets.get(&key).filter(|entry| is_token(entry) && !entry.is_deleted) else {
+        return Ok(Next::Never);
+    };
     let found = entry.tree();
-    let account = accounts.find(&key.namespace, found.annotation(NAME).unwrap_or_default());
-    let is_meant =
-        |account: &std::sync::Arc<Entry>| ["", &account.uid].contains(&found.annotation(UID).unwrap_or_default());
-    let Some(account) = account.filter(is_meant) else {
+    let Some(account) = account_of(accounts, &found) else {
         return context.client.delete(SECRETS, &entry).await.map(|()| Next::Never);
     };
 

@@ -142,8 +142,17 @@ impl Transport for Remote {
                 let is_same =
                     |other: &Served| other.resource.group() == group.name() && other.resource.plural == resource.plural;
                 // That group only shows the core group's Events again.
-                if is_whole && group.name() != "events.k8s.io" && !served.iter().any(is_same) {
-                    served.push(Served { resource, namespaced: found["scope"] == "Namespaced" });
+                if !is_whole || group.name() == "events.k8s.io" {
+                    continue;
+                }
+                let version = version["version"].text().into();
+                match served.iter_mut().find(|other| is_same(other)) {
+                    Some(known) => known.versions.push(version),
+                    None => served.push(Served {
+                        resource,
+                        namespaced: found["scope"] == "Namespaced",
+                        versions: vec![version],
+                    }),
                 }
             }
         }

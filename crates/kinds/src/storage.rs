@@ -4,6 +4,7 @@ mod attachment;
 mod classes;
 mod csi;
 pub mod matching;
+pub mod migration;
 
 pub(crate) use attachment::Attachments;
 pub use classes::is_default_class;

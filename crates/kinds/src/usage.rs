@@ -122,11 +122,15 @@ impl Meter<'_> {
     }
 }
 
-/// A pod on a lost node is never removed, so one whose grace period is over counts as finished too.
+/// When a deleted pod stops counting, though it is still there. One on a lost node is never removed.
+pub fn counts_until(pod: Pod<'_>) -> Option<Time> {
+    let deleted = pod.metadata().deletion_timestamp().opt()?;
+    Some(deleted.plus_seconds(pod.metadata().deletion_grace_period_seconds().get()))
+}
+
 fn has_finished(pod: Pod<'_>) -> bool {
-    let (deleted, grace) = (pod.metadata().deletion_timestamp().opt(), pod.metadata().deletion_grace_period_seconds());
     matches!(pod.status().phase().get(), "Failed" | "Succeeded")
-        || deleted.is_some_and(|deleted| deleted.plus_seconds(grace.get()) < Time::now())
+        || counts_until(pod).is_some_and(|end| end < Time::now())
 }
 
 fn add_pod(spec: PodSpec<'_>, usage: &mut Totals) {

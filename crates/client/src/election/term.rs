@@ -64,4 +64,8 @@ impl Transport for Confined {
     async fn served(&self) -> Result<Vec<Served>> {
         self.connection.served().await
     }
+
+    async fn served_as(&self, group: &str, plural: &str) -> Result<Option<Served>> {
+        self.connection.served_as(group, plural).await
+    }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
-use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder, Result};
+use skeg_client::{Change, Client, Controller, DeleteOptions, Informer, Key, Next, Recorder, Result, unless_gone};
+use skeg_kinds::conditions;
 use skeg_kinds::taints::tolerates;
 use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1::{Node, Pod, Taint};
@@ -13,20 +14,23 @@ use tokio::time::Instant;
 
 use crate::Context;
 
+/// Keeps a deadline within what the clock can count.
+const LONGEST_TOLERATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 struct Evictor {
     client: Client,
     recorder: Recorder,
     nodes: Informer,
     pods: Informer,
     tainted: Mutex<HashSet<Str>>,
-    /// Since when each pod has been on borrowed time, with its uid.
-    tolerating: Mutex<HashMap<Key, (Str, Instant)>>,
+    /// When each pod's toleration runs out, with its uid.
+    deadlines: Mutex<HashMap<Key, (Str, Instant)>>,
 }
 
 pub(crate) async fn run(context: Context) {
     let (client, recorder) = (context.client.clone(), context.recorder(context.name));
     let (nodes, pods) = (context.informer(NODES), context.informer(PODS));
-    let evictor = Evictor { client, recorder, nodes, pods, tainted: Mutex::default(), tolerating: Mutex::default() };
+    let evictor = Evictor { client, recorder, nodes, pods, tainted: Mutex::default(), deadlines: Mutex::default() };
     let controller = Controller::new(context.name).watch_with(&evictor.nodes, |change| evictor.hear_node(change));
     let controller = controller.watch_with(&evictor.pods, |change| {
         Vec::from_iter(evictor.tainted.lock().contains(change.entry().node()).then(|| change.entry().key.clone()))
@@ -38,14 +42,28 @@ fn evicting(node: &Value) -> impl Iterator<Item = Taint<'_>> {
     Node::of(node).spec().taints().iter().filter(|taint| taint.effect() == "NoExecute")
 }
 
-/// How long a pod may stay, if not for ever.
-fn allowance(pod: &Value, node: &Value) -> Option<Duration> {
-    let for_taint =
-        |taint| match Pod::of(pod).spec().tolerations().iter().find(|&toleration| tolerates(toleration, taint)) {
-            Some(toleration) => toleration.toleration_seconds().opt(),
-            None => Some(0),
+/// What the node's NoExecute taints mean for a pod.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Tolerance {
+    Untolerated,
+    For(Duration),
+    Forever,
+}
+
+fn tolerance(pod: &Value, node: &Value) -> Tolerance {
+    let for_taint = |taint| {
+        let mut tolerations = Pod::of(pod).spec().tolerations().iter();
+        let Some(toleration) = tolerations.find(|&toleration| tolerates(toleration, taint)) else {
+            return Tolerance::Untolerated;
         };
-    evicting(node).filter_map(for_taint).min().map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0)))
+        match toleration.toleration_seconds().opt() {
+            Some(seconds) => {
+                Tolerance::For(Duration::from_secs(seconds.try_into().unwrap_or(0)).min(LONGEST_TOLERATION))
+            }
+            None => Tolerance::Forever,
+        }
+    };
+    evicting(node).map(for_taint).min().unwrap_or(Tolerance::Forever)
 }
 
 impl Evictor {
@@ -61,19 +79,32 @@ impl Evictor {
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let since = self.tolerating.lock().remove(&key);
-        let Some(entry) = self.pods.get(&key).filter(|pod| !pod.is_deleted) else { return Ok(Next::Never) };
-        let (mut pod, node) =
-            (entry.tree(), self.nodes.find("", entry.node()).map(|node| node.tree()).unwrap_or_default());
-        let Some(allowance) = allowance(&pod, &node) else { return Ok(Next::Never) };
-        let since = since.filter(|(uid, _)| *uid == entry.uid).map_or_else(Instant::now, |(_, since)| since);
-        self.tolerating.lock().insert(key.clone(), (entry.uid.clone(), since));
-        if let Some(left) = allowance.checked_sub(since.elapsed()) {
-            return Ok(Next::After(left));
+        let known = self.deadlines.lock().remove(&key);
+        let Some(entry) = self.pods.get(&key) else { return Ok(Next::Never) };
+        let mut pod = entry.tree();
+        let node = self.nodes.find("", entry.node()).map(|node| node.tree()).unwrap_or_default();
+        match tolerance(&pod, &node) {
+            Tolerance::Forever => return Ok(Next::Never),
+            Tolerance::Untolerated => {}
+            Tolerance::For(time) => {
+                // As on upstream, the first deadline holds while taints come and go that the pod also tolerates.
+                let known = known.filter(|(uid, _)| *uid == entry.uid);
+                let deadline = known.map_or_else(|| Instant::now() + time, |(_, deadline)| deadline);
+                self.deadlines.lock().insert(key.clone(), (entry.uid.clone(), deadline));
+                if deadline > Instant::now() {
+                    return Ok(Next::After(deadline - Instant::now()));
+                }
+            }
         }
-        self.recorder.normal(&pod, "TaintManagerEviction", format_args!("Marking for deletion Pod {key}"));
-        super::mark_disrupted(&mut pod, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint");
-        self.client.update_status(PODS, pod).await?;
-        self.client.delete(PODS, &entry).await.map(|()| Next::Never)
+        // A pod that is terminating already is marked too, as its Job's failure policy may ask why it ended.
+        let is_marked = conditions::holds(&pod, "DisruptionTarget");
+        if !(entry.is_deleted && is_marked) {
+            self.recorder.normal(&pod, "TaintManagerEviction", format_args!("Marking for deletion Pod {key}"));
+            super::mark_disrupted(&mut pod, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint");
+            unless_gone(self.client.update_status(PODS, pod).await)?;
+            self.client.delete_with(PODS, &entry, DeleteOptions::default()).await?;
+        }
+        self.deadlines.lock().remove(&key);
+        Ok(Next::Never)
     }
 }

@@ -29,6 +29,8 @@ const TAINTS: [(&str, &str, &str); 6] = [
 ];
 /// How much longer a node gets for its first report.
 const STARTUP_ALLOWANCE: Duration = Duration::from_secs(10);
+/// Upstream looks at every node this often.
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 struct Monitor {
     client: Client,
@@ -52,6 +54,7 @@ pub(crate) async fn run(context: Context) {
         zones: Mutex::default(),
     };
     let controller = Controller::new(context.name)
+        .with_max_backoff(MAX_BACKOFF)
         .watch_with(&monitor.nodes, |change| monitor.hear_node(change))
         .watch_with(&context.informer(LEASES), |change| monitor.hear_lease(change));
     controller.run(|key| monitor.reconcile(key)).await;
@@ -78,13 +81,16 @@ impl Monitor {
         others.into_iter().flatten().chain([key.clone()]).collect()
     }
 
-    /// A renewal needs no reconcile: the node's timer finds it.
+    /// A renewal needs no reconcile, as the node's timer finds it. Only a node that was silent has no timer.
     fn hear_lease(&self, change: &Change) -> Vec<Key> {
-        let lease = change.new.as_ref().filter(|lease| lease.key.namespace == "kube-node-lease");
-        if let Some(lease) = lease {
-            self.last_heard.lock().entry(lease.key.name.clone()).and_modify(|time| *time = Instant::now());
-        }
-        Vec::new()
+        let Some(lease) = change.new.as_ref().filter(|lease| lease.key.namespace == "kube-node-lease") else {
+            return Vec::new();
+        };
+        let mut last_heard = self.last_heard.lock();
+        let Some(heard) = last_heard.get_mut(&lease.key.name) else { return Vec::new() };
+        let was_silent = heard.elapsed() > self.grace;
+        *heard = Instant::now();
+        Vec::from_iter(was_silent.then(|| Key::new("", &lease.key.name)))
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
@@ -97,7 +103,8 @@ impl Monitor {
             mark_unknown(&mut node);
             return self.client.update_status(NODES, node).await.map(|_| Next::Never);
         }
-        let pods = if matches!(ready, "False" | "Unknown") { self.pods.on_node(&key.name) } else { Vec::new() };
+        // A kubelet that reports, even that its node is not ready, still speaks for its pods.
+        let pods = if left.is_none() { self.pods.on_node(&key.name) } else { Vec::new() };
         // A pod that cannot be marked must not keep the node from being tainted.
         let marked: Result<()> =
             join_all(pods.iter().map(|pod| self.mark_unready(pod.tree()))).await.into_iter().collect();

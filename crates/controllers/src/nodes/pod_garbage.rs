@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
 use skeg_client::{Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Queue, Result};
 use skeg_kinds::conditions;
-use skeg_object::Str;
+use skeg_object::{Str, value};
 use skeg_schema::api::core::v1::{Node, PodMut};
 use tokio::time::Instant;
 
@@ -17,6 +17,7 @@ use crate::Context;
 /// A node that was deleted may register again.
 const QUARANTINE: Duration = Duration::from_secs(40);
 const MAX_FINISHED: usize = 12_500;
+/// Upstream's collector comes round this often.
 const COUNTING_DELAY: Duration = Duration::from_secs(20);
 const CONCURRENT_DELETES: usize = 32;
 
@@ -36,7 +37,8 @@ pub(crate) async fn run(context: Context) {
     let copied_nodes = context.settings.unseen.as_ref().map(|_| Mutex::default());
     let collector =
         Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default(), copied_nodes };
-    let controller = Controller::with_queue(context.name, collector.queue.clone()).watch(&collector.nodes);
+    let controller = Controller::with_queue(context.name, collector.queue.clone()).with_max_backoff(COUNTING_DELAY);
+    let controller = controller.watch(&collector.nodes);
     controller.watch_with(&collector.pods, |change| collector.hear(change)).run(|key| collector.reconcile(key)).await;
 }
 
@@ -78,6 +80,9 @@ impl Collector {
         } else if let Some(nodes) = &self.copied_nodes {
             is_orphaned = nodes.lock().contains(&key.name);
             doomed.extend(self.pods.on_node(&key.name).into_iter().filter(|_| is_orphaned));
+        } else if self.pods.on_node(&key.name).is_empty() {
+            // A pod that is bound to it later gets the whole quarantine.
+            self.missing_since.lock().remove(&key.name);
         } else {
             let since = *self.missing_since.lock().entry(key.name.clone()).or_insert_with(Instant::now);
             if let Some(left) = QUARANTINE.checked_sub(since.elapsed()) {
@@ -102,7 +107,9 @@ impl Collector {
             if is_orphaned {
                 super::mark_disrupted(&mut pod, "DeletionByPodGC", "PodGC: node no longer exists");
             }
-            let patch = skeg_object::value!({"metadata": {"uid": (&entry.uid)}, "status": (pod.remove("status"))});
+            // The version keeps this from overwriting an end that its kubelet has just reported.
+            let metadata = value!({"resourceVersion": (entry.resource_version())});
+            let patch = value!({"metadata": metadata, "status": (pod.remove("status"))});
             skeg_client::unless_gone(self.client.merge(PODS, &entry.key, "status", patch).await)?;
         }
         self.client

@@ -1,10 +1,8 @@
 //! The pods that a Service selects.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use skeg_client::{Change, Controller, Entry, Informer, Key};
+use skeg_client::{Entry, Informer};
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_kinds::net::parse_ip;
@@ -38,10 +36,6 @@ pub(super) fn selector(service: &Value) -> Option<&Value> {
     spec.selector().value().filter(|_| spec.r#type() != "ExternalName")
 }
 
-fn selects(selector: &Value, pod: &Entry) -> bool {
-    selector.entries().all(|(key, wanted)| pod.labels()[key] == *wanted)
-}
-
 /// The Service's labels, and whether it is headless.
 pub(super) fn labels(service: &Value) -> Map {
     let mut labels: Map = service["metadata"]["labels"].entries().filter(|(key, _)| *key != HEADLESS_LABEL).collect();
@@ -51,9 +45,8 @@ pub(super) fn labels(service: &Value) -> Map {
 
 /// `family` is `IPv4` or `IPv6`. Pods that have finished are left out, and those that are being deleted are not.
 pub(super) fn backends(service: &Value, family: &str, pods: &Informer) -> Vec<Backend> {
-    let is_running = |pod: &Entry| !matches!(pod.field("status.phase"), "Succeeded" | "Failed");
-    let is_selected =
-        |pod: &Arc<Entry>| selector(service).is_some_and(|selector| selects(selector, pod)) && is_running(pod);
+    let Some(selector) = selector(service) else { return Vec::new() };
+    let labels: Vec<_> = selector.entries().map(|(key, value)| (key, value.text())).collect();
     let backend = |entry: Arc<Entry>| {
         let tree = entry.tree();
         let (spec, status) = (Pod::of(&tree).spec(), Pod::of(&tree).status());
@@ -66,7 +59,11 @@ pub(super) fn backends(service: &Value, family: &str, pods: &Informer) -> Vec<Ba
             pod: entry,
         })
     };
-    pods.in_namespace(service.namespace()).into_iter().filter(is_selected).filter_map(backend).collect()
+    pods.with_labels(service.namespace(), &labels)
+        .into_iter()
+        .filter(|pod| !pod.has_finished())
+        .filter_map(backend)
+        .collect()
 }
 
 fn resolve(port: ServicePort<'_>, pod: PodSpec<'_>) -> Option<Value> {
@@ -80,36 +77,4 @@ fn resolve(port: ServicePort<'_>, pod: PodSpec<'_>) -> Option<Value> {
     let mut resolved = value!({"name": (port.name().get()), "port": number, "protocol": (port.protocol().get())});
     resolved.make_map().extend(port.app_protocol().opt().map(|protocol| ("appProtocol", protocol)));
     Some(resolved)
-}
-
-/// Each namespace's Services, with their selectors.
-#[derive(Default)]
-pub(super) struct Selectors(Mutex<HashMap<Str, BTreeMap<Str, Value>>>);
-
-impl Selectors {
-    /// Reconciles a Service when it changes, and when a pod does that it selects or did select.
-    pub(super) fn controller<'a>(&'a self, name: &'static str, services: &Informer, pods: &Informer) -> Controller<'a> {
-        let controller = Controller::new(name).watch_with(services, |change| self.hear_service(change));
-        controller.watch_with(pods, |change| change.entries().flat_map(|pod| self.selecting(pod)).collect())
-    }
-
-    fn hear_service(&self, change: &Change) -> Vec<Key> {
-        let (key, mut namespaces) = (&change.entry().key, self.0.lock());
-        let services = namespaces.entry(key.namespace.clone()).or_default();
-        match selector(change.new_tree()) {
-            Some(selector) => drop(services.insert(key.name.clone(), selector.clone())),
-            None => drop(services.remove(&key.name)),
-        }
-        if services.is_empty() {
-            namespaces.remove(&key.namespace);
-        }
-        vec![key.clone()]
-    }
-
-    pub(super) fn selecting(&self, pod: &Entry) -> Vec<Key> {
-        let namespaces = self.0.lock();
-        let services = namespaces.get(&pod.key.namespace).filter(|_| !pod.field("status.podIP").is_empty());
-        let selecting = services.into_iter().flatten().filter(|(_, selector)| selects(selector, pod));
-        selecting.map(|(name, _)| Key::new(&pod.key.namespace, name)).collect()
-    }
 }

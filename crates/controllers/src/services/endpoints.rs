@@ -1,11 +1,15 @@
 //! The Endpoints of a Service that has a selector.
 
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
 use skeg_client::resources::{ENDPOINTS, PODS, SERVICES};
-use skeg_client::{Client, Informer, Key, Next, Result};
+use skeg_client::{Change, Client, Controller, Informer, Key, Next, Queue, Result};
 use skeg_object::{Value, value};
 use skeg_schema::api::core::v1::{Endpoints, EndpointsMut, Service};
 
-use super::backends::{self, Backend, Selectors};
+use super::backends::{self, Backend};
+use super::selectors::Selectors;
 use crate::Context;
 
 const MANAGER_LABEL: &str = "endpoints.kubernetes.io/managed-by";
@@ -18,36 +22,59 @@ struct Lister {
     services: Informer,
     pods: Informer,
     endpoints: Informer,
-    /// The Services that were deleted. Their Endpoints go with them, whoever made those.
-    deleted: parking_lot::Mutex<std::collections::HashSet<Key>>,
+    /// Endpoints that this controller may have made for a Service that has gone.
+    suspects: Mutex<HashSet<Key>>,
 }
 
 pub(crate) async fn run(context: Context) {
-    let (services, pods, endpoints) = (context.informer(SERVICES), context.informer(PODS), context.informer(ENDPOINTS));
-    let lister = Lister { client: context.client, services, pods, endpoints, deleted: Default::default() };
+    let endpoints = context.informer(ENDPOINTS);
+    // The API server deletes Endpoints along with their Service, so only a write that raced with that leaves any
+    // behind. Those that appear later without a Service are somebody else's, whatever their labels say.
+    let leftovers: HashSet<Key> = endpoints.all().iter().map(|found| found.key.clone()).collect();
+    let queue = Queue::default();
+    for key in &leftovers {
+        queue.add(key.clone());
+    }
+    let lister = Lister {
+        client: context.client.clone(),
+        services: context.informer(SERVICES),
+        pods: context.informer(PODS),
+        endpoints,
+        suspects: Mutex::new(leftovers),
+    };
     let selectors = Selectors::default();
-    let controller = selectors.controller(context.name, &lister.services, &lister.pods).watch(&lister.endpoints);
-    let controller = controller.watch_with(&lister.services, |change| {
-        let gone = Vec::from_iter(change.new.is_none().then(|| change.entry().key.clone()));
-        lister.deleted.lock().extend(gone.clone());
-        gone
-    });
-    controller.run(|key| lister.reconcile(key)).await;
+    selectors
+        .watch(Controller::with_queue(context.name, queue), &lister.services, &lister.pods)
+        .watch_with(&lister.services, |change| {
+            lister.suspects.lock().extend(removed(change));
+            removed(change)
+        })
+        // As on upstream, an edit stands until the Service or its pods change. Undoing it could start a fight.
+        .watch_with(&lister.endpoints, removed)
+        .run(|key| lister.reconcile(key))
+        .await;
+}
+
+fn removed(change: &Change) -> Vec<Key> {
+    Vec::from_iter(change.new.is_none().then(|| change.entry().key.clone()))
 }
 
 impl Lister {
     async fn reconcile(&self, key: Key) -> Result<Next> {
+        let is_suspect = self.suspects.lock().contains(&key);
         let found = self.endpoints.get(&key);
         match (self.services.get(&key).map(|service| service.tree()), found) {
             (Some(service), found) if backends::selector(&service).is_some() => {
                 self.write(&service, found.map(|found| found.tree())).await?;
             }
-            (None, Some(found)) if found.labels()[MANAGER_LABEL] == MANAGER || self.deleted.lock().contains(&key) => {
+            (None, Some(found)) if is_suspect && found.labels()[MANAGER_LABEL] == MANAGER => {
                 self.client.delete(ENDPOINTS, &found).await?;
             }
             _ => {}
         }
-        self.deleted.lock().remove(&key);
+        if is_suspect {
+            self.suspects.lock().remove(&key);
+        }
         Ok(Next::Never)
     }
 
@@ -73,10 +100,12 @@ impl Lister {
         endpoints.subsets().set(subsets(&backends[..backends.len().min(MAX_ADDRESSES)]));
         Endpoints::schema().conform(&mut wanted).map_err(skeg_object::Status::internal)?;
         match found {
-            Some(found) if Endpoints::schema().same(&found, &wanted) => Ok(()),
-            Some(_) => self.client.update(ENDPOINTS, wanted).await.map(drop),
-            None => self.client.create(ENDPOINTS, wanted).await.map(drop),
+            Some(found) if Endpoints::schema().same(&found, &wanted) => {}
+            Some(_) => drop(self.client.update(ENDPOINTS, wanted).await?),
+            None => drop(self.client.create(ENDPOINTS, wanted).await?),
         }
+        super::pause_after_reading(backends.len()).await;
+        Ok(())
     }
 }
 

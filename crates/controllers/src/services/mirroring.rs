@@ -7,10 +7,12 @@ use skeg_object::{Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{EndpointPort, Endpoints, Service};
 
-use super::publish::{Groups, Publisher};
+use super::publish::{Groups, Metadata, Publisher};
 use crate::Context;
 
 const MAX_PER_SUBSET: usize = 1000;
+const NOT_MIRRORED: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", "endpoints.kubernetes.io/last-change-trigger-time"];
 
 pub(crate) async fn run(context: Context) {
     let (services, endpoints) = (context.informer(SERVICES), context.informer(ENDPOINTS));
@@ -22,8 +24,13 @@ pub(crate) async fn run(context: Context) {
             services.get(&key).is_some_and(|service| !Service::of(&service.tree()).spec().selector().is_set());
         let source =
             endpoints.get(&key).filter(|_| is_manual).map(|found| found.tree()).filter(is_mirrored).unwrap_or_default();
-        let labels = source["metadata"]["labels"].entries().collect();
-        publisher.publish(&key, &source, labels, groups(Endpoints::of(&source))).await.map(|()| Next::Never)
+        let annotations = source["metadata"]["annotations"].entries();
+        let metadata = Metadata {
+            owner: &source,
+            labels: source["metadata"]["labels"].entries().collect(),
+            annotations: Some(annotations.filter(|(key, _)| !NOT_MIRRORED.contains(key)).collect()),
+        };
+        publisher.publish(&key, metadata, groups(Endpoints::of(&source))).await.map(|()| Next::Never)
     };
     let controller = Controller::new(context.name).watch(&services).watch(&endpoints);
     controller.watch_with(&publisher.slices, |change| publisher.hear(change)).run(reconcile).await;

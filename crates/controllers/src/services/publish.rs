@@ -5,12 +5,27 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use skeg_client::resources::ENDPOINT_SLICES;
-use skeg_client::{Change, Client, Entry, Informer, Key, Owner, Result};
+use skeg_client::{Change, Client, Entry, Indexer, Informer, Key, Owner, Result};
 use skeg_object::{Map, Value, value};
 use skeg_schema::api::discovery::v1::EndpointSlice;
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+
+/// By `namespace/service`.
+static BY_SERVICE: Indexer = Indexer {
+    name: "service",
+    terms: |slice| vec![Key::new(&slice.key.namespace, slice.labels()[SERVICE_LABEL].text()).to_string().into()],
+};
+
+/// What every slice of a Service has.
+pub(super) struct Metadata<'a> {
+    /// The Service, or the Endpoints that are mirrored.
+    pub owner: &'a Value,
+    pub labels: Map,
+    /// With `None`, a slice keeps those that it has.
+    pub annotations: Option<Map>,
+}
 
 /// Endpoints that can share a slice.
 pub(super) struct Group {
@@ -68,13 +83,14 @@ impl Publisher {
         change.entries().filter_map(|slice| Some(Key::new(&slice.key.namespace, self.service_of(slice)?))).collect()
     }
 
-    /// Makes the slices of the Service `key` hold `groups`, with `labels`, for `owner`. All others are deleted.
-    pub(super) async fn publish(&self, key: &Key, owner: &Value, mut labels: Map, groups: Groups) -> Result<()> {
+    /// Makes the slices of the Service `key` hold `groups`. All others are deleted.
+    pub(super) async fn publish(&self, key: &Key, metadata: Metadata<'_>, groups: Groups) -> Result<()> {
+        let Metadata { owner, mut labels, annotations } = metadata;
         labels.extend([(SERVICE_LABEL, key.name.as_str()), (MANAGER_LABEL, self.manager)]);
-        let all = self.slices.in_namespace(&key.namespace).into_iter();
+        let all = self.slices.by_index(&BY_SERVICE, &key.to_string()).into_iter();
         let ours = all.filter(|slice| !slice.is_deleted && self.service_of(slice) == Some(&key.name));
         let (owned, mut unwanted): (Vec<_>, Vec<_>) =
-            ours.partition(|slice| slice.controller().is_some_and(|controller| controller.uid == owner.uid()));
+            ours.partition(|slice| slice.owners.iter().any(|known| known.uid == owner.uid()));
         let mut spare: Vec<_> = owned.into_iter().map(|slice| (slice.tree(), slice)).collect();
 
         let mut drafts = Vec::new();
@@ -90,11 +106,18 @@ impl Publisher {
             let reusable =
                 spare.iter().position(|(tree, _)| found.is_null() && tree["addressType"] == content["addressType"]);
             found = reusable.map_or(found, |index| spare.swap_remove(index).0);
+            // An owner that is being deleted in the foreground would wait for each new slice.
+            if found.is_null() && owner["metadata"].get("deletionTimestamp").is_some() {
+                continue;
+            }
             let mut metadata = found.get("metadata").cloned().unwrap_or_else(|| {
                 let prefix = format!("{}-", key.name);
                 value!({"namespace": (&key.namespace), "generateName": prefix, "ownerReferences": [(Owner::reference(owner))]})
             });
             metadata.set("labels", labels.clone());
+            if let Some(annotations) = &annotations {
+                metadata.set("annotations", annotations.clone());
+            }
             content
                 .make_map()
                 .extend([("apiVersion", value!("discovery.k8s.io/v1")), ("kind", value!("EndpointSlice"))]);

@@ -7,14 +7,19 @@ mod claims;
 mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{PODS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
 use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder};
 use skeg_kinds::storage::matching::{Claim, Volume};
+use skeg_kinds::storage::migration::{self, MIGRATED_TO};
 use skeg_object::{Str, Value};
 
 use crate::Context;
+
+/// Upstream looks at every claim and volume this often.
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 struct Binder {
     client: Client,
@@ -59,11 +64,24 @@ pub(crate) async fn run(context: Context) {
         false => binder.reconcile_claim(&key).await.map(|()| Next::Never),
     };
     Controller::new(context.name)
+        .with_max_backoff(MAX_BACKOFF)
         .watch_with(&binder.volumes, |change| binder.index.lock().hear_volume(change))
         .watch_with(&binder.claims, |change| binder.index.lock().hear_claim(change))
         .watch_with(&binder.classes, |_| binder.index.lock().unbound.iter().cloned().collect())
         .run(reconcile)
         .await;
+}
+
+impl Binder {
+    /// Hands a claim or volume that an in-tree plugin provisioned to its CSI driver. Returns whether that is a change.
+    fn mark_migrated(&self, object: &mut Value, provisioner: Option<Str>) -> bool {
+        let driver = provisioner.and_then(|name| migration::driver_for(&name)).filter(|_| !self.is_copy);
+        let Some(driver) = driver.filter(|&driver| object.annotation(MIGRATED_TO) != Some(driver)) else {
+            return false;
+        };
+        object.entry("metadata").entry("annotations").set(MIGRATED_TO, driver);
+        true
+    }
 }
 
 fn claim_of(volume: &Volume) -> Option<Key> {

@@ -1,11 +1,15 @@
 //! Says what a claim that asks for more space is waiting for. The growing is up to its driver's resizer.
 
-use skeg_client::resources::VOLUME_CLAIMS;
-use skeg_client::{Controller, Key, Next};
-use skeg_object::{Quantity, Value};
-use skeg_schema::api::core::v1::PersistentVolumeClaim;
+use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
+use skeg_client::{Change, Controller, Key, Next};
+use skeg_kinds::storage::migration;
+use skeg_object::{Quantity, Value, value};
+use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use crate::Context;
+
+/// Names the CSI driver that is to grow a volume with an in-tree source.
+const RESIZER: &str = "volume.kubernetes.io/storage-resizer";
 
 /// The size that a bound claim asks for, if it has less.
 fn growing_to(tree: &Value) -> Option<Quantity> {
@@ -15,17 +19,31 @@ fn growing_to(tree: &Value) -> Option<Quantity> {
 }
 
 pub(crate) async fn run(context: Context) {
-    let (claims, recorder) = (context.informer(VOLUME_CLAIMS), context.recorder("volume_expand"));
-    // The event is made from the change itself, as a quick resizer may be done before any reconcile.
-    let controller = Controller::<Key>::new(context.name).watch_with(&claims, |change| {
-        if growing_to(change.new_tree()) > growing_to(change.old_tree()) {
-            recorder.normal(
-                change.new_tree(),
-                "ExternalExpanding",
-                "waiting for an external controller to expand this PVC",
-            );
+    let claims = context.informer(VOLUME_CLAIMS);
+    let volumes = context.informer(VOLUMES);
+    let recorder = context.recorder("volume_expand");
+    let on_change = |change: &Change| {
+        if growing_to(change.new_tree()) <= growing_to(change.old_tree()) {
+            return Vec::new();
         }
-        Vec::new()
-    });
-    controller.run(async |_| Ok(Next::Never)).await;
+        // The event is made from the change itself, as a quick resizer may be done before any reconcile.
+        recorder.normal(
+            change.new_tree(),
+            "ExternalExpanding",
+            "waiting for an external controller to expand this PVC",
+        );
+        vec![change.entry().key.clone()]
+    };
+    let name_resizer = async |key: Key| {
+        let claim = claims.get(&key).map(|claim| claim.tree()).unwrap_or_default();
+        let volume = volumes.find("", PersistentVolumeClaim::of(&claim).spec().volume_name().get());
+        let driver = volume.and_then(|volume| migration::driver_of(PersistentVolume::of(&volume.tree()).spec()));
+        if driver.is_some() && claim.annotation(RESIZER) != driver {
+            // This controller may patch only the status, through which annotations can be set too.
+            let patch = value!({"metadata": {"uid": (claim.uid()), "annotations": {RESIZER: driver}}});
+            context.client.merge(VOLUME_CLAIMS, &key, "status", patch).await?;
+        }
+        Ok(Next::Never)
+    };
+    Controller::new(context.name).watch_with(&claims, on_change).run(name_resizer).await;
 }

@@ -42,7 +42,7 @@ pub(crate) async fn claims(context: Context) {
     let pods = context.informer(PODS);
     let controller = Controller::new(context.name).watch_with(&pods, |change| match &change.new {
         Some(pod) if !pod.is_deleted => Vec::new(),
-        _ if !["persistentVolumeClaim", "ephemeral"].iter().any(|source| change.entry().mentions(source)) => Vec::new(),
+        _ if !super::has_claims(change.entry()) => Vec::new(),
         _ => super::claim_keys(change.old_tree()).collect(),
     });
     let is_used = |claim: &Entry| super::users(&pods, claim).iter().any(|pod| holds(pod, claim));

@@ -1,4 +1,7 @@
 //! Bounds how fast a workload makes pods that go again at once, as when each is evicted on arrival.
+//!
+//! Upstream needs no such bound, as its controllers may send only 20 requests a second. A workload that has used up its
+//! burst goes on at that rate, so it is never slower than there.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,21 +10,22 @@ use parking_lot::Mutex;
 use skeg_object::{Str, Value};
 use tokio::time::Instant;
 
-const FIRST_PERIOD: Duration = Duration::from_secs(10);
-const LONGEST_PERIOD: Duration = Duration::from_secs(300);
-/// In one period, a workload may make this many pods beyond twice its size.
-const SPARE: usize = 10;
+pub(super) const UPSTREAM_INTERVAL: Duration = Duration::from_millis(50);
+/// A workload may make this many pods at once, beyond twice its size.
+const SPARE: usize = 30;
+const MIN_PRUNED: usize = 1000;
 
-/// By an owner's uid and generation, so that a change to its spec starts afresh.
+pub(super) struct Allowances {
+    /// How long it takes to earn one more pod.
+    interval: Duration,
+    state: Mutex<State>,
+}
+
 #[derive(Default)]
-pub(super) struct Allowances(Mutex<HashMap<(Str, i64), Period>>);
-
-struct Period {
-    ends: Instant,
-    length: Duration,
-    made: usize,
-    /// The period after one that was used up is twice as long.
-    ran_out: bool,
+struct State {
+    /// When each workload will have earned back all that it has made. A change to its spec starts afresh.
+    repaid_at: HashMap<(Str, i64), Instant>,
+    pruned_to: usize,
 }
 
 fn key(owner: &Value) -> (Str, i64) {
@@ -29,23 +33,30 @@ fn key(owner: &Value) -> (Str, i64) {
 }
 
 impl Allowances {
+    pub(super) fn new(interval: Duration) -> Self {
+        Self { interval, state: Mutex::default() }
+    }
+
     /// How many pods a workload of `size` may make now, or else how long it must wait.
     pub(super) fn left(&self, owner: &Value, size: usize) -> Result<usize, Duration> {
-        let (now, mut periods) = (Instant::now(), self.0.lock());
-        if periods.get(&key(owner)).is_none_or(|period| period.ends <= now) {
-            periods.retain(|_, period| now < period.ends + period.length);
-            let used_up = periods.get(&key(owner)).filter(|period| period.ran_out);
-            let length = used_up.map_or(FIRST_PERIOD, |period| LONGEST_PERIOD.min(period.length * 2));
-            periods.insert(key(owner), Period { ends: now + length, length, made: 0, ran_out: false });
+        let repaid_at = self.state.lock().repaid_at.get(&key(owner)).copied();
+        let debt = repaid_at.map_or(Duration::ZERO, |time| time.saturating_duration_since(Instant::now()));
+        let owed = debt.div_duration_f64(self.interval).ceil() as usize;
+        match (2 * size + SPARE).saturating_sub(owed) {
+            0 => Err(self.interval),
+            left => Ok(left),
         }
-        let Some(period) = periods.get_mut(&key(owner)) else { return Ok(size) };
-        let left = (2 * size + SPARE).saturating_sub(period.made);
-        period.ran_out |= left == 0;
-        if left == 0 { Err(period.ends - now) } else { Ok(left) }
     }
 
     pub(super) fn spend(&self, owner: &Value) {
-        self.0.lock().entry(key(owner)).and_modify(|period| period.made += 1);
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        if state.repaid_at.len() > MIN_PRUNED + 2 * state.pruned_to {
+            state.repaid_at.retain(|_, time| *time > now);
+            state.pruned_to = state.repaid_at.len();
+        }
+        let repaid_at = state.repaid_at.entry(key(owner)).or_insert(now);
+        *repaid_at = now.max(*repaid_at) + self.interval;
     }
 }
 
@@ -54,13 +65,15 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn the_wait_doubles_while_each_period_is_used_up_and_a_calm_resets_it() {
-        let allowances = Allowances::default();
-        for (calm, wait) in [(0, 10), (10, 20), (20, 40), (80, 10)] {
-            tokio::time::advance(Duration::from_secs(calm)).await;
-            assert_eq!(allowances.left(&Value::Null, 1), Ok(12));
-            (0..12).for_each(|_| allowances.spend(&Value::Null));
-            assert_eq!(allowances.left(&Value::Null, 1), Err(Duration::from_secs(wait)));
+    async fn after_its_burst_a_workload_goes_on_at_a_steady_rate() {
+        let allowances = Allowances::new(UPSTREAM_INTERVAL);
+        for (calm, left) in [(0, 32), (50, 1), (50, 1), (1000, 20), (60_000, 32)] {
+            tokio::time::advance(Duration::from_millis(calm)).await;
+            assert_eq!(allowances.left(&Value::Null, 1), Ok(left));
+            for _ in 0..left {
+                allowances.spend(&Value::Null);
+            }
+            assert_eq!(allowances.left(&Value::Null, 1), Err(UPSTREAM_INTERVAL));
         }
     }
 }

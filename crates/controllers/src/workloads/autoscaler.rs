@@ -124,8 +124,7 @@ impl<M: Metrics> Scaler<'_, M> {
         let selector =
             scale.status().selector().get().parse::<LabelSelector>().ok().filter(|selector| !selector.is_empty());
         let selector = selector.ok_or(("InvalidSelector", "the target's scale has no valid selector".to_owned()))?;
-        let mut pods = self.keeper.pods.in_namespace(autoscaler.namespace());
-        pods.retain(|pod| pod.matches(&selector));
+        let pods = self.keeper.pods.selected(autoscaler.namespace(), &selector);
         let mut selectors = self.selectors.lock();
         let known = selectors.entry(autoscaler.namespace().into()).or_default();
         known.insert(autoscaler.name().into(), selector.clone());

@@ -1,4 +1,4 @@
-//! Slows the replacing of pods that keep ending in the same place.
+//! Slows the replacing of a DaemonSet's pods that keep failing on the same node.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 
-/// An owner's uid and generation, and a node or ordinal.
+/// An owner's uid and generation, and a node.
 type Place = (Str, i64, Str);
 
 pub(super) struct Brake {

@@ -1,9 +1,12 @@
 //! A CronJob makes a Job at each time of its schedule. The Job's name holds that time, so none is made twice.
 
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
 use skeg_client::resources::{CRON_JOBS, JOBS};
 use skeg_client::{Informer, Key, Next, Owner, Result};
 use skeg_kinds::batch::schedule::{Timetable, split_zone};
-use skeg_object::{Time, Value, value};
+use skeg_object::{Str, Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, Job};
 
@@ -20,25 +23,52 @@ const MANY_MISSES: usize = 100;
 struct Clock {
     keeper: Keeper,
     jobs: Informer,
+    schedules: Mutex<HashMap<Key, Schedule>>,
+}
+
+/// A CronJob's schedule and time zone, as they were last seen.
+struct Schedule {
+    uid: Str,
+    text: String,
+    /// In seconds since 1970, if this process has seen them change.
+    edited_at: Option<i64>,
 }
 
 pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(&context, "cronjob-controller", CRON_JOBS, CronJob::schema());
-    let clock = Clock { keeper, jobs: context.informer(JOBS) };
+    let clock = Clock { keeper, jobs: context.informer(JOBS), schedules: Mutex::default() };
     let controller = clock.keeper.controller(&[]).watch_owned(&clock.jobs, CRON_JOBS);
     controller.run(|key| clock.reconcile(key)).await;
 }
 
-/// The time after which a scheduled time is still to be honoured.
-fn start_of_window(cron: CronJob<'_>, now: i64) -> i64 {
-    let last = cron.status().last_schedule_time().opt().or(cron.metadata().creation_timestamp().opt());
-    let oldest = cron.spec().starting_deadline_seconds().opt().map(|seconds| now.saturating_sub(seconds));
-    last.map_or(now, Time::unix).max(oldest.unwrap_or(i64::MIN))
-}
-
 impl Clock {
+    /// The time after which a scheduled time is still to be honoured. A schedule does not reach back before its edit.
+    fn start_of_window(&self, cron: &Value, now: i64) -> i64 {
+        let view = CronJob::of(cron);
+        let last = view.status().last_schedule_time().opt().or(view.metadata().creation_timestamp().opt());
+        let oldest = view.spec().starting_deadline_seconds().opt().map(|seconds| now.saturating_sub(seconds));
+        let edited = self.schedules.lock().get(&Key::of(cron)).and_then(|known| known.edited_at);
+        last.map_or(now, Time::unix).max(oldest.max(edited).unwrap_or(i64::MIN))
+    }
+
+    fn note_schedule(&self, cron: &Value) {
+        let spec = CronJob::of(cron).spec();
+        let text = format!("{} {}", spec.schedule().get(), spec.time_zone().get());
+        let mut schedules = self.schedules.lock();
+        let edited_at = match schedules.get(&Key::of(cron)).filter(|known| known.uid == cron.uid()) {
+            Some(known) if known.text == text => return,
+            Some(_) => Some(Time::now().unix()),
+            None => None,
+        };
+        schedules.insert(Key::of(cron), Schedule { uid: cron.uid().into(), text, edited_at });
+    }
+
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let Some(old) = &self.keeper.get(&key) else { return Ok(Next::Never) };
+        let Some(old) = &self.keeper.get(&key) else {
+            self.schedules.lock().remove(&key);
+            return Ok(Next::Never);
+        };
+        self.note_schedule(old);
         let mut jobs: Vec<_> = controlled(&self.jobs, old).iter().map(|job| job.tree()).collect();
         let mut cron = old.clone();
         self.observe(&mut cron, &jobs);
@@ -47,7 +77,8 @@ impl Clock {
         self.keeper.report(old, cron).await?;
 
         jobs.retain(|job| ending(job).is_some() && !is_deleted(job));
-        jobs.sort_by_key(|job| Job::of(job).status().start_time().opt());
+        // As on upstream, one that never started counts as the latest.
+        jobs.sort_by_key(|job| Job::of(job).status().start_time().opt().map_or(i64::MAX, Time::unix));
         let spec = CronJob::of(old).spec();
         for (succeeded, limit) in
             [(true, spec.successful_jobs_history_limit().opt()), (false, spec.failed_jobs_history_limit().opt())]
@@ -93,7 +124,7 @@ impl Clock {
                 return Ok(Next::Never);
             }
         };
-        let since = start_of_window(CronJob::of(before), now);
+        let since = self.start_of_window(before, now);
         let due = timetable.latest(since, now);
         let Some(next) = timetable.next(due.unwrap_or(since)).map(at) else {
             recorder.warning(before, "InvalidSchedule", "the schedule names no day that exists");

@@ -57,8 +57,8 @@ impl Shared {
         let Some(set) = &self.keeper.get(&key).filter(|set| !is_deleted(set)) else { return Ok(Next::Never) };
         let (keeper, spec) = (&self.keeper, DaemonSet::of(set).spec());
         let history = History::record(keeper, &self.revisions, set).await?;
-        let mut pods: Vec<_> =
-            keeper.claim(set, (PODS, &keeper.pods), |_| true).await?.into_iter().map(Member::new).collect();
+        let owned = keeper.claim(set, (PODS, &keeper.pods), |_| true).await?;
+        let mut pods: Vec<_> = owned.iter().cloned().map(Member::new).collect();
         pods.retain(|pod| !(pod.entry.is_deleted && pod.entry.has_finished()));
         pods.sort_by_key(|pod| (pod.entry.node().is_empty(), pod.standing.created));
         let (blueprint, availability) =
@@ -99,13 +99,17 @@ impl Shared {
         let deletions = delete.iter().take(BURST).map(|&index| keeper.delete_pod(set, &pods[index].entry));
         let (created, deleted) = tokio::join!(slow_start(creations.collect()), together(deletions.collect()));
         keeper.report(set, with_status(set, &places, history.collisions)).await?;
-        history.trim(keeper, set, |label| pods.iter().any(|pod| pod.entry.labels()[VERSION_LABEL] == label)).await?;
+        history.trim(keeper, set, |label| owned.iter().any(|pod| pod.labels()[VERSION_LABEL] == label)).await?;
         created.and(deleted).map(|()| Next::Never)
     }
 
-    /// How long to keep a pod that has ended, so that a node that rejects each new one is not flooded.
+    /// How long to keep a pod that has failed, so that a node that rejects each new one is not flooded.
     fn delay(&self, set: &Value, pod: &Entry) -> Option<Duration> {
-        let delay = pod.has_finished().then(|| self.brake.hold(set, pod.node()))?;
+        let delay = match pod.field("status.phase") {
+            "Failed" => self.brake.hold(set, pod.node()),
+            "Succeeded" => None,
+            _ => return None,
+        };
         let message = format_args!("Replacing pod {}, which has ended on node {}", pod.key, pod.node());
         match (delay, pod.field("status.phase")) {
             (Some(_), _) => {}

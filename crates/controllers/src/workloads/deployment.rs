@@ -1,6 +1,7 @@
 //! A Deployment has a ReplicaSet for each version of its template, and moves its pods to the latest.
 
 mod progress;
+mod rollback;
 mod sets;
 mod sizing;
 
@@ -43,6 +44,9 @@ impl Deployer {
         let mut sets = Sets::new(&old, owned.iter().map(|set| set.tree()).collect());
         let (mut deployment, goal) = (old.clone(), Goal::of(Deployment::of(&old).spec()));
         let is_paused = Deployment::of(&old).spec().paused().get();
+        if let Some(revision) = rollback::wanted_revision(&old).filter(|_| !is_paused && !is_deleted(&old)) {
+            return self.roll_back(deployment, &sets, revision).await.map(|()| Next::Never);
+        }
         let is_resized = sets.sizes().iter().any(|size| size.wanted > 0 && size.is_for_other_than(goal.replicas));
         let rolls = !(is_deleted(&old) || is_paused || is_resized);
         let mut outcome = Ok(());
@@ -61,7 +65,9 @@ impl Deployer {
                 next = progress.judge(Deployment::of(&old).status(), &sets);
             }
         }
-        let is_settled = outcome.is_ok() && (is_paused || progress.is_complete());
+        // A rollback that waits for the pause to end may need any of the old sets.
+        let is_settled =
+            outcome.is_ok() && rollback::wanted_revision(&old).is_none() && (is_paused || progress.is_complete());
         self.keeper.report(&old, deployment).await?;
         if is_settled && !is_deleted(&old) {
             let surplus = sets.beyond(length(Deployment::of(&old).spec().revision_history_limit().get()));

@@ -86,8 +86,7 @@ impl Accountant<'_> {
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let Some(entry) = self.keeper.owners.get(&key) else { return Ok(Next::Never) };
         let (old, coverage, now) = (&entry.tree(), entry.digest::<Coverage>(), Time::now());
-        let mut pods = self.keeper.pods.in_namespace(&key.namespace);
-        pods.retain(|pod| coverage.has(pod));
+        let pods = coverage.0.map(|selector| self.keeper.pods.selected(&key.namespace, &selector)).unwrap_or_default();
         if pods.is_empty() {
             self.keeper.recorder.normal(old, "NoPods", "No matching pods found");
         }
@@ -175,11 +174,8 @@ impl Accountant<'_> {
         };
         let find = |owner: &Owner| informer(owner)?.find(namespace, &owner.name).filter(|found| found.uid == owner.uid);
         let workload = if informer(owner).is_some() {
-            let found = find(owner).and_then(|found| match found.controller() {
-                Some(parent) if owner.kind == REPLICA_SETS.kind && parent.kind == DEPLOYMENTS.kind => find(parent),
-                _ => Some(found),
-            });
-            found.map(|found| found.tree())
+            let is_deployment = |parent: &&Owner| owner.kind == REPLICA_SETS.kind && parent.kind == DEPLOYMENTS.kind;
+            find(owner).map(|found| found.controller().filter(is_deployment).and_then(find).unwrap_or(found).tree())
         } else {
             let (_, scale) =
                 scale::get(self.context, &owner.api_version, &owner.kind, &Key::new(namespace, &owner.name))

@@ -29,7 +29,7 @@ pub(super) struct History {
     /// The oldest first.
     others: Vec<(Arc<Entry>, Version)>,
     /// Several revisions may hold the latest template, if releases wrote it differently.
-    equivalents: Vec<Str>,
+    pub equivalents: Vec<Str>,
 }
 
 fn number(revision: &Value) -> i64 {

@@ -11,6 +11,7 @@ mod strays;
 mod tally;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{JOBS, PODS};
@@ -31,6 +32,7 @@ const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 const SUSPENDED: &str = "Suspended";
 pub(super) const COMPLETE: &str = "Complete";
 const FAILED: &str = "Failed";
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 struct Runner {
     keeper: Keeper,
@@ -42,7 +44,8 @@ pub(crate) async fn run(context: Context) {
     let mut keeper = Keeper::new(&context, "job-controller", JOBS, Job::schema());
     keeper.finalizer = Some(FINALIZER);
     let runner = Runner { keeper, streaks: Mutex::default() };
-    let jobs = runner.keeper.controller(&[&runner.keeper.pods]).run(|key| runner.reconcile(key));
+    let jobs =
+        runner.keeper.controller(&[&runner.keeper.pods]).with_max_backoff(MAX_BACKOFF).run(|key| runner.reconcile(key));
     tokio::join!(jobs, strays::run(&context));
 }
 

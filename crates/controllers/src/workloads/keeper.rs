@@ -1,6 +1,7 @@
 //! What every controller of a workload does: claim its dependents, make and delete pods, and report.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use skeg_client::resources::{PODS, REPLICATION_CONTROLLERS};
@@ -11,12 +12,14 @@ use skeg_object::selector::LabelSelector;
 use skeg_object::{GroupName, Status, Value, value};
 use skeg_schema::Schema;
 
-use super::allowance::Allowances;
+use super::allowance::{Allowances, UPSTREAM_INTERVAL};
 use super::metadata;
 use crate::Context;
 
 /// One reconcile makes or deletes at most this many pods. Their events bring the next.
 pub(super) const BURST: usize = 500;
+/// In a copy of a cluster, a workload whose pods never last must let the copy come to rest.
+const INTERVAL_IN_COPY: Duration = Duration::from_secs(10);
 
 pub(super) struct Keeper {
     pub client: Client,
@@ -49,10 +52,12 @@ pub(super) fn is_deleted(object: &Value) -> bool {
 /// Those of `dependents` whose controller is `owner`.
 pub(super) fn controlled(dependents: &Informer, owner: &Value) -> Vec<Arc<Entry>> {
     let mut entries = dependents.owned_by(owner.uid());
-    entries.retain(|entry| {
-        entry.key.namespace == owner.namespace() && entry.controller().is_some_and(|known| known.uid == owner.uid())
-    });
+    entries.retain(|entry| is_controlled(entry, owner));
     entries
+}
+
+pub(super) fn is_controlled(dependent: &Entry, owner: &Value) -> bool {
+    dependent.key.namespace == owner.namespace() && dependent.controller().is_some_and(|known| known.uid == owner.uid())
 }
 
 /// A refusal that is no fault of the workload, which is about to go too.
@@ -86,7 +91,11 @@ impl Keeper {
             owners,
             pods,
             finalizer: None,
-            allowances: Allowances::default(),
+            allowances: Allowances::new(if context.settings.unseen.is_some() {
+                INTERVAL_IN_COPY
+            } else {
+                UPSTREAM_INTERVAL
+            }),
             queue: Queue::default(),
             name: context.name,
             resource,
@@ -129,21 +138,39 @@ impl Keeper {
         self.owners.get(key).map(|entry| entry.tree())
     }
 
-    /// Adopts the orphans that are selected and `fit`, releases what no longer is, and gives what `owner` then has.
+    /// Adopts the orphans that are selected, releases what no longer is, and gives what `owner` then has. Dependents
+    /// that it does not `consider` are left as they are.
     pub(super) async fn claim(
         &self,
         owner: &Value,
         (resource, dependents): (&Resource, &Informer),
-        fits: impl Fn(&Entry) -> bool,
+        consider: impl Fn(&Entry) -> bool,
     ) -> Result<Vec<Arc<Entry>>> {
         let Some(selector) = selector(owner) else { return Ok(Vec::new()) };
-        let belongs = |entry: &Entry| entry.matches(&selector) && fits(entry);
-        let (mut owned, mut moving) = (controlled(dependents, owner), dependents.orphans(owner.namespace()));
+        let belongs = |entry: &Entry| entry.matches(&selector);
+        let considered = |mut entries: Vec<Arc<Entry>>| {
+            entries.retain(|entry| consider(entry));
+            entries
+        };
+        let mut owned = considered(controlled(dependents, owner));
+        let mut moving = considered(dependents.orphans(owner.namespace()));
         moving.retain(|orphan| !orphan.is_deleted && belongs(orphan));
         moving.extend(owned.extract_if(.., |entry| !belongs(entry)));
         if moving.is_empty() || is_deleted(owner) {
             return Ok(owned);
         }
+        self.transfer(owner, resource, &moving, belongs).await?;
+        Ok(considered(controlled(dependents, owner)))
+    }
+
+    /// Adopts those of `moving` that belong to `owner`, and releases the others.
+    pub(super) async fn transfer(
+        &self,
+        owner: &Value,
+        resource: &Resource,
+        moving: &[Arc<Entry>],
+        belongs: impl Fn(&Entry) -> bool,
+    ) -> Result<()> {
         // Those may be orphans because their owner was deleted since it was read.
         if self.owners.get(&Key::of(owner)).is_none_or(|now| now.is_deleted || now.uid != owner.uid()) {
             return Err(Status::modified(GroupName::new(self.resource.group(), &self.resource.plural), owner.name()));
@@ -157,9 +184,7 @@ impl Keeper {
             let finalizers: Value = metadata(&tree).finalizers().strs().chain(added).collect();
             value!({"ownerReferences": references, "finalizers": finalizers})
         };
-        together(moving.iter().map(|entry| self.client.set_metadata(resource, entry, transfer(entry))).collect())
-            .await?;
-        Ok(controlled(dependents, owner))
+        together(moving.iter().map(|entry| self.client.set_metadata(resource, entry, transfer(entry))).collect()).await
     }
 
     /// How many pods a workload of `size` may make in this reconcile. If none, a timer brings it back.

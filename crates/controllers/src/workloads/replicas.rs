@@ -1,24 +1,20 @@
 //! A ReplicaSet or ReplicationController has as many pods as it asks for. Only their selectors differ in form.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use skeg_client::resources::{PODS, REPLICA_SETS, REPLICATION_CONTROLLERS};
-use skeg_client::{Entry, Key, Next, Result};
+use skeg_client::{Key, Next, Result};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Status, Str, Time, Value};
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut};
 use skeg_schema::api::core::v1::ReplicationController;
 
 use super::keeper::{BURST, Keeper, controlled, is_deleted, is_namespace_ending, slow_start, together};
-use super::member::{Availability, Member, Standing, at, is_active};
+use super::member::{Availability, Member, is_active};
 use super::{count, length, metadata, template};
 use crate::Context;
 
 pub(super) const FAILURE: &str = "ReplicaFailure";
-/// Within this many seconds, at most so many pods beyond twice the replicas may fail before no more are made.
-const FAILURE_WINDOW: i64 = 60;
-const SPARE_FAILURES: usize = 10;
 
 pub(crate) async fn run_sets(context: Context) {
     run(Keeper::new(&context, "replicaset-controller", REPLICA_SETS, ReplicaSet::schema())).await;
@@ -36,8 +32,9 @@ async fn run(keeper: Keeper) {
 async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
     let Some(set) = keeper.get(&key) else { return Ok(Next::Never) };
     let spec = ReplicaSet::of(&set).spec();
-    let owned = keeper.claim(&set, (PODS, &keeper.pods), |_| true).await?;
-    let mut pods: Vec<_> = owned.iter().filter(|pod| is_active(pod)).cloned().map(Member::new).collect();
+    // To adopt a pod that has finished would only have it deleted along with this set.
+    let active = keeper.claim(&set, (PODS, &keeper.pods), is_active).await?;
+    let mut pods: Vec<_> = active.into_iter().map(Member::new).collect();
     let availability = Availability::new(spec.min_ready_seconds().get());
     keeper.wake(&set, availability.next(&pods));
     let (wanted, mut failure) = (length(spec.replicas().get()), None);
@@ -52,25 +49,12 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
         let deletions = pods[..BURST.min(pods.len() - wanted)].iter().map(|pod| keeper.delete_pod(&set, &pod.entry));
         failure = together(deletions.collect()).await.err().map(|error| ("FailedDelete", error));
     } else if pods.len() < wanted {
-        if let Some(until) = pause(&owned, wanted, availability.now) {
-            keeper.wake(&set, at(until));
-        } else {
-            let creations = (pods.len()..wanted).map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
-            let refusal = slow_start(creations.take(keeper.allowance(&set, wanted)).collect()).await.err();
-            failure = refusal.filter(|error| !is_namespace_ending(error)).map(|error| ("FailedCreate", error));
-        }
+        let creations = (pods.len()..wanted).map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
+        let refusal = slow_start(creations.take(keeper.allowance(&set, wanted)).collect()).await.err();
+        failure = refusal.filter(|error| !is_namespace_ending(error)).map(|error| ("FailedCreate", error));
     }
     keeper.report(&set, with_status(&set, &pods, availability, failure.as_ref())).await?;
     failure.map_or(Ok(Next::Never), |(_, error)| Err(error))
-}
-
-/// Until when to make no pod, if pods fail as fast as they are made, as those do that their node rejects.
-fn pause(pods: &[Arc<Entry>], wanted: usize, now: i64) -> Option<i64> {
-    let (failed, allowed) = (pods.iter().filter(|pod| pod.has_finished()), 2 * wanted + SPARE_FAILURES);
-    failed.clone().nth(allowed)?;
-    let mut ends: Vec<_> = failed.map(|pod| pod.digest::<Standing>().created + FAILURE_WINDOW).collect();
-    ends.sort_unstable();
-    ends.into_iter().nth_back(allowed).filter(|&end| end > now)
 }
 
 /// How many pods each node has of all the sets that share this one's controller.

@@ -2,34 +2,37 @@
 
 mod claims;
 mod order;
+mod roster;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use skeg_client::resources::{PODS, REVISIONS, STATEFUL_SETS, VOLUME_CLAIMS};
 use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Next, Result};
-use skeg_object::{Value, value};
+use skeg_object::{Status, Value, value};
 use skeg_schema::api::apps::v1::{StatefulSet, StatefulSetMut};
 use skeg_schema::api::core::v1::{PodMut, PodTemplateSpec};
 
 use self::claims::Claims;
 use self::order::{Rules, State, Step};
-use super::brake::Brake;
+use self::roster::{Basis, Replica, Roster};
 use super::history::{History, VERSION_LABEL, Version};
-use super::keeper::{Keeper, is_deleted, slow_start, together};
+use super::keeper::{Keeper, is_controlled, is_deleted, selector, slow_start, together};
 use super::member::{Availability, Member};
-use super::{count, metadata, template};
+use super::{length, metadata, template};
 use crate::Context;
 
 const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 const INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
 struct Shared {
     keeper: Keeper,
     revisions: Informer,
     claims: Informer,
-    brake: Brake,
+    rosters: Mutex<HashMap<Key, Roster>>,
+    /// For each set, the ordinals whose claims have changed since its last reconcile.
+    changed_claims: Mutex<HashMap<Key, BTreeSet<i64>>>,
 }
 
 /// One reconcile of one set.
@@ -39,21 +42,33 @@ struct Pass<'a> {
     set: &'a Value,
     rules: Rules,
     history: History,
-    pods: BTreeMap<i64, Member>,
     availability: Availability,
 }
 
 pub(crate) async fn run(context: Context) {
-    let keeper = Keeper::new(&context, "statefulset-controller", STATEFUL_SETS, StatefulSet::schema());
-    let (revisions, claims) = (context.informer(REVISIONS), context.informer(VOLUME_CLAIMS));
-    let shared = Shared { keeper, revisions, claims, brake: Brake::new(LONGEST_DELAY) };
-    let controller = shared.keeper.controller(&[&shared.keeper.pods, &shared.revisions]);
-    controller.watch_with(&shared.claims, |change| shared.hear_claim(change)).run(|key| shared.reconcile(key)).await;
+    let shared = Shared {
+        keeper: Keeper::new(&context, "statefulset-controller", STATEFUL_SETS, StatefulSet::schema()),
+        revisions: context.informer(REVISIONS),
+        claims: context.informer(VOLUME_CLAIMS),
+        rosters: Mutex::default(),
+        changed_claims: Mutex::default(),
+    };
+    let keeper = &shared.keeper;
+    keeper
+        .controller(&[&keeper.pods, &shared.revisions])
+        .watch_with(&keeper.pods, |change| Vec::from_iter(shared.on_pod_change(change)))
+        .watch_with(&shared.claims, |change| shared.on_claim_change(change))
+        .run(|key| shared.reconcile(key))
+        .await;
 }
 
 fn ordinal(set: &Value, pod: &Entry) -> Option<i64> {
     let digits = pod.key.name.strip_prefix(set.name())?.strip_prefix('-')?;
     digits.parse::<u32>().ok().filter(|ordinal| ordinal.to_string() == digits).map(i64::from)
+}
+
+fn has_identity(pod: &Entry) -> bool {
+    pod.labels()[NAME_LABEL] == pod.key.name.as_str()
 }
 
 fn pod_name(set: &Value, ordinal: i64) -> String {
@@ -71,35 +86,55 @@ fn announce<T>(keeper: &Keeper, set: &Value, verb: &str, what: &str, outcome: Re
 }
 
 impl Shared {
-    /// A pod may be waiting for a claim to go, or need one that went to be made again.
-    fn hear_claim(&self, change: &Change) -> Vec<Key> {
+    /// A pod that was not the set's own may have held one of its names.
+    fn on_pod_change(&self, change: &Change) -> Option<Key> {
         let Key { namespace, name } = &change.entry().key;
-        let Some((stem, _)) = name.rsplit_once('-').filter(|_| change.new.is_none()) else { return Vec::new() };
-        let sets = stem.match_indices('-').map(|(dash, _)| Key::new(namespace, &stem[dash + 1..]));
-        sets.filter(|key| self.keeper.owners.get(key).is_some()).collect()
+        let (set, _) = name.rsplit_once('-').filter(|_| change.new.is_none())?;
+        self.keeper.owners.find(namespace, set).map(|set| set.key.clone())
+    }
+
+    /// A pod may be waiting for a claim to go, or need one that went to be made again.
+    fn on_claim_change(&self, change: &Change) -> Vec<Key> {
+        // A claim's name is that of its template, that of the set, and the ordinal. Both names may have dashes.
+        let Key { namespace, name } = &change.entry().key;
+        let Some((stem, Ok(ordinal))) = name.rsplit_once('-').map(|(stem, digits)| (stem, digits.parse())) else {
+            return Vec::new();
+        };
+        let mut sets: Vec<_> =
+            stem.match_indices('-').map(|(dash, _)| Key::new(namespace, &stem[dash + 1..])).collect();
+        sets.retain(|key| self.keeper.owners.get(key).is_some());
+        for set in &sets {
+            self.changed_claims.lock().entry(set.clone()).or_default().insert(ordinal);
+        }
+        if change.new.is_none() { sets } else { Vec::new() }
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
+        let roster = self.rosters.lock().remove(&key).unwrap_or_default();
+        let changed_claims = self.changed_claims.lock().remove(&key).unwrap_or_default();
         let Some(set) = &self.keeper.get(&key) else { return Ok(Next::Never) };
-        let (keeper, spec) = (&self.keeper, StatefulSet::of(set).spec());
-        let history = History::record(keeper, &self.revisions, set).await?;
-        let owned = keeper.claim(set, (PODS, &keeper.pods), |pod| ordinal(set, pod).is_some()).await?;
-        let pods = owned.into_iter().filter_map(|pod| Some((ordinal(set, &pod)?, Member::new(pod)))).collect();
-        let (rules, availability) = (Rules::of(spec), Availability::new(spec.min_ready_seconds().get()));
-        let claims = Claims { keeper, informer: &self.claims, set };
-        let pass = Pass { keeper, claims, set, rules, history, pods, availability };
-        keeper.wake(set, availability.next(pass.pods.values()));
-        let outcome = if is_deleted(set) { Ok(Next::Never) } else { pass.advance(&self.brake).await };
-        keeper.report(set, pass.with_status()).await?;
-        let is_used =
-            |label: &str| label == pass.current().label || pass.pods.values().any(|pod| has_version(pod, label));
-        pass.history.trim(keeper, set, is_used).await?;
-        outcome
+        let keeper = &self.keeper;
+        let spec = StatefulSet::of(set).spec();
+        let pass = Pass {
+            keeper,
+            claims: Claims { keeper, informer: &self.claims, set },
+            set,
+            rules: Rules::of(spec),
+            history: History::record(keeper, &self.revisions, set).await?,
+            availability: Availability::new(spec.min_ready_seconds().get()),
+        };
+        let mut roster = roster.based_on(pass.basis());
+        pass.claim_pods(&mut roster).await?;
+        pass.look_again(&mut roster, changed_claims);
+        let advanced = if is_deleted(set) { Ok(()) } else { pass.advance(&roster).await };
+        keeper.report(set, pass.with_status(&roster)).await?;
+        advanced?;
+        let has_version =
+            |label: &str| roster.replicas.values().any(|it| it.pod.entry.labels()[VERSION_LABEL] == label);
+        pass.history.trim(keeper, set, |label| label == pass.current().label || has_version(label)).await?;
+        self.rosters.lock().insert(key, roster);
+        Ok(Next::Never)
     }
-}
-
-fn has_version(pod: &Member, label: &str) -> bool {
-    pod.entry.labels()[VERSION_LABEL] == label
 }
 
 impl Pass<'_> {
@@ -108,59 +143,140 @@ impl Pass<'_> {
         self.history.version(StatefulSet::of(self.set).status().current_revision().get())
     }
 
-    async fn advance(&self, brake: &Brake) -> Result<Next> {
-        // A claim must belong to its pod before that is deleted, or it would be left behind.
-        together(self.pods.iter().map(|(&ordinal, pod)| self.tend(ordinal, &pod.entry)).collect()).await?;
-        let state = |pod: &Member| State {
-            has_finished: pod.entry.has_finished(),
-            is_deleted: pod.entry.is_deleted,
-            is_available: self.availability.holds(pod.standing),
-            is_up_to_date: self.history.is_up_to_date(&pod.entry),
-        };
-        let mut steps = self.rules.steps(&self.pods.iter().map(|(&ordinal, pod)| (ordinal, state(pod))).collect());
-        let mut next = Next::Never;
-        steps.retain(|step| {
-            let Step::Replace(ordinal) = step else { return true };
-            let delay = brake.hold(self.set, &ordinal.to_string());
-            next = next.min(delay.map_or(Next::Never, Next::After));
-            delay.is_none()
-        });
-        let is_creation = |step: &Step| matches!(step, Step::Create(_));
-        if steps.iter().any(is_creation) {
-            let mut allowed = 0..self.keeper.allowance(self.set, self.rules.ordinals.clone().count());
-            steps.retain(|step| !is_creation(step) || allowed.next().is_some());
+    fn basis(&self) -> Basis {
+        Basis {
+            uid: self.set.uid().into(),
+            generation: metadata(self.set).generation().get(),
+            current_version: self.current().label.clone(),
+            latest_versions: self.history.equivalents.clone(),
         }
-        slow_start(steps.into_iter().map(|step| self.take(step)).collect()).await.map(|()| next)
     }
 
-    /// Keeps an existing pod's labels and claims in order.
-    async fn tend(&self, ordinal: i64, pod: &Entry) -> Result<()> {
+    /// Adopts and releases pods, and brings the roster up to date with those that the set then has.
+    async fn claim_pods(&self, roster: &mut Roster) -> Result<()> {
+        let Some(selector) = selector(self.set) else { return Ok(()) };
+        let belongs = |pod: &Entry| ordinal(self.set, pod).is_some() && pod.matches(&selector);
+        let mut moving = self.keeper.pods.orphans(self.set.namespace());
+        moving.retain(|orphan| !orphan.is_deleted && belongs(orphan));
+        moving.extend(self.update(roster, belongs));
+        if !moving.is_empty() && !is_deleted(self.set) {
+            self.keeper.transfer(self.set, PODS, &moving, belongs).await?;
+            self.update(roster, belongs);
+        }
+        Ok(())
+    }
+
+    /// Gives the changed pods that the set controls, and that do not belong to it.
+    fn update(&self, roster: &mut Roster, belongs: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
+        let (outdated, mut fresh) = roster.replace(self.keeper.pods.owned_by(self.set.uid()));
+        for pod in outdated.iter().filter(|pod| is_controlled(pod, self.set)) {
+            roster.replicas.remove(&ordinal(self.set, pod).unwrap_or(-1));
+        }
+        fresh.retain(|pod| is_controlled(pod, self.set));
+        for pod in fresh.extract_if(.., |pod| belongs(pod)) {
+            roster.replicas.extend(ordinal(self.set, &pod).map(|ordinal| (ordinal, self.replica(ordinal, pod))));
+        }
+        fresh
+    }
+
+    /// For what changes without its pod: claims, and availability as time passes.
+    fn look_again(&self, roster: &mut Roster, mut ordinals: BTreeSet<i64>) {
+        let is_warming_up = |replica: &Replica| replica.pod.standing.is_ready && !replica.state.is_available;
+        let warming_up = || roster.replicas.iter().filter(|(_, replica)| is_warming_up(replica));
+        self.keeper.wake(self.set, self.availability.next(warming_up().map(|(_, replica)| &replica.pod)));
+        ordinals.extend(
+            warming_up().filter(|(_, it)| self.availability.holds(it.pod.standing)).map(|(ordinal, _)| ordinal),
+        );
+        for ordinal in ordinals {
+            if let Some(replica) = roster.replicas.get_mut(&ordinal) {
+                *replica = self.replica(ordinal, replica.pod.entry.clone());
+            }
+        }
+    }
+
+    fn replica(&self, ordinal: i64, entry: Arc<Entry>) -> Replica {
         let is_wanted = self.rules.ordinals.contains(&ordinal);
-        if is_wanted && !pod.is_deleted && pod.field("status.phase") == "Pending" {
+        let is_misshapen = is_wanted && !(has_identity(&entry) && self.claims.are_mounted(ordinal, &entry));
+        let phase = entry.field("status.phase");
+        let pod = Member::new(entry.clone());
+        let state = State {
+            has_finished: entry.has_finished(),
+            is_deleted: entry.is_deleted,
+            is_running: phase == "Running",
+            is_available: self.availability.holds(pod.standing),
+            is_up_to_date: self.history.is_up_to_date(&entry),
+            lacks_claims: phase == "Pending" && !entry.is_deleted && self.claims.are_missing(ordinal),
+            needs_mending: is_misshapen || !self.claims.to_assign(ordinal, &entry, is_wanted).is_empty(),
+            has_endangered_claims: !self.claims.to_spare(ordinal, &entry, is_wanted).is_empty(),
+        };
+        Replica { pod, state, is_current: entry.labels()[VERSION_LABEL] == self.current().label.as_str() }
+    }
+
+    async fn advance(&self, roster: &Roster) -> Result<()> {
+        let pod = |ordinal: i64| &*roster.replicas[&ordinal].pod.entry;
+        // Sparing a claim waits for nothing, as its owner could go at any time.
+        for (&ordinal, _) in roster.replicas.iter().filter(|(_, replica)| replica.state.has_endangered_claims) {
+            let is_wanted = self.rules.ordinals.contains(&ordinal);
+            self.claims.write(self.claims.to_spare(ordinal, pod(ordinal), is_wanted)).await?;
+        }
+        let mut plan = self.rules.plan(&roster.replicas, |replica| replica.state);
+        let is_creation = |step: &Step| matches!(step, Step::Create(_));
+        if plan.repairs.iter().any(is_creation) {
+            let size = length(self.rules.ordinals.end - self.rules.ordinals.start);
+            let mut allowed = 0..self.keeper.allowance(self.set, size);
+            plan.repairs.retain(|step| !is_creation(step) || allowed.next().is_some());
+        }
+        let take = async |step| match step {
+            Step::Create(ordinal) => self.create(ordinal).await,
+            Step::CreateClaims(ordinal) => self.claims.create(ordinal).await,
+            Step::Mend(ordinal) => self.mend(ordinal, pod(ordinal)).await,
+            Step::Delete(ordinal) => self.delete(pod(ordinal)).await,
+        };
+        slow_start(plan.repairs.into_iter().map(&take).collect()).await?;
+        // A claim must belong to its pod before that is deleted, or it would be left behind.
+        let surplus = plan.deletions.iter().copied().filter(|ordinal| !self.rules.ordinals.contains(ordinal));
+        let condemned: BTreeSet<i64> = plan.condemned.into_iter().chain(surplus).collect();
+        let handovers = condemned.into_iter().map(|it| self.claims.write(self.claims.to_assign(it, pod(it), false)));
+        together(handovers.collect()).await?;
+        slow_start(plan.deletions.into_iter().map(Step::Delete).map(&take).collect()).await
+    }
+
+    async fn create(&self, ordinal: i64) -> Result<()> {
+        if self.claims.are_going(ordinal) {
+            return Ok(());
+        }
+        self.claims.create(ordinal).await?;
+        let name = pod_name(self.set, ordinal);
+        let outcome = self.keeper.create(self.set, PODS, self.pod(ordinal)).await;
+        announce(self.keeper, self.set, "Create", &format!("Pod {name}"), outcome)?;
+        match self.keeper.pods.find(self.set.namespace(), &name) {
+            Some(pod) => self.claims.write(self.claims.to_assign(ordinal, &pod, true)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn mend(&self, ordinal: i64, pod: &Entry) -> Result<()> {
+        let is_mounted = self.claims.are_mounted(ordinal, pod);
+        if !is_mounted {
             self.claims.create(ordinal).await?;
         }
-        if !pod.is_deleted && pod.labels()[NAME_LABEL] != pod.key.name.as_str() {
+        self.claims.write(self.claims.to_assign(ordinal, pod, true)).await?;
+        if !is_mounted {
+            // Its data is elsewhere than in the set's claims, so only the user may decide to replace it.
+            let refusal =
+                Status::bad_request("its volumes are not those of volumeClaimTemplates, and cannot be changed");
+            return announce::<()>(self.keeper, self.set, "Update", &format!("Pod {}", pod.key.name), Err(refusal));
+        }
+        if !has_identity(pod) {
             let labels = value!({NAME_LABEL: (&pod.key.name), INDEX_LABEL: (ordinal.to_string())});
             self.keeper.client.set_metadata(PODS, pod, value!({"labels": labels})).await?;
         }
-        self.claims.assign(ordinal, pod, is_wanted).await
+        Ok(())
     }
 
-    async fn take(&self, step: Step) -> Result<()> {
-        let client = &self.keeper.client;
-        let (verb, ordinal, outcome) = match step {
-            Step::Create(ordinal) if self.claims.are_going(ordinal) => return Ok(()),
-            Step::Create(ordinal) => {
-                self.claims.create(ordinal).await?;
-                ("Create", ordinal, self.keeper.create(self.set, PODS, self.pod(ordinal)).await.map(drop))
-            }
-            Step::Delete(ordinal) | Step::Replace(ordinal) => (
-                "Delete",
-                ordinal,
-                client.delete_with(PODS, &self.pods[&ordinal].entry, DeleteOptions::default()).await,
-            ),
-        };
-        announce(self.keeper, self.set, verb, &format!("Pod {}", pod_name(self.set, ordinal)), outcome)
+    async fn delete(&self, pod: &Entry) -> Result<()> {
+        let outcome = self.keeper.client.delete_with(PODS, pod, DeleteOptions::default()).await;
+        announce(self.keeper, self.set, "Delete", &format!("Pod {}", pod.key.name), outcome)
     }
 
     fn pod(&self, ordinal: i64) -> Value {
@@ -186,31 +302,31 @@ impl Pass<'_> {
         pod
     }
 
-    fn with_status(&self) -> Value {
-        let (spec, pods) = (StatefulSet::of(self.set).spec(), self.pods.values());
-        let staying = pods.clone().filter(|pod| !pod.entry.is_deleted);
-        let ready = pods.clone().filter(|pod| pod.standing.is_ready && pod.entry.field("status.phase") == "Running");
-        let updated = count(staying.clone().filter(|pod| self.history.is_up_to_date(&pod.entry)));
+    fn with_status(&self, roster: &Roster) -> Value {
+        let spec = StatefulSet::of(self.set).spec();
+        let [mut ready, mut available, mut current, mut updated] = [0; 4];
+        for Replica { pod, state, is_current } in roster.replicas.values() {
+            ready += i64::from(state.is_running && pod.standing.is_ready);
+            available += i64::from(state.is_running && state.is_available);
+            current += i64::from(!state.is_deleted && *is_current);
+            updated += i64::from(!state.is_deleted && state.is_up_to_date);
+        }
         let is_rolled_out = spec.update_strategy().r#type() == "RollingUpdate"
-            && [count(pods), count(ready.clone()), updated] == [spec.replicas().get(); 3];
-        let current = if is_rolled_out { &self.history.latest } else { self.current() };
-        let is_latest = current.label == self.history.latest.label;
+            && [roster.replicas.len() as i64, ready, updated] == [spec.replicas().get(); 3];
+        let current_version = if is_rolled_out { &self.history.latest } else { self.current() };
+        let is_latest = current_version.label == self.history.latest.label;
         let mut set = self.set.clone();
         let mut view = StatefulSetMut::of(&mut set);
         let mut status = view.status();
         status.observed_generation().copy_from(metadata(self.set).generation());
         status.collision_count().set(self.history.collisions);
-        status.current_revision().set(&current.label);
+        status.current_revision().set(&current_version.label);
         status.update_revision().set(&self.history.latest.label);
-        status.replicas().set(self.pods.len());
-        status.ready_replicas().set(count(ready.clone()));
-        status.available_replicas().set(count(ready.filter(|pod| self.availability.holds(pod.standing))));
+        status.replicas().set(roster.replicas.len());
+        status.ready_replicas().set(ready);
+        status.available_replicas().set(available);
         status.updated_replicas().set(updated);
-        status.current_replicas().set(if is_latest {
-            updated
-        } else {
-            count(staying.filter(|pod| has_version(pod, &current.label)))
-        });
+        status.current_replicas().set(if is_latest { updated } else { current });
         set
     }
 }

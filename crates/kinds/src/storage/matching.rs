@@ -5,6 +5,7 @@ use skeg_object::{Quantity, Str, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
 
+use super::migration;
 use crate::core::claim::class_of;
 use crate::placement::NodeChoice;
 
@@ -55,7 +56,7 @@ pub struct Volume {
     pub terms: Terms,
     pub claim: Option<Reference>,
     pub nodes: NodeChoice,
-    /// The driver, and its handle for the volume.
+    /// The driver, and its handle for the volume. An in-tree disk has those of the driver that took over.
     pub csi: Option<(Str, Str)>,
     pub is_available: bool,
     pub is_deleted: bool,
@@ -96,6 +97,16 @@ impl Claim {
     }
 }
 
+fn csi_disk(volume: &Value) -> Option<(Str, Str)> {
+    let spec = PersistentVolume::of(volume).spec();
+    if let Some(csi) = spec.csi().present() {
+        return Some((csi.driver().get().into(), csi.volume_handle().get().into()));
+    }
+    let zones = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"].map(|key| volume.label(key));
+    let (driver, handle) = migration::disk_of(spec, zones.into_iter().flatten().next().unwrap_or_default())?;
+    Some((driver.into(), handle))
+}
+
 impl Volume {
     pub fn new(tree: &Value) -> Self {
         let volume = PersistentVolume::of(tree);
@@ -117,7 +128,7 @@ impl Volume {
                 uid: claim.uid().get().into(),
             }),
             nodes: NodeChoice::new(spec.node_affinity().required()),
-            csi: spec.csi().present().map(|csi| (csi.driver().get().into(), csi.volume_handle().get().into())),
+            csi: csi_disk(tree),
             is_available: volume.status().phase() == "Available",
             is_deleted: volume.metadata().deletion_timestamp().is_set(),
         }

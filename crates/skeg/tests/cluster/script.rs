@@ -32,7 +32,7 @@ macro_rules! scripts {
 
 scripts!(Server::start() => admission authorization definitions node_access nodes placement pod_security policies quotas writing);
 
-scripts!(Server::whole(&[]) => certificates endpoints garbage housekeeping volumes);
+scripts!(Server::whole(&[]) => attachments certificates departures endpoints garbage housekeeping strangers volumes);
 scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);
 scripts!(Server::whole(&[]) => workloads);
 scripts!(on_loopback(&[]) => simulation);

@@ -7,6 +7,7 @@ use skeg_client::{Entry, Key, Result};
 use skeg_kinds::core::claim::CLASS_ANNOTATION;
 use skeg_kinds::storage::is_default_class;
 use skeg_kinds::storage::matching::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, NO_PROVISIONER, Volume};
+use skeg_kinds::storage::migration::{self, MIGRATED_TO};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -24,7 +25,11 @@ const SIZE_BEFORE_GROWTH: &str = "volume.alpha.kubernetes.io/pre-resize-capacity
 impl Binder {
     pub(super) async fn reconcile_claim(&self, key: &Key) -> Result<()> {
         let Some(entry) = self.claims.get(key) else { return Ok(()) };
-        let tree = entry.tree();
+        let mut tree = entry.tree();
+        let provisioner = PROVISIONER_ANNOTATIONS.iter().find_map(|key| tree.annotation(key)).map(Str::from);
+        if self.mark_migrated(&mut tree, provisioner) {
+            return self.client.update(VOLUME_CLAIMS, tree).await.map(drop);
+        }
         let (claim, was_bound) = (Claim::new(&tree), tree.annotation(BIND_COMPLETED).is_some());
         if claim.volume.is_empty() && !was_bound {
             return self.find_volume(&entry, tree, &claim).await;
@@ -130,12 +135,18 @@ impl Binder {
     }
 
     async fn request_volume(&self, mut tree: Value, provisioner: &str) -> Result<()> {
+        // In a copy, the simulator stands in for every provisioner under its own name.
+        let migrated_to = migration::driver_for(provisioner).filter(|_| !self.is_copy);
+        let provisioner = migrated_to.unwrap_or(provisioner);
         if provisioner.starts_with("kubernetes.io/") && (!self.is_copy || provisioner == NO_PROVISIONER) {
             let why = format!("No volume fits this claim, and {provisioner} cannot make one: use a CSI driver");
             self.recorder.warning(&tree, "ProvisioningFailed", why);
         } else if tree.annotation(PROVISIONER_ANNOTATIONS[0]) != Some(provisioner) {
             let mut edit = PersistentVolumeClaimMut::of(&mut tree);
             PROVISIONER_ANNOTATIONS.iter().for_each(|key| edit.metadata().annotations().insert(key, provisioner));
+            if let Some(driver) = migrated_to {
+                edit.metadata().annotations().insert(MIGRATED_TO, driver);
+            }
             let tree = self.client.update(VOLUME_CLAIMS, tree).await?;
             let note = format!("Waiting for the provisioner {provisioner}, or an administrator, to create a volume");
             self.recorder.normal(&tree, "ExternalProvisioning", note);

@@ -3,18 +3,25 @@
 use skeg_client::resources::VOLUMES;
 use skeg_client::{Key, Result};
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, Claim, Volume};
-use skeg_object::Value;
+use skeg_kinds::storage::migration::MIGRATED_TO;
+use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeMut};
 
 use super::Binder;
 
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-const MIGRATED_TO: &str = "pv.kubernetes.io/migrated-to";
+const IN_TREE_FINALIZER: &str = "kubernetes.io/pv-controller";
 
 impl Binder {
     pub(super) async fn reconcile_volume(&self, key: &Key) -> Result<()> {
         let Some(mut tree) = self.volumes.get(key).map(|volume| volume.tree()) else { return Ok(()) };
+        let provisioner = tree.annotation(PROVISIONED_BY).map(Str::from);
+        if self.mark_migrated(&mut tree, provisioner) {
+            // That finalizer was the in-tree plugin's, and the driver would never remove it.
+            PersistentVolumeMut::of(&mut tree).metadata().finalizers().retain(|known| known != IN_TREE_FINALIZER);
+            return self.client.update(VOLUMES, tree).await.map(drop);
+        }
         let volume = Volume::new(&tree);
         let Some(id) = volume.claim.as_ref().filter(|id| !id.uid.is_empty()) else {
             return self.set_phase(&mut tree, "Available", "").await;

@@ -15,14 +15,9 @@ pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 const EARLIER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
 const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
 const MOST: &str = "deployment.kubernetes.io/max-replicas";
-const NOT_INHERITED: [&str; 6] = [
-    REVISION,
-    EARLIER_REVISIONS,
-    DESIRED,
-    MOST,
-    "kubectl.kubernetes.io/last-applied-configuration",
-    "deprecated.deployment.rollback.to",
-];
+pub(super) const ROLLBACK_TO: &str = "deprecated.deployment.rollback.to";
+pub(super) const NOT_INHERITED: [&str; 6] =
+    [REVISION, EARLIER_REVISIONS, DESIRED, MOST, "kubectl.kubernetes.io/last-applied-configuration", ROLLBACK_TO];
 const HASH: &str = "pod-template-hash";
 const MAX_HISTORY_BYTES: usize = 2000;
 const MAX_NAME_BYTES: usize = 253;
@@ -38,11 +33,11 @@ fn number(set: &Value, annotation: &str) -> Option<i64> {
     set.annotation(annotation)?.parse::<i32>().ok().map(i64::from)
 }
 
-fn revision(set: &Value) -> i64 {
+pub(super) fn revision(set: &Value) -> i64 {
     set.annotation(REVISION).and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-fn without_hash(template: PodTemplateSpec<'_>) -> Value {
+pub(super) fn without_hash(template: PodTemplateSpec<'_>) -> Value {
     let mut template = template.to_value();
     metadata_mut(&mut template).labels().remove(HASH);
     template
@@ -52,8 +47,12 @@ impl Sets {
     pub(super) fn new(deployment: &Value, mut all: Vec<Value>) -> Self {
         all.sort_by_cached_key(|set| (metadata(set).creation_timestamp().opt(), revision(set)));
         let wanted = without_hash(Deployment::of(deployment).spec().template());
-        let has_it = |set| PodTemplateSpec::equal(&without_hash(ReplicaSet::of(set).spec().template()), &wanted);
-        Self { latest: all.iter().position(has_it), all }
+        let has_it =
+            |set: &Value| PodTemplateSpec::equal(&without_hash(ReplicaSet::of(set).spec().template()), &wanted);
+        // Of several, the choice must not depend on the revisions, which it changes.
+        let candidates = all.iter().enumerate().filter(|(_, set)| has_it(set));
+        let latest = candidates.min_by_key(|(_, set)| (metadata(set).creation_timestamp().opt(), set.name()));
+        Self { latest: latest.map(|(index, _)| index), all }
     }
 
     pub(super) fn latest(&self) -> Option<&Value> {

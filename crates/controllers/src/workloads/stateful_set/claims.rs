@@ -1,11 +1,13 @@
 //! The claims of a StatefulSet's pods. Their owner references carry out the retention policy.
 
+use std::sync::Arc;
+
 use skeg_client::resources::{PODS, STATEFUL_SETS, VOLUME_CLAIMS};
 use skeg_client::{Entry, Informer, Owner, Result};
 use skeg_object::{Value, value};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{StatefulSet, StatefulSetSpec};
-use skeg_schema::api::core::v1::{PersistentVolumeClaim, PodSpec};
+use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec};
 
 use super::{announce, pod_name};
 use crate::workloads::keeper::Keeper;
@@ -49,6 +51,21 @@ impl Claims<'_> {
         })
     }
 
+    pub(super) fn are_missing(&self, ordinal: i64) -> bool {
+        self.of(ordinal).iter().any(|(name, _)| self.informer.find(self.set.namespace(), name).is_none())
+    }
+
+    /// Whether a pod has a volume for each of its claims. One that was adopted may not.
+    pub(super) fn are_mounted(&self, ordinal: i64, pod: &Entry) -> bool {
+        let claims = self.of(ordinal);
+        let pod = if claims.is_empty() { Value::Null } else { pod.tree() };
+        claims.iter().all(|(name, template)| {
+            let mut volumes = Pod::of(&pod).spec().volumes().iter();
+            let volume = volumes.find(|volume| volume.name().same(template.metadata().name()));
+            volume.is_some_and(|volume| volume.persistent_volume_claim().claim_name() == name.as_str())
+        })
+    }
+
     /// Makes those that are missing.
     pub(super) async fn create(&self, ordinal: i64) -> Result<()> {
         for (name, template) in self.of(ordinal) {
@@ -73,36 +90,71 @@ impl Claims<'_> {
         Ok(())
     }
 
-    /// Gives a pod's claims to the pod, the set or nobody, so that they go with whichever the policy says.
-    pub(super) async fn assign(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Result<()> {
+    /// The owner that a pod's claims should go with, by its uid: the pod, the set or nobody.
+    fn heir<'a>(&'a self, pod: &'a Entry, is_wanted: bool) -> Option<&'a str> {
         let policy = self.spec().persistent_volume_claim_retention_policy();
-        let heir = match (!is_wanted && policy.when_scaled() == "Delete", policy.when_deleted() == "Delete") {
-            (true, _) => Some(pod.uid.as_str()),
-            (false, goes_with_set) => goes_with_set.then(|| self.set.uid()),
-        };
-        let is_ours = |uid: &str| uid == pod.uid || uid == self.set.uid();
+        if !is_wanted && policy.when_scaled() == "Delete" {
+            return Some(&pod.uid);
+        }
+        (policy.when_deleted() == "Delete").then(|| self.set.uid())
+    }
+
+    fn is_ours(&self, owner: &Owner, pod: &Entry) -> bool {
+        owner.uid == pod.uid || owner.uid == self.set.uid()
+    }
+
+    /// A pod's claims, but for those that name an earlier pod or set. They are left to the garbage collector.
+    fn existing(&self, ordinal: i64, pod: &Entry) -> Vec<Arc<Entry>> {
         let is_namesake = |owner: &Owner| {
             owner.kind == PODS.kind && owner.name == pod.key.name
                 || owner.kind == STATEFUL_SETS.kind && owner.name == self.set.name()
         };
-        for (name, _) in self.of(ordinal) {
-            let Some(entry) = self.informer.find(self.set.namespace(), &name) else { continue };
-            let is_foreign = entry.controller().is_some_and(|owner| !is_ours(&owner.uid));
-            let heir = heir.filter(|_| !is_foreign);
-            let ours = entry.owners.iter().filter(|owner| is_ours(&owner.uid));
-            let is_right = ours.map(|owner| (owner.uid.as_str(), owner.controller)).eq(heir.map(|uid| (uid, true)));
-            // One that names an earlier pod or set is left to the garbage collector.
-            if is_right || entry.owners.iter().any(|owner| is_namesake(owner) && !is_ours(&owner.uid)) {
-                continue;
+        let is_stale = |claim: &Entry| claim.owners.iter().any(|owner| is_namesake(owner) && !self.is_ours(owner, pod));
+        let claims =
+            self.of(ordinal).into_iter().filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
+        claims.filter(|claim| !is_stale(claim)).collect()
+    }
+
+    /// The claims whose owner is not the one that the retention policy calls for, each as it should be.
+    pub(super) fn to_assign(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
+        let mut changed = Vec::new();
+        for claim in self.existing(ordinal, pod) {
+            let is_foreign = claim.controller().is_some_and(|owner| !self.is_ours(owner, pod));
+            let heir = self.heir(pod, is_wanted).filter(|_| !is_foreign);
+            let ours = claim.owners.iter().filter(|owner| self.is_ours(owner, pod));
+            if !ours.map(|owner| (owner.uid.as_str(), owner.controller)).eq(heir.map(|uid| (uid, true))) {
+                let owner = heir.map(|uid| if uid == pod.uid { pod.tree() } else { self.set.clone() });
+                changed.push(with_owners(&claim, |known| !self.is_ours(known, pod), owner.as_ref()));
             }
-            let mut claim = entry.tree();
-            let reference =
-                heir.map(|uid| if uid == pod.uid { Owner::reference(&pod.tree()) } else { Owner::reference(self.set) });
-            let others = metadata(&claim).owner_references().iter().filter(|owner| !is_ours(owner.uid().get()));
-            let references: Value = others.map(View::to_value).chain(reference).collect();
-            metadata_mut(&mut claim).owner_references().set(references);
+        }
+        changed
+    }
+
+    /// The claims that would go with an owner that the retention policy no longer names, each without that owner.
+    pub(super) fn to_spare(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
+        let goes_with_set = self.spec().persistent_volume_claim_retention_policy().when_deleted() == "Delete";
+        let may_stay = |owner: &Owner| {
+            !self.is_ours(owner, pod)
+                || self.heir(pod, is_wanted) == Some(&owner.uid)
+                || (goes_with_set && owner.uid == self.set.uid())
+        };
+        let endangered = self.existing(ordinal, pod).into_iter().filter(|claim| !claim.owners.iter().all(may_stay));
+        endangered.map(|claim| with_owners(&claim, may_stay, None)).collect()
+    }
+
+    pub(super) async fn write(&self, claims: Vec<Value>) -> Result<()> {
+        for claim in claims {
             self.keeper.client.update(VOLUME_CLAIMS, claim).await?;
         }
         Ok(())
     }
+}
+
+fn with_owners(claim: &Entry, is_kept: impl Fn(&Owner) -> bool, added: Option<&Value>) -> Value {
+    let mut tree = claim.tree();
+    let kept = metadata(&tree).owner_references().iter().zip(&claim.owners).filter(|(_, owner)| is_kept(owner));
+    let references: Value =
+        kept.map(|(reference, _)| reference.to_value()).chain(added.map(Owner::reference)).collect();
+    metadata_mut(&mut tree).owner_references().set(references);
+    tree
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use skeg_kinds::storage::migration;
+
 use crate::snapshot::Site;
 use crate::snapshot::objects::Objects;
 use crate::snapshot::pod::Pod;
@@ -23,7 +25,10 @@ fn handle<'a>(volume: &str, objects: &'a Objects) -> Option<Handle<'a>> {
 fn handles<'a>(pod: &'a Pod, objects: &'a Objects) -> impl Iterator<Item = Handle<'a>> {
     let claims = pod.claims.iter().filter_map(|name| objects.claims.get(&pod.key.namespace, name));
     claims.filter_map(|claim| match claim.volume.as_str() {
-        "" => Some((objects.classes.get("", &claim.terms.class)?.provisioner.as_str(), claim.id.uid.as_str())),
+        "" => {
+            let provisioner = &objects.classes.get("", &claim.terms.class)?.provisioner;
+            Some((migration::driver_for(provisioner).unwrap_or(provisioner), claim.id.uid.as_str()))
+        }
         volume => handle(volume, objects),
     })
 }

@@ -1,0 +1,77 @@
+//! Which disks a change concerns.
+
+use skeg_client::{Change, Controller, Entry};
+use skeg_kinds::conditions;
+use skeg_object::Value;
+use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim};
+use skeg_schema::api::storage::v1::VolumeAttachment;
+
+use super::disk::Disk;
+use super::{Attacher, is_managed, is_out_of_service, listed_disks, mounted_disks};
+use crate::storage::{claim_keys, has_claims};
+
+impl Attacher {
+    pub(super) fn controller(&self, name: &'static str) -> Controller<'_, Disk> {
+        Controller::new(name)
+            .watch_with(&self.volumes, |change| change.entries().filter_map(|volume| Disk::of(volume)).collect())
+            .watch_with(&self.claims, |change| change.entries().filter_map(|claim| self.claimed_disk(claim)).collect())
+            .watch_with(&self.attachments, |change| Vec::from_iter(self.attached_disk(change.entry())))
+            .watch_with(&self.drivers, |_| self.volumes.all().iter().filter_map(|volume| Disk::of(volume)).collect())
+            .watch_with(&self.nodes, |change| self.on_node_change(change))
+            .watch_with(&self.pods, |change| self.on_pod_change(change))
+    }
+
+    fn disk_behind(&self, volume_name: &str) -> Option<Disk> {
+        Disk::of(&*self.volumes.find("", volume_name)?)
+    }
+
+    fn claimed_disk(&self, claim: &Entry) -> Option<Disk> {
+        self.disk_behind(PersistentVolumeClaim::of(&claim.tree()).spec().volume_name().get())
+    }
+
+    fn attached_disk(&self, attachment: &Entry) -> Option<Disk> {
+        let remembered = self.memory.lock().by_attachment.get(&attachment.key.name).cloned();
+        let tree = attachment.tree();
+        remembered
+            .or_else(|| self.disk_behind(VolumeAttachment::of(&tree).spec().source().persistent_volume_name().get()))
+    }
+
+    fn disks_of(&self, pod: &Entry) -> Vec<Disk> {
+        if pod.node().is_empty() || !has_claims(pod) {
+            return Vec::new();
+        }
+        let mut disks = self.memory.lock().disks_on(pod.node(), &pod.uid);
+        disks.extend(claim_keys(&pod.tree()).filter_map(|key| self.claimed_disk(&*self.claims.get(&key)?)));
+        disks
+    }
+
+    fn on_pod_change(&self, change: &Change) -> Vec<Disk> {
+        if let (Some(old), Some(new)) = (&change.old, &change.new)
+            && old.node() == new.node()
+            && old.has_finished() == new.has_finished()
+            && !new.is_deleted
+        {
+            return Vec::new();
+        }
+        self.disks_of(change.entry())
+    }
+
+    fn on_node_change(&self, change: &Change) -> Vec<Disk> {
+        let facts = |node: &Value| {
+            let status = Node::of(node).status();
+            let volumes = (status.volumes_in_use().as_slice().to_vec(), status.volumes_attached().as_slice().to_vec());
+            is_managed(node).then(|| (volumes, is_out_of_service(node), conditions::holds(node, "Ready")))
+        };
+        if facts(change.old_tree()) == facts(change.new_tree()) {
+            return Vec::new();
+        }
+        let name = &change.entry().key.name;
+        let mut disks = Vec::new();
+        for node in [change.old_tree(), change.new_tree()] {
+            disks.extend(listed_disks(node).chain(mounted_disks(node)));
+        }
+        disks.extend(self.pods.on_node(name).iter().flat_map(|pod| self.disks_of(pod)));
+        disks.extend(self.attachments.by_index(&super::BY_NODE, name).iter().filter_map(|it| self.attached_disk(it)));
+        disks
+    }
+}

@@ -1,0 +1,83 @@
+//! CSI migration: volumes and classes that name a former in-tree plugin belong to the CSI driver that replaced it.
+
+use skeg_object::Str;
+use skeg_schema::View;
+use skeg_schema::api::core::v1::PersistentVolumeSpec;
+
+/// On a claim or volume, it tells the driver's sidecars that this is theirs.
+pub const MIGRATED_TO: &str = "pv.kubernetes.io/migrated-to";
+
+const AWS_EBS: &str = "ebs.csi.aws.com";
+const AZURE_DISK: &str = "disk.csi.azure.com";
+const AZURE_FILE: &str = "file.csi.azure.com";
+const CINDER: &str = "cinder.csi.openstack.org";
+const GCE_PD: &str = "pd.csi.storage.gke.io";
+const PORTWORX: &str = "pxd.portworx.com";
+const VSPHERE: &str = "csi.vsphere.vmware.com";
+
+/// The driver that has taken over from an in-tree provisioner.
+pub fn driver_for(provisioner: &str) -> Option<&'static str> {
+    match provisioner.strip_prefix("kubernetes.io/")? {
+        "aws-ebs" => Some(AWS_EBS),
+        "azure-disk" => Some(AZURE_DISK),
+        "azure-file" => Some(AZURE_FILE),
+        "cinder" => Some(CINDER),
+        "gce-pd" => Some(GCE_PD),
+        "portworx-volume" => Some(PORTWORX),
+        "vsphere-volume" => Some(VSPHERE),
+        _ => None,
+    }
+}
+
+/// The driver of a volume with an in-tree source.
+pub fn driver_of(spec: PersistentVolumeSpec<'_>) -> Option<&'static str> {
+    if spec.azure_file().is_set() { Some(AZURE_FILE) } else { disk_of(spec, "").map(|(driver, _)| driver) }
+}
+
+/// The driver of a volume that is attached to nodes, and its handle for that. A kubelet derives the same handle.
+///
+/// `zones` is the volume's zone label, in which `__` joins the zones of a regional disk.
+pub fn disk_of(spec: PersistentVolumeSpec<'_>, zones: &str) -> Option<(&'static str, Str)> {
+    if let Some(disk) = spec.aws_elastic_block_store().present() {
+        // It may be written as aws://ZONE/ID.
+        let id = disk.volume_id().get().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        return Some((AWS_EBS, id.into()));
+    }
+    if let Some(disk) = spec.gce_persistent_disk().present() {
+        let location = match zones.split_once("__") {
+            Some((zone, _)) => format!("regions/{}", zone.rsplit_once('-').map_or(zone, |(region, _)| region)),
+            None if zones.is_empty() => "zones/UNSPECIFIED".to_owned(),
+            None => format!("zones/{zones}"),
+        };
+        return Some((GCE_PD, format!("projects/UNSPECIFIED/{location}/disks/{}", disk.pd_name().get()).into()));
+    }
+    let handles = [
+        (AZURE_DISK, spec.azure_disk().disk_uri()),
+        (CINDER, spec.cinder().volume_id()),
+        (PORTWORX, spec.portworx_volume().volume_id()),
+        (VSPHERE, spec.vsphere_volume().volume_path()),
+    ];
+    handles.into_iter().find(|(_, handle)| !handle.is_empty()).map(|(driver, handle)| (driver, handle.get().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_object::value;
+
+    use super::*;
+
+    #[test]
+    fn an_in_tree_disk_has_the_handle_that_its_driver_knows() {
+        let gce = value!({"gcePersistentDisk": {"pdName": "data"}});
+        for (spec, zones, handle) in [
+            (&value!({"awsElasticBlockStore": {"volumeID": "aws://us-east-1a/vol-1"}}), "", "vol-1"),
+            (&value!({"cinder": {"volumeID": "abc"}}), "", "abc"),
+            (&gce, "", "projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data"),
+            (&gce, "us-east1-b", "projects/UNSPECIFIED/zones/us-east1-b/disks/data"),
+            (&gce, "us-east1-b__us-east1-c", "projects/UNSPECIFIED/regions/us-east1/disks/data"),
+        ] {
+            assert_eq!(disk_of(PersistentVolumeSpec::of(spec), zones).unwrap().1, handle);
+        }
+        assert_eq!(disk_of(PersistentVolumeSpec::of(&value!({"hostPath": {"path": "/data"}})), ""), None);
+    }
+}
