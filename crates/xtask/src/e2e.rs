@@ -9,6 +9,7 @@ mod envtest;
 mod etcd;
 mod examples;
 mod explain;
+mod histories;
 mod install;
 mod kubeadm;
 mod leadership;
@@ -74,6 +75,8 @@ enum Suite {
     Controllers,
     /// Sessions on a whole cluster with simulated nodes; against upstream, in a sandbox that needs root
     Scenarios,
+    /// Random histories end as they do on upstream; needs Python 3.11 with PyYAML, and runs in a sandbox that needs root
+    Histories,
     /// Snapshots carry a cluster from the embedded store to etcd and back
     Snapshots,
     /// Two real kubelets join, run pods and stream; runs in a sandbox that needs root
@@ -111,6 +114,7 @@ impl Suite {
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
             Self::Nodes | Self::Kubeadm | Self::Leadership | Self::Envtest | Self::Explain | Self::Workloads => true,
+            Self::Histories => true,
             Self::Clients | Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
             _ => false,
         }
@@ -127,6 +131,9 @@ pub(crate) struct Options {
     /// Run only the tests whose printed name matches
     #[arg(long, value_name = "REGEX")]
     only: Option<Regex>,
+    /// The histories to play, such as 7 or 1-300
+    #[arg(long, value_name = "RANGE", default_value = "1-12")]
+    seeds: String,
     /// The server to test
     #[arg(long, value_enum, default_value = "skeg")]
     against: Against,
@@ -146,6 +153,7 @@ struct Setting {
     clients: PathBuf,
     corpus: Option<PathBuf>,
     only: Option<Regex>,
+    seeds: String,
     release: bool,
     built: Option<PathBuf>,
 }
@@ -164,6 +172,7 @@ impl Setting {
         let against = if let Against::Skeg = against { "skeg" } else { "upstream" };
         let mut arguments = ["e2e", suite, "--against", against, "--built"].map(OsString::from).to_vec();
         arguments.push(self.skeg().await?.into());
+        arguments.push(format!("--seeds={}", self.seeds).into());
         arguments.extend(self.only.iter().map(|only| format!("--only={only}").into()));
         arguments.extend(self.corpus.iter().flat_map(|corpus| ["--corpus".into(), corpus.into()]));
         sandbox::rerun(arguments).await
@@ -180,6 +189,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         },
         corpus: options.corpus.clone(),
         only: options.only.clone(),
+        seeds: options.seeds.clone(),
         release: options.release,
         built: options.built.clone(),
     };
@@ -224,6 +234,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Alike => return alike::run(setting, report).await,
         Suite::Controllers => return controllers::run(setting, report).await,
         Suite::Scenarios => return scenarios::run(setting, report).await,
+        Suite::Histories => return histories::run(setting, report).await,
         Suite::Snapshots => return snapshots::run(setting, report).await,
         Suite::Workloads => return workloads::run(setting, report).await,
         Suite::Nodes => return nodes::run(setting, report).await,

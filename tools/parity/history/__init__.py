@@ -1,0 +1,1 @@
+"""The differential test of the controllers and the scheduler. `docs/testing.md` describes it."""
