@@ -27,6 +27,7 @@ class Generator:
             self.edit_workload: 30,
             self.touch_pod: 25,
             self.touch_node: 15,
+            self.obstruct: 12,
             self.delete: 8,
             self.hold: 4,
             self.create_workload: 4,
@@ -124,6 +125,21 @@ class Generator:
         deeds = ["unready", "ready", "Failed", "Succeeded", "delete", "force", "evict", "hold", "stick", "relabel", "disown"]
         deeds += ["Succeeded", "Succeeded", "Failed"] if WORKLOADS[app] == "Job" else []
         return [Step("on_pod", {"app": app, "index": self.random.randrange(5), "do": self.random.choice(deeds)})]
+
+    def obstruct(self) -> list[Step]:
+        """An obstacle, and then something that runs into it. Such pairs would seldom come about by chance."""
+        app = self.app()
+        pod = {"app": app, "index": self.pick(0, 0, 1, -1)}
+        target = self.target()
+        obstacle = Step("on_pod", pod | {"do": self.pick("unready", "stick", "hold")})
+        size = "parallelism" if WORKLOADS[app] == "Job" else "replicas"
+        shrinking = Step("edit", {"kind": WORKLOADS[app], "name": app, "spec": {size: 1}})
+        choices = [
+            [obstacle, Step("on_pod", pod | {"do": self.pick("delete", "evict")})],
+            [obstacle, *(self.edit_workload() if WORKLOADS[app] == "DaemonSet" else [shrinking])],
+            [Step("hold", target), Step("delete", target | {"policy": self.pick("Background", "Foreground", "Orphan")})],
+        ]
+        return self.random.choice(choices)
 
     def touch_node(self) -> list[Step]:
         node = {"node": self.random.choice(NODES)}
