@@ -19,6 +19,7 @@ methods! {
     Transaction => TransactionReply = "KV/Txn",
     Compact => () = "KV/Compact",
     Watch => WatchReply = "Watch/Watch",
+    Status => StatusReply = "Maintenance/Status",
     GrantLease => Lease = "Lease/LeaseGrant",
     InspectLease => Lease = "Lease/LeaseTimeToLive",
 }
@@ -211,4 +212,14 @@ pub struct Lease {
     /// Negative once it has expired.
     #[prost(int64, tag = 3)]
     pub seconds: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct Status {}
+
+#[derive(Clone, Message)]
+pub struct StatusReply {
+    /// The bytes of the member's file.
+    #[prost(uint64, tag = 3)]
+    pub db_size: u64,
 }

@@ -3,6 +3,8 @@
 mod cleanup;
 mod names;
 mod outlines;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::panic::resume_unwind;

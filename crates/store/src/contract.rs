@@ -64,6 +64,7 @@ cases! {
     a_key_outside_its_collection_is_rejected,
     records_expire_unless_they_are_written_again,
     records_and_revisions_outlast_the_store,
+    the_size_on_disk_is_known,
     values_are_sealed_at_rest,
 }
 

@@ -14,6 +14,7 @@ mod updates;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -55,6 +56,8 @@ pub(crate) struct Replica<O> {
     pub(crate) leases: Leases,
     /// The values on their way to etcd, each with what it decodes to, which spares the follower that work.
     outbound: Mutex<HashMap<Bytes, (Bytes, O)>>,
+    /// As the member in use last reported it.
+    pub(crate) file_size: AtomicU64,
     options: Options,
 }
 
@@ -71,6 +74,7 @@ impl<O: Stored> Replica<O> {
             format: Format::new(&etcd.prefix, codec, options.transformer.clone()),
             leases: Leases::default(),
             outbound: Mutex::default(),
+            file_size: AtomicU64::new(0),
             options,
         });
         let mut tasks = JoinSet::new();

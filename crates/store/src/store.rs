@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -184,8 +185,11 @@ impl<O: Stored> Store<O> {
         &self.0.shared
     }
 
-    /// The size of its file, if it has one.
+    /// The size of its file or of etcd's, or 0 if it has none.
     pub fn bytes_on_disk(&self) -> u64 {
+        if let Some(replica) = self.replica() {
+            return replica.file_size.load(Ordering::Relaxed);
+        }
         self.0.file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |found| found.len())
     }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -36,7 +37,29 @@ pub(super) fn write(path: &Path, text: &str, durability: Durability) -> Result<(
         file.as_file().sync_all()?;
         Ok(file.persist_noclobber(path)?)
     };
-    attempt().map(drop).map_err(|error| FileError::new(path, error))
+    let outcome = match attempt() {
+        Err(error) if durability == Durability::Replaceable && is_full(&error) => overwrite(path, text).or(Err(error)),
+        outcome => outcome.map(drop),
+    };
+    outcome.map_err(|error| FileError::new(path, error))
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// A server must start on a full disk. That has no room for a second file, but the old one has its blocks.
+fn overwrite(path: &Path, text: &str) -> io::Result<()> {
+    let old = fs::read(path)?;
+    if old == text.as_bytes() {
+        return Ok(());
+    }
+    let file = File::options().write(true).open(path)?;
+    // The part that needs room goes first, so that a failure leaves the old text.
+    let (start, added) = text.as_bytes().split_at(old.len().min(text.len()));
+    file.write_all_at(added, old.len() as u64).inspect_err(|_| drop(file.set_len(old.len() as u64)))?;
+    file.write_all_at(start, 0)?;
+    file.set_len(text.len() as u64)
 }
 
 pub(super) fn make_folder(folder: &Path) -> Result<(), FileError> {

@@ -61,7 +61,8 @@ async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
     loop {
         let left = resource.collection().snapshot();
         if left.iter().len() == 0 {
-            return Ok(());
+            // One that cannot be read would outlive its definition.
+            return resource.collection().check_all(resource.collection().prefix()).map_err(Status::internal);
         }
         let mut changes = resource.collection().watch(left.revision(), Default::default()).map_err(Status::expired)?;
         changes.next_batch().await.map_err(Status::expired)?;

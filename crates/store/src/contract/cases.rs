@@ -231,3 +231,13 @@ pub(super) async fn a_write_conflicts_if_the_record_that_it_rests_on_has_changed
     assert!(raced.is_err() || raced.unwrap()[0].revision < changed.unwrap()[0].revision);
     assert!(matches!(store.commit(create("c")).await, Err(CommitError::Conflict { write: 0, .. })));
 }
+
+pub(super) async fn the_size_on_disk_is_known(place: Place) {
+    let store = place.open().await;
+    let known = async {
+        while store.bytes_on_disk() == 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), known).await.unwrap();
+}

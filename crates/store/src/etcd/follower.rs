@@ -2,11 +2,12 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
 use rustls::ClientConfig;
-use skeg_etcd::messages::{Watch, WatchReply, WatchedRange};
+use skeg_etcd::messages::{Status, Watch, WatchReply, WatchedRange};
 use skeg_etcd::{Connection, Endpoint, Replies};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,6 +16,7 @@ use super::{Etcd, Replica};
 use crate::{Stored, Unavailable};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a member may take to answer a read before the next is tried.
 const MEMBER_LIMIT: Duration = Duration::from_secs(3);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -116,6 +118,17 @@ impl<O: Stored> Replica<O> {
         tokio::select! {
             lost = self.take_events(&connection, replies) => lost,
             lost = self.keep_probing(&connection) => lost,
+            never = self.keep_measuring(&connection) => match never {},
+        }
+    }
+
+    /// Only a metric rests on it, so a refusal is no reason to leave the member.
+    async fn keep_measuring(&self, connection: &Connection) -> Infallible {
+        loop {
+            if let Ok(status) = connection.call(&Status {}).await {
+                self.file_size.store(status.db_size, Ordering::Relaxed);
+            }
+            sleep(MEASURE_INTERVAL).await;
         }
     }
 

@@ -187,7 +187,7 @@ async fn alone(setting: &Setting) -> Result<()> {
     etcd.revive().await?;
     eventually(async || expect(&client, (Method::GET, "/readyz/etcd"), None, 500, "restored or replaced").await)
         .await?;
-    expect(&client, (Method::POST, CONFIG_MAPS), Some(named("b")), 503, "restored or replaced").await
+    expect(&client, (Method::POST, CONFIG_MAPS), Some(named("b")), 503, "etcd is unavailable").await
 }
 
 async fn rotation(setting: &Setting) -> Result<()> {
