@@ -3,10 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use skeg_kinds::conditions;
 use skeg_kinds::net::Cidr;
 use skeg_object::{Str, Value};
+use skeg_schema::api::core::v1::{Node, PodSpec};
 
-/// A Node with this annotation set to `true` is simulated.
+/// A Node with this annotation set to `true` is simulated. It is also the key of such a node's label and taint.
 pub const MARK: &str = "sim.skeg.dev/node";
 
 /// The addresses of simulated load balancers. Both ranges are set aside for documentation.
@@ -17,6 +19,31 @@ pub const BALANCER_RANGES: [Cidr; 2] = [
 
 pub fn is_simulated(node: &Value) -> bool {
     node.annotation(MARK) == Some("true")
+}
+
+/// Whether it is a real node that a kubelet has reported on, and not just an object.
+pub fn runs_real_pods(node: &Value) -> bool {
+    let has_version = !Node::of(node).status().node_info().kubelet_version().is_empty();
+    let has_readiness = conditions::find(node, "Ready").is_some_and(|ready| ready["status"] != "Unknown");
+    !is_simulated(node) && (has_version || has_readiness)
+}
+
+/// Whether it has the taint that a simulated node gets once its cluster has had a real one.
+pub fn is_reserved(node: &Value) -> bool {
+    is_simulated(node) && Node::of(node).spec().taints().iter().any(|taint| taint.key() == MARK)
+}
+
+/// Whether a pod names the label or the taint of simulated nodes. Tolerating every taint is not enough.
+pub fn asks_for_simulation(spec: PodSpec<'_>) -> bool {
+    let required = spec.affinity().node_affinity().required_during_scheduling_ignored_during_execution();
+    let mut expressions = required.node_selector_terms().iter().flat_map(|term| term.match_expressions());
+    let has_affinity = expressions.any(|expression| {
+        let selects_true = expression.operator() == "In" && expression.values().strs().any(|value| value == "true");
+        expression.key() == MARK && (selects_true || expression.operator() == "Exists")
+    });
+    has_affinity
+        || spec.node_selector().text(MARK) == Some("true")
+        || spec.tolerations().iter().any(|toleration| toleration.key() == MARK)
 }
 
 /// A copied pod or claim keeps the state that it had in its source while this annotation equals its generation.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use skeg_client::simulation::{BALANCER_RANGES, is_simulated};
+use skeg_client::simulation::{BALANCER_RANGES, is_reserved, is_simulated};
 use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_object::{Str, Value};
 use skeg_registry::{Cache, Collection, Object, Store, collection_of};
@@ -25,6 +25,7 @@ pub(crate) struct Machine {
     /// IP addresses and host names.
     addresses: Vec<Str>,
     pod_ranges: Vec<Cidr>,
+    is_reserved: bool,
 }
 
 fn machine(tree: Value) -> Option<Machine> {
@@ -33,6 +34,7 @@ fn machine(tree: Value) -> Option<Machine> {
         name: tree.name().into(),
         addresses: node.status().addresses().iter().map(|address| address.address().get().into()).collect(),
         pod_ranges: node.spec().pod_cidrs().strs().filter_map(Cidr::parse).collect(),
+        is_reserved: is_reserved(&tree),
     })
 }
 
@@ -46,10 +48,10 @@ impl Simulated {
         }
     }
 
-    /// Whether the cluster has simulated nodes and no real one.
+    /// Whether the cluster has simulated nodes, and neither has nor has had a real one.
     pub(crate) fn is_whole_cluster(&self) -> bool {
         let nodes = self.nodes.list("");
-        !nodes.is_empty() && nodes.iter().all(|node| node.is_some())
+        !nodes.is_empty() && nodes.iter().all(|node| node.as_ref().as_ref().is_some_and(|node| !node.is_reserved))
     }
 
     /// Fails if a name or an address leads to something simulated.

@@ -5,6 +5,7 @@ pub mod definitions;
 pub mod deletions;
 pub mod devices;
 pub mod flow_control;
+pub mod nodes;
 pub mod pods;
 pub mod policies;
 pub mod rbac;

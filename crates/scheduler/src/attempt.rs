@@ -78,6 +78,7 @@ impl<'a> Attempt<'a> {
         let is_named = |names: &Vec<Str>| names.binary_search_by(|name| name.as_str().cmp(site.host.name())).is_ok();
         Reason::firm("node(s) didn't satisfy plugin(s) [NodeAffinity]", Topics::NODES)
             .unless(self.named.as_ref().is_none_or(is_named))?;
+        self.wishes.filter_simulated(site.host, self.snapshot.real_nodes > 0)?;
         self.wishes.filter(site.host)?;
         room::filter(self.pod, site)?;
         self.storage.filter(site)?;

@@ -29,6 +29,8 @@ pub struct Snapshot {
     slots: HashMap<Str, usize>,
     free_slots: Vec<usize>,
     node_count: usize,
+    /// How many nodes have a kubelet. Beside those, a simulated node takes only pods that ask for it.
+    pub(crate) real_nodes: usize,
     /// The slot of each pod that has a node, or is being bound to one.
     placed: HashMap<Key, usize>,
     nominated: HashMap<Key, usize>,
@@ -127,6 +129,7 @@ impl Snapshot {
             host.node.images.keys().for_each(|image| *self.image_copies.entry(image.clone()).or_default() += 1);
         }
         self.node_count = self.node_count + usize::from(host.exists) - usize::from(existed);
+        self.real_nodes = self.real_nodes + usize::from(host.node.runs_real_pods) - usize::from(old.runs_real_pods);
         let matters = existed != host.exists || !old.admits_as(&host.node);
         self.release_if_unused(slot);
         Topics::ALL.when(matters)

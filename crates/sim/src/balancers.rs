@@ -1,4 +1,4 @@
-//! A LoadBalancer Service gets an address, while the cluster has simulated nodes and no real one.
+//! A LoadBalancer Service gets an address, while the cluster has simulated nodes and has had no real one.
 
 use std::sync::Arc;
 
@@ -33,7 +33,8 @@ pub(crate) async fn run(simulator: Simulator) {
     let reconcile = async |key: Key| {
         let Some(entry) = services.get(&key).filter(|entry| is_balancer(entry)) else { return Ok(Next::Never) };
         let mut tree = entry.tree_with_managers();
-        let (service, is_simulated) = (Service::of(&tree), fleet.has_simulated() && !fleet.has_real());
+        let (service, is_simulated) =
+            (Service::of(&tree), fleet.has_simulated() && !fleet.has_real() && !fleet.has_reserved());
         let has_address = !service.status().load_balancer().ingress().is_empty();
         let is_ours = service.metadata().managed_fields().iter().any(|fields| fields.manager() == FIELD_MANAGER);
         let ingress = if is_simulated && !has_address && !service.spec().load_balancer_class().is_set() {

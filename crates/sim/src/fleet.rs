@@ -1,11 +1,11 @@
 //! What the simulator needs to know of each node.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use skeg_client::simulation::is_simulated;
+use skeg_client::simulation::{is_reserved, is_simulated, runs_real_pods};
 use skeg_client::{Change, Entry, Informer};
 use skeg_kinds::conditions;
 use skeg_kinds::net::Cidr;
@@ -18,6 +18,8 @@ use crate::annotations::is_silent;
 #[derive(Debug, PartialEq)]
 pub(crate) struct Machine {
     pub is_silent: bool,
+    /// Whether it has the taint that keeps ordinary pods away.
+    pub is_reserved: bool,
     /// Nothing while the cluster has not heard from it.
     pub is_ready: Option<bool>,
     /// For its pods.
@@ -36,6 +38,7 @@ impl Machine {
         addresses.truncate(2);
         Some(Self {
             is_silent: is_silent(tree),
+            is_reserved: is_reserved(tree),
             is_ready: ready.map(|ready| ready["status"] == "True"),
             ranges: node.spec().pod_cidrs().strs().filter_map(Cidr::parse).collect(),
             addresses,
@@ -43,29 +46,76 @@ impl Machine {
     }
 }
 
+/// Whether a real kubelet has written the status of a node or a pod. The tree must have its managers.
+pub(crate) fn is_reported_by_kubelet(object: &Value) -> bool {
+    let mut writers = object["metadata"]["managedFields"].items().iter();
+    writers.any(|writer| writer["manager"] == "kubelet" && writer["subresource"] == "status")
+}
+
 /// Reads each version of a node once.
 pub(crate) struct Fleet {
     pub nodes: Informer,
-    read: Mutex<HashMap<Str, Reading>>,
+    census: Mutex<Census>,
 }
 
-type Reading = (Arc<Entry>, Option<Arc<Machine>>);
+#[derive(Default)]
+struct Census {
+    readings: HashMap<Str, Reading>,
+    /// The names of the nodes that run real pods.
+    real: HashSet<Str>,
+}
+
+struct Reading {
+    entry: Arc<Entry>,
+    machine: Option<Arc<Machine>>,
+}
 
 impl Fleet {
     pub(crate) fn new(nodes: Informer) -> Self {
-        Self { nodes, read: Mutex::default() }
+        Self { nodes, census: Mutex::default() }
     }
 
     /// Nothing for a real node, or one that is gone.
     pub(crate) fn machine(&self, name: &str) -> Option<Arc<Machine>> {
-        let (entry, mut read) = (self.nodes.find("", name), self.read.lock());
-        let Some(entry) = entry else { return read.remove(name).and(None) };
-        if let Some((_, machine)) = read.get(name).filter(|(known, _)| Arc::ptr_eq(known, &entry)) {
-            return machine.clone();
+        let entry = self.nodes.find("", name);
+        let mut census = self.census.lock();
+        let Some(entry) = entry else {
+            census.readings.remove(name);
+            census.real.remove(name);
+            return None;
+        };
+        let known = census.readings.get(name);
+        if let Some(known) = known.filter(|known| Arc::ptr_eq(&known.entry, &entry)) {
+            return known.machine.clone();
         }
-        let machine = Machine::of(&entry.tree()).map(Arc::new);
-        read.insert(name.into(), (entry, machine.clone()));
+        // Another API server lets anyone mark a real node, so what has been seen to be real stays so.
+        let was_real = known.is_some_and(|known| known.entry.uid == entry.uid && known.machine.is_none());
+        let tree = entry.tree_with_managers();
+        let machine = Machine::of(&tree).filter(|_| !was_real && !is_reported_by_kubelet(&tree)).map(Arc::new);
+        if runs_real_pods(&tree) {
+            census.real.insert(name.into());
+        } else {
+            census.real.remove(name);
+        }
+        census.readings.insert(name.into(), Reading { entry, machine: machine.clone() });
         machine
+    }
+
+    /// Reads every node, so that [`Self::runs_real_pods`] knows of all.
+    pub(crate) async fn count(&self) {
+        self.nodes.filled().await;
+        for node in self.nodes.all() {
+            self.machine(&node.key.name);
+        }
+    }
+
+    /// Whether a node that has been read has a kubelet.
+    pub(crate) fn runs_real_pods(&self) -> bool {
+        !self.census.lock().real.is_empty()
+    }
+
+    pub(crate) fn has_reserved(&self) -> bool {
+        self.nodes.all().iter().any(|node| self.machine(&node.key.name).is_some_and(|machine| machine.is_reserved))
     }
 
     pub(crate) fn has_simulated(&self) -> bool {
@@ -81,7 +131,13 @@ impl Fleet {
     }
 }
 
-/// Whether a node came, went, or changed between real and simulated.
+/// Whether a node came, went, changed between real and simulated, or was reserved or released.
 pub(crate) fn changes_census(change: &Change) -> bool {
-    change.entries().count() == 1 || is_simulated(change.old_tree()) != is_simulated(change.new_tree())
+    let role = |node| [is_simulated(node), is_reserved(node), runs_real_pods(node)];
+    change.entries().count() == 1 || role(change.old_tree()) != role(change.new_tree())
+}
+
+/// Whether a kubelet has just reported on a real node for the first time.
+pub(crate) fn is_real_arrival(change: &Change) -> bool {
+    runs_real_pods(change.new_tree()) && !runs_real_pods(change.old_tree())
 }

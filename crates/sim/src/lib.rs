@@ -78,6 +78,7 @@ impl Simulator {
         self.spawn(tasks, "simulated-leases", nodes::renew_leases);
         self.spawn(tasks, "simulated-pods", pods::run);
         self.spawn(tasks, "simulated-storage-class", volumes::keep_class);
+        self.spawn(tasks, "simulated-default-class", volumes::give_up_default);
         self.spawn(tasks, "simulated-provisioner", volumes::provision);
         self.spawn(tasks, "simulated-reclaimer", volumes::reclaim);
         self.spawn(tasks, "simulated-load-balancers", balancers::run);

@@ -1,9 +1,10 @@
 //! A simulated node reports itself and renews its lease, as a kubelet does.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use skeg_client::resources::{LEASES, NODES};
-use skeg_client::simulation::MARK;
+use skeg_client::simulation::{MARK, is_reserved, is_simulated};
 use skeg_client::{Controller, Key, Next, Result, unless_gone};
 use skeg_kinds::conditions;
 use skeg_object::{Time, Value, value};
@@ -11,7 +12,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, NodeMut};
 use tokio::time::Instant;
 
-use crate::fleet::Machine;
+use crate::fleet::{Machine, is_real_arrival};
 use crate::{Simulator, annotations};
 
 const CAPACITY: [(&str, &str); 4] =
@@ -35,12 +36,21 @@ pub(crate) fn new(name: &str) -> Value {
 pub(crate) async fn report(simulator: Simulator) {
     let (nodes, recorder) = (&simulator.fleet.nodes, simulator.recorder("kubelet"));
     let reconcile = async |key: Key| {
+        // In this order, a node that is replaced in between makes the write conflict.
+        let found = nodes.get(&key).map(|entry| entry.tree_with_managers());
         let machine = simulator.fleet.machine(&key.name);
-        let Some(found) = nodes.get(&key).map(|entry| entry.tree_with_managers()) else { return Ok(Next::Never) };
+        let Some(found) = found else { return Ok(Next::Never) };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
-        if machine.is_some() && has_kubelet(&found) {
+        if machine.is_none() && is_simulated(&found) {
             simulator.client.update(NODES, unmarked(found.clone())).await?;
             recorder.warning(&found, "NoLongerSimulated", "A real kubelet reports as this node, and takes it over");
+        } else if machine.is_some() && !is_reserved(&found) && simulator.fleet.runs_real_pods() {
+            simulator.client.update(NODES, reserved(found.clone())).await?;
+            recorder.normal(
+                &found,
+                "Reserved",
+                "The cluster has real nodes, so this one takes only pods that ask for it",
+            );
         } else if machine.is_some_and(|machine| !machine.is_silent) {
             let mut node = found.clone();
             fill_metadata(&mut node);
@@ -54,19 +64,36 @@ pub(crate) async fn report(simulator: Simulator) {
         }
         Ok(Next::Never)
     };
-    Controller::new("simulated-nodes").watch(nodes).run(reconcile).await;
+    simulator.fleet.count().await;
+    // The nodes that are simulated and not reserved yet.
+    let mut open = HashSet::new();
+    let controller = Controller::new("simulated-nodes").watch_with(nodes, |change| {
+        let key = &change.entry().key;
+        if simulator.fleet.machine(&key.name).is_some_and(|machine| !machine.is_reserved) {
+            open.insert(key.clone());
+        } else {
+            open.remove(key);
+        }
+        let mut keys = vec![key.clone()];
+        if is_real_arrival(change) {
+            keys.extend(open.iter().cloned());
+        }
+        keys
+    });
+    controller.run(reconcile).await;
 }
 
-/// Whether a real one has written its status.
-fn has_kubelet(node: &Value) -> bool {
-    let mut writers = Node::of(node).metadata().managed_fields().iter();
-    writers.any(|writer| writer.manager() == "kubelet" && writer.subresource() == "status")
+/// The taint outlasts the real nodes: their work must not fall to simulated ones while they are away.
+fn reserved(mut node: Value) -> Value {
+    NodeMut::of(&mut node).spec().taints().push(value!({"key": MARK, "value": "true", "effect": "NoSchedule"}));
+    node
 }
 
 fn unmarked(mut node: Value) -> Value {
     let mut view = NodeMut::of(&mut node);
     view.metadata().annotations().remove(MARK);
     view.metadata().labels().remove(MARK);
+    view.spec().taints().retain(|taint| taint.key() != MARK);
     node
 }
 

@@ -1,5 +1,6 @@
 //! Runs the pods of simulated nodes. A pod's status holds all of its state, and each reconcile takes it one step on.
 
+mod consent;
 mod containers;
 mod lifecycle;
 mod needs;
@@ -20,7 +21,7 @@ use self::lifecycle::Host;
 use self::needs::Needs;
 use crate::Simulator;
 use crate::annotations::{Script, complain};
-use crate::fleet::Machine;
+use crate::fleet::{Machine, changes_census};
 use crate::pool::Pool;
 
 const LINGERING: Duration = Duration::from_millis(300);
@@ -35,6 +36,8 @@ struct Kubelet {
     pools: Mutex<HashMap<Str, Pool>>,
     /// The pods that wait for another object.
     blocked: Mutex<BTreeSet<Key>>,
+    /// The pods that are left as they are, because they may be real work.
+    refused: Mutex<BTreeSet<Key>>,
     /// By uid, when a deleted pod whose name will be used again may go.
     lingering: Mutex<HashMap<Str, Instant>>,
 }
@@ -42,6 +45,7 @@ struct Kubelet {
 pub(crate) async fn run(simulator: Simulator) {
     // A cluster of real nodes pays for none of this.
     simulator.fleet.wait_for_simulated().await;
+    simulator.fleet.count().await;
     let (recorder, pods, needs) = (simulator.recorder("kubelet"), simulator.informer(PODS), Needs::new(&simulator));
     let kubelet = Kubelet {
         simulator,
@@ -50,6 +54,7 @@ pub(crate) async fn run(simulator: Simulator) {
         needs,
         pools: Mutex::default(),
         blocked: Mutex::default(),
+        refused: Mutex::default(),
         lingering: Mutex::default(),
     };
     let mut controller = Controller::new("simulated-pods")
@@ -73,14 +78,20 @@ impl Kubelet {
         if change.new.is_none() {
             self.pools.lock().remove(name);
         }
-        if Machine::of(change.old_tree()) == Machine::of(change.new_tree()) {
-            return Vec::new();
+        let mut keys = Vec::new();
+        if changes_census(change) {
+            self.simulator.fleet.machine(name);
+            keys.extend(self.refused.lock().iter().cloned());
         }
-        self.pods.on_node(name).iter().map(|pod| pod.key.clone()).collect()
+        if Machine::of(change.old_tree()) != Machine::of(change.new_tree()) {
+            keys.extend(self.pods.on_node(name).iter().map(|pod| pod.key.clone()));
+        }
+        keys
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
         self.blocked.lock().remove(&key);
+        self.refused.lock().remove(&key);
         let Some(entry) = self.pods.get(&key) else { return Ok(Next::Never) };
         let machine = self.simulator.fleet.machine(entry.node());
         let Some(machine) = machine.filter(|machine| !machine.is_silent && machine.is_ready.is_some()) else {
@@ -89,10 +100,20 @@ impl Kubelet {
         if entry.has_finished() {
             return self.remove_if_deleted(&entry).await;
         }
-        let found = entry.tree();
+        let mut found = entry.tree_with_managers();
         if is_left_as_is(&found) {
             return Ok(Next::Never);
         }
+        // Nothing in a copy of a cluster is real.
+        if self.simulator.unseen.is_none() {
+            let is_beside_real = machine.is_reserved || self.simulator.fleet.runs_real_pods();
+            if let Some(why) = consent::refusal(&found, is_beside_real) {
+                self.recorder.warning(&found, "NotSimulated", why);
+                self.refused.lock().insert(key);
+                return Ok(Next::Never);
+            }
+        }
+        found.entry("metadata").remove("managedFields");
         let (script, complaints) = Script::of(&found);
         complain(&self.recorder, &found, complaints);
         let take_addresses = || self.take_addresses(&entry, &machine);

@@ -11,6 +11,7 @@ use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use skeg_schema::api::storage::v1::StorageClass;
 
 use crate::Simulator;
+use crate::fleet::is_real_arrival;
 
 const DRIVER: &str = "sim.skeg.dev";
 const CLASS: &str = "standard";
@@ -29,7 +30,27 @@ pub(crate) async fn keep_class(simulator: Simulator) {
     controller.run(async |_| install_class(&simulator).await.map(|()| Next::Never)).await;
 }
 
-/// The class is the default unless another is.
+/// Beside real nodes, a claim that names no class is a real pod's, and must not get a volume that holds nothing.
+pub(crate) async fn give_up_default(simulator: Simulator) {
+    let classes = simulator.informer(STORAGE_CLASSES);
+    let controller = Controller::new("simulated-default-class")
+        .watch_with(&simulator.fleet.nodes, |change| Vec::from_iter(is_real_arrival(change).then(Key::default)))
+        .watch_with(&classes, |change| Vec::from_iter(change.old.is_none().then(Key::default)));
+    let reconcile = async |_| {
+        let Some(entry) = classes.find("", CLASS) else { return Ok(Next::Never) };
+        let class = entry.tree();
+        simulator.fleet.count().await;
+        let is_our_default = class["provisioner"] == DRIVER && class.annotation(IS_DEFAULT) == Some("true");
+        if is_our_default && simulator.fleet.runs_real_pods() {
+            let patch = value!({"metadata": {"annotations": {IS_DEFAULT: "false"}}});
+            simulator.client.merge(STORAGE_CLASSES, &entry.key, "", patch).await?;
+        }
+        Ok(Next::Never)
+    };
+    controller.run(reconcile).await;
+}
+
+/// The class is the default unless another is, or the cluster has real nodes.
 pub(crate) async fn install_class(simulator: &Simulator) -> Result<()> {
     let has_copied_classes = simulator.unseen.is_some() && !simulator.cannot_see(STORAGE_CLASSES);
     if has_copied_classes || !simulator.fleet.has_simulated() {
@@ -38,8 +59,10 @@ pub(crate) async fn install_class(simulator: &Simulator) -> Result<()> {
     let classes = simulator.informer(STORAGE_CLASSES);
     classes.filled().await;
     let has_default = classes.all().iter().any(|class| class.tree().annotation(IS_DEFAULT) == Some("true"));
+    simulator.fleet.count().await;
+    let is_default = !has_default && !simulator.fleet.runs_real_pods() && !simulator.fleet.has_reserved();
     let mut class = value!({"metadata": {"name": CLASS}, "provisioner": DRIVER, "allowVolumeExpansion": true});
-    class.entry("metadata").entry("annotations").set(IS_DEFAULT, (!has_default).to_string());
+    class.entry("metadata").entry("annotations").set(IS_DEFAULT, is_default.to_string());
     let driver = value!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
     let client = &simulator.client;
     tokio::try_join!(ensure(client, CSI_DRIVERS, driver), ensure(client, STORAGE_CLASSES, class)).map(drop)

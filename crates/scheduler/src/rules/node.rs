@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use skeg_client::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::placement::{NodeChoice, Term};
 use skeg_kinds::taints::{UNSCHEDULABLE, tolerates};
 use skeg_object::{Value, value};
@@ -22,6 +23,7 @@ pub(crate) struct Wishes<'a> {
     pub cordon_toleration: Option<Toleration<'a>>,
     preferred: Vec<(Term, i64)>,
     tolerations: Vec<Toleration<'a>>,
+    asks_for_simulation: bool,
 }
 
 impl<'a> Wishes<'a> {
@@ -32,6 +34,7 @@ impl<'a> Wishes<'a> {
             cordon_toleration: cordon_toleration(spec),
             preferred: preferred.map(|term| (Term::new(term.preference()), term.weight().get())).collect(),
             tolerations: spec.tolerations().iter().collect(),
+            asks_for_simulation: asks_for_simulation(spec),
         }
     }
 
@@ -42,12 +45,22 @@ impl<'a> Wishes<'a> {
         check("node(s) didn't match Pod's node affinity/selector", host.is_in(&self.choice))
     }
 
+    /// Does not wait for the simulator to taint its nodes, which it does a moment after a real one has joined.
+    pub(crate) fn filter_simulated(&self, host: &Host, has_real_nodes: bool) -> Verdict {
+        let is_reserved = || has_real_nodes || host.node.taints().any(|taint| taint.key() == MARK);
+        let fits = self.asks_for_simulation || !host.node.is_simulated || !is_reserved();
+        Reason::firm("node(s) were simulated and the pod did not ask for that", Topics::NODES).unless(fits)
+    }
+
     fn toleration(&self, taint: Taint<'_>) -> Option<Toleration<'a>> {
         self.tolerations.iter().copied().find(|&toleration| tolerates(toleration, taint))
     }
 
     pub(crate) fn bears_taints(&self, host: &Host) -> bool {
-        host.node.taints().all(|taint| taint.effect() == "PreferNoSchedule" || self.toleration(taint).is_some())
+        host.node.taints().all(|taint| {
+            let is_asked_for = self.asks_for_simulation && taint.key() == MARK;
+            is_asked_for || taint.effect() == "PreferNoSchedule" || self.toleration(taint).is_some()
+        })
     }
 
     pub(crate) fn unwelcome_taints(&self, host: &Host) -> i64 {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use skeg_client::Key;
+use skeg_client::simulation::{is_simulated, runs_real_pods};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{self as core, Taint};
@@ -14,6 +15,8 @@ use super::pod::Pod;
 pub(crate) struct Node {
     pub labels: Value,
     pub is_cordoned: bool,
+    pub is_simulated: bool,
+    pub runs_real_pods: bool,
     taints: Vec<Value>,
     pub allocatable: Amounts,
     pub max_pods: i128,
@@ -31,6 +34,8 @@ impl Node {
         Self {
             labels: node.metadata().labels().to_value(),
             is_cordoned: node.spec().unschedulable().get(),
+            is_simulated: is_simulated(tree),
+            runs_real_pods: runs_real_pods(tree),
             taints: node.spec().taints().as_slice().to_vec(),
             max_pods: allocatable.get("pods"),
             allocatable,
@@ -42,6 +47,7 @@ impl Node {
     pub(super) fn admits_as(&self, other: &Self) -> bool {
         (&self.labels, self.is_cordoned, &self.taints, &self.allocatable)
             == (&other.labels, other.is_cordoned, &other.taints, &other.allocatable)
+            && self.is_simulated == other.is_simulated
     }
 
     pub(crate) fn taints(&self) -> impl Iterator<Item = Taint<'_>> {

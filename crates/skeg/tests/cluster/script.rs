@@ -35,7 +35,7 @@ scripts!(Server::start() => admission authorization definitions node_access node
 scripts!(Server::whole(&[]) => attachments certificates departures endpoints garbage housekeeping strangers volumes);
 scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);
 scripts!(Server::whole(&[]) => workloads);
-scripts!(on_loopback(&[]) => simulation);
+scripts!(on_loopback(&[]) => simulation beside_real_nodes);
 scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
 
 /// With a simulated node, and with addresses that do not leave this machine if a bug should dial them.

@@ -80,9 +80,9 @@ fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
     let (good, file) = (std::fs::read(server.kubeconfig()).unwrap(), server.data_dir().join("edited"));
     for (section, settings, why) in [
         ("cluster", value!({"insecure-skip-tls-verify": true}), "beside a certificate authority"),
-        ("cluster", value!({"insecure-skip-tls-verify": true, "certificate-authority-data": null}), "is not supported"),
+        ("cluster", value!({"proxy-url": "ftp://127.0.0.1"}), "proxy-url is not"),
         ("cluster", value!({"tls-server-name": "elsewhere"}), "not valid for name"),
-        ("user", value!({"exec": {"command": "true"}}), "is not supported"),
+        ("user", value!({"exec": {"command": "true"}, "client-certificate-data": null}), "prints no ExecCredential"),
         ("user", value!({"client-key-data": "!"}), "not base64"),
         ("user", value!({"client-key-data": null}), "not a pair"),
     ] {
@@ -111,4 +111,23 @@ fn a_real_kubelet_takes_over_the_simulated_node_of_its_name() {
         marks.eq([None, Some("true")]).then_some(()).ok_or_else(|| nodes.to_string())
     });
     assert_eq!(outcome, Ok(()));
+}
+
+#[test]
+fn a_pod_that_a_kubelet_has_run_is_left_alone_by_a_simulated_node_of_the_same_name() {
+    let server = Server::whole(&[]);
+    let client = server.admin();
+    let node = client.create("/api/v1/nodes", value!({"metadata": {"name": "node-1"}}));
+    create_pods(&client, 1);
+    let pod = format!("{PODS}/{}", client.get(PODS).expect(200)["items"][0].name());
+    client
+        .with("User-Agent", "kubelet/v1.34.3")
+        .merge(&format!("{pod}/status"), value!({"status": {"phase": "Running"}}));
+
+    client.send("DELETE", "/api/v1/nodes/node-1", "").expect(200);
+    let metadata = value!({"name": (node.name()), "annotations": {"sim.skeg.dev/node": "true"}});
+    client.create("/api/v1/nodes", value!({"metadata": metadata}));
+    let mut events = client.watch("/api/v1/namespaces/default/events?watch=1&timeoutSeconds=60");
+    assert!(events.any(|event| event["object"]["reason"] == "NotSimulated"));
+    assert!(client.get(&pod).expect(200)["status"]["containerStatuses"].is_null());
 }

@@ -1,6 +1,7 @@
 //! The pods of a DaemonSet, and the nodes that suit them.
 
 use skeg_client::Entry;
+use skeg_client::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::placement::NodeChoice;
 use skeg_kinds::taints::{NOT_READY, UNREACHABLE, UNSCHEDULABLE, tolerates};
 use skeg_object::{Str, Value, value};
@@ -68,6 +69,10 @@ impl Blueprint {
                 None => tolerations.push(toleration),
             }
         }
+        // The pod's node affinity is replaced, so the pod has to ask in another way.
+        if asks_for_simulation(template.spec()) && !tolerations.iter().any(|known| known["key"] == MARK) {
+            tolerations.push(value!({"key": MARK, "operator": "Exists"}));
+        }
         let mut pod = template::pod(set, template);
         let mut view = PodMut::of(&mut pod);
         view.spec().tolerations().set(tolerations);
@@ -90,6 +95,9 @@ impl Blueprint {
             return Fit::None;
         }
         let Taints(taints) = node.digest();
+        if taints.iter().any(|taint| taint["key"] == MARK) && !asks_for_simulation(spec) {
+            return Fit::None;
+        }
         let unborne =
             taints.iter().map(Taint::of).filter(|&taint| !spec.tolerations().iter().any(|it| tolerates(it, taint)));
         let fits = unborne.map(|taint| match taint.effect().get() {
