@@ -128,6 +128,7 @@ impl Sink {
     }
 
     fn write(&self, line: &[u8]) -> bool {
+        let line = &skeg_object::printable_line(line);
         let outcome = match &self.file {
             Some(file) => file.lock().append(line),
             None => io::stdout().write_all(line),

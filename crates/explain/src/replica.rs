@@ -11,7 +11,7 @@ use skeg_egress::{Seal, Withheld};
 use skeg_registry::Registry;
 use skeg_schema::yaml;
 
-use crate::report::{Report, counted, defused};
+use crate::report::{Report, counted};
 use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
@@ -176,6 +176,6 @@ impl Replica {
 
     /// What the user of a copy that keeps running should know.
     pub fn remarks(&self) -> impl Iterator<Item = String> {
-        self.source.gaps.iter().chain(&self.notes).map(|remark| defused(remark))
+        self.source.gaps.iter().chain(&self.notes).map(|remark| skeg_object::printable(remark).into_owned())
     }
 }

@@ -168,14 +168,3 @@ pub(crate) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> Str
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
-
-/// Whether a terminal would obey it, or reorder a line for it.
-fn is_unsafe(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// With each of those spelt out, as in JSON.
-pub(crate) fn defused(text: &str) -> String {
-    let spell = |letter| if is_unsafe(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
-    text.chars().map(spell).collect()
-}

@@ -1,7 +1,9 @@
 //! What the program says on standard error.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::Write;
 
+use skeg_object::{printable, printable_line};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -34,12 +36,20 @@ impl Log {
     pub(crate) fn start(self, usual: Level) {
         let own = if self.verbose || self.v >= 3 { Level::DEBUG } else { usual };
         let levels = Targets::new().with_targets([("skeg", own), (ANNOUNCEMENTS, Level::INFO)]);
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = tracing_subscriber::fmt::layer().with_writer(|| PrintableLines).with_target(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         tracing_subscriber::registry().with(lines).with(levels.with_default(Level::ERROR)).init();
+        // The message of a panic may quote a request.
+        std::panic::set_hook(Box::new(|panic| {
+            tracing::error!(target: ANNOUNCEMENTS, "{panic}");
+            let backtrace = Backtrace::capture();
+            if backtrace.status() == BacktraceStatus::Captured {
+                writeln!(std::io::stderr(), "{backtrace}").unwrap_or_default();
+            }
+        }));
     }
 
     /// A sentence for whoever started the program.
@@ -66,7 +76,21 @@ impl Log {
     }
 }
 
+/// Standard error, for events that are each written whole. Whatever a client put into one stays text, on one line.
+struct PrintableLines;
+
+impl Write for PrintableLines {
+    fn write(&mut self, event: &[u8]) -> std::io::Result<usize> {
+        std::io::stderr().write_all(&printable_line(event))?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stderr().flush()
+    }
+}
+
 /// Nobody may be reading, and that is no reason to stop a cluster.
 fn print(line: &str) {
-    writeln!(std::io::stderr(), "{}", line.replace(char::is_control, " ")).unwrap_or_default();
+    writeln!(std::io::stderr(), "{}", printable(&line.replace(['\n', '\r', '\t'], " "))).unwrap_or_default();
 }

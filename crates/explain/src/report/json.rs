@@ -1,8 +1,8 @@
 //! A report for programs. Its fields may be added to, and never change.
 
-use skeg_object::{Value, value};
+use skeg_object::{Value, printable, value};
 
-use super::{Change, Finding, Report, Subject, defused};
+use super::{Change, Finding, Report, Subject};
 
 impl Report {
     /// One line.
@@ -14,7 +14,7 @@ impl Report {
             "gaps": (self.gaps.clone()),
             "notes": (self.notes.clone()),
         });
-        defused(&report.to_string()) + "\n"
+        format!("{}\n", printable(&report.to_string()))
     }
 }
 

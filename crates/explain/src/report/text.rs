@@ -2,8 +2,9 @@
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
+use skeg_object::printable;
 
-use super::{Finding, Report, Severity, counted, defused};
+use super::{Finding, Report, Severity, counted};
 
 /// Of one action. JSON has them all.
 const MAX_CHANGES: usize = 40;
@@ -11,7 +12,7 @@ const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 
 fn painted(style: Style, text: impl ToString) -> String {
-    format!("{style}{}{style:#}", defused(&text.to_string()))
+    format!("{style}{}{style:#}", printable(&text.to_string()))
 }
 
 fn plain(text: impl ToString) -> String {
