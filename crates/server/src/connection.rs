@@ -1,5 +1,7 @@
 //! Accepting connections, and speaking TLS and HTTP on them.
 
+mod occupancy;
+
 use std::error::Error;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
@@ -14,7 +16,9 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustix::io::Errno;
 use skeg_auth::Peer;
+use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
@@ -22,19 +26,29 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+pub(crate) use self::occupancy::Busy;
+use self::occupancy::{Activity, Occupancy};
 use crate::Server;
 use crate::response::Response;
 
+/// For the TLS handshake, and then again for the first bytes of HTTP/2.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// Also how long an idle HTTP/1.1 connection is kept.
-const HEADER_PATIENCE: Duration = Duration::from_secs(90);
+/// How long a connection without a request is kept, and how long the headers of HTTP/1.1 may take.
+const IDLE_PATIENCE: Duration = Duration::from_secs(90);
 /// At a shutdown, for the answers that are still being made, and then for their clients to read them.
 const WORK_PATIENCE: Duration = Duration::from_secs(60);
 const SENDING_PATIENCE: Duration = Duration::from_secs(2);
+/// For an idle client to answer the notice that its connection ends.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(5);
 /// Finds peers that vanished, whose watches would otherwise run to their timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(180);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_HEADER_BYTES: u32 = 1 << 20;
+/// Over HTTP/1.1. A proxy sends one for each group of its user.
+const MAX_HEADERS: usize = 4096;
+/// A client may cancel all its streams at once, so many times over, before it counts as a flood.
+const RESETS_PER_STREAM: usize = 4;
+const MIN_RESETS: usize = 1000;
 /// An answer's next chunk is made only when less than this of it waits to be sent.
 const MAX_UNSENT_BYTES: usize = 16 * 1024;
 
@@ -50,28 +64,43 @@ pub struct Connections {
 pub(crate) struct Origin {
     pub address: SocketAddr,
     pub peer: Peer,
+    pub activity: Arc<Activity>,
 }
 
 pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: impl Future<Output = ()>) {
     // Each answer that is being made holds a receiver.
     let work = watch::Sender::new(());
     let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
+    let mut occupancy = Occupancy::default();
+    let mut crowdings = 0_u64;
     loop {
         tokio::select! {
             () = &mut stop => break,
-            Some(_) = connections.join_next() => {}
+            Some(ended) = connections.join_next_with_id() => {
+                occupancy.remove(ended.map_or_else(|error| error.id(), |(id, ())| id));
+            }
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {
-                    let connection = converse(server.clone(), work.clone(), stream, peer);
-                    connections.spawn(async move {
+                    if occupancy.is_full() {
+                        make_room(&mut occupancy, &mut crowdings);
+                        // Their files are closed when their tasks are next polled.
+                        tokio::task::yield_now().await;
+                    }
+                    let activity = Activity::new();
+                    let connection = converse(server.clone(), work.clone(), stream, peer, activity.clone());
+                    let task = connections.spawn(async move {
                         if let Err(error) = connection.await {
                             tracing::debug!(%peer, %error, "a connection failed");
                         }
                     });
+                    occupancy.insert(task, activity);
                 }
                 // Mostly a lack of file descriptors, which passes as connections close.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        make_room(&mut occupancy, &mut crowdings);
+                    }
                     sleep(ACCEPT_BACKOFF).await;
                 }
             },
@@ -79,8 +108,18 @@ pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: imp
     }
     drop(listener);
     timeout(WORK_PATIENCE, work.closed()).await.unwrap_or_default();
-    if timeout(SENDING_PATIENCE, connections.join_all()).await.is_err() {
+    let ended = async { while connections.join_next().await.is_some() {} };
+    if timeout(SENDING_PATIENCE, ended).await.is_err() {
         tracing::debug!("closed connections that were still busy");
+    }
+}
+
+/// `times` counts the calls, as a flood must not fill the log.
+fn make_room(occupancy: &mut Occupancy, times: &mut u64) {
+    let closed = occupancy.make_room();
+    *times += 1;
+    if times.is_power_of_two() {
+        tracing::warn!(closed, times, "closing idle connections, as the limit of open files is near");
     }
 }
 
@@ -89,18 +128,31 @@ async fn converse(
     work: watch::Sender<()>,
     stream: TcpStream,
     address: SocketAddr,
+    activity: Arc<Activity>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     stream.set_nodelay(true)?;
     let authenticator = &server.config.authenticator;
     let acceptor = TlsAcceptor::from(server.config.tls.config(authenticator.authorities())?);
+    let greet = async {
+        let mut stream = timeout(HANDSHAKE_PATIENCE, acceptor.accept(stream)).await??;
+        if is_http_2(&stream) {
+            timeout(HANDSHAKE_PATIENCE, stream.fill_buf()).await??;
+        }
+        Ok::<_, std::io::Error>(stream)
+    };
     let stream = tokio::select! {
-        stream = timeout(HANDSHAKE_PATIENCE, acceptor.accept(stream)) => stream??,
+        stream = greet => stream?,
         () = server.stopped() => return Ok(()),
     };
     let (_, session) = stream.get_ref();
-    let origin = Arc::new(Origin { address, peer: Peer::new(session.peer_certificates().unwrap_or_default()) });
+    let peer = Peer::new(session.peer_certificates().unwrap_or_default());
+    let origin = Arc::new(Origin { address, peer, activity });
 
     Ok(speak_http(server, origin, work, stream).await?)
+}
+
+fn is_http_2(stream: &TlsStream<TcpStream>) -> bool {
+    stream.get_ref().1.alpn_protocol() == Some(b"h2")
 }
 
 fn speak_http(
@@ -109,20 +161,23 @@ fn speak_http(
     work: watch::Sender<()>,
     stream: TlsStream<TcpStream>,
 ) -> BoxFuture<'static, hyper::Result<()>> {
-    let is_http_2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    let activity = origin.activity.clone();
     let (stopped, max_streams) = (server.stopped(), server.config.connections.max_streams);
     let service = service_fn(move |request| respond(server.clone(), origin.clone(), work.subscribe(), request));
-    if is_http_2 {
+    if is_http_2(&stream) {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
         builder.max_concurrent_streams(max_streams).max_header_list_size(MAX_HEADER_BYTES);
         builder.max_send_buf_size(MAX_UNSENT_BYTES);
-        drive(builder.serve_connection(TokioIo::new(stream), service), stopped, http2::Connection::graceful_shutdown)
+        builder.max_pending_accept_reset_streams(MIN_RESETS.max(max_streams as usize * RESETS_PER_STREAM));
+        let connection = builder.serve_connection(TokioIo::new(stream), service);
+        drive(connection, activity, stopped, http2::Connection::graceful_shutdown)
     } else {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE);
+        builder.max_headers(MAX_HEADERS).max_buf_size(MAX_HEADER_BYTES as usize);
         let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
-        drive(connection, stopped, http1::UpgradeableConnection::graceful_shutdown)
+        drive(connection, activity, stopped, http1::UpgradeableConnection::graceful_shutdown)
     }
 }
 
@@ -144,9 +199,10 @@ fn respond(
     if is_read { answer.map(Ok).boxed() } else { tokio::spawn(answer).boxed() }
 }
 
-/// Runs a connection to its end. Once `stopped` completes, it is told to take no more requests.
+/// Runs a connection to its end. Once it has idled or `stopped` completes, it is told to take no more requests.
 fn drive<C: Future<Output = hyper::Result<()>> + Send + 'static>(
     connection: C,
+    activity: Arc<Activity>,
     stopped: impl Future<Output = ()> + Send + 'static,
     wind_down: fn(Pin<&mut C>),
 ) -> BoxFuture<'static, hyper::Result<()>> {
@@ -154,8 +210,14 @@ fn drive<C: Future<Output = hyper::Result<()>> + Send + 'static>(
         let mut connection = pin!(connection);
         tokio::select! {
             outcome = &mut connection => return outcome,
-            () = stopped => wind_down(connection.as_mut()),
+            () = stopped => {}
+            () = activity.idle_for(IDLE_PATIENCE) => {}
         }
-        connection.await
+        wind_down(connection.as_mut());
+        // A client that never agrees to the end is not waited for.
+        tokio::select! {
+            outcome = connection => outcome,
+            () = activity.idle_for(FAREWELL_PATIENCE) => Ok(()),
+        }
     })
 }

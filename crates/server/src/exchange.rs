@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 
 use self::origin::AUDIT_ID;
 pub(crate) use self::origin::assign_id;
-use crate::connection::Origin;
+use crate::connection::{Busy, Origin};
 use crate::flow::{self, Seats};
 use crate::handler::Request;
 use crate::metrics::{Labels, RequestMeters};
@@ -50,6 +50,8 @@ pub(crate) struct Exchange {
 struct Progress {
     /// Who has authenticated.
     user: Option<Arc<User>>,
+    /// Keeps the connection from being closed as idle.
+    busy: Option<Busy>,
     seats: Option<(Option<Seats>, Counted)>,
     headers: Option<flow::Labels>,
     open: Option<Counted>,
@@ -128,7 +130,10 @@ impl Exchange {
     /// Starts the audit event, for the user who has authenticated.
     pub(crate) fn attribute(&self, user: &Arc<User>, from: (&Origin, &Request<'_>), access: &Access<'_>) -> Result<()> {
         self.trace.add(Phase::Authentication, self.arrived.elapsed());
-        self.progress.lock().user = Some(user.clone());
+        let mut progress = self.progress.lock();
+        progress.user = Some(user.clone());
+        progress.busy = Some(from.0.activity.begin(user.name != skeg_auth::names::ANONYMOUS));
+        drop(progress);
         self.event(Some(user), from, access).map_or(Ok(()), |event| self.trace.arrive(event))
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 
 use crate::flags::ClusterFlags;
@@ -92,7 +93,22 @@ fn words() -> Vec<OsString> {
     words
 }
 
+/// Each connection takes an open file, and the usual soft limit of 1,024 is there only for programs that use `select`.
+fn raise_file_limit() {
+    // The command of `skeg run` inherits it, and some programs close every possible descriptor in turn.
+    const ENOUGH: u64 = 1 << 18;
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = ENOUGH.min(limit.maximum.unwrap_or(ENOUGH));
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(wanted);
+        if let Err(error) = setrlimit(Resource::Nofile, limit) {
+            tracing::debug!(%error, "cannot raise the limit of open files");
+        }
+    }
+}
+
 fn execute(command: Command, log: Log) -> anyhow::Result<ExitCode> {
+    raise_file_limit();
     let runtime = skeg_cluster::runtime()?;
     let outcome = match command {
         Command::Up(flags) => runtime.block_on(up::up(&flags, log)),
