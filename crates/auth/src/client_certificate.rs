@@ -6,16 +6,14 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use rustls::DistinguishedName;
-use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
 use skeg_object::{Str, Time, User};
-use webpki::{EndEntityCert, KeyUsage, anchor_from_trusted_cert};
-use x509_parser::asn1_rs::{Oid, oid};
-use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate, X509Version};
+use x509_parser::asn1_rs::{Oid, Tag, oid};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 use crate::names::{CREDENTIAL_ID, authenticated};
+use crate::x509::{Usage, verify_chain};
 use crate::{Rejected, Reloading, Unusable};
 
 /// The attribute of a subject that holds the user's uid.
@@ -82,7 +80,6 @@ impl Proof {
 pub struct ClientCas {
     roots: Vec<CertificateDer<'static>>,
     pub(crate) subjects: Vec<DistinguishedName>,
-    algorithms: &'static [&'static dyn SignatureVerificationAlgorithm],
 }
 
 impl ClientCas {
@@ -91,7 +88,7 @@ impl ClientCas {
         let roots = certificates(pem)?;
         let subject = |root: &CertificateDer<'_>| Ok(parse(root)?.subject().as_raw().to_vec().into());
         let subjects = roots.iter().map(subject).collect::<Result<_, Unusable>>()?;
-        Ok(Self { roots, subjects, algorithms: default_provider().signature_verification_algorithms.all })
+        Ok(Self { roots, subjects })
     }
 
     /// In PEM: those in the bundle `earlier` and then these, each once, without any that has expired.
@@ -107,71 +104,31 @@ impl ClientCas {
 
     pub(crate) fn prove(&self, chain: &[CertificateDer<'_>], now: Time) -> Proof {
         let Some((leaf, intermediates)) = chain.split_first() else { return Proof::Nothing };
-        let mut outcome = Ok(Proof::Nothing);
-        for root in &self.roots {
-            outcome = self.verify(leaf, intermediates, root, now);
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome.unwrap_or_else(|why| {
+        let verify = || {
+            let expires =
+                verify_chain(leaf, intermediates, &self.roots, Usage::Client, now).map_err(Unusable::because)?;
+            Ok(Proof::User { user: Arc::new(authenticated(user(&parse(leaf)?, leaf)?)), expires })
+        };
+        verify().unwrap_or_else(|why: Unusable| {
             Proof::Refused(Rejected::because(format_args!("the client certificate is not valid: {why}")))
         })
     }
+}
 
-    fn verify(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        root: &CertificateDer<'_>,
-        now: Time,
-    ) -> Result<Proof, Unusable> {
-        let (certificate, authority) = (parse(leaf)?, parse(root)?);
-        let mut expires = expiry(&certificate, now)?.min(expiry(&authority, now)?);
-        if certificate.version() == X509Version::V1 {
-            verify_version_1(&certificate, &authority)?;
-        } else {
-            let anchors = [anchor_from_trusted_cert(root).map_err(Unusable::because)?];
-            let time = UnixTime::since_unix_epoch(std::time::Duration::from_secs(now.unix().unsigned_abs()));
-            let leaf = EndEntityCert::try_from(leaf).map_err(Unusable::because)?;
-            let path = leaf
-                .verify_for_usage(self.algorithms, &anchors, intermediates, time, KeyUsage::client_auth(), None, None)
-                .map_err(Unusable::because)?;
-            for link in path.intermediate_certificates() {
-                expires = expires.min(expiry(&parse(&link.der())?, now)?);
-            }
+/// Older tools write a name that is not ASCII in Latin-1 or UTF-16.
+fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, Unusable> {
+    let bytes = attribute.as_slice();
+    match attribute.attr_value().tag() {
+        Tag::T61String => Ok(bytes.iter().copied().map(char::from).collect()),
+        Tag::BmpString if let (pairs, []) = bytes.as_chunks() => {
+            Str::from_utf16(Vec::from_iter(pairs.iter().copied().map(u16::from_be_bytes))).map_err(Unusable::because)
         }
-        Ok(Proof::User { user: Arc::new(authenticated(user(&certificate, leaf)?)), expires })
+        _ => attribute.as_str().map(Str::from).map_err(Unusable::because),
     }
-}
-
-/// `openssl x509 -req` long made version 1 certificates, which upstream accepts and webpki cannot read. They have no
-/// extensions, so for one that a root signed itself there is only the signature to check.
-fn verify_version_1(certificate: &X509Certificate<'_>, root: &X509Certificate<'_>) -> Result<(), Unusable> {
-    if [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA].contains(&certificate.signature_algorithm.algorithm) {
-        return Err(Unusable::because("it is signed with SHA-1"));
-    }
-    let may_sign = root.version() == X509Version::V1 || root.is_ca();
-    if !may_sign || certificate.issuer().as_raw() != root.subject().as_raw() {
-        return Err(Unusable::because("its issuer is unknown"));
-    }
-    certificate.verify_signature(Some(root.public_key())).map_err(Unusable::because)
-}
-
-/// The last moment of a certificate that is valid now.
-fn expiry(certificate: &X509Certificate<'_>, now: Time) -> Result<Time, Unusable> {
-    let validity = certificate.validity();
-    let (start, end) = (validity.not_before.timestamp(), validity.not_after.timestamp());
-    if !(start..=end).contains(&now.unix()) {
-        let (start, end) = (validity.not_before, validity.not_after);
-        return Err(Unusable::because(format_args!("a certificate in its chain holds only from {start} to {end}")));
-    }
-    Ok(now.plus_seconds(end - now.unix()))
 }
 
 fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, Unusable> {
     let subject = certificate.subject();
-    let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().map(Str::from).map_err(Unusable::because);
     let name = subject.iter_common_name().last().map(text).transpose()?.unwrap_or_default();
     let uid = match subject.iter_by_oid(&UID).map(text).collect::<Result<Vec<_>, _>>()?.as_slice() {
         [] => Str::default(),

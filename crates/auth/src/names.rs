@@ -6,6 +6,8 @@ use skeg_object::{Str, User};
 pub const ANONYMOUS: &str = "system:anonymous";
 pub const AUTHENTICATED: &str = "system:authenticated";
 pub const UNAUTHENTICATED: &str = "system:unauthenticated";
+/// The group of the certificate that a cluster with its own keys shows to kubelets.
+pub const KUBELET_CLIENTS: &str = "system:skeg:kubelet-clients";
 /// The key in a user's extras that tells one credential of theirs from another.
 pub const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 

@@ -8,24 +8,31 @@
 //! | `front-proxy-ca.pem` | the authority that vouches for the server to aggregated APIs, and its key | made |
 //! | `serving.pem`, `admin.pem` | a certificate and its key | issued again |
 //!
-//! Only the two keys cannot be made again, so only they are synced to disk.
+//! Only the two keys cannot be made again, so only they are synced to disk. A certificate that nears its end, or was
+//! made by a wrong clock, is issued again too: at a start, and by [`Renewing`] while the server runs.
 
 mod authority;
 mod files;
+mod renewal;
 mod request;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::KeyPair;
 use skeg_object::{Time, User, Value};
 
+use crate::client_certificate::{certificates, parse};
+use crate::names::KUBELET_CLIENTS;
 use crate::service_account::SigningKey;
 use crate::{FileError, Unusable};
 pub use authority::Authority;
 use authority::Purpose;
 pub(crate) use authority::alternative_names;
 use files::Durability;
+pub use files::{ignore_in_git, make_private};
+pub use renewal::Renewing;
 pub use request::CertificateRequest;
 
 const CA_KEY: &str = "ca.key";
@@ -34,6 +41,12 @@ const CA_CERTIFICATE: &str = "ca.crt";
 const FRONT_PROXY_CA: &str = "front-proxy-ca.pem";
 const SERVING: &str = "serving.pem";
 const ADMIN: &str = "admin.pem";
+
+const CA_NAME: &str = "skeg-ca";
+const FRONT_PROXY_CA_NAME: &str = "skeg-front-proxy-ca";
+const SELF_SIGNED_CA_NAME: &str = "skeg-serving-ca";
+/// Clients trust a self-signed certificate by a copy of it, so it is replaced only in its last week.
+const RENEW_SELF_SIGNED_WITHIN: i64 = 7 * 24 * 60 * 60;
 
 const ADMINISTRATOR: Purpose = Purpose::Client { name: "skeg-admin", group: Some(User::MASTERS) };
 
@@ -48,10 +61,20 @@ impl Credential {
     /// A serving certificate for the usual names and `names`, followed by that of an authority whose key is not kept.
     pub fn self_signed(names: &[String]) -> Result<Self, Unusable> {
         let now = Time::now();
-        let authority = Authority::of(&authority::generate("skeg-serving-ca", now).map_err(Unusable::because)?, now)?;
+        let made = authority::generate(SELF_SIGNED_CA_NAME, now).map_err(Unusable::because)?;
+        let authority = Authority::of(&made, SELF_SIGNED_CA_NAME, now)?;
         let mut issued = authority.issue(&Purpose::serving(names)?, now).map_err(Unusable::because)?;
         issued.certificate += &authority.certificate;
         Ok(issued)
+    }
+
+    /// Whether a certificate in PEM is from [`Self::self_signed`], and should be made again.
+    pub fn is_stale_self_signed(certificate: &str, now: Time) -> bool {
+        let Ok(chain) = certificates(certificate) else { return false };
+        let Ok(leaf) = parse(&chain[0]) else { return false };
+        let validity = leaf.validity();
+        let fresh = validity.not_before.timestamp()..validity.not_after.timestamp() - RENEW_SELF_SIGNED_WITHIN;
+        leaf.issuer().to_string() == format!("CN={SELF_SIGNED_CA_NAME}") && !fresh.contains(&now.unix())
     }
 
     /// Writes both files for their owner's eyes only, and their folder if it is missing.
@@ -80,13 +103,15 @@ pub struct Pki {
     pub serving: Credential,
     /// A client in `system:masters`.
     pub admin: Credential,
-    pub service_account_key: SigningKey,
-    /// What the server shows to kubelets. It is in `system:masters`, and is never written down.
+    pub service_account_key: Arc<SigningKey>,
+    /// What the server shows to kubelets. It is in [`KUBELET_CLIENTS`], and is never written down.
     pub kubelet_client: Credential,
     /// In PEM.
     pub front_proxy_ca: String,
     /// What the server shows to aggregated APIs, named [`Self::FRONT_PROXY_CLIENT`].
     pub front_proxy_client: Credential,
+    /// When the first of the two authorities is due, in seconds since 1970.
+    authority_renewal: i64,
 }
 
 impl Pki {
@@ -117,7 +142,8 @@ impl Pki {
         read_front_proxy(&folder.join(FRONT_PROXY_CA), now)?;
         let key = read_key(&folder.join(CA_KEY), parse_ca_key)?;
         let Some((certificate, key)) = files::read(&path, Durability::Replaceable)?.zip(key) else { return Ok(()) };
-        let authority = Authority::new(certificate, key, now).map_err(|why| replaceable_is_unusable(&path, &why))?;
+        let authority =
+            Authority::new(certificate, key, CA_NAME, now).map_err(|why| replaceable_is_unusable(&path, &why))?;
         [SERVING, ADMIN]
             .iter()
             .try_for_each(|name| current_credential(&folder.join(name), &authority, &ADMINISTRATOR, now).map(drop))
@@ -128,6 +154,10 @@ impl Pki {
         check_key_is_present(folder)?;
         let keys_are_new = [CA_KEY, SERVICE_ACCOUNT_KEY].iter().any(|name| !folder.join(name).exists());
         files::make_folder(folder)?;
+        make_private(folder)?;
+        for name in [CA_KEY, SERVICE_ACCOUNT_KEY, FRONT_PROXY_CA, SERVING, ADMIN] {
+            make_private(&folder.join(name))?;
+        }
         let ca_key = load_key(&folder.join(CA_KEY), parse_ca_key)?;
         let service_account_key = load_key(&folder.join(SERVICE_ACCOUNT_KEY), SigningKey::from_pem)?;
         if keys_are_new {
@@ -140,14 +170,15 @@ impl Pki {
             authority.issue(&Purpose::Client { name, group }, now).map_err(|error| FileError::new(folder, error))
         };
         Ok(Self {
-            kubelet_client: issue(&authority, "kube-apiserver-kubelet-client", Some(User::MASTERS))?,
+            kubelet_client: issue(&authority, "kube-apiserver-kubelet-client", Some(KUBELET_CLIENTS))?,
             front_proxy_client: issue(&front_proxy, Self::FRONT_PROXY_CLIENT, None)?,
+            authority_renewal: authority.renewal.min(front_proxy.renewal),
             front_proxy_ca: front_proxy.certificate,
             serving: load_credential(&folder.join(SERVING), &authority, &serving, now)?,
             admin: load_credential(&folder.join(ADMIN), &authority, &ADMINISTRATOR, now)?,
             ca_certificate: authority.certificate.clone(),
             authority,
-            service_account_key,
+            service_account_key: Arc::new(service_account_key),
         })
     }
 
@@ -223,30 +254,43 @@ fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Unusable>) -> Result<K,
 }
 
 fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, FileError> {
-    let certificate = match files::read(path, Durability::Replaceable)? {
-        Some(certificate) => certificate,
-        None => {
-            let certificate =
-                authority::self_sign("skeg-ca", &key, now).map_err(|error| FileError::new(path, error))?;
-            files::write(path, &certificate, Durability::Replaceable)?;
-            certificate
-        }
+    let stored = files::read(path, Durability::Replaceable)?;
+    let certificate = match &stored {
+        Some(certificate) => certificate.clone(),
+        None => authority::self_sign(CA_NAME, &key, now).map_err(|error| FileError::new(path, error))?,
     };
-    Authority::new(certificate, key, now).map_err(|why| replaceable_is_unusable(path, &why))
+    let authority =
+        Authority::new(certificate, key, CA_NAME, now).map_err(|why| replaceable_is_unusable(path, &why))?;
+    match stored {
+        None => files::write(path, &authority.certificate, Durability::Replaceable)?,
+        Some(stored) if stored != authority.certificate => {
+            tracing::warn!(?path, "the cluster's CA certificate is renewed; give it to kubelets and other clients");
+            save_renewed(path, &authority.certificate);
+        }
+        Some(_) => {}
+    }
+    Ok(authority)
 }
 
-fn read_front_proxy(path: &Path, now: Time) -> Result<Option<Authority>, FileError> {
-    let stored = files::read(path, Durability::Replaceable)?.map(|pem| Authority::of(&Credential::from_pem(&pem), now));
-    stored.transpose().map_err(|why| replaceable_is_unusable(path, &why))
+/// With what the file holds, whose certificate differs if it was due.
+fn read_front_proxy(path: &Path, now: Time) -> Result<Option<(Authority, Credential)>, FileError> {
+    let Some(pem) = files::read(path, Durability::Replaceable)? else { return Ok(None) };
+    let stored = Credential::from_pem(&pem);
+    let authority =
+        Authority::of(&stored, FRONT_PROXY_CA_NAME, now).map_err(|why| replaceable_is_unusable(path, &why))?;
+    Ok(Some((authority, stored)))
 }
 
 fn load_front_proxy(path: &Path, now: Time) -> Result<Authority, FileError> {
-    if let Some(stored) = read_front_proxy(path, now)? {
-        return Ok(stored);
+    if let Some((authority, stored)) = read_front_proxy(path, now)? {
+        if authority.certificate != stored.certificate {
+            save_renewed(path, &Credential { certificate: authority.certificate.clone(), ..stored }.to_pem());
+        }
+        return Ok(authority);
     }
-    let made = authority::generate("skeg-front-proxy-ca", now).map_err(|error| FileError::new(path, error))?;
+    let made = authority::generate(FRONT_PROXY_CA_NAME, now).map_err(|error| FileError::new(path, error))?;
     files::write(path, &made.to_pem(), Durability::Replaceable)?;
-    Authority::of(&made, now).map_err(|why| FileError::new(path, why))
+    Authority::of(&made, FRONT_PROXY_CA_NAME, now).map_err(|why| FileError::new(path, why))
 }
 
 /// `None` if it is missing, or has to be issued again.
@@ -267,8 +311,15 @@ fn load_credential(path: &Path, authority: &Authority, purpose: &Purpose, now: T
         return Ok(stored);
     }
     let issued = authority.issue(purpose, now).map_err(|error| FileError::new(path, error))?;
-    files::write(path, &issued.to_pem(), Durability::Replaceable)?;
+    save_renewed(path, &issued.to_pem());
     Ok(issued)
+}
+
+/// A full disk must not stop a server for a certificate, which works from memory too.
+fn save_renewed(path: &Path, pem: &str) {
+    if let Err(error) = files::write(path, pem, Durability::Replaceable) {
+        tracing::warn!(%error, "cannot save a renewed certificate");
+    }
 }
 
 fn replaceable_is_unusable(path: &Path, why: &Unusable) -> FileError {

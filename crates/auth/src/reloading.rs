@@ -12,8 +12,12 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, Unusable> + Send + Sync>;
 
+/// Gives a text that is in memory, and may change too.
+pub(crate) type Held = Box<dyn Fn() -> String + Send + Sync>;
+
 /// A value that follows its files. They are looked at when it is asked for, so an idle server reads nothing.
 pub struct Reloading<T> {
+    held: Option<Held>,
     paths: Vec<PathBuf>,
     parse: Parse<T>,
     state: Mutex<State<T>>,
@@ -32,15 +36,20 @@ impl<T> Reloading<T> {
         paths: Vec<PathBuf>,
         parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
     ) -> Result<Self, FileError> {
-        let texts = read(&paths)?;
+        Self::with_held(None, paths, Box::new(parse))
+    }
+
+    /// The text of `held` comes before those of the files.
+    pub(crate) fn with_held(held: Option<Held>, paths: Vec<PathBuf>, parse: Parse<T>) -> Result<Self, FileError> {
+        let texts = read(held.as_ref(), &paths)?;
         let value = Arc::new(parse(&texts).map_err(|why| blame(&paths, &why))?);
-        Ok(Self { paths, parse: Box::new(parse), state: Mutex::new(State { value, texts, checked: Instant::now() }) })
+        Ok(Self { held, paths, parse, state: Mutex::new(State { value, texts, checked: Instant::now() }) })
     }
 
     /// A value that is from no file.
     pub fn fixed(value: T) -> Self {
         let state = Mutex::new(State { value: Arc::new(value), texts: Vec::new(), checked: Instant::now() });
-        Self { paths: Vec::new(), parse: Box::new(|_| Err(Unusable::because("it has no files"))), state }
+        Self { held: None, paths: Vec::new(), parse: Box::new(|_| Err(Unusable::because("it has no files"))), state }
     }
 
     /// The latest value that was usable: a certificate and its key are not replaced in the same instant.
@@ -52,7 +61,7 @@ impl<T> Reloading<T> {
         let mut state = self.state.lock();
         if now >= state.checked + CHECK_INTERVAL {
             state.checked = now;
-            let found = read(&self.paths);
+            let found = read(self.held.as_ref(), &self.paths);
             let texts = found.as_deref().unwrap_or_default();
             if texts != state.texts {
                 state.texts = texts.to_vec();
@@ -72,8 +81,9 @@ pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn read(paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
-    paths.iter().map(|path| read_text(path)).collect()
+fn read(held: Option<&Held>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
+    let held = held.map(|text| Ok(text()));
+    held.into_iter().chain(paths.iter().map(|path| read_text(path))).collect()
 }
 
 fn blame(paths: &[PathBuf], why: &Unusable) -> FileError {

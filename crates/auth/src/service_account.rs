@@ -3,6 +3,8 @@
 mod claims;
 mod keys;
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,7 @@ pub use keys::{PublicKey, SigningKey};
 pub struct Issuer {
     url: String,
     former_urls: Vec<String>,
-    signing_key: SigningKey,
+    signing_key: Arc<SigningKey>,
     trusted_keys: Vec<PublicKey>,
 }
 
@@ -30,7 +32,8 @@ struct Header {
 
 impl Issuer {
     /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated out.
-    pub fn new(url: &str, signing_key: SigningKey, other_keys: Vec<PublicKey>) -> Self {
+    pub fn new(url: &str, signing_key: impl Into<Arc<SigningKey>>, other_keys: Vec<PublicKey>) -> Self {
+        let signing_key = signing_key.into();
         let mut trusted_keys = other_keys;
         trusted_keys.push(signing_key.public.clone());
         trusted_keys.sort_by(|a, b| a.id.cmp(&b.id));

@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
-use webpki::RawPublicKeyEntity;
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
+
+use skeg_object::Time;
 
 use self::certificates::Chooser;
 pub use self::certificates::ServingCertificate;
 pub use self::protocol::{Cipher, Protocol};
-use crate::client_certificate::parse;
+use crate::x509;
 
 /// Asks for a client certificate without requiring one.
 ///
@@ -34,6 +34,11 @@ impl Tls {
         Self { chooser: Arc::new(Chooser { default, named }), protocol, latest: Mutex::default() }
     }
 
+    /// When the certificate expires that a client gets unless it asks for a name that has another.
+    pub fn default_expiry(&self) -> Time {
+        self.chooser.default.expiry()
+    }
+
     /// For a new connection. Its client is told the `authorities` whose certificates it may show.
     pub fn config(&self, authorities: Vec<DistinguishedName>) -> Result<Arc<ServerConfig>, Error> {
         let mut latest = self.latest.lock();
@@ -43,8 +48,7 @@ impl Tls {
             return Ok(config.clone());
         }
         let provider = self.protocol.provider();
-        let verifier =
-            KeyPossession { subjects: authorities.clone(), algorithms: provider.signature_verification_algorithms };
+        let verifier = KeyPossession { subjects: authorities.clone() };
         let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_protocol_versions(self.protocol.versions())?
             .with_client_cert_verifier(Arc::new(verifier))
@@ -57,12 +61,6 @@ impl Tls {
 #[derive(Debug)]
 struct KeyPossession {
     subjects: Vec<DistinguishedName>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-/// Signatures are checked against the bare key, because rustls cannot read every certificate that upstream accepts.
-fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    Ok(parse(certificate).map_err(|_| CertificateError::BadEncoding)?.public_key().raw.to_vec().into())
 }
 
 impl ClientCertVerifier for KeyPossession {
@@ -89,16 +87,7 @@ impl ClientCertVerifier for KeyPossession {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = public_key(certificate)?;
-        let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
-        // In TLS 1.2 a scheme does not fix the curve, so it may stand for several algorithms.
-        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-        if algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok()) {
-            Ok(HandshakeSignatureValid::assertion())
-        } else {
-            Err(CertificateError::BadSignature.into())
-        }
+        x509::verify_tls12_signature(message, certificate, signed)
     }
 
     fn verify_tls13_signature(
@@ -107,11 +96,11 @@ impl ClientCertVerifier for KeyPossession {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signed, &self.algorithms)
+        x509::verify_tls13_signature(message, certificate, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        x509::signature_schemes()
     }
 }
 
@@ -121,8 +110,7 @@ mod tests {
     use rustls::pki_types::PrivateKeyDer;
     use rustls::pki_types::pem::PemObject;
     use rustls::sign::{CertifiedKey, SingleCertAndKey};
-    use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore, ServerConnection};
-    use skeg_object::Time;
+    use rustls::{CertificateError, ClientConfig, ClientConnection, Connection, RootCertStore, ServerConnection};
 
     use super::*;
     use crate::client_certificate::Proof;

@@ -48,10 +48,11 @@ impl Accounts {
     }
 
     /// `own` signs unless a flag names a key.
-    pub(crate) fn issuer(&self, keys: AccountKeys, own: Option<SigningKey>) -> Result<Issuer, StartError> {
+    pub(crate) fn issuer(&self, keys: AccountKeys, own: Option<Arc<SigningKey>>) -> Result<Issuer, StartError> {
         let missing = || StartError::flag("--service-account-signing-key-file", "it is required");
         let (url, former) = self.issuers.split_first().map_or((DEFAULT_ISSUER, &[][..]), |(url, rest)| (url, rest));
-        Ok(Issuer::new(url, keys.signing.or(own).ok_or_else(missing)?, keys.trusted).formerly(former.to_vec()))
+        Ok(Issuer::new(url, keys.signing.map(Arc::new).or(own).ok_or_else(missing)?, keys.trusted)
+            .formerly(former.to_vec()))
     }
 
     pub(crate) fn audiences(&self) -> Vec<Str> {

@@ -8,7 +8,7 @@ use skeg_egress::{Egress, check_identity};
 
 use crate::StartError;
 use crate::keys::Keys;
-use crate::kubelets::follow;
+use crate::kubelets::{as_pem, follow};
 
 #[derive(Clone, Debug)]
 pub struct Aggregation {
@@ -28,8 +28,16 @@ impl Found {
         credential.map(Self).map_err(|error| StartError::flag("--proxy-client-cert-file", error))
     }
 
-    pub(crate) fn complete(self, config: &Aggregation, keys: &Keys, egress: Egress) -> skeg_aggregation::Config {
-        let own = || Some(Reloading::fixed(keys.own.as_ref()?.front_proxy_client.to_pem().as_bytes().into()));
-        skeg_aggregation::Config { egress, credential: self.0.or_else(own), passes_redirects: config.passes_redirects }
+    pub(crate) fn complete(
+        self,
+        config: &Aggregation,
+        keys: &Keys,
+        egress: Egress,
+    ) -> Result<skeg_aggregation::Config, StartError> {
+        let credential = match (self.0, &keys.own) {
+            (None, Some(own)) => Some(own.pki.follow(|pki| pki.front_proxy_client.to_pem(), Vec::new(), as_pem)?),
+            (given, _) => given,
+        };
+        Ok(skeg_aggregation::Config { egress, credential, passes_redirects: config.passes_redirects })
     }
 }

@@ -60,6 +60,7 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
     let mut objects = missing(registry, namespaces().chain(priority_classes()))?;
     objects.extend(flow_control::repairs(registry)?);
     objects.extend(missing(registry, skeg_aggregation::built_in_services())?);
+    objects.extend(skeg_resources::tokens::tracking::repair(registry)?);
     objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
         let (namespace, name) = (default.namespace(), default.name());

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skeg_auth::{
-    Anonymous, Authenticator, ClientCas, FrontProxy, Pki, ProxySettings, Reloading, TokenAuthenticator, TokenFile,
+    Anonymous, Authenticator, ClientCas, FrontProxy, Pki, ProxySettings, Reloading, Renewing, TokenAuthenticator,
+    TokenFile,
 };
 use skeg_identity::{
     Authorization, AuthorizationWebhook, BootstrapTokens, Chain, Issuers, Mode, OidcSettings, TokenWebhook,
     WebhookSettings,
 };
 use skeg_registry::Store;
-use skeg_resources::tokens::BoundTokens;
+use skeg_resources::tokens::AccountTokens;
 use tokio::sync::Notify;
 
 use crate::keys::Keys;
@@ -54,7 +55,7 @@ fn blame<E: std::fmt::Display>(flag: &'static str) -> impl Fn(E) -> StartError {
 impl Found {
     pub(crate) fn read(config: &Identity, accounts: &Accounts) -> Result<Self, StartError> {
         for (flag, file) in [(CLIENT_CA_FLAG, &config.client_ca_file), (PROXY_CA_FLAG, &config.front_proxy_ca_file)] {
-            authorities(flag, file.as_deref(), "", &Arc::default())?;
+            authorities(flag, file.as_deref(), None, &Arc::default())?;
         }
         let (issuers, authorization) = (config.issuers(accounts.issuers())?, config.authorization()?);
         let token_webhook = config.token_webhook.as_ref().map(TokenWebhook::new).transpose();
@@ -78,21 +79,26 @@ impl Found {
         accounts: &Accounts,
         store: &Store,
         keys: &Keys,
+        account_tokens: AccountTokens,
     ) -> Result<(Arc<Authenticator>, Arc<Chain>), StartError> {
         let mut tokens: Vec<Box<dyn TokenAuthenticator>> = Vec::new();
         tokens.extend(self.token_file.map(|file| Box::new(file) as _));
-        tokens.push(Box::new(BoundTokens::new(keys.issuer.clone(), store)));
+        tokens.push(Box::new(account_tokens));
         tokens.extend(config.bootstrap_tokens.then(|| Box::new(BootstrapTokens::new(store)) as _));
         tokens.extend(self.issuers.map(|issuers| Box::new(issuers) as _));
         tokens.extend(self.token_webhook.map(|webhook| Box::new(webhook) as _));
 
         let (reloads, settings) = (Arc::default(), config.front_proxy.clone());
         let (own_proxy_ca, settings) = match (&keys.own, &config.front_proxy_ca_file) {
-            (Some(own), None) => (own.front_proxy_ca.as_str(), settings.or_usual(Pki::FRONT_PROXY_CLIENT)),
-            _ => ("", settings),
+            (Some(own), None) => (
+                Some(OwnAuthority { pki: &own.pki, certificate: |pki| pki.front_proxy_ca.clone() }),
+                settings.or_usual(Pki::FRONT_PROXY_CLIENT),
+            ),
+            _ => (None, settings),
         };
         let proxy_cas = authorities(PROXY_CA_FLAG, config.front_proxy_ca_file.as_deref(), own_proxy_ca, &reloads)?;
-        let own_ca = keys.own.as_ref().map_or("", |own| &own.ca_certificate);
+        let own_ca =
+            keys.own.as_ref().map(|own| OwnAuthority { pki: &own.pki, certificate: |pki| pki.ca_certificate.clone() });
         let authenticator = Arc::new(Authenticator {
             front_proxy: FrontProxy { authorities: proxy_cas, settings },
             client_cas: authorities(CLIENT_CA_FLAG, config.client_ca_file.as_deref(), own_ca, &reloads)?,
@@ -105,23 +111,33 @@ impl Found {
     }
 }
 
-/// Those in the bundle `own`, and those in a file that may change.
+/// One of the cluster's own, which is renewed.
+struct OwnAuthority<'a> {
+    pki: &'a Arc<Renewing>,
+    certificate: fn(&Pki) -> String,
+}
+
+/// The cluster's own, and those in a file that may change.
 fn authorities(
     flag: &'static str,
     file: Option<&Path>,
-    own: &str,
+    own: Option<OwnAuthority<'_>>,
     reloads: &Arc<Notify>,
 ) -> Result<Reloading<ClientCas>, StartError> {
-    let (own, reloads) = (own.to_owned(), reloads.clone());
-    let parse = move |texts: &[String]| {
+    let reloads = reloads.clone();
+    let parse = move |bundles: &[String]| {
         reloads.notify_one();
-        match texts.first() {
-            Some(given) => ClientCas::from_pem(given).and_then(|_| ClientCas::from_pem(&format!("{own}{given}"))),
-            None if own.is_empty() => Ok(ClientCas::default()),
-            None => ClientCas::from_pem(&own),
-        }
+        // The file must hold a certificate itself.
+        let Some(last) = bundles.last() else { return Ok(ClientCas::default()) };
+        ClientCas::from_pem(last)?;
+        ClientCas::from_pem(&bundles.join("\n"))
     };
-    Reloading::new(file.into_iter().map(Path::to_owned).collect(), parse).map_err(blame(flag))
+    let paths = Vec::from_iter(file.map(Path::to_owned));
+    let followed = match own {
+        Some(own) => own.pki.follow(own.certificate, paths, parse),
+        None => Reloading::new(paths, parse),
+    };
+    followed.map_err(blame(flag))
 }
 
 impl Identity {

@@ -2,13 +2,17 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use skeg_auth::service_account::Issuer;
-use skeg_auth::{Authority, Credential, Pki, Tls, read_text};
+use skeg_auth::{Pki, Reloading, Renewing, Tls, only_certificates};
 
 use crate::accounts::AccountKeys;
-use crate::serving::{Addresses, Certificates};
+use crate::serving::{Addresses, CertificateFiles, Certificates};
 use crate::{Config, StartError};
+
+/// A clock can be set at any moment, so no timer can be set for the next renewal.
+const RENEWAL_CHECK: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeySource {
@@ -22,19 +26,38 @@ pub(crate) struct Keys {
     pub tls: Tls,
     pub issuer: Arc<Issuer>,
     pub own: Option<OwnKeys>,
+    pub upkeep: Upkeep,
 }
 
-/// Certificates are in PEM.
 pub(crate) struct OwnKeys {
-    /// Its client certificates are trusted.
-    pub ca_certificate: String,
-    pub authority: Authority,
-    /// What pods trust the API server by.
-    pub server_roots: String,
-    pub kubelet_client: Credential,
-    pub front_proxy_ca: String,
-    /// Named [`Pki::FRONT_PROXY_CLIENT`].
-    pub front_proxy_client: Credential,
+    pub pki: Arc<Renewing>,
+    /// What pods trust the API server by, in PEM.
+    pub server_roots: Reloading<String>,
+}
+
+/// The certificates that Skeg has issued for itself.
+#[derive(Clone)]
+pub(crate) struct Upkeep {
+    pki: Option<Arc<Renewing>>,
+    /// Those in `--cert-dir`, if they are used.
+    self_signed: Option<CertificateFiles>,
+    names: Vec<String>,
+}
+
+impl Upkeep {
+    /// Renews them even if no connection asks for one, so that the files are valid when a client reads them. It runs
+    /// until it is dropped.
+    pub(crate) async fn run(self) {
+        loop {
+            tokio::time::sleep(RENEWAL_CHECK).await;
+            if let Some(pki) = &self.pki {
+                pki.current();
+            }
+            if let Some(files) = &self.self_signed {
+                files.renew_if_self_signed(&self.names);
+            }
+        }
+    }
 }
 
 /// What could be read without changing anything.
@@ -56,27 +79,28 @@ impl Found {
         let (serving, accounts) = (&config.serving, &config.accounts);
         let addresses = [at.local.ip(), at.advertised.ip()].into_iter().chain(service);
         let names: Vec<_> = addresses.map(|ip| ip.to_string()).chain(serving.extra_names.iter().cloned()).collect();
+        let self_signed = serving.default_files().filter(|_| serving.certificate.is_none());
+        let mut upkeep = Upkeep { pki: None, self_signed, names: names.clone() };
         if config.keys == KeySource::Flags {
             let issuer = Arc::new(accounts.issuer(self.accounts, None)?);
-            return Ok(Keys { tls: serving.tls(self.certificates, &names, None)?, issuer, own: None });
+            return Ok(Keys { tls: serving.tls(self.certificates, &names, None)?, issuer, own: None, upkeep });
         }
-        let pki = Pki::open(&config.data_dir.join("pki"), &names)?;
         let given = serving.default_files();
-        pki.write_kubeconfig(&config.data_dir.join("kubeconfig"), &format!("https://{}", at.local), given.is_some())?;
-        let tls = serving.tls(self.certificates, &names, Some(pki.serving))?;
-        let given = given.map(|files| read_text(&files.certificate)).transpose()?;
-        let own = OwnKeys {
-            server_roots: pki.ca_certificate.clone() + &skeg_auth::only_certificates(&given.unwrap_or_default()),
-            ca_certificate: pki.ca_certificate,
-            authority: pki.authority,
-            kubelet_client: pki.kubelet_client,
-            front_proxy_ca: pki.front_proxy_ca,
-            front_proxy_client: pki.front_proxy_client,
-        };
-        Ok(Keys {
-            tls,
-            issuer: Arc::new(accounts.issuer(self.accounts, Some(pki.service_account_key))?),
-            own: Some(own),
-        })
+        let kubeconfig = config.data_dir.join("kubeconfig");
+        let url = format!("https://{}", at.local);
+        let by_own_name = given.is_some();
+        let publish = move |pki: &Pki| pki.write_kubeconfig(&kubeconfig, &url, by_own_name);
+        let pki = Renewing::open(&config.data_dir.join("pki"), &names, publish)?;
+        upkeep.pki = Some(pki.clone());
+
+        let tls = serving.tls(self.certificates, &names, Some(&pki))?;
+        let given = Vec::from_iter(given.map(|files| files.certificate));
+        let server_roots = pki.follow(
+            |pki| pki.ca_certificate.clone(),
+            given,
+            |texts| Ok(texts[0].clone() + &only_certificates(&texts[1..].concat())),
+        )?;
+        let issuer = Arc::new(accounts.issuer(self.accounts, Some(pki.current().service_account_key.clone()))?);
+        Ok(Keys { tls, issuer, own: Some(OwnKeys { pki, server_roots }), upkeep })
     }
 }

@@ -1,6 +1,7 @@
 //! How the API server reaches kubelets.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_auth::{FileError, Reloading, Unusable, only_certificates};
@@ -42,10 +43,14 @@ impl Found {
     pub(crate) fn streams(self, egress: Egress, keys: &Keys) -> Result<Streams, StartError> {
         let mut kubelets = self.0;
         if let (None, Some(own)) = (&kubelets.identity, &keys.own) {
-            kubelets.identity = Some(Reloading::fixed(own.kubelet_client.to_pem().as_bytes().into()));
+            kubelets.identity = Some(own.pki.follow(|pki| pki.kubelet_client.to_pem(), Vec::new(), as_pem)?);
         }
         Ok(Streams { egress, kubelets })
     }
+}
+
+pub(crate) fn as_pem(texts: &[String]) -> Result<Arc<[u8]>, Unusable> {
+    Ok(texts.concat().as_bytes().into())
 }
 
 /// The first file holds certificates.

@@ -8,6 +8,7 @@ mod companions;
 mod config;
 mod copy;
 mod error;
+mod folder;
 mod identity;
 mod keys;
 mod kubelets;
@@ -94,13 +95,16 @@ impl Cluster {
         };
         let audit = found.production.audit.clone();
         let (store, _lock) = storage::open(config, options).await?;
+        if config.keys == KeySource::Own || matches!(config.storage, Storage::Folder) {
+            folder::protect(&config.data_dir)?;
+        }
 
         let network = Network {
             ranges: config.service_ranges.cluster_ips.clone(),
             advertised: addresses.advertised,
             publishes_endpoints: config.serving.publishes_endpoints,
         };
-        let (server, settings) = wiring::parts(config, &store, found, &addresses, &network)?;
+        let (server, settings, upkeep) = wiring::parts(config, &store, found, &addresses, &network)?;
         let registry = server.registry.clone();
         let left_out = copy::import(&registry, objects).await.map_err(StartError::Bootstrap)?;
         let mut background = Background::new(&registry);
@@ -118,6 +122,8 @@ impl Cluster {
         }
         background.spawn("custom-resource-definitions", skeg_resources::definitions::run);
         background.spawn("flow-control-defaults", skeg_resources::flow_control::run);
+        background.spawn("legacy-token-tracking", skeg_resources::tokens::tracking::keep);
+        background.spawn("certificate-renewal", move |_| upkeep.clone().run());
         background.spawn("cluster-authentication-trust", move |registry| {
             PublishedTrust(authenticator.clone()).keep(registry)
         });

@@ -3,9 +3,11 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::{Credential, Pki, Protocol, ServingCertificate, Tls};
+use skeg_auth::{Credential, Pki, Protocol, Renewing, ServingCertificate, Tls, ignore_in_git, read_text};
+use skeg_object::Time;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::StartError;
@@ -46,6 +48,21 @@ pub struct CertificateFiles {
 impl CertificateFiles {
     fn in_folder(folder: &Path) -> Self {
         Self { certificate: folder.join("apiserver.crt"), key: folder.join("apiserver.key"), names: Vec::new() }
+    }
+
+    fn self_sign(&self, names: &[String]) -> Result<(), StartError> {
+        let made = Credential::self_signed(names)?;
+        ignore_in_git(&self.key.with_file_name(""), &["/apiserver.key"]);
+        made.save(&self.certificate, &self.key).map_err(|error| StartError::flag("--cert-dir", error))
+    }
+
+    /// Leaves alone a certificate that Skeg did not make.
+    pub(crate) fn renew_if_self_signed(&self, names: &[String]) {
+        let is_stale =
+            read_text(&self.certificate).is_ok_and(|pem| Credential::is_stale_self_signed(&pem, Time::now()));
+        if is_stale && let Err(error) = self.self_sign(names) {
+            tracing::warn!(%error, "cannot renew the self-signed certificate");
+        }
     }
 
     fn load(&self, flag: &'static str) -> Result<ServingCertificate, StartError> {
@@ -119,15 +136,18 @@ impl Serving {
         &self,
         found: Certificates,
         names: &[String],
-        own: Option<Credential>,
+        own: Option<&Arc<Renewing>>,
     ) -> Result<Tls, StartError> {
         let Certificates { mut default, mut named } = found;
-        if let Some(files) = self.default_files().filter(|_| default.is_none()) {
-            let made = Credential::self_signed(names)?.save(&files.certificate, &files.key);
-            made.map_err(|error| StartError::flag("--cert-dir", error))?;
+        if let Some(files) = self.default_files().filter(|_| self.certificate.is_none()) {
+            if default.is_none() {
+                files.self_sign(names)?;
+            } else {
+                files.renew_if_self_signed(names);
+            }
             default = Some(files.load("--cert-dir")?);
         }
-        let own = own.map(|own| ServingCertificate::fixed(own, vec![Pki::OWN_NAME.to_owned()])).transpose()?;
+        let own = own.map(|own| ServingCertificate::own(own, vec![Pki::OWN_NAME.to_owned()])).transpose()?;
         let default = match (default, own) {
             (Some(given), own) => {
                 named.splice(..0, own);

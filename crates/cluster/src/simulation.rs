@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use skeg_egress::Remote;
+use skeg_egress::{Kubeconfig, Remote};
 use skeg_sim::Simulator;
 use tokio::task::JoinSet;
 
@@ -11,7 +11,9 @@ use crate::StartError;
 
 /// Returns once the nodes exist. They are simulated until the tasks are dropped.
 pub async fn simulate(kubeconfig: &Path, nodes: u16, grace_period: Duration) -> Result<JoinSet<()>, StartError> {
-    let (simulator, mut tasks) = (Simulator::new(&Remote::connect(kubeconfig).await?, grace_period), JoinSet::new());
+    let connection = Remote::connect(Kubeconfig::load(kubeconfig)?).await?;
+    let simulator = Simulator::new(&connection, grace_period);
+    let mut tasks = JoinSet::new();
     simulator.add_nodes(nodes).await.map_err(StartError::Nodes)?;
     simulator.start(&mut tasks);
     Ok(tasks)

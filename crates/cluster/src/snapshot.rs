@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use skeg_egress::{KubeconfigError, Remote};
+use skeg_egress::{Kubeconfig, KubeconfigError, Remote};
 use skeg_registry::{Encoded, EtcdCodec, MASTER_LEASES};
 pub use skeg_store::Loss;
 use skeg_store::{Backup, EtcdRestore, OpenError, OpenFailure, RestoreError};
@@ -40,6 +40,8 @@ pub enum Error {
 pub enum Source {
     /// A running cluster, by an administrator's kubeconfig.
     Server(PathBuf),
+    /// The running cluster that kubectl would use.
+    Current,
     /// A data folder. If a cluster is running on it, that is asked.
     Folder(PathBuf),
 }
@@ -64,6 +66,7 @@ pub struct Summary {
 pub async fn save(source: &Source, file: &Path) -> Result<Summary, Error> {
     let mut draft = Draft::begin(file)?;
     match source {
+        Source::Current => Remote::new(Kubeconfig::of_user(None, None)?).download_to(PATH, &mut draft.file).await?,
         Source::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft.file).await?,
         Source::Folder(folder) => match skeg_store::save_folder(folder, &mut draft.file) {
             Err(OpenFailure::Locked) => Remote::download(&folder.join("kubeconfig"), PATH, &mut draft.file).await?,
@@ -94,7 +97,11 @@ pub async fn restore(
     let backup = Backup::parse(&bytes).map_err(unreadable)?;
     backup.check::<Encoded>(&encryption).map_err(unreadable)?;
     let revision = match target {
-        Target::Folder(folder) => backup.restore_to_folder(folder, replaces)?,
+        Target::Folder(folder) => {
+            let revision = backup.restore_to_folder(folder, replaces)?;
+            crate::folder::protect(folder).map_err(StartError::from)?;
+            revision
+        }
         &Target::Etcd { ref etcd, seen_revision } => {
             let (etcd, codec, transformer) = (etcd.settings()?, Arc::new(EtcdCodec::default()), Arc::new(encryption));
             let (servers, guard) = (MASTER_LEASES, UNFINISHED);

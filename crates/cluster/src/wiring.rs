@@ -1,6 +1,6 @@
 //! Which parts a cluster has, and what each is plugged into.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use skeg_aggregation::Aggregator;
 use skeg_auth::Authenticator;
@@ -11,11 +11,13 @@ use skeg_identity::Chain;
 use skeg_registry::{Plugins, Registry, Store};
 use skeg_resources::certificates;
 use skeg_resources::devices::AdminAccess;
+use skeg_resources::nodes::SimulationMark;
 use skeg_resources::pods::{Bindings, Evictions};
 use skeg_resources::policies::ParamAccess;
 use skeg_resources::rbac::EscalationCheck;
 use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
 use skeg_resources::services::Allocator;
+use skeg_resources::tokens::AccountTokens;
 
 use crate::network::Network;
 use crate::serving::Addresses;
@@ -43,20 +45,23 @@ impl Found {
     }
 }
 
-/// The API server, and what the controllers share with it if the cluster has keys of its own.
+/// The API server, what the controllers share with it if the cluster has keys of its own, and the renewal of those.
 pub(crate) fn parts(
     config: &Config,
     store: &Store,
     found: Found,
     addresses: &Addresses,
     network: &Network,
-) -> Result<(skeg_server::Config, Option<skeg_controllers::Settings>), StartError> {
+) -> Result<(skeg_server::Config, Option<skeg_controllers::Settings>, keys::Upkeep), StartError> {
     let keys = found.keys.complete(config, addresses, network.service_address())?;
-    let (authenticator, chain) = found.identity.complete(&config.identity, &config.accounts, store, &keys)?;
+    let future_registry = Arc::new(OnceLock::new());
+    let tokens = AccountTokens::new(keys.issuer.clone(), store, future_registry.clone(), &found.production.metrics);
+    let (authenticator, chain) = found.identity.complete(&config.identity, &config.accounts, store, &keys, tokens)?;
     let mut plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone(), chain);
     (plugins.audit, plugins.metrics) = (found.production.audit, found.production.metrics);
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
-    let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store));
+    future_registry.get_or_init(|| Arc::downgrade(&registry));
+    let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store))?;
     let server = skeg_server::Config {
         aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
         registry,
@@ -67,11 +72,12 @@ pub(crate) fn parts(
         documents: config.accounts.documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
         streams: found.kubelets.streams(Egress::under(store, seal(config)), &keys)?,
+        own_certificates: keys.own.as_ref().map(|own| own.pki.clone()),
         tls: keys.tls,
     };
     let settings = keys.own.map(|own| skeg_controllers::Settings {
         ca_certificate: own.server_roots,
-        authority: own.authority,
+        pki: own.pki,
         aggregator: server.aggregator.clone(),
         signing_duration: config.companions.signing_duration,
         issuer: keys.issuer,
@@ -80,7 +86,7 @@ pub(crate) fn parts(
         has_peers: store.is_shared(),
         unseen: config.copied.as_ref().map(|copied| copied.unseen.clone()),
     });
-    Ok((server, settings))
+    Ok((server, settings, keys.upkeep))
 }
 
 fn seal(config: &Config) -> Option<Seal> {
@@ -110,6 +116,7 @@ fn plugins(
         ("admissionregistration.k8s.io", "validatingadmissionpolicies", Arc::new(ParamAccess)),
         ("admissionregistration.k8s.io", "validatingadmissionpolicybindings", Arc::new(ParamAccess)),
         ("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester)),
+        ("", "nodes", Arc::new(SimulationMark)),
         ("", "services", Arc::new(Allocator::new(store, config.service_ranges.clone()))),
         ("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)),
         ("resource.k8s.io", "resourceclaimtemplates", Arc::new(AdminAccess)),

@@ -127,7 +127,13 @@ async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
             let longest = context.settings.signing_duration.as_secs().min(u32::MAX.into()).cast_signed();
             let seconds = spec.expiration_seconds().opt().map_or(longest, |seconds| seconds.min(longest));
             let usages: Vec<_> = spec.usages().strs().collect();
-            let pem = context.settings.authority.sign(&request, &usages, now, seconds).map_err(Status::internal)?;
+            let pem = context
+                .settings
+                .pki
+                .current()
+                .authority
+                .sign(&request, &usages, now, seconds)
+                .map_err(Status::internal)?;
             object.entry("status").set("certificate", Bytes::encode(pem.as_bytes()));
         }
         Err(message) => {

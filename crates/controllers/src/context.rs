@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
 use skeg_auth::service_account::Issuer;
-use skeg_auth::{Authority, names};
+use skeg_auth::{Reloading, Renewing, names};
 use skeg_client::simulation::Unseen;
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
 use skeg_kinds::net::Cidr;
@@ -14,10 +14,10 @@ use skeg_object::User;
 /// What controllers need to know beyond the cluster's objects.
 pub struct Settings {
     /// The PEM that pods trust the API server by.
-    pub ca_certificate: String,
-    pub authority: Authority,
+    pub ca_certificate: Reloading<String>,
+    pub pki: Arc<Renewing>,
     pub aggregator: Arc<Aggregator>,
-    /// The longest that a certificate from `authority` lasts.
+    /// The longest that a certificate from its authority lasts.
     pub signing_duration: Duration,
     pub issuer: Arc<Issuer>,
     /// What nodes' ranges for their pods are taken from: one range, or one of each IP family.

@@ -1,5 +1,7 @@
 //! Every namespace has the certificate that its pods trust the API server by.
 
+use std::time::Duration;
+
 use skeg_client::resources::{CONFIG_MAPS, NAMESPACES};
 use skeg_client::{Key, Next};
 use skeg_object::value;
@@ -9,11 +11,13 @@ use crate::service_accounts::{is_active, one_per_namespace};
 
 const NAME: &str = "kube-root-ca.crt";
 const DESCRIPTION: &str = "The CA bundle that verifies the API server when it is reached as kubernetes.default.svc.";
+/// The certificate is renewed years before its end.
+const RENEWAL_CHECK: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) async fn run(context: Context) {
     let (namespaces, config_maps) = (context.informer(NAMESPACES), context.informer(CONFIG_MAPS));
-    let data = value!({"ca.crt": (&context.settings.ca_certificate)});
     let reconcile = async |key: Key| {
+        let data = value!({"ca.crt": (context.settings.ca_certificate.current().as_str())});
         match config_maps.find(&key.name, NAME).map(|found| found.tree()) {
             Some(mut found) if found["data"] != data => {
                 found.set("data", &data);
@@ -26,7 +30,7 @@ pub(crate) async fn run(context: Context) {
             }
             _ => {}
         }
-        Ok(Next::Never)
+        Ok(if is_active(&namespaces, &key.name) { Next::After(RENEWAL_CHECK) } else { Next::Never })
     };
     one_per_namespace(&context, &config_maps, NAME).run(reconcile).await;
 }

@@ -73,7 +73,7 @@ async fn reconcile(context: &Context, secrets: &Informer, accounts: &Informer, k
     let mut filled = found.clone();
     let mut secret = SecretMut::of(&mut filled);
     secret.metadata().annotations().insert(UID, &account.uid);
-    secret.data().insert("ca.crt", Bytes::encode(context.settings.ca_certificate.as_bytes()));
+    secret.data().insert("ca.crt", Bytes::encode(context.settings.ca_certificate.current().as_bytes()));
     secret.data().insert("namespace", Bytes::encode(key.namespace.as_bytes()));
     if secret.view().data().get("token").is_empty() {
         let account = Reference { name: account.key.name.to_string(), uid: account.uid.to_string() };

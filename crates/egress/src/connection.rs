@@ -12,19 +12,32 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::{TcpStream, ToSocketAddrs, lookup_host};
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsConnector;
 
+use crate::proxy::{Protocol, Proxy};
 use crate::route::is_routable;
 use crate::simulated::Simulated;
 use crate::{EgressError, Route, Security, trust};
 
 /// Finds a machine that has vanished, for which a quiet stream would otherwise wait for ever.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+
+/// Of an answer.
+const MAX_HEADERS: usize = 4096;
+const MAX_HEADER_BYTES: usize = 1 << 20;
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+/// TCP, under as many layers of TLS as its route has.
+pub(crate) type Stream = Box<dyn Duplex>;
 
 /// The body of a request, which may still be arriving from elsewhere.
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
@@ -49,26 +62,32 @@ impl Connection {
             Security::Unverified => Some(trust::client_config(None, route.identity.as_deref())?),
             Security::Verified(roots) => Some(trust::client_config(Some(roots), route.identity.as_deref())?),
         };
-        let unreachable = |source| EgressError::Connect { address: route.address(), source };
-        let addresses: Vec<_> = lookup_host((route.host.as_str(), route.port)).await.map_err(unreachable)?.collect();
-        if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip())) {
-            return Err(EgressError::NotRoutable);
-        }
-        addresses.iter().try_for_each(|address| check(&address.ip().to_string()))?;
-        let stream = TcpStream::connect(&*addresses).await.map_err(unreachable)?;
-        stream.set_nodelay(true).map_err(unreachable)?;
-        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE).map_err(unreachable)?;
-        let Some(tls) = tls else { return Self::over(stream).await };
-        let secure = async {
-            let name = ServerName::try_from(route.name.to_string()).map_err(io::Error::other)?;
-            TlsConnector::from(Arc::new(tls)).connect(name, stream).await
+        let tls = tls.map(Arc::new);
+        let stream = match &route.proxy {
+            Some(proxy) => through(proxy, route, tls.clone()).await?,
+            None => {
+                let unreachable = |source| EgressError::Connect { address: route.address(), source };
+                let addresses: Vec<_> =
+                    lookup_host((route.host.as_str(), route.port)).await.map_err(unreachable)?.collect();
+                if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip())) {
+                    return Err(EgressError::NotRoutable);
+                }
+                addresses.iter().try_for_each(|address| check(&address.ip().to_string()))?;
+                dial(&*addresses).await.map_err(unreachable)?
+            }
         };
-        Self::over(secure.await.map_err(|source| EgressError::Handshake { name: route.authority(), source })?).await
+        let Some(tls) = tls else { return Self::over(stream).await };
+        let secured = secure(stream, tls, &route.name).await;
+        Self::over(secured.map_err(|source| EgressError::Handshake { name: route.authority(), source })?).await
     }
 
-    async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self, EgressError> {
+    async fn over(stream: Stream) -> Result<Self, EgressError> {
+        // As lenient as Go's client.
+        let mut builder = http1::Builder::new();
+        builder.max_headers(MAX_HEADERS).max_buf_size(MAX_HEADER_BYTES);
+        builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
         let (sender, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(|error| EgressError::broken(&error))?;
+            builder.handshake(TokioIo::new(stream)).await.map_err(|error| EgressError::broken(&error))?;
         Ok(Self { sender, driver: tokio::spawn(driver.with_upgrades()).abort_handle() })
     }
 
@@ -98,6 +117,33 @@ impl Connection {
             (failure.into_error(), unsent)
         })
     }
+}
+
+async fn dial(addresses: impl ToSocketAddrs) -> io::Result<Stream> {
+    let stream = TcpStream::connect(addresses).await?;
+    stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+    Ok(Box::new(stream))
+}
+
+async fn secure(stream: Stream, tls: Arc<ClientConfig>, name: &str) -> io::Result<Stream> {
+    let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+    Ok(Box::new(TlsConnector::from(tls).connect(name, stream).await.map_err(trust::plainly)?))
+}
+
+/// As in Go, an HTTPS proxy is trusted by the same roots as the server behind it.
+async fn through(proxy: &Proxy, route: &Route, tls: Option<Arc<ClientConfig>>) -> Result<Stream, EgressError> {
+    let unusable = |source| EgressError::Proxy { address: format!("{}:{}", proxy.host, proxy.port), source };
+    let mut stream = dial((proxy.host.as_str(), proxy.port)).await.map_err(unusable)?;
+    if proxy.protocol == Protocol::Https {
+        let tls = match tls {
+            Some(tls) => tls,
+            None => Arc::new(trust::client_config(Some(&[]), None)?),
+        };
+        stream = secure(stream, tls, &proxy.host).await.map_err(unusable)?;
+    }
+    proxy.tunnel(&mut stream, route).await.map_err(unusable)?;
+    Ok(stream)
 }
 
 impl Drop for Connection {

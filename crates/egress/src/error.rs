@@ -22,8 +22,12 @@ pub enum EgressError {
     NotRoutable,
     #[error("unable to load root certificates: {0}")]
     Roots(&'static str),
-    #[error("the client certificate and its key are not a pair in PEM")]
-    Identity,
+    #[error("the client certificate and its key are not a pair in PEM: {0}")]
+    Identity(skeg_auth::Unusable),
+    #[error("the proxy {address} cannot be used: {source}")]
+    Proxy { address: String, source: io::Error },
+    #[error("{0}")]
+    Credentials(String),
     #[error("cannot connect to {address}: {source}")]
     Connect { address: String, source: io::Error },
     #[error("the TLS handshake with {name} failed: {source}")]

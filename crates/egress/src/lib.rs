@@ -1,11 +1,13 @@
 //! Every outbound connection: HTTPS to a URL or to a Service, over connections that are kept for reuse.
 
+mod call;
 mod connection;
 mod destination;
 mod endpoints;
 mod error;
 mod outside;
 mod pool;
+mod proxy;
 mod remote;
 mod route;
 mod seal;
@@ -30,6 +32,7 @@ pub use self::endpoints::Absence;
 pub use self::error::EgressError;
 pub use self::outside::{Endpoint, Web};
 use self::pool::Pool;
+pub use self::proxy::Proxy;
 pub use self::remote::{Kubeconfig, KubeconfigError, Remote};
 pub use self::route::{Route, Security, is_routable};
 pub use self::seal::{Seal, Withheld};
@@ -122,19 +125,18 @@ impl Egress {
         self.pool.stream(route, with_host(route, request)?, patience).await
     }
 
-    /// Posts JSON, and gives the body of a successful answer. The request may arrive twice. Redirects are not followed.
+    /// Posts JSON, and gives the body of a successful answer. The request may arrive twice.
     pub async fn post(&self, destination: &Destination, body: Bytes, limits: Limits) -> Result<Bytes, EgressError> {
         let (route, path) = self.resolve(destination)?;
         // Webhook servers read this to bound their own work.
         let request = Request::post(format!("{}?timeout={}s", tidy(&path), limits.time.as_secs()))
-            .header(HOST, route.authority())
+            .header(HOST, if route.name == route.host { route.url_authority() } else { route.authority() })
             .header(USER_AGENT, "kube-apiserver-admission")
             .header(CONTENT_TYPE, JSON)
             .header(ACCEPT, JSON)
             .body(Full::new(body))
             .map_err(|error| EgressError::Destination(error.to_string()))?;
-        let (status, answer) = self.pool.exchange(&route, request, limits).await?;
-        if status.is_success() { Ok(answer) } else { Err(EgressError::refused(status, &answer)) }
+        outside::success(self.pool.call(&route, request, limits).await?)
     }
 }
 

@@ -4,15 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
 use http::request::Builder;
-use http::{Method, Request, Response, Uri};
+use http::{Request, Response, Uri};
 use http_body_util::Full;
 
 use crate::pool::Pool;
 use crate::{EgressError, JSON, Kubeconfig, KubeconfigError, Limits, Route, check_roots};
-
-const MAX_REDIRECTS: usize = 5;
 
 /// The URL that a kubeconfig names as its server.
 pub struct Endpoint {
@@ -22,14 +20,14 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn load(kubeconfig: &Path) -> Result<Self, KubeconfigError> {
-        Ok(Self { target: Kubeconfig::load_any(kubeconfig)?, pool: Arc::default() })
+        Ok(Self { target: Kubeconfig::load(kubeconfig)?, pool: Arc::default() })
     }
 
     /// Posts JSON, and gives the body of a successful answer. The request may arrive twice.
     pub async fn post(&self, body: Bytes, limits: Limits) -> Result<Bytes, EgressError> {
         let path = format!("{}?timeout={:?}", self.target.path, limits.time);
-        let request = finish(self.target.request(Method::POST, &path).header(CONTENT_TYPE, JSON), body)?;
-        success(self.pool.fetch(&self.target.route, request, limits).await?)
+        let request = finish(Request::post(path).header(CONTENT_TYPE, JSON), body)?;
+        success(self.target.call(&self.pool, request, limits).await?)
     }
 }
 
@@ -48,25 +46,13 @@ impl Web {
         Ok(Self { roots: roots.into(), pool: Arc::default() })
     }
 
-    /// `limits` hold for each redirect anew.
+    /// Follows redirects.
     pub async fn get(&self, url: &str, limits: Limits) -> Result<Bytes, EgressError> {
-        let mut url = url.to_owned();
-        for _ in 0..=MAX_REDIRECTS {
-            let (route, path) = Route::to_url(&url, self.roots.clone())?;
-            let uri = url.parse::<Uri>().unwrap_or_default();
-            // As the URL has it: some servers do not know their name with the default port.
-            let host = uri.authority().map_or("", |authority| authority.as_str());
-            let path = uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
-            let request = finish(Request::get(path).header(HOST, host).header(USER_AGENT, "skeg"), Bytes::new())?;
-            let answer = self.pool.fetch(&route, request, limits).await?;
-            let location = answer.headers().get(LOCATION).and_then(|location| location.to_str().ok());
-            url = match location.filter(|_| answer.status().is_redirection()) {
-                Some(path) if path.starts_with('/') => format!("https://{host}{path}"),
-                Some(url) => url.to_owned(),
-                None => return success(answer),
-            };
-        }
-        Err(EgressError::Destination(format!("there are more than {MAX_REDIRECTS} redirects")))
+        let (route, path) = Route::to_url(url, self.roots.clone())?;
+        let uri = url.parse::<Uri>().unwrap_or_default();
+        let path = uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
+        let request = Request::get(path).header(HOST, route.url_authority()).header(USER_AGENT, "skeg");
+        success(self.pool.call(&route, finish(request, Bytes::new())?, limits).await?)
     }
 }
 
@@ -74,7 +60,7 @@ fn finish(request: Builder, body: Bytes) -> Result<Request<Full<Bytes>>, EgressE
     request.header(ACCEPT, JSON).body(Full::new(body)).map_err(|error| EgressError::Destination(error.to_string()))
 }
 
-fn success(answer: Response<Bytes>) -> Result<Bytes, EgressError> {
+pub(crate) fn success(answer: Response<Bytes>) -> Result<Bytes, EgressError> {
     match answer.status() {
         status if status.is_success() => Ok(answer.into_body()),
         status => Err(EgressError::refused(status, answer.body())),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use parking_lot::Mutex;
@@ -30,17 +30,7 @@ impl Pool {
         Self { avoided: Some(simulated), ..Self::default() }
     }
 
-    /// The request may arrive twice.
-    pub(crate) async fn exchange(
-        self: &Arc<Self>,
-        route: &Route,
-        request: Request<Full<Bytes>>,
-        limits: Limits,
-    ) -> Result<(StatusCode, Bytes), EgressError> {
-        self.fetch(route, request, limits).await.map(|response| (response.status(), response.into_body()))
-    }
-
-    /// As `exchange`, with the headers of the answer.
+    /// Sends a request once, though it may arrive twice, and reads all of its answer.
     pub(crate) async fn fetch(
         self: &Arc<Self>,
         route: &Route,

@@ -1,11 +1,12 @@
 //! Another cluster, reached by a kubeconfig.
 
-mod context;
 mod download;
+mod files;
 mod kubeconfig;
+mod plugin;
+mod user;
 mod watch;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +14,17 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Builder;
-use http::{Method, StatusCode};
+use http::{Method, Response, StatusCode};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use skeg_client::resources::Served;
 use skeg_client::{Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport};
 use skeg_object::{Status, Value, join_api_version, json, value};
 
 pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
+use crate::call::{MAX_RETRIES, retry_after};
+use crate::connection::Connection as Link;
 use crate::pool::Pool;
 use crate::{EgressError, JSON, Limits};
 
@@ -62,16 +66,34 @@ impl Remote {
         }
     }
 
-    /// Uses the current context, and checks that the cluster answers to it.
-    pub async fn connect(kubeconfig: &Path) -> Result<Connection, KubeconfigError> {
-        let remote = Self::new(Kubeconfig::load(kubeconfig)?);
-        remote.get("/api", JSON).await.map_err(|error| KubeconfigError::new(kubeconfig, error.message))?;
+    /// Checks that the cluster answers to the user.
+    pub async fn connect(target: Kubeconfig) -> Result<Connection, KubeconfigError> {
+        let remote = Self::new(target);
+        remote.get("/api", JSON).await.map_err(|error| KubeconfigError::new(&remote.target.file, error.message))?;
         Ok(Connection::new(Arc::new(remote)))
     }
 
     fn request(&self, method: Method, path: &str, accept: &str) -> Builder {
         let prefix = self.target.path.trim_end_matches('/');
-        self.target.request(method, &format!("{prefix}{path}")).header(ACCEPT, accept)
+        http::Request::builder().method(method).uri(format!("{prefix}{path}")).header(ACCEPT, accept)
+    }
+
+    /// A GET whose answer is read as it comes. The connection has to be kept until then.
+    async fn open(&self, path: &str, accept: &str) -> Result<(Link, Response<Incoming>), EgressError> {
+        let mut retries = 0;
+        loop {
+            let request = self.request(Method::GET, path, accept).body(Full::default());
+            let mut request = request.map_err(|error| EgressError::Destination(error.to_string()))?;
+            let route = self.target.sign(&mut request).await?;
+            let mut link = Link::open(&route, None).await?;
+            let response = link.send(request).await.map_err(|error| EgressError::broken(&error))?;
+            self.target.note(response.status()).await;
+            match retry_after(response.status(), response.headers()).filter(|_| retries < MAX_RETRIES) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => return Ok((link, response)),
+            }
+            retries += 1;
+        }
     }
 
     async fn get(&self, path: &str, accept: &str) -> Result<Value> {
@@ -80,7 +102,9 @@ impl Remote {
 
     async fn exchange(&self, request: Builder, body: Bytes) -> Result<Value> {
         let request = request.body(Full::new(body)).map_err(Status::bad_request)?;
-        let (code, answer) = self.pool.exchange(&self.target.route, request, LIMITS).await?;
+        let response = self.target.call(&self.pool, request, LIMITS).await?;
+        let code = response.status();
+        let answer = response.into_body();
         match json::parse(&answer) {
             parsed if code.is_success() => parsed.map_err(Status::internal),
             Ok(status) if status.kind() == "Status" => Err(failure(code, &status)),

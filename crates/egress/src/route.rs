@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::Uri;
 use skeg_object::Str;
 
-use crate::EgressError;
+use crate::{EgressError, Proxy};
 
 pub(crate) const HTTPS_PORT: u16 = 443;
 
@@ -23,6 +23,7 @@ pub struct Route {
     pub identity: Option<Arc<[u8]>>,
     /// Refuses loopback, link-local and the like, for a host that a workload or a node has chosen.
     pub only_routable: bool,
+    pub proxy: Option<Proxy>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,20 +38,29 @@ pub enum Security {
 
 impl Route {
     pub fn new(host: &str, port: u16, security: Security) -> Self {
-        Self { host: host.into(), port, name: host.into(), security, identity: None, only_routable: false }
+        Self { host: host.into(), port, name: host.into(), security, identity: None, only_routable: false, proxy: None }
     }
 
-    /// With the URL's path.
+    /// With the URL's path. It goes through the proxy that the environment names, if any.
     pub(crate) fn to_url(url: &str, roots: Arc<[u8]>) -> Result<(Self, String), EgressError> {
         let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
         let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https")).ok_or_else(malformed)?;
         let host = uri.host().ok_or_else(malformed)?.trim_matches(['[', ']']);
-        Ok((Self::new(host, uri.port_u16().unwrap_or(HTTPS_PORT), Security::Verified(roots)), uri.path().to_owned()))
+        let mut route = Self::new(host, uri.port_u16().unwrap_or(HTTPS_PORT), Security::Verified(roots));
+        route.proxy = Proxy::from_environment(&route)?;
+        Ok((route, uri.path().to_owned()))
     }
 
     /// For a `Host` header.
     pub fn authority(&self) -> String {
         with_port(&self.name, self.port)
+    }
+
+    /// The `Host` header for a URL, which leaves out the usual port: some servers do not know their name with it.
+    pub(crate) fn url_authority(&self) -> String {
+        let address = self.address();
+        let is_usual = self.port == HTTPS_PORT && self.security != Security::Plain;
+        address.rsplit_once(':').filter(|_| is_usual).map_or(address.as_str(), |(host, _)| host).to_owned()
     }
 
     pub(crate) fn address(&self) -> String {

@@ -54,10 +54,19 @@ async fn serve(adjust: impl FnOnce(&mut CertificateParams)) -> Peer {
 async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
     let body = Full::new(body.collect().await.unwrap().to_bytes());
+    static BUSY: AtomicUsize = AtomicUsize::new(0);
+    let retry = |status: u16, seconds| Response::builder().status(status).header("retry-after", seconds);
     let response = match head.uri.path() {
         "/hang" => std::future::pending().await,
         "/large" => Response::builder().body(vec![0; 1001].into()),
         "/moved" => Response::builder().status(307).header("location", "/").body(body),
+        "/seen" => Response::builder().status(303).header("location", "/").body(body),
+        "/circle" => Response::builder().status(308).header("location", "circle").body(body),
+        "/plain" => Response::builder().status(307).header("location", "http://localhost/").body(body),
+        "/busy" if BUSY.fetch_add(1, Ordering::Relaxed) < 2 => retry(503, "0").body(body),
+        "/overrun" => retry(429, "0").body(body),
+        "/later" => retry(429, "3600").body(body),
+        "/headers" => (0..500).fold(Response::builder(), |head, number| head.header("x-a", number)).body(body),
         "/close" => Response::builder().header("connection", "close").body(body),
         _ => Response::builder().body(body),
     };
@@ -92,12 +101,27 @@ async fn a_connection_is_reused_until_the_other_side_closes_it() {
 async fn a_bad_answer_fails_its_own_exchange_and_no_other() {
     let (peer, egress) = (serve(|_| {}).await, Egress::new(&store()));
     let brief = Limits { time: Duration::from_millis(50), ..LIMITS };
-    for (path, limits, why) in
-        [("/hang", brief, "no answer"), ("/large", LIMITS, "1000 bytes"), ("/moved", LIMITS, "307")]
-    {
+    for (path, limits, why) in [
+        ("/hang", brief, "no answer"),
+        ("/large", LIMITS, "1000 bytes"),
+        ("/seen", LIMITS, "303"),
+        ("/circle", LIMITS, "10 redirects"),
+        ("/plain", LIMITS, "is not followed"),
+        ("/overrun", LIMITS, "429"),
+        ("/later", LIMITS, "429"),
+    ] {
         let error = post(&egress, &peer.at("localhost", path), limits).await.unwrap_err();
         assert!(error.contains(why), "{error}");
         assert_eq!(post(&egress, &peer.at("localhost", "/"), LIMITS).await.unwrap(), "hello");
+    }
+}
+
+#[tokio::test]
+async fn a_request_is_sent_again_with_its_body_when_the_server_asks() {
+    let peer = serve(|_| {}).await;
+    let egress = Egress::new(&store());
+    for path in ["/busy", "/moved", "/headers"] {
+        assert_eq!(post(&egress, &peer.at("localhost", path), LIMITS).await.unwrap(), "hello", "{path}");
     }
 }
 
@@ -113,7 +137,7 @@ async fn a_certificate_must_be_trusted_current_and_for_the_name() {
         (trusting(&Value::Null), "certificate"),
         (trusting(&value!("Cg==")), "holds no certificate"),
         (peer.at("127.0.0.1", "/"), "not valid for name"),
-        (expired.at("localhost", "/"), "Expired"),
+        (expired.at("localhost", "/"), "has expired"),
     ] {
         let error = post(&egress, &config, LIMITS).await.unwrap_err();
         assert!(error.contains(why), "{error}");

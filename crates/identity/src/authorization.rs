@@ -112,6 +112,9 @@ impl Chain {
 #[async_trait]
 impl Authorizer for Chain {
     async fn authorize(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
+        if is_call_to_kubelet(user, access) {
+            return Verdict::ALLOW;
+        }
         let (mut reasons, mut errors) = (Vec::new(), Vec::new());
         for (mode, webhook) in self.authorization.links().iter() {
             let verdict = match (mode, user.node(), webhook) {
@@ -131,6 +134,15 @@ impl Authorizer for Chain {
         }
         Verdict { error: in_one_line(errors), ..Verdict::no_opinion(reasons.join("\n")) }
     }
+}
+
+/// A kubelet asks the cluster whether the API server may read its logs and the like. That must hold with any authorizers.
+fn is_call_to_kubelet(user: &User, access: &Access<'_>) -> bool {
+    const KUBELET_API: [&str; 8] = ["checkpoint", "configz", "healthz", "log", "metrics", "pods", "proxy", "stats"];
+    access.resource == "nodes"
+        && access.group.is_empty()
+        && KUBELET_API.contains(&access.subresource)
+        && user.in_group(skeg_auth::names::KUBELET_CLIENTS)
 }
 
 impl RuleSource for Chain {

@@ -28,6 +28,8 @@ pub enum JoinError {
     Name(String, skeg_auth::Unusable),
     #[error("--server: {0:?} is not an https URL")]
     Server(String),
+    #[error("the kubeconfig does not verify its server, so a node could not either; give it a certificate authority")]
+    Unverified,
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
     #[error("the cluster refuses: {}", .0.message)]
@@ -50,27 +52,35 @@ pub struct Invitation {
     pub is_loopback: bool,
 }
 
+/// Without `admin`, the kubeconfig is the one that kubectl would use.
+///
 /// `server` is where the node finds the cluster, if not where the administrator's kubeconfig does.
-pub async fn invite(admin: &Path, node: &str, server: Option<&str>, life: Duration) -> Result<Invitation, JoinError> {
+pub async fn invite(
+    admin: Option<&Path>,
+    node: &str,
+    server: Option<&str>,
+    life: Duration,
+) -> Result<Invitation, JoinError> {
     let expiry = Time::now().plus_seconds(life.as_secs_f64().ceil() as i64);
     let (token, secret) = bootstrap_token::for_node(node, expiry).map_err(|why| JoinError::Name(node.into(), why))?;
-    let known = Kubeconfig::load(admin)?;
+    let known = Kubeconfig::of_user(admin, None)?;
+    let route = known.route.clone();
+    let known_server = known.server.clone();
+    let Security::Verified(roots) = &route.security else { return Err(JoinError::Unverified) };
     if let Some(url) = server.filter(|url| host_of(url).is_none()) {
         return Err(JoinError::Server(url.into()));
     }
-    let client = Remote::connect(admin).await?.client(Identity { user: User::default(), field_manager: "skeg" });
-    let advertised = if server.is_none() && is_loopback(&known.server) { advertised(&client).await? } else { None };
-    let url = server.or(advertised.as_deref()).unwrap_or(&known.server);
+    let client = Remote::connect(known).await?.client(Identity { user: User::default(), field_manager: "skeg" });
+    let advertised = if server.is_none() && is_loopback(&known_server) { advertised(&client).await? } else { None };
+    let url = server.or(advertised.as_deref()).unwrap_or(&known_server);
     grant(&client, &token, secret).await?;
 
     let mut cluster = value!({"server": url});
-    if let Security::Verified(roots) = &known.route.security
-        && !roots.is_empty()
-    {
+    if !roots.is_empty() {
         cluster.set("certificate-authority-data", Bytes::encode(roots));
     }
-    if known.route.name != known.route.host {
-        cluster.set("tls-server-name", &known.route.name);
+    if route.name != route.host {
+        cluster.set("tls-server-name", &route.name);
     }
     let kubeconfig = yaml::to_vec(&value!({
         "apiVersion": "v1",

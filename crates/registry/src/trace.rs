@@ -36,6 +36,10 @@ pub struct Trace {
     nanoseconds: [AtomicU64; Phase::Sending as usize + 1],
     webhooks: Mutex<Vec<WebhookTime>>,
     event: OnceLock<Box<Mutex<Event>>>,
+    /// From authentication, which comes before there is an event.
+    early_annotations: Mutex<Vec<(String, String)>>,
+    /// From authentication too, for the client.
+    credential_warning: OnceLock<&'static str>,
 }
 
 #[derive(Clone)]
@@ -64,6 +68,10 @@ impl Trace {
         self.webhooks.lock().clone()
     }
 
+    pub fn credential_warning(&self) -> Option<&'static str> {
+        self.credential_warning.get().copied()
+    }
+
     /// Records that a request has arrived, and keeps its event for the later stages.
     pub fn arrive(&self, event: Event) -> Result<()> {
         if !event.write(Stage::RequestReceived) {
@@ -73,7 +81,10 @@ impl Trace {
         Ok(())
     }
 
-    pub fn audit_as(&self, event: Event) {
+    pub fn audit_as(&self, mut event: Event) {
+        for (key, value) in self.early_annotations.lock().drain(..) {
+            event.annotate(key, value);
+        }
         self.event.get_or_init(|| Box::new(Mutex::new(event)));
     }
 
@@ -104,6 +115,20 @@ pub fn waited_for_webhook(kind: &'static str, name: &str, time: Duration) {
             Some(known) => known.time += time,
             None => webhooks.push(WebhookTime { kind, name: name.into(), time }),
         }
+    };
+    CURRENT.try_with(note).unwrap_or_default();
+}
+
+/// Has the answer to the current request warn its client about its credential.
+pub fn warn_of_credential(warning: &'static str) {
+    CURRENT.try_with(|trace| trace.credential_warning.set(warning).unwrap_or_default()).unwrap_or_default();
+}
+
+/// Annotates the current request's audit event, which need not exist yet.
+pub fn annotate_early(key: String, value: String) {
+    let note = |trace: &Arc<Trace>| match trace.event.get() {
+        Some(event) => event.lock().annotate(key, value),
+        None => trace.early_annotations.lock().push((key, value)),
     };
     CURRENT.try_with(note).unwrap_or_default();
 }

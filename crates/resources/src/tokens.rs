@@ -1,16 +1,19 @@
 //! Service account tokens: issuing them, and honouring them while the objects that they name exist.
 
+mod authentication;
+pub mod tracking;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_auth::service_account::{Bound, Issuer, Reference, Subject};
-use skeg_auth::{Rejected, TokenAuthenticator, TokenIdentity};
 use skeg_object::{GroupName, Path, Status, Str, Time, Value, split_api_version, value};
-use skeg_registry::{Action, Attempt, Call, Collection, Store, collection_of, look_up};
+use skeg_registry::{Action, Attempt, Call};
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestMut};
 use skeg_schema::api::core::v1::Pod;
 
+pub use self::authentication::AccountTokens;
 use crate::Result;
 
 /// The lifetime that the ServiceAccount admission plugin asks for. Such a token is honoured for longer, as not
@@ -55,7 +58,9 @@ impl Action for TokenRequests {
             && seconds == PROJECTED_SECONDS
             && bound.pod.is_some()
             && audiences.iter().all(|audience| self.audiences.contains(audience));
-        let subject = Subject { namespace: call.namespace().to_owned(), bound, account: reference(&account) };
+        let stale_after = is_extended.then(|| now.unix() + seconds);
+        let subject =
+            Subject { namespace: call.namespace().to_owned(), bound, account: reference(&account), stale_after };
         let (id, lifetime) = (uuid::Uuid::new_v4().to_string(), if is_extended { EXTENDED_SECONDS } else { seconds });
         let token = self.issuer.sign(subject, &audiences, &id, now, lifetime).map_err(Status::internal)?;
 
@@ -118,34 +123,4 @@ fn check_uid(kind: GroupName<'_>, wanted: &str, object: &Value) -> Result<()> {
 
 fn reference(object: &Value) -> Reference {
     Reference { name: object.name().to_owned(), uid: object.uid().to_owned() }
-}
-
-/// Authenticates the tokens of [`TokenRequests`].
-pub struct BoundTokens {
-    issuer: Arc<Issuer>,
-    collections: [(&'static str, Collection); 4],
-}
-
-impl BoundTokens {
-    pub fn new(issuer: Arc<Issuer>, store: &Store) -> Self {
-        let resources = ["serviceaccounts", "pods", "secrets", "nodes"];
-        Self { issuer, collections: resources.map(|resource| (resource, collection_of(store, "", resource))) }
-    }
-
-    fn look_up(&self, resource: &str, namespace: &str, name: &str) -> Option<Value> {
-        let (_, collection) = self.collections.iter().find(|(known, _)| *known == resource)?;
-        look_up(collection, namespace, name)?.tree().ok()
-    }
-}
-
-#[async_trait]
-impl TokenAuthenticator for BoundTokens {
-    async fn authenticate(&self, token: &str, audiences: &[Str]) -> Result<Option<TokenIdentity>, Rejected> {
-        let now = Time::now();
-        let Some(verified) = self.issuer.verify(token, audiences, now)? else { return Ok(None) };
-        for needed in verified.requirements() {
-            needed.check(self.look_up(needed.resource, needed.namespace, needed.name).as_ref(), now)?;
-        }
-        Ok(Some(verified.into_identity()))
-    }
 }

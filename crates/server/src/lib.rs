@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
-use skeg_auth::{Authenticator, Tls};
+use skeg_auth::{Authenticator, Renewing, Tls};
 use skeg_registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -49,6 +49,8 @@ pub struct Config {
     pub aggregator: Arc<Aggregator>,
     pub authenticator: Arc<Authenticator>,
     pub tls: Tls,
+    /// Those of a cluster that has keys of its own, for the metrics.
+    pub own_certificates: Option<Arc<Renewing>>,
     pub connections: Connections,
     pub limits: Limits,
     /// The `host:port` that discovery tells clients to use.

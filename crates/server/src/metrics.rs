@@ -147,6 +147,7 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     report_tasks(registry, &now);
     server.flow.report(&now, registry);
     process::report(&now);
+    report_certificates(server, &now);
     let labels = "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
     now.gauge(&format!("kubernetes_build_info{{{labels}}} Always 1"))
         .with_label_values(&["", "rustc", "", "", VERSION, "", "1", "34", &discovery::platform()])
@@ -175,6 +176,14 @@ fn report_tasks(registry: &Registry, families: &Families) {
     let panics = families.counter("skeg_task_panics_total{task} Panics in a long-lived task");
     for task in registry.store().supervisor().reports() {
         panics.with_label_values(&[task.name]).inc_by(task.panics);
+    }
+}
+
+fn report_certificates(server: &Server, families: &Families) {
+    let ends = families.gauge("skeg_certificate_expiration_timestamp_seconds{certificate} When it expires, since 1970");
+    ends.with_label_values(&["default-serving"]).set(server.config.tls.default_expiry().unix() as f64);
+    for (name, end) in server.config.own_certificates.iter().flat_map(|own| own.expiries()) {
+        ends.with_label_values(&[name]).set(end as f64);
     }
 }
 

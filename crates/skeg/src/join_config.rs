@@ -11,9 +11,9 @@ use crate::log::Log;
 pub(crate) struct Flags {
     /// The name that the kubelet registers
     node: String,
-    /// The folder of the running cluster
-    #[arg(long, value_name = "DIR", default_value = ".skeg")]
-    data_dir: PathBuf,
+    /// The folder of the running cluster [default: .skeg, unless KUBECONFIG is set]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
     /// An administrator's kubeconfig, in place of the one in that folder
     #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
     kubeconfig: Option<PathBuf>,
@@ -26,8 +26,10 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn join_config(flags: Flags, log: Log) -> anyhow::Result<ExitCode> {
-    let admin = flags.kubeconfig.unwrap_or_else(|| flags.data_dir.join("kubeconfig"));
-    let invitation = skeg_cluster::invite(&admin, &flags.node, flags.server.as_deref(), flags.ttl).await?;
+    let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
+    let folder = flags.data_dir.or_else(|| (!has_variable).then(|| ".skeg".into()));
+    let admin = flags.kubeconfig.or(folder.map(|folder| folder.join("kubeconfig")));
+    let invitation = skeg_cluster::invite(admin.as_deref(), &flags.node, flags.server.as_deref(), flags.ttl).await?;
     if invitation.is_loopback {
         let advice = "start the cluster with --bind-address, or name another address with --server";
         log.warn(&format!("{} is loopback, which no other machine reaches; {advice}", invitation.server));

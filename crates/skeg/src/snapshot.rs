@@ -14,9 +14,9 @@ pub(crate) enum Command {
     Save {
         /// The snapshot to write
         file: PathBuf,
-        /// The folder of the cluster
-        #[arg(long, value_name = "DIR", default_value = ".skeg")]
-        data_dir: PathBuf,
+        /// The folder of the cluster [default: .skeg; without that folder, the cluster of KUBECONFIG]
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
         /// An administrator's kubeconfig for a running cluster, in place of that folder
         #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
         kubeconfig: Option<PathBuf>,
@@ -50,11 +50,23 @@ pub(crate) enum Command {
     },
 }
 
+/// The usual folder comes before the variable, so that a backup does not change its cluster with the shell that runs it.
+fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> Source {
+    let usual = PathBuf::from(".skeg");
+    let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
+    match (data_dir, kubeconfig) {
+        (_, Some(file)) => Source::Server(file),
+        (Some(folder), None) => Source::Folder(folder),
+        (None, None) if has_variable && !usual.exists() => Source::Current,
+        (None, None) => Source::Folder(usual),
+    }
+}
+
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let (verb, Summary { objects, revision }) = match self {
             Self::Save { file, data_dir, kubeconfig } => {
-                ("Saved", snapshot::save(&kubeconfig.map_or(Source::Folder(data_dir), Source::Server), &file).await?)
+                ("Saved", snapshot::save(&source(data_dir, kubeconfig), &file).await?)
             }
             Self::Salvage { file, data_dir } => {
                 let (summary, losses) = snapshot::salvage(&data_dir, &file)?;

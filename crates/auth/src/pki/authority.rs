@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -19,8 +20,12 @@ use crate::client_certificate::{certificates, parse};
 const DAY: i64 = 24 * 60 * 60;
 const CA_LIFETIME: i64 = 3650 * DAY;
 const LIFETIME: i64 = 365 * DAY;
-/// Certificates are only issued at a start, so this is the least time that a server can then run for.
+/// Early, so that a kubeconfig that is copied today lasts for most of a year.
 const RENEW_WITHIN: i64 = 300 * DAY;
+/// Clients hold copies of an authority's certificate, and have this long to get the new one.
+const RENEW_CA_WITHIN: i64 = 2 * LIFETIME;
+/// The start of 2026. A clock that is before it is surely wrong, and must not shorten an authority's life.
+const EARLIEST_TRUE_TIME: i64 = 1_767_225_600;
 /// Allows for clients whose clocks are behind.
 const BACKDATED_BY: i64 = 60 * 60;
 
@@ -62,22 +67,33 @@ pub struct Authority {
     pub(super) certificate: String,
     der: CertificateDer<'static>,
     pub(super) issuer: Issuer<'static, KeyPair>,
+    /// When it has to be issued again, in seconds since 1970. Never, unless Skeg made it.
+    pub(super) renewal: i64,
 }
 
 impl Authority {
-    pub(super) fn new(certificate: String, key: KeyPair, now: Time) -> Result<Self, Unusable> {
+    /// A certificate that Skeg made as `own_name` is issued again, for the same key, unless it will last from `now`.
+    pub(super) fn new(certificate: String, key: KeyPair, own_name: &str, now: Time) -> Result<Self, Unusable> {
         let der = certificates(&certificate)?.swap_remove(0);
         let parsed = parse(&der)?;
         check_key(&parsed, &key)?;
-        if parsed.validity().not_after.timestamp() < now.unix() {
+        let is_own = parsed.subject() == parsed.issuer() && parsed.subject().to_string() == format!("CN={own_name}");
+        let start = parsed.validity().not_before.timestamp();
+        let end = parsed.validity().not_after.timestamp();
+        let renewal = if is_own { end - RENEW_CA_WITHIN } else { i64::MAX };
+        if is_own && !(start..renewal).contains(&now.unix().max(0)) {
+            return Self::new(self_sign(own_name, &key, now).map_err(Unusable::because)?, key, own_name, now);
+        }
+        if end < now.unix() {
             return Err(Unusable::because("it has expired"));
         }
         let issuer = Issuer::from_ca_cert_der(&der, key).map_err(Unusable::because)?;
-        Ok(Self { certificate, der, issuer })
+        Ok(Self { certificate, der, issuer, renewal })
     }
 
-    pub(super) fn of(credential: &Credential, now: Time) -> Result<Self, Unusable> {
-        Self::new(credential.certificate.clone(), KeyPair::from_pem(&credential.key).map_err(Unusable::because)?, now)
+    pub(super) fn of(credential: &Credential, own_name: &str, now: Time) -> Result<Self, Unusable> {
+        let key = KeyPair::from_pem(&credential.key).map_err(Unusable::because)?;
+        Self::new(credential.certificate.clone(), key, own_name, now)
     }
 
     /// In seconds since 1970.
@@ -112,16 +128,27 @@ impl Authority {
         let chain = certificates(&credential.certificate)?;
         let (certificate, authority) = (parse(&chain[0])?, parse(&self.der)?);
         check_key(&certificate, &KeyPair::from_pem(&credential.key).map_err(Unusable::because)?)?;
-        let validity = certificate.validity();
         let fits = match purpose {
             Purpose::Serving(names) => alternative_names(&certificate) == *names,
             Purpose::Client { .. } => true,
         };
         Ok(fits
-            && (validity.not_before.timestamp()..validity.not_after.timestamp() - RENEW_WITHIN).contains(&now.unix())
+            && fresh_period(&credential.certificate)?.contains(&now.unix())
             && certificate.issuer() == authority.subject()
             && certificate.verify_signature(Some(authority.public_key())).is_ok())
     }
+}
+
+/// When the first certificate in a PEM text is valid, in seconds since 1970.
+pub(super) fn validity(pem: &str) -> Result<Range<i64>, Unusable> {
+    let chain = certificates(pem)?;
+    let certificate = parse(&chain[0])?;
+    Ok(certificate.validity().not_before.timestamp()..certificate.validity().not_after.timestamp())
+}
+
+/// When a server's or a client's certificate is valid, and not due for renewal.
+pub(super) fn fresh_period(pem: &str) -> Result<Range<i64>, Unusable> {
+    validity(pem).map(|valid| valid.start..valid.end - RENEW_WITHIN)
 }
 
 /// A new authority's certificate and key.
@@ -130,18 +157,24 @@ pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error
     Ok(Credential { certificate: self_sign(name, &key, now)?, key: key.serialize_pem() })
 }
 
-/// An authority's own certificate, in PEM.
+/// An authority's own certificate, in PEM. Its copies stay usable if the clock turns out to have been wrong.
 pub(super) fn self_sign(name: &str, key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
     let mut params = params(name, now, CA_LIFETIME);
+    params.not_before = UNIX_EPOCH.into();
+    params.not_after = moment(now.unix().max(EARLIEST_TRUE_TIME) + CA_LIFETIME).into();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     Ok(params.self_signed(key)?.pem())
 }
 
+fn moment(unix_seconds: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(unix_seconds.max(0).unsigned_abs())
+}
+
 fn params(common_name: &str, now: Time, lifetime: i64) -> CertificateParams {
-    let after = |seconds| (UNIX_EPOCH + Duration::from_secs(now.unix().saturating_add(seconds).unsigned_abs())).into();
     let mut params = CertificateParams::default();
-    (params.not_before, params.not_after) = (after(-BACKDATED_BY), after(lifetime));
+    params.not_before = moment(now.unix() - BACKDATED_BY).into();
+    params.not_after = moment(now.unix() + lifetime).into();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

@@ -37,6 +37,9 @@ pub struct Subject {
     pub bound: Bound,
     #[serde(rename = "serviceaccount")]
     pub account: Reference,
+    /// The end of the life that was asked for, in seconds since 1970, if the token was given a longer one.
+    #[serde(rename = "warnafter", skip_serializing_if = "Option::is_none")]
+    pub stale_after: Option<i64>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -109,7 +112,7 @@ impl SecretClaims {
     pub(super) fn accept(self, token: &str) -> Verified {
         let Self { namespace, secret, name, uid, .. } = self;
         let bound = Bound { secret: Some(Reference { name: secret, uid: String::new() }), ..Bound::default() };
-        let subject = Subject { namespace, bound, account: Reference { name, uid } };
+        let subject = Subject { namespace, bound, account: Reference { name, uid }, stale_after: None };
         Verified { subject, id: String::new(), audiences: Vec::new(), stored_as: Some(BASE64_STANDARD.encode(token)) }
     }
 }
@@ -125,9 +128,18 @@ pub struct Verified {
 }
 
 impl Verified {
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// Whether it is a legacy token, which is kept in a Secret and has no end.
+    pub fn is_legacy(&self) -> bool {
+        self.stored_as.is_some()
+    }
+
     /// The objects to look up.
     pub fn requirements(&self) -> impl Iterator<Item = Requirement<'_>> {
-        let Subject { namespace, account, bound } = &self.subject;
+        let Subject { namespace, account, bound, .. } = &self.subject;
         let namespace = namespace.as_str();
         [
             ("serviceaccounts", namespace, Some(account)),
@@ -144,7 +156,7 @@ impl Verified {
 
     /// The service account as a user, with extras that name the token, its pod and its node.
     pub fn into_identity(self) -> TokenIdentity {
-        let Subject { namespace, account, bound } = self.subject;
+        let Subject { namespace, account, bound, .. } = self.subject;
         let mut user = User {
             name: service_account(&namespace, &account.name),
             uid: account.uid.into(),

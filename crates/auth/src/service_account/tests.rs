@@ -37,7 +37,7 @@ fn reference(name: &str) -> Reference {
 }
 
 fn token(issuer: &Issuer, bound: Bound) -> String {
-    let subject = Subject { namespace: "shop".into(), account: reference("robot"), bound };
+    let subject = Subject { namespace: "shop".into(), account: reference("robot"), bound, stale_after: None };
     issuer.sign(subject, &["api".into(), "vault".into()], "id", at(0), 600).unwrap()
 }
 

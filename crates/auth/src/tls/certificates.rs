@@ -4,15 +4,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use skeg_object::Time;
 
-use crate::client_certificate::{certificates, parse};
+use crate::client_certificate::parse;
 use crate::pki::alternative_names;
-use crate::{Credential, FileError, Reloading, Unusable};
+use crate::x509::certified_key;
+use crate::{Credential, FileError, Reloading, Renewing, Unusable};
 
 /// A certificate of the server's, and the host names for which it is preferred to the default one.
 pub struct ServingCertificate {
@@ -23,6 +22,7 @@ pub struct ServingCertificate {
 
 struct Pair {
     key: Arc<CertifiedKey>,
+    expiry: Time,
     names: Vec<String>,
 }
 
@@ -39,6 +39,18 @@ impl ServingCertificate {
         })
     }
 
+    /// The cluster's own, which is renewed.
+    pub fn own(pki: &Arc<Renewing>, names: Vec<String>) -> Result<Self, FileError> {
+        Ok(Self {
+            pair: pki.follow(|pki| pki.serving.to_pem(), Vec::new(), |texts| Pair::new(&texts[0], &texts[0]))?,
+            names,
+        })
+    }
+
+    pub(super) fn expiry(&self) -> Time {
+        self.pair.current().expiry
+    }
+
     fn for_name(&self, wanted: &str) -> Option<Arc<CertifiedKey>> {
         let pair = self.pair.current();
         let names = if self.names.is_empty() { &pair.names } else { &self.names };
@@ -48,16 +60,11 @@ impl ServingCertificate {
 
 impl Pair {
     fn new(chain: &str, key: &str) -> Result<Self, Unusable> {
-        let chain = certificates(chain)?;
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-            .map_err(|_| Unusable::because("it holds no private key in PEM"))?;
-        let key = default_provider().key_provider.load_private_key(key).map_err(Unusable::because)?;
-        let leaf = parse(&chain[0])?;
-        if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
-            return Err(Unusable::because("the certificate is for another key"));
-        }
+        let key = certified_key(chain, key)?;
+        let leaf = parse(&key.cert[0])?;
         let names = alternative_names(&leaf).into_iter().collect();
-        Ok(Self { key: Arc::new(CertifiedKey::new(chain, key)), names })
+        let expiry = Time::from_unix(leaf.validity().not_after.timestamp(), 0).unwrap_or_else(Time::now);
+        Ok(Self { key: Arc::new(key), expiry, names })
     }
 }
 

@@ -2,16 +2,13 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
 
-use http::Method;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use skeg_object::json;
 use tokio::time::timeout;
 
 use super::{Kubeconfig, KubeconfigError, LIMITS, Remote};
 use crate::EgressError;
-use crate::connection::Connection;
 
 /// Of a refusal.
 const MAX_STATUS_BYTES: usize = 64 << 10;
@@ -19,16 +16,18 @@ const MAX_STATUS_BYTES: usize = 64 << 10;
 impl Remote {
     /// Copies what the cluster has at `path` to `out`. It may take any time, as long as bytes keep coming.
     pub async fn download(kubeconfig: &Path, path: &str, out: &mut impl Write) -> Result<(), KubeconfigError> {
-        let remote = Self { target: Arc::new(Kubeconfig::load(kubeconfig)?), pool: Arc::default() };
-        remote.copy(path, out).await.map_err(|error| KubeconfigError::new(kubeconfig, error))
+        Self::new(Kubeconfig::load(kubeconfig)?).download_to(path, out).await
+    }
+
+    /// As [`Self::download`], from this cluster.
+    pub async fn download_to(&self, path: &str, out: &mut impl Write) -> Result<(), KubeconfigError> {
+        self.copy(path, out).await.map_err(|error| KubeconfigError::new(&self.target.file, error))
     }
 
     async fn copy(&self, path: &str, out: &mut impl Write) -> Result<(), Box<dyn std::error::Error>> {
         let late = |_| EgressError::Timeout(LIMITS.time);
-        let request = self.request(Method::GET, path, "*/*").body(Full::default())?;
-        let mut connection = timeout(LIMITS.time, Connection::open(&self.target.route, None)).await.map_err(late)??;
-        let response = timeout(LIMITS.time, connection.send(request)).await.map_err(late)?;
-        let (head, mut body) = response.map_err(|error| EgressError::broken(&error))?.into_parts();
+        let (_link, response) = timeout(LIMITS.time, self.open(path, "*/*")).await.map_err(late)??;
+        let (head, mut body) = response.into_parts();
         let mut refusal = Vec::new();
         while let Some(frame) = timeout(LIMITS.time, body.frame()).await.map_err(late)? {
             let data = frame.map_err(|error| EgressError::broken(&error))?.into_data().unwrap_or_default();

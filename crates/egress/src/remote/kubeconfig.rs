@@ -1,18 +1,19 @@
-//! Reads the current context of a kubeconfig.
+//! One context of a kubeconfig: the way to its server, and requests in the name of its user.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, HOST, USER_AGENT};
-use http::request::Builder;
-use http::{Method, Request, Uri};
+use bytes::Bytes;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
 use skeg_object::Value;
-use skeg_schema::Bytes;
 
-use crate::{Route, Security, check_identity, check_roots};
+use super::files::{self, content, named};
+use super::user::User;
+use crate::pool::Pool;
+use crate::{EgressError, Limits, Proxy, Route, Security, check_roots};
 
-/// Each changes whom to trust or to be, so none may be ignored.
-const UNSUPPORTED: [&str; 5] = ["proxy-url", "exec", "auth-provider", "username", "as"];
-const FILE_SETTINGS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 const HTTP_PORT: u16 = 80;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,115 +29,147 @@ impl KubeconfigError {
     }
 }
 
-/// The server of the current context, and the credentials for it.
+/// What is wrong with a kubeconfig. None quotes a credential.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Unreadable(std::io::Error),
+    #[error("{0}")]
+    Syntax(String),
+    #[error("it has no {kind} named {name:?}")]
+    Missing { kind: &'static str, name: String },
+    #[error("its current context names no server")]
+    NoServer,
+    #[error("{0}-data is not base64")]
+    NotBase64(&'static str),
+    #[error("{0} is empty")]
+    EmptyFile(String),
+    #[error("{0} cannot be set beside {1}")]
+    Conflict(&'static str, &'static str),
+    #[error("{0} holds a character that cannot be sent in a header")]
+    NotAHeader(&'static str),
+    #[error("the auth-provider {0:?} is not supported, but for oidc with an id-token; use a credential plugin")]
+    Provider(String),
+    #[error("the credential plugin {command:?} fails: {why}")]
+    Plugin { command: String, why: String },
+    #[error(transparent)]
+    File(#[from] skeg_auth::FileError),
+    #[error(transparent)]
+    Connection(#[from] EgressError),
+}
+
+/// The server of a context, and the credentials for it.
 pub struct Kubeconfig {
     pub server: String,
+    /// It lacks the user's certificate, which may change.
     pub route: Route,
+    /// That of the context, which may be empty.
+    pub namespace: String,
     /// Of the server's URL.
     pub(crate) path: String,
-    pub(crate) token: Option<String>,
+    /// The first of its files.
+    pub(super) file: PathBuf,
+    user: User,
 }
 
 impl Kubeconfig {
-    /// For a cluster, which has to prove who it is.
+    /// The current context of one file.
     pub fn load(path: &Path) -> Result<Self, KubeconfigError> {
-        let config = Self::load_any(path)?;
-        let why = match config.route.security {
-            Security::Verified(_) => return Ok(config),
-            Security::Unverified => "insecure-skip-tls-verify is not supported; use a certificate authority".to_owned(),
-            Security::Plain => format!("{:?} is not an https URL", config.server),
-        };
-        Err(KubeconfigError::new(path, why))
+        Self::of_user(Some(path), None)
     }
 
-    /// Also takes plain HTTP, over which no credential is sent, and `insecure-skip-tls-verify`.
-    pub(crate) fn load_any(path: &Path) -> Result<Self, KubeconfigError> {
-        read_file(path).and_then(|config| Self::of(&config)).map_err(|why| KubeconfigError::new(path, why))
+    /// What kubectl would use, given these for `--kubeconfig` and `--context`. It runs the user's credential plugin.
+    pub fn of_user(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
+        let files = file.map_or_else(files::usual, |file| vec![file.to_owned()]);
+        let mut config = files::merge(&files)?;
+        if let Some(context) = context.filter(|name| !name.is_empty()) {
+            config.set("current-context", context);
+        }
+        Self::of(&config, &files[0]).map_err(|why| KubeconfigError::new(&files[0], why))
     }
 
-    pub(super) fn of(config: &Value) -> Result<Self, String> {
+    fn of(config: &Value, file: &Path) -> Result<Self, Fault> {
         let context = named(config, "context", &config["current-context"])?;
-        let (cluster, user) =
-            (named(config, "cluster", &context["cluster"])?, named(config, "user", &context["user"])?);
-        let is_set = |value: &Value| !value.is_null() && value.as_bool() != Some(false) && *value != "";
-        if let Some(key) = UNSUPPORTED.iter().find(|&&key| is_set(&cluster[key]) || is_set(&user[key])) {
-            return Err(format!(
-                "{key} is not supported; use a certificate authority, and a token or a client certificate"
-            ));
+        let cluster = named(config, "cluster", &context["cluster"])?;
+        let user = named(config, "user", &context["user"])?;
+        let server = server_url(cluster, user)?;
+        let (mut route, path) = route_to(&server, cluster)?;
+        if let Some(url) = cluster["proxy-url"].as_str().filter(|url| !url.is_empty()) {
+            route.proxy = Some(Proxy::parse(url, "proxy-url")?);
         }
-        let server = cluster["server"].as_str().ok_or("its current context names no server")?.to_owned();
-        if let Some(uri) = server.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http")) {
-            let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-            let route = Route::new(host, uri.port_u16().unwrap_or(HTTP_PORT), Security::Plain);
-            return Ok(Self { server, route, path: uri.path().to_owned(), token: None });
-        }
-
-        let read = |file: &str| match std::fs::read(file) {
-            Ok(bytes) => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec()),
-            Err(error) => Err(format!("{file}: {error}")),
-        };
-        let content = |section: &Value, key: &str| match (&section[format!("{key}-data").as_str()], section[key].text())
-        {
-            (data, _) if is_set(data) => Bytes::decode(data).ok_or(format!("{key}-data is not base64")),
-            (_, "") => Ok(Vec::new()),
-            (_, file) => {
-                read(file).and_then(|pem| if pem.is_empty() { Err(format!("{file} is empty")) } else { Ok(pem) })
-            }
-        };
-        let roots = content(cluster, "certificate-authority")?;
-        let (mut route, path) = Route::to_url(&server, roots.as_slice().into()).map_err(|error| error.to_string())?;
-        match (is_set(&cluster["insecure-skip-tls-verify"]), roots.is_empty()) {
-            (true, true) => route.security = Security::Unverified,
-            (true, false) => return Err("insecure-skip-tls-verify cannot be set beside a certificate authority".into()),
-            (false, true) => {}
-            (false, false) => check_roots(&roots).map_err(|error| error.to_string())?,
-        }
-        if is_set(&cluster["tls-server-name"]) {
-            route.name = cluster["tls-server-name"].text().into();
-        }
-        let identity = [content(user, "client-certificate")?, content(user, "client-key")?];
-        route.identity = identity.iter().any(|part| !part.is_empty()).then(|| identity.join(&b'\n').into());
-        route.identity.as_deref().map(check_identity).transpose().map_err(|error| error.to_string())?;
-        let token = match user["tokenFile"].text() {
-            "" => user["token"].text().to_owned(),
-            file => String::from_utf8_lossy(&read(file)?).trim().to_owned(),
-        };
-        Ok(Self { server, route, path, token: (!token.is_empty()).then_some(token) })
+        // Over plain HTTP, as to `kubectl proxy`, no credential is sent.
+        let user =
+            if route.security == Security::Plain { User::impersonating(user)? } else { User::of(user, cluster)? };
+        let namespace = context["namespace"].text().to_owned();
+        Ok(Self { server, route, namespace, path, file: file.to_owned(), user })
     }
 
-    /// With the server's name and the token. `path` includes that of the server's URL.
-    pub(crate) fn request(&self, method: Method, path: &str) -> Builder {
-        let request = Request::builder().method(method).uri(path).header(HOST, self.route.authority());
-        let request = request.header(USER_AGENT, "skeg");
-        self.token.iter().fold(request, |request, token| request.header(AUTHORIZATION, format!("Bearer {token}")))
+    /// Adds the server's name and the user's credentials to a request, and gives the route for it.
+    pub(crate) async fn sign<B>(&self, request: &mut Request<B>) -> Result<Route, EgressError> {
+        let credentials = self.user.credentials().await.map_err(|why| EgressError::Credentials(why.to_string()))?;
+        let host = HeaderValue::try_from(self.route.url_authority()).map_err(|error| EgressError::broken(&error))?;
+        let headers = request.headers_mut();
+        headers.insert(HOST, host);
+        headers.insert(USER_AGENT, HeaderValue::from_static("skeg"));
+        headers.extend(credentials.headers);
+        Ok(Route { identity: credentials.identity, ..self.route.clone() })
+    }
+
+    /// Sends a request as the user. Its path includes that of the server's URL.
+    pub(crate) async fn call(
+        &self,
+        pool: &Arc<Pool>,
+        mut request: Request<Full<Bytes>>,
+        limits: Limits,
+    ) -> Result<Response<Bytes>, EgressError> {
+        let route = self.sign(&mut request).await?;
+        let answer = pool.call(&route, request, limits).await?;
+        self.note(answer.status()).await;
+        Ok(answer)
+    }
+
+    /// After a 401, the next request asks the credential plugin anew.
+    pub(crate) async fn note(&self, status: StatusCode) {
+        if status == StatusCode::UNAUTHORIZED {
+            self.user.forget().await;
+        }
     }
 }
 
-/// With the paths in it made independent of its folder.
-pub(super) fn read_file(path: &Path) -> Result<Value, String> {
-    let text = std::fs::read(path).map_err(|error| error.to_string())?;
-    let mut config = skeg_schema::yaml::parse(&text).map_err(|error| error.to_string())?;
-    let anchor = |file: Option<&mut Value>| {
-        let file = file.filter(|file| !file.text().is_empty());
-        file.into_iter().for_each(|file| *file = (*path.with_file_name("").join(file.text()).to_string_lossy()).into());
-    };
-    for (list, kind) in [("clusters", "cluster"), ("users", "user")] {
-        for entry in config.get_mut(list).and_then(Value::as_list_mut).into_iter().flatten() {
-            let settings = entry.entry(kind);
-            FILE_SETTINGS.iter().for_each(|key| anchor(settings.get_mut(key)));
-            let command = settings.get_mut("exec").and_then(|plugin| plugin.get_mut("command"));
-            anchor(command.filter(|command| command.text().contains('/')));
-        }
+/// A bare `host:port` is HTTPS if anything about TLS is set.
+fn server_url(cluster: &Value, user: &Value) -> Result<String, Fault> {
+    let server = cluster["server"].as_str().filter(|server| !server.is_empty()).ok_or(Fault::NoServer)?;
+    if server.contains("://") {
+        return Ok(server.to_owned());
     }
-    Ok(config)
+    let has_tls = skips_verification(cluster)
+        || !content(cluster, "certificate-authority")?.is_empty()
+        || !content(user, "client-certificate")?.is_empty();
+    Ok(format!("{}://{server}", if has_tls { "https" } else { "http" }))
 }
 
-/// A webhook's file often has no users, or has one cluster without a name and no context.
-pub(super) fn named<'a>(config: &'a Value, kind: &str, name: &Value) -> Result<&'a Value, String> {
-    let entries = config[format!("{kind}s").as_str()].items();
-    match entries.iter().find(|entry| entry["name"].text() == name.text()) {
-        Some(entry) => Ok(&entry[kind]),
-        None if name.text().is_empty() || (kind == "user" && entries.is_empty()) => Ok(&Value::Null),
-        None => Err(format!("it has no {kind} named {:?}", name.text())),
+fn skips_verification(cluster: &Value) -> bool {
+    cluster["insecure-skip-tls-verify"].as_bool() == Some(true)
+}
+
+/// With the URL's path.
+fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
+    if let Some(uri) = server.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http")) {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let mut route = Route::new(host, uri.port_u16().unwrap_or(HTTP_PORT), Security::Plain);
+        route.proxy = Proxy::from_environment(&route)?;
+        return Ok((route, uri.path().to_owned()));
     }
+    let roots = content(cluster, "certificate-authority")?;
+    let (mut route, path) = Route::to_url(server, roots.as_slice().into())?;
+    match (skips_verification(cluster), roots.is_empty()) {
+        (true, true) => route.security = Security::Unverified,
+        (true, false) => return Err(Fault::Conflict("insecure-skip-tls-verify", "a certificate authority")),
+        (false, true) => {}
+        (false, false) => check_roots(&roots)?,
+    }
+    if let Some(name) = cluster["tls-server-name"].as_str().filter(|name| !name.is_empty()) {
+        route.name = name.into();
+    }
+    Ok((route, path))
 }

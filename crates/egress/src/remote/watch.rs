@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use http::Method;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use skeg_client::{Feed, Resource, Result};
 use skeg_object::{Status, Value, json};
 use skeg_registry::Object;
@@ -11,7 +10,6 @@ use skeg_schema::api::meta::v1::PartialObjectMetadata;
 use skeg_schema::builtin;
 
 use super::{LIMITS, Remote, escape, path_of};
-use crate::connection::Connection;
 use crate::{EgressError, JSON};
 
 const WATCH_TIME: Duration = Duration::from_secs(300);
@@ -59,10 +57,7 @@ impl Follower {
         let (from, seconds) = (escape(version).to_string(), WATCH_TIME.as_secs());
         let path =
             format!("{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}", self.path);
-        let request =
-            self.remote.request(Method::GET, &path, JSON).body(Full::default()).map_err(Status::bad_request)?;
-        let mut connection = Connection::open(&self.remote.target.route, None).await?;
-        let response = connection.send(request).await.map_err(|error| EgressError::broken(&error))?;
+        let (_link, response) = self.remote.open(&path, JSON).await?;
         if !response.status().is_success() {
             return Err(Status::new(response.status().as_u16(), "", format_args!("a watch got {}", response.status())));
         }

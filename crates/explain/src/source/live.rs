@@ -34,7 +34,8 @@ pub(super) async fn read(
     contents: &mut Contents,
     progress: &dyn Fn(usize),
 ) -> Result<()> {
-    let (target, namespace) = Kubeconfig::of_user(kubeconfig, context)?;
+    let target = Kubeconfig::of_user(kubeconfig, context)?;
+    let namespace = target.namespace.clone();
     let (server, remote) = (target.server.clone(), Remote::new(target));
     let version = remote.version().await.map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
     let version = version["gitVersion"].text();

@@ -22,7 +22,10 @@ type Part = io::Result<Frame<Bytes>>;
 
 impl Exchange {
     /// Ends the request now if its answer is small, and otherwise when that has been sent.
-    pub(crate) fn send(self: Arc<Self>, response: Response) -> Response {
+    pub(crate) fn send(self: Arc<Self>, mut response: Response) -> Response {
+        if let Some(warning) = self.trace.credential_warning() {
+            response::add_warnings(&mut response, &[warning.to_owned()]);
+        }
         let (mut head, body) = response.into_parts();
         let (code, size) = (head.status.as_u16(), body.size_hint().exact().map(|size| size as usize));
         let small = size.filter(|&size| size <= CHUNK_BYTES);

@@ -100,8 +100,10 @@ fn it_has_upstreams_defaults_and_makes_no_credentials() {
     let container = value!({"name": "a", "image": "a", "securityContext": {"privileged": true}});
     let pod = value!({"metadata": {"name": "a"}, "spec": {"containers": [container]}});
     server.admin.send("POST", "/api/v1/namespaces/default/pods", pod.to_string()).expect(422);
-    let stored: Vec<_> = fs::read_dir(files.path("data")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!(stored, ["store.redb"]);
+    let mut stored: Vec<_> =
+        fs::read_dir(files.path("data")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    stored.sort();
+    assert_eq!(stored, [".gitignore", "store.redb"]);
     assert_eq!(client(&files, &Files::new(), &server.url).get(CONFIG_MAPS).code, 401);
 }
 

@@ -2,12 +2,16 @@
 
 use std::fs;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rustix::process::Signal;
 use skeg_object::{Value, value};
 use skeg_schema::api::core::v1::Secret;
 
 use crate::client::{CONFIG_MAPS, Client, holds};
 use crate::server::Server;
+
+const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
+const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 
 pub(crate) fn whoami(client: &Client) -> Result<Value, u16> {
     let answer = client.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}");
@@ -125,8 +129,57 @@ fn a_token_in_a_secret_holds_while_the_secret_has_it() {
     let robot = server.stranger().bearing(str::from_utf8(&token).unwrap());
     assert_eq!(whoami(&robot).unwrap()["username"], "system:serviceaccount:default:robot");
 
+    let labels = || admin.get(&path).expect(200)["metadata"]["labels"].clone();
+    assert_eq!(labels()[LAST_USED].text().len(), "2026-01-31".len());
+
+    assert_eq!(robot.get("/api").header("warning"), "");
+    admin.merge(&format!("{namespace}/serviceaccounts/robot"), value!({"secrets": [{"name": "robot"}]}));
+    assert!(robot.get("/api").header("warning").contains("auto-generated"));
+
+    // A refused use is recorded too, so that the Secret is not cleaned up under whoever still has the token.
+    admin.merge(&path, value!({"metadata": {"labels": {INVALID_SINCE: "2020-01-01", LAST_USED: "2019-01-01"}}}));
+    assert_eq!(whoami(&robot), Err(401));
+    assert!(labels()[LAST_USED].text() > "2020");
+    admin.merge(&path, value!({"metadata": {"labels": {INVALID_SINCE: null}}}));
+    assert!(whoami(&robot).is_ok());
+
     admin.merge(&path, value!({"data": {"token": "b3RoZXI="}}));
     assert_eq!(whoami(&robot), Err(401));
     admin.send("DELETE", &format!("{namespace}/serviceaccounts/robot"), "").expect(200);
     assert!(changes.any(|event| event["type"] == "DELETED"));
+}
+
+#[test]
+fn the_date_since_which_legacy_tokens_are_tracked_is_kept_and_made_again() {
+    const TRACKING: &str =
+        "/api/v1/namespaces/kube-system/configmaps/kube-apiserver-legacy-service-account-token-tracking";
+    let mut server = Server::start();
+    server.admin().merge(TRACKING, value!({"data": {"since": "2020-02-29"}}));
+    server.stop(Signal::TERM);
+    server.resume();
+    let admin = server.admin();
+    assert_eq!(admin.get(TRACKING).expect(200)["data"]["since"], "2020-02-29");
+    admin.send("DELETE", TRACKING, "").expect(200);
+    holds(|| admin.get(TRACKING).code == 200).unwrap();
+    assert!(admin.get(TRACKING).expect(200)["data"]["since"].text() > "2025");
+}
+
+#[test]
+fn a_pods_token_that_outlasts_its_stated_life_says_when_that_ended() {
+    let server = Server::start();
+    let admin = server.admin();
+    let namespace = "/api/v1/namespaces/default";
+    admin.create(&format!("{namespace}/serviceaccounts"), value!({"metadata": {"name": "default"}}));
+    let spec = value!({"containers": [{"name": "app", "image": "app"}]});
+    admin.create(&format!("{namespace}/pods"), value!({"metadata": {"name": "web"}, "spec": spec}));
+    for (seconds, stale_after) in [(3607, Some(3607)), (3600, None)] {
+        let spec = value!({"expirationSeconds": seconds, "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "web"}});
+        let request = admin.create(&format!("{namespace}/serviceaccounts/default/token"), value!({"spec": spec}));
+        let token = request["status"]["token"].text();
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
+        let claims = skeg_object::json::parse(&claims).unwrap();
+        let issued = claims["iat"].as_int().unwrap();
+        assert_eq!(claims["kubernetes.io"]["warnafter"].as_int().map(|end| end - issued), stale_after);
+        assert!(whoami(&server.stranger().bearing(token)).is_ok());
+    }
 }

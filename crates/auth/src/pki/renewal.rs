@@ -1,0 +1,115 @@
+//! Keeps a running cluster's own certificates valid, as time passes or its clock is set.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use skeg_object::Time;
+
+use super::authority::{fresh_period, validity};
+use super::{CA_CERTIFICATE, CA_KEY, Pki, SERVICE_ACCOUNT_KEY, parse_ca_key, read_key};
+use crate::{FileError, Reloading, Unusable};
+
+const RETRY: Duration = Duration::from_secs(60);
+
+type Publish = Box<dyn Fn(&Pki) -> Result<(), FileError> + Send + Sync>;
+
+/// A [`Pki`] whose certificates are issued again whenever one is found to be due.
+pub struct Renewing {
+    folder: PathBuf,
+    names: Vec<String>,
+    publish: Publish,
+    state: Mutex<State>,
+}
+
+struct State {
+    pki: Arc<Pki>,
+    /// When none is due, in seconds since 1970.
+    fresh: Range<i64>,
+    failed: Option<Instant>,
+}
+
+impl State {
+    fn new(pki: Pki) -> Self {
+        let mut fresh = i64::MIN..pki.authority_renewal;
+        for credential in [&pki.serving, &pki.admin, &pki.kubelet_client, &pki.front_proxy_client] {
+            if let Ok(period) = fresh_period(&credential.certificate) {
+                fresh = fresh.start.max(period.start)..fresh.end.min(period.end);
+            }
+        }
+        Self { pki: Arc::new(pki), fresh, failed: None }
+    }
+}
+
+impl Renewing {
+    /// As [`Pki::open`]. `publish` is called now and after each renewal, to write the kubeconfig.
+    pub fn open(
+        folder: &Path,
+        names: &[String],
+        publish: impl Fn(&Pki) -> Result<(), FileError> + Send + Sync + 'static,
+    ) -> Result<Arc<Self>, FileError> {
+        let pki = Pki::open(folder, names)?;
+        publish(&pki)?;
+        let state = Mutex::new(State::new(pki));
+        Ok(Arc::new(Self { folder: folder.to_owned(), names: names.to_vec(), publish: Box::new(publish), state }))
+    }
+
+    /// Renews what is due first. If that fails, it is logged, and the earlier certificates stay.
+    pub fn current(&self) -> Arc<Pki> {
+        self.current_at(Time::now())
+    }
+
+    pub(super) fn current_at(&self, now: Time) -> Arc<Pki> {
+        let mut state = self.state.lock();
+        if !state.fresh.contains(&now.unix()) && state.failed.is_none_or(|failed| failed.elapsed() > RETRY) {
+            match self.renew(&state.pki, now) {
+                Ok(renewed) => *state = State::new(renewed),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot renew the cluster's certificates");
+                    state.failed = Some(Instant::now());
+                }
+            }
+        }
+        state.pki.clone()
+    }
+
+    fn renew(&self, old: &Pki, now: Time) -> Result<Pki, FileError> {
+        // Opening a folder without its keys would make new ones, and cut off every client.
+        let stored = read_key(&self.folder.join(CA_KEY), parse_ca_key)?;
+        let has_same_key =
+            stored.is_some_and(|key| key.public_key_raw() == old.authority.issuer.key().public_key_raw());
+        if !has_same_key || !self.folder.join(SERVICE_ACCOUNT_KEY).exists() {
+            return Err(FileError::new(&self.folder, "its keys have changed since the start; restart to use them"));
+        }
+        let renewed = Pki::open_at(&self.folder, &self.names, now)?;
+        (self.publish)(&renewed)?;
+        Ok(renewed)
+    }
+
+    /// A value that follows a part of it, and files. `parse` gets the text of that part first.
+    pub fn follow<T>(
+        self: &Arc<Self>,
+        part: fn(&Pki) -> String,
+        paths: Vec<PathBuf>,
+        parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
+    ) -> Result<Reloading<T>, FileError> {
+        let own = self.clone();
+        Reloading::with_held(Some(Box::new(move || part(&own.current()))), paths, Box::new(parse))
+    }
+
+    /// The end of each certificate, in seconds since 1970, by a short name.
+    pub fn expiries(&self) -> Vec<(&'static str, i64)> {
+        let pki = self.current();
+        let certificates = [
+            (CA_CERTIFICATE, &pki.ca_certificate),
+            (super::FRONT_PROXY_CA, &pki.front_proxy_ca),
+            (super::SERVING, &pki.serving.certificate),
+            (super::ADMIN, &pki.admin.certificate),
+            ("kubelet-client", &pki.kubelet_client.certificate),
+            ("front-proxy-client", &pki.front_proxy_client.certificate),
+        ];
+        certificates.into_iter().filter_map(|(name, pem)| Some((name, validity(pem).ok()?.end))).collect()
+    }
+}

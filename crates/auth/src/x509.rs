@@ -1,0 +1,208 @@
+//! Verifies certificate chains by the rules of Go's `crypto/x509`, for the server and for its clients.
+//!
+//! webpki keeps to the stricter rules of the public web. It refuses certificates that are common in clusters: version 1,
+//! a server's that calls itself an authority, and one that is its own root. It only checks the signatures here.
+
+mod handshake;
+mod names;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
+use skeg_object::Time;
+use webpki::RawPublicKeyEntity;
+use x509_parser::prelude::{ASN1Time, FromDer, ParsedExtension, X509Certificate, X509Error, X509Version};
+
+pub use self::handshake::{certified_key, signature_schemes, verify_tls12_signature, verify_tls13_signature};
+pub use self::names::check_host;
+
+/// Bounds the work that a peer can cause with a tangle of intermediates.
+const MAX_SIGNATURE_CHECKS: usize = 100;
+
+/// None of them uses SHA-1, or RSA under 2,048 bits.
+static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| default_provider().signature_verification_algorithms);
+
+/// What the first certificate of a chain is shown for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Client,
+    Server,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChainError {
+    #[error("a certificate is malformed: {0}")]
+    Malformed(#[from] X509Error),
+    #[error("certificate signed by unknown authority")]
+    UnknownAuthority,
+    #[error("certificate has expired or is not yet valid: {subject:?} holds from {start} to {end}")]
+    OutOfDate { subject: String, start: ASN1Time, end: ASN1Time },
+    #[error("certificate signed by unknown authority: the signature is not by {0:?}, or uses SHA-1 or a short key")]
+    BadSignature(String),
+    #[error("{0:?} has signed a certificate, but is no authority for that")]
+    NotAnAuthority(String),
+    #[error("certificate specifies an incompatible key usage")]
+    WrongUsage,
+    #[error("{0:?} has a critical extension that is not understood")]
+    UnhandledExtension(String),
+    #[error("the certificate has a name that {0:?} may not vouch for")]
+    NameNotPermitted(String),
+    #[error("certificate is not valid for name {wanted:?}, only for {names:?}")]
+    WrongHost { wanted: String, names: Vec<String> },
+    #[error("the chain has too many certificates")]
+    TooLong,
+}
+
+/// Finds a path from `leaf` to one of `roots`, and returns the last moment at which all of it is valid.
+pub fn verify_chain(
+    leaf: &CertificateDer<'_>,
+    intermediates: &[CertificateDer<'_>],
+    roots: &[CertificateDer<'_>],
+    usage: Usage,
+    now: Time,
+) -> Result<Time, ChainError> {
+    let certificate = parse(leaf)?;
+    check_alone(&certificate, usage, now)?;
+    let mut path = vec![&certificate];
+    // One that cannot be read vouches for nothing, and does not spoil the others.
+    let parsed_roots: Vec<_> = roots.iter().filter_map(|der| parse(der).ok()).collect();
+    let intermediates: Vec<_> = intermediates.iter().filter_map(|der| parse(der).ok()).collect();
+    if !roots.iter().any(|root| root == leaf) {
+        let mut search = Search { roots: &parsed_roots, intermediates: &intermediates, usage, now, checks: 0 };
+        search.extend(&mut path)?;
+    }
+    let end = path.iter().map(|link| link.validity().not_after.timestamp()).min().unwrap_or(now.unix());
+    Ok(now.plus_seconds(end - now.unix()))
+}
+
+/// Whether it can be read at all.
+pub fn is_certificate(der: &CertificateDer<'_>) -> bool {
+    parse(der).is_ok()
+}
+
+fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, ChainError> {
+    match X509Certificate::from_der(der).map_err(X509Error::from)? {
+        ([], certificate) => Ok(certificate),
+        _ => Err(X509Error::InvalidCertificate.into()),
+    }
+}
+
+struct Search<'a> {
+    roots: &'a [X509Certificate<'a>],
+    intermediates: &'a [X509Certificate<'a>],
+    usage: Usage,
+    now: Time,
+    checks: usize,
+}
+
+impl<'a> Search<'a> {
+    /// Adds issuers to a path that starts at the leaf, until it ends at a root. A failure leaves the path as it was.
+    fn extend(&mut self, path: &mut Vec<&'a X509Certificate<'a>>) -> Result<(), ChainError> {
+        let child = *path.last().ok_or(ChainError::UnknownAuthority)?;
+        let roots = self.roots.iter().map(|root| (root, true));
+        let candidates = roots.chain(self.intermediates.iter().map(|intermediate| (intermediate, false)));
+        let mut first_failure = None;
+        for (issuer, is_root) in candidates {
+            let is_in_path = path.iter().any(|link| link.tbs_certificate.as_ref() == issuer.tbs_certificate.as_ref());
+            if is_in_path || issuer.subject().as_raw() != child.issuer().as_raw() {
+                continue;
+            }
+            self.checks += 1;
+            if self.checks > MAX_SIGNATURE_CHECKS {
+                return Err(ChainError::TooLong);
+            }
+            match self.try_issuer(path, issuer, is_root) {
+                Ok(()) => return Ok(()),
+                Err(failure) => first_failure = first_failure.or(Some(failure)),
+            }
+        }
+        Err(first_failure.unwrap_or(ChainError::UnknownAuthority))
+    }
+
+    fn try_issuer(
+        &mut self,
+        path: &mut Vec<&'a X509Certificate<'a>>,
+        issuer: &'a X509Certificate<'a>,
+        is_root: bool,
+    ) -> Result<(), ChainError> {
+        if !path.last().is_some_and(|child| is_signed_by(child, issuer)) {
+            return Err(ChainError::BadSignature(issuer.subject().to_string()));
+        }
+        check_alone(issuer, self.usage, self.now)?;
+        check_authority(issuer, is_root, path.len() - 1)?;
+        names::check_constraints(issuer, path)?;
+        path.push(issuer);
+        if !is_root && let Err(failure) = self.extend(path) {
+            path.pop();
+            return Err(failure);
+        }
+        Ok(())
+    }
+}
+
+/// What must hold for every certificate of a path, the root included.
+fn check_alone(certificate: &X509Certificate<'_>, usage: Usage, now: Time) -> Result<(), ChainError> {
+    let validity = certificate.validity();
+    if !(validity.not_before.timestamp()..=validity.not_after.timestamp()).contains(&now.unix()) {
+        let subject = certificate.subject().to_string();
+        return Err(ChainError::OutOfDate { subject, start: validity.not_before, end: validity.not_after });
+    }
+    // This fails if an extension is there twice.
+    certificate.extensions_map()?;
+    for extension in certificate.extensions() {
+        let is_handled = match extension.parsed_extension() {
+            ParsedExtension::BasicConstraints(_)
+            | ParsedExtension::CRLDistributionPoints(_)
+            | ParsedExtension::CertificatePolicies(_)
+            | ParsedExtension::ExtendedKeyUsage(_)
+            | ParsedExtension::InhibitAnyPolicy(_)
+            | ParsedExtension::KeyUsage(_)
+            | ParsedExtension::NameConstraints(_)
+            | ParsedExtension::PolicyMappings(_)
+            | ParsedExtension::SubjectAlternativeName(_) => true,
+            // Policies are not traced through a path, so one that demands them cannot pass.
+            ParsedExtension::PolicyConstraints(constraints) => constraints.require_explicit_policy.is_none(),
+            _ => false,
+        };
+        if extension.critical && !is_handled {
+            return Err(ChainError::UnhandledExtension(certificate.subject().to_string()));
+        }
+    }
+    let Some(purposes) = certificate.extended_key_usage()? else { return Ok(()) };
+    let has_usage = match usage {
+        Usage::Client => purposes.value.client_auth,
+        Usage::Server => purposes.value.server_auth,
+    };
+    if has_usage || purposes.value.any { Ok(()) } else { Err(ChainError::WrongUsage) }
+}
+
+/// `below` is the number of intermediates between it and the leaf.
+fn check_authority(issuer: &X509Certificate<'_>, is_root: bool, below: usize) -> Result<(), ChainError> {
+    let is_authority = match issuer.basic_constraints()? {
+        Some(constraints) => {
+            constraints.value.ca && constraints.value.path_len_constraint.is_none_or(|most| below <= most as usize)
+        }
+        // Version 1 cannot say what it is. It is an authority only if the administrator has listed it as one.
+        None => is_root && issuer.version() == X509Version::V1,
+    };
+    let may_sign = issuer.key_usage()?.is_none_or(|usage| usage.value.key_cert_sign());
+    if is_authority && may_sign { Ok(()) } else { Err(ChainError::NotAnAuthority(issuer.subject().to_string())) }
+}
+
+fn is_signed_by(child: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> bool {
+    let key = SubjectPublicKeyInfoDer::from(issuer.public_key().raw);
+    let Ok(key) = RawPublicKeyEntity::try_from(&key) else { return false };
+    // The copy of the algorithm's name that the signature covers.
+    let named = child.tbs_certificate.signature.algorithm.as_bytes();
+    ALGORITHMS.all.iter().any(|&algorithm| {
+        let identifier = algorithm.signature_alg_id();
+        let is_named =
+            matches!(&*identifier, [_tag, length, rest @ ..] if rest.get(..usize::from(*length)) == Some(named));
+        is_named && key.verify_signature(algorithm, child.tbs_certificate.as_ref(), &child.signature_value.data).is_ok()
+    })
+}

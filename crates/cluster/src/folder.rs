@@ -1,0 +1,22 @@
+//! Keeps the keys and Secrets in a data folder from other users, and out of Git.
+
+use std::path::Path;
+
+use skeg_auth::{FileError, ignore_in_git, make_private};
+
+/// All that Skeg writes there, with the drafts that a kill may leave.
+const OWN_FILES: [&str; 4] = ["/pki/", "/kubeconfig", "/store.*", "/.tmp*"];
+
+/// The folder itself may be one that the user shares, and keeps its mode. `pki` is seen to when it is opened.
+pub(crate) fn protect(folder: &Path) -> Result<(), FileError> {
+    ignore_in_git(folder, &OWN_FILES);
+    let unreadable = |error| FileError::new(folder, error);
+    for entry in std::fs::read_dir(folder).map_err(unreadable)? {
+        let entry = entry.map_err(unreadable)?;
+        let name = entry.file_name();
+        if name == "kubeconfig" || name.to_string_lossy().starts_with(skeg_store::DATA_FILE) {
+            make_private(&entry.path())?;
+        }
+    }
+    Ok(())
+}

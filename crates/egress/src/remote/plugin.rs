@@ -1,0 +1,125 @@
+//! A credential plugin: the program that a kubeconfig's `exec` names.
+
+use std::fmt::Display;
+use std::io::IsTerminal;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use skeg_object::{Time, Value, json, value};
+use skeg_schema::Bytes;
+use tokio::sync::Mutex;
+
+use super::files::content;
+use super::kubeconfig::Fault;
+use super::user::Credentials;
+
+/// The extension of a cluster that is meant for plugins.
+const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
+
+/// Its answer is kept until it expires or is refused.
+pub(super) struct Plugin {
+    program: Arc<Program>,
+    answer: Mutex<Option<Answer>>,
+}
+
+struct Program {
+    settings: Value,
+    /// What it is told of the cluster, if it asks.
+    cluster: Option<Value>,
+}
+
+struct Answer {
+    credentials: Credentials,
+    expiry: Option<Time>,
+}
+
+impl Plugin {
+    /// Runs it for the first time, so that a fault shows at once.
+    pub(super) fn start(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
+        let wants_cluster = settings["provideClusterInfo"].as_bool() == Some(true);
+        let program =
+            Program { settings: settings.clone(), cluster: wants_cluster.then(|| describe(cluster)).transpose()? };
+        Ok(Self { answer: Mutex::new(Some(program.ask()?)), program: Arc::new(program) })
+    }
+
+    pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
+        let mut known = self.answer.lock().await;
+        if let Some(answer) = known.as_ref().filter(|answer| answer.expiry.is_none_or(|end| Time::now() < end)) {
+            return Ok(answer.credentials.clone());
+        }
+        let program = self.program.clone();
+        let answer = tokio::task::spawn_blocking(move || program.ask()).await;
+        let answer = answer.map_err(|error| self.program.failure(error))??;
+        Ok(known.insert(answer).credentials.clone())
+    }
+
+    pub(super) async fn forget(&self) {
+        *self.answer.lock().await = None;
+    }
+}
+
+fn describe(cluster: &Value) -> Result<Value, Fault> {
+    let mut described = Value::map();
+    for key in ["server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression"] {
+        if !cluster[key].is_null() {
+            described.set(key, &cluster[key]);
+        }
+    }
+    let roots = content(cluster, "certificate-authority")?;
+    if !roots.is_empty() {
+        described.set("certificate-authority-data", Bytes::encode(&roots));
+    }
+    if let Some(extension) = cluster["extensions"].items().iter().find(|entry| entry["name"] == CLUSTER_EXTENSION) {
+        described.set("config", &extension["extension"]);
+    }
+    Ok(described)
+}
+
+impl Program {
+    /// The program may talk to the user.
+    fn ask(&self) -> Result<Answer, Fault> {
+        let settings = &self.settings;
+        let is_interactive = settings["interactiveMode"] != "Never" && std::io::stdin().is_terminal();
+        let mut spec = value!({"interactive": is_interactive});
+        if let Some(cluster) = &self.cluster {
+            spec.set("cluster", cluster);
+        }
+        let question = value!({"apiVersion": (settings.api_version()), "kind": "ExecCredential", "spec": spec});
+        let mut command = Command::new(settings["command"].text());
+        command.args(settings["args"].items().iter().map(Value::text));
+        command
+            .envs(settings["env"].items().iter().map(|variable| (variable["name"].text(), variable["value"].text())));
+        command.env("KUBERNETES_EXEC_INFO", question.to_string());
+        command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).stderr(Stdio::inherit());
+
+        let hint = settings["installHint"].text();
+        let output =
+            command.output().map_err(|error| self.failure(format!("{error}. {hint}").trim_end_matches(['.', ' '])))?;
+        if !output.status.success() {
+            return Err(self.failure(output.status));
+        }
+        let answer =
+            json::parse(&output.stdout).or_else(|_| skeg_schema::yaml::parse(&output.stdout)).unwrap_or_default();
+        self.read(&answer["status"])
+    }
+
+    fn read(&self, status: &Value) -> Result<Answer, Fault> {
+        let token = status["token"].text();
+        let certificate = status["clientCertificateData"].text();
+        if token.is_empty() && certificate.is_empty() {
+            return Err(self.failure("it prints no ExecCredential with a token or a certificate"));
+        }
+        let mut credentials = Credentials::default();
+        if !token.is_empty() {
+            credentials.authorize("Bearer", token)?;
+        }
+        if !certificate.is_empty() {
+            credentials.identify(certificate.as_bytes(), status["clientKeyData"].text().as_bytes())?;
+        }
+        Ok(Answer { credentials, expiry: status["expirationTimestamp"].text().parse().ok() })
+    }
+
+    fn failure(&self, why: impl Display) -> Fault {
+        Fault::Plugin { command: self.settings["command"].text().to_owned(), why: why.to_string() }
+    }
+}

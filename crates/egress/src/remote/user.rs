@@ -1,0 +1,153 @@
+//! The user of a kubeconfig: which of its credentials count, and whom it acts as.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use skeg_auth::{Reloading, Unusable};
+use skeg_object::Value;
+
+use super::files::content;
+use super::kubeconfig::Fault;
+use super::plugin::Plugin;
+use crate::check_identity;
+
+/// What one request is sent with.
+#[derive(Clone, Default)]
+pub(super) struct Credentials {
+    pub headers: HeaderMap,
+    /// A client certificate and its key, in PEM.
+    pub identity: Option<Arc<[u8]>>,
+}
+
+impl Credentials {
+    pub(super) fn authorize(&mut self, scheme: &str, secret: &str) -> Result<(), Fault> {
+        let header = HeaderValue::try_from(format!("{scheme} {}", secret.trim()));
+        self.headers.insert(AUTHORIZATION, header.map_err(|_| Fault::NotAHeader("the token"))?);
+        Ok(())
+    }
+
+    pub(super) fn identify(&mut self, certificate: &[u8], key: &[u8]) -> Result<(), Fault> {
+        let pem = [certificate, key].join(&b'\n');
+        check_identity(&pem)?;
+        self.identity = Some(pem.into());
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct User {
+    fixed: Credentials,
+    /// Both are read again when they change, as projected tokens and short-lived certificates do.
+    token_file: Option<Reloading<String>>,
+    identity_files: Option<Reloading<Arc<[u8]>>>,
+    plugin: Option<Plugin>,
+}
+
+impl User {
+    /// Without any credential.
+    pub(super) fn impersonating(user: &Value) -> Result<Self, Fault> {
+        let mut headers = HeaderMap::new();
+        let mut add = |name: &str, value: &Value| {
+            if !value.text().is_empty() {
+                let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.text().as_bytes()).ok());
+                let (name, value) = header.ok_or(Fault::NotAHeader("the user to act as"))?;
+                headers.append(name, value);
+            }
+            Ok::<_, Fault>(())
+        };
+        add("impersonate-user", &user["as"])?;
+        add("impersonate-uid", &user["as-uid"])?;
+        for group in user["as-groups"].items() {
+            add("impersonate-group", group)?;
+        }
+        for (key, values) in user["as-user-extra"].entries() {
+            for value in values.items() {
+                add(&format!("impersonate-extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)), value)?;
+            }
+        }
+        Ok(Self { fixed: Credentials { headers, identity: None }, ..Self::default() })
+    }
+
+    pub(super) fn of(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
+        let mut user = Self::impersonating(settings)?;
+        user.read_certificate(settings)?;
+        user.read_authorization(settings)?;
+        // kubectl runs the plugin only for a user who has nothing else.
+        let has_token = user.token_file.is_some() || user.fixed.headers.contains_key(AUTHORIZATION);
+        if !settings["exec"].is_null() && !has_token && user.fixed.identity.is_none() {
+            user.plugin = Some(Plugin::start(&settings["exec"], cluster)?);
+        }
+        Ok(user)
+    }
+
+    fn read_certificate(&mut self, settings: &Value) -> Result<(), Fault> {
+        let certificate = content(settings, "client-certificate")?;
+        if certificate.is_empty() {
+            return Ok(());
+        }
+        self.fixed.identify(&certificate, &content(settings, "client-key")?)?;
+        if settings["client-certificate-data"].text().is_empty() && settings["client-key-data"].text().is_empty() {
+            let paths = ["client-certificate", "client-key"].map(|key| PathBuf::from(settings[key].text()));
+            self.identity_files = Some(Reloading::new(paths.into(), |texts| {
+                let pem = texts.join("\n").into_bytes();
+                check_identity(&pem).map_err(Unusable::because)?;
+                Ok(pem.into())
+            })?);
+        }
+        Ok(())
+    }
+
+    fn read_authorization(&mut self, settings: &Value) -> Result<(), Fault> {
+        let token = settings["token"].text();
+        let file = settings["tokenFile"].text();
+        let login = [settings["username"].text(), settings["password"].text()];
+        let provider = &settings["auth-provider"];
+        if !file.is_empty() {
+            match Reloading::new(vec![file.into()], |texts| Ok(texts[0].trim().to_owned())) {
+                Ok(followed) => self.token_file = Some(followed),
+                Err(error) if token.is_empty() => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
+        if !token.is_empty() && login != ["", ""] {
+            Err(Fault::Conflict("token", "username and password"))
+        } else if !token.is_empty() {
+            self.fixed.authorize("Bearer", token)
+        } else if !login[0].is_empty() {
+            self.fixed.authorize("Basic", &BASE64_STANDARD.encode(login.join(":")))
+        } else if provider.is_null() {
+            Ok(())
+        } else {
+            let token = provider["config"]["id-token"].as_str().filter(|_| provider["name"] == "oidc");
+            self.fixed.authorize("Bearer", token.ok_or_else(|| Fault::Provider(provider["name"].text().to_owned()))?)
+        }
+    }
+
+    /// As they are now.
+    pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
+        let mut credentials = self.fixed.clone();
+        if let Some(token) = self.token_file.as_ref().map(Reloading::current).filter(|token| !token.is_empty()) {
+            credentials.authorize("Bearer", &token)?;
+        }
+        if let Some(files) = &self.identity_files {
+            credentials.identity = Some(Arc::clone(&files.current()));
+        }
+        if let Some(plugin) = &self.plugin {
+            let given = plugin.credentials().await?;
+            credentials.headers.extend(given.headers);
+            credentials.identity = given.identity;
+        }
+        Ok(credentials)
+    }
+
+    /// The server has refused the last ones.
+    pub(super) async fn forget(&self) {
+        if let Some(plugin) = &self.plugin {
+            plugin.forget().await;
+        }
+    }
+}
