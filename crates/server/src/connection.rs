@@ -70,19 +70,44 @@ pub(crate) struct Origin {
 pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: impl Future<Output = ()>) {
     // Each answer that is being made holds a receiver.
     let work = watch::Sender::new(());
-    let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
+    let mut connections = JoinSet::new();
     let mut occupancy = Occupancy::default();
+    let mut task = server.registry().store().supervisor().task("listener");
+    let listen = async {
+        loop {
+            task.attempt(take_connections(&server, &listener, &work, &mut connections, &mut occupancy)).await;
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        () = listen => {}
+    }
+    drop(listener);
+    timeout(WORK_PATIENCE, work.closed()).await.unwrap_or_default();
+    let ended = async { while connections.join_next().await.is_some() {} };
+    if timeout(SENDING_PATIENCE, ended).await.is_err() {
+        tracing::debug!("closed connections that were still busy");
+    }
+}
+
+/// Runs until it is dropped.
+async fn take_connections(
+    server: &Arc<Server>,
+    listener: &TcpListener,
+    work: &watch::Sender<()>,
+    connections: &mut JoinSet<()>,
+    occupancy: &mut Occupancy,
+) {
     let mut crowdings = 0_u64;
     loop {
         tokio::select! {
-            () = &mut stop => break,
             Some(ended) = connections.join_next_with_id() => {
                 occupancy.remove(ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {
                     if occupancy.is_full() {
-                        make_room(&mut occupancy, &mut crowdings);
+                        make_room(occupancy, &mut crowdings);
                         // Their files are closed when their tasks are next polled.
                         tokio::task::yield_now().await;
                     }
@@ -99,18 +124,12 @@ pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: imp
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
-                        make_room(&mut occupancy, &mut crowdings);
+                        make_room(occupancy, &mut crowdings);
                     }
                     sleep(ACCEPT_BACKOFF).await;
                 }
             },
         }
-    }
-    drop(listener);
-    timeout(WORK_PATIENCE, work.closed()).await.unwrap_or_default();
-    let ended = async { while connections.join_next().await.is_some() {} };
-    if timeout(SENDING_PATIENCE, ended).await.is_err() {
-        tracing::debug!("closed connections that were still busy");
     }
 }
 

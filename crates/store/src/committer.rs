@@ -81,6 +81,8 @@ pub(crate) struct Committer<O> {
 struct Outage {
     cause: Arc<str>,
     reopen_at: Instant,
+    /// If the disk was full, room on it is reason to try sooner.
+    was_full: bool,
 }
 
 impl<O: Stored> Committer<O> {
@@ -113,7 +115,11 @@ impl<O: Stored> Committer<O> {
     /// Serves commits until the store closes.
     pub(crate) fn run(mut self, inbox: &Receiver<Message<O>>, mut task: Task) {
         while task.attempt_blocking(|| self.serve(inbox)).is_none() {
-            self.outage = Some(Outage { cause: "the storage thread panicked".into(), reopen_at: Instant::now() });
+            self.outage = Some(Outage {
+                cause: "the storage thread panicked".into(),
+                reopen_at: Instant::now(),
+                was_full: false,
+            });
         }
         *self.shared.unavailable.lock() = Some(Unavailable::Closed);
     }
@@ -147,7 +153,7 @@ impl<O: Stored> Committer<O> {
     fn time_to_next_chore(&self) -> Duration {
         let until = |time: Instant| time.saturating_duration_since(Instant::now());
         if let Some(outage) = &self.outage {
-            return until(outage.reopen_at);
+            return until(outage.reopen_at).min(self.options.reopen_delay);
         }
         let expiry = self.expiries.first().map(|(time, ..)| time.remaining().min(LONGEST_EXPIRY_WAIT));
         // Waiting a tenth longer lets one wake-up drop many changes.
@@ -231,7 +237,8 @@ impl<O: Stored> Committer<O> {
                 "cannot write to the store: {cause}; reads go on, and writes resume when the disk takes them"
             );
         }
-        self.outage = Some(Outage { cause: cause.clone(), reopen_at: Instant::now() + self.reopen_delay });
+        let reopen_at = Instant::now() + self.reopen_delay;
+        self.outage = Some(Outage { cause: cause.clone(), reopen_at, was_full: !self.backend.has_room() });
         self.sync_at = None;
         cause
     }
@@ -239,7 +246,8 @@ impl<O: Stored> Committer<O> {
     /// Tries to end an outage, if that is due.
     fn recover(&mut self) {
         let started = Instant::now();
-        if self.outage.take_if(|outage| outage.reopen_at <= started).is_some() {
+        let is_due = |outage: &mut Outage| outage.reopen_at <= started || (outage.was_full && self.backend.has_room());
+        if self.outage.take_if(is_due).is_some() {
             let outcome = self.reopen();
             self.reopen_delay = self.options.reopen_delay.max(started.elapsed() * REOPEN_PATIENCE);
             if let Err(failure) = outcome {

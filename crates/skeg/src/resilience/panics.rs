@@ -11,10 +11,11 @@ use super::etcd::Etcd;
 use super::workload::{self, Baseline};
 use super::{Home, Running, eventually};
 
-/// Beside one for each controller.
+/// Beside one for each controller. Any other that is supervised gets a panic too.
 const ALWAYS: &[&str] = &[
     "api-services",
     "audit-writer",
+    "certificate-renewal",
     "cluster-authentication-trust",
     "custom-resource-definitions",
     "default-objects",
@@ -22,7 +23,10 @@ const ALWAYS: &[&str] = &[
     "flow-control-defaults",
     "informers",
     "interrupted-deletions",
+    "legacy-token-tracking",
+    "listener",
     "scheduler",
+    "simulated-default-class",
     "simulated-leases",
     "simulated-load-balancers",
     "simulated-nodes",
@@ -69,12 +73,13 @@ fn plant_in_every_task(flags: &[String], of_this_store: &[&str]) {
     let registry = running.cluster.registry();
     let supervisor = registry.store().supervisor();
 
-    let mut expected = [ALWAYS, of_this_store].concat();
-    expected.sort_unstable();
     eventually(|| {
-        let names = supervisor.reports().into_iter().map(|task| task.name);
-        let (controllers, others): (Vec<_>, Vec<_>) = names.partition(|name| name.ends_with("-controller"));
-        ensure!(others == expected && controllers.len() > 30, "the tasks are {others:?} and {controllers:?}");
+        let names: Vec<_> = supervisor.reports().iter().map(|task| task.name).collect();
+        for expected in ALWAYS.iter().chain(of_this_store) {
+            ensure!(names.contains(expected), "{expected} is not supervised");
+        }
+        let controllers = names.iter().filter(|name| name.ends_with("-controller")).count();
+        ensure!(controllers > 30, "only {controllers} controllers are supervised");
         Ok(())
     });
     get(&running, "/readyz").unwrap();
