@@ -63,6 +63,8 @@ struct Census {
     readings: HashMap<Str, Reading>,
     /// The names of the nodes that run real pods.
     real: HashSet<Str>,
+    /// The names of the simulated nodes that have the taint.
+    reserved: HashSet<Str>,
 }
 
 struct Reading {
@@ -82,6 +84,7 @@ impl Fleet {
         let Some(entry) = entry else {
             census.readings.remove(name);
             census.real.remove(name);
+            census.reserved.remove(name);
             return None;
         };
         let known = census.readings.get(name);
@@ -97,11 +100,16 @@ impl Fleet {
         } else {
             census.real.remove(name);
         }
+        if is_reserved(&tree) {
+            census.reserved.insert(name.into());
+        } else {
+            census.reserved.remove(name);
+        }
         census.readings.insert(name.into(), Reading { entry, machine: machine.clone() });
         machine
     }
 
-    /// Reads every node, so that [`Self::runs_real_pods`] knows of all.
+    /// Reads every node, so that [`Self::runs_real_pods`] and [`Self::has_reserved`] know of all.
     pub(crate) async fn count(&self) {
         self.nodes.filled().await;
         for node in self.nodes.all() {
@@ -114,8 +122,9 @@ impl Fleet {
         !self.census.lock().real.is_empty()
     }
 
+    /// Whether a node that has been read is kept for the pods that ask for it.
     pub(crate) fn has_reserved(&self) -> bool {
-        self.nodes.all().iter().any(|node| self.machine(&node.key.name).is_some_and(|machine| machine.is_reserved))
+        !self.census.lock().reserved.is_empty()
     }
 
     pub(crate) fn has_simulated(&self) -> bool {

@@ -61,11 +61,13 @@ impl Simulator {
 
     /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes with them.
     pub async fn add_nodes(&self, count: u16) -> Result<()> {
-        self.fleet.nodes.filled().await;
+        self.fleet.count().await;
+        let is_reserved = self.fleet.runs_real_pods() || self.fleet.has_reserved();
         let names = (1..=count).map(|number| format!("node-{number}"));
         let missing: Vec<_> = names.filter(|name| self.fleet.nodes.find("", name).is_none()).collect();
         for batch in missing.chunks(64) {
-            let outcomes = join_all(batch.iter().map(|name| self.client.create(NODES, nodes::new(name)))).await;
+            let outcomes =
+                join_all(batch.iter().map(|name| self.client.create(NODES, nodes::new(name, is_reserved)))).await;
             // Another replica may be creating them too.
             outcomes.into_iter().filter_map(Result::err).find(|error| error.code != 409).map_or(Ok(()), Err)?;
         }

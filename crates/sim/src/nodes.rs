@@ -25,12 +25,12 @@ const HEALTHY: [[&str; 4]; 4] = [
 ];
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
-pub(crate) fn new(name: &str) -> Value {
+pub(crate) fn new(name: &str, is_reserved: bool) -> Value {
     let mut node = value!({"metadata": {"name": name}});
     NodeMut::of(&mut node).metadata().annotations().insert(MARK, "true");
     fill_metadata(&mut node);
     fill_status(&mut node);
-    node
+    if is_reserved { reserved(node) } else { node }
 }
 
 pub(crate) async fn report(simulator: Simulator) {
@@ -41,10 +41,13 @@ pub(crate) async fn report(simulator: Simulator) {
         let machine = simulator.fleet.machine(&key.name);
         let Some(found) = found else { return Ok(Next::Never) };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
+        // A node that comes while the real ones are away is reserved like the others. It has no label yet.
+        let is_new = found.label(MARK).is_none();
+        let is_beside_real = simulator.fleet.runs_real_pods() || (is_new && simulator.fleet.has_reserved());
         if machine.is_none() && is_simulated(&found) {
             simulator.client.update(NODES, unmarked(found.clone())).await?;
             recorder.warning(&found, "NoLongerSimulated", "A real kubelet reports as this node, and takes it over");
-        } else if machine.is_some() && !is_reserved(&found) && simulator.fleet.runs_real_pods() {
+        } else if machine.is_some() && !is_reserved(&found) && is_beside_real {
             simulator.client.update(NODES, reserved(found.clone())).await?;
             recorder.normal(
                 &found,
