@@ -128,7 +128,7 @@ async fn dial(addresses: impl ToSocketAddrs) -> io::Result<Stream> {
 
 async fn secure(stream: Stream, tls: Arc<ClientConfig>, name: &str) -> io::Result<Stream> {
     let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-    Ok(Box::new(TlsConnector::from(tls).connect(name, stream).await.map_err(trust::plainly)?))
+    Ok(Box::new(TlsConnector::from(tls).connect(name, stream).await?))
 }
 
 /// As in Go, an HTTPS proxy is trusted by the same roots as the server behind it.

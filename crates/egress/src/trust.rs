@@ -7,7 +7,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::SingleCertAndKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, OtherError, SignatureScheme};
 use skeg_auth::x509::{self, ChainError, Usage};
 use skeg_object::Time;
 
@@ -62,16 +62,10 @@ struct Verifier {
     roots: Option<Roots>,
 }
 
-/// rustls shows the cause of a refusal in its `Debug` form.
-#[derive(thiserror::Error)]
-#[error("x509: {0}")]
-pub(crate) struct Untrusted(ChainError);
-
-impl std::fmt::Debug for Untrusted {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Display::fmt(self, f)
-    }
-}
+/// rustls would show a `CertificateError` of one's own only in its `Debug` form.
+#[derive(Debug, thiserror::Error)]
+#[error("invalid peer certificate: x509: {0}")]
+struct Untrusted(ChainError);
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -83,7 +77,7 @@ impl ServerCertVerifier for Verifier {
         _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
-            let refuse = |why| CertificateError::Other(OtherError(Arc::new(Untrusted(why))));
+            let refuse = |why| Error::Other(OtherError(Arc::new(Untrusted(why))));
             x509::verify_chain(leaf, intermediates, roots, Usage::Server, Time::now()).map_err(refuse)?;
             x509::check_host(leaf, &name.to_str()).map_err(refuse)?;
         }
@@ -110,15 +104,5 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         x509::signature_schemes()
-    }
-}
-
-/// A failed handshake, with the plain reason if the certificate was refused.
-pub(crate) fn plainly(error: std::io::Error) -> std::io::Error {
-    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(Error::InvalidCertificate(CertificateError::Other(why))) => {
-            std::io::Error::other(format!("invalid peer certificate: {why}"))
-        }
-        _ => error,
     }
 }
