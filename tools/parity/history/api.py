@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import ssl
 from collections.abc import Iterator
 
 from differ.kubeconfig import Endpoint
@@ -59,7 +60,7 @@ class Api:
         try:
             self.link.request(method, path, payload, headers)
             answer = self.link.getresponse()
-        except ConnectionError:
+        except (ConnectionError, ssl.SSLEOFError):
             # The server has closed a connection that was idle.
             self.link.close()
             self.link.request(method, path, payload, headers)

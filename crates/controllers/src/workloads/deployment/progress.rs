@@ -145,7 +145,7 @@ impl<'a> Progress<'a> {
             return Next::Never;
         } else if self.is_complete() {
             self.note("True", COMPLETE, &format!("{subject} has successfully progressed."));
-        } else if self.has_advanced(before) || known.reason() == COMPLETE {
+        } else if self.has_advanced(before) {
             self.renew(PROGRESSING, "True", "ReplicaSetUpdated", &format!("{subject} is progressing."));
         }
         let known = self.condition(PROGRESSING);
