@@ -107,7 +107,9 @@ class Generator:
         kind = WORKLOADS[app]
         target = {"kind": kind, "name": app}
         if kind == "Job":
-            return [Step("edit", target | {"spec": self.pick({"suspend": self.chance(50)}, {"parallelism": self.pick(0, 1, 2, 3)})})]
+            return [
+                Step("edit", target | {"spec": self.pick({"suspend": self.chance(50)}, {"parallelism": self.pick(0, 1, 2, 3)})})
+            ]
         if kind == "DaemonSet" or self.chance(35):
             return [Step("set_image", target | {"image": self.pick("v1", "v2", "v3", BROKEN_IMAGE)})]
         spec = {"replicas": self.random.randint(0, 5)}
@@ -195,10 +197,18 @@ class Generator:
     def create_pod(self) -> list[Step]:
         if self.chance(50):
             app = self.pick(self.app(), "stray")
-            return [Step("create_pod", {"name": self.new_name("bare"), "app": app, "prefers": self.preference(), "patient": self.chance(40)})]
+            return [
+                Step(
+                    "create_pod",
+                    {"name": self.new_name("bare"), "app": app, "prefers": self.preference(), "patient": self.chance(40)},
+                )
+            ]
         rivals = {"app": "stray", "prefers": self.preference()}
         priorities = self.random.sample(sorted(PRIORITIES), 2)
-        return [Step("create_pod", rivals | {"name": self.new_name("bare"), "priority": it, "slots": self.pick(1, 2, 2)}) for it in priorities]
+        return [
+            Step("create_pod", rivals | {"name": self.new_name("bare"), "priority": it, "slots": self.pick(1, 2, 2)})
+            for it in priorities
+        ]
 
     def create_budget(self) -> list[Step]:
         demand = {self.pick("minAvailable", "maxUnavailable"): self.pick(0, 1, 2, "50%")}

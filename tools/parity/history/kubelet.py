@@ -161,7 +161,11 @@ class Kubelet:
         attached = {attachment["spec"]["source"]["persistentVolumeName"] for attachment in attachments}
         for volume in self.world.all("PersistentVolume"):
             metadata = volume["metadata"]
-            if volume["status"]["phase"] == "Released" and metadata["name"] not in attached and "deletionTimestamp" not in metadata:
+            if (
+                volume["status"]["phase"] == "Released"
+                and metadata["name"] not in attached
+                and "deletionTimestamp" not in metadata
+            ):
                 self.api.delete("PersistentVolume", metadata["name"])
 
     def _provision(self, claim: Json) -> None:

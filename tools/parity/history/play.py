@@ -75,8 +75,8 @@ class Side:
 
     def resync(self) -> None:
         """Has the controllers look at every workload again, by a change that means nothing."""
-        for (kind, name), found in self.world.objects().items():
-            if kind in RESYNCED and "deletionTimestamp" not in found["metadata"]:
+        for kind, name in self.world.objects():
+            if kind in RESYNCED:
                 self.api.merge(kind, name, metadata={"annotations": {"example.com/resync": uuid.uuid4().hex}})
 
     def close(self) -> None:

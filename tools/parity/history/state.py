@@ -189,8 +189,15 @@ def line_of(found: Json, objects: Objects) -> Line:
     return Line(f"{found['kind']} {name}", json.dumps(present, sort_keys=True), "deletionTimestamp" in metadata)
 
 
+def is_doomed_revision(found: Json, objects: Objects) -> bool:
+    """Upstream goes on making revisions for a StatefulSet that is being deleted, and Skeg does not."""
+    owners = (objects.get((owner["kind"], owner["name"])) for owner in found["metadata"].get("ownerReferences", []))
+    return found["kind"] == "ControllerRevision" and any(owner and "deletionTimestamp" in owner["metadata"] for owner in owners)
+
+
 def state_of(objects: Objects) -> State:
-    return {found["metadata"]["uid"]: line_of(found, objects) for found in objects.values()}
+    compared = (found for found in objects.values() if not is_doomed_revision(found, objects))
+    return {found["metadata"]["uid"]: line_of(found, objects) for found in compared}
 
 
 def deletions(before: State, after: State) -> Counter[str]:

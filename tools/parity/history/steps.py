@@ -100,7 +100,9 @@ class Actor:
             # Among several nodes, preemption would choose by chance.
             spec["nodeSelector"]["letter"] = prefers[0]
         if patient:
-            spec["tolerations"] = [{"key": TAINT, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": TOLERATION_SECONDS}]
+            spec["tolerations"] = [
+                {"key": TAINT, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": TOLERATION_SECONDS}
+            ]
         # A workload that adopts it, and then has one too many, must not choose by chance.
         return self.api.create("Pod", name, {"labels": {"app": app}, "annotations": self.next_mark()}, spec=spec)
 
@@ -131,7 +133,9 @@ class Actor:
         """Removes every finalizer that a step has added, and lets every stuck pod stop."""
         for (kind, name), found in sorted(self.world.objects().items()):
             if FINALIZER in found["metadata"].get("finalizers", []) or STUCK in found["metadata"].get("annotations", {}):
-                self.api.patch(kind, name, metadata={"$deleteFromPrimitiveList/finalizers": [FINALIZER], "annotations": {STUCK: None}})
+                self.api.patch(
+                    kind, name, metadata={"$deleteFromPrimitiveList/finalizers": [FINALIZER], "annotations": {STUCK: None}}
+                )
         return 200
 
     def delete_namespace(self) -> int:

@@ -106,7 +106,8 @@ impl Runner {
         let streak = known.unwrap_or_default().after(&tally);
 
         let mut job = old.clone();
-        let change = if Outcome::announced(old).is_none() { note_start(&mut job, now) } else { None };
+        let change =
+            if Outcome::announced(old).is_none() && !is_deleted(old) { note_start(&mut job, now) } else { None };
         let outcome = Outcome::of(&job, &tally, now);
         let releases = tally.record(&mut job, outcome.as_ref(), is_deleted(old));
         if let Some(outcome) = &outcome {

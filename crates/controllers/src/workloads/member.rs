@@ -78,6 +78,12 @@ impl Standing {
         let health = (self.is_bound, self.phase, self.is_ready);
         (health, self.cost, Reverse(crowd), self.ready_since.and_then(age), Reverse(self.restarts), age(self.created))
     }
+
+    /// As [`Self::worth`], for a Job. It knows no deletion cost, and gives up the pod that has done the least work.
+    pub(super) fn worth_to_job(self) -> impl Ord + use<> {
+        let health = (self.is_bound, self.phase, self.is_ready);
+        (health, self.ready_since.map(Reverse), Reverse(self.restarts), Reverse(self.created))
+    }
 }
 
 /// Tells which pods have been ready for long enough, at one moment.

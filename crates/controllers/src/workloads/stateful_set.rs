@@ -232,7 +232,9 @@ impl Pass<'_> {
             Step::Mend(ordinal) => self.mend(ordinal, pod(ordinal)).await,
             Step::Delete(ordinal) => self.delete(pod(ordinal)).await,
         };
-        slow_start(plan.repairs.into_iter().map(&take).collect()).await?;
+        for batch in plan.repairs.chunk_by(|one, other| self.rules.batch_of(*one) == self.rules.batch_of(*other)) {
+            together(batch.iter().copied().map(&take).collect()).await?;
+        }
         // A claim must belong to its pod before that is deleted, or it would be left behind.
         let surplus = plan.deletions.iter().copied().filter(|ordinal| !self.rules.ordinals.contains(ordinal));
         let condemned: BTreeSet<i64> = plan.condemned.into_iter().chain(surplus).collect();

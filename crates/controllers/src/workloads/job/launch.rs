@@ -60,7 +60,7 @@ impl<'a> Launch<'a> {
             None if tally.succeeded > 0 => active,
             None => spec.parallelism().get(),
         };
-        let stop = surplus(tally, is_indexed(spec), length(wanted), now);
+        let stop = surplus(tally, is_indexed(spec), length(wanted));
         let lingering = || tally.terminating().filter(|_| awaits_termination(spec));
         let missing = if stop.is_empty() { length(wanted - active - count(lingering())).min(BURST) } else { 0 };
         let mut launch = Self { stop, ..Self::default() };
@@ -90,9 +90,9 @@ impl<'a> Launch<'a> {
 }
 
 /// All but the `wanted` best, and any whose index is no good or has a better pod.
-fn surplus<'a>(tally: &Tally<'a>, is_indexed: bool, wanted: usize, now: i64) -> Vec<&'a Attempt> {
+fn surplus<'a>(tally: &Tally<'a>, is_indexed: bool, wanted: usize) -> Vec<&'a Attempt> {
     let mut pods: Vec<_> = tally.active().collect();
-    pods.sort_by_cached_key(|pod| pod.member.standing.worth(0, now));
+    pods.sort_by_cached_key(|pod| pod.member.standing.worth_to_job());
     let (mut seen, mut kept) = (HashSet::new(), 0);
     let is_surplus = |pod: &&Attempt| {
         let is_kept = kept < wanted && (!is_indexed || pod.index.is_some_and(|index| seen.insert(index)));

@@ -89,6 +89,12 @@ impl Rules {
         plan
     }
 
+    /// Repairs are made in batches of 1, 2, 4… ordinals, so that a refusal that would meet them all costs only one.
+    pub(super) fn batch_of(&self, step: Step) -> u32 {
+        let (Step::Create(ordinal) | Step::CreateClaims(ordinal) | Step::Mend(ordinal) | Step::Delete(ordinal)) = step;
+        (ordinal - self.ordinals.start + 1).ilog2()
+    }
+
     fn repair(&self, ordinal: i64, pod: Option<State>) -> Option<Step> {
         let Some(pod) = pod else { return Some(Step::Create(ordinal)) };
         if pod.has_finished {
