@@ -51,7 +51,10 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
 
 impl Aggregator {
     async fn check(&self, key: Key) -> Result<Next> {
-        let Some(api) = self.apis.read().0.get(&key.name).cloned() else { return Ok(Next::Never) };
+        let Some(api) = self.apis.read().0.get(&key.name).cloned() else {
+            self.discoveries.send_replace(());
+            return Ok(Next::Never);
+        };
         let outcome = self.probe(&api).await;
         // A client that sees the condition must find the API in discovery.
         let route = self.route_anyway(&api).ok().filter(|_| outcome.is_ok());
@@ -66,6 +69,7 @@ impl Aggregator {
             findings.failures = if findings.is_fresh { 0 } else { findings.failures.saturating_add(1) };
             findings.failures
         };
+        self.discoveries.send_replace(());
         if let Some(route) = route.filter(|_| failures == 0) {
             self.fetch_openapi(&api, &route).await;
         }

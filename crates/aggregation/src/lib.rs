@@ -10,6 +10,7 @@ mod front_proxy;
 mod openapi;
 mod registration;
 mod requests;
+mod transport;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use skeg_client::{Connection, Key, Queue};
 use skeg_egress::{Egress, EgressError, Route, Security};
 use skeg_object::Status;
 use skeg_registry::{Mirror, Registry, collection_of};
+use tokio::sync::watch;
 
 use self::api::Apis;
 pub use self::api::{Api, Findings};
@@ -43,12 +45,13 @@ pub struct Aggregator {
     registry: Arc<Registry>,
     apis: Mirror<Apis>,
     checks: Queue,
+    discoveries: watch::Sender<()>,
 }
 
 impl Aggregator {
     pub fn new(registry: Arc<Registry>, config: Config) -> Self {
         let apis = Mirror::new(vec![collection_of(registry.store(), GROUP, PLURAL)], Apis::default());
-        Self { config, registry, apis, checks: Queue::default() }
+        Self { config, registry, apis, checks: Queue::default(), discoveries: watch::Sender::default() }
     }
 
     /// Keeps the APIServices, and what is known of their servers, up to date. It runs until it is dropped.
@@ -64,6 +67,16 @@ impl Aggregator {
     /// In order of name.
     pub fn all(&self) -> Vec<Arc<Api>> {
         self.apis.read().0.values().cloned().collect()
+    }
+
+    /// Tells when the resources of these APIs may have changed.
+    pub fn discoveries(&self) -> watch::Receiver<()> {
+        self.discoveries.subscribe()
+    }
+
+    /// Whether each API that was last known to be up has said which resources it has.
+    pub fn is_discovered(&self) -> bool {
+        self.all().iter().all(|api| api.trouble.is_some() || api.findings().resources.is_some())
     }
 
     /// The way to an API's server, unless it is known to be down.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use skeg_object::{Str, User, Value};
+use skeg_object::{Access, Str, User, Value, split_api_version};
 use skeg_registry::{DeleteOptions, PatchType, Registry};
 use skeg_supervisor::Supervisor;
 
 use crate::informer::WeakInformer;
 use crate::local::Local;
-use crate::resources::Served;
+use crate::resources::{NAMESPACES, Served};
 use crate::{Client, Informer, Resource, Result};
 
 /// Who makes a request, and under which name the fields that it sets are tracked.
@@ -30,6 +30,24 @@ pub struct Request<'a> {
     pub operation: Operation,
     /// If not, a success may be answered with null.
     pub reads_answer: bool,
+}
+
+impl<'a> Request<'a> {
+    /// What it has to be authorized for.
+    pub fn access(&self) -> Access<'a> {
+        let Self { resource, name, subresource, .. } = *self;
+        let verb = match self.operation {
+            Operation::Get => "get",
+            Operation::Create(_) => "create",
+            Operation::Update(_) => "update",
+            Operation::Patch(..) => "patch",
+            Operation::Delete(_) => "delete",
+        };
+        let (group, version) = split_api_version(&resource.api_version);
+        // A request for a namespace counts as being inside it.
+        let namespace = if resource == NAMESPACES { name } else { self.namespace };
+        Access { verb, group, version, resource: &resource.plural, subresource, namespace, name, ..Access::default() }
+    }
 }
 
 pub enum Operation {

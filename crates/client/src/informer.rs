@@ -95,6 +95,10 @@ impl Informer {
         drop(self.0.is_filled.subscribe().wait_for(|&is_filled| is_filled).await);
     }
 
+    pub fn is_filled(&self) -> bool {
+        *self.0.is_filled.borrow()
+    }
+
     /// Hands the listeners of [`Self::changes`] every write that has been acknowledged, without delay.
     pub fn catch_up(&self) {
         drop(self.state());

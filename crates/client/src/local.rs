@@ -55,27 +55,8 @@ fn path_of(access: &Access<'_>) -> String {
 #[async_trait]
 impl Transport for Local {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
-        let Request { resource, namespace, name, subresource, operation, reads_answer } = request;
-        let verb = match operation {
-            Operation::Get => "get",
-            Operation::Create(_) => "create",
-            Operation::Update(_) => "update",
-            Operation::Patch(..) => "patch",
-            Operation::Delete(_) => "delete",
-        };
-        let (group, version) = split_api_version(&resource.api_version);
-        // A request for a namespace counts as being inside it.
-        let namespace = if resource == crate::resources::NAMESPACES { name } else { namespace };
-        let access = Access {
-            verb,
-            group,
-            version,
-            resource: &resource.plural,
-            subresource,
-            namespace,
-            name,
-            ..Access::default()
-        };
+        let access = request.access();
+        let Request { operation, reads_answer, .. } = request;
         let origin = || Origin {
             id: skeg_audit::new_id().into(),
             uri: path_of(&access),

@@ -79,6 +79,7 @@ pub(crate) fn parts(
         ca_certificate: own.server_roots,
         pki: own.pki,
         aggregator: server.aggregator.clone(),
+        aggregated: server.aggregator.connection(),
         signing_duration: config.companions.signing_duration,
         issuer: keys.issuer,
         pod_ranges: config.companions.pod_ranges.clone(),

@@ -17,6 +17,8 @@ pub struct Settings {
     pub ca_certificate: Reloading<String>,
     pub pki: Arc<Renewing>,
     pub aggregator: Arc<Aggregator>,
+    /// To the objects of aggregated APIs.
+    pub aggregated: Connection,
     /// The longest that a certificate from its authority lasts.
     pub signing_duration: Duration,
     pub issuer: Arc<Issuer>,
@@ -33,6 +35,8 @@ pub struct Settings {
 pub(crate) struct Context {
     pub name: &'static str,
     pub client: Client,
+    /// The same identity, for aggregated APIs.
+    pub aggregated_client: Client,
     pub connection: Connection,
     pub settings: Arc<Settings>,
 }
@@ -50,7 +54,8 @@ impl Context {
         };
         // Under upstream's name, these take over the fields that its controllers own.
         let identity = Identity { user: names::authenticated(user), field_manager: "kube-controller-manager" };
-        Self { name, client: connection.client(identity), connection: connection.clone(), settings }
+        let aggregated_client = settings.aggregated.client(identity.clone());
+        Self { name, client: connection.client(identity), aggregated_client, connection: connection.clone(), settings }
     }
 
     pub(crate) fn informer(&self, resource: &Resource) -> Informer {

@@ -1,14 +1,16 @@
-//! The objects of every resource, including those that CustomResourceDefinitions add later.
+//! The objects of every resource, including those that CustomResourceDefinitions and APIServices add later.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::RwLock;
 use skeg_client::resources::{DEFINITIONS, Served};
-use skeg_client::{Change, Connection, Informer, Resource};
+use skeg_client::{Change, Client, Informer, Resource};
 use skeg_object::{GroupName, Str, split_api_version};
+
+use crate::Context;
 
 /// One resource, and its objects.
 pub(crate) struct Source {
@@ -16,6 +18,10 @@ pub(crate) struct Source {
     pub namespaced: bool,
     pub objects: Informer,
     pub versions: Vec<Str>,
+    /// Then `objects` may lag behind their server, or be empty while that is down.
+    pub is_aggregated: bool,
+    /// The controller's way to write them.
+    pub client: Client,
 }
 
 impl Source {
@@ -24,8 +30,11 @@ impl Source {
         self.versions.iter().any(|served| served == version)
     }
 
-    fn is(&self, served: &Served) -> bool {
-        self.resource == served.resource && self.namespaced == served.namespaced && self.versions == served.versions
+    fn is(&self, served: &Served, is_aggregated: bool) -> bool {
+        self.is_aggregated == is_aggregated
+            && self.resource == served.resource
+            && self.namespaced == served.namespaced
+            && self.versions == served.versions
     }
 }
 
@@ -44,6 +53,8 @@ impl GroupKind {
 }
 
 pub(crate) trait Observer {
+    const WATCHES_AGGREGATED_APIS: bool = true;
+
     /// Sees each existing object as an addition, and then every change.
     fn on_change(&self, source: &Source, change: &Change);
 
@@ -68,56 +79,88 @@ impl Everything {
     }
 
     /// Keeps up with what is served, until it is dropped.
-    pub(crate) async fn follow(&self, connection: &Connection, observer: &impl Observer) {
-        let mut definitions = connection.informer(DEFINITIONS).changes();
+    pub(crate) async fn follow<O: Observer>(&self, context: &Context, observer: &O) {
+        let mut definitions = context.informer(DEFINITIONS).changes();
+        let mut discoveries = context.settings.aggregator.discoveries();
+        discoveries.mark_changed();
         let mut follower =
-            Follower { everything: self, connection, observer, followed: HashMap::new(), changes: SelectAll::new() };
-        // The cluster in this process always answers.
-        for served in connection.served().await.unwrap_or_default() {
-            follower.start(served);
+            Follower { everything: self, context, observer, followed: HashMap::new(), changes: SelectAll::new() };
+        // Neither connection fails to say what it serves, as both know that without a request.
+        for served in context.connection.served().await.unwrap_or_default() {
+            follower.start(served, false);
         }
         loop {
             tokio::select! {
                 biased;
                 Some(change) = definitions.next() => follower.refresh(&change.entry().key.name).await,
+                Ok(()) = discoveries.changed(), if O::WATCHES_AGGREGATED_APIS => follower.refresh_aggregated().await,
                 Some((change, source)) = follower.changes.next() => observer.on_change(&source, &change),
             }
         }
     }
 }
 
+/// `plural.group`, which is also the name of a CustomResourceDefinition.
+fn name_of(resource: &Resource) -> String {
+    GroupName::new(resource.group(), &resource.plural).to_string()
+}
+
 struct Follower<'a, O> {
     everything: &'a Everything,
-    connection: &'a Connection,
+    context: &'a Context,
     observer: &'a O,
-    /// By `plural.group`, which is also the name of a CustomResourceDefinition.
+    /// By [`name_of`].
     followed: HashMap<String, (Arc<Source>, AbortHandle)>,
     changes: SelectAll<BoxStream<'static, (Change, Arc<Source>)>>,
 }
 
 impl<O: Observer> Follower<'_, O> {
+    async fn refresh_aggregated(&mut self) {
+        let served = self.context.settings.aggregated.served().await.unwrap_or_default();
+        let mut names: BTreeSet<_> = served.iter().map(|served| name_of(&served.resource)).collect();
+        let followed = self.followed.iter().filter(|(_, (source, _))| source.is_aggregated);
+        names.extend(followed.map(|(name, _)| name.clone()));
+        for name in names {
+            self.refresh(&name).await;
+        }
+    }
+
     async fn refresh(&mut self, name: &str) {
         let (plural, group) = name.split_once('.').unwrap_or((name, ""));
-        let Ok(served) = self.connection.served_as(group, plural).await else { return };
+        let aggregated = self.context.settings.aggregated.served_as(group, plural).await.unwrap_or_default();
+        let aggregated = aggregated.filter(|_| O::WATCHES_AGGREGATED_APIS);
+        let is_aggregated = aggregated.is_some();
+        let served = aggregated.or(self.context.connection.served_as(group, plural).await.unwrap_or_default());
         if let (Some((source, _)), Some(served)) = (self.followed.get(name), &served)
-            && source.is(served)
+            && source.is(served, is_aggregated)
         {
             return;
         }
         self.stop(name);
         if let Some(served) = served {
-            self.start(served);
+            self.start(served, is_aggregated);
         }
     }
 
-    fn start(&mut self, Served { resource, namespaced, versions }: Served) {
-        let name = GroupName::new(resource.group(), &resource.plural).to_string();
-        let source = Arc::new(Source { objects: self.connection.informer(&resource), resource, namespaced, versions });
+    fn start(&mut self, Served { resource, namespaced, versions }: Served, is_aggregated: bool) {
+        let Context { connection, client, aggregated_client, settings, .. } = self.context;
+        let source = Arc::new(Source {
+            objects: if is_aggregated {
+                settings.aggregated.informer(&resource)
+            } else {
+                connection.informer(&resource)
+            },
+            client: if is_aggregated { aggregated_client.clone() } else { client.clone() },
+            resource,
+            namespaced,
+            versions,
+            is_aggregated,
+        });
         let (changes, handle) = stream::abortable(source.objects.changes().zip(stream::repeat(source.clone())));
         self.changes.push(changes.boxed());
         self.everything.0.write().insert(GroupKind::of(&source.resource), source.clone());
         self.observer.on_served(&source);
-        self.followed.insert(name, (source, handle));
+        self.followed.insert(name_of(&source.resource), (source, handle));
     }
 
     fn stop(&mut self, name: &str) {

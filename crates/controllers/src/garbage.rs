@@ -4,14 +4,18 @@ mod owners;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use skeg_aggregation::Aggregator;
 use skeg_client::resources::EVENTS;
 use skeg_client::simulation::Unseen;
 use skeg_client::{
-    Change, Client, Controller, DeleteOptions, Entry, Indexer, Key, Next, Owner, Queue, Recorder, Resource, Result,
+    Change, Controller, DeleteOptions, Entry, Indexer, Key, Next, Operation, Owner, Queue, Recorder, Resource, Result,
+    unless_gone,
 };
 use skeg_object::{Value, value};
+use tokio::time::Instant;
 
 use self::owners::{RemovedOwners, Waiting};
 use crate::Context;
@@ -19,6 +23,9 @@ use crate::everything::{Everything, Observer, Source};
 
 const FOREGROUND: &str = "foregroundDeletion";
 const ORPHAN: &str = "orphan";
+/// How long after a start an owner waits to learn of its dependents in aggregated APIs. Upstream waits as long.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
+const SYNC_PERIOD: Duration = Duration::from_millis(100);
 
 static BY_UID: Indexer = Indexer { name: "uid", terms: |entry| vec![entry.uid.clone()] };
 
@@ -43,7 +50,8 @@ enum Standing {
 }
 
 struct Collector {
-    client: Client,
+    aggregator: Arc<Aggregator>,
+    started: Instant,
     recorder: Recorder,
     everything: Everything,
     queue: Queue<Item>,
@@ -54,7 +62,8 @@ struct Collector {
 
 pub(crate) async fn run(context: Context) {
     let collector = Collector {
-        client: context.client.clone(),
+        aggregator: context.settings.aggregator.clone(),
+        started: Instant::now(),
         recorder: context.recorder("garbage-collector-controller"),
         everything: Everything::default(),
         queue: Queue::default(),
@@ -63,10 +72,7 @@ pub(crate) async fn run(context: Context) {
         waiting: Mutex::default(),
     };
     let controller = Controller::with_queue(context.name, collector.queue.clone());
-    tokio::join!(
-        collector.everything.follow(&context.connection, &collector),
-        controller.run(|item| collector.reconcile(item)),
-    );
+    tokio::join!(collector.everything.follow(&context, &collector), controller.run(|item| collector.reconcile(item)),);
 }
 
 /// Events last for their time, whoever owns them.
@@ -175,42 +181,65 @@ impl Collector {
         self.recorder.warning(&dependent.tree(), "OwnerRefInvalidNamespace", message);
     }
 
+    /// An aggregated API's informer may lag, so only the server can say that an owner is gone.
+    async fn confirmed_standing(&self, resource: &Resource, dependent: &Entry, owner: &Owner) -> Result<Standing> {
+        let standing = self.standing(resource, dependent, owner);
+        let source = self.everything.of_kind(&owner.api_version, &owner.kind);
+        let is_doubtful = |source: &Arc<Source>| standing == Standing::Gone && source.is_aggregated;
+        let Some(source) = source.filter(is_doubtful) else { return Ok(standing) };
+        let key = Key::new(if source.namespaced { &dependent.key.namespace } else { "" }, &owner.name);
+        let found = unless_gone(source.client.send(&source.resource, &key, "", Operation::Get).await)?;
+        Ok(if found.is_some_and(|found| found.uid() == owner.uid) { Standing::Present } else { Standing::Gone })
+    }
+
+    fn may_miss_dependents(&self) -> bool {
+        let is_synced =
+            || self.aggregator.is_discovered() && self.everything.sources().all(|source| source.objects.is_filled());
+        self.started.elapsed() < SYNC_TIMEOUT && !is_synced()
+    }
+
     async fn reconcile(&self, Item(resource, key): Item) -> Result<Next> {
-        let source = self.everything.of_kind(&resource.api_version, &resource.kind);
-        match source.and_then(|source| source.objects.get(&key)) {
-            Some(entry) if has_policy(&entry, ORPHAN) => self.orphan(&resource, &entry).await?,
-            Some(entry) if has_policy(&entry, FOREGROUND) => {
-                let blocks = |owner: &Owner| owner.uid == entry.uid && owner.block_owner_deletion;
-                if !self.dependents(&entry.uid).iter().any(|(_, dependent)| dependent.owners.iter().any(blocks)) {
-                    self.client.set_finalizer(&resource, &entry, FOREGROUND, false).await?;
-                }
+        let Some(source) = self.everything.of_kind(&resource.api_version, &resource.kind) else {
+            return Ok(Next::Never);
+        };
+        let Some(entry) = source.objects.get(&key) else { return Ok(Next::Never) };
+        if !entry.is_deleted {
+            self.collect(&source, &entry).await?;
+        } else if self.may_miss_dependents() {
+            return Ok(Next::After(SYNC_PERIOD));
+        } else if entry.has_finalizer(ORPHAN) {
+            self.orphan(&source, &entry).await?;
+        } else if entry.has_finalizer(FOREGROUND) {
+            let blocks = |owner: &Owner| owner.uid == entry.uid && owner.block_owner_deletion;
+            if !self.dependents(&entry.uid).iter().any(|(_, dependent)| dependent.owners.iter().any(blocks)) {
+                source.client.set_finalizer(&source.resource, &entry, FOREGROUND, false).await?;
             }
-            Some(entry) if !entry.is_deleted => self.collect(&resource, &entry).await?,
-            _ => {}
         }
         Ok(Next::Never)
     }
 
-    async fn orphan(&self, resource: &Resource, entry: &Entry) -> Result<()> {
+    async fn orphan(&self, source: &Source, entry: &Entry) -> Result<()> {
         for (source, dependent) in self.dependents(&entry.uid) {
-            self.edit_owners(&source.resource, &dependent, |owners| {
-                owners.retain(|owner| owner["uid"] != entry.uid.as_str())
-            })
-            .await?;
+            edit_owners(&source, &dependent, |owners| owners.retain(|owner| owner["uid"] != entry.uid.as_str()))
+                .await?;
         }
-        self.client.set_finalizer(resource, entry, ORPHAN, false).await
+        source.client.set_finalizer(&source.resource, entry, ORPHAN, false).await
     }
 
-    async fn collect(&self, resource: &Resource, entry: &Entry) -> Result<()> {
-        let standings: Vec<_> = entry.owners.iter().map(|owner| self.standing(resource, entry, owner)).collect();
+    async fn collect(&self, source: &Source, entry: &Entry) -> Result<()> {
+        let mut standings = Vec::new();
+        for owner in &entry.owners {
+            standings.push(self.confirmed_standing(&source.resource, entry, owner).await?);
+        }
         if standings.contains(&Standing::Unknown) || standings.iter().all(|&standing| standing == Standing::Present) {
             return Ok(());
         }
         if standings.contains(&Standing::Present) {
             let mut standings = standings.iter();
-            return self
-                .edit_owners(resource, entry, |owners| owners.retain(|_| standings.next() == Some(&Standing::Present)))
-                .await;
+            return edit_owners(source, entry, |owners| {
+                owners.retain(|_| standings.next() == Some(&Standing::Present))
+            })
+            .await;
         }
         let dependents = self.dependents(&entry.uid);
         let is_awaited = standings.contains(&Standing::Waiting) && !dependents.is_empty();
@@ -219,7 +248,7 @@ impl Collector {
             // Owners in a circle would wait for each other for ever. The change brings this object back here.
             let unblock =
                 |owners: &mut Vec<Value>| owners.iter_mut().for_each(|owner| owner.set("blockOwnerDeletion", false));
-            return self.edit_owners(resource, entry, unblock).await;
+            return edit_owners(source, entry, unblock).await;
         }
         let policy = match () {
             () if is_awaited => "Foreground",
@@ -229,14 +258,13 @@ impl Collector {
         };
         // It may have been adopted or orphaned since it was read.
         let (propagation_policy, resource_version) = (Some(policy.to_owned()), Some(entry.resource_version()));
-        self.client
-            .delete_with(resource, entry, DeleteOptions { propagation_policy, resource_version, ..Default::default() })
-            .await
+        let options = DeleteOptions { propagation_policy, resource_version, ..Default::default() };
+        source.client.delete_with(&source.resource, entry, options).await
     }
+}
 
-    async fn edit_owners(&self, resource: &Resource, entry: &Entry, edit: impl FnOnce(&mut Vec<Value>)) -> Result<()> {
-        let mut owners = entry.tree()["metadata"]["ownerReferences"].items().to_vec();
-        edit(&mut owners);
-        self.client.set_metadata(resource, entry, value!({"ownerReferences": owners})).await
-    }
+async fn edit_owners(source: &Source, entry: &Entry, edit: impl FnOnce(&mut Vec<Value>)) -> Result<()> {
+    let mut owners = entry.tree()["metadata"]["ownerReferences"].items().to_vec();
+    edit(&mut owners);
+    source.client.set_metadata(&source.resource, entry, value!({"ownerReferences": owners})).await
 }

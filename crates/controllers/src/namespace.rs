@@ -44,13 +44,13 @@ pub(crate) async fn run(context: Context) {
         queue: Queue::default(),
     };
     let controller = Controller::with_queue(context.name, sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
-    tokio::join!(
-        sweeper.everything.follow(&context.connection, &sweeper),
-        controller.run(|key| sweeper.reconcile(key))
-    );
+    tokio::join!(sweeper.everything.follow(&context, &sweeper), controller.run(|key| sweeper.reconcile(key)));
 }
 
 impl Observer for Sweeper<'_> {
+    /// Those are asked directly, as only a fresh list proves that nothing is left.
+    const WATCHES_AGGREGATED_APIS: bool = false;
+
     fn on_change(&self, source: &Source, change: &Change) {
         let key = &change.entry().key;
         let name = if source.resource == *NAMESPACES { &key.name } else { &key.namespace };

@@ -32,7 +32,7 @@ pub(crate) async fn run(context: Context) {
         queue: Queue::default(),
     };
     let controller = Controller::with_queue(context.name, this.queue.clone()).with_max_backoff(MAX_BACKOFF);
-    tokio::join!(this.everything.follow(&context.connection, &this), controller.run(|key| this.recount(key)));
+    tokio::join!(this.everything.follow(&context, &this), controller.run(|key| this.recount(key)));
 }
 
 fn meter(source: &Source) -> Meter<'_> {
@@ -81,7 +81,7 @@ impl QuotaController {
         let started = Time::now();
         let mut used = Map::new();
         let mut next = Next::Never;
-        for source in self.everything.sources().filter(|source| source.namespaced) {
+        for source in self.everything.sources().filter(|source| source.namespaced && source.objects.is_filled()) {
             let meter = meter(&source);
             let limited = spec.hard().keys().filter(|name| meter.measures(name));
             let mut totals: Vec<_> = limited.map(|name| (name, Quantity::default())).collect();

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Builder;
-use http::{Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -26,7 +26,7 @@ pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
 use crate::call::{MAX_RETRIES, retry_after};
 use crate::connection::Connection as Link;
 use crate::pool::Pool;
-use crate::{EgressError, JSON, Limits};
+use crate::{EgressError, JSON, Limits, Route};
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(70), answer_size: 256 << 20 };
 const PAGE: usize = 500;
@@ -43,6 +43,20 @@ pub struct Remote {
 impl Remote {
     pub fn new(target: Kubeconfig) -> Self {
         Self { target: Arc::new(target), pool: Arc::default() }
+    }
+
+    /// A server that needs no kubeconfig. Each request has these headers.
+    pub fn direct(route: Route, headers: HeaderMap) -> Self {
+        Self::new(Kubeconfig::direct(route, headers))
+    }
+
+    /// An informer that asks for the way to its server before each list and watch.
+    pub fn informer_through(
+        connect: impl Fn() -> Result<Self> + Clone + Send + Sync + 'static,
+        resource: &Resource,
+    ) -> Informer {
+        let resource = resource.clone();
+        Informer::fed(move |feed| watch::follow(connect.clone(), resource.clone(), feed))
     }
 
     /// What `/version` says.
@@ -145,8 +159,7 @@ impl Transport for Remote {
 
     fn informer(&self, resource: &Resource) -> Informer {
         let remote = self.clone();
-        let resource = resource.clone();
-        Informer::fed(move |feed| watch::follow(remote.clone(), resource.clone(), feed))
+        Self::informer_through(move || Ok(remote.clone()), resource)
     }
 
     async fn served(&self) -> Result<Vec<Served>> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::AUTOSCALERS;
-use skeg_client::{Change, Controller, Entry, Key, Next, Operation, Result};
+use skeg_client::{Change, Controller, Entry, Key, Next, Result};
 use skeg_kinds::conditions::Condition;
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Time, Value, value};
@@ -84,7 +84,7 @@ impl<M: Metrics> Scaler<'_, M> {
     async fn steer(&self, old: &Value, report: &mut Report, memory: &mut Memory) {
         let target = HorizontalPodAutoscaler::of(old).spec().scale_target_ref();
         let key = Key::new(old.namespace(), target.name().get());
-        let (resource, mut scale) =
+        let (workload, mut scale) =
             match scale::get(self.context, target.api_version().get(), target.kind().get(), &key).await {
                 Ok(found) => found,
                 Err(error) => {
@@ -102,7 +102,7 @@ impl<M: Metrics> Scaler<'_, M> {
             // The workload's status changes all the time, and that is no conflict.
             ScaleMut::of(&mut scale).metadata().resource_version().clear();
             let change = format!("New size: {desired}; reason: {why}");
-            if let Err(error) = self.keeper.client.send(&resource, &key, "scale", Operation::Update(scale)).await {
+            if let Err(error) = workload.set(scale).await {
                 report.warnings.push(("FailedRescale".into(), format!("{change}; error: {error}")));
                 return report.set(
                     ABLE,

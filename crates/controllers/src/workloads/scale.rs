@@ -1,17 +1,43 @@
 //! The size of a workload of any kind.
 
-use skeg_client::{Key, Operation, Resource, Result};
+use skeg_client::{Client, Key, Operation, Resource, Result};
 use skeg_object::{Status, Value, split_api_version};
 
 use crate::Context;
 
-/// A workload's resource, and its `scale` subresource.
-pub(super) async fn get(context: &Context, api_version: &str, kind: &str, key: &Key) -> Result<(Resource, Value)> {
-    let group = split_api_version(api_version).0;
-    let mut served = context.connection.served().await?.into_iter().map(|served| served.resource);
-    let Some(resource) = served.find(|resource| resource.group() == group && resource.kind == kind) else {
-        return Err(Status::bad_request(format_args!("no matches for kind {kind:?} in group {group:?}")));
-    };
-    let scale = context.client.send(&resource, key, "scale", Operation::Get).await?;
-    Ok((resource, scale))
+/// Where a workload's `scale` subresource is read and written.
+pub(super) struct Scalable<'a> {
+    client: &'a Client,
+    resource: Resource,
+    key: Key,
+}
+
+impl<'a> Scalable<'a> {
+    async fn find(context: &'a Context, api_version: &str, kind: &str, key: Key) -> Result<Self> {
+        let group = split_api_version(api_version).0;
+        let apis = [(&context.settings.aggregated, &context.aggregated_client), (&context.connection, &context.client)];
+        for (connection, client) in apis {
+            let mut served = connection.served().await?.into_iter().map(|served| served.resource);
+            if let Some(resource) = served.find(|resource| resource.group() == group && resource.kind == kind) {
+                return Ok(Self { client, resource, key });
+            }
+        }
+        Err(Status::bad_request(format_args!("no matches for kind {kind:?} in group {group:?}")))
+    }
+
+    pub(super) async fn set(&self, scale: Value) -> Result<()> {
+        self.client.submit(&self.resource, &self.key, "scale", Operation::Update(scale)).await
+    }
+}
+
+/// A workload, and its `scale` subresource.
+pub(super) async fn get<'a>(
+    context: &'a Context,
+    api_version: &str,
+    kind: &str,
+    key: &Key,
+) -> Result<(Scalable<'a>, Value)> {
+    let workload = Scalable::find(context, api_version, kind, key.clone()).await?;
+    let scale = workload.client.send(&workload.resource, key, "scale", Operation::Get).await?;
+    Ok((workload, scale))
 }

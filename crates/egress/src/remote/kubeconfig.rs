@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
-use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use skeg_object::Value;
 
 use super::files::{self, content, named};
-use super::user::User;
+use super::user::{Credentials, User};
 use crate::pool::Pool;
 use crate::{EgressError, Limits, Proxy, Route, Security, check_roots};
 
@@ -86,6 +86,17 @@ impl Kubeconfig {
             config.set("current-context", context);
         }
         Self::of(&config, &files[0]).map_err(|why| KubeconfigError::new(&files[0], why))
+    }
+
+    pub(super) fn direct(route: Route, headers: HeaderMap) -> Self {
+        Self {
+            server: format!("https://{}", route.url_authority()),
+            user: User::with(Credentials { headers, identity: route.identity.clone() }),
+            route,
+            namespace: String::new(),
+            path: String::new(),
+            file: PathBuf::new(),
+        }
     }
 
     fn of(config: &Value, file: &Path) -> Result<Self, Fault> {

@@ -48,6 +48,10 @@ pub(super) struct User {
 }
 
 impl User {
+    pub(super) fn with(fixed: Credentials) -> Self {
+        Self { fixed, ..Self::default() }
+    }
+
     /// Without any credential.
     pub(super) fn impersonating(user: &Value) -> Result<Self, Fault> {
         let mut headers = HeaderMap::new();
@@ -69,7 +73,7 @@ impl User {
                 add(&format!("impersonate-extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)), value)?;
             }
         }
-        Ok(Self { fixed: Credentials { headers, identity: None }, ..Self::default() })
+        Ok(Self::with(Credentials { headers, identity: None }))
     }
 
     pub(super) fn of(settings: &Value, cluster: &Value) -> Result<Self, Fault> {

@@ -16,15 +16,18 @@ const WATCH_TIME: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(1);
 const GONE: u16 = 410;
 
-pub(super) async fn follow(remote: Remote, resource: Resource, feed: Feed) {
-    let follower = Follower { path: path_of(&resource, "", "", ""), remote, resource, feed };
+pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resource, feed: Feed) {
+    let follower = Follower { path: path_of(&resource, "", "", ""), resource, feed };
     let (mut version, mut is_failing) = (String::new(), false);
     loop {
-        let outcome = if version.is_empty() {
-            follower.list().await.map(|listed| version = listed)
-        } else {
-            // The server ends a watch in time, unless the network has lost it.
-            tokio::time::timeout(WATCH_TIME + LIMITS.time, follower.watch(&mut version)).await.unwrap_or(Ok(()))
+        let outcome = match connect() {
+            Ok(remote) if version.is_empty() => follower.list(&remote).await.map(|listed| version = listed),
+            Ok(remote) => {
+                // The server ends a watch in time, unless the network has lost it.
+                let watch = follower.watch(&remote, &mut version);
+                tokio::time::timeout(WATCH_TIME + LIMITS.time, watch).await.unwrap_or(Ok(()))
+            }
+            Err(error) => Err(error),
         };
         let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
         let Err(error) = outcome else { continue };
@@ -38,7 +41,6 @@ pub(super) async fn follow(remote: Remote, resource: Resource, feed: Feed) {
 }
 
 struct Follower {
-    remote: Remote,
     resource: Resource,
     path: String,
     feed: Feed,
@@ -46,18 +48,18 @@ struct Follower {
 
 impl Follower {
     /// Returns the list's resourceVersion.
-    async fn list(&self) -> Result<String> {
+    async fn list(&self, remote: &Remote) -> Result<String> {
         let mut objects = Vec::new();
-        let version = self.remote.list(&self.resource, "", |item| objects.push(self.encode(item))).await?;
+        let version = remote.list(&self.resource, "", |item| objects.push(self.encode(item))).await?;
         self.feed.replace(objects);
         Some(version).filter(|it| !it.is_empty()).ok_or_else(|| Status::internal("a list has no resourceVersion"))
     }
 
-    async fn watch(&self, version: &mut String) -> Result<()> {
+    async fn watch(&self, remote: &Remote, version: &mut String) -> Result<()> {
         let (from, seconds) = (escape(version).to_string(), WATCH_TIME.as_secs());
         let path =
             format!("{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}", self.path);
-        let (_link, response) = self.remote.open(&path, JSON).await?;
+        let (_link, response) = remote.open(&path, JSON).await?;
         if !response.status().is_success() {
             return Err(Status::new(response.status().as_u16(), "", format_args!("a watch got {}", response.status())));
         }

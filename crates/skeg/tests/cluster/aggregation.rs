@@ -181,3 +181,47 @@ fn an_autoscaler_reads_external_and_custom_metrics() {
             && current[1]["object"]["current"]["averageValue"] == "40"
     });
 }
+
+/// Another Skeg is the aggregated server here, as it can watch and patch.
+#[test]
+fn the_other_servers_objects_are_collected_and_counted() {
+    let server = Server::whole(&[]);
+    let admin = server.admin();
+    let trust = admin.get("/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication").expect(200);
+    let authority = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&authority, trust["data"]["requestheader-client-ca-file"].text()).unwrap();
+    let other = Server::with(&[
+        "--authorization-mode=AlwaysAllow",
+        "--requestheader-username-headers=X-Remote-User",
+        &format!("--requestheader-client-ca-file={}", authority.path().display()),
+    ]);
+    let version =
+        value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let spec = value!({"group": "zoo.test", "scope": "Namespaced", "names": {"plural": "cats", "kind": "Cat"}, "versions": [version]});
+    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    other.admin().create(definitions, value!({"metadata": {"name": "cats.zoo.test"}, "spec": spec}));
+    until(&other.admin(), "/apis/zoo.test/v1", |list| list.kind() == "APIResourceList");
+    register(&admin, "zoo.test", "v1", other.admin().port());
+
+    let cats = "/apis/zoo.test/v1/namespaces/default/cats";
+    let maps = "/api/v1/namespaces/default/configmaps";
+    let owned = |name: &str, owner: &Value| {
+        let reference = value!({"apiVersion": (owner.api_version()), "kind": (owner.kind()), "name": (owner.name()), "uid": (owner.uid())});
+        value!({"name": name, "ownerReferences": [reference]})
+    };
+    let home = admin.create(maps, value!({"metadata": {"name": "home"}}));
+    let cat =
+        admin.create(cats, value!({"apiVersion": "zoo.test/v1", "kind": "Cat", "metadata": (owned("tom", &home))}));
+    admin.create(maps, value!({"metadata": (owned("bowl", &cat))}));
+    let quotas = "/api/v1/namespaces/default/resourcequotas";
+    admin.create(quotas, value!({"metadata": {"name": "cats"}, "spec": {"hard": {"count/cats.zoo.test": "9"}}}));
+    let counts = |expected: &str| {
+        until(&admin, &format!("{quotas}/cats"), |quota| quota["status"]["used"]["count/cats.zoo.test"] == expected);
+    };
+    counts("1");
+    admin.get(&format!("{maps}/bowl")).expect(200);
+
+    admin.send("DELETE", &format!("{maps}/home"), "").expect(200);
+    until(&admin, &format!("{maps}/bowl"), |status| status["reason"] == "NotFound");
+    counts("0");
+}

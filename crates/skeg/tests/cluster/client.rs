@@ -47,6 +47,10 @@ impl Client {
         Self { agent, url: cluster["server"].text().to_owned(), headers: Vec::new() }
     }
 
+    pub(crate) fn port(&self) -> u16 {
+        self.url.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
     /// The same client, with one more header.
     pub(crate) fn with(&self, name: &str, value: &str) -> Self {
         let mut client = self.clone();

@@ -1,0 +1,79 @@
+//! The aggregated APIs as one cluster, for the controllers that work on every resource.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skeg_client::resources::Served;
+use skeg_client::{Connection, Identity, Informer, Request, Resource, Transport};
+use skeg_egress::Remote;
+use skeg_object::{Status, User, Value, join_api_version, split_api_version};
+
+use crate::{Aggregator, Api, Result, identity_headers};
+
+/// Upstream's controllers list and watch under this name.
+const WATCHER: &str = "system:kube-controller-manager";
+
+struct Aggregated(Arc<Aggregator>);
+
+impl Aggregator {
+    /// Its informers lag behind their servers, and what it serves changes with [`Self::discoveries`].
+    pub fn connection(self: &Arc<Self>) -> Connection {
+        Connection::new(Arc::new(Aggregated(self.clone())))
+    }
+
+    fn remote(&self, resource: &Resource, user: &User) -> Result<Remote> {
+        let (group, version) = split_api_version(&resource.api_version);
+        // Not 404, which would say that an object is gone.
+        let absent = || Status::unavailable(format_args!("the API {} is not served", resource.api_version));
+        let api = self.find(group, version).ok_or_else(absent)?;
+        Ok(Remote::direct(self.route(&api)?, identity_headers(user)?))
+    }
+}
+
+#[async_trait]
+impl Transport for Aggregated {
+    async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
+        self.0.registry.authorize(&identity.user, &request.access()).await?;
+        self.0.remote(request.resource, &identity.user)?.send(identity, request).await
+    }
+
+    fn informer(&self, resource: &Resource) -> Informer {
+        let aggregator = self.0.clone();
+        let watched = resource.clone();
+        let user = skeg_auth::names::authenticated(User::new(WATCHER, &[]));
+        Remote::informer_through(move || aggregator.remote(&watched, &user), resource)
+    }
+
+    async fn served(&self) -> Result<Vec<Served>> {
+        let mut apis = self.0.all();
+        apis.sort_by_key(|api| Reverse(api.priorities.1));
+        let mut served = Vec::<Served>::new();
+        for found in apis.iter().flat_map(|api| served_by(api)) {
+            let is_same = |known: &&mut Served| {
+                known.resource.group() == found.resource.group() && known.resource.plural == found.resource.plural
+            };
+            match served.iter_mut().find(is_same) {
+                Some(known) => known.versions.extend(found.versions),
+                None => served.push(found),
+            }
+        }
+        Ok(served)
+    }
+}
+
+fn served_by(api: &Api) -> Vec<Served> {
+    let resources = api.findings().resources.unwrap_or_default();
+    let is_whole =
+        |found: &&Value| ["list", "watch", "delete"].iter().all(|&verb| found["verbs"].items().contains(&verb.into()));
+    let served = |found: &Value| Served {
+        resource: Resource {
+            api_version: join_api_version(&api.group, &api.version),
+            kind: found["responseKind"]["kind"].text().into(),
+            plural: found["resource"].text().into(),
+        },
+        namespaced: found["scope"] == "Namespaced",
+        versions: vec![api.version.clone()],
+    };
+    resources.items().iter().filter(is_whole).map(served).collect()
+}
