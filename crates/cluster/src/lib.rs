@@ -120,7 +120,11 @@ impl Cluster {
                 bootstrap::seed_later(registry, network.clone(), authenticator.clone())
             });
         }
-        background.spawn("custom-resource-definitions", skeg_resources::definitions::run);
+        let connection = Connection::local(registry.clone());
+        let collected = config.companions.controllers.collects_garbage().then(|| connection.clone());
+        background.spawn("custom-resource-definitions", move |registry| {
+            skeg_resources::definitions::run(registry, collected.clone())
+        });
         background.spawn("flow-control-defaults", skeg_resources::flow_control::run);
         background.spawn("legacy-token-tracking", skeg_resources::tokens::tracking::keep);
         background.spawn("certificate-renewal", move |_| upkeep.clone().run());
@@ -136,7 +140,6 @@ impl Cluster {
         }
         let presence = Presence::announce(&registry, &network).await;
         background.spawn("default-objects", move |registry| bootstrap::keep(registry, network.clone()));
-        let connection = Connection::local(registry.clone());
         // A copy could only find every aggregated API down, and so keeps what its source had found.
         if config.copied.is_none() {
             let aggregator = server.aggregator.clone();

@@ -136,6 +136,10 @@ impl Selection {
         self
     }
 
+    pub fn collects_garbage(&self) -> bool {
+        self.0.iter().any(|&index| CONTROLLERS[index].0.contains(&"garbagecollector"))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

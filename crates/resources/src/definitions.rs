@@ -1,6 +1,7 @@
 //! The life of a CustomResourceDefinition: its names are accepted, it is established, and its objects go before it.
 
 mod cleanup;
+mod dependents;
 mod names;
 mod outlines;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_auth::ClientCas;
+use skeg_client::Connection;
 use skeg_kinds::apiextensions::{Approval, CLEANUP_FINALIZER};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value, value};
@@ -30,6 +32,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 struct Controller {
     registry: Arc<Registry>,
+    collected: Option<Connection>,
     collection: Collection,
     outlines: Mirror<Outlines>,
     tasks: JoinSet<()>,
@@ -38,10 +41,13 @@ struct Controller {
 }
 
 /// Keeps every definition's status up to date. It runs until it is dropped.
-pub async fn run(registry: Arc<Registry>) {
+///
+/// `collected` is a connection to this cluster, if a garbage collector works on it.
+pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
     let outlines = Mirror::new(vec![collection.clone()], Outlines::default());
-    let mut controller = Controller { registry, collection, outlines, tasks: JoinSet::new(), cleanups: HashMap::new() };
+    let mut controller =
+        Controller { registry, collected, collection, outlines, tasks: JoinSet::new(), cleanups: HashMap::new() };
     while controller.follow().await.is_err() {}
 }
 
@@ -88,7 +94,8 @@ impl Controller {
             task.abort();
         }
         if let Some(definition) = doomed {
-            let task = self.tasks.spawn(cleanup::run(self.registry.clone(), definition.clone()));
+            let task =
+                self.tasks.spawn(cleanup::run(self.registry.clone(), self.collected.clone(), definition.clone()));
             self.cleanups.insert(name.clone(), (definition.uid().into(), task));
         }
     }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use skeg_client::Connection;
 use skeg_kinds::apiextensions::CLEANUP_FINALIZER;
-use skeg_kinds::conditions::Condition;
+use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Status, Time, Value};
 use skeg_registry::{DeleteOptions, Object, Registry, Resource, WriteOptions};
 use skeg_schema::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionMut};
 
+use super::dependents::wait_until_collected;
 use super::{RETRY_DELAY, is_overtaken};
 use crate::Result;
 
@@ -17,9 +19,9 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 const CONCURRENT_DELETES: usize = 64;
 
 /// Runs until the objects are gone, which their finalizers may put off for any time.
-pub(super) async fn run(registry: Arc<Registry>, definition: Arc<Value>) {
+pub(super) async fn run(registry: Arc<Registry>, collected: Option<Connection>, definition: Arc<Value>) {
     let mut delay = RETRY_DELAY;
-    while let Err(error) = attempt(&registry, &definition).await {
+    while let Err(error) = attempt(&registry, collected.as_ref(), &definition).await {
         if !is_overtaken(&error, &definition) {
             let message = format!("could not issue all deletes: {}", error.message);
             // The next attempt reports again.
@@ -32,14 +34,20 @@ pub(super) async fn run(registry: Arc<Registry>, definition: Arc<Value>) {
     }
 }
 
-async fn attempt(registry: &Registry, definition: &Value) -> Result<()> {
+async fn attempt(registry: &Registry, collected: Option<&Connection>, definition: &Value) -> Result<()> {
     let spec = CustomResourceDefinition::of(definition).spec();
     let versions = registry.catalog().versions(spec.group().get(), spec.names().plural().get());
     match versions.iter().find(|resource| resource.api_version == resource.storage_api_version) {
         Some(resource) if resource.is_custom() => {
+            let is_resumed = conditions::find(definition, "Terminating")
+                .is_some_and(|found| found["reason"] != "InstanceDeletionPending");
+            let had_objects = is_resumed || resource.collection().snapshot().iter().len() > 0;
             report(registry, definition, true, "InstanceDeletionInProgress", "CustomResource deletion is in progress")
                 .await?;
             empty(registry, resource).await?;
+            if let Some(connection) = collected.filter(|_| had_objects) {
+                wait_until_collected(connection, &resource.group, &resource.plural).await?;
+            }
             report(registry, definition, false, "InstanceDeletionCompleted", "removed all instances").await
         }
         _ => report(registry, definition, false, "NeverEstablished", "resource was never established").await,

@@ -18,7 +18,7 @@ async fn a_creation_that_was_planned_before_its_definition_went_is_not_stored() 
     let store = Store::in_memory(Default::default());
     let registry =
         Arc::new(Registry::new(store.clone(), Default::default(), Plugins::new(Arc::new(Rbac::new(&store)))));
-    tokio::spawn(run(registry.clone()));
+    tokio::spawn(run(registry.clone(), None));
     let version =
         value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let definition = value!({
