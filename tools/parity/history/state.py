@@ -90,6 +90,9 @@ def describe_replica_set(found: Json, _: Objects) -> tuple[str, Json]:
 
 
 def describe_stateful_set(found: Json, _: Objects) -> tuple[str, Json]:
+    if "deletionTimestamp" in found["metadata"]:
+        # Upstream stops reporting on one whose revisions have been orphaned.
+        return found["metadata"]["name"], {}
     is_rolled_out = found["status"].get("currentRevision") == found["status"].get("updateRevision")
     facts = counts(found, "replicas", "readyReplicas", "currentReplicas", "updatedReplicas")
     return found["metadata"]["name"], facts | {"rolledOut": is_rolled_out}

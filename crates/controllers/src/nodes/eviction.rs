@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::Context;
 
+const REASON: &str = "DeletionByTaintManager";
 /// Keeps a deadline within what the clock can count.
 const LONGEST_TOLERATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -33,7 +34,9 @@ pub(crate) async fn run(context: Context) {
     let evictor = Evictor { client, recorder, nodes, pods, tainted: Mutex::default(), deadlines: Mutex::default() };
     let controller = Controller::new(context.name).watch_with(&evictor.nodes, |change| evictor.hear_node(change));
     let controller = controller.watch_with(&evictor.pods, |change| {
-        Vec::from_iter(evictor.tainted.lock().contains(change.entry().node()).then(|| change.entry().key.clone()))
+        let pod = change.entry();
+        let is_terminating = change.new.is_some() && pod.is_deleted;
+        Vec::from_iter((!is_terminating && evictor.tainted.lock().contains(pod.node())).then(|| pod.key.clone()))
     });
     controller.run(|key| evictor.reconcile(key)).await;
 }
@@ -97,10 +100,10 @@ impl Evictor {
             }
         }
         // A pod that is terminating already is marked too, as its Job's failure policy may ask why it ended.
-        let is_marked = conditions::holds(&pod, "DisruptionTarget");
+        let is_marked = conditions::find(&pod, "DisruptionTarget").is_some_and(|found| found["reason"] == REASON);
         if !(entry.is_deleted && is_marked) {
             self.recorder.normal(&pod, "TaintManagerEviction", format_args!("Marking for deletion Pod {key}"));
-            super::mark_disrupted(&mut pod, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint");
+            super::mark_disrupted(&mut pod, REASON, "Taint manager: deleting due to NoExecute taint");
             unless_gone(self.client.update_status(PODS, pod).await)?;
             self.client.delete_with(PODS, &entry, DeleteOptions::default()).await?;
         }

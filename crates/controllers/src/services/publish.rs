@@ -91,6 +91,11 @@ impl Publisher {
         let ours = all.filter(|slice| !slice.is_deleted && self.service_of(slice) == Some(&key.name));
         let (owned, mut unwanted): (Vec<_>, Vec<_>) =
             ours.partition(|slice| slice.owners.iter().any(|known| known.uid == owner.uid()));
+        // The slices that a deleted owner no longer has were orphaned on purpose.
+        let is_owner_deleted = owner["metadata"].get("deletionTimestamp").is_some();
+        if is_owner_deleted {
+            unwanted.clear();
+        }
         let mut spare: Vec<_> = owned.into_iter().map(|slice| (slice.tree(), slice)).collect();
 
         let mut drafts = Vec::new();
@@ -107,7 +112,7 @@ impl Publisher {
                 spare.iter().position(|(tree, _)| found.is_null() && tree["addressType"] == content["addressType"]);
             found = reusable.map_or(found, |index| spare.swap_remove(index).0);
             // An owner that is being deleted in the foreground would wait for each new slice.
-            if found.is_null() && owner["metadata"].get("deletionTimestamp").is_some() {
+            if found.is_null() && is_owner_deleted {
                 continue;
             }
             let mut metadata = found.get("metadata").cloned().unwrap_or_else(|| {

@@ -106,8 +106,10 @@ impl Runner {
         let streak = known.unwrap_or_default().after(&tally);
 
         let mut job = old.clone();
-        let change =
-            if Outcome::announced(old).is_none() && !is_deleted(old) { note_start(&mut job, now) } else { None };
+        // A work queue with one success is complete as soon as its other pods stop, suspended or not.
+        let is_drained = Job::of(old).spec().completions().opt().is_none() && tally.succeeded > 0;
+        let is_ending = is_drained || is_deleted(old) || Outcome::announced(old).is_some();
+        let change = if is_ending { None } else { note_start(&mut job, now) };
         let outcome = Outcome::of(&job, &tally, now);
         let releases = tally.record(&mut job, outcome.as_ref(), is_deleted(old));
         if let Some(outcome) = &outcome {

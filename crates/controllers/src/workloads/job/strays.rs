@@ -3,7 +3,7 @@
 use skeg_client::resources::{JOBS, PODS};
 use skeg_client::{Change, Controller, Entry, Informer, Key, Next};
 
-use super::{FINALIZER, ending, is_managed_elsewhere, release};
+use super::{FINALIZER, ending, is_managed_elsewhere};
 use crate::Context;
 
 pub(super) async fn run(context: &Context) {
@@ -16,7 +16,8 @@ pub(super) async fn run(context: &Context) {
     let controller = Controller::new(context.name).watch_with(&pods, |change| Vec::from_iter(tracked(change.entry())));
     let reconcile = async |key: Key| {
         if let Some(pod) = pods.get(&key).filter(|pod| is_stray(pod, &jobs)) {
-            release(&context.client, &pod).await?;
+            // This fails if a Job has adopted the pod since.
+            context.client.set_finalizer(PODS, &pod, FINALIZER, false).await?;
         }
         Ok(Next::Never)
     };
