@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use skeg_object::{Access, Str, User, Value, split_api_version};
+use skeg_object::{Access, User, Value, split_api_version};
 use skeg_registry::{DeleteOptions, PatchType, Registry};
 use skeg_supervisor::Supervisor;
 
@@ -79,8 +79,7 @@ pub trait Transport: Send + Sync {
 #[derive(Clone)]
 pub struct Connection {
     pub(crate) transport: Arc<dyn Transport>,
-    /// By group and plural.
-    informers: Arc<Mutex<HashMap<(Str, Str), WeakInformer>>>,
+    informers: Arc<Mutex<HashMap<Resource, WeakInformer>>>,
     supervisor: Supervisor,
 }
 
@@ -110,7 +109,7 @@ impl Connection {
     /// The one informer of a resource. It holds objects in the version in which they are stored.
     pub fn informer(&self, resource: &Resource) -> Informer {
         let mut informers = self.informers.lock();
-        let known = informers.entry((resource.group().into(), resource.plural.clone())).or_default();
+        let known = informers.entry(resource.clone()).or_default();
         known.upgrade().unwrap_or_else(|| {
             let informer = self.transport.informer(resource);
             *known = informer.downgrade();

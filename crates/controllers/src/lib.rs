@@ -10,6 +10,7 @@ mod garbage;
 mod legacy_tokens;
 mod namespace;
 mod nodes;
+mod pacing;
 mod quota;
 mod root_ca;
 mod service_accounts;

@@ -11,6 +11,7 @@ use skeg_schema::api::core::v1::{Pod, ResourceQuota, ResourceQuotaStatus};
 
 use crate::Context;
 use crate::everything::{Everything, Observer, Source};
+use crate::pacing::pause_after_reading;
 
 /// Admission charges for a write before it is stored, and the write may yet fail. A count this much later sees both.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
@@ -81,6 +82,7 @@ impl QuotaController {
         let started = Time::now();
         let mut used = Map::new();
         let mut next = Next::Never;
+        let mut objects_read = 0;
         for source in self.everything.sources().filter(|source| source.namespaced && source.objects.is_filled()) {
             let meter = meter(&source);
             let limited = spec.hard().keys().filter(|name| meter.measures(name));
@@ -89,6 +91,7 @@ impl QuotaController {
                 continue;
             }
             let objects = source.objects.in_namespace(&key.namespace);
+            objects_read += objects.len();
             for object in objects.iter().map(|entry| entry.tree()).filter(|object| meter.is_in_scope(object, spec)) {
                 let usage = meter.usage(&object);
                 for (name, total) in &mut totals {
@@ -111,6 +114,7 @@ impl QuotaController {
             quota.set("status", status);
             self.client.update_status(QUOTAS, quota).await?;
         }
+        pause_after_reading(objects_read).await;
         Ok(next)
     }
 }

@@ -11,6 +11,7 @@ use skeg_schema::api::core::v1::{Endpoints, EndpointsMut, Service};
 use super::backends::{self, Backend};
 use super::selectors::Selectors;
 use crate::Context;
+use crate::pacing::pause_after_reading;
 
 const MANAGER_LABEL: &str = "endpoints.kubernetes.io/managed-by";
 const MANAGER: &str = "endpoint-controller";
@@ -104,7 +105,7 @@ impl Lister {
             Some(_) => drop(self.client.update(ENDPOINTS, wanted).await?),
             None => drop(self.client.create(ENDPOINTS, wanted).await?),
         }
-        super::pause_after_reading(backends.len()).await;
+        pause_after_reading(backends.len()).await;
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use super::publish::{Groups, Metadata, Publisher};
 use super::selectors::Selectors;
 use super::topology::{self, Capacity};
 use crate::Context;
+use crate::pacing::pause_after_reading;
 
 struct Slicer {
     publisher: Publisher,
@@ -110,7 +111,7 @@ impl Slicer {
         }
         let metadata = Metadata { owner: &service, labels: backends::labels(&service), annotations: None };
         let outcome = self.publisher.publish(&key, metadata, groups).await;
-        super::pause_after_reading(pods_read).await;
+        pause_after_reading(pods_read).await;
         if let Some(error) = outcome.as_ref().err().filter(|error| error.code != 409) {
             let why = format!("Error updating Endpoint Slices for Service {key}: {}", error.message);
             self.recorder.warning(&service, "FailedToUpdateEndpointSlices", why);

@@ -75,6 +75,8 @@ impl Shared {
                 is_up_to_date: history.is_up_to_date(entry) || blueprint.has_generation(entry),
             });
         }
+        // An adopted pod that names no node yet is left until it has one.
+        by_node.remove("");
         let nodes = self.nodes.all();
         let place =
             |node: &Entry| Place { fit: blueprint.fit(node), pods: by_node.remove(&node.key.name).unwrap_or_default() };

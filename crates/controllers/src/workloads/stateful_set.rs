@@ -199,14 +199,16 @@ impl Pass<'_> {
         let is_misshapen = is_wanted && !(has_identity(&entry) && self.claims.are_mounted(ordinal, &entry));
         let phase = entry.field("status.phase");
         let pod = Member::new(entry.clone());
+        let has_misowned_claims = !self.claims.to_assign(ordinal, &entry, is_wanted).is_empty();
+        let is_pending = phase == "Pending" && !entry.is_deleted;
         let state = State {
             has_finished: entry.has_finished(),
             is_deleted: entry.is_deleted,
             is_running: phase == "Running",
             is_available: self.availability.holds(pod.standing),
             is_up_to_date: self.history.is_up_to_date(&entry),
-            lacks_claims: phase == "Pending" && !entry.is_deleted && self.claims.are_missing(ordinal),
-            needs_mending: is_misshapen || !self.claims.to_assign(ordinal, &entry, is_wanted).is_empty(),
+            lacks_claims: is_pending && (has_misowned_claims || self.claims.are_missing(ordinal)),
+            needs_mending: is_misshapen || has_misowned_claims,
             has_endangered_claims: !self.claims.to_spare(ordinal, &entry, is_wanted).is_empty(),
         };
         Replica { pod, state, is_current: entry.labels()[VERSION_LABEL] == self.current().label.as_str() }
@@ -228,7 +230,10 @@ impl Pass<'_> {
         }
         let take = async |step| match step {
             Step::Create(ordinal) => self.create(ordinal).await,
-            Step::CreateClaims(ordinal) => self.claims.create(ordinal).await,
+            Step::CreateClaims(ordinal) => {
+                self.claims.create(ordinal).await?;
+                self.claims.write(self.claims.to_assign(ordinal, pod(ordinal), true)).await
+            }
             Step::Mend(ordinal) => self.mend(ordinal, pod(ordinal)).await,
             Step::Delete(ordinal) => self.delete(pod(ordinal)).await,
         };

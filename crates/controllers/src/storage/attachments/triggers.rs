@@ -1,9 +1,10 @@
 //! Which disks a change concerns.
 
+use std::collections::BTreeSet;
+
 use skeg_client::{Change, Controller, Entry};
 use skeg_kinds::conditions;
-use skeg_object::Value;
-use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim};
+use skeg_schema::api::core::v1::PersistentVolumeClaim;
 use skeg_schema::api::storage::v1::VolumeAttachment;
 
 use super::disk::Disk;
@@ -57,21 +58,23 @@ impl Attacher {
     }
 
     fn on_node_change(&self, change: &Change) -> Vec<Disk> {
-        let facts = |node: &Value| {
-            let status = Node::of(node).status();
-            let volumes = (status.volumes_in_use().as_slice().to_vec(), status.volumes_attached().as_slice().to_vec());
-            is_managed(node).then(|| (volumes, is_out_of_service(node), conditions::holds(node, "Ready")))
-        };
-        if facts(change.old_tree()) == facts(change.new_tree()) {
-            return Vec::new();
+        let old = change.old_tree();
+        let new = change.new_tree();
+        let mut disks = Vec::new();
+        disks.extend(differing(listed_disks(old), listed_disks(new)));
+        disks.extend(differing(mounted_disks(old), mounted_disks(new)));
+        let health = |node| is_managed(node).then(|| (is_out_of_service(node), conditions::holds(node, "Ready")));
+        if health(old) == health(new) {
+            return disks;
         }
         let name = &change.entry().key.name;
-        let mut disks = Vec::new();
-        for node in [change.old_tree(), change.new_tree()] {
-            disks.extend(listed_disks(node).chain(mounted_disks(node)));
-        }
+        disks.extend(listed_disks(new));
         disks.extend(self.pods.on_node(name).iter().flat_map(|pod| self.disks_of(pod)));
         disks.extend(self.attachments.by_index(&super::BY_NODE, name).iter().filter_map(|it| self.attached_disk(it)));
         disks
     }
+}
+
+fn differing(old: impl Iterator<Item = Disk>, new: impl Iterator<Item = Disk>) -> Vec<Disk> {
+    old.collect::<BTreeSet<_>>().symmetric_difference(&new.collect()).cloned().collect()
 }

@@ -20,11 +20,9 @@ impl Deployer {
     /// The request is taken off in any case.
     pub(super) async fn roll_back(&self, mut deployment: Value, sets: &Sets, wanted: i64) -> Result<()> {
         let recorder = &self.keeper.recorder;
-        let mut newest_first: Vec<_> = sets.all.iter().collect();
-        newest_first.sort_by_key(|set| std::cmp::Reverse(revision(set)));
         let target = match wanted {
-            0 => newest_first.get(1),
-            _ => newest_first.iter().find(|set| revision(set) == wanted),
+            0 => sets.old().max_by_key(|set| revision(set)),
+            _ => sets.all.iter().find(|set| revision(set) == wanted),
         };
         match target {
             Some(set) => restore(&mut deployment, set, recorder),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use skeg_client::resources::{PODS, STATEFUL_SETS, VOLUME_CLAIMS};
 use skeg_client::{Entry, Informer, Owner, Result};
-use skeg_object::{Value, value};
+use skeg_object::{Status, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec};
@@ -41,18 +41,19 @@ impl Claims<'_> {
         self.of(ordinal).into_iter().map(volume).chain(others).collect()
     }
 
-    /// Whether a claim is being deleted, or is about to be with an earlier pod of this ordinal.
+    /// Whether a claim is about to be deleted along with an earlier pod of this ordinal.
     pub(super) fn are_going(&self, ordinal: i64) -> bool {
         let pod = pod_name(self.set, ordinal);
         let mut claims =
             self.of(ordinal).into_iter().filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
-        claims.any(|claim| {
-            claim.is_deleted || matches!(&*claim.owners, [owner] if owner.kind == PODS.kind && owner.name == pod)
-        })
+        claims.any(|claim| matches!(&*claim.owners, [owner] if owner.kind == PODS.kind && owner.name == pod))
     }
 
+    /// One that is being deleted counts as missing.
     pub(super) fn are_missing(&self, ordinal: i64) -> bool {
-        self.of(ordinal).iter().any(|(name, _)| self.informer.find(self.set.namespace(), name).is_none())
+        let is_missing =
+            |name: &str| self.informer.find(self.set.namespace(), name).is_none_or(|claim| claim.is_deleted);
+        self.of(ordinal).iter().any(|(name, _)| is_missing(name))
     }
 
     /// Whether a pod has a volume for each of its claims. One that was adopted may not.
@@ -69,8 +70,14 @@ impl Claims<'_> {
     /// Makes those that are missing.
     pub(super) async fn create(&self, ordinal: i64) -> Result<()> {
         for (name, template) in self.of(ordinal) {
-            if self.informer.find(self.set.namespace(), &name).is_some() {
-                continue;
+            let what = format!("Claim {name} for Pod {}", pod_name(self.set, ordinal));
+            match self.informer.find(self.set.namespace(), &name) {
+                Some(claim) if claim.is_deleted => {
+                    let refusal = Status::bad_request(format_args!("pvc {name} is being deleted"));
+                    return announce::<()>(self.keeper, self.set, "Create", &what, Err(refusal));
+                }
+                Some(_) => continue,
+                None => {}
             }
             let mut claim =
                 value!({"metadata": (template.metadata().to_value()), "spec": (template.spec().to_value())});
@@ -79,13 +86,7 @@ impl Claims<'_> {
             own.namespace().set(self.set.namespace());
             self.spec().selector().match_labels().strs().for_each(|(key, text)| own.labels().insert(key, text));
             let outcome = self.keeper.client.create(VOLUME_CLAIMS, claim).await;
-            announce(
-                self.keeper,
-                self.set,
-                "Create",
-                &format!("Claim {name} for Pod {}", pod_name(self.set, ordinal)),
-                outcome,
-            )?;
+            announce(self.keeper, self.set, "Create", &what, outcome)?;
         }
         Ok(())
     }

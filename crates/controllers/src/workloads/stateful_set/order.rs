@@ -21,7 +21,7 @@ pub(super) struct State {
     pub is_running: bool,
     pub is_available: bool,
     pub is_up_to_date: bool,
-    /// It is pending, and one of its claims does not exist.
+    /// It is pending, and one of its claims is missing or has the wrong owner.
     pub lacks_claims: bool,
     /// Its labels, its volumes or the owners of its claims are not what the set calls for.
     pub needs_mending: bool,
