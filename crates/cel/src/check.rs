@@ -22,7 +22,11 @@ pub(crate) fn check(mut root: Expr, env: &Env, origin: Origin, results: &[Type])
     checker.finish(&mut root, false)?;
     if !results.is_empty() && !results.contains(&root.ty) {
         let wanted: Vec<_> = results.iter().map(Type::to_string).collect();
-        return flaw(0, format!("must evaluate to {}, but its type is {}", wanted.join(" or "), root.ty));
+        return Err(Flaw::wrong_result(format!(
+            "must evaluate to {}, but its type is {}",
+            wanted.join(" or "),
+            root.ty
+        )));
     }
     Ok(Program { root, used: checker.used, pattern_states: checker.pattern_states })
 }

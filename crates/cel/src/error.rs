@@ -13,23 +13,29 @@ pub struct CompileError {
     line: usize,
     column: usize,
     excerpt: String,
+    has_wrong_result: bool,
 }
 
 /// A cause, and the offset in the source where it lies.
 pub(crate) struct Flaw {
     at: usize,
     cause: String,
+    has_wrong_result: bool,
 }
 
 pub(crate) fn flaw<T>(at: usize, cause: impl Into<String>) -> Result<T, Flaw> {
-    Err(Flaw { at, cause: cause.into() })
+    Err(Flaw { at, cause: cause.into(), has_wrong_result: false })
 }
 
 impl Flaw {
+    pub(crate) fn wrong_result(cause: String) -> Self {
+        Self { at: 0, cause, has_wrong_result: true }
+    }
     pub(crate) fn locate(self, source: &str) -> CompileError {
         let (before, after) = source.split_at(source.floor_char_boundary(self.at));
         CompileError {
             cause: self.cause,
+            has_wrong_result: self.has_wrong_result,
             line: before.matches('\n').count() + 1,
             column: before.chars().rev().take_while(|&letter| letter != '\n').count() + 1,
             excerpt: after.chars().take_while(|&letter| letter != '\n').take(MAX_QUOTED / 2).collect(),
@@ -37,7 +43,14 @@ impl Flaw {
     }
 }
 
-/// An evaluation that gave no result.
+impl CompileError {
+    /// Whether the expression is sound, but has another type than is asked for.
+    pub fn has_wrong_result(&self) -> bool {
+        self.has_wrong_result
+    }
+}
+
+/// An evaluation that gave no result. It does not quote the text that a function refused, which may be a Secret's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvalError {
     /// The only sort that `&&`, `||`, `all` and `exists` can overlook.

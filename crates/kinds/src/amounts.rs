@@ -54,7 +54,7 @@ pub(crate) fn is_standard_for_quota(name: &str) -> bool {
 pub(crate) fn resource_name(name: &str) -> Result<(), &'static str> {
     names::qualified_name(name)?;
     let known = name.contains('/') || name == "storage" || is_standard_for_quota(name);
-    if known { Ok(()) } else { Err("must be a standard resource type or have a domain") }
+    if known { Ok(()) } else { Err("must be a standard resource type or fully qualified") }
 }
 
 pub(crate) fn container_resource_name(name: &str) -> Result<(), &'static str> {
@@ -103,7 +103,9 @@ pub(crate) fn count_or_percentage(share: IntOrString<'_>) -> i64 {
 pub(crate) fn validate_share(share: IntOrString<'_>, capped: bool, errors: &mut Errors) {
     match share.text().map(percentage) {
         None => errors.non_negative(share.cast()),
-        Some(None) => errors.push(share.invalid("must be an integer, or a percentage such as '5%'")),
+        Some(None) => {
+            errors.push(share.invalid("a valid percent string must be a numeric string followed by an ending '%'"))
+        }
         Some(Some(percent)) => errors.invalid_if(capped && percent > 100, share, "must not be greater than 100%"),
     }
 }

@@ -73,7 +73,7 @@ impl Strategy for Definitions {
         errors.invalid_if(
             newly_preserves,
             spec.preserve_unknown_fields(),
-            "use x-kubernetes-preserve-unknown-fields in the schema instead",
+            "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in spec.versions[*].schema instead",
         );
         versions::validate(definition, old, errors);
         conversion::validate(spec, errors);
@@ -146,7 +146,7 @@ fn validate_names(names: CustomResourceDefinitionNames<'_>, errors: &mut Errors)
         errors.form(name, names::dns_1035_label);
     }
     for kind in [names.kind(), names.list_kind()].into_iter().filter(given) {
-        errors.form(kind, |kind| names::dns_1035_label(&kind.to_lowercase()));
+        errors.form(kind, names::kind);
     }
     let same = given(&names.kind()) && names.kind().same(names.list_kind());
     errors.invalid_if(same, names.list_kind(), "kind and listKind may not be the same");

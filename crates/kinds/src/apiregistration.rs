@@ -42,7 +42,7 @@ impl Strategy for ApiServices {
         let expected = format!("{}.{}", api.spec().version().get(), api.spec().group().get());
         for name in [api.metadata().generate_name(), api.metadata().name()] {
             if name.opt().is_some_and(|name| name != expected) {
-                errors.push(name.invalid(format!("must be the version, a dot and the group: {expected:?}")));
+                errors.push(name.invalid(format!("must be `spec.version+\".\"+spec.group`: {expected:?}")));
             }
         }
         validate_spec(api.spec(), errors);
@@ -76,20 +76,29 @@ impl Strategy for ApiServices {
 }
 
 fn validate_spec(spec: APIServiceSpec<'_>, errors: &mut Errors) {
-    errors.required_if(spec.group().is_empty() && spec.version() != "v1", spec.group(), "only v1 may have no group");
+    errors.required_if(
+        spec.group().is_empty() && spec.version() != "v1",
+        spec.group(),
+        "only v1 may have an empty group and it better be legacy kube",
+    );
     errors.optional_form(spec.group(), names::dns_subdomain);
     errors.form(spec.version(), names::dns_1035_label);
-    errors.within(spec.group_priority_minimum(), 1..=20_000);
-    errors.within(spec.version_priority(), 1..=1000);
+    for (priority, max) in [(spec.group_priority_minimum(), 20_000), (spec.version_priority(), 1000)] {
+        let why = format!("must be positive and less than {max}");
+        errors.invalid_if(!(1..=max).contains(&priority.get()), priority, &why);
+    }
     let (service, has_bundle, insecure) =
         (spec.service(), !spec.ca_bundle().is_empty(), spec.insecure_skip_tls_verify());
     if service.is_set() {
         errors.required(service.namespace());
         errors.required(service.name());
-        errors.within(service.port(), net::PORTS);
+        net::validate_service_port(service.port(), errors);
         errors.invalid_if(insecure.get() && has_bundle, insecure, "may not be true if caBundle is present");
     } else {
-        errors.invalid_if(has_bundle, spec.ca_bundle(), "is only for an API behind a Service");
-        errors.invalid_if(insecure.get(), insecure, "is only for an API behind a Service");
+        if has_bundle {
+            let size = format!("{} bytes", spec.ca_bundle().len());
+            errors.push(spec.ca_bundle().path().invalid(size, "local APIServices may not have a caBundle"));
+        }
+        errors.invalid_if(insecure.get(), insecure, "local APIServices may not have insecureSkipTLSVerify");
     }
 }

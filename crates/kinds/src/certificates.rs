@@ -113,18 +113,26 @@ fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
     errors.unique(spec.usages());
     validate_signer(spec.signer_name(), errors);
     let lifetime = spec.expiration_seconds();
-    errors.invalid_if(lifetime.is_set() && lifetime.get() < 600, lifetime, "must be at least 600, which is 10 minutes");
+    errors.invalid_if(
+        lifetime.is_set() && lifetime.get() < 600,
+        lifetime,
+        "may not specify a duration less than 600 seconds (10 minutes)",
+    );
 }
 
 fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
-    let form = "must be a domain and a name, such as example.com/signer-name";
+    let form = "must be a fully qualified domain and path of the form 'example.com/signer-name'";
     if !errors.required(signer) {
         return;
     }
     let Some((domain, name)) = signer.get().split_once('/').filter(|(_, name)| !name.contains('/')) else {
         return errors.push(signer.invalid(form));
     };
-    errors.invalid_if(signer == "kubernetes.io/legacy-unknown", signer, "the legacy signer cannot be asked for in v1");
+    errors.invalid_if(
+        signer == "kubernetes.io/legacy-unknown",
+        signer,
+        "the legacy signerName is not allowed via this API version",
+    );
     errors.extend((domain.len() > 253).then(|| signer.too_long(253)));
     errors.max_length(signer, 571);
     let well_formed = domain.contains('.')

@@ -17,8 +17,17 @@ pub(crate) trait Check {
 
     /// The field is not blank. Returns whether that holds.
     fn required<'a>(&mut self, field: impl View<'a>) -> bool {
-        self.required_if(is_blank(field), field, "");
+        self.required_because(field, "")
+    }
+
+    fn required_because<'a>(&mut self, field: impl View<'a>, why: &str) -> bool {
+        self.required_if(is_blank(field), field, why);
         !is_blank(field)
+    }
+
+    /// As [`Self::invalid_if`], for where upstream shows an empty text in place of the value.
+    fn malformed_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
+        self.errors().extend(broken.then(|| field.path().invalid("", why)));
     }
 
     fn required_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
@@ -96,6 +105,22 @@ pub(crate) trait Check {
         self.errors().extend((!range.contains(&number.get())).then(|| number.invalid(why())));
     }
 
+    /// The number, which is zero if unset, is at least `min`.
+    fn at_least(&mut self, number: Int<'_>, min: i64, why: &str) {
+        self.invalid_if(number.get() < min, number, why);
+    }
+
+    /// The number is unset, or at least `min`.
+    fn optional_at_least(&mut self, number: Int<'_>, min: i64, why: &str) {
+        self.invalid_if(number.opt().is_some_and(|number| number < min), number, why);
+    }
+
+    /// The number of seconds is unset, or fit for the life of a service account's token.
+    fn token_lifetime(&mut self, seconds: Int<'_>) {
+        self.optional_at_least(seconds, 600, "may not specify a duration less than 10 minutes");
+        self.invalid_if(seconds.get() > 1 << 32, seconds, "may not specify a duration larger than 2^32 seconds");
+    }
+
     fn optional_within(&mut self, number: Int<'_>, range: RangeInclusive<i64>) {
         if number.is_set() {
             self.within(number, range);
@@ -117,6 +142,16 @@ pub(crate) trait Check {
 
     fn immutable<'a, V: View<'a>>(&mut self, field: V, old: V) {
         self.invalid_if(!field.same(old), field, "field is immutable");
+    }
+
+    /// Runs `checks`. An update may fail them if the stored object has a fault of the same `sort`.
+    fn tolerated_if_stored(&mut self, sort: &'static str, checks: impl FnOnce(&mut Errors)) {
+        let errors = self.errors();
+        let known = errors.len();
+        checks(errors);
+        for error in &mut errors[known..] {
+            error.tolerance = Some(sort);
+        }
     }
 
     /// Runs `checks`, and reports what they find at or below `field` under another path, as upstream does.

@@ -65,5 +65,10 @@ fn reason(text: &str) -> Result<(), &'static str> {
     let valid = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && !text.ends_with([',', ':'])
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c));
-    if valid { Ok(()) } else { Err("must start with a letter, and have only letters, digits, '_', ',' and ':'") }
+    if valid {
+        Ok(())
+    } else {
+        Err("a condition reason must start with alphabetic character, optionally followed by a string \
+             of letters, digits, '_', ',' and ':'")
+    }
 }

@@ -1,11 +1,15 @@
 //! The `coordination.k8s.io` group: Leases.
 
 use skeg_object::{Errors, Time, Value};
-use skeg_schema::api::coordination::v1::{Lease, LeaseMut};
+use skeg_schema::api::coordination::v1::Lease;
 
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
+
+/// Each of its fields is kept only if the stored Lease has that one.
+const COORDINATED_LEADER_ELECTION: [Gate; 2] = [Gate(&["spec.strategy"]), Gate(&["spec.preferredHolder"])];
 
 pub(crate) struct Leases;
 
@@ -14,16 +18,15 @@ impl Strategy for Leases {
         Traits { create_on_update: true, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        // The feature gate for coordinated leader election is off.
-        let mut lease = LeaseMut::of(object);
-        lease.spec().strategy().clear();
-        lease.spec().preferred_holder().clear();
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        for gate in COORDINATED_LEADER_ELECTION {
+            gate.enforce(object, write.old);
+        }
     }
 
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {
         let spec = Lease::of(object).spec();
-        errors.positive(spec.lease_duration_seconds());
+        errors.optional_at_least(spec.lease_duration_seconds(), 1, "must be greater than 0");
         errors.non_negative(spec.lease_transitions());
     }
 

@@ -78,8 +78,8 @@ impl CustomStrategy {
         // Rules rely on the types and bounds that the schema promises.
         if errors.iter().any(|error| matches!(error.problem, NotSupported | Required | TooLong | TooMany | TypeInvalid))
         {
-            let why =
-                "some validation rules were not checked because the object was invalid; correct the other errors first";
+            let why = "some validation rules were not checked because the object was invalid; \
+                 correct the existing errors to complete validation";
             return errors.push(Path::default().invalid(Value::Null, why));
         }
         let outcome = Enforcement::of_object(rules, object, write.old);
@@ -100,7 +100,7 @@ impl CustomStrategy {
         };
         for keys in [desired, actual].into_iter().skip(write.is_status().into()) {
             let fits = |value: &Value| value.as_int().is_some_and(|count| (0..=i32::MAX.into()).contains(&count));
-            check(keys, fits, "must be a non-negative 32-bit integer, as it counts replicas");
+            check(keys, fits, "should be a non-negative integer");
         }
         check(selector, |value| value.as_str().is_some(), "must be a label selector in the form of text");
     }

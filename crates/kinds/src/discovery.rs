@@ -121,7 +121,7 @@ fn validate_ports(ports: List<'_, EndpointPort<'_>>, errors: &mut Errors) {
 
 fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Errors) {
     let addresses = endpoint.addresses();
-    errors.required(addresses);
+    errors.required_because(addresses, "must contain at least 1 address");
     errors.max_items(addresses, 100);
     for address in addresses {
         if let Some(family) = Family::named(address_type) {
@@ -133,7 +133,7 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
             if net::parse_ip(address.get()).map(Family::of) != Some(family) {
                 errors.push(address.invalid(format!("must be an {address_type} address")).at(addresses.path()));
             }
-            errors.form(address, net::routable_ip);
+            net::validate_routable(address, errors);
         } else if address_type == "FQDN" {
             net::validate_qualified_domain(address.get(), 2, || address.path(), errors);
         }

@@ -17,6 +17,7 @@ mod custom;
 mod deletion;
 mod discovery;
 pub mod flowcontrol;
+mod gates;
 mod jsonpath;
 mod metadata;
 pub mod net;

@@ -13,6 +13,7 @@ use crate::rules::restore;
 
 /// The most bytes in the name of a field manager.
 pub const MAX_MANAGER_LENGTH: usize = 128;
+pub(crate) const UNQUALIFIED_FINALIZER: &str = "name is neither a standard finalizer name nor is it fully qualified";
 const MAX_SUBRESOURCE_LENGTH: usize = 256;
 const MAX_ANNOTATIONS_SIZE: usize = 256 * 1024;
 
@@ -48,7 +49,7 @@ pub(crate) fn validate(object: &Value, old: Option<&Value>, namespaced: bool, tr
     validate_content(metadata, errors);
     if traits.qualified_finalizers {
         let unqualified = metadata.finalizers().iter().filter(|finalizer| !is_qualified_finalizer(finalizer.get()));
-        errors.extend(unqualified.map(|finalizer| finalizer.invalid("must have a domain, as example.com/cleanup has")));
+        errors.extend(unqualified.map(|finalizer| finalizer.invalid(UNQUALIFIED_FINALIZER)));
     }
 }
 
@@ -164,14 +165,22 @@ fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
             ("uid", owner.uid().get()),
         ];
         for (field, _) in parts.iter().filter(|(_, text)| text.is_empty()) {
-            errors.push(owners.path().child(field).invalid("", "must not be empty"));
+            let error = match *field {
+                "apiVersion" => owner.api_version().invalid("version must not be empty"),
+                _ => owner.path().invalid("", "must not be empty"),
+            };
+            errors.push(error.at(owners.path().child(field)));
         }
         if (api_version, owner.kind().get()) == ("v1", "Event") {
-            errors.push(owner.invalid("an Event cannot be an owner").at(owners.path()));
+            errors.push(owner.invalid("/v1, Kind=Event is disallowed from being an owner").at(owners.path()));
         }
     }
-    if owners.iter().filter(|owner| owner.controller().get()).count() > 1 {
-        errors.push(owners.invalid("Only one reference can have Controller set to true"));
+    let controllers = owners.iter().filter(|owner| owner.controller().get());
+    let mut controllers = controllers.map(|owner| format!("{}/{}", owner.kind().get(), owner.name().get()));
+    if let Some((first, second)) = controllers.next().zip(controllers.next()) {
+        errors.push(owners.invalid(format!(
+            "Only one reference can have Controller set to true. Found \"true\" in references for {first} and {second}"
+        )));
     }
 }
 

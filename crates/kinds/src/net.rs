@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use skeg_object::names::{self, ensure};
 use skeg_object::{Errors, Path, Problem};
 use skeg_schema::View;
 use skeg_schema::{IntOrString, Text};
@@ -71,36 +72,49 @@ fn bits(address: IpAddr) -> u128 {
 }
 
 pub(crate) fn ip(text: &str) -> Result<(), &'static str> {
-    parse_ip(text).map(drop).ok_or("must be a valid IP address, such as 10.9.8.7 or 2001:db8::ffff")
+    parse_ip(text).map(drop).ok_or("must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
 }
-
 pub(crate) fn not_ip(text: &str) -> Result<(), &'static str> {
     if parse_ip(text).is_some() { Err("must be a DNS name, not an IP address") } else { Ok(()) }
 }
 
 pub(crate) fn canonical_ip(text: &str) -> Result<(), &'static str> {
+    ip(text)?;
     let canonical = parse_ip(text).filter(|address| address.to_string() == text);
-    canonical.map(drop).ok_or("must be an IP address in canonical form, such as 10.9.8.7 or 2001:db8::ffff")
+    canonical.map(drop).ok_or("must be in canonical form (e.g. 10.9.8.7 or 2001:db8::ffff)")
 }
 
 pub(crate) fn cidr(text: &str) -> Result<(), &'static str> {
-    Cidr::parse(text).map(drop).ok_or("must be a valid CIDR value, such as 10.9.8.0/24 or 2001:db8::/64")
+    Cidr::parse(text).map(drop).ok_or("must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 }
 
 pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
-    let canonical = Cidr::parse(text).filter(|cidr| cidr.to_string() == text);
-    canonical.map(drop).ok_or("must be a CIDR in canonical form with no bits set past its prefix, such as 10.9.8.0/24")
+    cidr(text)?;
+    let range = Cidr::parse(text).filter(|range| range.nth(0) == range.address);
+    let range = range.ok_or("must not have bits set beyond the prefix length")?;
+    ensure(range.to_string() == text, "must be in canonical form (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 }
 
 /// An address that other machines could reach.
 pub fn routable_ip(text: &str) -> Result<(), &'static str> {
     ip(text)?;
-    let special = parse_ip(text).is_some_and(|address| match address {
-        _ if address.is_unspecified() || address.is_loopback() => true,
-        IpAddr::V4(address) => address.is_link_local() || address.octets()[..3] == [224, 0, 0],
-        IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[0] & 0xff0f == 0xff02,
-    });
-    if special { Err("may not be an unspecified, loopback or link-local address") } else { Ok(()) }
+    let Some(address) = parse_ip(text) else { return Ok(()) };
+    let (is_link_local, is_local_multicast) = match address {
+        IpAddr::V4(address) => (address.is_link_local(), address.octets()[..3] == [224, 0, 0]),
+        IpAddr::V6(address) => (address.is_unicast_link_local(), address.segments()[0] & 0xff0f == 0xff02),
+    };
+    ensure(!address.is_unspecified(), "may not be unspecified")?;
+    ensure(!address.is_loopback(), "may not be in the loopback range (127.0.0.0/8, ::1/128)")?;
+    ensure(!is_link_local, "may not be in the link-local range (169.254.0.0/16, fe80::/10)")?;
+    ensure(!is_local_multicast, "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)")
+}
+
+pub(crate) fn validate_routable(address: Text<'_>, errors: &mut Errors) {
+    if parse_ip(address.get()).is_some_and(|address| address.is_unspecified()) {
+        errors.push(address.invalid(format!("may not be unspecified ({})", address.get())));
+    } else {
+        errors.form(address, routable_ip);
+    }
 }
 
 /// Whether addresses or ranges hold at most one of each family.
@@ -110,19 +124,20 @@ pub(crate) fn is_one_per_family<'a>(texts: impl Iterator<Item = &'a str>) -> boo
     matches!(families[..], [] | [_]) || matches!(families[..], [Some(a), Some(b)] if a != b)
 }
 
-/// `texts`, the addresses or ranges in `list`, are of different families.
+/// `texts`, the addresses or ranges in `list`, are of different families. `what` is `IP` or `CIDR`.
 pub(crate) fn validate_families<'a>(
     list: impl View<'a>,
+    what: &str,
     texts: impl Iterator<Item = &'a str> + Clone,
     errors: &mut Errors,
 ) {
     if is_one_per_family(texts.clone()) {
         return;
     }
-    errors.push(list.invalid("may have no more than one of each IP family"));
+    errors.push(list.invalid(format!("may specify no more than one {what} for each IP family")));
     // Upstream reports this as a fault of its own.
     if texts.into_iter().any(|text| parse_ip(text).is_none() && Cidr::parse(text).is_none()) {
-        errors.push(list.path().error(Problem::Internal, "the family of an invalid address cannot be told"));
+        errors.push(list.path().error(Problem::Internal, "failed to check for dual stack, as an address is invalid"));
     }
 }
 
@@ -138,11 +153,15 @@ pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<String>) {
 
 /// An IANA service name.
 pub(crate) fn port_name(text: &str) -> Result<(), &'static str> {
-    let fits = text.len() <= 15
-        && skeg_object::names::dns_label(text).is_ok()
-        && !text.contains("--")
-        && text.contains(|c: char| c.is_ascii_lowercase());
-    if fits { Ok(()) } else { Err("must be at most 15 of a-z, 0-9 and single inner dashes, with at least one letter") }
+    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
+    ensure(text.len() <= 15, "must be no more than 15 characters")?;
+    ensure(
+        !text.is_empty() && text.chars().all(is_allowed),
+        "must contain only alpha-numeric characters (a-z, 0-9), and hyphens (-)",
+    )?;
+    ensure(text.contains(|letter: char| letter.is_ascii_lowercase()), "must contain at least one letter (a-z)")?;
+    ensure(!text.contains("--"), "must not contain consecutive hyphens")?;
+    ensure(!text.starts_with('-') && !text.ends_with('-'), "must not begin or end with a hyphen")
 }
 
 pub(crate) fn validate_port(port: IntOrString<'_>, errors: &mut Errors) {
@@ -152,14 +171,22 @@ pub(crate) fn validate_port(port: IntOrString<'_>, errors: &mut Errors) {
     }
 }
 
-/// A name with at least `labels` parts. It may end in a dot.
+/// The port of the Service behind a webhook or an aggregated API.
+pub(crate) fn validate_service_port(port: skeg_schema::Int<'_>, errors: &mut Errors) {
+    errors.invalid_if(!PORTS.contains(&port.get()), port, "port is not valid: must be between 1 and 65535, inclusive");
+}
+
+/// A name with at least `labels` parts, which is two or three. It may end in a dot.
 pub(crate) fn validate_qualified_domain(name: &str, labels: usize, path: impl Fn() -> Path, errors: &mut Errors) {
     let bare = name.strip_suffix('.').unwrap_or(name);
-    let valid = skeg_object::names::dns_subdomain(bare).is_ok() && bare.split('.').all(|label| label.len() <= 63);
     if name.is_empty() {
         errors.push(path().required(""));
-    } else if !valid || bare.split('.').count() < labels {
-        errors.push(path().invalid(name, format!("must be a lowercase domain name with at least {labels} parts")));
+    } else if let Err(why) = names::dns_subdomain(bare).and_then(|()| bare.split('.').try_for_each(names::dns_label)) {
+        errors.push(path().invalid(name, why));
+    } else if bare.split('.').count() < labels {
+        let count = if labels == 2 { "two" } else { "three" };
+        errors
+            .push(path().invalid(name, format!("should be a domain with at least {count} segments separated by dots")));
     }
 }
 
@@ -168,8 +195,7 @@ pub(crate) fn domain_prefixed_path(text: &str) -> Result<(), &'static str> {
     let is_path = |path: &str| {
         !path.is_empty() && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c))
     };
-    let valid = text
-        .split_once('/')
-        .is_some_and(|(domain, path)| skeg_object::names::dns_subdomain(domain).is_ok() && is_path(path));
-    if valid { Ok(()) } else { Err("must be a domain-prefixed path, such as example.com/name") }
+    let valid =
+        text.split_once('/').is_some_and(|(domain, path)| names::dns_subdomain(domain).is_ok() && is_path(path));
+    if valid { Ok(()) } else { Err(r#"must be a domain-prefixed path (such as "acme.io/foo")"#) }
 }

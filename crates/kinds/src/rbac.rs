@@ -27,7 +27,7 @@ impl Strategy for Roles {
         errors.required_if(
             role.aggregation_rule().is_set() && selectors.is_empty(),
             selectors,
-            "at least one is needed in an aggregationRule",
+            "at least one clusterRoleSelector required if aggregationRule is non-nil",
         );
         for selector in selectors {
             let known = errors.len();

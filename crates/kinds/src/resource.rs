@@ -38,7 +38,9 @@ fn validate_expression(source: Text<'_>, errors: &mut Errors) {
     }
     match skeg_cel::device::compile(source.get(), Origin::New) {
         Ok((_, cost)) => errors.forbidden_if(cost > MAX_COST, source, "too complex, exceeds cost limit"),
-        Err(why) => errors.push(source.invalid(format!("compilation failed: {why}"))),
+        Err(why) => errors.tolerated_if_stored("selector for gated fields", |errors| {
+            errors.push(source.invalid(format!("compilation failed: {why}")))
+        }),
     }
 }
 
@@ -55,7 +57,7 @@ fn validate_data(data: Raw<'_>, errors: &mut Errors) {
         None => errors.push(data.required("")),
         Some(value) if value.to_string().len() > MAX_SIZE => errors.push(data.too_long(MAX_SIZE)),
         Some(Value::Map(_)) => {}
-        Some(_) => errors.push(data.invalid("must be a JSON object")),
+        Some(_) => errors.push(data.path().invalid("<value omitted>", "must be a valid JSON object")),
     }
 }
 
@@ -69,7 +71,11 @@ fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<I
     let identifier: names::Rule = |text| {
         let valid = !text.starts_with(|c: char| c.is_ascii_digit())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if valid { Ok(()) } else { Err("must be made of letters, digits and '_', and not start with a digit") }
+        if valid {
+            Ok(())
+        } else {
+            Err("a valid C identifier must start with alphabetic character or '_', followed by letters, digits and '_'")
+        }
     };
     let domain: names::Rule = |text| names::dns_subdomain(&text.to_lowercase());
     let parts = match name.split_once('/') {
@@ -80,7 +86,7 @@ fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<I
     };
     parts.into_iter().flat_map(move |(part, max, rule)| {
         let fault = match part {
-            "" => Some(path().required("must have the form [domain/]name")),
+            "" => Some(path().required("name required")),
             _ => rule(part).err().map(|why| path().invalid(part, why)),
         };
         (part.len() > max).then(|| path().too_long(max)).into_iter().chain(fault)

@@ -17,7 +17,7 @@ impl Strategy for TokenRequests {
     }
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
-        errors.within(TokenRequest::of(object).spec().expiration_seconds(), 600..=1 << 32);
+        errors.token_lifetime(TokenRequest::of(object).spec().expiration_seconds());
     }
 }
 
@@ -38,15 +38,27 @@ impl Strategy for AccessReviews {
         let review = SubjectAccessReview::of(object);
         let (metadata, spec) = (review.metadata(), review.spec());
         let (resource, path) = (spec.resource_attributes(), spec.non_resource_attributes());
-        errors.invalid_if(resource.is_set() && path.is_set(), path, "cannot be set together with resourceAttributes");
-        errors.invalid_if(!resource.is_set() && !path.is_set(), resource, "this or nonResourceAttributes must be set");
+        errors.invalid_if(
+            resource.is_set() && path.is_set(),
+            path,
+            "cannot be specified in combination with resourceAttributes",
+        );
+        errors.invalid_if(
+            !resource.is_set() && !path.is_set(),
+            resource,
+            "exactly one of nonResourceAttributes or resourceAttributes must be specified",
+        );
         let is_nameless = *self != Self::Oneself && spec.user().is_empty() && spec.groups().is_empty();
         errors.invalid_if(is_nameless, spec.user(), "at least one of user or group must be specified");
         validate_selector(resource.label_selector(), true, errors);
         validate_selector(resource.field_selector().cast(), false, errors);
 
         let has_identity = object["metadata"].entries().any(|(key, _)| !matches!(key, "managedFields" | "namespace"));
-        errors.invalid_if(has_identity, metadata, "must be empty, as a review is not stored");
+        errors.invalid_if(
+            has_identity,
+            metadata,
+            if *self == Self::InNamespace { "must be empty except for namespace" } else { "must be empty" },
+        );
         if *self == Self::InNamespace {
             let is_elsewhere = resource.is_set() && resource.namespace().get() != object.namespace();
             errors.invalid_if(is_elsewhere, resource.namespace(), "must match metadata.namespace");
@@ -57,9 +69,17 @@ impl Strategy for AccessReviews {
 
 fn validate_selector(selector: LabelSelectorAttributes<'_>, is_of_labels: bool, errors: &mut Errors) {
     let (text, requirements) = (selector.raw_selector(), selector.requirements());
-    errors.invalid_if(!text.is_empty() && !requirements.is_empty(), text, "cannot be set together with requirements");
+    errors.invalid_if(
+        !text.is_empty() && !requirements.is_empty(),
+        text,
+        "may not specified at the same time as requirements",
+    );
     let is_blank = selector.is_set() && text.is_empty() && requirements.is_empty();
-    errors.required_if(is_blank, requirements, "a selector needs requirements or a rawSelector");
+    errors.required_if(
+        is_blank,
+        requirements,
+        &format!("when {} is specified, requirements or rawSelector is required", selector.path()),
+    );
     for requirement in requirements {
         // An unknown operator is allowed: it may come from a newer client.
         validate_set_operator(requirement.cast(), errors);

@@ -1,5 +1,7 @@
 //! What every kind's rules share, around its strategy.
 
+use std::collections::HashSet;
+
 use skeg_object::{Errors, Path, Value, names};
 use skeg_schema::{Mistyped, Schema};
 
@@ -29,6 +31,7 @@ impl Rules<'_> {
         let mut errors = Errors::new();
         metadata::validate(object, write.old, self.namespaced, &self.strategy.traits(), &mut errors);
         self.strategy.validate(object, write, &mut errors);
+        self.excuse_stored_faults(write, &mut errors);
         // Whatever a kind's own rule allows, the name must fit in a URL.
         if let (true, Err(why)) = (errors.is_empty(), names::path_segment(object.name())) {
             errors.push(Path::from("metadata.name").invalid(object.name(), why));
@@ -40,6 +43,20 @@ impl Rules<'_> {
         self.strategy.warn(object, write, &mut warnings);
         self.strategy.canonicalize(object);
         Ok(warnings)
+    }
+
+    /// Drops the errors that upstream tolerates in an update because the stored object has such a fault already.
+    fn excuse_stored_faults(&self, write: &Write<'_>, errors: &mut Errors) {
+        let Some(old) = write.old else { return };
+        if errors.iter().all(|error| error.tolerance.is_none()) {
+            return;
+        }
+        // Some rules run only on a create, and others only on an update.
+        let mut stored = Errors::new();
+        self.strategy.validate(old, &Write { settings: write.settings, ..Write::default() }, &mut stored);
+        self.strategy.validate(old, write, &mut stored);
+        let excused: HashSet<_> = stored.iter().filter_map(|fault| fault.tolerance).collect();
+        errors.retain(|error| error.tolerance.is_none_or(|sort| !excused.contains(sort)));
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) -> Result<(), Mistyped> {

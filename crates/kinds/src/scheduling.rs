@@ -38,9 +38,16 @@ impl Strategy for PriorityClasses {
         }
         if object.name().starts_with("system-") {
             let known = SYSTEM_CLASSES.contains(&(object.name(), priority.get())) && !class.global_default().get();
-            errors.forbidden_if(!known, class.metadata().name(), "names that start with 'system-' are reserved");
+            errors.forbidden_if(
+                !known,
+                class.metadata().name(),
+                "priority class names with 'system-' prefix are reserved for system use only",
+            );
         } else if priority.get() > HIGHEST_USER_PRIORITY {
-            errors.push(priority.forbidden(format!("priorities above {HIGHEST_USER_PRIORITY} are reserved")));
+            errors.push(
+                priority
+                    .forbidden(format!("maximum allowed value of a user defined priority is {HIGHEST_USER_PRIORITY}")),
+            );
         }
         errors.required_one_of(class.preemption_policy(), &["PreemptLowerPriority", "Never"]);
     }

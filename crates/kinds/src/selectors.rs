@@ -18,7 +18,13 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
             errors.push(expression.operator().invalid("not a valid selector operator"));
         }
         errors.form(expression.key(), names::qualified_name);
-        expression.values().iter().for_each(|value| errors.form(value, names::label_value));
+        errors.tolerated_if_stored("value in a label selector", |errors| validate_values(expression.values(), errors));
+    }
+}
+
+fn validate_values(values: skeg_schema::List<'_, Text<'_>>, errors: &mut Errors) {
+    for value in values {
+        errors.form(value, names::label_value);
     }
 }
 
@@ -73,12 +79,18 @@ pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, 
     for expression in term.match_expressions() {
         let values = expression.values();
         if matches!(expression.operator().get(), "Gt" | "Lt") {
-            errors.required_if(values.len() != 1, values, "must be a single value when `operator` is 'Lt' or 'Gt'");
+            errors.required_if(
+                values.len() != 1,
+                values,
+                "must be specified single value when `operator` is 'Lt' or 'Gt'",
+            );
         } else if !validate_set_operator(expression, errors) {
             errors.push(expression.operator().invalid("not a valid selector operator"));
         }
         errors.form(expression.key(), names::qualified_name);
-        values.iter().filter(|_| is_required).for_each(|value| errors.form(value, names::label_value));
+        if is_required {
+            errors.tolerated_if_stored("value in a node selector", |errors| validate_values(values, errors));
+        }
     }
     for field in term.match_fields() {
         let known = matches!(field.operator().get(), "In" | "NotIn");
@@ -86,10 +98,10 @@ pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, 
         errors.required_if(
             known && field.values().len() != 1,
             field.values(),
-            "must be a single value for a node field",
+            "must be only one value when `operator` is 'In' or 'NotIn' for node field selector",
         );
         let by_name = field.key() == "metadata.name";
-        errors.invalid_if(!by_name, field.key(), "not a valid field selector key; only metadata.name is");
+        errors.invalid_if(!by_name, field.key(), "not a valid field selector key");
         field.values().iter().filter(|_| by_name).for_each(|value| errors.form(value, names::dns_subdomain));
     }
 }

@@ -12,6 +12,8 @@ pub struct Write<'a> {
     /// Empty for the object itself, and for its `scale`.
     pub subresource: &'a str,
     pub settings: Settings,
+    /// Whether this creates an object that was sent without labels, so that any come from defaults or admission.
+    pub was_unlabelled: bool,
 }
 
 impl Write<'_> {
@@ -64,6 +66,8 @@ pub struct Traits {
     pub field_annotations: &'static [&'static str],
     /// Whether the details of a 422 leave out the kind.
     pub refused_namelessly: bool,
+    /// Whether its contents must stay out of messages, even if a mistake has made them part of a key.
+    pub confidential: bool,
 }
 
 impl Traits {
@@ -84,6 +88,7 @@ impl Traits {
         former_api_version: None,
         field_annotations: &[],
         refused_namelessly: false,
+        confidential: false,
     };
 }
 

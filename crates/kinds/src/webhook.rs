@@ -9,6 +9,8 @@ use skeg_schema::{List, Text, View};
 use crate::check::Check;
 use crate::url::Url;
 
+const FORMAT: &str = "; desired format: https://host[/path]";
+
 pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Errors) {
     let (url, service) = (client.url(), client.service());
     if url.is_set() == service.is_set() {
@@ -17,16 +19,22 @@ pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Erro
     if service.is_set() {
         errors.required(service.name());
         errors.required(service.namespace());
-        errors.within(service.port(), 1..=65535);
+        crate::net::validate_service_port(service.port(), errors);
         return errors.optional_form(service.path(), path);
     }
     match Url::parse(url.get()) {
-        None => errors.push(url.required("must be a URL of the form https://host[:port][/path]")),
+        None => errors.push(url.required(format!("url must be a valid URL{FORMAT}"))),
         Some(parts) => {
-            let plain =
-                !parts.host.is_empty() && !parts.has_user && parts.query.is_empty() && parts.fragment.is_empty();
-            let why = "must have the form https://host[:port][/path], with no user, query or fragment";
-            errors.invalid_if(!parts.scheme.eq_ignore_ascii_case("https") || !plain, url, why);
+            let mut refuse_if = |broken: bool, part: &str, why: String| {
+                errors.extend(broken.then(|| url.path().invalid(part, why)));
+            };
+            let is_https = parts.scheme.eq_ignore_ascii_case("https");
+            refuse_if(!is_https, parts.scheme, format!("'https' is the only allowed URL scheme{FORMAT}"));
+            refuse_if(parts.host.is_empty(), "", format!("host must be specified{FORMAT}"));
+            // It may hold a password.
+            refuse_if(parts.has_user, "", "user information is not permitted in the URL".into());
+            refuse_if(!parts.fragment.is_empty(), parts.fragment, "fragments are not permitted in the URL".into());
+            refuse_if(!parts.query.is_empty(), parts.query, "query parameters are not permitted in the URL".into());
         }
     }
 }
@@ -35,11 +43,11 @@ pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Erro
 pub(crate) fn swap_name_and_namespace(errors: &mut [FieldError]) {
     for error in errors {
         let swapped = match error.path.as_str().rsplit_once(".service.") {
-            Some((client, "name")) => (format!("{client}.service.namespace"), "the Service's name is missing"),
-            Some((client, "namespace")) => (format!("{client}.service.name"), "the Service's namespace is missing"),
+            Some((client, "name")) => format!("{client}.service.namespace"),
+            Some((client, "namespace")) => format!("{client}.service.name"),
             _ => continue,
         };
-        (error.path, error.detail) = (swapped.0.into(), swapped.1.to_owned());
+        error.path = swapped.into();
     }
 }
 
@@ -52,8 +60,8 @@ fn path(path: &str) -> Result<(), &'static str> {
 }
 
 /// The versions of the review that a webhook understands.
-pub(crate) fn validate_review_versions(versions: List<'_, Text<'_>>, errors: &mut Errors) {
-    if !errors.required(versions) {
+pub(crate) fn validate_review_versions(versions: List<'_, Text<'_>>, if_empty: &str, errors: &mut Errors) {
+    if !errors.required_because(versions, if_empty) {
         return;
     }
     let mut seen = HashSet::new();
@@ -61,9 +69,8 @@ pub(crate) fn validate_review_versions(versions: List<'_, Text<'_>>, errors: &mu
         errors.invalid_if(!seen.insert(version.get()), version, "duplicate version");
         errors.form(version, names::dns_1035_label);
     }
-    errors.invalid_if(
-        !seen.contains("v1") && !seen.contains("v1beta1"),
-        versions,
-        "must include at least one of v1, v1beta1",
-    );
+    errors.tolerated_if_stored("unknown review versions", |errors| {
+        let is_usable = seen.contains("v1") || seen.contains("v1beta1");
+        errors.invalid_if(!is_usable, versions, "must include at least one of v1, v1beta1");
+    });
 }

@@ -7,11 +7,15 @@ use skeg_schema::{Int, View};
 
 use crate::check::Check;
 use crate::core::pod;
+use crate::gates::Gate;
 use crate::table::Column;
 use crate::{ScalePaths, Traits, Write, selectors};
 
 pub(crate) const TRAITS: Traits = Traits { generation: true, ..Traits::USUAL };
 
+/// The keys that lead to the pod template.
+pub(crate) const TEMPLATE: &[&str] = &["spec", "template"];
+pub(crate) const DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS: Gate = Gate(&["status.terminatingReplicas"]);
 pub(crate) const SELECTOR_MISMATCH: &str = "`selector` does not match template `labels`";
 
 pub(crate) fn scale_paths() -> ScalePaths {
@@ -40,12 +44,15 @@ pub(crate) fn warn(object: &Value, template: PodTemplateSpec<'_>, write: &Write<
 
 /// Checks that a selector takes the template's pods, and not all pods. Returns whether it could be evaluated.
 pub(crate) fn validate_selection(
+    kind: &str,
     selector: LabelSelector<'_>,
     template: PodTemplateSpec<'_>,
     errors: &mut Errors,
 ) -> bool {
     selectors::validate(selector, errors);
-    errors.invalid_if(selector.is_set() && selectors::is_empty(selector), selector, "must not be empty");
+    if selector.is_set() && selectors::is_empty(selector) {
+        errors.push(selector.invalid(format!("empty selector is invalid for {kind}")));
+    }
     let labels = template.metadata().labels();
     let verdict = selectors::matches(selector, labels);
     errors.invalid_if(verdict == Some(false), labels, SELECTOR_MISMATCH);
@@ -54,20 +61,23 @@ pub(crate) fn validate_selection(
 
 /// As [`validate_selection`], for a selector that must be there and be usable.
 pub(crate) fn require_selection(
+    kind: &str,
     selector: LabelSelector<'_>,
     template: PodTemplateSpec<'_>,
     errors: &mut Errors,
 ) -> bool {
     errors.required(selector);
-    let usable = validate_selection(selector, template, errors);
-    errors.invalid_if(!usable, selector, "invalid label selector");
+    let usable = validate_selection(kind, selector, template, errors);
+    errors.invalid_if(!usable, selector, if kind == "statefulset" { "" } else { "invalid label selector" });
     usable
 }
 
 /// The pods are meant to run until they are replaced.
-pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, errors: &mut Errors) {
+pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, kind: &str, errors: &mut Errors) {
     errors.one_of(template.spec().restart_policy(), &["Always"]);
-    errors.forbidden(template.spec().active_deadline_seconds(), "the pods of this kind cannot have a deadline");
+    if let Some(deadline) = template.spec().active_deadline_seconds().present() {
+        errors.push(deadline.forbidden(format!("activeDeadlineSeconds in {kind} is not Supported")));
+    }
 }
 
 /// Checks the counts of pods in a status. All are part of `total`, and the available ones are part of the ready ones.
@@ -83,7 +93,7 @@ pub(crate) fn validate_replicas<'a, const N: usize>(
         errors.non_negative(part);
         errors.invalid_if(part.get() > total.get(), part, "cannot be greater than status.replicas");
     }
-    errors.invalid_if(available.get() > ready.get(), available, "cannot be greater than status.readyReplicas");
+    errors.invalid_if(available.get() > ready.get(), available, "cannot be greater than readyReplicas");
 }
 
 pub(crate) fn validate_collisions(count: Int<'_>, old: Int<'_>, errors: &mut Errors) {

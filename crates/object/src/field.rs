@@ -30,7 +30,7 @@ impl Path {
 
     /// An error at this path, with no value shown.
     pub fn error(&self, problem: Problem, detail: impl Into<String>) -> FieldError {
-        FieldError { problem, path: self.clone(), value: None, detail: detail.into() }
+        FieldError { problem, path: self.clone(), value: None, detail: detail.into(), tolerance: None }
     }
 
     pub fn required(&self, detail: impl Into<String>) -> FieldError {
@@ -63,12 +63,16 @@ impl Path {
     }
 
     pub fn too_long(&self, max: usize) -> FieldError {
-        self.error(Problem::TooLong, format!("may not be more than {max} bytes"))
+        self.error(Problem::TooLong, format!("may not be more than {max} byte{}", plural_ending(max)))
     }
 
     pub fn too_many(&self, actual: usize, max: usize) -> FieldError {
-        self.error(Problem::TooMany, format!("must have at most {max} items")).with_value(actual)
+        self.error(Problem::TooMany, format!("must have at most {max} item{}", plural_ending(max))).with_value(actual)
     }
+}
+
+fn plural_ending(count: usize) -> &'static str {
+    if count == 1 { "" } else { "s" }
 }
 
 impl From<&str> for Path {
@@ -134,6 +138,9 @@ pub struct FieldError {
     /// The offending value as JSON, cut short if it is long.
     pub value: Option<String>,
     pub detail: String,
+    /// Names a sort of fault that an update may have if the stored object has one too. Earlier releases of
+    /// Kubernetes let these through, as do other feature gates.
+    pub tolerance: Option<&'static str>,
 }
 
 /// Validation reports every problem at once.
@@ -145,6 +152,7 @@ impl FieldError {
     pub fn with_value(mut self, value: impl Into<Value>) -> Self {
         let mut shown = match value.into() {
             Value::Str(text) => format!("{text:?}"),
+            Value::Float(number) => go_float(number),
             other => other.to_string(),
         };
         if shown.len() > Self::MAX_SHOWN_VALUE {
@@ -157,6 +165,11 @@ impl FieldError {
     /// The same error at another path, for where upstream names a field other than the one it read.
     pub fn at(self, path: impl Into<Path>) -> Self {
         Self { path: path.into(), ..self }
+    }
+
+    /// The same error with another explanation.
+    pub fn because(self, detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), ..self }
     }
 
     /// The field as a `Status` cause names it.
@@ -177,5 +190,25 @@ impl FieldError {
 impl Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.field(), self.body())
+    }
+}
+
+/// A number as Go prints it in a message: from a million on, and below 0.0001, with an exponent.
+pub fn go_float(number: f64) -> String {
+    let scientific = format!("{number:e}");
+    let (digits, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
+    match exponent.parse::<i32>() {
+        Ok(exponent) if !(-4..6).contains(&exponent) => format!("{digits}e{exponent:+03}"),
+        _ => number.to_string(),
+    }
+}
+
+/// Cuts a key of a Secret, or a path that ends in one, where a value may start.
+///
+/// YAML reads `{password:hunter2}` and `{PASSWORD=hunter2}` as one key, and the message that refuses it is logged.
+pub fn without_glued_value(key: &str) -> String {
+    match key.find([':', '=', ' ']) {
+        Some(separator) => format!("{}…", &key[..=separator]),
+        None => key.to_owned(),
     }
 }

@@ -17,7 +17,7 @@ pub mod url;
 mod value;
 
 pub use access::{Access, Decision, User};
-pub use field::{Errors, FieldError, Path, Problem};
+pub use field::{Errors, FieldError, Path, Problem, go_float, without_glued_value};
 pub use map::Map;
 pub use meta::{GroupName, join_api_version, split_api_version};
 pub use pattern::{Pattern, PatternSize};

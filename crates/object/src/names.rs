@@ -3,7 +3,8 @@
 /// Checks a text, and says what it must look like if it does not.
 pub type Rule = fn(&str) -> Result<(), &'static str>;
 
-fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
+/// One step of a [`Rule`].
+pub fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
@@ -34,9 +35,11 @@ pub fn generate(prefix: &str) -> crate::Str {
 /// An RFC 1123 label, such as `my-name` or `123-abc`.
 pub fn dns_label(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
+    ensure(!text.contains('.') || dns_subdomain(text).is_err(), "must not contain dots")?;
     ensure(
         is_dns_part(text),
-        "a lowercase RFC 1123 label must be made of a-z, 0-9 and '-', with a letter or digit at each end",
+        "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', \
+         with a letter or digit at each end",
     )
 }
 
@@ -45,7 +48,18 @@ pub fn dns_1035_label(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
     ensure(
         is_dns_part(text) && text.starts_with(|first: char| first.is_ascii_lowercase()),
-        "a DNS-1035 label must be made of a-z, 0-9 and '-', start with a letter and end with a letter or digit",
+        "a DNS-1035 label must consist of lower case alphanumeric characters or '-', \
+         with a letter first and a letter or digit last",
+    )
+}
+
+/// The name of a kind: as [`dns_1035_label`], in any case.
+pub fn kind(text: &str) -> Result<(), &'static str> {
+    ensure(text.len() <= 63, "may have mixed case, but should otherwise match: must be no more than 63 characters")?;
+    ensure(
+        dns_1035_label(&text.to_lowercase()).is_ok(),
+        "may have mixed case, but should otherwise match: a DNS-1035 label must consist of letters, digits and '-', \
+         with a letter first and a letter or digit last",
     )
 }
 
@@ -54,7 +68,7 @@ pub fn dns_subdomain(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 253, "must be no more than 253 characters")?;
     ensure(
         text.split('.').all(is_dns_part),
-        "a lowercase RFC 1123 subdomain must be made of a-z, 0-9, '-' and '.', \
+        "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.', \
          with a letter or digit at each end and around each dot",
     )
 }
@@ -63,13 +77,23 @@ pub fn dns_subdomain(text: &str) -> Result<(), &'static str> {
 pub fn qualified_name(text: &str) -> Result<(), &'static str> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     ensure(
-        prefix.is_none_or(|prefix| dns_subdomain(prefix).is_ok()),
-        "prefix part, before the '/', must be a lowercase DNS subdomain such as example.com",
+        !name.contains('/'),
+        "a qualified name must consist of alphanumeric characters, '-', '_' or '.', \
+         after at most one prefix such as example.com/",
     )?;
+    if let Some(prefix) = prefix {
+        ensure(!prefix.is_empty(), "prefix part must be non-empty")?;
+        ensure(prefix.len() <= 253, "prefix part must be no more than 253 characters")?;
+        ensure(
+            dns_subdomain(prefix).is_ok(),
+            "prefix part a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.'",
+        )?;
+    }
+    ensure(!name.is_empty(), "name part must be non-empty")?;
     ensure(name.len() <= 63, "name part must be no more than 63 characters")?;
     ensure(
         is_label_part(name),
-        "name part must be made of letters, digits, '-', '_' and '.', with a letter or digit at each end",
+        "name part must consist of alphanumeric characters, '-', '_' or '.', and have a letter or digit at each end",
     )
 }
 
@@ -77,14 +101,17 @@ pub fn label_value(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
     ensure(
         text.is_empty() || is_label_part(text),
-        "a valid label must be empty, or made of letters, digits, '-', '_' and '.', with a letter or digit at each end",
+        "a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or '.', \
+         with a letter or digit at each end",
     )
 }
 
 /// Anything that can stand as one segment of a URL's path.
 pub fn path_segment(text: &str) -> Result<(), &'static str> {
-    ensure(!matches!(text, "." | ".."), "may not be '.' or '..'")?;
-    ensure(!text.contains(['/', '%']), "may not contain '/' or '%'")
+    ensure(text != ".", "may not be '.'")?;
+    ensure(text != "..", "may not be '..'")?;
+    ensure(!text.contains('/'), "may not contain '/'")?;
+    ensure(!text.contains('%'), "may not contain '%'")
 }
 
 /// The key of a ConfigMap or Secret, which becomes a file name.
@@ -92,9 +119,11 @@ pub fn config_key(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 253, "must be no more than 253 characters")?;
     ensure(
         shaped(text, |byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte), b""),
-        "a valid config key must be made of letters, digits, '-', '_' and '.'",
+        "a valid config key must consist of alphanumeric characters, '-', '_' or '.'",
     )?;
-    ensure(text != "." && !text.starts_with(".."), "must not be '.' or start with '..'")
+    ensure(text != ".", "must not be '.'")?;
+    ensure(text != "..", "must not be '..'")?;
+    ensure(!text.starts_with(".."), "must not start with '..'")
 }
 
 #[cfg(test)]

@@ -28,8 +28,10 @@ pub struct Quantity {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QuantityError {
-    #[error("quantities must be a number with an optional suffix, such as 500m, 1.5, 2Gi or 1e3")]
+    #[error("quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'")]
     Malformed,
+    #[error("unable to parse quantity's suffix")]
+    UnknownSuffix,
     #[error("quantities must be less than 1e29")]
     TooLarge,
 }
@@ -95,6 +97,13 @@ fn saturate(amount: i128) -> i64 {
     amount.clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
+fn suffix_fault(suffix: &str) -> QuantityError {
+    let exponent = suffix.trim_start_matches(|letter| "eEinumkKMGTP".contains(letter));
+    let digits = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
+    let looks_like_one = !suffix.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+    if looks_like_one { QuantityError::UnknownSuffix } else { QuantityError::Malformed }
+}
+
 struct Parts<'a> {
     negative: bool,
     /// Without leading zeros.
@@ -115,7 +124,7 @@ impl<'a> Parts<'a> {
             .or_else(|| Some((Notation::Binary, place(&BINARY)?)))
             .or_else(|| Some((Notation::Exponent, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into())))
             .filter(|_| !text.is_empty())
-            .ok_or(QuantityError::Malformed)?;
+            .ok_or_else(|| suffix_fault(suffix))?;
         Ok(Self { negative: text.starts_with('-'), whole: whole.trim_start_matches('0'), fraction, notation, power })
     }
 
@@ -268,7 +277,10 @@ mod tests {
     #[test]
     fn other_text_is_refused() {
         for text in ["", "1 Gi", "1GB", "1K", "1.2.3", "1e", "one", "--1"] {
-            assert_eq!(text.parse::<Quantity>(), Err(QuantityError::Malformed), "{text}");
+            assert!(
+                matches!(text.parse::<Quantity>(), Err(QuantityError::Malformed | QuantityError::UnknownSuffix)),
+                "{text}"
+            );
         }
         assert_eq!("1e2000000000".parse::<Quantity>(), Err(QuantityError::TooLarge));
     }

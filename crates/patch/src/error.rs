@@ -40,8 +40,13 @@ pub enum ApplyError {
     #[error("{}", summarize(.0))]
     Conflicts(Vec<Conflict>),
     /// 500: the configuration has an unknown field, a wrong type, or a list item with a missing or repeated key.
-    #[error("failed to create typed patch object: {0}")]
-    Mistyped(String),
+    #[error("failed to create typed patch object ({object}): {path}: {why}")]
+    Mistyped {
+        /// Such as `shop/web; apps/v1, Kind=Deployment`.
+        object: String,
+        path: String,
+        why: String,
+    },
     /// 500: the live object cannot be merged with, or a conversion failed.
     #[error("{0}")]
     Failed(String),
@@ -75,7 +80,7 @@ impl From<ApplyError> for Status {
                     .iter()
                     .map(|it| Cause::new("FieldManagerConflict", format!("conflict with {}", it.owner), &it.field)),
             ),
-            ApplyError::Mistyped(_) | ApplyError::Failed(_) => Self::unclassified(error),
+            ApplyError::Mistyped { .. } | ApplyError::Failed(_) => Self::unclassified(error),
         }
     }
 }

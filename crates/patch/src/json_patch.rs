@@ -23,7 +23,8 @@ pub fn json_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
         let value = operation.remove("value");
         editor.perform(&operation, value).map_err(|error| match error {
             PatchError::Inapplicable(why) => PatchError::Inapplicable(format!(
-                "operation {index} of the JSON patch ({:?} at {:?}) failed: {why}",
+                "the server rejected our request due to an error in our request: \
+                 operation {index} of the JSON patch ({:?} at {:?}) failed: {why}",
                 operation["op"].text(),
                 operation["path"].text()
             )),
@@ -42,8 +43,11 @@ pub fn unknown_json_patch_fields(patch: &Value) -> impl Iterator<Item = String> 
 }
 
 fn operations(patch: Value) -> Result<Vec<Value>, PatchError> {
-    let malformed =
-        || PatchError::Malformed("a JSON patch must be a list of objects whose op, path and from are strings".into());
+    let malformed = || {
+        PatchError::Malformed(
+            "error decoding patch: a JSON patch must be a list of objects whose op, path and from are strings".into(),
+        )
+    };
     let operations = match patch {
         Value::List(operations) => operations,
         Value::Null => Vec::new(),

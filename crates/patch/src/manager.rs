@@ -97,7 +97,7 @@ impl FieldManager<'_> {
 
     /// Gives this manager the fields that changed, and takes those and the removed ones from everyone else.
     fn record_update(&self, old: &Value, new: &Value, entries: &mut Vec<Entry>) -> Result<(), String> {
-        self.reconcile(entries);
+        self.reconcile(entries)?;
         let diffs = Diffs::new(self, old, new, entries)?;
         diffs.disown(entries);
         let mut own = self.entry(Operation::Update, diffs.into_changed());
@@ -112,10 +112,16 @@ impl FieldManager<'_> {
     }
 
     /// Brings entries up to date with the kind's definition, which may have changed since they were written.
-    fn reconcile(&self, entries: &mut Vec<Entry>) {
+    fn reconcile(&self, entries: &mut Vec<Entry>) -> Result<(), String> {
+        for entry in entries.iter() {
+            if let Some(versions) = self.converter_for(&entry.api_version) {
+                versions.check(&entry.api_version)?;
+            }
+        }
         entries.retain_mut(|entry| {
             self.shape_at(&entry.api_version).map(|shape| collapse_atomic(&mut entry.fields, shape)).is_some()
         });
+        Ok(())
     }
 
     fn entry(&self, operation: Operation, fields: FieldSet) -> Entry {

@@ -221,7 +221,12 @@ impl<'a> Call<'a> {
 
     pub(crate) async fn live(&self, name: &str) -> Result<Option<Live>> {
         let Some(record) = self.record(name)? else { return Ok(None) };
-        let tree = self.resource.read(&Object::from(&*record)).await?;
+        let stored = Object::from(&*record);
+        let tree = match self.resource.read(&stored).await {
+            // The clean-up of a definition must get rid of the objects that no client can read any more.
+            Err(error) if !self.admits => self.resource.read_stranded(&stored).ok_or(error)?,
+            outcome => outcome?,
+        };
         Ok(Some(Live { record, tree }))
     }
 

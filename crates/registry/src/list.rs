@@ -83,8 +83,11 @@ impl Call<'_> {
         if revision > 0 {
             return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
         }
-        let Position { revision, start } = Position::decode(&options.continue_token)
-            .ok_or_else(|| Status::bad_request("invalid continue token: it was not made by a list on this server"))?;
+        let Position { revision, start } = Position::decode(&options.continue_token).ok_or_else(|| {
+            Status::bad_request(
+                "invalid continue token: continue key is not valid: it was not made by a list on this server",
+            )
+        })?;
         let key = [prefix, &start].concat();
         match self.snapshot(revision) {
             Err(gone) if gone.code == 410 => Err(Status::expired(

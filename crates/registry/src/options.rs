@@ -118,10 +118,10 @@ impl DeleteOptions {
         if let Some(policy) = &self.propagation_policy {
             let (path, policies) = (Path::from("propagationPolicy"), ["Foreground", "Background", "Orphan"]);
             if self.orphan_dependents.is_some() {
-                errors.push(path.invalid(policy, "cannot be set together with orphanDependents"));
+                errors.push(path.invalid(policy, "orphanDependents and deletionPropagation cannot be both set"));
             }
             if !policies.contains(&policy.as_str()) {
-                errors.push(path.not_supported(policy, &policies));
+                errors.push(path.not_supported(policy, &[&policies[..], &["nil"]].concat()));
             }
         }
         check_dry_run(&self.dry_run, &mut errors);
@@ -161,12 +161,16 @@ pub struct ListOptions {
 
 impl ListOptions {
     pub(crate) fn validate_list(&self) -> Result<()> {
-        let mut errors = self.check_match(&["Exact", "NotOlderThan"]);
+        let mut errors = self.check_match(&["Exact", "NotOlderThan", ""]);
         let mut forbid = |path: &str, why| errors.push(Path::from(path).forbidden(why));
         match (self.resource_version_match.as_str(), self.resource_version.as_str()) {
             ("", _) => {}
-            (_, "") => forbid("resourceVersionMatch", "needs a resourceVersion to match"),
-            ("Exact", "0") => forbid("resourceVersionMatch", "cannot be Exact for resourceVersion 0, which means any"),
+            (_, "") => {
+                forbid("resourceVersionMatch", "resourceVersionMatch is forbidden unless resourceVersion is provided")
+            }
+            ("Exact", "0") => {
+                forbid("resourceVersionMatch", r#"resourceVersionMatch "exact" is forbidden for resourceVersion "0""#)
+            }
             _ => {}
         }
         if self.send_initial_events.is_some() {
@@ -180,8 +184,12 @@ impl ListOptions {
         let path = Path::from("resourceVersionMatch");
         match (self.send_initial_events, self.resource_version_match.as_str()) {
             (None, "") | (Some(_), "NotOlderThan") => {}
-            (None, _) => errors.push(path.forbidden("a watch takes it only together with sendInitialEvents")),
-            (Some(_), _) => errors.push(path.forbidden("must be NotOlderThan when sendInitialEvents is set")),
+            (None, _) => errors.push(
+                path.forbidden("resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided"),
+            ),
+            (Some(_), _) => {
+                errors.push(path.forbidden("sendInitialEvents requires setting resourceVersionMatch to NotOlderThan"))
+            }
         }
         check("ListOptions", errors)
     }
@@ -193,7 +201,7 @@ impl ListOptions {
             errors.push(path.not_supported(given, supported));
         }
         if !given.is_empty() && !self.continue_token.is_empty() {
-            errors.push(path.forbidden("cannot be set together with continue"));
+            errors.push(path.forbidden("resourceVersionMatch is forbidden when continue is provided"));
         }
         errors
     }

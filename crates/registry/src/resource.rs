@@ -75,6 +75,10 @@ impl Resource {
         self.custom().is_some()
     }
 
+    pub(crate) fn has_conversion_webhook(&self) -> bool {
+        self.custom().is_some_and(CustomKind::has_webhook)
+    }
+
     /// The CustomResourceDefinition, if this is a custom resource.
     pub fn definition(&self) -> Option<&Object> {
         self.custom().map(CustomKind::definition)
@@ -144,6 +148,16 @@ impl Resource {
         } else {
             self.convert_one(self.revive(stored)?, &self.api_version).await
         }
+    }
+
+    /// An object that is stored in a version which its definition no longer has, taken to be of this version.
+    pub(crate) fn read_stranded(&self, stored: &Object) -> Option<Value> {
+        let mut tree = stored.tree().ok()?;
+        if !self.is_custom() || self.rules_in(tree.api_version()).is_some() {
+            return None;
+        }
+        tree.set("apiVersion", &self.api_version);
+        Some(tree)
     }
 
     /// A stored object in this version.

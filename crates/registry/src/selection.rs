@@ -39,11 +39,23 @@ impl Selection {
             .filter(|_| placed)
             .and_then(|name| resource.key(call.namespace(), name).ok());
 
-        let is_identity = |term: &FieldTerm| matches!(term.field.as_str(), "metadata.name" | "metadata.namespace");
-        let (identity, mut terms): (Vec<_>, Vec<_>) = selector.terms.into_iter().partition(is_identity);
         let strategy = resource.rules()?.strategy;
+        let names_own_fields = || resource.is_custom() || !strategy.fields(&skeg_object::Value::Null).is_empty();
+        let is_identity = |term: &FieldTerm| match term.field.as_str() {
+            "metadata.namespace" => resource.namespaced || !names_own_fields(),
+            field => field == "metadata.name",
+        };
+        let (identity, mut terms): (Vec<_>, Vec<_>) = selector.terms.into_iter().partition(is_identity);
         for term in &mut terms {
-            let unsupported = || Status::bad_request(format_args!("field label not supported: {}", term.field));
+            let unsupported = || {
+                let field = &term.field;
+                if names_own_fields() {
+                    return Status::bad_request(format_args!("field label not supported: {field}"));
+                }
+                Status::bad_request(format_args!(
+                    r#"{field:?} is not a known field selector: only "metadata.name", "metadata.namespace""#
+                ))
+            };
             term.field = strategy.selectable(&term.field).ok_or_else(unsupported)?.into();
         }
         let prefix = resource.key(call.namespace(), "")?;

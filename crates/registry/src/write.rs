@@ -4,6 +4,7 @@ mod decode;
 mod ownership;
 mod scale;
 mod steps;
+mod versions;
 
 use skeg_kinds::Write;
 use skeg_object::json::Document;
@@ -31,6 +32,7 @@ enum Proposal {
 impl Call<'_> {
     pub async fn create(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("CreateOptions", None)?;
+        let was_unlabelled = lacks_labels(&body.value);
         let mut object = self.decode(body, options, Source::Body)?;
         self.place(&mut object)?;
         // For a subresource, they are preconditions on its object.
@@ -43,8 +45,8 @@ impl Call<'_> {
         let has_version = !matches!(object.resource_version(), "" | "0");
         loop {
             let mut object = object.clone();
-            self.track(None, &mut object, options)?;
-            let plan = self.plan_create(object, options).await?;
+            self.track(None, &mut object, options).await?;
+            let plan = self.plan_create(object, was_unlabelled, options).await?;
             if has_version && !options.is_dry_run() {
                 return Err(Status::unclassified("resourceVersion should not be set on objects to be created"));
             }
@@ -79,11 +81,11 @@ impl Call<'_> {
         let mut object = self.decode(object.into(), options, Source::Body)?;
         self.identify(&mut object)?;
         let live = self.live(self.name()).await?;
-        self.track(live.as_ref().map(|live| &live.tree), &mut object, options)?;
+        self.track(live.as_ref().map(|live| &live.tree), &mut object, options).await?;
         let plan = match &live {
             Some(live) => self.plan_update(object, live, &live.tree, options).await?,
             None if !self.subresource().is_empty() => return Err(self.not_found(self.name())),
-            None => self.plan_create(object, options).await?,
+            None => self.plan_create(object, false, options).await?,
         };
         Ok(plan.writes)
     }
@@ -134,7 +136,8 @@ impl Call<'_> {
         }
         let scale = self.is_scale().then(|| self.owned_scale(&live.tree)).transpose()?;
         let old = scale.as_ref().unwrap_or(&live.tree);
-        self.plan_update(self.propose(proposal, Some(old), options)?, live, old, options).await
+        let proposed = self.propose(proposal, Some(old), options).await?;
+        self.plan_update(proposed, live, old, options).await
     }
 
     /// An update of an object that does not exist, which an apply, and for a few kinds a PUT, turns into a create.
@@ -147,32 +150,38 @@ impl Call<'_> {
             return Err(self.not_found(self.name()));
         }
         self.authorize_as("create").await?;
-        let object = self.propose(proposal, None, options)?;
+        let object = self.propose(proposal, None, options).await?;
         self.check_uid(&object, "")?;
-        self.plan_create(object, options).await
+        let was_unlabelled = matches!(proposal, Proposal::Patch(_, config) if lacks_labels(&config.value));
+        self.plan_create(object, was_unlabelled, options).await
     }
 
     fn check_uid(&self, object: &Value, stored: &str) -> Result<()> {
         if object.uid().is_empty() || object.uid() == stored {
             return Ok(());
         }
-        let why = format!("Precondition failed: UID in precondition: {}, UID in object meta: {stored}", object.uid());
+        let why = format!(
+            "StorageError: invalid object, Code: 4, Key: {}, ResourceVersion: 0, AdditionalErrorMsg: \
+             Precondition failed: UID in precondition: {}, UID in object meta: {stored}",
+            self.resource().key(self.namespace(), self.name())?,
+            object.uid()
+        );
         Err(Status::conflict(self.resource().group_resource(), self.name(), why))
     }
 
     /// What `proposal` makes of `old`: decoded, defaulted, and with its fields tracked.
-    fn propose(&self, proposal: &Proposal, old: Option<&Value>, options: &WriteOptions) -> Result<Value> {
+    async fn propose(&self, proposal: &Proposal, old: Option<&Value>, options: &WriteOptions) -> Result<Value> {
         let mut object = match proposal {
             Proposal::Replace(object) => object.clone(),
             Proposal::Patch(patch_type, patch) => {
-                let value = self.patched(*patch_type, old, &patch.value, options)?;
+                let value = self.patched(*patch_type, old, &patch.value, options).await?;
                 let source = if *patch_type == PatchType::Apply { Source::Apply } else { Source::Patch };
                 self.decode(Document { value, duplicates: patch.duplicates.clone() }, options, source)?
             }
         };
         self.identify(&mut object)?;
         if !matches!(proposal, Proposal::Patch(PatchType::Apply, _)) {
-            self.track(old, &mut object, options)?;
+            self.track(old, &mut object, options).await?;
         }
         Ok(object)
     }
@@ -183,7 +192,7 @@ impl Call<'_> {
         let name = if self.name().is_empty() { object.name() } else { self.name() }.to_owned();
         let options_value = || options.to_value("CreateOptions");
         let attempt = self.attempt(&name, None, options, &options_value);
-        self.track(None, &mut object, options)?;
+        self.track(None, &mut object, options).await?;
         self.mutate(&attempt, Some(&mut object)).await?;
         let ((api_version, kind), mut errors) = (self.kind(), Errors::new());
         let strategy = skeg_kinds::strategy(api_version, kind);
@@ -204,4 +213,8 @@ impl Call<'_> {
         }
         Ok(Reply::stored(code, self.resource().serve(stored).await?))
     }
+}
+
+fn lacks_labels(object: &Value) -> bool {
+    object["metadata"]["labels"].entries().next().is_none()
 }

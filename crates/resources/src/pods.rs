@@ -12,7 +12,7 @@ use crate::Result;
 
 fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
     match attempt.name {
-        "" => Err(Status::bad_request("metadata.name must name a pod")),
+        "" => Err(Status::bad_request("Name parameter required.")),
         name if name == object.name() => Ok(()),
         _ => Err(Status::bad_request(format_args!("name in URL does not match name in {} object", object.kind()))),
     }

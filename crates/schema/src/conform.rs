@@ -3,33 +3,28 @@
 #[cfg(test)]
 mod tests;
 
-use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use base64::{DecodeError, Engine};
 use skeg_object::{Map, Path, Quantity, Time, Value};
 
 use crate::model::{Alternative, Codec};
 use crate::place::Place;
-use crate::{Field, Schema, Type};
+use crate::{Field, Mistyped, Schema, Type};
 
 /// Standard base64, read as leniently as Go reads it.
 pub(crate) const BASE64: GeneralPurpose =
     GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
 
+/// Go passes over line breaks, which `base64` and many libraries put into what they encode.
+pub(crate) fn decode_base64(text: &str) -> Result<Vec<u8>, DecodeError> {
+    BASE64.decode(text).or_else(|_| BASE64.decode(text.replace(['\r', '\n'], "")))
+}
+
 /// Go's zero time, the start of year 1, in seconds since 1970.
 pub(crate) const ZERO_TIME: i64 = -62_135_596_800;
 
 const MAX_REPORTED_UNKNOWN: usize = 100;
-
-/// A value that its field cannot hold.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot unmarshal {found} into {}: expected {expected}", if path.as_str().is_empty() { "the object" } else { path.as_str() })]
-pub struct Mistyped {
-    pub path: Path,
-    pub expected: &'static str,
-    /// The type, and the value too if it is a short scalar.
-    pub found: String,
-}
 
 impl Schema {
     /// Checks types as upstream's decoder does, and brings `value` to canonical form.
@@ -37,34 +32,38 @@ impl Schema {
     /// Returns the unknown fields that it removed, up to 100 of them. For a custom schema it prunes, and checks types
     /// only in `apiVersion`, `kind` and `metadata`: the rest is left to validation.
     pub fn conform(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform::default().run(self, value)
+        Conform::new(self).run(value)
     }
 
     /// As [`Self::conform`], for an object that has yet to be stored. Until then Go tells an empty list from none in a
     /// field that it always writes, and both field managers and webhooks see the difference.
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform { keeps_empty: true, ..Conform::default() }.run(self, value)
+        Conform { keeps_empty: true, ..Conform::new(self) }.run(value)
     }
 
     /// As [`Self::conform`], but a custom field's null stays where it is not allowed, for validation to refuse.
     /// Upstream drops those when it decodes a body, and so never from the result of an apply.
     pub fn conform_but_nulls(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform { keeps_nulls: true, ..Conform::default() }.run(self, value)
+        Conform { keeps_nulls: true, ..Conform::new(self) }.run(value)
     }
 }
 
 /// What a walk has found so far.
-#[derive(Default)]
-pub(crate) struct Conform {
+pub(crate) struct Conform<'s> {
+    root: &'s Schema,
     unknown: Vec<Path>,
     mistyped: Option<Mistyped>,
     keeps_empty: bool,
     pub(crate) keeps_nulls: bool,
 }
 
-impl Conform {
-    fn run(mut self, schema: &Schema, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        self.value(schema, value, &Place::Root(&Path::default()));
+impl<'s> Conform<'s> {
+    fn new(root: &'s Schema) -> Self {
+        Self { root, unknown: Vec::new(), mistyped: None, keeps_empty: false, keeps_nulls: false }
+    }
+
+    fn run(mut self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
+        self.value(self.root, value, &Place::Root(&Path::default()));
         self.mistyped.map_or(Ok(self.unknown), Err)
     }
 
@@ -76,16 +75,7 @@ impl Conform {
 
     #[cold]
     pub(crate) fn mistyped(&mut self, schema: &Schema, value: &Value, place: &Place<'_>) {
-        let shown = match value {
-            Value::Int(_) | Value::Float(_) => true,
-            Value::Str(text) => text.len() <= 64 && schema.ty != Type::Bytes,
-            _ => false,
-        };
-        self.mistyped.get_or_insert_with(|| Mistyped {
-            path: place.path(),
-            expected: expectation(schema.ty),
-            found: if shown { format!("{} {value}", value.type_name()) } else { value.type_name().to_owned() },
-        });
+        self.mistyped.get_or_insert_with(|| Mistyped::new(self.root, schema, value, place));
     }
 
     pub(crate) fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
@@ -173,23 +163,6 @@ pub(crate) fn is_zero(value: &Value) -> bool {
     }
 }
 
-fn expectation(ty: Type) -> &'static str {
-    match ty {
-        Type::Bool => "a boolean",
-        Type::Int32 => "a 32-bit integer",
-        Type::Int64 => "a 64-bit integer",
-        Type::Float => "a number",
-        Type::Str => "a string",
-        Type::IntOrString => "a 32-bit integer or a string",
-        Type::Bytes => "a string of base64 data",
-        Type::Time => "an RFC 3339 time such as 2006-01-02T15:04:05Z",
-        Type::MicroTime => "an RFC 3339 time with six decimals, such as 2006-01-02T15:04:05.000000Z",
-        Type::Quantity => "a quantity such as 500m, 1.5 or 2Gi",
-        Type::List => "an array",
-        Type::Any | Type::Map | Type::Object => "an object",
-    }
-}
-
 /// `None` if the value is not of this type.
 fn scalar(ty: Type, value: &mut Value) -> Option<()> {
     let respelled = match (ty, &*value) {
@@ -205,9 +178,7 @@ fn scalar(ty: Type, value: &mut Value) -> Option<()> {
         (Type::Quantity, Value::Int(_) | Value::Float(_)) => Some(quantity(&value.to_string())?),
         (Type::Time | Type::MicroTime, Value::Str(text)) => time(text, ty == Type::MicroTime)?,
         (Type::Bytes, Value::Str(text)) if is_canonical_base64(text.as_bytes()) => None,
-        (Type::Bytes, Value::Str(text)) => {
-            Some(BASE64.encode(BASE64.decode(text.replace(['\r', '\n'], "")).ok()?).into())
-        }
+        (Type::Bytes, Value::Str(text)) => Some(BASE64.encode(decode_base64(text).ok()?).into()),
         (Type::Bytes, Value::List(items)) => {
             let bytes: Option<Vec<u8>> = items.iter().map(|item| item.as_int()?.try_into().ok()).collect();
             Some(BASE64.encode(bytes?).into())

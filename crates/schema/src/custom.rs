@@ -113,6 +113,9 @@ pub fn check_structural(schema: &Value, path: &Path, metadata: MetadataRule) -> 
     let (mut report, readable) = keywords::check(schema, &root);
     if readable {
         let mut structure = structural::check(schema, &root);
+        for error in &mut structure.0 {
+            error.tolerance = Some("schema that is not structural");
+        }
         if structure.0.is_empty() {
             structure = defaults::check(&Schema::from_openapi(schema), &root, metadata);
         }

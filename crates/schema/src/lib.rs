@@ -5,6 +5,7 @@ mod conform;
 mod custom;
 mod facts;
 mod json;
+mod mistyped;
 mod model;
 pub mod openapi;
 mod place;
@@ -20,8 +21,8 @@ pub mod api {
     include!(concat!(env!("OUT_DIR"), "/api.rs"));
 }
 
-pub use conform::Mistyped;
 pub use custom::{Checks, MetadataRule, check_status_root, check_structural, rule_field_path};
+pub use mistyped::Mistyped;
 pub use model::{Field, Link, ListType, Schema, Type};
 pub use view::{
     Amount, Bytes, Dict, Flag, Int, IntOrString, List, MicroTimestamp, Number, Raw, Slot, Text, Timestamp, View,

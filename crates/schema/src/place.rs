@@ -24,6 +24,19 @@ impl Place<'_> {
         Place::Index(self, index)
     }
 
+    /// The fields and keys on the way here, outermost first.
+    pub(crate) fn keys(&self) -> Vec<&str> {
+        match *self {
+            Self::Root(_) => Vec::new(),
+            Self::Index(parent, _) => parent.keys(),
+            Self::Field(parent, key) | Self::Key(parent, key) => {
+                let mut keys = parent.keys();
+                keys.push(key);
+                keys
+            }
+        }
+    }
+
     pub(crate) fn path(&self) -> Path {
         let shown = |key: &'_ str| key.floor_char_boundary(Path::MAX_SHOWN_KEY);
         match *self {

@@ -68,7 +68,10 @@ impl Payload {
     /// The object of a create or update.
     pub(crate) async fn object(&mut self, request: &Request<'_>, call: &Call<'_>) -> Result<Document> {
         let format = format_of(request, !call.is_custom())?;
-        parse(format, call.schema()?, &self.bytes().await?)
+        let parsed = parse(format, call.schema()?, &self.bytes().await?);
+        let kind = call.kind().1;
+        parsed
+            .map_err(|error| after(format_args!("the object provided is unrecognized (must be of type {kind})"), error))
     }
 
     pub(crate) async fn patch(&mut self, request: &Request<'_>, call: &Call<'_>) -> Result<(PatchType, Document)> {
@@ -80,7 +83,9 @@ impl Payload {
             .find(|(name, _)| *name == given)
             .ok_or_else(|| unsupported(supported.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))?;
         let format = if patch_type == PatchType::Apply { Format::Yaml } else { Format::Json };
-        Ok((patch_type, parse(format, call.schema()?, &self.bytes().await?)?))
+        let what = if patch_type == PatchType::Apply { "YAML" } else { "patch" };
+        let parsed = parse(format, call.schema()?, &self.bytes().await?);
+        Ok((patch_type, parsed.map_err(|error| after(format_args!("error decoding {what}"), error))?))
     }
 
     /// From the body or, if there is none, from the query.
@@ -107,6 +112,11 @@ fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
             .filter(supported)
             .ok_or_else(|| unsupported(listed(Format::ALL.into_iter().filter(supported)))),
     }
+}
+
+/// Puts the words that upstream starts with before an error's own.
+fn after(opening: impl Display, error: Status) -> Status {
+    Status { message: format!("{opening}: {}", error.message), ..error }
 }
 
 fn unsupported(supported: String) -> Status {

@@ -40,8 +40,12 @@ impl Output {
             _ => true,
         })?;
         match (shape, matches!(verb, "list" | "deletecollection")) {
-            (Shape::Metadata(_), true) => Err(not_acceptable("a list needs as=PartialObjectMetadataList")),
-            (Shape::MetadataList(_), false) => Err(not_acceptable("one object needs as=PartialObjectMetadata")),
+            (Shape::Metadata(_), true) => {
+                Err(not_acceptable("you requested PartialObjectMetadata, but the requested object is a list"))
+            }
+            (Shape::MetadataList(_), false) => {
+                Err(not_acceptable("you requested PartialObjectMetadataList, but the requested object is not a list"))
+            }
             _ => {
                 let include = if let Shape::Table(_) = shape { Include::asked_by(request)? } else { Include::Nothing };
                 Ok(Self { format, shape, include, resource: call.resource().clone() })

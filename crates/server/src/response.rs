@@ -138,7 +138,7 @@ pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
     for header in warnings.iter().map(|warning| warning_header(warning)) {
         let Some(left) = room.checked_sub(header.len()) else { break };
         room = left;
-        if let Ok(header) = HeaderValue::try_from(header) {
+        if let Ok(header) = HeaderValue::from_bytes(header.as_bytes()) {
             response.headers_mut().append(WARNING, header);
         }
     }

@@ -36,8 +36,10 @@ impl Admission for LimitRanger {
         for range in self.0.list(attempt.call.namespace()) {
             let items = LimitRange::of(&range).spec().limits().iter();
             let breaches: Vec<_> = items.flat_map(|item| breaches(item, object)).collect();
-            if !breaches.is_empty() {
-                return Err(attempt.forbidden(format_args!("{} (LimitRange {})", breaches.join(", "), range.name())));
+            match breaches.as_slice() {
+                [] => {}
+                [only] => return Err(attempt.forbidden(only)),
+                several => return Err(attempt.forbidden(format_args!("[{}]", several.join(", ")))),
             }
         }
         Ok(())

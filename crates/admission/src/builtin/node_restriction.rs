@@ -37,7 +37,7 @@ impl Admission for NodeRestriction {
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
         let kubelet = Kubelet { attempt, node: attempt.call.user().node().unwrap_or_default() };
-        kubelet.may(!kubelet.node.is_empty(), "act under a name that names a node")?;
+        kubelet.require(!kubelet.node.is_empty(), "could not determine node from user")?;
         kubelet.check(object.map_or(&Value::Null, |object| object), attempt.old.unwrap_or(&Value::Null)).await
     }
 }
@@ -48,16 +48,18 @@ pub(super) struct Kubelet<'a> {
 }
 
 impl Kubelet<'_> {
-    pub(super) fn may(&self, is_allowed: bool, what: &str) -> Result<()> {
-        if is_allowed {
-            Ok(())
-        } else {
-            Err(self.attempt.forbidden(format_args!("node {:?} can only {what}", self.node)))
-        }
+    pub(super) fn require(&self, is_allowed: bool, refusal: &str) -> Result<()> {
+        if is_allowed { Ok(()) } else { Err(self.attempt.forbidden(format_args!("{refusal}"))) }
     }
 
-    pub(super) fn runs(&self, pod: &Value) -> Result<()> {
-        self.may(Pod::of(pod).spec().node_name() == self.node, "act on pods with spec.nodeName set to itself")
+    /// Like `require`, for a refusal that starts with the node's name.
+    fn may(&self, is_allowed: bool, refusal: &str) -> Result<()> {
+        self.require(is_allowed, &format!("node {:?} {refusal}", self.node))
+    }
+
+    fn runs(&self, pod: &Value, action: &str) -> Result<()> {
+        let is_own = Pod::of(pod).spec().node_name() == self.node;
+        self.may(is_own, &format!("can only {action} pods with spec.nodeName set to itself"))
     }
 
     async fn check(&self, new: &Value, old: &Value) -> Result<()> {
@@ -65,63 +67,77 @@ impl Kubelet<'_> {
         let is_namesake = name == self.node;
         match (call.resource().group.as_str(), call.resource().plural.as_str(), call.subresource(), operation) {
             ("", "pods", "", Operation::Create) => self.check_mirror(new).await,
-            ("", "pods", "", Operation::Delete) => self.runs(old),
+            ("", "pods", "", Operation::Delete) => self.runs(old, "delete"),
             ("", "pods", "status", _) => self.check_pod_status(new, old),
-            ("", "pods", "eviction", _) => self.runs(&fetch(self.attempt, "v1", "pods", call.namespace(), name).await?),
-            ("", "pods", ..) => self.may(false, "create mirror pods, and delete, evict and report on its own pods"),
-            ("", "nodes", _, Operation::Delete) => self.may(is_namesake, "delete its own Node"),
-            ("", "nodes", ..) => self.may(is_namesake, "modify its own Node").and_then(|()| self.check_node(new, old)),
+            ("", "pods", "eviction", _) => {
+                self.runs(&fetch(self.attempt, "v1", "pods", call.namespace(), name).await?, "evict")
+            }
+            ("", "pods", ..) => self.may(false, "can only create and delete mirror pods"),
+            ("", "nodes", ..) => {
+                self.may(is_namesake, &format!("is not allowed to modify node {name:?}"))?;
+                if operation == Operation::Delete { Ok(()) } else { self.check_node(new, old) }
+            }
             ("", "persistentvolumeclaims", subresource, _) => {
-                self.may(subresource == "status" && only_reports_resize(new, old), "report how a claim's resize goes")
+                self.require(subresource == "status", "may only update PVC status")?;
+                let refusal = "is not allowed to update fields other than those that report a resize";
+                self.may(only_reports_resize(new, old), refusal)
             }
             ("", "serviceaccounts", "token", _) => node_tokens::check(self, new).await,
             ("certificates.k8s.io", "certificatesigningrequests", _, Operation::Create) => self.check_request(new),
             ("coordination.k8s.io", "leases", ..) => {
-                self.may(is_namesake && call.namespace() == "kube-node-lease", "write its own lease in kube-node-lease")
+                let refusal = r#"can only access leases in the "kube-node-lease" system namespace"#;
+                self.require(call.namespace() == "kube-node-lease", refusal)?;
+                self.require(is_namesake, "can only access node lease with the same name as the requesting node")
             }
             ("resource.k8s.io", "resourceslices", _, Operation::Create | Operation::Delete) => {
                 let slice = ResourceSlice::of(if old.is_null() { new } else { old });
-                self.may(slice.spec().node_name() == self.node, "create and delete its own ResourceSlices")
+                self.may(slice.spec().node_name() == self.node, "can only create and delete its own ResourceSlices")
             }
-            ("storage.k8s.io", "csinodes", ..) => self.may(is_namesake, "write its own CSINode"),
+            ("storage.k8s.io", "csinodes", ..) => {
+                self.require(is_namesake, "can only access CSINode with the same name as the requesting node")
+            }
             _ => Ok(()),
         }
     }
 
     async fn check_mirror(&self, pod: &Value) -> Result<()> {
-        self.may(pod.annotation(MIRROR_ANNOTATION).is_some(), "create mirror pods")?;
-        self.runs(pod)?;
+        let node = self.node;
+        let refusal =
+            format!("pod does not have {MIRROR_ANNOTATION:?} annotation, node {node:?} can only create mirror pods");
+        self.require(pod.annotation(MIRROR_ANNOTATION).is_some(), &refusal)?;
+        self.runs(pod, "create")?;
         let owners = Pod::of(pod).metadata().owner_references();
         let owner = owners.at(0);
         let is_node = owner.api_version() == "v1" && owner.kind() == "Node" && owner.name() == self.node;
         let is_plain = owners.len() == 1 && owner.controller().get() && !owner.block_owner_deletion().get();
-        let rule = "create pods whose one owner is its Node, as controller and without blockOwnerDeletion";
+        let rule = "can only create pods with an owner reference set to itself: just one, as controller, not blocking deletion";
         self.may(is_node && is_plain, rule)?;
         self.may(owner.uid() == fetch(self.attempt, "v1", "nodes", "", self.node).await?.uid(), rule)?;
-        self.may(!references::names_any_object(Pod::of(pod).spec()), "create pods that reference no other object")
+        self.may(!references::names_any_object(Pod::of(pod).spec()), "can not create pods that reference other objects")
     }
 
     fn check_pod_status(&self, new: &Value, old: &Value) -> Result<()> {
-        self.runs(old)?;
+        self.runs(old, "update pod status for")?;
         let (new, old) = (Pod::of(new), Pod::of(old));
-        let is_kept = new.metadata().labels().same(old.metadata().labels())
-            && new.status().resource_claim_statuses().same(old.status().resource_claim_statuses())
+        self.may(new.metadata().labels().same(old.metadata().labels()), "cannot update labels through pod status")?;
+        let is_kept = new.status().resource_claim_statuses().same(old.status().resource_claim_statuses())
             && new.status().extended_resource_claim_status().same(old.status().extended_resource_claim_status());
-        self.may(is_kept, "report a pod's status without changing its labels or resource claims")
+        self.may(is_kept, "cannot update resource claim statuses")
     }
 
     fn check_node(&self, new: &Value, old: &Value) -> Result<()> {
         let (is_new, new, old) = (old.is_null(), Node::of(new), Node::of(old));
         let source = new.spec().config_source();
-        self.may(!source.is_set() || source.same(old.spec().config_source()), "keep or clear spec.configSource")?;
-        let is_kept = new.spec().taints().same(old.spec().taints())
-            && new.metadata().owner_references().same(old.metadata().owner_references());
-        self.may(is_new || is_kept, "set taints and owners when it registers")?;
+        self.may(!source.is_set() || source.same(old.spec().config_source()), "is not allowed to update configSource")?;
+        self.may(is_new || new.spec().taints().same(old.spec().taints()), "is not allowed to modify taints")?;
+        let keeps_owners = new.metadata().owner_references().same(old.metadata().owner_references());
+        self.may(is_new || keeps_owners, "is not allowed to modify ownerReferences")?;
 
         let (labels, before) = (new.metadata().labels(), old.metadata().labels());
         let mut changed = labels.keys().chain(before.keys()).filter(|key| labels.text(key) != before.text(key));
         match changed.find(|key| is_reserved(key)) {
-            Some(key) => self.may(false, &format!("set labels that are not reserved, unlike {key}")),
+            Some(key) if is_new => self.may(false, &format!("is not allowed to set the following labels: {key}")),
+            Some(key) => self.require(false, &format!("is not allowed to modify labels: {key}")),
             None => Ok(()),
         }
     }
@@ -131,7 +147,7 @@ impl Kubelet<'_> {
         let signers = ["kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client-kubelet"];
         let is_allowed = !signers.contains(&request.spec().signer_name().get())
             || subject(self.attempt, request)?.names == [self.attempt.call.user().name.as_str()];
-        self.may(is_allowed, "request node certificates in its own name")
+        self.require(is_allowed, &format!("can only create a node CSR with CN=system:node:{}", self.node))
     }
 }
 

@@ -14,16 +14,16 @@ use crate::{Result, fetch};
 pub(super) async fn check(kubelet: &Kubelet<'_>, request: &Value) -> Result<()> {
     let (attempt, spec) = (kubelet.attempt, TokenRequest::of(request).spec());
     let (call, bound) = (attempt.call, spec.bound_object_ref());
-    let rule = "request tokens that are bound to a pod by its name and uid";
-    kubelet.may(
-        bound.api_version() == "v1" && bound.kind() == "Pod" && bound.name().is_set() && bound.uid().is_set(),
-        rule,
-    )?;
+    let names_pod = bound.api_version() == "v1" && bound.kind() == "Pod" && bound.name().is_set();
+    kubelet.require(names_pod, "node requested token not bound to a pod")?;
+    kubelet.require(bound.uid().is_set(), "node requested token with a pod binding without a uid")?;
     let pod = fetch(attempt, "v1", "pods", call.namespace(), bound.name().get()).await?;
-    kubelet.may(bound.uid() == pod.uid(), rule)?;
-    kubelet.runs(&pod)?;
+    let refusal = format!("the UID in the bound object reference ({}) does not match the pod's", bound.uid().get());
+    kubelet.require(bound.uid() == pod.uid(), &refusal)?;
+    let is_own = Pod::of(&pod).spec().node_name() == kubelet.node;
+    kubelet.require(is_own, "node requested token bound to a pod scheduled on a different node")?;
 
-    kubelet.may(spec.audiences().len() <= 1, "request tokens for one audience")?;
+    kubelet.require(spec.audiences().len() <= 1, "node may only request 0 or 1 audiences")?;
     let audience = spec.audiences().at(0).get();
     if uses_audience(attempt, &pod, audience).await {
         return Ok(());
@@ -31,7 +31,7 @@ pub(super) async fn check(kubelet: &Kubelet<'_>, request: &Value) -> Result<()> 
     let verb = "request-serviceaccounts-token-audience";
     let access = Access { verb, resource: audience, subresource: "", ..*call.access() };
     let is_granted = call.registry().authorize(call.user(), &access).await.is_ok();
-    kubelet.may(is_granted, &format!("request tokens for audiences that the pod's volumes use, unlike {audience:?}"))
+    kubelet.require(is_granted, &format!("audience {audience:?} not found in pod spec volume, and no role grants it"))
 }
 
 async fn uses_audience(attempt: &Attempt<'_>, pod: &Value, audience: &str) -> bool {

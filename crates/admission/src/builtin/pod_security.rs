@@ -1,6 +1,7 @@
 //! The Pod Security Standards, as a namespace's labels ask for them.
 
 mod checks;
+mod culprits;
 mod policy;
 
 use std::collections::BTreeMap;

@@ -47,14 +47,16 @@ impl Admission for Priority {
             None => self.default_class().unwrap_or_else(|| value!({"preemptionPolicy": "PreemptLowerPriority"}).into()),
         };
         let (priority, policy) = (priority_of(&class), PriorityClass::of(&class).preemption_policy().get());
-        if spec.priority().opt().is_some_and(|given| given != priority) {
+        if let Some(given) = spec.priority().opt().filter(|given| *given != priority) {
             return Err(attempt.forbidden(format_args!(
-                "spec.priority comes from the PriorityClass, and must be {priority} or unset"
+                "the integer value of priority ({given}) must not be provided in pod spec; \
+                 its PriorityClass gives it {priority}"
             )));
         }
-        if spec.preemption_policy().opt().is_some_and(|given| given != policy) {
+        if let Some(given) = spec.preemption_policy().opt().filter(|given| *given != policy) {
             return Err(attempt.forbidden(format_args!(
-                "spec.preemptionPolicy comes from the PriorityClass, and must be {policy} or unset"
+                "the string value of PreemptionPolicy ({given}) must not be provided in pod spec; \
+                 its PriorityClass gives it {policy}"
             )));
         }
         let mut pod = PodMut::of(pod);
@@ -68,9 +70,9 @@ impl Admission for Priority {
         let claims_default =
             |class: &&Value| class.kind() == "PriorityClass" && PriorityClass::of(class).global_default().get();
         match object.filter(claims_default).and_then(|_| self.default_class()) {
-            Some(rival) if attempt.old.is_none() || rival.name() != attempt.name => {
-                Err(attempt.forbidden(format_args!("PriorityClass {} is already marked as default", rival.name())))
-            }
+            Some(rival) if attempt.old.is_none() || rival.name() != attempt.name => Err(attempt.forbidden(
+                format_args!("PriorityClass {} is already marked as default. Only one default can exist", rival.name()),
+            )),
             _ => Ok(()),
         }
     }

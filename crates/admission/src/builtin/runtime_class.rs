@@ -29,7 +29,9 @@ impl Admission for RuntimeClasses {
         }
         for (key, wanted) in class.scheduling().node_selector().strs() {
             if let Some(given) = Pod::of(pod).spec().node_selector().text(key).filter(|&given| given != wanted) {
-                let why = format!("spec.nodeSelector has {key}={given}, but the RuntimeClass needs {key}={wanted}");
+                let why = format!(
+                    "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] = {given}"
+                );
                 return Err(attempt.forbidden(why));
             }
             PodMut::of(pod).spec().node_selector().insert(key, wanted);
@@ -56,9 +58,12 @@ async fn class_of(attempt: &Attempt<'_>, pod: &Value) -> Result<Value> {
 }
 
 fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -> Result<()> {
-    match Pod::of(pod).spec().overhead().same(class.overhead().pod_fixed()) {
-        true => Ok(()),
-        false => Err(attempt.forbidden("pod rejected: spec.overhead must be unset, or that of the pod's RuntimeClass")),
+    if Pod::of(pod).spec().overhead().same(class.overhead().pod_fixed()) {
+        Ok(())
+    } else if class.overhead().is_set() {
+        Err(attempt.forbidden("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead"))
+    } else {
+        Err(attempt.forbidden("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead"))
     }
 }
 

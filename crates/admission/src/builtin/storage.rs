@@ -58,6 +58,6 @@ impl Admission for ClaimResize {
         if class_of(claim) == class_of(old) && StorageClass::of(&class).allow_volume_expansion().get() {
             return Ok(());
         }
-        Err(attempt.forbidden("only a claim whose StorageClass has allowVolumeExpansion can be resized"))
+        Err(attempt.forbidden("only dynamically provisioned pvc can be resized and the storageclass that provisions it must have allowVolumeExpansion"))
     }
 }

@@ -15,7 +15,9 @@ pub(super) fn resource(registry: &Registry, kind: ParamKind<'_>) -> Result<Optio
     let Some(kind) = kind.present() else { return Ok(None) };
     let (api_version, kind) = (kind.api_version().get(), kind.kind().get());
     match registry.catalog().of_kind(api_version, kind).filter(|found| found.verbs.iter().any(|verb| verb == "list")) {
-        None => Err(Status::bad_request(format_args!("its paramKind, {kind} in {api_version}, is not served"))),
+        None => Err(Status::bad_request(format_args!(
+            "failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"
+        ))),
         found => Ok(found),
     }
 }

@@ -45,7 +45,7 @@ impl MutatingWebhooks {
         // The webhook has answered, so its failure policy has no say over what follows.
         let blame = |why: &str| Status::internal(format_args!("admission webhook {:?} {why}", webhook.name));
         let object =
-            object.ok_or_else(|| blame("attempted to modify the object, which this operation does not have"))?;
+            object.ok_or_else(|| blame("attempted to modify the object, which is not supported for this operation"))?;
         let identity = type_of(&shown);
         let patched = skeg_patch::json_patch(shown, patch);
         let patched = patched.map_err(|error| blame(&format!("returned a patch that does not apply: {error}")))?;

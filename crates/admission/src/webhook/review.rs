@@ -37,10 +37,10 @@ impl Review {
 
         let mut review = json::parse(&answer).map_err(|error| format!("the answer is not JSON: {error}"))?;
         let response = review.remove("response").filter(|response| response.as_map().is_some());
-        let response = response.ok_or("the answer has no `response`")?;
+        let response = response.ok_or("webhook response was absent")?;
         if api_version.ends_with("/v1") {
             if (review.api_version(), review.kind()) != (api_version, kind) {
-                return Err(format!("the answer must have the apiVersion {api_version} and the kind {kind}"));
+                return Err(format!("expected webhook response of {api_version}, Kind={kind}"));
             }
             if response["uid"] != uid.as_str() {
                 return Err(format!("expected response.uid={uid:?}, got {}", response["uid"]));
@@ -67,10 +67,11 @@ impl Response {
         let fault = match (!self.0["patch"].text().is_empty(), self.0["patchType"].as_str()) {
             _ if version != "v1" => return Ok(()),
             (false, None) => return Ok(()),
-            _ if !mutates => "a validating webhook may not return response.patch or response.patchType",
+            _ if !mutates => "validating webhook may not return response.patch or response.patchType",
             (true, Some("JSONPatch")) => return Ok(()),
-            (true, _) => "response.patchType must be \"JSONPatch\" if there is a response.patch",
-            (false, Some(_)) => "the answer has response.patchType but not response.patch",
+            (true, None) => "webhook returned response.patch but not response.patchType",
+            (true, Some(other)) => return Err(format!("unsupported patch type {other:?}")),
+            (false, Some(_)) => "webhook returned response.patchType but not response.patch",
         };
         Err(fault.to_owned())
     }
@@ -90,11 +91,12 @@ impl Response {
         }
         let bytes = Bytes::decode(&self.0["patch"]).ok_or("response.patch is not base64")?;
         match json::parse(&bytes) {
+            _ if bytes.is_empty() => Ok(Vec::new()),
             Ok(Value::Null) => Ok(Vec::new()),
             Ok(Value::List(operations)) if operations.iter().all(|operation| operation.as_map().is_some()) => {
                 Ok(operations)
             }
-            _ => Err("response.patch is not a JSON patch".to_owned()),
+            _ => Err("received undecodable patch in webhook response: it is not a JSON patch".to_owned()),
         }
     }
 

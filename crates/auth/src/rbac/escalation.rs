@@ -49,10 +49,7 @@ impl Policy {
         let (role_kind, role_name) = role_ref(new);
         let refusal = match role_kind.map(|kind| (kind, self.role(kind, namespace, role_name))) {
             Some((_, Some(granted))) => forbidden(&excess(user, granted, &held)?),
-            Some((kind, None)) => {
-                let message = format!("the binding's {kind:?} {role_name:?} was not found");
-                Status::new(404, "NotFound", message).about(resource, role_name)
-            }
+            Some((_, None)) => Status::not_found(resource, role_name),
             None => Status::unclassified("unsupported role reference kind: it must be Role or ClusterRole"),
         };
         let unless =
@@ -67,7 +64,8 @@ fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
     let gaps: String = gaps.map(|gap| format!("\n{}", gap.to_value())).collect();
     let User { name, groups, .. } = user;
     (!gaps.is_empty()).then(|| {
-        format!("user {name:?} (groups={groups:?}) is attempting to grant RBAC permissions not currently held, such as:{gaps}")
+        let groups = groups.iter().map(|group| format!("{group:?}")).collect::<Vec<_>>().join(" ");
+        format!("user {name:?} (groups=[{groups}]) is attempting to grant RBAC permissions not currently held:{gaps}")
     })
 }
 

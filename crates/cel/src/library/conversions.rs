@@ -2,7 +2,7 @@
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{Outcome, fail};
 use crate::value::{Moment, Opaque, Val, format_duration, parse_duration};
 
 pub(super) fn declare(library: &mut Library) {
@@ -43,7 +43,8 @@ fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         ("duration", _) => parse_duration(value.text()).map(Val::Duration),
         _ => skeg_object::formats::parse_bool(value.text()).map(Val::Bool),
     };
-    converted.map_or_else(|| fail(format!("{} cannot be converted to {}", quoted(&to_text(value)?), call.name())), Ok)
+    converted
+        .map_or_else(|| fail(format!("type conversion error: the value cannot be converted to {}", call.name())), Ok)
 }
 
 /// What `string()` gives.

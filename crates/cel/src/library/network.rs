@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{Outcome, fail};
 use crate::value::{Opaque, Val};
 
 const PROPERTIES: &str = "isUnspecified|isLoopback|isLinkLocalMulticast|isLinkLocalUnicast|isGlobalUnicast";
@@ -49,14 +49,14 @@ fn parse_address(text: &str) -> Option<IpAddr> {
 fn address(value: &Val<'_>) -> Outcome<IpAddr> {
     match (value.opaque(), parse_address(value.text())) {
         (Some(&Opaque::Ip(address)), _) | (_, Some(address)) => Ok(address),
-        _ => fail(format!("{} is not an IP address", quoted(value.text()))),
+        _ => fail("the text is not an IP address"),
     }
 }
 
 fn network(value: &Val<'_>) -> Outcome<Network> {
     match (value.opaque(), Network::parse(value.text())) {
         (Some(&Opaque::Cidr(network)), _) | (_, Some(network)) => Ok(network),
-        _ => fail(format!("{} is not a network in CIDR notation", quoted(value.text()))),
+        _ => fail("the text is not a network in CIDR notation"),
     }
 }
 

@@ -6,14 +6,14 @@ use skeg_object::Quantity;
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{fail, quoted};
+use crate::error::fail;
 use crate::value::{Opaque, Val};
 
 pub(super) fn declare(library: &mut Library) {
     library.add("isQuantity(string) bool", Cost::Read(1), |call| Ok(call.text(0).parse::<Quantity>().is_ok().into()));
     library.add("quantity(string) Quantity", Cost::Read(1), |call| match call.text(0).parse() {
         Ok(quantity) => Ok(Opaque::Quantity(quantity).into()),
-        Err(why) => fail(format!("{}: {why}", quoted(call.text(0)))),
+        Err(why) => fail(why.to_string()),
     });
     library.add("sign(Quantity) int", Cost::Unit, |call| Ok(Val::Int(amount(call, 0).nanos().signum() as i64)));
     library.add(".isInteger(Quantity) bool", Cost::Unit, |call| Ok(integer(amount(call, 0)).is_some().into()));

@@ -3,7 +3,7 @@
 use super::quantity::{compared, comparisons};
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{Outcome, fail};
 use crate::value::{Opaque, Val};
 
 /// The fields are in order of precedence. Build metadata has none, and is dropped.
@@ -24,7 +24,7 @@ pub(super) fn declare(library: &mut Library) {
     library.add_each(&["", "bool"], "isSemver(string, $) bool", Cost::Read(1), |call| Ok(read(call).is_some().into()));
     library.add_each(&["", "bool"], "semver(string, $) Semver", Cost::Read(1), |call| match read(call) {
         Some(version) => Ok(Opaque::Semver(version).into()),
-        None => fail(format!("{} is not a semantic version", quoted(call.text(0)))),
+        None => fail("the text is not a semantic version"),
     });
     library.add(".major|minor|patch(Semver) int", Cost::Unit, |call| {
         let index = ["major", "minor"].iter().take_while(|name| **name != call.name()).count();

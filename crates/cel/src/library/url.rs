@@ -8,7 +8,7 @@ use skeg_object::url::Url;
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{Outcome, fail};
 use crate::value::{MapBuilder, Opaque, Val};
 
 /// The marks that Go never escapes in a path, and those that it leaves as it finds them.
@@ -30,7 +30,7 @@ pub(super) fn declare(library: &mut Library) {
     });
     library.add("url(string) URL", Cost::Rewrite(1), |call| match call.text(0) {
         text if is_url(text) && Url::parse(text).is_some() => Ok(Opaque::Url(text.into()).into()),
-        text => fail(format!("{} is neither an absolute URL nor an absolute path", quoted(text))),
+        _ => fail("the text is neither an absolute URL nor an absolute path"),
     });
     library.add(".getScheme|getHost|getHostname|getPort|getEscapedPath(URL) string", Cost::Unit, part);
     library.add(".getQuery(URL) map<string, list<string>>", Cost::Unit, query);

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 
 use itertools::Itertools;
-use skeg_object::{Cause, Status, Value};
+use skeg_object::{Cause, Status, Value, names};
 
 use crate::Manifest;
 use crate::report::{Code, Finding, Subject};
 
-const IMMUTABLE: [&str; 4] = ["immutable", "may not change", "are forbidden", "cannot change"];
+const IMMUTABLE: [&str; 5] = ["immutable", "may not change", "are forbidden", "cannot change", "may not be changed"];
 /// What is kept of each end of a message that quotes a whole template.
 const END_BYTES: usize = 160;
 
@@ -29,6 +29,15 @@ impl Sent<'_> {
             self.object.kind() == "Secret" && ["data", "stringData"].iter().any(|it| field.starts_with(it));
         let quotes_nothing =
             [": Required value", ": Too long"].iter().any(|start| complaint.starts_with(&format!("{field}{start}")));
+        let key = field.split_once(['.', '[']).map(|(_, key)| key.trim_end_matches(']'));
+        // A comma in a value, or a missing space before it, makes it part of a key.
+        if is_payload && key.is_some_and(|key| names::config_key(key).is_err()) {
+            let holder = if self.manifest.object["stringData"].is_null() { "data" } else { "stringData" };
+            let cause = "One of its keys is not valid, and is not shown as it may hold a value.";
+            let fix =
+                "Use only letters, digits, '-', '_' and '.' in keys, put a space after each colon, and quote values.";
+            return self.finding(Code::InvalidField, holder, cause).fixed_by(fix);
+        }
         match is_payload && !quotes_nothing {
             true => self.finding(
                 Code::InvalidField,

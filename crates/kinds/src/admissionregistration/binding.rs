@@ -29,13 +29,13 @@ impl Strategy for Bindings {
         spec.param_ref().present().into_iter().for_each(|params| validate_params(params, errors));
         matching::validate_resources(spec.match_resources(), errors);
         let actions = spec.validation_actions();
-        errors.required(actions);
+        errors.required_because(actions, "at least one validation action is required");
         errors.unique(actions);
         actions.iter().for_each(|action| errors.one_of(action, &["Audit", "Deny", "Warn"]));
         errors.invalid_if(
             actions.contains("Deny") && actions.contains("Warn"),
             actions,
-            "must not contain both Deny and Warn",
+            "must not contain both Deny and Warn (repeating the same validation failure as a warning tells nothing new)",
         );
     }
 
@@ -68,5 +68,5 @@ fn validate_params(params: ParamRef<'_>, errors: &mut Errors) {
         let why = "name and selector are mutually exclusive";
         errors.extend([name.forbidden(why), selector.forbidden(why)]);
     }
-    errors.required_one_of(params.parameter_not_found_action(), &["Allow", "Deny"]);
+    errors.required_one_of(params.parameter_not_found_action(), &["Deny", "Allow"]);
 }

@@ -20,13 +20,23 @@ pub(super) struct Expressions<'a> {
 }
 
 fn report(source: Text<'_>, outcome: Result<(), CompileError>, errors: &mut Errors) {
-    errors.extend(outcome.err().map(|why| source.invalid(format!("compilation failed: {why}"))));
+    match outcome {
+        Ok(()) => {}
+        Err(why) if why.has_wrong_result() => errors.push(source.invalid(why.to_string())),
+        Err(why) => errors.push(source.invalid(format!("compilation failed: {why}"))),
+    }
 }
 
 /// Returns whether the text has more than spaces.
 pub(super) fn require_text(text: Text<'_>, errors: &mut Errors) -> bool {
     let blank = text.get().trim().is_empty();
-    errors.required_if(blank, text, "");
+    if blank {
+        let path = text.path();
+        let field = path.as_str().rsplit('.').next().unwrap_or_default();
+        // Upstream gives no reason for a match condition.
+        let is_explained = !path.as_str().contains("matchConditions[");
+        errors.push(text.required(if is_explained { format!("{field} is not specified") } else { String::new() }));
+    }
     !blank
 }
 

@@ -31,9 +31,14 @@ pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Err
 }
 
 pub(super) fn validate_rule(rule: RuleWithOperations<'_>, errors: &mut Errors) {
-    for list in [rule.operations(), rule.api_groups(), rule.api_versions()] {
+    let lists = [rule.operations(), rule.api_groups(), rule.api_versions()];
+    for (list, what) in lists.into_iter().zip(["operations", "API groups", "API versions"]) {
         errors.required(list);
-        errors.invalid_if(list.len() > 1 && list.contains("*"), list, "'*' must stand alone");
+        errors.invalid_if(
+            list.len() > 1 && list.contains("*"),
+            list,
+            &format!("if '*' is present, must not specify other {what}"),
+        );
     }
     for operation in rule.operations() {
         errors.one_of(operation, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"]);
@@ -50,17 +55,27 @@ fn validate_overlaps(resources: List<'_, Text<'_>>, errors: &mut Errors) {
     let mut earlier = HashSet::new();
     for entry in resources {
         if let Some((resource, subresource)) = entry.get().split_once('/') {
-            let covered = earlier.contains(&(resource, "*")) || earlier.contains(&("*", subresource));
-            errors.invalid_if(covered, entry, "is covered by an earlier wildcard");
+            for (resource, subresource) in
+                [(resource, "*"), ("*", subresource)].iter().filter(|it| earlier.contains(*it))
+            {
+                errors.push(
+                    entry
+                        .invalid(format!("if '{resource}/{subresource}' is present, must not specify {}", entry.get())),
+                );
+            }
             earlier.insert((resource, subresource));
         }
     }
-    errors.invalid_if(resources.len() > 1 && resources.contains("*/*"), resources, "'*/*' must stand alone");
+    errors.invalid_if(
+        resources.len() > 1 && resources.contains("*/*"),
+        resources,
+        "if '*/*' is present, must not specify other resources",
+    );
     // Upstream looks only at the last.
     let last = resources.strs().rfind(|entry| !entry.is_empty() && !entry.contains('/'));
     errors.invalid_if(
         resources.contains("*") && last != Some("*"),
         resources,
-        "beside '*', only subresources may be named",
+        "if '*' is present, must not specify other resources without subresources",
     );
 }

@@ -105,14 +105,14 @@ fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
         ("", version) => names::dns_1035_label(version),
         (group, version) => names::dns_subdomain(group).and(names::dns_1035_label(version)),
     });
-    errors.required_form(kind.kind(), |kind| names::dns_1035_label(&kind.to_lowercase()));
+    errors.required_form(kind.kind(), names::kind);
 }
 
 fn validate_validation(validation: Validation<'_>, expressions: &Expressions<'_>, errors: &mut Errors) {
     expressions.check(validation.expression(), Purpose::Condition, errors);
     let (message, computed) = (validation.message(), validation.message_expression());
     for text in [message, computed] {
-        errors.invalid_if(text.is_set() && text.get().trim().is_empty(), text, "must not be blank");
+        errors.invalid_if(text.is_set() && text.get().trim().is_empty(), text, "must be non-empty if specified");
     }
     errors.invalid_if(message.get().trim().contains(['\n', '\r']), message, "must not contain line breaks");
     if !computed.get().trim().is_empty() {
@@ -128,7 +128,11 @@ fn validate_annotations(policy: Policy<'_>, expressions: &Expressions<'_>, error
     for annotation in annotations {
         let (key, source) = (annotation.key(), annotation.value_expression());
         let full_key = format!("{}/{}", policy.metadata().name().get(), key.get());
-        errors.extend(names::qualified_name(&full_key).err().map(|why| key.invalid(format!("as {full_key:?}: {why}"))));
+        if policy.metadata().name().is_empty() {
+            errors.push(key.invalid("requires metadata.name be non-empty"));
+        } else if let Err(why) = names::qualified_name(&full_key) {
+            errors.push(key.path().invalid(full_key, why));
+        }
         if source.get().trim().len() > MAX_ANNOTATION_SOURCE {
             errors.push(source.required(format!("must not exceed {MAX_ANNOTATION_SOURCE} bytes")));
         } else {

@@ -73,13 +73,15 @@ fn validate_hook(hook: Webhook<'_>, effects: &[&str], errors: &mut Errors) {
     errors.optional_one_of(hook.failure_policy(), FAILURE_POLICIES);
     errors.optional_one_of(hook.match_policy(), MATCH_POLICIES);
     errors.optional_one_of(hook.reinvocation_policy(), &["IfNeeded", "Never"]);
-    errors.required_if(!hook.side_effects().is_set(), hook.side_effects(), "must be None or NoneOnDryRun");
+    errors.required_if(!hook.side_effects().is_set(), hook.side_effects(), "must specify one of None, NoneOnDryRun");
     errors.optional_one_of(hook.side_effects(), effects);
-    errors.optional_within(hook.timeout_seconds(), 1..=30);
+    let timeout = hook.timeout_seconds();
+    let is_off = timeout.opt().is_some_and(|seconds| !(1..=30).contains(&seconds));
+    errors.invalid_if(is_off, timeout, "the timeout value must be between 1 and 30 seconds");
     selectors::validate(hook.namespace_selector(), errors);
     selectors::validate(hook.object_selector(), errors);
     let known = errors.len();
     webhook::validate_client(hook.client_config(), errors);
     webhook::swap_name_and_namespace(&mut errors[known..]);
-    webhook::validate_review_versions(hook.admission_review_versions(), errors);
+    webhook::validate_review_versions(hook.admission_review_versions(), "must specify one of v1, v1beta1", errors);
 }

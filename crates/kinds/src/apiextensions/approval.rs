@@ -36,14 +36,16 @@ impl Approval {
     /// The reason and message of the condition that reports it.
     pub fn describe(self, definition: &Value) -> (&'static str, String) {
         let text = definition.annotation(ANNOTATION).unwrap_or_default();
-        let needed = format!(
-            "this group needs the annotation {ANNOTATION}, with the URL of its review or starting with \"unapproved\""
-        );
+        let needed = format!("protected groups must have approval annotation {ANNOTATION:?}");
+        let see = "see https://github.com/kubernetes/enhancements/pull/1111";
         match self {
             Self::Approved => ("ApprovedAnnotation", format!("approved in {text}")),
             Self::Unapproved => ("UnapprovedAnnotation", format!("not approved: {text:?}")),
-            Self::Invalid => ("InvalidAnnotation", needed),
-            Self::Missing => ("MissingAnnotation", needed),
+            Self::Invalid => (
+                "InvalidAnnotation",
+                format!("{needed} with either a URL or a reason starting with \"unapproved\", {see}"),
+            ),
+            Self::Missing => ("MissingAnnotation", format!("{needed}, {see}")),
         }
     }
 }

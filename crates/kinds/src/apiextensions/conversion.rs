@@ -25,6 +25,7 @@ pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Erro
         client,
         || conversion.path().child("webhookClientConfig"),
         |errors| match calls_webhook {
+            true if !client.is_set() => errors.push(client.required("required when strategy is set to Webhook")),
             true => {
                 let known = errors.len();
                 webhook::validate_client(client.cast(), errors);
@@ -37,7 +38,7 @@ pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Erro
         versions,
         || conversion.path().child("conversionReviewVersions"),
         |errors| match calls_webhook {
-            true => webhook::validate_review_versions(versions, errors),
+            true => webhook::validate_review_versions(versions, "", errors),
             false => errors.forbidden_if(!versions.is_empty(), versions, unused),
         },
     );

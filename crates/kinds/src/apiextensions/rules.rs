@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use skeg_cel::{CompileError, Form, Identity, Origin, Program};
-use skeg_object::{Errors, Path, Problem, Value};
+use skeg_object::{Errors, Map, Path, Problem, Value};
 
 use crate::custom::enforce::Enforcement;
 use crate::custom::rules::{Compiled, KEYWORD, OLD_SELF, Rule, RuleTree, Step};
@@ -15,7 +15,7 @@ const MAX_SCHEMA_COST: u64 = 100_000_000;
 const MAX_PATTERN_STATES: u64 = Program::MAX_PATTERN_STATES;
 /// After so many expressions that do not compile, the rest are not looked at.
 const MAX_FAILURES: usize = 20;
-const ADVICE: &str = "simplify the rule, or give lists, maps and strings a maxItems, maxProperties or maxLength";
+const ADVICE: &str = "(try a simpler rule, or give lists, maps and strings a maxItems, maxProperties or maxLength)";
 
 /// `errors` holds what else is wrong with the schema.
 pub(super) fn validate<'a>(
@@ -59,8 +59,12 @@ fn check_defaults(tree: &RuleTree, path: &Path, enforcement: &mut Enforcement) {
 
 fn exceeds(what: &str, cost: u64, limit: u64) -> String {
     let factor = cost as f64 / limit as f64;
-    let factor = if factor > 100.0 { "more than 100".into() } else { format!("{factor:.2}") };
-    format!("{what} exceeds budget by factor of {factor}x; {ADVICE}")
+    let factor = if factor > 100.0 {
+        "more than 100".into()
+    } else {
+        if factor < 1.5 { format!("{factor:.6}") } else { format!("{factor:.1}") }
+    };
+    format!("{what} exceeds budget by factor of {factor}x {ADVICE}")
 }
 
 struct Review<'a> {
@@ -119,8 +123,7 @@ impl Review<'_> {
         }
         let uses_old = compiled.test.as_ref().is_ok_and(|test| test.uses(OLD_SELF));
         if let Some(list) = unmatched.filter(|_| uses_old) {
-            let why =
-                format!("oldSelf cannot be used within {list}: only the items of a list of type map have old values");
+            let why = format!("oldSelf cannot be used on the uncorrelatable portion of the schema within {list}");
             self.errors.push(path.child("rule").invalid(&rule.source, why));
         }
         if let Some(optional) = rule.optional_old_self.filter(|_| !uses_old) {
@@ -141,7 +144,13 @@ impl Review<'_> {
         match program {
             Err(why) => {
                 self.failures += 1;
-                self.errors.push(path.invalid(source, format!("compilation failed: {why}")));
+                let detail = match (why.has_wrong_result(), field) {
+                    (true, "rule") => "cel expression must evaluate to a bool".to_owned(),
+                    (true, _) => "messageExpression must evaluate to a string".to_owned(),
+                    (false, "rule") => format!("compilation failed: {why}"),
+                    (false, _) => format!("messageExpression compilation failed: {why}"),
+                };
+                self.errors.push(path.invalid(Value::from(Map::from_iter([(field, source)])), detail));
             }
             Ok(program) => {
                 let cost = program.max_cost(&tree.shape).saturating_mul(count);
@@ -166,8 +175,14 @@ impl Review<'_> {
         }
         self.costs.sort_by_key(|(cost, _)| Reverse(*cost));
         for (_, path) in self.costs.iter().take(4).filter(|(cost, _)| *cost >= MAX_SCHEMA_COST / 100) {
-            self.errors.push(path.forbidden("is among the costliest rules of a schema that exceeds its total budget"));
+            self.errors.push(path.forbidden(
+                "contributed to estimated rule cost total exceeding cost limit for entire OpenAPIv3 schema",
+            ));
         }
-        self.errors.push(schema.forbidden(exceeds("the estimated cost of all rules", total, MAX_SCHEMA_COST)));
+        self.errors.push(schema.forbidden(exceeds(
+            "x-kubernetes-validations estimated rule cost total for entire OpenAPIv3 schema",
+            total,
+            MAX_SCHEMA_COST,
+        )));
     }
 }

@@ -11,8 +11,10 @@ use skeg_schema::{List, Text, View};
 
 use crate::check::Check;
 
+const SIMPLE_PATH: &str = "must be a simple json path starting with .";
 const MAX_SELECTABLE_FIELDS: usize = 8;
 const MAX_WARNING_LENGTH: usize = 256;
+const NO_SCHEMA: &str = "may only be set when `version.schema.openAPIV3Schema` is not included";
 
 pub(super) fn validate(
     definition: CustomResourceDefinition<'_>,
@@ -22,7 +24,9 @@ pub(super) fn validate(
     let versions = definition.spec().versions();
     for version in versions {
         errors.form(version.name(), names::dns_1035_label);
-        errors.required(version.validation_schema().open_api_v3_schema());
+        errors.tolerated_if_stored("no schema", |errors| {
+            _ = errors.required(version.validation_schema().open_api_v3_schema())
+        });
         validate_deprecation(version, errors);
     }
     if let Some(first) = versions.iter().next().map(|version| version.name()).filter(|name| !name.get().is_empty()) {
@@ -59,10 +63,10 @@ pub(super) fn validate(
                 let old_versions = old.into_iter().flat_map(|old| old.spec().versions());
                 let old_schemas = old_versions.filter_map(|old| old.validation_schema().open_api_v3_schema().value());
                 super::rules::validate(value, &schema.path(), old_schemas, &mut found);
-                errors.extend(found);
                 if has_status {
                     errors.extend(skeg_schema::check_status_root(value, &schema.path()));
                 }
+                errors.extend(found);
             }
         },
     );
@@ -90,9 +94,13 @@ pub(super) fn validate(
     each_distinct(versions, "selectableFields", Version::selectable_fields, errors, |version, errors| {
         if is_split {
             let fields = version.selectable_fields();
-            let why =
-                "must be the same in all versions if their schemas are, and otherwise differ, as upstream demands";
-            errors.invalid_if(!fields.is_empty(), fields, why);
+            // Upstream demands that they be the same in all versions if the schemas are, and otherwise differ.
+            let why = if is_shared(versions, Version::validation_schema) {
+                NO_SCHEMA
+            } else {
+                "may only be set when validations.schema is included"
+            };
+            errors.malformed_if(!fields.is_empty(), fields, why);
         } else {
             validate_selectable(version, errors);
         }
@@ -114,7 +122,12 @@ fn each_distinct<'a, P: View<'a>>(
 ) {
     match versions.iter().next().filter(|_| is_shared(versions, &part)) {
         Some(first) => {
-            errors.relocated(part(first), || Path::from("spec").child(shared_name), |errors| check(first, errors))
+            let shared = Path::from("spec").child(shared_name);
+            let known = errors.len();
+            errors.relocated(part(first), || shared.clone(), |errors| check(first, errors));
+            for error in &mut errors[known..] {
+                error.detail = error.detail.replace(part(first).path().as_str(), shared.as_str());
+            }
         }
         None => versions.iter().for_each(|version| check(version, errors)),
     }
@@ -124,15 +137,21 @@ fn validate_deprecation(version: Version<'_>, errors: &mut Errors) {
     let warning = version.deprecation_warning();
     let Some(text) = warning.opt() else { return };
     errors.invalid_if(!version.deprecated().get(), warning, "can only be set for deprecated versions");
-    let fits = (1..=MAX_WARNING_LENGTH).contains(&text.len()) && !text.contains(char::is_control);
-    errors.invalid_if(!fits, warning, "must have 1 to 256 printable characters");
+    errors.invalid_if(text.len() > MAX_WARNING_LENGTH, warning, "must be <= 256 characters long");
+    errors.invalid_if(text.is_empty(), warning, "must not be an empty string");
+    errors.invalid_if(text.contains(char::is_control), warning, "must only contain printable UTF-8 characters");
 }
 
 fn validate_scale(scale: CustomResourceSubresourceScale<'_>, errors: &mut Errors) {
     let mut check = |path: Text<'_>, required: bool, roots: &[&str]| {
         errors.required_if(required && path.get().is_empty(), path, "");
         let misplaced = !path.get().is_empty() && !roots.iter().any(|root| path.get().starts_with(root));
-        errors.invalid_if(misplaced, path, &format!("should be a json path that starts with {}", roots.join(" or ")));
+        let why = match roots {
+            _ if !path.get().starts_with('.') => SIMPLE_PATH.to_owned(),
+            [root] => format!("should be a json path under {}", root.trim_end_matches('.')),
+            _ => "should be a json path under either .spec or .status".to_owned(),
+        };
+        errors.invalid_if(misplaced, path, &why);
         let is_too_deep = path.get().matches('.').count() >= skeg_object::json::MAX_DEPTH;
         errors.invalid_if(is_too_deep, path, "is deeper than any object may be");
     };
@@ -143,21 +162,25 @@ fn validate_scale(scale: CustomResourceSubresourceScale<'_>, errors: &mut Errors
 
 fn validate_column(column: CustomResourceColumnDefinition<'_>, errors: &mut Errors) {
     errors.required(column.name());
-    errors.required_form(column.r#type(), |kind| match kind {
-        "boolean" | "date" | "integer" | "number" | "string" => Ok(()),
-        _ => Err("must be one of boolean, date, integer, number, string"),
-    });
+    let types = "must be one of boolean,date,integer,number,string";
+    if errors.required_because(column.r#type(), types) {
+        let is_known = matches!(column.r#type().get(), "boolean" | "date" | "integer" | "number" | "string");
+        errors.invalid_if(!is_known, column.r#type(), types);
+    }
     errors.optional_form(column.format(), |format| match format {
         "byte" | "date" | "date-time" | "double" | "float" | "int32" | "int64" | "password" => Ok(()),
-        _ => Err("must be one of byte, date, date-time, double, float, int32, int64, password"),
+        _ => Err("must be one of byte,date,date-time,double,float,int32,int64,password"),
     });
     errors.relocated(
         column.json_path(),
         || column.path().child("JSONPath"),
         |errors| {
-            errors.required_form(column.json_path(), |path| {
-                if path.starts_with('.') { Ok(()) } else { Err("must be a json path starting with .") }
-            });
+            errors.required_form(
+                column.json_path(),
+                |path| {
+                    if path.starts_with('.') { Ok(()) } else { Err(SIMPLE_PATH) }
+                },
+            );
         },
     );
 }
@@ -165,7 +188,7 @@ fn validate_column(column: CustomResourceColumnDefinition<'_>, errors: &mut Erro
 fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
     let fields = version.selectable_fields();
     let Some(schema) = version.validation_schema().open_api_v3_schema().value() else {
-        return errors.invalid_if(!fields.is_empty(), fields, "may only be set together with a schema");
+        return errors.malformed_if(!fields.is_empty(), fields, NO_SCHEMA);
     };
     let mut seen = HashSet::new();
     for path in fields.iter().map(|field| field.json_path()) {
@@ -176,7 +199,12 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
             keys.split('.')
                 .try_fold(schema, |schema, key| schema["properties"].get(key).or(schema.get("additionalProperties")))
         }) else {
-            errors.push(path.invalid("must be a path, such as .spec.colour, to a field of the schema"));
+            let why = if path.get().starts_with('.') {
+                "does not refer to a valid field".to_owned()
+            } else {
+                format!("expected [ or . but got: {}", path.get().split('.').next().unwrap_or_default())
+            };
+            errors.push(path.invalid(format!("is an invalid path: {why}")));
             continue;
         };
         errors.invalid_if(
@@ -185,7 +213,11 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
             "must not point to fields in metadata",
         );
         let scalar = matches!(target["type"].text(), "string" | "boolean" | "integer");
-        errors.invalid_if(!scalar, path, "must point to a field of type string, boolean or integer");
+        errors.invalid_if(
+            !scalar,
+            path,
+            "must point to a field of type string, boolean or integer. Enum and format make no difference",
+        );
         errors.extend((!seen.insert(path.get())).then(|| path.duplicate()));
     }
     errors.extend((seen.len() > MAX_SELECTABLE_FIELDS).then(|| fields.too_many(MAX_SELECTABLE_FIELDS)));
@@ -194,14 +226,20 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
 fn validate_stored(definition: CustomResourceDefinition<'_>, names: &HashSet<&str>, errors: &mut Errors) {
     let stored = definition.status().stored_versions();
     // An entry stands for only the first version of its name.
-    let (mut unclaimed, mut incomplete) = (stored.strs().collect::<HashSet<_>>(), stored.is_empty());
-    for version in definition.spec().versions() {
-        incomplete |= !unclaimed.remove(version.name().get()) && version.storage().get();
+    let mut unclaimed: HashSet<_> = stored.strs().collect();
+    errors.invalid_if(stored.is_empty(), stored, "must have at least one stored version");
+    for version in definition.spec().versions().iter().filter(|_| !stored.is_empty()) {
+        let name = version.name().get();
+        if !unclaimed.remove(name) && version.storage().get() {
+            errors.push(stored.invalid(format!("must have the storage version {name}")));
+        }
     }
-    errors.invalid_if(incomplete, stored, "must have the storage version");
-    for version in stored {
-        let why = "must stay in spec.versions, as objects may be stored in it; migrate them, then remove it from status.storedVersions";
-        errors.invalid_if(!names.contains(version.get()), version, why);
+    for version in stored.iter().filter(|version| !names.contains(version.get())) {
+        errors.push(version.invalid(format!(
+            "missing from spec.versions; {} was previously a storage version, and must remain in spec.versions \
+             until its objects are migrated and it is removed from status.storedVersions",
+            version.get()
+        )));
     }
 }
 

@@ -39,7 +39,7 @@ impl Strategy for DaemonSets {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        pod::prepare_template(DaemonSetMut::of(object).spec().template());
+        pod::prepare_template(object, write, workload::TEMPLATE);
         let generation = match write.old {
             None => template_generation(object).max(1),
             Some(old) => {
@@ -58,9 +58,9 @@ impl Strategy for DaemonSets {
             Some(old) => errors.immutable(spec.selector(), old.spec().selector()),
             None => {}
         }
-        workload::validate_selection(spec.selector(), spec.template(), errors);
+        workload::validate_selection("daemonset", spec.selector(), spec.template(), errors);
         pod::validate_template(spec.template(), write, errors);
-        workload::validate_endless(spec.template(), errors);
+        workload::validate_endless(spec.template(), "DaemonSet", errors);
         errors.non_negative(spec.min_ready_seconds());
         errors.non_negative(spec.revision_history_limit());
         validate_strategy(spec.update_strategy(), errors);
@@ -117,7 +117,7 @@ fn validate_strategy(strategy: DaemonSetUpdateStrategy<'_>, errors: &mut Errors)
             match (count_or_percentage(unavailable), count_or_percentage(surge)) {
                 (0, 0) => errors.push(unavailable.required("cannot be 0 when maxSurge is 0")),
                 (0, _) | (_, 0) => {}
-                _ => errors.push(surge.invalid("must be 0 unless maxUnavailable is")),
+                _ => errors.push(surge.invalid("may not be set when maxUnavailable is non-zero")),
             }
         }
         other => errors.push(strategy.path().not_supported(other, &["RollingUpdate", "OnDelete"])),

@@ -34,12 +34,10 @@ impl Strategy for Deployments {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        let mut deployment = DeploymentMut::of(object);
-        pod::prepare_template(deployment.spec().template());
-        // Its feature gate is off.
-        deployment.status().terminating_replicas().clear();
+        pod::prepare_template(object, write, workload::TEMPLATE);
+        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.enforce(object, write.old);
         if let Some(old) = write.old.filter(|_| write.is_status()) {
-            deployment.metadata().labels().copy_from(Deployment::of(old).metadata().labels());
+            DeploymentMut::of(object).metadata().labels().copy_from(Deployment::of(old).metadata().labels());
         }
     }
 
@@ -51,12 +49,13 @@ impl Strategy for Deployments {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let (deployment, old) = (Deployment::of(object), write.old.map(Deployment::of));
-        match old {
-            Some(old) if write.is_status() => return validate_status(deployment, old, errors),
-            Some(old) => errors.immutable(deployment.spec().selector(), old.spec().selector()),
-            None => {}
+        if let Some(old) = old.filter(|_| write.is_status()) {
+            return validate_status(deployment, old, errors);
         }
         validate_spec(deployment.spec(), write, errors);
+        if let Some(old) = old {
+            errors.immutable(deployment.spec().selector(), old.spec().selector());
+        }
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
@@ -106,9 +105,9 @@ fn validate_spec(spec: DeploymentSpec<'_>, write: &Write<'_>, errors: &mut Error
         deadline,
         "must be greater than minReadySeconds",
     );
-    if workload::require_selection(spec.selector(), spec.template(), errors) {
+    if workload::require_selection("deployment", spec.selector(), spec.template(), errors) {
         pod::validate_template(spec.template(), write, errors);
-        workload::validate_endless(spec.template(), errors);
+        workload::validate_endless(spec.template(), "ReplicaSet", errors);
     }
     validate_strategy(spec.strategy(), errors);
 }

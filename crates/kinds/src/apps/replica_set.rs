@@ -21,11 +21,9 @@ impl Strategy for ReplicaSets {
         pod::default_template(set.spec().template());
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        let mut set = ReplicaSetMut::of(object);
-        pod::prepare_template(set.spec().template());
-        // Its feature gate is off.
-        set.status().terminating_replicas().clear();
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(object, write, workload::TEMPLATE);
+        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.enforce(object, write.old);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -35,9 +33,10 @@ impl Strategy for ReplicaSets {
         let spec = ReplicaSet::of(object).spec();
         errors.non_negative(spec.replicas());
         errors.non_negative(spec.min_ready_seconds());
-        if workload::require_selection(spec.selector(), spec.template(), errors) {
+        // Upstream's message names the wrong kind.
+        if workload::require_selection("deployment", spec.selector(), spec.template(), errors) {
             pod::validate_template(spec.template(), write, errors);
-            workload::validate_endless(spec.template(), errors);
+            workload::validate_endless(spec.template(), "ReplicaSet", errors);
         }
         if let Some(old) = write.old {
             errors.immutable(spec.selector(), ReplicaSet::of(old).spec().selector());

@@ -1,6 +1,7 @@
 //! ControllerRevisions.
 
 use skeg_object::{Errors, GroupName, Time, Value, split_api_version};
+use skeg_schema::View;
 use skeg_schema::api::apps::v1::ControllerRevision;
 
 use crate::check::Check;
@@ -14,7 +15,11 @@ impl Strategy for Revisions {
         let revision = ControllerRevision::of(object);
         errors.non_negative(revision.revision());
         match write.old {
-            None => errors.required_if(revision.data().get().as_map().is_none(), revision.data(), "must be an object"),
+            None if !revision.data().is_set() => errors.push(revision.data().required("data is mandatory")),
+            None => {
+                let is_object = revision.data().get().as_map().is_some();
+                errors.required_if(!is_object, revision.data(), "data must be a valid JSON object");
+            }
             Some(old) => errors.immutable(revision.data(), ControllerRevision::of(old).data()),
         }
     }

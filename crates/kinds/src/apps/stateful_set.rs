@@ -10,8 +10,11 @@ use skeg_schema::api::apps::v1::{
 
 use crate::check::Check;
 use crate::core::{claim, pod};
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{ScalePaths, Strategy, Traits, Write, workload};
+
+const MAX_UNAVAILABLE_STATEFUL_SET: Gate = Gate(&["spec.updateStrategy.rollingUpdate.maxUnavailable"]);
 
 pub(crate) struct StatefulSets;
 
@@ -24,13 +27,9 @@ impl Strategy for StatefulSets {
         default_spec(StatefulSetMut::of(object).spec());
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        let mut set = StatefulSetMut::of(object);
-        pod::prepare_template(set.spec().template());
-        if let Some(mut rolling) = set.spec().update_strategy().rolling_update().existing() {
-            // Its feature gate is off.
-            rolling.max_unavailable().clear();
-        }
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(object, write, workload::TEMPLATE);
+        MAX_UNAVAILABLE_STATEFUL_SET.enforce(object, write.old);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -44,10 +43,12 @@ impl Strategy for StatefulSets {
                 spec.volume_claim_templates().iter().for_each(|claim| claim::validate_spec(claim.spec(), errors));
             }
         }
-        validate_spec(spec, errors);
-        if workload::require_selection(spec.selector(), spec.template(), errors) {
-            pod::validate_template(StatefulSet::of(&as_controller_sees(spec)).spec().template(), write, errors);
+        if workload::require_selection("statefulset", spec.selector(), spec.template(), errors) {
+            errors.tolerated_if_stored("template of a StatefulSet", |errors| {
+                pod::validate_template(StatefulSet::of(&as_controller_sees(spec)).spec().template(), write, errors);
+            });
         }
+        validate_spec(spec, errors);
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
@@ -133,14 +134,20 @@ fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
     for number in [spec.replicas(), spec.min_ready_seconds(), spec.ordinals().start()] {
         errors.non_negative(number);
     }
-    workload::validate_endless(spec.template(), errors);
+    workload::validate_endless(spec.template(), "StatefulSet", errors);
 }
 
 fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Errors) {
     let rolling = strategy.rolling_update();
     match strategy.r#type().get() {
         "OnDelete" => errors.invalid_if(rolling.is_set(), rolling, "only allowed for updateStrategy 'RollingUpdate'"),
-        "RollingUpdate" => errors.non_negative(rolling.partition()),
+        "RollingUpdate" => {
+            errors.non_negative(rolling.partition());
+            if let Some(unavailable) = rolling.max_unavailable().present() {
+                crate::amounts::validate_share(unavailable, true, errors);
+                errors.invalid_if(crate::amounts::count_or_percentage(unavailable) == 0, unavailable, "cannot be 0");
+            }
+        }
         other => errors.push(strategy.path().invalid(other, "must be 'RollingUpdate' or 'OnDelete'")),
     }
 }

@@ -8,10 +8,13 @@ use skeg_schema::api::autoscaling::v2::{
 
 use super::{legacy, metrics};
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Write};
 
 const SHOWN_METRICS: usize = 2;
+const HPA_CONFIGURABLE_TOLERANCE: Gate =
+    Gate(&["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"]);
 
 pub(crate) struct Autoscalers;
 
@@ -37,12 +40,8 @@ impl Strategy for Autoscalers {
         down.policies().or(vec![doubling]);
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        // The feature gate for tolerances is off.
-        if let Some(mut behavior) = HorizontalPodAutoscalerMut::of(object).spec().behavior().existing() {
-            behavior.scale_up().edit().tolerance().clear();
-            behavior.scale_down().edit().tolerance().clear();
-        }
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        HPA_CONFIGURABLE_TOLERANCE.enforce(object, write.old);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -88,8 +87,11 @@ fn validate_spec(
     errors: &mut Errors,
 ) {
     let (min, max) = (spec.min_replicas(), spec.max_replicas());
-    errors.positive(min);
-    errors.invalid_if(max.get() < min.get().max(1), max, "must be greater than 0, and at least `minReplicas`");
+    // Only the gate HPAScaleToZero lets an autoscaler start to scale to zero.
+    let least = if old.is_some_and(|old| old.min_replicas().opt() == Some(0)) { 0 } else { 1 };
+    errors.optional_at_least(min, least, &format!("must be greater than or equal to {least}"));
+    errors.at_least(max, 1, "must be greater than 0");
+    errors.at_least(max, min.get(), "must be greater than or equal to `minReplicas`");
 
     let target = spec.scale_target_ref();
     let kept = old.map(|old| old.scale_target_ref());
@@ -97,11 +99,11 @@ fn validate_spec(
     metrics::validate_reference(target, errors);
     let has_group = target.api_version().get().split_once('/').is_some_and(|(group, _)| !group.is_empty());
     let needs_group = !kept && target.kind() != "ReplicationController";
-    errors.invalid_if(needs_group && !has_group, target.api_version(), "must name an API group, as apps/v1 does");
+    errors.invalid_if(needs_group && !has_group, target.api_version(), "apiVersion must specify API group");
 
     spec.metrics().iter().for_each(|metric| metrics::validate(metric, errors));
     let works_without_pods = spec.metrics().iter().any(|metric| matches!(metric.r#type().get(), "Object" | "External"));
-    let why = "scaling to zero needs an Object or External metric";
+    let why = "must specify at least one Object or External metric to support scaling to zero replicas";
     errors.forbidden_if(min.get() == 0 && !works_without_pods, spec.metrics(), why);
     for rules in [spec.behavior().scale_up(), spec.behavior().scale_down()].into_iter().filter(|rules| rules.is_set()) {
         validate_rules(rules, errors);
@@ -109,12 +111,17 @@ fn validate_spec(
 }
 
 fn validate_rules(rules: HPAScalingRules<'_>, errors: &mut Errors) {
-    errors.within(rules.stabilization_window_seconds(), 0..=3600);
+    let window = rules.stabilization_window_seconds();
+    errors.at_least(window, 0, "must be greater than or equal to zero");
+    errors.invalid_if(window.get() > 3600, window, "must be less than or equal to 3600");
+    errors.invalid_if(rules.tolerance().get().is_negative(), rules.tolerance(), "must be greater than or equal to 0");
     errors.optional_one_of(rules.select_policy(), &["Disabled", "Max", "Min"]);
-    errors.required(rules.policies());
+    errors.required_because(rules.policies(), "must specify at least one Policy");
     for policy in rules.policies() {
         errors.one_of(policy.r#type(), &["Percent", "Pods"]);
         errors.invalid_if(policy.value().get() <= 0, policy.value(), "must be greater than zero");
-        errors.within(policy.period_seconds(), 1..=1800);
+        let period = policy.period_seconds();
+        errors.at_least(period, 1, "must be greater than zero");
+        errors.invalid_if(period.get() > 1800, period, "must be less than or equal to 1800");
     }
 }

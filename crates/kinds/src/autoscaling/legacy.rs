@@ -46,6 +46,13 @@ impl Strategy for LegacyAutoscalers {
                 None => drop(autoscaler.metadata().annotations().remove(key)),
             }
         }
+        // The behavior may have fields that are behind a gate.
+        if object.annotation(BEHAVIOR).is_some() {
+            let old = write.old.cloned().map(upgrade);
+            let mut upgraded = upgrade(object.take());
+            Autoscalers.prepare(&mut upgraded, &Write { old: old.as_ref(), ..*write });
+            *object = downgrade(upgraded);
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -81,7 +88,11 @@ fn upgrade(mut object: Value) -> Value {
 
     let mut new = v2::HorizontalPodAutoscalerMut::of(&mut object);
     let mut metrics = list(metrics, v2::MetricSpec::schema(), &|metric| TARGETS.read(metric)).unwrap_or_default();
-    metrics.extend(target.or(metrics.is_empty().then_some(DEFAULT_CPU_PERCENTAGE)).map(cpu_target));
+    // The field holds the first target for CPU, so it goes before any that the annotation has.
+    let place = metrics.iter().position(|metric| cpu_percentage(v2::MetricSpec::of(metric)).is_some());
+    if let Some(percentage) = target.or(metrics.is_empty().then_some(DEFAULT_CPU_PERCENTAGE)) {
+        metrics.insert(place.unwrap_or(metrics.len()), cpu_target(percentage));
+    }
     new.spec().metrics().set(metrics);
     let behavior = behavior.map(|behavior| legacy_json::read_behavior(&behavior));
     let behavior = behavior.and_then(|behavior| conformed(behavior, v2::HorizontalPodAutoscalerBehavior::schema()));
@@ -97,6 +108,12 @@ fn upgrade(mut object: Value) -> Value {
     object
 }
 
+/// The target of a metric that `autoscaling/v1` has a field for.
+fn cpu_percentage(metric: v2::MetricSpec<'_>) -> Option<i64> {
+    let is_cpu = metric.r#type() == "Resource" && metric.resource().name() == "cpu";
+    metric.resource().target().average_utilization().opt().filter(|_| is_cpu)
+}
+
 fn conformed(mut value: Value, schema: &Schema) -> Option<Value> {
     schema.conform(&mut value).ok().map(|_| value)
 }
@@ -104,10 +121,7 @@ fn conformed(mut value: Value, schema: &Schema) -> Option<Value> {
 fn downgrade(mut object: Value) -> Value {
     let (spec, status) =
         (v2::HorizontalPodAutoscaler::of(&object).spec(), v2::HorizontalPodAutoscaler::of(&object).status());
-    let cpu_percentage = |metric: v2::MetricSpec<'_>| {
-        let is_cpu = metric.r#type() == "Resource" && metric.resource().name() == "cpu";
-        metric.resource().target().average_utilization().opt().filter(|_| is_cpu)
-    };
+
     let target = spec.metrics().iter().find_map(cpu_percentage);
     let of_cpu = status
         .current_metrics()
@@ -115,10 +129,13 @@ fn downgrade(mut object: Value) -> Value {
         .filter(|metric| metric.r#type() == "Resource" && metric.resource().name() == "cpu");
     let current = of_cpu.rev().find_map(|metric| metric.resource().current().average_utilization().opt());
 
-    let others = spec.metrics().iter().filter(|metric| cpu_percentage(*metric).is_none()).filter_map(View::value);
+    let mut others: Vec<_> = spec.metrics().as_slice().iter().collect();
+    if let Some(place) = spec.metrics().iter().position(|metric| cpu_percentage(metric).is_some()) {
+        others.remove(place);
+    }
     let condition = |condition| legacy_json::in_schema_order(condition, v2::HorizontalPodAutoscalerCondition::schema());
     let annotations = [
-        (METRICS, legacy_json::list(others.map(|metric| TARGETS.write(metric)))),
+        (METRICS, legacy_json::list(others.into_iter().map(|metric| TARGETS.write(metric)))),
         (BEHAVIOR, spec.behavior().value().map(legacy_json::write_behavior)),
         (
             CURRENT_METRICS,

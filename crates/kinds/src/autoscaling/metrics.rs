@@ -22,12 +22,16 @@ pub(super) fn validate_reference(reference: CrossVersionObjectReference<'_>, err
     errors.required_form(reference.kind(), names::path_segment);
     errors.required_form(reference.name(), names::path_segment);
     let version = reference.api_version();
-    errors.invalid_if(version.get().matches('/').count() > 1, version, "must be a version, or a group and a version");
+    if version.get().matches('/').count() > 1 {
+        errors.tolerated_if_stored("apiVersion of a reference", |errors| {
+            errors.push(version.invalid(format!("unexpected GroupVersion string: {}", version.get())));
+        });
+    }
 }
 
 pub(super) fn validate(metric: MetricSpec<'_>, errors: &mut Errors) {
-    errors.required(metric.r#type());
-    errors.one_of(metric.r#type(), &TYPES);
+    errors.required_because(metric.r#type(), "must specify a metric source type");
+    errors.one_of(metric.r#type(), &["ContainerResource", "External", "Object", "Pods", "Resource"]);
     let sources: [Raw<'_>; 5] = [
         metric.object().cast(),
         metric.external().cast(),
@@ -38,9 +42,9 @@ pub(super) fn validate(metric: MetricSpec<'_>, errors: &mut Errors) {
     let several = sources.iter().filter(|source| source.is_set()).count() > 1;
     for (kind, source) in TYPES.into_iter().zip(sources) {
         if metric.r#type() == kind {
-            errors.required(source);
+            errors.required_because(source, "must populate information for the given metric source");
         } else if several {
-            errors.forbidden(source, "only the source that `type` names may be set");
+            errors.forbidden(source, "must populate the given metric source only");
         }
     }
     if let Some(first) = sources.iter().position(|source| source.is_set()) {
@@ -53,27 +57,48 @@ fn validate_source(metric: MetricSpec<'_>, kind: &str, errors: &mut Errors) {
     validate_target(target, errors);
     let (total, average, percentage) = (target.value(), target.average_value(), target.average_utilization());
     if matches!(kind, "Resource" | "ContainerResource") {
-        let why = "must have exactly one of averageUtilization and averageValue";
+        let why = "must set either a target raw value or a target utilization";
         errors.required_if(!percentage.is_set() && !average.is_set(), percentage, why);
+        let why = "may not set both a target raw value and a target utilization";
         errors.forbidden_if(percentage.is_set() && average.is_set(), average, why);
     } else {
-        errors.required_if(!average.is_set() && (kind == "Pods" || !total.is_set()), average, "must give a target");
+        let why = match kind {
+            "Object" => "must set either a target value or averageValue",
+            "External" => "must set either a target value for metric or a per-pod target",
+            _ => "must specify a positive target averageValue",
+        };
+        errors.required_if(!average.is_set() && (kind == "Pods" || !total.is_set()), average, why);
     }
     match kind {
         "Object" => {
             validate_reference(metric.object().described_object(), errors);
-            errors.required_form(metric.object().metric().name(), names::path_segment);
+            validate_name(metric.object().metric().name(), errors);
         }
         "External" => {
-            errors.required_form(metric.external().metric().name(), names::path_segment);
-            errors.forbidden_if(total.is_set() && average.is_set(), total, "may not be set together with averageValue");
+            validate_name(metric.external().metric().name(), errors);
+            errors.forbidden_if(
+                total.is_set() && average.is_set(),
+                total,
+                "may not set both a target value for metric and a per-pod target",
+            );
         }
-        "Pods" => errors.required_form(metric.pods().metric().name(), names::path_segment),
-        "Resource" => _ = errors.required(metric.resource().name()),
+        "Pods" => validate_name(metric.pods().metric().name(), errors),
+        "Resource" => _ = errors.required_because(metric.resource().name(), "must specify a resource name"),
         _ => {
-            errors.required_form(metric.container_resource().name(), amounts::container_resource_name);
-            errors.required_form(metric.container_resource().container(), names::dns_label);
+            let source = metric.container_resource();
+            if errors.required_because(source.name(), "must specify a resource name") {
+                errors.form(source.name(), amounts::container_resource_name);
+            }
+            if errors.required_because(source.container(), "must specify a container") {
+                errors.form(source.container(), names::dns_label);
+            }
         }
+    }
+}
+
+fn validate_name(name: skeg_schema::Text<'_>, errors: &mut Errors) {
+    if errors.required_because(name, "must specify a metric name") {
+        errors.form(name, names::path_segment);
     }
 }
 
@@ -89,13 +114,13 @@ fn target_of<'a>(metric: MetricSpec<'a>, kind: &str) -> MetricTarget<'a> {
 
 fn validate_target(target: MetricTarget<'_>, errors: &mut Errors) {
     let kind = target.r#type();
-    errors.required(kind);
+    errors.required_because(kind, "must specify a metric target type");
     let known = matches!(kind.get(), "Utilization" | "Value" | "AverageValue");
     errors.invalid_if(!known, kind, "must be either Utilization, Value, or AverageValue");
     for amount in [target.value(), target.average_value()].into_iter().filter(|amount| amount.is_set()) {
-        amounts::validate_positive(amount, errors);
+        errors.invalid_if(amount.get().nanos() <= 0, amount, "must be positive");
     }
-    errors.positive(target.average_utilization());
+    errors.optional_at_least(target.average_utilization(), 1, "must be greater than 0");
 }
 
 /// Such as `cpu: 70%/80%`.

@@ -31,8 +31,8 @@ impl Strategy for CronJobs {
         job::default_template(spec.job_template().spec());
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        pod::prepare_template(CronJobMut::of(object).spec().job_template().spec().template());
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(object, write, &["spec", "jobTemplate", "spec", "template"]);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -103,15 +103,30 @@ fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: 
     let (schedule, zone) = (spec.schedule(), spec.time_zone());
     let (inline_zone, times) = split_zone(schedule.get());
     if errors.required(schedule) {
-        errors.extend(times.parse::<Schedule>().err().map(|why| schedule.invalid(why)));
+        errors.extend(times.parse::<Schedule>().err().map(|why| schedule.invalid(why.to_string())));
     }
     if let Some(name) = inline_zone {
         // Only a CronJob from before `timeZone` may keep one.
         let had_one = old.is_some_and(|old| split_zone(old.schedule().get()).0.is_some());
-        let allowed = had_one && !zone.is_set() && time_zone(name).is_some();
-        errors.invalid_if(!allowed, schedule, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
+        if time_zone(name).is_none() {
+            errors.push(schedule.invalid(format!("provided bad location {name}: unknown time zone {name}")));
+        }
+        errors.invalid_if(!had_one, schedule, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
+        let has_both = had_one && zone.is_set();
+        errors.invalid_if(has_both, schedule, "cannot use both timeZone field and TZ or CRON_TZ in schedule");
     }
     if zone.is_set() && old.is_none_or(|old| !old.time_zone().same(zone)) {
-        errors.invalid_if(time_zone(zone.get()).is_none(), zone, "unknown time zone; give a name such as Europe/Oslo");
+        match zone.get() {
+            "" => errors.push(zone.invalid("timeZone must be nil or non-empty string")),
+            name if name.eq_ignore_ascii_case("local") => {
+                errors.push(
+                    zone.invalid(
+                        "timeZone must be an explicit time zone as defined in https://www.iana.org/time-zones",
+                    ),
+                );
+            }
+            name if time_zone(name).is_none() => errors.push(zone.invalid(format!("unknown time zone {name}"))),
+            _ => {}
+        }
     }
 }

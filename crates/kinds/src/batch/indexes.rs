@@ -7,20 +7,34 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Indexes(Vec<RangeInclusive<i64>>);
 
+/// Why a text is not a set of indexes.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum IndexesError {
+    #[error("cannot convert string to integer for index: {0:?}")]
+    NotANumber(String),
+    #[error("too large index: {0:?}")]
+    TooLarge(String),
+    #[error("non-increasing order, previous: {0}, current: {1}")]
+    OutOfOrder(i64, i64),
+}
+
 impl Indexes {
     /// Every index must be below `completions`.
-    pub fn parse(text: &str, completions: i64) -> Result<Self, &'static str> {
+    pub fn parse(text: &str, completions: i64) -> Result<Self, IndexesError> {
         let index = |text: &str| match text.parse() {
             Ok(index) if (0..completions).contains(&index) => Ok(index),
-            Ok(_) => Err("every index must be below the number of completions"),
-            Err(_) => Err("must be indexes and ranges of them, such as 1,3-5,7"),
+            Ok(_) => Err(IndexesError::TooLarge(text.to_owned())),
+            Err(_) => Err(IndexesError::NotANumber(text.to_owned())),
         };
         let mut ranges: Vec<RangeInclusive<i64>> = Vec::new();
         for part in text.split(',').filter(|_| !text.is_empty()) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let (first, last) = (index(first)?, index(last)?);
-            if (part.contains('-') && first >= last) || ranges.last().is_some_and(|earlier| *earlier.end() >= first) {
-                return Err("the indexes must be in increasing order");
+            if let Some(earlier) = ranges.last().filter(|earlier| *earlier.end() >= first) {
+                return Err(IndexesError::OutOfOrder(*earlier.end(), first));
+            }
+            if part.contains('-') && first >= last {
+                return Err(IndexesError::OutOfOrder(first, last));
             }
             ranges.push(first..=last);
         }

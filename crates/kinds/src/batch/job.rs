@@ -47,9 +47,17 @@ impl Strategy for Jobs {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        pod::prepare_template(JobMut::of(object).spec().template());
+        pod::prepare_template(object, write, workload::TEMPLATE);
         if write.old.is_none() && !Job::of(object).spec().manual_selector().get() {
+            let labels = Job::of(object).metadata().labels();
+            let template_labels = Job::of(object).spec().template().metadata().labels();
+            let took_labels = write.was_unlabelled && !labels.is_empty() && labels.same(template_labels);
             generate_selector(object);
+            // A Job that has taken its template's labels gets the generated ones too.
+            if took_labels {
+                let all = Job::of(object).spec().template().metadata().labels().to_value();
+                JobMut::of(object).metadata().labels().set(all);
+            }
         }
     }
 
@@ -65,8 +73,10 @@ impl Strategy for Jobs {
         let completions = job.spec().completions().get();
         if spec::is_indexed(job.spec()) && completions > 0 {
             let last_host = format!("{}-{}", object.name(), completions - 1);
-            let why = |why| job.metadata().name().invalid(format!("gives a pod the host name {last_host}: {why}"));
-            errors.extend(names::dns_label(&last_host).err().map(why));
+            if names::dns_label(&last_host).is_err() {
+                let why = format!("will not able to create pod with invalid DNS label: {last_host}");
+                errors.push(job.metadata().name().invalid(why));
+            }
         }
     }
 
@@ -151,6 +161,7 @@ fn identifying_labels(object: &Value) -> [(&'static str, Str); 4] {
 fn generate_selector(object: &mut Value) {
     let labels = identifying_labels(object);
     let mut job = JobMut::of(object);
+
     let mut spec = job.spec();
     for (key, value) in labels {
         if key == UID_LABEL && !spec.view().selector().match_labels().contains_key(key) {
@@ -193,7 +204,7 @@ fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
         errors.invalid_if(
             !completions.same(spec.parallelism()),
             completions,
-            "can only change together with parallelism",
+            "can only be modified in tandem with spec.parallelism",
         );
     }
     errors.immutable(spec.selector(), before.selector());

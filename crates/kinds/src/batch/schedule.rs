@@ -27,31 +27,52 @@ pub struct Values {
     pub is_wildcard: bool,
 }
 
+/// Why a text is no schedule. The last part of most is the term that is at fault.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ScheduleError {
+    #[error("expected exactly 5 fields, found {0}: [{1}]")]
+    FieldCount(usize, String),
+    #[error("unrecognized descriptor: {0}")]
+    Descriptor(String),
+    #[error("failed to parse duration @every {0}: time: invalid duration {0:?}")]
+    Duration(String),
+    #[error("failed to parse int from {0}: strconv.Atoi: parsing {0:?}: invalid syntax")]
+    NotANumber(String),
+    #[error("too many {0}: {1}")]
+    TooMany(&'static str, String),
+    #[error("beginning of range ({0}) below minimum ({1}): {2}")]
+    BelowMinimum(u32, u32, String),
+    #[error("end of range ({0}) above maximum ({1}): {2}")]
+    AboveMaximum(u32, u32, String),
+    #[error("beginning of range ({0}) beyond end of range ({1}): {2}")]
+    Backwards(u32, u32, String),
+    #[error("step of range should be a positive number: {0}")]
+    Step(String),
+}
+
 struct Field {
-    label: &'static str,
     range: RangeInclusive<u32>,
     /// For the values from the start of the range on.
     names: &'static [&'static str],
 }
 
 const FIELDS: [Field; 5] = [
-    Field { label: "minute", range: 0..=59, names: &[] },
-    Field { label: "hour", range: 0..=23, names: &[] },
-    Field { label: "day of the month", range: 1..=31, names: &[] },
+    Field { range: 0..=59, names: &[] },
+    Field { range: 0..=23, names: &[] },
+    Field { range: 1..=31, names: &[] },
     Field {
-        label: "month",
         range: 1..=12,
         names: &["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
     },
-    Field { label: "day of the week", range: 0..=6, names: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
+    Field { range: 0..=6, names: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
 ];
 
 impl FromStr for Schedule {
-    type Err = String;
+    type Err = ScheduleError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ScheduleError> {
         if let Some(interval) = text.strip_prefix("@every ") {
-            let seconds = seconds(interval).ok_or_else(|| format!("{interval:?} is not a duration such as 1h30m"))?;
+            let seconds = seconds(interval).ok_or_else(|| ScheduleError::Duration(interval.to_owned()))?;
             return Ok(Self::EverySeconds((seconds as i64).max(1)));
         }
         let text = match text {
@@ -60,16 +81,17 @@ impl FromStr for Schedule {
             "@weekly" => "0 0 * * 0",
             "@daily" | "@midnight" => "0 0 * * *",
             "@hourly" => "0 * * * *",
+            other if other.starts_with('@') => return Err(ScheduleError::Descriptor(other.to_owned())),
             other => other,
         };
         let words: Vec<_> = text.split_whitespace().collect();
         if words.len() != FIELDS.len() {
-            return Err("must have five fields (minute, hour, day, month, weekday), or be a name such as @daily".into());
+            return Err(ScheduleError::FieldCount(words.len(), words.join(" ")));
         }
         let mut all = [Values::default(); 5];
         for ((field, word), values) in FIELDS.iter().zip(words).zip(&mut all) {
             for term in word.split(',').filter(|term| !term.is_empty()) {
-                field.add(term, values).ok_or_else(|| field.complaint(term))?;
+                field.add(term, values)?;
             }
         }
         Ok(Self::Calendar(all))
@@ -78,35 +100,51 @@ impl FromStr for Schedule {
 
 impl Field {
     /// Adds a term such as `*`, `5`, `mon-fri` or `10-30/5`. `5/15` runs from 5 to the end.
-    fn add(&self, term: &str, values: &mut Values) -> Option<()> {
-        let (span, step) = match term.split_once('/') {
-            Some((span, step)) => (span, Some(step.parse::<usize>().ok().filter(|step| *step > 0)?)),
-            None => (term, None),
-        };
+    fn add(&self, term: &str, values: &mut Values) -> Result<(), ScheduleError> {
+        let (span, step) = term.split_once('/').map_or((term, None), |(span, step)| (span, Some(step)));
         let (first, last) = span.split_once('-').map_or((span, None), |(first, last)| (first, Some(last)));
         let is_wildcard = matches!(first, "*" | "?");
+        if !is_wildcard && last.is_some_and(|last| last.contains('-')) {
+            return Err(ScheduleError::TooMany("hyphens", term.to_owned()));
+        }
+        if step.is_some_and(|step| step.contains('/')) {
+            return Err(ScheduleError::TooMany("slashes", term.to_owned()));
+        }
         let span = match last {
             _ if is_wildcard => self.range.clone(),
             Some(last) => self.value(first)?..=self.value(last)?,
             None if step.is_some() => self.value(first)?..=*self.range.end(),
             None => self.value(first)?..=self.value(first)?,
         };
-        let step = step.unwrap_or(1);
+        self.check_span(&span, term)?;
+        let step = match step {
+            Some(step) => step.parse::<i64>().map_err(|_| ScheduleError::NotANumber(step.to_owned()))?,
+            None => 1,
+        };
+        let step = usize::try_from(step).ok().filter(|step| *step > 0);
+        let step = step.ok_or_else(|| ScheduleError::Step(term.to_owned()))?;
         values.is_wildcard |= is_wildcard && step == 1;
-        values.bits |= span.clone().step_by(step).fold(0, |bits, value| bits | 1 << value);
-        (!span.is_empty()).then_some(())
+        values.bits |= span.step_by(step).fold(0, |bits, value| bits | 1 << value);
+        Ok(())
     }
 
-    fn value(&self, text: &str) -> Option<u32> {
+    fn value(&self, text: &str) -> Result<u32, ScheduleError> {
         let named = self.range.clone().zip(self.names).find(|(_, name)| name.eq_ignore_ascii_case(text));
-        named.map(|(value, _)| value).or(text.parse().ok()).filter(|value| self.range.contains(value))
+        let value = named.map(|(value, _)| value).or(text.parse().ok());
+        value.ok_or_else(|| ScheduleError::NotANumber(text.to_owned()))
     }
 
-    fn complaint(&self, term: &str) -> String {
-        let (label, first, last) = (self.label, self.range.start(), self.range.end());
-        format!(
-            "the {label} {term:?} must be *, or a value or rising range within {first}-{last}, with an optional /step"
-        )
+    fn check_span(&self, span: &RangeInclusive<u32>, term: &str) -> Result<(), ScheduleError> {
+        if span.start() < self.range.start() {
+            return Err(ScheduleError::BelowMinimum(*span.start(), *self.range.start(), term.to_owned()));
+        }
+        if span.end() > self.range.end() {
+            return Err(ScheduleError::AboveMaximum(*span.end(), *self.range.end(), term.to_owned()));
+        }
+        if span.is_empty() {
+            return Err(ScheduleError::Backwards(*span.start(), *span.end(), term.to_owned()));
+        }
+        Ok(())
     }
 }
 

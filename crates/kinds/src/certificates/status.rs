@@ -45,26 +45,32 @@ pub(super) fn prepare(object: &mut Value, old: Status<'_>, subresource: &str) {
 
 pub(super) fn validate(status: Status<'_>, old: Status<'_>, subresource: &str, errors: &mut Errors) {
     let conditions = status.conditions();
-    errors.unique(conditions.iter().map(Condition::r#type));
+    errors.tolerated_if_stored("repeated condition", |errors| errors.unique(conditions.iter().map(Condition::r#type)));
     for condition in conditions {
-        errors.required(condition.r#type());
+        errors.tolerated_if_stored("condition without a type", |errors| _ = errors.required(condition.r#type()));
         let is_final = FINAL.contains(&condition.r#type().get());
         errors.required_one_of(condition.status(), if is_final { &["True"] } else { STATUSES });
     }
     let is_torn = DECISIONS.iter().all(|kind| of_type(status, kind).next().is_some());
-    errors.invalid_if(is_torn, conditions, "Approved and Denied conditions are mutually exclusive");
+    errors.tolerated_if_stored("both decisions", |errors| {
+        errors.invalid_if(is_torn, conditions, "Approved and Denied conditions are mutually exclusive");
+    });
     for kind in FINAL {
         let (count, before) = (of_type(status, kind).count(), of_type(old, kind).count());
         if count < before {
             errors.push(conditions.forbidden(format!("updates may not remove a condition of type {kind:?}")));
         } else if count > before && DECISIONS.contains(&kind) && subresource != "approval" {
-            errors.push(conditions.forbidden(format!("only the approval subresource can add a condition {kind:?}")));
+            errors.push(conditions.forbidden(format!("updates may not add a condition of type {kind:?}")));
         }
     }
 
     let (certificate, issued) = (status.certificate(), status.certificate().get());
     if issued != old.certificate().get() {
-        errors.forbidden_if(!old.certificate().is_empty(), certificate, "cannot change once it is issued");
+        errors.forbidden_if(
+            !old.certificate().is_empty(),
+            certificate,
+            "updates may not modify existing certificate content",
+        );
         if let (false, Err(why)) = (issued.is_empty(), super::pem::check_chain(&issued)) {
             errors.push(certificate.path().invalid("<certificate data>", why));
         }

@@ -136,6 +136,7 @@ fn reconcile_sources(mut spec: PersistentVolumeClaimSpecMut<'_>, old: Option<Per
 }
 
 pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Errors) {
+    errors.required_because(spec.access_modes(), "at least 1 access mode is required");
     validate_access_modes(spec.access_modes(), errors);
     selectors::validate(spec.selector(), errors);
     let size = spec.resources().requests().get("storage");
@@ -160,12 +161,14 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
         errors.required(source.name());
         errors.required(source.kind());
         match source.api_group().get() {
-            "" => errors.invalid_if(
-                source.kind() != "PersistentVolumeClaim",
-                source,
-                "must be a PersistentVolumeClaim if it has no apiGroup",
-            ),
-            _ => errors.form(source.api_group(), names::dns_subdomain),
+            "" if source.kind() == "PersistentVolumeClaim" => {}
+            "" => {
+                let why = "must be 'PersistentVolumeClaim' when referencing the default apiGroup";
+                errors.push(source.kind().invalid(why).at(source.path()));
+            }
+            _ => errors.tolerated_if_stored("group of a data source", |errors| {
+                errors.form(source.api_group(), names::dns_subdomain);
+            }),
         }
     }
     errors.optional_form(reference.namespace(), |name| if name.is_empty() { Ok(()) } else { names::dns_label(name) });
@@ -175,13 +178,12 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
         && source.name().same(reference.name()));
     errors.extend(
         (source.is_set() && reference.is_set() && differ)
-            .then(|| source.invalid("dataSource must match dataSourceRef").at(spec.path())),
+            .then(|| source.invalid("must match dataSourceRef").at(spec.path())),
     );
 }
 
 pub(super) fn validate_access_modes(modes: List<'_, Text<'_>>, errors: &mut Errors) {
-    let known = ACCESS_MODES.map(|(mode, _)| mode);
-    errors.required_if(modes.is_empty(), modes, "at least 1 access mode is required");
+    let known = ["ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"];
     errors.extend(
         modes
             .iter()
@@ -235,11 +237,12 @@ fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<
         |errors| errors.immutable(spec.volume_mode(), before.volume_mode()),
     );
     let class = spec.volume_attributes_class_name();
+    let unset = if class.is_set() { "empty string" } else { "nil" };
     let unsets = class.is_empty() && !class.same(before.volume_attributes_class_name());
     errors.forbidden_if(
         unsets && old.status().current_volume_attributes_class_name().is_set(),
         class,
-        "cannot be unset once a class applies",
+        &format!("update to {unset} is forbidden when status.currentVolumeAttributesClassName is not nil"),
     );
 }
 

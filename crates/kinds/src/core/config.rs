@@ -57,6 +57,9 @@ impl Strategy for ConfigMaps {
 pub(crate) struct Secrets;
 
 impl Strategy for Secrets {
+    fn traits(&self) -> Traits {
+        Traits { confidential: true, ..Traits::USUAL }
+    }
     fn default(&self, object: &mut Value) {
         let mut secret = SecretMut::of(object);
         secret.r#type().or("Opaque");
@@ -71,7 +74,12 @@ impl Strategy for Secrets {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let secret = Secret::of(object);
         let data = secret.data();
-        validate_keys(data.cast(), errors);
+        for key in data.keys() {
+            if let Err(why) = names::config_key(key) {
+                let shown = skeg_object::without_glued_value(key);
+                errors.push(data.path().key(&shown).invalid(shown, why));
+            }
+        }
         let size: usize = data.iter().map(|(_, blob)| blob.len()).sum();
         errors.extend((size > MAX_DATA_SIZE).then(|| data.too_long(MAX_DATA_SIZE)));
         let mut require = |keys: &[&'static str]| {

@@ -31,7 +31,7 @@ impl Strategy for EndpointLists {
             let why = "must specify `addresses` or `notReadyAddresses`";
             errors.required_if(addresses(subset).next().is_none(), subset, why);
             for address in addresses(subset) {
-                errors.form(address.ip(), net::routable_ip);
+                net::validate_routable(address.ip(), errors);
                 errors.optional_form(address.hostname(), names::dns_label);
                 errors.optional_form(address.node_name(), names::dns_subdomain);
             }
@@ -77,7 +77,7 @@ fn describe(address: EndpointAddress<'_>, port: EndpointPort<'_>) -> String {
 
 /// A port of a Service has these fields too.
 pub(super) fn validate_port(port: EndpointPort<'_>, has_siblings: bool, errors: &mut Errors) {
-    errors.required_if(has_siblings && !port.name().is_set(), port.name(), "when there are several ports");
+    errors.required_if(has_siblings && !port.name().is_set(), port.name(), "");
     errors.optional_form(port.name(), names::dns_label);
     errors.within(port.port(), net::PORTS);
     errors.one_of(port.protocol(), net::PROTOCOLS);

@@ -126,15 +126,10 @@ fn validate(event: Event<'_>, errors: &mut Errors) {
     errors.required(event.reporting_component());
     errors.form(event.reporting_component(), names::qualified_name);
     for text in [event.reporting_instance(), event.action(), event.reason()] {
-        errors.required_form(
-            text,
-            |text| if text.len() <= 128 { Ok(()) } else { Err("can have at most 128 characters") },
-        );
+        errors.required(text);
+        errors.malformed_if(text.get().len() > 128, text, "can have at most 128 characters");
     }
-    errors.form(
-        event.message(),
-        |text| if text.len() <= 1024 { Ok(()) } else { Err("can have at most 1024 characters") },
-    );
+    errors.malformed_if(event.message().get().len() > 1024, event.message(), "can have at most 1024 characters");
 }
 
 /// The newer form is stricter. Upstream names most of its fields as the older one does.
@@ -155,28 +150,30 @@ impl Strategy for Events {
         );
         if let Some(series) = event.series().present().filter(|series| old.is_none_or(|old| !series.same(old.series())))
         {
-            errors.invalid_if(series.count().get() < 2, series.count(), "should be at least 2");
+            errors.malformed_if(series.count().get() < 2, series.count(), "should be at least 2");
             errors.required(series.last_observed_time());
         }
         let Some(old) = old else {
             errors.required(event.event_time());
-            errors.invalid_if(
-                !matches!(event.r#type().get(), "Normal" | "Warning"),
-                event.r#type(),
-                "must be Normal or Warning",
-            );
+            let severity = event.r#type();
+            let is_known = matches!(severity.get(), "Normal" | "Warning");
+            errors.malformed_if(!is_known, severity, &format!("has invalid value: {}", severity.get()));
             let has_source = event.source().component().is_set() || event.source().host().is_set();
-            errors.invalid_if(has_source, event.source(), "needs to be unset");
+            errors.malformed_if(has_source, event.source(), "needs to be unset");
             let unused: [Raw<'_>; 3] =
                 [event.first_timestamp().cast(), event.last_timestamp().cast(), event.count().cast()];
-            return unused.into_iter().for_each(|field| errors.invalid_if(field.is_set(), field, "needs to be unset"));
+            return unused
+                .into_iter()
+                .for_each(|field| errors.malformed_if(field.is_set(), field, "needs to be unset"));
         };
         let (before, schema) = (old.to_value(), Event::schema());
         for field in schema.fields().iter().filter(|field| !matches!(field.name.as_str(), "metadata" | "series")) {
             let name = field.name.as_str();
             if core[name].is_null() != before[name].is_null() || !field.schema.same(&core[name], &before[name]) {
                 let shown = if name == "reportingComponent" { "reportingController" } else { name };
-                errors.push(Path::from(shown).invalid(&core[name], "field is immutable"));
+                let value =
+                    if core[name].is_null() && before[name].as_str().is_some() { &"".into() } else { &core[name] };
+                errors.push(Path::from(shown).invalid(value, "field is immutable"));
             }
         }
     }

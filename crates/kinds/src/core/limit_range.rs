@@ -54,7 +54,7 @@ fn default_item(mut item: LimitRangeItemMut<'_>) {
 fn subject(kind: &str) -> Result<(), &'static str> {
     names::qualified_name(kind)?;
     let known = kind.contains('/') || matches!(kind, "Pod" | "Container" | "PersistentVolumeClaim");
-    if known { Ok(()) } else { Err("must be Pod, Container or PersistentVolumeClaim, or have a domain") }
+    if known { Ok(()) } else { Err("must be a standard limit type or fully qualified") }
 }
 
 fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
@@ -75,38 +75,53 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
         errors.extend(rule(name).err().map(|why| amount.path().invalid(name, why)));
     }
     if kind == "PersistentVolumeClaim" && !item.min().contains_key("storage") && !item.max().contains_key("storage") {
-        errors.push(item.path().child("limits").required("must have a minimum or a maximum for storage"));
+        errors.push(
+            item.path()
+                .child("limits")
+                .required("either minimum or maximum storage value is required, but neither was provided"),
+        );
     }
-    item.min().iter().for_each(|(name, min)| at_most(min, item.max().get(name), errors));
+    for (name, min) in item.min().iter() {
+        errors.extend(disorder(("min", min), ("max", item.max().get(name))).map(|why| min.invalid(why)));
+    }
     for (name, ratio) in item.max_limit_request_ratio().iter() {
-        errors.invalid_if(ratio.get() < Quantity::from(1), ratio, "must be at least 1");
+        errors.invalid_if(ratio.get() < Quantity::from(1), ratio, &format!("ratio {} is less than 1", ratio.get()));
         let (min, max) = (item.min().get(name), item.max().get(name));
         let [ratio_value, least, most] = [ratio, min, max].map(|amount| amount.get().nanos() as f64);
         let unreachable = min.is_set() && max.is_set() && ratio_value / 1e9 > most / least;
-        errors.invalid_if(unreachable, ratio, "must not be greater than max divided by min");
+        let why = format!("ratio {} is greater than max/min = {:.6}", ratio.get(), most / least);
+        errors.invalid_if(unreachable, ratio, &why);
     }
 }
 
 fn validate_defaults(item: LimitRangeItem<'_>, errors: &mut Errors) {
-    for (name, amount) in item.default().iter().chain(item.default_request().iter()) {
-        let min = item.min().get(name);
-        errors.extend(
-            (min.is_set() && amount.get() < min.get())
-                .then(|| amount.invalid(format!("must be at least {}", min.path()))),
-        );
-        at_most(amount, item.max().get(name), errors);
+    for (name, limit) in item.default().iter() {
+        let min = ("min", item.min().get(name));
+        let max = ("max", item.max().get(name));
+        // Upstream shows the bound here, not the default.
+        errors.extend(disorder(min, ("default", limit)).map(|why| min.1.invalid(why).at(limit.path())));
+        errors.extend(disorder(("default", limit), max).map(|why| max.1.invalid(why).at(limit.path())));
     }
     for (name, request) in item.default_request().iter() {
         let limit = item.default().get(name);
-        at_most(request, limit, errors);
+        let named = ("default request", request);
+        let faults = [
+            disorder(("min", item.min().get(name)), named),
+            disorder(named, ("max", item.max().get(name))),
+            disorder(named, ("default limit", limit)),
+        ];
+        errors.extend(faults.into_iter().flatten().map(|why| request.invalid(why)));
         let is_exclusive = !amounts::is_native(name) || name.starts_with(HUGE_PAGES);
-        let why = "must equal the default limit, as this resource cannot be overcommitted";
-        errors.invalid_if(is_exclusive && limit.is_set() && request.get() < limit.get(), request, why);
+        if is_exclusive && limit.is_set() && request.get() < limit.get() {
+            let why =
+                format!("default value {} must equal to defaultRequest value {} in {name}", limit.get(), request.get());
+            errors.push(request.invalid(why));
+        }
     }
 }
 
-fn at_most(amount: Amount<'_>, bound: Amount<'_>, errors: &mut Errors) {
-    if bound.is_set() && amount.get() > bound.get() {
-        errors.push(amount.invalid(format!("must not be greater than {}", bound.path())));
-    }
+/// What is wrong if both amounts, each with its name, are set and the first is the greater.
+fn disorder((low_name, low): (&str, Amount<'_>), (high_name, high): (&str, Amount<'_>)) -> Option<String> {
+    let (low, high) = low.opt().zip(high.opt())?;
+    (low > high).then(|| format!("{low_name} value {low} is greater than {high_name} value {high}"))
 }

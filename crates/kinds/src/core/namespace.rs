@@ -5,7 +5,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
 use crate::check::Check;
-use crate::metadata::is_qualified_finalizer;
+use crate::metadata::{self, is_qualified_finalizer};
 use crate::rules::restore;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write};
@@ -50,19 +50,17 @@ impl Strategy for Namespaces {
             let path = || if write.old.is_some() { finalizer.path() } else { finalizers.path() };
             errors.relocated(finalizer, path, |errors| {
                 errors.form(finalizer, names::qualified_name);
-                errors.invalid_if(
-                    !is_qualified_finalizer(finalizer.get()),
-                    finalizer,
-                    "must have a domain, as example.com/cleanup has",
-                );
+                errors.invalid_if(!is_qualified_finalizer(finalizer.get()), finalizer, metadata::UNQUALIFIED_FINALIZER);
             });
         }
         let (phase, deleted) = (namespace.status().phase(), namespace.metadata().deletion_timestamp().is_set());
         if write.is_status() && phase != if deleted { "Terminating" } else { "Active" } {
-            errors.push(
-                Path::from("status.Phase")
-                    .invalid(phase.get(), "must be 'Terminating' once the namespace is deleted, and 'Active' before"),
-            );
+            let why = if deleted {
+                "may only be 'Terminating' if `deletionTimestamp` is not empty"
+            } else {
+                "may only be 'Active' if `deletionTimestamp` is empty"
+            };
+            errors.push(Path::from("status.Phase").invalid(phase.get(), why));
         }
     }
 

@@ -8,10 +8,15 @@ use skeg_schema::{List, Text, View};
 
 use super::pod::TAINT_EFFECTS;
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, amounts, conditions, net};
 
+const AVOID_PODS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
 const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
+
+/// Kubelets no longer take their configuration from the cluster.
+const DYNAMIC_KUBELET_CONFIG: [Gate; 2] = [Gate(&["spec.configSource"]), Gate(&["status.config"])];
 
 pub(crate) struct Nodes;
 
@@ -40,16 +45,16 @@ impl Strategy for Nodes {
         }
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        // Kubelets no longer take their configuration from the cluster.
-        let mut node = NodeMut::of(object);
-        node.spec().config_source().clear();
-        node.status().config().clear();
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        for gate in DYNAMIC_KUBELET_CONFIG {
+            gate.enforce(object, write.old);
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let node = Node::of(object);
         validate_taints_annotation(node.metadata().annotations().get(TAINTS_ANNOTATION), errors);
+        validate_avoided_pods(node.metadata().annotations().get(AVOID_PODS_ANNOTATION), errors);
         validate_resources(node.status(), errors);
         if !write.is_status() {
             validate_taints(node.spec().taints(), || "metadata.taints".into(), errors);
@@ -134,7 +139,9 @@ fn validate_taints(taints: List<'_, Taint<'_>>, path: impl Fn() -> Path, errors:
             errors.form(taint.key(), names::qualified_name);
             errors.form(taint.value(), names::label_value);
             errors.required_one_of(taint.effect(), TAINT_EFFECTS);
-            errors.extend((!seen.insert((taint.key().get(), taint.effect().get()))).then(|| taint.duplicate()));
+            if !seen.insert((taint.key().get(), taint.effect().get())) {
+                errors.push(taint.duplicate().because("taints must be unique by key and effect pair"));
+            }
         }
     });
 }
@@ -148,6 +155,26 @@ fn validate_taints_annotation(annotation: Text<'_>, errors: &mut Errors) {
     match spec.as_mut().and_then(|spec| NodeSpec::schema().conform(spec).is_ok().then_some(spec)) {
         Some(spec) => validate_taints(NodeSpec::of(spec).taints(), || annotations.child(TAINTS_ANNOTATION), errors),
         None => errors.push(annotations.invalid(TAINTS_ANNOTATION, "must be a JSON list of taints")),
+    }
+}
+
+fn validate_avoided_pods(annotation: Text<'_>, errors: &mut Errors) {
+    if annotation.is_empty() {
+        return;
+    }
+    let annotations = Path::from("metadata.annotations");
+    let parsed = json::parse(annotation.get().as_bytes()).ok().filter(|it| it.is_null() || it.as_map().is_some());
+    let Some(parsed) = parsed else {
+        return errors.push(annotations.child("AvoidPods").invalid(AVOID_PODS_ANNOTATION, "must be a JSON object"));
+    };
+    for (index, entry) in parsed["preferAvoidPods"].items().iter().enumerate() {
+        let signature = annotations.child(AVOID_PODS_ANNOTATION).index(index).child("PodSignature");
+        let owner = &entry["podSignature"]["podController"];
+        if owner.is_null() {
+            errors.push(signature.required(""));
+        } else if owner["controller"].as_bool() != Some(true) {
+            errors.push(signature.child("PodController.Controller").invalid(false, "must point to a controller"));
+        }
     }
 }
 
@@ -165,16 +192,17 @@ fn validate_resources(status: NodeStatus<'_>, errors: &mut Errors) {
 
 fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
     ranges.iter().for_each(|range| errors.form(range, net::cidr));
-    net::validate_families(ranges, ranges.strs(), errors);
+    net::validate_families(ranges, "CIDR", ranges.strs(), errors);
 }
 
 fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {
-    let (spec, why) = (node.spec(), "cannot change once it is set");
+    let spec = node.spec();
+    let why = r#"node updates may not change podCIDR except from "" to valid"#;
     errors.forbidden_if(!old.pod_cidrs().is_empty() && !spec.pod_cidrs().same(old.pod_cidrs()), spec.pod_cidrs(), why);
     errors.forbidden_if(
         old.provider_id().is_set() && !spec.provider_id().same(old.provider_id()),
         spec.provider_id(),
-        why,
+        r#"node updates may not change providerID except from "" to valid"#,
     );
     errors.forbidden_if(!spec.external_id().same(old.external_id()), spec.external_id(), "may not be updated");
     let mut seen = HashSet::new();

@@ -2,8 +2,8 @@
 
 mod containers;
 mod defaults;
-mod disabled;
 mod environment;
+mod gated;
 mod legacy_volumes;
 mod probes;
 pub mod references;
@@ -55,8 +55,12 @@ pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>) {
     defaults::default_spec(template.spec());
 }
 
-pub(crate) fn prepare_template(mut template: PodTemplateSpecMut<'_>) {
-    disabled::drop_from_spec(template.spec());
+/// `keys` lead to the template, in the object and in the one that it replaces.
+pub(crate) fn prepare_template(object: &mut Value, write: &Write<'_>, keys: &[&str]) {
+    let old = write.old.and_then(|old| old.at(keys)?.get("spec"));
+    if let Some(spec) = keys.iter().chain(&["spec"]).try_fold(object, |value, key| value.get_mut(key)) {
+        gated::drop_from_spec(spec, old);
+    }
 }
 
 pub(crate) fn validate_template(template: PodTemplateSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
@@ -91,7 +95,7 @@ impl Strategy for Pods {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        disabled::drop_from_spec(PodMut::of(object).spec());
+        gated::drop_from_spec(object.entry("spec"), write.old.map(|old| &old["spec"]));
         match (write.old, write.subresource) {
             (None, _) => prepare_new(object),
             (Some(old), "status") => status::prepare(object, old),

@@ -103,11 +103,11 @@ fn validate_spec(spec: ResourceQuotaSpec<'_>, errors: &mut Errors) {
 /// The scopes must fit each other, and each standard resource that is limited.
 fn validate_scopes(scopes: &BTreeSet<&str>, hard: ResourceList<'_>, path: &Path, errors: &mut Errors) {
     for (scope, resources) in scopes.iter().filter_map(|&scope| Some((scope, resources_in(scope)?))) {
-        if let Some(name) = hard.keys().find(|name| amounts::is_standard_for_quota(name) && !resources.contains(name)) {
-            errors.push(path.invalid(scope, format!("this scope cannot limit {name}")));
+        if hard.keys().any(|name| amounts::is_standard_for_quota(name) && !resources.contains(&name)) {
+            errors.push(path.invalid(scope, "unsupported scope applied to resource"));
         }
-        if let Some(opposite) = scope.strip_prefix("Not").filter(|opposite| scopes.contains(opposite)) {
-            errors.push(path.invalid(scope, format!("conflicts with the scope {opposite}")));
+        if scope.strip_prefix("Not").is_some_and(|opposite| scopes.contains(opposite)) {
+            errors.push(path.invalid(scope, "conflicting scopes"));
         }
     }
 }
@@ -117,10 +117,18 @@ fn validate_expression(expression: ScopedResourceSelectorRequirement<'_>, errors
     let known = resources_in(scope.get()).is_some();
     errors.invalid_if(!known, scope, "unsupported scope");
     let has_values = matches!(scope.get(), "PriorityClass" | "VolumeAttributesClass");
-    errors.invalid_if(known && !has_values && operator != "Exists", operator, "must be 'Exists' for this scope");
+    errors.invalid_if(known && !has_values && operator != "Exists", operator, "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, ResourceQuotaScopeNotTerminating, ResourceQuotaScopeBestEffort, ResourceQuotaScopeNotBestEffort or ResourceQuotaScopeCrossNamespacePodAffinity");
     match operator.get() {
-        "In" | "NotIn" => errors.required_if(values.is_empty(), values, "this operator needs at least one value"),
-        "Exists" | "DoesNotExist" => errors.invalid_if(!values.is_empty(), values, "this operator takes no values"),
+        "In" | "NotIn" => errors.required_if(
+            values.is_empty(),
+            values,
+            "must be at least one value when `operator` is 'In' or 'NotIn' for scope selector",
+        ),
+        "Exists" | "DoesNotExist" => errors.invalid_if(
+            !values.is_empty(),
+            values,
+            "must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector",
+        ),
         _ => errors.push(operator.invalid("not a valid selector operator")),
     }
 }

@@ -30,8 +30,8 @@ impl Strategy for ReplicationControllers {
         }
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        ReplicationControllerMut::of(object).spec().template().existing().into_iter().for_each(pod::prepare_template);
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(object, write, workload::TEMPLATE);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -48,7 +48,7 @@ impl Strategy for ReplicationControllers {
             let selected = spec.selector().strs().all(|(key, value)| labels.text(key) == Some(value));
             errors.invalid_if(!selected, labels, workload::SELECTOR_MISMATCH);
             pod::validate_template(template, write, errors);
-            workload::validate_endless(template, errors);
+            workload::validate_endless(template, "ReplicationController", errors);
         }
     }
 

@@ -18,8 +18,8 @@ impl Strategy for PodTemplates {
         pod::default_template(PodTemplateMut::of(object).template());
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        pod::prepare_template(PodTemplateMut::of(object).template());
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        pod::prepare_template(object, write, &["template"]);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

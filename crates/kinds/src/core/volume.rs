@@ -76,7 +76,7 @@ impl Strategy for Volumes {
             && sources(spec).all(|source| WITHOUT_MOUNT_OPTIONS.contains(&source))
         {
             let path = Path::from("metadata.annotations").child(MOUNT_OPTIONS_ANNOTATION);
-            errors.push(path.forbidden("this type of volume takes no mount options"));
+            errors.push(path.forbidden("may not specify mount options for this volume type"));
         }
         if let Some(old) = write.old {
             validate_update(spec, PersistentVolume::of(old).spec(), errors);
@@ -174,6 +174,7 @@ fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<Persistent
 
 /// Where the data is and how it is reached. This holds for the inline volume of a VolumeAttachment too.
 pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
+    errors.required(spec.access_modes());
     claim::validate_access_modes(spec.access_modes(), errors);
     // Upstream takes a flexVolume beside a source that comes before it.
     let first = SOURCES.into_iter().find(|known| sources(spec).any(|source| source == *known));
@@ -181,8 +182,14 @@ pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, error
         SOURCES.into_iter().filter(|&source| source != "flexVolume" || first == Some(source)).collect();
     pod::validate_one_source(spec.cast(), &exclusive, errors, |errors| validate_source(spec, name, errors));
     if let Some(class) = spec.volume_attributes_class_name().present() {
-        errors.required_form(class, names::dns_subdomain);
-        errors.required_if(!spec.csi().is_set(), spec.csi(), "only CSI volumes can have a volumeAttributesClassName");
+        if errors.required_because(class, "an empty string is disallowed") {
+            errors.form(class, names::dns_subdomain);
+        }
+        errors.required_if(
+            !spec.csi().is_set(),
+            spec.csi(),
+            "has to be specified when using volumeAttributesClassName",
+        );
     }
 }
 
@@ -200,7 +207,7 @@ fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Erro
     if let Some(local) = spec.local().present() {
         errors.required_form(local.path(), pod::without_backsteps);
         let is_lost = !spec.node_affinity().is_set() && sources(spec).count() == 1;
-        errors.required_if(is_lost, spec.node_affinity(), "a local volume must say where it is");
+        errors.required_if(is_lost, spec.node_affinity(), "Local volume requires node affinity");
     }
     if let Some(csi) = spec.csi().present() {
         pod::validate_csi_driver_name(csi.driver(), errors);
@@ -227,14 +234,14 @@ fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     errors.optional_form(spec.storage_class_name(), names::dns_subdomain);
     errors.one_of(spec.volume_mode(), &["Block", "Filesystem"]);
     let nodes = spec.node_affinity().required();
-    if spec.node_affinity().is_set() && errors.required(nodes) {
+    if spec.node_affinity().is_set() && errors.required_because(nodes, "must specify required node constraints") {
         selectors::validate_node_selector(nodes, errors);
     }
 
     let (policy, host) = (spec.persistent_volume_reclaim_policy(), spec.host_path().path().get());
     errors.one_of(policy, &["Delete", "Recycle", "Retain"]);
     let is_root = host.starts_with('/') && host.split('/').all(|step| matches!(step, "" | "."));
-    errors.forbidden_if(is_root && policy == "Recycle", policy, "recycling the host path '/' would wipe the node");
+    errors.forbidden_if(is_root && policy == "Recycle", policy, "may not be 'recycle' for a hostPath mount of '/'");
 }
 
 fn validate_update(spec: PersistentVolumeSpec<'_>, old: PersistentVolumeSpec<'_>, errors: &mut Errors) {
@@ -246,17 +253,25 @@ fn validate_update(spec: PersistentVolumeSpec<'_>, old: PersistentVolumeSpec<'_>
         csi.controller_expand_secret_ref().or(secret);
     }
     if !spec.persistent_volume_source().same(PersistentVolumeSpec::of(&allowed)) {
-        errors.push(spec.path().child("persistentvolumesource").forbidden("is immutable after creation"));
+        errors.push(
+            spec.path()
+                .child("persistentvolumesource")
+                .forbidden("spec.persistentvolumesource is immutable after creation"),
+        );
     }
     if !spec.volume_mode().same(old.volume_mode()) {
         errors.push(spec.volume_mode().invalid("field is immutable").at("volumeMode"));
     }
     if old.node_affinity().is_set() && !is_same_affinity(spec.node_affinity(), old.node_affinity()) {
-        let why = "field is immutable, except that a deprecated label may give way to its successor";
+        let why = "field is immutable, except for updating from beta label to GA";
         errors.push(spec.node_affinity().invalid(why).at("nodeAffinity"));
     }
     let class = spec.volume_attributes_class_name();
-    errors.forbidden_if(!class.is_set() && old.volume_attributes_class_name().is_set(), class, "cannot be unset");
+    errors.forbidden_if(
+        !class.is_set() && old.volume_attributes_class_name().is_set(),
+        class,
+        "update from non-nil value to nil is forbidden",
+    );
 }
 
 fn is_same_affinity(new: VolumeNodeAffinity<'_>, old: VolumeNodeAffinity<'_>) -> bool {

@@ -163,7 +163,17 @@ impl Enforcement {
             Ok(_) => message.iter().flatten().next().map(|message| scope.run(message, &mut self.budget)),
             Err(why) => {
                 let ending = self.stop_after(&why);
-                return self.errors.push(invalid(format!("{why} evaluating rule: {}{ending}", rule.title())));
+                let detail = match why {
+                    EvalError::OutOfBudget => format!("validation failed due to running out of cost budget{ending}"),
+                    EvalError::TooCostly => format!(
+                        "'operation cancelled: actual cost limit exceeded': no further validation rules will be run, \
+                         as one expression may cost {}; the rule is: {}",
+                        Budget::PER_CALL,
+                        rule.title()
+                    ),
+                    EvalError::Failed(_) => format!("{why} evaluating rule: {}{ending}", rule.title()),
+                };
+                return self.errors.push(invalid(detail));
             }
         };
         let path = (subject.path)();
@@ -196,6 +206,6 @@ impl Enforcement {
     /// Gives up if an expression has run away, and returns the words that say so.
     fn stop_after(&mut self, error: &EvalError) -> &'static str {
         self.stopped = !matches!(error, EvalError::Failed(_)) || self.errors.len() >= MAX_ERRORS;
-        if self.stopped { "; no further validation rules will be run" } else { "" }
+        if self.stopped { ", no further validation rules will be run" } else { "" }
     }
 }

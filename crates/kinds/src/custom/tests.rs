@@ -121,7 +121,7 @@ fn a_runaway_rule_is_named_and_ends_validation() {
         {rule: 'self.all(a, self.all(b, true))', message: pairs}, {rule: 'false'}]}";
     let (errors, _) = write(schema, &format!("{:?}", [1; 1000]), None);
     assert_eq!(summary(&errors), "Invalid a");
-    assert!(errors[0].detail.contains("cost limit exceeded") && errors[0].detail.contains("rule: pairs"));
+    assert!(errors[0].detail.contains("cost limit exceeded") && errors[0].detail.contains("rule is: pairs"));
 }
 
 #[test]

@@ -51,19 +51,19 @@ impl Strategy for Levels {
         }
         let (spec, annotations) = (Level::of(object).spec(), Level::of(object).metadata().annotations());
         if annotations.contains_key(ZERO_SHARES) {
-            errors.push(annotations.forbidden(format!("may not have {ZERO_SHARES}")));
+            errors.push(annotations.forbidden(format!("annotation '{ZERO_SHARES}' is forbidden")));
         }
         let is_exempt = spec.r#type() == "Exempt";
-        let why = "must be 'Exempt' if and only if the name is 'exempt'";
+        let why = "must be 'Exempt' if and only if `name` is 'exempt'";
         errors.invalid_if(is_exempt != (object.name() == "exempt"), spec.r#type(), why);
         errors.one_of(spec.r#type(), &["Exempt", "Limited"]);
         if is_exempt {
-            errors.forbidden(spec.limited(), "is only for the type 'Limited'");
-            errors.non_negative(spec.exempt().nominal_concurrency_shares());
+            errors.forbidden(spec.limited(), "must be nil if the type is not Limited");
+            errors.at_least(spec.exempt().nominal_concurrency_shares(), 0, "must be a non-negative integer");
             errors.within(spec.exempt().lendable_percent(), 0..=100);
         } else if spec.r#type() == "Limited" {
-            errors.forbidden(spec.exempt(), "is only for the type 'Exempt'");
-            if errors.required(spec.limited()) {
+            errors.forbidden(spec.exempt(), "must be nil if the type is Limited");
+            if errors.required_because(spec.limited(), "must not be empty when type is Limited") {
                 validate_limited(spec.limited(), errors);
             }
         }
@@ -72,7 +72,11 @@ impl Strategy for Levels {
             let holds = spec.r#type().same(fixed.r#type())
                 && spec.limited().same(fixed.limited())
                 && (fixed.exempt().is_set() || !spec.exempt().is_set());
-            errors.invalid_if(!holds, spec, "is fixed for a priority level of this name");
+            errors.invalid_if(
+                !holds,
+                spec,
+                &format!("spec of '{}' except the 'spec.exempt' field must equal the fixed value", object.name()),
+            );
         }
     }
 
@@ -109,26 +113,34 @@ impl Strategy for Levels {
 }
 
 fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
-    errors.non_negative(limited.nominal_concurrency_shares());
+    errors.at_least(limited.nominal_concurrency_shares(), 0, "must be a non-negative integer");
     errors.within(limited.lendable_percent(), 0..=100);
-    errors.non_negative(limited.borrowing_limit_percent());
+    errors.at_least(limited.borrowing_limit_percent(), 0, "if specified, must be a non-negative integer");
     let (response, queuing) = (limited.limit_response().r#type(), limited.limit_response().queuing());
     match response.get() {
-        "Reject" => errors.forbidden(queuing, "is only for the type 'Queue'"),
+        "Reject" => errors.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
         "Queue" if queuing.is_set() => validate_queuing(queuing, errors),
-        "Queue" => errors.push(queuing.required("when the type is 'Queue'")),
+        "Queue" => errors.push(queuing.required("must not be empty if limited.limitResponse.type is Limited")),
         _ => errors.push(response.not_supported(&["Queue", "Reject"])),
     }
 }
 
 fn validate_queuing(queuing: QueuingConfiguration<'_>, errors: &mut Errors) {
     let (queues, hand) = (queuing.queues(), queuing.hand_size());
-    errors.positive(queuing.queue_length_limit());
-    errors.within(queues, 1..=10_000_000);
-    if (1..=queues.get()).contains(&hand.get()) {
+    errors.at_least(queuing.queue_length_limit(), 1, "must be positive");
+    errors.at_least(queues, 1, "must be positive");
+    errors.invalid_if(queues.get() > 10_000_000, queues, "must not be greater than 10000000");
+    if hand.get() <= 0 {
+        errors.push(hand.invalid("must be positive"));
+    } else if hand.get() <= queues.get() {
         let bits = (queues.get() as f64).log2() * hand.get() as f64;
-        errors.invalid_if(bits > HASH_BITS, hand, "is too large to deal from so many queues with a 60-bit hash");
+        let sizes = format!("deckSize {} and handSize {}", queues.get(), hand.get());
+        errors.invalid_if(
+            bits > HASH_BITS,
+            hand,
+            &format!("required entropy bits of {sizes} should not be greater than 60"),
+        );
     } else {
-        errors.push(hand.invalid("must be positive, and no more than `queues`"));
+        errors.push(hand.invalid(format!("should not be greater than queues ({})", queues.get())));
     }
 }

@@ -31,15 +31,22 @@ impl Strategy for Schemas {
             return super::validate_status(object, errors);
         }
         let spec = FlowSchema::of(object).spec();
+        let precedence = spec.matching_precedence();
+        errors.at_least(precedence, 1, "must be a positive value");
+        errors.invalid_if(precedence.get() > 10_000, precedence, "must not be greater than 10000");
         // Nothing may come before the schema that exempts administrators.
-        errors.within(spec.matching_precedence(), if object.name() == "exempt" { 1 } else { 2 }..=10_000);
+        let rivals_exempt = precedence.get() == 1 && object.name() != "exempt";
+        errors.invalid_if(rivals_exempt, precedence, "only the schema named 'exempt' may have matchingPrecedence 1");
         if spec.distinguisher_method().is_set() {
             errors.one_of(spec.distinguisher_method().r#type(), &["ByNamespace", "ByUser"]);
         }
-        errors.required_form(spec.priority_level_configuration().name(), names::dns_subdomain);
+        let level = spec.priority_level_configuration().name();
+        if errors.required_because(level, "must reference a priority level") {
+            errors.form(level, names::dns_subdomain);
+        }
         spec.rules().iter().for_each(|rule| validate_rule(rule, errors));
         let strays = mandatory::schema(object.name()).is_some_and(|fixed| !spec.same(FlowSchemaSpec::of(&fixed)));
-        errors.invalid_if(strays, spec, "is fixed for a schema of this name");
+        errors.invalid_if(strays, spec, &format!("spec of '{}' must equal the fixed value", object.name()));
     }
 
     fn ownable(&self, subresource: &str) -> Option<Ownable> {
@@ -72,44 +79,55 @@ impl Strategy for Schemas {
 }
 
 fn validate_rule(rule: PolicyRulesWithSubjects<'_>, errors: &mut Errors) {
-    errors.required(rule.subjects());
+    errors.required_because(rule.subjects(), "subjects must contain at least one value");
     rule.subjects().iter().for_each(|subject| validate_subject(subject, errors));
     let is_empty = rule.resource_rules().is_empty() && rule.non_resource_rules().is_empty();
-    errors.required_if(is_empty, rule, "must have resourceRules or nonResourceRules");
-    let anything: names::Rule = |_| Ok(());
+    errors.required_if(is_empty, rule, "at least one of resourceRules and nonResourceRules has to be non-empty");
+
     for rule in rule.resource_rules() {
         validate_verbs(rule.verbs(), errors);
-        validate_choices(rule.api_groups(), anything, errors);
-        validate_choices(rule.resources(), anything, errors);
-        if !rule.cluster_scope().get() || !rule.namespaces().is_empty() {
-            validate_choices(rule.namespaces(), names::dns_label, errors);
+        errors.required_because(rule.api_groups(), "resource rules must supply at least one api group");
+        validate_choices(rule.api_groups(), "api groups", |_| Ok(()), errors);
+        errors.required_because(rule.resources(), "resource rules must supply at least one resource");
+        validate_choices(rule.resources(), "resources", |_| Ok(()), errors);
+        if !rule.cluster_scope().get() {
+            let why = "resource rules that are not cluster scoped must supply at least one namespace";
+            errors.required_because(rule.namespaces(), why);
         }
+        let namespace: names::Rule =
+            |name| names::dns_label(name).or(Err("each member of this list must be '*' or a DNS-1123 label"));
+        validate_choices(rule.namespaces(), "namespaces", namespace, errors);
     }
     for rule in rule.non_resource_rules() {
         validate_verbs(rule.verbs(), errors);
-        validate_choices(rule.non_resource_urls(), url_pattern, errors);
+        errors.required_because(rule.non_resource_urls(), "nonResourceURLs must contain at least one value");
+        validate_choices(rule.non_resource_urls(), "non-resource URLs", url_pattern, errors);
     }
 }
 
-/// A lone `*`, or one or more texts that follow `rule`.
-fn validate_choices(choices: List<'_, Text<'_>>, rule: names::Rule, errors: &mut Errors) {
+/// A lone `*`, or texts that follow `rule`.
+fn validate_choices(choices: List<'_, Text<'_>>, what: &str, rule: names::Rule, errors: &mut Errors) {
     if choices.contains("*") {
-        errors.invalid_if(choices.len() > 1, choices, "if '*' is present, it must be alone");
-    } else if errors.required(choices) {
+        errors.invalid_if(choices.len() > 1, choices, &format!("if '*' is present, must not specify other {what}"));
+    } else {
         choices.iter().for_each(|choice| errors.form(choice, rule));
     }
 }
 
 fn validate_verbs(verbs: List<'_, Text<'_>>, errors: &mut Errors) {
-    validate_choices(verbs, |_| Ok(()), errors);
+    errors.required_because(verbs, "verbs must contain at least one value");
+    validate_choices(verbs, "verbs", |_| Ok(()), errors);
     if !verbs.contains("*") && !verbs.strs().all(|verb| VERBS.contains(&verb)) {
         errors.push(verbs.not_supported(&VERBS));
     }
 }
 
 fn url_pattern(path: &str) -> Result<(), &'static str> {
-    let is_plain = !path.strip_suffix("/*").unwrap_or(path).contains([' ', '*']) && !path.contains("//");
-    if path.starts_with('/') && is_plain { Ok(()) } else { Err("must be a path such as /healthz or /metrics/*") }
+    names::ensure(!path.is_empty(), "must not be empty")?;
+    names::ensure(!path.strip_suffix("/*").unwrap_or(path).contains('*'), "wildcard can only do suffix matching")?;
+    names::ensure(path.starts_with('/'), "must start with slash")?;
+    names::ensure(!path.contains(' '), "must not contain white-space")?;
+    names::ensure(!path.contains("//"), "must not contain double slash")
 }
 
 fn validate_subject(subject: Subject<'_>, errors: &mut Errors) {
@@ -124,14 +142,17 @@ fn validate_subject(subject: Subject<'_>, errors: &mut Errors) {
         return errors.push(subject.kind().not_supported(&kinds));
     }
     for (kind, member, name) in members {
+        let field = kind[..1].to_lowercase() + &kind[1..];
         if subject.kind() != kind {
-            errors.forbidden(member, "does not go with the subject's `kind`");
-        } else if errors.required(member) {
+            errors.forbidden(member, &format!("{field} is forbidden when subject kind is not '{kind}'"));
+        } else if errors.required_because(member, &format!("{field} is required when subject kind is '{kind}'")) {
             errors.required(name);
         }
     }
     if subject.kind() == "ServiceAccount" && account.is_set() {
         errors.optional_form(account.name(), |name| if name == "*" { Ok(()) } else { names::dns_subdomain(name) });
-        errors.required_form(account.namespace(), names::dns_label);
+        if errors.required_because(account.namespace(), "must specify namespace for service account") {
+            errors.form(account.namespace(), names::dns_label);
+        }
     }
 }

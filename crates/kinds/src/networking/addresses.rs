@@ -84,11 +84,15 @@ impl Strategy for ServiceRanges {
 }
 
 fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
-    errors.required(ranges);
+    errors.required_because(ranges, "at least one CIDR required");
     if ranges.len() > 2 {
         return errors.push(ranges.invalid("may only hold up to 2 values"));
     }
     ranges.iter().for_each(|range| errors.form(range, net::canonical_cidr));
     let readable = ranges.strs().filter(|range| net::cidr(range).is_ok());
-    errors.invalid_if(!net::is_one_per_family(readable), ranges, "may hold one range of each IP family");
+    errors.invalid_if(
+        !net::is_one_per_family(readable),
+        ranges,
+        "may specify no more than one IP for each IP family, i.e one IPv4 and one IPv6 range",
+    );
 }

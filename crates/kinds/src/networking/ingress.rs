@@ -85,14 +85,25 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
     for rule in spec.rules() {
         errors.optional_form(rule.host(), net::not_ip);
         errors.optional_form(rule.host(), host_pattern);
-        if rule.http().is_set() {
-            errors.required(rule.http().paths());
-            rule.http().paths().iter().for_each(|route| validate_route(route, errors));
+        let validate_routes = |errors: &mut Errors| {
+            if let Some(http) = rule.http().present() {
+                errors.required(http.paths());
+                for route in http.paths() {
+                    validate_route(route, errors);
+                }
+            }
+        };
+        if rule.host().get().contains('*') {
+            errors.tolerated_if_stored("rule for a wildcard host", validate_routes);
+        } else {
+            validate_routes(errors);
         }
     }
     for tls in spec.tls() {
         tls.hosts().iter().for_each(|host| errors.form(host, host_pattern));
-        errors.optional_form(tls.secret_name(), names::dns_subdomain);
+        errors.tolerated_if_stored("name of a TLS Secret", |errors| {
+            errors.optional_form(tls.secret_name(), names::dns_subdomain)
+        });
     }
     errors.optional_form(spec.ingress_class_name(), names::dns_subdomain);
 }
@@ -101,7 +112,9 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
 fn host_pattern(host: &str) -> Result<(), &'static str> {
     match host.strip_prefix("*.") {
         Some(domain) => names::dns_subdomain(&format!("a.{domain}")),
-        None if host.contains('*') => Err("a wildcard must be the whole first label, as in *.example.com"),
+        None if host.contains('*') => {
+            Err("a wildcard DNS-1123 subdomain must start with '*.', followed by a valid DNS subdomain")
+        }
         None => names::dns_subdomain(host),
     }
 }
@@ -113,9 +126,12 @@ fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
         None => return errors.push(route.path_type().required("pathType must be specified")),
         Some("Exact" | "Prefix") => {
             errors.form(path, absolute);
-            let is_odd = ["//", "/./", "/../", "%2f", "%2F"].iter().any(|part| path.get().contains(part))
-                || ["/.", "/.."].iter().any(|end| path.get().ends_with(end));
-            errors.invalid_if(is_odd, path, "must not have an empty, '.' or '..' segment, or an escaped slash");
+            for part in ["//", "/./", "/../", "%2f", "%2F"].into_iter().filter(|part| path.get().contains(part)) {
+                errors.push(path.invalid(format!("must not contain '{part}'")));
+            }
+            for end in ["/.", "/.."].into_iter().filter(|end| path.get().ends_with(end)) {
+                errors.push(path.invalid(format!("cannot end with '{end}'")));
+            }
         }
         Some("ImplementationSpecific") => errors.optional_form(path, absolute),
         Some(_) => errors.push(route.path_type().not_supported(&["Exact", "ImplementationSpecific", "Prefix"])),
@@ -126,14 +142,24 @@ fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
 fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
     let (service, port) = (backend.service(), backend.service().port());
     if service.is_set() == backend.resource().is_set() {
-        return errors.push(backend.invalid("must have exactly one of `service` and `resource`"));
+        let why = if service.is_set() {
+            "cannot set both resource and service backends"
+        } else {
+            "resource or service backend is required"
+        };
+        return errors.push(backend.path().invalid("", why));
     }
     if !service.is_set() {
         return validate_reference(backend.resource(), errors);
     }
-    errors.required_form(service.name(), names::dns_1035_label);
+    let validate_name = |errors: &mut Errors| errors.required_form(service.name(), names::dns_1035_label);
+    if names::dns_label(service.name().get()).is_ok() {
+        errors.tolerated_if_stored("gate RelaxedServiceNameValidation", validate_name);
+    } else {
+        validate_name(errors);
+    }
     match (port.name().is_set(), port.number().is_set()) {
-        (true, true) => errors.push(backend.invalid("cannot set both port name & port number")),
+        (true, true) => errors.push(backend.path().invalid("", "cannot set both port name & port number")),
         (true, false) => errors.form(port.name(), net::port_name),
         (false, true) => errors.within(port.number(), net::PORTS),
         (false, false) => errors.push(backend.required("port name or number is required")),

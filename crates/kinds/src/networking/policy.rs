@@ -71,9 +71,15 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     errors.optional_one_of(port.protocol(), net::PROTOCOLS);
     let (start, end) = (port.port().present(), port.end_port());
     start.into_iter().for_each(|start| net::validate_port(start, errors));
-    match start.and_then(|start| start.int()) {
-        Some(start) => errors.optional_within(end, start.max(1)..=*net::PORTS.end()),
-        None => errors.invalid_if(end.is_set(), end, "may only be specified when `port` is a number"),
+    match start.map(|start| start.int()) {
+        Some(Some(start)) => {
+            if end.opt().is_some_and(|end| end < start) {
+                errors.push(end.path().invalid(start, "must be greater than or equal to `port`"));
+            }
+            errors.optional_within(end, net::PORTS);
+        }
+        Some(None) => errors.invalid_if(end.is_set(), end, "may not be specified when `port` is non-numeric"),
+        None => errors.invalid_if(end.is_set(), end, "may not be specified when `port` is not specified"),
     }
 }
 

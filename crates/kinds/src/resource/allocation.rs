@@ -33,19 +33,10 @@ pub(super) fn default(mut status: ResourceClaimStatusMut<'_>) {
     }
 }
 
-/// Drops the reports on devices that have just been given back, and the fields that are behind feature gates.
+/// Drops the reports on devices that have just been given back.
 pub(super) fn prepare(mut status: ResourceClaimStatusMut<'_>, old: ResourceClaimStatus<'_>) {
     let released = &allocated(old) - &allocated(status.view());
     status.devices().retain(|device| !released.contains(&id(device)));
-    status.devices().iter().for_each(|mut device| device.share_id().clear());
-    let Some(mut allocation) = status.allocation().existing() else { return };
-    allocation.allocation_timestamp().clear();
-    for mut result in allocation.devices().results().iter() {
-        result.binding_conditions().clear();
-        result.binding_failure_conditions().clear();
-        result.share_id().clear();
-        result.consumed_capacity().clear();
-    }
 }
 
 pub(super) fn validate(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors: &mut Errors) {
@@ -55,7 +46,7 @@ pub(super) fn validate(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, e
     for device in status.devices() {
         validate_report(device, errors);
         errors.invalid_if(!allocated.contains(&id(device)), device, "must be an allocated device in the claim");
-        if !reported.insert(id(device)) {
+        if !reported.insert((id(device), device.share_id().get())) {
             errors.push(device.path().child("deviceID").duplicate(id(device).join("/")));
         }
     }
@@ -74,10 +65,14 @@ fn validate_users(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors
         errors.required(field);
     }
     if !claim.status().allocation().is_set() {
-        errors.forbidden_if(!users.is_empty(), users, "may not be specified without an allocation");
+        errors.forbidden_if(!users.is_empty(), users, "may not be specified when `allocated` is not set");
     } else if claim.metadata().deletion_timestamp().is_set() {
         let grows = users.iter().any(|user| !old.reserved_for().iter().any(|known| known.same(user)));
-        errors.forbidden_if(grows, users, "new entries may not be added while the claim is being deleted");
+        errors.forbidden_if(
+            grows,
+            users,
+            "new entries may not be added while `deallocationRequested` or `deletionTimestamp` are set",
+        );
     }
 }
 

@@ -8,8 +8,22 @@ use skeg_schema::api::resource::v1::{
 
 use super::{allocation, requests};
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, metadata};
+
+const DRA_CONSUMABLE_CAPACITY: Gate = Gate(&[
+    "spec.devices.requests.*.exactly.capacity",
+    "spec.devices.requests.*.firstAvailable.*.capacity",
+    "status.allocation.devices.results.*.shareID",
+    "status.allocation.devices.results.*.consumedCapacity",
+    "status.devices.*.shareID",
+]);
+const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(&[
+    "status.allocation.allocationTimestamp",
+    "status.allocation.devices.results.*.bindingConditions",
+    "status.allocation.devices.results.*.bindingFailureConditions",
+]);
 
 pub(crate) struct Claims;
 
@@ -25,12 +39,12 @@ impl Strategy for Claims {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        match write.old.filter(|_| write.is_status()) {
-            None => requests::drop_disabled(ResourceClaimMut::of(object).spec().devices()),
-            Some(old) => {
-                metadata::reset_for_status(object, old);
-                allocation::prepare(ResourceClaimMut::of(object).status(), ResourceClaim::of(old).status());
-            }
+        for gate in [DRA_CONSUMABLE_CAPACITY, DRA_DEVICE_BINDING_CONDITIONS] {
+            gate.enforce(object, write.old);
+        }
+        if let Some(old) = write.old.filter(|_| write.is_status()) {
+            metadata::reset_for_status(object, old);
+            allocation::prepare(ResourceClaimMut::of(object).status(), ResourceClaim::of(old).status());
         }
     }
 
@@ -75,8 +89,9 @@ impl Strategy for Templates {
         requests::default(ResourceClaimTemplateMut::of(object).spec().spec().devices());
     }
 
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        requests::drop_disabled(ResourceClaimTemplateMut::of(object).spec().spec().devices());
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        // Its `spec` has the shape of a claim.
+        DRA_CONSUMABLE_CAPACITY.enforce(object.entry("spec"), write.old.map(|old| &old["spec"]));
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

@@ -1,12 +1,15 @@
 //! DeviceClasses.
 
 use skeg_object::{Errors, Time, Value};
-use skeg_schema::api::resource::v1::{DeviceClass, DeviceClassMut};
+use skeg_schema::api::resource::v1::DeviceClass;
 
 use super::{MAX_ITEMS, validate_config, validate_selectors};
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
+
+const DRA_EXTENDED_RESOURCE: Gate = Gate(&["spec.extendedResourceName"]);
 
 pub(crate) struct Classes;
 
@@ -15,9 +18,8 @@ impl Strategy for Classes {
         Traits { generation: true, returns_deleted: true, ..Traits::USUAL }
     }
 
-    /// Extended resources are behind a feature gate.
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        DeviceClassMut::of(object).spec().extended_resource_name().clear();
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        DRA_EXTENDED_RESOURCE.enforce(object, write.old);
     }
 
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {

@@ -29,11 +29,6 @@ pub(super) fn default(claim: DeviceClaimMut<'_>) {
     });
 }
 
-/// Consumable capacity is behind a feature gate.
-pub(super) fn drop_disabled(claim: DeviceClaimMut<'_>) {
-    edit_each(claim, |mut request| request.capacity().clear());
-}
-
 /// The names by which other fields can refer to a claim's requests: `request` and `request/alternative`.
 pub(super) struct RequestNames<'a>(HashSet<(&'a str, Option<&'a str>)>);
 
@@ -49,8 +44,9 @@ impl<'a> RequestNames<'a> {
     pub(super) fn validate(&self, reference: Text<'_>, errors: &mut Errors) {
         let text = reference.get();
         let name = text.split_once('/').map_or((text, None), |(request, choice)| (request, Some(choice)));
-        let is_valid = self.0.contains(&name) && text.split('/').all(|part| names::dns_label(part).is_ok());
-        errors.invalid_if(!is_valid, reference, "must name a request in the claim, or be `request/subrequest`");
+        errors.form(reference, |text| text.split('/').try_for_each(names::dns_label));
+        let why = "must be the name of a request in the claim or the names of one and its subrequest, joined by '/'";
+        errors.invalid_if(!self.0.contains(&name), reference, why);
     }
 
     pub(super) fn validate_list(&self, references: List<'_, Text<'_>>, errors: &mut Errors) {
@@ -105,7 +101,11 @@ fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
     errors.required_form(request.device_class_name(), names::dns_subdomain);
     validate_selectors(request.selectors(), errors);
     match request.allocation_mode().get() {
-        "All" => errors.invalid_if(request.count().is_set(), request.count(), "does not go with the mode 'All'"),
+        "All" => errors.invalid_if(
+            request.count().is_set(),
+            request.count(),
+            "must not be specified when allocationMode is 'All'",
+        ),
         "ExactCount" => errors.positive(request.count()),
         _ => errors.push(request.allocation_mode().not_supported(&["All", "ExactCount"])),
     }

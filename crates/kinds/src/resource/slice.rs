@@ -2,14 +2,32 @@
 
 use skeg_object::{Errors, Path, Str, Time, Value, names};
 use skeg_schema::View;
-use skeg_schema::api::resource::v1::{Device, DeviceAttribute, ResourceSlice, ResourceSliceMut, ResourceSliceSpec};
+use skeg_schema::api::resource::v1::{Device, DeviceAttribute, ResourceSlice, ResourceSliceSpec};
 
 use super::{MAX_ITEMS, attribute_name_errors, validate_driver, validate_pool};
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
 const MAX_ATTRIBUTE_LENGTH: usize = 64;
+
+const DRA_DEVICE_TAINTS: Gate = Gate(&["spec.devices.*.taints"]);
+const DRA_PARTITIONABLE_DEVICES: Gate = Gate(&[
+    "spec.sharedCounters",
+    "spec.perDeviceNodeSelection",
+    "spec.devices.*.consumesCounters",
+    "spec.devices.*.nodeName",
+    "spec.devices.*.nodeSelector",
+    "spec.devices.*.allNodes",
+]);
+const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(&[
+    "spec.devices.*.bindingConditions",
+    "spec.devices.*.bindingFailureConditions",
+    "spec.devices.*.bindsToNode",
+]);
+const DRA_CONSUMABLE_CAPACITY: Gate =
+    Gate(&["spec.devices.*.allowMultipleAllocations", "spec.devices.*.capacity.*.requestPolicy"]);
 
 pub(crate) struct Slices;
 
@@ -18,15 +36,11 @@ impl Strategy for Slices {
         Traits { generation: true, returns_deleted: true, ..Traits::USUAL }
     }
 
-    /// Taints, partitions, binding conditions and consumable capacity are behind feature gates.
-    fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        let mut slice = ResourceSliceMut::of(object);
-        let mut spec = slice.spec();
-        spec.shared_counters().clear();
-        spec.per_device_node_selection().clear();
-        for mut device in spec.devices().iter() {
-            device.raw().make_map().retain(|key, _| matches!(key, "name" | "attributes" | "capacity"));
-            device.capacity().iter().for_each(|(_, mut capacity)| capacity.request_policy().clear());
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        for gate in
+            [DRA_DEVICE_TAINTS, DRA_PARTITIONABLE_DEVICES, DRA_DEVICE_BINDING_CONDITIONS, DRA_CONSUMABLE_CAPACITY]
+        {
+            gate.enforce(object, write.old);
         }
     }
 
@@ -34,8 +48,8 @@ impl Strategy for Slices {
         let spec = ResourceSlice::of(object).spec();
         validate_driver(spec.driver(), errors);
         validate_pool(spec.pool().name(), errors);
-        errors.within(spec.pool().resource_slice_count(), 1..=i64::MAX);
-        errors.non_negative(spec.pool().generation());
+        errors.at_least(spec.pool().resource_slice_count(), 1, "must be greater than zero");
+        errors.at_least(spec.pool().generation(), 0, "must be greater than or equal to zero");
         if let Some(old) = write.old.map(|old| ResourceSlice::of(old).spec()) {
             errors.immutable(spec.pool().name(), old.pool().name());
             errors.immutable(spec.driver(), old.driver());
@@ -81,21 +95,29 @@ fn validate_exactly_one<'a>(parent: impl View<'a>, given: &[bool], why: &str, er
 
 fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
     let (name, selector, all) = (spec.node_name(), spec.node_selector(), spec.all_nodes());
-    errors.optional_form(name, names::dns_subdomain);
+    errors.invalid_if(name.opt() == Some(""), name, "must be either unset or set to a non-empty string");
+    if !name.is_empty() {
+        errors.form(name, names::dns_subdomain);
+    }
     if selector.is_set() {
         selectors::validate_node_selector(selector, errors);
         let terms = selector.node_selector_terms();
         errors.invalid_if(terms.len() != 1, terms, "must have exactly one node selector term");
     }
     errors.invalid_if(all.opt() == Some(false), all, "must be either unset or set to true");
-    let why = "exactly one of `nodeName`, `nodeSelector` and `allNodes` is required";
-    validate_exactly_one(spec, &[!name.is_empty(), selector.is_set(), all.get()], why, errors);
+    let why = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
+    validate_exactly_one(
+        spec,
+        &[!name.is_empty(), selector.is_set(), all.get(), spec.per_device_node_selection().get()],
+        why,
+        errors,
+    );
 }
 
 fn validate_device(device: Device<'_>, errors: &mut Errors) {
     errors.form(device.name(), names::dns_label);
     let (attributes, capacity) = (device.attributes(), device.capacity());
-    let why = "may have at most 32 attributes and capacities together";
+    let why = "the total number of attributes and capacities must not exceed 32";
     errors.invalid_if(attributes.len() + capacity.len() > MAX_ITEMS, device, why);
     for (name, attribute) in attributes.iter() {
         let path = || entry_path(attributes.path(), name);
@@ -135,5 +157,5 @@ fn semantic_version(text: &str) -> Result<(), &'static str> {
         && release.split('.').all(is_number)
         && release.split('.').chain(prerelease.split('.')).all(|part| is_word(part) && !is_padded(part))
         && build.split('.').all(is_word);
-    if valid { Ok(()) } else { Err("must be a semantic version, such as 1.2.3 or 1.2.3-rc.1+build") }
+    if valid { Ok(()) } else { Err("must be a string compatible with semver.org spec 2.0.0") }
 }

@@ -8,8 +8,13 @@ use skeg_schema::api::storage::v1::{VolumeAttachment, VolumeAttachmentMut, Volum
 use crate::check::Check;
 use crate::core::pod::validate_csi_driver_name;
 use crate::core::volume;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, metadata};
+
+/// Each of its fields is kept only if the stored attachment has that one.
+const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: [Gate; 2] =
+    [Gate(&["status.attachError.errorCode"]), Gate(&["status.detachError.errorCode"])];
 
 pub(crate) struct Attachments;
 
@@ -27,11 +32,9 @@ impl Strategy for Attachments {
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         let Some(old) = write.old.filter(|_| write.is_status()) else { return };
         metadata::reset_for_status(object, old);
-        // Error codes are behind a feature gate.
-        let mut attachment = VolumeAttachmentMut::of(object);
-        let mut status = attachment.status();
-        status.attach_error().existing().into_iter().for_each(|mut error| error.error_code().clear());
-        status.detach_error().existing().into_iter().for_each(|mut error| error.error_code().clear());
+        for gate in MUTABLE_CSI_NODE_ALLOCATABLE_COUNT {
+            gate.enforce(object, Some(old));
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -83,15 +86,15 @@ fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
     match (source.persistent_volume_name().present(), source.inline_volume_spec().present()) {
         (None, None) => errors.push(source.required(why)),
         (Some(_), Some(_)) => errors.push(source.forbidden(why)),
-        (Some(name), None) => errors.required_if(name.is_empty(), name, ""),
+        (Some(name), None) => errors.required_if(name.is_empty(), name, "must specify non empty persistentVolumeName"),
         (None, Some(inline)) => validate_inline(inline, errors),
     }
 }
 
 /// A volume that a pod spells out, translated to CSI. Nothing can claim it, so it says only where the data is.
 fn validate_inline(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
-    let why = "may not be specified for an inline volume";
-    errors.required(spec.csi());
+    let why = "may not be specified in the context of inline volumes";
+    errors.required_because(spec.csi(), "has to be specified in the context of inline volumes");
     errors.forbidden(spec.claim_ref(), why);
     errors.forbidden_if(!spec.capacity().is_empty(), spec.capacity(), why);
     errors.forbidden(spec.node_affinity(), why);

@@ -90,7 +90,11 @@ impl Strategy for AttributeClasses {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let class = VolumeAttributesClass::of(object);
         validate_driver(class.driver_name(), class.parameters(), errors);
-        errors.required_if(class.parameters().is_empty(), class.parameters(), "must have at least one entry");
+        errors.required_if(
+            class.parameters().is_empty(),
+            class.parameters(),
+            "must contain at least one key/value pair",
+        );
         if let Some(old) = write.old.map(VolumeAttributesClass::of) {
             forbid_change(class.driver_name(), old.driver_name(), errors);
             forbid_change(class.parameters(), old.parameters(), errors);
@@ -111,12 +115,15 @@ fn forbid_change<'a, V: View<'a>>(field: V, old: V, errors: &mut Errors) {
 }
 
 fn validate_driver(name: Text<'_>, parameters: Dict<'_, Text<'_>>, errors: &mut Errors) {
-    errors.required_form(name, |name| names::qualified_name(&name.to_lowercase()));
+    if errors.required(name) {
+        let lowercase = name.get().to_lowercase();
+        errors.extend(names::qualified_name(&lowercase).err().map(|why| name.path().invalid(lowercase, why)));
+    }
     if parameters.len() > MAX_PARAMETERS {
         let why = format!("may not have more than {MAX_PARAMETERS} entries");
         return errors.push(parameters.path().error(skeg_object::Problem::TooLong, why));
     }
-    errors.invalid_if(parameters.contains_key(""), parameters, "a key may not be empty");
+    errors.malformed_if(parameters.contains_key(""), parameters, "field can not be empty.");
     super::validate_size(parameters, errors);
 }
 
@@ -132,6 +139,6 @@ fn validate_topologies(terms: List<'_, TopologySelectorTerm<'_>>, errors: &mut E
             errors.unique(expression.values());
             meaning.insert(expression.key().get(), expression.values().strs().collect::<BTreeSet<_>>());
         }
-        errors.extend((!seen.insert(meaning)).then(|| expressions.duplicate()));
+        errors.extend((!seen.insert(meaning)).then(|| expressions.path().duplicate("")));
     }
 }

@@ -8,8 +8,11 @@ use skeg_schema::api::storage::v1::{CSIDriver, CSIDriverMut, CSINode, CSINodeDri
 
 use crate::check::Check;
 use crate::core::pod::validate_csi_driver_name;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
+
+const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: Gate = Gate(&["spec.nodeAllocatableUpdatePeriodSeconds"]);
 
 pub(crate) struct Drivers;
 
@@ -34,8 +37,8 @@ impl Strategy for Drivers {
 
     /// Unlike other generations, this one starts at 0.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.enforce(object, write.old);
         let mut driver = CSIDriverMut::of(object);
-        driver.spec().node_allocatable_update_period_seconds().clear();
         if let Some(old) = write.old.map(CSIDriver::of).filter(|old| !old.spec().same(driver.view().spec())) {
             driver.metadata().generation().set(old.metadata().generation().get().saturating_add(1));
         }
@@ -47,7 +50,7 @@ impl Strategy for Drivers {
         let mut audiences = HashSet::new();
         for request in spec.token_requests() {
             match audiences.insert(request.audience().get()) {
-                true => errors.optional_within(request.expiration_seconds(), 600..=1 << 32),
+                true => errors.token_lifetime(request.expiration_seconds()),
                 false => errors.push(request.audience().duplicate()),
             }
         }

@@ -97,6 +97,29 @@ impl Subject {
         });
     }
 
+    /// A create drops or refuses what each patch adds, but an object that was stored with it can be labelled and keeps it.
+    #[track_caller]
+    pub(crate) fn keeps_only_if_stored(&self, patches: &[&str]) {
+        for patch in patches {
+            let has_patch = |mut object: Value| contains(self.focus(&mut object), &parse(patch));
+            assert!(!self.create(patch).is_ok_and(|(created, _)| has_patch(created)), "a create keeps {patch}");
+
+            let old = self.completed(self.patched(&self.stored(), patch));
+            let mut labelled = old.clone();
+            labelled.entry("metadata").entry("labels").set("team", "post");
+            let outcome = self.enforce(labelled, &Write { old: Some(&old), ..Write::default() });
+            let (updated, _) = outcome.unwrap_or_else(|errors| panic!("{patch} is refused: {errors:?}"));
+            assert!(has_patch(updated), "an update drops {patch}");
+        }
+    }
+
+    /// The paths of the errors in an update of an object that was stored, unchecked, with another patch.
+    pub(crate) fn errors_after_storing(&self, stored: &str, update: &str) -> Vec<String> {
+        let old = self.completed(self.patched(&self.stored(), stored));
+        let outcome = self.enforce(self.patched(&old, update), &Write { old: Some(&old), ..Write::default() });
+        outcome.err().unwrap_or_default().iter().map(|error| error.path.to_string()).collect()
+    }
+
     /// The value that a field selector sees, or `None` if it may not name the field.
     pub(crate) fn field(&self, name: &str) -> Option<String> {
         let strategy = self.rules().strategy;

@@ -20,3 +20,4 @@ mod resource;
 mod scheduling;
 mod services;
 mod storage;
+mod stored;

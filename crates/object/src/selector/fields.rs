@@ -48,14 +48,12 @@ impl FromStr for FieldSelector {
             splits
         };
         let terms = text.split(at_comma).filter(|term| !term.is_empty()).map(term).collect::<Result<_, _>>();
-        terms
-            .map(|terms| Self { terms })
-            .map_err(|why| SelectorError(format!("invalid field selector {text:?}: {why}")))
+        terms.map(|terms| Self { terms }).map_err(|why| SelectorError(format!("invalid selector: '{text}'; {why}")))
     }
 }
 
 fn term(text: &str) -> Result<FieldTerm, String> {
-    let (left, right) = text.split_once('=').ok_or_else(|| format!("{text:?} has no =, == or !="))?;
+    let (left, right) = text.split_once('=').ok_or_else(|| format!("can't understand '{text}'"))?;
     let (field, raw, negated) = match left.strip_suffix('!') {
         Some(field) => (field, right, true),
         None => (left, right.strip_prefix('=').unwrap_or(right), false),

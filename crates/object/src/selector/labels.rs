@@ -68,7 +68,8 @@ impl Requirement {
 
 impl LabelSelector {
     fn new(requirements: Result<Vec<Requirement>, String>) -> Result<Self, SelectorError> {
-        let mut requirements = requirements.map_err(|why| SelectorError(format!("invalid label selector: {why}")))?;
+        let mut requirements =
+            requirements.map_err(|why| SelectorError(format!("unable to parse requirement: {why}")))?;
         requirements.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(Self { requirements })
     }
@@ -168,7 +169,7 @@ impl<'a> Parser<'a> {
 
     fn requirement(&mut self) -> Result<Requirement, String> {
         let negated = self.take("!");
-        let key = self.word().ok_or_else(|| self.unexpected("a label key"))?;
+        let key = self.word().ok_or_else(|| self.unexpected("!, identifier, or 'end of string'"))?;
         let operator = match self.0.peek().copied() {
             _ if negated => return Requirement::new(key, Operator::DoesNotExist, Vec::new()),
             None | Some(",") => return Requirement::new(key, Operator::Exists, Vec::new()),
@@ -178,7 +179,7 @@ impl<'a> Parser<'a> {
             Some("<") => Operator::LessThan,
             Some("in") => Operator::In,
             Some("notin") => Operator::NotIn,
-            Some(_) => return Err(self.unexpected("one of =, ==, !=, in, notin, > and <")),
+            Some(_) => return Err(self.unexpected("in, notin, =, ==, !=, gt, lt")),
         };
         self.0.next();
         let values = if matches!(operator, Operator::In | Operator::NotIn) { self.set()? } else { vec![self.value()] };
@@ -211,10 +212,8 @@ impl<'a> Parser<'a> {
     }
 
     fn unexpected(&mut self, wanted: &str) -> String {
-        match self.0.peek() {
-            Some(found) => format!("expected {wanted}, found {found:?}"),
-            None => format!("expected {wanted} at the end"),
-        }
+        let comma = if wanted == "'('" { "" } else { "," };
+        format!("found '{}'{comma} expected: {wanted}", self.0.peek().copied().unwrap_or_default())
     }
 }
 

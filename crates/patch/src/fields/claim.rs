@@ -5,9 +5,9 @@ use skeg_object::{Map, Value};
 use super::{FieldSet, step};
 use crate::shape::{Parts, Shape};
 
-struct Mistake {
-    path: String,
-    why: String,
+pub(crate) struct Mistake {
+    pub path: String,
+    pub why: String,
 }
 
 impl Mistake {
@@ -21,8 +21,8 @@ impl Mistake {
 }
 
 /// The fields that applying `config` claims, or its first mistake.
-pub(crate) fn claim(config: &Value, shape: Shape<'_>) -> Result<FieldSet, String> {
-    walk(config, shape).map_err(|Mistake { path, why }| format!("{path}: {why}"))
+pub(crate) fn claim(config: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
+    walk(config, shape)
 }
 
 fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {

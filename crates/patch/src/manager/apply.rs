@@ -18,7 +18,12 @@ impl FieldManager<'_> {
     /// `live`.
     pub fn apply(&self, live: Option<&Value>, mut config: Value, force: bool) -> Result<Value, ApplyError> {
         self.check_envelope(&mut config)?;
-        let mut claimed = claim(&config, self.shape()).map_err(ApplyError::Mistyped)?;
+        let mut claimed = claim(&config, self.shape()).map_err(|mistake| {
+            let slash = if self.api_version.contains('/') { "" } else { "/" };
+            let object =
+                format!("{}/{}; {slash}{}, Kind={}", config.namespace(), config.name(), self.api_version, self.kind);
+            ApplyError::Mistyped { object, path: mistake.path, why: mistake.why }
+        })?;
         self.tracked.filter(&mut claimed);
         let mut own = self.entry(Operation::Apply, claimed);
         let annotation = last_applied::next_annotation(self, live, &config);
@@ -73,7 +78,7 @@ impl FieldManager<'_> {
         if entries.is_empty() {
             Self { manager: FIRST_OWNER, ..*self }.record_update(&self.blank(), live, &mut entries)?;
         }
-        self.reconcile(&mut entries);
+        self.reconcile(&mut entries)?;
         Ok(entries)
     }
 

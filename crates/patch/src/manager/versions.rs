@@ -15,6 +15,11 @@ pub trait Versions {
     /// `None` for a version that no longer exists. Its entries are dropped.
     fn schema(&self, api_version: &str) -> Option<&Schema>;
 
+    /// Fails for a version that no longer exists if its entries must not just be dropped.
+    fn check(&self, _api_version: &str) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Converts an object, from the version that it names. It may lack required fields, and gets the
     /// defaults that the conversion would give any object.
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String>;

@@ -19,8 +19,14 @@ type Positions = HashMap<Identity, usize>;
 
 fn identity(item: &Value, key: Option<&str>) -> Result<Identity, PatchError> {
     let Some(key) = key else { return Ok(json::to_vec(item)) };
-    let missing =
-        || PatchError::Unmergeable(format!("the list item {item} does not contain declared merge key: {key}"));
+    let missing = || {
+        let fields = item.entries().map(|(name, field)| match field.as_str() {
+            Some(text) => format!("{name}:{text}"),
+            None => format!("{name}:{field}"),
+        });
+        let fields = fields.collect::<Vec<_>>().join(" ");
+        PatchError::Unmergeable(format!("map: map[{fields}] does not contain declared merge key: {key}"))
+    };
     item.get(key).map(json::to_vec).ok_or_else(missing)
 }
 

@@ -37,6 +37,14 @@ impl CustomKind {
         self.terminating.load(Ordering::Relaxed)
     }
 
+    pub(crate) fn has_webhook(&self) -> bool {
+        self.webhook.is_some()
+    }
+
+    fn has_version(&self, api_version: &str) -> bool {
+        self.strategies.iter().any(|(name, _)| name == split_api_version(api_version).1)
+    }
+
     pub(crate) fn strategy(&self, api_version: &str) -> Option<&CustomStrategy> {
         let (_, version) = split_api_version(api_version);
         let (_, strategy) = self.strategies.iter().find(|(name, _)| name == version)?;
@@ -50,6 +58,13 @@ impl CustomKind {
     }
 
     pub(crate) async fn convert(&self, mut objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>> {
+        // Nothing says what the fields of a version mean once the definition has dropped it.
+        if let Some(stranded) = objects.iter().find(|object| !self.has_version(object.api_version())) {
+            return Err(Status::unclassified(format_args!(
+                "request to convert CR from an invalid group/version: {}",
+                stranded.api_version()
+            )));
+        }
         match (&self.webhook, &self.converter) {
             (Some(webhook), Some(converter)) => converter.convert(webhook, objects, api_version).await,
             (Some(_), None) => Err(Status::new(501, "NotImplemented", "this server does not call conversion webhooks")),

@@ -1,7 +1,7 @@
 //! From a parsed body to an object of the call's kind.
 
 use skeg_object::json::Document;
-use skeg_object::{GroupName, Path, Status, Value};
+use skeg_object::{GroupName, Path, Status, Value, split_api_version, without_glued_value};
 use skeg_schema::Schema;
 
 use crate::{Call, Result, WriteOptions, trace};
@@ -23,20 +23,33 @@ impl Call<'_> {
     pub(super) fn decode(&self, body: Document, options: &WriteOptions, source: Source) -> Result<Value> {
         let Document { value: mut object, duplicates } = body;
         let (api_version, kind) = self.kind();
+        let version = split_api_version(api_version).1;
         let refuse = |why: String| match source {
             Source::Patch => bad_patch(why),
-            _ => Status::bad_request(format_args!(
-                "{kind} in version {api_version:?} cannot be handled as a {kind}: {why}"
-            )),
+            _ => {
+                Status::bad_request(format_args!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
+            }
         };
+        if source == Source::Body && self.is_custom() && !["", api_version].contains(&object.api_version()) {
+            return Err(Status::bad_request(format_args!(
+                "the API version in the data ({}) does not match the expected API version ({api_version})",
+                object.api_version()
+            )));
+        }
         self.check_type(&mut object).map_err(refuse)?;
         skeg_patch::preserve_reset(&mut object, self.schema()?);
         let keeps_nulls = source == Source::Apply && self.is_custom();
         let conform = if keeps_nulls { Schema::conform_but_nulls } else { Schema::conform_request };
-        let unknown = conform(self.schema()?, &mut object).map_err(|error| refuse(error.to_string()))?;
+        let unknown = conform(self.schema()?, &mut object).map_err(|mut error| {
+            error.path = self.shown_path(error.path.as_str()).into();
+            refuse(error.to_string())
+        })?;
 
-        let unknown = unknown.iter().map(|path| format!("unknown field {:?}", path.as_str()));
-        let remarks = duplicates.iter().map(|path| format!("duplicate field {:?}", path.as_str())).chain(unknown);
+        let unknown = unknown.iter().map(|path| format!("unknown field {:?}", self.shown_path(path.as_str())));
+        let remarks = duplicates
+            .iter()
+            .map(|path| format!("duplicate field {:?}", self.shown_path(path.as_str())))
+            .chain(unknown);
         self.remark(remarks, options).map_err(refuse)?;
         self.fill_in(&mut object)?;
         conform(self.schema()?, &mut object).map_err(Status::bad_request)?;
@@ -44,6 +57,12 @@ impl Call<'_> {
             trace::received(self.schema()?, &object);
         }
         Ok(object)
+    }
+
+    /// A path into the request's object, as a message may show it.
+    pub fn shown_path(&self, path: &str) -> String {
+        let is_confidential = self.resource().rules().is_ok_and(|rules| rules.strategy.traits().confidential);
+        if is_confidential { without_glued_value(path) } else { path.to_owned() }
     }
 
     /// Ignores, warns of or refuses stray fields, as `fieldValidation` says.
@@ -83,7 +102,12 @@ impl Call<'_> {
         for (key, expected) in [("kind", kind), ("apiVersion", api_version)] {
             match &object[key] {
                 given if *given == expected => {}
-                given if (given.is_null() || *given == "") && custom => return Err(format!("{key} is missing")),
+                given if (given.is_null() || *given == "") && custom => {
+                    return Err(format!(
+                        "Object '{key}' is missing in the body",
+                        key = if key == "kind" { "Kind" } else { key }
+                    ));
+                }
                 given if given.is_null() || *given == "" => object.set(key, expected),
                 // For a custom resource, validation reports this.
                 Value::Str(_) if custom && key == "kind" => {}

@@ -1,33 +1,42 @@
 //! Patching, and tracking who owns which field.
 
 use skeg_kinds::Ownable;
-use skeg_object::{Status, Time, Value, split_api_version};
-use skeg_patch::{FieldManager, Tracked, Versions};
-use skeg_schema::Schema;
+use skeg_object::{Status, Time, Value};
+use skeg_patch::{ApplyError, FieldManager, Tracked};
 
-use crate::{Call, PatchType, Resource, Result, WriteOptions};
+use super::versions::ResourceVersions;
+use crate::{Call, PatchType, Result, WriteOptions};
 
 impl Call<'_> {
-    fn field_manager<'a>(&'a self, manager: &'a str) -> Result<FieldManager<'a>> {
+    fn field_manager<'a>(&'a self, manager: &'a str, versions: &'a ResourceVersions<'_>) -> Result<FieldManager<'a>> {
         let ((api_version, kind), own_kind) = (self.kind(), self.foreign_endpoint().is_none());
         let tracked = match self.resource().rules()?.ownable(self.subresource()) {
             _ if !own_kind => Tracked::Except(&[]),
             Ownable::AllBut(paths) => Tracked::Except(paths),
             Ownable::Only(paths) => Tracked::Only(paths),
         };
-        let versions = own_kind.then_some(&**self.resource() as _);
+        let versions = own_kind.then_some(versions as _);
         let (schema, subresource, now) = (self.schema()?, self.subresource(), Time::now());
         Ok(FieldManager { schema, api_version, kind, manager, subresource, now, tracked, versions })
     }
 
     /// Records in `object` that the writer owns what differs from `old`.
-    pub(super) fn track(&self, old: Option<&Value>, object: &mut Value, options: &WriteOptions) -> Result<()> {
-        self.field_manager(&options.manager())?.update(old, object);
-        Ok(())
+    pub(super) async fn track(&self, old: Option<&Value>, object: &mut Value, options: &WriteOptions) -> Result<()> {
+        let manager = options.manager();
+        let mut versions = ResourceVersions::of(self.resource());
+        // A run that lacks a conversion takes the managed fields out of the object.
+        let untracked = self.resource().has_conversion_webhook().then(|| object.clone());
+        loop {
+            self.field_manager(&manager, &versions)?.update(old, object);
+            match &untracked {
+                Some(untracked) if versions.catch_up().await => object.clone_from(untracked),
+                _ => return Ok(()),
+            }
+        }
     }
 
     /// What a patch makes of `old`. Only an apply can do without one.
-    pub(super) fn patched(
+    pub(super) async fn patched(
         &self,
         patch_type: PatchType,
         old: Option<&Value>,
@@ -42,28 +51,22 @@ impl Call<'_> {
             PatchType::Apply if patch.as_map().is_none() => {
                 return Err(Status::bad_request(format_args!("an apply needs an object, not {}", patch.type_name())));
             }
-            PatchType::Apply => {
-                self.field_manager(&options.field_manager)?.apply(old, patch.clone(), options.force == Some(true))?
-            }
+            PatchType::Apply => self.applied(old, patch, options).await?,
         })
     }
-}
 
-/// A conversion webhook is not called for this: its versions are taken to keep a field in the same place.
-impl Versions for Resource {
-    fn schema(&self, api_version: &str) -> Option<&Schema> {
-        // Upstream forgets who wrote an event through the other of its two groups.
-        let is_in_group = split_api_version(api_version).0 == self.group;
-        self.rules_in(api_version).filter(|_| is_in_group).map(|rules| rules.schema)
-    }
-
-    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String> {
-        let mut converted =
-            if self.is_custom() { object.clone() } else { skeg_kinds::convert(object.clone(), api_version) };
-        converted.set("apiVersion", api_version);
-        if let Some(schema) = self.schema(api_version) {
-            schema.conform(&mut converted).map_err(|error| error.to_string())?;
+    async fn applied(&self, old: Option<&Value>, config: &Value, options: &WriteOptions) -> Result<Value> {
+        let force = options.force == Some(true);
+        let mut versions = ResourceVersions::of(self.resource());
+        loop {
+            let mut outcome = self.field_manager(&options.field_manager, &versions)?.apply(old, config.clone(), force);
+            if versions.catch_up().await {
+                continue;
+            }
+            if let Err(ApplyError::Mistyped { path, .. }) = &mut outcome {
+                *path = self.shown_path(path);
+            }
+            return Ok(outcome?);
         }
-        Ok(converted)
     }
 }

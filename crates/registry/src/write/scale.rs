@@ -38,9 +38,23 @@ impl Call<'_> {
         if object.at(self.scale_paths()?.desired).is_none() {
             scale.entry("spec").set("replicas", NO_COUNT);
         }
-        ScaleOwnership { replicas: &self.scale_paths()?.desired.join("."), elsewhere: &[] }
-            .copy_to_scale(object, &mut scale);
+        self.with_scale_ownership(object, |ownership| ownership.copy_to_scale(object, &mut scale))?;
         Ok(scale)
+    }
+
+    /// Each version of a custom resource says where its count is, and a manager of `object` owns it there.
+    fn with_scale_ownership(&self, object: &Value, work: impl FnOnce(ScaleOwnership<'_>)) -> Result<()> {
+        let managers = object["metadata"]["managedFields"].items().iter();
+        let versions = managers.map(|entry| entry["apiVersion"].text());
+        let paths: Vec<_> = versions
+            .filter(|version| *version != self.resource().api_version)
+            .filter_map(|version| {
+                Some((version, self.resource().rules_in(version)?.strategy.scale()?.desired.join(".")))
+            })
+            .collect();
+        let elsewhere: Vec<_> = paths.iter().map(|(version, path)| (*version, path.as_str())).collect();
+        work(ScaleOwnership { replicas: &self.scale_paths()?.desired.join("."), elsewhere: &elsewhere });
+        Ok(())
     }
 
     fn project(&self, object: &Value) -> Result<Value> {
@@ -82,10 +96,10 @@ impl Call<'_> {
             let refusal = |errors| Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), errors);
             rules.enforce(&mut scale.clone(), &Write::default()).map_err(refusal)?;
         }
-        let mut object = object.clone();
-        *desired.iter().fold(&mut object, |value, key| value.entry(key)) = replicas.into();
-        object.entry("metadata").set("resourceVersion", scale.resource_version());
-        ScaleOwnership { replicas: &desired.join("."), elsewhere: &[] }.copy_to_parent(scale, &mut object);
-        Ok(object)
+        let mut rescaled = object.clone();
+        *desired.iter().fold(&mut rescaled, |value, key| value.entry(key)) = replicas.into();
+        rescaled.entry("metadata").set("resourceVersion", scale.resource_version());
+        self.with_scale_ownership(object, |ownership| ownership.copy_to_parent(scale, &mut rescaled))?;
+        Ok(rescaled)
     }
 }

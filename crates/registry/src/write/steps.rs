@@ -33,7 +33,12 @@ impl Call<'_> {
         Attempt { call: self, operation, name, generate_name: "", old, dry_run: given.is_dry_run(), options }
     }
 
-    pub(super) async fn plan_create(&self, mut object: Value, options: &WriteOptions) -> Result<Plan> {
+    pub(super) async fn plan_create(
+        &self,
+        mut object: Value,
+        was_unlabelled: bool,
+        options: &WriteOptions,
+    ) -> Result<Plan> {
         drop_server_owned(&mut object);
         let (name, options_value) = (Str::from(object.name()), || options.to_value("CreateOptions"));
         let generate_name = &Str::from(object["metadata"]["generateName"].text());
@@ -44,7 +49,7 @@ impl Call<'_> {
         let name = self.choose_name(&object);
         let attempt = Attempt { name: &name, ..attempt };
         christen(&mut object, &name);
-        self.apply_rules(&attempt, &mut object, None).await?;
+        self.apply_rules(&attempt, &mut object, Write { was_unlabelled, ..Write::default() }).await?;
         self.validate(&attempt, Some(&object)).await?;
 
         if let Some(existing) = self.record(&name)? {
@@ -80,10 +85,10 @@ impl Call<'_> {
     pub async fn stage_creation(&self, object: Value, options: &WriteOptions) -> Result<Vec<StoreWrite>> {
         let mut object = self.decode(object.into(), options, super::Source::Body)?;
         self.identify(&mut object)?;
-        self.track(None, &mut object, options)?;
+        self.track(None, &mut object, options).await?;
         christen(&mut object, self.name());
         let attempt = self.attempt(self.name(), None, options, &Value::map);
-        self.apply_rules(&attempt, &mut object, None).await?;
+        self.apply_rules(&attempt, &mut object, Write::default()).await?;
         Ok(self.store_plan(&attempt, object, None).await?.writes)
     }
 
@@ -110,7 +115,7 @@ impl Call<'_> {
 
         let mut object = if self.is_scale() { self.rescaled(&live.tree, &proposed)? } else { proposed };
         self.check_version(&mut object, live)?;
-        self.apply_rules(&attempt, &mut object, Some(&live.tree)).await?;
+        self.apply_rules(&attempt, &mut object, Write { old: Some(&live.tree), ..Write::default() }).await?;
         skeg_patch::keep_times_if_unchanged(&live.tree, &mut object);
         let scale = self.is_scale().then(|| self.scale_of(&object)).transpose()?;
         self.validate(&attempt, Some(scale.as_ref().unwrap_or(&object))).await?;
@@ -159,12 +164,12 @@ impl Call<'_> {
         Ok(())
     }
 
-    async fn apply_rules(&self, attempt: &Attempt<'_>, object: &mut Value, old: Option<&Value>) -> Result<()> {
+    async fn apply_rules(&self, attempt: &Attempt<'_>, object: &mut Value, write: Write<'_>) -> Result<()> {
         if let Some(hook) = self.hook() {
-            hook.prepare(&Attempt { old, ..*attempt }, object).await?;
+            hook.prepare(&Attempt { old: write.old, ..*attempt }, object).await?;
         }
         let subresource = if self.is_scale() { "" } else { self.subresource() };
-        let write = Write { old, subresource, settings: self.registry().config.settings };
+        let write = Write { subresource, settings: self.registry().config.settings, ..write };
         match self.resource().rules()?.enforce(object, &write) {
             Ok(warnings) => {
                 warnings.into_iter().for_each(|warning| self.warn(warning));

@@ -20,7 +20,7 @@ impl Action for Bindings {
         let (metadata, target) = (Binding::of(&object).metadata(), Binding::of(&object).target());
         // Upstream answers these two with a 500, unlike other invalid fields.
         if !matches!(target.kind().get(), "" | "Node") {
-            return Err(Status::unclassified(target.kind().not_supported(&["Node"])));
+            return Err(Status::unclassified(target.kind().not_supported(&["Node", "<empty>"])));
         }
         let node = target.name().opt().ok_or_else(|| Status::unclassified(target.name().required("")))?;
 
@@ -56,6 +56,6 @@ fn obstacle(pod: Pod<'_>) -> Option<String> {
     } else if let Some(node) = pod.spec().node_name().opt() {
         Some(format!("is already assigned to node {node:?}"))
     } else {
-        (!pod.spec().scheduling_gates().is_empty()).then(|| "still has scheduling gates".to_owned())
+        (!pod.spec().scheduling_gates().is_empty()).then(|| "has non-empty .spec.schedulingGates".to_owned())
     }
 }

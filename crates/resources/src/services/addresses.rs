@@ -86,7 +86,7 @@ impl Addresses {
     fn check(&self, address: IpAddr, dry_run: bool) -> Result<(), &'static str> {
         let holds = |range: &Cidr| range.offset(address).is_some_and(|offset| (1..=usable(*range)).contains(&offset));
         if !self.open_ranges().iter().any(holds) {
-            Err("it is not in the range of any ServiceCIDR that is ready")
+            Err("the provided network does not match the current range of any ServiceCIDR that is ready")
         } else if !dry_run && self.taken.get(&self.key(address)).is_some() {
             Err("provided IP is already allocated")
         } else {

@@ -80,13 +80,18 @@ fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)>
 
 fn validate_policy(spec: ServiceSpec<'_>, old: Option<ServiceSpec<'_>>, offered: &[Family], errors: &mut Errors) {
     let policy = spec.ip_family_policy();
-    let lengths = |spec: ServiceSpec<'_>| [spec.cluster_ips(), spec.ip_families()].map(List::len);
-    if policy == SINGLE && lengths(spec).contains(&2) {
-        errors.push(policy.invalid("must be 'RequireDualStack' or 'PreferDualStack' for two addresses or families"));
-    }
-    let shrinks = old.is_some_and(|old| lengths(spec).into_iter().zip(lengths(old)).any(|pair| pair == (1, 2)));
-    if policy != SINGLE && shrinks {
-        errors.push(policy.invalid("must be 'SingleStack' to give up the second address"));
+    let lists = [
+        (spec.cluster_ips(), old.map(|old| old.cluster_ips()), "cluster IP", "cluster IPs"),
+        (spec.ip_families(), old.map(|old| old.ip_families()), "IP family", "IP families"),
+    ];
+    for (list, stored, one, several) in lists {
+        if policy == SINGLE && list.len() == 2 {
+            let rule = format!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {several} are specified");
+            errors.push(policy.invalid(rule));
+        }
+        if policy != SINGLE && list.len() == 1 && stored.map(List::len) == Some(2) {
+            errors.push(policy.invalid(format!("must be 'SingleStack' to release the secondary {one}")));
+        }
     }
     for (address, family) in unlabelled(spec).filter(|(_, family)| !offered.contains(family)) {
         errors.push(address.invalid(format!("{} is not configured on this cluster", family.name())));

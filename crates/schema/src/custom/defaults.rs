@@ -115,7 +115,7 @@ impl Walk {
             match schema.conform(&mut default.clone()) {
                 Ok(unknown) => {
                     if let Some(first) = unknown.first() {
-                        self.report.invalid(place, default, format!("must not have unknown fields, such as {first}"));
+                        self.report.invalid(place, default, format!("must not have unknown fields (e.g. {first})"));
                     }
                     errors = members::check_embedded(schema, default, place, self.metadata);
                 }

@@ -43,7 +43,8 @@ const SEPARABLE: [&str; 22] = [
 pub fn check_status_root(schema: &Value, path: &Path) -> Errors {
     const WHEN: &str = "at the root of the schema if the status subresource is enabled";
     let wrong_type = schema.get("type").filter(|ty| **ty != "object");
-    let wrong_type = wrong_type.map(|ty| path.child("type").invalid(ty, format!("must be \"object\" {WHEN}")));
+    let wrong_type =
+        wrong_type.map(|ty| path.child("type").invalid(ty, format!("only \"object\" is allowed as the type {WHEN}")));
     let keyword = schema.entries().map(|entry| entry.0).find(|keyword| !SEPARABLE.contains(keyword));
     wrong_type.or_else(|| Some(path.invalid(keyword?, format!("may not be used {WHEN}")))).into_iter().collect()
 }
@@ -52,7 +53,7 @@ pub fn check_status_root(schema: &Value, path: &Path) -> Errors {
 pub(super) fn check(root: &Value, place: &Place<'_>) -> (Report, bool) {
     let mut walk = Walk { report: Report::default(), readable: true };
     if is_true(root, "nullable") {
-        walk.report.forbidden(&place.field("nullable"), "cannot be true at the root");
+        walk.report.forbidden(&place.field("nullable"), "nullable cannot be true at the root");
     }
     walk.schema(root, place, Within::default());
     (walk.report, walk.readable)
@@ -113,11 +114,16 @@ impl Walk {
         };
         let mut unreadable = schema.get("$schema").is_some();
         for keyword in UNSUPPORTED {
-            unreadable |= forbid(keyword, schema.get(keyword).is_some(), "is not supported");
+            unreadable |= forbid(keyword, schema.get(keyword).is_some(), &format!("{keyword} is not supported"));
         }
-        unreadable |= forbid("items", schema["items"].as_list().is_some(), "must be one schema, not an array");
-        forbid("uniqueItems", is_true(schema, "uniqueItems"), "cannot be true; use x-kubernetes-list-type: set");
-        forbid("type", schema["type"] == "null", "cannot be null; use nullable");
+        unreadable |=
+            forbid("items", schema["items"].as_list().is_some(), "items must be a schema object and not an array");
+        forbid(
+            "uniqueItems",
+            is_true(schema, "uniqueItems"),
+            "uniqueItems cannot be set to true since the runtime complexity becomes quadratic; use a list of type set",
+        );
+        forbid("type", schema["type"] == "null", "type cannot be set to null, use nullable as an alternative");
         forbid(
             "default",
             schema.get("default").is_some() && within.no_default.is_some(),
@@ -132,7 +138,7 @@ impl Walk {
         forbid(
             "additionalProperties",
             restricts && schema.get("properties").is_some(),
-            "cannot be used together with properties",
+            "additionalProperties and properties are mutual exclusive",
         );
         if schema[PRESERVE].as_bool() == Some(false) {
             unreadable = true;
@@ -155,13 +161,8 @@ impl Walk {
             [(MAP_TYPE, "type", "object"), (LIST_TYPE, "type", "array"), (LIST_KEYS, LIST_TYPE, "map")]
         {
             if schema.get(given).is_some() {
-                self.report.demand(
-                    schema,
-                    keyword,
-                    needed,
-                    place,
-                    &format!("must be {needed} if {given} is specified"),
-                );
+                let state = if given == LIST_KEYS { "non-empty" } else { "specified" };
+                self.report.demand(schema, keyword, needed, place, &format!("must be {needed} if {given} is {state}"));
             }
         }
         let (items, at_items) = (&schema["items"], place.field("items"));
@@ -177,14 +178,15 @@ impl Walk {
                     self.report.invalid(
                         &at_items.field(keyword),
                         &items[keyword],
-                        "must be atomic in a list of type set",
+                        "must be atomic as item of a list with x-kubernetes-list-type=set",
                     );
                 }
             }
             _ => return,
         }
         if is_true(items, "nullable") {
-            self.report.forbidden(&at_items.field("nullable"), "cannot be true in a list of type map or set");
+            let why = format!("cannot be nullable when {LIST_TYPE} is {}", schema[LIST_TYPE].text());
+            self.report.forbidden(&at_items.field("nullable"), &why);
         }
     }
 
@@ -192,16 +194,20 @@ impl Walk {
         let (keys, at_keys) = (&schema[LIST_KEYS], place.field(LIST_KEYS));
         let (items, at_items) = (&schema["items"], place.field("items"));
         if keys.items().is_empty() {
-            self.report.required(&at_keys, "a list of type map needs keys");
+            self.report.required(&at_keys, "must not be empty if x-kubernetes-list-type is map");
         }
         let of_objects = items["type"] == "object";
         match items {
             Value::Map(_) if of_objects => {}
-            Value::Map(_) => {
-                self.report.invalid(&at_items.field("type"), &items["type"], "must be object in a list of type map")
+            Value::Map(_) => self.report.invalid(
+                &at_items.field("type"),
+                &items["type"],
+                "must be object if parent array's x-kubernetes-list-type is map",
+            ),
+            Value::Null => self.report.required(&at_items, "must have a schema if x-kubernetes-list-type is map"),
+            _ => {
+                self.report.invalid(&at_items, items, "must only have a single schema if x-kubernetes-list-type is map")
             }
-            Value::Null => self.report.required(&at_items, "a list of type map needs a schema for its items"),
-            _ => self.report.invalid(&at_items, items, "must be one schema in a list of type map"),
         }
         let required: HashSet<_> = items["required"].items().iter().map(Value::text).collect();
         let (at_properties, mut seen) = (at_items.field("properties"), HashSet::new());
@@ -217,13 +223,23 @@ impl Walk {
             };
             let at_key = at_properties.key(key);
             if of_objects && matches!(property["type"].text(), "array" | "object") {
-                self.report.invalid(&at_key.field("type"), &property["type"], "a list's key must be a scalar");
+                self.report.invalid(
+                    &at_key.field("type"),
+                    &property["type"],
+                    "must be a scalar type if parent array's x-kubernetes-list-type is map",
+                );
             }
             if !required.contains(key) && property.get("default").is_none() {
-                self.report.required(&at_key.field("default"), "a list's key must be required or have a default");
+                self.report.required(
+                    &at_key.field("default"),
+                    "this property is in x-kubernetes-list-map-keys, so it must have a default or be required",
+                );
             }
             if is_true(property, "nullable") {
-                self.report.forbidden(&at_key.field("nullable"), "a list's key cannot be nullable");
+                self.report.forbidden(
+                    &at_key.field("nullable"),
+                    "this property is in x-kubernetes-list-map-keys, so it cannot be nullable",
+                );
             }
         }
     }
@@ -233,21 +249,23 @@ impl Walk {
         let is_blank = |key| rule.get(key).is_some() && trimmed(key).is_empty();
         let has_lines = |key| trimmed(key).contains(['\n', '\r']);
         if trimmed("rule").is_empty() {
-            self.report.required(&place.field("rule"), "");
-        } else if is_blank("message") || has_lines("message") {
-            self.report.invalid(&place.field("message"), &rule["message"], "must be one line of text");
+            self.report.required(&place.field("rule"), "rule is not specified");
+        } else if is_blank("message") {
+            self.report.invalid(&place.field("message"), &rule["message"], "must be non-empty if specified");
+        } else if has_lines("message") {
+            self.report.invalid(&place.field("message"), &rule["message"], "must not contain line breaks");
         } else if has_lines("rule") && trimmed("message").is_empty() {
-            self.report.required(&place.field("message"), "a rule with line breaks needs a message");
+            self.report.required(&place.field("message"), "message must be specified if rule contains line breaks");
         }
         if is_blank("messageExpression") {
-            self.report.required(&place.field("messageExpression"), "must not be blank");
+            self.report.required(&place.field("messageExpression"), "messageExpression must be non-empty if specified");
         }
         self.one_of(rule, "reason", &RULE_REASONS, place);
         if let Some(path) = rule.get("fieldPath").filter(|path| rule_field_path(schema, path.text()).is_none()) {
             self.report.invalid(
                 &place.field("fieldPath"),
                 path,
-                "must lead to a field of this schema, as .a['b.c'] would",
+                "must be a valid path (e.g. .a['b.c'], to a field of this schema)",
             );
         }
     }

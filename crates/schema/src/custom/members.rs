@@ -39,7 +39,9 @@ pub(super) fn check_lists(schema: &Schema, value: &Value, place: &Place<'_>) -> 
             ListType::Atomic => {}
             ListType::Set => report_repeats(items, Value::clone, place, &mut report),
             ListType::Map(keys) => match items.iter().position(|item| !item.is_null() && item.as_map().is_none()) {
-                Some(at) => report.invalid(&place.index(at), &items[at], "must be an object in a list of type map"),
+                Some(at) => {
+                    report.invalid(&place.index(at), &items[at], "must be an object for an array of list-type map")
+                }
                 None => report_repeats(items, |item| key_of(item, keys), place, &mut report),
             },
         }
@@ -88,10 +90,10 @@ pub(super) fn resource_errors(resource: &Value, metadata: MetadataRule) -> Error
                 errors.push(path.required(""));
                 continue;
             }
-            Some("") => Some("must not be empty"),
-            Some(kind) if name == "kind" => names::dns_1035_label(&kind.to_ascii_lowercase()).err(),
+            Some("") => Some("must not be empty".to_owned()),
+            Some(kind) if name == "kind" => names::kind(kind).err().map(str::to_owned),
             Some(version) => {
-                (version.matches('/').count() > 1).then_some("must be a version, or a group, a slash and a version")
+                (version.matches('/').count() > 1).then(|| format!("unexpected GroupVersion string: {version}"))
             }
         };
         errors.extend(problem.map(|why| path.invalid(&resource[name], why)));

@@ -6,7 +6,7 @@ use crate::Schema;
 use crate::conform::{Conform, settle_numbers};
 use crate::place::Place;
 
-impl Conform {
+impl Conform<'_> {
     pub(crate) fn prune(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
         if matches!(place, Place::Root(_)) && schema.embedded_resource && value.as_map().is_none() {
             self.mistyped(schema, value, place);

@@ -23,27 +23,30 @@ const DESCRIPTIVE: [&str; 13] = [
     RULES,
 ];
 
+const FIELDS: &str = "for specified object fields";
+const ITEMS: &str = "for specified array items";
+
 pub(super) fn check(root: &Value, place: &Place<'_>) -> Report {
     let mut report = Report::default();
-    report.outline(root, place);
-    each_junctor(root, place, |_, branch, _| report.covers(Some(root), branch, place));
+    report.outline(root, place, "at the root");
+    each_junctor(root, place, |_, branch, at_branch| report.covers(Some(root), place, branch, at_branch));
     report
 }
 
 impl Report {
-    /// Checks a schema outside any junctor.
-    fn outline(&mut self, schema: &Value, place: &Place<'_>) {
-        self.typed(schema, place);
+    /// Checks a schema outside any junctor. `role` says what it describes.
+    fn outline(&mut self, schema: &Value, place: &Place<'_>, role: &str) {
+        self.typed(schema, place, role);
         if matches!(place, Place::Root(_)) || is_true(schema, EMBEDDED) {
             self.resource(schema, place);
         }
-        for keyword in ["items", "additionalProperties"] {
+        for (keyword, role) in [("items", ITEMS), ("additionalProperties", FIELDS)] {
             if let Some(child) = subschema(schema, keyword) {
-                self.outline(child, &place.field(keyword));
+                self.outline(child, &place.field(keyword), role);
             }
         }
         for (name, child) in schema["properties"].entries() {
-            self.outline(child, &place.field("properties").key(name));
+            self.outline(child, &place.field("properties").key(name), FIELDS);
         }
         self.pattern(schema, place);
         each_junctor(schema, place, |position, branch, place| {
@@ -53,14 +56,14 @@ impl Report {
         });
     }
 
-    fn typed(&mut self, schema: &Value, place: &Place<'_>) {
+    fn typed(&mut self, schema: &Value, place: &Place<'_>, role: &str) {
         if is_true(schema, EMBEDDED) {
-            self.demand(schema, "type", "object", place, "must be object for an embedded resource");
+            self.demand(schema, "type", "object", place, "must be object if x-kubernetes-embedded-resource is true");
         } else if schema.get("type").is_none() && !is_true(schema, INT_OR_STRING) && !is_true(schema, PRESERVE) {
-            self.required(&place.field("type"), "every field, item and root needs a type");
+            self.required(&place.field("type"), &format!("must not be empty {role}"));
         }
         if schema["type"] == "array" && schema.get("items").is_none() {
-            self.required(&place.field("items"), "an array needs a schema for its items");
+            self.required(&place.field("items"), "must be specified");
         }
         for keyword in [PRESERVE, EMBEDDED] {
             if is_true(schema, INT_OR_STRING) && is_true(schema, keyword) {
@@ -76,10 +79,12 @@ impl Report {
     fn resource(&mut self, schema: &Value, place: &Place<'_>) {
         let (properties, at_properties) = (&schema["properties"], place.field("properties"));
         if schema.get("additionalProperties").is_some() {
-            self.forbidden(
-                &place.field("additionalProperties"),
-                "must not be used at the root or in an embedded resource",
-            );
+            let why = if is_true(schema, EMBEDDED) {
+                "must not be used if x-kubernetes-embedded-resource is set"
+            } else {
+                "must not be used at the root"
+            };
+            self.forbidden(&place.field("additionalProperties"), why);
         }
         for (name, needed) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
             if let Some(ty) = properties.get(name).map(|field| &field["type"]).filter(|ty| **ty != needed) {
@@ -87,7 +92,7 @@ impl Report {
             }
         }
         if is_true(schema, EMBEDDED) && !is_true(schema, PRESERVE) && properties.is_null() {
-            self.required(&at_properties, "an embedded resource needs properties, unless it preserves unknown fields");
+            self.required(&at_properties, &format!("must not be empty if {EMBEDDED} is true without {PRESERVE}"));
         }
         if !matches!(place, Place::Root(_)) {
             return;
@@ -100,7 +105,10 @@ impl Report {
             _ => ["type", "default", "example", "externalDocs"].contains(&keyword),
         });
         if !only_names {
-            self.forbidden(&at_properties.key("metadata"), "may restrict only name and generateName");
+            self.forbidden(
+                &at_properties.key("metadata"),
+                "must not specify anything other than name and generateName, but metadata is always there",
+            );
         }
     }
 
@@ -113,7 +121,12 @@ impl Report {
                 .is_some_and(|value| *keyword != "additionalProperties" || value.as_bool() != Some(false))
         };
         for keyword in DESCRIPTIVE.into_iter().filter(is_given) {
-            self.forbidden(&place.field(keyword), "must not be used inside allOf, anyOf, oneOf or not");
+            let unset = match keyword {
+                "description" | "title" | "type" | LIST_KEYS | RULES => "empty",
+                "nullable" | EMBEDDED | INT_OR_STRING | PRESERVE => "false",
+                _ => "undefined",
+            };
+            self.forbidden(&place.field(keyword), &format!("must be {unset} to be structural"));
         }
         self.pattern(schema, place);
         if let Some(items) = subschema(schema, "items") {
@@ -122,7 +135,7 @@ impl Report {
         let at_properties = place.field("properties");
         for (name, child) in schema["properties"].entries() {
             if name == "metadata" {
-                self.forbidden(&at_properties.key(name), "must not be restricted inside allOf, anyOf, oneOf or not");
+                self.forbidden(&at_properties.key(name), "must not be specified in a nested context");
             }
             self.restriction(child, &at_properties.key(name), false);
         }
@@ -138,22 +151,23 @@ impl Report {
             self.invalid(
                 &place.field("pattern"),
                 &schema["pattern"],
-                format!("must be a valid regular expression: {why}"),
+                format!("must be a valid regular expression, but isn't: error parsing regexp: {why}"),
             );
         }
     }
 
     /// Checks that `outline`, at `place`, describes all that `restriction` mentions.
-    fn covers(&mut self, outline: Option<&Value>, restriction: &Value, place: &Place<'_>) {
+    fn covers(&mut self, outline: Option<&Value>, place: &Place<'_>, restriction: &Value, mention: &Place<'_>) {
         let Some(outline) = outline else {
-            return self.required(place, "must be described, as allOf, anyOf, oneOf or not mentions it");
+            return self.required(place, &format!("because it is defined in {}", mention.path()));
         };
-        each_junctor(restriction, place, |_, branch, _| self.covers(Some(outline), branch, place));
+        each_junctor(restriction, mention, |_, branch, mention| self.covers(Some(outline), place, branch, mention));
         if let Some(items) = subschema(restriction, "items") {
-            self.covers(subschema(outline, "items"), items, &place.field("items"));
+            self.covers(subschema(outline, "items"), &place.field("items"), items, &mention.field("items"));
         }
         for (name, child) in restriction["properties"].entries() {
-            self.covers(outline["properties"].get(name), child, &place.field("properties").key(name));
+            let described = outline["properties"].get(name);
+            self.covers(described, &place.field("properties").key(name), child, &mention.field("properties").key(name));
         }
     }
 }

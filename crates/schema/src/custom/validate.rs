@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use skeg_object::{Errors, Map, Path, Problem, Value, formats, json};
+use skeg_object::{Errors, Map, Path, Problem, Value, formats, go_float, json};
 
 use super::{Bound, Checks, MetadataRule, Report, members};
 use crate::conform::whole;
@@ -55,8 +55,30 @@ fn expected_type(schema: &Schema, value: &Value) -> Option<&'static str> {
     (!(fits || value.is_null() && schema.nullable)).then_some(name)
 }
 
+/// A message names a value from where validation started, such as at `status` or at a default.
+fn below<'a>(root: &Path, path: &'a Path) -> &'a str {
+    path.as_str().strip_prefix(root.as_str()).unwrap_or(path.as_str()).trim_start_matches('.')
+}
+
+/// What upstream says of a value that is not a string or a list, under a schema that has a format: it names the format
+/// as the type, and the Go type of a number as the value.
+fn format_mismatch<'s>(schema: &'s Schema, value: &Value) -> Option<(&'s str, &'static str)> {
+    let format = schema.checks.as_ref().map(|checks| checks.format.as_str()).filter(|name| formats::is_known(name))?;
+    match value {
+        Value::Str(_) | Value::List(_) | Value::Null => None,
+        Value::Int(_) => Some((format, "int64")),
+        Value::Float(_) => Some((format, "float64")),
+        Value::Bool(_) | Value::Map(_) => Some((format, "")),
+    }
+}
+
 fn exceeds(count: usize, max: Option<i64>) -> Option<usize> {
     max.filter(|&max| count as i64 > max).map(|max| usize::try_from(max).unwrap_or(0))
+}
+
+/// A bound is printed as the same type of number as the value that breaks it.
+fn shown_beside(value: &Value, bound: f64) -> String {
+    if value.as_int().is_some() { bound.to_string() } else { go_float(bound) }
 }
 
 fn lacks(count: usize, min: Option<i64>) -> Option<i64> {
@@ -66,7 +88,11 @@ fn lacks(count: usize, min: Option<i64>) -> Option<i64> {
 impl Walk<'_> {
     /// Clients match on the form "PATH in body should…".
     fn fail(&mut self, problem: Problem, place: &Place<'_>, shown: impl Into<Value>, demand: std::fmt::Arguments<'_>) {
-        self.report.add(place, |path| path.error(problem, format!("{path} in body {demand}")).with_value(shown));
+        let root = self.root;
+        self.report.add(place, |path| {
+            let detail = format!("{} in body {demand}", below(root, &path));
+            path.error(problem, detail).with_value(shown)
+        });
     }
 
     fn value(&mut self, schema: &Schema, value: &Value, old: Option<&Value>, place: &Place<'_>) {
@@ -75,7 +101,7 @@ impl Walk<'_> {
         }
         self.visited += 1;
         if let Some(expected) = expected_type(schema, value) {
-            let found = value.type_name();
+            let (expected, found) = format_mismatch(schema, value).unwrap_or((expected, value.type_name()));
             self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {expected}: {found:?}"));
         }
         match value {
@@ -114,7 +140,8 @@ impl Walk<'_> {
 
     fn checks(&mut self, schema: &Schema, checks: &Checks, value: &Value, place: &Place<'_>) {
         if let Some(unknown) = &checks.unknown_type {
-            self.fail(Problem::TypeInvalid, place, value.type_name(), format_args!("must be of type {unknown}"));
+            let found = value.type_name();
+            self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {unknown}: {found:?}"));
         }
         if !checks.choices.is_empty() && (value.is_null() || !checks.choices.contains(value)) {
             let spell = |choice: &Value| choice.as_str().map_or_else(|| choice.to_string(), str::to_owned);
@@ -130,12 +157,8 @@ impl Walk<'_> {
             Value::Map(map) => self.object(schema, checks, map, place),
         }
         if schema.ty == Type::Any && value.as_str().is_none() && formats::is_known(&checks.format) {
-            self.fail(
-                Problem::TypeInvalid,
-                place,
-                value.type_name(),
-                format_args!("must be of type {}", checks.format),
-            );
+            let (format, found) = format_mismatch(schema, value).unwrap_or((&checks.format, value.type_name()));
+            self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {format}: {found:?}"));
         }
         self.junctors(checks, value, place);
     }
@@ -155,7 +178,10 @@ impl Walk<'_> {
             self.report.required(&place.field(name), "");
         }
         for key in map.keys().filter(|key| checks.closed && schema.field(key).is_none()) {
-            self.fail(Problem::Invalid, place, key, format_args!("has a forbidden property"));
+            self.report.add(place, |path| {
+                let detail = format!("{}.{key} in body is a forbidden property", below(self.root, &path));
+                path.invalid(key, detail)
+            });
         }
     }
 
@@ -167,6 +193,7 @@ impl Walk<'_> {
             let order = value.as_int().zip(whole(limit)).map_or_else(|| number.total_cmp(&limit), |(a, b)| a.cmp(&b));
             if if order.is_eq() { exclusive } else { order.is_lt() == beyond } {
                 let or_equal = if exclusive { "" } else { " or equal to" };
+                let limit = shown_beside(value, limit);
                 self.fail(Problem::Invalid, place, value, format_args!("should be {side} than{or_equal} {limit}"));
             }
         }
@@ -178,6 +205,7 @@ impl Walk<'_> {
                 None => (times - times.round()).abs() <= 1e-9 * times.abs(),
             };
             if !divides {
+                let factor = shown_beside(value, factor);
                 self.fail(Problem::Invalid, place, value, format_args!("should be a multiple of {factor}"));
             }
         }
@@ -193,7 +221,8 @@ impl Walk<'_> {
             self.fail(Problem::Invalid, place, text, format_args!("should match {pattern}"));
         }
         if formats::allows(&checks.format, text) == Some(false) {
-            self.fail(Problem::TypeInvalid, place, text, format_args!("must be of type {}", checks.format));
+            let shown = &text[..text.floor_char_boundary(Path::MAX_SHOWN_KEY)];
+            self.fail(Problem::TypeInvalid, place, text, format_args!("must be of type {}: {shown:?}", checks.format));
         }
     }
 
@@ -214,14 +243,20 @@ impl Walk<'_> {
             let attempts: Vec<_> = branches.iter().map(attempt).collect();
             let passed = attempts.iter().filter(passes).count();
             if passed == 0 || passed > most {
-                self.reject(place, &format!("must validate {demand}, and matches {passed}"));
+                let outcome = match passed {
+                    _ if most > 1 => String::new(),
+                    0 => ". Found none valid".to_owned(),
+                    _ => format!(". Found {passed} valid alternatives"),
+                };
+                self.reject(place, &format!("must validate {demand}{outcome}"));
             }
             let rank = |walk: &Walk<'_>| (passes(&walk), walk.visited);
             attempts.into_iter().rev().max_by_key(rank).into_iter().for_each(|best| self.absorb(best));
         }
         let attempts: Vec<_> = checks.all_of.iter().map(attempt).collect();
         if !attempts.iter().all(|walk| passes(&walk)) {
-            self.reject(place, "must validate all the schemas (allOf)");
+            let outcome = if attempts.iter().any(|walk| passes(&walk)) { "" } else { ". None validated" };
+            self.reject(place, &format!("must validate all the schemas (allOf){outcome}"));
         }
         attempts.into_iter().for_each(|walk| self.absorb(walk));
         if checks.not.as_ref().is_some_and(|schema| passes(&&attempt(schema))) {
@@ -236,6 +271,6 @@ impl Walk<'_> {
 
     /// Upstream reports these at the root, and names the value only in the message.
     fn reject(&mut self, place: &Place<'_>, demand: &str) {
-        self.report.add(place, |path| self.root.invalid("", format!("{:?} {demand}", path.as_str())));
+        self.report.add(place, |path| self.root.invalid("", format!("{:?} {demand}", below(self.root, &path))));
     }
 }

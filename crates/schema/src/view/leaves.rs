@@ -4,7 +4,7 @@ use base64::Engine;
 use skeg_object::{Quantity, Time, Value};
 
 use super::{Slot, View, Writable, read_view};
-use crate::conform::BASE64;
+use crate::conform::{BASE64, decode_base64};
 use crate::same::same_quantity;
 
 macro_rules! leaf {
@@ -113,9 +113,9 @@ impl Bytes<'_> {
         self.len() == 0
     }
 
-    /// The data in a tree's value, if that is base64.
+    /// The data in a tree's value, if that is base64. It may be broken into lines.
     pub fn decode(value: &Value) -> Option<Vec<u8>> {
-        BASE64.decode(value.as_str()?).ok()
+        decode_base64(value.as_str()?).ok()
     }
 
     /// Data as the tree holds it.

@@ -29,7 +29,7 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_stored() {
         (client.send("POST", CONFIG_MAPS, body), code, cause)
     });
     let queries = [
-        ("labelSelector=a+in+b", "selector"),
+        ("labelSelector=a+in+b", "unable to parse requirement"),
         ("fieldSelector=data%3Da", "field label not supported: data"),
         ("continue=nonsense", "continue token"),
         ("limit=many", "limit"),

@@ -1,15 +1,15 @@
-//! The controls of the baseline and restricted standards. Each names the fields that break it.
+//! The controls of the baseline and restricted standards. Each says, in upstream's words, who breaks it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use skeg_kinds::core::pod::all_containers;
-use skeg_object::Path;
 use skeg_schema::api::core::v1::{Container, PodTemplateSpec, Probe, SecurityContext};
 use skeg_schema::{Text, View};
 
+use super::culprits::{Culprits, named, quoted};
 use super::policy::{Level, Standard};
 
-const MAX_FIELDS_SHOWN: usize = 5;
 const CONFINED: [&str; 2] = ["RuntimeDefault", "Localhost"];
 
 const DEFAULT_CAPABILITIES: [&str; 13] = [
@@ -58,186 +58,303 @@ const SAFE_VOLUMES: [&str; 9] = [
 ];
 
 pub(super) struct Violation {
-    /// The control's name, which is upstream's.
+    /// The control's name.
     pub reason: &'static str,
-    remedy: &'static str,
-    fields: Vec<Path>,
+    detail: String,
 }
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown: Vec<_> = self.fields.iter().take(MAX_FIELDS_SHOWN).map(Path::as_str).collect();
-        let more = if self.fields.len() > shown.len() { " and more" } else { "" };
-        write!(f, "{} ({}{more} {})", self.reason, shown.join(", "), self.remedy)
+        write!(f, "{} ({})", self.reason, self.detail)
     }
 }
 
+type Control<'a> = fn(&Audit<'a>) -> Option<Violation>;
+
+/// In upstream's order. A restricted control takes the place of the baseline one that it tightens.
 pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Violation> {
-    let mut audit = Audit { pod, version: standard.version, found: Vec::new() };
-    if standard.level >= Level::Baseline {
-        audit.host_access();
-        audit.privileges();
-        audit.confinement();
-    }
-    if standard.level == Level::Restricted {
-        audit.restrictions();
-    }
-    audit.found
+    let version = standard.version;
+    let is_baseline = standard.level >= Level::Baseline;
+    let is_restricted = standard.level == Level::Restricted;
+    let restricts_linux = is_restricted && (version < 25 || pod.spec().os().name() != "windows");
+    let controls: [(bool, Control<'_>); 18] = [
+        (is_baseline, Audit::app_armor),
+        (is_baseline && !(restricts_linux && version >= 22), Audit::unusual_capabilities),
+        (is_baseline, Audit::host_namespaces),
+        (is_baseline && !is_restricted, Audit::host_paths),
+        (is_baseline, Audit::host_ports),
+        (is_baseline && version >= 34, Audit::probe_hosts),
+        (is_baseline, Audit::privileged),
+        (is_baseline, Audit::proc_mount),
+        (is_baseline, Audit::se_linux),
+        (is_baseline && !(restricts_linux && version >= 19), Audit::unconfined_seccomp),
+        (is_baseline, Audit::sysctls),
+        (is_baseline, Audit::host_process),
+        (restricts_linux && version >= 8, Audit::privilege_escalation),
+        (restricts_linux && version >= 22, Audit::kept_capabilities),
+        (is_restricted, Audit::volume_types),
+        (is_restricted, Audit::run_as_non_root),
+        (is_restricted && version >= 23, Audit::run_as_user),
+        (restricts_linux && version >= 19, Audit::missing_seccomp),
+    ];
+    let audit = Audit { pod, version };
+    controls.into_iter().filter(|(applies, _)| *applies).filter_map(|(_, control)| control(&audit)).collect()
 }
 
 struct Audit<'a> {
     pod: PodTemplateSpec<'a>,
     version: u64,
-    found: Vec<Violation>,
+}
+
+fn violation(reason: &'static str, detail: String) -> Option<Violation> {
+    Some(Violation { reason, detail })
 }
 
 impl<'a> Audit<'a> {
-    /// `fields` break a control. A stricter control of the same name takes the place of a milder one.
-    fn report(&mut self, reason: &'static str, remedy: &'static str, fields: impl IntoIterator<Item = impl View<'a>>) {
-        let fields: Vec<_> = fields.into_iter().map(View::path).collect();
-        if !fields.is_empty() {
-            self.found.retain(|milder| milder.reason != reason);
-            self.found.push(Violation { reason, remedy, fields });
-        }
-    }
-
     fn containers(&self) -> impl Iterator<Item = Container<'a>> + use<'a> {
         all_containers(self.pod.spec())
     }
 
-    fn contexts(&self) -> impl Iterator<Item = SecurityContext<'a>> + use<'a> {
-        self.containers().map(|container| container.security_context())
+    /// The containers, if any, in which `faults` finds something.
+    fn in_containers(&self, faults: impl Fn(Container<'a>) -> Vec<String>) -> Option<Culprits<'a>> {
+        Culprits::among(Vec::new(), self.containers(), faults)
     }
 
-    /// The pod's too, for the fields that it shares with its containers'.
-    fn all_contexts(&self) -> impl Iterator<Item = SecurityContext<'a>> + use<'a> {
-        std::iter::once(self.pod.spec().security_context().cast()).chain(self.contexts())
+    /// The same for the fields that the pod's security context shares with those of its containers.
+    fn in_contexts(&self, faults: impl Fn(SecurityContext<'a>) -> Vec<String>) -> Option<Culprits<'a>> {
+        let of_pod = faults(self.pod.spec().security_context().cast());
+        Culprits::among(of_pod, self.containers(), |container| faults(container.security_context()))
     }
 
-    fn annotations(&self, breaks: impl Fn(&str, &str) -> bool) -> Vec<Text<'a>> {
-        let annotations = self.pod.metadata().annotations().iter();
-        annotations.filter(|(key, text)| breaks(key, text.get())).map(|(_, text)| text).collect()
+    /// As `key="value"`.
+    fn annotations(&self, breaks: impl Fn(&str, &str) -> bool) -> BTreeSet<String> {
+        let annotations = self.pod.metadata().annotations().strs();
+        annotations.filter(|(key, text)| breaks(key, text)).map(|(key, text)| format!("{key}={text:?}")).collect()
     }
 
-    fn host_access(&mut self) {
+    fn host_namespaces(&self) -> Option<Violation> {
         let spec = self.pod.spec();
-        let shared = [spec.host_network(), spec.host_pid(), spec.host_ipc()];
-        self.report("host namespaces", "must not be true", shared.into_iter().filter(|flag| flag.get()));
-        let paths = spec.volumes().iter().filter_map(|volume| volume.host_path().present());
-        self.report("hostPath volumes", "must not be set", paths);
-        let ports = self.containers().flat_map(|container| container.ports()).map(|port| port.host_port());
-        self.report("hostPort", "must not be set", ports.filter(|port| port.get() != 0));
-        let processes = self.all_contexts().map(|context| context.windows_options().host_process());
-        self.report("hostProcess", "must not be true", processes.filter(|flag| flag.get()));
-        if self.version >= 34 {
-            let handlers = self.containers().flat_map(|container| -> [Probe<'a>; 5] {
-                let (start, stop) =
-                    (container.lifecycle().post_start().cast(), container.lifecycle().pre_stop().cast());
-                [container.liveness_probe(), container.readiness_probe(), container.startup_probe(), start, stop]
-            });
-            let hosts = handlers.flat_map(|handler| [handler.http_get().host(), handler.tcp_socket().host()]);
-            self.report("probe or lifecycle host", "must not be set", hosts.filter(|host| !host.is_empty()));
-        }
+        let flags = [("hostNetwork", spec.host_network()), ("hostPID", spec.host_pid()), ("hostIPC", spec.host_ipc())];
+        let shared: Vec<_> =
+            flags.iter().filter(|(_, flag)| flag.get()).map(|(name, _)| format!("{name}=true")).collect();
+        (!shared.is_empty()).then(|| Violation { reason: "host namespaces", detail: shared.join(", ") })
     }
 
-    fn privileges(&mut self) {
-        let version = self.version;
-        let privileged = self.contexts().map(|context| context.privileged()).filter(|flag| flag.get());
-        self.report("privileged", "must not be true", privileged);
-        let added = self.contexts().flat_map(|context| context.capabilities().add());
-        let unusual = added.filter(|name| !DEFAULT_CAPABILITIES.contains(&name.get()));
-        self.report("non-default capabilities", "must be among the runtime's defaults", unusual);
-        let mounts = self.contexts().filter_map(|context| context.proc_mount().present());
-        self.report("procMount", "must be Default", mounts.filter(|mount| *mount != "Default"));
-        let sysctls = self.pod.spec().security_context().sysctls().iter().map(|sysctl| sysctl.name());
-        self.report(
-            "forbidden sysctls",
-            "must be a safe sysctl",
-            sysctls.filter(|name| !is_among(*name, &SAFE_SYSCTLS, version)),
-        );
+    fn host_paths(&self) -> Option<Violation> {
+        let volumes = self.pod.spec().volumes().iter().filter(|volume| volume.host_path().is_set());
+        let names: Vec<_> = volumes.map(|volume| volume.name().get()).collect();
+        (!names.is_empty()).then(|| Violation { reason: "hostPath volumes", detail: named("volume", &names) })
     }
 
-    fn confinement(&mut self) {
-        let version = self.version;
-        let is_confined = |profile: &str| profile == "runtime/default" || profile.starts_with("localhost/");
-        let is_loose = |kind: &Text<'_>| kind.is_set() && !CONFINED.contains(&kind.get());
+    fn host_ports(&self) -> Option<Violation> {
+        let culprits = self.in_containers(|container| {
+            let ports = container.ports().iter().filter_map(|port| port.host_port().opt());
+            ports.map(|port| port.to_string()).collect()
+        })?;
+        let ports = Vec::from_iter(culprits.values.iter().map(String::as_str)).join(", ");
+        violation("hostPort", format!("{culprits} {} {} {ports}", culprits.verb(), culprits.noun("hostPort")))
+    }
 
+    fn probe_hosts(&self) -> Option<Violation> {
+        let culprits = self.in_containers(|container| {
+            let handlers: [Probe<'a>; 5] = [
+                container.liveness_probe(),
+                container.readiness_probe(),
+                container.startup_probe(),
+                container.lifecycle().post_start().cast(),
+                container.lifecycle().pre_stop().cast(),
+            ];
+            let hosts =
+                handlers.into_iter().flat_map(|handler| [handler.http_get().host(), handler.tcp_socket().host()]);
+            values(hosts, |host| !host.is_empty())
+        })?;
+        let what = culprits.noun("probe or lifecycle host");
+        violation(
+            "probe or lifecycle host",
+            format!("{culprits} {} {what} {}", culprits.verb(), quoted(&culprits.values)),
+        )
+    }
+
+    fn host_process(&self) -> Option<Violation> {
+        let culprits = self.in_contexts(|context| fault_if(context.windows_options().host_process().get()))?;
+        violation("hostProcess", format!("{culprits} must not set securityContext.windowsOptions.hostProcess=true"))
+    }
+
+    fn privileged(&self) -> Option<Violation> {
+        let culprits = self.in_containers(|container| fault_if(container.security_context().privileged().get()))?;
+        violation("privileged", format!("{culprits} must not set securityContext.privileged=true"))
+    }
+
+    fn added_capabilities(&self, allowed: &[&str]) -> Option<String> {
+        let culprits = self.in_containers(|container| {
+            values(container.security_context().capabilities().add(), |name| !allowed.contains(&name.get()))
+        })?;
+        Some(format!("{culprits} must not include {} in securityContext.capabilities.add", quoted(&culprits.values)))
+    }
+
+    fn unusual_capabilities(&self) -> Option<Violation> {
+        violation("non-default capabilities", self.added_capabilities(&DEFAULT_CAPABILITIES)?)
+    }
+
+    fn kept_capabilities(&self) -> Option<Violation> {
+        let keepers = self
+            .in_containers(|container| fault_if(!container.security_context().capabilities().drop().contains("ALL")));
+        let kept = keepers.map(|culprits| format!(r#"{culprits} must set securityContext.capabilities.drop=["ALL"]"#));
+        let details: Vec<_> = kept.into_iter().chain(self.added_capabilities(&["NET_BIND_SERVICE"])).collect();
+        (!details.is_empty()).then(|| Violation { reason: "unrestricted capabilities", detail: details.join("; ") })
+    }
+
+    fn proc_mount(&self) -> Option<Violation> {
+        let culprits = self.in_containers(|container| {
+            values(container.security_context().proc_mount().present(), |mount| mount != "Default")
+        })?;
+        violation(
+            "procMount",
+            format!("{culprits} must not set securityContext.procMount to {}", quoted(&culprits.values)),
+        )
+    }
+
+    fn sysctls(&self) -> Option<Violation> {
+        let names = self.pod.spec().security_context().sysctls().iter().map(|sysctl| sysctl.name());
+        let unsafe_names = values(names, |name| !is_among(name, &SAFE_SYSCTLS, self.version));
+        (!unsafe_names.is_empty()).then(|| Violation { reason: "forbidden sysctls", detail: unsafe_names.join(", ") })
+    }
+
+    fn app_armor(&self) -> Option<Violation> {
         let annotated = self.annotations(|key, profile| {
             key.starts_with("container.apparmor.security.beta.kubernetes.io/")
                 && !profile.is_empty()
-                && !is_confined(profile)
+                && !is_confining_annotation(profile)
         });
-        let profiles = self.all_contexts().map(|context| context.app_armor_profile().r#type()).filter(is_loose);
-        self.report(
-            "forbidden AppArmor profile",
-            "must be the runtime's default or a local profile",
-            profiles.chain(annotated),
-        );
-
-        let labels = self.all_contexts().map(|context| context.se_linux_options()).flat_map(|options| {
-            let kind = Some(options.r#type()).filter(|kind| !is_among(*kind, &SAFE_SELINUX_TYPES, version));
-            [kind, options.user().present(), options.role().present()].into_iter().flatten()
-        });
-        self.report("seLinuxOptions", "must not be set, but for a container type", labels);
-
-        let profiles = match version >= 19 {
-            true => self.all_contexts().map(|context| context.seccomp_profile().r#type()).filter(is_loose).collect(),
-            false => self.annotations(|key, profile| {
-                let container = key.strip_prefix("container.seccomp.security.alpha.kubernetes.io/");
-                let is_profile = key == "seccomp.security.alpha.kubernetes.io/pod"
-                    || container.is_some_and(|name| self.containers().any(|container| container.name() == name));
-                is_profile && profile != "docker/default" && !is_confined(profile)
-            }),
+        let culprits = self.in_contexts(|context| values([context.app_armor_profile().r#type()], is_loose));
+        let mut setters = Vec::from_iter(culprits.as_ref().map(Culprits::to_string));
+        match annotated.len() {
+            0 => {}
+            1 => setters.push("annotation".to_owned()),
+            _ => setters.push("annotations".to_owned()),
+        }
+        let profiles: Vec<_> = culprits.into_iter().flat_map(|culprits| culprits.values).chain(annotated).collect();
+        let reason = match profiles.len() {
+            0 => return None,
+            1 => "forbidden AppArmor profile",
+            _ => "forbidden AppArmor profiles",
         };
-        self.report("seccompProfile", "must be the runtime's default or a local profile", profiles);
+        violation(
+            reason,
+            format!("{} must not set AppArmor profile type to {}", setters.join(" and "), quoted(&profiles)),
+        )
     }
 
-    fn restrictions(&mut self) {
-        let (spec, shared) = (self.pod.spec(), self.pod.spec().security_context());
-        let is_safe = |volume: &skeg_object::Value| SAFE_VOLUMES.iter().any(|kind| volume.get(kind).is_some());
-        let volumes = spec.volumes().iter().filter(|volume| !volume.value().is_some_and(is_safe));
-        self.report("restricted volume types", "must be configuration, scratch space, a claim or CSI", volumes);
-
-        let roots =
-            self.all_contexts().map(|context| context.run_as_non_root()).filter(|flag| flag.opt() == Some(false));
-        let inherited = self.contexts().map(|context| context.run_as_non_root()).filter(|flag| !flag.is_set());
-        let roots = roots.chain(inherited.filter(|_| !shared.run_as_non_root().is_set()));
-        self.report("runAsNonRoot != true", "must be true, here or for the whole pod", roots);
-        if self.version >= 23 {
-            let users = self.all_contexts().map(|context| context.run_as_user());
-            self.report("runAsUser=0", "must not be 0", users.filter(|user| user.opt() == Some(0)));
-        }
-        if self.version < 25 || spec.os().name() != "windows" {
-            self.linux_restrictions();
-        }
+    fn se_linux(&self) -> Option<Violation> {
+        let culprits = self.in_contexts(|context| {
+            let options = context.se_linux_options();
+            let mut faults = Vec::new();
+            if !is_among(options.r#type(), &SAFE_SELINUX_TYPES, self.version) {
+                faults.push(format!("type {:?}", options.r#type().get()));
+            }
+            faults.extend(options.user().is_set().then(|| "user may not be set".to_owned()));
+            faults.extend(options.role().is_set().then(|| "role may not be set".to_owned()));
+            faults
+        })?;
+        let faults = Vec::from_iter(culprits.values.iter().map(String::as_str)).join("; ");
+        violation("seLinuxOptions", format!("{culprits} set forbidden securityContext.seLinuxOptions: {faults}"))
     }
 
-    fn linux_restrictions(&mut self) {
-        if self.version >= 8 {
-            let flags = self.contexts().map(|context| context.allow_privilege_escalation());
-            self.report(
-                "allowPrivilegeEscalation != false",
-                "must be false",
-                flags.filter(|flag| flag.opt() != Some(false)),
-            );
+    fn unconfined_seccomp(&self) -> Option<Violation> {
+        if self.version < 19 {
+            return self.unconfined_seccomp_annotations();
         }
-        if self.version >= 22 {
-            let kept = self.contexts().map(|context| context.capabilities()).filter(|capabilities| {
-                !capabilities.drop().contains("ALL") || capabilities.add().strs().any(|name| name != "NET_BIND_SERVICE")
-            });
-            self.report("unrestricted capabilities", "must drop ALL, and add at most NET_BIND_SERVICE", kept);
-        }
-        if self.version >= 19 {
-            let is_inherited = self.pod.spec().security_context().seccomp_profile().is_set();
-            let profiles = self.all_contexts().map(|context| context.seccomp_profile()).enumerate();
-            let loose = profiles.filter(|(index, profile)| match profile.is_set() {
-                true => !CONFINED.contains(&profile.r#type().get()),
-                false => *index > 0 && !is_inherited,
-            });
-            let remedy = "must be RuntimeDefault or Localhost, here or for the whole pod";
-            self.report("seccompProfile", remedy, loose.map(|(_, profile)| profile.r#type()));
-        }
+        let culprits = self.in_contexts(|context| values([context.seccomp_profile().r#type()], is_loose))?;
+        let types = quoted(&culprits.values);
+        violation("seccompProfile", format!("{culprits} must not set securityContext.seccompProfile.type to {types}"))
     }
+
+    fn unconfined_seccomp_annotations(&self) -> Option<Violation> {
+        let annotated = self.annotations(|key, profile| {
+            let container = key.strip_prefix("container.seccomp.security.alpha.kubernetes.io/");
+            let is_profile = key == "seccomp.security.alpha.kubernetes.io/pod"
+                || container.is_some_and(|name| self.containers().any(|container| container.name() == name));
+            is_profile && profile != "docker/default" && !is_confining_annotation(profile)
+        });
+        let noun = match annotated.len() {
+            0 => return None,
+            1 => "annotation",
+            _ => "annotations",
+        };
+        violation("seccompProfile", format!("forbidden {noun} {}", Vec::from_iter(annotated).join(", ")))
+    }
+
+    fn missing_seccomp(&self) -> Option<Violation> {
+        self.unconfined_seccomp().or_else(|| {
+            let is_inherited = self.pod.spec().security_context().seccomp_profile().r#type().is_set();
+            let culprits = self.in_containers(|container| {
+                fault_if(!is_inherited && !container.security_context().seccomp_profile().r#type().is_set())
+            })?;
+            let demand = r#"must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#;
+            violation("seccompProfile", format!("pod or {culprits} {demand}"))
+        })
+    }
+
+    fn volume_types(&self) -> Option<Violation> {
+        let mut names = Vec::new();
+        let mut types = BTreeSet::new();
+        for volume in self.pod.spec().volumes() {
+            let Some(fields) = volume.value() else { continue };
+            if SAFE_VOLUMES.iter().all(|safe| fields.get(safe).is_none()) {
+                names.push(volume.name().get());
+                types.insert(fields.entries().map(|(key, _)| key).find(|key| *key != "name").unwrap_or("unknown"));
+            }
+        }
+        let verb = match names.len() {
+            0 => return None,
+            1 => "uses",
+            _ => "use",
+        };
+        let types = named("restricted volume type", &Vec::from_iter(types));
+        violation("restricted volume types", format!("{} {verb} {types}", named("volume", &names)))
+    }
+
+    fn run_as_non_root(&self) -> Option<Violation> {
+        const REASON: &str = "runAsNonRoot != true";
+        if let Some(culprits) = self.in_contexts(|context| fault_if(context.run_as_non_root().opt() == Some(false))) {
+            return violation(REASON, format!("{culprits} must not set securityContext.runAsNonRoot=false"));
+        }
+        let is_inherited = self.pod.spec().security_context().run_as_non_root().get();
+        let culprits = self.in_containers(|container| {
+            fault_if(!is_inherited && !container.security_context().run_as_non_root().get())
+        })?;
+        violation(REASON, format!("pod or {culprits} must set securityContext.runAsNonRoot=true"))
+    }
+
+    fn run_as_user(&self) -> Option<Violation> {
+        let culprits = self.in_contexts(|context| fault_if(context.run_as_user().opt() == Some(0)))?;
+        violation("runAsUser=0", format!("{culprits} must not set runAsUser=0"))
+    }
+
+    fn privilege_escalation(&self) -> Option<Violation> {
+        let culprits = self.in_containers(|container| {
+            fault_if(container.security_context().allow_privilege_escalation().opt() != Some(false))
+        })?;
+        let demand = "must set securityContext.allowPrivilegeEscalation=false";
+        violation("allowPrivilegeEscalation != false", format!("{culprits} {demand}"))
+    }
+}
+
+/// For a control that has no value to show.
+fn fault_if(is_broken: bool) -> Vec<String> {
+    Vec::from_iter(is_broken.then(String::new))
+}
+
+fn values<'a>(texts: impl IntoIterator<Item = Text<'a>>, is_fault: impl Fn(Text<'a>) -> bool) -> Vec<String> {
+    texts.into_iter().filter(|text| is_fault(*text)).map(|text| text.get().to_owned()).collect()
+}
+
+fn is_loose(profile_type: Text<'_>) -> bool {
+    profile_type.is_set() && !CONFINED.contains(&profile_type.get())
+}
+
+fn is_confining_annotation(profile: &str) -> bool {
+    profile == "runtime/default" || profile.starts_with("localhost/")
 }
 
 fn is_among(name: Text<'_>, allowed: &[(&str, u64)], version: u64) -> bool {

@@ -57,16 +57,18 @@ pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors
     match restarts.get() {
         // The default for pods, so most likely it was left out.
         "Always" => errors.push(restarts.required(r#"valid values: "OnFailure", "Never""#)),
-        "OnFailure" => {
-            errors.invalid_if(failures.is_set(), restarts, "must be \"Never\" if there is a podFailurePolicy")
-        }
+        "OnFailure" => errors.invalid_if(
+            failures.is_set(),
+            restarts,
+            "only \"Never\" is supported when podFailurePolicy is specified",
+        ),
         _ => errors.one_of(restarts, &["OnFailure", "Never"]),
     }
 }
 
-fn at_most(number: Int<'_>, max: i64, reason: &str, errors: &mut Errors) {
+fn at_most(number: Int<'_>, max: i64, limit: std::fmt::Arguments<'_>, errors: &mut Errors) {
     if number.opt().is_some_and(|number| number > max) {
-        errors.push(number.invalid(format!("must be no more than {max}, {reason}")));
+        errors.push(number.invalid(format!("must be less than or equal to {limit}")));
     }
 }
 
@@ -79,18 +81,26 @@ fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
             errors.invalid_if(failures.is_set(), failures, NEEDS_INDEXES);
         }
         Some("Indexed") => {
-            if errors.required(spec.completions()) {
-                at_most(failures, spec.completions().get(), "the number of completions", errors);
+            if errors.required_because(spec.completions(), "when completion mode is Indexed") {
+                at_most(failures, spec.completions().get(), format_args!("completions"), errors);
             }
             let is_tight = is_vast(spec) && retries.is_set();
-            errors.required_if(is_tight && !failures.is_set(), failures, "when there are this many completions");
+            errors.required_if(
+                is_tight && !failures.is_set(),
+                failures,
+                "must be specified when completions is above 100000",
+            );
             for number in [spec.parallelism(), failures] {
                 at_most(
                     number,
-                    if is_tight { MAX_FOR_VAST } else { MAX_FOR_INDEXED },
-                    "so that indexes can be tracked",
+                    MAX_FOR_INDEXED,
+                    format_args!("{MAX_FOR_INDEXED} when completion mode is Indexed"),
                     errors,
                 );
+                if is_tight {
+                    let when = "when completions are above 100000 and there is a backoffLimitPerIndex";
+                    at_most(number, MAX_FOR_VAST, format_args!("{MAX_FOR_VAST} {when}"), errors);
+                }
             }
         }
         Some(_) => errors.push(spec.completion_mode().not_supported(&["NonIndexed", "Indexed"])),
@@ -102,32 +112,42 @@ fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
     if !is_indexed(spec) {
         return errors.push(policy.invalid(NEEDS_INDEXES));
     }
-    errors.required(policy.rules());
+    errors.required_because(policy.rules(), "at least one rules must be specified when the successPolicy is specified");
     errors.max_items(policy.rules(), MAX_RULES);
     let completions = spec.completions().get();
     for rule in policy.rules() {
         let (count, indexes) = (rule.succeeded_count(), rule.succeeded_indexes());
-        errors.required_if(!count.is_set() && !indexes.is_set(), rule, "must have succeededCount or succeededIndexes");
+        errors.required_if(
+            !count.is_set() && !indexes.is_set(),
+            rule,
+            "at least one of succeededCount or succeededIndexes must be specified",
+        );
         errors.non_negative(count);
-        at_most(count, completions, "the number of completions", errors);
+        at_most(count, completions, format_args!("{completions} (the number of specified completions)"), errors);
         errors.max_length(indexes, 64 * 1024);
         if let Some(text) = indexes.opt() {
-            let parsed = Indexes::parse(text, completions).inspect_err(|why| errors.push(indexes.invalid(*why)));
-            at_most(count, parsed.unwrap_or_default().count(), "the number of succeededIndexes", errors);
+            let parsed = Indexes::parse(text, completions);
+            if let Err(why) = &parsed {
+                errors.push(indexes.invalid(format!("error parsing succeededIndexes: {why}")));
+            }
+            let listed = parsed.unwrap_or_default().count();
+            at_most(count, listed, format_args!("{listed} (the number of indexes in succeededIndexes)"), errors);
         }
     }
 }
 
 fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, errors: &mut Errors) {
     let (action, codes, patterns) = (rule.action(), rule.on_exit_codes(), rule.on_pod_conditions());
-    errors.required_one_of(action, &["Count", "FailIndex", "FailJob", "Ignore"]);
+    if errors.required_because(action, r#"valid values: ["Count" "FailIndex" "FailJob" "Ignore"]"#) {
+        errors.one_of(action, &["Count", "FailIndex", "FailJob", "Ignore"]);
+    }
     let lacks_limit = action == "FailIndex" && !spec.backoff_limit_per_index().is_set();
-    errors.invalid_if(lacks_limit, action, "requires backoffLimitPerIndex");
-    errors.invalid_if(
-        codes.is_set() != patterns.is_empty(),
-        rule,
-        "must have exactly one of onExitCodes and onPodConditions",
-    );
+    errors.invalid_if(lacks_limit, action, "requires the backoffLimitPerIndex to be set");
+    match (codes.is_set(), patterns.is_empty()) {
+        (false, true) => errors.push(rule.invalid("specifying one of OnExitCodes and OnPodConditions is required")),
+        (true, false) => errors.push(rule.invalid("specifying both OnExitCodes and OnPodConditions is not supported")),
+        _ => {}
+    }
     if codes.is_set() {
         validate_exit_codes(codes, spec.template().spec(), errors);
     }
@@ -139,11 +159,13 @@ fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, erro
 }
 
 fn validate_exit_codes(codes: PodFailurePolicyOnExitCodesRequirement<'_>, pod: PodSpec<'_>, errors: &mut Errors) {
-    errors.required_one_of(codes.operator(), &["In", "NotIn"]);
+    if errors.required_because(codes.operator(), r#"valid values: ["In" "NotIn"]"#) {
+        errors.one_of(codes.operator(), &["In", "NotIn"]);
+    }
     if let Some(name) = codes.container_name().present() {
         let known =
             pod.containers().iter().chain(pod.init_containers()).any(|container| container.name() == name.get());
-        errors.invalid_if(!known, name, "must be a container or init container of the template");
+        errors.invalid_if(!known, name, "must be one of the container or initContainer names in the pod template");
     }
     let values = codes.values();
     errors.invalid_if(values.is_empty(), values, "at least one value is required");

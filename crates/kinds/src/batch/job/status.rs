@@ -67,18 +67,22 @@ fn validate_counts(change: Change<'_>, errors: &mut Errors) {
     for count in [status.active(), status.succeeded(), status.failed(), status.ready(), status.terminating()] {
         errors.non_negative(count);
     }
-    errors.invalid_if(status.failed().get() < old.failed().get(), status.failed(), "cannot decrease");
+    errors.invalid_if(
+        status.failed().get() < old.failed().get(),
+        status.failed(),
+        "cannot decrease the failed counter",
+    );
     let can_shrink = is_indexed(spec) && spec.completions().same(spec.parallelism());
     errors.invalid_if(
         !can_shrink && status.succeeded().get() < old.succeeded().get(),
         status.succeeded(),
-        "cannot decrease",
+        "cannot decrease the succeeded counter",
     );
     if status.ready().is_set() && (change.touches(JobStatus::ready) || change.touches(JobStatus::active)) {
         errors.invalid_if(
             status.ready().get() > status.active().get(),
             status.ready(),
-            "cannot be greater than status.active",
+            "cannot set more ready pods than active",
         );
     }
     let uncounted = status.uncounted_terminated_pods();
@@ -91,21 +95,22 @@ fn validate_conditions(change: Change<'_>, errors: &mut Errors) {
     let mut refuse = |why: String| errors.push(change.statuses().0.conditions().invalid(why));
     for condition in [COMPLETE, FAILED, SUCCEEDING, FAILING] {
         if change.was(condition) && !change.is(condition) {
-            refuse(format!("{condition}=True cannot be taken back"));
+            let terminal = if condition == SUCCEEDING { "" } else { "terminal " };
+            refuse(format!("cannot disable the {terminal}{condition}=True condition"));
         }
     }
     for (success, failure) in [(COMPLETE, FAILED), (COMPLETE, FAILING), (SUCCEEDING, FAILED), (SUCCEEDING, FAILING)] {
         if change.is(success) && change.is(failure) && (change.flips(success) || change.flips(failure)) {
-            refuse(format!("cannot have both {success}=True and {failure}=True"));
+            refuse(format!("cannot set {success}=True and {failure}=true conditions"));
         }
     }
     for (outcome, announcement) in [(COMPLETE, SUCCEEDING), (FAILED, FAILING)] {
         if change.is(outcome) && change.flips(outcome) && !change.is(announcement) {
-            refuse(format!("cannot set {outcome}=True without {announcement}=True"));
+            refuse(format!("cannot set {outcome}=True condition without the {announcement}=true condition"));
         }
     }
     if change.was(COMPLETE) && change.is(SUCCEEDING) && change.flips(SUCCEEDING) {
-        refuse(format!("cannot set {SUCCEEDING}=True after {COMPLETE}=True"));
+        refuse(format!("cannot set {SUCCEEDING}=True for Job already has {COMPLETE}=true conditions"));
     }
 }
 
@@ -114,19 +119,23 @@ fn validate_times(change: Change<'_>, errors: &mut Errors) {
     let (start, end) = (status.start_time(), status.completion_time());
     let (start_moves, end_moves) = (change.touches(JobStatus::start_time), change.touches(JobStatus::completion_time));
     if end_moves || change.flips(COMPLETE) {
-        errors.invalid_if(end.is_set() && !change.is(COMPLETE), end, "cannot be set without Complete=True");
-        errors.required_if(!end.is_set() && change.is(COMPLETE), end, "must be set with Complete=True");
+        errors.invalid_if(
+            end.is_set() && !change.is(COMPLETE),
+            end,
+            "cannot set completionTime when there is no Complete=True condition",
+        );
+        errors.required_if(!end.is_set() && change.is(COMPLETE), end, "completionTime is required for Complete jobs");
     }
     errors.invalid_if(end_moves && end.is_set() && old.completion_time().is_set(), end, "field is immutable");
     errors.invalid_if(
         (start_moves || end_moves) && end.is_set() && end.opt() < start.opt(),
         end,
-        "cannot be before startTime",
+        "must be equal to or after `startTime`",
     );
     let resumes = change.was("Suspended")
         && conditions::find(change.object, "Suspended").is_some_and(|condition| condition["status"] == "False");
     let is_fixed = old.start_time().is_set() && !resumes && !change.spec().suspend().get();
-    errors.required_if(is_fixed && start_moves, start, "cannot be changed or removed unless the Job is suspended");
+    errors.required_if(is_fixed && start_moves, start, "startTime cannot be removed for unsuspended job");
 }
 
 fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
@@ -136,37 +145,52 @@ fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
     let (touches_completed, touches_failed) =
         (change.touches(JobStatus::completed_indexes), change.touches(JobStatus::failed_indexes));
     if touches_completed && completed.is_set() {
-        errors.invalid_if(!is_indexed(spec), completed, "requires indexed completion mode");
-        errors.extend(parse(completed.get()).err().map(|why| completed.invalid(why)));
+        errors.invalid_if(
+            !is_indexed(spec),
+            completed,
+            "cannot set non-empty completedIndexes when non-indexed completion mode",
+        );
+        errors.extend(
+            parse(completed.get()).err().map(|why| completed.invalid(format!("error parsing completedIndexes: {why}"))),
+        );
     }
     if touches_failed && failed.is_set() {
-        errors.invalid_if(!spec.backoff_limit_per_index().is_set(), failed, "requires spec.backoffLimitPerIndex");
-        errors.extend(parse(failed.get()).err().map(|why| failed.invalid(why)));
+        errors.invalid_if(
+            !spec.backoff_limit_per_index().is_set(),
+            failed,
+            "cannot set non-null failedIndexes when backoffLimitPerIndex is null",
+        );
+        errors
+            .extend(parse(failed.get()).err().map(|why| failed.invalid(format!("error parsing failedIndexes: {why}"))));
     }
     if (touches_completed || touches_failed)
         && let (Ok(a), Ok(b)) = (parse(completed.get()), parse(failed.get()))
     {
-        errors.invalid_if(a.overlaps(&b), failed, "cannot share an index with completedIndexes");
+        errors.invalid_if(a.overlaps(&b), failed, "failedIndexes and completedIndexes overlap");
     }
 }
 
 fn validate_finished(change: Change<'_>, errors: &mut Errors) {
     let (spec, status) = (change.spec(), change.statuses().0);
     let ends = !change.was(COMPLETE) && !change.was(FAILED);
-    for count in [JobStatus::active, JobStatus::terminating] {
+    for (name, count) in ["active", "terminating"].into_iter().zip([JobStatus::active, JobStatus::terminating]) {
         errors.invalid_if(
             (ends || change.touches(count)) && count(status).get() > 0,
             count(status),
-            "must be 0 for a finished Job",
+            &format!("{name}>0 is invalid for finished job"),
         );
     }
     let never_ran = spec.suspend().get() && spec.completions().opt() == Some(0);
     if (ends || change.touches(JobStatus::start_time)) && !never_ran {
-        errors.required_if(!status.start_time().is_set(), status.start_time(), "must be set for a finished Job");
+        errors.required_if(
+            !status.start_time().is_set(),
+            status.start_time(),
+            "startTime is required for finished job",
+        );
     }
     let uncounted = status.uncounted_terminated_pods();
     if ends || change.touches(JobStatus::uncounted_terminated_pods) {
         let any = !uncounted.succeeded().is_empty() || !uncounted.failed().is_empty();
-        errors.invalid_if(any, uncounted, "must be empty for a finished Job");
+        errors.invalid_if(any, uncounted, "must be empty for finished job");
     }
 }

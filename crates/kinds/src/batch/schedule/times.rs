@@ -28,7 +28,7 @@ impl Timetable {
             Some(name) => time_zone(name).ok_or_else(|| format!("there is no time zone {name:?}"))?,
             None => TimeZone::UTC,
         };
-        Ok(Self { schedule: schedule.parse()?, zone })
+        Ok(Self { schedule: schedule.parse::<Schedule>().map_err(|why| why.to_string())?, zone })
     }
 
     /// The first time that is later than `after`.

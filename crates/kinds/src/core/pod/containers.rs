@@ -1,6 +1,6 @@
 //! The rules of containers: their names, ports, resources and mounts.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use skeg_object::{Errors, Quantity, names};
 use skeg_schema::View;
@@ -10,7 +10,7 @@ use super::resources::{self, Side};
 use super::volumes::{Volumes, local_path};
 use super::{all_containers, environment, is_sidecar, probes};
 use crate::amounts::{self, HUGE_PAGES, ResourceList};
-use crate::check::{Check, is_blank};
+use crate::check::Check;
 use crate::net;
 
 pub(super) const HOST_PORT_MISMATCH: &str = "must match `containerPort` when `hostNetwork` is true";
@@ -21,12 +21,8 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
     errors.unique(
         spec.containers().iter().chain(spec.init_containers()).chain(ephemeral).map(|container| container.name()),
     );
-    let claims: HashSet<_> = spec
-        .resource_claims()
-        .iter()
-        .map(|claim| claim.name().get())
-        .filter(|name| names::dns_label(name).is_ok())
-        .collect();
+    let claims: BTreeSet<_> =
+        spec.resource_claims().iter().map(|claim| claim.name().get()).filter(|name| !name.is_empty()).collect();
     for container in all_containers(spec) {
         validate_container(container, spec, errors);
         validate_requirements(container.resources(), amounts::container_resource_name, errors);
@@ -77,7 +73,8 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
 
     let (policies, mut seen) = (container.resize_policy(), HashSet::new());
     for policy in policies {
-        errors.extend((!seen.insert(policy.resource_name().get())).then(|| policy.duplicate()));
+        let resource = policy.resource_name();
+        errors.extend((!seen.insert(resource.get())).then(|| resource.duplicate().at(policy.path())));
         for (field, choices) in [
             (policy.resource_name(), ["cpu", "memory"]),
             (policy.restart_policy(), ["NotRequired", "RestartContainer"]),
@@ -102,7 +99,8 @@ fn validate_host_ports<'a>(containers: impl IntoIterator<Item = Container<'a>>, 
     for port in containers.into_iter().flat_map(|container| container.ports()).filter(|port| port.host_port().is_set())
     {
         if !taken.insert((port.protocol().get(), port.host_ip().get(), port.host_port().get())) {
-            errors.push(port.host_port().duplicate());
+            let binding = format!("{}/{}/{}", port.protocol().get(), port.host_ip().get(), port.host_port().get());
+            errors.push(port.host_port().path().duplicate(binding));
         }
     }
 }
@@ -133,11 +131,11 @@ fn validate_amounts(list: ResourceList<'_>, rule: names::Rule, errors: &mut Erro
     for (name, amount) in list.iter() {
         let Some(size) = name.strip_prefix(HUGE_PAGES) else { continue };
         let size = size.parse::<Quantity>().ok().filter(|size| size.is_whole() && size.units() > 0);
-        errors.invalid_if(
-            size.is_none_or(|size| amount.get().units() % size.units() != 0),
-            amount,
-            "must be a multiple of the page size",
-        );
+        if size.is_none_or(|size| amount.get().units() % size.units() != 0) {
+            errors.tolerated_if_stored("part of a huge page", |errors| {
+                errors.push(amount.invalid(format!("{} is not positive integer multiple of {name}", amount.get())));
+            });
+        }
     }
 }
 
@@ -157,9 +155,7 @@ fn validate_requirements(resources: ResourceRequirements<'_>, rule: names::Rule,
                 let relation = if exclusive { "equal to" } else { "less than or equal to" };
                 errors.push(request.invalid(format!("must be {relation} {name} limit of {limit}")).at(requests.path()));
             }
-            None if exclusive => {
-                errors.push(limits.required(format!("{name} cannot be overcommitted, so it needs a limit")))
-            }
+            None if exclusive => errors.push(limits.required("Limit must be set for non overcommitable resources")),
             _ => {}
         }
     }
@@ -182,23 +178,36 @@ pub(crate) fn validate_overhead(overhead: ResourceList<'_>, errors: &mut Errors)
     errors.forbidden_if(lacks_compute_for_huge_pages(overhead.keys()), overhead, "HugePages require cpu or memory");
 }
 
-fn validate_claims(resources: ResourceRequirements<'_>, known: &HashSet<&str>, errors: &mut Errors) {
+fn validate_claims(resources: ResourceRequirements<'_>, known: &BTreeSet<&str>, errors: &mut Errors) {
     let mut seen: HashSet<(&str, &str)> = HashSet::new();
     let mut names = HashSet::new();
     for claim in resources.claims() {
         let (name, request) = (claim.name().get(), claim.request().get());
         if name.is_empty() {
-            errors.push(claim.required("must have a name"));
+            errors.push(claim.required(""));
             continue;
         }
         let overlaps = !names.insert(name) && (request.is_empty() || seen.contains(&(name, "")));
-        errors.extend((!seen.insert((name, request)) || overlaps).then(|| claim.duplicate()));
+        if !seen.insert((name, request)) || overlaps {
+            errors.push(claim.path().duplicate(format!("{name}/{request}").trim_end_matches('/')));
+        }
         errors.optional_form(claim.request(), names::dns_label);
-        errors.extend((!known.contains(name)).then(|| claim.path().not_found(name)));
+        if !known.contains(name) {
+            errors.push(claim.path().not_found(name).because(describe_claims(known)));
+        }
     }
 }
 
-fn validate_pod_resources(spec: PodSpec<'_>, claims: &HashSet<&str>, errors: &mut Errors) {
+/// Only the first few, as every container may repeat this.
+fn describe_claims(known: &BTreeSet<&str>) -> String {
+    const START: &str = "must be one of the names in pod.spec.resourceClaims";
+    if known.is_empty() {
+        return format!("{START} which is empty");
+    }
+    format!("{START}: {}", crate::table::join(known.iter().take(20), ", "))
+}
+
+fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &mut Errors) {
     let Some(own) = spec.resources().present() else { return };
     if spec.os().name() == "windows" {
         return errors.push(own.forbidden("may not be set for a windows pod"));
@@ -217,7 +226,10 @@ fn validate_pod_resources(spec: PodSpec<'_>, claims: &HashSet<&str>, errors: &mu
             side.of(own).iter().filter(|(name, _)| side == Side::Requests || name.starts_with(HUGE_PAGES))
         {
             if let Some(total) = totals.get(name).filter(|total| **total > amount.get()) {
-                errors.push(amount.invalid(format!("must be at least the containers' total of {total}")));
+                let side = if side == Side::Requests { "requests" } else { "limits" };
+                errors.push(
+                    amount.invalid(format!("must be greater than or equal to aggregate container {side} of {total}")),
+                );
             }
         }
     }
@@ -268,7 +280,8 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
         }
         errors.required(path);
         errors.invalid_if(!paths.insert(path.get()), path, "must be unique");
-        errors.form(path, super::volumes::without_backsteps);
+        let steps_back = super::volumes::without_backsteps(path.get()).is_err();
+        errors.invalid_if(steps_back, path, "can not contain backsteps ('..')");
         errors.invalid_if(mount_names.contains(name.get()), name, "must not already exist in volumeMounts");
         errors.invalid_if(mount_paths.contains(path.get()), path, "must not already exist as a path in volumeMounts");
     }
@@ -286,8 +299,13 @@ fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, erro
         "Bidirectional mount propagation is available only to privileged containers",
     );
     errors.optional_one_of(recursive, &["Disabled", "Enabled", "IfPossible"]);
-    let conflicts =
-        !mount.read_only().get() || (!is_blank(propagation) && propagation != "None") || propagation.opt() == Some("");
-    let why = "may only be specified when readOnly is true and mountPropagation is None or not specified";
-    errors.forbidden_if(matches!(recursive.get(), "Enabled" | "IfPossible") && conflicts, recursive, why);
+    if matches!(recursive.get(), "Enabled" | "IfPossible") {
+        errors.forbidden_if(!mount.read_only().get(), recursive, "may only be specified when readOnly is true");
+        let propagates = propagation.is_set() && propagation != "None";
+        errors.forbidden_if(
+            propagates,
+            recursive,
+            "may only be specified when mountPropagation is None or not specified",
+        );
+    }
 }

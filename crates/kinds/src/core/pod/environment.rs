@@ -20,9 +20,15 @@ const VARIABLE_FIELDS: &[&str] = &[
 pub(super) const FILE_FIELDS: &[&str] =
     &["metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"];
 
+const SEVERAL_SOURCES: &str = "may not have more than one field specified at a time";
+
 fn variable_name(name: &str) -> Result<(), &'static str> {
     let valid = name.bytes().all(|byte| (b' '..=b'~').contains(&byte) && byte != b'=');
-    if valid { Ok(()) } else { Err("must be made of printable ASCII characters other than '='") }
+    if valid {
+        Ok(())
+    } else {
+        Err("a valid environment variable name must consist only of printable ASCII characters other than '='")
+    }
 }
 
 /// Upstream checks these names as prefixes, so they may end in a dash.
@@ -44,11 +50,8 @@ pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
             errors.required_form(reference.name(), source_name);
         }
         if map.is_set() == secret.is_set() {
-            errors.push(
-                source
-                    .invalid("must have exactly one of `configMapRef` and `secretRef`")
-                    .at(container.env_from().path()),
-            );
+            let why = if map.is_set() { SEVERAL_SOURCES } else { "must specify one of: `configMapRef` or `secretRef`" };
+            errors.push(container.env_from().path().invalid("", why));
         }
     }
 }
@@ -64,13 +67,13 @@ fn validate_variable(variable: EnvVar<'_>, errors: &mut Errors) {
         errors.required_form(key.key(), names::config_key);
     }
     let sources = source.value().map_or(0, |source| source.entries().count());
-    let why = "must have exactly one of `fieldRef`, `resourceFieldRef`, `configMapKeyRef` and `secretKeyRef`";
-    errors.invalid_if(sources != 1, source, why);
-    errors.invalid_if(
-        sources == 1 && variable.value().is_set(),
-        source,
-        "may not be specified when `value` is not empty",
-    );
+    let why = match sources {
+        0 => "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`",
+        _ if variable.value().is_set() => "may not be specified when `value` is not empty",
+        1 => return,
+        _ => SEVERAL_SOURCES,
+    };
+    errors.push(source.path().invalid("", why));
 }
 
 pub(super) fn validate_field(selector: ObjectFieldSelector<'_>, supported: &[&str], errors: &mut Errors) {
@@ -86,14 +89,19 @@ pub(super) fn validate_field(selector: ObjectFieldSelector<'_>, supported: &[&st
             .any(|known| known.contains(&path))
     };
     errors.extend(match subscript {
-        _ if selector.api_version() != "v1" => Some(path.invalid("only fields of apiVersion v1 can be selected")),
+        _ if selector.api_version() != "v1" => {
+            Some(path.invalid(format!(
+                "error converting fieldPath: unsupported pod version: {}",
+                selector.api_version().get()
+            )))
+        }
         Some(("metadata.annotations", annotation)) => key(&annotation.to_lowercase()),
         Some(("metadata.labels", label)) => key(label),
         None if supported.contains(&path.get()) || (path == "spec.host" && supported.contains(&"spec.nodeName")) => {
             None
         }
         None if is_known(path.get()) || path == "spec.host" => Some(path.not_supported(supported)),
-        _ => Some(path.invalid(format!("must be one of {}, or one label or annotation", supported.join(", ")))),
+        _ => Some(path.invalid(format!("error converting fieldPath: field label not supported: {}", path.get()))),
     });
 }
 
@@ -117,6 +125,11 @@ pub(super) fn validate_resource(selector: ResourceFieldSelector<'_>, errors: &mu
         }
     };
     if !divisor.get().is_zero() && !divisors.contains(&divisor.get().to_string().as_str()) {
-        errors.push(divisor.invalid(format!("must be one of {}", divisors.join(", "))));
+        let why = if resource.get().ends_with(".cpu") {
+            "only divisor's values 1m and 1 are supported with the cpu resource".to_owned()
+        } else {
+            format!("only divisor's values {} are supported with this resource", divisors.join(", "))
+        };
+        errors.push(resource.invalid(why).at(divisor.path()));
     }
 }

@@ -79,7 +79,7 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
         errors.invalid_if(
             by_name.is_set() && by_id.is_set(),
             flocker,
-            "datasetName and datasetUUID can not both be specified",
+            "datasetName and datasetUUID can not be specified simultaneously",
         );
         errors.invalid_if(by_name.get().contains('/'), by_name, "must not contain '/'");
     }
@@ -148,16 +148,22 @@ fn iscsi_name(name: &str) -> Result<(), &'static str> {
     };
     if valid {
         Ok(())
+    } else if ["iqn", "eui", "naa"].iter().any(|start| name.starts_with(start)) {
+        Err("must be valid format")
     } else {
-        Err("must be an iSCSI name such as iqn.2024-01.com.example:disk, or start with eui. or naa.")
+        Err("must be valid format starting with iqn, eui, or naa")
     }
 }
 
 fn validate_fibre_channel(fc: FCVolumeSource<'_>, errors: &mut Errors) {
-    let (targets, why) = (fc.target_wwns(), "must have exactly one of targetWWNs and wwids");
+    let (targets, why) = (fc.target_wwns(), "must specify either targetWWNs or wwids, but not both");
     errors.required_if(targets.is_empty() && fc.wwids().is_empty(), targets, why);
-    errors.invalid_if(!targets.is_empty() && !fc.wwids().is_empty(), targets, why);
-    if !targets.is_empty() && errors.required(fc.lun()) {
+    errors.invalid_if(
+        !targets.is_empty() && !fc.wwids().is_empty(),
+        targets,
+        "targetWWNs and wwids can not be specified simultaneously",
+    );
+    if !targets.is_empty() && errors.required_because(fc.lun(), "lun is required if targetWWNs is specified") {
         errors.within(fc.lun(), 0..=255);
     }
 }
@@ -166,9 +172,13 @@ fn validate_quobyte(quobyte: QuobyteVolumeSource<'_>, errors: &mut Errors) {
     errors.required_form(quobyte.registry(), |registry| {
         let is_host = |host: &str| !host.contains(':') || (host.starts_with('[') && host.ends_with(']'));
         let valid = registry.split(',').all(|pair| pair.rsplit_once(':').is_some_and(|(host, _)| is_host(host)));
-        if valid { Ok(()) } else { Err("must be host:port pairs separated by commas") }
+        if valid { Ok(()) } else { Err("must be a host:port pair or multiple pairs separated by commas") }
     });
-    errors.required_if(quobyte.tenant().get().len() > 64, quobyte.tenant(), "must be a UUID of at most 64 characters");
+    errors.required_if(
+        quobyte.tenant().get().len() > 64,
+        quobyte.tenant(),
+        "must be a UUID and may not exceed a length of 64 characters",
+    );
     errors.required(quobyte.volume());
 }
 

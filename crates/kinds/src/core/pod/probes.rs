@@ -25,7 +25,7 @@ pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut
             probe.failure_threshold(),
         ];
         counts.into_iter().for_each(|count| errors.non_negative(count));
-        errors.positive(probe.termination_grace_period_seconds());
+        errors.optional_at_least(probe.termination_grace_period_seconds(), 1, "must be greater than 0");
     }
     for probe in [container.liveness_probe(), container.startup_probe()].into_iter().filter(|probe| probe.is_set()) {
         errors.invalid_if(probe.success_threshold().get() != 1, probe.success_threshold(), "must be 1");
@@ -50,7 +50,7 @@ fn validate_handler(handler: LifecycleHandler<'_>, spec: PodSpec<'_>, errors: &m
                 errors.push(
                     sleep
                         .seconds()
-                        .invalid(format!("must be between 0 and terminationGracePeriodSeconds ({grace})"))
+                        .invalid(format!("must be non-negative and less than terminationGracePeriodSeconds ({grace})"))
                         .at(sleep.path()),
                 );
             }
@@ -65,7 +65,7 @@ fn validate_request(request: HTTPGetAction<'_>, errors: &mut Errors) {
     for name in request.http_headers().iter().map(|header| header.name()) {
         if name.is_empty() || !name.get().chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             errors.push(
-                name.invalid("a header's name must be made of letters, digits and '-'")
+                name.invalid("a valid HTTP header must consist of alphanumeric characters or '-'")
                     .at(request.http_headers().path()),
             );
         }

@@ -93,7 +93,11 @@ fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: 
         !container.resize_policy().same(earlier.resize_policy()) || !resources.claims().same(before.claims());
     for side in [Side::Requests, Side::Limits] {
         let (list, before) = (side.of(resources), side.of(before));
-        errors.forbidden_if(before.keys().any(|name| !list.contains_key(name)), list, "resources cannot be removed");
+        let why = match side {
+            Side::Requests => "resource requests cannot be removed",
+            Side::Limits => "resource limits cannot be removed",
+        };
+        errors.forbidden_if(before.keys().any(|name| !list.contains_key(name)), list, why);
         let mut others = list.keys().chain(before.keys()).filter(|name| !matches!(*name, "cpu" | "memory"));
         changes_more |= others.any(|name| !list.get(name).same(before.get(name)));
     }

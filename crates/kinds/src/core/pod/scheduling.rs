@@ -14,7 +14,9 @@ use skeg_schema::{List, Text};
 use crate::check::Check;
 use crate::selectors;
 
-const WEIGHTS: std::ops::RangeInclusive<i64> = 1..=100;
+fn validate_weight(weight: skeg_schema::Int<'_>, errors: &mut Errors) {
+    errors.invalid_if(!(1..=100).contains(&weight.get()), weight, "must be in the range 1-100");
+}
 
 pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
     let nodes = spec.affinity().node_affinity();
@@ -22,7 +24,7 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
         selectors::validate_node_selector(required, errors);
     }
     for preferred in nodes.preferred_during_scheduling_ignored_during_execution() {
-        errors.within(preferred.weight(), WEIGHTS);
+        validate_weight(preferred.weight(), errors);
         selectors::validate_node_term(preferred.preference(), false, errors);
     }
     for affinity in pod_affinities(spec) {
@@ -30,7 +32,7 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
         affinity
             .preferred_during_scheduling_ignored_during_execution()
             .iter()
-            .for_each(|term| errors.within(term.weight(), WEIGHTS));
+            .for_each(|term| validate_weight(term.weight(), errors));
     }
     validate_spread(spec.topology_spread_constraints(), errors);
     validate_tolerations(spec.tolerations(), errors);
@@ -39,7 +41,10 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
     }
     let mut seen = HashSet::new();
     errors.extend(
-        spec.scheduling_gates().iter().filter(|gate| !seen.insert(gate.name().get())).map(|gate| gate.duplicate()),
+        spec.scheduling_gates()
+            .iter()
+            .filter(|gate| !seen.insert(gate.name().get()))
+            .map(|gate| gate.name().duplicate().at(gate.path())),
     );
 }
 
@@ -64,7 +69,7 @@ fn validate_term(term: PodAffinityTerm<'_>, errors: &mut Errors) {
             |errors| errors.form(namespace, names::dns_label),
         );
     }
-    errors.required(term.topology_key());
+    errors.required_because(term.topology_key(), "can not be empty");
     errors.form(term.topology_key(), names::qualified_name);
     validate_label_keys(term.mismatch_label_keys(), term.label_selector(), errors);
     validate_label_keys(term.match_label_keys(), term.label_selector(), errors);
@@ -112,7 +117,7 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
     for constraint in constraints.iter().rev() {
         let (key, action) = (constraint.topology_key(), constraint.when_unsatisfiable());
         errors.invalid_if(constraint.max_skew().get() <= 0, constraint.max_skew(), "must be greater than zero");
-        errors.required(key);
+        errors.required_because(key, "can not be empty");
         errors.one_of(action, &["DoNotSchedule", "ScheduleAnyway"]);
         if !later.insert((key.get(), action.get())) {
             errors.push(constraint.path().child("{topologyKey, whenUnsatisfiable}").duplicate(format!(
@@ -126,13 +131,17 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
         errors.invalid_if(
             domains.is_set() && action != "DoNotSchedule",
             domains,
-            "needs whenUnsatisfiable to be DoNotSchedule",
+            &format!("can only use minDomains if whenUnsatisfiable=DoNotSchedule, not {}", action.get()),
         );
         errors.optional_one_of(constraint.node_affinity_policy(), &["Honor", "Ignore"]);
         errors.optional_one_of(constraint.node_taints_policy(), &["Honor", "Ignore"]);
         validate_label_keys(constraint.match_label_keys(), constraint.label_selector(), errors);
-        validate_not_repeated(constraint.match_label_keys(), constraint.label_selector(), constraint, errors);
-        selectors::validate(constraint.label_selector(), errors);
+        errors.tolerated_if_stored("repeated label key of a spread", |errors| {
+            validate_not_repeated(constraint.match_label_keys(), constraint.label_selector(), constraint, errors);
+        });
+        errors.tolerated_if_stored("selector of a spread", |errors| {
+            selectors::validate(constraint.label_selector(), errors)
+        });
     }
 }
 
@@ -143,12 +152,16 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
         let (key, operator, value, effect) =
             (toleration.key(), toleration.operator(), toleration.value(), toleration.effect());
         errors.optional_form(key, names::qualified_name);
-        errors.invalid_if(key.is_empty() && operator != "Exists", operator, "must be Exists when `key` is empty");
+        errors.invalid_if(
+            key.is_empty() && operator != "Exists",
+            operator,
+            "operator must be Exists when `key` is empty, which means \"match all values and all keys\"",
+        );
         let timed = toleration.toleration_seconds().is_set();
         errors.invalid_if(
             timed && effect != "NoExecute",
             effect,
-            "must be 'NoExecute' when `tolerationSeconds` is set",
+            "effect must be 'NoExecute' when `tolerationSeconds` is set",
         );
         match operator.get() {
             "" | "Equal" => {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use skeg_object::names::ensure;
 use skeg_object::{Errors, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -27,11 +28,19 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     pod.supplemental_groups().iter().chain([pod.fs_group()]).for_each(|group| errors.within(group, IDS));
     errors.optional_one_of(pod.fs_group_change_policy(), &["Always", "OnRootMismatch"]);
     errors.optional_one_of(pod.supplemental_groups_policy(), &["Merge", "Strict"]);
-    errors.optional_one_of(pod.se_linux_change_policy(), &["Recursive"]);
+    let relabelling = pod.se_linux_change_policy();
+    if relabelling == "MountOption" {
+        errors.tolerated_if_stored("gate SELinuxMount", |errors| errors.one_of(relabelling, &["Recursive"]));
+    } else {
+        errors.optional_one_of(relabelling, &["Recursive"]);
+    }
     let shares = spec.share_process_namespace();
     if shares.get() && spec.host_pid().get() {
-        errors
-            .push(shares.invalid("cannot be true together with hostPID").at(pod.path().child("shareProcessNamespace")));
+        errors.push(
+            shares
+                .invalid("ShareProcessNamespace and HostPID cannot both be enabled")
+                .at(pod.path().child("shareProcessNamespace")),
+        );
     }
     validate_sysctls(spec, errors);
 
@@ -44,11 +53,10 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     }
     for container in all_containers(spec) {
         let context = container.security_context();
-        errors.forbidden_if(
-            own_users && !container.volume_devices().is_empty(),
-            container.volume_devices(),
-            "when `hostUsers` is false",
-        );
+        errors.tolerated_if_stored("device in a user namespace", |errors| {
+            let devices = container.volume_devices();
+            errors.forbidden_if(own_users && !devices.is_empty(), devices, "when `hostUsers` is false");
+        });
         if context.is_set() {
             validate_shared(context, errors);
             validate_container(context, own_users, settings, errors);
@@ -59,9 +67,9 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
         "windows" => validate_windows(spec, errors),
         "linux" => {
             let containers = all_containers(spec).map(|container| container.security_context());
-            containers
-                .chain([pod.cast()])
-                .for_each(|context| errors.forbidden(context.windows_options(), "cannot be set for a linux pod"));
+            containers.chain([pod.cast()]).for_each(|context| {
+                errors.forbidden(context.windows_options(), "windows options cannot be set for a linux pod")
+            });
         }
         _ => {}
     }
@@ -89,14 +97,19 @@ fn validate_container(context: SecurityContext<'_>, own_users: bool, settings: S
         context.proc_mount(),
         "`hostUsers` must be false to use `Unmasked`",
     );
-    let escalates = privileged.get() || context.capabilities().add().contains("CAP_SYS_ADMIN");
-    let why = "cannot set `allowPrivilegeEscalation` to false together with `privileged` or CAP_SYS_ADMIN";
-    errors.invalid_if(escalates && context.allow_privilege_escalation().opt() == Some(false), context, why);
+    if context.allow_privilege_escalation().opt() == Some(false) {
+        let why = "cannot set `allowPrivilegeEscalation` to false and `privileged` to true";
+        errors.invalid_if(privileged.get(), context, why);
+        let why = "cannot set `allowPrivilegeEscalation` to false and `capabilities.Add` CAP_SYS_ADMIN";
+        errors.invalid_if(context.capabilities().add().contains("CAP_SYS_ADMIN"), context, why);
+    }
 }
 
 fn validate_seccomp(profile: SeccompProfile<'_>, errors: &mut Errors) {
     let file = profile.localhost_profile();
-    errors.required_one_of(profile.r#type(), &PROFILE_TYPES);
+    if errors.required_because(profile.r#type(), "type is required when seccompProfile is set") {
+        errors.one_of(profile.r#type(), &PROFILE_TYPES);
+    }
     if profile.r#type() == "Localhost" {
         errors.required_if(!file.is_set(), file, "must be set when seccomp type is Localhost");
         errors.form(file, local_path);
@@ -107,7 +120,9 @@ fn validate_seccomp(profile: SeccompProfile<'_>, errors: &mut Errors) {
 
 fn validate_apparmor(profile: AppArmorProfile<'_>, errors: &mut Errors) {
     let name = profile.localhost_profile();
-    errors.required_one_of(profile.r#type(), &PROFILE_TYPES);
+    if errors.required_because(profile.r#type(), "type is required when appArmorProfile is set") {
+        errors.one_of(profile.r#type(), &PROFILE_TYPES);
+    }
     match profile.r#type().get() {
         "Localhost" => {
             errors.required_if(name.is_empty(), name, "must be set when AppArmor type is Localhost");
@@ -133,41 +148,46 @@ fn validate_sysctls(spec: PodSpec<'_>, errors: &mut Errors) {
             continue;
         }
         let valid = text.len() <= 253 && text.split('.').all(is_segment);
-        errors.invalid_if(!valid, name, "must be a kernel parameter such as net.core.somaxconn");
+        errors.invalid_if(!valid, name, "must have at most 253 characters and match regex ^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[\\./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$");
         errors.extend((valid && repeated).then(|| name.duplicate()));
-        errors.invalid_if(
-            spec.host_network().get() && text.starts_with("net."),
-            name,
-            "may not be specified when 'hostNetwork' is true",
-        );
+        let of_network = text.starts_with("net.");
         let of_ipc = text == "kernel.sem"
             || ["kernel.shm", "kernel.msg", "fs.mqueue."].iter().any(|prefix| text.starts_with(prefix));
-        errors.invalid_if(spec.host_ipc().get() && of_ipc, name, "may not be specified when 'hostIPC' is true");
+        errors.tolerated_if_stored("sysctl of the host", |errors| {
+            let why = "may not be specified when 'hostNetwork' is true";
+            errors.invalid_if(spec.host_network().get() && of_network, name, why);
+            errors.invalid_if(spec.host_ipc().get() && of_ipc, name, "may not be specified when 'hostIPC' is true");
+        });
     }
 }
 
 fn validate_windows_options(options: WindowsSecurityContextOptions<'_>, errors: &mut Errors) {
     errors.optional_form(options.gmsa_credential_spec_name(), skeg_object::names::dns_subdomain);
     errors.optional_form(options.gmsa_credential_spec(), |spec| {
-        if (1..=64 << 10).contains(&spec.len()) { Ok(()) } else { Err("must be between 1 byte and 64 KiB") }
+        ensure(!spec.is_empty(), "gmsaCredentialSpec cannot be an empty string")?;
+        ensure(spec.len() <= 64 << 10, "gmsaCredentialSpec size must be under 64 KiB")
     });
-    errors.optional_form(options.run_as_user_name(), |name| {
-        let (domain, user) = name.split_once('\\').unwrap_or(("", name));
-        let is_netbios = domain.len() <= 15
-            && !domain.starts_with('.')
-            && !domain.contains(['/', ':', '*', '?', '"', '<', '>', '|']);
-        let is_domain =
-            domain.len() < 256 && (is_netbios || skeg_object::names::dns_subdomain(&domain.to_lowercase()).is_ok());
-        let is_user = user.len() <= 104
-            && !user.trim_matches(['.', ' ']).is_empty()
-            && !user.contains(|c| "\"/\\:;|=,+*?<>@[]".contains(c));
-        let valid = is_domain && is_user && !name.contains(char::is_control);
-        if valid {
-            Ok(())
-        } else {
-            Err("must be a Windows user name of up to 104 characters, with an optional DOMAIN\\ before it")
-        }
-    });
+    errors.optional_form(options.run_as_user_name(), windows_user_name);
+}
+
+/// A user, with an optional `DOMAIN\` before it.
+fn windows_user_name(name: &str) -> Result<(), &'static str> {
+    ensure(!name.is_empty(), "runAsUserName cannot be an empty string")?;
+    ensure(!name.contains(char::is_control), "runAsUserName cannot contain control characters")?;
+    let (domain, user) = name.split_once('\\').unwrap_or(("", name));
+    ensure(!user.contains('\\'), "runAsUserName cannot contain more than one backslash")?;
+    ensure(domain.len() < 256, "runAsUserName's Domain length must be under 256 characters")?;
+    let is_netbios =
+        domain.len() <= 15 && !domain.starts_with('.') && !domain.contains(['/', ':', '*', '?', '"', '<', '>', '|']);
+    let is_dns = skeg_object::names::dns_subdomain(&domain.to_lowercase()).is_ok();
+    ensure(is_netbios || is_dns, "runAsUserName's Domain doesn't match the NetBios nor the DNS format")?;
+    ensure(!user.is_empty(), "runAsUserName's User cannot be empty")?;
+    ensure(user.len() <= 104, "runAsUserName's User length must not be longer than 104 characters")?;
+    ensure(!user.trim_matches(['.', ' ']).is_empty(), "runAsUserName's User cannot contain only periods or spaces")?;
+    ensure(
+        !user.contains(|letter| r#""/:;|=,+*?<>@[]"#.contains(letter)),
+        r#"runAsUserName's User cannot contain the following characters: "/\:;|=,+*?<>@[]"#,
+    )
 }
 
 fn validate_host_process(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
@@ -177,18 +197,24 @@ fn validate_host_process(spec: PodSpec<'_>, settings: Settings, errors: &mut Err
         errors.invalid_if(
             own.opt().zip(of_pod).is_some_and(|(own, pod)| own != pod),
             own,
-            "must be the same as the pod's, if both are set",
+            &format!(
+                "pod hostProcess value must be identical if both are specified, was {}",
+                of_pod.unwrap_or_default()
+            ),
         );
         let runs_on_host = own.opt().or(of_pod) == Some(true);
         (any, all) = (any || runs_on_host, all && runs_on_host);
     }
-    errors.extend(
-        (any && !all).then(|| spec.path().invalid("", "either all containers or none must be hostProcess containers")),
-    );
+    errors.extend((any && !all).then(|| {
+        spec.path().invalid(
+            "",
+            "If pod contains any hostProcess containers then all containers must be HostProcess containers",
+        )
+    }));
     errors.invalid_if(
         any && !spec.host_network().get(),
         spec.host_network(),
-        "must be true if the pod has hostProcess containers",
+        "hostNetwork must be true if pod contains any hostProcess containers",
     );
     errors.forbidden_if(
         any && !settings.allow_privileged,
@@ -245,18 +271,17 @@ fn seccomp_profile(annotation: &str) -> Option<Value> {
 }
 
 pub(super) fn validate_annotation(key: &str, annotations: Dict<'_, Text<'_>>, spec: PodSpec<'_>, errors: &mut Errors) {
-    let (text, why) =
-        (annotations.text(key).unwrap_or_default(), "must be runtime/default, unconfined or localhost/PROFILE");
+    let text = annotations.text(key).unwrap_or_default();
     if let Some(name) = key.strip_prefix(APPARMOR_ANNOTATION) {
         let known = all_containers(spec).any(|container| container.name() == name);
         errors.extend((!known).then(|| annotations.path().key(key).invalid(name, "container not found")));
-        errors.extend(
-            (!text.is_empty() && annotated_profile(text).is_none())
-                .then(|| annotations.path().key(key).invalid(text, why)),
-        );
+        errors
+            .extend((!text.is_empty() && annotated_profile(text).is_none()).then(|| {
+                annotations.path().key(key).invalid(text, format!("invalid AppArmor profile name: {text:?}"))
+            }));
     } else if key == SECCOMP_POD_ANNOTATION || key.starts_with(SECCOMP_ANNOTATION) {
         let valid = seccomp_profile(text).is_some_and(|profile| local_path(profile["localhostProfile"].text()).is_ok());
-        errors.extend((!valid).then(|| annotations.path().child(key).invalid(text, why)));
+        errors.extend((!valid).then(|| annotations.path().child(key).invalid(text, "must be a valid seccomp profile")));
     }
 }
 
@@ -271,7 +296,11 @@ pub(super) fn validate_against_annotations(annotations: Dict<'_, Text<'_>>, spec
         let differing = [(field.r#type(), "type"), (field.localhost_profile(), "localhostProfile")]
             .into_iter()
             .find(|(part, name)| part.get() != annotated[*name].text());
-        errors.extend(differing.map(|(part, _)| part.forbidden(format!("must match the annotation {key}"))));
+        if let Some((part, name)) = differing {
+            let system = if key.starts_with(APPARMOR_ANNOTATION) { "apparmor" } else { "seccomp" };
+            let what = if name == "type" { "type" } else { "profile" };
+            errors.push(part.forbidden(format!("{system} {what} in annotation and field must match")));
+        }
     };
     let pod = spec.security_context();
     compare(pod.seccomp_profile(), SECCOMP_POD_ANNOTATION, seccomp_profile);

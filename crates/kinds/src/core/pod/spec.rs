@@ -18,8 +18,8 @@ pub(super) const DEADLINES: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
 pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors) {
     let (metadata, spec) = (pod.metadata(), pod.spec());
     validate_annotations(metadata.annotations(), spec, errors);
-    validate(spec, settings, errors);
     validate_generated_claims(pod, errors);
+    validate(spec, settings, errors);
     if !spec.service_account_name().is_set() {
         for source in spec.volumes().iter().flat_map(|volume| volume.projected().sources()) {
             errors
@@ -44,8 +44,8 @@ fn validate_generated_claims(pod: Pod<'_>, errors: &mut Errors) {
     let mut generated = HashSet::new();
     for volume in volumes.iter().filter(|volume| volume.ephemeral().is_set() && volume.name().is_set()) {
         let claim = format!("{name}-{}", volume.name().get());
-        if names::dns_subdomain(&claim).is_err() {
-            errors.push(volume.name().invalid(format!("gives the claim the invalid name {claim:?}")));
+        if let Err(why) = names::dns_subdomain(&claim) {
+            errors.push(volume.name().invalid(format!("PVC name {claim:?}: {why}")));
         }
         generated.insert(claim);
     }
@@ -53,7 +53,7 @@ fn validate_generated_claims(pod: Pod<'_>, errors: &mut Errors) {
         errors.invalid_if(
             generated.contains(claim.get()),
             claim,
-            "is the claim of one of this pod's ephemeral volumes",
+            "must not reference a PVC that gets created for an ephemeral volume",
         );
     }
 }
@@ -73,14 +73,18 @@ pub(super) fn validate_new(pod: Pod<'_>, errors: &mut Errors) {
 pub(super) fn validate_annotations(annotations: Dict<'_, Text<'_>>, spec: PodSpec<'_>, errors: &mut Errors) {
     for (key, value) in annotations.iter() {
         match key {
-            MIRROR_ANNOTATION => {
-                errors.invalid_if(!spec.node_name().is_set(), value, "a mirror pod must set spec.nodeName")
-            }
+            MIRROR_ANNOTATION => errors.invalid_if(
+                !spec.node_name().is_set(),
+                value,
+                "must set spec.nodeName if mirror pod annotation is set",
+            ),
             "controller.kubernetes.io/pod-deletion-cost" => {
                 let text = value.get();
                 let valid =
                     text.parse::<i32>().is_ok() && !text.starts_with('+') && (text == "0" || !text.starts_with('0'));
-                errors.invalid_if(!valid, value, "must be a 32-bit integer");
+                errors.tolerated_if_stored("deletion cost", |errors| {
+                    errors.invalid_if(!valid, value, "must be a 32bit integer")
+                });
             }
             "scheduler.alpha.kubernetes.io/tolerations" if !value.is_empty() => {
                 let is_list = json::parse(value.get().as_bytes()).is_ok_and(|list| list.as_list().is_some());
@@ -99,6 +103,7 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     security::validate(spec, settings, errors);
     scheduling::validate(spec, errors);
     validate_dns(spec, errors);
+    super::gated::validate(spec, errors);
     errors.one_of(spec.restart_policy(), &["Always", "OnFailure", "Never"]);
     validate_labels(spec.node_selector(), errors);
     for name in [spec.service_account_name(), spec.node_name(), spec.priority_class_name(), spec.runtime_class_name()] {
@@ -132,7 +137,11 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
     for claim in claims {
         errors.required_form(claim.name(), names::dns_label);
         let (existing, template) = (claim.resource_claim_name(), claim.resource_claim_template_name());
-        let why = "must have exactly one of resourceClaimName and resourceClaimTemplateName";
+        let why = if existing.is_set() {
+            "at most one of `resourceClaimName` or `resourceClaimTemplateName` may be specified"
+        } else {
+            "must specify one of: `resourceClaimName`, `resourceClaimTemplateName`"
+        };
         errors.invalid_if(existing.is_set() == template.is_set(), claim, why);
         errors.optional_form(existing, names::dns_subdomain);
         errors.optional_form(template, names::dns_subdomain);
@@ -144,17 +153,17 @@ fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
     let config = spec.dns_config();
     let (servers, searches) = (config.nameservers(), config.searches());
     if spec.dns_policy() == "None" && servers.is_empty() {
-        let path: Path = if config.is_set() { servers.path() } else { config.path() };
-        return errors.push(path.required("must provide at least one DNS nameserver when `dnsPolicy` is None"));
+        if errors.required_because(config, "must provide `dnsConfig` when `dnsPolicy` is None") {
+            errors.push(servers.required("must provide at least one DNS nameserver when `dnsPolicy` is None"));
+        }
+        return;
     }
     errors.invalid_if(servers.len() > 3, servers, "must not have more than 3 nameservers");
     servers.iter().for_each(|server| errors.form(server, net::ip));
     let length: usize = searches.strs().map(|search| search.len() + 1).sum();
-    errors.invalid_if(
-        searches.len() > 32 || length > 2049,
-        searches,
-        "must not have more than 32 search paths or 2048 characters",
-    );
+    errors.invalid_if(searches.len() > 32, searches, "must not have more than 32 search paths");
+    let why = "must not have more than 2048 characters (including spaces) in the search list";
+    errors.invalid_if(length > 2049, searches, why);
     for search in searches.iter().filter(|search| *search != ".") {
         errors.form(search, |search| {
             // A label may have underscores inside it and at its start.
@@ -164,6 +173,6 @@ fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
         });
     }
     for option in config.options() {
-        errors.required_if(option.name().is_empty(), option, "must have a name");
+        errors.required_if(option.name().is_empty(), option, "must not be empty");
     }
 }

@@ -6,7 +6,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodStatus};
 
 use super::security::IDS;
-use super::{disabled, is_sidecar};
+use super::{gated, is_sidecar};
 use crate::check::Check;
 use crate::net;
 use crate::rules::restore;
@@ -27,7 +27,7 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
             condition.observed_generation().or(earlier.observed_generation().get());
         }
     }
-    disabled::drop_from_status(status);
+    gated::drop_from_status(object, old);
 }
 
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
@@ -89,7 +89,7 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         for address in addresses {
             errors.relocated(address.ip(), || address.path(), |errors| errors.form(address.ip(), net::ip));
         }
-        net::validate_families(addresses, addresses.iter().map(|address| address.ip().get()), errors);
+        net::validate_families(addresses, "IP", addresses.iter().map(|address| address.ip().get()), errors);
     }
     let first = host_ips.at(0).ip();
     errors.invalid_if(!host_ips.is_empty() && !first.same(status.host_ip()), first, "must be equal to `hostIP`");

@@ -16,11 +16,11 @@ pub(super) fn validate_annotations(pod: Pod<'_>, old: Pod<'_>, errors: &mut Erro
         .chain(before.keys())
         .filter(|key| *key == MIRROR_ANNOTATION || key.starts_with(APPARMOR_ANNOTATION))
     {
-        errors.forbidden_if(
-            annotations.text(key) != before.text(key),
-            annotations.get(key),
-            "may not be added, changed or removed",
-        );
+        if annotations.text(key) != before.text(key) {
+            let change = if before.contains_key(key) { "remove or update" } else { "add" };
+            let what = if key == MIRROR_ANNOTATION { "mirror pod annotation" } else { "AppArmor annotations" };
+            errors.push(annotations.get(key).forbidden(format!("may not {change} {what}")));
+        }
     }
 }
 
@@ -58,7 +58,11 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     );
     for gate in spec.scheduling_gates() {
         let added = !before.scheduling_gates().iter().any(|earlier| earlier.same(gate));
-        errors.forbidden_if(added, gate.name(), "only deletion is allowed, but this scheduling gate is new");
+        errors.forbidden_if(
+            added,
+            gate.name(),
+            &format!("only deletion is allowed, but found new scheduling gate '{}'", gate.name().get()),
+        );
     }
     let gated = !before.scheduling_gates().is_empty();
     if gated {
@@ -113,10 +117,10 @@ pub(super) fn validate_ephemeral(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors
     let containers = pod.spec().ephemeral_containers();
     for earlier in old.spec().ephemeral_containers() {
         if !containers.iter().any(|container| container.same(earlier)) {
-            errors.push(containers.forbidden(format!(
-                "the ephemeral container {:?} may not be changed or removed",
-                earlier.name().get()
-            )));
+            let name = earlier.name().get();
+            let change =
+                if containers.iter().any(|container| container.name() == name) { "changed" } else { "removed" };
+            errors.push(containers.forbidden(format!("existing ephemeral containers {name:?} may not be {change}")));
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::metadata;
 pub(super) type Volumes<'a> = HashMap<&'a str, Volume<'a>>;
 
 /// Upstream's order, in which every source but the first is one too many.
-const SOURCES: [&str; 29] = [
+const SOURCES: [&str; 30] = [
     "emptyDir",
     "hostPath",
     "gitRepo",
@@ -49,6 +49,7 @@ const SOURCES: [&str; 29] = [
     "scaleIO",
     "csi",
     "ephemeral",
+    "image",
 ];
 
 pub(crate) fn without_backsteps(path: &str) -> Result<(), &'static str> {
@@ -108,7 +109,7 @@ pub(crate) fn validate_one_source(
 
 fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
     let size = volume.empty_dir().size_limit();
-    errors.forbidden_if(size.get().is_negative(), size, "must not be negative");
+    errors.forbidden_if(size.get().is_negative(), size, "SizeLimit field must be a valid resource quantity");
     if let Some(secret) = volume.secret().present() {
         errors.required(secret.secret_name());
         validate_mode(secret.default_mode(), errors);
@@ -179,22 +180,29 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
         for files in [source.config_map(), source.secret().cast()].into_iter().filter(|files| files.is_set()) {
             errors.required(files.name());
             validate_items(files.items(), errors);
-            paths.extend(files.items().iter().map(|item| item.path()));
+            paths.extend(files.items().iter().map(|item| (item.path(), files.name())));
         }
         for file in source.downward_api().items() {
             errors.relocated(file, || source.downward_api().path(), |errors| validate_file(file, errors));
-            paths.push(file.path());
+            paths.push((file.path(), file.path()));
         }
         if let Some(token) = source.service_account_token().present() {
-            errors.within(token.expiration_seconds(), 600..=1 << 32);
-            errors.relocated(token, || projected.path(), |errors| errors.required_form(token.path(), file_path));
+            errors.token_lifetime(token.expiration_seconds());
+            errors.relocated(
+                token,
+                || projected.path(),
+                |errors| {
+                    errors.required(token.path());
+                    errors.tolerated_if_stored("path of a token", |errors| errors.form(token.path(), file_path));
+                },
+            );
         }
         let kinds = source.value().map_or(0, |source| source.entries().count());
         errors.forbidden_if(kinds > 1, source, "may not specify more than 1 volume type per source");
     }
     let mut seen = HashSet::new();
-    for path in paths.into_iter().filter(|path| !path.is_empty() && !seen.insert(path.get())) {
-        errors.push(path.invalid("conflicting duplicate paths").at(projected.path()));
+    for (_, source) in paths.into_iter().filter(|(path, _)| !path.is_empty() && !seen.insert(path.get())) {
+        errors.push(source.invalid("conflicting duplicate paths").at(projected.path()));
     }
 }
 

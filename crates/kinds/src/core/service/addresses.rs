@@ -58,10 +58,16 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
     if errors.len() > known {
         return errors.invalid_if(addresses.len() > 2, addresses, "may only hold up to 2 values");
     }
-    errors.invalid_if(!net::is_one_per_family(addresses.strs()), addresses, "may hold one address of each IP family");
-    for (address, family) in addresses.iter().zip(families) {
+    errors.invalid_if(
+        !net::is_one_per_family(addresses.strs()),
+        addresses,
+        "may specify no more than one IP for each IP family",
+    );
+    for (index, (address, family)) in addresses.iter().zip(families).enumerate() {
         if Family::named(family.get()).map(Family::other) == net::parse_ip(address.get()).map(Family::of) {
-            errors.push(address.invalid(format!("must be an {} address, as {} says", family.get(), family.path())));
+            errors.push(
+                address.invalid(format!("expected an {} value as indicated by `ipFamilies[{index}]`", family.get())),
+            );
         }
     }
 }

@@ -26,16 +26,23 @@ pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
     if is_external_name(spec) {
         validate_external_name(spec, errors);
     }
-    let why = "may not be 'None' for a NodePort or LoadBalancer Service";
-    errors.invalid_if(takes_node_ports(spec) && is_headless(spec), spec.cluster_ips().at(0), why);
+    if takes_node_ports(spec) && is_headless(spec) {
+        let why = format!("may not be set to 'None' for {} services", spec.r#type().get());
+        errors.push(spec.cluster_ips().at(0).invalid(why));
+    }
     validate_ports(spec, errors);
     metadata::validate_labels(spec.selector(), errors);
     errors.one_of(spec.session_affinity(), &["ClientIP", "None"]);
     if spec.session_affinity() == "ClientIP" {
-        errors.within(spec.session_affinity_config().client_ip().timeout_seconds(), 1..=24 * 60 * 60);
+        let timeout = spec.session_affinity_config().client_ip().timeout_seconds();
+        errors.invalid_if(
+            !(1..=86_400).contains(&timeout.get()),
+            timeout,
+            "must be greater than 0 and less than 86400",
+        );
     }
     validate_addresses(spec, errors);
-    spec.external_ips().iter().for_each(|address| errors.form(address, net::routable_ip));
+    spec.external_ips().iter().for_each(|address| net::validate_routable(address, errors));
     validate_source_ranges(service, errors);
     if is_load_balancer(spec) {
         errors.optional_form(spec.load_balancer_class(), names::qualified_name);

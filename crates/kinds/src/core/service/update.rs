@@ -75,7 +75,7 @@ fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Erro
     errors.invalid_if(
         shrinks && policy != "SingleStack",
         policy,
-        "must be 'SingleStack' to give up the second address",
+        "must be set to 'SingleStack' when releasing the secondary clusterIP",
     );
 }
 

@@ -15,7 +15,10 @@ pub(super) fn answer(action: &str, argument: &str, review: &Value) -> Value {
         "garble" => json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode("{")}),
         _ => match patch(action, argument, &request["object"]) {
             Some(patch) => {
-                json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+                // In lines, as Python's and Ruby's encoders write it.
+                let lines: String =
+                    patch.to_string().as_bytes().chunks(45).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+                json!({"allowed": true, "patchType": "JSONPatch", "patch": lines})
             }
             None => json!({"allowed": true}),
         },
