@@ -4,6 +4,7 @@ mod builtin;
 mod chain;
 mod expression;
 mod matching;
+mod pod_limit;
 mod policy;
 mod webhook;
 
@@ -14,6 +15,7 @@ use skeg_object::{Status, Value};
 use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
 
 pub use self::chain::{Selection, SelectionError};
+pub use self::pod_limit::PodLimit;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 

@@ -17,6 +17,7 @@ const SHARE: usize = 256;
 pub struct Copied {
     pub seal: Seal,
     pub unseen: Arc<Unseen>,
+    pub pod_limit: Arc<crate::PodLimit>,
 }
 
 /// An object that could not be imported.

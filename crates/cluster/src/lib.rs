@@ -24,6 +24,7 @@ mod wiring;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use skeg_admission::PodLimit;
 pub use skeg_admission::Selection as AdmissionPlugins;
 pub use skeg_audit as audit;
 pub use skeg_auth::{Cipher, Protocol, ProxySettings};

@@ -112,6 +112,9 @@ fn plugins(
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
     plugins.admission = config.admission.build(&context);
+    if let Some(copied) = &config.copied {
+        plugins.admission.push(("PodLimit", copied.pod_limit.clone()));
+    }
     plugins.converter = Some(context.converter());
     plugins.hooks = vec![
         ("admissionregistration.k8s.io", "validatingadmissionpolicies", Arc::new(ParamAccess)),

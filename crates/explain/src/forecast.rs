@@ -2,6 +2,7 @@
 
 mod changes;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -35,6 +36,7 @@ pub(crate) fn foreseen(world: &World, object: &Value) -> Vec<Finding> {
     let has_nodes = world.all(NODES).next().is_some();
     let is_foreseeable = |finding: &Finding| match finding.code {
         Code::Paused | Code::NoEndpoints => false,
+        Code::Refused if finding.cause.contains(skeg_cluster::PodLimit::REFUSAL) => false,
         Code::ClaimUnbound => has_nodes && finding.severity == Severity::Error,
         Code::PodUnschedulable | Code::PodWaiting | Code::RolloutStuck => has_nodes,
         _ => !finding.rests_on_pods,
@@ -66,7 +68,7 @@ impl Forecast {
 
         let likeness = |finding: &Finding| (finding.code, finding.root().clone());
         let old = touched.iter().filter_map(|subject| before.find(subject)).flat_map(|object| foreseen(before, object));
-        let known = old.chain(extensions::review_all(before)).map(|finding| likeness(&finding)).collect_vec();
+        let known: HashSet<_> = old.chain(extensions::review_all(before)).map(|finding| likeness(&finding)).collect();
         let new = touched.iter().filter_map(|subject| after.find(subject)).flat_map(|object| self.troubles_of(object));
         let new = new.chain(extensions::review_all(after).into_iter().filter(|finding| !finding.rests_on_pods));
         let new = new.filter(|finding| !known.contains(&likeness(finding)));

@@ -8,7 +8,7 @@ mod tests;
 use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use granit_parser::Parser;
@@ -16,7 +16,9 @@ use itertools::Itertools;
 use memchr::{memchr_iter, memmem};
 use serde::de::IgnoredAny;
 use skeg_object::{Value, json};
-use skeg_schema::yaml;
+use skeg_schema::yaml::{self, AliasBudget};
+
+use self::lines::Lines;
 
 use crate::report::Place;
 
@@ -32,6 +34,8 @@ pub struct Manifest {
 /// Where an object stands.
 pub(crate) struct Origin {
     document: Arc<Document>,
+    /// Those of the document, found when the first is asked for.
+    lines: Arc<OnceLock<Lines>>,
     /// Where the object is in its document, such as `items.3.`.
     within: String,
 }
@@ -50,7 +54,11 @@ impl Origin {
     /// The line of a field such as `spec.ports[0].name`, or of the nearest above it that the file has.
     pub(crate) fn place_of(&self, field: &str) -> Place {
         let Document { start, text } = &*self.document;
-        let line = lines::line_of(text, &format!("{}{}", self.within, field.trim_start_matches('.')));
+        let line = self.lines.get_or_init(|| Lines::of(text)).find(&format!(
+            "{}{}",
+            self.within,
+            field.trim_start_matches('.')
+        ));
         Place { line: start.line + line - 1, ..start.clone() }
     }
 }
@@ -67,13 +75,18 @@ impl Manifest {
 
 /// Reads files, the files in folders, and for `-` the standard input. The error names each that cannot be read.
 pub fn read_manifests(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Manifest>> {
+    read_within(paths, is_recursive, &AliasBudget::default())
+}
+
+/// As [`read_manifests`], for files that are held in memory together with others.
+pub(crate) fn read_within(paths: &[PathBuf], is_recursive: bool, aliases: &AliasBudget) -> Result<Vec<Manifest>> {
     let mut files = Vec::new();
     for path in paths {
         let found = files_in(path, is_recursive).map_err(|error| anyhow!("{}: {error}", path.display()))?;
         ensure!(!found.is_empty(), "{}: the folder has no .json, .yaml or .yml file", path.display());
         files.extend(found);
     }
-    let (read, failures): (Vec<_>, Vec<_>) = files.iter().map(|file| read_file(file)).partition_result();
+    let (read, failures): (Vec<_>, Vec<_>) = files.iter().map(|file| read_file(file, aliases)).partition_result();
     ensure!(failures.is_empty(), "{}", failures.iter().join("; "));
     Ok(read.into_iter().flatten().collect())
 }
@@ -94,19 +107,18 @@ fn files_in(path: &Path, is_recursive: bool) -> std::io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn read_file(path: &Path) -> Result<Vec<Manifest>> {
+fn read_file(path: &Path, aliases: &AliasBudget) -> Result<Vec<Manifest>> {
     let (file, mut bytes) = (path.display().to_string(), Vec::new());
     let read = if file == "-" { std::io::stdin().read_to_end(&mut bytes).map(|_| bytes) } else { std::fs::read(path) };
-    parse(&file, &read.map_err(|error| anyhow!("{file}: {error}"))?)
+    parse(&file, &read.map_err(|error| anyhow!("{file}: {error}"))?, aliases)
 }
-
-pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
+pub(crate) fn parse(file: &str, bytes: &[u8], aliases: &AliasBudget) -> Result<Vec<Manifest>> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
         bail!("{file}:{line}: this is not {}; save the file as UTF-8", encoding.name());
     }
-    split(file, &tidied(text)).into_iter().map(Document::objects).flatten_ok().collect()
+    split(file, &tidied(text)).into_iter().map(|document| document.objects(aliases)).flatten_ok().collect()
 }
 
 /// Leaves one kind of line end, no marks from files that were joined, and none of the logs in `cluster-info dump`.
@@ -158,11 +170,12 @@ fn json_ends(piece: &str) -> Vec<usize> {
 }
 
 impl Document {
-    pub(crate) fn objects(self) -> Result<Vec<Manifest>> {
-        let tree = json::parse(self.text.as_bytes()).ok().or_else(|| long_list::parse(&self.text));
+    pub(crate) fn objects(self, aliases: &AliasBudget) -> Result<Vec<Manifest>> {
+        aliases.allow_for(&self.text);
+        let tree = json::parse(self.text.as_bytes()).ok().or_else(|| long_list::parse(&self.text, aliases));
         let (document, mut found) = (Arc::new(self), Vec::new());
-        let origin = Origin { document: document.clone(), within: String::new() };
-        let tree = tree.map_or_else(|| document.parse_yaml(), Ok);
+        let origin = Origin { document: document.clone(), lines: Arc::default(), within: String::new() };
+        let tree = tree.map_or_else(|| document.parse_yaml(aliases), Ok);
         let outcome = tree.and_then(|object| collect(Manifest { object, origin }, &mut found));
         outcome.map(|()| found).map_err(|error| match document.no_break_space() {
             Some(line) => anyhow!("{error}; line {line} has a no-break space, which YAML takes for a letter"),
@@ -177,11 +190,12 @@ impl Document {
         Some(self.start.line + self.text.lines().position(is_spoilt)?)
     }
 
-    fn parse_yaml(&self) -> Result<Value> {
+    fn parse_yaml(&self, aliases: &AliasBudget) -> Result<Value> {
         // Only after a map in braces could more text go unnoticed.
         let has_braces = self.text.lines().any(|line| line.trim_start_matches("--- ").starts_with('{'));
         let excess = has_braces.then(|| Parser::new_from_str(&self.text).find_map(Result::err)).flatten();
-        excess.map_or_else(|| yaml::parse(self.text.as_bytes()), |error| Err(error.into())).map_err(|error| {
+        let parse = || yaml::parse_within(self.text.as_bytes(), aliases).map(|document| document.value);
+        excess.map_or_else(parse, |error| Err(error.into())).map_err(|error| {
             let Place { file, line: first, .. } = &self.start;
             match error {
                 yaml::Error::Syntax(error) => anyhow!("{file}:{}: {}", first + error.marker().line() - 1, error.info()),
@@ -203,7 +217,8 @@ fn collect(mut manifest: Manifest, found: &mut Vec<Manifest>) -> Result<()> {
                 item.make_map().extend([("apiVersion", object.api_version()), ("kind", &kind)]);
             }
             let within = format!("{}items.{index}.", manifest.origin.within);
-            let origin = Origin { document: manifest.origin.document.clone(), within };
+            let origin =
+                Origin { document: manifest.origin.document.clone(), lines: manifest.origin.lines.clone(), within };
             collect(Manifest { object: item.take(), origin }, found)?;
         }
     } else if !object.is_null() {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, STATEFUL_SETS};
 use skeg_client::{Connection, Resource};
-use skeg_cluster::{Cluster, Companions, Config, Copied, Storage};
+use skeg_cluster::{Cluster, Companions, Config, Copied, PodLimit, Storage};
 use skeg_egress::{Seal, Withheld};
 use skeg_registry::Registry;
 use skeg_schema::yaml;
 
-use crate::report::{Report, counted};
+use crate::report::{Report, counted, listed};
 use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
@@ -40,6 +40,7 @@ pub struct Replica {
     pub(crate) source: Contents,
     pub(crate) notes: Vec<String>,
     seal: Seal,
+    pod_limit: Arc<PodLimit>,
     decoded: Decoded,
 }
 
@@ -57,12 +58,13 @@ impl Replica {
         if matches!(config.storage, Storage::Folder) {
             config.storage = Storage::Memory;
         }
-        config.copied = Some(Copied { seal: seal.clone(), unseen: Arc::new(unseen) });
+        let pod_limit = Arc::new(PodLimit::for_source_with(objects.len()));
+        config.copied = Some(Copied { seal: seal.clone(), unseen: Arc::new(unseen), pod_limit: pod_limit.clone() });
         let pods = objects.iter().filter(|object| object.kind() == PODS.kind).map(|pod| pod.uid().to_owned()).collect();
 
         let (cluster, left_out) = Cluster::start_holding(&config, objects).await?;
         source.gaps.extend(describe_left_out(left_out, std::mem::take(&mut source.origins)));
-        let mut replica = Self { cluster, source, notes: Vec::new(), seal, decoded: Decoded::default() };
+        let mut replica = Self { cluster, source, notes: Vec::new(), seal, pod_limit, decoded: Decoded::default() };
         replica.choose_namespace()?;
         if motion == Motion::Running {
             replica.come_to_rest(pods).await;
@@ -171,7 +173,13 @@ impl Replica {
 
     /// One without findings.
     pub(crate) fn report(&self) -> Report {
-        Report { gaps: self.source.gaps.clone(), notes: self.notes.clone(), ..Report::default() }
+        let mut gaps = self.source.gaps.clone();
+        let curtailed = self.pod_limit.curtailed();
+        if !curtailed.is_empty() {
+            let max = self.pod_limit.max_pods();
+            gaps.push(format!("The copy holds {max} pods, so not all those of {} were tried.", listed(curtailed)));
+        }
+        Report { gaps, notes: self.notes.clone(), ..Report::default() }
     }
 
     /// What the user of a copy that keeps running should know.

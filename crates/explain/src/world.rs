@@ -7,7 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use skeg_client::resources::{BUDGETS, DAEMON_SETS, EVENTS, JOBS, NODES, PODS, REPLICA_SETS};
+use skeg_client::resources::{
+    BUDGETS, DAEMON_SETS, DEPLOYMENTS, EVENTS, JOBS, NODES, PODS, REPLICA_SETS, STATEFUL_SETS,
+};
 use skeg_client::{Key, Resource};
 use skeg_object::{Str, Value, split_api_version};
 use skeg_registry::{Object, Registry};
@@ -23,6 +25,9 @@ const MAX_OWNERS: usize = 8;
 /// Trees by the revision of their object. The worlds of one copy share them, as few objects change in between.
 pub(crate) type Decoded = Rc<RefCell<HashMap<u64, Rc<Value>>>>;
 
+/// A namespace, and a label's key and value.
+type Label = [Str; 3];
+
 pub(crate) struct World {
     pub tables: Vec<Table>,
     pub profile: Profile,
@@ -31,6 +36,10 @@ pub(crate) struct World {
     children: OnceCell<HashMap<Str, Vec<(&'static Resource, Key)>>>,
     /// The warnings about each uid, the latest first.
     warnings: OnceCell<HashMap<Str, Vec<Key>>>,
+    /// The workloads that each object controls, directly or through others.
+    workloads: OnceCell<HashMap<Subject, Vec<(&'static Resource, Key)>>>,
+    /// The budgets by one label that each selects on. One that names none is under the empty label.
+    budgets: OnceCell<HashMap<Label, Vec<Key>>>,
     scheduling: OnceCell<RefCell<Snapshot>>,
 }
 
@@ -39,6 +48,7 @@ pub(crate) struct Table {
     /// By their keys in the store.
     pub stored: BTreeMap<Arc<str>, Object>,
     trees: OnceCell<BTreeMap<Key, Rc<Value>>>,
+    by_label: OnceCell<HashMap<Label, Vec<Key>>>,
     decoded: Decoded,
 }
 
@@ -65,6 +75,10 @@ impl Table {
         let from = self.trees().range(Key::new(namespace, "")..);
         from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, object)| &**object)
     }
+}
+
+fn labels_in<'a>(namespace: &'a str, labels: &'a Value) -> impl Iterator<Item = Label> {
+    labels.entries().map(move |(key, value)| [namespace, key, value.text()].map(Str::from))
 }
 
 /// Each that is served, in each of its versions, the preferred first.
@@ -101,11 +115,11 @@ impl World {
         let tables = resources.unique_by(|it| (it.group.clone(), it.plural.clone())).map(|resource| {
             let snapshot = resource.collection().snapshot();
             let stored = snapshot.iter().map(|record| (record.key.clone(), Object::from(&**record))).collect();
-            Table { resource, stored, trees: OnceCell::new(), decoded: decoded.clone() }
+            Table { resource, stored, trees: OnceCell::new(), by_label: OnceCell::new(), decoded: decoded.clone() }
         });
-        let (children, warnings, scheduling) = Default::default();
+        let (children, warnings, workloads, budgets, scheduling) = Default::default();
         let (profile, unseen) = (source.profile, source.unseen.clone());
-        Self { tables: tables.collect(), profile, unseen, children, warnings, scheduling }
+        Self { tables: tables.collect(), profile, unseen, children, warnings, workloads, budgets, scheduling }
     }
 
     /// Whether an object of this resource that is not here is known not to exist.
@@ -143,8 +157,51 @@ impl World {
         self.get(NODES, "", node_name(pod))
     }
 
+    /// The objects in a namespace that have all these labels.
+    pub(crate) fn labelled<'a>(&'a self, resource: &Resource, namespace: &'a str, labels: &Value) -> Vec<&'a Value> {
+        let Some(table) = self.table(resource.group(), &resource.kind) else { return Vec::new() };
+        let index = table.by_label.get_or_init(|| {
+            let entries = table.trees().iter().flat_map(|(key, object)| {
+                labels_in(&key.namespace, &object["metadata"]["labels"]).map(|label| (label, key.clone()))
+            });
+            entries.into_group_map()
+        });
+        let holders = labels_in(namespace, labels).map(|label| index.get(&label).map_or(&[][..], Vec::as_slice));
+        let Some(fewest) = holders.min_by_key(|keys| keys.len()) else { return table.within(namespace).collect() };
+        let candidates = fewest.iter().filter_map(|key| table.get(&key.namespace, &key.name));
+        candidates.filter(|object| labels.entries().all(|(key, value)| object.label(key) == value.as_str())).collect()
+    }
+
+    /// The budgets that may cover a pod, by name.
     pub(crate) fn budgets_beside<'a>(&'a self, pod: &'a Value) -> impl Iterator<Item = &'a Value> {
-        self.within(BUDGETS, pod.namespace())
+        let no_label = |object: &Value| [object.namespace(), "", ""].map(Str::from);
+        let index = self.budgets.get_or_init(|| {
+            let entries = self.all(BUDGETS).map(|budget| {
+                let label = labels_in(budget.namespace(), &budget["spec"]["selector"]["matchLabels"]).last();
+                (label.unwrap_or_else(|| no_label(budget)), Key::of(budget))
+            });
+            entries.into_group_map()
+        });
+        let labels = labels_in(pod.namespace(), &pod["metadata"]["labels"]).chain([no_label(pod)]);
+        let keys = labels.filter_map(|label| index.get(&label)).flatten().sorted();
+        keys.filter_map(|key| self.get(BUDGETS, &key.namespace, &key.name))
+    }
+
+    /// The Deployments, StatefulSets, DaemonSets and Jobs that it controls, directly or through others.
+    pub(crate) fn workloads_of(&self, owner: &Value) -> Vec<&Value> {
+        let index = self.workloads.get_or_init(|| {
+            let mut index = HashMap::<_, Vec<_>>::new();
+            for resource in [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, JOBS] {
+                for workload in self.all(resource) {
+                    for owner in self.owners(workload).into_iter().unique() {
+                        index.entry(owner).or_default().push((resource, Key::of(workload)));
+                    }
+                }
+            }
+            index
+        });
+        let workloads = index.get(&Subject::of(owner)).into_iter().flatten();
+        workloads.filter_map(|(resource, key)| self.get(resource, &key.namespace, &key.name)).collect()
     }
 
     /// The pods, ReplicaSets and Jobs that it controls.

@@ -7,6 +7,6 @@ mod settings;
 mod tests;
 mod write;
 
-pub use read::{Error, parse, parse_document};
+pub use read::{AliasBudget, Error, parse, parse_document, parse_within};
 pub use settings::parse_settings;
 pub use write::to_vec;

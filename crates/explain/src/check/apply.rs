@@ -146,13 +146,18 @@ impl Write<'_> {
         let unknown = match call.schema()?.conform_request(&mut pruned) {
             Ok(unknown) => unknown,
             Err(error) => {
-                self.findings.push(self.sent.invalid(error.path.as_str(), &error.to_string()));
+                let complaint = format!("{}: expected {}.", call.shown_path(error.path.as_str()), error.expected);
+                self.findings.push(self.sent.invalid(error.path.as_str(), &complaint));
                 return Ok(false);
             }
         };
         let severity = if matches!(self.applier, Applier::Helm) { Severity::Warning } else { Severity::Error };
         for path in unknown.iter().map(|path| path.as_str()) {
-            let finding = self.sent.finding(Code::UnknownField, path, format_args!("There is no field {path}."));
+            let finding = self.sent.finding(
+                Code::UnknownField,
+                path,
+                format_args!("There is no field {}.", call.shown_path(path)),
+            );
             self.findings.push(finding.weighing(severity).fixed_by("Check its spelling and its indentation."));
         }
         if !unknown.is_empty() {

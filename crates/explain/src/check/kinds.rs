@@ -108,7 +108,7 @@ impl Trial<'_> {
     ) -> Option<&'d Manifest> {
         let is_missing =
             self.served(&manifest.object).is_none() && !self.replica.source.unseen.contains(&DEFINITIONS.kind);
-        definitions.find(|definition| is_missing && defines(&definition.object, &manifest.object))
+        is_missing.then(|| definitions.find(|definition| defines(&definition.object, &manifest.object)))?
     }
 
     /// Reports why, if there is none.

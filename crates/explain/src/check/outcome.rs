@@ -1,6 +1,6 @@
 //! What has become of the objects that a check has stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use skeg_client::Owner;
@@ -74,7 +74,8 @@ impl Trial<'_> {
                 .push(format!("Pods wait for {objects}, which a Job or an operator may be meant to make."));
         }
         // The warning only foretells the refusal.
-        let refused = later.iter().filter(|it| it.code == Code::PodSecurity).map(|it| it.root().clone()).collect_vec();
+        let refused: HashSet<_> =
+            later.iter().filter(|it| it.code == Code::PodSecurity).map(|it| it.root().clone()).collect();
         let is_foretold =
             |it: &Finding| it.cause.starts_with("would violate PodSecurity") && refused.contains(&it.subject);
         self.findings.into_iter().filter(|finding| !is_foretold(finding)).chain(later).collect()

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use skeg_cluster::STACK_BYTES;
 use skeg_object::Value;
-use skeg_schema::yaml;
+use skeg_schema::yaml::{self, AliasBudget};
 
 const MIN_BYTES: usize = 1 << 20;
 const ITEMS: &str = "\nitems:\n";
@@ -12,7 +12,7 @@ const ITEM_START: &str = "\n- ";
 const AFTER_ITEMS: &str = "\nkind: List\n";
 
 /// Nothing if the text is short, has another layout, or has a fault. Parsing it whole then tells.
-pub(super) fn parse(text: &str) -> Option<Value> {
+pub(super) fn parse(text: &str, aliases: &AliasBudget) -> Option<Value> {
     let (head, rest) = text.split_once(ITEMS).filter(|_| text.len() >= MIN_BYTES)?;
     let (items, tail) = rest.split_at(rest.rfind(AFTER_ITEMS)? + 1);
     let size = items.len() / std::thread::available_parallelism().ok()?;
@@ -22,7 +22,7 @@ pub(super) fn parse(text: &str) -> Option<Value> {
     };
     let parts = std::thread::scope(|scope| {
         let spawn = |(from, to)| {
-            let parse = move || yaml::parse(&items.as_bytes()[from..to]).ok();
+            let parse = move || yaml::parse_within(&items.as_bytes()[from..to], aliases).ok().map(|part| part.value);
             std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse).ok()
         };
         let threads = std::iter::successors(Some(0), next_cut).tuple_windows().map(spawn).collect_vec();
@@ -45,7 +45,8 @@ mod tests {
         let item = |number| format!("- name: é{number}\n  text: |\n    - a\n    kind: List\n\n  list:\n  - b\n");
         let items = (0..20_000).map(item).join("");
         let list = |items: &str| format!("apiVersion: v1{ITEMS}{items}kind: List\nmetadata: {{}}\n");
-        assert!(parse(&list(&items)) == Some(yaml::parse(list(&items).as_bytes()).unwrap()));
-        assert_eq!(parse(&list(&format!("{items}- [\n"))), None);
+        let aliases = AliasBudget::default();
+        assert!(parse(&list(&items), &aliases) == Some(yaml::parse(list(&items).as_bytes()).unwrap()));
+        assert_eq!(parse(&list(&format!("{items}- [\n")), &aliases), None);
     }
 }

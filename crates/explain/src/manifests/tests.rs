@@ -29,7 +29,7 @@ items:
 ";
 
 fn objects(bytes: &[u8]) -> Vec<Value> {
-    parse("f", bytes).unwrap().into_iter().map(|manifest| manifest.object).collect()
+    parse("f", bytes, &AliasBudget::default()).unwrap().into_iter().map(|manifest| manifest.object).collect()
 }
 
 #[test]
@@ -49,7 +49,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn an_error_names_a_no_break_space_that_may_have_caused_it() {
     for (clean, spoilt, line) in [("kind: ConfigMap", "kind:\u{a0}ConfigMap", 5), ("    one", "\u{a0}   one", 11)] {
-        let error = parse("f", CLEAN.replace(clean, spoilt).as_bytes()).err().unwrap().to_string();
+        let error =
+            parse("f", CLEAN.replace(clean, spoilt).as_bytes(), &AliasBudget::default()).err().unwrap().to_string();
         assert!(error.contains(&format!("line {line} has a no-break space")), "{error}");
     }
     assert_eq!(objects(CLEAN.replace("one", "un :\u{a0}deux").as_bytes()).len(), 3);
@@ -63,7 +64,7 @@ fn the_items_of_a_typed_list_get_its_kind() {
 
 #[test]
 fn a_field_is_found_on_its_line_or_else_on_its_parents() {
-    let manifests = parse("f", CLEAN.as_bytes()).unwrap();
+    let manifests = parse("f", CLEAN.as_bytes(), &AliasBudget::default()).unwrap();
     for (index, field, line) in [
         (0, "kind", 5),
         (0, "metadata.labels[example.com/x]", 8),
@@ -88,7 +89,7 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (b"{apiVersion: v1, kind: Pod}\n{apiVersion: v1, kind: Pod}", "f:28: "),
         (b"just words", "f:27: this is no Kubernetes object"),
     ] {
-        let error = parse("f", &[CLEAN.as_bytes(), tail].concat()).err().unwrap().to_string();
+        let error = parse("f", &[CLEAN.as_bytes(), tail].concat(), &AliasBudget::default()).err().unwrap().to_string();
         assert!(error.starts_with(complaint), "{error}");
     }
 }

@@ -10,10 +10,11 @@ use itertools::Itertools;
 use skeg_object::{Str, json};
 use skeg_scheduler::Profile;
 use skeg_schema::api::core::v1::Node;
+use skeg_schema::yaml::AliasBudget;
 use skeg_store::Backup;
 
 use super::{Contents, live, minor_of};
-use crate::manifests::{Manifest, read_manifests};
+use crate::manifests::{Manifest, read_within};
 use crate::report::counted;
 
 /// Every cluster has objects of these kinds, so a dump without one of them is partial.
@@ -38,11 +39,12 @@ const WEIGHTY: [&str; 13] = [
 
 pub(super) fn read(paths: &[PathBuf], contents: &mut Contents, progress: &dyn Fn(usize)) -> Result<()> {
     let mut encrypted = 0;
+    let aliases = AliasBudget::default();
     for path in paths {
         if is_snapshot(path) {
             encrypted += read_snapshot(path, contents).map_err(|error| anyhow!("{}: {error}", path.display()))?;
         } else {
-            for Manifest { object, origin } in read_manifests(std::slice::from_ref(path), true)? {
+            for Manifest { object, origin } in read_within(std::slice::from_ref(path), true, &aliases)? {
                 contents.origins.insert(contents.objects.len(), origin);
                 contents.objects.push(object);
             }

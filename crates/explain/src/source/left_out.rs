@@ -8,7 +8,7 @@ use skeg_cluster::LeftOut;
 use crate::manifests::Origin;
 use crate::report::listed;
 
-/// Finding a line takes a pass over the file, so later faults get only its name.
+/// Finding a line takes a pass over its document, so later faults get only the name of the file.
 const MOST_LINES: usize = 10;
 
 /// A sentence for each fault of each kind in each file, with the place where it first occurs there.

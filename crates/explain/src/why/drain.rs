@@ -44,7 +44,10 @@ pub(crate) fn obstacles(world: &World, pods: &[&Value]) -> Vec<Finding> {
 /// Those of a workload, a pod or a budget that do not pass with time. They hold for pods without a node too.
 pub(crate) fn lasting_obstacles(world: &World, object: &Value) -> Vec<Finding> {
     let mut pods = match object.kind() == BUDGETS.kind {
-        true => world.within(PODS, object.namespace()).filter(|pod| budget_covers(object, pod)).collect(),
+        true => {
+            let candidates = world.labelled(PODS, object.namespace(), &object["spec"]["selector"]["matchLabels"]);
+            candidates.into_iter().filter(|pod| budget_covers(object, pod)).collect()
+        }
         false => world.pods_of(object),
     };
     pods.retain(|pod| !is_fixture(pod) && !is_deleted(pod) && !has_ended(pod));

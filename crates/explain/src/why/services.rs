@@ -4,7 +4,7 @@ use itertools::Itertools;
 use skeg_client::resources::{ENDPOINT_SLICES, ENDPOINTS, PODS};
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::all_containers;
-use skeg_object::Value;
+use skeg_object::{Value, value};
 use skeg_schema::api::core::v1::{Endpoints, Pod, Service};
 use skeg_schema::api::discovery::v1::EndpointSlice;
 
@@ -13,6 +13,8 @@ use crate::report::{Code, Finding, counted};
 use crate::world::{World, has_ended, is_deleted};
 
 const MAX_PODS_EXPLAINED: usize = 5;
+/// A hint is not worth comparing every Service with every pod.
+const MAX_PODS_COMPARED: usize = 500;
 
 pub(super) fn explain(world: &World, service: &Value) -> Vec<Finding> {
     let Some(own) = emptiness(world, service) else { return Vec::new() };
@@ -25,16 +27,20 @@ fn mismatches<'a>(service: &'a Value, pod: &'a Value) -> impl Iterator<Item = (&
 }
 
 pub(crate) fn selected<'a>(world: &'a World, service: &'a Value) -> Vec<&'a Value> {
-    let pods = world.within(PODS, service.namespace()).filter(|_| !Service::of(service).spec().selector().is_empty());
-    pods.filter(|pod| !has_ended(pod) && mismatches(service, pod).next().is_none()).collect()
+    if Service::of(service).spec().selector().is_empty() {
+        return Vec::new();
+    }
+    let mut pods = world.labelled(PODS, service.namespace(), &service["spec"]["selector"]);
+    pods.retain(|pod| !has_ended(pod));
+    pods
 }
 
 /// Nothing if a dump has neither slices nor Endpoints.
 fn has_endpoints(world: &World, service: &Value) -> Option<bool> {
     let needs_port = !Service::of(service).spec().ports().is_empty();
     if world.knows(ENDPOINT_SLICES) {
-        let slices = world.within(ENDPOINT_SLICES, service.namespace());
-        let slices = slices.filter(|slice| slice.label("kubernetes.io/service-name") == Some(service.name()));
+        let label = value!({"kubernetes.io/service-name": (service.name())});
+        let slices = world.labelled(ENDPOINT_SLICES, service.namespace(), &label).into_iter();
         let slices = slices.map(EndpointSlice::of).filter(|slice| !needs_port || !slice.ports().is_empty());
         return Some(slices.flat_map(|slice| slice.endpoints()).any(|it| it.conditions().ready().opt() != Some(false)));
     }
@@ -89,6 +95,7 @@ fn near_miss(world: &World, service: &Value) -> Option<String> {
     let selector = &service["spec"]["selector"];
     let pods = world
         .within(PODS, service.namespace())
+        .take(MAX_PODS_COMPARED)
         .filter(|pod| selector.entries().any(|(key, _)| pod.label(key).is_some()));
     let pod = pods.filter(|pod| !has_ended(pod)).min_by_key(|pod| mismatches(service, pod).count())?;
     let mut faults = mismatches(service, pod)

@@ -1,7 +1,7 @@
 //! A rollout or a Job that does not finish.
 
 use itertools::Itertools;
-use skeg_client::resources::{DAEMON_SETS, DEPLOYMENTS, JOBS, NODES, PODS, STATEFUL_SETS};
+use skeg_client::resources::{DEPLOYMENTS, NODES, PODS};
 use skeg_kinds::conditions;
 use skeg_object::Value;
 
@@ -136,10 +136,7 @@ pub(crate) fn refusals(world: &World, workload: &Value) -> Vec<Finding> {
 
 /// The troubles of the workloads that an object of an operator controls.
 pub(super) fn of_operator(world: &World, object: &Value) -> Vec<Finding> {
-    let subject = Subject::of(object);
-    let workloads =
-        [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, JOBS].into_iter().flat_map(|resource| world.all(resource));
-    let own = workloads.filter(|workload| world.owners(workload).contains(&subject));
+    let own = world.workloads_of(object).into_iter();
     let own = own.chain(world.children(object).into_iter().filter(|child| child.kind() == PODS.kind));
     own.flat_map(|workload| troubles(world, workload)).collect()
 }

@@ -1,18 +1,20 @@
 //! Builds a tree from the events of a YAML parser.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use base64::Engine;
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use skeg_object::json::{self, Document, MAX_DEPTH, MAX_INPUT_DEPTH};
 use skeg_object::{Map, Path, Str, Value};
 
 use super::scalar::resolve;
-use crate::conform::{BASE64, settle_numbers};
+use crate::conform::{decode_base64, settle_numbers};
 use crate::place::Place;
 
 /// The most memory that copies for anchors and aliases may take, all told.
 const MAX_COPIED_BYTES: usize = 16 << 20;
+/// A tree takes up to about eight times the bytes of its text.
+const COPIED_BYTES_PER_BYTE: usize = 16;
 
 const MAX_REPORTED_DUPLICATES: usize = 100;
 
@@ -31,6 +33,27 @@ pub enum Error {
     Content { line: usize, problem: &'static str },
 }
 
+/// The memory that copies for anchors and aliases have taken. Documents that are held together share one, as many
+/// small ones could otherwise fill any memory.
+#[derive(Default)]
+pub struct AliasBudget {
+    spent: AtomicUsize,
+    earned: AtomicUsize,
+}
+
+impl AliasBudget {
+    /// Makes room in proportion to a text that is read, so that many files with ordinary anchors fit.
+    pub fn allow_for(&self, text: &str) {
+        self.earned.fetch_add(text.len() * COPIED_BYTES_PER_BYTE, Ordering::Relaxed);
+    }
+    fn copy(&self, value: &Value) -> Result<Value, Error> {
+        let weight = weight(value);
+        let spent = self.spent.fetch_add(weight, Ordering::Relaxed) + weight;
+        let room = MAX_COPIED_BYTES + self.earned.load(Ordering::Relaxed);
+        if spent > room { Err(Error::TooManyAliases) } else { Ok(value.clone()) }
+    }
+}
+
 /// Parses the first document of a user's YAML. A text without one is null.
 pub fn parse(text: &[u8]) -> Result<Value, Error> {
     parse_document(text).map(|document| document.value)
@@ -38,8 +61,13 @@ pub fn parse(text: &[u8]) -> Result<Value, Error> {
 
 /// As [`parse`], and reports the keys that were given more than once.
 pub fn parse_document(text: &[u8]) -> Result<Document, Error> {
+    parse_within(text, &AliasBudget::default())
+}
+
+/// As [`parse_document`], for one of several documents.
+pub fn parse_within(text: &[u8], aliases: &AliasBudget) -> Result<Document, Error> {
     let text = str::from_utf8(text)?;
-    let mut document = as_json(text).map_or_else(|| as_yaml(text), Ok)?;
+    let mut document = as_json(text).map_or_else(|| as_yaml(text, aliases), Ok)?;
     settle_numbers(&mut document.value);
     Ok(document)
 }
@@ -51,13 +79,13 @@ fn as_json(text: &str) -> Option<Document> {
     is_usual.then(|| json::parse_document(text.as_bytes()).ok())?
 }
 
-fn as_yaml(text: &str) -> Result<Document, Error> {
+fn as_yaml(text: &str, aliases: &AliasBudget) -> Result<Document, Error> {
     let mut options = Options::default();
     options.emit_comments = false;
     options.block_scalar_eof_without_line_feed = true;
     options.block_scalar_indent_at_least_one = true;
     let parser = Parser::new_from_str_with_options(text.trim_start_matches('\u{FEFF}'), options);
-    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0, duplicates: Vec::new() };
+    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), aliases, duplicates: Vec::new() };
     let value = reader.node(&Place::Root(&Path::default()), 0)?.map_or(Value::Null, |node| node.value);
     Ok(Document { value, duplicates: reader.duplicates })
 }
@@ -66,7 +94,7 @@ struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
     anchors: HashMap<usize, Value>,
-    copied: usize,
+    aliases: &'a AliasBudget,
     duplicates: Vec<Path>,
 }
 
@@ -82,11 +110,6 @@ fn weight(value: &Value) -> usize {
         + value.text().len()
         + value.items().iter().map(weight).sum::<usize>()
         + value.entries().map(|(key, value)| size_of::<Str>() + key.len() + weight(value)).sum::<usize>()
-}
-
-fn charge(copied: &mut usize, value: &Value) -> Result<Value, Error> {
-    *copied += weight(value);
-    if *copied > MAX_COPIED_BYTES { Err(Error::TooManyAliases) } else { Ok(value.clone()) }
 }
 
 impl Reader<'_> {
@@ -114,14 +137,14 @@ impl Reader<'_> {
             _ => return self.node(place, depth),
         };
         if anchor != 0 {
-            self.anchors.insert(anchor, charge(&mut self.copied, &value)?);
+            self.anchors.insert(anchor, self.aliases.copy(&value)?);
         }
         Ok(Some(Node { value, merges }))
     }
 
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Error> {
         let Some(value) = self.anchors.get(&anchor) else { return Err(self.refuse("an anchor contains itself")) };
-        if depth + value.depth() > MAX_INPUT_DEPTH { Err(Error::TooDeep) } else { charge(&mut self.copied, value) }
+        if depth + value.depth() > MAX_INPUT_DEPTH { Err(Error::TooDeep) } else { self.aliases.copy(value) }
     }
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
@@ -134,7 +157,7 @@ impl Reader<'_> {
             | (Some("float"), Some(value @ Value::Float(_))) => value,
             (Some("null" | "bool" | "int" | "float"), _) => return Err(self.refuse("a value does not fit its tag")),
             (Some("binary"), _) => {
-                let data = BASE64.decode(text.replace(['\r', '\n'], ""));
+                let data = decode_base64(text);
                 Str::from_utf8_lossy(&data.map_err(|_| self.refuse("!!binary data is not base64"))?).into()
             }
             _ => text.into(),

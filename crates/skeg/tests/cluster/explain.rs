@@ -116,7 +116,7 @@ items:
     for sentence in [
         "The Secret pin could not be copied: other.yaml:1: it is malformed.",
         "The Secret key could not be copied: odd.yaml:4: it is malformed.",
-        "The Deployment web could not be copied: odd.yaml:9: cannot unmarshal string \"three\" into spec.replicas",
+        "The Deployment web could not be copied: odd.yaml:9: json: cannot unmarshal string into Go struct field",
         "The Teapot pot could not be copied: odd.yaml:10: no definition serves it",
     ] {
         assert!(output.contains(sentence), "{output}");
@@ -291,4 +291,51 @@ fn control_characters_from_a_cluster_never_reach_the_terminal() {
             "{output:?}"
         );
     }
+}
+
+#[test]
+fn aliases_are_bounded_across_documents_and_files() {
+    let level = |number: usize| {
+        let item = number.checked_sub(1).map_or("x".to_owned(), |below| format!("*l{below}"));
+        format!("  l{number}: &l{number} [{}]\n", vec![item; 10].join(", "))
+    };
+    let levels: String = (0..5).map(level).collect();
+    let bomb = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\nextra:\n{levels}---\n");
+    let folder = folder_with(&[("one.yaml", &bomb), ("many.yaml", &bomb.repeat(10))]);
+    assert_eq!(run(folder.path(), "check --offline -o json -f one.yaml").findings(), ["unknown-field a:4"]);
+    for words in [
+        "check --offline -f many.yaml".to_owned(),
+        format!("check --offline{}", " -f one.yaml".repeat(10)),
+        format!("doctor{}", " --from one.yaml".repeat(10)),
+    ] {
+        let outcome = run(folder.path(), &words);
+        assert!(outcome.status == 2 && outcome.complaint.contains("excessive aliasing"), "{}", outcome.complaint);
+    }
+}
+
+#[test]
+fn a_workload_that_is_too_large_for_a_copy_makes_the_verdict_partial() {
+    let workload = |(kind, name, spec): (&str, &str, &str)| {
+        let (version, restarts) = if kind == "Job" { ("batch/v1", "Never") } else { ("apps/v1", "Always") };
+        let selector =
+            if kind == "Job" { String::new() } else { format!("selector: {{matchLabels: {{app: {name}}}}},") };
+        let pod = format!("{{restartPolicy: {restarts}, containers: [{{name: app, image: app}}]}}");
+        format!(
+            "{{apiVersion: {version}, kind: {kind}, metadata: {{name: {name}}}, \
+             spec: {{{spec}, {selector} template: {{metadata: {{labels: {{app: {name}}}}}, spec: {pod}}}}}}}\n---\n"
+        )
+    };
+    let workloads = [
+        ("Deployment", "web", "replicas: 2000000000"),
+        ("StatefulSet", "db", "replicas: 2000000000, podManagementPolicy: Parallel"),
+        ("Job", "batch", "completions: 2000000000, parallelism: 2000000000"),
+        ("Job", "indexed", "completions: 2000000000, parallelism: 100000, completionMode: Indexed"),
+    ];
+    let folder = folder_with(&[("huge.yaml", &workloads.map(workload).concat())]);
+    let outcome = run(folder.path(), "check --offline -o json -f huge.yaml");
+    assert!(outcome.findings().iter().all(|finding| finding.starts_with("api-warning")), "{}", outcome.output);
+    for curtailed in ["ReplicaSet default/web-", "StatefulSet default/db", "Job default/batch", "Job default/indexed"] {
+        assert!(outcome.output.contains(curtailed), "{curtailed}: {}", outcome.output);
+    }
+    assert!(!outcome.output.contains("still changing"), "{}", outcome.output);
 }

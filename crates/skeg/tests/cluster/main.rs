@@ -27,6 +27,7 @@ mod reading;
 mod reviewers;
 mod rollouts;
 mod script;
+mod secrets;
 mod server;
 mod service;
 mod simulation;

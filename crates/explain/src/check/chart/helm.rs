@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use itertools::Itertools;
 use skeg_client::resources::SECRETS;
 use skeg_object::Value;
+use skeg_schema::Bytes;
+use skeg_schema::yaml::{self, AliasBudget};
 use tokio::io::AsyncWriteExt;
 
 use crate::manifests::{self, Document};
@@ -76,7 +78,9 @@ impl Chart {
         let mut words = vec!["template", name, "--include-crds", "--skip-tests", "--values=-"];
         words.extend([&self.reference, &self.values, &self.flags].into_iter().flatten().map(String::as_str));
         words.extend(is_upgrade.then_some("--is-upgrade"));
-        let manifests = self.read(&template(replica, world, is_helm_3, &words, &installed_values).await?)?;
+        let rendered = template(replica, world, is_helm_3, &words, &installed_values).await;
+        let rendered = rendered.map_err(|error| without_secrets(&error, world, &namespace, &installed_values))?;
+        let manifests = self.read(&rendered)?;
 
         let (reference, obstacle) = (self.reference.clone(), record.and_then(|record| unfinished(record, name)));
         Ok(Release {
@@ -103,13 +107,45 @@ impl Chart {
             next.line += text.matches('\n').count();
             Document { start, text }
         });
-        documents.map(Document::objects).flatten_ok().collect()
+        let aliases = AliasBudget::default();
+        documents.map(|document| document.objects(&aliases)).flatten_ok().collect()
     }
 
     /// A source starts with the chart's name, which need not be that of its folder.
     fn file_of(&self, source: &str) -> String {
         let local = source.split_once('/').map(|(_, rest)| Path::new(&self.reference[0]).join(rest));
         local.filter(|file| file.is_file()).map_or(source.to_owned(), |file| file.display().to_string())
+    }
+}
+
+/// Helm's errors may quote the installed values, which it keeps in a Secret, or a Secret that a template looks up.
+fn without_secrets(error: &Error, world: &World, namespace: &str, installed_values: &str) -> Error {
+    /// A shorter text is no secret, and would be found all over the message.
+    const MIN_SECRET_BYTES: usize = 6;
+
+    let mut secrets = Vec::new();
+    collect_scalars(&yaml::parse(installed_values.as_bytes()).unwrap_or_default(), &mut secrets);
+    for (_, encoded) in world.within(SECRETS, namespace).flat_map(|secret| secret["data"].entries()) {
+        secrets.push(encoded.text().to_owned());
+        secrets.extend(Bytes::decode(encoded).and_then(|bytes| String::from_utf8(bytes).ok()));
+    }
+    let mut message = format!("{error:#}");
+    // The longest first, as one may contain another.
+    for secret in secrets.iter().filter(|it| it.len() >= MIN_SECRET_BYTES).sorted_by_key(|it| it.len()).rev() {
+        message = message.replace(secret, "<hidden>");
+    }
+    anyhow!(message)
+}
+
+fn collect_scalars(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Str(text) => found.push(text.to_string()),
+        Value::Int(number) => found.push(number.to_string()),
+        _ => {
+            for member in value.items().iter().chain(value.entries().map(|(_, member)| member)) {
+                collect_scalars(member, found);
+            }
+        }
     }
 }
 
