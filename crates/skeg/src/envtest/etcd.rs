@@ -2,6 +2,7 @@
 //! whose objects thus last exactly as long as they would in etcd.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -17,28 +18,49 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::stop::StopSignals;
 
 const FOLDER_PATH: &str = "/skeg/data-dir";
+const DEFAULT_CLIENT_URL: &str = "http://localhost:2379";
 const MAX_FOLDER_BYTES: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Flags of etcd, as --NAME=VALUE; only --data-dir and --listen-client-urls count, as nothing is stored here
+    /// Flags of etcd; only --data-dir and --listen-client-urls count, as nothing is stored here
     #[arg(allow_hyphen_values = true, value_name = "FLAG")]
     words: Vec<String>,
 }
 
 impl Flags {
-    fn value(&self, flag: &str) -> Result<&str> {
-        let value = self.words.iter().rev().find_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
-        value.filter(|value| !value.is_empty()).with_context(|| format!("{flag}=VALUE is required"))
+    /// As etcd reads a flag: after one dash or two, with `=` or a space before its value, or else from `ETCD_NAME`.
+    fn value(&self, name: &str) -> Option<String> {
+        let mut last = None;
+        let mut words = self.words.iter();
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else { continue };
+            match flag.split_once('=') {
+                Some((given, value)) if given == name => last = Some(value.to_owned()),
+                None if flag == name => last = words.next().cloned(),
+                _ => {}
+            }
+        }
+        let variable = format!("ETCD_{}", name.to_uppercase().replace('-', "_"));
+        last.or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty())
+    }
+
+    fn data_dir(&self) -> String {
+        let member = self.value("name").unwrap_or_else(|| "default".to_owned());
+        self.value("data-dir").unwrap_or_else(|| format!("{member}.etcd"))
     }
 }
 
 pub(crate) async fn serve(flags: &Flags) -> Result<ExitCode> {
+    if flags.words.iter().any(|word| ["--version", "-version"].contains(&word.as_str())) {
+        writeln!(std::io::stdout(), "Skeg {}, standing in for etcd", env!("CARGO_PKG_VERSION"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut signals = StopSignals::listen()?;
-    let folder = std::path::absolute(flags.value("--data-dir")?)?.join("skeg");
-    let address =
-        address(flags.value("--listen-client-urls")?).map_err(|why| anyhow!("--listen-client-urls: {why}"))?;
+    let folder = std::path::absolute(flags.data_dir())?.join("skeg");
+    let urls = flags.value("listen-client-urls").unwrap_or_else(|| DEFAULT_CLIENT_URL.to_owned());
+    let address = address(&urls).map_err(|why| anyhow!("--listen-client-urls: {why}"))?;
     let listener = TcpListener::bind(&address).await.map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
     loop {
         let (stream, _) = tokio::select! {

@@ -35,8 +35,8 @@ impl Plane {
             || TcpListener::bind(("127.0.0.1", fastrand::u16(20_000..30_000))).and_then(|it| it.local_addr()).ok();
         let address = std::iter::repeat_with(free).flatten().next().unwrap().to_string();
         let mut etcd = Command::new(files.path("my assets/etcd"));
-        etcd.arg("--listen-peer-urls=http://127.0.0.1:0").arg(format!("--listen-client-urls=http://{address}"));
-        let etcd = etcd.arg("--data-dir=etcd").current_dir(files.path("")).spawn().unwrap();
+        etcd.arg("--listen-peer-urls=http://127.0.0.1:0").arg("--listen-client-urls").arg(format!("http://{address}"));
+        let etcd = etcd.args(["--unsafe-no-fsync", "-data-dir", "etcd"]).current_dir(files.path("")).spawn().unwrap();
         let health = || {
             let (mut stream, mut answer) = (TcpStream::connect(&address)?, String::new());
             stream.write_all(b"GET /health HTTP/1.0\r\n\r\n")?;
