@@ -1,6 +1,6 @@
 //! A server's OpenAPI documents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
@@ -11,6 +11,9 @@ use skeg_object::{Value, json, value};
 
 use crate::requests::JSON;
 use crate::{Aggregator, Api};
+
+const DEFINITIONS: &str = "#/definitions/";
+const KINDS: &str = "x-kubernetes-group-version-kind";
 
 /// The paths of one API in version 2, and the definitions that they need.
 #[derive(Clone)]
@@ -29,7 +32,7 @@ impl Aggregator {
             self.inquire(route, "/openapi/v2", JSON, known.as_ref().and_then(|known| known.tag.as_ref())).await;
         if let Some(answer) = answer.ok().filter(|answer| answer.status() == StatusCode::OK) {
             let tag = answer.headers().get(ETAG).cloned();
-            let part = json::parse(answer.body()).ok().and_then(|whole| part_under(&whole, &root));
+            let part = json::parse(answer.body()).ok().map(|whole| part_under(&whole, &root));
             api.findings.lock().openapi_v2 = part.map(|part| {
                 let (json, mut hasher) = (Bytes::from(json::to_vec(&part)), DefaultHasher::new());
                 json.hash(&mut hasher);
@@ -43,8 +46,8 @@ impl Aggregator {
     }
 }
 
-/// `None` if a reference leads nowhere, for which kubectl would refuse the whole merged document.
-fn part_under(whole: &Value, root: &str) -> Option<Value> {
+/// A reference that leads nowhere comes to stand for any value, as kubectl would refuse the whole merged document.
+fn part_under(whole: &Value, root: &str) -> Value {
     let mut part = value!({"paths": {}, "definitions": {}});
     let mut needed = BTreeSet::new();
     for (path, item) in whole["paths"].entries() {
@@ -56,26 +59,32 @@ fn part_under(whole: &Value, root: &str) -> Option<Value> {
         }
     }
     while let Some(reference) = needed.pop_first() {
-        let name = reference.strip_prefix("#/definitions/")?;
-        if part["definitions"].get(name).is_none() {
-            let definition = whole["definitions"].get(name)?;
+        let name = reference.strip_prefix(DEFINITIONS).unwrap_or_default();
+        if let Some(definition) = whole["definitions"].get(name).filter(|_| part["definitions"].get(name).is_none()) {
             references(definition, &mut needed);
             part.entry("definitions").set(name, definition);
         }
     }
-    Some(part)
+    let defined: BTreeSet<_> = part["definitions"].entries().map(|(name, _)| format!("{DEFINITIONS}{name}")).collect();
+    redirect(&mut part, &|reference| defined.contains(reference).then(|| reference.to_owned()));
+    part
 }
 
 /// Those of a path and of its operations. The merged document has no section of shared ones.
 fn inline_parameters(item: &mut Value, shared: &Value) {
     for (key, field) in item.as_map_mut().into_iter().flat_map(|fields| fields.iter_mut()) {
-        let parameters = if key == "parameters" { Some(field) } else { field.get_mut("parameters") };
+        let parameters = if key == "parameters" { Some(&mut *field) } else { field.get_mut("parameters") };
         for parameter in parameters.and_then(Value::as_list_mut).into_iter().flatten() {
             if let Some(found) =
                 parameter["$ref"].text().strip_prefix("#/parameters/").and_then(|name| shared.get(name))
             {
                 *parameter = found.clone();
             }
+        }
+        // What is still a reference leads nowhere, and a parameter cannot do without a name.
+        let parameters = if key == "parameters" { Some(field) } else { field.get_mut("parameters") };
+        if let Some(parameters) = parameters.and_then(Value::as_list_mut) {
+            parameters.retain(|parameter| parameter.get("$ref").is_none());
         }
     }
 }
@@ -85,9 +94,85 @@ fn references(tree: &Value, found: &mut BTreeSet<String>) {
     tree.entries().map(|(_, field)| field).chain(tree.items()).for_each(|inner| references(inner, found));
 }
 
-/// Adds the paths and definitions that `document` lacks.
+/// Points each reference where `target` says, or drops it.
+fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
+    match tree["$ref"].as_str().map(target) {
+        Some(Some(reference)) => tree.set("$ref", reference),
+        Some(None) => drop(tree.remove("$ref")),
+        None => {}
+    }
+    match tree {
+        Value::Map(fields) => {
+            for (_, field) in fields.iter_mut() {
+                redirect(field, target);
+            }
+        }
+        Value::List(items) => {
+            for item in items {
+                redirect(item, target);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether two definitions differ only in their prose, and in the kinds that they are said to describe.
+fn same_shape(one: &Value, other: &Value) -> bool {
+    fn meaning(value: &Value) -> Vec<(&str, &Value)> {
+        let is_prose =
+            |(key, field): &(&str, &Value)| *key == KINDS || (*key == "description" && field.as_str().is_some());
+        value.entries().filter(|entry| !is_prose(entry)).collect()
+    }
+    if one.as_map().is_none() || other.as_map().is_none() {
+        return one == other;
+    }
+    let [one, other] = [one, other].map(meaning);
+    one.len() == other.len()
+        && one.iter().zip(&other).all(|(one, other)| one.0 == other.0 && same_shape(one.1, other.1))
+}
+
+/// A free name for each of `theirs` whose name is taken by something else in `own`, or that refers to such a one.
+fn new_names(own: &Value, theirs: &Value) -> BTreeMap<String, String> {
+    let mut renamed = BTreeMap::new();
+    loop {
+        let known = renamed.len();
+        for (name, definition) in theirs.entries() {
+            let Some(rival) = own.get(name).filter(|_| !renamed.contains_key(name)) else { continue };
+            let mut referred = BTreeSet::new();
+            references(definition, &mut referred);
+            let refers_to_renamed = referred.iter().any(|it| renamed.contains_key(it.trim_start_matches(DEFINITIONS)));
+            if refers_to_renamed || !same_shape(rival, definition) {
+                let mut candidates = (2..).map(|number| format!("{name}_v{number}"));
+                let free = candidates.find(|candidate| own.get(candidate).or(theirs.get(candidate)).is_none());
+                renamed.extend(free.map(|free| (name.to_owned(), free)));
+            }
+        }
+        if renamed.len() == known {
+            return renamed;
+        }
+    }
+}
+
+fn rename_clashes(part: &mut Value, own: &Value) {
+    let renamed = new_names(own, &part["definitions"]);
+    for (name, new_name) in &renamed {
+        let mut definition = part.entry("definitions").remove(name).unwrap_or_default();
+        // Clients refuse two definitions of one kind.
+        if let Some(kinds) = definition.get_mut(KINDS).and_then(Value::as_list_mut) {
+            kinds.retain(|kind| !own[name.as_str()][KINDS].items().contains(kind));
+        }
+        part.entry("definitions").set(new_name, definition);
+    }
+    redirect(part, &|reference| {
+        let name = reference.trim_start_matches(DEFINITIONS);
+        Some(format!("{DEFINITIONS}{}", renamed.get(name).map_or(name, String::as_str)))
+    });
+}
+
+/// Adds the paths and definitions that `document` lacks. A definition whose name is taken gets one like `NAME_v2`.
 pub fn merge_v2(document: &mut Value, others: &[Document]) {
-    for part in others.iter().filter_map(|other| json::parse_trusted(&other.json).ok()) {
+    for mut part in others.iter().filter_map(|other| json::parse_trusted(&other.json).ok()) {
+        rename_clashes(&mut part, &document["definitions"]);
         for section in ["paths", "definitions"] {
             let own = document.entry(section);
             for (name, entry) in part[section].entries() {
@@ -113,11 +198,29 @@ mod tests {
             "parameters": {"p": {"name": "pretty"}},
             "definitions": {"Cat": {"items": {"$ref": "#/definitions/Paw"}}, "Paw": {"of": {"$ref": "#/definitions/Cat"}}, "Dog": {}},
         });
-        let part = part_under(&whole, "/apis/zoo/v1").unwrap();
+        let part = part_under(&whole, "/apis/zoo/v1");
         let names = |section: &str| part[section].entries().map(|(name, _)| name).collect::<Vec<_>>();
         assert_eq!((names("paths"), names("definitions")), (vec!["/apis/zoo/v1/cats"], vec!["Cat", "Paw"]));
         assert_eq!(part["paths"]["/apis/zoo/v1/cats"]["parameters"], value!([{"name": "pretty"}]));
         whole.entry("definitions").remove("Paw");
-        assert_eq!(part_under(&whole, "/apis/zoo/v1"), None);
+        assert_eq!(part_under(&whole, "/apis/zoo/v1")["definitions"], value!({"Cat": {"items": {}}}));
+    }
+
+    #[test]
+    fn a_definition_whose_name_is_taken_is_renamed_with_those_that_refer_to_it() {
+        let cat = value!({"items": {"$ref": "#/definitions/Paw"}});
+        let mut document =
+            value!({"definitions": {"Cat": (&cat), "Paw": {"type": "string"}, "Tail": {"description": "a"}}});
+        let part = value!({
+            "paths": {"/cats": {"$ref": "#/definitions/Cat"}},
+            "definitions": {"Cat": (&cat), "Paw": {"type": "integer"}, "Tail": {"description": "b"}},
+        });
+        merge_v2(&mut document, &[Document { fingerprint: 0, json: json::to_vec(&part).into(), tag: None }]);
+        let definitions = &document["definitions"];
+        let names: Vec<_> = definitions.entries().map(|(name, _)| name).collect();
+        assert_eq!(names, ["Cat", "Cat_v2", "Paw", "Paw_v2", "Tail"]);
+        assert_eq!(definitions["Cat"], cat);
+        assert_eq!(definitions["Cat_v2"]["items"]["$ref"], "#/definitions/Paw_v2");
+        assert_eq!(document["paths"]["/cats"]["$ref"], "#/definitions/Cat_v2");
     }
 }
