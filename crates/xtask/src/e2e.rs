@@ -34,7 +34,7 @@ use regex::Regex;
 use crate::programs::{build_skeg, install_upstream};
 use crate::sandbox;
 use crate::server::{Against, Program, Server};
-use report::Report;
+use report::{Prerequisite, Report};
 
 /// What runs when no suite is named.
 const DEFAULT_SUITES: &[Suite] = &[
@@ -128,6 +128,9 @@ pub(crate) struct Options {
     /// A folder of real manifests: a folder per stack, in the order of the table in its README.md
     #[arg(long, value_name = "PATH")]
     corpus: Option<PathBuf>,
+    /// Skip the tests that need these; otherwise they fail where these are missing
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "WHAT")]
+    without: Vec<Prerequisite>,
     /// Run only the tests whose printed name matches
     #[arg(long, value_name = "REGEX")]
     only: Option<Regex>,
@@ -193,7 +196,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         release: options.release,
         built: options.built.clone(),
     };
-    let mut report = Report::new(options.only.clone());
+    let mut report = Report::new(options.only.clone(), options.without.clone());
     for &suite in &options.suites {
         if let Err(error) = place_suite(suite, options.against, &setting, &mut report).await {
             report.fail(&format!("{}: the suite runs to its end", suite.name()), &error);
@@ -209,7 +212,7 @@ async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: 
     } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
         run_suite(suite, setting, report).await?;
     } else if let Some(why) = sandbox::obstacle().await {
-        report.skip(&suite.name(), why);
+        report.lack(&suite.name(), Prerequisite::Sandbox, why);
     } else {
         match suite {
             Suite::Aggregation => drop(aggregation::build().await?),

@@ -10,10 +10,14 @@ import yaml
 
 from .catalog import Unusable, builtin_resources
 from .client import Connection, Server
+from .known import load_known
 from .kubeconfig import read_kubeconfig
 from .report import Tally, summarise
 from .runner import Plan, honours_dry_run, run_jobs
 from .suites import SUITES
+from .tree import ROOT
+
+KNOWN = ROOT / "known-differences.yaml"
 
 
 def arguments() -> argparse.Namespace:
@@ -26,7 +30,7 @@ def arguments() -> argparse.Namespace:
     add("--seed", metavar="N", type=int, default=0, help="picks the sample (default: 0)")
     add("--sample", metavar="N", type=int, help="mutations in validation (default: all) and per corpus stack (default: 50)")
     add("--objects", metavar="DIR_OR_FILE", type=Path, help="the corpus, one stack or one file")
-    add("--min", metavar="PERCENT", type=float, default=100, help="agreement needed for exit status 0 (default: 100)")
+    add("--known", metavar="FILE", type=Path, default=KNOWN, help=f"the differences to expect (default: {KNOWN.name})")
     add("-v", dest="verbose", action="store_true", help="show every difference, with its request")
     args = parser.parse_intermixed_args()
     if unknown := [suite for suite in args.suites if suite not in SUITES]:
@@ -43,15 +47,19 @@ def run(args: argparse.Namespace) -> list[Tally]:
     servers = Server(read_kubeconfig(args.reference), True), Server(read_kubeconfig(args.candidate), False)
     resources = builtin_resources(Connection(servers[0]))
     only = re.compile(args.only)
+    known = load_known(args.known)
     plans = [Plan(suite, resources, only, args.seed, args.sample, args.objects) for suite in args.suites]
     work = [(plan, SUITES[plan.suite](plan)) for plan in plans]
     for server in servers:
         server.honours_dry_run = honours_dry_run(server)
     tallies = []
     for plan, jobs in work:
-        tally, started = Tally(plan.suite), time.monotonic()
+        tally, started = Tally(plan.suite, known), time.monotonic()
         for result in run_jobs(plan, jobs, servers):
             tally.add(result, args.verbose)
+        # Which cases the corpus has depends on the folder that is given.
+        if not args.only and args.sample is None and plan.suite != "corpus":
+            tally.note_unplayed()
         tally.seconds = time.monotonic() - started
         tallies.append(tally)
     return tallies
@@ -66,7 +74,8 @@ def main() -> int:
         return 2
     if surprises := sum(tally.surprises for tally in tallies):
         print(f"parity: the reference broke {surprises} expectations, so this run proves nothing", file=sys.stderr)
-    agreed, total = summarise(tallies)
-    if surprises or not total:
+    for tally in tallies:
+        summarise(tally)
+    if surprises or not any(tally.played for tally in tallies):
         return 2
-    return 0 if agreed * 100 >= args.min * total else 1
+    return 1 if any(tally.unexpected or tally.stale for tally in tallies) else 0

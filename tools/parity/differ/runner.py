@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .catalog import Resource
 from .client import Server
-from .diff import ABSENT, differences
+from .diff import ABSENT, Difference, differences
 from .messages import APPLY, Request
 from .probe import Probe, core_object
 
@@ -41,7 +41,7 @@ class Job:
 @dataclass(frozen=True)
 class Case:
     name: str
-    differences: list[str]
+    differences: list[Difference]
     request: Request
 
 

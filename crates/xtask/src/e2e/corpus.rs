@@ -18,7 +18,7 @@ const STORED_FILES: [&str; 3] = ["crds.yaml", "objects.yaml", "samples.yaml"];
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let Some(corpus) = &setting.corpus else {
-        report.skip("corpus", "no --corpus");
+        report.lack("corpus", super::Prerequisite::Corpus, "no --corpus");
         return Ok(());
     };
     let stacks = stacks(corpus).with_context(|| format!("reading the corpus at {}", corpus.display()))?;

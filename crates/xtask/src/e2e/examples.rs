@@ -27,7 +27,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         if example == "small-cluster"
             && let Some(why) = sandbox::obstacle().await
         {
-            report.skip(&name, why);
+            report.lack(&name, super::Prerequisite::Sandbox, why);
             continue;
         }
         let mut script = Command::new(project_path(&format!("examples/{example}/run")));

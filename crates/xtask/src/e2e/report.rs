@@ -2,19 +2,33 @@
 
 use std::time::Instant;
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use regex::Regex;
+
+/// What some tests need, and not every machine has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Prerequisite {
+    Corpus,
+    Sandbox,
+}
+
+impl Prerequisite {
+    pub(super) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
 
 pub(super) struct Report {
     only: Option<Regex>,
+    waived: Vec<Prerequisite>,
     passed: usize,
     failed: usize,
     skipped: usize,
 }
 
 impl Report {
-    pub(super) fn new(only: Option<Regex>) -> Report {
-        Report { only, passed: 0, failed: 0, skipped: 0 }
+    pub(super) fn new(only: Option<Regex>, waived: Vec<Prerequisite>) -> Report {
+        Report { only, waived, passed: 0, failed: 0, skipped: 0 }
     }
 
     /// Runs a test, unless its name is filtered out.
@@ -46,6 +60,16 @@ impl Report {
         }
     }
 
+    /// A test that cannot run fails, unless the command line says to do without what it lacks.
+    pub(super) fn lack(&mut self, name: &str, prerequisite: Prerequisite, why: &str) {
+        if self.waived.contains(&prerequisite) {
+            self.skip(name, why);
+        } else {
+            self.fail(name, &anyhow!("{why}; to skip such tests, pass --without {}", prerequisite.name()));
+        }
+    }
+
+    /// For a test that makes no sense on the server under test.
     pub(super) fn skip(&mut self, name: &str, reason: &str) {
         self.skipped += 1;
         println!("skipped {name}: {reason}");
@@ -61,5 +85,20 @@ impl Report {
         ensure!(failed == 0, "some tests failed");
         ensure!(passed > 0, "no test ran");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_prerequisite_fails_the_run_unless_it_is_waived() {
+        for (waived, passes) in [(Prerequisite::Corpus, true), (Prerequisite::Sandbox, false)] {
+            let mut report = Report::new(None, vec![waived]);
+            report.record("another", Instant::now(), Ok(()));
+            report.lack("one", Prerequisite::Corpus, "no --corpus");
+            assert_eq!(report.close().is_ok(), passes);
+        }
     }
 }

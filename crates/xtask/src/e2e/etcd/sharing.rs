@@ -52,7 +52,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .map(|server| corpus::Cluster::new(server, setting.clients.join("kubectl")))
         .collect::<Result<Vec<_>>>()?;
     match &setting.corpus {
-        None => report.skip(&name("the corpus reads the same through all"), "no --corpus"),
+        None => {
+            report.lack(&name("the corpus reads the same through all"), crate::e2e::Prerequisite::Corpus, "no --corpus")
+        }
         Some(corpus) => {
             report.test(&name("the corpus reads the same through all"), in_turns(&mut servers, corpus)).await
         }
