@@ -95,6 +95,10 @@ fn go_field(root: &Schema, place: &Place<'_>) -> String {
         let Some(child) = schema.child(key) else { break };
         schema = child;
     }
+    // A custom resource is no struct, so its metadata is decoded on its own.
+    if root.name.is_empty() && fields.first() == Some(&"metadata") {
+        fields.remove(0);
+    }
     if fields.is_empty() {
         return "Go value".to_owned();
     }
