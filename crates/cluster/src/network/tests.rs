@@ -1,12 +1,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use skeg_auth::{Anonymous, Authenticator, ClientCas, FrontProxy, ProxySettings, Reloading};
 use skeg_registry::{Plugins, Store, WriteOptions};
 use skeg_resources::rbac::Rbac;
 use skeg_resources::services::{Allocator, Ranges};
 
 use super::*;
 use crate::bootstrap;
+
+fn trusting_nobody() -> Arc<Authenticator> {
+    let no_authorities = || Reloading::fixed(ClientCas::default());
+    Arc::new(Authenticator {
+        front_proxy: FrontProxy { authorities: no_authorities(), settings: ProxySettings::default() },
+        client_cas: no_authorities(),
+        reloads: Arc::default(),
+        tokens: Vec::new(),
+        anonymous: Anonymous::At(Vec::new()),
+        audiences: Vec::new(),
+    })
+}
 
 /// What a start of the server does to `store`.
 async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>, Network) {
@@ -16,7 +29,7 @@ async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>,
     plugins.hooks.push(("", "services", Arc::new(allocator)));
     let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
     let network = Network { ranges, advertised: advertised.parse().unwrap(), publishes_endpoints: true };
-    bootstrap::seed(&registry, &network, || Ok(None)).await.unwrap();
+    bootstrap::seed(&registry, &network, &trusting_nobody()).await.unwrap();
     (registry, network)
 }
 
