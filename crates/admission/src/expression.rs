@@ -60,7 +60,8 @@ impl Conditions {
     /// One that is false outweighs others that fail.
     pub(crate) fn hold(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Result<bool, String> {
         let inputs = Request { namespace: &Value::Null, ..request }.inputs();
-        let (mut scope, mut budget) = (Scope::new(&self.env, inputs).with_authorizer(authorizer), Budget::PER_MATCH);
+        let mut scope = Scope::new(&self.env, inputs).with_authorizer(authorizer);
+        let mut budget = Budget::PER_MATCH;
         let mut verdict = Ok(true);
         for condition in &self.conditions {
             match condition.run(&mut scope, &mut budget) {
@@ -85,7 +86,8 @@ pub(crate) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub(crate) async fn new(found: &Match<'a>, object: Option<&'a Value>) -> Result<Self> {
-        let (object, old_object) = (found.show(object).await?, found.show(found.attempt.old).await?);
+        let object = found.show(object).await?;
+        let old_object = found.show(found.attempt.old).await?;
         Ok(Self { attempt: found.attempt, object, old_object, request: found.request(), answers: Vec::new() })
     }
 

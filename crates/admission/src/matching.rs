@@ -77,7 +77,8 @@ impl Matcher {
 
     async fn selects_namespace(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<bool> {
         let selector = self.namespaces.as_ref().map_err(Status::internal)?;
-        let (call, is_namespace) = (attempt.call, attempt.call.resource().is("", "namespaces"));
+        let call = attempt.call;
+        let is_namespace = attempt.call.resource().is("", "namespaces");
         if selector.is_empty() || (call.namespace().is_empty() && !is_namespace) {
             return Ok(true);
         }
@@ -102,7 +103,8 @@ fn allows(choices: List<'_, Text<'_>>, wanted: &str) -> bool {
 
 /// All of a rule but its groups and versions, in which alone equivalent resources differ.
 fn applies(rule: NamedRuleWithOperations<'_>, attempt: &Attempt<'_>) -> bool {
-    let (resource, subresource) = (attempt.call.resource(), attempt.call.subresource());
+    let resource = attempt.call.resource();
+    let subresource = attempt.call.subresource();
     let names_resource = |pattern: &str| {
         let (plural, below) = pattern.split_once('/').unwrap_or((pattern, ""));
         (plural == "*" || plural == resource.plural) && (below == "*" || below == subresource)
@@ -119,8 +121,10 @@ fn names_version(rule: NamedRuleWithOperations<'_>, resource: &Resource) -> bool
 
 /// The resources that serve the same objects, and have the request's subresource too.
 fn equivalents(attempt: &Attempt<'_>) -> Vec<Arc<Resource>> {
-    let (call, subresource) = (attempt.call, attempt.call.subresource());
-    let (catalog, requested) = (call.registry().catalog(), call.resource());
+    let call = attempt.call;
+    let subresource = attempt.call.subresource();
+    let catalog = call.registry().catalog();
+    let requested = call.resource();
     let mut versions = match (requested.group.as_str(), requested.plural.as_str()) {
         ("", "events") => catalog.versions("events.k8s.io", "events"),
         ("events.k8s.io", "events") => catalog.versions("", "events"),
@@ -170,7 +174,8 @@ impl Match<'_> {
 
     /// An `AdmissionRequest`, without its `uid`, `object` and `oldObject`.
     pub(crate) fn request(&self) -> Value {
-        let (attempt, call) = (&self.attempt, self.attempt.call);
+        let attempt = &self.attempt;
+        let call = self.attempt.call;
         let kind = |(api_version, kind): (&str, &str)| {
             let (group, version) = split_api_version(api_version);
             value!({"group": group, "version": version, "kind": kind})

@@ -80,7 +80,8 @@ impl Policies {
     }
 
     async fn apply(&self, review: &mut Review<'_>, bindings: &[Arc<Binding>], object: Option<&Value>) -> Result<()> {
-        let (attempt, policy) = (review.attempt, review.policy);
+        let attempt = review.attempt;
+        let policy = review.policy;
         let prepared = async {
             let Some(found) = policy.matcher.find(&attempt, object).await? else { return Ok(None) };
             let kind = params::resource(attempt.call.registry(), policy.spec().param_kind())?;
@@ -98,7 +99,8 @@ impl Policies {
         for binding in bindings {
             let all_params = binding.params(&attempt, object, kind.as_ref()).await;
             for params in all_params.inspect_err(|why| review.misconfigured(Some(binding), why)).unwrap_or_default() {
-                let (namespace, params) = (&*self.namespace(attempt.call.namespace())?, &params);
+                let namespace = &*self.namespace(attempt.call.namespace())?;
+                let params = &params;
                 let run = |request: Request<'_>, authorizer: &dyn skeg_cel::Authorizer| {
                     program.run(Request { namespace, params, ..request }, authorizer)
                 };
@@ -208,7 +210,8 @@ impl Review<'_> {
     }
 
     fn act(&mut self, binding: &Binding, Failure { index, reason, message, .. }: &Failure<'_>) {
-        let (call, actions) = (self.attempt.call, binding.spec().validation_actions());
+        let call = self.attempt.call;
+        let actions = binding.spec().validation_actions();
         if actions.contains("Deny") {
             self.deny(Some(binding), reason, message);
         }

@@ -75,7 +75,8 @@ impl Configurations {
         attempt: &Attempt<'a>,
         object: Option<&Value>,
     ) -> Result<Option<Match<'a>>> {
-        let (Webhook { name, destination, .. }, found) = (webhook, webhook.find(attempt, object).await?);
+        let Webhook { name, destination, .. } = webhook;
+        let found = webhook.find(attempt, object).await?;
         if let Some(seal) = self.egress.seal().filter(|_| found.is_some()) {
             seal.note(Withheld::Admission(name.clone()));
             attempt.call.warn(format!("skipped the webhook {name:?}: this is a copy of a cluster"));
@@ -140,7 +141,8 @@ impl Webhook {
     /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of its patch, of which
     /// there are none if it failed open.
     async fn call(&self, egress: &Egress, found: &Match<'_>, object: &Value, turn: Turn) -> Result<Vec<Value>> {
-        let (attempt, name) = (&found.attempt, &self.name);
+        let attempt = &found.attempt;
+        let name = &self.name;
         if attempt.dry_run && !self.supports_dry_run {
             return Err(Status::bad_request(format_args!("admission webhook {name:?} does not support dry run")));
         }

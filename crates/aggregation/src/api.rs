@@ -59,7 +59,8 @@ pub(crate) struct Apis(pub BTreeMap<Str, Arc<Api>>);
 
 impl Projection for Apis {
     fn put(&mut self, _: usize, tree: Value, _: Object) {
-        let (spec, known) = (APIService::of(&tree).spec(), self.0.remove(tree.name()));
+        let spec = APIService::of(&tree).spec();
+        let known = self.0.remove(tree.name());
         // Nobody could put things right if another server took over the core group, or APIServices themselves.
         let service = spec.service().present().filter(|_| !["", crate::GROUP].contains(&spec.group().get()));
         let Some(service) = service else { return };

@@ -27,20 +27,23 @@ pub struct Document {
 impl Aggregator {
     /// What cannot be had stays as it was.
     pub(crate) async fn fetch_openapi(&self, api: &Api, route: &Route) {
-        let (root, known) = (api.root(), api.findings().openapi_v2);
+        let root = api.root();
+        let known = api.findings().openapi_v2;
         let answer =
             self.inquire(route, "/openapi/v2", JSON, known.as_ref().and_then(|known| known.tag.as_ref())).await;
         if let Some(answer) = answer.ok().filter(|answer| answer.status() == StatusCode::OK) {
             let tag = answer.headers().get(ETAG).cloned();
             let part = json::parse(answer.body()).ok().map(|whole| part_under(&whole, &root));
             api.findings.lock().openapi_v2 = part.map(|part| {
-                let (json, mut hasher) = (Bytes::from(json::to_vec(&part)), DefaultHasher::new());
+                let json = Bytes::from(json::to_vec(&part));
+                let mut hasher = DefaultHasher::new();
                 json.hash(&mut hasher);
                 Document { fingerprint: hasher.finish(), json, tag }
             });
         }
         if let Some(index) = self.document(route, "/openapi/v3", JSON).await {
-            let (url, path) = (index["paths"][&root[1..]]["serverRelativeURL"].text(), format!("/openapi/v3{root}"));
+            let url = index["paths"][&root[1..]]["serverRelativeURL"].text();
+            let path = format!("/openapi/v3{root}");
             api.findings.lock().openapi_v3 = (url.split('?').next() == Some(&path)).then(|| url.to_owned());
         }
     }

@@ -49,7 +49,8 @@ impl Event {
             let end = origin.user_agent.floor_char_boundary(MAX_USER_AGENT_BYTES);
             origin.user_agent.replace_range(end.., "...TRUNCATED");
         }
-        let (verb, user) = (access.verb.into(), user.map_or_else(Value::map, User::to_value));
+        let verb = access.verb.into();
+        let user = user.map_or_else(Value::map, User::to_value);
         let (target, status, annotations, impersonated, request, response) = Default::default();
         let mut event =
             Self { audit, treatment, origin, verb, user, target, status, annotations, impersonated, request, response };

@@ -48,7 +48,8 @@ impl RotatingFile {
         let length = line.len() as u64;
         if self.size > 0 && self.size + length > self.backups.rotation.max_bytes {
             self.backups.set_aside()?;
-            (self.file, self.size) = (None, 0);
+            self.file = None;
+            self.size = 0;
         }
         let file = match &mut self.file {
             Some(file) => file,
@@ -92,7 +93,8 @@ impl Backups {
             // Another program has moved it, or it is such as `/dev/stdout`.
             _ => return Ok(()),
         }
-        let ((before, after), mut time) = (self.affixes(), now());
+        let (before, after) = self.affixes();
+        let mut time = now();
         let path = |time: DateTime| self.folder().join(format!("{before}{}{after}", time.strftime(STAMP)));
         while path(time).exists() || path(time).with_added_extension("gz").exists() {
             time = time.saturating_add(SignedDuration::from_millis(1));
@@ -111,7 +113,8 @@ impl Backups {
     /// Removes those that are too many or too old, and compresses the rest.
     fn tidy(&self) -> io::Result<()> {
         let _alone = self.tidying.lock();
-        let ((before, after), mut found) = (self.affixes(), Vec::new());
+        let (before, after) = self.affixes();
+        let mut found = Vec::new();
         for entry in fs::read_dir(self.folder())? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             let stamp = name.strip_suffix(".gz").unwrap_or(&name).strip_prefix(&before);

@@ -35,7 +35,8 @@ impl<'a> BootstrapToken<'a> {
 
     /// Whom it stands for, given the Secret of that name.
     pub fn user(&self, stored: &Value, now: Time) -> Result<User, Rejected> {
-        let (view, text) = (Secret::of(stored), |key| data(stored, key));
+        let view = Secret::of(stored);
+        let text = |key| data(stored, key);
         let extra_groups = text("auth-extra-groups");
         let groups = extra_groups.split(',').filter(|_| !extra_groups.is_empty());
         let is_live = view.r#type() == TYPE && view.metadata().deletion_timestamp().opt().is_none();

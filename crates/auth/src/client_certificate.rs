@@ -46,7 +46,8 @@ impl Peer {
         if self.chain.is_empty() {
             return Ok(None);
         }
-        let (trusted, now) = (trusted.current(), Time::now());
+        let trusted = trusted.current();
+        let now = Time::now();
         let known = &mut self.proofs.lock()[role as usize];
         known.take_if(|(asked, _)| !Arc::ptr_eq(asked, &trusted));
         known.get_or_insert_with(|| (trusted.clone(), trusted.prove(&self.chain, now))).1.user_at(now)

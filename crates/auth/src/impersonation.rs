@@ -14,7 +14,9 @@ pub struct Impersonation(User);
 impl Impersonation {
     /// Picks from all of a request's headers, whose names must be in lower case.
     pub fn from_headers<'a>(headers: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Option<Self>, Status> {
-        let (mut name, mut uid, mut user) = (None, None, User::default());
+        let mut name = None;
+        let mut uid = None;
+        let mut user = User::default();
         for (header, value) in headers {
             let Some(part) = header.strip_prefix("impersonate-") else { continue };
             let not_text = |_| Status::bad_request(format_args!("the header {header} is not UTF-8"));
@@ -31,7 +33,8 @@ impl Impersonation {
                 }
             }
         }
-        (user.name, user.uid) = (name.unwrap_or_default(), uid.unwrap_or_default());
+        user.name = name.unwrap_or_default();
+        user.uid = uid.unwrap_or_default();
         if !user.name.is_empty() {
             Ok(Some(Self(user)))
         } else if user == User::default() {

@@ -138,7 +138,8 @@ impl Pki {
         }
         check_key_is_present(folder)?;
         read_key(&folder.join(SERVICE_ACCOUNT_KEY), SigningKey::from_pem)?;
-        let (path, now) = (folder.join(CA_CERTIFICATE), Time::now());
+        let path = folder.join(CA_CERTIFICATE);
+        let now = Time::now();
         read_front_proxy(&folder.join(FRONT_PROXY_CA), now)?;
         let key = read_key(&folder.join(CA_KEY), parse_ca_key)?;
         let Some((certificate, key)) = files::read(&path, Durability::Replaceable)?.zip(key) else { return Ok(()) };

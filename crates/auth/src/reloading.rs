@@ -103,7 +103,8 @@ mod tests {
         let path = folder.path().join("number");
         std::fs::write(&path, "\u{feff}1").unwrap();
         let parse = |texts: &[String]| texts[0].parse::<u8>().map_err(Unusable::because);
-        let (number, mut now) = (Reloading::new(vec![path.clone()], parse).unwrap(), Instant::now());
+        let number = Reloading::new(vec![path.clone()], parse).unwrap();
+        let mut now = Instant::now();
         for (text, expected) in [(Some("2"), 2), (Some("x"), 2), (None, 2), (Some("3"), 3)] {
             text.map_or_else(|| std::fs::remove_file(&path), |text| std::fs::write(&path, text)).unwrap();
             now += CHECK_INTERVAL;

@@ -98,7 +98,8 @@ pub(crate) fn user() -> Arc<Shape> {
 }
 
 fn request() -> Arc<Shape> {
-    let (kind, resource) = (object("group version kind", []), object("group version resource", []));
+    let kind = object("group version kind", []);
+    let resource = object("group version resource", []);
     let others = [
         ("kind", kind.clone()),
         ("requestKind", kind),
@@ -112,8 +113,10 @@ fn request() -> Arc<Shape> {
 }
 
 fn namespace() -> Arc<Shape> {
-    let (texts, labels) = (list(shape(Form::String)), shape(Form::Map(shape(Form::String))));
-    let (time, number) = (shape(Form::DateTime), shape(Form::Int));
+    let texts = list(shape(Form::String));
+    let labels = shape(Form::Map(shape(Form::String)));
+    let time = shape(Form::DateTime);
+    let number = shape(Form::Int);
     let metadata = [
         ("labels", labels.clone()),
         ("annotations", labels),

@@ -139,7 +139,9 @@ impl Checker<'_> {
 
     fn choice(&mut self, [condition, yes, no]: &mut [Expr; 3], at: usize) -> Checked {
         self.expect(condition, &Type::Bool)?;
-        let (yes, no, both) = (self.expr(yes)?, self.expr(no)?, self.types.fresh());
+        let yes = self.expr(yes)?;
+        let no = self.expr(no)?;
+        let both = self.types.fresh();
         if self.types.unify(&yes, &both) && self.types.unify(&no, &both) {
             Ok(both)
         } else {

@@ -94,10 +94,13 @@ impl<'a> Scope<'a> {
         if self.height + root.height > MAX_STACKED_HEIGHT {
             return fail("variables refer to each other too deeply");
         }
-        let (interrupted, base) = (self.budget.begin(), self.base);
-        (self.base, self.height) = (self.locals.len(), self.height + root.height);
+        let interrupted = self.budget.begin();
+        let base = self.base;
+        self.base = self.locals.len();
+        self.height = self.height + root.height;
         let result = self.eval(root);
-        (self.base, self.height) = (base, self.height - root.height);
+        self.base = base;
+        self.height = self.height - root.height;
         self.budget.resume(&interrupted);
         result
     }

@@ -100,7 +100,9 @@ impl Library {
         let mut params: Vec<_> = std::iter::from_fn(|| parse_type(&mut words)).collect();
         let result = params.pop().expect("a signature has a result");
         for name in names.trim_start_matches('.').split('|') {
-            let (member, params, result) = (names.starts_with('.'), params.clone(), result.clone());
+            let member = names.starts_with('.');
+            let params = params.clone();
+            let result = result.clone();
             let overload = Overload { member, params, result, generic, recent: self.recent, cost, run };
             self.functions.entry(name.to_owned()).or_default().push(overload);
         }

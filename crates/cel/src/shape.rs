@@ -111,7 +111,8 @@ pub(crate) fn unescape(name: &str) -> Option<Cow<'_, str>> {
     {
         return Some(word.into());
     }
-    let (mut plain, mut rest) = (String::new(), name);
+    let mut plain = String::new();
+    let mut rest = name;
     while let Some(letter) = rest.chars().next() {
         if let Some((escape, meaning)) = ESCAPES.iter().find(|(escape, _)| rest.starts_with(escape)) {
             plain.push_str(meaning);

@@ -10,7 +10,8 @@ fn object<const N: usize>(fields: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
 }
 
 fn input() -> (Arc<Shape>, Value) {
-    let (text, int) = (Shape::new(Form::String, 400), Shape::new(Form::Int, 0));
+    let text = Shape::new(Form::String, 400);
+    let int = Shape::new(Form::Int, 0);
     let list = |item: &Arc<Shape>, identity| Shape::new(Form::List(item.clone(), identity), 50);
     let port = object([("name", text.clone()), ("port", int.clone())]);
     let shape = object([
@@ -135,8 +136,10 @@ fn admit(variables: &[(&str, &str)], source: &str, budget: &mut Budget) -> Resul
         env.define(name, source, Origin::New).unwrap();
     }
     let program = admission::compile(&env, source, Purpose::Condition, Origin::New).unwrap();
-    let (object, request) = (value!({"spec": {"replicas": 3}}), value!({"namespace": "a"}));
-    let (user, null) = (User::new("ann", &[]), &Value::Null);
+    let object = value!({"spec": {"replicas": 3}});
+    let request = value!({"namespace": "a"});
+    let user = User::new("ann", &[]);
+    let null = &Value::Null;
     let access = Access { resource: "pods", namespace: "a", ..Access::default() };
     let request = Request {
         object: &object,

@@ -22,14 +22,16 @@ impl Client {
 
     /// Any request for one object, or for a subresource of it.
     pub async fn send(&self, resource: &Resource, key: &Key, subresource: &str, operation: Operation) -> Result<Value> {
-        let (Key { namespace, name }, reads_answer) = (key, true);
+        let Key { namespace, name } = key;
+        let reads_answer = true;
         let request = Request { resource, namespace, name, subresource, operation, reads_answer };
         self.transport.send(&self.identity, request).await
     }
 
     /// As [`Self::send`], but the answer is not parsed.
     pub async fn submit(&self, resource: &Resource, key: &Key, subresource: &str, operation: Operation) -> Result<()> {
-        let (Key { namespace, name }, reads_answer) = (key, false);
+        let Key { namespace, name } = key;
+        let reads_answer = false;
         let request = Request { resource, namespace, name, subresource, operation, reads_answer };
         self.transport.send(&self.identity, request).await.map(drop)
     }

@@ -36,7 +36,8 @@ pub struct Election {
 impl Election {
     /// `place` tells people where the candidate runs.
     pub fn new(connection: &Connection, identity: Identity, lease: &str, place: &str) -> Self {
-        let (key, candidate) = (Key::new("kube-system", lease), format!("{place}_{}", skeg_audit::new_id()));
+        let key = Key::new("kube-system", lease);
+        let candidate = format!("{place}_{}", skeg_audit::new_id());
         Self { connection: connection.clone(), client: connection.client(identity), key, candidate }
     }
 
@@ -112,7 +113,8 @@ impl Election {
     }
 
     fn sign(&self, lease: &mut Value, transitions: i64) {
-        let (spec, now) = (lease.entry("spec"), Time::now().to_micro_string());
+        let spec = lease.entry("spec");
+        let now = Time::now().to_micro_string();
         spec.set("holderIdentity", self.candidate.as_str());
         spec.set("leaseDurationSeconds", LEASE_SECONDS);
         spec.set("leaseTransitions", transitions);

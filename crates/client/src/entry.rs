@@ -85,7 +85,8 @@ impl Entry {
         let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_slice(&object.metadata_onwards()));
         let Metadata { namespace, name, uid, owner_references: owners, finalizers, deletion_timestamp } =
             metadata.unwrap_or_default();
-        let (key, is_deleted) = (Key { namespace, name }, deletion_timestamp.is_some());
+        let key = Key { namespace, name };
+        let is_deleted = deletion_timestamp.is_some();
         Self { key, uid, owners, finalizers, is_deleted, object, digest: OnceLock::new() }
     }
 

@@ -83,7 +83,8 @@ struct Series {
 
 impl Writer {
     async fn run(&self, notes: &mut mpsc::Receiver<Note>) {
-        let (mut histories, mut batch) = (HashMap::<(Str, &str), History>::new(), Vec::new());
+        let mut histories = HashMap::<(Str, &str), History>::new();
+        let mut batch = Vec::new();
         while notes.recv_many(&mut batch, BATCH).await > 0 {
             if histories.len() > MAX_SUBJECTS {
                 histories.clear();
@@ -101,7 +102,8 @@ impl Writer {
     }
 
     async fn write(&self, note: &Note, Series { key, count }: &Series) {
-        let (count, now) = (count.load(Ordering::Relaxed) as i64, Time::now());
+        let count = count.load(Ordering::Relaxed) as i64;
+        let now = Time::now();
         let mut event = value!({"count": count, "lastTimestamp": now});
         let outcome = async {
             if count > 1 && unless_gone(self.client.merge(EVENTS, key, "", event.clone()).await)?.is_some() {
@@ -150,7 +152,8 @@ fn name(subject: &Value) -> Key {
     static LATEST: AtomicU64 = AtomicU64::new(0);
     let now = Time::now();
     LATEST.fetch_max(now.unix() as u64 * 1_000_000_000 + now.nanos() as u64, Ordering::Relaxed);
-    let (namespace, name) = (subject["namespace"].text(), subject["name"].text());
+    let namespace = subject["namespace"].text();
+    let name = subject["name"].text();
     let name = format!("{}.{:x}", &name[..name.floor_char_boundary(230)], LATEST.fetch_add(1, Ordering::Relaxed));
     Key::new(if namespace.is_empty() { "default" } else { namespace }, &name)
 }

@@ -185,7 +185,8 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
         for informer in &self.informers {
             informer.filled().await;
         }
-        let ((state, wakeup), mut working) = (&*self.queue.0, FuturesUnordered::new());
+        let (state, wakeup) = &*self.queue.0;
+        let mut working = FuturesUnordered::new();
         loop {
             // All that is known is heard first, so that a burst of changes to one key is one reconcile.
             while let Some(Some(())) = tokio::task::unconstrained(self.triggers.next()).now_or_never() {}
@@ -216,7 +217,8 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
 /// Races are routine and pass. A failure that lasts is worth one line.
 fn report(controller: &str, key: &dyn Display, error: &Status, failures: u32) {
     const LASTING: u32 = 10;
-    let (key, error) = (key.to_string(), &error.message);
+    let key = key.to_string();
+    let error = &error.message;
     match failures {
         LASTING => tracing::warn!(controller, key, ?error, "a reconcile keeps failing"),
         _ => tracing::debug!(controller, key, ?error, "a reconcile failed"),
@@ -229,7 +231,9 @@ mod tests {
 
     /// The milliseconds at which one key is reconciled, given how each reconcile ends.
     async fn times(outcome: impl Fn(usize, &Queue<u8>) -> Result<Next>) -> Vec<u128> {
-        let (queue, times, start) = (Queue::default(), Mutex::new(Vec::new()), Instant::now());
+        let queue = Queue::default();
+        let times = Mutex::new(Vec::new());
+        let start = Instant::now();
         [1, 1].into_iter().for_each(|key| queue.add(key));
         let run = Controller::with_queue("test", queue.clone()).run(|_| async {
             times.lock().push(start.elapsed().as_millis());

@@ -63,7 +63,8 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
     objects.extend(skeg_resources::tokens::tracking::repair(registry)?);
     objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
-        let (namespace, name) = (default.namespace(), default.name());
+        let namespace = default.namespace();
+        let name = default.name();
         let call = registry.system(default.api_version(), kind.resource(), namespace, name)?.without_admission();
         let reconciliation = call.find().await?.map(|stored| rbac::reconcile(&default, &stored));
         match reconciliation {

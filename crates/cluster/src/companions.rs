@@ -48,7 +48,8 @@ impl Companions {
             tasks: JoinSet::new(),
             threads: None,
         };
-        let (grace_period, unseen) = (self.node_grace_period, settings.as_ref().and_then(|it| it.unseen.clone()));
+        let grace_period = self.node_grace_period;
+        let unseen = settings.as_ref().and_then(|it| it.unseen.clone());
         let simulator_on = move |connection: &_| Simulator::new(connection, grace_period).in_copy(unseen.clone());
         if let Some(count) = self.simulated_nodes {
             let simulator = simulator_on(connection);
@@ -61,7 +62,8 @@ impl Companions {
         }
         let user = |name| skeg_auth::names::authenticated(User::new(name, &[]));
         if let Some(settings) = settings.filter(|_| !self.controllers.is_empty()) {
-            let (controllers, settings) = (self.controllers.clone(), Arc::new(settings));
+            let controllers = self.controllers.clone();
+            let settings = Arc::new(settings);
             running.add(
                 "kube-controller-manager",
                 user("system:kube-controller-manager"),

@@ -95,9 +95,11 @@ pub(crate) async fn import(registry: &Arc<Registry>, objects: Vec<Value>) -> Res
 }
 
 async fn stage_all(registry: Arc<Registry>, objects: Vec<(usize, Value)>) -> (Vec<(String, StoreWrite)>, Vec<LeftOut>) {
-    let (mut staged, mut left_out) = (Vec::new(), Vec::new());
+    let mut staged = Vec::new();
+    let mut left_out = Vec::new();
     for (index, object) in objects {
-        let (kind, name) = (Str::from(object.kind()), object.name().into());
+        let kind = Str::from(object.kind());
+        let name = object.name().into();
         match stage(&registry, object).await {
             Ok(write) => staged.push(write),
             Err(mut fault) => {

@@ -57,7 +57,8 @@ impl Found {
         for (flag, file) in [(CLIENT_CA_FLAG, &config.client_ca_file), (PROXY_CA_FLAG, &config.front_proxy_ca_file)] {
             authorities(flag, file.as_deref(), None, &Arc::default())?;
         }
-        let (issuers, authorization) = (config.issuers(accounts.issuers())?, config.authorization()?);
+        let issuers = config.issuers(accounts.issuers())?;
+        let authorization = config.authorization()?;
         let token_webhook = config.token_webhook.as_ref().map(TokenWebhook::new).transpose();
         Ok(Self {
             token_file: config
@@ -88,7 +89,8 @@ impl Found {
         tokens.extend(self.issuers.map(|issuers| Box::new(issuers) as _));
         tokens.extend(self.token_webhook.map(|webhook| Box::new(webhook) as _));
 
-        let (reloads, settings) = (Arc::default(), config.front_proxy.clone());
+        let reloads = Arc::default();
+        let settings = config.front_proxy.clone();
         let (own_proxy_ca, settings) = match (&keys.own, &config.front_proxy_ca_file) {
             (Some(own), None) => (
                 Some(OwnAuthority { pki: &own.pki, certificate: |pki| pki.front_proxy_ca.clone() }),

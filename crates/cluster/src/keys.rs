@@ -76,7 +76,8 @@ impl Found {
 
     /// Makes what is missing. The caller holds the lock on the data folder.
     pub(crate) fn complete(self, config: &Config, at: &Addresses, service: Option<IpAddr>) -> Result<Keys, StartError> {
-        let (serving, accounts) = (&config.serving, &config.accounts);
+        let serving = &config.serving;
+        let accounts = &config.accounts;
         let addresses = [at.local.ip(), at.advertised.ip()].into_iter().chain(service);
         let names: Vec<_> = addresses.map(|ip| ip.to_string()).chain(serving.extra_names.iter().cloned()).collect();
         let self_signed = serving.default_files().filter(|_| serving.certificate.is_none());

@@ -150,7 +150,8 @@ impl Cluster {
         let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await?;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
-        let (url, kubeconfig) = (format!("https://{}", addresses.local), config.data_dir.join("kubeconfig"));
+        let url = format!("https://{}", addresses.local);
+        let kubeconfig = config.data_dir.join("kubeconfig");
         Ok((Self { url, kubeconfig, registry, _lock, presence, audit, stop, server, background, companions }, left_out))
     }
 

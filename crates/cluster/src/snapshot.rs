@@ -103,8 +103,11 @@ pub async fn restore(
             revision
         }
         &Target::Etcd { ref etcd, seen_revision } => {
-            let (etcd, codec, transformer) = (etcd.settings()?, Arc::new(EtcdCodec::default()), Arc::new(encryption));
-            let (servers, guard) = (MASTER_LEASES, UNFINISHED);
+            let etcd = etcd.settings()?;
+            let codec = Arc::new(EtcdCodec::default());
+            let transformer = Arc::new(encryption);
+            let servers = MASTER_LEASES;
+            let guard = UNFINISHED;
             EtcdRestore { etcd, codec, transformer, replaces, seen_revision, servers, guard }.run(&backup).await?
         }
     };

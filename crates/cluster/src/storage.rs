@@ -32,7 +32,8 @@ pub struct Etcd {
 impl Etcd {
     /// Reads its files.
     pub(crate) fn settings(&self) -> Result<skeg_store::Etcd, StartError> {
-        let (endpoints, prefix) = (self.endpoints.clone(), self.prefix.clone());
+        let endpoints = self.endpoints.clone();
+        let prefix = self.prefix.clone();
         let mut settings =
             skeg_store::Etcd { endpoints, tls: None, prefix, compaction_interval: self.compaction_interval };
         if !self.endpoints.iter().any(|endpoint| endpoint.is_secure) {
@@ -78,7 +79,8 @@ pub(crate) async fn open(config: &Config, options: Options) -> Result<(Store, Op
         Storage::Memory => Ok((Store::in_memory(options), None)),
         Storage::Folder => Ok((Store::open(folder, options)?, None)),
         Storage::Etcd(etcd) => {
-            let (uses_folder, file) = (config.keys == KeySource::Own, folder.join(DATA_FILE));
+            let uses_folder = config.keys == KeySource::Own;
+            let file = folder.join(DATA_FILE);
             // A backup of the folder would take that file for the cluster whenever this server is stopped.
             if uses_folder && file.exists() {
                 let why = format!("objects cannot be both in {file:?} and at --etcd-servers; move that file away");

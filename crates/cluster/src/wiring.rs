@@ -58,7 +58,8 @@ pub(crate) fn parts(
     let tokens = AccountTokens::new(keys.issuer.clone(), store, future_registry.clone(), &found.production.metrics);
     let (authenticator, chain) = found.identity.complete(&config.identity, &config.accounts, store, &keys, tokens)?;
     let mut plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone(), chain);
-    (plugins.audit, plugins.metrics) = (found.production.audit, found.production.metrics);
+    plugins.audit = found.production.audit;
+    plugins.metrics = found.production.metrics;
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
     future_registry.get_or_init(|| Arc::downgrade(&registry));
     let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store))?;

@@ -60,7 +60,8 @@ fn expiry(object: &Value) -> Time {
 /// The request, if it keeps to the rules of its signer.
 fn check(spec: CertificateSigningRequestSpec<'_>) -> Result<CertificateRequest, &'static str> {
     let request = CertificateRequest::from_pem(&spec.request().get()).ok_or("the request cannot be read")?;
-    let (signer, usages) = (spec.signer_name().get(), spec.usages());
+    let signer = spec.signer_name().get();
+    let usages = spec.usages();
     let purpose = if signer == KUBELET_SERVING { "server auth" } else { "client auth" };
     let (hosts, others) = request.count_alternative_names();
     let is_node =
@@ -116,7 +117,8 @@ async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
 }
 
 async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
-    let (view, now) = (CertificateSigningRequest::of(&object), Time::now());
+    let view = CertificateSigningRequest::of(&object);
+    let now = Time::now();
     let spec = view.spec();
     let is_due = holds(&object, "Approved") && !holds(&object, "Failed") && view.status().certificate().is_empty();
     if !is_due || ![CLIENT, KUBELET_CLIENT, KUBELET_SERVING].contains(&spec.signer_name().get()) {

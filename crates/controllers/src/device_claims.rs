@@ -80,7 +80,8 @@ impl Claims {
             .filter(|pod| !pod.is_deleted && !is_done(pod))
             .map(|pod| pod.tree())
             .unwrap_or_default();
-        let (view, mut statuses) = (Pod::of(&pod), Vec::new());
+        let view = Pod::of(&pod);
+        let mut statuses = Vec::new();
         for entry in view.spec().resource_claims() {
             let recorded =
                 view.status().resource_claim_statuses().iter().find(|status| status.name().same(entry.name()));
@@ -111,7 +112,8 @@ impl Claims {
 
     /// An earlier reconcile may have made the claim and then failed to record it.
     async fn generate(&self, pod: &Value, entry: PodResourceClaim<'_>) -> Result<Value> {
-        let (entry_name, template_name) = (entry.name().get(), entry.resource_claim_template_name().get());
+        let entry_name = entry.name().get();
+        let template_name = entry.resource_claim_template_name().get();
         let owned = self.claims.owned_by(pod.uid()).into_iter().filter(|claim| claim.key.namespace == pod.namespace());
         if let Some(made) =
             owned.map(|claim| claim.tree()).find(|claim| claim.annotation(ENTRY_ANNOTATION) == Some(entry_name))
@@ -153,8 +155,8 @@ impl Claims {
         };
         let mut claim = entry.tree();
         let status = ResourceClaim::of(&claim).status();
-        let (users, staying) =
-            (status.reserved_for().len(), status.reserved_for().iter().filter(|&user| stays(user)).count());
+        let users = status.reserved_for().len();
+        let staying = status.reserved_for().iter().filter(|&user| stays(user)).count();
         let frees = entry.has_finalizer(FINALIZER) && staying == 0 && (users > 0 || entry.is_deleted);
         let owner = entry.controller().filter(|owner| owner.api_version == "v1" && owner.kind == "Pod");
         if staying < users || frees {

@@ -257,7 +257,8 @@ impl Collector {
             () => "Background",
         };
         // It may have been adopted or orphaned since it was read.
-        let (propagation_policy, resource_version) = (Some(policy.to_owned()), Some(entry.resource_version()));
+        let propagation_policy = Some(policy.to_owned());
+        let resource_version = Some(entry.resource_version());
         let options = DeleteOptions { propagation_policy, resource_version, ..Default::default() };
         source.client.delete_with(&source.resource, entry, options).await
     }

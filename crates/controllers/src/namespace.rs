@@ -77,7 +77,8 @@ impl Sweeper<'_> {
         }
 
         let Some(found) = read() else { return Ok(Next::Never) };
-        let (mut namespace, left) = (found.clone(), self.contents(&key.name).collect::<Vec<_>>());
+        let mut namespace = found.clone();
+        let left = self.contents(&key.name).collect::<Vec<_>>();
         describe(&mut namespace, &left, &elsewhere, failure.as_ref().or(elsewhere.failure.as_ref()));
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
@@ -119,7 +120,8 @@ fn describe(
     elsewhere: &Remainder,
     failure: Option<&Status>,
 ) {
-    let (mut resources, mut finalizers) = (BTreeMap::<String, usize>::new(), BTreeMap::<String, usize>::new());
+    let mut resources = BTreeMap::<String, usize>::new();
+    let mut finalizers = BTreeMap::<String, usize>::new();
     for (source, entry) in left {
         *resources.entry(format!("{}.{} has", source.resource.plural, source.resource.group())).or_default() += 1;
         entry.finalizers.iter().for_each(|finalizer| *finalizers.entry(format!("{finalizer} in")).or_default() += 1);

@@ -15,7 +15,8 @@ const DESCRIPTION: &str = "The CA bundle that verifies the API server when it is
 const RENEWAL_CHECK: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) async fn run(context: Context) {
-    let (namespaces, config_maps) = (context.informer(NAMESPACES), context.informer(CONFIG_MAPS));
+    let namespaces = context.informer(NAMESPACES);
+    let config_maps = context.informer(CONFIG_MAPS);
     let reconcile = async |key: Key| {
         let data = value!({"ca.crt": (context.settings.ca_certificate.current().as_str())});
         match config_maps.find(&key.name, NAME).map(|found| found.tree()) {

@@ -9,7 +9,8 @@ use crate::Context;
 const NAME: &str = "default";
 
 pub(crate) async fn run(context: Context) {
-    let (namespaces, accounts) = (context.informer(NAMESPACES), context.informer(SERVICE_ACCOUNTS));
+    let namespaces = context.informer(NAMESPACES);
+    let accounts = context.informer(SERVICE_ACCOUNTS);
     let reconcile = async |key: Key| {
         if is_active(&namespaces, &key.name) && accounts.find(&key.name, NAME).is_none() {
             context

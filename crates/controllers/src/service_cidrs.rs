@@ -14,7 +14,8 @@ const FINALIZER: &str = "networking.k8s.io/service-cidr-finalizer";
 const GRACE_SECONDS: i64 = 10;
 
 pub(crate) async fn run(context: Context) {
-    let (ranges, addresses) = (context.informer(SERVICE_CIDRS), context.informer(IP_ADDRESSES));
+    let ranges = context.informer(SERVICE_CIDRS);
+    let addresses = context.informer(IP_ADDRESSES);
     let deleted = || ranges.all().iter().filter(|range| range.is_deleted).map(|range| range.key.clone()).collect();
     let controller = Controller::new(context.name)
         .watch(&ranges)
@@ -29,7 +30,8 @@ fn cidrs(range: &Entry) -> Vec<Cidr> {
 
 async fn reconcile(client: &Client, ranges: &Informer, addresses: &Informer, key: Key) -> Result<Next> {
     let Some(range) = ranges.get(&key) else { return Ok(Next::Never) };
-    let (mut object, now) = (range.tree(), Time::now());
+    let mut object = range.tree();
+    let now = Time::now();
     let (holds, reason, message) = match ServiceCIDR::of(&object).metadata().deletion_timestamp().opt() {
         None if !range.has_finalizer(FINALIZER) => {
             return client.set_finalizer(SERVICE_CIDRS, &range, FINALIZER, true).await.map(|()| Next::Never);
@@ -50,8 +52,8 @@ async fn reconcile(client: &Client, ranges: &Informer, addresses: &Informer, key
 
 fn is_needed(range: &Entry, ranges: &Informer, addresses: &Informer) -> bool {
     let others: Vec<_> = ranges.all().iter().filter(|other| !other.is_deleted).flat_map(|other| cidrs(other)).collect();
-    let (own, covers) =
-        (cidrs(range), |cidrs: &[Cidr], address| cidrs.iter().any(|cidr| cidr.offset(address).is_some()));
+    let own = cidrs(range);
+    let covers = |cidrs: &[Cidr], address| cidrs.iter().any(|cidr| cidr.offset(address).is_some());
     let of_services = |address: &&std::sync::Arc<Entry>| {
         address.labels()["ipaddress.kubernetes.io/managed-by"] == "ipallocator.k8s.io"
     };

@@ -85,7 +85,8 @@ fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Va
 }
 
 fn host_of(service: &Value, port: u16) -> Result<Str, String> {
-    let (name, spec) = (service.name(), Service::of(service).spec());
+    let name = service.name();
+    let spec = Service::of(service).spec();
     if spec.r#type() == "ExternalName" {
         Ok(spec.external_name().get().into())
     } else if spec.cluster_ip() == "None" {

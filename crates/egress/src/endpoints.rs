@@ -31,7 +31,8 @@ impl Absence {
 }
 
 pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
-    let (snapshot, prefix) = (slices.snapshot(), format!("{}/{}/", slices.prefix(), service.namespace()));
+    let snapshot = slices.snapshot();
+    let prefix = format!("{}/{}/", slices.prefix(), service.namespace());
     let slices = snapshot.range(&prefix, None).map(|record| Object::from(&**record));
     let slices = slices.filter(|slice| slice.labels()["kubernetes.io/service-name"] == service.name());
     slices.filter_map(|slice| slice.tree().ok()).collect()
@@ -39,13 +40,15 @@ pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
 
 /// One of those that are ready, by chance, with its own port.
 pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(Str, u16), Absence> {
-    let (namespace, name) = (service.namespace().into(), service.name().into());
+    let namespace = service.namespace().into();
+    let name = service.name().into();
     let Some(offered) =
         Service::of(service).spec().ports().iter().find(|offered| offered.port().get() == i64::from(port))
     else {
         return Err(Absence::Port { namespace, name, port });
     };
-    let (slices, port) = (slices_of(slices, service), offered.name().get());
+    let slices = slices_of(slices, service);
+    let port = offered.name().get();
     if slices.is_empty() {
         return Err(Absence::Slices { namespace, name });
     }

@@ -74,7 +74,8 @@ impl Pool {
 
     /// Keeps the connection once `response` has been read to its end. An upgrade or a dropped body closes it.
     fn keep_after<T>(self: &Arc<Self>, route: &Route, mut connection: Connection, response: T) -> T {
-        let (pool, route) = (self.clone(), route.clone());
+        let pool = self.clone();
+        let route = route.clone();
         tokio::spawn(async move {
             if connection.ready().await.is_ok() {
                 pool.put(route, connection);

@@ -66,7 +66,8 @@ impl Remote {
 
     /// Hands over the objects of a namespace, or of all, and returns their list's resourceVersion.
     pub async fn list(&self, resource: &Resource, namespace: &str, mut take: impl FnMut(Value)) -> Result<String> {
-        let (path, mut token) = (path_of(resource, namespace, "", ""), String::new());
+        let path = path_of(resource, namespace, "", "");
+        let mut token = String::new();
         loop {
             let mut page = self.get(&format!("{path}?limit={PAGE}&continue={}", escape(&token)), JSON).await?;
             for item in page.entry("items").as_list_mut().into_iter().flatten() {

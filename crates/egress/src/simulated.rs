@@ -67,7 +67,8 @@ impl Simulated {
     }
 
     fn identify(&self, host: &str) -> Option<String> {
-        let (nodes, address) = (self.nodes.list(""), parse_ip(host).map(|address| address.to_canonical()));
+        let nodes = self.nodes.list("");
+        let address = parse_ip(host).map(|address| address.to_canonical());
         let is_in = |ranges: &[Cidr]| address.is_some_and(|it| ranges.iter().any(|range| range.offset(it).is_some()));
         let is_host = |own: &Str| own == host || address.is_some_and(|it: IpAddr| parse_ip(own) == Some(it));
         let on_node = nodes.iter().filter_map(|node| node.as_ref().as_ref()).find_map(|node| {
@@ -81,7 +82,8 @@ impl Simulated {
     }
 
     fn service_at(&self, host: &str) -> Option<String> {
-        let (snapshot, address) = (self.services.snapshot(), parse_ip(host)?.to_canonical());
+        let snapshot = self.services.snapshot();
+        let address = parse_ip(host)?.to_canonical();
         let mut services = snapshot.iter().filter_map(|record| Object::from(&**record).tree().ok());
         let has_address =
             |it: &Value| Service::of(it).spec().cluster_ips().strs().any(|ip| parse_ip(ip) == Some(address));
@@ -117,7 +119,8 @@ mod tests {
     async fn put(store: &Store, group: &str, plural: &str, yaml: &str) {
         let mut object = skeg_schema::yaml::parse(yaml.as_bytes()).unwrap();
         object.entry("metadata").set("uid", "1");
-        let (collection, key) = (collection_of(store, group, plural), skeg_client::Key::of(&object));
+        let collection = collection_of(store, group, plural);
+        let key = skeg_client::Key::of(&object);
         let schema = skeg_schema::builtin::by_kind(object.api_version(), object.kind()).unwrap();
         let write =
             StoreWrite::create(&collection, format!("{}/{key}", collection.prefix()), Encoded::new(schema, &object));

@@ -37,8 +37,10 @@ async fn serve(adjust: impl FnOnce(&mut CertificateParams)) -> Peer {
     let tls = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
     let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let tls = tls.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap()).unwrap();
-    let (acceptor, listener) = (TlsAcceptor::from(Arc::new(tls)), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let (port, connections) = (listener.local_addr().unwrap().port(), Arc::new(AtomicUsize::new(0)));
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let connections = Arc::new(AtomicUsize::new(0));
     let count = connections.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -90,7 +92,8 @@ fn store() -> Store {
 
 #[tokio::test]
 async fn a_connection_is_reused_until_the_other_side_closes_it() {
-    let (peer, egress) = (serve(|_| {}).await, Egress::new(&store()));
+    let peer = serve(|_| {}).await;
+    let egress = Egress::new(&store());
     for (path, connections) in [("", 1), ("/echo", 1), ("/close", 1), ("/echo", 2)] {
         assert_eq!(post(&egress, &peer.at("localhost", path), LIMITS).await.unwrap(), "hello");
         assert_eq!(peer.connections.load(Ordering::Relaxed), connections, "after {path}");
@@ -99,7 +102,8 @@ async fn a_connection_is_reused_until_the_other_side_closes_it() {
 
 #[tokio::test]
 async fn a_bad_answer_fails_its_own_exchange_and_no_other() {
-    let (peer, egress) = (serve(|_| {}).await, Egress::new(&store()));
+    let peer = serve(|_| {}).await;
+    let egress = Egress::new(&store());
     let brief = Limits { time: Duration::from_millis(50), ..LIMITS };
     for (path, limits, why) in [
         ("/hang", brief, "no answer"),
@@ -127,7 +131,8 @@ async fn a_request_is_sent_again_with_its_body_when_the_server_asks() {
 
 #[tokio::test]
 async fn a_certificate_must_be_trusted_current_and_for_the_name() {
-    let (peer, egress) = (serve(|_| {}).await, Egress::new(&store()));
+    let peer = serve(|_| {}).await;
+    let egress = Egress::new(&store());
     let expired = serve(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1)).await;
     let trusting = |bundle: &Value| value!({"url": (&peer.at("localhost", "/")["url"]), "caBundle": bundle});
     // An open connection must not vouch for a request that trusts somebody else.
@@ -146,7 +151,8 @@ async fn a_certificate_must_be_trusted_current_and_for_the_name() {
 
 #[tokio::test]
 async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
-    let (peer, store) = (serve(|_| {}).await, store());
+    let peer = serve(|_| {}).await;
+    let store = store();
     let services = collection_of(&store, "", "services");
     for (name, spec) in [
         ("hook", value!({"type": "ExternalName", "externalName": "localhost"})),

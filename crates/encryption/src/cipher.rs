@@ -40,12 +40,14 @@ impl Cipher {
     pub(crate) fn encrypt(&self, key: &str, plain: &[u8]) -> Option<Vec<u8>> {
         match self {
             Self::AesCbc(keys) => {
-                let (nonce, mut text) = (random::<16>()?, plain.to_vec());
+                let nonce = random::<16>()?;
+                let mut text = plain.to_vec();
                 keys.0.less_safe_encrypt(&mut text, EncryptionContext::Iv128(nonce.into())).ok()?;
                 Some([&nonce, &text[..]].concat())
             }
             Self::AesGcm(cipher) => {
-                let (nonce, mut text) = (random()?, plain.to_vec());
+                let nonce = random()?;
+                let mut text = plain.to_vec();
                 cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(key), &mut text).ok()?;
                 Some([&nonce, &text[..]].concat())
             }

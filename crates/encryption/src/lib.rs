@@ -80,6 +80,7 @@ fn what_is_missing(sealed: &[u8]) -> String {
         return "it is not encrypted, and --encryption-provider-config has no identity provider for it".to_owned();
     };
     let mut parts = rest.split(|&byte| byte == b':').map(String::from_utf8_lossy);
-    let (provider, name) = (parts.next().unwrap_or_default(), parts.nth(1).unwrap_or_default());
+    let provider = parts.next().unwrap_or_default();
+    let name = parts.nth(1).unwrap_or_default();
     format!("it needs the {provider} key {name:?}, which is missing or different in --encryption-provider-config")
 }

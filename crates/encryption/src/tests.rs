@@ -22,7 +22,8 @@ fn everything(providers: &str) -> Encryption {
 fn what_upstream_wrote_opens_and_is_written_in_the_same_layout() {
     for line in include_str!("sealed-by-upstream.txt").lines() {
         let [provider, plural, theirs] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let (collection, key) = (format!("/registry/{plural}"), format!("/registry/{plural}/default/a"));
+        let collection = format!("/registry/{plural}");
+        let key = format!("/registry/{plural}/default/a");
         let encryption = everything(&format!("{{{provider}: {{keys: [$1]}}}}"));
         let theirs = BASE64_STANDARD.decode(theirs).unwrap();
         let plain = encryption.unseal(&collection, &key, &theirs).unwrap().plain;

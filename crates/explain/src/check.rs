@@ -81,7 +81,8 @@ impl<'a> Trial<'a> {
         }
         self.rest().await;
         for manifest in others {
-            let (own, chosen) = (manifest.object.namespace(), &self.replica.source.chosen_namespace);
+            let own = manifest.object.namespace();
+            let chosen = &self.replica.source.chosen_namespace;
             let is_namespaced = self.served(&manifest.object).is_some_and(|resource| resource.namespaced);
             if let Some(chosen) =
                 chosen.as_ref().filter(|&chosen| is_namespaced && ![chosen.as_str(), ""].contains(&own))

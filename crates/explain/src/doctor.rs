@@ -17,7 +17,8 @@ use crate::world::World;
 const PATIENCE_SECONDS: i64 = 60;
 
 pub fn doctor(replica: &Replica) -> Report {
-    let (world, mut report) = (replica.world(), replica.report());
+    let world = replica.world();
+    let mut report = replica.report();
     let objects = || world.tables.iter().flat_map(|table| table.objects());
     let findings = extensions::review_all(&world)
         .into_iter()

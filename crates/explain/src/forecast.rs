@@ -49,7 +49,8 @@ impl Forecast {
     /// Lets the copy settle.
     pub(crate) async fn since(before: World, replica: &mut Replica, patience: Duration) -> Self {
         let has_settled = replica.settle(patience).await;
-        let (withheld, after) = (replica.withheld(), replica.world());
+        let withheld = replica.withheld();
+        let after = replica.world();
         Self { difference: Difference::between(&before, &after), before, after, withheld, has_settled }
     }
 

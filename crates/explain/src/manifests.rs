@@ -108,7 +108,8 @@ fn files_in(path: &Path, is_recursive: bool) -> std::io::Result<Vec<PathBuf>> {
 }
 
 fn read_file(path: &Path, aliases: &AliasBudget) -> Result<Vec<Manifest>> {
-    let (file, mut bytes) = (path.display().to_string(), Vec::new());
+    let file = path.display().to_string();
+    let mut bytes = Vec::new();
     let read = if file == "-" { std::io::stdin().read_to_end(&mut bytes).map(|_| bytes) } else { std::fs::read(path) };
     parse(&file, &read.map_err(|error| anyhow!("{file}: {error}"))?, aliases)
 }
@@ -150,7 +151,8 @@ pub(crate) fn split(file: &str, text: &str) -> Vec<Document> {
     let pieces = [0].into_iter().chain(markers).chain([text.len()]).tuple_windows();
     let starts =
         pieces.flat_map(|(from, to)| json_ends(&text[from..to]).into_iter().map(move |end| from + end).chain([to]));
-    let (bounds, mut line) = ([0].into_iter().chain(starts), 1);
+    let bounds = [0].into_iter().chain(starts);
+    let mut line = 1;
     let documents = bounds.tuple_windows().map(|(from, to)| {
         let start = Place { file: file.to_owned(), line, is_rendered: false };
         line += memchr_iter(b'\n', &text.as_bytes()[from..to]).count();
@@ -162,7 +164,8 @@ pub(crate) fn split(file: &str, text: &str) -> Vec<Document> {
 /// Where each of the JSON objects ends that a piece starts with.
 fn json_ends(piece: &str) -> Vec<usize> {
     let body = piece.trim_start_matches(['-', '.']).trim_start();
-    let (mut values, mut ends) = (serde_json::Deserializer::from_str(body).into_iter::<IgnoredAny>(), Vec::new());
+    let mut values = serde_json::Deserializer::from_str(body).into_iter::<IgnoredAny>();
+    let mut ends = Vec::new();
     while body[values.byte_offset()..].trim_start().starts_with('{') && matches!(values.next(), Some(Ok(_))) {
         ends.push(piece.len() - body.len() + values.byte_offset());
     }
@@ -173,7 +176,8 @@ impl Document {
     pub(crate) fn objects(self, aliases: &AliasBudget) -> Result<Vec<Manifest>> {
         aliases.allow_for(&self.text);
         let tree = json::parse(self.text.as_bytes()).ok().or_else(|| long_list::parse(&self.text, aliases));
-        let (document, mut found) = (Arc::new(self), Vec::new());
+        let document = Arc::new(self);
+        let mut found = Vec::new();
         let origin = Origin { document: document.clone(), lines: Arc::default(), within: String::new() };
         let tree = tree.map_or_else(|| document.parse_yaml(aliases), Ok);
         let outcome = tree.and_then(|object| collect(Manifest { object, origin }, &mut found));

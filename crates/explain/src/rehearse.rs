@@ -32,9 +32,10 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     pub fn on(replica: Replica) -> Self {
-        let (store, (sender, disruptions)) = (replica.registry().store(), mpsc::unbounded_channel());
-        let (changes, mut watcher) =
-            (collection_of(store, "", "pods").watch(store.revision(), Default::default()), JoinSet::new());
+        let store = replica.registry().store();
+        let (sender, disruptions) = mpsc::unbounded_channel();
+        let changes = collection_of(store, "", "pods").watch(store.revision(), Default::default());
+        let mut watcher = JoinSet::new();
         watcher.spawn(async move {
             let Ok(mut changes) = changes else { return };
             while let Ok(batch) = changes.next_batch().await {
@@ -61,7 +62,8 @@ impl Rehearsal {
     /// Lets the copy settle. `failure` says how the command went wrong, if it did.
     pub async fn finish(mut self, command: &str, failure: Option<String>, patience: Duration) -> Report {
         let forecast = Forecast::since(self.before, &mut self.replica, patience).await;
-        let (Forecast { before, after, difference, .. }, mut report) = (&forecast, self.replica.report());
+        let Forecast { before, after, difference, .. } = &forecast;
+        let mut report = self.replica.report();
         let disruptions: HashMap<_, _> = std::iter::from_fn(|| self.disruptions.try_recv().ok()).collect();
         report.changes = difference.describe(before, after, &disruptions);
         report.notes.extend(report.changes.is_empty().then(|| "The command changed nothing.".to_owned()));

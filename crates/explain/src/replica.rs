@@ -47,7 +47,8 @@ pub struct Replica {
 impl Replica {
     /// `config` says where it listens and keeps its keys. It returns once the copy is at rest.
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
-        let ((objects, unseen), seal) = (prepare(&mut source), Seal::default());
+        let (objects, unseen) = prepare(&mut source);
+        let seal = Seal::default();
         let lacking = DEMANDING.iter().filter(|&&kind| unseen.kinds.contains(kind));
         config.admission = lacking.fold(config.admission, |plugins, plugin| plugins.without(plugin));
         config.companions.controllers = config.companions.controllers.without(&RESTLESS);
@@ -89,7 +90,8 @@ impl Replica {
             tokio::time::timeout(PATIENCE, async { while !self.stays_quiet(time()).await {} }).await.is_ok();
         let (kept, new): (Vec<_>, Vec<_>) = pods.all().into_iter().partition(|pod| copied.contains(pod.uid.as_str()));
         if !is_at_rest || !new.is_empty() || kept.len() < copied.len() {
-            let (new, lost) = (counted(new.len(), "pod"), copied.len() - kept.len());
+            let new = counted(new.len(), "pod");
+            let lost = copied.len() - kept.len();
             self.notes.push(format!("The source was not at rest: left alone, the copy made {new} and removed {lost}."));
         }
         self.seal.take();

@@ -54,7 +54,8 @@ pub(crate) struct Finding {
 impl Finding {
     pub(crate) fn new(code: Code, object: &Value, cause: impl fmt::Display) -> Self {
         let (owners, place, evidence, fix, rests_on_pods) = Default::default();
-        let (severity, subject) = (code.severity(), Subject::of(object));
+        let severity = code.severity();
+        let subject = Subject::of(object);
         Self { code, severity, subject, owners, place, cause: cause.to_string(), evidence, fix, rests_on_pods }
     }
 
@@ -91,7 +92,8 @@ pub(crate) struct Subject {
 
 impl Subject {
     pub(crate) fn of(object: &Value) -> Self {
-        let (group, kind) = (split_api_version(object.api_version()).0.into(), object.kind().into());
+        let group = split_api_version(object.api_version()).0.into();
+        let kind = object.kind().into();
         Self { group, kind, namespace: object.namespace().into(), name: object.name().into() }
     }
 

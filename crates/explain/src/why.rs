@@ -23,7 +23,8 @@ use crate::{Replica, doctor};
 
 /// `target` is `KIND/NAME`, with any name for the kind that kubectl takes.
 pub fn why(replica: &Replica, target: &str) -> Result<Report> {
-    let (world, mut report) = (replica.world(), replica.report());
+    let world = replica.world();
+    let mut report = replica.report();
     let (kind, name) =
         target.split_once('/').with_context(|| format!("{target:?} is not KIND/NAME, such as pod/web"))?;
     let caveat = report.gaps.iter().map(|gap| format!(" {gap}")).join("");
@@ -50,7 +51,8 @@ pub fn why(replica: &Replica, target: &str) -> Result<Report> {
 }
 
 fn is_called(table: &Table, word: &str) -> bool {
-    let (resource, (name, group)) = (&table.resource, word.split_once('.').unwrap_or((word, "")));
+    let resource = &table.resource;
+    let (name, group) = word.split_once('.').unwrap_or((word, ""));
     let mut names = [&resource.plural, &resource.singular, &resource.kind].into_iter().chain(&resource.short_names);
     names.any(|known| known.eq_ignore_ascii_case(name))
         && (resource.group.starts_with(group) || group == format!("{}.{}", resource.version, resource.group))

@@ -118,7 +118,8 @@ impl World {
             Table { resource, stored, trees: OnceCell::new(), by_label: OnceCell::new(), decoded: decoded.clone() }
         });
         let (children, warnings, workloads, budgets, scheduling) = Default::default();
-        let (profile, unseen) = (source.profile, source.unseen.clone());
+        let profile = source.profile;
+        let unseen = source.unseen.clone();
         Self { tables: tables.collect(), profile, unseen, children, warnings, workloads, budgets, scheduling }
     }
 
@@ -230,7 +231,8 @@ impl World {
     pub(crate) fn owners(&self, object: &Value) -> Vec<Subject> {
         let above = |object: &Value| {
             let owner = controller_of(object)?;
-            let (group, kind) = (split_api_version(owner.api_version()).0.into(), owner.kind().into());
+            let group = split_api_version(owner.api_version()).0.into();
+            let kind = owner.kind().into();
             let named =
                 Subject { group, kind, namespace: object.namespace().into(), name: owner["name"].text().into() };
             Some(self.find(&named).map_or(named, Subject::of))
@@ -279,7 +281,8 @@ impl World {
         drained: Option<&Value>,
         ask: impl FnOnce(Vec<Value>, &mut Snapshot) -> T,
     ) -> T {
-        let (mut snapshot, mut new) = (self.scheduling().borrow_mut(), pods.iter().copied().cloned().collect_vec());
+        let mut snapshot = self.scheduling().borrow_mut();
+        let mut new = pods.iter().copied().cloned().collect_vec();
         for pod in &mut new {
             PodMut::of(pod).spec().node_name().set("");
             pod.remove("status");

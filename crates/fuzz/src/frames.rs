@@ -22,7 +22,9 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
 
 /// The events up to the first error, with the pieces of a stream's data joined.
 fn read(bytes: &[u8], piece: usize) -> (Vec<Event>, Option<Malformed>) {
-    let (mut decoder, mut buffer, mut events) = (Decoder::default(), BytesMut::new(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut buffer = BytesMut::new();
+    let mut events = Vec::new();
     for piece in bytes.chunks(piece) {
         buffer.extend_from_slice(piece);
         while let Some(event) = decoder.decode(&mut buffer).transpose() {

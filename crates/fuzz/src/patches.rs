@@ -7,7 +7,9 @@ use skeg_schema::api::core::v1::Pod;
 
 pub(crate) fn check(input: &[u8]) -> Option<()> {
     let [object, patch] = crate::parts(input)?.map(|text| json::parse(text.as_bytes()).ok());
-    let (object, patch, schema) = (object?, patch?, Pod::schema());
+    let object = object?;
+    let patch = patch?;
+    let schema = Pod::schema();
     let outcomes = [
         operations(&object, &patch),
         merge(&object, &patch),
@@ -54,7 +56,9 @@ fn apply(mut live: Value, mut config: Value, schema: &Schema) -> Option<()> {
         object.set("apiVersion", "v1");
         object.set("kind", "Pod");
     }
-    let (now, tracked, versions) = (Time::from_unix(0, 0)?, Tracked::ALL, None);
+    let now = Time::from_unix(0, 0)?;
+    let tracked = Tracked::ALL;
+    let versions = None;
     let creator =
         FieldManager { schema, api_version: "v1", kind: "Pod", manager: "a", subresource: "", now, tracked, versions };
     schema.conform(&mut live).ok()?;

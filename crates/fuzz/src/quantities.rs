@@ -4,7 +4,8 @@ use skeg_object::Quantity;
 
 pub(crate) fn check(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok()?;
-    let (parsed, respelled) = (text.parse::<Quantity>(), Quantity::respell(text));
+    let parsed = text.parse::<Quantity>();
+    let respelled = Quantity::respell(text);
     assert_eq!(parsed.as_ref().err(), respelled.as_ref().err());
     let quantity = parsed.ok()?;
     assert_eq!(quantity.to_string().parse(), Ok(quantity));

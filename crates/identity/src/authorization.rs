@@ -115,7 +115,8 @@ impl Authorizer for Chain {
         if is_call_to_kubelet(user, access) {
             return Verdict::ALLOW;
         }
-        let (mut reasons, mut errors) = (Vec::new(), Vec::new());
+        let mut reasons = Vec::new();
+        let mut errors = Vec::new();
         for (mode, webhook) in self.authorization.links().iter() {
             let verdict = match (mode, user.node(), webhook) {
                 (Mode::Node, Some(node), _) => self.nodes.verdict(node, access),

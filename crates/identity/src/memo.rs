@@ -53,7 +53,8 @@ mod tests {
 
     #[test]
     fn an_answer_goes_when_it_is_old_or_crowded_out() {
-        let (memo, question) = (Memo::default(), |number: usize| Digest::of(&number.to_le_bytes()));
+        let memo = Memo::default();
+        let question = |number: usize| Digest::of(&number.to_le_bytes());
         (0..=2 * GENERATION).for_each(|number| memo.put(question(number), number, Duration::MAX));
         assert_eq!([GENERATION - 1, GENERATION].map(|number| memo.get(&question(number))), [None, Some(GENERATION)]);
         memo.put(question(GENERATION), 0, Duration::ZERO);

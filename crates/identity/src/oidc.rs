@@ -97,7 +97,8 @@ impl TokenAuthenticator for Issuers {
 
 impl Issuer {
     async fn user_of(&self, token: &Signed<'_>) -> Result<User, String> {
-        let (claims, now) = (&token.claims, Time::now().unix() as f64);
+        let claims = &token.claims;
+        let now = Time::now().unix() as f64;
         let audiences = claims["aud"].as_list().unwrap_or(std::slice::from_ref(&claims["aud"]));
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| *audience == own.as_str());
         let has_begun = |start: f64| start <= now + LEEWAY_SECONDS;

@@ -34,7 +34,8 @@ impl PublishedTrust {
     }
 
     fn data(&self, stored: ConfigMap<'_>) -> Value {
-        let (had, proxy) = (|key| stored.data().text(key).unwrap_or_default(), &self.0.front_proxy);
+        let had = |key| stored.data().text(key).unwrap_or_default();
+        let proxy = &self.0.front_proxy;
         let mut data = Value::map();
         for (key, own) in [(CLIENT_CAS, &self.0.client_cas), (PROXY_CAS, &proxy.authorities)] {
             let bundle = own.current().added_to(had(key), Time::now());

@@ -49,7 +49,8 @@ fn identity(status: TokenReviewStatus<'_>, wanted: &[Str]) -> Result<Option<Toke
     if !status.authenticated().get() {
         return status.error().opt().map_or(Ok(None), |error| Err(Rejected::because(error)));
     }
-    let (info, audiences) = (status.user(), status.audiences());
+    let info = status.user();
+    let audiences = status.audiences();
     let shared: Vec<_> = wanted.iter().filter(|audience| audiences.contains(audience)).cloned().collect();
     let user = User {
         name: info.username().get().into(),

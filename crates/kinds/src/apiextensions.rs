@@ -52,13 +52,15 @@ impl Strategy for Definitions {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (definition, old) = (CustomResourceDefinition::of(object), write.old.map(CustomResourceDefinition::of));
+        let definition = CustomResourceDefinition::of(object);
+        let old = write.old.map(CustomResourceDefinition::of);
         validate_names(definition.status().accepted_names(), errors);
         if write.is_status() {
             return;
         }
         let spec = definition.spec();
-        let (group, names) = (spec.group(), spec.names());
+        let group = spec.group();
+        let names = spec.names();
         errors.required_form(group, |group| {
             names::dns_subdomain(group)?;
             if group.contains('.') { Ok(()) } else { Err("should be a domain with at least one dot") }

@@ -87,8 +87,9 @@ fn validate_spec(spec: APIServiceSpec<'_>, errors: &mut Errors) {
         let why = format!("must be positive and less than {max}");
         errors.invalid_if(!(1..=max).contains(&priority.get()), priority, &why);
     }
-    let (service, has_bundle, insecure) =
-        (spec.service(), !spec.ca_bundle().is_empty(), spec.insecure_skip_tls_verify());
+    let service = spec.service();
+    let has_bundle = !spec.ca_bundle().is_empty();
+    let insecure = spec.insecure_skip_tls_verify();
     if service.is_set() {
         errors.required(service.namespace());
         errors.required(service.name());

@@ -39,7 +39,8 @@ impl Rules<'_> {
         now: Time,
     ) -> Disposal {
         let metadata = ObjectMeta::of(&object["metadata"]);
-        let (due, period) = (metadata.deletion_timestamp().opt(), metadata.deletion_grace_period_seconds().get());
+        let due = metadata.deletion_timestamp().opt();
+        let period = metadata.deletion_grace_period_seconds().get();
         if due.is_none() && self.strategy.begin_termination(object) {
             object.entry("metadata").set("deletionTimestamp", now);
             self.propagate(object, propagation);

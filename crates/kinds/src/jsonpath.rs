@@ -32,7 +32,8 @@ const COMPARISONS: [(&str, &[Ordering]); 6] = [
 
 impl JsonPath {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (mut steps, mut rest) = (Vec::new(), text.trim().trim_start_matches(['$', '@']));
+        let mut steps = Vec::new();
+        let mut rest = text.trim().trim_start_matches(['$', '@']);
         while !rest.is_empty() {
             let step;
             (step, rest) = if let Some(filter) = rest.strip_prefix("[?(") {

@@ -19,7 +19,8 @@ const MAX_ANNOTATIONS_SIZE: usize = 256 * 1024;
 
 /// Carries over what an update cannot change. A different uid or grace period is left for validation to report.
 pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
-    let (metadata, old) = (object.entry("metadata"), &old["metadata"]);
+    let metadata = object.entry("metadata");
+    let old = &old["metadata"];
     metadata.remove("selfLink");
     for (key, always) in [
         ("uid", false),
@@ -89,7 +90,9 @@ pub(crate) fn warn_of_name_in_hostnames(object: &Value, warnings: &mut Vec<Strin
 }
 
 fn validate_identity(metadata: ObjectMeta<'_>, namespaced: bool, rule: names::Rule, errors: &mut Errors) {
-    let (name, prefix, namespace) = (metadata.name(), metadata.generate_name(), metadata.namespace());
+    let name = metadata.name();
+    let prefix = metadata.generate_name();
+    let namespace = metadata.namespace();
     // A prefix may end in a dash, as a suffix will follow.
     let completed = prefix.get().strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
     if let (true, Err(why)) = (prefix.is_set(), rule(completed.as_deref().unwrap_or(prefix.get()))) {
@@ -126,7 +129,8 @@ fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut E
 
 /// What is wrong with an object's labels and annotations.
 pub fn validate_labelling(object: &Value) -> Errors {
-    let (metadata, mut errors) = (PartialObjectMetadata::of(object).metadata(), Errors::new());
+    let metadata = PartialObjectMetadata::of(object).metadata();
+    let mut errors = Errors::new();
     validate_labels(metadata.labels(), &mut errors);
     validate_annotations(metadata.annotations(), &mut errors);
     errors

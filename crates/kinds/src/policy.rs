@@ -35,7 +35,8 @@ impl Strategy for Budgets {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (spec, status) = (PodDisruptionBudget::of(object).spec(), PodDisruptionBudget::of(object).status());
+        let spec = PodDisruptionBudget::of(object).spec();
+        let status = PodDisruptionBudget::of(object).status();
         if write.is_status() {
             for count in [
                 status.disruptions_allowed(),
@@ -47,7 +48,8 @@ impl Strategy for Budgets {
             }
             return conditions::validate(status.conditions(), errors);
         }
-        let (least, most) = (spec.min_available(), spec.max_unavailable());
+        let least = spec.min_available();
+        let most = spec.max_unavailable();
         errors.invalid_if(least.is_set() && most.is_set(), spec, "minAvailable and maxUnavailable cannot be both set");
         amounts::validate_share(least, true, errors);
         amounts::validate_share(most, true, errors);

@@ -36,8 +36,10 @@ impl Strategy for AccessReviews {
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
         let review = SubjectAccessReview::of(object);
-        let (metadata, spec) = (review.metadata(), review.spec());
-        let (resource, path) = (spec.resource_attributes(), spec.non_resource_attributes());
+        let metadata = review.metadata();
+        let spec = review.spec();
+        let resource = spec.resource_attributes();
+        let path = spec.non_resource_attributes();
         errors.invalid_if(
             resource.is_set() && path.is_set(),
             path,
@@ -68,7 +70,8 @@ impl Strategy for AccessReviews {
 }
 
 fn validate_selector(selector: LabelSelectorAttributes<'_>, is_of_labels: bool, errors: &mut Errors) {
-    let (text, requirements) = (selector.raw_selector(), selector.requirements());
+    let text = selector.raw_selector();
+    let requirements = selector.requirements();
     errors.invalid_if(
         !text.is_empty() && !requirements.is_empty(),
         text,

@@ -145,7 +145,8 @@ fn add_pod(spec: PodSpec<'_>, usage: &mut Totals) {
 }
 
 fn add_service(service: Service<'_>, usage: &mut Totals) {
-    let (spec, kind) = (service.spec(), service.spec().r#type().get());
+    let spec = service.spec();
+    let kind = service.spec().r#type().get();
     let allocates =
         kind == "NodePort" || (kind == "LoadBalancer" && spec.allocate_load_balancer_node_ports().opt() != Some(false));
     let ports = spec.ports().iter().filter(|port| allocates || port.node_port().get() != 0);
@@ -210,7 +211,8 @@ fn crosses_namespaces(affinity: PodAffinity<'_>) -> bool {
 
 /// Those that a claim has, asks for, or is on its way to.
 fn attribute_classes(claim: &Value) -> Vec<&str> {
-    let (spec, status) = (PersistentVolumeClaim::of(claim).spec(), PersistentVolumeClaim::of(claim).status());
+    let spec = PersistentVolumeClaim::of(claim).spec();
+    let status = PersistentVolumeClaim::of(claim).status();
     let target = status.modify_volume_status().target_volume_attributes_class_name();
     let names = [spec.volume_attributes_class_name(), status.current_volume_attributes_class_name(), target];
     names.into_iter().map(|name| name.get()).filter(|name| !name.is_empty()).collect()

@@ -12,7 +12,8 @@ use crate::url::Url;
 const FORMAT: &str = "; desired format: https://host[/path]";
 
 pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Errors) {
-    let (url, service) = (client.url(), client.service());
+    let url = client.url();
+    let service = client.service();
     if url.is_set() == service.is_set() {
         return errors.push(client.required("exactly one of url or service is required"));
     }

@@ -169,7 +169,8 @@ fn multiply(digits: &mut Vec<u8>, factor: u64) {
     let mut carry = 0;
     for digit in digits.iter_mut().rev() {
         carry += u64::from(*digit) * factor;
-        (*digit, carry) = ((carry % 10) as u8, carry / 10);
+        *digit = (carry % 10) as u8;
+        carry = carry / 10;
     }
     digits.splice(..0, carry.to_string().bytes().map(|digit| digit - b'0'));
 }
@@ -188,7 +189,8 @@ impl fmt::Display for Quantity {
         let reduce = |mut number: i128, base: i128, suffixes: usize| {
             let mut steps = 0;
             while number % base == 0 && steps + 1 < suffixes {
-                (number, steps) = (number / base, steps + 1);
+                number = number / base;
+                steps = steps + 1;
             }
             (number, steps)
         };

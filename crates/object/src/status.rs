@@ -138,7 +138,9 @@ impl Status {
     /// Names the object in the details.
     pub fn about(mut self, subject: GroupName<'_>, name: &str) -> Self {
         let details = self.details.get_or_insert_default();
-        (details.group, details.kind, details.name) = (subject.group.into(), subject.name.into(), name.into());
+        details.group = subject.group.into();
+        details.kind = subject.name.into();
+        details.name = name.into();
         self
     }
 

@@ -156,7 +156,9 @@ fn cap_updaters(entries: &mut [Entry]) {
             && let Ok([bucket, entry]) = entries.get_disjoint_mut([*bucket, index])
         {
             absorbed.push(std::mem::take(&mut entry.fields));
-            (bucket.manager, bucket.subresource, bucket.time) = (MERGED_UPDATERS.into(), "".into(), entry.time);
+            bucket.manager = MERGED_UPDATERS.into();
+            bucket.subresource = "".into();
+            bucket.time = entry.time;
             excess -= 1;
         }
     }

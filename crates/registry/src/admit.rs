@@ -27,7 +27,9 @@ impl Call<'_> {
         if !self.admits {
             return Ok(());
         }
-        let (metrics, start, mut outcome) = (self.registry().metrics(), Instant::now(), Ok(()));
+        let metrics = self.registry().metrics();
+        let start = Instant::now();
+        let mut outcome = Ok(());
         let label = if let Step::Mutate(_) = step { "admit" } else { "validate" };
         for (name, plugin) in &self.registry().plugins.admission {
             if outcome.is_ok() && plugin.handles(attempt) {

@@ -81,7 +81,8 @@ impl<'a> Call<'a> {
 
     pub(crate) fn check_verb(&self, verb: &str) -> Result<()> {
         let unplaced = self.resource.namespaced && self.namespace().is_empty();
-        let (named, lists) = (!self.name().is_empty(), matches!(verb, "list" | "watch"));
+        let named = !self.name().is_empty();
+        let lists = matches!(verb, "list" | "watch");
         if unplaced && named && !lists {
             return Err(Status::no_such_resource());
         }
@@ -214,7 +215,8 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn record(&self, name: &str) -> Result<Option<Arc<Record>>> {
-        let (collection, key) = (self.resource.collection(), self.resource.key(self.namespace(), name)?);
+        let collection = self.resource.collection();
+        let key = self.resource.key(self.namespace(), name)?;
         let record = collection.get(&key);
         collection.check(&key).map(|()| record).map_err(Status::internal)
     }
@@ -264,7 +266,8 @@ impl<'a> Call<'a> {
 
     /// The revision of the first write, or `None` if another writer came first.
     pub(crate) async fn commit(&self, writes: Vec<StoreWrite>) -> Result<Option<u64>> {
-        let (since, operation) = (Instant::now(), writes.first().map_or("", StoreWrite::operation));
+        let since = Instant::now();
+        let operation = writes.first().map_or("", StoreWrite::operation);
         let outcome = self.registry.store().commit(writes).await;
         self.used_store(operation, matches!(outcome, Ok(_) | Err(CommitError::Conflict { .. })), since);
         match outcome {

@@ -115,7 +115,8 @@ impl Catalog {
             definitions.served().filter(|found| self.admits_custom(&found.group, &found.plural)).collect();
         custom.sort_by_key(|resource| (&resource.group, version_order(&resource.version), &resource.plural));
 
-        let (mut groups, mut places) = (Vec::<Group>::new(), BTreeMap::new());
+        let mut groups = Vec::<Group>::new();
+        let mut places = BTreeMap::new();
         for resource in self.built_in.iter().chain(custom) {
             let place = *places.entry(&resource.group).or_insert_with(|| {
                 groups.push(Group { name: resource.group.clone(), versions: Vec::new() });
@@ -155,7 +156,9 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
         kind: facts.kind.into(),
         verbs: strs(&facts.verbs),
     };
-    let (api_version, kind, storage) = (facts.api_version, facts.kind, facts.storage.as_ref());
+    let api_version = facts.api_version;
+    let kind = facts.kind;
+    let storage = facts.storage.as_ref();
     Resource {
         group: facts.group.into(),
         version: facts.version.into(),

@@ -99,7 +99,8 @@ impl Call<'_> {
         options: &DeleteOptions,
         extras: Extras,
     ) -> Result<Option<Reply>> {
-        let (old, dry_run) = (Some(&live.tree), options.is_dry_run());
+        let old = Some(&live.tree);
+        let dry_run = options.is_dry_run();
         let attempt = Attempt {
             call: self,
             operation: Operation::Delete,

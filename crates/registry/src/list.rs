@@ -40,7 +40,8 @@ impl Call<'_> {
     pub async fn list(&self, options: &ListOptions) -> Result<Page> {
         options.validate_list()?;
         let selection = Selection::new(self, options)?;
-        let (since, mut pace) = (Instant::now(), Pace::default());
+        let since = Instant::now();
+        let mut pace = Pace::default();
         let (snapshot, start) = self.position(options, &selection.prefix).await?;
         selection.check(self.resource().collection())?;
         // Upstream answers version 0 from its cache in one piece, and clients count on that.
@@ -143,7 +144,8 @@ impl Position {
 
     fn decode(token: &str) -> Option<Self> {
         let token = json::parse(&URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
-        let (revision, start) = (token["rv"].as_int()?, token["start"].as_str()?);
+        let revision = token["rv"].as_int()?;
+        let start = token["start"].as_str()?;
         let valid = token["v"] == Self::FORMAT && revision != 0 && !start.is_empty();
         valid.then(|| Self { revision: revision.try_into().ok(), start: start.to_owned() })
     }

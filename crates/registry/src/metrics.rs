@@ -135,7 +135,8 @@ impl Metrics {
 
     /// `step` is `admit` or `validate`. Without a plugin, the time is that of the whole step.
     pub(crate) fn admitted(&self, step: &str, plugin: Option<&str>, operation: Operation, ok: bool, time: Duration) {
-        let (operation, rejected) = (operation.name(), if ok { "false" } else { "true" });
+        let operation = operation.name();
+        let rejected = if ok { "false" } else { "true" };
         match plugin {
             Some(plugin) => self.plugins.with_label_values(&[plugin, operation, rejected, step]),
             None => self.steps.with_label_values(&[operation, rejected, step]),
@@ -144,7 +145,8 @@ impl Metrics {
     }
 
     pub fn called(&self, name: &str, mutates: bool, operation: Operation, outcome: WebhookOutcome, time: Duration) {
-        let (name, operation) = (self.bounded(name), operation.name());
+        let name = self.bounded(name);
+        let operation = operation.name();
         let step = if mutates { "admit" } else { "validating" };
         let (code, refusal) = match outcome {
             WebhookOutcome::Allowed => (200, None),
@@ -152,7 +154,8 @@ impl Metrics {
             WebhookOutcome::FailedOpen => (503, None),
             WebhookOutcome::FailedClosed => (503, Some("calling_webhook_error")),
         };
-        let (code, rejected) = (&*code.to_string(), if refusal.is_some() { "true" } else { "false" });
+        let code = &*code.to_string();
+        let rejected = if refusal.is_some() { "true" } else { "false" };
         self.webhooks.with_label_values(&[name, operation, rejected, step]).observe(time.as_secs_f64());
         self.webhook_calls.with_label_values(&[code, name, operation, rejected, step]).inc();
         if let Some(error) = refusal {

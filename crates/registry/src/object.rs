@@ -227,7 +227,8 @@ mod tests {
     fn pods_and_events_are_packed_and_read_as_other_kinds_do() {
         for (kind, is_packed) in [("Pod", true), ("Event", true), ("Secret", false)] {
             let start = format!(r#"{{"kind":"{kind}","apiVersion":"v1","metadata":{{"name":"a","uid":"b""#);
-            let (rest, mut sent) = (r#","labels":{"c":"d"}}}"#, Vec::new());
+            let rest = r#","labels":{"c":"d"}}}"#;
+            let mut sent = Vec::new();
             let encoded = Encoded::load("", format!("{start}{rest}").as_bytes()).unwrap();
             assert_eq!(encoded.start() == start.as_bytes(), is_packed, "{kind}");
             let object = Object { encoded, revision: 7 };

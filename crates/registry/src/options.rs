@@ -116,7 +116,8 @@ impl DeleteOptions {
     pub(crate) fn validate(&self) -> Result<()> {
         let mut errors = Errors::new();
         if let Some(policy) = &self.propagation_policy {
-            let (path, policies) = (Path::from("propagationPolicy"), ["Foreground", "Background", "Orphan"]);
+            let path = Path::from("propagationPolicy");
+            let policies = ["Foreground", "Background", "Orphan"];
             if self.orphan_dependents.is_some() {
                 errors.push(path.invalid(policy, "orphanDependents and deletionPropagation cannot be both set"));
             }
@@ -195,7 +196,8 @@ impl ListOptions {
     }
 
     fn check_match(&self, supported: &[&str]) -> Errors {
-        let (path, given) = (Path::from("resourceVersionMatch"), self.resource_version_match.as_str());
+        let path = Path::from("resourceVersionMatch");
+        let given = self.resource_version_match.as_str();
         let mut errors = Errors::new();
         if !given.is_empty() && !supported.contains(&given) {
             errors.push(path.not_supported(given, supported));

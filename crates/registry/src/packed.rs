@@ -84,7 +84,8 @@ impl Packed {
 
 /// The model and its place. `text` becomes that if the series has none, or none that is good.
 fn model_for(text: &[u8], series: &[u8]) -> (usize, Arc<[u8]>) {
-    let (mut models, fresh) = (MODELS.lock(), || Model { text: text.into(), poor_uses: 0 });
+    let mut models = MODELS.lock();
+    let fresh = || Model { text: text.into(), poor_uses: 0 };
     let index = models.iter().position(|model| model.text.starts_with(series)).unwrap_or(models.len());
     match models.get_mut(index) {
         Some(model) if model.poor_uses < LEAST_USES => {}
@@ -105,7 +106,8 @@ mod tests {
     #[test]
     fn any_text_comes_back_whole_whatever_its_model_was() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (common, mut all) = (noise(&mut random, 2 * LONGEST_TEXT), Vec::new());
+        let common = noise(&mut random, 2 * LONGEST_TEXT);
+        let mut all = Vec::new();
         for _ in 0..200 {
             let shared = random.usize(..common.len()) >> random.u32(..16);
             let own = random.usize(..300);

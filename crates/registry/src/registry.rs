@@ -82,7 +82,8 @@ impl Registry {
 
     /// As [`Self::authorize`], for what the current request as a whole asks. Its audit event gets the decision.
     pub async fn authorize_request(&self, user: &User, access: &Access<'_>) -> Result<()> {
-        let (since, is_audited) = (Instant::now(), trace::audit(Level::Metadata, |_| ()).is_some());
+        let since = Instant::now();
+        let is_audited = trace::audit(Level::Metadata, |_| ()).is_some();
         let verdict = self.verdict(user, access, is_audited).await;
         trace::spent(Phase::Authorization, since);
         trace::audit(Level::Metadata, |event| {
@@ -123,7 +124,8 @@ impl Registry {
 
     /// As [`Self::system`], for a version of a resource that need not be served.
     pub fn system_to<'a>(&'a self, resource: &'a Arc<Resource>, namespace: &'a str, name: &'a str) -> Result<Call<'a>> {
-        let (group, version) = (resource.group.as_str(), resource.version.as_str());
+        let group = resource.group.as_str();
+        let version = resource.version.as_str();
         let access = Access { group, version, resource: &resource.plural, namespace, name, ..Access::default() };
         Call::to(resource.clone(), self, &self.system, access)
     }
@@ -135,7 +137,8 @@ impl Registry {
         for object in objects {
             let resource =
                 self.catalog.of_kind(object.api_version(), object.kind()).ok_or_else(Status::no_such_resource)?;
-            let (namespace, name) = (object.namespace().to_owned(), object.name().to_owned());
+            let namespace = object.namespace().to_owned();
+            let name = object.name().to_owned();
             let call = self.system_to(&resource, &namespace, &name)?.without_admission();
             commits.push(call.stage(object, &WriteOptions::system()).await?);
         }

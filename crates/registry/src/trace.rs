@@ -178,7 +178,8 @@ pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
     let mut metadata = value!({"resourceVersion": (page.revision.to_string())});
     page.continue_token.iter().for_each(|token| metadata.set("continue", token.as_str()));
     let head = value!({"apiVersion": (&resource.api_version), "kind": (&resource.list_kind), "metadata": metadata});
-    let (mut text, mut pace) = (json::to_vec(&head), Pace::default());
+    let mut text = json::to_vec(&head);
+    let mut pace = Pace::default();
     text.splice(text.len() - 1.., *br#","items":["#);
     for (index, item) in page.items.iter().enumerate() {
         let mut tree = trimmed(item.tree()?, omits);

@@ -89,7 +89,8 @@ impl Call<'_> {
         let seconds = seconds.or_else(|| usual.map(|usual| fastrand::u64(usual..2 * usual))).unwrap_or(MAX_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_SECONDS));
         let timer = Box::pin(tokio::time::sleep_until(deadline.min(Instant::now() + BOOKMARK_INTERVAL)));
-        let (resource, bookmarks) = (self.resource().clone(), options.allow_watch_bookmarks);
+        let resource = self.resource().clone();
+        let bookmarks = options.allow_watch_bookmarks;
         Ok(Watch {
             resource,
             selection,

@@ -99,7 +99,8 @@ impl Call<'_> {
             let live = self.live(self.name()).await?.ok_or_else(|| self.not_found(self.name()))?;
             let mut object = live.tree.clone();
             change(&mut object)?;
-            let (name, old) = (self.name(), Some(&live.tree));
+            let name = self.name();
+            let old = Some(&live.tree);
             let attempt = Attempt {
                 call: self,
                 operation: Operation::Update,
@@ -194,7 +195,8 @@ impl Call<'_> {
         let attempt = self.attempt(&name, None, options, &options_value);
         self.track(None, &mut object, options).await?;
         self.mutate(&attempt, Some(&mut object)).await?;
-        let ((api_version, kind), mut errors) = (self.kind(), Errors::new());
+        let (api_version, kind) = self.kind();
+        let mut errors = Errors::new();
         let strategy = skeg_kinds::strategy(api_version, kind);
         strategy.validate(&object, &Write::default(), &mut errors);
         if !errors.is_empty() {

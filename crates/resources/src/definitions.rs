@@ -116,13 +116,15 @@ fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
 }
 
 async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outlines>) -> Result<()> {
-    let (mut wanted, now) = (definition.clone(), Time::now());
+    let mut wanted = definition.clone();
+    let now = Time::now();
     names::accept(&mut wanted, |claim| all.read().is_held_by_another(claim, definition.name()), now);
     if !conditions::holds(&wanted, "Established") {
         establishment(&wanted).set(&mut wanted, now);
     }
     if let Some(approval) = Approval::of(definition) {
-        let (kind, (reason, message)) = ("KubernetesAPIApprovalPolicyConformant", approval.describe(definition));
+        let kind = "KubernetesAPIApprovalPolicyConformant";
+        let (reason, message) = approval.describe(definition);
         Condition { kind, holds: approval == Approval::Approved, reason, message: &message }.set(&mut wanted, now);
     }
     if wanted["status"] == definition["status"] {

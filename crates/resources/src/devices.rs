@@ -62,7 +62,8 @@ mod tests {
         let store = Store::in_memory(Default::default());
         let mut plugins = Plugins::new(Arc::new(Rbac::new(&store)));
         plugins.hooks.push(("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)));
-        let (registry, options) = (Registry::new(store, Default::default(), plugins), WriteOptions::system());
+        let registry = Registry::new(store, Default::default(), plugins);
+        let options = WriteOptions::system();
         for (namespace, refusal) in [("true", None), ("false", Some(422))] {
             let metadata = value!({"name": namespace, "labels": {LABEL: namespace}});
             registry.seed(vec![value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]).await.unwrap();

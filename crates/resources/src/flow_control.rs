@@ -151,7 +151,8 @@ mod tests {
         tokio::spawn(run(registry.clone()));
         let call = |plural| registry.system(API_VERSION, plural, "", "system").unwrap();
         let becomes = async |status: &str| loop {
-            let (seen, schema) = (store.revision(), call("flowschemas").find().await.unwrap().unwrap());
+            let seen = store.revision();
+            let schema = call("flowschemas").find().await.unwrap().unwrap();
             if conditions::find(&schema, "Dangling").is_some_and(|condition| condition["status"] == status) {
                 break;
             }

@@ -35,7 +35,8 @@ async fn check_policy(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Result
 
 async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Result<()> {
     let [spec, old] = [new, old].map(|binding| ValidatingAdmissionPolicyBinding::of(binding).spec());
-    let (params, name) = (spec.param_ref(), spec.policy_name());
+    let params = spec.param_ref();
+    let name = spec.policy_name();
     if !params.is_set() || params.same(old.param_ref()) && name.same(old.policy_name()) {
         return Ok(());
     }
@@ -53,7 +54,8 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
 
 /// Whatever is not known of the kind may turn out to be anything, so it needs the permission for all.
 async fn check(attempt: &Attempt<'_>, kind: ParamKind<'_>, access: Access<'_>, field: Path) -> Result<()> {
-    let (registry, api_version) = (attempt.call.registry(), kind.api_version().opt().unwrap_or("*/*"));
+    let registry = attempt.call.registry();
+    let api_version = kind.api_version().opt().unwrap_or("*/*");
     let (group, version) = split_api_version(api_version);
     let known = registry.catalog().of_kind(api_version, kind.kind().get());
     let access = Access { group, version, resource: known.as_ref().map_or("*", |known| &known.plural), ..access };

@@ -23,10 +23,12 @@ impl Action for AccessReviews {
     async fn perform(&self, attempt: &Attempt<'_>, mut review: Value) -> Result<Value> {
         let spec = SubjectAccessReview::of(&review).spec();
         let user = if review.kind() == "SelfSubjectAccessReview" { attempt.call.user() } else { &subject(spec) };
-        let (fields, labels) = (field_selector(spec.resource_attributes()), label_selector(spec.resource_attributes()));
+        let fields = field_selector(spec.resource_attributes());
+        let labels = label_selector(spec.resource_attributes());
         let access = Access { field_selector: &fields.text, label_selector: &labels.text, ..access(spec) };
         let Verdict { decision, reason, error } = attempt.call.registry().verdict(user, &access, true).await;
-        let (allowed, denied) = (decision == Decision::Allow, decision == Decision::Deny);
+        let allowed = decision == Decision::Allow;
+        let denied = decision == Decision::Deny;
         let troubles: Vec<_> = [error, fields.complaint, labels.complaint].into_iter().flatten().collect();
         review.set(
             "status",
@@ -55,7 +57,9 @@ fn field_selector(resource: ResourceAttributes<'_>) -> Selector {
     let selector = resource.field_selector();
     let raw = selector.raw_selector().opt().map(|text| text.parse::<FieldSelector>().ok().map(|_| text.to_owned()));
     let terms = selector.requirements().iter().map(|term| {
-        let (field, operator, values) = (term.key().get(), term.operator().get(), term.values());
+        let field = term.key().get();
+        let operator = term.operator().get();
+        let values = term.values();
         let is_usable =
             matches!(operator, "In" | "NotIn") && values.len() == 1 && !field.contains([',', '=', '!', '\\']);
         let term = FieldTerm { field: field.into(), value: values.at(0).get().into(), negated: operator == "NotIn" };
@@ -83,7 +87,8 @@ fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {
 }
 
 fn access(spec: SubjectAccessReviewSpec<'_>) -> Access<'_> {
-    let (resource, path) = (spec.resource_attributes(), spec.non_resource_attributes());
+    let resource = spec.resource_attributes();
+    let path = spec.non_resource_attributes();
     if path.is_set() {
         return Access { verb: path.verb().get(), path: path.path().get(), ..Access::default() };
     }

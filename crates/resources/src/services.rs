@@ -77,7 +77,8 @@ impl Hook for Allocator {
 
 /// A Service takes the Endpoints of the same name with it.
 async fn remove_endpoints(attempt: &Attempt<'_>) -> Result<Option<StoreWrite>> {
-    let (namespace, name) = (attempt.call.namespace(), attempt.name);
+    let namespace = attempt.call.namespace();
+    let name = attempt.name;
     let call = attempt.call.registry().system("v1", "endpoints", namespace, name)?.without_admission();
     let collection = call.resource().collection();
     let Some(record) = collection.get(&call.resource().key(namespace, name)?) else { return Ok(None) };

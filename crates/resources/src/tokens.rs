@@ -49,7 +49,8 @@ impl Action for TokenRequests {
         if audiences.is_empty() {
             audiences.clone_from(&self.audiences);
         }
-        let (now, wanted) = (Time::now(), spec.expiration_seconds().get());
+        let now = Time::now();
+        let wanted = spec.expiration_seconds().get();
         let seconds = wanted.min(self.max_seconds.unwrap_or(wanted));
         if seconds < wanted {
             call.warn(format!("requested expiration of {wanted} seconds shortened to {seconds} seconds"));
@@ -61,7 +62,8 @@ impl Action for TokenRequests {
         let stale_after = is_extended.then(|| now.unix() + seconds);
         let subject =
             Subject { namespace: call.namespace().to_owned(), bound, account: reference(&account), stale_after };
-        let (id, lifetime) = (uuid::Uuid::new_v4().to_string(), if is_extended { EXTENDED_SECONDS } else { seconds });
+        let id = uuid::Uuid::new_v4().to_string();
+        let lifetime = if is_extended { EXTENDED_SECONDS } else { seconds };
         let token = self.issuer.sign(subject, &audiences, &id, now, lifetime).map_err(Status::internal)?;
 
         let mut request = TokenRequestMut::of(&mut object);
@@ -79,7 +81,9 @@ async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound
     if !wanted.is_set() {
         return Ok(Bound::default());
     }
-    let (api_version, kind, name) = (wanted.api_version().get(), wanted.kind().get(), wanted.name().get());
+    let api_version = wanted.api_version().get();
+    let kind = wanted.kind().get();
+    let name = wanted.name().get();
     let object = match (split_api_version(api_version).0, kind) {
         ("", "Pod") => fetch(call, "pods", call.namespace(), name).await?,
         ("", "Secret") => fetch(call, "secrets", call.namespace(), name).await?,
@@ -89,7 +93,8 @@ async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound
             return Err(Status::bad_request(why));
         }
     };
-    let (found, pod) = (Some(reference(&object)), Pod::of(&object).spec());
+    let found = Some(reference(&object));
+    let pod = Pod::of(&object).spec();
     if kind == "Pod" && pod.service_account_name().get() != call.name() {
         return Err(Status::bad_request(format_args!("the pod {name:?} runs as another service account")));
     }

@@ -53,9 +53,10 @@ impl<'a> Attempt<'a> {
         if named.as_ref().is_some_and(Vec::is_empty) {
             return Err(Reason::firm("pod affinity terms conflict", Topics::NONE));
         }
-        let (storage, devices) = (Storage::new(tree, pod, snapshot)?, Devices::new(tree, snapshot)?);
-        let (spread, neighbours) =
-            (Spread::new(view, &pod.family, &wishes, snapshot), Neighbours::new(&pod.family, snapshot));
+        let storage = Storage::new(tree, pod, snapshot)?;
+        let devices = Devices::new(tree, snapshot)?;
+        let spread = Spread::new(view, &pod.family, &wishes, snapshot);
+        let neighbours = Neighbours::new(&pod.family, snapshot);
         Ok(Self { snapshot, view, pod, named, wishes, storage, spread, neighbours, devices })
     }
 

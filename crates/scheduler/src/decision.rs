@@ -70,7 +70,10 @@ pub fn decide(
         return Ok(attempt.placement(host, false));
     }
 
-    let (mut fitting, mut cordoned, mut refusals, enough) = (Vec::new(), Vec::new(), Vec::new(), sample_size(nodes));
+    let mut fitting = Vec::new();
+    let mut cordoned = Vec::new();
+    let mut refusals = Vec::new();
+    let enough = sample_size(nodes);
     for host in snapshot.hosts_from(random.usize(..snapshot.slots().len())) {
         match attempt.filter(host) {
             Ok(()) if is_last_resort(host) => cordoned.push(host),
@@ -92,10 +95,12 @@ pub fn decide(
 impl<'a> Attempt<'a> {
     fn placement(&self, host: &Host, is_last_resort: bool) -> Placement {
         let warning = self.wishes.cordon_toleration.filter(|_| is_last_resort).map(|toleration| {
-            let (node, toleration) = (host.name(), toleration.to_value());
+            let node = host.name();
+            let toleration = toleration.to_value();
             format!("Node {node} is cordoned, but no other node fits, and the toleration {toleration} allows it")
         });
-        let (volumes, devices) = (self.storage.bindings(host), self.devices.reservations(host));
+        let volumes = self.storage.bindings(host);
+        let devices = self.devices.reservations(host);
         Placement { node: host.name().into(), warning, volumes, devices }
     }
 

@@ -80,7 +80,8 @@ pub async fn run(connection: Connection, profile: Profile) {
             scheduler.hear(resource, &change);
         }
         scheduler.work();
-        let (has_room, retry) = (scheduler.has_room(), scheduler.queue.next_retry());
+        let has_room = scheduler.has_room();
+        let retry = scheduler.queue.next_retry();
         tokio::select! {
             biased;
             () = tokio::task::yield_now(), if has_room && scheduler.queue.has_ready() => {}
@@ -92,7 +93,8 @@ pub async fn run(connection: Connection, profile: Profile) {
 }
 
 fn is_ours_to_place(tree: &Value) -> bool {
-    let (metadata, spec) = (core::Pod::of(tree).metadata(), core::Pod::of(tree).spec());
+    let metadata = core::Pod::of(tree).metadata();
+    let spec = core::Pod::of(tree).spec();
     spec.scheduler_name() == NAME
         && spec.node_name().is_empty()
         && spec.scheduling_gates().is_empty()
@@ -108,7 +110,8 @@ fn asks_the_same(old: core::Pod<'_>, new: core::Pod<'_>) -> bool {
 
 impl Scheduler {
     fn hear(&mut self, resource: &'static Resource, change: &Change) {
-        let (key, tree) = (&change.entry().key, change.new_tree());
+        let key = &change.entry().key;
+        let tree = change.new_tree();
         let is = |other: &Resource| resource.kind == other.kind;
         if is(PODS) && is_ours_to_place(tree) {
             return self.hear_pending(key, change);
@@ -212,7 +215,9 @@ impl Scheduler {
 
     /// The snapshot has the pod on its node at once, so that the next decision need not wait for the write.
     fn place(&mut self, pod: Pod, tree: Value, placement: Arc<Placement>) {
-        let (key, uid, writer) = (pod.key.clone(), pod.uid.clone(), self.writer.clone());
+        let key = pod.key.clone();
+        let uid = pod.uid.clone();
+        let writer = self.writer.clone();
         self.news |= self.snapshot.place(pod, &placement.node);
         if !(placement.volumes.is_empty() && placement.devices.is_empty()) {
             self.snapshot.promises.insert(key.clone(), placement.clone());
@@ -232,7 +237,9 @@ impl Scheduler {
     }
 
     fn refuse(&mut self, pod: Pod, tree: Value, failure: Failure) {
-        let (key, uid, writer) = (pod.key.clone(), pod.uid.clone(), self.writer.clone());
+        let key = pod.key.clone();
+        let uid = pod.uid.clone();
+        let writer = self.writer.clone();
         let node = failure.nominated.as_deref();
         if self.snapshot.nomination(&key).map(|host| host.name()) != node {
             let rivals = node.and_then(|node| self.snapshot.host(node)).into_iter().flat_map(|host| &host.nominees);

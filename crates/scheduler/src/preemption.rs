@@ -52,7 +52,8 @@ impl<'a> Attempt<'a> {
         refusals: &[(&'a Host, Vec<Reason>)],
         spare_cordoned: bool,
     ) -> Result<Preemption<'a>, String> {
-        let (mut choices, mut obstacles) = (Vec::<Preemption<'_>>::new(), Vec::new());
+        let mut choices = Vec::<Preemption<'_>>::new();
+        let mut obstacles = Vec::new();
         for (host, reasons) in refusals {
             let is_firm = reasons.iter().any(|reason| reason.is_firm);
             let verdict = Reason::firm("Preemption is not helpful for scheduling", Topics::NONE).unless(!is_firm);

@@ -39,9 +39,11 @@ impl Attempt<'_> {
         let spread = self.spread.scores(hosts, &self.wishes);
         let attraction = self.neighbours.attraction(hosts);
         let least = attraction.iter().copied().min().unwrap_or(0);
-        let (attraction, images) = (scale(attraction, least), Images::new(self.view.spec(), self.snapshot));
+        let attraction = scale(attraction, least);
+        let images = Images::new(self.view.spec(), self.snapshot);
         let score = |(index, host): (usize, &&Host)| {
-            let (free, balance) = (room::free_share(self.pod, host), room::balance(self.pod, host));
+            let free = room::free_share(self.pod, host);
+            let balance = room::balance(self.pod, host);
             Score([
                 100 - taints[index],
                 preference[index],

@@ -137,7 +137,8 @@ impl Snapshot {
 
     pub(crate) fn place(&mut self, mut pod: Pod, node: &str) -> Topics {
         let mut topics = self.nominate(&pod.key, None);
-        let (old, slot) = (self.take(&pod.key), self.slot(node));
+        let old = self.take(&pod.key);
+        let slot = self.slot(node);
         pod.family = self.families.join(pod.family, slot);
         match old {
             Some((old, old_slot)) if old_slot == slot => {

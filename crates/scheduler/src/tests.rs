@@ -58,7 +58,10 @@ fn outcome(pod: &Value, snapshot: &Snapshot, seed: u64) -> String {
 
 #[test]
 fn each_case_ends_as_written_whatever_the_seed() {
-    let (mut snapshot, mut title, mut pod, mut failures) = (Snapshot::default(), "", Value::Null, Vec::new());
+    let mut snapshot = Snapshot::default();
+    let mut title = "";
+    let mut pod = Value::Null;
+    let mut failures = Vec::new();
     let cases = include_str!("cases.txt").replace("\n    ", " ");
     for (word, rest) in cases.lines().filter_map(|line| line.split_once(' ')) {
         let (name, fields) = rest.split_once(' ').unwrap_or((rest, ""));
@@ -81,8 +84,8 @@ const THREE_CPUS: &str = "containers: [{resources: {requests: {cpu: '3'}}}]";
 
 #[test]
 fn room_that_is_kept_for_a_pod_is_open_only_to_pods_above_it() {
-    let (mut snapshot, pod) =
-        (three_nodes(), |name, priority| object("Pod", name, &format!("spec: {{priority: {priority}, {THREE_CPUS}}}")));
+    let mut snapshot = three_nodes();
+    let pod = |name, priority| object("Pod", name, &format!("spec: {{priority: {priority}, {THREE_CPUS}}}"));
     snapshot.nominate(&Key::new("ns", "kept"), Some((Pod::new(&pod("kept", 5)), "a")));
     for (name, priority, fits) in [("kept", 5, true), ("equal", 5, false), ("above", 6, true)] {
         let tree = pod(name, priority);
@@ -104,16 +107,17 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
     let probe =
         object("Pod", "probe", &format!("metadata: {{labels: {{app: '1'}}}}, spec: {{{THREE_CPUS}, {spreads}}}"));
     let judge = |snapshot: &Snapshot| {
-        let (candidate, hosts) =
-            (Candidate::new(&probe), Vec::from_iter(["a", "b", "c"].iter().filter_map(|name| snapshot.host(name))));
+        let candidate = Candidate::new(&probe);
+        let hosts = Vec::from_iter(["a", "b", "c"].iter().filter_map(|name| snapshot.host(name)));
         let attempt = Attempt::new(&candidate, snapshot).unwrap();
         (snapshot.node_count(), attempt.scores(&hosts), Vec::from_iter(hosts.iter().map(|host| attempt.filter(host))))
     };
-    let (mut random, mut followed, mut objects) =
-        (fastrand::Rng::with_seed(1), Snapshot::default(), std::collections::BTreeMap::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut followed = Snapshot::default();
+    let mut objects = std::collections::BTreeMap::new();
     for _ in 0..500 {
-        let (node, extra) =
-            (random.choice(["a", "b", "c"]).unwrap(), random.choice(["", THREE_CPUS, &avoids]).unwrap());
+        let node = random.choice(["a", "b", "c"]).unwrap();
+        let extra = random.choice(["", THREE_CPUS, &avoids]).unwrap();
         let fields =
             format!("metadata: {{labels: {{app: '{}'}}}}, spec: {{nodeName: {node}, {extra}}}", random.u8(..2));
         let tree = if random.u8(..4) == 0 {

@@ -44,7 +44,8 @@ fn parts(name: &str) -> [&str; 3] {
 
 impl Generator {
     fn views(&self, name: &str, index: usize, block: Block, out: &mut String) -> fmt::Result {
-        let (mut read, mut write) = (String::new(), String::new());
+        let mut read = String::new();
+        let mut write = String::new();
         self.accessors(block, &mut read, &mut write)?;
         writeln!(out, "view::struct_views!({name}, {name}Mut, {index});")?;
         if !read.is_empty() {
@@ -59,7 +60,8 @@ impl Generator {
                 self.field(row, read, write)?;
                 continue;
             }
-            let (method, target) = (snake_case(row.word(1)), struct_path(row.word(2)));
+            let method = snake_case(row.word(1));
+            let target = struct_path(row.word(2));
             if row.word(1) != "TypeMeta" {
                 writeln!(read, "#[inline] pub fn {method}(self) -> {target}<'a> {{ View::from_node(self.0) }}")?;
                 writeln!(
@@ -73,10 +75,13 @@ impl Generator {
     }
 
     fn field(&self, row: Row, read: &mut String, write: &mut String) -> fmt::Result {
-        let (name, spelling) = (row.word(1), row.word(2));
-        let (method, number) = (snake_case(name), self.names.partition_point(|other| *other < name));
+        let name = row.word(1);
+        let spelling = row.word(2);
+        let method = snake_case(name);
+        let number = self.names.partition_point(|other| *other < name);
         let scalar = ["string", "bool", "int32", "int64", "float64", "bytes", "IntOrString"].contains(&spelling);
-        let (step, view) = (if scalar { "scalar" } else { "field" }, view_type(spelling, "'a"));
+        let step = if scalar { "scalar" } else { "field" };
+        let view = view_type(spelling, "'a");
         writeln!(
             read,
             "#[inline] pub fn {method}(self) -> {view} {{ View::from_node(self.0.{step}({number}, {name:?})) }}"

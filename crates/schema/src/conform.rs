@@ -113,7 +113,8 @@ impl<'s> Conform<'s> {
     }
 
     fn structure(&mut self, schema: &Schema, always: u64, map: &mut Map, place: &Place<'_>) {
-        let (mut next, mut missing) = (0, always);
+        let mut next = 0;
+        let mut missing = always;
         map.retain(|key, value| {
             let Some(at) = schema.seek(&mut next, key) else {
                 self.unknown(&place.field(key));
@@ -131,7 +132,8 @@ impl<'s> Conform<'s> {
 
     /// Returns whether the field stays.
     fn field(&mut self, field: &Field, value: &mut Value, place: &Place<'_>) -> bool {
-        let (schema, go) = (&*field.schema, field.go);
+        let schema = &*field.schema;
+        let go = field.go;
         if !value.is_null() {
             self.value(schema, value, place);
         }

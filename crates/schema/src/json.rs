@@ -56,7 +56,8 @@ impl Schema {
     fn write_struct(&self, layout: &Layout, map: &Map, out: &mut Vec<u8>) {
         let entries = map.as_slice();
         let mut entry_of_rank = [0_u32; MAX_STRUCT_FIELDS];
-        let (mut next, mut ranks) = (0, 0_u64);
+        let mut next = 0;
+        let mut ranks = 0_u64;
         for ((key, _), entry) in entries.iter().zip(0..) {
             if let Some(at) = self.seek(&mut next, key) {
                 let rank = self.fields[at].go.rank;

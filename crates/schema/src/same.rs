@@ -17,7 +17,8 @@ impl Schema {
             (_, Some(items), _) => same_items(a, b, |a, b| items.same(a, b)),
             (_, _, Some(values)) => same_entries(a, b, |a, b| values.same(a, b)),
             (Type::Object, ..) => self.fields.iter().all(|field| {
-                let (a, b) = (&a[field.name.as_str()], &b[field.name.as_str()]);
+                let a = &a[field.name.as_str()];
+                let b = &b[field.name.as_str()];
                 if field.go.pointer && a.is_null() != b.is_null() { false } else { field.schema.same(a, b) }
             }),
             _ => [a, b].iter().all(|value| value.is_null() || is_zero(value)),

@@ -181,7 +181,8 @@ fn speak_http(
     stream: TlsStream<TcpStream>,
 ) -> BoxFuture<'static, hyper::Result<()>> {
     let activity = origin.activity.clone();
-    let (stopped, max_streams) = (server.stopped(), server.config.connections.max_streams);
+    let stopped = server.stopped();
+    let max_streams = server.config.connections.max_streams;
     let service = service_fn(move |request| respond(server.clone(), origin.clone(), work.subscribe(), request));
     if is_http_2(&stream) {
         let mut builder = http2::Builder::new(TokioExecutor::new());

@@ -154,19 +154,23 @@ impl Exchange {
         if is_stream(asked.1) {
             return Ok(());
         }
-        let (kind, since, mut headers) = (usize::from(flow::mutates(asked.1)), Instant::now(), None);
+        let kind = usize::from(flow::mutates(asked.1));
+        let since = Instant::now();
+        let mut headers = None;
         let _waiting = Counted::new(&self.meters.waiting[kind]);
         let patience = (self.timeout / 4).min(Duration::from_secs(60));
         let outcome = server.flow.admit(&self.registry, asked, patience, &mut headers).await;
         self.trace.add(Phase::Queue, since.elapsed());
         let mut progress = self.progress.lock();
-        (progress.headers, progress.is_terminated) = (headers, outcome.is_err());
+        progress.headers = headers;
+        progress.is_terminated = outcome.is_err();
         outcome.map(|seats| progress.seats = Some((seats, Counted::new(&self.meters.running[kind]))))
     }
 
     /// Gives back the seats when `signal` comes or its sender is dropped, or else when the time is up.
     pub(crate) fn keep_seats_until(&self, signal: oneshot::Receiver<()>) {
-        let (seats, left) = (self.progress.lock().seats.take(), self.timeout.saturating_sub(self.arrived.elapsed()));
+        let seats = self.progress.lock().seats.take();
+        let left = self.timeout.saturating_sub(self.arrived.elapsed());
         tokio::spawn(async move { drop((tokio::time::timeout(left, signal).await, seats)) });
     }
 

@@ -136,7 +136,8 @@ fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) ->
         && query.get("resourceVersion") != Some("0")
         && ["labelSelector", "fieldSelector"].iter().all(|key| query.get(key).is_none_or(str::is_empty));
     let limit = query.get("limit").and_then(|limit| limit.parse().ok()).filter(|&limit| is_paged && limit > 0);
-    let (snapshot, prefix) = (resource.collection().snapshot(), resource.key(access.namespace, "").unwrap_or_default());
+    let snapshot = resource.collection().snapshot();
+    let prefix = resource.key(access.namespace, "").unwrap_or_default();
     let mut bytes = 0;
     for record in snapshot.range(&prefix, None).take(limit.unwrap_or(usize::MAX)) {
         bytes += Object::from(&**record).size();
@@ -169,7 +170,8 @@ impl Fair {
         let (place, turn) = entered.map_err(|reason| meters.rejected(reason)).map_err(|()| refusal())?;
 
         meters.arrived(&place);
-        let (state, is_watch) = (self.state.clone(), access.verb == "watch");
+        let state = self.state.clone();
+        let is_watch = access.verb == "watch";
         let mut ticket = Ticket {
             state,
             schema: schema.clone(),
@@ -196,7 +198,8 @@ impl Fair {
             let [schemas, levels] = [("FlowSchema", 0), ("PriorityLevelConfiguration", 1)]
                 .map(|(kind, source)| schemas::stored_or_mandatory(kind, &self.sources[source]));
             state.levels.configure(&levels);
-            (state.seen, state.schemas) = (revisions, schemas::compile(&schemas, &levels));
+            state.seen = revisions;
+            state.schemas = schemas::compile(&schemas, &levels);
         }
     }
 }

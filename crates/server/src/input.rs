@@ -90,7 +90,8 @@ impl Payload {
 
     /// From the body or, if there is none, from the query.
     pub(crate) async fn delete_options(&mut self, request: &Request<'_>) -> Result<DeleteOptions> {
-        let (body, schema) = (self.bytes().await?, meta::DeleteOptions::schema());
+        let body = self.bytes().await?;
+        let schema = meta::DeleteOptions::schema();
         if body.is_empty() {
             return request.query.delete_options();
         }

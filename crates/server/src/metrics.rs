@@ -54,7 +54,8 @@ pub(crate) struct Sample {
 impl Labels {
     pub(crate) fn of(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> Self {
         let find = || registry.catalog().find(access.group, access.version, access.resource);
-        let (resource, mut subresource) = (access.is_resource().then(find).flatten(), Str::default());
+        let resource = access.is_resource().then(find).flatten();
+        let mut subresource = Str::default();
         if let Some(found) = resource.iter().flat_map(|it| &it.subresources).find(|it| it.name == access.subresource) {
             subresource = found.name.clone();
         } else if let Some(known) = PATHS.iter().find(|known| access.path.split('/').nth(1) == Some(known)) {
@@ -142,7 +143,8 @@ impl RequestMeters {
 
 /// The page, in Prometheus' text format. What is not counted as it happens is measured now.
 pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
-    let (registry, now) = (server.registry(), Families::default());
+    let registry = server.registry();
+    let now = Families::default();
     report_storage(registry, &now);
     report_tasks(registry, &now);
     server.flow.report(&now, registry);

@@ -61,7 +61,8 @@ impl Documents {
         });
         let (media_type, build) =
             offer.ok_or_else(|| not_acceptable(format_args!("this is served as application/json or {V2_PROTOBUF}")))?;
-        let (mut resources, mut others) = (Vec::new(), Vec::new());
+        let mut resources = Vec::new();
+        let mut others = Vec::new();
         for (_, source) in groups.into_iter().flat_map(|group| group.versions) {
             match source {
                 Source::Local(local) => resources.extend(local),

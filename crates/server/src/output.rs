@@ -55,7 +55,8 @@ impl Output {
 
     pub(crate) fn reply(&self, request: &Request<'_>, reply: &Reply) -> Result<Response> {
         trace::replied(reply);
-        let (since, mut body) = (Instant::now(), Vec::with_capacity(reply.object.size()));
+        let since = Instant::now();
+        let mut body = Vec::with_capacity(reply.object.size());
         match reply.schema {
             None => self.write_stored(&reply.object, true, &mut body)?,
             Some(schema) => {
@@ -178,7 +179,8 @@ fn is_pretty(request: &Request<'_>) -> bool {
 }
 
 fn indent(compact: &[u8]) -> serde_json::Result<Vec<u8>> {
-    let (mut reader, mut indented) = (serde_json::Deserializer::from_slice(compact), Vec::new());
+    let mut reader = serde_json::Deserializer::from_slice(compact);
+    let mut indented = Vec::new();
     reader.disable_recursion_limit();
     serde_transcode::transcode(&mut reader, &mut serde_json::Serializer::pretty(&mut indented))?;
     Ok(indented)

@@ -64,15 +64,16 @@ impl Server {
         payload: &mut Payload,
         target: Target<'_>,
     ) -> Result<Response> {
-        let (client, mut headers) =
-            (upgrade_of(request), headers_to_pass(request, &self.config.authenticator.front_proxy.settings));
+        let client = upgrade_of(request);
+        let mut headers = headers_to_pass(request, &self.config.authenticator.front_proxy.settings);
         if client.is_some() {
             headers.extend(upgrade_headers(&request.head.headers));
         }
         headers.extend(target.headers);
         let mut onward = http::Request::new(payload.take().map_or_else(|| body_of(Empty::new()), body_of));
         *onward.uri_mut() = target.path.parse().map_err(Status::bad_request)?;
-        (*onward.method_mut(), *onward.headers_mut()) = (request.head.method.clone(), headers);
+        *onward.method_mut() = request.head.method.clone();
+        *onward.headers_mut() = headers;
         let failed = if client.is_some() { failed_dial } else { unreachable };
         let mut answer = target.egress.stream(target.route, onward, target.patience).await.map_err(failed)?;
 
@@ -97,7 +98,8 @@ impl Server {
     where
         F: Future<Output = io::Result<()>> + Send,
     {
-        let (stopped, exchange) = (self.stopped(), Exchange::current());
+        let stopped = self.stopped();
+        let exchange = Exchange::current();
         let session = async { session(TokioIo::new(client.await.map_err(io::Error::other)?)).await };
         tokio::spawn(async move {
             tokio::select! {
@@ -165,7 +167,8 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> HeaderMap {
-    let (head, mut headers) = (request.head, HeaderMap::new());
+    let head = request.head;
+    let mut headers = HeaderMap::new();
     for (name, value) in &head.headers {
         if !IDENTIFYING.iter().any(|start| name.as_str().starts_with(start)) && !front_proxy.identifies(name.as_str()) {
             headers.append(name, value.clone());
@@ -191,7 +194,8 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> Header
 }
 
 async fn splice(one: Socket, other: Socket) -> io::Result<()> {
-    let ((mut from_one, mut to_one), (mut from_other, mut to_other)) = (tokio::io::split(one), tokio::io::split(other));
+    let (mut from_one, mut to_one) = tokio::io::split(one);
+    let (mut from_other, mut to_other) = tokio::io::split(other);
     // Whatever ends a direction, what has been written is flushed before the close.
     let there = async { tokio::io::copy(&mut from_one, &mut to_other).await.and(to_other.shutdown().await) };
     let back = async { tokio::io::copy(&mut from_other, &mut to_one).await.and(to_one.shutdown().await) };

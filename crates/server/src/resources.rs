@@ -19,7 +19,8 @@ impl Server {
         request: &Request<'_>,
         payload: &mut Payload,
     ) -> Result<Response> {
-        let (registry, access) = (self.registry(), route.access());
+        let registry = self.registry();
+        let access = route.access();
         let call = match registry.call(user, access).await {
             Err(error)
                 if error.code == 404
@@ -61,7 +62,8 @@ impl Server {
             }
             "delete" => Box::pin(call.delete(&payload.delete_options(request).await?)).await?,
             "deletecollection" => {
-                let (selection, options) = (query.list_options()?, payload.delete_options(request).await?);
+                let selection = query.list_options()?;
+                let options = payload.delete_options(request).await?;
                 return output.list(request, Box::pin(call.delete_collection(&selection, &options)).await?).await;
             }
             other => return Err(Status::method_not_allowed(format_args!("{other} is not a verb"))),

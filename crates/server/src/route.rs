@@ -34,7 +34,9 @@ impl<'a> Route<'a> {
             _ => ("", rest),
         };
         let segment = |index: usize| rest.get(index).copied().unwrap_or_default();
-        let (resource, name, subresource) = (*rest.first()?, segment(1), segment(2));
+        let resource = *rest.first()?;
+        let name = segment(1);
+        let subresource = segment(2);
         let verb = match *method {
             Method::GET if watches || (name.is_empty() && query.flag("watch") == Some(true)) => "watch",
             Method::GET if name.is_empty() => "list",

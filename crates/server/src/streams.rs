@@ -65,7 +65,8 @@ impl Server {
             }
             // A kubelet speaks SPDY and the older WebSocket protocols itself.
             _ => {
-                let (Location { route, path }, patience) = (&location, kubelets.patience);
+                let Location { route, path } = &location;
+                let patience = kubelets.patience;
                 self.forward(request, payload, Target { egress, route, path, headers: HeaderMap::new(), patience })
                     .await
             }

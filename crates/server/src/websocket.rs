@@ -111,8 +111,8 @@ impl Server {
             let (sink, stream) = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.split();
             session(Sender(sink), Receiver(stream)).await
         });
-        let (mut response, proof) =
-            (response::empty(StatusCode::SWITCHING_PROTOCOLS), derive_accept_key(handshake.key.as_bytes()));
+        let mut response = response::empty(StatusCode::SWITCHING_PROTOCOLS);
+        let proof = derive_accept_key(handshake.key.as_bytes());
         let headers = [(CONNECTION, "Upgrade"), (UPGRADE, "websocket"), (SEC_WEBSOCKET_ACCEPT, &proof)];
         for (name, value) in headers.into_iter().chain(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol))) {
             response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (name, value)));

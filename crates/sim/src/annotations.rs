@@ -32,7 +32,8 @@ pub(crate) struct Script {
 impl Script {
     /// With a complaint for each annotation that is ignored.
     pub(crate) fn of(pod: &Value) -> (Self, Vec<String>) {
-        let (mut script, mut indexes) = (Self::default(), None);
+        let mut script = Self::default();
+        let mut indexes = None;
         let complaints = read(pod, |name, text| {
             match name {
                 "start-delay" => script.start_delay = seconds(text)?,

@@ -19,8 +19,10 @@ const IPV4: Cidr = BALANCER_RANGES[0];
 const IPV6: Cidr = BALANCER_RANGES[1];
 
 pub(crate) async fn run(simulator: Simulator) {
-    let (services, recorder) = (simulator.informer(SERVICES), simulator.recorder("service-controller"));
-    let (fleet, pool) = (&simulator.fleet, Mutex::new(Pool::default()));
+    let services = simulator.informer(SERVICES);
+    let recorder = simulator.recorder("service-controller");
+    let fleet = &simulator.fleet;
+    let pool = Mutex::new(Pool::default());
     let keys =
         |wanted: bool| if wanted { balancers(&services) } else { Vec::new() }.into_iter().map(|it| it.key.clone());
     let controller = Controller::new("simulated-load-balancers")
@@ -33,8 +35,8 @@ pub(crate) async fn run(simulator: Simulator) {
     let reconcile = async |key: Key| {
         let Some(entry) = services.get(&key).filter(|entry| is_balancer(entry)) else { return Ok(Next::Never) };
         let mut tree = entry.tree_with_managers();
-        let (service, is_simulated) =
-            (Service::of(&tree), fleet.has_simulated() && !fleet.has_real() && !fleet.has_reserved());
+        let service = Service::of(&tree);
+        let is_simulated = fleet.has_simulated() && !fleet.has_real() && !fleet.has_reserved();
         let has_address = !service.status().load_balancer().ingress().is_empty();
         let is_ours = service.metadata().managed_fields().iter().any(|fields| fields.manager() == FIELD_MANAGER);
         let ingress = if is_simulated && !has_address && !service.spec().load_balancer_class().is_set() {

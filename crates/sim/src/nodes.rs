@@ -34,7 +34,8 @@ pub(crate) fn new(name: &str, is_reserved: bool) -> Value {
 }
 
 pub(crate) async fn report(simulator: Simulator) {
-    let (nodes, recorder) = (&simulator.fleet.nodes, simulator.recorder("kubelet"));
+    let nodes = &simulator.fleet.nodes;
+    let recorder = simulator.recorder("kubelet");
     let reconcile = async |key: Key| {
         // In this order, a node that is replaced in between makes the write conflict.
         let found = nodes.get(&key).map(|entry| entry.tree_with_managers());
@@ -102,7 +103,8 @@ fn unmarked(mut node: Value) -> Value {
 
 /// Adds what the node's author left out.
 fn fill_metadata(node: &mut Value) {
-    let (found, mut node) = (node.clone(), NodeMut::of(node));
+    let found = node.clone();
+    let mut node = NodeMut::of(node);
     let hostname = found.name()[..found.name().len().min(63)].trim_end_matches(['-', '.']);
     let labels = [("kubernetes.io/arch", "amd64"), ("kubernetes.io/os", "linux"), ("kubernetes.io/hostname", hostname)];
     for (key, text) in labels.into_iter().filter(|(key, _)| found.label(key).is_none()).chain([(MARK, "true")]) {
@@ -112,8 +114,10 @@ fn fill_metadata(node: &mut Value) {
 }
 
 fn fill_status(node: &mut Value) {
-    let (found, mut node) = (node.clone(), NodeMut::of(node));
-    let (before, mut status) = (Node::of(&found).status(), node.status());
+    let found = node.clone();
+    let mut node = NodeMut::of(node);
+    let before = Node::of(&found).status();
+    let mut status = node.status();
     let defaults = CAPACITY.into_iter().filter(|(name, _)| !before.capacity().contains_key(name));
     let own = before.capacity().iter().map(|(name, amount)| (name, amount.to_value()));
     for (name, amount) in own.chain(defaults.map(|(name, amount)| (name, amount.into()))) {
@@ -151,7 +155,8 @@ fn fill_status(node: &mut Value) {
 }
 
 pub(crate) async fn renew_leases(simulator: Simulator) {
-    let (epoch, beat) = (Instant::now(), simulator.heartbeat);
+    let epoch = Instant::now();
+    let beat = simulator.heartbeat;
     let is_beating = |node: &Value| Machine::of(node).is_some_and(|machine| !machine.is_silent);
     let controller = Controller::new("simulated-leases").watch_with(&simulator.fleet.nodes, |change| {
         let starts = is_beating(change.new_tree()) && !is_beating(change.old_tree());
@@ -170,7 +175,8 @@ pub(crate) async fn renew_leases(simulator: Simulator) {
 
 async fn renew(simulator: &Simulator, node: &Key) -> Result<()> {
     let Some(entry) = simulator.fleet.nodes.get(node) else { return Ok(()) };
-    let (name, seconds) = (&node.name, (simulator.heartbeat * 3).as_secs().clamp(1, i32::MAX as u64) as i64);
+    let name = &node.name;
+    let seconds = (simulator.heartbeat * 3).as_secs().clamp(1, i32::MAX as u64) as i64;
     let lease = value!({
         "metadata": {
             "namespace": LEASE_NAMESPACE, "name": name,

@@ -46,7 +46,9 @@ pub(crate) async fn run(simulator: Simulator) {
     // A cluster of real nodes pays for none of this.
     simulator.fleet.wait_for_simulated().await;
     simulator.fleet.count().await;
-    let (recorder, pods, needs) = (simulator.recorder("kubelet"), simulator.informer(PODS), Needs::new(&simulator));
+    let recorder = simulator.recorder("kubelet");
+    let pods = simulator.informer(PODS);
+    let needs = Needs::new(&simulator);
     let kubelet = Kubelet {
         simulator,
         recorder,
@@ -65,7 +67,8 @@ pub(crate) async fn run(simulator: Simulator) {
         });
     for needed in kubelet.needs.informers() {
         controller = controller.watch_with(needed, |change| {
-            let (namespace, blocked) = (&change.entry().key.namespace, kubelet.blocked.lock());
+            let namespace = &change.entry().key.namespace;
+            let blocked = kubelet.blocked.lock();
             blocked.range(Key::new(namespace, "")..).take_while(|pod| pod.namespace == namespace).cloned().collect()
         });
     }
@@ -145,15 +148,18 @@ impl Kubelet {
     /// too slow for that to happen.
     fn time_to_linger(&self, pod: &Entry) -> Option<Duration> {
         pod.controller().filter(|owner| owner.kind == "StatefulSet")?;
-        let (now, mut lingering) = (Instant::now(), self.lingering.lock());
+        let now = Instant::now();
+        let mut lingering = self.lingering.lock();
         lingering.retain(|uid, until| *uid == pod.uid || now < *until + FORGOTTEN_AFTER);
         lingering.entry(pod.uid.clone()).or_insert(now + LINGERING).checked_duration_since(now)
     }
 
     /// The same place in each of the node's ranges. The first is the node's own.
     fn take_addresses(&self, pod: &Entry, machine: &Machine) -> Option<Vec<Str>> {
-        let (first, last) = (machine.ranges.first()?, machine.ranges.iter().map(|range| range.host_mask()).min()?);
-        let (mut pools, neighbours) = (self.pools.lock(), self.pods.on_node(pod.node()));
+        let first = machine.ranges.first()?;
+        let last = machine.ranges.iter().map(|range| range.host_mask()).min()?;
+        let mut pools = self.pools.lock();
+        let neighbours = self.pods.on_node(pod.node());
         let holders = neighbours.iter().filter(|other| !other.has_finished()).map(|other| {
             (other.uid.as_str(), parse_ip(other.field("status.podIP")).and_then(|address| first.offset(address)))
         });

@@ -23,7 +23,8 @@ pub(crate) async fn keep_class(simulator: Simulator) {
     let mut simulated = HashSet::new();
     // Only with the first simulated node, so that a class that someone deleted stays away.
     let controller = Controller::new("simulated-storage-class").watch_with(&simulator.fleet.nodes, |change| {
-        let (key, is_simulated) = (&change.entry().key, is_simulated(change.new_tree()));
+        let key = &change.entry().key;
+        let is_simulated = is_simulated(change.new_tree());
         let is_news = if is_simulated { simulated.insert(key.clone()) } else { simulated.remove(key) };
         Vec::from_iter((is_news && is_simulated && simulated.len() == 1).then(Key::default))
     });
@@ -108,7 +109,8 @@ impl Provisioner {
     }
 
     async fn create(&self, claim: &Value) -> Result<()> {
-        let (spec, name) = (PersistentVolumeClaim::of(claim).spec(), format!("pvc-{}", claim.uid()));
+        let spec = PersistentVolumeClaim::of(claim).spec();
+        let name = format!("pvc-{}", claim.uid());
         let class = claim.annotation("volume.beta.kubernetes.io/storage-class").or(spec.storage_class_name().opt());
         let asked = claim.annotation("volume.kubernetes.io/storage-provisioner");
         let is_asked = asked.is_some_and(|driver| driver == DRIVER || self.simulator.unseen.is_some());
@@ -116,7 +118,8 @@ impl Provisioner {
         let Some(tree) = class.filter(|_| self.volumes.find("", &name).is_none()).map(|class| class.tree()) else {
             return Ok(());
         };
-        let (class, fleet) = (StorageClass::of(&tree), &self.simulator.fleet);
+        let class = StorageClass::of(&tree);
+        let fleet = &self.simulator.fleet;
         let mut terms = vec![value!({"key": MARK, "operator": "In", "values": ["true"]})];
         match claim.annotation("volume.kubernetes.io/selected-node") {
             None if class.volume_binding_mode() == "WaitForFirstConsumer" => return Ok(()),
@@ -156,10 +159,12 @@ impl Provisioner {
 
     /// Gives a bound volume the size and the attributes that its claim asks for.
     async fn modify(&self, tree: &Value, volume: &str) -> Result<()> {
-        let (claim, client) = (PersistentVolumeClaim::of(tree), &self.simulator.client);
-        let (wanted, size) =
-            (claim.spec().resources().requests().get("storage"), claim.status().capacity().get("storage"));
-        let (grows, attributes) = (wanted.get() > size.get(), claim.spec().volume_attributes_class_name());
+        let claim = PersistentVolumeClaim::of(tree);
+        let client = &self.simulator.client;
+        let wanted = claim.spec().resources().requests().get("storage");
+        let size = claim.status().capacity().get("storage");
+        let grows = wanted.get() > size.get();
+        let attributes = claim.spec().volume_attributes_class_name();
         let is_due = grows || !attributes.same(claim.status().current_volume_attributes_class_name());
         let volume = self.volumes.find("", volume).filter(|_| is_due && claim.status().phase() == "Bound");
         let Some(volume) = volume.filter(|it| PersistentVolume::of(&it.tree()).spec().csi().driver() == DRIVER) else {
@@ -182,7 +187,8 @@ pub(crate) async fn reclaim(simulator: Simulator) {
     let reconcile = async |key: Key| {
         let Some(entry) = volumes.get(&key).filter(|volume| !volume.is_deleted) else { return Ok(Next::Never) };
         let tree = entry.tree();
-        let (volume, is_ours) = (PersistentVolume::of(&tree), tree.annotation(PROVISIONED_BY) == Some(DRIVER));
+        let volume = PersistentVolume::of(&tree);
+        let is_ours = tree.annotation(PROVISIONED_BY) == Some(DRIVER);
         if is_ours
             && volume.status().phase() == "Released"
             && volume.spec().persistent_volume_reclaim_policy() == "Delete"

@@ -33,7 +33,8 @@ pub(crate) async fn apiserver(Flags { envtest, version, mut server }: Flags) -> 
         let folder = envtest::data_folder(&std::mem::take(&mut server.etcd.etcd_servers)).await?;
         server.config(Defaults::ApiServer, &folder, envtest::companions()?)?
     } else {
-        let (has_folder, has_etcd) = (server.data_dir.is_some(), !server.etcd.etcd_servers.is_empty());
+        let has_folder = server.data_dir.is_some();
+        let has_etcd = !server.etcd.etcd_servers.is_empty();
         ensure!(has_folder || has_etcd, "--data-dir: it is required, unless there is --etcd-servers");
         ensure!(!has_folder || !has_etcd, "--data-dir: objects cannot be both there and at --etcd-servers");
         server.config(Defaults::ApiServer, Path::new("."), None)?

@@ -43,7 +43,8 @@ impl Cluster {
         let Arguments { flags } = crate::flags::parse(flags.into_iter().map(Into::into)).map_err(Error::new)?;
         let (config, folder) = flags.throwaway().map_err(Error::new)?;
         let runtime = skeg_cluster::runtime().map_err(Error::new)?;
-        let ((announce, ready), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
+        let (announce, ready) = mpsc::channel();
+        let (stop, stopped) = mpsc::channel();
         let live = move || match runtime.block_on(flags.start(config)) {
             Err(error) => announce.send(Err(Error::new(error))).unwrap_or_default(),
             Ok(cluster) => {

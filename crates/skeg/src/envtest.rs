@@ -72,7 +72,8 @@ struct OptIn {
 /// What `SKEG_CONTROLLERS` and `SKEG_NODES` ask for. Nodes need the controllers, and all controllers bring the scheduler.
 pub(crate) fn companions() -> Result<Option<Companions>> {
     let variable = |name| env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-    let (controllers, nodes) = (variable("SKEG_CONTROLLERS"), variable("SKEG_NODES").filter(|count| count != "0"));
+    let controllers = variable("SKEG_CONTROLLERS");
+    let nodes = variable("SKEG_NODES").filter(|count| count != "0");
     let controllers = match (controllers.as_deref().map(|names| (skeg_cluster::parse_bool(names), names)), &nodes) {
         (None | Some((Some(false), _)), None) => return Ok(None),
         (Some((Some(false), _)), Some(_)) => {

@@ -53,7 +53,8 @@ impl<'a> Backup<'a> {
             rest = after;
         }
         rows.sort_by_key(|(written, _)| *written);
-        let (revision, taken) = (u64::from_le_bytes(*revision), WallTime(u64::from_le_bytes(*taken)));
+        let revision = u64::from_le_bytes(*revision);
+        let taken = WallTime(u64::from_le_bytes(*taken));
         Some(Self { revision, taken, rows: rows.into_iter().map(|(_, row)| row).collect() })
     }
 

@@ -42,7 +42,8 @@ impl<O: Stored> Shared<O> {
 
     /// Drops old history, makes a change under the lock, and wakes the watchers that this gives work to.
     pub(crate) fn publish(&self, options: &Options, change: impl FnOnce(&mut State<O>, &mut Vec<Arc<Subscription>>)) {
-        let (now, mut woken) = (Instant::now(), Vec::new());
+        let now = Instant::now();
+        let mut woken = Vec::new();
         let mut state = self.state.write();
         // Compacting first lets watchers read the new changes, however large they are.
         let dropped = state.compact(|since| now - since >= options.history_age, options.history_bytes);
@@ -121,7 +122,8 @@ impl<O: Stored> State<O> {
 
     /// Ends loading: history starts at `revision`.
     pub(crate) fn start_at(&mut self, revision: u64) {
-        (self.revision, self.opened_at) = (revision, revision);
+        self.revision = revision;
+        self.opened_at = revision;
         for table in &mut self.tables {
             table.oldest = revision;
             table.identity.changed_at.store(revision, Ordering::Release);
@@ -136,7 +138,8 @@ impl<O: Stored> State<O> {
         if let Some(&index) = self.by_prefix.get(prefix) {
             return &mut self.tables[index];
         }
-        let (index, prefix) = (self.tables.len(), Arc::<str>::from(prefix));
+        let index = self.tables.len();
+        let prefix = Arc::<str>::from(prefix);
         self.by_prefix.insert(prefix.clone(), index);
         self.tables.push_mut(Table {
             identity: Arc::new(Identity { index, prefix, changed_at: self.opened_at.into() }),

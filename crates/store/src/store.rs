@@ -70,7 +70,8 @@ impl<O: Stored> Store<O> {
     /// Locks `folder`, creating it if need be, and loads every record. A folder that is refused is left as it was.
     /// If the transformer finds a value stale, the file is replaced by a new one, which has nothing of the old values.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
-        let (folder, transformer) = (folder.as_ref(), options.transformer.as_deref());
+        let folder = folder.as_ref();
+        let transformer = options.transformer.as_deref();
         let open = || {
             let contents = Contents::new(transformer);
             let (mut backend, revision) = embedded::open(folder, |revision, row| contents.add(revision, row))?;

@@ -70,7 +70,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         None => build_skeg(false).await?,
     };
     for &backend in &options.backends {
-        let (started, name) = (Instant::now(), format!("{backend:?}, seed {}", options.seed).to_lowercase());
+        let started = Instant::now();
+        let name = format!("{backend:?}, seed {}", options.seed).to_lowercase();
         let mut cluster = Cluster::start(backend, &skeg).await?;
         let recorder = Recorder::new(options.plant);
         let played = play(&mut cluster, &recorder, options).await;
@@ -100,12 +101,14 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 
 /// Returns how often each fault came.
 async fn play(cluster: &mut Cluster, recorder: &Recorder, options: &Options) -> Result<BTreeMap<Fault, usize>> {
-    let (for_writers, for_watchers) = (cluster.doors(Party::Writers).await?, cluster.doors(Party::Watchers).await?);
+    let for_writers = cluster.doors(Party::Writers).await?;
+    let for_watchers = cluster.doors(Party::Watchers).await?;
     let replicas = for_writers.len();
     let writers = (0..WRITERS).map(|id| writers::work(id, &for_writers[id % replicas], recorder, options.seed));
     let watchers = (0..WATCHERS).map(|id| watchers::follow(id, &for_watchers, recorder));
     let direct = async {
-        let (mut plan, mut counts) = (faults::Plan::new(options, replicas > 1), BTreeMap::new());
+        let mut plan = faults::Plan::new(options, replicas > 1);
+        let mut counts = BTreeMap::new();
         recovery(recorder).await?;
         while let Some(faults) = plan.strike(cluster, recorder).await? {
             recovery(recorder).await.with_context(|| format!("after {faults:?}"))?;
@@ -130,7 +133,8 @@ async fn play(cluster: &mut Cluster, recorder: &Recorder, options: &Options) -> 
 
 /// Waits until every writer has had a write acknowledged that it sent from now on.
 async fn recovery(recorder: &Recorder) -> Result<()> {
-    let (since, known) = (recorder.now(), recorder.history.borrow().operations.len());
+    let since = recorder.now();
+    let known = recorder.history.borrow().operations.len();
     let has_written = |id| {
         let history = recorder.history.borrow();
         let mut writes = history.operations[known..].iter().filter(|it| it.client == id && it.is_write());

@@ -107,7 +107,8 @@ impl Client {
     pub(crate) async fn create_namespace(&self, name: &str) -> Result<()> {
         let named = |name| json!({"metadata": {"name": name}}).to_string();
         self.create("/api/v1/namespaces", named(name)).await?;
-        let (path, account) = (format!("/api/v1/namespaces/{name}/serviceaccounts"), named("default"));
+        let path = format!("/api/v1/namespaces/{name}/serviceaccounts");
+        let account = named("default");
         let (code, _) = self.exchange(Method::POST, &path, JSON, Some((JSON, account.into()))).await?;
         ensure!(matches!(code, 201 | 409), "POST {path}: {code}");
         Ok(())
@@ -119,7 +120,8 @@ impl Client {
 
     /// A server-side apply.
     pub(crate) async fn apply(&self, path: &str, object: String) -> Result<Bytes> {
-        let (path, body) = (format!("{path}?fieldManager=xtask"), ("application/apply-patch+yaml", object.into()));
+        let path = format!("{path}?fieldManager=xtask");
+        let body = ("application/apply-patch+yaml", object.into());
         whole(self.send(Method::PATCH, &path, JSON, Some(body)).await?).await
     }
 

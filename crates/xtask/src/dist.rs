@@ -41,11 +41,13 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 pub(crate) async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
     let about_cargo = metadata::ask("-vV")?;
     let host = about_cargo.lines().find_map(|line| line.strip_prefix("host: ")).context("cargo names no host")?;
-    let (stage, name) = (TempDir::with_prefix("skeg-dist-")?, format!("skeg-{}-{host}", env!("CARGO_PKG_VERSION")));
+    let stage = TempDir::with_prefix("skeg-dist-")?;
+    let name = format!("skeg-{}-{host}", env!("CARGO_PKG_VERSION"));
     lay_out(skeg, &stage.path().join(&name), host).await?;
 
     fs::create_dir_all(folder)?;
-    let (folder, archive) = (folder.canonicalize()?, format!("{name}.tar.gz"));
+    let folder = folder.canonicalize()?;
+    let archive = format!("{name}.tar.gz");
     let mut tar = Command::new("tar");
     // Root unpacks owners and modes as they are.
     tar.args(["--owner=0", "--group=0", "--numeric-owner", "--mode=go=u-w", "--sort=name", "-czf", &archive, "-C"]);

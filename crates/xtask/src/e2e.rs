@@ -219,7 +219,8 @@ async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: 
             Suite::Envtest => drop(envtest::build(report).await?),
             _ => {}
         }
-        let (name, started) = (suite.name(), Instant::now());
+        let name = suite.name();
+        let started = Instant::now();
         report.record(&format!("{name}: all of those above"), started, setting.in_sandbox(&name, against).await);
     }
     Ok(())

@@ -97,7 +97,8 @@ impl Etcd {
     fn spawn(&self, member: usize) -> Result<Child> {
         let peer = |member: usize| format!("http://127.0.0.1:{}", self.members[member].0 + 1);
         let peers = Vec::from_iter((0..self.members.len()).map(|member| format!("{member}={}", peer(member))));
-        let (name, mut etcd) = (member.to_string(), program());
+        let name = member.to_string();
+        let mut etcd = program();
         etcd.args(["--name", &name, "--data-dir", &name, "--initial-cluster", &peers.join(",")])
             .args(["--listen-client-urls", &self.url(member), "--advertise-client-urls", &self.url(member)])
             .args(["--listen-peer-urls", &peer(member), "--initial-advertise-peer-urls", &peer(member)])

@@ -39,7 +39,8 @@ fn layers() -> Vec<(String, String)> {
 
 #[test]
 fn a_crate_depends_only_on_those_above_it_and_on_nothing_for_what_it_never_does() {
-    let (layers, packages) = (layers(), metadata::packages::<Package>("--no-deps").unwrap());
+    let layers = layers();
+    let packages = metadata::packages::<Package>("--no-deps").unwrap();
     let place = |name: &str| layers.iter().position(|(known, _)| known == name);
     let products: Vec<_> = packages.iter().filter(|package| package.publish.is_none()).collect();
     assert_eq!(products.len(), layers.len(), "the table lists other crates than there are");

@@ -222,7 +222,9 @@ impl Server {
 
     /// As [`Self::connect`], for another thread.
     pub(crate) fn connect_later(&self) -> impl Future<Output = Result<Client>> + use<> {
-        let (kubeconfig, port, token) = (self.kubeconfig(), self.port, self.token.clone());
+        let kubeconfig = self.kubeconfig();
+        let port = self.port;
+        let token = self.token.clone();
         async move { Client::connect(&kubeconfig, port, &token).await }
     }
 

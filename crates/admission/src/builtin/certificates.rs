@@ -28,7 +28,8 @@ impl Admission for SignerPermission {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let Some((new, old)) = object.zip(attempt.old) else { return Ok(()) };
-        let (new, old) = (CertificateSigningRequest::of(new), CertificateSigningRequest::of(old));
+        let new = CertificateSigningRequest::of(new);
+        let old = CertificateSigningRequest::of(old);
         let verb = match self {
             Self::Approve => "approve",
             Self::Sign if new.status().same(old.status()) => return Ok(()),

@@ -47,7 +47,8 @@ impl Admission for LimitRanger {
 }
 
 fn fill_in(range: LimitRange<'_>, pod: &mut Value) {
-    let (mut requests, mut limits) = (Map::new(), Map::new());
+    let mut requests = Map::new();
+    let mut limits = Map::new();
     for item in range.spec().limits().iter().filter(|item| item.r#type() == "Container") {
         requests.extend(item.default_request().as_slice().iter().cloned());
         limits.extend(item.default().as_slice().iter().cloned());
@@ -93,8 +94,10 @@ fn breaches(item: LimitRangeItem<'_>, object: &Value) -> Vec<String> {
 }
 
 fn judge(item: LimitRangeItem<'_>, requests: &Totals, limits: &Totals) -> Vec<String> {
-    let (per, mut found) = (item.r#type().get(), Vec::new());
-    let (request, limit) = (("request", requests), ("limit", limits));
+    let per = item.r#type().get();
+    let mut found = Vec::new();
+    let request = ("request", requests);
+    let limit = ("limit", limits);
     // The first amount must be given. A claim has no limit, so its request is what a maximum bounds.
     let capped = if per == "PersistentVolumeClaim" { [request, limit] } else { [limit, request] };
     let bounds = [("minimum", item.min(), [request, limit], Less), ("maximum", item.max(), capped, Greater)];

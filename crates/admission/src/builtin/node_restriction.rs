@@ -118,7 +118,8 @@ impl Kubelet<'_> {
 
     fn check_pod_status(&self, new: &Value, old: &Value) -> Result<()> {
         self.runs(old, "update pod status for")?;
-        let (new, old) = (Pod::of(new), Pod::of(old));
+        let new = Pod::of(new);
+        let old = Pod::of(old);
         self.may(new.metadata().labels().same(old.metadata().labels()), "cannot update labels through pod status")?;
         let is_kept = new.status().resource_claim_statuses().same(old.status().resource_claim_statuses())
             && new.status().extended_resource_claim_status().same(old.status().extended_resource_claim_status());
@@ -126,14 +127,17 @@ impl Kubelet<'_> {
     }
 
     fn check_node(&self, new: &Value, old: &Value) -> Result<()> {
-        let (is_new, new, old) = (old.is_null(), Node::of(new), Node::of(old));
+        let is_new = old.is_null();
+        let new = Node::of(new);
+        let old = Node::of(old);
         let source = new.spec().config_source();
         self.may(!source.is_set() || source.same(old.spec().config_source()), "is not allowed to update configSource")?;
         self.may(is_new || new.spec().taints().same(old.spec().taints()), "is not allowed to modify taints")?;
         let keeps_owners = new.metadata().owner_references().same(old.metadata().owner_references());
         self.may(is_new || keeps_owners, "is not allowed to modify ownerReferences")?;
 
-        let (labels, before) = (new.metadata().labels(), old.metadata().labels());
+        let labels = new.metadata().labels();
+        let before = old.metadata().labels();
         let mut changed = labels.keys().chain(before.keys()).filter(|key| labels.text(key) != before.text(key));
         match changed.find(|key| is_reserved(key)) {
             Some(key) if is_new => self.may(false, &format!("is not allowed to set the following labels: {key}")),

@@ -12,8 +12,10 @@ use super::node_restriction::Kubelet;
 use crate::{Result, fetch};
 
 pub(super) async fn check(kubelet: &Kubelet<'_>, request: &Value) -> Result<()> {
-    let (attempt, spec) = (kubelet.attempt, TokenRequest::of(request).spec());
-    let (call, bound) = (attempt.call, spec.bound_object_ref());
+    let attempt = kubelet.attempt;
+    let spec = TokenRequest::of(request).spec();
+    let call = attempt.call;
+    let bound = spec.bound_object_ref();
     let names_pod = bound.api_version() == "v1" && bound.kind() == "Pod" && bound.name().is_set();
     kubelet.require(names_pod, "node requested token not bound to a pod")?;
     kubelet.require(bound.uid().is_set(), "node requested token with a pod binding without a uid")?;

@@ -49,7 +49,8 @@ impl Admission for PodSecurity {
         let (Some(namespace), Some(template)) = (self.0.get("", attempt.call.namespace()), object.at(path)) else {
             return Ok(());
         };
-        let (policy, template) = (Policy::of(&namespace), PodTemplateSpec::of(template));
+        let policy = Policy::of(&namespace);
+        let template = PodTemplateSpec::of(template);
         // A workload is only warned of: its pods are refused when they are made.
         if path.is_empty() && attempt.old.is_some_and(|old| images(old).eq(images(object))) {
             return Ok(());
@@ -88,7 +89,8 @@ fn describe(standard: Standard, template: PodTemplateSpec<'_>) -> Option<String>
 }
 
 async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()> {
-    let (policy, before) = (Policy::of(namespace), attempt.old.map(Policy::of));
+    let policy = Policy::of(namespace);
+    let before = attempt.old.map(Policy::of);
     if !policy.errors.is_empty() && before.as_ref().is_none_or(|before| before.errors != policy.errors) {
         return Err(Status::invalid(GroupName::new("", "Namespace"), attempt.name, policy.errors));
     }
@@ -101,7 +103,8 @@ async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()>
 }
 
 async fn warn_of_existing_pods(attempt: &Attempt<'_>, standard: Standard) -> Result<()> {
-    let (call, options) = (attempt.call, ListOptions { limit: MAX_PODS_CHECKED, ..ListOptions::default() });
+    let call = attempt.call;
+    let options = ListOptions { limit: MAX_PODS_CHECKED, ..ListOptions::default() };
     let page = call.registry().system("v1", "pods", attempt.name, "")?.list(&options).await?;
     if page.continue_token.is_some() {
         call.warn(format!("new PodSecurity enforce level only checked against the first {MAX_PODS_CHECKED} pods"));

@@ -46,7 +46,8 @@ impl Admission for Priority {
                 .ok_or_else(|| attempt.forbidden(format_args!("no PriorityClass with name {name} was found")))?,
             None => self.default_class().unwrap_or_else(|| value!({"preemptionPolicy": "PreemptLowerPriority"}).into()),
         };
-        let (priority, policy) = (priority_of(&class), PriorityClass::of(&class).preemption_policy().get());
+        let priority = priority_of(&class);
+        let policy = PriorityClass::of(&class).preemption_policy().get();
         if let Some(given) = spec.priority().opt().filter(|given| *given != priority) {
             return Err(attempt.forbidden(format_args!(
                 "the integer value of priority ({given}) must not be provided in pod spec; \

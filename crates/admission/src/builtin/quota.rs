@@ -56,7 +56,8 @@ impl Admission for Quotas {
         }
         let _turn = self.turns[self.hasher.hash_one(namespace) as usize % self.turns.len()].lock().await;
         while let Some(quota) = owed(&paid)?.pop() {
-            let (name, version) = (quota.name().to_owned(), quota.resource_version().to_owned());
+            let name = quota.name().to_owned();
+            let version = quota.resource_version().to_owned();
             let call = attempt.call.registry().system("v1", "resourcequotas/status", namespace, &name)?;
             match call.update(quota.into(), &WriteOptions::system()).await {
                 Ok(_) => paid.push(name),
@@ -73,8 +74,11 @@ impl Admission for Quotas {
 
 /// The quota with the write added to its usage, or `None` if the write adds nothing.
 fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Option<Value>> {
-    let (meter, quota, name) = (meter(attempt), ResourceQuota::of(stored), stored.name());
-    let (hard, used) = (quota.status().hard(), quota.status().used());
+    let meter = meter(attempt);
+    let quota = ResourceQuota::of(stored);
+    let name = stored.name();
+    let hard = quota.status().hard();
+    let used = quota.status().used();
     let limited: Vec<_> = hard.keys().filter(|resource| meter.measures(resource)).collect();
     if limited.is_empty() || !meter.is_in_scope(object, quota.spec()) {
         return Ok(None);
@@ -109,8 +113,9 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         let show = |amount: &dyn Fn(&str) -> Quantity| {
             exceeded.iter().map(|resource| format!("{resource}={}", amount(resource))).collect::<Vec<_>>().join(",")
         };
-        let (requested, used, limited) =
-            (show(&|key| added[key]), show(&|key| used.get(key).get()), show(&|key| hard.get(key).get()));
+        let requested = show(&|key| added[key]);
+        let used = show(&|key| used.get(key).get());
+        let limited = show(&|key| hard.get(key).get());
         let why = format!("exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}");
         return Err(attempt.forbidden(why));
     }

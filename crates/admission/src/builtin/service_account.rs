@@ -33,7 +33,8 @@ impl Admission for ServiceAccounts {
         PodMut::of(pod).spec().service_account_name().or("default");
         PodMut::of(pod).spec().service_account().or("default");
         let account = account_of(attempt, Pod::of(pod).spec()).await?;
-        let (account, spec) = (ServiceAccount::of(&account), Pod::of(pod).spec());
+        let account = ServiceAccount::of(&account);
+        let spec = Pod::of(pod).spec();
         let wants_token =
             spec.automount_service_account_token().opt().or(account.automount_service_account_token().opt());
         if spec.image_pull_secrets().is_empty() {
@@ -56,7 +57,8 @@ impl Admission for ServiceAccounts {
 }
 
 async fn account_of(attempt: &Attempt<'_>, spec: PodSpec<'_>) -> Result<Value> {
-    let (namespace, name) = (attempt.call.namespace(), spec.service_account_name().get());
+    let namespace = attempt.call.namespace();
+    let name = spec.service_account_name().get();
     let registry = attempt.call.registry();
     let call = registry.system("v1", "serviceaccounts", namespace, name)?;
     let patience = if name == "default" { DEFAULT_ACCOUNT_PATIENCE } else { Duration::ZERO };
@@ -107,8 +109,8 @@ fn check_secrets(attempt: &Attempt<'_>, spec: PodSpec<'_>, account: ServiceAccou
 fn mount_token(pod: &mut Value) {
     let mut volumes = Pod::of(pod).spec().volumes().iter().map(|volume| volume.name().get());
     let existing = volumes.find(|name| name.starts_with(TOKEN_VOLUME_PREFIX));
-    let (is_new, name) =
-        (existing.is_none(), existing.map_or_else(|| names::generate(TOKEN_VOLUME_PREFIX), Into::into));
+    let is_new = existing.is_none();
+    let name = existing.map_or_else(|| names::generate(TOKEN_VOLUME_PREFIX), Into::into);
     let mut is_used = false;
     let mut mount = |mut container: ContainerMut<'_>| {
         if !container.view().volume_mounts().iter().any(|mount| mount.mount_path() == TOKEN_PATH) {

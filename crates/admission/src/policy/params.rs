@@ -13,7 +13,8 @@ use crate::Result;
 /// `None` for a policy that takes no parameters.
 pub(super) fn resource(registry: &Registry, kind: ParamKind<'_>) -> Result<Option<Arc<Resource>>> {
     let Some(kind) = kind.present() else { return Ok(None) };
-    let (api_version, kind) = (kind.api_version().get(), kind.kind().get());
+    let api_version = kind.api_version().get();
+    let kind = kind.kind().get();
     match registry.catalog().of_kind(api_version, kind).filter(|found| found.verbs.iter().any(|verb| verb == "list")) {
         None => Err(Status::bad_request(format_args!(
             "failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"

@@ -88,8 +88,8 @@ impl Program {
 
     /// Fails if the budget runs out. Messages come last, so that they cannot use up what a test needs.
     fn validate(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Result<Vec<Failure<'_>>, String> {
-        let (mut scope, mut budget) =
-            (Scope::new(&self.env, request.inputs()).with_authorizer(authorizer), Budget::PER_OBJECT);
+        let mut scope = Scope::new(&self.env, request.inputs()).with_authorizer(authorizer);
+        let mut budget = Budget::PER_OBJECT;
         let mut failures = Vec::new();
         for (index, Validation { test, message, reason, .. }) in self.validations.iter().enumerate() {
             match survive(test.run(&mut scope, &mut budget))? {
@@ -117,7 +117,8 @@ impl Program {
 
     /// Upstream gives these expressions no authorizer.
     fn annotate(&self, request: Request<'_>) -> Result<Vec<Annotation<'_>>, String> {
-        let (mut scope, mut budget) = (Scope::new(&self.env, request.inputs()), Budget::PER_OBJECT);
+        let mut scope = Scope::new(&self.env, request.inputs());
+        let mut budget = Budget::PER_OBJECT;
         let cut = |text: &str| text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
         let mut annotations = Vec::new();
         for (key, expression) in &self.annotations {
@@ -147,8 +148,10 @@ mod tests {
     #[test]
     fn an_annotation_is_trimmed_cut_short_or_left_out() {
         let long = "x".repeat(MAX_ANNOTATION_BYTES + 1);
-        let (object, null) = (&value!({"long": (&long)}), &Value::Null);
-        let (user, access) = (&User::default(), &Access::default());
+        let object = &value!({"long": (&long)});
+        let null = &Value::Null;
+        let user = &User::default();
+        let access = &Access::default();
         let request = Request { object, old_object: null, request: null, namespace: null, params: null, user, access };
         for (source, expected) in [
             ("' a '", Some(Ok("a"))),

@@ -30,7 +30,8 @@ impl Converter for ConversionWebhooks {
         let response = review.exchange(&self.0, &destination, request, LIMITS).await;
         trace::waited_for_webhook("conversion", &destination.to_string(), since.elapsed());
         response.and_then(|response| accept_all(response, &objects, api_version)).map_err(|cause| {
-            let (from, kind) = (first.api_version(), first.kind());
+            let from = first.api_version();
+            let kind = first.kind();
             Status::unclassified(format_args!(
                 "conversion webhook for {from}, Kind={kind} failed: {destination}: {cause}"
             ))
@@ -67,7 +68,8 @@ fn accept(object: &mut Value, original: &Value, api_version: &str) -> Result<(),
             return Err(format!("must have the {field} {expected:?}, not {given:?}"));
         }
     }
-    let (mut metadata, mut changed) = (original["metadata"].clone(), false);
+    let mut metadata = original["metadata"].clone();
+    let mut changed = false;
     for key in ["labels", "annotations"] {
         changed |= object["metadata"][key] != metadata[key];
         metadata.set(key, object.entry("metadata").remove(key));

@@ -27,7 +27,8 @@ mod tests {
 
     #[test]
     fn repeats_are_counted_until_there_has_been_a_quiet_time() {
-        let (failures, start) = (Failures::default(), Instant::now());
+        let failures = Failures::default();
+        let start = Instant::now();
         assert_eq!((0..500).filter_map(|_| failures.count(start)).collect::<Vec<_>>(), [1, 10, 100]);
         assert_eq!(failures.count(start + QUIET_TIME), Some(1));
     }

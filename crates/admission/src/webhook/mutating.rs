@@ -88,7 +88,8 @@ impl Admission for MutatingWebhooks {
         object.as_deref_mut().map_or(Ok(()), |object| attempt.call.complete(object))?;
         let configurations = self.0.current();
         // Each webhook that can be called again, with the number of changes that it has seen.
-        let (mut changes, mut waiting) = (0, Vec::new());
+        let mut changes = 0;
+        let mut waiting = Vec::new();
         for (index, webhook) in super::in_order(&configurations) {
             if let Some(changed) =
                 self.apply((webhook, Turn { round: 0, index }), attempt, object.as_deref_mut()).await?

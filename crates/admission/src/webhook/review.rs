@@ -28,7 +28,8 @@ impl Review {
         mut request: Value,
         limits: Limits,
     ) -> Result<Value, String> {
-        let (Self { api_version, kind }, uid) = (self, uuid::Uuid::new_v4().to_string());
+        let Self { api_version, kind } = self;
+        let uid = uuid::Uuid::new_v4().to_string();
         request.set("uid", uid.as_str());
         let body = json::to_vec(&value!({"apiVersion": api_version, "kind": (*kind), "request": request}));
         // A conversion sends back as much as it was sent.
@@ -102,7 +103,8 @@ impl Response {
 
     /// The error that the client gets for a request that is not allowed.
     pub(super) fn denial(&self, webhook: &str) -> Status {
-        let (status, details) = (&self.0["status"], &self.0["status"]["details"]);
+        let status = &self.0["status"];
+        let details = &self.0["status"]["details"];
         let code = status["code"].as_int().and_then(|code| u16::try_from(code).ok());
         let why = [&status["message"], &status["reason"]].into_iter().map(Value::text).find(|why| !why.is_empty());
         let why = why.map_or_else(|| " without explanation".to_owned(), |why| format!(": {why}"));

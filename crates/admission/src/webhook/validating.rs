@@ -30,7 +30,8 @@ impl Admission for ValidatingWebhooks {
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let (configurations, calls) = (self.0.current(), FuturesUnordered::new());
+        let configurations = self.0.current();
+        let calls = FuturesUnordered::new();
         for (index, webhook) in super::in_order(&configurations) {
             if let Some(found) = self.0.find(webhook, attempt, object).await? {
                 calls.push(self.ask(webhook, index, found, object));

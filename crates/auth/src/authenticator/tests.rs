@@ -44,9 +44,13 @@ fn request(path: &str, headers: &str) -> Parts {
 
 #[tokio::test]
 async fn the_first_valid_credential_wins_and_bad_ones_are_never_anonymous() {
-    let (clients, proxies) = (Authority::new(), Authority::new());
-    let (valid, expired, none) = (clients.peer("carl", 4000), clients.peer("carl", 2000), Peer::default());
-    let (gate, forged) = (proxies.peer("gate", 4000), "x-remote-user:root");
+    let clients = Authority::new();
+    let proxies = Authority::new();
+    let valid = clients.peer("carl", 4000);
+    let expired = clients.peer("carl", 2000);
+    let none = Peer::default();
+    let gate = proxies.peer("gate", 4000);
+    let forged = "x-remote-user:root";
     let socket =
         |protocols| format!("upgrade:WebSocket|sec-websocket-protocol:{protocols}").replace('$', TOKEN_PROTOCOL);
     let authenticator = authenticator(&clients, &proxies);
@@ -93,7 +97,8 @@ async fn a_front_proxy_names_every_part_of_its_user() {
     let proxies = Authority::new();
     let headers = "x-remote-user:ann|x-remote-uid:7|x-remote-group:a|x-remote-group:|x-remote-group:b,c\
         |X-Remote-Extra-Example.com%2FScope:read|x-remote-extra-example.com%2fscope:write";
-    let (authenticator, gate) = (authenticator(&Authority::new(), &proxies), proxies.peer("gate", 4000));
+    let authenticator = authenticator(&Authority::new(), &proxies);
+    let gate = proxies.peer("gate", 4000);
     let expected = skeg_object::value!({
         "username": "ann", "uid": "7", "groups": ["a", "b,c", "system:authenticated"],
         "extra": {"example.com/scope": ["read", "write"]},

@@ -21,7 +21,8 @@ fn params(name: &str) -> CertificateParams {
 }
 
 fn authority(name: &str, parent: Option<&Signer>, last_year: i32) -> Signer {
-    let (mut params, key) = (params(name), KeyPair::generate().unwrap());
+    let mut params = params(name);
+    let key = KeyPair::generate().unwrap();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.not_after = date_time_ymd(last_year, 12, 31);
     match parent {
@@ -93,7 +94,8 @@ fn a_client_cannot_issue_certificates() {
 
 #[test]
 fn a_connection_stops_counting_when_any_link_of_its_chain_expires() {
-    let (other_root, root) = (authority("other", None, 2040), authority("root", None, 2040));
+    let other_root = authority("other", None, 2040);
+    let root = authority("root", None, 2040);
     let intermediate = authority("intermediate", Some(&root), 2031);
     let cas = ClientCas::from_pem(&(other_root.pem() + &root.pem())).unwrap();
     let peer = cas.prove(&[leaf(&intermediate, |_| {}), intermediate.der().clone()], now());

@@ -126,7 +126,8 @@ impl Authority {
     /// Whether a credential is this authority's, fits the purpose and will last. An error means that it is damaged.
     pub(super) fn is_current(&self, credential: &Credential, purpose: &Purpose, now: Time) -> Result<bool, Unusable> {
         let chain = certificates(&credential.certificate)?;
-        let (certificate, authority) = (parse(&chain[0])?, parse(&self.der)?);
+        let certificate = parse(&chain[0])?;
+        let authority = parse(&self.der)?;
         check_key(&certificate, &KeyPair::from_pem(&credential.key).map_err(Unusable::because)?)?;
         let fits = match purpose {
             Purpose::Serving(names) => alternative_names(&certificate) == *names,

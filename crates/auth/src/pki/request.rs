@@ -148,8 +148,10 @@ mod tests {
         let request = CertificateRequest::from_pem(include_bytes!("two-groups.csr")).unwrap();
         let pem = pki.authority.sign(&request, &["client auth"], Time::now(), 600).unwrap();
 
-        let (chain, roots) = (certificates(&pem).unwrap(), certificates(&pki.ca_certificate).unwrap());
-        let (certificate, root) = (parse(&chain[0]).unwrap(), parse(&roots[0]).unwrap());
+        let chain = certificates(&pem).unwrap();
+        let roots = certificates(&pki.ca_certificate).unwrap();
+        let certificate = parse(&chain[0]).unwrap();
+        let root = parse(&roots[0]).unwrap();
         certificate.verify_signature(Some(root.public_key())).unwrap();
         assert_eq!(certificate.subject().to_string(), "O=staff, O=ops, CN=ann");
         assert_eq!(certificate.public_key().raw, request.public_key);

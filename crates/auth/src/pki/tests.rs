@@ -72,7 +72,8 @@ fn a_damaged_file_is_named_and_left_alone() {
 
 #[test]
 fn the_ca_key_is_never_replaced() {
-    let (folder, other) = (filled_folder(), filled_folder());
+    let folder = filled_folder();
+    let other = filled_folder();
     let key = folder.path().join(CA_KEY);
     let culprit = || Pki::open(folder.path(), &[]).err().unwrap().path;
     fs::write(&key, "").unwrap();

@@ -74,8 +74,8 @@ fn only_collects_garbage(old: &Value, new: &Value) -> bool {
     fn but<'a>(object: &'a Value, ignored: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a Value)> {
         object.entries().filter(|(key, _)| !ignored.contains(key))
     }
-    let (heading, bookkeeping) =
-        (["apiVersion", "kind", "metadata"], ["finalizers", "managedFields", "ownerReferences"]);
+    let heading = ["apiVersion", "kind", "metadata"];
+    let bookkeeping = ["finalizers", "managedFields", "ownerReferences"];
     but(old, &heading).eq(but(new, &heading))
         && but(&old["metadata"], &bookkeeping).eq(but(&new["metadata"], &bookkeeping))
 }

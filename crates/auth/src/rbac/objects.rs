@@ -88,7 +88,9 @@ impl Binding {
         let (Some(role_kind), role_name) = role_ref(binding) else { return None };
         let subjects =
             v1::RoleBinding::of(binding).subjects().iter().filter_map(|item| Subject::read(namespace, item)).collect();
-        let (namespace, name, role_name) = (namespace.into(), binding.name().into(), role_name.into());
+        let namespace = namespace.into();
+        let name = binding.name().into();
+        let role_name = role_name.into();
         Some(Binding { namespace, name, role_kind, role_name, subjects })
     }
 }

@@ -74,7 +74,8 @@ fn decisions_follow_every_change_and_give_upstreams_reasons() {
 
     let subjects = value!([{"kind": "ServiceAccount", "name": "robot"}, {"kind": "Group", "name": "ops"}]);
     policy.upsert(Kind::RoleBinding, &binding("shop", "ann", ("Role", "held"), subjects));
-    let (robot, operator) = (User::new("system:serviceaccount:shop:robot", &[]), User::new("bob", &["ops"]));
+    let robot = User::new("system:serviceaccount:shop:robot", &[]);
+    let operator = User::new("bob", &["ops"]);
     assert_eq!(reason(&policy, &ann()), None);
     assert_eq!(reason(&policy, &robot), Some(format!(r#"{prefix} ServiceAccount "robot/shop""#)));
     assert_eq!(reason(&policy, &operator), Some(format!(r#"{prefix} Group "ops""#)));
@@ -154,7 +155,8 @@ fn a_binding_may_grant_only_a_role_that_exists_and_that_its_author_holds() {
 
 #[test]
 fn aggregation_takes_full_authority_to_add_or_remove() {
-    let (mut policy, aggregated) = (Policy::default(), default_object(Kind::ClusterRole, "view"));
+    let mut policy = Policy::default();
+    let aggregated = default_object(Kind::ClusterRole, "view");
     let plain = role("", "view", value!([]));
     assert_eq!(judge(&policy, Kind::ClusterRole, &plain, None), None);
     assert!(judge(&policy, Kind::ClusterRole, &aggregated, None).is_some());
@@ -192,7 +194,8 @@ fn rules_cover_a_rule_exactly_when_they_allow_all_that_it_does() {
         }
     }
     for _ in 0..2000 {
-        let (wanted, held) = (rule(), [&rule(), &rule(), &rule()]);
+        let wanted = rule();
+        let held = [&rule(), &rule(), &rule()];
         let covered =
             accesses.iter().all(|access| !wanted.allows(access) || held.iter().any(|rule| rule.allows(access)));
         assert_eq!(wanted.first_uncovered(&held).is_none(), covered, "{wanted:?} by {held:?}");

@@ -105,7 +105,8 @@ pub(super) struct SecretClaims {
 
 impl SecretClaims {
     pub(super) fn new(namespace: &str, secret: &str, Reference { name, uid }: Reference) -> Self {
-        let (iss, sub) = (SECRET_ISSUER.to_owned(), service_account(namespace, &name).into());
+        let iss = SECRET_ISSUER.to_owned();
+        let sub = service_account(namespace, &name).into();
         Self { iss, namespace: namespace.to_owned(), secret: secret.to_owned(), name, uid, sub }
     }
 

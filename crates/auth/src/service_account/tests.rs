@@ -95,9 +95,10 @@ fn a_token_holds_only_in_its_time_and_for_its_audiences() {
 #[test]
 fn an_altered_token_is_refused_and_a_foreign_one_is_left_to_others() {
     let ours = issuer(Vec::new());
-    let (plain, bound) =
-        (token(&ours, Bound::default()), token(&ours, Bound { pod: Some(reference("p")), ..Bound::default() }));
-    let ([header, payload, _], [.., other_signature]) = (parts(&plain), parts(&bound));
+    let plain = token(&ours, Bound::default());
+    let bound = token(&ours, Bound { pod: Some(reference("p")), ..Bound::default() });
+    let [header, payload, _] = parts(&plain);
+    let [.., other_signature] = parts(&bound);
     let unsigned = encode(&Header { alg: "none".into(), kid: String::new() }).unwrap();
     let other_key = token(&issuer(Vec::new()), Bound::default());
     for altered in [format!("{header}.{payload}.{other_signature}"), format!("{unsigned}.{payload}."), other_key] {

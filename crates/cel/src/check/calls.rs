@@ -19,7 +19,8 @@ fn join_namespace(call: &mut Call) {
         call.args.first().filter(|first| call.member && first.height == 1).and_then(|first| first.qualified_name());
     let name = namespace.map(|namespace| format!("{namespace}.{}", call.name));
     if let Some(name) = name.filter(|name| !library::overloads(name).is_empty()) {
-        (call.name, call.member) = (name.into(), false);
+        call.name = name.into();
+        call.member = false;
         call.args.remove(0);
     }
 }

@@ -15,7 +15,8 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn index(&mut self, [operand, key]: &'a [Expr; 2], optional: bool) -> Outcome<Val<'a>> {
-        let (parent, key) = (self.eval(operand)?, self.eval(key)?);
+        let parent = self.eval(operand)?;
+        let key = self.eval(key)?;
         self.member(&parent, &key, if optional { Mode::Optional } else { Mode::Plain })
     }
 

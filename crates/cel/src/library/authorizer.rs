@@ -120,7 +120,8 @@ fn receiver(call: &mut Invocation<'_, '_>) -> Outcome<Box<Inquiry>> {
 
 fn narrow<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     let mut inquiry = receiver(call)?;
-    let (Inquiry { stage, question }, text) = (&mut *inquiry, Str::from(call.text(1)));
+    let Inquiry { stage, question } = &mut *inquiry;
+    let text = Str::from(call.text(1));
     match call.name() {
         name @ ("path" | "resource") if text.trim().is_empty() => return fail(format!("the {name} must not be empty")),
         "serviceAccount" => question.user = service_account(&text, call.text(2))?,

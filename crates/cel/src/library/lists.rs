@@ -105,7 +105,8 @@ fn sum<'a>(call: &Invocation<'_, 'a>, zero: Val<'a>) -> Outcome<Val<'a>> {
 fn extreme<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     let better = if call.name() == "min" { Ordering::Less } else { Ordering::Greater };
     let best = call.list(0).iter().reduce(|best, item| {
-        let (best, item) = (best?, item?);
+        let best = best?;
+        let item = item?;
         Ok(if item.order(&best)? == better { item } else { best })
     });
     best.unwrap_or_else(|| fail(format!("{} was called on an empty list", call.name())))

@@ -36,7 +36,8 @@ pub(super) fn declare(library: &mut Library) {
         Ok(network(&call.args[0])?.contains(address(&call.args[1])?).into())
     });
     library.add_each(&["string", "CIDR"], ".containsCIDR(CIDR, $) bool", Cost::Within { network: true }, |call| {
-        let (outer, inner) = (network(&call.args[0])?, network(&call.args[1])?);
+        let outer = network(&call.args[0])?;
+        let inner = network(&call.args[1])?;
         Ok((outer.bits <= inner.bits && outer.contains(inner.address)).into())
     });
 }
@@ -79,7 +80,8 @@ fn property<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
 impl Network {
     fn parse(text: &str) -> Option<Self> {
         let (address, digits) = text.split_once('/')?;
-        let (address, bits) = (parse_address(address)?, digits.parse::<u32>().ok()?);
+        let address = parse_address(address)?;
+        let bits = digits.parse::<u32>().ok()?;
         (bits.to_string() == digits && bits <= if address.is_ipv4() { 32 } else { 128 })
             .then_some(Self { address, bits })
     }

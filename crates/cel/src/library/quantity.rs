@@ -25,7 +25,8 @@ pub(super) fn declare(library: &mut Library) {
         Ok(Val::Double(amount(call, 0).nanos() as f64 / 1e9))
     });
     library.add_each(&["Quantity", "int"], ".add|sub(Quantity, $) Quantity", Cost::Unit, |call| {
-        let (a, b) = (amount(call, 0), amount(call, 1));
+        let a = amount(call, 0);
+        let b = amount(call, 1);
         Ok(Opaque::Quantity(if call.name() == "add" { a + b } else { a - b }).into())
     });
     for signature in comparisons("Quantity") {

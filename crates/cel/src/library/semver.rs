@@ -32,7 +32,8 @@ pub(super) fn declare(library: &mut Library) {
     });
     for signature in comparisons("Semver") {
         library.add(&signature, Cost::Unit, |call| {
-            let (a, b) = (version(&call.args[0])?, version(&call.args[1])?);
+            let a = version(&call.args[0])?;
+            let b = version(&call.args[1])?;
             call.budget.work(a.prerelease.len() as u64)?;
             Ok(compared(call, a.cmp(b)))
         });

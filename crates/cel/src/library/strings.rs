@@ -48,7 +48,9 @@ pub(super) fn limit(call: &Invocation<'_, '_>, index: usize) -> usize {
 }
 
 fn find<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let (text, wanted, forward) = (call.text(0), call.text(1), call.name() == "indexOf");
+    let text = call.text(0);
+    let wanted = call.text(1);
+    let forward = call.name() == "indexOf";
     let position = match call.int(2) {
         Some(position) if wanted.is_empty() => return Ok(position.into()),
         Some(position) if position >= text.chars().count() as i64 => return Ok(Val::Int(-1)),
@@ -64,13 +66,18 @@ fn find<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
 }
 
 fn replace<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let (text, old, new, limit) = (call.text(0), call.text(1), call.text(2), limit(call, 3));
+    let text = call.text(0);
+    let old = call.text(1);
+    let new = call.text(2);
+    let limit = limit(call, 3);
     call.budget.allocate(text.matches(old).take(limit).count().saturating_mul(new.len()))?;
     call.string(&text.replacen(old, new, limit))
 }
 
 fn split<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let (text, separator, limit) = (call.text(0), call.text(1), limit(call, 2));
+    let text = call.text(0);
+    let separator = call.text(1);
+    let limit = limit(call, 2);
     if !separator.is_empty() || limit == 0 {
         return call.strings(text.splitn(limit, separator));
     }

@@ -73,7 +73,8 @@ pub(crate) fn check<'t>(template: &str, mut args: impl Iterator<Item = &'t Type>
 }
 
 fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let (list, mut out) = (call.list(1), String::new());
+    let list = call.list(1);
+    let mut out = String::new();
     let mut args = list.iter();
     for (plain, clause) in parse(call.text(0)).map_err(EvalError::Failed)? {
         out.push_str(plain);
@@ -90,7 +91,8 @@ fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
 
 fn fill(clause: &Clause, value: &Val<'_>, budget: &mut Budget) -> Outcome<String> {
     let whole = value.whole().unwrap_or(matches!(value, Val::Bool(true)).into());
-    let (sign, magnitude) = (if whole < 0 { "-" } else { "" }, whole.unsigned_abs());
+    let sign = if whole < 0 { "-" } else { "" };
+    let magnitude = whole.unsigned_abs();
     Ok(match (clause.verb, value) {
         ('s', Val::Null | Val::List(_) | Val::Map(_)) => literal(value, budget)?,
         ('s' | 'd', _) => to_text(value)?,

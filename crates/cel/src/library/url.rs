@@ -16,7 +16,8 @@ const PLAIN_MARKS: &str = "-_.~$&+,/:;=@";
 const KEPT_MARKS: &str = "!'()*[]%";
 
 const ESCAPED_IN_PATH: AsciiSet = {
-    let (mut set, mut index) = (NON_ALPHANUMERIC.remove(b'/'), 0);
+    let mut set = NON_ALPHANUMERIC.remove(b'/');
+    let mut index = 0;
     while index < PLAIN_MARKS.len() {
         set = set.remove(PLAIN_MARKS.as_bytes()[index]);
         index += 1;

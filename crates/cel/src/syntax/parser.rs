@@ -118,7 +118,8 @@ impl<'a> Parser<'a> {
     fn binary(&mut self, loosest: usize) -> Parsed {
         let mut left = self.unary()?;
         while let Some(level) = (loosest..OPERATORS.len()).find(|&level| OPERATORS[level].contains(&self.sign())) {
-            let (sign, at) = (self.sign(), self.at);
+            let sign = self.sign();
+            let at = self.at;
             self.advance()?;
             // Each level that is still open takes stack, as a bracket does.
             self.depth += 1;
@@ -129,7 +130,8 @@ impl<'a> Parser<'a> {
     }
 
     fn unary(&mut self) -> Parsed {
-        let (sign, at) = (self.sign(), self.at);
+        let sign = self.sign();
+        let at = self.at;
         let mut odd = false;
         while matches!(sign, "!" | "-") && self.eat(sign)? {
             odd = !odd;
@@ -141,7 +143,8 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&mut self, negative: bool) -> Parsed<Option<Expr>> {
-        let (sign, at) = (if negative { -1 } else { 1 }, self.at);
+        let sign = if negative { -1 } else { 1 };
+        let at = self.at;
         let literal = match self.token {
             Token::Digits(digits) => match i64::try_from(i128::from(digits) * i128::from(sign)) {
                 Ok(number) => Literal::Int(number),
@@ -239,7 +242,8 @@ impl<'a> Parser<'a> {
     }
 
     fn literal(&mut self) -> Parsed {
-        let (at, negative) = (self.at, self.eat("-")?);
+        let at = self.at;
+        let negative = self.eat("-")?;
         if let Some(number) = self.number(negative)? {
             return Ok(number);
         }

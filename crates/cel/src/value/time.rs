@@ -82,7 +82,8 @@ impl Moment {
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sign, minutes) = (if self.offset < 0 { '-' } else { '+' }, self.offset.abs() / 60);
+        let sign = if self.offset < 0 { '-' } else { '+' };
+        let minutes = self.offset.abs() / 60;
         match self.offset {
             0 => write!(f, "{}Z", self.utc),
             offset => write!(f, "{}{sign}{:02}:{:02}", self.shifted(offset), minutes / 60, minutes % 60),
@@ -92,7 +93,8 @@ impl fmt::Display for Moment {
 
 fn parse_offset(zone: &str) -> Option<i32> {
     let (hours, minutes) = zone.split_once(':')?;
-    let (hours, minutes) = (hours.parse::<i8>().ok()?, minutes.parse::<u8>().ok()?);
+    let hours = hours.parse::<i8>().ok()?;
+    let minutes = minutes.parse::<u8>().ok()?;
     let seconds = (i32::from(hours).abs() * 60 + i32::from(minutes)) * 60;
     (hours.unsigned_abs() <= 24 && minutes <= 60).then_some(if zone.starts_with('-') { -seconds } else { seconds })
 }

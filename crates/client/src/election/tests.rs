@@ -103,7 +103,8 @@ impl Cluster {
 
 /// `a` has led for 61 seconds, while `b` and `c` wait.
 async fn settled() -> (Arc<Cluster>, Instant, [Candidate; 3]) {
-    let (cluster, start) = (Arc::<Cluster>::default(), Instant::now());
+    let cluster = Arc::<Cluster>::default();
+    let start = Instant::now();
     let candidates = ["a", "b", "c"].map(|name| cluster.candidate(name));
     sleep(seconds(61)).await;
     assert_eq!(cluster.terms(start), [("a", 0, 60)]);

@@ -26,7 +26,8 @@ impl Presence {
     pub(crate) async fn announce(registry: &Arc<Registry>, network: &Network) -> Self {
         let mut presence = Self { registry: registry.clone(), network: network.clone(), renewal: JoinSet::new() };
         let Some(address) = network.endpoint().filter(|_| registry.store().is_shared()) else { return presence };
-        let (registry, network) = (registry.clone(), network.clone());
+        let registry = registry.clone();
+        let network = network.clone();
         // A failure here comes again below.
         drop(replicas::renew(registry.store(), address).await);
         let renew = move || keep_renewing(registry.clone(), network.clone(), address);

@@ -18,7 +18,8 @@ pub(super) fn live(store: &Store) -> BTreeSet<IpAddr> {
 }
 
 pub(super) async fn renew(store: &Store, address: IpAddr) -> Result<(), Status> {
-    let (leases, key) = (store.collection(MASTER_LEASES), key(address));
+    let leases = store.collection(MASTER_LEASES);
+    let key = key(address);
     let subsets = value!([{"addresses": [{"ip": (address.to_string())}]}]);
     let lease = value!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {}, "subsets": subsets});
     let lease = Encoded::new(Endpoints::schema(), &lease);

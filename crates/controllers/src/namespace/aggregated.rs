@@ -24,7 +24,8 @@ impl Remainder {
 
 /// An API that is down holds up the namespace only if it could have objects there.
 pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
-    let (aggregator, mut left) = (&context.settings.aggregator, Remainder::default());
+    let aggregator = &context.settings.aggregator;
+    let mut left = Remainder::default();
     for api in aggregator.all().iter().filter(|api| !aggregator.is_simulated(api)) {
         let Some(resources) = api.findings().resources else {
             left.unknown.push(format!("{}/{}", api.group, api.version));
@@ -50,8 +51,11 @@ fn offers(resource: &Value, verb: &str) -> bool {
 
 /// Gives the number of objects that are still there.
 async fn empty(context: &Context, api: &Api, resource: &Value, namespace: &str) -> Result<usize> {
-    let (aggregator, user) = (&context.settings.aggregator, context.client.user());
-    let (group, version, resource) = (api.group.as_str(), api.version.as_str(), resource["resource"].text());
+    let aggregator = &context.settings.aggregator;
+    let user = context.client.user();
+    let group = api.group.as_str();
+    let version = api.version.as_str();
+    let resource = resource["resource"].text();
     let list = Access { verb: "list", group, version, resource, namespace, ..Access::default() };
     let found = aggregator.send(user, &list, &[]).await?;
     for object in found["items"].items().iter().filter(|object| !object.name().is_empty()) {

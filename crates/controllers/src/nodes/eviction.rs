@@ -29,8 +29,10 @@ struct Evictor {
 }
 
 pub(crate) async fn run(context: Context) {
-    let (client, recorder) = (context.client.clone(), context.recorder(context.name));
-    let (nodes, pods) = (context.informer(NODES), context.informer(PODS));
+    let client = context.client.clone();
+    let recorder = context.recorder(context.name);
+    let nodes = context.informer(NODES);
+    let pods = context.informer(PODS);
     let evictor = Evictor { client, recorder, nodes, pods, tainted: Mutex::default(), deadlines: Mutex::default() };
     let controller = Controller::new(context.name).watch_with(&evictor.nodes, |change| evictor.hear_node(change));
     let controller = controller.watch_with(&evictor.pods, |change| {

@@ -66,7 +66,8 @@ fn status_of<'a>(node: &'a Value, kind: &str) -> &'a str {
 
 impl Monitor {
     fn hear_node(&self, change: &Change) -> Vec<Key> {
-        let (key, node) = (&change.entry().key, change.new_tree());
+        let key = &change.entry().key;
+        let node = change.new_tree();
         let heartbeat = |node| conditions::find(node, "Ready").map(|ready| &ready["lastHeartbeatTime"]);
         if change.new.is_none() {
             self.last_heard.lock().remove(&key.name);
@@ -95,7 +96,8 @@ impl Monitor {
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let Some(found) = self.nodes.get(&key).map(|entry| entry.tree()) else { return Ok(Next::Never) };
-        let (mut node, ready) = (found.clone(), status_of(&found, "Ready"));
+        let mut node = found.clone();
+        let ready = status_of(&found, "Ready");
         let silence = self.last_heard.lock().get(&key.name).map_or(Duration::ZERO, Instant::elapsed);
         let left =
             (self.grace + if ready.is_empty() { STARTUP_ALLOWANCE } else { Duration::ZERO }).checked_sub(silence);
@@ -141,7 +143,8 @@ impl Monitor {
             _ => effect == "NoSchedule" && (key == UNSCHEDULABLE || TAINTS.iter().any(|&(.., known)| known == key)),
         };
 
-        let (mut zones, mut next) = (self.zones.lock(), Next::Never);
+        let mut zones = self.zones.lock();
+        let mut next = Next::Never;
         let failure = wanted.iter().map(|&(key, _)| key).find(|key| is_ours(key, "NoExecute"));
         if let Some(key) = failure.filter(|_| !zones.are_all_down(node)) {
             let is_given_up = spec
@@ -157,7 +160,8 @@ impl Monitor {
         let mut node = NodeMut::of(node);
         let mut spec = node.spec();
         spec.taints().retain(|taint| {
-            let (key, effect) = (taint.key().get(), taint.effect().get());
+            let key = taint.key().get();
+            let effect = taint.effect().get();
             !is_ours(key, effect) || wanted.extract_if(.., |known| *known == (key, effect)).count() > 0
         });
         for (key, effect) in wanted {
@@ -168,8 +172,8 @@ impl Monitor {
 }
 
 fn mark_unknown(node: &mut Value) {
-    let (created, mut all) =
-        (node["metadata"]["creationTimestamp"].clone(), node["status"]["conditions"].items().to_vec());
+    let created = node["metadata"]["creationTimestamp"].clone();
+    let mut all = node["status"]["conditions"].items().to_vec();
     for kind in REPORTED {
         let known = all.iter().position(|condition| condition["type"] == kind);
         let (reason, message, heartbeat) = match known {

@@ -33,7 +33,9 @@ struct Collector {
 }
 
 pub(crate) async fn run(context: Context) {
-    let (client, nodes, pods) = (context.client.clone(), context.informer(NODES), context.informer(PODS));
+    let client = context.client.clone();
+    let nodes = context.informer(NODES);
+    let pods = context.informer(PODS);
     let copied_nodes = context.settings.unseen.as_ref().map(|_| Mutex::default());
     let collector =
         Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default(), copied_nodes };
@@ -56,7 +58,8 @@ impl Collector {
     }
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let (mut doomed, mut is_orphaned) = (Vec::new(), false);
+        let mut doomed = Vec::new();
+        let mut is_orphaned = false;
         if key.name.is_empty() {
             doomed.extend(self.pods.all().into_iter().filter(|pod| pod.has_finished()));
             let surplus = doomed.len().saturating_sub(MAX_FINISHED);
@@ -88,7 +91,8 @@ impl Collector {
             if let Some(left) = QUARANTINE.checked_sub(since.elapsed()) {
                 return Ok(Next::After(left));
             }
-            (doomed, is_orphaned) = (self.pods.on_node(&key.name), true);
+            doomed = self.pods.on_node(&key.name);
+            is_orphaned = true;
         }
         let removals: Vec<_> = doomed.iter().map(|pod| self.remove(pod, is_orphaned)).collect();
         let outcomes: Vec<_> = stream::iter(removals).buffer_unordered(CONCURRENT_DELETES).collect().await;

@@ -13,7 +13,8 @@ use skeg_schema::api::core::v1::Node;
 use crate::Context;
 
 pub(crate) async fn run(context: Context) {
-    let (nodes, recorder) = (context.informer(NODES), context.recorder("cidrAllocator"));
+    let nodes = context.informer(NODES);
+    let recorder = context.recorder("cidrAllocator");
     // One key for all, so that no two nodes are given the same part at once.
     let controller = Controller::new(context.name)
         .watch_with(&nodes, |change| Vec::from_iter((change.old.is_none() || change.new.is_none()).then(Key::default)));
@@ -45,7 +46,8 @@ async fn allocate(
     recorder: &Recorder,
     cursors: &Mutex<Vec<u128>>,
 ) -> Result<Next> {
-    let (mut taken, mut waiting) = (Vec::new(), Vec::new());
+    let mut taken = Vec::new();
+    let mut waiting = Vec::new();
     for node in nodes.all() {
         let tree = node.tree();
         let own = Node::of(&tree).spec().pod_cidrs();

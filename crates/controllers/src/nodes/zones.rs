@@ -66,7 +66,8 @@ impl Zones {
     pub(super) fn take_turn(&mut self, node: &Value) -> Turn {
         let zone = zone_of(node);
         let states = || self.nodes.values().filter(|(other, _)| *other == zone);
-        let (size, down) = (states().count(), states().filter(|(_, is_ready)| !is_ready).count());
+        let size = states().count();
+        let down = states().filter(|(_, is_ready)| !is_ready).count();
         let pace = match down > 2 && down < size && down * 100 >= size * 55 {
             true if size <= LARGE_ZONE => return Turn::Halted,
             true => CAUTIOUS_PACE,

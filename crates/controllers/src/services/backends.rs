@@ -49,7 +49,8 @@ pub(super) fn backends(service: &Value, family: &str, pods: &Informer) -> Vec<Ba
     let labels: Vec<_> = selector.entries().map(|(key, value)| (key, value.text())).collect();
     let backend = |entry: Arc<Entry>| {
         let tree = entry.tree();
-        let (spec, status) = (Pod::of(&tree).spec(), Pod::of(&tree).status());
+        let spec = Pod::of(&tree).spec();
+        let status = Pod::of(&tree).status();
         let mut addresses = status.pod_ips().iter().filter_map(|address| parse_ip(address.ip().get()));
         Some(Backend {
             address: addresses.find(|address| address.is_ipv4() == (family == "IPv4"))?.to_string(),

@@ -15,9 +15,11 @@ const NOT_MIRRORED: [&str; 2] =
     ["kubectl.kubernetes.io/last-applied-configuration", "endpoints.kubernetes.io/last-change-trigger-time"];
 
 pub(crate) async fn run(context: Context) {
-    let (services, endpoints) = (context.informer(SERVICES), context.informer(ENDPOINTS));
-    let (client, slices, manager) =
-        (context.client.clone(), context.informer(ENDPOINT_SLICES), "endpointslicemirroring-controller.k8s.io");
+    let services = context.informer(SERVICES);
+    let endpoints = context.informer(ENDPOINTS);
+    let client = context.client.clone();
+    let slices = context.informer(ENDPOINT_SLICES);
+    let manager = "endpointslicemirroring-controller.k8s.io";
     let publisher = Publisher { client, slices, manager, max_endpoints: MAX_PER_SUBSET };
     let reconcile = async |key: Key| {
         let is_manual =

@@ -30,7 +30,8 @@ struct Slicer {
 }
 
 pub(crate) async fn run(context: Context) {
-    let (client, slices) = (context.client.clone(), context.informer(ENDPOINT_SLICES));
+    let client = context.client.clone();
+    let slices = context.informer(ENDPOINT_SLICES);
     let slicer = Slicer {
         publisher: Publisher { client, slices, manager: "endpointslice-controller.k8s.io", max_endpoints: 100 },
         recorder: context.recorder("endpoint-slice-controller"),

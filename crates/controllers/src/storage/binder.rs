@@ -47,7 +47,8 @@ struct Index {
 pub(crate) async fn run(context: Context) {
     let [claims, volumes, classes, pods] =
         [VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES, PODS].map(|it| context.informer(it));
-    let (client, recorder) = (context.client.clone(), context.recorder("persistentvolume-controller"));
+    let client = context.client.clone();
+    let recorder = context.recorder("persistentvolume-controller");
     let binder = Binder {
         client,
         recorder,
@@ -97,8 +98,10 @@ impl Index {
     }
 
     fn hear_volume(&mut self, change: &Change) -> Vec<Key> {
-        let (key, project) = (&change.entry().key, |tree: &Value| (!tree.is_null()).then(|| Volume::new(tree)));
-        let (old, new) = (project(change.old_tree()), project(change.new_tree()));
+        let key = &change.entry().key;
+        let project = |tree: &Value| (!tree.is_null()).then(|| Volume::new(tree));
+        let old = project(change.old_tree());
+        let new = project(change.new_tree());
         let mut keys = vec![key.clone()];
         self.free.remove(&key.name);
         if let Some(claim) = old.as_ref().and_then(claim_of) {
@@ -120,7 +123,8 @@ impl Index {
     }
 
     fn hear_claim(&mut self, change: &Change) -> Vec<Key> {
-        let (key, claim) = (&change.entry().key, change.new.as_ref().map(|_| Claim::new(change.new_tree())));
+        let key = &change.entry().key;
+        let claim = change.new.as_ref().map(|_| Claim::new(change.new_tree()));
         match claim.is_some_and(|claim| !claim.is_bound || claim.is_lost) {
             true => self.unbound.insert(key.clone()),
             false => self.unbound.remove(key),

@@ -11,7 +11,8 @@ use skeg_schema::api::core::v1::{Pod, Volume};
 use crate::Context;
 
 pub(crate) async fn run(context: Context) {
-    let (pods, claims) = (context.informer(PODS), context.informer(VOLUME_CLAIMS));
+    let pods = context.informer(PODS);
+    let claims = context.informer(VOLUME_CLAIMS);
     let recorder = context.recorder("ephemeral_volume");
     let provide = async |pod: &Value, volume: Volume<'_>| -> Result<()> {
         let name = claim_name(pod.name(), volume).unwrap_or_default();

@@ -61,7 +61,8 @@ fn holds(tree: &Value, claim: &Entry) -> bool {
 
 /// The attribute classes that a claim or a volume names.
 fn attribute_classes_of(tree: &Value) -> impl Iterator<Item = &str> {
-    let (spec, status) = (PersistentVolumeClaim::of(tree).spec(), PersistentVolumeClaim::of(tree).status());
+    let spec = PersistentVolumeClaim::of(tree).spec();
+    let status = PersistentVolumeClaim::of(tree).status();
     let target = status.modify_volume_status().target_volume_attributes_class_name();
     [spec.volume_attributes_class_name(), status.current_volume_attributes_class_name(), target]
         .into_iter()

@@ -91,7 +91,8 @@ impl<M: Metrics> Scaler<'_, M> {
                     return report.fail(ABLE, "FailedGetScale", format!("cannot get the target's scale: {error}"));
                 }
             };
-        let (current, before) = (Scale::of(&scale).spec().replicas().get(), scale.clone());
+        let current = Scale::of(&scale).spec().replicas().get();
+        let before = scale.clone();
         let Some((desired, why)) =
             report.decide(&self.metrics, Scale::of(&before), || self.pods(old, Scale::of(&before)), memory).await
         else {
@@ -161,7 +162,8 @@ impl Report {
         memory: &mut Memory,
     ) -> Option<Decision> {
         let old = self.autoscaler.clone();
-        let (spec, current) = (HorizontalPodAutoscaler::of(&old).spec(), scale.spec().replicas().get());
+        let spec = HorizontalPodAutoscaler::of(&old).spec();
+        let current = scale.spec().replicas().get();
         self.set(ABLE, true, "SucceededGetScale", "the target's scale could be read");
         memory.begin(self.now.unix(), current);
         let mut view = HorizontalPodAutoscalerMut::of(&mut self.autoscaler);
@@ -198,8 +200,10 @@ impl Report {
 
     /// The largest size that a metric asks for, with its name. While any metric is unknown, nothing shrinks.
     async fn consult(&mut self, metrics: &impl Metrics, old: &Value, workload: &Workload<'_>) -> Option<Decision> {
-        let (specs, mut statuses) = (HorizontalPodAutoscaler::of(old).spec().metrics(), Vec::new());
-        let (mut largest, mut failures) = (None::<Decision>, Vec::new());
+        let specs = HorizontalPodAutoscaler::of(old).spec().metrics();
+        let mut statuses = Vec::new();
+        let mut largest = None::<Decision>;
+        let mut failures = Vec::new();
         for index in 0..specs.len() {
             let spec = specs.at(index);
             match workload.propose(metrics, spec).await {

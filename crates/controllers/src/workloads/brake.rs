@@ -25,7 +25,8 @@ impl Brake {
 
     /// How long to wait, or else counts a replacement now. A change to the owner's spec starts afresh.
     pub(super) fn hold(&self, owner: &Value, place: &str) -> Option<Duration> {
-        let (now, mut places) = (Instant::now(), self.places.lock());
+        let now = Instant::now();
+        let mut places = self.places.lock();
         let key = (owner.uid().into(), super::metadata(owner).generation().get(), place.into());
         if let Some((until, _)) = places.get(&key).filter(|(until, _)| *until > now) {
             return Some(*until - now);

@@ -93,7 +93,8 @@ impl Clock {
 
     /// Takes note of the Jobs that have ended or gone.
     fn observe(&self, cron: &mut Value, jobs: &[Value]) {
-        let (before, recorder) = (&cron.clone(), &self.keeper.recorder);
+        let before = &cron.clone();
+        let recorder = &self.keeper.recorder;
         let mut view = CronJobMut::of(cron);
         view.status().active().retain(|active| {
             let name = active.name().get();
@@ -115,8 +116,11 @@ impl Clock {
     }
 
     async fn keep_schedule(&self, cron: &mut Value) -> Result<Next> {
-        let (before, recorder, now) = (&cron.clone(), &self.keeper.recorder, Time::now().unix());
-        let (spec, status) = (CronJob::of(before).spec(), CronJob::of(before).status());
+        let before = &cron.clone();
+        let recorder = &self.keeper.recorder;
+        let now = Time::now().unix();
+        let spec = CronJob::of(before).spec();
+        let status = CronJob::of(before).status();
         let timetable = match Timetable::new(spec.schedule().get(), spec.time_zone().opt()) {
             Ok(timetable) => timetable,
             Err(why) => {
@@ -178,7 +182,8 @@ impl Clock {
         if let Some(known) = self.jobs.get(&Key::of(&job)) {
             return Ok(known.controller().is_some_and(|owner| owner.uid == cron.uid()).then(|| known.tree()));
         }
-        let (outcome, recorder) = (self.keeper.client.create(JOBS, job).await, &self.keeper.recorder);
+        let outcome = self.keeper.client.create(JOBS, job).await;
+        let recorder = &self.keeper.recorder;
         match &outcome {
             Ok(job) => recorder.normal(cron, "SuccessfulCreate", format_args!("Created job {}", job.name())),
             Err(error) if is_namespace_ending(error) => {}
@@ -189,7 +194,8 @@ impl Clock {
 
     async fn delete(&self, cron: &Value, name: &str, uid: &str) -> Result<()> {
         let Some(job) = self.jobs.find(cron.namespace(), name).filter(|job| job.uid == uid) else { return Ok(()) };
-        let (outcome, recorder) = (self.keeper.client.delete(JOBS, &job).await, &self.keeper.recorder);
+        let outcome = self.keeper.client.delete(JOBS, &job).await;
+        let recorder = &self.keeper.recorder;
         match &outcome {
             Ok(()) => recorder.normal(cron, "SuccessfulDelete", format_args!("Deleted job {name}")),
             Err(error) => recorder.warning(cron, "FailedDelete", format_args!("Error deleting job: {error}")),

@@ -33,7 +33,8 @@ struct Shared {
 
 pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(&context, "daemonset-controller", DAEMON_SETS, DaemonSet::schema());
-    let (revisions, nodes) = (context.informer(REVISIONS), context.informer(NODES));
+    let revisions = context.informer(REVISIONS);
+    let nodes = context.informer(NODES);
     let shared = Shared { keeper, revisions, nodes, brake: Brake::new(LONGEST_DELAY) };
     let controller = shared.keeper.controller(&[&shared.keeper.pods, &shared.revisions]);
     controller.watch_with(&shared.nodes, |change| shared.hear_node(change)).run(|key| shared.reconcile(key)).await;
@@ -55,14 +56,15 @@ impl Shared {
 
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let Some(set) = &self.keeper.get(&key).filter(|set| !is_deleted(set)) else { return Ok(Next::Never) };
-        let (keeper, spec) = (&self.keeper, DaemonSet::of(set).spec());
+        let keeper = &self.keeper;
+        let spec = DaemonSet::of(set).spec();
         let history = History::record(keeper, &self.revisions, set).await?;
         let owned = keeper.claim(set, (PODS, &keeper.pods), |_| true).await?;
         let mut pods: Vec<_> = owned.iter().cloned().map(Member::new).collect();
         pods.retain(|pod| !(pod.entry.is_deleted && pod.entry.has_finished()));
         pods.sort_by_key(|pod| (pod.entry.node().is_empty(), pod.standing.created));
-        let (blueprint, availability) =
-            (Blueprint::new(set, &history), Availability::new(spec.min_ready_seconds().get()));
+        let blueprint = Blueprint::new(set, &history);
+        let availability = Availability::new(spec.min_ready_seconds().get());
 
         let mut by_node = HashMap::<Str, Vec<Daemon>>::new();
         for (index, Member { entry, standing }) in pods.iter().enumerate() {
@@ -125,7 +127,8 @@ impl Shared {
 fn with_status(set: &Value, places: &[Place], collisions: i64) -> Value {
     let wanting = places.iter().filter(|place| place.wants_one());
     let firsts = wanting.clone().filter_map(|place| place.pods.first());
-    let (desired, available) = (count(wanting), count(firsts.clone().filter(|pod| pod.is_available)));
+    let desired = count(wanting);
+    let available = count(firsts.clone().filter(|pod| pod.is_available));
     let mut new = set.clone();
     let mut view = DaemonSetMut::of(&mut new);
     let mut status = view.status();

@@ -42,7 +42,8 @@ impl Deployer {
         let Some(old) = self.keeper.get(&key) else { return Ok(Next::Never) };
         let owned = self.keeper.claim(&old, (REPLICA_SETS, &self.sets), |_| true).await?;
         let mut sets = Sets::new(&old, owned.iter().map(|set| set.tree()).collect());
-        let (mut deployment, goal) = (old.clone(), Goal::of(Deployment::of(&old).spec()));
+        let mut deployment = old.clone();
+        let goal = Goal::of(Deployment::of(&old).spec());
         let is_paused = Deployment::of(&old).spec().paused().get();
         if let Some(revision) = rollback::wanted_revision(&old).filter(|_| !is_paused && !is_deleted(&old)) {
             return self.roll_back(deployment, &sets, revision).await.map(|()| Next::Never);
@@ -103,7 +104,8 @@ impl Deployer {
     }
 
     fn has_pods(&self, set: &Value) -> bool {
-        let (view, pods) = (ReplicaSet::of(set), controlled(&self.keeper.pods, set));
+        let view = ReplicaSet::of(set);
+        let pods = controlled(&self.keeper.pods, set);
         let is_unseen = view.status().observed_generation().get() < view.metadata().generation().get();
         replicas(set) > 0
             || view.status().replicas().get() > 0
@@ -139,7 +141,8 @@ impl Deployer {
     }
 
     fn announce(&self, deployment: &Value, set: &Value, from: i64) {
-        let (name, to) = (set.name(), replicas(set));
+        let name = set.name();
+        let to = replicas(set);
         if from != to {
             let way = if to > from { "up" } else { "down" };
             let message = format_args!("Scaled {way} replica set {name} from {from} to {to}");

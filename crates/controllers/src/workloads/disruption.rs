@@ -85,7 +85,9 @@ impl Accountant<'_> {
     /// The budget is read before its pods, so an eviction in between makes the write fail.
     async fn reconcile(&self, key: Key) -> Result<Next> {
         let Some(entry) = self.keeper.owners.get(&key) else { return Ok(Next::Never) };
-        let (old, coverage, now) = (&entry.tree(), entry.digest::<Coverage>(), Time::now());
+        let old = &entry.tree();
+        let coverage = entry.digest::<Coverage>();
+        let now = Time::now();
         let pods = coverage.0.map(|selector| self.keeper.pods.selected(&key.namespace, &selector)).unwrap_or_default();
         if pods.is_empty() {
             self.keeper.recorder.normal(old, "NoPods", "No matching pods found");
@@ -123,7 +125,8 @@ impl Accountant<'_> {
 
     /// The pods whose eviction was granted and is still to show, each with when that lapses.
     fn evicted<'a>(&self, budget: &Value, pods: &'a [Arc<Entry>], now: Time) -> HashMap<&'a str, Time> {
-        let (granted, mut evicted) = (PodDisruptionBudget::of(budget).status().disrupted_pods(), HashMap::new());
+        let granted = PodDisruptionBudget::of(budget).status().disrupted_pods();
+        let mut evicted = HashMap::new();
         for pod in pods.iter().filter(|pod| !pod.is_deleted) {
             match granted.get(&pod.key.name).opt().map(|time| time.plus_seconds(EVICTION_SECONDS)) {
                 Some(lapse) if lapse > now => _ = evicted.insert(pod.key.name.as_str(), lapse),
@@ -141,11 +144,13 @@ impl Accountant<'_> {
     /// How many pods there should be, and how many of them must be healthy.
     async fn demands(&self, budget: &Value, pods: &[Arc<Entry>]) -> Result<(i64, i64)> {
         let spec = PodDisruptionBudget::of(budget).spec();
-        let (least, most) = (spec.min_available(), spec.max_unavailable());
+        let least = spec.min_available();
+        let most = spec.max_unavailable();
         if !most.is_set() && least.text().is_none() {
             return Ok((if least.is_set() { count(pods) } else { 0 }, share(least, 0, Round::Up)));
         }
-        let (mut seen, mut sizes) = (HashSet::new(), HashMap::new());
+        let mut seen = HashSet::new();
+        let mut sizes = HashMap::new();
         for pod in pods {
             match pod.controller() {
                 Some(owner) if seen.insert(&owner.uid) => sizes.extend([self.size(&pod.key.namespace, owner).await?]),

@@ -48,7 +48,8 @@ fn version(owner: &Value, revision: &Value) -> Version {
 /// `kubectl rollout undo` sends the data as a patch, and compares its bytes to those of the same form.
 fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
     let template = DaemonSet::of(owner).spec().template();
-    let (hash, mut patch) = (template::hash(template, collisions), template.to_value());
+    let hash = template::hash(template, collisions);
+    let mut patch = template.to_value();
     patch.set("$patch", "replace");
     let mut revision = value!({
         "metadata": {

@@ -97,7 +97,8 @@ impl Runner {
             self.streaks.lock().remove(&key);
             return Ok(Next::Never);
         };
-        let (keeper, now) = (&self.keeper, Time::now());
+        let keeper = &self.keeper;
+        let now = Time::now();
         let mut pods = keeper.claim(old, (PODS, &keeper.pods), |_| true).await?;
         pods.retain(|pod| pod.has_finalizer(FINALIZER) || !pod.has_finished());
         let attempts: Vec<_> = pods.into_iter().map(|pod| Attempt::new(Job::of(old).spec(), pod)).collect();

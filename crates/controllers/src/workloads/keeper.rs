@@ -83,8 +83,10 @@ pub(super) async fn slow_start<Write: Future<Output = Result<()>>>(mut writes: V
 
 impl Keeper {
     pub(super) fn new(context: &Context, source: &str, resource: &'static Resource, schema: &'static Schema) -> Self {
-        let (owners, pods) = (context.informer(resource), context.informer(PODS));
-        let (client, recorder) = (context.client.clone(), context.recorder(source));
+        let owners = context.informer(resource);
+        let pods = context.informer(PODS);
+        let client = context.client.clone();
+        let recorder = context.recorder(source);
         Self {
             client,
             recorder,

@@ -48,11 +48,12 @@ impl Member {
 
 impl From<&Value> for Standing {
     fn from(pod: &Value) -> Self {
-        let (cost, pod) = (pod.annotation(DELETION_COST), Pod::of(pod));
+        let cost = pod.annotation(DELETION_COST);
+        let pod = Pod::of(pod);
         let status = pod.status();
         let holding = |kind| status.conditions().iter().find(|it| it.r#type() == kind && it.status() == "True");
-        let (ready, doom) =
-            (holding("Ready"), holding("DisruptionTarget").filter(|it| it.reason() != "TerminationByKubelet"));
+        let ready = holding("Ready");
+        let doom = holding("DisruptionTarget").filter(|it| it.reason() != "TerminationByKubelet");
         Self {
             created: pod.metadata().creation_timestamp().opt().map_or(0, Time::unix),
             is_ready: ready.is_some(),

@@ -37,7 +37,8 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
     let mut pods: Vec<_> = active.into_iter().map(Member::new).collect();
     let availability = Availability::new(spec.min_ready_seconds().get());
     keeper.wake(&set, availability.next(&pods));
-    let (wanted, mut failure) = (length(spec.replicas().get()), None);
+    let wanted = length(spec.replicas().get());
+    let mut failure = None;
     if is_deleted(&set) {
         // Its pods are the garbage collector's now.
     } else if pods.len() > wanted {

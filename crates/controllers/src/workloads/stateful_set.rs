@@ -288,13 +288,15 @@ impl Pass<'_> {
 
     fn pod(&self, ordinal: i64) -> Value {
         let set = StatefulSet::of(self.set);
-        let (strategy, position) = (set.spec().update_strategy(), ordinal - self.rules.ordinals.start);
+        let strategy = set.spec().update_strategy();
+        let position = ordinal - self.rules.ordinals.start;
         let behind = match strategy.rolling_update().partition().opt() {
             None if strategy.r#type() == "RollingUpdate" => set.status().current_replicas().get(),
             partition => partition.unwrap_or(0),
         };
         let version = if position < behind { self.current() } else { &self.history.latest };
-        let (name, template) = (pod_name(self.set, ordinal), PodTemplateSpec::of(&version.template));
+        let name = pod_name(self.set, ordinal);
+        let template = PodTemplateSpec::of(&version.template);
         let mut pod = template::pod(self.set, template);
         let mut view = PodMut::of(&mut pod);
         view.metadata().name().set(name.as_str());

@@ -18,7 +18,8 @@ const GONE: u16 = 410;
 
 pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resource, feed: Feed) {
     let follower = Follower { path: path_of(&resource, "", "", ""), resource, feed };
-    let (mut version, mut is_failing) = (String::new(), false);
+    let mut version = String::new();
+    let mut is_failing = false;
     loop {
         let outcome = match connect() {
             Ok(remote) if version.is_empty() => follower.list(&remote).await.map(|listed| version = listed),
@@ -56,14 +57,16 @@ impl Follower {
     }
 
     async fn watch(&self, remote: &Remote, version: &mut String) -> Result<()> {
-        let (from, seconds) = (escape(version).to_string(), WATCH_TIME.as_secs());
+        let from = escape(version).to_string();
+        let seconds = WATCH_TIME.as_secs();
         let path =
             format!("{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}", self.path);
         let (_link, response) = remote.open(&path, JSON).await?;
         if !response.status().is_success() {
             return Err(Status::new(response.status().as_u16(), "", format_args!("a watch got {}", response.status())));
         }
-        let (mut body, mut line) = (response.into_body(), Vec::new());
+        let mut body = response.into_body();
+        let mut line = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| EgressError::broken(&error))?.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|&byte| byte == b'\n') {

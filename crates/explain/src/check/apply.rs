@@ -77,7 +77,8 @@ impl<'a> Trial<'a> {
     pub(super) async fn apply(&mut self, manifest: &'a Manifest, applier: &Applier, previous: Option<&Value>) {
         let Some(resource) = self.resolve(manifest) else { return };
         let mut object = self.placed(manifest, &resource);
-        let (subject, source) = (Subject::of(&object), &mut self.replica.source);
+        let subject = Subject::of(&object);
+        let source = &mut self.replica.source;
         let has_addresses = resource.is("", &SERVICES.plural) && object["spec"]["clusterIP"] != "None";
         if has_addresses && source.unseen.contains(&SERVICE_CIDRS.kind) {
             let dropped = ADDRESS_FIELDS.iter().filter_map(|field| object.entry("spec").remove(field)).count();

@@ -41,7 +41,8 @@ impl Release {
 
     /// The command that applies a file of a `crds` folder.
     fn applying(&self, definition: &Manifest) -> String {
-        let (file, apply) = (definition.place().file, "kubectl apply --server-side --force-conflicts -f");
+        let file = definition.place().file;
+        let apply = "kubectl apply --server-side --force-conflicts -f";
         match Path::new(&file).is_file() {
             true => format!("{apply} {}", quoted(&file)),
             false => format!("helm show crds {} | {apply} -", self.reference.iter().map(|word| quoted(word)).join(" ")),
@@ -108,7 +109,8 @@ impl<'a> Trial<'a> {
         for &definition in definitions {
             let (live, is_different) = self.compare(definition).await;
             let awaiting = objects.iter().filter(|it| self.awaited_definition(it, [definition].into_iter()).is_some());
-            let (awaiting, fix) = (awaiting.collect_vec(), release.applying(definition));
+            let awaiting = awaiting.collect_vec();
+            let fix = release.applying(definition);
             let stale = |cause: &str| {
                 Finding::new(Code::StaleCrd, &definition.object, cause).at(definition.place()).fixed_by(&fix)
             };
@@ -137,7 +139,8 @@ impl<'a> Trial<'a> {
         let Ok(call) = self.replica.registry().system_to(&resource, object.namespace(), object.name()) else {
             return (None, false);
         };
-        let (live, mut wanted) = (call.find().await.ok().flatten(), object.clone());
+        let live = call.find().await.ok().flatten();
+        let mut wanted = object.clone();
         // An injector fills in the certificates of a conversion webhook.
         let outline = |object: &Value| ["versions", "names", "scope"].map(|field| object["spec"][field].clone());
         let is_different =

@@ -53,7 +53,8 @@ const REMOVED: [(&str, &str, u32); 33] = [
 
 /// `minor` is the release of the cluster, which may be too old to have removed it.
 pub(super) fn removed(manifest: &Manifest, minor: u32) -> Option<Finding> {
-    let (api_version, kind) = (manifest.object.api_version(), manifest.object.kind());
+    let api_version = manifest.object.api_version();
+    let kind = manifest.object.kind();
     let &(.., release) =
         REMOVED.iter().find(|(version, only, _)| *version == api_version && ["", kind].contains(only))?;
     let is_successor = |it: &&builtin::Resource| {
@@ -77,8 +78,8 @@ pub(super) fn removed(manifest: &Manifest, minor: u32) -> Option<Finding> {
 }
 
 fn defines(definition: &Value, object: &Value) -> bool {
-    let (spec, (group, version)) =
-        (CustomResourceDefinition::of(definition).spec(), split_api_version(object.api_version()));
+    let spec = CustomResourceDefinition::of(definition).spec();
+    let (group, version) = split_api_version(object.api_version());
     spec.group() == group
         && spec.names().kind() == object.kind()
         && spec.versions().iter().any(|it| it.name() == version && it.served().get())
@@ -113,7 +114,8 @@ impl Trial<'_> {
 
     /// Reports why, if there is none.
     pub(super) fn resolve(&mut self, manifest: &Manifest) -> Option<Arc<Resource>> {
-        let (object, resource) = (&manifest.object, self.served(&manifest.object));
+        let object = &manifest.object;
+        let resource = self.served(&manifest.object);
         if resource.is_some() {
             return resource;
         }

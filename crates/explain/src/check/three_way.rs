@@ -10,9 +10,10 @@ pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -
     let dropped = previous.entries().filter(|(key, old)| !old.is_null() && wanted.get(key).is_none());
     fields.extend(dropped.map(|(key, _)| (key, Value::Null)));
     for (key, new) in wanted.entries() {
-        let (old, field) = (&previous[key], schema.and_then(|schema| schema.field(key)));
-        let (schema, retains) =
-            (schema.and_then(|schema| schema.child(key)), field.is_some_and(|field| field.retain_keys));
+        let old = &previous[key];
+        let field = schema.and_then(|schema| schema.field(key));
+        let schema = schema.and_then(|schema| schema.child(key));
+        let retains = field.is_some_and(|field| field.retain_keys);
         let nested = |schema, old: &Value, new: &Value| {
             let mut patch = self::patch(schema, old, new);
             let kept: Value = new.entries().filter(|(_, value)| !value.is_null()).map(|(key, _)| key).collect();

@@ -62,11 +62,13 @@ impl Fault {
 }
 
 fn fault(world: &World, reference: ServiceReference<'_>) -> Option<Fault> {
-    let (namespace, name) = (reference.present()?.namespace().get(), reference.name().get());
+    let namespace = reference.present()?.namespace().get();
+    let name = reference.name().get();
     let Some(service) = world.get(SERVICES, namespace, name) else {
         return world.knows(SERVICES).then(|| Fault::plain(format!("Its Service {namespace}/{name} does not exist.")));
     };
-    let (spec, port) = (Service::of(service).spec(), reference.port().opt().unwrap_or(443));
+    let spec = Service::of(service).spec();
+    let port = reference.port().opt().unwrap_or(443);
     if spec.r#type() != "ExternalName" && !spec.ports().iter().any(|offered| offered.port().get() == port) {
         return Some(Fault::plain(format!("Its Service {namespace}/{name} has no port {port}.")));
     }
@@ -84,7 +86,8 @@ fn restore_or_delete(object: &Value) -> String {
 
 fn dead(world: &World, configuration: &Value, webhook: ValidatingWebhook<'_>) -> Option<Finding> {
     let fault = fault(world, webhook.client_config().service()).filter(|_| !webhook.rules().is_empty())?;
-    let (name, requests) = (webhook.name().get(), listed(webhook.rules().iter().map(describe)));
+    let name = webhook.name().get();
+    let requests = listed(webhook.rules().iter().map(describe));
     let (code, outcome, effect) = match (webhook.failure_policy() == "Ignore", configuration.kind()) {
         (true, "MutatingWebhookConfiguration") => {
             (Code::WebhookFailsOpen, "fails open", "These go unchecked and unchanged")
@@ -124,7 +127,8 @@ fn describe(rule: RuleWithOperations<'_>) -> String {
 
 fn deadlock(world: &World, configuration: &Value, webhook: ValidatingWebhook<'_>) -> Option<Finding> {
     let reference = webhook.client_config().service().present()?;
-    let (namespace, name) = (reference.namespace().get(), webhook.name().get());
+    let namespace = reference.namespace().get();
+    let name = webhook.name().get();
     let takes_new_pods = webhook.rules().iter().any(|rule| {
         let choices = [(rule.operations(), "CREATE"), (rule.api_groups(), ""), (rule.resources(), "pods")];
         let allows =
@@ -149,7 +153,8 @@ fn deadlock(world: &World, configuration: &Value, webhook: ValidatingWebhook<'_>
 }
 
 fn conversion(world: &World, definition: &Value) -> Option<Finding> {
-    let (spec, has_versions) = (&definition["spec"], definition["spec"]["versions"].items().len() > 1);
+    let spec = &definition["spec"];
+    let has_versions = definition["spec"]["versions"].items().len() > 1;
     let fault = fault(world, ServiceReference::of(&spec["conversion"]["webhook"]["clientConfig"]["service"]))
         .filter(|_| has_versions)?;
     let cause = "Its conversion webhook cannot be called, so its objects can be read only in the version that they are stored in.";

@@ -108,7 +108,8 @@ fn is_worth_telling(object: &Value) -> bool {
 }
 
 fn departure(object: &Value, successor: Option<&Value>, disruption: Option<&str>) -> (Action, String) {
-    let (from, to) = (node_name(object), successor.map_or("", node_name));
+    let from = node_name(object);
+    let to = successor.map_or("", node_name);
     let how = match disruption {
         Some("PreemptionByScheduler") => "preempted",
         Some(_) => "evicted",

@@ -28,7 +28,8 @@ pub(super) fn parse(text: &str, aliases: &AliasBudget) -> Option<Value> {
         let threads = std::iter::successors(Some(0), next_cut).tuple_windows().map(spawn).collect_vec();
         threads.into_iter().map(|thread| thread?.join().ok()?).collect::<Option<Vec<_>>>()
     });
-    let (mut list, mut all) = (yaml::parse([head, tail].join("\n").as_bytes()).ok()?, Vec::new());
+    let mut list = yaml::parse([head, tail].join("\n").as_bytes()).ok()?;
+    let mut all = Vec::new();
     for mut part in parts? {
         all.append(part.as_list_mut()?);
     }

@@ -34,7 +34,8 @@ fn objects(bytes: &[u8]) -> Vec<Value> {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let (clean, windows) = (objects(CLEAN.as_bytes()), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
+    let clean = objects(CLEAN.as_bytes());
+    let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
     assert_eq!(clean.iter().map(Value::name).collect::<Vec<_>>(), ["a", "b", "c"]);
     let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let row = clean

@@ -16,7 +16,8 @@ const CLEARED: [&str; 5] =
 
 /// Also looks into the text of a script that is given as one word.
 pub fn check_arguments(command: &[OsString]) -> Result<()> {
-    let (line, mut is_kubectl) = (command.join(" ".as_ref()), false);
+    let line = command.join(" ".as_ref());
+    let mut is_kubectl = false;
     let line = line.to_string_lossy().replace(['"', '\''], "");
     for piece in line.split_inclusive([';', '|', '&', '(', ')', '`', '\n']) {
         for word in piece.trim_end_matches([';', '|', '&', '(', ')', '`']).split_whitespace() {

@@ -20,7 +20,8 @@ pub(crate) fn describe_left_out(left_out: Vec<LeftOut>, origins: HashMap<usize, 
             true => format!("{}: ", origin.place_of(group[0].fault.field.as_str())),
             false => format!("{}: ", origin.file()),
         });
-        let (names, place) = (listed(group.iter().map(|it| &it.name)), place.unwrap_or_default());
+        let names = listed(group.iter().map(|it| &it.name));
+        let place = place.unwrap_or_default();
         format!("The {kind} {names} could not be copied: {place}{why}.")
     };
     groups.sorted_by_key(|(_, group)| group[0].index).enumerate().map(describe).collect()

@@ -36,7 +36,8 @@ pub(super) async fn read(
 ) -> Result<()> {
     let target = Kubeconfig::of_user(kubeconfig, context)?;
     let namespace = target.namespace.clone();
-    let (server, remote) = (target.server.clone(), Remote::new(target));
+    let server = target.server.clone();
+    let remote = Remote::new(target);
     let version = remote.version().await.map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
     let version = version["gitVersion"].text();
     contents.minor = minor_of(version).unwrap_or(contents.minor);
@@ -76,7 +77,8 @@ fn stored_resource(definition: &Value) -> Option<(Resource, bool)> {
     let spec = CustomResourceDefinition::of(definition).spec();
     let version = spec.versions().iter().filter(|it| it.served().get()).max_by_key(|it| it.storage().get())?;
     let api_version = join_api_version(spec.group().get(), version.name().get());
-    let (kind, plural) = (spec.names().kind().get().into(), spec.names().plural().get().into());
+    let kind = spec.names().kind().get().into();
+    let plural = spec.names().plural().get().into();
     Some((Resource { api_version, kind, plural }, spec.scope() == "Namespaced"))
 }
 
@@ -85,7 +87,8 @@ impl Reader<'_> {
     async fn read_all(&self, resources: Vec<(Resource, bool)>, contents: &mut Contents) -> Vec<(String, Resource)> {
         let lists = stream::iter(resources)
             .map(async |(resource, namespaced)| (self.read(&resource, namespaced).await, resource));
-        let (mut lists, mut failures) = (lists.buffered(AT_ONCE), Vec::new());
+        let mut lists = lists.buffered(AT_ONCE);
+        let mut failures = Vec::new();
         while let Some(((objects, failure), resource)) = lists.next().await {
             contents.objects.extend(objects);
             failures.extend(failure.map(|why| (why, resource)));

@@ -53,7 +53,8 @@ pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
 
 /// Gives an object what every stored one has, and one from an older cluster a version that is still served.
 fn identify(object: &mut Value, namespace: &str) {
-    let (group, kind) = (split_api_version(object.api_version()).0, object.kind());
+    let group = split_api_version(object.api_version()).0;
+    let kind = object.kind();
     let versions = || builtin::resources().iter().filter(|it| it.group == group && it.kind == kind);
     if let Some(served) =
         versions().find(|it| it.api_version == object.api_version()).or_else(|| versions().next_back())
@@ -143,8 +144,10 @@ impl<'a> Objects<'a> {
 fn replica_sets(objects: &Objects<'_>) -> Vec<Value> {
     let deployments: BTreeMap<_, _> = objects.all("Deployment").map(|it| ((it.namespace(), it.name()), it)).collect();
     let sets = objects.pods.values().filter_map(|pods| {
-        let (pod, owner) = (pods[0], controller_of(pods[0]).filter(|owner| owner.kind() == "ReplicaSet")?);
-        let (name, hash) = (owner["name"].text(), pod.label(TEMPLATE_LABEL));
+        let pod = pods[0];
+        let owner = controller_of(pods[0]).filter(|owner| owner.kind() == "ReplicaSet")?;
+        let name = owner["name"].text();
+        let hash = pod.label(TEMPLATE_LABEL);
         let deployment = hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
         let deployment = deployment.and_then(|name| deployments.get(&(pod.namespace(), name)));
         let mut template = deployment.map_or_else(|| template_of(pod), |it| it["spec"]["template"].clone());
@@ -154,7 +157,8 @@ fn replica_sets(objects: &Objects<'_>) -> Vec<Value> {
             !pod.metadata().deletion_timestamp().is_set()
                 && !matches!(pod.status().phase().get(), "Succeeded" | "Failed")
         };
-        let (labels, replicas) = (template["metadata"]["labels"].clone(), pods.iter().filter(is_active).count() as i64);
+        let labels = template["metadata"]["labels"].clone();
+        let replicas = pods.iter().filter(is_active).count() as i64;
         let owners: Value = deployment.iter().map(|it| Owner::reference(it)).collect();
         Some(value!({
             "apiVersion": "apps/v1",

@@ -52,7 +52,8 @@ pub(super) fn obstacle(world: &World, tree: &Value) -> Option<Finding> {
                 .fixed_by("Correct or create that volume."),
         );
     }
-    let (name, class) = (&claim.terms.class, world.get(STORAGE_CLASSES, "", &claim.terms.class).map(StorageClass::of));
+    let name = &claim.terms.class;
+    let class = world.get(STORAGE_CLASSES, "", &claim.terms.class).map(StorageClass::of);
     let waits_for_pod =
         class.is_some_and(|it| it.volume_binding_mode() == "WaitForFirstConsumer") && claim.selected_node.is_empty();
     let volumes: Vec<_> = world.all(VOLUMES).map(Volume::new).filter(|volume| volume.terms.class == *name).collect();

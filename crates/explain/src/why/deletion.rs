@@ -23,7 +23,8 @@ pub(crate) fn explain(world: &World, object: &Value) -> Vec<Finding> {
 }
 
 fn follow(world: &World, object: &Value, depth: usize) -> Vec<Finding> {
-    let (mut findings, mut awaited) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut awaited = Vec::new();
     let own = object["spec"]["finalizers"].items().iter().filter(|_| object.kind() == "Namespace");
     for finalizer in object["metadata"]["finalizers"].items().iter().chain(own).map(Value::text) {
         let Some((what, objects)) = waits_for(world, object, finalizer) else {
@@ -89,7 +90,8 @@ pub(crate) fn waits_for<'a>(
 }
 
 fn foreign_finalizer(world: &World, object: &Value, finalizer: &str) -> Finding {
-    let (metadata, key) = (&object["metadata"], format!("v:{}", Value::from(finalizer)));
+    let metadata = &object["metadata"];
+    let key = format!("v:{}", Value::from(finalizer));
     let writers = metadata["managedFields"].items().iter();
     let writers = writers.filter(|writer| writer["fieldsV1"]["f:metadata"]["f:finalizers"].get(&key).is_some());
     let cause = format!("The finalizer {finalizer} has held it since {}.", metadata["deletionTimestamp"].text());

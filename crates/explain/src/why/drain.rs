@@ -69,7 +69,8 @@ fn overlap(budget: &Value, rivals: impl Iterator<Item = Subject>) -> Finding {
 
 fn blocking(budget: &Value, rivals: &[Subject], pods: &[&Value]) -> Option<Finding> {
     let status = PodDisruptionBudget::of(budget).status();
-    let (needed, healthy) = (status.desired_healthy().get(), status.current_healthy().get());
+    let needed = status.desired_healthy().get();
+    let healthy = status.current_healthy().get();
     let finding = |cause: String| Finding::new(Code::BudgetBlocksDrain, budget, cause);
     let finding = if !rivals.is_empty() {
         overlap(budget, rivals.iter().cloned())
@@ -90,7 +91,8 @@ fn blocking(budget: &Value, rivals: &[Subject], pods: &[&Value]) -> Option<Findi
 /// One that would allow no eviction even if all its pods were healthy.
 pub(crate) fn hopeless_budget(budget: &Value) -> Option<Finding> {
     let status = PodDisruptionBudget::of(budget).status();
-    let (needed, pods) = (status.desired_healthy().get(), status.expected_pods().get());
+    let needed = status.desired_healthy().get();
+    let pods = status.expected_pods().get();
     (1..=needed).contains(&pods).then(|| {
         let pods = counted(pods as usize, "pod");
         let cause = format!("It never allows an eviction, so a drain waits for ever: it needs {needed} of its {pods}.");
@@ -153,7 +155,8 @@ fn needed_flags(node: &Value, pods: &[&Value]) -> Option<Finding> {
 fn homeless(world: &World, node: &Value, mut pods: Vec<&Value>) -> Vec<Finding> {
     pods.retain(|pod| controller_of(pod).is_some());
     world.reschedule_all(&pods, Some(node), |replacements, snapshot| {
-        let (mut findings, mut random) = (Vec::new(), fastrand::Rng::with_seed(0));
+        let mut findings = Vec::new();
+        let mut random = fastrand::Rng::with_seed(0);
         for mut pod in replacements {
             match decide(&Candidate::new(&pod), snapshot, world.profile, &mut random) {
                 Ok(placement) => {

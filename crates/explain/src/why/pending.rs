@@ -13,7 +13,8 @@ use crate::report::{Code, Finding, listed};
 use crate::world::World;
 
 pub(super) fn explain(world: &World, pod: &Value) -> Vec<Finding> {
-    let (spec, waiting) = (Pod::of(pod).spec(), |cause: String| world.finding(Code::PodWaiting, pod, cause));
+    let spec = Pod::of(pod).spec();
+    let waiting = |cause: String| world.finding(Code::PodWaiting, pod, cause);
     if !spec.scheduling_gates().is_empty() {
         let gates = listed(spec.scheduling_gates().iter().map(|gate| gate.name().get()));
         let finding = waiting(format!("It is held back by the scheduling gates {gates}."));

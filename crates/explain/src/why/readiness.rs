@@ -54,7 +54,9 @@ pub(crate) fn unready_node(node: &Value) -> Option<Finding> {
 
 /// The cause and the fix, if this container holds its pod up.
 fn trouble(pod: &Value, container: ContainerStatus<'_>) -> Option<(String, String)> {
-    let (name, state, waiting) = (container.name().get(), container.state(), container.state().waiting());
+    let name = container.name().get();
+    let state = container.state();
+    let waiting = container.state().waiting();
     let logs = |flag: &str| format!("Read its log: {} -c {}{flag}", Subject::of(pod).kubectl("logs"), quoted(name));
     let has_ended = state.terminated().is_set();
     let end = if has_ended { state.terminated() } else { container.last_state().terminated() };

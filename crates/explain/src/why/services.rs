@@ -50,13 +50,15 @@ fn has_endpoints(world: &World, service: &Value) -> Option<bool> {
 
 /// Why it has no ready endpoint, if that is known to be so.
 pub(crate) fn emptiness(world: &World, service: &Value) -> Option<Finding> {
-    let (spec, has_endpoints) = (Service::of(service).spec(), has_endpoints(world, service));
+    let spec = Service::of(service).spec();
+    let has_endpoints = has_endpoints(world, service);
     // The copy's own stands in the place of the source's.
     let is_api_server = (service.namespace(), service.name()) == ("default", "kubernetes");
     if spec.r#type() == "ExternalName" || is_api_server || has_endpoints == Some(true) {
         return None;
     }
-    let (finding, pods) = (|cause: &str| world.finding(Code::NoEndpoints, service, cause), selected(world, service));
+    let finding = |cause: &str| world.finding(Code::NoEndpoints, service, cause);
+    let pods = selected(world, service);
     let ready: Vec<_> = pods.iter().filter(|pod| conditions::holds(pod, "Ready") && !is_deleted(pod)).collect();
     let names_port = |name: &str| {
         let mut ports =

@@ -20,7 +20,8 @@ struct Tally {
 impl Tally {
     fn of(workload: &Value) -> Self {
         let count = |field: &str| workload["status"][field].as_int().unwrap_or(0);
-        let (spec, strategy) = (&workload["spec"], &workload["spec"]["updateStrategy"]);
+        let spec = &workload["spec"];
+        let strategy = &workload["spec"]["updateStrategy"];
         let [wanted, existing, updated, available] = match workload.kind() {
             "DaemonSet" => {
                 ["desiredNumberScheduled", "currentNumberScheduled", "updatedNumberScheduled", "numberAvailable"]
@@ -46,7 +47,8 @@ impl Tally {
 }
 
 pub(super) fn explain(world: &World, workload: &Value) -> Vec<Finding> {
-    let (spec, subject) = (&workload["spec"], Subject::of(workload));
+    let spec = &workload["spec"];
+    let subject = Subject::of(workload);
     if spec["suspend"].as_bool() == Some(true) {
         let fix = format!(r#"{} -p '{{"spec": {{"suspend": false}}}}'"#, subject.kubectl("patch"));
         return vec![world.finding(Code::Paused, workload, "It is suspended.").fixed_by(fix)];
@@ -78,7 +80,8 @@ fn job(world: &World, job: &Value) -> Vec<Finding> {
 }
 
 fn rollout(world: &World, workload: &Value) -> Vec<Finding> {
-    let (tally, generation) = (Tally::of(workload), workload["metadata"]["generation"].as_int());
+    let tally = Tally::of(workload);
+    let generation = workload["metadata"]["generation"].as_int();
     let stuck = |cause: &str| world.finding(Code::RolloutStuck, workload, cause);
     if workload["status"]["observedGeneration"].as_int() < generation {
         return vec![
@@ -127,8 +130,8 @@ pub(crate) fn refusals(world: &World, workload: &Value) -> Vec<Finding> {
             let condition = conditions::find(maker, "ReplicaFailure").map(|failure| failure["message"].text());
             let message =
                 condition.or_else(|| Some(world.warnings(maker).find(|(reason, _)| *reason == "FailedCreate")?.1))?;
-            let (code, why) =
-                (Code::of_refusal(message), message.split_once(" is forbidden: ").map_or(message, |it| it.1));
+            let code = Code::of_refusal(message);
+            let why = message.split_once(" is forbidden: ").map_or(message, |it| it.1);
             Some(world.finding(code, maker, format_args!("Its pods are refused: {why}")).fixed_by(code.usual_fix()))
         });
     refusals.collect()

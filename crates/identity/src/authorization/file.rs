@@ -103,7 +103,8 @@ impl Authorizer {
 
 impl Webhook {
     fn build(&self) -> Result<AuthorizationWebhook, String> {
-        let (Span(timeout), conditions) = (self.timeout, &self.match_conditions);
+        let Span(timeout) = self.timeout;
+        let conditions = &self.match_conditions;
         ensure(!timeout.is_zero() && timeout <= MAX_TIMEOUT, "timeout", "must be above 0s, and at most 30s")?;
         let version = self.match_condition_subject_access_review_version.as_str();
         let has_version = version == "v1" || (version.is_empty() && conditions.is_empty());

@@ -65,7 +65,8 @@ impl AuthorizationWebhook {
         }
         let answer = self.reviewer.ask(question, SubjectAccessReview::schema()).await?;
         let status = SubjectAccessReview::of(&answer).status();
-        let (allowed, denied) = (status.allowed().get(), status.denied().get());
+        let allowed = status.allowed().get();
+        let denied = status.denied().get();
         let (decision, life) = match (allowed, denied) {
             (_, true) => (Decision::Deny, self.no_life),
             (true, _) => (Decision::Allow, self.yes_life),

@@ -48,7 +48,8 @@ pub(super) struct Relations {
 
 impl Relations {
     pub(super) fn new(store: &Store) -> Self {
-        let (pods, volumes) = (collection_of(store, "", "pods"), collection_of(store, "", "persistentvolumes"));
+        let pods = collection_of(store, "", "pods");
+        let volumes = collection_of(store, "", "persistentvolumes");
         Self {
             pods_by_node: Mirror::new(vec![pods.clone()], PodsByNode::default()),
             volume_secrets: Mirror::new(vec![volumes.clone()], VolumeSecrets::default()),
@@ -95,7 +96,8 @@ impl Placed {
 }
 
 fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
-    let (mut needs, spec) = (BTreeSet::new(), Pod::of(pod).spec());
+    let mut needs = BTreeSet::new();
+    let spec = Pod::of(pod).spec();
     // A node makes its own mirror pods, and must gain nothing by that.
     if pod.annotation(MIRROR_ANNOTATION).is_none() {
         needs.extend(spec.service_account_name().opt().map(|name| (Tie::ServiceAccount, name.into())));
@@ -176,7 +178,8 @@ fn claim_of(volume: &Value) -> Option<Key> {
 fn secrets_of(volume: &Value) -> Vec<(Key, Key, Str)> {
     let Some(claim) = claim_of(volume) else { return Vec::new() };
     let spec = PersistentVolume::of(volume).spec();
-    let (csi, azure) = (spec.csi(), spec.azure_file());
+    let csi = spec.csi();
+    let azure = spec.azure_file();
     let near = |namespace: &str, name: &str| key(if namespace.is_empty() { &claim.0 } else { namespace }, name);
     let near_claim = [
         spec.cephfs().secret_ref(),

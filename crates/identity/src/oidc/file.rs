@@ -142,7 +142,8 @@ pub(super) fn issuer_of_flags(
 
 impl Jwt {
     fn build(&self, taken: &[String]) -> Result<Issuer, String> {
-        let (claim_rules, user_rules) = (&self.claim_validation_rules, &self.user_validation_rules);
+        let claim_rules = &self.claim_validation_rules;
+        let user_rules = &self.user_validation_rules;
         ensure_distinct("claimValidationRules", claim_rules.iter().map(|rule| &rule.claim))?;
         ensure_distinct("claimValidationRules", claim_rules.iter().map(|rule| &rule.expression))?;
         ensure_distinct("userValidationRules", user_rules.iter().map(|rule| &rule.expression))?;

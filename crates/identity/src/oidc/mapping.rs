@@ -50,7 +50,8 @@ impl Mapping {
         }
         user.extra.retain(|_, values| !values.is_empty());
 
-        let (groups, extra) = (user.groups.clone(), Map::from_iter(user.extra.clone()));
+        let groups = user.groups.clone();
+        let extra = Map::from_iter(user.extra.clone());
         let info = value!({"username": (&user.name), "uid": (&user.uid), "groups": groups, "extra": extra});
         self.user_rules.iter().try_for_each(|rule| rule.check(&info))?;
         Ok(user)

@@ -21,7 +21,8 @@ impl<'a> Signed<'a> {
         let (message, signature) = token.rsplit_once('.')?;
         let (header, claims) = message.split_once('.')?;
         let [header, claims] = [header, claims].map(|part| json::parse(&decode(part)?).ok());
-        let (header, mut claims) = (header?, claims?);
+        let header = header?;
+        let mut claims = claims?;
         make_floats(&mut claims);
         // It names extensions that must be understood, and none is.
         header["crit"].is_null().then_some(Self { header, claims, message, signature: decode(signature)? })

@@ -60,7 +60,8 @@ impl Strategy for Bindings {
 }
 
 fn validate_params(params: ParamRef<'_>, errors: &mut Errors) {
-    let (name, selector) = (params.name(), params.selector());
+    let name = params.name();
+    let selector = params.selector();
     errors.optional_form(name, names::path_segment);
     selectors::validate(selector, errors);
     errors.required_if(!name.is_set() && !selector.is_set(), params, "one of name or selector must be specified");

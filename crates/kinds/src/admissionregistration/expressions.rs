@@ -52,7 +52,8 @@ impl Expressions<'_> {
     }
 
     pub(super) fn define(&mut self, variable: Variable<'_>, errors: &mut Errors) {
-        let (name, source) = (variable.name(), variable.expression());
+        let name = variable.name();
+        let source = variable.expression();
         if require_text(name, errors) {
             errors.invalid_if(!skeg_cel::is_identifier(name.get()), name, "must be a valid CEL identifier");
         }

@@ -110,7 +110,8 @@ fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
 
 fn validate_validation(validation: Validation<'_>, expressions: &Expressions<'_>, errors: &mut Errors) {
     expressions.check(validation.expression(), Purpose::Condition, errors);
-    let (message, computed) = (validation.message(), validation.message_expression());
+    let message = validation.message();
+    let computed = validation.message_expression();
     for text in [message, computed] {
         errors.invalid_if(text.is_set() && text.get().trim().is_empty(), text, "must be non-empty if specified");
     }
@@ -126,7 +127,8 @@ fn validate_annotations(policy: Policy<'_>, expressions: &Expressions<'_>, error
     errors.invalid_if(annotations.len() > MAX_ANNOTATIONS, annotations, "must have at most 20 items");
     errors.unique(annotations.iter().map(|annotation| annotation.key()));
     for annotation in annotations {
-        let (key, source) = (annotation.key(), annotation.value_expression());
+        let key = annotation.key();
+        let source = annotation.value_expression();
         let full_key = format!("{}/{}", policy.metadata().name().get(), key.get());
         if policy.metadata().name().is_empty() {
             errors.push(key.invalid("requires metadata.name be non-empty"));

@@ -55,7 +55,8 @@ pub(super) fn validate(definition: &Value, old: Option<&Value>, errors: &mut Err
     else {
         return;
     };
-    let (path, (_, why)) = (Path::from("metadata.annotations").key(ANNOTATION), approval.describe(definition));
+    let path = Path::from("metadata.annotations").key(ANNOTATION);
+    let (_, why) = approval.describe(definition);
     match approval {
         Approval::Missing => errors.push(path.required(why)),
         Approval::Invalid => errors.push(path.invalid(definition.annotation(ANNOTATION), why)),

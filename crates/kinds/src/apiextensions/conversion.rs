@@ -10,17 +10,15 @@ use crate::webhook;
 /// Upstream reports these fields at their places in an earlier version of the API.
 pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Errors) {
     let conversion = spec.conversion();
-    let (strategy, client, versions) = (
-        conversion.strategy(),
-        conversion.webhook().client_config(),
-        conversion.webhook().conversion_review_versions(),
-    );
+    let strategy = conversion.strategy();
+    let client = conversion.webhook().client_config();
+    let versions = conversion.webhook().conversion_review_versions();
     errors.required_one_of(strategy, &["None", "Webhook"]);
     let preserves = spec.preserve_unknown_fields().get() && strategy.get() != "None";
     errors.invalid_if(preserves, strategy, "must be None if spec.preserveUnknownFields is true");
 
-    let (calls_webhook, unused) =
-        (strategy.get() == "Webhook", "should not be set when strategy is not set to Webhook");
+    let calls_webhook = strategy.get() == "Webhook";
+    let unused = "should not be set when strategy is not set to Webhook";
     errors.relocated(
         client,
         || conversion.path().child("webhookClientConfig"),

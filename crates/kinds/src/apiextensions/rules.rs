@@ -39,7 +39,8 @@ pub(super) fn validate<'a>(
         Review { stored, flawed: errors, errors: Errors::new(), costs: Vec::new(), pattern_states: 0, failures: 0 };
     review.schema(&tree, path, Some(1), None);
     review.totals(path);
-    let (is_complete, found) = (!review.has_given_up(), review.errors);
+    let is_complete = !review.has_given_up();
+    let found = review.errors;
     let mut defaults = Enforcement::new();
     if is_complete {
         check_defaults(&tree, path, &mut defaults);

@@ -51,7 +51,8 @@ impl Strategy for DaemonSets {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (set, old) = (DaemonSet::of(object), write.old.map(DaemonSet::of));
+        let set = DaemonSet::of(object);
+        let old = write.old.map(DaemonSet::of);
         let spec = set.spec();
         match old {
             Some(old) if write.is_status() => return validate_status(set, old, errors),
@@ -86,7 +87,8 @@ impl Strategy for DaemonSets {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (DaemonSet::of(object).spec(), DaemonSet::of(object).status());
+        let spec = DaemonSet::of(object).spec();
+        let status = DaemonSet::of(object).status();
         table::row![
             object.name(),
             status.desired_number_scheduled().get(),
@@ -108,7 +110,8 @@ fn template_generation(object: &Value) -> i64 {
 }
 
 fn validate_strategy(strategy: DaemonSetUpdateStrategy<'_>, errors: &mut Errors) {
-    let (unavailable, surge) = (strategy.rolling_update().max_unavailable(), strategy.rolling_update().max_surge());
+    let unavailable = strategy.rolling_update().max_unavailable();
+    let surge = strategy.rolling_update().max_surge();
     match strategy.r#type().get() {
         "OnDelete" => {}
         "RollingUpdate" => {

@@ -43,12 +43,14 @@ impl Strategy for Deployments {
 
     /// Annotations count, as the controller copies them to its ReplicaSets.
     fn advances_generation(&self, object: &Value, old: &Value) -> bool {
-        let (new, old) = (Deployment::of(object), Deployment::of(old));
+        let new = Deployment::of(object);
+        let old = Deployment::of(old);
         !new.spec().same(old.spec()) || !new.metadata().annotations().same(old.metadata().annotations())
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (deployment, old) = (Deployment::of(object), write.old.map(Deployment::of));
+        let deployment = Deployment::of(object);
+        let old = write.old.map(Deployment::of);
         if let Some(old) = old.filter(|_| write.is_status()) {
             return validate_status(deployment, old, errors);
         }
@@ -81,7 +83,8 @@ impl Strategy for Deployments {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (Deployment::of(object).spec(), Deployment::of(object).status());
+        let spec = Deployment::of(object).spec();
+        let status = Deployment::of(object).status();
         table::row![
             object.name(),
             format!("{}/{}", status.ready_replicas().get(), spec.replicas().get()),
@@ -117,7 +120,8 @@ fn validate_strategy(strategy: DeploymentStrategy<'_>, errors: &mut Errors) {
     match strategy.r#type().get() {
         "Recreate" => errors.forbidden(rolling, "may not be specified when strategy `type` is 'Recreate'"),
         "RollingUpdate" => {
-            let (unavailable, surge) = (rolling.max_unavailable(), rolling.max_surge());
+            let unavailable = rolling.max_unavailable();
+            let surge = rolling.max_surge();
             validate_share(unavailable, true, errors);
             validate_share(surge, false, errors);
             let stuck = count_or_percentage(unavailable) == 0 && count_or_percentage(surge) == 0;
@@ -131,7 +135,8 @@ fn validate_status(deployment: Deployment<'_>, old: Deployment<'_>, errors: &mut
     let status = deployment.status();
     errors.non_negative(status.observed_generation());
     errors.non_negative(status.unavailable_replicas());
-    let (ready, available) = (status.ready_replicas(), status.available_replicas());
+    let ready = status.ready_replicas();
+    let available = status.available_replicas();
     workload::validate_replicas(status.replicas(), [status.updated_replicas()], ready, available, errors);
     workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
 }

@@ -68,13 +68,15 @@ impl Strategy for ReplicaSets {
 
 pub(crate) fn validate_status(status: ReplicaSetStatus<'_>, errors: &mut Errors) {
     errors.non_negative(status.observed_generation());
-    let (ready, available) = (status.ready_replicas(), status.available_replicas());
+    let ready = status.ready_replicas();
+    let available = status.available_replicas();
     workload::validate_replicas(status.replicas(), [status.fully_labeled_replicas()], ready, available, errors);
 }
 
 /// Also for ReplicationControllers, which differ only in their selector.
 pub(crate) fn row(object: &Value, selector: String, now: Time) -> Row {
-    let (spec, status) = (ReplicaSet::of(object).spec(), ReplicaSet::of(object).status());
+    let spec = ReplicaSet::of(object).spec();
+    let status = ReplicaSet::of(object).status();
     table::row![
         object.name(),
         spec.replicas().get(),

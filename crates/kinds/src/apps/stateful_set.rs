@@ -33,7 +33,8 @@ impl Strategy for StatefulSets {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (set, old) = (StatefulSet::of(object), write.old.map(StatefulSet::of));
+        let set = StatefulSet::of(object);
+        let old = write.old.map(StatefulSet::of);
         let spec = set.spec();
         match old {
             Some(old) if write.is_status() => return validate_status(set, old, errors),
@@ -73,7 +74,8 @@ impl Strategy for StatefulSets {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (StatefulSet::of(object).spec(), StatefulSet::of(object).status());
+        let spec = StatefulSet::of(object).spec();
+        let status = StatefulSet::of(object).status();
         table::row![
             object.name(),
             format!("{}/{}", status.ready_replicas().get(), spec.replicas().get()),
@@ -91,7 +93,8 @@ fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
     pod::default_template(spec.template());
 
     let mut strategy = spec.update_strategy();
-    let (kind, rolling) = (strategy.view().r#type(), strategy.view().rolling_update());
+    let kind = strategy.view().r#type();
+    let rolling = strategy.view().rolling_update();
     if !kind.is_set() || (kind == "RollingUpdate" && rolling.is_set()) {
         strategy.r#type().set("RollingUpdate");
         strategy.rolling_update().edit().partition().or(0);

@@ -66,7 +66,8 @@ impl Strategy for Autoscalers {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (HorizontalPodAutoscaler::of(object).spec(), HorizontalPodAutoscaler::of(object).status());
+        let spec = HorizontalPodAutoscaler::of(object).spec();
+        let status = HorizontalPodAutoscaler::of(object).status();
         let shown = spec.metrics().iter().take(SHOWN_METRICS).enumerate();
         let shown = shown.map(|(index, metric)| metrics::describe(metric, status.current_metrics().at(index)));
         table::row![
@@ -86,7 +87,8 @@ fn validate_spec(
     old: Option<HorizontalPodAutoscalerSpec<'_>>,
     errors: &mut Errors,
 ) {
-    let (min, max) = (spec.min_replicas(), spec.max_replicas());
+    let min = spec.min_replicas();
+    let max = spec.max_replicas();
     // Only the gate HPAScaleToZero lets an autoscaler start to scale to zero.
     let least = if old.is_some_and(|old| old.min_replicas().opt() == Some(0)) { 0 } else { 1 };
     errors.optional_at_least(min, least, &format!("must be greater than or equal to {least}"));

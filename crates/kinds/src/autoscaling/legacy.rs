@@ -119,8 +119,8 @@ fn conformed(mut value: Value, schema: &Schema) -> Option<Value> {
 }
 
 fn downgrade(mut object: Value) -> Value {
-    let (spec, status) =
-        (v2::HorizontalPodAutoscaler::of(&object).spec(), v2::HorizontalPodAutoscaler::of(&object).status());
+    let spec = v2::HorizontalPodAutoscaler::of(&object).spec();
+    let status = v2::HorizontalPodAutoscaler::of(&object).status();
 
     let target = spec.metrics().iter().find_map(cpu_percentage);
     let of_cpu = status

@@ -55,7 +55,9 @@ pub(super) fn validate(metric: MetricSpec<'_>, errors: &mut Errors) {
 fn validate_source(metric: MetricSpec<'_>, kind: &str, errors: &mut Errors) {
     let target = target_of(metric, kind);
     validate_target(target, errors);
-    let (total, average, percentage) = (target.value(), target.average_value(), target.average_utilization());
+    let total = target.value();
+    let average = target.average_value();
+    let percentage = target.average_utilization();
     if matches!(kind, "Resource" | "ContainerResource") {
         let why = "must set either a target raw value or a target utilization";
         errors.required_if(!percentage.is_set() && !average.is_set(), percentage, why);

@@ -39,7 +39,8 @@ impl Strategy for CronJobs {
         if write.is_status() {
             return;
         }
-        let (spec, old) = (CronJob::of(object).spec(), write.old.map(|old| CronJob::of(old).spec()));
+        let spec = CronJob::of(object).spec();
+        let old = write.old.map(|old| CronJob::of(old).spec());
         if old.is_none() && object.name().len() > MAX_NAME_LENGTH {
             let why = format!("must be no more than {MAX_NAME_LENGTH} characters");
             errors.push(CronJob::of(object).metadata().name().invalid(why));
@@ -82,8 +83,10 @@ impl Strategy for CronJobs {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (CronJob::of(object).spec(), CronJob::of(object).status());
-        let (job, last) = (spec.job_template().spec(), status.last_schedule_time().opt());
+        let spec = CronJob::of(object).spec();
+        let status = CronJob::of(object).status();
+        let job = spec.job_template().spec();
+        let last = status.last_schedule_time().opt();
         table::row![
             object.name(),
             spec.schedule().get(),
@@ -100,7 +103,8 @@ impl Strategy for CronJobs {
 }
 
 fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: &mut Errors) {
-    let (schedule, zone) = (spec.schedule(), spec.time_zone());
+    let schedule = spec.schedule();
+    let zone = spec.time_zone();
     let (inline_zone, times) = split_zone(schedule.get());
     if errors.required(schedule) {
         errors.extend(times.parse::<Schedule>().err().map(|why| schedule.invalid(why.to_string())));

@@ -29,7 +29,8 @@ impl Indexes {
         let mut ranges: Vec<RangeInclusive<i64>> = Vec::new();
         for part in text.split(',').filter(|_| !text.is_empty()) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last) = (index(first)?, index(last)?);
+            let first = index(first)?;
+            let last = index(last)?;
             if let Some(earlier) = ranges.last().filter(|earlier| *earlier.end() >= first) {
                 return Err(IndexesError::OutOfOrder(*earlier.end(), first));
             }

@@ -109,7 +109,8 @@ impl Strategy for Jobs {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let job = Job::of(object);
-        let (spec, status) = (job.spec(), job.status());
+        let spec = job.spec();
+        let status = job.status();
         let first_of = |kinds: &[&'static str]| kinds.iter().copied().find(|kind| conditions::holds(object, kind));
         let state = first_of(&["Complete", "Failed"])
             .or(job.metadata().deletion_timestamp().is_set().then_some("Terminating"))
@@ -152,7 +153,8 @@ pub(super) fn warn_of_spec(spec: JobSpec<'_>, warnings: &mut Vec<String>) {
 
 /// The labels that tie pods to their Job, in their old and new spellings.
 fn identifying_labels(object: &Value) -> [(&'static str, Str); 4] {
-    let (name, uid) = (object.name(), object.uid());
+    let name = object.name();
+    let uid = object.uid();
     [("job-name", name), ("controller-uid", uid), ("batch.kubernetes.io/job-name", name), (UID_LABEL, uid)]
         .map(|(key, value)| (key, value.into()))
 }
@@ -175,7 +177,8 @@ fn generate_selector(object: &mut Value) {
 
 fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
     let spec = Job::of(object).spec();
-    let (selector, labels) = (spec.selector(), spec.template().metadata().labels());
+    let selector = spec.selector();
+    let labels = spec.template().metadata().labels();
     errors.required(selector);
     selectors::validate(selector, errors);
     errors.invalid_if(selectors::matches(selector, labels) == Some(false), labels, workload::SELECTOR_MISMATCH);
@@ -197,7 +200,8 @@ fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
 }
 
 fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
-    let (before, completions) = (old.spec(), spec.completions());
+    let before = old.spec();
+    let completions = spec.completions();
     if !spec::is_indexed(spec) {
         errors.immutable(completions, before.completions());
     } else if completions.is_set() && !completions.same(before.completions()) {

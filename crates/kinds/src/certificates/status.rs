@@ -56,7 +56,8 @@ pub(super) fn validate(status: Status<'_>, old: Status<'_>, subresource: &str, e
         errors.invalid_if(is_torn, conditions, "Approved and Denied conditions are mutually exclusive");
     });
     for kind in FINAL {
-        let (count, before) = (of_type(status, kind).count(), of_type(old, kind).count());
+        let count = of_type(status, kind).count();
+        let before = of_type(old, kind).count();
         if count < before {
             errors.push(conditions.forbidden(format!("updates may not remove a condition of type {kind:?}")));
         } else if count > before && DECISIONS.contains(&kind) && subresource != "approval" {
@@ -64,7 +65,8 @@ pub(super) fn validate(status: Status<'_>, old: Status<'_>, subresource: &str, e
         }
     }
 
-    let (certificate, issued) = (status.certificate(), status.certificate().get());
+    let certificate = status.certificate();
+    let issued = status.certificate().get();
     if issued != old.certificate().get() {
         errors.forbidden_if(
             !old.certificate().is_empty(),

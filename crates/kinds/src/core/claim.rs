@@ -83,7 +83,9 @@ impl Strategy for Claims {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let claim = PersistentVolumeClaim::of(object);
-        let (spec, status, bound) = (claim.spec(), claim.status(), claim.spec().volume_name().is_set());
+        let spec = claim.spec();
+        let status = claim.status();
+        let bound = claim.spec().volume_name().is_set();
         table::row![
             object.name(),
             if claim.metadata().deletion_timestamp().is_set() { "Terminating" } else { status.phase().get() },
@@ -121,7 +123,8 @@ fn reconcile_sources(mut spec: PersistentVolumeClaimSpecMut<'_>, old: Option<Per
         }
         spec.data_source_ref().clear();
     }
-    let (source, reference) = (spec.view().data_source(), spec.view().data_source_ref());
+    let source = spec.view().data_source();
+    let reference = spec.view().data_source_ref();
     let supported = matches!(
         (source.api_group().get(), source.kind().get()),
         ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
@@ -156,7 +159,8 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
     }
     errors.optional_one_of(spec.volume_mode(), &["Block", "Filesystem"]);
 
-    let (source, reference): (TypedObjectReference<'_>, _) = (spec.data_source().cast(), spec.data_source_ref());
+    let source: TypedObjectReference<'_> = spec.data_source().cast();
+    let reference = spec.data_source_ref();
     for source in [source, reference].into_iter().filter(|source| source.is_set()) {
         errors.required(source.name());
         errors.required(source.kind());
@@ -199,9 +203,10 @@ pub(super) fn describe_access_modes(modes: List<'_, Text<'_>>) -> String {
 }
 
 fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<'_>, errors: &mut Errors) {
-    let (spec, before) = (claim.spec(), old.spec());
-    let (annotation, old_annotation) =
-        (claim.metadata().annotations().get(CLASS_ANNOTATION), old.metadata().annotations().get(CLASS_ANNOTATION));
+    let spec = claim.spec();
+    let before = old.spec();
+    let annotation = claim.metadata().annotations().get(CLASS_ANNOTATION);
+    let old_annotation = old.metadata().annotations().get(CLASS_ANNOTATION);
     let sets_class = !before.storage_class_name().is_set() && spec.storage_class_name().is_set();
     let sets_class = sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));
     if annotation.get() != old_annotation.get() && (annotation.is_set() || !sets_class) {
@@ -216,7 +221,8 @@ fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<
     if sets_class {
         edit.storage_class_name().copy_from(spec.storage_class_name());
     }
-    let (size, old_size) = (spec.resources().requests().get("storage"), before.resources().requests().get("storage"));
+    let size = spec.resources().requests().get("storage");
+    let old_size = before.resources().requests().get("storage");
     if claim.status().phase() == "Bound" {
         edit.volume_attributes_class_name().copy_from(spec.volume_attributes_class_name());
         if let Some(size) = size.value() {

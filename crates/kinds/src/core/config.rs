@@ -29,7 +29,8 @@ pub(crate) struct ConfigMaps;
 impl Strategy for ConfigMaps {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let map = ConfigMap::of(object);
-        let (texts, blobs) = (map.data(), map.binary_data());
+        let texts = map.data();
+        let blobs = map.binary_data();
         validate_keys(texts.cast(), errors);
         validate_keys(blobs.cast(), errors);
         for (key, text) in texts.iter().filter(|(key, _)| blobs.contains_key(key)) {

@@ -91,7 +91,9 @@ impl Strategy for CoreEvents {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let event = Event::of(object);
-        let (about, series, source) = (event.involved_object(), event.series(), event.source());
+        let about = event.involved_object();
+        let series = event.series();
+        let source = event.source();
         let first = event.first_timestamp().opt().or(event.event_time().opt());
         let last =
             if series.is_set() { series.last_observed_time().opt() } else { event.last_timestamp().opt().or(first) };
@@ -113,7 +115,8 @@ impl Strategy for CoreEvents {
 }
 
 fn validate(event: Event<'_>, errors: &mut Errors) {
-    let (own, about) = (event.metadata().namespace(), event.involved_object().namespace());
+    let own = event.metadata().namespace();
+    let about = event.involved_object().namespace();
     let fits = match (event.event_time().is_set(), about.opt()) {
         (false, Some(about)) => own == about,
         (false, None) => own == "default",
@@ -141,8 +144,10 @@ impl Strategy for Events {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (core, old) = (convert(object.clone(), "v1"), write.old.map(|old| convert(old.clone(), "v1")));
-        let (event, old) = (Event::of(&core), old.as_ref().map(Event::of));
+        let core = convert(object.clone(), "v1");
+        let old = write.old.map(|old| convert(old.clone(), "v1"));
+        let event = Event::of(&core);
+        let old = old.as_ref().map(Event::of);
         errors.relocated(
             event.reporting_component(),
             || "reportingController".into(),
@@ -166,7 +171,8 @@ impl Strategy for Events {
                 .into_iter()
                 .for_each(|field| errors.malformed_if(field.is_set(), field, "needs to be unset"));
         };
-        let (before, schema) = (old.to_value(), Event::schema());
+        let before = old.to_value();
+        let schema = Event::schema();
         for field in schema.fields().iter().filter(|field| !matches!(field.name.as_str(), "metadata" | "series")) {
             let name = field.name.as_str();
             if core[name].is_null() != before[name].is_null() || !field.schema.same(&core[name], &before[name]) {

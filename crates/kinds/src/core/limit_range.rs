@@ -86,7 +86,8 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
     }
     for (name, ratio) in item.max_limit_request_ratio().iter() {
         errors.invalid_if(ratio.get() < Quantity::from(1), ratio, &format!("ratio {} is less than 1", ratio.get()));
-        let (min, max) = (item.min().get(name), item.max().get(name));
+        let min = item.min().get(name);
+        let max = item.max().get(name);
         let [ratio_value, least, most] = [ratio, min, max].map(|amount| amount.get().nanos() as f64);
         let unreachable = min.is_set() && max.is_set() && ratio_value / 1e9 > most / least;
         let why = format!("ratio {} is greater than max/min = {:.6}", ratio.get(), most / least);

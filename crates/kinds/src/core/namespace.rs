@@ -53,7 +53,8 @@ impl Strategy for Namespaces {
                 errors.invalid_if(!is_qualified_finalizer(finalizer.get()), finalizer, metadata::UNQUALIFIED_FINALIZER);
             });
         }
-        let (phase, deleted) = (namespace.status().phase(), namespace.metadata().deletion_timestamp().is_set());
+        let phase = namespace.status().phase();
+        let deleted = namespace.metadata().deletion_timestamp().is_set();
         if write.is_status() && phase != if deleted { "Terminating" } else { "Active" } {
             let why = if deleted {
                 "may only be 'Terminating' if `deletionTimestamp` is not empty"

@@ -64,7 +64,8 @@ pub(crate) fn prepare_template(object: &mut Value, write: &Write<'_>, keys: &[&s
 }
 
 pub(crate) fn validate_template(template: PodTemplateSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
-    let (metadata, spec) = (template.metadata(), template.spec());
+    let metadata = template.metadata();
+    let spec = template.spec();
     errors.relocated(
         metadata,
         || template.path(),
@@ -116,7 +117,8 @@ impl Strategy for Pods {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (pod, old) = (Pod::of(object), write.old.map(Pod::of));
+        let pod = Pod::of(object);
+        let old = write.old.map(Pod::of);
         let obstacle = old.and_then(|old| match write.subresource {
             "resize" => resize::obstacle(old),
             "ephemeralcontainers" => is_mirror(old).then_some("static pods do not support ephemeral containers"),
@@ -186,7 +188,8 @@ impl Strategy for Pods {
     }
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
-        let (spec, status) = (Pod::of(object).spec(), Pod::of(object).status());
+        let spec = Pod::of(object).spec();
+        let status = Pod::of(object).status();
         crate::strategy::fields([
             ("spec.hostNetwork", if spec.host_network().get() { "true" } else { "false" }),
             ("spec.nodeName", spec.node_name().get()),

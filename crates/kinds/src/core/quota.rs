@@ -42,7 +42,8 @@ impl Strategy for Quotas {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (spec, status) = (ResourceQuota::of(object).spec(), ResourceQuota::of(object).status());
+        let spec = ResourceQuota::of(object).spec();
+        let status = ResourceQuota::of(object).status();
         if write.is_status() {
             amounts::validate_list(status.hard(), limitable, errors);
             return amounts::validate_list(status.used(), limitable, errors);
@@ -113,7 +114,9 @@ fn validate_scopes(scopes: &BTreeSet<&str>, hard: ResourceList<'_>, path: &Path,
 }
 
 fn validate_expression(expression: ScopedResourceSelectorRequirement<'_>, errors: &mut Errors) {
-    let (scope, operator, values) = (expression.scope_name(), expression.operator(), expression.values());
+    let scope = expression.scope_name();
+    let operator = expression.operator();
+    let values = expression.values();
     let known = resources_in(scope.get()).is_some();
     errors.invalid_if(!known, scope, "unsupported scope");
     let has_values = matches!(scope.get(), "PriorityClass" | "VolumeAttributesClass");

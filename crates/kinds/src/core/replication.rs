@@ -39,7 +39,8 @@ impl Strategy for ReplicationControllers {
         if write.is_status() {
             return replica_set::validate_status(controller.status().cast(), errors);
         }
-        let (spec, template) = (controller.spec(), controller.spec().template());
+        let spec = controller.spec();
+        let template = controller.spec().template();
         errors.non_negative(spec.replicas());
         errors.non_negative(spec.min_ready_seconds());
         errors.required_if(spec.selector().is_empty(), spec.selector(), "");

@@ -67,7 +67,8 @@ impl Strategy for Services {
         }
         for mut port in spec.ports().iter() {
             port.protocol().or("TCP");
-            let (number, target) = (port.view().port().get(), port.view().target_port());
+            let number = port.view().port().get();
+            let target = port.view().target_port();
             if target.int() == Some(0) || target.text() == Some("") {
                 port.target_port().set(number);
             }
@@ -118,7 +119,8 @@ impl Strategy for Services {
         for address in lists.into_iter().flatten().chain([spec.load_balancer_ip()]) {
             net::warn_if_ambiguous(address, warnings);
         }
-        let (headless, external) = (is_headless(spec), is_external_name(spec));
+        let headless = is_headless(spec);
+        let external = is_external_name(spec);
         let ignored = [
             (headless && spec.load_balancer_ip().is_set(), "loadBalancerIP", "for headless services"),
             (headless && !spec.external_ips().is_empty(), "externalIPs", "for headless services"),
@@ -177,7 +179,8 @@ impl Strategy for Services {
 }
 
 fn describe_external_addresses(service: Service<'_>) -> String {
-    let (spec, balancers) = (service.spec(), ingress_addresses(service.status().load_balancer().ingress()));
+    let spec = service.spec();
+    let balancers = ingress_addresses(service.status().load_balancer().ingress());
     match spec.r#type().get() {
         "ExternalName" => spec.external_name().get().to_owned(),
         "LoadBalancer" if balancers.is_empty() && spec.external_ips().is_empty() => "<pending>".to_owned(),

@@ -126,7 +126,8 @@ impl Strategy for Volumes {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let volume = PersistentVolume::of(object);
-        let (spec, status) = (volume.spec(), volume.status());
+        let spec = volume.spec();
+        let status = volume.status();
         let claim =
             spec.claim_ref().present().map(|claim| format!("{}/{}", claim.namespace().get(), claim.name().get()));
         table::row![
@@ -238,7 +239,8 @@ fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
         selectors::validate_node_selector(nodes, errors);
     }
 
-    let (policy, host) = (spec.persistent_volume_reclaim_policy(), spec.host_path().path().get());
+    let policy = spec.persistent_volume_reclaim_policy();
+    let host = spec.host_path().path().get();
     errors.one_of(policy, &["Delete", "Recycle", "Retain"]);
     let is_root = host.starts_with('/') && host.split('/').all(|step| matches!(step, "" | "."));
     errors.forbidden_if(is_root && policy == "Recycle", policy, "may not be 'recycle' for a hostPath mount of '/'");
@@ -275,7 +277,8 @@ fn validate_update(spec: PersistentVolumeSpec<'_>, old: PersistentVolumeSpec<'_>
 }
 
 fn is_same_affinity(new: VolumeNodeAffinity<'_>, old: VolumeNodeAffinity<'_>) -> bool {
-    let (new, old) = (new.required().node_selector_terms(), old.required().node_selector_terms());
+    let new = new.required().node_selector_terms();
+    let old = old.required().node_selector_terms();
     new.len() == old.len()
         && new.iter().zip(old).all(|(term, old)| {
             term.match_fields().same(old.match_fields())

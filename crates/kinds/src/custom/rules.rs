@@ -85,7 +85,9 @@ fn has_rules(schema: &Value) -> bool {
 
 fn build(schema: &Value, is_root: bool) -> (Measured, Option<RuleTree>) {
     let is_list = schema["type"] == "array";
-    let (mut element, mut fields, mut below) = (None, Vec::new(), Vec::new());
+    let mut element = None;
+    let mut fields = Vec::new();
+    let mut below = Vec::new();
     for (name, child) in children(schema) {
         let (measured, tree) = build(child, false);
         let step = || name.map_or(if is_list { Step::Items } else { Step::Values }, |name| Step::Field(name.into()));

@@ -34,8 +34,11 @@ fn summary(errors: &Errors) -> String {
 fn write(schema: &str, new: &str, old: Option<&str>) -> (Errors, Vec<String>) {
     let strategy = CustomStrategy::new(&definition(schema), "v1").unwrap();
     let object = |field: &str| value!({"kind": "Thing", "a": (parse(field))});
-    let (new, old) = (object(new), old.map(object));
-    let (write, mut errors, mut warnings) = (Write { old: old.as_ref(), ..Write::default() }, Vec::new(), Vec::new());
+    let new = object(new);
+    let old = old.map(object);
+    let write = Write { old: old.as_ref(), ..Write::default() };
+    let mut errors = Vec::new();
+    let mut warnings = Vec::new();
     strategy.validate(&new, &write, &mut errors);
     strategy.warn(&new, &write, &mut warnings);
     (errors, warnings)

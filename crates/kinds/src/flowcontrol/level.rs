@@ -49,7 +49,8 @@ impl Strategy for Levels {
         if write.is_status() {
             return super::validate_status(object, errors);
         }
-        let (spec, annotations) = (Level::of(object).spec(), Level::of(object).metadata().annotations());
+        let spec = Level::of(object).spec();
+        let annotations = Level::of(object).metadata().annotations();
         if annotations.contains_key(ZERO_SHARES) {
             errors.push(annotations.forbidden(format!("annotation '{ZERO_SHARES}' is forbidden")));
         }
@@ -116,7 +117,8 @@ fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
     errors.at_least(limited.nominal_concurrency_shares(), 0, "must be a non-negative integer");
     errors.within(limited.lendable_percent(), 0..=100);
     errors.at_least(limited.borrowing_limit_percent(), 0, "if specified, must be a non-negative integer");
-    let (response, queuing) = (limited.limit_response().r#type(), limited.limit_response().queuing());
+    let response = limited.limit_response().r#type();
+    let queuing = limited.limit_response().queuing();
     match response.get() {
         "Reject" => errors.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
         "Queue" if queuing.is_set() => validate_queuing(queuing, errors),
@@ -126,7 +128,8 @@ fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
 }
 
 fn validate_queuing(queuing: QueuingConfiguration<'_>, errors: &mut Errors) {
-    let (queues, hand) = (queuing.queues(), queuing.hand_size());
+    let queues = queuing.queues();
+    let hand = queuing.hand_size();
     errors.at_least(queuing.queue_length_limit(), 1, "must be positive");
     errors.at_least(queues, 1, "must be positive");
     errors.invalid_if(queues.get() > 10_000_000, queues, "must not be greater than 10000000");

@@ -65,7 +65,8 @@ impl Strategy for Schemas {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (FlowSchema::of(object).spec(), FlowSchema::of(object).status());
+        let spec = FlowSchema::of(object).spec();
+        let status = FlowSchema::of(object).status();
         let dangling = status.conditions().iter().find(|condition| condition.r#type() == "Dangling");
         table::row![
             object.name(),

@@ -56,7 +56,8 @@ impl Strategy for Ingresses {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        let (spec, status) = (Ingress::of(object).spec(), Ingress::of(object).status());
+        let spec = Ingress::of(object).spec();
+        let status = Ingress::of(object).status();
         table::row![
             object.name(),
             table::or_none(spec.ingress_class_name().get()),
@@ -140,7 +141,8 @@ fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
 }
 
 fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
-    let (service, port) = (backend.service(), backend.service().port());
+    let service = backend.service();
+    let port = backend.service().port();
     if service.is_set() == backend.resource().is_set() {
         let why = if service.is_set() {
             "cannot set both resource and service backends"

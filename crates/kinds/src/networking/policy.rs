@@ -69,7 +69,8 @@ fn peers(spec: NetworkPolicySpec<'_>) -> impl Iterator<Item = NetworkPolicyPeer<
 
 fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     errors.optional_one_of(port.protocol(), &["TCP", "UDP", "SCTP"]);
-    let (start, end) = (port.port().present(), port.end_port());
+    let start = port.port().present();
+    let end = port.end_port();
     start.into_iter().for_each(|start| net::validate_port(start, errors));
     match start.map(|start| start.int()) {
         Some(Some(start)) => {

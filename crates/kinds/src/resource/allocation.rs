@@ -42,7 +42,8 @@ pub(super) fn prepare(mut status: ResourceClaimStatusMut<'_>, old: ResourceClaim
 pub(super) fn validate(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors: &mut Errors) {
     let status = claim.status();
     validate_users(claim, old, errors);
-    let (allocated, mut reported) = (allocated(status), HashSet::new());
+    let allocated = allocated(status);
+    let mut reported = HashSet::new();
     for device in status.devices() {
         validate_report(device, errors);
         errors.invalid_if(!allocated.contains(&id(device)), device, "must be an allocated device in the claim");
@@ -83,7 +84,8 @@ fn validate_id(device: AllocatedDeviceStatus<'_>, errors: &mut Errors) {
 }
 
 fn validate_allocation(allocation: AllocationResult<'_>, requests: &RequestNames<'_>, errors: &mut Errors) {
-    let (results, configs) = (allocation.devices().results(), allocation.devices().config());
+    let results = allocation.devices().results();
+    let configs = allocation.devices().config();
     errors.max_items(results, MAX_ITEMS);
     for result in results {
         requests.validate(result.request(), errors);

@@ -66,8 +66,8 @@ impl Strategy for Claims {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let claim = ResourceClaim::of(object);
-        let (deleted, allocated) =
-            (claim.metadata().deletion_timestamp().is_set(), claim.status().allocation().is_set());
+        let deleted = claim.metadata().deletion_timestamp().is_set();
+        let allocated = claim.status().allocation().is_set();
         let states = [
             deleted.then_some("deleted"),
             (!deleted && !allocated).then_some("pending"),

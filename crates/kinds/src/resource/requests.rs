@@ -82,7 +82,8 @@ pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
 
 fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
     errors.form(request.name(), names::dns_label);
-    let (exact, choices) = (request.exactly(), request.first_available());
+    let exact = request.exactly();
+    let choices = request.first_available();
     let why = "exactly one of `exactly` or `firstAvailable` is required";
     errors.required_if(!exact.is_set() && choices.is_empty(), request, why);
     errors.invalid_if(exact.is_set() && !choices.is_empty(), request, why);

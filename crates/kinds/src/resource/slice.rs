@@ -82,7 +82,9 @@ impl Strategy for Slices {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let spec = ResourceSlice::of(object).spec();
-        let (node, driver, pool) = (spec.node_name().get(), spec.driver().get(), spec.pool().name().get());
+        let node = spec.node_name().get();
+        let driver = spec.driver().get();
+        let pool = spec.pool().name().get();
         table::row![object.name(), node, driver, pool, table::age(object, now)]
     }
 }
@@ -94,7 +96,9 @@ fn validate_exactly_one<'a>(parent: impl View<'a>, given: &[bool], why: &str, er
 }
 
 fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
-    let (name, selector, all) = (spec.node_name(), spec.node_selector(), spec.all_nodes());
+    let name = spec.node_name();
+    let selector = spec.node_selector();
+    let all = spec.all_nodes();
     errors.invalid_if(name.opt() == Some(""), name, "must be either unset or set to a non-empty string");
     if !name.is_empty() {
         errors.form(name, names::dns_subdomain);
@@ -116,7 +120,8 @@ fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
 
 fn validate_device(device: Device<'_>, errors: &mut Errors) {
     errors.form(device.name(), names::dns_label);
-    let (attributes, capacity) = (device.attributes(), device.capacity());
+    let attributes = device.attributes();
+    let capacity = device.capacity();
     let why = "the total number of attributes and capacities must not exceed 32";
     errors.invalid_if(attributes.len() + capacity.len() > MAX_ITEMS, device, why);
     for (name, attribute) in attributes.iter() {
@@ -138,7 +143,8 @@ fn entry_path(map: Path, key: &str) -> Path {
 }
 
 fn validate_attribute(attribute: DeviceAttribute<'_>, errors: &mut Errors) {
-    let (string, version) = (attribute.string(), attribute.version());
+    let string = attribute.string();
+    let version = attribute.version();
     errors.max_length(string, MAX_ATTRIBUTE_LENGTH);
     errors.max_length(version, MAX_ATTRIBUTE_LENGTH);
     errors.optional_form(version, semantic_version);

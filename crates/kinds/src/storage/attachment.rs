@@ -38,7 +38,8 @@ impl Strategy for Attachments {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
-        let (spec, status) = (VolumeAttachment::of(object).spec(), VolumeAttachment::of(object).status());
+        let spec = VolumeAttachment::of(object).spec();
+        let status = VolumeAttachment::of(object).status();
         validate_source(spec.source(), errors);
         errors.form(spec.node_name(), names::dns_subdomain);
         super::validate_size(status.attachment_metadata(), errors);

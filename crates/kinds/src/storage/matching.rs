@@ -75,7 +75,8 @@ impl Reference {
 impl Claim {
     pub fn new(tree: &Value) -> Self {
         let claim = PersistentVolumeClaim::of(tree);
-        let (spec, mut owners) = (claim.spec(), claim.metadata().owner_references().iter());
+        let spec = claim.spec();
+        let mut owners = claim.metadata().owner_references().iter();
         Self {
             id: Reference { namespace: tree.namespace().into(), name: tree.name().into(), uid: tree.uid().into() },
             version: tree.resource_version().into(),
@@ -143,7 +144,8 @@ impl Volume {
 
     /// Why it cannot serve a claim, whoever chose it.
     pub fn shortcoming(&self, claim: &Claim) -> Option<&'static str> {
-        let (offered, wanted) = (&self.terms, &claim.terms);
+        let offered = &self.terms;
+        let wanted = &claim.terms;
         let checks = [
             (self.is_deleted, "it is being deleted"),
             (offered.size < wanted.size, "it is too small"),

@@ -93,7 +93,8 @@ fn nothing_is_lost_on_the_way_through_v1() {
 fn a_v1_annotation_belongs_to_the_part_that_it_stands_for() {
     let annotation =
         |key, text| format!("metadata: {{annotations: {{autoscaling.alpha.kubernetes.io/{key}: {text}}}}}");
-    let (condition, memory) = (r#"'[{"type":"A"}]'"#, r#"'[{"type":"Resource","resource":{"name":"memory"}}]'"#);
+    let condition = r#"'[{"type":"A"}]'"#;
+    let memory = r#"'[{"type":"Resource","resource":{"name":"memory"}}]'"#;
     let none = "metadata: {annotations: null}";
     autoscaler("v1").becomes_through("", &[(&annotation("conditions", condition), none)]);
     autoscaler("v1").becomes_through("status", &[(&annotation("metrics", memory), none)]);

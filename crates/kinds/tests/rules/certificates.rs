@@ -45,7 +45,8 @@ fn a_request_is_signed_by_its_key_and_names_a_signer() {
 
 #[test]
 fn only_an_approver_decides_and_only_once() {
-    let (pending, approved) = (request().at("status"), request().at("status").with(APPROVED));
+    let pending = request().at("status");
+    let approved = request().at("status").with(APPROVED);
     pending.becomes_through("", &[(APPROVED, "conditions: null")]);
     pending.updates_through(
         "status",

@@ -143,7 +143,8 @@ impl Subject {
     }
 
     fn rules(&self) -> Rules<'static> {
-        let (api_version, kind) = (self.object.api_version(), self.object.kind());
+        let api_version = self.object.api_version();
+        let kind = self.object.kind();
         let schema = builtin::by_kind(api_version, kind).expect("a built-in kind");
         let has_status = schema.fields().iter().any(|field| field.name == "status");
         Rules { schema, strategy: strategy(api_version, kind), namespaced: self.namespaced, has_status }

@@ -47,7 +47,8 @@ fn constraints_and_configuration_refer_to_requests() {
 
 #[test]
 fn an_allocation_is_fixed_and_carries_users_and_reports() {
-    let (pending, user) = (claim().at("status"), "reservedFor: [{resource: pods, name: a, uid: b}]");
+    let pending = claim().at("status");
+    let user = "reservedFor: [{resource: pods, name: a, uid: b}]";
     pending.updates_through(
         "status",
         &[

@@ -53,7 +53,8 @@ pub fn parse_trusted_without(text: &[u8], skipped: &[&str]) -> Result<Value, Syn
 }
 
 fn run(text: &str, room: usize, skipped: &[&str]) -> Result<Document, SyntaxError> {
-    let (mut input, mut duplicates) = (serde_json::Deserializer::from_str(text), Vec::new());
+    let mut input = serde_json::Deserializer::from_str(text);
+    let mut duplicates = Vec::new();
     input.disable_recursion_limit();
     let value = Node { room, skipped, duplicates: &mut duplicates }.deserialize(&mut input)?;
     input.end()?;

@@ -117,7 +117,8 @@ impl FromStr for LabelSelector {
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, Requirement { key, operator, values }) in self.requirements.iter().enumerate() {
-            let (comma, values) = (if index > 0 { "," } else { "" }, values.join(","));
+            let comma = if index > 0 { "," } else { "" };
+            let values = values.join(",");
             match operator {
                 Operator::Equals => write!(f, "{comma}{key}={values}"),
                 Operator::NotEquals => write!(f, "{comma}{key}!={values}"),

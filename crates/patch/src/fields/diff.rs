@@ -27,7 +27,8 @@ pub(crate) fn diff(old: &Value, new: &Value, shape: Shape<'_>) -> Result<Diff, S
 
 fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Diff, String> {
     let parts = |value| Option::map_or(value, Parts::None, |value| shape.parts(value));
-    let (old_parts, new_parts) = (parts(old), parts(new));
+    let old_parts = parts(old);
+    let new_parts = parts(new);
     let mut diff = Diff::default();
     diff.removed.member = new.is_none();
     diff.changed.member = match old.zip(new) {
@@ -46,7 +47,8 @@ fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Di
         }
     }
     if !(old_parts.items().is_empty() && new_parts.items().is_empty()) {
-        let (old, new) = (by_step(old_parts.items(), shape)?, by_step(new_parts.items(), shape)?);
+        let old = by_step(old_parts.items(), shape)?;
+        let new = by_step(new_parts.items(), shape)?;
         for (step, old, new) in join(groups(&old), groups(&new)) {
             diff.push(|| step.clone(), same_key(old.unwrap_or_default(), new.unwrap_or_default(), shape.item())?);
         }
@@ -69,7 +71,8 @@ fn groups<'a>(items: &'a [Item<'a>]) -> impl Iterator<Item = (&'a Str, &'a [Item
 /// Compares the items that have one key. Where there are several, they count together as one field without parts.
 fn same_key<'a>(old: &[Item<'a>], new: &[Item<'a>], shape: Shape<'_>) -> Result<Diff, String> {
     let only = |items: &[Item<'a>]| if let [(_, item)] = items { Some(*item) } else { None };
-    let (old_item, new_item) = (only(old), only(new));
+    let old_item = only(old);
+    let new_item = only(new);
     let mut diff = if old_item.or(new_item).is_some() { walk(old_item, new_item, shape)? } else { Diff::default() };
     match (old.len() > 1, new.len() > 1) {
         (true, true) => {

@@ -32,7 +32,8 @@ pub(crate) fn merge(live: &mut Value, config: Value, shape: Shape<'_>) -> Result
 /// The configuration's items come out in its order. The others stay after the shared item that they followed, as far
 /// as that order allows.
 fn merge_items(mut live: Vec<Value>, mut config: Vec<Value>, shape: Shape<'_>) -> Result<Vec<Value>, String> {
-    let (live_steps, config_steps) = (step::items(&live, shape)?, step::items(&config, shape)?);
+    let live_steps = step::items(&live, shape)?;
+    let config_steps = step::items(&config, shape)?;
     let config_index: BTreeMap<_, _> = config_steps.iter().zip(0..).collect();
     let twins: Vec<Option<usize>> = live_steps.iter().map(|step| config_index.get(step).copied()).collect();
     let mut twin_counts = vec![0; config.len()];

@@ -65,7 +65,8 @@ impl FieldManager<'_> {
     }
 
     fn check_envelope(&self, config: &mut Value) -> Result<(), ApplyError> {
-        let (found, expected) = ((config.api_version(), config.kind()), (self.api_version, self.kind));
+        let found = (config.api_version(), config.kind());
+        let expected = (self.api_version, self.kind);
         if found != expected {
             let why = format!("invalid object type: apiVersion and kind must be {expected:?}, not {found:?}");
             return Err(ApplyError::Malformed(why));

@@ -55,7 +55,8 @@ impl Diffs {
             if let Some((versions, shape)) = manager.converter_for(api_version).zip(manager.shape_at(api_version))
                 && !others.contains_key(api_version)
             {
-                let (old, new) = (versions.convert(old, api_version)?, versions.convert(new, api_version)?);
+                let old = versions.convert(old, api_version)?;
+                let new = versions.convert(new, api_version)?;
                 others.insert(api_version.clone(), tracked_diff(&old, &new, shape)?);
             }
         }

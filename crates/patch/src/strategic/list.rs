@@ -67,7 +67,8 @@ pub(super) fn merge(
     }
 
     let (directives, patch): (Vec<_>, Vec<_>) = patch.into_iter().partition(|item| item.get(DIRECTIVE).is_some());
-    let (mut deleted, mut replace) = (HashSet::new(), false);
+    let mut deleted = HashSet::new();
+    let mut replace = false;
     for item in &directives {
         match item[DIRECTIVE].text() {
             "delete" => drop(deleted.insert(identity(item, key)?)),
@@ -85,7 +86,8 @@ pub(super) fn merge(
         items.retain(|item| !identity(item, key).is_ok_and(|it| deleted.contains(&it)));
     }
 
-    let (kept, wanted) = (positions(&items, key)?, positions(&patch, key)?);
+    let kept = positions(&items, key)?;
+    let wanted = positions(&patch, key)?;
     let mut known = kept.clone();
     for item in patch {
         let index = *known.entry(identity(&item, key)?).or_insert(items.len());
@@ -110,7 +112,8 @@ pub(super) fn merge_in_order(
 ) -> Result<Option<Value>, PatchError> {
     let old = old.map(|value| into_list(value, SET_ORDER)).transpose()?;
     let patch = patch.map(|value| into_list(value, SET_ORDER)).transpose()?;
-    let (old_items, patch_items) = (old.as_deref().unwrap_or_default(), patch.as_deref().unwrap_or_default());
+    let old_items = old.as_deref().unwrap_or_default();
+    let patch_items = patch.as_deref().unwrap_or_default();
     let key = if let Strategy::Merge { key } = strategy { key } else { None };
     budget.spend(old_items.len())?;
     check_item_types(old_items, patch_items)?;
@@ -159,7 +162,8 @@ fn arrange(
     wanted: &Positions,
     former: &Positions,
 ) -> Result<Vec<Value>, PatchError> {
-    let (mut named, mut others) = (Vec::new(), Vec::new());
+    let mut named = Vec::new();
+    let mut others = Vec::new();
     for item in items {
         let identity = identity(&item, key)?;
         let was_at = former.get(&identity).copied();

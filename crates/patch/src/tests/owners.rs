@@ -19,7 +19,8 @@ impl<'a> Object<'a> {
     }
 
     pub(super) fn new(schema: &'a Schema, api_version: &'a str, kind: &'a str) -> Self {
-        let (now, tracked) = (Time::from_unix(0, 5).unwrap(), Tracked::ALL);
+        let now = Time::from_unix(0, 5).unwrap();
+        let tracked = Tracked::ALL;
         let endpoint =
             FieldManager { schema, api_version, kind, manager: "", subresource: "", now, tracked, versions: None };
         Self { endpoint, live: None }

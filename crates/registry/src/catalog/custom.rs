@@ -143,7 +143,8 @@ impl Definitions {
     }
 
     fn serve(&self, crd: CustomResourceDefinition<'_>, definition: Object, basis: [Value; 3]) -> Served {
-        let (versions, conversion) = (crd.spec().versions(), crd.spec().conversion());
+        let versions = crd.spec().versions();
+        let conversion = crd.spec().conversion();
         let (sender, retirement) = watch::channel(());
         let kind = Arc::new(CustomKind {
             definition,
@@ -165,7 +166,8 @@ impl Definitions {
         kind: &Arc<CustomKind>,
     ) -> Resource {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (group, names) = (crd.spec().group().get(), crd.status().accepted_names());
+        let group = crd.spec().group().get();
+        let names = crd.status().accepted_names();
         let api_version = join_api_version(group, version.name().get());
         let storage = crd.spec().versions().iter().find(|version| version.storage().get()).unwrap_or(version);
         let subresource = |name: &str, api_version: &str, kind: &str| Subresource {

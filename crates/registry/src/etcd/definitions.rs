@@ -44,8 +44,8 @@ pub(super) fn to_current(definition: &mut Value) {
     rename_paths(spec, "JSONPath", "jsonPath");
     spec.set("preserveUnknownFields", spec["preserveUnknownFields"].as_bool().unwrap_or(true));
     if let Some(conversion) = spec.get_mut("conversion") {
-        let (client, reviews) =
-            (conversion.remove("webhookClientConfig"), conversion.remove("conversionReviewVersions"));
+        let client = conversion.remove("webhookClientConfig");
+        let reviews = conversion.remove("conversionReviewVersions");
         if client.is_some() || reviews.is_some() {
             let reviews = reviews.unwrap_or_else(|| value!(["v1beta1"]));
             conversion.set("webhook", value!({"clientConfig": client, "conversionReviewVersions": reviews}));

@@ -57,7 +57,8 @@ fn a_definition_from_a_client_of_the_old_version_gets_that_version_s_defaults() 
         },
     });
     let current = decode(DEFINITIONS, &json::to_vec(&old)).unwrap();
-    let (spec, columns) = (&current["spec"], value!([{"name": "A", "type": "string", "jsonPath": ".a"}]));
+    let spec = &current["spec"];
+    let columns = value!([{"name": "A", "type": "string", "jsonPath": ".a"}]);
     assert_eq!(
         spec["versions"],
         value!([{"name": "v3", "served": true, "storage": true, "additionalPrinterColumns": columns}])

@@ -134,7 +134,8 @@ impl Call<'_> {
     /// Makes sure that the object is the one that the request names.
     pub(super) fn identify(&self, object: &mut Value) -> Result<()> {
         self.place(object)?;
-        let (given, wanted) = (object.name(), self.name());
+        let given = object.name();
+        let wanted = self.name();
         if given == wanted {
             return Ok(());
         }

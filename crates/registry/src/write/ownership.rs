@@ -9,14 +9,17 @@ use crate::{Call, PatchType, Result, WriteOptions};
 
 impl Call<'_> {
     fn field_manager<'a>(&'a self, manager: &'a str, versions: &'a ResourceVersions<'_>) -> Result<FieldManager<'a>> {
-        let ((api_version, kind), own_kind) = (self.kind(), self.foreign_endpoint().is_none());
+        let (api_version, kind) = self.kind();
+        let own_kind = self.foreign_endpoint().is_none();
         let tracked = match self.resource().rules()?.ownable(self.subresource()) {
             _ if !own_kind => Tracked::Except(&[]),
             Ownable::AllBut(paths) => Tracked::Except(paths),
             Ownable::Only(paths) => Tracked::Only(paths),
         };
         let versions = own_kind.then_some(versions as _);
-        let (schema, subresource, now) = (self.schema()?, self.subresource(), Time::now());
+        let schema = self.schema()?;
+        let subresource = self.subresource();
+        let now = Time::now();
         Ok(FieldManager { schema, api_version, kind, manager, subresource, now, tracked, versions })
     }
 

@@ -83,7 +83,8 @@ impl Call<'_> {
 
     /// `object` with the count, the owners of the count, and the resourceVersion that `scale` has.
     pub(super) fn rescaled(&self, object: &Value, scale: &Value) -> Result<Value> {
-        let (desired, replicas) = (self.scale_paths()?.desired, Scale::of(scale).spec().replicas().get());
+        let desired = self.scale_paths()?.desired;
+        let replicas = Scale::of(scale).spec().replicas().get();
         if replicas == NO_COUNT && object.at(&desired).is_none() {
             return Err(Status::bad_request(format_args!(
                 "the spec replicas field \".{}\" cannot be empty",

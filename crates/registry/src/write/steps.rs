@@ -40,7 +40,8 @@ impl Call<'_> {
         options: &WriteOptions,
     ) -> Result<Plan> {
         drop_server_owned(&mut object);
-        let (name, options_value) = (Str::from(object.name()), || options.to_value("CreateOptions"));
+        let name = Str::from(object.name());
+        let options_value = || options.to_value("CreateOptions");
         let generate_name = &Str::from(object["metadata"]["generateName"].text());
         let attempt = Attempt { generate_name, ..self.attempt(&name, None, options, &options_value) };
         self.check_open(&attempt)?;
@@ -189,7 +190,8 @@ impl Call<'_> {
         mut object: Value,
         live: Option<&Live>,
     ) -> Result<Plan> {
-        let (resource, encoded) = (self.resource(), self.encode(&mut object, Limits::of(attempt, live)).await?);
+        let resource = self.resource();
+        let encoded = self.encode(&mut object, Limits::of(attempt, live)).await?;
         let answer = Object { encoded: encoded.clone(), revision: live.map_or(0, |live| live.record.revision) };
         let is_same = |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
         if attempt.dry_run || live.is_some_and(is_same) {

@@ -31,7 +31,8 @@ pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
 
 /// Moves the names that are free into `status.acceptedNames`, and sets the `NamesAccepted` condition.
 pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
-    let (wanted, mut accepted) = (&definition["spec"]["names"], definition["status"]["acceptedNames"].clone());
+    let wanted = &definition["spec"]["names"];
+    let mut accepted = definition["status"]["acceptedNames"].clone();
     if *wanted == accepted && conditions::holds(definition, "NamesAccepted") {
         return;
     }

@@ -33,7 +33,8 @@ fn suggested_levels() -> impl Iterator<Item = (&'static str, &'static str, Value
 fn suggested_schemas() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
     let user = |name: &str| value!({"kind": "User", "user": {"name": name}});
     let group = |name: &str| value!({"kind": "Group", "group": {"name": name}});
-    let (manager, scheduler) = (|| user("system:kube-controller-manager"), || user("system:kube-scheduler"));
+    let manager = || user("system:kube-controller-manager");
+    let scheduler = || user("system:kube-scheduler");
     let system = || value!({"kind": "ServiceAccount", "serviceAccount": {"namespace": "kube-system", "name": "*"}});
     let everyone = || vec![group("system:unauthenticated"), group("system:authenticated")];
     let nodes = || vec![group("system:nodes")];
@@ -48,7 +49,8 @@ fn suggested_schemas() -> impl Iterator<Item = (&'static str, &'static str, Valu
     let heartbeats =
         value!({"resourceRules": [(anywhere("", value!(["nodes", "nodes/status"]))), (leases(value!(["*"])))]});
 
-    let (by_user, by_namespace) = (Some("ByUser"), Some("ByNamespace"));
+    let by_user = Some("ByUser");
+    let by_namespace = Some("ByNamespace");
     [
         ("probes", "exempt", 2, None, everyone(), probes),
         ("system-leader-election", "leader-election", 100, by_user, vec![manager(), scheduler(), system()], elections),
@@ -72,7 +74,8 @@ fn suggested_schemas() -> impl Iterator<Item = (&'static str, &'static str, Valu
 
 /// The defaults that are missing, and those that differ from what their annotation asks for.
 pub fn repairs(registry: &Registry) -> Result<Vec<Value>> {
-    let (stored, mut repairs) = (stored(registry, &KINDS)?, Vec::new());
+    let stored = stored(registry, &KINDS)?;
+    let mut repairs = Vec::new();
     let suggested = suggested_levels().chain(suggested_schemas()).map(|default| (false, default));
     for (is_mandatory, (kind, name, spec)) in mandatory_objects().map(|default| (true, default)).chain(suggested) {
         let current = stored.iter().find(|object| object.kind() == kind && object.name() == name);

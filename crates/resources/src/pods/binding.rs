@@ -17,7 +17,8 @@ pub struct Bindings;
 impl Action for Bindings {
     async fn perform(&self, attempt: &Attempt<'_>, object: Value) -> Result<Value> {
         check_name(attempt, &object)?;
-        let (metadata, target) = (Binding::of(&object).metadata(), Binding::of(&object).target());
+        let metadata = Binding::of(&object).metadata();
+        let target = Binding::of(&object).target();
         // Upstream answers these two with a 500, unlike other invalid fields.
         if !matches!(target.kind().get(), "" | "Node") {
             return Err(Status::unclassified(target.kind().not_supported(&["Node", "<empty>"])));

@@ -48,7 +48,8 @@ impl Action for Evictions {
                 };
             }
             // This tells the pod's owners why it goes.
-            let (reason, message) = ("EvictionByEvictionAPI", "Eviction API: evicting");
+            let reason = "EvictionByEvictionAPI";
+            let message = "Eviction API: evicting";
             Condition { kind: "DisruptionTarget", holds: true, reason, message }.set(&mut pod, Time::now());
             // In one commit, so that no budget is spent on a pod that stays.
             if pods.delete_amended(pod, writes, &options).await? {
@@ -83,7 +84,8 @@ fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Resul
     if budgets.next().is_some() {
         return Err(Status::unclassified("This pod has more than one PodDisruptionBudget, so it cannot be evicted."));
     }
-    let (spec, status) = (PodDisruptionBudget::of(&budget).spec(), PodDisruptionBudget::of(&budget).status());
+    let spec = PodDisruptionBudget::of(&budget).spec();
+    let status = PodDisruptionBudget::of(&budget).status();
     let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
     let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
     Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") { Terms::Free } else { Terms::Charged(budget) })
@@ -101,7 +103,8 @@ async fn charge(registry: &Registry, mut object: Value, pod: &str, dry_run: &[St
         return Ok(Vec::new());
     }
     let status = PodDisruptionBudget::of(&object).status();
-    let (left, generation) = (status.disruptions_allowed().get() - 1, status.observed_generation().get());
+    let left = status.disruptions_allowed().get() - 1;
+    let generation = status.observed_generation().get();
     let exhausted = Condition { kind: "DisruptionAllowed", holds: false, reason: "InsufficientPods", message: "" };
     if left == 0 {
         exhausted.set(&mut object, Time::now());
@@ -114,13 +117,15 @@ async fn charge(registry: &Registry, mut object: Value, pod: &str, dry_run: &[St
     {
         condition.observed_generation().set(generation);
     }
-    let (namespace, name) = (object.namespace().to_owned(), object.name().to_owned());
+    let namespace = object.namespace().to_owned();
+    let name = object.name().to_owned();
     let call = registry.system("policy/v1", "poddisruptionbudgets/status", &namespace, &name)?;
     call.stage(object, &WriteOptions::system()).await
 }
 
 fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
-    let (name, status) = (budget.metadata().name().get(), budget.status());
+    let name = budget.metadata().name().get();
+    let status = budget.status();
     // Drain tools match on this message and this cause.
     let refusal = |why: String| {
         Status::new(429, "TooManyRequests", "Cannot evict pod as it would violate the pod's disruption budget.")
@@ -134,7 +139,8 @@ fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
         return Err(Status::forbidden(GroupName::new("policy", "poddisruptionbudget"), name, why));
     }
     if status.disruptions_allowed().get() <= 0 {
-        let (desired, current) = (status.desired_healthy().get(), status.current_healthy().get());
+        let desired = status.desired_healthy().get();
+        let current = status.current_healthy().get();
         return Err(refusal(format!("needs {desired} healthy pods and has {current} currently")));
     }
     Ok(())

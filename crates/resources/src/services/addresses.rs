@@ -106,8 +106,10 @@ impl Addresses {
 
     /// Makes the IPAddresses that the Service gains, and removes those that it gives up.
     pub(super) async fn records(&self, attempt: &Attempt<'_>, service: Option<&Value>) -> Result<Vec<StoreWrite>> {
-        let (before, after) = (held_by(attempt.old), held_by(service));
-        let (namespace, mut writes) = (attempt.call.namespace(), Vec::new());
+        let before = held_by(attempt.old);
+        let after = held_by(service);
+        let namespace = attempt.call.namespace();
+        let mut writes = Vec::new();
         for &address in after.difference(&before) {
             let name = address.to_string();
             let call = attempt.call.registry().system(API_VERSION, "ipaddresses", "", &name)?;

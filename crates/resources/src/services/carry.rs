@@ -17,7 +17,8 @@ pub(super) fn fill_in(mut spec: ServiceSpecMut<'_>, old: Option<ServiceSpec<'_>>
         keep_ports(&mut spec, old);
     }
     // Older clients know only the singular field, so the plural one follows it.
-    let (address, addresses) = (spec.view().cluster_ip(), spec.view().cluster_ips());
+    let address = spec.view().cluster_ip();
+    let addresses = spec.view().cluster_ips();
     let follows = match old {
         None => addresses.is_empty(),
         Some(old) => !address.same(old.cluster_ip()) && addresses.same(old.cluster_ips()),

@@ -36,10 +36,14 @@ pub async fn free_leaks(registry: Arc<Registry>) {
 pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects> {
     store.catch_up().await.map_err(Status::unavailable)?;
     // What is taken is read first, as a Service is stored last.
-    let (taken, ranges) = (collection_of(store, "networking.k8s.io", "ipaddresses"), store.collection(RANGES));
-    let (records, bitmap) = (taken.snapshot(), Bitmap::read(&ranges)?);
+    let taken = collection_of(store, "networking.k8s.io", "ipaddresses");
+    let ranges = store.collection(RANGES);
+    let records = taken.snapshot();
+    let bitmap = Bitmap::read(&ranges)?;
     let services = collection_of(store, "", "services");
-    let (mut used_addresses, mut used_ports, mut pace) = (BTreeSet::new(), PortSet::new(), Pace::default());
+    let mut used_addresses = BTreeSet::new();
+    let mut used_ports = PortSet::new();
+    let mut pace = Pace::default();
     for record in services.snapshot().iter() {
         let service = Object::from(&**record).tree()?;
         used_addresses.extend(addresses::held_by(Some(&service)).iter().map(ToString::to_string));
@@ -48,7 +52,8 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
     }
     services.check_all(services.prefix()).map_err(Status::internal)?;
 
-    let (mut suspects, mut writes) = (Suspects::default(), Vec::new());
+    let mut suspects = Suspects::default();
+    let mut writes = Vec::new();
     for record in records.iter().filter(|record| !used_addresses.contains(&record.key[taken.prefix().len() + 1..])) {
         let suspect = (record.key.clone(), record.revision);
         if earlier.addresses.contains(&suspect) {
@@ -71,7 +76,8 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
 }
 
 fn is_for_a_service(address: &Value) -> bool {
-    let (metadata, parent) = (IPAddress::of(address).metadata(), IPAddress::of(address).spec().parent_ref());
+    let metadata = IPAddress::of(address).metadata();
+    let parent = IPAddress::of(address).spec().parent_ref();
     address.label(addresses::MANAGER_LABEL) == Some(addresses::MANAGER)
         && parent.resource() == "services"
         && metadata.finalizers().is_empty()

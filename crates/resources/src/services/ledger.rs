@@ -84,7 +84,8 @@ impl Bitmap {
         let Some((Ok(start), Ok(end))) = ends else {
             return Err(Status::internal(format_args!("{} in etcd has no range of ports", Self::KEY)));
         };
-        let (range, data) = (i64::from(start)..=i64::from(end), stored.data().get());
+        let range = i64::from(start)..=i64::from(end);
+        let data = stored.data().get();
         let bits = data.iter().rev().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
         let ports = range.clone().zip(bits).filter_map(|(port, is_set)| is_set.then_some(port)).collect();
         Ok(Some(Self { revision: Some(record.revision), range, ports }))
@@ -92,13 +93,16 @@ impl Bitmap {
 
     /// It leaves out the ports beyond its range.
     pub(super) fn write(&self, ranges: &Collection) -> StoreWrite {
-        let (start, end, mut data) = (self.range.start(), self.range.end(), Vec::new());
+        let start = self.range.start();
+        let end = self.range.end();
+        let mut data = Vec::new();
         for offset in self.ports.iter().filter(|port| self.range.contains(port)).map(|port| (port - start) as usize) {
             data.resize(offset / 8 + 1, 0_u8);
             data[offset / 8] |= 1 << (offset % 8);
         }
         data.reverse();
-        let (range, data) = (format!("{start}-{end}"), BASE64_STANDARD.encode(data));
+        let range = format!("{start}-{end}");
+        let data = BASE64_STANDARD.encode(data);
         let tree =
             value!({"apiVersion": "v1", "kind": "RangeAllocation", "metadata": {}, "range": range, "data": data});
         let object = Encoded::new(RangeAllocation::schema(), &tree);

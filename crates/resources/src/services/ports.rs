@@ -53,7 +53,8 @@ impl Ports {
         }
         let mut named = node_ports(spec.view());
         named.extend(spec.view().health_check_node_port().opt());
-        let (held, dry_run) = (held_by(attempt.old), attempt.dry_run);
+        let held = held_by(attempt.old);
+        let dry_run = attempt.dry_run;
         let is_recorded = self.ledger.look_up()?;
         let is_taken = &|port| is_recorded(port) || self.used.read().holders.contains_key(&port);
         let mut choice = Choice { ports: self, is_taken, held, named, chosen: BTreeSet::new(), dry_run };
@@ -73,14 +74,15 @@ impl Ports {
 
     /// Records the ports that the Service gains, and those that it gives up.
     pub(super) fn records(&self, attempt: &Attempt<'_>, service: Option<&Value>) -> Result<Vec<StoreWrite>> {
-        let (before, after) = (held_by(attempt.old), held_by(service));
+        let before = held_by(attempt.old);
+        let after = held_by(service);
         let Some(holder) = service.or(attempt.old).filter(|_| before != after) else { return Ok(Vec::new()) };
         let ranges = match &self.ledger {
             Ledger::Claims(claims) => return ledger::reclaim(claims, holder, &before, &after),
             Ledger::Bitmap(ranges) => ranges,
         };
-        let (gained, fresh) =
-            (&after - &before, || Bitmap { revision: None, range: self.range.clone(), ports: PortSet::new() });
+        let gained = &after - &before;
+        let fresh = || Bitmap { revision: None, range: self.range.clone(), ports: PortSet::new() };
         let mut bitmap = Bitmap::read(ranges)?.unwrap_or_else(fresh);
         if !bitmap.ports.is_disjoint(&gained) {
             // One has been taken since it was chosen, so the commit must conflict.
@@ -121,14 +123,16 @@ impl Projection for Used {
 
 impl Choice<'_> {
     fn assign_to_ports(&mut self, attempt: &Attempt<'_>, spec: &mut ServiceSpecMut<'_>) -> Result<()> {
-        let (is_new, wants_all) = (attempt.old.is_none(), wants_node_ports(spec.view()));
+        let is_new = attempt.old.is_none();
+        let wants_all = wants_node_ports(spec.view());
         // In a new Service, the protocols of one port share a node port: the first that any of them names.
         let named =
             spec.view().ports().iter().rev().filter_map(|port| Some((port.port().get(), port.node_port().opt()?)));
         let mut shared: HashMap<_, _> = named.collect();
         let mut settled = BTreeSet::new();
         for (index, mut port) in spec.ports().iter().enumerate() {
-            let (number, own) = (port.view().port().get(), port.view().node_port().opt());
+            let number = port.view().port().get();
+            let own = port.view().node_port().opt();
             if own.is_none() && !wants_all {
                 continue;
             }
@@ -151,9 +155,11 @@ impl Choice<'_> {
 
     /// As upstream's does, a dry run overlooks that a port is out of range.
     fn take(&mut self, port: i64) -> Result<(), String> {
-        let (range, is_held) = (&self.ports.range, self.held.contains(&port));
+        let range = &self.ports.range;
+        let is_held = self.held.contains(&port);
         if !range.contains(&port) && !is_held && !self.dry_run {
-            let (start, end) = (range.start(), range.end());
+            let start = range.start();
+            let end = range.end();
             return Err(format!("provided port is not in the valid range. The range of valid ports is {start}-{end}"));
         }
         if !self.chosen.insert(port) || (!is_held && (self.is_taken)(port)) {
@@ -163,7 +169,8 @@ impl Choice<'_> {
     }
 
     fn find_free(&mut self) -> Result<i64> {
-        let (start, size) = (*self.ports.range.start(), self.ports.range.clone().count() as u128);
+        let start = *self.ports.range.start();
+        let size = self.ports.range.clone().count() as u128;
         let is_free = |index: u128| {
             let port = start + index as i64;
             !self.named.contains(&port) && !self.chosen.contains(&port) && !(self.is_taken)(port)

@@ -53,7 +53,8 @@ impl Kubelets {
 
     /// For `exec`, `attach` and `portforward`, with their options.
     pub async fn session(&self, call: &Call<'_>, options: &Value) -> Result<Location> {
-        let (pod, action) = (fetch(call, "pods", call.name()).await?, call.subresource());
+        let pod = fetch(call, "pods", call.name()).await?;
+        let action = call.subresource();
         let path = match action {
             "portforward" => port_forward_path(&pod, PodPortForwardOptions::of(options)),
             // The options of `attach` are these without a command.

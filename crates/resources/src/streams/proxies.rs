@@ -97,7 +97,8 @@ async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let port_name = port_name(call, address).await?;
     let absent = |_| Status::not_found(call.resource().group_resource(), address.name);
     let endpoints = fetch(call, "endpoints", address.name).await.map_err(absent)?;
-    let (subsets, mut candidates) = (Endpoints::of(&endpoints).subsets(), Vec::new());
+    let subsets = Endpoints::of(&endpoints).subsets();
+    let mut candidates = Vec::new();
     for subset in subsets {
         let port = subset.ports().iter().find(|port| port.name() == port_name.as_str());
         candidates.extend(subset.addresses().iter().filter_map(|endpoint| Some((endpoint, port?.port().get()))));

@@ -25,7 +25,8 @@ pub(super) fn involves(placement: &Placement, key: &Key) -> bool {
 
 /// Whether all claims are bound by now. Fails if one of them will not be, or not within the node's reach.
 pub(super) fn volumes_ready(placement: &Placement, snapshot: &Snapshot) -> Result<bool, String> {
-    let (objects, mut ready) = (&snapshot.objects, true);
+    let objects = &snapshot.objects;
+    let mut ready = true;
     let host = snapshot.host(&placement.node).ok_or_else(|| format!("node {} has gone", placement.node))?;
     for Binding { claim: Claim { id, version, .. }, volume } in &placement.volumes {
         let claim = objects.claims.get(&id.namespace, &id.name).filter(|claim| claim.id == *id && !claim.is_deleted);

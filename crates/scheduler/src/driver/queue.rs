@@ -78,7 +78,9 @@ impl Queue {
         }
         let (_, key) = self.ready.pop_first()?;
         let item = self.items.get_mut(&key)?;
-        (item.state, item.tried, item.attempts) = (State::Out, now, item.attempts.saturating_add(1));
+        item.state = State::Out;
+        item.tried = now;
+        item.attempts = item.attempts.saturating_add(1);
         self.busy.insert(key.clone(), Topics::NONE);
         Some(key)
     }
@@ -174,7 +176,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn failed_writes_back_off_to_ten_seconds() {
-        let (mut queue, mut waits) = (Queue::default(), Vec::new());
+        let mut queue = Queue::default();
+        let mut waits = Vec::new();
         queue.add(key("a"), 0);
         while waits.len() < 12 {
             let key = queue.pop().unwrap();

@@ -31,7 +31,8 @@ pub(super) struct Writer {
 /// Sets a condition along with the generation that it speaks of. Returns it.
 fn set_condition(pod: &mut Value, condition: Condition<'_>) -> Value {
     condition.set(pod, Time::now());
-    let (generation, mut edit) = (Pod::of(pod).metadata().generation().get(), PodMut::of(pod));
+    let generation = Pod::of(pod).metadata().generation().get();
+    let mut edit = PodMut::of(pod);
     if let Some(mut set) = edit.status().conditions().iter().find(|set| set.view().r#type() == condition.kind) {
         set.observed_generation().set(generation);
     }
@@ -40,7 +41,8 @@ fn set_condition(pod: &mut Value, condition: Condition<'_>) -> Value {
 
 impl Writer {
     pub(super) async fn bind(&self, pod: &Value, placement: &Placement, volumes: Option<VolumesReady>) -> Result<()> {
-        let (key, node) = (Key::of(pod), &placement.node);
+        let key = Key::of(pod);
+        let node = &placement.node;
         try_join_all(placement.volumes.iter().map(|binding| self.request_volume(binding, node))).await?;
         if let Some(ready) = volumes {
             let outcome = tokio::time::timeout(VOLUME_TIMEOUT, ready).await.ok().and_then(Result::ok);

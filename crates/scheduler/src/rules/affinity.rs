@@ -93,7 +93,8 @@ impl<'a> Neighbours<'a> {
 
     /// The weights of the pod's preferences, and of other pods' for it, that each host would meet.
     pub(crate) fn attraction(&self, hosts: &[&Host]) -> Vec<i64> {
-        let (snapshot, mut tally) = (self.snapshot, Tally::default());
+        let snapshot = self.snapshot;
+        let mut tally = Tally::default();
         self.own.preferred.iter().for_each(|(term, weight)| tally.add_selected(snapshot, term, *weight));
         for members in snapshot.families.with_terms() {
             let required = members.family.attracted.iter().map(|term| (term, 1));

@@ -49,7 +49,8 @@ fn held(allocation: AllocationResult<'_>) -> impl Iterator<Item = DeviceId<'_>> 
 impl DeviceClaim {
     pub(crate) fn new(tree: &Value) -> Self {
         let claim = ResourceClaim::of(tree);
-        let (allocation, mut owners) = (claim.status().allocation(), claim.metadata().owner_references().iter());
+        let allocation = claim.status().allocation();
+        let mut owners = claim.metadata().owner_references().iter();
         Self {
             key: Key::of(tree),
             uid: tree.uid().into(),
@@ -80,7 +81,9 @@ pub(crate) struct Devices<'a> {
 }
 
 fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClaim>, String> {
-    let (pod, key, mut claims) = (Pod::of(tree), Key::of(tree), Vec::new());
+    let pod = Pod::of(tree);
+    let key = Key::of(tree);
+    let mut claims = Vec::new();
     for entry in pod.spec().resource_claims() {
         let generated = pod.status().resource_claim_statuses().iter().find(|status| status.name().same(entry.name()));
         let name = match (entry.resource_claim_name().opt(), generated.map(|status| status.resource_claim_name().opt()))

@@ -11,7 +11,8 @@ pub(crate) fn filter(pod: &Pod, site: Site<'_>) -> Verdict {
     Reason::crowded("node(s) didn't have free ports for the requested pod ports", Topics::NONE)
         .unless(pod.ports.iter().all(is_free))?;
 
-    let (host, mut reasons) = (site.host, Vec::new());
+    let host = site.host;
+    let mut reasons = Vec::new();
     if host.pods.len() as i128 + site.change(|_| 1) >= host.node.max_pods {
         reasons.push(Reason::crowded("Too many pods", Topics::NONE));
     }

@@ -116,7 +116,8 @@ impl<'a> Spread<'a> {
         let labelled: Vec<_> =
             of_sort("DoNotSchedule").take(1).flat_map(|_| snapshot.hosts()).filter(|host| is_labelled(host)).collect();
         let hard = of_sort("DoNotSchedule").map(|given| Constraint::new(given, own)).map(|constraint| {
-            let (by_slot, mut counts) = (constraint.counts_by_slot(snapshot, &own.namespace), HashMap::new());
+            let by_slot = constraint.counts_by_slot(snapshot, &own.namespace);
+            let mut counts = HashMap::new();
             for host in labelled.iter().filter(|host| constraint.includes(host, wishes)) {
                 *counts.entry(host.label(constraint.key).unwrap_or_default()).or_default() += by_slot[host.slot];
             }
@@ -163,7 +164,8 @@ impl<'a> Spread<'a> {
         let mut crowding: Vec<_> = hosts.iter().map(|host| takes_part(host).then_some(0.0)).collect();
         let rivals: Vec<&Host> = hosts.iter().copied().filter(|host| takes_part(host)).collect();
         for constraint in &self.soft {
-            let (key, by_slot) = (constraint.key, constraint.counts_by_slot(self.snapshot, &self.own.namespace));
+            let key = constraint.key;
+            let by_slot = constraint.counts_by_slot(self.snapshot, &self.own.namespace);
             let mut by_domain = std::collections::BTreeMap::<&str, i64>::new();
             if key != HOSTNAME {
                 by_domain.extend(rivals.iter().map(|host| (host.label(key).unwrap_or_default(), 0)));
@@ -182,7 +184,8 @@ impl<'a> Spread<'a> {
             }
         }
         let rounded = || crowding.iter().map(|sum| sum.map(|sum| sum.round() as i64));
-        let (least, most) = (rounded().flatten().min().unwrap_or(0), rounded().flatten().max().unwrap_or(0));
+        let least = rounded().flatten().min().unwrap_or(0);
+        let most = rounded().flatten().max().unwrap_or(0);
         rounded()
             .map(|sum| sum.map_or(0, |sum| if most == 0 { 100 } else { 100 * (most + least - sum) / most }))
             .collect()

@@ -52,7 +52,8 @@ pub(crate) struct Storage<'a> {
 }
 
 fn usable_claim<'a>(tree: &Value, name: &str, is_ephemeral: bool, objects: &'a Objects) -> Result<&'a Claim, String> {
-    let (namespace, pod) = (tree.namespace(), tree.name());
+    let namespace = tree.namespace();
+    let pod = tree.name();
     Err(match objects.claims.get(namespace, name) {
         None if is_ephemeral => {
             format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}")
@@ -72,7 +73,8 @@ fn usable_claim<'a>(tree: &Value, name: &str, is_ephemeral: bool, objects: &'a O
 impl<'a> Storage<'a> {
     /// Fails if no node can do.
     pub(crate) fn new(tree: &Value, pod: &'a Pod, snapshot: &'a Snapshot) -> Result<Self, Reason> {
-        let (objects, wait) = (&snapshot.objects, |text: String| Reason::firm(text, Topics::STORAGE));
+        let objects = &snapshot.objects;
+        let wait = |text: String| Reason::firm(text, Topics::STORAGE);
         let mut claims = Vec::<&Claim>::new();
         for volume in core::Pod::of(tree).spec().volumes() {
             let Some(name) = claim_name(tree.name(), volume) else { continue };
@@ -80,7 +82,8 @@ impl<'a> Storage<'a> {
             claims.extend(Some(claim).filter(|claim| !claims.contains(claim)));
         }
         claims.sort_by_key(|claim| claim.terms.size);
-        let (mut bound, mut unbound) = (Vec::new(), Vec::new());
+        let mut bound = Vec::new();
+        let mut unbound = Vec::new();
         for &claim in &claims {
             let class = objects.classes.get("", &claim.terms.class);
             match class.filter(|class| class.waits_for_pod && claim.volume.is_empty()) {

@@ -60,10 +60,13 @@ impl Term {
 
 impl Family {
     pub(super) fn new(tree: &Value) -> Self {
-        let (pod, namespace) = (Pod::of(tree), tree.namespace());
-        let (labels, is_deleted) = (pod.metadata().labels().to_value(), pod.metadata().deletion_timestamp().is_set());
+        let pod = Pod::of(tree);
+        let namespace = tree.namespace();
+        let labels = pod.metadata().labels().to_value();
+        let is_deleted = pod.metadata().deletion_timestamp().is_set();
         let affinity = pod.spec().affinity();
-        let (near, far) = (affinity.pod_affinity(), affinity.pod_anti_affinity().cast::<PodAffinity<'_>>());
+        let near = affinity.pod_affinity();
+        let far = affinity.pod_anti_affinity().cast::<PodAffinity<'_>>();
         let required = |side: PodAffinity<'_>| {
             side.required_during_scheduling_ignored_during_execution()
                 .iter()

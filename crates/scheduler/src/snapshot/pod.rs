@@ -52,7 +52,8 @@ pub(crate) struct Disk {
 
 impl Pod {
     pub(crate) fn new(tree: &Value) -> Self {
-        let (pod, family) = (core::Pod::of(tree), Family::new(tree));
+        let pod = core::Pod::of(tree);
+        let family = Family::new(tree);
         let spec = pod.spec();
         let disruption = conditions::find(tree, "DisruptionTarget").filter(|condition| condition["status"] == "True");
         let running = spec.init_containers().iter().filter(|&container| is_sidecar(container)).chain(spec.containers());
@@ -78,7 +79,8 @@ impl Pod {
 
 /// While a container is being resized, it counts with the greater of what it has and what it wants.
 fn requests(tree: &Value, defaults: &[(&str, &str)]) -> Amounts {
-    let (spec, status) = (core::Pod::of(tree).spec(), core::Pod::of(tree).status());
+    let spec = core::Pod::of(tree).spec();
+    let status = core::Pod::of(tree).status();
     let is_refused = conditions::find(tree, "PodResizePending").is_some_and(|resize| resize["reason"] == "Infeasible");
     let effective = |container: Container<'_>, statuses: List<'_, ContainerStatus<'_>>| {
         let status = statuses.iter().find(|status| status.name().same(container.name()) && status.resources().is_set());
@@ -120,8 +122,10 @@ impl Port {
 
 impl Disk {
     fn of(volume: core::Volume<'_>) -> impl Iterator<Item = Self> {
-        let (gce, ebs, iscsi, rbd) =
-            (volume.gce_persistent_disk(), volume.aws_elastic_block_store(), volume.iscsi(), volume.rbd());
+        let gce = volume.gce_persistent_disk();
+        let ebs = volume.aws_elastic_block_store();
+        let iscsi = volume.iscsi();
+        let rbd = volume.rbd();
         let named = [
             gce.pd_name().opt().map(|name| (format!("gce {name}"), gce.read_only().get())),
             ebs.volume_id().opt().map(|name| (format!("ebs {name}"), false)),

@@ -68,7 +68,10 @@ fn field(row: Row, owner: Block) -> Field {
     let pointer = row.word(2).starts_with('*');
     let mut field = Field::new(row.word(1), link(spelling, owner));
     field.go.pointer = pointer;
-    let (mut list, mut keys, mut map, mut default) = ("", "", None, None);
+    let mut list = "";
+    let mut keys = "";
+    let mut map = None;
+    let mut default = None;
     for (key, value) in row.options() {
         match key {
             // Go never takes a struct for empty, and only structs have a capital letter in their names.
@@ -78,7 +81,9 @@ fn field(row: Row, owner: Block) -> Field {
             "omitzero" => field.go.omitted = true,
             "patch" => {
                 let has = |strategy| value.split(',').any(|word| word == strategy);
-                (field.merge, field.retain_keys, field.replace) = (has("merge"), has("retainKeys"), has("replace"));
+                field.merge = has("merge");
+                field.retain_keys = has("retainKeys");
+                field.replace = has("replace");
             }
             "merge-key" => field.merge_key = value,
             "list" => list = value,

@@ -165,7 +165,8 @@ impl Walk {
                 self.report.demand(schema, keyword, needed, place, &format!("must be {needed} if {given} is {state}"));
             }
         }
-        let (items, at_items) = (&schema["items"], place.field("items"));
+        let items = &schema["items"];
+        let at_items = place.field("items");
         match schema[LIST_TYPE].text() {
             "map" => self.keyed_list(schema, place),
             "set" => {
@@ -191,8 +192,10 @@ impl Walk {
     }
 
     fn keyed_list(&mut self, schema: &Value, place: &Place<'_>) {
-        let (keys, at_keys) = (&schema[LIST_KEYS], place.field(LIST_KEYS));
-        let (items, at_items) = (&schema["items"], place.field("items"));
+        let keys = &schema[LIST_KEYS];
+        let at_keys = place.field(LIST_KEYS);
+        let items = &schema["items"];
+        let at_items = place.field("items");
         if keys.items().is_empty() {
             self.report.required(&at_keys, "must not be empty if x-kubernetes-list-type is map");
         }
@@ -210,7 +213,8 @@ impl Walk {
             }
         }
         let required: HashSet<_> = items["required"].items().iter().map(Value::text).collect();
-        let (at_properties, mut seen) = (at_items.field("properties"), HashSet::new());
+        let at_properties = at_items.field("properties");
+        let mut seen = HashSet::new();
         for key in keys.items().iter().map(Value::text) {
             if !seen.insert(key) && of_objects {
                 self.report.invalid(&at_keys, &key.into(), "must not contain duplicate entries");

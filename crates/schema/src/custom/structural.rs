@@ -77,7 +77,8 @@ impl Report {
     }
 
     fn resource(&mut self, schema: &Value, place: &Place<'_>) {
-        let (properties, at_properties) = (&schema["properties"], place.field("properties"));
+        let properties = &schema["properties"];
+        let at_properties = place.field("properties");
         if schema.get("additionalProperties").is_some() {
             let why = if is_true(schema, EMBEDDED) {
                 "must not be used if x-kubernetes-embedded-resource is set"

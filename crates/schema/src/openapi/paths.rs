@@ -90,7 +90,8 @@ impl Document {
         };
         let root = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
         let (scope, prefix) = if resource.namespaced { ("/namespaces/{namespace}", "Namespaced") } else { ("", "") };
-        let (path, noun) = (format!("{root}{scope}/{plural}"), format!("{prefix}{kind}"));
+        let path = format!("{root}{scope}/{plural}");
+        let noun = format!("{prefix}{kind}");
         let collection = Route { resource, path, noun, kind: group_version_kind(api_version, kind), object };
         let item = collection.with(format!("{}/{{name}}", collection.path), collection.noun.clone());
         let everywhere =
@@ -100,7 +101,8 @@ impl Document {
             match verb {
                 "list" => {
                     for route in everywhere.iter().chain([&collection]) {
-                        let (options, answer) = (&[LIST_OPTIONS][..], list.clone());
+                        let options = &[LIST_OPTIONS][..];
+                        let answer = list.clone();
                         self.add(
                             route,
                             Operation {
@@ -135,7 +137,8 @@ impl Document {
 
     fn add_watch(&mut self, root: &str, route: &Route<'_>, action: &str, noun: String) {
         let route = route.with(format!("{root}/watch{}", &route.path[root.len()..]), noun);
-        let (options, answer) = (&[LIST_OPTIONS][..], Some(self.builtin("meta.v1.WatchEvent")));
+        let options = &[LIST_OPTIONS][..];
+        let answer = Some(self.builtin("meta.v1.WatchEvent"));
         self.add(
             &route,
             Operation { method: "get", action, name: ("watch", ""), options, answer, ..Operation::default() },

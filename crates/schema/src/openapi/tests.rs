@@ -71,9 +71,10 @@ fn version_2_of_a_custom_kind_demands_no_more_than_it_can_say() {
     let definition = widgets();
     let served: Vec<_> = Served::custom(&definition).collect();
     assert_eq!(served.len(), 1);
-    let (old, new) = (v2(&served, ""), v3(&served, ""));
-    let (old, new) =
-        (&old["definitions"]["com.example.a.v1.Widget"], &new["components"]["schemas"]["com.example.a.v1.Widget"]);
+    let old = v2(&served, "");
+    let new = v3(&served, "");
+    let old = &old["definitions"]["com.example.a.v1.Widget"];
+    let new = &new["components"]["schemas"]["com.example.a.v1.Widget"];
     assert_eq!((&old["required"], &old["properties"]["maybe"]), (&value!(["port"]), &Value::map()));
     assert_eq!(new["properties"]["maybe"], value!({"type": "string", "nullable": true, "default": "a"}));
     assert_eq!(new["properties"]["port"]["anyOf"], value!([{"type": "integer"}, {"type": "string"}]));

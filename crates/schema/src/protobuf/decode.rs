@@ -50,7 +50,8 @@ impl Decoder {
     pub(super) fn envelope(&mut self, expected: Option<&Schema>, data: &[u8], depth: usize) -> Result<Value, Error> {
         let [type_meta, message] = Reader(data.strip_prefix(MAGIC).ok_or(Error::NoMagic)?).numbered()?;
         let [api_version, kind] = Reader(bytes(type_meta)?).numbered()?;
-        let (api_version, kind) = (text(api_version)?, text(kind)?);
+        let api_version = text(api_version)?;
+        let kind = text(kind)?;
         let schema = builtin::by_kind(&api_version, &kind).or(expected).ok_or(Error::Content("an unknown kind"))?;
         let mut object = self.canonical(schema, bytes(message)?, depth)?;
         for (key, name) in [("apiVersion", api_version), ("kind", kind)] {
@@ -156,7 +157,8 @@ impl Decoder {
 
     /// The list that the fields numbered `tag` make up, or null.
     fn repeated(&mut self, tag: u32, list: &Schema, data: &[u8], depth: usize) -> Result<Value, Error> {
-        let (mut reader, mut items) = (Reader(data), Value::Null);
+        let mut reader = Reader(data);
+        let mut items = Value::Null;
         while let Some(record) = reader.record()? {
             if record.tag == tag {
                 self.append(list, record, depth, &mut items)?;

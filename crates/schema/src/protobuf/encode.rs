@@ -52,7 +52,8 @@ fn parts(schema: &Schema, message: &[(u32, Part)], values: &[&Value], out: &mut 
         match part {
             Part::Inline(inner) => put_message(*tag, out, |out| parts(schema, inner, values, out)),
             Part::Field(at) => {
-                let (declared, value) = (&schema.fields[usize::from(*at)], values[usize::from(*at)]);
+                let declared = &schema.fields[usize::from(*at)];
+                let value = values[usize::from(*at)];
                 if !(declared.go.pointer && value.is_null()) {
                     field(*tag, &declared.schema, value, out);
                 }

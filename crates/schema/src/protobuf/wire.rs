@@ -119,7 +119,8 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         let key = self.varint()?;
-        let (tag, wire_type) = (u32::try_from(key >> 3).unwrap_or(u32::MAX), key & 7);
+        let tag = u32::try_from(key >> 3).unwrap_or(u32::MAX);
+        let wire_type = key & 7;
         let (number, len) = match wire_type {
             _ if tag == 0 => return Err(Error::WireType(tag)),
             VARINT => (self.varint()?, 0),

@@ -69,7 +69,8 @@ impl<'a> Node<'a> {
     pub(super) fn path(&self) -> Path {
         let steps = &self.steps[..usize::from(self.len)];
         let last_key = steps.iter().rposition(|&step| step == KEY);
-        let (mut path, mut upper) = (Path::default(), 0);
+        let mut path = Path::default();
+        let mut upper = 0;
         for (at, &step) in steps.iter().enumerate() {
             match step {
                 ..KEY => path = path.child(FIELD_NAMES[usize::from(step)]),

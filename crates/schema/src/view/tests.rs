@@ -42,7 +42,8 @@ fn inlined_structs_and_casts_keep_the_path() {
 
 #[test]
 fn sameness_ignores_spelling_and_empty_lists_but_not_a_set_pointer() {
-    let (old, mut new) = (pod(), pod());
+    let old = pod();
+    let mut new = pod();
     for mut container in PodMut::of(&mut new).spec().containers().iter() {
         container.resources().limits().insert("memory", "1024");
         container.args().edit();

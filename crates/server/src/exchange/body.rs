@@ -27,7 +27,8 @@ impl Exchange {
             response::add_warnings(&mut response, &[warning.to_owned()]);
         }
         let (mut head, body) = response.into_parts();
-        let (code, size) = (head.status.as_u16(), body.size_hint().exact().map(|size| size as usize));
+        let code = head.status.as_u16();
+        let size = body.size_hint().exact().map(|size| size as usize);
         let small = size.filter(|&size| size <= CHUNK_BYTES);
         head.headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
         let mut id = self.id.clone();
@@ -37,7 +38,8 @@ impl Exchange {
 
         let mut progress = self.progress.lock();
         head.headers.extend(progress.headers.take().into_iter().flatten());
-        (progress.answer, progress.response_bytes) = (Some((code, Instant::now())), small.unwrap_or(0));
+        progress.answer = Some((code, Instant::now()));
+        progress.response_bytes = small.unwrap_or(0);
         let announces = self.is_long_running && progress.user.is_some();
         if announces {
             progress.seats = None;

@@ -28,8 +28,10 @@ const PHASES: [(Phase, &str, &str); 8] = [
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let (progress, time) = (std::mem::take(self.progress.get_mut()), self.arrived.elapsed());
-        let (trace, bytes) = (&self.trace, progress.response_bytes);
+        let progress = std::mem::take(self.progress.get_mut());
+        let time = self.arrived.elapsed();
+        let trace = &self.trace;
+        let bytes = progress.response_bytes;
         let code = progress.answer.map_or(ABANDONED, |(code, ready)| {
             trace.add(Phase::Encoding, progress.making);
             trace.add(Phase::Sending, ready.elapsed().saturating_sub(progress.making));

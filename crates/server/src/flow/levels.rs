@@ -62,7 +62,8 @@ impl Terms {
 
     fn of(level: &Value, all_seats: u32, all_shares: i64) -> Self {
         let spec = PriorityLevelConfiguration::of(level).spec();
-        let (limited, queuing) = (spec.limited(), spec.limited().limit_response().queuing());
+        let limited = spec.limited();
+        let queuing = spec.limited().limit_response().queuing();
         let nominal = (f64::from(all_seats) * Self::shares_of(level) as f64 / all_shares as f64).ceil();
         let part = |percent: i64| (nominal * percent as f64 / 100.0).round() as u32;
         Self {
@@ -133,8 +134,10 @@ impl Levels {
     pub(super) fn enter(&mut self, name: &str, flow: u64, seats: u32) -> Result<Entry, &'static str> {
         let index = self.all.iter().position(|level| level.name == name).ok_or("concurrency-limit")?;
         self.last_id += 1;
-        let (level, id) = (&self.all[index], self.last_id);
-        let (terms, seats) = (level.terms, seats.min(level.terms.widest()));
+        let level = &self.all[index];
+        let id = self.last_id;
+        let terms = level.terms;
+        let seats = seats.min(level.terms.widest());
         let (queue, length) = level.queues.choose(flow, terms.queues, terms.hand_size);
         let place = Place { id, queue, seats, queue_length: length + 1 };
         if level.queues.waiting == 0 && self.is_eligible(level, seats) && self.has_room(level, seats) {
@@ -183,7 +186,9 @@ impl Levels {
         let elapsed = now.duration_since(*since).as_secs() as u32;
         if elapsed >= *seconds {
             let next = if *count >= 3 * elapsed { *seconds * 2 } else { seconds.saturating_sub(elapsed) };
-            (*seconds, *since, *count) = (next.clamp(1, LONGEST_RETRY_AFTER), now, 0);
+            *seconds = next.clamp(1, LONGEST_RETRY_AFTER);
+            *since = now;
+            *count = 0;
         }
         *count += 1;
         *seconds

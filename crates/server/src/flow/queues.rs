@@ -34,7 +34,8 @@ pub(super) struct Waiter {
 impl Queues {
     /// The number and length of the least busy queue in a flow's hand. Two flows seldom share a whole hand.
     pub(super) fn choose(&self, flow: u64, queues: u32, hand_size: u32) -> (u32, usize) {
-        let (mut dealer, mut hand) = (fastrand::Rng::with_seed(flow), Vec::<(usize, u32, u32)>::new());
+        let mut dealer = fastrand::Rng::with_seed(flow);
+        let mut hand = Vec::<(usize, u32, u32)>::new();
         while hand.len() < hand_size.min(queues) as usize {
             let number = dealer.u32(..queues);
             match self.active.get(&number) {
@@ -70,7 +71,8 @@ impl Queues {
     pub(super) fn start(&mut self, number: u32, seats: u32) {
         let clock = self.clock;
         let queue = self.open(number);
-        let (had_waited, start) = (queue.waiting.pop_front().is_some(), queue.served.max(clock));
+        let had_waited = queue.waiting.pop_front().is_some();
+        let start = queue.served.max(clock);
         queue.running += 1;
         queue.served = start + GUESS * f64::from(seats);
         self.clock = start;

@@ -24,7 +24,8 @@ type Waiting = Vec<(Place, Receiver<()>)>;
 
 /// Sends requests of one flow until one is refused. Gives those that run, and those that wait.
 fn flood(levels: &mut Levels, level: &str, flow: u64, seats: u32) -> (Vec<Place>, Waiting) {
-    let (mut running, mut waiting) = (Vec::new(), Vec::new());
+    let mut running = Vec::new();
+    let mut waiting = Vec::new();
     for (place, turn) in (0..100).map_while(|_| levels.enter(level, flow, seats).ok()) {
         match turn {
             None => running.push(place),
@@ -83,7 +84,8 @@ fn large_lists_leave_room_for_small_requests() {
 
 #[test]
 fn clients_are_told_to_wait_longer_while_refusals_go_on() {
-    let (mut levels, start) = (levels(""), Instant::now());
+    let mut levels = levels("");
+    let start = Instant::now();
     let mut at = |tenths: u32| levels.retry_after("a", start + tenths * Duration::from_millis(100));
     let mut told: Vec<_> = (0..1000).map(&mut at).collect();
     told.dedup();

@@ -27,7 +27,8 @@ impl Layout {
         if is_empty {
             return Ok((self.render([opening, b"]}"].concat())?, Vec::new()));
         }
-        let (mut before, mut stand_in) = (self.render([opening, b"0]}"].concat())?, Vec::new());
+        let mut before = self.render([opening, b"0]}"].concat())?;
+        let mut stand_in = Vec::new();
         self.write_item(true, &mut stand_in, |out| out.push(b'0'))?;
         let at = before.windows(stand_in.len()).rposition(|it| it == stand_in);
         let after = before.split_off(at.ok_or_else(|| Status::internal("a list has no place for its items"))?);

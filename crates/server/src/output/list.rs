@@ -33,7 +33,8 @@ impl Output {
         let mut metadata = value!({"resourceVersion": (revision.to_string()), "continue": continue_token, "remainingItemCount": remaining});
         meta::ListMeta::schema().conform(&mut metadata).map_err(Status::internal)?;
 
-        let (format, size) = (self.format, items.iter().map(Object::size).sum());
+        let format = self.format;
+        let size = items.iter().map(Object::size).sum();
         let chunks = match format {
             Format::Protobuf => self.protobuf_chunks(items, metadata).await?,
             Format::Yaml => self.text_chunks(items, size, metadata, Layout::Yaml)?,
@@ -55,7 +56,8 @@ impl Output {
     }
 
     fn text_chunks(self, items: Vec<Object>, size: usize, mut metadata: Value, layout: Layout) -> Result<Chunks> {
-        let (custom, now) = (self.resource.is_custom(), Time::now());
+        let custom = self.resource.is_custom();
+        let now = Time::now();
         let opening = if let Shape::Table(api_version) = self.shape {
             table_opening(api_version, &metadata, Some(self.resource.rules()?.strategy))
         } else {
@@ -75,13 +77,14 @@ impl Output {
             let is_first = index == 0;
             match self.shape {
                 Shape::Table(api_version) => {
-                    let (rules, tree) = (self.resource.rules()?, item.tree()?);
+                    let rules = self.resource.rules()?;
+                    let tree = item.tree()?;
                     let kind = (rules.schema, rules.strategy);
                     layout.write_item(is_first, out, |out| self.write_row(api_version, kind, tree, now, out))
                 }
                 Shape::MetadataList(api_version) => {
-                    let (schema, tree) =
-                        (meta::PartialObjectMetadata::schema(), metadata_of(item.tree()?, api_version));
+                    let schema = meta::PartialObjectMetadata::schema();
+                    let tree = metadata_of(item.tree()?, api_version);
                     layout.write_item(is_first, out, |out| schema.write_json(&tree, out))
                 }
                 _ if custom => layout.write_item(is_first, out, |out| item.write_json(out)),
@@ -95,14 +98,16 @@ impl Output {
     /// The length of the whole comes first, so every item is encoded before any is sent. They are not held meanwhile:
     /// those that have left the cache are encoded again.
     async fn protobuf_chunks(self, items: Vec<Object>, metadata: Value) -> Result<Chunks> {
-        let (mut lengths, mut pace) = (Vec::with_capacity(items.len()), Pace::default());
+        let mut lengths = Vec::with_capacity(items.len());
+        let mut pace = Pace::default();
         for item in &items {
             lengths.push(self.message_of(item)?.len());
             pace.step().await;
         }
         let (api_version, kind) = self.kind_of_list();
         let list = value!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
-        let (size, ListFrame { opening, closing }) = (lengths.iter().sum(), ListFrame::new(&list, lengths));
+        let size = lengths.iter().sum();
+        let ListFrame { opening, closing } = ListFrame::new(&list, lengths);
         let write = move |item: Object, out: &mut Vec<u8>| {
             let message = self.message_of(&item)?;
             protobuf::write_list_item(&message, out);
@@ -139,7 +144,8 @@ fn chunks<T>(
 ) -> Chunks {
     let mut next = Some(opening);
     Box::new(std::iter::from_fn(move || {
-        let (mut chunk, mut done) = (next.take()?, 0);
+        let mut chunk = next.take()?;
+        let mut done = 0;
         chunk.reserve(size.min(CHUNK_BYTES + CHUNK_BYTES / 8));
         while done < CHUNK_BYTES {
             let Some(item) = items.next() else {

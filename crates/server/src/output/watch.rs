@@ -40,7 +40,8 @@ impl Output {
         if let Some((exchange, started)) = Exchange::current().zip(watch.started()) {
             exchange.keep_seats_until(started);
         }
-        let (format, handshake) = (self.format, Handshake::of(request)?);
+        let format = self.format;
+        let handshake = Handshake::of(request)?;
         // Each event is a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
         let feed =
@@ -83,7 +84,8 @@ impl Feed {
         while chunk.len() < self.chunk_bytes
             && let Some(event) = self.pending.next()
         {
-            let (with_columns, start) = (!std::mem::replace(&mut self.has_started, true), chunk.len());
+            let with_columns = !std::mem::replace(&mut self.has_started, true);
+            let start = chunk.len();
             let object = |out: &mut Vec<u8>| self.output.write_stored(event.object(), with_columns, out);
             if let Err(error) = self.frame(event.name(), object, &mut chunk) {
                 chunk.truncate(start);
@@ -95,7 +97,8 @@ impl Feed {
 
     /// Ends the watch with an event that says why.
     fn fail(&mut self, error: &Status, out: &mut Vec<u8>) {
-        (self.watch, self.pending) = (None, Vec::new().into_iter());
+        self.watch = None;
+        self.pending = Vec::new().into_iter();
         let status = |out: &mut Vec<u8>| {
             write_tree(self.output.format, meta::Status::schema(), &error.to_value(), out);
             Ok(())

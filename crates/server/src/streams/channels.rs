@@ -49,7 +49,8 @@ impl Server {
     pub(super) fn translate(&self, handshake: Handshake<'_>, location: Location, options: &Value) -> Response {
         let options = PodExecOptions::of(options);
         // A terminal has one output.
-        let (tty, stderr) = (options.tty().get(), options.stderr().get() && !options.tty().get());
+        let tty = options.tty().get();
+        let stderr = options.stderr().get() && !options.tty().get();
         let wanted = [options.stdin().get(), options.stdout().get(), stderr, true, tty];
         let channels = (STDIN..=RESIZE).filter(|&channel| wanted[usize::from(channel)]).collect();
         let streams = &self.config.streams;

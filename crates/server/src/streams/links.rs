@@ -37,7 +37,9 @@ impl Links<'_> {
 
     /// All else stays byte for byte.
     pub(super) fn rewrite_page(&self, page: &[u8]) -> Vec<u8> {
-        let (mut scanner, mut out, mut copied) = (Scanner { page, at: 0 }, Vec::with_capacity(page.len()), 0);
+        let mut scanner = Scanner { page, at: 0 };
+        let mut out = Vec::with_capacity(page.len());
+        let mut copied = 0;
         while let Some(tag) = scanner.next_tag() {
             while let Some((name, value)) = scanner.next_attribute() {
                 if LINKING.split(' ').any(|linking| name.eq_ignore_ascii_case(linking.as_bytes()))

@@ -50,7 +50,8 @@ impl Server {
     }
 
     async fn read_log(&self, pod: &str, location: &Location) -> Result<BoxStream<'static, io::Result<Bytes>>> {
-        let (streams, Location { route, path }) = (&self.config.streams, location);
+        let streams = &self.config.streams;
+        let Location { route, path } = location;
         let request = http::Request::get(path).body(body_of(Empty::new())).map_err(Status::bad_request)?;
         let failed = |why| Status::unclassified(format_args!("Get \"https://{}{path}\": {why}", route.authority()));
         let answer = streams.egress.stream(route, request, streams.kubelets.patience).await;

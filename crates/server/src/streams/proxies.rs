@@ -27,9 +27,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The links of a larger page are left as they are.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 const ESCAPED: &AsciiSet = &{
-    let (mut set, mut rest) = (CONTROLS.add(b' '), b"\"#%<>?[\\]^`{|}".as_slice());
+    let mut set = CONTROLS.add(b' ');
+    let mut rest = b"\"#%<>?[\\]^`{|}".as_slice();
     while let [first, others @ ..] = rest {
-        (set, rest) = (set.add(*first), others);
+        set = set.add(*first);
+        rest = others;
     }
     set
 };
@@ -48,7 +50,8 @@ impl Server {
         request: &Request<'_>,
         payload: &mut Payload,
     ) -> Result<Response> {
-        let (head, streams) = (request.head, &self.config.streams);
+        let head = request.head;
+        let streams = &self.config.streams;
         if call.access().verb.is_empty() && head.method != Method::OPTIONS {
             return Err(Status::method_not_allowed("the server does not allow this method on the requested resource"));
         }
@@ -57,7 +60,9 @@ impl Server {
         let options = call.connect(value!({"path": tail})).await?;
         let Proxied { route, is_kubelet } = streams.kubelets.proxy(call).await?;
 
-        let (prefix, tail, is_upgrade) = (escape(&prefix), options["path"].text(), upgrade_of(request).is_some());
+        let prefix = escape(&prefix);
+        let tail = options["path"].text();
+        let is_upgrade = upgrade_of(request).is_some();
         // A GET with a query could run a command there, for somebody who may only `get` the proxy.
         let query = head.uri.query().filter(|_| !(is_kubelet && is_upgrade));
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
@@ -68,7 +73,8 @@ impl Server {
         }
         let path = escape(&resolve_dots(tail));
         let forwarded = (HeaderName::from_static("x-forwarded-uri"), header_value(format!("{prefix}{path}"))?);
-        let (path, headers) = (&format!("{path}{query}"), HeaderMap::from_iter([forwarded]));
+        let path = &format!("{path}{query}");
+        let headers = HeaderMap::from_iter([forwarded]);
         let target = Target { egress: &streams.egress, route: &route, path, headers, patience: PATIENCE };
         let response = self.forward(request, payload, target).await?;
 
@@ -126,7 +132,8 @@ async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
 }
 
 async fn rewrite_page(response: Response, is_compressed: bool, links: &Links<'_>) -> Result<Response> {
-    let ((mut head, mut body), mut read) = (response.into_parts(), Vec::new());
+    let (mut head, mut body) = response.into_parts();
+    let mut read = Vec::new();
     while read.len() <= MAX_PAGE_BYTES
         && let Some(frame) = body.frame().await
     {

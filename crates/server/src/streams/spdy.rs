@@ -68,13 +68,16 @@ impl Decoder {
                 Some(DataFrame { stream, left: 0, is_last: true }) => return Ok(Some(Event::Ended { stream })),
                 Some(DataFrame { left: 0, .. }) | None => {}
                 Some(frame) => {
-                    let (stream, bytes) = (frame.stream, input.split_to(frame.left.min(input.len())).freeze());
+                    let stream = frame.stream;
+                    let bytes = input.split_to(frame.left.min(input.len())).freeze();
                     self.current = Some(DataFrame { left: frame.left - bytes.len(), ..frame });
                     return Ok((!bytes.is_empty()).then_some(Event::Data { stream, bytes }));
                 }
             }
             let Some(mut header) = input.get(..HEADER_BYTES) else { return Ok(None) };
-            let (first, flags, length) = (header.get_u32(), header.get_u8(), header.get_uint(3) as usize);
+            let first = header.get_u32();
+            let flags = header.get_u8();
+            let length = header.get_uint(3) as usize;
             if first <= STREAM_MASK {
                 input.advance(HEADER_BYTES);
                 self.current = Some(DataFrame { stream: first, left: length, is_last: flags & FIN != 0 });
@@ -106,7 +109,8 @@ impl Decoder {
 /// Opens all the streams of a connection, each with its `streamtype`. Their numbers must be odd, and rise.
 pub(crate) fn open<'a>(streams: impl IntoIterator<Item = (u32, &'a str)>) -> Result<Vec<u8>, flate2::CompressError> {
     // All headers are one zlib stream. Its reader takes one that does not ask for SPDY's dictionary.
-    let (mut zlib, mut out) = (Compress::new(Compression::none(), true), Vec::new());
+    let mut zlib = Compress::new(Compression::none(), true);
+    let mut out = Vec::new();
     for (stream, stream_type) in streams {
         let mut headers = 1_u32.to_be_bytes().to_vec();
         for text in ["streamtype", stream_type] {

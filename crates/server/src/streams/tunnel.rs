@@ -27,7 +27,8 @@ pub(super) fn is_offered(handshake: &Handshake<'_>) -> bool {
 
 impl Server {
     pub(super) async fn tunnel(&self, handshake: Handshake<'_>, location: Location) -> Result<Response> {
-        let (streams, request) = (&self.config.streams, spdy_request(&location.path, inner_protocols(&handshake))?);
+        let streams = &self.config.streams;
+        let request = spdy_request(&location.path, inner_protocols(&handshake))?;
         let answer = streams.egress.stream(&location.route, request, streams.kubelets.patience);
         let answer = answer.await.map_err(failed_dial)?;
         match answer.status() {

@@ -121,7 +121,8 @@ impl<'a> Process<'a> {
     }
 
     fn try_to_start(&mut self, needs: &Needs, step: &mut Step) {
-        let (reason, image) = (self.view().state().waiting().reason().get(), self.spec.image().get());
+        let reason = self.view().state().waiting().reason().get();
+        let image = self.spec.image().get();
         let last_exit = self.view().last_state().terminated().finished_at().opt();
         if reason == "CrashLoopBackOff" && !step.has_passed(last_exit, self.backoff()) {
             return;

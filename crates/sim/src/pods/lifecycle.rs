@@ -47,8 +47,10 @@ impl Step {
 /// For a pod that has not ended.
 pub(super) fn advance(found: &Value, script: &Script, host: &Host<'_>, now: Time) -> (Value, Step) {
     let mut step = Step { now, wake: None, is_blocked: false, notes: Vec::new(), warnings: Vec::new() };
-    let (view, mut pod) = (Pod::of(found), found.clone());
-    let (spec, since) = (view.spec(), view.status().start_time().opt());
+    let view = Pod::of(found);
+    let mut pod = found.clone();
+    let spec = view.spec();
+    let since = view.status().start_time().opt();
     let init = spec.init_containers().iter().map(|it| (it, if is_sidecar(it) { Role::Sidecar } else { Role::Init }));
     let main = spec.containers().iter().map(|it| (it, Role::Main));
     let ephemeral = spec.ephemeral_containers().iter().map(|it| (it.cast(), Role::Ephemeral));
@@ -60,7 +62,8 @@ pub(super) fn advance(found: &Value, script: &Script, host: &Host<'_>, now: Time
     let phase = if view.metadata().deletion_timestamp().is_set() {
         shut_down(view, script, &mut all, &mut step)
     } else if deadline.is_some_and(|seconds| since.is_some() && step.has_passed(since, seconds)) {
-        let (reason, message) = ("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
+        let reason = "DeadlineExceeded";
+        let message = "Pod was active on the node longer than the specified deadline";
         PodMut::of(&mut pod).status().reason().set(reason);
         PodMut::of(&mut pod).status().message().set(message);
         step.notes.push((reason, message.to_owned()));
@@ -176,7 +179,8 @@ fn report_conditions(pod: &mut Value, all: &[Process<'_>], phase: &str, machine:
 
 fn set_condition(pod: &mut Value, kind: &str, holds: bool, reason: &str, message: &str, now: Time) {
     Condition { kind, holds, reason, message }.set(pod, now);
-    let (generation, mut pod) = (Pod::of(pod).metadata().generation().get(), PodMut::of(pod));
+    let generation = Pod::of(pod).metadata().generation().get();
+    let mut pod = PodMut::of(pod);
     let mut status = pod.status();
     for mut condition in status.conditions().iter().filter(|condition| condition.view().r#type() == kind) {
         condition.observed_generation().set(generation);
@@ -184,7 +188,8 @@ fn set_condition(pod: &mut Value, kind: &str, holds: bool, reason: &str, message
 }
 
 fn report(pod: &mut Value, all: Vec<Process<'_>>, phase: &str, machine: &Machine, now: Time) {
-    let (generation, mut pod) = (Pod::of(pod).metadata().generation().get(), PodMut::of(pod));
+    let generation = Pod::of(pod).metadata().generation().get();
+    let mut pod = PodMut::of(pod);
     let mut status = pod.status();
     status.phase().set(phase);
     status.observed_generation().set(generation);

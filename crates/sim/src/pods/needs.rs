@@ -58,7 +58,8 @@ impl Needs {
     }
 
     fn mount(&self, pod: &Value, volume: Volume<'_>) -> Checked {
-        let (namespace, config_map) = (pod.namespace(), volume.config_map());
+        let namespace = pod.namespace();
+        let config_map = volume.config_map();
         self.config_maps.mount(namespace, config_map.name().get(), config_map.cast())?;
         self.secrets.mount(namespace, volume.secret().secret_name().get(), volume.secret().cast())?;
         for source in volume.projected().sources() {

@@ -82,7 +82,8 @@ struct HelmFlags {
 
 impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
-        let (definitions, proposal) = (read_manifests(&self.crds, true)?, self.proposal()?);
+        let definitions = read_manifests(&self.crds, true)?;
+        let proposal = self.proposal()?;
         let source = if self.offline { Source::Empty } else { self.source.source() };
         let (replica, _folder) = self.source.copy(source, Motion::Running).await?;
         skeg_explain::check(replica, proposal, &definitions, self.timeout).await

@@ -27,7 +27,8 @@ impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
         skeg_explain::check_arguments(&self.command)?;
         let (replica, _folder) = unless_stopped(self.source.copy(self.source.source(), Motion::Running)).await?;
-        let (rehearsal, program) = (Rehearsal::on(replica), &self.command[0]);
+        let rehearsal = Rehearsal::on(replica);
+        let program = &self.command[0];
         let mut command = rehearsal.command(program);
         command.args(&self.command[1..]);
         if self.source.wants_json() {

@@ -68,7 +68,8 @@ pub(crate) async fn copy_of(
     motion: Motion,
     (namespace, profile): (Option<&str>, Option<SchedulerProfile>),
 ) -> Result<Replica> {
-    let (is_watched, shown) = (std::io::stderr().is_terminal(), std::cell::Cell::new(0));
+    let is_watched = std::io::stderr().is_terminal();
+    let shown = std::cell::Cell::new(0);
     let show = |line: &str| write!(std::io::stderr(), "\r{line:40}\r").unwrap_or_default();
     let progress = |count: usize| {
         if is_watched && count >= shown.get() + OBJECTS_PER_REPORT {

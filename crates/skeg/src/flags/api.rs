@@ -69,7 +69,8 @@ impl ApiFlags {
     }
 
     pub(super) fn admission(&self, defaults: Defaults) -> Result<AdmissionPlugins> {
-        let (enabled, optional) = (&self.enable_admission_plugins, "NodeRestriction");
+        let enabled = &self.enable_admission_plugins;
+        let optional = "NodeRestriction";
         let plugins = AdmissionPlugins::new(enabled, &self.disable_admission_plugins)
             .map_err(|error| anyhow!("--enable-admission-plugins, --disable-admission-plugins: {error}"))?;
         let is_off = defaults == Defaults::ApiServer && !enabled.iter().any(|name| name == optional);

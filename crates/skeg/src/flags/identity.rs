@@ -94,7 +94,8 @@ fn word(text: &str) -> Result<String, &'static str> {
 
 impl IdentityFlags {
     pub(super) fn config(&self, keys: KeySource) -> anyhow::Result<Identity> {
-        let (version, life) = (self.authentication_token_webhook_version, self.authentication_token_webhook_cache_ttl);
+        let version = self.authentication_token_webhook_version;
+        let life = self.authentication_token_webhook_cache_ttl;
         let token_webhook = |kubeconfig| WebhookSettings { kubeconfig, version, yes_life: life, no_life: life };
         Ok(Identity {
             client_ca_file: self.client_ca_file.clone(),
@@ -133,7 +134,8 @@ impl FrontProxyFlags {
 impl ModeFlags {
     /// Also checks the modes.
     fn webhook(&self) -> anyhow::Result<Option<WebhookSettings>> {
-        let (modes, file) = (&self.authorization_mode, &self.authorization_webhook_config_file);
+        let modes = &self.authorization_mode;
+        let file = &self.authorization_webhook_config_file;
         let distinct = std::collections::BTreeSet::from_iter(modes);
         ensure!(distinct.len() == modes.len(), "--authorization-mode: a mode comes twice");
         ensure!(

@@ -15,7 +15,8 @@ fn row(flag: &Arg) -> String {
     let is_boolean = flag.get_value_parser().type_id() == std::any::TypeId::of::<bool>();
     let value = value.filter(|_| !is_boolean).map(|value| format!(" {value}")).unwrap_or_default();
     let default = flag.get_default_values().iter().map(|default| format!(" [`{}`]", default.display()));
-    let (name, help) = (flag.get_long().unwrap(), flag.get_help().unwrap());
+    let name = flag.get_long().unwrap();
+    let help = flag.get_help().unwrap();
     let cells = [format!("`--{name}{value}`"), format!("{help}{}", default.collect::<String>())];
     format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
 }

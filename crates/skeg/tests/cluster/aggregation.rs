@@ -27,8 +27,9 @@ fn serve() -> u16 {
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::from_pem_slice(own.key.as_bytes()).unwrap());
-    let (tls, listener, has_cat) =
-        (Arc::new(tls.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicBool::new(true)));
+    let tls = Arc::new(tls.unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let has_cat = Arc::new(AtomicBool::new(true));
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for socket in listener.incoming() {
@@ -132,7 +133,8 @@ fn discovery_has_it_in_the_place_that_its_priority_gives() {
 #[test]
 fn what_is_served_here_has_a_local_api_service() {
     let server = Server::start();
-    let (admin, definitions) = (server.admin(), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+    let admin = server.admin();
+    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     assert_eq!(admin.get(&format!("{SERVICES}/v1.apps")).expect(200)["status"]["conditions"][0]["reason"], "Local");
     let version =
         value!({"name": "v2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
@@ -158,7 +160,8 @@ fn a_deleted_namespace_takes_the_other_servers_objects_along() {
 
 #[test]
 fn an_autoscaler_reads_external_and_custom_metrics() {
-    let (server, port) = (Server::whole(&[]), serve());
+    let server = Server::whole(&[]);
+    let port = serve();
     let admin = server.admin();
     register(&admin, "external.metrics.k8s.io", "v1beta1", port);
     register(&admin, "custom.metrics.k8s.io", "v1beta2", port);

@@ -64,7 +64,8 @@ pub(crate) struct Running {
 impl Running {
     pub(crate) fn start(files: &Files, mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, mut log) = (BufReader::new(child.stderr.take().unwrap()).lines(), Vec::new());
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let mut log = Vec::new();
         let url = loop {
             let line = lines.next().unwrap_or_else(|| panic!("it did not start: {log:?}")).unwrap();
             match line.split_once("ready at ") {
@@ -161,7 +162,8 @@ fn a_wrong_flag_or_file_stops_the_start_by_name_and_leaves_no_trace() {
 
 #[test]
 fn flags_for_etcd_that_cannot_work_are_refused_before_it_is_dialled() {
-    let (files, etcd) = (Files::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let files = Files::new();
+    let etcd = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let at = etcd.local_addr().unwrap();
     for (flags, cause) in [
         (format!("{at},localhost"), "\"localhost\" is not like https://HOST:PORT"),
@@ -185,7 +187,8 @@ fn flags_for_etcd_that_cannot_work_are_refused_before_it_is_dialled() {
 
 #[test]
 fn a_new_serving_certificate_is_shown_without_a_restart() {
-    let (files, next) = (Files::new(), Files::new());
+    let files = Files::new();
+    let next = Files::new();
     let server = Running::start(&files, files.apiserver(""));
     let connects = |trusted| client(trusted, &files, &server.url).try_send("GET", "/healthz", "").is_ok();
     assert_eq!((connects(&files), connects(&next)), (true, false));
@@ -207,7 +210,8 @@ fn an_empty_certificate_folder_gets_a_certificate_that_lasts() {
 #[test]
 fn a_cluster_that_is_given_a_certificate_never_publishes_the_key_beside_it() {
     let files = Files::new();
-    let (both, tokens) = (files.path("serving.pem"), files.path("tokens"));
+    let both = files.path("serving.pem");
+    let tokens = files.path("tokens");
     fs::write(&tokens, "secret,admin,1,system:masters").unwrap();
     let [both, tokens] = [&both, &tokens].map(|path| path.to_str().unwrap());
     let server = Server::whole(&["--tls-cert-file", both, "--tls-private-key-file", both, "--token-auth-file", tokens]);

@@ -50,10 +50,12 @@ fn each_request_is_recorded_at_the_stages_and_level_that_the_policy_gives_it() {
     let audited = Audited::start(Server::with, &[]);
     let admin = audited.server.admin();
     drop(silent_webhook(&admin, 30));
-    let (bob, stranger) = (admin.with("Impersonate-User", "bob"), audited.server.stranger().bearing("wrong"));
-    let (patcher, proxied) =
-        (admin.with("Content-Type", "application/merge-patch+json"), admin.with("X-Forwarded-For", "10.1.1.1, x"));
-    let (one, named) = (&format!("{CONFIG_MAPS}/a"), r#"{"metadata": {"name": "a"}}"#);
+    let bob = admin.with("Impersonate-User", "bob");
+    let stranger = audited.server.stranger().bearing("wrong");
+    let patcher = admin.with("Content-Type", "application/merge-patch+json");
+    let proxied = admin.with("X-Forwarded-For", "10.1.1.1, x");
+    let one = &format!("{CONFIG_MAPS}/a");
+    let named = r#"{"metadata": {"name": "a"}}"#;
     let usual = "RequestReceived ResponseComplete";
     let cases = [
         (

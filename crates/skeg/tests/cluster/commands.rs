@@ -83,7 +83,8 @@ fn a_folder_that_is_locked_or_damaged_is_refused_and_left_alone() {
 #[test]
 fn a_start_that_cannot_work_makes_no_folder() {
     let parent = TempDir::new().unwrap();
-    let (folder, file) = (parent.path().join("data"), parent.path().join("file"));
+    let folder = parent.path().join("data");
+    let file = parent.path().join("file");
     fs::write(&file, "a token alone\n").unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port().to_string();

@@ -24,7 +24,8 @@ enum Note {
 
 /// Creates, updates and deletes objects of its own until the server is gone.
 fn write(client: &Client, writer: u64, notes: &mpsc::Sender<Note>) {
-    let (mut random, mut names) = (fastrand::Rng::with_seed(writer), Vec::new());
+    let mut random = fastrand::Rng::with_seed(writer);
+    let mut names = Vec::new();
     for step in 0.. {
         let method =
             if names.is_empty() { "POST" } else { ["POST", "POST", "PUT", "PUT", "DELETE"][random.usize(..5)] };
@@ -52,12 +53,16 @@ fn revision(object: &Value) -> u64 {
 
 #[test]
 fn no_acknowledged_write_is_lost_and_no_resource_version_is_reused() {
-    let (mut server, mut random) = (Server::start(), fastrand::Rng::with_seed(1));
-    let (mut expected, mut revisions, mut floor) = (BTreeMap::<String, Value>::new(), BTreeSet::new(), 0);
+    let mut server = Server::start();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut expected = BTreeMap::<String, Value>::new();
+    let mut revisions = BTreeSet::new();
+    let mut floor = 0;
     for round in 0..ROUNDS {
         let (sender, receiver) = mpsc::channel();
         for writer in 0..WRITERS {
-            let (client, sender) = (server.admin(), sender.clone());
+            let client = server.admin();
+            let sender = sender.clone();
             std::thread::spawn(move || write(&client, round * WRITERS + writer, &sender));
         }
         drop(sender);
@@ -84,11 +89,13 @@ fn no_acknowledged_write_is_lost_and_no_resource_version_is_reused() {
         let found: BTreeMap<_, _> =
             list["items"].items().iter().map(|item| (item.name().to_owned(), item.clone())).collect();
         for name in found.keys().chain(expected.keys()) {
-            let (found, expected) = (found.get(name), expected.get(name));
+            let found = found.get(name);
+            let expected = expected.get(name);
             let is_later = unknown.contains(name) && found.zip(expected).is_none_or(|(a, b)| revision(a) > revision(b));
             assert!(found == expected || is_later, "round {round}: {name} is {found:?}, not {expected:?}");
         }
-        (expected, floor) = (found, revision(&list));
+        expected = found;
+        floor = revision(&list);
         assert!(revisions.last().is_some_and(|&last| floor >= last), "the revision went back");
     }
 }
@@ -97,13 +104,15 @@ fn no_acknowledged_write_is_lost_and_no_resource_version_is_reused() {
 fn a_file_that_cannot_grow_refuses_large_writes_says_so_and_keeps_those_that_were_acknowledged() {
     let mut server = Server::start();
     server.stop(Signal::TERM);
-    let (skeg, mut limited) = (up(server.data_dir(), &["--api-only"]), Command::new("sh"));
+    let skeg = up(server.data_dir(), &["--api-only"]);
+    let mut limited = Command::new("sh");
     limited.args(["-c", r#"trap '' XFSZ; ulimit -f 16384; exec "$@""#, "sh"]);
     limited.arg(skeg.get_program()).args(skeg.get_args());
     let mut child = limited.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     first_line(&mut child);
 
-    let (admin, filler) = (server.admin(), "x".repeat(500_000));
+    let admin = server.admin();
+    let filler = "x".repeat(500_000);
     let create = |index: usize| {
         let object = value!({"metadata": {"name": (format!("c{index}"))}, "data": {"a": (&filler)}});
         admin.send("POST", CONFIG_MAPS, object.to_string()).code

@@ -33,7 +33,8 @@ fn a_stranger_sees_the_health_and_the_version_and_nothing_else() {
 
 #[test]
 fn the_administrator_of_another_cluster_is_not_let_in() {
-    let (server, other) = (Server::start(), Server::start());
+    let server = Server::start();
+    let other = Server::start();
     assert_eq!(whoami(&Client::new(&server.kubeconfig(), Some(&other.kubeconfig()))), Err(401));
     assert_eq!(whoami(&server.admin()).unwrap()["groups"], value!(["system:masters", "system:authenticated"]));
 }
@@ -41,8 +42,10 @@ fn the_administrator_of_another_cluster_is_not_let_in() {
 #[test]
 fn the_steps_for_a_leaked_key_shut_out_old_certificates_and_tokens_only_if_asked() {
     const TRUSTED: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
-    let (mut server, accounts) = (Server::start(), "/api/v1/namespaces/default/serviceaccounts");
-    let (pki, leaked) = (server.data_dir().join("pki"), server.data_dir().join("leaked"));
+    let mut server = Server::start();
+    let accounts = "/api/v1/namespaces/default/serviceaccounts";
+    let pki = server.data_dir().join("pki");
+    let leaked = server.data_dir().join("leaked");
     server.admin().create(accounts, value!({"metadata": {"name": "robot"}}));
     let request = server.admin().create(&format!("{accounts}/robot/token"), value!({}));
     fs::copy(server.kubeconfig(), &leaked).unwrap();
@@ -81,7 +84,8 @@ fn a_token_from_the_file_is_its_user() {
 #[test]
 fn a_service_account_token_holds_for_its_audience_while_its_objects_exist() {
     let server = Server::start();
-    let (admin, namespace) = (server.admin(), "/api/v1/namespaces/default");
+    let admin = server.admin();
+    let namespace = "/api/v1/namespaces/default";
     let make = |plural: &str| admin.create(&format!("{namespace}/{plural}"), value!({"metadata": {"name": "robot"}}));
     let remake = |plural: &str| {
         admin.send("DELETE", &format!("{namespace}/{plural}/robot"), "").expect(200);
@@ -96,7 +100,8 @@ fn a_service_account_token_holds_for_its_audience_while_its_objects_exist() {
 
     make("serviceaccounts");
     make("secrets");
-    let (plain, foreign) = (token(value!({})), token(value!({"audiences": ["vault"]})));
+    let plain = token(value!({}));
+    let foreign = token(value!({"audiences": ["vault"]}));
     let bound = token(value!({"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": "robot"}}));
     assert_eq!([name(&plain), name(&bound), name(&foreign)], [robot.clone(), robot.clone(), Err(401)]);
     let review = value!({"spec": {"token": foreign, "audiences": ["vault", "other"]}});
@@ -116,7 +121,8 @@ fn a_service_account_token_holds_for_its_audience_while_its_objects_exist() {
 #[test]
 fn a_token_in_a_secret_holds_while_the_secret_has_it() {
     let server = Server::whole(&[]);
-    let (admin, namespace) = (server.admin(), "/api/v1/namespaces/default");
+    let admin = server.admin();
+    let namespace = "/api/v1/namespaces/default";
     let path = format!("{namespace}/secrets/robot");
     admin.create(&format!("{namespace}/serviceaccounts"), value!({"metadata": {"name": "robot"}}));
     let metadata = value!({"name": "robot", "annotations": {"kubernetes.io/service-account.name": "robot"}});

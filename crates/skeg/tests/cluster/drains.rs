@@ -30,7 +30,8 @@ fn node(pod: &Value) -> &str {
 /// Starts the pod on the one node of two that has its image.
 fn start(profile: &str) -> (Server, Value) {
     let server = Server::whole(&["--nodes", "2", "--scheduler-profile", profile]);
-    let (admin, labels) = (server.admin(), value!({"app": "operator"}));
+    let admin = server.admin();
+    let labels = value!({"app": "operator"});
     let images = value!([{"names": ["operator:1"], "sizeBytes": 500_000_000}]);
     admin.merge("/api/v1/nodes/node-1/status", value!({"status": {"images": images}}));
     let spec = value!({"containers": [{"name": "c", "image": "operator:1"}], "tolerations": [{"operator": "Exists"}]});

@@ -38,7 +38,8 @@ impl Plane {
         etcd.arg("--listen-peer-urls=http://127.0.0.1:0").arg("--listen-client-urls").arg(format!("http://{address}"));
         let etcd = etcd.args(["--unsafe-no-fsync", "-data-dir", "etcd"]).current_dir(files.path("")).spawn().unwrap();
         let health = || {
-            let (mut stream, mut answer) = (TcpStream::connect(&address)?, String::new());
+            let mut stream = TcpStream::connect(&address)?;
+            let mut answer = String::new();
             stream.write_all(b"GET /health HTTP/1.0\r\n\r\n")?;
             stream.read_to_string(&mut answer).map(|_| assert!(answer.ends_with(r#"{"health":"true"}"#), "{answer}"))
         };

@@ -134,7 +134,8 @@ fn a_copy_of_a_partial_dump_is_at_rest() {
     );
 
     let server = Server::whole(&["--from", folder.path().join("dump.yaml").to_str().unwrap()]);
-    let (admin, pods) = (server.admin(), "/api/v1/namespaces/shop/pods");
+    let admin = server.admin();
+    let pods = "/api/v1/namespaces/shop/pods";
     let states = || {
         let state = |pod: &Value| format!("{} {}", pod.name(), pod["status"]["phase"].text());
         admin.get(pods).expect(200)["items"].items().iter().map(state).collect::<Vec<_>>().join(", ")
@@ -150,8 +151,10 @@ fn a_copy_of_a_partial_dump_is_at_rest() {
 
 #[test]
 fn a_copy_opens_no_connection_whatever_its_objects_or_flags_say() {
-    let (folder, listener) = (folder_with(&[("dump.yaml", DUMP)]), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (dump, url) = (folder.path().join("dump.yaml"), format!("https://{}", listener.local_addr().unwrap()));
+    let folder = folder_with(&[("dump.yaml", DUMP)]);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dump = folder.path().join("dump.yaml");
+    let url = format!("https://{}", listener.local_addr().unwrap());
     let server = Server::whole(&["--from", dump.to_str().unwrap()]);
     let admin = server.admin();
     let webhook = value!({

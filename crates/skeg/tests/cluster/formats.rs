@@ -17,7 +17,8 @@ fn decode(kind: &str, bytes: &[u8]) -> Value {
 #[test]
 fn an_object_sent_as_protobuf_reads_the_same_in_each_format() {
     let server = Server::start();
-    let (admin, path) = (server.admin(), format!("{CONFIG_MAPS}/a"));
+    let admin = server.admin();
+    let path = format!("{CONFIG_MAPS}/a");
     let binary = admin.with("Accept", PROTOBUF).with("Content-Type", PROTOBUF);
     let sent = value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"on": "é\n<&>"}});
     let created =
@@ -43,13 +44,15 @@ fn an_object_sent_as_protobuf_reads_the_same_in_each_format() {
 #[test]
 fn only_a_large_answer_is_compressed() {
     let server = Server::start();
-    let (admin, zipping) = (server.admin(), server.admin().with("Accept-Encoding", "br, gzip"));
+    let admin = server.admin();
+    let zipping = server.admin().with("Accept-Encoding", "br, gzip");
     assert_eq!(zipping.get(CONFIG_MAPS).header("content-encoding"), "");
     for name in ["a", "b", "c"] {
         admin.create(CONFIG_MAPS, value!({"metadata": {"name": name}, "data": {"text": (name.repeat(200_000))}}));
     }
     for path in [CONFIG_MAPS, &format!("{CONFIG_MAPS}/a")] {
-        let (answer, mut plain) = (zipping.get(path), Vec::new());
+        let answer = zipping.get(path);
+        let mut plain = Vec::new();
         assert_eq!(answer.header("content-encoding"), "gzip");
         flate2::read::GzDecoder::new(&answer.body[..]).read_to_end(&mut plain).unwrap();
         assert_eq!(json::parse(&plain).unwrap(), admin.get(path).expect(200));

@@ -44,7 +44,8 @@ impl Key {
     fn sign(&self, claims: &Value) -> String {
         let algorithm = if matches!(self, Self::Rsa(_)) { "RS256" } else { "ES256" };
         let message = format!("{}.{}", encode(value!({"alg": algorithm}).to_string()), encode(claims.to_string()));
-        let (random, mut signature) = (SystemRandom::new(), vec![0; 256]);
+        let random = SystemRandom::new();
+        let mut signature = vec![0; 256];
         match self {
             Self::Rsa(pair) => pair.sign(&RSA_PKCS1_SHA256, &random, message.as_bytes(), &mut signature).unwrap(),
             Self::Curve(pair) => signature = pair.sign(&random, message.as_bytes()).unwrap().as_ref().to_vec(),
@@ -71,7 +72,8 @@ impl Issuer {
 
     /// Those of a good token, but for `changes`, in which null removes one.
     fn claims(&self, changes: Value) -> Value {
-        let (url, end) = (&*self.service.url, Time::now().unix() + 3600);
+        let url = &*self.service.url;
+        let end = Time::now().unix() + 3600;
         let mut claims = value!({"iss": url, "aud": "cluster", "exp": end, "sub": "ann", "tenant": "blue"});
         changes.as_map().unwrap().iter().for_each(|(name, claim)| claims.set(name, claim.clone()));
         claims.as_map_mut().unwrap().retain(|_, claim| !claim.is_null());
@@ -95,9 +97,12 @@ const BY_SUBJECT: &str = "  claimMappings: {username: {claim: sub, prefix: ''}}\
 
 #[test]
 fn by_flags_only_a_current_token_for_this_cluster_from_its_issuer_is_a_user() {
-    let (key, other_algorithm) = (Key::Rsa(RsaKeyPair::generate(KeySize::Rsa2048).unwrap()), Key::on_curve());
+    let key = Key::Rsa(RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
+    let other_algorithm = Key::on_curve();
     let issuer = Issuer::with(&[&key, &other_algorithm]);
-    let (url, roots, now) = (&issuer.service.url, issuer.service.files.path("ca.crt"), Time::now().unix());
+    let url = &issuer.service.url;
+    let roots = issuer.service.files.path("ca.crt");
+    let now = Time::now().unix();
     let flags = "--oidc-client-id=cluster --oidc-groups-claim=teams --oidc-groups-prefix=sso: \
         --oidc-required-claim=tenant=blue --oidc-issuer-url";
     let flags = Vec::from_iter(flags.split(' ').chain([url, "--oidc-ca-file", roots.to_str().unwrap()]));
@@ -106,7 +111,8 @@ fn by_flags_only_a_current_token_for_this_cluster_from_its_issuer_is_a_user() {
 
     let claims = issuer.claims(value!({"aud": ["other", "cluster"], "teams": ["a", "b"]}));
     let groups = value!(["sso:a", "sso:b", "system:authenticated"]);
-    let (token, name) = (key.sign(&claims), format!("{url}#ann"));
+    let token = key.sign(&claims);
+    let name = format!("{url}#ann");
     assert_eq!(user(&server, &token), Ok(value!({"username": name, "groups": groups})));
 
     for changes in [
@@ -133,7 +139,8 @@ fn by_flags_only_a_current_token_for_this_cluster_from_its_issuer_is_a_user() {
 
 #[test]
 fn a_key_counts_once_its_issuer_publishes_it_and_a_known_one_needs_no_fetch() {
-    let (old, new) = (Key::on_curve(), Key::on_curve());
+    let old = Key::on_curve();
+    let new = Key::on_curve();
     let issuer = Issuer::with(&[&old]);
     let server = Server::with(&["--authentication-config", &issuer.configure(BY_SUBJECT)]);
     let is_accepted = |key: &Key| user(&server, &key.sign(&issuer.claims(value!({})))).is_ok();
@@ -146,7 +153,8 @@ fn a_key_counts_once_its_issuer_publishes_it_and_a_known_one_needs_no_fetch() {
 
 #[test]
 fn an_issuer_with_a_certificate_from_another_authority_is_not_believed() {
-    let (key, other) = (Key::on_curve(), Issuer::with(&[]));
+    let key = Key::on_curve();
+    let other = Issuer::with(&[]);
     let issuer = Issuer::with(&[&key]);
     std::fs::copy(other.service.files.path("ca.crt"), issuer.service.files.path("ca.crt")).unwrap();
     let server = Server::with(&["--authentication-config", &issuer.configure(BY_SUBJECT)]);
@@ -183,7 +191,8 @@ anonymous: {enabled: true, conditions: [{path: /livez}]}
 
 #[test]
 fn a_wrong_file_stops_the_start_with_the_field_and_the_cause() {
-    let (issuer, folder) = (Issuer::with(&[]), tempfile::tempdir().unwrap());
+    let issuer = Issuer::with(&[]);
+    let folder = tempfile::tempdir().unwrap();
     for (rest, cause) in [
         ("", "jwt[0].claimMappings.username: it needs a claim or an expression"),
         ("  claimMapings: {}", "claimMapings"),

@@ -27,7 +27,8 @@ fn holder(server: &Server, kubeconfig: &Value) -> Client {
 
 /// Asks for a kubelet's client certificate, and gives the request's path and the key.
 fn request(client: &Client, node: &str) -> (String, KeyPair) {
-    let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    let mut params = CertificateParams::default();
+    let key = KeyPair::generate().unwrap();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
     params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
@@ -42,7 +43,8 @@ fn request(client: &Client, node: &str) -> (String, KeyPair) {
 
 /// A client with the certificate that `client` gets for the node.
 fn certified(server: &Server, client: &Client, node: &str) -> Client {
-    let ((path, key), mut certificate) = (request(client, node), Value::Null);
+    let (path, key) = request(client, node);
+    let mut certificate = Value::Null;
     eventually(|| {
         certificate = client.get(&path).expect(200)["status"]["certificate"].clone();
         certificate.as_str().map(drop).ok_or_else(|| format!("{node} gets no certificate"))
@@ -68,7 +70,8 @@ fn its_holder_becomes_that_node_and_no_other() {
     server.admin().create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding);
     let (kubeconfig, warning) = join_config(&server, "a.example");
     assert!(warning.contains("is loopback"), "{warning}");
-    let (kubeconfig, admin) = (kubeconfig.unwrap(), yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap());
+    let kubeconfig = kubeconfig.unwrap();
+    let admin = yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
     assert_eq!(kubeconfig["clusters"], admin["clusters"]);
 
     let holder = holder(&server, &kubeconfig);
@@ -87,11 +90,13 @@ fn its_holder_becomes_that_node_and_no_other() {
 fn a_token_stops_counting_when_it_expires_and_is_then_removed() {
     let server = Server::whole(&[]);
     let (lasting, warning) = join_config(&server, "a --server https://cluster.test:6443");
-    let (lasting, brief) = (lasting.unwrap(), join_config(&server, "b").0.unwrap());
+    let lasting = lasting.unwrap();
+    let brief = join_config(&server, "b").0.unwrap();
     assert_eq!((lasting["clusters"][0]["cluster"]["server"].text(), &*warning), ("https://cluster.test:6443", ""));
 
     let id = whoami(&holder(&server, &brief)).unwrap()["username"].text().replace("system:bootstrap:", "");
-    let (path, soon) = (format!("{SECRETS}/bootstrap-token-{id}"), skeg_object::Time::now().plus_seconds(1));
+    let path = format!("{SECRETS}/bootstrap-token-{id}");
+    let soon = skeg_object::Time::now().plus_seconds(1);
     server.admin().merge(&path, value!({"stringData": {"expiration": soon}}));
     eventually(|| (server.admin().get(&path).code == 404).then_some(()).ok_or("it stays".into())).unwrap();
     assert_eq!([brief, lasting].map(|it| whoami(&holder(&server, &it)).err()), [Some(401), None]);

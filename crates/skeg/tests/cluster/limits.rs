@@ -76,7 +76,8 @@ fn a_long_key_is_cut_where_it_is_reported() {
 #[test]
 fn the_deepest_object_that_is_allowed_can_be_applied_read_written_back_and_deleted() {
     let server = Server::start();
-    let (admin, path) = (server.admin(), "/apis/example.com/v1/trees/a");
+    let admin = server.admin();
+    let path = "/apis/example.com/v1/trees/a";
     serve_trees(&admin, value!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
 
     let apply = |depth: usize, leaf: i64| {

@@ -72,8 +72,10 @@ fn confine(admin: &Client, response: Value) -> [String; 2] {
 #[test]
 fn a_full_level_refuses_its_own_requests_and_no_others() {
     let server = Server::start();
-    let (admin, ann) = (server.admin(), ann(&server.admin()));
-    let (uids, webhook) = (confine(&admin, value!({"type": "Reject"})), silent_webhook(&admin, 30));
+    let admin = server.admin();
+    let ann = ann(&server.admin());
+    let uids = confine(&admin, value!({"type": "Reject"}));
+    let webhook = silent_webhook(&admin, 30);
     // A watch has its seat only while it starts.
     let _watch = ann.watch(&format!("{CONFIG_MAPS}?watch=1"));
     shows(&admin, r#"apiserver_flowcontrol_current_executing_seats{flow_schema="ann",priority_level="ann"} 0"#);
@@ -93,7 +95,8 @@ fn a_full_level_refuses_its_own_requests_and_no_others() {
 #[test]
 fn a_queued_request_runs_when_a_seat_is_free_unless_it_has_waited_too_long() {
     let server = Server::with(&["--request-timeout", "4m"]);
-    let (admin, ann) = (server.admin(), ann(&server.admin()));
+    let admin = server.admin();
+    let ann = ann(&server.admin());
     confine(&admin, value!({"type": "Queue", "queuing": {"queues": 1, "handSize": 1, "queueLengthLimit": 1}}));
     while_writing(&ann, &silent_webhook(&admin, 30), |call| {
         assert_eq!(ann.get(&format!("{CONFIG_MAPS}?timeout=2s")).code, 429);
@@ -110,7 +113,8 @@ fn a_queued_request_runs_when_a_seat_is_free_unless_it_has_waited_too_long() {
 #[test]
 fn without_fairness_reads_and_writes_have_plain_limits_that_spare_administrators() {
     let server = Server::with(&["--enable-priority-and-fairness=false", "--max-mutating-requests-inflight", "1"]);
-    let (admin, ann) = (server.admin(), ann(&server.admin()));
+    let admin = server.admin();
+    let ann = ann(&server.admin());
     while_writing(&ann, &silent_webhook(&admin, 30), |_call| {
         let delete = |client: &Client| client.send("DELETE", &format!("{CONFIG_MAPS}/none"), "").code;
         assert_eq!([delete(&ann), delete(&admin), ann.get(CONFIG_MAPS).code], [429, 404, 200]);
@@ -120,7 +124,8 @@ fn without_fairness_reads_and_writes_have_plain_limits_that_spare_administrators
 #[test]
 fn a_large_list_is_whole_in_every_shape_and_takes_seats_by_its_size() {
     let server = Server::start();
-    let (admin, ann) = (server.admin(), ann(&server.admin()));
+    let admin = server.admin();
+    let ann = ann(&server.admin());
     let object = value!({"metadata": {"generateName": "a"}, "data": {"a": ("x".repeat(45_000))}});
     (0..10).for_each(|_| drop(admin.create(CONFIG_MAPS, object.clone())));
     assert_eq!(ann.get(CONFIG_MAPS).expect(200)["items"].items().len(), 10);

@@ -73,7 +73,8 @@ fn bash_completes_commands_and_flags() {
 #[test]
 fn systemd_is_told_once_requests_are_served() {
     let folder = TempDir::new().unwrap();
-    let (socket, data) = (folder.path().join("notify"), folder.path().join("data"));
+    let socket = folder.path().join("notify");
+    let data = folder.path().join("data");
     let systemd = UnixDatagram::bind(&socket).unwrap();
     systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let mut command = up(&data, &["--api-only"]);

@@ -45,7 +45,8 @@ fn a_version_from_before_a_restart_is_gone_but_its_list_can_go_on() {
     server.stop(Signal::TERM);
     server.resume();
 
-    let (admin, old) = (server.admin(), format!("{CONFIG_MAPS}?resourceVersion={}", first.resource_version()));
+    let admin = server.admin();
+    let old = format!("{CONFIG_MAPS}?resourceVersion={}", first.resource_version());
     assert_eq!(admin.get(&format!("{old}&resourceVersionMatch=Exact")).expect(410)["reason"], "Expired");
     let events: Vec<_> = admin.watch(&format!("{old}&watch=1")).collect();
     assert_eq!((events.len(), &events[0]["type"], &events[0]["object"]["code"]), (1, &value!("ERROR"), &value!(410)));
@@ -55,7 +56,8 @@ fn a_version_from_before_a_restart_is_gone_but_its_list_can_go_on() {
 #[test]
 fn a_watch_follows_its_selector_and_skips_writes_that_change_nothing() {
     let server = Server::start();
-    let (admin, path) = (server.admin(), format!("{CONFIG_MAPS}/a"));
+    let admin = server.admin();
+    let path = format!("{CONFIG_MAPS}/a");
     let start = add(&admin, "a");
     let events =
         admin.watch(&format!("{CONFIG_MAPS}?watch=1&labelSelector=tier&resourceVersion={}", start.resource_version()));

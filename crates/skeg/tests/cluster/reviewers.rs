@@ -18,7 +18,8 @@ fn a_token_that_nothing_else_knows_is_put_to_the_webhook_once() {
         "mistyped" => (200, value!({"status": {"authenticated": "true", "user": (&ann)}})),
         _ => (200, value!({"status": {"authenticated": false, "user": (&ann)}})),
     });
-    let (kubeconfig, tokens) = (webhook.kubeconfig(), webhook.write("tokens", "known,bob,1"));
+    let kubeconfig = webhook.kubeconfig();
+    let tokens = webhook.write("tokens", "known,bob,1");
     let server =
         Server::with(&["--authentication-token-webhook-config-file", &kubeconfig, "--token-auth-file", &tokens]);
     let user = |token: &str| whoami(&server.stranger().bearing(token));
@@ -46,10 +47,12 @@ fn authorizer() -> Service {
 
 /// The first may read ConfigMaps by RBAC; the second has no rights.
 fn users(server: &Server) -> [Client; 2] {
-    let (admin, rbac) = (server.admin(), "/apis/rbac.authorization.k8s.io/v1");
+    let admin = server.admin();
+    let rbac = "/apis/rbac.authorization.k8s.io/v1";
     let rule = value!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]});
     admin.create(&format!("{rbac}/clusterroles"), value!({"metadata": {"name": "reader"}, "rules": [rule]}));
-    let (role, ann) = (value!({"kind": "ClusterRole", "name": "reader"}), value!({"kind": "User", "name": "ann"}));
+    let role = value!({"kind": "ClusterRole", "name": "reader"});
+    let ann = value!({"kind": "User", "name": "ann"});
     let binding = value!({"metadata": {"name": "reader"}, "roleRef": role, "subjects": [ann]});
     admin.create(&format!("{rbac}/clusterrolebindings"), binding);
     ["ann", "bob"].map(|name| admin.with("Impersonate-User", name))
@@ -116,7 +119,8 @@ fn a_file_says_who_is_put_to_a_webhook_and_that_its_failure_denies() {
 
 #[test]
 fn a_wrong_file_stops_the_start_with_the_field_and_the_cause() {
-    let (webhook, folder) = (authorizer(), tempfile::tempdir().unwrap());
+    let webhook = authorizer();
+    let folder = tempfile::tempdir().unwrap();
     for (right, wrong, cause) in [
         ("30s", "1m", "authorizers[0].webhook.timeout: must be above 0s, and at most 30s"),
         ("Deny", "Allow", "failurePolicy"),

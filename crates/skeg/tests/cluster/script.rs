@@ -82,11 +82,14 @@ fn take_step(admin: &Client, namespace: &str, step: &str, uids: &mut Vec<(String
         (first, rest) = rest.split_once(' ').unwrap_or((rest, ""));
         (first, rest)
     };
-    let ((code, _), (verb, _), (path, mut body)) = (word(), word(), word());
+    let (code, _) = word();
+    let (verb, _) = word();
+    let (path, mut body) = word();
     let mut client = admin.clone();
     if body.starts_with("as ") {
         let identity;
-        (_, (identity, body)) = (word(), word());
+        _ = word();
+        (identity, body) = word();
         for (index, name) in identity.split(',').enumerate() {
             client = client.with(if index == 0 { "Impersonate-User" } else { "Impersonate-Group" }, name);
         }

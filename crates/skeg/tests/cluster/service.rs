@@ -23,7 +23,8 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn start(answers: impl Fn(&str, &Value) -> (u16, Value) + Send + Sync + 'static) -> Self {
-        let (files, listener) = (Files::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let files = Files::new();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let [certificate, key] =
             ["apiserver.crt", "apiserver.key"].map(|name| std::fs::read(files.path(name)).unwrap());
         let (chain, key) = chain_and_key(&certificate, &key);
@@ -32,7 +33,8 @@ impl Service {
 
         let service =
             Self { url: format!("https://{}", listener.local_addr().unwrap()), files, bodies: Arc::default() };
-        let (base, bodies) = (service.url.clone(), service.bodies.clone());
+        let base = service.url.clone();
+        let bodies = service.bodies.clone();
         let answers: Arc<Answers> = Arc::new(move |path, body| {
             bodies.lock().unwrap().push(body.clone());
             answers(&format!("{base}{path}"), body)

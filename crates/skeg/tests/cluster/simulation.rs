@@ -55,8 +55,10 @@ fn a_pod_in_another_cluster_goes_through_each_stage() {
     let state = |list: &Value| list[0]["state"].entries().map(|(state, _)| state).collect::<String>();
     let mut stages = Vec::new();
     for change in changes.take_while(|change| change["type"] != "DELETED") {
-        let (pod, status) = (&change["object"], &change["object"]["status"]);
-        let (init, main) = (state(&status["initContainerStatuses"]), state(&status["containerStatuses"]));
+        let pod = &change["object"];
+        let status = &change["object"]["status"];
+        let init = state(&status["initContainerStatuses"]);
+        let main = state(&status["containerStatuses"]);
         stages.push(format!("{} {init} {main} {}", status["phase"].text(), status["podIP"].text()).trim().to_owned());
         if status["phase"] == "Running" {
             client.send("DELETE", &format!("{PODS}/{}", pod.name()), "");
@@ -77,7 +79,8 @@ fn a_pod_in_another_cluster_goes_through_each_stage() {
 #[test]
 fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
     let server = Server::start();
-    let (good, file) = (std::fs::read(server.kubeconfig()).unwrap(), server.data_dir().join("edited"));
+    let good = std::fs::read(server.kubeconfig()).unwrap();
+    let file = server.data_dir().join("edited");
     for (section, settings, why) in [
         ("cluster", value!({"insecure-skip-tls-verify": true}), "beside a certificate authority"),
         ("cluster", value!({"proxy-url": "ftp://127.0.0.1"}), "proxy-url is not"),
@@ -102,7 +105,8 @@ fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
 #[test]
 fn a_real_kubelet_takes_over_the_simulated_node_of_its_name() {
     let server = Server::whole(&["--nodes", "2"]);
-    let (client, status) = (server.admin(), value!({"status": {"nodeInfo": {"bootID": "1"}}}));
+    let client = server.admin();
+    let status = value!({"status": {"nodeInfo": {"bootID": "1"}}});
     client.merge("/api/v1/nodes/node-2/status", status.clone());
     client.with("User-Agent", "kubelet/v1.34.3").merge("/api/v1/nodes/node-1/status", status);
     let outcome = eventually(|| {

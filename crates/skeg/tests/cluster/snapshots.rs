@@ -39,7 +39,8 @@ fn unpack(name: &str, folder: &Path) -> PathBuf {
 
 #[test]
 fn a_restore_brings_back_the_objects_and_sends_running_clients_to_list_again() {
-    let (mut server, folder) = (Server::start(), tempdir().unwrap());
+    let mut server = Server::start();
+    let folder = tempdir().unwrap();
     let file = folder.path().join("backup");
     let mut kept = server.admin().create(CONFIG_MAPS, value!({"metadata": {"name": "kept"}, "data": {"a": "1"}}));
     assert!(snapshot("save", &file, server.data_dir(), &[]).unwrap().ends_with(&format!(" {}.\n", revision(&kept))));
@@ -64,8 +65,10 @@ fn a_restore_brings_back_the_objects_and_sends_running_clients_to_list_again() {
 
 #[test]
 fn the_restored_file_belongs_to_the_folders_owner_and_no_link_there_is_followed() {
-    let (folder, target) = (tempdir().unwrap(), tempdir().unwrap());
-    let (file, keys) = (unpack("snapshot", folder.path()), format_1("encryption.yaml"));
+    let folder = tempdir().unwrap();
+    let target = tempdir().unwrap();
+    let file = unpack("snapshot", folder.path());
+    let keys = format_1("encryption.yaml");
     if rustix::process::geteuid().is_root() {
         chown(&target, Some(4321), Some(4321)).unwrap();
     }
@@ -84,7 +87,8 @@ fn a_damaged_snapshot_is_refused_by_name_and_no_other_file_is_overwritten() {
     let folder = tempdir().unwrap();
     let sound = unpack("snapshot", folder.path());
     let whole = fs::read(&sound).unwrap();
-    let (file, target) = (folder.path().join("backup"), folder.path().join("data"));
+    let file = folder.path().join("backup");
+    let target = folder.path().join("data");
     let keys = format_1("encryption.yaml");
     let flags = ["--replace", KEYS, keys.to_str().unwrap()];
     let refuse_all = || {
@@ -112,7 +116,8 @@ fn a_damaged_snapshot_is_refused_by_name_and_no_other_file_is_overwritten() {
 fn only_an_administrator_gets_a_snapshot_and_what_is_encrypted_at_rest_is_so_in_it() {
     let keys = format_1("encryption.yaml");
     let server = Server::with(&[KEYS, keys.to_str().unwrap()]);
-    let (admin, rbac) = (server.admin(), "/apis/rbac.authorization.k8s.io/v1");
+    let admin = server.admin();
+    let rbac = "/apis/rbac.authorization.k8s.io/v1";
     admin.create(SECRETS, value!({"metadata": {"name": "a"}, "stringData": {"a": "hunter2"}}));
     let paths = value!({"nonResourceURLs": ["*"], "verbs": ["*"]});
     let reading = value!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});

@@ -72,7 +72,8 @@ impl Rig {
 
     /// The head of the answer, and the connection after it.
     fn upgrade(&self, method: &str, path: &str, headers: &str) -> (String, Stream) {
-        let (cluster, user) = (&self.kubeconfig["clusters"][0]["cluster"], &self.kubeconfig["users"][0]["user"]);
+        let cluster = &self.kubeconfig["clusters"][0]["cluster"];
+        let user = &self.kubeconfig["users"][0]["user"];
         let (chain, key) =
             chain_and_key(&decoded(&user["client-certificate-data"]), &decoded(&user["client-key-data"]));
         let tls = ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
@@ -167,7 +168,8 @@ fn a_request_that_cannot_be_served_is_refused_before_a_kubelet_is_asked() {
 
 #[test]
 fn a_proxy_leads_only_to_routable_addresses_and_to_a_services_own_pods() {
-    let (rig, base) = (Rig::start(&["web"]), "/api/v1/namespaces/default");
+    let rig = Rig::start(&["web"]);
+    let base = "/api/v1/namespaces/default";
     rig.admin.merge(&format!("{PODS}/web/status"), value!({"status": {"podIP": "127.0.0.1"}}));
     let service = value!({"metadata": {"name": "web"}, "spec": {"ports": [{"name": "http", "port": 80}]}});
     rig.admin.create(&format!("{base}/services"), service);
@@ -208,7 +210,8 @@ fn a_kubelets_refusal_of_a_log_becomes_a_status() {
 
 #[test]
 fn a_kubelet_must_have_a_certificate_of_the_named_authority_as_that_is_now() {
-    let (folder, own) = (tempfile::tempdir().unwrap(), certificate());
+    let folder = tempfile::tempdir().unwrap();
+    let own = certificate();
     let path = folder.path().join("ca.crt");
     std::fs::write(&path, certificate().certificate).unwrap();
     let rig = Rig::with(&["--kubelet-certificate-authority", path.to_str().unwrap()], &own, &["web"]);

@@ -16,7 +16,8 @@ const ROWS_AT_ONCE: usize = 4096;
 
 /// Writes a backup to `out`, and nothing to the folder. [`OpenFailure::Locked`] comes before the first byte.
 pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailure> {
-    let (_lock, mut writer) = (FolderLock::take(folder)?, Writer::new());
+    let _lock = FolderLock::take(folder)?;
+    let mut writer = Writer::new();
     let revision =
         embedded::inspect(folder, |written, row| Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?))?;
     Ok(out.write_all(&writer.finish(revision))?)

@@ -68,12 +68,14 @@ impl<O: Stored> Store<O> {
         let mut records = tables.into_iter().flat_map(move |(collection, records)| {
             Snapshot { records, revision }.into_range("", None).map(move |record| (collection.clone(), record))
         });
-        let (transformer, mut writer) = (self.transformer(), Some(Writer::new()));
+        let transformer = self.transformer();
+        let mut writer = Some(Writer::new());
         Ok(std::iter::from_fn(move || {
             // After an error there is no writer, so what was sent has no checksum.
             let mut open = writer.take()?;
             for (collection, record) in &mut records {
-                let (key, plain) = (&*record.key, record.object.bytes());
+                let key = &*record.key;
+                let plain = record.object.bytes();
                 let sealed = match transformer.as_ref().map_or(Ok(None), |it| it.seal(&collection, key, &plain)) {
                     Ok(sealed) => sealed,
                     Err(cause) => return Some(Err(io::Error::other(cause))),

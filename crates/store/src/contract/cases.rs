@@ -37,14 +37,20 @@ async fn race<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
 }
 
 pub(super) async fn random_commits_are_all_or_nothing_and_history_tells_them_apart(place: Place) {
-    let (store, mut random) = (place.open().await, fastrand::Rng::with_seed(6));
-    let (collections, start) = ([PODS, NODES].map(|prefix| store.collection(prefix)), store.revision());
-    let (mut models, mut past) = ([Model::new(), Model::new()], Vec::new());
+    let store = place.open().await;
+    let mut random = fastrand::Rng::with_seed(6);
+    let collections = [PODS, NODES].map(|prefix| store.collection(prefix));
+    let start = store.revision();
+    let mut models = [Model::new(), Model::new()];
+    let mut past = Vec::new();
     for round in 0..60 {
-        let (mut writes, mut tables, mut conflict) = (Vec::new(), Vec::new(), None);
+        let mut writes = Vec::new();
+        let mut tables = Vec::new();
+        let mut conflict = None;
         let count = random.usize(1..5);
         for (index, slot) in random.choose_multiple(0..8, count).into_iter().enumerate() {
-            let (collection, key) = (&collections[slot % 2], format!("{}/{slot}", collections[slot % 2].prefix()));
+            let collection = &collections[slot % 2];
+            let key = format!("{}/{slot}", collections[slot % 2].prefix());
             let found = models[slot % 2].get(&key).map(|(revision, _)| *revision);
             let expected = if random.u8(..8) == 0 { random.bool().then_some(1) } else { found };
             conflict = conflict.or((expected != found).then_some(CommitError::Conflict { write: index, found }));
@@ -83,7 +89,8 @@ pub(super) async fn of_writers_that_race_for_a_revision_one_wins(place: Place) {
     let store = place.open().await;
     put(&store, "counter", "0").await;
     let add_ten = |store: Store<Text>, _| async move {
-        let (pods, mut added) = (store.collection(PODS), 0);
+        let pods = store.collection(PODS);
+        let mut added = 0;
         while added < 10 {
             let read = pods.get(&pod("counter")).unwrap();
             let next = Text((read.object.0.parse::<u32>().unwrap() + 1).to_string());

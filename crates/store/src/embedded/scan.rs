@@ -63,7 +63,9 @@ impl<'a> Scan<'a> {
     }
 
     fn next_batch(&self) -> redb::Result<Option<Vec<Entry<'a>>>> {
-        let (mut rest, mut batch, mut bytes) = (self.0.lock(), Vec::new(), 0);
+        let mut rest = self.0.lock();
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         let Some(mut entries) = rest.take() else { return Ok(None) };
         while bytes < BATCH_BYTES
             && let Some((revision, row)) = entries.next().transpose()?

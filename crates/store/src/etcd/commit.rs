@@ -52,7 +52,8 @@ impl<O: Stored> Replica<O> {
             }
             outcome => outcome?,
         };
-        let (deadline, mut steps) = (Instant::now() + REQUEST_LIMIT, Vec::new());
+        let deadline = Instant::now() + REQUEST_LIMIT;
+        let mut steps = Vec::new();
         let outcome = async {
             timeout_at(deadline, self.plan(&writes, &mut steps)).await.map_err(|_| self.link.excuse())??;
             if let Some(same) = self.vain(&writes, &steps, &previous) {
@@ -63,7 +64,8 @@ impl<O: Stored> Replica<O> {
         let outcome = outcome.await;
         steps.iter().for_each(|step| drop(self.outbound.lock().remove(&step.key)));
         if let Some(record) = outcome? {
-            let (revision, current) = (record.revision, Some(record));
+            let revision = record.revision;
+            let current = Some(record);
             return Ok(vec![Arc::new(Change { revision, previous: current.clone(), current })]);
         }
         let made = writes.into_iter().zip(steps).zip(previous).filter(|((_, step), _)| step.is_made);
@@ -99,7 +101,8 @@ impl<O: Stored> Replica<O> {
     async fn plan(&self, writes: &[Write<O>], steps: &mut Vec<Step>) -> Result<(), CommitError> {
         let mut collections = HashSet::new();
         for (index, write) in writes.iter().enumerate() {
-            let (collection, rejected) = (&write.collection, |reason| CommitError::Rejected { write: index, reason });
+            let collection = &write.collection;
+            let rejected = |reason| CommitError::Rejected { write: index, reason };
             let key = Bytes::from(self.format.key(&collection.prefix, &write.key).map_err(rejected)?);
             let operation = match &write.object {
                 None => Delete { key: key.clone(), ..Delete::default() }.into(),
@@ -142,7 +145,8 @@ impl<O: Stored> Replica<O> {
         let ([write], [step], [Some(record)]) = (writes, steps, &previous[..]) else { return None };
         let stored = record.object.bytes();
         let differs = write.object.as_ref()?.bytes() != stored && !record.is_stale;
-        let (outbound, put) = (self.outbound.lock(), step.operation.put.as_ref()?);
+        let outbound = self.outbound.lock();
+        let put = step.operation.put.as_ref()?;
         let (_, read_back) = outbound.get(&step.key).filter(|(value, _)| differs && *value == put.value)?;
         (read_back.bytes() == stored).then(|| record.clone())
     }

@@ -134,7 +134,8 @@ impl<O: Stored> Replica<O> {
 
     async fn take_events(&self, connection: &Connection, mut replies: Replies<WatchReply>) -> Result<Infallible, Lost> {
         loop {
-            let (mut events, head) = (next_reply(&mut replies).await?.events, self.head());
+            let mut events = next_reply(&mut replies).await?.events;
+            let head = self.head();
             events.retain(|event| event.kv.mod_revision > head);
             let mut revisions = events.iter().map(|event| event.kv.mod_revision);
             let last = revisions.try_fold(head, |last, next| (last..=last + 1).contains(&next).then_some(next));

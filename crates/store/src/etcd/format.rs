@@ -89,7 +89,8 @@ impl<O> Format<O> {
 
     /// The value for etcd, and what it will be read as. So nothing is written that cannot be read.
     pub(crate) fn encode(&self, collection: &str, key: &str, object: &O) -> Result<(Bytes, O), String> {
-        let (key, plain) = (self.key(collection, key)?, self.codec.encode(collection, object)?);
+        let key = self.key(collection, key)?;
+        let plain = self.codec.encode(collection, object)?;
         let read_back = self.codec.decode(collection, &plain)?;
         let sealed = self.transformer.as_ref().map(|it| it.seal(collection, &key, &plain)).transpose()?;
         Ok((sealed.flatten().unwrap_or(plain), read_back))

@@ -34,7 +34,8 @@ impl Leases {
     /// A lease for one more key, which lasts at least `time_to_live`.
     pub(crate) async fn take(&self, link: &Link, time_to_live: Duration) -> Result<i64, Unavailable> {
         let seconds = time_to_live.as_secs() + u64::from(time_to_live.subsec_nanos() > 0);
-        let (mut open, now) = (self.open.lock().await, Instant::now());
+        let mut open = self.open.lock().await;
+        let now = Instant::now();
         if let Some(lease) = open.get_mut(&seconds).filter(|lease| now < lease.until && lease.keys < MOST_KEYS) {
             lease.keys += 1;
             return Ok(lease.id);
@@ -62,7 +63,8 @@ impl Leases {
     }
 
     fn note(&self, id: i64, seconds: i64) -> WallTime {
-        let (mut ends, now) = (self.ends.lock(), WallTime::now());
+        let mut ends = self.ends.lock();
+        let now = WallTime::now();
         let end = now.plus(Duration::from_secs(seconds.try_into().unwrap_or(0)));
         if ends.len() == ends.capacity() {
             ends.retain(|_, end| *end > now);

@@ -34,12 +34,15 @@ impl<O: Stored> Replica<O> {
     pub(super) async fn load(self: &Arc<Self>, connection: &Connection, revision: u64) -> Result<(), Lost> {
         let (key, range_end) = self.format.range();
         let mut range = Range { key, range_end, limit: PAGE, revision, ..Range::default() };
-        let (mut decoding, mut pages, mut has_more) = (JoinSet::new(), Vec::new(), true);
+        let mut decoding = JoinSet::new();
+        let mut pages = Vec::new();
+        let mut has_more = true;
         while has_more {
             let page = timeout(PAGE_LIMIT, connection.call(&range)).await??;
-            (has_more, range.key) =
-                (page.more, [page.kvs.last().map_or(&[][..], |last| &last.key), b"\0"].concat().into());
-            let (replica, mut values) = (self.clone(), Vec::new());
+            has_more = page.more;
+            range.key = [page.kvs.last().map_or(&[][..], |last| &last.key), b"\0"].concat().into();
+            let replica = self.clone();
+            let mut values = Vec::new();
             for kv in page.kvs {
                 values.push((self.expiry_of(connection, &kv).await?, kv));
             }
@@ -116,7 +119,8 @@ impl<O: Stored> Replica<O> {
             Some((_, object)) => Ok((object, false)),
             None => self.format.decode(&update.collection, &update.key, &kv.value),
         };
-        let (key, revision) = (update.key.clone(), update.revision);
+        let key = update.key.clone();
+        let revision = update.revision;
         let record = decoded.map(|(object, is_stale)| Arc::new(Record { key, revision, object, expiry, is_stale }));
         Some(Update { record: Some(record), ..update })
     }
@@ -133,7 +137,8 @@ impl<O: Stored> Update<O> {
             }
             Ok(current) => {
                 table.unreadable.remove(&self.key);
-                let (index, previous) = (table.identity.index, table.records.get(&self.key).cloned());
+                let index = table.identity.index;
+                let previous = table.records.get(&self.key).cloned();
                 if previous.is_some() || current.is_some() {
                     state.apply(index, &Arc::new(Change { revision: self.revision, previous, current }), now, woken);
                 }

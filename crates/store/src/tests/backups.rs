@@ -19,18 +19,21 @@ fn values(store: &Store<Text>) -> Vec<(String, String)> {
 #[tokio::test]
 async fn a_backup_is_of_one_revision_whatever_is_written_while_it_is_read() {
     let (store, pods) = in_memory(Options::default());
-    let (nodes, hour) = (store.collection("/registry/nodes"), Duration::from_secs(3600));
+    let nodes = store.collection("/registry/nodes");
+    let hour = Duration::from_secs(3600);
     for index in 0..300 {
         put(&store, &index.to_string(), &"x".repeat(1000)).await;
     }
     store.commit(vec![write(&nodes, "/registry/nodes/a", Some("old")).expiring_after(hour)]).await.unwrap();
-    let (expected, node) = (values(&store), nodes.get("/registry/nodes/a").unwrap());
+    let expected = values(&store);
+    let node = nodes.get("/registry/nodes/a").unwrap();
 
     let mut pieces = store.backup(&[]).unwrap();
     let start = whole(pieces.by_ref().take(1));
     store.commit(vec![write(&pods, &pod("99"), None), write(&nodes, &node.key, Some("new"))]).await.unwrap();
     let file = [start, whole(pieces)].concat();
-    let (backup, folder) = (Backup::parse(&file).unwrap(), tempdir().unwrap());
+    let backup = Backup::parse(&file).unwrap();
+    let folder = tempdir().unwrap();
     assert_eq!((backup.revision(), backup.records()), (302, 301));
 
     let revision = backup.restore_to_folder(folder.path(), false).unwrap();
@@ -46,7 +49,8 @@ async fn each_restore_is_ahead_of_all_before_it_even_if_their_folders_are_lost()
     put(&store, "a", "1").await;
     let file = whole(store.backup(&[]).unwrap());
     for _ in 0..3 {
-        let (seen, folder) = (put(&store, "a", "2").await, tempdir().unwrap());
+        let seen = put(&store, "a", "2").await;
+        let folder = tempdir().unwrap();
         Backup::parse(&file).unwrap().restore_to_folder(folder.path(), false).unwrap();
         store = Store::open(&folder, Options::default()).unwrap();
         assert!(matches!(&contents(&store)[..], [(_, revision, value)] if *revision > seen && value == "1"));
@@ -56,7 +60,8 @@ async fn each_restore_is_ahead_of_all_before_it_even_if_their_folders_are_lost()
 
 #[tokio::test]
 async fn a_folder_is_saved_untouched_and_replaced_only_on_request_and_not_while_in_use() {
-    let (folder, mut file) = (tempdir().unwrap(), Vec::new());
+    let folder = tempdir().unwrap();
+    let mut file = Vec::new();
     let store = Store::open(&folder, Options::default()).unwrap();
     put(&store, "a", "1").await;
     assert!(matches!(save_folder(folder.path(), &mut file), Err(OpenFailure::Locked)));

@@ -162,7 +162,8 @@ impl StorageBackend for Disk {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let (mut platter, start) = (self.0.lock(), offset as usize);
+        let mut platter = self.0.lock();
+        let start = offset as usize;
         let fault = platter.fault(Some(Fault::ShortWrite));
         let written = match fault {
             None => data,

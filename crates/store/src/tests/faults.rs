@@ -46,7 +46,8 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
 async fn count_up(store: &Store<Text>, name: &str, mut number: usize) -> usize {
     loop {
         number += 1;
-        let (pods, filler) = (store.collection(PODS), "x".repeat(number * 977 % 3000));
+        let pods = store.collection(PODS);
+        let filler = "x".repeat(number * 977 % 3000);
         let count = write(&pods, &pod(name), Some(&number.to_string()));
         if store.commit(vec![count, write(&pods, &pod(&format!("{name}/{number}")), Some(&filler))]).await.is_err() {
             return number;
@@ -66,7 +67,9 @@ async fn concurrent_writers_lose_nothing_through_a_row_of_faults_kills_and_power
     let mut failed_starts = 0;
     for seed in 0..24 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut disk, mut doubtful, mut revision) = (Disk::new(), vec![1; NAMES.len()], 0);
+        let mut disk = Disk::new();
+        let mut doubtful = vec![1; NAMES.len()];
+        let mut revision = 0;
         for life in 0..8 {
             let fault = random.choice([Fault::NoSpace, Fault::ShortWrite, Fault::FailedSync, Fault::Dead]).unwrap();
             disk.fail(fault, random.usize(..if fault == Fault::FailedSync { 8 } else { 40 }));

@@ -18,7 +18,9 @@ fn as_model(records: impl Iterator<Item = Arc<Record<Text>>>) -> Model {
 
 /// Makes a random commit, and extends `history` by the key and state of each revision that it should add.
 async fn commit_at_random(store: &Store<Text>, random: &mut fastrand::Rng, history: &mut Vec<(String, Model)>) {
-    let (mut writes, mut conflict, length) = (Vec::new(), None, history.len());
+    let mut writes = Vec::new();
+    let mut conflict = None;
+    let length = history.len();
     for index in 0..random.usize(1..4) {
         let collection = store.collection(PREFIXES[random.usize(..2)]);
         let key = format!("{}/{}/{}", collection.prefix(), ["a", "ab", "b"][random.usize(..3)], random.u8(..3));
@@ -82,7 +84,8 @@ async fn commits_snapshots_and_watches_agree_with_the_model() {
         let mut watchers = Vec::new();
         for _ in 0..80 {
             commit_at_random(&store, &mut random, &mut history).await;
-            let (scope, after) = (random.choice(scopes()).unwrap(), random.u64(1..store.revision() + 5));
+            let scope = random.choice(scopes()).unwrap();
+            let after = random.u64(1..store.revision() + 5);
             watchers.push((pods.watch(after, scope.clone()).unwrap(), scope, after, Vec::new()));
             let index = random.usize(..watchers.len());
             let (watcher, scope, after, seen) = &mut watchers[index];

@@ -73,7 +73,8 @@ async fn a_batch_does_not_end_inside_a_revision() {
     // As when a lease ends in etcd.
     store.shared().publish(&Options::default(), |state, woken| {
         for index in 0..1000 {
-            let (key, revision) = (pod(&index.to_string()).into(), 2 + index / 600);
+            let key = pod(&index.to_string()).into();
+            let revision = 2 + index / 600;
             let current = Some(Arc::new(Record { key, revision, object: text(""), expiry: None, is_stale: false }));
             state.apply(
                 pods.identity.index,

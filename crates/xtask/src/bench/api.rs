@@ -64,7 +64,8 @@ async fn median_start(program: &Program) -> Result<Duration> {
 async fn apply(clients: &Clients) -> Result<Figure> {
     let template = shop::deployment()?;
     let apply = async |client: &Client, number| {
-        let (name, version) = (format!("web-{}", number % DEPLOYMENTS), format!("web:2.{}", number / DEPLOYMENTS));
+        let name = format!("web-{}", number % DEPLOYMENTS);
+        let version = format!("web:2.{}", number / DEPLOYMENTS);
         let deployment = template.replace("$NAME", &name).replace(shop::VERSION, &version);
         mentions(&client.apply(&format!("{}/{name}", shop::deployments_in("bench")), deployment).await?, &version)
     };

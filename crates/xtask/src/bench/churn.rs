@@ -23,12 +23,15 @@ const FLAT: Target = Target::AtMost(Figure::Growth(1.1));
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let flags = vec![EVENTS_EXPIRE.to_owned()];
     let server = Server::start_cluster_with(&setting.skeg(), &setting.skeg, Nodes::usual(NODES), flags).await?;
-    let (client, processes) = (server.connect().await?, Processes(server.pids()?));
+    let client = server.connect().await?;
+    let processes = Processes(server.pids()?);
     let shop = Shop { client: &client, namespace: "shop".to_owned(), deployments: DEPLOYMENTS };
     shop.open().await?;
     shop.settled().await?;
 
-    let (mut rollouts, mut ticks, mut thirds) = (0, interval(PAUSE), Vec::new());
+    let mut rollouts = 0;
+    let mut ticks = interval(PAUSE);
+    let mut thirds = Vec::new();
     for third in 1..=3 {
         let end = Instant::now() + Duration::from_secs(20) * setting.options.minutes;
         while ticks.tick().await < end {
@@ -37,7 +40,8 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
             shop.apply(number, &format!("web:2.{rollouts}")).await?;
             rollouts += 1;
         }
-        let (memory, file) = (processes.peak_memory()?, server.data_file().metadata()?.len());
+        let memory = processes.peak_memory()?;
+        let file = server.data_file().metadata()?.len();
         let file = Figure::Mebibytes(file as f64 / f64::from(1 << 20));
         rows.add(format!("churn: peak memory after {third} of 3 parts"), memory, &[]);
         rows.add(format!("churn: data file after {third} of 3 parts"), file, &[]);

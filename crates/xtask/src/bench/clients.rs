@@ -60,7 +60,8 @@ impl Clients {
     /// Full lists, one after another. They must be as long as one that the caller has checked.
     pub(super) async fn measure_lists(&self, path: &str, media_type: &'static str, checked: usize) -> Result<Figure> {
         let lists = async {
-            let (started, mut lists) = (Instant::now(), 0);
+            let started = Instant::now();
+            let mut lists = 0;
             while started.elapsed() < READING_TIME {
                 let length = length_of(self.one(), path, media_type).await?;
                 // The list's own resourceVersion may gain a digit.
@@ -75,7 +76,8 @@ impl Clients {
 
 /// Reads an answer without keeping it.
 pub(super) async fn length_of(client: &Client, path: &str, media_type: &'static str) -> Result<usize> {
-    let (mut body, mut length) = (client.stream(path, media_type).await?, 0);
+    let mut body = client.stream(path, media_type).await?;
+    let mut length = 0;
     while let Some(chunk) = next_chunk(&mut body).await? {
         length += chunk.len();
     }

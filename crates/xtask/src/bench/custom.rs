@@ -42,7 +42,8 @@ pub(super) async fn measure(program: &Program, rows: &mut Rows) -> Result<()> {
     ensure!((380_000..440_000).contains(&stored.len()), "the large route has {} bytes", stored.len());
     let updates = async {
         for number in 0..UPDATES {
-            let (mut route, path) = (serde_json::from_slice::<Value>(&stored)?, format!("/moved/{number}"));
+            let mut route = serde_json::from_slice::<Value>(&stored)?;
+            let path = format!("/moved/{number}");
             route["spec"]["rules"][number]["path"] = path.as_str().into();
             stored = client.replace(&format!("{ROUTES}/large"), route.to_string()).await?;
             mentions(&stored, &path)?;
@@ -58,7 +59,8 @@ fn route(name: &str, rules: usize) -> Value {
         let backends = ["stable", "canary"].map(|track| json!({"service": format!("web-{track}"), "port": 8080}));
         json!({"name": format!("rule-{number}"), "path": format!("/shop/{number}"), "timeout": "30s", "backends": backends})
     };
-    let (host, rules) = ("shop.example.com", Vec::from_iter((0..rules).map(rule)));
+    let host = "shop.example.com";
+    let rules = Vec::from_iter((0..rules).map(rule));
     let spec = json!({"host": host, "tls": {"secret": "shop", "hosts": [host]}, "rules": rules});
     json!({"apiVersion": "example.com/v1", "kind": "Route", "metadata": {"name": name}, "spec": spec})
 }

@@ -45,7 +45,9 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
     let flooders = Vec::from_iter(flooders);
 
     // On a thread of their own, so that they do not wait while this one reads the lists.
-    let (node, user, (report, times)) = (server.connect_later(), server.connect_later(), oneshot::channel());
+    let node = server.connect_later();
+    let user = server.connect_later();
+    let (report, times) = oneshot::channel();
     let processes = clients.processes.clone();
     let renew_both = async move {
         let node = node.await?.acting_as("system:node:node", "system:nodes");
@@ -81,7 +83,8 @@ async fn allow(admin: &Client) -> Result<()> {
         {"verbs": ["update"], "apiGroups": ["coordination.k8s.io"], "resources": ["leases"]},
     ]);
     let subjects = [GROUP, "system:nodes"].map(|name| json!({"kind": "Group", "name": name}));
-    let (role, metadata) = (json!({"kind": "ClusterRole", "name": GROUP}), json!({"name": GROUP}));
+    let role = json!({"kind": "ClusterRole", "name": GROUP});
+    let metadata = json!({"name": GROUP});
     let objects = [
         ("clusterroles", json!({"metadata": metadata, "rules": rules})),
         ("clusterrolebindings", json!({"metadata": metadata, "roleRef": role, "subjects": subjects})),

@@ -37,7 +37,8 @@ const LIST_BYTES: usize = 10_000 * POD_BYTES;
 const APPENDS: usize = 5000;
 
 pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
-    let (folder, port) = (TempDir::with_prefix("skeg-floor-")?, free_ports()?);
+    let folder = TempDir::with_prefix("skeg-floor-")?;
+    let port = free_ports()?;
     let kubeconfig = folder.path().join("kubeconfig");
     let mut server = Command::new(std::env::current_exe()?);
     let server = server.args(["bare-server", &port.to_string()]).arg(&kubeconfig).kill_on_drop(true).spawn()?;
@@ -74,18 +75,20 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
 
 /// Answers `/N` with N bytes that it has at hand. It names its certificate in `kubeconfig`.
 pub(crate) async fn serve_bare(port: u16, kubeconfig: &Path) -> Result<()> {
-    let (identity, file) =
-        (rcgen::generate_simple_self_signed(["127.0.0.1".into()])?, kubeconfig.with_extension("crt"));
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    let file = kubeconfig.with_extension("crt");
     fs::write(&file, identity.cert.pem())?;
     fs::write(kubeconfig, json!({"clusters": [{"cluster": {"certificate-authority": file}}]}).to_string())?;
     let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.into())?;
-    let (acceptor, bytes) = (TlsAcceptor::from(Arc::new(tls)), Bytes::from(vec![b' '; LIST_BYTES]));
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
+    let bytes = Bytes::from(vec![b' '; LIST_BYTES]);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     loop {
-        let ((stream, _), bytes) = (listener.accept().await?, bytes.clone());
+        let (stream, _) = listener.accept().await?;
+        let bytes = bytes.clone();
         stream.set_nodelay(true)?;
         let reply = service_fn(move |request| {
             let length = request.uri().path()[1..].parse().unwrap_or(0).min(LIST_BYTES);

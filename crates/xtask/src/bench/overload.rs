@@ -35,7 +35,8 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
     rows.add(format!("overload: with {LISTS} lists at once"), clients.processes.peak_memory()?, &within_cap);
 
     // Each starts with all pods, and is then owed an update of each.
-    let (watchers, watch) = (Clients::connect(&server).await?, format!("{PODS}?watch=true"));
+    let watchers = Clients::connect(&server).await?;
+    let watch = format!("{PODS}?watch=true");
     let watchers = watchers.all.iter().cycle().zip([JSON, PROTOBUF].into_iter().cycle());
     let stalled = try_join_all(watchers.take(WATCHERS).map(|(client, format)| client.stream(&watch, format))).await?;
     clients.processes.at_rest().await?;

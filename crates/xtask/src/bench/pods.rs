@@ -82,7 +82,8 @@ impl<'a> Pods<'a> {
 
     /// Counts deliveries, from the first update until every watcher has them all.
     pub(super) async fn watch(&self, media_type: &'static str) -> Result<Figure> {
-        let (updates, label) = (UPDATES.min(self.count), if media_type == JSON { "first" } else { "second" });
+        let updates = UPDATES.min(self.count);
+        let label = if media_type == JSON { "first" } else { "second" };
         let list = self.clients.one().get_json(&format!("{PODS}?limit=1")).await?;
         let version = list["metadata"]["resourceVersion"].as_str().context("a list has no resourceVersion")?;
         let clients = self.clients.all.iter().cycle().take(WATCHERS);

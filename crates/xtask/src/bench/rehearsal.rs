@@ -20,7 +20,8 @@ const LIMIT: Duration = Duration::from_secs(600);
 const KINDS: &str = "all,nodes,namespaces,configmaps,serviceaccounts";
 
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
-    let (Setting { skeg, kubectl, .. }, folder) = (setting, TempDir::with_prefix("skeg-rehearsal-")?);
+    let Setting { skeg, kubectl, .. } = setting;
+    let folder = TempDir::with_prefix("skeg-rehearsal-")?;
     let server = Server::start_cluster(&setting.skeg(), skeg, Nodes::usual(NODES)).await?;
     let shop = Shop { client: &server.connect().await?, namespace: "shop".to_owned(), deployments: DEPLOYMENTS };
     shop.open().await?;
@@ -37,9 +38,11 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         let mut rehearse = Command::new(skeg);
         rehearse.args(["rehearse", "--from"]).arg(dump).arg("--").arg(kubectl).args(["drain", "node-1"]);
         let started = Instant::now();
-        let (report, time) = (run(&mut rehearse, LIMIT).await?.success()?, started.elapsed());
+        let report = run(&mut rehearse, LIMIT).await?.success()?;
+        let time = started.elapsed();
         let count = |start: &str| report.lines().filter(|line| line.starts_with(start)).count();
-        let (moved, size) = (count("moved "), dump.metadata()?.len() >> 20);
+        let moved = count("moved ");
+        let size = dump.metadata()?.len() >> 20;
         ensure!(moved > 0 && moved == count("evicting pod ") && !report.contains("not at rest"), "{report}");
         rows.add(format!("rehearse a drain of {moved} pods on {size} MiB of {format}"), Figure::Time(time), TARGET);
     }

@@ -36,7 +36,8 @@ async fn measure_at(setting: &Setting<'_>, nodes: u16, rows: &mut Rows) -> Resul
         (name, figure)
     };
     let mut server = Server::start_cluster(&setting.skeg(), &setting.skeg, Nodes::usual(nodes)).await?;
-    let (client, processes) = (server.connect().await?, Processes(server.pids()?));
+    let client = server.connect().await?;
+    let processes = Processes(server.pids()?);
     let deployments = usize::from(nodes) / NAMESPACES;
     let shop = |number| Shop { client: &client, namespace: format!("shop-{number}"), deployments };
     let shops = Vec::from_iter((0..NAMESPACES).map(shop));
@@ -69,7 +70,8 @@ async fn measure_at(setting: &Setting<'_>, nodes: u16, rows: &mut Rows) -> Resul
     // At full size, as the deletions come after it.
     server.restart().await?;
     add("restart to ready", Figure::Time(server.time_to_ready), Target::within(Duration::from_secs(5)));
-    let (client, processes) = (server.connect().await?, Processes(server.pids()?));
+    let client = server.connect().await?;
+    let processes = Processes(server.pids()?);
     add("restart to rest", timed(processes.at_rest()).await?, Target::None);
 
     let collected = timed(collect_garbage(&client, &shops[1].namespace)).await?;
@@ -83,7 +85,8 @@ async fn measure_at(setting: &Setting<'_>, nodes: u16, rows: &mut Rows) -> Resul
 async fn single_requests(client: &Client, namespace: &str) -> Result<(Figure, Figure)> {
     let pods = format!("/api/v1/namespaces/{namespace}/pods");
     let page = client.get_json(&format!("{pods}?limit={SINGLE_REQUESTS}")).await?;
-    let (mut reads, mut writes) = (Vec::new(), Vec::new());
+    let mut reads = Vec::new();
+    let mut writes = Vec::new();
     for pod in page["items"].as_array().context("a list has no items")? {
         let path = format!("{pods}/{}", pod["metadata"]["name"].as_str().context("a pod has no name")?);
         let since = Instant::now();
@@ -98,8 +101,10 @@ async fn single_requests(client: &Client, namespace: &str) -> Result<(Figure, Fi
 
 async fn list_all(client: &Client, pods: usize) -> Result<()> {
     const RUNNING: &[u8] = br#""phase":"Running""#;
-    let (mut body, finder) = (client.stream("/api/v1/pods", JSON).await?, memmem::Finder::new(RUNNING));
-    let (mut running, mut unread) = (0, Vec::new());
+    let mut body = client.stream("/api/v1/pods", JSON).await?;
+    let finder = memmem::Finder::new(RUNNING);
+    let mut running = 0;
+    let mut unread = Vec::new();
     while let Some(chunk) = next_chunk(&mut body).await? {
         unread.extend_from_slice(&chunk);
         running += finder.find_iter(&unread).count();

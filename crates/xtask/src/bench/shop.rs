@@ -18,7 +18,8 @@ pub(super) fn deployments_in(namespace: &str) -> String {
 
 /// With `$NAME` for its name.
 pub(super) fn deployment() -> Result<String> {
-    let (pod, labels): (Value, _) = (serde_json::from_str(include_str!("pod.json"))?, json!({"app": "$NAME"}));
+    let pod: Value = serde_json::from_str(include_str!("pod.json"))?;
+    let labels = json!({"app": "$NAME"});
     let metadata = json!({"labels": labels, "annotations": pod["metadata"]["annotations"]});
     let template = json!({"metadata": metadata, "spec": pod["spec"]});
     let spec = json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});

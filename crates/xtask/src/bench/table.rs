@@ -21,7 +21,8 @@ impl Rows {
 
     /// `targets` has one for each of the figure's first cells.
     pub(super) fn add(&mut self, name: impl Into<String>, figure: Figure, targets: &[Target]) {
-        let (name, cells) = (name.into(), Vec::from_iter(figure.cells().into_iter().map(|cell| cell.text)));
+        let name = name.into();
+        let cells = Vec::from_iter(figure.cells().into_iter().map(|cell| cell.text));
         eprintln!("{}: {name}: {}", self.server, cells.join(", "));
         self.rows.push(Row { name, figure, targets: targets.into() });
     }

@@ -27,7 +27,8 @@ pub(super) struct Processes(pub(super) Vec<u32>);
 impl Processes {
     /// Times a load, which returns how many operations it made.
     pub(super) async fn measure(&self, load: impl Future<Output = Result<usize>>) -> Result<Figure> {
-        let (cpu_before, started) = (self.cpu_time()?, Instant::now());
+        let cpu_before = self.cpu_time()?;
+        let started = Instant::now();
         let operations = tokio::time::timeout(LOAD_LIMIT, load).await.context("the load never finished")?? as f64;
         Ok(Figure::Load {
             rate: operations / started.elapsed().as_secs_f64(),

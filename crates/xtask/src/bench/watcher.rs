@@ -28,8 +28,10 @@ impl<'a> Watcher<'a> {
     /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that falls behind, and
     /// upstream does in a burst; like any real client, this one then resumes after its last event.
     pub(super) async fn receive(&mut self, count: usize, mut keep: Option<&mut Vec<u8>>) -> Result<usize> {
-        let (mut seen, mut length) = (0, 0);
-        let (mut latest, mut pending) = (Vec::new(), Vec::new());
+        let mut seen = 0;
+        let mut length = 0;
+        let mut latest = Vec::new();
+        let mut pending = Vec::new();
         while seen < count {
             let Some(chunk) = next_chunk(&mut self.body).await? else {
                 let (_, pod) = (events(&latest, self.media_type)?.pop())
@@ -39,9 +41,12 @@ impl<'a> Watcher<'a> {
                 continue;
             };
             pending.extend_from_slice(&chunk);
-            let (mut complete, mut last) = (0, None);
+            let mut complete = 0;
+            let mut last = None;
             for frame in frames(&pending, self.media_type) {
-                (seen, complete, last) = (seen + 1, complete + frame.len(), Some(frame));
+                seen = seen + 1;
+                complete = complete + frame.len();
+                last = Some(frame);
             }
             last.into_iter().for_each(|frame| frame.clone_into(&mut latest));
             keep.iter_mut().for_each(|kept| kept.extend_from_slice(&pending[..complete]));
@@ -71,7 +76,8 @@ pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Val
             return Ok((event["type"].text().to_owned(), event.entry("object").take()));
         }
         // A tag, a length and the type; and at the end, the object in its envelope.
-        let (name, start) = (&frame[LENGTH_BYTES + 2..], memmem::find(frame, protobuf::MAGIC));
+        let name = &frame[LENGTH_BYTES + 2..];
+        let start = memmem::find(frame, protobuf::MAGIC);
         let name = String::from_utf8_lossy(&name[..frame[LENGTH_BYTES + 1].into()]).into_owned();
         Ok((name, protobuf::decode(Pod::schema(), &frame[start.context("an event has no object")?..])?))
     };

@@ -35,7 +35,8 @@ fn changes<'a>(history: &'a History, lists: &[&'a List]) -> Result<Changes<'a>> 
     let writes = writes.filter(|it| matches!(it.outcome, Outcome::Done | Outcome::Unknown));
     let written: HashSet<_> = writes.map(|it| (it.key, it.value.as_str())).collect();
 
-    let (mut changes, mut revisions) = (Changes::new(), HashMap::new());
+    let mut changes = Changes::new();
+    let mut revisions = HashMap::new();
     for (revision, change) in answers.chain(events).chain(lists.iter().flat_map(|list| &list.items).map(seen)) {
         ensure!(written.contains(&change), "revision {revision} is {change:?}, whose write was refused");
         let known = *changes.entry(revision).or_insert(change);
@@ -83,7 +84,8 @@ fn check_list(list: &List, changes: &Changes<'_>) -> Result<()> {
 
 /// Across keys too, a write or a list is not behind any answer that came before it was sent.
 fn check_real_time(history: &History, lists: &[&List]) -> Result<()> {
-    let (answers, mut highest) = (history.operations.iter().filter_map(|it| Some((it.r#return, it.revision?))), 0);
+    let answers = history.operations.iter().filter_map(|it| Some((it.r#return, it.revision?)));
+    let mut highest = 0;
     let floors = answers.map(|(time, revision)| {
         highest = revision.max(highest);
         (time, highest)
@@ -106,7 +108,8 @@ mod tests {
     fn history(events: &str) -> History {
         let writes = [("a", Some(2)), ("b", Some(3)), ("c", Some(4)), ("x", None)].into_iter().zip(1..);
         let operations = writes.map(|((value, revision), call)| {
-            let (expected, value) = (String::new(), value.to_owned());
+            let expected = String::new();
+            let value = value.to_owned();
             let outcome = if revision.is_some() { Outcome::Done } else { Outcome::Refused };
             Operation { client: 0, key: 0, call, r#return: call, expected, value, outcome, revision }
         });

@@ -53,7 +53,8 @@ impl Cluster {
         while ports.len() < if backend == Backend::Etcd { 3 } else { 1 } {
             ports.extend(Some(free_ports()?).filter(|new| ports.iter().all(|old| old.abs_diff(*new) >= 3)));
         }
-        let (token, folder) = (format!("{:032x}", fastrand::u128(..)), TempDir::with_prefix("skeg-chaos-")?);
+        let token = format!("{:032x}", fastrand::u128(..));
+        let folder = TempDir::with_prefix("skeg-chaos-")?;
         let (replicas, members, network) = Default::default();
         let mut cluster = Self { replicas, members, network, ports, token, folder };
         fs::write(cluster.path("tokens.csv"), format!("{},admin,admin,system:masters\n", cluster.token))?;
@@ -73,7 +74,8 @@ impl Cluster {
         }
         let all: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("member-{index}={peer}")).collect();
         for (index, port) in self.ports.iter().enumerate() {
-            let (name, mut command) = (format!("member-{index}"), crate::etcd::program().into_std());
+            let name = format!("member-{index}");
+            let mut command = crate::etcd::program().into_std();
             command.args(["--name", &name, "--logger", "zap", "--data-dir"]).arg(self.path(&name));
             command.args(["--listen-client-urls", &url(port + 1), "--advertise-client-urls", &url(port + 1)]);
             command.args(["--listen-peer-urls", &url(port + 2), "--initial-advertise-peer-urls", &peers[index]]);
@@ -84,7 +86,8 @@ impl Cluster {
     }
 
     async fn start_replica(&mut self, index: usize, skeg: &Path) -> Result<()> {
-        let (name, mut command) = (format!("replica-{index}"), Command::new(skeg));
+        let name = format!("replica-{index}");
+        let mut command = Command::new(skeg);
         command.args(["up", "--api-only", "--secure-port", &self.ports[index].to_string(), "--data-dir"]);
         command.arg(self.path(&name)).arg("--token-auth-file").arg(self.path("tokens.csv"));
         let mut endpoints = Vec::new();

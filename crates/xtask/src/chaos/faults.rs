@@ -123,8 +123,10 @@ impl Plan {
 
 /// Replaces more bytes than the embedded store keeps in its history.
 async fn overflow_history(cluster: &Cluster) -> Result<()> {
-    let (door, collection) = (cluster.back_door(), "/api/v1/namespaces/kube-public/configmaps");
-    let (client, path) = (eventually(async || door.open().await).await?, &format!("{collection}/ballast"));
+    let door = cluster.back_door();
+    let collection = "/api/v1/namespaces/kube-public/configmaps";
+    let client = eventually(async || door.open().await).await?;
+    let path = &format!("{collection}/ballast");
     if client.get(path, JSON).await.is_err() {
         let ballast = json!({"metadata": {"name": "ballast"}, "data": {"filler": "x".repeat(1_000_000)}});
         client.create(collection, ballast.to_string()).await?;

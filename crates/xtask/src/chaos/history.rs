@@ -111,9 +111,10 @@ impl fmt::Display for History {
         let writes = |outcome| self.operations.iter().filter(|it| it.is_write() && it.outcome == outcome).count();
         let [done, refused, unknown] = [Outcome::Done, Outcome::Refused, Outcome::Unknown].map(writes);
         let watches = || self.watches.values().flatten();
-        let (events, gone) =
-            (watches().map(|it| it.events.len()).sum::<usize>(), watches().count() - self.watches.len());
-        let (all, resumed) = (self.operations.len(), self.resumptions);
+        let events = watches().map(|it| it.events.len()).sum::<usize>();
+        let gone = watches().count() - self.watches.len();
+        let all = self.operations.len();
+        let resumed = self.resumptions;
         write!(out, "{all} operations; writes: {done} acknowledged, {refused} refused, {unknown} unknown; ")?;
         write!(out, "{events} events; watches: {resumed} resumed, {gone} expired")
     }

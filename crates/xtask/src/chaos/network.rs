@@ -43,12 +43,14 @@ impl Network {
     /// Returns a port for `caller` that leads to `port`. Without a caller, it is the one port for all of a member's peers.
     pub(super) async fn link(&mut self, caller: Option<Party>, callee: Party, port: u16) -> Result<u16> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (own, conditions) = (listener.local_addr()?.port(), self.conditions.subscribe());
+        let own = listener.local_addr()?.port();
+        let conditions = self.conditions.subscribe();
         self.conditions.send_modify(|it| it.peers.extend(caller.is_none().then_some(own)));
         let introduction = Arc::new(Regex::new(r"(?i)x-peerurls: http://127\.0\.0\.1:(\d+)")?);
         self.proxies.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (conditions, introduction) = (conditions.clone(), introduction.clone());
+                let conditions = conditions.clone();
+                let introduction = introduction.clone();
                 let caller = caller.map_or_else(OnceLock::new, OnceLock::from);
                 tokio::spawn(Connection { caller, callee, conditions, introduction }.relay(stream, port));
             }
@@ -88,7 +90,8 @@ impl Connection {
     async fn relay(self, mut near: TcpStream, port: u16) -> Option<()> {
         let mut far = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?;
         near.set_nodelay(true).and(far.set_nodelay(true)).ok()?;
-        let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
+        let (near_in, near_out) = near.split();
+        let (far_in, far_out) = far.split();
         let mut conditions = self.conditions.clone();
         let is_severed = |it: &Conditions| [true, false].iter().any(|&up| self.is_among(&it.severed, up));
         tokio::select! {
@@ -99,7 +102,8 @@ impl Connection {
     }
 
     async fn pump(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, is_from_caller: bool) -> Option<()> {
-        let (mut buffer, mut conditions) = (vec![0; 16 << 10], self.conditions.clone());
+        let mut buffer = vec![0; 16 << 10];
+        let mut conditions = self.conditions.clone();
         loop {
             let length = from.read(&mut buffer).await.unwrap_or(0);
             if is_from_caller && self.caller.get().is_none() {

@@ -13,7 +13,8 @@ const LIMIT: Duration = Duration::from_secs(1200);
 const NOT_LINEARIZABLE: i32 = 3;
 
 pub(super) async fn build() -> Result<PathBuf> {
-    let (program, mut go) = (project_path("target/linearizable"), Command::new("go"));
+    let program = project_path("target/linearizable");
+    let mut go = Command::new("go");
     go.current_dir(project_path("tools/linearizable")).args(["build", "-buildvcs=false", "-o"]).arg(&program);
     run(&mut go, LIMIT).await?.success()?;
     Ok(program)

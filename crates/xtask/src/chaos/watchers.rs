@@ -32,8 +32,10 @@ pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
 impl Watcher<'_> {
     /// Returns when anything goes wrong.
     async fn visit(&mut self, door: &Door) -> Option<()> {
-        let (client, history) = (door.open().await.ok()?, &self.recorder.history);
-        let (patience, is_resuming) = (PATIENCE[self.id % 2], !self.must_list);
+        let client = door.open().await.ok()?;
+        let history = &self.recorder.history;
+        let patience = PATIENCE[self.id % 2];
+        let is_resuming = !self.must_list;
         if self.must_list {
             let call = self.recorder.now();
             let start = List::of(call, &timeout(patience, client.get_json(CONFIG_MAPS)).await.ok()?.ok()?)?;
@@ -44,7 +46,8 @@ impl Watcher<'_> {
         let path = format!("{CONFIG_MAPS}?watch=1&allowWatchBookmarks=1&resourceVersion={after}");
         let response = timeout(patience, client.request(&Method::GET, &path, JSON, None)).await.ok()?.ok()?;
         self.must_list = response.status() == GONE;
-        let (mut body, mut line) = (response.status().is_success().then(|| response.into_body())?, Vec::new());
+        let mut body = response.status().is_success().then(|| response.into_body())?;
+        let mut line = Vec::new();
         history.borrow_mut().resumptions += usize::from(is_resuming);
         loop {
             let chunk = timeout(patience, next_chunk(&mut body)).await.ok()?.ok()??;
@@ -58,7 +61,8 @@ impl Watcher<'_> {
     }
 
     fn take(&mut self, event: &Value) -> Option<()> {
-        let (kind, object) = (event["type"].as_str().unwrap_or_default(), &event["object"]);
+        let kind = event["type"].as_str().unwrap_or_default();
+        let object = &event["object"];
         let version = match kind {
             "ERROR" => {
                 self.must_list = object["code"] == GONE;

@@ -26,7 +26,8 @@ struct Writer<'a> {
 }
 
 pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64) {
-    let (mut random, mut count) = (Rng::with_seed(seed << 8 | id as u64), 0);
+    let mut random = Rng::with_seed(seed << 8 | id as u64);
+    let mut count = 0;
     let mut known = HashMap::<usize, Version>::new();
     while !recorder.is_over.get() {
         if let Ok(client) = door.open().await {
@@ -75,7 +76,8 @@ impl Writer<'_> {
                 (Method::DELETE, ANY_VALUE, ABSENT)
             }
         };
-        let (call, path) = (self.recorder.now(), if method == Method::POST { CONFIG_MAPS } else { &path });
+        let call = self.recorder.now();
+        let path = if method == Method::POST { CONFIG_MAPS } else { &path };
         let (outcome, answer) = self.send(method, path, Some(object)).await;
         let version = Version::of(&answer);
         self.note(key, call, (expected, value), outcome, version.as_ref());
@@ -130,8 +132,11 @@ impl Writer<'_> {
     }
 
     fn note(&self, key: usize, call: u64, change: (&str, &str), outcome: Outcome, answer: Option<&Version>) {
-        let (expected, value, revision) = (change.0.to_owned(), change.1.to_owned(), answer.map(|it| it.revision));
-        let (client, r#return) = (self.id, self.recorder.now());
+        let expected = change.0.to_owned();
+        let value = change.1.to_owned();
+        let revision = answer.map(|it| it.revision);
+        let client = self.id;
+        let r#return = self.recorder.now();
         let operation = Operation { client, key, call, r#return, expected, value, outcome, revision };
         self.recorder.history.borrow_mut().operations.push(operation);
     }

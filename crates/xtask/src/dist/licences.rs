@@ -18,7 +18,8 @@ pub(super) fn of_dependencies(host: &str) -> Result<String> {
     // Build dependencies count, as one gives the descriptions in OpenAPI.
     let tree = metadata::ask("tree --locked --package skeg --edges normal,build --prefix none")?;
     let used: BTreeSet<_> = tree.lines().filter_map(|line| line.split(" (").next()).collect();
-    let (mut page, mut texts) = ("Skeg is built with these crates.\n\n".to_owned(), BTreeMap::<_, Vec<_>>::new());
+    let mut page = "Skeg is built with these crates.\n\n".to_owned();
+    let mut texts = BTreeMap::<_, Vec<_>>::new();
     for Package { name, version, license, manifest_path } in metadata::packages(&format!("--filter-platform {host}"))? {
         let title = format!("{name} v{version}");
         if used.contains(title.as_str()) && !name.starts_with("skeg") {

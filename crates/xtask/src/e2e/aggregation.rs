@@ -23,7 +23,8 @@ pub(super) async fn build() -> Result<PathBuf> {
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let (program, folder) = (build().await?, TempDir::with_prefix("skeg-aggregation-")?);
+    let program = build().await?;
+    let folder = TempDir::with_prefix("skeg-aggregation-")?;
     let flags = if let Program::Upstream = setting.program { front_proxy(folder.path()).await? } else { Vec::new() };
     let server = Server::start_cluster_with(&setting.program, &setting.skeg().await?, Nodes::usual(1), flags).await?;
 

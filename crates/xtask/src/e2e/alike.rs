@@ -20,7 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     for program in [&Program::Upstream, &setting.program] {
         let mut server = Server::start(program).await?;
-        let (client, name) = (server.connect().await?, |what| format!("alike: on {}, {what}", program.name()));
+        let client = server.connect().await?;
+        let name = |what| format!("alike: on {}, {what}", program.name());
         report.test(&name("concurrent writers fill a quota exactly"), quota(&client)).await;
         report.test(&name("concurrent Services never share an address or a port"), allocation(&client)).await;
         report.test(&name("an expired version is gone for lists, pages and watches"), expiry(&mut server)).await;
@@ -45,7 +46,8 @@ async fn race(client: &Client, path: &str, prefix: &str, spec: Value) -> Result<
         let object = json!({"metadata": {"name": format!("{prefix}-{writer}")}, "spec": spec});
         ask(client, Method::POST, path, Some(object))
     };
-    let (mut codes, mut made) = (BTreeMap::<u16, usize>::new(), Vec::new());
+    let mut codes = BTreeMap::<u16, usize>::new();
+    let mut made = Vec::new();
     for (code, answer) in try_join_all((0..WRITERS).map(create)).await? {
         *codes.entry(code).or_default() += 1;
         made.extend((code == 201).then_some(answer));
@@ -55,7 +57,8 @@ async fn race(client: &Client, path: &str, prefix: &str, spec: Value) -> Result<
 
 async fn quota(client: &Client) -> Result<()> {
     client.create_namespace("quota").await?;
-    let (quotas, pods) = ("/api/v1/namespaces/quota/resourcequotas", "/api/v1/namespaces/quota/pods");
+    let quotas = "/api/v1/namespaces/quota/resourcequotas";
+    let pods = "/api/v1/namespaces/quota/pods";
     let hard = json!({"pods": "12", "requests.cpu": "1"});
     client.create(quotas, json!({"metadata": {"name": "a"}, "spec": {"hard": hard}}).to_string()).await?;
     let status = json!({"status": {"hard": hard, "used": {"pods": "0", "requests.cpu": "0"}}});
@@ -63,7 +66,8 @@ async fn quota(client: &Client) -> Result<()> {
 
     let spec = |cpu| json!({"containers": [{"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}]});
     // Upstream learns of the quota from a cache.
-    let (probe, too_large) = (format!("{pods}?dryRun=All"), json!({"metadata": {"name": "a"}, "spec": spec("2")}));
+    let probe = format!("{pods}?dryRun=All");
+    let too_large = json!({"metadata": {"name": "a"}, "spec": spec("2")});
     let enforced = async {
         while ask(client, Method::POST, &probe, Some(too_large.clone())).await?.0 != 403 {}
         anyhow::Ok(())
@@ -88,7 +92,8 @@ async fn allocation(client: &Client) -> Result<()> {
     let distinct = |objects: &[Value], pointer| -> BTreeSet<String> {
         objects.iter().filter_map(|object| object.pointer(pointer)).map(Value::to_string).collect()
     };
-    let (addresses, ports) = (distinct(&all, "/spec/clusterIP"), distinct(&all, "/spec/ports/0/nodePort"));
+    let addresses = distinct(&all, "/spec/clusterIP");
+    let ports = distinct(&all, "/spec/ports/0/nodePort");
     let mut claims = client.get_json("/apis/networking.k8s.io/v1/ipaddresses").await?["items"].take();
     let claims = claims.as_array_mut().map(std::mem::take).unwrap_or_default();
     let claims: Vec<_> =
@@ -101,7 +106,8 @@ async fn allocation(client: &Client) -> Result<()> {
 }
 
 async fn expiry(server: &mut Server) -> Result<()> {
-    let (client, path) = (server.connect().await?, "/api/v1/namespaces/default/configmaps");
+    let client = server.connect().await?;
+    let path = "/api/v1/namespaces/default/configmaps";
     let add = async |name: &str| client.create(path, json!({"metadata": {"name": name}}).to_string()).await;
     for name in ["a", "b"] {
         add(name).await?;

@@ -23,7 +23,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         report.skip("controllers", "upstream may dial the made-up node");
         return Ok(());
     }
-    let (server, folder) = (Server::start(&setting.program).await?, TempDir::with_prefix("skeg-controllers-")?);
+    let server = Server::start(&setting.program).await?;
+    let folder = TempDir::with_prefix("skeg-controllers-")?;
     let start = |name, flags| Component::start(name, flags, &setting.clients, &server, folder.path());
     let components =
         [start("kube-controller-manager", &["--use-service-account-credentials"])?, start("kube-scheduler", &[])?];
@@ -47,7 +48,8 @@ impl Component {
         server: &Server,
         folder: &Path,
     ) -> Result<Self> {
-        let (kubeconfig, log) = (folder.join(name), folder.join(format!("{name}.log")));
+        let kubeconfig = folder.join(name);
+        let log = folder.join(format!("{name}.log"));
         let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig())?)?;
         for user in config.entry("users").as_list_mut().into_iter().flatten() {
             user.entry("user").set("as", format!("system:{name}"));

@@ -40,7 +40,8 @@ pub(super) async fn build(report: &Report) -> Result<std::path::PathBuf> {
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let (programs, assets) = (build(report).await?, TempDir::with_prefix("skeg-envtest-")?);
+    let programs = build(report).await?;
+    let assets = TempDir::with_prefix("skeg-envtest-")?;
     let source = interop::go(&["list", "-m", "-f", "{{.Dir}}", MODULE]).await?;
     let exports = match &setting.program {
         Program::Upstream => r#"export KUBEBUILDER_ASSETS=$CLIENTS TEST_ASSET_ETCD=$(command -v etcd)"#,

@@ -34,7 +34,8 @@ async fn contract(report: &mut Report) -> Result<()> {
     let etcd = Etcd::start(1).await?;
     let endpoints = vec![etcd.endpoint(0)?];
     let place = |name: &str| {
-        let (endpoints, prefix) = (endpoints.clone(), format!("/{name}"));
+        let endpoints = endpoints.clone();
+        let prefix = format!("/{name}");
         Place::Etcd(skeg_store::Etcd { endpoints, tls: None, prefix, compaction_interval: None })
     };
     for (name, case) in CASES {

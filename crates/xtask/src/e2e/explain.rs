@@ -17,7 +17,8 @@ rules: [{level: Metadata, users: ['system:serviceaccount:default:inspector']}]
 ";
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let (folder, skeg) = (TempDir::with_prefix("skeg-explain-")?, setting.skeg().await?);
+    let folder = TempDir::with_prefix("skeg-explain-")?;
+    let skeg = setting.skeg().await?;
     let shared = folder.path().display().to_string();
     fs::write(folder.path().join("policy"), AUDIT_POLICY)?;
     let flags = vec![format!("--audit-policy-file={shared}/policy"), format!("--audit-log-path={shared}/audit")];

@@ -36,7 +36,8 @@ struct Cluster {
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let (skeg, folder) = (setting.skeg().await?, TempDir::with_prefix("skeg-leadership-")?);
+    let skeg = setting.skeg().await?;
+    let folder = TempDir::with_prefix("skeg-leadership-")?;
     let upstream = Server::start(&Program::Upstream).await?;
     let start = |name, flags| Component::start(name, flags, &setting.clients, &upstream, folder.path());
     let start_components = || anyhow::Ok([start(LEASES[0], MANAGER_FLAGS)?, start(LEASES[1], &[])?]);
@@ -72,7 +73,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 
     let _components = start_components()?;
     let last = &mut replicas[0].process;
-    let (mut simulate, mut _simulator) = (Command::new(&skeg), None);
+    let mut simulate = Command::new(&skeg);
+    let mut _simulator = None;
     simulate.args(["simulate", "--nodes", "2", "--kubeconfig"]).arg(upstream.kubeconfig());
     let stop = || {
         last.signal(Signal::TERM).and_then(|()| last.wait())?;
@@ -83,7 +85,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 
 impl Replica {
     async fn start(skeg: &Path, upstream: &Server, folder: &Path, number: usize) -> Result<Self> {
-        let (port, data) = (free_ports()?, folder.join(format!("replica-{number}")));
+        let port = free_ports()?;
+        let data = folder.join(format!("replica-{number}"));
         if number > 0 {
             share_keys(&folder.join("replica-0"), &data)?;
         }
@@ -99,7 +102,9 @@ impl Replica {
 
 impl Cluster {
     async fn hand_over(&self, event: &str, depose: impl FnOnce() -> Result<()>, report: &mut Report) -> Result<()> {
-        let (before, holders, started) = (self.inventory().await?, self.holders().await?, Instant::now());
+        let before = self.inventory().await?;
+        let holders = self.holders().await?;
+        let started = Instant::now();
         depose()?;
         let seconds = self.probe().await?.as_secs_f64();
         let outcome = async {
@@ -109,7 +114,8 @@ impl Cluster {
             ensure!(changed.is_empty(), "these came or went:\n{}", changed.join("\n"));
             Ok(())
         };
-        let (outcome, kept) = (outcome.await, before.len());
+        let outcome = outcome.await;
+        let kept = before.len();
         let name = format!("leadership: {event}; a new pod is placed in {seconds:.1} s, and {kept} objects stay");
         report.record(&name, started, outcome);
         Ok(())
@@ -117,7 +123,8 @@ impl Cluster {
 
     /// How long it takes until a new ReplicaSet has a pod on a node.
     async fn probe(&self) -> Result<Duration> {
-        let (started, name) = (Instant::now(), format!("probe-{}", fastrand::u32(..)));
+        let started = Instant::now();
+        let name = format!("probe-{}", fastrand::u32(..));
         let labels = json!({"probe": name});
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "probe"}]}});
         let set = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": pod}});

@@ -21,7 +21,8 @@ const JOIN_CONFIG_LIMIT: Duration = Duration::from_secs(30);
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let flags = |more: &str| ADDRESS.split(' ').chain([more]).map(str::to_owned).collect();
     let mut server = Server::start_whole(&setting.program, flags(BRIEF_CERTIFICATES)).await?;
-    let (skeg, authority) = (setting.skeg().await?, server.kubeconfig().with_file_name("pki/ca.crt"));
+    let skeg = setting.skeg().await?;
+    let authority = server.kubeconfig().with_file_name("pki/ca.crt");
     let folder = PathBuf::from(std::env::var_os("REAL_NODE_DIR").context("the sandbox has no folder")?);
     for name in ["one", "two"] {
         let mut command = Command::new(&skeg);
@@ -38,7 +39,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             server.restart().await?;
         }
         for test in transcript::load(&format!("nodes/{file}.txt"))? {
-            let (name, started) = (format!("nodes: {}", test.name), Instant::now());
+            let name = format!("nodes: {}", test.name);
+            let started = Instant::now();
             if is_needed {
                 shell.play(&test).await.with_context(|| format!("{name}\n{}", server.log()))?;
                 report.record(&name, started, Ok(()));

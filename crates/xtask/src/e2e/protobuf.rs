@@ -28,7 +28,8 @@ pub(super) struct Case {
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let servers = [Server::start(&Program::Upstream).await?, Server::start(&setting.program).await?];
-    let (clients, made_up) = ([servers[0].connect().await?, servers[1].connect().await?], Regex::new(MADE_UP)?);
+    let clients = [servers[0].connect().await?, servers[1].connect().await?];
+    let made_up = Regex::new(MADE_UP)?;
     // Those that need another object are actions on it, and answer with no object of their own.
     for (number, (title, fixture)) in fixtures()?.iter().filter(|(_, fixture)| fixture["needs"].is_null()).enumerate() {
         let case = Case::new(title, fixture, format!("case{number}"))?;
@@ -102,10 +103,12 @@ impl Case {
 }
 
 async fn compare_servers(clients: &[Client; 2], case: &Case, made_up: &Regex) -> Result<()> {
-    let (schema, mut object) = (case.resource.schema(), case.object.clone());
+    let schema = case.resource.schema();
+    let mut object = case.object.clone();
     schema.conform(&mut object)?;
     let answer = async |client: &Client| {
-        let (path, body) = (format!("{}?dryRun=All", case.collection()), protobuf::encode(schema, &object));
+        let path = format!("{}?dryRun=All", case.collection());
+        let body = protobuf::encode(schema, &object);
         let (code, answer) = client.exchange(Method::POST, &path, PROTOBUF, Some((PROTOBUF, body.into()))).await?;
         let answer = protobuf::decode(schema, &answer)?.to_string();
         ensure!(code == 201, "{code}: {answer}");
@@ -117,7 +120,8 @@ async fn compare_servers(clients: &[Client; 2], case: &Case, made_up: &Regex) ->
 }
 
 async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
-    let (resource, collection) = (case.resource, case.collection());
+    let resource = case.resource;
+    let collection = case.collection();
     let [from_json, from_protobuf] = if resource.storage.is_none() || makes_the_server_dial(&case.object) {
         let path = format!("{collection}?dryRun=All");
         let answer = async |format| {

@@ -53,8 +53,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         return Ok(());
     }
     let keys = project_path("crates/skeg/tests/format-1/encryption.yaml");
-    let (keys, folder) =
-        (format!("--encryption-provider-config={}", keys.display()), TempDir::with_prefix("skeg-move-")?);
+    let keys = format!("--encryption-provider-config={}", keys.display());
+    let folder = TempDir::with_prefix("skeg-move-")?;
     let mut it = Move { setting, etcd: Etcd::start(1).await?, folder, keys, objects: Vec::new(), seen: 0 };
     let moves = async {
         it.move_to_etcd().await.context("moving to etcd")?;
@@ -107,7 +107,8 @@ impl Move<'_> {
     }
 
     async fn restore_in_place(&mut self) -> Result<()> {
-        let (etcd, server) = (self.etcd.flag(), self.start(Some(self.etcd.flag())).await?);
+        let etcd = self.etcd.flag();
+        let server = self.start(Some(self.etcd.flag())).await?;
         self.check(&server).await?;
         self.save_and_go_on(&server).await?;
         drop(server);
@@ -133,7 +134,8 @@ impl Move<'_> {
     }
 
     async fn move_back(&mut self) -> Result<()> {
-        let (mut server, data) = (self.start(None).await?, self.folder.path().join("data"));
+        let mut server = self.start(None).await?;
+        let data = self.folder.path().join("data");
         self.restore(&["--data-dir", &data.to_string_lossy()]).await?;
         std::fs::rename(data.join(skeg_store::DATA_FILE), server.data_file())?;
         server.restart().await?;
@@ -145,15 +147,16 @@ impl Move<'_> {
     async fn interrupt(&mut self) -> Result<()> {
         let etcd = self.etcd.flag();
         let leader = Server::start_with(&self.setting.program, Some(Nodes::usual(0)), self.flags(Some(etcd.clone())));
-        let (leader, refusal) = (leader.await?, self.restore(&[&etcd, "--replace", "--seen-revision=0"]).await);
+        let leader = leader.await?;
+        let refusal = self.restore(&[&etcd, "--replace", "--seen-revision=0"]).await;
         ensure!(
             refusal.is_err_and(|error| error.to_string().contains("are using it")),
             "a running cluster is replaced"
         );
         drop(leader);
 
-        let (flags, guard) =
-            ([&*etcd, "--replace", "--seen-revision=1900000"], "/registry/namespaces/A snapshot is being restored");
+        let flags = [&*etcd, "--replace", "--seen-revision=1900000"];
+        let guard = "/registry/namespaces/A snapshot is being restored";
         tokio::select! {
             outcome = self.restore(&flags) => bail!("it could not be interrupted: {outcome:?}"),
             begun = eventually(async || self.stored(guard).await) => begun?,
@@ -210,7 +213,8 @@ impl Move<'_> {
 
     /// The objects, without their revisions, which must be above those that were seen.
     async fn read(&self, server: &Server) -> Result<Vec<Value>> {
-        let (client, mut objects) = (server.connect().await?, Vec::new());
+        let client = server.connect().await?;
+        let mut objects = Vec::new();
         for path in COMPARED {
             objects.extend(serde_json::from_value::<Vec<Value>>(client.get_json(path).await?["items"].take())?);
         }
@@ -224,7 +228,8 @@ impl Move<'_> {
     }
 
     async fn check(&self, server: &Server) -> Result<()> {
-        let (client, found) = (server.connect().await?, self.read(server).await?);
+        let client = server.connect().await?;
+        let found = self.read(server).await?;
         let differences: Vec<_> = self.objects.iter().zip(&found).filter(|(saved, found)| saved != found).collect();
         ensure!(found == self.objects, "of {} objects there are {}: {differences:?}", self.objects.len(), found.len());
         let rival = client.create(SERVICES, service("b").to_string()).await;

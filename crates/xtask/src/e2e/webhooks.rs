@@ -50,7 +50,8 @@ fn credentials() -> Result<(TlsAcceptor, String)> {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "webhook authority");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let (authority, key) = (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+    let key = KeyPair::generate()?;
     let certificate = CertificateParams::new(NAMES.map(str::to_owned))?.signed_by(&key, &authority)?;
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
@@ -60,9 +61,11 @@ fn credentials() -> Result<(TlsAcceptor, String)> {
 }
 
 async fn serve(listener: TcpListener, tls: TlsAcceptor) {
-    let (meeting, mut connections) = (Arc::new(Barrier::new(2)), JoinSet::new());
+    let meeting = Arc::new(Barrier::new(2));
+    let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
-        let (tls, meeting) = (tls.clone(), meeting.clone());
+        let tls = tls.clone();
+        let meeting = meeting.clone();
         connections.spawn(async move {
             let service = service_fn(|request| respond(request, meeting.clone()));
             anyhow::Ok(http1::Builder::new().serve_connection(TokioIo::new(tls.accept(stream).await?), service).await?)

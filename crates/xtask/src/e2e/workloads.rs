@@ -39,7 +39,8 @@ struct Outcome {
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let (corpus, skeg) = (setting.corpus.as_deref().context("it needs --corpus")?, setting.skeg().await?);
+    let corpus = setting.corpus.as_deref().context("it needs --corpus")?;
+    let skeg = setting.skeg().await?;
     let ours = play(&Program::Skeg(skeg.clone()), setting, corpus).await.context("on skeg")?;
     let theirs = play(&Program::Upstream, setting, corpus).await.context("on upstream")?;
     let name = format!("workloads: each of {} is ready or pending as under upstream", theirs.workloads.len());
@@ -102,7 +103,8 @@ async fn workloads(client: &Client) -> Result<States> {
     let mut states = States::new();
     for (path, fields) in WORKLOADS {
         for object in list(client, path).await?.iter().filter(|it| it["metadata"]["ownerReferences"].is_null()) {
-            let (metadata, status) = (&object["metadata"], &object["status"]);
+            let metadata = &object["metadata"];
+            let status = &object["status"];
             let shown = fields.iter().filter(|&&field| !status[field].is_null() && status[field] != 0);
             let state: Vec<_> = shown.map(|&field| format!("{field}={}", status[field])).collect();
             states.insert(
@@ -132,13 +134,16 @@ async fn settled(client: &Client, states: impl AsyncFn(&Client) -> Result<States
         let versions: Vec<_> = pods.iter().map(|pod| pod["metadata"]["resourceVersion"].clone()).collect();
         anyhow::Ok((states(client).await?, versions))
     };
-    let (started, mut changed, mut known) = (Instant::now(), Instant::now(), read().await?);
+    let started = Instant::now();
+    let mut changed = Instant::now();
+    let mut known = read().await?;
     while changed.elapsed() < QUIET {
         ensure!(started.elapsed() < SETTLE_LIMIT, "the cluster did not settle within {SETTLE_LIMIT:?}");
         sleep(QUIET / 5).await;
         let now = read().await?;
         if now != known {
-            (changed, known) = (Instant::now(), now);
+            changed = Instant::now();
+            known = now;
         }
     }
     Ok(known.0)

@@ -21,7 +21,8 @@ pub async fn run(client: Client) {
 }
 
 async fn reconcile(site: Arc<Website>, client: Arc<Client>) -> kube::Result<Action> {
-    let (namespace, name) = (site.namespace().unwrap_or_default(), site.name_any());
+    let namespace = site.namespace().unwrap_or_default();
+    let name = site.name_any();
     let wanted = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",

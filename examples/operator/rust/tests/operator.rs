@@ -22,7 +22,8 @@ async fn a_website_is_checked_gets_its_pods_and_takes_them_with_it() -> Result<(
     define_websites(&client).await?;
     start_webhook(&client).await?;
     tokio::spawn(controller::run(client.clone()));
-    let (sites, pods) = (Api::<Website>::default_namespaced(client.clone()), Api::<Pod>::default_namespaced(client));
+    let sites = Api::<Website>::default_namespaced(client.clone());
+    let pods = Api::<Pod>::default_namespaced(client);
     let blog = |image: &str| Website::new("blog", WebsiteSpec { image: image.into(), replicas: 2 });
 
     let refusal = sites.create(&Default::default(), &blog("blog:latest")).await.unwrap_err();
@@ -51,7 +52,8 @@ async fn define_websites(client: &Client) -> Result<()> {
 
 async fn start_webhook(client: &Client) -> Result<()> {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-    let (chain, key) = (vec![identity.cert.der().clone()], identity.signing_key.into());
+    let chain = vec![identity.cert.der().clone()];
+    let key = identity.signing_key.into();
     let tls = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
     let tls = tls.with_no_client_auth().with_single_cert(chain, key)?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;

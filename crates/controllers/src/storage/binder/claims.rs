@@ -30,7 +30,8 @@ impl Binder {
         if self.mark_migrated(&mut tree, provisioner) {
             return self.client.update(VOLUME_CLAIMS, tree).await.map(drop);
         }
-        let (claim, was_bound) = (Claim::new(&tree), tree.annotation(BIND_COMPLETED).is_some());
+        let claim = Claim::new(&tree);
+        let was_bound = tree.annotation(BIND_COMPLETED).is_some();
         if claim.volume.is_empty() && !was_bound {
             return self.find_volume(&entry, tree, &claim).await;
         }
@@ -156,7 +157,8 @@ impl Binder {
 
     /// Makes those of the four writes that are missing.
     async fn bind(&self, mut volume: Value, mut claim: Value) -> Result<()> {
-        let (offered, wanted) = (Volume::new(&volume), Claim::new(&claim));
+        let offered = Volume::new(&volume);
+        let wanted = Claim::new(&claim);
         if offered.claim.as_ref() != Some(&wanted.id) {
             let mut edit = PersistentVolumeMut::of(&mut volume);
             edit.spec().claim_ref().set(wanted.id.to_value(&wanted.version));
@@ -175,7 +177,8 @@ impl Binder {
             }
             claim = self.client.update(VOLUME_CLAIMS, claim).await?;
         }
-        let (spec, old) = (PersistentVolume::of(&volume).spec(), PersistentVolumeClaim::of(&claim).status());
+        let spec = PersistentVolume::of(&volume).spec();
+        let old = PersistentVolumeClaim::of(&claim).status();
         let mut changed = claim.clone();
         let mut edit = PersistentVolumeClaimMut::of(&mut changed);
         edit.status().access_modes().copy_from(spec.access_modes());

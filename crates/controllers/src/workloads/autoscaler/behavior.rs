@@ -45,8 +45,8 @@ impl Memory {
     ) -> i64 {
         let up = spec.behavior().scale_up().stabilization_window_seconds().get();
         let down = spec.behavior().scale_down().stabilization_window_seconds().opt().unwrap_or(DOWN_WINDOW_SECONDS);
-        let (lowest, highest) =
-            (since(&self.wishes, now - up).fold(wish, i64::min), since(&self.wishes, now - down).fold(wish, i64::max));
+        let lowest = since(&self.wishes, now - up).fold(wish, i64::min);
+        let highest = since(&self.wishes, now - down).fold(wish, i64::max);
         note(&mut self.wishes, now, wish);
         if spec.behavior().is_set() { current.clamp(lowest, highest) } else { highest }
     }
@@ -59,7 +59,9 @@ impl Memory {
         current: i64,
         wish: i64,
     ) -> (i64, &'static str, &'static str) {
-        let (behavior, least, most) = (spec.behavior(), spec.min_replicas().get(), spec.max_replicas().get());
+        let behavior = spec.behavior();
+        let least = spec.min_replicas().get();
+        let most = spec.max_replicas().get();
         let (floor, ceiling) = match behavior.is_set() {
             true => (
                 current - self.room(behavior.scale_down(), now, current, -1),

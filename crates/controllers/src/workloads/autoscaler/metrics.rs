@@ -63,7 +63,8 @@ impl Metrics for Served<'_> {
         pods: &LabelSelector,
         metric: MetricSpec<'_>,
     ) -> Result<HashMap<Str, Sample>, String> {
-        let (subject, pods) = (Access { namespace, resource: "pods", ..Access::default() }, pods.to_string());
+        let subject = Access { namespace, resource: "pods", ..Access::default() };
+        let pods = pods.to_string();
         if let Some(custom) = metric.pods().metric().present().filter(|_| metric.r#type() == "Pods") {
             let items =
                 self.custom(Access { name: "*", subresource: custom.name().get(), ..subject }, custom, &pods).await?;
@@ -80,11 +81,14 @@ impl Metrics for Served<'_> {
 
     async fn total(&self, namespace: &str, metric: MetricSpec<'_>) -> Result<i64, String> {
         let items = if let Some(external) = metric.external().metric().present() {
-            let (group, version, resource) = ("external.metrics.k8s.io", "v1beta1", external.name().get());
+            let group = "external.metrics.k8s.io";
+            let version = "v1beta1";
+            let resource = external.name().get();
             let access = Access { verb: "list", group, version, namespace, resource, ..Access::default() };
             self.items(access, &[("labelSelector", &selector_of(external)?)]).await?
         } else {
-            let (object, metric) = (metric.object().described_object(), metric.object().metric());
+            let object = metric.object().described_object();
+            let metric = metric.object().metric();
             let resource =
                 self.resource_of(split_api_version(object.api_version().get()).0, object.kind().get()).await?;
             // An autoscaler sees no namespace but its own.

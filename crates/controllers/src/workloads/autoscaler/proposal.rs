@@ -55,7 +55,8 @@ fn millis(amount: f64) -> Quantity {
 
 impl Workload<'_> {
     pub(super) async fn propose(&self, metrics: &impl Metrics, spec: MetricSpec<'_>) -> Result<Proposal, String> {
-        let (kind, container) = (spec.r#type().get(), spec.container_resource());
+        let kind = spec.r#type().get();
+        let container = spec.container_resource();
         let (field, target, name) = match kind {
             "Resource" => ("resource", spec.resource().target(), spec.resource().name()),
             "ContainerResource" => ("containerResource", container.target(), container.name()),
@@ -90,7 +91,8 @@ impl Workload<'_> {
         if let Some(each) =
             target.average_value().opt().filter(|_| target.r#type() != "Value" || !target.value().is_set())
         {
-            let (fitting, existing) = (total / each.millis() as f64, self.existing.max(1) as f64);
+            let fitting = total / each.millis() as f64;
+            let existing = self.existing.max(1) as f64;
             let replicas =
                 if self.existing > 0 && is_tolerable(fitting / existing) { existing } else { fitting.ceil() };
             return Ok((replicas as i64, value!({"averageValue": (millis((total / existing).ceil()))})));
@@ -113,7 +115,9 @@ impl Workload<'_> {
         container: Option<&str>,
     ) -> Result<(i64, Value), String> {
         let percentage = target.average_utilization().opt().filter(|_| !target.average_value().is_set());
-        let (mut loads, mut missing, mut unready) = (Vec::new(), Vec::new(), Vec::new());
+        let mut loads = Vec::new();
+        let mut missing = Vec::new();
+        let mut unready = Vec::new();
         for pod in self.pods.iter().filter(|pod| !is_deleted(pod) && Pod::of(pod).status().phase() != "Failed") {
             let base = if percentage.is_some() { request(pod, resource, container)? as f64 } else { 1.0 };
             match samples.get(pod.name()) {
@@ -136,7 +140,8 @@ impl Workload<'_> {
         let average = millis(loads.iter().map(|load| load.used).sum::<f64>() / loads.len() as f64);
         let current = value!({"averageValue": average, "averageUtilization": (percentage.map(|_| level as i64))});
         // Pods without a sample are given whatever argues against the change.
-        let (grows, measured) = (level > goal, loads.len());
+        let grows = level > goal;
+        let measured = loads.len();
         if grows {
             loads.extend(missing.into_iter().chain(unready).map(|base| Load { used: 0.0, base }));
         } else if level < goal {
@@ -155,7 +160,8 @@ impl Workload<'_> {
     fn is_warming_up(&self, pod: Pod<'_>, measured_since: Time) -> bool {
         let ready = pod.status().conditions().iter().find(|condition| condition.r#type() == "Ready");
         let Some((ready, start)) = ready.zip(pod.status().start_time().opt()) else { return true };
-        let (is_unready, changed) = (ready.status() == "False", ready.last_transition_time().opt().unwrap_or(start));
+        let is_unready = ready.status() == "False";
+        let changed = ready.last_transition_time().opt().unwrap_or(start);
         match self.now < start.plus_seconds(WARM_UP_SECONDS) {
             true => is_unready || measured_since < changed,
             false => is_unready && changed < start.plus_seconds(FIRST_READINESS_SECONDS),
@@ -164,7 +170,8 @@ impl Workload<'_> {
 }
 
 fn request(pod: &Value, resource: &str, container: Option<&str>) -> Result<i64, String> {
-    let (spec, missing) = (Pod::of(pod).spec(), || format!("missing request for {resource} in pod {}", pod.name()));
+    let spec = Pod::of(pod).spec();
+    let missing = || format!("missing request for {resource} in pod {}", pod.name());
     if container.is_none() && !spec.resources().requests().is_empty() {
         return resources::of_pod(spec, Side::Requests).get(resource).map(|amount| amount.millis()).ok_or_else(missing);
     }

@@ -62,8 +62,8 @@ fn reasons(autoscaler: &Value) -> String {
 
 #[tokio::test]
 async fn each_kind_of_metric_asks_for_the_size_that_meets_its_target() {
-    let (whole, each) =
-        (value!({"type": "Value", "value": "1"}), value!({"type": "AverageValue", "averageValue": "400m"}));
+    let whole = value!({"type": "Value", "value": "1"});
+    let each = value!({"type": "AverageValue", "averageValue": "400m"});
     let container = value!({"type": "ContainerResource", "containerResource": {
         "name": "cpu", "container": "a", "target": {"type": "Utilization", "averageUtilization": 50},
     }});
@@ -129,7 +129,8 @@ async fn changes_of_size_keep_to_the_windows_and_rates() {
         (229, 0, 16, "ReadyForNewScale ValidMetricFound ScaleDownLimit"),
     ];
     for (behavior, steps) in [(Value::Null, &by_default[..]), (behavior, &as_told)] {
-        let (mut memory, mut size) = (Memory::default(), 2);
+        let mut memory = Memory::default();
+        let mut size = 2;
         for &(second, used, expected, why) in steps {
             let spec = value!({"metrics": [(cpu())], "behavior": (&behavior)});
             let (decided, autoscaler) = decide(spec, &vec![used; size as usize], second, &mut memory).await;

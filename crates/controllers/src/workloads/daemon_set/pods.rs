@@ -89,7 +89,8 @@ impl Blueprint {
     }
 
     pub(super) fn fit(&self, node: &Entry) -> Fit {
-        let (spec, name) = (Pod::of(&self.pod).spec(), node.key.name.as_str());
+        let spec = Pod::of(&self.pod).spec();
+        let name = node.key.name.as_str();
         if spec.node_name().present().is_some_and(|wanted| wanted != name) || !self.choice.matches(name, node.labels())
         {
             return Fit::None;
@@ -112,7 +113,8 @@ impl Blueprint {
     pub(super) fn pod(&self, node: &str) -> Value {
         let mut pod = self.pod.clone();
         let term = value!({"matchFields": [{"key": NODE_NAME, "operator": "In", "values": [node]}]});
-        let (mut view, required) = (PodMut::of(&mut pod), value!({"nodeSelectorTerms": [term]}));
+        let mut view = PodMut::of(&mut pod);
+        let required = value!({"nodeSelectorTerms": [term]});
         view.spec()
             .affinity()
             .edit()

@@ -103,7 +103,9 @@ impl Plan {
 
     /// Starts new pods beside old ones, which go once those are available.
     fn overlap(&mut self, places: &[Place], limit: i64) {
-        let (mut room, mut waiting, mut stranded) = (limit, Vec::new(), Vec::new());
+        let mut room = limit;
+        let mut waiting = Vec::new();
+        let mut stranded = Vec::new();
         for (index, place) in places.iter().enumerate() {
             let (new, old): (Vec<&Daemon>, Vec<_>) = place.running().partition(|pod| pod.is_up_to_date);
             self.delete.extend(new.iter().skip(1).chain(old.iter().skip(1)).map(|pod| pod.index));

@@ -83,7 +83,8 @@ impl<'a> Progress<'a> {
         let sum = |field: fn(ReplicaSetStatus<'_>) -> Int<'_>| -> i64 {
             sets.all.iter().map(|set| field(ReplicaSet::of(set).status()).get()).sum()
         };
-        let (available, generation) = (sum(|it| it.available_replicas()), self.view().metadata().generation().get());
+        let available = sum(|it| it.available_replicas());
+        let generation = self.view().metadata().generation().get();
         let mut view = DeploymentMut::of(self.deployment);
         let mut status = view.status();
         status.observed_generation().set(generation);
@@ -140,7 +141,8 @@ impl<'a> Progress<'a> {
         if let Some(set) = sets.latest().filter(|_| !self.condition(PROGRESSING).is_set()) {
             self.note("True", "FoundNewReplicaSet", &format!("Found new replica set {:?}", set.name()));
         }
-        let (status, known) = (self.view().status(), self.condition(PROGRESSING));
+        let status = self.view().status();
+        let known = self.condition(PROGRESSING);
         if known.reason() == COMPLETE && status.replicas().get() == status.updated_replicas().get() {
             return Next::Never;
         } else if self.is_complete() {

@@ -65,7 +65,8 @@ impl Sets {
 
     pub(super) fn sizes(&self) -> Vec<Size> {
         let size = |set| {
-            let (wanted, available) = (super::replicas(set), ReplicaSet::of(set).status().available_replicas().get());
+            let wanted = super::replicas(set);
+            let available = ReplicaSet::of(set).status().available_replicas().get();
             Size { wanted, available: available.min(wanted), desired: number(set, DESIRED), most: number(set, MOST) }
         };
         self.all.iter().map(size).collect()
@@ -77,7 +78,8 @@ impl Sets {
         old.sort_by_key(|set| revision(set));
         old.truncate(old.len().saturating_sub(limit));
         let is_empty = |set: &&Value| {
-            let (status, generation) = (ReplicaSet::of(set).status(), metadata(set).generation().get());
+            let status = ReplicaSet::of(set).status();
+            let generation = metadata(set).generation().get();
             super::replicas(set) == 0
                 && status.replicas().get() == 0
                 && status.observed_generation().get() >= generation
@@ -87,9 +89,11 @@ impl Sets {
 
     /// The set for a template that has none yet.
     pub(super) fn draft(&self, deployment: &Value, goal: Goal) -> Value {
-        let (spec, status) = (Deployment::of(deployment).spec(), Deployment::of(deployment).status());
+        let spec = Deployment::of(deployment).spec();
+        let status = Deployment::of(deployment).status();
         let hash = template::hash(spec.template(), status.collision_count().get());
-        let (mut pods, mut selector) = (spec.template().to_value(), spec.selector().to_value());
+        let mut pods = spec.template().to_value();
+        let mut selector = spec.selector().to_value();
         metadata_mut(&mut pods).labels().insert(HASH, hash.as_str());
         LabelSelectorMut::of(&mut selector).match_labels().insert(HASH, hash.as_str());
         let mut set = value!({
@@ -122,7 +126,8 @@ impl Sets {
 
     /// Gives the latest set the highest revision, and what it inherits from the Deployment.
     fn promote(&self, set: &mut Value, deployment: &Value) {
-        let (had, due) = (revision(set), self.old().map(revision).max().unwrap_or(0).saturating_add(1));
+        let had = revision(set);
+        let due = self.old().map(revision).max().unwrap_or(0).saturating_add(1);
         let history =
             set.annotation(EARLIER_REVISIONS).map_or_else(|| had.to_string(), |known| format!("{known},{had}"));
         ReplicaSetMut::of(set)

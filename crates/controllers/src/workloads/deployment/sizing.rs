@@ -35,7 +35,8 @@ fn total(sizes: &[Size]) -> i64 {
 
 impl Goal {
     pub(super) fn of(spec: DeploymentSpec<'_>) -> Self {
-        let (replicas, limits) = (spec.replicas().get(), spec.strategy().rolling_update());
+        let replicas = spec.replicas().get();
+        let limits = spec.strategy().rolling_update();
         let is_rolling = spec.strategy().r#type() != "Recreate";
         let surge = share(limits.max_surge(), replicas, Round::Up).min(i64::from(i32::MAX) - replicas);
         // Percentages may both round to 0, which would allow no step.
@@ -66,11 +67,13 @@ impl Goal {
         // Pods that do not serve go first, or they could block the rollout for ever.
         for index in old.clone() {
             let cut = (sizes[index].wanted - sizes[index].available).min(room).max(0);
-            (sizes[index].wanted, room) = (sizes[index].wanted - cut, room - cut);
+            sizes[index].wanted = sizes[index].wanted - cut;
+            room = room - cut;
         }
         for index in old {
             let cut = sizes[index].wanted.min(spare).max(0);
-            (sizes[index].wanted, spare) = (sizes[index].wanted - cut, spare - cut);
+            sizes[index].wanted = sizes[index].wanted - cut;
+            spare = spare - cut;
         }
     }
 
@@ -90,7 +93,8 @@ impl Goal {
 
     /// Each active set keeps its share. What rounding leaves over goes to the largest.
     fn spread(self, sizes: &mut [Size], mut active: Vec<usize>) {
-        let (before, most) = (total(sizes), if self.replicas > 0 { self.replicas + self.surge } else { 0 });
+        let before = total(sizes);
+        let most = if self.replicas > 0 { self.replicas + self.surge } else { 0 };
         let mut left = most - before;
         let grows = left > 0;
         if grows {
@@ -102,7 +106,8 @@ impl Goal {
             let then = size.most.filter(|&most| most > 0).unwrap_or(before);
             let fair = (size.wanted as f64 * most as f64 / then as f64).round() as i64 - size.wanted;
             let change = if grows { fair.min(left) } else { fair.max(left) };
-            (size.wanted, left) = (size.wanted + change, left - change);
+            size.wanted = size.wanted + change;
+            left = left - change;
         }
         sizes[active[0]].wanted = (sizes[active[0]].wanted + left).max(0);
     }

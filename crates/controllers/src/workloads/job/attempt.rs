@@ -107,9 +107,11 @@ fn failure(spec: JobSpec<'_>, pod: &Value) -> End {
 
 /// What about a pod makes a rule apply, if anything does.
 fn cause(rule: PodFailurePolicyRule<'_>, pod: &Value) -> Option<String> {
-    let (name, codes) = (format_args!("{}/{}", pod.namespace(), pod.name()), rule.on_exit_codes());
+    let name = format_args!("{}/{}", pod.namespace(), pod.name());
+    let codes = rule.on_exit_codes();
     for status in statuses(Pod::of(pod)).filter(|_| codes.is_set()) {
-        let (container, code) = (status.name().get(), status.state().terminated().exit_code().get());
+        let container = status.name().get();
+        let code = status.state().terminated().exit_code().get();
         let is_listed = codes.values().iter().any(|listed| listed.get() == code);
         if code != 0
             && codes.container_name().opt().is_none_or(|only| only == container)

@@ -52,7 +52,8 @@ pub(super) struct Launch<'a> {
 
 impl<'a> Launch<'a> {
     pub(super) fn plan(job: &Value, tally: &Tally<'a>, streak: Streak, now: i64) -> Self {
-        let (spec, active) = (Job::of(job).spec(), count(tally.active()));
+        let spec = Job::of(job).spec();
+        let active = count(tally.active());
         let wanted = match spec.completions().opt() {
             _ if spec.suspend().get() => 0,
             Some(completions) => spec.parallelism().get().min(completions - tally.succeeded),
@@ -93,7 +94,8 @@ impl<'a> Launch<'a> {
 fn surplus<'a>(tally: &Tally<'a>, is_indexed: bool, wanted: usize) -> Vec<&'a Attempt> {
     let mut pods: Vec<_> = tally.active().collect();
     pods.sort_by_cached_key(|pod| pod.member.standing.worth_to_job());
-    let (mut seen, mut kept) = (HashSet::new(), 0);
+    let mut seen = HashSet::new();
+    let mut kept = 0;
     let is_surplus = |pod: &&Attempt| {
         let is_kept = kept < wanted && (!is_indexed || pod.index.is_some_and(|index| seen.insert(index)));
         kept += usize::from(is_kept);
@@ -113,7 +115,9 @@ fn pod(job: &Value) -> Value {
 }
 
 fn indexed_pod(job: &Value, index: i64, failures: Option<(i64, i64)>) -> Value {
-    let (mut pod, name, suffix) = (pod(job), job.name(), format!("-{index}-"));
+    let mut pod = pod(job);
+    let name = job.name();
+    let suffix = format!("-{index}-");
     let mut view = PodMut::of(&mut pod);
     let mut metadata = view.metadata();
     metadata

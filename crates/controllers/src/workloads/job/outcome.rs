@@ -60,8 +60,10 @@ fn failure(job: Job<'_>, tally: &Tally<'_>, now: Time) -> Option<(&'static str, 
     {
         return Some(("PodFailurePolicy", message.clone()));
     }
-    let (spec, lost) = (job.spec(), tally.failed_indexes.count());
-    let (limit, restarts) = (spec.backoff_limit().get(), tally.attempts.iter().map(|pod| pod.restarts).sum::<i64>());
+    let spec = job.spec();
+    let lost = tally.failed_indexes.count();
+    let limit = spec.backoff_limit().get();
+    let restarts = tally.attempts.iter().map(|pod| pod.restarts).sum::<i64>();
     let restarts_too_often = spec.template().spec().restart_policy() == "OnFailure" && restarts >= limit.max(1);
     let (reason, message) = if tally.failed > limit || restarts_too_often {
         ("BackoffLimitExceeded", "Job has reached the specified backoff limit")

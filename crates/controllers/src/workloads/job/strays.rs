@@ -7,7 +7,8 @@ use super::{FINALIZER, ending, is_managed_elsewhere};
 use crate::Context;
 
 pub(super) async fn run(context: &Context) {
-    let (jobs, pods) = (context.informer(JOBS), context.informer(PODS));
+    let jobs = context.informer(JOBS);
+    let pods = context.informer(PODS);
     let tracked = |pod: &Entry| pod.has_finalizer(FINALIZER).then(|| pod.key.clone());
     let hear_job = |change: &Change| match change.new.is_none() || ending(change.new_tree()).is_some() {
         true => pods.owned_by(&change.entry().uid).iter().filter_map(|pod| tracked(pod)).collect(),

@@ -29,8 +29,10 @@ pub(super) struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub(super) fn new(job: Job<'a>, attempts: &'a [Attempt]) -> Self {
-        let (spec, status) = (job.spec(), job.status());
-        let (uncounted, limit) = (status.uncounted_terminated_pods(), spec.backoff_limit_per_index().opt());
+        let spec = job.spec();
+        let status = job.status();
+        let uncounted = status.uncounted_terminated_pods();
+        let limit = spec.backoff_limit_per_index().opt();
         let tracked = || attempts.iter().filter(|pod| pod.is_tracked);
         let extended = |known: Text<'_>, more: Indexes| {
             Indexes::parse(known.get(), i64::MAX).unwrap_or_default().union(&more, spec.completions().get())
@@ -105,7 +107,8 @@ impl<'a> Tally<'a> {
 
     /// Writes the counts into `job`, and gives the pods that may lose their finalizers once that is stored.
     pub(super) fn record(&self, job: &mut Value, outcome: Option<&Outcome>, is_deleted: bool) -> Vec<&'a Entry> {
-        let (spec, before) = (self.job.spec(), self.job.status());
+        let spec = self.job.spec();
+        let before = self.job.status();
         let tracked = self.attempts.iter().filter(|pod| pod.is_tracked);
         let held: HashSet<_> = tracked.clone().map(|pod| pod.member.entry.uid.as_str()).collect();
         let settle = |total: Int<'a>, uids: List<'a, Text<'a>>| {

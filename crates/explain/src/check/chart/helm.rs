@@ -46,7 +46,8 @@ pub(in crate::check) struct Release {
 
 impl Chart {
     pub(in crate::check) async fn render(&self, replica: &mut Replica, world: &World) -> Result<Release> {
-        let (name, namespace) = (self.release.as_deref().unwrap_or("release-name"), replica.source.namespace.clone());
+        let name = self.release.as_deref().unwrap_or("release-name");
+        let namespace = replica.source.namespace.clone();
         let records = world
             .within(SECRETS, &namespace)
             .filter(|it| it.label("owner") == Some("helm") && it.label("name") == Some(name));
@@ -65,7 +66,9 @@ impl Chart {
         }
 
         let is_helm_3 = helm(replica, &["version", "--short"], "").await?.starts_with("v3.");
-        let (mut previous, mut installed_values, mut is_server_side) = (Vec::new(), String::new(), !is_helm_3);
+        let mut previous = Vec::new();
+        let mut installed_values = String::new();
+        let mut is_server_side = !is_helm_3;
         if record.is_some() {
             // An upgrade keeps to the way in which the release was installed.
             is_server_side = is_server_side
@@ -82,7 +85,8 @@ impl Chart {
         let rendered = rendered.map_err(|error| without_secrets(&error, world, &namespace, &installed_values))?;
         let manifests = self.read(&rendered)?;
 
-        let (reference, obstacle) = (self.reference.clone(), record.and_then(|record| unfinished(record, name)));
+        let reference = self.reference.clone();
+        let obstacle = record.and_then(|record| unfinished(record, name));
         Ok(Release {
             name: name.to_owned(),
             reference,
@@ -101,7 +105,8 @@ impl Chart {
         let documents = manifests::split("", output).into_iter().map(|Document { mut text, .. }| {
             if let Some((source, rest)) = text.strip_prefix("---\n# Source: ").and_then(|rest| rest.split_once('\n')) {
                 let is_rendered = source.contains("/templates/");
-                (next, text) = (Place { file: self.file_of(source), line: 1, is_rendered }, rest.to_owned());
+                next = Place { file: self.file_of(source), line: 1, is_rendered };
+                text = rest.to_owned();
             }
             let start = next.clone();
             next.line += text.matches('\n').count();

@@ -73,7 +73,8 @@ fn at_most(number: Int<'_>, max: i64, limit: std::fmt::Arguments<'_>, errors: &m
 }
 
 fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
-    let (retries, failures) = (spec.backoff_limit_per_index(), spec.max_failed_indexes());
+    let retries = spec.backoff_limit_per_index();
+    let failures = spec.max_failed_indexes();
     errors.required_if(failures.is_set() && !retries.is_set(), retries, "when maxFailedIndexes is specified");
     match spec.completion_mode().opt() {
         None | Some("NonIndexed") => {
@@ -116,7 +117,8 @@ fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
     errors.max_items(policy.rules(), MAX_RULES);
     let completions = spec.completions().get();
     for rule in policy.rules() {
-        let (count, indexes) = (rule.succeeded_count(), rule.succeeded_indexes());
+        let count = rule.succeeded_count();
+        let indexes = rule.succeeded_indexes();
         errors.required_if(
             !count.is_set() && !indexes.is_set(),
             rule,
@@ -137,7 +139,9 @@ fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
 }
 
 fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, errors: &mut Errors) {
-    let (action, codes, patterns) = (rule.action(), rule.on_exit_codes(), rule.on_pod_conditions());
+    let action = rule.action();
+    let codes = rule.on_exit_codes();
+    let patterns = rule.on_pod_conditions();
     if errors.required_because(action, r#"valid values: ["Count" "FailIndex" "FailJob" "Ignore"]"#) {
         errors.one_of(action, &["Count", "FailIndex", "FailJob", "Ignore"]);
     }

@@ -63,7 +63,8 @@ pub(super) fn validate(object: &Value, old: &Value, errors: &mut Errors) {
 }
 
 fn validate_counts(change: Change<'_>, errors: &mut Errors) {
-    let (spec, (status, old)) = (change.spec(), change.statuses());
+    let spec = change.spec();
+    let (status, old) = change.statuses();
     for count in [status.active(), status.succeeded(), status.failed(), status.ready(), status.terminating()] {
         errors.non_negative(count);
     }
@@ -116,8 +117,10 @@ fn validate_conditions(change: Change<'_>, errors: &mut Errors) {
 
 fn validate_times(change: Change<'_>, errors: &mut Errors) {
     let (status, old) = change.statuses();
-    let (start, end) = (status.start_time(), status.completion_time());
-    let (start_moves, end_moves) = (change.touches(JobStatus::start_time), change.touches(JobStatus::completion_time));
+    let start = status.start_time();
+    let end = status.completion_time();
+    let start_moves = change.touches(JobStatus::start_time);
+    let end_moves = change.touches(JobStatus::completion_time);
     if end_moves || change.flips(COMPLETE) {
         errors.invalid_if(
             end.is_set() && !change.is(COMPLETE),
@@ -139,11 +142,13 @@ fn validate_times(change: Change<'_>, errors: &mut Errors) {
 }
 
 fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
-    let (spec, status) = (change.spec(), change.statuses().0);
-    let (completed, failed) = (status.completed_indexes(), status.failed_indexes());
+    let spec = change.spec();
+    let status = change.statuses().0;
+    let completed = status.completed_indexes();
+    let failed = status.failed_indexes();
     let parse = |text| Indexes::parse(text, spec.completions().opt().unwrap_or(i64::MAX));
-    let (touches_completed, touches_failed) =
-        (change.touches(JobStatus::completed_indexes), change.touches(JobStatus::failed_indexes));
+    let touches_completed = change.touches(JobStatus::completed_indexes);
+    let touches_failed = change.touches(JobStatus::failed_indexes);
     if touches_completed && completed.is_set() {
         errors.invalid_if(
             !is_indexed(spec),
@@ -171,7 +176,8 @@ fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
 }
 
 fn validate_finished(change: Change<'_>, errors: &mut Errors) {
-    let (spec, status) = (change.spec(), change.statuses().0);
+    let spec = change.spec();
+    let status = change.statuses().0;
     let ends = !change.was(COMPLETE) && !change.was(FAILED);
     for (name, count) in ["active", "terminating"].into_iter().zip([JobStatus::active, JobStatus::terminating]) {
         errors.invalid_if(

@@ -44,7 +44,8 @@ impl Timetable {
         let mut time = after.div_euclid(60) * 60 + 60;
         while time - after < HORIZON_SECONDS {
             let local = self.zone.to_datetime(Timestamp::from_second(time).ok()?);
-            let (day, weekday) = (days.has(local.day()), weekdays.has(local.weekday().to_sunday_zero_offset()));
+            let day = days.has(local.day());
+            let weekday = weekdays.has(local.weekday().to_sunday_zero_offset());
             let is_day = if days.is_wildcard || weekdays.is_wildcard { day && weekday } else { day || weekday };
             let rest_of_hour = 60 - i64::from(local.minute());
             time += 60

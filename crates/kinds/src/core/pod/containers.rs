@@ -71,7 +71,8 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
         errors.one_of(port.protocol(), net::PROTOCOLS);
     }
 
-    let (policies, mut seen) = (container.resize_policy(), HashSet::new());
+    let policies = container.resize_policy();
+    let mut seen = HashSet::new();
     for policy in policies {
         let resource = policy.resource_name();
         errors.extend((!seen.insert(resource.get())).then(|| resource.duplicate().at(policy.path())));
@@ -145,7 +146,8 @@ fn lacks_compute_for_huge_pages<'a>(names: impl Iterator<Item = &'a str> + Clone
 }
 
 fn validate_requirements(resources: ResourceRequirements<'_>, rule: names::Rule, errors: &mut Errors) {
-    let (limits, requests) = (resources.limits(), resources.requests());
+    let limits = resources.limits();
+    let requests = resources.requests();
     validate_amounts(limits, rule, errors);
     validate_amounts(requests, rule, errors);
     for (name, request) in requests.iter() {
@@ -182,7 +184,8 @@ fn validate_claims(resources: ResourceRequirements<'_>, known: &BTreeSet<&str>, 
     let mut seen: HashSet<(&str, &str)> = HashSet::new();
     let mut names = HashSet::new();
     for claim in resources.claims() {
-        let (name, request) = (claim.name().get(), claim.request().get());
+        let name = claim.name().get();
+        let request = claim.request().get();
         if name.is_empty() {
             errors.push(claim.required(""));
             continue;
@@ -244,12 +247,15 @@ fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &m
 }
 
 fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut Errors) {
-    let (mounts, devices) = (container.volume_mounts(), container.volume_devices());
+    let mounts = container.volume_mounts();
+    let devices = container.volume_devices();
     let device_names: HashSet<_> = devices.iter().map(|device| device.name().get()).collect();
     let device_paths: HashSet<_> = devices.iter().map(|device| device.device_path().get()).collect();
-    let (mut mount_names, mut mount_paths) = (HashSet::new(), HashSet::new());
+    let mut mount_names = HashSet::new();
+    let mut mount_paths = HashSet::new();
     for mount in mounts {
-        let (name, path) = (mount.name(), mount.mount_path());
+        let name = mount.name();
+        let path = mount.mount_path();
         errors.required(name);
         errors.extend((!volumes.contains_key(name.get())).then(|| name.not_found()));
         errors.required(path);
@@ -262,9 +268,11 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
         errors.relocated(mount, || mounts.path(), |errors| validate_mount_options(mount, container, errors));
     }
 
-    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
+    let mut names = HashSet::new();
+    let mut paths = HashSet::new();
     for device in devices {
-        let (name, path) = (device.name(), device.device_path());
+        let name = device.name();
+        let path = device.device_path();
         errors.required(name);
         errors.invalid_if(!names.insert(name.get()), name, "must be unique");
         match volumes.get(name.get()) {
@@ -290,7 +298,8 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
 fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, errors: &mut Errors) {
     errors.optional_form(mount.sub_path(), local_path);
     errors.optional_form(mount.sub_path_expr(), local_path);
-    let (propagation, recursive) = (mount.mount_propagation(), mount.recursive_read_only());
+    let propagation = mount.mount_propagation();
+    let recursive = mount.recursive_read_only();
     errors.optional_one_of(propagation, &["Bidirectional", "HostToContainer", "None"]);
     let unprivileged = propagation == "Bidirectional" && !container.security_context().privileged().get();
     errors.forbidden_if(

@@ -36,7 +36,8 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
     status.init_container_statuses().iter().for_each(round_status);
     status.container_statuses().iter().for_each(round_status);
     status.ephemeral_container_statuses().iter().for_each(round_status);
-    let (single, first) = (status.view().pod_ip(), status.view().pod_ips().at(0).ip());
+    let single = status.view().pod_ip();
+    let first = status.view().pod_ips().at(0).ip();
     match (single.opt(), first.opt()) {
         (Some(address), first) if first != Some(address) => {
             let addresses = value!([{"ip": address}]);
@@ -56,7 +57,8 @@ fn round_status(mut status: ContainerStatusMut<'_>) {
 }
 
 fn request_the_limits(mut resources: ResourceRequirementsMut<'_>) {
-    let (limits, requests) = (resources.view().limits(), resources.view().requests());
+    let limits = resources.view().limits();
+    let requests = resources.view().requests();
     let missing: Vec<_> = limits.as_slice().iter().filter(|(name, _)| !requests.contains_key(name)).cloned().collect();
     if !missing.is_empty() {
         resources.requests().edit().extend(missing);
@@ -69,8 +71,8 @@ fn default_pod_resources(spec: &mut PodSpecMut<'_>) {
     if own.limits().is_empty() && own.requests().is_empty() {
         return;
     }
-    let (mut limits, mut requests) =
-        (resources::of_containers(spec.view(), Side::Limits), resources::of_containers(spec.view(), Side::Requests));
+    let mut limits = resources::of_containers(spec.view(), Side::Limits);
+    let mut requests = resources::of_containers(spec.view(), Side::Requests);
     limits.retain(|name, _| {
         name.starts_with(HUGE_PAGES) && !own.limits().contains_key(name) && !own.requests().contains_key(name)
     });

@@ -45,7 +45,8 @@ pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
     container.env().iter().for_each(|variable| validate_variable(variable, errors));
     for source in container.env_from() {
         errors.optional_form(source.prefix(), variable_name);
-        let (map, secret) = (source.config_map_ref(), source.secret_ref());
+        let map = source.config_map_ref();
+        let secret = source.secret_ref();
         for reference in [map, secret.cast()].into_iter().filter(|reference| reference.is_set()) {
             errors.required_form(reference.name(), source_name);
         }
@@ -106,7 +107,8 @@ pub(super) fn validate_field(selector: ObjectFieldSelector<'_>, supported: &[&st
 }
 
 pub(super) fn validate_resource(selector: ResourceFieldSelector<'_>, errors: &mut Errors) {
-    let (resource, divisor) = (selector.resource(), selector.divisor());
+    let resource = selector.resource();
+    let divisor = selector.divisor();
     if !selector.is_set() || !errors.required(resource) {
         return;
     }

@@ -30,7 +30,8 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
         require(nfs, &[nfs.server(), nfs.path()], errors);
         errors.invalid_if(!nfs.path().get().starts_with('/'), nfs.path(), "must be an absolute path");
     }
-    let (gce, aws) = (source.gce_persistent_disk(), source.aws_elastic_block_store());
+    let gce = source.gce_persistent_disk();
+    let aws = source.aws_elastic_block_store();
     errors.relocated(
         gce,
         || View::path(source).child("persistentDisk"),
@@ -48,8 +49,10 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
     {
         errors.required_if(system && monitors.is_empty(), monitors, "");
     }
-    let (cinder, azure, scale_io, storage_os) =
-        (source.cinder(), source.azure_file(), source.scale_io(), source.storageos());
+    let cinder = source.cinder();
+    let azure = source.azure_file();
+    let scale_io = source.scale_io();
+    let storage_os = source.storageos();
     require(cinder, &[cinder.volume_id()], errors);
     require(cinder.secret_ref(), &[cinder.secret_ref().name()], errors);
     require(azure, &[azure.secret_name(), azure.share_name()], errors);
@@ -70,7 +73,8 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
         errors.invalid_if(reserved, option, "kubernetes.io and k8s.io namespaces are reserved");
     }
     if let Some(flocker) = source.flocker().present() {
-        let (by_name, by_id) = (flocker.dataset_name(), flocker.dataset_uuid());
+        let by_name = flocker.dataset_name();
+        let by_id = flocker.dataset_uuid();
         errors.required_if(
             !by_name.is_set() && !by_id.is_set(),
             flocker,
@@ -156,7 +160,8 @@ fn iscsi_name(name: &str) -> Result<(), &'static str> {
 }
 
 fn validate_fibre_channel(fc: FCVolumeSource<'_>, errors: &mut Errors) {
-    let (targets, why) = (fc.target_wwns(), "must specify either targetWWNs or wwids, but not both");
+    let targets = fc.target_wwns();
+    let why = "must specify either targetWWNs or wwids, but not both";
     errors.required_if(targets.is_empty() && fc.wwids().is_empty(), targets, why);
     errors.invalid_if(
         !targets.is_empty() && !fc.wwids().is_empty(),

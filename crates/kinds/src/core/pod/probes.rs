@@ -36,8 +36,11 @@ pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut
 
 /// A probe is a handler that may have `grpc` where a hook may have `sleep`.
 fn validate_handler(handler: LifecycleHandler<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
-    let (exec, http, tcp, grpc, sleep) =
-        (handler.exec(), handler.http_get(), handler.tcp_socket(), handler.cast::<Probe<'_>>().grpc(), handler.sleep());
+    let exec = handler.exec();
+    let http = handler.http_get();
+    let tcp = handler.tcp_socket();
+    let grpc = handler.cast::<Probe<'_>>().grpc();
+    let sleep = handler.sleep();
     let actions = [exec.cast(), http.cast(), tcp.cast(), grpc.cast(), sleep.cast()];
     match errors.first_of(actions, "may not specify more than 1 handler type") {
         Some(0) => drop(errors.required(exec.command())),

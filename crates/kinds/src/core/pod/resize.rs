@@ -21,7 +21,8 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
         *container.resources().raw() = proposed.resources().to_value();
         container.resize_policy().copy_from(proposed.resize_policy());
     };
-    let (mut pod, proposed) = (PodMut::of(object), Pod::of(&proposed).spec());
+    let mut pod = PodMut::of(object);
+    let proposed = Pod::of(&proposed).spec();
     pod.spec().containers().iter().zip(proposed.containers()).for_each(resize);
     pod.spec().init_containers().iter().zip(proposed.init_containers()).for_each(resize);
 }
@@ -39,7 +40,8 @@ pub(super) fn obstacle(pod: Pod<'_>) -> Option<&'static str> {
 }
 
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
-    let (spec, before) = (pod.spec(), old.spec());
+    let spec = pod.spec();
+    let before = old.spec();
     if quality_of_service(spec) != quality_of_service(before) {
         errors.push(
             spec.path().invalid(quality_of_service(before), "Pod QOS Class may not change as a result of resizing"),
@@ -88,11 +90,13 @@ fn validate_order(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
 }
 
 fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: &mut Errors) {
-    let (resources, before) = (container.resources(), earlier.resources());
+    let resources = container.resources();
+    let before = earlier.resources();
     let mut changes_more =
         !container.resize_policy().same(earlier.resize_policy()) || !resources.claims().same(before.claims());
     for side in [Side::Requests, Side::Limits] {
-        let (list, before) = (side.of(resources), side.of(before));
+        let list = side.of(resources);
+        let before = side.of(before);
         let why = match side {
             Side::Requests => "resource requests cannot be removed",
             Side::Limits => "resource limits cannot be removed",

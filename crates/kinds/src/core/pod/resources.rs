@@ -33,7 +33,8 @@ fn add(totals: &mut Totals, list: ResourceList<'_>) {
 
 /// The most that the containers need at any one time: each init container runs with only the sidecars before it.
 pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
-    let (mut running, mut peak) = (Totals::new(), Totals::new());
+    let mut running = Totals::new();
+    let mut peak = Totals::new();
     let mut raise = |name: &str, amount: Quantity| {
         peak.entry(name.into()).and_modify(|peak| *peak = amount.max(*peak)).or_insert(amount);
     };
@@ -81,10 +82,12 @@ pub(super) fn is_pod_level(name: &str) -> bool {
 pub fn quality_of_service(spec: PodSpec<'_>) -> &'static str {
     let own = spec.resources().is_set();
     let containers = spec.init_containers().iter().chain(spec.containers()).map(|container| container.resources());
-    let (mut any, mut guaranteed) = (false, true);
+    let mut any = false;
+    let mut guaranteed = true;
     for resources in containers.filter(|_| !own).chain(own.then(|| spec.resources())) {
         for name in ["cpu", "memory"] {
-            let (request, limit) = (resources.requests().get(name).get(), resources.limits().get(name).get());
+            let request = resources.requests().get(name).get();
+            let limit = resources.limits().get(name).get();
             any |= request.max(limit) > Quantity::default();
             guaranteed &= limit > Quantity::default() && request == limit;
         }

@@ -115,7 +115,8 @@ fn validate_not_repeated<'a>(
 fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: &mut Errors) {
     let mut later = HashSet::new();
     for constraint in constraints.iter().rev() {
-        let (key, action) = (constraint.topology_key(), constraint.when_unsatisfiable());
+        let key = constraint.topology_key();
+        let action = constraint.when_unsatisfiable();
         errors.invalid_if(constraint.max_skew().get() <= 0, constraint.max_skew(), "must be greater than zero");
         errors.required_because(key, "can not be empty");
         errors.one_of(action, &["DoNotSchedule", "ScheduleAnyway"]);
@@ -149,8 +150,10 @@ pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "N
 
 pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors: &mut Errors) {
     for toleration in tolerations {
-        let (key, operator, value, effect) =
-            (toleration.key(), toleration.operator(), toleration.value(), toleration.effect());
+        let key = toleration.key();
+        let operator = toleration.operator();
+        let value = toleration.value();
+        let effect = toleration.effect();
         errors.optional_form(key, names::qualified_name);
         errors.invalid_if(
             key.is_empty() && operator != "Exists",

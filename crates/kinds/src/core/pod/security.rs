@@ -143,7 +143,8 @@ fn validate_sysctls(spec: PodSpec<'_>, errors: &mut Errors) {
     };
     let mut seen = HashSet::new();
     for name in spec.security_context().sysctls().iter().map(|sysctl| sysctl.name()) {
-        let (text, repeated) = (name.get().replace('/', "."), !seen.insert(name.get()));
+        let text = name.get().replace('/', ".");
+        let repeated = !seen.insert(name.get());
         if !errors.required(name) {
             continue;
         }
@@ -192,7 +193,8 @@ fn windows_user_name(name: &str) -> Result<(), &'static str> {
 
 fn validate_host_process(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
     let of_pod = spec.security_context().windows_options().host_process().opt();
-    let (mut any, mut all) = (false, true);
+    let mut any = false;
+    let mut all = true;
     for own in all_containers(spec).map(|container| container.security_context().windows_options().host_process()) {
         errors.invalid_if(
             own.opt().zip(of_pod).is_some_and(|(own, pod)| own != pod),
@@ -203,7 +205,8 @@ fn validate_host_process(spec: PodSpec<'_>, settings: Settings, errors: &mut Err
             ),
         );
         let runs_on_host = own.opt().or(of_pod) == Some(true);
-        (any, all) = (any || runs_on_host, all && runs_on_host);
+        any = any || runs_on_host;
+        all = all && runs_on_host;
     }
     errors.extend((any && !all).then(|| {
         spec.path().invalid(
@@ -305,7 +308,8 @@ pub(super) fn validate_against_annotations(annotations: Dict<'_, Text<'_>>, spec
     let pod = spec.security_context();
     compare(pod.seccomp_profile(), SECCOMP_POD_ANNOTATION, seccomp_profile);
     for container in all_containers(spec) {
-        let (name, context) = (container.name().get(), container.security_context());
+        let name = container.name().get();
+        let context = container.security_context();
         compare(context.seccomp_profile(), &format!("{SECCOMP_ANNOTATION}{name}"), seccomp_profile);
         if spec.os().name() != "windows" {
             let profile = context.app_armor_profile().present().unwrap_or(pod.app_armor_profile());
@@ -316,11 +320,13 @@ pub(super) fn validate_against_annotations(annotations: Dict<'_, Text<'_>>, spec
 
 /// Gives a container the AppArmor profile that an annotation names, unless it has one already.
 pub(super) fn adopt_apparmor_annotations(mut pod: PodMut<'_>) {
-    let (annotations, spec) = (pod.view().metadata().annotations(), pod.view().spec());
+    let annotations = pod.view().metadata().annotations();
+    let spec = pod.view().spec();
     if spec.os().name() == "windows" || !annotations.keys().any(|key| key.starts_with(APPARMOR_ANNOTATION)) {
         return;
     }
-    let (annotations, of_pod) = (annotations.to_value(), spec.security_context().app_armor_profile().to_value());
+    let annotations = annotations.to_value();
+    let of_pod = spec.security_context().app_armor_profile().to_value();
     let adopt = |mut container: ContainerMut<'_>| {
         let key = format!("{APPARMOR_ANNOTATION}{}", container.view().name().get());
         let is_named =

@@ -16,7 +16,8 @@ pub(super) const DEADLINES: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
 
 /// What holds for a pod, but need not for a template.
 pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors) {
-    let (metadata, spec) = (pod.metadata(), pod.spec());
+    let metadata = pod.metadata();
+    let spec = pod.spec();
     validate_annotations(metadata.annotations(), spec, errors);
     validate_generated_claims(pod, errors);
     validate(spec, settings, errors);
@@ -136,7 +137,8 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
     errors.unique(claims.iter().map(|claim| claim.name()).filter(|name| names::dns_label(name.get()).is_ok()));
     for claim in claims {
         errors.required_form(claim.name(), names::dns_label);
-        let (existing, template) = (claim.resource_claim_name(), claim.resource_claim_template_name());
+        let existing = claim.resource_claim_name();
+        let template = claim.resource_claim_template_name();
         let why = if existing.is_set() {
             "at most one of `resourceClaimName` or `resourceClaimTemplateName` may be specified"
         } else {
@@ -151,7 +153,8 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
 fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
     errors.one_of(spec.dns_policy(), &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
     let config = spec.dns_config();
-    let (servers, searches) = (config.nameservers(), config.searches());
+    let servers = config.nameservers();
+    let searches = config.searches();
     if spec.dns_policy() == "None" && servers.is_empty() {
         if errors.required_because(config, "must provide `dnsConfig` when `dnsPolicy` is None") {
             errors.push(servers.required("must provide at least one DNS nameserver when `dnsPolicy` is None"));

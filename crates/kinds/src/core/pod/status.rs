@@ -15,7 +15,8 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     for key in ["deletionTimestamp", "ownerReferences"] {
         restore(object.entry("metadata"), &old["metadata"], key);
     }
-    let (mut pod, before) = (PodMut::of(object), Pod::of(old).status());
+    let mut pod = PodMut::of(object);
+    let before = Pod::of(old).status();
     let mut status = pod.status();
     // Writers that do not know these fields must not erase them.
     status.qos_class().or(before.qos_class().get());
@@ -31,7 +32,9 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
 }
 
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
-    let (spec, status, before) = (pod.spec(), pod.status(), old.status());
+    let spec = pod.spec();
+    let status = pod.status();
+    let before = old.status();
     for condition in status.conditions() {
         let kind = condition.r#type();
         errors.relocated(kind, || condition.path().child("Type"), |errors| errors.form(kind, names::qualified_name));
@@ -84,7 +87,8 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         );
     }
 
-    let (pod_ips, host_ips) = (status.pod_ips(), status.host_ips());
+    let pod_ips = status.pod_ips();
+    let host_ips = status.host_ips();
     for addresses in [pod_ips, host_ips.cast()] {
         for address in addresses {
             errors.relocated(address.ip(), || address.path(), |errors| errors.form(address.ip(), net::ip));

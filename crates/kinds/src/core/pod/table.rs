@@ -40,7 +40,8 @@ pub(crate) fn images(spec: PodSpec<'_>) -> String {
 
 pub(super) fn row(object: &Value, now: Time) -> Row {
     let pod = Pod::of(object);
-    let (spec, status) = (pod.spec(), pod.status());
+    let spec = pod.spec();
+    let status = pod.status();
     let is_running_sidecar = |status: ContainerStatus<'_>| {
         spec.init_containers().iter().any(|container| container.name().same(status.name()) && is_sidecar(container))
     };

@@ -10,7 +10,8 @@ use super::spec::DEADLINES;
 use crate::check::Check;
 
 pub(super) fn validate_annotations(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
-    let (annotations, before) = (pod.metadata().annotations(), old.metadata().annotations());
+    let annotations = pod.metadata().annotations();
+    let before = old.metadata().annotations();
     for key in annotations
         .keys()
         .chain(before.keys())
@@ -25,7 +26,8 @@ pub(super) fn validate_annotations(pod: Pod<'_>, old: Pod<'_>, errors: &mut Erro
 }
 
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
-    let (spec, before) = (pod.spec(), old.spec());
+    let spec = pod.spec();
+    let before = old.spec();
     if spec.same(before) {
         return;
     }

@@ -161,7 +161,8 @@ fn validate_items(items: List<'_, KeyToPath<'_>>, errors: &mut Errors) {
 }
 
 fn validate_file(file: DownwardAPIVolumeFile<'_>, errors: &mut Errors) {
-    let (field, resource) = (file.field_ref(), file.resource_field_ref());
+    let field = file.field_ref();
+    let resource = file.resource_field_ref();
     errors.required_form(file.path(), file_path);
     validate_mode(file.mode(), errors);
     environment::validate_field(field, environment::FILE_FIELDS, errors);

@@ -143,7 +143,8 @@ fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
     for variable in container.env().iter().filter(|variable| !seen.insert(variable.name().get())) {
         let name = variable.name().get();
         // Redefining a variable by adding to it is deliberate.
-        let (value, itself) = (variable.value().get(), format!("$({name})"));
+        let value = variable.value().get();
+        let itself = format!("$({name})");
         if value == itself || !value.contains(&itself) {
             warnings.push(format!(
                 "{}: hides previous definition of {name:?}, which may be dropped when using apply",
@@ -154,9 +155,11 @@ fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
 }
 
 fn warn_of_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
-    let (mut bindings, mut names) = (std::collections::HashMap::<_, Vec<(&str, i64)>>::new(), HashSet::new());
+    let mut bindings = std::collections::HashMap::<_, Vec<(&str, i64)>>::new();
+    let mut names = HashSet::new();
     for port in all_containers(spec).flat_map(|container| container.ports()) {
-        let (address, number) = (port.host_ip().get(), port.host_port().get());
+        let address = port.host_ip().get();
+        let number = port.host_port().get();
         let others = bindings.entry((port.container_port().get(), port.protocol().get())).or_default();
         let overlaps = |&(other_address, other): &(&str, i64)| {
             (other == number

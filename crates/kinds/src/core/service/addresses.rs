@@ -39,7 +39,8 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
     if is_external_name(spec) {
         return;
     }
-    let (addresses, families) = (spec.cluster_ips(), spec.ip_families());
+    let addresses = spec.cluster_ips();
+    let families = spec.ip_families();
     match spec.cluster_ip().opt() {
         Some(_) if addresses.is_empty() => errors.push(addresses.required("")),
         Some(first) => errors.invalid_if(addresses.at(0) != first, addresses, "first value must match `clusterIP`"),
@@ -52,7 +53,8 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
         return;
     }
 
-    let (known, starts_with_none) = (errors.len(), addresses.at(0) == "None");
+    let known = errors.len();
+    let starts_with_none = addresses.at(0) == "None";
     errors.invalid_if(starts_with_none, addresses, "'None' must be the first and only value");
     addresses.iter().skip(starts_with_none.into()).for_each(|address| errors.form(address, net::ip));
     if errors.len() > known {

@@ -17,8 +17,10 @@ const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ran
 const ONLY_FOR_BALANCERS: &str = "may only be used when `type` is 'LoadBalancer'";
 
 pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
-    let (spec, annotations) = (service.spec(), service.metadata().annotations());
-    let (mode, hints) = (annotations.get(TOPOLOGY_MODE), annotations.get(TOPOLOGY_HINTS));
+    let spec = service.spec();
+    let annotations = service.metadata().annotations();
+    let mode = annotations.get(TOPOLOGY_MODE);
+    let hints = annotations.get(TOPOLOGY_HINTS);
     if mode.is_set() && hints.is_set() && !mode.same(hints) {
         errors.push(mode.invalid(format!("must match {TOPOLOGY_HINTS} when both are specified")));
     }
@@ -69,7 +71,8 @@ fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
     let ports = spec.ports();
     errors.required_if(ports.is_empty() && !is_headless(spec) && !is_external_name(spec), ports, "");
     errors.unique(ports.iter().filter_map(|port| port.name().present()));
-    let (mut numbers, mut node_ports) = (HashSet::new(), HashSet::new());
+    let mut numbers = HashSet::new();
+    let mut node_ports = HashSet::new();
     for port in ports {
         crate::core::endpoints::validate_port(port.cast(), ports.len() > 1, errors);
         net::validate_port(port.target_port(), errors);
@@ -85,7 +88,8 @@ fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
 
 /// The field wins over the annotation that came before it.
 fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
-    let (spec, annotation) = (service.spec(), service.metadata().annotations().get(SOURCE_RANGES));
+    let spec = service.spec();
+    let annotation = service.metadata().annotations().get(SOURCE_RANGES);
     let ranges = spec.load_balancer_source_ranges();
     if !ranges.is_empty() {
         let check = |errors: &mut Errors| {
@@ -102,7 +106,8 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
 }
 
 fn validate_traffic(spec: ServiceSpec<'_>, errors: &mut Errors) {
-    let (external, health) = (spec.external_traffic_policy(), spec.health_check_node_port());
+    let external = spec.external_traffic_policy();
+    let health = spec.health_check_node_port();
     if is_exposed(spec) {
         errors.one_of(external, &["Cluster", "Local"]);
     } else {

@@ -64,7 +64,8 @@ pub(super) fn validate(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut
 
 /// A second address and family may come and go. None may turn into another.
 fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Errors) {
-    let (addresses, families) = (spec.cluster_ips(), spec.ip_families());
+    let addresses = spec.cluster_ips();
+    let families = spec.ip_families();
     errors.extend(changed(addresses, old.cluster_ips()).map(|address| address.invalid(FIXED)));
     let mut shrinks = addresses.len() == 1 && old.cluster_ips().len() > 1;
     if !is_headless(spec) && !is_headless(old) {

@@ -121,7 +121,8 @@ fn reach(picks: &[(&Way<'_>, Device<'_>)]) -> Value {
         let by_name = value!({"key": "metadata.name", "operator": "In", "values": [(&local.node)]});
         return value!({"nodeSelectorTerms": [{"matchFields": [by_name]}]});
     }
-    let (mut labels, mut fields) = (Vec::new(), Vec::new());
+    let mut labels = Vec::new();
+    let mut fields = Vec::new();
     for term in slices().flat_map(|slice| NodeSelector::of(&slice.node_selector).node_selector_terms()) {
         for (all, more) in [(&mut labels, term.match_expressions()), (&mut fields, term.match_fields())] {
             let new: Vec<_> =

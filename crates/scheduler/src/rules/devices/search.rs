@@ -33,7 +33,8 @@ pub(super) fn allocate<'a>(
     inventory: &Inventory<'a>,
     host: &Host,
 ) -> Result<Vec<Value>, String> {
-    let (devices, mut requests) = (inventory.devices(host), Vec::new());
+    let devices = inventory.devices(host);
+    let mut requests = Vec::new();
     for (claim, ways) in
         wanted.iter().enumerate().flat_map(|(index, one)| one.requests.iter().map(move |ways| (index, ways)))
     {
@@ -42,7 +43,8 @@ pub(super) fn allocate<'a>(
             if let Some(pool) = way.count.is_none().then(|| inventory.partial_pool(host)).flatten() {
                 return Err(format!("request {} asks for all devices, but pool {pool} is being updated", way.name));
             }
-            let (mut selected, is_open) = (Vec::new(), |device: &Device<'_>| way.is_admin || !device.is_taken);
+            let mut selected = Vec::new();
+            let is_open = |device: &Device<'_>| way.is_admin || !device.is_taken;
             for device in devices.iter().filter(|device| way.count.is_none() || is_open(device)) {
                 selected.extend(way.selects(device)?.then_some(*device));
             }
@@ -105,7 +107,8 @@ impl<'a> Search<'a> {
     }
 
     fn may_add(&self, offer: &Offer<'_>, device: &Device<'_>) -> bool {
-        let (wanted, new) = (&self.wanted[offer.claim], (offer.way, device));
+        let wanted = &self.wanted[offer.claim];
+        let new = (offer.way, device);
         wanted.allows(new, new)
             && self.picks.iter().all(|(other, taken)| match other.claim == offer.claim {
                 true => taken.id != device.id && wanted.allows(new, (other.way, taken)),

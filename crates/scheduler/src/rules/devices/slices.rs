@@ -31,10 +31,11 @@ fn qualify<'a>(name: &'a str, driver: &'a str) -> (&'a str, &'a str) {
 }
 
 fn describe(device: resource::Device<'_>, driver: &str) -> Value {
-    let (mut attributes, mut capacity) = (Value::map(), Value::map());
+    let mut attributes = Value::map();
+    let mut capacity = Value::map();
     for (name, given) in device.attributes().iter() {
-        let ((domain, name), plain) =
-            (qualify(name, driver), [given.int().value(), given.bool().value(), given.string().value()]);
+        let (domain, name) = qualify(name, driver);
+        let plain = [given.int().value(), given.bool().value(), given.string().value()];
         attributes
             .entry(domain)
             .set(name, plain.into_iter().flatten().next().cloned().unwrap_or_else(|| given.to_value()));

@@ -35,7 +35,8 @@ fn handles<'a>(pod: &'a Pod, objects: &'a Objects) -> impl Iterator<Item = Handl
 
 impl<'a> Limits<'a> {
     pub(super) fn new(pod: &'a Pod, objects: &'a Objects) -> Self {
-        let (wanted, mut attached) = (handles(pod, objects).collect::<HashSet<_>>(), HashMap::<_, Vec<_>>::new());
+        let wanted = handles(pod, objects).collect::<HashSet<_>>();
+        let mut attached = HashMap::<_, Vec<_>>::new();
         if !wanted.is_empty() {
             for (node, volume) in objects.attachments.all() {
                 attached.entry(node.as_str()).or_default().extend(handle(volume, objects));

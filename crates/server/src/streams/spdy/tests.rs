@@ -5,7 +5,9 @@ use super::*;
 
 /// Feeds `input` in pieces, and joins the data that was split by that.
 fn events(input: &[u8], piece: usize) -> Result<Vec<Event>, Malformed> {
-    let (mut decoder, mut buffer, mut events) = (Decoder::default(), BytesMut::new(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut buffer = BytesMut::new();
+    let mut events = Vec::new();
     for piece in input.chunks(piece) {
         buffer.extend_from_slice(piece);
         while let Some(event) = decoder.decode(&mut buffer)? {
@@ -55,11 +57,13 @@ fn a_malformed_control_frame_is_refused_by_its_header() {
 
 #[test]
 fn the_headers_of_each_stream_inflate_without_the_next() {
-    let (frames, mut zlib) = (open([(1, "error"), (3, "stdin")]).unwrap(), Decompress::new(true));
+    let frames = open([(1, "error"), (3, "stdin")]).unwrap();
+    let mut zlib = Decompress::new(true);
     let mut rest = &frames[..];
     for (stream, stream_type) in [(1, b"error"), (3, b"stdin")] {
         assert_eq!(rest.get_u32(), 0x8003_0001);
-        let (length, mut headers) = (rest.get_u32() as usize, Vec::with_capacity(100));
+        let length = rest.get_u32() as usize;
+        let mut headers = Vec::with_capacity(100);
         let mut body = rest.copy_to_bytes(length);
         assert_eq!((body.get_u32(), body.get_uint(6)), (stream, 0));
         zlib.decompress_vec(&body, &mut headers, FlushDecompress::Sync).unwrap();
@@ -70,10 +74,13 @@ fn the_headers_of_each_stream_inflate_without_the_next() {
 
 #[test]
 fn data_larger_than_a_frame_arrives_whole() {
-    let (bytes, mut out) = (Bytes::from_iter((0..=250).cycle().take(17 << 20)), Vec::new());
+    let bytes = Bytes::from_iter((0..=250).cycle().take(17 << 20));
+    let mut out = Vec::new();
     data(5, &bytes, &mut out);
     finish(5, &mut out);
-    let (mut decoder, mut input, mut read) = (Decoder::default(), BytesMut::from(&out[..]), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut input = BytesMut::from(&out[..]);
+    let mut read = Vec::new();
     while let Some(Event::Data { stream: 5, bytes }) = decoder.decode(&mut input).unwrap() {
         read.extend_from_slice(&bytes);
     }

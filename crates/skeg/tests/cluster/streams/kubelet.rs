@@ -36,7 +36,8 @@ pub(crate) fn chain_and_key(certificate: &[u8], key: &[u8]) -> (Vec<CertificateD
 }
 
 pub(crate) fn read_head(stream: &mut impl Read) -> io::Result<String> {
-    let (mut head, mut byte) = (String::new(), [0]);
+    let mut head = String::new();
+    let mut byte = [0];
     while !head.ends_with("\r\n\r\n") {
         stream.read_exact(&mut byte)?;
         head.push(byte[0].into());
@@ -53,7 +54,8 @@ impl Kubelet {
         let (chain, key) = chain_and_key(own.certificate.as_bytes(), own.key.as_bytes());
         let tls = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
         let tls = Arc::new(tls.unwrap().with_client_cert_verifier(clients).with_single_cert(chain, key).unwrap());
-        let (listener, (report, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (report, requests) = mpsc::channel();
         let port = listener.local_addr().unwrap().port();
         std::thread::spawn(move || {
             for (number, socket) in listener.incoming().enumerate() {
@@ -111,7 +113,8 @@ fn echo(stream: &mut Stream) -> io::Result<()> {
 
 /// Over SPDY, a process that names its streams, copies each input to stdout, and fails when stdin ends.
 fn run_process(stream: &mut Stream, expected: usize, vanishes: bool) -> io::Result<()> {
-    let (mut zlib, mut streams) = (Decompress::new(true), Vec::<(String, u32)>::new());
+    let mut zlib = Decompress::new(true);
+    let mut streams = Vec::<(String, u32)>::new();
     let send = |stream: &mut Stream, first: u32, flags: u32, body: &[u8]| {
         stream.write_all(&[&first.to_be_bytes()[..], &(flags << 24 | body.len() as u32).to_be_bytes(), body].concat())
     };

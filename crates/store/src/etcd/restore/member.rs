@@ -30,7 +30,8 @@ pub(super) struct Member {
 impl Member {
     /// The first that has a quorum.
     pub(super) async fn find(etcd: &Etcd) -> Result<Self, Unavailable> {
-        let (tls, link) = (etcd.tls.as_ref().map(|current| current()), Link::new(Duration::ZERO));
+        let tls = etcd.tls.as_ref().map(|current| current());
+        let link = Link::new(Duration::ZERO);
         for endpoint in &etcd.endpoints {
             let open = async {
                 let connection = Connection::open(endpoint, tls.as_deref()).await.map_err(Unavailable::etcd)?;

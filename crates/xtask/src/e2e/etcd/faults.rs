@@ -141,7 +141,8 @@ impl Cluster {
 
     async fn rubbish(&mut self) -> Result<()> {
         const KEY: &str = "/registry/configmaps/default/spoilt";
-        let (client, path) = (&self.clients[0], &format!("{CONFIG_MAPS}/spoilt"));
+        let client = &self.clients[0];
+        let path = &format!("{CONFIG_MAPS}/spoilt");
         create(client, CONFIG_MAPS, named("spoilt")).await?;
         let mut watch = Watch::open(client, CONFIG_MAPS).await?;
         self.etcd.control(&["put", KEY, "rubbish"]).await?;
@@ -191,7 +192,8 @@ async fn alone(setting: &Setting) -> Result<()> {
 }
 
 async fn rotation(setting: &Setting) -> Result<()> {
-    let (etcd, file) = (Etcd::start(1).await?, NamedTempFile::new()?);
+    let etcd = Etcd::start(1).await?;
+    let file = NamedTempFile::new()?;
     let configure = |names: &[&str]| {
         let keys = Vec::from_iter(names.iter().map(|name| json!({"name": name, "secret": format!("{name:A<32}")})));
         let resources = json!([{"resources": ["secrets"], "providers": [{"aesgcm": {"keys": keys}}]}]);
@@ -208,7 +210,8 @@ async fn rotation(setting: &Setting) -> Result<()> {
     ensure!(refusal.contains(r#"needs the aesgcm key "old""#), "a start ended with {refusal:?}");
     configure(&["new", "old"])?;
     server.restart().await?;
-    let (client, mut versions) = (server.connect().await?, vec![first]);
+    let client = server.connect().await?;
+    let mut versions = vec![first];
     for _ in 0..2 {
         let answer = client.patch("/api/v1/namespaces/default/secrets/a", "{}".into()).await?;
         versions.push(version(&serde_json::from_slice::<Value>(&answer)?)?);

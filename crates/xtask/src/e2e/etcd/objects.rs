@@ -75,7 +75,8 @@ async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
     };
     let mut all = Vec::from_iter(built_in.map(|it| (root(it.group, it.version), it.plural.to_owned())));
     for definition in skeg_object::json::parse(&client.get(DEFINITIONS, JSON).await?)?["items"].items() {
-        let (spec, conditions) = (&definition["spec"], definition["status"]["conditions"].items());
+        let spec = &definition["spec"];
+        let conditions = definition["status"]["conditions"].items();
         let is_served = conditions.iter().any(|it| it["type"] == "Established" && it["status"] == "True");
         let versions = spec["versions"].items().iter().filter(|version| {
             let is_set = |key: &str| version[key].as_bool() == Some(true);
@@ -91,7 +92,8 @@ async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
 
 /// A server skips a write only if the result is the bytes that are stored, whoever wrote those.
 pub(super) async fn same_bytes(clients: &[Client]) -> Result<()> {
-    let (before, mut by_uid) = (read_alike(clients).await?, BTreeMap::<_, &String>::new());
+    let before = read_alike(clients).await?;
+    let mut by_uid = BTreeMap::<_, &String>::new();
     // The way through an autoscaler's old version changes it, on either server.
     for (path, object) in before.iter().filter(|(path, _)| !path.starts_with("/apis/autoscaling/v1/")) {
         by_uid.entry(object["metadata"]["uid"].to_string()).or_insert(path);

@@ -27,7 +27,8 @@ resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: k, secret
 const MOST_WRITES: u64 = 15;
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let (etcd, encryption) = (Etcd::start(1).await?, NamedTempFile::new()?);
+    let etcd = Etcd::start(1).await?;
+    let encryption = NamedTempFile::new()?;
     fs::write(&encryption, ENCRYPTION)?;
     let flags = vec![
         etcd.flag(),
@@ -71,7 +72,8 @@ async fn reads_are_consistent(clients: &[Client]) -> Result<()> {
     let path = format!("{CONFIG_MAPS}/counter");
     create(&clients[0], CONFIG_MAPS, named("counter")).await?;
     for round in 0..60 {
-        let (writer, reader) = (&clients[round % 3], &clients[(round + 1 + round / 3 % 2) % 3]);
+        let writer = &clients[round % 3];
+        let reader = &clients[(round + 1 + round / 3 % 2) % 3];
         let written: Value = serde_json::from_slice(
             &writer.patch(&path, json!({"data": {"round": round.to_string()}}).to_string()).await?,
         )?;
@@ -90,7 +92,8 @@ async fn watches_agree(clients: &[Client]) -> Result<()> {
     const EACH: usize = 20;
     let watches = try_join_all(clients.iter().map(|client| Watch::open(client, CONFIG_MAPS))).await?;
     let live = async |number: usize| {
-        let (by, name) = (|step: usize| &clients[(number + step) % clients.len()], format!("watched-{number}"));
+        let by = |step: usize| &clients[(number + step) % clients.len()];
+        let name = format!("watched-{number}");
         let made = version(&create(by(0), CONFIG_MAPS, named(&name)).await?)?;
         by(1).patch(&format!("{CONFIG_MAPS}/{name}"), json!({"data": {"a": "b"}}).to_string()).await?;
         expect(by(2), (Method::DELETE, &format!("{CONFIG_MAPS}/{name}")), None, 200, "").await.map(|()| made)
@@ -119,7 +122,8 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
     const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
     const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     for (writer, plural) in clients.iter().zip(["gears", "cogs"]) {
-        let (other, guest) = (&clients[2], clients[2].clone().acting_as("guest", "guests"));
+        let other = &clients[2];
+        let guest = clients[2].clone().acting_as("guest", "guests");
         let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
         create(
             writer,
@@ -131,7 +135,8 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
         expect(writer, (Method::DELETE, &format!("{BINDINGS}/guest")), None, 200, "").await?;
         expect(&guest, (Method::GET, CONFIG_MAPS), None, 403, "").await?;
 
-        let (path, kind) = (format!("/apis/example.com/v1/{plural}"), plural.to_uppercase());
+        let path = format!("/apis/example.com/v1/{plural}");
+        let kind = plural.to_uppercase();
         let object = json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "a"}, "size": 1.5});
         create(writer, DEFINITIONS, definition(plural, &[&plural[..2]])).await?;
         eventually(async || writer.get_json(&path).await).await?;
