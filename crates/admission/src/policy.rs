@@ -231,7 +231,9 @@ impl Review<'_> {
     }
 
     fn finish(self) -> Option<Status> {
-        self.annotations.into_iter().for_each(|(key, values)| self.attempt.call.annotate(|| (key, values.join(", "))));
+        for (key, values) in self.annotations {
+            self.attempt.call.annotate(|| (key, values.join(", ")));
+        }
         self.denial
     }
 }

@@ -154,7 +154,9 @@ impl Webhook {
         let outcome = review.exchange(egress, &self.destination, request, self.limits).await.map(Response);
         let outcome = outcome.and_then(|response| {
             response.check(self.version, self.mutates)?;
-            response.warnings().for_each(|warning| attempt.call.warn(warning));
+            for warning in response.warnings() {
+                attempt.call.warn(warning);
+            }
             self.note_answer(attempt, &response);
             if response.is_allowed() { response.patch(self.mutates).map(Ok) } else { Ok(Err(response.denial(name))) }
         });

@@ -22,10 +22,14 @@ pub fn identity_headers(user: &User) -> Result<HeaderMap> {
     if !user.uid.is_empty() {
         add("x-remote-uid", &user.uid)?;
     }
-    user.groups.iter().try_for_each(|group| add("x-remote-group", group))?;
+    for group in user.groups.iter() {
+        add("x-remote-group", group)?;
+    }
     for (key, values) in &user.extra {
         let name = format!("x-remote-extra-{}", utf8_percent_encode(key, ESCAPED));
-        values.iter().try_for_each(|value| add(&name, value))?;
+        for value in values.iter() {
+            add(&name, value)?;
+        }
     }
     Ok(headers)
 }

@@ -94,7 +94,9 @@ fn inline_parameters(item: &mut Value, shared: &Value) {
 
 fn references(tree: &Value, found: &mut BTreeSet<String>) {
     found.extend(tree["$ref"].as_str().map(str::to_owned));
-    tree.entries().map(|(_, field)| field).chain(tree.items()).for_each(|inner| references(inner, found));
+    for inner in tree.entries().map(|(_, field)| field).chain(tree.items()) {
+        references(inner, found);
+    }
 }
 
 /// Points each reference where `target` says, or drops it.

@@ -120,7 +120,9 @@ impl Event {
         let Origin { id, uri, addresses, user_agent, received } = &self.origin;
         let now = if stage == Stage::RequestReceived { *received } else { Time::now() };
         let mut annotations = Value::Null;
-        self.annotations.iter().for_each(|(key, text)| annotations.set(key, text.as_str()));
+        for (key, text) in self.annotations.iter() {
+            annotations.set(key, text.as_str());
+        }
         if truncated {
             annotations.set("audit.k8s.io/truncated", "true");
         }
@@ -143,7 +145,11 @@ impl Event {
         ];
         let mut line = Vec::with_capacity(1024);
         line.extend_from_slice(br#"{"kind":"Event","apiVersion":"audit.k8s.io/v1""#);
-        let open = |name: &str, line: &mut Vec<u8>| [",\"", name, "\":"].iter().for_each(|it| line.extend(it.bytes()));
+        let open = |name: &str, line: &mut Vec<u8>| {
+            for it in [",\"", name, "\":"].iter() {
+                line.extend(it.bytes());
+            }
+        };
         for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
             open(name, &mut line);
             json::write(value, &mut line);

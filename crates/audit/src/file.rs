@@ -164,7 +164,9 @@ mod tests {
             fs::write(folder.path().join("audit-2020-01-02T03-04-05.678.log"), "old").unwrap();
             let rotation = Rotation { max_bytes: 4, max_backups, max_days, compresses };
             let mut log = RotatingFile::open(&folder.path().join("audit.log"), rotation).unwrap();
-            ["a1", "a2", "b1", "b2", "c1", "c2", "d1"].iter().for_each(|line| log.append(line.as_bytes()).unwrap());
+            for line in ["a1", "a2", "b1", "b2", "c1", "c2", "d1"].iter() {
+                log.append(line.as_bytes()).unwrap();
+            }
             log.backups.tidy().unwrap();
 
             let mut paths: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();

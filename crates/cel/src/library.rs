@@ -110,7 +110,9 @@ impl Library {
 
     /// Adds a signature once for each of `types`, which takes the place of `$`.
     fn add_each(&mut self, types: &[&str], signature: &str, cost: Cost, run: Run) {
-        types.iter().for_each(|ty| self.add(&signature.replace('$', ty), cost, run));
+        for ty in types.iter() {
+            self.add(&signature.replace('$', ty), cost, run);
+        }
     }
 }
 

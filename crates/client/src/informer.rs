@@ -227,7 +227,9 @@ impl State {
                 self.set(&entry.key.clone(), Some(entry));
             }
         }
-        missing.into_iter().for_each(|gone| self.set(&gone.0.key, None));
+        for gone in missing {
+            self.set(&gone.0.key, None);
+        }
     }
 
     fn apply(&mut self, object: Object, exists: bool) {

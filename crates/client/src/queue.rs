@@ -234,7 +234,9 @@ mod tests {
         let queue = Queue::default();
         let times = Mutex::new(Vec::new());
         let start = Instant::now();
-        [1, 1].into_iter().for_each(|key| queue.add(key));
+        for key in [1, 1] {
+            queue.add(key);
+        }
         let run = Controller::with_queue("test", queue.clone()).run(|_| async {
             times.lock().push(start.elapsed().as_millis());
             let count = times.lock().len();
@@ -259,8 +261,12 @@ mod tests {
     async fn a_key_that_is_added_while_it_runs_comes_once_more_and_its_sooner_timer_wins() {
         let outcome = |count, queue: &Queue<u8>| {
             if count == 1 {
-                [1, 1].into_iter().for_each(|key| queue.add(key));
-                [9, 2, 5].into_iter().for_each(|seconds| queue.add_after(1, Duration::from_secs(seconds)));
+                for key in [1, 1] {
+                    queue.add(key);
+                }
+                for seconds in [9, 2, 5] {
+                    queue.add_after(1, Duration::from_secs(seconds));
+                }
             }
             Ok(Next::Never)
         };

@@ -181,7 +181,9 @@ impl Cluster {
         self.server.await.unwrap_or_default();
         self.background.shutdown().await;
         let close = move || {
-            self.audit.iter().for_each(|audit| audit.flush());
+            for audit in self.audit.iter() {
+                audit.flush();
+            }
             self.registry.store().close();
         };
         tokio::task::spawn_blocking(close).await.unwrap_or_default();

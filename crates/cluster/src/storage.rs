@@ -67,7 +67,9 @@ impl Etcd {
         let codec = Arc::new(EtcdCodec::default());
         let store = Store::connect(self.settings()?, codec.clone(), options).await;
         let store = store.map_err(|error| StartError::flag("--etcd-servers", error))?;
-        codec.built_in().try_for_each(|prefix| store.collection(prefix).check_all(prefix))?;
+        for prefix in codec.built_in() {
+            store.collection(prefix).check_all(prefix)?;
+        }
         Ok(store)
     }
 }

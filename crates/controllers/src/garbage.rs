@@ -246,8 +246,11 @@ impl Collector {
         let blocks = entry.owners.iter().any(|owner| owner.block_owner_deletion);
         if is_awaited && blocks && dependents.iter().any(|(_, dependent)| has_policy(dependent, FOREGROUND)) {
             // Owners in a circle would wait for each other for ever. The change brings this object back here.
-            let unblock =
-                |owners: &mut Vec<Value>| owners.iter_mut().for_each(|owner| owner.set("blockOwnerDeletion", false));
+            let unblock = |owners: &mut Vec<Value>| {
+                for owner in owners.iter_mut() {
+                    owner.set("blockOwnerDeletion", false);
+                }
+            };
             return edit_owners(source, entry, unblock).await;
         }
         let policy = match () {

@@ -124,7 +124,9 @@ fn describe(
     let mut finalizers = BTreeMap::<String, usize>::new();
     for (source, entry) in left {
         *resources.entry(format!("{}.{} has", source.resource.plural, source.resource.group())).or_default() += 1;
-        entry.finalizers.iter().for_each(|finalizer| *finalizers.entry(format!("{finalizer} in")).or_default() += 1);
+        for finalizer in entry.finalizers.iter() {
+            *finalizers.entry(format!("{finalizer} in")).or_default() += 1;
+        }
     }
     resources.extend(elsewhere.counts.iter().map(|(resource, count)| (format!("{resource} has"), *count)));
     let unknown = (!elsewhere.unknown.is_empty())

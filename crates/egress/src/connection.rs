@@ -72,7 +72,9 @@ impl Connection {
                 if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip())) {
                     return Err(EgressError::NotRoutable);
                 }
-                addresses.iter().try_for_each(|address| check(&address.ip().to_string()))?;
+                for address in addresses.iter() {
+                    check(&address.ip().to_string())?;
+                }
                 dial(&*addresses).await.map_err(unreachable)?
             }
         };

@@ -42,7 +42,9 @@ impl Rehearsal {
                 let gone = batch.iter().filter(|change| change.current.is_none());
                 for pod in gone.filter_map(|change| Object::from(&**change.record()).tree().ok()) {
                     let reason = conditions::find(&pod, "DisruptionTarget").map(|it| it["reason"].text().into());
-                    reason.into_iter().for_each(|reason| sender.send((pod.uid().into(), reason)).unwrap_or_default());
+                    for reason in reason {
+                        sender.send((pod.uid().into(), reason)).unwrap_or_default();
+                    }
                 }
             }
         });

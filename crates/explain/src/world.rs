@@ -264,7 +264,9 @@ impl World {
     fn scheduling(&self) -> &RefCell<Snapshot> {
         self.scheduling.get_or_init(|| {
             let mut snapshot = Snapshot::default();
-            Snapshot::resources().flat_map(|resource| self.all(resource)).for_each(|object| snapshot.insert(object));
+            for object in Snapshot::resources().flat_map(|resource| self.all(resource)) {
+                snapshot.insert(object);
+            }
             RefCell::new(snapshot)
         })
     }
@@ -293,7 +295,9 @@ impl World {
             snapshot.insert(&node);
         }
         let answer = ask(new, &mut snapshot);
-        pods.iter().chain(&drained).for_each(|object| snapshot.insert(object));
+        for object in pods.iter().chain(&drained) {
+            snapshot.insert(object);
+        }
         answer
     }
 }

@@ -55,7 +55,9 @@ mod tests {
     fn an_answer_goes_when_it_is_old_or_crowded_out() {
         let memo = Memo::default();
         let question = |number: usize| Digest::of(&number.to_le_bytes());
-        (0..=2 * GENERATION).for_each(|number| memo.put(question(number), number, Duration::MAX));
+        for number in 0..=2 * GENERATION {
+            memo.put(question(number), number, Duration::MAX);
+        }
         assert_eq!([GENERATION - 1, GENERATION].map(|number| memo.get(&question(number))), [None, Some(GENERATION)]);
         memo.put(question(GENERATION), 0, Duration::ZERO);
         assert_eq!(memo.get(&question(GENERATION)), None);

@@ -109,7 +109,9 @@ impl Strategy for SigningRequests {
 fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
     errors.extend(pem::check_request(&spec.request().get()).err().map(|why| spec.request().invalid(why)));
     errors.required(spec.usages());
-    spec.usages().iter().for_each(|usage| errors.one_of(usage, &USAGES));
+    for usage in spec.usages().iter() {
+        errors.one_of(usage, &USAGES);
+    }
     errors.unique(spec.usages());
     validate_signer(spec.signer_name(), errors);
     let lifetime = spec.expiration_seconds();

@@ -136,7 +136,9 @@ pub(crate) trait Check {
     /// The place of the first of `fields` that is set. Any further one is forbidden.
     fn first_of<const N: usize>(&mut self, fields: [Raw<'_>; N], why: &str) -> Option<usize> {
         let first = fields.iter().position(|field| field.is_set())?;
-        fields[first + 1..].iter().for_each(|&field| self.forbidden(field, why));
+        for &field in fields[first + 1..].iter() {
+            self.forbidden(field, why);
+        }
         Some(first)
     }
 

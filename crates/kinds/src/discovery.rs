@@ -33,7 +33,9 @@ impl Strategy for Slices {
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         if changes_endpoints(object, write) {
             let mut slice = EndpointSliceMut::of(object);
-            slice.endpoints().iter().for_each(|mut endpoint| endpoint.deprecated_topology().clear());
+            for mut endpoint in slice.endpoints().iter() {
+                endpoint.deprecated_topology().clear();
+            }
         }
     }
 
@@ -52,10 +54,9 @@ impl Strategy for Slices {
         if slice.endpoints().len() > MAX_ENDPOINTS {
             errors.push(slice.endpoints().too_many(MAX_ENDPOINTS));
         } else if changes_endpoints(object, write) {
-            slice
-                .endpoints()
-                .iter()
-                .for_each(|endpoint| validate_endpoint(endpoint, slice.address_type().get(), errors));
+            for endpoint in slice.endpoints().iter() {
+                validate_endpoint(endpoint, slice.address_type().get(), errors);
+            }
         }
     }
 
@@ -66,7 +67,9 @@ impl Strategy for Slices {
         }
         if !CONTROLLERS.contains(&object.label("endpointslice.kubernetes.io/managed-by").unwrap_or_default()) {
             let addresses = slice.endpoints().iter().flat_map(Endpoint::addresses);
-            addresses.for_each(|address| net::warn_if_ambiguous(address, warnings));
+            for address in addresses {
+                net::warn_if_ambiguous(address, warnings);
+            }
         }
     }
 
@@ -150,7 +153,9 @@ fn validate_hints(hints: List<'_, ForZone<'_>>, rule: names::Rule, errors: &mut 
     errors.max_items(hints, MAX_HINTS);
     if hints.len() <= MAX_HINTS {
         errors.unique(hints.iter().map(ForZone::name));
-        hints.iter().for_each(|hint| errors.form(hint.name(), rule));
+        for hint in hints.iter() {
+            errors.form(hint.name(), rule);
+        }
     }
     hints.len() <= MAX_HINTS
 }

@@ -31,5 +31,7 @@ fn ownable(subresource: &str) -> Option<Ownable> {
 fn validate_status(object: &Value, errors: &mut Errors) {
     let types = FlowSchema::of(object).status().conditions().iter().map(|condition| condition.r#type());
     errors.unique(types.clone());
-    types.for_each(|kind| errors.required_if(kind.is_empty(), kind, ""));
+    for kind in types {
+        errors.required_if(kind.is_empty(), kind, "");
+    }
 }

@@ -54,7 +54,9 @@ impl JsonPath {
     pub(crate) fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
         let found = self.0.iter().fold(vec![root], |values, step| {
             let mut next = Vec::new();
-            values.into_iter().for_each(|value| step.follow(value, &mut next));
+            for value in values {
+                step.follow(value, &mut next);
+            }
             next
         });
         found.first().copied()
@@ -117,7 +119,9 @@ impl Step {
             Self::Wildcard => found.extend(children()),
             Self::Descent => {
                 found.push(value);
-                children().for_each(|child| self.follow(child, found));
+                for child in children() {
+                    self.follow(child, found);
+                }
             }
             Self::Filter(path, comparison) => {
                 found.extend(items.iter().filter(|item| match (path.first(item), comparison) {

@@ -60,7 +60,9 @@ fn validate_content(metadata: ObjectMeta<'_>, errors: &mut Errors) {
     validate_annotations(metadata.annotations(), errors);
     validate_owners(metadata.owner_references(), errors);
     validate_finalizers(metadata.finalizers(), errors);
-    metadata.managed_fields().iter().for_each(|entry| validate_managed_fields(entry, errors));
+    for entry in metadata.managed_fields().iter() {
+        validate_managed_fields(entry, errors);
+    }
 }
 
 /// The metadata of a resource inside a custom one, which need not have a name or a namespace.

@@ -41,7 +41,9 @@ impl Strategy for RuntimeClasses {
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         let selector = RuntimeClass::of(object).scheduling().node_selector();
-        selector.keys().for_each(|key| selectors::warn_of_node_label(key, || selector.path(), warnings));
+        for key in selector.keys() {
+            selectors::warn_of_node_label(key, || selector.path(), warnings);
+        }
     }
 
     fn columns(&self) -> Vec<Column> {

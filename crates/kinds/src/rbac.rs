@@ -22,7 +22,9 @@ impl Strategy for Roles {
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
         let role = ClusterRole::of(object);
-        role.rules().iter().for_each(|rule| self.validate_rule(rule, errors));
+        for rule in role.rules().iter() {
+            self.validate_rule(rule, errors);
+        }
         let selectors = role.aggregation_rule().cluster_role_selectors();
         errors.required_if(
             role.aggregation_rule().is_set() && selectors.is_empty(),
@@ -84,7 +86,9 @@ impl Strategy for Bindings {
         errors.one_of(role.api_group(), &[GROUP]);
         errors.one_of(role.kind(), if self.namespaced { &["Role", "ClusterRole"] } else { &["ClusterRole"] });
         errors.required_form(role.name(), names::path_segment);
-        binding.subjects().iter().for_each(|subject| self.validate_subject(subject, errors));
+        for subject in binding.subjects().iter() {
+            self.validate_subject(subject, errors);
+        }
         errors.invalid_if(
             write.old.is_some_and(|old| !role.same(RoleBinding::of(old).role_ref())),
             role,

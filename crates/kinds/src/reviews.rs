@@ -88,7 +88,9 @@ fn validate_selector(selector: LabelSelectorAttributes<'_>, is_of_labels: bool, 
         validate_set_operator(requirement.cast(), errors);
         if is_of_labels {
             errors.form(requirement.key(), names::qualified_name);
-            requirement.values().iter().for_each(|value| errors.form(value, names::label_value));
+            for value in requirement.values().iter() {
+                errors.form(value, names::label_value);
+            }
         } else {
             errors.required(requirement.key());
         }

@@ -71,7 +71,9 @@ pub(crate) fn describe_labels(labels: Dict<'_, Text<'_>>) -> String {
 pub(crate) fn validate_node_selector(selector: NodeSelector<'_>, errors: &mut Errors) {
     let terms = selector.node_selector_terms();
     errors.required_if(terms.is_empty(), terms, "must have at least one node selector term");
-    terms.iter().for_each(|term| validate_node_term(term, true, errors));
+    for term in terms.iter() {
+        validate_node_term(term, true, errors);
+    }
 }
 
 /// The values of a term that is only a preference need not be valid label values.
@@ -102,7 +104,9 @@ pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, 
         );
         let by_name = field.key() == "metadata.name";
         errors.invalid_if(!by_name, field.key(), "not a valid field selector key");
-        field.values().iter().filter(|_| by_name).for_each(|value| errors.form(value, names::dns_subdomain));
+        for value in field.values().iter().filter(|_| by_name) {
+            errors.form(value, names::dns_subdomain);
+        }
     }
 }
 

@@ -142,8 +142,12 @@ mod tests {
             (config_key, &[".env", "A-b_c"], &["", ".", "..a", "a/b"]),
         ];
         for (rule, good, bad) in cases {
-            good.iter().for_each(|text| assert_eq!(rule(text), Ok(()), "{text}"));
-            bad.iter().for_each(|text| assert!(rule(text).is_err(), "{text}"));
+            for text in good.iter() {
+                assert_eq!(rule(text), Ok(()), "{text}");
+            }
+            for text in bad.iter() {
+                assert!(rule(text).is_err(), "{text}");
+            }
         }
     }
 }

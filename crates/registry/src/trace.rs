@@ -176,7 +176,9 @@ pub fn replied(reply: &Reply) {
 pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
     let Some(omits) = audit(Level::RequestResponse, |event| event.omits_managed_fields()) else { return Ok(()) };
     let mut metadata = value!({"resourceVersion": (page.revision.to_string())});
-    page.continue_token.iter().for_each(|token| metadata.set("continue", token.as_str()));
+    for token in page.continue_token.iter() {
+        metadata.set("continue", token.as_str());
+    }
     let head = value!({"apiVersion": (&resource.api_version), "kind": (&resource.list_kind), "metadata": metadata});
     let mut text = json::to_vec(&head);
     let mut pace = Pace::default();

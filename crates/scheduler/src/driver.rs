@@ -75,7 +75,9 @@ pub async fn run(connection: Connection, profile: Profile) {
         for writes in finished {
             scheduler.join(writes);
         }
-        informers.iter().for_each(|(_, informer)| informer.catch_up());
+        for (_, informer) in informers.iter() {
+            informer.catch_up();
+        }
         while let Some(Some((resource, change))) = tokio::task::unconstrained(changes.next()).now_or_never() {
             scheduler.hear(resource, &change);
         }
@@ -245,7 +247,9 @@ impl Scheduler {
             let rivals = node.and_then(|node| self.snapshot.host(node)).into_iter().flat_map(|host| &host.nominees);
             let outranked: Vec<_> =
                 rivals.filter(|rival| rival.priority < pod.priority).map(|rival| rival.key.clone()).collect();
-            outranked.iter().for_each(|rival| self.news |= self.snapshot.nominate(rival, None));
+            for rival in outranked.iter() {
+                self.news |= self.snapshot.nominate(rival, None);
+            }
             self.news |= self.snapshot.nominate(&key, node.map(|node| (pod, node)));
         }
         self.writing.spawn(async move {

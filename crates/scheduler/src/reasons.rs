@@ -78,7 +78,9 @@ impl fmt::Display for Reason {
 /// Such as `0/3 nodes are available: 1 Too many pods, 2 Insufficient cpu.`
 pub(crate) fn summary<'a>(nodes: usize, reasons: impl IntoIterator<Item = &'a Reason>) -> String {
     let mut counts = HashMap::<&str, usize>::new();
-    reasons.into_iter().for_each(|reason| *counts.entry(&reason.text).or_default() += 1);
+    for reason in reasons {
+        *counts.entry(&reason.text).or_default() += 1;
+    }
     let mut parts: Vec<_> = counts.iter().map(|(text, count)| format!("{count} {text}")).collect();
     parts.sort();
     format!("0/{nodes} nodes are available: {}.", parts.join(", "))

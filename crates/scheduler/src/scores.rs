@@ -28,7 +28,9 @@ impl Score {
 /// Where each value lies between `floor` and the greatest, as a percentage.
 fn scale(mut values: Vec<i64>, floor: i64) -> Vec<i64> {
     let range = values.iter().max().map_or(0, |most| most - floor);
-    values.iter_mut().for_each(|value| *value = if range == 0 { 0 } else { 100 * (*value - floor) / range });
+    for value in values.iter_mut() {
+        *value = if range == 0 { 0 } else { 100 * (*value - floor) / range };
+    }
     values
 }
 

@@ -125,8 +125,12 @@ impl Snapshot {
         let existed = std::mem::replace(&mut host.exists, node.is_some());
         let old = std::mem::replace(&mut host.node, node.unwrap_or_default());
         if old.images != host.node.images {
-            old.images.keys().for_each(|image| count_down(&mut self.image_copies, image));
-            host.node.images.keys().for_each(|image| *self.image_copies.entry(image.clone()).or_default() += 1);
+            for image in old.images.keys() {
+                count_down(&mut self.image_copies, image);
+            }
+            for image in host.node.images.keys() {
+                *self.image_copies.entry(image.clone()).or_default() += 1;
+            }
         }
         self.node_count = self.node_count + usize::from(host.exists) - usize::from(existed);
         self.real_nodes = self.real_nodes + usize::from(host.node.runs_real_pods) - usize::from(old.runs_real_pods);

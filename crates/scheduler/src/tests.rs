@@ -19,7 +19,9 @@ fn object(kind: &str, name: &str, fields: &str) -> Value {
         yaml::parse(format!("{{{fields}}}").as_bytes()).unwrap_or_else(|error| panic!("{fields}: {error}"));
     object.set("kind", kind);
     let metadata = object.entry("metadata");
-    ["name", "uid"].into_iter().for_each(|field| metadata.set(field, name));
+    for field in ["name", "uid"] {
+        metadata.set(field, name);
+    }
     if ["Pod", "PersistentVolumeClaim", "PodDisruptionBudget", "ResourceClaim", "Service"].contains(&kind) {
         metadata.set("namespace", metadata["namespace"].as_str().unwrap_or("ns").to_owned());
     }
@@ -35,7 +37,9 @@ fn object(kind: &str, name: &str, fields: &str) -> Value {
 
 fn three_nodes() -> Snapshot {
     let mut snapshot = Snapshot::default();
-    ["a", "b", "c"].into_iter().for_each(|name| snapshot.insert(&object("Node", name, "")));
+    for name in ["a", "b", "c"] {
+        snapshot.insert(&object("Node", name, ""));
+    }
     snapshot
 }
 
@@ -129,7 +133,9 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
         followed.apply(tree.kind(), &Key::of(&tree), &now);
         objects.insert(Key::of(&tree), now);
         let mut fresh = Snapshot::default();
-        objects.values().for_each(|object| fresh.insert(object));
+        for object in objects.values() {
+            fresh.insert(object);
+        }
         assert_eq!(judge(&followed), judge(&fresh));
     }
 }

@@ -88,12 +88,16 @@ impl<'s> Conform<'s> {
             (Codec::Struct(layout), _, Value::Map(map)) => self.structure(schema, layout.always, map, place),
             (_, Type::List, Value::List(items)) => {
                 if let Some(schema) = schema.items.as_deref() {
-                    items.iter_mut().enumerate().for_each(|(at, item)| self.value(schema, item, &place.index(at)));
+                    for (at, item) in items.iter_mut().enumerate() {
+                        self.value(schema, item, &place.index(at));
+                    }
                 }
             }
             (_, Type::Map, Value::Map(map)) => {
                 if let Some(schema) = schema.values.as_deref() {
-                    map.iter_mut().for_each(|(key, item)| self.value(schema, item, &place.field(key)));
+                    for (key, item) in map.iter_mut() {
+                        self.value(schema, item, &place.field(key));
+                    }
                 }
             }
             (Codec::SchemaOr(_, Alternative::Bool), _, Value::Bool(_)) => {}
@@ -203,7 +207,11 @@ pub(crate) fn settle_numbers(value: &mut Value) {
     match value {
         Value::Float(number) => *value = whole(*number).map_or(Value::Float(*number), Value::Int),
         Value::List(items) => items.iter_mut().for_each(settle_numbers),
-        Value::Map(map) => map.iter_mut().for_each(|(_, item)| settle_numbers(item)),
+        Value::Map(map) => {
+            for (_, item) in map.iter_mut() {
+                settle_numbers(item);
+            }
+        }
         _ => {}
     }
 }

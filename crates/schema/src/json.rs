@@ -46,7 +46,9 @@ impl Schema {
             }
             (Value::Map(map), Codec::Plain, _, Some(schema)) => {
                 out.push(b'{');
-                map.iter().for_each(|(key, item)| write_entry(key, Some(schema), item, out));
+                for (key, item) in map.iter() {
+                    write_entry(key, Some(schema), item, out);
+                }
                 close(b'}', out);
             }
             _ => json::write(value, out),
@@ -81,9 +83,9 @@ impl Schema {
             out.push(b',');
         }
         if !all_known {
-            map.iter()
-                .filter(|(key, _)| self.field(key).is_none())
-                .for_each(|(key, item)| write_entry(key, None, item, out));
+            for (key, item) in map.iter().filter(|(key, _)| self.field(key).is_none()) {
+                write_entry(key, None, item, out);
+            }
         }
         close(b'}', out);
     }
@@ -95,7 +97,9 @@ impl Schema {
                 write_entry(key, self.child(key), item, out);
             }
         }
-        map.iter().filter(|(key, _)| !LEADING.contains(key)).for_each(|(key, item)| write_entry(key, None, item, out));
+        for (key, item) in map.iter().filter(|(key, _)| !LEADING.contains(key)) {
+            write_entry(key, None, item, out);
+        }
         close(b'}', out);
     }
 }

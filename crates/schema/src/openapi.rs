@@ -112,7 +112,9 @@ struct Document {
 impl Document {
     fn build(dialect: Dialect, resources: &[Served<'_>]) -> (Map, Map) {
         let mut document = Self { dialect, paths: BTreeMap::new(), definitions: BTreeMap::new() };
-        resources.iter().for_each(|resource| document.add_resource(resource));
+        for resource in resources.iter() {
+            document.add_resource(resource);
+        }
         (document.paths.into_iter().collect(), document.definitions.into_iter().collect())
     }
 

@@ -141,7 +141,9 @@ impl Exchange {
     pub(crate) fn attribute_to_nobody(&self, from: (&Origin, &Request<'_>), access: &Access<'_>) {
         if self.progress.lock().user.is_none() {
             self.trace.add(Phase::Authentication, self.arrived.elapsed());
-            self.event(None, from, access).into_iter().for_each(|event| self.trace.audit_as(event));
+            for event in self.event(None, from, access) {
+                self.trace.audit_as(event);
+            }
         }
     }
 

@@ -122,7 +122,9 @@ fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u
     for definition in resources.iter().filter_map(|resource| resource.definition()) {
         definition.fingerprint().hash(&mut hasher);
     }
-    others.iter().for_each(|other| other.fingerprint.hash(&mut hasher));
+    for other in others.iter() {
+        other.fingerprint.hash(&mut hasher);
+    }
     hasher.finish()
 }
 

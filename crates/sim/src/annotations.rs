@@ -70,7 +70,9 @@ pub(crate) fn check_node(node: &Value) -> Vec<String> {
 }
 
 pub(crate) fn complain(recorder: &Recorder, object: &Value, complaints: Vec<String>) {
-    complaints.into_iter().for_each(|complaint| recorder.warning(object, "InvalidAnnotation", complaint));
+    for complaint in complaints {
+        recorder.warning(object, "InvalidAnnotation", complaint);
+    }
 }
 
 fn read(object: &Value, mut take: impl FnMut(&str, &str) -> Parsed<()>) -> Vec<String> {

@@ -128,8 +128,12 @@ impl Kubelet {
         if !Pod::of(&pod).status().same(Pod::of(&found).status()) {
             self.simulator.client.submit(PODS, &entry.key, "status", Operation::Update(pod)).await?;
         }
-        step.warnings.into_iter().for_each(|(reason, message)| self.recorder.warning(&found, reason, message));
-        step.notes.into_iter().for_each(|(reason, message)| self.recorder.normal(&found, reason, message));
+        for (reason, message) in step.warnings {
+            self.recorder.warning(&found, reason, message);
+        }
+        for (reason, message) in step.notes {
+            self.recorder.normal(&found, reason, message);
+        }
         Ok(step.wake.map_or(Next::Never, Next::at))
     }
 

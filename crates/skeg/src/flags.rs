@@ -115,7 +115,9 @@ impl ClusterFlags {
         }
         let choices = (None, self.companions.scheduler_profile);
         let replica = copy_of(&Source::Dump(self.companions.from.clone()), config, Motion::Running, choices).await?;
-        replica.remarks().for_each(|remark| tracing::warn!("{remark}"));
+        for remark in replica.remarks() {
+            tracing::warn!("{remark}");
+        }
         Ok(replica.cluster)
     }
 

@@ -42,7 +42,9 @@ pub(crate) fn forwarded_signals() -> io::Result<SignalsInfo<WithOrigin>> {
 
 pub(crate) async fn supervise(child: &mut Child, mut signals: SignalsInfo<WithOrigin>) -> io::Result<ExitStatus> {
     let (sender, mut received) = mpsc::unbounded_channel();
-    signals.pending().for_each(|early| sender.send(early.signal).unwrap_or_default());
+    for early in signals.pending() {
+        sender.send(early.signal).unwrap_or_default();
+    }
     std::thread::spawn(move || {
         // A key in the terminal signals the command too, and a second Ctrl-C makes many programs skip their cleanup.
         let is_typed = |signal, cause| cause == Cause::Kernel && [SIGINT, SIGQUIT].contains(&signal);

@@ -52,7 +52,9 @@ impl<O: Stored> Shared<O> {
         drop(state);
 
         self.head.send_replace(revision);
-        woken.iter().for_each(|subscription| subscription.wake.notify_one());
+        for subscription in woken.iter() {
+            subscription.wake.notify_one();
+        }
         drop(dropped);
     }
 }

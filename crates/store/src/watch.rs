@@ -118,7 +118,9 @@ impl WatchIndex {
     /// Notes `revision` as pending for all who started before it.
     pub(crate) fn mark_all(&self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
         let all = self.by_path.values().chain(self.by_topic.values()).flat_map(HashMap::values);
-        all.filter(|subscription| revision > subscription.after).for_each(|it| it.mark(revision, woken));
+        for it in all.filter(|subscription| revision > subscription.after) {
+            it.mark(revision, woken);
+        }
     }
 }
 

@@ -112,7 +112,9 @@ async fn play(cluster: &mut Cluster, recorder: &Recorder, options: &Options) -> 
         recovery(recorder).await?;
         while let Some(faults) = plan.strike(cluster, recorder).await? {
             recovery(recorder).await.with_context(|| format!("after {faults:?}"))?;
-            faults.into_iter().for_each(|fault| *counts.entry(fault).or_default() += 1);
+            for fault in faults {
+                *counts.entry(fault).or_default() += 1;
+            }
             recorder.move_to_next_keys();
         }
         // What was acknowledged long ago must still be there, and every watch must get to the end.

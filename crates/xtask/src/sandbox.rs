@@ -42,6 +42,8 @@ struct Sandbox(Child);
 impl Drop for Sandbox {
     /// Not SIGKILL, as it has to clean up.
     fn drop(&mut self) {
-        pid_of(&self.0).into_iter().for_each(|pid| kill_process(pid, Signal::TERM).unwrap_or_default());
+        for pid in pid_of(&self.0) {
+            kill_process(pid, Signal::TERM).unwrap_or_default();
+        }
     }
 }

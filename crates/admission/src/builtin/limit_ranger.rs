@@ -26,7 +26,9 @@ impl Admission for LimitRanger {
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
         if let Some(pod) = object.filter(|object| object.kind() == "Pod") {
-            self.0.list(attempt.call.namespace()).iter().for_each(|range| fill_in(LimitRange::of(range), pod));
+            for range in self.0.list(attempt.call.namespace()).iter() {
+                fill_in(LimitRange::of(range), pod);
+            }
         }
         Ok(())
     }
@@ -64,13 +66,19 @@ fn fill_in(range: LimitRange<'_>, pod: &mut Value) {
             }
             let mut resources = container.resources();
             let mut list = if side == Side::Requests { resources.requests() } else { resources.limits() };
-            missing.iter().for_each(|resource| list.insert(resource, defaults.get(resource)));
+            for resource in missing.iter() {
+                list.insert(resource, defaults.get(resource));
+            }
             notes.push(format!("{} {noun} for {role} {name}", missing.join(", ")));
         }
     };
     let mut pod = PodMut::of(pod);
-    pod.spec().containers().iter().for_each(|container| fill("container", container));
-    pod.spec().init_containers().iter().for_each(|container| fill("init container", container));
+    for container in pod.spec().containers().iter() {
+        fill("container", container);
+    }
+    for container in pod.spec().init_containers().iter() {
+        fill("init container", container);
+    }
     if !notes.is_empty() {
         let note = format!("LimitRanger plugin set: {}", notes.join("; "));
         pod.metadata().annotations().insert("kubernetes.io/limit-ranger", note);

@@ -120,8 +120,8 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         return Err(attempt.forbidden(why));
     }
     let mut charged = stored.clone();
-    added
-        .keys()
-        .for_each(|resource| ResourceQuotaMut::of(&mut charged).status().used().insert(resource, total(resource)));
+    for resource in added.keys() {
+        ResourceQuotaMut::of(&mut charged).status().used().insert(resource, total(resource));
+    }
     Ok((!added.is_empty()).then_some(charged))
 }

@@ -132,7 +132,11 @@ fn members(sequence: &[u8]) -> Result<Vec<Vec<u8>>, Unusable> {
 
 fn sequence(members: &[Vec<u8>]) -> Vec<u8> {
     yasna::construct_der(|writer| {
-        writer.write_sequence(|list| members.iter().for_each(|der| list.next().write_der(der)))
+        writer.write_sequence(|list| {
+            for der in members.iter() {
+                list.next().write_der(der);
+            }
+        })
     })
 }
 

@@ -99,7 +99,9 @@ fn a_review_lists_the_rules_of_a_binding_once() {
 #[test]
 fn the_default_policy_opens_health_to_all_and_discovery_to_users() {
     let mut policy = Policy::default();
-    bootstrap_objects().iter().for_each(|(kind, object)| policy.upsert(*kind, object));
+    for (kind, object) in bootstrap_objects().iter() {
+        policy.upsert(*kind, object);
+    }
     let path = |path| Access { verb: "get", path, ..Access::default() };
     let lease = Access { group: "coordination.k8s.io", resource: "leases", name: "kube-scheduler", ..get_pod() };
     for (user, group, access, allowed) in [

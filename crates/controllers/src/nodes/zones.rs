@@ -98,7 +98,9 @@ mod tests {
         for (size, down, expected) in cases {
             let node = |is_ready| value!({"status": {"conditions": [{"type": "Ready", "status": (if is_ready { "True" } else { "Unknown" })}]}});
             let mut zones = Zones::default();
-            (0..size).for_each(|index| assert!(zones.note(&index.to_string(), &node(index >= down))));
+            for index in 0..size {
+                assert!(zones.note(&index.to_string(), &node(index >= down)));
+            }
             assert_eq!([(); 2].map(|()| zones.take_turn(&node(false))), expected, "{down} of {size}");
             let mut simulated = node(true);
             simulated.set("metadata", value!({"annotations": {"sim.skeg.dev/node": "true"}}));

@@ -86,7 +86,9 @@ impl Lister {
         backends.retain(|backend| {
             (takes_all || !backend.pod.is_deleted) && (!backend.ports.is_empty() || spec.ports().is_empty())
         });
-        backends.iter_mut().for_each(|backend| backend.is_ready |= takes_all);
+        for backend in backends.iter_mut() {
+            backend.is_ready |= takes_all;
+        }
         backends.sort_by(|a, b| (!a.is_ready, &a.address).cmp(&(!b.is_ready, &b.address)));
 
         let fresh = || value!({"metadata": {"namespace": (service.namespace()), "name": (service.name())}});
@@ -122,7 +124,9 @@ fn subsets(backends: &[Backend]) -> Vec<Value> {
             "ip": (&backend.address), "nodeName": (backend.pod.node()), "hostname": (backend.hostname.as_ref()), "targetRef": (backend.reference()),
         });
         let list = subsets[index].entry(if backend.is_ready { "addresses" } else { "notReadyAddresses" });
-        list.as_list_mut().into_iter().for_each(|list| list.push(address.clone()));
+        for list in list.as_list_mut() {
+            list.push(address.clone());
+        }
     }
     subsets
 }

@@ -77,7 +77,9 @@ impl<M: Metrics> Scaler<'_, M> {
         let mut report = Report { autoscaler: old.clone(), warnings: Vec::new(), now: Time::now() };
         self.steer(old, &mut report, &mut memory).await;
         self.memories.lock().insert(key, (old.uid().into(), memory));
-        report.warnings.iter().for_each(|(reason, message)| self.keeper.recorder.warning(old, reason, message));
+        for (reason, message) in report.warnings.iter() {
+            self.keeper.recorder.warning(old, reason, message);
+        }
         self.keeper.report(old, report.autoscaler).await.map(|_| Next::After(PERIOD))
     }
 

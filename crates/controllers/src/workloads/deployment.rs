@@ -85,7 +85,9 @@ impl Deployer {
             goal.resize(&mut sizes, sets.latest);
         } else if !goal.is_rolling && sets.old().any(|set| self.has_pods(set)) {
             let old = sizes.iter_mut().enumerate().filter(|(index, _)| Some(*index) != sets.latest);
-            old.for_each(|(_, size)| size.wanted = 0);
+            for (_, size) in old {
+                size.wanted = 0;
+            }
         } else if let Some(latest) = sets.latest {
             goal.roll(&mut sizes, latest);
         } else {

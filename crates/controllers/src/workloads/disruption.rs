@@ -211,5 +211,7 @@ fn allow(budget: &mut Value, disruptions: i64, failure: Option<&Status>, now: Ti
     let mut status = view.status();
     status.disruptions_allowed().set(disruptions);
     let written = status.conditions().iter().filter(|known| known.view().r#type() == ALLOWED);
-    written.for_each(|mut written| written.observed_generation().set(generation));
+    for mut written in written {
+        written.observed_generation().set(generation);
+    }
 }

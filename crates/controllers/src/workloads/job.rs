@@ -74,7 +74,9 @@ fn set_condition(job: &mut Value, condition: Condition<'_>, now: Time) -> bool {
         let mut view = JobMut::of(job);
         let mut status = view.status();
         let written = status.conditions().iter().filter(|known| known.view().r#type() == condition.kind);
-        written.for_each(|mut written| written.last_probe_time().set(now));
+        for mut written in written {
+            written.last_probe_time().set(now);
+        }
     }
     changes
 }
@@ -118,7 +120,9 @@ impl Runner {
         }
         let job = &keeper.report(old, job).await?;
         self.streaks.lock().insert(key, (job.uid().into(), streak));
-        change.into_iter().for_each(|(reason, message)| keeper.recorder.normal(job, reason, message));
+        for (reason, message) in change {
+            keeper.recorder.normal(job, reason, message);
+        }
         match (ending(job), &outcome) {
             (Some(COMPLETE), _) => keeper.recorder.normal(job, "Completed", "Job completed"),
             (Some(_), Some(outcome)) => keeper.recorder.warning(job, &outcome.reason, &outcome.message),

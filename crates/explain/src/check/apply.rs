@@ -127,7 +127,9 @@ impl Write<'_> {
             (_, None) => {
                 let collection = registry.system_to(resource, &subject.namespace, "")?;
                 let outcome = collection.create(self.recorded().into(), &self.applier.options(None, false)).await;
-                collection.take_warnings().into_iter().for_each(|warning| call.warn(warning));
+                for warning in collection.take_warnings() {
+                    call.warn(warning);
+                }
                 outcome.map(drop)
             }
         };

@@ -17,11 +17,9 @@ pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -
         let nested = |schema, old: &Value, new: &Value| {
             let mut patch = self::patch(schema, old, new);
             let kept: Value = new.entries().filter(|(_, value)| !value.is_null()).map(|(key, _)| key).collect();
-            patch
-                .as_map_mut()
-                .filter(|_| retains && !kept.items().is_empty())
-                .into_iter()
-                .for_each(|it| it.insert("$retainKeys", &kept));
+            for it in patch.as_map_mut().filter(|_| retains && !kept.items().is_empty()) {
+                it.insert("$retainKeys", &kept);
+            }
             patch
         };
         match (new, field.filter(|field| field.merge).map(|field| field.merge_key)) {

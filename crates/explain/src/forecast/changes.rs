@@ -137,7 +137,9 @@ fn compare(old: &Value, new: &Value, path: &str, shows_values: bool, fields: &mu
         }
         (Value::List(old), Value::List(new)) if old.len() == new.len() => {
             let pairs = old.iter().zip(new).enumerate();
-            pairs.for_each(|(index, (old, new))| compare(old, new, &format!("{path}[{index}]"), shows_values, fields));
+            for (index, (old, new)) in pairs {
+                compare(old, new, &format!("{path}[{index}]"), shows_values, fields);
+            }
         }
         _ => {
             let [old, new] =

@@ -32,7 +32,9 @@ const STAND_INS: [(&str, StandIns); 6] = [
 /// Gives the objects to import.
 pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
     let mut objects = std::mem::take(&mut contents.objects);
-    objects.iter_mut().for_each(|object| identify(object, &contents.namespace));
+    for object in objects.iter_mut() {
+        identify(object, &contents.namespace);
+    }
     for (kind, make) in STAND_INS.into_iter().filter(|(kind, _)| contents.unseen.contains(*kind)) {
         let known = Objects::of(&objects);
         let mut taken: HashSet<(Str, Str)> =
@@ -118,7 +120,9 @@ fn simulate(node: &mut Value) {
         .extend([(MARK, "true")].into_iter().chain(is_silent.then_some(("sim.skeg.dev/silent", "true"))));
     // The simulator yields to a kubelet that has written a node's status.
     let writers = metadata.get_mut("managedFields").and_then(Value::as_list_mut);
-    writers.into_iter().for_each(|writers| writers.retain(|writer| writer["subresource"] != "status"));
+    for writers in writers {
+        writers.retain(|writer| writer["subresource"] != "status");
+    }
 }
 
 struct Objects<'a> {

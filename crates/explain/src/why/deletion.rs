@@ -45,7 +45,9 @@ fn follow(world: &World, object: &Value, depth: usize) -> Vec<Finding> {
     if let Some(failure) =
         conditions::find(object, "NamespaceDeletionContentFailure").filter(|it| it["status"] == "True")
     {
-        findings.iter_mut().for_each(|finding| finding.evidence.push(failure["message"].text().to_owned()));
+        for finding in findings.iter_mut() {
+            finding.evidence.push(failure["message"].text().to_owned());
+        }
     }
     if object.kind() == PODS.kind && !node_name(object).is_empty() && !has_ended(object) {
         findings.push(lost_node(world, object).unwrap_or_else(|| slow_pod(world, object)));

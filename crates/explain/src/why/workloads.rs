@@ -105,7 +105,9 @@ fn rollout(world: &World, workload: &Value) -> Vec<Finding> {
         let progress = conditions::find(workload, "Progressing").map(|condition| condition["message"].text());
         findings.push(stuck("Its rollout has not finished, though none of its pods has a fault.").shown_by(progress));
     }
-    findings.iter_mut().take(1).for_each(|first| first.evidence.push(state.clone()));
+    for first in findings.iter_mut().take(1) {
+        first.evidence.push(state.clone());
+    }
     findings
 }
 

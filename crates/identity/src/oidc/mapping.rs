@@ -33,7 +33,9 @@ impl Mapping {
         if let Some((name, wanted)) = self.required_claims.iter().find(|(name, it)| claims[&**name] != it.as_str()) {
             return Err(format!("the claim {name} must be {wanted:?}"));
         }
-        self.claim_rules.iter().try_for_each(|rule| rule.check(claims))?;
+        for rule in self.claim_rules.iter() {
+            rule.check(claims)?;
+        }
 
         let name = self.username.text(claims, "user name")?;
         if name == self.username.prefix() {
@@ -53,7 +55,9 @@ impl Mapping {
         let groups = user.groups.clone();
         let extra = Map::from_iter(user.extra.clone());
         let info = value!({"username": (&user.name), "uid": (&user.uid), "groups": groups, "extra": extra});
-        self.user_rules.iter().try_for_each(|rule| rule.check(&info))?;
+        for rule in self.user_rules.iter() {
+            rule.check(&info)?;
+        }
         Ok(user)
     }
 }

@@ -71,7 +71,11 @@ fn make_floats(value: &mut Value) {
     match value {
         Value::Int(number) => *value = Value::Float(*number as f64),
         Value::List(items) => items.iter_mut().for_each(make_floats),
-        Value::Map(fields) => fields.iter_mut().for_each(|(_, field)| make_floats(field)),
+        Value::Map(fields) => {
+            for (_, field) in fields.iter_mut() {
+                make_floats(field);
+            }
+        }
         _ => {}
     }
 }

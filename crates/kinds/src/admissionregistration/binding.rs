@@ -26,12 +26,16 @@ impl Strategy for Bindings {
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
         let spec = Binding::of(object).spec();
         errors.required_form(spec.policy_name(), names::dns_subdomain);
-        spec.param_ref().present().into_iter().for_each(|params| validate_params(params, errors));
+        for params in spec.param_ref().present() {
+            validate_params(params, errors);
+        }
         matching::validate_resources(spec.match_resources(), errors);
         let actions = spec.validation_actions();
         errors.required_because(actions, "at least one validation action is required");
         errors.unique(actions);
-        actions.iter().for_each(|action| errors.one_of(action, &["Audit", "Deny", "Warn"]));
+        for action in actions.iter() {
+            errors.one_of(action, &["Audit", "Deny", "Warn"]);
+        }
         errors.invalid_if(
             actions.contains("Deny") && actions.contains("Warn"),
             actions,

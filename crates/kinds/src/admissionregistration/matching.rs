@@ -15,8 +15,12 @@ pub(super) fn default_resources(mut resources: MatchResourcesMut<'_>) {
     resources.match_policy().or("Equivalent");
     resources.namespace_selector().edit();
     resources.object_selector().edit();
-    resources.resource_rules().iter().for_each(|mut rule| rule.scope().or("*"));
-    resources.exclude_resource_rules().iter().for_each(|mut rule| rule.scope().or("*"));
+    for mut rule in resources.resource_rules().iter() {
+        rule.scope().or("*");
+    }
+    for mut rule in resources.exclude_resource_rules().iter() {
+        rule.scope().or("*");
+    }
 }
 
 pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Errors) {
@@ -24,7 +28,9 @@ pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Err
     selectors::validate(resources.namespace_selector(), errors);
     selectors::validate(resources.object_selector(), errors);
     for rule in resources.resource_rules().iter().chain(resources.exclude_resource_rules()) {
-        rule.resource_names().iter().for_each(|name| errors.form(name, names::path_segment));
+        for name in rule.resource_names().iter() {
+            errors.form(name, names::path_segment);
+        }
         errors.unique(rule.resource_names());
         validate_rule(rule.cast(), errors);
     }

@@ -46,7 +46,9 @@ impl Strategy for Policies {
         }
         let spec = policy.spec();
         errors.optional_one_of(spec.failure_policy(), FAILURE_POLICIES);
-        spec.param_kind().present().into_iter().for_each(|kind| validate_param_kind(kind, errors));
+        for kind in spec.param_kind().present() {
+            validate_param_kind(kind, errors);
+        }
         if errors.required(spec.match_constraints()) {
             errors.required(spec.match_constraints().resource_rules());
             matching::validate_resources(spec.match_constraints(), errors);
@@ -60,8 +62,12 @@ impl Strategy for Policies {
         let params = spec.param_kind().is_set();
         Expressions { env: admission::env(params), stored }.check_conditions(spec.match_conditions(), errors);
         let mut expressions = Expressions { env: admission::policy_env(params), stored };
-        spec.variables().iter().for_each(|variable| expressions.define(variable, errors));
-        spec.validations().iter().for_each(|validation| validate_validation(validation, &expressions, errors));
+        for variable in spec.variables().iter() {
+            expressions.define(variable, errors);
+        }
+        for validation in spec.validations().iter() {
+            validate_validation(validation, &expressions, errors);
+        }
         validate_annotations(policy, &expressions, errors);
     }
 

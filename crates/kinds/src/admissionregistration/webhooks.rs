@@ -29,7 +29,9 @@ impl Strategy for Configurations {
             hook.namespace_selector().edit();
             hook.object_selector().edit();
             hook.timeout_seconds().or(10);
-            hook.rules().iter().for_each(|mut rule| rule.scope().or("*"));
+            for mut rule in hook.rules().iter() {
+                rule.scope().or("*");
+            }
             if let Some(mut service) = hook.client_config().service().existing() {
                 service.port().or(443);
             }
@@ -69,7 +71,9 @@ impl Strategy for Configurations {
 
 fn validate_hook(hook: Webhook<'_>, effects: &[&str], errors: &mut Errors) {
     net::validate_qualified_domain(hook.name().get(), 3, || hook.name().path(), errors);
-    hook.rules().iter().for_each(|rule| matching::validate_rule(rule, errors));
+    for rule in hook.rules().iter() {
+        matching::validate_rule(rule, errors);
+    }
     errors.optional_one_of(hook.failure_policy(), FAILURE_POLICIES);
     errors.optional_one_of(hook.match_policy(), MATCH_POLICIES);
     errors.optional_one_of(hook.reinvocation_policy(), &["IfNeeded", "Never"]);

@@ -87,7 +87,9 @@ pub(super) fn validate(
         |version| version.additional_printer_columns(),
         errors,
         |version, errors| {
-            version.additional_printer_columns().iter().for_each(|column| validate_column(column, errors));
+            for column in version.additional_printer_columns().iter() {
+                validate_column(column, errors);
+            }
         },
     );
     let is_split = is_shared(versions, Version::validation_schema) != is_shared(versions, Version::selectable_fields);
@@ -129,7 +131,11 @@ fn each_distinct<'a, P: View<'a>>(
                 error.detail = error.detail.replace(part(first).path().as_str(), shared.as_str());
             }
         }
-        None => versions.iter().for_each(|version| check(version, errors)),
+        None => {
+            for version in versions.iter() {
+                check(version, errors);
+            }
+        }
     }
 }
 
@@ -253,12 +259,9 @@ pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
         );
         let alternatives = ["allOf", "anyOf", "oneOf"].into_iter().flat_map(|key| schema[key].items());
         let children = ["items", "additionalProperties", "not"].into_iter().filter_map(|key| schema.get(key));
-        schema["properties"]
-            .entries()
-            .map(|(_, child)| child)
-            .chain(children)
-            .chain(alternatives)
-            .for_each(|child| collect(child, found));
+        for child in schema["properties"].entries().map(|(_, child)| child).chain(children).chain(alternatives) {
+            collect(child, found);
+        }
     }
     let mut found = BTreeSet::new();
     for version in CustomResourceDefinition::of(definition).spec().versions() {

@@ -41,7 +41,9 @@ impl Strategy for StatefulSets {
             Some(old) => validate_update(spec, old.spec(), errors),
             None => {
                 errors.optional_form(spec.service_name(), names::dns_label);
-                spec.volume_claim_templates().iter().for_each(|claim| claim::validate_spec(claim.spec(), errors));
+                for claim in spec.volume_claim_templates().iter() {
+                    claim::validate_spec(claim.spec(), errors);
+                }
             }
         }
         if workload::require_selection("statefulset", spec.selector(), spec.template(), errors) {
@@ -58,7 +60,9 @@ impl Strategy for StatefulSets {
         }
         let spec = StatefulSet::of(object).spec();
         workload::warn(object, spec.template(), write, warnings);
-        spec.volume_claim_templates().iter().for_each(|claim| claim::warn_of_spec(claim.spec(), warnings));
+        for claim in spec.volume_claim_templates().iter() {
+            claim::warn_of_spec(claim.spec(), warnings);
+        }
         if spec.revision_history_limit().get() < 0 {
             warnings.push("spec.revisionHistoryLimit: is negative, so every revision is kept for ever".to_owned());
         }

@@ -103,7 +103,9 @@ fn validate_spec(
     let needs_group = !kept && target.kind() != "ReplicationController";
     errors.invalid_if(needs_group && !has_group, target.api_version(), "apiVersion must specify API group");
 
-    spec.metrics().iter().for_each(|metric| metrics::validate(metric, errors));
+    for metric in spec.metrics().iter() {
+        metrics::validate(metric, errors);
+    }
     let works_without_pods = spec.metrics().iter().any(|metric| matches!(metric.r#type().get(), "Object" | "External"));
     let why = "must specify at least one Object or External metric to support scaling to zero replicas";
     errors.forbidden_if(min.get() == 0 && !works_without_pods, spec.metrics(), why);

@@ -138,7 +138,9 @@ pub(super) fn default_template(mut spec: JobSpecMut<'_>) {
     pod::default_template(spec.template());
     if let Some(mut policy) = spec.pod_failure_policy().existing() {
         for mut rule in policy.rules().iter() {
-            rule.on_pod_conditions().iter().for_each(|mut pattern| pattern.status().or("True"));
+            for mut pattern in rule.on_pod_conditions().iter() {
+                pattern.status().or("True");
+            }
         }
     }
 }

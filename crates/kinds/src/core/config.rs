@@ -20,7 +20,9 @@ fn validate_frozen(immutable: [Flag<'_>; 2], fields: &[[Dict<'_, Raw<'_>>; 2]], 
     let why = "field is immutable when `immutable` is set";
     if immutable[1].get() {
         errors.forbidden_if(!immutable[0].get(), immutable[0], why);
-        fields.iter().for_each(|&[field, old]| errors.forbidden_if(!field.same(old), field, why));
+        for &[field, old] in fields.iter() {
+            errors.forbidden_if(!field.same(old), field, why);
+        }
     }
 }
 
@@ -84,7 +86,9 @@ impl Strategy for Secrets {
         let size: usize = data.iter().map(|(_, blob)| blob.len()).sum();
         errors.extend((size > MAX_DATA_SIZE).then(|| data.too_long(MAX_DATA_SIZE)));
         let mut require = |keys: &[&'static str]| {
-            keys.iter().for_each(|key| errors.required_if(!data.contains_key(key), data.get(key), ""))
+            for key in keys.iter() {
+                errors.required_if(!data.contains_key(key), data.get(key), "");
+            }
         };
         match secret.r#type().get() {
             "kubernetes.io/tls" => require(&["tls.crt", "tls.key"]),

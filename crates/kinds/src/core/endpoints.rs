@@ -18,7 +18,9 @@ impl Strategy for EndpointLists {
 
     fn default(&self, object: &mut Value) {
         for mut subset in EndpointsMut::of(object).subsets().iter() {
-            subset.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+            for mut port in subset.ports().iter() {
+                port.protocol().or("TCP");
+            }
         }
     }
 
@@ -35,14 +37,18 @@ impl Strategy for EndpointLists {
                 errors.optional_form(address.hostname(), names::dns_label);
                 errors.optional_form(address.node_name(), names::dns_subdomain);
             }
-            subset.ports().iter().for_each(|port| validate_port(port, subset.ports().len() > 1, errors));
+            for port in subset.ports().iter() {
+                validate_port(port, subset.ports().len() > 1, errors);
+            }
         }
     }
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         if object.label("endpoints.kubernetes.io/managed-by") != Some("endpoint-controller") {
             let all = Endpoints::of(object).subsets().iter().flat_map(addresses);
-            all.for_each(|address| net::warn_if_ambiguous(address.ip(), warnings));
+            for address in all {
+                net::warn_if_ambiguous(address.ip(), warnings);
+            }
         }
     }
 

@@ -28,7 +28,9 @@ impl Strategy for LimitRanges {
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {
         let items = LimitRange::of(object).spec().limits();
         errors.unique(items.iter().map(|item| item.r#type()));
-        items.iter().for_each(|item| validate_item(item, errors));
+        for item in items.iter() {
+            validate_item(item, errors);
+        }
     }
 }
 

@@ -74,7 +74,9 @@ impl Strategy for Nodes {
         let spec = Node::of(object).spec();
         warnings
             .extend(spec.external_id().is_set().then(|| "spec.externalID: is deprecated, and has no effect".into()));
-        spec.pod_cidrs().iter().for_each(|range| net::warn_if_ambiguous(range, warnings));
+        for range in spec.pod_cidrs().iter() {
+            net::warn_if_ambiguous(range, warnings);
+        }
     }
 
     fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
@@ -191,7 +193,9 @@ fn validate_resources(status: NodeStatus<'_>, errors: &mut Errors) {
 }
 
 fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
-    ranges.iter().for_each(|range| errors.form(range, net::cidr));
+    for range in ranges.iter() {
+        errors.form(range, net::cidr);
+    }
     net::validate_families(ranges, "CIDR", ranges.strs(), errors);
 }
 

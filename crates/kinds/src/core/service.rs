@@ -219,7 +219,9 @@ pub(crate) fn validate_ingress(entries: Entries<'_>, errors: &mut Errors) {
 }
 
 pub(crate) fn warn_of_ingress(entries: Entries<'_>, warnings: &mut Vec<String>) {
-    entries.iter().for_each(|entry| net::warn_if_ambiguous(entry.ip(), warnings));
+    for entry in entries.iter() {
+        net::warn_if_ambiguous(entry.ip(), warnings);
+    }
 }
 
 pub(crate) fn ingress_addresses(entries: Entries<'_>) -> BTreeSet<&str> {

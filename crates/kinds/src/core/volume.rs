@@ -231,7 +231,9 @@ fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     let capacity = spec.capacity();
     errors.required_if(capacity.is_empty(), capacity, "");
     errors.extend((!capacity.keys().eq(["storage"])).then(|| capacity.not_supported(&["storage"])));
-    capacity.iter().for_each(|(_, amount)| amounts::validate_positive(amount, errors));
+    for (_, amount) in capacity.iter() {
+        amounts::validate_positive(amount, errors);
+    }
     errors.optional_form(spec.storage_class_name(), names::dns_subdomain);
     errors.one_of(spec.volume_mode(), &["Block", "Filesystem"]);
     let nodes = spec.node_affinity().required();

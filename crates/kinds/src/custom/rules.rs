@@ -57,7 +57,9 @@ impl RuleTree {
     /// Visits this and every schema below it.
     pub(crate) fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
-        self.children.iter().for_each(|(_, child)| child.walk(visit));
+        for (_, child) in self.children.iter() {
+            child.walk(visit);
+        }
     }
 }
 

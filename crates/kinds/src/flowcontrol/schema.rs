@@ -44,7 +44,9 @@ impl Strategy for Schemas {
         if errors.required_because(level, "must reference a priority level") {
             errors.form(level, names::dns_subdomain);
         }
-        spec.rules().iter().for_each(|rule| validate_rule(rule, errors));
+        for rule in spec.rules().iter() {
+            validate_rule(rule, errors);
+        }
         let strays = mandatory::schema(object.name()).is_some_and(|fixed| !spec.same(FlowSchemaSpec::of(&fixed)));
         errors.invalid_if(strays, spec, &format!("spec of '{}' must equal the fixed value", object.name()));
     }
@@ -81,7 +83,9 @@ impl Strategy for Schemas {
 
 fn validate_rule(rule: PolicyRulesWithSubjects<'_>, errors: &mut Errors) {
     errors.required_because(rule.subjects(), "subjects must contain at least one value");
-    rule.subjects().iter().for_each(|subject| validate_subject(subject, errors));
+    for subject in rule.subjects().iter() {
+        validate_subject(subject, errors);
+    }
     let is_empty = rule.resource_rules().is_empty() && rule.non_resource_rules().is_empty();
     errors.required_if(is_empty, rule, "at least one of resourceRules and nonResourceRules has to be non-empty");
 
@@ -111,7 +115,9 @@ fn validate_choices(choices: List<'_, Text<'_>>, what: &str, rule: names::Rule, 
     if choices.contains("*") {
         errors.invalid_if(choices.len() > 1, choices, &format!("if '*' is present, must not specify other {what}"));
     } else {
-        choices.iter().for_each(|choice| errors.form(choice, rule));
+        for choice in choices.iter() {
+            errors.form(choice, rule);
+        }
     }
 }
 

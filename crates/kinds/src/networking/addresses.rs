@@ -63,7 +63,9 @@ impl Strategy for ServiceRanges {
         if ranges.len() != old.len() && !gains_a_family {
             return errors.immutable(ranges, old);
         }
-        ranges.iter().zip(old).for_each(|(range, old)| errors.immutable(range, old));
+        for (range, old) in ranges.iter().zip(old) {
+            errors.immutable(range, old);
+        }
         if gains_a_family {
             validate_ranges(ranges, errors);
         }
@@ -88,7 +90,9 @@ fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
     if ranges.len() > 2 {
         return errors.push(ranges.invalid("may only hold up to 2 values"));
     }
-    ranges.iter().for_each(|range| errors.form(range, net::canonical_cidr));
+    for range in ranges.iter() {
+        errors.form(range, net::canonical_cidr);
+    }
     let readable = ranges.strs().filter(|range| net::cidr(range).is_ok());
     errors.invalid_if(
         !net::is_one_per_family(readable),

@@ -101,7 +101,9 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
         }
     }
     for tls in spec.tls() {
-        tls.hosts().iter().for_each(|host| errors.form(host, host_pattern));
+        for host in tls.hosts().iter() {
+            errors.form(host, host_pattern);
+        }
         errors.tolerated_if_stored("name of a TLS Secret", |errors| {
             errors.optional_form(tls.secret_name(), names::dns_subdomain)
         });

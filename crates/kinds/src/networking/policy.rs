@@ -22,10 +22,14 @@ impl Strategy for Policies {
         let mut policy = NetworkPolicyMut::of(object);
         let mut spec = policy.spec();
         for mut rule in spec.ingress().iter() {
-            rule.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+            for mut port in rule.ports().iter() {
+                port.protocol().or("TCP");
+            }
         }
         for mut rule in spec.egress().iter() {
-            rule.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+            for mut port in rule.ports().iter() {
+                port.protocol().or("TCP");
+            }
         }
         if spec.view().policy_types().is_empty() {
             let types = if spec.view().egress().is_empty() { vec!["Ingress"] } else { vec!["Ingress", "Egress"] };
@@ -37,19 +41,27 @@ impl Strategy for Policies {
         let spec = NetworkPolicy::of(object).spec();
         selectors::validate(spec.pod_selector(), errors);
         let inward = spec.ingress().iter().flat_map(|rule| rule.ports());
-        inward.chain(spec.egress().iter().flat_map(|rule| rule.ports())).for_each(|port| validate_port(port, errors));
-        peers(spec).for_each(|peer| validate_peer(peer, errors));
+        for port in inward.chain(spec.egress().iter().flat_map(|rule| rule.ports())) {
+            validate_port(port, errors);
+        }
+        for peer in peers(spec) {
+            validate_peer(peer, errors);
+        }
         let types = spec.policy_types();
         if types.len() > 2 {
             return errors.push(types.invalid("may not specify more than two policyTypes"));
         }
-        types.iter().for_each(|direction| errors.one_of(direction, &["Ingress", "Egress"]));
+        for direction in types.iter() {
+            errors.one_of(direction, &["Ingress", "Egress"]);
+        }
     }
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         for block in peers(NetworkPolicy::of(object).spec()).map(NetworkPolicyPeer::ip_block) {
             let ranges = [block.cidr()].into_iter().chain(block.except());
-            ranges.for_each(|range| net::warn_if_ambiguous(range, warnings));
+            for range in ranges {
+                net::warn_if_ambiguous(range, warnings);
+            }
         }
     }
 
@@ -71,7 +83,9 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     errors.optional_one_of(port.protocol(), &["TCP", "UDP", "SCTP"]);
     let start = port.port().present();
     let end = port.end_port();
-    start.into_iter().for_each(|start| net::validate_port(start, errors));
+    for start in start {
+        net::validate_port(start, errors);
+    }
     match start.map(|start| start.int()) {
         Some(Some(start)) => {
             if end.opt().is_some_and(|end| end < start) {
@@ -86,7 +100,9 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
 
 fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
     let by_label = [peer.pod_selector(), peer.namespace_selector()];
-    by_label.into_iter().for_each(|selector| selectors::validate(selector, errors));
+    for selector in by_label {
+        selectors::validate(selector, errors);
+    }
     let has_selector = by_label.iter().any(|selector| selector.is_set());
     if peer.ip_block().is_set() {
         validate_block(peer.ip_block(), errors);

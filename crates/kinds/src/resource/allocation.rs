@@ -29,7 +29,9 @@ fn allocated(status: ResourceClaimStatus<'_>) -> HashSet<DeviceId> {
 pub(super) fn default(mut status: ResourceClaimStatusMut<'_>) {
     let Some(mut allocation) = status.allocation().existing() else { return };
     for mut result in allocation.devices().results().iter() {
-        result.tolerations().iter().for_each(|mut toleration| toleration.operator().or("Equal"));
+        for mut toleration in result.tolerations().iter() {
+            toleration.operator().or("Equal");
+        }
     }
 }
 

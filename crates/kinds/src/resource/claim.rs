@@ -54,7 +54,9 @@ impl Strategy for Claims {
             Some(old) if write.is_status() => allocation::validate(claim, old.status(), errors),
             Some(old) if claim.spec().same(old.spec()) => {}
             old => {
-                old.into_iter().for_each(|old| errors.immutable(claim.spec(), old.spec()));
+                for old in old {
+                    errors.immutable(claim.spec(), old.spec());
+                }
                 requests::validate(claim.spec().devices(), errors);
             }
         }

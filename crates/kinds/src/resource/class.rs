@@ -26,7 +26,9 @@ impl Strategy for Classes {
         let spec = DeviceClass::of(object).spec();
         validate_selectors(spec.selectors(), errors);
         errors.max_items(spec.config(), MAX_ITEMS);
-        spec.config().iter().for_each(|config| validate_config(config.opaque(), errors));
+        for config in spec.config().iter() {
+            validate_config(config.opaque(), errors);
+        }
     }
 
     fn columns(&self) -> Vec<Column> {

@@ -15,7 +15,9 @@ use crate::check::Check;
 fn edit_each(mut claim: DeviceClaimMut<'_>, edit: impl Fn(ExactDeviceRequestMut<'_>)) {
     for mut request in claim.requests().iter() {
         request.exactly().existing().into_iter().for_each(&edit);
-        request.first_available().iter().for_each(|mut choice| edit(ExactDeviceRequestMut::of(choice.raw())));
+        for mut choice in request.first_available().iter() {
+            edit(ExactDeviceRequestMut::of(choice.raw()));
+        }
     }
 }
 
@@ -25,7 +27,9 @@ pub(super) fn default(claim: DeviceClaimMut<'_>) {
         if request.view().allocation_mode() == "ExactCount" {
             request.count().or(1);
         }
-        request.tolerations().iter().for_each(|mut toleration| toleration.operator().or("Equal"));
+        for mut toleration in request.tolerations().iter() {
+            toleration.operator().or("Equal");
+        }
     });
 }
 
@@ -52,14 +56,18 @@ impl<'a> RequestNames<'a> {
     pub(super) fn validate_list(&self, references: List<'_, Text<'_>>, errors: &mut Errors) {
         errors.max_items(references, MAX_ITEMS);
         errors.unique(references);
-        references.iter().for_each(|reference| self.validate(reference, errors));
+        for reference in references.iter() {
+            self.validate(reference, errors);
+        }
     }
 }
 
 pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
     errors.max_items(claim.requests(), MAX_ITEMS);
     errors.unique(claim.requests().iter().map(DeviceRequest::name));
-    claim.requests().iter().for_each(|request| validate_request(request, errors));
+    for request in claim.requests().iter() {
+        validate_request(request, errors);
+    }
 
     let names = RequestNames::of(claim);
     errors.max_items(claim.constraints(), MAX_ITEMS);
@@ -110,7 +118,9 @@ fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
         "ExactCount" => errors.positive(request.count()),
         _ => errors.push(request.allocation_mode().not_supported(&["All", "ExactCount"])),
     }
-    request.tolerations().iter().for_each(|toleration| validate_toleration(toleration, errors));
+    for toleration in request.tolerations().iter() {
+        validate_toleration(toleration, errors);
+    }
 }
 
 fn validate_toleration(toleration: DeviceToleration<'_>, errors: &mut Errors) {

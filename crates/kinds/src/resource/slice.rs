@@ -58,7 +58,9 @@ impl Strategy for Slices {
         validate_nodes(spec, errors);
         errors.max_items(spec.devices(), 128);
         errors.unique(spec.devices().iter().map(Device::name));
-        spec.devices().iter().for_each(|device| validate_device(device, errors));
+        for device in spec.devices().iter() {
+            validate_device(device, errors);
+        }
     }
 
     fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {

@@ -98,7 +98,9 @@ impl Node<'_> {
     fn child<T>(&mut self, step: impl Fn() -> Step, read: impl FnOnce(Node<'_>) -> T) -> T {
         let known = self.duplicates.len();
         let child = read(Node { room: self.room, skipped: &[], duplicates: self.duplicates });
-        self.duplicates[known..].iter_mut().for_each(|steps| steps.push(step()));
+        for steps in self.duplicates[known..].iter_mut() {
+            steps.push(step());
+        }
         child
     }
 }

@@ -37,7 +37,9 @@ fn merge_items(mut live: Vec<Value>, mut config: Vec<Value>, shape: Shape<'_>) -
     let config_index: BTreeMap<_, _> = config_steps.iter().zip(0..).collect();
     let twins: Vec<Option<usize>> = live_steps.iter().map(|step| config_index.get(step).copied()).collect();
     let mut twin_counts = vec![0; config.len()];
-    twins.iter().flatten().for_each(|&twin| twin_counts[twin] += 1);
+    for &twin in twins.iter().flatten() {
+        twin_counts[twin] += 1;
+    }
 
     // Live items that repeat a key are replaced, not merged with.
     for (item, twin) in live.iter_mut().zip(&twins) {

@@ -84,7 +84,11 @@ impl FieldSet {
     pub(crate) fn subtract(&mut self, other: &Self) {
         self.member &= !other.member;
         if !other.is_empty() {
-            self.edit_children(|step, child| other.child(step).into_iter().for_each(|theirs| child.subtract(theirs)));
+            self.edit_children(|step, child| {
+                for theirs in other.child(step) {
+                    child.subtract(theirs);
+                }
+            });
         }
     }
 

@@ -149,7 +149,9 @@ impl Versions for Renaming {
         let (from, to) = if api_version == "a/v1" { ("scale", "size") } else { ("size", "scale") };
         let mut converted = object.clone();
         converted.set("apiVersion", api_version);
-        converted.remove(from).into_iter().for_each(|value| converted.set(to, value));
+        for value in converted.remove(from) {
+            converted.set(to, value);
+        }
         Ok(converted)
     }
 }

@@ -66,7 +66,9 @@ impl<'a> Object<'a> {
     fn request(&mut self, body: &str) -> Value {
         self.endpoint.now = self.endpoint.now.plus_seconds(1);
         let mut request = value!({"apiVersion": (self.endpoint.api_version), "kind": (self.endpoint.kind)});
-        parse(body).entries().for_each(|(key, value)| request.set(key, value));
+        for (key, value) in parse(body).entries() {
+            request.set(key, value);
+        }
         request.entry("metadata").set("name", "a");
         request
     }

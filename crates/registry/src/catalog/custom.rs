@@ -69,7 +69,9 @@ impl CustomKind {
             (Some(webhook), Some(converter)) => converter.convert(webhook, objects, api_version).await,
             (Some(_), None) => Err(Status::new(501, "NotImplemented", "this server does not call conversion webhooks")),
             (None, _) => {
-                objects.iter_mut().for_each(|object| object.set("apiVersion", api_version));
+                for object in objects.iter_mut() {
+                    object.set("apiVersion", api_version);
+                }
                 Ok(objects)
             }
         }

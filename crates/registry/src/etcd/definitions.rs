@@ -38,7 +38,9 @@ pub(super) fn to_current(definition: &mut Value) {
     }
     for (own, common) in COMMON {
         if let Some(value) = spec.remove(common) {
-            versions(spec).for_each(|version| version.set(own, value.clone()));
+            for version in versions(spec) {
+                version.set(own, value.clone());
+            }
         }
     }
     rename_paths(spec, "JSONPath", "jsonPath");

@@ -71,7 +71,11 @@ impl Call<'_> {
         match options.field_validation.as_str() {
             "Ignore" => {}
             "Strict" if !remarks.is_empty() => return Err(format!("strict decoding error: {}", remarks.join(", "))),
-            _ => remarks.into_iter().for_each(|remark| self.warn(remark)),
+            _ => {
+                for remark in remarks {
+                    self.warn(remark);
+                }
+            }
         }
         Ok(())
     }

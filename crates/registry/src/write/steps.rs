@@ -173,7 +173,9 @@ impl Call<'_> {
         let write = Write { subresource, settings: self.registry().config.settings, ..write };
         match self.resource().rules()?.enforce(object, &write) {
             Ok(warnings) => {
-                warnings.into_iter().for_each(|warning| self.warn(warning));
+                for warning in warnings {
+                    self.warn(warning);
+                }
                 Ok(())
             }
             Err(errors) => {

@@ -67,7 +67,9 @@ fn suggested_schemas() -> impl Iterator<Item = (&'static str, &'static str, Valu
         rule.set("subjects", subjects);
         let mut spec =
             value!({"priorityLevelConfiguration": {"name": level}, "matchingPrecedence": precedence, "rules": [rule]});
-        method.into_iter().for_each(|method| spec.entry("distinguisherMethod").set("type", method));
+        for method in method {
+            spec.entry("distinguisherMethod").set("type", method);
+        }
         ("FlowSchema", name, spec)
     })
 }

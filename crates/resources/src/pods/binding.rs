@@ -43,7 +43,9 @@ impl Action for Bindings {
             }
             let mut edit = PodMut::of(pod);
             edit.spec().node_name().set(node);
-            metadata.annotations().strs().for_each(|(key, text)| edit.metadata().annotations().insert(key, text));
+            for (key, text) in metadata.annotations().strs() {
+                edit.metadata().annotations().insert(key, text);
+            }
             Condition { kind: "PodScheduled", holds: true, reason: "", message: "" }.set(pod, Time::now());
             Ok(())
         };

@@ -50,7 +50,9 @@ pub(super) fn settle(
 fn check(spec: ServiceSpec<'_>, rules: impl FnOnce(ServiceSpec<'_>, &mut Errors)) -> Result<(), Errors> {
     let mut errors = Errors::new();
     rules(spec, &mut errors);
-    errors.iter_mut().for_each(|error| error.path = format!("spec.{}", error.path).into());
+    for error in errors.iter_mut() {
+        error.path = format!("spec.{}", error.path).into();
+    }
     if errors.is_empty() { Ok(()) } else { Err(errors) }
 }
 

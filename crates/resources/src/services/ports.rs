@@ -102,7 +102,9 @@ impl Projection for Used {
     fn put(&mut self, source: usize, service: Value, _: Object) {
         self.remove(source, service.namespace(), service.name());
         let ports = held_by(Some(&service));
-        ports.iter().for_each(|&port| *self.holders.entry(port).or_default() += 1);
+        for &port in ports.iter() {
+            *self.holders.entry(port).or_default() += 1;
+        }
         self.by_service
             .extend((!ports.is_empty()).then(|| ((service.namespace().into(), service.name().into()), ports)));
     }

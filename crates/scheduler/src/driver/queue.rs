@@ -113,14 +113,20 @@ impl Queue {
         if topics == Topics::NONE {
             return;
         }
-        self.busy.values_mut().for_each(|heard| *heard |= topics);
+        for heard in self.busy.values_mut() {
+            *heard |= topics;
+        }
         let woken = self.parked.extract_if(|_, awaits| topics == Topics::ALL || awaits.overlap(topics));
-        woken.collect::<Vec<_>>().into_iter().for_each(|(key, _)| self.rest_briefly(key));
+        for (key, _) in woken.collect::<Vec<_>>() {
+            self.rest_briefly(key);
+        }
     }
 
     /// The pod itself has changed.
     pub(super) fn wake(&mut self, key: &Key) {
-        self.busy.get_mut(key).into_iter().for_each(|heard| *heard = Topics::ALL);
+        for heard in self.busy.get_mut(key) {
+            *heard = Topics::ALL;
+        }
         if self.parked.remove(key).is_some() {
             self.rest_briefly(key.clone());
         }
@@ -150,9 +156,9 @@ mod tests {
     #[test]
     fn higher_priority_goes_first_and_equals_keep_their_order() {
         let mut queue = Queue::default();
-        [("c", 0), ("gone", 9), ("b", 5), ("a", 0)]
-            .into_iter()
-            .for_each(|(name, priority)| queue.add(key(name), priority));
+        for (name, priority) in [("c", 0), ("gone", 9), ("b", 5), ("a", 0)] {
+            queue.add(key(name), priority);
+        }
         queue.remove(&key("gone"));
         assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>(), ["b", "c", "a"].map(key));
     }

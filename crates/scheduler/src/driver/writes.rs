@@ -56,7 +56,9 @@ impl Writer {
         });
         self.client.submit(PODS, &key, "binding", Operation::Create(binding)).await?;
         self.recorder.normal(pod, "Scheduled", format_args!("Successfully assigned {key} to {node}"));
-        placement.warning.iter().for_each(|warning| self.recorder.warning(pod, "ScheduledOnCordonedNode", warning));
+        for warning in placement.warning.iter() {
+            self.recorder.warning(pod, "ScheduledOnCordonedNode", warning);
+        }
         Ok(())
     }
 
@@ -87,7 +89,9 @@ impl Writer {
             metadata.set("resourceVersion", protected.resource_version());
         }
         let mut status = value!({"reservedFor": [{"resource": "pods", "name": (pod.name()), "uid": (pod.uid())}]});
-        allocation.iter().for_each(|allocation| status.set("allocation", allocation));
+        for allocation in allocation.iter() {
+            status.set("allocation", allocation);
+        }
         let patch = value!({"metadata": metadata, "status": status});
         self.client.patch(DEVICE_CLAIMS, &claim.key, "status", patch).await.map(drop)
     }

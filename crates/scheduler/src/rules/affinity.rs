@@ -27,7 +27,9 @@ impl<'a> Tally<'a> {
     /// Adds the pods that `term` selects.
     fn add_selected(&mut self, snapshot: &'a Snapshot, term: &'a Term, weight: i64) {
         let selected = snapshot.families.in_reach_of(term).filter(|members| snapshot.selects(term, &members.family));
-        selected.for_each(|members| self.add(snapshot, members, term, weight));
+        for members in selected {
+            self.add(snapshot, members, term, weight);
+        }
     }
 
     fn near(&self, host: &Host) -> i64 {
@@ -53,14 +55,20 @@ impl<'a> Neighbours<'a> {
         for term in &own.attracted {
             let mut tally = Tally::default();
             let sought = snapshot.families.in_reach_of(term).filter(|members| this.seeks(&members.family));
-            sought.for_each(|members| tally.add(snapshot, members, term, 1));
+            for members in sought {
+                tally.add(snapshot, members, term, 1);
+            }
             this.sought_anywhere += tally.0.iter().flat_map(|(_, sums)| sums.values()).sum::<i64>();
             this.sought.push(tally);
         }
-        own.repelled.iter().for_each(|term| this.avoided.add_selected(snapshot, term, 1));
+        for term in own.repelled.iter() {
+            this.avoided.add_selected(snapshot, term, 1);
+        }
         for members in snapshot.families.with_terms() {
             let against = members.family.repelled.iter().filter(|term| snapshot.selects(term, own));
-            against.for_each(|term| this.avoiding.add(snapshot, members, term, 1));
+            for term in against {
+                this.avoiding.add(snapshot, members, term, 1);
+            }
         }
         this
     }
@@ -95,7 +103,9 @@ impl<'a> Neighbours<'a> {
     pub(crate) fn attraction(&self, hosts: &[&Host]) -> Vec<i64> {
         let snapshot = self.snapshot;
         let mut tally = Tally::default();
-        self.own.preferred.iter().for_each(|(term, weight)| tally.add_selected(snapshot, term, *weight));
+        for (term, weight) in self.own.preferred.iter() {
+            tally.add_selected(snapshot, term, *weight);
+        }
         for members in snapshot.families.with_terms() {
             let required = members.family.attracted.iter().map(|term| (term, 1));
             let terms = required.chain(members.family.preferred.iter().map(|(term, weight)| (term, *weight)));

@@ -102,7 +102,9 @@ impl<'a> Constraint<'a> {
     fn counts_by_slot(&self, snapshot: &Snapshot, namespace: &str) -> Vec<i64> {
         let mut counts = vec![0; snapshot.slots().len()];
         let counted = snapshot.families.in_namespace(namespace).filter(|members| self.counts(&members.family));
-        counted.flat_map(|members| snapshot.homes(members)).for_each(|(host, count)| counts[host.slot] += count);
+        for (host, count) in counted.flat_map(|members| snapshot.homes(members)) {
+            counts[host.slot] += count;
+        }
         counts
     }
 }

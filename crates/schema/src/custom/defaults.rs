@@ -23,7 +23,9 @@ impl Schema {
             _ if !self.defaults_below || *room == 0 => {}
             Value::List(items) => {
                 if let Some(schema) = &self.items {
-                    items.iter_mut().for_each(|item| schema.default_member(item, room));
+                    for item in items.iter_mut() {
+                        schema.default_member(item, room);
+                    }
                 }
             }
             Value::Map(map) => {

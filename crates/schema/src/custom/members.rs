@@ -15,7 +15,9 @@ fn walk(schema: &Schema, value: &Value, place: &Place<'_>, visit: &mut impl FnMu
     }
     visit(schema, value, place);
     if let Some(items) = &schema.items {
-        value.items().iter().enumerate().for_each(|(index, item)| walk(items, item, &place.index(index), visit));
+        for (index, item) in value.items().iter().enumerate() {
+            walk(items, item, &place.index(index), visit);
+        }
     }
     for (key, member) in value.entries() {
         match (schema.field(key), &schema.values) {

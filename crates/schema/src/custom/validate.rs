@@ -251,14 +251,18 @@ impl Walk<'_> {
                 self.reject(place, &format!("must validate {demand}{outcome}"));
             }
             let rank = |walk: &Walk<'_>| (passes(&walk), walk.visited);
-            attempts.into_iter().rev().max_by_key(rank).into_iter().for_each(|best| self.absorb(best));
+            for best in attempts.into_iter().rev().max_by_key(rank) {
+                self.absorb(best);
+            }
         }
         let attempts: Vec<_> = checks.all_of.iter().map(attempt).collect();
         if !attempts.iter().all(|walk| passes(&walk)) {
             let outcome = if attempts.iter().any(|walk| passes(&walk)) { "" } else { ". None validated" };
             self.reject(place, &format!("must validate all the schemas (allOf){outcome}"));
         }
-        attempts.into_iter().for_each(|walk| self.absorb(walk));
+        for walk in attempts {
+            self.absorb(walk);
+        }
         if checks.not.as_ref().is_some_and(|schema| passes(&&attempt(schema))) {
             self.reject(place, "must not validate the schema (not)");
         }

@@ -85,7 +85,9 @@ impl Document {
         for (keyword, child) in schema.make_map().iter_mut() {
             match (keyword, child) {
                 ("properties", Value::Map(properties)) => {
-                    properties.iter_mut().for_each(|(_, child)| self.publish(child))
+                    for (_, child) in properties.iter_mut() {
+                        self.publish(child);
+                    }
                 }
                 ("items" | "additionalProperties", child) => self.publish(child),
                 _ => {}

@@ -141,7 +141,9 @@ fn message(keys: &[(&str, u32, &Form)], extensions: Option<u32>, value: &Value, 
         }
     }
     if let Some(tag) = extensions {
-        value.entries().filter(|(key, _)| key.starts_with("x-")).for_each(|entry| named(tag, &Yaml, entry, out));
+        for entry in value.entries().filter(|(key, _)| key.starts_with("x-")) {
+            named(tag, &Yaml, entry, out);
+        }
     }
 }
 
@@ -159,8 +161,16 @@ fn field(tag: u32, form: &Form, value: &Value, out: &mut Vec<u8>) {
         (Plain, _) => put_bytes(tag, value.text().as_bytes(), out),
         (Double, _) => put_float(tag, value.as_float().unwrap_or_default(), out),
         (Yaml, _) => put_message(tag, out, |out| put_bytes(2, &yaml::to_vec(value), out)),
-        (Each(form), _) => value.items().iter().for_each(|item| field(tag, form, item, out)),
-        (Named(form), _) => value.entries().for_each(|entry| named(tag, form, entry, out)),
+        (Each(form), _) => {
+            for item in value.items().iter() {
+                field(tag, form, item, out);
+            }
+        }
+        (Named(form), _) => {
+            for entry in value.entries() {
+                named(tag, form, entry, out);
+            }
+        }
         (Inside(inner, form), _) => put_message(tag, out, |out| field(*inner, form, value, out)),
         (Message(keys, extensions), _) => put_message(tag, out, |out| message(keys, *extensions, value, out)),
         (Depends(choose), _) => field(tag, choose(value), value, out),

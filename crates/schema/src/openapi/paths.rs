@@ -119,15 +119,17 @@ impl Document {
                 "watch" => {
                     self.add_watch(&root, &item, "watch", item.noun.clone());
                     self.add_watch(&root, &collection, "watchlist", format!("{}List", collection.noun));
-                    everywhere.iter().for_each(|route| {
+                    for route in everywhere.iter() {
                         self.add_watch(&root, route, "watchlist", format!("{kind}ListForAllNamespaces"))
-                    });
+                    }
                 }
                 "create" | "deletecollection" => self.add_verb(&collection, verb),
                 _ => self.add_verb(&item, verb),
             }
         }
-        subresources.iter().for_each(|subresource| self.add_subresource(&item, subresource));
+        for subresource in subresources.iter() {
+            self.add_subresource(&item, subresource);
+        }
         if let Source::Builtin(_) = resource.source {
             let answer = Some(self.builtin("meta.v1.APIResourceList"));
             let discovery = collection.with(format!("{root}/"), "APIResources".into());
@@ -166,7 +168,9 @@ impl Document {
                 route.kind = group_version_kind(api_version, kind);
             }
         }
-        verbs.iter().for_each(|verb| self.add_verb(&route, verb));
+        for verb in verbs.iter() {
+            self.add_verb(&route, verb);
+        }
     }
 
     fn add_connect(&mut self, route: &Route<'_>, verbs: &[&str], options: &str) {

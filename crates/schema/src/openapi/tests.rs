@@ -29,7 +29,9 @@ fn widgets() -> Value {
 
 fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     found.extend(value["$ref"].as_str());
-    value.items().iter().chain(value.entries().map(|entry| entry.1)).for_each(|child| references(child, found));
+    for child in value.items().iter().chain(value.entries().map(|entry| entry.1)) {
+        references(child, found);
+    }
 }
 
 #[test]

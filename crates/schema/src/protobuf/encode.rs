@@ -64,7 +64,9 @@ fn parts(schema: &Schema, message: &[(u32, Part)], values: &[&Value], out: &mut 
 
 fn items(tag: u32, list: &Schema, value: &Value, out: &mut Vec<u8>) {
     if let Some(schema) = &list.items {
-        value.items().iter().for_each(|item| field(tag, schema, item, out));
+        for item in value.items().iter() {
+            field(tag, schema, item, out);
+        }
     }
 }
 

@@ -23,7 +23,9 @@ fn a_list_built_from_messages_equals_one_encoded_whole() {
         let list = value!({"apiVersion": (resource.api_version), "kind": (&kind), "metadata": {"continue": "c"}, "items": (items.to_vec())});
         let messages = items.map(|item| message(resource.schema(), &item));
         let ListFrame { opening: mut built, closing } = ListFrame::new(&list, messages.iter().map(Vec::len));
-        messages.iter().for_each(|message| write_list_item(message, &mut built));
+        for message in messages.iter() {
+            write_list_item(message, &mut built);
+        }
         built.extend(closing);
         assert!(built == encode(by_kind(resource.api_version, &kind).unwrap(), &list), "{kind}");
     }

@@ -92,7 +92,9 @@ impl Levels {
     /// A level that is gone lends nothing, and stays until it has no requests.
     pub(super) fn configure(&mut self, objects: &[Value]) {
         self.all.retain(|level| level.used > 0 || level.queues.waiting > 0);
-        self.all.iter_mut().for_each(|level| level.terms.lendable = 0);
+        for level in self.all.iter_mut() {
+            level.terms.lendable = 0;
+        }
         let shares = objects.iter().map(Terms::shares_of).sum();
         for object in objects {
             let terms = Terms::of(object, self.seats, shares);

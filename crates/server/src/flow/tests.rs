@@ -67,9 +67,13 @@ fn a_flood_fills_only_its_own_queues_and_another_flow_goes_ahead_of_it() {
 
     // Those that give up leave nothing behind.
     let (leaving, staying) = waiting.split_at_mut(9);
-    leaving.iter().for_each(|(place, _)| levels.leave("a", place, Duration::ZERO));
+    for (place, _) in leaving.iter() {
+        levels.leave("a", place, Duration::ZERO);
+    }
     assert!(!has_come(&mut staying[0].1));
-    running[1..].iter().chain([&staying[0].0]).for_each(|place| levels.leave("a", place, Duration::ZERO));
+    for place in running[1..].iter().chain([&staying[0].0]) {
+        levels.leave("a", place, Duration::ZERO);
+    }
     assert_eq!(flood(&mut levels, "a", 1, 1).0.len(), 39);
 }
 

@@ -112,7 +112,9 @@ impl Feed {
             object(&mut whole)?;
             protobuf::write_watch_event(name, &whole, out);
         } else {
-            [r#"{"type":""#, name, r#"","object":"#].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+            for part in [r#"{"type":""#, name, r#"","object":"#].iter() {
+                out.extend_from_slice(part.as_bytes());
+            }
             object(out)?;
             out.extend_from_slice(b"}\n");
         }

@@ -128,7 +128,9 @@ pub(crate) fn open<'a>(streams: impl IntoIterator<Item = (u32, &'a str)>) -> Res
 }
 
 pub(crate) fn data(stream: u32, bytes: &[u8], out: &mut Vec<u8>) {
-    bytes.chunks(MAX_SENT_BYTES).for_each(|chunk| frame(stream, 0, chunk, out));
+    for chunk in bytes.chunks(MAX_SENT_BYTES) {
+        frame(stream, 0, chunk, out);
+    }
 }
 
 /// Says that no more data follows on a stream.

@@ -78,7 +78,9 @@ pub(super) fn advance(found: &Value, script: &Script, host: &Host<'_>, now: Time
     };
     let has_ended = matches!(phase, "Succeeded" | "Failed");
     if has_ended {
-        all.iter_mut().for_each(|process| process.stop(false, &mut step));
+        for process in all.iter_mut() {
+            process.stop(false, &mut step);
+        }
     }
     set_condition(&mut pod, SANDBOX, has_sandbox && !has_ended, "", "", now);
     report_conditions(&mut pod, &all, phase, host.machine, now);
@@ -140,7 +142,9 @@ fn shut_down(pod: Pod<'_>, script: &Script, all: &mut [Process<'_>], step: &mut 
     if is_running && !step.has_passed(asked, script.stop_delay.min(grace)) {
         return if pod.status().phase() == "Running" { "Running" } else { "Pending" };
     }
-    all.iter_mut().for_each(|process| process.stop(script.stop_delay > grace || grace == 0, step));
+    for process in all.iter_mut() {
+        process.stop(script.stop_delay > grace || grace == 0, step);
+    }
     let mut ends = all.iter().filter(|process| process.role == Role::Main).map(|main| main.view().state().terminated());
     if ends.all(|end| end.is_set() && end.exit_code().get() == 0) { "Succeeded" } else { "Failed" }
 }

@@ -47,7 +47,9 @@ impl Flags {
             }
             Err(_) => {
                 let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-                group.into_iter().for_each(|group| kill_process_group(group, Signal::KILL).unwrap_or_default());
+                for group in group {
+                    kill_process_group(group, Signal::KILL).unwrap_or_default();
+                }
                 child.kill().await?;
                 Some(format!(
                     "It was still running after {:?}, and was stopped; --timeout gives it longer.",

@@ -44,8 +44,12 @@ mod tests {
     #[test]
     fn only_settings_that_repeat_the_defaults_are_taken() {
         let sorts = |check: fn(&[String]) -> Result<()>, taken: &str, refused: &str| {
-            taken.split(' ').for_each(|setting| check(&[setting.to_owned()]).unwrap());
-            refused.split(' ').for_each(|setting| assert!(check(&[setting.to_owned()]).is_err(), "{setting}"));
+            for setting in taken.split(' ') {
+                check(&[setting.to_owned()]).unwrap();
+            }
+            for setting in refused.split(' ') {
+                assert!(check(&[setting.to_owned()]).is_err(), "{setting}");
+            }
         };
         sorts(
             check_gates,

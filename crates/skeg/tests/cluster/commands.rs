@@ -75,7 +75,9 @@ fn a_folder_that_is_locked_or_damaged_is_refused_and_left_alone() {
     }
     let file = server.data_dir().join("store.redb");
     let mut bytes = fs::read(&file).unwrap();
-    bytes.iter_mut().skip(4096).step_by(512).for_each(|byte| *byte ^= 0xff);
+    for byte in bytes.iter_mut().skip(4096).step_by(512) {
+        *byte ^= 0xff;
+    }
     fs::write(&file, bytes).unwrap();
     assert_refused(up(server.data_dir(), &[]), server.data_dir(), "damaged");
 }

@@ -52,7 +52,9 @@ fn the_steps_for_a_leaked_key_shut_out_old_certificates_and_tokens_only_if_asked
 
     server.stop(Signal::TERM);
     let files = fs::read_dir(&pki).unwrap().map(|entry| entry.unwrap().path());
-    files.filter(|file| !file.ends_with("sa.key")).for_each(|file| fs::remove_file(file).unwrap());
+    for file in files.filter(|file| !file.ends_with("sa.key")) {
+        fs::remove_file(file).unwrap();
+    }
     server.resume();
     server.admin().send("DELETE", TRUSTED, "").expect(200);
 

@@ -75,7 +75,9 @@ impl Issuer {
         let url = &*self.service.url;
         let end = Time::now().unix() + 3600;
         let mut claims = value!({"iss": url, "aud": "cluster", "exp": end, "sub": "ann", "tenant": "blue"});
-        changes.as_map().unwrap().iter().for_each(|(name, claim)| claims.set(name, claim.clone()));
+        for (name, claim) in changes.as_map().unwrap().iter() {
+            claims.set(name, claim.clone());
+        }
         claims.as_map_mut().unwrap().retain(|_, claim| !claim.is_null());
         claims
     }

@@ -9,7 +9,9 @@ use crate::client::{CONFIG_MAPS, Client};
 fn several_run_apart_and_each_goes_when_it_is_dropped() {
     let clusters = [Cluster::start().unwrap(), Cluster::with_flags(["--api-only"]).unwrap()];
     let clients = clusters.each_ref().map(|cluster| Client::new(cluster.kubeconfig(), Some(cluster.kubeconfig())));
-    clients.iter().for_each(|client| drop(client.create(CONFIG_MAPS, value!({"metadata": {"name": "a"}}))));
+    for client in clients.iter() {
+        drop(client.create(CONFIG_MAPS, value!({"metadata": {"name": "a"}})));
+    }
 
     let [first, _second] = clusters;
     let folder = first.kubeconfig().parent().unwrap().to_owned();

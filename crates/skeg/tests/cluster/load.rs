@@ -64,7 +64,9 @@ fn confine(admin: &Client, response: Value) -> [String; 2] {
         ("prioritylevelconfigurations", value!({"type": "Limited", "limited": limited})),
     ];
     specs.map(|(plural, mut spec)| {
-        spec.get_mut("limited").into_iter().for_each(|limited| limited.set("borrowingLimitPercent", 0));
+        for limited in spec.get_mut("limited") {
+            limited.set("borrowingLimitPercent", 0);
+        }
         admin.create(&format!("{FLOW}/{plural}"), value!({"metadata": {"name": "ann"}, "spec": spec})).uid().to_owned()
     })
 }
@@ -107,7 +109,9 @@ fn a_queued_request_runs_when_a_seat_is_free_unless_it_has_waited_too_long() {
             drop(call);
         });
     });
-    ["time-out", "queue-full"].iter().for_each(|reason| shows(&admin, &format!(r#"reason="{reason}"}} 1"#)));
+    for reason in ["time-out", "queue-full"].iter() {
+        shows(&admin, &format!(r#"reason="{reason}"}} 1"#));
+    }
 }
 
 #[test]
@@ -127,7 +131,9 @@ fn a_large_list_is_whole_in_every_shape_and_takes_seats_by_its_size() {
     let admin = server.admin();
     let ann = ann(&server.admin());
     let object = value!({"metadata": {"generateName": "a"}, "data": {"a": ("x".repeat(45_000))}});
-    (0..10).for_each(|_| drop(admin.create(CONFIG_MAPS, object.clone())));
+    for _ in 0..10 {
+        drop(admin.create(CONFIG_MAPS, object.clone()));
+    }
     assert_eq!(ann.get(CONFIG_MAPS).expect(200)["items"].items().len(), 10);
     shows(&admin, r#"work_estimated_seats_sum{flow_schema="global-default",priority_level="global-default"} 5"#);
     let shapes = [
@@ -176,7 +182,9 @@ fn metrics_count_requests_admission_and_storage_under_names_that_clients_cannot_
         r#"apiserver_flowcontrol_lower_limit_seats{priority_level="workload-low"} 24"#,
         "\nprocess_resident_memory_bytes ",
     ];
-    expected.iter().for_each(|series| shows(&admin, series));
+    for series in expected.iter() {
+        shows(&admin, series);
+    }
     assert!(!admin.get("/metrics").text().contains("zzz"));
     assert_eq!(server.stranger().get("/metrics").code, 403);
     drop(watch);

@@ -26,7 +26,9 @@ fn summary(event: Value) -> String {
 fn the_pages_of_a_list_show_one_moment() {
     let server = Server::start();
     let admin = server.admin();
-    ["a", "b", "c", "e"].iter().for_each(|name| drop(add(&admin, name)));
+    for name in ["a", "b", "c", "e"].iter() {
+        drop(add(&admin, name));
+    }
     let first = page(&admin, &Value::Null).expect(200);
     add(&admin, "d");
     admin.send("DELETE", &format!("{CONFIG_MAPS}/c"), "").expect(200);
@@ -39,7 +41,9 @@ fn the_pages_of_a_list_show_one_moment() {
 #[test]
 fn a_version_from_before_a_restart_is_gone_but_its_list_can_go_on() {
     let mut server = Server::start();
-    ["a", "b", "c"].iter().for_each(|name| drop(add(&server.admin(), name)));
+    for name in ["a", "b", "c"].iter() {
+        drop(add(&server.admin(), name));
+    }
     let first = page(&server.admin(), &Value::Null).expect(200);
     add(&server.admin(), "d");
     server.stop(Signal::TERM);
@@ -63,7 +67,9 @@ fn a_watch_follows_its_selector_and_skips_writes_that_change_nothing() {
         admin.watch(&format!("{CONFIG_MAPS}?watch=1&labelSelector=tier&resourceVersion={}", start.resource_version()));
     let label = |tier: Value| admin.merge(&path, value!({"metadata": {"labels": {"tier": tier}}}));
     assert_eq!(label(value!("web")), label(value!("web")));
-    [value!("db"), value!(null), value!("db")].into_iter().for_each(|tier| drop(label(tier)));
+    for tier in [value!("db"), value!(null), value!("db")] {
+        drop(label(tier));
+    }
     admin.send("DELETE", &path, "").expect(200);
     assert_eq!(
         events.take(5).map(summary).collect::<Vec<_>>(),

@@ -18,7 +18,9 @@ fn create_pods(client: &Client, count: usize) {
         "nodeName": "node-1", "automountServiceAccountToken": false,
         "initContainers": [{"name": "init", "image": "init"}], "containers": [{"name": "app", "image": "app"}],
     });
-    (0..count).for_each(|_| drop(client.create(PODS, value!({"metadata": {"generateName": "pod-"}, "spec": (&spec)}))));
+    for _ in 0..count {
+        drop(client.create(PODS, value!({"metadata": {"generateName": "pod-"}, "spec": (&spec)})));
+    }
 }
 
 fn await_addresses(client: &Client, count: usize) {
@@ -91,7 +93,9 @@ fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
     ] {
         let mut config = skeg_schema::yaml::parse(&good).unwrap();
         let entry = config.entry(&format!("{section}s")).as_list_mut().unwrap()[0].entry(section);
-        settings.as_map().unwrap().iter().for_each(|(key, setting)| entry.set(key, setting.clone()));
+        for (key, setting) in settings.as_map().unwrap().iter() {
+            entry.set(key, setting.clone());
+        }
         std::fs::write(&file, config.to_string()).unwrap();
         let output = skeg().arg("simulate").arg("--kubeconfig").arg(&file).output().unwrap();
         let error = String::from_utf8_lossy(&output.stderr);

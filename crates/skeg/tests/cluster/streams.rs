@@ -53,7 +53,9 @@ impl Rig {
             Kubelet::start(serving, &decoded(&kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]));
         let rig = Self { admin: server.admin(), server, kubelet, kubeconfig };
         rig.add_node(value!({"name": "real"}));
-        pods.iter().for_each(|pod| rig.add_pod(pod, "real"));
+        for pod in pods.iter() {
+            rig.add_pod(pod, "real");
+        }
         rig
     }
 

@@ -61,7 +61,11 @@ impl<O: Stored> Store<O> {
         let is_saved =
             |prefix: &str| !left_out.contains(&prefix) && owned.as_ref().is_none_or(|it| it.contains(prefix));
         let tables = || state.tables.iter().filter(|table| is_saved(&table.identity.prefix));
-        tables().try_for_each(|table| table.unreadable.keys().try_for_each(|key| table.check(key)))?;
+        for table in tables() {
+            for key in table.unreadable.keys() {
+                table.check(key)?;
+            }
+        }
         let tables: Vec<_> = tables().map(|it| (it.identity.prefix.clone(), it.records.clone())).collect();
         drop(state);
 

@@ -43,7 +43,9 @@ impl StagedFile {
     /// Performs the held operations in their order, which keeps redb's crash safety, and lets later ones through.
     pub(super) fn release(&self) -> Result<(), BackendError> {
         let mut held = self.held.lock();
-        held.iter_mut().for_each(|held| held.is_spoilt = true);
+        for held in held.iter_mut() {
+            held.is_spoilt = true;
+        }
         for operation in held.iter().flat_map(|held| &held.operations) {
             match operation {
                 Operation::Write(offset, data) => self.file.write(*offset, data)?,

@@ -62,7 +62,9 @@ impl<O: Stored> Replica<O> {
             self.perform(&writes, &mut steps, deadline).await.map(|()| None)
         };
         let outcome = outcome.await;
-        steps.iter().for_each(|step| drop(self.outbound.lock().remove(&step.key)));
+        for step in steps.iter() {
+            drop(self.outbound.lock().remove(&step.key));
+        }
         if let Some(record) = outcome? {
             let revision = record.revision;
             let current = Some(record);
@@ -187,7 +189,9 @@ impl<O: Stored> Replica<O> {
                     .err()
                     .unwrap_or(CommitError::Conflict { write: 0, found: writes[0].expected }));
             };
-            round.iter().for_each(|&index| (steps[index].revision, steps[index].is_made) = (revision, true));
+            for &index in round.iter() {
+                (steps[index].revision, steps[index].is_made) = (revision, true);
+            }
         }
         Ok(())
     }

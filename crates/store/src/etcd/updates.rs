@@ -93,7 +93,9 @@ impl<O: Stored> Replica<O> {
         }
         let now = Instant::now();
         self.shared.publish(&self.options, |state, woken| {
-            updates.into_iter().for_each(|update| update.apply(state, now, woken));
+            for update in updates {
+                update.apply(state, now, woken);
+            }
             state.revision = revision;
         });
         Ok(())

@@ -66,7 +66,9 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
 
     let mut file = File::create(folder.path().join("log"))?;
     let appends = async {
-        (0..APPENDS).try_for_each(|_| file.write_all(&[1; POD_BYTES]).and_then(|()| file.sync_data()))?;
+        for _ in 0..APPENDS {
+            file.write_all(&[1; POD_BYTES]).and_then(|()| file.sync_data())?;
+        }
         Ok(APPENDS)
     };
     rows.add("floor: an append and its fsync", Processes(vec![std::process::id()]).measure(appends).await?, &[]);

@@ -48,8 +48,12 @@ impl<'a> Watcher<'a> {
                 complete = complete + frame.len();
                 last = Some(frame);
             }
-            last.into_iter().for_each(|frame| frame.clone_into(&mut latest));
-            keep.iter_mut().for_each(|kept| kept.extend_from_slice(&pending[..complete]));
+            for frame in last {
+                frame.clone_into(&mut latest);
+            }
+            for kept in keep.iter_mut() {
+                kept.extend_from_slice(&pending[..complete]);
+            }
             length += pending.drain(..complete).len();
         }
         Ok(length)

@@ -17,8 +17,12 @@ pub(super) fn check(history: &History) -> Result<()> {
     let watches = || history.watches.values().flatten();
     let lists: Vec<_> = history.lists.iter().chain(watches().map(|watch| &watch.start)).collect();
     let changes = changes(history, &lists)?;
-    watches().try_for_each(|watch| check_watch(watch, &changes))?;
-    lists.iter().try_for_each(|list| check_list(list, &changes))?;
+    for watch in watches() {
+        check_watch(watch, &changes)?;
+    }
+    for list in lists.iter() {
+        check_list(list, &changes)?;
+    }
     check_real_time(history, &lists)
 }
 

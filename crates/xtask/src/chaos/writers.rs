@@ -100,7 +100,9 @@ impl Writer<'_> {
     async fn list(&self, keys: Range<usize>) -> Option<u64> {
         let call = self.recorder.now();
         let list = List::of(call, &self.send(Method::GET, CONFIG_MAPS, None).await.1)?;
-        keys.for_each(|key| self.note_read(key, call, list.items.iter().find(|item| item.key == key)));
+        for key in keys {
+            self.note_read(key, call, list.items.iter().find(|item| item.key == key));
+        }
         Some(self.recorder.history.borrow_mut().lists.push_mut(list).revision)
     }
 

@@ -133,7 +133,9 @@ async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
             // Upstream lists a user's rules in no fixed order.
             for rules in ["resourceRules", "nonResourceRules"] {
                 let rules = answer.get_mut("status").and_then(|status| status.get_mut(rules)?.as_list_mut());
-                rules.into_iter().for_each(|rules| rules.sort_by_key(Value::to_string));
+                for rules in rules {
+                    rules.sort_by_key(Value::to_string);
+                }
             }
             anyhow::Ok(answer)
         };

@@ -56,7 +56,9 @@ impl Report {
         self.failed += 1;
         println!("FAILED  {name}");
         for cause in error.chain() {
-            cause.to_string().lines().for_each(|line| println!("        {line}"));
+            for line in cause.to_string().lines() {
+                println!("        {line}");
+            }
         }
     }
 

@@ -144,7 +144,9 @@ impl Binder {
             self.recorder.warning(&tree, "ProvisioningFailed", why);
         } else if tree.annotation(PROVISIONER_ANNOTATIONS[0]) != Some(provisioner) {
             let mut edit = PersistentVolumeClaimMut::of(&mut tree);
-            PROVISIONER_ANNOTATIONS.iter().for_each(|key| edit.metadata().annotations().insert(key, provisioner));
+            for key in PROVISIONER_ANNOTATIONS.iter() {
+                edit.metadata().annotations().insert(key, provisioner);
+            }
             if let Some(driver) = migrated_to {
                 edit.metadata().annotations().insert(MIGRATED_TO, driver);
             }

@@ -35,7 +35,9 @@ impl Binder {
         }
         if claim.volume.is_empty() {
             let unfit = volume.shortcoming(&claim).map(|why| format!("Cannot bind to claim {}: {why}", id.name));
-            unfit.into_iter().for_each(|message| self.recorder.warning(&tree, "VolumeMismatch", message));
+            for message in unfit {
+                self.recorder.warning(&tree, "VolumeMismatch", message);
+            }
             return Ok(());
         }
         // The claim has taken another volume.

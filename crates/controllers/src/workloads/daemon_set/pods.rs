@@ -77,9 +77,9 @@ impl Blueprint {
         let mut view = PodMut::of(&mut pod);
         view.spec().tolerations().set(tolerations);
         view.metadata().labels().insert(VERSION_LABEL, &history.latest.label);
-        set.annotation(GENERATION)
-            .into_iter()
-            .for_each(|number| view.metadata().labels().insert(GENERATION_LABEL, number));
+        for number in set.annotation(GENERATION) {
+            view.metadata().labels().insert(GENERATION_LABEL, number);
+        }
         Self { pod, choice: NodeChoice::of_pod(template.spec()) }
     }
 

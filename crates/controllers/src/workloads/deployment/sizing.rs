@@ -83,9 +83,13 @@ impl Goal {
         let is_full = |size: Size| [Some(size.wanted), Some(size.available), size.desired] == [Some(self.replicas); 3];
         if active.len() <= 1 {
             let only = active.first().copied().or(latest).or(sizes.len().checked_sub(1));
-            only.into_iter().for_each(|index| sizes[index].wanted = self.replicas);
+            for index in only {
+                sizes[index].wanted = self.replicas;
+            }
         } else if latest.is_some_and(|latest| is_full(sizes[latest])) {
-            active.into_iter().filter(|&index| Some(index) != latest).for_each(|index| sizes[index].wanted = 0);
+            for index in active.into_iter().filter(|&index| Some(index) != latest) {
+                sizes[index].wanted = 0;
+            }
         } else if self.is_rolling {
             self.spread(sizes, active);
         }

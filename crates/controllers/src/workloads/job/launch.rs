@@ -128,7 +128,9 @@ fn indexed_pod(job: &Value, index: i64, failures: Option<(i64, i64)>) -> Value {
     for (key, number) in
         [(INDEX, Some(index)), (FAILURES, counted), (IGNORED_FAILURES, ignored.filter(|&ignored| ignored > 0))]
     {
-        number.into_iter().for_each(|number| metadata.annotations().insert(key, number.to_string()));
+        for number in number {
+            metadata.annotations().insert(key, number.to_string());
+        }
     }
     let tell = |mut container: ContainerMut<'_>| {
         if !container.view().env().iter().any(|variable| variable.name() == INDEX_VARIABLE) {

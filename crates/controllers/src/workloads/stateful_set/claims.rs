@@ -84,7 +84,9 @@ impl Claims<'_> {
             let mut own = metadata_mut(&mut claim);
             own.name().set(name.as_str());
             own.namespace().set(self.set.namespace());
-            self.spec().selector().match_labels().strs().for_each(|(key, text)| own.labels().insert(key, text));
+            for (key, text) in self.spec().selector().match_labels().strs() {
+                own.labels().insert(key, text);
+            }
             let outcome = self.keeper.client.create(VOLUME_CLAIMS, claim).await;
             announce(self.keeper, self.set, "Create", &what, outcome)?;
         }

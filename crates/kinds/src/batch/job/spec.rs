@@ -48,7 +48,9 @@ pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors
 
     let failures = spec.pod_failure_policy();
     errors.max_items(failures.rules(), MAX_RULES);
-    failures.rules().iter().take(MAX_RULES).for_each(|rule| validate_failure_rule(rule, spec, errors));
+    for rule in failures.rules().iter().take(MAX_RULES) {
+        validate_failure_rule(rule, spec, errors);
+    }
     let replacements: &[_] = if failures.is_set() { &["Failed"] } else { &["Failed", "TerminatingOrFailed"] };
     errors.optional_one_of(spec.pod_replacement_policy(), replacements);
 

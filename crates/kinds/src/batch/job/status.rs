@@ -88,7 +88,9 @@ fn validate_counts(change: Change<'_>, errors: &mut Errors) {
     }
     let uncounted = status.uncounted_terminated_pods();
     let uids = || uncounted.succeeded().iter().chain(uncounted.failed());
-    uids().for_each(|uid| errors.invalid_if(uid.is_empty(), uid, "must not be empty"));
+    for uid in uids() {
+        errors.invalid_if(uid.is_empty(), uid, "must not be empty");
+    }
     errors.unique(uids().filter(|uid| !uid.is_empty()));
 }
 

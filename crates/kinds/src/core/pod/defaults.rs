@@ -103,7 +103,9 @@ pub(super) fn default_spec(mut spec: PodSpecMut<'_>) {
     spec.volumes().iter().for_each(default_volume);
     spec.init_containers().iter().for_each(default_container);
     spec.containers().iter().for_each(default_container);
-    spec.ephemeral_containers().iter().for_each(|mut container| default_container(ContainerMut::of(container.raw())));
+    for mut container in spec.ephemeral_containers().iter() {
+        default_container(ContainerMut::of(container.raw()));
+    }
     round(spec.overhead());
     spec.resources().existing().map(round_requirements);
 }
@@ -120,7 +122,9 @@ fn default_container(mut container: ContainerMut<'_>) {
     }
     container.termination_message_path().or("/dev/termination-log");
     container.termination_message_policy().or("File");
-    container.ports().iter().for_each(|mut port| port.protocol().or("TCP"));
+    for mut port in container.ports().iter() {
+        port.protocol().or("TCP");
+    }
     for mut variable in container.env().iter() {
         if let Some(mut field) =
             variable.value_from().existing().as_mut().and_then(|source| source.field_ref().existing())

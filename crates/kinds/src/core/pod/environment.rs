@@ -42,7 +42,9 @@ fn source_name(name: &str) -> Result<(), &'static str> {
 }
 
 pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
-    container.env().iter().for_each(|variable| validate_variable(variable, errors));
+    for variable in container.env().iter() {
+        validate_variable(variable, errors);
+    }
     for source in container.env_from() {
         errors.optional_form(source.prefix(), variable_name);
         let map = source.config_map_ref();

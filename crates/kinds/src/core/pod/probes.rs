@@ -24,7 +24,9 @@ pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut
             probe.success_threshold(),
             probe.failure_threshold(),
         ];
-        counts.into_iter().for_each(|count| errors.non_negative(count));
+        for count in counts {
+            errors.non_negative(count);
+        }
         errors.optional_at_least(probe.termination_grace_period_seconds(), 1, "must be greater than 0");
     }
     for probe in [container.liveness_probe(), container.startup_probe()].into_iter().filter(|probe| probe.is_set()) {

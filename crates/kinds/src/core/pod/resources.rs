@@ -43,12 +43,17 @@ pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
         if is_sidecar(container) {
             add(&mut running, list);
         } else {
-            list.iter()
-                .for_each(|(name, amount)| raise(name, amount.get() + running.get(name).copied().unwrap_or_default()));
+            for (name, amount) in list.iter() {
+                raise(name, amount.get() + running.get(name).copied().unwrap_or_default());
+            }
         }
     }
-    spec.containers().iter().for_each(|container| add(&mut running, side.of(container.resources())));
-    running.iter().for_each(|(name, amount)| raise(name, *amount));
+    for container in spec.containers().iter() {
+        add(&mut running, side.of(container.resources()));
+    }
+    for (name, amount) in running.iter() {
+        raise(name, *amount);
+    }
     peak
 }
 

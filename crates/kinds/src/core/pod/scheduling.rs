@@ -28,11 +28,12 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
         selectors::validate_node_term(preferred.preference(), false, errors);
     }
     for affinity in pod_affinities(spec) {
-        terms(affinity).for_each(|term| validate_term(term, errors));
-        affinity
-            .preferred_during_scheduling_ignored_during_execution()
-            .iter()
-            .for_each(|term| validate_weight(term.weight(), errors));
+        for term in terms(affinity) {
+            validate_term(term, errors);
+        }
+        for term in affinity.preferred_during_scheduling_ignored_during_execution().iter() {
+            validate_weight(term.weight(), errors);
+        }
     }
     validate_spread(spec.topology_spread_constraints(), errors);
     validate_tolerations(spec.tolerations(), errors);
@@ -89,7 +90,9 @@ fn validate_label_keys(keys: List<'_, Text<'_>>, selector: LabelSelector<'_>, er
         keys,
         "must not be specified when labelSelector is not set",
     );
-    keys.iter().filter(|_| selector.is_set()).for_each(|key| errors.form(key, names::qualified_name));
+    for key in keys.iter().filter(|_| selector.is_set()) {
+        errors.form(key, names::qualified_name);
+    }
 }
 
 /// Once a key has been merged into the selector, a second mention there was the user's own.
@@ -198,15 +201,14 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
     };
     let merge_all = |mut affinity: PodAffinityMut<'_>| {
         affinity.required_during_scheduling_ignored_during_execution().iter().for_each(merge);
-        affinity
-            .preferred_during_scheduling_ignored_during_execution()
-            .iter()
-            .for_each(|mut term| merge(term.pod_affinity_term()));
+        for mut term in affinity.preferred_during_scheduling_ignored_during_execution().iter() {
+            merge(term.pod_affinity_term());
+        }
     };
     let mut spec = pod.spec();
-    spec.topology_spread_constraints()
-        .iter()
-        .for_each(|mut constraint| merge(PodAffinityTermMut::of(constraint.raw())));
+    for mut constraint in spec.topology_spread_constraints().iter() {
+        merge(PodAffinityTermMut::of(constraint.raw()));
+    }
     if let Some(mut affinity) = spec.affinity().existing() {
         affinity.pod_affinity().existing().into_iter().for_each(merge_all);
         if let Some(mut anti) = affinity.pod_anti_affinity().existing() {

@@ -25,7 +25,9 @@ const PROFILE_TYPES: [&str; 3] = ["Localhost", "RuntimeDefault", "Unconfined"];
 pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
     let pod = spec.security_context();
     validate_shared(pod.cast(), errors);
-    pod.supplemental_groups().iter().chain([pod.fs_group()]).for_each(|group| errors.within(group, IDS));
+    for group in pod.supplemental_groups().iter().chain([pod.fs_group()]) {
+        errors.within(group, IDS);
+    }
     errors.optional_one_of(pod.fs_group_change_policy(), &["Always", "OnRootMismatch"]);
     errors.optional_one_of(pod.supplemental_groups_policy(), &["Merge", "Strict"]);
     let relabelling = pod.se_linux_change_policy();
@@ -67,9 +69,9 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
         "windows" => validate_windows(spec, errors),
         "linux" => {
             let containers = all_containers(spec).map(|container| container.security_context());
-            containers.chain([pod.cast()]).for_each(|context| {
+            for context in containers.chain([pod.cast()]) {
                 errors.forbidden(context.windows_options(), "windows options cannot be set for a linux pod")
-            });
+            }
         }
         _ => {}
     }
@@ -228,7 +230,9 @@ fn validate_host_process(spec: PodSpec<'_>, settings: Settings, errors: &mut Err
 
 fn validate_windows(spec: PodSpec<'_>, errors: &mut Errors) {
     let mut forbid = |fields: &[Raw<'_>]| {
-        fields.iter().for_each(|&field| errors.forbidden(field, "cannot be set for a windows pod"))
+        for &field in fields.iter() {
+            errors.forbidden(field, "cannot be set for a windows pod");
+        }
     };
     let pod = spec.security_context();
     forbid(&[

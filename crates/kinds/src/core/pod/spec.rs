@@ -118,7 +118,9 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     }
     for alias in spec.host_aliases() {
         errors.form(alias.ip(), net::ip);
-        alias.hostnames().iter().for_each(|name| errors.form(name, names::dns_subdomain));
+        for name in alias.hostnames().iter() {
+            errors.form(name, names::dns_subdomain);
+        }
     }
     if spec.preemption_policy().is_set() {
         errors.required_one_of(spec.preemption_policy(), &["PreemptLowerPriority", "Never"]);
@@ -162,7 +164,9 @@ fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
         return;
     }
     errors.invalid_if(servers.len() > 3, servers, "must not have more than 3 nameservers");
-    servers.iter().for_each(|server| errors.form(server, net::ip));
+    for server in servers.iter() {
+        errors.form(server, net::ip);
+    }
     let length: usize = searches.strs().map(|search| search.len() + 1).sum();
     errors.invalid_if(searches.len() > 32, searches, "must not have more than 32 search paths");
     let why = "must not have more than 2048 characters (including spaces) in the search list";

@@ -71,7 +71,9 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         if spec.os().name() == "windows" {
             errors.forbidden(user, "cannot be set for a windows pod");
         } else {
-            user.supplemental_groups().iter().chain([user.uid(), user.gid()]).for_each(|id| errors.within(id, IDS));
+            for id in user.supplemental_groups().iter().chain([user.uid(), user.gid()]) {
+                errors.within(id, IDS);
+            }
         }
     }
 

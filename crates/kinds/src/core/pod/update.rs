@@ -82,8 +82,12 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
 fn without_mutable(spec: PodSpec<'_>, gated: bool) -> Value {
     let mut rest = spec.to_value();
     let mut edit = PodSpecMut::of(&mut rest);
-    edit.containers().iter().for_each(|mut container| container.image().clear());
-    edit.init_containers().iter().for_each(|mut container| container.image().clear());
+    for mut container in edit.containers().iter() {
+        container.image().clear();
+    }
+    for mut container in edit.init_containers().iter() {
+        container.image().clear();
+    }
     edit.active_deadline_seconds().clear();
     edit.tolerations().clear();
     edit.scheduling_gates().clear();

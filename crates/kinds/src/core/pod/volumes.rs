@@ -129,10 +129,9 @@ fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
     }
     let downward = volume.downward_api();
     validate_mode(downward.default_mode(), errors);
-    downward
-        .items()
-        .iter()
-        .for_each(|file| errors.relocated(file, || downward.path(), |errors| validate_file(file, errors)));
+    for file in downward.items().iter() {
+        errors.relocated(file, || downward.path(), |errors| validate_file(file, errors));
+    }
     validate_projected(volume.projected(), errors);
     if let Some(csi) = volume.csi().present() {
         validate_csi(csi, errors);

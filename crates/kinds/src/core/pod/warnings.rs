@@ -23,8 +23,12 @@ pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings
     let spec = template.spec();
     warn_of_annotations(template, is_template, warnings);
     warn_of_placement(spec, warnings);
-    spec.volumes().iter().for_each(|volume| warn_of_volume(volume, warnings));
-    all_containers(spec).for_each(|container| warn_of_container(container, warnings));
+    for volume in spec.volumes().iter() {
+        warn_of_volume(volume, warnings);
+    }
+    for container in all_containers(spec) {
+        warn_of_container(container, warnings);
+    }
     warn_of_ports(spec, warnings);
     warn_of_bytes(spec.overhead(), warnings);
 
@@ -41,7 +45,9 @@ pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings
         );
         net::warn_if_ambiguous(address, warnings);
     }
-    spec.dns_config().nameservers().iter().for_each(|server| net::warn_if_ambiguous(server, warnings));
+    for server in spec.dns_config().nameservers().iter() {
+        net::warn_if_ambiguous(server, warnings);
+    }
     let grace = spec.termination_grace_period_seconds();
     warnings.extend((grace.get() < 0).then(|| format!("{}: must be >= 0; a negative value counts as 1", grace.path())));
 }
@@ -77,7 +83,9 @@ fn warn_of_annotations(template: PodTemplateSpec<'_>, is_template: bool, warning
 }
 
 fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
-    spec.node_selector().iter().for_each(|(key, value)| selectors::warn_of_node_label(key, || value.path(), warnings));
+    for (key, value) in spec.node_selector().iter() {
+        selectors::warn_of_node_label(key, || value.path(), warnings);
+    }
     let nodes = spec.affinity().node_affinity();
     let preferred = nodes.preferred_during_scheduling_ignored_during_execution().iter().map(|term| term.preference());
     for term in
@@ -86,9 +94,9 @@ fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
         selectors::warn_of_node_term(term, warnings);
     }
     let spread = spec.topology_spread_constraints();
-    spread.iter().for_each(|constraint| {
+    for constraint in spread.iter() {
         selectors::warn_of_node_label(constraint.topology_key().get(), || constraint.topology_key().path(), warnings)
-    });
+    }
     let terms =
         scheduling::pod_affinities(spec).into_iter().flat_map(scheduling::terms).map(|term| term.label_selector());
     for selector in
@@ -133,7 +141,9 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
 }
 
 fn warn_of_bytes(list: ResourceList<'_>, warnings: &mut Vec<String>) {
-    ["memory", "ephemeral-storage"].into_iter().for_each(|name| claim::warn_if_fractional(list.get(name), warnings));
+    for name in ["memory", "ephemeral-storage"] {
+        claim::warn_if_fractional(list.get(name), warnings);
+    }
 }
 
 fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {

@@ -46,7 +46,9 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
         Some(first) => errors.invalid_if(addresses.at(0) != first, addresses, "first value must match `clusterIP`"),
         None => errors.invalid_if(!addresses.is_empty(), addresses, "must be empty when `clusterIP` is not specified"),
     }
-    families.iter().for_each(|family| errors.one_of(family, &["IPv4", "IPv6"]));
+    for family in families.iter() {
+        errors.one_of(family, &["IPv4", "IPv6"]);
+    }
     errors.unique(families);
     errors.optional_one_of(spec.ip_family_policy(), &["PreferDualStack", "RequireDualStack", "SingleStack"]);
     if is_headless(spec) {
@@ -56,7 +58,9 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
     let known = errors.len();
     let starts_with_none = addresses.at(0) == "None";
     errors.invalid_if(starts_with_none, addresses, "'None' must be the first and only value");
-    addresses.iter().skip(starts_with_none.into()).for_each(|address| errors.form(address, net::ip));
+    for address in addresses.iter().skip(starts_with_none.into()) {
+        errors.form(address, net::ip);
+    }
     if errors.len() > known {
         return errors.invalid_if(addresses.len() > 2, addresses, "may only hold up to 2 values");
     }

@@ -44,7 +44,9 @@ pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
         );
     }
     validate_addresses(spec, errors);
-    spec.external_ips().iter().for_each(|address| net::validate_routable(address, errors));
+    for address in spec.external_ips().iter() {
+        net::validate_routable(address, errors);
+    }
     validate_source_ranges(service, errors);
     if is_load_balancer(spec) {
         errors.optional_form(spec.load_balancer_class(), names::qualified_name);
@@ -94,7 +96,9 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
     if !ranges.is_empty() {
         let check = |errors: &mut Errors| {
             errors.forbidden_if(!is_load_balancer(spec), ranges, ONLY_FOR_BALANCERS);
-            ranges.iter().for_each(|range| errors.form(range, |text| net::cidr(text.trim())));
+            for range in ranges.iter() {
+                errors.form(range, |text| net::cidr(text.trim()));
+            }
         };
         errors.relocated(ranges, || spec.path().child("LoadBalancerSourceRanges"), check);
     } else if annotation.is_set() {

@@ -25,7 +25,9 @@ pub(super) fn drop_leftovers(mut service: ServiceMut<'_>, old: ServiceSpec<'_>) 
         clear_if_unchanged(spec.ip_family_policy(), old.ip_family_policy());
     }
     if lost(spec.view(), takes_node_ports) && node_ports(spec.view()).is_subset(&node_ports(old)) {
-        spec.ports().iter().for_each(|mut port| port.node_port().clear());
+        for mut port in spec.ports().iter() {
+            port.node_port().clear();
+        }
     }
     if lost(spec.view(), needs_health_check) {
         clear_if_unchanged(spec.health_check_node_port(), old.health_check_node_port());
