@@ -10,30 +10,70 @@ type Build = fn(&Context) -> Arc<dyn Admission>;
 
 /// In upstream's order. All that mutate run before any that validates.
 const PLUGINS: &[(&str, Build)] = &[
-    ("NamespaceLifecycle", |context| Arc::new(builtin::NamespaceLifecycle(context.namespaces.clone()))),
-    ("LimitRanger", |context| Arc::new(builtin::LimitRanger(context.cache("", "limitranges")))),
+    ("NamespaceLifecycle", |context| {
+        Arc::new(builtin::NamespaceLifecycle(context.namespaces.clone()))
+    }),
+    ("LimitRanger", |context| {
+        Arc::new(builtin::LimitRanger(context.cache("", "limitranges")))
+    }),
     ("ServiceAccount", |_| Arc::new(builtin::ServiceAccounts)),
     ("NodeRestriction", |_| Arc::new(builtin::NodeRestriction)),
-    ("TaintNodesByCondition", |_| Arc::new(builtin::NotReadyTaint)),
-    ("PodSecurity", |context| Arc::new(builtin::PodSecurity(context.namespaces.clone()))),
-    ("Priority", |context| Arc::new(builtin::Priority(context.cache("scheduling.k8s.io", "priorityclasses")))),
-    ("DefaultTolerationSeconds", |context| Arc::new(builtin::DefaultTolerations(context.toleration_seconds))),
-    ("DefaultStorageClass", |context| Arc::new(builtin::DefaultClass::of_claims(context))),
-    ("StorageObjectInUseProtection", |_| Arc::new(builtin::InUseProtection)),
-    ("PersistentVolumeClaimResize", |_| Arc::new(builtin::ClaimResize)),
+    ("TaintNodesByCondition", |_| {
+        Arc::new(builtin::NotReadyTaint)
+    }),
+    ("PodSecurity", |context| {
+        Arc::new(builtin::PodSecurity(context.namespaces.clone()))
+    }),
+    ("Priority", |context| {
+        Arc::new(builtin::Priority(
+            context.cache("scheduling.k8s.io", "priorityclasses"),
+        ))
+    }),
+    ("DefaultTolerationSeconds", |context| {
+        Arc::new(builtin::DefaultTolerations(context.toleration_seconds))
+    }),
+    ("DefaultStorageClass", |context| {
+        Arc::new(builtin::DefaultClass::of_claims(context))
+    }),
+    ("StorageObjectInUseProtection", |_| {
+        Arc::new(builtin::InUseProtection)
+    }),
+    ("PersistentVolumeClaimResize", |_| {
+        Arc::new(builtin::ClaimResize)
+    }),
     ("RuntimeClass", |_| Arc::new(builtin::RuntimeClasses)),
-    ("CertificateApproval", |_| Arc::new(builtin::SignerPermission::Approve)),
-    ("CertificateSigning", |_| Arc::new(builtin::SignerPermission::Sign)),
-    ("CertificateSubjectRestriction", |_| Arc::new(builtin::SubjectRestriction)),
-    ("DefaultIngressClass", |context| Arc::new(builtin::DefaultClass::of_ingresses(context))),
-    ("MutatingAdmissionWebhook", |context| Arc::new(webhook::MutatingWebhooks::new(context))),
-    ("ValidatingAdmissionPolicy", |context| Arc::new(policy::Policies::new(context))),
-    ("ValidatingAdmissionWebhook", |context| Arc::new(webhook::ValidatingWebhooks::new(context))),
-    ("ResourceQuota", |context| Arc::new(builtin::Quotas::new(context))),
+    ("CertificateApproval", |_| {
+        Arc::new(builtin::SignerPermission::Approve)
+    }),
+    ("CertificateSigning", |_| {
+        Arc::new(builtin::SignerPermission::Sign)
+    }),
+    ("CertificateSubjectRestriction", |_| {
+        Arc::new(builtin::SubjectRestriction)
+    }),
+    ("DefaultIngressClass", |context| {
+        Arc::new(builtin::DefaultClass::of_ingresses(context))
+    }),
+    ("MutatingAdmissionWebhook", |context| {
+        Arc::new(webhook::MutatingWebhooks::new(context))
+    }),
+    ("ValidatingAdmissionPolicy", |context| {
+        Arc::new(policy::Policies::new(context))
+    }),
+    ("ValidatingAdmissionWebhook", |context| {
+        Arc::new(webhook::ValidatingWebhooks::new(context))
+    }),
+    ("ResourceQuota", |context| {
+        Arc::new(builtin::Quotas::new(context))
+    }),
 ];
 
 /// Upstream enables these too, but they have nothing to act on while their feature gates are off.
-const IDLE: [&str; 3] = ["ClusterTrustBundleAttest", "MutatingAdmissionPolicy", "PodTopologyLabels"];
+const IDLE: [&str; 3] = [
+    "ClusterTrustBundleAttest",
+    "MutatingAdmissionPolicy",
+    "PodTopologyLabels",
+];
 
 /// Upstream has these, and leaves them off.
 const NOT_BUILT: [&str; 13] = [
@@ -70,8 +110,13 @@ pub enum SelectionError {
 
 impl Selection {
     pub fn new(enabled: &[String], disabled: &[String]) -> Result<Self, SelectionError> {
-        for name in enabled.iter().chain(disabled).filter(|name| !name.is_empty()) {
-            let is_built = PLUGINS.iter().any(|(known, _)| known == name) || IDLE.contains(&name.as_str());
+        for name in enabled
+            .iter()
+            .chain(disabled)
+            .filter(|name| !name.is_empty())
+        {
+            let is_built =
+                PLUGINS.iter().any(|(known, _)| known == name) || IDLE.contains(&name.as_str());
             let refusal = match (is_built, enabled.contains(name)) {
                 (false, _) if !NOT_BUILT.contains(&name.as_str()) => SelectionError::Unknown,
                 (_, true) if disabled.contains(name) => SelectionError::Contradiction,
@@ -80,7 +125,9 @@ impl Selection {
             };
             return Err(refusal(name.clone()));
         }
-        Ok(Self { disabled: disabled.to_vec() })
+        Ok(Self {
+            disabled: disabled.to_vec(),
+        })
     }
 
     /// Also turns off `name`.
@@ -90,7 +137,11 @@ impl Selection {
     }
 
     pub fn build(&self, context: &Context) -> Vec<(&'static str, Arc<dyn Admission>)> {
-        let wanted = PLUGINS.iter().filter(|(name, _)| !self.disabled.iter().any(|disabled| disabled == name));
-        wanted.map(|(name, build)| (*name, build(context))).collect()
+        let wanted = PLUGINS
+            .iter()
+            .filter(|(name, _)| !self.disabled.iter().any(|disabled| disabled == name));
+        wanted
+            .map(|(name, build)| (*name, build(context)))
+            .collect()
     }
 }

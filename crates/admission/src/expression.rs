@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 
 use skeg_cel::admission::{self, Purpose, Request};
-use skeg_cel::{Answer, Authorizer, Budget, CompileError, Env, EvalError, Origin, Program, Question, Scope};
+use skeg_cel::{
+    Answer, Authorizer, Budget, CompileError, Env, EvalError, Origin, Program, Question, Scope,
+};
 use skeg_object::{Access, Decision, Value};
 use skeg_registry::Attempt;
 use skeg_schema::api::admissionregistration::v1::MatchCondition;
@@ -28,15 +30,31 @@ pub(crate) struct Fault {
 impl Expression {
     pub(crate) fn new(env: &Env, source: Text<'_>, purpose: Purpose) -> Self {
         let source = source.get().trim();
-        Self { source: source.to_owned(), program: admission::compile(env, source, purpose, Origin::Stored) }
+        Self {
+            source: source.to_owned(),
+            program: admission::compile(env, source, purpose, Origin::Stored),
+        }
     }
 
-    pub(crate) fn run<'a>(&'a self, scope: &mut Scope<'a>, budget: &mut Budget) -> Result<Value, Fault> {
-        let fault = |why: String, is_final| Fault { message: format!("expression '{}' {why}", self.source), is_final };
-        let program = self.program.as_ref().map_err(|why| fault(format!("does not compile: {why}"), false))?;
-        scope
-            .run(program, budget)
-            .map_err(|why| fault(format!("resulted in error: {why}"), why == EvalError::OutOfBudget))
+    pub(crate) fn run<'a>(
+        &'a self,
+        scope: &mut Scope<'a>,
+        budget: &mut Budget,
+    ) -> Result<Value, Fault> {
+        let fault = |why: String, is_final| Fault {
+            message: format!("expression '{}' {why}", self.source),
+            is_final,
+        };
+        let program = self
+            .program
+            .as_ref()
+            .map_err(|why| fault(format!("does not compile: {why}"), false))?;
+        scope.run(program, budget).map_err(|why| {
+            fault(
+                format!("resulted in error: {why}"),
+                why == EvalError::OutOfBudget,
+            )
+        })
     }
 }
 
@@ -49,8 +67,13 @@ pub(crate) struct Conditions {
 impl Conditions {
     pub(crate) fn new(conditions: List<'_, MatchCondition<'_>>, has_params: bool) -> Self {
         let env = admission::env(has_params);
-        let compile = |condition: MatchCondition<'_>| Expression::new(&env, condition.expression(), Purpose::Condition);
-        Self { conditions: conditions.iter().map(compile).collect(), env }
+        let compile = |condition: MatchCondition<'_>| {
+            Expression::new(&env, condition.expression(), Purpose::Condition)
+        };
+        Self {
+            conditions: conditions.iter().map(compile).collect(),
+            env,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -58,8 +81,16 @@ impl Conditions {
     }
 
     /// One that is false outweighs others that fail.
-    pub(crate) fn hold(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Result<bool, String> {
-        let inputs = Request { namespace: &Value::Null, ..request }.inputs();
+    pub(crate) fn hold(
+        &self,
+        request: Request<'_>,
+        authorizer: &dyn Authorizer,
+    ) -> Result<bool, String> {
+        let inputs = Request {
+            namespace: &Value::Null,
+            ..request
+        }
+        .inputs();
         let mut scope = Scope::new(&self.env, inputs).with_authorizer(authorizer);
         let mut budget = Budget::PER_MATCH;
         let mut verdict = Ok(true);
@@ -88,18 +119,32 @@ impl<'a> Subject<'a> {
     pub(crate) async fn new(found: &Match<'a>, object: Option<&'a Value>) -> Result<Self> {
         let object = found.show(object).await?;
         let old_object = found.show(found.attempt.old).await?;
-        Ok(Self { attempt: found.attempt, object, old_object, request: found.request(), answers: Vec::new() })
+        Ok(Self {
+            attempt: found.attempt,
+            object,
+            old_object,
+            request: found.request(),
+            answers: Vec::new(),
+        })
     }
 
     /// Expressions cannot wait for the authorizer, so `run` is repeated until all that it asks has been answered.
-    pub(crate) async fn evaluate<T>(&mut self, run: impl Fn(Request<'_>, &dyn Authorizer) -> T) -> T {
+    pub(crate) async fn evaluate<T>(
+        &mut self,
+        run: impl Fn(Request<'_>, &dyn Authorizer) -> T,
+    ) -> T {
         loop {
             let open = match self.attempt_with_known_answers(&run) {
                 Ok(result) => return result,
                 Err(open) => open,
             };
             for question in open {
-                let verdict = self.attempt.call.registry().verdict(&question.user, &question.access(), true).await;
+                let verdict = self
+                    .attempt
+                    .call
+                    .registry()
+                    .verdict(&question.user, &question.access(), true)
+                    .await;
                 let answer = Answer {
                     allowed: verdict.decision == Decision::Allow,
                     reason: verdict.reason,
@@ -122,12 +167,23 @@ impl<'a> Subject<'a> {
             namespace: &Value::Null,
             params: &Value::Null,
             user: call.user(),
-            access: &Access { name, namespace: self.request["namespace"].text(), ..*call.access() },
+            access: &Access {
+                name,
+                namespace: self.request["namespace"].text(),
+                ..*call.access()
+            },
         };
-        let authorizer = KnownAnswers { known: &self.answers, open: RefCell::default() };
+        let authorizer = KnownAnswers {
+            known: &self.answers,
+            open: RefCell::default(),
+        };
         let result = run(request, &authorizer);
         let open = authorizer.open.into_inner();
-        if open.is_empty() { Ok(result) } else { Err(open) }
+        if open.is_empty() {
+            Ok(result)
+        } else {
+            Err(open)
+        }
     }
 }
 

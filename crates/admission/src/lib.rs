@@ -72,6 +72,19 @@ fn updates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
 }
 
 /// A stored object, or a 404.
-async fn fetch(attempt: &Attempt<'_>, api_version: &str, plural: &str, namespace: &str, name: &str) -> Result<Value> {
-    attempt.call.registry().system(api_version, plural, namespace, name)?.get("").await?.object.tree()
+async fn fetch(
+    attempt: &Attempt<'_>,
+    api_version: &str,
+    plural: &str,
+    namespace: &str,
+    name: &str,
+) -> Result<Value> {
+    attempt
+        .call
+        .registry()
+        .system(api_version, plural, namespace, name)?
+        .get("")
+        .await?
+        .object
+        .tree()
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use skeg_object::selector::{LabelSelector, SelectorError};
 use skeg_object::{GroupName, Status, Value, split_api_version, value};
 use skeg_registry::{Attempt, Operation, Resource};
-use skeg_schema::api::admissionregistration::v1::{MatchResources, NamedRuleWithOperations, ValidatingWebhook};
+use skeg_schema::api::admissionregistration::v1::{
+    MatchResources, NamedRuleWithOperations, ValidatingWebhook,
+};
 use skeg_schema::{List, Text, View};
 
 use crate::Result;
@@ -30,13 +32,17 @@ pub(crate) struct Matcher {
 impl Matcher {
     /// A mutating webhook has the same fields. With no rules, it takes nothing.
     pub(crate) fn of_webhook(webhook: ValidatingWebhook<'_>) -> Self {
-        Self { rules: Some(webhook.rules().as_slice().to_vec()), ..Self::of(webhook.cast()) }
+        Self {
+            rules: Some(webhook.rules().as_slice().to_vec()),
+            ..Self::of(webhook.cast())
+        }
     }
 
     /// With no rules, it takes all that it does not exclude.
     pub(crate) fn of(resources: MatchResources<'_>) -> Self {
         Self {
-            rules: Some(resources.resource_rules().as_slice().to_vec()).filter(|rules| !rules.is_empty()),
+            rules: Some(resources.resource_rules().as_slice().to_vec())
+                .filter(|rules| !rules.is_empty()),
             exclusions: resources.exclude_resource_rules().as_slice().to_vec(),
             takes_equivalents: resources.match_policy() != "Exact",
             namespaces: LabelSelector::from_value(&resources.namespace_selector().to_value()),
@@ -45,37 +51,64 @@ impl Matcher {
     }
 
     /// The request in the version that the rules ask for, if they take it.
-    pub(crate) async fn find<'a>(&self, attempt: &Attempt<'a>, object: Option<&Value>) -> Result<Option<Match<'a>>> {
+    pub(crate) async fn find<'a>(
+        &self,
+        attempt: &Attempt<'a>,
+        object: Option<&Value>,
+    ) -> Result<Option<Match<'a>>> {
         let resource = match &self.rules {
             Some(rules) => self.version_for(rules, attempt),
             None => Some(attempt.call.resource().clone()),
         };
-        let Some(resource) = resource.filter(|_| self.version_for(&self.exclusions, attempt).is_none()) else {
+        let Some(resource) =
+            resource.filter(|_| self.version_for(&self.exclusions, attempt).is_none())
+        else {
             return Ok(None);
         };
-        let selects = self.selects_object(attempt, object)? && self.selects_namespace(attempt, object).await?;
-        Ok(selects.then_some(Match { attempt: *attempt, resource }))
+        let selects = self.selects_object(attempt, object)?
+            && self.selects_namespace(attempt, object).await?;
+        Ok(selects.then_some(Match {
+            attempt: *attempt,
+            resource,
+        }))
     }
 
     fn version_for(&self, rules: &[Value], attempt: &Attempt<'_>) -> Option<Arc<Resource>> {
-        let mut rules = rules.iter().map(NamedRuleWithOperations::of).filter(|rule| applies(*rule, attempt)).peekable();
+        let mut rules = rules
+            .iter()
+            .map(NamedRuleWithOperations::of)
+            .filter(|rule| applies(*rule, attempt))
+            .peekable();
         rules.peek()?;
         let requested = attempt.call.resource();
         if rules.clone().any(|rule| names_version(rule, requested)) {
             return Some(requested.clone());
         }
         let others = self.takes_equivalents.then(|| equivalents(attempt))?;
-        rules.find_map(|rule| others.iter().find(|other| names_version(rule, other)).cloned())
+        rules.find_map(|rule| {
+            others
+                .iter()
+                .find(|other| names_version(rule, other))
+                .cloned()
+        })
     }
 
     fn selects_object(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<bool> {
         let selector = self.objects.as_ref().map_err(Status::internal)?;
         // The options of a connection have no metadata, and so cannot be selected.
-        let mut candidates = object.into_iter().chain(attempt.old).filter(|_| attempt.operation != Operation::Connect);
-        Ok(selector.is_empty() || candidates.any(|candidate| selector.matches(|key| candidate.label(key))))
+        let mut candidates = object
+            .into_iter()
+            .chain(attempt.old)
+            .filter(|_| attempt.operation != Operation::Connect);
+        Ok(selector.is_empty()
+            || candidates.any(|candidate| selector.matches(|key| candidate.label(key))))
     }
 
-    async fn selects_namespace(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<bool> {
+    async fn selects_namespace(
+        &self,
+        attempt: &Attempt<'_>,
+        object: Option<&Value>,
+    ) -> Result<bool> {
         let selector = self.namespaces.as_ref().map_err(Status::internal)?;
         let call = attempt.call;
         let is_namespace = attempt.call.resource().is("", "namespaces");
@@ -86,19 +119,30 @@ impl Matcher {
             return Ok(selector.matches(|key| proposed.label(key)));
         }
         let name = namespace_of(attempt);
-        let namespace = call.registry().system("v1", "namespaces", "", name)?.find().await?;
-        let namespace = namespace.ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
+        let namespace = call
+            .registry()
+            .system("v1", "namespaces", "", name)?
+            .find()
+            .await?;
+        let namespace =
+            namespace.ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
         Ok(selector.matches(|key| namespace.label(key)))
     }
 }
 
 /// A namespace counts as being inside itself.
 fn namespace_of<'a>(attempt: &Attempt<'a>) -> &'a str {
-    if attempt.call.resource().is("", "namespaces") { attempt.name } else { attempt.call.namespace() }
+    if attempt.call.resource().is("", "namespaces") {
+        attempt.name
+    } else {
+        attempt.call.namespace()
+    }
 }
 
 fn allows(choices: List<'_, Text<'_>>, wanted: &str) -> bool {
-    choices.strs().any(|choice| choice == "*" || choice == wanted)
+    choices
+        .strs()
+        .any(|choice| choice == "*" || choice == wanted)
 }
 
 /// All of a rule but its groups and versions, in which alone equivalent resources differ.
@@ -111,7 +155,12 @@ fn applies(rule: NamedRuleWithOperations<'_>, attempt: &Attempt<'_>) -> bool {
     };
     rule.resources().strs().any(names_resource)
         && allows(rule.operations(), attempt.operation.name())
-        && rule.scope() != if resource.namespaced { "Cluster" } else { "Namespaced" }
+        && rule.scope()
+            != if resource.namespaced {
+                "Cluster"
+            } else {
+                "Namespaced"
+            }
         && (rule.resource_names().is_empty() || rule.resource_names().contains(attempt.name))
 }
 
@@ -130,7 +179,13 @@ fn equivalents(attempt: &Attempt<'_>) -> Vec<Arc<Resource>> {
         ("events.k8s.io", "events") => catalog.versions("", "events"),
         (group, plural) => catalog.versions(group, plural),
     };
-    versions.retain(|other| subresource.is_empty() || other.subresources.iter().any(|known| known.name == subresource));
+    versions.retain(|other| {
+        subresource.is_empty()
+            || other
+                .subresources
+                .iter()
+                .any(|known| known.name == subresource)
+    });
     versions
 }
 
@@ -144,7 +199,8 @@ impl Match<'_> {
     /// A subresource with a kind of its own, such as `Scale`, is the same in every version.
     fn needs_conversion(&self) -> bool {
         let call = self.attempt.call;
-        self.resource.api_version != call.resource().api_version && call.kind().1 == call.resource().kind
+        self.resource.api_version != call.resource().api_version
+            && call.kind().1 == call.resource().kind
     }
 
     /// An object of the request in the matched version. Null if there is none.
@@ -155,9 +211,11 @@ impl Match<'_> {
     /// As [`Self::present`], without a copy unless it has to be converted.
     pub(crate) async fn show<'v>(&self, object: Option<&'v Value>) -> Result<Cow<'v, Value>> {
         match object {
-            Some(object) if self.needs_conversion() => {
-                self.resource.convert_one(object.clone(), &self.resource.api_version).await.map(Cow::Owned)
-            }
+            Some(object) if self.needs_conversion() => self
+                .resource
+                .convert_one(object.clone(), &self.resource.api_version)
+                .await
+                .map(Cow::Owned),
             object => Ok(Cow::Borrowed(object.unwrap_or(&Value::Null))),
         }
     }
@@ -166,8 +224,14 @@ impl Match<'_> {
     pub(crate) async fn take_back(&self, mut object: Value) -> Result<Value> {
         let call = self.attempt.call;
         if self.needs_conversion() {
-            self.resource.rules()?.complete(&mut object).map_err(Status::bad_request)?;
-            object = call.resource().convert_one(object, &call.resource().api_version).await?;
+            self.resource
+                .rules()?
+                .complete(&mut object)
+                .map_err(Status::bad_request)?;
+            object = call
+                .resource()
+                .convert_one(object, &call.resource().api_version)
+                .await?;
         }
         call.complete(&mut object).map(|()| object)
     }
@@ -180,9 +244,12 @@ impl Match<'_> {
             let (group, version) = split_api_version(api_version);
             value!({"group": group, "version": version, "kind": kind})
         };
-        let resource =
-            |of: &Resource| value!({"group": (&of.group), "version": (&of.version), "resource": (&of.plural)});
-        let shown = if self.needs_conversion() { (&*self.resource.api_version, call.kind().1) } else { call.kind() };
+        let resource = |of: &Resource| value!({"group": (&of.group), "version": (&of.version), "resource": (&of.plural)});
+        let shown = if self.needs_conversion() {
+            (&*self.resource.api_version, call.kind().1)
+        } else {
+            call.kind()
+        };
         let mut request = value!({
             "kind": (kind(shown)),
             "resource": (resource(&self.resource)),

@@ -34,7 +34,10 @@ impl PodLimit {
     pub const REFUSAL: &str = "this copy of the cluster holds at most";
 
     pub fn for_source_with(objects: usize) -> Self {
-        Self { max_pods: ROOM + objects, state: Mutex::default() }
+        Self {
+            max_pods: ROOM + objects,
+            state: Mutex::default(),
+        }
     }
 
     pub fn max_pods(&self) -> usize {
@@ -48,18 +51,30 @@ impl PodLimit {
 
     async fn is_oversized(&self, attempt: &Attempt<'_>, owner: &Value) -> bool {
         let mut resources = builtin::resources().iter();
-        let Some(resource) = resources.find(|it| it.api_version == owner.api_version() && it.kind == owner.kind())
+        let Some(resource) =
+            resources.find(|it| it.api_version == owner.api_version() && it.kind == owner.kind())
         else {
             return false;
         };
         let namespace = attempt.call.namespace();
-        let Ok(workload) = fetch(attempt, resource.api_version, resource.plural, namespace, owner["name"].text()).await
+        let Ok(workload) = fetch(
+            attempt,
+            resource.api_version,
+            resource.plural,
+            namespace,
+            owner["name"].text(),
+        )
+        .await
         else {
             return false;
         };
         let count = |field: &str| workload["spec"][field].as_int();
-        let wanted = count("replicas").or(count("completions")).or(count("parallelism"));
-        wanted.and_then(|wanted| usize::try_from(wanted).ok()).is_some_and(|wanted| wanted > self.max_pods)
+        let wanted = count("replicas")
+            .or(count("completions"))
+            .or(count("parallelism"));
+        wanted
+            .and_then(|wanted| usize::try_from(wanted).ok())
+            .is_some_and(|wanted| wanted > self.max_pods)
     }
 }
 
@@ -72,22 +87,33 @@ impl Admission for PodLimit {
     async fn validate(&self, attempt: &Attempt<'_>, pod: Option<&Value>) -> Result<()> {
         let Some(pod) = pod else { return Ok(()) };
         let mut owners = pod["metadata"]["ownerReferences"].items().iter();
-        let Some(owner) = owners.find(|owner| owner["controller"].as_bool() == Some(true)) else { return Ok(()) };
+        let Some(owner) = owners.find(|owner| owner["controller"].as_bool() == Some(true)) else {
+            return Ok(());
+        };
         let is_oversized = self.is_oversized(attempt, owner).await;
 
         let mut state = self.state.lock();
         let pods = attempt.call.resource().collection();
         // Counting takes a while, and is needed only once so many have been made.
-        let mut is_full =
-            state.admitted >= self.max_pods && pods.snapshot().count(pods.prefix(), None) >= self.max_pods;
+        let mut is_full = state.admitted >= self.max_pods
+            && pods.snapshot().count(pods.prefix(), None) >= self.max_pods;
         if is_oversized {
             let sample = state.samples.entry(owner["uid"].text().into()).or_default();
             is_full |= *sample >= SAMPLE;
             *sample += 1;
         }
         if is_full {
-            state.curtailed.insert(format!("{} {}/{}", owner.kind(), pod.namespace(), owner["name"].text()));
-            return Err(attempt.forbidden(format_args!("{} {} pods", Self::REFUSAL, self.max_pods)));
+            state.curtailed.insert(format!(
+                "{} {}/{}",
+                owner.kind(),
+                pod.namespace(),
+                owner["name"].text()
+            ));
+            return Err(attempt.forbidden(format_args!(
+                "{} {} pods",
+                Self::REFUSAL,
+                self.max_pods
+            )));
         }
         state.admitted += 1;
         Ok(())

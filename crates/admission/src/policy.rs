@@ -11,8 +11,8 @@ use skeg_cel::admission::Request;
 use skeg_object::{Cause, GroupName, Status, Value, value};
 use skeg_registry::{Admission, Attempt, Cache, Resource};
 use skeg_schema::api::admissionregistration::v1::{
-    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding, ValidatingAdmissionPolicyBindingSpec,
-    ValidatingAdmissionPolicySpec,
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+    ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec,
 };
 
 use self::program::{Failure, Findings, Program};
@@ -43,8 +43,16 @@ struct Binding {
 
 impl Policy {
     fn new(object: Value) -> Self {
-        let matcher = Matcher::of(ValidatingAdmissionPolicy::of(&object).spec().match_constraints());
-        Self { object: trimmed(object), matcher, program: OnceLock::new() }
+        let matcher = Matcher::of(
+            ValidatingAdmissionPolicy::of(&object)
+                .spec()
+                .match_constraints(),
+        );
+        Self {
+            object: trimmed(object),
+            matcher,
+            program: OnceLock::new(),
+        }
     }
 
     fn spec(&self) -> ValidatingAdmissionPolicySpec<'_> {
@@ -54,8 +62,15 @@ impl Policy {
 
 impl Binding {
     fn new(object: Value) -> Self {
-        let matcher = Matcher::of(ValidatingAdmissionPolicyBinding::of(&object).spec().match_resources());
-        Self { object: trimmed(object), matcher }
+        let matcher = Matcher::of(
+            ValidatingAdmissionPolicyBinding::of(&object)
+                .spec()
+                .match_resources(),
+        );
+        Self {
+            object: trimmed(object),
+            matcher,
+        }
     }
 
     fn spec(&self) -> ValidatingAdmissionPolicyBindingSpec<'_> {
@@ -66,24 +81,43 @@ impl Binding {
 impl Policies {
     pub(crate) fn new(context: &Context) -> Self {
         Self {
-            policies: Cache::new(&context.store, GROUP, "validatingadmissionpolicies", Policy::new),
-            bindings: Cache::new(&context.store, GROUP, "validatingadmissionpolicybindings", Binding::new),
+            policies: Cache::new(
+                &context.store,
+                GROUP,
+                "validatingadmissionpolicies",
+                Policy::new,
+            ),
+            bindings: Cache::new(
+                &context.store,
+                GROUP,
+                "validatingadmissionpolicybindings",
+                Binding::new,
+            ),
             namespaces: context.namespaces.clone(),
         }
     }
 
     fn namespace(&self, name: &str) -> Result<Arc<Value>> {
         match self.namespaces.get("", name) {
-            None if !name.is_empty() => Err(Status::not_found(GroupName::new("", "namespaces"), name)),
+            None if !name.is_empty() => {
+                Err(Status::not_found(GroupName::new("", "namespaces"), name))
+            }
             found => Ok(found.unwrap_or_default()),
         }
     }
 
-    async fn apply(&self, review: &mut Review<'_>, bindings: &[Arc<Binding>], object: Option<&Value>) -> Result<()> {
+    async fn apply(
+        &self,
+        review: &mut Review<'_>,
+        bindings: &[Arc<Binding>],
+        object: Option<&Value>,
+    ) -> Result<()> {
         let attempt = review.attempt;
         let policy = review.policy;
         let prepared = async {
-            let Some(found) = policy.matcher.find(&attempt, object).await? else { return Ok(None) };
+            let Some(found) = policy.matcher.find(&attempt, object).await? else {
+                return Ok(None);
+            };
             let kind = params::resource(attempt.call.registry(), policy.spec().param_kind())?;
             Ok(Some((kind, Subject::new(&found, object).await?)))
         };
@@ -98,11 +132,21 @@ impl Policies {
         let program = policy.program.get_or_init(|| Program::new(policy.spec()));
         for binding in bindings {
             let all_params = binding.params(&attempt, object, kind.as_ref()).await;
-            for params in all_params.inspect_err(|why| review.misconfigured(Some(binding), why)).unwrap_or_default() {
+            for params in all_params
+                .inspect_err(|why| review.misconfigured(Some(binding), why))
+                .unwrap_or_default()
+            {
                 let namespace = &*self.namespace(attempt.call.namespace())?;
                 let params = &params;
                 let run = |request: Request<'_>, authorizer: &dyn skeg_cel::Authorizer| {
-                    program.run(Request { namespace, params, ..request }, authorizer)
+                    program.run(
+                        Request {
+                            namespace,
+                            params,
+                            ..request
+                        },
+                        authorizer,
+                    )
                 };
                 review.record(binding, subject.evaluate(run).await);
             }
@@ -140,13 +184,30 @@ impl Admission for Policies {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let mut bindings = self.bindings.list("");
-        bindings.sort_by(|a, b| a.spec().policy_name().get().cmp(b.spec().policy_name().get()));
-        let groups: Vec<_> = bindings.chunk_by(|a, b| a.spec().policy_name() == b.spec().policy_name().get()).collect();
+        bindings.sort_by(|a, b| {
+            a.spec()
+                .policy_name()
+                .get()
+                .cmp(b.spec().policy_name().get())
+        });
+        let groups: Vec<_> = bindings
+            .chunk_by(|a, b| a.spec().policy_name() == b.spec().policy_name().get())
+            .collect();
         // The policies after a denial still run, for their warnings and annotations.
         let mut denial = None;
         for bindings in groups {
-            let Some(policy) = self.policies.get("", bindings[0].spec().policy_name().get()) else { continue };
-            let mut review = Review { attempt: *attempt, policy: &policy, denial: None, annotations: BTreeMap::new() };
+            let Some(policy) = self
+                .policies
+                .get("", bindings[0].spec().policy_name().get())
+            else {
+                continue;
+            };
+            let mut review = Review {
+                attempt: *attempt,
+                policy: &policy,
+                denial: None,
+                annotations: BTreeMap::new(),
+            };
             self.apply(&mut review, bindings, object).await?;
             denial = denial.or(review.finish());
         }
@@ -170,7 +231,11 @@ impl Review<'_> {
 
     fn title(&self, binding: Option<&Binding>) -> String {
         let binding = binding.map(|binding| format!(" with binding '{}'", binding.object.name()));
-        format!("ValidatingAdmissionPolicy '{}'{}", self.policy.object.name(), binding.unwrap_or_default())
+        format!(
+            "ValidatingAdmissionPolicy '{}'{}",
+            self.policy.object.name(),
+            binding.unwrap_or_default()
+        )
     }
 
     fn deny(&mut self, binding: Option<&Binding>, reason: &str, why: &str) {
@@ -180,27 +245,49 @@ impl Review<'_> {
             "RequestEntityTooLarge" => (413, reason),
             _ => (422, "Invalid"),
         };
-        let denial = self.attempt.forbidden(&message).caused_by([Cause::new("", message, "")]);
-        self.denial.get_or_insert(Status { code, reason: reason.into(), ..denial });
+        let denial = self
+            .attempt
+            .forbidden(&message)
+            .caused_by([Cause::new("", message, "")]);
+        self.denial.get_or_insert(Status {
+            code,
+            reason: reason.into(),
+            ..denial
+        });
     }
 
     /// This denies whatever the binding's actions are.
     fn misconfigured(&mut self, binding: Option<&Binding>, why: &Status) {
         if !self.fails_open() {
-            let what = if binding.is_some() { "binding" } else { "policy" };
-            self.deny(binding, "", &format!("failed to configure {what}: {}", why.message));
+            let what = if binding.is_some() {
+                "binding"
+            } else {
+                "policy"
+            };
+            self.deny(
+                binding,
+                "",
+                &format!("failed to configure {what}: {}", why.message),
+            );
         }
     }
 
     fn record(&mut self, binding: &Binding, findings: Findings<'_>) {
         let fails_open = self.fails_open();
-        for failure in findings.failures.iter().filter(|failure| !(failure.is_error && fails_open)) {
+        for failure in findings
+            .failures
+            .iter()
+            .filter(|failure| !(failure.is_error && fails_open))
+        {
             self.act(binding, failure);
         }
         for (key, outcome) in findings.annotations {
             match outcome {
                 Ok(text) => {
-                    let values = self.annotations.entry(format!("{}/{key}", self.policy.object.name())).or_default();
+                    let values = self
+                        .annotations
+                        .entry(format!("{}/{key}", self.policy.object.name()))
+                        .or_default();
                     values.extend(Some(text).filter(|text| !values.contains(text)));
                 }
                 Err(why) if !fails_open => self.deny(Some(binding), "", &why),
@@ -209,14 +296,26 @@ impl Review<'_> {
         }
     }
 
-    fn act(&mut self, binding: &Binding, Failure { index, reason, message, .. }: &Failure<'_>) {
+    fn act(
+        &mut self,
+        binding: &Binding,
+        Failure {
+            index,
+            reason,
+            message,
+            ..
+        }: &Failure<'_>,
+    ) {
         let call = self.attempt.call;
         let actions = binding.spec().validation_actions();
         if actions.contains("Deny") {
             self.deny(Some(binding), reason, message);
         }
         if actions.contains("Warn") {
-            call.warn(format!("Validation failed for {}: {message}", self.title(Some(binding))));
+            call.warn(format!(
+                "Validation failed for {}: {message}",
+                self.title(Some(binding))
+            ));
         }
         if actions.contains("Audit") {
             let failures = value!([{

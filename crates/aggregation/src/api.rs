@@ -62,7 +62,10 @@ impl Projection for Apis {
         let spec = APIService::of(&tree).spec();
         let known = self.0.remove(tree.name());
         // Nobody could put things right if another server took over the core group, or APIServices themselves.
-        let service = spec.service().present().filter(|_| !["", crate::GROUP].contains(&spec.group().get()));
+        let service = spec
+            .service()
+            .present()
+            .filter(|_| !["", crate::GROUP].contains(&spec.group().get()));
         let Some(service) = service else { return };
         let key = Key::new(service.namespace().get(), service.name().get());
         let port = service.port().get().try_into().unwrap_or_default();
@@ -75,8 +78,16 @@ impl Projection for Apis {
             name: tree.name().into(),
             group: spec.group().get().into(),
             version: spec.version().get().into(),
-            priorities: (spec.group_priority_minimum().get(), spec.version_priority().get()),
-            destination: Destination::of_service(&key.namespace, &key.name, port, &spec.ca_bundle().get()),
+            priorities: (
+                spec.group_priority_minimum().get(),
+                spec.version_priority().get(),
+            ),
+            destination: Destination::of_service(
+                &key.namespace,
+                &key.name,
+                port,
+                &spec.ca_bundle().get(),
+            ),
             skips_verification: spec.insecure_skip_tls_verify().get(),
             trouble,
             findings: known

@@ -29,13 +29,18 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
     drop(changes);
 
     let behind = |namespace: &str, name: &str| -> Vec<Key> {
-        let apis =
-            aggregator.all().into_iter().filter(|api| api.service.namespace == namespace && api.service.name == name);
+        let apis = aggregator
+            .all()
+            .into_iter()
+            .filter(|api| api.service.namespace == namespace && api.service.name == name);
         apis.map(|api| Key::new("", &api.name)).collect()
     };
     // What this controller writes is no reason to check again.
     let respecified = |change: &Change| {
-        Vec::from_iter((change.old_tree()["spec"] != change.new_tree()["spec"]).then(|| change.entry().key.clone()))
+        Vec::from_iter(
+            (change.old_tree()["spec"] != change.new_tree()["spec"])
+                .then(|| change.entry().key.clone()),
+        )
     };
     Controller::with_queue("apiservice-availability", aggregator.checks.clone())
         .watch_with(&registered, respecified)
@@ -43,7 +48,10 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
             behind(&change.entry().key.namespace, &change.entry().key.name)
         })
         .watch_with(&connection.informer(ENDPOINT_SLICES), |change| {
-            behind(&change.entry().key.namespace, change.entry().labels()["kubernetes.io/service-name"].text())
+            behind(
+                &change.entry().key.namespace,
+                change.entry().labels()["kubernetes.io/service-name"].text(),
+            )
         })
         .run(|key| aggregator.check(key))
         .await;
@@ -66,7 +74,11 @@ impl Aggregator {
             let mut findings = api.findings.lock();
             findings.is_fresh = resources.is_some();
             findings.resources = resources.map(Arc::new).or(findings.resources.take());
-            findings.failures = if findings.is_fresh { 0 } else { findings.failures.saturating_add(1) };
+            findings.failures = if findings.is_fresh {
+                0
+            } else {
+                findings.failures.saturating_add(1)
+            };
             findings.failures
         };
         self.discoveries.send_replace(());
@@ -74,7 +86,11 @@ impl Aggregator {
             self.fetch_openapi(&api, &route).await;
         }
         self.report(&api, &outcome).await?;
-        Ok(Next::After(if failures == 0 { PERIOD } else { PERIOD.min(FIRST_RETRY * (1 << failures.min(16))) }))
+        Ok(Next::After(if failures == 0 {
+            PERIOD
+        } else {
+            PERIOD.min(FIRST_RETRY * (1 << failures.min(16)))
+        }))
     }
 
     /// A failure is a reason and a message.
@@ -86,30 +102,67 @@ impl Aggregator {
         let path = api.root();
         let once = || async {
             // As for upstream, a wrong caBundle shows in the answers to requests, and not in the condition.
-            let route = Route { security: Security::Unverified, ..self.route_anyway(api)? };
+            let route = Route {
+                security: Security::Unverified,
+                ..self.route_anyway(api)?
+            };
             match self.inquire(&route, &path, JSON, None).await? {
                 answer if answer.status().is_success() => Ok(()),
-                answer => Err(EgressError::Destination(format!("bad status {}", answer.status().as_u16()))),
+                answer => Err(EgressError::Destination(format!(
+                    "bad status {}",
+                    answer.status().as_u16()
+                ))),
             }
         };
         let failure = |error| {
-            ("FailedDiscoveryCheck", format!("failing or missing response from {}{path}: {error}", api.destination))
+            (
+                "FailedDiscoveryCheck",
+                format!(
+                    "failing or missing response from {}{path}: {error}",
+                    api.destination
+                ),
+            )
         };
-        select_ok([(); PROBES].map(|()| Box::pin(once()))).await.map(drop).map_err(failure)
+        select_ok([(); PROBES].map(|()| Box::pin(once())))
+            .await
+            .map(drop)
+            .map_err(failure)
     }
 
     async fn report(&self, api: &Api, outcome: &Result<(), (&'static str, String)>) -> Result<()> {
-        let call = self.registry.system(&API_SERVICES.api_version, "apiservices/status", "", &api.name)?;
-        let Some(found) = call.find().await?.filter(|found| !found["spec"]["service"].is_null()) else { return Ok(()) };
-        let (reason, message) =
-            outcome.as_ref().err().map_or(("Passed", "all checks passed"), |(reason, why)| (reason, why));
+        let call = self.registry.system(
+            &API_SERVICES.api_version,
+            "apiservices/status",
+            "",
+            &api.name,
+        )?;
+        let Some(found) = call
+            .find()
+            .await?
+            .filter(|found| !found["spec"]["service"].is_null())
+        else {
+            return Ok(());
+        };
+        let (reason, message) = outcome
+            .as_ref()
+            .err()
+            .map_or(("Passed", "all checks passed"), |(reason, why)| {
+                (reason, why)
+            });
         // Servers that share a store each have their own words for the same failure.
-        let is_said = conditions::find(&found, "Available").is_some_and(|stored| stored["reason"] == reason);
+        let is_said =
+            conditions::find(&found, "Available").is_some_and(|stored| stored["reason"] == reason);
         if is_said && self.registry.store().is_shared() {
             return Ok(());
         }
         let mut wanted = found.clone();
-        Condition { kind: "Available", holds: outcome.is_ok(), reason, message }.set(&mut wanted, Time::now());
+        Condition {
+            kind: "Available",
+            holds: outcome.is_ok(),
+            reason,
+            message,
+        }
+        .set(&mut wanted, Time::now());
         if wanted != found {
             unless_gone(call.update(wanted.into(), &WriteOptions::system()).await)?;
         }

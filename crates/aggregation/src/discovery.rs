@@ -13,13 +13,27 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 impl Aggregator {
     /// In the form of aggregated discovery, whichever the server speaks.
     pub(crate) async fn discover(&self, api: &Api, route: &Route) -> Option<Value> {
-        let resources = match self.document(route, "/apis", AGGREGATED).await.filter(|list| list.kind() == LIST_KIND) {
+        let resources = match self
+            .document(route, "/apis", AGGREGATED)
+            .await
+            .filter(|list| list.kind() == LIST_KIND)
+        {
             Some(list) => {
-                let group = list["items"].items().iter().find(|group| group.name() == api.group)?;
-                group["versions"].items().iter().find(|found| found["version"].text() == api.version)?["resources"]
+                let group = list["items"]
+                    .items()
+                    .iter()
+                    .find(|group| group.name() == api.group)?;
+                group["versions"]
+                    .items()
+                    .iter()
+                    .find(|found| found["version"].text() == api.version)?["resources"]
                     .clone()
             }
-            None => from_resource_list(&self.document(route, &api.root(), JSON).await?, &api.group, &api.version),
+            None => from_resource_list(
+                &self.document(route, &api.root(), JSON).await?,
+                &api.group,
+                &api.version,
+            ),
         };
         well_formed(resources)
     }
@@ -28,13 +42,19 @@ impl Aggregator {
 /// One wrong type would spoil the document that lists every group.
 fn well_formed(resources: Value) -> Option<Value> {
     let mut list = value!({"items": [{"versions": [{"resources": (&resources)}]}]});
-    skeg_schema::builtin::by_kind(API_VERSION, LIST_KIND)?.conform(&mut list).ok()?;
+    skeg_schema::builtin::by_kind(API_VERSION, LIST_KIND)?
+        .conform(&mut list)
+        .ok()?;
     Some(list["items"][0]["versions"][0]["resources"].clone())
 }
 
 fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
     let kind_of = |entry: &Value| {
-        let or = |field: &str, usual| Some(entry[field].text()).filter(|text| !text.is_empty()).unwrap_or(usual);
+        let or = |field: &str, usual| {
+            Some(entry[field].text())
+                .filter(|text| !text.is_empty())
+                .unwrap_or(usual)
+        };
         value!({"group": (or("group", group)), "version": (or("version", version)), "kind": (&entry["kind"])})
     };
     let mut resources = Vec::<Value>::new();
@@ -49,7 +69,9 @@ fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
         });
         let resource = &mut resources[place];
         if subresource.is_empty() {
-            resource.make_map().extend(["verbs", "shortNames", "categories"].map(|field| (field, &entry[field])));
+            resource
+                .make_map()
+                .extend(["verbs", "shortNames", "categories"].map(|field| (field, &entry[field])));
             resource.set("singularResource", &entry["singularName"]);
             resource.set("responseKind", kind_of(entry));
         } else if let Some(all) = resource.entry("subresources").as_list_mut() {
@@ -73,18 +95,32 @@ mod tests {
             {"name": "nodes/load", "kind": "Load"},
         ]});
         let resources = well_formed(from_resource_list(&list, "zoo.test", "v1")).unwrap();
-        let [cats, nodes] = resources.items() else { panic!("{resources}") };
-        assert_eq!(cats["responseKind"], value!({"group": "zoo.test", "version": "v1", "kind": "Cat"}));
+        let [cats, nodes] = resources.items() else {
+            panic!("{resources}")
+        };
+        assert_eq!(
+            cats["responseKind"],
+            value!({"group": "zoo.test", "version": "v1", "kind": "Cat"})
+        );
         assert_eq!(
             [&cats["scope"], &cats["singularResource"], &cats["verbs"][0]].map(Value::text),
             ["Namespaced", "cat", "list"]
         );
-        assert_eq!(cats["subresources"][0]["responseKind"]["group"], "autoscaling");
-        assert_eq!([&nodes["scope"], &nodes["subresources"][0]["subresource"]].map(Value::text), ["Cluster", "load"]);
+        assert_eq!(
+            cats["subresources"][0]["responseKind"]["group"],
+            "autoscaling"
+        );
+        assert_eq!(
+            [&nodes["scope"], &nodes["subresources"][0]["subresource"]].map(Value::text),
+            ["Cluster", "load"]
+        );
     }
 
     #[test]
     fn resources_of_the_wrong_shape_are_not_taken() {
-        assert_eq!(well_formed(value!([{"resource": "cats", "verbs": "list"}])), None);
+        assert_eq!(
+            well_formed(value!([{"resource": "cats", "verbs": "list"}])),
+            None
+        );
     }
 }

@@ -7,16 +7,32 @@ use skeg_object::{Status, User};
 use crate::Result;
 
 /// All that a header's name cannot hold, and `%` itself.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 pub fn identity_headers(user: &User) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     let mut add = |name: &str, text: &str| {
         // The other side would trim the blanks, and so take the user for another.
-        let value = HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| text == text.trim_ascii());
-        let unfit = || Status::bad_request(format_args!("{text:?} in your identity cannot be passed on in a header"));
-        let (name, value) = HeaderName::try_from(name).ok().zip(value).ok_or_else(unfit)?;
-        headers.try_append(name, value).map(drop).map_err(|_| unfit())
+        let value = HeaderValue::from_bytes(text.as_bytes())
+            .ok()
+            .filter(|_| text == text.trim_ascii());
+        let unfit = || {
+            Status::bad_request(format_args!(
+                "{text:?} in your identity cannot be passed on in a header"
+            ))
+        };
+        let (name, value) = HeaderName::try_from(name)
+            .ok()
+            .zip(value)
+            .ok_or_else(unfit)?;
+        headers
+            .try_append(name, value)
+            .map(drop)
+            .map_err(|_| unfit())
     };
     add("x-remote-user", &user.name)?;
     if !user.uid.is_empty() {
@@ -41,13 +57,24 @@ mod tests {
     #[test]
     fn an_identity_arrives_whole_or_not_at_all() {
         let mut user = User::new("zoë", &["a", "b"]);
-        user.extra.insert("example.com/a%b".into(), vec!["1".into()]);
+        user.extra
+            .insert("example.com/a%b".into(), vec!["1".into()]);
         let headers = identity_headers(&user).unwrap();
         assert_eq!(headers["x-remote-user"].as_bytes(), "zoë".as_bytes());
-        assert_eq!(headers.get_all("x-remote-group").iter().collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(
+            headers.get_all("x-remote-group").iter().collect::<Vec<_>>(),
+            ["a", "b"]
+        );
         assert_eq!(headers["x-remote-extra-example.com%2fa%25b"], "1");
-        for group in [" system:masters", "system:masters\t", "a\r\nX-Remote-Group: system:masters"] {
-            assert!(identity_headers(&User::new("ann", &[group])).is_err(), "{group:?}");
+        for group in [
+            " system:masters",
+            "system:masters\t",
+            "a\r\nX-Remote-Group: system:masters",
+        ] {
+            assert!(
+                identity_headers(&User::new("ann", &[group])).is_err(),
+                "{group:?}"
+            );
         }
     }
 }

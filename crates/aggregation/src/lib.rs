@@ -50,18 +50,35 @@ pub struct Aggregator {
 
 impl Aggregator {
     pub fn new(registry: Arc<Registry>, config: Config) -> Self {
-        let apis = Mirror::new(vec![collection_of(registry.store(), GROUP, PLURAL)], Apis::default());
-        Self { config, registry, apis, checks: Queue::default(), discoveries: watch::Sender::default() }
+        let apis = Mirror::new(
+            vec![collection_of(registry.store(), GROUP, PLURAL)],
+            Apis::default(),
+        );
+        Self {
+            config,
+            registry,
+            apis,
+            checks: Queue::default(),
+            discoveries: watch::Sender::default(),
+        }
     }
 
     /// Keeps the APIServices, and what is known of their servers, up to date. It runs until it is dropped.
     pub async fn run(self: Arc<Self>, connection: Connection) {
-        tokio::join!(registration::run(&self.registry), availability::run(&self, &connection));
+        tokio::join!(
+            registration::run(&self.registry),
+            availability::run(&self, &connection)
+        );
     }
 
     /// `None` if no other server answers for this version of the group.
     pub fn find(&self, group: &str, version: &str) -> Option<Arc<Api>> {
-        self.apis.read().0.values().find(|api| api.group == group && api.version == version).cloned()
+        self.apis
+            .read()
+            .0
+            .values()
+            .find(|api| api.group == group && api.version == version)
+            .cloned()
     }
 
     /// In order of name.
@@ -76,13 +93,18 @@ impl Aggregator {
 
     /// Whether each API that was last known to be up has said which resources it has.
     pub fn is_discovered(&self) -> bool {
-        self.all().iter().all(|api| api.trouble.is_some() || api.findings().resources.is_some())
+        self.all()
+            .iter()
+            .all(|api| api.trouble.is_some() || api.findings().resources.is_some())
     }
 
     /// The way to an API's server, unless it is known to be down.
     pub fn route(&self, api: &Api) -> Result<Route> {
         let refusal = |why: &dyn std::fmt::Display| {
-            Status::unavailable(format_args!("the APIService {} is not available: {why}", api.name))
+            Status::unavailable(format_args!(
+                "the APIService {} is not available: {why}",
+                api.name
+            ))
         };
         match &api.trouble {
             Some(why) => Err(refusal(why)),
@@ -92,7 +114,8 @@ impl Aggregator {
 
     /// Has an API checked soon, as a request to it has failed.
     pub fn suspect(&self, api: &Api) {
-        self.checks.add_after(Key::new("", &api.name), availability::FIRST_RETRY);
+        self.checks
+            .add_after(Key::new("", &api.name), availability::FIRST_RETRY);
     }
 
     /// Whether only simulated pods could serve it.
@@ -102,7 +125,11 @@ impl Aggregator {
 
     fn route_anyway(&self, api: &Api) -> Result<Route, EgressError> {
         let mut route = self.config.egress.route(&api.destination)?;
-        route.identity = self.config.credential.as_ref().map(|credential| Arc::clone(&*credential.current()));
+        route.identity = self
+            .config
+            .credential
+            .as_ref()
+            .map(|credential| Arc::clone(&*credential.current()));
         if api.skips_verification {
             route.security = Security::Unverified;
         }

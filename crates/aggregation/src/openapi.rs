@@ -29,22 +29,38 @@ impl Aggregator {
     pub(crate) async fn fetch_openapi(&self, api: &Api, route: &Route) {
         let root = api.root();
         let known = api.findings().openapi_v2;
-        let answer =
-            self.inquire(route, "/openapi/v2", JSON, known.as_ref().and_then(|known| known.tag.as_ref())).await;
-        if let Some(answer) = answer.ok().filter(|answer| answer.status() == StatusCode::OK) {
+        let answer = self
+            .inquire(
+                route,
+                "/openapi/v2",
+                JSON,
+                known.as_ref().and_then(|known| known.tag.as_ref()),
+            )
+            .await;
+        if let Some(answer) = answer
+            .ok()
+            .filter(|answer| answer.status() == StatusCode::OK)
+        {
             let tag = answer.headers().get(ETAG).cloned();
-            let part = json::parse(answer.body()).ok().map(|whole| part_under(&whole, &root));
+            let part = json::parse(answer.body())
+                .ok()
+                .map(|whole| part_under(&whole, &root));
             api.findings.lock().openapi_v2 = part.map(|part| {
                 let json = Bytes::from(json::to_vec(&part));
                 let mut hasher = DefaultHasher::new();
                 json.hash(&mut hasher);
-                Document { fingerprint: hasher.finish(), json, tag }
+                Document {
+                    fingerprint: hasher.finish(),
+                    json,
+                    tag,
+                }
             });
         }
         if let Some(index) = self.document(route, "/openapi/v3", JSON).await {
             let url = index["paths"][&root[1..]]["serverRelativeURL"].text();
             let path = format!("/openapi/v3{root}");
-            api.findings.lock().openapi_v3 = (url.split('?').next() == Some(&path)).then(|| url.to_owned());
+            api.findings.lock().openapi_v3 =
+                (url.split('?').next() == Some(&path)).then(|| url.to_owned());
         }
     }
 }
@@ -54,7 +70,10 @@ fn part_under(whole: &Value, root: &str) -> Value {
     let mut part = value!({"paths": {}, "definitions": {}});
     let mut needed = BTreeSet::new();
     for (path, item) in whole["paths"].entries() {
-        if path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
+        if path
+            .strip_prefix(root)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        {
             let mut item = item.clone();
             inline_parameters(&mut item, &whole["parameters"]);
             references(&item, &mut needed);
@@ -63,29 +82,55 @@ fn part_under(whole: &Value, root: &str) -> Value {
     }
     while let Some(reference) = needed.pop_first() {
         let name = reference.strip_prefix(DEFINITIONS).unwrap_or_default();
-        if let Some(definition) = whole["definitions"].get(name).filter(|_| part["definitions"].get(name).is_none()) {
+        if let Some(definition) = whole["definitions"]
+            .get(name)
+            .filter(|_| part["definitions"].get(name).is_none())
+        {
             references(definition, &mut needed);
             part.entry("definitions").set(name, definition);
         }
     }
-    let defined: BTreeSet<_> = part["definitions"].entries().map(|(name, _)| format!("{DEFINITIONS}{name}")).collect();
-    redirect(&mut part, &|reference| defined.contains(reference).then(|| reference.to_owned()));
+    let defined: BTreeSet<_> = part["definitions"]
+        .entries()
+        .map(|(name, _)| format!("{DEFINITIONS}{name}"))
+        .collect();
+    redirect(&mut part, &|reference| {
+        defined.contains(reference).then(|| reference.to_owned())
+    });
     part
 }
 
 /// Those of a path and of its operations. The merged document has no section of shared ones.
 fn inline_parameters(item: &mut Value, shared: &Value) {
-    for (key, field) in item.as_map_mut().into_iter().flat_map(|fields| fields.iter_mut()) {
-        let parameters = if key == "parameters" { Some(&mut *field) } else { field.get_mut("parameters") };
-        for parameter in parameters.and_then(Value::as_list_mut).into_iter().flatten() {
-            if let Some(found) =
-                parameter["$ref"].text().strip_prefix("#/parameters/").and_then(|name| shared.get(name))
+    for (key, field) in item
+        .as_map_mut()
+        .into_iter()
+        .flat_map(|fields| fields.iter_mut())
+    {
+        let parameters = if key == "parameters" {
+            Some(&mut *field)
+        } else {
+            field.get_mut("parameters")
+        };
+        for parameter in parameters
+            .and_then(Value::as_list_mut)
+            .into_iter()
+            .flatten()
+        {
+            if let Some(found) = parameter["$ref"]
+                .text()
+                .strip_prefix("#/parameters/")
+                .and_then(|name| shared.get(name))
             {
                 *parameter = found.clone();
             }
         }
         // What is still a reference leads nowhere, and a parameter cannot do without a name.
-        let parameters = if key == "parameters" { Some(field) } else { field.get_mut("parameters") };
+        let parameters = if key == "parameters" {
+            Some(field)
+        } else {
+            field.get_mut("parameters")
+        };
         if let Some(parameters) = parameters.and_then(Value::as_list_mut) {
             parameters.retain(|parameter| parameter.get("$ref").is_none());
         }
@@ -124,8 +169,9 @@ fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
 /// Whether two definitions differ only in their prose, and in the kinds that they are said to describe.
 fn same_shape(one: &Value, other: &Value) -> bool {
     fn meaning(value: &Value) -> Vec<(&str, &Value)> {
-        let is_prose =
-            |(key, field): &(&str, &Value)| *key == KINDS || (*key == "description" && field.as_str().is_some());
+        let is_prose = |(key, field): &(&str, &Value)| {
+            *key == KINDS || (*key == "description" && field.as_str().is_some())
+        };
         value.entries().filter(|entry| !is_prose(entry)).collect()
     }
     if one.as_map().is_none() || other.as_map().is_none() {
@@ -133,7 +179,10 @@ fn same_shape(one: &Value, other: &Value) -> bool {
     }
     let [one, other] = [one, other].map(meaning);
     one.len() == other.len()
-        && one.iter().zip(&other).all(|(one, other)| one.0 == other.0 && same_shape(one.1, other.1))
+        && one
+            .iter()
+            .zip(&other)
+            .all(|(one, other)| one.0 == other.0 && same_shape(one.1, other.1))
 }
 
 /// A free name for each of `theirs` whose name is taken by something else in `own`, or that refers to such a one.
@@ -142,13 +191,18 @@ fn new_names(own: &Value, theirs: &Value) -> BTreeMap<String, String> {
     loop {
         let known = renamed.len();
         for (name, definition) in theirs.entries() {
-            let Some(rival) = own.get(name).filter(|_| !renamed.contains_key(name)) else { continue };
+            let Some(rival) = own.get(name).filter(|_| !renamed.contains_key(name)) else {
+                continue;
+            };
             let mut referred = BTreeSet::new();
             references(definition, &mut referred);
-            let refers_to_renamed = referred.iter().any(|it| renamed.contains_key(it.trim_start_matches(DEFINITIONS)));
+            let refers_to_renamed = referred
+                .iter()
+                .any(|it| renamed.contains_key(it.trim_start_matches(DEFINITIONS)));
             if refers_to_renamed || !same_shape(rival, definition) {
                 let mut candidates = (2..).map(|number| format!("{name}_v{number}"));
-                let free = candidates.find(|candidate| own.get(candidate).or(theirs.get(candidate)).is_none());
+                let free = candidates
+                    .find(|candidate| own.get(candidate).or(theirs.get(candidate)).is_none());
                 renamed.extend(free.map(|free| (name.to_owned(), free)));
             }
         }
@@ -170,13 +224,19 @@ fn rename_clashes(part: &mut Value, own: &Value) {
     }
     redirect(part, &|reference| {
         let name = reference.trim_start_matches(DEFINITIONS);
-        Some(format!("{DEFINITIONS}{}", renamed.get(name).map_or(name, String::as_str)))
+        Some(format!(
+            "{DEFINITIONS}{}",
+            renamed.get(name).map_or(name, String::as_str)
+        ))
     });
 }
 
 /// Adds the paths and definitions that `document` lacks. A definition whose name is taken gets one like `NAME_v2`.
 pub fn merge_v2(document: &mut Value, others: &[Document]) {
-    for mut part in others.iter().filter_map(|other| json::parse_trusted(&other.json).ok()) {
+    for mut part in others
+        .iter()
+        .filter_map(|other| json::parse_trusted(&other.json).ok())
+    {
         rename_clashes(&mut part, &document["definitions"]);
         for section in ["paths", "definitions"] {
             let own = document.entry(section);
@@ -204,28 +264,51 @@ mod tests {
             "definitions": {"Cat": {"items": {"$ref": "#/definitions/Paw"}}, "Paw": {"of": {"$ref": "#/definitions/Cat"}}, "Dog": {}},
         });
         let part = part_under(&whole, "/apis/zoo/v1");
-        let names = |section: &str| part[section].entries().map(|(name, _)| name).collect::<Vec<_>>();
-        assert_eq!((names("paths"), names("definitions")), (vec!["/apis/zoo/v1/cats"], vec!["Cat", "Paw"]));
-        assert_eq!(part["paths"]["/apis/zoo/v1/cats"]["parameters"], value!([{"name": "pretty"}]));
+        let names = |section: &str| {
+            part[section]
+                .entries()
+                .map(|(name, _)| name)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            (names("paths"), names("definitions")),
+            (vec!["/apis/zoo/v1/cats"], vec!["Cat", "Paw"])
+        );
+        assert_eq!(
+            part["paths"]["/apis/zoo/v1/cats"]["parameters"],
+            value!([{"name": "pretty"}])
+        );
         whole.entry("definitions").remove("Paw");
-        assert_eq!(part_under(&whole, "/apis/zoo/v1")["definitions"], value!({"Cat": {"items": {}}}));
+        assert_eq!(
+            part_under(&whole, "/apis/zoo/v1")["definitions"],
+            value!({"Cat": {"items": {}}})
+        );
     }
 
     #[test]
     fn a_definition_whose_name_is_taken_is_renamed_with_those_that_refer_to_it() {
         let cat = value!({"items": {"$ref": "#/definitions/Paw"}});
-        let mut document =
-            value!({"definitions": {"Cat": (&cat), "Paw": {"type": "string"}, "Tail": {"description": "a"}}});
+        let mut document = value!({"definitions": {"Cat": (&cat), "Paw": {"type": "string"}, "Tail": {"description": "a"}}});
         let part = value!({
             "paths": {"/cats": {"$ref": "#/definitions/Cat"}},
             "definitions": {"Cat": (&cat), "Paw": {"type": "integer"}, "Tail": {"description": "b"}},
         });
-        merge_v2(&mut document, &[Document { fingerprint: 0, json: json::to_vec(&part).into(), tag: None }]);
+        merge_v2(
+            &mut document,
+            &[Document {
+                fingerprint: 0,
+                json: json::to_vec(&part).into(),
+                tag: None,
+            }],
+        );
         let definitions = &document["definitions"];
         let names: Vec<_> = definitions.entries().map(|(name, _)| name).collect();
         assert_eq!(names, ["Cat", "Cat_v2", "Paw", "Paw_v2", "Tail"]);
         assert_eq!(definitions["Cat"], cat);
-        assert_eq!(definitions["Cat_v2"]["items"]["$ref"], "#/definitions/Paw_v2");
+        assert_eq!(
+            definitions["Cat_v2"]["items"]["$ref"],
+            "#/definitions/Paw_v2"
+        );
         assert_eq!(document["paths"]["/cats"]["$ref"], "#/definitions/Cat_v2");
     }
 }

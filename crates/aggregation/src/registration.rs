@@ -42,7 +42,9 @@ const GROUP_PRIORITIES: [(&str, i64); 21] = [
 
 /// Of a group and a version that this server serves.
 pub fn priorities(group: &str, version: &str) -> (i64, i64) {
-    let Some(&(_, priority)) = GROUP_PRIORITIES.iter().find(|(known, _)| *known == group) else { return (1000, 100) };
+    let Some(&(_, priority)) = GROUP_PRIORITIES.iter().find(|(known, _)| *known == group) else {
+        return (1000, 100);
+    };
     match (group, version) {
         ("", _) => (priority, 1),
         ("autoscaling", "v2") => (priority, 30),
@@ -62,9 +64,14 @@ fn service(group: &str, version: &str, managed: &str) -> Value {
 
 /// Those of the built-in groups, which each start puts back.
 pub fn built_in_services() -> impl Iterator<Item = Value> {
-    let all = builtin::resources().iter().filter(|facts| facts.group != GROUP);
-    let versions: std::collections::BTreeSet<_> = all.map(|facts| (facts.group, facts.version)).collect();
-    versions.into_iter().map(|(group, version)| service(group, version, "onstart"))
+    let all = builtin::resources()
+        .iter()
+        .filter(|facts| facts.group != GROUP);
+    let versions: std::collections::BTreeSet<_> =
+        all.map(|facts| (facts.group, facts.version)).collect();
+    versions
+        .into_iter()
+        .map(|(group, version)| service(group, version, "onstart"))
 }
 
 /// Keeps one for each version that a definition serves.
@@ -124,13 +131,19 @@ struct Groups {
 
 /// The key of an APIService ends in `VERSION.GROUP`, and that of a definition in `PLURAL.GROUP`.
 fn split_name(key: &str) -> (&str, &str) {
-    key.rsplit('/').next().and_then(|name| name.split_once('.')).unwrap_or_default()
+    key.rsplit('/')
+        .next()
+        .and_then(|name| name.split_once('.'))
+        .unwrap_or_default()
 }
 
 impl Groups {
     fn on_service(&mut self, key: &str) {
         let (version, group) = split_name(key);
-        self.versions.entry(group.into()).or_default().insert(version.into());
+        self.versions
+            .entry(group.into())
+            .or_default()
+            .insert(version.into());
         self.dirty.insert(group.into());
     }
 
@@ -156,7 +169,10 @@ impl Groups {
                     }
                     _ => {}
                 }
-                self.versions.entry(group.clone()).or_default().insert(version);
+                self.versions
+                    .entry(group.clone())
+                    .or_default()
+                    .insert(version);
             }
         }
         outcome
@@ -168,7 +184,12 @@ enum Presence {
     MayExist,
 }
 
-async fn reconcile(registry: &Registry, group: &str, version: &str, is_wanted: bool) -> Result<Presence> {
+async fn reconcile(
+    registry: &Registry,
+    group: &str,
+    version: &str,
+    is_wanted: bool,
+) -> Result<Presence> {
     let wanted = service(group, version, "true");
     let call = registry.system(&API_SERVICES.api_version, PLURAL, "", wanted.name())?;
     let options = WriteOptions::system();
@@ -184,7 +205,10 @@ async fn reconcile(registry: &Registry, group: &str, version: &str, is_wanted: b
             unless_gone(call.update(found.into(), &options).await)?;
         }
         Some(found) if !is_wanted && found["metadata"].get("deletionTimestamp").is_none() => {
-            let options = DeleteOptions { uid: Some(found.uid().to_owned()), ..DeleteOptions::default() };
+            let options = DeleteOptions {
+                uid: Some(found.uid().to_owned()),
+                ..DeleteOptions::default()
+            };
             unless_gone(call.delete(&options).await)?;
         }
         Some(_) => {}

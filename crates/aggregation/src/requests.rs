@@ -12,32 +12,81 @@ use skeg_object::{Access, Status, User, Value, json};
 use crate::{Aggregator, Result, identity_headers};
 
 pub(crate) const JSON: &str = "application/json";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
-const LIMITS: Limits = Limits { time: Duration::from_secs(30), answer_size: 64 << 20 };
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'*');
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(30),
+    answer_size: 64 << 20,
+};
 /// For what a server says of itself.
-const INQUIRY_LIMITS: Limits = Limits { time: Duration::from_secs(5), answer_size: 32 << 20 };
+const INQUIRY_LIMITS: Limits = Limits {
+    time: Duration::from_secs(5),
+    answer_size: 32 << 20,
+};
 
 impl Aggregator {
     /// Authorizes and makes a `get`, `list` or `delete`.
-    pub async fn send(&self, user: &User, access: &Access<'_>, query: &[(&str, &str)]) -> Result<Value> {
-        let Access { group, version, namespace, resource, name, subresource, .. } = *access;
-        let absent = || Status::new(404, "NotFound", format_args!("the API {group}/{version} is not served"));
+    pub async fn send(
+        &self,
+        user: &User,
+        access: &Access<'_>,
+        query: &[(&str, &str)],
+    ) -> Result<Value> {
+        let Access {
+            group,
+            version,
+            namespace,
+            resource,
+            name,
+            subresource,
+            ..
+        } = *access;
+        let absent = || {
+            Status::new(
+                404,
+                "NotFound",
+                format_args!("the API {group}/{version} is not served"),
+            )
+        };
         let api = self.find(group, version).ok_or_else(absent)?;
         self.registry.authorize(user, access).await?;
-        let place = ["namespaces", namespace].into_iter().filter(|_| !namespace.is_empty());
-        let segments = place.chain([resource, name, subresource]).filter(|segment| !segment.is_empty());
-        let path: String = segments.map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect();
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let method = if access.verb == "delete" { Method::DELETE } else { Method::GET };
+        let place = ["namespaces", namespace]
+            .into_iter()
+            .filter(|_| !namespace.is_empty());
+        let segments = place
+            .chain([resource, name, subresource])
+            .filter(|segment| !segment.is_empty());
+        let path: String = segments
+            .map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED)))
+            .collect();
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(query)
+            .finish();
+        let method = if access.verb == "delete" {
+            Method::DELETE
+        } else {
+            Method::GET
+        };
         let request = request(method, &format!("{}{path}?{query}", api.root()), user, JSON)?;
 
-        let answer = self.config.egress.fetch(&self.route(&api)?, request, LIMITS).await;
-        let answer = answer.inspect_err(|_| self.suspect(&api)).map_err(Status::unavailable)?;
+        let answer = self
+            .config
+            .egress
+            .fetch(&self.route(&api)?, request, LIMITS)
+            .await;
+        let answer = answer
+            .inspect_err(|_| self.suspect(&api))
+            .map_err(Status::unavailable)?;
         match json::parse(answer.body()) {
             Ok(body) if answer.status().is_success() => Ok(body),
-            Ok(body) if body.kind() == "Status" => {
-                Err(Status::new(answer.status().as_u16(), body["reason"].text(), body["message"].text()))
-            }
+            Ok(body) if body.kind() == "Status" => Err(Status::new(
+                answer.status().as_u16(),
+                body["reason"].text(),
+                body["message"].text(),
+            )),
             _ => Err(Status::unavailable(format_args!(
                 "{} gave no object, and the status {}",
                 api.name,
@@ -54,23 +103,39 @@ impl Aggregator {
         accept: &str,
         tag: Option<&http::HeaderValue>,
     ) -> Result<Response<Bytes>, EgressError> {
-        let request = request(Method::GET, path, &User::new("system:kube-aggregator", &[User::MASTERS]), accept);
+        let request = request(
+            Method::GET,
+            path,
+            &User::new("system:kube-aggregator", &[User::MASTERS]),
+            accept,
+        );
         let mut request = request.map_err(|error| EgressError::Destination(error.message))?;
-        request.headers_mut().extend(tag.map(|tag| (http::header::IF_NONE_MATCH, tag.clone())));
-        self.config.egress.fetch(route, request, INQUIRY_LIMITS).await
+        request
+            .headers_mut()
+            .extend(tag.map(|tag| (http::header::IF_NONE_MATCH, tag.clone())));
+        self.config
+            .egress
+            .fetch(route, request, INQUIRY_LIMITS)
+            .await
     }
 
     /// The JSON of a successful answer.
     pub(crate) async fn document(&self, route: &Route, path: &str, accept: &str) -> Option<Value> {
-        let answer =
-            self.inquire(route, path, accept, None).await.ok().filter(|answer| answer.status().is_success())?;
+        let answer = self
+            .inquire(route, path, accept, None)
+            .await
+            .ok()
+            .filter(|answer| answer.status().is_success())?;
         json::parse(answer.body()).ok()
     }
 }
 
 fn request(method: Method, path: &str, user: &User, accept: &str) -> Result<Request<Bytes>> {
-    let request =
-        Request::builder().method(method).uri(path).header(ACCEPT, accept).header(USER_AGENT, "kube-apiserver");
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(ACCEPT, accept)
+        .header(USER_AGENT, "kube-apiserver");
     let mut request = request.body(Bytes::new()).map_err(Status::bad_request)?;
     request.headers_mut().extend(identity_headers(user)?);
     Ok(request)

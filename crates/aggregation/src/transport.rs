@@ -25,7 +25,12 @@ impl Aggregator {
     fn remote(&self, resource: &Resource, user: &User) -> Result<Remote> {
         let (group, version) = split_api_version(&resource.api_version);
         // Not 404, which would say that an object is gone.
-        let absent = || Status::unavailable(format_args!("the API {} is not served", resource.api_version));
+        let absent = || {
+            Status::unavailable(format_args!(
+                "the API {} is not served",
+                resource.api_version
+            ))
+        };
         let api = self.find(group, version).ok_or_else(absent)?;
         Ok(Remote::direct(self.route(&api)?, identity_headers(user)?))
     }
@@ -34,8 +39,14 @@ impl Aggregator {
 #[async_trait]
 impl Transport for Aggregated {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
-        self.0.registry.authorize(&identity.user, &request.access()).await?;
-        self.0.remote(request.resource, &identity.user)?.send(identity, request).await
+        self.0
+            .registry
+            .authorize(&identity.user, &request.access())
+            .await?;
+        self.0
+            .remote(request.resource, &identity.user)?
+            .send(identity, request)
+            .await
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
@@ -51,7 +62,8 @@ impl Transport for Aggregated {
         let mut served = Vec::<Served>::new();
         for found in apis.iter().flat_map(|api| served_by(api)) {
             let is_same = |known: &&mut Served| {
-                known.resource.group() == found.resource.group() && known.resource.plural == found.resource.plural
+                known.resource.group() == found.resource.group()
+                    && known.resource.plural == found.resource.plural
             };
             match served.iter_mut().find(is_same) {
                 Some(known) => known.versions.extend(found.versions),
@@ -64,8 +76,11 @@ impl Transport for Aggregated {
 
 fn served_by(api: &Api) -> Vec<Served> {
     let resources = api.findings().resources.unwrap_or_default();
-    let is_whole =
-        |found: &&Value| ["list", "watch", "delete"].iter().all(|&verb| found["verbs"].items().contains(&verb.into()));
+    let is_whole = |found: &&Value| {
+        ["list", "watch", "delete"]
+            .iter()
+            .all(|&verb| found["verbs"].items().contains(&verb.into()))
+    };
     let served = |found: &Value| Served {
         resource: Resource {
             api_version: join_api_version(&api.group, &api.version),
@@ -75,5 +90,10 @@ fn served_by(api: &Api) -> Vec<Served> {
         namespaced: found["scope"] == "Namespaced",
         versions: vec![api.version.clone()],
     };
-    resources.items().iter().filter(is_whole).map(served).collect()
+    resources
+        .items()
+        .iter()
+        .filter(is_whole)
+        .map(served)
+        .collect()
 }

@@ -52,12 +52,39 @@ impl Event {
         let verb = access.verb.into();
         let user = user.map_or_else(Value::map, User::to_value);
         let (target, status, annotations, impersonated, request, response) = Default::default();
-        let mut event =
-            Self { audit, treatment, origin, verb, user, target, status, annotations, impersonated, request, response };
+        let mut event = Self {
+            audit,
+            treatment,
+            origin,
+            verb,
+            user,
+            target,
+            status,
+            annotations,
+            impersonated,
+            request,
+            response,
+        };
         if access.is_resource() {
-            let Access { group, version, resource, subresource, namespace, name, .. } = *access;
-            event.refer_to([("apiGroup", group), ("apiVersion", version), ("resource", resource)]);
-            event.refer_to([("subresource", subresource), ("namespace", namespace), ("name", name)]);
+            let Access {
+                group,
+                version,
+                resource,
+                subresource,
+                namespace,
+                name,
+                ..
+            } = *access;
+            event.refer_to([
+                ("apiGroup", group),
+                ("apiVersion", version),
+                ("resource", resource),
+            ]);
+            event.refer_to([
+                ("subresource", subresource),
+                ("namespace", namespace),
+                ("name", name),
+            ]);
         }
         event
     }
@@ -72,7 +99,10 @@ impl Event {
 
     /// Takes from the request's object what its path has left open.
     pub fn identify(&mut self, object: &Value) {
-        self.refer_to(["namespace", "name", "uid", "resourceVersion"].map(|key| (key, object["metadata"][key].text())));
+        self.refer_to(
+            ["namespace", "name", "uid", "resourceVersion"]
+                .map(|key| (key, object["metadata"][key].text())),
+        );
     }
 
     fn refer_to<const N: usize>(&mut self, fields: [(&str, &str); N]) {
@@ -85,17 +115,24 @@ impl Event {
 
     /// The first value of a key stays.
     pub fn annotate(&mut self, key: impl Into<String>, value: impl Into<String>) {
-        self.annotations.entry(key.into()).or_insert_with(|| value.into());
+        self.annotations
+            .entry(key.into())
+            .or_insert_with(|| value.into());
     }
 
     /// Notes the `Status` that is the answer.
     pub fn set_status(&mut self, status: &Value) {
-        let fields = ["status", "message", "reason", "details"].map(|key| (key, status[key].clone()));
-        self.status.make_map().extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
+        let fields =
+            ["status", "message", "reason", "details"].map(|key| (key, status[key].clone()));
+        self.status
+            .make_map()
+            .extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
     }
 
     pub fn set_code(&mut self, code: u16) {
-        self.status.make_map().extend([("metadata", Value::map()), ("code", i64::from(code).into())]);
+        self.status
+            .make_map()
+            .extend([("metadata", Value::map()), ("code", i64::from(code).into())]);
     }
 
     /// Writes the event as it stands. `false` means that this failed, and that the request must fail with it.
@@ -107,7 +144,8 @@ impl Event {
         let line = match log.format {
             Format::Legacy => Some(self.legacy_line(stage)),
             Format::Json => {
-                let fits = |line: &Vec<u8>| log.max_event_bytes.is_none_or(|most| line.len() <= most);
+                let fits =
+                    |line: &Vec<u8>| log.max_event_bytes.is_none_or(|most| line.len() <= most);
                 Some(self.json_line(stage, false))
                     .filter(fits)
                     .or_else(|| Some(self.json_line(stage, true)).filter(fits))
@@ -117,8 +155,18 @@ impl Event {
     }
 
     fn json_line(&self, stage: Stage, truncated: bool) -> Vec<u8> {
-        let Origin { id, uri, addresses, user_agent, received } = &self.origin;
-        let now = if stage == Stage::RequestReceived { *received } else { Time::now() };
+        let Origin {
+            id,
+            uri,
+            addresses,
+            user_agent,
+            received,
+        } = &self.origin;
+        let now = if stage == Stage::RequestReceived {
+            *received
+        } else {
+            Time::now()
+        };
         let mut annotations = Value::Null;
         for (key, text) in self.annotations.iter() {
             annotations.set(key, text.as_str());
@@ -126,7 +174,8 @@ impl Event {
         if truncated {
             annotations.set("audit.k8s.io/truncated", "true");
         }
-        let addresses = (!addresses.is_empty()).then(|| addresses.iter().map(IpAddr::to_string).collect::<Value>());
+        let addresses = (!addresses.is_empty())
+            .then(|| addresses.iter().map(IpAddr::to_string).collect::<Value>());
         let fields = [
             ("level", &self.level().name().into()),
             ("auditID", &value!(id)),
@@ -136,10 +185,18 @@ impl Event {
             ("user", &self.user),
             ("impersonatedUser", &self.impersonated.clone().into()),
             ("sourceIPs", &addresses.into()),
-            ("userAgent", &Some(user_agent.as_str()).filter(|agent| !agent.is_empty()).into()),
+            (
+                "userAgent",
+                &Some(user_agent.as_str())
+                    .filter(|agent| !agent.is_empty())
+                    .into(),
+            ),
             ("objectRef", &self.target),
             ("responseStatus", &self.status),
-            ("requestReceivedTimestamp", &received.to_micro_string().into()),
+            (
+                "requestReceivedTimestamp",
+                &received.to_micro_string().into(),
+            ),
             ("stageTimestamp", &now.to_micro_string().into()),
             ("annotations", &annotations),
         ];
@@ -154,7 +211,10 @@ impl Event {
             open(name, &mut line);
             json::write(value, &mut line);
         }
-        for (name, body) in [("requestObject", &self.request), ("responseObject", &self.response)] {
+        for (name, body) in [
+            ("requestObject", &self.request),
+            ("responseObject", &self.response),
+        ] {
             if let Some(body) = body.as_ref().filter(|_| !truncated) {
                 open(name, &mut line);
                 line.extend_from_slice(body);
@@ -165,9 +225,19 @@ impl Event {
     }
 
     fn legacy_line(&self, stage: Stage) -> Vec<u8> {
-        let Origin { id, uri, addresses, user_agent, received } = &self.origin;
+        let Origin {
+            id,
+            uri,
+            addresses,
+            user_agent,
+            received,
+        } = &self.origin;
         let groups = |user: &Value| {
-            let quoted: Vec<_> = user["groups"].items().iter().map(|group| format!("{:?}", group.text())).collect();
+            let quoted: Vec<_> = user["groups"]
+                .items()
+                .iter()
+                .map(|group| format!("{:?}", group.text()))
+                .collect();
             (!quoted.is_empty()).then(|| quoted.join(","))
         };
         let text = |value: &Value| value.as_str().map(str::to_owned);
@@ -179,14 +249,29 @@ impl Event {
             ("method", Some(self.verb.to_string()), ""),
             ("user", text(&self.user["username"]), "<none>"),
             ("groups", groups(&self.user), "<none>"),
-            ("as", other.and_then(|other| text(&other["username"])), "<self>"),
+            (
+                "as",
+                other.and_then(|other| text(&other["username"])),
+                "<self>",
+            ),
             ("asgroups", other.and_then(groups), "<lookup>"),
             ("user-agent", Some(user_agent.clone()), ""),
             ("namespace", text(&self.target["namespace"]), "<none>"),
             ("uri", Some(uri.clone()), ""),
-            ("response", self.status["code"].as_int().map(|code| code.to_string()), "<deferred>"),
+            (
+                "response",
+                self.status["code"].as_int().map(|code| code.to_string()),
+                "<deferred>",
+            ),
         ];
-        let fields = fields.map(|(name, text, missing)| format!("{name}={:?}", text.as_deref().unwrap_or(missing)));
-        format!("{} AUDIT: {}\n", received.to_micro_string(), fields.join(" ")).into_bytes()
+        let fields = fields.map(|(name, text, missing)| {
+            format!("{name}={:?}", text.as_deref().unwrap_or(missing))
+        });
+        format!(
+            "{} AUDIT: {}\n",
+            received.to_micro_string(),
+            fields.join(" ")
+        )
+        .into_bytes()
     }
 }

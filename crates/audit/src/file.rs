@@ -39,8 +39,16 @@ struct Backups {
 
 impl RotatingFile {
     pub(crate) fn open(path: &Path, rotation: Rotation) -> io::Result<Self> {
-        let backups = Arc::new(Backups { live: std::path::absolute(path)?, rotation, tidying: Mutex::new(()) });
-        let mut log = Self { file: None, size: 0, backups };
+        let backups = Arc::new(Backups {
+            live: std::path::absolute(path)?,
+            rotation,
+            tidying: Mutex::new(()),
+        });
+        let mut log = Self {
+            file: None,
+            size: 0,
+            backups,
+        };
         log.append(b"").map(|()| log)
     }
 
@@ -54,8 +62,15 @@ impl RotatingFile {
         let file = match &mut self.file {
             Some(file) => file,
             None => {
-                DirBuilder::new().recursive(true).mode(0o700).create(self.backups.folder())?;
-                let file = File::options().append(true).create(true).mode(0o600).open(&self.backups.live)?;
+                DirBuilder::new()
+                    .recursive(true)
+                    .mode(0o700)
+                    .create(self.backups.folder())?;
+                let file = File::options()
+                    .append(true)
+                    .create(true)
+                    .mode(0o600)
+                    .open(&self.backups.live)?;
                 self.size = file.metadata()?.len();
                 self.backups.clone().tidy_in_background();
                 self.file.insert(file)
@@ -63,7 +78,10 @@ impl RotatingFile {
         };
         if let Err(error) = file.write_all(line) {
             // Part of a line would spoil the next one.
-            drop(file.metadata().and_then(|found| file.set_len(self.size.min(found.len()))));
+            drop(
+                file.metadata()
+                    .and_then(|found| file.set_len(self.size.min(found.len()))),
+            );
             return Err(error);
         }
         self.size += length;
@@ -95,7 +113,10 @@ impl Backups {
         }
         let (before, after) = self.affixes();
         let mut time = now();
-        let path = |time: DateTime| self.folder().join(format!("{before}{}{after}", time.strftime(STAMP)));
+        let path = |time: DateTime| {
+            self.folder()
+                .join(format!("{before}{}{after}", time.strftime(STAMP)))
+        };
         while path(time).exists() || path(time).with_added_extension("gz").exists() {
             time = time.saturating_add(SignedDuration::from_millis(1));
         }
@@ -103,10 +124,18 @@ impl Backups {
     }
 
     fn tidy_in_background(self: Arc<Self>) {
-        let Rotation { max_backups, max_days, compresses, .. } = self.rotation;
-        let report = |error: io::Error| tracing::warn!(%error, "cannot remove or compress an old audit log");
+        let Rotation {
+            max_backups,
+            max_days,
+            compresses,
+            ..
+        } = self.rotation;
+        let report =
+            |error: io::Error| tracing::warn!(%error, "cannot remove or compress an old audit log");
         if max_backups > 0 || max_days > 0 || compresses {
-            std::thread::Builder::new().spawn(move || self.tidy().unwrap_or_else(report)).map_or_else(report, drop);
+            std::thread::Builder::new()
+                .spawn(move || self.tidy().unwrap_or_else(report))
+                .map_or_else(report, drop);
         }
     }
 
@@ -117,12 +146,21 @@ impl Backups {
         let mut found = Vec::new();
         for entry in fs::read_dir(self.folder())? {
             let name = entry?.file_name().to_string_lossy().into_owned();
-            let stamp = name.strip_suffix(".gz").unwrap_or(&name).strip_prefix(&before);
-            let time = stamp.and_then(|stamp| DateTime::strptime(STAMP, stamp.strip_suffix(&after)?).ok());
+            let stamp = name
+                .strip_suffix(".gz")
+                .unwrap_or(&name)
+                .strip_prefix(&before);
+            let time =
+                stamp.and_then(|stamp| DateTime::strptime(STAMP, stamp.strip_suffix(&after)?).ok());
             found.extend(time.map(|time| (time, name)));
         }
         found.sort_by(|a, b| b.cmp(a));
-        let Rotation { max_backups, max_days, compresses, .. } = self.rotation;
+        let Rotation {
+            max_backups,
+            max_days,
+            compresses,
+            ..
+        } = self.rotation;
         let oldest = now().saturating_sub(SignedDuration::from_hours(24 * i64::from(max_days)));
         // A compression that was cut short leaves two files of one time.
         for (rank, files) in found.chunk_by(|a, b| a.0 == b.0).enumerate() {
@@ -141,7 +179,12 @@ impl Backups {
 
 fn compress(path: &Path) -> io::Result<()> {
     let packed = path.with_added_extension("gz");
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(packed)?;
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(packed)?;
     let mut encoder = GzEncoder::new(file, Compression::default());
     io::copy(&mut File::open(path)?, &mut encoder)?;
     encoder.finish()?.sync_all()?;
@@ -161,18 +204,36 @@ mod tests {
         ];
         for (max_backups, max_days, compresses, expected) in cases {
             let folder = tempfile::tempdir().unwrap();
-            fs::write(folder.path().join("audit-2020-01-02T03-04-05.678.log"), "old").unwrap();
-            let rotation = Rotation { max_bytes: 4, max_backups, max_days, compresses };
+            fs::write(
+                folder.path().join("audit-2020-01-02T03-04-05.678.log"),
+                "old",
+            )
+            .unwrap();
+            let rotation = Rotation {
+                max_bytes: 4,
+                max_backups,
+                max_days,
+                compresses,
+            };
             let mut log = RotatingFile::open(&folder.path().join("audit.log"), rotation).unwrap();
             for line in ["a1", "a2", "b1", "b2", "c1", "c2", "d1"].iter() {
                 log.append(line.as_bytes()).unwrap();
             }
             log.backups.tidy().unwrap();
 
-            let mut paths: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+            let mut paths: Vec<_> = fs::read_dir(&folder)
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+                .collect();
             paths.sort();
-            let read = |path: &PathBuf| match (path.extension().unwrap() == "gz", File::open(path).unwrap()) {
-                (true, file) => format!("gz:{}", io::read_to_string(flate2::read::GzDecoder::new(file)).unwrap()),
+            let read = |path: &PathBuf| match (
+                path.extension().unwrap() == "gz",
+                File::open(path).unwrap(),
+            ) {
+                (true, file) => format!(
+                    "gz:{}",
+                    io::read_to_string(flate2::read::GzDecoder::new(file)).unwrap()
+                ),
                 (false, file) => io::read_to_string(file).unwrap(),
             };
             assert_eq!(paths.iter().map(read).collect::<Vec<_>>(), expected);

@@ -31,8 +31,17 @@ impl Audit {
         metrics: &prometheus::Registry,
         supervisor: &skeg_supervisor::Supervisor,
     ) -> std::io::Result<Self> {
-        let levels = counter(metrics, "apiserver_audit_level_total", "Requests by their audit level", &["level"]);
-        Ok(Self { policy, log: Log::open(options, metrics, supervisor)?, levels })
+        let levels = counter(
+            metrics,
+            "apiserver_audit_level_total",
+            "Requests by their audit level",
+            &["level"],
+        );
+        Ok(Self {
+            policy,
+            log: Log::open(options, metrics, supervisor)?,
+            levels,
+        })
     }
 
     /// The event of a request, if the policy wants one. There is no user if authentication has failed.
@@ -43,8 +52,11 @@ impl Audit {
         origin: impl FnOnce() -> Origin,
     ) -> Option<Event> {
         let treatment = self.policy.treatment(user, access);
-        self.levels.with_label_values(&[treatment.level.name()]).inc();
-        (treatment.level > Level::None).then(|| Event::new(self.clone(), treatment, user, access, origin()))
+        self.levels
+            .with_label_values(&[treatment.level.name()])
+            .inc();
+        (treatment.level > Level::None)
+            .then(|| Event::new(self.clone(), treatment, user, access, origin()))
     }
 
     /// Blocks until the events so far are written.
@@ -55,11 +67,20 @@ impl Audit {
 
 /// A random UUID. It tells requests apart, and is no secret.
 pub fn new_id() -> String {
-    uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid().to_string()
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes())
+        .into_uuid()
+        .to_string()
 }
 
-fn counter(metrics: &prometheus::Registry, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+fn counter(
+    metrics: &prometheus::Registry,
+    name: &str,
+    help: &str,
+    labels: &[&str],
+) -> IntCounterVec {
     let counter = IntCounterVec::new(Opts::new(name, help), labels).expect("the names are valid");
-    metrics.register(Box::new(counter.clone())).expect("a cluster has one audit log");
+    metrics
+        .register(Box::new(counter.clone()))
+        .expect("a cluster has one audit log");
     counter
 }

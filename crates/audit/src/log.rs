@@ -69,10 +69,26 @@ impl Log {
         metrics: &prometheus::Registry,
         supervisor: &Supervisor,
     ) -> io::Result<Self> {
-        let LogOptions { ref path, format, mode, rotation, max_event_bytes } = *options;
-        let file = (path.as_os_str() != "-").then(|| RotatingFile::open(path, rotation).map(Mutex::new)).transpose()?;
-        let errors = counter(metrics, "apiserver_audit_error_total", "Audit events that were lost", &["plugin"]);
-        let sink = Arc::new(Sink { file, errors: errors.with_label_values(&["log"]) });
+        let LogOptions {
+            ref path,
+            format,
+            mode,
+            rotation,
+            max_event_bytes,
+        } = *options;
+        let file = (path.as_os_str() != "-")
+            .then(|| RotatingFile::open(path, rotation).map(Mutex::new))
+            .transpose()?;
+        let errors = counter(
+            metrics,
+            "apiserver_audit_error_total",
+            "Audit events that were lost",
+            &["plugin"],
+        );
+        let sink = Arc::new(Sink {
+            file,
+            errors: errors.with_label_values(&["log"]),
+        });
         let batch = if let Mode::Batch { buffer } = mode {
             Some(sink.clone().behind_buffer(buffer, supervisor)?)
         } else {
@@ -80,15 +96,28 @@ impl Log {
         };
         let plain = |name, help| counter(metrics, name, help, &[]).with_label_values::<&str>(&[]);
         let events = plain("apiserver_audit_event_total", "Audit events that were made");
-        let rejections = plain("apiserver_audit_requests_rejected_total", "Requests refused as the audit log failed");
-        Ok(Self { format, max_event_bytes, is_strict: mode == Mode::BlockingStrict, sink, batch, events, rejections })
+        let rejections = plain(
+            "apiserver_audit_requests_rejected_total",
+            "Requests refused as the audit log failed",
+        );
+        Ok(Self {
+            format,
+            max_event_bytes,
+            is_strict: mode == Mode::BlockingStrict,
+            sink,
+            batch,
+            events,
+            rejections,
+        })
     }
 
     /// Whether the request may go on. There is no line for an event that is too large.
     pub(crate) fn write(&self, line: Option<Vec<u8>>, is_arrival: bool) -> bool {
         self.events.inc();
         let is_written = match (line, &self.batch) {
-            (None, _) => self.sink.lose(&"it is larger than --audit-log-truncate-max-event-size"),
+            (None, _) => self
+                .sink
+                .lose(&"it is larger than --audit-log-truncate-max-event-size"),
             (Some(line), None) => self.sink.write(&line),
             (Some(line), Some(batch)) => {
                 batch.try_send(Job::Write(line)).is_ok() || self.sink.lose(&"the buffer is full")
@@ -109,11 +138,17 @@ impl Log {
 }
 
 impl Sink {
-    fn behind_buffer(self: Arc<Self>, size: usize, supervisor: &Supervisor) -> io::Result<SyncSender<Job>> {
+    fn behind_buffer(
+        self: Arc<Self>,
+        size: usize,
+        supervisor: &Supervisor,
+    ) -> io::Result<SyncSender<Job>> {
         let (sender, jobs) = mpsc::sync_channel(size);
         let mut task = supervisor.task("audit-writer");
         let run = move || while task.attempt_blocking(|| self.work_off(&jobs)).is_none() {};
-        std::thread::Builder::new().name("audit".to_owned()).spawn(run)?;
+        std::thread::Builder::new()
+            .name("audit".to_owned())
+            .spawn(run)?;
         Ok(sender)
     }
 

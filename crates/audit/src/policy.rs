@@ -73,9 +73,14 @@ impl Policy {
     pub fn parse(text: &[u8]) -> Result<Self, String> {
         let policy: Self = skeg_schema::yaml::parse_settings(text, "audit.k8s.io/v1", "Policy")?;
         for (index, rule) in policy.rules.iter().enumerate() {
-            rule.check().map_err(|why| format!("rules[{index}]: {why}"))?;
+            rule.check()
+                .map_err(|why| format!("rules[{index}]: {why}"))?;
         }
-        if policy.rules.is_empty() { Err("it has no rules".to_owned()) } else { Ok(policy) }
+        if policy.rules.is_empty() {
+            Err("it has no rules".to_owned())
+        } else {
+            Ok(policy)
+        }
     }
 
     pub(crate) fn treatment(&self, user: Option<&User>, access: &Access<'_>) -> Treatment {
@@ -102,11 +107,24 @@ impl Rule {
         if !self.paths.is_empty() && self.is_about_resources() {
             return Err("nonResourceURLs cannot go with resources or namespaces".to_owned());
         }
-        let is_pattern = |path: &str| path.starts_with('/') && !path.strip_suffix('*').unwrap_or(path).contains('*');
-        if let Some(path) = self.paths.iter().find(|path| *path != "*" && !is_pattern(path)) {
-            return Err(format!("{path:?} must start with a slash, and may have a * only at its end"));
+        let is_pattern = |path: &str| {
+            path.starts_with('/') && !path.strip_suffix('*').unwrap_or(path).contains('*')
+        };
+        if let Some(path) = self
+            .paths
+            .iter()
+            .find(|path| *path != "*" && !is_pattern(path))
+        {
+            return Err(format!(
+                "{path:?} must start with a slash, and may have a * only at its end"
+            ));
         }
-        for Resources { group, resources, resource_names } in &self.resources {
+        for Resources {
+            group,
+            resources,
+            resource_names,
+        } in &self.resources
+        {
             if !group.is_empty() && names::dns_subdomain(group).is_err() {
                 return Err(format!("{group:?} is not the name of an API group"));
             }
@@ -121,15 +139,30 @@ impl Rule {
         let fits_target = if access.is_resource() {
             self.paths.is_empty()
                 && allows(&self.namespaces, |namespace| namespace == access.namespace)
-                && (self.resources.is_empty() || self.resources.iter().any(|resources| resources.matches(access)))
+                && (self.resources.is_empty()
+                    || self
+                        .resources
+                        .iter()
+                        .any(|resources| resources.matches(access)))
         } else {
-            let covers = |pattern: &str| pattern.strip_suffix('*').is_some_and(|start| access.path.starts_with(start));
-            !self.is_about_resources() && allows(&self.paths, |pattern| pattern == access.path || covers(pattern))
+            let covers = |pattern: &str| {
+                pattern
+                    .strip_suffix('*')
+                    .is_some_and(|start| access.path.starts_with(start))
+            };
+            !self.is_about_resources()
+                && allows(&self.paths, |pattern| {
+                    pattern == access.path || covers(pattern)
+                })
         };
         fits_target
             && allows(&self.verbs, |verb| verb == access.verb)
-            && allows(&self.users, |name| user.is_some_and(|user| user.name == name))
-            && allows(&self.user_groups, |group| user.is_some_and(|user| user.in_group(group)))
+            && allows(&self.users, |name| {
+                user.is_some_and(|user| user.name == name)
+            })
+            && allows(&self.user_groups, |group| {
+                user.is_some_and(|user| user.in_group(group))
+            })
     }
 }
 
@@ -138,7 +171,9 @@ impl Resources {
         let covers = |pattern: &str| match pattern.split_once('/').unwrap_or((pattern, "")) {
             _ if pattern == "*" => true,
             ("*", subresource) => subresource == access.subresource,
-            (resource, subresource) => resource == access.resource && ["*", access.subresource].contains(&subresource),
+            (resource, subresource) => {
+                resource == access.resource && ["*", access.subresource].contains(&subresource)
+            }
         };
         self.group == access.group
             && allows(&self.resources, covers)
@@ -151,18 +186,47 @@ mod tests {
     use super::*;
 
     fn parse(rules: &str) -> Result<Policy, String> {
-        Policy::parse(format!("{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{rules}]}}").as_bytes())
+        Policy::parse(
+            format!("{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{rules}]}}").as_bytes(),
+        )
     }
 
     #[test]
     fn a_rule_matches_what_all_its_fields_allow() {
-        let pod = Access { verb: "get", resource: "pods", namespace: "a", name: "web", ..Access::default() };
+        let pod = Access {
+            verb: "get",
+            resource: "pods",
+            namespace: "a",
+            name: "web",
+            ..Access::default()
+        };
         let ann = User::new("ann", &["staff"]);
         let requests = [
             (Some(&ann), pod),
-            (Some(&ann), Access { subresource: "log", ..pod }),
-            (None, Access { verb: "list", group: "apps", resource: "deployments", ..Access::default() }),
-            (None, Access { verb: "get", path: "/healthz/ping", ..Access::default() }),
+            (
+                Some(&ann),
+                Access {
+                    subresource: "log",
+                    ..pod
+                },
+            ),
+            (
+                None,
+                Access {
+                    verb: "list",
+                    group: "apps",
+                    resource: "deployments",
+                    ..Access::default()
+                },
+            ),
+            (
+                None,
+                Access {
+                    verb: "get",
+                    path: "/healthz/ping",
+                    ..Access::default()
+                },
+            ),
         ];
         let cases = [
             ("users: null", "1111"),
@@ -174,14 +238,21 @@ mod tests {
             ("resources: [{resources: [pods]}]", "1000"),
             ("resources: [{resources: [pods/*]}]", "1100"),
             ("resources: [{resources: ['*/log']}]", "0100"),
-            ("resources: [{resources: ['*'], resourceNames: [web]}]", "1100"),
-            ("resources: [{resources: [pods], resourceNames: [db]}]", "0000"),
+            (
+                "resources: [{resources: ['*'], resourceNames: [web]}]",
+                "1100",
+            ),
+            (
+                "resources: [{resources: [pods], resourceNames: [db]}]",
+                "0000",
+            ),
             ("nonResourceURLs: [/healthz]", "0000"),
             ("nonResourceURLs: [/health*]", "0001"),
         ];
         for (fields, expected) in cases {
             let policy = parse(&format!("{{level: Metadata, {fields}}}")).unwrap();
-            let levels = requests.map(|(user, access)| (policy.treatment(user, &access).level as u8).to_string());
+            let levels = requests
+                .map(|(user, access)| (policy.treatment(user, &access).level as u8).to_string());
             assert_eq!(levels.concat(), expected, "{fields}");
         }
     }
@@ -196,9 +267,15 @@ mod tests {
             ("{level: None, level: None}", "repeated"),
             ("{level: None, omitStages: [Late]}", "omitStages"),
             ("{level: None, nonResourceURLs: [/a*b]}", "only at its end"),
-            ("{level: None, nonResourceURLs: [/a], namespaces: [b]}", "cannot go with"),
+            (
+                "{level: None, nonResourceURLs: [/a], namespaces: [b]}",
+                "cannot go with",
+            ),
             ("{level: None, resources: [{group: apps/v1}]}", "API group"),
-            ("{level: None, resources: [{resourceNames: [a]}]}", "needs resources"),
+            (
+                "{level: None, resources: [{resourceNames: [a]}]}",
+                "needs resources",
+            ),
         ];
         for (rules, cause) in cases {
             let why = parse(rules).err().unwrap();

@@ -40,29 +40,52 @@ impl<'a> BootstrapToken<'a> {
         let extra_groups = text("auth-extra-groups");
         let groups = extra_groups.split(',').filter(|_| !extra_groups.is_empty());
         let is_live = view.r#type() == TYPE && view.metadata().deletion_timestamp().opt().is_none();
-        let is_it = verify_slices_are_equal(text("token-secret").as_bytes(), self.secret.as_bytes()).is_ok();
+        let is_it =
+            verify_slices_are_equal(text("token-secret").as_bytes(), self.secret.as_bytes())
+                .is_ok();
         let checks = [
-            (is_live && is_it && text("token-id") == self.id, "is unknown"),
-            (expiry(stored, now).is_none_or(|expiry| now < expiry), "has expired"),
-            (text("usage-bootstrap-authentication") == "true", "is not for authentication"),
-            (groups.clone().all(is_extra_group), "names a group outside system:bootstrappers"),
+            (
+                is_live && is_it && text("token-id") == self.id,
+                "is unknown",
+            ),
+            (
+                expiry(stored, now).is_none_or(|expiry| now < expiry),
+                "has expired",
+            ),
+            (
+                text("usage-bootstrap-authentication") == "true",
+                "is not for authentication",
+            ),
+            (
+                groups.clone().all(is_extra_group),
+                "names a group outside system:bootstrappers",
+            ),
         ];
         if let Some((_, flaw)) = checks.iter().find(|(holds, _)| !holds) {
-            return Err(Rejected::because(format_args!("the bootstrap token {flaw}")));
+            return Err(Rejected::because(format_args!(
+                "the bootstrap token {flaw}"
+            )));
         }
         let groups = std::collections::BTreeSet::from_iter(groups.chain([GROUP]));
-        Ok(User::new(&format!("system:bootstrap:{}", self.id), &Vec::from_iter(groups)))
+        Ok(User::new(
+            &format!("system:bootstrap:{}", self.id),
+            &Vec::from_iter(groups),
+        ))
     }
 }
 
 /// When the token in a Secret ends, if it ever does. A time that cannot be read counts as `now`.
 pub fn expiry(stored: &Value, now: Time) -> Option<Time> {
-    Some(data(stored, "expiration")).filter(|text| !text.is_empty()).map(|text| text.parse().unwrap_or(now))
+    Some(data(stored, "expiration"))
+        .filter(|text| !text.is_empty())
+        .map(|text| text.parse().unwrap_or(now))
 }
 
 /// The group of the tokens that are for this node. Such a group cannot have dots, nor a node's name colons.
 pub fn group_of_node(node: &str) -> Str {
-    [GROUP, ":skeg:node:", &node.replace('.', ":")].into_iter().collect()
+    [GROUP, ":skeg:node:", &node.replace('.', ":")]
+        .into_iter()
+        .collect()
 }
 
 /// A new token for one node, and its Secret.
@@ -70,7 +93,9 @@ pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), Unusable> {
     let group = group_of_node(node);
     skeg_object::names::dns_subdomain(node).map_err(Unusable::because)?;
     if !is_extra_group(&group) {
-        return Err(Unusable::because("is too long for the name of a token's group"));
+        return Err(Unusable::because(
+            "is too long for the name of a token's group",
+        ));
     }
     let random = random_text(ID_LENGTH + SECRET_LENGTH)?;
     let (id, secret) = random.split_at(ID_LENGTH);
@@ -108,10 +133,15 @@ fn is_plain(letter: char) -> bool {
 }
 
 fn is_extra_group(group: &str) -> bool {
-    group.strip_prefix(GROUP).and_then(|rest| rest.strip_prefix(':')).is_some_and(|suffix| {
-        let is_allowed = |letter| is_plain(letter) || ":-".contains(letter);
-        suffix.len() <= MAX_GROUP_SUFFIX && suffix.chars().all(is_allowed) && suffix.ends_with(is_plain)
-    })
+    group
+        .strip_prefix(GROUP)
+        .and_then(|rest| rest.strip_prefix(':'))
+        .is_some_and(|suffix| {
+            let is_allowed = |letter| is_plain(letter) || ":-".contains(letter);
+            suffix.len() <= MAX_GROUP_SUFFIX
+                && suffix.chars().all(is_allowed)
+                && suffix.ends_with(is_plain)
+        })
 }
 
 #[cfg(test)]
@@ -126,10 +156,21 @@ mod tests {
         let (token, secret) = for_node("a.example", now.plus_seconds(60)).unwrap();
         let groups = |changed: &str, to: &str| {
             let entries = secret["stringData"].entries();
-            let text = |key, text: &Value| Bytes::encode(if key == changed { to } else { text.text() }.as_bytes());
-            let data = Value::Map(entries.map(|(key, value)| (key, text(key, value))).collect());
-            let stored = value!({"type": (if changed == "type" { to } else { TYPE }), "data": data});
-            BootstrapToken::parse(&token).unwrap().user(&stored, now).map(|user| user.groups.join(" ")).ok()
+            let text = |key, text: &Value| {
+                Bytes::encode(if key == changed { to } else { text.text() }.as_bytes())
+            };
+            let data = Value::Map(
+                entries
+                    .map(|(key, value)| (key, text(key, value)))
+                    .collect(),
+            );
+            let stored =
+                value!({"type": (if changed == "type" { to } else { TYPE }), "data": data});
+            BootstrapToken::parse(&token)
+                .unwrap()
+                .user(&stored, now)
+                .map(|user| user.groups.join(" "))
+                .ok()
         };
         let own = "system:bootstrappers system:bootstrappers:skeg:joining system:bootstrappers:skeg:node:a:example";
         for (key, text, expected) in [
@@ -142,7 +183,11 @@ mod tests {
             ("expiration", "2020-01-01T00:00:00Z", None),
             ("expiration", "tomorrow", None),
             ("usage-bootstrap-authentication", "yes", None),
-            ("auth-extra-groups", "system:bootstrappers:a,system:masters", None),
+            (
+                "auth-extra-groups",
+                "system:bootstrappers:a,system:masters",
+                None,
+            ),
             ("auth-extra-groups", "system:bootstrappers:", None),
         ] {
             assert_eq!(groups(key, text).as_deref(), expected, "{key}: {text}");

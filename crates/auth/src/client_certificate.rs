@@ -38,11 +38,18 @@ pub(crate) enum Role {
 
 impl Peer {
     pub fn new(chain: &[CertificateDer<'static>]) -> Self {
-        Self { chain: chain.to_vec(), proofs: Mutex::default() }
+        Self {
+            chain: chain.to_vec(),
+            proofs: Mutex::default(),
+        }
     }
 
     /// Asked for each request, since a connection can outlive its certificate, and the trust in its authority.
-    pub(crate) fn user(&self, role: Role, trusted: &Reloading<ClientCas>) -> Result<Option<Arc<User>>, Rejected> {
+    pub(crate) fn user(
+        &self,
+        role: Role,
+        trusted: &Reloading<ClientCas>,
+    ) -> Result<Option<Arc<User>>, Rejected> {
         if self.chain.is_empty() {
             return Ok(None);
         }
@@ -50,7 +57,10 @@ impl Peer {
         let now = Time::now();
         let known = &mut self.proofs.lock()[role as usize];
         known.take_if(|(asked, _)| !Arc::ptr_eq(asked, &trusted));
-        known.get_or_insert_with(|| (trusted.clone(), trusted.prove(&self.chain, now))).1.user_at(now)
+        known
+            .get_or_insert_with(|| (trusted.clone(), trusted.prove(&self.chain, now)))
+            .1
+            .user_at(now)
     }
 }
 
@@ -87,7 +97,8 @@ impl ClientCas {
     /// Reads a bundle of one or more certificates.
     pub fn from_pem(pem: &str) -> Result<Self, Unusable> {
         let roots = certificates(pem)?;
-        let subject = |root: &CertificateDer<'_>| Ok(parse(root)?.subject().as_raw().to_vec().into());
+        let subject =
+            |root: &CertificateDer<'_>| Ok(parse(root)?.subject().as_raw().to_vec().into());
         let subjects = roots.iter().map(subject).collect::<Result<_, Unusable>>()?;
         Ok(Self { roots, subjects })
     }
@@ -95,8 +106,13 @@ impl ClientCas {
     /// In PEM: those in the bundle `earlier` and then these, each once, without any that has expired.
     pub fn added_to(&self, earlier: &str, now: Time) -> String {
         let mut merged = Vec::new();
-        for root in certificates(earlier).unwrap_or_default().iter().chain(&self.roots) {
-            let is_live = parse(root).is_ok_and(|parsed| parsed.validity().not_after.timestamp() >= now.unix());
+        for root in certificates(earlier)
+            .unwrap_or_default()
+            .iter()
+            .chain(&self.roots)
+        {
+            let is_live = parse(root)
+                .is_ok_and(|parsed| parsed.validity().not_after.timestamp() >= now.unix());
             let pem = to_pem(root);
             merged.extend((is_live && !merged.contains(&pem)).then_some(pem));
         }
@@ -104,14 +120,21 @@ impl ClientCas {
     }
 
     pub(crate) fn prove(&self, chain: &[CertificateDer<'_>], now: Time) -> Proof {
-        let Some((leaf, intermediates)) = chain.split_first() else { return Proof::Nothing };
+        let Some((leaf, intermediates)) = chain.split_first() else {
+            return Proof::Nothing;
+        };
         let verify = || {
-            let expires =
-                verify_chain(leaf, intermediates, &self.roots, Usage::Client, now).map_err(Unusable::because)?;
-            Ok(Proof::User { user: Arc::new(authenticated(user(&parse(leaf)?, leaf)?)), expires })
+            let expires = verify_chain(leaf, intermediates, &self.roots, Usage::Client, now)
+                .map_err(Unusable::because)?;
+            Ok(Proof::User {
+                user: Arc::new(authenticated(user(&parse(leaf)?, leaf)?)),
+                expires,
+            })
         };
         verify().unwrap_or_else(|why: Unusable| {
-            Proof::Refused(Rejected::because(format_args!("the client certificate is not valid: {why}")))
+            Proof::Refused(Rejected::because(format_args!(
+                "the client certificate is not valid: {why}"
+            )))
         })
     }
 }
@@ -121,24 +144,55 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, Unusable> {
     let bytes = attribute.as_slice();
     match attribute.attr_value().tag() {
         Tag::T61String => Ok(bytes.iter().copied().map(char::from).collect()),
-        Tag::BmpString if let (pairs, []) = bytes.as_chunks() => {
-            Str::from_utf16(Vec::from_iter(pairs.iter().copied().map(u16::from_be_bytes))).map_err(Unusable::because)
-        }
+        Tag::BmpString if let (pairs, []) = bytes.as_chunks() => Str::from_utf16(Vec::from_iter(
+            pairs.iter().copied().map(u16::from_be_bytes),
+        ))
+        .map_err(Unusable::because),
         _ => attribute.as_str().map(Str::from).map_err(Unusable::because),
     }
 }
 
 fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, Unusable> {
     let subject = certificate.subject();
-    let name = subject.iter_common_name().last().map(text).transpose()?.unwrap_or_default();
-    let uid = match subject.iter_by_oid(&UID).map(text).collect::<Result<Vec<_>, _>>()?.as_slice() {
+    let name = subject
+        .iter_common_name()
+        .last()
+        .map(text)
+        .transpose()?
+        .unwrap_or_default();
+    let uid = match subject
+        .iter_by_oid(&UID)
+        .map(text)
+        .collect::<Result<Vec<_>, _>>()?
+        .as_slice()
+    {
         [] => Str::default(),
         [uid] if !uid.is_empty() => uid.clone(),
-        _ => return Err(Unusable::because("its subject has an empty uid, or several")),
+        _ => {
+            return Err(Unusable::because(
+                "its subject has an empty uid, or several",
+            ));
+        }
     };
-    let fingerprint: String = digest(&SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    let extra = [(CREDENTIAL_ID.into(), vec![format!("X509SHA256={fingerprint}").into()])].into();
-    Ok(User { name, uid, groups: subject.iter_organization().map(text).collect::<Result<_, _>>()?, extra })
+    let fingerprint: String = digest(&SHA256, der)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    let extra = [(
+        CREDENTIAL_ID.into(),
+        vec![format!("X509SHA256={fingerprint}").into()],
+    )]
+    .into();
+    Ok(User {
+        name,
+        uid,
+        groups: subject
+            .iter_organization()
+            .map(text)
+            .collect::<Result<_, _>>()?,
+        extra,
+    })
 }
 
 pub(crate) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Unusable> {
@@ -149,12 +203,21 @@ pub(crate) fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'
 /// The certificates in a PEM text. There is at least one.
 pub(crate) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
 }
 
 pub(crate) fn to_pem(certificate: &[u8]) -> String {
-    let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    let lines: Vec<_> = certificate
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line))
+        .collect();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        lines.join("\n")
+    )
 }
 
 #[cfg(test)]

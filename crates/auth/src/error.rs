@@ -24,7 +24,10 @@ pub struct FileError {
 
 impl FileError {
     pub fn new(path: &Path, problem: impl Display) -> Self {
-        Self { path: path.to_owned(), problem: problem.to_string() }
+        Self {
+            path: path.to_owned(),
+            problem: problem.to_string(),
+        }
     }
 }
 

@@ -40,7 +40,11 @@ impl ProxySettings {
 
     /// Whether a header of this name says who is asking, and so must not be passed on.
     pub fn identifies(&self, header: &str) -> bool {
-        let mut whole = self.username_headers.iter().chain(&self.uid_headers).chain(&self.group_headers);
+        let mut whole = self
+            .username_headers
+            .iter()
+            .chain(&self.uid_headers)
+            .chain(&self.group_headers);
         whole.any(|name| name.eq_ignore_ascii_case(header)) || self.extra_key(header).is_some()
     }
 
@@ -48,7 +52,9 @@ impl ProxySettings {
         self.extra_prefixes
             .iter()
             .find_map(|prefix| {
-                header.split_at_checked(prefix.len()).filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
+                header
+                    .split_at_checked(prefix.len())
+                    .filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
             })
             .map(|(_, key)| key)
     }
@@ -56,16 +62,37 @@ impl ProxySettings {
     /// Whom the headers name, if anybody. Whether to believe them is another question.
     pub(crate) fn claimed_user(&self, headers: &HeaderMap) -> Result<Option<User>, Rejected> {
         let text = |value: &http::HeaderValue| {
-            Str::from_utf8(value.as_bytes()).map_err(|_| Rejected::because("a front proxy's header is not UTF-8"))
+            Str::from_utf8(value.as_bytes())
+                .map_err(|_| Rejected::because("a front proxy's header is not UTF-8"))
         };
         let first = |names: &[String]| {
-            names.iter().filter_map(|name| headers.get(name)).find(|value| !value.is_empty()).map(text).transpose()
+            names
+                .iter()
+                .filter_map(|name| headers.get(name))
+                .find(|value| !value.is_empty())
+                .map(text)
+                .transpose()
         };
-        let Some(name) = first(&self.username_headers)? else { return Ok(None) };
-        let mut user = User { name, uid: first(&self.uid_headers)?.unwrap_or_default(), ..User::default() };
-        let groups = self.group_headers.iter().flat_map(|name| headers.get_all(name));
-        user.groups = groups.filter(|group| !group.is_empty()).map(text).collect::<Result<_, _>>()?;
-        for (key, value) in headers.iter().filter_map(|(name, value)| Some((self.extra_key(name.as_str())?, value))) {
+        let Some(name) = first(&self.username_headers)? else {
+            return Ok(None);
+        };
+        let mut user = User {
+            name,
+            uid: first(&self.uid_headers)?.unwrap_or_default(),
+            ..User::default()
+        };
+        let groups = self
+            .group_headers
+            .iter()
+            .flat_map(|name| headers.get_all(name));
+        user.groups = groups
+            .filter(|group| !group.is_empty())
+            .map(text)
+            .collect::<Result<_, _>>()?;
+        for (key, value) in headers
+            .iter()
+            .filter_map(|(name, value)| Some((self.extra_key(name.as_str())?, value)))
+        {
             let key = percent_decode_str(key).decode_utf8().unwrap_or(key.into());
             user.extra.entry(key.into()).or_default().push(text(value)?);
         }

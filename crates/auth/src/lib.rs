@@ -16,13 +16,16 @@ mod tls;
 mod token_file;
 pub mod x509;
 
-pub use authenticator::{Anonymous, Authenticator, TOKEN_PROTOCOL, TokenAuthenticator, TokenIdentity};
+pub use authenticator::{
+    Anonymous, Authenticator, TOKEN_PROTOCOL, TokenAuthenticator, TokenIdentity,
+};
 pub use client_certificate::{ClientCas, Peer};
 pub use error::{FileError, Rejected, Unusable};
 pub use front_proxy::{FrontProxy, ProxySettings};
 pub use impersonation::Impersonation;
 pub use pki::{
-    Authority, CertificateRequest, Credential, Pki, Renewing, ignore_in_git, make_private, only_certificates,
+    Authority, CertificateRequest, Credential, Pki, Renewing, ignore_in_git, make_private,
+    only_certificates,
 };
 pub use reloading::{Reloading, read_text};
 pub use tls::{Cipher, Protocol, ServingCertificate, Tls};

@@ -15,7 +15,9 @@ const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 /// The user name of a service account.
 pub fn service_account(namespace: &str, name: &str) -> Str {
-    [SERVICE_ACCOUNT_PREFIX, namespace, ":", name].into_iter().collect()
+    [SERVICE_ACCOUNT_PREFIX, namespace, ":", name]
+        .into_iter()
+        .collect()
 }
 
 /// The namespace and name of the service account that a user name stands for.
@@ -26,7 +28,10 @@ pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
 
 /// The groups of every service account in a namespace.
 pub fn service_account_groups(namespace: &str) -> Vec<Str> {
-    vec!["system:serviceaccounts".into(), ["system:serviceaccounts:", namespace].into_iter().collect()]
+    vec![
+        "system:serviceaccounts".into(),
+        ["system:serviceaccounts:", namespace].into_iter().collect(),
+    ]
 }
 
 /// Adds the group `system:authenticated`, unless the user is anonymous or already marked either way.

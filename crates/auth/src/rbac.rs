@@ -22,7 +22,8 @@ pub const GROUP: &str = "rbac.authorization.k8s.io";
 
 /// Whether the default role `system:node` allows it, whatever has become of the stored role.
 pub fn any_node_may(access: &Access<'_>) -> bool {
-    static RULES: LazyLock<Vec<rule::Rule>> = LazyLock::new(|| objects::rules(&bootstrap::cluster_role("system:node")));
+    static RULES: LazyLock<Vec<rule::Rule>> =
+        LazyLock::new(|| objects::rules(&bootstrap::cluster_role("system:node")));
     RULES.iter().any(|rule| rule.allows(access))
 }
 

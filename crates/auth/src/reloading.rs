@@ -40,16 +40,38 @@ impl<T> Reloading<T> {
     }
 
     /// The text of `held` comes before those of the files.
-    pub(crate) fn with_held(held: Option<Held>, paths: Vec<PathBuf>, parse: Parse<T>) -> Result<Self, FileError> {
+    pub(crate) fn with_held(
+        held: Option<Held>,
+        paths: Vec<PathBuf>,
+        parse: Parse<T>,
+    ) -> Result<Self, FileError> {
         let texts = read(held.as_ref(), &paths)?;
         let value = Arc::new(parse(&texts).map_err(|why| blame(&paths, &why))?);
-        Ok(Self { held, paths, parse, state: Mutex::new(State { value, texts, checked: Instant::now() }) })
+        Ok(Self {
+            held,
+            paths,
+            parse,
+            state: Mutex::new(State {
+                value,
+                texts,
+                checked: Instant::now(),
+            }),
+        })
     }
 
     /// A value that is from no file.
     pub fn fixed(value: T) -> Self {
-        let state = Mutex::new(State { value: Arc::new(value), texts: Vec::new(), checked: Instant::now() });
-        Self { held: None, paths: Vec::new(), parse: Box::new(|_| Err(Unusable::because("it has no files"))), state }
+        let state = Mutex::new(State {
+            value: Arc::new(value),
+            texts: Vec::new(),
+            checked: Instant::now(),
+        });
+        Self {
+            held: None,
+            paths: Vec::new(),
+            parse: Box::new(|_| Err(Unusable::because("it has no files"))),
+            state,
+        }
     }
 
     /// The latest value that was usable: a certificate and its key are not replaced in the same instant.
@@ -65,9 +87,13 @@ impl<T> Reloading<T> {
             let texts = found.as_deref().unwrap_or_default();
             if texts != state.texts {
                 state.texts = texts.to_vec();
-                match found.and_then(|texts| (self.parse)(&texts).map_err(|why| blame(&self.paths, &why))) {
+                match found
+                    .and_then(|texts| (self.parse)(&texts).map_err(|why| blame(&self.paths, &why)))
+                {
                     Ok(value) => state.value = Arc::new(value),
-                    Err(error) => tracing::warn!(%error, "cannot use a changed file; its earlier content still counts"),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot use a changed file; its earlier content still counts")
+                    }
                 }
             }
         }
@@ -83,12 +109,16 @@ pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
 
 fn read(held: Option<&Held>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
     let held = held.map(|text| Ok(text()));
-    held.into_iter().chain(paths.iter().map(|path| read_text(path))).collect()
+    held.into_iter()
+        .chain(paths.iter().map(|path| read_text(path)))
+        .collect()
 }
 
 fn blame(paths: &[PathBuf], why: &Unusable) -> FileError {
     match paths {
-        [first, second, ..] => FileError::new(first, format_args!("with {}: {why}", second.display())),
+        [first, second, ..] => {
+            FileError::new(first, format_args!("with {}: {why}", second.display()))
+        }
         _ => FileError::new(&paths.first().cloned().unwrap_or_default(), why),
     }
 }
@@ -106,7 +136,11 @@ mod tests {
         let number = Reloading::new(vec![path.clone()], parse).unwrap();
         let mut now = Instant::now();
         for (text, expected) in [(Some("2"), 2), (Some("x"), 2), (None, 2), (Some("3"), 3)] {
-            text.map_or_else(|| std::fs::remove_file(&path), |text| std::fs::write(&path, text)).unwrap();
+            text.map_or_else(
+                || std::fs::remove_file(&path),
+                |text| std::fs::write(&path, text),
+            )
+            .unwrap();
             now += CHECK_INTERVAL;
             assert_eq!(*number.current_at(now), expected, "{text:?}");
         }

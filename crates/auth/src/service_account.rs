@@ -32,18 +32,30 @@ struct Header {
 
 impl Issuer {
     /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated out.
-    pub fn new(url: &str, signing_key: impl Into<Arc<SigningKey>>, other_keys: Vec<PublicKey>) -> Self {
+    pub fn new(
+        url: &str,
+        signing_key: impl Into<Arc<SigningKey>>,
+        other_keys: Vec<PublicKey>,
+    ) -> Self {
         let signing_key = signing_key.into();
         let mut trusted_keys = other_keys;
         trusted_keys.push(signing_key.public.clone());
         trusted_keys.sort_by(|a, b| a.id.cmp(&b.id));
         trusted_keys.dedup_by(|a, b| a.id == b.id);
-        Self { url: url.to_owned(), former_urls: Vec::new(), signing_key, trusted_keys }
+        Self {
+            url: url.to_owned(),
+            former_urls: Vec::new(),
+            signing_key,
+            trusted_keys,
+        }
     }
 
     /// Also verifies the tokens that name one of these as their issuer.
     pub fn formerly(self, former_urls: Vec<String>) -> Self {
-        Self { former_urls, ..self }
+        Self {
+            former_urls,
+            ..self
+        }
     }
 
     /// Makes a token that holds from `now` for `seconds`. `id` is a fresh UUID.
@@ -55,17 +67,27 @@ impl Issuer {
         now: Time,
         seconds: i64,
     ) -> Result<String, Unusable> {
-        self.seal(&Claims::new(&self.url, subject, audiences, id, now, seconds))
+        self.seal(&Claims::new(
+            &self.url, subject, audiences, id, now, seconds,
+        ))
     }
 
     /// Makes a token that holds for as long as the Secret has it.
-    pub fn sign_for_secret(&self, namespace: &str, secret: &str, account: Reference) -> Result<String, Unusable> {
+    pub fn sign_for_secret(
+        &self,
+        namespace: &str,
+        secret: &str,
+        account: Reference,
+    ) -> Result<String, Unusable> {
         self.seal(&SecretClaims::new(namespace, secret, account))
     }
 
     fn seal(&self, claims: &impl Serialize) -> Result<String, Unusable> {
         let key = &self.signing_key.public;
-        let header = encode(&Header { alg: key.algorithm.name.to_owned(), kid: key.id.clone() })?;
+        let header = encode(&Header {
+            alg: key.algorithm.name.to_owned(),
+            kid: key.id.clone(),
+        })?;
         let signed = format!("{header}.{}", encode(claims)?);
         let signature = BASE64_URL_SAFE_NO_PAD.encode(self.signing_key.sign(signed.as_bytes())?);
         Ok(format!("{signed}.{signature}"))
@@ -73,34 +95,68 @@ impl Issuer {
 
     /// Checks the signature, the times, and that the token names one of `audiences`.
     /// `None` means that it is not this issuer's token.
-    pub fn verify(&self, token: &str, audiences: &[Str], now: Time) -> Result<Option<Verified>, Rejected> {
+    pub fn verify(
+        &self,
+        token: &str,
+        audiences: &[Str],
+        now: Time,
+    ) -> Result<Option<Verified>, Rejected> {
         #[derive(Deserialize)]
         struct Origin {
             iss: String,
         }
-        let Some((signed, signature)) = token.rsplit_once('.') else { return Ok(None) };
-        let Some((header, payload)) = signed.split_once('.') else { return Ok(None) };
-        let is_ours = |origin: &Origin| {
-            origin.iss == self.url || self.former_urls.contains(&origin.iss) || origin.iss == SECRET_ISSUER
+        let Some((signed, signature)) = token.rsplit_once('.') else {
+            return Ok(None);
         };
-        let Some(origin) = decode(payload).filter(is_ours) else { return Ok(None) };
+        let Some((header, payload)) = signed.split_once('.') else {
+            return Ok(None);
+        };
+        let is_ours = |origin: &Origin| {
+            origin.iss == self.url
+                || self.former_urls.contains(&origin.iss)
+                || origin.iss == SECRET_ISSUER
+        };
+        let Some(origin) = decode(payload).filter(is_ours) else {
+            return Ok(None);
+        };
         let malformed = || Rejected::because("the service account token is malformed");
         let header: Header = decode(header).ok_or_else(malformed)?;
-        let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| malformed())?;
-        let is_named =
-            |key: &&PublicKey| key.algorithm.name == header.alg && (header.kid.is_empty() || key.id == header.kid);
-        if !self.trusted_keys.iter().filter(is_named).any(|key| key.verifies(signed.as_bytes(), &signature)) {
-            return Err(Rejected::because("the service account token is not signed by a trusted key"));
+        let signature = BASE64_URL_SAFE_NO_PAD
+            .decode(signature)
+            .map_err(|_| malformed())?;
+        let is_named = |key: &&PublicKey| {
+            key.algorithm.name == header.alg && (header.kid.is_empty() || key.id == header.kid)
+        };
+        if !self
+            .trusted_keys
+            .iter()
+            .filter(is_named)
+            .any(|key| key.verifies(signed.as_bytes(), &signature))
+        {
+            return Err(Rejected::because(
+                "the service account token is not signed by a trusted key",
+            ));
         }
         if origin.iss == SECRET_ISSUER {
-            return Ok(Some(decode::<SecretClaims>(payload).ok_or_else(malformed)?.accept(token)));
+            return Ok(Some(
+                decode::<SecretClaims>(payload)
+                    .ok_or_else(malformed)?
+                    .accept(token),
+            ));
         }
-        decode::<Claims>(payload).ok_or_else(malformed)?.check(audiences, now).map(Some)
+        decode::<Claims>(payload)
+            .ok_or_else(malformed)?
+            .check(audiences, now)
+            .map(Some)
     }
 
     /// The document at `/.well-known/openid-configuration`.
     pub fn discovery(&self, jwks_url: &str) -> Value {
-        let mut algorithms: Vec<_> = self.trusted_keys.iter().map(|key| key.algorithm.name).collect();
+        let mut algorithms: Vec<_> = self
+            .trusted_keys
+            .iter()
+            .map(|key| key.algorithm.name)
+            .collect();
         algorithms.sort_unstable();
         algorithms.dedup();
         value!({

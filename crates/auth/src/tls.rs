@@ -30,8 +30,16 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(default: ServingCertificate, named: Vec<ServingCertificate>, protocol: Protocol) -> Self {
-        Self { chooser: Arc::new(Chooser { default, named }), protocol, latest: Mutex::default() }
+    pub fn new(
+        default: ServingCertificate,
+        named: Vec<ServingCertificate>,
+        protocol: Protocol,
+    ) -> Self {
+        Self {
+            chooser: Arc::new(Chooser { default, named }),
+            protocol,
+            latest: Mutex::default(),
+        }
     }
 
     /// When the certificate expires that a client gets unless it asks for a name that has another.
@@ -43,12 +51,17 @@ impl Tls {
     pub fn config(&self, authorities: Vec<DistinguishedName>) -> Result<Arc<ServerConfig>, Error> {
         let mut latest = self.latest.lock();
         if let Some((named, config)) = &*latest
-            && named.iter().map(AsRef::as_ref).eq(authorities.iter().map(AsRef::as_ref))
+            && named
+                .iter()
+                .map(AsRef::as_ref)
+                .eq(authorities.iter().map(AsRef::as_ref))
         {
             return Ok(config.clone());
         }
         let provider = self.protocol.provider();
-        let verifier = KeyPossession { subjects: authorities.clone() };
+        let verifier = KeyPossession {
+            subjects: authorities.clone(),
+        };
         let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_protocol_versions(self.protocol.versions())?
             .with_client_cert_verifier(Arc::new(verifier))
@@ -110,7 +123,10 @@ mod tests {
     use rustls::pki_types::PrivateKeyDer;
     use rustls::pki_types::pem::PemObject;
     use rustls::sign::{CertifiedKey, SingleCertAndKey};
-    use rustls::{CertificateError, ClientConfig, ClientConnection, Connection, RootCertStore, ServerConnection};
+    use rustls::{
+        CertificateError, ClientConfig, ClientConnection, Connection, RootCertStore,
+        ServerConnection,
+    };
 
     use super::*;
     use crate::client_certificate::Proof;
@@ -125,24 +141,29 @@ mod tests {
     fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Proof, Error>> {
         let cas = ClientCas::from_pem(&pki.ca_certificate).unwrap();
         let serving = ServingCertificate::fixed(pki.serving.clone(), Vec::new()).unwrap();
-        let server = Tls::new(serving, Vec::new(), Protocol::default()).config(cas.subjects.clone()).unwrap();
+        let server = Tls::new(serving, Vec::new(), Protocol::default())
+            .config(cas.subjects.clone())
+            .unwrap();
         let shake_hands = |version| {
             let provider = Arc::new(default_provider());
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates(&pki.ca_certificate).unwrap());
-            let builder = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version])?;
+            let builder = ClientConfig::builder_with_provider(provider.clone())
+                .with_protocol_versions(&[version])?;
             let builder = builder.with_root_certificates(roots);
             let mut config = match client {
                 None => builder.with_no_client_auth(),
                 Some(client) => {
                     let key = PrivateKeyDer::from_pem_slice(client.key.as_bytes()).unwrap();
                     let key = provider.key_provider.load_private_key(key)?;
-                    let unchecked = CertifiedKey::new(certificates(&client.certificate).unwrap(), key);
+                    let unchecked =
+                        CertifiedKey::new(certificates(&client.certificate).unwrap(), key);
                     builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(unchecked)))
                 }
             };
             config.alpn_protocols = vec![b"http/1.1".to_vec(), b"h2".to_vec()];
-            let mut client = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap())?.into();
+            let mut client =
+                ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap())?.into();
             let mut server = Connection::from(ServerConnection::new(server.clone())?);
             while server.is_handshaking() {
                 deliver(&mut client, &mut server)?;
@@ -151,7 +172,11 @@ mod tests {
             assert_eq!(server.alpn_protocol(), Some(&b"h2"[..]));
             Ok(cas.prove(server.peer_certificates().unwrap_or_default(), Time::now()))
         };
-        rustls::ALL_VERSIONS.iter().copied().map(shake_hands).collect()
+        rustls::ALL_VERSIONS
+            .iter()
+            .copied()
+            .map(shake_hands)
+            .collect()
     }
 
     fn deliver(from: &mut Connection, to: &mut Connection) -> Result<(), Error> {
@@ -189,7 +214,10 @@ mod tests {
     #[test]
     fn a_certificate_without_its_key_fails_the_handshake() {
         let pki = new_pki();
-        let mismatched = Credential { certificate: pki.admin.certificate.clone(), key: new_pki().admin.key };
+        let mismatched = Credential {
+            certificate: pki.admin.certificate.clone(),
+            key: new_pki().admin.key,
+        };
         for peer in connect(&pki, Some(&mismatched)) {
             assert_eq!(peer.unwrap_err(), CertificateError::BadSignature.into());
         }

@@ -22,13 +22,22 @@ impl TokenFile {
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let mut users = HashMap::new();
-        for (line, number) in text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
+        for (line, number) in text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .split(['\n', '\r'])
+            .zip(1..)
+        {
             if line.trim().is_empty() {
                 continue;
             }
-            let (token, user) = parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
+            let (token, user) =
+                parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
             if !token.is_empty() {
-                users.insert(digest(&SHA256, token.as_bytes()).as_ref().into(), TokenIdentity::new(user, Vec::new()));
+                users.insert(
+                    digest(&SHA256, token.as_bytes()).as_ref().into(),
+                    TokenIdentity::new(user, Vec::new()),
+                );
             }
         }
         Ok(Self(users))
@@ -40,21 +49,51 @@ fn parse_line(line: &str) -> Result<(String, User), &'static str> {
     if line.matches('"').count() % 2 == 1 {
         return Err("has a quote that is not closed");
     }
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).trim(csv::Trim::All).from_reader(line.as_bytes());
-    let record = reader.records().next().and_then(Result::ok).filter(|record| record.len() >= 3);
-    let record = record.ok_or("needs at least 3 columns, with commas between: token, user name, uid")?;
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .trim(csv::Trim::All)
+        .from_reader(line.as_bytes());
+    let record = reader
+        .records()
+        .next()
+        .and_then(Result::ok)
+        .filter(|record| record.len() >= 3);
+    let record =
+        record.ok_or("needs at least 3 columns, with commas between: token, user name, uid")?;
     if record.iter().any(|column| column.starts_with('"')) {
         return Err("has a space before a quote, which makes the quote part of a name");
     }
-    let groups = record.get(3).into_iter().flat_map(|groups| groups.split(',')).map(str::trim);
-    let groups = groups.filter(|group| !group.is_empty()).map(Str::from).collect();
-    Ok((record[0].to_owned(), User { name: record[1].into(), uid: record[2].into(), groups, ..User::default() }))
+    let groups = record
+        .get(3)
+        .into_iter()
+        .flat_map(|groups| groups.split(','))
+        .map(str::trim);
+    let groups = groups
+        .filter(|group| !group.is_empty())
+        .map(Str::from)
+        .collect();
+    Ok((
+        record[0].to_owned(),
+        User {
+            name: record[1].into(),
+            uid: record[2].into(),
+            groups,
+            ..User::default()
+        },
+    ))
 }
 
 #[async_trait]
 impl TokenAuthenticator for TokenFile {
-    async fn authenticate(&self, token: &str, _audiences: &[Str]) -> Result<Option<TokenIdentity>, Rejected> {
-        Ok(self.0.get(digest(&SHA256, token.as_bytes()).as_ref()).cloned())
+    async fn authenticate(
+        &self,
+        token: &str,
+        _audiences: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        Ok(self
+            .0
+            .get(digest(&SHA256, token.as_bytes()).as_ref())
+            .cloned())
     }
 }
 
@@ -64,12 +103,24 @@ mod tests {
 
     #[tokio::test]
     async fn a_file_from_any_editor_is_read() {
-        let text = "\u{feff}one,ann,1,\"dev, ops\",ignored\r\n\r\n,nobody,0\ntwo,old,2\r two , bob,,\n";
+        let text =
+            "\u{feff}one,ann,1,\"dev, ops\",ignored\r\n\r\n,nobody,0\ntwo,old,2\r two , bob,,\n";
         let file = TokenFile::parse(text).unwrap();
-        let user = async |token| file.authenticate(token, &[]).await.unwrap().map(|found| found.user().clone());
-        let ann = User { uid: "1".into(), ..User::new("ann", &["dev", "ops", "system:authenticated"]) };
+        let user = async |token| {
+            file.authenticate(token, &[])
+                .await
+                .unwrap()
+                .map(|found| found.user().clone())
+        };
+        let ann = User {
+            uid: "1".into(),
+            ..User::new("ann", &["dev", "ops", "system:authenticated"])
+        };
         assert_eq!(user("one").await, Some(ann));
-        assert_eq!(user("two").await, Some(User::new("bob", &["system:authenticated"])));
+        assert_eq!(
+            user("two").await,
+            Some(User::new("bob", &["system:authenticated"]))
+        );
         assert_eq!(user("").await, None);
         assert_eq!(user("on").await, None);
     }
@@ -81,7 +132,10 @@ mod tests {
             error("a,b,c\r\n\r\nsecret,ann\r\n"),
             "line 3 needs at least 3 columns, with commas between: token, user name, uid"
         );
-        assert_eq!(error("a,b,c,\"dev\nsecret,ann,1"), "line 1 has a quote that is not closed");
+        assert_eq!(
+            error("a,b,c,\"dev\nsecret,ann,1"),
+            "line 1 has a quote that is not closed"
+        );
         assert!(error("a, b, c, \"dev,ops\"").starts_with("line 1 has a space before a quote"));
     }
 }

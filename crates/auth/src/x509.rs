@@ -15,9 +15,13 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
 use skeg_object::Time;
 use webpki::RawPublicKeyEntity;
-use x509_parser::prelude::{ASN1Time, FromDer, ParsedExtension, X509Certificate, X509Error, X509Version};
+use x509_parser::prelude::{
+    ASN1Time, FromDer, ParsedExtension, X509Certificate, X509Error, X509Version,
+};
 
-pub use self::handshake::{certified_key, signature_schemes, verify_tls12_signature, verify_tls13_signature};
+pub use self::handshake::{
+    certified_key, signature_schemes, verify_tls12_signature, verify_tls13_signature,
+};
 pub use self::names::check_host;
 
 /// Bounds the work that a peer can cause with a tangle of intermediates.
@@ -41,8 +45,14 @@ pub enum ChainError {
     #[error("certificate signed by unknown authority")]
     UnknownAuthority,
     #[error("certificate has expired or is not yet valid: {subject:?} holds from {start} to {end}")]
-    OutOfDate { subject: String, start: ASN1Time, end: ASN1Time },
-    #[error("certificate signed by unknown authority: the signature is not by {0:?}, or uses SHA-1 or a short key")]
+    OutOfDate {
+        subject: String,
+        start: ASN1Time,
+        end: ASN1Time,
+    },
+    #[error(
+        "certificate signed by unknown authority: the signature is not by {0:?}, or uses SHA-1 or a short key"
+    )]
     BadSignature(String),
     #[error("{0:?} has signed a certificate, but is no authority for that")]
     NotAnAuthority(String),
@@ -71,12 +81,25 @@ pub fn verify_chain(
     let mut path = vec![&certificate];
     // One that cannot be read vouches for nothing, and does not spoil the others.
     let parsed_roots: Vec<_> = roots.iter().filter_map(|der| parse(der).ok()).collect();
-    let intermediates: Vec<_> = intermediates.iter().filter_map(|der| parse(der).ok()).collect();
+    let intermediates: Vec<_> = intermediates
+        .iter()
+        .filter_map(|der| parse(der).ok())
+        .collect();
     if !roots.iter().any(|root| root == leaf) {
-        let mut search = Search { roots: &parsed_roots, intermediates: &intermediates, usage, now, checks: 0 };
+        let mut search = Search {
+            roots: &parsed_roots,
+            intermediates: &intermediates,
+            usage,
+            now,
+            checks: 0,
+        };
         search.extend(&mut path)?;
     }
-    let end = path.iter().map(|link| link.validity().not_after.timestamp()).min().unwrap_or(now.unix());
+    let end = path
+        .iter()
+        .map(|link| link.validity().not_after.timestamp())
+        .min()
+        .unwrap_or(now.unix());
     Ok(now.plus_seconds(end - now.unix()))
 }
 
@@ -105,10 +128,16 @@ impl<'a> Search<'a> {
     fn extend(&mut self, path: &mut Vec<&'a X509Certificate<'a>>) -> Result<(), ChainError> {
         let child = *path.last().ok_or(ChainError::UnknownAuthority)?;
         let roots = self.roots.iter().map(|root| (root, true));
-        let candidates = roots.chain(self.intermediates.iter().map(|intermediate| (intermediate, false)));
+        let candidates = roots.chain(
+            self.intermediates
+                .iter()
+                .map(|intermediate| (intermediate, false)),
+        );
         let mut first_failure = None;
         for (issuer, is_root) in candidates {
-            let is_in_path = path.iter().any(|link| link.tbs_certificate.as_ref() == issuer.tbs_certificate.as_ref());
+            let is_in_path = path
+                .iter()
+                .any(|link| link.tbs_certificate.as_ref() == issuer.tbs_certificate.as_ref());
             if is_in_path || issuer.subject().as_raw() != child.issuer().as_raw() {
                 continue;
             }
@@ -146,11 +175,19 @@ impl<'a> Search<'a> {
 }
 
 /// What must hold for every certificate of a path, the root included.
-fn check_alone(certificate: &X509Certificate<'_>, usage: Usage, now: Time) -> Result<(), ChainError> {
+fn check_alone(
+    certificate: &X509Certificate<'_>,
+    usage: Usage,
+    now: Time,
+) -> Result<(), ChainError> {
     let validity = certificate.validity();
     if !(validity.not_before.timestamp()..=validity.not_after.timestamp()).contains(&now.unix()) {
         let subject = certificate.subject().to_string();
-        return Err(ChainError::OutOfDate { subject, start: validity.not_before, end: validity.not_after });
+        return Err(ChainError::OutOfDate {
+            subject,
+            start: validity.not_before,
+            end: validity.not_after,
+        });
     }
     // This fails if an extension is there twice.
     certificate.extensions_map()?;
@@ -166,37 +203,63 @@ fn check_alone(certificate: &X509Certificate<'_>, usage: Usage, now: Time) -> Re
             | ParsedExtension::PolicyMappings(_)
             | ParsedExtension::SubjectAlternativeName(_) => true,
             // Policies are not traced through a path, so one that demands them cannot pass.
-            ParsedExtension::PolicyConstraints(constraints) => constraints.require_explicit_policy.is_none(),
+            ParsedExtension::PolicyConstraints(constraints) => {
+                constraints.require_explicit_policy.is_none()
+            }
             _ => false,
         };
         if extension.critical && !is_handled {
-            return Err(ChainError::UnhandledExtension(certificate.subject().to_string()));
+            return Err(ChainError::UnhandledExtension(
+                certificate.subject().to_string(),
+            ));
         }
     }
-    let Some(purposes) = certificate.extended_key_usage()? else { return Ok(()) };
+    let Some(purposes) = certificate.extended_key_usage()? else {
+        return Ok(());
+    };
     let has_usage = match usage {
         Usage::Client => purposes.value.client_auth,
         Usage::Server => purposes.value.server_auth,
     };
-    if has_usage || purposes.value.any { Ok(()) } else { Err(ChainError::WrongUsage) }
+    if has_usage || purposes.value.any {
+        Ok(())
+    } else {
+        Err(ChainError::WrongUsage)
+    }
 }
 
 /// `below` is the number of intermediates between it and the leaf.
-fn check_authority(issuer: &X509Certificate<'_>, is_root: bool, below: usize) -> Result<(), ChainError> {
+fn check_authority(
+    issuer: &X509Certificate<'_>,
+    is_root: bool,
+    below: usize,
+) -> Result<(), ChainError> {
     let is_authority = match issuer.basic_constraints()? {
         Some(constraints) => {
-            constraints.value.ca && constraints.value.path_len_constraint.is_none_or(|most| below <= most as usize)
+            constraints.value.ca
+                && constraints
+                    .value
+                    .path_len_constraint
+                    .is_none_or(|most| below <= most as usize)
         }
         // Version 1 cannot say what it is. It is an authority only if the administrator has listed it as one.
         None => is_root && issuer.version() == X509Version::V1,
     };
-    let may_sign = issuer.key_usage()?.is_none_or(|usage| usage.value.key_cert_sign());
-    if is_authority && may_sign { Ok(()) } else { Err(ChainError::NotAnAuthority(issuer.subject().to_string())) }
+    let may_sign = issuer
+        .key_usage()?
+        .is_none_or(|usage| usage.value.key_cert_sign());
+    if is_authority && may_sign {
+        Ok(())
+    } else {
+        Err(ChainError::NotAnAuthority(issuer.subject().to_string()))
+    }
 }
 
 fn is_signed_by(child: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> bool {
     let key = SubjectPublicKeyInfoDer::from(issuer.public_key().raw);
-    let Ok(key) = RawPublicKeyEntity::try_from(&key) else { return false };
+    let Ok(key) = RawPublicKeyEntity::try_from(&key) else {
+        return false;
+    };
     // The copy of the algorithm's name that the signature covers.
     let named = child.tbs_certificate.signature.algorithm.as_bytes();
     ALGORITHMS.all.iter().any(|&algorithm| {

@@ -35,9 +35,19 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn inputs(&self) -> Vec<Input<'a>> {
-        let trees = [self.object, self.old_object, self.request, self.namespace, self.params].map(Input::Json);
-        let others =
-            [Input::Authorizer(self.user, None), Input::Authorizer(self.user, Some(self.access)), Input::Variables];
+        let trees = [
+            self.object,
+            self.old_object,
+            self.request,
+            self.namespace,
+            self.params,
+        ]
+        .map(Input::Json);
+        let others = [
+            Input::Authorizer(self.user, None),
+            Input::Authorizer(self.user, Some(self.access)),
+            Input::Variables,
+        ];
         [&trees[..], &others].concat()
     }
 }
@@ -52,9 +62,15 @@ pub fn env(params: bool) -> Env {
         ("namespaceObject", SHAPES[1].ty()),
         ("params", params.then_some(Type::Dyn)),
         ("authorizer", Some(Type::Opaque(Stage::User.type_name()))),
-        ("authorizer.requestResource", Some(Type::Opaque(Stage::Resource.type_name()))),
+        (
+            "authorizer.requestResource",
+            Some(Type::Opaque(Stage::Resource.type_name())),
+        ),
     ];
-    Env { inputs, ..Env::default() }
+    Env {
+        inputs,
+        ..Env::default()
+    }
 }
 
 /// An environment with `variables`, which [`Env::define`] adds to.
@@ -64,7 +80,12 @@ pub fn policy_env(params: bool) -> Env {
     env
 }
 
-pub fn compile(env: &Env, source: &str, purpose: Purpose, origin: Origin) -> Result<Program, CompileError> {
+pub fn compile(
+    env: &Env,
+    source: &str,
+    purpose: Purpose,
+    origin: Origin,
+) -> Result<Program, CompileError> {
     let results: &[Type] = match purpose {
         Purpose::Condition => &[Type::Bool],
         Purpose::Message => &[Type::String],
@@ -73,7 +94,8 @@ pub fn compile(env: &Env, source: &str, purpose: Purpose, origin: Origin) -> Res
     let program = env.compile(source, origin, results)?;
     if purpose == Purpose::Message && (program.uses(AUTHORIZER) || program.uses(AUTHORIZER + 1)) {
         let at = source.find("authorizer").unwrap_or(0);
-        return crate::error::flaw(at, "a message cannot use the authorizer").map_err(|flaw| flaw.locate(source));
+        return crate::error::flaw(at, "a message cannot use the authorizer")
+            .map_err(|flaw| flaw.locate(source));
     }
     Ok(program)
 }
@@ -88,13 +110,26 @@ pub(crate) fn list(item: Arc<Shape>) -> Arc<Shape> {
 
 /// An object with the `strings` named, and `others`.
 pub(crate) fn object<const N: usize>(strings: &str, others: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
-    let strings = strings.split_whitespace().map(|name| (name, shape(Form::String)));
-    shape(Form::Object(strings.chain(others).map(|(name, shape)| (name.into(), shape)).collect()))
+    let strings = strings
+        .split_whitespace()
+        .map(|name| (name, shape(Form::String)));
+    shape(Form::Object(
+        strings
+            .chain(others)
+            .map(|(name, shape)| (name.into(), shape))
+            .collect(),
+    ))
 }
 
 pub(crate) fn user() -> Arc<Shape> {
     let texts = list(shape(Form::String));
-    object("username uid", [("groups", texts.clone()), ("extra", shape(Form::Map(texts)))])
+    object(
+        "username uid",
+        [
+            ("groups", texts.clone()),
+            ("extra", shape(Form::Map(texts))),
+        ],
+    )
 }
 
 fn request() -> Arc<Shape> {
@@ -109,7 +144,10 @@ fn request() -> Arc<Shape> {
         ("dryRun", shape(Form::Bool)),
         ("options", shape(Form::Any)),
     ];
-    object("subResource requestSubResource name namespace operation", others)
+    object(
+        "subResource requestSubResource name namespace operation",
+        others,
+    )
 }
 
 fn namespace() -> Arc<Shape> {
@@ -128,7 +166,10 @@ fn namespace() -> Arc<Shape> {
     ];
     let condition = object("type status reason message", [("lastTransitionTime", time)]);
     let parts = [
-        ("metadata", object("name generateName namespace UID resourceVersion", metadata)),
+        (
+            "metadata",
+            object("name generateName namespace UID resourceVersion", metadata),
+        ),
         ("spec", object("", [("finalizers", texts)])),
         ("status", object("phase", [("conditions", list(condition))])),
     ];

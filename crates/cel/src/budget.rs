@@ -26,13 +26,19 @@ struct Allowance {
 }
 
 impl Allowance {
-    const CALL: Self = Self { cost: Budget::PER_CALL, work: WORK_PER_CALL };
+    const CALL: Self = Self {
+        cost: Budget::PER_CALL,
+        work: WORK_PER_CALL,
+    };
 
     /// Takes what there is, and says whether it was enough.
     #[inline]
     fn take(&mut self, cost: u64, work: u64) -> bool {
         let enough = cost <= self.cost && work <= self.work;
-        *self = Self { cost: self.cost.saturating_sub(cost), work: self.work.saturating_sub(work) };
+        *self = Self {
+            cost: self.cost.saturating_sub(cost),
+            work: self.work.saturating_sub(work),
+        };
         enough
     }
 }
@@ -46,7 +52,13 @@ impl Budget {
     pub const PER_MATCH: Self = Self::new(2_500_000);
 
     const fn new(cost: u64) -> Self {
-        Self { total: Allowance { cost, work: cost * WORK_PER_COST }, call: Allowance::CALL }
+        Self {
+            total: Allowance {
+                cost,
+                work: cost * WORK_PER_COST,
+            },
+            call: Allowance::CALL,
+        }
     }
 
     /// The cost that is left.
@@ -68,7 +80,9 @@ impl Budget {
     #[inline]
     fn spend(&mut self, cost: u64, work: u64) -> Outcome<()> {
         // What an expression was stopped from doing is not held against the others.
-        let paid = self.total.take(cost.min(self.call.cost), work.min(self.call.work));
+        let paid = self
+            .total
+            .take(cost.min(self.call.cost), work.min(self.call.work));
         match (paid, self.call.take(cost, work)) {
             (true, true) => Ok(()),
             (true, false) => Err(EvalError::TooCostly),

@@ -15,9 +15,20 @@ use infer::Inference;
 
 type Checked<T = Type> = Result<T, Flaw>;
 
-pub(crate) fn check(mut root: Expr, env: &Env, origin: Origin, results: &[Type]) -> Checked<Program> {
-    let mut checker =
-        Checker { env, origin, types: Inference::default(), locals: Vec::new(), used: 0, pattern_states: 0 };
+pub(crate) fn check(
+    mut root: Expr,
+    env: &Env,
+    origin: Origin,
+    results: &[Type],
+) -> Checked<Program> {
+    let mut checker = Checker {
+        env,
+        origin,
+        types: Inference::default(),
+        locals: Vec::new(),
+        used: 0,
+        pattern_states: 0,
+    };
     checker.expr(&mut root)?;
     checker.finish(&mut root, false)?;
     if !results.is_empty() && !results.contains(&root.ty) {
@@ -28,7 +39,11 @@ pub(crate) fn check(mut root: Expr, env: &Env, origin: Origin, results: &[Type])
             root.ty
         )));
     }
-    Ok(Program { root, used: checker.used, pattern_states: checker.pattern_states })
+    Ok(Program {
+        root,
+        used: checker.used,
+        pattern_states: checker.pattern_states,
+    })
 }
 
 struct Checker<'a> {
@@ -42,7 +57,11 @@ struct Checker<'a> {
 
 /// The type within an optional one, and whether it was optional.
 fn unwrap_optional(ty: Type) -> (Type, bool) {
-    if let Type::Optional(inner) = ty { ((*inner).clone(), true) } else { (ty, false) }
+    if let Type::Optional(inner) = ty {
+        ((*inner).clone(), true)
+    } else {
+        (ty, false)
+    }
 }
 
 /// Other expressions see only so much of a variable's type.
@@ -63,7 +82,11 @@ impl Checker<'_> {
                 Node::Literal(literal) => Ok(literal_type(literal)),
                 Node::Name(name) => flaw(at, format!("undeclared reference to '{name}'")),
                 Node::Input(_) | Node::Local(_) => Ok(expr.ty.clone()),
-                Node::Select { operand, field, mode } => self.select(operand, field, *mode, at),
+                Node::Select {
+                    operand,
+                    field,
+                    mode,
+                } => self.select(operand, field, *mode, at),
                 Node::Index { parts, optional } => self.index(parts, *optional, at),
                 Node::Call(call) => self.call(call, at),
                 Node::Logic { terms, .. } => self.conditions(terms),
@@ -79,15 +102,23 @@ impl Checker<'_> {
 
     /// Resolves `expr` if it names a variable or a type. Some names have dots in them.
     fn name(&mut self, expr: &mut Expr) -> Option<Type> {
-        let name = if expr.height <= 3 { expr.qualified_name()? } else { return None };
-        let (node, ty) = if let Some(index) = self.locals.iter().rposition(|local| local.0 == name) {
+        let name = if expr.height <= 3 {
+            expr.qualified_name()?
+        } else {
+            return None;
+        };
+        let (node, ty) = if let Some(index) = self.locals.iter().rposition(|local| local.0 == name)
+        {
             (Node::Local(index), self.locals[index].1.clone())
         } else if let Some(index) = self.env.inputs.iter().position(|input| input.0 == name) {
             self.used |= 1 << index;
             (Node::Input(index), self.env.inputs[index].1.clone()?)
         } else {
             let named = Type::named(&name)?;
-            (Node::Literal(Literal::Type(named.name())), Type::Of(named.into()))
+            (
+                Node::Literal(Literal::Type(named.name())),
+                Type::Of(named.into()),
+            )
         };
         expr.node = node;
         Some(ty)
@@ -103,7 +134,10 @@ impl Checker<'_> {
     }
 
     fn conditions(&mut self, terms: &mut [Expr]) -> Checked {
-        terms.iter_mut().try_for_each(|term| self.expect(term, &Type::Bool)).map(|()| Type::Bool)
+        terms
+            .iter_mut()
+            .try_for_each(|term| self.expect(term, &Type::Bool))
+            .map(|()| Type::Bool)
     }
 
     fn select(&mut self, operand: &mut Expr, field: &str, mode: Mode, at: usize) -> Checked {
@@ -111,16 +145,26 @@ impl Checker<'_> {
         let found = match &parent {
             Type::Map(pair) => Some(pair[1].clone()),
             Type::Object(shape) => shape.field(field).and_then(|field| field.ty()),
-            Type::Dyn | Type::Unknown(_) => self.types.unify(&Type::Dyn, &parent).then_some(Type::Dyn),
+            Type::Dyn | Type::Unknown(_) => {
+                self.types.unify(&Type::Dyn, &parent).then_some(Type::Dyn)
+            }
             ty if *ty == Type::VARIABLES => unescape(field)
                 .and_then(|name| self.env.variables.get(&*name))
-                .map(|program| program.as_ref().map_or(Type::Dyn, |program| published(&program.root.ty))),
+                .map(|program| {
+                    program
+                        .as_ref()
+                        .map_or(Type::Dyn, |program| published(&program.root.ty))
+                }),
             _ => return flaw(at, format!("a value of type {parent} has no fields")),
         };
         match found {
             None => flaw(at, format!("undefined field '{field}'")),
             Some(_) if mode == Mode::Test => Ok(Type::Bool),
-            Some(ty) => Ok(if optional || mode == Mode::Optional { Type::optional(ty) } else { ty }),
+            Some(ty) => Ok(if optional || mode == Mode::Optional {
+                Type::optional(ty)
+            } else {
+                ty
+            }),
         }
     }
 
@@ -134,7 +178,11 @@ impl Checker<'_> {
             _ => return flaw(at, format!("a value of type {parent} cannot be indexed")),
         };
         self.expect(key, wanted)?;
-        Ok(if optional || inherited { Type::optional(element.clone()) } else { element.clone() })
+        Ok(if optional || inherited {
+            Type::optional(element.clone())
+        } else {
+            element.clone()
+        })
     }
 
     fn choice(&mut self, [condition, yes, no]: &mut [Expr; 3], at: usize) -> Checked {
@@ -145,25 +193,35 @@ impl Checker<'_> {
         if self.types.unify(&yes, &both) && self.types.unify(&no, &both) {
             Ok(both)
         } else {
-            flaw(at, format!("the branches have different types: {yes} and {no}"))
+            flaw(
+                at,
+                format!("the branches have different types: {yes} and {no}"),
+            )
         }
     }
 
     fn item(&mut self, item: &mut Item) -> Checked {
         match self.expr(&mut item.value)? {
             Type::Optional(inner) if item.optional => Ok((*inner).clone()),
-            ty if item.optional && ty != Type::Dyn => flaw(item.value.at, format!("expected an optional, found {ty}")),
+            ty if item.optional && ty != Type::Dyn => {
+                flaw(item.value.at, format!("expected an optional, found {ty}"))
+            }
             ty => Ok(ty),
         }
     }
 
     fn list(&mut self, items: &mut [Item]) -> Checked {
-        let types = items.iter_mut().map(|item| self.item(item)).collect::<Checked<_>>()?;
+        let types = items
+            .iter_mut()
+            .map(|item| self.item(item))
+            .collect::<Checked<_>>()?;
         Ok(Type::list(self.types.join(types)))
     }
 
     fn map(&mut self, entries: &mut [(Expr, Item)]) -> Checked {
-        let pairs = entries.iter_mut().map(|(key, item)| Ok((self.expr(key)?, self.item(item)?)));
+        let pairs = entries
+            .iter_mut()
+            .map(|(key, item)| Ok((self.expr(key)?, self.item(item)?)));
         let (keys, values) = pairs.collect::<Checked<_>>()?;
         Ok(Type::map(self.types.join(keys), self.types.join(values)))
     }

@@ -61,15 +61,24 @@ impl Size {
     }
 
     pub(crate) fn exactly(size: usize) -> Self {
-        Self { min: size as u64, max: size as u64 }
+        Self {
+            min: size as u64,
+            max: size as u64,
+        }
     }
 
     pub(crate) fn union(self, other: Self) -> Self {
-        Self { min: self.min.min(other.min), max: self.max.max(other.max) }
+        Self {
+            min: self.min.min(other.min),
+            max: self.max.max(other.max),
+        }
     }
 
     fn plus(self, other: Self) -> Self {
-        Self { min: self.min.saturating_add(other.min), max: self.max.saturating_add(other.max) }
+        Self {
+            min: self.min.saturating_add(other.min),
+            max: self.max.saturating_add(other.max),
+        }
     }
 }
 
@@ -93,7 +102,10 @@ fn search(text: u64, pattern: u64) -> u64 {
 }
 
 fn selector(length: u64) -> u64 {
-    length.div_ceil(2).saturating_mul(50).saturating_add(NEW_LIST + read(length))
+    length
+        .div_ceil(2)
+        .saturating_mul(50)
+        .saturating_add(NEW_LIST + read(length))
 }
 
 impl Cost {
@@ -109,9 +121,15 @@ impl Cost {
             Self::Substring => read(first).saturating_mul(read(second)),
             Self::Search => search(first, second),
             Self::Replace | Self::Split => read(first.saturating_mul(2)),
-            Self::Pairs(times) => first.saturating_mul(second).saturating_mul(times).saturating_add(1),
+            Self::Pairs(times) => first
+                .saturating_mul(second)
+                .saturating_mul(times)
+                .saturating_add(1),
             Self::Copy | Self::Range => first.saturating_add(NEW_LIST + 1),
-            Self::Sort => first.saturating_mul(first).saturating_mul(2).saturating_add(NEW_LIST + 1),
+            Self::Sort => first
+                .saturating_mul(first)
+                .saturating_mul(2)
+                .saturating_add(NEW_LIST + 1),
             Self::Within { network } => {
                 let masking = if network { read(first) + 1 } else { 0 };
                 read(first.saturating_mul(2)) + masking + if textual { read(second) } else { 0 }
@@ -124,29 +142,62 @@ impl Cost {
 
     /// The most that a call can cost, and the size of its result if that is known.
     pub(crate) fn estimate(self, args: &[Operand<'_>]) -> (u64, Option<Size>) {
-        let [first, second, third] = [0, 1, 2].map(|index| args.get(index).map_or(Size::up_to(0), |arg| arg.size));
-        let textual = args.get(1).is_some_and(|arg| matches!(arg.ty, Type::String | Type::Dyn));
+        let [first, second, third] =
+            [0, 1, 2].map(|index| args.get(index).map_or(Size::up_to(0), |arg| arg.size));
+        let textual = args
+            .get(1)
+            .is_some_and(|arg| matches!(arg.ty, Type::String | Type::Dyn));
         let usual = self.by_size(first.max, second.max, textual);
         let sized = |cost, max| (cost, Some(Size::up_to(max)));
         match self {
-            Self::Rewrite(times) => (usual, Some(Size { max: first.max.saturating_mul(times), ..first })),
+            Self::Rewrite(times) => (
+                usual,
+                Some(Size {
+                    max: first.max.saturating_mul(times),
+                    ..first
+                }),
+            ),
             Self::Affix => (read(second.max), None),
-            Self::Compare if matches!(args[0].ty, Type::Opaque(_)) && args[0].ty == args[1].ty => (1, None),
+            Self::Compare if matches!(args[0].ty, Type::Opaque(_)) && args[0].ty == args[1].ty => {
+                (1, None)
+            }
             Self::Concat | Self::Append => (usual, Some(first.plus(second))),
             Self::Search => sized(usual, first.max),
-            Self::Replace if second.min == 0 => {
-                sized(usual, first.max.saturating_add(1).saturating_mul(third.max).saturating_add(first.max))
-            }
+            Self::Replace if second.min == 0 => sized(
+                usual,
+                first
+                    .max
+                    .saturating_add(1)
+                    .saturating_mul(third.max)
+                    .saturating_add(first.max),
+            ),
             Self::Replace if third.max <= second.min => sized(usual, first.max),
-            Self::Replace => sized(usual, first.max.div_ceil(second.min).saturating_mul(third.max)),
-            Self::Split => sized(usual, args.get(2).and_then(|limit| limit.count).unwrap_or(first.max)),
+            Self::Replace => sized(
+                usual,
+                first.max.div_ceil(second.min).saturating_mul(third.max),
+            ),
+            Self::Split => sized(
+                usual,
+                args.get(2)
+                    .and_then(|limit| limit.count)
+                    .unwrap_or(first.max),
+            ),
             Self::Join => {
                 let separators = first.max.saturating_sub(1).saturating_mul(second.max);
-                let items = if let Type::List(_) = args[0].ty { first.max.saturating_mul(args[0].item) } else { 0 };
-                sized(read(items.saturating_add(separators)), items.saturating_add(separators))
+                let items = if let Type::List(_) = args[0].ty {
+                    first.max.saturating_mul(args[0].item)
+                } else {
+                    0
+                };
+                sized(
+                    read(items.saturating_add(separators)),
+                    items.saturating_add(separators),
+                )
             }
             Self::Traverse => match args[0].ty.parameters() {
-                [Type::String | Type::Bytes] => (first.max.saturating_mul(1 + read(args[0].item)), None),
+                [Type::String | Type::Bytes] => {
+                    (first.max.saturating_mul(1 + read(args[0].item)), None)
+                }
                 [_] => (first.max, None),
                 _ => (read(first.max), None),
             },
@@ -161,7 +212,12 @@ impl Cost {
     }
 
     /// Charges for a call that is about to run. `ambiguous` says that types alone did not choose its overload.
-    pub(crate) fn charge(self, args: &[Val<'_>], ambiguous: bool, budget: &mut Budget) -> Outcome<()> {
+    pub(crate) fn charge(
+        self,
+        args: &[Val<'_>],
+        ambiguous: bool,
+        budget: &mut Budget,
+    ) -> Outcome<()> {
         let [first, second] = [0, 1].map(|index| args.get(index).map_or(0, Val::size));
         if !matches!(self, Self::Compare | Self::Affix) {
             budget.read(args.iter().map(|arg| arg.bytes().len()).sum())?;
@@ -169,10 +225,15 @@ impl Cost {
         let cost = match (self, args) {
             (Self::Compare | Self::Concat | Self::Membership, _) if ambiguous => 1,
             (Self::Traverse, [list, ..]) => traversal(list, budget)?,
-            (Self::Range, [Val::Int(count)]) => self.by_size(u64::try_from(*count).unwrap_or(0), 0, false),
+            (Self::Range, [Val::Int(count)]) => {
+                self.by_size(u64::try_from(*count).unwrap_or(0), 0, false)
+            }
             (Self::Validate, [format, _]) => search(second, named_formats::pattern_length(format)),
             (Self::Join, [Val::List(list), ..]) => {
-                let items = list.iter().map(|item| Ok(item?.size() + second)).sum::<Outcome<u64>>()?;
+                let items = list
+                    .iter()
+                    .map(|item| Ok(item?.size() + second))
+                    .sum::<Outcome<u64>>()?;
                 read(2 * items.saturating_sub(second))
             }
             _ => self.by_size(first, second, matches!(args.get(1), Some(Val::Str(_)))),
@@ -186,7 +247,10 @@ fn traversal(value: &Val<'_>, budget: &mut Budget) -> Outcome<u64> {
     match value {
         Val::Str(_) | Val::Bytes(_) => Ok(value.size() / 10),
         Val::List(list) => list.iter().map(|item| traversal(&item?, budget)).sum(),
-        Val::Map(map) => map.iter().map(|(key, value)| Ok(key.size() / 10 + traversal(&value?, budget)?)).sum(),
+        Val::Map(map) => map
+            .iter()
+            .map(|(key, value)| Ok(key.size() / 10 + traversal(&value?, budget)?))
+            .sum(),
         _ => Ok(1),
     }
 }

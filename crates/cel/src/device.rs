@@ -4,7 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use skeg_object::Value;
 
-use crate::{Budget, CompileError, Env, EvalError, Form, Input, Origin, Program, Scope, Shape, Type};
+use crate::{
+    Budget, CompileError, Env, EvalError, Form, Input, Origin, Program, Scope, Shape, Type,
+};
 
 /// The most attributes and capacities that a device has.
 const MAX_ENTRIES: u64 = 32;
@@ -17,11 +19,21 @@ static DEVICE: LazyLock<Arc<Shape>> = LazyLock::new(|| {
         ("attributes", by_domain_and_name(Form::Attribute)),
         ("capacity", by_domain_and_name(Form::Quantity)),
     ];
-    Shape::new(Form::Object(fields.into_iter().map(|(name, shape)| (name.into(), shape)).collect()), 0)
+    Shape::new(
+        Form::Object(
+            fields
+                .into_iter()
+                .map(|(name, shape)| (name.into(), shape))
+                .collect(),
+        ),
+        0,
+    )
 });
 
-static ENV: LazyLock<Env> =
-    LazyLock::new(|| Env { has_bind: true, ..Env::new([("device", Type::Object(DEVICE.clone()))]) });
+static ENV: LazyLock<Env> = LazyLock::new(|| Env {
+    has_bind: true,
+    ..Env::new([("device", Type::Object(DEVICE.clone()))])
+});
 
 /// Compiles a selector, and gives the most that it can cost on one device. It may be a lone attribute.
 pub fn compile(source: &str, origin: Origin) -> Result<(Program, u64), CompileError> {
@@ -34,5 +46,7 @@ pub fn compile(source: &str, origin: Origin) -> Result<(Program, u64), CompileEr
 pub fn selects(selector: &Program, device: &Value) -> Result<bool, EvalError> {
     let mut budget = Budget::PER_MATCH;
     let result = Scope::new(&ENV, [Input::Shaped(device, &DEVICE)]).run(selector, &mut budget)?;
-    result.as_bool().ok_or_else(|| EvalError::Failed("the result is no boolean".to_owned()))
+    result
+        .as_bool()
+        .ok_or_else(|| EvalError::Failed("the result is no boolean".to_owned()))
 }

@@ -24,12 +24,20 @@ pub(crate) struct Flaw {
 }
 
 pub(crate) fn flaw<T>(at: usize, cause: impl Into<String>) -> Result<T, Flaw> {
-    Err(Flaw { at, cause: cause.into(), has_wrong_result: false })
+    Err(Flaw {
+        at,
+        cause: cause.into(),
+        has_wrong_result: false,
+    })
 }
 
 impl Flaw {
     pub(crate) fn wrong_result(cause: String) -> Self {
-        Self { at: 0, cause, has_wrong_result: true }
+        Self {
+            at: 0,
+            cause,
+            has_wrong_result: true,
+        }
     }
     pub(crate) fn locate(self, source: &str) -> CompileError {
         let (before, after) = source.split_at(source.floor_char_boundary(self.at));
@@ -37,8 +45,17 @@ impl Flaw {
             cause: self.cause,
             has_wrong_result: self.has_wrong_result,
             line: before.matches('\n').count() + 1,
-            column: before.chars().rev().take_while(|&letter| letter != '\n').count() + 1,
-            excerpt: after.chars().take_while(|&letter| letter != '\n').take(MAX_QUOTED / 2).collect(),
+            column: before
+                .chars()
+                .rev()
+                .take_while(|&letter| letter != '\n')
+                .count()
+                + 1,
+            excerpt: after
+                .chars()
+                .take_while(|&letter| letter != '\n')
+                .take(MAX_QUOTED / 2)
+                .collect(),
         }
     }
 }
@@ -56,7 +73,10 @@ pub enum EvalError {
     /// The only sort that `&&`, `||`, `all` and `exists` can overlook.
     #[error("{0}")]
     Failed(String),
-    #[error("actual cost limit exceeded: one expression may cost {}", Budget::PER_CALL)]
+    #[error(
+        "actual cost limit exceeded: one expression may cost {}",
+        Budget::PER_CALL
+    )]
     TooCostly,
     #[error("the cost budget that these expressions share has run out")]
     OutOfBudget,
@@ -71,5 +91,8 @@ pub(crate) fn fail<T>(why: impl Into<String>) -> Outcome<T> {
 /// `text` in quotes, cut short if it is long.
 pub(crate) fn quoted(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(MAX_QUOTED)];
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+    format!(
+        "{shown:?}{}",
+        if shown.len() < text.len() { "…" } else { "" }
+    )
 }

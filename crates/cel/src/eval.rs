@@ -62,7 +62,10 @@ impl<'a> Scope<'a> {
     }
 
     pub fn with_authorizer(self, authorizer: &'a dyn Authorizer) -> Self {
-        Self { authorizer: Some(authorizer), ..self }
+        Self {
+            authorizer: Some(authorizer),
+            ..self
+        }
     }
 
     /// Runs a program whose result is a boolean, a string, a list of strings or null.
@@ -77,11 +80,17 @@ impl<'a> Scope<'a> {
             Val::List(list) => {
                 let text = |item: Outcome<Val<'_>>| match item? {
                     Val::Str(text) => Ok(Value::from(&*text)),
-                    other => fail(format!("the result has an item of the unexpected type {}", other.type_name())),
+                    other => fail(format!(
+                        "the result has an item of the unexpected type {}",
+                        other.type_name()
+                    )),
                 };
                 list.iter().map(text).collect()
             }
-            other => fail(format!("the result has the unexpected type {}", other.type_name())),
+            other => fail(format!(
+                "the result has the unexpected type {}",
+                other.type_name()
+            )),
         }
     }
 
@@ -111,15 +120,25 @@ impl<'a> Scope<'a> {
             Node::Literal(literal) => Ok(Val::from_literal(literal)),
             Node::Name(_) => fail("a name was not resolved"),
             Node::Input(index) => self.input(*index),
-            Node::Local(index) => self.budget.charge(1).map(|()| self.locals[self.base + index].clone()),
-            Node::Select { operand, field, mode } => self.select(operand, field, *mode),
+            Node::Local(index) => self
+                .budget
+                .charge(1)
+                .map(|()| self.locals[self.base + index].clone()),
+            Node::Select {
+                operand,
+                field,
+                mode,
+            } => self.select(operand, field, *mode),
             Node::Index { parts, optional } => self.index(parts, *optional),
             Node::Call(call) => self.call(call),
             Node::Logic { decisive, terms } => self.logic(*decisive, terms),
-            Node::Choice(parts) => {
-                self.condition(&parts[0]).and_then(|holds| self.eval(&parts[if holds { 1 } else { 2 }]))
-            }
-            Node::List { constant: Some(constant), .. } => Val::from_json(constant),
+            Node::Choice(parts) => self
+                .condition(&parts[0])
+                .and_then(|holds| self.eval(&parts[if holds { 1 } else { 2 }])),
+            Node::List {
+                constant: Some(constant),
+                ..
+            } => Val::from_json(constant),
             Node::List { items, .. } => self.list(items),
             Node::Map(entries) => self.map(entries),
             Node::Loop(each) => self.fold(each),
@@ -132,21 +151,27 @@ impl<'a> Scope<'a> {
         match self.inputs.get(index).copied().unwrap_or(Input::Missing) {
             Input::Json(value) => Val::from_json(value),
             Input::Shaped(value, shape) => Val::from_tree(value, shape),
-            Input::Optional(value, shape) => {
-                Val::optional(value.map(|value| Val::from_tree(value, shape)).transpose()?)
-            }
+            Input::Optional(value, shape) => Val::optional(
+                value
+                    .map(|value| Val::from_tree(value, shape))
+                    .transpose()?,
+            ),
             Input::Authorizer(user, access) => Ok(Inquiry::start(user, access)),
             Input::Variables => Ok(Val::Variables),
-            Input::Missing => {
-                fail(format!("'{}' has no value here", self.env.inputs.get(index).map_or("", |input| input.0)))
-            }
+            Input::Missing => fail(format!(
+                "'{}' has no value here",
+                self.env.inputs.get(index).map_or("", |input| input.0)
+            )),
         }
     }
 
     fn condition(&mut self, expr: &'a Expr) -> Outcome<bool> {
         match self.eval(expr)? {
             Val::Bool(flag) => Ok(flag),
-            other => fail(format!("no such overload: a condition must be a bool, not {}", other.type_name())),
+            other => fail(format!(
+                "no such overload: a condition must be a bool, not {}",
+                other.type_name()
+            )),
         }
     }
 
@@ -172,7 +197,9 @@ impl<'a> Scope<'a> {
     }
 
     fn map(&mut self, entries: &'a [(Expr, Item)]) -> Outcome<Val<'a>> {
-        let constant = entries.iter().all(|(key, item)| key.literal().is_some() && item.value.literal().is_some());
+        let constant = entries
+            .iter()
+            .all(|(key, item)| key.literal().is_some() && item.value.literal().is_some());
         self.budget.charge(if constant { 0 } else { NEW_MAP })?;
         let mut map = MapBuilder::default();
         for (key, item) in entries {
@@ -188,8 +215,14 @@ impl<'a> Scope<'a> {
         let mut args: [Val<'a>; MAX_ARGUMENTS] = Default::default();
         for (index, arg) in call.args.iter().enumerate() {
             // The second argument of `or` and `orValue` is needed only if the first has no value.
-            if let (1, Val::Optional(Some(inner)), "or" | "orValue") = (index, &args[0], &*call.name) {
-                return Ok(if call.name == "or" { args[0].clone() } else { (**inner).clone() });
+            if let (1, Val::Optional(Some(inner)), "or" | "orValue") =
+                (index, &args[0], &*call.name)
+            {
+                return Ok(if call.name == "or" {
+                    args[0].clone()
+                } else {
+                    (**inner).clone()
+                });
             }
             args[index] = self.eval(arg)?;
         }
@@ -197,17 +230,44 @@ impl<'a> Scope<'a> {
     }
 
     fn invoke(&mut self, call: &'a Call, args: &[Val<'a>]) -> Outcome<Val<'a>> {
-        let fitting =
-            call.overloads.iter().find(|overload| args.iter().zip(&overload.params).all(|(arg, ty)| arg.fits(ty)));
+        let fitting = call.overloads.iter().find(|overload| {
+            args.iter()
+                .zip(&overload.params)
+                .all(|(arg, ty)| arg.fits(ty))
+        });
         let Some(overload) = fitting else {
-            return fail(library::no_overload(call, args.iter().map(|arg| arg.type_name().to_owned())));
+            return fail(library::no_overload(
+                call,
+                args.iter().map(|arg| arg.type_name().to_owned()),
+            ));
         };
         // Upstream turns a constant list after `in` into a set, and charges nothing for looking into that.
-        if !(call.name == "in" && matches!(call.args[1].node, Node::List { constant: Some(_), .. })) {
-            overload.cost.charge(args, call.overloads.len() > 1, &mut self.budget)?;
+        if !(call.name == "in"
+            && matches!(
+                call.args[1].node,
+                Node::List {
+                    constant: Some(_),
+                    ..
+                }
+            ))
+        {
+            overload
+                .cost
+                .charge(args, call.overloads.len() > 1, &mut self.budget)?;
         }
-        let Self { budget, patterns, authorizer, .. } = self;
-        (overload.run)(&mut Invocation { call, args, budget, patterns, authorizer: *authorizer })
+        let Self {
+            budget,
+            patterns,
+            authorizer,
+            ..
+        } = self;
+        (overload.run)(&mut Invocation {
+            call,
+            args,
+            budget,
+            patterns,
+            authorizer: *authorizer,
+        })
     }
 }
 

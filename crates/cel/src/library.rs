@@ -27,7 +27,16 @@ use crate::{Authorizer, Budget, Type};
 pub(crate) const MAX_ARGUMENTS: usize = 4;
 
 /// The types that have an order.
-const ORDERED: [&str; 8] = ["int", "uint", "double", "bool", "duration", "timestamp", "string", "bytes"];
+const ORDERED: [&str; 8] = [
+    "int",
+    "uint",
+    "double",
+    "bool",
+    "duration",
+    "timestamp",
+    "string",
+    "bytes",
+];
 
 type Run = for<'a> fn(&mut Invocation<'_, 'a>) -> Outcome<Val<'a>>;
 
@@ -64,11 +73,19 @@ impl<'c, 'a> Invocation<'c, 'a> {
     }
 
     fn int(&self, index: usize) -> Option<i64> {
-        if let Val::Int(number) = self.args.get(index)? { Some(*number) } else { None }
+        if let Val::Int(number) = self.args.get(index)? {
+            Some(*number)
+        } else {
+            None
+        }
     }
 
     fn list(&self, index: usize) -> List<'a> {
-        if let Val::List(list) = &self.args[index] { list.clone() } else { List::EMPTY }
+        if let Val::List(list) = &self.args[index] {
+            list.clone()
+        } else {
+            List::EMPTY
+        }
     }
 
     fn string(&mut self, text: &str) -> Outcome<Val<'a>> {
@@ -76,7 +93,10 @@ impl<'c, 'a> Invocation<'c, 'a> {
     }
 
     fn strings<T: AsRef<str>>(&mut self, texts: impl IntoIterator<Item = T>) -> Outcome<Val<'a>> {
-        let items: Vec<_> = texts.into_iter().map(|text| self.string(text.as_ref())).collect::<Outcome<_>>()?;
+        let items: Vec<_> = texts
+            .into_iter()
+            .map(|text| self.string(text.as_ref()))
+            .collect::<Outcome<_>>()?;
         List::build(items.into_iter().map(Ok), self.budget)
     }
 }
@@ -93,8 +113,12 @@ impl Library {
     ///
     /// A leading dot makes the first parameter a receiver. `A` and `B` stand for any type.
     fn add(&mut self, signature: &str, cost: Cost, run: Run) {
-        let (names, types) = signature.split_once('(').expect("a signature has parameters");
-        let words = types.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let (names, types) = signature
+            .split_once('(')
+            .expect("a signature has parameters");
+        let words = types
+            .split(|letter: char| !letter.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty());
         let generic = words.clone().any(|word| word.len() == 1);
         let mut words = words;
         let mut params: Vec<_> = std::iter::from_fn(|| parse_type(&mut words)).collect();
@@ -103,8 +127,19 @@ impl Library {
             let member = names.starts_with('.');
             let params = params.clone();
             let result = result.clone();
-            let overload = Overload { member, params, result, generic, recent: self.recent, cost, run };
-            self.functions.entry(name.to_owned()).or_default().push(overload);
+            let overload = Overload {
+                member,
+                params,
+                result,
+                generic,
+                recent: self.recent,
+                cost,
+                run,
+            };
+            self.functions
+                .entry(name.to_owned())
+                .or_default()
+                .push(overload);
         }
     }
 
@@ -129,7 +164,12 @@ fn parse_type<'s>(words: &mut impl Iterator<Item = &'s str>) -> Option<Type> {
         "timestamp" => Type::Timestamp,
         word => Type::named(word).unwrap_or_else(|| {
             let named = |name: &&str| name.rsplit('.').next() == Some(word);
-            Type::Opaque(OPAQUE_TYPES.into_iter().find(named).expect("a signature names known types"))
+            Type::Opaque(
+                OPAQUE_TYPES
+                    .into_iter()
+                    .find(named)
+                    .expect("a signature names known types"),
+            )
         }),
     })
 }
@@ -177,7 +217,11 @@ pub(crate) fn overloads(name: &str) -> &'static [Overload] {
 }
 
 pub(crate) fn no_overload(call: &Call, mut types: impl Iterator<Item = String>) -> String {
-    let receiver = if call.member { types.next().unwrap_or_default() + "." } else { String::new() };
+    let receiver = if call.member {
+        types.next().unwrap_or_default() + "."
+    } else {
+        String::new()
+    };
     format!(
         "no such overload: '{}' cannot be applied to {receiver}({})",
         call.name,

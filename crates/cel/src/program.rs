@@ -37,12 +37,24 @@ pub struct Program {
 impl Env {
     /// A [`Scope`](crate::Scope) takes the values of the inputs in the same order.
     pub fn new(inputs: impl IntoIterator<Item = (&'static str, Type)>) -> Self {
-        Self { inputs: inputs.into_iter().map(|(name, ty)| (name, Some(ty))).collect(), ..Self::default() }
+        Self {
+            inputs: inputs
+                .into_iter()
+                .map(|(name, ty)| (name, Some(ty)))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     /// Compiles an expression whose type must be one of `results`, unless there are none.
-    pub fn compile(&self, source: &str, origin: Origin, results: &[Type]) -> Result<Program, CompileError> {
-        let program = syntax::parse(source, self.has_bind).and_then(|root| check::check(root, self, origin, results));
+    pub fn compile(
+        &self,
+        source: &str,
+        origin: Origin,
+        results: &[Type],
+    ) -> Result<Program, CompileError> {
+        let program = syntax::parse(source, self.has_bind)
+            .and_then(|root| check::check(root, self, origin, results));
         program.map_err(|flaw| flaw.locate(source))
     }
 

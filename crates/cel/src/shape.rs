@@ -9,7 +9,12 @@ use skeg_object::Str;
 use crate::Type;
 use crate::syntax::is_reserved;
 
-const ESCAPES: [(&str, &str); 4] = [("__underscores__", "__"), ("__dot__", "."), ("__dash__", "-"), ("__slash__", "/")];
+const ESCAPES: [(&str, &str); 4] = [
+    ("__underscores__", "__"),
+    ("__dot__", "."),
+    ("__dash__", "-"),
+    ("__slash__", "/"),
+];
 
 /// The declared type of a value in a tree. A shape equals only itself.
 #[derive(Debug)]
@@ -53,7 +58,10 @@ pub enum Identity {
     Keys(Vec<Str>),
 }
 
-pub(crate) static ANY: Shape = Shape { form: Form::Any, max_size: 0 };
+pub(crate) static ANY: Shape = Shape {
+    form: Form::Any,
+    max_size: 0,
+};
 
 impl PartialEq for Shape {
     fn eq(&self, other: &Self) -> bool {
@@ -87,7 +95,9 @@ impl Shape {
 
     /// The field of an object that an expression calls `name`.
     pub(crate) fn field(&self, name: &str) -> Option<&Arc<Self>> {
-        let Form::Object(fields) = &self.form else { return None };
+        let Form::Object(fields) = &self.form else {
+            return None;
+        };
         fields.get(&*unescape(name)?)
     }
 
@@ -106,15 +116,18 @@ pub(crate) fn unescape(name: &str) -> Option<Cow<'_, str>> {
     if !name.contains("__") {
         return Some(name.into());
     }
-    if let Some(word) =
-        name.strip_prefix("__").and_then(|rest| rest.strip_suffix("__")).filter(|word| is_reserved(word))
+    if let Some(word) = name
+        .strip_prefix("__")
+        .and_then(|rest| rest.strip_suffix("__"))
+        .filter(|word| is_reserved(word))
     {
         return Some(word.into());
     }
     let mut plain = String::new();
     let mut rest = name;
     while let Some(letter) = rest.chars().next() {
-        if let Some((escape, meaning)) = ESCAPES.iter().find(|(escape, _)| rest.starts_with(escape)) {
+        if let Some((escape, meaning)) = ESCAPES.iter().find(|(escape, _)| rest.starts_with(escape))
+        {
             plain.push_str(meaning);
             rest = &rest[escape.len()..];
         } else {
@@ -130,5 +143,9 @@ pub(crate) fn escape(name: &str) -> String {
     if is_reserved(name) {
         return format!("__{name}__");
     }
-    ESCAPES.iter().fold(name.to_owned(), |name, (escape, meaning)| name.replace(meaning, escape))
+    ESCAPES
+        .iter()
+        .fold(name.to_owned(), |name, (escape, meaning)| {
+            name.replace(meaning, escape)
+        })
 }

@@ -24,7 +24,9 @@ pub(crate) fn is_reserved(word: &str) -> bool {
 /// Whether `word` can name a variable.
 pub fn is_identifier(word: &str) -> bool {
     word.starts_with(|first: char| !first.is_ascii_digit())
-        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && word
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
         && !is_reserved(word)
 }
 
@@ -135,18 +137,30 @@ pub(crate) enum Fold {
 
 impl Expr {
     pub(crate) fn literal(&self) -> Option<&Literal> {
-        if let Node::Literal(literal) = &self.node { Some(literal) } else { None }
+        if let Node::Literal(literal) = &self.node {
+            Some(literal)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn text(&self) -> Option<&str> {
-        if let Literal::Str(text) = self.literal()? { Some(text) } else { None }
+        if let Literal::Str(text) = self.literal()? {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// The dotted name that this spells, if it is nothing more.
     pub(crate) fn qualified_name(&self) -> Option<String> {
         match &self.node {
             Node::Name(name) => Some(name.to_string()),
-            Node::Select { operand, field, mode: Mode::Plain } => Some(operand.qualified_name()? + "." + field),
+            Node::Select {
+                operand,
+                field,
+                mode: Mode::Plain,
+            } => Some(operand.qualified_name()? + "." + field),
             _ => None,
         }
     }
@@ -162,8 +176,14 @@ impl Node {
             Self::Logic { terms, .. } => terms.iter_mut().collect(),
             Self::Choice(parts) => parts.iter_mut().collect(),
             Self::List { items, .. } => items.iter_mut().map(|item| &mut item.value).collect(),
-            Self::Map(entries) => entries.iter_mut().flat_map(|(key, item)| [key, &mut item.value]).collect(),
-            Self::Loop(each) => [&mut each.range, &mut each.body].into_iter().chain(&mut each.filter).collect(),
+            Self::Map(entries) => entries
+                .iter_mut()
+                .flat_map(|(key, item)| [key, &mut item.value])
+                .collect(),
+            Self::Loop(each) => [&mut each.range, &mut each.body]
+                .into_iter()
+                .chain(&mut each.filter)
+                .collect(),
         }
     }
 }

@@ -3,10 +3,21 @@ use std::sync::Arc;
 use skeg_object::{Access, User, Value, value};
 
 use crate::admission::{self, Purpose, Request};
-use crate::{Answer, Authorizer, Budget, Env, EvalError, Form, Identity, Input, Origin, Question, Scope, Shape, Type};
+use crate::{
+    Answer, Authorizer, Budget, Env, EvalError, Form, Identity, Input, Origin, Question, Scope,
+    Shape, Type,
+};
 
 fn object<const N: usize>(fields: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
-    Shape::new(Form::Object(fields.into_iter().map(|(name, shape)| (name.into(), shape)).collect()), 0)
+    Shape::new(
+        Form::Object(
+            fields
+                .into_iter()
+                .map(|(name, shape)| (name.into(), shape))
+                .collect(),
+        ),
+        0,
+    )
 }
 
 fn input() -> (Arc<Shape>, Value) {
@@ -51,7 +62,9 @@ fn verdict(source: &str, origin: Origin) -> (String, String) {
         Ok(program) => program,
         Err(why) => return ("refused".into(), why.to_string()),
     };
-    match Scope::new(&env, [Input::Shaped(&value, &shape)]).run(&program, &mut Budget::PER_OBJECT.clone()) {
+    match Scope::new(&env, [Input::Shaped(&value, &shape)])
+        .run(&program, &mut Budget::PER_OBJECT.clone())
+    {
         Ok(Value::Bool(true)) => (program.max_cost(&shape).to_string(), String::new()),
         Ok(other) => (other.to_string(), String::new()),
         Err(why) => ("fails".into(), why.to_string()),
@@ -60,7 +73,9 @@ fn verdict(source: &str, origin: Origin) -> (String, String) {
 
 #[test]
 fn expressions_have_the_results_and_costs_that_upstream_gives_them() {
-    let cases = include_str!("tests/cases.txt").lines().filter(|line| !line.starts_with('#'));
+    let cases = include_str!("tests/cases.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'));
     let wrong: Vec<_> = (cases.filter_map(|line| line.split_once(' ')))
         .map(|(expected, source)| (expected, verdict(source, Origin::New), source))
         .filter(|(expected, (found, _), _)| expected != found)
@@ -84,9 +99,18 @@ fn stored_expressions_may_use_the_newest_list_functions() {
 #[test]
 fn errors_name_the_cause_and_the_place() {
     for (source, message) in [
-        ("true &&\n  self.nme == ''", "undefined field 'nme' (at 2:8: nme == '')"),
-        ("self.name.size(1)", "no such overload: 'size' cannot be applied to string.(int) (at 1:11: size(1))"),
-        ("(true", "syntax error: expected ')', but the expression ends (at 1:6)"),
+        (
+            "true &&\n  self.nme == ''",
+            "undefined field 'nme' (at 2:8: nme == '')",
+        ),
+        (
+            "self.name.size(1)",
+            "no such overload: 'size' cannot be applied to string.(int) (at 1:11: size(1))",
+        ),
+        (
+            "(true",
+            "syntax error: expected ')', but the expression ends (at 1:6)",
+        ),
         ("self.labels.x == ''", "no such key: x"),
     ] {
         assert_eq!(verdict(source, Origin::New).1, message);
@@ -95,27 +119,47 @@ fn errors_name_the_cause_and_the_place() {
 
 #[test]
 fn runaway_expressions_are_stopped() {
-    let nested = |open: &str, core: &str, close: &str, n| format!("{}{core}{}", open.repeat(n), close.repeat(n));
-    let doubled = |seed: &str, step: &str| format!("[{seed}]{}", format!(".map(a, {step})").repeat(60));
+    let nested = |open: &str, core: &str, close: &str, n| {
+        format!("{}{core}{}", open.repeat(n), close.repeat(n))
+    };
+    let doubled =
+        |seed: &str, step: &str| format!("[{seed}]{}", format!(".map(a, {step})").repeat(60));
     for (source, reason) in [
         (nested("(", "true", ")", 5000), "nested more than 250 deep"),
-        (nested("1 || 1 && 1 == 1 + 1 * -[", "1", "]", 249), "nested more than 250 deep"),
+        (
+            nested("1 || 1 && 1 == 1 + 1 * -[", "1", "]", 249),
+            "nested more than 250 deep",
+        ),
         (nested("", "1", " + 1", 5000), "nested more than 250 deep"),
-        (nested("", "true", " || true", 20_000), "more than 100000 characters"),
+        (
+            nested("", "true", " || true", 20_000),
+            "more than 100000 characters",
+        ),
         (doubled("1", "{a: a}"), "too complex"),
         (r"'a'.matches(r'\pL{999}')".into(), "the limit is 500000"),
-        (nested("self.numbers.all(n, ", "true", ")", 30) + " || true", "cost limit exceeded"),
+        (
+            nested("self.numbers.all(n, ", "true", ")", 30) + " || true",
+            "cost limit exceeded",
+        ),
         (doubled("'a'", "a + a") + " == []", "cost limit exceeded"),
         (doubled("[1]", "a + a") + " == []", "cost limit exceeded"),
-        (doubled("dyn(1)", "dyn([a, a])") + ".all(a, '%s'.format([a]) == '')", "cost limit exceeded"),
-        (doubled("dyn(1)", "dyn([[a]])") + " == []", "nested more than 100 deep"),
+        (
+            doubled("dyn(1)", "dyn([a, a])") + ".all(a, '%s'.format([a]) == '')",
+            "cost limit exceeded",
+        ),
+        (
+            doubled("dyn(1)", "dyn([[a]])") + " == []",
+            "nested more than 100 deep",
+        ),
     ] {
         let (_, why) = verdict(&source, Origin::New);
         assert!(why.contains(reason), "{source:.60}: {why}");
     }
-    for source in
-        [nested("(", "true", ")", 240), nested("[1].all(n, ", "true", ")", 240), nested("bool(", "true", ")", 240)]
-    {
+    for source in [
+        nested("(", "true", ")", 240),
+        nested("[1].all(n, ", "true", ")", 240),
+        nested("bool(", "true", ")", 240),
+    ] {
         assert_eq!(verdict(&source, Origin::New).1, "", "{source:.60}");
     }
 }
@@ -124,13 +168,31 @@ struct OnlyReaders;
 
 impl Authorizer for OnlyReaders {
     fn check(&self, question: &Question) -> Answer {
-        let Access { verb, resource, namespace, path, label_selector, .. } = question.access();
-        let reason = format!("{} {verb} {resource}{path} {namespace} {label_selector}", question.user.name);
-        Answer { allowed: verb == "get", reason, error: None }
+        let Access {
+            verb,
+            resource,
+            namespace,
+            path,
+            label_selector,
+            ..
+        } = question.access();
+        let reason = format!(
+            "{} {verb} {resource}{path} {namespace} {label_selector}",
+            question.user.name
+        );
+        Answer {
+            allowed: verb == "get",
+            reason,
+            error: None,
+        }
     }
 }
 
-fn admit(variables: &[(&str, &str)], source: &str, budget: &mut Budget) -> Result<Value, EvalError> {
+fn admit(
+    variables: &[(&str, &str)],
+    source: &str,
+    budget: &mut Budget,
+) -> Result<Value, EvalError> {
     let mut env = admission::policy_env(false);
     for (name, source) in variables {
         env.define(name, source, Origin::New).unwrap();
@@ -140,7 +202,11 @@ fn admit(variables: &[(&str, &str)], source: &str, budget: &mut Budget) -> Resul
     let request = value!({"namespace": "a"});
     let user = User::new("ann", &[]);
     let null = &Value::Null;
-    let access = Access { resource: "pods", namespace: "a", ..Access::default() };
+    let access = Access {
+        resource: "pods",
+        namespace: "a",
+        ..Access::default()
+    };
     let request = Request {
         object: &object,
         old_object: null,
@@ -150,12 +216,18 @@ fn admit(variables: &[(&str, &str)], source: &str, budget: &mut Budget) -> Resul
         user: &user,
         access: &access,
     };
-    Scope::new(&env, request.inputs()).with_authorizer(&OnlyReaders).run(&program, budget)
+    Scope::new(&env, request.inputs())
+        .with_authorizer(&OnlyReaders)
+        .run(&program, budget)
 }
 
 #[test]
 fn admission_expressions_see_the_request_the_authorizer_and_variables() {
-    let variables = [("n", "object.spec.replicas"), ("big", "variables.n > 2"), ("unused", "1 / 0")];
+    let variables = [
+        ("n", "object.spec.replicas"),
+        ("big", "variables.n > 2"),
+        ("unused", "1 / 0"),
+    ];
     for source in [
         "oldObject == null && request.namespace == 'a' && !has(oldObject.spec) && object.?a.b.orValue(1) == 1",
         "variables.big && variables.n + 1 == 4 && has(variables.n)",
@@ -163,10 +235,21 @@ fn admission_expressions_see_the_request_the_authorizer_and_variables() {
         "authorizer.group('').resource('pods').labelSelector('a=b').check('list').reason() == 'ann list pods  a=b'",
         "authorizer.serviceAccount('a', 'b').path('/').check('get').reason().startsWith('system:serviceaccount:a:b')",
     ] {
-        assert_eq!(admit(&variables, source, &mut Budget::PER_OBJECT.clone()), Ok(true.into()), "{source}");
+        assert_eq!(
+            admit(&variables, source, &mut Budget::PER_OBJECT.clone()),
+            Ok(true.into()),
+            "{source}"
+        );
     }
-    let failure = admit(&[("a", "dyn(variables).a")], "variables.a == 1", &mut Budget::PER_OBJECT.clone());
-    assert_eq!(failure.unwrap_err().to_string(), "variable 'a' failed: it depends on itself");
+    let failure = admit(
+        &[("a", "dyn(variables).a")],
+        "variables.a == 1",
+        &mut Budget::PER_OBJECT.clone(),
+    );
+    assert_eq!(
+        failure.unwrap_err().to_string(),
+        "variable 'a' failed: it depends on itself"
+    );
 }
 
 #[test]
@@ -174,5 +257,13 @@ fn expressions_share_a_budget_and_each_has_a_limit() {
     let checks = |count| vec!["authorizer.path('/').check('get').allowed()"; count].join(" && ");
     let mut budget = Budget::PER_MATCH;
     let results = [3, 2, 2, 1].map(|count| admit(&[], &checks(count), &mut budget));
-    assert_eq!(results, [Err(EvalError::TooCostly), Ok(true.into()), Ok(true.into()), Err(EvalError::OutOfBudget)]);
+    assert_eq!(
+        results,
+        [
+            Err(EvalError::TooCostly),
+            Ok(true.into()),
+            Ok(true.into()),
+            Err(EvalError::OutOfBudget)
+        ]
+    );
 }

@@ -52,7 +52,9 @@ impl Type {
 
     pub(crate) fn parameters(&self) -> &[Self] {
         match self {
-            Self::List(inner) | Self::Optional(inner) | Self::Of(inner) => std::slice::from_ref(inner),
+            Self::List(inner) | Self::Optional(inner) | Self::Of(inner) => {
+                std::slice::from_ref(inner)
+            }
             Self::Map(pair) => &pair[..],
             _ => &[],
         }
@@ -93,17 +95,44 @@ impl Type {
     /// The type that an expression can name so.
     pub(crate) fn named(name: &str) -> Option<Self> {
         use Type::*;
-        let plain =
-            [Null, Bool, Int, Uint, Double, String, Bytes, Duration, Timestamp, Opaque("net.IP"), Opaque("net.CIDR")];
-        let generic = [Self::list(Dyn), Self::map(Dyn, Dyn), Self::optional(Dyn), Of(Dyn.into())];
-        plain.into_iter().chain(generic).find(|ty| ty.name() == name)
+        let plain = [
+            Null,
+            Bool,
+            Int,
+            Uint,
+            Double,
+            String,
+            Bytes,
+            Duration,
+            Timestamp,
+            Opaque("net.IP"),
+            Opaque("net.CIDR"),
+        ];
+        let generic = [
+            Self::list(Dyn),
+            Self::map(Dyn, Dyn),
+            Self::optional(Dyn),
+            Of(Dyn.into()),
+        ];
+        plain
+            .into_iter()
+            .chain(generic)
+            .find(|ty| ty.name() == name)
     }
 
     /// Whether every value of the type has the same size.
     pub(crate) fn is_scalar(&self) -> bool {
         match self {
             Self::Optional(inner) => inner.is_scalar(),
-            _ => matches!(self, Self::Bool | Self::Int | Self::Uint | Self::Double | Self::Duration | Self::Timestamp),
+            _ => matches!(
+                self,
+                Self::Bool
+                    | Self::Int
+                    | Self::Uint
+                    | Self::Double
+                    | Self::Duration
+                    | Self::Timestamp
+            ),
         }
     }
 }

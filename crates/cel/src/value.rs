@@ -89,28 +89,42 @@ impl<'a> Val<'a> {
             (Value::Int(number), Form::Double) => Self::Double(*number as f64),
             (Value::Int(number), _) => Self::Int(*number),
             (Value::Float(number), _) => Self::Double(*number),
-            (Value::Str(text), Form::Bytes | Form::Duration | Form::Date | Form::DateTime | Form::Quantity) => {
-                return Self::decode(text, &shape.form)
-                    .map_or_else(|| fail(format!("{} does not fit its format", quoted(text))), Ok);
+            (
+                Value::Str(text),
+                Form::Bytes | Form::Duration | Form::Date | Form::DateTime | Form::Quantity,
+            ) => {
+                return Self::decode(text, &shape.form).map_or_else(
+                    || fail(format!("{} does not fit its format", quoted(text))),
+                    Ok,
+                );
             }
             (Value::Str(text), _) => Self::Str(Text::Borrowed(text)),
             (Value::List(items), _) => Self::List(List::Tree(items, shape)),
-            (Value::Map(_), Form::Attribute) => match crate::library::semver::parse(value["version"].text()) {
-                Some(version) => Opaque::Semver(version).into(),
-                None => return fail("an attribute is no semantic version"),
-            },
+            (Value::Map(_), Form::Attribute) => {
+                match crate::library::semver::parse(value["version"].text()) {
+                    Some(version) => Opaque::Semver(version).into(),
+                    None => return fail("an attribute is no semantic version"),
+                }
+            }
             (Value::Map(map), _) => Self::Map(Map::Tree(map, shape)),
         })
     }
 
     fn decode(text: &str, form: &Form) -> Option<Self> {
         match form {
-            Form::Bytes => {
-                STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).ok().map(|bytes| Self::Bytes(bytes.into()))
-            }
+            Form::Bytes => STANDARD
+                .decode(text)
+                .or_else(|_| URL_SAFE.decode(text))
+                .ok()
+                .map(|bytes| Self::Bytes(bytes.into())),
             _ if text.len() > MAX_TIME_LENGTH => None,
-            Form::Duration => parse_duration(text).or_else(|| time::parse_spoken_duration(text)).map(Self::Duration),
-            Form::Quantity => text.parse().ok().map(|amount| Opaque::Quantity(amount).into()),
+            Form::Duration => parse_duration(text)
+                .or_else(|| time::parse_spoken_duration(text))
+                .map(Self::Duration),
+            Form::Quantity => text
+                .parse()
+                .ok()
+                .map(|amount| Opaque::Quantity(amount).into()),
             Form::Date => Moment::parse(&format!("{text}T00:00:00Z")).map(Self::Timestamp),
             _ => Moment::parse(text).map(Self::Timestamp),
         }
@@ -178,7 +192,9 @@ impl<'a> Val<'a> {
             (_, Type::Dyn | Type::Unknown(_)) => true,
             (Self::List(list), Type::List(item)) => {
                 matches!(**item, Type::Unknown(_))
-                    || list.get(0).is_none_or(|first| first.is_ok_and(|first| first.fits(item)))
+                    || list
+                        .get(0)
+                        .is_none_or(|first| first.is_ok_and(|first| first.fits(item)))
             }
             _ => self.type_name() == ty.name(),
         }
@@ -218,7 +234,11 @@ impl<'a> Val<'a> {
     }
 
     pub(crate) fn opaque(&self) -> Option<&Opaque> {
-        if let Self::Opaque(opaque) = self { Some(opaque) } else { None }
+        if let Self::Opaque(opaque) = self {
+            Some(opaque)
+        } else {
+            None
+        }
     }
 
     fn depth(&self) -> usize {
@@ -234,7 +254,11 @@ impl<'a> Val<'a> {
 /// The depth of a new value that holds `members`.
 fn enclose<'v, 'a: 'v>(members: impl IntoIterator<Item = &'v Val<'a>>) -> Outcome<usize> {
     let depth = 1 + members.into_iter().map(Val::depth).max().unwrap_or(0);
-    if depth > MAX_DEPTH { fail(format!("a value is nested more than {MAX_DEPTH} deep")) } else { Ok(depth) }
+    if depth > MAX_DEPTH {
+        fail(format!("a value is nested more than {MAX_DEPTH} deep"))
+    } else {
+        Ok(depth)
+    }
 }
 
 impl From<Opaque> for Val<'_> {

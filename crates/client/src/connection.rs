@@ -35,7 +35,12 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// What it has to be authorized for.
     pub fn access(&self) -> Access<'a> {
-        let Self { resource, name, subresource, .. } = *self;
+        let Self {
+            resource,
+            name,
+            subresource,
+            ..
+        } = *self;
         let verb = match self.operation {
             Operation::Get => "get",
             Operation::Create(_) => "create",
@@ -45,8 +50,21 @@ impl<'a> Request<'a> {
         };
         let (group, version) = split_api_version(&resource.api_version);
         // A request for a namespace counts as being inside it.
-        let namespace = if resource == NAMESPACES { name } else { self.namespace };
-        Access { verb, group, version, resource: &resource.plural, subresource, namespace, name, ..Access::default() }
+        let namespace = if resource == NAMESPACES {
+            name
+        } else {
+            self.namespace
+        };
+        Access {
+            verb,
+            group,
+            version,
+            resource: &resource.plural,
+            subresource,
+            namespace,
+            name,
+            ..Access::default()
+        }
     }
 }
 
@@ -72,7 +90,8 @@ pub trait Transport: Send + Sync {
     /// One of those.
     async fn served_as(&self, group: &str, plural: &str) -> Result<Option<Served>> {
         let mut served = self.served().await?.into_iter();
-        Ok(served.find(|served| served.resource.group() == group && served.resource.plural == plural))
+        Ok(served
+            .find(|served| served.resource.group() == group && served.resource.plural == plural))
     }
 }
 
@@ -89,12 +108,19 @@ impl Connection {
     }
 
     pub(crate) fn supervised_by(supervisor: Supervisor, transport: Arc<dyn Transport>) -> Self {
-        Self { transport, informers: Arc::default(), supervisor }
+        Self {
+            transport,
+            informers: Arc::default(),
+            supervisor,
+        }
     }
 
     /// To the cluster in this process. Its writes are authorized and admitted like any other.
     pub fn local(registry: Arc<Registry>) -> Self {
-        Self::supervised_by(registry.store().supervisor().clone(), Arc::new(Local(registry)))
+        Self::supervised_by(
+            registry.store().supervisor().clone(),
+            Arc::new(Local(registry)),
+        )
     }
 
     /// What every long-lived task that uses this connection runs under.
@@ -103,7 +129,11 @@ impl Connection {
     }
 
     pub fn client(&self, identity: Identity) -> Client {
-        Client { transport: self.transport.clone(), identity: Arc::new(identity), supervisor: self.supervisor.clone() }
+        Client {
+            transport: self.transport.clone(),
+            identity: Arc::new(identity),
+            supervisor: self.supervisor.clone(),
+        }
     }
 
     /// The one informer of a resource. It holds objects in the version in which they are stored.

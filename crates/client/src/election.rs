@@ -38,12 +38,21 @@ impl Election {
     pub fn new(connection: &Connection, identity: Identity, lease: &str, place: &str) -> Self {
         let key = Key::new("kube-system", lease);
         let candidate = format!("{place}_{}", skeg_audit::new_id());
-        Self { connection: connection.clone(), client: connection.client(identity), key, candidate }
+        Self {
+            connection: connection.clone(),
+            client: connection.client(identity),
+            key,
+            candidate,
+        }
     }
 
     /// Calls `lead` at the start of each term, with a connection that works only during that term. Its tasks end with
     /// the term. When `stop` completes, they end too, and then the lease is released.
-    pub async fn run(self, mut lead: impl FnMut(&Connection, &mut JoinSet<()>), stop: impl Future<Output = ()>) {
+    pub async fn run(
+        self,
+        mut lead: impl FnMut(&Connection, &mut JoinSet<()>),
+        stop: impl Future<Output = ()>,
+    ) {
         let mut tasks = JoinSet::new();
         let mut election = self.connection.supervisor().task("leader-election");
         let serve = async {
@@ -63,7 +72,11 @@ impl Election {
         drop(timeout(PATIENCE, self.release()).await);
     }
 
-    async fn serve(&self, lead: &mut impl FnMut(&Connection, &mut JoinSet<()>), tasks: &mut JoinSet<()>) -> Infallible {
+    async fn serve(
+        &self,
+        lead: &mut impl FnMut(&Connection, &mut JoinSet<()>),
+        tasks: &mut JoinSet<()>,
+    ) -> Infallible {
         loop {
             let term = Term::until(self.acquire().await + TENURE);
             tracing::info!(lease = %self.key, "leading");
@@ -84,7 +97,9 @@ impl Election {
             let asked = Instant::now();
             match timeout(PATIENCE, self.try_acquire(&mut seen)).await {
                 Ok(Ok(true)) => return asked,
-                Ok(Err(error)) => tracing::debug!(lease = %self.key, error = ?error.message, "cannot take the lease"),
+                Ok(Err(error)) => {
+                    tracing::debug!(lease = %self.key, error = ?error.message, "cannot take the lease")
+                }
                 _ => {}
             }
             sleep_until(asked + LOOK_EVERY).await;
@@ -102,7 +117,12 @@ impl Election {
         if *spec != seen.0 {
             *seen = (spec.clone(), Instant::now());
         }
-        let duration = Duration::from_secs(spec["leaseDurationSeconds"].as_int().unwrap_or(0).unsigned_abs());
+        let duration = Duration::from_secs(
+            spec["leaseDurationSeconds"]
+                .as_int()
+                .unwrap_or(0)
+                .unsigned_abs(),
+        );
         let is_mine = self.holds(&lease);
         if !is_mine && !spec["holderIdentity"].text().is_empty() && seen.1.elapsed() < duration {
             return Ok(false);
@@ -127,9 +147,14 @@ impl Election {
         loop {
             sleep(RENEW_EVERY).await;
             let asked = Instant::now();
-            match self.edit_own(|spec| spec.set("renewTime", Time::now().to_micro_string())).await {
+            match self
+                .edit_own(|spec| spec.set("renewTime", Time::now().to_micro_string()))
+                .await
+            {
                 Ok(is_held) => return is_held.then_some(asked),
-                Err(error) => tracing::debug!(lease = %self.key, error = ?error.message, "cannot renew the lease"),
+                Err(error) => {
+                    tracing::debug!(lease = %self.key, error = ?error.message, "cannot renew the lease")
+                }
             }
         }
     }
@@ -140,12 +165,18 @@ impl Election {
             spec.set("leaseDurationSeconds", 1);
         };
         // A renewal that was given up may still have been on its way.
-        while self.edit_own(vacate).await.is_err_and(|error| error.code == 409) {}
+        while self
+            .edit_own(vacate)
+            .await
+            .is_err_and(|error| error.code == 409)
+        {}
     }
 
     /// False if the lease is not this candidate's.
     async fn edit_own(&self, edit: impl Fn(&mut Value)) -> Result<bool> {
-        let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) else { return Ok(false) };
+        let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) else {
+            return Ok(false);
+        };
         edit(lease.entry("spec"));
         self.client.update(LEASES, lease).await.map(|_| true)
     }
@@ -155,6 +186,10 @@ impl Election {
     }
 
     async fn read(&self) -> Result<Option<Value>> {
-        unless_gone(self.client.send(LEASES, &self.key, "", Operation::Get).await)
+        unless_gone(
+            self.client
+                .send(LEASES, &self.key, "", Operation::Get)
+                .await,
+        )
     }
 }

@@ -21,7 +21,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn of(object: &Value) -> Self {
@@ -31,7 +34,13 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
+        write!(
+            f,
+            "{}{}{}",
+            self.namespace,
+            if self.namespace.is_empty() { "" } else { "/" },
+            self.name
+        )
     }
 }
 
@@ -82,12 +91,28 @@ struct Metadata {
 
 impl Entry {
     pub(crate) fn new(object: Object) -> Self {
-        let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_slice(&object.metadata_onwards()));
-        let Metadata { namespace, name, uid, owner_references: owners, finalizers, deletion_timestamp } =
-            metadata.unwrap_or_default();
+        let metadata = Metadata::deserialize(&mut serde_json::Deserializer::from_slice(
+            &object.metadata_onwards(),
+        ));
+        let Metadata {
+            namespace,
+            name,
+            uid,
+            owner_references: owners,
+            finalizers,
+            deletion_timestamp,
+        } = metadata.unwrap_or_default();
         let key = Key { namespace, name };
         let is_deleted = deletion_timestamp.is_some();
-        Self { key, uid, owners, finalizers, is_deleted, object, digest: OnceLock::new() }
+        Self {
+            key,
+            uid,
+            owners,
+            finalizers,
+            is_deleted,
+            object,
+            digest: OnceLock::new(),
+        }
     }
 
     /// Parses the object but for its managed fields, anew each time. Keep no tree beyond one reconcile.
@@ -102,7 +127,11 @@ impl Entry {
     /// A small summary of the object, which saves parsing it again. Only the first type that is asked for is kept.
     pub fn digest<T: for<'a> From<&'a Value> + Any + Clone + Send + Sync>(&self) -> T {
         let make = || T::from(&self.tree());
-        self.digest.get_or_init(|| Box::new(make())).downcast_ref().cloned().unwrap_or_else(make)
+        self.digest
+            .get_or_init(|| Box::new(make()))
+            .downcast_ref()
+            .cloned()
+            .unwrap_or_else(make)
     }
 
     /// Whether a name occurs anywhere in the object. This is far quicker than parsing it, and so rules most out.
@@ -195,7 +224,12 @@ pub struct Change {
 
 impl Change {
     pub(crate) fn new(old: Option<Arc<Entry>>, new: Option<Arc<Entry>>) -> Option<Self> {
-        Some(Self { latest: new.clone().or_else(|| old.clone())?, old, new, trees: Default::default() })
+        Some(Self {
+            latest: new.clone().or_else(|| old.clone())?,
+            old,
+            new,
+            trees: Default::default(),
+        })
     }
 
     /// The object as it is now, or as it last was.
@@ -210,11 +244,21 @@ impl Change {
 
     /// Null if it was added. Listeners share no trees, which would pile up behind the slowest.
     pub fn old_tree(&self) -> &Value {
-        self.trees[0].get_or_init(|| self.old.as_ref().map(|entry| entry.tree()).unwrap_or_default())
+        self.trees[0].get_or_init(|| {
+            self.old
+                .as_ref()
+                .map(|entry| entry.tree())
+                .unwrap_or_default()
+        })
     }
 
     /// Null if it was removed.
     pub fn new_tree(&self) -> &Value {
-        self.trees[1].get_or_init(|| self.new.as_ref().map(|entry| entry.tree()).unwrap_or_default())
+        self.trees[1].get_or_init(|| {
+            self.new
+                .as_ref()
+                .map(|entry| entry.tree())
+                .unwrap_or_default()
+        })
     }
 }

@@ -38,7 +38,11 @@ impl Recorder {
     pub fn new(client: Client, component: &str, host: &str) -> Self {
         let (sender, mut notes) = mpsc::channel(BACKLOG);
         let mut task = client.supervisor.task("event-writers");
-        let writer = Writer { client, component: component.into(), host: host.into() };
+        let writer = Writer {
+            client,
+            component: component.into(),
+            host: host.into(),
+        };
         tokio::spawn(async move { while task.attempt(writer.run(&mut notes)).await.is_none() {} });
         Self(sender)
     }
@@ -57,7 +61,14 @@ impl Recorder {
             "name": (object.name()), "uid": (object.uid()), "resourceVersion": (object.resource_version()),
         });
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        self.0.try_send(Note { subject, kind, reason: reason.into(), message }).unwrap_or_default();
+        self.0
+            .try_send(Note {
+                subject,
+                kind,
+                reason: reason.into(),
+                message,
+            })
+            .unwrap_or_default();
     }
 }
 
@@ -91,10 +102,18 @@ impl Writer {
             }
             let mut writes = Vec::<(Note, Arc<Series>)>::new();
             for note in batch.drain(..) {
-                let fresh = || History { allowance: BURST, updated: Instant::now(), said: HashMap::new() };
-                let series =
-                    histories.entry((note.subject["uid"].text().into(), note.kind)).or_insert_with(fresh).admit(&note);
-                let is_new = |series: &Arc<Series>| !writes.iter().any(|(_, other)| Arc::ptr_eq(series, other));
+                let fresh = || History {
+                    allowance: BURST,
+                    updated: Instant::now(),
+                    said: HashMap::new(),
+                };
+                let series = histories
+                    .entry((note.subject["uid"].text().into(), note.kind))
+                    .or_insert_with(fresh)
+                    .admit(&note);
+                let is_new = |series: &Arc<Series>| {
+                    !writes.iter().any(|(_, other)| Arc::ptr_eq(series, other))
+                };
                 writes.extend(series.filter(is_new).map(|series| (note, series)));
             }
             join_all(writes.iter().map(|(note, series)| self.write(note, series))).await;
@@ -106,7 +125,9 @@ impl Writer {
         let now = Time::now();
         let mut event = value!({"count": count, "lastTimestamp": now});
         let outcome = async {
-            if count > 1 && unless_gone(self.client.merge(EVENTS, key, "", event.clone()).await)?.is_some() {
+            if count > 1
+                && unless_gone(self.client.merge(EVENTS, key, "", event.clone()).await)?.is_some()
+            {
                 return Ok(());
             }
             let first = value!({
@@ -116,7 +137,14 @@ impl Writer {
                 "reportingComponent": (&self.component), "reportingInstance": (&self.host),
             });
             event.make_map().extend(first.entries());
-            self.client.submit(EVENTS, &Key::new(&key.namespace, ""), "", Operation::Create(event)).await
+            self.client
+                .submit(
+                    EVENTS,
+                    &Key::new(&key.namespace, ""),
+                    "",
+                    Operation::Create(event),
+                )
+                .await
         };
         if let Err(error) = outcome.await {
             tracing::debug!(event = %key, error = ?error.message, "cannot record an event");
@@ -127,11 +155,15 @@ impl Writer {
 impl History {
     /// Counts a note, and gives its series unless the object has had too many events.
     fn admit(&mut self, note: &Note) -> Option<Arc<Series>> {
-        let refill = std::mem::replace(&mut self.updated, Instant::now()).elapsed().div_duration_f64(REFILL_INTERVAL);
+        let refill = std::mem::replace(&mut self.updated, Instant::now())
+            .elapsed()
+            .div_duration_f64(REFILL_INTERVAL);
         self.allowance = BURST.min(self.allowance + refill);
         let said = (note.reason.clone(), note.message.clone());
         let known = self.said.get(&said).cloned();
-        known.iter().for_each(|series| _ = series.count.fetch_add(1, Ordering::Relaxed));
+        known
+            .iter()
+            .for_each(|series| _ = series.count.fetch_add(1, Ordering::Relaxed));
         if self.allowance < 1.0 {
             return None;
         }
@@ -140,7 +172,10 @@ impl History {
             if self.said.len() as f64 >= BURST {
                 self.said.clear();
             }
-            let series = Arc::new(Series { key: name(&note.subject), count: AtomicU64::new(1) });
+            let series = Arc::new(Series {
+                key: name(&note.subject),
+                count: AtomicU64::new(1),
+            });
             self.said.insert(said, series.clone());
             series
         }))
@@ -151,9 +186,23 @@ impl History {
 fn name(subject: &Value) -> Key {
     static LATEST: AtomicU64 = AtomicU64::new(0);
     let now = Time::now();
-    LATEST.fetch_max(now.unix() as u64 * 1_000_000_000 + now.nanos() as u64, Ordering::Relaxed);
+    LATEST.fetch_max(
+        now.unix() as u64 * 1_000_000_000 + now.nanos() as u64,
+        Ordering::Relaxed,
+    );
     let namespace = subject["namespace"].text();
     let name = subject["name"].text();
-    let name = format!("{}.{:x}", &name[..name.floor_char_boundary(230)], LATEST.fetch_add(1, Ordering::Relaxed));
-    Key::new(if namespace.is_empty() { "default" } else { namespace }, &name)
+    let name = format!(
+        "{}.{:x}",
+        &name[..name.floor_char_boundary(230)],
+        LATEST.fetch_add(1, Ordering::Relaxed)
+    );
+    Key::new(
+        if namespace.is_empty() {
+            "default"
+        } else {
+            namespace
+        },
+        &name,
+    )
 }

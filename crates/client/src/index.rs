@@ -18,7 +18,11 @@ pub struct Indexer {
 pub(crate) static BY_LABEL: Indexer = Indexer {
     name: "label",
     terms: |entry| {
-        entry.labels().entries().map(|(key, value)| label_term(&entry.key.namespace, key, value.text())).collect()
+        entry
+            .labels()
+            .entries()
+            .map(|(key, value)| label_term(&entry.key.namespace, key, value.text()))
+            .collect()
     },
 };
 
@@ -32,7 +36,12 @@ pub(crate) struct Index(HashMap<Str, BTreeSet<ByKey>>);
 
 impl Index {
     pub(crate) fn get(&self, term: &str) -> Vec<Arc<Entry>> {
-        self.0.get(term).into_iter().flatten().map(ByKey::share).collect()
+        self.0
+            .get(term)
+            .into_iter()
+            .flatten()
+            .map(ByKey::share)
+            .collect()
     }
 
     pub(crate) fn count(&self, term: &str) -> usize {
@@ -42,12 +51,17 @@ impl Index {
     /// Nothing is found under the empty term.
     pub(crate) fn insert(&mut self, term: &str, entry: &Arc<Entry>) {
         if !term.is_empty() {
-            self.0.entry(term.into()).or_default().insert(ByKey(entry.clone()));
+            self.0
+                .entry(term.into())
+                .or_default()
+                .insert(ByKey(entry.clone()));
         }
     }
 
     pub(crate) fn remove(&mut self, term: &str, entry: &Arc<Entry>) {
-        let Some(entries) = self.0.get_mut(term) else { return };
+        let Some(entries) = self.0.get_mut(term) else {
+            return;
+        };
         entries.remove(&entry.key);
         if entries.is_empty() {
             self.0.remove(term);

@@ -48,9 +48,17 @@ struct State {
 
 impl Informer {
     fn new(source: Option<Collection>, is_filled: bool, names_nodes: bool) -> Self {
-        let state = Mutex::new(State { by_node: names_nodes.then(Index::default), ..State::default() });
+        let state = Mutex::new(State {
+            by_node: names_nodes.then(Index::default),
+            ..State::default()
+        });
         let is_filled = watch::Sender::new(is_filled);
-        Self(Arc::new(Shared { source, state, is_filled, task: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            source,
+            state,
+            is_filled,
+            task: OnceLock::new(),
+        }))
     }
 
     pub(crate) fn empty() -> Self {
@@ -63,7 +71,9 @@ impl Informer {
     }
 
     /// An informer that `task` fills, from another cluster. Its reads may lag behind that cluster.
-    pub fn fed<Task: Future<Output = ()> + Send + 'static>(task: impl Fn(Feed) -> Task + Send + 'static) -> Self {
+    pub fn fed<Task: Future<Output = ()> + Send + 'static>(
+        task: impl Fn(Feed) -> Task + Send + 'static,
+    ) -> Self {
         Self::new(None, false, true).driven_by(&Supervisor::default(), move |weak| task(Feed(weak)))
     }
 
@@ -74,7 +84,9 @@ impl Informer {
     ) -> Self {
         let weak = self.downgrade();
         let task = supervisor.keep("informers", move || start(weak.clone()));
-        self.0.task.get_or_init(|| tokio::spawn(task).abort_handle());
+        self.0
+            .task
+            .get_or_init(|| tokio::spawn(task).abort_handle());
         self
     }
 
@@ -84,7 +96,12 @@ impl Informer {
 
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.state.lock();
-        if let Some(source) = self.0.source.as_ref().filter(|source| source.changed_at() > state.revision) {
+        if let Some(source) = self
+            .0
+            .source
+            .as_ref()
+            .filter(|source| source.changed_at() > state.revision)
+        {
             state.catch_up(source);
         }
         state
@@ -92,7 +109,13 @@ impl Informer {
 
     /// Waits for the first list, which in process takes no time.
     pub async fn filled(&self) {
-        drop(self.0.is_filled.subscribe().wait_for(|&is_filled| is_filled).await);
+        drop(
+            self.0
+                .is_filled
+                .subscribe()
+                .wait_for(|&is_filled| is_filled)
+                .await,
+        );
     }
 
     pub fn is_filled(&self) -> bool {
@@ -120,7 +143,10 @@ impl Informer {
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<Entry>> {
         let state = self.state();
         let entries = state.entries.range(Key::new(namespace, "")..);
-        entries.take_while(|entry| entry.0.key.namespace == namespace).map(ByKey::share).collect()
+        entries
+            .take_while(|entry| entry.0.key.namespace == namespace)
+            .map(ByKey::share)
+            .collect()
     }
 
     /// Those that name an owner of this uid, as their controller or not.
@@ -135,7 +161,11 @@ impl Informer {
 
     /// Those whose `spec.nodeName` is `node`.
     pub fn on_node(&self, node: &str) -> Vec<Arc<Entry>> {
-        self.state().by_node.as_ref().map(|index| index.get(node)).unwrap_or_default()
+        self.state()
+            .by_node
+            .as_ref()
+            .map(|index| index.get(node))
+            .unwrap_or_default()
     }
 
     /// Those for which `indexer` gives this term.
@@ -150,10 +180,18 @@ impl Informer {
         }
         let mut state = self.state();
         let index = state.index(&BY_LABEL);
-        let terms = labels.iter().map(|(key, value)| label_term(namespace, key, value));
-        let rarest = terms.min_by_key(|term| index.count(term)).unwrap_or_default();
+        let terms = labels
+            .iter()
+            .map(|(key, value)| label_term(namespace, key, value));
+        let rarest = terms
+            .min_by_key(|term| index.count(term))
+            .unwrap_or_default();
         let mut entries = index.get(&rarest);
-        entries.retain(|entry| labels.iter().all(|&(key, value)| entry.labels()[key] == value));
+        entries.retain(|entry| {
+            labels
+                .iter()
+                .all(|&(key, value)| entry.labels()[key] == value)
+        });
         entries
     }
 
@@ -161,7 +199,9 @@ impl Informer {
     pub fn selected(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Entry>> {
         let mut labels = Vec::new();
         for requirement in selector.requirements() {
-            if let (Operator::Equals | Operator::In, [value]) = (&requirement.operator, &requirement.values[..]) {
+            if let (Operator::Equals | Operator::In, [value]) =
+                (&requirement.operator, &requirement.values[..])
+            {
                 labels.push((requirement.key.as_str(), value.as_str()));
             }
         }
@@ -181,7 +221,9 @@ impl Informer {
             let _kept_alive = &informer;
             receiver.poll_recv(context)
         });
-        existing.chain(later).filter_map(|[old, new]| std::future::ready(Change::new(old, new)))
+        existing
+            .chain(later)
+            .filter_map(|[old, new]| std::future::ready(Change::new(old, new)))
     }
 }
 
@@ -208,7 +250,11 @@ impl Drop for Shared {
 
 impl State {
     fn catch_up(&mut self, source: &Collection) {
-        let Some(changes) = source.changes_since(self.revision).ok().filter(|_| self.revision > 0) else {
+        let Some(changes) = source
+            .changes_since(self.revision)
+            .ok()
+            .filter(|_| self.revision > 0)
+        else {
             let snapshot = source.snapshot();
             self.revision = snapshot.revision();
             return self.replace(snapshot.iter().map(|record| Object::from(&**record)));
@@ -219,11 +265,17 @@ impl State {
         }
     }
 
-    #[expect(clippy::mutable_key_type, reason = "what an entry fills in later has no bearing on its order")]
+    #[expect(
+        clippy::mutable_key_type,
+        reason = "what an entry fills in later has no bearing on its order"
+    )]
     fn replace(&mut self, objects: impl Iterator<Item = Object>) {
         let mut missing = self.entries.clone();
         for entry in objects.map(Entry::new) {
-            if missing.take(&entry.key).is_none_or(|known| known.0.resource_version() != entry.resource_version()) {
+            if missing
+                .take(&entry.key)
+                .is_none_or(|known| known.0.resource_version() != entry.resource_version())
+            {
                 self.set(&entry.key.clone(), Some(entry));
             }
         }
@@ -239,7 +291,11 @@ impl State {
 
     fn set(&mut self, key: &Key, new: Option<Entry>) {
         // An object that took the name of another while nobody looked is two changes.
-        if new.as_ref().zip(self.entries.get(key)).is_some_and(|(new, old)| new.uid != old.0.uid) {
+        if new
+            .as_ref()
+            .zip(self.entries.get(key))
+            .is_some_and(|(new, old)| new.uid != old.0.uid)
+        {
             self.set(key, None);
         }
         let new = new.map(Arc::new);
@@ -254,7 +310,8 @@ impl State {
         if let Some(new) = &new {
             self.update_indexes(new, Index::insert);
         }
-        self.listeners.retain(|listener| listener.send([old.clone(), new.clone()]).is_ok());
+        self.listeners
+            .retain(|listener| listener.send([old.clone(), new.clone()]).is_ok());
     }
 
     fn update_indexes(&mut self, entry: &Arc<Entry>, update: fn(&mut Index, &str, &Arc<Entry>)) {
@@ -275,7 +332,11 @@ impl State {
     }
 
     fn index(&mut self, indexer: &'static Indexer) -> &Index {
-        if let Some(position) = self.indexes.iter().position(|(known, _)| known.name == indexer.name) {
+        if let Some(position) = self
+            .indexes
+            .iter()
+            .position(|(known, _)| known.name == indexer.name)
+        {
             return &self.indexes[position].1;
         }
         let mut index = Index::default();

@@ -15,20 +15,32 @@ use crate::{Identity, Informer, Operation, Request, Resource, Result, Transport}
 pub(crate) struct Local(pub Arc<Registry>);
 
 impl Local {
-    async fn perform(&self, identity: &Identity, access: Access<'_>, operation: Operation) -> Result<Reply> {
+    async fn perform(
+        &self,
+        identity: &Identity,
+        access: Access<'_>,
+        operation: Operation,
+    ) -> Result<Reply> {
         // A controller asks when what its informers show is not sure enough.
         if let Operation::Get = operation {
             self.0.catch_up().await?;
         }
         let call = self.0.call(&identity.user, access).await?;
-        let options = WriteOptions { field_manager: identity.field_manager.to_owned(), ..WriteOptions::default() };
+        let options = WriteOptions {
+            field_manager: identity.field_manager.to_owned(),
+            ..WriteOptions::default()
+        };
         match operation {
             Operation::Get => call.get("").await,
             Operation::Create(object) => call.create(object.into(), &options).await,
             Operation::Update(object) => call.update(object.into(), &options).await,
-            Operation::Patch(patch_type, patch) => call.patch(patch_type, patch.into(), &options).await,
+            Operation::Patch(patch_type, patch) => {
+                call.patch(patch_type, patch.into(), &options).await
+            }
             Operation::Delete(options) => {
-                trace::audit(Level::Request, |event| event.request = Some(json::to_vec(&options.to_value())));
+                trace::audit(Level::Request, |event| {
+                    event.request = Some(json::to_vec(&options.to_value()))
+                });
                 call.delete(&options).await
             }
         }
@@ -38,25 +50,65 @@ impl Local {
 async fn audited(event: Event, work: impl Future<Output = Result<Reply>>) -> Result<Reply> {
     let record = Arc::new(Trace::default());
     record.arrive(event)?;
-    let outcome = record.follow(async { work.await.inspect(trace::replied).inspect_err(trace::failed) }).await;
-    record.write_event(Stage::ResponseComplete, outcome.as_ref().map_or_else(|error| error.code, |reply| reply.code));
+    let outcome = record
+        .follow(async {
+            work.await
+                .inspect(trace::replied)
+                .inspect_err(trace::failed)
+        })
+        .await;
+    record.write_event(
+        Stage::ResponseComplete,
+        outcome
+            .as_ref()
+            .map_or_else(|error| error.code, |reply| reply.code),
+    );
     outcome
 }
 
 /// The path that the same request would have over the network.
 fn path_of(access: &Access<'_>) -> String {
-    let Access { group, version, resource, subresource, namespace, name, .. } = *access;
+    let Access {
+        group,
+        version,
+        resource,
+        subresource,
+        namespace,
+        name,
+        ..
+    } = *access;
     let root = if group.is_empty() { "api" } else { "apis" };
-    let scope = if namespace.is_empty() || resource == "namespaces" { ["", ""] } else { ["namespaces", namespace] };
-    let segments = [root, group, version, scope[0], scope[1], resource, name, subresource];
-    segments.into_iter().filter(|segment| !segment.is_empty()).flat_map(|segment| ["/", segment]).collect()
+    let scope = if namespace.is_empty() || resource == "namespaces" {
+        ["", ""]
+    } else {
+        ["namespaces", namespace]
+    };
+    let segments = [
+        root,
+        group,
+        version,
+        scope[0],
+        scope[1],
+        resource,
+        name,
+        subresource,
+    ];
+    segments
+        .into_iter()
+        .filter(|segment| !segment.is_empty())
+        .flat_map(|segment| ["/", segment])
+        .collect()
 }
 
 #[async_trait]
 impl Transport for Local {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
         let access = request.access();
-        let Request { operation, reads_answer, .. } = request;
+        let Request {
+            operation,
+            reads_answer,
+            ..
+        } = request;
         let origin = || Origin {
             id: skeg_audit::new_id().into(),
             uri: path_of(&access),
@@ -65,25 +117,51 @@ impl Transport for Local {
             received: Time::now(),
         };
         let work = self.perform(identity, access, operation);
-        let reply = match self.0.audit().and_then(|audit| audit.begin(Some(&identity.user), &access, origin)) {
+        let reply = match self
+            .0
+            .audit()
+            .and_then(|audit| audit.begin(Some(&identity.user), &access, origin))
+        {
             Some(event) => Box::pin(audited(event, work)).await,
             None => work.await,
         };
-        reply.and_then(|reply| if reads_answer { reply.object.content() } else { Ok(Value::Null) })
+        reply.and_then(|reply| {
+            if reads_answer {
+                reply.object.content()
+            } else {
+                Ok(Value::Null)
+            }
+        })
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
-        let versions = self.0.catalog().versions(resource.group(), &resource.plural);
+        let versions = self
+            .0
+            .catalog()
+            .versions(resource.group(), &resource.plural);
         versions.first().map_or_else(Informer::empty, |found| {
-            let names_nodes = found.rules().is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
-            Informer::of(found.collection().clone(), names_nodes, self.0.store().supervisor())
+            let names_nodes = found
+                .rules()
+                .is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
+            Informer::of(
+                found.collection().clone(),
+                names_nodes,
+                self.0.store().supervisor(),
+            )
         })
     }
 
     async fn served(&self) -> Result<Vec<Served>> {
         let mut seen = HashSet::new();
         let mut served = Vec::new();
-        for found in self.0.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|(_, all)| all) {
+        for found in self
+            .0
+            .catalog()
+            .groups()
+            .into_iter()
+            .flat_map(|group| group.versions)
+            .flat_map(|(_, all)| all)
+        {
             if seen.insert((found.group.clone(), found.plural.clone())) {
                 served.extend(self.served_as(&found.group, &found.plural).await?);
             }
@@ -95,15 +173,23 @@ impl Transport for Local {
         let catalog = self.0.catalog();
         let mut all = catalog.versions(group, plural);
         all.retain(|found| catalog.find(group, &found.version, plural).is_some());
-        let Some(preferred) = all.iter().min_by_key(|found| version_order(&found.version)) else { return Ok(None) };
+        let Some(preferred) = all.iter().min_by_key(|found| version_order(&found.version)) else {
+            return Ok(None);
+        };
         let is_stored_here = split_api_version(&preferred.storage_api_version).0 == group;
-        let is_whole = ["list", "watch", "delete"].iter().all(|verb| preferred.verbs.iter().any(|known| known == verb));
+        let is_whole = ["list", "watch", "delete"]
+            .iter()
+            .all(|verb| preferred.verbs.iter().any(|known| known == verb));
         let resource = Resource {
             api_version: preferred.api_version.clone(),
             kind: preferred.kind.clone(),
             plural: plural.into(),
         };
         let versions = all.iter().map(|found| found.version.clone()).collect();
-        Ok((is_stored_here && is_whole).then_some(Served { resource, namespaced: preferred.namespaced, versions }))
+        Ok((is_stored_here && is_whole).then_some(Served {
+            resource,
+            namespaced: preferred.namespaced,
+            versions,
+        }))
     }
 }

@@ -60,7 +60,17 @@ impl<K> Clone for Queue<K> {
 impl<K> Default for Queue<K> {
     fn default() -> Self {
         let (ready, dirty, running, timers, due, failures) = Default::default();
-        Self(Arc::new((Mutex::new(State { ready, dirty, running, timers, due, failures }), Notify::new())))
+        Self(Arc::new((
+            Mutex::new(State {
+                ready,
+                dirty,
+                running,
+                timers,
+                due,
+                failures,
+            }),
+            Notify::new(),
+        )))
     }
 }
 
@@ -96,7 +106,10 @@ impl<K: Clone + Ord + Hash> State<K> {
     }
 
     fn take(&mut self) -> Option<K> {
-        while self.timers.first().is_some_and(|(time, _)| *time <= Instant::now())
+        while self
+            .timers
+            .first()
+            .is_some_and(|(time, _)| *time <= Instant::now())
             && let Some((_, key)) = self.timers.pop_first()
         {
             self.due.remove(&key);
@@ -118,7 +131,10 @@ impl<K: Clone + Ord + Hash> State<K> {
             Some(Next::After(delay)) => self.schedule(key, delay),
             None => {
                 self.failures.insert(key.clone(), failures + 1);
-                self.schedule(key, max_backoff.min(FIRST_BACKOFF * (1 << failures.min(20))));
+                self.schedule(
+                    key,
+                    max_backoff.min(FIRST_BACKOFF * (1 << failures.min(20))),
+                );
             }
         }
         if next.is_some() { 0 } else { failures + 1 }
@@ -143,9 +159,12 @@ impl Controller<'_> {
     /// Each change is a reason to reconcile the object's controller, before and after, if that is one of `owners`.
     pub fn watch_owned(self, informer: &Informer, owners: &'static Resource) -> Self {
         self.watch_with(informer, move |change| {
-            let controllers = change.entries().filter_map(|entry| Some((&entry.key.namespace, entry.controller()?)));
+            let controllers = change
+                .entries()
+                .filter_map(|entry| Some((&entry.key.namespace, entry.controller()?)));
             let ours = controllers.filter(|(_, owner)| owner.kind == owners.kind);
-            ours.map(|(namespace, owner)| Key::new(namespace, &owner.name)).collect()
+            ours.map(|(namespace, owner)| Key::new(namespace, &owner.name))
+                .collect()
         })
     }
 }
@@ -157,7 +176,13 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
 
     /// For a controller whose reconciles add keys themselves.
     pub fn with_queue(name: &'static str, queue: Queue<K>) -> Self {
-        Self { name, queue, informers: Vec::new(), triggers: SelectAll::new(), max_backoff: MAX_BACKOFF }
+        Self {
+            name,
+            queue,
+            informers: Vec::new(),
+            triggers: SelectAll::new(),
+            max_backoff: MAX_BACKOFF,
+        }
     }
 
     /// For a controller that upstream never lets wait longer than this after a failure.
@@ -168,7 +193,11 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
 
     /// `keys` sees each existing object as an addition, then every change. It may read any informer.
     /// If it panics, so does the controller: only a fresh start finds the keys that were missed.
-    pub fn watch_with(mut self, informer: &Informer, mut keys: impl FnMut(&Change) -> Vec<K> + Send + 'a) -> Self {
+    pub fn watch_with(
+        mut self,
+        informer: &Informer,
+        mut keys: impl FnMut(&Change) -> Vec<K> + Send + 'a,
+    ) -> Self {
         let queue = self.queue.clone();
         let trigger = informer.changes().map(move |change| {
             for key in keys(&change) {
@@ -189,13 +218,24 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
         let mut working = FuturesUnordered::new();
         loop {
             // All that is known is heard first, so that a burst of changes to one key is one reconcile.
-            while let Some(Some(())) = tokio::task::unconstrained(self.triggers.next()).now_or_never() {}
+            while let Some(Some(())) =
+                tokio::task::unconstrained(self.triggers.next()).now_or_never()
+            {}
             while working.len() < WORKERS
                 && let Some(key) = { state.lock().take() }
             {
-                working.push(AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(|outcome| (key, outcome)));
+                working.push(
+                    AssertUnwindSafe(reconcile(key.clone()))
+                        .catch_unwind()
+                        .map(|outcome| (key, outcome)),
+                );
             }
-            let timer = state.lock().timers.first().map(|(time, _)| *time).filter(|_| working.len() < WORKERS);
+            let timer = state
+                .lock()
+                .timers
+                .first()
+                .map(|(time, _)| *time)
+                .filter(|_| working.len() < WORKERS);
             tokio::select! {
                 Some(()) = self.triggers.next() => {}
                 () = wakeup.notified() => {}
@@ -242,7 +282,9 @@ mod tests {
             let count = times.lock().len();
             outcome(count, &queue)
         });
-        tokio::time::timeout(Duration::from_secs(60), run).await.unwrap_err();
+        tokio::time::timeout(Duration::from_secs(60), run)
+            .await
+            .unwrap_err();
         times.into_inner()
     }
 

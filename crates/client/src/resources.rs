@@ -12,7 +12,11 @@ pub struct Resource {
 
 impl Resource {
     const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { api_version: Str::const_new(api_version), kind: Str::const_new(kind), plural: Str::const_new(plural) }
+        Self {
+            api_version: Str::const_new(api_version),
+            kind: Str::const_new(kind),
+            plural: Str::const_new(plural),
+        }
     }
 
     pub fn group(&self) -> &str {

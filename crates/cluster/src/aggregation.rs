@@ -24,8 +24,14 @@ pub(crate) struct Found(Option<Reloading<Arc<[u8]>>>);
 
 impl Found {
     pub(crate) fn read(config: &Aggregation) -> Result<Self, StartError> {
-        let credential = config.client_files.clone().map(|files| follow(files.into(), check_identity)).transpose();
-        credential.map(Self).map_err(|error| StartError::flag("--proxy-client-cert-file", error))
+        let credential = config
+            .client_files
+            .clone()
+            .map(|files| follow(files.into(), check_identity))
+            .transpose();
+        credential
+            .map(Self)
+            .map_err(|error| StartError::flag("--proxy-client-cert-file", error))
     }
 
     pub(crate) fn complete(
@@ -35,9 +41,17 @@ impl Found {
         egress: Egress,
     ) -> Result<skeg_aggregation::Config, StartError> {
         let credential = match (self.0, &keys.own) {
-            (None, Some(own)) => Some(own.pki.follow(|pki| pki.front_proxy_client.to_pem(), Vec::new(), as_pem)?),
+            (None, Some(own)) => Some(own.pki.follow(
+                |pki| pki.front_proxy_client.to_pem(),
+                Vec::new(),
+                as_pem,
+            )?),
             (given, _) => given,
         };
-        Ok(skeg_aggregation::Config { egress, credential, passes_redirects: config.passes_redirects })
+        Ok(skeg_aggregation::Config {
+            egress,
+            credential,
+            passes_redirects: config.passes_redirects,
+        })
     }
 }

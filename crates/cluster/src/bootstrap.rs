@@ -26,15 +26,25 @@ pub(crate) async fn seed(
     authenticator: &Arc<Authenticator>,
 ) -> Result<(), Status> {
     let trust = PublishedTrust(authenticator.clone());
-    let mut retries = if registry.store().is_shared() { SHARED_RETRIES } else { 0 };
+    let mut retries = if registry.store().is_shared() {
+        SHARED_RETRIES
+    } else {
+        0
+    };
     loop {
         let everything = async {
             let network = network.repairs(registry, Occasion::Start).await?;
-            seed_with(registry, [network, Vec::from_iter(trust.repair(registry)?)].concat()).await
+            seed_with(
+                registry,
+                [network, Vec::from_iter(trust.repair(registry)?)].concat(),
+            )
+            .await
         };
         let outcome = match everything.await {
             // Another Service may hold the server's address, which nobody could put right without the server.
-            Err(error) if error.code != 409 || retries == 0 => seed_with(registry, Vec::new()).await,
+            Err(error) if error.code != 409 || retries == 0 => {
+                seed_with(registry, Vec::new()).await
+            }
             outcome => outcome,
         };
         match outcome {
@@ -50,8 +60,14 @@ pub(crate) fn has_been_seeded(registry: &Registry) -> bool {
 }
 
 /// Stores them once the store takes writes again.
-pub(crate) async fn seed_later(registry: Arc<Registry>, network: Network, authenticator: Arc<Authenticator>) {
-    while registry.store().health().is_err() || seed(&registry, &network, &authenticator).await.is_err() {
+pub(crate) async fn seed_later(
+    registry: Arc<Registry>,
+    network: Network,
+    authenticator: Arc<Authenticator>,
+) {
+    while registry.store().health().is_err()
+        || seed(&registry, &network, &authenticator).await.is_err()
+    {
         tokio::time::sleep(FIRST_RETRY).await;
     }
 }
@@ -65,8 +81,13 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
     for (kind, default) in rbac::bootstrap_objects() {
         let namespace = default.namespace();
         let name = default.name();
-        let call = registry.system(default.api_version(), kind.resource(), namespace, name)?.without_admission();
-        let reconciliation = call.find().await?.map(|stored| rbac::reconcile(&default, &stored));
+        let call = registry
+            .system(default.api_version(), kind.resource(), namespace, name)?
+            .without_admission();
+        let reconciliation = call
+            .find()
+            .await?
+            .map(|stored| rbac::reconcile(&default, &stored));
         match reconciliation {
             None => objects.push(default),
             Some(Reconciliation::Keep) => {}
@@ -90,7 +111,9 @@ pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
         let seen = registry.store().revision();
         let restore = async {
             registry.seed(missing(&registry, namespaces())?).await?;
-            registry.seed(network.repairs(&registry, Occasion::Upkeep).await?).await
+            registry
+                .seed(network.repairs(&registry, Occasion::Upkeep).await?)
+                .await
         };
         if let Err(error) = restore.await {
             if error.code != 409 {
@@ -101,7 +124,8 @@ pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
         } else {
             delay = FIRST_RETRY;
             let resources = Network::RESOURCES.into_iter().chain([("", "namespaces")]);
-            let collections = resources.map(|(group, plural)| collection_of(registry.store(), group, plural));
+            let collections =
+                resources.map(|(group, plural)| collection_of(registry.store(), group, plural));
             select_all(collections.map(|collection| Box::pin(loss(collection, seen)))).await;
         }
     }
@@ -109,22 +133,39 @@ pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
 
 /// Completes when a default object may have left the collection since `revision`.
 async fn loss(collection: Collection, revision: u64) {
-    let is_default =
-        |key: &str| key.rsplit('/').next().is_some_and(|name| name == "kubernetes" || NAMESPACES.contains(&name));
-    let Ok(mut changes) = collection.watch(revision, Default::default()) else { return };
+    let is_default = |key: &str| {
+        key.rsplit('/')
+            .next()
+            .is_some_and(|name| name == "kubernetes" || NAMESPACES.contains(&name))
+    };
+    let Ok(mut changes) = collection.watch(revision, Default::default()) else {
+        return;
+    };
     while let Ok(batch) = changes.next_batch().await {
-        if batch.iter().any(|change| change.current.is_none() && is_default(&change.record().key)) {
+        if batch
+            .iter()
+            .any(|change| change.current.is_none() && is_default(&change.record().key))
+        {
             return;
         }
     }
 }
 
-fn missing(registry: &Registry, objects: impl Iterator<Item = Value>) -> Result<Vec<Value>, Status> {
+fn missing(
+    registry: &Registry,
+    objects: impl Iterator<Item = Value>,
+) -> Result<Vec<Value>, Status> {
     let mut missing = Vec::new();
     for object in objects {
-        let resource = registry.catalog().of_kind(object.api_version(), object.kind());
+        let resource = registry
+            .catalog()
+            .of_kind(object.api_version(), object.kind());
         let resource = resource.ok_or_else(Status::no_such_resource)?;
-        if resource.collection().get(&resource.key(object.namespace(), object.name())?).is_none() {
+        if resource
+            .collection()
+            .get(&resource.key(object.namespace(), object.name())?)
+            .is_none()
+        {
             missing.push(object);
         }
     }
@@ -132,13 +173,23 @@ fn missing(registry: &Registry, objects: impl Iterator<Item = Value>) -> Result<
 }
 
 fn namespaces() -> impl Iterator<Item = Value> {
-    NAMESPACES.into_iter().map(|name| value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+    NAMESPACES
+        .into_iter()
+        .map(|name| value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
 }
 
 fn priority_classes() -> impl Iterator<Item = Value> {
     let classes = [
-        ("system-cluster-critical", 2_000_000_000, "For pods that the cluster needs, which may move between nodes."),
-        ("system-node-critical", 2_000_001_000, "For pods that their node needs, which must stay on it."),
+        (
+            "system-cluster-critical",
+            2_000_000_000,
+            "For pods that the cluster needs, which may move between nodes.",
+        ),
+        (
+            "system-node-critical",
+            2_000_001_000,
+            "For pods that their node needs, which must stay on it.",
+        ),
     ];
     classes.into_iter().map(|(name, priority, description)| {
         value!({

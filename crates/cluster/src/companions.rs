@@ -50,7 +50,8 @@ impl Companions {
         };
         let grace_period = self.node_grace_period;
         let unseen = settings.as_ref().and_then(|it| it.unseen.clone());
-        let simulator_on = move |connection: &_| Simulator::new(connection, grace_period).in_copy(unseen.clone());
+        let simulator_on =
+            move |connection: &_| Simulator::new(connection, grace_period).in_copy(unseen.clone());
         if let Some(count) = self.simulated_nodes {
             let simulator = simulator_on(connection);
             // A webhook that refuses them must not keep its cluster from starting.
@@ -73,11 +74,17 @@ impl Companions {
             )?;
         }
         if let Some(profile) = self.scheduler {
-            running.add("kube-scheduler", user("system:kube-scheduler"), move |connection, tasks| {
-                let supervisor = connection.supervisor();
-                let connection = connection.clone();
-                tasks.spawn(supervisor.keep("scheduler", move || skeg_scheduler::run(connection.clone(), profile)));
-            })?;
+            running.add(
+                "kube-scheduler",
+                user("system:kube-scheduler"),
+                move |connection, tasks| {
+                    let supervisor = connection.supervisor();
+                    let connection = connection.clone();
+                    tasks.spawn(supervisor.keep("scheduler", move || {
+                        skeg_scheduler::run(connection.clone(), profile)
+                    }));
+                },
+            )?;
         }
         Ok(running)
     }
@@ -103,7 +110,11 @@ impl Running {
         user: User,
         start: impl Fn(&Connection, &mut JoinSet<()>) + Send + 'static,
     ) -> Result<(), StartError> {
-        let threads = self.threads.take().map_or_else(Apart::start, Ok).map_err(StartError::Threads)?;
+        let threads = self
+            .threads
+            .take()
+            .map_or_else(Apart::start, Ok)
+            .map_err(StartError::Threads)?;
         let threads = self.threads.insert(threads).handle.clone();
         let start = move |connection: &_, tasks: &mut _| {
             let _entered = threads.enter();
@@ -113,9 +124,19 @@ impl Running {
             start(&self.connection, &mut self.tasks);
             return Ok(());
         };
-        let election = Election::new(&self.connection, Identity { user, field_manager: lease }, lease, place);
+        let election = Election::new(
+            &self.connection,
+            Identity {
+                user,
+                field_manager: lease,
+            },
+            lease,
+            place,
+        );
         let mut stop = self.stop.subscribe();
-        self.elections.spawn(election.run(start, async move { stop.changed().await.unwrap_or_default() }));
+        self.elections.spawn(election.run(start, async move {
+            stop.changed().await.unwrap_or_default()
+        }));
         Ok(())
     }
 

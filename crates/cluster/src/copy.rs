@@ -36,13 +36,19 @@ pub struct Fault {
 
 impl From<Status> for Fault {
     fn from(error: Status) -> Self {
-        Self { field: "kind".into(), why: error.message }
+        Self {
+            field: "kind".into(),
+            why: error.message,
+        }
     }
 }
 
 impl From<Mistyped> for Fault {
     fn from(error: Mistyped) -> Self {
-        Self { why: error.to_string(), field: error.path }
+        Self {
+            why: error.to_string(),
+            field: error.path,
+        }
     }
 }
 
@@ -58,29 +64,55 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
     let flags = [
         ("--etcd-servers", !matches!(config.storage, Storage::Memory)),
         ("--oidc-issuer-url", identity.oidc.is_some()),
-        ("--authentication-config", identity.authentication_file.is_some()),
-        ("--authentication-token-webhook-config-file", identity.token_webhook.is_some()),
-        ("--authorization-webhook-config-file", identity.authorization_webhook.is_some()),
-        ("--authorization-config", identity.authorization_file.is_some()),
+        (
+            "--authentication-config",
+            identity.authentication_file.is_some(),
+        ),
+        (
+            "--authentication-token-webhook-config-file",
+            identity.token_webhook.is_some(),
+        ),
+        (
+            "--authorization-webhook-config-file",
+            identity.authorization_webhook.is_some(),
+        ),
+        (
+            "--authorization-config",
+            identity.authorization_file.is_some(),
+        ),
         ("--strict-webhooks", config.companions.strict_webhooks),
         ("--audit-log-path", config.production.audit_log.is_some()),
     ];
-    match flags.into_iter().find(|&(_, is_set)| is_set && config.copied.is_some()) {
-        Some((flag, _)) => Err(StartError::flag(flag, "a copy stays in memory, and opens no connection")),
+    match flags
+        .into_iter()
+        .find(|&(_, is_set)| is_set && config.copied.is_some())
+    {
+        Some((flag, _)) => Err(StartError::flag(
+            flag,
+            "a copy stays in memory, and opens no connection",
+        )),
         None => Ok(()),
     }
 }
 
 /// Stores objects as they are, with their uids and statuses, past admission and validation. Of two with one name, the
 /// later counts.
-pub(crate) async fn import(registry: &Arc<Registry>, objects: Vec<Value>) -> Result<Vec<LeftOut>, Status> {
-    let (definitions, others): (Vec<_>, _) =
-        objects.into_iter().enumerate().partition(|(_, it)| it.kind() == "CustomResourceDefinition");
+pub(crate) async fn import(
+    registry: &Arc<Registry>,
+    objects: Vec<Value>,
+) -> Result<Vec<LeftOut>, Status> {
+    let (definitions, others): (Vec<_>, _) = objects
+        .into_iter()
+        .enumerate()
+        .partition(|(_, it)| it.kind() == "CustomResourceDefinition");
     let mut left_out = Vec::new();
     for objects in [definitions, others] {
         let mut rest = objects.into_iter();
-        let shares = std::iter::from_fn(|| Some(Vec::from_iter(rest.by_ref().take(SHARE))).filter(|it| !it.is_empty()));
-        let tasks = Vec::from_iter(shares.map(|share| tokio::spawn(stage_all(registry.clone(), share))));
+        let shares = std::iter::from_fn(|| {
+            Some(Vec::from_iter(rest.by_ref().take(SHARE))).filter(|it| !it.is_empty())
+        });
+        let tasks =
+            Vec::from_iter(shares.map(|share| tokio::spawn(stage_all(registry.clone(), share))));
         let mut writes = BTreeMap::new();
         for task in tasks {
             let (staged, refused) = task.await.map_err(Status::internal)?;
@@ -88,13 +120,20 @@ pub(crate) async fn import(registry: &Arc<Registry>, objects: Vec<Value>) -> Res
             left_out.extend(refused);
         }
         if !writes.is_empty() {
-            registry.store().commit(writes.into_values().collect()).await.map_err(Status::internal)?;
+            registry
+                .store()
+                .commit(writes.into_values().collect())
+                .await
+                .map_err(Status::internal)?;
         }
     }
     Ok(left_out)
 }
 
-async fn stage_all(registry: Arc<Registry>, objects: Vec<(usize, Value)>) -> (Vec<(String, StoreWrite)>, Vec<LeftOut>) {
+async fn stage_all(
+    registry: Arc<Registry>,
+    objects: Vec<(usize, Value)>,
+) -> (Vec<(String, StoreWrite)>, Vec<LeftOut>) {
     let mut staged = Vec::new();
     let mut left_out = Vec::new();
     for (index, object) in objects {
@@ -107,7 +146,12 @@ async fn stage_all(registry: Arc<Registry>, objects: Vec<(usize, Value)>) -> (Ve
                 if kind == "Secret" {
                     fault.why = "it is malformed".to_owned();
                 }
-                left_out.push(LeftOut { index, kind, name, fault });
+                left_out.push(LeftOut {
+                    index,
+                    kind,
+                    name,
+                    fault,
+                });
             }
         }
     }
@@ -115,21 +159,50 @@ async fn stage_all(registry: Arc<Registry>, objects: Vec<(usize, Value)>) -> (Ve
 }
 
 async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreWrite), Fault> {
-    let unserved = || Status::bad_request(format_args!("no definition serves it as {}", object.api_version()));
-    let resource = registry.catalog().of_kind(object.api_version(), object.kind());
-    let resource = resource.filter(|resource| !resource.storage_api_version.is_empty()).ok_or_else(unserved)?;
+    let unserved = || {
+        Status::bad_request(format_args!(
+            "no definition serves it as {}",
+            object.api_version()
+        ))
+    };
+    let resource = registry
+        .catalog()
+        .of_kind(object.api_version(), object.kind());
+    let resource = resource
+        .filter(|resource| !resource.storage_api_version.is_empty())
+        .ok_or_else(unserved)?;
     if object.name().is_empty() || resource.namespaced == object.namespace().is_empty() {
-        return Err(Status::bad_request("its name or its namespace is missing or out of place").into());
+        return Err(
+            Status::bad_request("its name or its namespace is missing or out of place").into(),
+        );
     }
     let mut rules = resource.rules()?;
-    rules.schema.conform(&mut object).and_then(|_| rules.complete(&mut object))?;
+    rules
+        .schema
+        .conform(&mut object)
+        .and_then(|_| rules.complete(&mut object))?;
     // A custom object stays in its version, as another might take a webhook.
-    let stored =
-        registry.catalog().of_kind(&resource.storage_api_version, &resource.kind).filter(|_| !resource.is_custom());
-    if let Some(stored) = stored.as_ref().filter(|stored| stored.api_version != resource.api_version) {
-        (object, rules) = (resource.convert_one(object, &stored.api_version).await?, stored.rules()?);
+    let stored = registry
+        .catalog()
+        .of_kind(&resource.storage_api_version, &resource.kind)
+        .filter(|_| !resource.is_custom());
+    if let Some(stored) = stored
+        .as_ref()
+        .filter(|stored| stored.api_version != resource.api_version)
+    {
+        (object, rules) = (
+            resource.convert_one(object, &stored.api_version).await?,
+            stored.rules()?,
+        );
     }
     object.entry("metadata").remove("resourceVersion");
     let key = resource.key(object.namespace(), object.name())?;
-    Ok((key.clone(), StoreWrite::create(resource.collection(), key, Encoded::new(rules.schema, &object))))
+    Ok((
+        key.clone(),
+        StoreWrite::create(
+            resource.collection(),
+            key,
+            Encoded::new(rules.schema, &object),
+        ),
+    ))
 }

@@ -4,8 +4,13 @@ use std::net::SocketAddr;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {address}: {source}; --secure-port and --bind-address choose another place")]
-    Listen { address: SocketAddr, source: std::io::Error },
+    #[error(
+        "cannot listen on {address}: {source}; --secure-port and --bind-address choose another place"
+    )]
+    Listen {
+        address: SocketAddr,
+        source: std::io::Error,
+    },
     #[error("{name}: {cause}")]
     Flag { name: &'static str, cause: String },
     #[error(transparent)]
@@ -29,6 +34,9 @@ pub enum StartError {
 impl StartError {
     /// What the flag `name` gives cannot be used.
     pub(crate) fn flag(name: &'static str, cause: impl std::fmt::Display) -> Self {
-        Self::Flag { name, cause: cause.to_string() }
+        Self::Flag {
+            name,
+            cause: cause.to_string(),
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skeg_auth::{
-    Anonymous, Authenticator, ClientCas, FrontProxy, Pki, ProxySettings, Reloading, Renewing, TokenAuthenticator,
-    TokenFile,
+    Anonymous, Authenticator, ClientCas, FrontProxy, Pki, ProxySettings, Reloading, Renewing,
+    TokenAuthenticator, TokenFile,
 };
 use skeg_identity::{
-    Authorization, AuthorizationWebhook, BootstrapTokens, Chain, Issuers, Mode, OidcSettings, TokenWebhook,
-    WebhookSettings,
+    Authorization, AuthorizationWebhook, BootstrapTokens, Chain, Issuers, Mode, OidcSettings,
+    TokenWebhook, WebhookSettings,
 };
 use skeg_registry::Store;
 use skeg_resources::tokens::AccountTokens;
@@ -54,12 +54,19 @@ fn blame<E: std::fmt::Display>(flag: &'static str) -> impl Fn(E) -> StartError {
 
 impl Found {
     pub(crate) fn read(config: &Identity, accounts: &Accounts) -> Result<Self, StartError> {
-        for (flag, file) in [(CLIENT_CA_FLAG, &config.client_ca_file), (PROXY_CA_FLAG, &config.front_proxy_ca_file)] {
+        for (flag, file) in [
+            (CLIENT_CA_FLAG, &config.client_ca_file),
+            (PROXY_CA_FLAG, &config.front_proxy_ca_file),
+        ] {
             authorities(flag, file.as_deref(), None, &Arc::default())?;
         }
         let issuers = config.issuers(accounts.issuers())?;
         let authorization = config.authorization()?;
-        let token_webhook = config.token_webhook.as_ref().map(TokenWebhook::new).transpose();
+        let token_webhook = config
+            .token_webhook
+            .as_ref()
+            .map(TokenWebhook::new)
+            .transpose();
         Ok(Self {
             token_file: config
                 .token_file
@@ -67,7 +74,8 @@ impl Found {
                 .map(TokenFile::load)
                 .transpose()
                 .map_err(blame("--token-auth-file"))?,
-            token_webhook: token_webhook.map_err(blame("--authentication-token-webhook-config-file"))?,
+            token_webhook: token_webhook
+                .map_err(blame("--authentication-token-webhook-config-file"))?,
             anonymous: config.anonymous(issuers.as_ref(), &authorization)?,
             issuers,
             authorization,
@@ -85,7 +93,11 @@ impl Found {
         let mut tokens: Vec<Box<dyn TokenAuthenticator>> = Vec::new();
         tokens.extend(self.token_file.map(|file| Box::new(file) as _));
         tokens.push(Box::new(account_tokens));
-        tokens.extend(config.bootstrap_tokens.then(|| Box::new(BootstrapTokens::new(store)) as _));
+        tokens.extend(
+            config
+                .bootstrap_tokens
+                .then(|| Box::new(BootstrapTokens::new(store)) as _),
+        );
         tokens.extend(self.issuers.map(|issuers| Box::new(issuers) as _));
         tokens.extend(self.token_webhook.map(|webhook| Box::new(webhook) as _));
 
@@ -93,23 +105,44 @@ impl Found {
         let settings = config.front_proxy.clone();
         let (own_proxy_ca, settings) = match (&keys.own, &config.front_proxy_ca_file) {
             (Some(own), None) => (
-                Some(OwnAuthority { pki: &own.pki, certificate: |pki| pki.front_proxy_ca.clone() }),
+                Some(OwnAuthority {
+                    pki: &own.pki,
+                    certificate: |pki| pki.front_proxy_ca.clone(),
+                }),
                 settings.or_usual(Pki::FRONT_PROXY_CLIENT),
             ),
             _ => (None, settings),
         };
-        let proxy_cas = authorities(PROXY_CA_FLAG, config.front_proxy_ca_file.as_deref(), own_proxy_ca, &reloads)?;
-        let own_ca =
-            keys.own.as_ref().map(|own| OwnAuthority { pki: &own.pki, certificate: |pki| pki.ca_certificate.clone() });
+        let proxy_cas = authorities(
+            PROXY_CA_FLAG,
+            config.front_proxy_ca_file.as_deref(),
+            own_proxy_ca,
+            &reloads,
+        )?;
+        let own_ca = keys.own.as_ref().map(|own| OwnAuthority {
+            pki: &own.pki,
+            certificate: |pki| pki.ca_certificate.clone(),
+        });
         let authenticator = Arc::new(Authenticator {
-            front_proxy: FrontProxy { authorities: proxy_cas, settings },
-            client_cas: authorities(CLIENT_CA_FLAG, config.client_ca_file.as_deref(), own_ca, &reloads)?,
+            front_proxy: FrontProxy {
+                authorities: proxy_cas,
+                settings,
+            },
+            client_cas: authorities(
+                CLIENT_CA_FLAG,
+                config.client_ca_file.as_deref(),
+                own_ca,
+                &reloads,
+            )?,
             reloads,
             tokens,
             anonymous: self.anonymous,
             audiences: accounts.audiences(),
         });
-        Ok((authenticator, Arc::new(Chain::new(self.authorization, store))))
+        Ok((
+            authenticator,
+            Arc::new(Chain::new(self.authorization, store)),
+        ))
     }
 }
 
@@ -130,7 +163,9 @@ fn authorities(
     let parse = move |bundles: &[String]| {
         reloads.notify_one();
         // The file must hold a certificate itself.
-        let Some(last) = bundles.last() else { return Ok(ClientCas::default()) };
+        let Some(last) = bundles.last() else {
+            return Ok(ClientCas::default());
+        };
         ClientCas::from_pem(last)?;
         ClientCas::from_pem(&bundles.join("\n"))
     };
@@ -145,12 +180,19 @@ fn authorities(
 impl Identity {
     fn issuers(&self, taken: Vec<String>) -> Result<Option<Issuers>, StartError> {
         match (&self.authentication_file, &self.oidc) {
-            (Some(path), _) => Issuers::of_file(path, taken).map(Some).map_err(blame("--authentication-config")),
+            (Some(path), _) => Issuers::of_file(path, taken)
+                .map(Some)
+                .map_err(blame("--authentication-config")),
             (None, Some(settings)) => {
-                let without_file = OidcSettings { ca_file: None, ..settings.clone() };
+                let without_file = OidcSettings {
+                    ca_file: None,
+                    ..settings.clone()
+                };
                 Issuers::of_flags(without_file, taken.clone())
                     .map_err(|error| blame("--oidc-issuer-url")(error.problem))?;
-                Issuers::of_flags(settings.clone(), taken).map(Some).map_err(blame("--oidc-ca-file"))
+                Issuers::of_flags(settings.clone(), taken)
+                    .map(Some)
+                    .map_err(blame("--oidc-ca-file"))
             }
             (None, None) => Ok(None),
         }
@@ -160,20 +202,35 @@ impl Identity {
         if let Some(path) = &self.authorization_file {
             return Authorization::of_file(path).map_err(blame("--authorization-config"));
         }
-        let webhook = self.authorization_webhook.as_ref().map(AuthorizationWebhook::new).transpose();
-        Ok(Authorization::of_modes(&self.modes, webhook.map_err(blame("--authorization-webhook-config-file"))?))
+        let webhook = self
+            .authorization_webhook
+            .as_ref()
+            .map(AuthorizationWebhook::new)
+            .transpose();
+        Ok(Authorization::of_modes(
+            &self.modes,
+            webhook.map_err(blame("--authorization-webhook-config-file"))?,
+        ))
     }
 
     /// With AlwaysAllow a stranger could do anything, so only an AuthenticationConfiguration can let one in.
-    fn anonymous(&self, issuers: Option<&Issuers>, authorization: &Authorization) -> Result<Anonymous, StartError> {
+    fn anonymous(
+        &self,
+        issuers: Option<&Issuers>,
+        authorization: &Authorization,
+    ) -> Result<Anonymous, StartError> {
         let is_open = authorization.has(Mode::AlwaysAllow);
         match (issuers.and_then(Issuers::anonymous), self.anonymous) {
-            (Some(_), Some(_)) => Err(blame("--anonymous-auth")("--authentication-config sets anonymous too")),
+            (Some(_), Some(_)) => Err(blame("--anonymous-auth")(
+                "--authentication-config sets anonymous too",
+            )),
             (Some(configured), None) => Ok(configured),
             (None, None | Some(true)) if !is_open => Ok(Anonymous::Anywhere),
             (None, wanted) => {
                 if wanted != Some(false) {
-                    tracing::warn!("anonymous requests are refused, as AlwaysAllow would let them do anything");
+                    tracing::warn!(
+                        "anonymous requests are refused, as AlwaysAllow would let them do anything"
+                    );
                 }
                 Ok(Anonymous::At(Vec::new()))
             }

@@ -71,20 +71,44 @@ impl Found {
         if config.keys == KeySource::Own {
             Pki::check(&config.data_dir.join("pki"))?;
         }
-        Ok(Self { certificates: config.serving.read_certificates()?, accounts: config.accounts.read_keys()? })
+        Ok(Self {
+            certificates: config.serving.read_certificates()?,
+            accounts: config.accounts.read_keys()?,
+        })
     }
 
     /// Makes what is missing. The caller holds the lock on the data folder.
-    pub(crate) fn complete(self, config: &Config, at: &Addresses, service: Option<IpAddr>) -> Result<Keys, StartError> {
+    pub(crate) fn complete(
+        self,
+        config: &Config,
+        at: &Addresses,
+        service: Option<IpAddr>,
+    ) -> Result<Keys, StartError> {
         let serving = &config.serving;
         let accounts = &config.accounts;
-        let addresses = [at.local.ip(), at.advertised.ip()].into_iter().chain(service);
-        let names: Vec<_> = addresses.map(|ip| ip.to_string()).chain(serving.extra_names.iter().cloned()).collect();
-        let self_signed = serving.default_files().filter(|_| serving.certificate.is_none());
-        let mut upkeep = Upkeep { pki: None, self_signed, names: names.clone() };
+        let addresses = [at.local.ip(), at.advertised.ip()]
+            .into_iter()
+            .chain(service);
+        let names: Vec<_> = addresses
+            .map(|ip| ip.to_string())
+            .chain(serving.extra_names.iter().cloned())
+            .collect();
+        let self_signed = serving
+            .default_files()
+            .filter(|_| serving.certificate.is_none());
+        let mut upkeep = Upkeep {
+            pki: None,
+            self_signed,
+            names: names.clone(),
+        };
         if config.keys == KeySource::Flags {
             let issuer = Arc::new(accounts.issuer(self.accounts, None)?);
-            return Ok(Keys { tls: serving.tls(self.certificates, &names, None)?, issuer, own: None, upkeep });
+            return Ok(Keys {
+                tls: serving.tls(self.certificates, &names, None)?,
+                issuer,
+                own: None,
+                upkeep,
+            });
         }
         let given = serving.default_files();
         let kubeconfig = config.data_dir.join("kubeconfig");
@@ -101,7 +125,15 @@ impl Found {
             given,
             |texts| Ok(texts[0].clone() + &only_certificates(&texts[1..].concat())),
         )?;
-        let issuer = Arc::new(accounts.issuer(self.accounts, Some(pki.current().service_account_key.clone()))?);
-        Ok(Keys { tls, issuer, own: Some(OwnKeys { pki, server_roots }), upkeep })
+        let issuer = Arc::new(accounts.issuer(
+            self.accounts,
+            Some(pki.current().service_account_key.clone()),
+        )?);
+        Ok(Keys {
+            tls,
+            issuer,
+            own: Some(OwnKeys { pki, server_roots }),
+            upkeep,
+        })
     }
 }

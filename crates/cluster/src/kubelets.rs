@@ -26,14 +26,32 @@ pub(crate) struct Found(streams::Kubelets);
 
 impl Found {
     pub(crate) fn read(config: &Kubelets) -> Result<Self, StartError> {
-        let roots = config.ca_file.clone().map(|path| follow(vec![path], check_roots));
-        let identity = config.identity_files.clone().map(|files| follow(<[_; 2]>::from(files).into(), check_identity));
+        let roots = config
+            .ca_file
+            .clone()
+            .map(|path| follow(vec![path], check_roots));
+        let identity = config
+            .identity_files
+            .clone()
+            .map(|files| follow(<[_; 2]>::from(files).into(), check_identity));
         let blame = |error: FileError| {
-            let is_key = config.identity_files.as_ref().is_some_and(|(_, key)| *key == error.path);
-            StartError::flag(if is_key { "--kubelet-client-key" } else { "--kubelet-client-certificate" }, error)
+            let is_key = config
+                .identity_files
+                .as_ref()
+                .is_some_and(|(_, key)| *key == error.path);
+            StartError::flag(
+                if is_key {
+                    "--kubelet-client-key"
+                } else {
+                    "--kubelet-client-certificate"
+                },
+                error,
+            )
         };
         Ok(Self(streams::Kubelets {
-            roots: roots.transpose().map_err(|error| StartError::flag("--kubelet-certificate-authority", error))?,
+            roots: roots
+                .transpose()
+                .map_err(|error| StartError::flag("--kubelet-certificate-authority", error))?,
             identity: identity.transpose().map_err(blame)?,
             address_types: config.address_types.clone(),
             patience: config.patience,
@@ -43,7 +61,11 @@ impl Found {
     pub(crate) fn streams(self, egress: Egress, keys: &Keys) -> Result<Streams, StartError> {
         let mut kubelets = self.0;
         if let (None, Some(own)) = (&kubelets.identity, &keys.own) {
-            kubelets.identity = Some(own.pki.follow(|pki| pki.kubelet_client.to_pem(), Vec::new(), as_pem)?);
+            kubelets.identity = Some(own.pki.follow(
+                |pki| pki.kubelet_client.to_pem(),
+                Vec::new(),
+                as_pem,
+            )?);
         }
         Ok(Streams { egress, kubelets })
     }
@@ -54,7 +76,10 @@ pub(crate) fn as_pem(texts: &[String]) -> Result<Arc<[u8]>, Unusable> {
 }
 
 /// The first file holds certificates.
-pub(crate) fn follow(paths: Vec<PathBuf>, check: fn(&[u8]) -> Result<(), EgressError>) -> Result<Pem, FileError> {
+pub(crate) fn follow(
+    paths: Vec<PathBuf>,
+    check: fn(&[u8]) -> Result<(), EgressError>,
+) -> Result<Pem, FileError> {
     Reloading::new(paths, move |texts| {
         let certificates = only_certificates(&texts[0]);
         if certificates.is_empty() {

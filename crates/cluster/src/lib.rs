@@ -32,7 +32,8 @@ use skeg_client::Connection;
 pub use skeg_controllers::Selection as Controllers;
 use skeg_identity::PublishedTrust;
 pub use skeg_identity::{
-    Mode as AuthorizationMode, OidcSettings, ReviewVersion, SIGNING_ALGORITHMS, WebhookSettings, invite,
+    Mode as AuthorizationMode, OidcSettings, ReviewVersion, SIGNING_ALGORITHMS, WebhookSettings,
+    invite,
 };
 pub use skeg_kinds::net::Cidr;
 use skeg_object::Value;
@@ -80,11 +81,16 @@ pub struct Cluster {
 impl Cluster {
     /// Returns once the cluster is ready, and its kubeconfig is written if it has keys of its own.
     pub async fn start(config: &Config) -> Result<Self, StartError> {
-        Self::start_holding(config, Vec::new()).await.map(|(cluster, _)| cluster)
+        Self::start_holding(config, Vec::new())
+            .await
+            .map(|(cluster, _)| cluster)
     }
 
     /// Starts a [copy](Config::copied) with the objects of its source.
-    pub async fn start_holding(config: &Config, objects: Vec<Value>) -> Result<(Self, Vec<LeftOut>), StartError> {
+    pub async fn start_holding(
+        config: &Config,
+        objects: Vec<Value>,
+    ) -> Result<(Self, Vec<LeftOut>), StartError> {
         // Whatever can be refused comes before the first change to the folder.
         copy::check(config)?;
         let found = wiring::Found::read(config)?;
@@ -105,14 +111,18 @@ impl Cluster {
             advertised: addresses.advertised,
             publishes_endpoints: config.serving.publishes_endpoints,
         };
-        let (server, settings, upkeep) = wiring::parts(config, &store, found, &addresses, &network)?;
+        let (server, settings, upkeep) =
+            wiring::parts(config, &store, found, &addresses, &network)?;
         let registry = server.registry.clone();
-        let left_out = copy::import(&registry, objects).await.map_err(StartError::Bootstrap)?;
+        let left_out = copy::import(&registry, objects)
+            .await
+            .map_err(StartError::Bootstrap)?;
         let mut background = Background::new(&registry);
         let authenticator = server.authenticator.clone();
         if let Err(error) = bootstrap::seed(&registry, &network, &authenticator).await {
             // On a full disk, the objects that there are can still be read.
-            if store.is_shared() || store.health().is_ok() || !bootstrap::has_been_seeded(&registry) {
+            if store.is_shared() || store.health().is_ok() || !bootstrap::has_been_seeded(&registry)
+            {
                 return Err(StartError::Bootstrap(error));
             }
             let network = network.clone();
@@ -122,12 +132,19 @@ impl Cluster {
             });
         }
         let connection = Connection::local(registry.clone());
-        let collected = config.companions.controllers.collects_garbage().then(|| connection.clone());
+        let collected = config
+            .companions
+            .controllers
+            .collects_garbage()
+            .then(|| connection.clone());
         background.spawn("custom-resource-definitions", move |registry| {
             skeg_resources::definitions::run(registry, collected.clone())
         });
         background.spawn("flow-control-defaults", skeg_resources::flow_control::run);
-        background.spawn("legacy-token-tracking", skeg_resources::tokens::tracking::keep);
+        background.spawn(
+            "legacy-token-tracking",
+            skeg_resources::tokens::tracking::keep,
+        );
         background.spawn("certificate-renewal", move |_| upkeep.clone().run());
         background.spawn("cluster-authentication-trust", move |registry| {
             PublishedTrust(authenticator.clone()).keep(registry)
@@ -137,22 +154,48 @@ impl Cluster {
             background.spawn("interrupted-deletions", skeg_resources::deletions::finish);
         }
         if store.is_shared() {
-            background.spawn("service-allocation-repair", skeg_resources::services::free_leaks);
+            background.spawn(
+                "service-allocation-repair",
+                skeg_resources::services::free_leaks,
+            );
         }
         let presence = Presence::announce(&registry, &network).await;
-        background.spawn("default-objects", move |registry| bootstrap::keep(registry, network.clone()));
+        background.spawn("default-objects", move |registry| {
+            bootstrap::keep(registry, network.clone())
+        });
         // A copy could only find every aggregated API down, and so keeps what its source had found.
         if config.copied.is_none() {
             let aggregator = server.aggregator.clone();
             let connection = connection.clone();
-            background.spawn("api-services", move |_| aggregator.clone().run(connection.clone()));
+            background.spawn("api-services", move |_| {
+                aggregator.clone().run(connection.clone())
+            });
         }
-        let companions = config.companions.start(&connection, settings, &addresses.advertised.to_string()).await?;
+        let companions = config
+            .companions
+            .start(&connection, settings, &addresses.advertised.to_string())
+            .await?;
         let (stop, stopped) = oneshot::channel();
-        let server = tokio::spawn(skeg_server::serve(server, listener, async { stopped.await.unwrap_or_default() }));
+        let server = tokio::spawn(skeg_server::serve(server, listener, async {
+            stopped.await.unwrap_or_default()
+        }));
         let url = format!("https://{}", addresses.local);
         let kubeconfig = config.data_dir.join("kubeconfig");
-        Ok((Self { url, kubeconfig, registry, _lock, presence, audit, stop, server, background, companions }, left_out))
+        Ok((
+            Self {
+                url,
+                kubeconfig,
+                registry,
+                _lock,
+                presence,
+                audit,
+                stop,
+                server,
+                background,
+                companions,
+            },
+            left_out,
+        ))
     }
 
     pub fn registry(&self) -> &Arc<Registry> {

@@ -49,20 +49,32 @@ impl Network {
     }
 
     /// The objects that are missing, and those that no longer say where the server is.
-    pub(crate) async fn repairs(&self, registry: &Registry, occasion: Occasion) -> Result<Vec<Value>, Status> {
+    pub(crate) async fn repairs(
+        &self,
+        registry: &Registry,
+        occasion: Occasion,
+    ) -> Result<Vec<Value>, Status> {
         let call = registry.system(API_VERSION, "servicecidrs", "", DEFAULT_RANGE)?;
         let (ranges, range) = self.default_range(call.find().await?, occasion);
         let mut objects = Vec::from_iter(range);
 
         // All servers have one port between them, which only the first to start may change.
         let mut addresses = replicas::live(registry.store());
-        let is_first = occasion == Occasion::Start && addresses.iter().all(|&other| other == self.advertised.ip());
-        let stored =
-            kubernetes(registry, "v1", "services")?.find().await?.filter(|_| registry.store().is_shared() && !is_first);
+        let is_first = occasion == Occasion::Start
+            && addresses.iter().all(|&other| other == self.advertised.ip());
+        let stored = kubernetes(registry, "v1", "services")?
+            .find()
+            .await?
+            .filter(|_| registry.store().is_shared() && !is_first);
         let port = stored.and_then(|service| service["spec"]["ports"][0]["targetPort"].as_int());
         let port = port.unwrap_or(self.advertised.port().into());
-        if occasion == Occasion::Start && self.endpoint().is_some() && port != i64::from(self.advertised.port()) {
-            tracing::warn!("pods will look for this server at port {port}, which the other servers on this etcd have");
+        if occasion == Occasion::Start
+            && self.endpoint().is_some()
+            && port != i64::from(self.advertised.port())
+        {
+            tracing::warn!(
+                "pods will look for this server at port {port}, which the other servers on this etcd have"
+            );
         }
         let service = value!({
             "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
@@ -74,30 +86,57 @@ impl Network {
         // In a shared store, a server that is not among the endpoints leaves them to those that are.
         let is_bystander = registry.store().is_shared() && self.endpoint().is_none();
         if !self.publishes_endpoints
-            || (is_bystander && kubernetes(registry, "v1", "endpoints")?.find().await?.is_some())
+            || (is_bystander
+                && kubernetes(registry, "v1", "endpoints")?
+                    .find()
+                    .await?
+                    .is_some())
         {
             return Ok(objects);
         }
 
-        addresses.extend(self.endpoint().filter(|_| occasion == Occasion::Start || !registry.store().is_shared()));
-        let texts = |addresses: &BTreeSet<IpAddr>| BTreeSet::from_iter(addresses.iter().map(IpAddr::to_string));
+        addresses.extend(
+            self.endpoint()
+                .filter(|_| occasion == Occasion::Start || !registry.store().is_shared()),
+        );
+        let texts = |addresses: &BTreeSet<IpAddr>| {
+            BTreeSet::from_iter(addresses.iter().map(IpAddr::to_string))
+        };
         let ports = value!([{"name": "https", "port": port, "protocol": "TCP"}]);
-        let listed: Value = texts(&addresses).into_iter().map(|ip| value!({"ip": ip})).collect();
+        let listed: Value = texts(&addresses)
+            .into_iter()
+            .map(|ip| value!({"ip": ip}))
+            .collect();
         let endpoints = value!({
             "metadata": {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
             "subsets": ((!addresses.is_empty()).then(|| value!([{"addresses": listed, "ports": (&ports)}]))),
         });
-        objects.extend(repair(&kubernetes(registry, "v1", "endpoints")?, endpoints, Value::map()).await?);
+        objects.extend(
+            repair(
+                &kubernetes(registry, "v1", "endpoints")?,
+                endpoints,
+                Value::map(),
+            )
+            .await?,
+        );
 
         let call = kubernetes(registry, "discovery.k8s.io/v1", "endpointslices")?;
         let family = addresses.first().copied().map(Family::of);
-        if call.find().await?.is_some_and(|slice| family.is_none_or(|family| slice["addressType"] != family.name())) {
+        if call
+            .find()
+            .await?
+            .is_some_and(|slice| family.is_none_or(|family| slice["addressType"] != family.name()))
+        {
             call.delete(&DeleteOptions::default()).await?;
         }
         // The Python client fails on any list that has a slice without endpoints.
-        let Some(family) = family else { return Ok(objects) };
+        let Some(family) = family else {
+            return Ok(objects);
+        };
         addresses.retain(|&address| Family::of(address) == family);
-        let listed = texts(&addresses).into_iter().map(|ip| value!({"addresses": [ip], "conditions": {"ready": true}}));
+        let listed = texts(&addresses)
+            .into_iter()
+            .map(|ip| value!({"addresses": [ip], "conditions": {"ready": true}}));
         let slice = value!({
             "metadata": {"labels": {"kubernetes.io/service-name": "kubernetes"}},
             "addressType": (family.name()),
@@ -110,12 +149,18 @@ impl Network {
 
     /// The address that it adds to the endpoints. No pod could reach it on loopback, and no endpoint may be there.
     fn endpoint(&self) -> Option<IpAddr> {
-        let is_routable = |address: &IpAddr| skeg_kinds::net::routable_ip(&address.to_string()).is_ok();
-        Some(self.advertised.ip()).filter(|address| self.publishes_endpoints && is_routable(address))
+        let is_routable =
+            |address: &IpAddr| skeg_kinds::net::routable_ip(&address.to_string()).is_ok();
+        Some(self.advertised.ip())
+            .filter(|address| self.publishes_endpoints && is_routable(address))
     }
 
     /// The ranges that count, and the ServiceCIDR if it must be written. A stored one can only gain a second family.
-    fn default_range(&self, stored: Option<Value>, occasion: Occasion) -> (Vec<Cidr>, Option<Value>) {
+    fn default_range(
+        &self,
+        stored: Option<Value>,
+        occasion: Occasion,
+    ) -> (Vec<Cidr>, Option<Value>) {
         let wanted: Value = self.ranges.iter().map(Cidr::to_string).collect();
         let mut object = stored.unwrap_or_else(|| {
             let mut object =
@@ -137,16 +182,31 @@ impl Network {
     }
 }
 
-fn kubernetes<'a>(registry: &'a Registry, api_version: &'a str, resource: &'a str) -> Result<Call<'a>, Status> {
-    Ok(registry.system(api_version, resource, "default", "kubernetes")?.without_admission())
+fn kubernetes<'a>(
+    registry: &'a Registry,
+    api_version: &'a str,
+    resource: &'a str,
+) -> Result<Call<'a>, Status> {
+    Ok(registry
+        .system(api_version, resource, "default", "kubernetes")?
+        .without_admission())
 }
 
 /// The object with `wanted` merged in, unless that changes nothing. A new one starts as `initial`.
-async fn repair(call: &Call<'_>, wanted: Value, mut initial: Value) -> Result<Option<Value>, Status> {
+async fn repair(
+    call: &Call<'_>,
+    wanted: Value,
+    mut initial: Value,
+) -> Result<Option<Value>, Status> {
     let stored = call.find().await?;
     let (api_version, kind) = call.kind();
-    initial.make_map().extend([("apiVersion", api_version), ("kind", kind)]);
-    initial.set("metadata", value!({"namespace": (call.namespace()), "name": (call.name())}));
+    initial
+        .make_map()
+        .extend([("apiVersion", api_version), ("kind", kind)]);
+    initial.set(
+        "metadata",
+        value!({"namespace": (call.namespace()), "name": (call.name())}),
+    );
     let mut object = skeg_patch::merge_patch(stored.clone().unwrap_or(initial), wanted)?;
     call.complete(&mut object)?;
     Ok(Some(object).filter(|object| Some(object) != stored.as_ref()))

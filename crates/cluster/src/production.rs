@@ -31,17 +31,31 @@ impl Found {
     /// Also opens the audit log.
     pub(crate) fn read(config: &Production) -> Result<Self, StartError> {
         let encryption = encryption(config.encryption_file.as_deref())?;
-        let policy = load("--audit-policy-file", config.audit_policy_file.as_deref(), Policy::parse)?;
+        let policy = load(
+            "--audit-policy-file",
+            config.audit_policy_file.as_deref(),
+            Policy::parse,
+        )?;
         if policy.is_some() != config.audit_log.is_some() {
-            tracing::warn!("nothing is audited without both --audit-policy-file and --audit-log-path");
+            tracing::warn!(
+                "nothing is audited without both --audit-policy-file and --audit-log-path"
+            );
         }
         let metrics = Families::default();
         let supervisor = Supervisor::default();
         let audit = policy.zip(config.audit_log.as_ref()).map(|(policy, log)| {
-            let refusal = |error| StartError::flag("--audit-log-path", FileError::new(&log.path, error));
-            Audit::open(policy, log, &metrics.0, &supervisor).map(Arc::new).map_err(refusal)
+            let refusal =
+                |error| StartError::flag("--audit-log-path", FileError::new(&log.path, error));
+            Audit::open(policy, log, &metrics.0, &supervisor)
+                .map(Arc::new)
+                .map_err(refusal)
         });
-        Ok(Self { audit: audit.transpose()?, metrics, supervisor, encryption: Arc::new(encryption) })
+        Ok(Self {
+            audit: audit.transpose()?,
+            metrics,
+            supervisor,
+            encryption: Arc::new(encryption),
+        })
     }
 }
 
@@ -54,6 +68,10 @@ fn load<T>(
     path: Option<&Path>,
     parse: fn(&[u8]) -> Result<T, String>,
 ) -> Result<Option<T>, StartError> {
-    let load = |path| parse(skeg_auth::read_text(path)?.as_bytes()).map_err(|why| FileError::new(path, why));
-    path.map(load).transpose().map_err(|error| StartError::flag(flag, error))
+    let load = |path| {
+        parse(skeg_auth::read_text(path)?.as_bytes()).map_err(|why| FileError::new(path, why))
+    };
+    path.map(load)
+        .transpose()
+        .map_err(|error| StartError::flag(flag, error))
 }

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::{Credential, Pki, Protocol, Renewing, ServingCertificate, Tls, ignore_in_git, read_text};
+use skeg_auth::{
+    Credential, Pki, Protocol, Renewing, ServingCertificate, Tls, ignore_in_git, read_text,
+};
 use skeg_object::Time;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -47,27 +49,36 @@ pub struct CertificateFiles {
 
 impl CertificateFiles {
     fn in_folder(folder: &Path) -> Self {
-        Self { certificate: folder.join("apiserver.crt"), key: folder.join("apiserver.key"), names: Vec::new() }
+        Self {
+            certificate: folder.join("apiserver.crt"),
+            key: folder.join("apiserver.key"),
+            names: Vec::new(),
+        }
     }
 
     fn self_sign(&self, names: &[String]) -> Result<(), StartError> {
         let made = Credential::self_signed(names)?;
         ignore_in_git(&self.key.with_file_name(""), &["/apiserver.key"]);
-        made.save(&self.certificate, &self.key).map_err(|error| StartError::flag("--cert-dir", error))
+        made.save(&self.certificate, &self.key)
+            .map_err(|error| StartError::flag("--cert-dir", error))
     }
 
     /// Leaves alone a certificate that Skeg did not make.
     pub(crate) fn renew_if_self_signed(&self, names: &[String]) {
-        let is_stale =
-            read_text(&self.certificate).is_ok_and(|pem| Credential::is_stale_self_signed(&pem, Time::now()));
+        let is_stale = read_text(&self.certificate)
+            .is_ok_and(|pem| Credential::is_stale_self_signed(&pem, Time::now()));
         if is_stale && let Err(error) = self.self_sign(names) {
             tracing::warn!(%error, "cannot renew the self-signed certificate");
         }
     }
 
     fn load(&self, flag: &'static str) -> Result<ServingCertificate, StartError> {
-        ServingCertificate::load(self.certificate.clone(), self.key.clone(), self.names.clone())
-            .map_err(|error| StartError::flag(flag, error))
+        ServingCertificate::load(
+            self.certificate.clone(),
+            self.key.clone(),
+            self.names.clone(),
+        )
+        .map_err(|error| StartError::flag(flag, error))
     }
 }
 
@@ -89,26 +100,47 @@ pub(crate) struct Certificates {
 
 impl Serving {
     pub(crate) fn listen(&self) -> Result<(TcpListener, Addresses), StartError> {
-        let refused = |source| StartError::Listen { address: self.address, source };
+        let refused = |source| StartError::Listen {
+            address: self.address,
+            source,
+        };
         let listener = self.bind().map_err(refused)?;
         let bound = listener.local_addr().map_err(refused)?;
         let (local, outward) = match bound.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST.into(), outward_address(bound.ip())),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST.into(), outward_address(bound.ip())),
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => {
+                (Ipv4Addr::LOCALHOST.into(), outward_address(bound.ip()))
+            }
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
+                (Ipv6Addr::LOCALHOST.into(), outward_address(bound.ip()))
+            }
             address => (address, None),
         };
-        let advertised = SocketAddr::new(self.advertise_address.or(outward).unwrap_or(local), bound.port());
+        let advertised = SocketAddr::new(
+            self.advertise_address.or(outward).unwrap_or(local),
+            bound.port(),
+        );
         let external = match &self.external_host {
             None => advertised.to_string(),
             Some(host) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{}", bound.port()),
             Some(host) if host.contains(':') => host.clone(),
             Some(host) => format!("{host}:{}", bound.port()),
         };
-        Ok((listener, Addresses { local: SocketAddr::new(local, bound.port()), advertised, external }))
+        Ok((
+            listener,
+            Addresses {
+                local: SocketAddr::new(local, bound.port()),
+                advertised,
+                external,
+            },
+        ))
     }
 
     fn bind(&self) -> io::Result<TcpListener> {
-        let socket = if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if self.address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.set_reuseport(self.shares_port)?;
         socket.bind(self.address)?;
@@ -119,16 +151,28 @@ impl Serving {
         Pki::check_names(&self.extra_names).map_err(|why| StartError::flag("--tls-san", why))?;
         let default = match (&self.certificate, self.default_files()) {
             (Some(files), _) => Some(files.load("--tls-cert-file")?),
-            (_, Some(files)) if files.certificate.exists() || files.key.exists() => Some(files.load("--cert-dir")?),
+            (_, Some(files)) if files.certificate.exists() || files.key.exists() => {
+                Some(files.load("--cert-dir")?)
+            }
             _ => None,
         };
-        let named = self.named_certificates.iter().map(|files| files.load("--tls-sni-cert-key"));
-        Ok(Certificates { default, named: named.collect::<Result<_, _>>()? })
+        let named = self
+            .named_certificates
+            .iter()
+            .map(|files| files.load("--tls-sni-cert-key"));
+        Ok(Certificates {
+            default,
+            named: named.collect::<Result<_, _>>()?,
+        })
     }
 
     /// The files of the default certificate, unless that is the cluster's own.
     pub(crate) fn default_files(&self) -> Option<CertificateFiles> {
-        self.certificate.clone().or_else(|| self.certificate_folder.as_deref().map(CertificateFiles::in_folder))
+        self.certificate.clone().or_else(|| {
+            self.certificate_folder
+                .as_deref()
+                .map(CertificateFiles::in_folder)
+        })
     }
 
     /// `names` are for a certificate that has to be made. `own` is from the cluster's own authority.
@@ -138,7 +182,10 @@ impl Serving {
         names: &[String],
         own: Option<&Arc<Renewing>>,
     ) -> Result<Tls, StartError> {
-        let Certificates { mut default, mut named } = found;
+        let Certificates {
+            mut default,
+            mut named,
+        } = found;
         if let Some(files) = self.default_files().filter(|_| self.certificate.is_none()) {
             if default.is_none() {
                 files.self_sign(names)?;
@@ -147,13 +194,17 @@ impl Serving {
             }
             default = Some(files.load("--cert-dir")?);
         }
-        let own = own.map(|own| ServingCertificate::own(own, vec![Pki::OWN_NAME.to_owned()])).transpose()?;
+        let own = own
+            .map(|own| ServingCertificate::own(own, vec![Pki::OWN_NAME.to_owned()]))
+            .transpose()?;
         let default = match (default, own) {
             (Some(given), own) => {
                 named.splice(..0, own);
                 given
             }
-            (None, own) => own.ok_or_else(|| StartError::flag("--tls-cert-file", "it is required"))?,
+            (None, own) => {
+                own.ok_or_else(|| StartError::flag("--tls-cert-file", "it is required"))?
+            }
         };
         Ok(Tls::new(default, named, self.protocol.clone()))
     }
@@ -161,7 +212,15 @@ impl Serving {
 
 /// This machine's address on its default route. Connecting a UDP socket only looks the route up, and sends nothing.
 fn outward_address(family: IpAddr) -> Option<IpAddr> {
-    let reserved = if family.is_ipv4() { "192.0.2.1:9" } else { "[2001:db8::1]:9" };
+    let reserved = if family.is_ipv4() {
+        "192.0.2.1:9"
+    } else {
+        "[2001:db8::1]:9"
+    };
     let socket = UdpSocket::bind((family, 0)).ok()?;
-    socket.connect(reserved).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
+    socket
+        .connect(reserved)
+        .and_then(|()| socket.local_addr())
+        .ok()
+        .map(|address| address.ip())
 }

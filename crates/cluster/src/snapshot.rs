@@ -66,10 +66,16 @@ pub struct Summary {
 pub async fn save(source: &Source, file: &Path) -> Result<Summary, Error> {
     let mut draft = Draft::begin(file)?;
     match source {
-        Source::Current => Remote::new(Kubeconfig::of_user(None, None)?).download_to(PATH, &mut draft.file).await?,
+        Source::Current => {
+            Remote::new(Kubeconfig::of_user(None, None)?)
+                .download_to(PATH, &mut draft.file)
+                .await?
+        }
         Source::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft.file).await?,
         Source::Folder(folder) => match skeg_store::save_folder(folder, &mut draft.file) {
-            Err(OpenFailure::Locked) => Remote::download(&folder.join("kubeconfig"), PATH, &mut draft.file).await?,
+            Err(OpenFailure::Locked) => {
+                Remote::download(&folder.join("kubeconfig"), PATH, &mut draft.file).await?
+            }
             outcome => outcome.map_err(|failure| Error::Source(folder.clone(), failure))?,
         },
     }
@@ -102,14 +108,30 @@ pub async fn restore(
             crate::folder::protect(folder).map_err(StartError::from)?;
             revision
         }
-        &Target::Etcd { ref etcd, seen_revision } => {
+        &Target::Etcd {
+            ref etcd,
+            seen_revision,
+        } => {
             let etcd = etcd.settings()?;
             let codec = Arc::new(EtcdCodec::default());
             let transformer = Arc::new(encryption);
             let servers = MASTER_LEASES;
             let guard = UNFINISHED;
-            EtcdRestore { etcd, codec, transformer, replaces, seen_revision, servers, guard }.run(&backup).await?
+            EtcdRestore {
+                etcd,
+                codec,
+                transformer,
+                replaces,
+                seen_revision,
+                servers,
+                guard,
+            }
+            .run(&backup)
+            .await?
         }
     };
-    Ok(Summary { objects: backup.records(), revision })
+    Ok(Summary {
+        objects: backup.records(),
+        revision,
+    })
 }

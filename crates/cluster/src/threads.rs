@@ -34,14 +34,23 @@ pub(crate) struct Apart {
 impl Apart {
     pub(crate) fn start() -> std::io::Result<Self> {
         let threads = std::thread::available_parallelism()?.get().min(MOST_APART);
-        let runtime = builder().worker_threads(threads).thread_name("skeg-companions").build()?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+        let runtime = builder()
+            .worker_threads(threads)
+            .thread_name("skeg-companions")
+            .build()?;
+        Ok(Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
     }
 }
 
 impl Drop for Apart {
     /// The task that drops it must not block.
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.runtime
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
     }
 }

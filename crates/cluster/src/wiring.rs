@@ -52,17 +52,43 @@ pub(crate) fn parts(
     found: Found,
     addresses: &Addresses,
     network: &Network,
-) -> Result<(skeg_server::Config, Option<skeg_controllers::Settings>, keys::Upkeep), StartError> {
-    let keys = found.keys.complete(config, addresses, network.service_address())?;
+) -> Result<
+    (
+        skeg_server::Config,
+        Option<skeg_controllers::Settings>,
+        keys::Upkeep,
+    ),
+    StartError,
+> {
+    let keys = found
+        .keys
+        .complete(config, addresses, network.service_address())?;
     let future_registry = Arc::new(OnceLock::new());
-    let tokens = AccountTokens::new(keys.issuer.clone(), store, future_registry.clone(), &found.production.metrics);
-    let (authenticator, chain) = found.identity.complete(&config.identity, &config.accounts, store, &keys, tokens)?;
-    let mut plugins = plugins(config, store, keys.issuer.clone(), authenticator.clone(), chain);
+    let tokens = AccountTokens::new(
+        keys.issuer.clone(),
+        store,
+        future_registry.clone(),
+        &found.production.metrics,
+    );
+    let (authenticator, chain) =
+        found
+            .identity
+            .complete(&config.identity, &config.accounts, store, &keys, tokens)?;
+    let mut plugins = plugins(
+        config,
+        store,
+        keys.issuer.clone(),
+        authenticator.clone(),
+        chain,
+    );
     plugins.audit = found.production.audit;
     plugins.metrics = found.production.metrics;
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
     future_registry.get_or_init(|| Arc::downgrade(&registry));
-    let aggregation = found.aggregation.complete(&config.aggregation, &keys, egress(config, store))?;
+    let aggregation =
+        found
+            .aggregation
+            .complete(&config.aggregation, &keys, egress(config, store))?;
     let server = skeg_server::Config {
         aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
         registry,
@@ -72,7 +98,9 @@ pub(crate) fn parts(
         address: addresses.external.clone(),
         documents: config.accounts.documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
-        streams: found.kubelets.streams(Egress::under(store, seal(config)), &keys)?,
+        streams: found
+            .kubelets
+            .streams(Egress::under(store, seal(config)), &keys)?,
         own_certificates: keys.own.as_ref().map(|own| own.pki.clone()),
         tls: keys.tls,
     };
@@ -114,32 +142,89 @@ fn plugins(
     context.toleration_seconds = config.toleration_seconds;
     plugins.admission = config.admission.build(&context);
     if let Some(copied) = &config.copied {
-        plugins.admission.push(("PodLimit", copied.pod_limit.clone()));
+        plugins
+            .admission
+            .push(("PodLimit", copied.pod_limit.clone()));
     }
     plugins.converter = Some(context.converter());
     plugins.hooks = vec![
-        ("admissionregistration.k8s.io", "validatingadmissionpolicies", Arc::new(ParamAccess)),
-        ("admissionregistration.k8s.io", "validatingadmissionpolicybindings", Arc::new(ParamAccess)),
-        ("certificates.k8s.io", "certificatesigningrequests", Arc::new(certificates::Requester)),
+        (
+            "admissionregistration.k8s.io",
+            "validatingadmissionpolicies",
+            Arc::new(ParamAccess),
+        ),
+        (
+            "admissionregistration.k8s.io",
+            "validatingadmissionpolicybindings",
+            Arc::new(ParamAccess),
+        ),
+        (
+            "certificates.k8s.io",
+            "certificatesigningrequests",
+            Arc::new(certificates::Requester),
+        ),
         ("", "nodes", Arc::new(SimulationMark)),
-        ("", "services", Arc::new(Allocator::new(store, config.service_ranges.clone()))),
+        (
+            "",
+            "services",
+            Arc::new(Allocator::new(store, config.service_ranges.clone())),
+        ),
         ("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)),
-        ("resource.k8s.io", "resourceclaimtemplates", Arc::new(AdminAccess)),
+        (
+            "resource.k8s.io",
+            "resourceclaimtemplates",
+            Arc::new(AdminAccess),
+        ),
     ];
     for kind in Kind::ALL {
-        plugins.hooks.push((rbac::GROUP, kind.resource(), Arc::new(EscalationCheck { rbac: policy.clone(), kind })));
+        plugins.hooks.push((
+            rbac::GROUP,
+            kind.resource(),
+            Arc::new(EscalationCheck {
+                rbac: policy.clone(),
+                kind,
+            }),
+        ));
     }
     plugins.actions = vec![
         ("", "bindings", Arc::new(Bindings)),
         ("", "pods/binding", Arc::new(Bindings)),
         ("", "pods/eviction", Arc::new(Evictions)),
-        ("", "serviceaccounts/token", Arc::new(config.accounts.requests(issuer))),
-        ("authentication.k8s.io", "selfsubjectreviews", Arc::new(SelfReviews)),
-        ("authentication.k8s.io", "tokenreviews", Arc::new(TokenReviews(authenticator))),
-        ("authorization.k8s.io", "localsubjectaccessreviews", Arc::new(AccessReviews)),
-        ("authorization.k8s.io", "selfsubjectaccessreviews", Arc::new(AccessReviews)),
-        ("authorization.k8s.io", "selfsubjectrulesreviews", Arc::new(RulesReviews(chain))),
-        ("authorization.k8s.io", "subjectaccessreviews", Arc::new(AccessReviews)),
+        (
+            "",
+            "serviceaccounts/token",
+            Arc::new(config.accounts.requests(issuer)),
+        ),
+        (
+            "authentication.k8s.io",
+            "selfsubjectreviews",
+            Arc::new(SelfReviews),
+        ),
+        (
+            "authentication.k8s.io",
+            "tokenreviews",
+            Arc::new(TokenReviews(authenticator)),
+        ),
+        (
+            "authorization.k8s.io",
+            "localsubjectaccessreviews",
+            Arc::new(AccessReviews),
+        ),
+        (
+            "authorization.k8s.io",
+            "selfsubjectaccessreviews",
+            Arc::new(AccessReviews),
+        ),
+        (
+            "authorization.k8s.io",
+            "selfsubjectrulesreviews",
+            Arc::new(RulesReviews(chain)),
+        ),
+        (
+            "authorization.k8s.io",
+            "subjectaccessreviews",
+            Arc::new(AccessReviews),
+        ),
     ];
     plugins
 }

@@ -12,7 +12,12 @@ use crate::Context;
 /// Has the roles that may have an aggregation rule under its own name.
 static AGGREGATED: Indexer = Indexer {
     name: "aggregationRule",
-    terms: |role| Vec::from_iter(role.mentions("aggregationRule").then(|| "aggregationRule".into())),
+    terms: |role| {
+        Vec::from_iter(
+            role.mentions("aggregationRule")
+                .then(|| "aggregationRule".into()),
+        )
+    },
 };
 
 pub(crate) async fn run(context: Context) {
@@ -25,17 +30,27 @@ pub(crate) async fn run(context: Context) {
 async fn reconcile(client: &Client, roles: &Informer) -> Result<Next> {
     let mut outcome = Ok(Next::Never);
     for role in roles.by_index(&AGGREGATED, AGGREGATED.name) {
-        outcome = outcome.and(aggregate(client, roles, role.tree()).await.map(|()| Next::Never));
+        outcome = outcome.and(
+            aggregate(client, roles, role.tree())
+                .await
+                .map(|()| Next::Never),
+        );
     }
     outcome
 }
 
 async fn aggregate(client: &Client, roles: &Informer, mut role: Value) -> Result<()> {
-    let Some(rule) = ClusterRole::of(&role).aggregation_rule().present() else { return Ok(()) };
+    let Some(rule) = ClusterRole::of(&role).aggregation_rule().present() else {
+        return Ok(());
+    };
     let mut rules = Vec::new();
     for selector in rule.cluster_role_selectors().as_slice() {
         let selector = LabelSelector::from_value(selector).map_err(Status::bad_request)?;
-        for source in roles.selected("", &selector).iter().filter(|source| source.key.name != role.name()) {
+        for source in roles
+            .selected("", &selector)
+            .iter()
+            .filter(|source| source.key.name != role.name())
+        {
             for rule in ClusterRole::of(&source.tree()).rules().as_slice() {
                 if !rules.contains(rule) {
                     rules.push(rule.clone());

@@ -43,7 +43,12 @@ pub(crate) struct Context {
 
 impl Context {
     /// Without an `account`, it has the rights of the controller manager itself.
-    pub(crate) fn new(name: &'static str, account: &str, connection: &Connection, settings: Arc<Settings>) -> Self {
+    pub(crate) fn new(
+        name: &'static str,
+        account: &str,
+        connection: &Connection,
+        settings: Arc<Settings>,
+    ) -> Self {
         let user = match account {
             "" => User::new("system:kube-controller-manager", &[]),
             _ => User {
@@ -53,9 +58,18 @@ impl Context {
             },
         };
         // Under upstream's name, these take over the fields that its controllers own.
-        let identity = Identity { user: names::authenticated(user), field_manager: "kube-controller-manager" };
+        let identity = Identity {
+            user: names::authenticated(user),
+            field_manager: "kube-controller-manager",
+        };
         let aggregated_client = settings.aggregated.client(identity.clone());
-        Self { name, client: connection.client(identity), aggregated_client, connection: connection.clone(), settings }
+        Self {
+            name,
+            client: connection.client(identity),
+            aggregated_client,
+            connection: connection.clone(),
+            settings,
+        }
     }
 
     pub(crate) fn informer(&self, resource: &Resource) -> Informer {

@@ -44,7 +44,10 @@ pub(crate) struct GroupKind(Str, Str);
 
 impl GroupKind {
     pub(crate) fn new(api_version: &str, kind: &str) -> Self {
-        Self(split_api_version(api_version).0.into(), Str::from(kind).to_ascii_lowercase())
+        Self(
+            split_api_version(api_version).0.into(),
+            Str::from(kind).to_ascii_lowercase(),
+        )
     }
 
     pub(crate) fn of(resource: &Resource) -> Self {
@@ -73,7 +76,11 @@ impl Everything {
 
     /// The version does not count, and the kind may be in lower case.
     pub(crate) fn of_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Source>> {
-        let source = self.0.read().get(&GroupKind::new(api_version, kind)).cloned()?;
+        let source = self
+            .0
+            .read()
+            .get(&GroupKind::new(api_version, kind))
+            .cloned()?;
         let is_lower_case = !kind.contains(|letter: char| letter.is_ascii_uppercase());
         (is_lower_case || source.resource.kind == kind).then_some(source)
     }
@@ -83,8 +90,13 @@ impl Everything {
         let mut definitions = context.informer(DEFINITIONS).changes();
         let mut discoveries = context.settings.aggregator.discoveries();
         discoveries.mark_changed();
-        let mut follower =
-            Follower { everything: self, context, observer, followed: HashMap::new(), changes: SelectAll::new() };
+        let mut follower = Follower {
+            everything: self,
+            context,
+            observer,
+            followed: HashMap::new(),
+            changes: SelectAll::new(),
+        };
         // Neither connection fails to say what it serves, as both know that without a request.
         for served in context.connection.served().await.unwrap_or_default() {
             follower.start(served, false);
@@ -116,9 +128,21 @@ struct Follower<'a, O> {
 
 impl<O: Observer> Follower<'_, O> {
     async fn refresh_aggregated(&mut self) {
-        let served = self.context.settings.aggregated.served().await.unwrap_or_default();
-        let mut names: BTreeSet<_> = served.iter().map(|served| name_of(&served.resource)).collect();
-        let followed = self.followed.iter().filter(|(_, (source, _))| source.is_aggregated);
+        let served = self
+            .context
+            .settings
+            .aggregated
+            .served()
+            .await
+            .unwrap_or_default();
+        let mut names: BTreeSet<_> = served
+            .iter()
+            .map(|served| name_of(&served.resource))
+            .collect();
+        let followed = self
+            .followed
+            .iter()
+            .filter(|(_, (source, _))| source.is_aggregated);
         names.extend(followed.map(|(name, _)| name.clone()));
         for name in names {
             self.refresh(&name).await;
@@ -127,10 +151,21 @@ impl<O: Observer> Follower<'_, O> {
 
     async fn refresh(&mut self, name: &str) {
         let (plural, group) = name.split_once('.').unwrap_or((name, ""));
-        let aggregated = self.context.settings.aggregated.served_as(group, plural).await.unwrap_or_default();
+        let aggregated = self
+            .context
+            .settings
+            .aggregated
+            .served_as(group, plural)
+            .await
+            .unwrap_or_default();
         let aggregated = aggregated.filter(|_| O::WATCHES_AGGREGATED_APIS);
         let is_aggregated = aggregated.is_some();
-        let served = aggregated.or(self.context.connection.served_as(group, plural).await.unwrap_or_default());
+        let served = aggregated.or(self
+            .context
+            .connection
+            .served_as(group, plural)
+            .await
+            .unwrap_or_default());
         if let (Some((source, _)), Some(served)) = (self.followed.get(name), &served)
             && source.is(served, is_aggregated)
         {
@@ -142,39 +177,69 @@ impl<O: Observer> Follower<'_, O> {
         }
     }
 
-    fn start(&mut self, Served { resource, namespaced, versions }: Served, is_aggregated: bool) {
-        let Context { connection, client, aggregated_client, settings, .. } = self.context;
+    fn start(
+        &mut self,
+        Served {
+            resource,
+            namespaced,
+            versions,
+        }: Served,
+        is_aggregated: bool,
+    ) {
+        let Context {
+            connection,
+            client,
+            aggregated_client,
+            settings,
+            ..
+        } = self.context;
         let source = Arc::new(Source {
             objects: if is_aggregated {
                 settings.aggregated.informer(&resource)
             } else {
                 connection.informer(&resource)
             },
-            client: if is_aggregated { aggregated_client.clone() } else { client.clone() },
+            client: if is_aggregated {
+                aggregated_client.clone()
+            } else {
+                client.clone()
+            },
             resource,
             namespaced,
             versions,
             is_aggregated,
         });
-        let (changes, handle) = stream::abortable(source.objects.changes().zip(stream::repeat(source.clone())));
+        let (changes, handle) =
+            stream::abortable(source.objects.changes().zip(stream::repeat(source.clone())));
         self.changes.push(changes.boxed());
-        self.everything.0.write().insert(GroupKind::of(&source.resource), source.clone());
+        self.everything
+            .0
+            .write()
+            .insert(GroupKind::of(&source.resource), source.clone());
         self.observer.on_served(&source);
-        self.followed.insert(name_of(&source.resource), (source, handle));
+        self.followed
+            .insert(name_of(&source.resource), (source, handle));
     }
 
     fn stop(&mut self, name: &str) {
-        let Some((source, handle)) = self.followed.remove(name) else { return };
+        let Some((source, handle)) = self.followed.remove(name) else {
+            return;
+        };
         // A definition goes right after its objects, and the observer must learn that those went.
         source.objects.catch_up();
-        while let Some(Some((change, source))) = tokio::task::unconstrained(self.changes.next()).now_or_never() {
+        while let Some(Some((change, source))) =
+            tokio::task::unconstrained(self.changes.next()).now_or_never()
+        {
             self.observer.on_change(&source, &change);
         }
         handle.abort();
         let mut sources = self.everything.0.write();
         let kind = GroupKind::of(&source.resource);
         // Another definition may have taken the kind's name already.
-        if sources.get(&kind).is_some_and(|known| Arc::ptr_eq(known, &source)) {
+        if sources
+            .get(&kind)
+            .is_some_and(|known| Arc::ptr_eq(known, &source))
+        {
             sources.remove(&kind);
         }
     }

@@ -44,7 +44,9 @@ pub(crate) async fn clean(context: Context) {
     };
     // Only time makes a token due. Whoever takes the label off has until the next day to use the token.
     let controller = Controller::new(context.name).watch_with(&cleaner.secrets, |change| {
-        Vec::from_iter((change.old.is_none() && is_token(change.entry())).then(|| change.entry().key.clone()))
+        Vec::from_iter(
+            (change.old.is_none() && is_token(change.entry())).then(|| change.entry().key.clone()),
+        )
     });
     controller.run(|key| cleaner.reconcile(key)).await;
 }
@@ -53,11 +55,18 @@ pub(crate) async fn clean(context: Context) {
 fn due(secret: &Value, tracked_since: &str, today: Date) -> Option<Due> {
     let cutoff = today.saturating_sub(UNUSED_DAYS.days());
     let is_old = |day: &str| day.parse::<Date>().is_ok_and(|day| day < cutoff);
-    let created = secret["metadata"]["creationTimestamp"].text().split('T').next().unwrap_or_default();
+    let created = secret["metadata"]["creationTimestamp"]
+        .text()
+        .split('T')
+        .next()
+        .unwrap_or_default();
     if !is_old(tracked_since) || !is_old(created) || !secret.label(LAST_USED).is_none_or(is_old) {
         return None;
     }
-    match secret.label(INVALID_SINCE).filter(|day| day.parse::<Date>().is_ok()) {
+    match secret
+        .label(INVALID_SINCE)
+        .filter(|day| day.parse::<Date>().is_ok())
+    {
         None => Some(Due::Invalidation),
         Some(day) => is_old(day).then_some(Due::Deletion),
     }
@@ -65,10 +74,18 @@ fn due(secret: &Value, tracked_since: &str, today: Date) -> Option<Due> {
 
 impl Cleaner {
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let Some(secret) = self.secrets.get(&key).filter(|secret| is_token(secret) && !secret.is_deleted) else {
+        let Some(secret) = self
+            .secrets
+            .get(&key)
+            .filter(|secret| is_token(secret) && !secret.is_deleted)
+        else {
             return Ok(Next::Never);
         };
-        let tracking = self.config_maps.find("kube-system", TRACKING).map(|found| found.tree()).unwrap_or_default();
+        let tracking = self
+            .config_maps
+            .find("kube-system", TRACKING)
+            .map(|found| found.tree())
+            .unwrap_or_default();
         let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
         let due = due(&secret.tree(), tracking["data"]["since"].text(), today);
         match due.filter(|_| self.was_generated(&secret) && !self.may_be_mounted(&secret)) {
@@ -77,7 +94,10 @@ impl Cleaner {
                 self.client.set_metadata(SECRETS, &secret, labels).await?;
             }
             Some(Due::Deletion) => {
-                let options = DeleteOptions { resource_version: Some(secret.resource_version()), ..Default::default() };
+                let options = DeleteOptions {
+                    resource_version: Some(secret.resource_version()),
+                    ..Default::default()
+                };
                 self.client.delete_with(SECRETS, &secret, options).await?;
             }
             None => {}
@@ -87,12 +107,20 @@ impl Cleaner {
 
     /// An account lists the tokens that were generated for it, and not those that a user made.
     fn was_generated(&self, secret: &Entry) -> bool {
-        let account = account_of(&self.accounts, &secret.tree()).map(|account| account.tree()).unwrap_or_default();
-        ServiceAccount::of(&account).secrets().iter().any(|listed| listed.name() == secret.key.name.as_str())
+        let account = account_of(&self.accounts, &secret.tree())
+            .map(|account| account.tree())
+            .unwrap_or_default();
+        ServiceAccount::of(&account)
+            .secrets()
+            .iter()
+            .any(|listed| listed.name() == secret.key.name.as_str())
     }
 
     fn may_be_mounted(&self, secret: &Entry) -> bool {
-        self.pods.in_namespace(&secret.key.namespace).iter().any(|pod| pod.mentions(&secret.key.name))
+        self.pods
+            .in_namespace(&secret.key.namespace)
+            .iter()
+            .any(|pod| pod.mentions(&secret.key.name))
     }
 }
 
@@ -114,9 +142,12 @@ mod tests {
             (recent, old, value!({}), None),
             ("", old, value!({}), None),
         ] {
-            let secret =
-                value!({"metadata": {"creationTimestamp": (format!("{created}T00:00:00Z")), "labels": labels}});
-            assert_eq!(due(&secret, tracked_since, jiff::civil::date(2025, 1, 1)), expected, "{secret}");
+            let secret = value!({"metadata": {"creationTimestamp": (format!("{created}T00:00:00Z")), "labels": labels}});
+            assert_eq!(
+                due(&secret, tracked_since, jiff::civil::date(2025, 1, 1)),
+                expected,
+                "{secret}"
+            );
         }
     }
 }

@@ -118,27 +118,42 @@ impl Selection {
     /// go without its ending `-controller`.
     pub fn new(words: &[impl AsRef<str>]) -> Result<Self, UnknownController> {
         let mut choices = vec![None; CONTROLLERS.len()];
-        for word in words.iter().map(AsRef::as_ref).filter(|word| !["*", ""].contains(word)) {
+        for word in words
+            .iter()
+            .map(AsRef::as_ref)
+            .filter(|word| !["*", ""].contains(word))
+        {
             let name = word.strip_prefix('-').unwrap_or(word);
-            let is_it = |known: &&str| *known == name || known.strip_suffix("-controller") == Some(name);
-            match CONTROLLERS.iter().position(|(names, ..)| names.iter().any(is_it)) {
+            let is_it =
+                |known: &&str| *known == name || known.strip_suffix("-controller") == Some(name);
+            match CONTROLLERS
+                .iter()
+                .position(|(names, ..)| names.iter().any(is_it))
+            {
                 Some(index) => _ = choices[index].get_or_insert(name == word),
                 None if name != word && ABSENT.iter().any(is_it) => {}
                 None => return Err(UnknownController(name.to_owned())),
             }
         }
         let all = words.iter().any(|word| word.as_ref() == "*");
-        Ok(Self((0..choices.len()).filter(|&index| choices[index].unwrap_or(all)).collect()))
+        Ok(Self(
+            (0..choices.len())
+                .filter(|&index| choices[index].unwrap_or(all))
+                .collect(),
+        ))
     }
 
     /// Leaves out the controllers that have these names.
     pub fn without(mut self, names: &[&str]) -> Self {
-        self.0.retain(|&index| !CONTROLLERS[index].0.iter().any(|name| names.contains(name)));
+        self.0
+            .retain(|&index| !CONTROLLERS[index].0.iter().any(|name| names.contains(name)));
         self
     }
 
     pub fn collects_garbage(&self) -> bool {
-        self.0.iter().any(|&index| CONTROLLERS[index].0.contains(&"garbagecollector"))
+        self.0
+            .iter()
+            .any(|&index| CONTROLLERS[index].0.contains(&"garbagecollector"))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -146,12 +161,19 @@ impl Selection {
     }
 
     /// Each controller is a task, and runs until that is dropped.
-    pub fn start(&self, connection: &Connection, settings: &Arc<Settings>, tasks: &mut JoinSet<()>) {
+    pub fn start(
+        &self,
+        connection: &Connection,
+        settings: &Arc<Settings>,
+        tasks: &mut JoinSet<()>,
+    ) {
         for &([name, _], account, run) in self.0.iter().map(|&index| &CONTROLLERS[index]) {
             let supervisor = connection.supervisor();
             let connection = connection.clone();
             let settings = settings.clone();
-            tasks.spawn(supervisor.keep(name, move || run(Context::new(name, account, &connection, settings.clone()))));
+            tasks.spawn(supervisor.keep(name, move || {
+                run(Context::new(name, account, &connection, settings.clone()))
+            }));
         }
     }
 }
@@ -168,6 +190,9 @@ mod tests {
             }
         }
         assert!(Selection::new(&["-node-route"]).unwrap().is_empty());
-        assert_eq!(Selection::new(&["node-route"]).unwrap_err(), UnknownController("node-route".into()));
+        assert_eq!(
+            Selection::new(&["node-route"]).unwrap_err(),
+            UnknownController("node-route".into())
+        );
     }
 }

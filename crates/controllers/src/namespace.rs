@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use skeg_client::resources::{NAMESPACES, PODS};
-use skeg_client::{Change, Client, Controller, Entry, Informer, Key, Next, Operation, Queue, Result, unless_gone};
+use skeg_client::{
+    Change, Client, Controller, Entry, Informer, Key, Next, Operation, Queue, Result, unless_gone,
+};
 use skeg_kinds::conditions::Condition;
 use skeg_object::{Status, Time, Value};
 use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
@@ -43,8 +45,12 @@ pub(crate) async fn run(context: Context) {
         everything: Everything::default(),
         queue: Queue::default(),
     };
-    let controller = Controller::with_queue(context.name, sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
-    tokio::join!(sweeper.everything.follow(&context, &sweeper), controller.run(|key| sweeper.reconcile(key)));
+    let controller =
+        Controller::with_queue(context.name, sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
+    tokio::join!(
+        sweeper.everything.follow(&context, &sweeper),
+        controller.run(|key| sweeper.reconcile(key))
+    );
 }
 
 impl Observer for Sweeper<'_> {
@@ -53,8 +59,16 @@ impl Observer for Sweeper<'_> {
 
     fn on_change(&self, source: &Source, change: &Change) {
         let key = &change.entry().key;
-        let name = if source.resource == *NAMESPACES { &key.name } else { &key.namespace };
-        if self.namespaces.find("", name).is_some_and(|namespace| namespace.is_deleted) {
+        let name = if source.resource == *NAMESPACES {
+            &key.name
+        } else {
+            &key.namespace
+        };
+        if self
+            .namespaces
+            .find("", name)
+            .is_some_and(|namespace| namespace.is_deleted)
+        {
             self.queue.add(Key::new("", name));
         }
     }
@@ -62,54 +76,113 @@ impl Observer for Sweeper<'_> {
 
 impl Sweeper<'_> {
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let is_held = |namespace: &Value| Namespace::of(namespace).spec().finalizers().contains(FINALIZER);
-        let read =
-            || self.namespaces.get(&key).filter(|found| found.is_deleted).map(|found| found.tree()).filter(is_held);
+        let is_held = |namespace: &Value| {
+            Namespace::of(namespace)
+                .spec()
+                .finalizers()
+                .contains(FINALIZER)
+        };
+        let read = || {
+            self.namespaces
+                .get(&key)
+                .filter(|found| found.is_deleted)
+                .map(|found| found.tree())
+                .filter(is_held)
+        };
         if read().is_none() {
             return Ok(Next::Never);
         }
         // Pods go first, so that none runs on without the policies that confine it.
-        let mut failure = self.delete(self.contents(&key.name).filter(|(source, _)| source.resource == *PODS)).await;
+        let mut failure = self
+            .delete(
+                self.contents(&key.name)
+                    .filter(|(source, _)| source.resource == *PODS),
+            )
+            .await;
         let mut elsewhere = Remainder::default();
-        if !self.contents(&key.name).any(|(source, _)| source.resource == *PODS) {
+        if !self
+            .contents(&key.name)
+            .any(|(source, _)| source.resource == *PODS)
+        {
             failure = failure.or(self.delete(self.contents(&key.name)).await);
             elsewhere = aggregated::sweep(self.context, &key.name).await;
         }
 
-        let Some(found) = read() else { return Ok(Next::Never) };
+        let Some(found) = read() else {
+            return Ok(Next::Never);
+        };
         let mut namespace = found.clone();
         let left = self.contents(&key.name).collect::<Vec<_>>();
-        describe(&mut namespace, &left, &elsewhere, failure.as_ref().or(elsewhere.failure.as_ref()));
+        describe(
+            &mut namespace,
+            &left,
+            &elsewhere,
+            failure.as_ref().or(elsewhere.failure.as_ref()),
+        );
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
         }
         // That write was stored after any create that had been admitted before the deletion, unless by another server.
-        let deleted = Namespace::of(&namespace).metadata().deletion_timestamp().opt();
-        if self.context.settings.has_peers && deleted.is_some_and(|at| Time::now() < at.plus_seconds(PEER_SECONDS)) {
+        let deleted = Namespace::of(&namespace)
+            .metadata()
+            .deletion_timestamp()
+            .opt();
+        if self.context.settings.has_peers
+            && deleted.is_some_and(|at| Time::now() < at.plus_seconds(PEER_SECONDS))
+        {
             return failure.map_or(Ok(Next::After(Duration::from_secs(1))), Err);
         }
         if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).len() == 0 {
-            NamespaceMut::of(&mut namespace).spec().finalizers().retain(|finalizer| finalizer != FINALIZER);
-            unless_gone(self.client.send(NAMESPACES, &key, "finalize", Operation::Update(namespace)).await)?;
+            NamespaceMut::of(&mut namespace)
+                .spec()
+                .finalizers()
+                .retain(|finalizer| finalizer != FINALIZER);
+            unless_gone(
+                self.client
+                    .send(NAMESPACES, &key, "finalize", Operation::Update(namespace))
+                    .await,
+            )?;
         }
         if !left.is_empty() {
             tokio::time::sleep(PAUSE_EACH * left.len() as u32).await;
         }
-        failure.map_or(Ok(if elsewhere.is_empty() { Next::Never } else { Next::After(REMOTE_RETRY) }), Err)
+        failure.map_or(
+            Ok(if elsewhere.is_empty() {
+                Next::Never
+            } else {
+                Next::After(REMOTE_RETRY)
+            }),
+            Err,
+        )
     }
 
     fn contents(&self, namespace: &str) -> std::vec::IntoIter<(Arc<Source>, Arc<Entry>)> {
-        let of = |source: Arc<Source>| std::iter::repeat(source.clone()).zip(source.objects.in_namespace(namespace));
-        self.everything.sources().flat_map(of).collect::<Vec<_>>().into_iter()
+        let of = |source: Arc<Source>| {
+            std::iter::repeat(source.clone()).zip(source.objects.in_namespace(namespace))
+        };
+        self.everything
+            .sources()
+            .flat_map(of)
+            .collect::<Vec<_>>()
+            .into_iter()
     }
 
     /// Tries them all, and gives the first refusal.
-    async fn delete(&self, objects: impl Iterator<Item = (Arc<Source>, Arc<Entry>)>) -> Option<Status> {
+    async fn delete(
+        &self,
+        objects: impl Iterator<Item = (Arc<Source>, Arc<Entry>)>,
+    ) -> Option<Status> {
         let delete = |(source, entry): (Arc<Source>, Arc<Entry>)| async move {
             self.client.delete(&source.resource, &entry).await
         };
-        let deletes: Vec<_> = objects.filter(|(_, entry)| !entry.is_deleted).map(delete).collect();
-        let outcomes: Vec<_> = stream::iter(deletes).buffered(CONCURRENT_DELETES).collect().await;
+        let deletes: Vec<_> = objects
+            .filter(|(_, entry)| !entry.is_deleted)
+            .map(delete)
+            .collect();
+        let outcomes: Vec<_> = stream::iter(deletes)
+            .buffered(CONCURRENT_DELETES)
+            .collect()
+            .await;
         outcomes.into_iter().find_map(Result::err)
     }
 }
@@ -123,34 +196,62 @@ fn describe(
     let mut resources = BTreeMap::<String, usize>::new();
     let mut finalizers = BTreeMap::<String, usize>::new();
     for (source, entry) in left {
-        *resources.entry(format!("{}.{} has", source.resource.plural, source.resource.group())).or_default() += 1;
+        *resources
+            .entry(format!(
+                "{}.{} has",
+                source.resource.plural,
+                source.resource.group()
+            ))
+            .or_default() += 1;
         for finalizer in entry.finalizers.iter() {
             *finalizers.entry(format!("{finalizer} in")).or_default() += 1;
         }
     }
-    resources.extend(elsewhere.counts.iter().map(|(resource, count)| (format!("{resource} has"), *count)));
-    let unknown = (!elsewhere.unknown.is_empty())
-        .then(|| format!("Discovery failed for some groups: {}", elsewhere.unknown.join(", ")));
+    resources.extend(
+        elsewhere
+            .counts
+            .iter()
+            .map(|(resource, count)| (format!("{resource} has"), *count)),
+    );
+    let unknown = (!elsewhere.unknown.is_empty()).then(|| {
+        format!(
+            "Discovery failed for some groups: {}",
+            elsewhere.unknown.join(", ")
+        )
+    });
     let tally = |opening: &str, counts: BTreeMap<String, usize>| {
-        let counts: Vec<_> = counts.iter().map(|(what, count)| format!("{what} {count} resource instances")).collect();
+        let counts: Vec<_> = counts
+            .iter()
+            .map(|(what, count)| format!("{what} {count} resource instances"))
+            .collect();
         (!counts.is_empty()).then(|| format!("{opening}: {}", counts.join(", ")))
     };
     let conditions = [
         (
             "NamespaceDeletionDiscoveryFailure",
-            ("ResourcesDiscovered", "All resources successfully discovered"),
+            (
+                "ResourcesDiscovered",
+                "All resources successfully discovered",
+            ),
             Some("DiscoveryFailed").zip(unknown),
         ),
         (
             "NamespaceDeletionGroupVersionParsingFailure",
-            ("ParsedGroupVersions", "All legacy kube types successfully parsed"),
+            (
+                "ParsedGroupVersions",
+                "All legacy kube types successfully parsed",
+            ),
             None,
         ),
         (
             "NamespaceDeletionContentFailure",
-            ("ContentDeleted", "All content successfully deleted, may be waiting on finalization"),
-            Some("ContentDeletionFailed")
-                .zip(failure.map(|error| format!("Failed to delete all content: {}", error.message))),
+            (
+                "ContentDeleted",
+                "All content successfully deleted, may be waiting on finalization",
+            ),
+            Some("ContentDeletionFailed").zip(
+                failure.map(|error| format!("Failed to delete all content: {}", error.message)),
+            ),
         ),
         (
             "NamespaceContentRemaining",
@@ -159,13 +260,26 @@ fn describe(
         ),
         (
             "NamespaceFinalizersRemaining",
-            ("ContentHasNoFinalizers", "All content-preserving finalizers finished"),
-            Some("SomeFinalizersRemain")
-                .zip(tally("Some content in the namespace has finalizers remaining", finalizers)),
+            (
+                "ContentHasNoFinalizers",
+                "All content-preserving finalizers finished",
+            ),
+            Some("SomeFinalizersRemain").zip(tally(
+                "Some content in the namespace has finalizers remaining",
+                finalizers,
+            )),
         ),
     ];
     for (kind, all_is_well, trouble) in conditions {
-        let (reason, message) = trouble.as_ref().map_or(all_is_well, |(reason, message)| (reason, message));
-        Condition { kind, holds: trouble.is_some(), reason, message }.set(namespace, Time::now());
+        let (reason, message) = trouble
+            .as_ref()
+            .map_or(all_is_well, |(reason, message)| (reason, message));
+        Condition {
+            kind,
+            holds: trouble.is_some(),
+            reason,
+            message,
+        }
+        .set(namespace, Time::now());
     }
 }

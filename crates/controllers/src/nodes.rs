@@ -11,5 +11,11 @@ use skeg_object::{Time, Value};
 
 /// Says on a pod why it is about to be deleted.
 fn mark_disrupted(pod: &mut Value, reason: &str, message: &str) {
-    Condition { kind: "DisruptionTarget", holds: true, reason, message }.set(pod, Time::now());
+    Condition {
+        kind: "DisruptionTarget",
+        holds: true,
+        reason,
+        message,
+    }
+    .set(pod, Time::now());
 }

@@ -32,12 +32,19 @@ pub(crate) async fn run(context: Context) {
         everything: Everything::default(),
         queue: Queue::default(),
     };
-    let controller = Controller::with_queue(context.name, this.queue.clone()).with_max_backoff(MAX_BACKOFF);
-    tokio::join!(this.everything.follow(&context, &this), controller.run(|key| this.recount(key)));
+    let controller =
+        Controller::with_queue(context.name, this.queue.clone()).with_max_backoff(MAX_BACKOFF);
+    tokio::join!(
+        this.everything.follow(&context, &this),
+        controller.run(|key| this.recount(key))
+    );
 }
 
 fn meter(source: &Source) -> Meter<'_> {
-    Meter(GroupName::new(source.resource.group(), &source.resource.plural))
+    Meter(GroupName::new(
+        source.resource.group(),
+        &source.resource.plural,
+    ))
 }
 
 /// Whether an update changes what an object counts for in a quota, or when it will stop counting.
@@ -59,7 +66,9 @@ impl Observer for QuotaController {
         let key = &change.entry().key;
         if source.resource == *QUOTAS {
             let quota = change.new_tree();
-            match quota["spec"] == change.old_tree()["spec"] && quota["spec"]["hard"] == quota["status"]["hard"] {
+            match quota["spec"] == change.old_tree()["spec"]
+                && quota["spec"]["hard"] == quota["status"]["hard"]
+            {
                 true => self.queue.add_after(key.clone(), SETTLING_TIME),
                 false => self.queue.add(key.clone()),
             }
@@ -77,13 +86,19 @@ impl Observer for QuotaController {
 
 impl QuotaController {
     async fn recount(&self, key: Key) -> Result<Next> {
-        let Some(mut quota) = self.quotas.get(&key).map(|found| found.tree()) else { return Ok(Next::Never) };
+        let Some(mut quota) = self.quotas.get(&key).map(|found| found.tree()) else {
+            return Ok(Next::Never);
+        };
         let spec = ResourceQuota::of(&quota).spec();
         let started = Time::now();
         let mut used = Map::new();
         let mut next = Next::Never;
         let mut objects_read = 0;
-        for source in self.everything.sources().filter(|source| source.namespaced && source.objects.is_filled()) {
+        for source in self
+            .everything
+            .sources()
+            .filter(|source| source.namespaced && source.objects.is_filled())
+        {
             let meter = meter(&source);
             let limited = spec.hard().keys().filter(|name| meter.measures(name));
             let mut totals: Vec<_> = limited.map(|name| (name, Quantity::default())).collect();
@@ -92,7 +107,11 @@ impl QuotaController {
             }
             let objects = source.objects.in_namespace(&key.namespace);
             objects_read += objects.len();
-            for object in objects.iter().map(|entry| entry.tree()).filter(|object| meter.is_in_scope(object, spec)) {
+            for object in objects
+                .iter()
+                .map(|entry| entry.tree())
+                .filter(|object| meter.is_in_scope(object, spec))
+            {
                 let usage = meter.usage(&object);
                 for (name, total) in &mut totals {
                     *total = *total + usage.get(*name).copied().unwrap_or_default();

@@ -10,7 +10,8 @@ use crate::Context;
 use crate::service_accounts::{is_active, one_per_namespace};
 
 const NAME: &str = "kube-root-ca.crt";
-const DESCRIPTION: &str = "The CA bundle that verifies the API server when it is reached as kubernetes.default.svc.";
+const DESCRIPTION: &str =
+    "The CA bundle that verifies the API server when it is reached as kubernetes.default.svc.";
 /// The certificate is renewed years before its end.
 const RENEWAL_CHECK: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -26,12 +27,22 @@ pub(crate) async fn run(context: Context) {
             }
             None if is_active(&namespaces, &key.name) => {
                 let annotations = value!({"kubernetes.io/description": DESCRIPTION});
-                let metadata = value!({"namespace": (&key.name), "name": NAME, "annotations": annotations});
-                context.client.create(CONFIG_MAPS, value!({"metadata": metadata, "data": (&data)})).await?;
+                let metadata =
+                    value!({"namespace": (&key.name), "name": NAME, "annotations": annotations});
+                context
+                    .client
+                    .create(CONFIG_MAPS, value!({"metadata": metadata, "data": (&data)}))
+                    .await?;
             }
             _ => {}
         }
-        Ok(if is_active(&namespaces, &key.name) { Next::After(RENEWAL_CHECK) } else { Next::Never })
+        Ok(if is_active(&namespaces, &key.name) {
+            Next::After(RENEWAL_CHECK)
+        } else {
+            Next::Never
+        })
     };
-    one_per_namespace(&context, &config_maps, NAME).run(reconcile).await;
+    one_per_namespace(&context, &config_maps, NAME)
+        .run(reconcile)
+        .await;
 }

@@ -15,22 +15,35 @@ pub(crate) async fn run(context: Context) {
         if is_active(&namespaces, &key.name) && accounts.find(&key.name, NAME).is_none() {
             context
                 .client
-                .create(SERVICE_ACCOUNTS, value!({"metadata": {"namespace": (&key.name), "name": NAME}}))
+                .create(
+                    SERVICE_ACCOUNTS,
+                    value!({"metadata": {"namespace": (&key.name), "name": NAME}}),
+                )
                 .await?;
         }
         Ok(Next::Never)
     };
-    one_per_namespace(&context, &accounts, NAME).run(reconcile).await;
+    one_per_namespace(&context, &accounts, NAME)
+        .run(reconcile)
+        .await;
 }
 
 pub(crate) fn is_active(namespaces: &Informer, name: &str) -> bool {
-    namespaces.find("", name).is_some_and(|namespace| !namespace.is_deleted)
+    namespaces
+        .find("", name)
+        .is_some_and(|namespace| !namespace.is_deleted)
 }
 
 /// Reconciles a namespace when it changes, or when the object `name` in it does.
-pub(crate) fn one_per_namespace(context: &Context, objects: &Informer, name: &'static str) -> Controller<'static> {
-    Controller::new(context.name).watch(&context.informer(NAMESPACES)).watch_with(objects, move |change| {
-        let key = &change.entry().key;
-        Vec::from_iter((key.name == name).then(|| Key::new("", &key.namespace)))
-    })
+pub(crate) fn one_per_namespace(
+    context: &Context,
+    objects: &Informer,
+    name: &'static str,
+) -> Controller<'static> {
+    Controller::new(context.name)
+        .watch(&context.informer(NAMESPACES))
+        .watch_with(objects, move |change| {
+            let key = &change.entry().key;
+            Vec::from_iter((key.name == name).then(|| Key::new("", &key.namespace)))
+        })
 }

@@ -16,48 +16,100 @@ const GRACE_SECONDS: i64 = 10;
 pub(crate) async fn run(context: Context) {
     let ranges = context.informer(SERVICE_CIDRS);
     let addresses = context.informer(IP_ADDRESSES);
-    let deleted = || ranges.all().iter().filter(|range| range.is_deleted).map(|range| range.key.clone()).collect();
+    let deleted = || {
+        ranges
+            .all()
+            .iter()
+            .filter(|range| range.is_deleted)
+            .map(|range| range.key.clone())
+            .collect()
+    };
     let controller = Controller::new(context.name)
         .watch(&ranges)
         .watch_with(&ranges, |_| deleted())
         .watch_with(&addresses, |_| deleted());
-    controller.run(|key| reconcile(&context.client, &ranges, &addresses, key)).await;
+    controller
+        .run(|key| reconcile(&context.client, &ranges, &addresses, key))
+        .await;
 }
 
 fn cidrs(range: &Entry) -> Vec<Cidr> {
-    ServiceCIDR::of(&range.tree()).spec().cidrs().strs().filter_map(Cidr::parse).collect()
+    ServiceCIDR::of(&range.tree())
+        .spec()
+        .cidrs()
+        .strs()
+        .filter_map(Cidr::parse)
+        .collect()
 }
 
-async fn reconcile(client: &Client, ranges: &Informer, addresses: &Informer, key: Key) -> Result<Next> {
-    let Some(range) = ranges.get(&key) else { return Ok(Next::Never) };
+async fn reconcile(
+    client: &Client,
+    ranges: &Informer,
+    addresses: &Informer,
+    key: Key,
+) -> Result<Next> {
+    let Some(range) = ranges.get(&key) else {
+        return Ok(Next::Never);
+    };
     let mut object = range.tree();
     let now = Time::now();
-    let (holds, reason, message) = match ServiceCIDR::of(&object).metadata().deletion_timestamp().opt() {
+    let (holds, reason, message) = match ServiceCIDR::of(&object)
+        .metadata()
+        .deletion_timestamp()
+        .opt()
+    {
         None if !range.has_finalizer(FINALIZER) => {
-            return client.set_finalizer(SERVICE_CIDRS, &range, FINALIZER, true).await.map(|()| Next::Never);
+            return client
+                .set_finalizer(SERVICE_CIDRS, &range, FINALIZER, true)
+                .await
+                .map(|()| Next::Never);
         }
         None => (true, "", "Kubernetes Service CIDR is ready"),
-        Some(_) if is_needed(&range, ranges, addresses) => {
-            (false, "Terminating", "Services still have addresses that no other ServiceCIDR covers")
+        Some(_) if is_needed(&range, ranges, addresses) => (
+            false,
+            "Terminating",
+            "Services still have addresses that no other ServiceCIDR covers",
+        ),
+        Some(time) if now < time.plus_seconds(GRACE_SECONDS) => {
+            return Ok(Next::at(time.plus_seconds(GRACE_SECONDS)));
         }
-        Some(time) if now < time.plus_seconds(GRACE_SECONDS) => return Ok(Next::at(time.plus_seconds(GRACE_SECONDS))),
-        Some(_) => return client.set_finalizer(SERVICE_CIDRS, &range, FINALIZER, false).await.map(|()| Next::Never),
+        Some(_) => {
+            return client
+                .set_finalizer(SERVICE_CIDRS, &range, FINALIZER, false)
+                .await
+                .map(|()| Next::Never);
+        }
     };
-    if conditions::find(&object, "Ready").is_none() || conditions::holds(&object, "Ready") != holds {
-        Condition { kind: "Ready", holds, reason, message }.set(&mut object, now);
+    if conditions::find(&object, "Ready").is_none() || conditions::holds(&object, "Ready") != holds
+    {
+        Condition {
+            kind: "Ready",
+            holds,
+            reason,
+            message,
+        }
+        .set(&mut object, now);
         client.update_status(SERVICE_CIDRS, object).await?;
     }
     Ok(Next::Never)
 }
 
 fn is_needed(range: &Entry, ranges: &Informer, addresses: &Informer) -> bool {
-    let others: Vec<_> = ranges.all().iter().filter(|other| !other.is_deleted).flat_map(|other| cidrs(other)).collect();
+    let others: Vec<_> = ranges
+        .all()
+        .iter()
+        .filter(|other| !other.is_deleted)
+        .flat_map(|other| cidrs(other))
+        .collect();
     let own = cidrs(range);
     let covers = |cidrs: &[Cidr], address| cidrs.iter().any(|cidr| cidr.offset(address).is_some());
     let of_services = |address: &&std::sync::Arc<Entry>| {
         address.labels()["ipaddress.kubernetes.io/managed-by"] == "ipallocator.k8s.io"
     };
     let all = addresses.all();
-    let mut used = all.iter().filter(of_services).filter_map(|address| parse_ip(&address.key.name));
+    let mut used = all
+        .iter()
+        .filter(of_services)
+        .filter_map(|address| parse_ip(&address.key.name));
     used.any(|address| covers(&own, address) && !covers(&others, address))
 }

@@ -14,14 +14,19 @@ use skeg_object::Value;
 static BY_CLAIM: Indexer = Indexer {
     name: "claim",
     terms: |pod| match has_claims(pod) {
-        true => claim_keys(&pod.tree()).map(|key| key.to_string().into()).collect(),
+        true => claim_keys(&pod.tree())
+            .map(|key| key.to_string().into())
+            .collect(),
         false => Vec::new(),
     },
 };
 
 /// The pods that have a volume from this claim.
 fn users(pods: &Informer, claim: &Entry) -> Vec<Value> {
-    pods.by_index(&BY_CLAIM, &claim.key.to_string()).iter().map(|pod| pod.tree()).collect()
+    pods.by_index(&BY_CLAIM, &claim.key.to_string())
+        .iter()
+        .map(|pod| pod.tree())
+        .collect()
 }
 
 /// Rules most pods out without parsing them.

@@ -18,7 +18,11 @@ pub(crate) async fn run(context: Context) {
     let secrets = context.informer(SECRETS);
     let accounts = context.informer(SERVICE_ACCOUNTS);
     let tokens = |entries: &[Arc<Entry>]| {
-        entries.iter().filter(|secret| is_token(secret)).map(|secret| secret.key.clone()).collect()
+        entries
+            .iter()
+            .filter(|secret| is_token(secret))
+            .map(|secret| secret.key.clone())
+            .collect()
     };
     let filling = Controller::new(context.name)
         .watch_with(&secrets, |change| tokens(change.new.as_slice()))
@@ -42,44 +46,86 @@ pub(crate) fn is_token(secret: &Entry) -> bool {
 
 pub(crate) fn account_of(accounts: &Informer, secret: &Value) -> Option<Arc<Entry>> {
     let account = accounts.find(secret.namespace(), secret.annotation(NAME)?)?;
-    ["", &account.uid].contains(&secret.annotation(UID).unwrap_or_default()).then_some(account)
+    ["", &account.uid]
+        .contains(&secret.annotation(UID).unwrap_or_default())
+        .then_some(account)
 }
 
 /// Takes a token that has gone out of the `secrets` of the accounts that list it.
-async fn unlist(context: &Context, secrets: &Informer, accounts: &Informer, key: Key) -> Result<Next> {
+async fn unlist(
+    context: &Context,
+    secrets: &Informer,
+    accounts: &Informer,
+    key: Key,
+) -> Result<Next> {
     if secrets.get(&key).is_some() {
         return Ok(Next::Never);
     }
-    for entry in accounts.in_namespace(&key.namespace).iter().filter(|account| account.mentions(&key.name)) {
+    for entry in accounts
+        .in_namespace(&key.namespace)
+        .iter()
+        .filter(|account| account.mentions(&key.name))
+    {
         let mut account = entry.tree();
-        if ServiceAccount::of(&account).secrets().iter().any(|listed| listed.name() == key.name.as_str()) {
-            ServiceAccountMut::of(&mut account).secrets().retain(|listed| listed.name() != key.name.as_str());
+        if ServiceAccount::of(&account)
+            .secrets()
+            .iter()
+            .any(|listed| listed.name() == key.name.as_str())
+        {
+            ServiceAccountMut::of(&mut account)
+                .secrets()
+                .retain(|listed| listed.name() != key.name.as_str());
             unless_gone(context.client.update(SERVICE_ACCOUNTS, account).await)?;
         }
     }
     Ok(Next::Never)
 }
 
-async fn reconcile(context: &Context, secrets: &Informer, accounts: &Informer, key: Key) -> Result<Next> {
+async fn reconcile(
+    context: &Context,
+    secrets: &Informer,
+    accounts: &Informer,
+    key: Key,
+) -> Result<Next> {
     // Another Secret may have taken the name since it was enqueued.
-    let Some(entry) = secrets.get(&key).filter(|entry| is_token(entry) && !entry.is_deleted) else {
+    let Some(entry) = secrets
+        .get(&key)
+        .filter(|entry| is_token(entry) && !entry.is_deleted)
+    else {
         return Ok(Next::Never);
     };
     let found = entry.tree();
     let Some(account) = account_of(accounts, &found) else {
-        return context.client.delete(SECRETS, &entry).await.map(|()| Next::Never);
+        return context
+            .client
+            .delete(SECRETS, &entry)
+            .await
+            .map(|()| Next::Never);
     };
 
     let mut filled = found.clone();
     let mut secret = SecretMut::of(&mut filled);
     secret.metadata().annotations().insert(UID, &account.uid);
-    secret.data().insert("ca.crt", Bytes::encode(context.settings.ca_certificate.current().as_bytes()));
-    secret.data().insert("namespace", Bytes::encode(key.namespace.as_bytes()));
+    secret.data().insert(
+        "ca.crt",
+        Bytes::encode(context.settings.ca_certificate.current().as_bytes()),
+    );
+    secret
+        .data()
+        .insert("namespace", Bytes::encode(key.namespace.as_bytes()));
     if secret.view().data().get("token").is_empty() {
-        let account = Reference { name: account.key.name.to_string(), uid: account.uid.to_string() };
-        let token =
-            context.settings.issuer.sign_for_secret(&key.namespace, &key.name, account).map_err(Status::internal)?;
-        secret.data().insert("token", Bytes::encode(token.as_bytes()));
+        let account = Reference {
+            name: account.key.name.to_string(),
+            uid: account.uid.to_string(),
+        };
+        let token = context
+            .settings
+            .issuer
+            .sign_for_secret(&key.namespace, &key.name, account)
+            .map_err(Status::internal)?;
+        secret
+            .data()
+            .insert("token", Bytes::encode(token.as_bytes()));
     }
     if filled != found {
         context.client.update(SECRETS, filled).await?;

@@ -36,8 +36,14 @@ enum Round {
 
 /// A count, or a percentage of `total`. It is 0 if unset.
 fn share(share: IntOrString<'_>, total: i64, round: Round) -> i64 {
-    let Some(percentage) = share.text() else { return share.to_value().as_int().unwrap_or(0) };
-    let hundredths = percentage.trim_end_matches('%').parse::<i64>().unwrap_or(0).saturating_mul(total);
+    let Some(percentage) = share.text() else {
+        return share.to_value().as_int().unwrap_or(0);
+    };
+    let hundredths = percentage
+        .trim_end_matches('%')
+        .parse::<i64>()
+        .unwrap_or(0)
+        .saturating_mul(total);
     hundredths.saturating_add(if matches!(round, Round::Up) { 99 } else { 0 }) / 100
 }
 

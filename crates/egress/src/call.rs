@@ -31,13 +31,17 @@ impl Pool {
             let answer = timeout_at(deadline, self.fetch(&route, request.clone(), limits)).await;
             let answer = answer.map_err(|_| EgressError::Timeout(limits.time))??;
             let pause = retry_after(answer.status(), answer.headers());
-            if let Some(pause) = pause.filter(|&pause| retries < MAX_RETRIES && Instant::now() + pause < deadline) {
+            if let Some(pause) =
+                pause.filter(|&pause| retries < MAX_RETRIES && Instant::now() + pause < deadline)
+            {
                 retries += 1;
                 sleep(pause).await;
             } else if let Some(location) = location(&request, &answer) {
                 redirects += 1;
                 if redirects > MAX_REDIRECTS {
-                    return Err(EgressError::Destination(format!("there are more than {MAX_REDIRECTS} redirects")));
+                    return Err(EgressError::Destination(format!(
+                        "there are more than {MAX_REDIRECTS} redirects"
+                    )));
                 }
                 redirect(&mut route, &mut request, location)?;
             } else {
@@ -50,7 +54,8 @@ impl Pool {
 /// How long to wait, if the answer asks for the request to be sent again.
 pub(crate) fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     let seconds: u32 = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    (status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error()).then(|| Duration::from_secs(seconds.into()))
+    (status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
+        .then(|| Duration::from_secs(seconds.into()))
 }
 
 /// Where to send the same request. A redirect that would drop its body is not followed.
@@ -60,22 +65,40 @@ fn location<'a, B>(request: &Request<B>, answer: &'a Response<Bytes>) -> Option<
         301..=303 => request.method().is_safe(),
         _ => false,
     };
-    answer.headers().get(LOCATION).filter(|_| is_followed)?.to_str().ok()
+    answer
+        .headers()
+        .get(LOCATION)
+        .filter(|_| is_followed)?
+        .to_str()
+        .ok()
 }
 
 /// Another server must be trusted by the same roots, and is never shown a credential.
-fn redirect<B>(route: &mut Route, request: &mut Request<B>, location: &str) -> Result<(), EgressError> {
-    let refusal = || EgressError::Destination(format!("a redirect to {location:?} is not followed"));
+fn redirect<B>(
+    route: &mut Route,
+    request: &mut Request<B>,
+    location: &str,
+) -> Result<(), EgressError> {
+    let refusal =
+        || EgressError::Destination(format!("a redirect to {location:?} is not followed"));
     let target = if let Some(rest) = location.strip_prefix("//") {
         format!("https://{rest}")
     } else if location.starts_with('/') || location.contains("://") {
         location.to_owned()
     } else {
-        let folder = request.uri().path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = request
+            .uri()
+            .path()
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder);
         format!("{folder}/{location}")
     };
     let uri: Uri = target.parse().map_err(|_| refusal())?;
-    *request.uri_mut() = uri.path_and_query().map_or("/", |path| path.as_str()).parse().map_err(|_| refusal())?;
+    *request.uri_mut() = uri
+        .path_and_query()
+        .map_or("/", |path| path.as_str())
+        .parse()
+        .map_err(|_| refusal())?;
     if uri.host().is_none() {
         return Ok(());
     }
@@ -83,14 +106,19 @@ fn redirect<B>(route: &mut Route, request: &mut Request<B>, location: &str) -> R
         Security::Verified(roots) => Some(roots.clone()),
         _ => None,
     };
-    let (other, _) = Route::to_url(&target, roots.clone().unwrap_or_default()).map_err(|_| refusal())?;
+    let (other, _) =
+        Route::to_url(&target, roots.clone().unwrap_or_default()).map_err(|_| refusal())?;
     if other.port == route.port && (other.host == route.host || other.host == route.name) {
         return Ok(());
     }
-    if roots.is_none() || route.identity.is_some() || request.headers().contains_key(AUTHORIZATION) {
+    if roots.is_none() || route.identity.is_some() || request.headers().contains_key(AUTHORIZATION)
+    {
         return Err(refusal());
     }
-    request.headers_mut().insert(HOST, other.url_authority().try_into().map_err(|_| refusal())?);
+    request.headers_mut().insert(
+        HOST,
+        other.url_authority().try_into().map_err(|_| refusal())?,
+    );
     *route = other;
     Ok(())
 }
@@ -110,9 +138,15 @@ mod tests {
             let mut route = Route::new("localhost", 1, Security::Verified(Arc::default()));
             let mut request = Request::new(());
             if has_token {
-                request.headers_mut().insert(AUTHORIZATION, "Bearer a".try_into().unwrap());
+                request
+                    .headers_mut()
+                    .insert(AUTHORIZATION, "Bearer a".try_into().unwrap());
             }
-            assert_eq!(redirect(&mut route, &mut request, location).is_ok(), is_followed, "{location}");
+            assert_eq!(
+                redirect(&mut route, &mut request, location).is_ok(),
+                is_followed,
+                "{location}"
+            );
         }
     }
 }

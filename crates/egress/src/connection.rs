@@ -42,7 +42,9 @@ pub(crate) type Stream = Box<dyn Duplex>;
 /// The body of a request, which may still be arriving from elsewhere.
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
 
-pub fn body_of(body: impl hyper::body::Body<Data = Bytes, Error: Error + Send + Sync> + Send + 'static) -> Body {
+pub fn body_of(
+    body: impl hyper::body::Body<Data = Bytes, Error: Error + Send + Sync> + Send + 'static,
+) -> Body {
     body.map_err(Into::into).boxed_unsync()
 }
 
@@ -54,22 +56,34 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) async fn open(route: &Route, avoided: Option<&Simulated>) -> Result<Self, EgressError> {
+    pub(crate) async fn open(
+        route: &Route,
+        avoided: Option<&Simulated>,
+    ) -> Result<Self, EgressError> {
         let check = |host: &str| avoided.map_or(Ok(()), |simulated| simulated.check(host));
         check(&route.host)?;
         let tls = match &route.security {
             Security::Plain => None,
             Security::Unverified => Some(trust::client_config(None, route.identity.as_deref())?),
-            Security::Verified(roots) => Some(trust::client_config(Some(roots), route.identity.as_deref())?),
+            Security::Verified(roots) => Some(trust::client_config(
+                Some(roots),
+                route.identity.as_deref(),
+            )?),
         };
         let tls = tls.map(Arc::new);
         let stream = match &route.proxy {
             Some(proxy) => through(proxy, route, tls.clone()).await?,
             None => {
-                let unreachable = |source| EgressError::Connect { address: route.address(), source };
-                let addresses: Vec<_> =
-                    lookup_host((route.host.as_str(), route.port)).await.map_err(unreachable)?.collect();
-                if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip())) {
+                let unreachable = |source| EgressError::Connect {
+                    address: route.address(),
+                    source,
+                };
+                let addresses: Vec<_> = lookup_host((route.host.as_str(), route.port))
+                    .await
+                    .map_err(unreachable)?
+                    .collect();
+                if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip()))
+                {
                     return Err(EgressError::NotRoutable);
                 }
                 for address in addresses.iter() {
@@ -78,19 +92,34 @@ impl Connection {
                 dial(&*addresses).await.map_err(unreachable)?
             }
         };
-        let Some(tls) = tls else { return Self::over(stream).await };
+        let Some(tls) = tls else {
+            return Self::over(stream).await;
+        };
         let secured = secure(stream, tls, &route.name).await;
-        Self::over(secured.map_err(|source| EgressError::Handshake { name: route.authority(), source })?).await
+        Self::over(secured.map_err(|source| EgressError::Handshake {
+            name: route.authority(),
+            source,
+        })?)
+        .await
     }
 
     async fn over(stream: Stream) -> Result<Self, EgressError> {
         // As lenient as Go's client.
         let mut builder = http1::Builder::new();
-        builder.max_headers(MAX_HEADERS).max_buf_size(MAX_HEADER_BYTES);
-        builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
-        let (sender, driver) =
-            builder.handshake(TokioIo::new(stream)).await.map_err(|error| EgressError::broken(&error))?;
-        Ok(Self { sender, driver: tokio::spawn(driver.with_upgrades()).abort_handle() })
+        builder
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_HEADER_BYTES);
+        builder
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true);
+        let (sender, driver) = builder
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| EgressError::broken(&error))?;
+        Ok(Self {
+            sender,
+            driver: tokio::spawn(driver.with_upgrades()).abort_handle(),
+        })
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -102,8 +131,13 @@ impl Connection {
         self.sender.ready().await
     }
 
-    pub(crate) async fn send(&mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response<Incoming>> {
-        self.try_send(request.map(body_of)).await.map_err(|(error, _)| error)
+    pub(crate) async fn send(
+        &mut self,
+        request: Request<Full<Bytes>>,
+    ) -> hyper::Result<Response<Incoming>> {
+        self.try_send(request.map(body_of))
+            .await
+            .map_err(|(error, _)| error)
     }
 
     /// A failure gives the request back if none of it has been sent.
@@ -114,10 +148,13 @@ impl Connection {
         if let Err(error) = self.ready().await {
             return Err((error, Some(request)));
         }
-        self.sender.try_send_request(request).await.map_err(|mut failure| {
-            let unsent = failure.take_message();
-            (failure.into_error(), unsent)
-        })
+        self.sender
+            .try_send_request(request)
+            .await
+            .map_err(|mut failure| {
+                let unsent = failure.take_message();
+                (failure.into_error(), unsent)
+            })
     }
 }
 
@@ -130,13 +167,24 @@ async fn dial(addresses: impl ToSocketAddrs) -> io::Result<Stream> {
 
 async fn secure(stream: Stream, tls: Arc<ClientConfig>, name: &str) -> io::Result<Stream> {
     let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-    Ok(Box::new(TlsConnector::from(tls).connect(name, stream).await?))
+    Ok(Box::new(
+        TlsConnector::from(tls).connect(name, stream).await?,
+    ))
 }
 
 /// As in Go, an HTTPS proxy is trusted by the same roots as the server behind it.
-async fn through(proxy: &Proxy, route: &Route, tls: Option<Arc<ClientConfig>>) -> Result<Stream, EgressError> {
-    let unusable = |source| EgressError::Proxy { address: format!("{}:{}", proxy.host, proxy.port), source };
-    let mut stream = dial((proxy.host.as_str(), proxy.port)).await.map_err(unusable)?;
+async fn through(
+    proxy: &Proxy,
+    route: &Route,
+    tls: Option<Arc<ClientConfig>>,
+) -> Result<Stream, EgressError> {
+    let unusable = |source| EgressError::Proxy {
+        address: format!("{}:{}", proxy.host, proxy.port),
+        source,
+    };
+    let mut stream = dial((proxy.host.as_str(), proxy.port))
+        .await
+        .map_err(unusable)?;
     if proxy.protocol == Protocol::Https {
         let tls = match tls {
             Some(tls) => tls,

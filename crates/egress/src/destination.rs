@@ -23,7 +23,12 @@ pub struct Destination {
 #[derive(Clone, Debug)]
 enum Place {
     Url(String),
-    Service { namespace: Str, name: Str, port: u16, path: String },
+    Service {
+        namespace: Str,
+        name: Str,
+        port: u16,
+        path: String,
+    },
 }
 
 impl Destination {
@@ -34,33 +39,76 @@ impl Destination {
             Some(service) => Place::Service {
                 namespace: service.namespace().get().into(),
                 name: service.name().get().into(),
-                port: service.port().opt().and_then(|port| port.try_into().ok()).unwrap_or(HTTPS_PORT),
-                path: service.path().opt().filter(|path| !path.is_empty()).unwrap_or("/").to_owned(),
+                port: service
+                    .port()
+                    .opt()
+                    .and_then(|port| port.try_into().ok())
+                    .unwrap_or(HTTPS_PORT),
+                path: service
+                    .path()
+                    .opt()
+                    .filter(|path| !path.is_empty())
+                    .unwrap_or("/")
+                    .to_owned(),
             },
         };
-        Self { place, ca_bundle: config.ca_bundle().get().into() }
+        Self {
+            place,
+            ca_bundle: config.ca_bundle().get().into(),
+        }
     }
 
     /// A port of a Service, such as an APIService names.
     pub fn of_service(namespace: &str, name: &str, port: u16, ca_bundle: &[u8]) -> Self {
-        let place = Place::Service { namespace: namespace.into(), name: name.into(), port, path: "/".to_owned() };
-        Self { place, ca_bundle: ca_bundle.into() }
+        let place = Place::Service {
+            namespace: namespace.into(),
+            name: name.into(),
+            port,
+            path: "/".to_owned(),
+        };
+        Self {
+            place,
+            ca_bundle: ca_bundle.into(),
+        }
     }
 
     /// The Service whose cluster IP it leads to.
     pub(crate) fn service(&self, services: &Collection) -> Option<Value> {
-        let Place::Service { namespace, name, port, .. } = &self.place else { return None };
+        let Place::Service {
+            namespace,
+            name,
+            port,
+            ..
+        } = &self.place
+        else {
+            return None;
+        };
         let service = find_service(services, namespace, name).ok()?;
-        (Service::of(&service).spec().r#type() != "ExternalName" && host_of(&service, *port).is_ok()).then_some(service)
+        (Service::of(&service).spec().r#type() != "ExternalName"
+            && host_of(&service, *port).is_ok())
+        .then_some(service)
     }
 
     /// A ready endpoint, unless it is a URL or an ExternalName.
     pub(crate) fn endpoint(&self, cluster: &Simulated) -> Result<Option<(Str, u16)>, Absence> {
-        let Place::Service { namespace, name, port, .. } = &self.place else { return Ok(None) };
-        let missing = |_| Absence::Service { namespace: namespace.clone(), name: name.clone() };
+        let Place::Service {
+            namespace,
+            name,
+            port,
+            ..
+        } = &self.place
+        else {
+            return Ok(None);
+        };
+        let missing = |_| Absence::Service {
+            namespace: namespace.clone(),
+            name: name.clone(),
+        };
         let service = find_service(&cluster.services, namespace, name).map_err(missing)?;
         let has_endpoints = Service::of(&service).spec().r#type() != "ExternalName";
-        has_endpoints.then(|| endpoints::pick(&cluster.slices, &service, *port)).transpose()
+        has_endpoints
+            .then(|| endpoints::pick(&cluster.slices, &service, *port))
+            .transpose()
     }
 
     /// The way there as it is now, and the path to ask for.
@@ -68,11 +116,23 @@ impl Destination {
         let roots = self.ca_bundle.clone();
         match &self.place {
             Place::Url(url) => Route::to_url(url, roots),
-            Place::Service { namespace, name, port, path } => {
-                let host = find_service(services, namespace, name).and_then(|service| host_of(&service, *port));
+            Place::Service {
+                namespace,
+                name,
+                port,
+                path,
+            } => {
+                let host = find_service(services, namespace, name)
+                    .and_then(|service| host_of(&service, *port));
                 let host = host.map_err(EgressError::Destination)?;
                 let name = format!("{name}.{namespace}.svc").into();
-                Ok((Route { name, ..Route::new(&host, *port, Security::Verified(roots)) }, path.clone()))
+                Ok((
+                    Route {
+                        name,
+                        ..Route::new(&host, *port, Security::Verified(roots))
+                    },
+                    path.clone(),
+                ))
             }
         }
     }
@@ -80,7 +140,8 @@ impl Destination {
 
 fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Value, String> {
     let record = services.get(&format!("{}/{namespace}/{name}", services.prefix()));
-    let record = record.ok_or_else(|| format!("service {name:?} not found in the namespace {namespace:?}"))?;
+    let record = record
+        .ok_or_else(|| format!("service {name:?} not found in the namespace {namespace:?}"))?;
     Object::from(&*record).tree().map_err(|error| error.message)
 }
 
@@ -90,8 +151,14 @@ fn host_of(service: &Value, port: u16) -> Result<Str, String> {
     if spec.r#type() == "ExternalName" {
         Ok(spec.external_name().get().into())
     } else if spec.cluster_ip() == "None" {
-        Err(format!("service {name:?} is headless, and so has no address"))
-    } else if spec.ports().iter().any(|offered| offered.port().get() == i64::from(port)) {
+        Err(format!(
+            "service {name:?} is headless, and so has no address"
+        ))
+    } else if spec
+        .ports()
+        .iter()
+        .any(|offered| offered.port().get() == i64::from(port))
+    {
         Ok(spec.cluster_ip().get().into())
     } else {
         Err(format!("no service port {port} found for service {name:?}"))
@@ -102,7 +169,12 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
             Place::Url(url) => f.write_str(url),
-            Place::Service { namespace, name, port, .. } => write!(f, "Service {namespace}/{name}:{port}"),
+            Place::Service {
+                namespace,
+                name,
+                port,
+                ..
+            } => write!(f, "Service {namespace}/{name}:{port}"),
         }
     }
 }

@@ -11,11 +11,21 @@ pub enum Absence {
     #[error("service/{name} in {namespace:?} is not present")]
     Service { namespace: Str, name: Str },
     #[error("service/{name} in {namespace:?} is not listening on port {port}")]
-    Port { namespace: Str, name: Str, port: u16 },
+    Port {
+        namespace: Str,
+        name: Str,
+        port: u16,
+    },
     #[error("cannot find endpointslices for service/{name} in {namespace:?}")]
     Slices { namespace: Str, name: Str },
-    #[error("endpointslices for service/{name} in {namespace:?} have no addresses with port name {port:?}")]
-    Addresses { namespace: Str, name: Str, port: Str },
+    #[error(
+        "endpointslices for service/{name} in {namespace:?} have no addresses with port name {port:?}"
+    )]
+    Addresses {
+        namespace: Str,
+        name: Str,
+        port: Str,
+    },
 }
 
 impl Absence {
@@ -33,8 +43,11 @@ impl Absence {
 pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
     let snapshot = slices.snapshot();
     let prefix = format!("{}/{}/", slices.prefix(), service.namespace());
-    let slices = snapshot.range(&prefix, None).map(|record| Object::from(&**record));
-    let slices = slices.filter(|slice| slice.labels()["kubernetes.io/service-name"] == service.name());
+    let slices = snapshot
+        .range(&prefix, None)
+        .map(|record| Object::from(&**record));
+    let slices =
+        slices.filter(|slice| slice.labels()["kubernetes.io/service-name"] == service.name());
     slices.filter_map(|slice| slice.tree().ok()).collect()
 }
 
@@ -42,10 +55,17 @@ pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
 pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(Str, u16), Absence> {
     let namespace = service.namespace().into();
     let name = service.name().into();
-    let Some(offered) =
-        Service::of(service).spec().ports().iter().find(|offered| offered.port().get() == i64::from(port))
+    let Some(offered) = Service::of(service)
+        .spec()
+        .ports()
+        .iter()
+        .find(|offered| offered.port().get() == i64::from(port))
     else {
-        return Err(Absence::Port { namespace, name, port });
+        return Err(Absence::Port {
+            namespace,
+            name,
+            port,
+        });
     };
     let slices = slices_of(slices, service);
     let port = offered.name().get();
@@ -59,8 +79,22 @@ pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(S
             .iter()
             .find(|found| found.name().get() == port)
             .and_then(|found| found.port().opt()?.try_into().ok());
-        let endpoints = slice.endpoints().iter().filter(|endpoint| endpoint.conditions().ready().opt() != Some(false));
-        ready.extend(endpoints.filter_map(|endpoint| endpoint.addresses().strs().next().map(Str::from).zip(number)));
+        let endpoints = slice
+            .endpoints()
+            .iter()
+            .filter(|endpoint| endpoint.conditions().ready().opt() != Some(false));
+        ready.extend(endpoints.filter_map(|endpoint| {
+            endpoint
+                .addresses()
+                .strs()
+                .next()
+                .map(Str::from)
+                .zip(number)
+        }));
     }
-    fastrand::choice(ready).ok_or_else(|| Absence::Addresses { namespace, name, port: port.into() })
+    fastrand::choice(ready).ok_or_else(|| Absence::Addresses {
+        namespace,
+        name,
+        port: port.into(),
+    })
 }

@@ -44,11 +44,17 @@ pub enum EgressError {
 
 impl EgressError {
     pub(crate) fn refused(status: StatusCode, answer: &[u8]) -> Self {
-        let excerpt = String::from_utf8_lossy(&answer[..answer.len().min(MAX_EXCERPT)]).trim().to_owned();
+        let excerpt = String::from_utf8_lossy(&answer[..answer.len().min(MAX_EXCERPT)])
+            .trim()
+            .to_owned();
         Self::Refused { status, excerpt }
     }
 
     pub(crate) fn broken(error: &dyn Error) -> Self {
-        Self::Broken(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
+        Self::Broken(
+            error
+                .source()
+                .map_or_else(|| error.to_string(), |source| format!("{error}: {source}")),
+        )
     }
 }

@@ -63,13 +63,23 @@ impl Egress {
     }
 
     pub fn under(store: &Store, seal: Option<Seal>) -> Self {
-        let simulated = Arc::new(Simulated { seal, ..Simulated::new(store) });
-        Self { pool: Arc::new(Pool::avoiding(simulated.clone())), simulated, dials_endpoints: false }
+        let simulated = Arc::new(Simulated {
+            seal,
+            ..Simulated::new(store)
+        });
+        Self {
+            pool: Arc::new(Pool::avoiding(simulated.clone())),
+            simulated,
+            dials_endpoints: false,
+        }
     }
 
     /// Whether a Service is reached at one of its endpoints, for a machine on which cluster IPs lead nowhere.
     pub fn dialling_endpoints(self, dials_endpoints: bool) -> Self {
-        Self { dials_endpoints, ..self }
+        Self {
+            dials_endpoints,
+            ..self
+        }
     }
 
     pub fn seal(&self) -> Option<&Seal> {
@@ -84,8 +94,9 @@ impl Egress {
     fn resolve(&self, destination: &Destination) -> Result<(Route, String), EgressError> {
         let (mut route, path) = destination.resolve(&self.simulated.services)?;
         if self.dials_endpoints {
-            let endpoint =
-                destination.endpoint(&self.simulated).map_err(|why| EgressError::Destination(why.to_string()))?;
+            let endpoint = destination
+                .endpoint(&self.simulated)
+                .map_err(|why| EgressError::Destination(why.to_string()))?;
             (route.host, route.port) = endpoint.unwrap_or((route.host, route.port));
         }
         Ok((route, path))
@@ -96,7 +107,8 @@ impl Egress {
     pub fn is_simulated(&self, destination: &Destination) -> bool {
         let service = || destination.service(&self.simulated.services);
         self.seal().is_some()
-            || (self.simulated.is_whole_cluster() && service().is_some_and(|service| self.simulated.backs(&service)))
+            || (self.simulated.is_whole_cluster()
+                && service().is_some_and(|service| self.simulated.backs(&service)))
     }
 
     /// The way to a destination as it is now. It has no client certificate.
@@ -111,7 +123,9 @@ impl Egress {
         request: Request<Bytes>,
         limits: Limits,
     ) -> Result<Response<Bytes>, EgressError> {
-        self.pool.fetch(route, with_host(route, request)?.map(Full::new), limits).await
+        self.pool
+            .fetch(route, with_host(route, request)?.map(Full::new), limits)
+            .await
     }
 
     /// Sends a request whose URI is a path, and gives the answer as soon as it starts. After a 101,
@@ -122,20 +136,38 @@ impl Egress {
         request: Request<Body>,
         patience: Duration,
     ) -> Result<Response<Incoming>, EgressError> {
-        self.pool.stream(route, with_host(route, request)?, patience).await
+        self.pool
+            .stream(route, with_host(route, request)?, patience)
+            .await
     }
 
     /// Posts JSON, and gives the body of a successful answer. The request may arrive twice.
-    pub async fn post(&self, destination: &Destination, body: Bytes, limits: Limits) -> Result<Bytes, EgressError> {
+    pub async fn post(
+        &self,
+        destination: &Destination,
+        body: Bytes,
+        limits: Limits,
+    ) -> Result<Bytes, EgressError> {
         let (route, path) = self.resolve(destination)?;
         // Webhook servers read this to bound their own work.
-        let request = Request::post(format!("{}?timeout={}s", tidy(&path), limits.time.as_secs()))
-            .header(HOST, if route.name == route.host { route.url_authority() } else { route.authority() })
-            .header(USER_AGENT, "kube-apiserver-admission")
-            .header(CONTENT_TYPE, JSON)
-            .header(ACCEPT, JSON)
-            .body(Full::new(body))
-            .map_err(|error| EgressError::Destination(error.to_string()))?;
+        let request = Request::post(format!(
+            "{}?timeout={}s",
+            tidy(&path),
+            limits.time.as_secs()
+        ))
+        .header(
+            HOST,
+            if route.name == route.host {
+                route.url_authority()
+            } else {
+                route.authority()
+            },
+        )
+        .header(USER_AGENT, "kube-apiserver-admission")
+        .header(CONTENT_TYPE, JSON)
+        .header(ACCEPT, JSON)
+        .body(Full::new(body))
+        .map_err(|error| EgressError::Destination(error.to_string()))?;
         outside::success(self.pool.call(&route, request, limits).await?)
     }
 }
@@ -155,6 +187,9 @@ fn tidy(path: &str) -> String {
 
 fn with_host<B>(route: &Route, mut request: Request<B>) -> Result<Request<B>, EgressError> {
     let malformed = |_| EgressError::Destination(format!("{:?} is not a host name", route.name));
-    request.headers_mut().entry(HOST).or_insert(route.authority().try_into().map_err(malformed)?);
+    request
+        .headers_mut()
+        .entry(HOST)
+        .or_insert(route.authority().try_into().map_err(malformed)?);
     Ok(request)
 }

@@ -20,7 +20,10 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn load(kubeconfig: &Path) -> Result<Self, KubeconfigError> {
-        Ok(Self { target: Kubeconfig::load(kubeconfig)?, pool: Arc::default() })
+        Ok(Self {
+            target: Kubeconfig::load(kubeconfig)?,
+            pool: Arc::default(),
+        })
     }
 
     /// Posts JSON, and gives the body of a successful answer. The request may arrive twice.
@@ -43,21 +46,35 @@ impl Web {
         if !roots.is_empty() {
             check_roots(roots)?;
         }
-        Ok(Self { roots: roots.into(), pool: Arc::default() })
+        Ok(Self {
+            roots: roots.into(),
+            pool: Arc::default(),
+        })
     }
 
     /// Follows redirects.
     pub async fn get(&self, url: &str, limits: Limits) -> Result<Bytes, EgressError> {
         let (route, path) = Route::to_url(url, self.roots.clone())?;
         let uri = url.parse::<Uri>().unwrap_or_default();
-        let path = uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
-        let request = Request::get(path).header(HOST, route.url_authority()).header(USER_AGENT, "skeg");
-        success(self.pool.call(&route, finish(request, Bytes::new())?, limits).await?)
+        let path = uri
+            .query()
+            .map_or(path.clone(), |query| format!("{path}?{query}"));
+        let request = Request::get(path)
+            .header(HOST, route.url_authority())
+            .header(USER_AGENT, "skeg");
+        success(
+            self.pool
+                .call(&route, finish(request, Bytes::new())?, limits)
+                .await?,
+        )
     }
 }
 
 fn finish(request: Builder, body: Bytes) -> Result<Request<Full<Bytes>>, EgressError> {
-    request.header(ACCEPT, JSON).body(Full::new(body)).map_err(|error| EgressError::Destination(error.to_string()))
+    request
+        .header(ACCEPT, JSON)
+        .body(Full::new(body))
+        .map_err(|error| EgressError::Destination(error.to_string()))
 }
 
 pub(crate) fn success(answer: Response<Bytes>) -> Result<Bytes, EgressError> {

@@ -27,7 +27,10 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn avoiding(simulated: Arc<Simulated>) -> Self {
-        Self { avoided: Some(simulated), ..Self::default() }
+        Self {
+            avoided: Some(simulated),
+            ..Self::default()
+        }
     }
 
     /// Sends a request once, though it may arrive twice, and reads all of its answer.
@@ -44,7 +47,9 @@ impl Pool {
             self.put(route.clone(), connection);
             Ok(Response::from_parts(head, answer))
         };
-        timeout(limits.time, exchange).await.map_err(|_| EgressError::Timeout(limits.time))?
+        timeout(limits.time, exchange)
+            .await
+            .map_err(|_| EgressError::Timeout(limits.time))?
     }
 
     /// Only a request that changes nothing and has no body may arrive twice. `patience` is for connecting.
@@ -62,18 +67,28 @@ impl Pool {
             request = match connection.try_send(Request::from_parts(head, body)).await {
                 Ok(response) => return Ok(self.keep_after(route, connection, response)),
                 Err((error, unsent)) => unsent
-                    .or_else(|| spare.map(|head| Request::from_parts(head, body_of(Full::default()))))
+                    .or_else(|| {
+                        spare.map(|head| Request::from_parts(head, body_of(Full::default())))
+                    })
                     .ok_or_else(|| EgressError::broken(&error))?,
             };
         }
         let opened = timeout(patience, Connection::open(route, self.avoided.as_deref())).await;
         let mut connection = opened.map_err(|_| EgressError::Timeout(patience))??;
-        let response = connection.try_send(request).await.map_err(|(error, _)| EgressError::broken(&error))?;
+        let response = connection
+            .try_send(request)
+            .await
+            .map_err(|(error, _)| EgressError::broken(&error))?;
         Ok(self.keep_after(route, connection, response))
     }
 
     /// Keeps the connection once `response` has been read to its end. An upgrade or a dropped body closes it.
-    fn keep_after<T>(self: &Arc<Self>, route: &Route, mut connection: Connection, response: T) -> T {
+    fn keep_after<T>(
+        self: &Arc<Self>,
+        route: &Route,
+        mut connection: Connection,
+        response: T,
+    ) -> T {
         let pool = self.clone();
         let route = route.clone();
         tokio::spawn(async move {
@@ -96,14 +111,19 @@ impl Pool {
             return Ok((connection, response));
         }
         let mut connection = Connection::open(route, self.avoided.as_deref()).await?;
-        let response = connection.send(request).await.map_err(|error| EgressError::broken(&error))?;
+        let response = connection
+            .send(request)
+            .await
+            .map_err(|error| EgressError::broken(&error))?;
         Ok((connection, response))
     }
 
     fn take(&self, route: &Route) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;
-        std::iter::from_fn(|| connections.pop()).map(|(connection, _)| connection).find(|found| !found.is_closed())
+        std::iter::from_fn(|| connections.pop())
+            .map(|(connection, _)| connection)
+            .find(|found| !found.is_closed())
     }
 
     fn put(self: &Arc<Self>, route: Route, connection: Connection) {

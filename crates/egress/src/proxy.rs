@@ -31,7 +31,8 @@ pub(crate) enum Protocol {
 impl Proxy {
     /// `setting` names where the URL is from. An error does not quote the URL, which may hold a password.
     pub(crate) fn parse(url: &str, setting: &str) -> Result<Self, EgressError> {
-        let malformed = || EgressError::Destination(format!("{setting} is not an http, https or socks5 URL"));
+        let malformed =
+            || EgressError::Destination(format!("{setting} is not an http, https or socks5 URL"));
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
         let (protocol, usual_port) = match scheme.to_ascii_lowercase().as_str() {
             "http" => (Protocol::Http, 80),
@@ -39,9 +40,14 @@ impl Proxy {
             "socks5" | "socks5h" => (Protocol::Socks5, 1080),
             _ => return Err(malformed()),
         };
-        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        let (login, place) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(login, place)| (Some(login), place));
         let uri: Uri = format!("http://{place}").parse().map_err(|_| malformed())?;
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
+        let host = uri
+            .host()
+            .filter(|host| !host.is_empty())
+            .ok_or_else(malformed)?;
         let login = login.map(|login| {
             let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
@@ -60,17 +66,34 @@ impl Proxy {
         Self::from_variables(route, |name| std::env::var(name).ok())
     }
 
-    fn from_variables(route: &Route, read: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, EgressError> {
+    fn from_variables(
+        route: &Route,
+        read: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, EgressError> {
         let variable = |name: &str| {
             let spellings = [name.to_owned(), name.to_lowercase()];
-            spellings.iter().find_map(|name| read(name).filter(|value| !value.is_empty()))
+            spellings
+                .iter()
+                .find_map(|name| read(name).filter(|value| !value.is_empty()))
         };
-        let name = if route.security == Security::Plain { "HTTP_PROXY" } else { "HTTPS_PROXY" };
-        let Some(url) = variable(name) else { return Ok(None) };
+        let name = if route.security == Security::Plain {
+            "HTTP_PROXY"
+        } else {
+            "HTTPS_PROXY"
+        };
+        let Some(url) = variable(name) else {
+            return Ok(None);
+        };
         let host = route.host.to_ascii_lowercase();
-        let is_loopback = host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());
-        let exceptions = variable("NO_PROXY").unwrap_or_default().to_ascii_lowercase();
-        let is_excepted = exceptions.split(',').any(|entry| covers(entry.trim(), &host, route.port));
+        let is_loopback = host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());
+        let exceptions = variable("NO_PROXY")
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let is_excepted = exceptions
+            .split(',')
+            .any(|entry| covers(entry.trim(), &host, route.port));
         if host == "localhost" || is_loopback || is_excepted {
             return Ok(None);
         }
@@ -87,8 +110,13 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     if let Some(range) = Cidr::parse(entry) {
         return address.is_some_and(|address| range.offset(address).is_some());
     }
-    let listed = match entry.rsplit_once(':').filter(|_| entry.parse::<IpAddr>().is_err()) {
-        Some((listed, listed_port)) if listed_port.parse() == Ok(port) => listed.trim_matches(['[', ']']),
+    let listed = match entry
+        .rsplit_once(':')
+        .filter(|_| entry.parse::<IpAddr>().is_err())
+    {
+        Some((listed, listed_port)) if listed_port.parse() == Ok(port) => {
+            listed.trim_matches(['[', ']'])
+        }
         Some(_) => return false,
         None => entry,
     };
@@ -107,14 +135,35 @@ mod tests {
     use super::*;
 
     fn chosen(host: &str, variables: &[(&str, &str)]) -> Option<Str> {
-        let read = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string());
-        Proxy::from_variables(&Route::new(host, 6443, Security::Unverified), read).unwrap().map(|proxy| proxy.host)
+        let read = |name: &str| {
+            variables
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, value)| value.to_string())
+        };
+        Proxy::from_variables(&Route::new(host, 6443, Security::Unverified), read)
+            .unwrap()
+            .map(|proxy| proxy.host)
     }
 
     #[test]
     fn the_environment_is_read_as_go_reads_it() {
-        assert_eq!(chosen("api.test", &[("https_proxy", "lower:1"), ("HTTPS_PROXY", "upper:1")]).unwrap(), "upper");
-        assert_eq!(chosen("api.test", &[("https_proxy", "socks5://[::1]"), ("HTTPS_PROXY", "")]).unwrap(), "::1");
+        assert_eq!(
+            chosen(
+                "api.test",
+                &[("https_proxy", "lower:1"), ("HTTPS_PROXY", "upper:1")]
+            )
+            .unwrap(),
+            "upper"
+        );
+        assert_eq!(
+            chosen(
+                "api.test",
+                &[("https_proxy", "socks5://[::1]"), ("HTTPS_PROXY", "")]
+            )
+            .unwrap(),
+            "::1"
+        );
         assert_eq!(chosen("api.test", &[("HTTP_PROXY", "plain:1")]), None);
         for (host, exceptions, is_direct) in [
             ("localhost", "", true),
@@ -130,14 +179,20 @@ mod tests {
             ("2001:db8::1", "2001:db8::1", true),
             ("2001:db8::1", "[2001:db8::1]:6443", true),
         ] {
-            let proxy = chosen(host, &[("HTTPS_PROXY", "http://proxy"), ("no_proxy", exceptions)]);
+            let proxy = chosen(
+                host,
+                &[("HTTPS_PROXY", "http://proxy"), ("no_proxy", exceptions)],
+            );
             assert_eq!(proxy.is_none(), is_direct, "{host} with {exceptions}");
         }
     }
 
     #[test]
     fn a_bad_url_is_refused_without_its_password() {
-        let error = Proxy::parse("ftp://ann:hunter2@proxy", "proxy-url").err().unwrap().to_string();
+        let error = Proxy::parse("ftp://ann:hunter2@proxy", "proxy-url")
+            .err()
+            .unwrap()
+            .to_string();
         assert_eq!(error, "proxy-url is not an http, https or socks5 URL");
     }
 }

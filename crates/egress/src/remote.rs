@@ -19,7 +19,9 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use skeg_client::resources::Served;
-use skeg_client::{Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport};
+use skeg_client::{
+    Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport,
+};
 use skeg_object::{Status, Value, join_api_version, json, value};
 
 pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
@@ -28,7 +30,10 @@ use crate::connection::Connection as Link;
 use crate::pool::Pool;
 use crate::{EgressError, JSON, Limits, Route};
 
-const LIMITS: Limits = Limits { time: Duration::from_secs(70), answer_size: 256 << 20 };
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(70),
+    answer_size: 256 << 20,
+};
 const PAGE: usize = 500;
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
@@ -42,7 +47,10 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(target: Kubeconfig) -> Self {
-        Self { target: Arc::new(target), pool: Arc::default() }
+        Self {
+            target: Arc::new(target),
+            pool: Arc::default(),
+        }
     }
 
     /// A server that needs no kubeconfig. Each request has these headers.
@@ -65,13 +73,26 @@ impl Remote {
     }
 
     /// Hands over the objects of a namespace, or of all, and returns their list's resourceVersion.
-    pub async fn list(&self, resource: &Resource, namespace: &str, mut take: impl FnMut(Value)) -> Result<String> {
+    pub async fn list(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        mut take: impl FnMut(Value),
+    ) -> Result<String> {
         let path = path_of(resource, namespace, "", "");
         let mut token = String::new();
         loop {
-            let mut page = self.get(&format!("{path}?limit={PAGE}&continue={}", escape(&token)), JSON).await?;
+            let mut page = self
+                .get(
+                    &format!("{path}?limit={PAGE}&continue={}", escape(&token)),
+                    JSON,
+                )
+                .await?;
             for item in page.entry("items").as_list_mut().into_iter().flatten() {
-                item.make_map().extend([("apiVersion", &resource.api_version), ("kind", &resource.kind)]);
+                item.make_map().extend([
+                    ("apiVersion", &resource.api_version),
+                    ("kind", &resource.kind),
+                ]);
                 take(item.take());
             }
             page["metadata"]["continue"].text().clone_into(&mut token);
@@ -84,26 +105,44 @@ impl Remote {
     /// Checks that the cluster answers to the user.
     pub async fn connect(target: Kubeconfig) -> Result<Connection, KubeconfigError> {
         let remote = Self::new(target);
-        remote.get("/api", JSON).await.map_err(|error| KubeconfigError::new(&remote.target.file, error.message))?;
+        remote
+            .get("/api", JSON)
+            .await
+            .map_err(|error| KubeconfigError::new(&remote.target.file, error.message))?;
         Ok(Connection::new(Arc::new(remote)))
     }
 
     fn request(&self, method: Method, path: &str, accept: &str) -> Builder {
         let prefix = self.target.path.trim_end_matches('/');
-        http::Request::builder().method(method).uri(format!("{prefix}{path}")).header(ACCEPT, accept)
+        http::Request::builder()
+            .method(method)
+            .uri(format!("{prefix}{path}"))
+            .header(ACCEPT, accept)
     }
 
     /// A GET whose answer is read as it comes. The connection has to be kept until then.
-    async fn open(&self, path: &str, accept: &str) -> Result<(Link, Response<Incoming>), EgressError> {
+    async fn open(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<(Link, Response<Incoming>), EgressError> {
         let mut retries = 0;
         loop {
-            let request = self.request(Method::GET, path, accept).body(Full::default());
-            let mut request = request.map_err(|error| EgressError::Destination(error.to_string()))?;
+            let request = self
+                .request(Method::GET, path, accept)
+                .body(Full::default());
+            let mut request =
+                request.map_err(|error| EgressError::Destination(error.to_string()))?;
             let route = self.target.sign(&mut request).await?;
             let mut link = Link::open(&route, None).await?;
-            let response = link.send(request).await.map_err(|error| EgressError::broken(&error))?;
+            let response = link
+                .send(request)
+                .await
+                .map_err(|error| EgressError::broken(&error))?;
             self.target.note(response.status()).await;
-            match retry_after(response.status(), response.headers()).filter(|_| retries < MAX_RETRIES) {
+            match retry_after(response.status(), response.headers())
+                .filter(|_| retries < MAX_RETRIES)
+            {
                 Some(pause) => tokio::time::sleep(pause).await,
                 None => return Ok((link, response)),
             }
@@ -112,7 +151,8 @@ impl Remote {
     }
 
     async fn get(&self, path: &str, accept: &str) -> Result<Value> {
-        self.exchange(self.request(Method::GET, path, accept), Bytes::new()).await
+        self.exchange(self.request(Method::GET, path, accept), Bytes::new())
+            .await
     }
 
     async fn exchange(&self, request: Builder, body: Bytes) -> Result<Value> {
@@ -123,7 +163,11 @@ impl Remote {
         match json::parse(&answer) {
             parsed if code.is_success() => parsed.map_err(Status::internal),
             Ok(status) if status.kind() == "Status" => Err(failure(code, &status)),
-            _ => Err(Status::new(code.as_u16(), "", EgressError::refused(code, &answer))),
+            _ => Err(Status::new(
+                code.as_u16(),
+                "",
+                EgressError::refused(code, &answer),
+            )),
         }
     }
 }
@@ -131,10 +175,20 @@ impl Remote {
 #[async_trait]
 impl Transport for Remote {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
-        let Request { resource, namespace, name, subresource, operation, .. } = request;
+        let Request {
+            resource,
+            namespace,
+            name,
+            subresource,
+            operation,
+            ..
+        } = request;
         let typed = |mut object: Value| {
             if object.kind().is_empty() && subresource.is_empty() {
-                object.make_map().extend([("apiVersion", &resource.api_version), ("kind", &resource.kind)]);
+                object.make_map().extend([
+                    ("apiVersion", &resource.api_version),
+                    ("kind", &resource.kind),
+                ]);
             }
             object
         };
@@ -142,7 +196,9 @@ impl Transport for Remote {
             Operation::Get => (Method::GET, JSON, None),
             Operation::Create(object) => (Method::POST, JSON, Some(typed(object))),
             Operation::Update(object) => (Method::PUT, JSON, Some(typed(object))),
-            Operation::Patch(patch_type, patch) => (Method::PATCH, media_type_of(patch_type), Some(patch)),
+            Operation::Patch(patch_type, patch) => {
+                (Method::PATCH, media_type_of(patch_type), Some(patch))
+            }
             Operation::Delete(options) => {
                 let options = value!({
                     "dryRun": (options.dry_run), "gracePeriodSeconds": (options.grace_period_seconds),
@@ -152,10 +208,18 @@ impl Transport for Remote {
                 (Method::DELETE, JSON, Some(options))
             }
         };
-        let path =
-            format!("{}?fieldManager={}", path_of(resource, namespace, name, subresource), identity.field_manager);
+        let path = format!(
+            "{}?fieldManager={}",
+            path_of(resource, namespace, name, subresource),
+            identity.field_manager
+        );
         let body = body.map(|body| json::to_vec(&body)).unwrap_or_default();
-        self.exchange(self.request(method, &path, JSON).header(CONTENT_TYPE, media_type), body.into()).await
+        self.exchange(
+            self.request(method, &path, JSON)
+                .header(CONTENT_TYPE, media_type),
+            body.into(),
+        )
+        .await
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
@@ -164,21 +228,26 @@ impl Transport for Remote {
     }
 
     async fn served(&self) -> Result<Vec<Served>> {
-        let (core, named) = tokio::try_join!(self.get("/api", DISCOVERY), self.get("/apis", DISCOVERY))?;
+        let (core, named) =
+            tokio::try_join!(self.get("/api", DISCOVERY), self.get("/apis", DISCOVERY))?;
         let mut served = Vec::<Served>::new();
         for group in core["items"].items().iter().chain(named["items"].items()) {
             let versions = group["versions"].items().iter();
-            for (version, found) in versions.flat_map(|it| it["resources"].items().iter().map(move |found| (it, found)))
+            for (version, found) in
+                versions.flat_map(|it| it["resources"].items().iter().map(move |found| (it, found)))
             {
                 let resource = Resource {
                     api_version: join_api_version(group.name(), version["version"].text()),
                     kind: found["responseKind"]["kind"].text().into(),
                     plural: found["resource"].text().into(),
                 };
-                let is_whole =
-                    ["list", "watch", "delete"].iter().all(|verb| found["verbs"].items().contains(&(*verb).into()));
-                let is_same =
-                    |other: &Served| other.resource.group() == group.name() && other.resource.plural == resource.plural;
+                let is_whole = ["list", "watch", "delete"]
+                    .iter()
+                    .all(|verb| found["verbs"].items().contains(&(*verb).into()));
+                let is_same = |other: &Served| {
+                    other.resource.group() == group.name()
+                        && other.resource.plural == resource.plural
+                };
                 // That group only shows the core group's Events again.
                 if !is_whole || group.name() == "events.k8s.io" {
                     continue;
@@ -203,10 +272,22 @@ fn escape(text: &str) -> impl std::fmt::Display {
 }
 
 fn path_of(resource: &Resource, namespace: &str, name: &str, subresource: &str) -> String {
-    let root = if resource.group().is_empty() { "api" } else { "apis" };
-    let scope = if namespace.is_empty() { "" } else { "namespaces" };
-    let steps = [scope, namespace, &resource.plural, name, subresource].into_iter().filter(|step| !step.is_empty());
-    steps.fold(format!("/{root}/{}", resource.api_version), |path, step| format!("{path}/{}", escape(step)))
+    let root = if resource.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
+    let scope = if namespace.is_empty() {
+        ""
+    } else {
+        "namespaces"
+    };
+    let steps = [scope, namespace, &resource.plural, name, subresource]
+        .into_iter()
+        .filter(|step| !step.is_empty());
+    steps.fold(format!("/{root}/{}", resource.api_version), |path, step| {
+        format!("{path}/{}", escape(step))
+    })
 }
 
 fn media_type_of(patch_type: PatchType) -> &'static str {
@@ -220,9 +301,19 @@ fn media_type_of(patch_type: PatchType) -> &'static str {
 
 fn failure(code: StatusCode, status: &Value) -> Status {
     let causes = status["details"]["causes"].items().iter();
-    let causes =
-        causes.map(|it| skeg_object::Cause::new(it["reason"].text(), it["message"].text(), it["field"].text()));
-    Status::new(code.as_u16(), status["reason"].text(), status["message"].text()).caused_by(causes)
+    let causes = causes.map(|it| {
+        skeg_object::Cause::new(
+            it["reason"].text(),
+            it["message"].text(),
+            it["field"].text(),
+        )
+    });
+    Status::new(
+        code.as_u16(),
+        status["reason"].text(),
+        status["message"].text(),
+    )
+    .caused_by(causes)
 }
 
 impl From<EgressError> for Status {

@@ -38,15 +38,31 @@ pub enum Security {
 
 impl Route {
     pub fn new(host: &str, port: u16, security: Security) -> Self {
-        Self { host: host.into(), port, name: host.into(), security, identity: None, only_routable: false, proxy: None }
+        Self {
+            host: host.into(),
+            port,
+            name: host.into(),
+            security,
+            identity: None,
+            only_routable: false,
+            proxy: None,
+        }
     }
 
     /// With the URL's path. It goes through the proxy that the environment names, if any.
     pub(crate) fn to_url(url: &str, roots: Arc<[u8]>) -> Result<(Self, String), EgressError> {
         let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
-        let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("https")).ok_or_else(malformed)?;
+        let uri = url
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| uri.scheme_str() == Some("https"))
+            .ok_or_else(malformed)?;
         let host = uri.host().ok_or_else(malformed)?.trim_matches(['[', ']']);
-        let mut route = Self::new(host, uri.port_u16().unwrap_or(HTTPS_PORT), Security::Verified(roots));
+        let mut route = Self::new(
+            host,
+            uri.port_u16().unwrap_or(HTTPS_PORT),
+            Security::Verified(roots),
+        );
         route.proxy = Proxy::from_environment(&route)?;
         Ok((route, uri.path().to_owned()))
     }
@@ -60,7 +76,11 @@ impl Route {
     pub(crate) fn url_authority(&self) -> String {
         let address = self.address();
         let is_usual = self.port == HTTPS_PORT && self.security != Security::Plain;
-        address.rsplit_once(':').filter(|_| is_usual).map_or(address.as_str(), |(host, _)| host).to_owned()
+        address
+            .rsplit_once(':')
+            .filter(|_| is_usual)
+            .map_or(address.as_str(), |(host, _)| host)
+            .to_owned()
     }
 
     pub(crate) fn address(&self) -> String {
@@ -69,7 +89,11 @@ impl Route {
 }
 
 fn with_port(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
 }
 
 /// Whether it can name one other machine, on any network. Private ranges can.
@@ -89,6 +113,11 @@ mod tests {
         let is_routable = |text: &str| super::is_routable(text.parse().unwrap());
         let local = "0.0.0.0 127.0.0.2 169.254.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 ff02::1 ::ffff:127.0.0.1";
         assert_eq!(local.split(' ').find(|it| is_routable(it)), None);
-        assert_eq!("10.0.0.1 192.0.2.1 fd00::1 ::ffff:10.0.0.1".split(' ').find(|it| !is_routable(it)), None);
+        assert_eq!(
+            "10.0.0.1 192.0.2.1 fd00::1 ::ffff:10.0.0.1"
+                .split(' ')
+                .find(|it| !is_routable(it)),
+            None
+        );
     }
 }

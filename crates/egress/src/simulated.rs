@@ -32,8 +32,18 @@ fn machine(tree: Value) -> Option<Machine> {
     let node = is_simulated(&tree).then(|| Node::of(&tree))?;
     Some(Machine {
         name: tree.name().into(),
-        addresses: node.status().addresses().iter().map(|address| address.address().get().into()).collect(),
-        pod_ranges: node.spec().pod_cidrs().strs().filter_map(Cidr::parse).collect(),
+        addresses: node
+            .status()
+            .addresses()
+            .iter()
+            .map(|address| address.address().get().into())
+            .collect(),
+        pod_ranges: node
+            .spec()
+            .pod_cidrs()
+            .strs()
+            .filter_map(Cidr::parse)
+            .collect(),
         is_reserved: is_reserved(&tree),
     })
 }
@@ -51,7 +61,10 @@ impl Simulated {
     /// Whether the cluster has simulated nodes, and neither has nor has had a real one.
     pub(crate) fn is_whole_cluster(&self) -> bool {
         let nodes = self.nodes.list("");
-        !nodes.is_empty() && nodes.iter().all(|node| node.as_ref().as_ref().is_some_and(|node| !node.is_reserved))
+        !nodes.is_empty()
+            && nodes
+                .iter()
+                .all(|node| node.as_ref().as_ref().is_some_and(|node| !node.is_reserved))
     }
 
     /// Fails if a name or an address leads to something simulated.
@@ -63,39 +76,69 @@ impl Simulated {
             return Ok(());
         }
         let what = self.identify(host).or_else(|| self.service_at(host));
-        what.map_or(Ok(()), |what| Err(EgressError::Simulated { host: host.to_owned(), what }))
+        what.map_or(Ok(()), |what| {
+            Err(EgressError::Simulated {
+                host: host.to_owned(),
+                what,
+            })
+        })
     }
 
     fn identify(&self, host: &str) -> Option<String> {
         let nodes = self.nodes.list("");
         let address = parse_ip(host).map(|address| address.to_canonical());
-        let is_in = |ranges: &[Cidr]| address.is_some_and(|it| ranges.iter().any(|range| range.offset(it).is_some()));
-        let is_host = |own: &Str| own == host || address.is_some_and(|it: IpAddr| parse_ip(own) == Some(it));
-        let on_node = nodes.iter().filter_map(|node| node.as_ref().as_ref()).find_map(|node| {
-            if node.addresses.iter().any(is_host) {
-                Some(format!("the simulated node {}", node.name))
-            } else {
-                is_in(&node.pod_ranges).then(|| format!("a pod's address on the simulated node {}", node.name))
-            }
-        });
+        let is_in = |ranges: &[Cidr]| {
+            address.is_some_and(|it| ranges.iter().any(|range| range.offset(it).is_some()))
+        };
+        let is_host =
+            |own: &Str| own == host || address.is_some_and(|it: IpAddr| parse_ip(own) == Some(it));
+        let on_node = nodes
+            .iter()
+            .filter_map(|node| node.as_ref().as_ref())
+            .find_map(|node| {
+                if node.addresses.iter().any(is_host) {
+                    Some(format!("the simulated node {}", node.name))
+                } else {
+                    is_in(&node.pod_ranges)
+                        .then(|| format!("a pod's address on the simulated node {}", node.name))
+                }
+            });
         on_node.or_else(|| is_in(&BALANCER_RANGES).then(|| "a simulated load balancer".to_owned()))
     }
 
     fn service_at(&self, host: &str) -> Option<String> {
         let snapshot = self.services.snapshot();
         let address = parse_ip(host)?.to_canonical();
-        let mut services = snapshot.iter().filter_map(|record| Object::from(&**record).tree().ok());
-        let has_address =
-            |it: &Value| Service::of(it).spec().cluster_ips().strs().any(|ip| parse_ip(ip) == Some(address));
-        let service = services.find(has_address).filter(|service| self.backs(service))?;
-        Some(format!("the Service {}/{}, which only simulated pods serve", service.namespace(), service.name()))
+        let mut services = snapshot
+            .iter()
+            .filter_map(|record| Object::from(&**record).tree().ok());
+        let has_address = |it: &Value| {
+            Service::of(it)
+                .spec()
+                .cluster_ips()
+                .strs()
+                .any(|ip| parse_ip(ip) == Some(address))
+        };
+        let service = services
+            .find(has_address)
+            .filter(|service| self.backs(service))?;
+        Some(format!(
+            "the Service {}/{}, which only simulated pods serve",
+            service.namespace(),
+            service.name()
+        ))
     }
 
     /// Whether all its endpoints are simulated, or all the pods that it could select if it has none.
     pub(crate) fn backs(&self, service: &Value) -> bool {
         let slices = crate::endpoints::slices_of(&self.slices, service);
-        let endpoints = slices.iter().flat_map(|slice| EndpointSlice::of(slice).endpoints());
-        match endpoints.filter_map(|endpoint| self.is_endpoint(endpoint)).reduce(|all, one| all && one) {
+        let endpoints = slices
+            .iter()
+            .flat_map(|slice| EndpointSlice::of(slice).endpoints());
+        match endpoints
+            .filter_map(|endpoint| self.is_endpoint(endpoint))
+            .reduce(|all, one| all && one)
+        {
             Some(all) => all,
             None => !Service::of(service).spec().selector().is_empty() && self.is_whole_cluster(),
         }
@@ -105,7 +148,12 @@ impl Simulated {
     fn is_endpoint(&self, endpoint: Endpoint<'_>) -> Option<bool> {
         match endpoint.node_name().opt() {
             Some(name) => self.nodes.get("", name).map(|node| node.is_some()),
-            None => Some(endpoint.addresses().strs().all(|address| self.identify(address).is_some())),
+            None => Some(
+                endpoint
+                    .addresses()
+                    .strs()
+                    .all(|address| self.identify(address).is_some()),
+            ),
         }
     }
 }
@@ -122,8 +170,11 @@ mod tests {
         let collection = collection_of(store, group, plural);
         let key = skeg_client::Key::of(&object);
         let schema = skeg_schema::builtin::by_kind(object.api_version(), object.kind()).unwrap();
-        let write =
-            StoreWrite::create(&collection, format!("{}/{key}", collection.prefix()), Encoded::new(schema, &object));
+        let write = StoreWrite::create(
+            &collection,
+            format!("{}/{key}", collection.prefix()),
+            Encoded::new(schema, &object),
+        );
         store.commit(vec![write]).await.unwrap();
     }
 
@@ -131,7 +182,11 @@ mod tests {
     async fn what_is_simulated_is_named_and_nothing_else_is_refused() {
         let store = Store::in_memory(Default::default());
         let simulated = Simulated::new(&store);
-        let verdict = |host| simulated.check(host).map_or_else(|error| error.to_string(), |()| "dialled".to_owned());
+        let verdict = |host| {
+            simulated
+                .check(host)
+                .map_or_else(|error| error.to_string(), |()| "dialled".to_owned())
+        };
         for (number, selector, endpoints) in [
             (1, "{a: b}", "[]"),
             (2, "{a: b}", "[{nodeName: fake}]"),
@@ -139,8 +194,9 @@ mod tests {
             (4, "{a: b}", "[{nodeName: fake}, {addresses: [10.2.0.7]}]"),
             (5, "{}", "[]"),
         ] {
-            let metadata =
-                format!("{{namespace: shop, name: s{number}, labels: {{kubernetes.io/service-name: s{number}}}}}");
+            let metadata = format!(
+                "{{namespace: shop, name: s{number}, labels: {{kubernetes.io/service-name: s{number}}}}}"
+            );
             let spec = format!("{{selector: {selector}, clusterIPs: [10.0.0.{number}]}}");
             put(
                 &store,
@@ -175,7 +231,13 @@ mod tests {
             assert!(verdict(host).contains(outcome), "{host}: {}", verdict(host));
         }
 
-        put(&store, "", "nodes", "{apiVersion: v1, kind: Node, metadata: {name: real}}").await;
+        put(
+            &store,
+            "",
+            "nodes",
+            "{apiVersion: v1, kind: Node, metadata: {name: real}}",
+        )
+        .await;
         assert_eq!(verdict("10.0.0.1"), "dialled");
         assert!(verdict("10.0.0.2").contains("shop/s2"));
     }

@@ -19,7 +19,10 @@ use tokio_rustls::TlsAcceptor;
 
 use super::*;
 
-const LIMITS: Limits = Limits { time: Duration::from_secs(30), answer_size: 1000 };
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(30),
+    answer_size: 1000,
+};
 
 struct Peer {
     port: u16,
@@ -29,14 +32,23 @@ struct Peer {
 
 /// Serves on loopback with a self-signed certificate that calls itself a CA.
 async fn serve(adjust: impl FnOnce(&mut CertificateParams)) -> Peer {
-    let mut params = CertificateParams::new(["localhost".to_owned(), "hook.shop.svc".to_owned()]).unwrap();
+    let mut params =
+        CertificateParams::new(["localhost".to_owned(), "hook.shop.svc".to_owned()]).unwrap();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     adjust(&mut params);
     let key = KeyPair::generate().unwrap();
     let certificate = params.self_signed(&key).unwrap();
     let tls = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let tls = tls.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap()).unwrap();
+    let tls = tls
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    let tls = tls
+        .with_single_cert(
+            vec![certificate.der().clone()],
+            key.serialize_der().try_into().unwrap(),
+        )
+        .unwrap();
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -46,29 +58,56 @@ async fn serve(adjust: impl FnOnce(&mut CertificateParams)) -> Peer {
         while let Ok((stream, _)) = listener.accept().await {
             count.fetch_add(1, Ordering::Relaxed);
             if let Ok(stream) = acceptor.accept(stream).await {
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)));
+                tokio::spawn(
+                    http1::Builder::new()
+                        .serve_connection(TokioIo::new(stream), service_fn(answer)),
+                );
             }
         }
     });
-    Peer { port, bundle: skeg_schema::Bytes::encode(certificate.pem().as_bytes()), connections }
+    Peer {
+        port,
+        bundle: skeg_schema::Bytes::encode(certificate.pem().as_bytes()),
+        connections,
+    }
 }
 
 async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
     let body = Full::new(body.collect().await.unwrap().to_bytes());
     static BUSY: AtomicUsize = AtomicUsize::new(0);
-    let retry = |status: u16, seconds| Response::builder().status(status).header("retry-after", seconds);
+    let retry = |status: u16, seconds| {
+        Response::builder()
+            .status(status)
+            .header("retry-after", seconds)
+    };
     let response = match head.uri.path() {
         "/hang" => std::future::pending().await,
         "/large" => Response::builder().body(vec![0; 1001].into()),
-        "/moved" => Response::builder().status(307).header("location", "/").body(body),
-        "/seen" => Response::builder().status(303).header("location", "/").body(body),
-        "/circle" => Response::builder().status(308).header("location", "circle").body(body),
-        "/plain" => Response::builder().status(307).header("location", "http://localhost/").body(body),
+        "/moved" => Response::builder()
+            .status(307)
+            .header("location", "/")
+            .body(body),
+        "/seen" => Response::builder()
+            .status(303)
+            .header("location", "/")
+            .body(body),
+        "/circle" => Response::builder()
+            .status(308)
+            .header("location", "circle")
+            .body(body),
+        "/plain" => Response::builder()
+            .status(307)
+            .header("location", "http://localhost/")
+            .body(body),
         "/busy" if BUSY.fetch_add(1, Ordering::Relaxed) < 2 => retry(503, "0").body(body),
         "/overrun" => retry(429, "0").body(body),
         "/later" => retry(429, "3600").body(body),
-        "/headers" => (0..500).fold(Response::builder(), |head, number| head.header("x-a", number)).body(body),
+        "/headers" => (0..500)
+            .fold(Response::builder(), |head, number| {
+                head.header("x-a", number)
+            })
+            .body(body),
         "/close" => Response::builder().header("connection", "close").body(body),
         _ => Response::builder().body(body),
     };
@@ -83,7 +122,10 @@ impl Peer {
 
 async fn post(egress: &Egress, config: &Value, limits: Limits) -> Result<Bytes, String> {
     let destination = Destination::of(WebhookClientConfig::of(config));
-    egress.post(&destination, "hello".into(), limits).await.map_err(|error| error.to_string())
+    egress
+        .post(&destination, "hello".into(), limits)
+        .await
+        .map_err(|error| error.to_string())
 }
 
 fn store() -> Store {
@@ -95,8 +137,17 @@ async fn a_connection_is_reused_until_the_other_side_closes_it() {
     let peer = serve(|_| {}).await;
     let egress = Egress::new(&store());
     for (path, connections) in [("", 1), ("/echo", 1), ("/close", 1), ("/echo", 2)] {
-        assert_eq!(post(&egress, &peer.at("localhost", path), LIMITS).await.unwrap(), "hello");
-        assert_eq!(peer.connections.load(Ordering::Relaxed), connections, "after {path}");
+        assert_eq!(
+            post(&egress, &peer.at("localhost", path), LIMITS)
+                .await
+                .unwrap(),
+            "hello"
+        );
+        assert_eq!(
+            peer.connections.load(Ordering::Relaxed),
+            connections,
+            "after {path}"
+        );
     }
 }
 
@@ -104,7 +155,10 @@ async fn a_connection_is_reused_until_the_other_side_closes_it() {
 async fn a_bad_answer_fails_its_own_exchange_and_no_other() {
     let peer = serve(|_| {}).await;
     let egress = Egress::new(&store());
-    let brief = Limits { time: Duration::from_millis(50), ..LIMITS };
+    let brief = Limits {
+        time: Duration::from_millis(50),
+        ..LIMITS
+    };
     for (path, limits, why) in [
         ("/hang", brief, "no answer"),
         ("/large", LIMITS, "1000 bytes"),
@@ -114,9 +168,16 @@ async fn a_bad_answer_fails_its_own_exchange_and_no_other() {
         ("/overrun", LIMITS, "429"),
         ("/later", LIMITS, "429"),
     ] {
-        let error = post(&egress, &peer.at("localhost", path), limits).await.unwrap_err();
+        let error = post(&egress, &peer.at("localhost", path), limits)
+            .await
+            .unwrap_err();
         assert!(error.contains(why), "{error}");
-        assert_eq!(post(&egress, &peer.at("localhost", "/"), LIMITS).await.unwrap(), "hello");
+        assert_eq!(
+            post(&egress, &peer.at("localhost", "/"), LIMITS)
+                .await
+                .unwrap(),
+            "hello"
+        );
     }
 }
 
@@ -125,7 +186,13 @@ async fn a_request_is_sent_again_with_its_body_when_the_server_asks() {
     let peer = serve(|_| {}).await;
     let egress = Egress::new(&store());
     for path in ["/busy", "/moved", "/headers"] {
-        assert_eq!(post(&egress, &peer.at("localhost", path), LIMITS).await.unwrap(), "hello", "{path}");
+        assert_eq!(
+            post(&egress, &peer.at("localhost", path), LIMITS)
+                .await
+                .unwrap(),
+            "hello",
+            "{path}"
+        );
     }
 }
 
@@ -134,9 +201,12 @@ async fn a_certificate_must_be_trusted_current_and_for_the_name() {
     let peer = serve(|_| {}).await;
     let egress = Egress::new(&store());
     let expired = serve(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1)).await;
-    let trusting = |bundle: &Value| value!({"url": (&peer.at("localhost", "/")["url"]), "caBundle": bundle});
+    let trusting =
+        |bundle: &Value| value!({"url": (&peer.at("localhost", "/")["url"]), "caBundle": bundle});
     // An open connection must not vouch for a request that trusts somebody else.
-    post(&egress, &trusting(&peer.bundle), LIMITS).await.unwrap();
+    post(&egress, &trusting(&peer.bundle), LIMITS)
+        .await
+        .unwrap();
     for (config, why) in [
         (trusting(&expired.bundle), "invalid peer certificate"),
         (trusting(&Value::Null), "certificate"),
@@ -155,32 +225,54 @@ async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
     let store = store();
     let services = collection_of(&store, "", "services");
     for (name, spec) in [
-        ("hook", value!({"type": "ExternalName", "externalName": "localhost"})),
-        ("plain", value!({"clusterIP": "127.0.0.1", "ports": [{"port": (peer.port)}]})),
+        (
+            "hook",
+            value!({"type": "ExternalName", "externalName": "localhost"}),
+        ),
+        (
+            "plain",
+            value!({"clusterIP": "127.0.0.1", "ports": [{"port": (peer.port)}]}),
+        ),
         ("headless", value!({"clusterIP": "None"})),
         ("portless", value!({"clusterIP": "127.0.0.1"})),
     ] {
         let service = value!({"apiVersion": "v1", "kind": "Service", "metadata": {"uid": name}, "spec": spec});
         let key = format!("{}/shop/{name}", services.prefix());
         store
-            .commit(vec![StoreWrite::create(&services, key, Encoded::new(Service::schema(), &service))])
+            .commit(vec![StoreWrite::create(
+                &services,
+                key,
+                Encoded::new(Service::schema(), &service),
+            )])
             .await
             .unwrap();
     }
     let config = |name| value!({"service": {"namespace": "shop", "name": name, "port": (peer.port)}, "caBundle": (&peer.bundle)});
-    assert_eq!(post(&Egress::new(&store), &config("hook"), LIMITS).await.unwrap(), "hello");
-    let host = |name| match Destination::of(WebhookClientConfig::of(&config(name))).resolve(&services) {
-        Ok((route, _)) => route.host.to_string(),
-        Err(error) => error.to_string(),
-    };
-    for (name, outcome) in
-        [("plain", "127.0.0.1"), ("headless", "is headless"), ("portless", "no service port"), ("absent", "not found")]
-    {
+    assert_eq!(
+        post(&Egress::new(&store), &config("hook"), LIMITS)
+            .await
+            .unwrap(),
+        "hello"
+    );
+    let host =
+        |name| match Destination::of(WebhookClientConfig::of(&config(name))).resolve(&services) {
+            Ok((route, _)) => route.host.to_string(),
+            Err(error) => error.to_string(),
+        };
+    for (name, outcome) in [
+        ("plain", "127.0.0.1"),
+        ("headless", "is headless"),
+        ("portless", "no service port"),
+        ("absent", "not found"),
+    ] {
         assert!(host(name).contains(outcome), "{}", host(name));
     }
 }
 
 #[test]
 fn a_webhooks_path_is_tidied() {
-    assert_eq!(["", "//a", "/a/", "/a/./b/../c", "/.."].map(crate::tidy), ["/", "/a", "/a", "/a/c", "/"]);
+    assert_eq!(
+        ["", "//a", "/a/", "/a/./b/../c", "/.."].map(crate::tidy),
+        ["/", "/a", "/a", "/a/c", "/"]
+    );
 }

@@ -15,15 +15,25 @@ use crate::EgressError;
 
 type Roots = Arc<[CertificateDer<'static>]>;
 
-static SYSTEM_ROOTS: LazyLock<Roots> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
+static SYSTEM_ROOTS: LazyLock<Roots> =
+    LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
 
 /// Trusts `bundle`, the system's roots if that is empty, or anybody if there is none. `identity` is a certificate and
 /// its key.
-pub fn client_config(bundle: Option<&[u8]>, identity: Option<&[u8]>) -> Result<ClientConfig, EgressError> {
-    let verifier = Verifier { roots: bundle.map(load_roots).transpose()? };
+pub fn client_config(
+    bundle: Option<&[u8]>,
+    identity: Option<&[u8]>,
+) -> Result<ClientConfig, EgressError> {
+    let verifier = Verifier {
+        roots: bundle.map(load_roots).transpose()?,
+    };
     let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| EgressError::broken(&error))?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(|error| EgressError::broken(&error))?;
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match identity.map(String::from_utf8_lossy) {
         None => builder.with_no_client_auth(),
         Some(pem) => {
@@ -47,13 +57,22 @@ pub fn check_identity(pem: &[u8]) -> Result<(), EgressError> {
 
 fn load_roots(bundle: &[u8]) -> Result<Roots, EgressError> {
     let (roots, if_empty) = match bundle {
-        [] => (SYSTEM_ROOTS.clone(), "there is no caBundle, and this machine has no roots of its own"),
+        [] => (
+            SYSTEM_ROOTS.clone(),
+            "there is no caBundle, and this machine has no roots of its own",
+        ),
         _ => {
-            let listed = CertificateDer::pem_slice_iter(bundle).flatten().filter(x509::is_certificate);
+            let listed = CertificateDer::pem_slice_iter(bundle)
+                .flatten()
+                .filter(x509::is_certificate);
             (listed.collect(), "the caBundle holds no certificate in PEM")
         }
     };
-    if roots.is_empty() { Err(EgressError::Roots(if_empty)) } else { Ok(roots) }
+    if roots.is_empty() {
+        Err(EgressError::Roots(if_empty))
+    } else {
+        Ok(roots)
+    }
 }
 
 #[derive(Debug)]
@@ -78,7 +97,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
             let refuse = |why| Error::Other(OtherError(Arc::new(Untrusted(why))));
-            x509::verify_chain(leaf, intermediates, roots, Usage::Server, Time::now()).map_err(refuse)?;
+            x509::verify_chain(leaf, intermediates, roots, Usage::Server, Time::now())
+                .map_err(refuse)?;
             x509::check_host(leaf, &name.to_str()).map_err(refuse)?;
         }
         Ok(ServerCertVerified::assertion())

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use aws_lc_rs::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
-use aws_lc_rs::cipher::{self, PaddedBlockDecryptingKey, PaddedBlockEncryptingKey, UnboundCipherKey};
+use aws_lc_rs::cipher::{
+    self, PaddedBlockDecryptingKey, PaddedBlockEncryptingKey, UnboundCipherKey,
+};
 use aws_lc_rs::cipher::{DecryptionContext, EncryptionContext};
 use crypto_secretbox::XSalsa20Poly1305;
 use crypto_secretbox::aead::{Aead, KeyInit};
@@ -21,20 +23,31 @@ pub(crate) enum Cipher {
 impl Cipher {
     pub(crate) fn aes_cbc(secret: &[u8]) -> Option<Self> {
         let sizes = [&cipher::AES_128, &cipher::AES_192, &cipher::AES_256];
-        let algorithm = [16, 24, 32].into_iter().zip(sizes).find(|(length, _)| *length == secret.len())?.1;
+        let algorithm = [16, 24, 32]
+            .into_iter()
+            .zip(sizes)
+            .find(|(length, _)| *length == secret.len())?
+            .1;
         let key = || UnboundCipherKey::new(algorithm, secret).ok();
         let encrypting = PaddedBlockEncryptingKey::cbc_pkcs7(key()?).ok()?;
-        Some(Self::AesCbc(Arc::new((encrypting, PaddedBlockDecryptingKey::cbc_pkcs7(key()?).ok()?))))
+        Some(Self::AesCbc(Arc::new((
+            encrypting,
+            PaddedBlockDecryptingKey::cbc_pkcs7(key()?).ok()?,
+        ))))
     }
 
     pub(crate) fn aes_gcm(secret: &[u8]) -> Option<Self> {
         let sizes = [&aead::AES_128_GCM, &aead::AES_192_GCM, &aead::AES_256_GCM];
-        let key = sizes.into_iter().find_map(|algorithm| UnboundKey::new(algorithm, secret).ok())?;
+        let key = sizes
+            .into_iter()
+            .find_map(|algorithm| UnboundKey::new(algorithm, secret).ok())?;
         Some(Self::AesGcm(Arc::new(LessSafeKey::new(key))))
     }
 
     pub(crate) fn secret_box(secret: &[u8]) -> Option<Self> {
-        XSalsa20Poly1305::new_from_slice(secret).ok().map(Self::SecretBox)
+        XSalsa20Poly1305::new_from_slice(secret)
+            .ok()
+            .map(Self::SecretBox)
     }
 
     pub(crate) fn encrypt(&self, key: &str, plain: &[u8]) -> Option<Vec<u8>> {
@@ -42,13 +55,21 @@ impl Cipher {
             Self::AesCbc(keys) => {
                 let nonce = random::<16>()?;
                 let mut text = plain.to_vec();
-                keys.0.less_safe_encrypt(&mut text, EncryptionContext::Iv128(nonce.into())).ok()?;
+                keys.0
+                    .less_safe_encrypt(&mut text, EncryptionContext::Iv128(nonce.into()))
+                    .ok()?;
                 Some([&nonce, &text[..]].concat())
             }
             Self::AesGcm(cipher) => {
                 let nonce = random()?;
                 let mut text = plain.to_vec();
-                cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(key), &mut text).ok()?;
+                cipher
+                    .seal_in_place_append_tag(
+                        Nonce::assume_unique_for_key(nonce),
+                        Aad::from(key),
+                        &mut text,
+                    )
+                    .ok()?;
                 Some([&nonce, &text[..]].concat())
             }
             Self::SecretBox(cipher) => {
@@ -62,12 +83,22 @@ impl Cipher {
         match self {
             Self::AesCbc(keys) => {
                 let (nonce, text) = sealed.split_first_chunk::<16>()?;
-                Some(keys.1.decrypt(&mut text.to_vec(), DecryptionContext::Iv128(nonce.into())).ok()?.to_vec())
+                Some(
+                    keys.1
+                        .decrypt(&mut text.to_vec(), DecryptionContext::Iv128(nonce.into()))
+                        .ok()?
+                        .to_vec(),
+                )
             }
             Self::AesGcm(cipher) => {
                 let (nonce, text) = sealed.split_first_chunk()?;
                 let nonce = Nonce::assume_unique_for_key(*nonce);
-                Some(cipher.open_in_place(nonce, Aad::from(key), &mut text.to_vec()).ok()?.to_vec())
+                Some(
+                    cipher
+                        .open_in_place(nonce, Aad::from(key), &mut text.to_vec())
+                        .ok()?
+                        .to_vec(),
+                )
             }
             Self::SecretBox(cipher) => {
                 let (nonce, text) = sealed.split_first_chunk::<24>()?;

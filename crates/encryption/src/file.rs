@@ -41,13 +41,19 @@ struct Key {
 
 /// The ways of each group and plural, in order.
 pub(crate) fn parse(text: &[u8]) -> Result<HashMap<(String, String), Vec<Way>>, String> {
-    let file: File = skeg_schema::yaml::parse_settings(text, "apiserver.config.k8s.io/v1", "EncryptionConfiguration")?;
+    let file: File = skeg_schema::yaml::parse_settings(
+        text,
+        "apiserver.config.k8s.io/v1",
+        "EncryptionConfiguration",
+    )?;
     if file.resources.is_empty() {
         return Err("resources: at least one is required".to_owned());
     }
     let mut all = HashMap::new();
     for (index, entry) in file.resources.iter().enumerate() {
-        entry.add_to(&mut all).map_err(|why| format!("resources[{index}]: {why}"))?;
+        entry
+            .add_to(&mut all)
+            .map_err(|why| format!("resources[{index}]: {why}"))?;
     }
     Ok(all)
 }
@@ -57,20 +63,32 @@ impl Entry {
         if self.resources.is_empty() || self.providers.is_empty() {
             return Err("at least one resource and one provider are required".to_owned());
         }
-        let ways = self.providers.iter().map(Provider::ways).collect::<Result<Vec<_>, _>>()?.concat();
+        let ways = self
+            .providers
+            .iter()
+            .map(Provider::ways)
+            .collect::<Result<Vec<_>, _>>()?
+            .concat();
         for (index, name) in self.resources.iter().enumerate() {
             check_name(name).map_err(|why| format!("{name:?} {why}"))?;
             let (group, plural) = split(name);
             let covers = |other: (&str, &str)| [(group, "*"), ("*", "*")].contains(&other);
-            let mut others = self.resources.iter().enumerate().filter(|(place, _)| *place != index);
-            if let Some((_, other)) = others.find(|(_, other)| split(other) == (group, plural) || covers(split(other)))
+            let mut others = self
+                .resources
+                .iter()
+                .enumerate()
+                .filter(|(place, _)| *place != index);
+            if let Some((_, other)) =
+                others.find(|(_, other)| split(other) == (group, plural) || covers(split(other)))
             {
                 return Err(format!("{name:?} overlaps with {other:?} in the same list"));
             }
             if let Some((group, _)) = all.keys().find(|(group, plural)| covers((group, plural))) {
                 return Err(format!("{name:?} is masked by the earlier \"*.{group}\""));
             }
-            all.entry((group.to_owned(), plural.to_owned())).or_default().extend(ways.iter().cloned());
+            all.entry((group.to_owned(), plural.to_owned()))
+                .or_default()
+                .extend(ways.iter().cloned());
         }
         Ok(())
     }
@@ -78,14 +96,17 @@ impl Entry {
 
 /// The group and plural in `plural.group`.
 fn split(name: &str) -> (&str, &str) {
-    name.split_once('.').map_or(("", name), |(plural, group)| (group, plural))
+    name.split_once('.')
+        .map_or(("", name), |(plural, group)| (group, plural))
 }
 
 fn check_name(name: &str) -> Result<(), &'static str> {
     match split(name) {
         _ if name.contains(char::is_uppercase) => Err("must be in lower case"),
         _ if name == "*" => Err("must be \"*.\" for the core group, or \"*.*\" for all groups"),
-        ("", "apiserveripinfo" | "serviceipallocations" | "servicenodeportallocations") => Err("is not a resource"),
+        ("", "apiserveripinfo" | "serviceipallocations" | "servicenodeportallocations") => {
+            Err("is not a resource")
+        }
         ("events.k8s.io", _) => Err("is stored as \"events\""),
         ("extensions", _) => Err("is in a group that no longer exists"),
         ("*", plural) if plural != "*" => Err("must name its group"),
@@ -100,16 +121,27 @@ impl Provider {
             Self::AesGcm { keys } => ("aesgcm", keys, Cipher::aes_gcm, "16, 24 or 32"),
             Self::SecretBox { keys } => ("secretbox", keys, Cipher::secret_box, "32"),
             Self::Identity {} => return Ok(vec![Way::Plain]),
-            Self::Kms(_) => return Err("Skeg has no kms provider; use aescbc, aesgcm or secretbox".to_owned()),
+            Self::Kms(_) => {
+                return Err("Skeg has no kms provider; use aescbc, aesgcm or secretbox".to_owned());
+            }
         };
         if keys.is_empty() || keys.iter().any(|key| key.name.is_empty()) {
-            return Err(format!("{provider} needs at least one key, and a name for each"));
+            return Err(format!(
+                "{provider} needs at least one key, and a name for each"
+            ));
         }
         let way = |Key { name, secret }: &Key| {
-            let cipher = BASE64_STANDARD.decode(secret.replace(['\r', '\n'], "")).ok().and_then(|secret| make(&secret));
-            let cipher =
-                cipher.ok_or_else(|| format!("the {provider} key {name:?} must be {lengths} bytes in base64"))?;
-            Ok(Way::Encrypted { prefix: format!("{MARK}{provider}:v1:{name}:"), cipher })
+            let cipher = BASE64_STANDARD
+                .decode(secret.replace(['\r', '\n'], ""))
+                .ok()
+                .and_then(|secret| make(&secret));
+            let cipher = cipher.ok_or_else(|| {
+                format!("the {provider} key {name:?} must be {lengths} bytes in base64")
+            })?;
+            Ok(Way::Encrypted {
+                prefix: format!("{MARK}{provider}:v1:{name}:"),
+                cipher,
+            })
         };
         keys.iter().map(way).collect()
     }

@@ -35,30 +35,51 @@ pub struct Connection {
 impl Connection {
     /// A secure endpoint needs `tls`.
     pub async fn open(endpoint: &Endpoint, tls: Option<&ClientConfig>) -> Result<Self, Error> {
-        let stream = TcpStream::connect((endpoint.host(), endpoint.port)).await.map_err(Error::unsent)?;
+        let stream = TcpStream::connect((endpoint.host(), endpoint.port))
+            .await
+            .map_err(Error::unsent)?;
         stream.set_nodelay(true).map_err(Error::unsent)?;
         if !endpoint.is_secure {
             return Self::over(stream, endpoint).await;
         }
-        let mut tls = tls.cloned().ok_or_else(|| Error::Unsent("there are no settings for TLS".into()))?;
+        let mut tls = tls
+            .cloned()
+            .ok_or_else(|| Error::Unsent("there are no settings for TLS".into()))?;
         tls.alpn_protocols = vec![b"h2".to_vec()];
         let name = ServerName::try_from(endpoint.host().to_owned()).map_err(Error::unsent)?;
-        let stream = TlsConnector::from(Arc::new(tls)).connect(name, stream).await.map_err(Error::unsent)?;
+        let stream = TlsConnector::from(Arc::new(tls))
+            .connect(name, stream)
+            .await
+            .map_err(Error::unsent)?;
         Self::over(stream, endpoint).await
     }
 
-    async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, to: &Endpoint) -> Result<Self, Error> {
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        to: &Endpoint,
+    ) -> Result<Self, Error> {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-        let (sender, driver) = builder.handshake(TokioIo::new(stream)).await.map_err(Error::unsent)?;
+        builder
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let (sender, driver) = builder
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(Error::unsent)?;
         tokio::spawn(driver);
-        Ok(Self { sender, origin: to.to_string().into() })
+        Ok(Self {
+            sender,
+            origin: to.to_string().into(),
+        })
     }
 
     /// Sends a request that has one reply.
     pub async fn call<C: Call>(&self, request: &C) -> Result<C::Reply, Error> {
         let mut replies = self.stream(request).await?;
-        let reply = replies.next().await?.ok_or_else(|| Error::Broken("there was no reply".into()))?;
+        let reply = replies
+            .next()
+            .await?
+            .ok_or_else(|| Error::Broken("there was no reply".into()))?;
         // Its status comes last.
         replies.next().await.map(|_| reply)
     }

@@ -21,9 +21,14 @@ impl Endpoint {
             Some("http") => false,
             Some(_) => return None,
         };
-        let is_bare = matches!(uri.path(), "" | "/") && uri.query().is_none() && !text.contains('@');
+        let is_bare =
+            matches!(uri.path(), "" | "/") && uri.query().is_none() && !text.contains('@');
         let host = uri.host().filter(|host| is_bare && !host.is_empty())?;
-        Some(Self { host: host.to_owned(), port: uri.port_u16()?, is_secure })
+        Some(Self {
+            host: host.to_owned(),
+            port: uri.port_u16()?,
+            is_secure,
+        })
     }
 
     pub(crate) fn host(&self) -> &str {
@@ -33,7 +38,13 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}://{}:{}", if self.is_secure { "https" } else { "http" }, self.host, self.port)
+        write!(
+            out,
+            "{}://{}:{}",
+            if self.is_secure { "https" } else { "http" },
+            self.host,
+            self.port
+        )
     }
 }
 
@@ -44,9 +55,20 @@ mod tests {
     #[test]
     fn an_endpoint_is_a_host_and_a_port_and_nothing_more() {
         let read = |text| Endpoint::parse(text, true).map(|endpoint| endpoint.to_string());
-        assert_eq!(read("http://localhost:2379/").unwrap(), "http://localhost:2379");
+        assert_eq!(
+            read("http://localhost:2379/").unwrap(),
+            "http://localhost:2379"
+        );
         assert_eq!(read("[::1]:2379").unwrap(), "https://[::1]:2379");
-        for text in ["", "etcd", "http://etcd", "http://:1", "unix://etcd:1", "http://a:b@etcd:1", "http://etcd:1/v3"] {
+        for text in [
+            "",
+            "etcd",
+            "http://etcd",
+            "http://:1",
+            "unix://etcd:1",
+            "http://a:b@etcd:1",
+            "http://etcd:1/v3",
+        ] {
             assert_eq!(read(text), None, "{text}");
         }
     }

@@ -28,16 +28,27 @@ impl Error {
     /// Whether the same request would always be refused, as one that is too large is.
     pub fn is_invalid(&self) -> bool {
         match self {
-            Self::Refused { code: code::INVALID_ARGUMENT, .. } => true,
-            Self::Refused { code: code::RESOURCE_EXHAUSTED, message } => message.contains("larger than max"),
+            Self::Refused {
+                code: code::INVALID_ARGUMENT,
+                ..
+            } => true,
+            Self::Refused {
+                code: code::RESOURCE_EXHAUSTED,
+                message,
+            } => message.contains("larger than max"),
             _ => false,
         }
     }
 
     /// Whether the same request may soon fare better, as after an election.
     pub fn is_passing(&self) -> bool {
-        let Self::Refused { code, .. } = *self else { return true };
-        matches!(code, code::CANCELLED | code::UNKNOWN | code::DEADLINE_EXCEEDED | code::UNAVAILABLE)
+        let Self::Refused { code, .. } = *self else {
+            return true;
+        };
+        matches!(
+            code,
+            code::CANCELLED | code::UNKNOWN | code::DEADLINE_EXCEEDED | code::UNAVAILABLE
+        )
     }
 
     pub fn is_compacted(&self) -> bool {
@@ -49,8 +60,14 @@ impl Error {
     pub fn had_no_effect(&self) -> bool {
         match self {
             Self::Unsent(_) => true,
-            Self::Refused { code: code::NOT_FOUND | code::PERMISSION_DENIED | code::UNAUTHENTICATED, .. } => true,
-            Self::Refused { code: code::RESOURCE_EXHAUSTED, message } if message.ends_with("too many requests") => true,
+            Self::Refused {
+                code: code::NOT_FOUND | code::PERMISSION_DENIED | code::UNAUTHENTICATED,
+                ..
+            } => true,
+            Self::Refused {
+                code: code::RESOURCE_EXHAUSTED,
+                message,
+            } if message.ends_with("too many requests") => true,
             _ => self.is_invalid(),
         }
     }

@@ -104,13 +104,19 @@ pub struct Operation {
 
 impl From<Put> for Operation {
     fn from(put: Put) -> Self {
-        Self { put: Some(put), delete: None }
+        Self {
+            put: Some(put),
+            delete: None,
+        }
     }
 }
 
 impl From<Delete> for Operation {
     fn from(delete: Delete) -> Self {
-        Self { put: None, delete: Some(delete) }
+        Self {
+            put: None,
+            delete: Some(delete),
+        }
     }
 }
 
@@ -128,7 +134,11 @@ pub struct Condition {
 impl Condition {
     pub fn at(key: Bytes, mod_revision: u64) -> Self {
         const MOD_REVISION: i32 = 2;
-        Self { target: MOD_REVISION, key, mod_revision }
+        Self {
+            target: MOD_REVISION,
+            key,
+            mod_revision,
+        }
     }
 }
 

@@ -44,8 +44,19 @@ pub async fn check(
     let release;
     let is_blind = replica.source.is_offline || replica.source.unseen.contains(&DEFINITIONS.kind);
     let knows_definitions = !is_blind || !definitions.is_empty();
-    let mut trial = Trial { replica: &mut replica, knows_definitions, findings: Vec::new(), applied: Vec::new() };
-    trial.define(definitions.iter().filter(|manifest| is_definition(manifest))).await;
+    let mut trial = Trial {
+        replica: &mut replica,
+        knows_definitions,
+        findings: Vec::new(),
+        applied: Vec::new(),
+    };
+    trial
+        .define(
+            definitions
+                .iter()
+                .filter(|manifest| is_definition(manifest)),
+        )
+        .await;
     let before = trial.replica.world();
     match &proposal {
         Proposal::Files(manifests, applier) => trial.files(manifests, applier).await,
@@ -57,23 +68,32 @@ pub async fn check(
     trial.start_cron_jobs().await;
     let forecast = Forecast::since(before, trial.replica, patience).await;
     let findings = trial.conclude(&forecast);
-    let report = Report { findings, ..replica.report() };
+    let report = Report {
+        findings,
+        ..replica.report()
+    };
     replica.cluster.stop().await;
     Ok(report.tidied())
 }
 
 fn is_definition(manifest: &Manifest) -> bool {
-    (manifest.object.api_version(), manifest.object.kind()) == (&*DEFINITIONS.api_version, &*DEFINITIONS.kind)
+    (manifest.object.api_version(), manifest.object.kind())
+        == (&*DEFINITIONS.api_version, &*DEFINITIONS.kind)
 }
 
 impl<'a> Trial<'a> {
     async fn files(&mut self, manifests: &'a [Manifest], applier: &Applier) {
-        let (definitions, others): (Vec<_>, Vec<_>) = manifests.iter().partition(|manifest| is_definition(manifest));
+        let (definitions, others): (Vec<_>, Vec<_>) = manifests
+            .iter()
+            .partition(|manifest| is_definition(manifest));
         // kubectl looks up every kind before it applies the first object.
         for manifest in others.iter().filter(|_| !self.replica.source.is_offline) {
-            if let Some(definition) = self.awaited_definition(manifest, definitions.iter().copied()) {
+            if let Some(definition) = self.awaited_definition(manifest, definitions.iter().copied())
+            {
                 let fix = "Apply the CRD first, and wait until it is Established; or apply everything twice.";
-                self.findings.push(kinds::defined_too_late(manifest, definition, "in the same run").fixed_by(fix));
+                self.findings.push(
+                    kinds::defined_too_late(manifest, definition, "in the same run").fixed_by(fix),
+                );
             }
         }
         for manifest in definitions {
@@ -83,13 +103,18 @@ impl<'a> Trial<'a> {
         for manifest in others {
             let own = manifest.object.namespace();
             let chosen = &self.replica.source.chosen_namespace;
-            let is_namespaced = self.served(&manifest.object).is_some_and(|resource| resource.namespaced);
-            if let Some(chosen) =
-                chosen.as_ref().filter(|&chosen| is_namespaced && ![chosen.as_str(), ""].contains(&own))
+            let is_namespaced = self
+                .served(&manifest.object)
+                .is_some_and(|resource| resource.namespaced);
+            if let Some(chosen) = chosen
+                .as_ref()
+                .filter(|&chosen| is_namespaced && ![chosen.as_str(), ""].contains(&own))
             {
-                let cause = format!("kubectl refuses an object of the namespace {own} with -n {chosen}.");
+                let cause =
+                    format!("kubectl refuses an object of the namespace {own} with -n {chosen}.");
                 self.findings.push(
-                    Finding::new(Code::Refused, &manifest.object, cause).at(manifest.place_of("metadata.namespace")),
+                    Finding::new(Code::Refused, &manifest.object, cause)
+                        .at(manifest.place_of("metadata.namespace")),
                 );
             }
             self.apply(manifest, applier, None).await;
@@ -107,13 +132,21 @@ impl<'a> Trial<'a> {
     /// Lets a new CRD be established, or a new namespace or quota get what its controller gives it.
     async fn rest(&self) {
         let quiet = async { while !self.replica.stays_quiet(Duration::ZERO).await {} };
-        tokio::time::timeout(Duration::from_secs(5), quiet).await.unwrap_or_default();
+        tokio::time::timeout(Duration::from_secs(5), quiet)
+            .await
+            .unwrap_or_default();
     }
 
     async fn ensure_namespace(&self, name: &str) {
         let namespace = value!({"metadata": {"name": name}});
-        if let Ok(call) = self.replica.registry().system("v1", &NAMESPACES.plural, "", "")
-            && call.create(namespace.into(), &skeg_registry::WriteOptions::system()).await.is_ok()
+        if let Ok(call) = self
+            .replica
+            .registry()
+            .system("v1", &NAMESPACES.plural, "", "")
+            && call
+                .create(namespace.into(), &skeg_registry::WriteOptions::system())
+                .await
+                .is_ok()
         {
             self.rest().await;
         }

@@ -23,9 +23,17 @@ pub fn doctor(replica: &Replica) -> Report {
     let findings = extensions::review_all(&world)
         .into_iter()
         .chain(world.all(NODES).filter_map(unready_node))
-        .chain(drain::obstacles(&world, &world.all(PODS).filter(|pod| world.node_of(pod).is_some()).collect_vec()))
+        .chain(drain::obstacles(
+            &world,
+            &world
+                .all(PODS)
+                .filter(|pod| world.node_of(pod).is_some())
+                .collect_vec(),
+        ))
         .chain(
-            objects().filter(|object| is_overdue(&world, object)).flat_map(|object| deletion::explain(&world, object)),
+            objects()
+                .filter(|object| is_overdue(&world, object))
+                .flat_map(|object| deletion::explain(&world, object)),
         )
         .chain(objects().flat_map(limits::review))
         .chain(limits::ranges(&world));
@@ -38,7 +46,8 @@ fn is_overdue(world: &World, object: &Value) -> bool {
     let metadata = ObjectMeta::of(&object["metadata"]);
     metadata.deletion_timestamp().opt().is_some_and(|due| {
         let is_foreign = |name: &str| {
-            name != "batch.kubernetes.io/job-tracking" && deletion::waits_for(world, object, name).is_none()
+            name != "batch.kubernetes.io/job-tracking"
+                && deletion::waits_for(world, object, name).is_none()
         };
         due.plus_seconds(PATIENCE_SECONDS) < Time::now()
             || (due <= Time::now() && metadata.finalizers().strs().any(is_foreign))

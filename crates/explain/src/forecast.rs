@@ -41,8 +41,15 @@ pub(crate) fn foreseen(world: &World, object: &Value) -> Vec<Finding> {
         Code::PodUnschedulable | Code::PodWaiting | Code::RolloutStuck => has_nodes,
         _ => !finding.rests_on_pods,
     };
-    let own = if object.kind() == NODES.kind { Vec::new() } else { troubles(world, object) };
-    own.into_iter().filter(is_foreseeable).chain(drain::lasting_obstacles(world, object)).collect()
+    let own = if object.kind() == NODES.kind {
+        Vec::new()
+    } else {
+        troubles(world, object)
+    };
+    own.into_iter()
+        .filter(is_foreseeable)
+        .chain(drain::lasting_obstacles(world, object))
+        .collect()
 }
 
 impl Forecast {
@@ -51,34 +58,77 @@ impl Forecast {
         let has_settled = replica.settle(patience).await;
         let withheld = replica.withheld();
         let after = replica.world();
-        Self { difference: Difference::between(&before, &after), before, after, withheld, has_settled }
+        Self {
+            difference: Difference::between(&before, &after),
+            before,
+            after,
+            withheld,
+            has_settled,
+        }
     }
 
     pub(crate) fn troubles_of(&self, object: &Value) -> impl Iterator<Item = Finding> {
-        foreseen(&self.after, object).into_iter().filter(|it| self.has_settled || it.code != Code::RolloutStuck)
+        foreseen(&self.after, object)
+            .into_iter()
+            .filter(|it| self.has_settled || it.code != Code::RolloutStuck)
     }
 
     /// The troubles that the cluster has now and did not have before, and the requests that the source would refuse.
     pub(crate) fn consequences(&self) -> Vec<Finding> {
-        let Self { before, after, difference, .. } = self;
+        let Self {
+            before,
+            after,
+            difference,
+            ..
+        } = self;
         let is_workload = |subject: &Subject| ["apps", "batch"].contains(&subject.group.as_str());
-        let workload_of =
-            |object| after.owners(object).into_iter().rfind(is_workload).unwrap_or_else(|| Subject::of(object));
-        let touched = difference.written.iter().map(|(_, new)| new).chain(&difference.removed);
+        let workload_of = |object| {
+            after
+                .owners(object)
+                .into_iter()
+                .rfind(is_workload)
+                .unwrap_or_else(|| Subject::of(object))
+        };
+        let touched = difference
+            .written
+            .iter()
+            .map(|(_, new)| new)
+            .chain(&difference.removed);
         let touched = touched.map(workload_of).unique().collect_vec();
 
         let likeness = |finding: &Finding| (finding.code, finding.root().clone());
-        let old = touched.iter().filter_map(|subject| before.find(subject)).flat_map(|object| foreseen(before, object));
-        let known: HashSet<_> = old.chain(extensions::review_all(before)).map(|finding| likeness(&finding)).collect();
-        let new = touched.iter().filter_map(|subject| after.find(subject)).flat_map(|object| self.troubles_of(object));
-        let new = new.chain(extensions::review_all(after).into_iter().filter(|finding| !finding.rests_on_pods));
+        let old = touched
+            .iter()
+            .filter_map(|subject| before.find(subject))
+            .flat_map(|object| foreseen(before, object));
+        let known: HashSet<_> = old
+            .chain(extensions::review_all(before))
+            .map(|finding| likeness(&finding))
+            .collect();
+        let new = touched
+            .iter()
+            .filter_map(|subject| after.find(subject))
+            .flat_map(|object| self.troubles_of(object));
+        let new = new.chain(
+            extensions::review_all(after)
+                .into_iter()
+                .filter(|finding| !finding.rests_on_pods),
+        );
         let new = new.filter(|finding| !known.contains(&likeness(finding)));
-        self.returning_pods().chain(new).chain(self.emptied_services()).chain(self.refusing_webhooks()).collect()
+        self.returning_pods()
+            .chain(new)
+            .chain(self.emptied_services())
+            .chain(self.refusing_webhooks())
+            .collect()
     }
 
     /// A new Service may be for pods that an operator will make.
     fn emptied_services(&self) -> impl Iterator<Item = Finding> {
-        let changed = self.difference.written.iter().filter(|(old, _)| old.kind() == SERVICES.kind);
+        let changed = self
+            .difference
+            .written
+            .iter()
+            .filter(|(old, _)| old.kind() == SERVICES.kind);
         let served = changed.filter(|(old, _)| services::emptiness(&self.before, old).is_none());
         served.filter_map(|(_, new)| services::emptiness(&self.after, new))
     }
@@ -95,7 +145,11 @@ impl Forecast {
 
     /// The pods that have left a cordoned node, and could have been put back.
     fn returning_pods(&self) -> impl Iterator<Item = Finding> {
-        let gone = self.difference.removed.iter().filter(|pod| pod.kind() == PODS.kind);
+        let gone = self
+            .difference
+            .removed
+            .iter()
+            .filter(|pod| pod.kind() == PODS.kind);
         gone.filter(|pod| self.after.node_of(pod).is_some_and(is_cordoned)).filter_map(|pod| {
             let finding = drain::returning(&self.before, pod)?;
             let siblings = self.after.pods_of(self.after.find(finding.root())?);

@@ -41,14 +41,20 @@ impl Rehearsal {
             while let Ok(batch) = changes.next_batch().await {
                 let gone = batch.iter().filter(|change| change.current.is_none());
                 for pod in gone.filter_map(|change| Object::from(&**change.record()).tree().ok()) {
-                    let reason = conditions::find(&pod, "DisruptionTarget").map(|it| it["reason"].text().into());
+                    let reason = conditions::find(&pod, "DisruptionTarget")
+                        .map(|it| it["reason"].text().into());
                     for reason in reason {
                         sender.send((pod.uid().into(), reason)).unwrap_or_default();
                     }
                 }
             }
         });
-        Self { before: replica.world(), replica, disruptions, _watcher: watcher }
+        Self {
+            before: replica.world(),
+            replica,
+            disruptions,
+            _watcher: watcher,
+        }
     }
 
     /// A command that can find no cluster but the copy.
@@ -62,22 +68,46 @@ impl Rehearsal {
     }
 
     /// Lets the copy settle. `failure` says how the command went wrong, if it did.
-    pub async fn finish(mut self, command: &str, failure: Option<String>, patience: Duration) -> Report {
+    pub async fn finish(
+        mut self,
+        command: &str,
+        failure: Option<String>,
+        patience: Duration,
+    ) -> Report {
         let forecast = Forecast::since(self.before, &mut self.replica, patience).await;
-        let Forecast { before, after, difference, .. } = &forecast;
+        let Forecast {
+            before,
+            after,
+            difference,
+            ..
+        } = &forecast;
         let mut report = self.replica.report();
-        let disruptions: HashMap<_, _> = std::iter::from_fn(|| self.disruptions.try_recv().ok()).collect();
+        let disruptions: HashMap<_, _> =
+            std::iter::from_fn(|| self.disruptions.try_recv().ok()).collect();
         report.changes = difference.describe(before, after, &disruptions);
-        report.notes.extend(report.changes.is_empty().then(|| "The command changed nothing.".to_owned()));
+        report.notes.extend(
+            report
+                .changes
+                .is_empty()
+                .then(|| "The command changed nothing.".to_owned()),
+        );
         report.notes.extend(unreachable_apis(after));
 
         let mut findings = forecast.consequences();
         if let Some(why) = failure {
             findings.insert(
                 0,
-                Finding::new(Code::CommandFailed, &value!({"kind": "Command", "metadata": {"name": command}}), why),
+                Finding::new(
+                    Code::CommandFailed,
+                    &value!({"kind": "Command", "metadata": {"name": command}}),
+                    why,
+                ),
             );
-            let cordoned = difference.written.iter().map(|(_, new)| new).filter(|new| is_cordoned(new));
+            let cordoned = difference
+                .written
+                .iter()
+                .map(|(_, new)| new)
+                .filter(|new| is_cordoned(new));
             findings.extend(cordoned.flat_map(|node| drain::explain(after, node)));
         }
         report.findings = folded(findings);
@@ -88,8 +118,13 @@ impl Rehearsal {
 }
 
 fn unreachable_apis(world: &World) -> impl Iterator<Item = String> {
-    let aggregated = world.all(API_SERVICES).filter(|api| !api["spec"]["service"].is_null());
+    let aggregated = world
+        .all(API_SERVICES)
+        .filter(|api| !api["spec"]["service"].is_null());
     aggregated.map(|api| {
-        format!("The aggregated API {} is not reachable from the copy, so any request to it failed.", api.name())
+        format!(
+            "The aggregated API {} is not reachable from the copy, so any request to it failed.",
+            api.name()
+        )
     })
 }

@@ -16,7 +16,13 @@ use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
 /// They act on the clock or on metrics, and so would start jobs or delete things in a copy that nobody has touched.
-const RESTLESS: [&str; 5] = ["cronjob", "csrcleaner", "horizontalpodautoscaling", "tokencleaner", "ttl-after-finished"];
+const RESTLESS: [&str; 5] = [
+    "cronjob",
+    "csrcleaner",
+    "horizontalpodautoscaling",
+    "tokencleaner",
+    "ttl-after-finished",
+];
 /// The admission plugins that refuse a pod for want of an object of the kind that they are named after.
 const DEMANDING: [&str; 2] = ["ServiceAccount", "RuntimeClass"];
 /// Their objects change all the time.
@@ -49,8 +55,11 @@ impl Replica {
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
         let (objects, unseen) = prepare(&mut source);
         let seal = Seal::default();
-        let lacking = DEMANDING.iter().filter(|&&kind| unseen.kinds.contains(kind));
-        config.admission = lacking.fold(config.admission, |plugins, plugin| plugins.without(plugin));
+        let lacking = DEMANDING
+            .iter()
+            .filter(|&&kind| unseen.kinds.contains(kind));
+        config.admission =
+            lacking.fold(config.admission, |plugins, plugin| plugins.without(plugin));
         config.companions.controllers = config.companions.controllers.without(&RESTLESS);
         config.companions.scheduler = config.companions.scheduler.map(|_| source.profile);
         if motion == Motion::Frozen {
@@ -60,12 +69,30 @@ impl Replica {
             config.storage = Storage::Memory;
         }
         let pod_limit = Arc::new(PodLimit::for_source_with(objects.len()));
-        config.copied = Some(Copied { seal: seal.clone(), unseen: Arc::new(unseen), pod_limit: pod_limit.clone() });
-        let pods = objects.iter().filter(|object| object.kind() == PODS.kind).map(|pod| pod.uid().to_owned()).collect();
+        config.copied = Some(Copied {
+            seal: seal.clone(),
+            unseen: Arc::new(unseen),
+            pod_limit: pod_limit.clone(),
+        });
+        let pods = objects
+            .iter()
+            .filter(|object| object.kind() == PODS.kind)
+            .map(|pod| pod.uid().to_owned())
+            .collect();
 
         let (cluster, left_out) = Cluster::start_holding(&config, objects).await?;
-        source.gaps.extend(describe_left_out(left_out, std::mem::take(&mut source.origins)));
-        let mut replica = Self { cluster, source, notes: Vec::new(), seal, pod_limit, decoded: Decoded::default() };
+        source.gaps.extend(describe_left_out(
+            left_out,
+            std::mem::take(&mut source.origins),
+        ));
+        let mut replica = Self {
+            cluster,
+            source,
+            notes: Vec::new(),
+            seal,
+            pod_limit,
+            decoded: Decoded::default(),
+        };
         replica.choose_namespace()?;
         if motion == Motion::Running {
             replica.come_to_rest(pods).await;
@@ -75,24 +102,47 @@ impl Replica {
 
     fn choose_namespace(&self) -> Result<()> {
         let mut kubeconfig = yaml::parse(&std::fs::read(self.cluster.kubeconfig())?)?;
-        for entry in kubeconfig.entry("contexts").as_list_mut().into_iter().flatten() {
-            entry.entry("context").set("namespace", self.source.namespace.as_str());
+        for entry in kubeconfig
+            .entry("contexts")
+            .as_list_mut()
+            .into_iter()
+            .flatten()
+        {
+            entry
+                .entry("context")
+                .set("namespace", self.source.namespace.as_str());
         }
-        Ok(std::fs::write(self.cluster.kubeconfig(), yaml::to_vec(&kubeconfig))?)
+        Ok(std::fs::write(
+            self.cluster.kubeconfig(),
+            yaml::to_vec(&kubeconfig),
+        )?)
     }
 
     /// `copied` are the uids of the source's pods.
     async fn come_to_rest(&mut self, copied: std::collections::HashSet<String>) {
         const PATIENCE: Duration = Duration::from_secs(60);
         let pods = self.connection().informer(PODS);
-        let time = || if pods.all().iter().any(|pod| pod.is_deleted) { QUIET } else { GLANCE };
+        let time = || {
+            if pods.all().iter().any(|pod| pod.is_deleted) {
+                QUIET
+            } else {
+                GLANCE
+            }
+        };
         let is_at_rest =
-            tokio::time::timeout(PATIENCE, async { while !self.stays_quiet(time()).await {} }).await.is_ok();
-        let (kept, new): (Vec<_>, Vec<_>) = pods.all().into_iter().partition(|pod| copied.contains(pod.uid.as_str()));
+            tokio::time::timeout(PATIENCE, async { while !self.stays_quiet(time()).await {} })
+                .await
+                .is_ok();
+        let (kept, new): (Vec<_>, Vec<_>) = pods
+            .all()
+            .into_iter()
+            .partition(|pod| copied.contains(pod.uid.as_str()));
         if !is_at_rest || !new.is_empty() || kept.len() < copied.len() {
             let new = counted(new.len(), "pod");
             let lost = copied.len() - kept.len();
-            self.notes.push(format!("The source was not at rest: left alone, the copy made {new} and removed {lost}."));
+            self.notes.push(format!(
+                "The source was not at rest: left alone, the copy made {new} and removed {lost}."
+            ));
         }
         self.seal.take();
     }
@@ -112,26 +162,46 @@ impl Replica {
         let settled = async {
             loop {
                 let has_pending = pods.all().iter().any(|pod| pod.node().is_empty());
-                let is_quiet = self.stays_quiet(if has_pending { QUIET_WITH_PENDING } else { QUIET }).await;
-                if is_quiet && ![REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS].iter().any(|it| self.awaits_availability(it))
+                let is_quiet = self
+                    .stays_quiet(if has_pending {
+                        QUIET_WITH_PENDING
+                    } else {
+                        QUIET
+                    })
+                    .await;
+                if is_quiet
+                    && ![REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS]
+                        .iter()
+                        .any(|it| self.awaits_availability(it))
                 {
                     break;
                 }
             }
         };
         let has_settled = tokio::time::timeout(patience, settled).await.is_ok();
-        let gap = format!("The copy was still changing after {patience:?}; --timeout gives it longer.");
+        let gap =
+            format!("The copy was still changing after {patience:?}; --timeout gives it longer.");
         self.source.gaps.extend((!has_settled).then_some(gap));
         has_settled
     }
 
     /// Whether some pod is ready, and has yet to be so for its owner's `minReadySeconds`.
     fn awaits_availability(&self, resource: &Resource) -> bool {
-        let owners = self.connection().informer(resource).all().into_iter().filter(|it| it.mentions("minReadySeconds"));
+        let owners = self
+            .connection()
+            .informer(resource)
+            .all()
+            .into_iter()
+            .filter(|it| it.mentions("minReadySeconds"));
         owners.map(|owner| owner.tree()).any(|owner| {
-            let count =
-                |fields: [&str; 2]| fields.iter().find_map(|&field| owner["status"][field].as_int()).unwrap_or(0);
-            count(["readyReplicas", "numberReady"]) > count(["availableReplicas", "numberAvailable"])
+            let count = |fields: [&str; 2]| {
+                fields
+                    .iter()
+                    .find_map(|&field| owner["status"][field].as_int())
+                    .unwrap_or(0)
+            };
+            count(["readyReplicas", "numberReady"])
+                > count(["availableReplicas", "numberAvailable"])
         })
     }
 
@@ -162,12 +232,12 @@ impl Replica {
         let calls = Vec::from_iter(self.seal.take());
         for call in &calls {
             match call {
-                Withheld::Admission(name) => {
-                    self.notes.push(format!("The webhook {name} was skipped; the source would call it."))
-                }
-                Withheld::Conversion(kind) => {
-                    self.source.gaps.push(format!("A request failed, as it needs the conversion webhook of {kind}."))
-                }
+                Withheld::Admission(name) => self.notes.push(format!(
+                    "The webhook {name} was skipped; the source would call it."
+                )),
+                Withheld::Conversion(kind) => self.source.gaps.push(format!(
+                    "A request failed, as it needs the conversion webhook of {kind}."
+                )),
             }
         }
         calls
@@ -179,13 +249,24 @@ impl Replica {
         let curtailed = self.pod_limit.curtailed();
         if !curtailed.is_empty() {
             let max = self.pod_limit.max_pods();
-            gaps.push(format!("The copy holds {max} pods, so not all those of {} were tried.", listed(curtailed)));
+            gaps.push(format!(
+                "The copy holds {max} pods, so not all those of {} were tried.",
+                listed(curtailed)
+            ));
         }
-        Report { gaps, notes: self.notes.clone(), ..Report::default() }
+        Report {
+            gaps,
+            notes: self.notes.clone(),
+            ..Report::default()
+        }
     }
 
     /// What the user of a copy that keeps running should know.
     pub fn remarks(&self) -> impl Iterator<Item = String> {
-        self.source.gaps.iter().chain(&self.notes).map(|remark| skeg_object::printable(remark).into_owned())
+        self.source
+            .gaps
+            .iter()
+            .chain(&self.notes)
+            .map(|remark| skeg_object::printable(remark).into_owned())
     }
 }

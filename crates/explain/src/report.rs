@@ -30,7 +30,10 @@ impl Report {
 
     /// Worst first, and each once.
     pub(crate) fn tidied(mut self) -> Self {
-        let findings = self.findings.into_iter().unique_by(|it| (it.code, it.subject.clone(), it.cause.clone()));
+        let findings = self
+            .findings
+            .into_iter()
+            .unique_by(|it| (it.code, it.subject.clone(), it.cause.clone()));
         self.findings = findings.sorted_by_key(|finding| finding.severity).collect();
         self
     }
@@ -56,16 +59,34 @@ impl Finding {
         let (owners, place, evidence, fix, rests_on_pods) = Default::default();
         let severity = code.severity();
         let subject = Subject::of(object);
-        Self { code, severity, subject, owners, place, cause: cause.to_string(), evidence, fix, rests_on_pods }
+        Self {
+            code,
+            severity,
+            subject,
+            owners,
+            place,
+            cause: cause.to_string(),
+            evidence,
+            fix,
+            rests_on_pods,
+        }
     }
 
     pub(crate) fn shown_by<T: ToString>(mut self, evidence: impl IntoIterator<Item = T>) -> Self {
-        self.evidence.extend(evidence.into_iter().map(|line| line.to_string()).filter(|line| !line.is_empty()));
+        self.evidence.extend(
+            evidence
+                .into_iter()
+                .map(|line| line.to_string())
+                .filter(|line| !line.is_empty()),
+        );
         self
     }
 
     pub(crate) fn fixed_by(self, fix: impl fmt::Display) -> Self {
-        Self { fix: fix.to_string(), ..self }
+        Self {
+            fix: fix.to_string(),
+            ..self
+        }
     }
 
     pub(crate) fn weighing(self, severity: Severity) -> Self {
@@ -73,7 +94,10 @@ impl Finding {
     }
 
     pub(crate) fn at(self, place: Place) -> Self {
-        Self { place: Some(place), ..self }
+        Self {
+            place: Some(place),
+            ..self
+        }
     }
 
     /// The last of its owners, or else its subject.
@@ -94,15 +118,31 @@ impl Subject {
     pub(crate) fn of(object: &Value) -> Self {
         let group = split_api_version(object.api_version()).0.into();
         let kind = object.kind().into();
-        Self { group, kind, namespace: object.namespace().into(), name: object.name().into() }
+        Self {
+            group,
+            kind,
+            namespace: object.namespace().into(),
+            name: object.name().into(),
+        }
     }
 
     /// Such as `kubectl -n shop edit deployment/web`.
     pub(crate) fn kubectl(&self, verb: &str) -> String {
-        let scope = if self.namespace.is_empty() { String::new() } else { format!(" -n {}", quoted(&self.namespace)) };
+        let scope = if self.namespace.is_empty() {
+            String::new()
+        } else {
+            format!(" -n {}", quoted(&self.namespace))
+        };
         let is_built_in = !self.group.contains('.') || self.group.ends_with(".k8s.io");
-        let kind = if is_built_in { self.kind.to_string() } else { format!("{}.{}", self.kind, self.group) };
-        format!("kubectl{scope} {verb} {}", quoted(&format!("{}/{}", kind.to_lowercase(), self.name)))
+        let kind = if is_built_in {
+            self.kind.to_string()
+        } else {
+            format!("{}.{}", self.kind, self.group)
+        };
+        format!(
+            "kubectl{scope} {verb} {}",
+            quoted(&format!("{}/{}", kind.to_lowercase(), self.name))
+        )
     }
 }
 
@@ -123,7 +163,17 @@ pub(crate) struct Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}{}", self.file, self.line, if self.is_rendered { " (as rendered)" } else { "" })
+        write!(
+            f,
+            "{}:{}{}",
+            self.file,
+            self.line,
+            if self.is_rendered {
+                " (as rendered)"
+            } else {
+                ""
+            }
+        )
     }
 }
 
@@ -153,7 +203,11 @@ impl Action {
 
 /// One word for a shell.
 pub(crate) fn quoted(word: &str) -> String {
-    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
+    shlex::Quoter::new()
+        .allow_nul(true)
+        .quote(word)
+        .unwrap_or_default()
+        .into_owned()
 }
 
 /// Such as `a, b, c, d, e and 7 more`.

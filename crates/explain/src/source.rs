@@ -67,18 +67,38 @@ impl Default for Contents {
 
 impl Source {
     /// `namespace` overrules that of a context. `progress` hears how many objects have been read.
-    pub async fn read(&self, namespace: Option<&str>, progress: &dyn Fn(usize)) -> Result<Contents> {
-        let mut contents = Contents { chosen_namespace: namespace.map(str::to_owned), ..Contents::default() };
+    pub async fn read(
+        &self,
+        namespace: Option<&str>,
+        progress: &dyn Fn(usize),
+    ) -> Result<Contents> {
+        let mut contents = Contents {
+            chosen_namespace: namespace.map(str::to_owned),
+            ..Contents::default()
+        };
         namespace.inspect(|&name| name.clone_into(&mut contents.namespace));
         match self {
-            Self::Live { kubeconfig, context } => {
-                live::read(kubeconfig.as_deref(), context.as_deref(), &mut contents, progress).await?
+            Self::Live {
+                kubeconfig,
+                context,
+            } => {
+                live::read(
+                    kubeconfig.as_deref(),
+                    context.as_deref(),
+                    &mut contents,
+                    progress,
+                )
+                .await?
             }
             Self::Dump(paths) => dump::read(paths, &mut contents, progress)?,
             Self::Empty => contents.is_offline = true,
         }
         // A cluster before 1.33 has none, and so does not tell its ranges.
-        if !contents.objects.iter().any(|object| object.kind() == SERVICE_CIDRS.kind) {
+        if !contents
+            .objects
+            .iter()
+            .any(|object| object.kind() == SERVICE_CIDRS.kind)
+        {
             contents.unseen.insert(SERVICE_CIDRS.kind.clone());
         }
         Ok(contents)

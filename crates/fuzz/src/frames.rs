@@ -12,7 +12,13 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     spdy::data(3, input, &mut sent);
     spdy::ping(&mut sent);
     spdy::finish(3, &mut sent);
-    let expected = vec![Event::Data { stream: 3, bytes: input.to_vec().into() }, Event::Ended { stream: 3 }];
+    let expected = vec![
+        Event::Data {
+            stream: 3,
+            bytes: input.to_vec().into(),
+        },
+        Event::Ended { stream: 3 },
+    ];
     assert_eq!(read(&sent, piece), (expected, None));
 
     let whole = read(bytes, usize::MAX);
@@ -30,9 +36,13 @@ fn read(bytes: &[u8], piece: usize) -> (Vec<Event>, Option<Malformed>) {
         while let Some(event) = decoder.decode(&mut buffer).transpose() {
             match (events.last_mut(), event) {
                 (_, Err(error)) => return (events, Some(error)),
-                (Some(Event::Data { stream, bytes }), Ok(Event::Data { stream: same, bytes: more }))
-                    if *stream == same =>
-                {
+                (
+                    Some(Event::Data { stream, bytes }),
+                    Ok(Event::Data {
+                        stream: same,
+                        bytes: more,
+                    }),
+                ) if *stream == same => {
                     *bytes = [&bytes[..], &more].concat().into();
                 }
                 (_, Ok(event)) => events.push(event),

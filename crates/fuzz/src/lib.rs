@@ -40,5 +40,10 @@ pub const TARGETS: [(&str, Target); 7] = [
 ];
 
 fn parts<const N: usize>(input: &[u8]) -> Option<[&str; N]> {
-    str::from_utf8(input).ok()?.splitn(N, '\t').collect::<Vec<_>>().try_into().ok()
+    str::from_utf8(input)
+        .ok()?
+        .splitn(N, '\t')
+        .collect::<Vec<_>>()
+        .try_into()
+        .ok()
 }

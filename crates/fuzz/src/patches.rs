@@ -1,7 +1,9 @@
 //! Input: a pod and a patch, in JSON. The patch is tried as each of the four kinds.
 
 use skeg_object::{Time, Value, json, value};
-use skeg_patch::{FieldManager, Tracked, check_managed_fields, json_patch, merge_patch, strategic_merge_patch};
+use skeg_patch::{
+    FieldManager, Tracked, check_managed_fields, json_patch, merge_patch, strategic_merge_patch,
+};
 use skeg_schema::Schema;
 use skeg_schema::api::core::v1::Pod;
 
@@ -26,7 +28,9 @@ fn assert_storable(patched: &Value) {
 fn operations(object: &Value, patch: &Value) -> Option<()> {
     let patched = json_patch(object.clone(), patch.clone()).ok()?;
     assert_storable(&patched);
-    let singly = patch.items().iter().try_fold(object.clone(), |it, step| json_patch(it, vec![step.clone()].into()));
+    let singly = patch.items().iter().try_fold(object.clone(), |it, step| {
+        json_patch(it, vec![step.clone()].into())
+    });
     assert_eq!(singly.ok().as_ref(), Some(&patched));
     let test = value!([{"op": "test", "path": "", "value": (patched.clone())}]);
     json_patch(patched, test).expect("a value equals itself");
@@ -59,18 +63,36 @@ fn apply(mut live: Value, mut config: Value, schema: &Schema) -> Option<()> {
     let now = Time::from_unix(0, 0)?;
     let tracked = Tracked::ALL;
     let versions = None;
-    let creator =
-        FieldManager { schema, api_version: "v1", kind: "Pod", manager: "a", subresource: "", now, tracked, versions };
+    let creator = FieldManager {
+        schema,
+        api_version: "v1",
+        kind: "Pod",
+        manager: "a",
+        subresource: "",
+        now,
+        tracked,
+        versions,
+    };
     schema.conform(&mut live).ok()?;
     creator.update(None, &mut live);
     assert_eq!(check_managed_fields(&live), Ok(()));
 
-    let applier = FieldManager { manager: "b", ..creator };
+    let applier = FieldManager {
+        manager: "b",
+        ..creator
+    };
     // The result of an apply is decoded before it is stored.
     let stored = |mut object| schema.conform(&mut object).ok().map(|_| object);
     let once = stored(applier.apply(Some(&live), config.clone(), true).ok()?)?;
     assert_eq!(check_managed_fields(&once), Ok(()));
     // What it has forced is its own, so the same again needs no force and changes nothing.
-    assert_eq!(stored(applier.apply(Some(&once), config, false).expect("it applies again")), Some(once));
+    assert_eq!(
+        stored(
+            applier
+                .apply(Some(&once), config, false)
+                .expect("it applies again")
+        ),
+        Some(once)
+    );
     Some(())
 }

@@ -15,6 +15,9 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     let mut wrapped = Value::map();
     let longer = JsonPath::parse(&format!("['key']{relative}"));
     wrapped.set("key", document);
-    assert_eq!(longer.expect("a longer path is one too").first(&wrapped), found.as_ref());
+    assert_eq!(
+        longer.expect("a longer path is one too").first(&wrapped),
+        found.as_ref()
+    );
     Some(())
 }

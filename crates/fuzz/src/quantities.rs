@@ -9,14 +9,20 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     assert_eq!(parsed.as_ref().err(), respelled.as_ref().err());
     let quantity = parsed.ok()?;
     assert_eq!(quantity.to_string().parse(), Ok(quantity));
-    assert_eq!(respelled.ok()?.as_deref().unwrap_or(text).parse(), Ok(quantity));
+    assert_eq!(
+        respelled.ok()?.as_deref().unwrap_or(text).parse(),
+        Ok(quantity)
+    );
     assert_eq!(quantity - Quantity::default(), quantity);
     assert!(quantity.round_to_millis().nanos().abs() >= quantity.nanos().abs());
 
     // Without a suffix it is also a float, which the standard library reads.
     if let Ok(float) = text.parse::<f64>() {
         let error = (quantity.nanos() as f64 - float * 1e9).abs();
-        assert!(error <= 1.0 + float.abs() * 1e-5, "{quantity} is not {float}");
+        assert!(
+            error <= 1.0 + float.abs() * 1e-5,
+            "{quantity} is not {float}"
+        );
     }
     Some(())
 }

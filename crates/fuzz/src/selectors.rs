@@ -11,7 +11,9 @@ fn labels(text: &str) -> Option<()> {
     let selector = text.parse::<LabelSelector>().ok()?;
     assert_eq!(selector.to_string().parse().as_ref(), Ok(&selector));
     if !selector.is_empty() {
-        let doubled = format!("{text},{text}").parse::<LabelSelector>().expect("selectors can be joined");
+        let doubled = format!("{text},{text}")
+            .parse::<LabelSelector>()
+            .expect("selectors can be joined");
         for label in [None, Some(""), Some("a"), Some("5")] {
             assert_eq!(doubled.matches(|_| label), selector.matches(|_| label));
         }

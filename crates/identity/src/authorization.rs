@@ -65,7 +65,9 @@ enum Source {
 
 impl Authorization {
     pub fn of_modes(modes: &[Mode], mut webhook: Option<AuthorizationWebhook>) -> Self {
-        let links = modes.iter().map(|&mode| (mode, webhook.take_if(|_| mode == Mode::Webhook)));
+        let links = modes
+            .iter()
+            .map(|&mode| (mode, webhook.take_if(|_| mode == Mode::Webhook)));
         Self(Source::Flags(Arc::new(links.collect())))
     }
 
@@ -74,11 +76,16 @@ impl Authorization {
         let first = OnceLock::new();
         let links = Reloading::new(vec![path.to_owned()], move |texts| {
             let links = file::read(&texts[0]).map_err(Unusable::because)?;
-            let own = links.iter().map(|link| link.0).filter(|&mode| mode != Mode::Webhook);
+            let own = links
+                .iter()
+                .map(|link| link.0)
+                .filter(|&mode| mode != Mode::Webhook);
             let own = std::collections::BTreeSet::from_iter(own);
             match *first.get_or_init(|| own.clone()) == own {
                 true => Ok(links),
-                false => Err(Unusable::because("only webhooks can be added or removed without a restart")),
+                false => Err(Unusable::because(
+                    "only webhooks can be added or removed without a restart",
+                )),
             }
         });
         Ok(Self(Source::File(links?)))
@@ -105,7 +112,11 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(authorization: Authorization, store: &Store) -> Self {
-        Self { authorization, rbac: Arc::new(Rbac::new(store)), nodes: NodeAuthorizer::new(store) }
+        Self {
+            authorization,
+            rbac: Arc::new(Rbac::new(store)),
+            nodes: NodeAuthorizer::new(store),
+        }
     }
 }
 
@@ -133,13 +144,25 @@ impl Authorizer for Chain {
             reasons.extend(Some(verdict.reason).filter(|reason| !reason.is_empty()));
             errors.extend(verdict.error);
         }
-        Verdict { error: in_one_line(errors), ..Verdict::no_opinion(reasons.join("\n")) }
+        Verdict {
+            error: in_one_line(errors),
+            ..Verdict::no_opinion(reasons.join("\n"))
+        }
     }
 }
 
 /// A kubelet asks the cluster whether the API server may read its logs and the like. That must hold with any authorizers.
 fn is_call_to_kubelet(user: &User, access: &Access<'_>) -> bool {
-    const KUBELET_API: [&str; 8] = ["checkpoint", "configz", "healthz", "log", "metrics", "pods", "proxy", "stats"];
+    const KUBELET_API: [&str; 8] = [
+        "checkpoint",
+        "configz",
+        "healthz",
+        "log",
+        "metrics",
+        "pods",
+        "proxy",
+        "stats",
+    ];
     access.resource == "nodes"
         && access.group.is_empty()
         && KUBELET_API.contains(&access.subresource)
@@ -164,8 +187,16 @@ impl RuleSource for Chain {
             Mode::Node | Mode::AlwaysDeny => Value::Null,
         });
         let parts: Vec<_> = parts.collect();
-        let joined = |key: &str| parts.iter().flat_map(|part| part[key].items()).cloned().collect::<Value>();
-        let errors = parts.iter().filter_map(|part| Some(part["evaluationError"].as_str()?.to_owned()));
+        let joined = |key: &str| {
+            parts
+                .iter()
+                .flat_map(|part| part[key].items())
+                .cloned()
+                .collect::<Value>()
+        };
+        let errors = parts
+            .iter()
+            .filter_map(|part| Some(part["evaluationError"].as_str()?.to_owned()));
         value!({
             "resourceRules": (joined("resourceRules")),
             "nonResourceRules": (joined("nonResourceRules")),
@@ -177,5 +208,9 @@ impl RuleSource for Chain {
 
 fn in_one_line(mut errors: Vec<String>) -> Option<String> {
     errors.dedup();
-    if errors.len() > 1 { Some(format!("[{}]", errors.join(", "))) } else { errors.pop() }
+    if errors.len() > 1 {
+        Some(format!("[{}]", errors.join(", ")))
+    } else {
+        errors.pop()
+    }
 }

@@ -16,9 +16,17 @@ impl BootstrapTokens {
 
 #[async_trait]
 impl TokenAuthenticator for BootstrapTokens {
-    async fn authenticate(&self, token: &str, _: &[Str]) -> Result<Option<TokenIdentity>, Rejected> {
-        let Some(token) = BootstrapToken::parse(token) else { return Ok(None) };
-        let Some(secret) = look_up(&self.0, NAMESPACE, &token.secret_name()) else { return Ok(None) };
+    async fn authenticate(
+        &self,
+        token: &str,
+        _: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        let Some(token) = BootstrapToken::parse(token) else {
+            return Ok(None);
+        };
+        let Some(secret) = look_up(&self.0, NAMESPACE, &token.secret_name()) else {
+            return Ok(None);
+        };
         let user = token.user(&secret.tree().unwrap_or_default(), Time::now())?;
         Ok(Some(TokenIdentity::new(user, Vec::new())))
     }

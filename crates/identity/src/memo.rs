@@ -34,7 +34,9 @@ impl<T> Default for Memo<T> {
 impl<T: Clone> Memo<T> {
     pub(crate) fn get(&self, question: &Digest) -> Option<T> {
         let generations = self.0.lock();
-        let (answer, since, life) = generations.iter().find_map(|answers| answers.get(question))?;
+        let (answer, since, life) = generations
+            .iter()
+            .find_map(|answers| answers.get(question))?;
         (since.elapsed() < *life).then(|| answer.clone())
     }
 
@@ -58,7 +60,10 @@ mod tests {
         for number in 0..=2 * GENERATION {
             memo.put(question(number), number, Duration::MAX);
         }
-        assert_eq!([GENERATION - 1, GENERATION].map(|number| memo.get(&question(number))), [None, Some(GENERATION)]);
+        assert_eq!(
+            [GENERATION - 1, GENERATION].map(|number| memo.get(&question(number))),
+            [None, Some(GENERATION)]
+        );
         memo.put(question(GENERATION), 0, Duration::ZERO);
         assert_eq!(memo.get(&question(GENERATION)), None);
     }

@@ -26,7 +26,14 @@ impl NodeAuthorizer {
     /// It never denies: a later authorizer may allow more.
     pub(crate) fn verdict(&self, node: &str, access: &Access<'_>) -> Verdict {
         let outcome = require(!node.is_empty(), "the user's name names no node");
-        let outcome = outcome.and_then(|()| Question { relations: &self.0, node, access }.decide());
+        let outcome = outcome.and_then(|()| {
+            Question {
+                relations: &self.0,
+                node,
+                access,
+            }
+            .decide()
+        });
         outcome.map_or_else(Verdict::no_opinion, |()| Verdict::ALLOW)
     }
 }
@@ -40,7 +47,14 @@ struct Question<'a> {
 impl Question<'_> {
     /// What a write may hold is for the NodeRestriction admission plugin to check.
     fn decide(&self) -> Outcome {
-        let Access { verb, group, resource, subresource, namespace, .. } = *self.access;
+        let Access {
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            ..
+        } = *self.access;
         match (group, resource, subresource) {
             ("", "secrets", "") => self.tied(READS, Tie::Secret),
             ("", "configmaps", "") => self.tied(READS, Tie::ConfigMap),
@@ -56,7 +70,10 @@ impl Question<'_> {
                 outcome => outcome,
             },
             ("coordination.k8s.io", "leases", _) => {
-                require(namespace == "kube-node-lease", "can only access leases in the namespace kube-node-lease")?;
+                require(
+                    namespace == "kube-node-lease",
+                    "can only access leases in the namespace kube-node-lease",
+                )?;
                 self.namesake()
             }
             ("resource.k8s.io", "resourceclaims", "") => self.tied(&["get"], Tie::DeviceClaim),
@@ -72,16 +89,25 @@ impl Question<'_> {
     }
 
     fn has_verb(&self, verbs: &[&str]) -> Outcome {
-        if verbs.contains(&self.access.verb) { Ok(()) } else { Err(format!("can only {} these", verbs.join(", "))) }
+        if verbs.contains(&self.access.verb) {
+            Ok(())
+        } else {
+            Err(format!("can only {} these", verbs.join(", ")))
+        }
     }
 
     fn tied(&self, verbs: &[&str], tie: Tie) -> Outcome {
-        let Access { namespace, name, .. } = *self.access;
+        let Access {
+            namespace, name, ..
+        } = *self.access;
         self.has_verb(verbs)?;
         require(!name.is_empty(), "No Object name found")?;
         match self.relations.holds(self.node, tie, namespace, name) {
             true => Ok(()),
-            false => Err(format!("no relationship found between node '{}' and this object", self.node)),
+            false => Err(format!(
+                "no relationship found between node '{}' and this object",
+                self.node
+            )),
         }
     }
 
@@ -89,7 +115,10 @@ impl Question<'_> {
     fn namesake(&self) -> Outcome {
         self.has_verb(SINGLE_VERBS)?;
         let is_own = self.access.verb == "create" || self.access.name == self.node;
-        require(is_own, "can only access the one with the same name as the requesting node")
+        require(
+            is_own,
+            "can only access the one with the same name as the requesting node",
+        )
     }
 
     fn reads_itself(&self) -> Outcome {
@@ -98,18 +127,36 @@ impl Question<'_> {
             "" => "all nodes".to_owned(),
             name => format!("'{name}'"),
         };
-        Err(format!("node '{}' cannot read {other}, only its own Node object", self.node))
+        Err(format!(
+            "node '{}' cannot read {other}, only its own Node object",
+            self.node
+        ))
     }
 
     fn selects_itself(&self) -> Outcome {
-        let terms = self.access.field_selector.parse::<FieldSelector>().unwrap_or_default().terms;
-        match terms.iter().any(|term| term.field == "spec.nodeName" && !term.negated && term.value == self.node) {
+        let terms = self
+            .access
+            .field_selector
+            .parse::<FieldSelector>()
+            .unwrap_or_default()
+            .terms;
+        match terms
+            .iter()
+            .any(|term| term.field == "spec.nodeName" && !term.negated && term.value == self.node)
+        {
             true => Ok(()),
-            false => Err(format!("can only list/watch {} with spec.nodeName field selector", self.access.resource)),
+            false => Err(format!(
+                "can only list/watch {} with spec.nodeName field selector",
+                self.access.resource
+            )),
         }
     }
 }
 
 fn require(holds: bool, reason: &str) -> Outcome {
-    if holds { Ok(()) } else { Err(reason.to_owned()) }
+    if holds {
+        Ok(())
+    } else {
+        Err(reason.to_owned())
+    }
 }

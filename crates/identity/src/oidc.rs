@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use skeg_auth::{Anonymous, FileError, Rejected, Reloading, TokenAuthenticator, TokenIdentity, Unusable};
+use skeg_auth::{
+    Anonymous, FileError, Rejected, Reloading, TokenAuthenticator, TokenIdentity, Unusable,
+};
 use skeg_object::{Str, Time, User, Value};
 
 use self::keys::KeySet;
@@ -55,8 +57,12 @@ impl Issuers {
     pub fn of_flags(settings: OidcSettings, taken: Vec<String>) -> Result<Self, FileError> {
         let files = Vec::from_iter(settings.ca_file.clone());
         let parse = move |texts: &[String]| {
-            let issuer = file::issuer_of_flags(&settings, texts.first(), &taken).map_err(Unusable::because)?;
-            Ok(Configuration { issuers: vec![issuer], anonymous: None })
+            let issuer = file::issuer_of_flags(&settings, texts.first(), &taken)
+                .map_err(Unusable::because)?;
+            Ok(Configuration {
+                issuers: vec![issuer],
+                anonymous: None,
+            })
         };
         Reloading::new(files, parse).map(Self)
     }
@@ -68,7 +74,9 @@ impl Issuers {
             let read = file::read(&texts[0], &taken).map_err(Unusable::because)?;
             match *first.get_or_init(|| read.anonymous.clone()) == read.anonymous {
                 true => Ok(read),
-                false => Err(Unusable::because("anonymous: cannot change without a restart")),
+                false => Err(Unusable::because(
+                    "anonymous: cannot change without a restart",
+                )),
             }
         };
         Reloading::new(vec![path.to_owned()], parse).map(Self)
@@ -82,15 +90,30 @@ impl Issuers {
 
 #[async_trait]
 impl TokenAuthenticator for Issuers {
-    async fn authenticate(&self, token: &str, _: &[Str]) -> Result<Option<TokenIdentity>, Rejected> {
-        let (Some(token), configuration) = (Signed::parse(token), self.0.current()) else { return Ok(None) };
+    async fn authenticate(
+        &self,
+        token: &str,
+        _: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        let (Some(token), configuration) = (Signed::parse(token), self.0.current()) else {
+            return Ok(None);
+        };
         let url = match token.claims["iss"].text() {
             // Google leaves the scheme out of some of its tokens.
             "accounts.google.com" => "https://accounts.google.com",
             url => url,
         };
-        let Some(issuer) = configuration.issuers.iter().find(|issuer| issuer.url == url) else { return Ok(None) };
-        let user = issuer.user_of(&token).await.map_err(|why| Rejected::because(format_args!("oidc: {why}")))?;
+        let Some(issuer) = configuration
+            .issuers
+            .iter()
+            .find(|issuer| issuer.url == url)
+        else {
+            return Ok(None);
+        };
+        let user = issuer
+            .user_of(&token)
+            .await
+            .map_err(|why| Rejected::because(format_args!("oidc: {why}")))?;
         Ok(Some(TokenIdentity::new(user, Vec::new())))
     }
 }
@@ -99,17 +122,27 @@ impl Issuer {
     async fn user_of(&self, token: &Signed<'_>) -> Result<User, String> {
         let claims = &token.claims;
         let now = Time::now().unix() as f64;
-        let audiences = claims["aud"].as_list().unwrap_or(std::slice::from_ref(&claims["aud"]));
+        let audiences = claims["aud"]
+            .as_list()
+            .unwrap_or(std::slice::from_ref(&claims["aud"]));
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| *audience == own.as_str());
         let has_begun = |start: f64| start <= now + LEEWAY_SECONDS;
         let checks = [
             (
-                self.algorithms.iter().any(|known| known == token.algorithm()),
+                self.algorithms
+                    .iter()
+                    .any(|known| known == token.algorithm()),
                 "is signed by an algorithm that is not allowed",
             ),
             (audiences.iter().any(is_ours), "is for another audience"),
-            (seconds(&claims["exp"]).is_some_and(|end| now < end), "has expired"),
-            (claims["nbf"].is_null() || seconds(&claims["nbf"]).is_some_and(has_begun), "is not valid yet"),
+            (
+                seconds(&claims["exp"]).is_some_and(|end| now < end),
+                "has expired",
+            ),
+            (
+                claims["nbf"].is_null() || seconds(&claims["nbf"]).is_some_and(has_begun),
+                "is not valid yet",
+            ),
         ];
         if let Some((_, flaw)) = checks.iter().find(|(holds, _)| !holds) {
             return Err(format!("the token {flaw}"));
@@ -121,5 +154,10 @@ impl Issuer {
 
 /// Some issuers write times as strings.
 fn seconds(time: &Value) -> Option<f64> {
-    time.as_float().or_else(|| time.text().parse().ok().filter(|time: &f64| time.is_finite()))
+    time.as_float().or_else(|| {
+        time.text()
+            .parse()
+            .ok()
+            .filter(|time: &f64| time.is_finite())
+    })
 }

@@ -21,10 +21,16 @@ pub struct PublishedTrust(pub Arc<Authenticator>);
 impl PublishedTrust {
     /// The ConfigMap as it should be, if it is not. What it has stays, as another server may have put it there.
     pub fn repair(&self, registry: &Registry) -> Result<Option<Value>, Status> {
-        let stored = look_up(&collection_of(registry.store(), "", "configmaps"), NAMESPACE, NAME);
-        let fresh =
-            || value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}});
-        let mut map = stored.map(|stored| stored.tree()).transpose()?.unwrap_or_else(fresh);
+        let stored = look_up(
+            &collection_of(registry.store(), "", "configmaps"),
+            NAMESPACE,
+            NAME,
+        );
+        let fresh = || value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}});
+        let mut map = stored
+            .map(|stored| stored.tree())
+            .transpose()?
+            .unwrap_or_else(fresh);
         let data = self.data(ConfigMap::of(&map));
         if data.entries().eq(map["data"].entries()) {
             return Ok(None);
@@ -37,19 +43,32 @@ impl PublishedTrust {
         let had = |key| stored.data().text(key).unwrap_or_default();
         let proxy = &self.0.front_proxy;
         let mut data = Value::map();
-        for (key, own) in [(CLIENT_CAS, &self.0.client_cas), (PROXY_CAS, &proxy.authorities)] {
+        for (key, own) in [
+            (CLIENT_CAS, &self.0.client_cas),
+            (PROXY_CAS, &proxy.authorities),
+        ] {
             let bundle = own.current().added_to(had(key), Time::now());
-            data.make_map().extend((!bundle.is_empty()).then_some((key, bundle)));
+            data.make_map()
+                .extend((!bundle.is_empty()).then_some((key, bundle)));
         }
         let lists = [
             ("requestheader-allowed-names", &proxy.settings.allowed_names),
-            ("requestheader-extra-headers-prefix", &proxy.settings.extra_prefixes),
+            (
+                "requestheader-extra-headers-prefix",
+                &proxy.settings.extra_prefixes,
+            ),
             ("requestheader-group-headers", &proxy.settings.group_headers),
-            ("requestheader-username-headers", &proxy.settings.username_headers),
+            (
+                "requestheader-username-headers",
+                &proxy.settings.username_headers,
+            ),
             (UID_HEADERS, &proxy.settings.uid_headers),
         ];
         for (key, own) in lists {
-            let mut items = json::parse(had(key).as_bytes()).unwrap_or_default().items().to_vec();
+            let mut items = json::parse(had(key).as_bytes())
+                .unwrap_or_default()
+                .items()
+                .to_vec();
             for item in own.iter().map(Value::from) {
                 items.extend((!items.contains(&item)).then_some(item));
             }
@@ -63,7 +82,10 @@ impl PublishedTrust {
     /// Repairs the ConfigMap whenever it or a file of authorities changes. It runs until it is dropped.
     pub async fn keep(self, registry: Arc<Registry>) {
         let maps = collection_of(registry.store(), "", "configmaps");
-        let scope = || Scope { keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())), topic: None };
+        let scope = || Scope {
+            keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())),
+            topic: None,
+        };
         loop {
             let changes = maps.watch(registry.store().revision(), scope());
             let repaired = async { registry.seed(Vec::from_iter(self.repair(&registry)?)).await };

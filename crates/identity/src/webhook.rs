@@ -24,7 +24,10 @@ impl std::str::FromStr for ReviewVersion {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::V1, Self::V1beta1].into_iter().find(|version| version.name() == text).ok_or("give v1 or v1beta1")
+        [Self::V1, Self::V1beta1]
+            .into_iter()
+            .find(|version| version.name() == text)
+            .ok_or("give v1 or v1beta1")
     }
 }
 
@@ -51,10 +54,17 @@ pub(crate) struct Reviewer {
 }
 
 impl Reviewer {
-    pub(crate) fn new(kubeconfig: &Path, version: ReviewVersion, time: Duration) -> Result<Self, KubeconfigError> {
+    pub(crate) fn new(
+        kubeconfig: &Path,
+        version: ReviewVersion,
+        time: Duration,
+    ) -> Result<Self, KubeconfigError> {
         Ok(Self {
             endpoint: Endpoint::load(kubeconfig)?,
-            limits: Limits { time, answer_size: MAX_ANSWER_SIZE },
+            limits: Limits {
+                time,
+                answer_size: MAX_ANSWER_SIZE,
+            },
             version,
         })
     }
@@ -62,21 +72,34 @@ impl Reviewer {
     /// The JSON of a review that has no answer yet.
     pub(crate) fn question(&self, group: &str, kind: &str, spec: Value, status: Value) -> Vec<u8> {
         let api_version = format!("{group}/{}", self.version.name());
-        json::to_vec(&value!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec, "status": status}))
+        json::to_vec(
+            &value!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec, "status": status}),
+        )
     }
 
     /// The answer, of which only `status` is kept. That is the same in both versions.
     pub(crate) async fn ask(&self, question: Vec<u8>, schema: &Schema) -> Result<Value, String> {
         let mut pauses = PAUSES.into_iter().map(Duration::from_millis);
         let answer = loop {
-            match (self.endpoint.post(question.clone().into(), self.limits).await, pauses.next()) {
+            match (
+                self.endpoint
+                    .post(question.clone().into(), self.limits)
+                    .await,
+                pauses.next(),
+            ) {
                 (Err(error), Some(pause)) if may_pass(&error) => tokio::time::sleep(pause).await,
                 (outcome, _) => break outcome.map_err(|error| error.to_string())?,
             }
         };
-        let mut answer = json::parse(&answer).map_err(|why| format!("the answer is not JSON: {why}"))?;
-        answer.as_map_mut().ok_or("the answer is not an object")?.retain(|key, _| key == "status");
-        schema.conform(&mut answer).map_err(|why| format!("the answer is not a review: {why}"))?;
+        let mut answer =
+            json::parse(&answer).map_err(|why| format!("the answer is not JSON: {why}"))?;
+        answer
+            .as_map_mut()
+            .ok_or("the answer is not an object")?
+            .retain(|key, _| key == "status");
+        schema
+            .conform(&mut answer)
+            .map_err(|why| format!("the answer is not a review: {why}"))?;
         Ok(answer)
     }
 }

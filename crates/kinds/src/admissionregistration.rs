@@ -8,5 +8,9 @@ pub(crate) mod webhooks;
 
 use crate::Traits;
 
-const TRAITS: Traits = Traits { generation: true, unconditional_update: false, ..Traits::USUAL };
+const TRAITS: Traits = Traits {
+    generation: true,
+    unconditional_update: false,
+    ..Traits::USUAL
+};
 const FAILURE_POLICIES: &[&str] = &["Fail", "Ignore"];

@@ -23,11 +23,21 @@ pub(crate) struct Definitions;
 
 impl Strategy for Definitions {
     fn traits(&self) -> Traits {
-        Traits { generation: true, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            unconditional_update: false,
+            qualified_finalizers: false,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
-        let kind = CustomResourceDefinition::of(object).spec().names().kind().get().to_owned();
+        let kind = CustomResourceDefinition::of(object)
+            .spec()
+            .names()
+            .kind()
+            .get()
+            .to_owned();
         let mut definition = CustomResourceDefinitionMut::of(object);
         let mut spec = definition.spec();
         if !kind.is_empty() {
@@ -37,8 +47,24 @@ impl Strategy for Definitions {
         if !spec.view().conversion().is_set() {
             spec.conversion().edit().strategy().set("None");
         }
-        if spec.view().conversion().webhook().client_config().service().is_set() {
-            spec.conversion().edit().webhook().edit().client_config().edit().service().edit().port().or(443);
+        if spec
+            .view()
+            .conversion()
+            .webhook()
+            .client_config()
+            .service()
+            .is_set()
+        {
+            spec.conversion()
+                .edit()
+                .webhook()
+                .edit()
+                .client_config()
+                .edit()
+                .service()
+                .edit()
+                .port()
+                .or(443);
         }
         if definition.view().status().stored_versions().is_empty() {
             note_storage_version(object);
@@ -63,15 +89,24 @@ impl Strategy for Definitions {
         let names = spec.names();
         errors.required_form(group, |group| {
             names::dns_subdomain(group)?;
-            if group.contains('.') { Ok(()) } else { Err("should be a domain with at least one dot") }
+            if group.contains('.') {
+                Ok(())
+            } else {
+                Err("should be a domain with at least one dot")
+            }
         });
         errors.required_one_of(spec.scope(), &["Cluster", "Namespaced"]);
-        for name in [names.plural(), names.singular(), names.kind(), names.list_kind()] {
+        for name in [
+            names.plural(),
+            names.singular(),
+            names.kind(),
+            names.list_kind(),
+        ] {
             errors.required(name);
         }
         validate_names(names, errors);
-        let newly_preserves =
-            spec.preserve_unknown_fields().get() && !old.is_some_and(|old| old.spec().preserve_unknown_fields().get());
+        let newly_preserves = spec.preserve_unknown_fields().get()
+            && !old.is_some_and(|old| old.spec().preserve_unknown_fields().get());
         errors.invalid_if(
             newly_preserves,
             spec.preserve_unknown_fields(),
@@ -83,7 +118,10 @@ impl Strategy for Definitions {
 
         let Some(old) = old else {
             let expected = format!("{}.{}", names.plural().get(), group.get());
-            for name in [definition.metadata().name(), definition.metadata().generate_name()] {
+            for name in [
+                definition.metadata().name(),
+                definition.metadata().generate_name(),
+            ] {
                 errors.invalid_if(
                     name.is_set() && name.get() != expected,
                     name,
@@ -94,7 +132,10 @@ impl Strategy for Definitions {
         };
         errors.immutable(group, old.spec().group());
         errors.immutable(names.plural(), old.spec().names().plural());
-        if write.old.is_some_and(|old| conditions::holds(old, "Established")) {
+        if write
+            .old
+            .is_some_and(|old| conditions::holds(old, "Established"))
+        {
             errors.immutable(spec.scope(), old.spec().scope());
             errors.immutable(names.kind(), old.spec().names().kind());
         }
@@ -118,22 +159,43 @@ impl Strategy for Definitions {
 
     fn begin_termination(&self, object: &mut Value) -> bool {
         let mut definition = CustomResourceDefinitionMut::of(object);
-        if !definition.view().metadata().finalizers().contains(CLEANUP_FINALIZER) {
+        if !definition
+            .view()
+            .metadata()
+            .finalizers()
+            .contains(CLEANUP_FINALIZER)
+        {
             definition.metadata().finalizers().push(CLEANUP_FINALIZER);
         }
-        let message = "CustomResourceDefinition marked for deletion; CustomResource deletion will begin soon";
-        Condition { kind: "Terminating", holds: true, reason: "InstanceDeletionPending", message }
-            .set(object, Time::now());
+        let message =
+            "CustomResourceDefinition marked for deletion; CustomResource deletion will begin soon";
+        Condition {
+            kind: "Terminating",
+            holds: true,
+            reason: "InstanceDeletionPending",
+            message,
+        }
+        .set(object, Time::now());
         true
     }
 }
 
 fn note_storage_version(object: &mut Value) {
     let definition = CustomResourceDefinition::of(object);
-    let storage =
-        definition.spec().versions().iter().find(|version| version.storage().get()).map(|version| version.name().get());
-    if let Some(name) = storage.filter(|name| !definition.status().stored_versions().contains(name)).map(Value::from) {
-        CustomResourceDefinitionMut::of(object).status().stored_versions().push(name);
+    let storage = definition
+        .spec()
+        .versions()
+        .iter()
+        .find(|version| version.storage().get())
+        .map(|version| version.name().get());
+    if let Some(name) = storage
+        .filter(|name| !definition.status().stored_versions().contains(name))
+        .map(Value::from)
+    {
+        CustomResourceDefinitionMut::of(object)
+            .status()
+            .stored_versions()
+            .push(name);
     }
 }
 
@@ -151,5 +213,9 @@ fn validate_names(names: CustomResourceDefinitionNames<'_>, errors: &mut Errors)
         errors.form(kind, names::kind);
     }
     let same = given(&names.kind()) && names.kind().same(names.list_kind());
-    errors.invalid_if(same, names.list_kind(), "kind and listKind may not be the same");
+    errors.invalid_if(
+        same,
+        names.list_kind(),
+        "kind and listKind may not be the same",
+    );
 }

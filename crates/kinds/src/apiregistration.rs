@@ -13,7 +13,12 @@ pub(crate) struct ApiServices;
 
 impl Strategy for ApiServices {
     fn traits(&self) -> Traits {
-        Traits { name: names::path_segment, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
+        Traits {
+            name: names::path_segment,
+            unconditional_update: false,
+            qualified_finalizers: false,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -26,7 +31,13 @@ impl Strategy for ApiServices {
         match write.old {
             None if !APIService::of(object).spec().service().is_set() => {
                 let message = "Local APIServices are always available";
-                Condition { kind: "Available", holds: true, reason: "Local", message }.set(object, Time::now());
+                Condition {
+                    kind: "Available",
+                    holds: true,
+                    reason: "Local",
+                    message,
+                }
+                .set(object, Time::now());
             }
             Some(old) if write.is_status() => metadata::reset_for_status(object, old),
             _ => {}
@@ -37,12 +48,20 @@ impl Strategy for ApiServices {
         let api = APIService::of(object);
         if write.is_status() {
             let conditions = api.status().conditions();
-            return conditions.iter().for_each(|condition| errors.one_of(condition.status(), conditions::STATUSES));
+            return conditions
+                .iter()
+                .for_each(|condition| errors.one_of(condition.status(), conditions::STATUSES));
         }
-        let expected = format!("{}.{}", api.spec().version().get(), api.spec().group().get());
+        let expected = format!(
+            "{}.{}",
+            api.spec().version().get(),
+            api.spec().group().get()
+        );
         for name in [api.metadata().generate_name(), api.metadata().name()] {
             if name.opt().is_some_and(|name| name != expected) {
-                errors.push(name.invalid(format!("must be `spec.version+\".\"+spec.group`: {expected:?}")));
+                errors.push(name.invalid(format!(
+                    "must be `spec.version+\".\"+spec.group`: {expected:?}"
+                )));
             }
         }
         validate_spec(api.spec(), errors);
@@ -64,14 +83,25 @@ impl Strategy for ApiServices {
     fn row(&self, object: &Value, now: Time) -> Row {
         let api = APIService::of(object);
         let service = api.spec().service().present();
-        let service = service.map(|service| format!("{}/{}", service.namespace().get(), service.name().get()));
-        let condition = api.status().conditions().iter().find(|condition| condition.r#type() == "Available");
-        let available = match condition.map(|condition| (condition.status().get(), condition.reason().get())) {
-            None => "Unknown".to_owned(),
-            Some((status @ "True", _) | (status, "")) => status.to_owned(),
-            Some((status, reason)) => format!("{status} ({reason})"),
-        };
-        table::row![object.name(), service.as_deref().unwrap_or("Local"), available, table::age(object, now)]
+        let service = service
+            .map(|service| format!("{}/{}", service.namespace().get(), service.name().get()));
+        let condition = api
+            .status()
+            .conditions()
+            .iter()
+            .find(|condition| condition.r#type() == "Available");
+        let available =
+            match condition.map(|condition| (condition.status().get(), condition.reason().get())) {
+                None => "Unknown".to_owned(),
+                Some((status @ "True", _) | (status, "")) => status.to_owned(),
+                Some((status, reason)) => format!("{status} ({reason})"),
+            };
+        table::row![
+            object.name(),
+            service.as_deref().unwrap_or("Local"),
+            available,
+            table::age(object, now)
+        ]
     }
 }
 
@@ -83,7 +113,10 @@ fn validate_spec(spec: APIServiceSpec<'_>, errors: &mut Errors) {
     );
     errors.optional_form(spec.group(), names::dns_subdomain);
     errors.form(spec.version(), names::dns_1035_label);
-    for (priority, max) in [(spec.group_priority_minimum(), 20_000), (spec.version_priority(), 1000)] {
+    for (priority, max) in [
+        (spec.group_priority_minimum(), 20_000),
+        (spec.version_priority(), 1000),
+    ] {
         let why = format!("must be positive and less than {max}");
         errors.invalid_if(!(1..=max).contains(&priority.get()), priority, &why);
     }
@@ -94,12 +127,24 @@ fn validate_spec(spec: APIServiceSpec<'_>, errors: &mut Errors) {
         errors.required(service.namespace());
         errors.required(service.name());
         net::validate_service_port(service.port(), errors);
-        errors.invalid_if(insecure.get() && has_bundle, insecure, "may not be true if caBundle is present");
+        errors.invalid_if(
+            insecure.get() && has_bundle,
+            insecure,
+            "may not be true if caBundle is present",
+        );
     } else {
         if has_bundle {
             let size = format!("{} bytes", spec.ca_bundle().len());
-            errors.push(spec.ca_bundle().path().invalid(size, "local APIServices may not have a caBundle"));
+            errors.push(
+                spec.ca_bundle()
+                    .path()
+                    .invalid(size, "local APIServices may not have a caBundle"),
+            );
         }
-        errors.invalid_if(insecure.get(), insecure, "local APIServices may not have insecureSkipTLSVerify");
+        errors.invalid_if(
+            insecure.get(),
+            insecure,
+            "local APIServices may not have insecureSkipTLSVerify",
+        );
     }
 }

@@ -4,7 +4,9 @@ mod pem;
 mod status;
 
 use skeg_object::{Errors, Str, Time, Value, names};
-use skeg_schema::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
+use skeg_schema::api::certificates::v1::{
+    CertificateSigningRequest, CertificateSigningRequestSpec,
+};
 use skeg_schema::{Text, View};
 
 use crate::check::Check;
@@ -42,13 +44,20 @@ pub(crate) struct SigningRequests;
 
 impl Strategy for SigningRequests {
     fn traits(&self) -> Traits {
-        Traits { name: |_| Ok(()), ..Traits::USUAL }
+        Traits {
+            name: |_| Ok(()),
+            ..Traits::USUAL
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         if let Some(old) = write.old {
             restore(object, old, "spec");
-            status::prepare(object, CertificateSigningRequest::of(old).status(), write.subresource);
+            status::prepare(
+                object,
+                CertificateSigningRequest::of(old).status(),
+                write.subresource,
+            );
         }
     }
 
@@ -56,7 +65,9 @@ impl Strategy for SigningRequests {
         let request = CertificateSigningRequest::of(object);
         match write.old.map(CertificateSigningRequest::of) {
             None => validate_spec(request.spec(), errors),
-            Some(old) => status::validate(request.status(), old.status(), write.subresource, errors),
+            Some(old) => {
+                status::validate(request.status(), old.status(), write.subresource, errors)
+            }
         }
     }
 
@@ -73,7 +84,13 @@ impl Strategy for SigningRequests {
     }
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
-        crate::strategy::fields([("spec.signerName", CertificateSigningRequest::of(object).spec().signer_name().get())])
+        crate::strategy::fields([(
+            "spec.signerName",
+            CertificateSigningRequest::of(object)
+                .spec()
+                .signer_name()
+                .get(),
+        )])
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -82,7 +99,10 @@ impl Strategy for SigningRequests {
             Column::AGE,
             Column::text("SignerName", "Who is asked to sign."),
             Column::text("Requestor", "Who asks."),
-            Column::text("RequestedDuration", "How long the certificate should be valid."),
+            Column::text(
+                "RequestedDuration",
+                "How long the certificate should be valid.",
+            ),
             Column::text("Condition", "How far the request has come."),
         ]
     }
@@ -91,7 +111,12 @@ impl Strategy for SigningRequests {
         let request = CertificateSigningRequest::of(object);
         let has = |kind: &&str| conditions::find(object, kind).is_some();
         let stages = [
-            Some(["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending")),
+            Some(
+                ["Denied", "Approved"]
+                    .into_iter()
+                    .find(has)
+                    .unwrap_or("Pending"),
+            ),
             Some("Failed").filter(has),
             (!request.status().certificate().is_empty()).then_some("Issued"),
         ];
@@ -100,14 +125,25 @@ impl Strategy for SigningRequests {
             table::age(object, now),
             request.spec().signer_name().get(),
             request.spec().username().get(),
-            table::joined(request.spec().expiration_seconds().opt().map(table::duration), ""),
+            table::joined(
+                request
+                    .spec()
+                    .expiration_seconds()
+                    .opt()
+                    .map(table::duration),
+                ""
+            ),
             table::join(stages.into_iter().flatten(), ","),
         ]
     }
 }
 
 fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
-    errors.extend(pem::check_request(&spec.request().get()).err().map(|why| spec.request().invalid(why)));
+    errors.extend(
+        pem::check_request(&spec.request().get())
+            .err()
+            .map(|why| spec.request().invalid(why)),
+    );
     errors.required(spec.usages());
     for usage in spec.usages().iter() {
         errors.one_of(usage, &USAGES);
@@ -127,7 +163,11 @@ fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
     if !errors.required(signer) {
         return;
     }
-    let Some((domain, name)) = signer.get().split_once('/').filter(|(_, name)| !name.contains('/')) else {
+    let Some((domain, name)) = signer
+        .get()
+        .split_once('/')
+        .filter(|(_, name)| !name.contains('/'))
+    else {
         return errors.push(signer.invalid(form));
     };
     errors.invalid_if(
@@ -138,7 +178,11 @@ fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
     errors.extend((domain.len() > 253).then(|| signer.too_long(253)));
     errors.max_length(signer, 571);
     let well_formed = domain.contains('.')
-        && domain.split('.').all(|label| names::dns_label(label).is_ok())
-        && name.split('.').all(|part| names::dns_subdomain(part).is_ok());
+        && domain
+            .split('.')
+            .all(|label| names::dns_label(label).is_ok())
+        && name
+            .split('.')
+            .all(|part| names::dns_subdomain(part).is_ok());
     errors.invalid_if(!well_formed, signer, form);
 }

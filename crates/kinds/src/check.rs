@@ -8,7 +8,9 @@ use skeg_schema::{Int, List, Raw, Text, View};
 
 /// Whether a field is unset, or is an empty text or list.
 pub(crate) fn is_blank<'a>(field: impl View<'a>) -> bool {
-    field.value().is_none_or(|value| *value == "" || matches!(value, Value::List(items) if items.is_empty()))
+    field
+        .value()
+        .is_none_or(|value| *value == "" || matches!(value, Value::List(items) if items.is_empty()))
 }
 
 /// Each check adds an error, at the field's own path, if it does not hold.
@@ -27,7 +29,8 @@ pub(crate) trait Check {
 
     /// As [`Self::invalid_if`], for where upstream shows an empty text in place of the value.
     fn malformed_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
-        self.errors().extend(broken.then(|| field.path().invalid("", why)));
+        self.errors()
+            .extend(broken.then(|| field.path().invalid("", why)));
     }
 
     fn required_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
@@ -49,7 +52,8 @@ pub(crate) trait Check {
 
     /// The text, even if it is empty, has the form that `rule` asks for.
     fn form(&mut self, text: Text<'_>, rule: names::Rule) {
-        self.errors().extend(rule(text.get()).err().map(|why| text.invalid(why)));
+        self.errors()
+            .extend(rule(text.get()).err().map(|why| text.invalid(why)));
     }
 
     fn required_form(&mut self, text: Text<'_>, rule: names::Rule) {
@@ -67,7 +71,8 @@ pub(crate) trait Check {
 
     /// The text, even if it is empty, is one of `choices`.
     fn one_of(&mut self, text: Text<'_>, choices: &[&str]) {
-        self.errors().extend((!choices.contains(&text.get())).then(|| text.not_supported(choices)));
+        self.errors()
+            .extend((!choices.contains(&text.get())).then(|| text.not_supported(choices)));
     }
 
     fn required_one_of(&mut self, text: Text<'_>, choices: &[&str]) {
@@ -83,26 +88,43 @@ pub(crate) trait Check {
     }
 
     fn max_length(&mut self, text: Text<'_>, max: usize) {
-        self.errors().extend((text.get().len() > max).then(|| text.too_long(max)));
+        self.errors()
+            .extend((text.get().len() > max).then(|| text.too_long(max)));
     }
 
     fn max_items<'a, T: View<'a>>(&mut self, list: List<'a, T>, max: usize) {
-        self.errors().extend((list.len() > max).then(|| list.too_many(max)));
+        self.errors()
+            .extend((list.len() > max).then(|| list.too_many(max)));
     }
 
     fn non_negative(&mut self, number: Int<'_>) {
-        self.invalid_if(number.get() < 0, number, "must be greater than or equal to 0");
+        self.invalid_if(
+            number.get() < 0,
+            number,
+            "must be greater than or equal to 0",
+        );
     }
 
     /// The number is unset, or above zero.
     fn positive(&mut self, number: Int<'_>) {
-        self.invalid_if(number.opt().is_some_and(|number| number <= 0), number, "must be greater than zero");
+        self.invalid_if(
+            number.opt().is_some_and(|number| number <= 0),
+            number,
+            "must be greater than zero",
+        );
     }
 
     /// The number, which is zero if unset, is in `range`.
     fn within(&mut self, number: Int<'_>, range: RangeInclusive<i64>) {
-        let why = || format!("must be between {} and {}, inclusive", range.start(), range.end());
-        self.errors().extend((!range.contains(&number.get())).then(|| number.invalid(why())));
+        let why = || {
+            format!(
+                "must be between {} and {}, inclusive",
+                range.start(),
+                range.end()
+            )
+        };
+        self.errors()
+            .extend((!range.contains(&number.get())).then(|| number.invalid(why())));
     }
 
     /// The number, which is zero if unset, is at least `min`.
@@ -117,8 +139,16 @@ pub(crate) trait Check {
 
     /// The number of seconds is unset, or fit for the life of a service account's token.
     fn token_lifetime(&mut self, seconds: Int<'_>) {
-        self.optional_at_least(seconds, 600, "may not specify a duration less than 10 minutes");
-        self.invalid_if(seconds.get() > 1 << 32, seconds, "may not specify a duration larger than 2^32 seconds");
+        self.optional_at_least(
+            seconds,
+            600,
+            "may not specify a duration less than 10 minutes",
+        );
+        self.invalid_if(
+            seconds.get() > 1 << 32,
+            seconds,
+            "may not specify a duration larger than 2^32 seconds",
+        );
     }
 
     fn optional_within(&mut self, number: Int<'_>, range: RangeInclusive<i64>) {
@@ -130,7 +160,12 @@ pub(crate) trait Check {
     /// No text repeats an earlier one.
     fn unique<'a>(&mut self, texts: impl IntoIterator<Item = Text<'a>>) {
         let mut seen = HashSet::new();
-        self.errors().extend(texts.into_iter().filter(|text| !seen.insert(text.get())).map(|text| text.duplicate()));
+        self.errors().extend(
+            texts
+                .into_iter()
+                .filter(|text| !seen.insert(text.get()))
+                .map(|text| text.duplicate()),
+        );
     }
 
     /// The place of the first of `fields` that is set. Any further one is forbidden.
@@ -157,7 +192,12 @@ pub(crate) trait Check {
     }
 
     /// Runs `checks`, and reports what they find at or below `field` under another path, as upstream does.
-    fn relocated<'a>(&mut self, field: impl View<'a>, to: impl Fn() -> Path, checks: impl FnOnce(&mut Errors)) {
+    fn relocated<'a>(
+        &mut self,
+        field: impl View<'a>,
+        to: impl Fn() -> Path,
+        checks: impl FnOnce(&mut Errors),
+    ) {
         let errors = self.errors();
         let known = errors.len();
         checks(errors);

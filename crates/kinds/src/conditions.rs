@@ -10,7 +10,10 @@ pub(crate) const STATUSES: &[&str] = &["False", "True", "Unknown"];
 
 /// The condition of a type, if the object has it.
 pub fn find<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    object["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind)
+    object["status"]["conditions"]
+        .items()
+        .iter()
+        .find(|condition| condition["type"] == kind)
 }
 
 /// Whether the object has the condition with the status `True`.
@@ -31,8 +34,9 @@ impl Condition<'_> {
     /// Adds or replaces the condition. Its transition time moves only if its status changes.
     pub fn set(self, object: &mut Value, now: Time) {
         let status = if self.holds { "True" } else { "False" };
-        let since =
-            find(object, self.kind).filter(|old| old["status"] == status).and_then(|old| old.get("lastTransitionTime"));
+        let since = find(object, self.kind)
+            .filter(|old| old["status"] == status)
+            .and_then(|old| old.get("lastTransitionTime"));
         let since = since.map_or_else(|| now.into(), Value::clone);
         let mut condition = value!({
             "type": (self.kind), "status": status, "reason": (self.reason), "message": (self.message),
@@ -64,11 +68,15 @@ pub(crate) fn validate(conditions: List<'_, meta::Condition<'_>>, errors: &mut E
 fn reason(text: &str) -> Result<(), &'static str> {
     let valid = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && !text.ends_with([',', ':'])
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c));
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c));
     if valid {
         Ok(())
     } else {
-        Err("a condition reason must start with alphabetic character, optionally followed by a string \
-             of letters, digits, '_', ',' and ':'")
+        Err(
+            "a condition reason must start with alphabetic character, optionally followed by a string \
+             of letters, digits, '_', ',' and ':'",
+        )
     }
 }

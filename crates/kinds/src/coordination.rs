@@ -9,13 +9,19 @@ use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
 /// Each of its fields is kept only if the stored Lease has that one.
-const COORDINATED_LEADER_ELECTION: [Gate; 2] = [Gate(&["spec.strategy"]), Gate(&["spec.preferredHolder"])];
+const COORDINATED_LEADER_ELECTION: [Gate; 2] =
+    [Gate(&["spec.strategy"]), Gate(&["spec.preferredHolder"])];
 
 pub(crate) struct Leases;
 
 impl Strategy for Leases {
     fn traits(&self) -> Traits {
-        Traits { create_on_update: true, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
+        Traits {
+            create_on_update: true,
+            unconditional_update: false,
+            qualified_finalizers: false,
+            ..Traits::USUAL
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -31,10 +37,18 @@ impl Strategy for Leases {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Holder", "Who holds the lease."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("Holder", "Who holds the lease."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), Lease::of(object).spec().holder_identity().get(), table::age(object, now)]
+        table::row![
+            object.name(),
+            Lease::of(object).spec().holder_identity().get(),
+            table::age(object, now)
+        ]
     }
 }

@@ -44,7 +44,11 @@ impl Rules<'_> {
         if due.is_none() && self.strategy.begin_termination(object) {
             object.entry("metadata").set("deletionTimestamp", now);
             self.propagate(object, propagation);
-            return if self.is_kept(object) { Disposal::Mark } else { Disposal::MarkAndRemove };
+            return if self.is_kept(object) {
+                Disposal::Mark
+            } else {
+                Disposal::MarkAndRemove
+            };
         }
         if self.strategy.is_held(object) {
             return Disposal::Underway;
@@ -52,13 +56,18 @@ impl Rules<'_> {
 
         let grace = grace.map(|seconds| if seconds < 0 { 1 } else { seconds });
         let graceful = match (due, grace) {
-            (None, _) => self.strategy.grace_period(object, grace).map(|seconds| (now.plus_seconds(seconds), seconds)),
+            (None, _) => self
+                .strategy
+                .grace_period(object, grace)
+                .map(|seconds| (now.plus_seconds(seconds), seconds)),
             (Some(_), _) if period <= 0 => None,
             // A later delete may shorten the period, which still counts from the first.
-            (Some(due), Some(seconds)) if seconds < period => match due.plus_seconds(seconds - period) {
-                due if due < now => Some((now, seconds.min(1))),
-                due => Some((due, seconds)),
-            },
+            (Some(due), Some(seconds)) if seconds < period => {
+                match due.plus_seconds(seconds - period) {
+                    due if due < now => Some((now, seconds.min(1))),
+                    due => Some((due, seconds)),
+                }
+            }
             (Some(_), _) => return Disposal::Underway,
         };
         self.propagate(object, propagation);
@@ -73,13 +82,19 @@ impl Rules<'_> {
         if let Some(generation) = metadata["generation"].as_int().filter(|_| due.is_none()) {
             metadata.set("generation", generation.saturating_add(1));
         }
-        if seconds > 0 || self.is_kept(object) { Disposal::Mark } else { Disposal::MarkAndRemove }
+        if seconds > 0 || self.is_kept(object) {
+            Disposal::Mark
+        } else {
+            Disposal::MarkAndRemove
+        }
     }
 
     /// Whether an update takes away the last thing that kept a deleted object.
     pub fn is_finalized(&self, object: &Value, old: &Value) -> bool {
         let old = ObjectMeta::of(&old["metadata"]);
-        old.deletion_timestamp().is_set() && old.deletion_grace_period_seconds().get() == 0 && !self.is_kept(object)
+        old.deletion_timestamp().is_set()
+            && old.deletion_grace_period_seconds().get() == 0
+            && !self.is_kept(object)
     }
 
     fn is_kept(&self, object: &Value) -> bool {

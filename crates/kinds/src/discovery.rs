@@ -1,7 +1,9 @@
 //! EndpointSlices.
 
 use skeg_object::{Errors, Time, Value, names};
-use skeg_schema::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice, EndpointSliceMut, ForZone};
+use skeg_schema::api::discovery::v1::{
+    Endpoint, EndpointPort, EndpointSlice, EndpointSliceMut, ForZone,
+};
 use skeg_schema::{List, View};
 
 use crate::check::Check;
@@ -14,13 +16,19 @@ const MAX_ENDPOINTS: usize = 1000;
 const MAX_PORTS: usize = 20_000;
 const MAX_HINTS: usize = 8;
 /// These copy addresses from elsewhere, so a warning would reach nobody who could act on it.
-const CONTROLLERS: [&str; 2] = ["endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"];
+const CONTROLLERS: [&str; 2] = [
+    "endpointslice-controller.k8s.io",
+    "endpointslicemirroring-controller.k8s.io",
+];
 
 pub(crate) struct Slices;
 
 impl Strategy for Slices {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -65,7 +73,11 @@ impl Strategy for Slices {
         if write.old.is_none() && slice.address_type() == "FQDN" {
             warnings.push("addressType: FQDN endpoints are deprecated".to_owned());
         }
-        if !CONTROLLERS.contains(&object.label("endpointslice.kubernetes.io/managed-by").unwrap_or_default()) {
+        if !CONTROLLERS.contains(
+            &object
+                .label("endpointslice.kubernetes.io/managed-by")
+                .unwrap_or_default(),
+        ) {
             let addresses = slice.endpoints().iter().flat_map(Endpoint::addresses);
             for address in addresses {
                 net::warn_if_ambiguous(address, warnings);
@@ -93,7 +105,11 @@ impl Strategy for Slices {
             Some(number) => number.to_string(),
             None => port.name().get().to_owned(),
         });
-        let addresses = slice.endpoints().iter().flat_map(|endpoint| endpoint.addresses().strs()).map(str::to_owned);
+        let addresses = slice
+            .endpoints()
+            .iter()
+            .flat_map(|endpoint| endpoint.addresses().strs())
+            .map(str::to_owned);
         table::row![
             object.name(),
             slice.address_type().get(),
@@ -105,7 +121,11 @@ impl Strategy for Slices {
 }
 
 fn changes_endpoints(object: &Value, write: &Write<'_>) -> bool {
-    write.old.is_none_or(|old| !EndpointSlice::of(object).endpoints().same(EndpointSlice::of(old).endpoints()))
+    write.old.is_none_or(|old| {
+        !EndpointSlice::of(object)
+            .endpoints()
+            .same(EndpointSlice::of(old).endpoints())
+    })
 }
 
 fn validate_ports(ports: List<'_, EndpointPort<'_>>, errors: &mut Errors) {
@@ -128,13 +148,21 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
     errors.max_items(addresses, 100);
     for address in addresses {
         if let Some(family) = Family::named(address_type) {
-            let spelling = if family == Family::V4 { net::ip } else { net::canonical_ip };
+            let spelling = if family == Family::V4 {
+                net::ip
+            } else {
+                net::canonical_ip
+            };
             if let Err(why) = spelling(address.get()) {
                 errors.push(address.invalid(why));
                 continue;
             }
             if net::parse_ip(address.get()).map(Family::of) != Some(family) {
-                errors.push(address.invalid(format!("must be an {address_type} address")).at(addresses.path()));
+                errors.push(
+                    address
+                        .invalid(format!("must be an {address_type} address"))
+                        .at(addresses.path()),
+                );
             }
             net::validate_routable(address, errors);
         } else if address_type == "FQDN" {
@@ -144,7 +172,11 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
     errors.optional_form(endpoint.node_name(), names::dns_subdomain);
     errors.optional_form(endpoint.hostname(), names::dns_label);
     if validate_hints(endpoint.hints().for_zones(), names::label_value, errors) {
-        validate_hints(endpoint.hints().for_nodes().cast(), names::dns_subdomain, errors);
+        validate_hints(
+            endpoint.hints().for_nodes().cast(),
+            names::dns_subdomain,
+            errors,
+        );
     }
 }
 

@@ -29,7 +29,11 @@ fn ownable(subresource: &str) -> Option<Ownable> {
 
 /// Both kinds have the same status.
 fn validate_status(object: &Value, errors: &mut Errors) {
-    let types = FlowSchema::of(object).status().conditions().iter().map(|condition| condition.r#type());
+    let types = FlowSchema::of(object)
+        .status()
+        .conditions()
+        .iter()
+        .map(|condition| condition.r#type());
     errors.unique(types.clone());
     for kind in types {
         errors.required_if(kind.is_empty(), kind, "");

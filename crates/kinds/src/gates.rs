@@ -31,7 +31,10 @@ fn has_field(value: &Value, path: &str) -> bool {
     match path.split_once('.') {
         None => !value[path].is_null(),
         Some(("*", rest)) => {
-            let mut members = value.items().iter().chain(value.entries().map(|(_, member)| member));
+            let mut members = value
+                .items()
+                .iter()
+                .chain(value.entries().map(|(_, member)| member));
             members.any(|member| has_field(member, rest))
         }
         Some((key, rest)) => value.get(key).is_some_and(|child| has_field(child, rest)),

@@ -37,9 +37,13 @@ impl JsonPath {
         while !rest.is_empty() {
             let step;
             (step, rest) = if let Some(filter) = rest.strip_prefix("[?(") {
-                filter.split_once(")]").and_then(|(test, rest)| Some((parse_filter(test)?, rest)))?
+                filter
+                    .split_once(")]")
+                    .and_then(|(test, rest)| Some((parse_filter(test)?, rest)))?
             } else if let Some(subscript) = rest.strip_prefix('[') {
-                subscript.split_once(']').and_then(|(inside, rest)| Some((parse_subscript(inside)?, rest)))?
+                subscript
+                    .split_once(']')
+                    .and_then(|(inside, rest)| Some((parse_subscript(inside)?, rest)))?
             } else if rest.starts_with("..") {
                 (Step::Descent, &rest[1..])
             } else {
@@ -74,11 +78,19 @@ fn parse_field(text: &str) -> (Step, &str) {
 }
 
 fn unquote(text: &str) -> Option<&str> {
-    ['\'', '"'].into_iter().find_map(|quote| text.trim().strip_prefix(quote)?.strip_suffix(quote))
+    ['\'', '"']
+        .into_iter()
+        .find_map(|quote| text.trim().strip_prefix(quote)?.strip_suffix(quote))
 }
 
 fn parse_subscript(inside: &str) -> Option<Step> {
-    let bound = |text: &str| if text.is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
+    let bound = |text: &str| {
+        if text.is_empty() {
+            Some(None)
+        } else {
+            text.trim().parse().ok().map(Some)
+        }
+    };
     match inside.split_once(':') {
         _ if inside == "*" => Some(Step::Slice(None, None)),
         _ if unquote(inside).is_some() => inside
@@ -87,17 +99,29 @@ fn parse_subscript(inside: &str) -> Option<Step> {
             .collect::<Option<_>>()
             .map(Step::Keys),
         Some((start, rest)) => Some(Step::Slice(bound(start)?, bound(rest.split(':').next()?)?)),
-        None => inside.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>().map(Step::Indices),
+        None => inside
+            .split(',')
+            .map(|index| index.trim().parse().ok())
+            .collect::<Option<_>>()
+            .map(Step::Indices),
     }
 }
 
 fn parse_filter(test: &str) -> Option<Step> {
-    let Some(at) = test.find(['=', '!', '<', '>']) else { return Some(Step::Filter(JsonPath::parse(test)?, None)) };
+    let Some(at) = test.find(['=', '!', '<', '>']) else {
+        return Some(Step::Filter(JsonPath::parse(test)?, None));
+    };
     let (path, comparison) = test.split_at(at);
-    let (literal, accepted) =
-        COMPARISONS.iter().find_map(|(sign, accepted)| Some((comparison.strip_prefix(sign)?, *accepted)))?;
-    let literal = unquote(literal).map(Value::from).or_else(|| skeg_object::json::parse(literal.as_bytes()).ok())?;
-    Some(Step::Filter(JsonPath::parse(path)?, Some((accepted, literal))))
+    let (literal, accepted) = COMPARISONS
+        .iter()
+        .find_map(|(sign, accepted)| Some((comparison.strip_prefix(sign)?, *accepted)))?;
+    let literal = unquote(literal)
+        .map(Value::from)
+        .or_else(|| skeg_object::json::parse(literal.as_bytes()).ok())?;
+    Some(Step::Filter(
+        JsonPath::parse(path)?,
+        Some((accepted, literal)),
+    ))
 }
 
 impl Step {
@@ -106,15 +130,27 @@ impl Step {
             return;
         }
         let items = value.items();
-        let place =
-            |index: i64| usize::try_from(if index < 0 { index.saturating_add(items.len() as i64) } else { index }).ok();
+        let place = |index: i64| {
+            usize::try_from(if index < 0 {
+                index.saturating_add(items.len() as i64)
+            } else {
+                index
+            })
+            .ok()
+        };
         let children = || items.iter().chain(value.entries().map(|(_, child)| child));
         match self {
             Self::Keys(keys) => found.extend(keys.iter().filter_map(|key| value.get(key))),
-            Self::Indices(indices) => found.extend(indices.iter().filter_map(|&index| items.get(place(index)?))),
+            Self::Indices(indices) => {
+                found.extend(indices.iter().filter_map(|&index| items.get(place(index)?)))
+            }
             Self::Slice(start, end) => {
                 let bounds = place(start.unwrap_or(0)).zip(end.map_or(Some(items.len()), place));
-                found.extend(bounds.and_then(|(start, end)| items.get(start..end)).unwrap_or_default());
+                found.extend(
+                    bounds
+                        .and_then(|(start, end)| items.get(start..end))
+                        .unwrap_or_default(),
+                );
             }
             Self::Wildcard => found.extend(children()),
             Self::Descent => {
@@ -124,12 +160,15 @@ impl Step {
                 }
             }
             Self::Filter(path, comparison) => {
-                found.extend(items.iter().filter(|item| match (path.first(item), comparison) {
-                    (Some(actual), Some((accepted, literal))) => {
-                        compare(actual, literal).is_some_and(|order| accepted.contains(&order))
-                    }
-                    (actual, _) => actual.is_some(),
-                }))
+                found.extend(
+                    items
+                        .iter()
+                        .filter(|item| match (path.first(item), comparison) {
+                            (Some(actual), Some((accepted, literal))) => compare(actual, literal)
+                                .is_some_and(|order| accepted.contains(&order)),
+                            (actual, _) => actual.is_some(),
+                        }),
+                )
             }
         }
     }
@@ -168,7 +207,11 @@ mod tests {
             ("..status", value!("True")),
         ];
         for (path, expected) in cases {
-            assert_eq!(Value::from(JsonPath::parse(path).unwrap().first(&object)), expected, "{path}");
+            assert_eq!(
+                Value::from(JsonPath::parse(path).unwrap().first(&object)),
+                expected,
+                "{path}"
+            );
         }
         assert_eq!(JsonPath::parse(".conditions[?(@.type"), None);
     }

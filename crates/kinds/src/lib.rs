@@ -74,7 +74,9 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("admissionregistration.k8s.io", "MutatingWebhookConfiguration") => {
             &admissionregistration::webhooks::Configurations { mutating: true }
         }
-        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy") => &admissionregistration::policy::Policies,
+        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy") => {
+            &admissionregistration::policy::Policies
+        }
         ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => {
             &admissionregistration::binding::Bindings
         }
@@ -89,7 +91,9 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("apps", "ReplicaSet") => &apps::replica_set::ReplicaSets,
         ("apps", "StatefulSet") => &apps::stateful_set::StatefulSets,
         ("authentication.k8s.io", "TokenRequest") => &reviews::TokenRequests,
-        ("authorization.k8s.io", "LocalSubjectAccessReview") => &reviews::AccessReviews::InNamespace,
+        ("authorization.k8s.io", "LocalSubjectAccessReview") => {
+            &reviews::AccessReviews::InNamespace
+        }
         ("authorization.k8s.io", "SelfSubjectAccessReview") => &reviews::AccessReviews::Oneself,
         ("authorization.k8s.io", "SubjectAccessReview") => &reviews::AccessReviews::Anyone,
         ("autoscaling", "HorizontalPodAutoscaler") if api_version == "autoscaling/v1" => {
@@ -114,7 +118,9 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("policy", "Eviction") => &policy::Evictions,
         ("policy", "PodDisruptionBudget") => &policy::Budgets,
         ("rbac.authorization.k8s.io", "ClusterRole") => &rbac::Roles { namespaced: false },
-        ("rbac.authorization.k8s.io", "ClusterRoleBinding") => &rbac::Bindings { namespaced: false },
+        ("rbac.authorization.k8s.io", "ClusterRoleBinding") => {
+            &rbac::Bindings { namespaced: false }
+        }
         ("rbac.authorization.k8s.io", "Role") => &rbac::Roles { namespaced: true },
         ("rbac.authorization.k8s.io", "RoleBinding") => &rbac::Bindings { namespaced: true },
         ("resource.k8s.io", "DeviceClass") => &resource::Classes,

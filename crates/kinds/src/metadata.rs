@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, Value, names, split_api_version};
-use skeg_schema::api::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference, PartialObjectMetadata};
+use skeg_schema::api::meta::v1::{
+    ManagedFieldsEntry, ObjectMeta, OwnerReference, PartialObjectMetadata,
+};
 use skeg_schema::{Dict, List, Text, View};
 
 use crate::Traits;
@@ -13,7 +15,8 @@ use crate::rules::restore;
 
 /// The most bytes in the name of a field manager.
 pub const MAX_MANAGER_LENGTH: usize = 128;
-pub(crate) const UNQUALIFIED_FINALIZER: &str = "name is neither a standard finalizer name nor is it fully qualified";
+pub(crate) const UNQUALIFIED_FINALIZER: &str =
+    "name is neither a standard finalizer name nor is it fully qualified";
 const MAX_SUBRESOURCE_LENGTH: usize = 256;
 const MAX_ANNOTATIONS_SIZE: usize = 256 * 1024;
 
@@ -36,12 +39,24 @@ pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
 
 /// For the kinds whose `status` subresource cannot change labels, annotations, owners or finalizers.
 pub(crate) fn reset_for_status(object: &mut Value, old: &Value) {
-    for key in ["deletionTimestamp", "labels", "annotations", "finalizers", "ownerReferences"] {
+    for key in [
+        "deletionTimestamp",
+        "labels",
+        "annotations",
+        "finalizers",
+        "ownerReferences",
+    ] {
         restore(object.entry("metadata"), &old["metadata"], key);
     }
 }
 
-pub(crate) fn validate(object: &Value, old: Option<&Value>, namespaced: bool, traits: &Traits, errors: &mut Errors) {
+pub(crate) fn validate(
+    object: &Value,
+    old: Option<&Value>,
+    namespaced: bool,
+    traits: &Traits,
+    errors: &mut Errors,
+) {
     let metadata = PartialObjectMetadata::of(object).metadata();
     match old {
         None => validate_identity(metadata, namespaced, traits.name, errors),
@@ -49,7 +64,10 @@ pub(crate) fn validate(object: &Value, old: Option<&Value>, namespaced: bool, tr
     }
     validate_content(metadata, errors);
     if traits.qualified_finalizers {
-        let unqualified = metadata.finalizers().iter().filter(|finalizer| !is_qualified_finalizer(finalizer.get()));
+        let unqualified = metadata
+            .finalizers()
+            .iter()
+            .filter(|finalizer| !is_qualified_finalizer(finalizer.get()));
         errors.extend(unqualified.map(|finalizer| finalizer.invalid(UNQUALIFIED_FINALIZER)));
     }
 }
@@ -69,7 +87,9 @@ fn validate_content(metadata: ObjectMeta<'_>, errors: &mut Errors) {
 pub(crate) fn validate_embedded(resource: &Value, errors: &mut Errors) {
     let metadata = PartialObjectMetadata::of(resource).metadata();
     errors.optional_form(metadata.name(), names::path_segment);
-    errors.optional_form(metadata.generate_name(), |prefix| names::path_segment(&format!("{prefix}a")));
+    errors.optional_form(metadata.generate_name(), |prefix| {
+        names::path_segment(&format!("{prefix}a"))
+    });
     errors.optional_form(metadata.namespace(), names::dns_label);
     validate_content(metadata, errors);
 }
@@ -78,7 +98,10 @@ pub(crate) fn validate_embedded(resource: &Value, errors: &mut Errors) {
 pub(crate) fn validate_template(metadata: ObjectMeta<'_>, errors: &mut Errors) {
     validate_labels(metadata.labels(), errors);
     validate_annotations(metadata.annotations(), errors);
-    let fields = metadata.value().into_iter().flat_map(|metadata| metadata.entries());
+    let fields = metadata
+        .value()
+        .into_iter()
+        .flat_map(|metadata| metadata.entries());
     for (field, _) in fields.filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
         errors.push(metadata.path().child(field).forbidden("cannot be set"));
     }
@@ -87,17 +110,31 @@ pub(crate) fn validate_template(metadata: ObjectMeta<'_>, errors: &mut Errors) {
 /// The names of pods and of what makes them end up in host names.
 pub(crate) fn warn_of_name_in_hostnames(object: &Value, warnings: &mut Vec<String>) {
     if let Err(why) = names::dns_label(object.name()) {
-        warnings.push(format!("metadata.name: is used in host names, so a DNS label is recommended: {why}"));
+        warnings.push(format!(
+            "metadata.name: is used in host names, so a DNS label is recommended: {why}"
+        ));
     }
 }
 
-fn validate_identity(metadata: ObjectMeta<'_>, namespaced: bool, rule: names::Rule, errors: &mut Errors) {
+fn validate_identity(
+    metadata: ObjectMeta<'_>,
+    namespaced: bool,
+    rule: names::Rule,
+    errors: &mut Errors,
+) {
     let name = metadata.name();
     let prefix = metadata.generate_name();
     let namespace = metadata.namespace();
     // A prefix may end in a dash, as a suffix will follow.
-    let completed = prefix.get().strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
-    if let (true, Err(why)) = (prefix.is_set(), rule(completed.as_deref().unwrap_or(prefix.get()))) {
+    let completed = prefix
+        .get()
+        .strip_suffix('-')
+        .filter(|stem| !stem.is_empty())
+        .map(|stem| format!("{stem}a"));
+    if let (true, Err(why)) = (
+        prefix.is_set(),
+        rule(completed.as_deref().unwrap_or(prefix.get())),
+    ) {
         errors.push(prefix.invalid(why));
     }
     match name.get() {
@@ -114,7 +151,11 @@ fn validate_identity(metadata: ObjectMeta<'_>, namespaced: bool, rule: names::Ru
 fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut Errors) {
     if old.deletion_timestamp().is_set() {
         let known: HashSet<_> = old.finalizers().strs().collect();
-        let added: Vec<_> = metadata.finalizers().strs().filter(|finalizer| !known.contains(finalizer)).collect();
+        let added: Vec<_> = metadata
+            .finalizers()
+            .strs()
+            .filter(|finalizer| !known.contains(finalizer))
+            .collect();
         if !added.is_empty() {
             let why = format!(
                 "no new finalizers can be added if the object is being deleted, found new finalizers {added:?}"
@@ -126,7 +167,10 @@ fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut E
     errors.immutable(metadata.namespace(), old.namespace());
     errors.immutable(metadata.uid(), old.uid());
     errors.immutable(metadata.deletion_timestamp(), old.deletion_timestamp());
-    errors.immutable(metadata.deletion_grace_period_seconds(), old.deletion_grace_period_seconds());
+    errors.immutable(
+        metadata.deletion_grace_period_seconds(),
+        old.deletion_grace_period_seconds(),
+    );
 }
 
 /// What is wrong with an object's labels and annotations.
@@ -140,7 +184,10 @@ pub fn validate_labelling(object: &Value) -> Errors {
 
 pub(crate) fn validate_labels(labels: Dict<'_, Text<'_>>, errors: &mut Errors) {
     for (key, value) in labels.iter() {
-        for (text, verdict) in [(key, names::qualified_name(key)), (value.get(), names::label_value(value.get()))] {
+        for (text, verdict) in [
+            (key, names::qualified_name(key)),
+            (value.get(), names::label_value(value.get())),
+        ] {
             errors.extend(verdict.err().map(|why| labels.path().invalid(text, why)));
         }
     }
@@ -150,7 +197,9 @@ pub(crate) fn validate_annotations(annotations: Dict<'_, Text<'_>>, errors: &mut
     let mut size = 0;
     for (key, value) in annotations.iter() {
         size += key.len() + value.get().len();
-        if let Err(why) = names::qualified_name(key).or_else(|_| names::qualified_name(&key.to_lowercase())) {
+        if let Err(why) =
+            names::qualified_name(key).or_else(|_| names::qualified_name(&key.to_lowercase()))
+        {
             errors.push(annotations.path().invalid(key, why));
         }
     }
@@ -163,7 +212,9 @@ pub(crate) fn validate_annotations(annotations: Dict<'_, Text<'_>>, errors: &mut
 fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
     for owner in owners {
         let api_version = owner.api_version().get();
-        let version = Some(split_api_version(api_version).1).filter(|version| !version.contains('/')).unwrap_or("");
+        let version = Some(split_api_version(api_version).1)
+            .filter(|version| !version.contains('/'))
+            .unwrap_or("");
         let parts = [
             ("apiVersion", version),
             ("kind", owner.kind().get()),
@@ -178,11 +229,16 @@ fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
             errors.push(error.at(owners.path().child(field)));
         }
         if (api_version, owner.kind().get()) == ("v1", "Event") {
-            errors.push(owner.invalid("/v1, Kind=Event is disallowed from being an owner").at(owners.path()));
+            errors.push(
+                owner
+                    .invalid("/v1, Kind=Event is disallowed from being an owner")
+                    .at(owners.path()),
+            );
         }
     }
     let controllers = owners.iter().filter(|owner| owner.controller().get());
-    let mut controllers = controllers.map(|owner| format!("{}/{}", owner.kind().get(), owner.name().get()));
+    let mut controllers =
+        controllers.map(|owner| format!("{}/{}", owner.kind().get(), owner.name().get()));
     if let Some((first, second)) = controllers.next().zip(controllers.next()) {
         errors.push(owners.invalid(format!(
             "Only one reference can have Controller set to true. Found \"true\" in references for {first} and {second}"
@@ -192,10 +248,16 @@ fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
 
 fn validate_finalizers(finalizers: List<'_, Text<'_>>, errors: &mut Errors) {
     for finalizer in finalizers.strs() {
-        errors.extend(names::qualified_name(finalizer).err().map(|why| finalizers.path().invalid(finalizer, why)));
+        errors.extend(
+            names::qualified_name(finalizer)
+                .err()
+                .map(|why| finalizers.path().invalid(finalizer, why)),
+        );
     }
     if finalizers.contains(ORPHAN) && finalizers.contains(FOREGROUND) {
-        errors.push(finalizers.invalid(format!("finalizer {ORPHAN} and {FOREGROUND} cannot be both set")));
+        errors.push(finalizers.invalid(format!(
+            "finalizer {ORPHAN} and {FOREGROUND} cannot be both set"
+        )));
     }
 }
 

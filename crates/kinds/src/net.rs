@@ -15,10 +15,17 @@ pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 /// An address as the older fields take it: leading zeros are decimal, and `::ffff:1.2.3.4` is IPv4.
 pub fn parse_ip(text: &str) -> Option<IpAddr> {
     let padded = || {
-        let octets = text.split('.').map(|octet| octet.parse().ok().filter(|_| !octet.starts_with('+')));
-        <[u8; 4]>::try_from(octets.collect::<Option<Vec<_>>>()?).ok().map(|octets| Ipv4Addr::from(octets).into())
+        let octets = text
+            .split('.')
+            .map(|octet| octet.parse().ok().filter(|_| !octet.starts_with('+')));
+        <[u8; 4]>::try_from(octets.collect::<Option<Vec<_>>>()?)
+            .ok()
+            .map(|octets| Ipv4Addr::from(octets).into())
     };
-    text.parse::<IpAddr>().ok().map(|address| address.to_canonical()).or_else(padded)
+    text.parse::<IpAddr>()
+        .ok()
+        .map(|address| address.to_canonical())
+        .or_else(padded)
 }
 
 /// A range of addresses, as it was written: `address` may have bits set past the prefix.
@@ -31,8 +38,13 @@ pub struct Cidr {
 impl Cidr {
     /// As leniently as [`parse_ip`].
     pub fn parse(text: &str) -> Option<Self> {
-        let (address, prefix) = text.split_once('/').filter(|(_, prefix)| !prefix.starts_with('+'))?;
-        let cidr = Self { address: parse_ip(address)?, prefix: prefix.parse().ok()? };
+        let (address, prefix) = text
+            .split_once('/')
+            .filter(|(_, prefix)| !prefix.starts_with('+'))?;
+        let cidr = Self {
+            address: parse_ip(address)?,
+            prefix: prefix.parse().ok()?,
+        };
         (cidr.prefix <= cidr.width()).then_some(cidr)
     }
 
@@ -42,13 +54,19 @@ impl Cidr {
 
     /// The bits that tell the addresses in the range apart.
     pub fn host_mask(self) -> u128 {
-        1u128.checked_shl((self.width() - self.prefix).into()).map_or(u128::MAX, |size| size - 1)
+        1u128
+            .checked_shl((self.width() - self.prefix).into())
+            .map_or(u128::MAX, |size| size - 1)
     }
 
     /// The address `offset` places into the range, wrapping round at its end.
     pub fn nth(self, offset: u128) -> IpAddr {
         let number = (bits(self.address) & !self.host_mask()) | (offset & self.host_mask());
-        if self.address.is_ipv4() { Ipv4Addr::from_bits(number as u32).into() } else { IpAddr::V6(number.into()) }
+        if self.address.is_ipv4() {
+            Ipv4Addr::from_bits(number as u32).into()
+        } else {
+            IpAddr::V6(number.into())
+        }
     }
 
     /// How far into the range `address` is, if it is in it.
@@ -72,41 +90,71 @@ fn bits(address: IpAddr) -> u128 {
 }
 
 pub(crate) fn ip(text: &str) -> Result<(), &'static str> {
-    parse_ip(text).map(drop).ok_or("must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
+    parse_ip(text)
+        .map(drop)
+        .ok_or("must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
 }
 pub(crate) fn not_ip(text: &str) -> Result<(), &'static str> {
-    if parse_ip(text).is_some() { Err("must be a DNS name, not an IP address") } else { Ok(()) }
+    if parse_ip(text).is_some() {
+        Err("must be a DNS name, not an IP address")
+    } else {
+        Ok(())
+    }
 }
 
 pub(crate) fn canonical_ip(text: &str) -> Result<(), &'static str> {
     ip(text)?;
     let canonical = parse_ip(text).filter(|address| address.to_string() == text);
-    canonical.map(drop).ok_or("must be in canonical form (e.g. 10.9.8.7 or 2001:db8::ffff)")
+    canonical
+        .map(drop)
+        .ok_or("must be in canonical form (e.g. 10.9.8.7 or 2001:db8::ffff)")
 }
 
 pub(crate) fn cidr(text: &str) -> Result<(), &'static str> {
-    Cidr::parse(text).map(drop).ok_or("must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
+    Cidr::parse(text)
+        .map(drop)
+        .ok_or("must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 }
 
 pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
     cidr(text)?;
     let range = Cidr::parse(text).filter(|range| range.nth(0) == range.address);
     let range = range.ok_or("must not have bits set beyond the prefix length")?;
-    ensure(range.to_string() == text, "must be in canonical form (e.g. 10.9.8.0/24 or 2001:db8::/64)")
+    ensure(
+        range.to_string() == text,
+        "must be in canonical form (e.g. 10.9.8.0/24 or 2001:db8::/64)",
+    )
 }
 
 /// An address that other machines could reach.
 pub fn routable_ip(text: &str) -> Result<(), &'static str> {
     ip(text)?;
-    let Some(address) = parse_ip(text) else { return Ok(()) };
+    let Some(address) = parse_ip(text) else {
+        return Ok(());
+    };
     let (is_link_local, is_local_multicast) = match address {
-        IpAddr::V4(address) => (address.is_link_local(), address.octets()[..3] == [224, 0, 0]),
-        IpAddr::V6(address) => (address.is_unicast_link_local(), address.segments()[0] & 0xff0f == 0xff02),
+        IpAddr::V4(address) => (
+            address.is_link_local(),
+            address.octets()[..3] == [224, 0, 0],
+        ),
+        IpAddr::V6(address) => (
+            address.is_unicast_link_local(),
+            address.segments()[0] & 0xff0f == 0xff02,
+        ),
     };
     ensure(!address.is_unspecified(), "may not be unspecified")?;
-    ensure(!address.is_loopback(), "may not be in the loopback range (127.0.0.0/8, ::1/128)")?;
-    ensure(!is_link_local, "may not be in the link-local range (169.254.0.0/16, fe80::/10)")?;
-    ensure(!is_local_multicast, "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)")
+    ensure(
+        !address.is_loopback(),
+        "may not be in the loopback range (127.0.0.0/8, ::1/128)",
+    )?;
+    ensure(
+        !is_link_local,
+        "may not be in the link-local range (169.254.0.0/16, fe80::/10)",
+    )?;
+    ensure(
+        !is_local_multicast,
+        "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)",
+    )
 }
 
 pub(crate) fn validate_routable(address: Text<'_>, errors: &mut Errors) {
@@ -119,8 +167,9 @@ pub(crate) fn validate_routable(address: Text<'_>, errors: &mut Errors) {
 
 /// Whether addresses or ranges hold at most one of each family.
 pub(crate) fn is_one_per_family<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
-    let families: Vec<_> =
-        texts.map(|text| parse_ip(text.split('/').next()?).map(|address| address.is_ipv4())).collect();
+    let families: Vec<_> = texts
+        .map(|text| parse_ip(text.split('/').next()?).map(|address| address.is_ipv4()))
+        .collect();
     matches!(families[..], [] | [_]) || matches!(families[..], [Some(a), Some(b)] if a != b)
 }
 
@@ -134,34 +183,53 @@ pub(crate) fn validate_families<'a>(
     if is_one_per_family(texts.clone()) {
         return;
     }
-    errors.push(list.invalid(format!("may specify no more than one {what} for each IP family")));
+    errors.push(list.invalid(format!(
+        "may specify no more than one {what} for each IP family"
+    )));
     // Upstream reports this as a fault of its own.
-    if texts.into_iter().any(|text| parse_ip(text).is_none() && Cidr::parse(text).is_none()) {
-        errors.push(list.path().error(Problem::Internal, "failed to check for dual stack, as an address is invalid"));
+    if texts
+        .into_iter()
+        .any(|text| parse_ip(text).is_none() && Cidr::parse(text).is_none())
+    {
+        errors.push(list.path().error(
+            Problem::Internal,
+            "failed to check for dual stack, as an address is invalid",
+        ));
     }
 }
 
 /// Warns of an address or range that programs disagree about, such as one with leading zeros.
 pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<String>) {
     let text = field.get();
-    let canonical =
-        parse_ip(text).map(|address| address.to_string()).or_else(|| Cidr::parse(text).map(|cidr| cidr.to_string()));
+    let canonical = parse_ip(text)
+        .map(|address| address.to_string())
+        .or_else(|| Cidr::parse(text).map(|cidr| cidr.to_string()));
     if let Some(canonical) = canonical.filter(|canonical| canonical != text) {
-        warnings.push(format!("{}: {text:?} is not in standard form; use {canonical:?}", field.path()));
+        warnings.push(format!(
+            "{}: {text:?} is not in standard form; use {canonical:?}",
+            field.path()
+        ));
     }
 }
 
 /// An IANA service name.
 pub(crate) fn port_name(text: &str) -> Result<(), &'static str> {
-    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
+    let is_allowed =
+        |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
     ensure(text.len() <= 15, "must be no more than 15 characters")?;
     ensure(
         !text.is_empty() && text.chars().all(is_allowed),
         "must contain only alpha-numeric characters (a-z, 0-9), and hyphens (-)",
     )?;
-    ensure(text.contains(|letter: char| letter.is_ascii_lowercase()), "must contain at least one letter (a-z)")?;
+    ensure(
+        text.contains(|letter: char| letter.is_ascii_lowercase()),
+        "must contain at least one letter (a-z)",
+    )?;
     ensure(!text.contains("--"), "must not contain consecutive hyphens")?;
-    ensure(!text.starts_with('-') && !text.ends_with('-'), "must not begin or end with a hyphen")
+    ensure(
+        !text.starts_with('-') && !text.ends_with('-'),
+        "must not begin or end with a hyphen",
+    )
 }
 
 pub(crate) fn validate_port(port: IntOrString<'_>, errors: &mut Errors) {
@@ -173,29 +241,50 @@ pub(crate) fn validate_port(port: IntOrString<'_>, errors: &mut Errors) {
 
 /// The port of the Service behind a webhook or an aggregated API.
 pub(crate) fn validate_service_port(port: skeg_schema::Int<'_>, errors: &mut Errors) {
-    errors.invalid_if(!PORTS.contains(&port.get()), port, "port is not valid: must be between 1 and 65535, inclusive");
+    errors.invalid_if(
+        !PORTS.contains(&port.get()),
+        port,
+        "port is not valid: must be between 1 and 65535, inclusive",
+    );
 }
 
 /// A name with at least `labels` parts, which is two or three. It may end in a dot.
-pub(crate) fn validate_qualified_domain(name: &str, labels: usize, path: impl Fn() -> Path, errors: &mut Errors) {
+pub(crate) fn validate_qualified_domain(
+    name: &str,
+    labels: usize,
+    path: impl Fn() -> Path,
+    errors: &mut Errors,
+) {
     let bare = name.strip_suffix('.').unwrap_or(name);
     if name.is_empty() {
         errors.push(path().required(""));
-    } else if let Err(why) = names::dns_subdomain(bare).and_then(|()| bare.split('.').try_for_each(names::dns_label)) {
+    } else if let Err(why) =
+        names::dns_subdomain(bare).and_then(|()| bare.split('.').try_for_each(names::dns_label))
+    {
         errors.push(path().invalid(name, why));
     } else if bare.split('.').count() < labels {
         let count = if labels == 2 { "two" } else { "three" };
-        errors
-            .push(path().invalid(name, format!("should be a domain with at least {count} segments separated by dots")));
+        errors.push(path().invalid(
+            name,
+            format!("should be a domain with at least {count} segments separated by dots"),
+        ));
     }
 }
 
 /// A name such as `example.com/controller`.
 pub(crate) fn domain_prefixed_path(text: &str) -> Result<(), &'static str> {
     let is_path = |path: &str| {
-        !path.is_empty() && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c))
+        !path.is_empty()
+            && path
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c))
     };
-    let valid =
-        text.split_once('/').is_some_and(|(domain, path)| names::dns_subdomain(domain).is_ok() && is_path(path));
-    if valid { Ok(()) } else { Err(r#"must be a domain-prefixed path (such as "acme.io/foo")"#) }
+    let valid = text
+        .split_once('/')
+        .is_some_and(|(domain, path)| names::dns_subdomain(domain).is_ok() && is_path(path));
+    if valid {
+        Ok(())
+    } else {
+        Err(r#"must be a domain-prefixed path (such as "acme.io/foo")"#)
+    }
 }

@@ -16,7 +16,12 @@ pub(crate) struct RuntimeClasses;
 
 impl Strategy for RuntimeClasses {
     fn traits(&self) -> Traits {
-        Traits { create_on_update: true, unconditional_update: false, qualified_finalizers: false, ..Traits::USUAL }
+        Traits {
+            create_on_update: true,
+            unconditional_update: false,
+            qualified_finalizers: false,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -26,16 +31,29 @@ impl Strategy for RuntimeClasses {
             errors.immutable(class.handler(), RuntimeClass::of(old).handler());
         }
         let fixed = class.overhead().pod_fixed();
-        errors.relocated(fixed, || class.overhead().path(), |errors| pod::validate_overhead(fixed, errors));
+        errors.relocated(
+            fixed,
+            || class.overhead().path(),
+            |errors| pod::validate_overhead(fixed, errors),
+        );
 
         let tolerations = class.scheduling().tolerations();
         validate_labels(class.scheduling().node_selector(), errors);
         let doubled = || tolerations.path().child("tolerations");
-        errors.relocated(tolerations, doubled, |errors| pod::validate_tolerations(tolerations, errors));
+        errors.relocated(tolerations, doubled, |errors| {
+            pod::validate_tolerations(tolerations, errors)
+        });
         let mut seen = HashSet::new();
         for toleration in tolerations {
-            let identity = [toleration.key(), toleration.operator(), toleration.value(), toleration.effect()];
-            errors.extend((!seen.insert(identity.map(|text| text.get()))).then(|| toleration.duplicate()));
+            let identity = [
+                toleration.key(),
+                toleration.operator(),
+                toleration.value(),
+                toleration.effect(),
+            ];
+            errors.extend(
+                (!seen.insert(identity.map(|text| text.get()))).then(|| toleration.duplicate()),
+            );
         }
     }
 
@@ -49,12 +67,19 @@ impl Strategy for RuntimeClasses {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
-            Column::text("Handler", "The name of the runtime's configuration on each node."),
+            Column::text(
+                "Handler",
+                "The name of the runtime's configuration on each node.",
+            ),
             Column::AGE,
         ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), RuntimeClass::of(object).handler().get(), table::age(object, now)]
+        table::row![
+            object.name(),
+            RuntimeClass::of(object).handler().get(),
+            table::age(object, now)
+        ]
     }
 }

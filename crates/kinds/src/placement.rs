@@ -2,7 +2,9 @@
 
 use skeg_object::selector::{Operator, Requirement};
 use skeg_object::{Str, Value};
-use skeg_schema::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use skeg_schema::api::core::v1::{
+    NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec,
+};
 use skeg_schema::{List, View};
 
 /// Requirements on a node's labels and on its name. With none, no node matches.
@@ -14,21 +16,39 @@ pub struct Term {
 
 impl Term {
     pub fn new(term: NodeSelectorTerm<'_>) -> Self {
-        let read = |list: List<'_, NodeSelectorRequirement<'_>>| list.iter().map(requirement).collect::<Option<_>>();
+        let read = |list: List<'_, NodeSelectorRequirement<'_>>| {
+            list.iter().map(requirement).collect::<Option<_>>()
+        };
         let both = read(term.match_expressions()).zip(read(term.match_fields()));
-        both.map(|(labels, name)| Self { labels, name }).unwrap_or_default()
+        both.map(|(labels, name)| Self { labels, name })
+            .unwrap_or_default()
     }
 
     pub fn matches(&self, node_name: &str, node_labels: &Value) -> bool {
         !(self.labels.is_empty() && self.name.is_empty())
-            && self.name.iter().all(|requirement| requirement.accepts(Some(node_name)))
-            && self.labels.iter().all(|requirement| requirement.accepts(node_labels[requirement.key.as_str()].as_str()))
+            && self
+                .name
+                .iter()
+                .all(|requirement| requirement.accepts(Some(node_name)))
+            && self.labels.iter().all(|requirement| {
+                requirement.accepts(node_labels[requirement.key.as_str()].as_str())
+            })
     }
 
     /// The only nodes that can match, if the term names them.
     fn names(&self) -> Option<impl Iterator<Item = &Str>> {
-        let lists = || self.name.iter().filter(|requirement| requirement.operator == Operator::In);
-        Some(lists().next()?.values.iter().filter(move |name| lists().all(|list| list.values.contains(name))))
+        let lists = || {
+            self.name
+                .iter()
+                .filter(|requirement| requirement.operator == Operator::In)
+        };
+        Some(
+            lists()
+                .next()?
+                .values
+                .iter()
+                .filter(move |name| lists().all(|list| list.values.contains(name))),
+        )
     }
 }
 
@@ -44,7 +64,11 @@ fn requirement(requirement: NodeSelectorRequirement<'_>) -> Option<Requirement> 
     };
     let mut values: Vec<Str> = requirement.values().strs().map(Str::from).collect();
     values.sort();
-    Some(Requirement { key: requirement.key().get().into(), operator, values })
+    Some(Requirement {
+        key: requirement.key().get().into(),
+        operator,
+        values,
+    })
 }
 
 /// A choice of nodes, read once to be tried on many. The default takes every node.
@@ -57,22 +81,45 @@ pub struct NodeChoice {
 
 impl NodeChoice {
     pub fn new(selector: NodeSelector<'_>) -> Self {
-        let terms = selector.is_set().then(|| selector.node_selector_terms().iter().map(Term::new).collect());
-        Self { labels: Vec::new(), terms }
+        let terms = selector.is_set().then(|| {
+            selector
+                .node_selector_terms()
+                .iter()
+                .map(Term::new)
+                .collect()
+        });
+        Self {
+            labels: Vec::new(),
+            terms,
+        }
     }
 
     /// The pod's `nodeSelector` together with its required node affinity.
     pub fn of_pod(spec: PodSpec<'_>) -> Self {
-        let labels = spec.node_selector().strs().map(|(key, value)| (key.into(), value.into())).collect();
+        let labels = spec
+            .node_selector()
+            .strs()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
         Self {
             labels,
-            ..Self::new(spec.affinity().node_affinity().required_during_scheduling_ignored_during_execution())
+            ..Self::new(
+                spec.affinity()
+                    .node_affinity()
+                    .required_during_scheduling_ignored_during_execution(),
+            )
         }
     }
 
     pub fn matches(&self, node_name: &str, node_labels: &Value) -> bool {
-        self.labels.iter().all(|(key, value)| node_labels[key.as_str()] == value.as_str())
-            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node_name, node_labels)))
+        self.labels
+            .iter()
+            .all(|(key, value)| node_labels[key.as_str()] == value.as_str())
+            && self.terms.as_ref().is_none_or(|terms| {
+                terms
+                    .iter()
+                    .any(|term| term.matches(node_name, node_labels))
+            })
     }
 
     /// The only nodes that can match, sorted, if every term names them.
@@ -103,21 +150,45 @@ mod tests {
         let name = |name| value!({"key": "metadata.name", "operator": "In", "values": [name]});
         for (selector, terms, fits) in [
             (value!({"size": "4"}), value!(null), true),
-            (value!({"size": "5"}), value!([{"matchFields": [(name("a"))]}]), false),
+            (
+                value!({"size": "5"}),
+                value!([{"matchFields": [(name("a"))]}]),
+                false,
+            ),
             (value!({}), value!([{}]), false),
-            (value!({}), value!([{"matchFields": [(name("b"))]}, {"matchFields": [(name("a"))]}]), true),
-            (value!({}), value!([{"matchExpressions": [(label("Gt", value!(["3"])))]}]), true),
-            (value!({}), value!([{"matchExpressions": [(label("In", value!(["9", "5", "4"])))]}]), true),
+            (
+                value!({}),
+                value!([{"matchFields": [(name("b"))]}, {"matchFields": [(name("a"))]}]),
+                true,
+            ),
+            (
+                value!({}),
+                value!([{"matchExpressions": [(label("Gt", value!(["3"])))]}]),
+                true,
+            ),
+            (
+                value!({}),
+                value!([{"matchExpressions": [(label("In", value!(["9", "5", "4"])))]}]),
+                true,
+            ),
             (
                 value!({}),
                 value!([{"matchExpressions": [(label("Exists", value!([])))], "matchFields": [(name("b"))]}]),
                 false,
             ),
         ] {
-            let required = if terms.is_null() { terms } else { value!({"nodeSelectorTerms": terms}) };
+            let required = if terms.is_null() {
+                terms
+            } else {
+                value!({"nodeSelectorTerms": terms})
+            };
             let affinity = value!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
             let spec = value!({"nodeSelector": selector, "affinity": affinity});
-            assert_eq!(fits_node_affinity(PodSpec::of(&spec), "a", &value!({"size": "4"})), fits, "{spec}");
+            assert_eq!(
+                fits_node_affinity(PodSpec::of(&spec), "a", &value!({"size": "4"})),
+                fits,
+                "{spec}"
+            );
         }
     }
 }

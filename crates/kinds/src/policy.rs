@@ -12,11 +12,16 @@ pub(crate) struct Evictions;
 
 impl Strategy for Evictions {
     fn traits(&self) -> Traits {
-        Traits { former_api_version: Some("policy/v1beta1"), ..Traits::USUAL }
+        Traits {
+            former_api_version: Some("policy/v1beta1"),
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {
-        let forced = Eviction::of(object).delete_options().ignore_store_read_error_with_cluster_breaking_potential();
+        let forced = Eviction::of(object)
+            .delete_options()
+            .ignore_store_read_error_with_cluster_breaking_potential();
         errors.invalid_if(forced.get(), forced, "cannot be set for an eviction");
     }
 }
@@ -50,11 +55,18 @@ impl Strategy for Budgets {
         }
         let least = spec.min_available();
         let most = spec.max_unavailable();
-        errors.invalid_if(least.is_set() && most.is_set(), spec, "minAvailable and maxUnavailable cannot be both set");
+        errors.invalid_if(
+            least.is_set() && most.is_set(),
+            spec,
+            "minAvailable and maxUnavailable cannot be both set",
+        );
         amounts::validate_share(least, true, errors);
         amounts::validate_share(most, true, errors);
         selectors::validate(spec.selector(), errors);
-        errors.optional_one_of(spec.unhealthy_pod_eviction_policy(), &["AlwaysAllow", "IfHealthyBudget"]);
+        errors.optional_one_of(
+            spec.unhealthy_pod_eviction_policy(),
+            &["AlwaysAllow", "IfHealthyBudget"],
+        );
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -70,7 +82,9 @@ impl Strategy for Budgets {
     fn row(&self, object: &Value, now: Time) -> Row {
         let budget = PodDisruptionBudget::of(object);
         let cell = |share: IntOrString<'_>| match share.value() {
-            Some(share) => share.as_str().map_or_else(|| share.to_string(), str::to_owned),
+            Some(share) => share
+                .as_str()
+                .map_or_else(|| share.to_string(), str::to_owned),
             None => "N/A".to_owned(),
         };
         table::row![

@@ -9,7 +9,11 @@ use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
-const TRAITS: Traits = Traits { name: names::path_segment, create_on_update: true, ..Traits::USUAL };
+const TRAITS: Traits = Traits {
+    name: names::path_segment,
+    create_on_update: true,
+    ..Traits::USUAL
+};
 
 pub(crate) struct Roles {
     pub namespaced: bool,
@@ -41,7 +45,11 @@ impl Strategy for Roles {
 
 impl Roles {
     fn validate_rule(&self, rule: PolicyRule<'_>, errors: &mut Errors) {
-        errors.required_if(rule.verbs().is_empty(), rule.verbs(), "verbs must contain at least one value");
+        errors.required_if(
+            rule.verbs().is_empty(),
+            rule.verbs(),
+            "verbs must contain at least one value",
+        );
         let urls = rule.non_resource_urls();
         if urls.is_empty() {
             errors.required_if(
@@ -55,9 +63,19 @@ impl Roles {
                 "resource rules must supply at least one resource",
             );
         }
-        errors.invalid_if(self.namespaced, urls, "namespaced rules cannot apply to non-resource URLs");
-        let mixed = [rule.api_groups(), rule.resources(), rule.resource_names()].iter().any(|list| !list.is_empty());
-        errors.invalid_if(mixed, urls, "rules cannot apply to both regular resources and non-resource URLs");
+        errors.invalid_if(
+            self.namespaced,
+            urls,
+            "namespaced rules cannot apply to non-resource URLs",
+        );
+        let mixed = [rule.api_groups(), rule.resources(), rule.resource_names()]
+            .iter()
+            .any(|list| !list.is_empty());
+        errors.invalid_if(
+            mixed,
+            urls,
+            "rules cannot apply to both regular resources and non-resource URLs",
+        );
     }
 }
 
@@ -73,8 +91,10 @@ impl Strategy for Bindings {
     fn default(&self, object: &mut Value) {
         let mut binding = RoleBindingMut::of(object);
         binding.role_ref().api_group().or(GROUP);
-        for mut subject in
-            binding.subjects().iter().filter(|subject| matches!(subject.view().kind().get(), "User" | "Group"))
+        for mut subject in binding
+            .subjects()
+            .iter()
+            .filter(|subject| matches!(subject.view().kind().get(), "User" | "Group"))
         {
             subject.api_group().or(GROUP);
         }
@@ -84,13 +104,22 @@ impl Strategy for Bindings {
         let binding = RoleBinding::of(object);
         let role = binding.role_ref();
         errors.one_of(role.api_group(), &[GROUP]);
-        errors.one_of(role.kind(), if self.namespaced { &["Role", "ClusterRole"] } else { &["ClusterRole"] });
+        errors.one_of(
+            role.kind(),
+            if self.namespaced {
+                &["Role", "ClusterRole"]
+            } else {
+                &["ClusterRole"]
+            },
+        );
         errors.required_form(role.name(), names::path_segment);
         for subject in binding.subjects().iter() {
             self.validate_subject(subject, errors);
         }
         errors.invalid_if(
-            write.old.is_some_and(|old| !role.same(RoleBinding::of(old).role_ref())),
+            write
+                .old
+                .is_some_and(|old| !role.same(RoleBinding::of(old).role_ref())),
             role,
             "cannot change roleRef",
         );
@@ -110,13 +139,23 @@ impl Strategy for Bindings {
     fn row(&self, object: &Value, now: Time) -> Row {
         let binding = RoleBinding::of(object);
         let subjects = |kind| {
-            let names = binding.subjects().iter().filter(|subject| subject.kind() == kind).map(|subject| match kind {
-                "ServiceAccount" => format!("{}/{}", subject.namespace().get(), subject.name().get()),
-                _ => subject.name().get().to_owned(),
-            });
+            let names = binding
+                .subjects()
+                .iter()
+                .filter(|subject| subject.kind() == kind)
+                .map(|subject| match kind {
+                    "ServiceAccount" => {
+                        format!("{}/{}", subject.namespace().get(), subject.name().get())
+                    }
+                    _ => subject.name().get().to_owned(),
+                });
             table::join(names, ", ")
         };
-        let role = format!("{}/{}", binding.role_ref().kind().get(), binding.role_ref().name().get());
+        let role = format!(
+            "{}/{}",
+            binding.role_ref().kind().get(),
+            binding.role_ref().name().get()
+        );
         table::row![
             object.name(),
             role,
@@ -136,7 +175,11 @@ impl Bindings {
             "ServiceAccount" => {
                 errors.optional_form(subject.name(), names::dns_subdomain);
                 errors.one_of(subject.api_group(), &[""]);
-                errors.required_if(!self.namespaced && subject.namespace().is_empty(), subject.namespace(), "");
+                errors.required_if(
+                    !self.namespaced && subject.namespace().is_empty(),
+                    subject.namespace(),
+                    "",
+                );
             }
             "User" | "Group" => errors.one_of(subject.api_group(), &[GROUP]),
             _ => {}

@@ -37,7 +37,9 @@ fn validate_expression(source: Text<'_>, errors: &mut Errors) {
         return errors.push(source.too_long(MAX_SIZE));
     }
     match skeg_cel::device::compile(source.get(), Origin::New) {
-        Ok((_, cost)) => errors.forbidden_if(cost > MAX_COST, source, "too complex, exceeds cost limit"),
+        Ok((_, cost)) => {
+            errors.forbidden_if(cost > MAX_COST, source, "too complex, exceeds cost limit")
+        }
         Err(why) => errors.tolerated_if_stored("selector for gated fields", |errors| {
             errors.push(source.invalid(format!("compilation failed: {why}")))
         }),
@@ -57,24 +59,33 @@ fn validate_data(data: Raw<'_>, errors: &mut Errors) {
         None => errors.push(data.required("")),
         Some(value) if value.to_string().len() > MAX_SIZE => errors.push(data.too_long(MAX_SIZE)),
         Some(Value::Map(_)) => {}
-        Some(_) => errors.push(data.path().invalid("<value omitted>", "must be a valid JSON object")),
+        Some(_) => errors.push(
+            data.path()
+                .invalid("<value omitted>", "must be a valid JSON object"),
+        ),
     }
 }
 
 fn validate_pool(name: Text<'_>, errors: &mut Errors) {
     errors.max_length(name, 253);
-    errors.required_form(name, |name| name.split('/').try_for_each(names::dns_subdomain));
+    errors.required_form(name, |name| {
+        name.split('/').try_for_each(names::dns_subdomain)
+    });
 }
 
 /// The name of an attribute or a capacity: an identifier, after an optional domain and slash.
 fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<Item = FieldError> {
     let identifier: names::Rule = |text| {
         let valid = !text.starts_with(|c: char| c.is_ascii_digit())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if valid {
             Ok(())
         } else {
-            Err("a valid C identifier must start with alphabetic character or '_', followed by letters, digits and '_'")
+            Err(
+                "a valid C identifier must start with alphabetic character or '_', followed by letters, digits and '_'",
+            )
         }
     };
     let domain: names::Rule = |text| names::dns_subdomain(&text.to_lowercase());
@@ -89,6 +100,9 @@ fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<I
             "" => Some(path().required("name required")),
             _ => rule(part).err().map(|why| path().invalid(part, why)),
         };
-        (part.len() > max).then(|| path().too_long(max)).into_iter().chain(fault)
+        (part.len() > max)
+            .then(|| path().too_long(max))
+            .into_iter()
+            .chain(fault)
     })
 }

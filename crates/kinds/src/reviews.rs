@@ -13,7 +13,10 @@ pub(crate) struct TokenRequests;
 
 impl Strategy for TokenRequests {
     fn default(&self, object: &mut Value) {
-        TokenRequestMut::of(object).spec().expiration_seconds().or(3600);
+        TokenRequestMut::of(object)
+            .spec()
+            .expiration_seconds()
+            .or(3600);
     }
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
@@ -31,7 +34,10 @@ pub(crate) enum AccessReviews {
 
 impl Strategy for AccessReviews {
     fn traits(&self) -> Traits {
-        Traits { refused_namelessly: true, ..Traits::USUAL }
+        Traits {
+            refused_namelessly: true,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
@@ -50,26 +56,46 @@ impl Strategy for AccessReviews {
             resource,
             "exactly one of nonResourceAttributes or resourceAttributes must be specified",
         );
-        let is_nameless = *self != Self::Oneself && spec.user().is_empty() && spec.groups().is_empty();
-        errors.invalid_if(is_nameless, spec.user(), "at least one of user or group must be specified");
+        let is_nameless =
+            *self != Self::Oneself && spec.user().is_empty() && spec.groups().is_empty();
+        errors.invalid_if(
+            is_nameless,
+            spec.user(),
+            "at least one of user or group must be specified",
+        );
         validate_selector(resource.label_selector(), true, errors);
         validate_selector(resource.field_selector().cast(), false, errors);
 
-        let has_identity = object["metadata"].entries().any(|(key, _)| !matches!(key, "managedFields" | "namespace"));
+        let has_identity = object["metadata"]
+            .entries()
+            .any(|(key, _)| !matches!(key, "managedFields" | "namespace"));
         errors.invalid_if(
             has_identity,
             metadata,
-            if *self == Self::InNamespace { "must be empty except for namespace" } else { "must be empty" },
+            if *self == Self::InNamespace {
+                "must be empty except for namespace"
+            } else {
+                "must be empty"
+            },
         );
         if *self == Self::InNamespace {
-            let is_elsewhere = resource.is_set() && resource.namespace().get() != object.namespace();
-            errors.invalid_if(is_elsewhere, resource.namespace(), "must match metadata.namespace");
+            let is_elsewhere =
+                resource.is_set() && resource.namespace().get() != object.namespace();
+            errors.invalid_if(
+                is_elsewhere,
+                resource.namespace(),
+                "must match metadata.namespace",
+            );
             errors.invalid_if(path.is_set(), path, "disallowed on this kind of request");
         }
     }
 }
 
-fn validate_selector(selector: LabelSelectorAttributes<'_>, is_of_labels: bool, errors: &mut Errors) {
+fn validate_selector(
+    selector: LabelSelectorAttributes<'_>,
+    is_of_labels: bool,
+    errors: &mut Errors,
+) {
     let text = selector.raw_selector();
     let requirements = selector.requirements();
     errors.invalid_if(
@@ -81,7 +107,10 @@ fn validate_selector(selector: LabelSelectorAttributes<'_>, is_of_labels: bool, 
     errors.required_if(
         is_blank,
         requirements,
-        &format!("when {} is specified, requirements or rawSelector is required", selector.path()),
+        &format!(
+            "when {} is specified, requirements or rawSelector is required",
+            selector.path()
+        ),
     );
     for requirement in requirements {
         // An unknown operator is allowed: it may come from a newer client.

@@ -27,9 +27,16 @@ impl Rules<'_> {
 
     /// Makes a completed object fit to store, and gives the warnings about it, or else all that is wrong with it.
     pub fn enforce(&self, object: &mut Value, write: &Write<'_>) -> Result<Vec<String>, Errors> {
-        self.prepare(object, write).map_err(|error| vec![Path::default().type_invalid("", error.to_string())])?;
+        self.prepare(object, write)
+            .map_err(|error| vec![Path::default().type_invalid("", error.to_string())])?;
         let mut errors = Errors::new();
-        metadata::validate(object, write.old, self.namespaced, &self.strategy.traits(), &mut errors);
+        metadata::validate(
+            object,
+            write.old,
+            self.namespaced,
+            &self.strategy.traits(),
+            &mut errors,
+        );
         self.strategy.validate(object, write, &mut errors);
         self.excuse_stored_faults(write, &mut errors);
         // Whatever a kind's own rule allows, the name must fit in a URL.
@@ -53,7 +60,14 @@ impl Rules<'_> {
         }
         // Some rules run only on a create, and others only on an update.
         let mut stored = Errors::new();
-        self.strategy.validate(old, &Write { settings: write.settings, ..Write::default() }, &mut stored);
+        self.strategy.validate(
+            old,
+            &Write {
+                settings: write.settings,
+                ..Write::default()
+            },
+            &mut stored,
+        );
         self.strategy.validate(old, write, &mut stored);
         let excused: HashSet<_> = stored.iter().filter_map(|fault| fault.tolerance).collect();
         errors.retain(|error| error.tolerance.is_none_or(|sort| !excused.contains(sort)));
@@ -64,10 +78,14 @@ impl Rules<'_> {
         match write.old {
             None if self.has_status && !traits.status_on_create => drop(object.remove("status")),
             Some(old) if write.is_status() => {
-                object.make_map().retain(|key, _| matches!(key, "metadata" | "status"));
+                object
+                    .make_map()
+                    .retain(|key, _| matches!(key, "metadata" | "status"));
                 object.make_map().extend(content(old));
             }
-            Some(old) if self.has_status && write.subresource.is_empty() => restore(object, old, "status"),
+            Some(old) if self.has_status && write.subresource.is_empty() => {
+                restore(object, old, "status")
+            }
             _ => {}
         }
         if let Some(old) = write.old {
@@ -78,8 +96,12 @@ impl Rules<'_> {
 
         let advances = |old| !write.is_status() && self.strategy.advances_generation(object, old);
         if traits.generation && write.old.is_none_or(advances) {
-            let last = write.old.and_then(|old| old["metadata"]["generation"].as_int());
-            object.entry("metadata").set("generation", last.unwrap_or(0).saturating_add(1));
+            let last = write
+                .old
+                .and_then(|old| old["metadata"]["generation"].as_int());
+            object
+                .entry("metadata")
+                .set("generation", last.unwrap_or(0).saturating_add(1));
         }
         if let Some(old) = write.old {
             metadata::keep_server_owned(object, old);
@@ -89,11 +111,13 @@ impl Rules<'_> {
 
     /// What a write to `subresource`, or to the object if that is empty, can come to own.
     pub fn ownable(&self, subresource: &str) -> Ownable {
-        self.strategy.ownable(subresource).unwrap_or(match subresource {
-            "status" => Ownable::AllBut(&["spec"]),
-            _ if self.has_status => Ownable::AllBut(&["status"]),
-            _ => Ownable::AllBut(&[]),
-        })
+        self.strategy
+            .ownable(subresource)
+            .unwrap_or(match subresource {
+                "status" => Ownable::AllBut(&["spec"]),
+                _ if self.has_status => Ownable::AllBut(&["status"]),
+                _ => Ownable::AllBut(&[]),
+            })
     }
 }
 

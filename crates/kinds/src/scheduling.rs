@@ -9,8 +9,10 @@ use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
 /// The classes that every cluster has, with their priorities.
-pub const SYSTEM_CLASSES: [(&str, i64); 2] =
-    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+pub const SYSTEM_CLASSES: [(&str, i64); 2] = [
+    ("system-cluster-critical", 2_000_000_000),
+    ("system-node-critical", 2_000_001_000),
+];
 
 const HIGHEST_USER_PRIORITY: i64 = 1_000_000_000;
 
@@ -18,11 +20,16 @@ pub(crate) struct PriorityClasses;
 
 impl Strategy for PriorityClasses {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
-        PriorityClassMut::of(object).preemption_policy().or("PreemptLowerPriority");
+        PriorityClassMut::of(object)
+            .preemption_policy()
+            .or("PreemptLowerPriority");
     }
 
     fn advances_generation(&self, _object: &Value, _old: &Value) -> bool {
@@ -33,23 +40,30 @@ impl Strategy for PriorityClasses {
         let class = PriorityClass::of(object);
         let priority = class.value();
         if let Some(old) = write.old.map(PriorityClass::of) {
-            errors.forbidden_if(!priority.same(old.value()), priority, "may not be changed in an update");
+            errors.forbidden_if(
+                !priority.same(old.value()),
+                priority,
+                "may not be changed in an update",
+            );
             return errors.immutable(class.preemption_policy(), old.preemption_policy());
         }
         if object.name().starts_with("system-") {
-            let known = SYSTEM_CLASSES.contains(&(object.name(), priority.get())) && !class.global_default().get();
+            let known = SYSTEM_CLASSES.contains(&(object.name(), priority.get()))
+                && !class.global_default().get();
             errors.forbidden_if(
                 !known,
                 class.metadata().name(),
                 "priority class names with 'system-' prefix are reserved for system use only",
             );
         } else if priority.get() > HIGHEST_USER_PRIORITY {
-            errors.push(
-                priority
-                    .forbidden(format!("maximum allowed value of a user defined priority is {HIGHEST_USER_PRIORITY}")),
-            );
+            errors.push(priority.forbidden(format!(
+                "maximum allowed value of a user defined priority is {HIGHEST_USER_PRIORITY}"
+            )));
         }
-        errors.required_one_of(class.preemption_policy(), &["PreemptLowerPriority", "Never"]);
+        errors.required_one_of(
+            class.preemption_policy(),
+            &["PreemptLowerPriority", "Never"],
+        );
     }
 
     fn protection(&self, name: &str) -> Option<&'static str> {
@@ -61,9 +75,16 @@ impl Strategy for PriorityClasses {
         vec![
             Column::NAME,
             Column::integer("Value", "The priority of the class's pods."),
-            Column::text("Global-Default", "Whether pods that name no class get this one.").of_type("boolean"),
+            Column::text(
+                "Global-Default",
+                "Whether pods that name no class get this one.",
+            )
+            .of_type("boolean"),
             Column::AGE,
-            Column::text("PreemptionPolicy", "Whether its pods displace those of a lower priority."),
+            Column::text(
+                "PreemptionPolicy",
+                "Whether its pods displace those of a lower priority.",
+            ),
         ]
     }
 

@@ -15,10 +15,16 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
     validate_labels(selector.match_labels(), errors);
     for expression in selector.match_expressions() {
         if !validate_set_operator(expression.cast(), errors) {
-            errors.push(expression.operator().invalid("not a valid selector operator"));
+            errors.push(
+                expression
+                    .operator()
+                    .invalid("not a valid selector operator"),
+            );
         }
         errors.form(expression.key(), names::qualified_name);
-        errors.tolerated_if_stored("value in a label selector", |errors| validate_values(expression.values(), errors));
+        errors.tolerated_if_stored("value in a label selector", |errors| {
+            validate_values(expression.values(), errors)
+        });
     }
 }
 
@@ -29,12 +35,17 @@ fn validate_values(values: skeg_schema::List<'_, Text<'_>>, errors: &mut Errors)
 }
 
 /// Returns whether the operator is one of the four that label selectors have.
-pub(crate) fn validate_set_operator(expression: NodeSelectorRequirement<'_>, errors: &mut Errors) -> bool {
+pub(crate) fn validate_set_operator(
+    expression: NodeSelectorRequirement<'_>,
+    errors: &mut Errors,
+) -> bool {
     let values = expression.values();
     match expression.operator().get() {
-        "In" | "NotIn" => {
-            errors.required_if(values.is_empty(), values, "must be specified when `operator` is 'In' or 'NotIn'")
-        }
+        "In" | "NotIn" => errors.required_if(
+            values.is_empty(),
+            values,
+            "must be specified when `operator` is 'In' or 'NotIn'",
+        ),
         "Exists" | "DoesNotExist" => {
             errors.forbidden_if(
                 !values.is_empty(),
@@ -53,31 +64,50 @@ pub(crate) fn is_empty(selector: LabelSelector<'_>) -> bool {
 
 /// Whether a selector takes `labels`; an unset one takes none. `None` if it is invalid.
 pub(crate) fn matches(selector: LabelSelector<'_>, labels: Dict<'_, Text<'_>>) -> Option<bool> {
-    let Some(selector) = selector.value() else { return Some(false) };
-    Some(Compiled::from_value(selector).ok()?.matches(|key| labels.text(key)))
+    let Some(selector) = selector.value() else {
+        return Some(false);
+    };
+    Some(
+        Compiled::from_value(selector)
+            .ok()?
+            .matches(|key| labels.text(key)),
+    )
 }
 
 /// The selector as kubectl takes it, or `<none>`.
 pub(crate) fn describe(selector: LabelSelector<'_>) -> String {
-    Compiled::from_value(&selector.to_value())
-        .map_or_else(|_| "<error>".to_owned(), |selector| or_none(selector.to_string()))
+    Compiled::from_value(&selector.to_value()).map_or_else(
+        |_| "<error>".to_owned(),
+        |selector| or_none(selector.to_string()),
+    )
 }
 
 /// `a=1,b=2`, or `<none>`.
 pub(crate) fn describe_labels(labels: Dict<'_, Text<'_>>) -> String {
-    crate::table::joined(labels.strs().map(|(key, value)| format!("{key}={value}")), ",")
+    crate::table::joined(
+        labels.strs().map(|(key, value)| format!("{key}={value}")),
+        ",",
+    )
 }
 
 pub(crate) fn validate_node_selector(selector: NodeSelector<'_>, errors: &mut Errors) {
     let terms = selector.node_selector_terms();
-    errors.required_if(terms.is_empty(), terms, "must have at least one node selector term");
+    errors.required_if(
+        terms.is_empty(),
+        terms,
+        "must have at least one node selector term",
+    );
     for term in terms.iter() {
         validate_node_term(term, true, errors);
     }
 }
 
 /// The values of a term that is only a preference need not be valid label values.
-pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, errors: &mut Errors) {
+pub(crate) fn validate_node_term(
+    term: NodeSelectorTerm<'_>,
+    is_required: bool,
+    errors: &mut Errors,
+) {
     for expression in term.match_expressions() {
         let values = expression.values();
         if matches!(expression.operator().get(), "Gt" | "Lt") {
@@ -87,11 +117,17 @@ pub(crate) fn validate_node_term(term: NodeSelectorTerm<'_>, is_required: bool, 
                 "must be specified single value when `operator` is 'Lt' or 'Gt'",
             );
         } else if !validate_set_operator(expression, errors) {
-            errors.push(expression.operator().invalid("not a valid selector operator"));
+            errors.push(
+                expression
+                    .operator()
+                    .invalid("not a valid selector operator"),
+            );
         }
         errors.form(expression.key(), names::qualified_name);
         if is_required {
-            errors.tolerated_if_stored("value in a node selector", |errors| validate_values(values, errors));
+            errors.tolerated_if_stored("value in a node selector", |errors| {
+                validate_values(values, errors)
+            });
         }
     }
     for field in term.match_fields() {
@@ -124,16 +160,33 @@ pub(crate) fn successor(key: &str) -> Option<&'static str> {
 }
 
 /// Warns of a node label that nodes no longer have, or soon will not.
-pub(crate) fn warn_of_node_label(key: &str, field: impl Fn() -> skeg_object::Path, warnings: &mut Vec<String>) {
-    let Some(successor) = successor(key) else { return };
-    warnings.push(format!("{}: {key} is deprecated; use {successor:?} instead", field()));
+pub(crate) fn warn_of_node_label(
+    key: &str,
+    field: impl Fn() -> skeg_object::Path,
+    warnings: &mut Vec<String>,
+) {
+    let Some(successor) = successor(key) else {
+        return;
+    };
+    warnings.push(format!(
+        "{}: {key} is deprecated; use {successor:?} instead",
+        field()
+    ));
 }
 
 pub(crate) fn warn_of_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Vec<String>) {
     for expression in term.match_expressions() {
         warn_of_node_label(expression.key().get(), || expression.key().path(), warnings);
-        for value in expression.values().iter().filter(|value| names::label_value(value.get()).is_err()) {
-            warnings.push(format!("{}: {:?} is not a valid label value, so no node has it", value.path(), value.get()));
+        for value in expression
+            .values()
+            .iter()
+            .filter(|value| names::label_value(value.get()).is_err())
+        {
+            warnings.push(format!(
+                "{}: {:?} is not a valid label value, so no node has it",
+                value.path(),
+                value.get()
+            ));
         }
     }
 }

@@ -16,6 +16,9 @@ use skeg_schema::{Dict, Text, View};
 /// Bounds the keys and values that are passed to or from a driver.
 fn validate_size(parameters: Dict<'_, Text<'_>>, errors: &mut Errors) {
     const MAX_SIZE: usize = 256 * 1024;
-    let size: usize = parameters.strs().map(|(key, value)| key.len() + value.len()).sum();
+    let size: usize = parameters
+        .strs()
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
     errors.extend((size > MAX_SIZE).then(|| parameters.too_long(MAX_SIZE)));
 }

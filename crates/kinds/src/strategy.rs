@@ -30,7 +30,9 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { allow_privileged: true }
+        Self {
+            allow_privileged: true,
+        }
     }
 }
 
@@ -186,7 +188,10 @@ pub trait Strategy: Send + Sync {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Created At", "When the object was made.").of_type("date")]
+        vec![
+            Column::NAME,
+            Column::text("Created At", "When the object was made.").of_type("date"),
+        ]
     }
 
     /// The object's line in a table, with a cell for each of [`Self::columns`].
@@ -197,10 +202,15 @@ pub trait Strategy: Send + Sync {
 
 /// For [`Strategy::fields`].
 pub(crate) fn fields<const N: usize>(fields: [(&str, &str); N]) -> Vec<(Str, Str)> {
-    fields.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    fields
+        .into_iter()
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 /// The top-level entries that say what the object should be.
 pub(crate) fn content(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    object.entries().filter(|(key, _)| !matches!(*key, "metadata" | "status"))
+    object
+        .entries()
+        .filter(|(key, _)| !matches!(*key, "metadata" | "status"))
 }

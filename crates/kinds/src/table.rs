@@ -39,11 +39,17 @@ impl Column {
     }
 
     pub fn of_type(self, kind: &'static str) -> Self {
-        Self { kind: kind.into(), ..self }
+        Self {
+            kind: kind.into(),
+            ..self
+        }
     }
 
     pub fn wide(self) -> Self {
-        Self { priority: 1, ..self }
+        Self {
+            priority: 1,
+            ..self
+        }
     }
 
     /// As a `TableColumnDefinition`.
@@ -76,12 +82,18 @@ pub(crate) use row;
 
 /// The text, or `<none>` if it is empty.
 pub(crate) fn or_none(text: impl Into<String>) -> String {
-    Some(text.into()).filter(|text| !text.is_empty()).unwrap_or_else(|| "<none>".to_owned())
+    Some(text.into())
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| "<none>".to_owned())
 }
 
 /// The texts with `separator` between them.
 pub(crate) fn join(texts: impl IntoIterator<Item = impl AsRef<str>>, separator: &str) -> String {
-    texts.into_iter().map(|text| text.as_ref().to_owned()).collect::<Vec<_>>().join(separator)
+    texts
+        .into_iter()
+        .map(|text| text.as_ref().to_owned())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// As [`join`], or `<none>` if there are none.
@@ -95,23 +107,40 @@ pub(crate) fn abridged(texts: &[String], most: usize) -> String {
 }
 
 /// As [`abridged`], for `count` texts that need not all be made.
-pub(crate) fn first_of(texts: impl IntoIterator<Item = impl AsRef<str>>, most: usize, count: usize) -> String {
-    and_more(join(texts.into_iter().take(most), ","), count.saturating_sub(most))
+pub(crate) fn first_of(
+    texts: impl IntoIterator<Item = impl AsRef<str>>,
+    most: usize,
+    count: usize,
+) -> String {
+    and_more(
+        join(texts.into_iter().take(most), ","),
+        count.saturating_sub(most),
+    )
 }
 
 /// Says how many were left out of `shown`, if any were.
 pub(crate) fn and_more(shown: String, omitted: usize) -> String {
-    if omitted > 0 { format!("{shown} + {omitted} more...") } else { shown }
+    if omitted > 0 {
+        format!("{shown} + {omitted} more...")
+    } else {
+        shown
+    }
 }
 
 /// The cell for [`Column::AGE`].
 pub(crate) fn age(object: &Value, now: Time) -> String {
-    since(object["metadata"]["creationTimestamp"].text().parse().ok(), now)
+    since(
+        object["metadata"]["creationTimestamp"].text().parse().ok(),
+        now,
+    )
 }
 
 /// The time that has passed, in words.
 pub(crate) fn since(time: Option<Time>, now: Time) -> String {
-    time.map_or_else(|| "<unknown>".to_owned(), |time| duration(now.unix() - time.unix()))
+    time.map_or_else(
+        || "<unknown>".to_owned(),
+        |time| duration(now.unix() - time.unix()),
+    )
 }
 
 /// A length of time with two or three significant figures, such as `95s`, `3m5s` or `12d`.
@@ -148,8 +177,19 @@ mod tests {
 
     #[test]
     fn durations_lose_detail_as_they_grow() {
-        let cases = [(-2, "<invalid>"), (-1, "0s"), (119, "119s"), (120, "2m"), (185, "3m5s"), (10_799, "179m")];
-        for (seconds, text) in cases.into_iter().chain([(10_860, "3h1m"), (180_000, "2d2h"), (63_158_400, "2y1d")]) {
+        let cases = [
+            (-2, "<invalid>"),
+            (-1, "0s"),
+            (119, "119s"),
+            (120, "2m"),
+            (185, "3m5s"),
+            (10_799, "179m"),
+        ];
+        for (seconds, text) in
+            cases
+                .into_iter()
+                .chain([(10_860, "3h1m"), (180_000, "2d2h"), (63_158_400, "2y1d")])
+        {
             assert_eq!(duration(seconds), text);
         }
     }

@@ -2,7 +2,9 @@
 
 use skeg_object::{GroupName, Quantity, Time, Value};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodAffinity, PodSpec, ResourceQuotaSpec, Service};
+use skeg_schema::api::core::v1::{
+    PersistentVolumeClaim, Pod, PodAffinity, PodSpec, ResourceQuotaSpec, Service,
+};
 use skeg_schema::api::resource::v1::{DeviceSubRequest, ResourceClaim};
 
 use crate::amounts::{HUGE_PAGES, is_extended};
@@ -22,7 +24,11 @@ pub struct Meter<'a>(pub GroupName<'a>);
 impl Meter<'_> {
     /// The plural of a resource in the core group.
     fn core(&self) -> &str {
-        if self.0.group.is_empty() { self.0.name } else { "" }
+        if self.0.group.is_empty() {
+            self.0.name
+        } else {
+            ""
+        }
     }
 
     fn is_of_device_claims(self) -> bool {
@@ -40,8 +46,12 @@ impl Meter<'_> {
             "secrets",
             "services",
         ];
-        let alias = aliased.contains(&self.core()).then(|| self.core().to_owned());
-        std::iter::once(format!("count/{}", self.0)).chain(alias).collect()
+        let alias = aliased
+            .contains(&self.core())
+            .then(|| self.core().to_owned());
+        std::iter::once(format!("count/{}", self.0))
+            .chain(alias)
+            .collect()
     }
 
     /// Whether an update of a subresource, or of the object if that is empty, can change what it counts for.
@@ -64,7 +74,9 @@ impl Meter<'_> {
                 }
                 "services" => matches!(name, "services.loadbalancers" | "services.nodeports"),
                 "persistentvolumeclaims" => {
-                    let in_any_class = name.split_once(STORAGE_CLASS).map_or(name, |(_, rest)| rest);
+                    let in_any_class = name
+                        .split_once(STORAGE_CLASS)
+                        .map_or(name, |(_, rest)| rest);
                     matches!(in_any_class, "persistentvolumeclaims" | "requests.storage")
                 }
                 _ => self.is_of_device_claims() && name.ends_with(DEVICES),
@@ -72,7 +84,11 @@ impl Meter<'_> {
     }
 
     pub fn usage(self, object: &Value) -> Totals {
-        let mut usage: Totals = self.counts().into_iter().map(|name| (name.into(), 1.into())).collect();
+        let mut usage: Totals = self
+            .counts()
+            .into_iter()
+            .map(|name| (name.into(), 1.into()))
+            .collect();
         match self.core() {
             "pods" if has_finished(Pod::of(object)) => drop(usage.remove("pods")),
             "pods" => add_pod(Pod::of(object).spec(), &mut usage),
@@ -88,32 +104,53 @@ impl Meter<'_> {
     pub fn is_in_scope(self, object: &Value, quota: ResourceQuotaSpec<'_>) -> bool {
         let names = |scope| match self.core() {
             "pods" => pod_scope(Pod::of(object), scope),
-            "persistentvolumeclaims" if scope == "VolumeAttributesClass" => Some(attribute_classes(object)),
+            "persistentvolumeclaims" if scope == "VolumeAttributesClass" => {
+                Some(attribute_classes(object))
+            }
             _ => None,
         };
-        quota.scopes().strs().all(|scope| names(scope).is_some_and(|names| !names.is_empty()))
-            && quota.scope_selector().match_expressions().iter().all(|term| {
-                names(term.scope_name().get()).is_some_and(|names| match term.operator().get() {
-                    "In" => names.iter().any(|name| term.values().contains(name)),
-                    "NotIn" => names.is_empty() || names.iter().any(|name| !term.values().contains(name)),
-                    operator => names.is_empty() == (operator == "DoesNotExist"),
+        quota
+            .scopes()
+            .strs()
+            .all(|scope| names(scope).is_some_and(|names| !names.is_empty()))
+            && quota
+                .scope_selector()
+                .match_expressions()
+                .iter()
+                .all(|term| {
+                    names(term.scope_name().get()).is_some_and(|names| {
+                        match term.operator().get() {
+                            "In" => names.iter().any(|name| term.values().contains(name)),
+                            "NotIn" => {
+                                names.is_empty()
+                                    || names.iter().any(|name| !term.values().contains(name))
+                            }
+                            operator => names.is_empty() == (operator == "DoesNotExist"),
+                        }
+                    })
                 })
-            })
     }
 
     /// Where processors or memory are limited, each container must say what it needs. Names those that do not.
     pub fn unspecified(self, object: &Value, limited: &[&str]) -> Option<String> {
         let spec = Pod::of(object).spec();
-        if self.core() != "pods" || !spec.resources().requests().is_empty() || !spec.resources().limits().is_empty() {
+        if self.core() != "pods"
+            || !spec.resources().requests().is_empty()
+            || !spec.resources().limits().is_empty()
+        {
             return None;
         }
         let gaps = limited.iter().filter_map(|name| {
             let (side, resource) = match name.strip_prefix("limits.") {
                 Some(resource) => (Side::Limits, resource),
-                None => (Side::Requests, name.strip_prefix("requests.").unwrap_or(name)),
+                None => (
+                    Side::Requests,
+                    name.strip_prefix("requests.").unwrap_or(name),
+                ),
             };
             let containers = spec.containers().iter().chain(spec.init_containers());
-            let silent = containers.filter(|container| !side.of(container.resources()).contains_key(resource));
+            let silent = containers
+                .filter(|container| !side.of(container.resources()).contains_key(resource));
             let silent: Vec<_> = silent.map(|container| container.name().get()).collect();
             (matches!(resource, "cpu" | "memory") && !silent.is_empty())
                 .then(|| format!("{name} for: {}", silent.join(",")))
@@ -140,31 +177,56 @@ fn add_pod(spec: PodSpec<'_>, usage: &mut Totals) {
             usage.insert(name, amount);
         }
     }
-    let limits = resources::of_pod(spec, Side::Limits).into_iter().filter(|(name, _)| COMPUTE.contains(&name.as_str()));
+    let limits = resources::of_pod(spec, Side::Limits)
+        .into_iter()
+        .filter(|(name, _)| COMPUTE.contains(&name.as_str()));
     usage.extend(limits.map(|(name, amount)| (format!("limits.{name}").into(), amount)));
 }
 
 fn add_service(service: Service<'_>, usage: &mut Totals) {
     let spec = service.spec();
     let kind = service.spec().r#type().get();
-    let allocates =
-        kind == "NodePort" || (kind == "LoadBalancer" && spec.allocate_load_balancer_node_ports().opt() != Some(false));
-    let ports = spec.ports().iter().filter(|port| allocates || port.node_port().get() != 0);
-    usage.insert("services.nodeports".into(), ports.map(|_| 1).sum::<i64>().into());
-    usage.insert("services.loadbalancers".into(), i64::from(kind == "LoadBalancer").into());
+    let allocates = kind == "NodePort"
+        || (kind == "LoadBalancer"
+            && spec.allocate_load_balancer_node_ports().opt() != Some(false));
+    let ports = spec
+        .ports()
+        .iter()
+        .filter(|port| allocates || port.node_port().get() != 0);
+    usage.insert(
+        "services.nodeports".into(),
+        ports.map(|_| 1).sum::<i64>().into(),
+    );
+    usage.insert(
+        "services.loadbalancers".into(),
+        i64::from(kind == "LoadBalancer").into(),
+    );
 }
 
 fn add_storage(object: &Value, usage: &mut Totals) {
     let claim = PersistentVolumeClaim::of(object);
-    let sizes = [claim.spec().resources().requests(), claim.status().allocated_resources()]
-        .map(|list| list.get("storage").get());
+    let sizes = [
+        claim.spec().resources().requests(),
+        claim.status().allocated_resources(),
+    ]
+    .map(|list| list.get("storage").get());
     let size = sizes[0].max(sizes[1]);
-    let size = if size.is_whole() { size } else { size.units().into() };
+    let size = if size.is_whole() {
+        size
+    } else {
+        size.units().into()
+    };
     usage.insert("requests.storage".into(), size);
     let class = class_of(object);
     if !class.is_empty() {
-        usage.insert(format!("{class}{STORAGE_CLASS}persistentvolumeclaims").into(), 1.into());
-        usage.insert(format!("{class}{STORAGE_CLASS}requests.storage").into(), size);
+        usage.insert(
+            format!("{class}{STORAGE_CLASS}persistentvolumeclaims").into(),
+            1.into(),
+        );
+        usage.insert(
+            format!("{class}{STORAGE_CLASS}requests.storage").into(),
+            size,
+        );
     }
 }
 
@@ -172,10 +234,19 @@ fn add_devices(claim: ResourceClaim<'_>, usage: &mut Totals) {
     for request in claim.spec().devices().requests() {
         // Any one of the alternatives may be chosen, so each class is charged for its largest.
         let mut most = Totals::new();
-        for wish in request.first_available().iter().chain(request.exactly().cast::<DeviceSubRequest<'_>>().present()) {
-            let devices =
-                Quantity::from(if wish.allocation_mode() == "All" { ALL_DEVICES } else { wish.count().get() });
-            let known = most.entry(format!("{}{DEVICES}", wish.device_class_name().get()).into()).or_default();
+        for wish in request
+            .first_available()
+            .iter()
+            .chain(request.exactly().cast::<DeviceSubRequest<'_>>().present())
+        {
+            let devices = Quantity::from(if wish.allocation_mode() == "All" {
+                ALL_DEVICES
+            } else {
+                wish.count().get()
+            });
+            let known = most
+                .entry(format!("{}{DEVICES}", wish.device_class_name().get()).into())
+                .or_default();
             *known = devices.max(*known);
         }
         for (name, devices) in most {
@@ -190,22 +261,32 @@ fn pod_scope<'a>(pod: Pod<'a>, scope: &'a str) -> Option<Vec<&'a str>> {
     let spec = pod.spec();
     let holds = match scope {
         "PriorityClass" => return Some(spec.priority_class_name().opt().into_iter().collect()),
-        "Terminating" | "NotTerminating" => spec.active_deadline_seconds().is_set() == (scope == "Terminating"),
+        "Terminating" | "NotTerminating" => {
+            spec.active_deadline_seconds().is_set() == (scope == "Terminating")
+        }
         "BestEffort" | "NotBestEffort" => {
             (resources::quality_of_service(spec) == "BestEffort") == (scope == "BestEffort")
         }
-        "CrossNamespacePodAffinity" => [spec.affinity().pod_affinity(), spec.affinity().pod_anti_affinity().cast()]
-            .into_iter()
-            .any(crosses_namespaces),
+        "CrossNamespacePodAffinity" => [
+            spec.affinity().pod_affinity(),
+            spec.affinity().pod_anti_affinity().cast(),
+        ]
+        .into_iter()
+        .any(crosses_namespaces),
         _ => return None,
     };
     Some(holds.then_some(scope).into_iter().collect())
 }
 
 fn crosses_namespaces(affinity: PodAffinity<'_>) -> bool {
-    let preferred =
-        affinity.preferred_during_scheduling_ignored_during_execution().iter().map(|term| term.pod_affinity_term());
-    let mut terms = affinity.required_during_scheduling_ignored_during_execution().iter().chain(preferred);
+    let preferred = affinity
+        .preferred_during_scheduling_ignored_during_execution()
+        .iter()
+        .map(|term| term.pod_affinity_term());
+    let mut terms = affinity
+        .required_during_scheduling_ignored_during_execution()
+        .iter()
+        .chain(preferred);
     terms.any(|term| !term.namespaces().is_empty() || term.namespace_selector().is_set())
 }
 
@@ -213,7 +294,17 @@ fn crosses_namespaces(affinity: PodAffinity<'_>) -> bool {
 fn attribute_classes(claim: &Value) -> Vec<&str> {
     let spec = PersistentVolumeClaim::of(claim).spec();
     let status = PersistentVolumeClaim::of(claim).status();
-    let target = status.modify_volume_status().target_volume_attributes_class_name();
-    let names = [spec.volume_attributes_class_name(), status.current_volume_attributes_class_name(), target];
-    names.into_iter().map(|name| name.get()).filter(|name| !name.is_empty()).collect()
+    let target = status
+        .modify_volume_status()
+        .target_volume_attributes_class_name();
+    let names = [
+        spec.volume_attributes_class_name(),
+        status.current_volume_attributes_class_name(),
+        target,
+    ];
+    names
+        .into_iter()
+        .map(|name| name.get())
+        .filter(|name| !name.is_empty())
+        .collect()
 }

@@ -30,12 +30,32 @@ pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Erro
                 errors.extend(broken.then(|| url.path().invalid(part, why)));
             };
             let is_https = parts.scheme.eq_ignore_ascii_case("https");
-            refuse_if(!is_https, parts.scheme, format!("'https' is the only allowed URL scheme{FORMAT}"));
-            refuse_if(parts.host.is_empty(), "", format!("host must be specified{FORMAT}"));
+            refuse_if(
+                !is_https,
+                parts.scheme,
+                format!("'https' is the only allowed URL scheme{FORMAT}"),
+            );
+            refuse_if(
+                parts.host.is_empty(),
+                "",
+                format!("host must be specified{FORMAT}"),
+            );
             // It may hold a password.
-            refuse_if(parts.has_user, "", "user information is not permitted in the URL".into());
-            refuse_if(!parts.fragment.is_empty(), parts.fragment, "fragments are not permitted in the URL".into());
-            refuse_if(!parts.query.is_empty(), parts.query, "query parameters are not permitted in the URL".into());
+            refuse_if(
+                parts.has_user,
+                "",
+                "user information is not permitted in the URL".into(),
+            );
+            refuse_if(
+                !parts.fragment.is_empty(),
+                parts.fragment,
+                "fragments are not permitted in the URL".into(),
+            );
+            refuse_if(
+                !parts.query.is_empty(),
+                parts.query,
+                "query parameters are not permitted in the URL".into(),
+            );
         }
     }
 }
@@ -56,12 +76,20 @@ fn path(path: &str) -> Result<(), &'static str> {
     match path.strip_prefix('/') {
         _ if matches!(path, "" | "/") => Ok(()),
         None => Err("must start with a '/'"),
-        Some(rest) => rest.strip_suffix('/').unwrap_or(rest).split('/').try_for_each(names::dns_subdomain),
+        Some(rest) => rest
+            .strip_suffix('/')
+            .unwrap_or(rest)
+            .split('/')
+            .try_for_each(names::dns_subdomain),
     }
 }
 
 /// The versions of the review that a webhook understands.
-pub(crate) fn validate_review_versions(versions: List<'_, Text<'_>>, if_empty: &str, errors: &mut Errors) {
+pub(crate) fn validate_review_versions(
+    versions: List<'_, Text<'_>>,
+    if_empty: &str,
+    errors: &mut Errors,
+) {
     if !errors.required_because(versions, if_empty) {
         return;
     }
@@ -72,6 +100,10 @@ pub(crate) fn validate_review_versions(versions: List<'_, Text<'_>>, if_empty: &
     }
     errors.tolerated_if_stored("unknown review versions", |errors| {
         let is_usable = seen.contains("v1") || seen.contains("v1beta1");
-        errors.invalid_if(!is_usable, versions, "must include at least one of v1, v1beta1");
+        errors.invalid_if(
+            !is_usable,
+            versions,
+            "must include at least one of v1, v1beta1",
+        );
     });
 }

@@ -11,11 +11,15 @@ use crate::gates::Gate;
 use crate::table::Column;
 use crate::{ScalePaths, Traits, Write, selectors};
 
-pub(crate) const TRAITS: Traits = Traits { generation: true, ..Traits::USUAL };
+pub(crate) const TRAITS: Traits = Traits {
+    generation: true,
+    ..Traits::USUAL
+};
 
 /// The keys that lead to the pod template.
 pub(crate) const TEMPLATE: &[&str] = &["spec", "template"];
-pub(crate) const DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS: Gate = Gate(&["status.terminatingReplicas"]);
+pub(crate) const DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS: Gate =
+    Gate(&["status.terminatingReplicas"]);
 pub(crate) const SELECTOR_MISMATCH: &str = "`selector` does not match template `labels`";
 
 pub(crate) fn scale_paths() -> ScalePaths {
@@ -29,11 +33,18 @@ pub(crate) fn scale_paths() -> ScalePaths {
 
 /// Whether a write makes the object or a new generation of it. Other writes do not repeat old warnings.
 pub(crate) fn is_new_generation(object: &Value, write: &Write<'_>) -> bool {
-    write.old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"])
+    write
+        .old
+        .is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"])
 }
 
 /// For the kinds whose name starts those of their pods.
-pub(crate) fn warn(object: &Value, template: PodTemplateSpec<'_>, write: &Write<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn(
+    object: &Value,
+    template: PodTemplateSpec<'_>,
+    write: &Write<'_>,
+    warnings: &mut Vec<String>,
+) {
     if write.old.is_none() {
         crate::metadata::warn_of_name_in_hostnames(object, warnings);
     }
@@ -68,7 +79,15 @@ pub(crate) fn require_selection(
 ) -> bool {
     errors.required(selector);
     let usable = validate_selection(kind, selector, template, errors);
-    errors.invalid_if(!usable, selector, if kind == "statefulset" { "" } else { "invalid label selector" });
+    errors.invalid_if(
+        !usable,
+        selector,
+        if kind == "statefulset" {
+            ""
+        } else {
+            "invalid label selector"
+        },
+    );
     usable
 }
 
@@ -76,7 +95,8 @@ pub(crate) fn require_selection(
 pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, kind: &str, errors: &mut Errors) {
     errors.one_of(template.spec().restart_policy(), &["Always"]);
     if let Some(deadline) = template.spec().active_deadline_seconds().present() {
-        errors.push(deadline.forbidden(format!("activeDeadlineSeconds in {kind} is not Supported")));
+        errors
+            .push(deadline.forbidden(format!("activeDeadlineSeconds in {kind} is not Supported")));
     }
 }
 
@@ -91,18 +111,34 @@ pub(crate) fn validate_replicas<'a, const N: usize>(
     errors.non_negative(total);
     for part in others.into_iter().chain([ready, available]) {
         errors.non_negative(part);
-        errors.invalid_if(part.get() > total.get(), part, "cannot be greater than status.replicas");
+        errors.invalid_if(
+            part.get() > total.get(),
+            part,
+            "cannot be greater than status.replicas",
+        );
     }
-    errors.invalid_if(available.get() > ready.get(), available, "cannot be greater than readyReplicas");
+    errors.invalid_if(
+        available.get() > ready.get(),
+        available,
+        "cannot be greater than readyReplicas",
+    );
 }
 
 pub(crate) fn validate_collisions(count: Int<'_>, old: Int<'_>, errors: &mut Errors) {
     errors.non_negative(count);
-    errors.invalid_if(old.is_set() && count.opt() < old.opt(), count, "cannot be decremented");
+    errors.invalid_if(
+        old.is_set() && count.opt() < old.opt(),
+        count,
+        "cannot be decremented",
+    );
 }
 
 /// `usual`, and then the wide columns: containers, images and selector.
 pub(crate) fn columns<const N: usize>(usual: [Column; N]) -> Vec<Column> {
     let selector = Column::text("Selector", "The labels of the pods that count.").wide();
-    usual.into_iter().chain(pod::container_columns()).chain([selector]).collect()
+    usual
+        .into_iter()
+        .chain(pod::container_columns())
+        .chain([selector])
+        .collect()
 }

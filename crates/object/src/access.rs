@@ -18,7 +18,11 @@ impl User {
     pub const MASTERS: &str = "system:masters";
 
     pub fn new(name: &str, groups: &[&str]) -> Self {
-        Self { name: name.into(), groups: groups.iter().copied().map(Str::from).collect(), ..Self::default() }
+        Self {
+            name: name.into(),
+            groups: groups.iter().copied().map(Str::from).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn in_group(&self, group: &str) -> bool {
@@ -27,7 +31,9 @@ impl User {
 
     /// The name of the node whose kubelet this is. It may be empty.
     pub fn node(&self) -> Option<&str> {
-        self.name.strip_prefix("system:node:").filter(|_| self.in_group("system:nodes"))
+        self.name
+            .strip_prefix("system:node:")
+            .filter(|_| self.in_group("system:nodes"))
     }
 
     /// As an `authentication.k8s.io/v1` `UserInfo`.
@@ -69,9 +75,22 @@ impl Access<'_> {
 
     /// The 403 that `user` gets when this is not allowed. `reason` may be empty.
     pub fn refusal(&self, user: &User, reason: &str) -> Status {
-        let Self { verb, group, resource, subresource, namespace, name, path, .. } = *self;
+        let Self {
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            path,
+            ..
+        } = *self;
         let what = if self.is_resource() {
-            let resource = if subresource.is_empty() { resource.into() } else { format!("{resource}/{subresource}") };
+            let resource = if subresource.is_empty() {
+                resource.into()
+            } else {
+                format!("{resource}/{subresource}")
+            };
             let scope = match namespace {
                 "" => "at the cluster scope".to_owned(),
                 _ => format!("in the namespace {namespace:?}"),
@@ -81,7 +100,10 @@ impl Access<'_> {
             format!("path {path:?}")
         };
         let separator = if reason.is_empty() { "" } else { ": " };
-        let why = format!("User {:?} cannot {verb} {what}{separator}{reason}", user.name);
+        let why = format!(
+            "User {:?} cannot {verb} {what}{separator}{reason}",
+            user.name
+        );
         Status::forbidden(GroupName::new(group, resource), name, why)
     }
 }

@@ -13,7 +13,11 @@ impl Path {
     pub const MAX_SHOWN_KEY: usize = 512;
 
     pub fn child(&self, name: &str) -> Self {
-        Self(if self.0.is_empty() { name.to_owned() } else { format!("{self}.{name}") })
+        Self(if self.0.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{self}.{name}")
+        })
     }
 
     pub fn index(&self, index: usize) -> Self {
@@ -30,7 +34,13 @@ impl Path {
 
     /// An error at this path, with no value shown.
     pub fn error(&self, problem: Problem, detail: impl Into<String>) -> FieldError {
-        FieldError { problem, path: self.clone(), value: None, detail: detail.into(), tolerance: None }
+        FieldError {
+            problem,
+            path: self.clone(),
+            value: None,
+            detail: detail.into(),
+            tolerance: None,
+        }
     }
 
     pub fn required(&self, detail: impl Into<String>) -> FieldError {
@@ -57,17 +67,35 @@ impl Path {
         self.error(Problem::NotFound, "").with_value(value)
     }
 
-    pub fn not_supported(&self, value: impl Into<Value>, supported: &[impl AsRef<str>]) -> FieldError {
-        let quoted: Vec<_> = supported.iter().map(|choice| format!("{:?}", choice.as_ref())).collect();
-        self.error(Problem::NotSupported, format!("supported values: {}", quoted.join(", "))).with_value(value)
+    pub fn not_supported(
+        &self,
+        value: impl Into<Value>,
+        supported: &[impl AsRef<str>],
+    ) -> FieldError {
+        let quoted: Vec<_> = supported
+            .iter()
+            .map(|choice| format!("{:?}", choice.as_ref()))
+            .collect();
+        self.error(
+            Problem::NotSupported,
+            format!("supported values: {}", quoted.join(", ")),
+        )
+        .with_value(value)
     }
 
     pub fn too_long(&self, max: usize) -> FieldError {
-        self.error(Problem::TooLong, format!("may not be more than {max} byte{}", plural_ending(max)))
+        self.error(
+            Problem::TooLong,
+            format!("may not be more than {max} byte{}", plural_ending(max)),
+        )
     }
 
     pub fn too_many(&self, actual: usize, max: usize) -> FieldError {
-        self.error(Problem::TooMany, format!("must have at most {max} item{}", plural_ending(max))).with_value(actual)
+        self.error(
+            Problem::TooMany,
+            format!("must have at most {max} item{}", plural_ending(max)),
+        )
+        .with_value(actual)
     }
 }
 
@@ -156,7 +184,10 @@ impl FieldError {
             other => other.to_string(),
         };
         if shown.len() > Self::MAX_SHOWN_VALUE {
-            shown = format!("{}…", &shown[..shown.floor_char_boundary(Self::MAX_SHOWN_VALUE)]);
+            shown = format!(
+                "{}…",
+                &shown[..shown.floor_char_boundary(Self::MAX_SHOWN_VALUE)]
+            );
         }
         self.value = Some(shown);
         self
@@ -164,23 +195,38 @@ impl FieldError {
 
     /// The same error at another path, for where upstream names a field other than the one it read.
     pub fn at(self, path: impl Into<Path>) -> Self {
-        Self { path: path.into(), ..self }
+        Self {
+            path: path.into(),
+            ..self
+        }
     }
 
     /// The same error with another explanation.
     pub fn because(self, detail: impl Into<String>) -> Self {
-        Self { detail: detail.into(), ..self }
+        Self {
+            detail: detail.into(),
+            ..self
+        }
     }
 
     /// The field as a `Status` cause names it.
     pub fn field(&self) -> &str {
-        if self.path.0.is_empty() { "<nil>" } else { &self.path.0 }
+        if self.path.0.is_empty() {
+            "<nil>"
+        } else {
+            &self.path.0
+        }
     }
 
     /// The message without the path.
     pub fn body(&self) -> String {
         let mut body = self.problem.words().1.to_owned();
-        for part in self.value.iter().chain([&self.detail]).filter(|part| !part.is_empty()) {
+        for part in self
+            .value
+            .iter()
+            .chain([&self.detail])
+            .filter(|part| !part.is_empty())
+        {
             let _ = write!(body, ": {part}");
         }
         body

@@ -10,7 +10,8 @@ use crate::{Time, names};
 /// Whether `$text` matches `$pattern`, which is compiled on first use.
 macro_rules! fits {
     ($text:expr, $pattern:expr) => {{
-        static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
+        static REGEX: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
         REGEX.is_match($text)
     }};
 }
@@ -33,17 +34,16 @@ pub fn allows(format: &str, text: &str) -> Option<bool> {
         "mac" => is_mac(text),
         "uuid" => uuid_digits(text).is_some(),
         "uuid3" => uuid_digits(text).is_some_and(|digits| digits[12] == b'3'),
-        name @ ("uuid4" | "uuid5") => {
-            uuid_digits(text).is_some_and(|digits| digits[12] == name.as_bytes()[4] && b"89abAB".contains(&digits[16]))
-        }
+        name @ ("uuid4" | "uuid5") => uuid_digits(text).is_some_and(|digits| {
+            digits[12] == name.as_bytes()[4] && b"89abAB".contains(&digits[16])
+        }),
         "isbn" => is_isbn10(text) || is_isbn13(text),
         "isbn10" => is_isbn10(text),
         "isbn13" => is_isbn13(text),
         "creditcard" => is_card(text),
         "ssn" => fits!(text, "^[0-9]{3}[- ][0-9]{2}[- ][0-9]{4}$"),
-        "hexcolor" => {
-            Some(text.strip_prefix('#').unwrap_or(text)).is_some_and(|hex| matches!(hex.len(), 3 | 6) && is_hex(hex))
-        }
+        "hexcolor" => Some(text.strip_prefix('#').unwrap_or(text))
+            .is_some_and(|hex| matches!(hex.len(), 3 | 6) && is_hex(hex)),
         "rgbcolor" => is_rgb(text),
         "byte" => fits!(text, "^[A-Za-z0-9+/]+={0,2}$") && text.len().is_multiple_of(4),
         "date" => is_date(text),
@@ -66,7 +66,10 @@ fn decimal(text: &str) -> Option<u32> {
 }
 
 fn is_ipv4(text: &str) -> bool {
-    text.split('.').count() == 4 && text.split('.').all(|part| decimal(part).is_some_and(|part| part <= 255))
+    text.split('.').count() == 4
+        && text
+            .split('.')
+            .all(|part| decimal(part).is_some_and(|part| part <= 255))
 }
 
 fn is_ipv6(text: &str) -> bool {
@@ -77,43 +80,72 @@ fn is_ipv6(text: &str) -> bool {
 }
 
 fn is_cidr(text: &str) -> bool {
-    let Some((address, Some(bits))) = text.split_once('/').map(|(address, bits)| (address, decimal(bits))) else {
+    let Some((address, Some(bits))) = text
+        .split_once('/')
+        .map(|(address, bits)| (address, decimal(bits)))
+    else {
         return false;
     };
     is_ipv4(address) && bits <= 32 || is_ipv6(address) && bits <= 128
 }
 
 fn is_mac(text: &str) -> bool {
-    [(':', 2), ('-', 2), ('.', 4)].iter().any(|&(separator, width)| {
-        let groups = text.split(separator);
-        matches!(groups.clone().count() * width / 2, 6 | 8 | 20)
-            && groups.into_iter().all(|group| group.len() == width && is_hex(group))
-    })
+    [(':', 2), ('-', 2), ('.', 4)]
+        .iter()
+        .any(|&(separator, width)| {
+            let groups = text.split(separator);
+            matches!(groups.clone().count() * width / 2, 6 | 8 | 20)
+                && groups
+                    .into_iter()
+                    .all(|group| group.len() == width && is_hex(group))
+        })
 }
 
 fn uuid_digits(text: &str) -> Option<Vec<u8>> {
-    fits!(text, "^[[:xdigit:]]{8}(-?[[:xdigit:]]{4}){3}-?[[:xdigit:]]{12}$").then(|| text.replace('-', "").into_bytes())
+    fits!(
+        text,
+        "^[[:xdigit:]]{8}(-?[[:xdigit:]]{4}){3}-?[[:xdigit:]]{12}$"
+    )
+    .then(|| text.replace('-', "").into_bytes())
 }
 
 /// An absolute URI or an absolute path.
 fn is_uri(text: &str) -> bool {
     let before_query = text.split('?').next().unwrap_or_default();
-    let authority =
-        before_query.split_once(':').and_then(|(_, rest)| rest.strip_prefix("//")).filter(|_| !text.starts_with('/'));
-    let host = authority.and_then(|rest| rest.split('/').next()?.rsplit('@').next()).unwrap_or_default();
+    let authority = before_query
+        .split_once(':')
+        .and_then(|(_, rest)| rest.strip_prefix("//"))
+        .filter(|_| !text.starts_with('/'));
+    let host = authority
+        .and_then(|rest| rest.split('/').next()?.rsplit('@').next())
+        .unwrap_or_default();
     (text == "*" || fits!(text, "^(/|[A-Za-z][A-Za-z0-9+.-]*:)"))
         && !text.contains(|letter: char| letter.is_ascii_control())
-        && before_query.split('%').skip(1).all(|escape| escape.get(..2).is_some_and(is_hex))
-        && fits!(host, r"^(\[[^\]]*\]|[^ #\[\\^`{|}]*:|[^ #\[\\^`{|}:]*)(:?[0-9]*)$")
+        && before_query
+            .split('%')
+            .skip(1)
+            .all(|escape| escape.get(..2).is_some_and(is_hex))
+        && fits!(
+            host,
+            r"^(\[[^\]]*\]|[^ #\[\\^`{|}]*:|[^ #\[\\^`{|}:]*)(:?[0-9]*)$"
+        )
 }
 
 /// An address, bare or in angle brackets after a name.
 fn is_email(text: &str) -> bool {
     let text = text.trim_matches([' ', '\t']);
-    let address = text.strip_suffix('>').and_then(|text| text.rsplit_once('<')).map_or(text, |(_, address)| address);
-    let is_atoms = |text: &str| text.split('.').all(|atom| fits!(atom, r#"^[^\x00-\x20\x7F()<>\[\]:;@\\,"]+$"#));
+    let address = text
+        .strip_suffix('>')
+        .and_then(|text| text.rsplit_once('<'))
+        .map_or(text, |(_, address)| address);
+    let is_atoms = |text: &str| {
+        text.split('.')
+            .all(|atom| fits!(atom, r#"^[^\x00-\x20\x7F()<>\[\]:;@\\,"]+$"#))
+    };
     address.rsplit_once('@').is_some_and(|(local, domain)| {
-        let literal = domain.strip_prefix('[').and_then(|domain| domain.strip_suffix(']'));
+        let literal = domain
+            .strip_prefix('[')
+            .and_then(|domain| domain.strip_suffix(']'));
         (is_atoms(local) || fits!(local, r#"^"([^"\\]|\\.)+"$"#))
             && literal.map_or_else(|| is_atoms(domain), |ip| is_ipv4(ip) || is_ipv6(ip))
     })
@@ -124,7 +156,8 @@ fn is_hostname(text: &str) -> bool {
     let shaped = match text.rsplit_once('.') {
         None => fits!(text, r"^[0-9\pS\pL]-?[0-9\pS\pL]*$"),
         Some((labels, top)) => {
-            let is_label = |label: &str| fits!(label, r"^[0-9\pS\pL-]+$") && label.trim_matches('-') == label;
+            let is_label =
+                |label: &str| fits!(label, r"^[0-9\pS\pL-]+$") && label.trim_matches('-') == label;
             labels.split('.').all(is_label) && fits!(top, r"^\pL\pL+$")
         }
     };
@@ -132,15 +165,31 @@ fn is_hostname(text: &str) -> bool {
 }
 
 fn isbn_digits(text: &str) -> Option<Vec<u32>> {
-    let letters = text.chars().filter(|letter| !letter.is_ascii_whitespace() && *letter != '-');
-    letters.map(|letter| if letter == 'X' { Some(10) } else { letter.to_digit(10) }).collect()
+    let letters = text
+        .chars()
+        .filter(|letter| !letter.is_ascii_whitespace() && *letter != '-');
+    letters
+        .map(|letter| {
+            if letter == 'X' {
+                Some(10)
+            } else {
+                letter.to_digit(10)
+            }
+        })
+        .collect()
 }
 
 fn is_isbn10(text: &str) -> bool {
     isbn_digits(text).is_some_and(|digits| {
         digits.len() == 10
             && !digits[..9].contains(&10)
-            && digits.iter().zip(1..).map(|(digit, weight)| digit * weight).sum::<u32>() % 11 == 0
+            && digits
+                .iter()
+                .zip(1..)
+                .map(|(digit, weight)| digit * weight)
+                .sum::<u32>()
+                % 11
+                == 0
     })
 }
 
@@ -148,7 +197,13 @@ fn is_isbn13(text: &str) -> bool {
     isbn_digits(text).is_some_and(|digits| {
         digits.len() == 13
             && !digits.contains(&10)
-            && digits.iter().zip([1, 3].iter().cycle()).map(|(digit, weight)| digit * weight).sum::<u32>() % 10 == 0
+            && digits
+                .iter()
+                .zip([1, 3].iter().cycle())
+                .map(|(digit, weight)| digit * weight)
+                .sum::<u32>()
+                % 10
+                == 0
     })
 }
 
@@ -162,38 +217,66 @@ fn is_card(text: &str) -> bool {
         16 => fits!(&digits, "^(4|5[1-5]|6011|65|35)"),
         _ => false,
     };
-    let weighted =
-        digits.bytes().rev().zip([1, 2].iter().cycle()).map(|(digit, weight)| u32::from(digit - b'0') * weight);
-    issued && weighted.map(|product| product / 10 + product % 10).sum::<u32>() % 10 == 0
+    let weighted = digits
+        .bytes()
+        .rev()
+        .zip([1, 2].iter().cycle())
+        .map(|(digit, weight)| u32::from(digit - b'0') * weight);
+    issued
+        && weighted
+            .map(|product| product / 10 + product % 10)
+            .sum::<u32>()
+            % 10
+            == 0
 }
 
 fn is_rgb(text: &str) -> bool {
-    let is_level = |level: &str| level.parse::<u8>().is_ok_and(|number| number.to_string() == level);
-    let levels = text.strip_prefix("rgb(").and_then(|rest| rest.strip_suffix(')')).unwrap_or_default().split(',');
+    let is_level = |level: &str| {
+        level
+            .parse::<u8>()
+            .is_ok_and(|number| number.to_string() == level)
+    };
+    let levels = text
+        .strip_prefix("rgb(")
+        .and_then(|rest| rest.strip_suffix(')'))
+        .unwrap_or_default()
+        .split(',');
     levels.clone().count() == 3 && levels.map(str::trim_ascii).all(is_level)
 }
 
 /// Checked in a year with the same calendar, as [`Time`] ends a day before the year 9999 does.
 fn is_date(text: &str) -> bool {
-    let Some((Some(year), rest)) = text.split_at_checked(4).map(|(year, rest)| (decimal(year), rest)) else {
+    let Some((Some(year), rest)) = text
+        .split_at_checked(4)
+        .map(|(year, rest)| (decimal(year), rest))
+    else {
         return false;
     };
-    text.len() == 10 && format!("{}{rest}T00:00:00Z", 2000 + year % 400).parse::<Time>().is_ok()
+    text.len() == 10
+        && format!("{}{rest}T00:00:00Z", 2000 + year % 400)
+            .parse::<Time>()
+            .is_ok()
 }
 
 fn is_date_time(text: &str) -> bool {
     text.split_once(['T', 't']).is_some_and(|(date, clock)| {
-        is_date(date) && fits!(clock, "^([01][0-9]|2[0-3])(:[0-5][0-9]){2}(.[0-9]+)?([Zz]|[+-][0-9]{2}:[0-9]{2})$")
+        is_date(date)
+            && fits!(
+                clock,
+                "^([01][0-9]|2[0-3])(:[0-5][0-9]){2}(.[0-9]+)?([Zz]|[+-][0-9]{2}:[0-9]{2})$"
+            )
     })
 }
 
 /// Go's form, or any text with a count and a unit in it, such as `3 days`.
 fn is_duration(text: &str) -> bool {
-    fits!(text, r"^[+-]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$")
-        || fits!(
-            text,
-            r"(?i)[0-9][\t\n\f\r ]*((ns|us|µs|ms|s|m|h|hr|d|w|wk)($|[^a-zµ])|nano|micro|milli|sec|min|hour|day|week)"
-        )
+    fits!(
+        text,
+        r"^[+-]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$"
+    ) || fits!(
+        text,
+        r"(?i)[0-9][\t\n\f\r ]*((ns|us|µs|ms|s|m|h|hr|d|w|wk)($|[^a-zµ])|nano|micro|milli|sec|min|hour|day|week)"
+    )
 }
 
 /// A boolean in any of the spellings that Go reads.
@@ -221,7 +304,11 @@ mod tests {
             ("cidr", "::/128", "10.0.0.0/33"),
             ("mac", "0000.5e00.5301", "00:00:5e"),
             ("uuid", "A987FBC94BED3078CF079141BA07C9F3", "a987"),
-            ("uuid4", "57b73598-8764-4ad0-a76a-679bb6640eb1", "57b73598-8764-3ad0-a76a-679bb6640eb1"),
+            (
+                "uuid4",
+                "57b73598-8764-4ad0-a76a-679bb6640eb1",
+                "57b73598-8764-3ad0-a76a-679bb6640eb1",
+            ),
             ("isbn", "978-0321751041", "0321751044"),
             ("creditcard", "4111 1111 1111 1111", "4111 1111 1111 1112"),
             ("ssn", "111-22-3333", "111223333"),
@@ -229,11 +316,19 @@ mod tests {
             ("rgbcolor", "rgb(0, 1,255)", "rgb(0,1,256)"),
             ("byte", "YQ==", "YQ"),
             ("date", "9999-12-31", "2023-02-29"),
-            ("date-time", "2024-02-29t23:59:59.5z", "2024-02-29T24:00:00Z"),
+            (
+                "date-time",
+                "2024-02-29t23:59:59.5z",
+                "2024-02-29T24:00:00Z",
+            ),
             ("duration", "3 days", "3"),
             ("k8s-short-name", "a-b", "a.b"),
         ] {
-            assert_eq!([good, bad].map(|text| allows(format, text)), [Some(true), Some(false)], "{format}");
+            assert_eq!(
+                [good, bad].map(|text| allows(format, text)),
+                [Some(true), Some(false)],
+                "{format}"
+            );
         }
     }
 }

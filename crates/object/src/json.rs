@@ -6,7 +6,7 @@ mod tests;
 mod write;
 
 pub use read::{
-    Document, MAX_DEPTH, MAX_INPUT_DEPTH, MAX_TRUSTED_DEPTH, SyntaxError, parse, parse_document, parse_trusted,
-    parse_trusted_without,
+    Document, MAX_DEPTH, MAX_INPUT_DEPTH, MAX_TRUSTED_DEPTH, SyntaxError, parse, parse_document,
+    parse_trusted, parse_trusted_without,
 };
 pub use write::{to_vec, write, write_str};

@@ -44,12 +44,17 @@ impl Map {
     }
 
     fn search(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(candidate, _)| order(candidate, key))
+        self.0
+            .binary_search_by(|(candidate, _)| order(candidate, key))
     }
 
     #[inline]
     fn position(&self, key: &str) -> Option<usize> {
-        if self.len() > SCAN_LIMIT { self.search(key).ok() } else { self.0.iter().position(|entry| entry.0 == key) }
+        if self.len() > SCAN_LIMIT {
+            self.search(key).ok()
+        } else {
+            self.0.iter().position(|entry| entry.0 == key)
+        }
     }
 
     #[inline]
@@ -111,7 +116,10 @@ impl Map {
 /// Most keys differ in their first byte, which spares a call to `memcmp`.
 #[inline]
 fn order(a: &str, b: &str) -> Ordering {
-    a.as_bytes().first().cmp(&b.as_bytes().first()).then_with(|| a.cmp(b))
+    a.as_bytes()
+        .first()
+        .cmp(&b.as_bytes().first())
+        .then_with(|| a.cmp(b))
 }
 
 impl From<Vec<(Str, Value)>> for Map {
@@ -122,14 +130,22 @@ impl From<Vec<(Str, Value)>> for Map {
 
 impl<K: Into<Str>, V: Into<Value>> FromIterator<(K, V)> for Map {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<Vec<_>>().into()
+        entries
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect::<Vec<_>>()
+            .into()
     }
 }
 
 /// Later entries replace earlier ones.
 impl<K: Into<Str>, V: Into<Value>> Extend<(K, V)> for Map {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
-        self.0.extend(entries.into_iter().map(|(key, value)| (key.into(), value.into())));
+        self.0.extend(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into())),
+        );
         *self = std::mem::take(&mut self.0).into();
     }
 }

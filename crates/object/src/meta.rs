@@ -11,7 +11,11 @@ pub fn split_api_version(api_version: &str) -> (&str, &str) {
 
 /// The `apiVersion` of a group and version.
 pub fn join_api_version(group: &str, version: &str) -> Str {
-    if group.is_empty() { version.into() } else { compact_str::format_compact!("{group}/{version}") }
+    if group.is_empty() {
+        version.into()
+    } else {
+        compact_str::format_compact!("{group}/{version}")
+    }
 }
 
 /// A resource or a kind within its group, shown as `deployments.apps` or `Deployment.apps`.
@@ -29,7 +33,11 @@ impl<'a> GroupName<'a> {
 
 impl fmt::Display for GroupName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.group.is_empty() { f.write_str(self.name) } else { write!(f, "{}.{}", self.name, self.group) }
+        if self.group.is_empty() {
+            f.write_str(self.name)
+        } else {
+            write!(f, "{}.{}", self.name, self.group)
+        }
     }
 }
 

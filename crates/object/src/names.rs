@@ -17,7 +17,11 @@ fn shaped(text: &str, edge: impl Fn(&u8) -> bool, inner: &[u8]) -> bool {
 }
 
 fn is_dns_part(text: &str) -> bool {
-    shaped(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
+    shaped(
+        text,
+        |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(),
+        b"-",
+    )
 }
 
 fn is_label_part(text: &str) -> bool {
@@ -35,7 +39,10 @@ pub fn generate(prefix: &str) -> crate::Str {
 /// An RFC 1123 label, such as `my-name` or `123-abc`.
 pub fn dns_label(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
-    ensure(!text.contains('.') || dns_subdomain(text).is_err(), "must not contain dots")?;
+    ensure(
+        !text.contains('.') || dns_subdomain(text).is_err(),
+        "must not contain dots",
+    )?;
     ensure(
         is_dns_part(text),
         "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', \
@@ -55,7 +62,10 @@ pub fn dns_1035_label(text: &str) -> Result<(), &'static str> {
 
 /// The name of a kind: as [`dns_1035_label`], in any case.
 pub fn kind(text: &str) -> Result<(), &'static str> {
-    ensure(text.len() <= 63, "may have mixed case, but should otherwise match: must be no more than 63 characters")?;
+    ensure(
+        text.len() <= 63,
+        "may have mixed case, but should otherwise match: must be no more than 63 characters",
+    )?;
     ensure(
         dns_1035_label(&text.to_lowercase()).is_ok(),
         "may have mixed case, but should otherwise match: a DNS-1035 label must consist of letters, digits and '-', \
@@ -75,7 +85,9 @@ pub fn dns_subdomain(text: &str) -> Result<(), &'static str> {
 
 /// The key of a label, annotation or taint, such as `tier` or `example.com/Tier`.
 pub fn qualified_name(text: &str) -> Result<(), &'static str> {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) = text
+        .split_once('/')
+        .map_or((None, text), |(prefix, name)| (Some(prefix), name));
     ensure(
         !name.contains('/'),
         "a qualified name must consist of alphanumeric characters, '-', '_' or '.', \
@@ -83,14 +95,20 @@ pub fn qualified_name(text: &str) -> Result<(), &'static str> {
     )?;
     if let Some(prefix) = prefix {
         ensure(!prefix.is_empty(), "prefix part must be non-empty")?;
-        ensure(prefix.len() <= 253, "prefix part must be no more than 253 characters")?;
+        ensure(
+            prefix.len() <= 253,
+            "prefix part must be no more than 253 characters",
+        )?;
         ensure(
             dns_subdomain(prefix).is_ok(),
             "prefix part a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.'",
         )?;
     }
     ensure(!name.is_empty(), "name part must be non-empty")?;
-    ensure(name.len() <= 63, "name part must be no more than 63 characters")?;
+    ensure(
+        name.len() <= 63,
+        "name part must be no more than 63 characters",
+    )?;
     ensure(
         is_label_part(name),
         "name part must consist of alphanumeric characters, '-', '_' or '.', and have a letter or digit at each end",
@@ -118,7 +136,11 @@ pub fn path_segment(text: &str) -> Result<(), &'static str> {
 pub fn config_key(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 253, "must be no more than 253 characters")?;
     ensure(
-        shaped(text, |byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte), b""),
+        shaped(
+            text,
+            |byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte),
+            b"",
+        ),
         "a valid config key must consist of alphanumeric characters, '-', '_' or '.'",
     )?;
     ensure(text != ".", "must not be '.'")?;
@@ -133,10 +155,18 @@ mod tests {
     #[test]
     fn each_rule_takes_its_form_and_no_other() {
         let cases: [(Rule, &[&str], &[&str]); 7] = [
-            (dns_label, &["a", "1-b"], &["", "a.b", "-a", "A", &"a".repeat(64)]),
+            (
+                dns_label,
+                &["a", "1-b"],
+                &["", "a.b", "-a", "A", &"a".repeat(64)],
+            ),
             (dns_1035_label, &["a1"], &["1a"]),
             (dns_subdomain, &["a.b-c"], &["a..b", "a-.b", "a_b"]),
-            (qualified_name, &["A_b", "example.com/A.b"], &["", "/a", "a/", "a/b/c", "A/b"]),
+            (
+                qualified_name,
+                &["A_b", "example.com/A.b"],
+                &["", "/a", "a/", "a/b/c", "A/b"],
+            ),
             (label_value, &["", "A.b"], &["a b", "_a"]),
             (path_segment, &["system:a b"], &["..", "a/b", "a%2F"]),
             (config_key, &[".env", "A-b_c"], &["", ".", "..a", "a/b"]),

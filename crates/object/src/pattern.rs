@@ -37,7 +37,10 @@ pub struct PatternSize {
 
 impl Pattern {
     pub fn new(source: &str) -> Self {
-        Self { source: source.into(), compiled: OnceLock::new() }
+        Self {
+            source: source.into(),
+            compiled: OnceLock::new(),
+        }
     }
 
     /// Checks an expression, or says in one line what is wrong with it. Far cheaper than compiling.
@@ -46,9 +49,14 @@ impl Pattern {
         let mut size = PatternSize::of(&regex_syntax::parse(&translated).map_err(last_line)?);
         size.states = size.states.max(effort);
         if size.repeats > MAX_REPEAT.into() {
-            Err(format!("nested repeat counts multiply to more than {MAX_REPEAT}"))
+            Err(format!(
+                "nested repeat counts multiply to more than {MAX_REPEAT}"
+            ))
         } else if size.states > MAX_STATES {
-            Err(format!("it expands to {} states, and the limit is {MAX_STATES}", size.states))
+            Err(format!(
+                "it expands to {} states, and the limit is {MAX_STATES}",
+                size.states
+            ))
         } else {
             Ok(size)
         }
@@ -61,9 +69,16 @@ impl Pattern {
     pub fn regex(&self) -> Result<&Regex, &str> {
         let compile = || {
             let mut builder = RegexBuilder::new(&translate(&self.source)?.0);
-            builder.size_limit(MAX_COMPILED_BYTES).build().map(Box::new).map_err(last_line)
+            builder
+                .size_limit(MAX_COMPILED_BYTES)
+                .build()
+                .map(Box::new)
+                .map_err(last_line)
         };
-        self.compiled.get_or_init(compile).as_deref().map_err(String::as_str)
+        self.compiled
+            .get_or_init(compile)
+            .as_deref()
+            .map_err(String::as_str)
     }
 
     /// Nothing matches a pattern that does not compile.
@@ -74,8 +89,11 @@ impl Pattern {
 
 impl PatternSize {
     fn of(node: &Hir) -> Self {
-        let leaf =
-            |positions: usize, states: usize| Self { positions: positions as u64, states: states as u64, repeats: 1 };
+        let leaf = |positions: usize, states: usize| Self {
+            positions: positions as u64,
+            states: states as u64,
+            repeats: 1,
+        };
         match node.kind() {
             HirKind::Empty | HirKind::Look(_) => leaf(1, 1),
             HirKind::Literal(literal) => leaf(literal.0.len(), literal.0.len()),
@@ -83,17 +101,28 @@ impl PatternSize {
             HirKind::Class(Class::Bytes(class)) => leaf(1, class.ranges().len()),
             HirKind::Capture(group) => Self::of(&group.sub),
             HirKind::Repetition(repetition) => {
-                let times = |count: u64| count.saturating_mul(repetition.max.unwrap_or(repetition.min).max(1).into());
-                let Self { positions, states, repeats } = Self::of(&repetition.sub);
-                Self { positions: times(positions), states: times(states), repeats: times(repeats) }
+                let times = |count: u64| {
+                    count.saturating_mul(repetition.max.unwrap_or(repetition.min).max(1).into())
+                };
+                let Self {
+                    positions,
+                    states,
+                    repeats,
+                } = Self::of(&repetition.sub);
+                Self {
+                    positions: times(positions),
+                    states: times(states),
+                    repeats: times(repeats),
+                }
             }
-            HirKind::Concat(parts) | HirKind::Alternation(parts) => {
-                parts.iter().map(Self::of).fold(Self::default(), |sum, part| Self {
+            HirKind::Concat(parts) | HirKind::Alternation(parts) => parts
+                .iter()
+                .map(Self::of)
+                .fold(Self::default(), |sum, part| Self {
                     positions: sum.positions.saturating_add(part.positions),
                     states: sum.states.saturating_add(part.states),
                     repeats: sum.repeats.max(part.repeats),
-                })
-            }
+                }),
         }
     }
 }
@@ -109,7 +138,13 @@ impl fmt::Display for Pattern {
 
 /// The lines before it draw the translated expression, which the user never wrote.
 fn last_line(error: impl fmt::Display) -> String {
-    error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    error
+        .to_string()
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .trim_start_matches("error: ")
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -128,19 +163,39 @@ mod tests {
             (r"^(?P<n>a)(?P<n>\p{^Greek})\b", "ab", "aβ"),
         ] {
             let compiled = Pattern::new(pattern);
-            assert!(compiled.matches(matching) && !compiled.matches(other), "{pattern}");
+            assert!(
+                compiled.matches(matching) && !compiled.matches(other),
+                "{pattern}"
+            );
         }
-        for pattern in
-            ["(?=a)", "(?x)a", r"(a)\1", "a**", "a{1001}", r"\u0041", "[a", "[z-a]", "*", "(a{50}){50}", r"\pL{999}"]
-        {
+        for pattern in [
+            "(?=a)",
+            "(?x)a",
+            r"(a)\1",
+            "a**",
+            "a{1001}",
+            r"\u0041",
+            "[a",
+            "[z-a]",
+            "*",
+            "(a{50}){50}",
+            r"\pL{999}",
+        ] {
             assert!(Pattern::measure(pattern).is_err(), "{pattern}");
         }
     }
 
     #[test]
     fn a_pattern_that_is_slow_to_read_is_refused_unread() {
-        for pattern in [r"\pL".repeat(2000), r"(?i)[\x00-\x{10FFFF}]".repeat(50), r"(?i)[\D]".repeat(50)] {
-            assert_eq!(Pattern::measure(&pattern).unwrap_err(), "it has too many large classes");
+        for pattern in [
+            r"\pL".repeat(2000),
+            r"(?i)[\x00-\x{10FFFF}]".repeat(50),
+            r"(?i)[\D]".repeat(50),
+        ] {
+            assert_eq!(
+                Pattern::measure(&pattern).unwrap_err(),
+                "it has too many large classes"
+            );
         }
     }
 }

@@ -28,7 +28,9 @@ pub struct Quantity {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QuantityError {
-    #[error("quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'")]
+    #[error(
+        "quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'"
+    )]
     Malformed,
     #[error("unable to parse quantity's suffix")]
     UnknownSuffix,
@@ -73,7 +75,10 @@ impl Quantity {
 
     /// Rounded away from zero to a thousandth, as resource lists are.
     pub fn round_to_millis(self) -> Self {
-        Self { nanos: divide_away(self.nanos, 1_000_000).saturating_mul(1_000_000), ..self }
+        Self {
+            nanos: divide_away(self.nanos, 1_000_000).saturating_mul(1_000_000),
+            ..self
+        }
     }
 
     /// What upstream writes after reading `text`, or `None` if that is `text` itself.
@@ -101,7 +106,11 @@ fn suffix_fault(suffix: &str) -> QuantityError {
     let exponent = suffix.trim_start_matches(|letter| "eEinumkKMGTP".contains(letter));
     let digits = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
     let looks_like_one = !suffix.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
-    if looks_like_one { QuantityError::UnknownSuffix } else { QuantityError::Malformed }
+    if looks_like_one {
+        QuantityError::UnknownSuffix
+    } else {
+        QuantityError::Malformed
+    }
 }
 
 struct Parts<'a> {
@@ -116,51 +125,101 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn split(text: &'a str) -> Result<Self, QuantityError> {
-        let digits = |text: &'a str| text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let digits =
+            |text: &'a str| text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         let (whole, rest) = digits(text.strip_prefix(['+', '-']).unwrap_or(text));
         let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), digits);
-        let place = |table: &[&str]| table.iter().position(|&known| known == suffix).map(|at| at as i64);
+        let place = |table: &[&str]| {
+            table
+                .iter()
+                .position(|&known| known == suffix)
+                .map(|at| at as i64)
+        };
         let (notation, power) = (place(&DECIMAL).map(|at| (Notation::Decimal, 3 * at - 9)))
             .or_else(|| Some((Notation::Binary, place(&BINARY)?)))
-            .or_else(|| Some((Notation::Exponent, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into())))
+            .or_else(|| {
+                Some((
+                    Notation::Exponent,
+                    suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
+                ))
+            })
             .filter(|_| !text.is_empty())
             .ok_or_else(|| suffix_fault(suffix))?;
-        Ok(Self { negative: text.starts_with('-'), whole: whole.trim_start_matches('0'), fraction, notation, power })
+        Ok(Self {
+            negative: text.starts_with('-'),
+            whole: whole.trim_start_matches('0'),
+            fraction,
+            notation,
+            power,
+        })
     }
 
     fn keeps_spelling(&self) -> bool {
-        let Self { whole, fraction, power, .. } = *self;
+        let Self {
+            whole,
+            fraction,
+            power,
+            ..
+        } = *self;
         if self.notation == Notation::Binary {
             let short = fraction.is_empty() && whole.len() as i64 + 3 * power <= 14;
             return short && whole.parse::<u64>().is_ok_and(|number| number % 8 != 0);
         }
         let scale = power - fraction.len() as i64;
-        let round = whole.bytes().chain(fraction.bytes()).rev().take_while(|&digit| digit == b'0').count() >= 3;
-        !whole.is_empty() && whole.len() + fraction.len() <= 18 && (-9..=9).contains(&scale) && scale % 3 == 0 && !round
+        let round = whole
+            .bytes()
+            .chain(fraction.bytes())
+            .rev()
+            .take_while(|&digit| digit == b'0')
+            .count()
+            >= 3;
+        !whole.is_empty()
+            && whole.len() + fraction.len() <= 18
+            && (-9..=9).contains(&scale)
+            && scale % 3 == 0
+            && !round
     }
 
     fn quantity(&self) -> Result<Quantity, QuantityError> {
         let binary = self.notation == Notation::Binary;
-        let mut digits: Vec<u8> = self.whole.bytes().chain(self.fraction.bytes()).map(|digit| digit - b'0').collect();
+        let mut digits: Vec<u8> = self
+            .whole
+            .bytes()
+            .chain(self.fraction.bytes())
+            .map(|digit| digit - b'0')
+            .collect();
         if binary {
             multiply(&mut digits, 1 << (10 * self.power));
         }
         let scale = 9 + if binary { 0 } else { self.power } - self.fraction.len() as i64;
-        let (kept, cut) = digits.split_at(digits.len().saturating_sub(usize::try_from(-scale).unwrap_or(0)));
-        let nanos =
-            kept.iter().try_fold(0i128, |sum, &digit| sum.checked_mul(10)?.checked_add(digit.into())).and_then(|sum| {
-                match u32::try_from(scale) {
-                    Ok(scale) if sum != 0 => sum.checked_mul(10i128.checked_pow(scale)?),
-                    _ => sum.checked_add(cut.iter().any(|&digit| digit != 0).into()),
-                }
+        let (kept, cut) = digits.split_at(
+            digits
+                .len()
+                .saturating_sub(usize::try_from(-scale).unwrap_or(0)),
+        );
+        let nanos = kept
+            .iter()
+            .try_fold(0i128, |sum, &digit| {
+                sum.checked_mul(10)?.checked_add(digit.into())
+            })
+            .and_then(|sum| match u32::try_from(scale) {
+                Ok(scale) if sum != 0 => sum.checked_mul(10i128.checked_pow(scale)?),
+                _ => sum.checked_add(cut.iter().any(|&digit| digit != 0).into()),
             });
         let nanos = match nanos {
             _ if binary => nanos.unwrap_or(i128::MAX).min(i128::from(i64::MAX) * NANOS),
             Some(nanos) if nanos < 10i128.pow(38) => nanos,
             _ => return Err(QuantityError::TooLarge),
         };
-        let notation = if binary && (1..NANOS).contains(&nanos) { Notation::Decimal } else { self.notation };
-        Ok(Quantity { nanos: if self.negative { -nanos } else { nanos }, notation })
+        let notation = if binary && (1..NANOS).contains(&nanos) {
+            Notation::Decimal
+        } else {
+            self.notation
+        };
+        Ok(Quantity {
+            nanos: if self.negative { -nanos } else { nanos },
+            notation,
+        })
     }
 }
 
@@ -196,7 +255,9 @@ impl fmt::Display for Quantity {
         };
         match self.notation {
             _ if self.is_zero() => f.write_str("0"),
-            Notation::Binary if self.is_whole() && self.nanos.unsigned_abs() >= 1024 * NANOS as u128 => {
+            Notation::Binary
+                if self.is_whole() && self.nanos.unsigned_abs() >= 1024 * NANOS as u128 =>
+            {
                 let (number, steps) = reduce(self.nanos / NANOS, 1024, BINARY.len());
                 write!(f, "{number}{}", BINARY[steps])
             }
@@ -229,8 +290,15 @@ impl std::ops::Add for Quantity {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let notation = if self.is_zero() { other.notation } else { self.notation };
-        Self { nanos: self.nanos.saturating_add(other.nanos), notation }
+        let notation = if self.is_zero() {
+            other.notation
+        } else {
+            self.notation
+        };
+        Self {
+            nanos: self.nanos.saturating_add(other.nanos),
+            notation,
+        }
     }
 }
 
@@ -238,7 +306,13 @@ impl std::ops::Sub for Quantity {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        std::ops::Add::add(self, Self { nanos: other.nanos.saturating_neg(), ..other })
+        std::ops::Add::add(
+            self,
+            Self {
+                nanos: other.nanos.saturating_neg(),
+                ..other
+            },
+        )
     }
 }
 
@@ -271,8 +345,15 @@ mod tests {
         let cases = "0.5=500m 1.5Gi=1536Mi 1024Mi=1Gi 1000m=1 1000=1k 1500=1500 0.1Mi=104857600m 1e3=1e3 1000e0=1e3 \
                      1e-10=1e-9 0.0000000001=1n 0Gi=0 -1.5=-1500m 1.500=1.500 +1=+1 .5=500m 5.=5. 0.5Ki=512 12E=12E \
                      100Ei=9223372036854775807 1e4=10e3 0.1e1=1 128Mi=128Mi";
-        for (text, spelling) in cases.split_whitespace().filter_map(|case| case.split_once('=')) {
-            assert_eq!(Quantity::respell(text).unwrap().as_deref().unwrap_or(text), spelling, "{text}");
+        for (text, spelling) in cases
+            .split_whitespace()
+            .filter_map(|case| case.split_once('='))
+        {
+            assert_eq!(
+                Quantity::respell(text).unwrap().as_deref().unwrap_or(text),
+                spelling,
+                "{text}"
+            );
         }
     }
 
@@ -280,11 +361,17 @@ mod tests {
     fn other_text_is_refused() {
         for text in ["", "1 Gi", "1GB", "1K", "1.2.3", "1e", "one", "--1"] {
             assert!(
-                matches!(text.parse::<Quantity>(), Err(QuantityError::Malformed | QuantityError::UnknownSuffix)),
+                matches!(
+                    text.parse::<Quantity>(),
+                    Err(QuantityError::Malformed | QuantityError::UnknownSuffix)
+                ),
                 "{text}"
             );
         }
-        assert_eq!("1e2000000000".parse::<Quantity>(), Err(QuantityError::TooLarge));
+        assert_eq!(
+            "1e2000000000".parse::<Quantity>(),
+            Err(QuantityError::TooLarge)
+        );
     }
 
     #[test]

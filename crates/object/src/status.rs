@@ -37,13 +37,22 @@ pub struct Cause {
 
 impl Cause {
     pub fn new(reason: &str, message: impl Into<String>, field: impl Into<String>) -> Self {
-        Self { reason: reason.to_owned(), message: message.into(), field: field.into() }
+        Self {
+            reason: reason.to_owned(),
+            message: message.into(),
+            field: field.into(),
+        }
     }
 }
 
 impl Status {
     pub fn new(code: u16, reason: &str, message: impl Display) -> Self {
-        Self { code, reason: reason.into(), message: message.to_string(), details: None }
+        Self {
+            code,
+            reason: reason.into(),
+            message: message.to_string(),
+            details: None,
+        }
     }
 
     pub fn bad_request(message: impl Display) -> Self {
@@ -64,12 +73,22 @@ impl Status {
     }
 
     pub fn not_found(resource: GroupName<'_>, name: &str) -> Self {
-        Self::new(404, "NotFound", format_args!("{resource} {name:?} not found")).about(resource, name)
+        Self::new(
+            404,
+            "NotFound",
+            format_args!("{resource} {name:?} not found"),
+        )
+        .about(resource, name)
     }
 
     /// For a path that names nothing that is served.
     pub fn no_such_resource() -> Self {
-        Self::new(404, "NotFound", "the server could not find the requested resource").about(GroupName::new("", ""), "")
+        Self::new(
+            404,
+            "NotFound",
+            "the server could not find the requested resource",
+        )
+        .about(GroupName::new("", ""), "")
     }
 
     pub fn method_not_allowed(message: impl Display) -> Self {
@@ -77,12 +96,21 @@ impl Status {
     }
 
     pub fn already_exists(resource: GroupName<'_>, name: &str) -> Self {
-        Self::new(409, "AlreadyExists", format_args!("{resource} {name:?} already exists")).about(resource, name)
+        Self::new(
+            409,
+            "AlreadyExists",
+            format_args!("{resource} {name:?} already exists"),
+        )
+        .about(resource, name)
     }
 
     pub fn conflict(resource: GroupName<'_>, name: &str, why: impl Display) -> Self {
-        Self::new(409, "Conflict", format_args!("Operation cannot be fulfilled on {resource} {name:?}: {why}"))
-            .about(resource, name)
+        Self::new(
+            409,
+            "Conflict",
+            format_args!("Operation cannot be fulfilled on {resource} {name:?}: {why}"),
+        )
+        .about(resource, name)
     }
 
     /// For a write based on a resourceVersion that is no longer the latest.
@@ -96,25 +124,46 @@ impl Status {
     }
 
     pub fn too_large(message: impl Display) -> Self {
-        Self::new(413, "RequestEntityTooLarge", format_args!("Request entity too large: {message}"))
+        Self::new(
+            413,
+            "RequestEntityTooLarge",
+            format_args!("Request entity too large: {message}"),
+        )
     }
 
-    pub fn invalid(kind: GroupName<'_>, name: &str, errors: impl IntoIterator<Item = FieldError>) -> Self {
+    pub fn invalid(
+        kind: GroupName<'_>,
+        name: &str,
+        errors: impl IntoIterator<Item = FieldError>,
+    ) -> Self {
         let errors: Vec<_> = errors.into_iter().take(MAX_CAUSES).collect();
         let mut lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
         lines.dedup();
-        let summary = if lines.len() == 1 { lines.concat() } else { format!("[{}]", lines.join(", ")) };
-        Self::new(422, "Invalid", format_args!("{kind} {name:?} is invalid: {summary}"))
-            .about(kind, name)
-            .caused_by(errors.iter().map(|error| Cause::new(error.problem.reason(), error.body(), error.field())))
+        let summary = if lines.len() == 1 {
+            lines.concat()
+        } else {
+            format!("[{}]", lines.join(", "))
+        };
+        Self::new(
+            422,
+            "Invalid",
+            format_args!("{kind} {name:?} is invalid: {summary}"),
+        )
+        .about(kind, name)
+        .caused_by(
+            errors
+                .iter()
+                .map(|error| Cause::new(error.problem.reason(), error.body(), error.field())),
+        )
     }
 
     pub fn internal(why: impl Display) -> Self {
-        Self::new(500, "InternalError", format_args!("Internal error occurred: {why}")).caused_by([Cause::new(
-            "",
-            why.to_string(),
-            "",
-        )])
+        Self::new(
+            500,
+            "InternalError",
+            format_args!("Internal error occurred: {why}"),
+        )
+        .caused_by([Cause::new("", why.to_string(), "")])
     }
 
     /// A 500 without a reason, which is how upstream reports errors that it has not classified.
@@ -132,7 +181,11 @@ impl Status {
 
     /// For a request that may have written something already. A 503 would say that it has not, and be sent again.
     pub fn after_writes(self) -> Self {
-        if self.code == 503 { Self::timeout(self.message) } else { self }
+        if self.code == 503 {
+            Self::timeout(self.message)
+        } else {
+            self
+        }
     }
 
     /// Names the object in the details.
@@ -160,11 +213,22 @@ impl Status {
     }
 
     pub fn to_value(&self) -> Value {
-        let mut status = texts([("status", "Failure"), ("message", &self.message), ("reason", &self.reason)]);
-        status.extend([("apiVersion", value!("v1")), ("kind", value!("Status")), ("metadata", value!({}))]);
+        let mut status = texts([
+            ("status", "Failure"),
+            ("message", &self.message),
+            ("reason", &self.reason),
+        ]);
+        status.extend([
+            ("apiVersion", value!("v1")),
+            ("kind", value!("Status")),
+            ("metadata", value!({})),
+        ]);
         status.insert("code", self.code);
         match self.details.as_deref() {
-            Some(Details { continue_token: Some(token), .. }) => status.insert("metadata", value!({"continue": token})),
+            Some(Details {
+                continue_token: Some(token),
+                ..
+            }) => status.insert("metadata", value!({"continue": token})),
             Some(details) => status.insert("details", details.to_map()),
             None => {}
         }
@@ -174,9 +238,19 @@ impl Status {
 
 impl Details {
     fn to_map(&self) -> Map {
-        let mut details = texts([("name", &self.name), ("group", &self.group), ("kind", &self.kind)]);
+        let mut details = texts([
+            ("name", &self.name),
+            ("group", &self.group),
+            ("kind", &self.kind),
+        ]);
         if !self.causes.is_empty() {
-            let cause = |c: &Cause| texts([("reason", &c.reason), ("message", &c.message), ("field", &c.field)]);
+            let cause = |c: &Cause| {
+                texts([
+                    ("reason", &c.reason),
+                    ("message", &c.message),
+                    ("field", &c.field),
+                ])
+            };
             details.insert("causes", self.causes.iter().map(cause).collect::<Value>());
         }
         if self.retry_after_seconds > 0 {
@@ -187,7 +261,10 @@ impl Details {
 }
 
 fn texts(entries: [(&str, &str); 3]) -> Map {
-    entries.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+    entries
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .collect()
 }
 
 impl Display for Status {
@@ -206,8 +283,12 @@ mod tests {
     #[test]
     fn an_invalid_object_lists_every_field_in_its_message_and_causes() {
         let spec = Path::from("spec");
-        let errors = [spec.child("replicas").invalid(-1, "must not be negative"), spec.child("selector").required("")];
-        let status = Status::invalid(GroupName::new("apps", "Deployment"), "shop", errors).to_value();
+        let errors = [
+            spec.child("replicas").invalid(-1, "must not be negative"),
+            spec.child("selector").required(""),
+        ];
+        let status =
+            Status::invalid(GroupName::new("apps", "Deployment"), "shop", errors).to_value();
         assert_eq!(
             status["message"],
             "Deployment.apps \"shop\" is invalid: \

@@ -26,7 +26,8 @@ impl Time {
 
     /// `None` outside the years -9999 to 9999.
     pub fn from_unix(seconds: i64, nanos: i32) -> Option<Self> {
-        let since = SignedDuration::from_secs(seconds).checked_add(SignedDuration::from_nanos(nanos.into()))?;
+        let since = SignedDuration::from_secs(seconds)
+            .checked_add(SignedDuration::from_nanos(nanos.into()))?;
         EPOCH.checked_add(since).ok().map(Self)
     }
 
@@ -64,18 +65,33 @@ impl FromStr for Time {
                     .all(|(byte, want)| byte == want || (want == b'0' && byte.is_ascii_digit()))
         };
         let (clock, rest) = text.split_at_checked(19).ok_or(TimeError)?;
-        let zone =
-            rest.strip_prefix(['.', ',']).map_or(rest, |rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
+        let zone = rest.strip_prefix(['.', ',']).map_or(rest, |rest| {
+            rest.trim_start_matches(|c: char| c.is_ascii_digit())
+        });
         let well_formed = fits(clock, "0000-00-00T00:00:00")
             && !clock.ends_with("60")
-            && ["Z", "+00:00", "-00:00"].iter().any(|shape| fits(zone, shape));
+            && ["Z", "+00:00", "-00:00"]
+                .iter()
+                .any(|shape| fits(zone, shape));
         let read = || {
-            let local: DateTime = text.strip_suffix(zone).filter(|_| well_formed)?.parse().ok()?;
+            let local: DateTime = text
+                .strip_suffix(zone)
+                .filter(|_| well_formed)?
+                .parse()
+                .ok()?;
             let number = |digits, most| {
-                zone.get(digits).map_or(Some(0), |digits: &str| digits.parse().ok().filter(|&n: &i64| n <= most))
+                zone.get(digits).map_or(Some(0), |digits: &str| {
+                    digits.parse().ok().filter(|&n: &i64| n <= most)
+                })
             };
             let offset = SignedDuration::from_mins(number(1..3, 24)? * 60 + number(4..6, 60)?);
-            local.checked_sub(if zone.starts_with('-') { -offset } else { offset }).ok()
+            local
+                .checked_sub(if zone.starts_with('-') {
+                    -offset
+                } else {
+                    offset
+                })
+                .ok()
         };
         read().map(Self).ok_or(TimeError)
     }
@@ -106,11 +122,15 @@ mod tests {
 
     #[test]
     fn the_range_runs_from_gos_zero_time_to_the_end_of_9999() {
-        for (text, unix) in
-            [("0001-01-01T00:00:00.500000Z", -62_135_596_800), ("9999-12-31T23:59:59.500000Z", 253_402_300_799)]
-        {
+        for (text, unix) in [
+            ("0001-01-01T00:00:00.500000Z", -62_135_596_800),
+            ("9999-12-31T23:59:59.500000Z", 253_402_300_799),
+        ] {
             let time: Time = text.parse().unwrap();
-            assert_eq!((time.unix(), time.to_micro_string()), (unix, text.to_owned()));
+            assert_eq!(
+                (time.unix(), time.to_micro_string()),
+                (unix, text.to_owned())
+            );
             assert_eq!(Time::from_unix(unix, time.nanos()), Some(time));
         }
     }

@@ -44,11 +44,19 @@ impl Value {
     }
 
     pub fn as_bool(&self) -> Option<bool> {
-        if let Self::Bool(flag) = self { Some(*flag) } else { None }
+        if let Self::Bool(flag) = self {
+            Some(*flag)
+        } else {
+            None
+        }
     }
 
     pub fn as_int(&self) -> Option<i64> {
-        if let Self::Int(number) = self { Some(*number) } else { None }
+        if let Self::Int(number) = self {
+            Some(*number)
+        } else {
+            None
+        }
     }
 
     /// Any number, as a float.
@@ -62,25 +70,45 @@ impl Value {
 
     #[inline]
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::Str(text) = self { Some(text) } else { None }
+        if let Self::Str(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     #[inline]
     pub fn as_list(&self) -> Option<&[Value]> {
-        if let Self::List(items) = self { Some(items) } else { None }
+        if let Self::List(items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     pub fn as_list_mut(&mut self) -> Option<&mut Vec<Value>> {
-        if let Self::List(items) = self { Some(items) } else { None }
+        if let Self::List(items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     #[inline]
     pub fn as_map(&self) -> Option<&Map> {
-        if let Self::Map(map) = self { Some(map) } else { None }
+        if let Self::Map(map) = self {
+            Some(map)
+        } else {
+            None
+        }
     }
 
     pub fn as_map_mut(&mut self) -> Option<&mut Map> {
-        if let Self::Map(map) = self { Some(map) } else { None }
+        if let Self::Map(map) = self {
+            Some(map)
+        } else {
+            None
+        }
     }
 
     /// The text, or nothing for any other type.
@@ -109,7 +137,8 @@ impl Value {
 
     /// The value at the end of a chain of keys.
     pub fn at<K: AsRef<str>>(&self, keys: impl IntoIterator<Item = K>) -> Option<&Value> {
-        keys.into_iter().try_fold(self, |value, key| value.get(key.as_ref()))
+        keys.into_iter()
+            .try_fold(self, |value, key| value.get(key.as_ref()))
     }
 
     /// This value as a map. Anything else is first replaced by an empty one.

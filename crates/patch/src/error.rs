@@ -66,20 +66,32 @@ fn summarize(conflicts: &[Conflict]) -> String {
         return format!("Apply failed with 1 conflict: conflict with {owner}: {field}");
     }
     let mut owners = conflicts.chunk_by(|a, b| a.owner == b.owner).map(|owned| {
-        format!("conflicts with {}:\n- {}", owned[0].owner, owned.iter().map(|it| &it.field).join("\n- "))
+        format!(
+            "conflicts with {}:\n- {}",
+            owned[0].owner,
+            owned.iter().map(|it| &it.field).join("\n- ")
+        )
     });
-    format!("Apply failed with {} conflicts: {}", conflicts.len(), owners.join("\n"))
+    format!(
+        "Apply failed with {} conflicts: {}",
+        conflicts.len(),
+        owners.join("\n")
+    )
 }
 
 impl From<ApplyError> for Status {
     fn from(error: ApplyError) -> Self {
         match &error {
             ApplyError::Malformed(_) => Self::bad_request(error),
-            ApplyError::Conflicts(conflicts) => Self::new(409, "Conflict", &error).caused_by(
-                conflicts
-                    .iter()
-                    .map(|it| Cause::new("FieldManagerConflict", format!("conflict with {}", it.owner), &it.field)),
-            ),
+            ApplyError::Conflicts(conflicts) => {
+                Self::new(409, "Conflict", &error).caused_by(conflicts.iter().map(|it| {
+                    Cause::new(
+                        "FieldManagerConflict",
+                        format!("conflict with {}", it.owner),
+                        &it.field,
+                    )
+                }))
+            }
             ApplyError::Mistyped { .. } | ApplyError::Failed(_) => Self::unclassified(error),
         }
     }

@@ -18,28 +18,40 @@ const TEXT_FIELDS: [&str; 3] = ["op", "path", "from"];
 /// Applies a JSON patch.
 pub fn json_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     let operations = operations(patch)?;
-    let mut editor = Editor { root: object, copied_bytes: 0, budget: Budget(MAX_WORK) };
+    let mut editor = Editor {
+        root: object,
+        copied_bytes: 0,
+        budget: Budget(MAX_WORK),
+    };
     for (index, mut operation) in operations.into_iter().enumerate() {
         let value = operation.remove("value");
-        editor.perform(&operation, value).map_err(|error| match error {
-            PatchError::Inapplicable(why) => PatchError::Inapplicable(format!(
-                "the server rejected our request due to an error in our request: \
+        editor
+            .perform(&operation, value)
+            .map_err(|error| match error {
+                PatchError::Inapplicable(why) => PatchError::Inapplicable(format!(
+                    "the server rejected our request due to an error in our request: \
                  operation {index} of the JSON patch ({:?} at {:?}) failed: {why}",
-                operation["op"].text(),
-                operation["path"].text()
-            )),
-            other => other,
-        })?;
+                    operation["op"].text(),
+                    operation["path"].text()
+                )),
+                other => other,
+            })?;
     }
     Ok(editor.root)
 }
 
 /// The fields of a JSON patch that mean nothing, such as `[0].valeu`, for `fieldValidation` to report.
 pub fn unknown_json_patch_fields(patch: &Value) -> impl Iterator<Item = String> {
-    patch.items().iter().enumerate().flat_map(|(index, operation)| {
-        let unknown = operation.entries().filter(|(key, _)| *key != "value" && !TEXT_FIELDS.contains(key));
-        unknown.map(move |(key, _)| format!("[{index}].{key}"))
-    })
+    patch
+        .items()
+        .iter()
+        .enumerate()
+        .flat_map(|(index, operation)| {
+            let unknown = operation
+                .entries()
+                .filter(|(key, _)| *key != "value" && !TEXT_FIELDS.contains(key));
+            unknown.map(move |(key, _)| format!("[{index}].{key}"))
+        })
 }
 
 fn operations(patch: Value) -> Result<Vec<Value>, PatchError> {
@@ -55,14 +67,18 @@ fn operations(patch: Value) -> Result<Vec<Value>, PatchError> {
     };
     let well_formed = |operation: &Value| {
         matches!(operation, Value::Map(_) | Value::Null)
-            && TEXT_FIELDS.iter().all(|&field| matches!(operation[field], Value::Str(_) | Value::Null))
+            && TEXT_FIELDS
+                .iter()
+                .all(|&field| matches!(operation[field], Value::Str(_) | Value::Null))
     };
     if !operations.iter().all(well_formed) {
         return Err(malformed());
     }
     match operations.len() {
         ..=MAX_OPERATIONS => Ok(operations),
-        count => Err(PatchError::TooLarge(format!("a JSON patch may have {MAX_OPERATIONS} operations, not {count}"))),
+        count => Err(PatchError::TooLarge(format!(
+            "a JSON patch may have {MAX_OPERATIONS} operations, not {count}"
+        ))),
     }
 }
 
@@ -78,7 +94,11 @@ struct Editor {
 
 impl Editor {
     fn perform(&mut self, operation: &Value, value: Option<Value>) -> Result<(), PatchError> {
-        let pointer = |field: &str| operation[field].as_str().ok_or_else(|| fail(format!("it has no {field}")));
+        let pointer = |field: &str| {
+            operation[field]
+                .as_str()
+                .ok_or_else(|| fail(format!("it has no {field}")))
+        };
         let path = pointer("path")?;
         match operation["op"].text() {
             "add" => self.add(path, value.unwrap_or_default()),
@@ -93,14 +113,22 @@ impl Editor {
                 let copy = self.read(pointer("from")?)?.clone();
                 self.copied_bytes += json::to_vec(&copy).len();
                 if self.copied_bytes > MAX_COPIED_BYTES {
-                    return Err(fail(format!("the copies add more than {MAX_COPIED_BYTES} bytes")));
+                    return Err(fail(format!(
+                        "the copies add more than {MAX_COPIED_BYTES} bytes"
+                    )));
                 }
                 self.add(path, copy)
             }
             "test" => {
-                let found = if path.is_empty() { &self.root } else { self.read(path)? };
+                let found = if path.is_empty() {
+                    &self.root
+                } else {
+                    self.read(path)?
+                };
                 let expected = value.ok_or_else(|| fail("it has no value"))?;
-                equivalent(found, &expected).then_some(()).ok_or_else(|| fail("the value there is different"))
+                equivalent(found, &expected)
+                    .then_some(())
+                    .ok_or_else(|| fail("the value there is different"))
             }
             _ => Err(fail("op must be add, remove, replace, move, copy or test")),
         }
@@ -117,7 +145,11 @@ impl Editor {
         check_depth(pointer, &value)?;
         match parent(&mut self.root, pointer)? {
             (Value::List(items), token) => {
-                let index = if token == "-" { items.len() } else { position(&token, items.len() + 1)? };
+                let index = if token == "-" {
+                    items.len()
+                } else {
+                    position(&token, items.len() + 1)?
+                };
                 self.budget.spend(items.len() - index)?;
                 items.insert(index, value);
             }
@@ -158,8 +190,13 @@ impl Editor {
 }
 
 /// The list or map that holds what `pointer` names, and the pointer's last token.
-fn parent<'v, 'p>(root: &'v mut Value, pointer: &'p str) -> Result<(&'v mut Value, Cow<'p, str>), PatchError> {
-    let (ancestors, last) = pointer.rsplit_once('/').ok_or_else(|| fail("a pointer must start with a slash"))?;
+fn parent<'v, 'p>(
+    root: &'v mut Value,
+    pointer: &'p str,
+) -> Result<(&'v mut Value, Cow<'p, str>), PatchError> {
+    let (ancestors, last) = pointer
+        .rsplit_once('/')
+        .ok_or_else(|| fail("a pointer must start with a slash"))?;
     let mut current = root;
     for token in ancestors.split('/').skip(1).map(unescape) {
         current = match current {
@@ -169,19 +206,29 @@ fn parent<'v, 'p>(root: &'v mut Value, pointer: &'p str) -> Result<(&'v mut Valu
     }
     match current {
         Value::List(_) | Value::Map(_) => Ok((current, unescape(last))),
-        _ => Err(fail(format!("{ancestors:?} is neither an object nor a list"))),
+        _ => Err(fail(format!(
+            "{ancestors:?} is neither an object nor a list"
+        ))),
     }
 }
 
 fn unescape(token: &str) -> Cow<'_, str> {
-    if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { token.into() }
+    if token.contains('~') {
+        token.replace("~1", "/").replace("~0", "~").into()
+    } else {
+        token.into()
+    }
 }
 
 /// The index below `length` that a token names.
 fn position(token: &str, length: usize) -> Result<usize, PatchError> {
-    let index =
-        token.parse::<isize>().ok().and_then(|index| if index < 0 { length } else { 0 }.checked_add_signed(index));
-    index.filter(|&index| index < length).ok_or_else(|| fail(format!("the list has no index {token:?}")))
+    let index = token
+        .parse::<isize>()
+        .ok()
+        .and_then(|index| if index < 0 { length } else { 0 }.checked_add_signed(index));
+    index
+        .filter(|&index| index < length)
+        .ok_or_else(|| fail(format!("the list has no index {token:?}")))
 }
 
 fn missing(key: &str) -> PatchError {
@@ -190,12 +237,19 @@ fn missing(key: &str) -> PatchError {
 
 fn check_depth(pointer: &str, value: &Value) -> Result<(), PatchError> {
     if pointer.matches('/').count() + value.depth() > MAX_DEPTH {
-        return Err(fail(format!("the result would nest deeper than {MAX_DEPTH} levels")));
+        return Err(fail(format!(
+            "the result would nest deeper than {MAX_DEPTH} levels"
+        )));
     }
     Ok(())
 }
 
 /// How many values `value` is made of.
 fn size(value: &Value) -> usize {
-    1 + value.items().iter().chain(value.entries().map(|(_, child)| child)).map(size).sum::<usize>()
+    1 + value
+        .items()
+        .iter()
+        .chain(value.entries().map(|(_, child)| child))
+        .map(size)
+        .sum::<usize>()
 }

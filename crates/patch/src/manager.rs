@@ -70,7 +70,9 @@ impl FieldManager<'_> {
             Some(supplied) if entry::is_reset(&supplied) => Some(Vec::new()),
             supplied => supplied.and_then(|it| entry::decode(it).ok()),
         };
-        let mut entries = entries.or_else(|| entry::read(live?).ok()).unwrap_or_default();
+        let mut entries = entries
+            .or_else(|| entry::read(live?).ok())
+            .unwrap_or_default();
         // An object whose record was reset stays untracked until the next apply.
         if entries.is_empty() && live.is_some_and(|live| !live.uid().is_empty()) {
             return;
@@ -92,11 +94,18 @@ impl FieldManager<'_> {
     /// The object before anything was set. The fields that a built-in kind always has are thus nobody's doing.
     fn blank(&self) -> Value {
         let mut blank = value!({"apiVersion": (self.api_version), "kind": (self.kind)});
-        self.schema.conform(&mut blank).map_or_else(|_| Value::map(), |_| blank)
+        self.schema
+            .conform(&mut blank)
+            .map_or_else(|_| Value::map(), |_| blank)
     }
 
     /// Gives this manager the fields that changed, and takes those and the removed ones from everyone else.
-    fn record_update(&self, old: &Value, new: &Value, entries: &mut Vec<Entry>) -> Result<(), String> {
+    fn record_update(
+        &self,
+        old: &Value,
+        new: &Value,
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), String> {
         self.reconcile(entries)?;
         let diffs = Diffs::new(self, old, new, entries)?;
         diffs.disown(entries);
@@ -119,14 +128,21 @@ impl FieldManager<'_> {
             }
         }
         entries.retain_mut(|entry| {
-            self.shape_at(&entry.api_version).map(|shape| collapse_atomic(&mut entry.fields, shape)).is_some()
+            self.shape_at(&entry.api_version)
+                .map(|shape| collapse_atomic(&mut entry.fields, shape))
+                .is_some()
         });
         Ok(())
     }
 
     fn entry(&self, operation: Operation, fields: FieldSet) -> Entry {
         Entry {
-            manager: if self.manager.is_empty() { "unknown" } else { self.manager }.into(),
+            manager: if self.manager.is_empty() {
+                "unknown"
+            } else {
+                self.manager
+            }
+            .into(),
             operation,
             api_version: self.api_version.into(),
             subresource: self.subresource.into(),
@@ -138,7 +154,11 @@ impl FieldManager<'_> {
 
 /// Merges the oldest updaters of each version until few enough are left.
 fn cap_updaters(entries: &mut [Entry]) {
-    let mut excess = entries.iter().filter(|it| it.operation == Operation::Update).count().saturating_sub(MAX_UPDATERS);
+    let mut excess = entries
+        .iter()
+        .filter(|it| it.operation == Operation::Update)
+        .count()
+        .saturating_sub(MAX_UPDATERS);
     if excess == 0 {
         return;
     }
@@ -146,12 +166,17 @@ fn cap_updaters(entries: &mut [Entry]) {
     // For each version: the entry that absorbs others, and their fields.
     let mut buckets = HashMap::new();
     for (index, entry) in entries.iter().enumerate() {
-        if entry.operation == Operation::Update && entry.manager == MERGED_UPDATERS && entry.subresource.is_empty() {
+        if entry.operation == Operation::Update
+            && entry.manager == MERGED_UPDATERS
+            && entry.subresource.is_empty()
+        {
             buckets.insert(entry.api_version.clone(), (index, Vec::new()));
         }
     }
     for index in entries.partition_point(|it| it.operation == Operation::Apply)..entries.len() {
-        let (bucket, absorbed) = buckets.entry(entries[index].api_version.clone()).or_insert((index, Vec::new()));
+        let (bucket, absorbed) = buckets
+            .entry(entries[index].api_version.clone())
+            .or_insert((index, Vec::new()));
         if excess > 0
             && let Ok([bucket, entry]) = entries.get_disjoint_mut([*bucket, index])
         {
@@ -163,6 +188,8 @@ fn cap_updaters(entries: &mut [Entry]) {
         }
     }
     for (bucket, absorbed) in buckets.into_values() {
-        entries[bucket].fields.add(FieldSet::union(absorbed.into_iter()));
+        entries[bucket]
+            .fields
+            .add(FieldSet::union(absorbed.into_iter()));
     }
 }

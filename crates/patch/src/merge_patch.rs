@@ -9,14 +9,19 @@ use crate::values::{drop_nulls, update_entries};
 pub fn merge_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     match patch {
         Value::Map(_) => Ok(merge(Some(object), patch)),
-        other => Err(PatchError::Malformed(format!("a merge patch must be an object, not {}", other.type_name()))),
+        other => Err(PatchError::Malformed(format!(
+            "a merge patch must be an object, not {}",
+            other.type_name()
+        ))),
     }
 }
 
 fn merge(old: Option<Value>, patch: Value) -> Value {
     match (old, patch) {
         (Some(Value::Map(mut map)), Value::Map(patch)) => {
-            update_entries(&mut map, patch, |old, change| (!change.is_null()).then(|| merge(old, change)));
+            update_entries(&mut map, patch, |old, change| {
+                (!change.is_null()).then(|| merge(old, change))
+            });
             map.into()
         }
         (_, mut replacement) => {

@@ -36,12 +36,20 @@ pub(crate) enum Parts<'v> {
 
 impl<'v> Parts<'v> {
     pub(crate) fn entries(self) -> impl Iterator<Item = (&'v str, &'v Value)> {
-        let entries = if let Self::Entries(map) = self { map.as_slice() } else { &[] };
+        let entries = if let Self::Entries(map) = self {
+            map.as_slice()
+        } else {
+            &[]
+        };
         entries.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     pub(crate) fn items(self) -> &'v [Value] {
-        if let Self::Items(items) = self { items } else { &[] }
+        if let Self::Items(items) = self {
+            items
+        } else {
+            &[]
+        }
     }
 
     pub(crate) fn is_empty(self) -> bool {
@@ -51,23 +59,33 @@ impl<'v> Parts<'v> {
 
 impl<'s> Shape<'s> {
     pub(crate) fn of(schema: &'s Schema) -> Self {
-        Self { schema: Some(schema), open: schema.preserve_unknown_fields }
+        Self {
+            schema: Some(schema),
+            open: schema.preserve_unknown_fields,
+        }
     }
 
     fn enter(self, schema: Option<&'s Schema>) -> Self {
-        let open = schema.is_some_and(|it| it.preserve_unknown_fields || self.open && it.is_custom());
+        let open =
+            schema.is_some_and(|it| it.preserve_unknown_fields || self.open && it.is_custom());
         Self { schema, open }
     }
 
     /// The shape of a field that the schema names.
     pub(crate) fn declared(self, name: &str) -> Option<Self> {
-        self.schema?.field(name).map(|field| self.enter(Some(&field.schema)))
+        self.schema?
+            .field(name)
+            .map(|field| self.enter(Some(&field.schema)))
     }
 
     /// The shape of any other entry, if there may be one.
     pub(crate) fn undeclared(self) -> Option<Self> {
         let values = self.schema.and_then(|schema| schema.values.as_deref());
-        let closed = values.is_none() && !self.open && self.schema.is_some_and(|schema| !schema.fields().is_empty());
+        let closed = values.is_none()
+            && !self.open
+            && self
+                .schema
+                .is_some_and(|schema| !schema.fields().is_empty());
         (!closed).then(|| self.enter(values))
     }
 
@@ -93,14 +111,17 @@ impl<'s> Shape<'s> {
 
     /// Whether the schema makes this list or map one field without parts.
     pub(crate) fn is_atomic(self) -> bool {
-        self.schema.is_some_and(|it| it.atomic || it.ty == Type::List && it.list_type == ListType::Atomic)
+        self.schema
+            .is_some_and(|it| it.atomic || it.ty == Type::List && it.list_type == ListType::Atomic)
     }
 
     pub(crate) fn parts(self, value: &Value) -> Parts<'_> {
         match (value, self.schema) {
             (Value::Null, _) => Parts::None,
             (Value::Map(map), _) if !self.is_atomic() => Parts::Entries(map),
-            (Value::List(items), Some(schema)) if schema.list_type != ListType::Atomic => Parts::Items(items),
+            (Value::List(items), Some(schema)) if schema.list_type != ListType::Atomic => {
+                Parts::Items(items)
+            }
             _ => Parts::Whole,
         }
     }
@@ -111,13 +132,21 @@ impl<'s> Shape<'s> {
             (_, Value::Null)
             | (Type::Any | Type::IntOrString, _)
             | (Type::Bool, Value::Bool(_))
-            | (Type::Int32 | Type::Int64 | Type::Float | Type::Quantity, Value::Int(_) | Value::Float(_))
-            | (Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity, Value::Str(_))
+            | (
+                Type::Int32 | Type::Int64 | Type::Float | Type::Quantity,
+                Value::Int(_) | Value::Float(_),
+            )
+            | (
+                Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity,
+                Value::Str(_),
+            )
             | (Type::List, Value::List(_))
             | (Type::Map | Type::Object, Value::Map(_)) => None,
             (Type::Bool, _) => Some("boolean"),
             (Type::Int32 | Type::Int64 | Type::Float, _) => Some("numeric (int or float)"),
-            (Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity, _) => Some("string"),
+            (Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity, _) => {
+                Some("string")
+            }
             (Type::List, _) => Some("list"),
             (Type::Map | Type::Object, _) => Some("map"),
         }
@@ -126,7 +155,9 @@ impl<'s> Shape<'s> {
     /// A field's shape, and how a strategic merge patch treats it.
     pub(crate) fn patched_field(self, name: &str) -> (Self, Strategy<'s>) {
         let strategy = match self.schema.and_then(|schema| schema.field(name)) {
-            Some(field) if field.merge => Strategy::Merge { key: Some(field.merge_key).filter(|key| !key.is_empty()) },
+            Some(field) if field.merge => Strategy::Merge {
+                key: Some(field.merge_key).filter(|key| !key.is_empty()),
+            },
             Some(field) if field.replace => Strategy::Replace,
             _ => Strategy::Plain,
         };

@@ -20,13 +20,27 @@ const DELETE_ITEMS: &str = "$deleteFromPrimitiveList";
 const MAX_WORK: usize = 4_000_000;
 
 /// Applies a strategic merge patch to an object of a built-in kind.
-pub fn strategic_merge_patch(mut object: Value, patch: Value, schema: &Schema) -> Result<Value, PatchError> {
+pub fn strategic_merge_patch(
+    mut object: Value,
+    patch: Value,
+    schema: &Schema,
+) -> Result<Value, PatchError> {
     let patch = match patch {
         Value::Map(patch) => patch,
         Value::Null => Map::new(),
-        other => return Err(PatchError::Malformed(format!("the patch must be an object, not {}", other.type_name()))),
+        other => {
+            return Err(PatchError::Malformed(format!(
+                "the patch must be an object, not {}",
+                other.type_name()
+            )));
+        }
     };
-    merge_map(object.make_map(), patch, Shape::of(schema), &mut Budget(MAX_WORK))?;
+    merge_map(
+        object.make_map(),
+        patch,
+        Shape::of(schema),
+        &mut Budget(MAX_WORK),
+    )?;
     Ok(object)
 }
 
@@ -38,7 +52,12 @@ struct Edit {
     deletions: Option<Value>,
 }
 
-fn merge_map(target: &mut Map, mut patch: Map, shape: Shape<'_>, budget: &mut Budget) -> Result<(), PatchError> {
+fn merge_map(
+    target: &mut Map,
+    mut patch: Map,
+    shape: Shape<'_>,
+    budget: &mut Budget,
+) -> Result<(), PatchError> {
     budget.spend(target.len())?;
     if let Some(directive) = patch.remove(DIRECTIVE) {
         *target = match directive.text() {
@@ -56,7 +75,9 @@ fn merge_map(target: &mut Map, mut patch: Map, shape: Shape<'_>, budget: &mut Bu
     try_update_entries(target, edits, |name, old, edit| {
         let (shape, strategy) = shape.patched_field(name);
         let mut new = match (edit.order, edit.value) {
-            (Some(order), value) => list::merge_in_order(old, value, &order, shape, strategy, budget)?,
+            (Some(order), value) => {
+                list::merge_in_order(old, value, &order, shape, strategy, budget)?
+            }
             (None, Some(value)) => merge_field(old, value, shape, strategy, budget)?,
             (None, None) => old,
         };
@@ -75,8 +96,11 @@ fn edits(patch: Map) -> Result<BTreeMap<Str, Edit>, PatchError> {
     let mut edits = BTreeMap::<Str, Edit>::new();
     for (key, value) in patch {
         let field = |rest: &str| {
-            let malformed =
-                || PatchError::Malformed(format!("the directive {key:?} must end in a slash and a field name"));
+            let malformed = || {
+                PatchError::Malformed(format!(
+                    "the directive {key:?} must end in a slash and a field name"
+                ))
+            };
             rest.strip_prefix('/').map(Str::from).ok_or_else(malformed)
         };
         if let Some(rest) = key.strip_prefix(SET_ORDER) {
@@ -91,11 +115,25 @@ fn edits(patch: Map) -> Result<BTreeMap<Str, Edit>, PatchError> {
     Ok(edits)
 }
 
-fn retain_keys(target: &mut Map, retained: &Value, edits: &BTreeMap<Str, Edit>) -> Result<(), PatchError> {
-    let malformed =
-        || PatchError::Malformed(format!("{RETAIN_KEYS} must be a list of every field that the patch sets"));
-    let retained: HashSet<_> = retained.as_list().ok_or_else(malformed)?.iter().filter_map(Value::as_str).collect();
-    let mut set = edits.iter().filter(|(_, edit)| edit.value.as_ref().is_some_and(|value| !value.is_null()));
+fn retain_keys(
+    target: &mut Map,
+    retained: &Value,
+    edits: &BTreeMap<Str, Edit>,
+) -> Result<(), PatchError> {
+    let malformed = || {
+        PatchError::Malformed(format!(
+            "{RETAIN_KEYS} must be a list of every field that the patch sets"
+        ))
+    };
+    let retained: HashSet<_> = retained
+        .as_list()
+        .ok_or_else(malformed)?
+        .iter()
+        .filter_map(Value::as_str)
+        .collect();
+    let mut set = edits
+        .iter()
+        .filter(|(_, edit)| edit.value.as_ref().is_some_and(|value| !value.is_null()));
     if set.any(|(name, _)| !retained.contains(name.as_str())) {
         return Err(malformed());
     }
@@ -117,9 +155,9 @@ fn merge_field(
             merge_map(&mut map, patch, shape, budget)?;
             Some(map.into())
         }
-        (Some(Value::List(items)), Value::List(patch), Strategy::Merge { key }) => {
-            Some(Value::List(list::merge(items, patch, key, shape.item(), budget)?.items))
-        }
+        (Some(Value::List(items)), Value::List(patch), Strategy::Merge { key }) => Some(
+            Value::List(list::merge(items, patch, key, shape.item(), budget)?.items),
+        ),
         (Some(Value::List(_)), patch @ Value::List(_), _) => Some(patch),
         (_, mut new, _) => {
             drop_nulls(&mut new);
@@ -142,10 +180,15 @@ fn drop_directed(value: &mut Value) -> bool {
 fn into_list(value: Value, what: &str) -> Result<Vec<Value>, PatchError> {
     match value {
         Value::List(items) => Ok(items),
-        other => Err(PatchError::Unmergeable(format!("{what:?} needs a list, not {}", other.type_name()))),
+        other => Err(PatchError::Unmergeable(format!(
+            "{what:?} needs a list, not {}",
+            other.type_name()
+        ))),
     }
 }
 
 fn unknown_directive(directive: &Value) -> PatchError {
-    PatchError::Unmergeable(format!("{DIRECTIVE} must be \"replace\" or \"delete\", not {directive}"))
+    PatchError::Unmergeable(format!(
+        "{DIRECTIVE} must be \"replace\" or \"delete\", not {directive}"
+    ))
 }

@@ -11,10 +11,17 @@ use crate::PatchError;
 /// Equality in which 1 and 1.0 are the same, as they are once stored.
 pub(crate) fn equivalent(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Int(_), Value::Float(_)) | (Value::Float(_), Value::Int(_)) => a.as_float() == b.as_float(),
-        (Value::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equivalent(a, b)),
+        (Value::Int(_), Value::Float(_)) | (Value::Float(_), Value::Int(_)) => {
+            a.as_float() == b.as_float()
+        }
+        (Value::List(a), Value::List(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equivalent(a, b))
+        }
         (Value::Map(a), Value::Map(b)) => {
-            a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.0 == b.0 && equivalent(a.1, b.1))
+            a.len() == b.len()
+                && a.iter()
+                    .zip(b.iter())
+                    .all(|(a, b)| a.0 == b.0 && equivalent(a.1, b.1))
         }
         _ => a == b,
     }
@@ -25,11 +32,13 @@ pub(crate) fn join<K: Ord, A, B>(
     left: impl IntoIterator<Item = (K, A)>,
     right: impl IntoIterator<Item = (K, B)>,
 ) -> impl Iterator<Item = (K, Option<A>, Option<B>)> {
-    left.into_iter().merge_join_by(right, |a, b| a.0.cmp(&b.0)).map(|pair| match pair {
-        EitherOrBoth::Left((key, a)) => (key, Some(a), None),
-        EitherOrBoth::Right((key, b)) => (key, None, Some(b)),
-        EitherOrBoth::Both((key, a), (_, b)) => (key, Some(a), Some(b)),
-    })
+    left.into_iter()
+        .merge_join_by(right, |a, b| a.0.cmp(&b.0))
+        .map(|pair| match pair {
+            EitherOrBoth::Left((key, a)) => (key, Some(a), None),
+            EitherOrBoth::Right((key, b)) => (key, None, Some(b)),
+            EitherOrBoth::Both((key, a), (_, b)) => (key, Some(a), Some(b)),
+        })
 }
 
 /// In one pass, gives each key of `changes` the value that `combine` makes of the old one and the change, or none.
@@ -56,7 +65,9 @@ pub(crate) fn update_entries(
     changes: Map,
     mut combine: impl FnMut(Option<Value>, Value) -> Option<Value>,
 ) {
-    let Ok(()) = try_update_entries(target, changes, |_, old, change| Ok::<_, Infallible>(combine(old, change)));
+    let Ok(()) = try_update_entries(target, changes, |_, old, change| {
+        Ok::<_, Infallible>(combine(old, change))
+    });
 }
 
 /// Removes the null entries of every map in `value`. Lists keep their null items.
@@ -76,7 +87,8 @@ pub(crate) struct Budget(pub(crate) usize);
 
 impl Budget {
     pub(crate) fn spend(&mut self, values: usize) -> Result<(), PatchError> {
-        let exhausted = || PatchError::TooLarge("the patch changes large lists or maps too many times".into());
+        let exhausted =
+            || PatchError::TooLarge("the patch changes large lists or maps too many times".into());
         self.0 = self.0.checked_sub(values).ok_or_else(exhausted)?;
         Ok(())
     }

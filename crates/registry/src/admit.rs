@@ -15,11 +15,19 @@ enum Step<'a> {
 }
 
 impl Call<'_> {
-    pub(crate) async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
+    pub(crate) async fn mutate(
+        &self,
+        attempt: &Attempt<'_>,
+        object: Option<&mut Value>,
+    ) -> Result<()> {
         self.take_step(attempt, Step::Mutate(object)).await
     }
 
-    pub(crate) async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
+    pub(crate) async fn validate(
+        &self,
+        attempt: &Attempt<'_>,
+        object: Option<&Value>,
+    ) -> Result<()> {
         self.take_step(attempt, Step::Validate(object)).await
     }
 
@@ -30,7 +38,11 @@ impl Call<'_> {
         let metrics = self.registry().metrics();
         let start = Instant::now();
         let mut outcome = Ok(());
-        let label = if let Step::Mutate(_) = step { "admit" } else { "validate" };
+        let label = if let Step::Mutate(_) = step {
+            "admit"
+        } else {
+            "validate"
+        };
         for (name, plugin) in &self.registry().plugins.admission {
             if outcome.is_ok() && plugin.handles(attempt) {
                 let since = Instant::now();
@@ -38,15 +50,32 @@ impl Call<'_> {
                     Step::Mutate(object) => plugin.mutate(attempt, object.as_deref_mut()).await,
                     Step::Validate(object) => plugin.validate(attempt, *object).await,
                 };
-                metrics.admitted(label, Some(name), attempt.operation, outcome.is_ok(), since.elapsed());
+                metrics.admitted(
+                    label,
+                    Some(name),
+                    attempt.operation,
+                    outcome.is_ok(),
+                    since.elapsed(),
+                );
             }
         }
-        metrics.admitted(label, None, attempt.operation, outcome.is_ok(), trace::spent(Phase::Admission, start));
+        metrics.admitted(
+            label,
+            None,
+            attempt.operation,
+            outcome.is_ok(),
+            trace::spent(Phase::Admission, start),
+        );
         outcome
     }
 
     /// Runs the plugins that come before `current` once more, so that they see what it has added.
-    pub async fn mutate_again(&self, current: &dyn Admission, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
+    pub async fn mutate_again(
+        &self,
+        current: &dyn Admission,
+        attempt: &Attempt<'_>,
+        object: &mut Value,
+    ) -> Result<()> {
         for (_, plugin) in &self.registry().plugins.admission {
             if std::ptr::addr_eq(Arc::as_ptr(plugin), current) {
                 break;

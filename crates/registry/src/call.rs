@@ -10,7 +10,9 @@ use skeg_schema::{Schema, builtin};
 use skeg_store::{CommitError, Unavailable};
 
 use crate::trace::{self, Phase};
-use crate::{Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource};
+use crate::{
+    Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource,
+};
 
 /// Keeps the `Warning` headers of one response to a size that clients and proxies accept.
 const MAX_WARNINGS: usize = 100;
@@ -38,15 +40,23 @@ pub struct Reply {
 
 impl Reply {
     pub(crate) fn stored(code: u16, object: Object) -> Self {
-        Self { code, object, schema: None }
+        Self {
+            code,
+            object,
+            schema: None,
+        }
     }
 
     /// An object of a built-in kind that is not stored.
     pub(crate) fn transient(code: u16, mut tree: Value) -> Result<Self> {
-        let schema =
-            builtin::by_kind(tree.api_version(), tree.kind()).ok_or_else(|| Status::internal("unknown kind"))?;
+        let schema = builtin::by_kind(tree.api_version(), tree.kind())
+            .ok_or_else(|| Status::internal("unknown kind"))?;
         schema.conform(&mut tree).map_err(Status::internal)?;
-        Ok(Self { code, object: Object::transient(schema, &tree), schema: Some(schema) })
+        Ok(Self {
+            code,
+            object: Object::transient(schema, &tree),
+            schema: Some(schema),
+        })
     }
 }
 
@@ -58,8 +68,15 @@ pub(crate) struct Live {
 
 impl<'a> Call<'a> {
     pub(crate) fn new(registry: &'a Registry, user: &'a User, access: Access<'a>) -> Result<Self> {
-        let resource = registry.catalog().find(access.group, access.version, access.resource);
-        Self::to(resource.ok_or_else(Status::no_such_resource)?, registry, user, access)
+        let resource = registry
+            .catalog()
+            .find(access.group, access.version, access.resource);
+        Self::to(
+            resource.ok_or_else(Status::no_such_resource)?,
+            registry,
+            user,
+            access,
+        )
     }
 
     pub(crate) fn to(
@@ -69,7 +86,15 @@ impl<'a> Call<'a> {
         access: Access<'a>,
     ) -> Result<Self> {
         let warnings = Mutex::new(resource.deprecation.iter().cloned().collect());
-        let call = Self { registry, user, access, resource, admits: true, is_requested: false, warnings };
+        let call = Self {
+            registry,
+            user,
+            access,
+            resource,
+            admits: true,
+            is_requested: false,
+            warnings,
+        };
         // A request for a namespace is authorized as being inside it, and so must not be for any other.
         let is_itself = call.resource.is("", "namespaces") && access.namespace == access.name;
         let misplaced = !call.resource.namespaced && !access.namespace.is_empty() && !is_itself;
@@ -86,18 +111,23 @@ impl<'a> Call<'a> {
         if unplaced && named && !lists {
             return Err(Status::no_such_resource());
         }
-        let verbs = self.endpoint().map_or(&self.resource.verbs, |endpoint| &endpoint.verbs);
+        let verbs = self
+            .endpoint()
+            .map_or(&self.resource.verbs, |endpoint| &endpoint.verbs);
         let fits = match verb {
             "create" => self.endpoint().is_some() == named,
             "update" | "patch" => named,
             _ => true,
         };
         // A proxy also passes on methods that are no verb, such as OPTIONS.
-        let is_known = verbs.iter().any(|known| known == verb) || (verb.is_empty() && self.subresource() == "proxy");
+        let is_known = verbs.iter().any(|known| known == verb)
+            || (verb.is_empty() && self.subresource() == "proxy");
         if fits && (lists || !unplaced) && is_known {
             return Ok(());
         }
-        let refusal = Status::method_not_allowed("the server does not allow this method on the requested resource");
+        let refusal = Status::method_not_allowed(
+            "the server does not allow this method on the requested resource",
+        );
         Err(refusal.caused_by([]))
     }
 
@@ -105,12 +135,18 @@ impl<'a> Call<'a> {
         if self.resource.deprecation.is_some() {
             self.annotate(|| ("k8s.io/deprecated".into(), "true".into()));
         }
-        Self { is_requested: true, ..self }
+        Self {
+            is_requested: true,
+            ..self
+        }
     }
 
     /// For writes that follow from one that was admitted, such as the delete within an eviction.
     pub fn without_admission(self) -> Self {
-        Self { admits: false, ..self }
+        Self {
+            admits: false,
+            ..self
+        }
     }
 
     pub fn registry(&self) -> &'a Registry {
@@ -132,7 +168,11 @@ impl<'a> Call<'a> {
 
     /// Empty for a cluster-scoped resource, and for all namespaces.
     pub fn namespace(&self) -> &'a str {
-        if self.resource.namespaced { self.access.namespace } else { "" }
+        if self.resource.namespaced {
+            self.access.namespace
+        } else {
+            ""
+        }
     }
 
     pub fn name(&self) -> &'a str {
@@ -140,12 +180,16 @@ impl<'a> Call<'a> {
     }
 
     fn endpoint(&self) -> Option<&Subresource> {
-        self.resource.subresources.iter().find(|endpoint| endpoint.name == self.access.subresource)
+        self.resource
+            .subresources
+            .iter()
+            .find(|endpoint| endpoint.name == self.access.subresource)
     }
 
     /// The subresource, if it takes objects of a kind of its own, such as `Scale`.
     pub(crate) fn foreign_endpoint(&self) -> Option<&Subresource> {
-        self.endpoint().filter(|endpoint| endpoint.kind != self.resource.kind)
+        self.endpoint()
+            .filter(|endpoint| endpoint.kind != self.resource.kind)
     }
 
     /// The `apiVersion` and `kind` of the objects that this call takes.
@@ -159,7 +203,8 @@ impl<'a> Call<'a> {
     /// The schema of the objects that this call takes.
     pub fn schema(&self) -> Result<&Schema> {
         match self.foreign_endpoint() {
-            Some(endpoint) => builtin::by_kind(&endpoint.api_version, &endpoint.kind).ok_or_else(|| self.not_built()),
+            Some(endpoint) => builtin::by_kind(&endpoint.api_version, &endpoint.kind)
+                .ok_or_else(|| self.not_built()),
             None => Ok(self.resource.rules()?.schema),
         }
     }
@@ -171,7 +216,15 @@ impl<'a> Call<'a> {
 
     /// Fails unless the caller may also do `verb` to the same object.
     pub(crate) async fn authorize_as(&self, verb: &str) -> Result<()> {
-        self.registry.authorize(self.user, &Access { verb, ..self.access }).await
+        self.registry
+            .authorize(
+                self.user,
+                &Access {
+                    verb,
+                    ..self.access
+                },
+            )
+            .await
     }
 
     /// What was authorized.
@@ -181,7 +234,11 @@ impl<'a> Call<'a> {
 
     pub(crate) fn not_built(&self) -> Status {
         let path = [self.access.resource, self.access.subresource].join("/");
-        Status::new(501, "NotImplemented", format_args!("Skeg does not implement {}", path.trim_end_matches('/')))
+        Status::new(
+            501,
+            "NotImplemented",
+            format_args!("Skeg does not implement {}", path.trim_end_matches('/')),
+        )
     }
 
     /// Adds a remark to the response, once.
@@ -218,11 +275,16 @@ impl<'a> Call<'a> {
         let collection = self.resource.collection();
         let key = self.resource.key(self.namespace(), name)?;
         let record = collection.get(&key);
-        collection.check(&key).map(|()| record).map_err(Status::internal)
+        collection
+            .check(&key)
+            .map(|()| record)
+            .map_err(Status::internal)
     }
 
     pub(crate) async fn live(&self, name: &str) -> Result<Option<Live>> {
-        let Some(record) = self.record(name)? else { return Ok(None) };
+        let Some(record) = self.record(name)? else {
+            return Ok(None);
+        };
         let stored = Object::from(&*record);
         let tree = match self.resource.read(&stored).await {
             // The clean-up of a definition must get rid of the objects that no client can read any more.
@@ -243,7 +305,9 @@ impl<'a> Call<'a> {
 
     pub(crate) fn hook(&self) -> Option<&dyn Hook> {
         let mut hooks = self.registry.plugins.hooks.iter();
-        hooks.find(|(group, plural, _)| self.resource.is(group, plural)).map(|(.., hook)| &**hook)
+        hooks
+            .find(|(group, plural, _)| self.resource.is(group, plural))
+            .map(|(.., hook)| &**hook)
     }
 
     /// `write`, followed by what the resource's hook wants committed with it.
@@ -261,7 +325,12 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn used_store(&self, operation: &str, ok: bool, since: Instant) {
-        self.registry.metrics().stored(&self.resource, operation, ok, trace::spent(Phase::Store, since));
+        self.registry.metrics().stored(
+            &self.resource,
+            operation,
+            ok,
+            trace::spent(Phase::Store, since),
+        );
     }
 
     /// The revision of the first write, or `None` if another writer came first.
@@ -269,7 +338,11 @@ impl<'a> Call<'a> {
         let since = Instant::now();
         let operation = writes.first().map_or("", StoreWrite::operation);
         let outcome = self.registry.store().commit(writes).await;
-        self.used_store(operation, matches!(outcome, Ok(_) | Err(CommitError::Conflict { .. })), since);
+        self.used_store(
+            operation,
+            matches!(outcome, Ok(_) | Err(CommitError::Conflict { .. })),
+            since,
+        );
         match outcome {
             Ok(changes) => Ok(changes.first().map(|change| change.revision)),
             Err(CommitError::Conflict { .. }) => Ok(None),

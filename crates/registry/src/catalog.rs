@@ -31,14 +31,28 @@ pub struct Group {
 
 impl Catalog {
     pub(crate) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
-        let built_in: Vec<_> = builtin::resources().iter().map(|facts| Arc::new(built_in(store, facts))).collect();
+        let built_in: Vec<_> = builtin::resources()
+            .iter()
+            .map(|facts| Arc::new(built_in(store, facts)))
+            .collect();
         let mut by_plural = HashMap::<Str, Vec<_>>::new();
         for resource in &built_in {
-            by_plural.entry(resource.plural.clone()).or_default().push(resource.clone());
+            by_plural
+                .entry(resource.plural.clone())
+                .or_default()
+                .push(resource.clone());
         }
         let definitions = collection_of(store, "apiextensions.k8s.io", "customresourcedefinitions");
-        let custom = Mirror::new(vec![definitions.clone()], Definitions::new(store, converter));
-        Self { built_in, by_plural, definitions, custom }
+        let custom = Mirror::new(
+            vec![definitions.clone()],
+            Definitions::new(store, converter),
+        );
+        Self {
+            built_in,
+            by_plural,
+            definitions,
+            custom,
+        }
     }
 
     /// The stored CustomResourceDefinitions.
@@ -47,7 +61,10 @@ impl Catalog {
     }
 
     pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {
-        if let Some(resource) = self.built_in_versions(group, plural).find(|resource| resource.version == version) {
+        if let Some(resource) = self
+            .built_in_versions(group, plural)
+            .find(|resource| resource.version == version)
+        {
             return Some(resource.clone());
         }
         if !self.admits_custom(group, plural) {
@@ -66,23 +83,41 @@ impl Catalog {
         if !self.admits_custom(group, plural) {
             return self.built_in_versions(group, plural).cloned().collect();
         }
-        self.custom.read().versions(group, plural).iter().map(|(resource, _)| resource.clone()).collect()
+        self.custom
+            .read()
+            .versions(group, plural)
+            .iter()
+            .map(|(resource, _)| resource.clone())
+            .collect()
     }
 
     pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Resource>> {
-        let fits = |resource: &&Arc<Resource>| resource.kind == kind && resource.api_version == api_version;
+        let fits = |resource: &&Arc<Resource>| {
+            resource.kind == kind && resource.api_version == api_version
+        };
         let (group, version) = split_api_version(api_version);
-        let custom = || self.custom.read().served_in(group, version).find(fits).cloned();
+        let custom = || {
+            self.custom
+                .read()
+                .served_in(group, version)
+                .find(fits)
+                .cloned()
+        };
         self.built_in.iter().find(fits).cloned().or_else(custom)
     }
 
     /// Whether neither the resource nor any built-in one in its group is served.
     pub fn is_unknown(&self, group: &str, version: &str, plural: &str) -> bool {
-        !self.built_in.iter().any(|resource| resource.group == group) && self.find(group, version, plural).is_none()
+        !self.built_in.iter().any(|resource| resource.group == group)
+            && self.find(group, version, plural).is_none()
     }
 
     fn built_in_versions(&self, group: &str, plural: &str) -> impl Iterator<Item = &Arc<Resource>> {
-        self.by_plural.get(plural).into_iter().flatten().filter(move |resource| resource.group == group)
+        self.by_plural
+            .get(plural)
+            .into_iter()
+            .flatten()
+            .filter(move |resource| resource.group == group)
     }
 
     /// A definition cannot stand in for a built-in resource, whose keys in the store it might share.
@@ -93,37 +128,66 @@ impl Catalog {
     /// The resources of one version of a group, if it is served.
     pub fn group_version(&self, group: &str, version: &str) -> Option<Vec<Arc<Resource>>> {
         let definitions = self.custom.read();
-        let built_in = self.built_in.iter().filter(|found| found.group == group && found.version == version);
-        let custom = definitions.served_in(group, version).filter(|found| self.admits_custom(group, &found.plural));
-        Some(built_in.chain(custom).cloned().collect::<Vec<_>>()).filter(|resources| !resources.is_empty())
+        let built_in = self
+            .built_in
+            .iter()
+            .filter(|found| found.group == group && found.version == version);
+        let custom = definitions
+            .served_in(group, version)
+            .filter(|found| self.admits_custom(group, &found.plural));
+        Some(built_in.chain(custom).cloned().collect::<Vec<_>>())
+            .filter(|resources| !resources.is_empty())
     }
 
     /// The versions of a group that are served only because of definitions.
     pub fn custom_versions(&self, group: &str) -> Vec<Str> {
         let definitions = self.custom.read();
         let is_custom = |version: &&Str| {
-            !self.built_in.iter().any(|found| found.group == group && found.version == **version)
-                && definitions.served_in(group, version).any(|found| self.admits_custom(group, &found.plural))
+            !self
+                .built_in
+                .iter()
+                .any(|found| found.group == group && found.version == **version)
+                && definitions
+                    .served_in(group, version)
+                    .any(|found| self.admits_custom(group, &found.plural))
         };
-        definitions.served_versions(group).filter(is_custom).cloned().collect()
+        definitions
+            .served_versions(group)
+            .filter(is_custom)
+            .cloned()
+            .collect()
     }
 
     /// The built-in groups in upstream's order, then the custom ones by name.
     pub fn groups(&self) -> Vec<Group> {
         let definitions = self.custom.read();
-        let mut custom: Vec<_> =
-            definitions.served().filter(|found| self.admits_custom(&found.group, &found.plural)).collect();
-        custom.sort_by_key(|resource| (&resource.group, version_order(&resource.version), &resource.plural));
+        let mut custom: Vec<_> = definitions
+            .served()
+            .filter(|found| self.admits_custom(&found.group, &found.plural))
+            .collect();
+        custom.sort_by_key(|resource| {
+            (
+                &resource.group,
+                version_order(&resource.version),
+                &resource.plural,
+            )
+        });
 
         let mut groups = Vec::<Group>::new();
         let mut places = BTreeMap::new();
         for resource in self.built_in.iter().chain(custom) {
             let place = *places.entry(&resource.group).or_insert_with(|| {
-                groups.push(Group { name: resource.group.clone(), versions: Vec::new() });
+                groups.push(Group {
+                    name: resource.group.clone(),
+                    versions: Vec::new(),
+                });
                 groups.len() - 1
             });
             let versions = &mut groups[place].versions;
-            match versions.iter_mut().find(|(version, _)| *version == resource.version) {
+            match versions
+                .iter_mut()
+                .find(|(version, _)| *version == resource.version)
+            {
                 Some((_, resources)) => resources.push(resource.clone()),
                 None => versions.push((resource.version.clone(), vec![resource.clone()])),
             }
@@ -143,10 +207,17 @@ pub(crate) fn custom_prefix(group: &str, plural: &str) -> String {
 ///
 /// If there is no such resource.
 pub fn collection_of(store: &Store, group: &str, plural: &str) -> Collection {
-    let facts = builtin::resources().iter().find(|facts| facts.group == group && facts.plural == plural);
+    let facts = builtin::resources()
+        .iter()
+        .find(|facts| facts.group == group && facts.plural == plural);
     let facts = facts.unwrap_or_else(|| panic!("{plural}.{group} is not a built-in resource"));
     // A resource that is never stored has a collection that stays empty.
-    store.collection(facts.storage.as_ref().map_or("/unstored", |storage| storage.prefix))
+    store.collection(
+        facts
+            .storage
+            .as_ref()
+            .map_or("/unstored", |storage| storage.prefix),
+    )
 }
 
 fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
@@ -173,7 +244,10 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
         categories: strs(&facts.categories),
         subresources: facts.subresources.iter().map(subresource).collect(),
         storage_api_version: storage.map_or("", |storage| kept_in(facts, storage)).into(),
-        deprecation: skeg_kinds::strategy(api_version, kind).traits().deprecation.map(str::to_owned),
+        deprecation: skeg_kinds::strategy(api_version, kind)
+            .traits()
+            .deprecation
+            .map(str::to_owned),
         collection: collection_of(store, facts.group, facts.plural),
         origin: Origin::BuiltIn {
             opening: format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","#),
@@ -184,8 +258,14 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
 
 /// Upstream's storage version, unless that is never served: every read would then pay for a conversion.
 pub(crate) fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static str {
-    let is_stored = |other: &builtin::Resource| other.api_version == storage.api_version && other.kind == facts.kind;
-    if builtin::resources().iter().any(is_stored) { storage.api_version } else { facts.api_version }
+    let is_stored = |other: &builtin::Resource| {
+        other.api_version == storage.api_version && other.kind == facts.kind
+    };
+    if builtin::resources().iter().any(is_stored) {
+        storage.api_version
+    } else {
+        facts.api_version
+    }
 }
 
 /// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other name.
@@ -210,7 +290,18 @@ fn strs(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Str> {
 mod tests {
     #[test]
     fn versions_sort_by_maturity_then_number() {
-        let sorted = ["v10", "v2", "v1", "v11beta2", "v3beta1", "v12alpha1", "v1alpha2", "v1alpha1", "foo1", "foo10"];
+        let sorted = [
+            "v10",
+            "v2",
+            "v1",
+            "v11beta2",
+            "v3beta1",
+            "v12alpha1",
+            "v1alpha2",
+            "v1alpha1",
+            "foo1",
+            "foo10",
+        ];
         assert!(sorted.is_sorted_by_key(|version| super::version_order(version)));
     }
 }

@@ -41,12 +41,28 @@ impl Default for EtcdCodec {
             let storage = facts.storage.as_ref()?;
             Some((
                 storage.prefix,
-                Form { kind: facts.kind, in_etcd: storage.api_version, in_memory: kept_in(facts, storage) },
+                Form {
+                    kind: facts.kind,
+                    in_etcd: storage.api_version,
+                    in_memory: kept_in(facts, storage),
+                },
             ))
         });
         let unserved = [(MASTER_LEASES, "Endpoints"), (RANGES, "RangeAllocation")];
-        let unserved = unserved.map(|(prefix, kind)| (prefix, Form { kind, in_etcd: "v1", in_memory: "v1" }));
-        Self { built_in: stored.chain(unserved).collect(), custom: Schema::from_openapi(&Value::map()) }
+        let unserved = unserved.map(|(prefix, kind)| {
+            (
+                prefix,
+                Form {
+                    kind,
+                    in_etcd: "v1",
+                    in_memory: "v1",
+                },
+            )
+        });
+        Self {
+            built_in: stored.chain(unserved).collect(),
+            custom: Schema::from_openapi(&Value::map()),
+        }
     }
 }
 
@@ -59,20 +75,28 @@ impl EtcdCodec {
 
 impl Codec<Encoded> for EtcdCodec {
     fn collection<'a>(&self, key: &'a str) -> Option<&'a str> {
-        let mut folders = key.match_indices('/').skip(2).map(|(slash, _)| &key[..slash]);
+        let mut folders = key
+            .match_indices('/')
+            .skip(2)
+            .map(|(slash, _)| &key[..slash]);
         let outer = folders.next()?;
         if self.built_in.contains_key(outer) {
             return Some(outer);
         }
         // The group of a custom resource has a dot.
-        folders.next().filter(|inner| outer.contains('.') || self.built_in.contains_key(inner))
+        folders
+            .next()
+            .filter(|inner| outer.contains('.') || self.built_in.contains_key(inner))
     }
 
     fn layout(&self) -> Layout {
         Layout {
             built_in: self.built_in().collect(),
             definitions: "/registry/apiextensions.k8s.io/customresourcedefinitions",
-            defined_by: |name| name.split_once('.').map(|(plural, group)| custom_prefix(group, plural)),
+            defined_by: |name| {
+                name.split_once('.')
+                    .map(|(plural, group)| custom_prefix(group, plural))
+            },
         }
     }
 
@@ -81,7 +105,9 @@ impl Codec<Encoded> for EtcdCodec {
         let mut text = match self.built_in.get(collection) {
             None => json::to_vec(&tree),
             Some(form) => match form.convert(tree, form.in_etcd)? {
-                (schema, tree) if JSON_GROUPS.contains(&split_api_version(form.in_etcd).0) => schema.to_json(&tree),
+                (schema, tree) if JSON_GROUPS.contains(&split_api_version(form.in_etcd).0) => {
+                    schema.to_json(&tree)
+                }
                 (schema, tree) => return Ok(protobuf::encode(schema, &tree).into()),
             },
         };
@@ -93,8 +119,10 @@ impl Codec<Encoded> for EtcdCodec {
     fn decode(&self, collection: &str, value: &[u8]) -> Result<Encoded, String> {
         let form = self.built_in.get(collection);
         let tree = match form.filter(|_| value.starts_with(protobuf::MAGIC)) {
-            Some(form) => protobuf::decode(form.schema(form.in_etcd)?, value).map_err(|error| error.to_string())?,
-            None => json::parse_trusted(value).map_err(|_| "it is neither JSON nor the protobuf of a built-in kind")?,
+            Some(form) => protobuf::decode(form.schema(form.in_etcd)?, value)
+                .map_err(|error| error.to_string())?,
+            None => json::parse_trusted(value)
+                .map_err(|_| "it is neither JSON nor the protobuf of a built-in kind")?,
         };
         let (schema, mut tree) = match form {
             Some(form) => form.revive(tree)?,
@@ -104,7 +132,9 @@ impl Codec<Encoded> for EtcdCodec {
         if is_served && [tree.api_version(), tree.kind(), tree.name(), tree.uid()].contains(&"") {
             return Err("it is not an object with a kind, a name and a uid".to_owned());
         }
-        tree.entry("metadata").make_map().retain(|key, _| !matches!(key, "resourceVersion" | "selfLink"));
+        tree.entry("metadata")
+            .make_map()
+            .retain(|key, _| !matches!(key, "resourceVersion" | "selfLink"));
         Ok(Encoded::new(schema, &tree))
     }
 }
@@ -118,15 +148,25 @@ impl Form {
     /// In the version and the form of memory, with the defaults that an older server may not have known.
     fn revive(&self, tree: Value) -> Result<(&'static Schema, Value), String> {
         if tree.kind() != self.kind {
-            return Err(format!("it is a {:?}, and not a {}", tree.kind(), self.kind));
+            return Err(format!(
+                "it is a {:?}, and not a {}",
+                tree.kind(),
+                self.kind
+            ));
         }
         let (schema, mut tree) = self.convert(tree, self.in_memory)?;
         skeg_kinds::strategy(self.in_memory, self.kind).default(&mut tree);
-        schema.conform(&mut tree).map_err(|error| error.to_string())?;
+        schema
+            .conform(&mut tree)
+            .map_err(|error| error.to_string())?;
         Ok((schema, tree))
     }
 
-    fn convert(&self, mut tree: Value, api_version: &str) -> Result<(&'static Schema, Value), String> {
+    fn convert(
+        &self,
+        mut tree: Value,
+        api_version: &str,
+    ) -> Result<(&'static Schema, Value), String> {
         let schema = self.schema(api_version)?;
         if tree.api_version() != api_version {
             self.schema(tree.api_version())?;
@@ -136,7 +176,9 @@ impl Form {
                 _ => {}
             }
             tree = skeg_kinds::convert(tree, api_version);
-            schema.conform(&mut tree).map_err(|error| error.to_string())?;
+            schema
+                .conform(&mut tree)
+                .map_err(|error| error.to_string())?;
         }
         Ok((schema, tree))
     }

@@ -34,7 +34,9 @@ pub use mirror::{Cache, Index, Mirror, Projection, look_up};
 pub use object::{Encoded, Object};
 pub use options::{DeleteOptions, ListOptions, WriteOptions};
 pub use pace::{Pace, give_way};
-pub use plugin::{Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict};
+pub use plugin::{
+    Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict,
+};
 pub use registry::{Config, Registry};
 pub use resource::{Resource, Subresource};
 pub use selection::NODE_FIELD;

@@ -28,17 +28,27 @@ pub(crate) struct Limits<'a> {
 
 impl<'a> Limits<'a> {
     /// For an object on its way out.
-    pub(crate) const DELETION: Self = Self { bytes: usize::MAX, depth: usize::MAX, old: None };
+    pub(crate) const DELETION: Self = Self {
+        bytes: usize::MAX,
+        depth: usize::MAX,
+        old: None,
+    };
 
     pub(crate) fn of(attempt: &Attempt<'_>, old: Option<&'a Live>) -> Self {
         let is_deleted = |live: &Live| !live.tree["metadata"]["deletionTimestamp"].is_null();
         let bytes = match old {
             _ if attempt.operation == Operation::Delete => return Self::DELETION,
             None => MAX_CREATED,
-            Some(live) if attempt.call.subresource() == "status" || is_deleted(live) => MAX_WITH_STATUS,
+            Some(live) if attempt.call.subresource() == "status" || is_deleted(live) => {
+                MAX_WITH_STATUS
+            }
             Some(_) => MAX_UPDATED,
         };
-        Self { bytes, depth: MAX_DEPTH, old }
+        Self {
+            bytes,
+            depth: MAX_DEPTH,
+            old,
+        }
     }
 
     /// Patches, defaults and webhooks can add levels, and a client must be able to send back what it has read.
@@ -50,26 +60,40 @@ impl<'a> Limits<'a> {
         };
         let depth = depth_of(object);
         let is_no_deeper = || self.old.is_some_and(|old| depth <= depth_of(&old.tree));
-        if (depth <= self.depth || is_no_deeper()) && object["metadata"].depth() < MAX_TRUSTED_DEPTH {
+        if (depth <= self.depth || is_no_deeper()) && object["metadata"].depth() < MAX_TRUSTED_DEPTH
+        {
             return Ok(());
         }
-        Err(Status::bad_request(format_args!("the object would be nested more than {MAX_DEPTH} levels deep")))
+        Err(Status::bad_request(format_args!(
+            "the object would be nested more than {MAX_DEPTH} levels deep"
+        )))
     }
 
     /// As upstream does, it drops the managed fields if the object fits only without them.
-    pub(crate) fn encode(&self, resource: &Resource, schema: &Schema, object: &mut Value) -> Result<Encoded> {
+    pub(crate) fn encode(
+        &self,
+        resource: &Resource,
+        schema: &Schema,
+        object: &mut Value,
+    ) -> Result<Encoded> {
         // Upstream keeps most built-in kinds as protobuf, which is smaller.
         let is_protobuf = !resource.is_custom() && !JSON_GROUPS.contains(&resource.group.as_str());
         loop {
             let encoded = Encoded::new(schema, object);
             let fits = encoded.size() <= self.bytes
-                || self.old.is_some_and(|old| encoded.size() <= old.record.object.size())
-                || is_protobuf && skeg_schema::protobuf::message(schema, object).len() <= self.bytes;
+                || self
+                    .old
+                    .is_some_and(|old| encoded.size() <= old.record.object.size())
+                || is_protobuf
+                    && skeg_schema::protobuf::message(schema, object).len() <= self.bytes;
             if fits {
                 return Ok(encoded);
             }
             if object.entry("metadata").remove("managedFields").is_none() {
-                return Err(Status::too_large(format_args!("a stored object may have {} bytes", self.bytes)));
+                return Err(Status::too_large(format_args!(
+                    "a stored object may have {} bytes",
+                    self.bytes
+                )));
             }
         }
     }

@@ -34,7 +34,11 @@ impl Call<'_> {
         self.reach(parse_revision(resource_version)?).await?;
         let record = self.record(self.name())?;
         self.used_store("get", true, since);
-        self.reply(200, Object::from(&*record.ok_or_else(|| self.not_found(self.name()))?)).await
+        self.reply(
+            200,
+            Object::from(&*record.ok_or_else(|| self.not_found(self.name()))?),
+        )
+        .await
     }
 
     pub async fn list(&self, options: &ListOptions) -> Result<Page> {
@@ -48,10 +52,24 @@ impl Call<'_> {
         let whole = options.limit == 0 || (options.resource_version == "0" && start.is_none());
         let limit = if whole { usize::MAX } else { options.limit };
 
-        let mut page = Page { items: Vec::new(), revision: snapshot.revision(), continue_token: None, remaining: None };
-        let most = if selection.key.is_some() { 1 } else { usize::MAX };
-        let mut records =
-            snapshot.range(&selection.prefix, start.as_deref().max(selection.key.as_deref())).take(most).peekable();
+        let mut page = Page {
+            items: Vec::new(),
+            revision: snapshot.revision(),
+            continue_token: None,
+            remaining: None,
+        };
+        let most = if selection.key.is_some() {
+            1
+        } else {
+            usize::MAX
+        };
+        let mut records = snapshot
+            .range(
+                &selection.prefix,
+                start.as_deref().max(selection.key.as_deref()),
+            )
+            .take(most)
+            .peekable();
         while let Some(record) = records.next() {
             pace.step().await;
             if selection.matches(record).await? {
@@ -60,9 +78,16 @@ impl Call<'_> {
             if page.items.len() == limit {
                 if let Some(next) = records.peek() {
                     let after = format!("{}\0", &record.key[selection.prefix.len()..]);
-                    page.continue_token = Some(Position { revision: Some(page.revision), start: after }.encode());
-                    page.remaining =
-                        selection.is_everything().then(|| snapshot.count(&selection.prefix, Some(&next.key)));
+                    page.continue_token = Some(
+                        Position {
+                            revision: Some(page.revision),
+                            start: after,
+                        }
+                        .encode(),
+                    );
+                    page.remaining = selection
+                        .is_everything()
+                        .then(|| snapshot.count(&selection.prefix, Some(&next.key)));
                 }
                 break;
             }
@@ -73,16 +98,23 @@ impl Call<'_> {
     }
 
     /// The state to list, and the key to start at.
-    async fn position(&self, options: &ListOptions, prefix: &str) -> Result<(Snapshot<Encoded>, Option<String>)> {
+    async fn position(
+        &self,
+        options: &ListOptions,
+        prefix: &str,
+    ) -> Result<(Snapshot<Encoded>, Option<String>)> {
         let revision = parse_revision(&options.resource_version)?;
         if options.continue_token.is_empty() {
             let matching = options.resource_version_match.as_str();
-            let exact = revision > 0 && (matching == "Exact" || (matching.is_empty() && options.limit > 0));
+            let exact =
+                revision > 0 && (matching == "Exact" || (matching.is_empty() && options.limit > 0));
             self.reach(revision).await?;
             return Ok((self.snapshot(exact.then_some(revision))?, None));
         }
         if revision > 0 {
-            return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
+            return Err(Status::bad_request(
+                "specifying resource version is not allowed when using continue",
+            ));
         }
         let Position { revision, start } = Position::decode(&options.continue_token).ok_or_else(|| {
             Status::bad_request(
@@ -102,11 +134,15 @@ impl Call<'_> {
 
     fn snapshot(&self, revision: Option<u64>) -> Result<Snapshot<Encoded>> {
         let collection = self.resource().collection();
-        let Some(revision) = revision else { return Ok(collection.snapshot()) };
-        collection.snapshot_at(revision).map_err(|error| match error {
-            SnapshotError::Gone(gone) => Status::expired(gone),
-            SnapshotError::TooNew { .. } => self.too_new(revision),
-        })
+        let Some(revision) = revision else {
+            return Ok(collection.snapshot());
+        };
+        collection
+            .snapshot_at(revision)
+            .map_err(|error| match error {
+                SnapshotError::Gone(gone) => Status::expired(gone),
+                SnapshotError::TooNew { .. } => self.too_new(revision),
+            })
     }
 
     /// Waits a little for the store to reach `revision`.
@@ -115,14 +151,22 @@ impl Call<'_> {
         if revision <= store.revision() {
             return Ok(());
         }
-        tokio::time::timeout(FRESHNESS_PATIENCE, store.wait_for(revision)).await.map_err(|_| self.too_new(revision))
+        tokio::time::timeout(FRESHNESS_PATIENCE, store.wait_for(revision))
+            .await
+            .map_err(|_| self.too_new(revision))
     }
 
     fn too_new(&self, revision: u64) -> Status {
         let current = self.registry().store().revision();
-        Status::timeout(format_args!("Too large resource version: {revision}, current: {current}"))
-            .caused_by([Cause::new("ResourceVersionTooLarge", "Too large resource version", "")])
-            .retry_after(1)
+        Status::timeout(format_args!(
+            "Too large resource version: {revision}, current: {current}"
+        ))
+        .caused_by([Cause::new(
+            "ResourceVersionTooLarge",
+            "Too large resource version",
+            "",
+        )])
+        .retry_after(1)
     }
 }
 
@@ -138,8 +182,13 @@ impl Position {
     const FORMAT: &str = "meta.k8s.io/v1";
 
     fn encode(&self) -> String {
-        let revision = self.revision.and_then(|revision| i64::try_from(revision).ok()).unwrap_or(-1);
-        URL_SAFE_NO_PAD.encode(json::to_vec(&value!({"v": (Self::FORMAT), "rv": revision, "start": (&self.start)})))
+        let revision = self
+            .revision
+            .and_then(|revision| i64::try_from(revision).ok())
+            .unwrap_or(-1);
+        URL_SAFE_NO_PAD.encode(json::to_vec(
+            &value!({"v": (Self::FORMAT), "rv": revision, "start": (&self.start)}),
+        ))
     }
 
     fn decode(token: &str) -> Option<Self> {
@@ -147,6 +196,9 @@ impl Position {
         let revision = token["rv"].as_int()?;
         let start = token["start"].as_str()?;
         let valid = token["v"] == Self::FORMAT && revision != 0 && !start.is_empty();
-        valid.then(|| Self { revision: revision.try_into().ok(), start: start.to_owned() })
+        valid.then(|| Self {
+            revision: revision.try_into().ok(),
+            start: start.to_owned(),
+        })
     }
 }

@@ -12,8 +12,8 @@ use crate::{Operation, Resource};
 
 /// The buckets of a whole request, and of a call to the store.
 pub const REQUEST_SECONDS: &[f64] = &[
-    0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 15.0, 20.0, 30.0,
-    45.0, 60.0,
+    0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0,
+    10.0, 15.0, 20.0, 30.0, 45.0, 60.0,
 ];
 const WEBHOOK_SECONDS: &[f64] = &[0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 25.0];
 const ADMISSION_SECONDS: &[f64] = WEBHOOK_SECONDS.split_at(6).0;
@@ -42,14 +42,22 @@ impl Families {
     /// # Panics
     ///
     /// If the definition is malformed, or its name is taken.
-    pub fn add<M>(&self, definition: &str, make: impl FnOnce(Opts, &[&str]) -> prometheus::Result<M>) -> M
+    pub fn add<M>(
+        &self,
+        definition: &str,
+        make: impl FnOnce(Opts, &[&str]) -> prometheus::Result<M>,
+    ) -> M
     where
         M: Collector + Clone + 'static,
     {
         let (head, help) = definition.split_once(' ').unwrap_or_default();
-        let words: Vec<_> = head.split(['{', ',', '}']).filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> = head
+            .split(['{', ',', '}'])
+            .filter(|word| !word.is_empty())
+            .collect();
         let made = make(Opts::new(words[0], help), &words[1..]);
-        let added = made.and_then(|family| self.0.register(Box::new(family.clone())).map(|()| family));
+        let added =
+            made.and_then(|family| self.0.register(Box::new(family.clone())).map(|()| family));
         added.unwrap_or_else(|error| panic!("{definition}: {error}"))
     }
 }
@@ -96,17 +104,23 @@ impl Metrics {
                 "webhook_admission_duration_seconds{name,operation,rejected,type} Time in one webhook",
                 WEBHOOK_SECONDS,
             ),
-            webhook_calls: count("webhook_request_total{code,name,operation,rejected,type} Calls to a webhook"),
+            webhook_calls: count(
+                "webhook_request_total{code,name,operation,rejected,type} Calls to a webhook",
+            ),
             webhook_rejections: count(
                 "webhook_rejection_count{error_type,name,operation,rejection_code,type} Refusals due to a webhook",
             ),
-            webhook_failures: count("webhook_fail_open_count{name,type} Failures of a webhook that were ignored"),
+            webhook_failures: count(
+                "webhook_fail_open_count{name,type} Failures of a webhook that were ignored",
+            ),
             store: families.histogram(
                 "etcd_request_duration_seconds{group,operation,resource} Time in the store",
                 REQUEST_SECONDS,
             ),
-            store_calls: families.counter("etcd_requests_total{group,operation,resource} Calls to the store"),
-            store_errors: families.counter("etcd_request_errors_total{group,operation,resource} Calls that failed"),
+            store_calls: families
+                .counter("etcd_requests_total{group,operation,resource} Calls to the store"),
+            store_errors: families
+                .counter("etcd_request_errors_total{group,operation,resource} Calls that failed"),
             families,
         }
     }
@@ -126,25 +140,48 @@ impl Metrics {
 
     /// Its group, version and plural, as label values.
     pub fn labels_of<'a>(&self, resource: &'a Resource) -> [&'a str; 3] {
-        let Resource { group, version, plural, .. } = resource;
-        match resource.is_custom() && self.bounded(&[group.as_str(), version, plural].join("/")) == "other" {
+        let Resource {
+            group,
+            version,
+            plural,
+            ..
+        } = resource;
+        match resource.is_custom()
+            && self.bounded(&[group.as_str(), version, plural].join("/")) == "other"
+        {
             true => ["other"; 3],
             false => [group, version, plural],
         }
     }
 
     /// `step` is `admit` or `validate`. Without a plugin, the time is that of the whole step.
-    pub(crate) fn admitted(&self, step: &str, plugin: Option<&str>, operation: Operation, ok: bool, time: Duration) {
+    pub(crate) fn admitted(
+        &self,
+        step: &str,
+        plugin: Option<&str>,
+        operation: Operation,
+        ok: bool,
+        time: Duration,
+    ) {
         let operation = operation.name();
         let rejected = if ok { "false" } else { "true" };
         match plugin {
-            Some(plugin) => self.plugins.with_label_values(&[plugin, operation, rejected, step]),
+            Some(plugin) => self
+                .plugins
+                .with_label_values(&[plugin, operation, rejected, step]),
             None => self.steps.with_label_values(&[operation, rejected, step]),
         }
         .observe(time.as_secs_f64());
     }
 
-    pub fn called(&self, name: &str, mutates: bool, operation: Operation, outcome: WebhookOutcome, time: Duration) {
+    pub fn called(
+        &self,
+        name: &str,
+        mutates: bool,
+        operation: Operation,
+        outcome: WebhookOutcome,
+        time: Duration,
+    ) {
         let name = self.bounded(name);
         let operation = operation.name();
         let step = if mutates { "admit" } else { "validating" };
@@ -156,10 +193,16 @@ impl Metrics {
         };
         let code = &*code.to_string();
         let rejected = if refusal.is_some() { "true" } else { "false" };
-        self.webhooks.with_label_values(&[name, operation, rejected, step]).observe(time.as_secs_f64());
-        self.webhook_calls.with_label_values(&[code, name, operation, rejected, step]).inc();
+        self.webhooks
+            .with_label_values(&[name, operation, rejected, step])
+            .observe(time.as_secs_f64());
+        self.webhook_calls
+            .with_label_values(&[code, name, operation, rejected, step])
+            .inc();
         if let Some(error) = refusal {
-            self.webhook_rejections.with_label_values(&[error, name, operation, code, step]).inc();
+            self.webhook_rejections
+                .with_label_values(&[error, name, operation, code, step])
+                .inc();
         } else if outcome == WebhookOutcome::FailedOpen {
             self.webhook_failures.with_label_values(&[name, step]).inc();
         }
@@ -168,7 +211,9 @@ impl Metrics {
     pub(crate) fn stored(&self, resource: &Resource, operation: &str, ok: bool, time: Duration) {
         let [group, _, plural] = self.labels_of(resource);
         let labels = &[group, operation, plural];
-        self.store.with_label_values(labels).observe(time.as_secs_f64());
+        self.store
+            .with_label_values(labels)
+            .observe(time.as_secs_f64());
         self.store_calls.with_label_values(labels).inc();
         if !ok {
             self.store_errors.with_label_values(labels).inc();
@@ -183,7 +228,9 @@ mod tests {
     #[test]
     fn names_past_the_limit_share_one_label_value() {
         let metrics = Metrics::new(Families::default());
-        let names: Vec<_> = (0..MOST_NAMES + 10).map(|number| number.to_string()).collect();
+        let names: Vec<_> = (0..MOST_NAMES + 10)
+            .map(|number| number.to_string())
+            .collect();
         let values: HashSet<_> = names.iter().map(|name| metrics.bounded(name)).collect();
         assert_eq!((values.len(), metrics.bounded("7")), (MOST_NAMES + 1, "7"));
     }

@@ -22,17 +22,31 @@ pub trait Projection {
 /// What a [`Mirror`] keeps if it has no need to decode every object.
 pub trait Index {
     /// A creation has no `old`, and a deletion no `new`.
-    fn replace(&mut self, source: usize, key: (&str, &str), old: Option<Object>, new: Option<Object>);
+    fn replace(
+        &mut self,
+        source: usize,
+        key: (&str, &str),
+        old: Option<Object>,
+        new: Option<Object>,
+    );
 
     /// Forgets everything, ahead of a fresh start.
     fn reset(&mut self);
 }
 
 impl<P: Projection> Index for P {
-    fn replace(&mut self, source: usize, (namespace, name): (&str, &str), _: Option<Object>, new: Option<Object>) {
+    fn replace(
+        &mut self,
+        source: usize,
+        (namespace, name): (&str, &str),
+        _: Option<Object>,
+        new: Option<Object>,
+    ) {
         match new.map(|stored| (stored.tree(), stored)) {
             Some((Ok(tree), stored)) => return self.put(source, tree, stored),
-            Some((Err(error), _)) => tracing::error!(?namespace, ?name, %error, "cannot read a stored object"),
+            Some((Err(error), _)) => {
+                tracing::error!(?namespace, ?name, %error, "cannot read a stored object")
+            }
             None => {}
         }
         self.remove(source, namespace, name);
@@ -57,14 +71,24 @@ struct State<P> {
 
 impl<P: Index> Mirror<P> {
     pub fn new(sources: Vec<Collection>, projection: P) -> Self {
-        Self { sources, state: RwLock::new(State { seen: Vec::new(), projection }) }
+        Self {
+            sources,
+            state: RwLock::new(State {
+                seen: Vec::new(),
+                projection,
+            }),
+        }
     }
 
     /// Do not read the same mirror again while holding the guard.
     pub fn read(&self) -> MappedRwLockReadGuard<'_, P> {
         let mut state = self.state.read();
         if state.seen.is_empty()
-            || self.sources.iter().zip(&state.seen).any(|(source, &seen)| source.changed_at() > seen)
+            || self
+                .sources
+                .iter()
+                .zip(&state.seen)
+                .any(|(source, &seen)| source.changed_at() > seen)
         {
             drop(state);
             let mut stale = self.state.write();
@@ -82,8 +106,10 @@ impl<P: Index> State<P> {
     fn catch_up(&mut self, sources: &[Collection]) -> Option<()> {
         for (index, source) in sources.iter().enumerate() {
             for change in source.changes_since(*self.seen.get(index)?).ok()? {
-                let [old, new] = [&change.previous, &change.current].map(|side| side.as_deref().map(Object::from));
-                self.projection.replace(index, split_key(source, &change.record().key), old, new);
+                let [old, new] = [&change.previous, &change.current]
+                    .map(|side| side.as_deref().map(Object::from));
+                self.projection
+                    .replace(index, split_key(source, &change.record().key), old, new);
                 self.seen[index] = change.revision;
             }
         }
@@ -96,7 +122,12 @@ impl<P: Index> State<P> {
         for (index, source) in sources.iter().enumerate() {
             let snapshot = source.snapshot();
             for record in snapshot.iter() {
-                self.projection.replace(index, split_key(source, &record.key), None, Some(Object::from(&**record)));
+                self.projection.replace(
+                    index,
+                    split_key(source, &record.key),
+                    None,
+                    Some(Object::from(&**record)),
+                );
             }
             self.seen.push(snapshot.revision());
         }
@@ -114,7 +145,13 @@ struct Entries<T> {
 impl<T> Cache<T> {
     /// `project` sees each object in its storage version, and not before the cache is first read.
     pub fn new(store: &Store, group: &str, plural: &str, project: fn(Value) -> T) -> Self {
-        Self(Mirror::new(vec![collection_of(store, group, plural)], Entries { project, namespaces: BTreeMap::new() }))
+        Self(Mirror::new(
+            vec![collection_of(store, group, plural)],
+            Entries {
+                project,
+                namespaces: BTreeMap::new(),
+            },
+        ))
     }
 
     /// The namespace is empty for a cluster-scoped resource.
@@ -124,7 +161,14 @@ impl<T> Cache<T> {
 
     /// In order of name.
     pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
-        self.0.read().namespaces.get(namespace).into_iter().flat_map(BTreeMap::values).cloned().collect()
+        self.0
+            .read()
+            .namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .cloned()
+            .collect()
     }
 }
 
@@ -150,6 +194,11 @@ impl<T> Projection for Entries<T> {
 
 /// The stored object of a built-in resource, in its storage version. The namespace is empty if it has none.
 pub fn look_up(collection: &Collection, namespace: &str, name: &str) -> Option<Object> {
-    let key: Vec<_> = [collection.prefix(), namespace, name].into_iter().filter(|part| !part.is_empty()).collect();
-    collection.get(&key.join("/")).map(|record| Object::from(&*record))
+    let key: Vec<_> = [collection.prefix(), namespace, name]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect();
+    collection
+        .get(&key.join("/"))
+        .map(|record| Object::from(&*record))
 }

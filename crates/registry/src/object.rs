@@ -45,9 +45,15 @@ pub(crate) struct Header {
 impl Header {
     fn of(tree: &Value) -> Self {
         let fields = skeg_kinds::strategy(tree.api_version(), tree.kind()).fields(tree);
-        let fields: Map = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        let fields: Map = fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .collect();
         // A clone has no spare capacity.
-        Self { labels: tree["metadata"]["labels"].clone(), fields: Value::from(fields).clone() }
+        Self {
+            labels: tree["metadata"]["labels"].clone(),
+            fields: Value::from(fields).clone(),
+        }
     }
 }
 
@@ -56,15 +62,27 @@ impl Encoded {
     pub fn new(schema: &Schema, tree: &Value) -> Self {
         let mut json = Vec::with_capacity(8192);
         schema.write_json(tree, &mut json);
-        let expires = skeg_kinds::strategy(tree.api_version(), tree.kind()).traits().expires;
-        Self::from_json(&json, if expires { OnceLock::new() } else { Header::of(tree).into() })
+        let expires = skeg_kinds::strategy(tree.api_version(), tree.kind())
+            .traits()
+            .expires;
+        Self::from_json(
+            &json,
+            if expires {
+                OnceLock::new()
+            } else {
+                Header::of(tree).into()
+            },
+        )
     }
 
     fn from_json(json: &[u8], header: OnceLock<Header>) -> Self {
         // Quotes inside strings are escaped, so the first match of each pattern is the real key.
-        let after =
-            |from: usize, pattern: &[u8]| memmem::find(&json[from..], pattern).map(|at| from + at + pattern.len());
-        let body_at = after(0, br#""apiVersion":""#).and_then(|at| after(at, br#"","#)).unwrap_or(1);
+        let after = |from: usize, pattern: &[u8]| {
+            memmem::find(&json[from..], pattern).map(|at| from + at + pattern.len())
+        };
+        let body_at = after(0, br#""apiVersion":""#)
+            .and_then(|at| after(at, br#"","#))
+            .unwrap_or(1);
         let version_at = after(body_at, br#""uid":""#).and_then(|at| after(at, br#"""#));
         let opening = &json[..body_at];
         let json = match version_at.filter(|_| is_numerous(opening)) {
@@ -72,12 +90,21 @@ impl Encoded {
             None => Packed::plain(json),
         };
         let (settled_for, protobuf) = Default::default();
-        Self(Arc::new(Inner { json, body_at, version_at, header, settled_for, protobuf }))
+        Self(Arc::new(Inner {
+            json,
+            body_at,
+            version_at,
+            header,
+            settled_for,
+            protobuf,
+        }))
     }
 
     pub(crate) fn header(&self) -> &Header {
         let parse = || json::parse_trusted_without(&self.bytes(), MANAGED_FIELDS);
-        self.0.header.get_or_init(|| parse().map(|tree| Header::of(&tree)).unwrap_or_default())
+        self.0
+            .header
+            .get_or_init(|| parse().map(|tree| Header::of(&tree)).unwrap_or_default())
     }
 
     /// Its JSON as far as `uid`, or further.
@@ -96,15 +123,25 @@ impl Encoded {
 
 /// `opening` is such as `{"kind":"Pod","apiVersion":"v1",`.
 fn is_numerous(opening: &[u8]) -> bool {
-    let mut values = str::from_utf8(opening).unwrap_or_default().split('"').skip(3).step_by(4);
+    let mut values = str::from_utf8(opening)
+        .unwrap_or_default()
+        .split('"')
+        .skip(3)
+        .step_by(4);
     let named = values.next().zip(values.next());
-    named.is_some_and(|(kind, api_version)| skeg_kinds::strategy(api_version, kind).traits().numerous)
+    named.is_some_and(|(kind, api_version)| {
+        skeg_kinds::strategy(api_version, kind).traits().numerous
+    })
 }
 
 impl Stored for Encoded {
     fn load(_key: &str, bytes: &[u8]) -> Result<Self, String> {
         let encoded = Self::from_json(bytes, OnceLock::new());
-        if encoded.0.version_at.is_some() { Ok(encoded) } else { Err("it is not an object with a uid".to_owned()) }
+        if encoded.0.version_at.is_some() {
+            Ok(encoded)
+        } else {
+            Err("it is not an object with a uid".to_owned())
+        }
     }
 
     fn bytes(&self) -> Cow<'_, [u8]> {
@@ -131,7 +168,10 @@ pub struct Object {
 impl Object {
     /// An answer that is not stored, such as a review or a `Scale`.
     pub fn transient(schema: &Schema, tree: &Value) -> Self {
-        Self { encoded: Encoded::new(schema, tree), revision: 0 }
+        Self {
+            encoded: Encoded::new(schema, tree),
+            revision: 0,
+        }
     }
 
     /// The store's revision of this version of the object, or 0 if it is not stored.
@@ -141,14 +181,21 @@ impl Object {
 
     /// Tells this version of this object from any other, even in another cluster: its identity and revision.
     pub fn fingerprint(&self) -> impl std::hash::Hash {
-        (&self.encoded.start()[..self.encoded.0.version_at.unwrap_or(0)], self.revision)
+        (
+            &self.encoded.start()[..self.encoded.0.version_at.unwrap_or(0)],
+            self.revision,
+        )
     }
 
     /// Its JSON from the value of `metadata` on, for a reader that stops at the end of that value.
     pub fn metadata_onwards(&self) -> Cow<'_, [u8]> {
         const KEY: &[u8] = br#""metadata":"#;
         let Inner { json, body_at, .. } = &*self.encoded.0;
-        if json.start()[*body_at..].starts_with(KEY) { json.read_from(body_at + KEY.len()) } else { Cow::default() }
+        if json.start()[*body_at..].starts_with(KEY) {
+            json.read_from(body_at + KEY.len())
+        } else {
+            Cow::default()
+        }
     }
 
     pub fn labels(&self) -> &Value {
@@ -175,9 +222,13 @@ impl Object {
     }
 
     fn tree_without(&self, skipped: &[&str]) -> Result<Value> {
-        let mut tree = json::parse_trusted_without(&self.encoded.bytes(), skipped).map_err(Status::internal)?;
+        let mut tree = json::parse_trusted_without(&self.encoded.bytes(), skipped)
+            .map_err(Status::internal)?;
         if self.revision > 0 {
-            tree.entry("metadata").set("resourceVersion", Str::from(itoa::Buffer::new().format(self.revision)));
+            tree.entry("metadata").set(
+                "resourceVersion",
+                Str::from(itoa::Buffer::new().format(self.revision)),
+            );
         }
         Ok(tree)
     }
@@ -206,16 +257,21 @@ impl Object {
 
     /// The protobuf message, without an envelope. Recent ones are kept, so that all watchers share one encoding.
     pub fn protobuf(&self, schema: &Schema) -> Result<Bytes> {
-        self.encoded
-            .0
-            .protobuf
-            .get_or_encode(self.revision, || Ok(Bytes::copy_from_slice(&protobuf::message(schema, &self.tree()?))))
+        self.encoded.0.protobuf.get_or_encode(self.revision, || {
+            Ok(Bytes::copy_from_slice(&protobuf::message(
+                schema,
+                &self.tree()?,
+            )))
+        })
     }
 }
 
 impl From<&Record> for Object {
     fn from(record: &Record) -> Self {
-        Self { encoded: record.object.clone(), revision: record.revision }
+        Self {
+            encoded: record.object.clone(),
+            revision: record.revision,
+        }
     }
 }
 
@@ -226,15 +282,25 @@ mod tests {
     #[test]
     fn pods_and_events_are_packed_and_read_as_other_kinds_do() {
         for (kind, is_packed) in [("Pod", true), ("Event", true), ("Secret", false)] {
-            let start = format!(r#"{{"kind":"{kind}","apiVersion":"v1","metadata":{{"name":"a","uid":"b""#);
+            let start =
+                format!(r#"{{"kind":"{kind}","apiVersion":"v1","metadata":{{"name":"a","uid":"b""#);
             let rest = r#","labels":{"c":"d"}}}"#;
             let mut sent = Vec::new();
             let encoded = Encoded::load("", format!("{start}{rest}").as_bytes()).unwrap();
             assert_eq!(encoded.start() == start.as_bytes(), is_packed, "{kind}");
-            let object = Object { encoded, revision: 7 };
+            let object = Object {
+                encoded,
+                revision: 7,
+            };
             object.write_json(&mut sent);
-            assert_eq!(sent, format!(r#"{start},"resourceVersion":"7"{rest}"#).as_bytes());
-            assert_eq!(object.metadata_onwards(), format!(r#"{{"name":"a","uid":"b"{rest}"#).as_bytes());
+            assert_eq!(
+                sent,
+                format!(r#"{start},"resourceVersion":"7"{rest}"#).as_bytes()
+            );
+            assert_eq!(
+                object.metadata_onwards(),
+                format!(r#"{{"name":"a","uid":"b"{rest}"#).as_bytes()
+            );
             assert_eq!(object.labels()["c"], "d");
         }
     }

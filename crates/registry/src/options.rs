@@ -6,7 +6,15 @@ use skeg_schema::api::meta::v1 as meta;
 use crate::{PatchType, Result};
 
 fn check(kind: &str, errors: Errors) -> Result<()> {
-    if errors.is_empty() { Ok(()) } else { Err(Status::invalid(GroupName::new("meta.k8s.io", kind), "", errors)) }
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(Status::invalid(
+            GroupName::new("meta.k8s.io", kind),
+            "",
+            errors,
+        ))
+    }
 }
 
 fn check_dry_run(dry_run: &[String], errors: &mut Errors) {
@@ -17,8 +25,12 @@ fn check_dry_run(dry_run: &[String], errors: &mut Errors) {
 
 /// The options as an object of `kind`, without the fields that are unset.
 fn typed(kind: &str, mut options: Value) -> Value {
-    options.make_map().retain(|_, value| !value.is_null() && *value != "" && *value != value!([]));
-    options.make_map().extend([("apiVersion", "meta.k8s.io/v1"), ("kind", kind)]);
+    options
+        .make_map()
+        .retain(|_, value| !value.is_null() && *value != "" && *value != value!([]));
+    options
+        .make_map()
+        .extend([("apiVersion", "meta.k8s.io/v1"), ("kind", kind)]);
     options
 }
 
@@ -37,7 +49,10 @@ pub struct WriteOptions {
 impl WriteOptions {
     /// For the API server's own writes. Clients expect upstream's manager name on them.
     pub fn system() -> Self {
-        Self { field_manager: "kube-apiserver".to_owned(), ..Self::default() }
+        Self {
+            field_manager: "kube-apiserver".to_owned(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {
@@ -48,8 +63,12 @@ impl WriteOptions {
         if !self.field_manager.is_empty() {
             return self.field_manager.clone();
         }
-        let mut product: String =
-            self.user_agent.chars().take_while(|&c| c != '/').filter(|c| !c.is_control()).collect();
+        let mut product: String = self
+            .user_agent
+            .chars()
+            .take_while(|&c| c != '/')
+            .filter(|c| !c.is_control())
+            .collect();
         product.truncate(product.floor_char_boundary(skeg_kinds::MAX_MANAGER_LENGTH));
         product
     }
@@ -61,7 +80,9 @@ impl WriteOptions {
                 errors.push(Path::from("fieldManager").required("is required for apply patch"));
             }
             Some(other) if other != PatchType::Apply && self.force.is_some() => {
-                errors.push(Path::from("force").forbidden("may not be specified for non-apply patch"));
+                errors.push(
+                    Path::from("force").forbidden("may not be specified for non-apply patch"),
+                );
             }
             _ => {}
         }
@@ -69,13 +90,19 @@ impl WriteOptions {
         check_dry_run(&self.dry_run, &mut errors);
         let levels = ["", "Ignore", "Strict", "Warn"];
         if !levels.contains(&self.field_validation.as_str()) {
-            errors.push(Path::from("fieldValidation").not_supported(&self.field_validation, &levels));
+            errors
+                .push(Path::from("fieldValidation").not_supported(&self.field_validation, &levels));
         }
         check(kind, errors)
     }
 
     pub(crate) fn to_value(&self, kind: &str) -> Value {
-        let Self { dry_run, field_manager, field_validation, .. } = self;
+        let Self {
+            dry_run,
+            field_manager,
+            field_validation,
+            ..
+        } = self;
         typed(
             kind,
             value!({"dryRun": (dry_run.clone()), "fieldManager": field_manager, "fieldValidation": field_validation}),
@@ -105,7 +132,11 @@ impl DeleteOptions {
             orphan_dependents: options.orphan_dependents().opt(),
             propagation_policy: options.propagation_policy().opt().map(str::to_owned),
             uid: options.preconditions().uid().opt().map(str::to_owned),
-            resource_version: options.preconditions().resource_version().opt().map(str::to_owned),
+            resource_version: options
+                .preconditions()
+                .resource_version()
+                .opt()
+                .map(str::to_owned),
         }
     }
 
@@ -119,7 +150,10 @@ impl DeleteOptions {
             let path = Path::from("propagationPolicy");
             let policies = ["Foreground", "Background", "Orphan"];
             if self.orphan_dependents.is_some() {
-                errors.push(path.invalid(policy, "orphanDependents and deletionPropagation cannot be both set"));
+                errors.push(path.invalid(
+                    policy,
+                    "orphanDependents and deletionPropagation cannot be both set",
+                ));
             }
             if !policies.contains(&policy.as_str()) {
                 errors.push(path.not_supported(policy, &[&policies[..], &["nil"]].concat()));
@@ -136,7 +170,10 @@ impl DeleteOptions {
             "orphanDependents": (self.orphan_dependents),
             "propagationPolicy": (self.propagation_policy.as_ref()),
         });
-        for (key, wanted) in [("uid", &self.uid), ("resourceVersion", &self.resource_version)] {
+        for (key, wanted) in [
+            ("uid", &self.uid),
+            ("resourceVersion", &self.resource_version),
+        ] {
             if let Some(wanted) = wanted {
                 options.entry("preconditions").set(key, wanted);
             }
@@ -164,18 +201,26 @@ impl ListOptions {
     pub(crate) fn validate_list(&self) -> Result<()> {
         let mut errors = self.check_match(&["Exact", "NotOlderThan", ""]);
         let mut forbid = |path: &str, why| errors.push(Path::from(path).forbidden(why));
-        match (self.resource_version_match.as_str(), self.resource_version.as_str()) {
+        match (
+            self.resource_version_match.as_str(),
+            self.resource_version.as_str(),
+        ) {
             ("", _) => {}
-            (_, "") => {
-                forbid("resourceVersionMatch", "resourceVersionMatch is forbidden unless resourceVersion is provided")
-            }
-            ("Exact", "0") => {
-                forbid("resourceVersionMatch", r#"resourceVersionMatch "exact" is forbidden for resourceVersion "0""#)
-            }
+            (_, "") => forbid(
+                "resourceVersionMatch",
+                "resourceVersionMatch is forbidden unless resourceVersion is provided",
+            ),
+            ("Exact", "0") => forbid(
+                "resourceVersionMatch",
+                r#"resourceVersionMatch "exact" is forbidden for resourceVersion "0""#,
+            ),
             _ => {}
         }
         if self.send_initial_events.is_some() {
-            forbid("sendInitialEvents", "sendInitialEvents is forbidden for list");
+            forbid(
+                "sendInitialEvents",
+                "sendInitialEvents is forbidden for list",
+            );
         }
         check("ListOptions", errors)
     }
@@ -183,14 +228,17 @@ impl ListOptions {
     pub(crate) fn validate_watch(&self) -> Result<()> {
         let mut errors = self.check_match(&["NotOlderThan"]);
         let path = Path::from("resourceVersionMatch");
-        match (self.send_initial_events, self.resource_version_match.as_str()) {
+        match (
+            self.send_initial_events,
+            self.resource_version_match.as_str(),
+        ) {
             (None, "") | (Some(_), "NotOlderThan") => {}
-            (None, _) => errors.push(
-                path.forbidden("resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided"),
-            ),
-            (Some(_), _) => {
-                errors.push(path.forbidden("sendInitialEvents requires setting resourceVersionMatch to NotOlderThan"))
-            }
+            (None, _) => errors.push(path.forbidden(
+                "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided",
+            )),
+            (Some(_), _) => errors.push(path.forbidden(
+                "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan",
+            )),
         }
         check("ListOptions", errors)
     }
@@ -203,7 +251,9 @@ impl ListOptions {
             errors.push(path.not_supported(given, supported));
         }
         if !given.is_empty() && !self.continue_token.is_empty() {
-            errors.push(path.forbidden("resourceVersionMatch is forbidden when continue is provided"));
+            errors.push(
+                path.forbidden("resourceVersionMatch is forbidden when continue is provided"),
+            );
         }
         errors
     }
@@ -213,8 +263,10 @@ impl ListOptions {
 pub(crate) fn parse_revision(text: &str) -> Result<u64> {
     match text {
         "" => Ok(0),
-        _ => text
-            .parse()
-            .map_err(|_| Status::bad_request(format_args!("invalid resource version {text:?}: not a number"))),
+        _ => text.parse().map_err(|_| {
+            Status::bad_request(format_args!(
+                "invalid resource version {text:?}: not a number"
+            ))
+        }),
     }
 }

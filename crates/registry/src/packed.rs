@@ -35,7 +35,10 @@ struct Rest {
 
 impl Packed {
     pub(crate) fn plain(text: &[u8]) -> Self {
-        Self { held: text.into(), rest: None }
+        Self {
+            held: text.into(),
+            rest: None,
+        }
     }
 
     /// Compresses `text` from `at` on, unless it is long. Its model is an earlier text that also starts with `series`.
@@ -49,11 +52,20 @@ impl Packed {
         if compressed.len() * GOOD_RATIO > rest.len() {
             MODELS.lock()[index].poor_uses += 1;
         }
-        Self { held: [start, &compressed].concat().into(), rest: Some(Rest { at, length: rest.len(), model }) }
+        Self {
+            held: [start, &compressed].concat().into(),
+            rest: Some(Rest {
+                at,
+                length: rest.len(),
+                model,
+            }),
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.rest.as_ref().map_or(self.held.len(), |rest| rest.at + rest.length)
+        self.rest
+            .as_ref()
+            .map_or(self.held.len(), |rest| rest.at + rest.length)
     }
 
     /// As much of the text as is not compressed.
@@ -77,7 +89,8 @@ impl Packed {
         if let Some(Rest { at, length, model }) = &self.rest {
             let end = out.len();
             out.resize(end + length, 0);
-            decompress_into_with_dict(&self.held[*at..], &mut out[end..], model).expect("it was compressed so");
+            decompress_into_with_dict(&self.held[*at..], &mut out[end..], model)
+                .expect("it was compressed so");
         }
     }
 }
@@ -85,8 +98,14 @@ impl Packed {
 /// The model and its place. `text` becomes that if the series has none, or none that is good.
 fn model_for(text: &[u8], series: &[u8]) -> (usize, Arc<[u8]>) {
     let mut models = MODELS.lock();
-    let fresh = || Model { text: text.into(), poor_uses: 0 };
-    let index = models.iter().position(|model| model.text.starts_with(series)).unwrap_or(models.len());
+    let fresh = || Model {
+        text: text.into(),
+        poor_uses: 0,
+    };
+    let index = models
+        .iter()
+        .position(|model| model.text.starts_with(series))
+        .unwrap_or(models.len());
     match models.get_mut(index) {
         Some(model) if model.poor_uses < LEAST_USES => {}
         Some(model) => *model = fresh(),
@@ -100,7 +119,9 @@ mod tests {
     use super::*;
 
     fn noise(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
-        std::iter::repeat_with(|| random.u8(..)).take(length).collect()
+        std::iter::repeat_with(|| random.u8(..))
+            .take(length)
+            .collect()
     }
 
     #[test]
@@ -111,12 +132,22 @@ mod tests {
         for _ in 0..200 {
             let shared = random.usize(..common.len()) >> random.u32(..16);
             let own = random.usize(..300);
-            let text = [b"any", &common[..shared / 2], &noise(&mut random, own), &common[shared / 2..shared]].concat();
+            let text = [
+                b"any",
+                &common[..shared / 2],
+                &noise(&mut random, own),
+                &common[shared / 2..shared],
+            ]
+            .concat();
             let at = random.usize(..=text.len().min(200));
             all.push((Packed::new(&text, b"any", at), text, at));
         }
         for (packed, text, at) in all {
-            let start = if text.len() > LONGEST_TEXT { &text } else { &text[..at] };
+            let start = if text.len() > LONGEST_TEXT {
+                &text
+            } else {
+                &text[..at]
+            };
             assert_eq!((packed.len(), packed.start()), (text.len(), start));
             assert_eq!(packed.read_from(at / 2), &text[at / 2..]);
         }
@@ -125,7 +156,10 @@ mod tests {
     #[test]
     fn a_short_text_keeps_no_long_one_in_memory() {
         Packed::new(&b"long".repeat(LONGEST_TEXT), b"long", 0);
-        assert_eq!(*Packed::new(b"long ago", b"long", 0).rest.unwrap().model, *b"long ago");
+        assert_eq!(
+            *Packed::new(b"long ago", b"long", 0).rest.unwrap().model,
+            *b"long ago"
+        );
     }
 
     #[test]
@@ -133,7 +167,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         let [odd, usual] = [(); 2].map(|()| [&b"alike"[..], &noise(&mut random, 4000)].concat());
         Packed::new(&odd, b"alike", 0);
-        let sizes = Vec::from_iter((0..=LEAST_USES).map(|_| Packed::new(&usual, b"alike", 0).held.len()));
+        let sizes =
+            Vec::from_iter((0..=LEAST_USES).map(|_| Packed::new(&usual, b"alike", 0).held.len()));
         assert!(sizes[0] > 4000 && sizes[LEAST_USES] < 100, "{sizes:?}");
     }
 }

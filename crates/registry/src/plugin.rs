@@ -48,18 +48,31 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub const ALLOW: Self = Self { decision: Decision::Allow, reason: String::new(), error: None };
+    pub const ALLOW: Self = Self {
+        decision: Decision::Allow,
+        reason: String::new(),
+        error: None,
+    };
 
     pub(crate) fn enforce(self, user: &User, access: &Access<'_>) -> Result<()> {
         match self {
-            Self { decision: Decision::Allow, .. } => Ok(()),
-            Self { error: Some(error), .. } => Err(Status::internal(error)),
+            Self {
+                decision: Decision::Allow,
+                ..
+            } => Ok(()),
+            Self {
+                error: Some(error), ..
+            } => Err(Status::internal(error)),
             Self { reason, .. } => Err(access.refusal(user, &reason)),
         }
     }
 
     pub fn no_opinion(reason: impl Into<String>) -> Self {
-        Self { decision: Decision::NoOpinion, reason: reason.into(), error: None }
+        Self {
+            decision: Decision::NoOpinion,
+            reason: reason.into(),
+            error: None,
+        }
     }
 }
 
@@ -109,7 +122,11 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     /// A refusal of this write.
     pub fn forbidden(&self, why: impl std::fmt::Display) -> Status {
-        let name = if self.name.is_empty() { self.generate_name } else { self.name };
+        let name = if self.name.is_empty() {
+            self.generate_name
+        } else {
+            self.name
+        };
         Status::forbidden(self.call.resource().group_resource(), name, why)
     }
 }
@@ -138,7 +155,11 @@ pub trait Hook: Send + Sync {
     }
 
     /// Writes to commit atomically with the final object, or with its removal if there is none.
-    async fn companions(&self, _attempt: &Attempt<'_>, _object: Option<&Value>) -> Result<Vec<StoreWrite>> {
+    async fn companions(
+        &self,
+        _attempt: &Attempt<'_>,
+        _object: Option<&Value>,
+    ) -> Result<Vec<StoreWrite>> {
         Ok(Vec::new())
     }
 }
@@ -154,5 +175,10 @@ pub trait Action: Send + Sync {
 #[async_trait]
 pub trait Converter: Send + Sync {
     /// Converts `objects` to `api_version`, in order. `webhook` is the definition's `spec.conversion.webhook`.
-    async fn convert(&self, webhook: &Value, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>>;
+    async fn convert(
+        &self,
+        webhook: &Value,
+        objects: Vec<Value>,
+        api_version: &str,
+    ) -> Result<Vec<Value>>;
 }

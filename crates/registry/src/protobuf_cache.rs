@@ -18,14 +18,21 @@ struct Ledger {
     bytes: usize,
 }
 
-static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { entries: VecDeque::new(), bytes: 0 });
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
+    entries: VecDeque::new(),
+    bytes: 0,
+});
 
 /// An object's place in the cache. It is allocated on first use.
 #[derive(Default)]
 pub(crate) struct Slot(OnceLock<Arc<Entry>>);
 
 impl Slot {
-    pub(crate) fn get_or_encode(&self, revision: u64, encode: impl FnOnce() -> Result<Bytes>) -> Result<Bytes> {
+    pub(crate) fn get_or_encode(
+        &self,
+        revision: u64,
+        encode: impl FnOnce() -> Result<Bytes>,
+    ) -> Result<Bytes> {
         if revision == 0 {
             return encode();
         }
@@ -64,9 +71,13 @@ mod tests {
     #[test]
     fn an_encoding_is_shared_until_its_revision_changes_or_the_budget_is_spent() {
         let slot = Slot::default();
-        let read = |revision, fresh: &'static str| slot.get_or_encode(revision, || Ok(fresh.into())).unwrap();
+        let read = |revision, fresh: &'static str| {
+            slot.get_or_encode(revision, || Ok(fresh.into())).unwrap()
+        };
         assert_eq!([read(7, "a"), read(7, "b"), read(8, "c")], ["a", "a", "c"]);
-        Slot::default().get_or_encode(1, || Ok(vec![0; BUDGET].into())).unwrap();
+        Slot::default()
+            .get_or_encode(1, || Ok(vec![0; BUDGET].into()))
+            .unwrap();
         assert_eq!(read(8, "d"), "d");
     }
 }

@@ -25,7 +25,11 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { settings: Settings::default(), event_time_to_live: Some(Duration::from_secs(3600)), watch_seconds: 1800 }
+        Self {
+            settings: Settings::default(),
+            event_time_to_live: Some(Duration::from_secs(3600)),
+            watch_seconds: 1800,
+        }
     }
 }
 
@@ -43,7 +47,14 @@ impl Registry {
     pub fn new(store: Store, config: Config, plugins: Plugins) -> Self {
         let catalog = Catalog::new(&store, plugins.converter.clone());
         let system = User::new("system:apiserver", &["system:authenticated", User::MASTERS]);
-        Self { metrics: Metrics::new(plugins.metrics.clone()), config, plugins, store, catalog, system }
+        Self {
+            metrics: Metrics::new(plugins.metrics.clone()),
+            config,
+            plugins,
+            store,
+            catalog,
+            system,
+        }
     }
 
     pub fn store(&self) -> &Store {
@@ -52,7 +63,10 @@ impl Registry {
 
     /// Waits for every write that another server on the same store has acknowledged.
     pub async fn catch_up(&self) -> Result<()> {
-        self.store.catch_up().await.map_err(|error| refusal(error.into()))
+        self.store
+            .catch_up()
+            .await
+            .map_err(|error| refusal(error.into()))
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -72,12 +86,17 @@ impl Registry {
         if user.in_group(User::MASTERS) {
             return Verdict::ALLOW;
         }
-        self.plugins.authorizer.authorize(user, access, explain).await
+        self.plugins
+            .authorizer
+            .authorize(user, access, explain)
+            .await
     }
 
     /// Fails with a 403 unless `user` may do what `access` says, or with a 500 if an authorizer could not tell.
     pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Result<()> {
-        self.verdict(user, access, false).await.enforce(user, access)
+        self.verdict(user, access, false)
+            .await
+            .enforce(user, access)
     }
 
     /// As [`Self::authorize`], for what the current request as a whole asks. Its audit event gets the decision.
@@ -91,7 +110,10 @@ impl Registry {
             if !is_allowed && verdict.error.is_some() {
                 return event.annotate("authorization.k8s.io/reason", "internal error");
             }
-            event.annotate("authorization.k8s.io/decision", if is_allowed { "allow" } else { "forbid" });
+            event.annotate(
+                "authorization.k8s.io/decision",
+                if is_allowed { "allow" } else { "forbid" },
+            );
             event.annotate("authorization.k8s.io/reason", &verdict.reason);
         });
         verdict.enforce(user, access)
@@ -118,15 +140,35 @@ impl Registry {
         Call::new(
             self,
             &self.system,
-            Access { group, version, resource, subresource, namespace, name, ..Access::default() },
+            Access {
+                group,
+                version,
+                resource,
+                subresource,
+                namespace,
+                name,
+                ..Access::default()
+            },
         )
     }
 
     /// As [`Self::system`], for a version of a resource that need not be served.
-    pub fn system_to<'a>(&'a self, resource: &'a Arc<Resource>, namespace: &'a str, name: &'a str) -> Result<Call<'a>> {
+    pub fn system_to<'a>(
+        &'a self,
+        resource: &'a Arc<Resource>,
+        namespace: &'a str,
+        name: &'a str,
+    ) -> Result<Call<'a>> {
         let group = resource.group.as_str();
         let version = resource.version.as_str();
-        let access = Access { group, version, resource: &resource.plural, namespace, name, ..Access::default() };
+        let access = Access {
+            group,
+            version,
+            resource: &resource.plural,
+            namespace,
+            name,
+            ..Access::default()
+        };
         Call::to(resource.clone(), self, &self.system, access)
     }
 
@@ -135,11 +177,15 @@ impl Registry {
     pub async fn seed(&self, objects: Vec<Value>) -> Result<()> {
         let mut commits = Vec::new();
         for object in objects {
-            let resource =
-                self.catalog.of_kind(object.api_version(), object.kind()).ok_or_else(Status::no_such_resource)?;
+            let resource = self
+                .catalog
+                .of_kind(object.api_version(), object.kind())
+                .ok_or_else(Status::no_such_resource)?;
             let namespace = object.namespace().to_owned();
             let name = object.name().to_owned();
-            let call = self.system_to(&resource, &namespace, &name)?.without_admission();
+            let call = self
+                .system_to(&resource, &namespace, &name)?
+                .without_admission();
             commits.push(call.stage(object, &WriteOptions::system()).await?);
         }
         if !self.store.is_shared() {
@@ -147,6 +193,9 @@ impl Registry {
         }
         commits.retain(|writes| !writes.is_empty());
         let outcomes = join_all(commits.into_iter().map(|writes| self.store.commit(writes))).await;
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(refusal)
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))
+            .map_err(refusal)
     }
 }

@@ -68,7 +68,11 @@ impl Resource {
     }
 
     pub(crate) fn custom(&self) -> Option<&CustomKind> {
-        if let Origin::Custom { kind, .. } = &self.origin { Some(kind) } else { None }
+        if let Origin::Custom { kind, .. } = &self.origin {
+            Some(kind)
+        } else {
+            None
+        }
     }
 
     pub fn is_custom(&self) -> bool {
@@ -90,22 +94,37 @@ impl Resource {
     }
 
     pub fn rules(&self) -> Result<Rules<'_>> {
-        self.rules_in(&self.api_version).ok_or_else(|| Status::internal(format_args!("{} has no schema", self.kind)))
+        self.rules_in(&self.api_version)
+            .ok_or_else(|| Status::internal(format_args!("{} has no schema", self.kind)))
     }
 
     /// The rules of the same kind in any version that it has.
     pub(crate) fn rules_in(&self, api_version: &str) -> Option<Rules<'_>> {
-        let look_up =
-            || Some((builtin::by_kind(api_version, &self.kind)?, skeg_kinds::strategy(api_version, &self.kind)));
+        let look_up = || {
+            Some((
+                builtin::by_kind(api_version, &self.kind)?,
+                skeg_kinds::strategy(api_version, &self.kind),
+            ))
+        };
         let (schema, strategy) = match &self.origin {
-            Origin::Custom { kind, .. } => {
-                kind.strategy(api_version).map(|strategy| (strategy.schema(), strategy as _))?
+            Origin::Custom { kind, .. } => kind
+                .strategy(api_version)
+                .map(|strategy| (strategy.schema(), strategy as _))?,
+            Origin::BuiltIn { rules, .. } if api_version == self.api_version => {
+                (*rules.get_or_init(look_up))?
             }
-            Origin::BuiltIn { rules, .. } if api_version == self.api_version => (*rules.get_or_init(look_up))?,
             Origin::BuiltIn { .. } => look_up()?,
         };
-        let has_status = self.subresources.iter().any(|subresource| subresource.name == "status");
-        Some(Rules { schema, strategy, namespaced: self.namespaced, has_status })
+        let has_status = self
+            .subresources
+            .iter()
+            .any(|subresource| subresource.name == "status");
+        Some(Rules {
+            schema,
+            strategy,
+            namespaced: self.namespaced,
+            has_status,
+        })
     }
 
     /// What discovery publishes so that clients notice a change of storage version.
@@ -130,13 +149,21 @@ impl Resource {
 
     /// What the keys in a namespace, or in all if it is empty, start with.
     pub(crate) fn key_prefix(&self, namespace: &str) -> String {
-        [self.collection.prefix(), "/", namespace, if namespace.is_empty() { "" } else { "/" }].concat()
+        [
+            self.collection.prefix(),
+            "/",
+            namespace,
+            if namespace.is_empty() { "" } else { "/" },
+        ]
+        .concat()
     }
 
     /// Whether the stored bytes can be sent as they are.
     fn serves_as_is(&self, stored: &Object) -> bool {
         match &self.origin {
-            Origin::BuiltIn { opening, .. } => stored.encoded.start().starts_with(opening.as_bytes()),
+            Origin::BuiltIn { opening, .. } => {
+                stored.encoded.start().starts_with(opening.as_bytes())
+            }
             Origin::Custom { id, .. } => stored.encoded.is_settled_for(*id),
         }
     }
@@ -146,7 +173,8 @@ impl Resource {
         if self.serves_as_is(stored) {
             stored.tree()
         } else {
-            self.convert_one(self.revive(stored)?, &self.api_version).await
+            self.convert_one(self.revive(stored)?, &self.api_version)
+                .await
         }
     }
 
@@ -170,7 +198,10 @@ impl Resource {
     pub(crate) async fn serve_all(&self, stored: &mut [Object]) -> Result<()> {
         /// Bounds the trees in memory, and the size of a request to a conversion webhook.
         const BATCH: usize = 500;
-        let mut pending: Vec<_> = stored.iter_mut().filter(|object| !self.serves_as_is(object)).collect();
+        let mut pending: Vec<_> = stored
+            .iter_mut()
+            .filter(|object| !self.serves_as_is(object))
+            .collect();
         let mut pace = Pace::default();
         for batch in pending.chunks_mut(BATCH) {
             let mut trees = Vec::with_capacity(batch.len());
@@ -178,7 +209,10 @@ impl Resource {
                 trees.push(self.revive(object)?);
                 pace.step().await;
             }
-            for (object, mut tree) in batch.iter_mut().zip(self.convert(trees, &self.api_version).await?) {
+            for (object, mut tree) in batch
+                .iter_mut()
+                .zip(self.convert(trees, &self.api_version).await?)
+            {
                 tree.entry("metadata").remove("resourceVersion");
                 let encoded = Encoded::new(self.rules()?.schema, &tree);
                 if encoded.bytes() == object.encoded.bytes() {
@@ -212,19 +246,29 @@ impl Resource {
 
     /// One object of this kind in another of its versions.
     pub async fn convert_one(&self, tree: Value, api_version: &str) -> Result<Value> {
-        self.convert(vec![tree], api_version).await?.pop().ok_or_else(|| Status::internal("conversion lost the object"))
+        self.convert(vec![tree], api_version)
+            .await?
+            .pop()
+            .ok_or_else(|| Status::internal("conversion lost the object"))
     }
 
     async fn convert(&self, mut trees: Vec<Value>, api_version: &str) -> Result<Vec<Value>> {
-        let mut foreign: Vec<_> = trees.iter_mut().filter(|tree| tree.api_version() != api_version).collect();
+        let mut foreign: Vec<_> = trees
+            .iter_mut()
+            .filter(|tree| tree.api_version() != api_version)
+            .collect();
         let sources: Vec<_> = foreign.iter_mut().map(|tree| tree.take()).collect();
         let converted = match self.custom() {
             _ if sources.is_empty() => return Ok(trees),
             Some(kind) => kind.convert(sources, api_version).await?,
-            None => sources.into_iter().map(|tree| skeg_kinds::convert(tree, api_version)).collect(),
+            None => sources
+                .into_iter()
+                .map(|tree| skeg_kinds::convert(tree, api_version))
+                .collect(),
         };
-        let rules =
-            self.rules_in(api_version).ok_or_else(|| Status::internal(format_args!("{api_version} is unknown")))?;
+        let rules = self
+            .rules_in(api_version)
+            .ok_or_else(|| Status::internal(format_args!("{api_version} is unknown")))?;
         for (place, mut tree) in foreign.into_iter().zip(converted) {
             rules.schema.conform(&mut tree).map_err(Status::internal)?;
             *place = tree;

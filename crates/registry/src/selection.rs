@@ -27,11 +27,21 @@ pub(crate) struct Selection {
 impl Selection {
     pub(crate) fn new(call: &Call<'_>, options: &ListOptions) -> Result<Self> {
         let resource = call.resource();
-        let labels = options.label_selector.parse().map_err(Status::bad_request)?;
-        let mut selector: FieldSelector = options.field_selector.parse().map_err(Status::bad_request)?;
+        let labels = options
+            .label_selector
+            .parse()
+            .map_err(Status::bad_request)?;
+        let mut selector: FieldSelector = options
+            .field_selector
+            .parse()
+            .map_err(Status::bad_request)?;
         // Access may have been granted for this name alone.
         if !call.name().is_empty() {
-            selector.terms.push(FieldTerm { field: "metadata.name".into(), value: call.name().into(), negated: false });
+            selector.terms.push(FieldTerm {
+                field: "metadata.name".into(),
+                value: call.name().into(),
+                negated: false,
+            });
         }
         let placed = !resource.namespaced || !call.namespace().is_empty();
         let key = selector
@@ -40,12 +50,14 @@ impl Selection {
             .and_then(|name| resource.key(call.namespace(), name).ok());
 
         let strategy = resource.rules()?.strategy;
-        let names_own_fields = || resource.is_custom() || !strategy.fields(&skeg_object::Value::Null).is_empty();
+        let names_own_fields =
+            || resource.is_custom() || !strategy.fields(&skeg_object::Value::Null).is_empty();
         let is_identity = |term: &FieldTerm| match term.field.as_str() {
             "metadata.namespace" => resource.namespaced || !names_own_fields(),
             field => field == "metadata.name",
         };
-        let (identity, mut terms): (Vec<_>, Vec<_>) = selector.terms.into_iter().partition(is_identity);
+        let (identity, mut terms): (Vec<_>, Vec<_>) =
+            selector.terms.into_iter().partition(is_identity);
         for term in &mut terms {
             let unsupported = || {
                 let field = &term.field;
@@ -56,10 +68,20 @@ impl Selection {
                     r#"{field:?} is not a known field selector: only "metadata.name", "metadata.namespace""#
                 ))
             };
-            term.field = strategy.selectable(&term.field).ok_or_else(unsupported)?.into();
+            term.field = strategy
+                .selectable(&term.field)
+                .ok_or_else(unsupported)?
+                .into();
         }
         let prefix = resource.key(call.namespace(), "")?;
-        Ok(Self { resource: resource.clone(), prefix, key, labels, identity, fields: FieldSelector { terms } })
+        Ok(Self {
+            resource: resource.clone(),
+            prefix,
+            key,
+            labels,
+            identity,
+            fields: FieldSelector { terms },
+        })
     }
 
     /// Whether every key with the prefix matches.
@@ -69,7 +91,10 @@ impl Selection {
 
     /// Fails if a value that cannot be read may be among them.
     pub(crate) fn check(&self, collection: &Collection) -> Result<()> {
-        let outcome = self.key.as_ref().map_or_else(|| collection.check_all(&self.prefix), |key| collection.check(key));
+        let outcome = self.key.as_ref().map_or_else(
+            || collection.check_all(&self.prefix),
+            |key| collection.check(key),
+        );
         outcome.map_err(Status::internal)
     }
 
@@ -80,8 +105,14 @@ impl Selection {
             None if self.prefix == self.resource.key_prefix("") => Keys::All,
             None => Keys::Prefix(self.prefix.clone()),
         };
-        let node = self.fields.exact(NODE_FIELD).filter(|node| !node.is_empty() && !self.resource.is_custom());
-        Scope { keys, topic: node.map(str::to_owned) }
+        let node = self
+            .fields
+            .exact(NODE_FIELD)
+            .filter(|node| !node.is_empty() && !self.resource.is_custom());
+        Scope {
+            keys,
+            topic: node.map(str::to_owned),
+        }
     }
 
     pub(crate) async fn matches(&self, record: &Record) -> Result<bool> {
@@ -90,9 +121,13 @@ impl Selection {
         }
         let (namespace, name) = split_key(self.resource.collection(), &record.key);
         let header = || record.object.header();
-        let fits =
-            self.identity.iter().all(|term| term.accepts(if term.field == "metadata.name" { name } else { namespace }))
-                && self.labels.matches(|key| header().labels[key].as_str());
+        let fits = self.identity.iter().all(|term| {
+            term.accepts(if term.field == "metadata.name" {
+                name
+            } else {
+                namespace
+            })
+        }) && self.labels.matches(|key| header().labels[key].as_str());
         if !fits || self.fields.terms.is_empty() {
             return Ok(fits);
         }
@@ -105,6 +140,10 @@ impl Selection {
         } else {
             &header().fields
         };
-        Ok(self.fields.terms.iter().all(|term| term.accepts(fields[term.field.as_str()].text())))
+        Ok(self
+            .fields
+            .terms
+            .iter()
+            .all(|term| term.accepts(fields[term.field.as_str()].text())))
     }
 }

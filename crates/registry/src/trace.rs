@@ -52,7 +52,10 @@ pub struct WebhookTime {
 
 impl Trace {
     /// Makes this the trace of `work`.
-    pub fn follow<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+    pub fn follow<F: Future>(
+        self: &Arc<Self>,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         CURRENT.scope(self.clone(), work)
     }
 
@@ -104,16 +107,25 @@ impl Trace {
 /// Charges the time since `start` to the current request, and returns it.
 pub fn spent(phase: Phase, start: Instant) -> Duration {
     let time = start.elapsed();
-    CURRENT.try_with(|trace| trace.add(phase, time)).unwrap_or_default();
+    CURRENT
+        .try_with(|trace| trace.add(phase, time))
+        .unwrap_or_default();
     time
 }
 
 pub fn waited_for_webhook(kind: &'static str, name: &str, time: Duration) {
     let note = |trace: &Arc<Trace>| {
         let mut webhooks = trace.webhooks.lock();
-        match webhooks.iter_mut().find(|known| known.kind == kind && known.name == name) {
+        match webhooks
+            .iter_mut()
+            .find(|known| known.kind == kind && known.name == name)
+        {
             Some(known) => known.time += time,
-            None => webhooks.push(WebhookTime { kind, name: name.into(), time }),
+            None => webhooks.push(WebhookTime {
+                kind,
+                name: name.into(),
+                time,
+            }),
         }
     };
     CURRENT.try_with(note).unwrap_or_default();
@@ -121,7 +133,9 @@ pub fn waited_for_webhook(kind: &'static str, name: &str, time: Duration) {
 
 /// Has the answer to the current request warn its client about its credential.
 pub fn warn_of_credential(warning: &'static str) {
-    CURRENT.try_with(|trace| trace.credential_warning.set(warning).unwrap_or_default()).unwrap_or_default();
+    CURRENT
+        .try_with(|trace| trace.credential_warning.set(warning).unwrap_or_default())
+        .unwrap_or_default();
 }
 
 /// Annotates the current request's audit event, which need not exist yet.
@@ -136,7 +150,11 @@ pub fn annotate_early(key: String, value: String) {
 /// Changes the current request's audit event, if it has one of at least this level.
 pub fn audit<T>(level: Level, change: impl FnOnce(&mut Event) -> T) -> Option<T> {
     let change = |event: &mut Event| (event.level() >= level).then(|| change(event));
-    CURRENT.try_with(|trace| trace.with_event(change)).ok().flatten().flatten()
+    CURRENT
+        .try_with(|trace| trace.with_event(change))
+        .ok()
+        .flatten()
+        .flatten()
 }
 
 /// Notes the decoded object of a create or update.
@@ -144,14 +162,19 @@ pub(crate) fn received(schema: &Schema, object: &Value) {
     audit(Level::Metadata, |event| event.identify(object));
     audit(Level::Request, |event| {
         let mut text = Vec::new();
-        schema.write_json(&trimmed(object.clone(), event.omits_managed_fields()), &mut text);
+        schema.write_json(
+            &trimmed(object.clone(), event.omits_managed_fields()),
+            &mut text,
+        );
         event.request = Some(text);
     });
 }
 
 /// Notes a body that is not an object of the resource, such as a patch.
 pub fn received_other(body: &Value) {
-    audit(Level::Request, |event| event.request = Some(json::to_vec(body)));
+    audit(Level::Request, |event| {
+        event.request = Some(json::to_vec(body))
+    });
 }
 
 pub fn failed(error: &Status) {
@@ -165,16 +188,22 @@ pub fn failed(error: &Status) {
 pub fn replied(reply: &Reply) {
     audit(Level::Metadata, |event| {
         let is_shown = event.level() == Level::RequestResponse;
-        let Some(Ok(tree)) = (is_shown || reply.schema.is_some()).then(|| reply.object.tree()) else { return };
+        let Some(Ok(tree)) = (is_shown || reply.schema.is_some()).then(|| reply.object.tree())
+        else {
+            return;
+        };
         if tree.kind() == "Status" && reply.schema.is_some() {
             event.set_status(&tree);
         }
-        event.response = is_shown.then(|| json::to_vec(&trimmed(tree, event.omits_managed_fields())));
+        event.response =
+            is_shown.then(|| json::to_vec(&trimmed(tree, event.omits_managed_fields())));
     });
 }
 
 pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
-    let Some(omits) = audit(Level::RequestResponse, |event| event.omits_managed_fields()) else { return Ok(()) };
+    let Some(omits) = audit(Level::RequestResponse, |event| event.omits_managed_fields()) else {
+        return Ok(());
+    };
     let mut metadata = value!({"resourceVersion": (page.revision.to_string())});
     for token in page.continue_token.iter() {
         metadata.set("continue", token.as_str());
@@ -185,7 +214,8 @@ pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
     text.splice(text.len() - 1.., *br#","items":["#);
     for (index, item) in page.items.iter().enumerate() {
         let mut tree = trimmed(item.tree()?, omits);
-        tree.make_map().retain(|key, _| resource.is_custom() || !matches!(key, "apiVersion" | "kind"));
+        tree.make_map()
+            .retain(|key, _| resource.is_custom() || !matches!(key, "apiVersion" | "kind"));
         text.extend((index > 0).then_some(b','));
         json::write(&tree, &mut text);
         pace.step().await;

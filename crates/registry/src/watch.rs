@@ -37,7 +37,10 @@ impl Event {
     }
 
     pub fn object(&self) -> &Object {
-        let (Self::Added(object) | Self::Modified(object) | Self::Deleted(object) | Self::Bookmark(object)) = self;
+        let (Self::Added(object)
+        | Self::Modified(object)
+        | Self::Deleted(object)
+        | Self::Bookmark(object)) = self;
         object
     }
 }
@@ -78,7 +81,11 @@ impl Call<'_> {
             false if revision == 0 => Ok(self.registry().store().revision()),
             false => Ok(revision),
         };
-        let changes = start.and_then(|after| collection.watch(after, selection.scope()).map_err(Status::expired));
+        let changes = start.and_then(|after| {
+            collection
+                .watch(after, selection.scope())
+                .map_err(Status::expired)
+        });
 
         if initial.is_some() {
             selection.check(collection)?;
@@ -86,9 +93,13 @@ impl Call<'_> {
 
         let seconds = options.timeout_seconds.filter(|&seconds| seconds > 0);
         let usual = Some(self.registry().config.watch_seconds).filter(|&seconds| seconds > 0);
-        let seconds = seconds.or_else(|| usual.map(|usual| fastrand::u64(usual..2 * usual))).unwrap_or(MAX_SECONDS);
+        let seconds = seconds
+            .or_else(|| usual.map(|usual| fastrand::u64(usual..2 * usual)))
+            .unwrap_or(MAX_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_SECONDS));
-        let timer = Box::pin(tokio::time::sleep_until(deadline.min(Instant::now() + BOOKMARK_INTERVAL)));
+        let timer = Box::pin(tokio::time::sleep_until(
+            deadline.min(Instant::now() + BOOKMARK_INTERVAL),
+        ));
         let resource = self.resource().clone();
         let bookmarks = options.allow_watch_bookmarks;
         Ok(Watch {
@@ -151,7 +162,9 @@ impl Watch {
         let Some(changes) = changes else {
             let progress = watcher.progress();
             self.ended |= Instant::now() >= self.deadline;
-            self.timer.as_mut().reset(self.deadline.min(Instant::now() + BOOKMARK_INTERVAL));
+            self.timer
+                .as_mut()
+                .reset(self.deadline.min(Instant::now() + BOOKMARK_INTERVAL));
             return self.bookmark(progress, Value::Null);
         };
         let mut events = Vec::with_capacity(changes.len());
@@ -161,7 +174,11 @@ impl Watch {
         Ok(events)
     }
 
-    async fn existing(&mut self, mut records: Records<Encoded>, revision: u64) -> Result<Vec<Event>> {
+    async fn existing(
+        &mut self,
+        mut records: Records<Encoded>,
+        revision: u64,
+    ) -> Result<Vec<Event>> {
         let mut objects = Vec::new();
         while objects.len() < INITIAL_BATCH
             && let Some(record) = records.next()
@@ -196,7 +213,14 @@ impl Watch {
             [Some(_), Some(current)] => (Event::Modified, current),
             [Some(previous), None] => (Event::Deleted, previous),
         };
-        Ok(Some(event(self.resource.serve(Object { encoded: encoded.clone(), revision: change.revision }).await?)))
+        Ok(Some(event(
+            self.resource
+                .serve(Object {
+                    encoded: encoded.clone(),
+                    revision: change.revision,
+                })
+                .await?,
+        )))
     }
 
     fn bookmark(&self, revision: u64, annotations: Value) -> Result<Vec<Event>> {

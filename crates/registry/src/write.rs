@@ -48,7 +48,9 @@ impl Call<'_> {
             self.track(None, &mut object, options).await?;
             let plan = self.plan_create(object, was_unlabelled, options).await?;
             if has_version && !options.is_dry_run() {
-                return Err(Status::unclassified("resourceVersion should not be set on objects to be created"));
+                return Err(Status::unclassified(
+                    "resourceVersion should not be set on objects to be created",
+                ));
             }
             if let Some(stored) = self.execute(plan).await? {
                 return self.reply(201, stored).await;
@@ -63,7 +65,12 @@ impl Call<'_> {
         self.modify(&Proposal::Replace(object), options).await
     }
 
-    pub async fn patch(&self, patch_type: PatchType, patch: Document, options: &WriteOptions) -> Result<Reply> {
+    pub async fn patch(
+        &self,
+        patch_type: PatchType,
+        patch: Document,
+        options: &WriteOptions,
+    ) -> Result<Reply> {
         options.validate("PatchOptions", Some(patch_type))?;
         if self.is_requested {
             trace::received_other(&patch.value);
@@ -73,7 +80,8 @@ impl Call<'_> {
             let remarks = unknown.map(|field| format!("json patch unknown field {field:?}"));
             self.remark(remarks, options).map_err(decode::bad_patch)?;
         }
-        self.modify(&Proposal::Patch(patch_type, patch), options).await
+        self.modify(&Proposal::Patch(patch_type, patch), options)
+            .await
     }
 
     /// The writes that would create or replace `object`, for the caller to commit together with others.
@@ -81,7 +89,8 @@ impl Call<'_> {
         let mut object = self.decode(object.into(), options, Source::Body)?;
         self.identify(&mut object)?;
         let live = self.live(self.name()).await?;
-        self.track(live.as_ref().map(|live| &live.tree), &mut object, options).await?;
+        self.track(live.as_ref().map(|live| &live.tree), &mut object, options)
+            .await?;
         let plan = match &live {
             Some(live) => self.plan_update(object, live, &live.tree, options).await?,
             None if !self.subresource().is_empty() => return Err(self.not_found(self.name())),
@@ -94,9 +103,16 @@ impl Call<'_> {
     ///
     /// It is for an [`Action`](crate::Action) that sets what no update may, as a binding sets a pod's node.
     /// It returns the object's revision.
-    pub async fn amend(&self, dry_run: bool, change: impl Fn(&mut Value) -> Result<()>) -> Result<u64> {
+    pub async fn amend(
+        &self,
+        dry_run: bool,
+        change: impl Fn(&mut Value) -> Result<()>,
+    ) -> Result<u64> {
         loop {
-            let live = self.live(self.name()).await?.ok_or_else(|| self.not_found(self.name()))?;
+            let live = self
+                .live(self.name())
+                .await?
+                .ok_or_else(|| self.not_found(self.name()))?;
             let mut object = live.tree.clone();
             change(&mut object)?;
             let name = self.name();
@@ -110,7 +126,10 @@ impl Call<'_> {
                 dry_run,
                 options: &Value::map,
             };
-            if let Some(stored) = self.execute(self.store_plan(&attempt, object, Some(&live)).await?).await? {
+            if let Some(stored) = self
+                .execute(self.store_plan(&attempt, object, Some(&live)).await?)
+                .await?
+            {
                 return Ok(stored.revision);
             }
         }
@@ -131,11 +150,19 @@ impl Call<'_> {
         }
     }
 
-    async fn plan_change(&self, proposal: &Proposal, live: &Live, options: &WriteOptions) -> Result<Plan> {
+    async fn plan_change(
+        &self,
+        proposal: &Proposal,
+        live: &Live,
+        options: &WriteOptions,
+    ) -> Result<Plan> {
         if let Proposal::Replace(object) = proposal {
             self.check_uid(object, live.tree.uid())?;
         }
-        let scale = self.is_scale().then(|| self.owned_scale(&live.tree)).transpose()?;
+        let scale = self
+            .is_scale()
+            .then(|| self.owned_scale(&live.tree))
+            .transpose()?;
         let old = scale.as_ref().unwrap_or(&live.tree);
         let proposed = self.propose(proposal, Some(old), options).await?;
         self.plan_update(proposed, live, old, options).await
@@ -153,7 +180,8 @@ impl Call<'_> {
         self.authorize_as("create").await?;
         let object = self.propose(proposal, None, options).await?;
         self.check_uid(&object, "")?;
-        let was_unlabelled = matches!(proposal, Proposal::Patch(_, config) if lacks_labels(&config.value));
+        let was_unlabelled =
+            matches!(proposal, Proposal::Patch(_, config) if lacks_labels(&config.value));
         self.plan_create(object, was_unlabelled, options).await
     }
 
@@ -167,17 +195,39 @@ impl Call<'_> {
             self.resource().key(self.namespace(), self.name())?,
             object.uid()
         );
-        Err(Status::conflict(self.resource().group_resource(), self.name(), why))
+        Err(Status::conflict(
+            self.resource().group_resource(),
+            self.name(),
+            why,
+        ))
     }
 
     /// What `proposal` makes of `old`: decoded, defaulted, and with its fields tracked.
-    async fn propose(&self, proposal: &Proposal, old: Option<&Value>, options: &WriteOptions) -> Result<Value> {
+    async fn propose(
+        &self,
+        proposal: &Proposal,
+        old: Option<&Value>,
+        options: &WriteOptions,
+    ) -> Result<Value> {
         let mut object = match proposal {
             Proposal::Replace(object) => object.clone(),
             Proposal::Patch(patch_type, patch) => {
-                let value = self.patched(*patch_type, old, &patch.value, options).await?;
-                let source = if *patch_type == PatchType::Apply { Source::Apply } else { Source::Patch };
-                self.decode(Document { value, duplicates: patch.duplicates.clone() }, options, source)?
+                let value = self
+                    .patched(*patch_type, old, &patch.value, options)
+                    .await?;
+                let source = if *patch_type == PatchType::Apply {
+                    Source::Apply
+                } else {
+                    Source::Patch
+                };
+                self.decode(
+                    Document {
+                        value,
+                        duplicates: patch.duplicates.clone(),
+                    },
+                    options,
+                    source,
+                )?
             }
         };
         self.identify(&mut object)?;
@@ -190,7 +240,12 @@ impl Call<'_> {
     /// A POST that stores nothing itself.
     async fn act(&self, mut object: Value, options: &WriteOptions) -> Result<Reply> {
         let action = self.action().ok_or_else(|| self.not_built())?;
-        let name = if self.name().is_empty() { object.name() } else { self.name() }.to_owned();
+        let name = if self.name().is_empty() {
+            object.name()
+        } else {
+            self.name()
+        }
+        .to_owned();
         let options_value = || options.to_value("CreateOptions");
         let attempt = self.attempt(&name, None, options, &options_value);
         self.track(None, &mut object, options).await?;
@@ -201,7 +256,11 @@ impl Call<'_> {
         strategy.validate(&object, &Write::default(), &mut errors);
         if !errors.is_empty() {
             let named = |kind| GroupName::new(split_api_version(api_version).0, kind);
-            let shown = if strategy.traits().refused_namelessly { "" } else { kind };
+            let shown = if strategy.traits().refused_namelessly {
+                ""
+            } else {
+                kind
+            };
             return Err(Status::invalid(named(kind), "", errors).about(named(shown), ""));
         }
         self.validate(&attempt, Some(&object)).await?;

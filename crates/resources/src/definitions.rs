@@ -46,16 +46,30 @@ struct Controller {
 pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
     let outlines = Mirror::new(vec![collection.clone()], Outlines::default());
-    let mut controller =
-        Controller { registry, collected, collection, outlines, tasks: JoinSet::new(), cleanups: HashMap::new() };
+    let mut controller = Controller {
+        registry,
+        collected,
+        collection,
+        outlines,
+        tasks: JoinSet::new(),
+        cleanups: HashMap::new(),
+    };
     while controller.follow().await.is_err() {}
 }
 
 impl Controller {
     /// Reconciles every definition, and then each that changes, until it falls behind.
     async fn follow(&mut self) -> Result<(), Gone> {
-        let mut changes = self.collection.watch(self.registry.store().revision(), Default::default())?;
-        let mut dirty: BTreeSet<Str> = self.outlines.read().names().chain(self.cleanups.keys()).cloned().collect();
+        let mut changes = self
+            .collection
+            .watch(self.registry.store().revision(), Default::default())?;
+        let mut dirty: BTreeSet<Str> = self
+            .outlines
+            .read()
+            .names()
+            .chain(self.cleanups.keys())
+            .cloned()
+            .collect();
         loop {
             for name in std::mem::take(&mut dirty) {
                 let definition = self.outlines.read().get(&name);
@@ -87,16 +101,22 @@ impl Controller {
     /// A cleanup ends with its definition, or it would take the objects of a later one of that name.
     fn steer_cleanup(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
         let doomed = definition.filter(|definition| awaits_cleanup(definition));
-        if self.cleanups.get(name).map(|(uid, _)| uid.as_str()) == doomed.map(|definition| definition.uid()) {
+        if self.cleanups.get(name).map(|(uid, _)| uid.as_str())
+            == doomed.map(|definition| definition.uid())
+        {
             return;
         }
         if let Some((_, task)) = self.cleanups.remove(name) {
             task.abort();
         }
         if let Some(definition) = doomed {
-            let task =
-                self.tasks.spawn(cleanup::run(self.registry.clone(), self.collected.clone(), definition.clone()));
-            self.cleanups.insert(name.clone(), (definition.uid().into(), task));
+            let task = self.tasks.spawn(cleanup::run(
+                self.registry.clone(),
+                self.collected.clone(),
+                definition.clone(),
+            ));
+            self.cleanups
+                .insert(name.clone(), (definition.uid().into(), task));
         }
     }
 }
@@ -118,14 +138,24 @@ fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
 async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outlines>) -> Result<()> {
     let mut wanted = definition.clone();
     let now = Time::now();
-    names::accept(&mut wanted, |claim| all.read().is_held_by_another(claim, definition.name()), now);
+    names::accept(
+        &mut wanted,
+        |claim| all.read().is_held_by_another(claim, definition.name()),
+        now,
+    );
     if !conditions::holds(&wanted, "Established") {
         establishment(&wanted).set(&mut wanted, now);
     }
     if let Some(approval) = Approval::of(definition) {
         let kind = "KubernetesAPIApprovalPolicyConformant";
         let (reason, message) = approval.describe(definition);
-        Condition { kind, holds: approval == Approval::Approved, reason, message: &message }.set(&mut wanted, now);
+        Condition {
+            kind,
+            holds: approval == Approval::Approved,
+            reason,
+            message: &message,
+        }
+        .set(&mut wanted, now);
     }
     if wanted["status"] == definition["status"] {
         return Ok(());
@@ -134,8 +164,15 @@ async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outline
         {"op": "replace", "path": "/metadata/resourceVersion", "value": (definition.resource_version())},
         {"op": "replace", "path": "/status", "value": (wanted.remove("status"))},
     ]);
-    let call = registry.system("apiextensions.k8s.io/v1", "customresourcedefinitions/status", "", definition.name())?;
-    call.patch(PatchType::Json, operations.into(), &WriteOptions::system()).await.map(drop)
+    let call = registry.system(
+        "apiextensions.k8s.io/v1",
+        "customresourcedefinitions/status",
+        "",
+        definition.name(),
+    )?;
+    call.patch(PatchType::Json, operations.into(), &WriteOptions::system())
+        .await
+        .map(drop)
 }
 
 fn establishment(definition: &Value) -> Condition<'static> {
@@ -143,10 +180,25 @@ fn establishment(definition: &Value) -> Condition<'static> {
     let bundle = conversion.webhook().client_config().ca_bundle();
     let (holds, reason, message) = if !conditions::holds(definition, "NamesAccepted") {
         (false, "NotAccepted", "not all names are accepted")
-    } else if !bundle.is_empty() && ClientCas::from_pem(&String::from_utf8_lossy(&bundle.get())).is_err() {
-        (false, "InvalidCABundle", "The conversion webhook CABundle is invalid")
+    } else if !bundle.is_empty()
+        && ClientCas::from_pem(&String::from_utf8_lossy(&bundle.get())).is_err()
+    {
+        (
+            false,
+            "InvalidCABundle",
+            "The conversion webhook CABundle is invalid",
+        )
     } else {
-        (true, "InitialNamesAccepted", "the initial names have been accepted")
+        (
+            true,
+            "InitialNamesAccepted",
+            "the initial names have been accepted",
+        )
     };
-    Condition { kind: "Established", holds, reason, message }
+    Condition {
+        kind: "Established",
+        holds,
+        reason,
+        message,
+    }
 }

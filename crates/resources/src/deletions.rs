@@ -63,11 +63,23 @@ async fn finish_all_of(registry: &Registry, resource: &Arc<Resource>) -> Result<
 
 /// Spares nearly every object a parse.
 fn may_be_marked(record: &Arc<Record<Encoded>>) -> bool {
-    memmem::find(&Object::from(&**record).metadata_onwards(), br#""deletionTimestamp":"#).is_some()
+    memmem::find(
+        &Object::from(&**record).metadata_onwards(),
+        br#""deletionTimestamp":"#,
+    )
+    .is_some()
 }
 
-async fn remove_if_abandoned(registry: &Registry, resource: &Arc<Resource>, record: &Record<Encoded>) -> Result<()> {
-    if resource.collection().get(&record.key).is_none_or(|latest| latest.revision != record.revision) {
+async fn remove_if_abandoned(
+    registry: &Registry,
+    resource: &Arc<Resource>,
+    record: &Record<Encoded>,
+) -> Result<()> {
+    if resource
+        .collection()
+        .get(&record.key)
+        .is_none_or(|latest| latest.revision != record.revision)
+    {
         return Ok(());
     }
     let object: Value = Object::from(record).content()?;
@@ -75,11 +87,18 @@ async fn remove_if_abandoned(registry: &Registry, resource: &Arc<Resource>, reco
         return Ok(());
     }
     // The deletion was admitted when it began.
-    let call = registry.system_to(resource, object.namespace(), object.name())?.without_admission();
-    let options = DeleteOptions { resource_version: Some(object.resource_version().to_owned()), ..Default::default() };
+    let call = registry
+        .system_to(resource, object.namespace(), object.name())?
+        .without_admission();
+    let options = DeleteOptions {
+        resource_version: Some(object.resource_version().to_owned()),
+        ..Default::default()
+    };
     match call.delete(&options).await {
         Ok(_) => tracing::info!(key = ?record.key, "finished a deletion that was interrupted"),
-        Err(Status { code: 404 | 409, .. }) => {}
+        Err(Status {
+            code: 404 | 409, ..
+        }) => {}
         Err(error) => return Err(error),
     }
     Ok(())

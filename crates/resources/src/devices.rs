@@ -22,14 +22,23 @@ impl Hook for AdminAccess {
             _ => None,
         };
         let Some(field) = field else { return Ok(()) };
-        let namespace =
-            attempt.call.registry().system("v1", "namespaces", "", attempt.call.namespace())?.find().await?;
+        let namespace = attempt
+            .call
+            .registry()
+            .system("v1", "namespaces", "", attempt.call.namespace())?
+            .find()
+            .await?;
         if namespace.is_some_and(|namespace| namespace.label(LABEL) == Some("true")) {
             return Ok(());
         }
-        let error =
-            field.forbidden(format!("admin access to devices requires the `{LABEL}: true` label on the namespace"));
-        Err(Status::invalid(attempt.call.resource().group_kind(), attempt.name, [error]))
+        let error = field.forbidden(format!(
+            "admin access to devices requires the `{LABEL}: true` label on the namespace"
+        ));
+        Err(Status::invalid(
+            attempt.call.resource().group_kind(),
+            attempt.name,
+            [error],
+        ))
     }
 }
 
@@ -38,13 +47,29 @@ fn requested(object: &Value) -> Option<Path> {
         "ResourceClaim" => ResourceClaim::of(object).spec(),
         _ => ResourceClaimTemplate::of(object).spec().spec(),
     };
-    let index = spec.devices().requests().iter().position(|request| request.exactly().admin_access().get())?;
-    Some(Path::from("spec.devices.requests").index(index).child("adminAccess"))
+    let index = spec
+        .devices()
+        .requests()
+        .iter()
+        .position(|request| request.exactly().admin_access().get())?;
+    Some(
+        Path::from("spec.devices.requests")
+            .index(index)
+            .child("adminAccess"),
+    )
 }
 
 fn granted(claim: &Value) -> Option<Path> {
-    let results = ResourceClaim::of(claim).status().allocation().devices().results();
-    results.iter().map(|result| result.admin_access()).find(|flag| flag.get()).map(View::path)
+    let results = ResourceClaim::of(claim)
+        .status()
+        .allocation()
+        .devices()
+        .results();
+    results
+        .iter()
+        .map(|result| result.admin_access())
+        .find(|flag| flag.get())
+        .map(View::path)
 }
 
 #[cfg(test)]
@@ -61,22 +86,37 @@ mod tests {
     async fn only_a_labelled_namespace_can_ask_for_admin_access_or_be_granted_it() {
         let store = Store::in_memory(Default::default());
         let mut plugins = Plugins::new(Arc::new(Rbac::new(&store)));
-        plugins.hooks.push(("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)));
+        plugins
+            .hooks
+            .push(("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)));
         let registry = Registry::new(store, Default::default(), plugins);
         let options = WriteOptions::system();
         for (namespace, refusal) in [("true", None), ("false", Some(422))] {
             let metadata = value!({"name": namespace, "labels": {LABEL: namespace}});
-            registry.seed(vec![value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]).await.unwrap();
-            let call = |path, name| registry.system("resource.k8s.io/v1", path, namespace, name).unwrap();
+            registry
+                .seed(vec![
+                    value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+                ])
+                .await
+                .unwrap();
+            let call = |path, name| {
+                registry
+                    .system("resource.k8s.io/v1", path, namespace, name)
+                    .unwrap()
+            };
             for (name, admin, expected) in [("plain", false, None), ("admin", true, refusal)] {
                 let request = value!({"name": "a", "exactly": {"deviceClassName": "b", "adminAccess": admin}});
                 let claim = value!({"metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}});
-                let outcome = call("resourceclaims", "").create(claim.into(), &options).await;
+                let outcome = call("resourceclaims", "")
+                    .create(claim.into(), &options)
+                    .await;
                 assert_eq!(outcome.err().map(|error| error.code), expected);
             }
             let result = value!({"request": "a", "driver": "d", "pool": "p", "device": "e", "adminAccess": true});
             let grant = value!({"status": {"allocation": {"devices": {"results": [result]}}}});
-            let outcome = call("resourceclaims/status", "plain").patch(PatchType::Merge, grant.into(), &options).await;
+            let outcome = call("resourceclaims/status", "plain")
+                .patch(PatchType::Merge, grant.into(), &options)
+                .await;
             assert_eq!(outcome.err().map(|error| error.code), refusal);
         }
     }

@@ -16,8 +16,10 @@ use crate::Result;
 
 const GROUP: &str = "flowcontrol.apiserver.k8s.io";
 const API_VERSION: &str = "flowcontrol.apiserver.k8s.io/v1";
-const KINDS: [(&str, &str); 2] =
-    [("FlowSchema", "flowschemas"), ("PriorityLevelConfiguration", "prioritylevelconfigurations")];
+const KINDS: [(&str, &str); 2] = [
+    ("FlowSchema", "flowschemas"),
+    ("PriorityLevelConfiguration", "prioritylevelconfigurations"),
+];
 const MANAGER: &str = "api-priority-and-fairness-config-consumer-v1";
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Leaves time to change a default and then to say, by its annotation, that the change is to stay.
@@ -44,12 +46,17 @@ pub async fn run(registry: Arc<Registry>) {
 /// Waits until another round is needed: after a failure, or after any change since `revision`.
 async fn wait(registry: &Registry, revision: u64, outcome: Result<()>) {
     // An object that has changed or gone meanwhile brings another round anyway.
-    if let Some(error) = outcome.err().filter(|error| !matches!(error.code, 404 | 409)) {
+    if let Some(error) = outcome
+        .err()
+        .filter(|error| !matches!(error.code, 404 | 409))
+    {
         tracing::warn!(error = ?error.message, "cannot update an object of flow control");
         return tokio::time::sleep(RETRY_DELAY).await;
     }
     let change = async |plural| {
-        if let Ok(mut changes) = collection_of(registry.store(), GROUP, plural).watch(revision, Default::default()) {
+        if let Ok(mut changes) =
+            collection_of(registry.store(), GROUP, plural).watch(revision, Default::default())
+        {
             // Falling behind also means that something has changed.
             drop(changes.next_batch().await);
         }
@@ -58,28 +65,55 @@ async fn wait(registry: &Registry, revision: u64, outcome: Result<()>) {
 }
 
 fn stored(registry: &Registry, kinds: &[(&str, &str)]) -> Result<Vec<Value>> {
-    let snapshots: Vec<_> =
-        kinds.iter().map(|(_, plural)| collection_of(registry.store(), GROUP, plural).snapshot()).collect();
-    snapshots.iter().flat_map(|snapshot| snapshot.iter()).map(|record| Object::from(&**record).tree()).collect()
+    let snapshots: Vec<_> = kinds
+        .iter()
+        .map(|(_, plural)| collection_of(registry.store(), GROUP, plural).snapshot())
+        .collect();
+    snapshots
+        .iter()
+        .flat_map(|snapshot| snapshot.iter())
+        .map(|record| Object::from(&**record).tree())
+        .collect()
 }
 
 /// Brings every FlowSchema's `Dangling` condition up to date.
 pub async fn mark_all(registry: &Registry) -> Result<()> {
-    join_all(stored(registry, &KINDS[..1])?.into_iter().map(|schema| mark(registry, schema)))
-        .await
-        .into_iter()
-        .collect()
+    join_all(
+        stored(registry, &KINDS[..1])?
+            .into_iter()
+            .map(|schema| mark(registry, schema)),
+    )
+    .await
+    .into_iter()
+    .collect()
 }
 
 async fn mark(registry: &Registry, schema: Value) -> Result<()> {
     let levels = collection_of(registry.store(), GROUP, KINDS[1].1);
-    let level = FlowSchema::of(&schema).spec().priority_level_configuration().name().get();
-    let dangles = levels.get(&format!("{}/{level}", levels.prefix())).is_none();
-    let (reason, ending) =
-        if dangles { ("NotFound", "but there is no such object") } else { ("Found", "and it exists") };
-    let message = format!("This FlowSchema references the PriorityLevelConfiguration object named {level:?} {ending}");
+    let level = FlowSchema::of(&schema)
+        .spec()
+        .priority_level_configuration()
+        .name()
+        .get();
+    let dangles = levels
+        .get(&format!("{}/{level}", levels.prefix()))
+        .is_none();
+    let (reason, ending) = if dangles {
+        ("NotFound", "but there is no such object")
+    } else {
+        ("Found", "and it exists")
+    };
+    let message = format!(
+        "This FlowSchema references the PriorityLevelConfiguration object named {level:?} {ending}"
+    );
     let mut wanted = schema.clone();
-    Condition { kind: "Dangling", holds: dangles, reason, message: &message }.set(&mut wanted, Time::now());
+    Condition {
+        kind: "Dangling",
+        holds: dangles,
+        reason,
+        message: &message,
+    }
+    .set(&mut wanted, Time::now());
     if wanted == schema {
         return Ok(());
     }
@@ -88,9 +122,17 @@ async fn mark(registry: &Registry, schema: Value) -> Result<()> {
         "metadata": {"name": (schema.name()), "resourceVersion": (schema.resource_version())},
         "status": {"conditions": [(conditions::find(&wanted, "Dangling"))]},
     });
-    let options = WriteOptions { field_manager: MANAGER.to_owned(), force: Some(true), ..WriteOptions::default() };
-    let call = registry.system(API_VERSION, "flowschemas/status", "", schema.name())?.without_admission();
-    call.patch(PatchType::Apply, config.into(), &options).await.map(drop)
+    let options = WriteOptions {
+        field_manager: MANAGER.to_owned(),
+        force: Some(true),
+        ..WriteOptions::default()
+    };
+    let call = registry
+        .system(API_VERSION, "flowschemas/status", "", schema.name())?
+        .without_admission();
+    call.patch(PatchType::Apply, config.into(), &options)
+        .await
+        .map(drop)
 }
 
 #[cfg(test)]
@@ -102,7 +144,11 @@ mod tests {
 
     fn registry() -> Arc<Registry> {
         let store = Store::in_memory(Default::default());
-        Arc::new(Registry::new(store.clone(), Default::default(), Plugins::new(Arc::new(Rbac::new(&store)))))
+        Arc::new(Registry::new(
+            store.clone(),
+            Default::default(),
+            Plugins::new(Arc::new(Rbac::new(&store))),
+        ))
     }
 
     #[tokio::test]
@@ -110,7 +156,11 @@ mod tests {
         let registry = registry();
         defaults::restore(&registry).await.unwrap();
         assert!(repairs(&registry).unwrap().is_empty());
-        let call = |name| registry.system(API_VERSION, "flowschemas", "", name).unwrap();
+        let call = |name| {
+            registry
+                .system(API_VERSION, "flowschemas", "", name)
+                .unwrap()
+        };
         let key = "apf.kubernetes.io/autoupdate-spec";
         let cases = [
             ("probes", Some("true"), 7, ("true", 2)),
@@ -121,22 +171,38 @@ mod tests {
         ];
         for (name, annotation, precedence, _) in cases {
             let mut object = call(name).find().await.unwrap().unwrap();
-            object.entry("metadata").entry("annotations").set(key, annotation.unwrap_or("perhaps"));
+            object
+                .entry("metadata")
+                .entry("annotations")
+                .set(key, annotation.unwrap_or("perhaps"));
             object.entry("spec").set("matchingPrecedence", precedence);
-            call(name).update(object.into(), &WriteOptions::default()).await.unwrap();
+            call(name)
+                .update(object.into(), &WriteOptions::default())
+                .await
+                .unwrap();
         }
         let mut copy = call("probes").find().await.unwrap().unwrap();
         copy.entry("metadata").set("name", "copy");
         registry.seed(vec![copy]).await.unwrap();
-        call("catch-all").delete(&DeleteOptions::default()).await.unwrap();
+        call("catch-all")
+            .delete(&DeleteOptions::default())
+            .await
+            .unwrap();
 
         defaults::restore(&registry).await.unwrap();
         for (name, .., expected) in cases {
             let object = call(name).find().await.unwrap().unwrap();
             let precedence = object["spec"]["matchingPrecedence"].as_int().unwrap();
-            assert_eq!((object["metadata"]["annotations"][key].text(), precedence), expected, "{name}");
+            assert_eq!(
+                (object["metadata"]["annotations"][key].text(), precedence),
+                expected,
+                "{name}"
+            );
         }
-        assert!(call("catch-all").find().await.unwrap().is_some() && call("copy").find().await.unwrap().is_none());
+        assert!(
+            call("catch-all").find().await.unwrap().is_some()
+                && call("copy").find().await.unwrap().is_none()
+        );
     }
 
     #[tokio::test]
@@ -147,19 +213,29 @@ mod tests {
             "apiVersion": API_VERSION, "kind": "FlowSchema",
             "metadata": {"name": "system"}, "spec": {"priorityLevelConfiguration": {"name": "system"}},
         });
-        registry.seed([repairs(&registry).unwrap(), vec![schema]].concat()).await.unwrap();
+        registry
+            .seed([repairs(&registry).unwrap(), vec![schema]].concat())
+            .await
+            .unwrap();
         tokio::spawn(run(registry.clone()));
         let call = |plural| registry.system(API_VERSION, plural, "", "system").unwrap();
         let becomes = async |status: &str| loop {
             let seen = store.revision();
             let schema = call("flowschemas").find().await.unwrap().unwrap();
-            if conditions::find(&schema, "Dangling").is_some_and(|condition| condition["status"] == status) {
+            if conditions::find(&schema, "Dangling")
+                .is_some_and(|condition| condition["status"] == status)
+            {
                 break;
             }
-            tokio::time::timeout(Duration::from_secs(30), store.wait_for(seen + 1)).await.expect(status);
+            tokio::time::timeout(Duration::from_secs(30), store.wait_for(seen + 1))
+                .await
+                .expect(status);
         };
         becomes("False").await;
-        call("prioritylevelconfigurations").delete(&DeleteOptions::default()).await.unwrap();
+        call("prioritylevelconfigurations")
+            .delete(&DeleteOptions::default())
+            .await
+            .unwrap();
         becomes("True").await;
     }
 }

@@ -14,7 +14,10 @@ fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
     match attempt.name {
         "" => Err(Status::bad_request("Name parameter required.")),
         name if name == object.name() => Ok(()),
-        _ => Err(Status::bad_request(format_args!("name in URL does not match name in {} object", object.kind()))),
+        _ => Err(Status::bad_request(format_args!(
+            "name in URL does not match name in {} object",
+            object.kind()
+        ))),
     }
 }
 

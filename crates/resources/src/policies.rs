@@ -26,15 +26,28 @@ impl Hook for ParamAccess {
 }
 
 async fn check_policy(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Result<()> {
-    let [kind, old_kind] = [new, old].map(|policy| ValidatingAdmissionPolicy::of(policy).spec().param_kind());
+    let [kind, old_kind] =
+        [new, old].map(|policy| ValidatingAdmissionPolicy::of(policy).spec().param_kind());
     if !kind.is_set() || kind.same(old_kind) {
         return Ok(());
     }
-    check(attempt, kind, Access { verb: "get", namespace: "*", name: "*", ..Access::default() }, kind.path()).await
+    check(
+        attempt,
+        kind,
+        Access {
+            verb: "get",
+            namespace: "*",
+            name: "*",
+            ..Access::default()
+        },
+        kind.path(),
+    )
+    .await
 }
 
 async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Result<()> {
-    let [spec, old] = [new, old].map(|binding| ValidatingAdmissionPolicyBinding::of(binding).spec());
+    let [spec, old] =
+        [new, old].map(|binding| ValidatingAdmissionPolicyBinding::of(binding).spec());
     let params = spec.param_ref();
     let name = spec.policy_name();
     if !params.is_set() || params.same(old.param_ref()) && name.same(old.policy_name()) {
@@ -47,21 +60,51 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
         name.get(),
     )?;
     let policy = read.find().await.ok().flatten().unwrap_or_default();
-    let verb = if params.name().is_set() { "get" } else { "list" };
-    let access = Access { verb, namespace: params.namespace().get(), name: params.name().get(), ..Access::default() };
-    check(attempt, ValidatingAdmissionPolicy::of(&policy).spec().param_kind(), access, params.path()).await
+    let verb = if params.name().is_set() {
+        "get"
+    } else {
+        "list"
+    };
+    let access = Access {
+        verb,
+        namespace: params.namespace().get(),
+        name: params.name().get(),
+        ..Access::default()
+    };
+    check(
+        attempt,
+        ValidatingAdmissionPolicy::of(&policy).spec().param_kind(),
+        access,
+        params.path(),
+    )
+    .await
 }
 
 /// Whatever is not known of the kind may turn out to be anything, so it needs the permission for all.
-async fn check(attempt: &Attempt<'_>, kind: ParamKind<'_>, access: Access<'_>, field: Path) -> Result<()> {
+async fn check(
+    attempt: &Attempt<'_>,
+    kind: ParamKind<'_>,
+    access: Access<'_>,
+    field: Path,
+) -> Result<()> {
     let registry = attempt.call.registry();
     let api_version = kind.api_version().opt().unwrap_or("*/*");
     let (group, version) = split_api_version(api_version);
     let known = registry.catalog().of_kind(api_version, kind.kind().get());
-    let access = Access { group, version, resource: known.as_ref().map_or("*", |known| &known.plural), ..access };
-    registry.authorize(attempt.call.user(), &access).await.map_err(|refusal| {
-        let error =
-            field.forbidden(format!("choosing parameters needs the permission to read them: {}", refusal.message));
-        Status::invalid(attempt.call.resource().group_kind(), attempt.name, [error])
-    })
+    let access = Access {
+        group,
+        version,
+        resource: known.as_ref().map_or("*", |known| &known.plural),
+        ..access
+    };
+    registry
+        .authorize(attempt.call.user(), &access)
+        .await
+        .map_err(|refusal| {
+            let error = field.forbidden(format!(
+                "choosing parameters needs the permission to read them: {}",
+                refusal.message
+            ));
+            Status::invalid(attempt.call.resource().group_kind(), attempt.name, [error])
+        })
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use skeg_auth::rbac::{GROUP, Kind, Policy};
 use skeg_object::{Access, User, Value};
-use skeg_registry::{Attempt, Authorizer, Hook, Mirror, Object, Projection, Store, Verdict, collection_of};
+use skeg_registry::{
+    Attempt, Authorizer, Hook, Mirror, Object, Projection, Store, Verdict, collection_of,
+};
 
 use crate::Result;
 use crate::reviews::RuleSource;
@@ -39,7 +41,10 @@ impl Rbac {
     pub fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         let policy = &self.0.read().0;
         match policy.authorize(user, access) {
-            Some(grant) if explain => Verdict { reason: grant.to_string(), ..Verdict::ALLOW },
+            Some(grant) if explain => Verdict {
+                reason: grant.to_string(),
+                ..Verdict::ALLOW
+            },
             Some(_) => Verdict::ALLOW,
             None => Verdict::no_opinion(policy.refusal_reason(user, access.namespace)),
         }
@@ -69,9 +74,19 @@ pub struct EscalationCheck {
 impl Hook for EscalationCheck {
     async fn prepare(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
         let call = attempt.call;
-        let escalation = self.rbac.0.read().0.escalation(call.user(), call.access(), self.kind, object, attempt.old);
+        let escalation = self.rbac.0.read().0.escalation(
+            call.user(),
+            call.access(),
+            self.kind,
+            object,
+            attempt.old,
+        );
         match escalation {
-            Some(found) => call.registry().authorize(call.user(), &found.unless).await.map_err(|_| found.refusal),
+            Some(found) => call
+                .registry()
+                .authorize(call.user(), &found.unless)
+                .await
+                .map_err(|_| found.refusal),
             None => Ok(()),
         }
     }

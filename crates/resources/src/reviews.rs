@@ -22,14 +22,29 @@ pub struct AccessReviews;
 impl Action for AccessReviews {
     async fn perform(&self, attempt: &Attempt<'_>, mut review: Value) -> Result<Value> {
         let spec = SubjectAccessReview::of(&review).spec();
-        let user = if review.kind() == "SelfSubjectAccessReview" { attempt.call.user() } else { &subject(spec) };
+        let user = if review.kind() == "SelfSubjectAccessReview" {
+            attempt.call.user()
+        } else {
+            &subject(spec)
+        };
         let fields = field_selector(spec.resource_attributes());
         let labels = label_selector(spec.resource_attributes());
-        let access = Access { field_selector: &fields.text, label_selector: &labels.text, ..access(spec) };
-        let Verdict { decision, reason, error } = attempt.call.registry().verdict(user, &access, true).await;
+        let access = Access {
+            field_selector: &fields.text,
+            label_selector: &labels.text,
+            ..access(spec)
+        };
+        let Verdict {
+            decision,
+            reason,
+            error,
+        } = attempt.call.registry().verdict(user, &access, true).await;
         let allowed = decision == Decision::Allow;
         let denied = decision == Decision::Deny;
-        let troubles: Vec<_> = [error, fields.complaint, labels.complaint].into_iter().flatten().collect();
+        let troubles: Vec<_> = [error, fields.complaint, labels.complaint]
+            .into_iter()
+            .flatten()
+            .collect();
         review.set(
             "status",
             value!({"allowed": allowed, "denied": denied, "reason": reason, "evaluationError": (troubles.join("; "))}),
@@ -47,22 +62,37 @@ struct Selector {
 impl Selector {
     fn new(name: &str, parts: Vec<Option<String>>) -> Self {
         let usable: Vec<_> = parts.iter().flatten().map(String::as_str).collect();
-        let extent = if usable.is_empty() { "ignored" } else { "partially ignored" };
+        let extent = if usable.is_empty() {
+            "ignored"
+        } else {
+            "partially ignored"
+        };
         let complaint = || format!("spec.resourceAttributes.{name} {extent} due to parse error");
-        Self { text: usable.join(","), complaint: parts.contains(&None).then(complaint) }
+        Self {
+            text: usable.join(","),
+            complaint: parts.contains(&None).then(complaint),
+        }
     }
 }
 
 fn field_selector(resource: ResourceAttributes<'_>) -> Selector {
     let selector = resource.field_selector();
-    let raw = selector.raw_selector().opt().map(|text| text.parse::<FieldSelector>().ok().map(|_| text.to_owned()));
+    let raw = selector
+        .raw_selector()
+        .opt()
+        .map(|text| text.parse::<FieldSelector>().ok().map(|_| text.to_owned()));
     let terms = selector.requirements().iter().map(|term| {
         let field = term.key().get();
         let operator = term.operator().get();
         let values = term.values();
-        let is_usable =
-            matches!(operator, "In" | "NotIn") && values.len() == 1 && !field.contains([',', '=', '!', '\\']);
-        let term = FieldTerm { field: field.into(), value: values.at(0).get().into(), negated: operator == "NotIn" };
+        let is_usable = matches!(operator, "In" | "NotIn")
+            && values.len() == 1
+            && !field.contains([',', '=', '!', '\\']);
+        let term = FieldTerm {
+            field: field.into(),
+            value: values.at(0).get().into(),
+            negated: operator == "NotIn",
+        };
         is_usable.then(|| term.to_string())
     });
     Selector::new("fieldSelector", terms.chain(raw).collect())
@@ -71,13 +101,20 @@ fn field_selector(resource: ResourceAttributes<'_>) -> Selector {
 fn label_selector(resource: ResourceAttributes<'_>) -> Selector {
     let selector = resource.label_selector();
     let terms = selector.requirements().iter();
-    let terms = terms.map(|term| LabelSelector::from_value(&value!({"matchExpressions": [(term.value())]})));
+    let terms = terms
+        .map(|term| LabelSelector::from_value(&value!({"matchExpressions": [(term.value())]})));
     let parts = terms.chain(selector.raw_selector().opt().map(str::parse));
-    Selector::new("labelSelector", parts.map(|part| Some(part.ok()?.to_string())).collect())
+    Selector::new(
+        "labelSelector",
+        parts.map(|part| Some(part.ok()?.to_string())).collect(),
+    )
 }
 
 fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {
-    let extra = spec.extra().iter().map(|(key, values)| (key.into(), values.strs().map(Str::from).collect()));
+    let extra = spec
+        .extra()
+        .iter()
+        .map(|(key, values)| (key.into(), values.strs().map(Str::from).collect()));
     User {
         name: spec.user().get().into(),
         uid: spec.uid().get().into(),
@@ -90,7 +127,11 @@ fn access(spec: SubjectAccessReviewSpec<'_>) -> Access<'_> {
     let resource = spec.resource_attributes();
     let path = spec.non_resource_attributes();
     if path.is_set() {
-        return Access { verb: path.verb().get(), path: path.path().get(), ..Access::default() };
+        return Access {
+            verb: path.verb().get(),
+            path: path.path().get(),
+            ..Access::default()
+        };
     }
     Access {
         verb: resource.verb().get(),
@@ -121,7 +162,9 @@ impl Action for RulesReviews {
             return Err(Status::bad_request("no namespace on request"));
         }
         let status = self.0.rules_for(attempt.call.user(), namespace);
-        Ok(value!({"apiVersion": (review.api_version()), "kind": (review.kind()), "status": status}))
+        Ok(
+            value!({"apiVersion": (review.api_version()), "kind": (review.kind()), "status": status}),
+        )
     }
 }
 
@@ -148,7 +191,9 @@ impl Action for TokenReviews {
     async fn perform(&self, _: &Attempt<'_>, mut review: Value) -> Result<Value> {
         let spec = TokenReview::of(&review).spec();
         if spec.token().is_empty() {
-            return Err(Status::bad_request("token is required for TokenReview in authentication"));
+            return Err(Status::bad_request(
+                "token is required for TokenReview in authentication",
+            ));
         }
         let audiences: Vec<_> = spec.audiences().strs().map(Str::from).collect();
         let status = match self.0.review(spec.token().get(), &audiences).await {

@@ -46,8 +46,18 @@ impl Allocator {
         Self::with(store, ranges, Ledger::new(store, store.is_shared()))
     }
 
-    fn with(store: &Store, Ranges { cluster_ips, node_ports }: Ranges, ledger: Ledger) -> Self {
-        Self { addresses: Addresses::new(store, cluster_ips), ports: Ports::new(store, node_ports, ledger) }
+    fn with(
+        store: &Store,
+        Ranges {
+            cluster_ips,
+            node_ports,
+        }: Ranges,
+        ledger: Ledger,
+    ) -> Self {
+        Self {
+            addresses: Addresses::new(store, cluster_ips),
+            ports: Ports::new(store, node_ports, ledger),
+        }
     }
 }
 
@@ -60,12 +70,17 @@ impl Hook for Allocator {
         let old = attempt.old.map(|old| Service::of(old).spec());
         let mut service = ServiceMut::of(object);
         carry::fill_in(service.spec(), old);
-        families::settle(service.spec(), old, &self.addresses.families()).map_err(|errors| invalid(attempt, errors))?;
+        families::settle(service.spec(), old, &self.addresses.families())
+            .map_err(|errors| invalid(attempt, errors))?;
         self.addresses.assign(attempt, service.spec())?;
         self.ports.assign(attempt, service.spec())
     }
 
-    async fn companions(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<Vec<StoreWrite>> {
+    async fn companions(
+        &self,
+        attempt: &Attempt<'_>,
+        object: Option<&Value>,
+    ) -> Result<Vec<StoreWrite>> {
         let mut writes = self.addresses.records(attempt, object).await?;
         writes.extend(self.ports.records(attempt, object)?);
         if object.is_none() {
@@ -79,11 +94,24 @@ impl Hook for Allocator {
 async fn remove_endpoints(attempt: &Attempt<'_>) -> Result<Option<StoreWrite>> {
     let namespace = attempt.call.namespace();
     let name = attempt.name;
-    let call = attempt.call.registry().system("v1", "endpoints", namespace, name)?.without_admission();
+    let call = attempt
+        .call
+        .registry()
+        .system("v1", "endpoints", namespace, name)?
+        .without_admission();
     let collection = call.resource().collection();
-    let Some(record) = collection.get(&call.resource().key(namespace, name)?) else { return Ok(None) };
-    if Object::from(&*record).tree()?["metadata"]["finalizers"].items().is_empty() {
-        return Ok(Some(StoreWrite::delete(collection, record.key.clone(), record.revision)));
+    let Some(record) = collection.get(&call.resource().key(namespace, name)?) else {
+        return Ok(None);
+    };
+    if Object::from(&*record).tree()?["metadata"]["finalizers"]
+        .items()
+        .is_empty()
+    {
+        return Ok(Some(StoreWrite::delete(
+            collection,
+            record.key.clone(),
+            record.revision,
+        )));
     }
     match call.delete(&DeleteOptions::default()).await {
         Err(error) if error.code != 404 => Err(error),

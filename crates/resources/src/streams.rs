@@ -22,7 +22,13 @@ pub struct Location {
 
 /// An object of the core group, in the call's namespace if it has one. The caller needs no right to it.
 async fn fetch(call: &Call<'_>, resource: &str, name: &str) -> Result<Value> {
-    let namespace = if resource == "nodes" { "" } else { call.namespace() };
+    let namespace = if resource == "nodes" {
+        ""
+    } else {
+        call.namespace()
+    };
     let call = call.registry().system("v1", resource, namespace, name)?;
-    call.find().await?.ok_or_else(|| Status::not_found(call.resource().group_resource(), name))
+    call.find()
+        .await?
+        .ok_or_else(|| Status::not_found(call.resource().group_resource(), name))
 }

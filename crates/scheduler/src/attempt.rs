@@ -22,7 +22,10 @@ pub struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn new(tree: &'a Value) -> Self {
-        Self { tree, pod: Pod::new(tree) }
+        Self {
+            tree,
+            pod: Pod::new(tree),
+        }
     }
 
     /// In the units of [`Host::free`].
@@ -46,10 +49,16 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     /// Fails with a reason that holds for every node.
-    pub fn new(Candidate { tree, pod }: &'a Candidate<'a>, snapshot: &'a Snapshot) -> Result<Self, Reason> {
+    pub fn new(
+        Candidate { tree, pod }: &'a Candidate<'a>,
+        snapshot: &'a Snapshot,
+    ) -> Result<Self, Reason> {
         let view = core::Pod::of(tree);
         let wishes = Wishes::new(view.spec());
-        let named: Option<Vec<Str>> = wishes.choice.names().map(|names| names.into_iter().cloned().collect());
+        let named: Option<Vec<Str>> = wishes
+            .choice
+            .names()
+            .map(|names| names.into_iter().cloned().collect());
         if named.as_ref().is_some_and(Vec::is_empty) {
             return Err(Reason::firm("pod affinity terms conflict", Topics::NONE));
         }
@@ -57,7 +66,17 @@ impl<'a> Attempt<'a> {
         let devices = Devices::new(tree, snapshot)?;
         let spread = Spread::new(view, &pod.family, &wishes, snapshot);
         let neighbours = Neighbours::new(&pod.family, snapshot);
-        Ok(Self { snapshot, view, pod, named, wishes, storage, spread, neighbours, devices })
+        Ok(Self {
+            snapshot,
+            view,
+            pod,
+            named,
+            wishes,
+            storage,
+            spread,
+            neighbours,
+            devices,
+        })
     }
 
     /// Fails with the reasons of the first filter that has any.
@@ -67,24 +86,45 @@ impl<'a> Attempt<'a> {
 
     /// Pods for which room is being made count as present, yet the pod must not depend on their coming.
     pub(crate) fn filter_without(&self, host: &Host, removed: &[&Pod]) -> Verdict {
-        let is_ahead = |other: &&Pod| other.priority >= self.pod.priority && other.key != self.pod.key;
+        let is_ahead =
+            |other: &&Pod| other.priority >= self.pod.priority && other.key != self.pod.key;
         let added: Vec<_> = host.nominees.iter().filter(is_ahead).collect();
         if !added.is_empty() {
-            self.filter_site(Site { host, added: &added, removed })?;
+            self.filter_site(Site {
+                host,
+                added: &added,
+                removed,
+            })?;
         }
-        self.filter_site(Site { host, added: &[], removed })
+        self.filter_site(Site {
+            host,
+            added: &[],
+            removed,
+        })
     }
 
     fn filter_site(&self, site: Site<'_>) -> Verdict {
-        let is_named = |names: &Vec<Str>| names.binary_search_by(|name| name.as_str().cmp(site.host.name())).is_ok();
-        Reason::firm("node(s) didn't satisfy plugin(s) [NodeAffinity]", Topics::NODES)
-            .unless(self.named.as_ref().is_none_or(is_named))?;
-        self.wishes.filter_simulated(site.host, self.snapshot.real_nodes > 0)?;
+        let is_named = |names: &Vec<Str>| {
+            names
+                .binary_search_by(|name| name.as_str().cmp(site.host.name()))
+                .is_ok()
+        };
+        Reason::firm(
+            "node(s) didn't satisfy plugin(s) [NodeAffinity]",
+            Topics::NODES,
+        )
+        .unless(self.named.as_ref().is_none_or(is_named))?;
+        self.wishes
+            .filter_simulated(site.host, self.snapshot.real_nodes > 0)?;
         self.wishes.filter(site.host)?;
         room::filter(self.pod, site)?;
         self.storage.filter(site)?;
         self.spread.filter(site)?;
         self.neighbours.filter(site)?;
-        if self.devices.is_needed() { self.devices.filter(site.host) } else { Ok(()) }
+        if self.devices.is_needed() {
+            self.devices.filter(site.host)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -50,7 +50,11 @@ pub fn decide(
     let nodes = snapshot.node_count();
     if nodes == 0 {
         let message = "no nodes available to schedule pods".to_owned();
-        return Err(Failure { message, awaits: Topics::NODES, ..Failure::default() });
+        return Err(Failure {
+            message,
+            awaits: Topics::NODES,
+            ..Failure::default()
+        });
     }
     let attempt = Attempt::new(candidate, snapshot).map_err(|reason| Failure {
         message: format!("0/{nodes} nodes are available: {reason}."),
@@ -58,15 +62,20 @@ pub fn decide(
         ..Failure::default()
     })?;
     let mut owners = attempt.view.metadata().owner_references().iter();
-    let spare_cordoned =
-        profile == Profile::Skeg && !owners.any(|owner| owner.controller().get() && owner.kind() == "DaemonSet");
+    let spare_cordoned = profile == Profile::Skeg
+        && !owners.any(|owner| owner.controller().get() && owner.kind() == "DaemonSet");
     let is_last_resort = |host: &Host| spare_cordoned && host.node.is_cordoned;
 
     // A pod that room was made for, or that names its one node, needs no search.
     let nominated = snapshot.nomination(&attempt.pod.key).map(Host::name);
-    let only = attempt.named.as_ref().filter(|names| names.len() == 1).map(|names| names[0].as_str());
+    let only = attempt
+        .named
+        .as_ref()
+        .filter(|names| names.len() == 1)
+        .map(|names| names[0].as_str());
     let obvious = nominated.or(only).and_then(|name| snapshot.host(name));
-    if let Some(host) = obvious.filter(|host| !is_last_resort(host) && attempt.filter(host).is_ok()) {
+    if let Some(host) = obvious.filter(|host| !is_last_resort(host) && attempt.filter(host).is_ok())
+    {
         return Ok(attempt.placement(host, false));
     }
 
@@ -84,8 +93,15 @@ pub fn decide(
             break;
         }
     }
-    let hosts = if fitting.is_empty() { cordoned } else { fitting };
-    let ranked = hosts.iter().zip(attempt.scores(&hosts)).map(|(host, score)| (host, (score.total(), random.u32(..))));
+    let hosts = if fitting.is_empty() {
+        cordoned
+    } else {
+        fitting
+    };
+    let ranked = hosts
+        .iter()
+        .zip(attempt.scores(&hosts))
+        .map(|(host, score)| (host, (score.total(), random.u32(..))));
     match ranked.max_by_key(|(_, rank)| *rank) {
         Some((host, _)) => Ok(attempt.placement(host, is_last_resort(host))),
         None => Err(attempt.failure(&refusals, spare_cordoned)),
@@ -101,18 +117,38 @@ impl<'a> Attempt<'a> {
         });
         let volumes = self.storage.bindings(host);
         let devices = self.devices.reservations(host);
-        Placement { node: host.name().into(), warning, volumes, devices }
+        Placement {
+            node: host.name().into(),
+            warning,
+            volumes,
+            devices,
+        }
     }
 
     fn failure(&self, refusals: &[(&'a Host, Vec<Reason>)], spare_cordoned: bool) -> Failure {
         let reasons = || refusals.iter().flat_map(|(_, reasons)| reasons);
         let awaits = reasons().fold(Topics::NODES, |all, reason| all | reason.awaits);
-        let mut failure = Failure { message: summary(refusals.len(), reasons()), awaits, ..Failure::default() };
+        let mut failure = Failure {
+            message: summary(refusals.len(), reasons()),
+            awaits,
+            ..Failure::default()
+        };
 
-        let lacks_devices = |reasons: &[Reason]| reasons.iter().any(|reason| reason.awaits.overlap(Topics::DEVICES));
-        let otherwise_fit: Vec<_> =
-            refusals.iter().filter(|(_, why)| lacks_devices(why)).map(|(host, _)| *host).collect();
-        failure.release = self.devices.releasable(&otherwise_fit).cloned().map(Box::new);
+        let lacks_devices = |reasons: &[Reason]| {
+            reasons
+                .iter()
+                .any(|reason| reason.awaits.overlap(Topics::DEVICES))
+        };
+        let otherwise_fit: Vec<_> = refusals
+            .iter()
+            .filter(|(_, why)| lacks_devices(why))
+            .map(|(host, _)| *host)
+            .collect();
+        failure.release = self
+            .devices
+            .releasable(&otherwise_fit)
+            .cloned()
+            .map(Box::new);
         let devices = match (&failure.release, self.devices.is_needed()) {
             (Some(_), _) => "deallocation of ResourceClaim completed",
             (None, true) => "still not schedulable",
@@ -120,7 +156,10 @@ impl<'a> Attempt<'a> {
         };
         let preemption = match self.restraint(refusals) {
             Some(restraint) => {
-                failure.nominated = self.snapshot.nomination(&self.pod.key).map(|host| host.name().into());
+                failure.nominated = self
+                    .snapshot
+                    .nomination(&self.pod.key)
+                    .map(|host| host.name().into());
                 Err(restraint.to_owned())
             }
             None => self.preempt(refusals, spare_cordoned),
@@ -128,7 +167,11 @@ impl<'a> Attempt<'a> {
         match preemption {
             Ok(preemption) => {
                 failure.nominated = Some(preemption.host.name().into());
-                failure.victims = preemption.victims.iter().map(|pod| (pod.key.clone(), pod.uid.clone())).collect();
+                failure.victims = preemption
+                    .victims
+                    .iter()
+                    .map(|pod| (pod.key.clone(), pod.uid.clone()))
+                    .collect();
             }
             Err(why) => failure.message += &format!(" {devices}, preemption: {why}"),
         }

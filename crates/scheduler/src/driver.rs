@@ -56,19 +56,40 @@ struct Scheduler {
 /// Schedules the pods of `default-scheduler` until it is dropped.
 pub async fn run(connection: Connection, profile: Profile) {
     let user = User::new("system:kube-scheduler", &["system:authenticated"]);
-    let client = connection.client(Identity { user, field_manager: "kube-scheduler" });
-    let informers: Vec<_> = Snapshot::resources().map(|resource| (resource, connection.informer(resource))).collect();
+    let client = connection.client(Identity {
+        user,
+        field_manager: "kube-scheduler",
+    });
+    let informers: Vec<_> = Snapshot::resources()
+        .map(|resource| (resource, connection.informer(resource)))
+        .collect();
     for (_, informer) in &informers {
         informer.filled().await;
     }
-    let streams = informers
-        .iter()
-        .map(|&(resource, ref informer)| informer.changes().map(move |change| (resource, change)).boxed());
+    let streams = informers.iter().map(|&(resource, ref informer)| {
+        informer
+            .changes()
+            .map(move |change| (resource, change))
+            .boxed()
+    });
     let mut changes = select_all(streams.collect::<Vec<_>>());
-    let writer = Arc::new(Writer { recorder: Recorder::new(client.clone(), NAME, ""), client });
+    let writer = Arc::new(Writer {
+        recorder: Recorder::new(client.clone(), NAME, ""),
+        client,
+    });
     let (snapshot, queue, news, writing, waiting, random) = Default::default();
     let pods = connection.informer(PODS);
-    let mut scheduler = Scheduler { profile, pods, snapshot, queue, news, writer, writing, waiting, random };
+    let mut scheduler = Scheduler {
+        profile,
+        pods,
+        snapshot,
+        queue,
+        news,
+        writer,
+        writing,
+        waiting,
+        random,
+    };
     loop {
         // The snapshot shows what a task has written before that task's pod gives up its promises.
         let finished: Vec<_> = std::iter::from_fn(|| scheduler.writing.try_join_next()).collect();
@@ -78,7 +99,9 @@ pub async fn run(connection: Connection, profile: Profile) {
         for (_, informer) in informers.iter() {
             informer.catch_up();
         }
-        while let Some(Some((resource, change))) = tokio::task::unconstrained(changes.next()).now_or_never() {
+        while let Some(Some((resource, change))) =
+            tokio::task::unconstrained(changes.next()).now_or_never()
+        {
             scheduler.hear(resource, &change);
         }
         scheduler.work();
@@ -107,7 +130,10 @@ fn is_ours_to_place(tree: &Value) -> bool {
 fn asks_the_same(old: core::Pod<'_>, new: core::Pod<'_>) -> bool {
     old.spec().value() == new.spec().value()
         && old.metadata().labels().same(new.metadata().labels())
-        && old.status().resource_claim_statuses().same(new.status().resource_claim_statuses())
+        && old
+            .status()
+            .resource_claim_statuses()
+            .same(new.status().resource_claim_statuses())
 }
 
 impl Scheduler {
@@ -134,7 +160,11 @@ impl Scheduler {
         let pod = core::Pod::of(change.new_tree());
         if !self.queue.contains(key) {
             self.queue.add(key.clone(), pod.spec().priority().get());
-            let nomination = pod.status().nominated_node_name().opt().map(|node| (Pod::new(change.new_tree()), node));
+            let nomination = pod
+                .status()
+                .nominated_node_name()
+                .opt()
+                .map(|node| (Pod::new(change.new_tree()), node));
             self.news |= self.snapshot.nominate(key, nomination);
         } else if !asks_the_same(core::Pod::of(change.old_tree()), pod) {
             self.queue.wake(key);
@@ -142,7 +172,12 @@ impl Scheduler {
     }
 
     fn check_volumes(&mut self, is_affected: impl Fn(&Placement) -> bool) {
-        for (key, placement) in self.snapshot.promises.iter().filter(|(_, placement)| is_affected(placement)) {
+        for (key, placement) in self
+            .snapshot
+            .promises
+            .iter()
+            .filter(|(_, placement)| is_affected(placement))
+        {
             let ready = promises::volumes_ready(placement, &self.snapshot);
             if ready != Ok(false)
                 && let Some(task) = self.waiting.remove(key)
@@ -154,7 +189,8 @@ impl Scheduler {
 
     fn drop_promise(&mut self, key: &Key) {
         self.waiting.remove(key);
-        self.news |= (Topics::STORAGE | Topics::DEVICES).when(self.snapshot.promises.remove(key).is_some());
+        self.news |=
+            (Topics::STORAGE | Topics::DEVICES).when(self.snapshot.promises.remove(key).is_some());
     }
 
     fn join(&mut self, writes: Result<Option<(Key, Str, Outcome)>, JoinError>) {
@@ -202,13 +238,21 @@ impl Scheduler {
 
     fn schedule(&mut self, key: &Key) {
         // If it is no longer pending, the change that says so is on its way.
-        let Some(tree) = self.pods.get(key).map(|pod| pod.tree()).filter(is_ours_to_place) else { return };
+        let Some(tree) = self
+            .pods
+            .get(key)
+            .map(|pod| pod.tree())
+            .filter(is_ours_to_place)
+        else {
+            return;
+        };
         let candidate = Candidate::new(&tree);
         let decision = decide(&candidate, &self.snapshot, self.profile, &mut self.random);
         let pod = candidate.pod;
         match decision {
             Ok(placement) if promises::is_contested(&placement, &self.snapshot) => {
-                self.queue.park(key.clone(), Topics::STORAGE | Topics::DEVICES);
+                self.queue
+                    .park(key.clone(), Topics::STORAGE | Topics::DEVICES);
             }
             Ok(placement) => self.place(pod, tree, Arc::new(placement)),
             Err(failure) => self.refuse(pod, tree, failure),
@@ -222,17 +266,26 @@ impl Scheduler {
         let writer = self.writer.clone();
         self.news |= self.snapshot.place(pod, &placement.node);
         if !(placement.volumes.is_empty() && placement.devices.is_empty()) {
-            self.snapshot.promises.insert(key.clone(), placement.clone());
+            self.snapshot
+                .promises
+                .insert(key.clone(), placement.clone());
         }
-        let volumes = (!placement.volumes.is_empty()).then(oneshot::channel).map(|(sender, receiver)| {
-            self.waiting.insert(key.clone(), sender);
-            receiver
-        });
+        let volumes =
+            (!placement.volumes.is_empty())
+                .then(oneshot::channel)
+                .map(|(sender, receiver)| {
+                    self.waiting.insert(key.clone(), sender);
+                    receiver
+                });
         self.writing.spawn(async move {
             let error = writer.bind(&tree, &placement, volumes).await.err()?;
             // A lost race is tried again at once, and is nothing to report.
             if error.code != 409 {
-                drop(writer.report(&tree, "SchedulerError", &error.message, None).await);
+                drop(
+                    writer
+                        .report(&tree, "SchedulerError", &error.message, None)
+                        .await,
+                );
             }
             Some((key, uid, Outcome::Failed))
         });
@@ -244,9 +297,14 @@ impl Scheduler {
         let writer = self.writer.clone();
         let node = failure.nominated.as_deref();
         if self.snapshot.nomination(&key).map(|host| host.name()) != node {
-            let rivals = node.and_then(|node| self.snapshot.host(node)).into_iter().flat_map(|host| &host.nominees);
-            let outranked: Vec<_> =
-                rivals.filter(|rival| rival.priority < pod.priority).map(|rival| rival.key.clone()).collect();
+            let rivals = node
+                .and_then(|node| self.snapshot.host(node))
+                .into_iter()
+                .flat_map(|host| &host.nominees);
+            let outranked: Vec<_> = rivals
+                .filter(|rival| rival.priority < pod.priority)
+                .map(|rival| rival.key.clone())
+                .collect();
             for rival in outranked.iter() {
                 self.news |= self.snapshot.nominate(rival, None);
             }
@@ -254,7 +312,11 @@ impl Scheduler {
         }
         self.writing.spawn(async move {
             let written = writer.fail(&tree, &failure).await;
-            Some((key, uid, written.map_or(Outcome::Failed, |()| Outcome::Pending(failure.awaits))))
+            Some((
+                key,
+                uid,
+                written.map_or(Outcome::Failed, |()| Outcome::Pending(failure.awaits)),
+            ))
         });
     }
 }

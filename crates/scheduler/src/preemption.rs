@@ -26,10 +26,20 @@ fn importance(pod: &Pod) -> impl Ord + use<> {
 impl Preemption<'_> {
     fn harm(&self) -> impl Ord + use<> {
         // The offset makes every victim count, whatever the sign of its priority.
-        let priorities: i64 = self.victims.iter().map(|victim| victim.priority - i64::from(i32::MIN)).sum();
+        let priorities: i64 = self
+            .victims
+            .iter()
+            .map(|victim| victim.priority - i64::from(i32::MIN))
+            .sum();
         let first = self.victims.first();
         let seniority = Reverse(first.map(|victim| importance(victim)));
-        (self.broken_budgets, first.map(|victim| victim.priority), priorities, self.victims.len(), seniority)
+        (
+            self.broken_budgets,
+            first.map(|victim| victim.priority),
+            priorities,
+            self.victims.len(),
+            seniority,
+        )
     }
 }
 
@@ -40,8 +50,13 @@ impl<'a> Attempt<'a> {
             return Some("not eligible due to preemptionPolicy=Never.");
         }
         let nominated = self.snapshot.nomination(&self.pod.key)?;
-        let (_, reasons) = refusals.iter().find(|(host, _)| host.slot == nominated.slot)?;
-        let is_clearing = nominated.pods.iter().any(|other| other.is_preempted && other.priority < self.pod.priority);
+        let (_, reasons) = refusals
+            .iter()
+            .find(|(host, _)| host.slot == nominated.slot)?;
+        let is_clearing = nominated
+            .pods
+            .iter()
+            .any(|other| other.is_preempted && other.priority < self.pod.priority);
         (is_clearing && !reasons.iter().any(|reason| reason.is_firm))
             .then_some("not eligible due to a terminating pod on the nominated node.")
     }
@@ -56,7 +71,8 @@ impl<'a> Attempt<'a> {
         let mut obstacles = Vec::new();
         for (host, reasons) in refusals {
             let is_firm = reasons.iter().any(|reason| reason.is_firm);
-            let verdict = Reason::firm("Preemption is not helpful for scheduling", Topics::NONE).unless(!is_firm);
+            let verdict = Reason::firm("Preemption is not helpful for scheduling", Topics::NONE)
+                .unless(!is_firm);
             match verdict.and_then(|()| self.make_room(host)) {
                 Ok(choice) => choices.push(choice),
                 Err(reasons) => obstacles.extend(reasons),
@@ -67,36 +83,62 @@ impl<'a> Attempt<'a> {
                 break;
             }
         }
-        let best =
-            choices.into_iter().min_by_key(|choice| (spare_cordoned && choice.host.node.is_cordoned, choice.harm()));
+        let best = choices.into_iter().min_by_key(|choice| {
+            (
+                spare_cordoned && choice.host.node.is_cordoned,
+                choice.harm(),
+            )
+        });
         best.ok_or_else(|| summary(refusals.len(), &obstacles))
     }
 
     /// Removes every lesser pod, then lets back as many as fit: first those that a budget protects.
     fn make_room(&self, host: &'a Host) -> Verdict<Preemption<'a>> {
-        let mut victims: Vec<_> = host.pods.iter().filter(|other| other.priority < self.pod.priority).collect();
-        Reason::firm("No preemption victims found for incoming pod", Topics::NONE).unless(!victims.is_empty())?;
+        let mut victims: Vec<_> = host
+            .pods
+            .iter()
+            .filter(|other| other.priority < self.pod.priority)
+            .collect();
+        Reason::firm("No preemption victims found for incoming pod", Topics::NONE)
+            .unless(!victims.is_empty())?;
         self.filter_without(host, &victims)?;
         victims.sort_by_key(|victim| importance(victim));
         let mut spent = HashMap::new();
-        let mut pleas: Vec<_> =
-            victims.iter().map(|&victim| (victim, self.breaks_budget(victim, &mut spent))).collect();
+        let mut pleas: Vec<_> = victims
+            .iter()
+            .map(|&victim| (victim, self.breaks_budget(victim, &mut spent)))
+            .collect();
         pleas.sort_by_key(|(_, is_protected)| !is_protected);
         let mut broken_budgets = 0;
         for (pod, is_protected) in pleas {
-            let others: Vec<_> = victims.iter().copied().filter(|other| !std::ptr::eq(*other, pod)).collect();
+            let others: Vec<_> = victims
+                .iter()
+                .copied()
+                .filter(|other| !std::ptr::eq(*other, pod))
+                .collect();
             match self.filter_without(host, &others) {
                 Ok(()) => victims = others,
                 Err(_) => broken_budgets += usize::from(is_protected),
             }
         }
-        Ok(Preemption { host, victims, broken_budgets })
+        Ok(Preemption {
+            host,
+            victims,
+            broken_budgets,
+        })
     }
 
     fn breaks_budget(&self, pod: &'a Pod, spent: &mut HashMap<&'a skeg_client::Key, i64>) -> bool {
         let mut breaks = false;
-        for (key, budget) in self.snapshot.objects.budgets.in_namespace(&pod.key.namespace) {
-            if family::matches(&budget.selector, &pod.family.labels) && !budget.disrupted.contains(&pod.key.name) {
+        for (key, budget) in self
+            .snapshot
+            .objects
+            .budgets
+            .in_namespace(&pod.key.namespace)
+        {
+            if family::matches(&budget.selector, &pod.family.labels)
+                && !budget.disrupted.contains(&pod.key.name)
+            {
                 let spent = spent.entry(key).or_default();
                 *spent += 1;
                 breaks |= *spent > budget.allowed;

@@ -56,12 +56,20 @@ pub(crate) type Verdict<T = ()> = Result<T, Vec<Reason>>;
 
 impl Reason {
     pub(crate) fn firm(text: impl Into<Cow<'static, str>>, awaits: Topics) -> Self {
-        Self { text: text.into(), is_firm: true, awaits }
+        Self {
+            text: text.into(),
+            is_firm: true,
+            awaits,
+        }
     }
 
     /// One that preemption may overcome.
     pub(crate) fn crowded(text: impl Into<Cow<'static, str>>, awaits: Topics) -> Self {
-        Self { text: text.into(), is_firm: false, awaits: awaits | Topics::ROOM }
+        Self {
+            text: text.into(),
+            is_firm: false,
+            awaits: awaits | Topics::ROOM,
+        }
     }
 
     pub(crate) fn unless(self, fits: bool) -> Verdict {
@@ -81,7 +89,10 @@ pub(crate) fn summary<'a>(nodes: usize, reasons: impl IntoIterator<Item = &'a Re
     for reason in reasons {
         *counts.entry(&reason.text).or_default() += 1;
     }
-    let mut parts: Vec<_> = counts.iter().map(|(text, count)| format!("{count} {text}")).collect();
+    let mut parts: Vec<_> = counts
+        .iter()
+        .map(|(text, count)| format!("{count} {text}"))
+        .collect();
     parts.sort();
     format!("0/{nodes} nodes are available: {}.", parts.join(", "))
 }

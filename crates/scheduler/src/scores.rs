@@ -21,7 +21,11 @@ pub struct Score(pub [i64; WEIGHTS.len()]);
 
 impl Score {
     pub fn total(&self) -> i64 {
-        self.0.iter().zip(WEIGHTS).map(|(score, (_, weight))| score * weight).sum()
+        self.0
+            .iter()
+            .zip(WEIGHTS)
+            .map(|(score, (_, weight))| score * weight)
+            .sum()
     }
 }
 
@@ -29,15 +33,31 @@ impl Score {
 fn scale(mut values: Vec<i64>, floor: i64) -> Vec<i64> {
     let range = values.iter().max().map_or(0, |most| most - floor);
     for value in values.iter_mut() {
-        *value = if range == 0 { 0 } else { 100 * (*value - floor) / range };
+        *value = if range == 0 {
+            0
+        } else {
+            100 * (*value - floor) / range
+        };
     }
     values
 }
 
 impl Attempt<'_> {
     pub fn scores(&self, hosts: &[&Host]) -> Vec<Score> {
-        let taints = scale(hosts.iter().map(|host| self.wishes.unwelcome_taints(host)).collect(), 0);
-        let preference = scale(hosts.iter().map(|host| self.wishes.preference(host)).collect(), 0);
+        let taints = scale(
+            hosts
+                .iter()
+                .map(|host| self.wishes.unwelcome_taints(host))
+                .collect(),
+            0,
+        );
+        let preference = scale(
+            hosts
+                .iter()
+                .map(|host| self.wishes.preference(host))
+                .collect(),
+            0,
+        );
         let spread = self.spread.scores(hosts, &self.wishes);
         let attraction = self.neighbours.attraction(hosts);
         let least = attraction.iter().copied().min().unwrap_or(0);

@@ -46,7 +46,10 @@ pub struct Snapshot {
 
 /// Finished pods take up no room.
 pub(crate) fn is_finished(pod: &Value) -> bool {
-    matches!(core::Pod::of(pod).status().phase().get(), "Succeeded" | "Failed")
+    matches!(
+        core::Pod::of(pod).status().phase().get(),
+        "Succeeded" | "Failed"
+    )
 }
 
 impl Snapshot {
@@ -81,7 +84,10 @@ impl Snapshot {
     }
 
     pub fn host(&self, name: &str) -> Option<&Host> {
-        self.slots.get(name).map(|&slot| &self.hosts[slot]).filter(|host| host.exists)
+        self.slots
+            .get(name)
+            .map(|&slot| &self.hosts[slot])
+            .filter(|host| host.exists)
     }
 
     pub fn node_count(&self) -> usize {
@@ -94,8 +100,15 @@ impl Snapshot {
     }
 
     /// The hosts that have pods of a family, with how many.
-    pub(crate) fn homes<'a>(&'a self, members: &'a family::Members) -> impl Iterator<Item = (&'a Host, i64)> {
-        members.by_slot.iter().map(|(&slot, &count)| (&self.hosts[slot], count)).filter(|(host, _)| host.exists)
+    pub(crate) fn homes<'a>(
+        &'a self,
+        members: &'a family::Members,
+    ) -> impl Iterator<Item = (&'a Host, i64)> {
+        members
+            .by_slot
+            .iter()
+            .map(|(&slot, &count)| (&self.hosts[slot], count))
+            .filter(|(host, _)| host.exists)
     }
 
     fn slot(&mut self, name: &str) -> usize {
@@ -133,7 +146,8 @@ impl Snapshot {
             }
         }
         self.node_count = self.node_count + usize::from(host.exists) - usize::from(existed);
-        self.real_nodes = self.real_nodes + usize::from(host.node.runs_real_pods) - usize::from(old.runs_real_pods);
+        self.real_nodes = self.real_nodes + usize::from(host.node.runs_real_pods)
+            - usize::from(old.runs_real_pods);
         let matters = existed != host.exists || !old.admits_as(&host.node);
         self.release_if_unused(slot);
         Topics::ALL.when(matters)
@@ -169,7 +183,11 @@ impl Snapshot {
         let pod = self.hosts[slot].take(key)?;
         self.families.leave(&pod.family, slot);
         for claim in pod.claim_keys() {
-            if self.claim_users.get_mut(&claim).is_some_and(|users| std::mem::replace(users, *users - 1) == 1) {
+            if self
+                .claim_users
+                .get_mut(&claim)
+                .is_some_and(|users| std::mem::replace(users, *users - 1) == 1)
+            {
                 self.claim_users.remove(&claim);
             }
         }
@@ -185,7 +203,9 @@ impl Snapshot {
     pub(crate) fn nominate(&mut self, key: &Key, nomination: Option<(Pod, &str)>) -> Topics {
         let old = self.nominated.remove(key);
         if let Some(slot) = old {
-            self.hosts[slot].nominees.retain(|nominee| nominee.key != *key);
+            self.hosts[slot]
+                .nominees
+                .retain(|nominee| nominee.key != *key);
             self.release_if_unused(slot);
         }
         if let Some((pod, node)) = nomination {

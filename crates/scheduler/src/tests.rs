@@ -15,22 +15,36 @@ use crate::snapshot::pod::Pod;
 use crate::{Attempt, Candidate, Profile, Snapshot, decide};
 
 fn object(kind: &str, name: &str, fields: &str) -> Value {
-    let mut object =
-        yaml::parse(format!("{{{fields}}}").as_bytes()).unwrap_or_else(|error| panic!("{fields}: {error}"));
+    let mut object = yaml::parse(format!("{{{fields}}}").as_bytes())
+        .unwrap_or_else(|error| panic!("{fields}: {error}"));
     object.set("kind", kind);
     let metadata = object.entry("metadata");
     for field in ["name", "uid"] {
         metadata.set(field, name);
     }
-    if ["Pod", "PersistentVolumeClaim", "PodDisruptionBudget", "ResourceClaim", "Service"].contains(&kind) {
-        metadata.set("namespace", metadata["namespace"].as_str().unwrap_or("ns").to_owned());
+    if [
+        "Pod",
+        "PersistentVolumeClaim",
+        "PodDisruptionBudget",
+        "ResourceClaim",
+        "Service",
+    ]
+    .contains(&kind)
+    {
+        metadata.set(
+            "namespace",
+            metadata["namespace"].as_str().unwrap_or("ns").to_owned(),
+        );
     }
     if kind == "Node" {
-        metadata
-            .entry("labels")
-            .make_map()
-            .extend([("kubernetes.io/hostname", name), ("zone", if name == "c" { "y" } else { "x" })]);
-        object.entry("status").set("allocatable", value!({"cpu": "4", "memory": "4Gi", "pods": "3"}));
+        metadata.entry("labels").make_map().extend([
+            ("kubernetes.io/hostname", name),
+            ("zone", if name == "c" { "y" } else { "x" }),
+        ]);
+        object.entry("status").set(
+            "allocatable",
+            value!({"cpu": "4", "memory": "4Gi", "pods": "3"}),
+        );
     }
     object
 }
@@ -44,18 +58,46 @@ fn three_nodes() -> Snapshot {
 }
 
 fn outcome(pod: &Value, snapshot: &Snapshot, seed: u64) -> String {
-    match decide(&Candidate::new(pod), snapshot, Profile::Skeg, &mut fastrand::Rng::with_seed(seed)) {
+    match decide(
+        &Candidate::new(pod),
+        snapshot,
+        Profile::Skeg,
+        &mut fastrand::Rng::with_seed(seed),
+    ) {
         Ok(placement) => {
-            let allocations = placement.devices.iter().flat_map(|reservation| &reservation.allocation);
-            let devices = allocations.flat_map(|it| it["devices"]["results"].items()).map(|it| it["device"].text());
-            let volumes = placement.volumes.iter().map(|it| it.volume.as_ref().map_or("new", |volume| &volume.name));
+            let allocations = placement
+                .devices
+                .iter()
+                .flat_map(|reservation| &reservation.allocation);
+            let devices = allocations
+                .flat_map(|it| it["devices"]["results"].items())
+                .map(|it| it["device"].text());
+            let volumes = placement
+                .volumes
+                .iter()
+                .map(|it| it.volume.as_ref().map_or("new", |volume| &volume.name));
             let warning = placement.warning.as_ref().map(|_| "warned");
-            Vec::from_iter([placement.node.as_str()].into_iter().chain(devices).chain(volumes).chain(warning)).join(" ")
+            Vec::from_iter(
+                [placement.node.as_str()]
+                    .into_iter()
+                    .chain(devices)
+                    .chain(volumes)
+                    .chain(warning),
+            )
+            .join(" ")
         }
         Err(failure) if failure.victims.is_empty() => failure.message,
         Err(failure) => {
-            let victims: Vec<_> = failure.victims.iter().map(|(key, _)| key.name.as_str()).collect();
-            format!("preempts {} on {}", victims.join(" "), failure.nominated.unwrap())
+            let victims: Vec<_> = failure
+                .victims
+                .iter()
+                .map(|(key, _)| key.name.as_str())
+                .collect();
+            format!(
+                "preempts {} on {}",
+                victims.join(" "),
+                failure.nominated.unwrap()
+            )
         }
     }
 }
@@ -73,10 +115,15 @@ fn each_case_ends_as_written_whatever_the_seed() {
             "=" => (snapshot, title) = (three_nodes(), rest),
             "?" => pod = object("Pod", name, fields),
             ">" => {
-                let is_right =
-                    |got: &String| got == rest || (got.starts_with("0/") && rest.len() > 9 && got.contains(rest));
-                let wrong = (0..8).map(|seed| outcome(&pod, &snapshot, seed)).find(|got| !is_right(got));
-                failures.extend(wrong.map(|got| format!("{title}: {}: wanted {rest}, got {got}", pod.name())));
+                let is_right = |got: &String| {
+                    got == rest || (got.starts_with("0/") && rest.len() > 9 && got.contains(rest))
+                };
+                let wrong = (0..8)
+                    .map(|seed| outcome(&pod, &snapshot, seed))
+                    .find(|got| !is_right(got));
+                failures.extend(
+                    wrong.map(|got| format!("{title}: {}: wanted {rest}, got {got}", pod.name())),
+                );
             }
             kind => snapshot.insert(&object(kind, name, fields)),
         }
@@ -89,11 +136,22 @@ const THREE_CPUS: &str = "containers: [{resources: {requests: {cpu: '3'}}}]";
 #[test]
 fn room_that_is_kept_for_a_pod_is_open_only_to_pods_above_it() {
     let mut snapshot = three_nodes();
-    let pod = |name, priority| object("Pod", name, &format!("spec: {{priority: {priority}, {THREE_CPUS}}}"));
-    snapshot.nominate(&Key::new("ns", "kept"), Some((Pod::new(&pod("kept", 5)), "a")));
+    let pod = |name, priority| {
+        object(
+            "Pod",
+            name,
+            &format!("spec: {{priority: {priority}, {THREE_CPUS}}}"),
+        )
+    };
+    snapshot.nominate(
+        &Key::new("ns", "kept"),
+        Some((Pod::new(&pod("kept", 5)), "a")),
+    );
     for (name, priority, fits) in [("kept", 5, true), ("equal", 5, false), ("above", 6, true)] {
         let tree = pod(name, priority);
-        let verdict = Attempt::new(&Candidate::new(&tree), &snapshot).unwrap().filter(snapshot.host("a").unwrap());
+        let verdict = Attempt::new(&Candidate::new(&tree), &snapshot)
+            .unwrap()
+            .filter(snapshot.host("a").unwrap());
         assert_eq!(verdict.is_ok(), fits, "{name}");
     }
 }
@@ -108,13 +166,24 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
     let spreads = format!(
         "topologySpreadConstraints: [{{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, {selector}}}]"
     );
-    let probe =
-        object("Pod", "probe", &format!("metadata: {{labels: {{app: '1'}}}}, spec: {{{THREE_CPUS}, {spreads}}}"));
+    let probe = object(
+        "Pod",
+        "probe",
+        &format!("metadata: {{labels: {{app: '1'}}}}, spec: {{{THREE_CPUS}, {spreads}}}"),
+    );
     let judge = |snapshot: &Snapshot| {
         let candidate = Candidate::new(&probe);
-        let hosts = Vec::from_iter(["a", "b", "c"].iter().filter_map(|name| snapshot.host(name)));
+        let hosts = Vec::from_iter(
+            ["a", "b", "c"]
+                .iter()
+                .filter_map(|name| snapshot.host(name)),
+        );
         let attempt = Attempt::new(&candidate, snapshot).unwrap();
-        (snapshot.node_count(), attempt.scores(&hosts), Vec::from_iter(hosts.iter().map(|host| attempt.filter(host))))
+        (
+            snapshot.node_count(),
+            attempt.scores(&hosts),
+            Vec::from_iter(hosts.iter().map(|host| attempt.filter(host))),
+        )
     };
     let mut random = fastrand::Rng::with_seed(1);
     let mut followed = Snapshot::default();
@@ -122,14 +191,20 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
     for _ in 0..500 {
         let node = random.choice(["a", "b", "c"]).unwrap();
         let extra = random.choice(["", THREE_CPUS, &avoids]).unwrap();
-        let fields =
-            format!("metadata: {{labels: {{app: '{}'}}}}, spec: {{nodeName: {node}, {extra}}}", random.u8(..2));
+        let fields = format!(
+            "metadata: {{labels: {{app: '{}'}}}}, spec: {{nodeName: {node}, {extra}}}",
+            random.u8(..2)
+        );
         let tree = if random.u8(..4) == 0 {
             object("Node", node, "")
         } else {
             object("Pod", &random.u8(..6).to_string(), &fields)
         };
-        let now = if random.u8(..3) == 0 { Value::Null } else { tree.clone() };
+        let now = if random.u8(..3) == 0 {
+            Value::Null
+        } else {
+            tree.clone()
+        };
         followed.apply(tree.kind(), &Key::of(&tree), &now);
         objects.insert(Key::of(&tree), now);
         let mut fresh = Snapshot::default();

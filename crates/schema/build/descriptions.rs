@@ -45,7 +45,10 @@ pub(crate) fn gather() -> String {
     let mut lines = String::new();
     for (name, definition) in generator.definitions() {
         let fields = definition["properties"].as_object().into_iter().flatten();
-        for (field, schema) in fields.map(|(field, schema)| (field.as_str(), schema)).chain([("", definition)]) {
+        for (field, schema) in fields
+            .map(|(field, schema)| (field.as_str(), schema))
+            .chain([("", definition)])
+        {
             if let Some(description) = schema.get("description") {
                 lines.push_str(&format!("{name} {field}\t{description}\n"));
             }

@@ -12,20 +12,43 @@ struct Generator {
 }
 
 pub(crate) fn generate() -> Result<String, fmt::Error> {
-    let structs: BTreeMap<_, _> = facts::blocks("type").map(|block| (block.name(), block)).collect();
-    let names: BTreeSet<_> = structs.values().flat_map(|block| block.rows()).map(|row| row.word(1)).collect();
-    let generator = Generator { structs, names: names.into_iter().collect() };
+    let structs: BTreeMap<_, _> = facts::blocks("type")
+        .map(|block| (block.name(), block))
+        .collect();
+    let names: BTreeSet<_> = structs
+        .values()
+        .flat_map(|block| block.rows())
+        .map(|row| row.word(1))
+        .collect();
+    let generator = Generator {
+        structs,
+        names: names.into_iter().collect(),
+    };
 
     let mut groups: BTreeMap<&str, BTreeMap<&str, String>> = BTreeMap::new();
-    for (index, block) in facts::blocks("type").enumerate().filter(|(_, block)| has_views(*block)) {
+    for (index, block) in facts::blocks("type")
+        .enumerate()
+        .filter(|(_, block)| has_views(*block))
+    {
         let [group, version, name] = parts(block.name());
-        generator.views(name, index, block, groups.entry(group).or_default().entry(version).or_default())?;
+        generator.views(
+            name,
+            index,
+            block,
+            groups.entry(group).or_default().entry(version).or_default(),
+        )?;
     }
-    let mut out = format!("pub(crate) static FIELD_NAMES: &[&str] = &{:?};\n", generator.names);
+    let mut out = format!(
+        "pub(crate) static FIELD_NAMES: &[&str] = &{:?};\n",
+        generator.names
+    );
     for (group, versions) in groups {
         writeln!(out, "pub mod {group} {{")?;
         for (version, code) in versions {
-            writeln!(out, "pub mod {version} {{\nuse skeg_object::Value;\nuse crate::view::{{self, View}};\n{code}}}")?;
+            writeln!(
+                out,
+                "pub mod {version} {{\nuse skeg_object::Value;\nuse crate::view::{{self, View}};\n{code}}}"
+            )?;
         }
         writeln!(out, "}}")?;
     }
@@ -49,7 +72,10 @@ impl Generator {
         self.accessors(block, &mut read, &mut write)?;
         writeln!(out, "view::struct_views!({name}, {name}Mut, {index});")?;
         if !read.is_empty() {
-            writeln!(out, "impl<'a> {name}<'a> {{\n{read}}}\nimpl {name}Mut<'_> {{\n{write}}}")?;
+            writeln!(
+                out,
+                "impl<'a> {name}<'a> {{\n{read}}}\nimpl {name}Mut<'_> {{\n{write}}}"
+            )?;
         }
         Ok(())
     }
@@ -63,7 +89,10 @@ impl Generator {
             let method = snake_case(row.word(1));
             let target = struct_path(row.word(2));
             if row.word(1) != "TypeMeta" {
-                writeln!(read, "#[inline] pub fn {method}(self) -> {target}<'a> {{ View::from_node(self.0) }}")?;
+                writeln!(
+                    read,
+                    "#[inline] pub fn {method}(self) -> {target}<'a> {{ View::from_node(self.0) }}"
+                )?;
                 writeln!(
                     write,
                     "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {target}Mut::of(self.0) }}"
@@ -79,20 +108,38 @@ impl Generator {
         let spelling = row.word(2);
         let method = snake_case(name);
         let number = self.names.partition_point(|other| *other < name);
-        let scalar = ["string", "bool", "int32", "int64", "float64", "bytes", "IntOrString"].contains(&spelling);
+        let scalar = [
+            "string",
+            "bool",
+            "int32",
+            "int64",
+            "float64",
+            "bytes",
+            "IntOrString",
+        ]
+        .contains(&spelling);
         let step = if scalar { "scalar" } else { "field" };
         let view = view_type(spelling, "'a");
         writeln!(
             read,
             "#[inline] pub fn {method}(self) -> {view} {{ View::from_node(self.0.{step}({number}, {name:?})) }}"
         )?;
-        let slot = format!("view::Slot::<{}>::new(self.0, {name:?}, {scalar})", view_type(spelling, "'static"));
+        let slot = format!(
+            "view::Slot::<{}>::new(self.0, {name:?}, {scalar})",
+            view_type(spelling, "'static")
+        );
         if self.structs.contains_key(spelling) {
             let target = struct_path(spelling);
-            writeln!(write, "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {slot}.edit() }}")
+            writeln!(
+                write,
+                "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {slot}.edit() }}"
+            )
         } else {
             let target = view_type(spelling, "'static");
-            writeln!(write, "#[inline] pub fn {method}(&mut self) -> view::Slot<'_, {target}> {{ {slot} }}")
+            writeln!(
+                write,
+                "#[inline] pub fn {method}(&mut self) -> view::Slot<'_, {target}> {{ {slot} }}"
+            )
         }
     }
 }
@@ -104,8 +151,12 @@ fn struct_path(name: &str) -> String {
 fn view_type(spelling: &str, lifetime: &str) -> String {
     let spelling = spelling.trim_start_matches('*');
     let leaf = match spelling.split_once(':') {
-        Some(("map", values)) => return format!("view::Dict<{lifetime}, {}>", view_type(values, lifetime)),
-        Some((_, items)) => return format!("view::List<{lifetime}, {}>", view_type(items, lifetime)),
+        Some(("map", values)) => {
+            return format!("view::Dict<{lifetime}, {}>", view_type(values, lifetime));
+        }
+        Some((_, items)) => {
+            return format!("view::List<{lifetime}, {}>", view_type(items, lifetime));
+        }
         None if spelling.contains('.') => return format!("{}<{lifetime}>", struct_path(spelling)),
         None => match spelling {
             "string" => "Text",
@@ -135,14 +186,24 @@ fn snake_case(name: &str) -> String {
     };
     let letters: Vec<char> = name.replace('-', "_").chars().collect();
     let mut snake = String::new();
-    for (at, &letter) in letters.iter().enumerate().filter(|(_, letter)| **letter != '$') {
+    for (at, &letter) in letters
+        .iter()
+        .enumerate()
+        .filter(|(_, letter)| **letter != '$')
+    {
         let lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
         let plural = letters.get(at + 1) == Some(&'s') && !lower(at + 2);
-        if at > 0 && letter.is_ascii_uppercase() && (!letters[at - 1].is_ascii_uppercase() || lower(at + 1) && !plural)
+        if at > 0
+            && letter.is_ascii_uppercase()
+            && (!letters[at - 1].is_ascii_uppercase() || lower(at + 1) && !plural)
         {
             snake.push('_');
         }
         snake.push(letter.to_ascii_lowercase());
     }
-    if ["type", "ref", "enum", "continue"].contains(&snake.as_str()) { format!("r#{snake}") } else { snake }
+    if ["type", "ref", "enum", "continue"].contains(&snake.as_str()) {
+        format!("r#{snake}")
+    } else {
+        snake
+    }
 }

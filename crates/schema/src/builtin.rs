@@ -21,13 +21,28 @@ struct Entry {
 
 /// Sorted by name. A struct's schema is built when it is first reached.
 static STRUCTS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
-    facts::blocks("type").map(|block| Entry { name: block.name(), block, schema: OnceLock::new() }).collect()
+    facts::blocks("type")
+        .map(|block| Entry {
+            name: block.name(),
+            block,
+            schema: OnceLock::new(),
+        })
+        .collect()
 });
 
 /// Kind and API version, sorted, with the index of the struct.
 static KINDS: LazyLock<Vec<((&str, &str), u16)>> = LazyLock::new(|| {
-    let key = |entry: &Entry| Some((entry.name.rsplit('.').next()?, entry.block.head.get("kind")?));
-    let mut kinds: Vec<_> = STRUCTS.iter().zip(0..).filter_map(|(entry, index)| Some((key(entry)?, index))).collect();
+    let key = |entry: &Entry| {
+        Some((
+            entry.name.rsplit('.').next()?,
+            entry.block.head.get("kind")?,
+        ))
+    };
+    let mut kinds: Vec<_> = STRUCTS
+        .iter()
+        .zip(0..)
+        .filter_map(|(entry, index)| Some((key(entry)?, index)))
+        .collect();
     kinds.sort_unstable();
     kinds
 });
@@ -35,16 +50,23 @@ static KINDS: LazyLock<Vec<((&str, &str), u16)>> = LazyLock::new(|| {
 #[inline]
 pub(crate) fn by_index(index: u16) -> &'static Schema {
     let entry = &STRUCTS[usize::from(index)];
-    entry.schema.get_or_init(|| Box::new(load::structure(entry.block)))
+    entry
+        .schema
+        .get_or_init(|| Box::new(load::structure(entry.block)))
 }
 
 fn index_of(name: &str) -> Option<u16> {
-    STRUCTS.binary_search_by(|entry| entry.name.cmp(name)).ok()?.try_into().ok()
+    STRUCTS
+        .binary_search_by(|entry| entry.name.cmp(name))
+        .ok()?
+        .try_into()
+        .ok()
 }
 
 /// The rows of a struct that the table names.
 pub(crate) fn block(name: &str) -> Block {
-    STRUCTS[usize::from(index_of(name).expect("the table describes every type that it names"))].block
+    STRUCTS[usize::from(index_of(name).expect("the table describes every type that it names"))]
+        .block
 }
 
 /// The schema of a struct named as in the facts table, such as `meta.v1.ObjectMeta`.
@@ -54,11 +76,19 @@ pub fn by_name(name: &str) -> Option<&'static Schema> {
 
 /// The schema of a built-in kind. The kinds of [`META`], such as `DeleteOptions`, are found under any API version.
 pub fn by_kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
-    let find = |api_version| KINDS.binary_search_by(|entry| entry.0.cmp(&(kind, api_version))).ok();
-    find(api_version).or_else(|| find(META)).map(|at| by_index(KINDS[at].1))
+    let find = |api_version| {
+        KINDS
+            .binary_search_by(|entry| entry.0.cmp(&(kind, api_version)))
+            .ok()
+    };
+    find(api_version)
+        .or_else(|| find(META))
+        .map(|at| by_index(KINDS[at].1))
 }
 
 /// Every built-in kind, with its API version and name.
 pub fn kinds() -> impl Iterator<Item = (&'static str, &'static str, &'static Schema)> {
-    KINDS.iter().map(|&((kind, api_version), index)| (api_version, kind, by_index(index)))
+    KINDS
+        .iter()
+        .map(|&((kind, api_version), index)| (api_version, kind, by_index(index)))
 }

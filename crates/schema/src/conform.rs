@@ -13,12 +13,16 @@ use crate::place::Place;
 use crate::{Field, Mistyped, Schema, Type};
 
 /// Standard base64, read as leniently as Go reads it.
-pub(crate) const BASE64: GeneralPurpose =
-    GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+pub(crate) const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+);
 
 /// Go passes over line breaks, which `base64` and many libraries put into what they encode.
 pub(crate) fn decode_base64(text: &str) -> Result<Vec<u8>, DecodeError> {
-    BASE64.decode(text).or_else(|_| BASE64.decode(text.replace(['\r', '\n'], "")))
+    BASE64
+        .decode(text)
+        .or_else(|_| BASE64.decode(text.replace(['\r', '\n'], "")))
 }
 
 /// Go's zero time, the start of year 1, in seconds since 1970.
@@ -38,13 +42,21 @@ impl Schema {
     /// As [`Self::conform`], for an object that has yet to be stored. Until then Go tells an empty list from none in a
     /// field that it always writes, and both field managers and webhooks see the difference.
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform { keeps_empty: true, ..Conform::new(self) }.run(value)
+        Conform {
+            keeps_empty: true,
+            ..Conform::new(self)
+        }
+        .run(value)
     }
 
     /// As [`Self::conform`], but a custom field's null stays where it is not allowed, for validation to refuse.
     /// Upstream drops those when it decodes a body, and so never from the result of an apply.
     pub fn conform_but_nulls(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform { keeps_nulls: true, ..Conform::new(self) }.run(value)
+        Conform {
+            keeps_nulls: true,
+            ..Conform::new(self)
+        }
+        .run(value)
     }
 }
 
@@ -59,7 +71,13 @@ pub(crate) struct Conform<'s> {
 
 impl<'s> Conform<'s> {
     fn new(root: &'s Schema) -> Self {
-        Self { root, unknown: Vec::new(), mistyped: None, keeps_empty: false, keeps_nulls: false }
+        Self {
+            root,
+            unknown: Vec::new(),
+            mistyped: None,
+            keeps_empty: false,
+            keeps_nulls: false,
+        }
     }
 
     fn run(mut self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
@@ -75,7 +93,8 @@ impl<'s> Conform<'s> {
 
     #[cold]
     pub(crate) fn mistyped(&mut self, schema: &Schema, value: &Value, place: &Place<'_>) {
-        self.mistyped.get_or_insert_with(|| Mistyped::new(self.root, schema, value, place));
+        self.mistyped
+            .get_or_insert_with(|| Mistyped::new(self.root, schema, value, place));
     }
 
     pub(crate) fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
@@ -85,7 +104,9 @@ impl<'s> Conform<'s> {
             (Codec::Raw | Codec::FieldSet, ..) => settle_numbers(value),
             (Codec::Wrapped, _, Value::Null) => *value = Value::List(Vec::new()),
             (_, _, Value::Null) => *value = schema.zero(),
-            (Codec::Struct(layout), _, Value::Map(map)) => self.structure(schema, layout.always, map, place),
+            (Codec::Struct(layout), _, Value::Map(map)) => {
+                self.structure(schema, layout.always, map, place)
+            }
             (_, Type::List, Value::List(items)) => {
                 if let Some(schema) = schema.items.as_deref() {
                     for (at, item) in items.iter_mut().enumerate() {
@@ -143,12 +164,14 @@ impl<'s> Conform<'s> {
         }
         let unset = match (&*value, schema.ty) {
             (Value::Null, _) => true,
-            (Value::List(items), Type::List | Type::Any) if items.is_empty() => match schema.codec {
-                Codec::Raw | Codec::FieldSet => false,
-                // An autoscaler's policies get a default if they are absent, and are refused if they are empty.
-                _ if self.keeps_empty && field.name == "policies" => false,
-                _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
-            },
+            (Value::List(items), Type::List | Type::Any) if items.is_empty() => {
+                match schema.codec {
+                    Codec::Raw | Codec::FieldSet => false,
+                    // An autoscaler's policies get a default if they are absent, and are refused if they are empty.
+                    _ if self.keeps_empty && field.name == "policies" => false,
+                    _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
+                }
+            }
             (Value::Map(map), Type::Map) => map.is_empty(),
             (_, Type::Any) => false,
             _ => go.omitted && !go.pointer && is_zero(value),
@@ -175,7 +198,9 @@ fn scalar(ty: Type, value: &mut Value) -> Option<()> {
         (Type::Bool, Value::Bool(_))
         | (Type::Int64 | Type::Float, Value::Int(_))
         | (Type::IntOrString, Value::Str(_)) => None,
-        (Type::Int32 | Type::IntOrString, Value::Int(number)) => i32::try_from(*number).ok().map(|_| None)?,
+        (Type::Int32 | Type::IntOrString, Value::Int(number)) => {
+            i32::try_from(*number).ok().map(|_| None)?
+        }
         (Type::Float, Value::Float(number)) => whole(*number).map(Value::Int),
         (Type::Quantity, Value::Str(text)) if text.trim().len() == text.len() => {
             Quantity::respell(text).ok()?.map(Value::from)
@@ -186,7 +211,10 @@ fn scalar(ty: Type, value: &mut Value) -> Option<()> {
         (Type::Bytes, Value::Str(text)) if is_canonical_base64(text.as_bytes()) => None,
         (Type::Bytes, Value::Str(text)) => Some(BASE64.encode(decode_base64(text).ok()?).into()),
         (Type::Bytes, Value::List(items)) => {
-            let bytes: Option<Vec<u8>> = items.iter().map(|item| item.as_int()?.try_into().ok()).collect();
+            let bytes: Option<Vec<u8>> = items
+                .iter()
+                .map(|item| item.as_int()?.try_into().ok())
+                .collect();
             Some(BASE64.encode(bytes?).into())
         }
         _ => return None,
@@ -217,18 +245,30 @@ pub(crate) fn settle_numbers(value: &mut Value) {
 }
 
 fn quantity(text: &str) -> Option<Value> {
-    Some(Quantity::respell(text).ok()?.map_or_else(|| text.into(), Value::from))
+    Some(
+        Quantity::respell(text)
+            .ok()?
+            .map_or_else(|| text.into(), Value::from),
+    )
 }
 
 /// The outer `None` is for text that is no time, the inner for one that is canonical already.
 fn time(text: &str, micro: bool) -> Option<Option<Value>> {
     let time: Time = text.parse().ok()?;
-    let decimals = text.get(20..).filter(|_| text[19..].starts_with(['.', ','])).unwrap_or_default();
+    let decimals = text
+        .get(20..)
+        .filter(|_| text[19..].starts_with(['.', ',']))
+        .unwrap_or_default();
     let decimals = decimals.bytes().take_while(u8::is_ascii_digit).count();
     if micro && decimals != 6 {
         return None;
     }
-    let canonical = text.ends_with('Z') && if micro { text[19..].starts_with('.') } else { decimals == 0 };
+    let canonical = text.ends_with('Z')
+        && if micro {
+            text[19..].starts_with('.')
+        } else {
+            decimals == 0
+        };
     Some(match time.unix() {
         ZERO_TIME if !micro || time.nanos() == 0 => Some(Value::Null),
         _ if canonical => None,
@@ -244,8 +284,9 @@ fn is_canonical_base64(text: &[u8]) -> bool {
         body => (body, b""),
     };
     // Without an early exit, so that the compiler can check many bytes at once.
-    let alphabet =
-        body.iter().fold(true, |all, byte| all & (byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/')));
+    let alphabet = body.iter().fold(true, |all, byte| {
+        all & (byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/'))
+    });
     alphabet
         && text.len().is_multiple_of(4)
         && (last_allowed.is_empty() || body.last().is_some_and(|last| last_allowed.contains(last)))

@@ -63,15 +63,26 @@ impl Schema {
     /// The fields as the CRD wrote them.
     fn declared_fields(&self) -> impl Iterator<Item = &Field> {
         let own = self.fields.iter().filter(|field| field.schema.is_custom());
-        own.chain(self.checks.iter().flat_map(|checks| &checks.resource_fields))
+        own.chain(
+            self.checks
+                .iter()
+                .flat_map(|checks| &checks.resource_fields),
+        )
     }
 
     /// What the CRD wrote about the value under `key`.
     fn declared_child(&self, key: &str) -> Option<&Schema> {
-        self.child(key).filter(|child| child.is_custom()).or_else(|| {
-            let field = self.checks.as_ref()?.resource_fields.iter().find(|field| field.name == key)?;
-            Some(&field.schema)
-        })
+        self.child(key)
+            .filter(|child| child.is_custom())
+            .or_else(|| {
+                let field = self
+                    .checks
+                    .as_ref()?
+                    .resource_fields
+                    .iter()
+                    .find(|field| field.name == key)?;
+                Some(&field.schema)
+            })
     }
 }
 
@@ -89,7 +100,8 @@ impl Report {
     }
 
     fn append(&mut self, errors: Errors) {
-        self.0.extend(errors.into_iter().take(Self::MAX_ERRORS - self.0.len()));
+        self.0
+            .extend(errors.into_iter().take(Self::MAX_ERRORS - self.0.len()));
     }
 
     fn invalid(&mut self, place: &Place<'_>, value: &Value, detail: impl Into<String>) {
@@ -127,7 +139,11 @@ pub fn check_structural(schema: &Value, path: &Path, metadata: MetadataRule) -> 
 }
 
 /// Visits the schemas under `allOf`, `anyOf`, `oneOf` and `not`, each with its keyword and index.
-fn each_junctor<'a>(schema: &'a Value, place: &Place<'_>, mut visit: impl FnMut((&str, usize), &'a Value, &Place<'_>)) {
+fn each_junctor<'a>(
+    schema: &'a Value,
+    place: &Place<'_>,
+    mut visit: impl FnMut((&str, usize), &'a Value, &Place<'_>),
+) {
     for keyword in ["allOf", "anyOf", "oneOf"] {
         for (index, branch) in schema[keyword].items().iter().enumerate() {
             visit((keyword, index), branch, &place.field(keyword).index(index));
@@ -144,7 +160,9 @@ pub(crate) fn is_true(schema: &Value, keyword: &str) -> bool {
 
 /// Whether `anyOf` spells out int-or-string, the one way in which a junctor may name types.
 pub(crate) fn spells_int_or_string(schema: &Value) -> bool {
-    schema.get("anyOf").is_some_and(|branches| *branches == int_or_string())
+    schema
+        .get("anyOf")
+        .is_some_and(|branches| *branches == int_or_string())
 }
 
 pub(crate) fn int_or_string() -> Value {

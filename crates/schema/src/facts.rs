@@ -23,16 +23,24 @@ pub(crate) struct Row(&'static str);
 impl Row {
     /// The keyword is word 0.
     pub(crate) fn word(self, index: usize) -> &'static str {
-        self.0.split_ascii_whitespace().nth(index).unwrap_or_default()
+        self.0
+            .split_ascii_whitespace()
+            .nth(index)
+            .unwrap_or_default()
     }
 
     /// Flags, which have an empty value, and pairs.
     pub(crate) fn options(self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        self.0.split_ascii_whitespace().skip(2).map(|word| word.split_once('=').unwrap_or((word, "")))
+        self.0
+            .split_ascii_whitespace()
+            .skip(2)
+            .map(|word| word.split_once('=').unwrap_or((word, "")))
     }
 
     pub(crate) fn get(self, key: &str) -> Option<&'static str> {
-        self.options().find(|option| option.0 == key).map(|option| option.1)
+        self.options()
+            .find(|option| option.0 == key)
+            .map(|option| option.1)
     }
 
     pub(crate) fn has(self, flag: &str) -> bool {
@@ -53,7 +61,10 @@ impl Block {
     }
 
     pub(crate) fn rows(self) -> impl Iterator<Item = Row> {
-        self.rest.lines().take_while(|line| line.starts_with(' ')).map(Row)
+        self.rest
+            .lines()
+            .take_while(|line| line.starts_with(' '))
+            .map(Row)
     }
 }
 
@@ -62,6 +73,9 @@ pub(crate) fn blocks(keyword: &'static str) -> impl Iterator<Item = Block> {
     TABLE.match_indices('\n').filter_map(move |(at, _)| {
         let text = Some(&TABLE[at + 1..]).filter(|text| text.starts_with(keyword))?;
         let (head, rest) = text.split_once('\n')?;
-        Some(Block { head: Row(head), rest })
+        Some(Block {
+            head: Row(head),
+            rest,
+        })
     })
 }

@@ -35,7 +35,9 @@ impl Schema {
             (Value::Map(map), Codec::Struct(layout), ..) => self.write_struct(layout, map, out),
             (_, Codec::FieldSet, ..) => write_field_set(value, out),
             (Value::Map(_), Codec::SchemaOr(inner, _), ..)
-            | (Value::List(_), Codec::SchemaOr(_, Alternative::List(inner)), ..) => inner.write_builtin(value, out),
+            | (Value::List(_), Codec::SchemaOr(_, Alternative::List(inner)), ..) => {
+                inner.write_builtin(value, out)
+            }
             (Value::List(items), Codec::Plain, Some(schema), _) => {
                 out.push(b'[');
                 for item in items {
@@ -116,7 +118,9 @@ fn write_entry(key: &str, schema: Option<&Schema>, value: &Value, out: &mut Vec<
 
 /// Upstream orders the items of a list by their keys' values, so port 80 comes before port 443.
 fn write_field_set(value: &Value, out: &mut Vec<u8>) {
-    let Some(entries) = value.as_map().map(Map::as_slice) else { return json::write(value, out) };
+    let Some(entries) = value.as_map().map(Map::as_slice) else {
+        return json::write(value, out);
+    };
     out.push(b'{');
     let write = |(key, child): &(Str, Value)| {
         json::write_str(key, out);
@@ -142,7 +146,17 @@ fn item_order(a: &str, b: &str) -> Ordering {
         let key = key.as_bytes();
         key.iter().enumerate().map(|(at, &byte)| {
             let starts_value = matches!(key[..at], [.., b'"', b':'] | [b'v' | b'i', b':']);
-            (if starts_value { key[at..].iter().take_while(|byte| byte.is_ascii_digit()).count() } else { 0 }, byte)
+            (
+                if starts_value {
+                    key[at..]
+                        .iter()
+                        .take_while(|byte| byte.is_ascii_digit())
+                        .count()
+                } else {
+                    0
+                },
+                byte,
+            )
         })
     }
     weighed(a).cmp(weighed(b))

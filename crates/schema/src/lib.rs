@@ -25,6 +25,6 @@ pub use custom::{Checks, MetadataRule, check_status_root, check_structural, rule
 pub use mistyped::Mistyped;
 pub use model::{Field, Link, ListType, Schema, Type};
 pub use view::{
-    Amount, Bytes, Dict, Flag, Int, IntOrString, List, MicroTimestamp, Number, Raw, Slot, Text, Timestamp, View,
-    Writable,
+    Amount, Bytes, Dict, Flag, Int, IntOrString, List, MicroTimestamp, Number, Raw, Slot, Text,
+    Timestamp, View, Writable,
 };

@@ -22,22 +22,39 @@ impl Mistyped {
         let complaint = match (schema.ty, value) {
             (Type::Quantity, _) => quantity_fault(value).to_string(),
             (Type::Bytes, Value::Str(text)) => {
-                format!("illegal base64 data at input byte {}", illegal_base64_offset(text))
+                format!(
+                    "illegal base64 data at input byte {}",
+                    illegal_base64_offset(text)
+                )
             }
             (Type::Time, Value::Str(text)) => time_fault(text, "2006-01-02T15:04:05Z07:00"),
-            (Type::MicroTime, Value::Str(text)) => time_fault(text, "2006-01-02T15:04:05.000000Z07:00"),
+            (Type::MicroTime, Value::Str(text)) => {
+                time_fault(text, "2006-01-02T15:04:05.000000Z07:00")
+            }
             _ => {
                 let found = json_type(value, schema.ty);
-                format!("json: cannot unmarshal {found} into {} of type {}", go_field(root, place), go_type(schema))
+                format!(
+                    "json: cannot unmarshal {found} into {} of type {}",
+                    go_field(root, place),
+                    go_type(schema)
+                )
             }
         };
-        Self { path: place.path(), expected: expectation(schema.ty), complaint }
+        Self {
+            path: place.path(),
+            expected: expectation(schema.ty),
+            complaint,
+        }
     }
 }
 
 fn quantity_fault(value: &Value) -> QuantityError {
-    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-    Quantity::respell(&text).err().unwrap_or(QuantityError::Malformed)
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+    Quantity::respell(&text)
+        .err()
+        .unwrap_or(QuantityError::Malformed)
 }
 
 fn time_fault(text: &str, layout: &str) -> String {
@@ -48,7 +65,10 @@ fn time_fault(text: &str, layout: &str) -> String {
 /// Where Go's decoder gives up on text that is not base64.
 fn illegal_base64_offset(text: &str) -> usize {
     let is_symbol = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
-    let mut bytes = text.bytes().enumerate().filter(|(_, byte)| !matches!(byte, b'\r' | b'\n'));
+    let mut bytes = text
+        .bytes()
+        .enumerate()
+        .filter(|(_, byte)| !matches!(byte, b'\r' | b'\n'));
     let mut in_last_group = 0;
     let padding_at = loop {
         match bytes.next() {
@@ -92,7 +112,9 @@ fn go_field(root: &Schema, place: &Place<'_>) -> String {
             holder = schema;
             fields.push(key);
         }
-        let Some(child) = schema.child(key) else { break };
+        let Some(child) = schema.child(key) else {
+            break;
+        };
         schema = child;
     }
     // A custom resource is no struct, so its metadata is decoded on its own.
@@ -135,7 +157,9 @@ fn expectation(ty: Type) -> &'static str {
         Type::IntOrString => "a 32-bit integer or a string",
         Type::Bytes => "a string of base64 data",
         Type::Time => "an RFC 3339 time such as 2006-01-02T15:04:05Z",
-        Type::MicroTime => "an RFC 3339 time with six decimals, such as 2006-01-02T15:04:05.000000Z",
+        Type::MicroTime => {
+            "an RFC 3339 time with six decimals, such as 2006-01-02T15:04:05.000000Z"
+        }
         Type::Quantity => "a quantity such as 500m, 1.5 or 2Gi",
         Type::List => "an array",
         Type::Any | Type::Map | Type::Object => "an object",
@@ -163,27 +187,50 @@ mod tests {
             (
                 "Pod",
                 r#"{"spec":{"containers":{}}}"#,
-                format!("{unmarshal} object into Go struct field PodSpec.spec.containers of type []v1.Container"),
+                format!(
+                    "{unmarshal} object into Go struct field PodSpec.spec.containers of type []v1.Container"
+                ),
             ),
             (
                 "Secret",
                 r#"{"stringData":{"pin":1234}}"#,
-                format!("{unmarshal} number into Go struct field Secret.stringData of type string (at stringData.pin"),
+                format!(
+                    "{unmarshal} number into Go struct field Secret.stringData of type string (at stringData.pin"
+                ),
             ),
-            ("Pod", r#"{"spec":{"overhead":{"cpu":"lots"}}}"#, "quantities must match the regular expression".into()),
-            ("Pod", r#"{"spec":{"overhead":{"cpu":"1ii"}}}"#, "unable to parse quantity's suffix".into()),
+            (
+                "Pod",
+                r#"{"spec":{"overhead":{"cpu":"lots"}}}"#,
+                "quantities must match the regular expression".into(),
+            ),
+            (
+                "Pod",
+                r#"{"spec":{"overhead":{"cpu":"1ii"}}}"#,
+                "unable to parse quantity's suffix".into(),
+            ),
         ] {
             let mut object = json::parse(body.as_bytes()).unwrap();
-            let message = builtin::by_kind("v1", kind).unwrap().conform(&mut object).unwrap_err().to_string();
+            let message = builtin::by_kind("v1", kind)
+                .unwrap()
+                .conform(&mut object)
+                .unwrap_err()
+                .to_string();
             assert!(message.starts_with(&start), "{message}");
         }
     }
 
     #[test]
     fn bad_base64_is_blamed_on_the_byte_that_go_names() {
-        for (text, offset) in
-            [("%%", 0), ("YQ", 0), ("YQ=", 3), ("YQ=a", 2), ("YQ==a", 4), ("YWJj\nY*==", 6), ("=", 0), ("YWJjZ", 4)]
-        {
+        for (text, offset) in [
+            ("%%", 0),
+            ("YQ", 0),
+            ("YQ=", 3),
+            ("YQ=a", 2),
+            ("YQ==a", 4),
+            ("YWJj\nY*==", 6),
+            ("=", 0),
+            ("YWJjZ", 4),
+        ] {
             assert_eq!(illegal_base64_offset(text), offset, "{text:?}");
         }
     }

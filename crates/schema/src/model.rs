@@ -164,7 +164,11 @@ impl Deref for Link {
 /// Does not follow a link to a built-in struct, as some contain themselves.
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Self::Builtin(_) = self { f.write_str(self.name) } else { (**self).fmt(f) }
+        if let Self::Builtin(_) = self {
+            f.write_str(self.name)
+        } else {
+            (**self).fmt(f)
+        }
     }
 }
 
@@ -177,7 +181,15 @@ impl From<Schema> for Link {
 impl Field {
     pub(crate) fn new(name: &str, schema: Link) -> Self {
         let go = GoField::default();
-        Self { name: name.into(), schema, merge: false, merge_key: "", retain_keys: false, replace: false, go }
+        Self {
+            name: name.into(),
+            schema,
+            merge: false,
+            merge_key: "",
+            retain_keys: false,
+            replace: false,
+            go,
+        }
     }
 }
 
@@ -196,7 +208,10 @@ impl Schema {
 
     /// What describes the value under `key` of an object or map.
     pub fn child(&self, key: &str) -> Option<&Schema> {
-        self.field(key).map(|field| &field.schema).or(self.values.as_ref()).map(Deref::deref)
+        self.field(key)
+            .map(|field| &field.schema)
+            .or(self.values.as_ref())
+            .map(Deref::deref)
     }
 
     /// Whether this comes from a CRD.
@@ -207,14 +222,25 @@ impl Schema {
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         // Most names differ in their first byte, which spares a call to `memcmp`.
         let first = name.as_bytes().first();
-        let order = |other: &str| other.as_bytes().first().cmp(&first).then_with(|| other.cmp(name));
-        self.fields.binary_search_by(|field| order(&field.name)).ok()
+        let order = |other: &str| {
+            other
+                .as_bytes()
+                .first()
+                .cmp(&first)
+                .then_with(|| other.cmp(name))
+        };
+        self.fields
+            .binary_search_by(|field| order(&field.name))
+            .ok()
     }
 
     /// Finds a field of a built-in struct at or after `next`, and moves that on. Keys come sorted, as fields are.
     #[inline]
     pub(crate) fn seek(&self, next: &mut usize, key: &str) -> Option<usize> {
-        let at = *next + self.fields[*next..].iter().position(|field| field.name == key)?;
+        let at = *next
+            + self.fields[*next..]
+                .iter()
+                .position(|field| field.name == key)?;
         *next = at + 1;
         Some(at)
     }
@@ -228,7 +254,10 @@ impl Schema {
             Type::Quantity => "0".into(),
             Type::Object => {
                 let written = self.fields.iter().filter(|field| !field.go.omitted);
-                written.map(|field| (field.name.clone(), field.unset())).collect::<Map>().into()
+                written
+                    .map(|field| (field.name.clone(), field.unset()))
+                    .collect::<Map>()
+                    .into()
             }
             Type::Any | Type::Time | Type::MicroTime | Type::List | Type::Map => Value::Null,
         }

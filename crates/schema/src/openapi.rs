@@ -34,33 +34,57 @@ enum Source<'a> {
 
 impl<'a> Served<'a> {
     pub fn builtin(resource: &'a builtin::Resource) -> Self {
-        let builtin::Resource { api_version, plural, kind, namespaced, .. } = *resource;
+        let builtin::Resource {
+            api_version,
+            plural,
+            kind,
+            namespaced,
+            ..
+        } = *resource;
         let list_kind = format!("{kind}List");
-        Self { api_version: api_version.into(), plural, kind, list_kind, namespaced, source: Source::Builtin(resource) }
+        Self {
+            api_version: api_version.into(),
+            plural,
+            kind,
+            list_kind,
+            namespaced,
+            source: Source::Builtin(resource),
+        }
     }
 
     /// Each version that a CRD serves.
     pub fn custom(definition: &'a Value) -> impl Iterator<Item = Self> {
         let spec = CustomResourceDefinition::of(definition).spec();
-        spec.versions().iter().filter(|version| version.served().get()).map(move |version| {
-            let subresource = |name, api_version, kind| Subresource {
-                name,
-                api_version,
-                kind,
-                verbs: vec!["get", "patch", "update"],
-            };
-            let scale =
-                version.subresources().scale().is_set().then(|| subresource("scale", "autoscaling/v1", "Scale"));
-            let status = version.subresources().status().is_set().then(|| subresource("status", "", ""));
-            Self {
-                api_version: join_api_version(spec.group().get(), version.name().get()).to_string(),
-                plural: spec.names().plural().get(),
-                kind: spec.names().kind().get(),
-                list_kind: spec.names().list_kind().get().into(),
-                namespaced: spec.scope() == "Namespaced",
-                source: Source::Custom(version, scale.into_iter().chain(status).collect()),
-            }
-        })
+        spec.versions()
+            .iter()
+            .filter(|version| version.served().get())
+            .map(move |version| {
+                let subresource = |name, api_version, kind| Subresource {
+                    name,
+                    api_version,
+                    kind,
+                    verbs: vec!["get", "patch", "update"],
+                };
+                let scale = version
+                    .subresources()
+                    .scale()
+                    .is_set()
+                    .then(|| subresource("scale", "autoscaling/v1", "Scale"));
+                let status = version
+                    .subresources()
+                    .status()
+                    .is_set()
+                    .then(|| subresource("status", "", ""));
+                Self {
+                    api_version: join_api_version(spec.group().get(), version.name().get())
+                        .to_string(),
+                    plural: spec.names().plural().get(),
+                    kind: spec.names().kind().get(),
+                    list_kind: spec.names().list_kind().get().into(),
+                    namespaced: spec.scope() == "Namespaced",
+                    source: Source::Custom(version, scale.into_iter().chain(status).collect()),
+                }
+            })
     }
 
     pub fn api_version(&self) -> &str {
@@ -111,21 +135,36 @@ struct Document {
 
 impl Document {
     fn build(dialect: Dialect, resources: &[Served<'_>]) -> (Map, Map) {
-        let mut document = Self { dialect, paths: BTreeMap::new(), definitions: BTreeMap::new() };
+        let mut document = Self {
+            dialect,
+            paths: BTreeMap::new(),
+            definitions: BTreeMap::new(),
+        };
         for resource in resources.iter() {
             document.add_resource(resource);
         }
-        (document.paths.into_iter().collect(), document.definitions.into_iter().collect())
+        (
+            document.paths.into_iter().collect(),
+            document.definitions.into_iter().collect(),
+        )
     }
 
     fn reference(&self, name: &str) -> Value {
-        let section = if self.dialect == Dialect::V3 { "components/schemas" } else { "definitions" };
+        let section = if self.dialect == Dialect::V3 {
+            "components/schemas"
+        } else {
+            "definitions"
+        };
         value!({"$ref": (format!("#/{section}/{name}"))})
     }
 
     /// A reference that other keywords may stand beside. Version 3 ignores those beside a `$ref`.
     fn extensible(&self, reference: Value) -> Value {
-        if self.dialect == Dialect::V3 { value!({"allOf": [reference]}) } else { reference }
+        if self.dialect == Dialect::V3 {
+            value!({"allOf": [reference]})
+        } else {
+            reference
+        }
     }
 }
 

@@ -55,7 +55,12 @@ pub fn decode_message(schema: &Schema, bytes: &[u8]) -> Result<Value, Error> {
 /// A whole object, in an envelope that names its `apiVersion` and `kind`.
 pub fn encode(schema: &Schema, object: &Value) -> Vec<u8> {
     let mut out = Vec::new();
-    write_envelope(object["apiVersion"].text(), object["kind"].text(), &message(schema, object), &mut out);
+    write_envelope(
+        object["apiVersion"].text(),
+        object["kind"].text(),
+        &message(schema, object),
+        &mut out,
+    );
     out
 }
 
@@ -94,13 +99,28 @@ impl ListFrame {
     pub fn new(list: &Value, item_lens: impl IntoIterator<Item = usize>) -> Self {
         let mut metadata = Vec::new();
         put_message(LIST_METADATA, &mut metadata, |out| {
-            encode::body(crate::api::meta::v1::ListMeta::schema(), &list["metadata"], out);
+            encode::body(
+                crate::api::meta::v1::ListMeta::schema(),
+                &list["metadata"],
+                out,
+            );
         });
-        let items: usize = item_lens.into_iter().map(|len| 1 + wire::varint_len(len as u64) + len).sum();
+        let items: usize = item_lens
+            .into_iter()
+            .map(|len| 1 + wire::varint_len(len as u64) + len)
+            .sum();
         let mut opening = Vec::new();
-        open_envelope(list["apiVersion"].text(), list["kind"].text(), metadata.len() + items, &mut opening);
+        open_envelope(
+            list["apiVersion"].text(),
+            list["kind"].text(),
+            metadata.len() + items,
+            &mut opening,
+        );
         opening.extend(metadata);
-        Self { opening, closing: ENVELOPE_END.into() }
+        Self {
+            opening,
+            closing: ENVELOPE_END.into(),
+        }
     }
 }
 
@@ -114,7 +134,11 @@ pub fn write_watch_event(event: &str, object: &[u8], out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     put_bytes(1, event.as_bytes(), out);
-    put_header(2, 1 + wire::varint_len(object.len() as u64) + object.len(), out);
+    put_header(
+        2,
+        1 + wire::varint_len(object.len() as u64) + object.len(),
+        out,
+    );
     put_bytes(1, object, out);
     let len = (out.len() - start - 4) as u32;
     out[start..start + 4].copy_from_slice(&len.to_be_bytes());

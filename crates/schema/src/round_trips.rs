@@ -10,13 +10,20 @@ const SEEDS: u64 = 12;
 
 /// Pieces that each mean something to one of the formats.
 const PIECES: [&str; 30] = [
-    "a", "name", "yes", "null", "0755", "1e3", "_", "~", "<<", "-", " ", ": ", " #", "\n", "\r", "\t", "\"", "'", "\\",
-    "é", "😀", "\u{0}", "\u{85}", "\u{2028}", "\u{FEFF}", "---", "...", "{", "|", "12:30",
+    "a", "name", "yes", "null", "0755", "1e3", "_", "~", "<<", "-", " ", ": ", " #", "\n", "\r",
+    "\t", "\"", "'", "\\", "é", "😀", "\u{0}", "\u{85}", "\u{2028}", "\u{FEFF}", "---", "...", "{",
+    "|", "12:30",
 ];
 
 fn text(rng: &mut Rng) -> String {
-    let pieces = if rng.u8(..40) == 0 { 200 } else { rng.usize(..4) };
-    (0..pieces).map(|_| PIECES[rng.usize(..PIECES.len())]).collect()
+    let pieces = if rng.u8(..40) == 0 {
+        200
+    } else {
+        rng.usize(..4)
+    };
+    (0..pieces)
+        .map(|_| PIECES[rng.usize(..PIECES.len())])
+        .collect()
 }
 
 fn list(rng: &mut Rng, mut item: impl FnMut(&mut Rng) -> Value) -> Value {
@@ -24,7 +31,10 @@ fn list(rng: &mut Rng, mut item: impl FnMut(&mut Rng) -> Value) -> Value {
 }
 
 fn map(rng: &mut Rng, mut item: impl FnMut(&mut Rng) -> Value) -> Value {
-    (0..rng.usize(..3)).map(|_| (text(rng), item(rng))).collect::<Map>().into()
+    (0..rng.usize(..3))
+        .map(|_| (text(rng), item(rng)))
+        .collect::<Map>()
+        .into()
 }
 
 fn any(rng: &mut Rng) -> Value {
@@ -40,7 +50,9 @@ fn any(rng: &mut Rng) -> Value {
 
 /// A value of the right type that need not be canonical. `room` ends the types that contain themselves.
 fn arbitrary(schema: &Schema, rng: &mut Rng, room: usize) -> Value {
-    let time = |rng: &mut Rng| Time::from_unix(rng.i64(-1 << 32..1 << 34), rng.i32(0..1_000_000_000)).unwrap();
+    let time = |rng: &mut Rng| {
+        Time::from_unix(rng.i64(-1 << 32..1 << 34), rng.i32(0..1_000_000_000)).unwrap()
+    };
     match (schema.ty, &schema.codec) {
         _ if rng.u8(..20) == 0 => Value::Null,
         (Type::Any, Codec::SchemaOr(inner, _)) if rng.bool() => arbitrary(inner, rng, room),
@@ -57,23 +69,44 @@ fn arbitrary(schema: &Schema, rng: &mut Rng, room: usize) -> Value {
         (Type::Float, _) => (f64::from(rng.i16(..)) / 4.0).into(),
         (Type::Bytes, _) => Bytes::encode(text(rng).as_bytes()),
         (Type::Time | Type::MicroTime, _) => time(rng).to_micro_string().into(),
-        (Type::Quantity, _) => format!("{}{}", rng.i16(..), ["", "m", "Ki", ".5Gi", "e3"][rng.usize(..5)]).into(),
-        (Type::List, _) => list(rng, |rng| arbitrary(schema.items.as_ref().unwrap(), rng, room)),
-        (Type::Map, _) => map(rng, |rng| arbitrary(schema.values.as_ref().unwrap(), rng, room)),
+        (Type::Quantity, _) => format!(
+            "{}{}",
+            rng.i16(..),
+            ["", "m", "Ki", ".5Gi", "e3"][rng.usize(..5)]
+        )
+        .into(),
+        (Type::List, _) => list(rng, |rng| {
+            arbitrary(schema.items.as_ref().unwrap(), rng, room)
+        }),
+        (Type::Map, _) => map(rng, |rng| {
+            arbitrary(schema.values.as_ref().unwrap(), rng, room)
+        }),
         (Type::Object, _) => {
-            let room = room.saturating_sub(if schema.name.ends_with("JSONSchemaProps") { 5 } else { 1 });
+            let room = room.saturating_sub(if schema.name.ends_with("JSONSchemaProps") {
+                5
+            } else {
+                1
+            });
             // Protobuf has no place for the type of a nested object.
             let typed = schema.field("metadata").is_some() || schema.name.starts_with("meta.");
-            let fields =
-                schema.fields().iter().filter(|field| !(typed && ["kind", "apiVersion"].contains(&&*field.name)));
+            let fields = schema
+                .fields()
+                .iter()
+                .filter(|field| !(typed && ["kind", "apiVersion"].contains(&&*field.name)));
             let chosen: Vec<_> = fields.filter(|_| room > 0 && rng.u8(..4) > 0).collect();
-            chosen.iter().map(|field| (field.name.clone(), arbitrary(&field.schema, rng, room))).collect::<Map>().into()
+            chosen
+                .iter()
+                .map(|field| (field.name.clone(), arbitrary(&field.schema, rng, room)))
+                .collect::<Map>()
+                .into()
         }
     }
 }
 
 fn each_object(mut check: impl FnMut(&Schema, &Value)) {
-    for (api_version, kind, schema) in builtin::kinds().filter(|(.., schema)| schema.field("kind").is_some()) {
+    for (api_version, kind, schema) in
+        builtin::kinds().filter(|(.., schema)| schema.field("kind").is_some())
+    {
         for seed in 0..SEEDS {
             let mut object = arbitrary(schema, &mut Rng::with_seed(seed), 2 + seed as usize);
             object.set("apiVersion", api_version);
@@ -95,7 +128,9 @@ fn the_canonical_form_is_stable() {
 
 #[test]
 fn every_kind_survives_json() {
-    each_object(|schema, object| assert_eq!(&json::parse(&schema.to_json(object)).unwrap(), object));
+    each_object(|schema, object| {
+        assert_eq!(&json::parse(&schema.to_json(object)).unwrap(), object)
+    });
 }
 
 #[test]
@@ -107,7 +142,10 @@ fn every_kind_survives_yaml() {
 fn every_kind_but_table_survives_protobuf() {
     each_object(|schema, object| {
         if object["kind"] != "Table" {
-            assert_eq!(&protobuf::decode(schema, &protobuf::encode(schema, object)).unwrap(), object);
+            assert_eq!(
+                &protobuf::decode(schema, &protobuf::encode(schema, object)).unwrap(),
+                object
+            );
         }
     });
 }

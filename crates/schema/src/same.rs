@@ -19,7 +19,11 @@ impl Schema {
             (Type::Object, ..) => self.fields.iter().all(|field| {
                 let a = &a[field.name.as_str()];
                 let b = &b[field.name.as_str()];
-                if field.go.pointer && a.is_null() != b.is_null() { false } else { field.schema.same(a, b) }
+                if field.go.pointer && a.is_null() != b.is_null() {
+                    false
+                } else {
+                    field.schema.same(a, b)
+                }
             }),
             _ => [a, b].iter().all(|value| value.is_null() || is_zero(value)),
         }
@@ -37,5 +41,7 @@ pub(crate) fn same_items(a: &Value, b: &Value, same: impl Fn(&Value, &Value) -> 
 
 pub(crate) fn same_entries(a: &Value, b: &Value, same: impl Fn(&Value, &Value) -> bool) -> bool {
     a.entries().count() == b.entries().count()
-        && a.entries().zip(b.entries()).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
+        && a.entries()
+            .zip(b.entries())
+            .all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
 }

@@ -19,7 +19,9 @@ mod write;
 use skeg_object::{FieldError, Path, Value};
 
 pub use collections::{Dict, Items, List};
-pub use leaves::{Amount, Bytes, Flag, Int, IntOrString, MicroTimestamp, Number, Raw, Text, Timestamp};
+pub use leaves::{
+    Amount, Bytes, Flag, Int, IntOrString, MicroTimestamp, Number, Raw, Text, Timestamp,
+};
 pub use node::Node;
 pub use write::{Slot, Writable};
 
@@ -70,7 +72,10 @@ pub trait View<'a>: Copy {
 
     /// Upstream's semantic equality: an absent list or map is empty, and quantities compare by amount.
     fn same<'b>(self, other: impl View<'b>) -> bool {
-        Self::equal(self.value().unwrap_or(&Value::Null), other.value().unwrap_or(&Value::Null))
+        Self::equal(
+            self.value().unwrap_or(&Value::Null),
+            other.value().unwrap_or(&Value::Null),
+        )
     }
 
     fn required(self, detail: impl Into<String>) -> FieldError {
@@ -102,7 +107,11 @@ pub trait View<'a>: Copy {
     }
 
     fn too_many(self, max: usize) -> FieldError {
-        self.path().too_many(self.value().map_or(0, |value| value.items().len() + value.entries().count()), max)
+        self.path().too_many(
+            self.value()
+                .map_or(0, |value| value.items().len() + value.entries().count()),
+            max,
+        )
     }
 }
 

@@ -67,7 +67,11 @@ pub(crate) struct Origin {
     pub activity: Arc<Activity>,
 }
 
-pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: impl Future<Output = ()>) {
+pub(crate) async fn accept(
+    server: Arc<Server>,
+    listener: TcpListener,
+    stop: impl Future<Output = ()>,
+) {
     // Each answer that is being made holds a receiver.
     let work = watch::Sender::new(());
     let mut connections = JoinSet::new();
@@ -75,7 +79,14 @@ pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: imp
     let mut task = server.registry().store().supervisor().task("listener");
     let listen = async {
         loop {
-            task.attempt(take_connections(&server, &listener, &work, &mut connections, &mut occupancy)).await;
+            task.attempt(take_connections(
+                &server,
+                &listener,
+                &work,
+                &mut connections,
+                &mut occupancy,
+            ))
+            .await;
         }
     };
     tokio::select! {
@@ -83,7 +94,9 @@ pub(crate) async fn accept(server: Arc<Server>, listener: TcpListener, stop: imp
         () = listen => {}
     }
     drop(listener);
-    timeout(WORK_PATIENCE, work.closed()).await.unwrap_or_default();
+    timeout(WORK_PATIENCE, work.closed())
+        .await
+        .unwrap_or_default();
     let ended = async { while connections.join_next().await.is_some() {} };
     if timeout(SENDING_PATIENCE, ended).await.is_err() {
         tracing::debug!("closed connections that were still busy");
@@ -138,7 +151,11 @@ fn make_room(occupancy: &mut Occupancy, times: &mut u64) {
     let closed = occupancy.make_room();
     *times += 1;
     if times.is_power_of_two() {
-        tracing::warn!(closed, times, "closing idle connections, as the limit of open files is near");
+        tracing::warn!(
+            closed,
+            times,
+            "closing idle connections, as the limit of open files is near"
+        );
     }
 }
 
@@ -165,7 +182,11 @@ async fn converse(
     };
     let (_, session) = stream.get_ref();
     let peer = Peer::new(session.peer_certificates().unwrap_or_default());
-    let origin = Arc::new(Origin { address, peer, activity });
+    let origin = Arc::new(Origin {
+        address,
+        peer,
+        activity,
+    });
 
     Ok(speak_http(server, origin, work, stream).await?)
 }
@@ -183,21 +204,45 @@ fn speak_http(
     let activity = origin.activity.clone();
     let stopped = server.stopped();
     let max_streams = server.config.connections.max_streams;
-    let service = service_fn(move |request| respond(server.clone(), origin.clone(), work.subscribe(), request));
+    let service = service_fn(move |request| {
+        respond(server.clone(), origin.clone(), work.subscribe(), request)
+    });
     if is_http_2(&stream) {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-        builder.max_concurrent_streams(max_streams).max_header_list_size(MAX_HEADER_BYTES);
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL);
+        builder
+            .max_concurrent_streams(max_streams)
+            .max_header_list_size(MAX_HEADER_BYTES);
         builder.max_send_buf_size(MAX_UNSENT_BYTES);
-        builder.max_pending_accept_reset_streams(MIN_RESETS.max(max_streams as usize * RESETS_PER_STREAM));
+        builder.max_pending_accept_reset_streams(
+            MIN_RESETS.max(max_streams as usize * RESETS_PER_STREAM),
+        );
         let connection = builder.serve_connection(TokioIo::new(stream), service);
-        drive(connection, activity, stopped, http2::Connection::graceful_shutdown)
+        drive(
+            connection,
+            activity,
+            stopped,
+            http2::Connection::graceful_shutdown,
+        )
     } else {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE);
-        builder.max_headers(MAX_HEADERS).max_buf_size(MAX_HEADER_BYTES as usize);
-        let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
-        drive(connection, activity, stopped, http1::UpgradeableConnection::graceful_shutdown)
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_PATIENCE);
+        builder
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_HEADER_BYTES as usize);
+        let connection = builder
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades();
+        drive(
+            connection,
+            activity,
+            stopped,
+            http1::UpgradeableConnection::graceful_shutdown,
+        )
     }
 }
 
@@ -211,12 +256,18 @@ fn respond(
     let answer = async move {
         let mut response = server.handle(&origin, request).await;
         let policy = server.config.connections.strict_transport_security.clone();
-        response.headers_mut().extend(policy.map(|policy| (STRICT_TRANSPORT_SECURITY, policy)));
+        response
+            .headers_mut()
+            .extend(policy.map(|policy| (STRICT_TRANSPORT_SECURITY, policy)));
         drop(working);
         response
     };
     // A write may take several commits, and must not stop between them because its client has left.
-    if is_read { answer.map(Ok).boxed() } else { tokio::spawn(answer).boxed() }
+    if is_read {
+        answer.map(Ok).boxed()
+    } else {
+        tokio::spawn(answer).boxed()
+    }
 }
 
 /// Runs a connection to its end. Once it has idled or `stopped` completes, it is told to take no more requests.

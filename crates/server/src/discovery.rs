@@ -16,7 +16,11 @@ use crate::response::{self, Response};
 use crate::{Document, Result, VERSION, output};
 
 /// `/`.
-pub(crate) fn paths(request: &Request<'_>, groups: &[Group], documents: &[Document]) -> Result<Response> {
+pub(crate) fn paths(
+    request: &Request<'_>,
+    groups: &[Group],
+    documents: &[Document],
+) -> Result<Response> {
     let fixed = [
         "/api",
         "/apis",
@@ -29,25 +33,44 @@ pub(crate) fn paths(request: &Request<'_>, groups: &[Group], documents: &[Docume
         "/readyz",
         "/version",
     ];
-    let mut paths: Vec<_> =
-        fixed.into_iter().chain(documents.iter().map(|found| found.path)).map(str::to_owned).collect();
+    let mut paths: Vec<_> = fixed
+        .into_iter()
+        .chain(documents.iter().map(|found| found.path))
+        .map(str::to_owned)
+        .collect();
     for group in groups {
         paths.extend((!group.name.is_empty()).then(|| format!("/apis/{}", group.name)));
-        paths.extend(group.versions.iter().map(|(version, _)| format!("/{}", root(&group.name, version))));
+        paths.extend(
+            group
+                .versions
+                .iter()
+                .map(|(version, _)| format!("/{}", root(&group.name, version))),
+        );
     }
     paths.sort();
-    output::finish(request, 200, Format::Json, json::to_vec(&value!({"paths": paths})))
+    output::finish(
+        request,
+        200,
+        Format::Json,
+        json::to_vec(&value!({"paths": paths})),
+    )
 }
 
 /// The path of a group version, without its first slash.
 pub(crate) fn root(group: &str, version: &str) -> String {
-    if group.is_empty() { format!("api/{version}") } else { format!("apis/{group}/{version}") }
+    if group.is_empty() {
+        format!("api/{version}")
+    } else {
+        format!("apis/{group}/{version}")
+    }
 }
 
 /// As Go names it.
 pub(crate) fn platform() -> String {
     let system = std::env::consts::OS.replace("macos", "darwin");
-    let processor = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let processor = std::env::consts::ARCH
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
     format!("{system}/{processor}")
 }
 
@@ -77,8 +100,15 @@ pub(crate) fn groups(request: &Request<'_>, groups: &[Group]) -> Result<Response
     either(request, groups, meta::APIGroupList::schema(), legacy)
 }
 
-fn either(request: &Request<'_>, groups: &[Group], schema: &Schema, legacy: Value) -> Result<Response> {
-    match negotiate(request.header(ACCEPT), |_, shape| matches!(shape, Shape::Itself | Shape::AggregatedDiscovery))? {
+fn either(
+    request: &Request<'_>,
+    groups: &[Group],
+    schema: &Schema,
+    legacy: Value,
+) -> Result<Response> {
+    match negotiate(request.header(ACCEPT), |_, shape| {
+        matches!(shape, Shape::Itself | Shape::AggregatedDiscovery)
+    })? {
         (format, Shape::Itself) => output::tree(request, 200, format, schema, legacy),
         (format, _) => aggregated::respond(request, format, groups),
     }
@@ -89,12 +119,19 @@ pub(crate) fn group(request: &Request<'_>, groups: &[Group], name: &str) -> Resu
     let Some(mut group) = groups.iter().find(|group| group.name == name).map(describe) else {
         return Ok(response::no_such_page(request));
     };
-    group.make_map().extend([("apiVersion", "v1"), ("kind", "APIGroup")]);
+    group
+        .make_map()
+        .extend([("apiVersion", "v1"), ("kind", "APIGroup")]);
     plainly(request, meta::APIGroup::schema(), group)
 }
 
 /// `/api/VERSION` and `/apis/GROUP/VERSION`.
-pub(crate) fn resources(request: &Request<'_>, catalog: &Catalog, group: &str, version: &str) -> Result<Response> {
+pub(crate) fn resources(
+    request: &Request<'_>,
+    catalog: &Catalog,
+    group: &str,
+    version: &str,
+) -> Result<Response> {
     let Some(resources) = catalog.group_version(group, version) else {
         return match catalog.is_unknown(group, version, "") {
             true => Ok(response::no_such_page(request)),
@@ -125,7 +162,11 @@ fn describe(group: &Group) -> Value {
 fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
     let subresources = resource.subresources.iter().map(|subresource| {
         let is_foreign = subresource.api_version != resource.api_version;
-        let (group, version) = split_api_version(if is_foreign { &subresource.api_version } else { "" });
+        let (group, version) = split_api_version(if is_foreign {
+            &subresource.api_version
+        } else {
+            ""
+        });
         value!({
             "name": (format!("{}/{}", resource.plural, subresource.name)),
             "namespaced": (resource.namespaced),
@@ -148,7 +189,9 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
 
 /// What both forms of discovery say in the same words.
 fn names_and_verbs(resource: &Resource) -> Value {
-    let is_open = |verb: &&Str| !(resource.is_terminating() && matches!(verb.as_str(), "create" | "update" | "patch"));
+    let is_open = |verb: &&Str| {
+        !(resource.is_terminating() && matches!(verb.as_str(), "create" | "update" | "patch"))
+    };
     value!({
         "verbs": (resource.verbs.iter().filter(is_open).collect::<Value>()),
         "shortNames": (resource.short_names.clone()),

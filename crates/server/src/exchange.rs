@@ -81,13 +81,26 @@ impl Drop for Counted {
 }
 
 pub(crate) fn is_stream(access: &Access<'_>) -> bool {
-    matches!(access.subresource, "attach" | "exec" | "log" | "portforward" | "proxy")
+    matches!(
+        access.subresource,
+        "attach" | "exec" | "log" | "portforward" | "proxy"
+    )
 }
 
 /// The time that the client allows, if it sets a limit.
 pub(crate) fn asked_timeout(request: &Request<'_>) -> Result<Option<Duration>> {
-    let Some(text) = request.query.get("timeout").filter(|text| !matches!(*text, "" | "0")) else { return Ok(None) };
-    let refusal = |_| Status::bad_request(format_args!("invalid timeout specified in the request URL: {text:?}"));
+    let Some(text) = request
+        .query
+        .get("timeout")
+        .filter(|text| !matches!(*text, "" | "0"))
+    else {
+        return Ok(None);
+    };
+    let refusal = |_| {
+        Status::bad_request(format_args!(
+            "invalid timeout specified in the request URL: {text:?}"
+        ))
+    };
     let asked: jiff::SignedDuration = text.parse().map_err(refusal)?;
     Ok(asked.is_positive().then(|| asked.unsigned_abs()))
 }
@@ -101,7 +114,10 @@ impl Exchange {
         request_bytes: u64,
     ) -> Arc<Self> {
         let is_long_running = access.verb == "watch" || is_stream(access);
-        let asked = asked_timeout(request).ok().flatten().filter(|_| !is_long_running);
+        let asked = asked_timeout(request)
+            .ok()
+            .flatten()
+            .filter(|_| !is_long_running);
         Arc::new(Self {
             registry: server.config.registry.clone(),
             meters: server.meters.clone(),
@@ -113,13 +129,18 @@ impl Exchange {
             arrived: Instant::now(),
             request_bytes,
             is_long_running,
-            timeout: asked.unwrap_or(Duration::MAX).min(server.config.limits.timeout),
+            timeout: asked
+                .unwrap_or(Duration::MAX)
+                .min(server.config.limits.timeout),
             progress: Mutex::default(),
         })
     }
 
     /// Makes this the current exchange of `work`.
-    pub(crate) fn follow<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+    pub(crate) fn follow<F: Future>(
+        self: &Arc<Self>,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         CURRENT.scope(self.clone(), self.trace.follow(work))
     }
 
@@ -128,31 +149,54 @@ impl Exchange {
     }
 
     /// Starts the audit event, for the user who has authenticated.
-    pub(crate) fn attribute(&self, user: &Arc<User>, from: (&Origin, &Request<'_>), access: &Access<'_>) -> Result<()> {
-        self.trace.add(Phase::Authentication, self.arrived.elapsed());
+    pub(crate) fn attribute(
+        &self,
+        user: &Arc<User>,
+        from: (&Origin, &Request<'_>),
+        access: &Access<'_>,
+    ) -> Result<()> {
+        self.trace
+            .add(Phase::Authentication, self.arrived.elapsed());
         let mut progress = self.progress.lock();
         progress.user = Some(user.clone());
-        progress.busy = Some(from.0.activity.begin(user.name != skeg_auth::names::ANONYMOUS));
+        progress.busy = Some(
+            from.0
+                .activity
+                .begin(user.name != skeg_auth::names::ANONYMOUS),
+        );
         drop(progress);
-        self.event(Some(user), from, access).map_or(Ok(()), |event| self.trace.arrive(event))
+        self.event(Some(user), from, access)
+            .map_or(Ok(()), |event| self.trace.arrive(event))
     }
 
     /// A request that fails before it has a user is audited too.
     pub(crate) fn attribute_to_nobody(&self, from: (&Origin, &Request<'_>), access: &Access<'_>) {
         if self.progress.lock().user.is_none() {
-            self.trace.add(Phase::Authentication, self.arrived.elapsed());
+            self.trace
+                .add(Phase::Authentication, self.arrived.elapsed());
             for event in self.event(None, from, access) {
                 self.trace.audit_as(event);
             }
         }
     }
 
-    fn event(&self, user: Option<&User>, from: (&Origin, &Request<'_>), access: &Access<'_>) -> Option<Event> {
-        self.registry.audit()?.begin(user, access, || origin::describe(from.0, from.1, &self.id, self.arrived))
+    fn event(
+        &self,
+        user: Option<&User>,
+        from: (&Origin, &Request<'_>),
+        access: &Access<'_>,
+    ) -> Option<Event> {
+        self.registry.audit()?.begin(user, access, || {
+            origin::describe(from.0, from.1, &self.id, self.arrived)
+        })
     }
 
     /// Waits for the request's turn. The error is the seconds after which to try again.
-    pub(crate) async fn queue(&self, server: &Server, asked: (&User, &Access<'_>, &Request<'_>)) -> Result<(), u32> {
+    pub(crate) async fn queue(
+        &self,
+        server: &Server,
+        asked: (&User, &Access<'_>, &Request<'_>),
+    ) -> Result<(), u32> {
         if is_stream(asked.1) {
             return Ok(());
         }
@@ -161,12 +205,16 @@ impl Exchange {
         let mut headers = None;
         let _waiting = Counted::new(&self.meters.waiting[kind]);
         let patience = (self.timeout / 4).min(Duration::from_secs(60));
-        let outcome = server.flow.admit(&self.registry, asked, patience, &mut headers).await;
+        let outcome = server
+            .flow
+            .admit(&self.registry, asked, patience, &mut headers)
+            .await;
         self.trace.add(Phase::Queue, since.elapsed());
         let mut progress = self.progress.lock();
         progress.headers = headers;
         progress.is_terminated = outcome.is_err();
-        outcome.map(|seats| progress.seats = Some((seats, Counted::new(&self.meters.running[kind]))))
+        outcome
+            .map(|seats| progress.seats = Some((seats, Counted::new(&self.meters.running[kind]))))
     }
 
     /// Gives back the seats when `signal` comes or its sender is dropped, or else when the time is up.

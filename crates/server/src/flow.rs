@@ -78,17 +78,31 @@ pub(crate) type Labels = [(HeaderName, HeaderValue); 2];
 
 impl Flow {
     pub(crate) fn new(limits: Limits, registry: &Registry) -> Self {
-        let Limits { is_fair, reads, writes, .. } = limits;
+        let Limits {
+            is_fair,
+            reads,
+            writes,
+            ..
+        } = limits;
         if !is_fair {
             return Self::Plain(
-                [reads, writes].map(|most| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)))),
+                [reads, writes]
+                    .map(|most| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)))),
             );
         }
-        let sources =
-            ["flowschemas", "prioritylevelconfigurations"].map(|it| collection_of(registry.store(), GROUP, it));
-        let state = State { seen: [0; 2], schemas: Vec::new(), levels: Levels::new(reads.saturating_add(writes)) };
+        let sources = ["flowschemas", "prioritylevelconfigurations"]
+            .map(|it| collection_of(registry.store(), GROUP, it));
+        let state = State {
+            seen: [0; 2],
+            schemas: Vec::new(),
+            levels: Levels::new(reads.saturating_add(writes)),
+        };
         let meters = Meters::new(&registry.metrics().families);
-        Self::Fair(Box::new(Fair { sources, state: Arc::new(Mutex::new(state)), meters }))
+        Self::Fair(Box::new(Fair {
+            sources,
+            state: Arc::new(Mutex::new(state)),
+            meters,
+        }))
     }
 
     /// Waits at most `patience` for the request's turn. The error is the seconds after which to try again.
@@ -102,10 +116,14 @@ impl Flow {
         let limit = match self {
             Self::Fair(fair) => {
                 let seats = seats_for(registry, access, request);
-                let admitted = fair.admit(registry, (user, access, seats), patience, labels).await;
+                let admitted = fair
+                    .admit(registry, (user, access, seats), patience, labels)
+                    .await;
                 return admitted.map(|_ticket| Some(Seats::Fair { _ticket }));
             }
-            Self::Plain(limits) => limits[usize::from(mutates(access))].clone().filter(|_| access.verb != "watch"),
+            Self::Plain(limits) => limits[usize::from(mutates(access))]
+                .clone()
+                .filter(|_| access.verb != "watch"),
         };
         match limit.map(Semaphore::try_acquire_owned) {
             Some(Ok(_permit)) => Ok(Some(Seats::Plain { _permit })),
@@ -129,17 +147,32 @@ pub(crate) fn mutates(access: &Access<'_>) -> bool {
 /// A request that reads many objects takes seats by their size.
 fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> u32 {
     let query = &request.query;
-    let reads_all = access.verb == "list" || (access.verb == "watch" && query.flag("sendInitialEvents") == Some(true));
-    let find = || registry.catalog().find(access.group, access.version, access.resource);
-    let Some(resource) = (reads_all && access.name.is_empty()).then(find).flatten() else { return 1 };
+    let reads_all = access.verb == "list"
+        || (access.verb == "watch" && query.flag("sendInitialEvents") == Some(true));
+    let find = || {
+        registry
+            .catalog()
+            .find(access.group, access.version, access.resource)
+    };
+    let Some(resource) = (reads_all && access.name.is_empty()).then(find).flatten() else {
+        return 1;
+    };
     let is_paged = access.verb == "list"
         && query.get("resourceVersion") != Some("0")
-        && ["labelSelector", "fieldSelector"].iter().all(|key| query.get(key).is_none_or(str::is_empty));
-    let limit = query.get("limit").and_then(|limit| limit.parse().ok()).filter(|&limit| is_paged && limit > 0);
+        && ["labelSelector", "fieldSelector"]
+            .iter()
+            .all(|key| query.get(key).is_none_or(str::is_empty));
+    let limit = query
+        .get("limit")
+        .and_then(|limit| limit.parse().ok())
+        .filter(|&limit| is_paged && limit > 0);
     let snapshot = resource.collection().snapshot();
     let prefix = resource.key(access.namespace, "").unwrap_or_default();
     let mut bytes = 0;
-    for record in snapshot.range(&prefix, None).take(limit.unwrap_or(usize::MAX)) {
+    for record in snapshot
+        .range(&prefix, None)
+        .take(limit.unwrap_or(usize::MAX))
+    {
         bytes += Object::from(&**record).size();
         if bytes > MOST_SEATS * BYTES_PER_SEAT {
             break;
@@ -161,13 +194,25 @@ impl Fair {
             let mut state = self.state.lock();
             self.catch_up(&mut state);
             let schema = schemas::classify(&state.schemas, user, access).clone();
-            let entered = state.levels.enter(&schema.level, schema.flow_of(user, access), seats);
+            let entered = state
+                .levels
+                .enter(&schema.level, schema.flow_of(user, access), seats);
             (schema, entered)
         };
         *labels = Some(schema.labels.clone());
-        let meters = schema.meters.get_or_init(|| self.meters.of(&schema, registry.metrics())).clone();
-        let refusal = || self.state.lock().levels.retry_after(&schema.level, Instant::now());
-        let (place, turn) = entered.map_err(|reason| meters.rejected(reason)).map_err(|()| refusal())?;
+        let meters = schema
+            .meters
+            .get_or_init(|| self.meters.of(&schema, registry.metrics()))
+            .clone();
+        let refusal = || {
+            self.state
+                .lock()
+                .levels
+                .retry_after(&schema.level, Instant::now())
+        };
+        let (place, turn) = entered
+            .map_err(|reason| meters.rejected(reason))
+            .map_err(|()| refusal())?;
 
         meters.arrived(&place);
         let state = self.state.clone();
@@ -188,7 +233,10 @@ impl Fair {
             ticket.has_timed_out = true;
             return Err(refusal());
         }
-        ticket.meters.started(&ticket.place, *ticket.started.insert(Instant::now()) - arrived);
+        ticket.meters.started(
+            &ticket.place,
+            *ticket.started.insert(Instant::now()) - arrived,
+        );
         Ok(ticket)
     }
 
@@ -207,12 +255,19 @@ impl Fair {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let time = self.started.map(|started| started.elapsed());
-        self.state.lock().levels.leave(&self.schema.level, &self.place, time.unwrap_or_default());
+        self.state
+            .lock()
+            .levels
+            .leave(&self.schema.level, &self.place, time.unwrap_or_default());
         match time {
             Some(time) => self.meters.finished(&self.place, self.is_watch, time),
             None => {
                 self.meters.gave_up(&self.place, self.arrived.elapsed());
-                self.meters.rejected(if self.has_timed_out { "time-out" } else { "cancelled" });
+                self.meters.rejected(if self.has_timed_out {
+                    "time-out"
+                } else {
+                    "cancelled"
+                });
             }
         }
     }

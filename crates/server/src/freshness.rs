@@ -14,7 +14,11 @@ use crate::handler::Request;
 const OWN_PATHS: [&str; 5] = ["healthz", "livez", "metrics", "readyz", "version"];
 
 /// Brings memory up to date. If that fails, a read that names a resourceVersion goes on, and so does discovery.
-pub(crate) async fn ensure(registry: &Registry, request: &Request<'_>, access: &Access<'_>) -> Result<()> {
+pub(crate) async fn ensure(
+    registry: &Registry,
+    request: &Request<'_>,
+    access: &Access<'_>,
+) -> Result<()> {
     let root = access.path.split('/').nth(1).unwrap_or_default();
     if !registry.store().is_shared() || (access.resource.is_empty() && OWN_PATHS.contains(&root)) {
         return Ok(());
@@ -22,7 +26,13 @@ pub(crate) async fn ensure(registry: &Registry, request: &Request<'_>, access: &
     let bears_staleness = request.head.method == Method::GET
         && match access.resource {
             "" => matches!(root, "api" | "apis" | "openapi" | "openid" | ".well-known"),
-            _ => access.subresource.is_empty() && request.query.get("resourceVersion").is_some_and(|it| !it.is_empty()),
+            _ => {
+                access.subresource.is_empty()
+                    && request
+                        .query
+                        .get("resourceVersion")
+                        .is_some_and(|it| !it.is_empty())
+            }
         };
     if bears_staleness && registry.store().health().is_err() {
         return Ok(());

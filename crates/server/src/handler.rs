@@ -26,31 +26,63 @@ pub(crate) struct Request<'a> {
 impl Request<'_> {
     /// Empty if it is missing or is not text.
     pub(crate) fn header(&self, name: HeaderName) -> &str {
-        self.head.headers.get(name).and_then(|value| std::str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
+        self.head
+            .headers
+            .get(name)
+            .and_then(|value| std::str::from_utf8(value.as_bytes()).ok())
+            .unwrap_or_default()
     }
 }
 
 impl Server {
-    pub(crate) async fn handle(&self, origin: &Origin, request: http::Request<Incoming>) -> Response {
+    pub(crate) async fn handle(
+        &self,
+        origin: &Origin,
+        request: http::Request<Incoming>,
+    ) -> Response {
         let (mut head, body) = request.into_parts();
         let id = exchange::assign_id(&mut head.headers);
-        let request = Request { head: &head, query: Query::parse(head.uri.query().unwrap_or_default()) };
+        let request = Request {
+            head: &head,
+            query: Query::parse(head.uri.query().unwrap_or_default()),
+        };
         let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let route = Route::of(&head.method, &path, &request.query);
-        let verb = if route.is_none() { head.method.as_str().to_ascii_lowercase() } else { String::new() };
-        let access = route.as_ref().map_or(Access { verb: &verb, path: &path, ..Access::default() }, Route::access);
+        let verb = if route.is_none() {
+            head.method.as_str().to_ascii_lowercase()
+        } else {
+            String::new()
+        };
+        let access = route.as_ref().map_or(
+            Access {
+                verb: &verb,
+                path: &path,
+                ..Access::default()
+            },
+            Route::access,
+        );
         let exchange = Exchange::begin(self, &request, &access, id, body.size_hint().lower());
         let mut payload = Payload::new(body);
 
         let respond = async {
-            let answer = self.answer(&exchange, (origin, &request), (&path, route.as_ref(), &access), &mut payload);
-            let limit = if exchange.is_long_running { Duration::MAX } else { exchange.timeout };
-            let error = match tokio::time::timeout(limit, AssertUnwindSafe(answer).catch_unwind()).await {
-                Ok(Ok(Ok(response))) => return response,
-                Ok(Ok(Err(error))) => error,
-                Ok(Err(_)) => exchange.panicked(),
-                Err(_) => exchange.timed_out(),
+            let answer = self.answer(
+                &exchange,
+                (origin, &request),
+                (&path, route.as_ref(), &access),
+                &mut payload,
+            );
+            let limit = if exchange.is_long_running {
+                Duration::MAX
+            } else {
+                exchange.timeout
             };
+            let error =
+                match tokio::time::timeout(limit, AssertUnwindSafe(answer).catch_unwind()).await {
+                    Ok(Ok(Ok(response))) => return response,
+                    Ok(Ok(Err(error))) => error,
+                    Ok(Err(_)) => exchange.panicked(),
+                    Err(_) => exchange.timed_out(),
+                };
             exchange.attribute_to_nobody((origin, &request), &access);
             output::failure(&request, &error)
         };
@@ -96,10 +128,22 @@ impl Server {
     /// The paths that name no resource.
     async fn serve_path(&self, user: &User, path: &str, request: &Request<'_>) -> Result<Response> {
         if !matches!(request.head.method, Method::GET | Method::HEAD) {
-            return Err(Status::method_not_allowed("the server does not allow this method on the requested resource"));
+            return Err(Status::method_not_allowed(
+                "the server does not allow this method on the requested resource",
+            ));
         }
-        if let Some(document) = self.config.documents.iter().find(|document| document.path == path) {
-            return Ok(response::whole(request, 200, document.media_type, document.body.clone()));
+        if let Some(document) = self
+            .config
+            .documents
+            .iter()
+            .find(|document| document.path == path)
+        {
+            return Ok(response::whole(
+                request,
+                200,
+                document.media_type,
+                document.body.clone(),
+            ));
         }
         let catalog = self.registry().catalog();
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
@@ -118,8 +162,12 @@ impl Server {
             ["apis", group, version] => discovery::resources(request, catalog, group, version),
             ["openapi", "v2"] => self.openapi.v2(request, self.groups()).await,
             ["openapi", "v3"] => openapi::index(request, &self.groups()),
-            ["openapi", "v3", "api", version] => self.openapi.v3(request, catalog, "", version).await,
-            ["openapi", "v3", "apis", group, version] => self.openapi.v3(request, catalog, group, version).await,
+            ["openapi", "v3", "api", version] => {
+                self.openapi.v3(request, catalog, "", version).await
+            }
+            ["openapi", "v3", "apis", group, version] => {
+                self.openapi.v3(request, catalog, group, version).await
+            }
             _ => Ok(response::no_such_page(request)),
         }
     }

@@ -26,21 +26,37 @@ impl Meters {
     pub(crate) fn new() -> Self {
         let families = Families::default();
         Self {
-            outcomes: families.gauge("kubernetes_healthcheck{name,type} Whether a health check last passed"),
-            totals: families.counter("kubernetes_healthchecks_total{name,status,type} Health checks that were run"),
+            outcomes: families
+                .gauge("kubernetes_healthcheck{name,type} Whether a health check last passed"),
+            totals: families.counter(
+                "kubernetes_healthchecks_total{name,status,type} Health checks that were run",
+            ),
             families,
         }
     }
 
     fn record(&self, probe: &str, check: &Check) {
         let passes = check.failure.is_none();
-        self.outcomes.with_label_values(&[check.name.as_str(), probe]).set(f64::from(passes));
-        self.totals.with_label_values(&[check.name.as_str(), if passes { "success" } else { "error" }, probe]).inc();
+        self.outcomes
+            .with_label_values(&[check.name.as_str(), probe])
+            .set(f64::from(passes));
+        self.totals
+            .with_label_values(&[
+                check.name.as_str(),
+                if passes { "success" } else { "error" },
+                probe,
+            ])
+            .inc();
     }
 }
 
 /// Answers for all of a probe's checks, or for the one that the rest of the path names.
-pub(crate) fn probe(server: &Server, request: &Request<'_>, probe: &str, rest: &[&str]) -> Response {
+pub(crate) fn probe(
+    server: &Server,
+    request: &Request<'_>,
+    probe: &str,
+    rest: &[&str],
+) -> Response {
     let checks = checks_of(server, probe);
     if rest.is_empty() {
         return report_all(server, request, probe, &checks);
@@ -50,29 +66,45 @@ pub(crate) fn probe(server: &Server, request: &Request<'_>, probe: &str, rest: &
         None => response::no_such_page(request),
         Some(Check { failure: None, .. }) => response::text(request, 200, "ok"),
         // Unlike the probe as a whole, the path of one check is not open to everyone.
-        Some(Check { failure: Some(why), .. }) => {
-            response::text(request, 500, format!("internal server error: {why}\n"))
-        }
+        Some(Check {
+            failure: Some(why), ..
+        }) => response::text(request, 500, format!("internal server error: {why}\n")),
     }
 }
 
 fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
     let store = server.registry().store();
     let mut checks = vec![
-        Check { name: "ping".to_owned(), failure: None },
+        Check {
+            name: "ping".to_owned(),
+            failure: None,
+        },
         // Monitoring expects the store's check under this name, whatever the store is.
-        Check { name: "etcd".to_owned(), failure: store.health().err().map(|error| error.to_string()) },
+        Check {
+            name: "etcd".to_owned(),
+            failure: store.health().err().map(|error| error.to_string()),
+        },
     ];
     // Killing the process over one task would take away the API, which is needed to remove the cause.
     if probe != "livez" {
         for task in store.supervisor().reports() {
-            let failure = (!task.is_healthy).then(|| "it has panicked; the log has the message".to_owned());
-            checks.push(Check { name: format!("task/{}", task.name), failure });
+            let failure =
+                (!task.is_healthy).then(|| "it has panicked; the log has the message".to_owned());
+            checks.push(Check {
+                name: format!("task/{}", task.name),
+                failure,
+            });
         }
     }
     if probe == "readyz" {
-        let failure = server.is_leaving.load(Ordering::Relaxed).then(|| "process is shutting down".to_owned());
-        checks.push(Check { name: "shutdown".to_owned(), failure });
+        let failure = server
+            .is_leaving
+            .load(Ordering::Relaxed)
+            .then(|| "process is shutting down".to_owned());
+        checks.push(Check {
+            name: "shutdown".to_owned(),
+            failure,
+        });
     }
     checks
 }
@@ -83,7 +115,11 @@ fn report_all(server: &Server, request: &Request<'_>, probe: &str, checks: &[Che
     let mut passes = true;
     for check in checks {
         let name = &check.name;
-        if request.query.all("exclude").any(|excluded| excluded == name) {
+        if request
+            .query
+            .all("exclude")
+            .any(|excluded| excluded == name)
+        {
             report += &format!("[+]{name} excluded: ok\n");
             continue;
         }

@@ -12,21 +12,32 @@ use crate::{Result, Server};
 
 impl Server {
     pub(crate) async fn authenticate(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>> {
-        self.config.authenticator.authenticate(peer, head).await.map_err(|why| {
-            tracing::debug!(%why, "refused a credential");
-            Status::unauthorized()
-        })
+        self.config
+            .authenticator
+            .authenticate(peer, head)
+            .await
+            .map_err(|why| {
+                tracing::debug!(%why, "refused a credential");
+                Status::unauthorized()
+            })
     }
 
     /// The user whom the rest of the request is for.
     pub(crate) async fn impersonate(&self, user: Arc<User>, head: &Parts) -> Result<Arc<User>> {
-        let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let Some(impersonation) = Impersonation::from_headers(headers)? else { return Ok(user) };
+        let headers = head
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let Some(impersonation) = Impersonation::from_headers(headers)? else {
+            return Ok(user);
+        };
         for question in impersonation.questions().collect::<Vec<_>>() {
             self.registry().authorize(&user, &question).await?;
         }
         let other = impersonation.into_user();
-        trace::audit(Level::Metadata, |event| event.impersonated = Some(other.to_value()));
+        trace::audit(Level::Metadata, |event| {
+            event.impersonated = Some(other.to_value())
+        });
         Ok(Arc::new(other))
     }
 }

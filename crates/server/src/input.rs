@@ -25,7 +25,10 @@ const PATCH_TYPES: [(&str, PatchType); 4] = [
     ("application/json-patch+json", PatchType::Json),
     ("application/merge-patch+json", PatchType::Merge),
     ("application/apply-patch+yaml", PatchType::Apply),
-    ("application/strategic-merge-patch+json", PatchType::Strategic),
+    (
+        "application/strategic-merge-patch+json",
+        PatchType::Strategic,
+    ),
 ];
 
 /// A body that is not read until its request has been authorized.
@@ -36,7 +39,9 @@ pub(crate) struct Payload {
 
 impl Payload {
     pub(crate) fn new(body: Incoming) -> Self {
-        Self { body: Some(body).filter(|body| !body.is_end_stream()) }
+        Self {
+            body: Some(body).filter(|body| !body.is_end_stream()),
+        }
     }
 
     /// The body as it arrives, for a proxy.
@@ -45,10 +50,14 @@ impl Payload {
     }
 
     async fn bytes(&mut self) -> Result<Bytes> {
-        let Some(body) = &mut self.body else { return Ok(Bytes::new()) };
+        let Some(body) = &mut self.body else {
+            return Ok(Bytes::new());
+        };
         let since = Instant::now();
-        let collected =
-            Limited::new(body, MAX_BYTES).collect().await.map_err(|error| match error.is::<LengthLimitError>() {
+        let collected = Limited::new(body, MAX_BYTES)
+            .collect()
+            .await
+            .map_err(|error| match error.is::<LengthLimitError>() {
                 true => Status::too_large(format_args!("limit is {MAX_BYTES}")),
                 false => Status::bad_request(format_args!("the body could not be read: {error}")),
             })?;
@@ -61,31 +70,65 @@ impl Payload {
     pub(crate) async fn discard(self) {
         if let Some(mut body) = self.body {
             let drain = async { while let Some(Ok(_)) = body.frame().await {} };
-            tokio::time::timeout(DISCARD_PATIENCE, drain).await.unwrap_or_default();
+            tokio::time::timeout(DISCARD_PATIENCE, drain)
+                .await
+                .unwrap_or_default();
         }
     }
 
     /// The object of a create or update.
-    pub(crate) async fn object(&mut self, request: &Request<'_>, call: &Call<'_>) -> Result<Document> {
+    pub(crate) async fn object(
+        &mut self,
+        request: &Request<'_>,
+        call: &Call<'_>,
+    ) -> Result<Document> {
         let format = format_of(request, !call.is_custom())?;
         let parsed = parse(format, call.schema()?, &self.bytes().await?);
         let kind = call.kind().1;
-        parsed
-            .map_err(|error| after(format_args!("the object provided is unrecognized (must be of type {kind})"), error))
+        parsed.map_err(|error| {
+            after(
+                format_args!("the object provided is unrecognized (must be of type {kind})"),
+                error,
+            )
+        })
     }
 
-    pub(crate) async fn patch(&mut self, request: &Request<'_>, call: &Call<'_>) -> Result<(PatchType, Document)> {
+    pub(crate) async fn patch(
+        &mut self,
+        request: &Request<'_>,
+        call: &Call<'_>,
+    ) -> Result<(PatchType, Document)> {
         // A custom kind has no patch strategies.
-        let supported = &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(call.resource().is_custom())];
+        let supported =
+            &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(call.resource().is_custom())];
         let given = Clause::parse(request.header(CONTENT_TYPE)).media_type;
         let &(_, patch_type) = supported
             .iter()
             .find(|(name, _)| *name == given)
-            .ok_or_else(|| unsupported(supported.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))?;
-        let format = if patch_type == PatchType::Apply { Format::Yaml } else { Format::Json };
-        let what = if patch_type == PatchType::Apply { "YAML" } else { "patch" };
+            .ok_or_else(|| {
+                unsupported(
+                    supported
+                        .iter()
+                        .map(|(name, _)| *name)
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                )
+            })?;
+        let format = if patch_type == PatchType::Apply {
+            Format::Yaml
+        } else {
+            Format::Json
+        };
+        let what = if patch_type == PatchType::Apply {
+            "YAML"
+        } else {
+            "patch"
+        };
         let parsed = parse(format, call.schema()?, &self.bytes().await?);
-        Ok((patch_type, parsed.map_err(|error| after(format_args!("error decoding {what}"), error))?))
+        Ok((
+            patch_type,
+            parsed.map_err(|error| after(format_args!("error decoding {what}"), error))?,
+        ))
     }
 
     /// From the body or, if there is none, from the query.
@@ -97,7 +140,10 @@ impl Payload {
         }
         let mut options = parse(format_of(request, true)?, schema, &body)?.value;
         if !matches!(options.kind(), "" | "DeleteOptions") {
-            return Err(Status::bad_request(format_args!("a delete takes DeleteOptions, not {}", options["kind"])));
+            return Err(Status::bad_request(format_args!(
+                "a delete takes DeleteOptions, not {}",
+                options["kind"]
+            )));
         }
         schema.conform(&mut options).map_err(Status::bad_request)?;
         trace::received_other(&options);
@@ -117,22 +163,28 @@ fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
 
 /// Puts the words that upstream starts with before an error's own.
 fn after(opening: impl Display, error: Status) -> Status {
-    Status { message: format!("{opening}: {}", error.message), ..error }
+    Status {
+        message: format!("{opening}: {}", error.message),
+        ..error
+    }
 }
 
 fn unsupported(supported: String) -> Status {
-    let message =
-        format!("the body of the request was in an unknown format - accepted media types include: {supported}");
+    let message = format!(
+        "the body of the request was in an unknown format - accepted media types include: {supported}"
+    );
     Status::new(415, "UnsupportedMediaType", message)
 }
 
 fn parse(format: Format, schema: &Schema, body: &[u8]) -> Result<Document> {
-    let malformed = |name, why: &dyn Display| Status::bad_request(format_args!("the body is not valid {name}: {why}"));
+    let malformed = |name, why: &dyn Display| {
+        Status::bad_request(format_args!("the body is not valid {name}: {why}"))
+    };
     match format {
         Format::Json => json::parse_document(body).map_err(|why| malformed("JSON", &why)),
         Format::Yaml => yaml::parse_document(body).map_err(|why| malformed("YAML", &why)),
-        Format::Protobuf => {
-            protobuf::decode(schema, body).map(Document::from).map_err(|why| malformed("protobuf", &why))
-        }
+        Format::Protobuf => protobuf::decode(schema, body)
+            .map(Document::from)
+            .map_err(|why| malformed("protobuf", &why)),
     }
 }

@@ -82,7 +82,9 @@ struct Server {
 pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
     let (announce, stopping) = watch::channel(false);
     let flow = flow::Flow::new(config.limits, &config.registry);
-    let meters = Arc::new(metrics::RequestMeters::new(&config.registry.metrics().families));
+    let meters = Arc::new(metrics::RequestMeters::new(
+        &config.registry.metrics().families,
+    ));
     let server = Arc::new(Server {
         config,
         flow,

@@ -16,7 +16,9 @@ use crate::{Result, Server, VERSION, discovery};
 
 const SIZES: &[f64] = &[1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 /// The paths that name no resource and have series of their own.
-const PATHS: [&str; 9] = ["healthz", "livez", "readyz", "metrics", "version", "api", "apis", "openapi", "openid"];
+const PATHS: [&str; 9] = [
+    "healthz", "livez", "readyz", "metrics", "version", "api", "apis", "openapi", "openid",
+];
 
 pub(crate) struct RequestMeters {
     total: IntCounterVec,
@@ -53,15 +55,30 @@ pub(crate) struct Sample {
 
 impl Labels {
     pub(crate) fn of(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> Self {
-        let find = || registry.catalog().find(access.group, access.version, access.resource);
+        let find = || {
+            registry
+                .catalog()
+                .find(access.group, access.version, access.resource)
+        };
         let resource = access.is_resource().then(find).flatten();
         let mut subresource = Str::default();
-        if let Some(found) = resource.iter().flat_map(|it| &it.subresources).find(|it| it.name == access.subresource) {
+        if let Some(found) = resource
+            .iter()
+            .flat_map(|it| &it.subresources)
+            .find(|it| it.name == access.subresource)
+        {
             subresource = found.name.clone();
-        } else if let Some(known) = PATHS.iter().find(|known| access.path.split('/').nth(1) == Some(known)) {
+        } else if let Some(known) = PATHS
+            .iter()
+            .find(|known| access.path.split('/').nth(1) == Some(known))
+        {
             subresource = ["/", known].into_iter().collect();
         }
-        let is_apply = || request.header(http::header::CONTENT_TYPE).starts_with("application/apply-patch");
+        let is_apply = || {
+            request
+                .header(http::header::CONTENT_TYPE)
+                .starts_with("application/apply-patch")
+        };
         let verb = match access.verb {
             _ if crate::exchange::is_stream(access) => "CONNECT",
             "patch" if is_apply() => "APPLY",
@@ -74,17 +91,42 @@ impl Labels {
         };
         let (component, scope) = match access {
             _ if !access.is_resource() => ("", ""),
-            Access { name, verb, .. } if !name.is_empty() || *verb == "create" => ("apiserver", "resource"),
+            Access { name, verb, .. } if !name.is_empty() || *verb == "create" => {
+                ("apiserver", "resource")
+            }
             Access { namespace: "", .. } => ("apiserver", "cluster"),
             _ => ("apiserver", "namespace"),
         };
-        let dry_run = request.query.get("dryRun").map_or("", |given| if given == "All" { "All" } else { "invalid" });
-        Self { resource, component, scope, subresource, verb, dry_run }
+        let dry_run = request
+            .query
+            .get("dryRun")
+            .map_or("", |given| if given == "All" { "All" } else { "invalid" });
+        Self {
+            resource,
+            component,
+            scope,
+            subresource,
+            verb,
+            dry_run,
+        }
     }
 
     fn values<'a>(&'a self, metrics: &Metrics, code: &'a str) -> [&'a str; 9] {
-        let [group, version, resource] = self.resource.as_ref().map_or([""; 3], |it| metrics.labels_of(it));
-        [code, self.component, group, resource, self.scope, &self.subresource, self.verb, version, self.dry_run]
+        let [group, version, resource] = self
+            .resource
+            .as_ref()
+            .map_or([""; 3], |it| metrics.labels_of(it));
+        [
+            code,
+            self.component,
+            group,
+            resource,
+            self.scope,
+            &self.subresource,
+            self.verb,
+            version,
+            self.dry_run,
+        ]
     }
 }
 
@@ -100,40 +142,77 @@ impl RequestMeters {
             ["readOnly", "mutating"].map(|kind| gauges.with_label_values(&[kind]))
         };
         Self {
-            total: families.counter(&define("request_total", "code", "dry_run", "Requests that have ended")),
+            total: families.counter(&define(
+                "request_total",
+                "code",
+                "dry_run",
+                "Requests that have ended",
+            )),
             duration: families.histogram(
-                &define("request_duration_seconds", "", "dry_run", "The time of a request"),
+                &define(
+                    "request_duration_seconds",
+                    "",
+                    "dry_run",
+                    "The time of a request",
+                ),
                 REQUEST_SECONDS,
             ),
             own_duration: families.histogram(
-                &define("request_sli_duration_seconds", "", "", "The time of a request outside queues and webhooks"),
+                &define(
+                    "request_sli_duration_seconds",
+                    "",
+                    "",
+                    "The time of a request outside queues and webhooks",
+                ),
                 &REQUEST_SECONDS[2..],
             ),
-            sizes: families.histogram(&define("response_sizes", "", "", "The bytes of the answer to a read"), SIZES),
+            sizes: families.histogram(
+                &define(
+                    "response_sizes",
+                    "",
+                    "",
+                    "The bytes of the answer to a read",
+                ),
+                SIZES,
+            ),
             terminations: families.counter(&define(
                 "request_terminations_total",
                 "code",
                 "",
                 "Requests that were refused or timed out",
             )),
-            long_running: families.gauge(&define("longrunning_requests", "", "", "Open watches and streams")),
+            long_running: families.gauge(&define(
+                "longrunning_requests",
+                "",
+                "",
+                "Open watches and streams",
+            )),
             running: by_kind("apiserver_current_inflight_requests{request_kind} Requests that run"),
-            waiting: by_kind("apiserver_current_inqueue_requests{request_kind} Requests that wait for their turn"),
+            waiting: by_kind(
+                "apiserver_current_inqueue_requests{request_kind} Requests that wait for their turn",
+            ),
         }
     }
 
     pub(crate) fn long_running(&self, metrics: &Metrics, labels: &Labels) -> Gauge {
-        self.long_running.with_label_values(&labels.values(metrics, "")[1..8])
+        self.long_running
+            .with_label_values(&labels.values(metrics, "")[1..8])
     }
 
     pub(crate) fn record(&self, metrics: &Metrics, labels: &Labels, sample: &Sample) {
         let code = http::StatusCode::from_u16(sample.code).unwrap_or_default();
         let values = labels.values(metrics, code.as_str());
         self.total.with_label_values(&values).inc();
-        self.duration.with_label_values(&values[1..]).observe(sample.time.as_secs_f64());
-        self.own_duration.with_label_values(&values[1..8]).observe(sample.own_time.as_secs_f64());
+        self.duration
+            .with_label_values(&values[1..])
+            .observe(sample.time.as_secs_f64());
+        self.own_duration
+            .with_label_values(&values[1..8])
+            .observe(sample.own_time.as_secs_f64());
         if matches!(labels.verb, "GET" | "LIST") {
-            self.sizes.with_label_values(&values[1..8]).observe(sample.bytes as f64);
+            self.sizes
+                .with_label_values(&values[1..8])
+                .observe(sample.bytes as f64);
         }
         if sample.is_terminated {
             self.terminations.with_label_values(&values[..8]).inc();
@@ -150,12 +229,28 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     server.flow.report(&now, registry);
     process::report(&now);
     report_certificates(server, &now);
-    let labels = "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
+    let labels =
+        "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
     now.gauge(&format!("kubernetes_build_info{{{labels}}} Always 1"))
-        .with_label_values(&["", "rustc", "", "", VERSION, "", "1", "34", &discovery::platform()])
+        .with_label_values(&[
+            "",
+            "rustc",
+            "",
+            "",
+            VERSION,
+            "",
+            "1",
+            "34",
+            &discovery::platform(),
+        ])
         .set(1.0);
 
-    render(request, [&registry.metrics().families, &now].map(|families| families.0.gather()).concat())
+    render(
+        request,
+        [&registry.metrics().families, &now]
+            .map(|families| families.0.gather())
+            .concat(),
+    )
 }
 
 /// `/metrics/slis`.
@@ -170,8 +265,15 @@ pub(crate) fn health_page(server: &Server, request: &Request<'_>) -> Result<Resp
 
 fn render(request: &Request<'_>, mut all: Vec<MetricFamily>) -> Result<Response> {
     all.sort_by(|a, b| a.name().cmp(b.name()));
-    let text = TextEncoder.encode_to_string(&all).map_err(Status::internal)?;
-    Ok(response::whole(request, 200, "text/plain; version=0.0.4; charset=utf-8", text))
+    let text = TextEncoder
+        .encode_to_string(&all)
+        .map_err(Status::internal)?;
+    Ok(response::whole(
+        request,
+        200,
+        "text/plain; version=0.0.4; charset=utf-8",
+        text,
+    ))
 }
 
 fn report_tasks(registry: &Registry, families: &Families) {
@@ -182,22 +284,45 @@ fn report_tasks(registry: &Registry, families: &Families) {
 }
 
 fn report_certificates(server: &Server, families: &Families) {
-    let ends = families.gauge("skeg_certificate_expiration_timestamp_seconds{certificate} When it expires, since 1970");
-    ends.with_label_values(&["default-serving"]).set(server.config.tls.default_expiry().unix() as f64);
-    for (name, end) in server.config.own_certificates.iter().flat_map(|own| own.expiries()) {
+    let ends = families.gauge(
+        "skeg_certificate_expiration_timestamp_seconds{certificate} When it expires, since 1970",
+    );
+    ends.with_label_values(&["default-serving"])
+        .set(server.config.tls.default_expiry().unix() as f64);
+    for (name, end) in server
+        .config
+        .own_certificates
+        .iter()
+        .flat_map(|own| own.expiries())
+    {
         ends.with_label_values(&[name]).set(end as f64);
     }
 }
 
 fn report_storage(registry: &Registry, families: &Families) {
-    let by_name = families.gauge("apiserver_storage_objects{resource} The stored objects of a resource");
-    let by_group = families.gauge("apiserver_resource_objects{group,resource} The stored objects of a resource");
-    let served = registry.catalog().groups().into_iter().flat_map(|group| group.versions).flat_map(|(_, all)| all);
-    for resource in served.filter(|it| !it.storage_api_version.is_empty() && !it.is("events.k8s.io", "events")) {
+    let by_name =
+        families.gauge("apiserver_storage_objects{resource} The stored objects of a resource");
+    let by_group = families
+        .gauge("apiserver_resource_objects{group,resource} The stored objects of a resource");
+    let served = registry
+        .catalog()
+        .groups()
+        .into_iter()
+        .flat_map(|group| group.versions)
+        .flat_map(|(_, all)| all);
+    for resource in
+        served.filter(|it| !it.storage_api_version.is_empty() && !it.is("events.k8s.io", "events"))
+    {
         let count = resource.collection().snapshot().iter().len() as f64;
-        by_name.with_label_values(&[resource.group_resource().to_string()]).set(count);
-        by_group.with_label_values(&[&resource.group, &resource.plural]).set(count);
+        by_name
+            .with_label_values(&[resource.group_resource().to_string()])
+            .set(count);
+        by_group
+            .with_label_values(&[&resource.group, &resource.plural])
+            .set(count);
     }
-    let size = families.gauge("apiserver_storage_size_bytes{storage_cluster_id} The size of the store's file");
-    size.with_label_values(&["etcd-0"]).set(registry.store().bytes_on_disk() as f64);
+    let size = families
+        .gauge("apiserver_storage_size_bytes{storage_cluster_id} The size of the store's file");
+    size.with_label_values(&["etcd-0"])
+        .set(registry.store().bytes_on_disk() as f64);
 }

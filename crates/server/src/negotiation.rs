@@ -23,7 +23,9 @@ impl Format {
     }
 
     pub(crate) fn named(media_type: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|format| media_type.eq_ignore_ascii_case(format.media_type()))
+        Self::ALL
+            .into_iter()
+            .find(|format| media_type.eq_ignore_ascii_case(format.media_type()))
     }
 }
 
@@ -47,12 +49,20 @@ pub(crate) struct Clause<'a> {
 impl<'a> Clause<'a> {
     pub(crate) fn parse(text: &'a str) -> Self {
         let (media_type, parameters) = text.split_once(';').unwrap_or((text, ""));
-        Self { media_type: media_type.trim(), parameters }
+        Self {
+            media_type: media_type.trim(),
+            parameters,
+        }
     }
 
     fn parameter(&self, key: &str) -> &'a str {
-        let mut parameters = self.parameters.split(';').filter_map(|parameter| parameter.split_once('='));
-        parameters.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
+        let mut parameters = self
+            .parameters
+            .split(';')
+            .filter_map(|parameter| parameter.split_once('='));
+        parameters
+            .find(|(name, _)| name.trim() == key)
+            .map_or("", |(_, value)| value.trim())
     }
 
     pub(crate) fn format(&self) -> Option<Format> {
@@ -63,9 +73,15 @@ impl<'a> Clause<'a> {
     }
 
     fn shape(&self) -> Option<Shape> {
-        let api_version = match (self.parameter("g"), self.parameter("v"), self.parameter("as")) {
+        let api_version = match (
+            self.parameter("g"),
+            self.parameter("v"),
+            self.parameter("as"),
+        ) {
             ("", "", "") => return Some(Shape::Itself),
-            ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList") => return Some(Shape::AggregatedDiscovery),
+            ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList") => {
+                return Some(Shape::AggregatedDiscovery);
+            }
             ("meta.k8s.io", "v1", _) => "meta.k8s.io/v1",
             ("meta.k8s.io", "v1beta1", _) => "meta.k8s.io/v1beta1",
             _ => return None,
@@ -81,21 +97,39 @@ impl<'a> Clause<'a> {
 
 /// The entries of an `Accept` header, best first.
 pub(crate) fn clauses(accept: &str) -> Vec<Clause<'_>> {
-    let mut clauses: Vec<_> = if accept.is_empty() { "*/*" } else { accept }.split(',').map(Clause::parse).collect();
+    let mut clauses: Vec<_> = if accept.is_empty() { "*/*" } else { accept }
+        .split(',')
+        .map(Clause::parse)
+        .collect();
     clauses.sort_by_cached_key(|clause| {
         let quality: f32 = clause.parameter("q").parse().unwrap_or(1.0);
-        ((quality * -1000.0) as i32, clause.media_type.matches('*').count())
+        (
+            (quality * -1000.0) as i32,
+            clause.media_type.matches('*').count(),
+        )
     });
     clauses
 }
 
 /// The client's favourite among what is `offered`.
-pub(crate) fn negotiate(accept: &str, offered: impl Fn(Format, Shape) -> bool) -> Result<(Format, Shape)> {
-    let mut wishes = clauses(accept).into_iter().filter_map(|clause| clause.format().zip(clause.shape()));
-    wishes.find(|&(format, shape)| offered(format, shape)).ok_or_else(|| {
-        let formats = Format::ALL.into_iter().filter(|&format| offered(format, Shape::Itself));
-        not_acceptable(format_args!("only the following media types are accepted: {}", listed(formats)))
-    })
+pub(crate) fn negotiate(
+    accept: &str,
+    offered: impl Fn(Format, Shape) -> bool,
+) -> Result<(Format, Shape)> {
+    let mut wishes = clauses(accept)
+        .into_iter()
+        .filter_map(|clause| clause.format().zip(clause.shape()));
+    wishes
+        .find(|&(format, shape)| offered(format, shape))
+        .ok_or_else(|| {
+            let formats = Format::ALL
+                .into_iter()
+                .filter(|&format| offered(format, Shape::Itself));
+            not_acceptable(format_args!(
+                "only the following media types are accepted: {}",
+                listed(formats)
+            ))
+        })
 }
 
 pub(crate) fn not_acceptable(message: impl std::fmt::Display) -> Status {
@@ -103,7 +137,10 @@ pub(crate) fn not_acceptable(message: impl std::fmt::Display) -> Status {
 }
 
 pub(crate) fn listed(formats: impl Iterator<Item = Format>) -> String {
-    formats.map(Format::media_type).collect::<Vec<_>>().join(", ")
+    formats
+        .map(Format::media_type)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 #[cfg(test)]
@@ -117,14 +154,27 @@ mod tests {
             ("", Some((Format::Json, Shape::Itself))),
             ("text/html, */*", Some((Format::Json, Shape::Itself))),
             ("*/*, application/yaml", Some((Format::Yaml, Shape::Itself))),
-            ("application/yaml;q=0.5, */*", Some((Format::Json, Shape::Itself))),
-            ("application/vnd.kubernetes.protobuf, application/yaml", Some((Format::Yaml, Shape::Itself))),
-            ("application/json; as=Table; v=v1; g=meta.k8s.io, application/json", Some((Format::Json, table))),
+            (
+                "application/yaml;q=0.5, */*",
+                Some((Format::Json, Shape::Itself)),
+            ),
+            (
+                "application/vnd.kubernetes.protobuf, application/yaml",
+                Some((Format::Yaml, Shape::Itself)),
+            ),
+            (
+                "application/json; as=Table; v=v1; g=meta.k8s.io, application/json",
+                Some((Format::Json, table)),
+            ),
             ("application/json;as=Table;v=v9;g=meta.k8s.io", None),
             ("text/html", None),
         ];
         for (accept, expected) in cases {
-            assert_eq!(negotiate(accept, |format, _| format != Format::Protobuf).ok(), expected, "{accept}");
+            assert_eq!(
+                negotiate(accept, |format, _| format != Format::Protobuf).ok(),
+                expected,
+                "{accept}"
+            );
         }
     }
 }

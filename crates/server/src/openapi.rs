@@ -38,15 +38,23 @@ pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response>
         for (version, source) in &group.versions {
             let root = discovery::root(&group.name, version);
             let url = match source {
-                Source::Local(resources) => {
-                    Some(format!("/openapi/v3/{root}?hash={:016X}", version_of(&root, resources, &[])))
-                }
+                Source::Local(resources) => Some(format!(
+                    "/openapi/v3/{root}?hash={:016X}",
+                    version_of(&root, resources, &[])
+                )),
                 Source::Remote(api) => api.findings().openapi_v3,
             };
-            paths.make_map().extend(url.map(|url| (root.as_str(), value!({"serverRelativeURL": url}))));
+            paths
+                .make_map()
+                .extend(url.map(|url| (root.as_str(), value!({"serverRelativeURL": url}))));
         }
     }
-    output::finish(request, 200, Format::Json, json::to_vec(&value!({"paths": paths})))
+    output::finish(
+        request,
+        200,
+        Format::Json,
+        json::to_vec(&value!({"paths": paths})),
+    )
 }
 
 impl Documents {
@@ -54,13 +62,20 @@ impl Documents {
         let wishes = clauses(request.header(ACCEPT));
         let offer = wishes.iter().find_map(|wish| -> Option<(_, Build)> {
             if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&wish.media_type) {
-                return Some((V2_PROTOBUF, |served, others| openapi::v2_protobuf(&merged_v2(served, others))));
+                return Some((V2_PROTOBUF, |served, others| {
+                    openapi::v2_protobuf(&merged_v2(served, others))
+                }));
             }
             let format = wish.format().filter(|&format| format == Format::Json)?;
-            Some((format.media_type(), |served, others| json::to_vec(&merged_v2(served, others))))
+            Some((format.media_type(), |served, others| {
+                json::to_vec(&merged_v2(served, others))
+            }))
         });
-        let (media_type, build) =
-            offer.ok_or_else(|| not_acceptable(format_args!("this is served as application/json or {V2_PROTOBUF}")))?;
+        let (media_type, build) = offer.ok_or_else(|| {
+            not_acceptable(format_args!(
+                "this is served as application/json or {V2_PROTOBUF}"
+            ))
+        })?;
         let mut resources = Vec::new();
         let mut others = Vec::new();
         for (_, source) in groups.into_iter().flat_map(|group| group.versions) {
@@ -69,7 +84,15 @@ impl Documents {
                 Source::Remote(api) => others.extend(api.findings().openapi_v2),
             }
         }
-        self.respond(request, media_type.to_owned(), media_type, resources, others, build).await
+        self.respond(
+            request,
+            media_type.to_owned(),
+            media_type,
+            resources,
+            others,
+            build,
+        )
+        .await
     }
 
     pub(crate) async fn v3(
@@ -79,13 +102,25 @@ impl Documents {
         group: &str,
         version: &str,
     ) -> Result<Response> {
-        let Some(resources) = catalog.group_version(group, version) else { return Ok(response::no_such_page(request)) };
-        if !clauses(request.header(ACCEPT)).iter().any(|wish| wish.format() == Some(Format::Json)) {
+        let Some(resources) = catalog.group_version(group, version) else {
+            return Ok(response::no_such_page(request));
+        };
+        if !clauses(request.header(ACCEPT))
+            .iter()
+            .any(|wish| wish.format() == Some(Format::Json))
+        {
             return Err(not_acceptable("this is served as application/json"));
         }
         let build: Build = |served, _| json::to_vec(&openapi::v3(served, VERSION));
-        self.respond(request, discovery::root(group, version), Format::Json.media_type(), resources, Vec::new(), build)
-            .await
+        self.respond(
+            request,
+            discovery::root(group, version),
+            Format::Json.media_type(),
+            resources,
+            Vec::new(),
+            build,
+        )
+        .await
     }
 
     async fn respond(
@@ -99,10 +134,14 @@ impl Documents {
     ) -> Result<Response> {
         let version = version_of(&name, &resources, &others);
         let mut kept = self.0.lock().await;
-        let body = match kept.get(&name).filter(|(built_for, _)| *built_for == version) {
+        let body = match kept
+            .get(&name)
+            .filter(|(built_for, _)| *built_for == version)
+        {
             Some((_, body)) => body.clone(),
             None => {
-                let built = tokio::task::spawn_blocking(move || describe(&resources, &others, build)).await;
+                let built =
+                    tokio::task::spawn_blocking(move || describe(&resources, &others, build)).await;
                 let body = Bytes::from(built.map_err(Status::internal)??.into_boxed_slice());
                 if kept.values().map(|(_, body)| body.len()).sum::<usize>() > MAX_KEPT_BYTES {
                     kept.clear();
@@ -111,7 +150,11 @@ impl Documents {
                 body
             }
         };
-        Ok(response::tagged(request, version, response::whole(request, 200, media_type, body)))
+        Ok(response::tagged(
+            request,
+            version,
+            response::whole(request, 200, media_type, body),
+        ))
     }
 }
 
@@ -119,7 +162,10 @@ impl Documents {
 fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
     let mut hasher = DefaultHasher::new();
     (VERSION, name).hash(&mut hasher);
-    for definition in resources.iter().filter_map(|resource| resource.definition()) {
+    for definition in resources
+        .iter()
+        .filter_map(|resource| resource.definition())
+    {
         definition.fingerprint().hash(&mut hasher);
     }
     for other in others.iter() {
@@ -135,14 +181,22 @@ fn merged_v2(served: &[Served<'_>], others: &[Document]) -> Value {
 }
 
 fn describe(resources: &[Arc<Resource>], others: &[Document], build: Build) -> Result<Vec<u8>> {
-    let definitions = resources.iter().map(|resource| resource.definition().map(Object::tree).transpose());
+    let definitions = resources
+        .iter()
+        .map(|resource| resource.definition().map(Object::tree).transpose());
     let definitions: Vec<_> = definitions.collect::<Result<_>>()?;
-    let served = resources.iter().zip(&definitions).filter_map(|(resource, definition)| match definition {
-        Some(definition) => Served::custom(definition).find(|served| served.api_version() == resource.api_version),
-        None => builtin::resources()
-            .iter()
-            .find(|facts| facts.api_version == resource.api_version && facts.plural == resource.plural)
-            .map(Served::builtin),
-    });
+    let served = resources
+        .iter()
+        .zip(&definitions)
+        .filter_map(|(resource, definition)| match definition {
+            Some(definition) => Served::custom(definition)
+                .find(|served| served.api_version() == resource.api_version),
+            None => builtin::resources()
+                .iter()
+                .find(|facts| {
+                    facts.api_version == resource.api_version && facts.plural == resource.plural
+                })
+                .map(Served::builtin),
+        });
     Ok(build(&served.collect::<Vec<_>>(), others))
 }

@@ -33,22 +33,33 @@ pub(crate) struct Output {
 impl Output {
     pub(crate) fn negotiate(request: &Request<'_>, call: &Call<'_>) -> Result<Self> {
         let verb = call.access().verb;
-        let (format, shape) = negotiate(request.header(ACCEPT), |format, shape| match (format, shape) {
-            (_, Shape::AggregatedDiscovery) | (Format::Protobuf, Shape::Table(_)) => false,
-            (Format::Protobuf, Shape::Itself) => !call.is_custom(),
-            (Format::Yaml, _) => verb != "watch",
-            _ => true,
+        let (format, shape) = negotiate(request.header(ACCEPT), |format, shape| {
+            match (format, shape) {
+                (_, Shape::AggregatedDiscovery) | (Format::Protobuf, Shape::Table(_)) => false,
+                (Format::Protobuf, Shape::Itself) => !call.is_custom(),
+                (Format::Yaml, _) => verb != "watch",
+                _ => true,
+            }
         })?;
         match (shape, matches!(verb, "list" | "deletecollection")) {
-            (Shape::Metadata(_), true) => {
-                Err(not_acceptable("you requested PartialObjectMetadata, but the requested object is a list"))
-            }
-            (Shape::MetadataList(_), false) => {
-                Err(not_acceptable("you requested PartialObjectMetadataList, but the requested object is not a list"))
-            }
+            (Shape::Metadata(_), true) => Err(not_acceptable(
+                "you requested PartialObjectMetadata, but the requested object is a list",
+            )),
+            (Shape::MetadataList(_), false) => Err(not_acceptable(
+                "you requested PartialObjectMetadataList, but the requested object is not a list",
+            )),
             _ => {
-                let include = if let Shape::Table(_) = shape { Include::asked_by(request)? } else { Include::Nothing };
-                Ok(Self { format, shape, include, resource: call.resource().clone() })
+                let include = if let Shape::Table(_) = shape {
+                    Include::asked_by(request)?
+                } else {
+                    Include::Nothing
+                };
+                Ok(Self {
+                    format,
+                    shape,
+                    include,
+                    resource: call.resource().clone(),
+                })
             }
         }
     }
@@ -61,11 +72,16 @@ impl Output {
             None => self.write_stored(&reply.object, true, &mut body)?,
             Some(schema) => {
                 let tree = reply.object.tree()?;
-                let shape = if tree.kind() == "Status" { Shape::Itself } else { self.shape };
+                let shape = if tree.kind() == "Status" {
+                    Shape::Itself
+                } else {
+                    self.shape
+                };
                 self.write_shaped(shape, schema, tree, true, &mut body)?;
             }
         }
-        finish(request, reply.code, self.format, body).inspect(|_| _ = trace::spent(Phase::Encoding, since))
+        finish(request, reply.code, self.format, body)
+            .inspect(|_| _ = trace::spent(Phase::Encoding, since))
     }
 
     /// Appends an object of the resource's own kind, as protobuf or else as JSON.
@@ -77,7 +93,13 @@ impl Output {
                 protobuf::write_envelope(&resource.api_version, &resource.kind, &message, out);
             }
             (Shape::Itself, _) => object.write_json(out),
-            (shape, _) => self.write_shaped(shape, resource.rules()?.schema, object.tree()?, with_columns, out)?,
+            (shape, _) => self.write_shaped(
+                shape,
+                resource.rules()?.schema,
+                object.tree()?,
+                with_columns,
+                out,
+            )?,
         }
         Ok(())
     }
@@ -91,9 +113,16 @@ impl Output {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         match shape {
-            Shape::Table(api_version) => self.write_table_of_one(api_version, schema, tree, with_columns, out)?,
+            Shape::Table(api_version) => {
+                self.write_table_of_one(api_version, schema, tree, with_columns, out)?
+            }
             Shape::Metadata(api_version) => {
-                write_tree(self.format, meta::PartialObjectMetadata::schema(), &metadata_of(tree, api_version), out);
+                write_tree(
+                    self.format,
+                    meta::PartialObjectMetadata::schema(),
+                    &metadata_of(tree, api_version),
+                    out,
+                );
             }
             _ => write_tree(self.format, schema, &tree, out),
         }
@@ -102,7 +131,9 @@ impl Output {
 }
 
 fn metadata_of(mut object: Value, api_version: &str) -> Value {
-    let hidden = skeg_kinds::strategy(object.api_version(), object.kind()).traits().field_annotations;
+    let hidden = skeg_kinds::strategy(object.api_version(), object.kind())
+        .traits()
+        .field_annotations;
     if let Some(Value::Map(annotations)) = object.entry("metadata").get_mut("annotations") {
         annotations.retain(|key, _| !hidden.contains(&key));
         if annotations.is_empty() {
@@ -114,7 +145,8 @@ fn metadata_of(mut object: Value, api_version: &str) -> Value {
 
 /// The schema of a list of a built-in kind, for which there is no view.
 pub(crate) fn schema_of(list: &Value) -> Result<&'static Schema> {
-    builtin::by_kind(list.api_version(), list.kind()).ok_or_else(|| Status::internal("unknown kind"))
+    builtin::by_kind(list.api_version(), list.kind())
+        .ok_or_else(|| Status::internal("unknown kind"))
 }
 
 /// Appends a whole object, as protobuf or else as JSON.
@@ -141,21 +173,42 @@ pub(crate) fn tree(
 
 pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
     trace::failed(error);
-    let format =
-        negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself).map_or(Format::Json, |found| found.0);
-    let mut response = tree(request, error.code, format, meta::Status::schema(), error.to_value())
-        .unwrap_or_else(|_| response::text(request, error.code, error.message.clone()));
-    if let Some(seconds) =
-        error.details.as_ref().map(|details| details.retry_after_seconds).filter(|&seconds| seconds > 0)
+    let format = negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself)
+        .map_or(Format::Json, |found| found.0);
+    let mut response = tree(
+        request,
+        error.code,
+        format,
+        meta::Status::schema(),
+        error.to_value(),
+    )
+    .unwrap_or_else(|_| response::text(request, error.code, error.message.clone()));
+    if let Some(seconds) = error
+        .details
+        .as_ref()
+        .map(|details| details.retry_after_seconds)
+        .filter(|&seconds| seconds > 0)
     {
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(seconds));
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from(seconds));
     }
     response
 }
 
 /// `body` is protobuf, or else JSON.
-pub(crate) fn finish(request: &Request<'_>, code: u16, format: Format, body: Vec<u8>) -> Result<Response> {
-    Ok(response::whole(request, code, format.media_type(), render(format, is_pretty(request), body)?))
+pub(crate) fn finish(
+    request: &Request<'_>,
+    code: u16,
+    format: Format,
+    body: Vec<u8>,
+) -> Result<Response> {
+    Ok(response::whole(
+        request,
+        code,
+        format.media_type(),
+        render(format, is_pretty(request), body)?,
+    ))
 }
 
 fn render(format: Format, is_pretty: bool, mut body: Vec<u8>) -> Result<Vec<u8>> {
@@ -171,9 +224,9 @@ fn render(format: Format, is_pretty: bool, mut body: Vec<u8>) -> Result<Vec<u8>>
 /// People get indented JSON, and programs compact JSON.
 fn is_pretty(request: &Request<'_>) -> bool {
     match request.query.get("pretty") {
-        None | Some("") => {
-            ["curl", "Wget", "Mozilla"].iter().any(|agent| request.header(USER_AGENT).starts_with(agent))
-        }
+        None | Some("") => ["curl", "Wget", "Mozilla"]
+            .iter()
+            .any(|agent| request.header(USER_AGENT).starts_with(agent)),
         Some(given) => skeg_object::formats::parse_bool(given) == Some(true),
     }
 }
@@ -182,6 +235,9 @@ fn indent(compact: &[u8]) -> serde_json::Result<Vec<u8>> {
     let mut reader = serde_json::Deserializer::from_slice(compact);
     let mut indented = Vec::new();
     reader.disable_recursion_limit();
-    serde_transcode::transcode(&mut reader, &mut serde_json::Serializer::pretty(&mut indented))?;
+    serde_transcode::transcode(
+        &mut reader,
+        &mut serde_json::Serializer::pretty(&mut indented),
+    )?;
     Ok(indented)
 }

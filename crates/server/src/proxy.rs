@@ -70,22 +70,38 @@ impl Server {
             headers.extend(upgrade_headers(&request.head.headers));
         }
         headers.extend(target.headers);
-        let mut onward = http::Request::new(payload.take().map_or_else(|| body_of(Empty::new()), body_of));
+        let mut onward = http::Request::new(
+            payload
+                .take()
+                .map_or_else(|| body_of(Empty::new()), body_of),
+        );
         *onward.uri_mut() = target.path.parse().map_err(Status::bad_request)?;
         *onward.method_mut() = request.head.method.clone();
         *onward.headers_mut() = headers;
-        let failed = if client.is_some() { failed_dial } else { unreachable };
-        let mut answer = target.egress.stream(target.route, onward, target.patience).await.map_err(failed)?;
+        let failed = if client.is_some() {
+            failed_dial
+        } else {
+            unreachable
+        };
+        let mut answer = target
+            .egress
+            .stream(target.route, onward, target.patience)
+            .await
+            .map_err(failed)?;
 
         match (client, answer.status()) {
             (Some(client), StatusCode::SWITCHING_PROTOCOLS) => {
-                let other = hyper::upgrade::on(&mut answer).await.map_err(Status::unavailable)?;
+                let other = hyper::upgrade::on(&mut answer)
+                    .await
+                    .map_err(Status::unavailable)?;
                 self.after_upgrade(client, |client| splice(client, TokioIo::new(other)));
                 let mut response = response::empty(StatusCode::SWITCHING_PROTOCOLS);
                 *response.headers_mut() = std::mem::take(answer.headers_mut());
                 Ok(response)
             }
-            (client, code) if code.is_informational() || (client.is_some() && code.as_u16() < 400) => {
+            (client, code)
+                if code.is_informational() || (client.is_some() && code.as_u16() < 400) =>
+            {
                 Err(not_switched(code))
             }
             _ if request.query.flag("watch") == Some(true) => Ok(relay(answer, self.stopped())),
@@ -94,13 +110,17 @@ impl Server {
     }
 
     /// Runs `session` once the client has its 101, until it ends or the server stops.
-    pub(crate) fn after_upgrade<F>(&self, client: OnUpgrade, session: impl FnOnce(Socket) -> F + Send + 'static)
-    where
+    pub(crate) fn after_upgrade<F>(
+        &self,
+        client: OnUpgrade,
+        session: impl FnOnce(Socket) -> F + Send + 'static,
+    ) where
         F: Future<Output = io::Result<()>> + Send,
     {
         let stopped = self.stopped();
         let exchange = Exchange::current();
-        let session = async { session(TokioIo::new(client.await.map_err(io::Error::other)?)).await };
+        let session =
+            async { session(TokioIo::new(client.await.map_err(io::Error::other)?)).await };
         tokio::spawn(async move {
             tokio::select! {
                 outcome = session => outcome.unwrap_or_else(|error| tracing::debug!(%error, "a stream broke off")),
@@ -112,11 +132,19 @@ impl Server {
 }
 
 /// `end` cuts the body short, in a way that the client cannot tell from its real end.
-pub(crate) fn relay(answer: http::Response<Incoming>, end: impl Future<Output = ()> + Send + 'static) -> Response {
+pub(crate) fn relay(
+    answer: http::Response<Incoming>,
+    end: impl Future<Output = ()> + Send + 'static,
+) -> Response {
     let (mut head, body) = answer.into_parts();
     remove_hop_by_hop(&mut head.headers);
     (head.version, head.extensions) = Default::default();
-    response::relayed(head, BodyStream::new(body).map_err(io::Error::other).take_until(end))
+    response::relayed(
+        head,
+        BodyStream::new(body)
+            .map_err(io::Error::other)
+            .take_until(end),
+    )
 }
 
 pub(crate) fn failed_dial(error: EgressError) -> Status {
@@ -127,7 +155,10 @@ pub(crate) fn failed_dial(error: EgressError) -> Status {
 }
 
 pub(crate) fn not_switched(code: StatusCode) -> Status {
-    Status::unclassified(format_args!("invalid upgrade response: status code {}", code.as_u16()))
+    Status::unclassified(format_args!(
+        "invalid upgrade response: status code {}",
+        code.as_u16()
+    ))
 }
 
 fn unreachable(error: EgressError) -> Status {
@@ -139,8 +170,14 @@ fn unreachable(error: EgressError) -> Status {
 
 /// The client's connection, if it asks to change the protocol.
 pub(crate) fn upgrade_of(request: &Request<'_>) -> Option<OnUpgrade> {
-    let asks = listed(&request.head.headers, CONNECTION).any(|option| option.eq_ignore_ascii_case("upgrade"));
-    request.head.extensions.get::<OnUpgrade>().filter(|_| asks).cloned()
+    let asks = listed(&request.head.headers, CONNECTION)
+        .any(|option| option.eq_ignore_ascii_case("upgrade"));
+    request
+        .head
+        .extensions
+        .get::<OnUpgrade>()
+        .filter(|_| asks)
+        .cloned()
 }
 
 /// What a client offers to speak over its WebSocket.
@@ -150,17 +187,28 @@ pub(crate) fn protocols_of(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 
 /// The items of a header that is a list.
 fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+    let lines = headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|line| line.to_str().ok());
+    lines
+        .flat_map(|line| line.split(','))
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 fn upgrade_headers(asked: &HeaderMap) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-    let protocols = asked.get_all(UPGRADE).into_iter().map(|protocol| (UPGRADE, protocol.clone()));
+    let protocols = asked
+        .get_all(UPGRADE)
+        .into_iter()
+        .map(|protocol| (UPGRADE, protocol.clone()));
     protocols.chain([(CONNECTION, HeaderValue::from_static("Upgrade"))])
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named: Vec<HeaderName> = listed(headers, CONNECTION).filter_map(|name| name.parse().ok()).collect();
+    let named: Vec<HeaderName> = listed(headers, CONNECTION)
+        .filter_map(|name| name.parse().ok())
+        .collect();
     for name in named.iter().chain(&HOP_BY_HOP) {
         headers.remove(name);
     }
@@ -170,25 +218,53 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> Header
     let head = request.head;
     let mut headers = HeaderMap::new();
     for (name, value) in &head.headers {
-        if !IDENTIFYING.iter().any(|start| name.as_str().starts_with(start)) && !front_proxy.identifies(name.as_str()) {
+        if !IDENTIFYING
+            .iter()
+            .any(|start| name.as_str().starts_with(start))
+            && !front_proxy.identifies(name.as_str())
+        {
             headers.append(name, value.clone());
         }
     }
     remove_hop_by_hop(&mut headers);
 
-    let client = head.extensions.get::<SocketAddr>().map(|address| address.ip().to_canonical().to_string());
+    let client = head
+        .extensions
+        .get::<SocketAddr>()
+        .map(|address| address.ip().to_canonical().to_string());
     let clients = listed(&head.headers, FORWARDED_FOR).chain(client.as_deref());
     // HTTP/2 has a line for each cookie, and the host in the URI.
-    let cookies = head.headers.get_all(COOKIE).into_iter().map(HeaderValue::as_bytes);
-    let host = head.uri.authority().map_or(request.header(HOST), |authority| authority.as_str());
+    let cookies = head
+        .headers
+        .get_all(COOKIE)
+        .into_iter()
+        .map(HeaderValue::as_bytes);
+    let host = head
+        .uri
+        .authority()
+        .map_or(request.header(HOST), |authority| authority.as_str());
     for (name, value) in [
-        (SEC_WEBSOCKET_PROTOCOL, protocols_of(&head.headers).collect::<Vec<_>>().join(", ").into_bytes()),
-        (FORWARDED_FOR, clients.collect::<Vec<_>>().join(", ").into_bytes()),
+        (
+            SEC_WEBSOCKET_PROTOCOL,
+            protocols_of(&head.headers)
+                .collect::<Vec<_>>()
+                .join(", ")
+                .into_bytes(),
+        ),
+        (
+            FORWARDED_FOR,
+            clients.collect::<Vec<_>>().join(", ").into_bytes(),
+        ),
         (COOKIE, cookies.collect::<Vec<_>>().join(&b"; "[..])),
         (HOST, host.into()),
     ] {
         headers.remove(&name);
-        headers.extend(HeaderValue::try_from(value).ok().filter(|value| !value.is_empty()).map(|value| (name, value)));
+        headers.extend(
+            HeaderValue::try_from(value)
+                .ok()
+                .filter(|value| !value.is_empty())
+                .map(|value| (name, value)),
+        );
     }
     headers
 }
@@ -197,8 +273,16 @@ async fn splice(one: Socket, other: Socket) -> io::Result<()> {
     let (mut from_one, mut to_one) = tokio::io::split(one);
     let (mut from_other, mut to_other) = tokio::io::split(other);
     // Whatever ends a direction, what has been written is flushed before the close.
-    let there = async { tokio::io::copy(&mut from_one, &mut to_other).await.and(to_other.shutdown().await) };
-    let back = async { tokio::io::copy(&mut from_other, &mut to_one).await.and(to_one.shutdown().await) };
+    let there = async {
+        tokio::io::copy(&mut from_one, &mut to_other)
+            .await
+            .and(to_other.shutdown().await)
+    };
+    let back = async {
+        tokio::io::copy(&mut from_other, &mut to_one)
+            .await
+            .and(to_one.shutdown().await)
+    };
     both_ways(there, back).await
 }
 

@@ -16,7 +16,10 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) fn all(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| &**value)
+        self.0
+            .iter()
+            .filter(move |(name, _)| name == key)
+            .map(|(_, value)| &**value)
     }
 
     /// Of several values, the first counts.
@@ -30,7 +33,8 @@ impl<'a> Query<'a> {
 
     /// Anything but `0` and `false` is true.
     pub(crate) fn flag(&self, key: &str) -> Option<bool> {
-        self.get(key).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+        self.get(key)
+            .map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
     fn integer(&self, key: &str) -> Result<Option<i64>> {
@@ -43,9 +47,14 @@ impl<'a> Query<'a> {
             field_selector: self.text("fieldSelector"),
             resource_version: self.text("resourceVersion"),
             resource_version_match: self.text("resourceVersionMatch"),
-            limit: self.integer("limit")?.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
+            limit: self
+                .integer("limit")?
+                .and_then(|limit| limit.try_into().ok())
+                .unwrap_or(0),
             continue_token: self.text("continue"),
-            timeout_seconds: self.integer("timeoutSeconds")?.and_then(|seconds| seconds.try_into().ok()),
+            timeout_seconds: self
+                .integer("timeoutSeconds")?
+                .and_then(|seconds| seconds.try_into().ok()),
             allow_watch_bookmarks: self.flag("allowWatchBookmarks").unwrap_or(false),
             send_initial_events: self.flag("sendInitialEvents"),
         })
@@ -75,17 +84,30 @@ impl<'a> Query<'a> {
     /// The parameters that are fields of `schema`, as an object.
     pub(crate) fn to_object(&self, schema: &Schema) -> Result<Value> {
         let mut object = Value::map();
-        for field in schema.fields().iter().filter(|field| self.get(&field.name).is_some()) {
+        for field in schema
+            .fields()
+            .iter()
+            .filter(|field| self.get(&field.name).is_some())
+        {
             let name = field.name.as_str();
             let value: Value = match field.schema.ty {
                 Type::Bool => self.flag(name).into(),
                 Type::Str => self.get(name).into(),
                 Type::Time => self.get(name).filter(|text| !text.is_empty()).into(),
                 Type::Int32 | Type::Int64 => self.integer(name)?.into(),
-                _ if field.schema.items.as_ref().is_some_and(|items| items.ty == Type::Str) => self.all(name).collect(),
-                _ => {
-                    self.all(name).flat_map(|list| list.split(',')).map(|n| integer(name, n)).collect::<Result<_>>()?
+                _ if field
+                    .schema
+                    .items
+                    .as_ref()
+                    .is_some_and(|items| items.ty == Type::Str) =>
+                {
+                    self.all(name).collect()
                 }
+                _ => self
+                    .all(name)
+                    .flat_map(|list| list.split(','))
+                    .map(|n| integer(name, n))
+                    .collect::<Result<_>>()?,
             };
             object.set(name, value);
         }
@@ -94,5 +116,9 @@ impl<'a> Query<'a> {
 }
 
 fn integer(key: &str, text: &str) -> Result<i64> {
-    text.parse().map_err(|_| Status::bad_request(format_args!("the parameter {key} must be an integer, not {text:?}")))
+    text.parse().map_err(|_| {
+        Status::bad_request(format_args!(
+            "the parameter {key} must be an integer, not {text:?}"
+        ))
+    })
 }

@@ -24,13 +24,18 @@ impl Server {
         let call = match registry.call(user, access).await {
             Err(error)
                 if error.code == 404
-                    && registry.catalog().is_unknown(access.group, access.version, access.resource) =>
+                    && registry.catalog().is_unknown(
+                        access.group,
+                        access.version,
+                        access.resource,
+                    ) =>
             {
                 return Ok(response::no_such_page(request));
             }
             call => call?,
         };
-        let is_unplaced = route.names_object() && call.resource().namespaced && call.namespace().is_empty();
+        let is_unplaced =
+            route.names_object() && call.resource().namespaced && call.namespace().is_empty();
         if is_unplaced || (route.has_tail && call.subresource() != "proxy") {
             return Err(Status::no_such_resource());
         }
@@ -40,7 +45,12 @@ impl Server {
         Ok(response)
     }
 
-    async fn perform(&self, call: &Call<'_>, request: &Request<'_>, payload: &mut Payload) -> Result<Response> {
+    async fn perform(
+        &self,
+        call: &Call<'_>,
+        request: &Request<'_>,
+        payload: &mut Payload,
+    ) -> Result<Response> {
         let query = &request.query;
         if call.connects() {
             return Box::pin(self.connect(call, request, payload)).await;
@@ -51,11 +61,24 @@ impl Server {
         let options = || query.write_options(request.header(USER_AGENT));
         // The futures of the writes are large, and would make every read carry their size.
         let reply = match call.access().verb {
-            "get" => call.get(query.get("resourceVersion").unwrap_or_default()).await?,
-            "list" => return output.list(request, call.list(&query.list_options()?).await?).await,
-            "watch" => return output.watch(self, request, call.watch(&query.list_options()?).await?),
-            "create" => Box::pin(call.create(payload.object(request, call).await?, &options())).await?,
-            "update" => Box::pin(call.update(payload.object(request, call).await?, &options())).await?,
+            "get" => {
+                call.get(query.get("resourceVersion").unwrap_or_default())
+                    .await?
+            }
+            "list" => {
+                return output
+                    .list(request, call.list(&query.list_options()?).await?)
+                    .await;
+            }
+            "watch" => {
+                return output.watch(self, request, call.watch(&query.list_options()?).await?);
+            }
+            "create" => {
+                Box::pin(call.create(payload.object(request, call).await?, &options())).await?
+            }
+            "update" => {
+                Box::pin(call.update(payload.object(request, call).await?, &options())).await?
+            }
             "patch" => {
                 let (patch_type, patch) = payload.patch(request, call).await?;
                 Box::pin(call.patch(patch_type, patch, &options())).await?
@@ -64,9 +87,18 @@ impl Server {
             "deletecollection" => {
                 let selection = query.list_options()?;
                 let options = payload.delete_options(request).await?;
-                return output.list(request, Box::pin(call.delete_collection(&selection, &options)).await?).await;
+                return output
+                    .list(
+                        request,
+                        Box::pin(call.delete_collection(&selection, &options)).await?,
+                    )
+                    .await;
             }
-            other => return Err(Status::method_not_allowed(format_args!("{other} is not a verb"))),
+            other => {
+                return Err(Status::method_not_allowed(format_args!(
+                    "{other} is not a verb"
+                )));
+            }
         };
         output.reply(request, &reply)
     }

@@ -8,7 +8,9 @@ use flate2::write::GzEncoder;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use http::header::X_CONTENT_TYPE_OPTIONS;
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY, WARNING};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY, WARNING,
+};
 use http::{HeaderValue, StatusCode};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
@@ -28,12 +30,20 @@ pub(crate) type Response = http::Response<Body>;
 
 fn new(code: u16, media_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
-    *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    *response.status_mut() =
+        StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
-pub(crate) fn whole(request: &Request<'_>, code: u16, media_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub(crate) fn whole(
+    request: &Request<'_>,
+    code: u16,
+    media_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response {
     let body = body.into();
     match compresses(request, body.len()) {
         true => compressed(code, media_type, pieces(body).map(Ok)),
@@ -59,7 +69,13 @@ pub(crate) fn streamed(
     media_type: &'static str,
     chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Response {
-    new(code, media_type, Either::Right(StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)).boxed())))
+    new(
+        code,
+        media_type,
+        Either::Right(StreamBody::new(
+            chunks.map(|chunk| chunk.map(Frame::data)).boxed(),
+        )),
+    )
 }
 
 /// An answer that another server has started, with the frames of its body.
@@ -77,12 +93,17 @@ pub(crate) fn empty(code: StatusCode) -> Response {
 }
 
 pub(crate) fn pieces(whole: Bytes) -> impl Iterator<Item = Bytes> {
-    (0..whole.len()).step_by(CHUNK_BYTES).map(move |start| whole.slice(start..whole.len().min(start + CHUNK_BYTES)))
+    (0..whole.len())
+        .step_by(CHUNK_BYTES)
+        .map(move |start| whole.slice(start..whole.len().min(start + CHUNK_BYTES)))
 }
 
 fn compresses(request: &Request<'_>, size: usize) -> bool {
     size > COMPRESSION_THRESHOLD
-        && request.header(ACCEPT_ENCODING).split(',').any(|coding| Clause::parse(coding).media_type == "gzip")
+        && request
+            .header(ACCEPT_ENCODING)
+            .split(',')
+            .any(|coding| Clause::parse(coding).media_type == "gzip")
 }
 
 fn compressed(
@@ -94,27 +115,37 @@ fn compressed(
     let chunks = std::iter::from_fn(move || {
         let open = encoder.as_mut()?;
         match chunks.next() {
-            Some(chunk) => {
-                Some(chunk.and_then(|chunk| open.write_all(&chunk)).map(|()| std::mem::take(open.get_mut()).into()))
-            }
+            Some(chunk) => Some(
+                chunk
+                    .and_then(|chunk| open.write_all(&chunk))
+                    .map(|()| std::mem::take(open.get_mut()).into()),
+            ),
             None => Some(encoder.take()?.finish().map(Bytes::from)),
         }
     });
     let mut response = streamed(code, media_type, stream::iter(chunks));
-    response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-    response.headers_mut().append(VARY, HeaderValue::from_static("Accept-Encoding"));
+    response
+        .headers_mut()
+        .insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    response
+        .headers_mut()
+        .append(VARY, HeaderValue::from_static("Accept-Encoding"));
     response
 }
 
 pub(crate) fn text(request: &Request<'_>, code: u16, body: impl Into<Bytes>) -> Response {
     let mut response = whole(request, code, "text/plain; charset=utf-8", body);
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+        .headers_mut()
+        .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
 
 pub(crate) fn too_many_requests(request: &Request<'_>, retry_after: u32) -> Response {
     let mut response = text(request, 429, "Too many requests, please try again later.\n");
-    response.headers_mut().insert(http::header::RETRY_AFTER, retry_after.into());
+    response
+        .headers_mut()
+        .insert(http::header::RETRY_AFTER, retry_after.into());
     response
 }
 
@@ -128,15 +159,21 @@ pub(crate) fn tagged(request: &Request<'_>, version: u64, mut response: Response
     if request.header(IF_NONE_MATCH) == tag {
         response = empty(StatusCode::NOT_MODIFIED);
     }
-    response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
-    response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
+    response
+        .headers_mut()
+        .append(VARY, HeaderValue::from_static("Accept"));
     response
 }
 
 pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
     let mut room = MAX_ALL_WARNINGS_BYTES;
     for header in warnings.iter().map(|warning| warning_header(warning)) {
-        let Some(left) = room.checked_sub(header.len()) else { break };
+        let Some(left) = room.checked_sub(header.len()) else {
+            break;
+        };
         room = left;
         if let Ok(header) = HeaderValue::from_bytes(header.as_bytes()) {
             response.headers_mut().append(WARNING, header);
@@ -147,13 +184,21 @@ pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
 /// Warnings quote what users wrote, and clients print them.
 fn warning_header(warning: &str) -> String {
     let text = &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)];
-    format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " "))
+    format!(
+        "299 - \"{}\"",
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace(char::is_control, " ")
+    )
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_warning_cannot_leave_its_quotes_or_its_line() {
-        assert_eq!(super::warning_header("a \"b\"\\\r\nSet-Cookie: \x1b[0m"), r#"299 - "a \"b\"\\  Set-Cookie:  [0m""#);
+        assert_eq!(
+            super::warning_header("a \"b\"\\\r\nSet-Cookie: \x1b[0m"),
+            r#"299 - "a \"b\"\\  Set-Cookie:  [0m""#
+        );
     }
 }

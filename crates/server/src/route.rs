@@ -38,7 +38,9 @@ impl<'a> Route<'a> {
         let name = segment(1);
         let subresource = segment(2);
         let verb = match *method {
-            Method::GET if watches || (name.is_empty() && query.flag("watch") == Some(true)) => "watch",
+            Method::GET if watches || (name.is_empty() && query.flag("watch") == Some(true)) => {
+                "watch"
+            }
             Method::GET if name.is_empty() => "list",
             Method::GET => "get",
             Method::HEAD if subresource == "proxy" => "get",
@@ -49,13 +51,30 @@ impl<'a> Route<'a> {
             Method::DELETE => "delete",
             _ => "",
         };
-        let selected_name = if name.is_empty() && matches!(verb, "list" | "watch") { sole_name(query) } else { None };
-        let mut access = Access { verb, group, version, resource, subresource, namespace, name, ..Access::default() };
+        let selected_name = if name.is_empty() && matches!(verb, "list" | "watch") {
+            sole_name(query)
+        } else {
+            None
+        };
+        let mut access = Access {
+            verb,
+            group,
+            version,
+            resource,
+            subresource,
+            namespace,
+            name,
+            ..Access::default()
+        };
         if matches!(verb, "list" | "watch" | "deletecollection") {
             access.field_selector = query.get("fieldSelector").unwrap_or_default();
             access.label_selector = query.get("labelSelector").unwrap_or_default();
         }
-        Some(Self { access, selected_name, has_tail: rest.len() > 3 || rest.contains(&"") })
+        Some(Self {
+            access,
+            selected_name,
+            has_tail: rest.len() > 3 || rest.contains(&""),
+        })
     }
 
     pub(crate) fn names_object(&self) -> bool {
@@ -63,13 +82,19 @@ impl<'a> Route<'a> {
     }
 
     pub(crate) fn access(&self) -> Access<'_> {
-        Access { name: self.selected_name.as_deref().unwrap_or(self.access.name), ..self.access }
+        Access {
+            name: self.selected_name.as_deref().unwrap_or(self.access.name),
+            ..self.access
+        }
     }
 }
 
 fn sole_name(query: &Query<'_>) -> Option<Str> {
     let selector: FieldSelector = query.get("fieldSelector")?.parse().ok()?;
-    selector.exact("metadata.name").filter(|name| names::path_segment(name).is_ok()).map(Str::from)
+    selector
+        .exact("metadata.name")
+        .filter(|name| names::path_segment(name).is_ok())
+        .map(Str::from)
 }
 
 #[cfg(test)]
@@ -81,13 +106,34 @@ mod tests {
         let cases = [
             ("GET /api/v1/pods", Some("list||pods||")),
             ("GET /api/v1/pods?watch=1", Some("watch||pods||")),
-            ("GET /api/v1/pods?watch=false&fieldSelector=metadata.name%3Da", Some("list||pods|a|")),
-            ("GET /api/v1/watch/namespaces/n/pods/a", Some("watch|n|pods|a|")),
-            ("GET /api/v1/namespaces/n/pods/a?watch=1", Some("get|n|pods|a|")),
-            ("PUT /api/v1/namespaces/n/finalize", Some("update|n|namespaces|n|finalize")),
-            ("DELETE /api/v1/namespaces/n", Some("delete|n|namespaces|n|")),
-            ("DELETE /api/v1/pods?fieldSelector=metadata.name%3Da", Some("deletecollection||pods||")),
-            ("PATCH /apis/apps/v1/namespaces/n/deployments/a/scale", Some("patch|n|deployments|a|scale")),
+            (
+                "GET /api/v1/pods?watch=false&fieldSelector=metadata.name%3Da",
+                Some("list||pods|a|"),
+            ),
+            (
+                "GET /api/v1/watch/namespaces/n/pods/a",
+                Some("watch|n|pods|a|"),
+            ),
+            (
+                "GET /api/v1/namespaces/n/pods/a?watch=1",
+                Some("get|n|pods|a|"),
+            ),
+            (
+                "PUT /api/v1/namespaces/n/finalize",
+                Some("update|n|namespaces|n|finalize"),
+            ),
+            (
+                "DELETE /api/v1/namespaces/n",
+                Some("delete|n|namespaces|n|"),
+            ),
+            (
+                "DELETE /api/v1/pods?fieldSelector=metadata.name%3Da",
+                Some("deletecollection||pods||"),
+            ),
+            (
+                "PATCH /apis/apps/v1/namespaces/n/deployments/a/scale",
+                Some("patch|n|deployments|a|scale"),
+            ),
             ("GET /apis/apps/v1", None),
             ("GET /apis//v1/secrets", None),
             ("GET /healthz", None),
@@ -95,10 +141,18 @@ mod tests {
         for (line, expected) in cases {
             let (method, target) = line.split_once(' ').unwrap();
             let (path, query) = target.split_once('?').unwrap_or((target, ""));
-            let found = Route::of(&method.parse().unwrap(), path, &Query::parse(query)).map(|route| {
-                let Access { verb, namespace, resource, name, subresource, .. } = route.access();
-                [verb, namespace, resource, name, subresource].join("|")
-            });
+            let found =
+                Route::of(&method.parse().unwrap(), path, &Query::parse(query)).map(|route| {
+                    let Access {
+                        verb,
+                        namespace,
+                        resource,
+                        name,
+                        subresource,
+                        ..
+                    } = route.access();
+                    [verb, namespace, resource, name, subresource].join("|")
+                });
             assert_eq!(found.as_deref(), expected, "{line}");
         }
     }

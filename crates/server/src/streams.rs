@@ -51,7 +51,9 @@ impl Server {
             return self.proxy(call, request, payload).await;
         }
         let Streams { egress, kubelets } = &self.config.streams;
-        let options = call.connect(request.query.to_object(call.schema()?)?).await?;
+        let options = call
+            .connect(request.query.to_object(call.schema()?)?)
+            .await?;
         let location = kubelets.session(call, &options).await?;
         if upgrade_of(request).is_none() {
             return Err(Status::bad_request("Upgrade request required"));
@@ -67,24 +69,46 @@ impl Server {
             _ => {
                 let Location { route, path } = &location;
                 let patience = kubelets.patience;
-                self.forward(request, payload, Target { egress, route, path, headers: HeaderMap::new(), patience })
-                    .await
+                self.forward(
+                    request,
+                    payload,
+                    Target {
+                        egress,
+                        route,
+                        path,
+                        headers: HeaderMap::new(),
+                        patience,
+                    },
+                )
+                .await
             }
         }
     }
 }
 
 /// Asks a kubelet to switch to SPDY, and to speak one of `protocols` over it.
-fn spdy_request<'a>(path: &str, protocols: impl IntoIterator<Item = &'a str>) -> Result<http::Request<Body>> {
-    let request = http::Request::post(path).header(CONNECTION, "Upgrade").header(UPGRADE, "SPDY/3.1");
-    let request = protocols.into_iter().fold(request, |request, protocol| request.header(STREAM_PROTOCOL, protocol));
-    request.body(body_of(Empty::<Bytes>::new())).map_err(Status::bad_request)
+fn spdy_request<'a>(
+    path: &str,
+    protocols: impl IntoIterator<Item = &'a str>,
+) -> Result<http::Request<Body>> {
+    let request = http::Request::post(path)
+        .header(CONNECTION, "Upgrade")
+        .header(UPGRADE, "SPDY/3.1");
+    let request = protocols.into_iter().fold(request, |request, protocol| {
+        request.header(STREAM_PROTOCOL, protocol)
+    });
+    request
+        .body(body_of(Empty::<Bytes>::new()))
+        .map_err(Status::bad_request)
 }
 
 async fn text_of(refusal: http::Response<Incoming>) -> String {
     let (head, body) = refusal.into_parts();
     let body = Limited::new(body, MAX_REFUSAL_BYTES).collect().await;
-    body.map_or_else(|_| head.status.to_string(), |body| String::from_utf8_lossy(&body.to_bytes()).into_owned())
+    body.map_or_else(
+        |_| head.status.to_string(),
+        |body| String::from_utf8_lossy(&body.to_bytes()).into_owned(),
+    )
 }
 
 async fn write(kubelet: &mut WriteHalf<Socket>, bytes: &[u8]) -> io::Result<()> {

@@ -40,15 +40,25 @@ impl<'a> Handshake<'a> {
     /// `None` for any other request.
     pub(crate) fn of(request: &'a Request<'_>) -> Result<Option<Self>> {
         let is_asked = request.header(UPGRADE).eq_ignore_ascii_case("websocket");
-        let Some(client) = is_asked.then(|| upgrade_of(request)).flatten() else { return Ok(None) };
+        let Some(client) = is_asked.then(|| upgrade_of(request)).flatten() else {
+            return Ok(None);
+        };
         let key = request.header(SEC_WEBSOCKET_KEY);
-        if request.head.method != Method::GET || key.is_empty() || request.header(SEC_WEBSOCKET_VERSION) != "13" {
+        if request.head.method != Method::GET
+            || key.is_empty()
+            || request.header(SEC_WEBSOCKET_VERSION) != "13"
+        {
             return Err(Status::bad_request(
                 "a WebSocket needs GET, a Sec-WebSocket-Key and Sec-WebSocket-Version: 13",
             ));
         }
         let protocols = protocols_of(&request.head.headers).collect();
-        Ok(Some(Self { client, key, protocols, max_message_bytes: MAX_MESSAGE_BYTES }))
+        Ok(Some(Self {
+            client,
+            key,
+            protocols,
+            max_message_bytes: MAX_MESSAGE_BYTES,
+        }))
     }
 
     pub(crate) fn offers(&self, protocol: &str) -> bool {
@@ -64,7 +74,11 @@ impl Sender {
     }
 
     pub(crate) async fn close(mut self) -> io::Result<()> {
-        self.send(Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }))).await
+        self.send(Message::Close(Some(CloseFrame {
+            code: CloseCode::Normal,
+            reason: "".into(),
+        })))
+        .await
     }
 }
 
@@ -74,7 +88,11 @@ pub(crate) struct Receiver(SplitStream<WebSocketStream<Socket>>);
 impl Receiver {
     /// `None` once the client has gone, or has broken the protocol.
     pub(crate) async fn next(&mut self) -> Option<Message> {
-        self.0.next().await?.inspect_err(|error| tracing::debug!(%error, "a WebSocket broke off")).ok()
+        self.0
+            .next()
+            .await?
+            .inspect_err(|error| tracing::debug!(%error, "a WebSocket broke off"))
+            .ok()
     }
 
     pub(crate) async fn ignore(mut self) {
@@ -108,14 +126,26 @@ impl Server {
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
         let config = config.max_message_size(limit).max_frame_size(limit);
         self.after_upgrade(handshake.client, move |socket| async move {
-            let (sink, stream) = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.split();
+            let (sink, stream) =
+                WebSocketStream::from_raw_socket(socket, Role::Server, Some(config))
+                    .await
+                    .split();
             session(Sender(sink), Receiver(stream)).await
         });
         let mut response = response::empty(StatusCode::SWITCHING_PROTOCOLS);
         let proof = derive_accept_key(handshake.key.as_bytes());
-        let headers = [(CONNECTION, "Upgrade"), (UPGRADE, "websocket"), (SEC_WEBSOCKET_ACCEPT, &proof)];
-        for (name, value) in headers.into_iter().chain(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol))) {
-            response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (name, value)));
+        let headers = [
+            (CONNECTION, "Upgrade"),
+            (UPGRADE, "websocket"),
+            (SEC_WEBSOCKET_ACCEPT, &proof),
+        ];
+        for (name, value) in headers
+            .into_iter()
+            .chain(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol)))
+        {
+            response
+                .headers_mut()
+                .extend(HeaderValue::try_from(value).map(|value| (name, value)));
         }
         response
     }
@@ -127,7 +157,10 @@ impl Server {
         protocol: Option<&str>,
         messages: impl Stream<Item = io::Result<Message>> + Send + 'static,
     ) -> Response {
-        let handshake = Handshake { max_message_bytes: MAX_IGNORED_BYTES, ..handshake };
+        let handshake = Handshake {
+            max_message_bytes: MAX_IGNORED_BYTES,
+            ..handshake
+        };
         self.accept(handshake, protocol, |mut sender, receiver| {
             let speaking = async move {
                 let mut messages = pin!(messages);
@@ -142,5 +175,8 @@ impl Server {
 }
 
 pub(crate) fn text(bytes: Bytes) -> io::Result<Message> {
-    bytes.try_into().map(Message::Text).map_err(io::Error::other)
+    bytes
+        .try_into()
+        .map(Message::Text)
+        .map_err(io::Error::other)
 }

@@ -40,10 +40,18 @@ impl Script {
                 "stop-delay" => script.stop_delay = seconds(text)?,
                 "run-time" if text == "forever" => script.run_time = Some(RunTime::Forever),
                 "run-time" => script.run_time = Some(RunTime::Seconds(seconds(text)?)),
-                "exit-code" => script.exit_code = Some(text.parse::<u8>().or(Err("give a number up to 255"))?.into()),
+                "exit-code" => {
+                    script.exit_code = Some(
+                        text.parse::<u8>()
+                            .or(Err("give a number up to 255"))?
+                            .into(),
+                    )
+                }
                 "crash-loop" => script.crash_loop = flag(text)?,
                 "never-ready" => script.never_ready = flag(text)?,
-                "missing-images" => script.missing_images = words(text).map(str::to_owned).collect(),
+                "missing-images" => {
+                    script.missing_images = words(text).map(str::to_owned).collect()
+                }
                 "containers" => script.containers = containers(pod, text)?,
                 "indexes" => indexes = Some(numbers(text)?),
                 "as-is" => {}
@@ -51,9 +59,12 @@ impl Script {
             }
             Ok(())
         });
-        let index = pod.label("batch.kubernetes.io/job-completion-index").or(pod.label("apps.kubernetes.io/pod-index"));
+        let index = pod
+            .label("batch.kubernetes.io/job-completion-index")
+            .or(pod.label("apps.kubernetes.io/pod-index"));
         let index = index.and_then(|index| index.parse().ok());
-        let applies = indexes.is_none_or(|indexes| index.is_some_and(|index| indexes.contains(&index)));
+        let applies =
+            indexes.is_none_or(|indexes| index.is_some_and(|index| indexes.contains(&index)));
         (if applies { script } else { Self::default() }, complaints)
     }
 }
@@ -76,10 +87,12 @@ pub(crate) fn complain(recorder: &Recorder, object: &Value, complaints: Vec<Stri
 }
 
 fn read(object: &Value, mut take: impl FnMut(&str, &str) -> Parsed<()>) -> Vec<String> {
-    let complaints = object["metadata"]["annotations"].entries().filter_map(|(key, text)| {
-        let why = take(key.strip_prefix(PREFIX)?, text.text()).err()?;
-        Some(format!("Ignoring {key}={text}: {why}"))
-    });
+    let complaints = object["metadata"]["annotations"]
+        .entries()
+        .filter_map(|(key, text)| {
+            let why = take(key.strip_prefix(PREFIX)?, text.text()).err()?;
+            Some(format!("Ignoring {key}={text}: {why}"))
+        });
     complaints.collect()
 }
 
@@ -88,8 +101,13 @@ fn flag(text: &str) -> Parsed<bool> {
 }
 
 fn seconds(text: &str) -> Parsed<i64> {
-    let time = text.parse::<jiff::SignedDuration>().ok().filter(|time| time.subsec_nanos() == 0);
-    let seconds = time.map(|time| time.as_secs()).filter(|seconds| (0..=MAX_SECONDS).contains(seconds));
+    let time = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .filter(|time| time.subsec_nanos() == 0);
+    let seconds = time
+        .map(|time| time.as_secs())
+        .filter(|seconds| (0..=MAX_SECONDS).contains(seconds));
     seconds.ok_or("give whole seconds up to a year, such as 5s or 1m30s")
 }
 
@@ -98,11 +116,20 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn numbers(text: &str) -> Parsed<Vec<u32>> {
-    words(text).map(|word| word.parse().or(Err("give numbers, separated by commas"))).collect()
+    words(text)
+        .map(|word| word.parse().or(Err("give numbers, separated by commas")))
+        .collect()
 }
 
 fn containers(pod: &Value, text: &str) -> Parsed<Vec<String>> {
-    let all = skeg_kinds::core::pod::all_containers(skeg_schema::api::core::v1::Pod::of(pod).spec());
+    let all =
+        skeg_kinds::core::pod::all_containers(skeg_schema::api::core::v1::Pod::of(pod).spec());
     let is_known = |name| all.clone().any(|container| container.name() == name);
-    words(text).map(|name| is_known(name).then(|| name.to_owned()).ok_or("the pod has no such container")).collect()
+    words(text)
+        .map(|name| {
+            is_known(name)
+                .then(|| name.to_owned())
+                .ok_or("the pod has no such container")
+        })
+        .collect()
 }

@@ -23,39 +23,83 @@ pub(crate) async fn run(simulator: Simulator) {
     let recorder = simulator.recorder("service-controller");
     let fleet = &simulator.fleet;
     let pool = Mutex::new(Pool::default());
-    let keys =
-        |wanted: bool| if wanted { balancers(&services) } else { Vec::new() }.into_iter().map(|it| it.key.clone());
+    let keys = |wanted: bool| {
+        if wanted {
+            balancers(&services)
+        } else {
+            Vec::new()
+        }
+        .into_iter()
+        .map(|it| it.key.clone())
+    };
     let controller = Controller::new("simulated-load-balancers")
-        .watch_with(&fleet.nodes, |change| keys(changes_census(change)).collect())
-        .watch_with(&services, |change| match change.new.as_deref().filter(|new| is_balancer(new)) {
-            Some(new) => vec![new.key.clone()],
-            // Another may be waiting for its address.
-            None => keys(change.old.as_deref().is_some_and(is_balancer)).collect(),
+        .watch_with(&fleet.nodes, |change| {
+            keys(changes_census(change)).collect()
+        })
+        .watch_with(&services, |change| {
+            match change.new.as_deref().filter(|new| is_balancer(new)) {
+                Some(new) => vec![new.key.clone()],
+                // Another may be waiting for its address.
+                None => keys(change.old.as_deref().is_some_and(is_balancer)).collect(),
+            }
         });
     let reconcile = async |key: Key| {
-        let Some(entry) = services.get(&key).filter(|entry| is_balancer(entry)) else { return Ok(Next::Never) };
+        let Some(entry) = services.get(&key).filter(|entry| is_balancer(entry)) else {
+            return Ok(Next::Never);
+        };
         let mut tree = entry.tree_with_managers();
         let service = Service::of(&tree);
         let is_simulated = fleet.has_simulated() && !fleet.has_real() && !fleet.has_reserved();
         let has_address = !service.status().load_balancer().ingress().is_empty();
-        let is_ours = service.metadata().managed_fields().iter().any(|fields| fields.manager() == FIELD_MANAGER);
-        let ingress = if is_simulated && !has_address && !service.spec().load_balancer_class().is_set() {
-            let all = balancers(&services);
-            let holders = all.iter().map(|other| (other.uid.as_str(), place_of(&other.tree())));
-            let Some(place) = pool.lock().take(&entry.uid, 1..IPV4.host_mask(), holders) else {
-                recorder.warning(&tree, "SyncLoadBalancerFailed", format_args!("every address of {IPV4} is taken"));
+        let is_ours = service
+            .metadata()
+            .managed_fields()
+            .iter()
+            .any(|fields| fields.manager() == FIELD_MANAGER);
+        let ingress =
+            if is_simulated && !has_address && !service.spec().load_balancer_class().is_set() {
+                let all = balancers(&services);
+                let holders = all
+                    .iter()
+                    .map(|other| (other.uid.as_str(), place_of(&other.tree())));
+                let Some(place) = pool.lock().take(&entry.uid, 1..IPV4.host_mask(), holders) else {
+                    recorder.warning(
+                        &tree,
+                        "SyncLoadBalancerFailed",
+                        format_args!("every address of {IPV4} is taken"),
+                    );
+                    return Ok(Next::Never);
+                };
+                recorder.normal(
+                    &tree,
+                    "EnsuredLoadBalancer",
+                    "Ensured a simulated load balancer",
+                );
+                let ranges = service
+                    .spec()
+                    .ip_families()
+                    .strs()
+                    .map(|family| if family == "IPv6" { IPV6 } else { IPV4 });
+                Some(
+                    ranges
+                        .map(|range| value!({"ip": (range.nth(place).to_string())}))
+                        .collect(),
+                )
+            } else if !is_simulated && is_ours && place_of(&tree).is_some() {
+                None
+            } else {
                 return Ok(Next::Never);
             };
-            recorder.normal(&tree, "EnsuredLoadBalancer", "Ensured a simulated load balancer");
-            let ranges = service.spec().ip_families().strs().map(|family| if family == "IPv6" { IPV6 } else { IPV4 });
-            Some(ranges.map(|range| value!({"ip": (range.nth(place).to_string())})).collect())
-        } else if !is_simulated && is_ours && place_of(&tree).is_some() {
-            None
-        } else {
-            return Ok(Next::Never);
-        };
-        ServiceMut::of(&mut tree).status().load_balancer().ingress().set_raw(ingress);
-        simulator.client.update_status(SERVICES, tree).await.map(|_| Next::Never)
+        ServiceMut::of(&mut tree)
+            .status()
+            .load_balancer()
+            .ingress()
+            .set_raw(ingress);
+        simulator
+            .client
+            .update_status(SERVICES, tree)
+            .await
+            .map(|_| Next::Never)
     };
     controller.run(reconcile).await;
 }
@@ -65,10 +109,22 @@ fn is_balancer(service: &Entry) -> bool {
 }
 
 fn balancers(services: &Informer) -> Vec<Arc<Entry>> {
-    services.all().into_iter().filter(|service| is_balancer(service)).collect()
+    services
+        .all()
+        .into_iter()
+        .filter(|service| is_balancer(service))
+        .collect()
 }
 
 fn place_of(service: &Value) -> Option<u128> {
-    let address = parse_ip(Service::of(service).status().load_balancer().ingress().at(0).ip().get())?;
+    let address = parse_ip(
+        Service::of(service)
+            .status()
+            .load_balancer()
+            .ingress()
+            .at(0)
+            .ip()
+            .get(),
+    )?;
     IPV4.offset(address).or(IPV6.offset(address))
 }

@@ -31,8 +31,14 @@ impl Machine {
     pub(crate) fn of(tree: &Value) -> Option<Self> {
         let node = is_simulated(tree).then(|| Node::of(tree))?;
         let ready = conditions::find(tree, "Ready").filter(|ready| ready["status"] != "Unknown");
-        let internal = node.status().addresses().iter().filter(|address| address.r#type() == "InternalIP");
-        let mut addresses: Vec<Str> = internal.map(|address| address.address().get().into()).collect();
+        let internal = node
+            .status()
+            .addresses()
+            .iter()
+            .filter(|address| address.r#type() == "InternalIP");
+        let mut addresses: Vec<Str> = internal
+            .map(|address| address.address().get().into())
+            .collect();
         // A pod has one host address of each family.
         addresses.dedup_by_key(|address| address.contains(':'));
         addresses.truncate(2);
@@ -40,7 +46,12 @@ impl Machine {
             is_silent: is_silent(tree),
             is_reserved: is_reserved(tree),
             is_ready: ready.map(|ready| ready["status"] == "True"),
-            ranges: node.spec().pod_cidrs().strs().filter_map(Cidr::parse).collect(),
+            ranges: node
+                .spec()
+                .pod_cidrs()
+                .strs()
+                .filter_map(Cidr::parse)
+                .collect(),
             addresses,
         })
     }
@@ -74,7 +85,10 @@ struct Reading {
 
 impl Fleet {
     pub(crate) fn new(nodes: Informer) -> Self {
-        Self { nodes, census: Mutex::default() }
+        Self {
+            nodes,
+            census: Mutex::default(),
+        }
     }
 
     /// Nothing for a real node, or one that is gone.
@@ -92,9 +106,12 @@ impl Fleet {
             return known.machine.clone();
         }
         // Another API server lets anyone mark a real node, so what has been seen to be real stays so.
-        let was_real = known.is_some_and(|known| known.entry.uid == entry.uid && known.machine.is_none());
+        let was_real =
+            known.is_some_and(|known| known.entry.uid == entry.uid && known.machine.is_none());
         let tree = entry.tree_with_managers();
-        let machine = Machine::of(&tree).filter(|_| !was_real && !is_reported_by_kubelet(&tree)).map(Arc::new);
+        let machine = Machine::of(&tree)
+            .filter(|_| !was_real && !is_reported_by_kubelet(&tree))
+            .map(Arc::new);
         if runs_real_pods(&tree) {
             census.real.insert(name.into());
         } else {
@@ -105,7 +122,13 @@ impl Fleet {
         } else {
             census.reserved.remove(name);
         }
-        census.readings.insert(name.into(), Reading { entry, machine: machine.clone() });
+        census.readings.insert(
+            name.into(),
+            Reading {
+                entry,
+                machine: machine.clone(),
+            },
+        );
         machine
     }
 
@@ -128,15 +151,24 @@ impl Fleet {
     }
 
     pub(crate) fn has_simulated(&self) -> bool {
-        self.nodes.all().iter().any(|node| self.machine(&node.key.name).is_some())
+        self.nodes
+            .all()
+            .iter()
+            .any(|node| self.machine(&node.key.name).is_some())
     }
 
     pub(crate) async fn wait_for_simulated(&self) {
-        self.nodes.changes().any(|change| std::future::ready(is_simulated(change.new_tree()))).await;
+        self.nodes
+            .changes()
+            .any(|change| std::future::ready(is_simulated(change.new_tree())))
+            .await;
     }
 
     pub(crate) fn has_real(&self) -> bool {
-        self.nodes.all().iter().any(|node| self.machine(&node.key.name).is_none())
+        self.nodes
+            .all()
+            .iter()
+            .any(|node| self.machine(&node.key.name).is_none())
     }
 }
 

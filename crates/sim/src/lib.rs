@@ -36,10 +36,16 @@ pub struct Simulator {
 impl Simulator {
     /// `grace_period` is how long the cluster lets a node be silent.
     pub fn new(connection: &Connection, grace_period: Duration) -> Self {
-        let user = User::new("system:skeg-simulator", &["system:masters", "system:authenticated"]);
+        let user = User::new(
+            "system:skeg-simulator",
+            &["system:masters", "system:authenticated"],
+        );
         Self {
             connection: connection.clone(),
-            client: connection.client(Identity { user, field_manager: FIELD_MANAGER }),
+            client: connection.client(Identity {
+                user,
+                field_manager: FIELD_MANAGER,
+            }),
             fleet: Arc::new(Fleet::new(connection.informer(NODES))),
             heartbeat: (grace_period / 3).max(Duration::from_millis(100)),
             unseen: None,
@@ -56,7 +62,9 @@ impl Simulator {
     }
 
     fn cannot_see(&self, resource: &Resource) -> bool {
-        self.unseen.as_ref().is_some_and(|unseen| unseen.kinds.contains(&resource.kind))
+        self.unseen
+            .as_ref()
+            .is_some_and(|unseen| unseen.kinds.contains(&resource.kind))
     }
 
     /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes with them.
@@ -64,12 +72,22 @@ impl Simulator {
         self.fleet.count().await;
         let is_reserved = self.fleet.runs_real_pods() || self.fleet.has_reserved();
         let names = (1..=count).map(|number| format!("node-{number}"));
-        let missing: Vec<_> = names.filter(|name| self.fleet.nodes.find("", name).is_none()).collect();
+        let missing: Vec<_> = names
+            .filter(|name| self.fleet.nodes.find("", name).is_none())
+            .collect();
         for batch in missing.chunks(64) {
-            let outcomes =
-                join_all(batch.iter().map(|name| self.client.create(NODES, nodes::new(name, is_reserved)))).await;
+            let outcomes = join_all(
+                batch
+                    .iter()
+                    .map(|name| self.client.create(NODES, nodes::new(name, is_reserved))),
+            )
+            .await;
             // Another replica may be creating them too.
-            outcomes.into_iter().filter_map(Result::err).find(|error| error.code != 409).map_or(Ok(()), Err)?;
+            outcomes
+                .into_iter()
+                .filter_map(Result::err)
+                .find(|error| error.code != 409)
+                .map_or(Ok(()), Err)?;
         }
         volumes::install_class(self).await
     }
@@ -91,7 +109,11 @@ impl Simulator {
         Part: Future<Output = ()> + Send + 'static,
     {
         let simulator = self.clone();
-        tasks.spawn(self.connection.supervisor().keep(name, move || run(simulator.clone())));
+        tasks.spawn(
+            self.connection
+                .supervisor()
+                .keep(name, move || run(simulator.clone())),
+        );
     }
 
     fn informer(&self, resource: &Resource) -> Informer {

@@ -15,19 +15,46 @@ use tokio::time::Instant;
 use crate::fleet::{Machine, is_real_arrival};
 use crate::{Simulator, annotations};
 
-const CAPACITY: [(&str, &str); 4] =
-    [("cpu", "16"), ("ephemeral-storage", "500Gi"), ("memory", "64Gi"), ("pods", "110")];
+const CAPACITY: [(&str, &str); 4] = [
+    ("cpu", "16"),
+    ("ephemeral-storage", "500Gi"),
+    ("memory", "64Gi"),
+    ("pods", "110"),
+];
 const HEALTHY: [[&str; 4]; 4] = [
-    ["MemoryPressure", "False", "KubeletHasSufficientMemory", "the simulated node has enough memory"],
-    ["DiskPressure", "False", "KubeletHasNoDiskPressure", "the simulated node has enough disk space"],
-    ["PIDPressure", "False", "KubeletHasSufficientPID", "the simulated node has enough process IDs"],
-    ["Ready", "True", "KubeletReady", "the simulated node is ready"],
+    [
+        "MemoryPressure",
+        "False",
+        "KubeletHasSufficientMemory",
+        "the simulated node has enough memory",
+    ],
+    [
+        "DiskPressure",
+        "False",
+        "KubeletHasNoDiskPressure",
+        "the simulated node has enough disk space",
+    ],
+    [
+        "PIDPressure",
+        "False",
+        "KubeletHasSufficientPID",
+        "the simulated node has enough process IDs",
+    ],
+    [
+        "Ready",
+        "True",
+        "KubeletReady",
+        "the simulated node is ready",
+    ],
 ];
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 pub(crate) fn new(name: &str, is_reserved: bool) -> Value {
     let mut node = value!({"metadata": {"name": name}});
-    NodeMut::of(&mut node).metadata().annotations().insert(MARK, "true");
+    NodeMut::of(&mut node)
+        .metadata()
+        .annotations()
+        .insert(MARK, "true");
     fill_metadata(&mut node);
     fill_status(&mut node);
     if is_reserved { reserved(node) } else { node }
@@ -40,16 +67,29 @@ pub(crate) async fn report(simulator: Simulator) {
         // In this order, a node that is replaced in between makes the write conflict.
         let found = nodes.get(&key).map(|entry| entry.tree_with_managers());
         let machine = simulator.fleet.machine(&key.name);
-        let Some(found) = found else { return Ok(Next::Never) };
+        let Some(found) = found else {
+            return Ok(Next::Never);
+        };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
         // A node that comes while the real ones are away is reserved like the others. It has no label yet.
         let is_new = found.label(MARK).is_none();
-        let is_beside_real = simulator.fleet.runs_real_pods() || (is_new && simulator.fleet.has_reserved());
+        let is_beside_real =
+            simulator.fleet.runs_real_pods() || (is_new && simulator.fleet.has_reserved());
         if machine.is_none() && is_simulated(&found) {
-            simulator.client.update(NODES, unmarked(found.clone())).await?;
-            recorder.warning(&found, "NoLongerSimulated", "A real kubelet reports as this node, and takes it over");
+            simulator
+                .client
+                .update(NODES, unmarked(found.clone()))
+                .await?;
+            recorder.warning(
+                &found,
+                "NoLongerSimulated",
+                "A real kubelet reports as this node, and takes it over",
+            );
         } else if machine.is_some() && !is_reserved(&found) && is_beside_real {
-            simulator.client.update(NODES, reserved(found.clone())).await?;
+            simulator
+                .client
+                .update(NODES, reserved(found.clone()))
+                .await?;
             recorder.normal(
                 &found,
                 "Reserved",
@@ -73,7 +113,11 @@ pub(crate) async fn report(simulator: Simulator) {
     let mut open = HashSet::new();
     let controller = Controller::new("simulated-nodes").watch_with(nodes, |change| {
         let key = &change.entry().key;
-        if simulator.fleet.machine(&key.name).is_some_and(|machine| !machine.is_reserved) {
+        if simulator
+            .fleet
+            .machine(&key.name)
+            .is_some_and(|machine| !machine.is_reserved)
+        {
             open.insert(key.clone());
         } else {
             open.remove(key);
@@ -89,7 +133,10 @@ pub(crate) async fn report(simulator: Simulator) {
 
 /// The taint outlasts the real nodes: their work must not fall to simulated ones while they are away.
 fn reserved(mut node: Value) -> Value {
-    NodeMut::of(&mut node).spec().taints().push(value!({"key": MARK, "value": "true", "effect": "NoSchedule"}));
+    NodeMut::of(&mut node)
+        .spec()
+        .taints()
+        .push(value!({"key": MARK, "value": "true", "effect": "NoSchedule"}));
     node
 }
 
@@ -106,11 +153,22 @@ fn fill_metadata(node: &mut Value) {
     let found = node.clone();
     let mut node = NodeMut::of(node);
     let hostname = found.name()[..found.name().len().min(63)].trim_end_matches(['-', '.']);
-    let labels = [("kubernetes.io/arch", "amd64"), ("kubernetes.io/os", "linux"), ("kubernetes.io/hostname", hostname)];
-    for (key, text) in labels.into_iter().filter(|(key, _)| found.label(key).is_none()).chain([(MARK, "true")]) {
+    let labels = [
+        ("kubernetes.io/arch", "amd64"),
+        ("kubernetes.io/os", "linux"),
+        ("kubernetes.io/hostname", hostname),
+    ];
+    for (key, text) in labels
+        .into_iter()
+        .filter(|(key, _)| found.label(key).is_none())
+        .chain([(MARK, "true")])
+    {
         node.metadata().labels().insert(key, text);
     }
-    node.metadata().annotations().insert("volumes.kubernetes.io/controller-managed-attach-detach", "true");
+    node.metadata().annotations().insert(
+        "volumes.kubernetes.io/controller-managed-attach-detach",
+        "true",
+    );
 }
 
 fn fill_status(node: &mut Value) {
@@ -118,8 +176,13 @@ fn fill_status(node: &mut Value) {
     let mut node = NodeMut::of(node);
     let before = Node::of(&found).status();
     let mut status = node.status();
-    let defaults = CAPACITY.into_iter().filter(|(name, _)| !before.capacity().contains_key(name));
-    let own = before.capacity().iter().map(|(name, amount)| (name, amount.to_value()));
+    let defaults = CAPACITY
+        .into_iter()
+        .filter(|(name, _)| !before.capacity().contains_key(name));
+    let own = before
+        .capacity()
+        .iter()
+        .map(|(name, amount)| (name, amount.to_value()));
     for (name, amount) in own.chain(defaults.map(|(name, amount)| (name, amount.into()))) {
         if !before.allocatable().contains_key(name) {
             status.allocatable().insert(name, &amount);
@@ -138,19 +201,33 @@ fn fill_status(node: &mut Value) {
         }
     }
 
-    let lacks = |kind| before.addresses().iter().all(|address| address.r#type() != kind);
+    let lacks = |kind| {
+        before
+            .addresses()
+            .iter()
+            .all(|address| address.r#type() != kind)
+    };
     // The first address of its pods' range is one that no other node has.
-    for range in Machine::of(&found).into_iter().flat_map(|machine| machine.ranges).filter(|_| lacks("InternalIP")) {
-        status.addresses().push(value!({"type": "InternalIP", "address": (range.nth(1).to_string())}));
+    for range in Machine::of(&found)
+        .into_iter()
+        .flat_map(|machine| machine.ranges)
+        .filter(|_| lacks("InternalIP"))
+    {
+        status
+            .addresses()
+            .push(value!({"type": "InternalIP", "address": (range.nth(1).to_string())}));
     }
     if lacks("Hostname") {
-        status.addresses().push(value!({"type": "Hostname", "address": (found.name())}));
+        status
+            .addresses()
+            .push(value!({"type": "Hostname", "address": (found.name())}));
     }
     let mut info = status.node_info();
     info.architecture().or(found.label("kubernetes.io/arch"));
     info.operating_system().or(found.label("kubernetes.io/os"));
     info.kubelet_version().or("v1.34.3");
-    info.container_runtime_version().or(concat!("simulated://", env!("CARGO_PKG_VERSION")));
+    info.container_runtime_version()
+        .or(concat!("simulated://", env!("CARGO_PKG_VERSION")));
     info.os_image().or("Simulated");
 }
 
@@ -158,25 +235,36 @@ pub(crate) async fn renew_leases(simulator: Simulator) {
     let epoch = Instant::now();
     let beat = simulator.heartbeat;
     let is_beating = |node: &Value| Machine::of(node).is_some_and(|machine| !machine.is_silent);
-    let controller = Controller::new("simulated-leases").watch_with(&simulator.fleet.nodes, |change| {
-        let starts = is_beating(change.new_tree()) && !is_beating(change.old_tree());
-        Vec::from_iter(starts.then(|| change.entry().key.clone()))
-    });
+    let controller =
+        Controller::new("simulated-leases").watch_with(&simulator.fleet.nodes, |change| {
+            let starts = is_beating(change.new_tree()) && !is_beating(change.old_tree());
+            Vec::from_iter(starts.then(|| change.entry().key.clone()))
+        });
     let reconcile = async |key: Key| {
-        if simulator.fleet.machine(&key.name).is_none_or(|machine| machine.is_silent) {
+        if simulator
+            .fleet
+            .machine(&key.name)
+            .is_none_or(|machine| machine.is_silent)
+        {
             return Ok(Next::Never);
         }
         renew(&simulator, &key).await?;
         // All renew at the same moment, and so share their flushes to disk.
-        Ok(Next::After(beat - Duration::from_nanos((epoch.elapsed().as_nanos() % beat.as_nanos()) as u64)))
+        Ok(Next::After(
+            beat - Duration::from_nanos((epoch.elapsed().as_nanos() % beat.as_nanos()) as u64),
+        ))
     };
     controller.run(reconcile).await;
 }
 
 async fn renew(simulator: &Simulator, node: &Key) -> Result<()> {
-    let Some(entry) = simulator.fleet.nodes.get(node) else { return Ok(()) };
+    let Some(entry) = simulator.fleet.nodes.get(node) else {
+        return Ok(());
+    };
     let name = &node.name;
-    let seconds = (simulator.heartbeat * 3).as_secs().clamp(1, i32::MAX as u64) as i64;
+    let seconds = (simulator.heartbeat * 3)
+        .as_secs()
+        .clamp(1, i32::MAX as u64) as i64;
     let lease = value!({
         "metadata": {
             "namespace": LEASE_NAMESPACE, "name": name,
@@ -184,7 +272,14 @@ async fn renew(simulator: &Simulator, node: &Key) -> Result<()> {
         },
         "spec": {"holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": (Time::now().to_micro_string())},
     });
-    if unless_gone(simulator.client.merge(LEASES, &Key::of(&lease), "", lease.clone()).await)?.is_none() {
+    if unless_gone(
+        simulator
+            .client
+            .merge(LEASES, &Key::of(&lease), "", lease.clone())
+            .await,
+    )?
+    .is_none()
+    {
         simulator.client.create(LEASES, lease).await?;
     }
     Ok(())

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use skeg_client::resources::PODS;
 use skeg_client::simulation::is_left_as_is;
-use skeg_client::{Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Operation, Recorder, Result};
+use skeg_client::{
+    Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Operation, Recorder, Result,
+};
 use skeg_kinds::net::parse_ip;
 use skeg_object::{Str, Time};
 use skeg_schema::View;
@@ -60,7 +62,9 @@ pub(crate) async fn run(simulator: Simulator) {
         lingering: Mutex::default(),
     };
     let mut controller = Controller::new("simulated-pods")
-        .watch_with(&kubelet.simulator.fleet.nodes, |change| kubelet.hear_node(change))
+        .watch_with(&kubelet.simulator.fleet.nodes, |change| {
+            kubelet.hear_node(change)
+        })
         .watch_with(&kubelet.pods, |change| {
             let pod = change.entry();
             Vec::from_iter((!pod.node().is_empty()).then(|| pod.key.clone()))
@@ -69,7 +73,11 @@ pub(crate) async fn run(simulator: Simulator) {
         controller = controller.watch_with(needed, |change| {
             let namespace = &change.entry().key.namespace;
             let blocked = kubelet.blocked.lock();
-            blocked.range(Key::new(namespace, "")..).take_while(|pod| pod.namespace == namespace).cloned().collect()
+            blocked
+                .range(Key::new(namespace, "")..)
+                .take_while(|pod| pod.namespace == namespace)
+                .cloned()
+                .collect()
         });
     }
     controller.run(|key| kubelet.reconcile(key)).await;
@@ -95,9 +103,13 @@ impl Kubelet {
     async fn reconcile(&self, key: Key) -> Result<Next> {
         self.blocked.lock().remove(&key);
         self.refused.lock().remove(&key);
-        let Some(entry) = self.pods.get(&key) else { return Ok(Next::Never) };
+        let Some(entry) = self.pods.get(&key) else {
+            return Ok(Next::Never);
+        };
         let machine = self.simulator.fleet.machine(entry.node());
-        let Some(machine) = machine.filter(|machine| !machine.is_silent && machine.is_ready.is_some()) else {
+        let Some(machine) =
+            machine.filter(|machine| !machine.is_silent && machine.is_ready.is_some())
+        else {
             return Ok(Next::Never);
         };
         if entry.has_finished() {
@@ -120,13 +132,20 @@ impl Kubelet {
         let (script, complaints) = Script::of(&found);
         complain(&self.recorder, &found, complaints);
         let take_addresses = || self.take_addresses(&entry, &machine);
-        let host = Host { machine: &machine, needs: &self.needs, take_addresses: &take_addresses };
+        let host = Host {
+            machine: &machine,
+            needs: &self.needs,
+            take_addresses: &take_addresses,
+        };
         let (pod, step) = lifecycle::advance(&found, &script, &host, Time::now());
         if step.is_blocked {
             self.blocked.lock().insert(key);
         }
         if !Pod::of(&pod).status().same(Pod::of(&found).status()) {
-            self.simulator.client.submit(PODS, &entry.key, "status", Operation::Update(pod)).await?;
+            self.simulator
+                .client
+                .submit(PODS, &entry.key, "status", Operation::Update(pod))
+                .await?;
         }
         for (reason, message) in step.warnings {
             self.recorder.warning(&found, reason, message);
@@ -138,12 +157,24 @@ impl Kubelet {
     }
 
     async fn remove_if_deleted(&self, pod: &Entry) -> Result<Next> {
-        if pod.is_deleted && Pod::of(&pod.tree()).metadata().deletion_grace_period_seconds().get() > 0 {
+        if pod.is_deleted
+            && Pod::of(&pod.tree())
+                .metadata()
+                .deletion_grace_period_seconds()
+                .get()
+                > 0
+        {
             if let Some(time) = self.time_to_linger(pod) {
                 return Ok(Next::After(time));
             }
-            let options = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };
-            self.simulator.client.delete_with(PODS, pod, options).await?;
+            let options = DeleteOptions {
+                grace_period_seconds: Some(0),
+                ..DeleteOptions::default()
+            };
+            self.simulator
+                .client
+                .delete_with(PODS, pod, options)
+                .await?;
         }
         Ok(Next::Never)
     }
@@ -151,11 +182,15 @@ impl Kubelet {
     /// `kubectl delete` waits for ever if another pod takes the name before it has begun to watch. A real kubelet is
     /// too slow for that to happen.
     fn time_to_linger(&self, pod: &Entry) -> Option<Duration> {
-        pod.controller().filter(|owner| owner.kind == "StatefulSet")?;
+        pod.controller()
+            .filter(|owner| owner.kind == "StatefulSet")?;
         let now = Instant::now();
         let mut lingering = self.lingering.lock();
         lingering.retain(|uid, until| *uid == pod.uid || now < *until + FORGOTTEN_AFTER);
-        lingering.entry(pod.uid.clone()).or_insert(now + LINGERING).checked_duration_since(now)
+        lingering
+            .entry(pod.uid.clone())
+            .or_insert(now + LINGERING)
+            .checked_duration_since(now)
     }
 
     /// The same place in each of the node's ranges. The first is the node's own.
@@ -164,10 +199,25 @@ impl Kubelet {
         let last = machine.ranges.iter().map(|range| range.host_mask()).min()?;
         let mut pools = self.pools.lock();
         let neighbours = self.pods.on_node(pod.node());
-        let holders = neighbours.iter().filter(|other| !other.has_finished()).map(|other| {
-            (other.uid.as_str(), parse_ip(other.field("status.podIP")).and_then(|address| first.offset(address)))
-        });
-        let place = pools.entry(pod.node().into()).or_default().take(&pod.uid, 2..last, holders)?;
-        Some(machine.ranges.iter().map(|range| range.nth(place).to_string().into()).collect())
+        let holders = neighbours
+            .iter()
+            .filter(|other| !other.has_finished())
+            .map(|other| {
+                (
+                    other.uid.as_str(),
+                    parse_ip(other.field("status.podIP")).and_then(|address| first.offset(address)),
+                )
+            });
+        let place = pools
+            .entry(pod.node().into())
+            .or_default()
+            .take(&pod.uid, 2..last, holders)?;
+        Some(
+            machine
+                .ranges
+                .iter()
+                .map(|range| range.nth(place).to_string().into())
+                .collect(),
+        )
     }
 }

@@ -22,13 +22,21 @@ impl Pool {
         holders: impl Iterator<Item = (&'a str, Option<u128>)>,
     ) -> Option<u128> {
         let holders: HashMap<_, _> = holders.collect();
-        self.promised.retain(|uid, _| holders.get(uid.as_str()) == Some(&None));
+        self.promised
+            .retain(|uid, _| holders.get(uid.as_str()) == Some(&None));
         if let Some(&place) = self.promised.get(uid) {
             return Some(place);
         }
-        let taken: HashSet<_> = holders.values().flatten().chain(self.promised.values()).copied().collect();
+        let taken: HashSet<_> = holders
+            .values()
+            .flatten()
+            .chain(self.promised.values())
+            .copied()
+            .collect();
         let next = self.next.min(places.end).max(places.start);
-        let place = (next..places.end).chain(places.start..next).find(|place| !taken.contains(place))?;
+        let place = (next..places.end)
+            .chain(places.start..next)
+            .find(|place| !taken.contains(place))?;
         self.promised.insert(uid.into(), place);
         self.next = place + 1;
         Some(place)
@@ -45,6 +53,13 @@ mod tests {
         let holders = [("old", Some(2)), ("a", None), ("b", None), ("c", None)];
         let places = ["a", "b", "a", "c"].map(|uid| pool.take(uid, 2..5, holders.into_iter()));
         assert_eq!(places, [Some(3), Some(4), Some(3), None]);
-        assert_eq!(pool.take("c", 2..5, [("old", Some(2)), ("b", Some(4)), ("c", None)].into_iter()), Some(3));
+        assert_eq!(
+            pool.take(
+                "c",
+                2..5,
+                [("old", Some(2)), ("b", Some(4)), ("c", None)].into_iter()
+            ),
+            Some(3)
+        );
     }
 }

@@ -22,29 +22,46 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 pub(crate) async fn keep_class(simulator: Simulator) {
     let mut simulated = HashSet::new();
     // Only with the first simulated node, so that a class that someone deleted stays away.
-    let controller = Controller::new("simulated-storage-class").watch_with(&simulator.fleet.nodes, |change| {
-        let key = &change.entry().key;
-        let is_simulated = is_simulated(change.new_tree());
-        let is_news = if is_simulated { simulated.insert(key.clone()) } else { simulated.remove(key) };
-        Vec::from_iter((is_news && is_simulated && simulated.len() == 1).then(Key::default))
-    });
-    controller.run(async |_| install_class(&simulator).await.map(|()| Next::Never)).await;
+    let controller =
+        Controller::new("simulated-storage-class").watch_with(&simulator.fleet.nodes, |change| {
+            let key = &change.entry().key;
+            let is_simulated = is_simulated(change.new_tree());
+            let is_news = if is_simulated {
+                simulated.insert(key.clone())
+            } else {
+                simulated.remove(key)
+            };
+            Vec::from_iter((is_news && is_simulated && simulated.len() == 1).then(Key::default))
+        });
+    controller
+        .run(async |_| install_class(&simulator).await.map(|()| Next::Never))
+        .await;
 }
 
 /// Beside real nodes, a claim that names no class is a real pod's, and must not get a volume that holds nothing.
 pub(crate) async fn give_up_default(simulator: Simulator) {
     let classes = simulator.informer(STORAGE_CLASSES);
     let controller = Controller::new("simulated-default-class")
-        .watch_with(&simulator.fleet.nodes, |change| Vec::from_iter(is_real_arrival(change).then(Key::default)))
-        .watch_with(&classes, |change| Vec::from_iter(change.old.is_none().then(Key::default)));
+        .watch_with(&simulator.fleet.nodes, |change| {
+            Vec::from_iter(is_real_arrival(change).then(Key::default))
+        })
+        .watch_with(&classes, |change| {
+            Vec::from_iter(change.old.is_none().then(Key::default))
+        });
     let reconcile = async |_| {
-        let Some(entry) = classes.find("", CLASS) else { return Ok(Next::Never) };
+        let Some(entry) = classes.find("", CLASS) else {
+            return Ok(Next::Never);
+        };
         let class = entry.tree();
         simulator.fleet.count().await;
-        let is_our_default = class["provisioner"] == DRIVER && class.annotation(IS_DEFAULT) == Some("true");
+        let is_our_default =
+            class["provisioner"] == DRIVER && class.annotation(IS_DEFAULT) == Some("true");
         if is_our_default && simulator.fleet.runs_real_pods() {
             let patch = value!({"metadata": {"annotations": {IS_DEFAULT: "false"}}});
-            simulator.client.merge(STORAGE_CLASSES, &entry.key, "", patch).await?;
+            simulator
+                .client
+                .merge(STORAGE_CLASSES, &entry.key, "", patch)
+                .await?;
         }
         Ok(Next::Never)
     };
@@ -59,14 +76,26 @@ pub(crate) async fn install_class(simulator: &Simulator) -> Result<()> {
     }
     let classes = simulator.informer(STORAGE_CLASSES);
     classes.filled().await;
-    let has_default = classes.all().iter().any(|class| class.tree().annotation(IS_DEFAULT) == Some("true"));
+    let has_default = classes
+        .all()
+        .iter()
+        .any(|class| class.tree().annotation(IS_DEFAULT) == Some("true"));
     simulator.fleet.count().await;
-    let is_default = !has_default && !simulator.fleet.runs_real_pods() && !simulator.fleet.has_reserved();
-    let mut class = value!({"metadata": {"name": CLASS}, "provisioner": DRIVER, "allowVolumeExpansion": true});
-    class.entry("metadata").entry("annotations").set(IS_DEFAULT, is_default.to_string());
+    let is_default =
+        !has_default && !simulator.fleet.runs_real_pods() && !simulator.fleet.has_reserved();
+    let mut class =
+        value!({"metadata": {"name": CLASS}, "provisioner": DRIVER, "allowVolumeExpansion": true});
+    class
+        .entry("metadata")
+        .entry("annotations")
+        .set(IS_DEFAULT, is_default.to_string());
     let driver = value!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
     let client = &simulator.client;
-    tokio::try_join!(ensure(client, CSI_DRIVERS, driver), ensure(client, STORAGE_CLASSES, class)).map(drop)
+    tokio::try_join!(
+        ensure(client, CSI_DRIVERS, driver),
+        ensure(client, STORAGE_CLASSES, class)
+    )
+    .map(drop)
 }
 
 async fn ensure(client: &Client, resource: &Resource, object: Value) -> Result<()> {
@@ -85,13 +114,30 @@ struct Provisioner {
 }
 
 pub(crate) async fn provision(simulator: Simulator) {
-    let [claims, classes, volumes] = [VOLUME_CLAIMS, STORAGE_CLASSES, VOLUMES].map(|it| simulator.informer(it));
-    let provisioner = Provisioner { recorder: simulator.recorder(DRIVER), simulator, claims, classes, volumes };
+    let [claims, classes, volumes] =
+        [VOLUME_CLAIMS, STORAGE_CLASSES, VOLUMES].map(|it| simulator.informer(it));
+    let provisioner = Provisioner {
+        recorder: simulator.recorder(DRIVER),
+        simulator,
+        claims,
+        classes,
+        volumes,
+    };
     let controller = Controller::new("simulated-volumes")
         .watch(&provisioner.claims)
-        .watch_with(&provisioner.classes, |_| provisioner.claims.all().iter().map(|it| it.key.clone()).collect())
+        .watch_with(&provisioner.classes, |_| {
+            provisioner
+                .claims
+                .all()
+                .iter()
+                .map(|it| it.key.clone())
+                .collect()
+        })
         .watch_with(&provisioner.volumes, |change| {
-            let claim = PersistentVolume::of(change.new_tree()).spec().claim_ref().present();
+            let claim = PersistentVolume::of(change.new_tree())
+                .spec()
+                .claim_ref()
+                .present();
             Vec::from_iter(claim.map(|claim| Key::new(claim.namespace().get(), claim.name().get())))
         });
     controller.run(|key| provisioner.reconcile(key)).await;
@@ -99,23 +145,41 @@ pub(crate) async fn provision(simulator: Simulator) {
 
 impl Provisioner {
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let claim = self.claims.get(&key).filter(|claim| !claim.is_deleted).map(|claim| claim.tree());
-        let Some(claim) = claim.filter(|claim| !is_left_as_is(claim)) else { return Ok(Next::Never) };
-        let (outcome, failure) = match PersistentVolumeClaim::of(&claim).spec().volume_name().get() {
+        let claim = self
+            .claims
+            .get(&key)
+            .filter(|claim| !claim.is_deleted)
+            .map(|claim| claim.tree());
+        let Some(claim) = claim.filter(|claim| !is_left_as_is(claim)) else {
+            return Ok(Next::Never);
+        };
+        let (outcome, failure) = match PersistentVolumeClaim::of(&claim).spec().volume_name().get()
+        {
             "" => (self.create(&claim).await, "ProvisioningFailed"),
             volume => (self.modify(&claim, volume).await, "VolumeResizeFailed"),
         };
-        outcome.map(|()| Next::Never).inspect_err(|error| self.recorder.warning(&claim, failure, &error.message))
+        outcome
+            .map(|()| Next::Never)
+            .inspect_err(|error| self.recorder.warning(&claim, failure, &error.message))
     }
 
     async fn create(&self, claim: &Value) -> Result<()> {
         let spec = PersistentVolumeClaim::of(claim).spec();
         let name = format!("pvc-{}", claim.uid());
-        let class = claim.annotation("volume.beta.kubernetes.io/storage-class").or(spec.storage_class_name().opt());
+        let class = claim
+            .annotation("volume.beta.kubernetes.io/storage-class")
+            .or(spec.storage_class_name().opt());
         let asked = claim.annotation("volume.kubernetes.io/storage-provisioner");
-        let is_asked = asked.is_some_and(|driver| driver == DRIVER || self.simulator.unseen.is_some());
-        let class = self.classes.find("", class.unwrap_or_default()).filter(|_| is_asked);
-        let Some(tree) = class.filter(|_| self.volumes.find("", &name).is_none()).map(|class| class.tree()) else {
+        let is_asked =
+            asked.is_some_and(|driver| driver == DRIVER || self.simulator.unseen.is_some());
+        let class = self
+            .classes
+            .find("", class.unwrap_or_default())
+            .filter(|_| is_asked);
+        let Some(tree) = class
+            .filter(|_| self.volumes.find("", &name).is_none())
+            .map(|class| class.tree())
+        else {
             return Ok(());
         };
         let class = StorageClass::of(&tree);
@@ -125,12 +189,18 @@ impl Provisioner {
             None if class.volume_binding_mode() == "WaitForFirstConsumer" => return Ok(()),
             None => {}
             Some(node) if fleet.machine(node).is_none() => {
-                let why = format!("node {node} is not simulated, so it cannot mount a simulated volume");
+                let why =
+                    format!("node {node} is not simulated, so it cannot mount a simulated volume");
                 return Err(skeg_object::Status::bad_request(why));
             }
             Some(node) => {
-                let zone = fleet.nodes.find("", node).and_then(|node| node.labels().get(ZONE).cloned());
-                terms.extend(zone.map(|zone| value!({"key": ZONE, "operator": "In", "values": [zone]})));
+                let zone = fleet
+                    .nodes
+                    .find("", node)
+                    .and_then(|node| node.labels().get(ZONE).cloned());
+                terms.extend(
+                    zone.map(|zone| value!({"key": ZONE, "operator": "In", "values": [zone]})),
+                );
             }
         }
         let mut volume = value!({
@@ -151,9 +221,16 @@ impl Provisioner {
                 },
             },
         });
-        volume.entry("metadata").entry("annotations").set(PROVISIONED_BY, DRIVER);
+        volume
+            .entry("metadata")
+            .entry("annotations")
+            .set(PROVISIONED_BY, DRIVER);
         ensure(&self.simulator.client, VOLUMES, volume).await?;
-        self.recorder.normal(claim, "ProvisioningSucceeded", format_args!("Successfully provisioned volume {name}"));
+        self.recorder.normal(
+            claim,
+            "ProvisioningSucceeded",
+            format_args!("Successfully provisioned volume {name}"),
+        );
         Ok(())
     }
 
@@ -165,18 +242,39 @@ impl Provisioner {
         let size = claim.status().capacity().get("storage");
         let grows = wanted.get() > size.get();
         let attributes = claim.spec().volume_attributes_class_name();
-        let is_due = grows || !attributes.same(claim.status().current_volume_attributes_class_name());
-        let volume = self.volumes.find("", volume).filter(|_| is_due && claim.status().phase() == "Bound");
-        let Some(volume) = volume.filter(|it| PersistentVolume::of(&it.tree()).spec().csi().driver() == DRIVER) else {
+        let is_due =
+            grows || !attributes.same(claim.status().current_volume_attributes_class_name());
+        let volume = self
+            .volumes
+            .find("", volume)
+            .filter(|_| is_due && claim.status().phase() == "Bound");
+        let Some(volume) =
+            volume.filter(|it| PersistentVolume::of(&it.tree()).spec().csi().driver() == DRIVER)
+        else {
             return Ok(());
         };
         let capacity = value!({"storage": (if grows { wanted.value() } else { size.value() })});
-        let spec = value!({"capacity": (&capacity), "volumeAttributesClassName": (attributes.value())});
-        client.merge(VOLUMES, &volume.key, "", value!({"spec": spec})).await?;
+        let spec =
+            value!({"capacity": (&capacity), "volumeAttributesClassName": (attributes.value())});
+        client
+            .merge(VOLUMES, &volume.key, "", value!({"spec": spec}))
+            .await?;
         let status = value!({"capacity": capacity, "currentVolumeAttributesClassName": (attributes.value())});
-        client.merge(VOLUME_CLAIMS, &Key::of(tree), "status", value!({"status": status})).await?;
-        let reason = if grows { "VolumeResizeSuccessful" } else { "VolumeModifySuccessful" };
-        self.recorder.normal(tree, reason, format_args!("Changed volume {}", volume.key));
+        client
+            .merge(
+                VOLUME_CLAIMS,
+                &Key::of(tree),
+                "status",
+                value!({"status": status}),
+            )
+            .await?;
+        let reason = if grows {
+            "VolumeResizeSuccessful"
+        } else {
+            "VolumeModifySuccessful"
+        };
+        self.recorder
+            .normal(tree, reason, format_args!("Changed volume {}", volume.key));
         Ok(())
     }
 }
@@ -185,7 +283,9 @@ impl Provisioner {
 pub(crate) async fn reclaim(simulator: Simulator) {
     let volumes = simulator.informer(VOLUMES);
     let reconcile = async |key: Key| {
-        let Some(entry) = volumes.get(&key).filter(|volume| !volume.is_deleted) else { return Ok(Next::Never) };
+        let Some(entry) = volumes.get(&key).filter(|volume| !volume.is_deleted) else {
+            return Ok(Next::Never);
+        };
         let tree = entry.tree();
         let volume = PersistentVolume::of(&tree);
         let is_ours = tree.annotation(PROVISIONED_BY) == Some(DRIVER);
@@ -197,5 +297,8 @@ pub(crate) async fn reclaim(simulator: Simulator) {
         }
         Ok(Next::Never)
     };
-    Controller::new("simulated-volume-deletion").watch(&volumes).run(reconcile).await;
+    Controller::new("simulated-volume-deletion")
+        .watch(&volumes)
+        .run(reconcile)
+        .await;
 }

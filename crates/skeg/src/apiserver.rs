@@ -23,7 +23,13 @@ pub(crate) struct Flags {
     server: ServerFlags,
 }
 
-pub(crate) async fn apiserver(Flags { envtest, version, mut server }: Flags) -> anyhow::Result<ExitCode> {
+pub(crate) async fn apiserver(
+    Flags {
+        envtest,
+        version,
+        mut server,
+    }: Flags,
+) -> anyhow::Result<ExitCode> {
     if version.is_some_and(|form| form != "false") {
         println!("Kubernetes {}", skeg_cluster::VERSION);
         return Ok(ExitCode::SUCCESS);
@@ -35,8 +41,14 @@ pub(crate) async fn apiserver(Flags { envtest, version, mut server }: Flags) -> 
     } else {
         let has_folder = server.data_dir.is_some();
         let has_etcd = !server.etcd.etcd_servers.is_empty();
-        ensure!(has_folder || has_etcd, "--data-dir: it is required, unless there is --etcd-servers");
-        ensure!(!has_folder || !has_etcd, "--data-dir: objects cannot be both there and at --etcd-servers");
+        ensure!(
+            has_folder || has_etcd,
+            "--data-dir: it is required, unless there is --etcd-servers"
+        );
+        ensure!(
+            !has_folder || !has_etcd,
+            "--data-dir: objects cannot be both there and at --etcd-servers"
+        );
         server.config(Defaults::ApiServer, Path::new("."), None)?
     };
     let cluster = Cluster::start(&config).await?;

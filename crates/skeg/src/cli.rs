@@ -71,13 +71,18 @@ pub(crate) fn program() -> clap::Command {
 
 /// Runs the `skeg` program.
 pub fn command_line() -> ExitCode {
-    let Arguments { command, log } = flags::parse_as(program(), words()).unwrap_or_else(|error| error.exit());
+    let Arguments { command, log } =
+        flags::parse_as(program(), words()).unwrap_or_else(|error| error.exit());
     log.start(match command {
         Command::Apiserver(_) => Level::INFO,
         Command::Explain(_) => Level::ERROR,
         _ => Level::WARN,
     });
-    let failure = if let Command::Explain(_) = command { explain::COULD_NOT_RUN } else { 1 };
+    let failure = if let Command::Explain(_) = command {
+        explain::COULD_NOT_RUN
+    } else {
+        1
+    };
     execute(command, log).unwrap_or_else(|error| {
         log.fail(&error.to_string());
         ExitCode::from(failure)
@@ -87,7 +92,10 @@ pub fn command_line() -> ExitCode {
 /// Under the name `kube-apiserver`, the program is `skeg apiserver`.
 fn words() -> Vec<OsString> {
     let mut words: Vec<_> = std::env::args_os().collect();
-    if words.first().is_some_and(|program| Path::new(program).ends_with("kube-apiserver")) {
+    if words
+        .first()
+        .is_some_and(|program| Path::new(program).ends_with("kube-apiserver"))
+    {
         words.splice(..1, ["skeg".into(), "apiserver".into()]);
     }
     words

@@ -39,8 +39,11 @@ impl Cluster {
     }
 
     /// Starts a cluster with the flags of `skeg run`, such as `["--nodes", "3"]`.
-    pub fn with_flags<Flag: Into<OsString>>(flags: impl IntoIterator<Item = Flag>) -> Result<Self, Error> {
-        let Arguments { flags } = crate::flags::parse(flags.into_iter().map(Into::into)).map_err(Error::new)?;
+    pub fn with_flags<Flag: Into<OsString>>(
+        flags: impl IntoIterator<Item = Flag>,
+    ) -> Result<Self, Error> {
+        let Arguments { flags } =
+            crate::flags::parse(flags.into_iter().map(Into::into)).map_err(Error::new)?;
         let (config, folder) = flags.throwaway().map_err(Error::new)?;
         let runtime = skeg_cluster::runtime().map_err(Error::new)?;
         let (announce, ready) = mpsc::channel();
@@ -48,14 +51,26 @@ impl Cluster {
         let live = move || match runtime.block_on(flags.start(config)) {
             Err(error) => announce.send(Err(Error::new(error))).unwrap_or_default(),
             Ok(cluster) => {
-                announce.send(Ok((cluster.url().to_owned(), cluster.kubeconfig().to_owned()))).unwrap_or_default();
+                announce
+                    .send(Ok((
+                        cluster.url().to_owned(),
+                        cluster.kubeconfig().to_owned(),
+                    )))
+                    .unwrap_or_default();
                 stopped.recv().unwrap_or_default();
                 runtime.block_on(cluster.stop());
                 drop(folder);
             }
         };
-        let thread = std::thread::Builder::new().name("skeg".to_owned()).spawn(live).map_err(Error::new)?;
-        let mut cluster = Self { url: String::new(), kubeconfig: PathBuf::new(), running: Some((stop, thread)) };
+        let thread = std::thread::Builder::new()
+            .name("skeg".to_owned())
+            .spawn(live)
+            .map_err(Error::new)?;
+        let mut cluster = Self {
+            url: String::new(),
+            kubeconfig: PathBuf::new(),
+            running: Some((stop, thread)),
+        };
         (cluster.url, cluster.kubeconfig) = ready.recv().map_err(Error::new)??;
         Ok(cluster)
     }
@@ -74,7 +89,9 @@ impl Cluster {
     #[cfg(feature = "kube")]
     pub async fn client(&self) -> Result<kube::Client, Error> {
         let file = kube::config::Kubeconfig::read_from(&self.kubeconfig).map_err(Error::new)?;
-        let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.map_err(Error::new)?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default())
+            .await
+            .map_err(Error::new)?;
         // A proxy from the environment could not reach this machine's loopback.
         config.proxy_url = None;
         kube::Client::try_from(config).map_err(Error::new)

@@ -39,18 +39,24 @@ impl Command {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         let (report, source) = match &self {
             Self::Why { target, source } => {
-                let (replica, _folder) = unless_stopped(source.copy(source.source(), Motion::Frozen)).await?;
+                let (replica, _folder) =
+                    unless_stopped(source.copy(source.source(), Motion::Frozen)).await?;
                 (skeg_explain::why(&replica, &target.join("/"))?, source)
             }
             Self::Doctor(source) => {
-                let (replica, _folder) = unless_stopped(source.copy(source.source(), Motion::Frozen)).await?;
+                let (replica, _folder) =
+                    unless_stopped(source.copy(source.source(), Motion::Frozen)).await?;
                 (skeg_explain::doctor(&replica), source)
             }
             Self::Check(flags) => (unless_stopped(flags.run()).await?, &flags.source),
             Self::Rehearse(flags) => (flags.run().await?, &flags.source),
         };
         print(&report, source.wants_json());
-        Ok(if report.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if report.is_clean() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
@@ -64,7 +70,13 @@ async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn print(report: &Report, as_json: bool) {
-    let text = if as_json { report.to_json() } else { report.to_text() };
+    let text = if as_json {
+        report.to_json()
+    } else {
+        report.to_text()
+    };
     // The reader may have seen enough, and the exit status still counts.
-    anstream::stdout().write_all(text.as_bytes()).unwrap_or_default();
+    anstream::stdout()
+        .write_all(text.as_bytes())
+        .unwrap_or_default();
 }

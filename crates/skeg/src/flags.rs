@@ -74,14 +74,21 @@ impl ServerFlags {
         companions: Option<Companions>,
     ) -> anyhow::Result<Config> {
         self.others.check()?;
-        let keys = if companions.is_some() { KeySource::Own } else { KeySource::Flags };
-        let compaction_interval = Some(self.etcd_compaction_interval).filter(|interval| !interval.is_zero());
+        let keys = if companions.is_some() {
+            KeySource::Own
+        } else {
+            KeySource::Flags
+        };
+        let compaction_interval =
+            Some(self.etcd_compaction_interval).filter(|interval| !interval.is_zero());
         Ok(Config {
             data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
-            storage: self
-                .etcd
-                .config()?
-                .map_or(Storage::Folder, |etcd| Storage::Etcd(Etcd { compaction_interval, ..etcd })),
+            storage: self.etcd.config()?.map_or(Storage::Folder, |etcd| {
+                Storage::Etcd(Etcd {
+                    compaction_interval,
+                    ..etcd
+                })
+            }),
             keys,
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,
@@ -114,7 +121,13 @@ impl ClusterFlags {
             return Ok(Cluster::start(&config).await?);
         }
         let choices = (None, self.companions.scheduler_profile);
-        let replica = copy_of(&Source::Dump(self.companions.from.clone()), config, Motion::Running, choices).await?;
+        let replica = copy_of(
+            &Source::Dump(self.companions.from.clone()),
+            config,
+            Motion::Running,
+            choices,
+        )
+        .await?;
         for remark in replica.remarks() {
             tracing::warn!("{remark}");
         }
@@ -124,7 +137,8 @@ impl ClusterFlags {
     /// For a cluster on any free port that, unless it is given a folder, leaves nothing behind.
     pub(crate) fn throwaway(&self) -> anyhow::Result<(Config, tempfile::TempDir)> {
         let folder = tempfile::TempDir::with_prefix("skeg-");
-        let folder = folder.map_err(|error| anyhow::anyhow!("cannot make a temporary folder: {error}"))?;
+        let folder =
+            folder.map_err(|error| anyhow::anyhow!("cannot make a temporary folder: {error}"))?;
         let mut config = self.config(folder.path(), 0)?;
         if matches!(config.storage, Storage::Folder) && self.server.data_dir.is_none() {
             config.storage = Storage::Memory;
@@ -134,17 +148,30 @@ impl ClusterFlags {
 
     /// `data_dir` and `port` count where no flag says otherwise.
     pub(crate) fn config(&self, data_dir: &Path, port: u16) -> anyhow::Result<Config> {
-        let companions = self.companions.config(!self.server.etcd.etcd_servers.is_empty())?;
-        self.server.config(Defaults::Cluster { port }, data_dir, Some(companions))
+        let companions = self
+            .companions
+            .config(!self.server.etcd.etcd_servers.is_empty())?;
+        self.server
+            .config(Defaults::Cluster { port }, data_dir, Some(companions))
     }
 }
 
 /// A time above zero.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    duration_or_zero(text).ok().filter(|duration| !duration.is_zero()).ok_or("give a time such as 50s or 1m30s")
+    duration_or_zero(text)
+        .ok()
+        .filter(|duration| !duration.is_zero())
+        .ok_or("give a time such as 50s or 1m30s")
 }
 
 fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
-    let duration = if text == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.parse() };
-    duration.ok().and_then(|duration| duration.try_into().ok()).ok_or("give a time such as 0, 50s or 1m30s")
+    let duration = if text == "0" {
+        Ok(jiff::SignedDuration::ZERO)
+    } else {
+        text.parse()
+    };
+    duration
+        .ok()
+        .and_then(|duration| duration.try_into().ok())
+        .ok_or("give a time such as 0, 50s or 1m30s")
 }

@@ -13,19 +13,28 @@ const EXAMPLES: &str = include_str!("examples.txt");
 const USUAL_FLAGS: [&str; 2] = ["secure_port", "bind_address"];
 
 fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
-    EXAMPLES.split("\n\n").filter_map(|paragraph| paragraph.trim_end().split_once('\n'))
+    EXAMPLES
+        .split("\n\n")
+        .filter_map(|paragraph| paragraph.trim_end().split_once('\n'))
 }
 
 pub(crate) fn with_examples(command: Command) -> Command {
     let own = examples().find(|(name, _)| *name == command.get_name());
-    let own = own.map(|(_, lines)| format!("{}Examples:{0:#}\n{lines}", command.get_styles().get_header()));
-    own.into_iter().fold(command.mut_subcommands(with_examples), Command::after_help)
+    let own = own.map(|(_, lines)| {
+        format!(
+            "{}Examples:{0:#}\n{lines}",
+            command.get_styles().get_header()
+        )
+    });
+    own.into_iter()
+        .fold(command.mut_subcommands(with_examples), Command::after_help)
 }
 
 /// Leaves kube-apiserver's many flags, which are under headings, to `--help`.
 pub(crate) fn with_short_summary(command: Command) -> Command {
     command.mut_args(|flag| {
-        let is_rare = flag.get_help_heading().is_some() && !USUAL_FLAGS.contains(&flag.get_id().as_str());
+        let is_rare =
+            flag.get_help_heading().is_some() && !USUAL_FLAGS.contains(&flag.get_id().as_str());
         flag.hide_short_help(is_rare)
     })
 }
@@ -38,8 +47,11 @@ pub(crate) fn print_completions(shell: Shell, mut command: Command) -> Result<Ex
 }
 
 pub(crate) fn write_man_pages(folder: &Path, command: Command) -> Result<ExitCode> {
-    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
-    written.map(|()| ExitCode::SUCCESS).map_err(|error| anyhow!("{}: {error}", folder.display()))
+    let written =
+        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
+    written
+        .map(|()| ExitCode::SUCCESS)
+        .map_err(|error| anyhow!("{}: {error}", folder.display()))
 }
 
 #[cfg(test)]
@@ -51,33 +63,64 @@ mod tests {
 
     /// The words of a line that runs `skeg`, up to a comment, pipe or redirection.
     fn invocation(line: &str) -> Option<Vec<String>> {
-        let line = line.trim_start().trim_start_matches("$ ").trim_start_matches("sudo ");
-        let words = shlex::split(line).filter(|_| line.starts_with("skeg ") && !line.starts_with("skeg ="))?;
-        Some(words.into_iter().take_while(|word| !word.starts_with(['|', '>'])).collect())
+        let line = line
+            .trim_start()
+            .trim_start_matches("$ ")
+            .trim_start_matches("sudo ");
+        let words = shlex::split(line)
+            .filter(|_| line.starts_with("skeg ") && !line.starts_with("skeg ="))?;
+        Some(
+            words
+                .into_iter()
+                .take_while(|word| !word.starts_with(['|', '>']))
+                .collect(),
+        )
     }
 
     fn assert_parses(words: Vec<String>) {
         let outcome = crate::flags::parse::<Arguments>(words.iter().map(Into::into));
-        assert!(outcome.as_ref().err().is_none_or(|error| !error.use_stderr()), "{words:?}");
+        assert!(
+            outcome
+                .as_ref()
+                .err()
+                .is_none_or(|error| !error.use_stderr()),
+            "{words:?}"
+        );
     }
 
     #[test]
     fn every_command_has_examples_that_parse() {
         let program = crate::cli::program();
-        for command in program.get_subcommands().filter(|command| !command.is_hide_set()).chain([&program]) {
+        for command in program
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+            .chain([&program])
+        {
             assert!(command.get_after_help().is_some(), "{}", command.get_name());
         }
-        examples().flat_map(|(_, lines)| lines.lines()).filter_map(invocation).for_each(assert_parses);
+        examples()
+            .flat_map(|(_, lines)| lines.lines())
+            .filter_map(invocation)
+            .for_each(assert_parses);
     }
 
     #[test]
     fn the_commands_in_the_manual_parse() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-        let pages = pages.chain([root.join("README.md")]).map(|page| fs::read_to_string(page).unwrap());
+        let pages = fs::read_dir(root.join("docs"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let pages = pages
+            .chain([root.join("README.md")])
+            .map(|page| fs::read_to_string(page).unwrap());
         let text = pages.collect::<String>().replace("\\\n", "");
-        let commands: Vec<_> =
-            text.split("```").skip(1).step_by(2).flat_map(str::lines).filter_map(invocation).collect();
+        let commands: Vec<_> = text
+            .split("```")
+            .skip(1)
+            .step_by(2)
+            .flat_map(str::lines)
+            .filter_map(invocation)
+            .collect();
         assert!(commands.len() > 10, "{commands:?}");
         commands.into_iter().for_each(assert_parses);
     }

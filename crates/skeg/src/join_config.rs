@@ -27,12 +27,25 @@ pub(crate) struct Flags {
 
 pub(crate) async fn join_config(flags: Flags, log: Log) -> anyhow::Result<ExitCode> {
     let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
-    let folder = flags.data_dir.or_else(|| (!has_variable).then(|| ".skeg".into()));
-    let admin = flags.kubeconfig.or(folder.map(|folder| folder.join("kubeconfig")));
-    let invitation = skeg_cluster::invite(admin.as_deref(), &flags.node, flags.server.as_deref(), flags.ttl).await?;
+    let folder = flags
+        .data_dir
+        .or_else(|| (!has_variable).then(|| ".skeg".into()));
+    let admin = flags
+        .kubeconfig
+        .or(folder.map(|folder| folder.join("kubeconfig")));
+    let invitation = skeg_cluster::invite(
+        admin.as_deref(),
+        &flags.node,
+        flags.server.as_deref(),
+        flags.ttl,
+    )
+    .await?;
     if invitation.is_loopback {
         let advice = "start the cluster with --bind-address, or name another address with --server";
-        log.warn(&format!("{} is loopback, which no other machine reaches; {advice}", invitation.server));
+        log.warn(&format!(
+            "{} is loopback, which no other machine reaches; {advice}",
+            invitation.server
+        ));
     }
     std::io::stdout().write_all(&invitation.kubeconfig)?;
     Ok(ExitCode::SUCCESS)

@@ -18,10 +18,23 @@ pub(crate) struct Log {
     #[arg(long, global = true)]
     verbose: bool,
     /// From 3 up, the same as --verbose
-    #[arg(short, long = "v", global = true, value_name = "LEVEL", default_value_t = 0, hide = true)]
+    #[arg(
+        short,
+        long = "v",
+        global = true,
+        value_name = "LEVEL",
+        default_value_t = 0,
+        hide = true
+    )]
     v: u32,
     /// The form of the lines on standard error
-    #[arg(long, global = true, value_name = "FORMAT", alias = "logging-format", default_value = "text")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        alias = "logging-format",
+        default_value = "text"
+    )]
     log_format: Format,
 }
 
@@ -34,14 +47,23 @@ enum Format {
 impl Log {
     /// `usual` is the level without `--verbose`.
     pub(crate) fn start(self, usual: Level) {
-        let own = if self.verbose || self.v >= 3 { Level::DEBUG } else { usual };
+        let own = if self.verbose || self.v >= 3 {
+            Level::DEBUG
+        } else {
+            usual
+        };
         let levels = Targets::new().with_targets([("skeg", own), (ANNOUNCEMENTS, Level::INFO)]);
-        let lines = tracing_subscriber::fmt::layer().with_writer(|| PrintableLines).with_target(false);
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(|| PrintableLines)
+            .with_target(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(lines).with(levels.with_default(Level::ERROR)).init();
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(levels.with_default(Level::ERROR))
+            .init();
         // The message of a panic may quote a request.
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!(target: ANNOUNCEMENTS, "{panic}");
@@ -92,5 +114,10 @@ impl Write for PrintableLines {
 
 /// Nobody may be reading, and that is no reason to stop a cluster.
 fn print(line: &str) {
-    writeln!(std::io::stderr(), "{}", printable(&line.replace(['\n', '\r', '\t'], " "))).unwrap_or_default();
+    writeln!(
+        std::io::stderr(),
+        "{}",
+        printable(&line.replace(['\n', '\r', '\t'], " "))
+    )
+    .unwrap_or_default();
 }

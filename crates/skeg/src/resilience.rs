@@ -40,14 +40,20 @@ struct Running {
 
 impl Home {
     fn new(flags: &[String]) -> Self {
-        Self { folder: TempDir::with_prefix("skeg-").unwrap(), flags: [flags, &["--nodes=1".to_owned()]].concat() }
+        Self {
+            folder: TempDir::with_prefix("skeg-").unwrap(),
+            flags: [flags, &["--nodes=1".to_owned()]].concat(),
+        }
     }
 
     fn start(&self) -> Running {
         let Arguments { flags } = crate::flags::parse(self.flags.iter().map(Into::into)).unwrap();
         let config = flags.config(self.folder.path(), 0).unwrap();
         let runtime = skeg_cluster::runtime().unwrap();
-        Running { cluster: runtime.block_on(flags.start(config)).unwrap(), runtime }
+        Running {
+            cluster: runtime.block_on(flags.start(config)).unwrap(),
+            runtime,
+        }
     }
 }
 

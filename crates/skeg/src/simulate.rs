@@ -23,7 +23,12 @@ pub(crate) struct Flags {
 pub(crate) async fn simulate(flags: &Flags, log: Log) -> anyhow::Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
     let simulation = async {
-        let _tasks = skeg_cluster::simulate(&flags.kubeconfig, flags.nodes, flags.node_monitor_grace_period).await?;
+        let _tasks = skeg_cluster::simulate(
+            &flags.kubeconfig,
+            flags.nodes,
+            flags.node_monitor_grace_period,
+        )
+        .await?;
         log.announce("Simulating nodes, until Ctrl-C.");
         std::future::pending().await
     };

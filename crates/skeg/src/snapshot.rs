@@ -34,7 +34,12 @@ pub(crate) enum Command {
         /// The snapshot to read
         file: PathBuf,
         /// The folder of the cluster
-        #[arg(long, value_name = "DIR", default_value = ".skeg", conflicts_with = "etcd_servers")]
+        #[arg(
+            long,
+            value_name = "DIR",
+            default_value = ".skeg",
+            conflicts_with = "etcd_servers"
+        )]
         data_dir: PathBuf,
         /// Discard the objects that it has now
         #[arg(long)]
@@ -65,9 +70,14 @@ fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> Source {
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let (verb, Summary { objects, revision }) = match self {
-            Self::Save { file, data_dir, kubeconfig } => {
-                ("Saved", snapshot::save(&source(data_dir, kubeconfig), &file).await?)
-            }
+            Self::Save {
+                file,
+                data_dir,
+                kubeconfig,
+            } => (
+                "Saved",
+                snapshot::save(&source(data_dir, kubeconfig), &file).await?,
+            ),
             Self::Salvage { file, data_dir } => {
                 let (summary, losses) = snapshot::salvage(&data_dir, &file)?;
                 for loss in losses {
@@ -75,13 +85,31 @@ impl Command {
                 }
                 ("Saved", summary)
             }
-            Self::Restore { file, data_dir, replace, encryption_provider_config: keys, seen_revision, etcd } => {
-                let target =
-                    etcd.config()?.map_or(Target::Folder(data_dir), |etcd| Target::Etcd { etcd, seen_revision });
-                ("Restored", snapshot::restore(&file, keys.as_deref(), &target, replace).await?)
+            Self::Restore {
+                file,
+                data_dir,
+                replace,
+                encryption_provider_config: keys,
+                seen_revision,
+                etcd,
+            } => {
+                let target = etcd
+                    .config()?
+                    .map_or(Target::Folder(data_dir), |etcd| Target::Etcd {
+                        etcd,
+                        seen_revision,
+                    });
+                (
+                    "Restored",
+                    snapshot::restore(&file, keys.as_deref(), &target, replace).await?,
+                )
             }
         };
-        writeln!(std::io::stdout(), "{verb} {objects} objects, at revision {revision}.").unwrap_or_default();
+        writeln!(
+            std::io::stdout(),
+            "{verb} {objects} objects, at revision {revision}."
+        )
+        .unwrap_or_default();
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -13,7 +13,10 @@ pub(crate) struct StopSignals {
 impl StopSignals {
     /// From here on they wait to be received, and do not end the process.
     pub(crate) fn listen() -> std::io::Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     pub(crate) async fn next(&mut self) {

@@ -14,7 +14,10 @@ pub(crate) async fn up(flags: &ClusterFlags, log: Log) -> anyhow::Result<ExitCod
     let cluster = flags.start(flags.config(Path::new(".skeg"), 6443)?).await?;
 
     let export = shell::export("KUBECONFIG", cluster.kubeconfig())?;
-    log.announce(&format!("Skeg is ready at {}. To use it, in another terminal:", cluster.url()));
+    log.announce(&format!(
+        "Skeg is ready at {}. To use it, in another terminal:",
+        cluster.url()
+    ));
     std::io::stdout().write_all(&export).unwrap_or_default();
     Ok(signals.serve(cluster).await)
 }

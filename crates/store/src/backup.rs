@@ -29,13 +29,22 @@ impl<'a> Backup<'a> {
 
     pub fn parse(file: &'a [u8]) -> Result<Self, OpenFailure> {
         let damaged = |cause: &str| OpenFailure::Damaged(cause.to_owned());
-        let start = file.strip_prefix(Self::MAGIC).and_then(<[u8]>::split_first_chunk);
-        let (format, rest) = start.ok_or_else(|| damaged("it does not start as a snapshot of Skeg does"))?;
-        let is_whole = |(_, sum): &(_, &[u8; 32])| Sha256::digest(&file[..file.len() - sum.len()])[..] == sum[..];
+        let start = file
+            .strip_prefix(Self::MAGIC)
+            .and_then(<[u8]>::split_first_chunk);
+        let (format, rest) =
+            start.ok_or_else(|| damaged("it does not start as a snapshot of Skeg does"))?;
+        let is_whole = |(_, sum): &(_, &[u8; 32])| {
+            Sha256::digest(&file[..file.len() - sum.len()])[..] == sum[..]
+        };
         let whole = rest.split_last_chunk().filter(is_whole);
-        let (body, _) = whole.ok_or_else(|| damaged("it fails its checksum, so it was cut short or changed"))?;
+        let (body, _) = whole
+            .ok_or_else(|| damaged("it fails its checksum, so it was cut short or changed"))?;
         match u64::from_le_bytes(*format) {
-            found if found > FORMAT => Err(OpenFailure::NewerFormat { found, supported: FORMAT }),
+            found if found > FORMAT => Err(OpenFailure::NewerFormat {
+                found,
+                supported: FORMAT,
+            }),
             _ => Self::parse_body(body).ok_or_else(|| damaged("its structure is invalid")),
         }
     }
@@ -55,7 +64,11 @@ impl<'a> Backup<'a> {
         rows.sort_by_key(|(written, _)| *written);
         let revision = u64::from_le_bytes(*revision);
         let taken = WallTime(u64::from_le_bytes(*taken));
-        Some(Self { revision, taken, rows: rows.into_iter().map(|(_, row)| row).collect() })
+        Some(Self {
+            revision,
+            taken,
+            rows: rows.into_iter().map(|(_, row)| row).collect(),
+        })
     }
 
     /// The revision of the store that it was taken of.
@@ -82,7 +95,8 @@ impl<'a> Backup<'a> {
 
     /// Fails unless a store with this transformer could load every record.
     pub fn check<O: Stored>(&self, transformer: &dyn Transformer) -> Result<(), OpenFailure> {
-        self.objects::<O>(transformer).try_for_each(|(_, object)| object.map(drop))
+        self.objects::<O>(transformer)
+            .try_for_each(|(_, object)| object.map(drop))
     }
 
     pub(crate) fn objects<O: Stored>(
@@ -90,9 +104,16 @@ impl<'a> Backup<'a> {
         transformer: &dyn Transformer,
     ) -> impl Iterator<Item = (&Row<'a>, Result<O, OpenFailure>)> {
         self.rows.iter().map(move |row| {
-            let object =
-                transformer.unseal(row.collection, row.key, &row.value).and_then(|it| O::load(row.key, &it.plain));
-            (row, object.map_err(|reason| OpenFailure::Unreadable { key: row.key.into(), reason }))
+            let object = transformer
+                .unseal(row.collection, row.key, &row.value)
+                .and_then(|it| O::load(row.key, &it.plain));
+            (
+                row,
+                object.map_err(|reason| OpenFailure::Unreadable {
+                    key: row.key.into(),
+                    reason,
+                }),
+            )
         })
     }
 }

@@ -13,7 +13,10 @@ pub struct Collection<O> {
 
 impl<O> Clone for Collection<O> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), identity: self.identity.clone() }
+        Self {
+            shared: self.shared.clone(),
+            identity: self.identity.clone(),
+        }
     }
 }
 
@@ -25,7 +28,10 @@ impl<O: Stored> Collection<O> {
 
     /// The record at `key`, which includes the prefix.
     pub fn get(&self, key: &str) -> Option<Arc<Record<O>>> {
-        self.shared.state.read().tables[self.identity.index].records.get(key).cloned()
+        self.shared.state.read().tables[self.identity.index]
+            .records
+            .get(key)
+            .cloned()
     }
 
     /// Fails if what etcd has at `key` cannot be read. [`Self::get`] then gives the last version that could.
@@ -36,21 +42,32 @@ impl<O: Stored> Collection<O> {
     /// [`Self::check`], for every key that starts with `prefix`.
     pub fn check_all(&self, prefix: &str) -> Result<(), Unreadable> {
         let table = &self.shared.state.read().tables[self.identity.index];
-        let first = table.unreadable.range::<str, _>((Bound::Included(prefix), Bound::Unbounded)).next();
-        first.filter(|(key, _)| key.starts_with(prefix)).map_or(Ok(()), |(key, _)| table.check(key))
+        let first = table
+            .unreadable
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
+            .next();
+        first
+            .filter(|(key, _)| key.starts_with(prefix))
+            .map_or(Ok(()), |(key, _)| table.check(key))
     }
 
     /// The collection as it is now.
     pub fn snapshot(&self) -> Snapshot<O> {
         let state = self.shared.state.read();
-        Snapshot { records: state.tables[self.identity.index].records.clone(), revision: state.revision }
+        Snapshot {
+            records: state.tables[self.identity.index].records.clone(),
+            revision: state.revision,
+        }
     }
 
     /// The collection as it was at `revision`. Takes time in proportion to its changes since.
     pub fn snapshot_at(&self, revision: u64) -> Result<Snapshot<O>, SnapshotError> {
         let state = self.shared.state.read();
         if revision > state.revision {
-            return Err(SnapshotError::TooNew { requested: revision, current: state.revision });
+            return Err(SnapshotError::TooNew {
+                requested: revision,
+                current: state.revision,
+            });
         }
         let table = &state.tables[self.identity.index];
         let later: Vec<_> = table.changes_since(revision)?.cloned().collect();
@@ -69,7 +86,10 @@ impl<O: Stored> Collection<O> {
 
     /// Every change here after `revision`, in order.
     pub fn changes_since(&self, revision: u64) -> Result<Vec<Arc<Change<O>>>, Gone> {
-        Ok(self.shared.state.read().tables[self.identity.index].changes_since(revision)?.cloned().collect())
+        Ok(self.shared.state.read().tables[self.identity.index]
+            .changes_since(revision)?
+            .cloned()
+            .collect())
     }
 
     /// Follows the changes in `scope` after revision `after`, which may be ahead of the store.

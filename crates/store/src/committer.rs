@@ -86,12 +86,21 @@ struct Outage {
 }
 
 impl<O: Stored> Committer<O> {
-    pub(crate) fn new(shared: Arc<Shared<O>>, backend: Box<dyn Backend>, options: &Options) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared<O>>,
+        backend: Box<dyn Backend>,
+        options: &Options,
+    ) -> Self {
         let state = shared.state.read();
         let tables = state.tables.iter().enumerate();
         // Built at once, which is quicker than an insert for each.
         let expiries = tables
-            .flat_map(|(index, table)| table.records.values().filter_map(move |it| expiry_of(index, it)))
+            .flat_map(|(index, table)| {
+                table
+                    .records
+                    .values()
+                    .filter_map(move |it| expiry_of(index, it))
+            })
             .collect();
         drop(state);
         let mut committer = Self {
@@ -128,11 +137,12 @@ impl<O: Stored> Committer<O> {
         let mut is_crowded = false;
         while !self.is_closing {
             if self.waiting.is_empty() {
-                self.waiting.extend(match inbox.recv_timeout(self.time_to_next_chore()) {
-                    Ok(message) => Some(message),
-                    Err(RecvTimeoutError::Timeout) => None,
-                    Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
-                });
+                self.waiting
+                    .extend(match inbox.recv_timeout(self.time_to_next_chore()) {
+                        Ok(message) => Some(message),
+                        Err(RecvTimeoutError::Timeout) => None,
+                        Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
+                    });
                 if is_crowded {
                     gather(inbox, &mut self.waiting);
                 }
@@ -140,9 +150,14 @@ impl<O: Stored> Committer<O> {
             self.recover();
             match self.outage.as_ref().map(|outage| outage.cause.clone()) {
                 Some(cause) => self.refuse_waiting(&cause),
-                None => is_crowded = self.serve_group(inbox) >= CROWD && self.backend.file().is_some(),
+                None => {
+                    is_crowded = self.serve_group(inbox) >= CROWD && self.backend.file().is_some()
+                }
             }
-            if self.sync_at.take_if(|time| *time <= Instant::now()).is_some()
+            if self
+                .sync_at
+                .take_if(|time| *time <= Instant::now())
+                .is_some()
                 && let Err(error) = self.backend.sync()
             {
                 self.fail(error);
@@ -155,11 +170,27 @@ impl<O: Stored> Committer<O> {
         if let Some(outage) = &self.outage {
             return until(outage.reopen_at).min(self.options.reopen_delay);
         }
-        let expiry = self.expiries.first().map(|(time, ..)| time.remaining().min(LONGEST_EXPIRY_WAIT));
+        let expiry = self
+            .expiries
+            .first()
+            .map(|(time, ..)| time.remaining().min(LONGEST_EXPIRY_WAIT));
         // Waiting a tenth longer lets one wake-up drop many changes.
-        let longest_age = self.options.history_age.saturating_add(self.options.history_age / 10);
-        let compaction = self.shared.state.read().history_start().map(|it| longest_age.saturating_sub(it.elapsed()));
-        let look_for_room = self.shared.unavailable.lock().is_some().then_some(self.options.reopen_delay);
+        let longest_age = self
+            .options
+            .history_age
+            .saturating_add(self.options.history_age / 10);
+        let compaction = self
+            .shared
+            .state
+            .read()
+            .history_start()
+            .map(|it| longest_age.saturating_sub(it.elapsed()));
+        let look_for_room = self
+            .shared
+            .unavailable
+            .lock()
+            .is_some()
+            .then_some(self.options.reopen_delay);
         let chores = [expiry, compaction, self.sync_at.map(until), look_for_room];
         chores.into_iter().flatten().min().unwrap_or(Duration::MAX)
     }
@@ -170,14 +201,19 @@ impl<O: Stored> Committer<O> {
         let mut replies = Vec::new();
         while !self.is_closing && !group.is_full() {
             match self.waiting.pop_front().or_else(|| inbox.try_recv().ok()) {
-                Some(Message::Commit(Commit { writes, reply })) => replies.push((reply, group.stage(writes))),
+                Some(Message::Commit(Commit { writes, reply })) => {
+                    replies.push((reply, group.stage(writes)))
+                }
                 Some(Message::Close) => self.is_closing = true,
                 None => break,
             }
         }
         group.stage_expired(&self.expiries);
 
-        let failure = self.persist_and_publish(&group).err().map(|error| self.fail(error));
+        let failure = self
+            .persist_and_publish(&group)
+            .err()
+            .map(|error| self.fail(error));
         let served = replies.len();
         // A conflict is also answered only now, so that its retry reads the write that it lost to.
         for (reply, outcome) in replies {
@@ -193,9 +229,15 @@ impl<O: Stored> Committer<O> {
     fn persist_and_publish(&mut self, group: &Group<O>) -> Result<(), String> {
         let mutations = group.mutations();
         if !mutations.is_empty() {
-            self.unpublished = group.changes().map(|(table, change)| (table, change.clone())).collect();
+            self.unpublished = group
+                .changes()
+                .map(|(table, change)| (table, change.clone()))
+                .collect();
             self.backend.persist(&mutations)?;
-            self.sync_at = self.backend.file().map(|_| Instant::now() + IDLE_SYNC_DELAY);
+            self.sync_at = self
+                .backend
+                .file()
+                .map(|_| Instant::now() + IDLE_SYNC_DELAY);
             skeg_supervisor::checkpoint();
         }
         self.publish();
@@ -213,17 +255,30 @@ impl<O: Stored> Committer<O> {
             }
         });
         for (table, change) in self.unpublished.drain(..) {
-            if let Some(expiry) = change.previous.as_ref().and_then(|record| expiry_of(table, record)) {
+            if let Some(expiry) = change
+                .previous
+                .as_ref()
+                .and_then(|record| expiry_of(table, record))
+            {
                 self.expiries.remove(&expiry);
             }
-            self.expiries.extend(change.current.as_ref().and_then(|record| expiry_of(table, record)));
+            self.expiries.extend(
+                change
+                    .current
+                    .as_ref()
+                    .and_then(|record| expiry_of(table, record)),
+            );
         }
     }
 
     fn refuse_waiting(&mut self, cause: &Arc<str>) {
         for message in self.waiting.drain(..) {
             match message {
-                Message::Commit(commit) => drop(commit.reply.send(Err(Unavailable::Failed(cause.clone()).into()))),
+                Message::Commit(commit) => drop(
+                    commit
+                        .reply
+                        .send(Err(Unavailable::Failed(cause.clone()).into())),
+                ),
                 Message::Close => self.is_closing = true,
             }
         }
@@ -232,13 +287,23 @@ impl<O: Stored> Committer<O> {
     /// Begins an outage, and returns its cause.
     fn fail(&mut self, cause: impl Display) -> Arc<str> {
         let cause = Arc::<str>::from(cause.to_string());
-        if self.shared.unavailable.lock().replace(Unavailable::Failed(cause.clone())).is_none() {
+        if self
+            .shared
+            .unavailable
+            .lock()
+            .replace(Unavailable::Failed(cause.clone()))
+            .is_none()
+        {
             tracing::error!(
                 "cannot write to the store: {cause}; reads go on, and writes resume when the disk takes them"
             );
         }
         let reopen_at = Instant::now() + self.reopen_delay;
-        self.outage = Some(Outage { cause: cause.clone(), reopen_at, was_full: !self.backend.has_room() });
+        self.outage = Some(Outage {
+            cause: cause.clone(),
+            reopen_at,
+            was_full: !self.backend.has_room(),
+        });
         self.sync_at = None;
         cause
     }
@@ -246,10 +311,15 @@ impl<O: Stored> Committer<O> {
     /// Tries to end an outage, if that is due.
     fn recover(&mut self) {
         let started = Instant::now();
-        let is_due = |outage: &mut Outage| outage.reopen_at <= started || (outage.was_full && self.backend.has_room());
+        let is_due = |outage: &mut Outage| {
+            outage.reopen_at <= started || (outage.was_full && self.backend.has_room())
+        };
         if self.outage.take_if(is_due).is_some() {
             let outcome = self.reopen();
-            self.reopen_delay = self.options.reopen_delay.max(started.elapsed() * REOPEN_PATIENCE);
+            self.reopen_delay = self
+                .options
+                .reopen_delay
+                .max(started.elapsed() * REOPEN_PATIENCE);
             if let Err(failure) = outcome {
                 self.fail(failure);
             }
@@ -264,11 +334,18 @@ impl<O: Stored> Committer<O> {
 
     fn reopen(&mut self) -> Result<(), OpenFailure> {
         let visible = self.shared.state.read().revision;
-        let attempted = self.unpublished.last().map_or(visible, |(_, change)| change.revision);
+        let attempted = self
+            .unpublished
+            .last()
+            .map_or(visible, |(_, change)| change.revision);
         match self.backend.reopen()?.unwrap_or(attempted) {
             stored if stored == attempted => self.publish(),
             stored if stored == visible => self.unpublished.clear(),
-            stored => return Err(OpenFailure::Damaged(format!("it is at revision {stored}, and not at {visible}"))),
+            stored => {
+                return Err(OpenFailure::Damaged(format!(
+                    "it is at revision {stored}, and not at {visible}"
+                )));
+            }
         }
         Ok(())
     }

@@ -26,7 +26,9 @@ impl Place {
     async fn open_with(&self, options: Options) -> Store<Text> {
         match self {
             Self::Folder(folder) => Store::open(folder, options).unwrap(),
-            Self::Etcd(etcd) => Store::connect(etcd.clone(), Arc::new(Plain), options).await.unwrap(),
+            Self::Etcd(etcd) => Store::connect(etcd.clone(), Arc::new(Plain), options)
+                .await
+                .unwrap(),
         }
     }
 
@@ -75,7 +77,10 @@ pub async fn a_write_without_an_answer_is_uncertain(place: Place, pause: impl Fn
     pause(true);
     let outcome = store.commit(vec![write(&pods, &pod("a"), Some(""))]).await;
     pause(false);
-    assert!(matches!(outcome, Err(CommitError::Uncertain(_))), "{outcome:?}");
+    assert!(
+        matches!(outcome, Err(CommitError::Uncertain(_))),
+        "{outcome:?}"
+    );
     while store.catch_up().await.is_err() {
         tokio::task::yield_now().await;
     }
@@ -86,7 +91,9 @@ struct Plain;
 
 impl Codec<Text> for Plain {
     fn collection<'a>(&self, key: &'a str) -> Option<&'a str> {
-        key.match_indices('/').nth(2).map(|(slash, _)| &key[..slash])
+        key.match_indices('/')
+            .nth(2)
+            .map(|(slash, _)| &key[..slash])
     }
 
     fn encode(&self, _: &str, object: &Text) -> Result<Bytes, String> {
@@ -98,6 +105,10 @@ impl Codec<Text> for Plain {
     }
 
     fn layout(&self) -> Layout {
-        Layout { built_in: vec![PODS], definitions: PODS, defined_by: |_| None }
+        Layout {
+            built_in: vec![PODS],
+            definitions: PODS,
+            defined_by: |_| None,
+        }
     }
 }

@@ -55,7 +55,9 @@ impl Backend for Embedded {
 
     fn has_room(&self) -> bool {
         // A file system that cannot tell is left to fail the next write.
-        let Ok(disk) = rustix::fs::statvfs(&self.path) else { return true };
+        let Ok(disk) = rustix::fs::statvfs(&self.path) else {
+            return true;
+        };
         disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_ROOM
     }
 
@@ -78,7 +80,10 @@ impl FolderLock {
     }
 
     pub fn create(folder: &Path) -> Result<Self, OpenFailure> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
         Self::take(folder)
     }
 }
@@ -91,7 +96,10 @@ impl Drop for FolderLock {
 }
 
 /// Opens the store in `folder`, or creates it. Returns it with its revision.
-pub(crate) fn open(folder: &Path, visit: impl Visitor + Sync + Copy) -> Result<(Embedded, u64), OpenFailure> {
+pub(crate) fn open(
+    folder: &Path,
+    visit: impl Visitor + Sync + Copy,
+) -> Result<(Embedded, u64), OpenFailure> {
     let lock = FolderLock::create(folder)?;
     let path = folder.join(DATA_FILE);
     if path.try_exists()? {
@@ -104,12 +112,22 @@ pub(crate) fn open(folder: &Path, visit: impl Visitor + Sync + Copy) -> Result<(
     let (database, revision) = open_file(&path, visit)?;
     // An interrupted restore leaves it, with the Secrets that it had got to.
     fs::remove_file(folder.join(UNFINISHED_FILE)).unwrap_or_default();
-    Ok((Embedded { database, path, _lock: lock }, revision))
+    Ok((
+        Embedded {
+            database,
+            path,
+            _lock: lock,
+        },
+        revision,
+    ))
 }
 
 /// Brings a file into the kernel's cache in its own order, which a disk does far faster than in that of its rows.
 fn read_ahead(file: File) -> io::Result<u64> {
-    io::copy(&mut BufReader::with_capacity(READ_AHEAD_BYTES, file), &mut io::sink())
+    io::copy(
+        &mut BufReader::with_capacity(READ_AHEAD_BYTES, file),
+        &mut io::sink(),
+    )
 }
 
 impl Embedded {
@@ -144,8 +162,14 @@ pub(crate) fn inspect(folder: &Path, visit: impl Visitor) -> Result<u64, OpenFai
     Database::inspect(DataFile(File::open(folder.join(DATA_FILE))?), visit)
 }
 
-fn open_file(path: &Path, visit: impl Visitor + Sync + Copy) -> Result<(Database, u64), OpenFailure> {
-    Database::open(DataFile(File::options().read(true).write(true).open(path)?), visit)
+fn open_file(
+    path: &Path,
+    visit: impl Visitor + Sync + Copy,
+) -> Result<(Database, u64), OpenFailure> {
+    Database::open(
+        DataFile(File::options().read(true).write(true).open(path)?),
+        visit,
+    )
 }
 
 /// Writes a data file without records, under a name that a later start ignores.
@@ -153,7 +177,11 @@ fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
     let path = folder.join(UNFINISHED_FILE);
     // Not truncated, as the folder's owner may have made it a link.
     fs::remove_file(&path).unwrap_or_default();
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&path)?;
     // Root may restore the folder of a service, which must still be able to open it.
     if file.metadata()?.uid() == ROOT {
         let owner = folder.metadata()?;

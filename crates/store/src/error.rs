@@ -73,7 +73,9 @@ pub struct OpenError {
 
 fn advice(failure: &OpenFailure) -> &'static str {
     match failure {
-        OpenFailure::Damaged(_) => "; restore a snapshot, or save what is readable with `skeg snapshot salvage`",
+        OpenFailure::Damaged(_) => {
+            "; restore a snapshot, or save what is readable with `skeg snapshot salvage`"
+        }
         _ => "",
     }
 }

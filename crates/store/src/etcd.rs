@@ -82,9 +82,9 @@ impl<O: Stored> Replica<O> {
         replica.link.connection().await?;
         if let Some(interval) = etcd.compaction_interval {
             let compactor = replica.clone();
-            tasks.spawn(
-                replica.options.supervisor.keep("etcd-compactor", move || compactor.clone().compact_every(interval)),
-            );
+            tasks.spawn(replica.options.supervisor.keep("etcd-compactor", move || {
+                compactor.clone().compact_every(interval)
+            }));
         }
         Ok((replica, tasks))
     }
@@ -95,7 +95,9 @@ impl<O: Stored> Replica<O> {
 
     pub(crate) async fn catch_up(&self) -> Result<(), Unavailable> {
         let attempt = async { self.reach(self.link.latest_revision().await?).await };
-        timeout(REQUEST_LIMIT, attempt).await.unwrap_or_else(|_| Err(self.link.excuse()))
+        timeout(REQUEST_LIMIT, attempt)
+            .await
+            .unwrap_or_else(|_| Err(self.link.excuse()))
     }
 
     fn head(&self) -> u64 {

@@ -22,16 +22,24 @@ impl<O: Stored> Store<O> {
 
     /// Whether the commits of [`Self::stop_after`] are used up.
     pub fn has_stopped(&self) -> bool {
-        self.shared().countdown.0.lock().as_ref().is_some_and(|remaining| remaining.commits == 0)
+        self.shared()
+            .countdown
+            .0
+            .lock()
+            .as_ref()
+            .is_some_and(|remaining| remaining.commits == 0)
     }
 }
 
 impl Countdown {
     pub(crate) fn admit_transaction(&self, transaction: &Transaction) -> Result<(), Unavailable> {
-        let key = transaction.operations.first().and_then(|first| match first {
-            Operation { put: Some(put), .. } => Some(&put.key[..]),
-            Operation { delete, .. } => delete.as_ref().map(|delete| &delete.key[..]),
-        });
+        let key = transaction
+            .operations
+            .first()
+            .and_then(|first| match first {
+                Operation { put: Some(put), .. } => Some(&put.key[..]),
+                Operation { delete, .. } => delete.as_ref().map(|delete| &delete.key[..]),
+            });
         self.admit(&String::from_utf8_lossy(key.unwrap_or_default()))
     }
 

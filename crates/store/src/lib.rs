@@ -30,7 +30,9 @@ pub use backend::{Transformer, Unsealed};
 pub use backup::{Backup, salvage_folder, save_folder};
 pub use collection::Collection;
 pub use embedded::{DATA_FILE, FolderLock, Loss};
-pub use error::{CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable};
+pub use error::{
+    CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable,
+};
 pub use etcd::{Codec, Endpoint, Etcd, EtcdRestore, Layout, RestoreError};
 pub use record::{Change, Record, Stored};
 pub use snapshot::{Records, Snapshot};

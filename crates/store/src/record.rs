@@ -42,7 +42,10 @@ pub struct Change<O> {
 impl<O> Change<O> {
     /// The record that was written, or else the one that was deleted.
     pub fn record(&self) -> &Arc<Record<O>> {
-        self.current.as_ref().or(self.previous.as_ref()).expect("a change has at least one side")
+        self.current
+            .as_ref()
+            .or(self.previous.as_ref())
+            .expect("a change has at least one side")
     }
 
     pub(crate) fn sides(&self) -> impl Iterator<Item = &Arc<Record<O>>> {
@@ -60,7 +63,10 @@ impl WallTime {
     }
 
     pub(crate) fn plus(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)))
+        Self(
+            self.0
+                .saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)),
+        )
     }
 
     pub(crate) fn remaining(self) -> Duration {

@@ -50,7 +50,11 @@ impl Retention {
     }
 
     /// The table that must drop its oldest change, if any must.
-    pub(crate) fn evict(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Option<usize> {
+    pub(crate) fn evict(
+        &mut self,
+        too_old: impl Fn(Instant) -> bool,
+        budget: usize,
+    ) -> Option<usize> {
         let table = match self.by_age.first() {
             Some(&(since, table)) if too_old(since) => table,
             _ if self.bytes > budget => self.by_size.last()?.1,

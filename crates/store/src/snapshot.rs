@@ -15,7 +15,10 @@ pub struct Snapshot<O> {
 
 impl<O> Clone for Snapshot<O> {
     fn clone(&self) -> Self {
-        Self { records: self.records.clone(), revision: self.revision }
+        Self {
+            records: self.records.clone(),
+            revision: self.revision,
+        }
     }
 }
 
@@ -47,7 +50,9 @@ impl<O> Snapshot<O> {
     /// How many records `range` yields.
     pub fn count(&self, prefix: &str, start: Option<&str>) -> usize {
         let in_range = |end: Option<&(Arc<str>, _)>| {
-            end.is_some_and(|(key, _)| key.starts_with(prefix) && **key >= *first_key(prefix, start))
+            end.is_some_and(|(key, _)| {
+                key.starts_with(prefix) && **key >= *first_key(prefix, start)
+            })
         };
         if in_range(self.records.get_min()) && in_range(self.records.get_max()) {
             return self.records.len();
@@ -58,12 +63,23 @@ impl<O> Snapshot<O> {
     /// Like `range`, but owns the snapshot, so that a response can stream from it.
     pub fn into_range(self, prefix: &str, start: Option<&str>) -> Records<O> {
         let next = Bound::Included(first_key(prefix, start).into());
-        Records { snapshot: self, prefix: prefix.into(), next, fetched: Vec::new().into_iter() }
+        Records {
+            snapshot: self,
+            prefix: prefix.into(),
+            next,
+            fetched: Vec::new().into_iter(),
+        }
     }
 
-    fn scan<'a>(&'a self, prefix: &'a str, from: Bound<&str>) -> impl Iterator<Item = &'a Arc<Record<O>>> + use<'a, O> {
+    fn scan<'a>(
+        &'a self,
+        prefix: &'a str,
+        from: Bound<&str>,
+    ) -> impl Iterator<Item = &'a Arc<Record<O>>> + use<'a, O> {
         let entries = self.records.range::<_, str>((from, Bound::Unbounded));
-        entries.take_while(move |(key, _)| key.starts_with(prefix)).map(|(_, record)| record)
+        entries
+            .take_while(move |(key, _)| key.starts_with(prefix))
+            .map(|(_, record)| record)
     }
 }
 
@@ -85,7 +101,12 @@ impl<O> Iterator for Records<O> {
     fn next(&mut self) -> Option<Self::Item> {
         self.fetched.next().or_else(|| {
             let from = self.next.as_ref().map(|key| &**key);
-            let chunk: Vec<_> = self.snapshot.scan(&self.prefix, from).take(CHUNK).cloned().collect();
+            let chunk: Vec<_> = self
+                .snapshot
+                .scan(&self.prefix, from)
+                .take(CHUNK)
+                .cloned()
+                .collect();
             self.next = Bound::Excluded(chunk.last()?.key.clone());
             self.fetched = chunk.into_iter();
             self.fetched.next()

@@ -41,12 +41,19 @@ impl<O: Stored> Shared<O> {
     }
 
     /// Drops old history, makes a change under the lock, and wakes the watchers that this gives work to.
-    pub(crate) fn publish(&self, options: &Options, change: impl FnOnce(&mut State<O>, &mut Vec<Arc<Subscription>>)) {
+    pub(crate) fn publish(
+        &self,
+        options: &Options,
+        change: impl FnOnce(&mut State<O>, &mut Vec<Arc<Subscription>>),
+    ) {
         let now = Instant::now();
         let mut woken = Vec::new();
         let mut state = self.state.write();
         // Compacting first lets watchers read the new changes, however large they are.
-        let dropped = state.compact(|since| now - since >= options.history_age, options.history_bytes);
+        let dropped = state.compact(
+            |since| now - since >= options.history_age,
+            options.history_bytes,
+        );
         change(&mut state, &mut woken);
         let revision = state.revision;
         drop(state);
@@ -79,11 +86,20 @@ pub(crate) struct Table<O> {
 }
 
 impl<O> Table<O> {
-    pub(crate) fn changes_since(&self, revision: u64) -> Result<vec_deque::Iter<'_, Arc<Change<O>>>, Gone> {
+    pub(crate) fn changes_since(
+        &self,
+        revision: u64,
+    ) -> Result<vec_deque::Iter<'_, Arc<Change<O>>>, Gone> {
         if revision < self.oldest {
-            return Err(Gone { requested: revision, oldest: self.oldest });
+            return Err(Gone {
+                requested: revision,
+                oldest: self.oldest,
+            });
         }
-        Ok(self.history.range(self.history.partition_point(|change| change.revision <= revision)..))
+        Ok(self.history.range(
+            self.history
+                .partition_point(|change| change.revision <= revision)..,
+        ))
     }
 
     /// Makes history start at `revision`, as something happened up to there that it cannot tell.
@@ -94,12 +110,23 @@ impl<O> Table<O> {
     }
 
     pub(crate) fn mark_unreadable(&mut self, key: Arc<str>, reason: String) {
-        tracing::error!("{}", Unreadable { key: key.clone(), reason: reason.clone() });
+        tracing::error!(
+            "{}",
+            Unreadable {
+                key: key.clone(),
+                reason: reason.clone()
+            }
+        );
         self.unreadable.insert(key, reason);
     }
 
     pub(crate) fn check(&self, key: &str) -> Result<(), Unreadable> {
-        self.unreadable.get(key).map_or(Ok(()), |reason| Err(Unreadable { key: key.into(), reason: reason.clone() }))
+        self.unreadable.get(key).map_or(Ok(()), |reason| {
+            Err(Unreadable {
+                key: key.into(),
+                reason: reason.clone(),
+            })
+        })
     }
 }
 
@@ -144,7 +171,11 @@ impl<O: Stored> State<O> {
         let prefix = Arc::<str>::from(prefix);
         self.by_prefix.insert(prefix.clone(), index);
         self.tables.push_mut(Table {
-            identity: Arc::new(Identity { index, prefix, changed_at: self.opened_at.into() }),
+            identity: Arc::new(Identity {
+                index,
+                prefix,
+                changed_at: self.opened_at.into(),
+            }),
             records: OrdMap::new(),
             watchers: WatchIndex::default(),
             unreadable: BTreeMap::new(),
@@ -162,12 +193,23 @@ impl<O: Stored> State<O> {
         woken: &mut Vec<Arc<Subscription>>,
     ) {
         let table = &mut self.tables[index];
-        set(&mut table.records, &change.record().key, change.current.as_ref());
+        set(
+            &mut table.records,
+            &change.record().key,
+            change.current.as_ref(),
+        );
         table.history.push_back(change.clone());
-        table.identity.changed_at.store(change.revision, Ordering::Release);
+        table
+            .identity
+            .changed_at
+            .store(change.revision, Ordering::Release);
         table.watchers.mark(&table.identity.prefix, change, woken);
         // The current value is live, or else charged to the later change that replaced it.
-        let cost = CHANGE_OVERHEAD + change.previous.as_ref().map_or(0, |record| record.object.size());
+        let cost = CHANGE_OVERHEAD
+            + change
+                .previous
+                .as_ref()
+                .map_or(0, |record| record.object.size());
         self.retention.add(index, cost, now);
         self.revision = change.revision;
     }

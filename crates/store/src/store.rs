@@ -16,7 +16,10 @@ use crate::contents::Contents;
 use crate::embedded;
 use crate::etcd::Replica;
 use crate::state::{Shared, State};
-use crate::{Change, Codec, Collection, CommitError, Etcd, OpenError, Stored, Transformer, Unavailable, Write};
+use crate::{
+    Change, Codec, Collection, CommitError, Etcd, OpenError, Stored, Transformer, Unavailable,
+    Write,
+};
 
 /// The settings of a store.
 #[derive(Clone)]
@@ -56,8 +59,15 @@ struct Owner<O> {
 }
 
 enum Engine<O> {
-    Embedded { inbox: mpsc::Sender<Message<O>>, committer: Mutex<Option<JoinHandle<()>>> },
-    Etcd { replica: Arc<Replica<O>>, runtime: Handle, tasks: Mutex<JoinSet<()>> },
+    Embedded {
+        inbox: mpsc::Sender<Message<O>>,
+        committer: Mutex<Option<JoinHandle<()>>>,
+    },
+    Etcd {
+        replica: Arc<Replica<O>>,
+        runtime: Handle,
+        tasks: Mutex<JoinSet<()>>,
+    },
 }
 
 impl<O> Clone for Store<O> {
@@ -74,22 +84,39 @@ impl<O: Stored> Store<O> {
         let transformer = options.transformer.as_deref();
         let open = || {
             let contents = Contents::new(transformer);
-            let (mut backend, revision) = embedded::open(folder, |revision, row| contents.add(revision, row))?;
+            let (mut backend, revision) =
+                embedded::open(folder, |revision, row| contents.add(revision, row))?;
             if contents.has_stale() {
                 backend.replace(folder, |fresh| contents.copy_to(fresh, revision))?;
             }
             Ok((contents.into_state(), revision, backend))
         };
-        let (state, revision, backend) = open().map_err(|failure| OpenError { folder: folder.into(), failure })?;
+        let (state, revision, backend) = open().map_err(|failure| OpenError {
+            folder: folder.into(),
+            failure,
+        })?;
         Ok(Self::start(state, revision, Box::new(backend), options))
     }
 
     /// Loads every record from etcd, and follows it from then on, by tasks of the current runtime.
-    pub async fn connect(etcd: Etcd, codec: Arc<dyn Codec<O>>, options: Options) -> Result<Self, Unavailable> {
+    pub async fn connect(
+        etcd: Etcd,
+        codec: Arc<dyn Codec<O>>,
+        options: Options,
+    ) -> Result<Self, Unavailable> {
         let (replica, tasks) = Replica::start(etcd, codec, options.clone()).await?;
         let shared = replica.shared();
-        let engine = Engine::Etcd { replica, runtime: Handle::current(), tasks: Mutex::new(tasks) };
-        Ok(Self(Arc::new(Owner { shared, file: None, options, engine })))
+        let engine = Engine::Etcd {
+            replica,
+            runtime: Handle::current(),
+            tasks: Mutex::new(tasks),
+        };
+        Ok(Self(Arc::new(Owner {
+            shared,
+            file: None,
+            options,
+            engine,
+        })))
     }
 
     /// An empty store that persists nothing.
@@ -97,19 +124,35 @@ impl<O: Stored> Store<O> {
         Self::start(State::new(), FIRST_REVISION, Box::new(Volatile), options)
     }
 
-    pub(crate) fn start(mut state: State<O>, revision: u64, backend: Box<dyn Backend>, options: Options) -> Self {
+    pub(crate) fn start(
+        mut state: State<O>,
+        revision: u64,
+        backend: Box<dyn Backend>,
+        options: Options,
+    ) -> Self {
         state.start_at(revision);
         let shared = Arc::new(Shared::new(state));
         let file = backend.file();
         let (inbox, messages) = mpsc::channel();
         let committer = Committer::new(shared.clone(), backend, &options);
         let task = options.supervisor.task("store-committer");
-        let committer = Mutex::new(Some(std::thread::spawn(move || committer.run(&messages, task))));
-        Self(Arc::new(Owner { shared, file, options, engine: Engine::Embedded { inbox, committer } }))
+        let committer = Mutex::new(Some(std::thread::spawn(move || {
+            committer.run(&messages, task)
+        })));
+        Self(Arc::new(Owner {
+            shared,
+            file,
+            options,
+            engine: Engine::Embedded { inbox, committer },
+        }))
     }
 
     pub(crate) fn replica(&self) -> Option<&Arc<Replica<O>>> {
-        if let Engine::Etcd { replica, .. } = &self.0.engine { Some(replica) } else { None }
+        if let Engine::Etcd { replica, .. } = &self.0.engine {
+            Some(replica)
+        } else {
+            None
+        }
     }
 
     /// The supervisor of its tasks, which is that of its whole cluster.
@@ -133,8 +176,13 @@ impl<O: Stored> Store<O> {
     /// The collection at `prefix`, such as `/registry/pods`. It is empty until something is written to it.
     pub fn collection(&self, prefix: &str) -> Collection<O> {
         let shared = self.0.shared.clone();
-        let known = shared.state.read().find(prefix).map(|table| table.identity.clone());
-        let identity = known.unwrap_or_else(|| shared.state.write().find_or_create(prefix).identity.clone());
+        let known = shared
+            .state
+            .read()
+            .find(prefix)
+            .map(|table| table.identity.clone());
+        let identity =
+            known.unwrap_or_else(|| shared.state.write().find_or_create(prefix).identity.clone());
         Collection { shared, identity }
     }
 
@@ -146,7 +194,14 @@ impl<O: Stored> Store<O> {
     /// Waits until the store has reached `revision`.
     pub async fn wait_for(&self, revision: u64) {
         // This handle keeps the sender alive, so the wait cannot fail.
-        drop(self.0.shared.head.subscribe().wait_for(|&head| head >= revision).await);
+        drop(
+            self.0
+                .shared
+                .head
+                .subscribe()
+                .wait_for(|&head| head >= revision)
+                .await,
+        );
     }
 
     /// Makes all the writes, in order and each at its own revision, or none. They are durable and visible when it
@@ -154,21 +209,40 @@ impl<O: Stored> Store<O> {
     ///
     /// On etcd a key may be written only once, and writes to different collections share a revision. Of several to one
     /// collection, a crash can leave creations made without the rest, or other writes unmade.
-    pub async fn commit(&self, mut writes: Vec<Write<O>>) -> Result<Vec<Arc<Change<O>>>, CommitError> {
+    pub async fn commit(
+        &self,
+        mut writes: Vec<Write<O>>,
+    ) -> Result<Vec<Arc<Change<O>>>, CommitError> {
         // On etcd it is another encoding that is sealed.
-        let transformer = self.0.options.transformer.as_deref().filter(|_| !self.is_shared());
+        let transformer = self
+            .0
+            .options
+            .transformer
+            .as_deref()
+            .filter(|_| !self.is_shared());
         for (index, write) in writes.iter_mut().enumerate() {
-            write.prepare(transformer).map_err(|reason| CommitError::Rejected { write: index, reason })?;
+            write
+                .prepare(transformer)
+                .map_err(|reason| CommitError::Rejected {
+                    write: index,
+                    reason,
+                })?;
         }
         let inbox = match &self.0.engine {
             Engine::Embedded { inbox, .. } => inbox,
-            Engine::Etcd { replica, runtime, .. } => {
+            Engine::Etcd {
+                replica, runtime, ..
+            } => {
                 let outcome = runtime.spawn(replica.clone().commit(writes)).await;
-                return outcome.unwrap_or_else(|error| Err(CommitError::Uncertain(error.to_string().into())));
+                return outcome
+                    .unwrap_or_else(|error| Err(CommitError::Uncertain(error.to_string().into())));
             }
         };
         #[cfg(feature = "faults")]
-        self.0.shared.countdown.admit(writes.first().map_or("", |write| &write.key))?;
+        self.0
+            .shared
+            .countdown
+            .admit(writes.first().map_or("", |write| &write.key))?;
         let (reply, outcome) = oneshot::channel();
         // Once the committer has stopped, the message is dropped, and the reply with it.
         drop(inbox.send(Message::Commit(Commit { writes, reply })));
@@ -191,7 +265,11 @@ impl<O: Stored> Store<O> {
         if let Some(replica) = self.replica() {
             return replica.file_size.load(Ordering::Relaxed);
         }
-        self.0.file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |found| found.len())
+        self.0
+            .file
+            .as_ref()
+            .and_then(|file| file.metadata().ok())
+            .map_or(0, |found| found.len())
     }
 
     /// Whether the store takes writes. Reads and watches work either way.

@@ -39,7 +39,10 @@ impl Scope {
             Keys::Exact(key) => *change.record().key == **key,
         };
         wanted_key
-            && self.topic.as_deref().is_none_or(|topic| change.sides().any(|it| it.object.topic() == Some(topic)))
+            && self
+                .topic
+                .as_deref()
+                .is_none_or(|topic| change.sides().any(|it| it.object.topic() == Some(topic)))
     }
 }
 
@@ -79,16 +82,20 @@ impl WatchIndex {
         match (&scope.keys, &scope.topic) {
             (Keys::Exact(key), _) => (&mut self.by_path, relative(collection, key)),
             (_, Some(topic)) => (&mut self.by_topic, topic),
-            (Keys::Prefix(prefix), None) => {
-                (&mut self.by_path, relative(collection, prefix).trim_end_matches(|it| it != '/'))
-            }
+            (Keys::Prefix(prefix), None) => (
+                &mut self.by_path,
+                relative(collection, prefix).trim_end_matches(|it| it != '/'),
+            ),
             (Keys::All, None) => (&mut self.by_path, ""),
         }
     }
 
     fn insert(&mut self, collection: &str, subscription: &Arc<Subscription>) {
         let (buckets, name) = self.place(collection, &subscription.scope);
-        buckets.entry(name.into()).or_default().insert(Arc::as_ptr(subscription).addr(), subscription.clone());
+        buckets
+            .entry(name.into())
+            .or_default()
+            .insert(Arc::as_ptr(subscription).addr(), subscription.clone());
     }
 
     fn remove(&mut self, collection: &str, subscription: &Arc<Subscription>) {
@@ -102,10 +109,17 @@ impl WatchIndex {
     }
 
     /// Notes `change` as pending for those who want it, and adds those who were idle to `woken`.
-    pub(crate) fn mark<O: Stored>(&self, collection: &str, change: &Change<O>, woken: &mut Vec<Arc<Subscription>>) {
+    pub(crate) fn mark<O: Stored>(
+        &self,
+        collection: &str,
+        change: &Change<O>,
+        woken: &mut Vec<Arc<Subscription>>,
+    ) {
         let path = relative(collection, &change.record().key);
         let folders = path.match_indices('/').map(|(slash, _)| &path[..=slash]);
-        let by_path = folders.chain(["", path]).filter_map(|name| self.by_path.get(name));
+        let by_path = folders
+            .chain(["", path])
+            .filter_map(|name| self.by_path.get(name));
         let sides = change.sides().filter(|_| !self.by_topic.is_empty());
         let by_topic = sides.filter_map(|record| self.by_topic.get(record.object.topic()?));
         for subscription in by_path.chain(by_topic).flat_map(HashMap::values) {
@@ -117,7 +131,11 @@ impl WatchIndex {
 
     /// Notes `revision` as pending for all who started before it.
     pub(crate) fn mark_all(&self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
-        let all = self.by_path.values().chain(self.by_topic.values()).flat_map(HashMap::values);
+        let all = self
+            .by_path
+            .values()
+            .chain(self.by_topic.values())
+            .flat_map(HashMap::values);
         for it in all.filter(|subscription| revision > subscription.after) {
             it.mark(revision, woken);
         }
@@ -125,7 +143,9 @@ impl WatchIndex {
 }
 
 fn relative<'a>(collection: &str, key: &'a str) -> &'a str {
-    key.strip_prefix(collection).and_then(|rest| rest.strip_prefix('/')).unwrap_or_default()
+    key.strip_prefix(collection)
+        .and_then(|rest| rest.strip_prefix('/'))
+        .unwrap_or_default()
 }
 
 /// Delivers each change in a [`Scope`] once, in order.
@@ -139,11 +159,21 @@ impl<O: Stored> Watcher<O> {
         let mut state = collection.shared.state.write();
         let table = &mut state.tables[collection.identity.index];
         let mut backlog = table.changes_since(after)?.map(|change| change.revision);
-        let pending = backlog.next().map(|first| first..=backlog.next_back().unwrap_or(first));
-        let subscription = Arc::new(Subscription { scope, after, pending: pending.into(), wake: Notify::new() });
+        let pending = backlog
+            .next()
+            .map(|first| first..=backlog.next_back().unwrap_or(first));
+        let subscription = Arc::new(Subscription {
+            scope,
+            after,
+            pending: pending.into(),
+            wake: Notify::new(),
+        });
         table.watchers.insert(collection.prefix(), &subscription);
         drop(state);
-        Ok(Self { collection, subscription })
+        Ok(Self {
+            collection,
+            subscription,
+        })
     }
 
     /// Waits for changes, and returns at least one. Cancelling it loses none.
@@ -170,13 +200,23 @@ impl<O: Stored> Watcher<O> {
     fn take_pending(&self) -> Result<Option<Vec<Arc<Change<O>>>>, Gone> {
         let state = self.collection.shared.state.read();
         let mut pending = self.subscription.pending.lock();
-        let Some((first, last)) = pending.clone().map(RangeInclusive::into_inner) else { return Ok(None) };
+        let Some((first, last)) = pending.clone().map(RangeInclusive::into_inner) else {
+            return Ok(None);
+        };
         let history = state.tables[self.collection.identity.index].changes_since(first - 1)?;
         // Changes that share a revision stay in one batch.
-        let end = history.clone().nth(BATCH - 1).map_or(last, |change| change.revision.min(last));
-        let mut changes = history.take_while(|change| change.revision <= last).peekable();
+        let end = history
+            .clone()
+            .nth(BATCH - 1)
+            .map_or(last, |change| change.revision.min(last));
+        let mut changes = history
+            .take_while(|change| change.revision <= last)
+            .peekable();
         let examined = std::iter::from_fn(|| changes.next_if(|change| change.revision <= end));
-        let batch = examined.filter(|it| self.subscription.scope.covers(it)).cloned().collect();
+        let batch = examined
+            .filter(|it| self.subscription.scope.covers(it))
+            .cloned()
+            .collect();
         *pending = changes.next().map(|next| next.revision..=last);
         Ok(Some(batch))
     }
@@ -185,6 +225,8 @@ impl<O: Stored> Watcher<O> {
 impl<O> Drop for Watcher<O> {
     fn drop(&mut self) {
         let Collection { shared, identity } = &self.collection;
-        shared.state.write().tables[identity.index].watchers.remove(&identity.prefix, &self.subscription);
+        shared.state.write().tables[identity.index]
+            .watchers
+            .remove(&identity.prefix, &self.subscription);
     }
 }

@@ -32,7 +32,12 @@ impl<O: Stored> Write<O> {
     }
 
     /// Puts `object` at a key that must be at `revision`.
-    pub fn update(collection: &Collection<O>, key: impl Into<Arc<str>>, revision: u64, object: O) -> Self {
+    pub fn update(
+        collection: &Collection<O>,
+        key: impl Into<Arc<str>>,
+        revision: u64,
+        object: O,
+    ) -> Self {
         Self::new(collection, key.into(), Some(revision), Some(object))
     }
 
@@ -43,7 +48,10 @@ impl<O: Stored> Write<O> {
 
     /// Has the store delete the record after `time_to_live`, unless it is written again. `None` keeps it for good.
     pub fn expiring_after(self, time_to_live: impl Into<Option<Duration>>) -> Self {
-        Self { time_to_live: time_to_live.into(), ..self }
+        Self {
+            time_to_live: time_to_live.into(),
+            ..self
+        }
     }
 
     /// Makes the write conflict unless `record`, of `collection`, is still the latest of its key.
@@ -53,7 +61,10 @@ impl<O: Stored> Write<O> {
             key: record.key.clone(),
             revision: record.revision,
         };
-        Self { precondition: Some(precondition), ..self }
+        Self {
+            precondition: Some(precondition),
+            ..self
+        }
     }
 
     /// `create`, `update` or `delete`.
@@ -65,7 +76,12 @@ impl<O: Stored> Write<O> {
         }
     }
 
-    fn new(collection: &Collection<O>, key: Arc<str>, expected: Option<u64>, object: Option<O>) -> Self {
+    fn new(
+        collection: &Collection<O>,
+        key: Arc<str>,
+        expected: Option<u64>,
+        object: Option<O>,
+    ) -> Self {
         Self {
             collection: collection.identity.clone(),
             key,
@@ -80,8 +96,15 @@ impl<O: Stored> Write<O> {
     /// Does the work that needs no other write, so that the committer's one thread is spared it.
     pub(crate) fn prepare(&mut self, transformer: Option<&dyn Transformer>) -> Result<(), String> {
         let prefix = &*self.collection.prefix;
-        if !self.key.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('/')) {
-            return Err(format!("the key {:?} is outside the collection {prefix:?}", self.key));
+        if !self
+            .key
+            .strip_prefix(prefix)
+            .is_some_and(|rest| rest.starts_with('/'))
+        {
+            return Err(format!(
+                "the key {:?} is outside the collection {prefix:?}",
+                self.key
+            ));
         }
         if let (Some(transformer), Some(object)) = (transformer, &self.object) {
             self.sealed = transformer.seal(prefix, &self.key, &object.bytes())?;

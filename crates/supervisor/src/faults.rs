@@ -34,6 +34,9 @@ impl Planted {
     }
 
     pub(crate) fn panic_if_due(&self) {
-        assert!(!self.for_thread.swap(false, Ordering::SeqCst), "a planted panic");
+        assert!(
+            !self.for_thread.swap(false, Ordering::SeqCst),
+            "a planted panic"
+        );
     }
 }

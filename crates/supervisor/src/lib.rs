@@ -62,12 +62,24 @@ impl Supervisor {
     /// Registers a task. Tasks of one name, such as all informers, share a report.
     pub fn task(&self, name: &'static str) -> Task {
         let mut records = self.records.lock();
-        let record = records.entry(name).or_insert_with(|| Arc::new(Record { name, ..Record::default() }));
-        Task { record: record.clone(), backoff: FIRST_BACKOFF }
+        let record = records.entry(name).or_insert_with(|| {
+            Arc::new(Record {
+                name,
+                ..Record::default()
+            })
+        });
+        Task {
+            record: record.clone(),
+            backoff: FIRST_BACKOFF,
+        }
     }
 
     /// Runs the future that `start` makes, and a new one after each panic, until one completes.
-    pub fn keep<Start, Work>(&self, name: &'static str, mut start: Start) -> impl Future<Output = ()> + use<Start, Work>
+    pub fn keep<Start, Work>(
+        &self,
+        name: &'static str,
+        mut start: Start,
+    ) -> impl Future<Output = ()> + use<Start, Work>
     where
         Start: FnMut() -> Work,
         Work: Future<Output = ()>,
@@ -83,7 +95,11 @@ impl Supervisor {
         let report = |record: &Arc<Record>| {
             let history = record.history.lock();
             let is_healthy = history.unhealthy_until.is_none_or(|until| until <= now);
-            Report { name: record.name, panics: history.panics, is_healthy }
+            Report {
+                name: record.name,
+                panics: history.panics,
+                is_healthy,
+            }
         };
         self.records.lock().values().map(report).collect()
     }
@@ -101,7 +117,9 @@ impl Task {
         let started = Instant::now();
         #[cfg(any(test, feature = "faults"))]
         let work = self.record.planted.beside(work);
-        let outcome = CURRENT.scope(self.record.clone(), AssertUnwindSafe(work).catch_unwind()).await;
+        let outcome = CURRENT
+            .scope(self.record.clone(), AssertUnwindSafe(work).catch_unwind())
+            .await;
         match outcome {
             Ok(output) => return Some(output),
             Err(panic) => tokio::time::sleep(self.on_panic(&*panic, started)).await,
@@ -112,7 +130,8 @@ impl Task {
     /// As [`Self::attempt`], for a thread. Its loop should call [`checkpoint`] in each round.
     pub fn attempt_blocking<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
         let started = Instant::now();
-        let outcome = CURRENT.sync_scope(self.record.clone(), || catch_unwind(AssertUnwindSafe(work)));
+        let outcome =
+            CURRENT.sync_scope(self.record.clone(), || catch_unwind(AssertUnwindSafe(work)));
         match outcome {
             Ok(output) => return Some(output),
             Err(panic) => std::thread::sleep(self.on_panic(&*panic, started)),
@@ -131,7 +150,9 @@ impl Task {
 
         let mut history = self.record.history.lock();
         history.panics += 1;
-        history.unhealthy_until = history.unhealthy_until.max(Some(Instant::now() + delay + PROBATION));
+        history.unhealthy_until = history
+            .unhealthy_until
+            .max(Some(Instant::now() + delay + PROBATION));
         delay
     }
 }
@@ -148,7 +169,9 @@ pub fn report_caught(panic: &(dyn Any + Send)) {
 /// Where a thread panics if a test has planted that. It does nothing in a release.
 pub fn checkpoint() {
     #[cfg(any(test, feature = "faults"))]
-    CURRENT.try_with(|record| record.planted.panic_if_due()).unwrap_or_default();
+    CURRENT
+        .try_with(|record| record.planted.panic_if_due())
+        .unwrap_or_default();
 }
 
 fn message(panic: &(dyn Any + Send)) -> &str {

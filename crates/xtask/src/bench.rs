@@ -72,7 +72,10 @@ impl Part {
     ];
 
     fn is_compared(self) -> bool {
-        !matches!(self, Part::Floor | Part::Overload | Part::Rehearsal | Part::Scale | Part::Churn)
+        !matches!(
+            self,
+            Part::Floor | Part::Overload | Part::Rehearsal | Part::Scale | Part::Churn
+        )
     }
 
     async fn measure(self, program: &Program, setting: &Setting<'_>) -> Result<Rows> {
@@ -90,7 +93,9 @@ impl Part {
             Part::Scale => scale::measure(setting, &mut rows).await,
             Part::Churn => churn::measure(setting, &mut rows).await,
         };
-        outcome.map(|()| rows).with_context(|| format!("measuring {}", program.name()))
+        outcome
+            .map(|()| rows)
+            .with_context(|| format!("measuring {}", program.name()))
     }
 }
 
@@ -139,7 +144,9 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     if cfg!(debug_assertions) {
         // An unoptimised client would measure itself.
         let mut optimised = cargo();
-        optimised.args(["run", "--release", "--package", "xtask", "--"]).args(std::env::args_os().skip(1));
+        optimised
+            .args(["run", "--release", "--package", "xtask", "--"])
+            .args(std::env::args_os().skip(1));
         return Err(optimised.exec()).context("cannot run cargo");
     }
     let kubectl = install_upstream().await?.join("kubectl");
@@ -149,10 +156,23 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload);
     if options.parts.iter().any(needs_sandbox) && !sandbox::is_inside() {
-        let built = options.built.is_none().then(|| ["--built".into(), skeg.into()]);
-        return sandbox::rerun(std::env::args_os().skip(1).chain(built.into_iter().flatten()).collect()).await;
+        let built = options
+            .built
+            .is_none()
+            .then(|| ["--built".into(), skeg.into()]);
+        return sandbox::rerun(
+            std::env::args_os()
+                .skip(1)
+                .chain(built.into_iter().flatten())
+                .collect(),
+        )
+        .await;
     }
-    let setting = Setting { options, skeg, kubectl };
+    let setting = Setting {
+        options,
+        skeg,
+        kubectl,
+    };
     let candidate = match options.against {
         Against::Skeg => setting.skeg(),
         Against::Upstream => Program::Upstream,

@@ -77,17 +77,36 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         let played = play(&mut cluster, &recorder, options).await;
         let mut evidence = cluster.stop();
         evidence.disable_cleanup(true);
-        let failure = || format!("{name}; the logs and the history are in {}", evidence.path().display());
+        let failure = || {
+            format!(
+                "{name}; the logs and the history are in {}",
+                evidence.path().display()
+            )
+        };
 
         let history = recorder.history.into_inner();
-        let order = porcupine::check(&checker, &history, evidence.path()).await.with_context(failure)?;
+        let order = porcupine::check(&checker, &history, evidence.path())
+            .await
+            .with_context(failure)?;
         let watches = checks::check(&history).err().map(|error| error.to_string());
         if let Some(bug) = options.plant {
-            let found = if bug == Bug::SkippedEvents { watches } else { order };
-            println!("ok      {name}: {bug:?} is found: {}", found.context("the planted bug was not found")?);
+            let found = if bug == Bug::SkippedEvents {
+                watches
+            } else {
+                order
+            };
+            println!(
+                "ok      {name}: {bug:?} is found: {}",
+                found.context("the planted bug was not found")?
+            );
         } else {
             let findings: Vec<_> = order.into_iter().chain(watches).collect();
-            ensure!(findings.is_empty(), "{}:\n{}", failure(), findings.join("\n"));
+            ensure!(
+                findings.is_empty(),
+                "{}:\n{}",
+                failure(),
+                findings.join("\n")
+            );
             let faults = played.with_context(failure)?;
             println!(
                 "ok      {name} ({:.0} s)\n        {faults:?}\n        {history}",
@@ -100,29 +119,41 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 }
 
 /// Returns how often each fault came.
-async fn play(cluster: &mut Cluster, recorder: &Recorder, options: &Options) -> Result<BTreeMap<Fault, usize>> {
+async fn play(
+    cluster: &mut Cluster,
+    recorder: &Recorder,
+    options: &Options,
+) -> Result<BTreeMap<Fault, usize>> {
     let for_writers = cluster.doors(Party::Writers).await?;
     let for_watchers = cluster.doors(Party::Watchers).await?;
     let replicas = for_writers.len();
-    let writers = (0..WRITERS).map(|id| writers::work(id, &for_writers[id % replicas], recorder, options.seed));
+    let writers = (0..WRITERS)
+        .map(|id| writers::work(id, &for_writers[id % replicas], recorder, options.seed));
     let watchers = (0..WATCHERS).map(|id| watchers::follow(id, &for_watchers, recorder));
     let direct = async {
         let mut plan = faults::Plan::new(options, replicas > 1);
         let mut counts = BTreeMap::new();
         recovery(recorder).await?;
         while let Some(faults) = plan.strike(cluster, recorder).await? {
-            recovery(recorder).await.with_context(|| format!("after {faults:?}"))?;
+            recovery(recorder)
+                .await
+                .with_context(|| format!("after {faults:?}"))?;
             for fault in faults {
                 *counts.entry(fault).or_default() += 1;
             }
             recorder.move_to_next_keys();
         }
         // What was acknowledged long ago must still be there, and every watch must get to the end.
-        let read_all =
-            async || writers::read_all(WRITERS, &for_writers[0], recorder).await.context("the last list fails");
+        let read_all = async || {
+            writers::read_all(WRITERS, &for_writers[0], recorder)
+                .await
+                .context("the last list fails")
+        };
         let end = eventually(read_all).await?;
         let have_arrived = || (0..WATCHERS).all(|id| recorder.position(id) >= end);
-        until(have_arrived).await.context("a watch does not catch up")?;
+        until(have_arrived)
+            .await
+            .context("a watch does not catch up")?;
         Ok(counts)
     };
     let direct = async { (direct.await, recorder.is_over.set(true)).0 };
@@ -139,8 +170,12 @@ async fn recovery(recorder: &Recorder) -> Result<()> {
     let known = recorder.history.borrow().operations.len();
     let has_written = |id| {
         let history = recorder.history.borrow();
-        let mut writes = history.operations[known..].iter().filter(|it| it.client == id && it.is_write());
+        let mut writes = history.operations[known..]
+            .iter()
+            .filter(|it| it.client == id && it.is_write());
         writes.any(|it| it.call > since && it.outcome == Outcome::Done)
     };
-    until(|| (0..WRITERS).all(has_written)).await.context("writes do not resume")
+    until(|| (0..WRITERS).all(has_written))
+        .await
+        .context("writes do not resume")
 }

@@ -54,7 +54,9 @@ impl Client {
             .with_root_certificates(roots(kubeconfig)?)
             .with_no_client_auth();
         tls.alpn_protocols = vec![b"h2".to_vec()];
-        let stream = TlsConnector::from(Arc::new(tls)).connect(ServerName::from(Ipv4Addr::LOCALHOST), stream).await?;
+        let stream = TlsConnector::from(Arc::new(tls))
+            .connect(ServerName::from(Ipv4Addr::LOCALHOST), stream)
+            .await?;
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -73,8 +75,10 @@ impl Client {
 
     /// The same connection, for another user. Flow control and authorization go by that user.
     pub(crate) fn acting_as(mut self, user: &'static str, group: &'static str) -> Client {
-        self.impersonation.insert("impersonate-user", HeaderValue::from_static(user));
-        self.impersonation.insert("impersonate-group", HeaderValue::from_static(group));
+        self.impersonation
+            .insert("impersonate-user", HeaderValue::from_static(user));
+        self.impersonation
+            .insert("impersonate-group", HeaderValue::from_static(group));
         self
     }
 
@@ -99,8 +103,17 @@ impl Client {
     }
 
     /// Creates an object from JSON, and asks for the answer in the media type `accept`.
-    pub(crate) async fn create_as(&self, path: &str, object: String, accept: &'static str) -> Result<Bytes> {
-        whole(self.send(Method::POST, path, accept, Some((JSON, object.into()))).await?).await
+    pub(crate) async fn create_as(
+        &self,
+        path: &str,
+        object: String,
+        accept: &'static str,
+    ) -> Result<Bytes> {
+        whole(
+            self.send(Method::POST, path, accept, Some((JSON, object.into())))
+                .await?,
+        )
+        .await
     }
 
     /// Makes a namespace with the service account that its pods need, unless a controller comes first.
@@ -109,13 +122,19 @@ impl Client {
         self.create("/api/v1/namespaces", named(name)).await?;
         let path = format!("/api/v1/namespaces/{name}/serviceaccounts");
         let account = named("default");
-        let (code, _) = self.exchange(Method::POST, &path, JSON, Some((JSON, account.into()))).await?;
+        let (code, _) = self
+            .exchange(Method::POST, &path, JSON, Some((JSON, account.into())))
+            .await?;
         ensure!(matches!(code, 201 | 409), "POST {path}: {code}");
         Ok(())
     }
 
     pub(crate) async fn replace(&self, path: &str, object: String) -> Result<Bytes> {
-        whole(self.send(Method::PUT, path, JSON, Some((JSON, object.into()))).await?).await
+        whole(
+            self.send(Method::PUT, path, JSON, Some((JSON, object.into())))
+                .await?,
+        )
+        .await
     }
 
     /// A server-side apply.
@@ -127,7 +146,11 @@ impl Client {
 
     /// Sends a JSON merge patch.
     pub(crate) async fn patch(&self, path: &str, patch: String) -> Result<Bytes> {
-        whole(self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch.into()))).await?).await
+        whole(
+            self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch.into())))
+                .await?,
+        )
+        .await
     }
 
     /// The status and body of an answer, whatever they are.
@@ -139,15 +162,27 @@ impl Client {
         body: Payload,
     ) -> Result<(u16, Bytes)> {
         let response = self.request(&method, path, accept, body).await?;
-        Ok((response.status().as_u16(), whole(response.into_body()).await?))
+        Ok((
+            response.status().as_u16(),
+            whole(response.into_body()).await?,
+        ))
     }
 
     /// Any status but 2xx is an error that quotes the answer.
-    async fn send(&self, method: Method, path: &str, accept: &'static str, body: Payload) -> Result<Incoming> {
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &'static str,
+        body: Payload,
+    ) -> Result<Incoming> {
         let response = self.request(&method, path, accept, body).await?;
         let status = response.status();
         if !status.is_success() {
-            bail!("{method} {path}: {status}: {}", String::from_utf8_lossy(&whole(response.into_body()).await?));
+            bail!(
+                "{method} {path}: {status}: {}",
+                String::from_utf8_lossy(&whole(response.into_body()).await?)
+            );
         }
         Ok(response.into_body())
     }
@@ -159,8 +194,11 @@ impl Client {
         accept: &'static str,
         body: Payload,
     ) -> Result<Response<Incoming>> {
-        let uri =
-            Uri::builder().scheme(Scheme::HTTPS).authority(self.authority.clone()).path_and_query(path).build()?;
+        let uri = Uri::builder()
+            .scheme(Scheme::HTTPS)
+            .authority(self.authority.clone())
+            .path_and_query(path)
+            .build()?;
         let request = Request::builder()
             .method(method)
             .uri(uri)
@@ -168,17 +206,27 @@ impl Client {
             .header(USER_AGENT, HeaderValue::from_static("xtask"))
             .header(ACCEPT, HeaderValue::from_static(accept));
         let mut request = match body {
-            Some((media_type, body)) => request.header(CONTENT_TYPE, media_type).body(body.into())?,
+            Some((media_type, body)) => {
+                request.header(CONTENT_TYPE, media_type).body(body.into())?
+            }
             None => request.body(Full::default())?,
         };
         request.headers_mut().extend(self.impersonation.clone());
-        self.sender.clone().send_request(request).await.with_context(|| format!("{method} {path}"))
+        self.sender
+            .clone()
+            .send_request(request)
+            .await
+            .with_context(|| format!("{method} {path}"))
     }
 }
 
 /// The next piece of a body, or `None` at its end.
 pub(crate) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
-    Ok(body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
+    Ok(body
+        .frame()
+        .await
+        .transpose()?
+        .and_then(|frame| frame.into_data().ok()))
 }
 
 async fn whole(body: Incoming) -> Result<Bytes> {
@@ -188,7 +236,10 @@ async fn whole(body: Incoming) -> Result<Bytes> {
 fn roots(kubeconfig: &Path) -> Result<RootCertStore> {
     let config = skeg_schema::yaml::parse(&fs::read(kubeconfig)?)?;
     let cluster = &config["clusters"][0]["cluster"];
-    let pem = match (cluster["certificate-authority-data"].as_str(), cluster["certificate-authority"].as_str()) {
+    let pem = match (
+        cluster["certificate-authority-data"].as_str(),
+        cluster["certificate-authority"].as_str(),
+    ) {
         (Some(data), _) => BASE64_STANDARD.decode(data)?,
         (None, Some(file)) => fs::read(file)?,
         (None, None) => bail!("{} names no certificate authority", kubeconfig.display()),

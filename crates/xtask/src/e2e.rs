@@ -107,15 +107,30 @@ impl Suite {
     }
 
     fn is_only_for_skeg(self) -> bool {
-        matches!(self, Self::Install | Self::Examples | Self::Etcd | Self::Nodes | Self::Kubeadm | Self::Leadership)
+        matches!(
+            self,
+            Self::Install
+                | Self::Examples
+                | Self::Etcd
+                | Self::Nodes
+                | Self::Kubeadm
+                | Self::Leadership
+        )
     }
 
     /// Whether something in it dials, or listens on, more than loopback.
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
-            Self::Nodes | Self::Kubeadm | Self::Leadership | Self::Envtest | Self::Explain | Self::Workloads => true,
+            Self::Nodes
+            | Self::Kubeadm
+            | Self::Leadership
+            | Self::Envtest
+            | Self::Explain
+            | Self::Workloads => true,
             Self::Histories => true,
-            Self::Clients | Self::Scenarios | Self::Aggregation => matches!(against, Against::Upstream),
+            Self::Clients | Self::Scenarios | Self::Aggregation => {
+                matches!(against, Against::Upstream)
+            }
             _ => false,
         }
     }
@@ -172,12 +187,22 @@ impl Setting {
 
     /// Runs a suite by another process of this program.
     async fn in_sandbox(&self, suite: &str, against: Against) -> Result<()> {
-        let against = if let Against::Skeg = against { "skeg" } else { "upstream" };
-        let mut arguments = ["e2e", suite, "--against", against, "--built"].map(OsString::from).to_vec();
+        let against = if let Against::Skeg = against {
+            "skeg"
+        } else {
+            "upstream"
+        };
+        let mut arguments = ["e2e", suite, "--against", against, "--built"]
+            .map(OsString::from)
+            .to_vec();
         arguments.push(self.skeg().await?.into());
         arguments.push(format!("--seeds={}", self.seeds).into());
         arguments.extend(self.only.iter().map(|only| format!("--only={only}").into()));
-        arguments.extend(self.corpus.iter().flat_map(|corpus| ["--corpus".into(), corpus.into()]));
+        arguments.extend(
+            self.corpus
+                .iter()
+                .flat_map(|corpus| ["--corpus".into(), corpus.into()]),
+        );
         sandbox::rerun(arguments).await
     }
 }
@@ -199,14 +224,22 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let mut report = Report::new(options.only.clone(), options.without.clone());
     for &suite in &options.suites {
         if let Err(error) = place_suite(suite, options.against, &setting, &mut report).await {
-            report.fail(&format!("{}: the suite runs to its end", suite.name()), &error);
+            report.fail(
+                &format!("{}: the suite runs to its end", suite.name()),
+                &error,
+            );
         }
     }
     report.close()
 }
 
 /// Runs a suite here, or in a sandbox.
-async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: &mut Report) -> Result<()> {
+async fn place_suite(
+    suite: Suite,
+    against: Against,
+    setting: &Setting,
+    report: &mut Report,
+) -> Result<()> {
     if suite.is_only_for_skeg() && matches!(against, Against::Upstream) {
         report.skip(&suite.name(), "it tests Skeg's own commands");
     } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
@@ -221,7 +254,11 @@ async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: 
         }
         let name = suite.name();
         let started = Instant::now();
-        report.record(&format!("{name}: all of those above"), started, setting.in_sandbox(&name, against).await);
+        report.record(
+            &format!("{name}: all of those above"),
+            started,
+            setting.in_sandbox(&name, against).await,
+        );
     }
     Ok(())
 }
@@ -229,7 +266,10 @@ async fn place_suite(suite: Suite, against: Against, setting: &Setting, report: 
 async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Result<()> {
     let transcripts: &[_] = match suite {
         Suite::Kubectl => &[("kubectl", "kubectl.txt", "helm")],
-        Suite::Helm => &[("helm 3", "helm.txt", "helm3"), ("helm 4", "helm.txt", "helm")],
+        Suite::Helm => &[
+            ("helm 3", "helm.txt", "helm3"),
+            ("helm 4", "helm.txt", "helm"),
+        ],
         Suite::Clients => return clients::run(setting, report).await,
         Suite::Install => return install::run(setting, report).await,
         Suite::Examples => return examples::run(setting, report).await,
@@ -255,7 +295,9 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         let server = Server::start(&setting.program).await?;
         let shell = transcript::Shell::new(&server, &setting.clients, helm)?;
         for test in transcript::load(file)? {
-            report.test(&format!("{title}: {}", test.name), shell.play(&test)).await;
+            report
+                .test(&format!("{title}: {}", test.name), shell.play(&test))
+                .await;
         }
     }
     Ok(())

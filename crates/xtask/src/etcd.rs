@@ -31,8 +31,13 @@ pub(crate) struct Etcd {
 
 impl Etcd {
     pub(crate) async fn start(members: usize) -> Result<Self> {
-        let members = (0..members).map(|_| Ok((free_ports()?, None))).collect::<Result<_>>()?;
-        let mut etcd = Self { members, folder: TempDir::with_prefix("skeg-etcd-")? };
+        let members = (0..members)
+            .map(|_| Ok((free_ports()?, None)))
+            .collect::<Result<_>>()?;
+        let mut etcd = Self {
+            members,
+            folder: TempDir::with_prefix("skeg-etcd-")?,
+        };
         etcd.revive().await?;
         Ok(etcd)
     }
@@ -43,7 +48,10 @@ impl Etcd {
 
     /// The flag that names all members, for Skeg or upstream.
     pub(crate) fn flag(&self) -> String {
-        format!("--etcd-servers={}", Vec::from_iter((0..self.members.len()).map(|member| self.url(member))).join(","))
+        format!(
+            "--etcd-servers={}",
+            Vec::from_iter((0..self.members.len()).map(|member| self.url(member))).join(",")
+        )
     }
 
     pub(crate) fn endpoint(&self, member: usize) -> Result<Endpoint> {
@@ -56,27 +64,47 @@ impl Etcd {
 
     /// The ids of the members that are running.
     pub(crate) fn pids(&self) -> impl Iterator<Item = u32> {
-        self.members.iter().filter_map(|(_, member)| member.as_ref()?.id())
+        self.members
+            .iter()
+            .filter_map(|(_, member)| member.as_ref()?.id())
     }
 
     /// Runs etcdctl.
     pub(crate) async fn control(&self, arguments: &[&str]) -> Result<String> {
-        programs::run(Command::new("etcdctl").args(["--endpoints", &self.url(0)]).args(arguments), LIMIT)
-            .await?
-            .success()
+        programs::run(
+            Command::new("etcdctl")
+                .args(["--endpoints", &self.url(0)])
+                .args(arguments),
+            LIMIT,
+        )
+        .await?
+        .success()
     }
 
     pub(crate) fn signal(&self, member: usize, signal: Signal) -> Result<()> {
-        programs::signal(self.members[member].1.as_ref().context("the member is not running")?, signal)
+        programs::signal(
+            self.members[member]
+                .1
+                .as_ref()
+                .context("the member is not running")?,
+            signal,
+        )
     }
 
     pub(crate) async fn kill(&mut self, member: usize) -> Result<()> {
-        Ok(self.members[member].1.take().context("the member is not running")?.kill().await?)
+        Ok(self.members[member]
+            .1
+            .take()
+            .context("the member is not running")?
+            .kill()
+            .await?)
     }
 
     /// Makes a member that is not running start anew.
     pub(crate) fn wipe(&self, member: usize) -> Result<()> {
-        Ok(fs::remove_dir_all(self.folder.path().join(member.to_string()))?)
+        Ok(fs::remove_dir_all(
+            self.folder.path().join(member.to_string()),
+        )?)
     }
 
     /// Starts the members that are not running, and waits until all answer.
@@ -87,8 +115,14 @@ impl Etcd {
             }
         }
         for member in 0..self.members.len() {
-            let ready = timeout(LIMIT, self.wait_for(member)).await.map_err(Into::into).flatten();
-            let log = || fs::read_to_string(self.folder.path().join(format!("{member}.log"))).unwrap_or_default();
+            let ready = timeout(LIMIT, self.wait_for(member))
+                .await
+                .map_err(Into::into)
+                .flatten();
+            let log = || {
+                fs::read_to_string(self.folder.path().join(format!("{member}.log")))
+                    .unwrap_or_default()
+            };
             ready.with_context(|| format!("etcd did not become ready:\n{}", log()))?;
         }
         Ok(())
@@ -96,24 +130,60 @@ impl Etcd {
 
     fn spawn(&self, member: usize) -> Result<Child> {
         let peer = |member: usize| format!("http://127.0.0.1:{}", self.members[member].0 + 1);
-        let peers = Vec::from_iter((0..self.members.len()).map(|member| format!("{member}={}", peer(member))));
+        let peers = Vec::from_iter(
+            (0..self.members.len()).map(|member| format!("{member}={}", peer(member))),
+        );
         let name = member.to_string();
         let mut etcd = program();
-        etcd.args(["--name", &name, "--data-dir", &name, "--initial-cluster", &peers.join(",")])
-            .args(["--listen-client-urls", &self.url(member), "--advertise-client-urls", &self.url(member)])
-            .args(["--listen-peer-urls", &peer(member), "--initial-advertise-peer-urls", &peer(member)])
-            .args(["--logger", "zap", "--log-level", "warn"]);
+        etcd.args([
+            "--name",
+            &name,
+            "--data-dir",
+            &name,
+            "--initial-cluster",
+            &peers.join(","),
+        ])
+        .args([
+            "--listen-client-urls",
+            &self.url(member),
+            "--advertise-client-urls",
+            &self.url(member),
+        ])
+        .args([
+            "--listen-peer-urls",
+            &peer(member),
+            "--initial-advertise-peer-urls",
+            &peer(member),
+        ])
+        .args(["--logger", "zap", "--log-level", "warn"]);
         let log = File::create(self.folder.path().join(format!("{member}.log")))?;
-        Ok(etcd.current_dir(&self.folder).stdin(Stdio::null()).stderr(log).kill_on_drop(true).spawn()?)
+        Ok(etcd
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .stderr(log)
+            .kill_on_drop(true)
+            .spawn()?)
     }
 
     async fn wait_for(&mut self, member: usize) -> Result<()> {
         loop {
-            if let Some(status) = self.members[member].1.as_mut().map(Child::try_wait).transpose()?.flatten() {
+            if let Some(status) = self.members[member]
+                .1
+                .as_mut()
+                .map(Child::try_wait)
+                .transpose()?
+                .flatten()
+            {
                 bail!("it ended with {status}");
             }
             if let Ok(connection) = self.connect(member).await
-                && connection.call(&Range { key: "/".into(), ..Range::default() }).await.is_ok()
+                && connection
+                    .call(&Range {
+                        key: "/".into(),
+                        ..Range::default()
+                    })
+                    .await
+                    .is_ok()
             {
                 return Ok(());
             }

@@ -13,13 +13,23 @@ const BUILD_LIMIT: Duration = Duration::from_secs(1200);
 
 /// Runs `go`, and gives what it prints.
 pub(crate) async fn go(arguments: &[&str]) -> Result<String> {
-    run(Command::new("go").current_dir(project_path("tools/interop")).args(arguments), BUILD_LIMIT).await?.success()
+    run(
+        Command::new("go")
+            .current_dir(project_path("tools/interop"))
+            .args(arguments),
+        BUILD_LIMIT,
+    )
+    .await?
+    .success()
 }
 
 /// `command` is `build` or `test -c`. Gives the folder of the programs, which a sandbox only looks up.
 pub(crate) async fn build(command: &str, packages: &[&str]) -> Result<PathBuf> {
     if !sandbox::is_inside() {
-        let command: Vec<_> = command.split(' ').chain(["-o", "../../target/interop/"]).collect();
+        let command: Vec<_> = command
+            .split(' ')
+            .chain(["-o", "../../target/interop/"])
+            .collect();
         go(&[&command, packages].concat()).await?;
     }
     Ok(project_path("target/interop"))

@@ -30,9 +30,19 @@ struct Dependency {
 fn layers() -> Vec<(String, String)> {
     let page = std::fs::read_to_string(project_path("docs/architecture.md")).unwrap();
     let layer = |line: &str| {
-        let [name, _job, never, _] = line.strip_prefix("| `")?.split('|').collect::<Vec<_>>()[..] else { return None };
+        let [name, _job, never, _] = line.strip_prefix("| `")?.split('|').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
         let name = name.trim_end_matches(['`', ' ']);
-        Some((if name == "skeg" { name.to_owned() } else { format!("skeg-{name}") }, never.trim().to_owned()))
+        Some((
+            if name == "skeg" {
+                name.to_owned()
+            } else {
+                format!("skeg-{name}")
+            },
+            never.trim().to_owned(),
+        ))
     };
     page.lines().filter_map(layer).collect()
 }
@@ -42,16 +52,40 @@ fn a_crate_depends_only_on_those_above_it_and_on_nothing_for_what_it_never_does(
     let layers = layers();
     let packages = metadata::packages::<Package>("--no-deps").unwrap();
     let place = |name: &str| layers.iter().position(|(known, _)| known == name);
-    let products: Vec<_> = packages.iter().filter(|package| package.publish.is_none()).collect();
-    assert_eq!(products.len(), layers.len(), "the table lists other crates than there are");
-    assert!(BANS.iter().all(|(rule, _)| layers.iter().any(|(_, never)| never == rule)), "a rule is not in the table");
+    let products: Vec<_> = packages
+        .iter()
+        .filter(|package| package.publish.is_none())
+        .collect();
+    assert_eq!(
+        products.len(),
+        layers.len(),
+        "the table lists other crates than there are"
+    );
+    assert!(
+        BANS.iter()
+            .all(|(rule, _)| layers.iter().any(|(_, never)| never == rule)),
+        "a rule is not in the table"
+    );
 
-    for Package { name, dependencies, .. } in products {
+    for Package {
+        name, dependencies, ..
+    } in products
+    {
         let own = place(name).unwrap_or_else(|| panic!("{name} is not in the table"));
-        let banned = BANS.iter().find(|(rule, _)| *rule == layers[own].1).map_or(&[][..], |(_, banned)| banned);
+        let banned = BANS
+            .iter()
+            .find(|(rule, _)| *rule == layers[own].1)
+            .map_or(&[][..], |(_, banned)| banned);
         for Dependency { name: used } in dependencies {
-            assert!(place(used).is_none_or(|other| other < own), "{name} depends on {used}, which is below it");
-            assert!(!banned.contains(&used.as_str()), "{name} never {}, yet depends on {used}", layers[own].1);
+            assert!(
+                place(used).is_none_or(|other| other < own),
+                "{name} depends on {used}, which is below it"
+            );
+            assert!(
+                !banned.contains(&used.as_str()),
+                "{name} never {}, yet depends on {used}",
+                layers[own].1
+            );
         }
     }
 }

@@ -37,7 +37,10 @@ enum Task {
     Dist(dist::Options),
     /// What the benchmark measures its floors on
     #[command(hide = true)]
-    BareServer { port: u16, kubeconfig: std::path::PathBuf },
+    BareServer {
+        port: u16,
+        kubeconfig: std::path::PathBuf,
+    },
     /// Write the table of default roles and bindings, as upstream serves them
     BootstrapPolicy,
 }

@@ -18,7 +18,11 @@ pub(crate) struct Package {
 /// What Cargo prints.
 pub(crate) fn ask(arguments: &str) -> Result<String> {
     let output = cargo().args(arguments.split(' ')).output()?;
-    ensure!(output.status.success(), "cargo {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "cargo {arguments}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -28,5 +32,8 @@ pub(crate) fn packages<P: for<'de> Deserialize<'de>>(flags: &str) -> Result<Vec<
     struct Metadata<P> {
         packages: Vec<P>,
     }
-    Ok(serde_json::from_str::<Metadata<P>>(&ask(&format!("metadata --format-version 1 --locked {flags}"))?)?.packages)
+    Ok(serde_json::from_str::<Metadata<P>>(&ask(&format!(
+        "metadata --format-version 1 --locked {flags}"
+    ))?)?
+    .packages)
 }

@@ -22,8 +22,16 @@ impl Process {
     /// All its lives write to `log`.
     pub(crate) fn start(mut command: Command, log: PathBuf) -> Result<Self> {
         let file = File::options().create(true).append(true).open(&log)?;
-        let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
-        Ok(Self { child: child.with_context(|| format!("cannot run {:?}", command.get_program()))?, command, log })
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file)
+            .spawn();
+        Ok(Self {
+            child: child.with_context(|| format!("cannot run {:?}", command.get_program()))?,
+            command,
+            log,
+        })
     }
 
     /// Does nothing if it has ended.
@@ -52,9 +60,15 @@ impl Process {
     }
 
     pub(crate) fn ensure_running(&mut self) -> Result<()> {
-        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let Some(status) = self.child.try_wait()? else {
+            return Ok(());
+        };
         let log = std::fs::read_to_string(&self.log)?;
-        bail!("{:?} ended with {status}: {}", self.command.get_program(), log.lines().last().unwrap_or_default())
+        bail!(
+            "{:?} ended with {status}: {}",
+            self.command.get_program(),
+            log.lines().last().unwrap_or_default()
+        )
     }
 }
 
@@ -76,5 +90,10 @@ pub(crate) async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -
 }
 
 pub(crate) async fn until(holds: impl Fn() -> bool) -> Result<()> {
-    eventually(async || holds().then_some(()).with_context(|| format!("{PATIENCE:?} have passed"))).await
+    eventually(async || {
+        holds()
+            .then_some(())
+            .with_context(|| format!("{PATIENCE:?} have passed"))
+    })
+    .await
 }

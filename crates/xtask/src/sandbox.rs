@@ -13,7 +13,8 @@ use crate::programs::{pid_of, project_path};
 /// Whether this process is inside one, which mounts a hosts file of its own.
 pub(crate) fn is_inside() -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let own = std::env::var_os("REAL_NODE_DIR").and_then(|folder| identity(&Path::new(&folder).join(".hosts")));
+    let own = std::env::var_os("REAL_NODE_DIR")
+        .and_then(|folder| identity(&Path::new(&folder).join(".hosts")));
     own.is_some() && own == identity(Path::new("/etc/hosts"))
 }
 
@@ -22,8 +23,10 @@ pub(crate) async fn obstacle() -> Option<&'static str> {
     if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
         return Some("the sandbox needs cgroup v1");
     }
-    let trial =
-        Command::new("unshare").args(["--net", "--mount", "--pid", "--cgroup", "--fork", "true"]).output().await;
+    let trial = Command::new("unshare")
+        .args(["--net", "--mount", "--pid", "--cgroup", "--fork", "true"])
+        .output()
+        .await;
     (!trial.is_ok_and(|trial| trial.status.success()))
         .then_some("the sandbox needs root, and the right to make namespaces")
 }
@@ -31,7 +34,13 @@ pub(crate) async fn obstacle() -> Option<&'static str> {
 /// Runs this program again, inside a sandbox.
 pub(crate) async fn rerun(arguments: Vec<OsString>) -> Result<()> {
     let mut command = Command::new(project_path("tools/real-node"));
-    let mut sandbox = Sandbox(command.arg("sandbox").arg(std::env::current_exe()?).args(arguments).spawn()?);
+    let mut sandbox = Sandbox(
+        command
+            .arg("sandbox")
+            .arg(std::env::current_exe()?)
+            .args(arguments)
+            .spawn()?,
+    );
     let status = sandbox.0.wait().await?;
     ensure!(status.success(), "the sandbox ended with {status}");
     Ok(())

@@ -58,7 +58,10 @@ pub(crate) struct Nodes {
 
 impl Nodes {
     pub(crate) const fn usual(count: u16) -> Self {
-        Self { count, grace_period: "50s" }
+        Self {
+            count,
+            grace_period: "50s",
+        }
     }
 }
 
@@ -94,7 +97,11 @@ impl Server {
     }
 
     /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that simulates them.
-    pub(crate) async fn start_cluster(program: &Program, skeg: &Path, nodes: Nodes) -> Result<Server> {
+    pub(crate) async fn start_cluster(
+        program: &Program,
+        skeg: &Path,
+        nodes: Nodes,
+    ) -> Result<Server> {
         Self::start_cluster_with(program, skeg, nodes, Vec::new()).await
     }
 
@@ -105,7 +112,10 @@ impl Server {
         flags: Vec<String>,
     ) -> Result<Server> {
         let is_upstream = matches!(program, Program::Upstream);
-        ensure!(!is_upstream || crate::sandbox::is_inside(), "upstream has simulated nodes only in a sandbox");
+        ensure!(
+            !is_upstream || crate::sandbox::is_inside(),
+            "upstream has simulated nodes only in a sandbox"
+        );
         let mut server = Self::start_with(program, Some(nodes), flags).await?;
         if is_upstream {
             let mut simulate = Command::new(skeg);
@@ -116,23 +126,46 @@ impl Server {
                 "--node-monitor-grace-period",
                 nodes.grace_period,
             ]);
-            simulate.arg("--kubeconfig").arg(server.kubeconfig()).stderr(File::create(server.path("simulator.log"))?);
+            simulate
+                .arg("--kubeconfig")
+                .arg(server.kubeconfig())
+                .stderr(File::create(server.path("simulator.log"))?);
             server.simulator = Some(simulate.kill_on_drop(true).spawn()?);
         }
-        let ready = timeout(START_LIMIT, server.wait_for_nodes(nodes.count)).await.map_err(Into::into).flatten();
-        ready.with_context(|| format!("the nodes did not become ready; the log ends:\n{}\n", server.log()))?;
+        let ready = timeout(START_LIMIT, server.wait_for_nodes(nodes.count))
+            .await
+            .map_err(Into::into)
+            .flatten();
+        ready.with_context(|| {
+            format!(
+                "the nodes did not become ready; the log ends:\n{}\n",
+                server.log()
+            )
+        })?;
         Ok(server)
     }
 
     async fn wait_for_nodes(&mut self, count: u16) -> Result<()> {
         let client = self.connect().await?;
         loop {
-            if let Some(status) = self.simulator.as_mut().map(Child::try_wait).transpose()?.flatten() {
+            if let Some(status) = self
+                .simulator
+                .as_mut()
+                .map(Child::try_wait)
+                .transpose()?
+                .flatten()
+            {
                 bail!("the simulator ended with {status}");
             }
             let nodes = client.get_json("/api/v1/nodes").await?;
-            let specs = nodes["items"].as_array().into_iter().flatten().map(|node| &node["spec"]);
-            if specs.filter(|spec| spec["taints"].is_null() && spec["podCIDR"].is_string()).count()
+            let specs = nodes["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|node| &node["spec"]);
+            if specs
+                .filter(|spec| spec["taints"].is_null() && spec["podCIDR"].is_string())
+                .count()
                 == usize::from(count)
             {
                 return Ok(());
@@ -141,10 +174,16 @@ impl Server {
         }
     }
 
-    pub(crate) async fn start_with(program: &Program, nodes: Option<Nodes>, flags: Vec<String>) -> Result<Server> {
+    pub(crate) async fn start_with(
+        program: &Program,
+        nodes: Option<Nodes>,
+        flags: Vec<String>,
+    ) -> Result<Server> {
         let has_etcd = flags.iter().any(|flag| flag.starts_with("--etcd-servers"));
         let etcd = match program {
-            Program::Skeg(_) if !has_etcd && std::env::var_os(ON_ETCD).is_some() => Some(Etcd::start(1).await?),
+            Program::Skeg(_) if !has_etcd && std::env::var_os(ON_ETCD).is_some() => {
+                Some(Etcd::start(1).await?)
+            }
             _ => None,
         };
         let mut server = Server {
@@ -161,9 +200,10 @@ impl Server {
         };
         match program {
             Program::Upstream => fs::write(server.path("token"), &server.token)?,
-            Program::Skeg(_) => {
-                fs::write(server.path("tokens.csv"), format!("{},admin,admin,system:masters\n", server.token))?
-            }
+            Program::Skeg(_) => fs::write(
+                server.path("tokens.csv"),
+                format!("{},admin,admin,system:masters\n", server.token),
+            )?,
         }
         server.launch().await?;
         Ok(server)
@@ -171,10 +211,19 @@ impl Server {
 
     /// Stops the server and starts it again on the same data. Skeg must end cleanly on SIGTERM.
     pub(crate) async fn restart(&mut self) -> Result<()> {
-        if let (Program::Skeg(_), Some(child)) = (&self.program, self.child.as_mut().filter(|it| it.id().is_some())) {
+        if let (Program::Skeg(_), Some(child)) = (
+            &self.program,
+            self.child.as_mut().filter(|it| it.id().is_some()),
+        ) {
             kill_process(pid_of(child)?, Signal::TERM)?;
-            let status = timeout(STOP_LIMIT, child.wait()).await.context("skeg did not stop on SIGTERM")??;
-            ensure!(status.success(), "skeg ended with {status} on SIGTERM\n{}", self.log());
+            let status = timeout(STOP_LIMIT, child.wait())
+                .await
+                .context("skeg did not stop on SIGTERM")??;
+            ensure!(
+                status.success(),
+                "skeg ended with {status} on SIGTERM\n{}",
+                self.log()
+            );
         }
         self.kill();
         self.launch().await
@@ -189,9 +238,17 @@ impl Server {
     pub(crate) async fn forget_history(&mut self) -> Result<()> {
         if let Program::Upstream = self.program {
             let list = self.connect().await?.get_json("/api/v1/events").await?;
-            let revision = list["metadata"]["resourceVersion"].as_str().context("a list has no resourceVersion")?;
+            let revision = list["metadata"]["resourceVersion"]
+                .as_str()
+                .context("a list has no resourceVersion")?;
             let mut compact = Command::new("etcdctl");
-            compact.args(["--endpoints", &format!("127.0.0.1:{}", self.port + 1), "compact", "--physical", revision]);
+            compact.args([
+                "--endpoints",
+                &format!("127.0.0.1:{}", self.port + 1),
+                "compact",
+                "--physical",
+                revision,
+            ]);
             run(&mut compact, STOP_LIMIT).await?.success()?;
         }
         self.restart().await
@@ -231,21 +288,29 @@ impl Server {
     /// The ids of the server's processes: for upstream etcd too, but not the simulator of its nodes.
     pub(crate) fn pids(&self) -> Result<Vec<u32>> {
         match self.program {
-            Program::Upstream => {
-                ["kube-apiserver.pid", "etcd.pid", "kube-controller-manager.pid", "kube-scheduler.pid"]
-                    .iter()
-                    .take(if self.nodes.is_some() { 4 } else { 2 })
-                    .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
-                    .collect()
-            }
-            Program::Skeg(_) => Ok(vec![self.child.as_ref().and_then(Child::id).context("skeg is not running")?]),
+            Program::Upstream => [
+                "kube-apiserver.pid",
+                "etcd.pid",
+                "kube-controller-manager.pid",
+                "kube-scheduler.pid",
+            ]
+            .iter()
+            .take(if self.nodes.is_some() { 4 } else { 2 })
+            .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
+            .collect(),
+            Program::Skeg(_) => Ok(vec![
+                self.child
+                    .as_ref()
+                    .and_then(Child::id)
+                    .context("skeg is not running")?,
+            ]),
         }
     }
 
     /// The last lines that the server logged.
     pub(crate) fn log(&self) -> String {
-        let logs =
-            ["launch.log", "kube-apiserver.log", "simulator.log"].map(|file| fs::read_to_string(self.path(file)));
+        let logs = ["launch.log", "kube-apiserver.log", "simulator.log"]
+            .map(|file| fs::read_to_string(self.path(file)));
         let lines: Vec<&str> = logs.iter().flatten().flat_map(|log| log.lines()).collect();
         lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
     }
@@ -259,20 +324,37 @@ impl Server {
         match &self.program {
             Program::Upstream => {
                 let mut command = Command::new(project_path("tools/upstream"));
-                command.arg("up").arg(self.folder.path()).arg(port).args(self.nodes.map(|_| "--full"));
+                command
+                    .arg("up")
+                    .arg(self.folder.path())
+                    .arg(port)
+                    .args(self.nodes.map(|_| "--full"));
                 command.arg("--").args(&self.flags);
-                command.envs(self.nodes.map(|nodes| ("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period)));
+                command.envs(
+                    self.nodes
+                        .map(|nodes| ("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period)),
+                );
                 command
             }
             Program::Skeg(binary) => {
                 let mut command = Command::new(binary);
-                command.args(["up", "--secure-port", &port, "--data-dir"]).arg(self.path("data"));
-                command.arg("--token-auth-file").arg(self.path("tokens.csv")).args(&self.flags);
+                command
+                    .args(["up", "--secure-port", &port, "--data-dir"])
+                    .arg(self.path("data"));
+                command
+                    .arg("--token-auth-file")
+                    .arg(self.path("tokens.csv"))
+                    .args(&self.flags);
                 command.args(self.etcd.as_ref().map(Etcd::flag));
                 match self.nodes {
                     None => command.arg("--api-only"),
                     Some(nodes) => command
-                        .args(["--nodes", &nodes.count.to_string(), "--scheduler-profile", "upstream"])
+                        .args([
+                            "--nodes",
+                            &nodes.count.to_string(),
+                            "--scheduler-profile",
+                            "upstream",
+                        ])
                         .args(["--node-monitor-grace-period", nodes.grace_period]),
                 };
                 command
@@ -283,17 +365,35 @@ impl Server {
     async fn launch(&mut self) -> Result<()> {
         let log = File::create(self.path("launch.log"))?;
         let mut command = self.command();
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .kill_on_drop(true);
         let started = Instant::now();
         self.child = Some(command.spawn()?);
-        let ready = timeout(START_LIMIT, self.wait_until_ready()).await.map_err(Into::into).flatten();
+        let ready = timeout(START_LIMIT, self.wait_until_ready())
+            .await
+            .map_err(Into::into)
+            .flatten();
         self.time_to_ready = started.elapsed();
-        ready.with_context(|| format!("{} did not become ready; its log ends:\n{}\n", self.program.name(), self.log()))
+        ready.with_context(|| {
+            format!(
+                "{} did not become ready; its log ends:\n{}\n",
+                self.program.name(),
+                self.log()
+            )
+        })
     }
 
     async fn wait_until_ready(&mut self) -> Result<()> {
         loop {
-            let ended = self.child.as_mut().map(Child::try_wait).transpose()?.flatten();
+            let ended = self
+                .child
+                .as_mut()
+                .map(Child::try_wait)
+                .transpose()?
+                .flatten();
             match (&self.program, ended) {
                 (Program::Upstream, Some(status)) if status.success() => return Ok(()),
                 (_, Some(status)) => bail!("it ended with {status}"),
@@ -311,8 +411,16 @@ impl Server {
         self.child = None;
         if let Program::Upstream = self.program {
             let mut down = std::process::Command::new(project_path("tools/upstream"));
-            if !down.arg("down").arg(self.folder.path()).status().is_ok_and(|status| status.success()) {
-                eprintln!("warning: could not stop upstream in {}", self.folder.path().display());
+            if !down
+                .arg("down")
+                .arg(self.folder.path())
+                .status()
+                .is_ok_and(|status| status.success())
+            {
+                eprintln!(
+                    "warning: could not stop upstream in {}",
+                    self.folder.path().display()
+                );
             }
         }
     }

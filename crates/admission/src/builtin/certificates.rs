@@ -27,7 +27,9 @@ impl Admission for SignerPermission {
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let Some((new, old)) = object.zip(attempt.old) else { return Ok(()) };
+        let Some((new, old)) = object.zip(attempt.old) else {
+            return Ok(());
+        };
         let new = CertificateSigningRequest::of(new);
         let old = CertificateSigningRequest::of(old);
         let verb = match self {
@@ -36,13 +38,31 @@ impl Admission for SignerPermission {
             Self::Sign => "sign",
         };
         let signer = old.spec().signer_name().get();
-        for name in [signer, &format!("{}/*", signer.split('/').next().unwrap_or_default())] {
-            let access = Access { verb, group: GROUP, version: "*", resource: "signers", name, ..Access::default() };
-            if attempt.call.registry().authorize(attempt.call.user(), &access).await.is_ok() {
+        for name in [
+            signer,
+            &format!("{}/*", signer.split('/').next().unwrap_or_default()),
+        ] {
+            let access = Access {
+                verb,
+                group: GROUP,
+                version: "*",
+                resource: "signers",
+                name,
+                ..Access::default()
+            };
+            if attempt
+                .call
+                .registry()
+                .authorize(attempt.call.user(), &access)
+                .await
+                .is_ok()
+            {
                 return Ok(());
             }
         }
-        Err(attempt.forbidden(format_args!("user not permitted to {verb} requests with signerName {signer:?}")))
+        Err(attempt.forbidden(format_args!(
+            "user not permitted to {verb} requests with signerName {signer:?}"
+        )))
     }
 }
 
@@ -57,11 +77,19 @@ impl Admission for SubjectRestriction {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
-        match object.map(CertificateSigningRequest::of).filter(|request| request.spec().signer_name() == SIGNER) {
+        match object
+            .map(CertificateSigningRequest::of)
+            .filter(|request| request.spec().signer_name() == SIGNER)
+        {
             Some(request)
-                if subject(attempt, request)?.groups.iter().any(|group| group == skeg_object::User::MASTERS) =>
+                if subject(attempt, request)?
+                    .groups
+                    .iter()
+                    .any(|group| group == skeg_object::User::MASTERS) =>
             {
-                Err(attempt.forbidden(format_args!("use of {SIGNER} signer with system:masters group is not allowed")))
+                Err(attempt.forbidden(format_args!(
+                    "use of {SIGNER} signer with system:masters group is not allowed"
+                )))
             }
             _ => Ok(()),
         }
@@ -69,7 +97,10 @@ impl Admission for SubjectRestriction {
 }
 
 /// Whom a certificate is requested for.
-pub(super) fn subject(attempt: &Attempt<'_>, request: CertificateSigningRequest<'_>) -> Result<CertificateRequest> {
+pub(super) fn subject(
+    attempt: &Attempt<'_>,
+    request: CertificateSigningRequest<'_>,
+) -> Result<CertificateRequest> {
     let parsed = CertificateRequest::from_pem(&request.spec().request().get());
     parsed.ok_or_else(|| attempt.forbidden("the subject of spec.request cannot be read"))
 }

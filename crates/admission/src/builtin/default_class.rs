@@ -27,7 +27,10 @@ impl DefaultClass {
             field: "storageClassName",
             annotation: CLASS_ANNOTATION,
             classes: context.cache("storage.k8s.io", "storageclasses"),
-            marks: &["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"],
+            marks: &[
+                "storageclass.kubernetes.io/is-default-class",
+                "storageclass.beta.kubernetes.io/is-default-class",
+            ],
         }
     }
 
@@ -49,13 +52,21 @@ impl Admission for DefaultClass {
     }
 
     async fn mutate(&self, _: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
-        let is_classless =
-            |object: &&mut Value| object["spec"][self.field].is_null() && object.annotation(self.annotation).is_none();
-        let Some(object) = object.filter(is_classless) else { return Ok(()) };
+        let is_classless = |object: &&mut Value| {
+            object["spec"][self.field].is_null() && object.annotation(self.annotation).is_none()
+        };
+        let Some(object) = object.filter(is_classless) else {
+            return Ok(());
+        };
         let classes = self.classes.list("");
-        let defaults =
-            classes.iter().filter(|class| self.marks.iter().any(|mark| class.annotation(mark) == Some("true")));
-        if let Some(class) = defaults.min_by_key(|class| Reverse(class["metadata"]["creationTimestamp"].text())) {
+        let defaults = classes.iter().filter(|class| {
+            self.marks
+                .iter()
+                .any(|mark| class.annotation(mark) == Some("true"))
+        });
+        if let Some(class) =
+            defaults.min_by_key(|class| Reverse(class["metadata"]["creationTimestamp"].text()))
+        {
             object.entry("spec").set(self.field, class.name());
         }
         Ok(())

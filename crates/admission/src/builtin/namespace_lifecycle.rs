@@ -20,7 +20,8 @@ impl Admission for NamespaceLifecycle {
             return targets(attempt, "", "namespaces") && IMMORTAL.contains(&attempt.name);
         }
         // A review must not give away whether a namespace exists.
-        !attempt.call.namespace().is_empty() && !targets(attempt, "authorization.k8s.io", "localsubjectaccessreviews")
+        !attempt.call.namespace().is_empty()
+            && !targets(attempt, "authorization.k8s.io", "localsubjectaccessreviews")
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, _: Option<&mut Value>) -> Result<()> {
@@ -33,14 +34,23 @@ impl Admission for NamespaceLifecycle {
             return Err(attempt.forbidden("this namespace may not be deleted"));
         }
         let name = attempt.call.namespace();
-        let namespace =
-            self.0.get("", name).ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
-        if attempt.operation != Operation::Create || Namespace::of(&namespace).status().phase() != "Terminating" {
+        let namespace = self
+            .0
+            .get("", name)
+            .ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
+        if attempt.operation != Operation::Create
+            || Namespace::of(&namespace).status().phase() != "Terminating"
+        {
             return Ok(());
         }
-        let cause =
-            Cause::new("NamespaceTerminating", format!("namespace {name} is being terminated"), "metadata.namespace");
-        let why = format!("unable to create new content in namespace {name} because it is being terminated");
+        let cause = Cause::new(
+            "NamespaceTerminating",
+            format!("namespace {name} is being terminated"),
+            "metadata.namespace",
+        );
+        let why = format!(
+            "unable to create new content in namespace {name} because it is being terminated"
+        );
         Err(attempt.forbidden(why).caused_by([cause]))
     }
 }

@@ -25,7 +25,11 @@ pub(crate) struct PodSecurity(pub Arc<Cache<Value>>);
 /// Where the objects of a resource keep what their pods will be.
 fn template_path(attempt: &Attempt<'_>) -> Option<&'static [&'static str]> {
     let resource = attempt.call.resource();
-    match (resource.group.as_str(), resource.plural.as_str(), attempt.call.subresource()) {
+    match (
+        resource.group.as_str(),
+        resource.plural.as_str(),
+        attempt.call.subresource(),
+    ) {
         ("", "pods", "" | "ephemeralcontainers" | "resize") => Some(&[]),
         ("", "podtemplates", "") => Some(&["template"]),
         ("", "replicationcontrollers", "")
@@ -45,19 +49,30 @@ impl Admission for PodSecurity {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let Some(object) = object else { return Ok(()) };
-        let Some(path) = template_path(attempt) else { return check_namespace(attempt, object).await };
-        let (Some(namespace), Some(template)) = (self.0.get("", attempt.call.namespace()), object.at(path)) else {
+        let Some(path) = template_path(attempt) else {
+            return check_namespace(attempt, object).await;
+        };
+        let (Some(namespace), Some(template)) =
+            (self.0.get("", attempt.call.namespace()), object.at(path))
+        else {
             return Ok(());
         };
         let policy = Policy::of(&namespace);
         let template = PodTemplateSpec::of(template);
         // A workload is only warned of: its pods are refused when they are made.
-        if path.is_empty() && attempt.old.is_some_and(|old| images(old).eq(images(object))) {
+        if path.is_empty()
+            && attempt
+                .old
+                .is_some_and(|old| images(old).eq(images(object)))
+        {
             return Ok(());
         }
         trace::audit(skeg_audit::Level::Metadata, |event| {
             if path.is_empty() {
-                event.annotate("pod-security.kubernetes.io/enforce-policy", policy.enforce.to_string());
+                event.annotate(
+                    "pod-security.kubernetes.io/enforce-policy",
+                    policy.enforce.to_string(),
+                );
             }
             if let Some(found) = describe(policy.audit, template) {
                 event.annotate(
@@ -72,7 +87,9 @@ impl Admission for PodSecurity {
             return Err(attempt.forbidden(format_args!("violates PodSecurity {found}")));
         }
         if let Some(found) = describe(policy.warn, template) {
-            attempt.call.warn(format!("would violate PodSecurity {found}"));
+            attempt
+                .call
+                .warn(format!("would violate PodSecurity {found}"));
         }
         Ok(())
     }
@@ -84,18 +101,30 @@ fn images(pod: &Value) -> impl Iterator<Item = &str> {
 }
 
 fn describe(standard: Standard, template: PodTemplateSpec<'_>) -> Option<String> {
-    let found: Vec<_> = violations(standard, template).iter().map(Violation::to_string).collect();
+    let found: Vec<_> = violations(standard, template)
+        .iter()
+        .map(Violation::to_string)
+        .collect();
     (!found.is_empty()).then(|| format!("\"{standard}\": {}", found.join(", ")))
 }
 
 async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()> {
     let policy = Policy::of(namespace);
     let before = attempt.old.map(Policy::of);
-    if !policy.errors.is_empty() && before.as_ref().is_none_or(|before| before.errors != policy.errors) {
-        return Err(Status::invalid(GroupName::new("", "Namespace"), attempt.name, policy.errors));
+    if !policy.errors.is_empty()
+        && before
+            .as_ref()
+            .is_none_or(|before| before.errors != policy.errors)
+    {
+        return Err(Status::invalid(
+            GroupName::new("", "Namespace"),
+            attempt.name,
+            policy.errors,
+        ));
     }
     let now = policy.enforce;
-    let may_be_stricter = |before: Policy| now.version != before.enforce.version || now.level > before.enforce.level;
+    let may_be_stricter =
+        |before: Policy| now.version != before.enforce.version || now.level > before.enforce.level;
     if now.level != Level::Privileged && before.is_some_and(may_be_stricter) {
         warn_of_existing_pods(attempt, now).await?;
     }
@@ -104,18 +133,32 @@ async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()>
 
 async fn warn_of_existing_pods(attempt: &Attempt<'_>, standard: Standard) -> Result<()> {
     let call = attempt.call;
-    let options = ListOptions { limit: MAX_PODS_CHECKED, ..ListOptions::default() };
-    let page = call.registry().system("v1", "pods", attempt.name, "")?.list(&options).await?;
+    let options = ListOptions {
+        limit: MAX_PODS_CHECKED,
+        ..ListOptions::default()
+    };
+    let page = call
+        .registry()
+        .system("v1", "pods", attempt.name, "")?
+        .list(&options)
+        .await?;
     if page.continue_token.is_some() {
-        call.warn(format!("new PodSecurity enforce level only checked against the first {MAX_PODS_CHECKED} pods"));
+        call.warn(format!(
+            "new PodSecurity enforce level only checked against the first {MAX_PODS_CHECKED} pods"
+        ));
     }
     let mut offenders = BTreeMap::<String, Vec<String>>::new();
     for pod in &page.items {
         let pod = pod.tree()?;
-        let reasons: Vec<_> =
-            violations(standard, PodTemplateSpec::of(&pod)).iter().map(|found| found.reason).collect();
+        let reasons: Vec<_> = violations(standard, PodTemplateSpec::of(&pod))
+            .iter()
+            .map(|found| found.reason)
+            .collect();
         if !reasons.is_empty() {
-            offenders.entry(reasons.join(", ")).or_default().push(pod.name().to_owned());
+            offenders
+                .entry(reasons.join(", "))
+                .or_default()
+                .push(pod.name().to_owned());
         }
     }
     for (reasons, pods) in offenders {
@@ -123,7 +166,11 @@ async fn warn_of_existing_pods(attempt: &Attempt<'_>, standard: Standard) -> Res
         call.warn(format!(
             "existing pods in namespace {name:?} violate the new PodSecurity enforce level \"{standard}\""
         ));
-        let others = if pods.len() > 1 { format!(" (and {} more)", pods.len() - 1) } else { String::new() };
+        let others = if pods.len() > 1 {
+            format!(" (and {} more)", pods.len() - 1)
+        } else {
+            String::new()
+        };
         call.warn(format!("{}{others}: {reasons}", pods[0]));
     }
     Ok(())

@@ -15,7 +15,11 @@ pub(crate) struct Priority(pub Cache<Value>);
 impl Priority {
     /// A race can leave two. The lower one is the safer guess.
     fn default_class(&self) -> Option<Arc<Value>> {
-        let defaults = self.0.list("").into_iter().filter(|class| PriorityClass::of(class).global_default().get());
+        let defaults = self
+            .0
+            .list("")
+            .into_iter()
+            .filter(|class| PriorityClass::of(class).global_default().get());
         defaults.min_by_key(|class| priority_of(class))
     }
 }
@@ -28,23 +32,30 @@ fn priority_of(class: &Value) -> i64 {
 impl Admission for Priority {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
         attempt.operation != Operation::Delete
-            && (targets(attempt, "", "pods") || targets(attempt, "scheduling.k8s.io", "priorityclasses"))
+            && (targets(attempt, "", "pods")
+                || targets(attempt, "scheduling.k8s.io", "priorityclasses"))
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
-        let Some(pod) = object.filter(|object| object.kind() == "Pod") else { return Ok(()) };
+        let Some(pod) = object.filter(|object| object.kind() == "Pod") else {
+            return Ok(());
+        };
         if let Some(old) = attempt.old.map(|old| Pod::of(old).spec()) {
             PodMut::of(pod).spec().priority().or(old.priority().opt());
-            PodMut::of(pod).spec().preemption_policy().or(old.preemption_policy().opt());
+            PodMut::of(pod)
+                .spec()
+                .preemption_policy()
+                .or(old.preemption_policy().opt());
             return Ok(());
         }
         let spec = Pod::of(pod).spec();
         let class = match spec.priority_class_name().opt() {
-            Some(name) => self
-                .0
-                .get("", name)
-                .ok_or_else(|| attempt.forbidden(format_args!("no PriorityClass with name {name} was found")))?,
-            None => self.default_class().unwrap_or_else(|| value!({"preemptionPolicy": "PreemptLowerPriority"}).into()),
+            Some(name) => self.0.get("", name).ok_or_else(|| {
+                attempt.forbidden(format_args!("no PriorityClass with name {name} was found"))
+            })?,
+            None => self
+                .default_class()
+                .unwrap_or_else(|| value!({"preemptionPolicy": "PreemptLowerPriority"}).into()),
         };
         let priority = priority_of(&class);
         let policy = PriorityClass::of(&class).preemption_policy().get();
@@ -54,7 +65,11 @@ impl Admission for Priority {
                  its PriorityClass gives it {priority}"
             )));
         }
-        if let Some(given) = spec.preemption_policy().opt().filter(|given| *given != policy) {
+        if let Some(given) = spec
+            .preemption_policy()
+            .opt()
+            .filter(|given| *given != policy)
+        {
             return Err(attempt.forbidden(format_args!(
                 "the string value of PreemptionPolicy ({given}) must not be provided in pod spec; \
                  its PriorityClass gives it {policy}"
@@ -68,12 +83,18 @@ impl Admission for Priority {
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let claims_default =
-            |class: &&Value| class.kind() == "PriorityClass" && PriorityClass::of(class).global_default().get();
-        match object.filter(claims_default).and_then(|_| self.default_class()) {
-            Some(rival) if attempt.old.is_none() || rival.name() != attempt.name => Err(attempt.forbidden(
-                format_args!("PriorityClass {} is already marked as default. Only one default can exist", rival.name()),
-            )),
+        let claims_default = |class: &&Value| {
+            class.kind() == "PriorityClass" && PriorityClass::of(class).global_default().get()
+        };
+        match object
+            .filter(claims_default)
+            .and_then(|_| self.default_class())
+        {
+            Some(rival) if attempt.old.is_none() || rival.name() != attempt.name => Err(attempt
+                .forbidden(format_args!(
+                    "PriorityClass {} is already marked as default. Only one default can exist",
+                    rival.name()
+                ))),
             _ => Ok(()),
         }
     }

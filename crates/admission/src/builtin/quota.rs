@@ -22,7 +22,11 @@ pub(crate) struct Quotas {
 impl Quotas {
     pub(crate) fn new(context: &Context) -> Self {
         let turns = std::array::from_fn(|_| Mutex::new(()));
-        Self { quotas: context.cache("", "resourcequotas"), turns, hasher: RandomState::new() }
+        Self {
+            quotas: context.cache("", "resourcequotas"),
+            turns,
+            hasher: RandomState::new(),
+        }
     }
 }
 
@@ -35,7 +39,9 @@ impl Admission for Quotas {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
         let call = attempt.call;
         let is_charged = match attempt.operation {
-            Operation::Create => call.subresource().is_empty() && !call.resource().storage_api_version.is_empty(),
+            Operation::Create => {
+                call.subresource().is_empty() && !call.resource().storage_api_version.is_empty()
+            }
             Operation::Update => meter(attempt).changes_through(call.subresource()),
             Operation::Delete | Operation::Connect => false,
         };
@@ -47,24 +53,39 @@ impl Admission for Quotas {
         let Some(object) = object else { return Ok(()) };
         let mut paid = Vec::new();
         let owed = |paid: &[String]| {
-            let unpaid =
-                self.quotas.list(namespace).into_iter().filter(|quota| !paid.iter().any(|name| name == quota.name()));
-            unpaid.filter_map(|quota| charged(attempt, object, &quota).transpose()).collect::<Result<Vec<_>>>()
+            let unpaid = self
+                .quotas
+                .list(namespace)
+                .into_iter()
+                .filter(|quota| !paid.iter().any(|name| name == quota.name()));
+            unpaid
+                .filter_map(|quota| charged(attempt, object, &quota).transpose())
+                .collect::<Result<Vec<_>>>()
         };
         if owed(&paid)?.is_empty() || attempt.dry_run {
             return Ok(());
         }
-        let _turn = self.turns[self.hasher.hash_one(namespace) as usize % self.turns.len()].lock().await;
+        let _turn = self.turns[self.hasher.hash_one(namespace) as usize % self.turns.len()]
+            .lock()
+            .await;
         while let Some(quota) = owed(&paid)?.pop() {
             let name = quota.name().to_owned();
             let version = quota.resource_version().to_owned();
-            let call = attempt.call.registry().system("v1", "resourcequotas/status", namespace, &name)?;
+            let call =
+                attempt
+                    .call
+                    .registry()
+                    .system("v1", "resourcequotas/status", namespace, &name)?;
             match call.update(quota.into(), &WriteOptions::system()).await {
                 Ok(_) => paid.push(name),
                 // It may have been charged, and must not be twice.
                 Err(error) if error.code == 504 => return Err(error),
                 // The quota has changed or gone, so the sum is made again.
-                Err(_) if self.quotas.get(namespace, &name).is_none_or(|now| now.resource_version() != version) => {}
+                Err(_)
+                    if self
+                        .quotas
+                        .get(namespace, &name)
+                        .is_none_or(|now| now.resource_version() != version) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -79,14 +100,22 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
     let name = stored.name();
     let hard = quota.status().hard();
     let used = quota.status().used();
-    let limited: Vec<_> = hard.keys().filter(|resource| meter.measures(resource)).collect();
+    let limited: Vec<_> = hard
+        .keys()
+        .filter(|resource| meter.measures(resource))
+        .collect();
     if limited.is_empty() || !meter.is_in_scope(object, quota.spec()) {
         return Ok(None);
     }
     let mut added: Totals = meter.usage(object);
-    if let Some(old) = attempt.old.filter(|old| meter.is_in_scope(old, quota.spec())) {
+    if let Some(old) = attempt
+        .old
+        .filter(|old| meter.is_in_scope(old, quota.spec()))
+    {
         for (resource, before) in meter.usage(old) {
-            added.entry(resource).and_modify(|amount| *amount = *amount - before);
+            added
+                .entry(resource)
+                .and_modify(|amount| *amount = *amount - before);
         }
     }
     added.retain(|resource, amount| *amount > Quantity::default() && hard.contains_key(resource));
@@ -97,9 +126,10 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         return Err(attempt.forbidden(format_args!("failed quota: {name}: must specify {missing}")));
     }
     if limited.iter().any(|resource| !used.contains_key(resource)) {
-        return Err(
-            attempt.forbidden(format_args!("status unknown for quota: {name}, resources: {}", limited.join(",")))
-        );
+        return Err(attempt.forbidden(format_args!(
+            "status unknown for quota: {name}, resources: {}",
+            limited.join(",")
+        )));
     }
 
     let total = |resource: &str| used.get(resource).get() + added[resource];
@@ -111,17 +141,26 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
     // A status only reports what has happened already.
     if !exceeded.is_empty() && attempt.call.subresource() != "status" {
         let show = |amount: &dyn Fn(&str) -> Quantity| {
-            exceeded.iter().map(|resource| format!("{resource}={}", amount(resource))).collect::<Vec<_>>().join(",")
+            exceeded
+                .iter()
+                .map(|resource| format!("{resource}={}", amount(resource)))
+                .collect::<Vec<_>>()
+                .join(",")
         };
         let requested = show(&|key| added[key]);
         let used = show(&|key| used.get(key).get());
         let limited = show(&|key| hard.get(key).get());
-        let why = format!("exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}");
+        let why = format!(
+            "exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}"
+        );
         return Err(attempt.forbidden(why));
     }
     let mut charged = stored.clone();
     for resource in added.keys() {
-        ResourceQuotaMut::of(&mut charged).status().used().insert(resource, total(resource));
+        ResourceQuotaMut::of(&mut charged)
+            .status()
+            .used()
+            .insert(resource, total(resource));
     }
     Ok((!added.is_empty()).then_some(charged))
 }

@@ -23,12 +23,20 @@ impl Admission for RuntimeClasses {
         let class = RuntimeClass::of(&class);
         if class.overhead().is_set() {
             if Pod::of(pod).spec().overhead().is_empty() {
-                PodMut::of(pod).spec().overhead().copy_from(class.overhead().pod_fixed());
+                PodMut::of(pod)
+                    .spec()
+                    .overhead()
+                    .copy_from(class.overhead().pod_fixed());
             }
             check_overhead(attempt, pod, class)?;
         }
         for (key, wanted) in class.scheduling().node_selector().strs() {
-            if let Some(given) = Pod::of(pod).spec().node_selector().text(key).filter(|&given| given != wanted) {
+            if let Some(given) = Pod::of(pod)
+                .spec()
+                .node_selector()
+                .text(key)
+                .filter(|&given| given != wanted)
+            {
                 let why = format!(
                     "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] = {given}"
                 );
@@ -37,7 +45,11 @@ impl Admission for RuntimeClasses {
             PodMut::of(pod).spec().node_selector().insert(key, wanted);
         }
         if class.scheduling().is_set() {
-            let all = Pod::of(pod).spec().tolerations().iter().chain(class.scheduling().tolerations());
+            let all = Pod::of(pod)
+                .spec()
+                .tolerations()
+                .iter()
+                .chain(class.scheduling().tolerations());
             let merged = without_redundant(&all.collect::<Vec<_>>());
             PodMut::of(pod).spec().tolerations().set(merged);
         }
@@ -46,24 +58,42 @@ impl Admission for RuntimeClasses {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let Some(pod) = object else { return Ok(()) };
-        check_overhead(attempt, pod, RuntimeClass::of(&class_of(attempt, pod).await?))
+        check_overhead(
+            attempt,
+            pod,
+            RuntimeClass::of(&class_of(attempt, pod).await?),
+        )
     }
 }
 
 /// Null if the pod names none.
 async fn class_of(attempt: &Attempt<'_>, pod: &Value) -> Result<Value> {
-    let Some(name) = Pod::of(pod).spec().runtime_class_name().opt() else { return Ok(Value::Null) };
+    let Some(name) = Pod::of(pod).spec().runtime_class_name().opt() else {
+        return Ok(Value::Null);
+    };
     let class = fetch(attempt, "node.k8s.io/v1", "runtimeclasses", "", name).await;
-    class.map_err(|_| attempt.forbidden(format_args!("pod rejected: RuntimeClass {name:?} not found")))
+    class.map_err(|_| {
+        attempt.forbidden(format_args!(
+            "pod rejected: RuntimeClass {name:?} not found"
+        ))
+    })
 }
 
 fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -> Result<()> {
-    if Pod::of(pod).spec().overhead().same(class.overhead().pod_fixed()) {
+    if Pod::of(pod)
+        .spec()
+        .overhead()
+        .same(class.overhead().pod_fixed())
+    {
         Ok(())
     } else if class.overhead().is_set() {
-        Err(attempt.forbidden("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead"))
+        Err(attempt.forbidden(
+            "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead",
+        ))
     } else {
-        Err(attempt.forbidden("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead"))
+        Err(attempt.forbidden(
+            "pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead",
+        ))
     }
 }
 
@@ -71,17 +101,31 @@ fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -
 fn without_redundant(all: &[Toleration<'_>]) -> Vec<Value> {
     let is_redundant = |index: usize| {
         let includes = |(at, &other): (usize, &Toleration<'_>)| {
-            if other.same(all[index]) { at < index } else { includes(other, all[index]) }
+            if other.same(all[index]) {
+                at < index
+            } else {
+                includes(other, all[index])
+            }
         };
         all.iter().enumerate().any(includes)
     };
-    (0..all.len()).filter(|&index| !is_redundant(index)).map(|index| all[index].to_value()).collect()
+    (0..all.len())
+        .filter(|&index| !is_redundant(index))
+        .map(|index| all[index].to_value())
+        .collect()
 }
 
 fn includes(wide: Toleration<'_>, narrow: Toleration<'_>) -> bool {
     let any_value = wide.operator() == "Exists";
-    let lasts = match wide.toleration_seconds().opt().filter(|_| wide.effect() == "NoExecute") {
-        Some(seconds) => narrow.toleration_seconds().opt().is_some_and(|own| own <= seconds),
+    let lasts = match wide
+        .toleration_seconds()
+        .opt()
+        .filter(|_| wide.effect() == "NoExecute")
+    {
+        Some(seconds) => narrow
+            .toleration_seconds()
+            .opt()
+            .is_some_and(|own| own <= seconds),
         None => true,
     };
     (wide.key().same(narrow.key()) || (any_value && wide.key().is_empty()))

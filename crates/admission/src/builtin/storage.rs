@@ -16,9 +16,16 @@ fn protection(attempt: &Attempt<'_>) -> Option<&'static str> {
     let finalizers = [
         ("", "persistentvolumeclaims", "kubernetes.io/pvc-protection"),
         ("", "persistentvolumes", "kubernetes.io/pv-protection"),
-        ("storage.k8s.io", "volumeattributesclasses", "kubernetes.io/vac-protection"),
+        (
+            "storage.k8s.io",
+            "volumeattributesclasses",
+            "kubernetes.io/vac-protection",
+        ),
     ];
-    finalizers.into_iter().find(|(group, plural, _)| creates(attempt, group, plural)).map(|(.., finalizer)| finalizer)
+    finalizers
+        .into_iter()
+        .find(|(group, plural, _)| creates(attempt, group, plural))
+        .map(|(.., finalizer)| finalizer)
 }
 
 #[async_trait]
@@ -28,7 +35,9 @@ impl Admission for InUseProtection {
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
-        if let Some((mut object, finalizer)) = object.map(PartialObjectMetadataMut::of).zip(protection(attempt))
+        if let Some((mut object, finalizer)) = object
+            .map(PartialObjectMetadataMut::of)
+            .zip(protection(attempt))
             && !object.view().metadata().finalizers().contains(finalizer)
         {
             object.metadata().finalizers().push(finalizer);
@@ -46,16 +55,35 @@ impl Admission for ClaimResize {
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let size = |claim| PersistentVolumeClaim::of(claim).spec().resources().requests().get("storage").get();
-        let Some((claim, old)) = object.zip(attempt.old).filter(|&(claim, old)| size(claim) > size(old)) else {
+        let size = |claim| {
+            PersistentVolumeClaim::of(claim)
+                .spec()
+                .resources()
+                .requests()
+                .get("storage")
+                .get()
+        };
+        let Some((claim, old)) = object
+            .zip(attempt.old)
+            .filter(|&(claim, old)| size(claim) > size(old))
+        else {
             return Ok(());
         };
         if PersistentVolumeClaim::of(old).status().phase() != "Bound" {
             return Err(attempt.forbidden("Only bound persistent volume claims can be expanded"));
         }
-        let class =
-            fetch(attempt, "storage.k8s.io/v1", "storageclasses", "", class_of(claim)).await.unwrap_or_default();
-        if class_of(claim) == class_of(old) && StorageClass::of(&class).allow_volume_expansion().get() {
+        let class = fetch(
+            attempt,
+            "storage.k8s.io/v1",
+            "storageclasses",
+            "",
+            class_of(claim),
+        )
+        .await
+        .unwrap_or_default();
+        if class_of(claim) == class_of(old)
+            && StorageClass::of(&class).allow_volume_expansion().get()
+        {
             return Ok(());
         }
         Err(attempt.forbidden("only dynamically provisioned pvc can be resized and the storageclass that provisions it must have allowVolumeExpansion"))

@@ -25,7 +25,10 @@ impl Admission for NotReadyTaint {
             .iter()
             .any(|taint| taint.key() == NOT_READY && taint.effect() == "NoSchedule")
         {
-            NodeMut::of(node).spec().taints().push(value!({"key": NOT_READY, "effect": "NoSchedule"}));
+            NodeMut::of(node)
+                .spec()
+                .taints()
+                .push(value!({"key": NOT_READY, "effect": "NoSchedule"}));
         }
         Ok(())
     }
@@ -44,11 +47,11 @@ impl Admission for DefaultTolerations {
         let Some(pod) = object else { return Ok(()) };
         for (key, seconds) in [NOT_READY, UNREACHABLE].into_iter().zip(self.0) {
             let covers = |given: Toleration<'_>| {
-                [key, ""].contains(&given.key().get()) && ["NoExecute", ""].contains(&given.effect().get())
+                [key, ""].contains(&given.key().get())
+                    && ["NoExecute", ""].contains(&given.effect().get())
             };
             if !Pod::of(pod).spec().tolerations().iter().any(covers) {
-                let toleration =
-                    value!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
+                let toleration = value!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
                 PodMut::of(pod).spec().tolerations().push(toleration);
             }
         }

@@ -12,10 +12,16 @@ use crate::Result;
 
 /// `None` for a policy that takes no parameters.
 pub(super) fn resource(registry: &Registry, kind: ParamKind<'_>) -> Result<Option<Arc<Resource>>> {
-    let Some(kind) = kind.present() else { return Ok(None) };
+    let Some(kind) = kind.present() else {
+        return Ok(None);
+    };
     let api_version = kind.api_version().get();
     let kind = kind.kind().get();
-    match registry.catalog().of_kind(api_version, kind).filter(|found| found.verbs.iter().any(|verb| verb == "list")) {
+    match registry
+        .catalog()
+        .of_kind(api_version, kind)
+        .filter(|found| found.verbs.iter().any(|verb| verb == "list"))
+    {
         None => Err(Status::bad_request(format_args!(
             "failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"
         ))),
@@ -29,10 +35,14 @@ pub(super) async fn collect(
     resource: Option<&Arc<Resource>>,
     wanted: ParamRef<'_>,
 ) -> Result<Vec<Value>> {
-    let Some(resource) = resource.filter(|_| wanted.is_set()) else { return Ok(vec![Value::Null]) };
+    let Some(resource) = resource.filter(|_| wanted.is_set()) else {
+        return Ok(vec![Value::Null]);
+    };
     let namespace = match (resource.namespaced, wanted.namespace().opt()) {
         (false, Some(_)) => {
-            return Err(Status::bad_request("paramRef.namespace must not be set for a cluster-scoped paramKind"));
+            return Err(Status::bad_request(
+                "paramRef.namespace must not be set for a cluster-scoped paramKind",
+            ));
         }
         (false, None) => "",
         (true, Some(namespace)) => namespace,
@@ -43,16 +53,29 @@ pub(super) async fn collect(
         }
         (true, None) => call.access().namespace,
     };
-    let read = call.registry().system_to(resource, namespace, wanted.name().get())?;
+    let read = call
+        .registry()
+        .system_to(resource, namespace, wanted.name().get())?;
     let params: Vec<_> = if wanted.name().is_set() {
         read.find().await?.into_iter().collect()
     } else {
-        let selector = LabelSelector::from_value(&wanted.selector().to_value()).map_err(Status::bad_request)?;
-        let page = read.list(&ListOptions { label_selector: selector.to_string(), ..ListOptions::default() }).await?;
-        page.items.iter().map(|item| item.tree()).collect::<Result<_>>()?
+        let selector = LabelSelector::from_value(&wanted.selector().to_value())
+            .map_err(Status::bad_request)?;
+        let page = read
+            .list(&ListOptions {
+                label_selector: selector.to_string(),
+                ..ListOptions::default()
+            })
+            .await?;
+        page.items
+            .iter()
+            .map(|item| item.tree())
+            .collect::<Result<_>>()?
     };
     if params.is_empty() && wanted.parameter_not_found_action() == "Deny" {
-        return Err(Status::bad_request("no params found for policy binding with `Deny` parameterNotFoundAction"));
+        return Err(Status::bad_request(
+            "no params found for policy binding with `Deny` parameterNotFoundAction",
+        ));
     }
     Ok(params)
 }

@@ -45,7 +45,12 @@ pub(super) struct Failure<'p> {
 
 impl Failure<'_> {
     fn error(index: usize, message: String) -> Self {
-        Self { index, reason: "", message, is_error: true }
+        Self {
+            index,
+            reason: "",
+            message,
+            is_error: true,
+        }
     }
 }
 
@@ -55,7 +60,11 @@ impl Program {
         let mut env = admission::policy_env(has_params);
         for variable in spec.variables() {
             // One that does not compile fails the expressions that use it.
-            let _ = env.define(variable.name().get(), variable.expression().get(), Origin::Stored);
+            let _ = env.define(
+                variable.name().get(),
+                variable.expression().get(),
+                Origin::Stored,
+            );
         }
         let validations = spec.validations().iter().map(|validation| Validation {
             test: Expression::new(&env, validation.expression(), Purpose::Condition),
@@ -69,29 +78,58 @@ impl Program {
         let annotations = spec.audit_annotations().iter().map(|annotation| {
             (
                 annotation.key().get().into(),
-                Expression::new(&env, annotation.value_expression(), Purpose::AuditAnnotation),
+                Expression::new(
+                    &env,
+                    annotation.value_expression(),
+                    Purpose::AuditAnnotation,
+                ),
             )
         });
         let conditions = Conditions::new(spec.match_conditions(), has_params);
-        Self { conditions, validations: validations.collect(), annotations: annotations.collect(), env }
+        Self {
+            conditions,
+            validations: validations.collect(),
+            annotations: annotations.collect(),
+            env,
+        }
     }
 
     pub(super) fn run(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Findings<'_> {
-        let findings = self.conditions.hold(request, authorizer).and_then(|applies| match applies {
-            true => {
-                Ok(Findings { failures: self.validate(request, authorizer)?, annotations: self.annotate(request)? })
-            }
-            false => Ok(Findings::default()),
-        });
-        findings.unwrap_or_else(|why| Findings { failures: vec![Failure::error(0, why)], annotations: Vec::new() })
+        let findings =
+            self.conditions
+                .hold(request, authorizer)
+                .and_then(|applies| match applies {
+                    true => Ok(Findings {
+                        failures: self.validate(request, authorizer)?,
+                        annotations: self.annotate(request)?,
+                    }),
+                    false => Ok(Findings::default()),
+                });
+        findings.unwrap_or_else(|why| Findings {
+            failures: vec![Failure::error(0, why)],
+            annotations: Vec::new(),
+        })
     }
 
     /// Fails if the budget runs out. Messages come last, so that they cannot use up what a test needs.
-    fn validate(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Result<Vec<Failure<'_>>, String> {
+    fn validate(
+        &self,
+        request: Request<'_>,
+        authorizer: &dyn Authorizer,
+    ) -> Result<Vec<Failure<'_>>, String> {
         let mut scope = Scope::new(&self.env, request.inputs()).with_authorizer(authorizer);
         let mut budget = Budget::PER_OBJECT;
         let mut failures = Vec::new();
-        for (index, Validation { test, message, reason, .. }) in self.validations.iter().enumerate() {
+        for (
+            index,
+            Validation {
+                test,
+                message,
+                reason,
+                ..
+            },
+        ) in self.validations.iter().enumerate()
+        {
             match survive(test.run(&mut scope, &mut budget))? {
                 Ok(Value::Bool(true)) => {}
                 Ok(_) => {
@@ -100,13 +138,20 @@ impl Program {
                     } else {
                         message.clone()
                     };
-                    failures.push(Failure { index, reason, message, is_error: false });
+                    failures.push(Failure {
+                        index,
+                        reason,
+                        message,
+                        is_error: false,
+                    });
                 }
                 Err(why) => failures.push(Failure::error(index, why)),
             }
         }
         for failure in failures.iter_mut().filter(|failure| !failure.is_error) {
-            let Some(expression) = &self.validations[failure.index].message_expression else { continue };
+            let Some(expression) = &self.validations[failure.index].message_expression else {
+                continue;
+            };
             let computed = expression.run(&mut scope, &mut budget).unwrap_or_default();
             if let Some(message) = usable_message(computed.text()) {
                 failure.message = message.to_owned();
@@ -122,7 +167,8 @@ impl Program {
         let cut = |text: &str| text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
         let mut annotations = Vec::new();
         for (key, expression) in &self.annotations {
-            let outcome = survive(expression.run(&mut scope, &mut budget))?.map(|value| cut(value.text().trim()));
+            let outcome = survive(expression.run(&mut scope, &mut budget))?
+                .map(|value| cut(value.text().trim()));
             if !outcome.as_ref().is_ok_and(String::is_empty) {
                 annotations.push((key.as_str(), outcome));
             }
@@ -134,7 +180,10 @@ impl Program {
 /// The outer error ends the policy's run, and the inner one only that of the expression.
 fn survive(outcome: Result<Value, Fault>) -> Result<Result<Value, String>, String> {
     match outcome {
-        Err(Fault { message, is_final: true }) => Err(message),
+        Err(Fault {
+            message,
+            is_final: true,
+        }) => Err(message),
         other => Ok(other.map_err(|fault| fault.message)),
     }
 }
@@ -152,18 +201,36 @@ mod tests {
         let null = &Value::Null;
         let user = &User::default();
         let access = &Access::default();
-        let request = Request { object, old_object: null, request: null, namespace: null, params: null, user, access };
+        let request = Request {
+            object,
+            old_object: null,
+            request: null,
+            namespace: null,
+            params: null,
+            user,
+            access,
+        };
         for (source, expected) in [
             ("' a '", Some(Ok("a"))),
             ("string(object.long)", Some(Ok(&long[1..]))),
             ("' '", None),
             ("null", None),
-            ("string(object.a)", Some(Err("expression 'string(object.a)' resulted in error: no such key: a"))),
+            (
+                "string(object.a)",
+                Some(Err(
+                    "expression 'string(object.a)' resulted in error: no such key: a",
+                )),
+            ),
         ] {
             let spec = value!({"auditAnnotations": [{"key": "k", "valueExpression": source}]});
             let program = Program::new(ValidatingAdmissionPolicySpec::of(&spec));
             let found = program.annotate(request).unwrap();
-            assert_eq!(found.first().map(|(_, outcome)| outcome.as_deref().map_err(String::as_str)), expected);
+            assert_eq!(
+                found
+                    .first()
+                    .map(|(_, outcome)| outcome.as_deref().map_err(String::as_str)),
+                expected
+            );
         }
     }
 }

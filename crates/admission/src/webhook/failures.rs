@@ -15,7 +15,9 @@ impl Failures {
     /// Counts one. Gives the count if it is worth a line: the first, the tenth, the hundredth and so on.
     pub(super) fn count(&self, now: Instant) -> Option<u64> {
         let mut run = self.0.lock();
-        let count = run.filter(|(_, last)| now.duration_since(*last) < QUIET_TIME).map_or(1, |(count, _)| count + 1);
+        let count = run
+            .filter(|(_, last)| now.duration_since(*last) < QUIET_TIME)
+            .map_or(1, |(count, _)| count + 1);
         *run = Some((count, now));
         (10u64.pow(count.ilog10()) == count).then_some(count)
     }
@@ -29,7 +31,12 @@ mod tests {
     fn repeats_are_counted_until_there_has_been_a_quiet_time() {
         let failures = Failures::default();
         let start = Instant::now();
-        assert_eq!((0..500).filter_map(|_| failures.count(start)).collect::<Vec<_>>(), [1, 10, 100]);
+        assert_eq!(
+            (0..500)
+                .filter_map(|_| failures.count(start))
+                .collect::<Vec<_>>(),
+            [1, 10, 100]
+        );
         assert_eq!(failures.count(start + QUIET_TIME), Some(1));
     }
 }

@@ -17,17 +17,46 @@ pub(super) struct Turn {
 
 impl Turn {
     fn key(self, topic: &str) -> String {
-        format!("{topic}.webhook.admission.k8s.io/round_{}_index_{}", self.round, self.index)
+        format!(
+            "{topic}.webhook.admission.k8s.io/round_{}_index_{}",
+            self.round, self.index
+        )
     }
 }
 
 impl Webhook {
-    pub(super) fn note_call(&self, attempt: &Attempt<'_>, turn: Turn, outcome: WebhookOutcome, time: Duration) {
-        attempt.call.registry().metrics().called(&self.name, self.mutates, attempt.operation, outcome, time);
-        trace::waited_for_webhook(if self.mutates { "mutating" } else { "validating" }, &self.name, time);
+    pub(super) fn note_call(
+        &self,
+        attempt: &Attempt<'_>,
+        turn: Turn,
+        outcome: WebhookOutcome,
+        time: Duration,
+    ) {
+        attempt.call.registry().metrics().called(
+            &self.name,
+            self.mutates,
+            attempt.operation,
+            outcome,
+            time,
+        );
+        trace::waited_for_webhook(
+            if self.mutates {
+                "mutating"
+            } else {
+                "validating"
+            },
+            &self.name,
+            time,
+        );
         if outcome == WebhookOutcome::FailedOpen {
-            let topic = if self.mutates { "failed-open.mutation" } else { "failed-open.validating" };
-            attempt.call.annotate(|| (turn.key(topic), self.name.to_string()));
+            let topic = if self.mutates {
+                "failed-open.mutation"
+            } else {
+                "failed-open.validating"
+            };
+            attempt
+                .call
+                .annotate(|| (turn.key(topic), self.name.to_string()));
         }
     }
 
@@ -41,12 +70,19 @@ impl Webhook {
     }
 
     pub(super) fn note_mutation(&self, attempt: &Attempt<'_>, turn: Turn, mutated: bool) {
-        attempt.call.annotate(|| (turn.key("mutation"), self.describe(format_args!(r#""mutated":{mutated}"#))));
+        attempt.call.annotate(|| {
+            (
+                turn.key("mutation"),
+                self.describe(format_args!(r#""mutated":{mutated}"#)),
+            )
+        });
     }
 
     pub(super) fn note_patch(&self, turn: Turn, patch: &Value) {
         let fields = format_args!(r#""patch":{patch},"patchType":"JSONPatch""#);
-        trace::audit(Level::Request, |event| event.annotate(turn.key("patch"), self.describe(fields)));
+        trace::audit(Level::Request, |event| {
+            event.annotate(turn.key("patch"), self.describe(fields))
+        });
     }
 
     fn describe(&self, fields: std::fmt::Arguments<'_>) -> String {

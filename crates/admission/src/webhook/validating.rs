@@ -15,11 +15,28 @@ pub(crate) struct ValidatingWebhooks(Configurations);
 
 impl ValidatingWebhooks {
     pub(crate) fn new(context: &Context) -> Self {
-        Self(Configurations::new(context, "validatingwebhookconfigurations"))
+        Self(Configurations::new(
+            context,
+            "validatingwebhookconfigurations",
+        ))
     }
 
-    async fn ask(&self, webhook: &Webhook, index: usize, found: Match<'_>, object: Option<&Value>) -> Result<()> {
-        webhook.call(&self.0.egress, &found, &found.present(object).await?, Turn { round: 0, index }).await.map(drop)
+    async fn ask(
+        &self,
+        webhook: &Webhook,
+        index: usize,
+        found: Match<'_>,
+        object: Option<&Value>,
+    ) -> Result<()> {
+        webhook
+            .call(
+                &self.0.egress,
+                &found,
+                &found.present(object).await?,
+                Turn { round: 0, index },
+            )
+            .await
+            .map(drop)
     }
 }
 

@@ -1,4 +1,6 @@
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
+};
 
 use super::*;
 use crate::{ProxySettings, TokenFile};
@@ -21,13 +23,20 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         params.not_after = date_time_ymd(last_year, 1, 1);
-        Peer::new(&[params.signed_by(&KeyPair::generate().unwrap(), &self.0).unwrap().der().clone()])
+        Peer::new(&[params
+            .signed_by(&KeyPair::generate().unwrap(), &self.0)
+            .unwrap()
+            .der()
+            .clone()])
     }
 }
 
 fn authenticator(clients: &Authority, proxies: &Authority) -> Authenticator {
     Authenticator {
-        front_proxy: FrontProxy { authorities: proxies.trust(), settings: ProxySettings::default().or_usual("gate") },
+        front_proxy: FrontProxy {
+            authorities: proxies.trust(),
+            settings: ProxySettings::default().or_usual("gate"),
+        },
         client_cas: clients.trust(),
         reloads: Arc::default(),
         tokens: vec![Box::new(TokenFile::parse("secret,ann,1").unwrap())],
@@ -37,8 +46,12 @@ fn authenticator(clients: &Authority, proxies: &Authority) -> Authenticator {
 }
 
 fn request(path: &str, headers: &str) -> Parts {
-    let headers = headers.split('|').filter_map(|header| header.split_once(':'));
-    let request = headers.fold(http::Request::get(path), |request, (name, value)| request.header(name, value));
+    let headers = headers
+        .split('|')
+        .filter_map(|header| header.split_once(':'));
+    let request = headers.fold(http::Request::get(path), |request, (name, value)| {
+        request.header(name, value)
+    });
     request.body(()).unwrap().into_parts().0
 }
 
@@ -51,8 +64,9 @@ async fn the_first_valid_credential_wins_and_bad_ones_are_never_anonymous() {
     let none = Peer::default();
     let gate = proxies.peer("gate", 4000);
     let forged = "x-remote-user:root";
-    let socket =
-        |protocols| format!("upgrade:WebSocket|sec-websocket-protocol:{protocols}").replace('$', TOKEN_PROTOCOL);
+    let socket = |protocols| {
+        format!("upgrade:WebSocket|sec-websocket-protocol:{protocols}").replace('$', TOKEN_PROTOCOL)
+    };
     let authenticator = authenticator(&clients, &proxies);
     for (peer, headers, expected) in [
         (&valid, "authorization:Bearer secret", Some("carl")),
@@ -78,17 +92,34 @@ async fn the_first_valid_credential_wins_and_bad_ones_are_never_anonymous() {
         (&none, &socket("$c2VjcmV0, v5.channel.k8s.io"), Some("ann")),
         (&none, &socket("v5.channel.k8s.io"), Some(ANONYMOUS)),
         (&none, &socket("$c2VjcmV0"), None),
-        (&none, &socket("$c2VjcmV0,$c2VjcmV0,v5.channel.k8s.io"), None),
+        (
+            &none,
+            &socket("$c2VjcmV0,$c2VjcmV0,v5.channel.k8s.io"),
+            None,
+        ),
         (&none, &socket("$d3Jvbmc,v5.channel.k8s.io"), None),
         (&none, &socket("$!,v5.channel.k8s.io"), None),
     ] {
-        let user = authenticator.authenticate(peer, &request("/open", headers)).await.ok();
-        assert_eq!(user.as_ref().map(|user| user.name.as_str()), expected, "{headers}");
+        let user = authenticator
+            .authenticate(peer, &request("/open", headers))
+            .await
+            .ok();
+        assert_eq!(
+            user.as_ref().map(|user| user.name.as_str()),
+            expected,
+            "{headers}"
+        );
     }
     let mut binary = request("/open", "");
-    binary.headers.insert(AUTHORIZATION, HeaderValue::from_bytes(b"Bearer \xff").unwrap());
+    binary.headers.insert(
+        AUTHORIZATION,
+        HeaderValue::from_bytes(b"Bearer \xff").unwrap(),
+    );
     for refused in [binary, request("/open/", ""), request("/", "")] {
-        assert!(authenticator.authenticate(&none, &refused).await.is_err(), "{refused:?}");
+        assert!(
+            authenticator.authenticate(&none, &refused).await.is_err(),
+            "{refused:?}"
+        );
     }
 }
 
@@ -103,13 +134,39 @@ async fn a_front_proxy_names_every_part_of_its_user() {
         "username": "ann", "uid": "7", "groups": ["a", "b,c", "system:authenticated"],
         "extra": {"example.com/scope": ["read", "write"]},
     });
-    assert_eq!(authenticator.authenticate(&gate, &request("/", headers)).await.unwrap().to_value(), expected);
+    assert_eq!(
+        authenticator
+            .authenticate(&gate, &request("/", headers))
+            .await
+            .unwrap()
+            .to_value(),
+        expected
+    );
 }
 
 #[tokio::test]
 async fn a_token_without_audiences_is_only_for_the_api_server() {
     let authenticator = authenticator(&Authority::new(), &Authority::new());
-    assert_eq!(authenticator.review("secret", &[]).await.unwrap().audiences(), ["api"]);
-    assert_eq!(authenticator.review("secret", &["vault".into(), "api".into()]).await.unwrap().audiences(), ["api"]);
-    assert!(authenticator.review("secret", &["vault".into()]).await.is_err());
+    assert_eq!(
+        authenticator
+            .review("secret", &[])
+            .await
+            .unwrap()
+            .audiences(),
+        ["api"]
+    );
+    assert_eq!(
+        authenticator
+            .review("secret", &["vault".into(), "api".into()])
+            .await
+            .unwrap()
+            .audiences(),
+        ["api"]
+    );
+    assert!(
+        authenticator
+            .review("secret", &["vault".into()])
+            .await
+            .is_err()
+    );
 }

@@ -1,5 +1,6 @@
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, date_time_ymd,
 };
 
 use super::*;
@@ -34,11 +35,17 @@ fn authority(name: &str, parent: Option<&Signer>, last_year: i32) -> Signer {
 fn leaf(issuer: &Signer, change: impl FnOnce(&mut CertificateParams)) -> CertificateDer<'static> {
     let mut params = params("ann");
     change(&mut params);
-    params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap().der().clone()
+    params
+        .signed_by(&KeyPair::generate().unwrap(), issuer)
+        .unwrap()
+        .der()
+        .clone()
 }
 
 fn name(root: &Signer, chain: &[CertificateDer<'_>]) -> Result<Option<Str>, Rejected> {
-    let peer = ClientCas::from_pem(&root.pem()).unwrap().prove(chain, now());
+    let peer = ClientCas::from_pem(&root.pem())
+        .unwrap()
+        .prove(chain, now());
     Ok(peer.user_at(now())?.map(|user| user.name.clone()))
 }
 
@@ -67,7 +74,12 @@ fn only_a_current_client_certificate_from_a_trusted_authority_counts() {
     let root = authority("root", None, 2040);
     assert_eq!(name(&root, &[leaf(&root, |_| {})]), Ok(Some("ann".into())));
     assert_eq!(
-        name(&root, &[leaf(&root, |leaf| leaf.distinguished_name.push(DnType::CommonName, ""))]),
+        name(
+            &root,
+            &[leaf(&root, |leaf| leaf
+                .distinguished_name
+                .push(DnType::CommonName, ""))]
+        ),
         Ok(Some("".into()))
     );
     let uid = DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]);
@@ -75,7 +87,9 @@ fn only_a_current_client_certificate_from_a_trusted_authority_counts() {
         leaf(&authority("root", None, 2040), |_| {}),
         leaf(&root, |leaf| leaf.not_after = date_time_ymd(2030, 5, 31)),
         leaf(&root, |leaf| leaf.not_before = date_time_ymd(2030, 6, 2)),
-        leaf(&root, |leaf| leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]),
+        leaf(&root, |leaf| {
+            leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]
+        }),
         leaf(&root, |leaf| leaf.distinguished_name.push(uid, "")),
         b"rubbish".to_vec().into(),
     ] {
@@ -88,7 +102,8 @@ fn only_a_current_client_certificate_from_a_trusted_authority_counts() {
 #[test]
 fn a_client_cannot_issue_certificates() {
     let root = authority("root", None, 2040);
-    let client = CertifiedIssuer::signed_by(params("client"), KeyPair::generate().unwrap(), &root).unwrap();
+    let client =
+        CertifiedIssuer::signed_by(params("client"), KeyPair::generate().unwrap(), &root).unwrap();
     assert!(name(&root, &[leaf(&client, |_| {}), client.der().clone()]).is_err());
 }
 
@@ -98,14 +113,25 @@ fn a_connection_stops_counting_when_any_link_of_its_chain_expires() {
     let root = authority("root", None, 2040);
     let intermediate = authority("intermediate", Some(&root), 2031);
     let cas = ClientCas::from_pem(&(other_root.pem() + &root.pem())).unwrap();
-    let peer = cas.prove(&[leaf(&intermediate, |_| {}), intermediate.der().clone()], now());
-    assert!(peer.user_at(time("2031-12-30T00:00:00Z")).unwrap().is_some());
+    let peer = cas.prove(
+        &[leaf(&intermediate, |_| {}), intermediate.der().clone()],
+        now(),
+    );
+    assert!(
+        peer.user_at(time("2031-12-30T00:00:00Z"))
+            .unwrap()
+            .is_some()
+    );
     assert!(peer.user_at(time("2032-01-01T00:00:00Z")).is_err());
 }
 
 #[test]
 fn a_merged_bundle_has_each_live_authority_once() {
-    let [old, expired, kept, new] = [2040, 2029, 2040, 2040].map(|year| authority("root", None, year).pem());
+    let [old, expired, kept, new] =
+        [2040, 2029, 2040, 2040].map(|year| authority("root", None, year).pem());
     let cas = ClientCas::from_pem(&[&*new, &kept].concat()).unwrap();
-    assert_eq!(cas.added_to(&[&*old, &expired, &kept].concat(), now()), [old, kept, new].concat());
+    assert_eq!(
+        cas.added_to(&[&*old, &expired, &kept].concat(), now()),
+        [old, kept, new].concat()
+    );
 }

@@ -40,14 +40,19 @@ pub(super) fn write(path: &Path, text: &str, durability: Durability) -> Result<(
         Ok(file.persist_noclobber(path)?)
     };
     let outcome = match attempt() {
-        Err(error) if durability == Durability::Replaceable && is_full(&error) => overwrite(path, text).or(Err(error)),
+        Err(error) if durability == Durability::Replaceable && is_full(&error) => {
+            overwrite(path, text).or(Err(error))
+        }
         outcome => outcome.map(drop),
     };
     outcome.map_err(|error| FileError::new(path, error))
 }
 
 fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    matches!(
+        error.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+    )
 }
 
 /// A server must start on a full disk. That has no room for a second file, but the old one has its blocks.
@@ -59,13 +64,18 @@ fn overwrite(path: &Path, text: &str) -> io::Result<()> {
     let file = File::options().write(true).open(path)?;
     // The part that needs room goes first, so that a failure leaves the old text.
     let (start, added) = text.as_bytes().split_at(old.len().min(text.len()));
-    file.write_all_at(added, old.len() as u64).inspect_err(|_| drop(file.set_len(old.len() as u64)))?;
+    file.write_all_at(added, old.len() as u64)
+        .inspect_err(|_| drop(file.set_len(old.len() as u64)))?;
     file.write_all_at(start, 0)?;
     file.set_len(text.len() as u64)
 }
 
 pub(super) fn make_folder(folder: &Path) -> Result<(), FileError> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| FileError::new(folder, error))
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .map_err(|error| FileError::new(folder, error))
 }
 
 /// Takes away what anyone but its owner may do with a file or a folder, as a careless copy leaves it. It may be missing.
@@ -81,11 +91,16 @@ pub fn make_private(path: &Path) -> Result<(), FileError> {
     fs::set_permissions(path, Permissions::from_mode(mode & !NOT_OWNER)).map_err(|error| {
         FileError::new(
             path,
-            format_args!("other users have access, and that cannot be changed ({error}); use chmod go="),
+            format_args!(
+                "other users have access, and that cannot be changed ({error}); use chmod go="
+            ),
         )
     })?;
     if path.is_file() {
-        tracing::warn!(?path, "other users had access to a file with keys or Secrets; it is private now");
+        tracing::warn!(
+            ?path,
+            "other users had access to a file with keys or Secrets; it is private now"
+        );
     }
     Ok(())
 }
@@ -97,13 +112,20 @@ pub fn ignore_in_git(folder: &Path, patterns: &[&str]) {
     let path = folder.join(".gitignore");
     let append = || {
         make_folder(folder).map_err(io::Error::other)?;
-        let mut file = File::options().read(true).append(true).create(true).open(&path)?;
+        let mut file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)?;
         let known = io::read_to_string(&file)?;
         let mut added = String::new();
         if known.is_empty() {
             added.push_str("# Skeg keeps keys and Secrets here.\n/.gitignore\n");
         }
-        for pattern in patterns.iter().filter(|&&pattern| !known.lines().any(|line| line == pattern)) {
+        for pattern in patterns
+            .iter()
+            .filter(|&&pattern| !known.lines().any(|line| line == pattern))
+        {
             added.extend([pattern, "\n"]);
         }
         if !added.is_empty() && !known.is_empty() && !known.ends_with('\n') {
@@ -119,5 +141,7 @@ pub fn ignore_in_git(folder: &Path, patterns: &[&str]) {
 /// Makes the names in a folder durable, and the folder's own.
 pub(super) fn sync_folder(folder: &Path) -> Result<(), FileError> {
     let sync = |path: &Path| File::open(path)?.sync_all();
-    sync(folder).and_then(|()| sync(&folder.join(".."))).map_err(|error| FileError::new(folder, error))
+    sync(folder)
+        .and_then(|()| sync(&folder.join("..")))
+        .map_err(|error| FileError::new(folder, error))
 }

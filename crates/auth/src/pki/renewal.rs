@@ -34,12 +34,21 @@ struct State {
 impl State {
     fn new(pki: Pki) -> Self {
         let mut fresh = i64::MIN..pki.authority_renewal;
-        for credential in [&pki.serving, &pki.admin, &pki.kubelet_client, &pki.front_proxy_client] {
+        for credential in [
+            &pki.serving,
+            &pki.admin,
+            &pki.kubelet_client,
+            &pki.front_proxy_client,
+        ] {
             if let Ok(period) = fresh_period(&credential.certificate) {
                 fresh = fresh.start.max(period.start)..fresh.end.min(period.end);
             }
         }
-        Self { pki: Arc::new(pki), fresh, failed: None }
+        Self {
+            pki: Arc::new(pki),
+            fresh,
+            failed: None,
+        }
     }
 }
 
@@ -53,7 +62,12 @@ impl Renewing {
         let pki = Pki::open(folder, names)?;
         publish(&pki)?;
         let state = Mutex::new(State::new(pki));
-        Ok(Arc::new(Self { folder: folder.to_owned(), names: names.to_vec(), publish: Box::new(publish), state }))
+        Ok(Arc::new(Self {
+            folder: folder.to_owned(),
+            names: names.to_vec(),
+            publish: Box::new(publish),
+            state,
+        }))
     }
 
     /// Renews what is due first. If that fails, it is logged, and the earlier certificates stay.
@@ -63,7 +77,9 @@ impl Renewing {
 
     pub(super) fn current_at(&self, now: Time) -> Arc<Pki> {
         let mut state = self.state.lock();
-        if !state.fresh.contains(&now.unix()) && state.failed.is_none_or(|failed| failed.elapsed() > RETRY) {
+        if !state.fresh.contains(&now.unix())
+            && state.failed.is_none_or(|failed| failed.elapsed() > RETRY)
+        {
             match self.renew(&state.pki, now) {
                 Ok(renewed) => *state = State::new(renewed),
                 Err(error) => {
@@ -78,10 +94,13 @@ impl Renewing {
     fn renew(&self, old: &Pki, now: Time) -> Result<Pki, FileError> {
         // Opening a folder without its keys would make new ones, and cut off every client.
         let stored = read_key(&self.folder.join(CA_KEY), parse_ca_key)?;
-        let has_same_key =
-            stored.is_some_and(|key| key.public_key_raw() == old.authority.issuer.key().public_key_raw());
+        let has_same_key = stored
+            .is_some_and(|key| key.public_key_raw() == old.authority.issuer.key().public_key_raw());
         if !has_same_key || !self.folder.join(SERVICE_ACCOUNT_KEY).exists() {
-            return Err(FileError::new(&self.folder, "its keys have changed since the start; restart to use them"));
+            return Err(FileError::new(
+                &self.folder,
+                "its keys have changed since the start; restart to use them",
+            ));
         }
         let renewed = Pki::open_at(&self.folder, &self.names, now)?;
         (self.publish)(&renewed)?;
@@ -96,7 +115,11 @@ impl Renewing {
         parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
     ) -> Result<Reloading<T>, FileError> {
         let own = self.clone();
-        Reloading::with_held(Some(Box::new(move || part(&own.current()))), paths, Box::new(parse))
+        Reloading::with_held(
+            Some(Box::new(move || part(&own.current()))),
+            paths,
+            Box::new(parse),
+        )
     }
 
     /// The end of each certificate, in seconds since 1970, by a short name.
@@ -110,6 +133,9 @@ impl Renewing {
             ("kubelet-client", &pki.kubelet_client.certificate),
             ("front-proxy-client", &pki.front_proxy_client.certificate),
         ];
-        certificates.into_iter().filter_map(|(name, pem)| Some((name, validity(pem).ok()?.end))).collect()
+        certificates
+            .into_iter()
+            .filter_map(|(name, pem)| Some((name, validity(pem).ok()?.end)))
+            .collect()
     }
 }

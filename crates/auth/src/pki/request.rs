@@ -3,11 +3,13 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use rcgen::{
-    CertificateParams, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyUsagePurpose as Usage, PublicKeyData, SanType,
-    SignatureAlgorithm, SigningKey,
+    CertificateParams, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyUsagePurpose as Usage,
+    PublicKeyData, SanType, SignatureAlgorithm, SigningKey,
 };
 use skeg_object::Time;
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
+use x509_parser::prelude::{
+    AttributeTypeAndValue, FromDer, GeneralName, ParsedExtension, X509CertificationRequest,
+};
 
 use super::authority::Authority;
 use crate::Unusable;
@@ -33,14 +35,27 @@ impl CertificateRequest {
         let (_, block) = x509_parser::pem::parse_x509_pem(pem).ok()?;
         let (_, request) = X509CertificationRequest::from_der(&block.contents).ok()?;
         let info = &request.certification_request_info;
-        let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().ok().map(str::to_owned);
-        let alternatives = request.requested_extensions().into_iter().flatten().flat_map(|extension| match extension {
-            ParsedExtension::SubjectAlternativeName(names) => &names.general_names[..],
-            _ => &[],
-        });
+        let text =
+            |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().ok().map(str::to_owned);
+        let alternatives = request
+            .requested_extensions()
+            .into_iter()
+            .flatten()
+            .flat_map(|extension| match extension {
+                ParsedExtension::SubjectAlternativeName(names) => &names.general_names[..],
+                _ => &[],
+            });
         Some(Self {
-            names: info.subject.iter_common_name().map(text).collect::<Option<_>>()?,
-            groups: info.subject.iter_organization().map(text).collect::<Option<_>>()?,
+            names: info
+                .subject
+                .iter_common_name()
+                .map(text)
+                .collect::<Option<_>>()?,
+            groups: info
+                .subject
+                .iter_organization()
+                .map(text)
+                .collect::<Option<_>>()?,
             alternative_names: alternatives.filter_map(alternative_name).collect(),
             subject: info.subject.as_raw().to_vec(),
             public_key: info.subject_pki.raw.to_vec(),
@@ -61,7 +76,9 @@ fn alternative_name(name: &GeneralName<'_>) -> Option<SanType> {
         GeneralName::RFC822Name(address) => SanType::Rfc822Name(address.try_into().ok()?),
         GeneralName::URI(uri) => SanType::URI(uri.try_into().ok()?),
         GeneralName::IPAddress(&[a, b, c, d]) => SanType::IpAddress([a, b, c, d].into()),
-        GeneralName::IPAddress(bytes) => SanType::IpAddress(<[u8; 16]>::try_from(bytes).ok()?.into()),
+        GeneralName::IPAddress(bytes) => {
+            SanType::IpAddress(<[u8; 16]>::try_from(bytes).ok()?.into())
+        }
         _ => return None,
     })
 }
@@ -92,42 +109,60 @@ impl Authority {
         let mut serial = [0; 16];
         aws_lc_rs::rand::fill(&mut serial).map_err(Unusable::because)?;
         let mut params = CertificateParams::default();
-        (params.not_before, params.not_after) =
-            (at(now.unix() - BACKDATED_BY), at(self.expiry()?.min(now.unix() + seconds)));
+        (params.not_before, params.not_after) = (
+            at(now.unix() - BACKDATED_BY),
+            at(self.expiry()?.min(now.unix() + seconds)),
+        );
         params.serial_number = Some(serial.to_vec().into());
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        params.subject_alt_names.clone_from(&request.alternative_names);
+        params
+            .subject_alt_names
+            .clone_from(&request.alternative_names);
         for &usage in usages {
             match usage {
                 "digital signature" | "signing" => params.key_usages.push(Usage::DigitalSignature),
                 "key encipherment" => params.key_usages.push(Usage::KeyEncipherment),
                 "client auth" => params.extended_key_usages.push(Purpose::ClientAuth),
                 "server auth" => params.extended_key_usages.push(Purpose::ServerAuth),
-                other => return Err(Unusable::because(format_args!("this signer does not grant the usage {other:?}"))),
+                other => {
+                    return Err(Unusable::because(format_args!(
+                        "this signer does not grant the usage {other:?}"
+                    )));
+                }
             }
         }
         let key = self.issuer.key();
         let draft = params
-            .signed_by(&Placeholder(&request.public_key, key.algorithm()), &self.issuer)
+            .signed_by(
+                &Placeholder(&request.public_key, key.algorithm()),
+                &self.issuer,
+            )
             .map_err(Unusable::because)?;
 
         // rcgen keeps one value of each attribute, and so one group. The request's own subject and key go in instead.
         const SUBJECT: usize = 5;
         let mut parts = members(draft.der())?;
         let mut body = members(&parts[0])?;
-        body.splice(SUBJECT..SUBJECT + 2, [request.subject.clone(), request.public_key.clone()]);
+        body.splice(
+            SUBJECT..SUBJECT + 2,
+            [request.subject.clone(), request.public_key.clone()],
+        );
         parts[0] = sequence(&body);
         let signature = key.sign(&parts[0]).map_err(Unusable::because)?;
-        parts[2] = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
+        parts[2] = yasna::construct_der(|writer| {
+            writer.write_bitvec_bytes(&signature, signature.len() * 8)
+        });
 
         Ok(to_pem(&sequence(&parts)))
     }
 }
 
 fn members(sequence: &[u8]) -> Result<Vec<Vec<u8>>, Unusable> {
-    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|member| member.read_der()))
-        .map_err(Unusable::because)
+    yasna::parse_der(sequence, |reader| {
+        reader.collect_sequence_of(|member| member.read_der())
+    })
+    .map_err(Unusable::because)
 }
 
 fn sequence(members: &[Vec<u8>]) -> Vec<u8> {
@@ -150,15 +185,23 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pki = crate::Pki::open(folder.path(), &[]).unwrap();
         let request = CertificateRequest::from_pem(include_bytes!("two-groups.csr")).unwrap();
-        let pem = pki.authority.sign(&request, &["client auth"], Time::now(), 600).unwrap();
+        let pem = pki
+            .authority
+            .sign(&request, &["client auth"], Time::now(), 600)
+            .unwrap();
 
         let chain = certificates(&pem).unwrap();
         let roots = certificates(&pki.ca_certificate).unwrap();
         let certificate = parse(&chain[0]).unwrap();
         let root = parse(&roots[0]).unwrap();
-        certificate.verify_signature(Some(root.public_key())).unwrap();
+        certificate
+            .verify_signature(Some(root.public_key()))
+            .unwrap();
         assert_eq!(certificate.subject().to_string(), "O=staff, O=ops, CN=ann");
         assert_eq!(certificate.public_key().raw, request.public_key);
-        assert_eq!((certificate.is_ca(), request.count_alternative_names()), (false, (1, 1)));
+        assert_eq!(
+            (certificate.is_ca(), request.count_alternative_names()),
+            (false, (1, 1))
+        );
     }
 }

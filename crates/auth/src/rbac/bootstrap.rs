@@ -15,8 +15,13 @@ pub fn bootstrap_objects() -> Vec<(Kind, Value)> {
 
 /// The default ClusterRole of this name.
 pub(super) fn cluster_role(name: &str) -> Value {
-    let mut lines = TABLE.lines().skip_while(|line| line.strip_prefix("ClusterRole ") != Some(name));
-    let lines = lines.next().into_iter().chain(lines.take_while(|line| line.starts_with(' ')));
+    let mut lines = TABLE
+        .lines()
+        .skip_while(|line| line.strip_prefix("ClusterRole ") != Some(name));
+    let lines = lines
+        .next()
+        .into_iter()
+        .chain(lines.take_while(|line| line.starts_with(' ')));
     read(lines).pop().map(|(_, role)| role).unwrap_or_default()
 }
 
@@ -35,7 +40,10 @@ fn read<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(Kind, Value)> {
 
 fn object(kind: &str, id: &str) -> Value {
     let mut metadata = named(id);
-    metadata.set("labels", value!({"kubernetes.io/bootstrapping": "rbac-defaults"}));
+    metadata.set(
+        "labels",
+        value!({"kubernetes.io/bootstrapping": "rbac-defaults"}),
+    );
     metadata.set("annotations", value!({AUTOUPDATE: "true"}));
     value!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
 }
@@ -60,10 +68,19 @@ fn add_fact(object: &mut Value, keyword: &str, fact: &str) {
         reference
     };
     match keyword {
-        "label" => object.entry("metadata").entry("labels").make_map().extend(pairs()),
+        "label" => object
+            .entry("metadata")
+            .entry("labels")
+            .make_map()
+            .extend(pairs()),
         "aggregate" => {
             let selector = value!({"matchLabels": (Value::Map(pairs().collect()))});
-            push(object.entry("aggregationRule").entry("clusterRoleSelectors"), selector);
+            push(
+                object
+                    .entry("aggregationRule")
+                    .entry("clusterRoleSelectors"),
+                selector,
+            );
         }
         "rule" => {
             let lists = pairs().map(|(key, list)| (key, list.split(',').collect::<Value>()));

@@ -30,37 +30,69 @@ impl Policy {
         if user.in_group(User::MASTERS) || old.is_some_and(|old| only_collects_garbage(old, new)) {
             return None;
         }
-        let namespace = if kind.is_namespaced() { request.namespace } else { "" };
+        let namespace = if kind.is_namespaced() {
+            request.namespace
+        } else {
+            ""
+        };
         let resource = GroupName::new(GROUP, kind.resource());
         let forbidden = |why: &str| Status::forbidden(resource, new.name(), why);
         let held = self.held_rules(user, namespace);
-        let question = Access { group: GROUP, version: "*", namespace, ..Access::default() };
+        let question = Access {
+            group: GROUP,
+            version: "*",
+            namespace,
+            ..Access::default()
+        };
 
         if !kind.is_binding() {
-            let aggregates = [Some(new), old].into_iter().flatten().any(|role| !aggregation_selectors(role).is_empty());
+            let aggregates = [Some(new), old]
+                .into_iter()
+                .flatten()
+                .any(|role| !aggregation_selectors(role).is_empty());
             let why = excess(user, &rules(new), &held).or_else(|| {
-                let lacks_something = aggregates && excess(user, &Rule::everything(), &held).is_some();
-                lacks_something.then(|| "must have cluster-admin privileges to use the aggregationRule".to_owned())
+                let lacks_something =
+                    aggregates && excess(user, &Rule::everything(), &held).is_some();
+                lacks_something.then(|| {
+                    "must have cluster-admin privileges to use the aggregationRule".to_owned()
+                })
             })?;
-            let unless = Access { verb: "escalate", resource: kind.resource(), name: request.name, ..question };
-            return Some(Escalation { unless, refusal: forbidden(&why) });
+            let unless = Access {
+                verb: "escalate",
+                resource: kind.resource(),
+                name: request.name,
+                ..question
+            };
+            return Some(Escalation {
+                unless,
+                refusal: forbidden(&why),
+            });
         }
 
         let (role_kind, role_name) = role_ref(new);
         let refusal = match role_kind.map(|kind| (kind, self.role(kind, namespace, role_name))) {
             Some((_, Some(granted))) => forbidden(&excess(user, granted, &held)?),
             Some((_, None)) => Status::not_found(resource, role_name),
-            None => Status::unclassified("unsupported role reference kind: it must be Role or ClusterRole"),
+            None => Status::unclassified(
+                "unsupported role reference kind: it must be Role or ClusterRole",
+            ),
         };
-        let unless =
-            Access { verb: "bind", resource: role_kind.map_or("", Kind::resource), name: role_name, ..question };
+        let unless = Access {
+            verb: "bind",
+            resource: role_kind.map_or("", Kind::resource),
+            name: role_name,
+            ..question
+        };
         Some(Escalation { unless, refusal })
     }
 }
 
 /// Says what `granted` allows beyond `held`, if anything.
 fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
-    let gaps = granted.iter().filter_map(|rule| rule.first_uncovered(held)).take(MAX_GAPS_SHOWN);
+    let gaps = granted
+        .iter()
+        .filter_map(|rule| rule.first_uncovered(held))
+        .take(MAX_GAPS_SHOWN);
     let gaps: String = gaps.map(|gap| format!("\n{}", gap.to_value())).collect();
     let User { name, groups, .. } = user;
     (!gaps.is_empty()).then(|| {
@@ -71,7 +103,10 @@ fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
 
 /// The garbage collector must be able to edit owners and finalizers on objects that it could not have written.
 fn only_collects_garbage(old: &Value, new: &Value) -> bool {
-    fn but<'a>(object: &'a Value, ignored: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    fn but<'a>(
+        object: &'a Value,
+        ignored: &'a [&str],
+    ) -> impl Iterator<Item = (&'a str, &'a Value)> {
         object.entries().filter(|(key, _)| !ignored.contains(key))
     }
     let heading = ["apiVersion", "kind", "metadata"];

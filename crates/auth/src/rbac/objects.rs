@@ -18,7 +18,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 4] = [Kind::ClusterRole, Kind::ClusterRoleBinding, Kind::Role, Kind::RoleBinding];
+    pub const ALL: [Kind; 4] = [
+        Kind::ClusterRole,
+        Kind::ClusterRoleBinding,
+        Kind::Role,
+        Kind::RoleBinding,
+    ];
 
     /// The plural name in URLs.
     pub fn resource(self) -> &'static str {
@@ -63,13 +68,19 @@ pub(super) fn rules(role: &Value) -> Vec<Rule> {
 
 /// The selectors of a ClusterRole that gathers its rules from others.
 pub(super) fn aggregation_selectors(role: &Value) -> &[Value] {
-    v1::ClusterRole::of(role).aggregation_rule().cluster_role_selectors().as_slice()
+    v1::ClusterRole::of(role)
+        .aggregation_rule()
+        .cluster_role_selectors()
+        .as_slice()
 }
 
 /// The kind of the role that a binding grants, if it is a known one, and the role's name.
 pub(super) fn role_ref(binding: &Value) -> (Option<Kind>, &str) {
     let role = v1::RoleBinding::of(binding).role_ref();
-    (Kind::named(role.kind().get()).filter(|kind| !kind.is_binding()), role.name().get())
+    (
+        Kind::named(role.kind().get()).filter(|kind| !kind.is_binding()),
+        role.name().get(),
+    )
 }
 
 #[derive(Debug)]
@@ -85,13 +96,24 @@ pub(super) struct Binding {
 impl Binding {
     /// `None` if it can grant nothing.
     pub(super) fn read(namespace: &str, binding: &Value) -> Option<Binding> {
-        let (Some(role_kind), role_name) = role_ref(binding) else { return None };
-        let subjects =
-            v1::RoleBinding::of(binding).subjects().iter().filter_map(|item| Subject::read(namespace, item)).collect();
+        let (Some(role_kind), role_name) = role_ref(binding) else {
+            return None;
+        };
+        let subjects = v1::RoleBinding::of(binding)
+            .subjects()
+            .iter()
+            .filter_map(|item| Subject::read(namespace, item))
+            .collect();
         let namespace = namespace.into();
         let name = binding.name().into();
         let role_name = role_name.into();
-        Some(Binding { namespace, name, role_kind, role_name, subjects })
+        Some(Binding {
+            namespace,
+            name,
+            role_kind,
+            role_name,
+            subjects,
+        })
     }
 }
 
@@ -99,7 +121,11 @@ impl Binding {
 pub(super) enum Subject {
     User(Str),
     Group(Str),
-    ServiceAccount { namespace: Str, name: Str, user: Str },
+    ServiceAccount {
+        namespace: Str,
+        name: Str,
+        user: Str,
+    },
 }
 
 impl Subject {
@@ -109,9 +135,15 @@ impl Subject {
             "User" => Some(Subject::User(name.into())),
             "Group" => Some(Subject::Group(name.into())),
             "ServiceAccount" => {
-                let namespace = [subject.namespace().get(), binding_namespace].into_iter().find(|ns| !ns.is_empty())?;
+                let namespace = [subject.namespace().get(), binding_namespace]
+                    .into_iter()
+                    .find(|ns| !ns.is_empty())?;
                 let user = service_account(namespace, name);
-                Some(Subject::ServiceAccount { namespace: namespace.into(), name: name.into(), user })
+                Some(Subject::ServiceAccount {
+                    namespace: namespace.into(),
+                    name: name.into(),
+                    user,
+                })
             }
             _ => None,
         }
@@ -130,7 +162,9 @@ impl fmt::Display for Subject {
         match self {
             Subject::User(name) => write!(f, "User {name:?}"),
             Subject::Group(name) => write!(f, "Group {name:?}"),
-            Subject::ServiceAccount { namespace, name, .. } => {
+            Subject::ServiceAccount {
+                namespace, name, ..
+            } => {
                 write!(f, "ServiceAccount {:?}", format!("{name}/{namespace}"))
             }
         }

@@ -40,16 +40,23 @@ impl Scope {
         let binding = Arc::new(binding);
         for subject in &binding.subjects {
             let (index, key) = self.index_of(subject);
-            index.entry(key.clone()).or_default().insert(binding.name.clone(), binding.clone());
+            index
+                .entry(key.clone())
+                .or_default()
+                .insert(binding.name.clone(), binding.clone());
         }
         self.bindings.insert(binding.name.clone(), binding);
     }
 
     fn unbind(&mut self, name: &str) {
-        let Some(binding) = self.bindings.remove(name) else { return };
+        let Some(binding) = self.bindings.remove(name) else {
+            return;
+        };
         for subject in &binding.subjects {
             let (index, key) = self.index_of(subject);
-            let Some(bindings) = index.get_mut(key) else { continue };
+            let Some(bindings) = index.get_mut(key) else {
+                continue;
+            };
             bindings.remove(name);
             if bindings.is_empty() {
                 index.remove(key);
@@ -59,8 +66,16 @@ impl Scope {
 
     /// A binding comes once for each way in which it names the user.
     fn bindings_of<'a>(&'a self, user: &'a User) -> impl Iterator<Item = &'a Binding> {
-        let through_groups = user.groups.iter().filter_map(|group| self.by_group.get(group));
-        self.by_user.get(&user.name).into_iter().chain(through_groups).flat_map(BTreeMap::values).map(Arc::as_ref)
+        let through_groups = user
+            .groups
+            .iter()
+            .filter_map(|group| self.by_group.get(group));
+        self.by_user
+            .get(&user.name)
+            .into_iter()
+            .chain(through_groups)
+            .flat_map(BTreeMap::values)
+            .map(Arc::as_ref)
     }
 }
 
@@ -68,7 +83,12 @@ impl Policy {
     /// Adds an object, or replaces the one of its name.
     pub fn upsert(&mut self, kind: Kind, object: &Value) {
         let (namespace, scope) = match kind.is_namespaced() {
-            true => (object.namespace(), self.namespaces.entry(object.namespace().into()).or_default()),
+            true => (
+                object.namespace(),
+                self.namespaces
+                    .entry(object.namespace().into())
+                    .or_default(),
+            ),
             false => ("", &mut self.cluster),
         };
         if kind.is_binding() {
@@ -83,7 +103,11 @@ impl Policy {
 
     /// Forgets an object, if it is known.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
-        let scope = if kind.is_namespaced() { self.namespaces.get_mut(namespace) } else { Some(&mut self.cluster) };
+        let scope = if kind.is_namespaced() {
+            self.namespaces.get_mut(namespace)
+        } else {
+            Some(&mut self.cluster)
+        };
         let Some(scope) = scope else { return };
         if kind.is_binding() {
             scope.unbind(name);
@@ -97,21 +121,30 @@ impl Policy {
 
     /// The binding that allows an access, if any does; RBAC never denies. Allocates nothing.
     pub fn authorize<'a>(&'a self, user: &'a User, access: &Access<'_>) -> Option<Grant<'a>> {
-        let allows =
-            |binding: &&Binding| self.rules_of(binding).is_some_and(|rules| rules.iter().any(|r| r.allows(access)));
-        self.bindings_of(user, access.namespace).find(allows).map(|binding| Grant { binding, user })
+        let allows = |binding: &&Binding| {
+            self.rules_of(binding)
+                .is_some_and(|rules| rules.iter().any(|r| r.allows(access)))
+        };
+        self.bindings_of(user, access.namespace)
+            .find(allows)
+            .map(|binding| Grant { binding, user })
     }
 
     /// The reason to give when nothing allows an access. It is empty unless a binding of the user's lacks its role.
     pub fn refusal_reason(&self, user: &User, namespace: &str) -> String {
-        self.missing_roles(user, namespace).map(|missing| format!("RBAC: {missing}")).unwrap_or_default()
+        self.missing_roles(user, namespace)
+            .map(|missing| format!("RBAC: {missing}"))
+            .unwrap_or_default()
     }
 
     /// The `status` of a SelfSubjectRulesReview.
     pub fn rules_for(&self, user: &User, namespace: &str) -> Value {
         let held = self.held_rules(user, namespace);
         let listed = |wanted: fn(&Rule) -> bool| {
-            held.iter().filter(|rule| wanted(rule)).map(|rule| rule.to_value()).collect::<Value>()
+            held.iter()
+                .filter(|rule| wanted(rule))
+                .map(|rule| rule.to_value())
+                .collect::<Value>()
         };
         let mut status = value!({
             "resourceRules": (listed(|rule| !rule.resources.is_empty())),
@@ -126,13 +159,21 @@ impl Policy {
 
     pub(super) fn held_rules<'a>(&'a self, user: &'a User, namespace: &str) -> Vec<&'a Rule> {
         let mut seen = BTreeSet::new();
-        let bindings =
-            self.bindings_of(user, namespace).filter(|binding| seen.insert((&binding.namespace, &binding.name)));
-        bindings.filter_map(|binding| self.rules_of(binding)).flatten().collect()
+        let bindings = self
+            .bindings_of(user, namespace)
+            .filter(|binding| seen.insert((&binding.namespace, &binding.name)));
+        bindings
+            .filter_map(|binding| self.rules_of(binding))
+            .flatten()
+            .collect()
     }
 
     pub(super) fn role(&self, kind: Kind, namespace: &str, name: &str) -> Option<&[Rule]> {
-        let scope = if kind.is_namespaced() { self.namespaces.get(namespace)? } else { &self.cluster };
+        let scope = if kind.is_namespaced() {
+            self.namespaces.get(namespace)?
+        } else {
+            &self.cluster
+        };
         scope.roles.get(name).map(Vec::as_slice)
     }
 
@@ -140,18 +181,41 @@ impl Policy {
         self.role(binding.role_kind, &binding.namespace, &binding.role_name)
     }
 
-    fn bindings_of<'a>(&'a self, user: &'a User, namespace: &str) -> impl Iterator<Item = &'a Binding> + use<'a> {
-        let local = self.namespaces.get(namespace).filter(|_| !namespace.is_empty());
-        [&self.cluster].into_iter().chain(local).flat_map(|scope| scope.bindings_of(user))
+    fn bindings_of<'a>(
+        &'a self,
+        user: &'a User,
+        namespace: &str,
+    ) -> impl Iterator<Item = &'a Binding> + use<'a> {
+        let local = self
+            .namespaces
+            .get(namespace)
+            .filter(|_| !namespace.is_empty());
+        [&self.cluster]
+            .into_iter()
+            .chain(local)
+            .flat_map(|scope| scope.bindings_of(user))
     }
 
     fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
-        let dangling = self.bindings_of(user, namespace).filter(|binding| self.rules_of(binding).is_none());
-        let describe = |Binding { role_kind, role_name, .. }: &Binding| {
-            format!("{}.{GROUP} {role_name:?} not found", role_kind.resource().trim_end_matches('s'))
+        let dangling = self
+            .bindings_of(user, namespace)
+            .filter(|binding| self.rules_of(binding).is_none());
+        let describe = |Binding {
+                            role_kind,
+                            role_name,
+                            ..
+                        }: &Binding| {
+            format!(
+                "{}.{GROUP} {role_name:?} not found",
+                role_kind.resource().trim_end_matches('s')
+            )
         };
         let mut missing = Vec::from_iter(dangling.map(describe).collect::<BTreeSet<_>>());
-        if missing.len() > 1 { Some(format!("[{}]", missing.join(", "))) } else { missing.pop() }
+        if missing.len() > 1 {
+            Some(format!("[{}]", missing.join(", ")))
+        } else {
+            missing.pop()
+        }
     }
 }
 
@@ -164,12 +228,25 @@ pub struct Grant<'a> {
 
 impl fmt::Display for Grant<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Binding { namespace, name, role_kind, role_name, subjects } = self.binding;
+        let Binding {
+            namespace,
+            name,
+            role_kind,
+            role_name,
+            subjects,
+        } = self.binding;
         match namespace.as_str() {
             "" => write!(f, "RBAC: allowed by ClusterRoleBinding {name:?}")?,
-            _ => write!(f, "RBAC: allowed by RoleBinding {:?}", format!("{name}/{namespace}"))?,
+            _ => write!(
+                f,
+                "RBAC: allowed by RoleBinding {:?}",
+                format!("{name}/{namespace}")
+            )?,
         }
         write!(f, " of {role_kind:?} {role_name:?}")?;
-        subjects.iter().find(|subject| subject.includes(self.user)).map_or(Ok(()), |subject| write!(f, " to {subject}"))
+        subjects
+            .iter()
+            .find(|subject| subject.includes(self.user))
+            .map_or(Ok(()), |subject| write!(f, " to {subject}"))
     }
 }

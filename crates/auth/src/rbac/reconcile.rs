@@ -35,20 +35,39 @@ pub fn reconcile(default: &Value, stored: &Value) -> Reconciliation {
 
     let stored_rules = rules(stored);
     let held: Vec<&Rule> = stored_rules.iter().collect();
-    let incomplete = rules(default).into_iter().filter(|rule| rule.first_uncovered(&held).is_some());
-    let missing = incomplete.flat_map(|rule| rule.atoms()).filter(|atom| atom.first_uncovered(&held).is_some());
-    add_missing(&mut updated, "rules", &missing.map(|atom| atom.to_value()).collect::<Vec<_>>());
+    let incomplete = rules(default)
+        .into_iter()
+        .filter(|rule| rule.first_uncovered(&held).is_some());
+    let missing = incomplete
+        .flat_map(|rule| rule.atoms())
+        .filter(|atom| atom.first_uncovered(&held).is_some());
+    add_missing(
+        &mut updated,
+        "rules",
+        &missing.map(|atom| atom.to_value()).collect::<Vec<_>>(),
+    );
     add_missing(&mut updated, "subjects", default["subjects"].items());
     match aggregation_selectors(default) {
         [] => drop(updated.remove("aggregationRule")),
-        selectors => add_missing(updated.entry("aggregationRule"), "clusterRoleSelectors", selectors),
+        selectors => add_missing(
+            updated.entry("aggregationRule"),
+            "clusterRoleSelectors",
+            selectors,
+        ),
     }
-    if updated == *stored { Reconciliation::Keep } else { Reconciliation::Update(updated) }
+    if updated == *stored {
+        Reconciliation::Keep
+    } else {
+        Reconciliation::Update(updated)
+    }
 }
 
 fn add_missing(object: &mut Value, list: &str, wanted: &[Value]) {
     let present = object[list].items();
-    let missing: Vec<&Value> = wanted.iter().filter(|item| !present.contains(item)).collect();
+    let missing: Vec<&Value> = wanted
+        .iter()
+        .filter(|item| !present.contains(item))
+        .collect();
     if !missing.is_empty() {
         object.set(list, present.iter().chain(missing).collect::<Value>());
     }

@@ -31,32 +31,63 @@ impl Rule {
     /// The rules that together allow everything.
     pub(super) fn everything() -> [Rule; 2] {
         let all = || vec![Str::from(ALL)];
-        let any_verb = Rule { verbs: all(), ..Rule::default() };
-        [Rule { groups: all(), resources: all(), ..any_verb.clone() }, Rule { urls: all(), ..any_verb }]
+        let any_verb = Rule {
+            verbs: all(),
+            ..Rule::default()
+        };
+        [
+            Rule {
+                groups: all(),
+                resources: all(),
+                ..any_verb.clone()
+            },
+            Rule {
+                urls: all(),
+                ..any_verb
+            },
+        ]
     }
 
     pub(super) fn allows(&self, access: &Access<'_>) -> bool {
         if !access.is_resource() {
             return self.has(Part::Verb(access.verb)) && self.has(Part::Url(access.path));
         }
-        let resource = Part::Resource(access.resource, Some(access.subresource).filter(|sub| !sub.is_empty()));
-        let parts = [Part::Verb(access.verb), Part::Group(access.group), resource, Part::Name(Some(access.name))];
+        let resource = Part::Resource(
+            access.resource,
+            Some(access.subresource).filter(|sub| !sub.is_empty()),
+        );
+        let parts = [
+            Part::Verb(access.verb),
+            Part::Group(access.group),
+            resource,
+            Part::Name(Some(access.name)),
+        ];
         parts.into_iter().all(|part| self.has(part))
     }
 
     fn has(&self, part: Part<'_>) -> bool {
-        let among = |listed: &[Str], wanted: &str| listed.iter().any(|item| item == wanted || item == ALL);
+        let among =
+            |listed: &[Str], wanted: &str| listed.iter().any(|item| item == wanted || item == ALL);
         match part {
             Part::Verb(verb) => among(&self.verbs, verb),
             Part::Group(group) => among(&self.groups, group),
             Part::Resource(resource, None) => among(&self.resources, resource),
             Part::Resource(resource, Some(subresource)) => self.resources.iter().any(|listed| {
-                let parent = listed.strip_suffix(subresource).and_then(|rest| rest.strip_suffix('/'));
+                let parent = listed
+                    .strip_suffix(subresource)
+                    .and_then(|rest| rest.strip_suffix('/'));
                 listed == ALL || parent == Some(resource) || parent == Some(ALL)
             }),
-            Part::Name(name) => self.names.is_empty() || self.names.iter().any(|listed| Some(listed.as_str()) == name),
+            Part::Name(name) => {
+                self.names.is_empty()
+                    || self
+                        .names
+                        .iter()
+                        .any(|listed| Some(listed.as_str()) == name)
+            }
             Part::Url(url) => self.urls.iter().any(|listed| {
-                listed == url || (listed.ends_with('*') && url.starts_with(listed.trim_end_matches('*')))
+                listed == url
+                    || (listed.ends_with('*') && url.starts_with(listed.trim_end_matches('*')))
             }),
         }
     }
@@ -76,7 +107,12 @@ impl Rule {
         };
         let verbs = axis(&self.verbs, Part::Verb);
         [
-            vec![axis(&self.groups, Part::Group), resources, verbs.clone(), names],
+            vec![
+                axis(&self.groups, Part::Group),
+                resources,
+                verbs.clone(),
+                names,
+            ],
             vec![axis(&self.urls, Part::Url), verbs],
         ]
     }
@@ -92,9 +128,15 @@ impl Rule {
     /// The rule as rules of one permission each. Their number is the product of its lists' lengths.
     pub(super) fn atoms(&self) -> Vec<Rule> {
         let extend = |atoms: Vec<Rule>, axis: &Vec<Part<'_>>| {
-            atoms.iter().flat_map(|atom| axis.iter().map(|&part| atom.clone().with(part))).collect()
+            atoms
+                .iter()
+                .flat_map(|atom| axis.iter().map(|&part| atom.clone().with(part)))
+                .collect()
         };
-        self.spaces().iter().flat_map(|axes| axes.iter().fold(vec![Rule::default()], extend)).collect()
+        self.spaces()
+            .iter()
+            .flat_map(|axes| axes.iter().fold(vec![Rule::default()], extend))
+            .collect()
     }
 
     fn with(mut self, part: Part<'_>) -> Rule {
@@ -102,9 +144,9 @@ impl Rule {
             Part::Verb(verb) => self.verbs.push(verb.into()),
             Part::Group(group) => self.groups.push(group.into()),
             Part::Resource(resource, None) => self.resources.push(resource.into()),
-            Part::Resource(resource, Some(subresource)) => {
-                self.resources.push(format!("{resource}/{subresource}").into())
-            }
+            Part::Resource(resource, Some(subresource)) => self
+                .resources
+                .push(format!("{resource}/{subresource}").into()),
             Part::Name(name) => self.names.extend(name.map(Str::from)),
             Part::Url(url) => self.urls.push(url.into()),
         }
@@ -121,7 +163,11 @@ impl Rule {
             ("nonResourceURLs", &self.urls),
         ];
         Value::Map(
-            lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, list)| (key, list.clone())).collect(),
+            lists
+                .into_iter()
+                .filter(|(_, list)| !list.is_empty())
+                .map(|(key, list)| (key, list.clone()))
+                .collect(),
         )
     }
 }
@@ -129,11 +175,22 @@ impl Rule {
 /// Parts that the same held rules allow are alike from there on, so only one of them is followed. That keeps a rule
 /// with long lists from costing the product of their lengths.
 fn find_gap(axes: &[Vec<Part<'_>>], held: &[&Rule]) -> Option<Rule> {
-    let Some((axis, later_axes)) = axes.split_first() else { return held.is_empty().then(Rule::default) };
+    let Some((axis, later_axes)) = axes.split_first() else {
+        return held.is_empty().then(Rule::default);
+    };
     let mut followed = HashSet::new();
     axis.iter().find_map(|&part| {
         let remaining: Vec<&Rule> = held.iter().copied().filter(|rule| rule.has(part)).collect();
-        let is_new = followed.insert(remaining.iter().map(|&rule| std::ptr::from_ref(rule)).collect::<Vec<_>>());
-        Some(is_new.then(|| find_gap(later_axes, &remaining))??.with(part))
+        let is_new = followed.insert(
+            remaining
+                .iter()
+                .map(|&rule| std::ptr::from_ref(rule))
+                .collect::<Vec<_>>(),
+        );
+        Some(
+            is_new
+                .then(|| find_gap(later_axes, &remaining))??
+                .with(part),
+        )
     })
 }

@@ -28,28 +28,65 @@ fn only_ann() -> Value {
 fn policy(rules: Value) -> Policy {
     let mut policy = Policy::default();
     policy.upsert(Kind::Role, &role("shop", "held", rules));
-    policy.upsert(Kind::RoleBinding, &binding("shop", "ann", ("Role", "held"), only_ann()));
+    policy.upsert(
+        Kind::RoleBinding,
+        &binding("shop", "ann", ("Role", "held"), only_ann()),
+    );
     policy
 }
 
 fn get_pod() -> Access<'static> {
-    Access { verb: "get", resource: "pods", namespace: "shop", name: "web", ..Access::default() }
+    Access {
+        verb: "get",
+        resource: "pods",
+        namespace: "shop",
+        name: "web",
+        ..Access::default()
+    }
 }
 
 fn default_object(kind: Kind, name: &str) -> Value {
-    bootstrap_objects().into_iter().find(|(found, object)| *found == kind && object.name() == name).unwrap().1
+    bootstrap_objects()
+        .into_iter()
+        .find(|(found, object)| *found == kind && object.name() == name)
+        .unwrap()
+        .1
 }
 
 #[test]
 fn a_rule_allows_exactly_what_it_lists() {
     let named = value!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "resourceNames": ["web", "*"]});
-    let logs = Access { subresource: "log", ..get_pod() };
+    let logs = Access {
+        subresource: "log",
+        ..get_pod()
+    };
     for (rule, access, allowed) in [
         (core_rule("get", "pods"), get_pod(), true),
         (core_rule("list", "pods"), get_pod(), false),
-        (core_rule("get", "pods"), Access { group: "apps", ..get_pod() }, false),
-        (core_rule("get", "pods"), Access { namespace: "other", ..get_pod() }, false),
-        (core_rule("get", "pods"), Access { namespace: "", ..get_pod() }, false),
+        (
+            core_rule("get", "pods"),
+            Access {
+                group: "apps",
+                ..get_pod()
+            },
+            false,
+        ),
+        (
+            core_rule("get", "pods"),
+            Access {
+                namespace: "other",
+                ..get_pod()
+            },
+            false,
+        ),
+        (
+            core_rule("get", "pods"),
+            Access {
+                namespace: "",
+                ..get_pod()
+            },
+            false,
+        ),
         (core_rule("get", "pods"), logs, false),
         (core_rule("get", "pods/log"), logs, true),
         (core_rule("get", "pods/log"), get_pod(), false),
@@ -57,32 +94,72 @@ fn a_rule_allows_exactly_what_it_lists() {
         (core_rule("get", "pods/*"), logs, false),
         (core_rule("get", "*"), logs, true),
         (named.clone(), get_pod(), true),
-        (named.clone(), Access { name: "other", ..get_pod() }, false),
-        (named, Access { name: "", ..get_pod() }, false),
+        (
+            named.clone(),
+            Access {
+                name: "other",
+                ..get_pod()
+            },
+            false,
+        ),
+        (
+            named,
+            Access {
+                name: "",
+                ..get_pod()
+            },
+            false,
+        ),
     ] {
-        assert_eq!(policy(value!([(&rule)])).authorize(&ann(), &access).is_some(), allowed, "{rule} {access:?}");
+        assert_eq!(
+            policy(value!([(&rule)]))
+                .authorize(&ann(), &access)
+                .is_some(),
+            allowed,
+            "{rule} {access:?}"
+        );
     }
 }
 
 #[test]
 fn decisions_follow_every_change_and_give_upstreams_reasons() {
     let mut policy = policy(value!([(core_rule("get", "pods"))]));
-    let reason = |policy: &Policy, user: &User| policy.authorize(user, &get_pod()).map(|grant| grant.to_string());
+    let reason = |policy: &Policy, user: &User| {
+        policy
+            .authorize(user, &get_pod())
+            .map(|grant| grant.to_string())
+    };
     let prefix = r#"RBAC: allowed by RoleBinding "ann/shop" of Role "held" to"#;
-    assert_eq!(reason(&policy, &ann()), Some(format!(r#"{prefix} User "ann""#)));
+    assert_eq!(
+        reason(&policy, &ann()),
+        Some(format!(r#"{prefix} User "ann""#))
+    );
     assert_eq!(reason(&policy, &User::new("bob", &["ann"])), None);
 
-    let subjects = value!([{"kind": "ServiceAccount", "name": "robot"}, {"kind": "Group", "name": "ops"}]);
-    policy.upsert(Kind::RoleBinding, &binding("shop", "ann", ("Role", "held"), subjects));
+    let subjects =
+        value!([{"kind": "ServiceAccount", "name": "robot"}, {"kind": "Group", "name": "ops"}]);
+    policy.upsert(
+        Kind::RoleBinding,
+        &binding("shop", "ann", ("Role", "held"), subjects),
+    );
     let robot = User::new("system:serviceaccount:shop:robot", &[]);
     let operator = User::new("bob", &["ops"]);
     assert_eq!(reason(&policy, &ann()), None);
-    assert_eq!(reason(&policy, &robot), Some(format!(r#"{prefix} ServiceAccount "robot/shop""#)));
-    assert_eq!(reason(&policy, &operator), Some(format!(r#"{prefix} Group "ops""#)));
+    assert_eq!(
+        reason(&policy, &robot),
+        Some(format!(r#"{prefix} ServiceAccount "robot/shop""#))
+    );
+    assert_eq!(
+        reason(&policy, &operator),
+        Some(format!(r#"{prefix} Group "ops""#))
+    );
 
     policy.remove(Kind::Role, "shop", "held");
     assert_eq!(reason(&policy, &robot), None);
-    assert_eq!(policy.refusal_reason(&robot, "shop"), r#"RBAC: role.rbac.authorization.k8s.io "held" not found"#);
+    assert_eq!(
+        policy.refusal_reason(&robot, "shop"),
+        r#"RBAC: role.rbac.authorization.k8s.io "held" not found"#
+    );
     policy.remove(Kind::RoleBinding, "shop", "ann");
     assert_eq!(policy.refusal_reason(&robot, "shop"), "");
 }
@@ -91,7 +168,10 @@ fn decisions_follow_every_change_and_give_upstreams_reasons() {
 fn a_review_lists_the_rules_of_a_binding_once() {
     let mut policy = policy(value!([(core_rule("get", "pods"))]));
     let twice = value!([{"kind": "User", "name": "ann"}, {"kind": "Group", "name": "dev"}]);
-    policy.upsert(Kind::RoleBinding, &binding("shop", "ann", ("Role", "held"), twice));
+    policy.upsert(
+        Kind::RoleBinding,
+        &binding("shop", "ann", ("Role", "held"), twice),
+    );
     let status = value!({"resourceRules": [(core_rule("get", "pods"))], "nonResourceRules": [], "incomplete": false});
     assert_eq!(policy.rules_for(&ann(), "shop"), status);
 }
@@ -102,34 +182,85 @@ fn the_default_policy_opens_health_to_all_and_discovery_to_users() {
     for (kind, object) in bootstrap_objects().iter() {
         policy.upsert(*kind, object);
     }
-    let path = |path| Access { verb: "get", path, ..Access::default() };
-    let lease = Access { group: "coordination.k8s.io", resource: "leases", name: "kube-scheduler", ..get_pod() };
+    let path = |path| Access {
+        verb: "get",
+        path,
+        ..Access::default()
+    };
+    let lease = Access {
+        group: "coordination.k8s.io",
+        resource: "leases",
+        name: "kube-scheduler",
+        ..get_pod()
+    };
     for (user, group, access, allowed) in [
-        ("system:anonymous", "system:unauthenticated", path("/readyz"), true),
-        ("system:anonymous", "system:unauthenticated", path("/apis"), false),
+        (
+            "system:anonymous",
+            "system:unauthenticated",
+            path("/readyz"),
+            true,
+        ),
+        (
+            "system:anonymous",
+            "system:unauthenticated",
+            path("/apis"),
+            false,
+        ),
         ("ann", "system:authenticated", path("/apis/apps/v1"), true),
         ("ann", "system:authenticated", path("/metrics"), false),
         ("ann", "system:authenticated", get_pod(), false),
         ("root", "system:masters", get_pod(), true),
         ("system:kube-scheduler", "", lease, true),
-        ("system:serviceaccount:kube-system:job-controller", "", Access { verb: "create", ..get_pod() }, true),
+        (
+            "system:serviceaccount:kube-system:job-controller",
+            "",
+            Access {
+                verb: "create",
+                ..get_pod()
+            },
+            true,
+        ),
     ] {
-        assert_eq!(policy.authorize(&User::new(user, &[group]), &access).is_some(), allowed, "{user} {access:?}");
+        assert_eq!(
+            policy
+                .authorize(&User::new(user, &[group]), &access)
+                .is_some(),
+            allowed,
+            "{user} {access:?}"
+        );
     }
 }
 
 /// The status code, and the permission that would excuse the write.
 fn judge(policy: &Policy, kind: Kind, new: &Value, old: Option<&Value>) -> Option<(u16, String)> {
-    let request = Access { namespace: new.namespace(), name: old.map_or("", Value::name), ..Access::default() };
+    let request = Access {
+        namespace: new.namespace(),
+        name: old.map_or("", Value::name),
+        ..Access::default()
+    };
     let Escalation { unless, refusal } = policy.escalation(&ann(), &request, kind, new, old)?;
-    Some((refusal.code, [unless.verb, unless.resource, unless.namespace, unless.name].join("/")))
+    Some((
+        refusal.code,
+        [unless.verb, unless.resource, unless.namespace, unless.name].join("/"),
+    ))
 }
 
 #[test]
 fn a_role_may_grant_only_what_its_author_holds_there() {
-    let policy = policy(value!([(core_rule("get", "pods")), (core_rule("list", "*"))]));
+    let policy = policy(value!([
+        (core_rule("get", "pods")),
+        (core_rule("list", "*"))
+    ]));
     let split = value!([{"verbs": ["get", "list"], "apiGroups": [""], "resources": ["pods"], "resourceNames": ["a"]}]);
-    assert_eq!(judge(&policy, Kind::Role, &role("shop", "new", split.clone()), None), None);
+    assert_eq!(
+        judge(
+            &policy,
+            Kind::Role,
+            &role("shop", "new", split.clone()),
+            None
+        ),
+        None
+    );
     assert_eq!(
         judge(&policy, Kind::Role, &role("other", "new", split), None),
         Some((403, "escalate/roles/other/".into()))
@@ -137,21 +268,52 @@ fn a_role_may_grant_only_what_its_author_holds_there() {
 
     let old = role("shop", "new", value!([(core_rule("*", "pods"))]));
     let mut new = old.clone();
-    new.entry("metadata").set("finalizers", value!(["example.com/hold"]));
+    new.entry("metadata")
+        .set("finalizers", value!(["example.com/hold"]));
     assert_eq!(judge(&policy, Kind::Role, &new, Some(&old)), None);
-    new.entry("metadata").set("labels", value!({"key": "value"}));
-    assert_eq!(judge(&policy, Kind::Role, &new, Some(&old)), Some((403, "escalate/roles/shop/new".into())));
-    assert!(policy.escalation(&User::new("root", &[User::MASTERS]), &get_pod(), Kind::Role, &new, None).is_none());
+    new.entry("metadata")
+        .set("labels", value!({"key": "value"}));
+    assert_eq!(
+        judge(&policy, Kind::Role, &new, Some(&old)),
+        Some((403, "escalate/roles/shop/new".into()))
+    );
+    assert!(
+        policy
+            .escalation(
+                &User::new("root", &[User::MASTERS]),
+                &get_pod(),
+                Kind::Role,
+                &new,
+                None
+            )
+            .is_none()
+    );
 }
 
 #[test]
 fn a_binding_may_grant_only_a_role_that_exists_and_that_its_author_holds() {
     let mut policy = policy(value!([(core_rule("get", "pods"))]));
-    policy.upsert(Kind::ClusterRole, &role("", "secrets", value!([(core_rule("get", "secrets"))])));
-    let bind = |role| judge(&policy, Kind::RoleBinding, &binding("shop", "new", role, only_ann()), None);
+    policy.upsert(
+        Kind::ClusterRole,
+        &role("", "secrets", value!([(core_rule("get", "secrets"))])),
+    );
+    let bind = |role| {
+        judge(
+            &policy,
+            Kind::RoleBinding,
+            &binding("shop", "new", role, only_ann()),
+            None,
+        )
+    };
     assert_eq!(bind(("Role", "held")), None);
-    assert_eq!(bind(("ClusterRole", "secrets")), Some((403, "bind/clusterroles/shop/secrets".into())));
-    assert_eq!(bind(("Role", "absent")), Some((404, "bind/roles/shop/absent".into())));
+    assert_eq!(
+        bind(("ClusterRole", "secrets")),
+        Some((403, "bind/clusterroles/shop/secrets".into()))
+    );
+    assert_eq!(
+        bind(("Role", "absent")),
+        Some((404, "bind/roles/shop/absent".into()))
+    );
     assert_eq!(bind(("Odd", "held")), Some((500, "bind//shop/held".into())));
 }
 
@@ -163,8 +325,14 @@ fn aggregation_takes_full_authority_to_add_or_remove() {
     assert_eq!(judge(&policy, Kind::ClusterRole, &plain, None), None);
     assert!(judge(&policy, Kind::ClusterRole, &aggregated, None).is_some());
     assert!(judge(&policy, Kind::ClusterRole, &plain, Some(&aggregated)).is_some());
-    policy.upsert(Kind::ClusterRole, &default_object(Kind::ClusterRole, "cluster-admin"));
-    policy.upsert(Kind::ClusterRoleBinding, &binding("", "ann", ("ClusterRole", "cluster-admin"), only_ann()));
+    policy.upsert(
+        Kind::ClusterRole,
+        &default_object(Kind::ClusterRole, "cluster-admin"),
+    );
+    policy.upsert(
+        Kind::ClusterRoleBinding,
+        &binding("", "ann", ("ClusterRole", "cluster-admin"), only_ann()),
+    );
     assert_eq!(judge(&policy, Kind::ClusterRole, &aggregated, None), None);
 }
 
@@ -172,7 +340,14 @@ fn aggregation_takes_full_authority_to_add_or_remove() {
 fn rules_cover_a_rule_exactly_when_they_allow_all_that_it_does() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut rule = || {
-        let mut some = |items: &[&str]| items.iter().copied().filter(|_| random.bool()).map(Str::from).collect();
+        let mut some = |items: &[&str]| {
+            items
+                .iter()
+                .copied()
+                .filter(|_| random.bool())
+                .map(Str::from)
+                .collect()
+        };
         Rule {
             verbs: some(&["get", "list", "*"]),
             groups: some(&["", "apps", "*"]),
@@ -182,7 +357,9 @@ fn rules_cover_a_rule_exactly_when_they_allow_all_that_it_does() {
         }
     };
     let mut accesses = Vec::new();
-    for (verb, group) in ["get", "list", "x"].into_iter().flat_map(|verb| ["", "apps", "x"].map(|group| (verb, group)))
+    for (verb, group) in ["get", "list", "x"]
+        .into_iter()
+        .flat_map(|verb| ["", "apps", "x"].map(|group| (verb, group)))
     {
         for (resource, subresource) in [("pods", ""), ("pods", "log"), ("x", "log"), ("x", "")] {
             accesses.extend(["web", "db", "x"].map(|name| Access {
@@ -198,9 +375,14 @@ fn rules_cover_a_rule_exactly_when_they_allow_all_that_it_does() {
     for _ in 0..2000 {
         let wanted = rule();
         let held = [&rule(), &rule(), &rule()];
-        let covered =
-            accesses.iter().all(|access| !wanted.allows(access) || held.iter().any(|rule| rule.allows(access)));
-        assert_eq!(wanted.first_uncovered(&held).is_none(), covered, "{wanted:?} by {held:?}");
+        let covered = accesses
+            .iter()
+            .all(|access| !wanted.allows(access) || held.iter().any(|rule| rule.allows(access)));
+        assert_eq!(
+            wanted.first_uncovered(&held).is_none(),
+            covered,
+            "{wanted:?} by {held:?}"
+        );
     }
 }
 
@@ -208,31 +390,67 @@ fn rules_cover_a_rule_exactly_when_they_allow_all_that_it_does() {
 fn a_rule_of_very_many_permissions_is_judged_without_listing_them() {
     let many: Vec<Str> = (0..2000).map(|number| number.to_string().into()).collect();
     let [verbs, groups, resources, names, urls] = std::array::from_fn(|_| many.clone());
-    let wanted = Rule { verbs, groups, resources, names, urls };
+    let wanted = Rule {
+        verbs,
+        groups,
+        resources,
+        names,
+        urls,
+    };
     let [all_resources, all_urls] = &Rule::everything();
     assert_eq!(wanted.first_uncovered(&[all_resources, all_urls]), None);
-    assert_eq!(wanted.first_uncovered(&[all_resources]).unwrap().urls, ["0"]);
+    assert_eq!(
+        wanted.first_uncovered(&[all_resources]).unwrap().urls,
+        ["0"]
+    );
 }
 
 #[test]
 fn reconciling_restores_what_is_missing_and_keeps_what_was_added() {
-    assert!(bootstrap_objects().iter().all(|(_, object)| reconcile(object, object) == Reconciliation::Keep));
+    assert!(
+        bootstrap_objects()
+            .iter()
+            .all(|(_, object)| reconcile(object, object) == Reconciliation::Keep)
+    );
 
     let default = default_object(Kind::ClusterRole, "system:basic-user");
     let mut stored = default.clone();
-    stored.set("rules", value!([(core_rule("get", "pods")), (&default["rules"][0])]));
-    stored.entry("metadata").set("labels", value!({"own": "label"}));
-    let Reconciliation::Update(updated) = reconcile(&default, &stored) else { panic!("nothing was restored") };
-    assert_eq!(updated["rules"], value!([(core_rule("get", "pods")), (&default["rules"][0]), (&default["rules"][1])]));
-    assert_eq!(updated["metadata"]["labels"], value!({"kubernetes.io/bootstrapping": "rbac-defaults", "own": "label"}));
+    stored.set(
+        "rules",
+        value!([(core_rule("get", "pods")), (&default["rules"][0])]),
+    );
+    stored
+        .entry("metadata")
+        .set("labels", value!({"own": "label"}));
+    let Reconciliation::Update(updated) = reconcile(&default, &stored) else {
+        panic!("nothing was restored")
+    };
+    assert_eq!(
+        updated["rules"],
+        value!([
+            (core_rule("get", "pods")),
+            (&default["rules"][0]),
+            (&default["rules"][1])
+        ])
+    );
+    assert_eq!(
+        updated["metadata"]["labels"],
+        value!({"kubernetes.io/bootstrapping": "rbac-defaults", "own": "label"})
+    );
     assert_eq!(reconcile(&default, &updated), Reconciliation::Keep);
-    stored.entry("metadata").entry("annotations").set(reconcile::AUTOUPDATE, "false");
+    stored
+        .entry("metadata")
+        .entry("annotations")
+        .set(reconcile::AUTOUPDATE, "false");
     assert_eq!(reconcile(&default, &stored), Reconciliation::Keep);
 
     let default = default_object(Kind::ClusterRole, "view");
     let mut stored = default.clone();
     stored.remove("aggregationRule");
-    assert_eq!(reconcile(&default, &stored), Reconciliation::Update(default));
+    assert_eq!(
+        reconcile(&default, &stored),
+        Reconciliation::Update(default)
+    );
 }
 
 #[test]
@@ -240,8 +458,13 @@ fn reconciling_a_binding_adds_subjects_but_recreates_it_for_another_role() {
     let default = default_object(Kind::ClusterRoleBinding, "cluster-admin");
     let mut stored = default.clone();
     stored.set("subjects", only_ann());
-    let Reconciliation::Update(updated) = reconcile(&default, &stored) else { panic!("nothing was restored") };
-    assert_eq!(updated["subjects"], value!([(&only_ann()[0]), (&default["subjects"][0])]));
+    let Reconciliation::Update(updated) = reconcile(&default, &stored) else {
+        panic!("nothing was restored")
+    };
+    assert_eq!(
+        updated["subjects"],
+        value!([(&only_ann()[0]), (&default["subjects"][0])])
+    );
     stored.entry("roleRef").set("name", "view");
     assert_eq!(reconcile(&default, &stored), Reconciliation::Recreate);
 }

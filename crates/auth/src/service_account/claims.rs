@@ -57,7 +57,14 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub(super) fn new(issuer: &str, subject: Subject, audiences: &[Str], id: &str, now: Time, seconds: i64) -> Self {
+    pub(super) fn new(
+        issuer: &str,
+        subject: Subject,
+        audiences: &[Str],
+        id: &str,
+        now: Time,
+        seconds: i64,
+    ) -> Self {
         Self {
             aud: audiences.iter().map(Str::to_string).collect(),
             exp: now.unix().saturating_add(seconds),
@@ -78,11 +85,24 @@ impl Claims {
             return Err(Rejected::because("service account token is not valid yet"));
         }
         let wanted: std::collections::HashSet<&str> = audiences.iter().map(Str::as_str).collect();
-        let shared: Vec<Str> = self.aud.iter().filter(|named| wanted.contains(named.as_str())).map(Str::from).collect();
+        let shared: Vec<Str> = self
+            .aud
+            .iter()
+            .filter(|named| wanted.contains(named.as_str()))
+            .map(Str::from)
+            .collect();
         if shared.is_empty() {
-            return Err(Rejected::because(format_args!("the token is for {:?}, not for {audiences:?}", self.aud)));
+            return Err(Rejected::because(format_args!(
+                "the token is for {:?}, not for {audiences:?}",
+                self.aud
+            )));
         }
-        Ok(Verified { subject: self.subject, id: self.jti, audiences: shared, stored_as: None })
+        Ok(Verified {
+            subject: self.subject,
+            id: self.jti,
+            audiences: shared,
+            stored_as: None,
+        })
     }
 }
 
@@ -107,14 +127,43 @@ impl SecretClaims {
     pub(super) fn new(namespace: &str, secret: &str, Reference { name, uid }: Reference) -> Self {
         let iss = SECRET_ISSUER.to_owned();
         let sub = service_account(namespace, &name).into();
-        Self { iss, namespace: namespace.to_owned(), secret: secret.to_owned(), name, uid, sub }
+        Self {
+            iss,
+            namespace: namespace.to_owned(),
+            secret: secret.to_owned(),
+            name,
+            uid,
+            sub,
+        }
     }
 
     pub(super) fn accept(self, token: &str) -> Verified {
-        let Self { namespace, secret, name, uid, .. } = self;
-        let bound = Bound { secret: Some(Reference { name: secret, uid: String::new() }), ..Bound::default() };
-        let subject = Subject { namespace, bound, account: Reference { name, uid }, stale_after: None };
-        Verified { subject, id: String::new(), audiences: Vec::new(), stored_as: Some(BASE64_STANDARD.encode(token)) }
+        let Self {
+            namespace,
+            secret,
+            name,
+            uid,
+            ..
+        } = self;
+        let bound = Bound {
+            secret: Some(Reference {
+                name: secret,
+                uid: String::new(),
+            }),
+            ..Bound::default()
+        };
+        let subject = Subject {
+            namespace,
+            bound,
+            account: Reference { name, uid },
+            stale_after: None,
+        };
+        Verified {
+            subject,
+            id: String::new(),
+            audiences: Vec::new(),
+            stored_as: Some(BASE64_STANDARD.encode(token)),
+        }
     }
 }
 
@@ -140,24 +189,44 @@ impl Verified {
 
     /// The objects to look up.
     pub fn requirements(&self) -> impl Iterator<Item = Requirement<'_>> {
-        let Subject { namespace, account, bound, .. } = &self.subject;
+        let Subject {
+            namespace,
+            account,
+            bound,
+            ..
+        } = &self.subject;
         let namespace = namespace.as_str();
         [
             ("serviceaccounts", namespace, Some(account)),
             ("secrets", namespace, bound.secret.as_ref()),
             ("pods", namespace, bound.pod.as_ref()),
-            ("nodes", "", bound.node.as_ref().filter(|_| bound.pod.is_none())),
+            (
+                "nodes",
+                "",
+                bound.node.as_ref().filter(|_| bound.pod.is_none()),
+            ),
         ]
         .into_iter()
         .filter_map(|(resource, namespace, object)| {
             let token = self.stored_as.as_deref().filter(|_| resource == "secrets");
-            object.map(|Reference { name, uid }| Requirement { resource, namespace, name, uid, token })
+            object.map(|Reference { name, uid }| Requirement {
+                resource,
+                namespace,
+                name,
+                uid,
+                token,
+            })
         })
     }
 
     /// The service account as a user, with extras that name the token, its pod and its node.
     pub fn into_identity(self) -> TokenIdentity {
-        let Subject { namespace, account, bound, .. } = self.subject;
+        let Subject {
+            namespace,
+            account,
+            bound,
+            ..
+        } = self.subject;
         let mut user = User {
             name: service_account(&namespace, &account.name),
             uid: account.uid.into(),
@@ -165,12 +234,20 @@ impl Verified {
             ..User::default()
         };
         if !self.id.is_empty() {
-            user.extra.insert(CREDENTIAL_ID.into(), vec![format!("JTI={}", self.id).into()]);
+            user.extra.insert(
+                CREDENTIAL_ID.into(),
+                vec![format!("JTI={}", self.id).into()],
+            );
         }
         for (kind, object) in [("pod", bound.pod), ("node", bound.node)] {
-            let details = object.into_iter().flat_map(|Reference { name, uid }| [("name", name), ("uid", uid)]);
+            let details = object
+                .into_iter()
+                .flat_map(|Reference { name, uid }| [("name", name), ("uid", uid)]);
             for (detail, text) in details.filter(|(_, text)| !text.is_empty()) {
-                user.extra.insert(format!("authentication.kubernetes.io/{kind}-{detail}").into(), vec![text.into()]);
+                user.extra.insert(
+                    format!("authentication.kubernetes.io/{kind}-{detail}").into(),
+                    vec![text.into()],
+                );
             }
         }
         TokenIdentity::new(user, self.audiences)
@@ -192,13 +269,23 @@ pub struct Requirement<'a> {
 impl Requirement<'_> {
     /// Judges what the lookup found.
     pub fn check(&self, found: Option<&Value>, now: Time) -> Result<(), Rejected> {
-        let deleted = |object: &Value| object["metadata"]["deletionTimestamp"].text().parse::<Time>().ok();
-        let is_same =
-            |object: &Value| self.token.map_or(object.uid() == self.uid, |token| object["data"]["token"] == token);
+        let deleted = |object: &Value| {
+            object["metadata"]["deletionTimestamp"]
+                .text()
+                .parse::<Time>()
+                .ok()
+        };
+        let is_same = |object: &Value| {
+            self.token.map_or(object.uid() == self.uid, |token| {
+                object["data"]["token"] == token
+            })
+        };
         let problem = match found {
             None => "does not exist",
             Some(object) if !is_same(object) => "has been replaced",
-            Some(object) if deleted(object).is_some_and(|at| at < now.plus_seconds(-LEEWAY)) => "has been deleted",
+            Some(object) if deleted(object).is_some_and(|at| at < now.plus_seconds(-LEEWAY)) => {
+                "has been deleted"
+            }
             Some(_) => return Ok(()),
         };
         let Self { resource, name, .. } = self;

@@ -33,12 +33,22 @@ fn issuer(other_keys: Vec<PublicKey>) -> Issuer {
 }
 
 fn reference(name: &str) -> Reference {
-    Reference { name: name.into(), uid: format!("{name}-uid") }
+    Reference {
+        name: name.into(),
+        uid: format!("{name}-uid"),
+    }
 }
 
 fn token(issuer: &Issuer, bound: Bound) -> String {
-    let subject = Subject { namespace: "shop".into(), account: reference("robot"), bound, stale_after: None };
-    issuer.sign(subject, &["api".into(), "vault".into()], "id", at(0), 600).unwrap()
+    let subject = Subject {
+        namespace: "shop".into(),
+        account: reference("robot"),
+        bound,
+        stale_after: None,
+    };
+    issuer
+        .sign(subject, &["api".into(), "vault".into()], "id", at(0), 600)
+        .unwrap()
 }
 
 fn verify(issuer: &Issuer, token: &str, seconds: i64) -> Result<Option<Verified>, Rejected> {
@@ -54,11 +64,20 @@ fn upstreams_token_verifies_and_its_claims_and_key_are_written_alike() {
     });
     let issuer = issuer(keys);
     assert!(issuer.jwks()["keys"].items().contains(&jwk));
-    assert_eq!(issuer.discovery("https://keys")["id_token_signing_alg_values_supported"], value!(["ES256"]));
+    assert_eq!(
+        issuer.discovery("https://keys")["id_token_signing_alg_values_supported"],
+        value!(["ES256"])
+    );
     let verified = verify(&issuer, UPSTREAM_TOKEN, 0).unwrap().unwrap();
-    assert_eq!(verified.into_identity().user().name, "system:serviceaccount:default:robot");
+    assert_eq!(
+        verified.into_identity().user().name,
+        "system:serviceaccount:default:robot"
+    );
     let payload = UPSTREAM_TOKEN.split('.').nth(1).unwrap();
-    assert_eq!(encode(&decode::<Claims>(payload).unwrap()).unwrap(), payload);
+    assert_eq!(
+        encode(&decode::<Claims>(payload).unwrap()).unwrap(),
+        payload
+    );
 }
 
 #[test]
@@ -70,13 +89,30 @@ fn every_kind_of_key_signs_and_verifies() {
         (&rcgen::PKCS_RSA_SHA256, "RS256"),
     ] {
         let pair = KeyPair::generate_for(algorithm).unwrap();
-        let signer = Issuer::new(URL, SigningKey::from_pem(&pair.serialize_pem()).unwrap(), Vec::new());
+        let signer = Issuer::new(
+            URL,
+            SigningKey::from_pem(&pair.serialize_pem()).unwrap(),
+            Vec::new(),
+        );
         assert_eq!(signer.jwks()["keys"][0]["alg"], name);
-        let verifier = issuer(PublicKey::all_from_pem(&(pair.public_key_pem() + &pair.serialize_pem())).unwrap());
+        let verifier = issuer(
+            PublicKey::all_from_pem(&(pair.public_key_pem() + &pair.serialize_pem())).unwrap(),
+        );
         assert_eq!(verifier.jwks()["keys"].items().len(), 2);
-        assert!(verify(&verifier, &token(&signer, Bound::default()), 0).unwrap().is_some());
+        assert!(
+            verify(&verifier, &token(&signer, Bound::default()), 0)
+                .unwrap()
+                .is_some()
+        );
     }
-    assert!(SigningKey::from_pem(&KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap().serialize_pem()).is_err());
+    assert!(
+        SigningKey::from_pem(
+            &KeyPair::generate_for(&rcgen::PKCS_ED25519)
+                .unwrap()
+                .serialize_pem()
+        )
+        .is_err()
+    );
     assert!(PublicKey::all_from_pem("no key").is_err());
 }
 
@@ -85,9 +121,20 @@ fn a_token_holds_only_in_its_time_and_for_its_audiences() {
     let issuer = issuer(Vec::new());
     let token = token(&issuer, Bound::default());
     for (seconds, holds) in [(-61, false), (-60, true), (660, true), (661, false)] {
-        assert_eq!(verify(&issuer, &token, seconds).is_ok(), holds, "after {seconds} s");
+        assert_eq!(
+            verify(&issuer, &token, seconds).is_ok(),
+            holds,
+            "after {seconds} s"
+        );
     }
-    assert_eq!(verify(&issuer, &token, 0).unwrap().unwrap().into_identity().audiences(), ["api"]);
+    assert_eq!(
+        verify(&issuer, &token, 0)
+            .unwrap()
+            .unwrap()
+            .into_identity()
+            .audiences(),
+        ["api"]
+    );
     assert!(issuer.verify(&token, &["other".into()], at(0)).is_err());
     assert!(issuer.verify(&token, &[], at(0)).is_err());
 }
@@ -96,15 +143,33 @@ fn a_token_holds_only_in_its_time_and_for_its_audiences() {
 fn an_altered_token_is_refused_and_a_foreign_one_is_left_to_others() {
     let ours = issuer(Vec::new());
     let plain = token(&ours, Bound::default());
-    let bound = token(&ours, Bound { pod: Some(reference("p")), ..Bound::default() });
+    let bound = token(
+        &ours,
+        Bound {
+            pod: Some(reference("p")),
+            ..Bound::default()
+        },
+    );
     let [header, payload, _] = parts(&plain);
     let [.., other_signature] = parts(&bound);
-    let unsigned = encode(&Header { alg: "none".into(), kid: String::new() }).unwrap();
+    let unsigned = encode(&Header {
+        alg: "none".into(),
+        kid: String::new(),
+    })
+    .unwrap();
     let other_key = token(&issuer(Vec::new()), Bound::default());
-    for altered in [format!("{header}.{payload}.{other_signature}"), format!("{unsigned}.{payload}."), other_key] {
+    for altered in [
+        format!("{header}.{payload}.{other_signature}"),
+        format!("{unsigned}.{payload}."),
+        other_key,
+    ] {
         assert!(verify(&ours, &altered, 0).is_err(), "{altered}");
     }
-    let elsewhere = Issuer::new("https://elsewhere", key(&rcgen::PKCS_ECDSA_P256_SHA256), Vec::new());
+    let elsewhere = Issuer::new(
+        "https://elsewhere",
+        key(&rcgen::PKCS_ECDSA_P256_SHA256),
+        Vec::new(),
+    );
     for foreign in ["", "a.b", "a.b.c", &token(&elsewhere, Bound::default())] {
         assert!(verify(&ours, foreign, 0).unwrap().is_none());
     }
@@ -118,11 +183,25 @@ fn parts(token: &str) -> [&str; 3] {
 fn a_pods_token_names_its_node_but_needs_only_its_pod() {
     let issuer = issuer(Vec::new());
     let verified = |bound| verify(&issuer, &token(&issuer, bound), 0).unwrap().unwrap();
-    let needs =
-        |token: &Verified| Vec::from_iter(token.requirements().map(|r| [r.resource, r.namespace, r.name].join("/")));
-    let node = Bound { node: Some(reference("worker")), ..Bound::default() };
-    assert_eq!(needs(&verified(node.clone())), ["serviceaccounts/shop/robot", "nodes//worker"]);
-    let pod = verified(Bound { pod: Some(reference("web")), ..node });
+    let needs = |token: &Verified| {
+        Vec::from_iter(
+            token
+                .requirements()
+                .map(|r| [r.resource, r.namespace, r.name].join("/")),
+        )
+    };
+    let node = Bound {
+        node: Some(reference("worker")),
+        ..Bound::default()
+    };
+    assert_eq!(
+        needs(&verified(node.clone())),
+        ["serviceaccounts/shop/robot", "nodes//worker"]
+    );
+    let pod = verified(Bound {
+        pod: Some(reference("web")),
+        ..node
+    });
     assert_eq!(needs(&pod), ["serviceaccounts/shop/robot", "pods/shop/web"]);
     let user = value!({
         "username": "system:serviceaccount:shop:robot",
@@ -142,12 +221,23 @@ fn a_pods_token_names_its_node_but_needs_only_its_pod() {
 #[test]
 fn a_token_dies_with_its_object() {
     let issuer = issuer(Vec::new());
-    let verified = verify(&issuer, &token(&issuer, Bound::default()), 0).unwrap().unwrap();
+    let verified = verify(&issuer, &token(&issuer, Bound::default()), 0)
+        .unwrap()
+        .unwrap();
     let account = verified.requirements().next().unwrap();
-    let deleted = value!({"metadata": {"uid": "robot-uid", "deletionTimestamp": (at(0).to_string())}});
-    assert!(account.check(Some(&value!({"metadata": {"uid": "robot-uid"}})), at(0)).is_ok());
+    let deleted =
+        value!({"metadata": {"uid": "robot-uid", "deletionTimestamp": (at(0).to_string())}});
+    assert!(
+        account
+            .check(Some(&value!({"metadata": {"uid": "robot-uid"}})), at(0))
+            .is_ok()
+    );
     assert!(account.check(Some(&deleted), at(60)).is_ok());
     assert!(account.check(Some(&deleted), at(61)).is_err());
-    assert!(account.check(Some(&value!({"metadata": {"uid": "another"}})), at(0)).is_err());
+    assert!(
+        account
+            .check(Some(&value!({"metadata": {"uid": "another"}})), at(0))
+            .is_err()
+    );
     assert!(account.check(None, at(0)).is_err());
 }

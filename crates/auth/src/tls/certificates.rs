@@ -29,12 +29,19 @@ struct Pair {
 impl ServingCertificate {
     /// It follows the files as they change.
     pub fn load(certificate: PathBuf, key: PathBuf, names: Vec<String>) -> Result<Self, FileError> {
-        Ok(Self { pair: Reloading::new(vec![certificate, key], |texts| Pair::new(&texts[0], &texts[1]))?, names })
+        Ok(Self {
+            pair: Reloading::new(vec![certificate, key], |texts| {
+                Pair::new(&texts[0], &texts[1])
+            })?,
+            names,
+        })
     }
 
     pub fn fixed(credential: Credential, names: Vec<String>) -> Result<Self, FileError> {
         Ok(Self {
-            pair: Reloading::new(Vec::new(), move |_| Pair::new(&credential.certificate, &credential.key))?,
+            pair: Reloading::new(Vec::new(), move |_| {
+                Pair::new(&credential.certificate, &credential.key)
+            })?,
             names,
         })
     }
@@ -42,7 +49,11 @@ impl ServingCertificate {
     /// The cluster's own, which is renewed.
     pub fn own(pki: &Arc<Renewing>, names: Vec<String>) -> Result<Self, FileError> {
         Ok(Self {
-            pair: pki.follow(|pki| pki.serving.to_pem(), Vec::new(), |texts| Pair::new(&texts[0], &texts[0]))?,
+            pair: pki.follow(
+                |pki| pki.serving.to_pem(),
+                Vec::new(),
+                |texts| Pair::new(&texts[0], &texts[0]),
+            )?,
             names,
         })
     }
@@ -53,8 +64,15 @@ impl ServingCertificate {
 
     fn for_name(&self, wanted: &str) -> Option<Arc<CertifiedKey>> {
         let pair = self.pair.current();
-        let names = if self.names.is_empty() { &pair.names } else { &self.names };
-        names.iter().any(|name| name.eq_ignore_ascii_case(wanted)).then(|| pair.key.clone())
+        let names = if self.names.is_empty() {
+            &pair.names
+        } else {
+            &self.names
+        };
+        names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(wanted))
+            .then(|| pair.key.clone())
     }
 }
 
@@ -63,8 +81,13 @@ impl Pair {
         let key = certified_key(chain, key)?;
         let leaf = parse(&key.cert[0])?;
         let names = alternative_names(&leaf).into_iter().collect();
-        let expiry = Time::from_unix(leaf.validity().not_after.timestamp(), 0).unwrap_or_else(Time::now);
-        Ok(Self { key: Arc::new(key), expiry, names })
+        let expiry =
+            Time::from_unix(leaf.validity().not_after.timestamp(), 0).unwrap_or_else(Time::now);
+        Ok(Self {
+            key: Arc::new(key),
+            expiry,
+            names,
+        })
     }
 }
 
@@ -76,9 +99,18 @@ pub(super) struct Chooser {
 impl Chooser {
     /// A whole name wins over a wildcard, and then the certificate that was given first.
     fn choose(&self, host: Option<&str>) -> Arc<CertifiedKey> {
-        let wildcard = host.and_then(|host| host.split_once('.')).map(|(_, domain)| format!("*.{domain}"));
-        let for_name = |name| self.named.iter().find_map(|certificate| certificate.for_name(name));
-        let named = host.into_iter().chain(wildcard.as_deref()).find_map(for_name);
+        let wildcard = host
+            .and_then(|host| host.split_once('.'))
+            .map(|(_, domain)| format!("*.{domain}"));
+        let for_name = |name| {
+            self.named
+                .iter()
+                .find_map(|certificate| certificate.for_name(name))
+        };
+        let named = host
+            .into_iter()
+            .chain(wildcard.as_deref())
+            .find_map(for_name);
         named.unwrap_or_else(|| self.default.pair.current().key.clone())
     }
 }
@@ -101,14 +133,21 @@ mod tests {
 
     fn certificate(own: &str, given: &[&str]) -> ServingCertificate {
         let credential = Credential::self_signed(&[own.to_owned()]).unwrap();
-        ServingCertificate::fixed(credential, given.iter().map(ToString::to_string).collect()).unwrap()
+        ServingCertificate::fixed(credential, given.iter().map(ToString::to_string).collect())
+            .unwrap()
     }
 
     #[test]
     fn a_whole_name_wins_over_a_wildcard_and_given_names_over_the_certificates_own() {
-        let named =
-            vec![certificate("*.a.test", &[]), certificate("x.a.test", &[]), certificate("b.test", &["c.test"])];
-        let chooser = Chooser { default: certificate("default.test", &[]), named };
+        let named = vec![
+            certificate("*.a.test", &[]),
+            certificate("x.a.test", &[]),
+            certificate("b.test", &["c.test"]),
+        ];
+        let chooser = Chooser {
+            default: certificate("default.test", &[]),
+            named,
+        };
         for (host, expected) in [
             (None, "default.test"),
             (Some("x.a.test"), "x.a.test"),
@@ -118,7 +157,10 @@ mod tests {
             (Some("C.test"), "b.test"),
         ] {
             let chosen = chooser.choose(host);
-            assert!(alternative_names(&parse(&chosen.cert[0]).unwrap()).contains(expected), "{host:?}");
+            assert!(
+                alternative_names(&parse(&chosen.cert[0]).unwrap()).contains(expected),
+                "{host:?}"
+            );
         }
     }
 }

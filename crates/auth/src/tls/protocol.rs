@@ -23,10 +23,20 @@ impl std::str::FromStr for Cipher {
 
     fn from_str(name: &str) -> Result<Self, Unusable> {
         let is_named = |suite: &SupportedCipherSuite| {
-            let own = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
-            own == name || own.strip_suffix("_SHA256").is_some_and(|short| short == name && name.ends_with("POLY1305"))
+            let own = suite
+                .suite()
+                .as_str()
+                .unwrap_or_default()
+                .replace("TLS13_", "TLS_");
+            own == name
+                || own
+                    .strip_suffix("_SHA256")
+                    .is_some_and(|short| short == name && name.ends_with("POLY1305"))
         };
-        let is_weak = name.starts_with("TLS_") && ["TLS_RSA_", "_CBC_", "_RC4_"].iter().any(|part| name.contains(part));
+        let is_weak = name.starts_with("TLS_")
+            && ["TLS_RSA_", "_CBC_", "_RC4_"]
+                .iter()
+                .any(|part| name.contains(part));
         match default_provider().cipher_suites.into_iter().find(is_named) {
             None if !is_weak => Err(Unusable::because("there is no such cipher suite")),
             found => Ok(Self(found)),
@@ -37,18 +47,30 @@ impl std::str::FromStr for Cipher {
 impl Protocol {
     pub(super) fn provider(&self) -> CryptoProvider {
         let mut provider = default_provider();
-        let is_chosen = |suite| self.ciphers.is_empty() || self.ciphers.iter().any(|cipher| cipher.0 == Some(suite));
-        provider.cipher_suites.retain(|&suite| suite.tls13().is_some() || is_chosen(suite));
+        let is_chosen = |suite| {
+            self.ciphers.is_empty() || self.ciphers.iter().any(|cipher| cipher.0 == Some(suite))
+        };
+        provider
+            .cipher_suites
+            .retain(|&suite| suite.tls13().is_some() || is_chosen(suite));
         provider
     }
 
     pub(super) fn versions(&self) -> &'static [&'static SupportedProtocolVersion] {
         static NEWEST: [&SupportedProtocolVersion; 1] = [&version::TLS13];
-        if self.only_tls_1_3 { &NEWEST } else { rustls::ALL_VERSIONS }
+        if self.only_tls_1_3 {
+            &NEWEST
+        } else {
+            rustls::ALL_VERSIONS
+        }
     }
 
     pub(super) fn applications(&self) -> Vec<Vec<u8>> {
-        ["h2", "http/1.1"].into_iter().skip(self.only_http_1.into()).map(Vec::from).collect()
+        ["h2", "http/1.1"]
+            .into_iter()
+            .skip(self.only_http_1.into())
+            .map(Vec::from)
+            .collect()
     }
 }
 
@@ -59,13 +81,27 @@ mod tests {
     #[test]
     fn a_list_of_ciphers_narrows_only_tls_1_2_and_never_adds_a_weak_one() {
         let offered = |names: &[&str]| {
-            let protocol =
-                Protocol { ciphers: names.iter().map(|name| name.parse().unwrap()).collect(), ..Protocol::default() };
+            let protocol = Protocol {
+                ciphers: names.iter().map(|name| name.parse().unwrap()).collect(),
+                ..Protocol::default()
+            };
             let suites = protocol.provider().cipher_suites;
-            (suites.iter().filter(|suite| suite.tls13().is_none()).count(), suites.len())
+            (
+                suites
+                    .iter()
+                    .filter(|suite| suite.tls13().is_none())
+                    .count(),
+                suites.len(),
+            )
         };
         assert_eq!(offered(&[]), (6, 9));
-        assert_eq!(offered(&["TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305", "TLS_AES_128_GCM_SHA256"]), (1, 4));
+        assert_eq!(
+            offered(&[
+                "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
+                "TLS_AES_128_GCM_SHA256"
+            ]),
+            (1, 4)
+        );
         assert_eq!(offered(&["TLS_RSA_WITH_AES_128_CBC_SHA"]), (0, 3));
         assert!("TLS_ECDHE_RSA_WITH_AES_128_GCM".parse::<Cipher>().is_err());
     }

@@ -22,7 +22,10 @@ pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey, Unusable> {
     let key = PrivateKeyDer::try_from(labelled.secret_der()).map_err(Unusable::because)?;
     let key = any_supported_type(&key).map_err(Unusable::because)?;
     let leaf = parse(&chain[0]).map_err(Unusable::because)?;
-    if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
+    if key
+        .public_key()
+        .is_some_and(|public| *public != *leaf.public_key().raw)
+    {
         return Err(Unusable::because("the certificate is for another key"));
     }
     Ok(CertifiedKey::new(chain, key))
@@ -42,9 +45,15 @@ pub fn verify_tls12_signature(
     let key = public_key(certificate)?;
     let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
     // In TLS 1.2 a scheme does not fix the curve, so it may stand for several algorithms.
-    let schemes = ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+    let schemes = ALGORITHMS
+        .mapping
+        .iter()
+        .filter(|(scheme, _)| *scheme == signed.scheme);
     let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-    if algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok()) {
+    if algorithms.any(|algorithm| {
+        key.verify_signature(*algorithm, message, signed.signature())
+            .is_ok()
+    }) {
         Ok(HandshakeSignatureValid::assertion())
     } else {
         Err(CertificateError::BadSignature.into())
@@ -61,5 +70,10 @@ pub fn verify_tls13_signature(
 }
 
 fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    Ok(parse(certificate).map_err(|_| CertificateError::BadEncoding)?.public_key().raw.to_vec().into())
+    Ok(parse(certificate)
+        .map_err(|_| CertificateError::BadEncoding)?
+        .public_key()
+        .raw
+        .to_vec()
+        .into())
 }

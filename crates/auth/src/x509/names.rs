@@ -14,7 +14,10 @@ const MAX_COMPARISONS: usize = 250_000;
 /// Fails unless a server's certificate is for this host name or address. Its common name does not count.
 pub fn check_host(leaf: &CertificateDer<'_>, host: &str) -> Result<(), ChainError> {
     let certificate = parse(leaf)?;
-    let address = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
+    let address = host
+        .parse::<IpAddr>()
+        .ok()
+        .map(|address| address.to_canonical());
     let is_for_host = |name: &GeneralName<'_>| match (name, address) {
         (GeneralName::IPAddress(bytes), Some(address)) => address_of(bytes) == Some(address),
         (GeneralName::DNSName(pattern), None) => matches_host(pattern, host.trim_end_matches('.')),
@@ -23,22 +26,32 @@ pub fn check_host(leaf: &CertificateDer<'_>, host: &str) -> Result<(), ChainErro
     if names_of(&certificate)?.iter().any(is_for_host) {
         return Ok(());
     }
-    Err(ChainError::WrongHost { wanted: host.to_owned(), names: Vec::from_iter(alternative_names(&certificate)) })
+    Err(ChainError::WrongHost {
+        wanted: host.to_owned(),
+        names: Vec::from_iter(alternative_names(&certificate)),
+    })
 }
 
 fn names_of<'a>(certificate: &'a X509Certificate<'a>) -> Result<&'a [GeneralName<'a>], ChainError> {
-    Ok(certificate.subject_alternative_name()?.map_or(&[], |extension| &extension.value.general_names))
+    Ok(certificate
+        .subject_alternative_name()?
+        .map_or(&[], |extension| &extension.value.general_names))
 }
 
 fn address_of(bytes: &[u8]) -> Option<IpAddr> {
     let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|address| address.to_canonical())
+    short
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
+        .map(|address| address.to_canonical())
 }
 
 /// A `*` stands for exactly the first label.
 fn matches_host(pattern: &str, host: &str) -> bool {
     match pattern.strip_prefix("*.") {
-        Some(domain) => host.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
+        Some(domain) => host
+            .split_once('.')
+            .is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
         None => pattern.eq_ignore_ascii_case(host),
     }
 }
@@ -48,11 +61,22 @@ pub(super) fn check_constraints(
     issuer: &X509Certificate<'_>,
     below: &[&X509Certificate<'_>],
 ) -> Result<(), ChainError> {
-    let Some(constraints) = issuer.name_constraints()? else { return Ok(()) };
-    let permitted = constraints.value.permitted_subtrees.as_deref().unwrap_or_default();
-    let excluded = constraints.value.excluded_subtrees.as_deref().unwrap_or_default();
+    let Some(constraints) = issuer.name_constraints()? else {
+        return Ok(());
+    };
+    let permitted = constraints
+        .value
+        .permitted_subtrees
+        .as_deref()
+        .unwrap_or_default();
+    let excluded = constraints
+        .value
+        .excluded_subtrees
+        .as_deref()
+        .unwrap_or_default();
     // Such as a constraint on subjects, which would decide who may be a user.
-    let is_unhandled = |subtree: &GeneralSubtree<'_>| is_within(&subtree.base, &subtree.base).is_none();
+    let is_unhandled =
+        |subtree: &GeneralSubtree<'_>| is_within(&subtree.base, &subtree.base).is_none();
     if permitted.iter().chain(excluded).any(is_unhandled) {
         return Err(ChainError::UnhandledExtension(issuer.subject().to_string()));
     }
@@ -68,11 +92,22 @@ pub(super) fn check_constraints(
     Ok(())
 }
 
-fn is_allowed(name: &GeneralName<'_>, permitted: &[GeneralSubtree<'_>], excluded: &[GeneralSubtree<'_>]) -> bool {
-    let verdicts: Vec<bool> = permitted.iter().filter_map(|subtree| is_within(name, &subtree.base)).collect();
+fn is_allowed(
+    name: &GeneralName<'_>,
+    permitted: &[GeneralSubtree<'_>],
+    excluded: &[GeneralSubtree<'_>],
+) -> bool {
+    let verdicts: Vec<bool> = permitted
+        .iter()
+        .filter_map(|subtree| is_within(name, &subtree.base))
+        .collect();
     let is_excluded = excluded.iter().any(|subtree| match (name, &subtree.base) {
         // A wildcard may stand for the very host that is excluded.
-        (GeneralName::DNSName(pattern), GeneralName::DNSName(host)) if matches_host(pattern, host) => true,
+        (GeneralName::DNSName(pattern), GeneralName::DNSName(host))
+            if matches_host(pattern, host) =>
+        {
+            true
+        }
         _ => is_within(name, &subtree.base) == Some(true),
     });
     let is_readable = !matches!(name, GeneralName::Invalid(..));
@@ -83,16 +118,20 @@ fn is_allowed(name: &GeneralName<'_>, permitted: &[GeneralSubtree<'_>], excluded
 fn is_within(name: &GeneralName<'_>, constraint: &GeneralName<'_>) -> Option<bool> {
     Some(match (name, constraint) {
         (GeneralName::DNSName(host), GeneralName::DNSName(domain)) => is_in_domain(host, domain),
-        (GeneralName::IPAddress(address), GeneralName::IPAddress(range)) => is_in_range(address, range),
-        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(wanted)) if wanted.contains('@') => {
+        (GeneralName::IPAddress(address), GeneralName::IPAddress(range)) => {
+            is_in_range(address, range)
+        }
+        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(wanted))
+            if wanted.contains('@') =>
+        {
             mailbox.eq_ignore_ascii_case(wanted)
         }
-        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(domain)) => {
-            mailbox.rsplit_once('@').is_some_and(|(_, host)| is_in_domain(host, domain))
-        }
-        (GeneralName::URI(uri), GeneralName::URI(domain)) => {
-            uri.parse::<http::Uri>().is_ok_and(|uri| uri.host().is_some_and(|host| is_in_domain(host, domain)))
-        }
+        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(domain)) => mailbox
+            .rsplit_once('@')
+            .is_some_and(|(_, host)| is_in_domain(host, domain)),
+        (GeneralName::URI(uri), GeneralName::URI(domain)) => uri
+            .parse::<http::Uri>()
+            .is_ok_and(|uri| uri.host().is_some_and(|host| is_in_domain(host, domain))),
         _ => return None,
     })
 }
@@ -100,7 +139,9 @@ fn is_within(name: &GeneralName<'_>, constraint: &GeneralName<'_>) -> Option<boo
 /// A domain that starts with a dot holds only the names below it.
 fn is_in_domain(host: &str, domain: &str) -> bool {
     let host = host.to_ascii_lowercase();
-    let Some(start) = host.strip_suffix(&domain.to_ascii_lowercase()) else { return false };
+    let Some(start) = host.strip_suffix(&domain.to_ascii_lowercase()) else {
+        return false;
+    };
     domain.is_empty() || domain.starts_with('.') || start.is_empty() || start.ends_with('.')
 }
 
@@ -112,5 +153,6 @@ fn is_in_range(address: &[u8], range: &[u8]) -> bool {
         _ => address.to_vec(),
     };
     let (network, mask) = range.split_at(range.len() / 2);
-    network.len() == address.len() && (0..address.len()).all(|at| address[at] & mask[at] == network[at] & mask[at])
+    network.len() == address.len()
+        && (0..address.len()).all(|at| address[at] & mask[at] == network[at] & mask[at])
 }

@@ -1,6 +1,7 @@
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, CustomExtension, DnType, ExtendedKeyUsagePurpose,
-    GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints, date_time_ymd,
+    BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, CustomExtension, DnType,
+    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
+    date_time_ymd,
 };
 
 use super::*;
@@ -14,7 +15,11 @@ fn now() -> Time {
 }
 
 /// Each calls itself an authority, as those of `openssl req -x509` do.
-fn issue(name: &str, parent: Option<&Signer>, change: impl FnOnce(&mut CertificateParams)) -> Signer {
+fn issue(
+    name: &str,
+    parent: Option<&Signer>,
+    change: impl FnOnce(&mut CertificateParams),
+) -> Signer {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -32,11 +37,21 @@ fn named(params: &mut CertificateParams, names: &[&str]) {
 }
 
 /// Verifies a chain of a root, an intermediate and a server.
-fn verdict(root: impl FnOnce(&mut CertificateParams), middle: Change, names: &[&str]) -> Result<Time, ChainError> {
+fn verdict(
+    root: impl FnOnce(&mut CertificateParams),
+    middle: Change,
+    names: &[&str],
+) -> Result<Time, ChainError> {
     let root = issue("root", None, root);
     let middle = issue("middle", Some(&root), middle);
     let leaf = issue("leaf", Some(&middle), |params| named(params, names));
-    verify_chain(leaf.der(), &[middle.der().clone()], &[root.der().clone()], Usage::Server, now())
+    verify_chain(
+        leaf.der(),
+        &[middle.der().clone()],
+        &[root.der().clone()],
+        Usage::Server,
+        now(),
+    )
 }
 
 #[test]
@@ -45,9 +60,18 @@ fn every_issuer_of_a_path_must_be_a_current_authority_for_the_purpose() {
     let faults: [(Change, &str); 6] = [
         (|params| params.is_ca = IsCa::NoCa, "no authority"),
         (|params| params.is_ca = IsCa::ExplicitNoCa, "no authority"),
-        (|params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature], "no authority"),
-        (|params| params.not_after = date_time_ymd(2030, 1, 1), "has expired"),
-        (|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth], "key usage"),
+        (
+            |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature],
+            "no authority",
+        ),
+        (
+            |params| params.not_after = date_time_ymd(2030, 1, 1),
+            "has expired",
+        ),
+        (
+            |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth],
+            "key usage",
+        ),
         (
             |params| {
                 let mut extension = CustomExtension::from_oid_content(&[1, 2, 3, 4], vec![5, 0]);
@@ -79,7 +103,10 @@ fn a_peer_cannot_bring_its_own_root_or_borrow_a_roots_name() {
         assert!(verify_chain(impostor.der(), chain, &roots, Usage::Client, now()).is_err());
     }
     let tangle = vec![impostor.der().clone(); 2 * MAX_SIGNATURE_CHECKS];
-    assert!(matches!(verify_chain(leaf.der(), &tangle, &roots, Usage::Client, now()), Err(ChainError::TooLong)));
+    assert!(matches!(
+        verify_chain(leaf.der(), &tangle, &roots, Usage::Client, now()),
+        Err(ChainError::TooLong)
+    ));
 }
 
 #[test]
@@ -90,7 +117,13 @@ fn a_listed_certificate_needs_no_issuer_and_a_dead_end_does_not_hide_a_path() {
     let leaf = issue("leaf", Some(&middle), |_| {});
     let verify = |chain: &[&Signer], root: &Signer| {
         let chain: Vec<_> = chain.iter().map(|link| link.der().clone()).collect();
-        verify_chain(leaf.der(), &chain, &[b"rubbish".to_vec().into(), root.der().clone()], Usage::Server, now())
+        verify_chain(
+            leaf.der(),
+            &chain,
+            &[b"rubbish".to_vec().into(), root.der().clone()],
+            Usage::Server,
+            now(),
+        )
     };
     assert!(verify(&[], &leaf).is_ok());
     assert!(verify(&[], &middle).is_ok());
@@ -110,15 +143,32 @@ fn name_constraints_hold_through_an_intermediate() {
     for name in ["shop.test", "a.SHOP.test", "10.1.2.3"] {
         assert!(verdict(constrain, |_| {}, &[name]).is_ok(), "{name}");
     }
-    for name in ["workshop.test", "a.bank.shop.test", "*.shop.test", "11.0.0.1", "fd00::1"] {
-        assert!(verdict(constrain, |_| {}, &["shop.test", name]).is_err(), "{name}");
+    for name in [
+        "workshop.test",
+        "a.bank.shop.test",
+        "*.shop.test",
+        "11.0.0.1",
+        "fd00::1",
+    ] {
+        assert!(
+            verdict(constrain, |_| {}, &["shop.test", name]).is_err(),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_host_matches_a_whole_name_one_wildcard_label_or_an_address() {
-    let leaf = issue("common.test", None, |params| named(params, &["*.shop.svc", "my_hook", "::1", "192.0.2.1"]));
-    for host in ["hook.shop.svc", "HOOK.shop.svc.", "my_hook", "::1", "192.0.2.1"] {
+    let leaf = issue("common.test", None, |params| {
+        named(params, &["*.shop.svc", "my_hook", "::1", "192.0.2.1"])
+    });
+    for host in [
+        "hook.shop.svc",
+        "HOOK.shop.svc.",
+        "my_hook",
+        "::1",
+        "192.0.2.1",
+    ] {
         assert!(check_host(leaf.der(), host).is_ok(), "{host}");
     }
     for host in ["shop.svc", "a.b.shop.svc", "common.test", "192.0.2.2", ""] {
@@ -131,9 +181,19 @@ fn a_host_matches_a_whole_name_one_wildcard_label_or_an_address() {
 #[test]
 fn version_1_may_be_a_user_or_a_listed_root_but_never_an_intermediate() {
     let all = certificates(include_str!("openssl.pem")).unwrap();
-    let [root, intermediate, user, forged, weak] = &all[..] else { panic!("the file has changed") };
+    let [root, intermediate, user, forged, weak] = &all[..] else {
+        panic!("the file has changed")
+    };
     let chain = [intermediate.clone(), user.clone()];
-    let verify = |leaf| verify_chain(leaf, &chain, std::slice::from_ref(root), Usage::Client, now());
+    let verify = |leaf| {
+        verify_chain(
+            leaf,
+            &chain,
+            std::slice::from_ref(root),
+            Usage::Client,
+            now(),
+        )
+    };
     assert!(verify(user).is_ok());
     assert!(matches!(verify(forged), Err(ChainError::NotAnAuthority(_))));
     assert!(matches!(verify(weak), Err(ChainError::BadSignature(_))));

@@ -15,8 +15,11 @@ fn instantiate(ty: &Type, unknowns: &[Type]) -> Type {
 
 /// Turns what looks like a method of `sets` into the function `sets.contains`.
 fn join_namespace(call: &mut Call) {
-    let namespace =
-        call.args.first().filter(|first| call.member && first.height == 1).and_then(|first| first.qualified_name());
+    let namespace = call
+        .args
+        .first()
+        .filter(|first| call.member && first.height == 1)
+        .and_then(|first| first.qualified_name());
     let name = namespace.map(|namespace| format!("{namespace}.{}", call.name));
     if let Some(name) = name.filter(|name| !library::overloads(name).is_empty()) {
         call.name = name.into();
@@ -37,7 +40,10 @@ impl Checker<'_> {
 
     pub(super) fn check_released(&self, name: &str, at: usize) -> Checked<()> {
         match self.origin {
-            Origin::New => flaw(at, format!("'{name}' cannot be used in new expressions before Kubernetes 1.35")),
+            Origin::New => flaw(
+                at,
+                format!("'{name}' cannot be used in new expressions before Kubernetes 1.35"),
+            ),
             Origin::Stored => Ok(()),
         }
     }
@@ -50,22 +56,44 @@ impl Checker<'_> {
             self.check_released(&call.name, at)?;
         }
         let mut result = None;
-        for overload in
-            known.iter().filter(|overload| overload.member == call.member && overload.params.len() == args.len())
-        {
+        for overload in known.iter().filter(|overload| {
+            overload.member == call.member && overload.params.len() == args.len()
+        }) {
             if let Some(ty) = self.apply(overload, args) {
                 let ty = self.types.resolve(&ty, at)?;
-                result = Some(if result.is_none_or(|earlier| earlier == ty) { ty } else { Type::Dyn });
+                result = Some(if result.is_none_or(|earlier| earlier == ty) {
+                    ty
+                } else {
+                    Type::Dyn
+                });
                 call.overloads.push(overload);
             }
         }
-        result.map_or_else(|| flaw(at, library::no_overload(call, args.iter().map(Type::to_string))), Ok)
+        result.map_or_else(
+            || {
+                flaw(
+                    at,
+                    library::no_overload(call, args.iter().map(Type::to_string)),
+                )
+            },
+            Ok,
+        )
     }
 
     /// The type of the result, if the arguments fit.
     fn apply(&mut self, overload: &Overload, args: &[Type]) -> Option<Type> {
-        let unknowns = if overload.generic { vec![self.types.fresh(), self.types.fresh()] } else { Vec::new() };
-        let params: Vec<_> = overload.params.iter().map(|param| instantiate(param, &unknowns)).collect();
-        self.types.unify_all(args, &params).then(|| instantiate(&overload.result, &unknowns))
+        let unknowns = if overload.generic {
+            vec![self.types.fresh(), self.types.fresh()]
+        } else {
+            Vec::new()
+        };
+        let params: Vec<_> = overload
+            .params
+            .iter()
+            .map(|param| instantiate(param, &unknowns))
+            .collect();
+        self.types
+            .unify_all(args, &params)
+            .then(|| instantiate(&overload.result, &unknowns))
     }
 }

@@ -19,7 +19,15 @@ pub(super) struct Inference {
 }
 
 fn is_nullable(ty: &Type) -> bool {
-    matches!(ty, Type::Null | Type::Optional(_) | Type::Object(_) | Type::Opaque(_) | Type::Duration | Type::Timestamp)
+    matches!(
+        ty,
+        Type::Null
+            | Type::Optional(_)
+            | Type::Object(_)
+            | Type::Opaque(_)
+            | Type::Duration
+            | Type::Timestamp
+    )
 }
 
 /// Whether `a` says no more than `b` does.
@@ -29,18 +37,29 @@ fn is_looser(a: &Type, b: &Type) -> bool {
         _ if a.parameters().is_empty() => a == b,
         _ => {
             discriminant(a) == discriminant(b)
-                && a.parameters().iter().zip(b.parameters()).all(|(a, b)| is_looser(a, b))
+                && a.parameters()
+                    .iter()
+                    .zip(b.parameters())
+                    .all(|(a, b)| is_looser(a, b))
         }
     }
 }
 
 fn looser(a: &Type, b: &Type) -> Type {
-    if is_looser(a, b) { a.clone() } else { b.clone() }
+    if is_looser(a, b) {
+        a.clone()
+    } else {
+        b.clone()
+    }
 }
 
 /// `ty`, with `dyn` for what was never inferred.
 pub(super) fn erase(ty: &Type) -> Type {
-    if let Type::Unknown(_) = ty { Type::Dyn } else { ty.map_parameters(erase) }
+    if let Type::Unknown(_) = ty {
+        Type::Dyn
+    } else {
+        ty.map_parameters(erase)
+    }
 }
 
 impl Inference {
@@ -53,7 +72,11 @@ impl Inference {
     pub(super) fn resolve(&mut self, ty: &Type, at: usize) -> Checked {
         self.steps = 0;
         let resolved = self.substitute(ty);
-        if self.step() { Ok(resolved) } else { flaw(at, "the type of this expression is too complex") }
+        if self.step() {
+            Ok(resolved)
+        } else {
+            flaw(at, "the type of this expression is too complex")
+        }
     }
 
     pub(super) fn unify(&mut self, a: &Type, b: &Type) -> bool {
@@ -74,7 +97,13 @@ impl Inference {
 
     /// The type of a collection that has members of these types.
     pub(super) fn join(&mut self, types: Vec<Type>) -> Type {
-        let joined = types.into_iter().reduce(|a, b| if self.unify(&a, &b) { looser(&a, &b) } else { Type::Dyn });
+        let joined = types.into_iter().reduce(|a, b| {
+            if self.unify(&a, &b) {
+                looser(&a, &b)
+            } else {
+                Type::Dyn
+            }
+        });
         joined.unwrap_or_else(|| self.fresh())
     }
 
@@ -84,7 +113,11 @@ impl Inference {
     }
 
     fn binding(&self, ty: &Type) -> Option<Type> {
-        if let Type::Unknown(index) = ty { self.bindings[*index].clone() } else { None }
+        if let Type::Unknown(index) = ty {
+            self.bindings[*index].clone()
+        } else {
+            None
+        }
     }
 
     fn substitute(&mut self, ty: &Type) -> Type {
@@ -98,7 +131,11 @@ impl Inference {
     fn mentions(&mut self, ty: &Type, index: usize) -> bool {
         !self.step()
             || *ty == Type::Unknown(index)
-            || self.binding(ty).iter().chain(ty.parameters()).any(|inner| self.mentions(inner, index))
+            || self
+                .binding(ty)
+                .iter()
+                .chain(ty.parameters())
+                .any(|inner| self.mentions(inner, index))
     }
 
     fn fit(&mut self, a: &Type, b: &Type) -> bool {
@@ -108,11 +145,17 @@ impl Inference {
             (Type::Unknown(index), Type::Unknown(other)) if self.bindings[*other].is_none() => {
                 self.bind(*other, a) || self.bind(*index, b)
             }
-            (other, Type::Unknown(index)) | (Type::Unknown(index), other) => self.bind(*index, other),
+            (other, Type::Unknown(index)) | (Type::Unknown(index), other) => {
+                self.bind(*index, other)
+            }
             (Type::Dyn, _) | (_, Type::Dyn) | (Type::Of(_), Type::Of(_)) => true,
             (Type::Null, other) | (other, Type::Null) => is_nullable(other),
             _ if a.parameters().is_empty() || discriminant(a) != discriminant(b) => false,
-            _ => a.parameters().iter().zip(b.parameters()).all(|(a, b)| self.fit(a, b)),
+            _ => a
+                .parameters()
+                .iter()
+                .zip(b.parameters())
+                .all(|(a, b)| self.fit(a, b)),
         }
     }
 

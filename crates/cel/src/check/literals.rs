@@ -9,7 +9,16 @@ use crate::library::{regex, template};
 use crate::syntax::{Call, Expr, Item, Literal, Node};
 use crate::{Env, Program, Scope, Type};
 
-const CONVERSIONS: [&str; 8] = ["bool", "bytes", "double", "duration", "int", "string", "timestamp", "uint"];
+const CONVERSIONS: [&str; 8] = [
+    "bool",
+    "bytes",
+    "double",
+    "duration",
+    "int",
+    "string",
+    "timestamp",
+    "uint",
+];
 
 impl Checker<'_> {
     /// The arguments of `format` may be `mixed`: lists and maps in them can hold values of several types.
@@ -25,8 +34,16 @@ impl Checker<'_> {
         expr.ty = erase(&self.types.resolve(&expr.ty, expr.at)?);
         match &mut expr.node {
             Node::List { items, constant } => {
-                *constant = items.iter().map(plain).collect::<Option<Value>>().map(Box::new);
-                if mixed { Ok(()) } else { uniform(items.iter().map(typed)) }
+                *constant = items
+                    .iter()
+                    .map(plain)
+                    .collect::<Option<Value>>()
+                    .map(Box::new);
+                if mixed {
+                    Ok(())
+                } else {
+                    uniform(items.iter().map(typed))
+                }
             }
             Node::Map(entries) if !mixed => {
                 uniform(entries.iter().map(|(key, _)| (key.ty.clone(), key.at)))?;
@@ -34,20 +51,33 @@ impl Checker<'_> {
             }
             Node::Call(call) if regex::FUNCTIONS.contains(&&*call.name) => self.pattern(call),
             Node::Call(call) if call.name == "format" => format(call),
-            Node::Call(call) if CONVERSIONS.contains(&&*call.name) && call.args[0].literal().is_some() => {
-                Scope::new(&Env::default(), []).try_constant(expr).or_else(|why| flaw(expr.at, why.to_string()))
+            Node::Call(call)
+                if CONVERSIONS.contains(&&*call.name) && call.args[0].literal().is_some() =>
+            {
+                Scope::new(&Env::default(), [])
+                    .try_constant(expr)
+                    .or_else(|why| flaw(expr.at, why.to_string()))
             }
             _ => Ok(()),
         }
     }
 
     fn pattern(&mut self, call: &mut Call) -> Checked<()> {
-        let Some(source) = call.args[1].text() else { return Ok(()) };
-        let size = Pattern::measure(source)
-            .or_else(|why| flaw(call.args[1].at, format!("invalid regular expression {}: {why}", quoted(source))))?;
+        let Some(source) = call.args[1].text() else {
+            return Ok(());
+        };
+        let size = Pattern::measure(source).or_else(|why| {
+            flaw(
+                call.args[1].at,
+                format!("invalid regular expression {}: {why}", quoted(source)),
+            )
+        })?;
         self.pattern_states += size.states;
         if self.pattern_states > Program::MAX_PATTERN_STATES {
-            return flaw(call.args[1].at, "the regular expressions are too large together");
+            return flaw(
+                call.args[1].at,
+                "the regular expressions are too large together",
+            );
         }
         call.pattern = Some((Pattern::new(source), size));
         Ok(())
@@ -66,17 +96,36 @@ fn plain(item: &Item) -> Option<Value> {
 
 fn typed(item: &Item) -> (Type, usize) {
     let ty = item.value.ty.clone();
-    (if item.optional { unwrap_optional(ty).0 } else { ty }, item.value.at)
+    (
+        if item.optional {
+            unwrap_optional(ty).0
+        } else {
+            ty
+        },
+        item.value.at,
+    )
 }
 
 fn uniform(mut members: impl Iterator<Item = (Type, usize)>) -> Checked<()> {
-    let Some((first, _)) = members.next() else { return Ok(()) };
-    members.find(|(ty, _)| *ty != first).map_or(Ok(()), |(ty, at)| {
-        flaw(at, format!("expected {first}, found {ty}: the members of a literal must have one type"))
-    })
+    let Some((first, _)) = members.next() else {
+        return Ok(());
+    };
+    members
+        .find(|(ty, _)| *ty != first)
+        .map_or(Ok(()), |(ty, at)| {
+            flaw(
+                at,
+                format!(
+                    "expected {first}, found {ty}: the members of a literal must have one type"
+                ),
+            )
+        })
 }
 
 fn format(call: &Call) -> Checked<()> {
-    let (Some(text), Node::List { items, .. }) = (call.args[0].text(), &call.args[1].node) else { return Ok(()) };
-    template::check(text, items.iter().map(|item| &item.value.ty)).or_else(|why| flaw(call.args[0].at, why))
+    let (Some(text), Node::List { items, .. }) = (call.args[0].text(), &call.args[1].node) else {
+        return Ok(());
+    };
+    template::check(text, items.iter().map(|item| &item.value.ty))
+        .or_else(|why| flaw(call.args[0].at, why))
 }

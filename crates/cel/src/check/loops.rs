@@ -24,13 +24,25 @@ impl Checker<'_> {
     fn variables(&mut self, each: &Loop, range: &Type) -> Checked<Vec<Type>> {
         let over_optional = matches!(each.fold, Fold::OptMap | Fold::OptFlatMap);
         Ok(match range {
-            Type::Dyn | Type::Unknown(_) if self.types.unify(&Type::Dyn, range) => vec![Type::Dyn, Type::Dyn],
+            Type::Dyn | Type::Unknown(_) if self.types.unify(&Type::Dyn, range) => {
+                vec![Type::Dyn, Type::Dyn]
+            }
             Type::Optional(inner) if over_optional => vec![(**inner).clone()],
-            _ if over_optional => return flaw(each.range.at, format!("expected an optional, found {range}")),
+            _ if over_optional => {
+                return flaw(
+                    each.range.at,
+                    format!("expected an optional, found {range}"),
+                );
+            }
             Type::List(item) if each.names.len() == 1 => vec![(**item).clone()],
             Type::List(item) => vec![Type::Int, (**item).clone()],
             Type::Map(pair) => pair.to_vec(),
-            _ => return flaw(each.range.at, format!("expected a list or a map, found {range}")),
+            _ => {
+                return flaw(
+                    each.range.at,
+                    format!("expected a list or a map, found {range}"),
+                );
+            }
         })
     }
 

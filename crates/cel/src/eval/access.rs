@@ -9,15 +9,32 @@ use crate::syntax::{Expr, Mode};
 use crate::value::{Text, Val};
 
 impl<'a> Scope<'a> {
-    pub(super) fn select(&mut self, operand: &'a Expr, field: &'a str, mode: Mode) -> Outcome<Val<'a>> {
+    pub(super) fn select(
+        &mut self,
+        operand: &'a Expr,
+        field: &'a str,
+        mode: Mode,
+    ) -> Outcome<Val<'a>> {
         let parent = self.eval(operand)?;
         self.member(&parent, &Val::Str(Text::Borrowed(field)), mode)
     }
 
-    pub(super) fn index(&mut self, [operand, key]: &'a [Expr; 2], optional: bool) -> Outcome<Val<'a>> {
+    pub(super) fn index(
+        &mut self,
+        [operand, key]: &'a [Expr; 2],
+        optional: bool,
+    ) -> Outcome<Val<'a>> {
         let parent = self.eval(operand)?;
         let key = self.eval(key)?;
-        self.member(&parent, &key, if optional { Mode::Optional } else { Mode::Plain })
+        self.member(
+            &parent,
+            &key,
+            if optional {
+                Mode::Optional
+            } else {
+                Mode::Plain
+            },
+        )
     }
 
     fn member(&mut self, parent: &Val<'a>, key: &Val<'a>, mode: Mode) -> Outcome<Val<'a>> {
@@ -25,7 +42,9 @@ impl<'a> Scope<'a> {
         let found = self.find(parent, key)?;
         match (mode, found) {
             (Mode::Test, found) => Ok(found.is_some().into()),
-            (_, found) if mode == Mode::Optional || matches!(parent, Val::Optional(_)) => Val::optional(found),
+            (_, found) if mode == Mode::Optional || matches!(parent, Val::Optional(_)) => {
+                Val::optional(found)
+            }
             (_, Some(found)) => Ok(found),
             (_, None) => {
                 let key = to_text(key).unwrap_or_else(|_| key.type_name().into());
@@ -33,7 +52,10 @@ impl<'a> Scope<'a> {
                 match parent {
                     Val::List(_) => fail(format!("index out of bounds: {key}")),
                     Val::Map(_) | Val::Variables => fail(format!("no such key: {key}")),
-                    _ => fail(format!("no such key: {key} (in a value of type {})", parent.type_name())),
+                    _ => fail(format!(
+                        "no such key: {key} (in a value of type {})",
+                        parent.type_name()
+                    )),
                 }
             }
         }
@@ -43,8 +65,14 @@ impl<'a> Scope<'a> {
         match parent {
             Val::Map(map) => Ok(map.get(key, &mut self.budget)?.or_else(|| map.fallback())),
             Val::List(list) => match key.whole() {
-                Some(index) => usize::try_from(index).ok().and_then(|index| list.get(index)).transpose(),
-                None => fail(format!("the index of a list must be a whole number, not a {}", key.type_name())),
+                Some(index) => usize::try_from(index)
+                    .ok()
+                    .and_then(|index| list.get(index))
+                    .transpose(),
+                None => fail(format!(
+                    "the index of a list must be a whole number, not a {}",
+                    key.type_name()
+                )),
             },
             Val::Optional(Some(inner)) => self.find(inner, key),
             Val::Variables => self.variable(key.text()).transpose(),
@@ -62,7 +90,9 @@ impl<'a> Scope<'a> {
         let result = match program.as_ref().map(|program| self.enter(&program.root)) {
             Err(why) => fail(format!("variable '{name}' does not compile: {why}")),
             Ok(Err(EvalError::Failed(why))) if why.starts_with("variable '") => fail(why),
-            Ok(Err(why)) if why != EvalError::OutOfBudget => fail(format!("variable '{name}' failed: {why}")),
+            Ok(Err(why)) if why != EvalError::OutOfBudget => {
+                fail(format!("variable '{name}' failed: {why}"))
+            }
             Ok(result) => result,
         };
         self.variables.insert(name, result.clone());

@@ -37,7 +37,16 @@ pub struct Answer {
 
 impl Question {
     pub fn access(&self) -> Access<'_> {
-        let Self { verb, group, resource, subresource, namespace, name, path, .. } = self;
+        let Self {
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            path,
+            ..
+        } = self;
         Access {
             verb,
             group,
@@ -84,13 +93,37 @@ impl Stage {
 
 impl Inquiry {
     pub(crate) fn start<'a>(user: &User, access: Option<&Access<'_>>) -> Val<'a> {
-        let Access { group, resource, subresource, namespace, name, .. } = access.copied().unwrap_or_default();
+        let Access {
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            ..
+        } = access.copied().unwrap_or_default();
         let [group, resource, subresource, namespace, name] =
             [group, resource, subresource, namespace, name].map(Str::from);
-        let question =
-            Question { user: user.clone(), group, resource, subresource, namespace, name, ..Question::default() };
-        Opaque::Inquiry(Self { stage: if access.is_some() { Stage::Resource } else { Stage::User }, question }.into())
-            .into()
+        let question = Question {
+            user: user.clone(),
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            ..Question::default()
+        };
+        Opaque::Inquiry(
+            Self {
+                stage: if access.is_some() {
+                    Stage::Resource
+                } else {
+                    Stage::User
+                },
+                question,
+            }
+            .into(),
+        )
+        .into()
     }
 }
 
@@ -104,17 +137,40 @@ pub(super) fn declare(library: &mut Library) {
     ] {
         library.add(signature, Cost::Unit, narrow);
     }
-    library.add(".fieldSelector|labelSelector(ResourceCheck, string) ResourceCheck", Cost::Selector, narrow);
-    library.add_each(&["PathCheck", "ResourceCheck"], ".check($, string) Decision", Cost::Authorize, check);
+    library.add(
+        ".fieldSelector|labelSelector(ResourceCheck, string) ResourceCheck",
+        Cost::Selector,
+        narrow,
+    );
+    library.add_each(
+        &["PathCheck", "ResourceCheck"],
+        ".check($, string) Decision",
+        Cost::Authorize,
+        check,
+    );
     library.add(".allowed|errored(Decision) bool", Cost::Unit, read_answer);
     library.add(".reason|error(Decision) string", Cost::Unit, read_answer);
 }
 
 fn receiver(call: &mut Invocation<'_, '_>) -> Outcome<Box<Inquiry>> {
-    let Some(Opaque::Inquiry(inquiry)) = call.args[0].opaque() else { return fail("expected an authorizer") };
-    let Question { group, resource, subresource, namespace, name, path, .. } = &inquiry.question;
-    let texts: usize = [group, resource, subresource, namespace, name, path].map(Str::len).iter().sum();
-    call.budget.allocate(size_of::<Inquiry>() + texts + call.text(1).len())?;
+    let Some(Opaque::Inquiry(inquiry)) = call.args[0].opaque() else {
+        return fail("expected an authorizer");
+    };
+    let Question {
+        group,
+        resource,
+        subresource,
+        namespace,
+        name,
+        path,
+        ..
+    } = &inquiry.question;
+    let texts: usize = [group, resource, subresource, namespace, name, path]
+        .map(Str::len)
+        .iter()
+        .sum();
+    call.budget
+        .allocate(size_of::<Inquiry>() + texts + call.text(1).len())?;
     Ok(inquiry.clone())
 }
 
@@ -123,7 +179,9 @@ fn narrow<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     let Inquiry { stage, question } = &mut *inquiry;
     let text = Str::from(call.text(1));
     match call.name() {
-        name @ ("path" | "resource") if text.trim().is_empty() => return fail(format!("the {name} must not be empty")),
+        name @ ("path" | "resource") if text.trim().is_empty() => {
+            return fail(format!("the {name} must not be empty"));
+        }
         "serviceAccount" => question.user = service_account(&text, call.text(2))?,
         "path" => (*stage, question.path) = (Stage::Path, text),
         "group" => (*stage, question.group) = (Stage::Group, text),
@@ -138,11 +196,24 @@ fn narrow<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
 }
 
 fn service_account(namespace: &str, name: &str) -> Outcome<User> {
-    if names::dns_label(namespace).and(names::dns_subdomain(name)).is_err() {
-        return fail(format!("{} in {} cannot be a service account", quoted(name), quoted(namespace)));
+    if names::dns_label(namespace)
+        .and(names::dns_subdomain(name))
+        .is_err()
+    {
+        return fail(format!(
+            "{} in {} cannot be a service account",
+            quoted(name),
+            quoted(namespace)
+        ));
     }
-    let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
-    Ok(User::new(&format!("system:serviceaccount:{namespace}:{name}"), &groups))
+    let groups = [
+        "system:serviceaccounts",
+        &format!("system:serviceaccounts:{namespace}"),
+    ];
+    Ok(User::new(
+        &format!("system:serviceaccount:{namespace}:{name}"),
+        &groups,
+    ))
 }
 
 fn check<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
@@ -155,12 +226,16 @@ fn check<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     if question.label_selector.parse::<LabelSelector>().is_err() {
         question.label_selector.clear();
     }
-    let Some(authorizer) = call.authorizer else { return fail("there is no authorizer here") };
+    let Some(authorizer) = call.authorizer else {
+        return fail("there is no authorizer here");
+    };
     Ok(Opaque::Decision(authorizer.check(&question)).into())
 }
 
 fn read_answer<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let Some(Opaque::Decision(answer)) = call.args[0].opaque() else { return fail("expected a decision") };
+    let Some(Opaque::Decision(answer)) = call.args[0].opaque() else {
+        return fail("expected a decision");
+    };
     match call.name() {
         "allowed" => Ok(answer.allowed.into()),
         "errored" => Ok(answer.error.is_some().into()),

@@ -7,19 +7,58 @@ use crate::value::{Moment, Opaque, Val, format_duration, parse_duration};
 
 pub(super) fn declare(library: &mut Library) {
     library.add("dyn(A) dyn", Cost::Unit, |call| Ok(call.args[0].clone()));
-    library.add("type(A) type<A>", Cost::Unit, |call| Ok(Val::Type(call.args[0].type_name())));
-    library.add_each(&super::ORDERED, "$($) $", Cost::Unit, |call| Ok(call.args[0].clone()));
-    library.add_each(&["uint", "double", "string", "duration", "timestamp"], "int($) int", Cost::Unit, convert);
-    library.add_each(&["int", "double", "string"], "uint($) uint", Cost::Unit, convert);
-    library.add_each(&["int", "uint", "string"], "double($) double", Cost::Unit, convert);
-    library.add_each(&["int", "string"], "timestamp($) timestamp", Cost::Unit, convert);
+    library.add("type(A) type<A>", Cost::Unit, |call| {
+        Ok(Val::Type(call.args[0].type_name()))
+    });
+    library.add_each(&super::ORDERED, "$($) $", Cost::Unit, |call| {
+        Ok(call.args[0].clone())
+    });
+    library.add_each(
+        &["uint", "double", "string", "duration", "timestamp"],
+        "int($) int",
+        Cost::Unit,
+        convert,
+    );
+    library.add_each(
+        &["int", "double", "string"],
+        "uint($) uint",
+        Cost::Unit,
+        convert,
+    );
+    library.add_each(
+        &["int", "uint", "string"],
+        "double($) double",
+        Cost::Unit,
+        convert,
+    );
+    library.add_each(
+        &["int", "string"],
+        "timestamp($) timestamp",
+        Cost::Unit,
+        convert,
+    );
     library.add_each(&["bool", "duration"], "$(string) $", Cost::Unit, convert);
     library.add("bytes(string) bytes", Cost::Rewrite(4), |call| {
-        call.budget.allocate(call.text(0).len()).map(|()| Val::Bytes(call.args[0].bytes().into()))
+        call.budget
+            .allocate(call.text(0).len())
+            .map(|()| Val::Bytes(call.args[0].bytes().into()))
     });
-    library.add("string(bytes) string", Cost::Rewrite(1), |call| call.string(&to_text(&call.args[0])?));
-    let printable = ["int", "uint", "double", "bool", "duration", "timestamp", "IP", "CIDR"];
-    library.add_each(&printable, "string($) string", Cost::Unit, |call| call.string(&to_text(&call.args[0])?));
+    library.add("string(bytes) string", Cost::Rewrite(1), |call| {
+        call.string(&to_text(&call.args[0])?)
+    });
+    let printable = [
+        "int",
+        "uint",
+        "double",
+        "bool",
+        "duration",
+        "timestamp",
+        "IP",
+        "CIDR",
+    ];
+    library.add_each(&printable, "string($) string", Cost::Unit, |call| {
+        call.string(&to_text(&call.args[0])?)
+    });
 }
 
 fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
@@ -28,13 +67,29 @@ fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         ("int", Val::Str(text)) => text.parse().ok().map(Val::Int),
         ("int", Val::Duration(nanos)) => Some(Val::Int(*nanos)),
         ("int", Val::Timestamp(moment)) => Some(Val::Int(moment.unix())),
-        ("int", Val::Double(number)) => (number.abs() < i64::MAX as f64).then_some(Val::Int(*number as i64)),
-        ("int", _) => value.whole().and_then(|number| number.try_into().ok()).map(Val::Int),
-        ("uint", Val::Str(text)) => text.parse().ok().filter(|_| !text.starts_with('+')).map(Val::Uint),
-        ("uint", Val::Double(number)) => (0.0..u64::MAX as f64).contains(number).then_some(Val::Uint(*number as u64)),
-        ("uint", _) => value.whole().and_then(|number| number.try_into().ok()).map(Val::Uint),
+        ("int", Val::Double(number)) => {
+            (number.abs() < i64::MAX as f64).then_some(Val::Int(*number as i64))
+        }
+        ("int", _) => value
+            .whole()
+            .and_then(|number| number.try_into().ok())
+            .map(Val::Int),
+        ("uint", Val::Str(text)) => text
+            .parse()
+            .ok()
+            .filter(|_| !text.starts_with('+'))
+            .map(Val::Uint),
+        ("uint", Val::Double(number)) => (0.0..u64::MAX as f64)
+            .contains(number)
+            .then_some(Val::Uint(*number as u64)),
+        ("uint", _) => value
+            .whole()
+            .and_then(|number| number.try_into().ok())
+            .map(Val::Uint),
         ("double", Val::Str(text)) => {
-            let in_range = |number: &f64| number.is_finite() || !text.contains(|letter: char| letter.is_ascii_digit());
+            let in_range = |number: &f64| {
+                number.is_finite() || !text.contains(|letter: char| letter.is_ascii_digit())
+            };
             text.parse().ok().filter(in_range).map(Val::Double)
         }
         ("double", _) => value.whole().map(|number| Val::Double(number as f64)),
@@ -43,8 +98,15 @@ fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         ("duration", _) => parse_duration(value.text()).map(Val::Duration),
         _ => skeg_object::formats::parse_bool(value.text()).map(Val::Bool),
     };
-    converted
-        .map_or_else(|| fail(format!("type conversion error: the value cannot be converted to {}", call.name())), Ok)
+    converted.map_or_else(
+        || {
+            fail(format!(
+                "type conversion error: the value cannot be converted to {}",
+                call.name()
+            ))
+        },
+        Ok,
+    )
 }
 
 /// What `string()` gives.
@@ -55,13 +117,20 @@ pub(crate) fn to_text(value: &Val<'_>) -> Outcome<String> {
         (Val::Uint(number), _) => number.to_string(),
         (Val::Double(number), _) => shortest(*number),
         (Val::Str(text), _) => text.to_string(),
-        (Val::Bytes(bytes), _) => str::from_utf8(bytes).or_else(|_| fail("the bytes are not UTF-8"))?.to_owned(),
+        (Val::Bytes(bytes), _) => str::from_utf8(bytes)
+            .or_else(|_| fail("the bytes are not UTF-8"))?
+            .to_owned(),
         (Val::Duration(nanos), _) => format_duration(*nanos),
         (Val::Timestamp(moment), _) => moment.to_string(),
         (Val::Type(name), _) => (*name).to_owned(),
         (_, Some(Opaque::Ip(address))) => address.to_string(),
         (_, Some(Opaque::Cidr(network))) => network.to_string(),
-        _ => return fail(format!("a {} cannot be written as a string", value.type_name())),
+        _ => {
+            return fail(format!(
+                "a {} cannot be written as a string",
+                value.type_name()
+            ));
+        }
     })
 }
 

@@ -10,48 +10,95 @@ use crate::error::{Outcome, fail};
 use crate::value::{List, Val};
 
 pub(super) fn declare(library: &mut Library) {
-    library.add_each(&ORDERED, ".isSorted(list<$>) bool", Cost::Traverse, |call| {
-        let list = call.list(0);
-        let mut pairs = list.iter().zip(list.iter().skip(1));
-        pairs.try_fold(true, |sorted, (a, b)| Ok(sorted && a?.order(&b?)?.is_le())).map(Val::Bool)
-    });
+    library.add_each(
+        &ORDERED,
+        ".isSorted(list<$>) bool",
+        Cost::Traverse,
+        |call| {
+            let list = call.list(0);
+            let mut pairs = list.iter().zip(list.iter().skip(1));
+            pairs
+                .try_fold(true, |sorted, (a, b)| Ok(sorted && a?.order(&b?)?.is_le()))
+                .map(Val::Bool)
+        },
+    );
     library.add_each(&ORDERED, ".min|max(list<$>) $", Cost::Traverse, extreme);
-    library.add(".sum(list<int>) int", Cost::Traverse, |call| sum(call, Val::Int(0)));
-    library.add(".sum(list<uint>) uint", Cost::Traverse, |call| sum(call, Val::Uint(0)));
-    library.add(".sum(list<double>) double", Cost::Traverse, |call| sum(call, Val::Double(0.0)));
-    library.add(".sum(list<duration>) duration", Cost::Traverse, |call| sum(call, Val::Duration(0)));
+    library.add(".sum(list<int>) int", Cost::Traverse, |call| {
+        sum(call, Val::Int(0))
+    });
+    library.add(".sum(list<uint>) uint", Cost::Traverse, |call| {
+        sum(call, Val::Uint(0))
+    });
+    library.add(".sum(list<double>) double", Cost::Traverse, |call| {
+        sum(call, Val::Double(0.0))
+    });
+    library.add(".sum(list<duration>) duration", Cost::Traverse, |call| {
+        sum(call, Val::Duration(0))
+    });
     library.add(".indexOf(list<A>, A) int", Cost::Traverse, |call| {
-        Ok(Val::Int(position(call.list(0).iter(), &call.args[1], call.budget)?.map_or(-1, |index| index as i64)))
+        Ok(Val::Int(
+            position(call.list(0).iter(), &call.args[1], call.budget)?
+                .map_or(-1, |index| index as i64),
+        ))
     });
     library.add(".lastIndexOf(list<A>, A) int", Cost::Traverse, |call| {
         let list = call.list(0);
         let from_end = position(list.iter().rev(), &call.args[1], call.budget)?;
-        Ok(Val::Int(from_end.map_or(-1, |index| (list.len() - 1 - index) as i64)))
+        Ok(Val::Int(
+            from_end.map_or(-1, |index| (list.len() - 1 - index) as i64),
+        ))
     });
-    library.add("sets.contains(list<A>, list<A>) bool", Cost::Pairs(1), |call| Ok((!any_has(call, 1, false)?).into()));
-    library.add("sets.intersects(list<A>, list<A>) bool", Cost::Pairs(1), |call| any_has(call, 0, true).map(Val::Bool));
-    library.add("sets.equivalent(list<A>, list<A>) bool", Cost::Pairs(2), |call| {
-        Ok((!any_has(call, 1, false)? && !any_has(call, 0, false)?).into())
-    });
+    library.add(
+        "sets.contains(list<A>, list<A>) bool",
+        Cost::Pairs(1),
+        |call| Ok((!any_has(call, 1, false)?).into()),
+    );
+    library.add(
+        "sets.intersects(list<A>, list<A>) bool",
+        Cost::Pairs(1),
+        |call| any_has(call, 0, true).map(Val::Bool),
+    );
+    library.add(
+        "sets.equivalent(list<A>, list<A>) bool",
+        Cost::Pairs(2),
+        |call| Ok((!any_has(call, 1, false)? && !any_has(call, 0, false)?).into()),
+    );
 }
 
 pub(super) fn declare_recent(library: &mut Library) {
     library.add("lists.range(int) list<int>", Cost::Range, |call| {
-        List::build((0..call.int(0).unwrap_or(0)).map(|number| Ok(Val::Int(number))), call.budget)
+        List::build(
+            (0..call.int(0).unwrap_or(0)).map(|number| Ok(Val::Int(number))),
+            call.budget,
+        )
     });
-    library.add(".reverse(list<A>) list<A>", Cost::Copy, |call| List::build(call.list(0).iter().rev(), call.budget));
+    library.add(".reverse(list<A>) list<A>", Cost::Copy, |call| {
+        List::build(call.list(0).iter().rev(), call.budget)
+    });
     library.add(".slice(list<A>, int, int) list<A>", Cost::Copy, |call| {
         let list = call.list(0);
-        match [1, 2].map(|index| call.int(index).and_then(|bound| usize::try_from(bound).ok())) {
-            [Some(start), Some(end)] if start <= end && end <= list.len() => {
-                List::build((start..end).filter_map(|index| list.get(index)), call.budget)
-            }
-            _ => fail(format!("the slice is not within a list of {} items", list.len())),
+        match [1, 2].map(|index| {
+            call.int(index)
+                .and_then(|bound| usize::try_from(bound).ok())
+        }) {
+            [Some(start), Some(end)] if start <= end && end <= list.len() => List::build(
+                (start..end).filter_map(|index| list.get(index)),
+                call.budget,
+            ),
+            _ => fail(format!(
+                "the slice is not within a list of {} items",
+                list.len()
+            )),
         }
     });
-    for signature in [".flatten(list<list<A>>) list<A>", ".flatten(list<dyn>, int) list<dyn>"] {
+    for signature in [
+        ".flatten(list<list<A>>) list<A>",
+        ".flatten(list<dyn>, int) list<dyn>",
+    ] {
         library.add(signature, Cost::Copy, |call| {
-            let Ok(levels) = call.int(1).unwrap_or(1).try_into() else { return fail("the depth must not be negative") };
+            let Ok(levels) = call.int(1).unwrap_or(1).try_into() else {
+                return fail("the depth must not be negative");
+            };
             let mut flat = Vec::new();
             flatten(&call.list(0), levels, &mut flat, call.budget)?;
             List::build(flat.into_iter().map(Ok), call.budget)
@@ -99,20 +146,35 @@ fn any_has(call: &mut Invocation<'_, '_>, side: usize, present: bool) -> Outcome
 }
 
 fn sum<'a>(call: &Invocation<'_, 'a>, zero: Val<'a>) -> Outcome<Val<'a>> {
-    call.list(0).iter().try_fold(zero, |sum, item| calculate("+", &sum, &item?))
+    call.list(0)
+        .iter()
+        .try_fold(zero, |sum, item| calculate("+", &sum, &item?))
 }
 
 fn extreme<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let better = if call.name() == "min" { Ordering::Less } else { Ordering::Greater };
+    let better = if call.name() == "min" {
+        Ordering::Less
+    } else {
+        Ordering::Greater
+    };
     let best = call.list(0).iter().reduce(|best, item| {
         let best = best?;
         let item = item?;
-        Ok(if item.order(&best)? == better { item } else { best })
+        Ok(if item.order(&best)? == better {
+            item
+        } else {
+            best
+        })
     });
     best.unwrap_or_else(|| fail(format!("{} was called on an empty list", call.name())))
 }
 
-fn flatten<'a>(list: &List<'a>, levels: u64, flat: &mut Vec<Val<'a>>, budget: &mut Budget) -> Outcome<()> {
+fn flatten<'a>(
+    list: &List<'a>,
+    levels: u64,
+    flat: &mut Vec<Val<'a>>,
+    budget: &mut Budget,
+) -> Outcome<()> {
     for item in list.iter() {
         budget.allocate(size_of::<Val<'_>>())?;
         match item? {
@@ -123,7 +185,11 @@ fn flatten<'a>(list: &List<'a>, levels: u64, flat: &mut Vec<Val<'a>>, budget: &m
     Ok(())
 }
 
-pub(crate) fn sort_by_keys<'a>(items: &[Val<'a>], keys: &[Val<'a>], budget: &mut Budget) -> Outcome<Val<'a>> {
+pub(crate) fn sort_by_keys<'a>(
+    items: &[Val<'a>],
+    keys: &[Val<'a>],
+    budget: &mut Budget,
+) -> Outcome<Val<'a>> {
     for key in keys {
         budget.allocate(key.bytes().len())?;
         key.order(key)?;

@@ -8,7 +8,8 @@ use crate::cost::Cost;
 use crate::error::{Outcome, fail};
 use crate::value::{Opaque, Val};
 
-const PROPERTIES: &str = "isUnspecified|isLoopback|isLinkLocalMulticast|isLinkLocalUnicast|isGlobalUnicast";
+const PROPERTIES: &str =
+    "isUnspecified|isLoopback|isLinkLocalMulticast|isLinkLocalUnicast|isGlobalUnicast";
 
 /// An address and the length of a prefix. The address may have bits beyond it.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,33 +19,66 @@ pub(crate) struct Network {
 }
 
 pub(super) fn declare(library: &mut Library) {
-    library.add("isIP(string) bool", Cost::Read(1), |call| Ok(address(&call.args[0]).is_ok().into()));
-    library.add("ip(string) IP", Cost::Read(1), |call| Ok(Opaque::Ip(address(&call.args[0])?).into()));
+    library.add("isIP(string) bool", Cost::Read(1), |call| {
+        Ok(address(&call.args[0]).is_ok().into())
+    });
+    library.add("ip(string) IP", Cost::Read(1), |call| {
+        Ok(Opaque::Ip(address(&call.args[0])?).into())
+    });
     library.add("ip.isCanonical(string) bool", Cost::Read(2), |call| {
         Ok((address(&call.args[0])?.to_string() == call.text(0)).into())
     });
-    library
-        .add(".family(IP) int", Cost::Unit, |call| Ok(Val::Int(if address(&call.args[0])?.is_ipv4() { 4 } else { 6 })));
+    library.add(".family(IP) int", Cost::Unit, |call| {
+        Ok(Val::Int(if address(&call.args[0])?.is_ipv4() {
+            4
+        } else {
+            6
+        }))
+    });
     library.add(&format!(".{PROPERTIES}(IP) bool"), Cost::Unit, property);
 
-    library.add("isCIDR(string) bool", Cost::Read(1), |call| Ok(network(&call.args[0]).is_ok().into()));
-    library.add("cidr(string) CIDR", Cost::Read(1), |call| Ok(Opaque::Cidr(network(&call.args[0])?).into()));
-    library.add(".ip(CIDR) IP", Cost::Unit, |call| Ok(Opaque::Ip(network(&call.args[0])?.address).into()));
-    library.add(".prefixLength(CIDR) int", Cost::Unit, |call| Ok(Val::Int(network(&call.args[0])?.bits.into())));
-    library.add(".masked(CIDR) CIDR", Cost::Unit, |call| Ok(Opaque::Cidr(network(&call.args[0])?.masked()).into()));
-    library.add_each(&["string", "IP"], ".containsIP(CIDR, $) bool", Cost::Within { network: false }, |call| {
-        Ok(network(&call.args[0])?.contains(address(&call.args[1])?).into())
+    library.add("isCIDR(string) bool", Cost::Read(1), |call| {
+        Ok(network(&call.args[0]).is_ok().into())
     });
-    library.add_each(&["string", "CIDR"], ".containsCIDR(CIDR, $) bool", Cost::Within { network: true }, |call| {
-        let outer = network(&call.args[0])?;
-        let inner = network(&call.args[1])?;
-        Ok((outer.bits <= inner.bits && outer.contains(inner.address)).into())
+    library.add("cidr(string) CIDR", Cost::Read(1), |call| {
+        Ok(Opaque::Cidr(network(&call.args[0])?).into())
     });
+    library.add(".ip(CIDR) IP", Cost::Unit, |call| {
+        Ok(Opaque::Ip(network(&call.args[0])?.address).into())
+    });
+    library.add(".prefixLength(CIDR) int", Cost::Unit, |call| {
+        Ok(Val::Int(network(&call.args[0])?.bits.into()))
+    });
+    library.add(".masked(CIDR) CIDR", Cost::Unit, |call| {
+        Ok(Opaque::Cidr(network(&call.args[0])?.masked()).into())
+    });
+    library.add_each(
+        &["string", "IP"],
+        ".containsIP(CIDR, $) bool",
+        Cost::Within { network: false },
+        |call| {
+            Ok(network(&call.args[0])?
+                .contains(address(&call.args[1])?)
+                .into())
+        },
+    );
+    library.add_each(
+        &["string", "CIDR"],
+        ".containsCIDR(CIDR, $) bool",
+        Cost::Within { network: true },
+        |call| {
+            let outer = network(&call.args[0])?;
+            let inner = network(&call.args[1])?;
+            Ok((outer.bits <= inner.bits && outer.contains(inner.address)).into())
+        },
+    );
 }
 
 /// An IPv4 address that is written as an IPv6 one is refused.
 fn parse_address(text: &str) -> Option<IpAddr> {
-    text.parse().ok().filter(|address: &IpAddr| address.to_canonical() == *address)
+    text.parse()
+        .ok()
+        .filter(|address: &IpAddr| address.to_canonical() == *address)
 }
 
 fn address(value: &Val<'_>) -> Outcome<IpAddr> {
@@ -64,8 +98,14 @@ fn network(value: &Val<'_>) -> Outcome<Network> {
 fn property<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     let address = address(&call.args[0])?;
     let (local_unicast, local_multicast) = match address {
-        IpAddr::V4(address) => (address.is_link_local(), address.octets().starts_with(&[224, 0, 0])),
-        IpAddr::V6(address) => (address.is_unicast_link_local(), address.segments()[0] & 0xff0f == 0xff02),
+        IpAddr::V4(address) => (
+            address.is_link_local(),
+            address.octets().starts_with(&[224, 0, 0]),
+        ),
+        IpAddr::V6(address) => (
+            address.is_unicast_link_local(),
+            address.segments()[0] & 0xff0f == 0xff02,
+        ),
     };
     let special = address.is_unspecified() || address.is_loopback() || address.is_multicast();
     Ok(Val::Bool(match call.name() {
@@ -88,8 +128,12 @@ impl Network {
 
     fn masked(self) -> Self {
         let address = match self.address {
-            IpAddr::V4(address) => (address & Ipv4Addr::from_bits(!u32::MAX.unbounded_shr(self.bits))).into(),
-            IpAddr::V6(address) => (address & Ipv6Addr::from_bits(!u128::MAX.unbounded_shr(self.bits))).into(),
+            IpAddr::V4(address) => {
+                (address & Ipv4Addr::from_bits(!u32::MAX.unbounded_shr(self.bits))).into()
+            }
+            IpAddr::V6(address) => {
+                (address & Ipv6Addr::from_bits(!u128::MAX.unbounded_shr(self.bits))).into()
+            }
         };
         Self { address, ..self }
     }

@@ -10,33 +10,55 @@ use crate::error::fail;
 use crate::value::{Opaque, Val};
 
 pub(super) fn declare(library: &mut Library) {
-    library.add("isQuantity(string) bool", Cost::Read(1), |call| Ok(call.text(0).parse::<Quantity>().is_ok().into()));
-    library.add("quantity(string) Quantity", Cost::Read(1), |call| match call.text(0).parse() {
-        Ok(quantity) => Ok(Opaque::Quantity(quantity).into()),
-        Err(why) => fail(why.to_string()),
+    library.add("isQuantity(string) bool", Cost::Read(1), |call| {
+        Ok(call.text(0).parse::<Quantity>().is_ok().into())
     });
-    library.add("sign(Quantity) int", Cost::Unit, |call| Ok(Val::Int(amount(call, 0).nanos().signum() as i64)));
-    library.add(".isInteger(Quantity) bool", Cost::Unit, |call| Ok(integer(amount(call, 0)).is_some().into()));
+    library.add(
+        "quantity(string) Quantity",
+        Cost::Read(1),
+        |call| match call.text(0).parse() {
+            Ok(quantity) => Ok(Opaque::Quantity(quantity).into()),
+            Err(why) => fail(why.to_string()),
+        },
+    );
+    library.add("sign(Quantity) int", Cost::Unit, |call| {
+        Ok(Val::Int(amount(call, 0).nanos().signum() as i64))
+    });
+    library.add(".isInteger(Quantity) bool", Cost::Unit, |call| {
+        Ok(integer(amount(call, 0)).is_some().into())
+    });
     library.add(".asInteger(Quantity) int", Cost::Unit, |call| {
-        integer(amount(call, 0))
-            .map_or_else(|| fail(format!("{} is not an integer", amount(call, 0))), |n| Ok(n.into()))
+        integer(amount(call, 0)).map_or_else(
+            || fail(format!("{} is not an integer", amount(call, 0))),
+            |n| Ok(n.into()),
+        )
     });
     library.add(".asApproximateFloat(Quantity) double", Cost::Unit, |call| {
         Ok(Val::Double(amount(call, 0).nanos() as f64 / 1e9))
     });
-    library.add_each(&["Quantity", "int"], ".add|sub(Quantity, $) Quantity", Cost::Unit, |call| {
-        let a = amount(call, 0);
-        let b = amount(call, 1);
-        Ok(Opaque::Quantity(if call.name() == "add" { a + b } else { a - b }).into())
-    });
+    library.add_each(
+        &["Quantity", "int"],
+        ".add|sub(Quantity, $) Quantity",
+        Cost::Unit,
+        |call| {
+            let a = amount(call, 0);
+            let b = amount(call, 1);
+            Ok(Opaque::Quantity(if call.name() == "add" { a + b } else { a - b }).into())
+        },
+    );
     for signature in comparisons("Quantity") {
-        library.add(&signature, Cost::Unit, |call| Ok(compared(call, amount(call, 0).cmp(&amount(call, 1)))));
+        library.add(&signature, Cost::Unit, |call| {
+            Ok(compared(call, amount(call, 0).cmp(&amount(call, 1))))
+        });
     }
 }
 
 /// The signatures of the methods that [`compared`] answers.
 pub(super) fn comparisons(ty: &str) -> [String; 2] {
-    [format!(".isGreaterThan|isLessThan({ty}, {ty}) bool"), format!(".compareTo({ty}, {ty}) int")]
+    [
+        format!(".isGreaterThan|isLessThan({ty}, {ty}) bool"),
+        format!(".compareTo({ty}, {ty}) int"),
+    ]
 }
 
 pub(super) fn compared<'a>(call: &Invocation<'_, 'a>, order: Ordering) -> Val<'a> {

@@ -26,7 +26,12 @@ pub(super) fn declare(library: &mut Library) {
     library.add(".matches(string, string) bool", Cost::Search, search);
     library.add("matches(string, string) bool", Cost::BareSearch, search);
     library.add(".find(string, string) string", Cost::Search, search);
-    library.add_each(&["", "int"], ".findAll(string, string, $) list<string>", Cost::Search, search);
+    library.add_each(
+        &["", "int"],
+        ".findAll(string, string, $) list<string>",
+        Cost::Search,
+        search,
+    );
 }
 
 /// The patterns that were not constants, by their source.
@@ -41,12 +46,19 @@ impl Recent {
         budget.work(WORK_PER_PATTERN + WORK_PER_BYTE * source.len() as u64)?;
         let size = Pattern::measure(source).or_else(|why| unusable(source, &why))?;
         budget.work(WORK_PER_STATE * size.states)?;
-        Ok(self.0.entry(source.to_owned()).or_insert(Rc::new((Pattern::new(source), size))).clone())
+        Ok(self
+            .0
+            .entry(source.to_owned())
+            .or_insert(Rc::new((Pattern::new(source), size)))
+            .clone())
     }
 }
 
 fn unusable<T>(source: &str, why: &str) -> Outcome<T> {
-    fail(format!("invalid regular expression {}: {why}", quoted(source)))
+    fail(format!(
+        "invalid regular expression {}: {why}",
+        quoted(source)
+    ))
 }
 
 fn search<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
@@ -59,15 +71,22 @@ fn search<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
             &*computed
         }
     };
-    call.budget.work(size.positions.saturating_mul(text.len() as u64) / STEPS_PER_WORK)?;
-    let regex = pattern.regex().or_else(|why| unusable(pattern.source(), why))?;
+    call.budget
+        .work(size.positions.saturating_mul(text.len() as u64) / STEPS_PER_WORK)?;
+    let regex = pattern
+        .regex()
+        .or_else(|why| unusable(pattern.source(), why))?;
     match call.name() {
         "matches" => Ok(regex.is_match(text).into()),
         "find" => call.string(regex.find(text).map_or("", |found| found.as_str())),
         _ => {
             // Finding each match may take a look at all the text after it.
             let matches = regex.find_iter(text).take(limit(call, 2));
-            let paid = matches.map(|found| call.budget.read(text.len() - found.start()).map(|()| found.as_str()));
+            let paid = matches.map(|found| {
+                call.budget
+                    .read(text.len() - found.start())
+                    .map(|()| found.as_str())
+            });
             let found: Vec<_> = paid.collect::<Outcome<_>>()?;
             call.strings(found)
         }

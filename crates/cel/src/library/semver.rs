@@ -21,14 +21,29 @@ enum Identifier {
 }
 
 pub(super) fn declare(library: &mut Library) {
-    library.add_each(&["", "bool"], "isSemver(string, $) bool", Cost::Read(1), |call| Ok(read(call).is_some().into()));
-    library.add_each(&["", "bool"], "semver(string, $) Semver", Cost::Read(1), |call| match read(call) {
-        Some(version) => Ok(Opaque::Semver(version).into()),
-        None => fail("the text is not a semantic version"),
-    });
+    library.add_each(
+        &["", "bool"],
+        "isSemver(string, $) bool",
+        Cost::Read(1),
+        |call| Ok(read(call).is_some().into()),
+    );
+    library.add_each(
+        &["", "bool"],
+        "semver(string, $) Semver",
+        Cost::Read(1),
+        |call| match read(call) {
+            Some(version) => Ok(Opaque::Semver(version).into()),
+            None => fail("the text is not a semantic version"),
+        },
+    );
     library.add(".major|minor|patch(Semver) int", Cost::Unit, |call| {
-        let index = ["major", "minor"].iter().take_while(|name| **name != call.name()).count();
-        Ok(Val::Int(version(&call.args[0])?.numbers[index].cast_signed()))
+        let index = ["major", "minor"]
+            .iter()
+            .take_while(|name| **name != call.name())
+            .count();
+        Ok(Val::Int(
+            version(&call.args[0])?.numbers[index].cast_signed(),
+        ))
     });
     for signature in comparisons("Semver") {
         library.add(&signature, Cost::Unit, |call| {
@@ -41,33 +56,55 @@ pub(super) fn declare(library: &mut Library) {
 }
 
 fn version<'v>(value: &'v Val<'_>) -> Outcome<&'v Version> {
-    if let Some(Opaque::Semver(version)) = value.opaque() { Ok(version) } else { fail("expected a semantic version") }
+    if let Some(Opaque::Semver(version)) = value.opaque() {
+        Ok(version)
+    } else {
+        fail("expected a semantic version")
+    }
 }
 
 fn read(call: &Invocation<'_, '_>) -> Option<Version> {
-    if let Some(Val::Bool(true)) = call.args.get(1) { parse(&normalize(call.text(0))?) } else { parse(call.text(0)) }
+    if let Some(Val::Bool(true)) = call.args.get(1) {
+        parse(&normalize(call.text(0))?)
+    } else {
+        parse(call.text(0))
+    }
 }
 
 /// Drops a leading `v` and leading zeros, and adds the numbers that are missing.
 fn normalize(text: &str) -> Option<String> {
-    let parts: Vec<_> = text.strip_prefix('v').unwrap_or(text).splitn(3, '.').collect();
+    let parts: Vec<_> = text
+        .strip_prefix('v')
+        .unwrap_or(text)
+        .splitn(3, '.')
+        .collect();
     if parts.len() < 3 && text.contains(['+', '-']) {
         return None;
     }
     let trimmed = parts.into_iter().chain(["0", "0"]).take(3).map(|part| {
         let zeros = part.bytes().take_while(|&byte| byte == b'0').count();
         let digit_follows = part.as_bytes().get(zeros).is_some_and(u8::is_ascii_digit);
-        &part[if digit_follows { zeros } else { zeros.saturating_sub(1) }..]
+        &part[if digit_follows {
+            zeros
+        } else {
+            zeros.saturating_sub(1)
+        }..]
     });
     Some(trimmed.collect::<Vec<_>>().join("."))
 }
 
 fn number(digits: &str) -> Option<u64> {
-    digits.parse().ok().filter(|number: &u64| number.to_string() == digits)
+    digits
+        .parse()
+        .ok()
+        .filter(|number: &u64| number.to_string() == digits)
 }
 
 fn is_word(part: &str) -> bool {
-    !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    !part.is_empty()
+        && part
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 fn identifier(part: &str) -> Option<Identifier> {
@@ -81,9 +118,24 @@ fn identifier(part: &str) -> Option<Identifier> {
 pub(crate) fn parse(text: &str) -> Option<Version> {
     let (text, build) = text.split_once('+').unwrap_or((text, "none"));
     let (core, prerelease) = match text.split_once('-') {
-        Some((core, prerelease)) => (core, prerelease.split('.').map(identifier).collect::<Option<_>>()?),
+        Some((core, prerelease)) => (
+            core,
+            prerelease
+                .split('.')
+                .map(identifier)
+                .collect::<Option<_>>()?,
+        ),
         None => (text, Vec::new()),
     };
-    let numbers = core.split('.').map(number).collect::<Option<Vec<_>>>()?.try_into().ok()?;
-    build.split('.').all(is_word).then_some(Version { numbers, released: prerelease.is_empty(), prerelease })
+    let numbers = core
+        .split('.')
+        .map(number)
+        .collect::<Option<Vec<_>>>()?
+        .try_into()
+        .ok()?;
+    build.split('.').all(is_word).then_some(Version {
+        numbers,
+        released: prerelease.is_empty(),
+        prerelease,
+    })
 }

@@ -6,34 +6,76 @@ use crate::error::{Outcome, fail};
 use crate::value::Val;
 
 pub(super) fn declare(library: &mut Library) {
-    library
-        .add(".contains(string, string) bool", Cost::Substring, |call| Ok(call.text(0).contains(call.text(1)).into()));
-    library
-        .add(".startsWith(string, string) bool", Cost::Affix, |call| Ok(call.text(0).starts_with(call.text(1)).into()));
-    library.add(".endsWith(string, string) bool", Cost::Affix, |call| Ok(call.text(0).ends_with(call.text(1)).into()));
-    library.add(".lowerAscii(string) string", Cost::Rewrite(1), |call| call.string(&call.text(0).to_ascii_lowercase()));
-    library.add(".upperAscii(string) string", Cost::Rewrite(1), |call| call.string(&call.text(0).to_ascii_uppercase()));
-    library.add(".trim(string) string", Cost::Rewrite(1), |call| call.string(call.text(0).trim()));
-    library.add("strings.quote(string) string", Cost::Rewrite(2), |call| call.string(&quote(call.text(0))));
+    library.add(".contains(string, string) bool", Cost::Substring, |call| {
+        Ok(call.text(0).contains(call.text(1)).into())
+    });
+    library.add(".startsWith(string, string) bool", Cost::Affix, |call| {
+        Ok(call.text(0).starts_with(call.text(1)).into())
+    });
+    library.add(".endsWith(string, string) bool", Cost::Affix, |call| {
+        Ok(call.text(0).ends_with(call.text(1)).into())
+    });
+    library.add(".lowerAscii(string) string", Cost::Rewrite(1), |call| {
+        call.string(&call.text(0).to_ascii_lowercase())
+    });
+    library.add(".upperAscii(string) string", Cost::Rewrite(1), |call| {
+        call.string(&call.text(0).to_ascii_uppercase())
+    });
+    library.add(".trim(string) string", Cost::Rewrite(1), |call| {
+        call.string(call.text(0).trim())
+    });
+    library.add("strings.quote(string) string", Cost::Rewrite(2), |call| {
+        call.string(&quote(call.text(0)))
+    });
     library.add(".charAt(string, int) string", Cost::Unit, |call| {
         let rest = &call.text(0)[offset(call, call.int(1))?..];
         call.string(&rest[..rest.ceil_char_boundary(1)])
     });
-    library.add_each(&["int", "int, int"], ".substring(string, $) string", Cost::Rewrite(1), |call| {
-        let range = offset(call, call.int(1))?..offset(call, call.int(2))?;
-        call.text(0).get(range).map_or_else(|| fail("the substring ends before it starts"), |part| call.string(part))
-    });
+    library.add_each(
+        &["int", "int, int"],
+        ".substring(string, $) string",
+        Cost::Rewrite(1),
+        |call| {
+            let range = offset(call, call.int(1))?..offset(call, call.int(2))?;
+            call.text(0).get(range).map_or_else(
+                || fail("the substring ends before it starts"),
+                |part| call.string(part),
+            )
+        },
+    );
     let with_limit = ["string", "string, int"];
-    library.add_each(&with_limit, ".indexOf|lastIndexOf(string, $) int", Cost::Traverse, find);
-    library.add_each(&with_limit, ".replace(string, string, $) string", Cost::Replace, replace);
-    library.add_each(&with_limit, ".split(string, $) list<string>", Cost::Split, split);
-    library.add_each(&["", "string"], ".join(list<string>, $) string", Cost::Join, join);
+    library.add_each(
+        &with_limit,
+        ".indexOf|lastIndexOf(string, $) int",
+        Cost::Traverse,
+        find,
+    );
+    library.add_each(
+        &with_limit,
+        ".replace(string, string, $) string",
+        Cost::Replace,
+        replace,
+    );
+    library.add_each(
+        &with_limit,
+        ".split(string, $) list<string>",
+        Cost::Split,
+        split,
+    );
+    library.add_each(
+        &["", "string"],
+        ".join(list<string>, $) string",
+        Cost::Join,
+        join,
+    );
 }
 
 /// The byte at which a letter of the receiver starts, or its end if there is no `position`.
 fn offset(call: &mut Invocation<'_, '_>, position: Option<i64>) -> Outcome<usize> {
     let text = call.text(0);
-    let Some(position) = position else { return Ok(text.len()) };
+    let Some(position) = position else {
+        return Ok(text.len());
+    };
     let mut rest = text.chars();
     match usize::try_from(position) {
         Ok(0) => Ok(0),
@@ -44,7 +86,9 @@ fn offset(call: &mut Invocation<'_, '_>, position: Option<i64>) -> Outcome<usize
 
 /// A negative limit is none.
 pub(super) fn limit(call: &Invocation<'_, '_>, index: usize) -> usize {
-    call.int(index).and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+    call.int(index)
+        .and_then(|limit| limit.try_into().ok())
+        .unwrap_or(usize::MAX)
 }
 
 fn find<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
@@ -62,7 +106,9 @@ fn find<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     } else {
         text[..text.floor_char_boundary(start + wanted.len())].rfind(wanted)
     };
-    Ok(Val::Int(found.map_or(-1, |at| text[..at].chars().count() as i64)))
+    Ok(Val::Int(
+        found.map_or(-1, |at| text[..at].chars().count() as i64),
+    ))
 }
 
 fn replace<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
@@ -70,7 +116,12 @@ fn replace<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     let old = call.text(1);
     let new = call.text(2);
     let limit = limit(call, 3);
-    call.budget.allocate(text.matches(old).take(limit).count().saturating_mul(new.len()))?;
+    call.budget.allocate(
+        text.matches(old)
+            .take(limit)
+            .count()
+            .saturating_mul(new.len()),
+    )?;
     call.string(&text.replacen(old, new, limit))
 }
 
@@ -82,18 +133,22 @@ fn split<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         return call.strings(text.splitn(limit, separator));
     }
     let letters = text.char_indices().take(limit).enumerate();
-    call.strings(
-        letters.map(
-            |(index, (at, letter))| if index + 1 == limit { &text[at..] } else { &text[at..at + letter.len_utf8()] },
-        ),
-    )
+    call.strings(letters.map(|(index, (at, letter))| {
+        if index + 1 == limit {
+            &text[at..]
+        } else {
+            &text[at..at + letter.len_utf8()]
+        }
+    }))
 }
 
 fn join<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     let mut joined = String::new();
     for (index, item) in call.list(0).iter().enumerate() {
         call.budget.work(1)?;
-        let Val::Str(text) = item? else { return fail("only strings can be joined") };
+        let Val::Str(text) = item? else {
+            return fail("only strings can be joined");
+        };
         joined.extend([if index > 0 { call.text(1) } else { "" }, &text]);
     }
     call.string(&joined)

@@ -23,10 +23,14 @@ impl Clause {
     fn takes(&self, type_name: &str) -> bool {
         match (self.verb, type_name) {
             (_, "dyn") | ('d' | 'b' | 'o' | 'x' | 'X', "int" | "uint") => true,
-            ('f' | 'e', "double" | "string") | ('b', "bool") | ('x' | 'X', "string" | "bytes") => true,
+            ('f' | 'e', "double" | "string") | ('b', "bool") | ('x' | 'X', "string" | "bytes") => {
+                true
+            }
             ('s', _) => {
-                !matches!(type_name, "object" | "optional_type" | "net.IP" | "net.CIDR")
-                    && !type_name.starts_with("kube")
+                !matches!(
+                    type_name,
+                    "object" | "optional_type" | "net.IP" | "net.CIDR"
+                ) && !type_name.starts_with("kube")
             }
             _ => false,
         }
@@ -37,7 +41,10 @@ impl Clause {
         match type_name {
             None => Err("the format has more clauses than there are arguments".into()),
             Some(name) if self.takes(name) => Ok(()),
-            Some(name) => Err(format!("%{} cannot format a value of type {name}", self.verb)),
+            Some(name) => Err(format!(
+                "%{} cannot format a value of type {name}",
+                self.verb
+            )),
         }
     }
 }
@@ -51,13 +58,28 @@ fn parse(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, String> {
             template = rest;
             continue;
         }
-        let (precision, rest) = rest.strip_prefix('.').map_or((Some(DEFAULT_PRECISION), rest), |rest| {
-            let (digits, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-            (digits.parse().ok().filter(|&precision| precision <= 1000), rest)
-        });
-        let verb =
-            rest.chars().next().filter(|verb| "sdfebxXo".contains(*verb)).ok_or("the format has an unknown clause")?;
-        pieces.push((plain, Some(Clause { verb, precision: precision.ok_or("a precision must be from 0 to 1000")? })));
+        let (precision, rest) =
+            rest.strip_prefix('.')
+                .map_or((Some(DEFAULT_PRECISION), rest), |rest| {
+                    let (digits, rest) =
+                        rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+                    (
+                        digits.parse().ok().filter(|&precision| precision <= 1000),
+                        rest,
+                    )
+                });
+        let verb = rest
+            .chars()
+            .next()
+            .filter(|verb| "sdfebxXo".contains(*verb))
+            .ok_or("the format has an unknown clause")?;
+        pieces.push((
+            plain,
+            Some(Clause {
+                verb,
+                precision: precision.ok_or("a precision must be from 0 to 1000")?,
+            }),
+        ));
         template = &rest[1..];
     }
     pieces.push((template, None));
@@ -65,11 +87,16 @@ fn parse(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, String> {
 }
 
 /// Checks a constant format against the types of its arguments.
-pub(crate) fn check<'t>(template: &str, mut args: impl Iterator<Item = &'t Type>) -> Result<(), String> {
+pub(crate) fn check<'t>(
+    template: &str,
+    mut args: impl Iterator<Item = &'t Type>,
+) -> Result<(), String> {
     for clause in parse(template)?.into_iter().filter_map(|piece| piece.1) {
         clause.admit(args.next().map(Type::name))?;
     }
-    args.next().map_or(Ok(()), |_| Err("the format has fewer clauses than there are arguments".into()))
+    args.next().map_or(Ok(()), |_| {
+        Err("the format has fewer clauses than there are arguments".into())
+    })
 }
 
 fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
@@ -80,7 +107,9 @@ fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         out.push_str(plain);
         if let Some(clause) = clause {
             let arg = args.next().transpose()?;
-            clause.admit(arg.as_ref().map(Val::type_name)).map_err(EvalError::Failed)?;
+            clause
+                .admit(arg.as_ref().map(Val::type_name))
+                .map_err(EvalError::Failed)?;
             let filled = fill(&clause, &arg.unwrap_or_default(), call.budget)?;
             call.budget.allocate(filled.len())?;
             out.push_str(&filled);
@@ -90,7 +119,9 @@ fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
 }
 
 fn fill(clause: &Clause, value: &Val<'_>, budget: &mut Budget) -> Outcome<String> {
-    let whole = value.whole().unwrap_or(matches!(value, Val::Bool(true)).into());
+    let whole = value
+        .whole()
+        .unwrap_or(matches!(value, Val::Bool(true)).into());
     let sign = if whole < 0 { "-" } else { "" };
     let magnitude = whole.unsigned_abs();
     Ok(match (clause.verb, value) {
@@ -98,11 +129,25 @@ fn fill(clause: &Clause, value: &Val<'_>, budget: &mut Budget) -> Outcome<String
         ('s' | 'd', _) => to_text(value)?,
         ('f' | 'e', Val::Double(number)) => decimal(*number, clause),
         ('f' | 'e', _) => match value.text() {
-            text @ ("NaN" | "Infinity" | "-Infinity") => decimal(text.parse().unwrap_or(f64::NAN), clause),
+            text @ ("NaN" | "Infinity" | "-Infinity") => {
+                decimal(text.parse().unwrap_or(f64::NAN), clause)
+            }
             _ => return fail(format!("%{} cannot format a string", clause.verb)),
         },
-        ('X', _) => fill(&Clause { verb: 'x', ..*clause }, value, budget)?.to_ascii_uppercase(),
-        ('x', Val::Str(_) | Val::Bytes(_)) => value.bytes().iter().map(|byte| format!("{byte:02x}")).collect(),
+        ('X', _) => fill(
+            &Clause {
+                verb: 'x',
+                ..*clause
+            },
+            value,
+            budget,
+        )?
+        .to_ascii_uppercase(),
+        ('x', Val::Str(_) | Val::Bytes(_)) => value
+            .bytes()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect(),
         ('x', _) => format!("{sign}{magnitude:x}"),
         ('o', _) => format!("{sign}{magnitude:o}"),
         _ => format!("{sign}{magnitude:b}"),
@@ -117,9 +162,20 @@ fn decimal(number: f64, clause: &Clause) -> String {
     if clause.verb == 'e' {
         let scientific = format!("{number:.6e}");
         let (digits, exponent) = split_exponent(&scientific);
-        let raised = |digit: char| "⁰¹²³⁴⁵⁶⁷⁸⁹⁻".chars().nth(digit.to_digit(10).unwrap_or(10) as usize);
-        let exponent = format!("{}{:02}", if exponent < 0 { "-" } else { "" }, exponent.abs());
-        return format!("{digits}×10{}", exponent.chars().filter_map(raised).collect::<String>());
+        let raised = |digit: char| {
+            "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
+                .chars()
+                .nth(digit.to_digit(10).unwrap_or(10) as usize)
+        };
+        let exponent = format!(
+            "{}{:02}",
+            if exponent < 0 { "-" } else { "" },
+            exponent.abs()
+        );
+        return format!(
+            "{digits}×10{}",
+            exponent.chars().filter_map(raised).collect::<String>()
+        );
     }
     let mut text = format!("{number:.*}", clause.precision.into());
     let mut at = text.find('.').unwrap_or(text.len());
@@ -141,17 +197,27 @@ fn literal(value: &Val<'_>, budget: &mut Budget) -> Outcome<String> {
         Val::Duration(_) => format!("duration({})", quote(&to_text(value)?)),
         Val::Timestamp(_) => format!("timestamp({})", quote(&to_text(value)?)),
         Val::List(list) => {
-            let items: Vec<_> = list.iter().map(|item| literal(&item?, budget)).collect::<Outcome<_>>()?;
+            let items: Vec<_> = list
+                .iter()
+                .map(|item| literal(&item?, budget))
+                .collect::<Outcome<_>>()?;
             format!("[{}]", items.join(", "))
         }
         Val::Map(map) => {
-            let entry =
-                |(key, value): (_, Outcome<_>)| Ok(format!("{}:{}", literal(&key, budget)?, literal(&value?, budget)?));
+            let entry = |(key, value): (_, Outcome<_>)| {
+                Ok(format!(
+                    "{}:{}",
+                    literal(&key, budget)?,
+                    literal(&value?, budget)?
+                ))
+            };
             let mut entries: Vec<_> = map.iter().map(entry).collect::<Outcome<_>>()?;
             entries.sort();
             format!("{{{}}}", entries.join(", "))
         }
         _ => to_text(value)?,
     };
-    budget.allocate(text.len() + size_of::<String>()).map(|()| text)
+    budget
+        .allocate(text.len() + size_of::<String>())
+        .map(|()| text)
 }

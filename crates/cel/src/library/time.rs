@@ -9,7 +9,12 @@ const CLOCK: &str = "getHours|getMinutes|getSeconds|getMilliseconds";
 const CALENDAR: &str = "getFullYear|getMonth|getDayOfYear|getDayOfMonth|getDate|getDayOfWeek";
 
 pub(super) fn declare(library: &mut Library) {
-    library.add_each(&["timestamp", "timestamp, string"], &format!(".{CLOCK}|{CALENDAR}($) int"), Cost::Unit, part);
+    library.add_each(
+        &["timestamp", "timestamp, string"],
+        &format!(".{CLOCK}|{CALENDAR}($) int"),
+        Cost::Unit,
+        part,
+    );
     library.add(&format!(".{CLOCK}(duration) int"), Cost::Unit, part);
 }
 
@@ -22,7 +27,9 @@ fn part<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         (Val::Timestamp(moment), _) => moment.in_zone(call.text(1)),
         _ => None,
     };
-    let Some(time) = time else { return fail(format!("unknown time zone {}", quoted(call.text(1)))) };
+    let Some(time) = time else {
+        return fail(format!("unknown time zone {}", quoted(call.text(1))));
+    };
     let part: i16 = match call.name() {
         "getFullYear" => time.year(),
         "getMonth" => (time.month() - 1).into(),

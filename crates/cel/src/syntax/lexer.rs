@@ -5,8 +5,8 @@ use crate::error::{Flaw, flaw};
 
 /// Longer ones first.
 const SIGNS: [&str; 24] = [
-    "==", "!=", "<=", ">=", "&&", "||", "<", ">", "(", ")", "[", "]", "{", "}", ".", ",", "-", "!", "?", ":", "+", "*",
-    "/", "%",
+    "==", "!=", "<=", ">=", "&&", "||", "<", ">", "(", ")", "[", "]", "{", "}", ".", ",", "-", "!",
+    "?", ":", "+", "*", "/", "%",
 ];
 
 pub(super) enum Token<'a> {
@@ -47,7 +47,10 @@ impl<'a> Lexer<'a> {
     }
 
     fn digit_follows(&self, skip: usize) -> bool {
-        self.rest().as_bytes().get(skip).is_some_and(u8::is_ascii_digit)
+        self.rest()
+            .as_bytes()
+            .get(skip)
+            .is_some_and(u8::is_ascii_digit)
     }
 
     /// The next token and its offset.
@@ -78,16 +81,29 @@ impl<'a> Lexer<'a> {
         if radix == 10 && self.digit_follows(1) && self.eat(".") {
             self.run(|letter| letter.is_ascii_digit());
         }
-        let marks = if self.rest().get(1..2).is_some_and(|sign| "+-".contains(sign)) { 2 } else { 1 };
+        let marks = if self
+            .rest()
+            .get(1..2)
+            .is_some_and(|sign| "+-".contains(sign))
+        {
+            2
+        } else {
+            1
+        };
         if self.rest().starts_with(['e', 'E']) && self.digit_follows(marks) {
             self.at += marks;
             self.run(|letter| letter.is_ascii_digit());
         }
         let token = if self.at > whole {
-            let number = self.source[start..self.at].parse().ok().filter(|number: &f64| number.is_finite());
+            let number = self.source[start..self.at]
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite());
             number.map(|number| Token::Literal(Literal::Double(number)))
         } else if self.eat("u") || self.eat("U") {
-            u64::from_str_radix(digits, radix).ok().map(|number| Token::Literal(Literal::Uint(number)))
+            u64::from_str_radix(digits, radix)
+                .ok()
+                .map(|number| Token::Literal(Literal::Uint(number)))
         } else {
             u64::from_str_radix(digits, radix).ok().map(Token::Digits)
         };
@@ -98,7 +114,9 @@ impl<'a> Lexer<'a> {
         let word = self.run(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         let prefix = word.to_ascii_lowercase();
         if self.rest().starts_with(['\'', '"']) && ["", "r", "b", "br"].contains(&&*prefix) {
-            return self.quoted(prefix.contains('r'), prefix.contains('b')).map(Token::Literal);
+            return self
+                .quoted(prefix.contains('r'), prefix.contains('b'))
+                .map(Token::Literal);
         }
         Ok(match word {
             "in" => Token::Sign("in"),
@@ -110,15 +128,26 @@ impl<'a> Lexer<'a> {
 
     fn quoted(&mut self, raw: bool, bytes: bool) -> Result<Literal, Flaw> {
         let start = self.at;
-        let quote = ["'''", "\"\"\"", "'", "\""].into_iter().find(|quote| self.eat(quote)).unwrap_or_default();
+        let quote = ["'''", "\"\"\"", "'", "\""]
+            .into_iter()
+            .find(|quote| self.eat(quote))
+            .unwrap_or_default();
         let mut content = Vec::new();
         while !self.eat(quote) {
-            let next = self.rest().chars().next().filter(|letter| quote.len() > 1 || !"\r\n".contains(*letter));
-            let Some(mut letter) = next else { return flaw(start, "syntax error: the string is not closed") };
+            let next = self
+                .rest()
+                .chars()
+                .next()
+                .filter(|letter| quote.len() > 1 || !"\r\n".contains(*letter));
+            let Some(mut letter) = next else {
+                return flaw(start, "syntax error: the string is not closed");
+            };
             let at = self.at;
             self.at += letter.len_utf8();
             if letter == '\\' && !raw {
-                let Some(code) = self.escape(bytes) else { return flaw(at, "syntax error: unknown escape") };
+                let Some(code) = self.escape(bytes) else {
+                    return flaw(at, "syntax error: unknown escape");
+                };
                 letter = code;
                 if bytes {
                     content.push(code as u8);
@@ -130,7 +159,11 @@ impl<'a> Lexer<'a> {
             }
             content.extend(letter.encode_utf8(&mut [0; 4]).bytes());
         }
-        Ok(if bytes { Literal::Bytes(content) } else { Literal::Str(String::from_utf8_lossy(&content).into()) })
+        Ok(if bytes {
+            Literal::Bytes(content)
+        } else {
+            Literal::Str(String::from_utf8_lossy(&content).into())
+        })
     }
 
     /// Reads what follows a backslash.
@@ -147,7 +180,9 @@ impl<'a> Lexer<'a> {
                 return Some(letter.into());
             }
         };
-        let code = rest.get(digits.clone()).filter(|code| !code.starts_with('+'))?;
+        let code = rest
+            .get(digits.clone())
+            .filter(|code| !code.starts_with('+'))?;
         self.at += digits.end;
         char::from_u32(u32::from_str_radix(code, radix).ok()?)
     }

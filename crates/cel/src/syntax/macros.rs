@@ -25,25 +25,52 @@ pub(super) fn expand(call: Call) -> Result<Node, Flaw> {
     };
     let mut args = call.args;
     let range = args.remove(0);
-    let names: Vec<_> = args.drain(..names).map(variable).collect::<Result<_, _>>()?;
+    let names: Vec<_> = args
+        .drain(..names)
+        .map(variable)
+        .collect::<Result<_, _>>()?;
     if names.get(1) == names.first() {
-        return flaw(args[0].at, format!("both variables are named '{}'", names[0]));
+        return flaw(
+            args[0].at,
+            format!("both variables are named '{}'", names[0]),
+        );
     }
     if call.name == "filter" {
         args.push(build(Node::Name(names[0].clone()), range.at)?);
     }
     let body = args.remove(args.len() - 1);
-    Ok(Node::Loop(Loop { fold, range, names, filter: args.pop(), body }.into()))
+    Ok(Node::Loop(
+        Loop {
+            fold,
+            range,
+            names,
+            filter: args.pop(),
+            body,
+        }
+        .into(),
+    ))
 }
 
 fn variable(arg: Expr) -> Result<Str, Flaw> {
-    if let Node::Name(name) = arg.node { Ok(name) } else { flaw(arg.at, "a variable must be a simple name") }
+    if let Node::Name(name) = arg.node {
+        Ok(name)
+    } else {
+        flaw(arg.at, "a variable must be a simple name")
+    }
 }
 
 fn presence(mut call: Call) -> Result<Node, Flaw> {
     let arg = call.args.remove(0);
     match arg.node {
-        Node::Select { operand, field, mode: Mode::Plain } => Ok(Node::Select { operand, field, mode: Mode::Test }),
+        Node::Select {
+            operand,
+            field,
+            mode: Mode::Plain,
+        } => Ok(Node::Select {
+            operand,
+            field,
+            mode: Mode::Test,
+        }),
         _ => flaw(arg.at, "has() takes a field, as in has(self.name)"),
     }
 }

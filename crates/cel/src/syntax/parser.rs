@@ -8,30 +8,71 @@ use crate::error::{Flaw, flaw};
 type Parsed<T = Expr> = Result<T, Flaw>;
 
 /// From the loosest to the tightest.
-const OPERATORS: [&[&str]; 5] =
-    [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
+const OPERATORS: [&[&str]; 5] = [
+    &["||"],
+    &["&&"],
+    &["==", "!=", "<", "<=", ">", ">=", "in"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
 
 pub(crate) fn parse(source: &str, has_bind: bool) -> Parsed {
     if source.chars().nth(MAX_LENGTH).is_some() {
-        return flaw(0, format!("the expression has more than {MAX_LENGTH} characters"));
+        return flaw(
+            0,
+            format!("the expression has more than {MAX_LENGTH} characters"),
+        );
     }
-    let mut parser = Parser { lexer: Lexer::new(source), token: Token::End, at: 0, depth: 0, has_bind };
+    let mut parser = Parser {
+        lexer: Lexer::new(source),
+        token: Token::End,
+        at: 0,
+        depth: 0,
+        has_bind,
+    };
     parser.advance()?;
     let expr = parser.expression()?;
-    if matches!(parser.token, Token::End) { Ok(expr) } else { parser.expected("an operator") }
+    if matches!(parser.token, Token::End) {
+        Ok(expr)
+    } else {
+        parser.expected("an operator")
+    }
 }
 
 pub(super) fn build(mut node: Node, at: usize) -> Parsed {
-    let height = 1 + node.children().iter().map(|child| child.height).max().unwrap_or(0);
-    if height > MAX_HEIGHT { too_deep(at) } else { Ok(Expr { node, at, height, ty: Type::Dyn }) }
+    let height = 1 + node
+        .children()
+        .iter()
+        .map(|child| child.height)
+        .max()
+        .unwrap_or(0);
+    if height > MAX_HEIGHT {
+        too_deep(at)
+    } else {
+        Ok(Expr {
+            node,
+            at,
+            height,
+            ty: Type::Dyn,
+        })
+    }
 }
 
 fn too_deep<T>(at: usize) -> Parsed<T> {
-    flaw(at, format!("the expression is nested more than {MAX_HEIGHT} deep"))
+    flaw(
+        at,
+        format!("the expression is nested more than {MAX_HEIGHT} deep"),
+    )
 }
 
 fn call(name: &str, member: bool, args: Vec<Expr>, at: usize) -> Parsed {
-    let call = Call { name: name.into(), member, args, overloads: Vec::new(), pattern: None };
+    let call = Call {
+        name: name.into(),
+        member,
+        args,
+        overloads: Vec::new(),
+        pattern: None,
+    };
     build(macros::expand(call)?, at)
 }
 
@@ -40,19 +81,43 @@ fn bind(args: Vec<Expr>, at: usize) -> Parsed {
     let Ok([_, name, value, body]) = <[Expr; 4]>::try_from(args) else {
         return flaw(at, "cel.bind takes a name, its value and an expression");
     };
-    let bound = call("optMap", true, vec![call("optional.of", false, vec![value], at)?, name, body], at)?;
+    let bound = call(
+        "optMap",
+        true,
+        vec![call("optional.of", false, vec![value], at)?, name, body],
+        at,
+    )?;
     call("value", true, vec![bound], at)
 }
 
 /// A run of `&&` or of `||` stays flat, however long it is.
 fn join(sign: &str, mut left: Expr, right: Expr, at: usize) -> Parsed {
     match (sign, &mut left.node) {
-        ("||", Node::Logic { decisive: true, terms }) | ("&&", Node::Logic { decisive: false, terms }) => {
+        (
+            "||",
+            Node::Logic {
+                decisive: true,
+                terms,
+            },
+        )
+        | (
+            "&&",
+            Node::Logic {
+                decisive: false,
+                terms,
+            },
+        ) => {
             left.height = left.height.max(right.height + 1);
             terms.push(right);
             Ok(left)
         }
-        ("||" | "&&", _) => build(Node::Logic { decisive: sign == "||", terms: vec![left, right] }, at),
+        ("||" | "&&", _) => build(
+            Node::Logic {
+                decisive: sign == "||",
+                terms: vec![left, right],
+            },
+            at,
+        ),
         _ => call(sign, false, vec![left, right], at),
     }
 }
@@ -74,24 +139,42 @@ impl<'a> Parser<'a> {
     }
 
     fn sign(&self) -> &'static str {
-        if let Token::Sign(sign) = self.token { sign } else { "" }
+        if let Token::Sign(sign) = self.token {
+            sign
+        } else {
+            ""
+        }
     }
 
     fn eat(&mut self, sign: &str) -> Parsed<bool> {
-        if self.sign() == sign { self.advance().map(|_| true) } else { Ok(false) }
+        if self.sign() == sign {
+            self.advance().map(|_| true)
+        } else {
+            Ok(false)
+        }
     }
 
     fn expect(&mut self, sign: &str) -> Parsed<()> {
-        if self.eat(sign)? { Ok(()) } else { self.expected(&format!("'{sign}'")) }
+        if self.eat(sign)? {
+            Ok(())
+        } else {
+            self.expected(&format!("'{sign}'"))
+        }
     }
 
     fn expected<T>(&self, what: &str) -> Parsed<T> {
-        let ending = if matches!(self.token, Token::End) { ", but the expression ends" } else { "" };
+        let ending = if matches!(self.token, Token::End) {
+            ", but the expression ends"
+        } else {
+            ""
+        };
         flaw(self.at, format!("syntax error: expected {what}{ending}"))
     }
 
     fn word(&mut self) -> Parsed<&'a str> {
-        let Token::Word(word) = self.token else { return self.expected("a name") };
+        let Token::Word(word) = self.token else {
+            return self.expected("a name");
+        };
         self.advance().map(|_| word)
     }
 
@@ -112,12 +195,17 @@ impl<'a> Parser<'a> {
         }
         let yes = self.binary(0)?;
         self.expect(":")?;
-        build(Node::Choice(Box::new([condition, yes, self.expression()?])), at)
+        build(
+            Node::Choice(Box::new([condition, yes, self.expression()?])),
+            at,
+        )
     }
 
     fn binary(&mut self, loosest: usize) -> Parsed {
         let mut left = self.unary()?;
-        while let Some(level) = (loosest..OPERATORS.len()).find(|&level| OPERATORS[level].contains(&self.sign())) {
+        while let Some(level) =
+            (loosest..OPERATORS.len()).find(|&level| OPERATORS[level].contains(&self.sign()))
+        {
             let sign = self.sign();
             let at = self.at;
             self.advance()?;
@@ -136,10 +224,20 @@ impl<'a> Parser<'a> {
         while matches!(sign, "!" | "-") && self.eat(sign)? {
             odd = !odd;
         }
-        let negated = if odd && sign == "-" { self.number(true)? } else { None };
+        let negated = if odd && sign == "-" {
+            self.number(true)?
+        } else {
+            None
+        };
         let operator = odd && negated.is_none();
-        let operand = negated.map_or_else(|| self.primary(), Ok).and_then(|operand| self.postfix(operand));
-        if operator { call(sign, false, vec![operand?], at) } else { operand }
+        let operand = negated
+            .map_or_else(|| self.primary(), Ok)
+            .and_then(|operand| self.postfix(operand));
+        if operator {
+            call(sign, false, vec![operand?], at)
+        } else {
+            operand
+        }
     }
 
     fn number(&mut self, negative: bool) -> Parsed<Option<Expr>> {
@@ -170,16 +268,32 @@ impl<'a> Parser<'a> {
 
     fn member(&mut self, operand: Expr) -> Parsed {
         self.advance()?;
-        let mode = if self.eat("?")? { Mode::Optional } else { Mode::Plain };
+        let mode = if self.eat("?")? {
+            Mode::Optional
+        } else {
+            Mode::Plain
+        };
         let at = self.at;
         let field = self.word()?;
         if mode == Mode::Plain && self.sign() == "(" {
-            let is_bind =
-                self.has_bind && field == "bind" && matches!(&operand.node, Node::Name(name) if name == "cel");
+            let is_bind = self.has_bind
+                && field == "bind"
+                && matches!(&operand.node, Node::Name(name) if name == "cel");
             let args = self.arguments(vec![operand])?;
-            return if is_bind { bind(args, at) } else { call(field, true, args, at) };
+            return if is_bind {
+                bind(args, at)
+            } else {
+                call(field, true, args, at)
+            };
         }
-        build(Node::Select { operand: operand.into(), field: field.into(), mode }, at)
+        build(
+            Node::Select {
+                operand: operand.into(),
+                field: field.into(),
+                mode,
+            },
+            at,
+        )
     }
 
     fn index(&mut self, operand: Expr) -> Parsed {
@@ -187,7 +301,13 @@ impl<'a> Parser<'a> {
         self.advance()?;
         let Item { value, optional } = self.item()?;
         self.expect("]")?;
-        build(Node::Index { parts: Box::new([operand, value]), optional }, at)
+        build(
+            Node::Index {
+                parts: Box::new([operand, value]),
+                optional,
+            },
+            at,
+        )
     }
 
     fn arguments(&mut self, mut args: Vec<Expr>) -> Parsed<Vec<Expr>> {
@@ -201,13 +321,25 @@ impl<'a> Parser<'a> {
     }
 
     fn item(&mut self) -> Parsed<Item> {
-        Ok(Item { optional: self.eat("?")?, value: self.expression()? })
+        Ok(Item {
+            optional: self.eat("?")?,
+            value: self.expression()?,
+        })
     }
 
     fn entry(&mut self) -> Parsed<(Expr, Item)> {
-        let Item { value: key, optional } = self.item()?;
+        let Item {
+            value: key,
+            optional,
+        } = self.item()?;
         self.expect(":")?;
-        Ok((key, Item { value: self.expression()?, optional }))
+        Ok((
+            key,
+            Item {
+                value: self.expression()?,
+                optional,
+            },
+        ))
     }
 
     fn sequence<T>(&mut self, closing: &str, part: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -226,10 +358,18 @@ impl<'a> Parser<'a> {
         let at = self.at;
         match self.token {
             Token::Sign("(") => self.bracketed(),
-            Token::Sign("[") => {
-                self.sequence("]", Self::item).and_then(|items| build(Node::List { items, constant: None }, at))
-            }
-            Token::Sign("{") => self.sequence("}", Self::entry).and_then(|entries| build(Node::Map(entries), at)),
+            Token::Sign("[") => self.sequence("]", Self::item).and_then(|items| {
+                build(
+                    Node::List {
+                        items,
+                        constant: None,
+                    },
+                    at,
+                )
+            }),
+            Token::Sign("{") => self
+                .sequence("}", Self::entry)
+                .and_then(|entries| build(Node::Map(entries), at)),
             Token::Sign(".") | Token::Word(_) => self.name(),
             _ => self.literal(),
         }

@@ -27,13 +27,25 @@ impl<'a> List<'a> {
     pub(crate) const EMPTY: Self = Self::Tree(&[], &ANY);
 
     /// Pays for each item as it arrives.
-    pub(crate) fn build(items: impl IntoIterator<Item = Outcome<Val<'a>>>, budget: &mut Budget) -> Outcome<Val<'a>> {
-        let paid = items.into_iter().map(|item| budget.allocate(size_of::<Val<'_>>()).and(item));
+    pub(crate) fn build(
+        items: impl IntoIterator<Item = Outcome<Val<'a>>>,
+        budget: &mut Budget,
+    ) -> Outcome<Val<'a>> {
+        let paid = items
+            .into_iter()
+            .map(|item| budget.allocate(size_of::<Val<'_>>()).and(item));
         Self::wrap(paid.collect::<Outcome<_>>()?, &Identity::Position)
     }
 
     fn wrap(items: Vec<Val<'a>>, identity: &'a Identity) -> Outcome<Val<'a>> {
-        Ok(Val::List(Self::Built(BuiltList { depth: enclose(&items)?, items, identity }.into())))
+        Ok(Val::List(Self::Built(
+            BuiltList {
+                depth: enclose(&items)?,
+                items,
+                identity,
+            }
+            .into(),
+        )))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -45,7 +57,10 @@ impl<'a> List<'a> {
 
     pub(crate) fn get(&self, index: usize) -> Option<Outcome<Val<'a>>> {
         match self {
-            Self::Tree(items, shape) => Some(Val::from_tree(items.get(index)?, shape.element().unwrap_or(&ANY))),
+            Self::Tree(items, shape) => Some(Val::from_tree(
+                items.get(index)?,
+                shape.element().unwrap_or(&ANY),
+            )),
             Self::Built(built) => built.items.get(index).cloned().map(Ok),
         }
     }
@@ -56,7 +71,13 @@ impl<'a> List<'a> {
 
     pub(super) fn identity(&self) -> &'a Identity {
         match self {
-            Self::Tree(_, Shape { form: Form::List(_, identity), .. }) => identity,
+            Self::Tree(
+                _,
+                Shape {
+                    form: Form::List(_, identity),
+                    ..
+                },
+            ) => identity,
             Self::Tree(..) => &Identity::Position,
             Self::Built(built) => built.identity,
         }
@@ -64,7 +85,10 @@ impl<'a> List<'a> {
 
     /// The position of each item, by what identifies it.
     pub(super) fn positions(&self, budget: &mut Budget) -> Outcome<HashMap<Vec<u8>, usize>> {
-        self.iter().zip(0..).map(|(item, index)| Ok((item?.identify(self.identity(), budget)?, index))).collect()
+        self.iter()
+            .zip(0..)
+            .map(|(item, index)| Ok((item?.identify(self.identity(), budget)?, index)))
+            .collect()
     }
 
     /// In a set or a list of type map, an item of `other` replaces the one with the same identity.
@@ -78,7 +102,9 @@ impl<'a> List<'a> {
         let mut items: Vec<_> = self.iter().collect::<Outcome<_>>()?;
         for item in other.iter() {
             let item = item?;
-            let position = *positions.entry(item.identify(identity, budget)?).or_insert(items.len());
+            let position = *positions
+                .entry(item.identify(identity, budget)?)
+                .or_insert(items.len());
             match items.get_mut(position) {
                 Some(present) => *present = item,
                 None => items.push(item),
@@ -107,13 +133,24 @@ pub(crate) struct MapBuilder<'a> {
 
 impl<'a> MapBuilder<'a> {
     /// Returns whether the key is new.
-    pub(crate) fn insert(&mut self, key: Val<'a>, value: Val<'a>, budget: &mut Budget) -> Outcome<bool> {
-        if !matches!(key, Val::Bool(_) | Val::Int(_) | Val::Uint(_) | Val::Double(_) | Val::Str(_)) {
+    pub(crate) fn insert(
+        &mut self,
+        key: Val<'a>,
+        value: Val<'a>,
+        budget: &mut Budget,
+    ) -> Outcome<bool> {
+        if !matches!(
+            key,
+            Val::Bool(_) | Val::Int(_) | Val::Uint(_) | Val::Double(_) | Val::Str(_)
+        ) {
             return fail(format!("a {} cannot be the key of a map", key.type_name()));
         }
         budget.allocate(4 * size_of::<Val<'_>>())?;
         self.depth = self.depth.max(enclose([&value])?);
-        Ok(self.entries.insert(key.identify(&Identity::Value, budget)?, (key, value)).is_none())
+        Ok(self
+            .entries
+            .insert(key.identify(&Identity::Value, budget)?, (key, value))
+            .is_none())
     }
 
     pub(crate) fn finish(self) -> Val<'a> {
@@ -134,43 +171,79 @@ impl<'a> Map<'a> {
             (Self::Tree(map, shape), Val::Str(name)) => (map, shape, name),
             (Self::Tree(..), _) => return Ok(None),
             (Self::Built(built), _) => {
-                return Ok(built.entries.get(&key.identify(&Identity::Value, budget)?).map(|entry| entry.1.clone()));
+                return Ok(built
+                    .entries
+                    .get(&key.identify(&Identity::Value, budget)?)
+                    .map(|entry| entry.1.clone()));
             }
         };
         budget.read(name.len())?;
         let found = match &shape.form {
             // A field that is null counts as absent.
-            Form::Object(fields) => unescape(name)
-                .and_then(|name| Some((map.get(&name).filter(|value| !value.is_null())?, &**fields.get(&*name)?))),
-            Form::Claims => map.get(&unescape(name).unwrap_or((&**name).into())).map(|value| (value, *shape)),
-            _ => map.get(name).map(|value| (value, shape.element().unwrap_or(&ANY))),
+            Form::Object(fields) => unescape(name).and_then(|name| {
+                Some((
+                    map.get(&name).filter(|value| !value.is_null())?,
+                    &**fields.get(&*name)?,
+                ))
+            }),
+            Form::Claims => map
+                .get(&unescape(name).unwrap_or((&**name).into()))
+                .map(|value| (value, *shape)),
+            _ => map
+                .get(name)
+                .map(|value| (value, shape.element().unwrap_or(&ANY))),
         };
-        found.map(|(value, shape)| Val::from_tree(value, shape)).transpose()
+        found
+            .map(|(value, shape)| Val::from_tree(value, shape))
+            .transpose()
     }
 
     /// A device has every domain of attributes and of capacity, if only as an empty map.
     pub(crate) fn fallback(&self) -> Option<Val<'a>> {
         static EMPTY: skeg_object::Map = skeg_object::Map::new();
-        let Self::Tree(_, Shape { form: Form::Map(domain), .. }) = self else { return None };
-        matches!(domain.element()?.form, Form::Attribute | Form::Quantity).then(|| Val::Map(Self::Tree(&EMPTY, domain)))
+        let Self::Tree(
+            _,
+            Shape {
+                form: Form::Map(domain),
+                ..
+            },
+        ) = self
+        else {
+            return None;
+        };
+        matches!(domain.element()?.form, Form::Attribute | Form::Quantity)
+            .then(|| Val::Map(Self::Tree(&EMPTY, domain)))
     }
 
     pub(crate) fn iter(&self) -> Entries<'_, 'a> {
         match *self {
-            Self::Tree(map, Shape { form: Form::Object(fields), .. }) => {
-                Box::new(map.iter().filter_map(|(name, value)| {
-                    Some((Val::Str(Text::Shared(escape(name).into())), Val::from_tree(value, fields.get(name)?)))
-                }))
-            }
+            Self::Tree(
+                map,
+                Shape {
+                    form: Form::Object(fields),
+                    ..
+                },
+            ) => Box::new(map.iter().filter_map(|(name, value)| {
+                Some((
+                    Val::Str(Text::Shared(escape(name).into())),
+                    Val::from_tree(value, fields.get(name)?),
+                ))
+            })),
             Self::Tree(map, shape) => {
                 let element = shape.element().unwrap_or(&ANY);
-                Box::new(
-                    map.iter().map(move |(key, value)| (Val::Str(Text::Borrowed(key)), Val::from_tree(value, element))),
-                )
+                Box::new(map.iter().map(move |(key, value)| {
+                    (
+                        Val::Str(Text::Borrowed(key)),
+                        Val::from_tree(value, element),
+                    )
+                }))
             }
-            Self::Built(ref built) => {
-                Box::new(built.entries.values().map(|(key, value)| (key.clone(), Ok(value.clone()))))
-            }
+            Self::Built(ref built) => Box::new(
+                built
+                    .entries
+                    .values()
+                    .map(|(key, value)| (key.clone(), Ok(value.clone()))),
+            ),
         }
     }
 }

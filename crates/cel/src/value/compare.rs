@@ -20,7 +20,9 @@ impl Val<'_> {
     /// The value of a number of any type, if it is whole.
     pub(crate) fn whole(&self) -> Option<i128> {
         match *self {
-            Self::Double(number) if number.fract() == 0.0 && number.abs() < 1e30 => Some(number as i128),
+            Self::Double(number) if number.fract() == 0.0 && number.abs() < 1e30 => {
+                Some(number as i128)
+            }
             _ => self.integer(),
         }
     }
@@ -28,7 +30,9 @@ impl Val<'_> {
     /// Numbers of different types compare by value.
     fn partial_order(&self, other: &Self) -> Option<Ordering> {
         match (self, other) {
-            (Self::Str(_), Self::Str(_)) | (Self::Bytes(_), Self::Bytes(_)) => Some(self.bytes().cmp(other.bytes())),
+            (Self::Str(_), Self::Str(_)) | (Self::Bytes(_), Self::Bytes(_)) => {
+                Some(self.bytes().cmp(other.bytes()))
+            }
             (Self::Bool(a), Self::Bool(b)) => Some(a.cmp(b)),
             (Self::Duration(a), Self::Duration(b)) => Some(a.cmp(b)),
             (Self::Timestamp(a), Self::Timestamp(b)) => Some(a.utc.cmp(&b.utc)),
@@ -42,14 +46,22 @@ impl Val<'_> {
     pub(crate) fn order(&self, other: &Self) -> Outcome<Ordering> {
         match (self.partial_order(other), self, other) {
             (Some(order), ..) => Ok(order),
-            (_, Self::Double(number), _) | (_, _, Self::Double(number)) if number.is_nan() => fail("NaN has no order"),
-            _ => fail(format!("{} and {} cannot be compared", self.type_name(), other.type_name())),
+            (_, Self::Double(number), _) | (_, _, Self::Double(number)) if number.is_nan() => {
+                fail("NaN has no order")
+            }
+            _ => fail(format!(
+                "{} and {} cannot be compared",
+                self.type_name(),
+                other.type_name()
+            )),
         }
     }
 
     pub(crate) fn equals(&self, other: &Self, budget: &mut Budget) -> Outcome<bool> {
         budget.work(1)?;
-        budget.read(self.text().len().min(other.text().len()) + self.decoded_size() + other.decoded_size())?;
+        budget.read(
+            self.text().len().min(other.text().len()) + self.decoded_size() + other.decoded_size(),
+        )?;
         match (self, other) {
             (Self::Null, Self::Null) | (Self::Variables, Self::Variables) => Ok(true),
             (Self::List(a), Self::List(b)) => Ok(a.len() == b.len() && same_items(a, b, budget)?),
@@ -68,7 +80,9 @@ impl Val<'_> {
         match (identity, self) {
             (Identity::Keys(keys), Self::Map(Map::Tree(map, _))) => {
                 for key in keys {
-                    map.get(key).map_or(Ok(Val::Null), Val::from_json)?.fingerprint(&mut print, budget)?;
+                    map.get(key)
+                        .map_or(Ok(Val::Null), Val::from_json)?
+                        .fingerprint(&mut print, budget)?;
                 }
             }
             _ => self.fingerprint(&mut print, budget)?,
@@ -89,7 +103,9 @@ impl Val<'_> {
         print.extend(tag.bytes().chain(number.to_be_bytes()));
         print.extend(self.bytes());
         match self {
-            Self::List(list) => list.iter().try_for_each(|item| item?.fingerprint(print, budget)),
+            Self::List(list) => list
+                .iter()
+                .try_for_each(|item| item?.fingerprint(print, budget)),
             Self::Map(map) => map.iter().try_for_each(|(key, value)| {
                 key.fingerprint(print, budget)?;
                 value?.fingerprint(print, budget)
@@ -102,14 +118,20 @@ impl Val<'_> {
 /// The list on the left decides whether order counts.
 fn same_items<'a>(a: &List<'a>, b: &List<'a>, budget: &mut Budget) -> Outcome<bool> {
     let identity = a.identity();
-    let positions = if matches!(identity, Identity::Position) { None } else { Some(a.positions(budget)?) };
+    let positions = if matches!(identity, Identity::Position) {
+        None
+    } else {
+        Some(a.positions(budget)?)
+    };
     for (index, item) in b.iter().enumerate() {
         let item = item?;
         let position = match &positions {
             Some(positions) => positions.get(&item.identify(identity, budget)?).copied(),
             None => Some(index),
         };
-        let Some(counterpart) = position.and_then(|position| a.get(position)) else { return Ok(false) };
+        let Some(counterpart) = position.and_then(|position| a.get(position)) else {
+            return Ok(false);
+        };
         if !counterpart?.equals(&item, budget)? {
             return Ok(false);
         }
@@ -119,17 +141,31 @@ fn same_items<'a>(a: &List<'a>, b: &List<'a>, budget: &mut Budget) -> Outcome<bo
 
 fn same_entries<'a>(a: &Map<'a>, b: &Map<'a>, budget: &mut Budget) -> Outcome<bool> {
     // Fields that no schema declares count too.
-    if let (Map::Tree(a, Shape { form: Form::Object(fields), .. }), Map::Tree(b, _)) = (a, b) {
+    if let (
+        Map::Tree(
+            a,
+            Shape {
+                form: Form::Object(fields),
+                ..
+            },
+        ),
+        Map::Tree(b, _),
+    ) = (a, b)
+    {
         for ((name, mine), (other_name, theirs)) in a.iter().zip(b.iter()) {
             let shape = fields.get(name).map_or(&ANY, |shape| shape);
-            if name != other_name || !Val::from_tree(mine, shape)?.equals(&Val::from_tree(theirs, shape)?, budget)? {
+            if name != other_name
+                || !Val::from_tree(mine, shape)?.equals(&Val::from_tree(theirs, shape)?, budget)?
+            {
                 return Ok(false);
             }
         }
         return Ok(true);
     }
     for (key, value) in a.iter() {
-        let Some(counterpart) = b.get(&key, budget)? else { return Ok(false) };
+        let Some(counterpart) = b.get(&key, budget)? else {
+            return Ok(false);
+        };
         if !value?.equals(&counterpart, budget)? {
             return Ok(false);
         }

@@ -32,7 +32,11 @@ pub(crate) struct Moment {
 
 impl Moment {
     pub(crate) fn from_unix(seconds: i64) -> Option<Self> {
-        Self { utc: EPOCH, offset: 0 }.plus(SignedDuration::from_secs(seconds))
+        Self {
+            utc: EPOCH,
+            offset: 0,
+        }
+        .plus(SignedDuration::from_secs(seconds))
     }
 
     /// Reads RFC 3339.
@@ -41,12 +45,20 @@ impl Moment {
             Some(clock) => (clock, 0),
             None => {
                 let (clock, zone) = text.split_at_checked(text.len().checked_sub(6)?)?;
-                (clock, parse_offset(zone).filter(|_| zone.starts_with(['+', '-']))?)
+                (
+                    clock,
+                    parse_offset(zone).filter(|_| zone.starts_with(['+', '-']))?,
+                )
             }
         };
         let (whole, fraction) = clock.split_once(['.', ',']).unwrap_or((clock, "0"));
-        let marks = whole.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
-        if !marks.eq(*b"0000-00-00T00:00:00") || whole.ends_with("60") || !split_digits(fraction).1.is_empty() {
+        let marks = whole
+            .bytes()
+            .map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
+        if !marks.eq(*b"0000-00-00T00:00:00")
+            || whole.ends_with("60")
+            || !split_digits(fraction).1.is_empty()
+        {
             return None;
         }
         let local = format!("{whole}.{fraction:.9}").parse().ok()?;
@@ -54,7 +66,11 @@ impl Moment {
     }
 
     pub(crate) fn plus(self, duration: SignedDuration) -> Option<Self> {
-        let utc = self.utc.checked_add(duration).ok().filter(|utc| utc.year() >= 1)?;
+        let utc = self
+            .utc
+            .checked_add(duration)
+            .ok()
+            .filter(|utc| utc.year() >= 1)?;
         Some(Self { utc, ..self })
     }
 
@@ -67,16 +83,22 @@ impl Moment {
     }
 
     fn shifted(self, offset: i32) -> DateTime {
-        self.utc.saturating_add(SignedDuration::from_secs(offset.into()))
+        self.utc
+            .saturating_add(SignedDuration::from_secs(offset.into()))
     }
 
     /// The time on a clock in a zone, which is a name such as `Europe/Paris` or an offset such as `-08:00`.
     pub(crate) fn in_zone(self, zone: &str) -> Option<DateTime> {
-        Some(self.shifted(match zone {
-            "" | "UTC" => 0,
-            _ if zone.contains(':') => parse_offset(zone)?,
-            _ => TimeZone::get(zone).ok()?.to_offset(Offset::UTC.to_timestamp(self.utc).ok()?).seconds(),
-        }))
+        Some(
+            self.shifted(match zone {
+                "" | "UTC" => 0,
+                _ if zone.contains(':') => parse_offset(zone)?,
+                _ => TimeZone::get(zone)
+                    .ok()?
+                    .to_offset(Offset::UTC.to_timestamp(self.utc).ok()?)
+                    .seconds(),
+            }),
+        )
     }
 }
 
@@ -86,7 +108,13 @@ impl fmt::Display for Moment {
         let minutes = self.offset.abs() / 60;
         match self.offset {
             0 => write!(f, "{}Z", self.utc),
-            offset => write!(f, "{}{sign}{:02}:{:02}", self.shifted(offset), minutes / 60, minutes % 60),
+            offset => write!(
+                f,
+                "{}{sign}{:02}:{:02}",
+                self.shifted(offset),
+                minutes / 60,
+                minutes % 60
+            ),
         }
     }
 }
@@ -96,7 +124,11 @@ fn parse_offset(zone: &str) -> Option<i32> {
     let hours = hours.parse::<i8>().ok()?;
     let minutes = minutes.parse::<u8>().ok()?;
     let seconds = (i32::from(hours).abs() * 60 + i32::from(minutes)) * 60;
-    (hours.unsigned_abs() <= 24 && minutes <= 60).then_some(if zone.starts_with('-') { -seconds } else { seconds })
+    (hours.unsigned_abs() <= 24 && minutes <= 60).then_some(if zone.starts_with('-') {
+        -seconds
+    } else {
+        seconds
+    })
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -114,18 +146,27 @@ pub(crate) fn parse_duration(text: &str) -> Option<i64> {
         let (whole, after) = split_digits(rest);
         let (fraction, after) = after.strip_prefix('.').map_or(("", after), split_digits);
         let unit;
-        (unit, rest) =
-            after.split_at(after.find(|letter: char| letter == '.' || letter.is_ascii_digit()).unwrap_or(after.len()));
-        let nanos =
-            UNITS.iter().find(|(nanos, symbols, _)| *nanos <= HOUR && unit != "hr" && symbols.contains(&unit))?.0;
+        (unit, rest) = after.split_at(
+            after
+                .find(|letter: char| letter == '.' || letter.is_ascii_digit())
+                .unwrap_or(after.len()),
+        );
+        let nanos = UNITS
+            .iter()
+            .find(|(nanos, symbols, _)| *nanos <= HOUR && unit != "hr" && symbols.contains(&unit))?
+            .0;
         if whole.is_empty() && fraction.is_empty() {
             return None;
         }
         let fraction = &fraction[..fraction.len().min(18)];
-        let [count, part] = [whole, fraction].map(|digits| format!("0{digits}").parse::<u64>().ok().map(i128::from));
-        total += count? * i128::from(nanos) + part? * i128::from(nanos) / 10i128.pow(fraction.len() as u32);
+        let [count, part] = [whole, fraction]
+            .map(|digits| format!("0{digits}").parse::<u64>().ok().map(i128::from));
+        total += count? * i128::from(nanos)
+            + part? * i128::from(nanos) / 10i128.pow(fraction.len() as u32);
         if rest.is_empty() {
-            return (if text.starts_with('-') { -total } else { total }).try_into().ok();
+            return (if text.starts_with('-') { -total } else { total })
+                .try_into()
+                .ok();
         }
     }
 }
@@ -136,17 +177,31 @@ pub(super) fn parse_spoken_duration(mut text: &str) -> Option<i64> {
     while let Some(start) = text.find(|letter: char| letter.is_ascii_digit()) {
         let count;
         (count, text) = split_digits(&text[start..]);
-        let word: String = text.trim_start().chars().take_while(|letter| letter.is_alphabetic()).collect();
+        let word: String = text
+            .trim_start()
+            .chars()
+            .take_while(|letter| letter.is_alphabetic())
+            .collect();
         let word = word.to_lowercase();
-        if let Some((nanos, ..)) =
-            UNITS.iter().find(|(_, symbols, name)| symbols.contains(&&*word) || word.starts_with(name))
+        if let Some((nanos, ..)) = UNITS
+            .iter()
+            .find(|(_, symbols, name)| symbols.contains(&&*word) || word.starts_with(name))
         {
-            total = Some(count.parse::<i64>().ok()?.checked_mul(*nanos)?.checked_add(total.unwrap_or(0))?);
+            total = Some(
+                count
+                    .parse::<i64>()
+                    .ok()?
+                    .checked_mul(*nanos)?
+                    .checked_add(total.unwrap_or(0))?,
+            );
         }
     }
     total
 }
 
 pub(crate) fn format_duration(nanos: i64) -> String {
-    format!("{}s", (nanos / SECOND) as f64 + (nanos % SECOND) as f64 / 1e9)
+    format!(
+        "{}s",
+        (nanos / SECOND) as f64 + (nanos % SECOND) as f64 / 1e9
+    )
 }

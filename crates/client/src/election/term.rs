@@ -31,7 +31,10 @@ impl Term {
     }
 
     pub(super) fn confine(&self, connection: &Connection) -> Connection {
-        let confined = Confined { connection: connection.clone(), end: self.0.clone() };
+        let confined = Confined {
+            connection: connection.clone(),
+            end: self.0.clone(),
+        };
         Connection::supervised_by(connection.supervisor().clone(), Arc::new(confined))
     }
 }
@@ -53,8 +56,19 @@ impl Transport for Confined {
         let mut sending = self.connection.transport.send(identity, request);
         // Also one that has waited, such as for a webhook, goes no further.
         let is_over = || *self.end.lock() <= Instant::now();
-        let refusal = || Poll::Ready(Err(Status::unavailable("this replica is no longer the leader")));
-        poll_fn(|context| if is_over() { refusal() } else { sending.as_mut().poll(context) }).await
+        let refusal = || {
+            Poll::Ready(Err(Status::unavailable(
+                "this replica is no longer the leader",
+            )))
+        };
+        poll_fn(|context| {
+            if is_over() {
+                refusal()
+            } else {
+                sending.as_mut().poll(context)
+            }
+        })
+        .await
     }
 
     fn informer(&self, resource: &Resource) -> Informer {

@@ -28,7 +28,10 @@ struct Link {
 impl Transport for Link {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
         if request.resource != LEASES {
-            self.cluster.writes.lock().push((identity.field_manager, Instant::now()));
+            self.cluster
+                .writes
+                .lock()
+                .push((identity.field_manager, Instant::now()));
             return Ok(Value::Null);
         }
         while self.stalls_leases.load(Ordering::Relaxed) {
@@ -73,9 +76,20 @@ fn seconds(count: u64) -> Duration {
 impl Cluster {
     /// As a leader it writes ten times a second, from a task that outlives its term.
     fn candidate(self: &Arc<Self>, name: &'static str) -> Candidate {
-        let link = Arc::new(Link { cluster: self.clone(), stalls_leases: false.into() });
-        let identity = Identity { user: User::default(), field_manager: name };
-        let election = Election::new(&Connection::new(link.clone()), identity.clone(), "work", name);
+        let link = Arc::new(Link {
+            cluster: self.clone(),
+            stalls_leases: false.into(),
+        });
+        let identity = Identity {
+            user: User::default(),
+            field_manager: name,
+        };
+        let election = Election::new(
+            &Connection::new(link.clone()),
+            identity.clone(),
+            "work",
+            name,
+        );
         let lead = move |connection: &Connection, _: &mut JoinSet<()>| {
             let client = connection.client(identity.clone());
             tokio::spawn(async move {
@@ -86,14 +100,25 @@ impl Cluster {
             });
         };
         let (stop, stopped) = oneshot::channel();
-        Candidate { link, stop, task: tokio::spawn(election.run(lead, async { stopped.await.unwrap_or_default() })) }
+        Candidate {
+            link,
+            stop,
+            task: tokio::spawn(election.run(lead, async { stopped.await.unwrap_or_default() })),
+        }
     }
 
     /// Each run of writes by one candidate, with the whole seconds from `start` to its first and its last.
     fn terms(&self, start: Instant) -> Vec<(&'static str, u64, u64)> {
         let writes = self.writes.lock();
         let runs = writes.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 < seconds(1));
-        runs.map(|run| (run[0].0, (run[0].1 - start).as_secs(), (run[run.len() - 1].1 - start).as_secs())).collect()
+        runs.map(|run| {
+            (
+                run[0].0,
+                (run[0].1 - start).as_secs(),
+                (run[run.len() - 1].1 - start).as_secs(),
+            )
+        })
+        .collect()
     }
 
     fn spec(&self) -> Value {
@@ -116,7 +141,11 @@ async fn when_the_leader_is_killed_one_other_takes_over_within_17_seconds() {
     let (cluster, start, [a, _b, _c]) = settled().await;
     a.task.abort();
     sleep(seconds(39)).await;
-    assert!(matches!(cluster.terms(start)[..], [("a", 0, 60), (_, 75..=77, 99)]), "{:?}", cluster.terms(start));
+    assert!(
+        matches!(cluster.terms(start)[..], [("a", 0, 60), (_, 75..=77, 99)]),
+        "{:?}",
+        cluster.terms(start)
+    );
     assert_eq!(cluster.spec()["leaseTransitions"].as_int(), Some(1));
 }
 
@@ -128,7 +157,14 @@ async fn a_leader_that_stops_hands_over_at_once_and_a_follower_that_stops_change
     assert!(cluster.spec()["holderIdentity"].text().starts_with("a_"));
     drop(a.stop);
     sleep(seconds(9)).await;
-    assert!(matches!(cluster.terms(start)[..], [("a", 0, 60..=61), ("c", 61..=62, _)]), "{:?}", cluster.terms(start));
+    assert!(
+        matches!(
+            cluster.terms(start)[..],
+            [("a", 0, 60..=61), ("c", 61..=62, _)]
+        ),
+        "{:?}",
+        cluster.terms(start)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,7 +178,13 @@ async fn a_leader_that_cannot_renew_stops_writing_before_another_starts_and_may_
     drop(b);
     sleep(seconds(10)).await;
     let terms = cluster.terms(start);
-    assert!(matches!(terms[..], [("a", 0, 70), ("b", 75..=77, 99), ("a", 100..=101, 109)]), "{terms:?}");
+    assert!(
+        matches!(
+            terms[..],
+            [("a", 0, 70), ("b", 75..=77, 99), ("a", 100..=101, 109)]
+        ),
+        "{terms:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -153,5 +195,8 @@ async fn a_lease_that_another_has_taken_ends_the_term_and_is_waited_out_by_its_o
     cluster.lease.lock().as_mut().unwrap().set("spec", taken);
     sleep(seconds(49)).await;
     let terms = cluster.terms(start);
-    assert!(matches!(terms[..], [("a", 0, 62), ("a", 102..=103, 109)]), "{terms:?}");
+    assert!(
+        matches!(terms[..], [("a", 0, 62), ("a", 102..=103, 109)]),
+        "{terms:?}"
+    );
 }

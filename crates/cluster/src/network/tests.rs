@@ -12,7 +12,10 @@ use crate::bootstrap;
 fn trusting_nobody() -> Arc<Authenticator> {
     let no_authorities = || Reloading::fixed(ClientCas::default());
     Arc::new(Authenticator {
-        front_proxy: FrontProxy { authorities: no_authorities(), settings: ProxySettings::default() },
+        front_proxy: FrontProxy {
+            authorities: no_authorities(),
+            settings: ProxySettings::default(),
+        },
         client_cas: no_authorities(),
         reloads: Arc::default(),
         tokens: Vec::new(),
@@ -23,19 +26,44 @@ fn trusting_nobody() -> Arc<Authenticator> {
 
 /// What a start of the server does to `store`.
 async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>, Network) {
-    let ranges: Vec<_> = ranges.split(',').map(|range| Cidr::parse(range).unwrap()).collect();
-    let allocator = Allocator::new(store, Ranges { cluster_ips: ranges.clone(), node_ports: 1..=9 });
+    let ranges: Vec<_> = ranges
+        .split(',')
+        .map(|range| Cidr::parse(range).unwrap())
+        .collect();
+    let allocator = Allocator::new(
+        store,
+        Ranges {
+            cluster_ips: ranges.clone(),
+            node_ports: 1..=9,
+        },
+    );
     let mut plugins = Plugins::new(Arc::new(Rbac::new(store)));
     plugins.hooks.push(("", "services", Arc::new(allocator)));
     let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
-    let network = Network { ranges, advertised: advertised.parse().unwrap(), publishes_endpoints: true };
-    bootstrap::seed(&registry, &network, &trusting_nobody()).await.unwrap();
+    let network = Network {
+        ranges,
+        advertised: advertised.parse().unwrap(),
+        publishes_endpoints: true,
+    };
+    bootstrap::seed(&registry, &network, &trusting_nobody())
+        .await
+        .unwrap();
     (registry, network)
 }
 
 async fn find(registry: &Registry, api_version: &str, plural: &str) -> Value {
-    let namespace = if plural == "servicecidrs" { "" } else { "default" };
-    registry.system(api_version, plural, namespace, "kubernetes").unwrap().find().await.unwrap().into()
+    let namespace = if plural == "servicecidrs" {
+        ""
+    } else {
+        "default"
+    };
+    registry
+        .system(api_version, plural, namespace, "kubernetes")
+        .unwrap()
+        .find()
+        .await
+        .unwrap()
+        .into()
 }
 
 #[tokio::test]
@@ -50,12 +78,35 @@ async fn each_start_says_where_the_server_is_and_keeps_the_addresses_that_were_g
         let (registry, network) = start(&store, ranges, advertised).await;
         let spec = &find(&registry, "v1", "services").await["spec"];
         assert_eq!(spec["clusterIP"], "10.1.0.1");
-        assert_eq!(spec["ports"][0]["targetPort"], Value::from(network.advertised.port()));
-        assert_eq!(find(&registry, "v1", "endpoints").await["subsets"][0]["addresses"][0]["ip"].text(), endpoint);
+        assert_eq!(
+            spec["ports"][0]["targetPort"],
+            Value::from(network.advertised.port())
+        );
+        assert_eq!(
+            find(&registry, "v1", "endpoints").await["subsets"][0]["addresses"][0]["ip"].text(),
+            endpoint
+        );
         let slice = find(&registry, "discovery.k8s.io/v1", "endpointslices").await;
-        assert_eq!((slice["endpoints"][0]["addresses"][0].text(), slice.is_null()), (endpoint, endpoint.is_empty()));
-        assert_eq!(find(&registry, API_VERSION, "servicecidrs").await["spec"]["cidrs"].items().len(), stored_ranges);
-        assert!(network.repairs(&registry, Occasion::Upkeep).await.unwrap().is_empty());
+        assert_eq!(
+            (
+                slice["endpoints"][0]["addresses"][0].text(),
+                slice.is_null()
+            ),
+            (endpoint, endpoint.is_empty())
+        );
+        assert_eq!(
+            find(&registry, API_VERSION, "servicecidrs").await["spec"]["cidrs"]
+                .items()
+                .len(),
+            stored_ranges
+        );
+        assert!(
+            network
+                .repairs(&registry, Occasion::Upkeep)
+                .await
+                .unwrap()
+                .is_empty()
+        );
     }
 }
 
@@ -64,21 +115,35 @@ async fn the_kubernetes_service_comes_back_and_its_absence_stops_no_start() {
     let store = Store::in_memory(Default::default());
     let (registry, network) = start(&store, "10.1.0.0/24", "192.0.2.1:1").await;
     let services = |name| registry.system("v1", "services", "default", name).unwrap();
-    services("kubernetes").delete(&DeleteOptions::default()).await.unwrap();
+    services("kubernetes")
+        .delete(&DeleteOptions::default())
+        .await
+        .unwrap();
     let squatter = value!({"metadata": {"name": "other"}, "spec": {"clusterIP": "10.1.0.1", "ports": [{"port": 1}]}});
-    services("").create(squatter.into(), &WriteOptions::system()).await.unwrap();
+    services("")
+        .create(squatter.into(), &WriteOptions::system())
+        .await
+        .unwrap();
     start(&store, "10.1.0.0/24", "192.0.2.1:1").await;
 
     tokio::spawn(bootstrap::keep(registry.clone(), network));
     for name in ["other", "kubernetes"] {
-        services(name).delete(&DeleteOptions::default()).await.unwrap();
+        services(name)
+            .delete(&DeleteOptions::default())
+            .await
+            .unwrap();
         loop {
             let seen = store.revision();
             if !find(&registry, "v1", "endpoints").await.is_null() {
                 break;
             }
-            tokio::time::timeout(Duration::from_secs(30), store.wait_for(seen + 1)).await.unwrap();
+            tokio::time::timeout(Duration::from_secs(30), store.wait_for(seen + 1))
+                .await
+                .unwrap();
         }
-        assert_eq!(find(&registry, "v1", "services").await["spec"]["clusterIP"], "10.1.0.1");
+        assert_eq!(
+            find(&registry, "v1", "services").await["spec"]["clusterIP"],
+            "10.1.0.1"
+        );
     }
 }

@@ -23,7 +23,9 @@ impl<'a> Draft<'a> {
         let open = || {
             // Renaming would replace a device, and no snapshot belongs in the place of a data file or a key.
             if path.exists() && !is_replaceable(path) {
-                return Err(io::Error::other("something other than a snapshot has that name"));
+                return Err(io::Error::other(
+                    "something other than a snapshot has that name",
+                ));
             }
             let file = tempfile::tempfile_in(path.with_file_name("."))?;
             file.set_permissions(Permissions::from_mode(0o600))?;
@@ -36,15 +38,24 @@ impl<'a> Draft<'a> {
     pub(super) fn finish(mut self) -> Result<Summary, Error> {
         let unwritable = |error| Error::Write(self.path.into(), error);
         let mut bytes = Vec::new();
-        self.file.rewind().and_then(|()| self.file.read_to_end(&mut bytes)).map_err(unwritable)?;
-        let backup = Backup::parse(&bytes).map_err(|failure| Error::Read(self.path.into(), failure))?;
+        self.file
+            .rewind()
+            .and_then(|()| self.file.read_to_end(&mut bytes))
+            .map_err(unwritable)?;
+        let backup =
+            Backup::parse(&bytes).map_err(|failure| Error::Read(self.path.into(), failure))?;
         self.keep(&bytes).map_err(unwritable)?;
-        Ok(Summary { objects: backup.records(), revision: backup.revision() })
+        Ok(Summary {
+            objects: backup.records(),
+            revision: backup.revision(),
+        })
     }
 
     fn keep(&self, bytes: &[u8]) -> io::Result<()> {
         let folder = self.path.with_file_name(".");
-        self.link_in(&folder).or_else(|_| copy_in(&folder, bytes))?.persist(self.path)?;
+        self.link_in(&folder)
+            .or_else(|_| copy_in(&folder, bytes))?
+            .persist(self.path)?;
         File::open(folder)?.sync_all()
     }
 
@@ -52,8 +63,18 @@ impl<'a> Draft<'a> {
     fn link_in(&self, folder: &Path) -> io::Result<TempPath> {
         self.file.sync_all()?;
         let nameless = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &nameless, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-        Ok(tempfile::Builder::new().make_in(folder, link)?.into_temp_path())
+        let link = |name: &Path| {
+            Ok(rustix::fs::linkat(
+                CWD,
+                &nameless,
+                CWD,
+                name,
+                AtFlags::SYMLINK_FOLLOW,
+            )?)
+        };
+        Ok(tempfile::Builder::new()
+            .make_in(folder, link)?
+            .into_temp_path())
     }
 }
 
@@ -67,6 +88,9 @@ fn copy_in(folder: &Path, bytes: &[u8]) -> io::Result<TempPath> {
 /// An empty file, or an earlier snapshot.
 fn is_replaceable(file: &Path) -> bool {
     let mut start = Vec::new();
-    let read = |file: File| file.take(Backup::MAGIC.len() as u64).read_to_end(&mut start);
+    let read = |file: File| {
+        file.take(Backup::MAGIC.len() as u64)
+            .read_to_end(&mut start)
+    };
     file.is_file() && File::open(file).and_then(read).is_ok() && Backup::MAGIC.starts_with(&start)
 }

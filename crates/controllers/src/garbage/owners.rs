@@ -26,7 +26,12 @@ struct RemovedOwner {
 }
 
 impl RemovedOwners {
-    pub(super) fn insert(&mut self, source: &Source, owner: &Entry, has_dependents: impl Fn(&str) -> bool) {
+    pub(super) fn insert(
+        &mut self,
+        source: &Source,
+        owner: &Entry,
+        has_dependents: impl Fn(&str) -> bool,
+    ) {
         if self.by_uid.len() >= PRUNING_BATCH + 2 * self.pruned_to {
             self.by_uid.retain(|uid, _| has_dependents(uid));
             self.pruned_to = self.by_uid.len();
@@ -41,7 +46,9 @@ impl RemovedOwners {
 
     /// Whether the reference would have led `dependent` to one of them.
     pub(super) fn contains(&self, dependent: &Entry, owner: &Owner) -> bool {
-        let Some(removed) = self.by_uid.get(&owner.uid) else { return false };
+        let Some(removed) = self.by_uid.get(&owner.uid) else {
+            return false;
+        };
         let version = split_api_version(&owner.api_version).1;
         removed.kind == GroupKind::new(&owner.api_version, &owner.kind)
             && removed.versions.iter().any(|served| served == version)
@@ -55,7 +62,10 @@ pub(super) struct Waiting(HashMap<GroupKind, HashSet<Item>>);
 
 impl Waiting {
     pub(super) fn insert(&mut self, owner: &Owner, dependent: Item) {
-        self.0.entry(GroupKind::new(&owner.api_version, &owner.kind)).or_default().insert(dependent);
+        self.0
+            .entry(GroupKind::new(&owner.api_version, &owner.kind))
+            .or_default()
+            .insert(dependent);
     }
 
     pub(super) fn remove(&mut self, owner: &Owner, dependent: &Item) {
@@ -69,6 +79,8 @@ impl Waiting {
     }
 
     pub(super) fn take(&mut self, source: &Source) -> HashSet<Item> {
-        self.0.remove(&GroupKind::of(&source.resource)).unwrap_or_default()
+        self.0
+            .remove(&GroupKind::of(&source.resource))
+            .unwrap_or_default()
     }
 }

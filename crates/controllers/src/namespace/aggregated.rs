@@ -26,18 +26,27 @@ impl Remainder {
 pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
     let aggregator = &context.settings.aggregator;
     let mut left = Remainder::default();
-    for api in aggregator.all().iter().filter(|api| !aggregator.is_simulated(api)) {
+    for api in aggregator
+        .all()
+        .iter()
+        .filter(|api| !aggregator.is_simulated(api))
+    {
         let Some(resources) = api.findings().resources else {
             left.unknown.push(format!("{}/{}", api.group, api.version));
             continue;
         };
         let holds_objects = |resource: &&Value| {
-            resource["scope"] == "Namespaced" && offers(resource, "delete") && offers(resource, "list")
+            resource["scope"] == "Namespaced"
+                && offers(resource, "delete")
+                && offers(resource, "list")
         };
         for resource in resources.items().iter().filter(holds_objects) {
             match empty(context, api, resource, namespace).await {
                 Ok(0) => {}
-                Ok(count) => left.counts.push((format!("{}.{}", resource["resource"].text(), api.group), count)),
+                Ok(count) => left.counts.push((
+                    format!("{}.{}", resource["resource"].text(), api.group),
+                    count,
+                )),
                 Err(error) => left.failure = Some(error),
             }
         }
@@ -46,7 +55,10 @@ pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
 }
 
 fn offers(resource: &Value, verb: &str) -> bool {
-    resource["verbs"].items().iter().any(|offered| *offered == verb)
+    resource["verbs"]
+        .items()
+        .iter()
+        .any(|offered| *offered == verb)
 }
 
 /// Gives the number of objects that are still there.
@@ -56,15 +68,36 @@ async fn empty(context: &Context, api: &Api, resource: &Value, namespace: &str) 
     let group = api.group.as_str();
     let version = api.version.as_str();
     let resource = resource["resource"].text();
-    let list = Access { verb: "list", group, version, resource, namespace, ..Access::default() };
+    let list = Access {
+        verb: "list",
+        group,
+        version,
+        resource,
+        namespace,
+        ..Access::default()
+    };
     let found = aggregator.send(user, &list, &[]).await?;
-    for object in found["items"].items().iter().filter(|object| !object.name().is_empty()) {
-        let delete = Access { verb: "delete", name: object.name(), ..list };
-        skeg_client::unless_gone(aggregator.send(user, &delete, &[("propagationPolicy", "Background")]).await)?;
+    for object in found["items"]
+        .items()
+        .iter()
+        .filter(|object| !object.name().is_empty())
+    {
+        let delete = Access {
+            verb: "delete",
+            name: object.name(),
+            ..list
+        };
+        skeg_client::unless_gone(
+            aggregator
+                .send(user, &delete, &[("propagationPolicy", "Background")])
+                .await,
+        )?;
     }
     if found["items"].items().is_empty() {
         Ok(0)
     } else {
-        Ok(aggregator.send(user, &list, &[]).await?["items"].items().len())
+        Ok(aggregator.send(user, &list, &[]).await?["items"]
+            .items()
+            .len())
     }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
-use skeg_client::{Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Queue, Result};
+use skeg_client::{
+    Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Queue, Result,
+};
 use skeg_kinds::conditions;
 use skeg_object::{Str, value};
 use skeg_schema::api::core::v1::{Node, PodMut};
@@ -37,23 +39,37 @@ pub(crate) async fn run(context: Context) {
     let nodes = context.informer(NODES);
     let pods = context.informer(PODS);
     let copied_nodes = context.settings.unseen.as_ref().map(|_| Mutex::default());
-    let collector =
-        Collector { client, nodes, pods, queue: Queue::default(), missing_since: Mutex::default(), copied_nodes };
-    let controller = Controller::with_queue(context.name, collector.queue.clone()).with_max_backoff(COUNTING_DELAY);
+    let collector = Collector {
+        client,
+        nodes,
+        pods,
+        queue: Queue::default(),
+        missing_since: Mutex::default(),
+        copied_nodes,
+    };
+    let controller = Controller::with_queue(context.name, collector.queue.clone())
+        .with_max_backoff(COUNTING_DELAY);
     let controller = controller.watch(&collector.nodes);
-    controller.watch_with(&collector.pods, |change| collector.hear(change)).run(|key| collector.reconcile(key)).await;
+    controller
+        .watch_with(&collector.pods, |change| collector.hear(change))
+        .run(|key| collector.reconcile(key))
+        .await;
 }
 
 impl Collector {
     fn hear(&self, change: &Change) -> Vec<Key> {
-        let Some(pod) = &change.new else { return Vec::new() };
+        let Some(pod) = &change.new else {
+            return Vec::new();
+        };
         if pod.has_finished() {
             self.queue.add_after(Key::default(), COUNTING_DELAY);
         }
         match pod.node() {
             "" if pod.is_deleted => vec![pod.key.clone()],
             "" => Vec::new(),
-            node => Vec::from_iter((pod.is_deleted || self.nodes.find("", node).is_none()).then(|| Key::new("", node))),
+            node => Vec::from_iter(
+                (pod.is_deleted || self.nodes.find("", node).is_none()).then(|| Key::new("", node)),
+            ),
         }
     }
 
@@ -66,36 +82,68 @@ impl Collector {
             if surplus > 0 {
                 doomed.sort_by_cached_key(|pod| {
                     let pod = pod.tree();
-                    (pod["status"]["reason"] != "Evicted", pod["metadata"]["creationTimestamp"].text().to_owned())
+                    (
+                        pod["status"]["reason"] != "Evicted",
+                        pod["metadata"]["creationTimestamp"].text().to_owned(),
+                    )
                 });
             }
             doomed.truncate(surplus);
         } else if !key.namespace.is_empty() {
-            doomed.extend(self.pods.get(&key).filter(|pod| pod.is_deleted && pod.node().is_empty()));
+            doomed.extend(
+                self.pods
+                    .get(&key)
+                    .filter(|pod| pod.is_deleted && pod.node().is_empty()),
+            );
         } else if let Some(node) = self.nodes.get(&key).map(|node| node.tree()) {
             self.missing_since.lock().remove(&key.name);
-            self.copied_nodes.iter().for_each(|nodes| _ = nodes.lock().insert(key.name.clone()));
-            let is_shut_down =
-                Node::of(&node).spec().taints().iter().any(|taint| taint.key() == "node.kubernetes.io/out-of-service");
+            self.copied_nodes
+                .iter()
+                .for_each(|nodes| _ = nodes.lock().insert(key.name.clone()));
+            let is_shut_down = Node::of(&node)
+                .spec()
+                .taints()
+                .iter()
+                .any(|taint| taint.key() == "node.kubernetes.io/out-of-service");
             if is_shut_down && !conditions::holds(&node, "Ready") {
-                doomed.extend(self.pods.on_node(&key.name).into_iter().filter(|pod| pod.is_deleted));
+                doomed.extend(
+                    self.pods
+                        .on_node(&key.name)
+                        .into_iter()
+                        .filter(|pod| pod.is_deleted),
+                );
             }
         } else if let Some(nodes) = &self.copied_nodes {
             is_orphaned = nodes.lock().contains(&key.name);
-            doomed.extend(self.pods.on_node(&key.name).into_iter().filter(|_| is_orphaned));
+            doomed.extend(
+                self.pods
+                    .on_node(&key.name)
+                    .into_iter()
+                    .filter(|_| is_orphaned),
+            );
         } else if self.pods.on_node(&key.name).is_empty() {
             // A pod that is bound to it later gets the whole quarantine.
             self.missing_since.lock().remove(&key.name);
         } else {
-            let since = *self.missing_since.lock().entry(key.name.clone()).or_insert_with(Instant::now);
+            let since = *self
+                .missing_since
+                .lock()
+                .entry(key.name.clone())
+                .or_insert_with(Instant::now);
             if let Some(left) = QUARANTINE.checked_sub(since.elapsed()) {
                 return Ok(Next::After(left));
             }
             doomed = self.pods.on_node(&key.name);
             is_orphaned = true;
         }
-        let removals: Vec<_> = doomed.iter().map(|pod| self.remove(pod, is_orphaned)).collect();
-        let outcomes: Vec<_> = stream::iter(removals).buffer_unordered(CONCURRENT_DELETES).collect().await;
+        let removals: Vec<_> = doomed
+            .iter()
+            .map(|pod| self.remove(pod, is_orphaned))
+            .collect();
+        let outcomes: Vec<_> = stream::iter(removals)
+            .buffer_unordered(CONCURRENT_DELETES)
+            .collect()
+            .await;
         outcomes.into_iter().collect::<Result<()>>()?;
         if is_orphaned {
             self.missing_since.lock().remove(&key.name);
@@ -117,7 +165,14 @@ impl Collector {
             skeg_client::unless_gone(self.client.merge(PODS, &entry.key, "status", patch).await)?;
         }
         self.client
-            .delete_with(PODS, entry, DeleteOptions { grace_period_seconds: Some(0), ..Default::default() })
+            .delete_with(
+                PODS,
+                entry,
+                DeleteOptions {
+                    grace_period_seconds: Some(0),
+                    ..Default::default()
+                },
+            )
             .await
     }
 }

@@ -16,10 +16,13 @@ pub(crate) async fn run(context: Context) {
     let nodes = context.informer(NODES);
     let recorder = context.recorder("cidrAllocator");
     // One key for all, so that no two nodes are given the same part at once.
-    let controller = Controller::new(context.name)
-        .watch_with(&nodes, |change| Vec::from_iter((change.old.is_none() || change.new.is_none()).then(Key::default)));
+    let controller = Controller::new(context.name).watch_with(&nodes, |change| {
+        Vec::from_iter((change.old.is_none() || change.new.is_none()).then(Key::default))
+    });
     let cursors = Mutex::new(vec![0; context.settings.pod_ranges.len()]);
-    controller.run(|_| allocate(&context, &nodes, &recorder, &cursors)).await;
+    controller
+        .run(|_| allocate(&context, &nodes, &recorder, &cursors))
+        .await;
 }
 
 /// The parts of `range` that no node has: /24 each for IPv4, and /64 for IPv6.
@@ -27,16 +30,29 @@ pub(crate) async fn run(context: Context) {
 /// They start at the offset `cursor` and wrap around, as the pods of a node that was just deleted may still hold its
 /// addresses.
 fn free_parts(range: Cidr, cursor: u128, taken: &[Cidr]) -> impl Iterator<Item = Cidr> + use<> {
-    let prefix = range.prefix.max(if range.address.is_ipv4() { 24 } else { 64 });
+    let prefix = range
+        .prefix
+        .max(if range.address.is_ipv4() { 24 } else { 64 });
     let mask = Cidr { prefix, ..range }.host_mask();
-    let (wide, narrow): (Vec<_>, Vec<_>) = taken.iter().copied().partition(|cidr| cidr.prefix < prefix);
-    let starts: HashSet<_> =
-        narrow.iter().filter_map(|cidr| range.offset(cidr.address)).map(|offset| offset & !mask).collect();
-    let from = move |first: u128| std::iter::successors(Some(first), move |start| (start + mask).checked_add(1));
+    let (wide, narrow): (Vec<_>, Vec<_>) =
+        taken.iter().copied().partition(|cidr| cidr.prefix < prefix);
+    let starts: HashSet<_> = narrow
+        .iter()
+        .filter_map(|cidr| range.offset(cidr.address))
+        .map(|offset| offset & !mask)
+        .collect();
+    let from = move |first: u128| {
+        std::iter::successors(Some(first), move |start| (start + mask).checked_add(1))
+    };
     let later = from(cursor).take_while(move |&start| start <= range.host_mask());
     let earlier = from(0).take_while(move |&start| start < cursor);
-    let parts = later.chain(earlier).filter(move |start| !starts.contains(start));
-    let parts = parts.map(move |start| Cidr { address: range.nth(start), prefix });
+    let parts = later
+        .chain(earlier)
+        .filter(move |start| !starts.contains(start));
+    let parts = parts.map(move |start| Cidr {
+        address: range.nth(start),
+        prefix,
+    });
     parts.filter(move |part| !wide.iter().any(|cidr| cidr.offset(part.address).is_some()))
 }
 
@@ -55,16 +71,30 @@ async fn allocate(
         waiting.extend(own.is_empty().then_some(node));
     }
     let ranges = &context.settings.pod_ranges;
-    let mut supplies: Vec<_> =
-        ranges.iter().zip(cursors.lock().iter()).map(|(&range, &cursor)| free_parts(range, cursor, &taken)).collect();
+    let mut supplies: Vec<_> = ranges
+        .iter()
+        .zip(cursors.lock().iter())
+        .map(|(&range, &cursor)| free_parts(range, cursor, &taken))
+        .collect();
     let mut writes = Vec::new();
     for node in &waiting {
-        match supplies.iter_mut().map(Iterator::next).collect::<Option<Vec<Cidr>>>() {
+        match supplies
+            .iter_mut()
+            .map(Iterator::next)
+            .collect::<Option<Vec<Cidr>>>()
+        {
             Some(parts) => {
-                let offsets = ranges.iter().zip(&parts).map(|(range, part)| range.offset(part.address).unwrap_or(0));
-                *cursors.lock() = offsets.zip(&parts).map(|(offset, part)| offset + part.host_mask() + 1).collect();
+                let offsets = ranges
+                    .iter()
+                    .zip(&parts)
+                    .map(|(range, part)| range.offset(part.address).unwrap_or(0));
+                *cursors.lock() = offsets
+                    .zip(&parts)
+                    .map(|(offset, part)| offset + part.host_mask() + 1)
+                    .collect();
                 let parts: Value = parts.iter().map(Cidr::to_string).collect();
-                let patch = value!({"spec": {"podCIDR": (parts.items().first()), "podCIDRs": parts}});
+                let patch =
+                    value!({"spec": {"podCIDR": (parts.items().first()), "podCIDRs": parts}});
                 writes.push(context.client.merge(NODES, &node.key, "", patch));
             }
             None => recorder.warning(
@@ -74,7 +104,11 @@ async fn allocate(
             ),
         }
     }
-    join_all(writes).await.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| Next::Never)
+    join_all(writes)
+        .await
+        .into_iter()
+        .try_for_each(|outcome| outcome.map(drop))
+        .map(|()| Next::Never)
 }
 
 #[cfg(test)]
@@ -84,14 +118,30 @@ mod tests {
     #[test]
     fn a_part_that_overlaps_any_nodes_range_is_not_free() {
         let free = |range, cursor, taken: &[&str]| {
-            let taken: Vec<_> = taken.iter().map(|text| Cidr::parse(text).unwrap()).collect();
+            let taken: Vec<_> = taken
+                .iter()
+                .map(|text| Cidr::parse(text).unwrap())
+                .collect();
             free_parts(Cidr::parse(range).unwrap(), cursor, &taken)
                 .take(3)
                 .map(|part| part.to_string())
                 .collect::<Vec<_>>()
         };
-        assert_eq!(free("10.0.0.0/22", 0, &["10.0.0.0/23", "10.0.3.128/25", "fd00::/64"]), ["10.0.2.0/24"]);
-        assert_eq!(free("10.0.0.0/22", 512, &["10.0.3.0/24"]), ["10.0.2.0/24", "10.0.0.0/24", "10.0.1.0/24"]);
-        assert_eq!(free("fd00::/48", 0, &["fd00:0:0:1::/64"]), ["fd00::/64", "fd00:0:0:2::/64", "fd00:0:0:3::/64"]);
+        assert_eq!(
+            free(
+                "10.0.0.0/22",
+                0,
+                &["10.0.0.0/23", "10.0.3.128/25", "fd00::/64"]
+            ),
+            ["10.0.2.0/24"]
+        );
+        assert_eq!(
+            free("10.0.0.0/22", 512, &["10.0.3.0/24"]),
+            ["10.0.2.0/24", "10.0.0.0/24", "10.0.1.0/24"]
+        );
+        assert_eq!(
+            free("fd00::/48", 0, &["fd00:0:0:1::/64"]),
+            ["fd00::/64", "fd00:0:0:2::/64", "fd00:0:0:3::/64"]
+        );
     }
 }

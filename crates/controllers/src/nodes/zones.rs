@@ -37,15 +37,23 @@ pub(super) enum Turn {
 fn zone_of(node: &Value) -> Zone {
     let label = |name| {
         let old = node.label(&format!("failure-domain.beta.kubernetes.io/{name}"));
-        old.or(node.label(&format!("topology.kubernetes.io/{name}"))).unwrap_or_default()
+        old.or(node.label(&format!("topology.kubernetes.io/{name}")))
+            .unwrap_or_default()
     };
-    Zone { name: [label("region"), label("zone")].join("/").into(), is_simulated: is_simulated(node) }
+    Zone {
+        name: [label("region"), label("zone")].join("/").into(),
+        is_simulated: is_simulated(node),
+    }
 }
 
 impl Zones {
     /// `node` is null if it has gone. Returns whether that changes anything.
     pub(super) fn note(&mut self, name: &str, node: &Value) -> bool {
-        if node.is_null() || node.label("node.kubernetes.io/exclude-disruption").is_some() {
+        if node.is_null()
+            || node
+                .label("node.kubernetes.io/exclude-disruption")
+                .is_some()
+        {
             return self.nodes.remove(name).is_some();
         }
         let state = (zone_of(node), skeg_kinds::conditions::holds(node, "Ready"));
@@ -53,12 +61,19 @@ impl Zones {
     }
 
     pub(super) fn unready(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().filter(|(_, (_, is_ready))| !is_ready).map(|(name, _)| name.as_str())
+        self.nodes
+            .iter()
+            .filter(|(_, (_, is_ready))| !is_ready)
+            .map(|(name, _)| name.as_str())
     }
 
     /// With none of its sort ready, there is nowhere to move a pod.
     pub(super) fn are_all_down(&self, node: &Value) -> bool {
-        let mut peers = self.nodes.values().filter(|(zone, _)| zone.is_simulated == is_simulated(node)).peekable();
+        let mut peers = self
+            .nodes
+            .values()
+            .filter(|(zone, _)| zone.is_simulated == is_simulated(node))
+            .peekable();
         peers.peek().is_some() && peers.all(|(_, is_ready)| !is_ready)
     }
 
@@ -73,7 +88,11 @@ impl Zones {
             true => CAUTIOUS_PACE,
             false => USUAL_PACE,
         };
-        if let Some(wait) = self.last_turn.get(&zone).and_then(|last| pace.checked_sub(last.elapsed())) {
+        if let Some(wait) = self
+            .last_turn
+            .get(&zone)
+            .and_then(|last| pace.checked_sub(last.elapsed()))
+        {
             return Turn::In(wait);
         }
         self.last_turn.insert(zone, Instant::now());
@@ -101,9 +120,16 @@ mod tests {
             for index in 0..size {
                 assert!(zones.note(&index.to_string(), &node(index >= down)));
             }
-            assert_eq!([(); 2].map(|()| zones.take_turn(&node(false))), expected, "{down} of {size}");
+            assert_eq!(
+                [(); 2].map(|()| zones.take_turn(&node(false))),
+                expected,
+                "{down} of {size}"
+            );
             let mut simulated = node(true);
-            simulated.set("metadata", value!({"annotations": {"sim.skeg.dev/node": "true"}}));
+            simulated.set(
+                "metadata",
+                value!({"annotations": {"sim.skeg.dev/node": "true"}}),
+            );
             zones.note("simulated", &simulated);
             assert_eq!(zones.are_all_down(&node(false)), down == size);
         }

@@ -31,7 +31,11 @@ pub(crate) async fn run(context: Context) {
     let endpoints = context.informer(ENDPOINTS);
     // The API server deletes Endpoints along with their Service, so only a write that raced with that leaves any
     // behind. Those that appear later without a Service are somebody else's, whatever their labels say.
-    let leftovers: HashSet<Key> = endpoints.all().iter().map(|found| found.key.clone()).collect();
+    let leftovers: HashSet<Key> = endpoints
+        .all()
+        .iter()
+        .map(|found| found.key.clone())
+        .collect();
     let queue = Queue::default();
     for key in &leftovers {
         queue.add(key.clone());
@@ -45,7 +49,11 @@ pub(crate) async fn run(context: Context) {
     };
     let selectors = Selectors::default();
     selectors
-        .watch(Controller::with_queue(context.name, queue), &lister.services, &lister.pods)
+        .watch(
+            Controller::with_queue(context.name, queue),
+            &lister.services,
+            &lister.pods,
+        )
         .watch_with(&lister.services, |change| {
             lister.suspects.lock().extend(removed(change));
             removed(change)
@@ -66,7 +74,8 @@ impl Lister {
         let found = self.endpoints.get(&key);
         match (self.services.get(&key).map(|service| service.tree()), found) {
             (Some(service), found) if backends::selector(&service).is_some() => {
-                self.write(&service, found.map(|found| found.tree())).await?;
+                self.write(&service, found.map(|found| found.tree()))
+                    .await?;
             }
             (None, Some(found)) if is_suspect && found.labels()[MANAGER_LABEL] == MANAGER => {
                 self.client.delete(ENDPOINTS, &found).await?;
@@ -84,24 +93,33 @@ impl Lister {
         let takes_all = spec.publish_not_ready_addresses().get();
         let mut backends = backends::backends(service, spec.ip_families().at(0).get(), &self.pods);
         backends.retain(|backend| {
-            (takes_all || !backend.pod.is_deleted) && (!backend.ports.is_empty() || spec.ports().is_empty())
+            (takes_all || !backend.pod.is_deleted)
+                && (!backend.ports.is_empty() || spec.ports().is_empty())
         });
         for backend in backends.iter_mut() {
             backend.is_ready |= takes_all;
         }
         backends.sort_by(|a, b| (!a.is_ready, &a.address).cmp(&(!b.is_ready, &b.address)));
 
-        let fresh = || value!({"metadata": {"namespace": (service.namespace()), "name": (service.name())}});
+        let fresh =
+            || value!({"metadata": {"namespace": (service.namespace()), "name": (service.name())}});
         let mut wanted = found.clone().unwrap_or_else(fresh);
         let mut endpoints = EndpointsMut::of(&mut wanted);
         endpoints.metadata().labels().set(backends::labels(service));
         endpoints.metadata().labels().insert(MANAGER_LABEL, MANAGER);
         endpoints.metadata().annotations().remove(OVER_CAPACITY);
         if backends.len() > MAX_ADDRESSES {
-            endpoints.metadata().annotations().insert(OVER_CAPACITY, "truncated");
+            endpoints
+                .metadata()
+                .annotations()
+                .insert(OVER_CAPACITY, "truncated");
         }
-        endpoints.subsets().set(subsets(&backends[..backends.len().min(MAX_ADDRESSES)]));
-        Endpoints::schema().conform(&mut wanted).map_err(skeg_object::Status::internal)?;
+        endpoints
+            .subsets()
+            .set(subsets(&backends[..backends.len().min(MAX_ADDRESSES)]));
+        Endpoints::schema()
+            .conform(&mut wanted)
+            .map_err(skeg_object::Status::internal)?;
         match found {
             Some(found) if Endpoints::schema().same(&found, &wanted) => {}
             Some(_) => drop(self.client.update(ENDPOINTS, wanted).await?),
@@ -123,7 +141,11 @@ fn subsets(backends: &[Backend]) -> Vec<Value> {
         let address = value!({
             "ip": (&backend.address), "nodeName": (backend.pod.node()), "hostname": (backend.hostname.as_ref()), "targetRef": (backend.reference()),
         });
-        let list = subsets[index].entry(if backend.is_ready { "addresses" } else { "notReadyAddresses" });
+        let list = subsets[index].entry(if backend.is_ready {
+            "addresses"
+        } else {
+            "notReadyAddresses"
+        });
         for list in list.as_list_mut() {
             list.push(address.clone());
         }

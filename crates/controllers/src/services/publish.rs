@@ -15,7 +15,13 @@ const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
 /// By `namespace/service`.
 static BY_SERVICE: Indexer = Indexer {
     name: "service",
-    terms: |slice| vec![Key::new(&slice.key.namespace, slice.labels()[SERVICE_LABEL].text()).to_string().into()],
+    terms: |slice| {
+        vec![
+            Key::new(&slice.key.namespace, slice.labels()[SERVICE_LABEL].text())
+                .to_string()
+                .into(),
+        ]
+    },
 };
 
 /// What every slice of a Service has.
@@ -41,7 +47,10 @@ pub(super) struct Groups(Vec<Group>);
 impl Groups {
     /// A group without an endpoint still gets its slice.
     pub(super) fn add(&mut self, address_type: &str, ports: &[Value], endpoint: Option<Value>) {
-        let known = self.0.iter().position(|group| group.fits(address_type, ports));
+        let known = self
+            .0
+            .iter()
+            .position(|group| group.fits(address_type, ports));
         let index = known.unwrap_or_else(|| {
             self.0.push(Group {
                 address_type: address_type.to_owned(),
@@ -50,7 +59,9 @@ impl Groups {
             });
             self.0.len() - 1
         });
-        self.0[index].endpoints.extend(endpoint.map(|endpoint| (identity(&endpoint), endpoint)));
+        self.0[index]
+            .endpoints
+            .extend(endpoint.map(|endpoint| (identity(&endpoint), endpoint)));
     }
 }
 
@@ -63,7 +74,10 @@ impl Group {
 }
 
 fn identity(endpoint: &Value) -> String {
-    format!("{} {}", endpoint["addresses"], endpoint["targetRef"]["name"])
+    format!(
+        "{} {}",
+        endpoint["addresses"], endpoint["targetRef"]["name"]
+    )
 }
 
 /// The slices of one controller.
@@ -76,19 +90,40 @@ pub(super) struct Publisher {
 
 impl Publisher {
     fn service_of<'a>(&self, slice: &'a Entry) -> Option<&'a str> {
-        slice.labels()[SERVICE_LABEL].as_str().filter(|_| slice.labels()[MANAGER_LABEL] == self.manager)
+        slice.labels()[SERVICE_LABEL]
+            .as_str()
+            .filter(|_| slice.labels()[MANAGER_LABEL] == self.manager)
     }
 
     pub(super) fn hear(&self, change: &Change) -> Vec<Key> {
-        change.entries().filter_map(|slice| Some(Key::new(&slice.key.namespace, self.service_of(slice)?))).collect()
+        change
+            .entries()
+            .filter_map(|slice| Some(Key::new(&slice.key.namespace, self.service_of(slice)?)))
+            .collect()
     }
 
     /// Makes the slices of the Service `key` hold `groups`. All others are deleted.
-    pub(super) async fn publish(&self, key: &Key, metadata: Metadata<'_>, groups: Groups) -> Result<()> {
-        let Metadata { owner, mut labels, annotations } = metadata;
-        labels.extend([(SERVICE_LABEL, key.name.as_str()), (MANAGER_LABEL, self.manager)]);
-        let all = self.slices.by_index(&BY_SERVICE, &key.to_string()).into_iter();
-        let ours = all.filter(|slice| !slice.is_deleted && self.service_of(slice) == Some(&key.name));
+    pub(super) async fn publish(
+        &self,
+        key: &Key,
+        metadata: Metadata<'_>,
+        groups: Groups,
+    ) -> Result<()> {
+        let Metadata {
+            owner,
+            mut labels,
+            annotations,
+        } = metadata;
+        labels.extend([
+            (SERVICE_LABEL, key.name.as_str()),
+            (MANAGER_LABEL, self.manager),
+        ]);
+        let all = self
+            .slices
+            .by_index(&BY_SERVICE, &key.to_string())
+            .into_iter();
+        let ours =
+            all.filter(|slice| !slice.is_deleted && self.service_of(slice) == Some(&key.name));
         let (owned, mut unwanted): (Vec<_>, Vec<_>) =
             ours.partition(|slice| slice.owners.iter().any(|known| known.uid == owner.uid()));
         // The slices that a deleted owner no longer has were orphaned on purpose.
@@ -96,20 +131,25 @@ impl Publisher {
         if is_owner_deleted {
             unwanted.clear();
         }
-        let mut spare: Vec<_> = owned.into_iter().map(|slice| (slice.tree(), slice)).collect();
+        let mut spare: Vec<_> = owned
+            .into_iter()
+            .map(|slice| (slice.tree(), slice))
+            .collect();
 
         let mut drafts = Vec::new();
         for group in groups.0 {
-            let fitting =
-                spare.extract_if(.., |(tree, _)| group.fits(tree["addressType"].text(), tree["ports"].items()));
+            let fitting = spare.extract_if(.., |(tree, _)| {
+                group.fits(tree["addressType"].text(), tree["ports"].items())
+            });
             let filled = self.fill(fitting.collect(), group, &mut unwanted);
             drafts.extend(filled);
         }
         let mut writes = Vec::new();
         for (mut found, mut content) in drafts {
             // A slice whose ports have changed is used again, so that the Service is never without one.
-            let reusable =
-                spare.iter().position(|(tree, _)| found.is_null() && tree["addressType"] == content["addressType"]);
+            let reusable = spare.iter().position(|(tree, _)| {
+                found.is_null() && tree["addressType"] == content["addressType"]
+            });
             found = reusable.map_or(found, |index| spare.swap_remove(index).0);
             // An owner that is being deleted in the foreground would wait for each new slice.
             if found.is_null() && is_owner_deleted {
@@ -123,15 +163,25 @@ impl Publisher {
             if let Some(annotations) = &annotations {
                 metadata.set("annotations", annotations.clone());
             }
-            content
-                .make_map()
-                .extend([("apiVersion", value!("discovery.k8s.io/v1")), ("kind", value!("EndpointSlice"))]);
+            content.make_map().extend([
+                ("apiVersion", value!("discovery.k8s.io/v1")),
+                ("kind", value!("EndpointSlice")),
+            ]);
             content.set("metadata", metadata);
-            writes.extend((!EndpointSlice::schema().same(&content, &found)).then(|| self.write(content)));
+            writes.extend(
+                (!EndpointSlice::schema().same(&content, &found)).then(|| self.write(content)),
+            );
         }
         join_all(writes).await.into_iter().collect::<Result<()>>()?;
         unwanted.extend(spare.into_iter().map(|(_, slice)| slice));
-        join_all(unwanted.iter().map(|slice| self.client.delete(ENDPOINT_SLICES, slice))).await.into_iter().collect()
+        join_all(
+            unwanted
+                .iter()
+                .map(|slice| self.client.delete(ENDPOINT_SLICES, slice)),
+        )
+        .await
+        .into_iter()
+        .collect()
     }
 
     /// Each slice of a group as it is stored, or null, and what it should hold.
@@ -148,21 +198,39 @@ impl Publisher {
                 .filter_map(|endpoint| group.endpoints.remove(&identity(endpoint)))
                 .collect()
         };
-        let mut slices: Vec<_> = existing.into_iter().map(|(tree, entry)| (keep(&tree), tree, Some(entry))).collect();
+        let mut slices: Vec<_> = existing
+            .into_iter()
+            .map(|(tree, entry)| (keep(&tree), tree, Some(entry)))
+            .collect();
         let mut homeless = group.endpoints.into_values().peekable();
         for (endpoints, ..) in &mut slices {
-            endpoints.extend(homeless.by_ref().take(self.max_endpoints.saturating_sub(endpoints.len())));
+            endpoints.extend(
+                homeless
+                    .by_ref()
+                    .take(self.max_endpoints.saturating_sub(endpoints.len())),
+            );
         }
         while slices.is_empty() || homeless.peek().is_some() {
-            slices.push((homeless.by_ref().take(self.max_endpoints).collect(), Value::Null, None));
+            slices.push((
+                homeless.by_ref().take(self.max_endpoints).collect(),
+                Value::Null,
+                None,
+            ));
         }
         slices.sort_by_key(|(endpoints, ..)| endpoints.is_empty());
-        unwanted.extend(slices.extract_if(1.., |(endpoints, ..)| endpoints.is_empty()).filter_map(|(.., entry)| entry));
+        unwanted.extend(
+            slices
+                .extract_if(1.., |(endpoints, ..)| endpoints.is_empty())
+                .filter_map(|(.., entry)| entry),
+        );
 
         let draft = |(endpoints, found, _): (Vec<Value>, Value, _)| {
             let ports = Some(group.ports.clone()).filter(|ports| !ports.is_empty());
             let endpoints = Some(endpoints).filter(|endpoints| !endpoints.is_empty());
-            (found, value!({"addressType": (&group.address_type), "ports": ports, "endpoints": endpoints}))
+            (
+                found,
+                value!({"addressType": (&group.address_type), "ports": ports, "endpoints": endpoints}),
+            )
         };
         slices.into_iter().map(draft).collect()
     }

@@ -32,7 +32,12 @@ impl Selectors {
     ) -> Controller<'a> {
         controller
             .watch_with(services, |change| self.on_service_change(change))
-            .watch_with(pods, |change| change.entries().flat_map(|pod| self.selecting(pod)).collect())
+            .watch_with(pods, |change| {
+                change
+                    .entries()
+                    .flat_map(|pod| self.selecting(pod))
+                    .collect()
+            })
     }
 
     fn on_service_change(&self, change: &Change) -> Vec<Key> {
@@ -52,27 +57,40 @@ impl Selectors {
         }
         let selects = |service: &&Key| {
             let (selector, _) = &state.selectors[*service];
-            selector.entries().all(|(key, wanted)| pod.labels()[key] == *wanted)
+            selector
+                .entries()
+                .all(|(key, wanted)| pod.labels()[key] == *wanted)
         };
-        let candidates = labels(&pod.key.namespace, pod.labels()).filter_map(|label| state.by_label.get(&label));
+        let candidates =
+            labels(&pod.key.namespace, pod.labels()).filter_map(|label| state.by_label.get(&label));
         candidates.flatten().filter(selects).cloned().collect()
     }
 }
 
 fn labels<'a>(namespace: &'a Str, labels: &'a Value) -> impl Iterator<Item = Label> + 'a {
-    labels.entries().map(|(key, value)| (namespace.clone(), Str::new(key), value.text().into()))
+    labels
+        .entries()
+        .map(|(key, value)| (namespace.clone(), Str::new(key), value.text().into()))
 }
 
 impl State {
     fn insert(&mut self, service: &Key, selector: &Value) {
         let services_under = |label: &Label| self.by_label.get(label).map_or(0, BTreeSet::len);
-        let Some(rarest) = labels(&service.namespace, selector).min_by_key(services_under) else { return };
-        self.by_label.entry(rarest.clone()).or_default().insert(service.clone());
-        self.selectors.insert(service.clone(), (selector.clone(), rarest));
+        let Some(rarest) = labels(&service.namespace, selector).min_by_key(services_under) else {
+            return;
+        };
+        self.by_label
+            .entry(rarest.clone())
+            .or_default()
+            .insert(service.clone());
+        self.selectors
+            .insert(service.clone(), (selector.clone(), rarest));
     }
 
     fn remove(&mut self, service: &Key) {
-        let Some((_, label)) = self.selectors.remove(service) else { return };
+        let Some((_, label)) = self.selectors.remove(service) else {
+            return;
+        };
         if let Some(services) = self.by_label.get_mut(&label)
             && services.remove(service)
             && services.is_empty()

@@ -33,7 +33,12 @@ pub(crate) async fn run(context: Context) {
     let client = context.client.clone();
     let slices = context.informer(ENDPOINT_SLICES);
     let slicer = Slicer {
-        publisher: Publisher { client, slices, manager: "endpointslice-controller.k8s.io", max_endpoints: 100 },
+        publisher: Publisher {
+            client,
+            slices,
+            manager: "endpointslice-controller.k8s.io",
+            max_endpoints: 100,
+        },
         recorder: context.recorder("endpoint-slice-controller"),
         services: context.informer(SERVICES),
         pods: context.informer(PODS),
@@ -42,14 +47,22 @@ pub(crate) async fn run(context: Context) {
         capacities: Mutex::default(),
         topology_aware: Mutex::default(),
     };
-    let controller = (slicer.selectors.watch(Controller::new(context.name), &slicer.services, &slicer.pods))
-        .watch_with(&slicer.publisher.slices, |change| slicer.publisher.hear(change))
-        .watch_with(&slicer.nodes, |change| slicer.hear_node(change));
+    let controller = (slicer.selectors.watch(
+        Controller::new(context.name),
+        &slicer.services,
+        &slicer.pods,
+    ))
+    .watch_with(&slicer.publisher.slices, |change| {
+        slicer.publisher.hear(change)
+    })
+    .watch_with(&slicer.nodes, |change| slicer.hear_node(change));
     controller.run(|key| slicer.reconcile(key)).await;
 }
 
 fn zone(node: &Entry) -> Option<&str> {
-    node.labels()[ZONE_LABEL].as_str().filter(|zone| !zone.is_empty())
+    node.labels()[ZONE_LABEL]
+        .as_str()
+        .filter(|zone| !zone.is_empty())
 }
 
 fn is_ready(endpoint: &Value) -> bool {
@@ -57,7 +70,10 @@ fn is_ready(endpoint: &Value) -> bool {
 }
 
 fn add_distribution_hints(endpoint: &mut Value, traffic_distribution: &str) {
-    if let Some(zone) = endpoint["zone"].as_str().filter(|_| !traffic_distribution.is_empty()) {
+    if let Some(zone) = endpoint["zone"]
+        .as_str()
+        .filter(|_| !traffic_distribution.is_empty())
+    {
         let zones = value!([{"name": zone}]);
         endpoint.entry("hints").set("forZones", zones);
     }
@@ -80,7 +96,12 @@ impl Slicer {
             services.extend(self.topology_aware.lock().iter().cloned());
         }
         if change.old.as_deref().map(zone) != change.new.as_deref().map(zone) {
-            services.extend(self.pods.on_node(name).iter().flat_map(|pod| self.selectors.selecting(pod)));
+            services.extend(
+                self.pods
+                    .on_node(name)
+                    .iter()
+                    .flat_map(|pod| self.selectors.selecting(pod)),
+            );
         }
         services
     }
@@ -99,9 +120,14 @@ impl Slicer {
         for family in spec.ip_families().strs() {
             let backends = backends::backends(&service, family, &self.pods);
             pods_read += backends.len();
-            let mut endpoints: Vec<_> =
-                backends.iter().filter_map(|backend| Some((backend, self.endpoint(backend, spec)?))).collect();
-            let ready = endpoints.iter_mut().map(|(_, endpoint)| endpoint).filter(|endpoint| is_ready(endpoint));
+            let mut endpoints: Vec<_> = backends
+                .iter()
+                .filter_map(|backend| Some((backend, self.endpoint(backend, spec)?)))
+                .collect();
+            let ready = endpoints
+                .iter_mut()
+                .map(|(_, endpoint)| endpoint)
+                .filter(|endpoint| is_ready(endpoint));
             self.add_hints(&service, ready.collect());
             if endpoints.is_empty() {
                 groups.add(family, &[], None);
@@ -110,12 +136,20 @@ impl Slicer {
                 groups.add(family, &backend.ports, Some(endpoint));
             }
         }
-        let metadata = Metadata { owner: &service, labels: backends::labels(&service), annotations: None };
+        let metadata = Metadata {
+            owner: &service,
+            labels: backends::labels(&service),
+            annotations: None,
+        };
         let outcome = self.publisher.publish(&key, metadata, groups).await;
         pause_after_reading(pods_read).await;
         if let Some(error) = outcome.as_ref().err().filter(|error| error.code != 409) {
-            let why = format!("Error updating Endpoint Slices for Service {key}: {}", error.message);
-            self.recorder.warning(&service, "FailedToUpdateEndpointSlices", why);
+            let why = format!(
+                "Error updating Endpoint Slices for Service {key}: {}",
+                error.message
+            );
+            self.recorder
+                .warning(&service, "FailedToUpdateEndpointSlices", why);
         }
         outcome.map(|()| Next::Never)
     }
@@ -123,19 +157,27 @@ impl Slicer {
     fn add_hints(&self, service: &Value, ready: Vec<&mut Value>) {
         if !topology::is_auto(service) {
             for endpoint in ready {
-                add_distribution_hints(endpoint, Service::of(service).spec().traffic_distribution().get());
+                add_distribution_hints(
+                    endpoint,
+                    Service::of(service).spec().traffic_distribution().get(),
+                );
             }
             return;
         }
         self.topology_aware.lock().insert(Key::of(service));
-        let homes: Vec<_> = ready.iter().map(|endpoint| endpoint["zone"].text()).collect();
+        let homes: Vec<_> = ready
+            .iter()
+            .map(|endpoint| endpoint["zone"].text())
+            .collect();
         match topology::assign(self.capacities.lock().values(), &homes) {
             Ok(zones) => {
                 for (endpoint, zone) in ready.into_iter().zip(zones) {
                     endpoint.set("hints", value!({"forZones": [{"name": zone}]}));
                 }
             }
-            Err(why) => self.recorder.warning(service, "TopologyAwareHintsDisabled", why),
+            Err(why) => self
+                .recorder
+                .warning(service, "TopologyAwareHintsDisabled", why),
         }
     }
 

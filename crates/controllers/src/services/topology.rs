@@ -8,14 +8,22 @@ use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1::Node;
 
 /// The first that is set counts.
-const ANNOTATIONS: [&str; 2] = ["service.kubernetes.io/topology-aware-hints", "service.kubernetes.io/topology-mode"];
-const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const ANNOTATIONS: [&str; 2] = [
+    "service.kubernetes.io/topology-aware-hints",
+    "service.kubernetes.io/topology-mode",
+];
+const CONTROL_PLANE_LABELS: [&str; 2] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+];
 /// No endpoint may be expected to get more than this multiple of an even share of the traffic.
 const MAX_LOAD: f64 = 1.2;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum NoHints {
-    #[error("Insufficient Node information: allocatable CPU or zone not specified on one or more nodes")]
+    #[error(
+        "Insufficient Node information: allocatable CPU or zone not specified on one or more nodes"
+    )]
     UnknownNodes,
     #[error("Nodes only ready in one zone")]
     OneZone,
@@ -26,7 +34,10 @@ pub(super) enum NoHints {
 }
 
 pub(super) fn is_auto(service: &Value) -> bool {
-    matches!(ANNOTATIONS.iter().find_map(|key| service.annotation(key)), Some("Auto" | "auto"))
+    matches!(
+        ANNOTATIONS.iter().find_map(|key| service.annotation(key)),
+        Some("Auto" | "auto")
+    )
 }
 
 /// What a node that runs workloads adds to its zone.
@@ -38,22 +49,33 @@ pub(super) struct Capacity {
 
 impl Capacity {
     pub(super) fn of(node: &Value) -> Option<Self> {
-        let is_worker = CONTROL_PLANE_LABELS.iter().all(|label| node.label(label).is_none());
+        let is_worker = CONTROL_PLANE_LABELS
+            .iter()
+            .all(|label| node.label(label).is_none());
         (is_worker && conditions::holds(node, "Ready")).then(|| Self {
             zone: node.label(super::ZONE_LABEL).unwrap_or_default().into(),
-            millicores: Node::of(node).status().allocatable().get("cpu").get().millis(),
+            millicores: Node::of(node)
+                .status()
+                .allocatable()
+                .get("cpu")
+                .get()
+                .millis(),
         })
     }
 }
 
 /// For each ready endpoint, given by its own zone, the zone that it is to serve.
-pub(super) fn assign<'a>(nodes: impl Iterator<Item = &'a Capacity>, homes: &[&str]) -> Result<Vec<Str>, NoHints> {
+pub(super) fn assign<'a>(
+    nodes: impl Iterator<Item = &'a Capacity>,
+    homes: &[&str],
+) -> Result<Vec<Str>, NoHints> {
     let shares = shares(nodes, homes.len())?;
     if homes.contains(&"") {
         return Err(NoHints::EndpointWithoutZone);
     }
     // How many endpoints each zone has beyond its share. One whose nodes are all down has no share.
-    let mut surplus: BTreeMap<&str, f64> = shares.iter().map(|(zone, share)| (*zone, -share)).collect();
+    let mut surplus: BTreeMap<&str, f64> =
+        shares.iter().map(|(zone, share)| (*zone, -share)).collect();
     for home in homes {
         *surplus.entry(home).or_default() += 1.0;
     }
@@ -72,7 +94,10 @@ pub(super) fn assign<'a>(nodes: impl Iterator<Item = &'a Capacity>, homes: &[&st
 }
 
 /// How many of so many endpoints each zone should have.
-fn shares<'a>(nodes: impl Iterator<Item = &'a Capacity>, endpoints: usize) -> Result<BTreeMap<&'a str, f64>, NoHints> {
+fn shares<'a>(
+    nodes: impl Iterator<Item = &'a Capacity>,
+    endpoints: usize,
+) -> Result<BTreeMap<&'a str, f64>, NoHints> {
     let mut millicores = BTreeMap::<&str, f64>::new();
     for node in nodes {
         if node.zone.is_empty() || node.millicores == 0 {
@@ -92,7 +117,11 @@ fn shares<'a>(nodes: impl Iterator<Item = &'a Capacity>, endpoints: usize) -> Re
         needed += least;
         shares.insert(zone, fair.max(least));
     }
-    if needed > endpoints as f64 { Err(NoHints::FewEndpoints) } else { Ok(shares) }
+    if needed > endpoints as f64 {
+        Err(NoHints::FewEndpoints)
+    } else {
+        Ok(shares)
+    }
 }
 
 #[cfg(test)]
@@ -101,9 +130,14 @@ mod tests {
 
     /// A letter for each node of one processor, and for each endpoint: its zone.
     fn hints(nodes: &str, endpoints: &str) -> Result<String, NoHints> {
-        let capacity = |zone: char| Capacity { zone: zone.to_string().trim().into(), millicores: 1000 };
+        let capacity = |zone: char| Capacity {
+            zone: zone.to_string().trim().into(),
+            millicores: 1000,
+        };
         let nodes: Vec<_> = nodes.chars().map(capacity).collect();
-        let homes: Vec<_> = (0..endpoints.len()).map(|index| endpoints[index..=index].trim()).collect();
+        let homes: Vec<_> = (0..endpoints.len())
+            .map(|index| endpoints[index..=index].trim())
+            .collect();
         assign(nodes.iter(), &homes).map(|zones| zones.concat())
     }
 

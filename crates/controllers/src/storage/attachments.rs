@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skeg_client::resources::{CSI_DRIVERS, NODES, PODS, VOLUME_ATTACHMENTS, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{
+    CSI_DRIVERS, NODES, PODS, VOLUME_ATTACHMENTS, VOLUME_CLAIMS, VOLUMES,
+};
 use skeg_client::{Client, Entry, Indexer, Informer, Key, Next, Recorder, Result};
 use skeg_kinds::conditions;
 use skeg_kinds::storage::matching::Volume;
@@ -34,12 +36,27 @@ const MAX_BACKOFF: Duration = Duration::from_secs(120);
 
 static BY_NODE: Indexer = Indexer {
     name: "node",
-    terms: |attachment| vec![VolumeAttachment::of(&attachment.tree()).spec().node_name().get().into()],
+    terms: |attachment| {
+        vec![
+            VolumeAttachment::of(&attachment.tree())
+                .spec()
+                .node_name()
+                .get()
+                .into(),
+        ]
+    },
 };
 static BY_VOLUME: Indexer = Indexer {
     name: "volume",
     terms: |attachment| {
-        vec![VolumeAttachment::of(&attachment.tree()).spec().source().persistent_volume_name().get().into()]
+        vec![
+            VolumeAttachment::of(&attachment.tree())
+                .spec()
+                .source()
+                .persistent_volume_name()
+                .get()
+                .into(),
+        ]
     },
 };
 
@@ -73,7 +90,11 @@ pub(crate) async fn run(context: Context) {
         volumes: context.informer(VOLUMES),
         memory: Mutex::default(),
     };
-    attacher.controller(context.name).with_max_backoff(MAX_BACKOFF).run(|disk| attacher.reconcile(disk)).await;
+    attacher
+        .controller(context.name)
+        .with_max_backoff(MAX_BACKOFF)
+        .run(|disk| attacher.reconcile(disk))
+        .await;
 }
 
 fn is_managed(node: &Value) -> bool {
@@ -81,22 +102,41 @@ fn is_managed(node: &Value) -> bool {
 }
 
 fn is_out_of_service(node: &Value) -> bool {
-    Node::of(node).spec().taints().iter().any(|taint| taint.key() == OUT_OF_SERVICE)
+    Node::of(node)
+        .spec()
+        .taints()
+        .iter()
+        .any(|taint| taint.key() == OUT_OF_SERVICE)
 }
 
 fn listed_disks(node: &Value) -> impl Iterator<Item = Disk> {
-    Node::of(node).status().volumes_attached().iter().filter_map(|volume| Disk::parse(volume.name().get()))
+    Node::of(node)
+        .status()
+        .volumes_attached()
+        .iter()
+        .filter_map(|volume| Disk::parse(volume.name().get()))
 }
 
 fn mounted_disks(node: &Value) -> impl Iterator<Item = Disk> {
-    Node::of(node).status().volumes_in_use().strs().filter_map(Disk::parse)
+    Node::of(node)
+        .status()
+        .volumes_in_use()
+        .strs()
+        .filter_map(Disk::parse)
 }
 
 /// Whether a pod runs no container, and never will again.
 fn has_stopped(pod: &Value) -> bool {
     let status = Pod::of(pod).status();
-    let all = [status.init_container_statuses(), status.container_statuses(), status.ephemeral_container_statuses()];
-    let is_idle = all.into_iter().flatten().all(|it| it.state().terminated().is_set() || it.state().waiting().is_set());
+    let all = [
+        status.init_container_statuses(),
+        status.container_statuses(),
+        status.ephemeral_container_statuses(),
+    ];
+    let is_idle = all
+        .into_iter()
+        .flatten()
+        .all(|it| it.state().terminated().is_set() || it.state().waiting().is_set());
     let is_deleted = Pod::of(pod).metadata().deletion_timestamp().is_set();
     matches!(status.phase().get(), "Succeeded" | "Failed") || (is_deleted && is_idle)
 }
@@ -104,7 +144,10 @@ fn has_stopped(pod: &Value) -> bool {
 impl Attacher {
     /// Null if there is none.
     fn node(&self, name: &str) -> Value {
-        self.nodes.find("", name).map(|node| node.tree()).unwrap_or_default()
+        self.nodes
+            .find("", name)
+            .map(|node| node.tree())
+            .unwrap_or_default()
     }
 
     fn attachment(&self, disk: &Disk, node: &str) -> Option<Arc<Entry>> {
@@ -113,7 +156,10 @@ impl Attacher {
 
     async fn reconcile(&self, disk: Disk) -> Result<Next> {
         let volumes = self.volumes.by_index(&BY_DISK, &disk.to_string());
-        let volumes: Vec<_> = volumes.iter().map(|volume| Volume::new(&volume.tree())).collect();
+        let volumes: Vec<_> = volumes
+            .iter()
+            .map(|volume| Volume::new(&volume.tree()))
+            .collect();
         let demands = self.demands(&disk, &volumes);
         let mut attached = self.attached(&disk, &volumes);
         for (node, state) in &mut attached {
@@ -127,7 +173,12 @@ impl Attacher {
         }
         let mut holder = attached.keys().next();
         for (node, demand) in &demands {
-            let is_shared = demand.volume.terms.modes.iter().any(|mode| mode.ends_with("Many"));
+            let is_shared = demand
+                .volume
+                .terms
+                .modes
+                .iter()
+                .any(|mode| mode.ends_with("Many"));
             match (self.attachment(&disk, node), holder) {
                 (Some(attachment), _) => self.report(&disk, &attachment, demand).await?,
                 (None, Some(other)) if !is_shared => {
@@ -141,8 +192,10 @@ impl Attacher {
                 }
                 (None, _) if is_managed(&self.node(node)) => {
                     let source = value!({"persistentVolumeName": (&demand.volume.name)});
-                    let spec = value!({"attacher": (&disk.driver), "nodeName": node, "source": source});
-                    let attachment = value!({"metadata": {"name": (disk.attachment_name(node))}, "spec": spec});
+                    let spec =
+                        value!({"attacher": (&disk.driver), "nodeName": node, "source": source});
+                    let attachment =
+                        value!({"metadata": {"name": (disk.attachment_name(node))}, "spec": spec});
                     self.client.create(VOLUME_ATTACHMENTS, attachment).await?;
                     holder = Some(node);
                 }
@@ -155,17 +208,30 @@ impl Attacher {
     /// By node. A pod on a node that was deleted still counts, until it is removed.
     fn demands<'a>(&self, disk: &Disk, volumes: &'a [Volume]) -> BTreeMap<Str, Demand<'a>> {
         let mut demands = BTreeMap::new();
-        let driver = self.drivers.find("", &disk.driver).map(|driver| driver.tree()).unwrap_or_default();
+        let driver = self
+            .drivers
+            .find("", &disk.driver)
+            .map(|driver| driver.tree())
+            .unwrap_or_default();
         if CSIDriver::of(&driver).spec().attach_required().opt() == Some(false) {
             return demands;
         }
         for volume in volumes {
-            let Some(claim) = self.bound_claim(volume) else { continue };
+            let Some(claim) = self.bound_claim(volume) else {
+                continue;
+            };
             for pod in super::users(&self.pods, &claim) {
                 let name = Str::from(Pod::of(&pod).spec().node_name().get());
                 let node = self.node(&name);
                 if !name.is_empty() && !has_stopped(&pod) && (node.is_null() || is_managed(&node)) {
-                    demands.entry(name).or_insert_with(|| Demand { volume, pods: Vec::new() }).pods.push(pod);
+                    demands
+                        .entry(name)
+                        .or_insert_with(|| Demand {
+                            volume,
+                            pods: Vec::new(),
+                        })
+                        .pods
+                        .push(pod);
                 }
             }
         }
@@ -174,28 +240,61 @@ impl Attacher {
 
     fn bound_claim(&self, volume: &Volume) -> Option<Arc<Entry>> {
         let id = volume.claim.as_ref()?;
-        let claim = self.claims.find(&id.namespace, &id.name).filter(|claim| claim.uid == id.uid)?;
-        let is_bound = PersistentVolumeClaim::of(&claim.tree()).spec().volume_name() == volume.name.as_str();
+        let claim = self
+            .claims
+            .find(&id.namespace, &id.name)
+            .filter(|claim| claim.uid == id.uid)?;
+        let is_bound = PersistentVolumeClaim::of(&claim.tree())
+            .spec()
+            .volume_name()
+            == volume.name.as_str();
         is_bound.then_some(claim)
     }
 
     /// The nodes that have the disk: by a VolumeAttachment, or, if somebody has deleted that, by their own status.
     fn attached(&self, disk: &Disk, volumes: &[Volume]) -> BTreeMap<Str, Attached> {
         let mut attached = self.memory.lock().get(disk);
-        for attachment in volumes.iter().flat_map(|volume| self.attachments.by_index(&BY_VOLUME, &volume.name)) {
-            attached.entry(VolumeAttachment::of(&attachment.tree()).spec().node_name().get().into()).or_default();
+        for attachment in volumes
+            .iter()
+            .flat_map(|volume| self.attachments.by_index(&BY_VOLUME, &volume.name))
+        {
+            attached
+                .entry(
+                    VolumeAttachment::of(&attachment.tree())
+                        .spec()
+                        .node_name()
+                        .get()
+                        .into(),
+                )
+                .or_default();
         }
         attached.retain(|node, _| {
-            self.attachment(disk, node).is_some() || listed_disks(&self.node(node)).any(|listed| listed == *disk)
+            self.attachment(disk, node).is_some()
+                || listed_disks(&self.node(node)).any(|listed| listed == *disk)
         });
         attached
     }
 
-    fn observe(&self, disk: &Disk, node_name: &str, state: &mut Attached, demand: Option<&Demand<'_>>) {
-        let still_runs =
-            |(key, uid): &(Key, Str)| self.pods.get(key).is_some_and(|pod| pod.uid == uid && !has_stopped(&pod.tree()));
+    fn observe(
+        &self,
+        disk: &Disk,
+        node_name: &str,
+        state: &mut Attached,
+        demand: Option<&Demand<'_>>,
+    ) {
+        let still_runs = |(key, uid): &(Key, Str)| {
+            self.pods
+                .get(key)
+                .is_some_and(|pod| pod.uid == uid && !has_stopped(&pod.tree()))
+        };
         match demand {
-            Some(demand) => state.pods = demand.pods.iter().map(|pod| (Key::of(pod), pod.uid().into())).collect(),
+            Some(demand) => {
+                state.pods = demand
+                    .pods
+                    .iter()
+                    .map(|pod| (Key::of(pod), pod.uid().into()))
+                    .collect()
+            }
             None => state.pods.retain(still_runs),
         }
         let node = self.node(node_name);
@@ -223,11 +322,19 @@ impl Attacher {
                 .push(value!({"name": (disk.to_string()), "devicePath": ""}));
             self.client.update_status(NODES, node).await?;
             for pod in &demand.pods {
-                self.recorder.normal(pod, "SuccessfulAttachVolume", format_args!("Attached volume {volume}"));
+                self.recorder.normal(
+                    pod,
+                    "SuccessfulAttachVolume",
+                    format_args!("Attached volume {volume}"),
+                );
             }
         } else if let Some(why) = status.attach_error().message().opt() {
             for pod in &demand.pods {
-                self.recorder.warning(pod, "FailedAttachVolume", format_args!("Cannot attach volume {volume}: {why}"));
+                self.recorder.warning(
+                    pod,
+                    "FailedAttachVolume",
+                    format_args!("Cannot attach volume {volume}: {why}"),
+                );
             }
         }
         Ok(())
@@ -238,10 +345,15 @@ impl Attacher {
         if !node.is_null() && !is_managed(&node) {
             return Ok(Next::Never);
         }
-        let attachment = self.attachment(disk, node_name).filter(|attachment| !attachment.is_deleted);
+        let attachment = self
+            .attachment(disk, node_name)
+            .filter(|attachment| !attachment.is_deleted);
         if attachment.is_some() {
-            let Some(unwanted_since) = state.unwanted_since else { return Ok(Next::Never) };
-            let is_unmounted = state.is_known_unmounted && !mounted_disks(&node).any(|mounted| mounted == *disk);
+            let Some(unwanted_since) = state.unwanted_since else {
+                return Ok(Next::Never);
+            };
+            let is_unmounted =
+                state.is_known_unmounted && !mounted_disks(&node).any(|mounted| mounted == *disk);
             if !is_unmounted && !is_out_of_service(&node) {
                 match UNMOUNT_TIMEOUT.checked_sub(unwanted_since.elapsed()) {
                     Some(left) => return Ok(Next::After(left)),
@@ -253,7 +365,10 @@ impl Attacher {
         // The node's status is changed first. That write fails if the kubelet has started to use the disk meanwhile.
         if listed_disks(&node).any(|listed| listed == *disk) {
             let unique_name = disk.to_string();
-            NodeMut::of(&mut node).status().volumes_attached().retain(|volume| volume.name() != unique_name.as_str());
+            NodeMut::of(&mut node)
+                .status()
+                .volumes_attached()
+                .retain(|volume| volume.name() != unique_name.as_str());
             self.client.update_status(NODES, node).await?;
         }
         if let Some(attachment) = attachment {

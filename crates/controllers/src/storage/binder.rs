@@ -66,9 +66,15 @@ pub(crate) async fn run(context: Context) {
     };
     Controller::new(context.name)
         .with_max_backoff(MAX_BACKOFF)
-        .watch_with(&binder.volumes, |change| binder.index.lock().hear_volume(change))
-        .watch_with(&binder.claims, |change| binder.index.lock().hear_claim(change))
-        .watch_with(&binder.classes, |_| binder.index.lock().unbound.iter().cloned().collect())
+        .watch_with(&binder.volumes, |change| {
+            binder.index.lock().hear_volume(change)
+        })
+        .watch_with(&binder.claims, |change| {
+            binder.index.lock().hear_claim(change)
+        })
+        .watch_with(&binder.classes, |_| {
+            binder.index.lock().unbound.iter().cloned().collect()
+        })
         .run(reconcile)
         .await;
 }
@@ -76,17 +82,26 @@ pub(crate) async fn run(context: Context) {
 impl Binder {
     /// Hands a claim or volume that an in-tree plugin provisioned to its CSI driver. Returns whether that is a change.
     fn mark_migrated(&self, object: &mut Value, provisioner: Option<Str>) -> bool {
-        let driver = provisioner.and_then(|name| migration::driver_for(&name)).filter(|_| !self.is_copy);
-        let Some(driver) = driver.filter(|&driver| object.annotation(MIGRATED_TO) != Some(driver)) else {
+        let driver = provisioner
+            .and_then(|name| migration::driver_for(&name))
+            .filter(|_| !self.is_copy);
+        let Some(driver) = driver.filter(|&driver| object.annotation(MIGRATED_TO) != Some(driver))
+        else {
             return false;
         };
-        object.entry("metadata").entry("annotations").set(MIGRATED_TO, driver);
+        object
+            .entry("metadata")
+            .entry("annotations")
+            .set(MIGRATED_TO, driver);
         true
     }
 }
 
 fn claim_of(volume: &Volume) -> Option<Key> {
-    volume.claim.as_ref().map(|claim| Key::new(&claim.namespace, &claim.name))
+    volume
+        .claim
+        .as_ref()
+        .map(|claim| Key::new(&claim.namespace, &claim.name))
 }
 
 impl Index {
@@ -129,6 +144,9 @@ impl Index {
             true => self.unbound.insert(key.clone()),
             false => self.unbound.remove(key),
         };
-        self.kept_for(key).map(|volume| Key::new("", volume)).chain([key.clone()]).collect()
+        self.kept_for(key)
+            .map(|volume| Key::new("", volume))
+            .chain([key.clone()])
+            .collect()
     }
 }

@@ -17,20 +17,48 @@ pub(crate) async fn run(context: Context) {
     let provide = async |pod: &Value, volume: Volume<'_>| -> Result<()> {
         let name = claim_name(pod.name(), volume).unwrap_or_default();
         let outcome = match claims.find(pod.namespace(), &name) {
-            Some(claim) if claim.controller().is_some_and(|owner| owner.uid == pod.uid()) => Ok(()),
-            Some(_) => Err(Status::bad_request(format_args!("claim {name} exists, but was not created for this pod"))),
-            None => context.client.create(VOLUME_CLAIMS, claim(pod, volume, &name)).await.map(drop),
+            Some(claim)
+                if claim
+                    .controller()
+                    .is_some_and(|owner| owner.uid == pod.uid()) =>
+            {
+                Ok(())
+            }
+            Some(_) => Err(Status::bad_request(format_args!(
+                "claim {name} exists, but was not created for this pod"
+            ))),
+            None => context
+                .client
+                .create(VOLUME_CLAIMS, claim(pod, volume, &name))
+                .await
+                .map(drop),
         };
         let report = |why: &str| {
-            recorder.warning(pod, "FailedBinding", format_args!("ephemeral volume {}: {why}", volume.name().get()))
+            recorder.warning(
+                pod,
+                "FailedBinding",
+                format_args!("ephemeral volume {}: {why}", volume.name().get()),
+            )
         };
         outcome.inspect_err(|error| report(&error.message))
     };
     let reconcile = async |key: Key| {
-        let pod = pods.get(&key).filter(|pod| !pod.is_deleted).map(|pod| pod.tree()).unwrap_or_default();
-        let volumes = Pod::of(&pod).spec().volumes().iter().filter(|volume| volume.ephemeral().is_set());
+        let pod = pods
+            .get(&key)
+            .filter(|pod| !pod.is_deleted)
+            .map(|pod| pod.tree())
+            .unwrap_or_default();
+        let volumes = Pod::of(&pod)
+            .spec()
+            .volumes()
+            .iter()
+            .filter(|volume| volume.ephemeral().is_set());
         let writes: Vec<_> = volumes.map(|volume| provide(&pod, volume)).collect();
-        join_all(writes).await.into_iter().collect::<Result<()>>().map(|()| Next::Never)
+        join_all(writes)
+            .await
+            .into_iter()
+            .collect::<Result<()>>()
+            .map(|()| Next::Never)
     };
     Controller::new(context.name)
         .watch_with(&pods, |change| {
@@ -41,7 +69,9 @@ pub(crate) async fn run(context: Context) {
             // The claim's name is that of a pod, a dash, and that of a volume.
             let Key { namespace, name } = &change.entry().key;
             let dashes = name.match_indices('-').filter(|_| change.new.is_none());
-            dashes.map(|(index, _)| Key::new(namespace, &name[..index])).collect()
+            dashes
+                .map(|(index, _)| Key::new(namespace, &name[..index]))
+                .collect()
         })
         .run(reconcile)
         .await;

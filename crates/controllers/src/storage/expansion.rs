@@ -15,7 +15,8 @@ const RESIZER: &str = "volume.kubernetes.io/storage-resizer";
 fn growing_to(tree: &Value) -> Option<Quantity> {
     let claim = PersistentVolumeClaim::of(tree);
     let wanted = claim.spec().resources().requests().get("storage").get();
-    (claim.status().phase() == "Bound" && wanted > claim.status().capacity().get("storage").get()).then_some(wanted)
+    (claim.status().phase() == "Bound" && wanted > claim.status().capacity().get("storage").get())
+        .then_some(wanted)
 }
 
 pub(crate) async fn run(context: Context) {
@@ -35,15 +36,29 @@ pub(crate) async fn run(context: Context) {
         vec![change.entry().key.clone()]
     };
     let name_resizer = async |key: Key| {
-        let claim = claims.get(&key).map(|claim| claim.tree()).unwrap_or_default();
-        let volume = volumes.find("", PersistentVolumeClaim::of(&claim).spec().volume_name().get());
-        let driver = volume.and_then(|volume| migration::driver_of(PersistentVolume::of(&volume.tree()).spec()));
+        let claim = claims
+            .get(&key)
+            .map(|claim| claim.tree())
+            .unwrap_or_default();
+        let volume = volumes.find(
+            "",
+            PersistentVolumeClaim::of(&claim).spec().volume_name().get(),
+        );
+        let driver = volume
+            .and_then(|volume| migration::driver_of(PersistentVolume::of(&volume.tree()).spec()));
         if driver.is_some() && claim.annotation(RESIZER) != driver {
             // This controller may patch only the status, through which annotations can be set too.
-            let patch = value!({"metadata": {"uid": (claim.uid()), "annotations": {RESIZER: driver}}});
-            context.client.merge(VOLUME_CLAIMS, &key, "status", patch).await?;
+            let patch =
+                value!({"metadata": {"uid": (claim.uid()), "annotations": {RESIZER: driver}}});
+            context
+                .client
+                .merge(VOLUME_CLAIMS, &key, "status", patch)
+                .await?;
         }
         Ok(Next::Never)
     };
-    Controller::new(context.name).watch_with(&claims, on_change).run(name_resizer).await;
+    Controller::new(context.name)
+        .watch_with(&claims, on_change)
+        .run(name_resizer)
+        .await;
 }

@@ -29,18 +29,26 @@ struct State {
 }
 
 fn key(owner: &Value) -> (Str, i64) {
-    (owner.uid().into(), super::metadata(owner).generation().get())
+    (
+        owner.uid().into(),
+        super::metadata(owner).generation().get(),
+    )
 }
 
 impl Allowances {
     pub(super) fn new(interval: Duration) -> Self {
-        Self { interval, state: Mutex::default() }
+        Self {
+            interval,
+            state: Mutex::default(),
+        }
     }
 
     /// How many pods a workload of `size` may make now, or else how long it must wait.
     pub(super) fn left(&self, owner: &Value, size: usize) -> Result<usize, Duration> {
         let repaid_at = self.state.lock().repaid_at.get(&key(owner)).copied();
-        let debt = repaid_at.map_or(Duration::ZERO, |time| time.saturating_duration_since(Instant::now()));
+        let debt = repaid_at.map_or(Duration::ZERO, |time| {
+            time.saturating_duration_since(Instant::now())
+        });
         let owed = debt.div_duration_f64(self.interval).ceil() as usize;
         match (2 * size + SPARE).saturating_sub(owed) {
             0 => Err(self.interval),

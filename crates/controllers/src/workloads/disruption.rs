@@ -4,7 +4,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use skeg_client::resources::{BUDGETS, DEPLOYMENTS, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS};
+use skeg_client::resources::{
+    BUDGETS, DEPLOYMENTS, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS,
+};
 use skeg_client::{Change, Controller, Entry, Informer, Key, Next, Owner, Resource, Result};
 use skeg_kinds::conditions::Condition;
 use skeg_object::selector::LabelSelector;
@@ -35,48 +37,99 @@ struct Coverage(Option<Arc<LabelSelector>>);
 impl From<&Value> for Coverage {
     fn from(budget: &Value) -> Self {
         let selector = PodDisruptionBudget::of(budget).spec().selector().value();
-        Self(selector.and_then(|selector| LabelSelector::from_value(selector).ok()).map(Arc::new))
+        Self(
+            selector
+                .and_then(|selector| LabelSelector::from_value(selector).ok())
+                .map(Arc::new),
+        )
     }
 }
 
 impl Coverage {
     fn has(&self, pod: &Entry) -> bool {
-        self.0.as_ref().is_some_and(|selector| pod.matches(selector))
+        self.0
+            .as_ref()
+            .is_some_and(|selector| pod.matches(selector))
     }
 }
 
 pub(crate) async fn run(context: Context) {
-    let keeper = Keeper::new(&context, "controllermanager", BUDGETS, PodDisruptionBudget::schema());
-    let workloads =
-        [DEPLOYMENTS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS].map(|it| (it, context.informer(it)));
-    let accountant = Accountant { context: &context, keeper, workloads };
+    let keeper = Keeper::new(
+        &context,
+        "controllermanager",
+        BUDGETS,
+        PodDisruptionBudget::schema(),
+    );
+    let workloads = [
+        DEPLOYMENTS,
+        REPLICA_SETS,
+        REPLICATION_CONTROLLERS,
+        STATEFUL_SETS,
+    ]
+    .map(|it| (it, context.informer(it)));
+    let accountant = Accountant {
+        context: &context,
+        keeper,
+        workloads,
+    };
     let Keeper { owners, pods, .. } = &accountant.keeper;
-    let budgets = Controller::new(context.name).watch(owners).watch_with(pods, |change| accountant.hear_pod(change));
+    let budgets = Controller::new(context.name)
+        .watch(owners)
+        .watch_with(pods, |change| accountant.hear_pod(change));
     let marks = Controller::new(context.name).watch_with(pods, |change| {
-        Vec::from_iter(change.new.as_deref().and_then(doomed_since).map(|_| change.entry().key.clone()))
+        Vec::from_iter(
+            change
+                .new
+                .as_deref()
+                .and_then(doomed_since)
+                .map(|_| change.entry().key.clone()),
+        )
     });
-    tokio::join!(budgets.run(|key| accountant.reconcile(key)), marks.run(|key| accountant.unmark(key)));
+    tokio::join!(
+        budgets.run(|key| accountant.reconcile(key)),
+        marks.run(|key| accountant.unmark(key))
+    );
 }
 
 fn doomed_since(pod: &Entry) -> Option<i64> {
-    (!pod.is_deleted && pod.mentions("DisruptionTarget")).then(|| pod.digest::<Standing>().doomed_since)?
+    (!pod.is_deleted && pod.mentions("DisruptionTarget"))
+        .then(|| pod.digest::<Standing>().doomed_since)?
 }
 
 impl Accountant<'_> {
     fn hear_pod(&self, change: &Change) -> Vec<Key> {
-        let budgets = self.keeper.owners.in_namespace(&change.entry().key.namespace).into_iter();
-        let covering = budgets.filter(|budget| change.entries().any(|pod| budget.digest::<Coverage>().has(pod)));
+        let budgets = self
+            .keeper
+            .owners
+            .in_namespace(&change.entry().key.namespace)
+            .into_iter();
+        let covering = budgets.filter(|budget| {
+            change
+                .entries()
+                .any(|pod| budget.digest::<Coverage>().has(pod))
+        });
         covering.map(|budget| budget.key.clone()).collect()
     }
 
     async fn unmark(&self, key: Key) -> Result<Next> {
-        let Some(entry) = self.keeper.pods.get(&key) else { return Ok(Next::Never) };
+        let Some(entry) = self.keeper.pods.get(&key) else {
+            return Ok(Next::Never);
+        };
         match doomed_since(&entry).map(|since| since + EVICTION_SECONDS) {
             Some(stale) if stale <= Time::now().unix() => {
                 let mut pod = entry.tree();
-                Condition { kind: "DisruptionTarget", holds: false, reason: "", message: "" }
-                    .set(&mut pod, Time::now());
-                self.keeper.client.update_status(PODS, pod).await.map(|_| Next::Never)
+                Condition {
+                    kind: "DisruptionTarget",
+                    holds: false,
+                    reason: "",
+                    message: "",
+                }
+                .set(&mut pod, Time::now());
+                self.keeper
+                    .client
+                    .update_status(PODS, pod)
+                    .await
+                    .map(|_| Next::Never)
             }
             stale => Ok(stale.map_or(Next::Never, at)),
         }
@@ -84,13 +137,20 @@ impl Accountant<'_> {
 
     /// The budget is read before its pods, so an eviction in between makes the write fail.
     async fn reconcile(&self, key: Key) -> Result<Next> {
-        let Some(entry) = self.keeper.owners.get(&key) else { return Ok(Next::Never) };
+        let Some(entry) = self.keeper.owners.get(&key) else {
+            return Ok(Next::Never);
+        };
         let old = &entry.tree();
         let coverage = entry.digest::<Coverage>();
         let now = Time::now();
-        let pods = coverage.0.map(|selector| self.keeper.pods.selected(&key.namespace, &selector)).unwrap_or_default();
+        let pods = coverage
+            .0
+            .map(|selector| self.keeper.pods.selected(&key.namespace, &selector))
+            .unwrap_or_default();
         if pods.is_empty() {
-            self.keeper.recorder.normal(old, "NoPods", "No matching pods found");
+            self.keeper
+                .recorder
+                .normal(old, "NoPods", "No matching pods found");
         }
         let mut budget = old.clone();
         let (expected, desired) = match self.demands(old, &pods).await {
@@ -108,32 +168,60 @@ impl Accountant<'_> {
         };
         let evicted = self.evicted(old, &pods, now);
         let is_healthy = |pod: &&Arc<Entry>| {
-            !pod.is_deleted && !evicted.contains_key(&*pod.key.name) && pod.digest::<Standing>().is_ready
+            !pod.is_deleted
+                && !evicted.contains_key(&*pod.key.name)
+                && pod.digest::<Standing>().is_ready
         };
         let healthy = count(pods.iter().filter(is_healthy));
         let mut view = PodDisruptionBudgetMut::of(&mut budget);
         let mut status = view.status();
-        status.observed_generation().copy_from(PodDisruptionBudget::of(old).metadata().generation());
+        status
+            .observed_generation()
+            .copy_from(PodDisruptionBudget::of(old).metadata().generation());
         status.expected_pods().set(expected);
         status.desired_healthy().set(desired);
         status.current_healthy().set(healthy);
-        status.disrupted_pods().edit().retain(|name, _| evicted.contains_key(name));
-        allow(&mut budget, if expected > 0 { (healthy - desired).max(0) } else { 0 }, None, now);
+        status
+            .disrupted_pods()
+            .edit()
+            .retain(|name, _| evicted.contains_key(name));
+        allow(
+            &mut budget,
+            if expected > 0 {
+                (healthy - desired).max(0)
+            } else {
+                0
+            },
+            None,
+            now,
+        );
         self.keeper.report(old, budget).await?;
         Ok(evicted.into_values().min().map_or(Next::Never, Next::at))
     }
 
     /// The pods whose eviction was granted and is still to show, each with when that lapses.
-    fn evicted<'a>(&self, budget: &Value, pods: &'a [Arc<Entry>], now: Time) -> HashMap<&'a str, Time> {
+    fn evicted<'a>(
+        &self,
+        budget: &Value,
+        pods: &'a [Arc<Entry>],
+        now: Time,
+    ) -> HashMap<&'a str, Time> {
         let granted = PodDisruptionBudget::of(budget).status().disrupted_pods();
         let mut evicted = HashMap::new();
         for pod in pods.iter().filter(|pod| !pod.is_deleted) {
-            match granted.get(&pod.key.name).opt().map(|time| time.plus_seconds(EVICTION_SECONDS)) {
+            match granted
+                .get(&pod.key.name)
+                .opt()
+                .map(|time| time.plus_seconds(EVICTION_SECONDS))
+            {
                 Some(lapse) if lapse > now => _ = evicted.insert(pod.key.name.as_str(), lapse),
                 Some(_) => self.keeper.recorder.warning(
                     &pod.tree(),
                     "NotDeleted",
-                    format_args!("Its eviction under budget {} was not carried out", budget.name()),
+                    format_args!(
+                        "Its eviction under budget {} was not carried out",
+                        budget.name()
+                    ),
                 ),
                 None => {}
             }
@@ -147,7 +235,10 @@ impl Accountant<'_> {
         let least = spec.min_available();
         let most = spec.max_unavailable();
         if !most.is_set() && least.text().is_none() {
-            return Ok((if least.is_set() { count(pods) } else { 0 }, share(least, 0, Round::Up)));
+            return Ok((
+                if least.is_set() { count(pods) } else { 0 },
+                share(least, 0, Round::Up),
+            ));
         }
         let mut seen = HashSet::new();
         let mut sizes = HashMap::new();
@@ -163,8 +254,11 @@ impl Accountant<'_> {
             }
         }
         let expected = sizes.values().sum();
-        let desired =
-            if most.is_set() { expected - share(most, expected, Round::Up) } else { share(least, expected, Round::Up) };
+        let desired = if most.is_set() {
+            expected - share(most, expected, Round::Up)
+        } else {
+            share(least, expected, Round::Up)
+        };
         Ok((expected, desired.max(0)))
     }
 
@@ -177,40 +271,82 @@ impl Accountant<'_> {
                 .find(|(it, _)| it.kind == owner.kind && it.group() == group)
                 .map(|(_, informer)| informer)
         };
-        let find = |owner: &Owner| informer(owner)?.find(namespace, &owner.name).filter(|found| found.uid == owner.uid);
+        let find = |owner: &Owner| {
+            informer(owner)?
+                .find(namespace, &owner.name)
+                .filter(|found| found.uid == owner.uid)
+        };
         let workload = if informer(owner).is_some() {
-            let is_deployment = |parent: &&Owner| owner.kind == REPLICA_SETS.kind && parent.kind == DEPLOYMENTS.kind;
-            find(owner).map(|found| found.controller().filter(is_deployment).and_then(find).unwrap_or(found).tree())
+            let is_deployment = |parent: &&Owner| {
+                owner.kind == REPLICA_SETS.kind && parent.kind == DEPLOYMENTS.kind
+            };
+            find(owner).map(|found| {
+                found
+                    .controller()
+                    .filter(is_deployment)
+                    .and_then(find)
+                    .unwrap_or(found)
+                    .tree()
+            })
         } else {
-            let (_, scale) =
-                scale::get(self.context, &owner.api_version, &owner.kind, &Key::new(namespace, &owner.name))
-                    .await
-                    .map_err(|error| {
-                        Status::unclassified(format_args!(
-                            "cannot get the scale of {} {}: {error}",
-                            owner.kind, owner.name
-                        ))
-                    })?;
+            let (_, scale) = scale::get(
+                self.context,
+                &owner.api_version,
+                &owner.kind,
+                &Key::new(namespace, &owner.name),
+            )
+            .await
+            .map_err(|error| {
+                Status::unclassified(format_args!(
+                    "cannot get the scale of {} {}: {error}",
+                    owner.kind, owner.name
+                ))
+            })?;
             Some(scale).filter(|scale| scale.uid() == owner.uid)
         };
         let workload = workload.ok_or_else(|| {
-            Status::unclassified(format_args!("the workload behind {} {} has gone", owner.kind, owner.name))
+            Status::unclassified(format_args!(
+                "the workload behind {} {} has gone",
+                owner.kind, owner.name
+            ))
         })?;
-        Ok((workload.uid().to_owned(), Scale::of(&workload).spec().replicas().get()))
+        Ok((
+            workload.uid().to_owned(),
+            Scale::of(&workload).spec().replicas().get(),
+        ))
     }
 }
 
 fn allow(budget: &mut Value, disruptions: i64, failure: Option<&Status>, now: Time) {
     let (reason, message) = match failure {
         Some(error) => ("SyncFailed", error.message.as_ref()),
-        None => (if disruptions > 0 { "SufficientPods" } else { "InsufficientPods" }, ""),
+        None => (
+            if disruptions > 0 {
+                "SufficientPods"
+            } else {
+                "InsufficientPods"
+            },
+            "",
+        ),
     };
-    Condition { kind: ALLOWED, holds: disruptions > 0, reason, message }.set(budget, now);
-    let generation = PodDisruptionBudget::of(budget).status().observed_generation().get();
+    Condition {
+        kind: ALLOWED,
+        holds: disruptions > 0,
+        reason,
+        message,
+    }
+    .set(budget, now);
+    let generation = PodDisruptionBudget::of(budget)
+        .status()
+        .observed_generation()
+        .get();
     let mut view = PodDisruptionBudgetMut::of(budget);
     let mut status = view.status();
     status.disruptions_allowed().set(disruptions);
-    let written = status.conditions().iter().filter(|known| known.view().r#type() == ALLOWED);
+    let written = status
+        .conditions()
+        .iter()
+        .filter(|known| known.view().r#type() == ALLOWED);
     for mut written in written {
         written.observed_generation().set(generation);
     }

@@ -41,8 +41,14 @@ fn is_daemon_set(owner: &Value) -> bool {
 }
 
 fn version(owner: &Value, revision: &Value) -> Version {
-    let label = revision.label(VERSION_LABEL).filter(|_| is_daemon_set(owner)).unwrap_or(revision.name());
-    Version { label: label.into(), template: ControllerRevision::of(revision).data().get()["spec"]["template"].clone() }
+    let label = revision
+        .label(VERSION_LABEL)
+        .filter(|_| is_daemon_set(owner))
+        .unwrap_or(revision.name());
+    Version {
+        label: label.into(),
+        template: ControllerRevision::of(revision).data().get()["spec"]["template"].clone(),
+    }
 }
 
 /// `kubectl rollout undo` sends the data as a patch, and compares its bytes to those of the same form.
@@ -59,64 +65,136 @@ fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
         },
         "revision": number, "data": {"spec": {"template": patch}},
     });
-    let label = if is_daemon_set(owner) { VERSION_LABEL } else { "controller.kubernetes.io/hash" };
+    let label = if is_daemon_set(owner) {
+        VERSION_LABEL
+    } else {
+        "controller.kubernetes.io/hash"
+    };
     metadata_mut(&mut revision).labels().insert(label, hash);
     revision
 }
 
 impl History {
     /// Sees to it that the owner's template is its highest revision, unless the owner is being deleted.
-    pub(super) async fn record(keeper: &Keeper, revisions: &Informer, owner: &Value) -> Result<Self> {
-        let owned = keeper.claim(owner, (REVISIONS, revisions), |_| true).await?;
-        let mut all: Vec<_> = owned.into_iter().map(|entry| (entry.tree(), entry)).collect();
+    pub(super) async fn record(
+        keeper: &Keeper,
+        revisions: &Informer,
+        owner: &Value,
+    ) -> Result<Self> {
+        let owned = keeper
+            .claim(owner, (REVISIONS, revisions), |_| true)
+            .await?;
+        let mut all: Vec<_> = owned
+            .into_iter()
+            .map(|entry| (entry.tree(), entry))
+            .collect();
         all.sort_by_key(|(revision, _)| number(revision));
         let wanted = DaemonSet::of(owner).spec().template();
-        let is_wanted = |revision: &Value| PodTemplateSpec::of(&version(owner, revision).template).same(wanted);
-        let found = all.iter().rposition(|(revision, _)| is_wanted(revision)).map(|index| all.remove(index).0);
-        let due = all.last().map_or(0, |(revision, _)| number(revision)).saturating_add(1);
+        let is_wanted =
+            |revision: &Value| PodTemplateSpec::of(&version(owner, revision).template).same(wanted);
+        let found = all
+            .iter()
+            .rposition(|(revision, _)| is_wanted(revision))
+            .map(|index| all.remove(index).0);
+        let due = all
+            .last()
+            .map_or(0, |(revision, _)| number(revision))
+            .saturating_add(1);
         let mut collisions = DaemonSet::of(owner).status().collision_count().get();
         let latest = match found {
             Some(found) if number(&found) >= due || is_deleted(owner) => found,
             Some(mut found) => {
                 ControllerRevisionMut::of(&mut found).revision().set(due);
-                keeper.noting(owner, "FailedUpdate", keeper.client.update(REVISIONS, found).await)?
+                keeper.noting(
+                    owner,
+                    "FailedUpdate",
+                    keeper.client.update(REVISIONS, found).await,
+                )?
             }
             None => {
-                while revisions.find(owner.namespace(), draft(owner, collisions, due).name()).is_some() {
+                while revisions
+                    .find(owner.namespace(), draft(owner, collisions, due).name())
+                    .is_some()
+                {
                     collisions += 1;
                 }
                 let draft = draft(owner, collisions, due);
                 if is_deleted(owner) {
                     draft
                 } else {
-                    keeper.noting(owner, "FailedCreate", keeper.create(owner, REVISIONS, draft).await)?
+                    keeper.noting(
+                        owner,
+                        "FailedCreate",
+                        keeper.create(owner, REVISIONS, draft).await,
+                    )?
                 }
             }
         };
-        let equivalents = all.iter().map(|(revision, _)| revision).filter(|revision| is_wanted(revision));
-        let equivalents = equivalents.chain([&latest]).map(|revision| version(owner, revision).label).collect();
-        let others = all.into_iter().map(|(revision, entry)| (entry, version(owner, &revision))).collect();
-        Ok(Self { latest: version(owner, &latest), collisions, others, equivalents })
+        let equivalents = all
+            .iter()
+            .map(|(revision, _)| revision)
+            .filter(|revision| is_wanted(revision));
+        let equivalents = equivalents
+            .chain([&latest])
+            .map(|revision| version(owner, revision).label)
+            .collect();
+        let others = all
+            .into_iter()
+            .map(|(revision, entry)| (entry, version(owner, &revision)))
+            .collect();
+        Ok(Self {
+            latest: version(owner, &latest),
+            collisions,
+            others,
+            equivalents,
+        })
     }
 
     pub(super) fn is_up_to_date(&self, pod: &Entry) -> bool {
-        self.equivalents.iter().any(|label| pod.labels()[VERSION_LABEL] == label.as_str())
+        self.equivalents
+            .iter()
+            .any(|label| pod.labels()[VERSION_LABEL] == label.as_str())
     }
 
     /// The latest, if no other has this label.
     pub(super) fn version(&self, label: &str) -> &Version {
-        self.others.iter().map(|(_, version)| version).find(|version| version.label == label).unwrap_or(&self.latest)
+        self.others
+            .iter()
+            .map(|(_, version)| version)
+            .find(|version| version.label == label)
+            .unwrap_or(&self.latest)
     }
 
     /// Deletes the oldest revisions that are not in use and exceed the owner's limit.
-    pub(super) async fn trim(&self, keeper: &Keeper, owner: &Value, is_used: impl Fn(&str) -> bool) -> Result<()> {
+    pub(super) async fn trim(
+        &self,
+        keeper: &Keeper,
+        owner: &Value,
+        is_used: impl Fn(&str) -> bool,
+    ) -> Result<()> {
         let limit = DaemonSet::of(owner).spec().revision_history_limit().get();
         if limit < 0 || self.others.len() <= length(limit) {
             return Ok(());
         }
-        let unused: Vec<_> = self.others.iter().filter(|(_, version)| !is_used(&version.label)).collect();
+        let unused: Vec<_> = self
+            .others
+            .iter()
+            .filter(|(_, version)| !is_used(&version.label))
+            .collect();
         // A DaemonSet's limit includes the old revisions that are still in use.
-        let surplus = if is_daemon_set(owner) { self.others.len() } else { unused.len() }.saturating_sub(length(limit));
-        together(unused.iter().take(surplus).map(|(entry, _)| keeper.client.delete(REVISIONS, entry)).collect()).await
+        let surplus = if is_daemon_set(owner) {
+            self.others.len()
+        } else {
+            unused.len()
+        }
+        .saturating_sub(length(limit));
+        together(
+            unused
+                .iter()
+                .take(surplus)
+                .map(|(entry, _)| keeper.client.delete(REVISIONS, entry))
+                .collect(),
+        )
+        .await
     }
 }

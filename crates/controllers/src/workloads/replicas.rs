@@ -9,7 +9,9 @@ use skeg_object::{Status, Str, Time, Value};
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut};
 use skeg_schema::api::core::v1::ReplicationController;
 
-use super::keeper::{BURST, Keeper, controlled, is_deleted, is_namespace_ending, slow_start, together};
+use super::keeper::{
+    BURST, Keeper, controlled, is_deleted, is_namespace_ending, slow_start, together,
+};
 use super::member::{Availability, Member, is_active};
 use super::{count, length, metadata, template};
 use crate::Context;
@@ -17,20 +19,36 @@ use crate::Context;
 pub(super) const FAILURE: &str = "ReplicaFailure";
 
 pub(crate) async fn run_sets(context: Context) {
-    run(Keeper::new(&context, "replicaset-controller", REPLICA_SETS, ReplicaSet::schema())).await;
+    run(Keeper::new(
+        &context,
+        "replicaset-controller",
+        REPLICA_SETS,
+        ReplicaSet::schema(),
+    ))
+    .await;
 }
 
 pub(crate) async fn run_legacy(context: Context) {
-    run(Keeper::new(&context, "replication-controller", REPLICATION_CONTROLLERS, ReplicationController::schema()))
-        .await;
+    run(Keeper::new(
+        &context,
+        "replication-controller",
+        REPLICATION_CONTROLLERS,
+        ReplicationController::schema(),
+    ))
+    .await;
 }
 
 async fn run(keeper: Keeper) {
-    keeper.controller(&[&keeper.pods]).run(|key| reconcile(&keeper, key)).await;
+    keeper
+        .controller(&[&keeper.pods])
+        .run(|key| reconcile(&keeper, key))
+        .await;
 }
 
 async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
-    let Some(set) = keeper.get(&key) else { return Ok(Next::Never) };
+    let Some(set) = keeper.get(&key) else {
+        return Ok(Next::Never);
+    };
     let spec = ReplicaSet::of(&set).spec();
     // To adopt a pod that has finished would only have it deleted along with this set.
     let active = keeper.claim(&set, (PODS, &keeper.pods), is_active).await?;
@@ -45,47 +63,98 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
         let crowds = crowds(keeper, &set);
         pods.sort_by_cached_key(|pod| {
             let crowd = crowds.get(pod.entry.node()).copied().unwrap_or(0);
-            (pod.standing.worth(crowd, availability.now), pod.entry.uid.clone())
+            (
+                pod.standing.worth(crowd, availability.now),
+                pod.entry.uid.clone(),
+            )
         });
-        let deletions = pods[..BURST.min(pods.len() - wanted)].iter().map(|pod| keeper.delete_pod(&set, &pod.entry));
-        failure = together(deletions.collect()).await.err().map(|error| ("FailedDelete", error));
+        let deletions = pods[..BURST.min(pods.len() - wanted)]
+            .iter()
+            .map(|pod| keeper.delete_pod(&set, &pod.entry));
+        failure = together(deletions.collect())
+            .await
+            .err()
+            .map(|error| ("FailedDelete", error));
     } else if pods.len() < wanted {
-        let creations = (pods.len()..wanted).map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
-        let refusal = slow_start(creations.take(keeper.allowance(&set, wanted)).collect()).await.err();
-        failure = refusal.filter(|error| !is_namespace_ending(error)).map(|error| ("FailedCreate", error));
+        let creations = (pods.len()..wanted)
+            .map(|_| keeper.create_pod(&set, template::pod(&set, spec.template())));
+        let refusal = slow_start(creations.take(keeper.allowance(&set, wanted)).collect())
+            .await
+            .err();
+        failure = refusal
+            .filter(|error| !is_namespace_ending(error))
+            .map(|error| ("FailedCreate", error));
     }
-    keeper.report(&set, with_status(&set, &pods, availability, failure.as_ref())).await?;
+    keeper
+        .report(
+            &set,
+            with_status(&set, &pods, availability, failure.as_ref()),
+        )
+        .await?;
     failure.map_or(Ok(Next::Never), |(_, error)| Err(error))
 }
 
 /// How many pods each node has of all the sets that share this one's controller.
 fn crowds(keeper: &Keeper, set: &Value) -> HashMap<Str, usize> {
-    let parent = metadata(set).owner_references().iter().find(|owner| owner.controller().get());
-    let siblings = parent.map(|parent| keeper.owners.owned_by(parent.uid().get())).unwrap_or_default();
+    let parent = metadata(set)
+        .owner_references()
+        .iter()
+        .find(|owner| owner.controller().get());
+    let siblings = parent
+        .map(|parent| keeper.owners.owned_by(parent.uid().get()))
+        .unwrap_or_default();
     let mut crowds = HashMap::new();
-    for pod in siblings.iter().flat_map(|sibling| controlled(&keeper.pods, &sibling.tree())) {
+    for pod in siblings
+        .iter()
+        .flat_map(|sibling| controlled(&keeper.pods, &sibling.tree()))
+    {
         *crowds.entry(pod.node().into()).or_default() += usize::from(is_active(&pod));
     }
     crowds
 }
 
-fn with_status(set: &Value, pods: &[Member], availability: Availability, failure: Option<&(&str, Status)>) -> Value {
+fn with_status(
+    set: &Value,
+    pods: &[Member],
+    availability: Availability,
+    failure: Option<&(&str, Status)>,
+) -> Value {
     let labels = ReplicaSet::of(set).spec().template().metadata().labels();
-    let is_labelled = |pod: &&Member| labels.strs().all(|(key, value)| pod.entry.labels()[key] == value);
+    let is_labelled = |pod: &&Member| {
+        labels
+            .strs()
+            .all(|(key, value)| pod.entry.labels()[key] == value)
+    };
     let mut new = set.clone();
     let mut view = ReplicaSetMut::of(&mut new);
     let mut status = view.status();
-    status.observed_generation().copy_from(metadata(set).generation());
+    status
+        .observed_generation()
+        .copy_from(metadata(set).generation());
     status.replicas().set(pods.len());
-    status.fully_labeled_replicas().set(count(pods.iter().filter(is_labelled)));
-    status.ready_replicas().set(count(pods.iter().filter(|pod| pod.standing.is_ready)));
-    status.available_replicas().set(count(pods.iter().filter(|pod| availability.holds(pod.standing))));
+    status
+        .fully_labeled_replicas()
+        .set(count(pods.iter().filter(is_labelled)));
+    status
+        .ready_replicas()
+        .set(count(pods.iter().filter(|pod| pod.standing.is_ready)));
+    status.available_replicas().set(count(
+        pods.iter().filter(|pod| availability.holds(pod.standing)),
+    ));
     match failure {
-        None => status.conditions().retain(|condition| condition.r#type() != FAILURE),
+        None => status
+            .conditions()
+            .retain(|condition| condition.r#type() != FAILURE),
         // Each refusal names another pod. Writing every one would be a change, and so cause the next try at once.
         Some(_) if conditions::holds(set, FAILURE) => {}
         Some((reason, error)) => {
-            Condition { kind: FAILURE, holds: true, reason, message: &error.message }.set(&mut new, Time::now());
+            Condition {
+                kind: FAILURE,
+                holds: true,
+                reason,
+                message: &error.message,
+            }
+            .set(&mut new, Time::now());
         }
     }
     new

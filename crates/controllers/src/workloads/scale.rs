@@ -15,18 +15,35 @@ pub(super) struct Scalable<'a> {
 impl<'a> Scalable<'a> {
     async fn find(context: &'a Context, api_version: &str, kind: &str, key: Key) -> Result<Self> {
         let group = split_api_version(api_version).0;
-        let apis = [(&context.settings.aggregated, &context.aggregated_client), (&context.connection, &context.client)];
+        let apis = [
+            (&context.settings.aggregated, &context.aggregated_client),
+            (&context.connection, &context.client),
+        ];
         for (connection, client) in apis {
-            let mut served = connection.served().await?.into_iter().map(|served| served.resource);
-            if let Some(resource) = served.find(|resource| resource.group() == group && resource.kind == kind) {
-                return Ok(Self { client, resource, key });
+            let mut served = connection
+                .served()
+                .await?
+                .into_iter()
+                .map(|served| served.resource);
+            if let Some(resource) =
+                served.find(|resource| resource.group() == group && resource.kind == kind)
+            {
+                return Ok(Self {
+                    client,
+                    resource,
+                    key,
+                });
             }
         }
-        Err(Status::bad_request(format_args!("no matches for kind {kind:?} in group {group:?}")))
+        Err(Status::bad_request(format_args!(
+            "no matches for kind {kind:?} in group {group:?}"
+        )))
     }
 
     pub(super) async fn set(&self, scale: Value) -> Result<()> {
-        self.client.submit(&self.resource, &self.key, "scale", Operation::Update(scale)).await
+        self.client
+            .submit(&self.resource, &self.key, "scale", Operation::Update(scale))
+            .await
     }
 }
 
@@ -38,6 +55,9 @@ pub(super) async fn get<'a>(
     key: &Key,
 ) -> Result<(Scalable<'a>, Value)> {
     let workload = Scalable::find(context, api_version, kind, key.clone()).await?;
-    let scale = workload.client.send(&workload.resource, key, "scale", Operation::Get).await?;
+    let scale = workload
+        .client
+        .send(&workload.resource, key, "scale", Operation::Get)
+        .await?;
     Ok((workload, scale))
 }

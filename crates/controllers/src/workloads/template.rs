@@ -21,11 +21,19 @@ pub(super) fn pod(owner: &Value, template: PodTemplateSpec<'_>) -> Value {
 /// Up to ten characters that spell no word. Nothing is ever found by it, as upstream's values differ.
 pub(super) fn hash(template: PodTemplateSpec<'_>, collisions: i64) -> String {
     let bytes = json::to_vec(&value!([(template.to_value()), collisions]));
-    let fnv = bytes.iter().fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    fnv.to_string().bytes().map(|digit| char::from(b"456789bcdf"[usize::from(digit - b'0')])).collect()
+    let fnv = bytes.iter().fold(0x811c_9dc5_u32, |hash, &byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    fnv.to_string()
+        .bytes()
+        .map(|digit| char::from(b"456789bcdf"[usize::from(digit - b'0')]))
+        .collect()
 }
 
 /// `OWNER-HASH`, with the first part cut to `limit` bytes.
 pub(super) fn hashed_name(owner: &str, hash: &str, limit: usize) -> String {
-    format!("{}-{hash}", owner[..owner.floor_char_boundary(limit)].trim_end_matches('.'))
+    format!(
+        "{}-{hash}",
+        owner[..owner.floor_char_boundary(limit)].trim_end_matches('.')
+    )
 }

@@ -39,7 +39,8 @@ impl Proxy {
 
     async fn http_connect(&self, stream: &mut Stream, route: &Route) -> io::Result<()> {
         let target = route.address();
-        let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nUser-Agent: skeg\r\n");
+        let mut request =
+            format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nUser-Agent: skeg\r\n");
         if let Some((user, password)) = &self.login {
             let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
             request += &format!("Proxy-Authorization: Basic {login}\r\n");
@@ -58,7 +59,9 @@ impl Proxy {
         let status_line = head.lines().next().unwrap_or_default();
         match status_line.split(' ').nth(1) {
             Some("200") => Ok(()),
-            _ => Err(io::Error::other(format!("it answers {status_line:.100} for {target}"))),
+            _ => Err(io::Error::other(format!(
+                "it answers {status_line:.100} for {target}"
+            ))),
         }
     }
 
@@ -71,14 +74,24 @@ impl Proxy {
         match (receive(stream).await?, &self.login) {
             ([socks::VERSION, socks::NO_LOGIN], _) => Ok(()),
             ([socks::VERSION, socks::PASSWORD], Some((user, password))) => {
-                send(stream, &[vec![socks::PASSWORD_VERSION], with_length(user)?, with_length(password)?].concat())
-                    .await?;
+                send(
+                    stream,
+                    &[
+                        vec![socks::PASSWORD_VERSION],
+                        with_length(user)?,
+                        with_length(password)?,
+                    ]
+                    .concat(),
+                )
+                .await?;
                 match receive(stream).await? {
                     [_, socks::SUCCESS] => Ok(()),
                     _ => Err(io::Error::other("it refuses the user name and password")),
                 }
             }
-            _ => Err(io::Error::other("it does not speak SOCKS5, or wants another kind of login")),
+            _ => Err(io::Error::other(
+                "it does not speak SOCKS5, or wants another kind of login",
+            )),
         }
     }
 }
@@ -89,19 +102,37 @@ async fn socks_connect(stream: &mut Stream, route: &Route) -> io::Result<()> {
         Ok(IpAddr::V6(address)) => (socks::IPV6, address.octets().to_vec()),
         Err(_) => (socks::NAME, with_length(&route.host)?),
     };
-    send(stream, &[&[socks::VERSION, socks::CONNECT, 0, kind], &host[..], &route.port.to_be_bytes()].concat()).await?;
+    send(
+        stream,
+        &[
+            &[socks::VERSION, socks::CONNECT, 0, kind],
+            &host[..],
+            &route.port.to_be_bytes(),
+        ]
+        .concat(),
+    )
+    .await?;
     // The reply ends with the proxy's own address and port, which are of no use here.
     let address_length = match receive(stream).await? {
         [_, socks::SUCCESS, _, socks::IPV4] => 4,
         [_, socks::SUCCESS, _, socks::IPV6] => 16,
         [_, socks::SUCCESS, _, socks::NAME] => usize::from(stream.read_u8().await?),
-        [_, code, ..] => return Err(io::Error::other(format!("it cannot reach {} (code {code})", route.address()))),
+        [_, code, ..] => {
+            return Err(io::Error::other(format!(
+                "it cannot reach {} (code {code})",
+                route.address()
+            )));
+        }
     };
-    stream.read_exact(&mut vec![0; address_length + 2]).await.map(drop)
+    stream
+        .read_exact(&mut vec![0; address_length + 2])
+        .await
+        .map(drop)
 }
 
 fn with_length(text: &str) -> io::Result<Vec<u8>> {
-    let length = u8::try_from(text.len()).map_err(|_| io::Error::other("a name is too long for SOCKS5"))?;
+    let length =
+        u8::try_from(text.len()).map_err(|_| io::Error::other("a name is too long for SOCKS5"))?;
     Ok([&[length], text.as_bytes()].concat())
 }
 

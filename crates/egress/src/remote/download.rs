@@ -15,24 +15,47 @@ const MAX_STATUS_BYTES: usize = 64 << 10;
 
 impl Remote {
     /// Copies what the cluster has at `path` to `out`. It may take any time, as long as bytes keep coming.
-    pub async fn download(kubeconfig: &Path, path: &str, out: &mut impl Write) -> Result<(), KubeconfigError> {
-        Self::new(Kubeconfig::load(kubeconfig)?).download_to(path, out).await
+    pub async fn download(
+        kubeconfig: &Path,
+        path: &str,
+        out: &mut impl Write,
+    ) -> Result<(), KubeconfigError> {
+        Self::new(Kubeconfig::load(kubeconfig)?)
+            .download_to(path, out)
+            .await
     }
 
     /// As [`Self::download`], from this cluster.
-    pub async fn download_to(&self, path: &str, out: &mut impl Write) -> Result<(), KubeconfigError> {
-        self.copy(path, out).await.map_err(|error| KubeconfigError::new(&self.target.file, error))
+    pub async fn download_to(
+        &self,
+        path: &str,
+        out: &mut impl Write,
+    ) -> Result<(), KubeconfigError> {
+        self.copy(path, out)
+            .await
+            .map_err(|error| KubeconfigError::new(&self.target.file, error))
     }
 
-    async fn copy(&self, path: &str, out: &mut impl Write) -> Result<(), Box<dyn std::error::Error>> {
+    async fn copy(
+        &self,
+        path: &str,
+        out: &mut impl Write,
+    ) -> Result<(), Box<dyn std::error::Error>> {
         let late = |_| EgressError::Timeout(LIMITS.time);
-        let (_link, response) = timeout(LIMITS.time, self.open(path, "*/*")).await.map_err(late)??;
+        let (_link, response) = timeout(LIMITS.time, self.open(path, "*/*"))
+            .await
+            .map_err(late)??;
         let (head, mut body) = response.into_parts();
         let mut refusal = Vec::new();
         while let Some(frame) = timeout(LIMITS.time, body.frame()).await.map_err(late)? {
-            let data = frame.map_err(|error| EgressError::broken(&error))?.into_data().unwrap_or_default();
+            let data = frame
+                .map_err(|error| EgressError::broken(&error))?
+                .into_data()
+                .unwrap_or_default();
             match head.status.is_success() {
-                true => out.write_all(&data).map_err(|error| format!("cannot write the answer: {error}"))?,
+                true => out
+                    .write_all(&data)
+                    .map_err(|error| format!("cannot write the answer: {error}"))?,
                 false if refusal.len() < MAX_STATUS_BYTES => refusal.extend(data),
                 false => break,
             }

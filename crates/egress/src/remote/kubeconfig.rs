@@ -25,7 +25,10 @@ pub struct KubeconfigError {
 
 impl KubeconfigError {
     pub(super) fn new(path: &Path, why: impl ToString) -> Self {
-        Self { path: path.to_owned(), why: why.to_string() }
+        Self {
+            path: path.to_owned(),
+            why: why.to_string(),
+        }
     }
 }
 
@@ -48,7 +51,9 @@ pub(super) enum Fault {
     Conflict(&'static str, &'static str),
     #[error("{0} holds a character that cannot be sent in a header")]
     NotAHeader(&'static str),
-    #[error("the auth-provider {0:?} is not supported, but for oidc with an id-token; use a credential plugin")]
+    #[error(
+        "the auth-provider {0:?} is not supported, but for oidc with an id-token; use a credential plugin"
+    )]
     Provider(String),
     #[error("the credential plugin {command:?} fails: {why}")]
     Plugin { command: String, why: String },
@@ -91,7 +96,10 @@ impl Kubeconfig {
     pub(super) fn direct(route: Route, headers: HeaderMap) -> Self {
         Self {
             server: format!("https://{}", route.url_authority()),
-            user: User::with(Credentials { headers, identity: route.identity.clone() }),
+            user: User::with(Credentials {
+                headers,
+                identity: route.identity.clone(),
+            }),
             route,
             namespace: String::new(),
             path: String::new(),
@@ -109,21 +117,39 @@ impl Kubeconfig {
             route.proxy = Some(Proxy::parse(url, "proxy-url")?);
         }
         // Over plain HTTP, as to `kubectl proxy`, no credential is sent.
-        let user =
-            if route.security == Security::Plain { User::impersonating(user)? } else { User::of(user, cluster)? };
+        let user = if route.security == Security::Plain {
+            User::impersonating(user)?
+        } else {
+            User::of(user, cluster)?
+        };
         let namespace = context["namespace"].text().to_owned();
-        Ok(Self { server, route, namespace, path, file: file.to_owned(), user })
+        Ok(Self {
+            server,
+            route,
+            namespace,
+            path,
+            file: file.to_owned(),
+            user,
+        })
     }
 
     /// Adds the server's name and the user's credentials to a request, and gives the route for it.
     pub(crate) async fn sign<B>(&self, request: &mut Request<B>) -> Result<Route, EgressError> {
-        let credentials = self.user.credentials().await.map_err(|why| EgressError::Credentials(why.to_string()))?;
-        let host = HeaderValue::try_from(self.route.url_authority()).map_err(|error| EgressError::broken(&error))?;
+        let credentials = self
+            .user
+            .credentials()
+            .await
+            .map_err(|why| EgressError::Credentials(why.to_string()))?;
+        let host = HeaderValue::try_from(self.route.url_authority())
+            .map_err(|error| EgressError::broken(&error))?;
         let headers = request.headers_mut();
         headers.insert(HOST, host);
         headers.insert(USER_AGENT, HeaderValue::from_static("skeg"));
         headers.extend(credentials.headers);
-        Ok(Route { identity: credentials.identity, ..self.route.clone() })
+        Ok(Route {
+            identity: credentials.identity,
+            ..self.route.clone()
+        })
     }
 
     /// Sends a request as the user. Its path includes that of the server's URL.
@@ -149,14 +175,20 @@ impl Kubeconfig {
 
 /// A bare `host:port` is HTTPS if anything about TLS is set.
 fn server_url(cluster: &Value, user: &Value) -> Result<String, Fault> {
-    let server = cluster["server"].as_str().filter(|server| !server.is_empty()).ok_or(Fault::NoServer)?;
+    let server = cluster["server"]
+        .as_str()
+        .filter(|server| !server.is_empty())
+        .ok_or(Fault::NoServer)?;
     if server.contains("://") {
         return Ok(server.to_owned());
     }
     let has_tls = skips_verification(cluster)
         || !content(cluster, "certificate-authority")?.is_empty()
         || !content(user, "client-certificate")?.is_empty();
-    Ok(format!("{}://{server}", if has_tls { "https" } else { "http" }))
+    Ok(format!(
+        "{}://{server}",
+        if has_tls { "https" } else { "http" }
+    ))
 }
 
 fn skips_verification(cluster: &Value) -> bool {
@@ -165,7 +197,11 @@ fn skips_verification(cluster: &Value) -> bool {
 
 /// With the URL's path.
 fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
-    if let Some(uri) = server.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http")) {
+    if let Some(uri) = server
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| uri.scheme_str() == Some("http"))
+    {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let mut route = Route::new(host, uri.port_u16().unwrap_or(HTTP_PORT), Security::Plain);
         route.proxy = Proxy::from_environment(&route)?;
@@ -175,11 +211,19 @@ fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
     let (mut route, path) = Route::to_url(server, roots.as_slice().into())?;
     match (skips_verification(cluster), roots.is_empty()) {
         (true, true) => route.security = Security::Unverified,
-        (true, false) => return Err(Fault::Conflict("insecure-skip-tls-verify", "a certificate authority")),
+        (true, false) => {
+            return Err(Fault::Conflict(
+                "insecure-skip-tls-verify",
+                "a certificate authority",
+            ));
+        }
         (false, true) => {}
         (false, false) => check_roots(&roots)?,
     }
-    if let Some(name) = cluster["tls-server-name"].as_str().filter(|name| !name.is_empty()) {
+    if let Some(name) = cluster["tls-server-name"]
+        .as_str()
+        .filter(|name| !name.is_empty())
+    {
         route.name = name.into();
     }
     Ok((route, path))

@@ -37,14 +37,22 @@ impl Plugin {
     /// Runs it for the first time, so that a fault shows at once.
     pub(super) fn start(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
         let wants_cluster = settings["provideClusterInfo"].as_bool() == Some(true);
-        let program =
-            Program { settings: settings.clone(), cluster: wants_cluster.then(|| describe(cluster)).transpose()? };
-        Ok(Self { answer: Mutex::new(Some(program.ask()?)), program: Arc::new(program) })
+        let program = Program {
+            settings: settings.clone(),
+            cluster: wants_cluster.then(|| describe(cluster)).transpose()?,
+        };
+        Ok(Self {
+            answer: Mutex::new(Some(program.ask()?)),
+            program: Arc::new(program),
+        })
     }
 
     pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
         let mut known = self.answer.lock().await;
-        if let Some(answer) = known.as_ref().filter(|answer| answer.expiry.is_none_or(|end| Time::now() < end)) {
+        if let Some(answer) = known
+            .as_ref()
+            .filter(|answer| answer.expiry.is_none_or(|end| Time::now() < end))
+        {
             return Ok(answer.credentials.clone());
         }
         let program = self.program.clone();
@@ -60,7 +68,13 @@ impl Plugin {
 
 fn describe(cluster: &Value) -> Result<Value, Fault> {
     let mut described = Value::map();
-    for key in ["server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression"] {
+    for key in [
+        "server",
+        "tls-server-name",
+        "insecure-skip-tls-verify",
+        "proxy-url",
+        "disable-compression",
+    ] {
         if !cluster[key].is_null() {
             described.set(key, &cluster[key]);
         }
@@ -69,7 +83,11 @@ fn describe(cluster: &Value) -> Result<Value, Fault> {
     if !roots.is_empty() {
         described.set("certificate-authority-data", Bytes::encode(&roots));
     }
-    if let Some(extension) = cluster["extensions"].items().iter().find(|entry| entry["name"] == CLUSTER_EXTENSION) {
+    if let Some(extension) = cluster["extensions"]
+        .items()
+        .iter()
+        .find(|entry| entry["name"] == CLUSTER_EXTENSION)
+    {
         described.set("config", &extension["extension"]);
     }
     Ok(described)
@@ -79,7 +97,8 @@ impl Program {
     /// The program may talk to the user.
     fn ask(&self) -> Result<Answer, Fault> {
         let settings = &self.settings;
-        let is_interactive = settings["interactiveMode"] != "Never" && std::io::stdin().is_terminal();
+        let is_interactive =
+            settings["interactiveMode"] != "Never" && std::io::stdin().is_terminal();
         let mut spec = value!({"interactive": is_interactive});
         if let Some(cluster) = &self.cluster {
             spec.set("cluster", cluster);
@@ -87,19 +106,31 @@ impl Program {
         let question = value!({"apiVersion": (settings.api_version()), "kind": "ExecCredential", "spec": spec});
         let mut command = Command::new(settings["command"].text());
         command.args(settings["args"].items().iter().map(Value::text));
-        command
-            .envs(settings["env"].items().iter().map(|variable| (variable["name"].text(), variable["value"].text())));
+        command.envs(
+            settings["env"]
+                .items()
+                .iter()
+                .map(|variable| (variable["name"].text(), variable["value"].text())),
+        );
         command.env("KUBERNETES_EXEC_INFO", question.to_string());
-        command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).stderr(Stdio::inherit());
+        command
+            .stdin(if is_interactive {
+                Stdio::inherit()
+            } else {
+                Stdio::null()
+            })
+            .stderr(Stdio::inherit());
 
         let hint = settings["installHint"].text();
-        let output =
-            command.output().map_err(|error| self.failure(format!("{error}. {hint}").trim_end_matches(['.', ' '])))?;
+        let output = command.output().map_err(|error| {
+            self.failure(format!("{error}. {hint}").trim_end_matches(['.', ' ']))
+        })?;
         if !output.status.success() {
             return Err(self.failure(output.status));
         }
-        let answer =
-            json::parse(&output.stdout).or_else(|_| skeg_schema::yaml::parse(&output.stdout)).unwrap_or_default();
+        let answer = json::parse(&output.stdout)
+            .or_else(|_| skeg_schema::yaml::parse(&output.stdout))
+            .unwrap_or_default();
         self.read(&answer["status"])
     }
 
@@ -114,12 +145,21 @@ impl Program {
             credentials.authorize("Bearer", token)?;
         }
         if !certificate.is_empty() {
-            credentials.identify(certificate.as_bytes(), status["clientKeyData"].text().as_bytes())?;
+            credentials.identify(
+                certificate.as_bytes(),
+                status["clientKeyData"].text().as_bytes(),
+            )?;
         }
-        Ok(Answer { credentials, expiry: status["expirationTimestamp"].text().parse().ok() })
+        Ok(Answer {
+            credentials,
+            expiry: status["expirationTimestamp"].text().parse().ok(),
+        })
     }
 
     fn failure(&self, why: impl Display) -> Fault {
-        Fault::Plugin { command: self.settings["command"].text().to_owned(), why: why.to_string() }
+        Fault::Plugin {
+            command: self.settings["command"].text().to_owned(),
+            why: why.to_string(),
+        }
     }
 }

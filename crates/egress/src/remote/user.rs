@@ -26,7 +26,10 @@ pub(super) struct Credentials {
 impl Credentials {
     pub(super) fn authorize(&mut self, scheme: &str, secret: &str) -> Result<(), Fault> {
         let header = HeaderValue::try_from(format!("{scheme} {}", secret.trim()));
-        self.headers.insert(AUTHORIZATION, header.map_err(|_| Fault::NotAHeader("the token"))?);
+        self.headers.insert(
+            AUTHORIZATION,
+            header.map_err(|_| Fault::NotAHeader("the token"))?,
+        );
         Ok(())
     }
 
@@ -49,7 +52,10 @@ pub(super) struct User {
 
 impl User {
     pub(super) fn with(fixed: Credentials) -> Self {
-        Self { fixed, ..Self::default() }
+        Self {
+            fixed,
+            ..Self::default()
+        }
     }
 
     /// Without any credential.
@@ -57,7 +63,9 @@ impl User {
         let mut headers = HeaderMap::new();
         let mut add = |name: &str, value: &Value| {
             if !value.text().is_empty() {
-                let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.text().as_bytes()).ok());
+                let header = HeaderName::try_from(name)
+                    .ok()
+                    .zip(HeaderValue::try_from(value.text().as_bytes()).ok());
                 let (name, value) = header.ok_or(Fault::NotAHeader("the user to act as"))?;
                 headers.append(name, value);
             }
@@ -70,10 +78,19 @@ impl User {
         }
         for (key, values) in user["as-user-extra"].entries() {
             for value in values.items() {
-                add(&format!("impersonate-extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)), value)?;
+                add(
+                    &format!(
+                        "impersonate-extra-{}",
+                        utf8_percent_encode(key, NON_ALPHANUMERIC)
+                    ),
+                    value,
+                )?;
             }
         }
-        Ok(Self::with(Credentials { headers, identity: None }))
+        Ok(Self::with(Credentials {
+            headers,
+            identity: None,
+        }))
     }
 
     pub(super) fn of(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
@@ -93,9 +110,13 @@ impl User {
         if certificate.is_empty() {
             return Ok(());
         }
-        self.fixed.identify(&certificate, &content(settings, "client-key")?)?;
-        if settings["client-certificate-data"].text().is_empty() && settings["client-key-data"].text().is_empty() {
-            let paths = ["client-certificate", "client-key"].map(|key| PathBuf::from(settings[key].text()));
+        self.fixed
+            .identify(&certificate, &content(settings, "client-key")?)?;
+        if settings["client-certificate-data"].text().is_empty()
+            && settings["client-key-data"].text().is_empty()
+        {
+            let paths =
+                ["client-certificate", "client-key"].map(|key| PathBuf::from(settings[key].text()));
             self.identity_files = Some(Reloading::new(paths.into(), |texts| {
                 let pem = texts.join("\n").into_bytes();
                 check_identity(&pem).map_err(Unusable::because)?;
@@ -122,19 +143,30 @@ impl User {
         } else if !token.is_empty() {
             self.fixed.authorize("Bearer", token)
         } else if !login[0].is_empty() {
-            self.fixed.authorize("Basic", &BASE64_STANDARD.encode(login.join(":")))
+            self.fixed
+                .authorize("Basic", &BASE64_STANDARD.encode(login.join(":")))
         } else if provider.is_null() {
             Ok(())
         } else {
-            let token = provider["config"]["id-token"].as_str().filter(|_| provider["name"] == "oidc");
-            self.fixed.authorize("Bearer", token.ok_or_else(|| Fault::Provider(provider["name"].text().to_owned()))?)
+            let token = provider["config"]["id-token"]
+                .as_str()
+                .filter(|_| provider["name"] == "oidc");
+            self.fixed.authorize(
+                "Bearer",
+                token.ok_or_else(|| Fault::Provider(provider["name"].text().to_owned()))?,
+            )
         }
     }
 
     /// As they are now.
     pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
         let mut credentials = self.fixed.clone();
-        if let Some(token) = self.token_file.as_ref().map(Reloading::current).filter(|token| !token.is_empty()) {
+        if let Some(token) = self
+            .token_file
+            .as_ref()
+            .map(Reloading::current)
+            .filter(|token| !token.is_empty())
+        {
             credentials.authorize("Bearer", &token)?;
         }
         if let Some(files) = &self.identity_files {

@@ -17,16 +17,24 @@ const RETRY: Duration = Duration::from_secs(1);
 const GONE: u16 = 410;
 
 pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resource, feed: Feed) {
-    let follower = Follower { path: path_of(&resource, "", "", ""), resource, feed };
+    let follower = Follower {
+        path: path_of(&resource, "", "", ""),
+        resource,
+        feed,
+    };
     let mut version = String::new();
     let mut is_failing = false;
     loop {
         let outcome = match connect() {
-            Ok(remote) if version.is_empty() => follower.list(&remote).await.map(|listed| version = listed),
+            Ok(remote) if version.is_empty() => {
+                follower.list(&remote).await.map(|listed| version = listed)
+            }
             Ok(remote) => {
                 // The server ends a watch in time, unless the network has lost it.
                 let watch = follower.watch(&remote, &mut version);
-                tokio::time::timeout(WATCH_TIME + LIMITS.time, watch).await.unwrap_or(Ok(()))
+                tokio::time::timeout(WATCH_TIME + LIMITS.time, watch)
+                    .await
+                    .unwrap_or(Ok(()))
             }
             Err(error) => Err(error),
         };
@@ -51,28 +59,43 @@ impl Follower {
     /// Returns the list's resourceVersion.
     async fn list(&self, remote: &Remote) -> Result<String> {
         let mut objects = Vec::new();
-        let version = remote.list(&self.resource, "", |item| objects.push(self.encode(item))).await?;
+        let version = remote
+            .list(&self.resource, "", |item| objects.push(self.encode(item)))
+            .await?;
         self.feed.replace(objects);
-        Some(version).filter(|it| !it.is_empty()).ok_or_else(|| Status::internal("a list has no resourceVersion"))
+        Some(version)
+            .filter(|it| !it.is_empty())
+            .ok_or_else(|| Status::internal("a list has no resourceVersion"))
     }
 
     async fn watch(&self, remote: &Remote, version: &mut String) -> Result<()> {
         let from = escape(version).to_string();
         let seconds = WATCH_TIME.as_secs();
-        let path =
-            format!("{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}", self.path);
+        let path = format!(
+            "{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}",
+            self.path
+        );
         let (_link, response) = remote.open(&path, JSON).await?;
         if !response.status().is_success() {
-            return Err(Status::new(response.status().as_u16(), "", format_args!("a watch got {}", response.status())));
+            return Err(Status::new(
+                response.status().as_u16(),
+                "",
+                format_args!("a watch got {}", response.status()),
+            ));
         }
         let mut body = response.into_body();
         let mut line = Vec::new();
         while let Some(frame) = body.frame().await {
-            let data = frame.map_err(|error| EgressError::broken(&error))?.into_data().unwrap_or_default();
+            let data = frame
+                .map_err(|error| EgressError::broken(&error))?
+                .into_data()
+                .unwrap_or_default();
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(piece);
                 if line.ends_with(b"\n") {
-                    *version = self.apply(json::parse(&std::mem::take(&mut line)).map_err(Status::internal)?)?;
+                    *version = self.apply(
+                        json::parse(&std::mem::take(&mut line)).map_err(Status::internal)?,
+                    )?;
                 } else if line.len() > LIMITS.answer_size {
                     return Err(EgressError::TooLarge(LIMITS.answer_size).into());
                 }
@@ -90,8 +113,15 @@ impl Follower {
         match event["type"].text() {
             "BOOKMARK" => {}
             "ERROR" => {
-                let code = object["code"].as_int().and_then(|code| code.try_into().ok()).unwrap_or(500);
-                return Err(Status::new(code, object["reason"].text(), object["message"].text()));
+                let code = object["code"]
+                    .as_int()
+                    .and_then(|code| code.try_into().ok())
+                    .unwrap_or(500);
+                return Err(Status::new(
+                    code,
+                    object["reason"].text(),
+                    object["message"].text(),
+                ));
             }
             kind => self.feed.apply(self.encode(object), kind != "DELETED"),
         }
@@ -100,7 +130,12 @@ impl Follower {
 
     /// The items of a list come without their kind.
     fn encode(&self, object: Value) -> Object {
-        let Resource { api_version, kind, .. } = &self.resource;
-        Object::transient(builtin::by_kind(api_version, kind).unwrap_or_else(PartialObjectMetadata::schema), &object)
+        let Resource {
+            api_version, kind, ..
+        } = &self.resource;
+        Object::transient(
+            builtin::by_kind(api_version, kind).unwrap_or_else(PartialObjectMetadata::schema),
+            &object,
+        )
     }
 }

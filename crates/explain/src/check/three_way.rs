@@ -6,8 +6,12 @@ use skeg_schema::Schema;
 /// A strategic patch, or without a schema a merge patch.
 pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -> Value {
     let mut patch = wanted.clone();
-    let Some(fields) = patch.as_map_mut() else { return patch };
-    let dropped = previous.entries().filter(|(key, old)| !old.is_null() && wanted.get(key).is_none());
+    let Some(fields) = patch.as_map_mut() else {
+        return patch;
+    };
+    let dropped = previous
+        .entries()
+        .filter(|(key, old)| !old.is_null() && wanted.get(key).is_none());
     fields.extend(dropped.map(|(key, _)| (key, Value::Null)));
     for (key, new) in wanted.entries() {
         let old = &previous[key];
@@ -16,27 +20,53 @@ pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -
         let retains = field.is_some_and(|field| field.retain_keys);
         let nested = |schema, old: &Value, new: &Value| {
             let mut patch = self::patch(schema, old, new);
-            let kept: Value = new.entries().filter(|(_, value)| !value.is_null()).map(|(key, _)| key).collect();
-            for it in patch.as_map_mut().filter(|_| retains && !kept.items().is_empty()) {
+            let kept: Value = new
+                .entries()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, _)| key)
+                .collect();
+            for it in patch
+                .as_map_mut()
+                .filter(|_| retains && !kept.items().is_empty())
+            {
                 it.insert("$retainKeys", &kept);
             }
             patch
         };
-        match (new, field.filter(|field| field.merge).map(|field| field.merge_key)) {
+        match (
+            new,
+            field
+                .filter(|field| field.merge)
+                .map(|field| field.merge_key),
+        ) {
             (Value::List(items), Some("")) => {
-                let dropped: Value = old.items().iter().filter(|item| !items.contains(item)).cloned().collect();
+                let dropped: Value = old
+                    .items()
+                    .iter()
+                    .filter(|item| !items.contains(item))
+                    .cloned()
+                    .collect();
                 fields.extend(
-                    (!dropped.items().is_empty()).then(|| (format!("$deleteFromPrimitiveList/{key}"), dropped)),
+                    (!dropped.items().is_empty())
+                        .then(|| (format!("$deleteFromPrimitiveList/{key}"), dropped)),
                 );
             }
             (Value::List(items), Some(id)) => {
-                let twin = |list: &[Value], item: &Value| list.iter().find(|other| other[id] == item[id]).cloned();
+                let twin = |list: &[Value], item: &Value| {
+                    list.iter().find(|other| other[id] == item[id]).cloned()
+                };
                 let schema = schema.and_then(|schema| schema.items.as_deref());
-                let kept = items.iter().map(|item| nested(schema, &twin(old.items(), item).unwrap_or_default(), item));
-                let dropped = old.items().iter().filter(|item| twin(items, item).is_none());
+                let kept = items
+                    .iter()
+                    .map(|item| nested(schema, &twin(old.items(), item).unwrap_or_default(), item));
+                let dropped = old
+                    .items()
+                    .iter()
+                    .filter(|item| twin(items, item).is_none());
                 fields.insert(
                     key,
-                    kept.chain(dropped.map(|item| value!({id: (&item[id]), "$patch": "delete"}))).collect::<Value>(),
+                    kept.chain(dropped.map(|item| value!({id: (&item[id]), "$patch": "delete"})))
+                        .collect::<Value>(),
                 );
             }
             _ => fields.insert(key, nested(schema, old, new)),
@@ -61,7 +91,17 @@ mod tests {
               template: {spec: {containers: [{name: a, tty: null}, {name: b, $patch: delete}]}}}}",
         ]
         .map(|text| yaml::parse(text.as_bytes()).unwrap());
-        assert_eq!(patch(builtin::by_kind("apps/v1", "Deployment"), &previous, &wanted), expected);
-        assert_eq!(patch(None, &previous, &wanted)["spec"]["template"], wanted["spec"]["template"]);
+        assert_eq!(
+            patch(
+                builtin::by_kind("apps/v1", "Deployment"),
+                &previous,
+                &wanted
+            ),
+            expected
+        );
+        assert_eq!(
+            patch(None, &previous, &wanted)["spec"]["template"],
+            wanted["spec"]["template"]
+        );
     }
 }

@@ -9,8 +9,15 @@ use crate::report::{Action, Change, Subject, listed};
 use crate::world::{World, controller_of, has_ended, is_deleted, node_name};
 
 /// Their objects only follow from others.
-const DERIVED: [&str; 7] =
-    ["ControllerRevision", "EndpointSlice", "Endpoints", "Event", "IPAddress", "Lease", "VolumeAttachment"];
+const DERIVED: [&str; 7] = [
+    "ControllerRevision",
+    "EndpointSlice",
+    "Endpoints",
+    "Event",
+    "IPAddress",
+    "Lease",
+    "VolumeAttachment",
+];
 const BOOKKEEPING: [&str; 7] = [
     "status",
     "metadata.generation",
@@ -32,17 +39,33 @@ pub(crate) struct Difference {
 impl Difference {
     pub(crate) fn between(before: &World, after: &World) -> Self {
         let mut difference = Self::default();
-        let kinds =
-            before.tables.iter().chain(&after.tables).map(|table| (&table.resource.group, &table.resource.kind));
-        for (group, kind) in kinds.unique().filter(|(_, kind)| !DERIVED.contains(&kind.as_str())) {
+        let kinds = before
+            .tables
+            .iter()
+            .chain(&after.tables)
+            .map(|table| (&table.resource.group, &table.resource.kind));
+        for (group, kind) in kinds
+            .unique()
+            .filter(|(_, kind)| !DERIVED.contains(&kind.as_str()))
+        {
             let tables = [before, after].map(|world| world.table(group, kind));
-            for key in tables.iter().flatten().map(|table| table.stored.keys()).kmerge().dedup() {
+            for key in tables
+                .iter()
+                .flatten()
+                .map(|table| table.stored.keys())
+                .kmerge()
+                .dedup()
+            {
                 let [old, new] = tables.map(|table| table?.stored.get(key));
                 if old.map(|it| it.revision()) != new.map(|it| it.revision()) {
-                    let [mut old, new] =
-                        [old, new].map(|object| object.and_then(|it| it.tree().ok()).unwrap_or_default());
-                    difference.removed.extend((!old.is_null() && old.uid() != new.uid()).then(|| old.take()));
-                    difference.written.extend((!new.is_null()).then_some((old, new)));
+                    let [mut old, new] = [old, new]
+                        .map(|object| object.and_then(|it| it.tree().ok()).unwrap_or_default());
+                    difference
+                        .removed
+                        .extend((!old.is_null() && old.uid() != new.uid()).then(|| old.take()));
+                    difference
+                        .written
+                        .extend((!new.is_null()).then_some((old, new)));
                 }
             }
         }
@@ -50,32 +73,69 @@ impl Difference {
     }
 
     /// `disruptions` are the reasons for which pods were removed, by uid.
-    pub(crate) fn describe(&self, before: &World, after: &World, disruptions: &HashMap<Str, Str>) -> Vec<Change> {
-        let root = |world: &World, pod: &Value| world.owners(pod).pop().unwrap_or_else(|| Subject::of(pod));
+    pub(crate) fn describe(
+        &self,
+        before: &World,
+        after: &World,
+        disruptions: &HashMap<Str, Str>,
+    ) -> Vec<Change> {
+        let root = |world: &World, pod: &Value| {
+            world.owners(pod).pop().unwrap_or_else(|| Subject::of(pod))
+        };
         let is_pod = |object: &Value| object.api_version() == "v1" && object.kind() == "Pod";
-        let new_pods = self.written.iter().filter(|(old, new)| old.is_null() && is_pod(new)).map(|(_, pod)| pod);
+        let new_pods = self
+            .written
+            .iter()
+            .filter(|(old, new)| old.is_null() && is_pod(new))
+            .map(|(_, pod)| pod);
         let mut successors = new_pods.into_group_map_by(|pod| root(after, pod));
         let mut changes = Vec::new();
-        let mut add =
-            |action, object: &Value, detail| changes.push(Change { action, subject: Subject::of(object), detail });
+        let mut add = |action, object: &Value, detail| {
+            changes.push(Change {
+                action,
+                subject: Subject::of(object),
+                detail,
+            })
+        };
 
-        for object in self.removed.iter().filter(|object| is_worth_telling(object)) {
-            let successor = successors.get_mut(&root(before, object)).filter(|_| is_pod(object)).and_then(|pods| {
-                let best = pods
-                    .iter()
-                    .position_max_by_key(|pod| (pod.name() == object.name(), node_name(pod) == node_name(object)))?;
-                Some(pods.remove(best))
-            });
-            let (action, detail) = departure(object, successor, disruptions.get(object.uid()).map(Str::as_str));
+        for object in self
+            .removed
+            .iter()
+            .filter(|object| is_worth_telling(object))
+        {
+            let successor = successors
+                .get_mut(&root(before, object))
+                .filter(|_| is_pod(object))
+                .and_then(|pods| {
+                    let best = pods.iter().position_max_by_key(|pod| {
+                        (
+                            pod.name() == object.name(),
+                            node_name(pod) == node_name(object),
+                        )
+                    })?;
+                    Some(pods.remove(best))
+                });
+            let (action, detail) = departure(
+                object,
+                successor,
+                disruptions.get(object.uid()).map(Str::as_str),
+            );
             add(action, object, detail);
-            successor.filter(|pod| node_name(pod).is_empty()).inspect(|pod| add(Action::Pending, pod, String::new()));
+            successor
+                .filter(|pod| node_name(pod).is_empty())
+                .inspect(|pod| add(Action::Pending, pod, String::new()));
         }
         for pod in successors.into_values().flatten() {
             match node_name(pod) {
                 "" => add(Action::Pending, pod, String::new()),
-                node => {
-                    add(Action::Created, pod, format!("on {node}{}", if has_ended(pod) { ", and ended" } else { "" }))
-                }
+                node => add(
+                    Action::Created,
+                    pod,
+                    format!(
+                        "on {node}{}",
+                        if has_ended(pod) { ", and ended" } else { "" }
+                    ),
+                ),
             }
         }
         for (old, new) in self.written.iter().filter(|(_, new)| is_worth_telling(new)) {
@@ -107,7 +167,11 @@ fn is_worth_telling(object: &Value) -> bool {
     }
 }
 
-fn departure(object: &Value, successor: Option<&Value>, disruption: Option<&str>) -> (Action, String) {
+fn departure(
+    object: &Value,
+    successor: Option<&Value>,
+    disruption: Option<&str>,
+) -> (Action, String) {
     let from = node_name(object);
     let to = successor.map_or("", node_name);
     let how = match disruption {
@@ -116,12 +180,19 @@ fn departure(object: &Value, successor: Option<&Value>, disruption: Option<&str>
         None => "deleted",
     };
     match successor.map(Value::name).filter(|_| !to.is_empty()) {
-        Some(name) if disruption.is_some() && from == to => {
-            (Action::Evicted, format!("{how} from {from}, and back there as {name}"))
-        }
-        Some(name) if disruption.is_some() => (Action::Moved, format!("{how} from {from}, now on {to} as {name}")),
+        Some(name) if disruption.is_some() && from == to => (
+            Action::Evicted,
+            format!("{how} from {from}, and back there as {name}"),
+        ),
+        Some(name) if disruption.is_some() => (
+            Action::Moved,
+            format!("{how} from {from}, now on {to} as {name}"),
+        ),
         Some(name) => (Action::Replaced, format!("by {name} on {to}")),
-        None if disruption.is_some() => (Action::Evicted, format!("{how} from {from}, and not running elsewhere")),
+        None if disruption.is_some() => (
+            Action::Evicted,
+            format!("{how} from {from}, and not running elsewhere"),
+        ),
         None => (Action::Deleted, String::new()),
     }
 }
@@ -131,8 +202,20 @@ fn compare(old: &Value, new: &Value, path: &str, shows_values: bool, fields: &mu
     match (old, new) {
         _ if old == new || BOOKKEEPING.contains(&path) => {}
         (Value::Map(_) | Value::Null, Value::Map(_)) | (Value::Map(_), Value::Null) => {
-            for key in old.entries().chain(new.entries()).map(|(key, _)| key).sorted().dedup() {
-                compare(&old[key], &new[key], format!("{path}.{key}").trim_start_matches('.'), shows_values, fields);
+            for key in old
+                .entries()
+                .chain(new.entries())
+                .map(|(key, _)| key)
+                .sorted()
+                .dedup()
+            {
+                compare(
+                    &old[key],
+                    &new[key],
+                    format!("{path}.{key}").trim_start_matches('.'),
+                    shows_values,
+                    fields,
+                );
             }
         }
         (Value::List(old), Value::List(new)) if old.len() == new.len() => {
@@ -142,10 +225,19 @@ fn compare(old: &Value, new: &Value, path: &str, shows_values: bool, fields: &mu
             }
         }
         _ => {
-            let [old, new] =
-                [old, new].map(|value| if value.is_null() { "unset".to_owned() } else { value.to_string() });
+            let [old, new] = [old, new].map(|value| {
+                if value.is_null() {
+                    "unset".to_owned()
+                } else {
+                    value.to_string()
+                }
+            });
             let is_shown = shows_values && old.len().max(new.len()) <= MAX_VALUE_BYTES;
-            fields.push(if is_shown { format!("{path} {old} → {new}") } else { path.to_owned() });
+            fields.push(if is_shown {
+                format!("{path} {old} → {new}")
+            } else {
+                path.to_owned()
+            });
         }
     }
 }

@@ -39,7 +39,10 @@ impl Open {
         }
         match self.key.take() {
             Some(path) => path,
-            None => self.key.insert(self.path.child(word.unwrap_or_default())).clone(),
+            None => self
+                .key
+                .insert(self.path.child(word.unwrap_or_default()))
+                .clone(),
         }
     }
 }
@@ -60,9 +63,16 @@ impl Lines {
                 }
                 _ => continue,
             };
-            let path = open.last_mut().map(|parent| parent.next_path(word)).unwrap_or_default();
+            let path = open
+                .last_mut()
+                .map(|parent| parent.next_path(word))
+                .unwrap_or_default();
             lines.entry(path.0.finish()).or_insert(span.start.line());
-            open.extend(word.is_none().then_some(Open { path, items, key: None }));
+            open.extend(word.is_none().then_some(Open {
+                path,
+                items,
+                key: None,
+            }));
         }
         Self(lines)
     }

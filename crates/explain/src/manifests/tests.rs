@@ -29,37 +29,67 @@ items:
 ";
 
 fn objects(bytes: &[u8]) -> Vec<Value> {
-    parse("f", bytes, &AliasBudget::default()).unwrap().into_iter().map(|manifest| manifest.object).collect()
+    parse("f", bytes, &AliasBudget::default())
+        .unwrap()
+        .into_iter()
+        .map(|manifest| manifest.object)
+        .collect()
 }
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = objects(CLEAN.as_bytes());
     let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
-    assert_eq!(clean.iter().map(Value::name).collect::<Vec<_>>(), ["a", "b", "c"]);
+    assert_eq!(
+        clean.iter().map(Value::name).collect::<Vec<_>>(),
+        ["a", "b", "c"]
+    );
     let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let row = clean
         .iter()
         .join("\n==== START logs for a ====\n---\n{\"a\": 1}\n==== END logs for a ====\n\u{feff}")
         .into_bytes();
-    for saved in [windows.into(), wide, row, CLEAN.replace('\n', "\r").into(), CLEAN.replace("--- #", "... #").into()] {
+    for saved in [
+        windows.into(),
+        wide,
+        row,
+        CLEAN.replace('\n', "\r").into(),
+        CLEAN.replace("--- #", "... #").into(),
+    ] {
         assert_eq!(objects(&saved), clean);
     }
 }
 
 #[test]
 fn an_error_names_a_no_break_space_that_may_have_caused_it() {
-    for (clean, spoilt, line) in [("kind: ConfigMap", "kind:\u{a0}ConfigMap", 5), ("    one", "\u{a0}   one", 11)] {
-        let error =
-            parse("f", CLEAN.replace(clean, spoilt).as_bytes(), &AliasBudget::default()).err().unwrap().to_string();
-        assert!(error.contains(&format!("line {line} has a no-break space")), "{error}");
+    for (clean, spoilt, line) in [
+        ("kind: ConfigMap", "kind:\u{a0}ConfigMap", 5),
+        ("    one", "\u{a0}   one", 11),
+    ] {
+        let error = parse(
+            "f",
+            CLEAN.replace(clean, spoilt).as_bytes(),
+            &AliasBudget::default(),
+        )
+        .err()
+        .unwrap()
+        .to_string();
+        assert!(
+            error.contains(&format!("line {line} has a no-break space")),
+            "{error}"
+        );
     }
-    assert_eq!(objects(CLEAN.replace("one", "un :\u{a0}deux").as_bytes()).len(), 3);
+    assert_eq!(
+        objects(CLEAN.replace("one", "un :\u{a0}deux").as_bytes()).len(),
+        3
+    );
 }
 
 #[test]
 fn the_items_of_a_typed_list_get_its_kind() {
-    let pods = objects(br#"{"kind": "PodList", "apiVersion": "v1", "items": [{"metadata": {"name": "a"}}]}"#);
+    let pods = objects(
+        br#"{"kind": "PodList", "apiVersion": "v1", "items": [{"metadata": {"name": "a"}}]}"#,
+    );
     assert_eq!((pods[0].api_version(), pods[0].kind()), ("v1", "Pod"));
 }
 
@@ -86,11 +116,24 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (b"a:\n\tc: d\n", "f:28: "),
         (b"\na: caf\xe9\n", "f:28: this is not UTF-8"),
         (b"\nreplicas: 3\n", "f:28: this is no Kubernetes object"),
-        (b"{\"apiVersion\": \"v1\", \"kind\": \"Pod\"}\n{\"cut", "f:28: "),
-        (b"{apiVersion: v1, kind: Pod}\n{apiVersion: v1, kind: Pod}", "f:28: "),
+        (
+            b"{\"apiVersion\": \"v1\", \"kind\": \"Pod\"}\n{\"cut",
+            "f:28: ",
+        ),
+        (
+            b"{apiVersion: v1, kind: Pod}\n{apiVersion: v1, kind: Pod}",
+            "f:28: ",
+        ),
         (b"just words", "f:27: this is no Kubernetes object"),
     ] {
-        let error = parse("f", &[CLEAN.as_bytes(), tail].concat(), &AliasBudget::default()).err().unwrap().to_string();
+        let error = parse(
+            "f",
+            &[CLEAN.as_bytes(), tail].concat(),
+            &AliasBudget::default(),
+        )
+        .err()
+        .unwrap()
+        .to_string();
         assert!(error.starts_with(complaint), "{error}");
     }
 }

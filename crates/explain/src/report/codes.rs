@@ -9,7 +9,11 @@ pub(crate) enum Severity {
 
 impl Severity {
     pub(super) fn name(self) -> &'static str {
-        if self == Self::Error { "error" } else { "warning" }
+        if self == Self::Error {
+            "error"
+        } else {
+            "warning"
+        }
     }
 }
 
@@ -83,7 +87,10 @@ impl Code {
             ("failed quota", Self::QuotaExceeded),
             ("ValidatingAdmissionPolicy", Self::PolicyDenied),
         ];
-        marks.into_iter().find(|(mark, _)| message.contains(mark)).map_or(Self::Refused, |(_, code)| code)
+        marks
+            .into_iter()
+            .find(|(mark, _)| message.contains(mark))
+            .map_or(Self::Refused, |(_, code)| code)
     }
 
     /// What usually helps against such a refusal.
@@ -106,7 +113,10 @@ mod tests {
     #[test]
     fn the_manual_lists_every_code() {
         let manual = include_str!("../../../../docs/explain.md");
-        let missing: Vec<_> = super::CODES.iter().filter(|(name, _)| !manual.contains(&format!("`{name}`"))).collect();
+        let missing: Vec<_> = super::CODES
+            .iter()
+            .filter(|(name, _)| !manual.contains(&format!("`{name}`")))
+            .collect();
         assert!(missing.is_empty(), "{missing:?}");
     }
 }

@@ -19,9 +19,20 @@ impl Report {
 }
 
 fn finding(finding: &Finding) -> Value {
-    let Finding { code, severity, subject, owners, place, cause, evidence, fix, .. } = finding;
-    let place =
-        place.as_ref().map(|it| value!({"file": (&*it.file), "line": (it.line as i64), "rendered": (it.is_rendered)}));
+    let Finding {
+        code,
+        severity,
+        subject,
+        owners,
+        place,
+        cause,
+        evidence,
+        fix,
+        ..
+    } = finding;
+    let place = place.as_ref().map(
+        |it| value!({"file": (&*it.file), "line": (it.line as i64), "rendered": (it.is_rendered)}),
+    );
     value!({
         "code": (code.name()), "severity": (severity.name()), "object": (object(subject)),
         "owners": (owners.iter().map(object).collect::<Value>()), "place": place,
@@ -29,10 +40,23 @@ fn finding(finding: &Finding) -> Value {
     })
 }
 
-fn change(Change { action, subject, detail }: &Change) -> Value {
+fn change(
+    Change {
+        action,
+        subject,
+        detail,
+    }: &Change,
+) -> Value {
     value!({"action": (action.name()), "object": (object(subject)), "detail": (detail.as_str())})
 }
 
-fn object(Subject { group, kind, namespace, name }: &Subject) -> Value {
+fn object(
+    Subject {
+        group,
+        kind,
+        namespace,
+        name,
+    }: &Subject,
+) -> Value {
     value!({"group": group, "kind": kind, "namespace": namespace, "name": name})
 }

@@ -22,8 +22,12 @@ fn plain(text: impl ToString) -> String {
 impl Report {
     /// With colours, which the caller strips where they are not wanted.
     pub fn to_text(&self) -> String {
-        let paragraphs = [self.change_lines()].into_iter().chain(self.findings.iter().map(finding_lines));
-        let paragraphs = paragraphs.chain([self.verdict_lines()]).filter(|lines| !lines.is_empty());
+        let paragraphs = [self.change_lines()]
+            .into_iter()
+            .chain(self.findings.iter().map(finding_lines));
+        let paragraphs = paragraphs
+            .chain([self.verdict_lines()])
+            .filter(|lines| !lines.is_empty());
         paragraphs.map(|lines| lines.join("\n") + "\n").join("\n")
     }
 
@@ -33,7 +37,11 @@ impl Report {
             let action = painted(BOLD, format_args!("{:9}", alike[0].action.name()));
             for change in alike.iter().take(MAX_CHANGES) {
                 let colon = if change.detail.is_empty() { "" } else { ": " };
-                lines.push(format!("{action}{}{colon}{}", plain(&change.subject), plain(&change.detail)));
+                lines.push(format!(
+                    "{action}{}{colon}{}",
+                    plain(&change.subject),
+                    plain(&change.detail)
+                ));
             }
             let more = alike.len().saturating_sub(MAX_CHANGES);
             lines.extend((more > 0).then(|| format!("{action}{more} more, which -o json lists")));
@@ -42,25 +50,64 @@ impl Report {
     }
 
     fn verdict_lines(&self) -> Vec<String> {
-        let counts = self.findings.iter().map(|finding| finding.severity).sorted().dedup_with_count();
-        let counts = counts.map(|(count, severity)| counted(count, severity.name())).join(" and ");
-        let verdict = if self.is_clean() { "No findings" } else { &counts };
-        let caveat = if self.gaps.is_empty() { "." } else { ". This verdict is partial:" };
+        let counts = self
+            .findings
+            .iter()
+            .map(|finding| finding.severity)
+            .sorted()
+            .dedup_with_count();
+        let counts = counts
+            .map(|(count, severity)| counted(count, severity.name()))
+            .join(" and ");
+        let verdict = if self.is_clean() {
+            "No findings"
+        } else {
+            &counts
+        };
+        let caveat = if self.gaps.is_empty() {
+            "."
+        } else {
+            ". This verdict is partial:"
+        };
         let notes = self.notes.iter().map(|note| painted(DIM, note));
         let gaps = self.gaps.iter().map(|gap| format!("  {}", plain(gap)));
-        notes.chain([painted(BOLD, format_args!("{verdict}{caveat}"))]).chain(gaps).collect()
+        notes
+            .chain([painted(BOLD, format_args!("{verdict}{caveat}"))])
+            .chain(gaps)
+            .collect()
     }
 }
 
 fn finding_lines(finding: &Finding) -> Vec<String> {
-    let colour = if finding.severity == Severity::Error { AnsiColor::Red } else { AnsiColor::Yellow };
+    let colour = if finding.severity == Severity::Error {
+        AnsiColor::Red
+    } else {
+        AnsiColor::Yellow
+    };
     let label = format_args!("{}[{}]", finding.severity.name(), finding.code.name());
-    let owner = finding.owners.last().map(|root| plain(format_args!(", of {root}"))).unwrap_or_default();
-    let mut lines =
-        vec![format!("{} {}{owner}", painted(colour.on_default().bold(), label), painted(BOLD, &finding.subject))];
-    lines.extend(finding.place.iter().map(|place| format!("  {}", painted(DIM, format_args!("at {place}")))));
+    let owner = finding
+        .owners
+        .last()
+        .map(|root| plain(format_args!(", of {root}")))
+        .unwrap_or_default();
+    let mut lines = vec![format!(
+        "{} {}{owner}",
+        painted(colour.on_default().bold(), label),
+        painted(BOLD, &finding.subject)
+    )];
+    lines.extend(
+        finding
+            .place
+            .iter()
+            .map(|place| format!("  {}", painted(DIM, format_args!("at {place}")))),
+    );
     lines.push(format!("  {}", plain(&finding.cause)));
-    lines.extend(finding.evidence.iter().map(|line| format!("  - {}", plain(line))));
+    lines.extend(
+        finding
+            .evidence
+            .iter()
+            .map(|line| format!("  - {}", plain(line))),
+    );
     let fix = painted(AnsiColor::Green.on_default(), "Fix:");
     lines.extend((!finding.fix.is_empty()).then(|| format!("  {fix} {}", plain(&finding.fix))));
     lines

@@ -38,18 +38,37 @@ pub(super) async fn read(
     let namespace = target.namespace.clone();
     let server = target.server.clone();
     let remote = Remote::new(target);
-    let version = remote.version().await.map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
+    let version = remote
+        .version()
+        .await
+        .map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
     let version = version["gitVersion"].text();
     contents.minor = minor_of(version).unwrap_or(contents.minor);
-    contents.profile = if version.contains("+skeg") { Profile::Skeg } else { Profile::Upstream };
+    contents.profile = if version.contains("+skeg") {
+        Profile::Skeg
+    } else {
+        Profile::Upstream
+    };
     if contents.chosen_namespace.is_none() && !namespace.is_empty() {
         contents.namespace = namespace;
     }
 
-    let reader = Reader { remote, namespace: contents.namespace.clone(), count: Cell::new(0), progress };
+    let reader = Reader {
+        remote,
+        namespace: contents.namespace.clone(),
+        count: Cell::new(0),
+        progress,
+    };
     let mut failures = reader.read_all(built_in().collect(), contents).await;
-    let definitions = contents.objects.iter().filter(|object| object.kind() == DEFINITIONS.kind);
-    failures.extend(reader.read_all(definitions.filter_map(stored_resource).collect(), contents).await);
+    let definitions = contents
+        .objects
+        .iter()
+        .filter(|object| object.kind() == DEFINITIONS.kind);
+    failures.extend(
+        reader
+            .read_all(definitions.filter_map(stored_resource).collect(), contents)
+            .await,
+    );
 
     anyhow::ensure!(
         !contents.objects.is_empty(),
@@ -57,34 +76,63 @@ pub(super) async fn read(
         failures.first().map_or("it is empty", |it| &it.0)
     );
     for (why, resources) in failures.into_iter().into_group_map().into_iter().sorted() {
-        contents.gaps.push(format!("{why}: {}.", resources.iter().map(|resource| &resource.plural).join(", ")));
-        contents.unseen.extend(resources.into_iter().map(|resource| resource.kind));
+        contents.gaps.push(format!(
+            "{why}: {}.",
+            resources.iter().map(|resource| &resource.plural).join(", ")
+        ));
+        contents
+            .unseen
+            .extend(resources.into_iter().map(|resource| resource.kind));
     }
     Ok(())
 }
 
 /// Each that is stored, once, with whether it is namespaced.
 pub(super) fn built_in() -> impl Iterator<Item = (Resource, bool)> {
-    let stored = builtin::resources().iter().filter(|it| it.storage.is_some() && it.group != "events.k8s.io");
+    let stored = builtin::resources()
+        .iter()
+        .filter(|it| it.storage.is_some() && it.group != "events.k8s.io");
     let preferred = stored.filter(|it| it.api_version != "autoscaling/v1");
     preferred.map(|it| {
-        (Resource { api_version: it.api_version.into(), kind: it.kind.into(), plural: it.plural.into() }, it.namespaced)
+        (
+            Resource {
+                api_version: it.api_version.into(),
+                kind: it.kind.into(),
+                plural: it.plural.into(),
+            },
+            it.namespaced,
+        )
     })
 }
 
 /// In its storage version if that is served, so that neither the source nor the copy has to convert.
 fn stored_resource(definition: &Value) -> Option<(Resource, bool)> {
     let spec = CustomResourceDefinition::of(definition).spec();
-    let version = spec.versions().iter().filter(|it| it.served().get()).max_by_key(|it| it.storage().get())?;
+    let version = spec
+        .versions()
+        .iter()
+        .filter(|it| it.served().get())
+        .max_by_key(|it| it.storage().get())?;
     let api_version = join_api_version(spec.group().get(), version.name().get());
     let kind = spec.names().kind().get().into();
     let plural = spec.names().plural().get().into();
-    Some((Resource { api_version, kind, plural }, spec.scope() == "Namespaced"))
+    Some((
+        Resource {
+            api_version,
+            kind,
+            plural,
+        },
+        spec.scope() == "Namespaced",
+    ))
 }
 
 impl Reader<'_> {
     /// Gives those that could not be read whole, each with why.
-    async fn read_all(&self, resources: Vec<(Resource, bool)>, contents: &mut Contents) -> Vec<(String, Resource)> {
+    async fn read_all(
+        &self,
+        resources: Vec<(Resource, bool)>,
+        contents: &mut Contents,
+    ) -> Vec<(String, Resource)> {
         let lists = stream::iter(resources)
             .map(async |(resource, namespaced)| (self.read(&resource, namespaced).await, resource));
         let mut lists = lists.buffered(AT_ONCE);
@@ -102,12 +150,18 @@ impl Reader<'_> {
             // An older cluster lacks some resources.
             Err(error) if error.code == 404 => return (Vec::new(), None),
             Err(error) if error.code == 403 => "RBAC does not let you list".to_owned(),
-            Err(error) => return (Vec::new(), Some(format!("A list failed ({})", error.message))),
+            Err(error) => {
+                return (
+                    Vec::new(),
+                    Some(format!("A list failed ({})", error.message)),
+                );
+            }
         };
         match namespaced {
-            true if let Ok(objects) = self.list(resource, &self.namespace).await => {
-                (objects, Some(format!("{why}, outside the namespace {}", self.namespace)))
-            }
+            true if let Ok(objects) = self.list(resource, &self.namespace).await => (
+                objects,
+                Some(format!("{why}, outside the namespace {}", self.namespace)),
+            ),
             _ => (Vec::new(), Some(why)),
         }
     }
@@ -121,8 +175,13 @@ impl Reader<'_> {
                 self.count.update(|count| count + 1);
                 (self.progress)(self.count.get());
             };
-            match (self.remote.list(resource, namespace, take).await, pauses.next()) {
-                (Err(error), Some(pause)) if matches!(error.code, 410 | 429) => tokio::time::sleep(pause).await,
+            match (
+                self.remote.list(resource, namespace, take).await,
+                pauses.next(),
+            ) {
+                (Err(error), Some(pause)) if matches!(error.code, 410 | 429) => {
+                    tokio::time::sleep(pause).await
+                }
                 (outcome, _) => return outcome.map(|_| objects),
             }
         }

@@ -35,11 +35,18 @@ pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
     for object in objects.iter_mut() {
         identify(object, &contents.namespace);
     }
-    for (kind, make) in STAND_INS.into_iter().filter(|(kind, _)| contents.unseen.contains(*kind)) {
+    for (kind, make) in STAND_INS
+        .into_iter()
+        .filter(|(kind, _)| contents.unseen.contains(*kind))
+    {
         let known = Objects::of(&objects);
-        let mut taken: HashSet<(Str, Str)> =
-            known.all(kind).map(|it| (it.namespace().into(), it.name().into())).collect();
-        let made = make(&known).into_iter().filter(|it| taken.insert((it.namespace().into(), it.name().into())));
+        let mut taken: HashSet<(Str, Str)> = known
+            .all(kind)
+            .map(|it| (it.namespace().into(), it.name().into()))
+            .collect();
+        let made = make(&known)
+            .into_iter()
+            .filter(|it| taken.insert((it.namespace().into(), it.name().into())));
         for mut object in made.collect_vec() {
             object.set("kind", kind);
             identify(&mut object, "");
@@ -48,18 +55,35 @@ pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
     }
     objects.iter_mut().for_each(put_to_rest);
     let uids: HashSet<_> = objects.iter().map(Value::uid).collect();
-    let owners = objects.iter().flat_map(|object| object["metadata"]["ownerReferences"].items());
-    let owners = owners.map(|owner| owner["uid"].text()).filter(|uid| !uids.contains(uid)).map(Str::from).collect();
-    (objects, Unseen { kinds: contents.unseen.clone(), owners })
+    let owners = objects
+        .iter()
+        .flat_map(|object| object["metadata"]["ownerReferences"].items());
+    let owners = owners
+        .map(|owner| owner["uid"].text())
+        .filter(|uid| !uids.contains(uid))
+        .map(Str::from)
+        .collect();
+    (
+        objects,
+        Unseen {
+            kinds: contents.unseen.clone(),
+            owners,
+        },
+    )
 }
 
 /// Gives an object what every stored one has, and one from an older cluster a version that is still served.
 fn identify(object: &mut Value, namespace: &str) {
     let group = split_api_version(object.api_version()).0;
     let kind = object.kind();
-    let versions = || builtin::resources().iter().filter(|it| it.group == group && it.kind == kind);
-    if let Some(served) =
-        versions().find(|it| it.api_version == object.api_version()).or_else(|| versions().next_back())
+    let versions = || {
+        builtin::resources()
+            .iter()
+            .filter(|it| it.group == group && it.kind == kind)
+    };
+    if let Some(served) = versions()
+        .find(|it| it.api_version == object.api_version())
+        .or_else(|| versions().next_back())
     {
         object.set("apiVersion", served.api_version);
         if served.namespaced && object.namespace().is_empty() {
@@ -67,8 +91,12 @@ fn identify(object: &mut Value, namespace: &str) {
         }
     }
     if object.uid().is_empty() {
-        object.entry("metadata").set("uid", uuid::Uuid::new_v4().to_string());
-        object.entry("metadata").set("creationTimestamp", Time::now());
+        object
+            .entry("metadata")
+            .set("uid", uuid::Uuid::new_v4().to_string());
+        object
+            .entry("metadata")
+            .set("creationTimestamp", Time::now());
     }
 }
 
@@ -85,11 +113,17 @@ fn put_to_rest(object: &mut Value) {
         }
         ("v1", "Pod") => {
             let pod = Pod::of(object);
-            let is_leaving = pod.metadata().deletion_timestamp().opt().is_some_and(|end| end > Time::now());
+            let is_leaving = pod
+                .metadata()
+                .deletion_timestamp()
+                .opt()
+                .is_some_and(|end| end > Time::now());
             pod.status().phase().is_set() && !pod.spec().node_name().is_empty() && !is_leaving
         }
         ("v1", "PersistentVolumeClaim") => {
-            let is_asked_for = object.annotation("volume.kubernetes.io/storage-provisioner").is_some();
+            let is_asked_for = object
+                .annotation("volume.kubernetes.io/storage-provisioner")
+                .is_some();
             is_asked_for && PersistentVolumeClaim::of(object).status().phase() == "Pending"
         }
         _ => false,
@@ -98,28 +132,40 @@ fn put_to_rest(object: &mut Value) {
         let metadata = object.entry("metadata");
         let generation = metadata["generation"].as_int().unwrap_or(0).max(1);
         metadata.set("generation", generation);
-        metadata.entry("annotations").set(AS_IS, generation.to_string());
+        metadata
+            .entry("annotations")
+            .set(AS_IS, generation.to_string());
     }
 }
 
 /// Its owner's template gets the defaults of 1.34, and the two must stay equal.
 fn fill_in_template(revision: &mut Value) {
     let mut holder = revision["data"]["spec"].clone();
-    if holder["template"]["spec"].as_map().is_some() && PodTemplate::schema().conform(&mut holder).is_ok() {
+    if holder["template"]["spec"].as_map().is_some()
+        && PodTemplate::schema().conform(&mut holder).is_ok()
+    {
         skeg_kinds::strategy("v1", "PodTemplate").default(&mut holder);
-        revision.entry("data").entry("spec").entry("template").set("spec", &holder["template"]["spec"]);
+        revision
+            .entry("data")
+            .entry("spec")
+            .entry("template")
+            .set("spec", &holder["template"]["spec"]);
     }
 }
 
 fn simulate(node: &mut Value) {
-    let is_silent = conditions::find(node, "Ready").is_some_and(|ready| ready["status"] == "Unknown");
+    let is_silent =
+        conditions::find(node, "Ready").is_some_and(|ready| ready["status"] == "Unknown");
     let metadata = node.entry("metadata");
-    metadata
-        .entry("annotations")
-        .make_map()
-        .extend([(MARK, "true")].into_iter().chain(is_silent.then_some(("sim.skeg.dev/silent", "true"))));
+    metadata.entry("annotations").make_map().extend(
+        [(MARK, "true")]
+            .into_iter()
+            .chain(is_silent.then_some(("sim.skeg.dev/silent", "true"))),
+    );
     // The simulator yields to a kubelet that has written a node's status.
-    let writers = metadata.get_mut("managedFields").and_then(Value::as_list_mut);
+    let writers = metadata
+        .get_mut("managedFields")
+        .and_then(Value::as_list_mut);
     for writers in writers {
         writers.retain(|writer| writer["subresource"] != "status");
     }
@@ -135,8 +181,13 @@ impl<'a> Objects<'a> {
     fn of(objects: &'a [Value]) -> Self {
         let by_kind = BTreeMap::from_iter(objects.iter().into_group_map_by(|object| object.kind()));
         let pods = by_kind.get("Pod").into_iter().flatten();
-        let pods = pods.filter_map(|&pod| Some((controller_of(pod)?["uid"].text(), pod))).into_group_map();
-        Self { by_kind, pods: pods.into_iter().collect() }
+        let pods = pods
+            .filter_map(|&pod| Some((controller_of(pod)?["uid"].text(), pod)))
+            .into_group_map();
+        Self {
+            by_kind,
+            pods: pods.into_iter().collect(),
+        }
     }
 
     fn all(&self, kind: &str) -> impl Iterator<Item = &'a Value> {
@@ -146,7 +197,10 @@ impl<'a> Objects<'a> {
 
 /// Without them a Deployment would make its pods again, and an evicted pod would not be replaced.
 fn replica_sets(objects: &Objects<'_>) -> Vec<Value> {
-    let deployments: BTreeMap<_, _> = objects.all("Deployment").map(|it| ((it.namespace(), it.name()), it)).collect();
+    let deployments: BTreeMap<_, _> = objects
+        .all("Deployment")
+        .map(|it| ((it.namespace(), it.name()), it))
+        .collect();
     let sets = objects.pods.values().filter_map(|pods| {
         let pod = pods[0];
         let owner = controller_of(pods[0]).filter(|owner| owner.kind() == "ReplicaSet")?;
@@ -178,7 +232,8 @@ fn replica_sets(objects: &Objects<'_>) -> Vec<Value> {
 
 fn template_of(pod: &Value) -> Value {
     let mut spec = pod["spec"].clone();
-    spec.make_map().retain(|field, _| !["nodeName", "ephemeralContainers"].contains(&field));
+    spec.make_map()
+        .retain(|field, _| !["nodeName", "ephemeralContainers"].contains(&field));
     value!({"metadata": {"labels": (&pod["metadata"]["labels"])}, "spec": spec})
 }
 
@@ -203,8 +258,10 @@ fn revisions(objects: &Objects<'_>) -> Vec<Value> {
 }
 
 fn priority_classes(objects: &Objects<'_>) -> Vec<Value> {
-    let classes =
-        objects.all("Pod").map(|pod| Pod::of(pod).spec()).filter(|spec| !spec.priority_class_name().is_empty());
+    let classes = objects
+        .all("Pod")
+        .map(|pod| Pod::of(pod).spec())
+        .filter(|spec| !spec.priority_class_name().is_empty());
     let classes = classes.unique_by(|spec| spec.priority_class_name().get()).map(|spec| {
         value!({
             "apiVersion": "scheduling.k8s.io/v1", "metadata": {"name": (spec.priority_class_name().get())},
@@ -216,7 +273,9 @@ fn priority_classes(objects: &Objects<'_>) -> Vec<Value> {
 
 /// A pod that has a node has its claims.
 fn claims(objects: &Objects<'_>) -> Vec<Value> {
-    let placed = objects.all("Pod").filter(|pod| !Pod::of(pod).spec().node_name().is_empty());
+    let placed = objects
+        .all("Pod")
+        .filter(|pod| !Pod::of(pod).spec().node_name().is_empty());
     let claims = placed.flat_map(|pod| claim_names(pod).map(|name| (pod.namespace(), name))).map(|(namespace, name)| {
         let volume = format!("{namespace}.{name}");
         value!({
@@ -231,7 +290,9 @@ fn claims(objects: &Objects<'_>) -> Vec<Value> {
 
 /// They fit any node.
 fn volumes(objects: &Objects<'_>) -> Vec<Value> {
-    let bound = objects.all("PersistentVolumeClaim").filter(|claim| claim["status"]["phase"] == "Bound");
+    let bound = objects
+        .all("PersistentVolumeClaim")
+        .filter(|claim| claim["status"]["phase"] == "Bound");
     let volumes = bound.map(|claim| {
         let spec = &claim["spec"];
         value!({
@@ -249,7 +310,15 @@ fn volumes(objects: &Objects<'_>) -> Vec<Value> {
 }
 
 fn namespaces(objects: &Objects<'_>) -> Vec<Value> {
-    let names = objects.by_kind.values().flatten().map(|object| object.namespace()).filter(|name| !name.is_empty());
+    let names = objects
+        .by_kind
+        .values()
+        .flatten()
+        .map(|object| object.namespace())
+        .filter(|name| !name.is_empty());
     let spec = value!({"finalizers": ["kubernetes"]});
-    names.unique().map(|name| value!({"apiVersion": "v1", "metadata": {"name": name}, "spec": (&spec)})).collect()
+    names
+        .unique()
+        .map(|name| value!({"apiVersion": "v1", "metadata": {"name": name}, "spec": (&spec)}))
+        .collect()
 }

@@ -17,13 +17,25 @@ const MAX_PODS_EXPLAINED: usize = 5;
 const MAX_PODS_COMPARED: usize = 500;
 
 pub(super) fn explain(world: &World, service: &Value) -> Vec<Finding> {
-    let Some(own) = emptiness(world, service) else { return Vec::new() };
-    let pods = selected(world, service).into_iter().take(MAX_PODS_EXPLAINED);
-    [own].into_iter().chain(pods.flat_map(|pod| troubles(world, pod))).collect()
+    let Some(own) = emptiness(world, service) else {
+        return Vec::new();
+    };
+    let pods = selected(world, service)
+        .into_iter()
+        .take(MAX_PODS_EXPLAINED);
+    [own]
+        .into_iter()
+        .chain(pods.flat_map(|pod| troubles(world, pod)))
+        .collect()
 }
 
-fn mismatches<'a>(service: &'a Value, pod: &'a Value) -> impl Iterator<Item = (&'a str, &'a Value)> {
-    service["spec"]["selector"].entries().filter(|(key, wanted)| pod.label(key) != wanted.as_str())
+fn mismatches<'a>(
+    service: &'a Value,
+    pod: &'a Value,
+) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    service["spec"]["selector"]
+        .entries()
+        .filter(|(key, wanted)| pod.label(key) != wanted.as_str())
 }
 
 pub(crate) fn selected<'a>(world: &'a World, service: &'a Value) -> Vec<&'a Value> {
@@ -40,12 +52,25 @@ fn has_endpoints(world: &World, service: &Value) -> Option<bool> {
     let needs_port = !Service::of(service).spec().ports().is_empty();
     if world.knows(ENDPOINT_SLICES) {
         let label = value!({"kubernetes.io/service-name": (service.name())});
-        let slices = world.labelled(ENDPOINT_SLICES, service.namespace(), &label).into_iter();
-        let slices = slices.map(EndpointSlice::of).filter(|slice| !needs_port || !slice.ports().is_empty());
-        return Some(slices.flat_map(|slice| slice.endpoints()).any(|it| it.conditions().ready().opt() != Some(false)));
+        let slices = world
+            .labelled(ENDPOINT_SLICES, service.namespace(), &label)
+            .into_iter();
+        let slices = slices
+            .map(EndpointSlice::of)
+            .filter(|slice| !needs_port || !slice.ports().is_empty());
+        return Some(
+            slices
+                .flat_map(|slice| slice.endpoints())
+                .any(|it| it.conditions().ready().opt() != Some(false)),
+        );
     }
     let endpoints = world.get(ENDPOINTS, service.namespace(), service.name())?;
-    Some(Endpoints::of(endpoints).subsets().iter().any(|subset| !subset.addresses().is_empty()))
+    Some(
+        Endpoints::of(endpoints)
+            .subsets()
+            .iter()
+            .any(|subset| !subset.addresses().is_empty()),
+    )
 }
 
 /// Why it has no ready endpoint, if that is known to be so.
@@ -59,10 +84,15 @@ pub(crate) fn emptiness(world: &World, service: &Value) -> Option<Finding> {
     }
     let finding = |cause: &str| world.finding(Code::NoEndpoints, service, cause);
     let pods = selected(world, service);
-    let ready: Vec<_> = pods.iter().filter(|pod| conditions::holds(pod, "Ready") && !is_deleted(pod)).collect();
+    let ready: Vec<_> = pods
+        .iter()
+        .filter(|pod| conditions::holds(pod, "Ready") && !is_deleted(pod))
+        .collect();
     let names_port = |name: &str| {
-        let mut ports =
-            ready.iter().flat_map(|pod| all_containers(Pod::of(pod).spec())).flat_map(|container| container.ports());
+        let mut ports = ready
+            .iter()
+            .flat_map(|pod| all_containers(Pod::of(pod).spec()))
+            .flat_map(|container| container.ports());
         ports.any(|port| port.name() == name)
     };
     let unknown_port = service["spec"]["ports"]
@@ -71,23 +101,38 @@ pub(crate) fn emptiness(world: &World, service: &Value) -> Option<Finding> {
         .filter_map(|port| port["targetPort"].as_str())
         .find(|name| !names_port(name));
     if spec.selector().is_empty() {
-        let fix = "Give it a selector, or an EndpointSlice with the label kubernetes.io/service-name.";
-        has_endpoints.map(|_| finding("It has no selector, and nobody has given it a ready endpoint.").fixed_by(fix))
+        let fix =
+            "Give it a selector, or an EndpointSlice with the label kubernetes.io/service-name.";
+        has_endpoints.map(|_| {
+            finding("It has no selector, and nobody has given it a ready endpoint.").fixed_by(fix)
+        })
     } else if pods.is_empty() && !world.knows(PODS) {
         has_endpoints.map(|_| finding("It has no ready endpoint."))
     } else if pods.is_empty() {
-        let selector =
-            service["spec"]["selector"].entries().map(|(key, value)| format!("{key}={}", value.text())).join(",");
-        let finding = finding(&format!("Its selector {selector} matches no pod.")).shown_by(near_miss(world, service));
+        let selector = service["spec"]["selector"]
+            .entries()
+            .map(|(key, value)| format!("{key}={}", value.text()))
+            .join(",");
+        let finding = finding(&format!("Its selector {selector} matches no pod."))
+            .shown_by(near_miss(world, service));
         Some(finding.fixed_by("Correct the selector or the pods' labels, or start the pods."))
     } else if ready.is_empty() && !spec.publish_not_ready_addresses().get() {
-        Some(finding(&format!("It selects {}, and none is ready.", counted(pods.len(), "pod"))))
+        Some(finding(&format!(
+            "It selects {}, and none is ready.",
+            counted(pods.len(), "pod")
+        )))
     } else if let Some(name) = unknown_port {
-        let finding = finding(&format!("Its targetPort {name} is not the name of a port of its pods."));
-        Some(finding.fixed_by("Name that port in the container, or give the targetPort as a number."))
+        let finding = finding(&format!(
+            "Its targetPort {name} is not the name of a port of its pods."
+        ));
+        Some(
+            finding
+                .fixed_by("Name that port in the container, or give the targetPort as a number."),
+        )
     } else {
         has_endpoints.map(|_| {
-            finding("It selects ready pods, but none is listed.").fixed_by("Check that the controller manager runs.")
+            finding("It selects ready pods, but none is listed.")
+                .fixed_by("Check that the controller manager runs.")
         })
     }
 }
@@ -99,8 +144,16 @@ fn near_miss(world: &World, service: &Value) -> Option<String> {
         .within(PODS, service.namespace())
         .take(MAX_PODS_COMPARED)
         .filter(|pod| selector.entries().any(|(key, _)| pod.label(key).is_some()));
-    let pod = pods.filter(|pod| !has_ended(pod)).min_by_key(|pod| mismatches(service, pod).count())?;
-    let mut faults = mismatches(service, pod)
-        .map(|(key, _)| pod.label(key).map_or(format!("no {key}"), |own| format!("{key}={own}")));
-    Some(format!("The closest is the pod {}, which has {}.", pod.name(), faults.join(" and ")))
+    let pod = pods
+        .filter(|pod| !has_ended(pod))
+        .min_by_key(|pod| mismatches(service, pod).count())?;
+    let mut faults = mismatches(service, pod).map(|(key, _)| {
+        pod.label(key)
+            .map_or(format!("no {key}"), |own| format!("{key}={own}"))
+    });
+    Some(format!(
+        "The closest is the pod {}, which has {}.",
+        pod.name(),
+        faults.join(" and ")
+    ))
 }

@@ -57,8 +57,15 @@ impl TryFrom<String> for Span {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let span = if text == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.parse() };
-        span.ok().and_then(|span| span.try_into().ok()).map(Self).ok_or("give a time such as 30s or 1m30s")
+        let span = if text == "0" {
+            Ok(jiff::SignedDuration::ZERO)
+        } else {
+            text.parse()
+        };
+        span.ok()
+            .and_then(|span| span.try_into().ok())
+            .map(Self)
+            .ok_or("give a time such as 30s or 1m30s")
     }
 }
 
@@ -83,19 +90,38 @@ struct Condition {
 }
 
 pub(super) fn read(text: &str) -> Result<Links, String> {
-    let File { authorizers } = config_file::parse(text, "AuthorizationConfiguration", config_file::API_VERSIONS)?;
-    ensure(!authorizers.is_empty(), "authorizers", "there must be at least one")?;
-    ensure_distinct("authorizers", authorizers.iter().map(|authorizer| &authorizer.name))?;
+    let File { authorizers } = config_file::parse(
+        text,
+        "AuthorizationConfiguration",
+        config_file::API_VERSIONS,
+    )?;
+    ensure(
+        !authorizers.is_empty(),
+        "authorizers",
+        "there must be at least one",
+    )?;
+    ensure_distinct(
+        "authorizers",
+        authorizers.iter().map(|authorizer| &authorizer.name),
+    )?;
     config_file::each("authorizers", &authorizers, Authorizer::link)
 }
 
 impl Authorizer {
     fn link(&self) -> Result<(Mode, Option<AuthorizationWebhook>), String> {
         let is_webhook = self.r#type == Mode::Webhook;
-        ensure(is_webhook == self.webhook.is_some(), "webhook", "must be set for the type Webhook, and for no other")?;
+        ensure(
+            is_webhook == self.webhook.is_some(),
+            "webhook",
+            "must be set for the type Webhook, and for no other",
+        )?;
         names::dns_subdomain(&self.name).map_err(at("name"))?;
         let own_name = format!("{:?}", self.r#type).to_lowercase();
-        ensure(is_webhook || self.name == own_name, "name", format_args!("must be {own_name}"))?;
+        ensure(
+            is_webhook || self.name == own_name,
+            "name",
+            format_args!("must be {own_name}"),
+        )?;
         let webhook = self.webhook.as_ref().map(Webhook::build).transpose();
         Ok((self.r#type, webhook.map_err(within("webhook"))?))
     }
@@ -105,19 +131,46 @@ impl Webhook {
     fn build(&self) -> Result<AuthorizationWebhook, String> {
         let Span(timeout) = self.timeout;
         let conditions = &self.match_conditions;
-        ensure(!timeout.is_zero() && timeout <= MAX_TIMEOUT, "timeout", "must be above 0s, and at most 30s")?;
+        ensure(
+            !timeout.is_zero() && timeout <= MAX_TIMEOUT,
+            "timeout",
+            "must be above 0s, and at most 30s",
+        )?;
         let version = self.match_condition_subject_access_review_version.as_str();
         let has_version = version == "v1" || (version.is_empty() && conditions.is_empty());
-        ensure(has_version, "matchConditionSubjectAccessReviewVersion", "must be v1")?;
-        ensure(conditions.len() <= MAX_CONDITIONS, "matchConditions", "there may be at most 64")?;
-        ensure_distinct("matchConditions", conditions.iter().map(|condition| &condition.expression))?;
+        ensure(
+            has_version,
+            "matchConditionSubjectAccessReviewVersion",
+            "must be v1",
+        )?;
+        ensure(
+            conditions.len() <= MAX_CONDITIONS,
+            "matchConditions",
+            "there may be at most 64",
+        )?;
+        ensure_distinct(
+            "matchConditions",
+            conditions.iter().map(|condition| &condition.expression),
+        )?;
         let conditions = config_file::each("matchConditions", conditions, |condition| {
-            Expression::condition(Variable::Request, &condition.expression).map_err(at("expression"))
+            Expression::condition(Variable::Request, &condition.expression)
+                .map_err(at("expression"))
         })?;
 
-        let ConnectionInfo { r#type, kube_config_file: kubeconfig } = &self.connection_info;
-        ensure(r#type == "KubeConfigFile", "connectionInfo.type", "must be KubeConfigFile")?;
-        ensure(kubeconfig.is_absolute(), "connectionInfo.kubeConfigFile", "must be an absolute path")?;
+        let ConnectionInfo {
+            r#type,
+            kube_config_file: kubeconfig,
+        } = &self.connection_info;
+        ensure(
+            r#type == "KubeConfigFile",
+            "connectionInfo.type",
+            "must be KubeConfigFile",
+        )?;
+        ensure(
+            kubeconfig.is_absolute(),
+            "connectionInfo.kubeConfigFile",
+            "must be an absolute path",
+        )?;
         let life = |is_cached, Span(life), default| match is_cached {
             Some(false) => Duration::ZERO,
             _ if Duration::is_zero(&life) => default,
@@ -126,10 +179,19 @@ impl Webhook {
         let settings = WebhookSettings {
             kubeconfig: kubeconfig.clone(),
             version: self.subject_access_review_version,
-            yes_life: life(self.cache_authorized_requests, self.authorized_ttl, YES_LIFE),
-            no_life: life(self.cache_unauthorized_requests, self.unauthorized_ttl, NO_LIFE),
+            yes_life: life(
+                self.cache_authorized_requests,
+                self.authorized_ttl,
+                YES_LIFE,
+            ),
+            no_life: life(
+                self.cache_unauthorized_requests,
+                self.unauthorized_ttl,
+                NO_LIFE,
+            ),
         };
-        let mut webhook = AuthorizationWebhook::with_patience(&settings, timeout).map_err(at("connectionInfo"))?;
+        let mut webhook = AuthorizationWebhook::with_patience(&settings, timeout)
+            .map_err(at("connectionInfo"))?;
         webhook.conditions = conditions;
         webhook.on_failure = match self.failure_policy {
             FailurePolicy::NoOpinion => Decision::NoOpinion,

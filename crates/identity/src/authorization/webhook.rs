@@ -28,7 +28,10 @@ impl AuthorizationWebhook {
         Self::with_patience(settings, DEFAULT_PATIENCE)
     }
 
-    pub(super) fn with_patience(settings: &WebhookSettings, patience: Duration) -> Result<Self, KubeconfigError> {
+    pub(super) fn with_patience(
+        settings: &WebhookSettings,
+        patience: Duration,
+    ) -> Result<Self, KubeconfigError> {
         Ok(Self {
             reviewer: Reviewer::new(&settings.kubeconfig, settings.version, patience)?,
             answers: Memo::default(),
@@ -43,7 +46,11 @@ impl AuthorizationWebhook {
         self.ask(spec(user, access)).await.unwrap_or_else(|error| {
             tracing::warn!(?error, "an authorization webhook fails");
             let error = Some(format!("an authorization webhook fails: {error}"));
-            Verdict { decision: self.on_failure, reason: String::new(), error }
+            Verdict {
+                decision: self.on_failure,
+                reason: String::new(),
+                error,
+            }
         })
     }
 
@@ -58,12 +65,17 @@ impl AuthorizationWebhook {
             spec.set("group", groups);
         }
         let status = value!({"allowed": false});
-        let question = self.reviewer.question("authorization.k8s.io", "SubjectAccessReview", spec, status);
+        let question =
+            self.reviewer
+                .question("authorization.k8s.io", "SubjectAccessReview", spec, status);
         let digest = Digest::of(&question);
         if let Some(known) = self.answers.get(&digest) {
             return Ok(known);
         }
-        let answer = self.reviewer.ask(question, SubjectAccessReview::schema()).await?;
+        let answer = self
+            .reviewer
+            .ask(question, SubjectAccessReview::schema())
+            .await?;
         let status = SubjectAccessReview::of(&answer).status();
         let allowed = status.allowed().get();
         let denied = status.denied().get();
@@ -72,8 +84,13 @@ impl AuthorizationWebhook {
             (true, _) => (Decision::Allow, self.yes_life),
             _ => (Decision::NoOpinion, self.no_life),
         };
-        let error = (allowed && denied).then(|| "an authorization webhook both allows and denies this".to_owned());
-        let verdict = Verdict { decision, reason: status.reason().get().to_owned(), error };
+        let error = (allowed && denied)
+            .then(|| "an authorization webhook both allows and denies this".to_owned());
+        let verdict = Verdict {
+            decision,
+            reason: status.reason().get().to_owned(),
+            error,
+        };
         self.answers.put(digest, verdict.clone(), life);
         Ok(verdict)
     }
@@ -85,7 +102,12 @@ impl AuthorizationWebhook {
             match condition.run(spec) {
                 Ok(Value::Bool(false)) => return Ok(false),
                 Ok(_) => {}
-                Err(why) => outcome = Err(format!("the condition '{}' gives an error: {why}", condition.source)),
+                Err(why) => {
+                    outcome = Err(format!(
+                        "the condition '{}' gives an error: {why}",
+                        condition.source
+                    ))
+                }
             }
         }
         outcome
@@ -94,19 +116,40 @@ impl AuthorizationWebhook {
 
 /// Of a SubjectAccessReview in `v1`, with the empty fields that conditions may read.
 fn spec(user: &User, access: &Access<'_>) -> Value {
-    let User { name, uid, groups, extra } = user;
+    let User {
+        name,
+        uid,
+        groups,
+        extra,
+    } = user;
     let extra = Map::from_iter(extra.clone());
     let mut spec = value!({"user": name, "uid": uid, "groups": (groups.clone()), "extra": extra});
-    let Access { verb, group, version, resource, subresource, namespace, name, path, .. } = *access;
+    let Access {
+        verb,
+        group,
+        version,
+        resource,
+        subresource,
+        namespace,
+        name,
+        path,
+        ..
+    } = *access;
     if !access.is_resource() {
-        spec.set("nonResourceAttributes", value!({"path": path, "verb": verb}));
+        spec.set(
+            "nonResourceAttributes",
+            value!({"path": path, "verb": verb}),
+        );
         return spec;
     }
     let mut attributes = value!({
         "namespace": namespace, "verb": verb, "group": group, "version": version,
         "resource": resource, "subresource": subresource, "name": name,
     });
-    for (key, requirements) in [("fieldSelector", field_terms(access)), ("labelSelector", label_terms(access))] {
+    for (key, requirements) in [
+        ("fieldSelector", field_terms(access)),
+        ("labelSelector", label_terms(access)),
+    ] {
         if !requirements.is_empty() {
             attributes.set(key, value!({"requirements": requirements}));
         }
@@ -116,7 +159,11 @@ fn spec(user: &User, access: &Access<'_>) -> Value {
 }
 
 fn field_terms(access: &Access<'_>) -> Vec<Value> {
-    let mut terms = access.field_selector.parse::<FieldSelector>().unwrap_or_default().terms;
+    let mut terms = access
+        .field_selector
+        .parse::<FieldSelector>()
+        .unwrap_or_default()
+        .terms;
     terms.sort_by_cached_key(ToString::to_string);
     let operator = |negated| if negated { "NotIn" } else { "In" };
     let terms = terms.into_iter();
@@ -125,7 +172,10 @@ fn field_terms(access: &Access<'_>) -> Vec<Value> {
 
 /// A comparison cannot be put to a webhook. Leaving it out only makes the question wider.
 fn label_terms(access: &Access<'_>) -> Vec<Value> {
-    let selector = access.label_selector.parse::<LabelSelector>().unwrap_or_default();
+    let selector = access
+        .label_selector
+        .parse::<LabelSelector>()
+        .unwrap_or_default();
     let terms = selector.requirements().iter().filter_map(|term| {
         let operator = match term.operator {
             Operator::Equals | Operator::In => "In",
@@ -140,7 +190,8 @@ fn label_terms(access: &Access<'_>) -> Vec<Value> {
 }
 
 fn drop_empty_fields(value: &mut Value) {
-    let is_empty = |value: &Value| *value == "" || *value == Value::map() || value.as_list() == Some(&[]);
+    let is_empty =
+        |value: &Value| *value == "" || *value == Value::map() || value.as_list() == Some(&[]);
     match value {
         Value::List(items) => items.iter_mut().for_each(drop_empty_fields),
         Value::Map(fields) => fields.retain(|_, field| {

@@ -61,19 +61,33 @@ impl Relations {
     }
 
     pub(super) fn holds(&self, node: &str, tie: Tie, namespace: &str, name: &str) -> bool {
-        let is_placed = |all| look_up(all, namespace, name).is_some_and(|object| object.field(NODE_FIELD) == node);
-        let tree = |all| look_up(all, namespace, name).and_then(|object| object.tree().ok()).unwrap_or_default();
+        let is_placed = |all| {
+            look_up(all, namespace, name).is_some_and(|object| object.field(NODE_FIELD) == node)
+        };
+        let tree = |all| {
+            look_up(all, namespace, name)
+                .and_then(|object| object.tree().ok())
+                .unwrap_or_default()
+        };
         let is_needed = |tie, object: &Key| self.pods_by_node.read().need(node, tie, object);
         match tie {
             Tie::Pod => is_placed(&self.pods),
             Tie::DeviceSlice => is_placed(&self.slices),
-            Tie::Attachment => VolumeAttachment::of(&tree(&self.attachments)).spec().node_name() == node,
-            Tie::Volume => claim_of(&tree(&self.volumes)).is_some_and(|claim| is_needed(Tie::VolumeClaim, &claim)),
+            Tie::Attachment => {
+                VolumeAttachment::of(&tree(&self.attachments))
+                    .spec()
+                    .node_name()
+                    == node
+            }
+            Tie::Volume => claim_of(&tree(&self.volumes))
+                .is_some_and(|claim| is_needed(Tie::VolumeClaim, &claim)),
             _ if is_needed(tie, &key(namespace, name)) => true,
             Tie::Secret => {
                 let claims = self.pods_by_node.read().claims(node);
                 let volumes = self.volume_secrets.read();
-                claims.into_iter().any(|claim| volumes.opens(claim, key(namespace, name)))
+                claims
+                    .into_iter()
+                    .any(|claim| volumes.opens(claim, key(namespace, name)))
             }
             _ => false,
         }
@@ -91,7 +105,11 @@ struct Placed {
 
 impl Placed {
     fn needs(&self) -> &[(Tie, Str)] {
-        self.needs.get_or_init(|| needs_of(&self.pod.tree().unwrap_or_default()).into_iter().collect())
+        self.needs.get_or_init(|| {
+            needs_of(&self.pod.tree().unwrap_or_default())
+                .into_iter()
+                .collect()
+        })
     }
 }
 
@@ -100,10 +118,16 @@ fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
     let spec = Pod::of(pod).spec();
     // A node makes its own mirror pods, and must gain nothing by that.
     if pod.annotation(MIRROR_ANNOTATION).is_none() {
-        needs.extend(spec.service_account_name().opt().map(|name| (Tie::ServiceAccount, name.into())));
+        needs.extend(
+            spec.service_account_name()
+                .opt()
+                .map(|name| (Tie::ServiceAccount, name.into())),
+        );
         needs.extend(references::secrets(spec).map(|name| (Tie::Secret, name.into())));
         needs.extend(references::config_maps(spec).map(|name| (Tie::ConfigMap, name.into())));
-        needs.extend(references::device_claims(Pod::of(pod)).map(|name| (Tie::DeviceClaim, name.into())));
+        needs.extend(
+            references::device_claims(Pod::of(pod)).map(|name| (Tie::DeviceClaim, name.into())),
+        );
         needs.extend(claim_names(pod).map(|name| (Tie::VolumeClaim, name)));
     }
     needs
@@ -111,20 +135,37 @@ fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
 
 impl PodsByNode {
     fn need(&self, node: &str, tie: Tie, (namespace, name): &Key) -> bool {
-        let onwards = self.0.get(node).into_iter().flat_map(|pods| pods.range(key(namespace, "")..));
+        let onwards = self
+            .0
+            .get(node)
+            .into_iter()
+            .flat_map(|pods| pods.range(key(namespace, "")..));
         let wanted = (tie, name.clone());
-        onwards.take_while(|(pod, _)| pod.0 == namespace).any(|(_, pod)| pod.needs().binary_search(&wanted).is_ok())
+        onwards
+            .take_while(|(pod, _)| pod.0 == namespace)
+            .any(|(_, pod)| pod.needs().binary_search(&wanted).is_ok())
     }
 
     fn claims(&self, node: &str) -> Vec<Key> {
         let pods = self.0.get(node).into_iter().flatten();
-        let needs = pods.flat_map(|((namespace, _), pod)| pod.needs().iter().map(move |need| (namespace, need)));
-        needs.filter(|(_, need)| need.0 == Tie::VolumeClaim).map(|(namespace, need)| key(namespace, &need.1)).collect()
+        let needs = pods.flat_map(|((namespace, _), pod)| {
+            pod.needs().iter().map(move |need| (namespace, need))
+        });
+        needs
+            .filter(|(_, need)| need.0 == Tie::VolumeClaim)
+            .map(|(namespace, need)| key(namespace, &need.1))
+            .collect()
     }
 }
 
 impl Index for PodsByNode {
-    fn replace(&mut self, _: usize, (namespace, name): (&str, &str), old: Option<Object>, new: Option<Object>) {
+    fn replace(
+        &mut self,
+        _: usize,
+        (namespace, name): (&str, &str),
+        old: Option<Object>,
+        new: Option<Object>,
+    ) {
         if let Some(node) = old.as_ref().map(|pod| pod.field(NODE_FIELD))
             && let Some(pods) = self.0.get_mut(node)
         {
@@ -135,7 +176,13 @@ impl Index for PodsByNode {
         }
         if let Some(pod) = new.filter(|pod| !pod.field(NODE_FIELD).is_empty()) {
             let pods = self.0.entry(pod.field(NODE_FIELD).into()).or_default();
-            pods.insert(key(namespace, name), Placed { pod, needs: OnceLock::new() });
+            pods.insert(
+                key(namespace, name),
+                Placed {
+                    pod,
+                    needs: OnceLock::new(),
+                },
+            );
         }
     }
 
@@ -151,13 +198,18 @@ struct VolumeSecrets(BTreeSet<(Key, Key, Str)>);
 impl VolumeSecrets {
     fn opens(&self, claim: Key, secret: Key) -> bool {
         let first = (claim, secret, Str::default());
-        self.0.range(&first..).next().is_some_and(|found| (&found.0, &found.1) == (&first.0, &first.1))
+        self.0
+            .range(&first..)
+            .next()
+            .is_some_and(|found| (&found.0, &found.1) == (&first.0, &first.1))
     }
 }
 
 impl Index for VolumeSecrets {
     fn replace(&mut self, _: usize, _: (&str, &str), old: Option<Object>, new: Option<Object>) {
-        let entries = |volume: Option<Object>| secrets_of(&volume.and_then(|it| it.tree().ok()).unwrap_or_default());
+        let entries = |volume: Option<Object>| {
+            secrets_of(&volume.and_then(|it| it.tree().ok()).unwrap_or_default())
+        };
         for entry in entries(old) {
             self.0.remove(&entry);
         }
@@ -176,11 +228,22 @@ fn claim_of(volume: &Value) -> Option<Key> {
 
 /// Those of a CSI driver's controller are not for the kubelet.
 fn secrets_of(volume: &Value) -> Vec<(Key, Key, Str)> {
-    let Some(claim) = claim_of(volume) else { return Vec::new() };
+    let Some(claim) = claim_of(volume) else {
+        return Vec::new();
+    };
     let spec = PersistentVolume::of(volume).spec();
     let csi = spec.csi();
     let azure = spec.azure_file();
-    let near = |namespace: &str, name: &str| key(if namespace.is_empty() { &claim.0 } else { namespace }, name);
+    let near = |namespace: &str, name: &str| {
+        key(
+            if namespace.is_empty() {
+                &claim.0
+            } else {
+                namespace
+            },
+            name,
+        )
+    };
     let near_claim = [
         spec.cephfs().secret_ref(),
         spec.flex_volume().secret_ref(),
@@ -195,8 +258,20 @@ fn secrets_of(volume: &Value) -> Vec<(Key, Key, Str)> {
         csi.node_stage_secret_ref(),
         csi.node_expand_secret_ref(),
     ];
-    let secrets = (near_claim.iter().map(|secret| near(secret.namespace().get(), secret.name().get())))
-        .chain(anywhere.iter().map(|secret| key(secret.namespace().get(), secret.name().get())))
-        .chain([near(azure.secret_namespace().get(), azure.secret_name().get())]);
-    secrets.filter(|(_, name)| !name.is_empty()).map(|secret| (claim.clone(), secret, volume.name().into())).collect()
+    let secrets = (near_claim
+        .iter()
+        .map(|secret| near(secret.namespace().get(), secret.name().get())))
+    .chain(
+        anywhere
+            .iter()
+            .map(|secret| key(secret.namespace().get(), secret.name().get())),
+    )
+    .chain([near(
+        azure.secret_namespace().get(),
+        azure.secret_name().get(),
+    )]);
+    secrets
+        .filter(|(_, name)| !name.is_empty())
+        .map(|secret| (claim.clone(), secret, volume.name().into()))
+        .collect()
 }

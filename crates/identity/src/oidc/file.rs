@@ -98,16 +98,32 @@ struct Extra {
 }
 
 pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, String> {
-    let File { jwt, anonymous } = config_file::parse(text, "AuthenticationConfiguration", config_file::API_VERSIONS)?;
+    let File { jwt, anonymous } = config_file::parse(
+        text,
+        "AuthenticationConfiguration",
+        config_file::API_VERSIONS,
+    )?;
     ensure(jwt.len() <= MAX_ISSUERS, "jwt", "there may be at most 64")?;
     ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.url))?;
     ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.discovery_url))?;
-    let anonymous = anonymous.map(|section| match (section.enabled, section.conditions.is_empty()) {
-        (true, true) => Ok(Anonymous::Anywhere),
-        (false, false) => Err("anonymous.conditions: they need enabled: true"),
-        _ => Ok(Anonymous::At(section.conditions.into_iter().map(|condition| condition.path).collect())),
-    });
-    Ok(Configuration { issuers: each("jwt", &jwt, |jwt| jwt.build(taken))?, anonymous: anonymous.transpose()? })
+    let anonymous =
+        anonymous.map(
+            |section| match (section.enabled, section.conditions.is_empty()) {
+                (true, true) => Ok(Anonymous::Anywhere),
+                (false, false) => Err("anonymous.conditions: they need enabled: true"),
+                _ => Ok(Anonymous::At(
+                    section
+                        .conditions
+                        .into_iter()
+                        .map(|condition| condition.path)
+                        .collect(),
+                )),
+            },
+        );
+    Ok(Configuration {
+        issuers: each("jwt", &jwt, |jwt| jwt.build(taken))?,
+        anonymous: anonymous.transpose()?,
+    })
 }
 
 pub(super) fn issuer_of_flags(
@@ -120,9 +136,15 @@ pub(super) fn issuer_of_flags(
         None | Some("-") => String::new(),
         Some(prefix) => prefix.to_owned(),
     };
-    let groups = |name| Pick::Claim { name, prefix: flags.groups_prefix.clone().unwrap_or_default() };
+    let groups = |name| Pick::Claim {
+        name,
+        prefix: flags.groups_prefix.clone().unwrap_or_default(),
+    };
     let mapping = Mapping {
-        username: Pick::Claim { name: flags.username_claim.clone(), prefix },
+        username: Pick::Claim {
+            name: flags.username_claim.clone(),
+            prefix,
+        },
         groups: flags.groups_claim.clone().map(groups),
         uid: None,
         extra: Vec::new(),
@@ -137,29 +159,54 @@ pub(super) fn issuer_of_flags(
         audiences: vec![flags.client_id.clone()],
         ..Origin::default()
     };
-    Ok(Issuer { algorithms: flags.signing_algorithms.clone(), ..origin.build(mapping, taken)? })
+    Ok(Issuer {
+        algorithms: flags.signing_algorithms.clone(),
+        ..origin.build(mapping, taken)?
+    })
 }
 
 impl Jwt {
     fn build(&self, taken: &[String]) -> Result<Issuer, String> {
         let claim_rules = &self.claim_validation_rules;
         let user_rules = &self.user_validation_rules;
-        ensure_distinct("claimValidationRules", claim_rules.iter().map(|rule| &rule.claim))?;
-        ensure_distinct("claimValidationRules", claim_rules.iter().map(|rule| &rule.expression))?;
-        ensure_distinct("userValidationRules", user_rules.iter().map(|rule| &rule.expression))?;
-        let Mappings { username, groups, uid, extra } = &self.claim_mappings;
+        ensure_distinct(
+            "claimValidationRules",
+            claim_rules.iter().map(|rule| &rule.claim),
+        )?;
+        ensure_distinct(
+            "claimValidationRules",
+            claim_rules.iter().map(|rule| &rule.expression),
+        )?;
+        ensure_distinct(
+            "userValidationRules",
+            user_rules.iter().map(|rule| &rule.expression),
+        )?;
+        let Mappings {
+            username,
+            groups,
+            uid,
+            extra,
+        } = &self.claim_mappings;
         ensure_distinct("claimMappings.extra", extra.iter().map(|extra| &extra.key))?;
         self.check_email()?;
 
-        let username = username.pick(true).map_err(within("claimMappings.username"))?;
+        let username = username
+            .pick(true)
+            .map_err(within("claimMappings.username"))?;
         let required = claim_rules.iter().filter(|rule| !rule.claim.is_empty());
         let mapping = Mapping {
-            username: username.ok_or("claimMappings.username: it needs a claim or an expression")?,
+            username: username
+                .ok_or("claimMappings.username: it needs a claim or an expression")?,
             groups: groups.pick(true).map_err(within("claimMappings.groups"))?,
             uid: uid.pick(false).map_err(within("claimMappings.uid"))?,
             extra: each("claimMappings.extra", extra, Extra::build)?,
-            required_claims: required.map(|rule| (rule.claim.clone(), rule.required_value.clone())).collect(),
-            claim_rules: each("claimValidationRules", claim_rules, ClaimRule::build)?.into_iter().flatten().collect(),
+            required_claims: required
+                .map(|rule| (rule.claim.clone(), rule.required_value.clone()))
+                .collect(),
+            claim_rules: each("claimValidationRules", claim_rules, ClaimRule::build)?
+                .into_iter()
+                .flatten()
+                .collect(),
             user_rules: each("userValidationRules", user_rules, |it| {
                 rule(Variable::User, &it.expression, &it.message)
             })?,
@@ -170,9 +217,19 @@ impl Jwt {
     /// Anyone can claim any address at some issuers.
     fn check_email(&self) -> Result<(), String> {
         let username = &self.claim_mappings.username.expression;
-        let rules = self.claim_validation_rules.iter().map(|rule| &rule.expression);
-        let mut all = self.claim_mappings.extra.iter().map(|it| &it.value_expression).chain(rules).chain([username]);
-        let is_safe = !selects(username, "email") || all.any(|source| selects(source, "email_verified"));
+        let rules = self
+            .claim_validation_rules
+            .iter()
+            .map(|rule| &rule.expression);
+        let mut all = self
+            .claim_mappings
+            .extra
+            .iter()
+            .map(|it| &it.value_expression)
+            .chain(rules)
+            .chain([username]);
+        let is_safe =
+            !selects(username, "email") || all.any(|source| selects(source, "email_verified"));
         ensure(
             is_safe,
             "claimMappings.username.expression",
@@ -189,7 +246,12 @@ fn selects(source: &str, claim: &str) -> bool {
 
 impl Origin {
     fn build(&self, mapping: Mapping, taken: &[String]) -> Result<Issuer, String> {
-        let Self { url, audiences, audience_match_policy: policy, .. } = self;
+        let Self {
+            url,
+            audiences,
+            audience_match_policy: policy,
+            ..
+        } = self;
         let base = url.trim_end_matches('/');
         let discovery_url = match self.discovery_url.as_str() {
             "" => format!("{base}/.well-known/openid-configuration"),
@@ -197,12 +259,27 @@ impl Origin {
         };
         for (field, text) in [("url", url), ("discoveryURL", &discovery_url)] {
             let is_plain = Url::parse(text).is_some_and(|url| {
-                url.scheme == "https" && !url.has_user && url.query.is_empty() && url.fragment.is_empty()
+                url.scheme == "https"
+                    && !url.has_user
+                    && url.query.is_empty()
+                    && url.fragment.is_empty()
             });
-            ensure(is_plain, field, "must be an https URL without a user, a query or a fragment")?;
+            ensure(
+                is_plain,
+                field,
+                "must be an https URL without a user, a query or a fragment",
+            )?;
         }
-        ensure(!taken.contains(url), "url", "is also an issuer of service account tokens")?;
-        ensure(discovery_url.trim_end_matches('/') != base, "discoveryURL", "must differ from url")?;
+        ensure(
+            !taken.contains(url),
+            "url",
+            "is also an issuer of service account tokens",
+        )?;
+        ensure(
+            discovery_url.trim_end_matches('/') != base,
+            "discoveryURL",
+            "must differ from url",
+        )?;
         ensure(
             !audiences.is_empty() && !audiences.contains(&String::new()),
             "audiences",
@@ -211,8 +288,13 @@ impl Origin {
         ensure_distinct("audiences", audiences)?;
         let has_policy = policy == "MatchAny" || (policy.is_empty() && audiences.len() == 1);
         ensure(has_policy, "audienceMatchPolicy", "must be MatchAny")?;
-        ensure(self.egress_selector_type.is_empty(), "egressSelectorType", "Skeg has no egress selector")?;
-        let web = Web::trusting(self.certificate_authority.as_bytes()).map_err(at("certificateAuthority"))?;
+        ensure(
+            self.egress_selector_type.is_empty(),
+            "egressSelectorType",
+            "Skeg has no egress selector",
+        )?;
+        let web = Web::trusting(self.certificate_authority.as_bytes())
+            .map_err(at("certificateAuthority"))?;
         Ok(Issuer {
             url: url.clone(),
             audiences: audiences.clone(),
@@ -225,16 +307,31 @@ impl Origin {
 
 impl Source {
     fn pick(&self, takes_prefix: bool) -> Result<Option<Pick>, String> {
-        let Self { claim, prefix, expression } = self;
-        ensure(claim.is_empty() || expression.is_empty(), "claim", "cannot be set beside an expression")?;
+        let Self {
+            claim,
+            prefix,
+            expression,
+        } = self;
+        ensure(
+            claim.is_empty() || expression.is_empty(),
+            "claim",
+            "cannot be set beside an expression",
+        )?;
         if claim.is_empty() && expression.is_empty() {
             return Ok(None);
         }
         let needs_prefix = takes_prefix && !claim.is_empty();
-        let rule = if needs_prefix { "is required with a claim, though it may be empty" } else { "cannot be set here" };
+        let rule = if needs_prefix {
+            "is required with a claim, though it may be empty"
+        } else {
+            "cannot be set here"
+        };
         ensure(prefix.is_some() == needs_prefix, "prefix", rule)?;
         Ok(Some(match expression.as_str() {
-            "" => Pick::Claim { name: claim.clone(), prefix: prefix.clone().unwrap_or_default() },
+            "" => Pick::Claim {
+                name: claim.clone(),
+                prefix: prefix.clone().unwrap_or_default(),
+            },
             source => Pick::Expression(Expression::mapping(source).map_err(at("expression"))?),
         }))
     }
@@ -243,26 +340,61 @@ impl Source {
 impl ClaimRule {
     /// `None` for a rule about one claim's value.
     fn build(&self) -> Result<Option<Rule>, String> {
-        let Self { claim, required_value, expression, message } = self;
-        ensure(claim.is_empty() != expression.is_empty(), "claim", "either it or expression must be set")?;
-        ensure(claim.is_empty() || message.is_empty(), "message", "cannot be set beside a claim")?;
-        ensure(expression.is_empty() || required_value.is_empty(), "requiredValue", "needs a claim")?;
-        claim.is_empty().then(|| rule(Variable::Claims, expression, message)).transpose()
+        let Self {
+            claim,
+            required_value,
+            expression,
+            message,
+        } = self;
+        ensure(
+            claim.is_empty() != expression.is_empty(),
+            "claim",
+            "either it or expression must be set",
+        )?;
+        ensure(
+            claim.is_empty() || message.is_empty(),
+            "message",
+            "cannot be set beside a claim",
+        )?;
+        ensure(
+            expression.is_empty() || required_value.is_empty(),
+            "requiredValue",
+            "needs a claim",
+        )?;
+        claim
+            .is_empty()
+            .then(|| rule(Variable::Claims, expression, message))
+            .transpose()
     }
 }
 
 fn rule(variable: Variable, source: &str, message: &str) -> Result<Rule, String> {
-    Ok(Rule { expression: Expression::condition(variable, source).map_err(at("expression"))?, message: message.into() })
+    Ok(Rule {
+        expression: Expression::condition(variable, source).map_err(at("expression"))?,
+        message: message.into(),
+    })
 }
 
 impl Extra {
     fn build(&self) -> Result<(Str, Expression), String> {
         let (domain, path) = self.key.split_once('/').unwrap_or_default();
-        let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c);
-        let is_path = names::dns_subdomain(domain).is_ok() && !path.is_empty() && path.chars().all(fits);
-        ensure(is_path, "key", "must be a domain and a path in lower case, such as example.com/team")?;
-        let is_reserved = [".k8s.io", ".kubernetes.io"].iter().any(|end| format!(".{domain}").ends_with(end));
+        let fits = |c: char| {
+            c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c)
+        };
+        let is_path =
+            names::dns_subdomain(domain).is_ok() && !path.is_empty() && path.chars().all(fits);
+        ensure(
+            is_path,
+            "key",
+            "must be a domain and a path in lower case, such as example.com/team",
+        )?;
+        let is_reserved = [".k8s.io", ".kubernetes.io"]
+            .iter()
+            .any(|end| format!(".{domain}").ends_with(end));
         ensure(!is_reserved, "key", "k8s.io and kubernetes.io are reserved")?;
-        Ok((self.key.as_str().into(), Expression::mapping(&self.value_expression).map_err(at("valueExpression"))?))
+        Ok((
+            self.key.as_str().into(),
+            Expression::mapping(&self.value_expression).map_err(at("valueExpression"))?,
+        ))
     }
 }

@@ -10,7 +10,10 @@ use tokio::time::Instant;
 
 use super::signature::Signed;
 
-const LIMITS: Limits = Limits { time: Duration::from_secs(10), answer_size: 1 << 20 };
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(10),
+    answer_size: 1 << 20,
+};
 /// Forged tokens make no more work for the issuer than one fetch in this time.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// The next token then has the keys fetched again, without waiting for that, so that a withdrawn key stops counting.
@@ -34,21 +37,35 @@ struct State {
 
 impl KeySet {
     pub(super) fn new(issuer: String, discovery_url: String, web: Web) -> Self {
-        Self { issuer, discovery_url, web, state: Mutex::default(), turn: Default::default() }
+        Self {
+            issuer,
+            discovery_url,
+            web,
+            state: Mutex::default(),
+            turn: Default::default(),
+        }
     }
 
     /// A token that a known key has signed never waits.
     pub(super) async fn verify(self: &Arc<Self>, token: &Signed<'_>) -> Result<(), String> {
         let arrival = Instant::now();
         if self.has_signed(token) {
-            if self.state.lock().last_start.take_if(|start| start.elapsed() > MAX_AGE).is_some() {
+            if self
+                .state
+                .lock()
+                .last_start
+                .take_if(|start| start.elapsed() > MAX_AGE)
+                .is_some()
+            {
                 let keys = self.clone();
                 tokio::spawn(async move { keys.refresh(arrival, || false).await });
             }
             return Ok(());
         }
         self.refresh(arrival, || self.has_signed(token)).await?;
-        self.has_signed(token).then_some(()).ok_or_else(|| "the token is not signed by a key of its issuer".to_owned())
+        self.has_signed(token)
+            .then_some(())
+            .ok_or_else(|| "the token is not signed by a key of its issuer".to_owned())
     }
 
     fn has_signed(&self, token: &Signed<'_>) -> bool {
@@ -57,34 +74,56 @@ impl KeySet {
     }
 
     /// All who came before a fetch started share it.
-    async fn refresh(&self, arrival: Instant, is_needless: impl Fn() -> bool) -> Result<(), String> {
+    async fn refresh(
+        &self,
+        arrival: Instant,
+        is_needless: impl Fn() -> bool,
+    ) -> Result<(), String> {
         let mut turn = self.turn.lock().await;
         match &*turn {
             Some((start, outcome)) if *start >= arrival => return outcome.clone(),
             _ if is_needless() => return Ok(()),
             _ => {}
         }
-        let earliest = self.state.lock().last_start.map_or(arrival, |start| start + MIN_INTERVAL);
+        let earliest = self
+            .state
+            .lock()
+            .last_start
+            .map_or(arrival, |start| start + MIN_INTERVAL);
         tokio::time::sleep_until(earliest).await;
         let start = *self.state.lock().last_start.insert(Instant::now());
-        let outcome = self.fetch().await.map(|keys| self.state.lock().keys = keys).map_err(|error| {
-            tracing::warn!(issuer = ?self.issuer, ?error, "cannot fetch an issuer's keys");
-            format!("cannot fetch the issuer's keys: {error}")
-        });
+        let outcome = self
+            .fetch()
+            .await
+            .map(|keys| self.state.lock().keys = keys)
+            .map_err(|error| {
+                tracing::warn!(issuer = ?self.issuer, ?error, "cannot fetch an issuer's keys");
+                format!("cannot fetch the issuer's keys: {error}")
+            });
         turn.insert((start, outcome)).1.clone()
     }
 
     async fn fetch(&self) -> Result<Arc<[Value]>, String> {
         let discovery = self.document(&self.discovery_url).await?;
         if discovery["issuer"] != self.issuer.as_str() {
-            return Err(format!("{} names another issuer: {}", self.discovery_url, discovery["issuer"]));
+            return Err(format!(
+                "{} names another issuer: {}",
+                self.discovery_url, discovery["issuer"]
+            ));
         }
         let url = discovery["jwks_uri"].text();
-        self.document(url).await?["keys"].as_list().map(Arc::from).ok_or_else(|| format!("{url} has no keys"))
+        self.document(url).await?["keys"]
+            .as_list()
+            .map(Arc::from)
+            .ok_or_else(|| format!("{url} has no keys"))
     }
 
     async fn document(&self, url: &str) -> Result<Value, String> {
-        let body = self.web.get(url, LIMITS).await.map_err(|error| format!("{url}: {error}"))?;
+        let body = self
+            .web
+            .get(url, LIMITS)
+            .await
+            .map_err(|error| format!("{url}: {error}"))?;
         json::parse(&body).map_err(|error| format!("{url}: {error}"))
     }
 }

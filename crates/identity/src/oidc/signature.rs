@@ -4,8 +4,9 @@ use aws_lc_rs::signature::{self as aws, RsaPublicKeyComponents, UnparsedPublicKe
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use skeg_object::{Value, json};
 
-pub const SIGNING_ALGORITHMS: [&str; 9] =
-    ["RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512"];
+pub const SIGNING_ALGORITHMS: [&str; 9] = [
+    "RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512",
+];
 
 /// A token that has not been checked.
 pub(super) struct Signed<'a> {
@@ -25,7 +26,12 @@ impl<'a> Signed<'a> {
         let mut claims = claims?;
         make_floats(&mut claims);
         // It names extensions that must be understood, and none is.
-        header["crit"].is_null().then_some(Self { header, claims, message, signature: decode(signature)? })
+        header["crit"].is_null().then_some(Self {
+            header,
+            claims,
+            message,
+            signature: decode(signature)?,
+        })
     }
 
     pub(super) fn algorithm(&self) -> &str {
@@ -41,12 +47,17 @@ impl<'a> Signed<'a> {
     fn verify(&self, key: &Value) -> Option<()> {
         let part = |name: &str| decode(key[name].text().trim_end_matches('='));
         let rsa = |parameters| {
-            let [n, e] = [part("n")?, part("e")?].map(|n| Vec::from_iter(n.into_iter().skip_while(|&byte| byte == 0)));
-            RsaPublicKeyComponents { n, e }.verify(parameters, self.message.as_bytes(), &self.signature).ok()
+            let [n, e] = [part("n")?, part("e")?]
+                .map(|n| Vec::from_iter(n.into_iter().skip_while(|&byte| byte == 0)));
+            RsaPublicKeyComponents { n, e }
+                .verify(parameters, self.message.as_bytes(), &self.signature)
+                .ok()
         };
         let ecdsa = |curve: &'static aws::EcdsaVerificationAlgorithm| {
             let point = [vec![4], part("x")?, part("y")?].concat();
-            UnparsedPublicKey::new(curve, point).verify(self.message.as_bytes(), &self.signature).ok()
+            UnparsedPublicKey::new(curve, point)
+                .verify(self.message.as_bytes(), &self.signature)
+                .ok()
         };
         match (self.algorithm(), key["kty"].text(), key["crv"].text()) {
             ("RS256", "RSA", _) => rsa(&aws::RSA_PKCS1_2048_8192_SHA256),

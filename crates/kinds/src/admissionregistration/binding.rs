@@ -20,7 +20,12 @@ impl Strategy for Bindings {
 
     fn default(&self, object: &mut Value) {
         let mut binding = ValidatingAdmissionPolicyBindingMut::of(object);
-        binding.spec().match_resources().existing().into_iter().for_each(matching::default_resources);
+        binding
+            .spec()
+            .match_resources()
+            .existing()
+            .into_iter()
+            .for_each(matching::default_resources);
     }
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
@@ -57,9 +62,17 @@ impl Strategy for Bindings {
         let params = spec.param_ref();
         let params = match params.name().opt() {
             Some(name) => format!("{}/{name}", params.namespace().opt().unwrap_or("*")),
-            None => params.selector().present().map_or_else(|| "<unset>".into(), selectors::describe),
+            None => params
+                .selector()
+                .present()
+                .map_or_else(|| "<unset>".into(), selectors::describe),
         };
-        table::row![object.name(), spec.policy_name().get(), params, table::age(object, now)]
+        table::row![
+            object.name(),
+            spec.policy_name().get(),
+            params,
+            table::age(object, now)
+        ]
     }
 }
 
@@ -68,7 +81,11 @@ fn validate_params(params: ParamRef<'_>, errors: &mut Errors) {
     let selector = params.selector();
     errors.optional_form(name, names::path_segment);
     selectors::validate(selector, errors);
-    errors.required_if(!name.is_set() && !selector.is_set(), params, "one of name or selector must be specified");
+    errors.required_if(
+        !name.is_set() && !selector.is_set(),
+        params,
+        "one of name or selector must be specified",
+    );
     if name.is_set() && selector.is_set() {
         let why = "name and selector are mutually exclusive";
         errors.extend([name.forbidden(why), selector.forbidden(why)]);

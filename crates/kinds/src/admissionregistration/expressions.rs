@@ -35,19 +35,31 @@ pub(super) fn require_text(text: Text<'_>, errors: &mut Errors) -> bool {
         let field = path.as_str().rsplit('.').next().unwrap_or_default();
         // Upstream gives no reason for a match condition.
         let is_explained = !path.as_str().contains("matchConditions[");
-        errors.push(text.required(if is_explained { format!("{field} is not specified") } else { String::new() }));
+        errors.push(text.required(if is_explained {
+            format!("{field} is not specified")
+        } else {
+            String::new()
+        }));
     }
     !blank
 }
 
 impl Expressions<'_> {
     fn origin(&self, source: Text<'_>) -> Origin {
-        if self.stored.contains(source.get()) { Origin::Stored } else { Origin::New }
+        if self.stored.contains(source.get()) {
+            Origin::Stored
+        } else {
+            Origin::New
+        }
     }
 
     pub(super) fn check(&self, source: Text<'_>, purpose: Purpose, errors: &mut Errors) {
         if require_text(source, errors) {
-            report(source, admission::compile(&self.env, source.get(), purpose, self.origin(source)).map(drop), errors);
+            report(
+                source,
+                admission::compile(&self.env, source.get(), purpose, self.origin(source)).map(drop),
+                errors,
+            );
         }
     }
 
@@ -55,16 +67,34 @@ impl Expressions<'_> {
         let name = variable.name();
         let source = variable.expression();
         if require_text(name, errors) {
-            errors.invalid_if(!skeg_cel::is_identifier(name.get()), name, "must be a valid CEL identifier");
+            errors.invalid_if(
+                !skeg_cel::is_identifier(name.get()),
+                name,
+                "must be a valid CEL identifier",
+            );
         }
         if require_text(source, errors) {
-            report(source, self.env.define(name.get(), source.get(), self.origin(source)), errors);
+            report(
+                source,
+                self.env
+                    .define(name.get(), source.get(), self.origin(source)),
+                errors,
+            );
         }
     }
 
-    pub(super) fn check_conditions(&self, conditions: List<'_, MatchCondition<'_>>, errors: &mut Errors) {
+    pub(super) fn check_conditions(
+        &self,
+        conditions: List<'_, MatchCondition<'_>>,
+        errors: &mut Errors,
+    ) {
         errors.max_items(conditions, MAX_MATCH_CONDITIONS);
-        errors.unique(conditions.iter().map(MatchCondition::name).filter(|name| !name.is_empty()));
+        errors.unique(
+            conditions
+                .iter()
+                .map(MatchCondition::name)
+                .filter(|name| !name.is_empty()),
+        );
         for condition in conditions {
             errors.required_form(condition.name(), names::qualified_name);
             self.check(condition.expression(), Purpose::Condition, errors);

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, names};
-use skeg_schema::api::admissionregistration::v1::{MatchResources, MatchResourcesMut, RuleWithOperations};
+use skeg_schema::api::admissionregistration::v1::{
+    MatchResources, MatchResourcesMut, RuleWithOperations,
+};
 use skeg_schema::{List, Text, View};
 
 use crate::check::Check;
@@ -27,7 +29,11 @@ pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Err
     errors.optional_one_of(resources.match_policy(), MATCH_POLICIES);
     selectors::validate(resources.namespace_selector(), errors);
     selectors::validate(resources.object_selector(), errors);
-    for rule in resources.resource_rules().iter().chain(resources.exclude_resource_rules()) {
+    for rule in resources
+        .resource_rules()
+        .iter()
+        .chain(resources.exclude_resource_rules())
+    {
         for name in rule.resource_names().iter() {
             errors.form(name, names::path_segment);
         }
@@ -38,7 +44,10 @@ pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Err
 
 pub(super) fn validate_rule(rule: RuleWithOperations<'_>, errors: &mut Errors) {
     let lists = [rule.operations(), rule.api_groups(), rule.api_versions()];
-    for (list, what) in lists.into_iter().zip(["operations", "API groups", "API versions"]) {
+    for (list, what) in lists
+        .into_iter()
+        .zip(["operations", "API groups", "API versions"])
+    {
         errors.required(list);
         errors.invalid_if(
             list.len() > 1 && list.contains("*"),
@@ -61,13 +70,14 @@ fn validate_overlaps(resources: List<'_, Text<'_>>, errors: &mut Errors) {
     let mut earlier = HashSet::new();
     for entry in resources {
         if let Some((resource, subresource)) = entry.get().split_once('/') {
-            for (resource, subresource) in
-                [(resource, "*"), ("*", subresource)].iter().filter(|it| earlier.contains(*it))
+            for (resource, subresource) in [(resource, "*"), ("*", subresource)]
+                .iter()
+                .filter(|it| earlier.contains(*it))
             {
-                errors.push(
-                    entry
-                        .invalid(format!("if '{resource}/{subresource}' is present, must not specify {}", entry.get())),
-                );
+                errors.push(entry.invalid(format!(
+                    "if '{resource}/{subresource}' is present, must not specify {}",
+                    entry.get()
+                )));
             }
             earlier.insert((resource, subresource));
         }
@@ -78,7 +88,9 @@ fn validate_overlaps(resources: List<'_, Text<'_>>, errors: &mut Errors) {
         "if '*/*' is present, must not specify other resources",
     );
     // Upstream looks only at the last.
-    let last = resources.strs().rfind(|entry| !entry.is_empty() && !entry.contains('/'));
+    let last = resources
+        .strs()
+        .rfind(|entry| !entry.is_empty() && !entry.contains('/'));
     errors.invalid_if(
         resources.contains("*") && last != Some("*"),
         resources,

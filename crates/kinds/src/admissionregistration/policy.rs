@@ -30,7 +30,12 @@ impl Strategy for Policies {
     fn default(&self, object: &mut Value) {
         let mut policy = ValidatingAdmissionPolicyMut::of(object);
         policy.spec().failure_policy().or("Fail");
-        policy.spec().match_constraints().existing().into_iter().for_each(matching::default_resources);
+        policy
+            .spec()
+            .match_constraints()
+            .existing()
+            .into_iter()
+            .for_each(matching::default_resources);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -55,13 +60,23 @@ impl Strategy for Policies {
         }
         if spec.validations().is_empty() && spec.audit_annotations().is_empty() {
             let why = "validations or auditAnnotations must contain at least one item";
-            errors.extend([spec.validations().required(why), spec.audit_annotations().required(why)]);
+            errors.extend([
+                spec.validations().required(why),
+                spec.audit_annotations().required(why),
+            ]);
         }
 
         let stored = &sources(Policy::of(write.old.unwrap_or(&Value::Null)).spec());
         let params = spec.param_kind().is_set();
-        Expressions { env: admission::env(params), stored }.check_conditions(spec.match_conditions(), errors);
-        let mut expressions = Expressions { env: admission::policy_env(params), stored };
+        Expressions {
+            env: admission::env(params),
+            stored,
+        }
+        .check_conditions(spec.match_conditions(), errors);
+        let mut expressions = Expressions {
+            env: admission::policy_env(params),
+            stored,
+        };
         for variable in spec.variables().iter() {
             expressions.define(variable, errors);
         }
@@ -86,8 +101,10 @@ impl Strategy for Policies {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let spec = Policy::of(object).spec();
-        let params =
-            spec.param_kind().present().map(|kind| format!("{}/{}", kind.api_version().get(), kind.kind().get()));
+        let params = spec
+            .param_kind()
+            .present()
+            .map(|kind| format!("{}/{}", kind.api_version().get(), kind.kind().get()));
         table::row![
             object.name(),
             spec.validations().len(),
@@ -98,39 +115,75 @@ impl Strategy for Policies {
 }
 
 fn sources(spec: Spec<'_>) -> HashSet<&str> {
-    (spec.validations().iter().flat_map(|validation| [validation.expression(), validation.message_expression()]))
-        .chain(spec.match_conditions().iter().map(|condition| condition.expression()))
-        .chain(spec.variables().iter().map(|variable| variable.expression()))
-        .chain(spec.audit_annotations().iter().map(|annotation| annotation.value_expression()))
-        .map(|source| source.get())
-        .collect()
+    (spec
+        .validations()
+        .iter()
+        .flat_map(|validation| [validation.expression(), validation.message_expression()]))
+    .chain(
+        spec.match_conditions()
+            .iter()
+            .map(|condition| condition.expression()),
+    )
+    .chain(
+        spec.variables()
+            .iter()
+            .map(|variable| variable.expression()),
+    )
+    .chain(
+        spec.audit_annotations()
+            .iter()
+            .map(|annotation| annotation.value_expression()),
+    )
+    .map(|source| source.get())
+    .collect()
 }
 
 fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
-    errors.required_form(kind.api_version(), |api_version| match split_api_version(api_version) {
-        ("", version) => names::dns_1035_label(version),
-        (group, version) => names::dns_subdomain(group).and(names::dns_1035_label(version)),
+    errors.required_form(kind.api_version(), |api_version| {
+        match split_api_version(api_version) {
+            ("", version) => names::dns_1035_label(version),
+            (group, version) => names::dns_subdomain(group).and(names::dns_1035_label(version)),
+        }
     });
     errors.required_form(kind.kind(), names::kind);
 }
 
-fn validate_validation(validation: Validation<'_>, expressions: &Expressions<'_>, errors: &mut Errors) {
+fn validate_validation(
+    validation: Validation<'_>,
+    expressions: &Expressions<'_>,
+    errors: &mut Errors,
+) {
     expressions.check(validation.expression(), Purpose::Condition, errors);
     let message = validation.message();
     let computed = validation.message_expression();
     for text in [message, computed] {
-        errors.invalid_if(text.is_set() && text.get().trim().is_empty(), text, "must be non-empty if specified");
+        errors.invalid_if(
+            text.is_set() && text.get().trim().is_empty(),
+            text,
+            "must be non-empty if specified",
+        );
     }
-    errors.invalid_if(message.get().trim().contains(['\n', '\r']), message, "must not contain line breaks");
+    errors.invalid_if(
+        message.get().trim().contains(['\n', '\r']),
+        message,
+        "must not contain line breaks",
+    );
     if !computed.get().trim().is_empty() {
         expressions.check(computed, Purpose::Message, errors);
     }
-    errors.optional_one_of(validation.reason(), &["Forbidden", "Invalid", "RequestEntityTooLarge"]);
+    errors.optional_one_of(
+        validation.reason(),
+        &["Forbidden", "Invalid", "RequestEntityTooLarge"],
+    );
 }
 
 fn validate_annotations(policy: Policy<'_>, expressions: &Expressions<'_>, errors: &mut Errors) {
     let annotations = policy.spec().audit_annotations();
-    errors.invalid_if(annotations.len() > MAX_ANNOTATIONS, annotations, "must have at most 20 items");
+    errors.invalid_if(
+        annotations.len() > MAX_ANNOTATIONS,
+        annotations,
+        "must have at most 20 items",
+    );
     errors.unique(annotations.iter().map(|annotation| annotation.key()));
     for annotation in annotations {
         let key = annotation.key();
@@ -156,7 +209,11 @@ fn validate_status(status: Status<'_>, errors: &mut Errors) {
         let field = warning.field_ref();
         if require_text(field, errors) {
             let path = format!(".{}", field.get().trim().trim_start_matches('.'));
-            errors.invalid_if(JsonPath::parse(&path).is_none(), field, "must be a JSONPath");
+            errors.invalid_if(
+                JsonPath::parse(&path).is_none(),
+                field,
+                "must be a JSONPath",
+            );
         }
     }
 }

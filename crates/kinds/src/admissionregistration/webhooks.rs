@@ -3,7 +3,8 @@
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
-    MutatingWebhook as Webhook, MutatingWebhookConfiguration as Configuration, MutatingWebhookConfigurationMut,
+    MutatingWebhook as Webhook, MutatingWebhookConfiguration as Configuration,
+    MutatingWebhookConfigurationMut,
 };
 
 use super::expressions::Expressions;
@@ -23,7 +24,10 @@ impl Strategy for Configurations {
     }
 
     fn default(&self, object: &mut Value) {
-        for mut hook in MutatingWebhookConfigurationMut::of(object).webhooks().iter() {
+        for mut hook in MutatingWebhookConfigurationMut::of(object)
+            .webhooks()
+            .iter()
+        {
             hook.failure_policy().or("Fail");
             hook.match_policy().or("Equivalent");
             hook.namespace_selector().edit();
@@ -44,16 +48,31 @@ impl Strategy for Configurations {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let hooks = Configuration::of(object).webhooks();
         let old_hooks = Configuration::of(write.old.unwrap_or(&Value::Null)).webhooks();
-        let stored = old_hooks.iter().flat_map(Webhook::match_conditions).map(|old| old.expression().get()).collect();
-        let expressions = Expressions { env: skeg_cel::admission::env(false), stored: &stored };
+        let stored = old_hooks
+            .iter()
+            .flat_map(Webhook::match_conditions)
+            .map(|old| old.expression().get())
+            .collect();
+        let expressions = Expressions {
+            env: skeg_cel::admission::env(false),
+            stored: &stored,
+        };
         // Names and side effects that only v1beta1 allowed may stay.
         let mut repeats = Errors::new();
         repeats.unique(old_hooks.iter().map(Webhook::name));
         if repeats.is_empty() {
-            errors.unique(hooks.iter().map(Webhook::name).filter(|name| !name.is_empty()));
+            errors.unique(
+                hooks
+                    .iter()
+                    .map(Webhook::name)
+                    .filter(|name| !name.is_empty()),
+            );
         }
-        let had_effects = old_hooks.iter().any(|old| !old.side_effects().get().starts_with("None"));
-        let effects = &["None", "NoneOnDryRun", "Some", "Unknown"][..if had_effects { 4 } else { 2 }];
+        let had_effects = old_hooks
+            .iter()
+            .any(|old| !old.side_effects().get().starts_with("None"));
+        let effects =
+            &["None", "NoneOnDryRun", "Some", "Unknown"][..if had_effects { 4 } else { 2 }];
         for hook in hooks {
             validate_hook(hook, effects, errors);
             expressions.check_conditions(hook.match_conditions(), errors);
@@ -61,11 +80,19 @@ impl Strategy for Configurations {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::integer("Webhooks", "How many webhooks it has."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::integer("Webhooks", "How many webhooks it has."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), Configuration::of(object).webhooks().len(), table::age(object, now)]
+        table::row![
+            object.name(),
+            Configuration::of(object).webhooks().len(),
+            table::age(object, now)
+        ]
     }
 }
 
@@ -77,15 +104,29 @@ fn validate_hook(hook: Webhook<'_>, effects: &[&str], errors: &mut Errors) {
     errors.optional_one_of(hook.failure_policy(), FAILURE_POLICIES);
     errors.optional_one_of(hook.match_policy(), MATCH_POLICIES);
     errors.optional_one_of(hook.reinvocation_policy(), &["IfNeeded", "Never"]);
-    errors.required_if(!hook.side_effects().is_set(), hook.side_effects(), "must specify one of None, NoneOnDryRun");
+    errors.required_if(
+        !hook.side_effects().is_set(),
+        hook.side_effects(),
+        "must specify one of None, NoneOnDryRun",
+    );
     errors.optional_one_of(hook.side_effects(), effects);
     let timeout = hook.timeout_seconds();
-    let is_off = timeout.opt().is_some_and(|seconds| !(1..=30).contains(&seconds));
-    errors.invalid_if(is_off, timeout, "the timeout value must be between 1 and 30 seconds");
+    let is_off = timeout
+        .opt()
+        .is_some_and(|seconds| !(1..=30).contains(&seconds));
+    errors.invalid_if(
+        is_off,
+        timeout,
+        "the timeout value must be between 1 and 30 seconds",
+    );
     selectors::validate(hook.namespace_selector(), errors);
     selectors::validate(hook.object_selector(), errors);
     let known = errors.len();
     webhook::validate_client(hook.client_config(), errors);
     webhook::swap_name_and_namespace(&mut errors[known..]);
-    webhook::validate_review_versions(hook.admission_review_versions(), "must specify one of v1, v1beta1", errors);
+    webhook::validate_review_versions(
+        hook.admission_review_versions(),
+        "must specify one of v1, v1beta1",
+        errors,
+    );
 }

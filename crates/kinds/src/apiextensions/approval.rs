@@ -20,12 +20,18 @@ impl Approval {
     /// `None` if the definition's group needs no approval.
     pub fn of(definition: &Value) -> Option<Self> {
         let group = definition["spec"]["group"].text();
-        let is_within = |domain| group.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        let is_within = |domain| {
+            group
+                .strip_suffix(domain)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
         (is_within("k8s.io") || is_within("kubernetes.io")).then(|| {
             match definition.annotation(ANNOTATION).unwrap_or_default() {
                 "" => Self::Missing,
                 text if text.starts_with("unapproved") => Self::Unapproved,
-                text if Url::parse(text).is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty()) => {
+                text if Url::parse(text)
+                    .is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty()) =>
+                {
                     Self::Approved
                 }
                 _ => Self::Invalid,
@@ -43,7 +49,9 @@ impl Approval {
             Self::Unapproved => ("UnapprovedAnnotation", format!("not approved: {text:?}")),
             Self::Invalid => (
                 "InvalidAnnotation",
-                format!("{needed} with either a URL or a reason starting with \"unapproved\", {see}"),
+                format!(
+                    "{needed} with either a URL or a reason starting with \"unapproved\", {see}"
+                ),
             ),
             Self::Missing => ("MissingAnnotation", format!("{needed}, {see}")),
         }
@@ -51,7 +59,8 @@ impl Approval {
 }
 
 pub(super) fn validate(definition: &Value, old: Option<&Value>, errors: &mut Errors) {
-    let Some(approval) = Approval::of(definition).filter(|&approval| old.and_then(Approval::of) != Some(approval))
+    let Some(approval) =
+        Approval::of(definition).filter(|&approval| old.and_then(Approval::of) != Some(approval))
     else {
         return;
     };

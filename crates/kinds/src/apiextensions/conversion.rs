@@ -15,7 +15,11 @@ pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Erro
     let versions = conversion.webhook().conversion_review_versions();
     errors.required_one_of(strategy, &["None", "Webhook"]);
     let preserves = spec.preserve_unknown_fields().get() && strategy.get() != "None";
-    errors.invalid_if(preserves, strategy, "must be None if spec.preserveUnknownFields is true");
+    errors.invalid_if(
+        preserves,
+        strategy,
+        "must be None if spec.preserveUnknownFields is true",
+    );
 
     let calls_webhook = strategy.get() == "Webhook";
     let unused = "should not be set when strategy is not set to Webhook";
@@ -23,7 +27,9 @@ pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Erro
         client,
         || conversion.path().child("webhookClientConfig"),
         |errors| match calls_webhook {
-            true if !client.is_set() => errors.push(client.required("required when strategy is set to Webhook")),
+            true if !client.is_set() => {
+                errors.push(client.required("required when strategy is set to Webhook"))
+            }
             true => {
                 let known = errors.len();
                 webhook::validate_client(client.cast(), errors);

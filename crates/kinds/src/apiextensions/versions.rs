@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use skeg_object::{Errors, Path, Value, names};
 use skeg_schema::api::apiextensions::v1::{
-    CustomResourceColumnDefinition, CustomResourceDefinition, CustomResourceDefinitionVersion as Version,
-    CustomResourceSubresourceScale,
+    CustomResourceColumnDefinition, CustomResourceDefinition,
+    CustomResourceDefinitionVersion as Version, CustomResourceSubresourceScale,
 };
 use skeg_schema::{List, Text, View};
 
@@ -29,20 +29,45 @@ pub(super) fn validate(
         });
         validate_deprecation(version, errors);
     }
-    if let Some(first) = versions.iter().next().map(|version| version.name()).filter(|name| !name.get().is_empty()) {
-        errors.relocated(first, || "spec.version".into(), |errors| errors.form(first, names::dns_1035_label));
+    if let Some(first) = versions
+        .iter()
+        .next()
+        .map(|version| version.name())
+        .filter(|name| !name.get().is_empty())
+    {
+        errors.relocated(
+            first,
+            || "spec.version".into(),
+            |errors| errors.form(first, names::dns_1035_label),
+        );
     }
-    let names: HashSet<_> = versions.iter().map(|version| version.name().get()).collect();
+    let names: HashSet<_> = versions
+        .iter()
+        .map(|version| version.name().get())
+        .collect();
     let mut invalid_if = |broken: bool, why: &str| {
-        errors.extend(broken.then(|| versions.path().invalid(Value::from_iter(names.iter().copied()), why)))
+        errors.extend(broken.then(|| {
+            versions
+                .path()
+                .invalid(Value::from_iter(names.iter().copied()), why)
+        }))
     };
-    invalid_if(names.len() < versions.len(), "must contain unique version names");
     invalid_if(
-        versions.iter().filter(|version| version.storage().get()).count() != 1,
+        names.len() < versions.len(),
+        "must contain unique version names",
+    );
+    invalid_if(
+        versions
+            .iter()
+            .filter(|version| version.storage().get())
+            .count()
+            != 1,
         "must have exactly one version marked as storage version",
     );
 
-    let has_status = versions.iter().any(|version| version.subresources().status().is_set());
+    let has_status = versions
+        .iter()
+        .any(|version| version.subresources().status().is_set());
     each_distinct(
         versions,
         "validation",
@@ -58,10 +83,14 @@ pub(super) fn validate(
                 })
             });
             if let Some(value) = schema.value().filter(|_| !stored) {
-                let mut found =
-                    skeg_schema::check_structural(value, &schema.path(), crate::metadata::validate_embedded);
+                let mut found = skeg_schema::check_structural(
+                    value,
+                    &schema.path(),
+                    crate::metadata::validate_embedded,
+                );
                 let old_versions = old.into_iter().flat_map(|old| old.spec().versions());
-                let old_schemas = old_versions.filter_map(|old| old.validation_schema().open_api_v3_schema().value());
+                let old_schemas = old_versions
+                    .filter_map(|old| old.validation_schema().open_api_v3_schema().value());
                 super::rules::validate(value, &schema.path(), old_schemas, &mut found);
                 if has_status {
                     errors.extend(skeg_schema::check_status_root(value, &schema.path()));
@@ -92,26 +121,39 @@ pub(super) fn validate(
             }
         },
     );
-    let is_split = is_shared(versions, Version::validation_schema) != is_shared(versions, Version::selectable_fields);
-    each_distinct(versions, "selectableFields", Version::selectable_fields, errors, |version, errors| {
-        if is_split {
-            let fields = version.selectable_fields();
-            // Upstream demands that they be the same in all versions if the schemas are, and otherwise differ.
-            let why = if is_shared(versions, Version::validation_schema) {
-                NO_SCHEMA
+    let is_split = is_shared(versions, Version::validation_schema)
+        != is_shared(versions, Version::selectable_fields);
+    each_distinct(
+        versions,
+        "selectableFields",
+        Version::selectable_fields,
+        errors,
+        |version, errors| {
+            if is_split {
+                let fields = version.selectable_fields();
+                // Upstream demands that they be the same in all versions if the schemas are, and otherwise differ.
+                let why = if is_shared(versions, Version::validation_schema) {
+                    NO_SCHEMA
+                } else {
+                    "may only be set when validations.schema is included"
+                };
+                errors.malformed_if(!fields.is_empty(), fields, why);
             } else {
-                "may only be set when validations.schema is included"
-            };
-            errors.malformed_if(!fields.is_empty(), fields, why);
-        } else {
-            validate_selectable(version, errors);
-        }
-    });
+                validate_selectable(version, errors);
+            }
+        },
+    );
     validate_stored(definition, &names, errors);
 }
 
-fn is_shared<'a, P: View<'a>>(versions: List<'a, Version<'a>>, part: impl Fn(Version<'a>) -> P) -> bool {
-    versions.iter().skip(1).all(|version| part(version).same(part(versions.at(0))))
+fn is_shared<'a, P: View<'a>>(
+    versions: List<'a, Version<'a>>,
+    part: impl Fn(Version<'a>) -> P,
+) -> bool {
+    versions
+        .iter()
+        .skip(1)
+        .all(|version| part(version).same(part(versions.at(0))))
 }
 
 /// Checks a part of each version. If all have the same, upstream reports it once, as `spec.SHARED_NAME`.
@@ -122,13 +164,23 @@ fn each_distinct<'a, P: View<'a>>(
     errors: &mut Errors,
     check: impl Fn(Version<'a>, &mut Errors),
 ) {
-    match versions.iter().next().filter(|_| is_shared(versions, &part)) {
+    match versions
+        .iter()
+        .next()
+        .filter(|_| is_shared(versions, &part))
+    {
         Some(first) => {
             let shared = Path::from("spec").child(shared_name);
             let known = errors.len();
-            errors.relocated(part(first), || shared.clone(), |errors| check(first, errors));
+            errors.relocated(
+                part(first),
+                || shared.clone(),
+                |errors| check(first, errors),
+            );
             for error in &mut errors[known..] {
-                error.detail = error.detail.replace(part(first).path().as_str(), shared.as_str());
+                error.detail = error
+                    .detail
+                    .replace(part(first).path().as_str(), shared.as_str());
             }
         }
         None => {
@@ -142,16 +194,29 @@ fn each_distinct<'a, P: View<'a>>(
 fn validate_deprecation(version: Version<'_>, errors: &mut Errors) {
     let warning = version.deprecation_warning();
     let Some(text) = warning.opt() else { return };
-    errors.invalid_if(!version.deprecated().get(), warning, "can only be set for deprecated versions");
-    errors.invalid_if(text.len() > MAX_WARNING_LENGTH, warning, "must be <= 256 characters long");
+    errors.invalid_if(
+        !version.deprecated().get(),
+        warning,
+        "can only be set for deprecated versions",
+    );
+    errors.invalid_if(
+        text.len() > MAX_WARNING_LENGTH,
+        warning,
+        "must be <= 256 characters long",
+    );
     errors.invalid_if(text.is_empty(), warning, "must not be an empty string");
-    errors.invalid_if(text.contains(char::is_control), warning, "must only contain printable UTF-8 characters");
+    errors.invalid_if(
+        text.contains(char::is_control),
+        warning,
+        "must only contain printable UTF-8 characters",
+    );
 }
 
 fn validate_scale(scale: CustomResourceSubresourceScale<'_>, errors: &mut Errors) {
     let mut check = |path: Text<'_>, required: bool, roots: &[&str]| {
         errors.required_if(required && path.get().is_empty(), path, "");
-        let misplaced = !path.get().is_empty() && !roots.iter().any(|root| path.get().starts_with(root));
+        let misplaced =
+            !path.get().is_empty() && !roots.iter().any(|root| path.get().starts_with(root));
         let why = match roots {
             _ if !path.get().starts_with('.') => SIMPLE_PATH.to_owned(),
             [root] => format!("should be a json path under {}", root.trim_end_matches('.')),
@@ -170,23 +235,29 @@ fn validate_column(column: CustomResourceColumnDefinition<'_>, errors: &mut Erro
     errors.required(column.name());
     let types = "must be one of boolean,date,integer,number,string";
     if errors.required_because(column.r#type(), types) {
-        let is_known = matches!(column.r#type().get(), "boolean" | "date" | "integer" | "number" | "string");
+        let is_known = matches!(
+            column.r#type().get(),
+            "boolean" | "date" | "integer" | "number" | "string"
+        );
         errors.invalid_if(!is_known, column.r#type(), types);
     }
     errors.optional_form(column.format(), |format| match format {
-        "byte" | "date" | "date-time" | "double" | "float" | "int32" | "int64" | "password" => Ok(()),
+        "byte" | "date" | "date-time" | "double" | "float" | "int32" | "int64" | "password" => {
+            Ok(())
+        }
         _ => Err("must be one of byte,date,date-time,double,float,int32,int64,password"),
     });
     errors.relocated(
         column.json_path(),
         || column.path().child("JSONPath"),
         |errors| {
-            errors.required_form(
-                column.json_path(),
-                |path| {
-                    if path.starts_with('.') { Ok(()) } else { Err(SIMPLE_PATH) }
-                },
-            );
+            errors.required_form(column.json_path(), |path| {
+                if path.starts_with('.') {
+                    Ok(())
+                } else {
+                    Err(SIMPLE_PATH)
+                }
+            });
         },
     );
 }
@@ -202,13 +273,19 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
             continue;
         }
         let Some(target) = path.get().strip_prefix('.').and_then(|keys| {
-            keys.split('.')
-                .try_fold(schema, |schema, key| schema["properties"].get(key).or(schema.get("additionalProperties")))
+            keys.split('.').try_fold(schema, |schema, key| {
+                schema["properties"]
+                    .get(key)
+                    .or(schema.get("additionalProperties"))
+            })
         }) else {
             let why = if path.get().starts_with('.') {
                 "does not refer to a valid field".to_owned()
             } else {
-                format!("expected [ or . but got: {}", path.get().split('.').next().unwrap_or_default())
+                format!(
+                    "expected [ or . but got: {}",
+                    path.get().split('.').next().unwrap_or_default()
+                )
             };
             errors.push(path.invalid(format!("is an invalid path: {why}")));
             continue;
@@ -226,21 +303,39 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
         );
         errors.extend((!seen.insert(path.get())).then(|| path.duplicate()));
     }
-    errors.extend((seen.len() > MAX_SELECTABLE_FIELDS).then(|| fields.too_many(MAX_SELECTABLE_FIELDS)));
+    errors.extend(
+        (seen.len() > MAX_SELECTABLE_FIELDS).then(|| fields.too_many(MAX_SELECTABLE_FIELDS)),
+    );
 }
 
-fn validate_stored(definition: CustomResourceDefinition<'_>, names: &HashSet<&str>, errors: &mut Errors) {
+fn validate_stored(
+    definition: CustomResourceDefinition<'_>,
+    names: &HashSet<&str>,
+    errors: &mut Errors,
+) {
     let stored = definition.status().stored_versions();
     // An entry stands for only the first version of its name.
     let mut unclaimed: HashSet<_> = stored.strs().collect();
-    errors.invalid_if(stored.is_empty(), stored, "must have at least one stored version");
-    for version in definition.spec().versions().iter().filter(|_| !stored.is_empty()) {
+    errors.invalid_if(
+        stored.is_empty(),
+        stored,
+        "must have at least one stored version",
+    );
+    for version in definition
+        .spec()
+        .versions()
+        .iter()
+        .filter(|_| !stored.is_empty())
+    {
         let name = version.name().get();
         if !unclaimed.remove(name) && version.storage().get() {
             errors.push(stored.invalid(format!("must have the storage version {name}")));
         }
     }
-    for version in stored.iter().filter(|version| !names.contains(version.get())) {
+    for version in stored
+        .iter()
+        .filter(|version| !names.contains(version.get()))
+    {
         errors.push(version.invalid(format!(
             "missing from spec.versions; {} was previously a storage version, and must remain in spec.versions \
              until its objects are migrated and it is removed from status.storedVersions",
@@ -252,20 +347,31 @@ fn validate_stored(definition: CustomResourceDefinition<'_>, names: &HashSet<&st
 /// The formats in a definition's schemas that no check is known for.
 pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
     fn collect<'a>(schema: &'a Value, found: &mut BTreeSet<&'a str>) {
-        found.extend(
-            schema["format"]
-                .as_str()
-                .filter(|format| schema["type"] == "string" && !skeg_object::formats::is_known(format)),
-        );
-        let alternatives = ["allOf", "anyOf", "oneOf"].into_iter().flat_map(|key| schema[key].items());
-        let children = ["items", "additionalProperties", "not"].into_iter().filter_map(|key| schema.get(key));
-        for child in schema["properties"].entries().map(|(_, child)| child).chain(children).chain(alternatives) {
+        found.extend(schema["format"].as_str().filter(|format| {
+            schema["type"] == "string" && !skeg_object::formats::is_known(format)
+        }));
+        let alternatives = ["allOf", "anyOf", "oneOf"]
+            .into_iter()
+            .flat_map(|key| schema[key].items());
+        let children = ["items", "additionalProperties", "not"]
+            .into_iter()
+            .filter_map(|key| schema.get(key));
+        for child in schema["properties"]
+            .entries()
+            .map(|(_, child)| child)
+            .chain(children)
+            .chain(alternatives)
+        {
             collect(child, found);
         }
     }
     let mut found = BTreeSet::new();
     for version in CustomResourceDefinition::of(definition).spec().versions() {
-        version.validation_schema().open_api_v3_schema().value().inspect(|schema| collect(schema, &mut found));
+        version
+            .validation_schema()
+            .open_api_v3_schema()
+            .value()
+            .inspect(|schema| collect(schema, &mut found));
     }
     found
 }

@@ -17,14 +17,24 @@ pub(crate) struct DaemonSets;
 
 impl Strategy for DaemonSets {
     fn traits(&self) -> Traits {
-        Traits { field_annotations: &[TEMPLATE_GENERATION], ..workload::TRAITS }
+        Traits {
+            field_annotations: &[TEMPLATE_GENERATION],
+            ..workload::TRAITS
+        }
     }
 
     fn default(&self, object: &mut Value) {
         let mut set = DaemonSetMut::of(object);
         // Upstream adds this before it tracks fields, so whoever makes the object owns it.
-        if !set.view().metadata().annotations().contains_key(TEMPLATE_GENERATION) {
-            set.metadata().annotations().insert(TEMPLATE_GENERATION, "0");
+        if !set
+            .view()
+            .metadata()
+            .annotations()
+            .contains_key(TEMPLATE_GENERATION)
+        {
+            set.metadata()
+                .annotations()
+                .insert(TEMPLATE_GENERATION, "0");
         }
         let mut spec = set.spec();
         spec.revision_history_limit().or(10);
@@ -43,11 +53,17 @@ impl Strategy for DaemonSets {
         let generation = match write.old {
             None => template_generation(object).max(1),
             Some(old) => {
-                let changed = !DaemonSet::of(object).spec().template().same(DaemonSet::of(old).spec().template());
+                let changed = !DaemonSet::of(object)
+                    .spec()
+                    .template()
+                    .same(DaemonSet::of(old).spec().template());
                 template_generation(old).saturating_add(changed.into())
             }
         };
-        DaemonSetMut::of(object).metadata().annotations().insert(TEMPLATE_GENERATION, generation.to_string());
+        DaemonSetMut::of(object)
+            .metadata()
+            .annotations()
+            .insert(TEMPLATE_GENERATION, generation.to_string());
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -68,7 +84,10 @@ impl Strategy for DaemonSets {
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
-        if write.old.is_none_or(|old| template_generation(old) != template_generation(object)) {
+        if write
+            .old
+            .is_none_or(|old| template_generation(old) != template_generation(object))
+        {
             pod::warn_of_template(DaemonSet::of(object).spec().template(), warnings);
         }
     }
@@ -80,8 +99,14 @@ impl Strategy for DaemonSets {
             Column::integer("Current", "How many of those do."),
             Column::integer("Ready", "On how many the pod is ready."),
             Column::integer("Up-to-date", "On how many it has the latest template."),
-            Column::integer("Available", "On how many it has been ready for long enough."),
-            Column::text("Node Selector", "The labels of the nodes that should run the pod."),
+            Column::integer(
+                "Available",
+                "On how many it has been ready for long enough.",
+            ),
+            Column::text(
+                "Node Selector",
+                "The labels of the nodes that should run the pod.",
+            ),
             Column::AGE,
         ])
     }
@@ -106,7 +131,10 @@ impl Strategy for DaemonSets {
 }
 
 fn template_generation(object: &Value) -> i64 {
-    object.annotation(TEMPLATE_GENERATION).and_then(|text| text.parse().ok()).unwrap_or(0)
+    object
+        .annotation(TEMPLATE_GENERATION)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
 }
 
 fn validate_strategy(strategy: DaemonSetUpdateStrategy<'_>, errors: &mut Errors) {
@@ -123,7 +151,11 @@ fn validate_strategy(strategy: DaemonSetUpdateStrategy<'_>, errors: &mut Errors)
                 _ => errors.push(surge.invalid("may not be set when maxUnavailable is non-zero")),
             }
         }
-        other => errors.push(strategy.path().not_supported(other, &["RollingUpdate", "OnDelete"])),
+        other => errors.push(
+            strategy
+                .path()
+                .not_supported(other, &["RollingUpdate", "OnDelete"]),
+        ),
     }
 }
 
@@ -141,5 +173,9 @@ fn validate_status(set: DaemonSet<'_>, old: DaemonSet<'_>, errors: &mut Errors) 
     ] {
         errors.non_negative(number);
     }
-    workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
+    workload::validate_collisions(
+        status.collision_count(),
+        old.status().collision_count(),
+        errors,
+    );
 }

@@ -37,7 +37,10 @@ impl Strategy for Deployments {
         pod::prepare_template(object, write, workload::TEMPLATE);
         workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.enforce(object, write.old);
         if let Some(old) = write.old.filter(|_| write.is_status()) {
-            DeploymentMut::of(object).metadata().labels().copy_from(Deployment::of(old).metadata().labels());
+            DeploymentMut::of(object)
+                .metadata()
+                .labels()
+                .copy_from(Deployment::of(old).metadata().labels());
         }
     }
 
@@ -45,7 +48,11 @@ impl Strategy for Deployments {
     fn advances_generation(&self, object: &Value, old: &Value) -> bool {
         let new = Deployment::of(object);
         let old = Deployment::of(old);
-        !new.spec().same(old.spec()) || !new.metadata().annotations().same(old.metadata().annotations())
+        !new.spec().same(old.spec())
+            || !new
+                .metadata()
+                .annotations()
+                .same(old.metadata().annotations())
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -61,7 +68,12 @@ impl Strategy for Deployments {
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
-        workload::warn(object, Deployment::of(object).spec().template(), write, warnings);
+        workload::warn(
+            object,
+            Deployment::of(object).spec().template(),
+            write,
+            warnings,
+        );
     }
 
     fn ownable(&self, subresource: &str) -> Option<Ownable> {
@@ -75,9 +87,15 @@ impl Strategy for Deployments {
     fn columns(&self) -> Vec<Column> {
         workload::columns([
             Column::NAME,
-            Column::text("Ready", "How many pods are ready, of how many that are wanted."),
+            Column::text(
+                "Ready",
+                "How many pods are ready, of how many that are wanted.",
+            ),
             Column::text("Up-to-date", "How many pods have the latest template."),
-            Column::text("Available", "How many pods have been ready for long enough."),
+            Column::text(
+                "Available",
+                "How many pods have been ready for long enough.",
+            ),
             Column::AGE,
         ])
     }
@@ -87,7 +105,11 @@ impl Strategy for Deployments {
         let status = Deployment::of(object).status();
         table::row![
             object.name(),
-            format!("{}/{}", status.ready_replicas().get(), spec.replicas().get()),
+            format!(
+                "{}/{}",
+                status.ready_replicas().get(),
+                spec.replicas().get()
+            ),
             status.updated_replicas().get(),
             status.available_replicas().get(),
             table::age(object, now),
@@ -100,7 +122,12 @@ impl Strategy for Deployments {
 
 fn validate_spec(spec: DeploymentSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
     let deadline = spec.progress_deadline_seconds();
-    for number in [spec.replicas(), spec.min_ready_seconds(), spec.revision_history_limit(), deadline] {
+    for number in [
+        spec.replicas(),
+        spec.min_ready_seconds(),
+        spec.revision_history_limit(),
+        deadline,
+    ] {
         errors.non_negative(number);
     }
     errors.invalid_if(
@@ -118,7 +145,10 @@ fn validate_spec(spec: DeploymentSpec<'_>, write: &Write<'_>, errors: &mut Error
 fn validate_strategy(strategy: DeploymentStrategy<'_>, errors: &mut Errors) {
     let rolling = strategy.rolling_update();
     match strategy.r#type().get() {
-        "Recreate" => errors.forbidden(rolling, "may not be specified when strategy `type` is 'Recreate'"),
+        "Recreate" => errors.forbidden(
+            rolling,
+            "may not be specified when strategy `type` is 'Recreate'",
+        ),
         "RollingUpdate" => {
             let unavailable = rolling.max_unavailable();
             let surge = rolling.max_surge();
@@ -127,7 +157,11 @@ fn validate_strategy(strategy: DeploymentStrategy<'_>, errors: &mut Errors) {
             let stuck = count_or_percentage(unavailable) == 0 && count_or_percentage(surge) == 0;
             errors.invalid_if(stuck, unavailable, "may not be 0 when `maxSurge` is 0");
         }
-        other => errors.push(strategy.path().not_supported(other, &["Recreate", "RollingUpdate"])),
+        other => errors.push(
+            strategy
+                .path()
+                .not_supported(other, &["Recreate", "RollingUpdate"]),
+        ),
     }
 }
 
@@ -137,6 +171,16 @@ fn validate_status(deployment: Deployment<'_>, old: Deployment<'_>, errors: &mut
     errors.non_negative(status.unavailable_replicas());
     let ready = status.ready_replicas();
     let available = status.available_replicas();
-    workload::validate_replicas(status.replicas(), [status.updated_replicas()], ready, available, errors);
-    workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
+    workload::validate_replicas(
+        status.replicas(),
+        [status.updated_replicas()],
+        ready,
+        available,
+        errors,
+    );
+    workload::validate_collisions(
+        status.collision_count(),
+        old.status().collision_count(),
+        errors,
+    );
 }

@@ -44,7 +44,12 @@ impl Strategy for ReplicaSets {
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
-        workload::warn(object, ReplicaSet::of(object).spec().template(), write, warnings);
+        workload::warn(
+            object,
+            ReplicaSet::of(object).spec().template(),
+            write,
+            warnings,
+        );
     }
 
     fn scale(&self) -> Option<ScalePaths> {
@@ -62,7 +67,11 @@ impl Strategy for ReplicaSets {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        row(object, selectors::describe(ReplicaSet::of(object).spec().selector()), now)
+        row(
+            object,
+            selectors::describe(ReplicaSet::of(object).spec().selector()),
+            now,
+        )
     }
 }
 
@@ -70,7 +79,13 @@ pub(crate) fn validate_status(status: ReplicaSetStatus<'_>, errors: &mut Errors)
     errors.non_negative(status.observed_generation());
     let ready = status.ready_replicas();
     let available = status.available_replicas();
-    workload::validate_replicas(status.replicas(), [status.fully_labeled_replicas()], ready, available, errors);
+    workload::validate_replicas(
+        status.replicas(),
+        [status.fully_labeled_replicas()],
+        ready,
+        available,
+        errors,
+    );
 }
 
 /// Also for ReplicationControllers, which differ only in their selector.

@@ -15,10 +15,16 @@ impl Strategy for Revisions {
         let revision = ControllerRevision::of(object);
         errors.non_negative(revision.revision());
         match write.old {
-            None if !revision.data().is_set() => errors.push(revision.data().required("data is mandatory")),
+            None if !revision.data().is_set() => {
+                errors.push(revision.data().required("data is mandatory"))
+            }
             None => {
                 let is_object = revision.data().get().as_map().is_some();
-                errors.required_if(!is_object, revision.data(), "data must be a valid JSON object");
+                errors.required_if(
+                    !is_object,
+                    revision.data(),
+                    "data must be a valid JSON object",
+                );
             }
             Some(old) => errors.immutable(revision.data(), ControllerRevision::of(old).data()),
         }
@@ -35,9 +41,16 @@ impl Strategy for Revisions {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let revision = ControllerRevision::of(object);
-        let owner = revision.metadata().owner_references().iter().find(|owner| owner.controller().get());
+        let owner = revision
+            .metadata()
+            .owner_references()
+            .iter()
+            .find(|owner| owner.controller().get());
         let controller = owner.map(|owner| {
-            let kind = GroupName::new(split_api_version(owner.api_version().get()).0, owner.kind().get());
+            let kind = GroupName::new(
+                split_api_version(owner.api_version().get()).0,
+                owner.kind().get(),
+            );
             format!("{}/{}", kind.to_string().to_lowercase(), owner.name().get())
         });
         table::row![

@@ -14,13 +14,17 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{ScalePaths, Strategy, Traits, Write, workload};
 
-const MAX_UNAVAILABLE_STATEFUL_SET: Gate = Gate(&["spec.updateStrategy.rollingUpdate.maxUnavailable"]);
+const MAX_UNAVAILABLE_STATEFUL_SET: Gate =
+    Gate(&["spec.updateStrategy.rollingUpdate.maxUnavailable"]);
 
 pub(crate) struct StatefulSets;
 
 impl Strategy for StatefulSets {
     fn traits(&self) -> Traits {
-        Traits { name: names::dns_label, ..workload::TRAITS }
+        Traits {
+            name: names::dns_label,
+            ..workload::TRAITS
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -48,7 +52,11 @@ impl Strategy for StatefulSets {
         }
         if workload::require_selection("statefulset", spec.selector(), spec.template(), errors) {
             errors.tolerated_if_stored("template of a StatefulSet", |errors| {
-                pod::validate_template(StatefulSet::of(&as_controller_sees(spec)).spec().template(), write, errors);
+                pod::validate_template(
+                    StatefulSet::of(&as_controller_sees(spec)).spec().template(),
+                    write,
+                    errors,
+                );
             });
         }
         validate_spec(spec, errors);
@@ -64,7 +72,10 @@ impl Strategy for StatefulSets {
             claim::warn_of_spec(claim.spec(), warnings);
         }
         if spec.revision_history_limit().get() < 0 {
-            warnings.push("spec.revisionHistoryLimit: is negative, so every revision is kept for ever".to_owned());
+            warnings.push(
+                "spec.revisionHistoryLimit: is negative, so every revision is kept for ever"
+                    .to_owned(),
+            );
         }
     }
 
@@ -73,8 +84,14 @@ impl Strategy for StatefulSets {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let ready = Column::text("Ready", "How many pods are ready, of how many that are wanted.");
-        [Column::NAME, ready, Column::AGE].into_iter().chain(pod::container_columns()).collect()
+        let ready = Column::text(
+            "Ready",
+            "How many pods are ready, of how many that are wanted.",
+        );
+        [Column::NAME, ready, Column::AGE]
+            .into_iter()
+            .chain(pod::container_columns())
+            .collect()
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
@@ -82,7 +99,11 @@ impl Strategy for StatefulSets {
         let status = StatefulSet::of(object).status();
         table::row![
             object.name(),
-            format!("{}/{}", status.ready_replicas().get(), spec.replicas().get()),
+            format!(
+                "{}/{}",
+                status.ready_replicas().get(),
+                spec.replicas().get()
+            ),
             table::age(object, now),
             pod::container_names(spec.template().spec()),
             pod::images(spec.template().spec()),
@@ -121,10 +142,25 @@ fn as_controller_sees(spec: StatefulSetSpec<'_>) -> Value {
     let mut set = StatefulSetMut::of(&mut object);
     *set.spec().template().raw() = spec.template().to_value();
 
-    let claims: BTreeSet<_> = spec.volume_claim_templates().iter().map(|claim| claim.metadata().name().get()).collect();
-    let claimed = claims.iter().map(|&name| value!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
-    let others = spec.template().spec().volumes().iter().filter(|volume| !claims.contains(volume.name().get()));
-    set.spec().template().spec().volumes().set(claimed.chain(others.map(View::to_value)).collect::<Value>());
+    let claims: BTreeSet<_> = spec
+        .volume_claim_templates()
+        .iter()
+        .map(|claim| claim.metadata().name().get())
+        .collect();
+    let claimed = claims
+        .iter()
+        .map(|&name| value!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    let others = spec
+        .template()
+        .spec()
+        .volumes()
+        .iter()
+        .filter(|volume| !claims.contains(volume.name().get()));
+    set.spec()
+        .template()
+        .spec()
+        .volumes()
+        .set(claimed.chain(others.map(View::to_value)).collect::<Value>());
     set.spec().template().spec().hostname().clear();
     set.spec().template().spec().subdomain().clear();
     object
@@ -138,7 +174,11 @@ fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
     let retention = spec.persistent_volume_claim_retention_policy();
     errors.one_of(retention.when_deleted(), &["Retain", "Delete"]);
     errors.one_of(retention.when_scaled(), &["Retain", "Delete"]);
-    for number in [spec.replicas(), spec.min_ready_seconds(), spec.ordinals().start()] {
+    for number in [
+        spec.replicas(),
+        spec.min_ready_seconds(),
+        spec.ordinals().start(),
+    ] {
         errors.non_negative(number);
     }
     workload::validate_endless(spec.template(), "StatefulSet", errors);
@@ -147,23 +187,39 @@ fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
 fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Errors) {
     let rolling = strategy.rolling_update();
     match strategy.r#type().get() {
-        "OnDelete" => errors.invalid_if(rolling.is_set(), rolling, "only allowed for updateStrategy 'RollingUpdate'"),
+        "OnDelete" => errors.invalid_if(
+            rolling.is_set(),
+            rolling,
+            "only allowed for updateStrategy 'RollingUpdate'",
+        ),
         "RollingUpdate" => {
             errors.non_negative(rolling.partition());
             if let Some(unavailable) = rolling.max_unavailable().present() {
                 crate::amounts::validate_share(unavailable, true, errors);
-                errors.invalid_if(crate::amounts::count_or_percentage(unavailable) == 0, unavailable, "cannot be 0");
+                errors.invalid_if(
+                    crate::amounts::count_or_percentage(unavailable) == 0,
+                    unavailable,
+                    "cannot be 0",
+                );
             }
         }
-        other => errors.push(strategy.path().invalid(other, "must be 'RollingUpdate' or 'OnDelete'")),
+        other => errors.push(
+            strategy
+                .path()
+                .invalid(other, "must be 'RollingUpdate' or 'OnDelete'"),
+        ),
     }
 }
 
 fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: &mut Errors) {
     let kept = spec.selector().same(old.selector())
         && spec.service_name().same(old.service_name())
-        && spec.pod_management_policy().same(old.pod_management_policy())
-        && spec.volume_claim_templates().same(old.volume_claim_templates());
+        && spec
+            .pod_management_policy()
+            .same(old.pod_management_policy())
+        && spec
+            .volume_claim_templates()
+            .same(old.volume_claim_templates());
     // Operators match on the start of this message, to know that they must make the StatefulSet anew.
     let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', \
                'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden";
@@ -181,5 +237,9 @@ fn validate_status(set: StatefulSet<'_>, old: StatefulSet<'_>, errors: &mut Erro
         status.available_replicas(),
         errors,
     );
-    workload::validate_collisions(status.collision_count(), old.status().collision_count(), errors);
+    workload::validate_collisions(
+        status.collision_count(),
+        old.status().collision_count(),
+        errors,
+    );
 }

@@ -3,7 +3,8 @@
 use skeg_object::{Errors, Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v2::{
-    HPAScalingRules, HorizontalPodAutoscaler, HorizontalPodAutoscalerMut, HorizontalPodAutoscalerSpec,
+    HPAScalingRules, HorizontalPodAutoscaler, HorizontalPodAutoscalerMut,
+    HorizontalPodAutoscalerSpec,
 };
 
 use super::{legacy, metrics};
@@ -13,8 +14,10 @@ use crate::table::{self, Column, Row};
 use crate::{Strategy, Write};
 
 const SHOWN_METRICS: usize = 2;
-const HPA_CONFIGURABLE_TOLERANCE: Gate =
-    Gate(&["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"]);
+const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(&[
+    "spec.behavior.scaleUp.tolerance",
+    "spec.behavior.scaleDown.tolerance",
+]);
 
 pub(crate) struct Autoscalers;
 
@@ -27,14 +30,18 @@ impl Strategy for Autoscalers {
         let mut spec = autoscaler.spec();
         spec.min_replicas().or(1);
         if spec.view().metrics().is_empty() {
-            spec.metrics().set(vec![metrics::cpu_target(metrics::DEFAULT_CPU_PERCENTAGE)]);
+            spec.metrics()
+                .set(vec![metrics::cpu_target(metrics::DEFAULT_CPU_PERCENTAGE)]);
         }
-        let Some(mut behavior) = spec.behavior().existing() else { return };
+        let Some(mut behavior) = spec.behavior().existing() else {
+            return;
+        };
         let doubling = value!({"type": "Percent", "value": 100, "periodSeconds": 15});
         let mut up = behavior.scale_up().edit();
         up.stabilization_window_seconds().or(0);
         up.select_policy().or("Max");
-        up.policies().or(value!([{"type": "Pods", "value": 4, "periodSeconds": 15}, (&doubling)]));
+        up.policies()
+            .or(value!([{"type": "Pods", "value": 4, "periodSeconds": 15}, (&doubling)]));
         let mut down = behavior.scale_down().edit();
         down.select_policy().or("Max");
         down.policies().or(vec![doubling]);
@@ -50,14 +57,21 @@ impl Strategy for Autoscalers {
             errors.non_negative(autoscaler.status().current_replicas());
             return errors.non_negative(autoscaler.status().desired_replicas());
         }
-        validate_spec(autoscaler.spec(), write.old.map(|old| HorizontalPodAutoscaler::of(old).spec()), errors);
+        validate_spec(
+            autoscaler.spec(),
+            write.old.map(|old| HorizontalPodAutoscaler::of(old).spec()),
+            errors,
+        );
     }
 
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
             Column::text("Reference", "The object that is scaled."),
-            Column::text("Targets", "The present value of each metric, and its target."),
+            Column::text(
+                "Targets",
+                "The present value of each metric, and its target.",
+            ),
             Column::text("MinPods", "The fewest replicas."),
             Column::text("MaxPods", "The most replicas."),
             Column::text("Replicas", "How many replicas there are."),
@@ -69,11 +83,19 @@ impl Strategy for Autoscalers {
         let spec = HorizontalPodAutoscaler::of(object).spec();
         let status = HorizontalPodAutoscaler::of(object).status();
         let shown = spec.metrics().iter().take(SHOWN_METRICS).enumerate();
-        let shown = shown.map(|(index, metric)| metrics::describe(metric, status.current_metrics().at(index)));
+        let shown = shown
+            .map(|(index, metric)| metrics::describe(metric, status.current_metrics().at(index)));
         table::row![
             object.name(),
-            format!("{}/{}", spec.scale_target_ref().kind().get(), spec.scale_target_ref().name().get()),
-            table::and_more(table::join(shown, ", "), spec.metrics().len().saturating_sub(SHOWN_METRICS)),
+            format!(
+                "{}/{}",
+                spec.scale_target_ref().kind().get(),
+                spec.scale_target_ref().name().get()
+            ),
+            table::and_more(
+                table::join(shown, ", "),
+                spec.metrics().len().saturating_sub(SHOWN_METRICS)
+            ),
             spec.min_replicas().get().to_string(),
             spec.max_replicas().get(),
             status.current_replicas().get(),
@@ -90,26 +112,55 @@ fn validate_spec(
     let min = spec.min_replicas();
     let max = spec.max_replicas();
     // Only the gate HPAScaleToZero lets an autoscaler start to scale to zero.
-    let least = if old.is_some_and(|old| old.min_replicas().opt() == Some(0)) { 0 } else { 1 };
-    errors.optional_at_least(min, least, &format!("must be greater than or equal to {least}"));
+    let least = if old.is_some_and(|old| old.min_replicas().opt() == Some(0)) {
+        0
+    } else {
+        1
+    };
+    errors.optional_at_least(
+        min,
+        least,
+        &format!("must be greater than or equal to {least}"),
+    );
     errors.at_least(max, 1, "must be greater than 0");
-    errors.at_least(max, min.get(), "must be greater than or equal to `minReplicas`");
+    errors.at_least(
+        max,
+        min.get(),
+        "must be greater than or equal to `minReplicas`",
+    );
 
     let target = spec.scale_target_ref();
     let kept = old.map(|old| old.scale_target_ref());
-    let kept = kept.is_some_and(|old| old.api_version().same(target.api_version()) && old.kind().same(target.kind()));
+    let kept = kept.is_some_and(|old| {
+        old.api_version().same(target.api_version()) && old.kind().same(target.kind())
+    });
     metrics::validate_reference(target, errors);
-    let has_group = target.api_version().get().split_once('/').is_some_and(|(group, _)| !group.is_empty());
+    let has_group = target
+        .api_version()
+        .get()
+        .split_once('/')
+        .is_some_and(|(group, _)| !group.is_empty());
     let needs_group = !kept && target.kind() != "ReplicationController";
-    errors.invalid_if(needs_group && !has_group, target.api_version(), "apiVersion must specify API group");
+    errors.invalid_if(
+        needs_group && !has_group,
+        target.api_version(),
+        "apiVersion must specify API group",
+    );
 
     for metric in spec.metrics().iter() {
         metrics::validate(metric, errors);
     }
-    let works_without_pods = spec.metrics().iter().any(|metric| matches!(metric.r#type().get(), "Object" | "External"));
-    let why = "must specify at least one Object or External metric to support scaling to zero replicas";
+    let works_without_pods = spec
+        .metrics()
+        .iter()
+        .any(|metric| matches!(metric.r#type().get(), "Object" | "External"));
+    let why =
+        "must specify at least one Object or External metric to support scaling to zero replicas";
     errors.forbidden_if(min.get() == 0 && !works_without_pods, spec.metrics(), why);
-    for rules in [spec.behavior().scale_up(), spec.behavior().scale_down()].into_iter().filter(|rules| rules.is_set()) {
+    for rules in [spec.behavior().scale_up(), spec.behavior().scale_down()]
+        .into_iter()
+        .filter(|rules| rules.is_set())
+    {
         validate_rules(rules, errors);
     }
 }
@@ -117,15 +168,31 @@ fn validate_spec(
 fn validate_rules(rules: HPAScalingRules<'_>, errors: &mut Errors) {
     let window = rules.stabilization_window_seconds();
     errors.at_least(window, 0, "must be greater than or equal to zero");
-    errors.invalid_if(window.get() > 3600, window, "must be less than or equal to 3600");
-    errors.invalid_if(rules.tolerance().get().is_negative(), rules.tolerance(), "must be greater than or equal to 0");
+    errors.invalid_if(
+        window.get() > 3600,
+        window,
+        "must be less than or equal to 3600",
+    );
+    errors.invalid_if(
+        rules.tolerance().get().is_negative(),
+        rules.tolerance(),
+        "must be greater than or equal to 0",
+    );
     errors.optional_one_of(rules.select_policy(), &["Disabled", "Max", "Min"]);
     errors.required_because(rules.policies(), "must specify at least one Policy");
     for policy in rules.policies() {
         errors.one_of(policy.r#type(), &["Percent", "Pods"]);
-        errors.invalid_if(policy.value().get() <= 0, policy.value(), "must be greater than zero");
+        errors.invalid_if(
+            policy.value().get() <= 0,
+            policy.value(),
+            "must be greater than zero",
+        );
         let period = policy.period_seconds();
         errors.at_least(period, 1, "must be greater than zero");
-        errors.invalid_if(period.get() > 1800, period, "must be less than or equal to 1800");
+        errors.invalid_if(
+            period.get() > 1800,
+            period,
+            "must be less than or equal to 1800",
+        );
     }
 }

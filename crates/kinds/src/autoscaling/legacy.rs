@@ -29,17 +29,27 @@ pub(crate) struct LegacyAutoscalers;
 
 impl Strategy for LegacyAutoscalers {
     fn traits(&self) -> Traits {
-        Traits { field_annotations: &ANNOTATIONS, ..Traits::USUAL }
+        Traits {
+            field_annotations: &ANNOTATIONS,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
-        v1::HorizontalPodAutoscalerMut::of(object).spec().min_replicas().or(1);
+        v1::HorizontalPodAutoscalerMut::of(object)
+            .spec()
+            .min_replicas()
+            .or(1);
         *object = downgrade(upgrade(object.take()));
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         // These are part of whichever of spec and status this write may not set.
-        for key in if write.is_status() { [METRICS, BEHAVIOR] } else { [CURRENT_METRICS, CONDITIONS] } {
+        for key in if write.is_status() {
+            [METRICS, BEHAVIOR]
+        } else {
+            [CURRENT_METRICS, CONDITIONS]
+        } {
             let mut autoscaler = v1::HorizontalPodAutoscalerMut::of(object);
             match write.old.and_then(|old| old.annotation(key)) {
                 Some(kept) => autoscaler.metadata().annotations().insert(key, kept),
@@ -50,14 +60,27 @@ impl Strategy for LegacyAutoscalers {
         if object.annotation(BEHAVIOR).is_some() {
             let old = write.old.cloned().map(upgrade);
             let mut upgraded = upgrade(object.take());
-            Autoscalers.prepare(&mut upgraded, &Write { old: old.as_ref(), ..*write });
+            Autoscalers.prepare(
+                &mut upgraded,
+                &Write {
+                    old: old.as_ref(),
+                    ..*write
+                },
+            );
             *object = downgrade(upgraded);
         }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let old = write.old.cloned().map(upgrade);
-        Autoscalers.validate(&upgrade(object.clone()), &Write { old: old.as_ref(), ..*write }, errors);
+        Autoscalers.validate(
+            &upgrade(object.clone()),
+            &Write {
+                old: old.as_ref(),
+                ..*write
+            },
+            errors,
+        );
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -70,48 +93,86 @@ impl Strategy for LegacyAutoscalers {
 }
 
 pub(crate) fn convert(object: Value, api_version: &str) -> Value {
-    if api_version == "autoscaling/v1" { downgrade(object) } else { upgrade(object) }
+    if api_version == "autoscaling/v1" {
+        downgrade(object)
+    } else {
+        upgrade(object)
+    }
 }
 
 fn upgrade(mut object: Value) -> Value {
     let mut old = v1::HorizontalPodAutoscalerMut::of(&mut object);
-    let target = old.spec().target_cpu_utilization_percentage().take().and_then(|percentage| percentage.as_int());
+    let target = old
+        .spec()
+        .target_cpu_utilization_percentage()
+        .take()
+        .and_then(|percentage| percentage.as_int());
     let current = old.status().current_cpu_utilization_percentage().take();
     let [metrics, behavior, current_metrics, conditions, ..] = ANNOTATIONS.map(|key| {
         let text = old.metadata().annotations().remove(key)?;
         json::parse(text.text().as_bytes()).ok()
     });
     // An annotation that is malformed is ignored, as upstream ignores it.
-    let list = |list: Option<Value>, schema: &Schema, read: &dyn Fn(&Value) -> Value| -> Option<Vec<Value>> {
-        list?.as_list()?.iter().map(|item| conformed(read(item), schema)).collect()
+    let list = |list: Option<Value>,
+                schema: &Schema,
+                read: &dyn Fn(&Value) -> Value|
+     -> Option<Vec<Value>> {
+        list?
+            .as_list()?
+            .iter()
+            .map(|item| conformed(read(item), schema))
+            .collect()
     };
 
     let mut new = v2::HorizontalPodAutoscalerMut::of(&mut object);
-    let mut metrics = list(metrics, v2::MetricSpec::schema(), &|metric| TARGETS.read(metric)).unwrap_or_default();
+    let mut metrics = list(metrics, v2::MetricSpec::schema(), &|metric| {
+        TARGETS.read(metric)
+    })
+    .unwrap_or_default();
     // The field holds the first target for CPU, so it goes before any that the annotation has.
-    let place = metrics.iter().position(|metric| cpu_percentage(v2::MetricSpec::of(metric)).is_some());
+    let place = metrics
+        .iter()
+        .position(|metric| cpu_percentage(v2::MetricSpec::of(metric)).is_some());
     if let Some(percentage) = target.or(metrics.is_empty().then_some(DEFAULT_CPU_PERCENTAGE)) {
         metrics.insert(place.unwrap_or(metrics.len()), cpu_target(percentage));
     }
     new.spec().metrics().set(metrics);
     let behavior = behavior.map(|behavior| legacy_json::read_behavior(&behavior));
-    let behavior = behavior.and_then(|behavior| conformed(behavior, v2::HorizontalPodAutoscalerBehavior::schema()));
-    new.spec().behavior().set_raw(behavior.filter(|behavior| behavior.entries().next().is_some()));
+    let behavior = behavior
+        .and_then(|behavior| conformed(behavior, v2::HorizontalPodAutoscalerBehavior::schema()));
+    new.spec()
+        .behavior()
+        .set_raw(behavior.filter(|behavior| behavior.entries().next().is_some()));
 
     let cpu = current.map(|share| {
         vec![value!({"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": share}}})]
     });
-    let current_metrics = list(current_metrics, v2::MetricStatus::schema(), &|metric| CURRENT.read(metric));
-    new.status().current_metrics().set_raw(current_metrics.or(cpu).map(Value::from));
-    let conditions = list(conditions, v2::HorizontalPodAutoscalerCondition::schema(), &Value::clone);
-    new.status().conditions().set_raw(conditions.map(Value::from));
+    let current_metrics = list(current_metrics, v2::MetricStatus::schema(), &|metric| {
+        CURRENT.read(metric)
+    });
+    new.status()
+        .current_metrics()
+        .set_raw(current_metrics.or(cpu).map(Value::from));
+    let conditions = list(
+        conditions,
+        v2::HorizontalPodAutoscalerCondition::schema(),
+        &Value::clone,
+    );
+    new.status()
+        .conditions()
+        .set_raw(conditions.map(Value::from));
     object
 }
 
 /// The target of a metric that `autoscaling/v1` has a field for.
 fn cpu_percentage(metric: v2::MetricSpec<'_>) -> Option<i64> {
     let is_cpu = metric.r#type() == "Resource" && metric.resource().name() == "cpu";
-    metric.resource().target().average_utilization().opt().filter(|_| is_cpu)
+    metric
+        .resource()
+        .target()
+        .average_utilization()
+        .opt()
+        .filter(|_| is_cpu)
 }
 
 fn conformed(mut value: Value, schema: &Schema) -> Option<Value> {
@@ -127,21 +188,44 @@ fn downgrade(mut object: Value) -> Value {
         .current_metrics()
         .iter()
         .filter(|metric| metric.r#type() == "Resource" && metric.resource().name() == "cpu");
-    let current = of_cpu.rev().find_map(|metric| metric.resource().current().average_utilization().opt());
+    let current = of_cpu
+        .rev()
+        .find_map(|metric| metric.resource().current().average_utilization().opt());
 
     let mut others: Vec<_> = spec.metrics().as_slice().iter().collect();
-    if let Some(place) = spec.metrics().iter().position(|metric| cpu_percentage(metric).is_some()) {
+    if let Some(place) = spec
+        .metrics()
+        .iter()
+        .position(|metric| cpu_percentage(metric).is_some())
+    {
         others.remove(place);
     }
-    let condition = |condition| legacy_json::in_schema_order(condition, v2::HorizontalPodAutoscalerCondition::schema());
+    let condition = |condition| {
+        legacy_json::in_schema_order(condition, v2::HorizontalPodAutoscalerCondition::schema())
+    };
     let annotations = [
-        (METRICS, legacy_json::list(others.into_iter().map(|metric| TARGETS.write(metric)))),
-        (BEHAVIOR, spec.behavior().value().map(legacy_json::write_behavior)),
+        (
+            METRICS,
+            legacy_json::list(others.into_iter().map(|metric| TARGETS.write(metric))),
+        ),
+        (
+            BEHAVIOR,
+            spec.behavior().value().map(legacy_json::write_behavior),
+        ),
         (
             CURRENT_METRICS,
-            legacy_json::list(status.current_metrics().as_slice().iter().map(|metric| CURRENT.write(metric))),
+            legacy_json::list(
+                status
+                    .current_metrics()
+                    .as_slice()
+                    .iter()
+                    .map(|metric| CURRENT.write(metric)),
+            ),
         ),
-        (CONDITIONS, legacy_json::list(status.conditions().as_slice().iter().map(condition))),
+        (
+            CONDITIONS,
+            legacy_json::list(status.conditions().as_slice().iter().map(condition)),
+        ),
     ];
 
     let mut new = v2::HorizontalPodAutoscalerMut::of(&mut object);
@@ -150,9 +234,16 @@ fn downgrade(mut object: Value) -> Value {
     new.status().current_metrics().clear();
     new.status().conditions().clear();
     let mut old = v1::HorizontalPodAutoscalerMut::of(&mut object);
-    old.spec().target_cpu_utilization_percentage().set_raw(target.map(Value::from));
-    old.status().current_cpu_utilization_percentage().set_raw(current.map(Value::from));
-    for (key, text) in annotations.into_iter().filter_map(|(key, text)| Some((key, text?))) {
+    old.spec()
+        .target_cpu_utilization_percentage()
+        .set_raw(target.map(Value::from));
+    old.status()
+        .current_cpu_utilization_percentage()
+        .set_raw(current.map(Value::from));
+    for (key, text) in annotations
+        .into_iter()
+        .filter_map(|(key, text)| Some((key, text?)))
+    {
         old.metadata().annotations().insert(key, text);
     }
     object

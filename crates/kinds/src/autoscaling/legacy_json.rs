@@ -31,11 +31,35 @@ pub(super) const TARGETS: Layout = {
     const AVERAGE: Key = Optional("targetAverageValue", "target.averageValue");
     const OBJECT_AVERAGE: Key = Optional("averageValue", "target.averageValue");
     Layout([
-        ("object", &[OBJECT, METRIC, Always("targetValue", "target.value"), SELECTOR, OBJECT_AVERAGE]),
-        ("pods", &[METRIC, Always("targetAverageValue", "target.averageValue"), SELECTOR]),
+        (
+            "object",
+            &[
+                OBJECT,
+                METRIC,
+                Always("targetValue", "target.value"),
+                SELECTOR,
+                OBJECT_AVERAGE,
+            ],
+        ),
+        (
+            "pods",
+            &[
+                METRIC,
+                Always("targetAverageValue", "target.averageValue"),
+                SELECTOR,
+            ],
+        ),
         ("resource", &[NAME, PERCENTAGE, AVERAGE]),
         ("containerResource", &[NAME, PERCENTAGE, AVERAGE, CONTAINER]),
-        ("external", &[METRIC, METRIC_SELECTOR, Optional("targetValue", "target.value"), AVERAGE]),
+        (
+            "external",
+            &[
+                METRIC,
+                METRIC_SELECTOR,
+                Optional("targetValue", "target.value"),
+                AVERAGE,
+            ],
+        ),
     ])
 };
 
@@ -44,11 +68,28 @@ pub(super) const CURRENT: Layout = {
     const AVERAGE: Key = Always("currentAverageValue", "current.averageValue");
     const TOTAL: Key = Always("currentValue", "current.value");
     Layout([
-        ("object", &[OBJECT, METRIC, TOTAL, SELECTOR, Optional("averageValue", "current.averageValue")]),
+        (
+            "object",
+            &[
+                OBJECT,
+                METRIC,
+                TOTAL,
+                SELECTOR,
+                Optional("averageValue", "current.averageValue"),
+            ],
+        ),
         ("pods", &[METRIC, AVERAGE, SELECTOR]),
         ("resource", &[NAME, PERCENTAGE, AVERAGE]),
         ("containerResource", &[NAME, PERCENTAGE, AVERAGE, CONTAINER]),
-        ("external", &[METRIC, METRIC_SELECTOR, TOTAL, Optional("currentAverageValue", "current.averageValue")]),
+        (
+            "external",
+            &[
+                METRIC,
+                METRIC_SELECTOR,
+                TOTAL,
+                Optional("currentAverageValue", "current.averageValue"),
+            ],
+        ),
     ])
 };
 
@@ -56,9 +97,16 @@ impl Layout {
     pub(super) fn write(&self, metric: &Value) -> String {
         let sources = self.0.iter().filter_map(|&(name, keys)| {
             let source = metric.get(name)?;
-            Some((name, object(keys.iter().filter_map(|key| key.write(source)))))
+            Some((
+                name,
+                object(keys.iter().filter_map(|key| key.write(source))),
+            ))
         });
-        object([("type", metric["type"].to_string())].into_iter().chain(sources))
+        object(
+            [("type", metric["type"].to_string())]
+                .into_iter()
+                .chain(sources),
+        )
     }
 
     pub(super) fn read(&self, written: &Value) -> Value {
@@ -67,7 +115,10 @@ impl Layout {
         for &(name, keys) in self.0.iter().filter(|(name, _)| !written[*name].is_null()) {
             let source = metric.entry(name);
             for &(Optional(key, path) | Always(key, path)) in keys {
-                *path.split('.').fold(&mut *source, |value, step| value.entry(step)) = written[name][key].clone();
+                *path
+                    .split('.')
+                    .fold(&mut *source, |value, step| value.entry(step)) =
+                    written[name][key].clone();
             }
             if let Some(target) = source.get_mut("target") {
                 name_type(target);
@@ -81,8 +132,12 @@ impl Key {
     fn write(self, source: &Value) -> Option<(&'static str, String)> {
         let (Optional(key, path) | Always(key, path)) = self;
         let text = match (source.at(path.split('.')), path) {
-            (Some(reference), "describedObject") => in_schema_order(reference, CrossVersionObjectReference::schema()),
-            (Some(selector), "metric.selector") => in_schema_order(selector, LabelSelector::schema()),
+            (Some(reference), "describedObject") => {
+                in_schema_order(reference, CrossVersionObjectReference::schema())
+            }
+            (Some(selector), "metric.selector") => {
+                in_schema_order(selector, LabelSelector::schema())
+            }
             (Some(value), _) => value.to_string(),
             (None, _) => matches!(self, Always(..)).then(|| r#""0""#.to_owned())?,
         };
@@ -110,29 +165,61 @@ pub(super) fn write_behavior(behavior: &Value) -> String {
     fn fields(value: &Value, names: &[&str], write: fn(&Value) -> String) -> String {
         object(names.iter().map(|&name| {
             let field = &value[uncapitalized(name).as_str()];
-            (name, if field.as_map().is_some() || field.as_list().is_some() { write(field) } else { field.to_string() })
+            (
+                name,
+                if field.as_map().is_some() || field.as_list().is_some() {
+                    write(field)
+                } else {
+                    field.to_string()
+                },
+            )
         }))
     }
     fields(behavior, &["ScaleUp", "ScaleDown"], |rules| {
-        fields(rules, &["StabilizationWindowSeconds", "SelectPolicy", "Policies", "Tolerance"], |policies| {
-            let policy = |policy| fields(policy, &["Type", "Value", "PeriodSeconds"], Value::to_string);
-            list(policies.items().iter().map(policy)).unwrap_or_else(|| "[]".to_owned())
-        })
+        fields(
+            rules,
+            &[
+                "StabilizationWindowSeconds",
+                "SelectPolicy",
+                "Policies",
+                "Tolerance",
+            ],
+            |policies| {
+                let policy = |policy| {
+                    fields(
+                        policy,
+                        &["Type", "Value", "PeriodSeconds"],
+                        Value::to_string,
+                    )
+                };
+                list(policies.items().iter().map(policy)).unwrap_or_else(|| "[]".to_owned())
+            },
+        )
     })
 }
 
 pub(super) fn read_behavior(written: &Value) -> Value {
     match written {
-        Value::Map(fields) => {
-            fields.iter().map(|(key, value)| (uncapitalized(key), read_behavior(value))).collect::<Map>().into()
-        }
+        Value::Map(fields) => fields
+            .iter()
+            .map(|(key, value)| (uncapitalized(key), read_behavior(value)))
+            .collect::<Map>()
+            .into(),
         Value::List(items) => items.iter().map(read_behavior).collect(),
         other => other.clone(),
     }
 }
 
 fn uncapitalized(name: &str) -> String {
-    name.char_indices().map(|(at, letter)| if at == 0 { letter.to_ascii_lowercase() } else { letter }).collect()
+    name.char_indices()
+        .map(|(at, letter)| {
+            if at == 0 {
+                letter.to_ascii_lowercase()
+            } else {
+                letter
+            }
+        })
+        .collect()
 }
 
 pub(super) fn in_schema_order(value: &Value, schema: &Schema) -> String {
@@ -146,5 +233,8 @@ pub(super) fn list(items: impl Iterator<Item = String>) -> Option<String> {
 }
 
 fn object<'a>(fields: impl Iterator<Item = (&'a str, String)>) -> String {
-    format!("{{{}}}", crate::table::join(fields.map(|(key, value)| format!("\"{key}\":{value}")), ","))
+    format!(
+        "{{{}}}",
+        crate::table::join(fields.map(|(key, value)| format!("\"{key}\":{value}")), ",")
+    )
 }

@@ -1,7 +1,9 @@
 //! The metrics that an autoscaler follows.
 
 use skeg_object::{Errors, Value, names, value};
-use skeg_schema::api::autoscaling::v2::{CrossVersionObjectReference, MetricSpec, MetricStatus, MetricTarget};
+use skeg_schema::api::autoscaling::v2::{
+    CrossVersionObjectReference, MetricSpec, MetricStatus, MetricTarget,
+};
 use skeg_schema::{Amount, Int, Raw, View};
 
 use crate::amounts;
@@ -10,7 +12,13 @@ use crate::check::Check;
 pub(super) const DEFAULT_CPU_PERCENTAGE: i64 = 80;
 
 /// In the order in which upstream looks for the one to check.
-const TYPES: [&str; 5] = ["Object", "External", "Pods", "Resource", "ContainerResource"];
+const TYPES: [&str; 5] = [
+    "Object",
+    "External",
+    "Pods",
+    "Resource",
+    "ContainerResource",
+];
 
 /// The one metric that `autoscaling/v1` has a field for.
 pub(super) fn cpu_target(percentage: i64) -> Value {
@@ -24,14 +32,25 @@ pub(super) fn validate_reference(reference: CrossVersionObjectReference<'_>, err
     let version = reference.api_version();
     if version.get().matches('/').count() > 1 {
         errors.tolerated_if_stored("apiVersion of a reference", |errors| {
-            errors.push(version.invalid(format!("unexpected GroupVersion string: {}", version.get())));
+            errors.push(
+                version.invalid(format!("unexpected GroupVersion string: {}", version.get())),
+            );
         });
     }
 }
 
 pub(super) fn validate(metric: MetricSpec<'_>, errors: &mut Errors) {
     errors.required_because(metric.r#type(), "must specify a metric source type");
-    errors.one_of(metric.r#type(), &["ContainerResource", "External", "Object", "Pods", "Resource"]);
+    errors.one_of(
+        metric.r#type(),
+        &[
+            "ContainerResource",
+            "External",
+            "Object",
+            "Pods",
+            "Resource",
+        ],
+    );
     let sources: [Raw<'_>; 5] = [
         metric.object().cast(),
         metric.external().cast(),
@@ -42,7 +61,10 @@ pub(super) fn validate(metric: MetricSpec<'_>, errors: &mut Errors) {
     let several = sources.iter().filter(|source| source.is_set()).count() > 1;
     for (kind, source) in TYPES.into_iter().zip(sources) {
         if metric.r#type() == kind {
-            errors.required_because(source, "must populate information for the given metric source");
+            errors.required_because(
+                source,
+                "must populate information for the given metric source",
+            );
         } else if several {
             errors.forbidden(source, "must populate the given metric source only");
         }
@@ -69,7 +91,11 @@ fn validate_source(metric: MetricSpec<'_>, kind: &str, errors: &mut Errors) {
             "External" => "must set either a target value for metric or a per-pod target",
             _ => "must specify a positive target averageValue",
         };
-        errors.required_if(!average.is_set() && (kind == "Pods" || !total.is_set()), average, why);
+        errors.required_if(
+            !average.is_set() && (kind == "Pods" || !total.is_set()),
+            average,
+            why,
+        );
     }
     match kind {
         "Object" => {
@@ -85,7 +111,9 @@ fn validate_source(metric: MetricSpec<'_>, kind: &str, errors: &mut Errors) {
             );
         }
         "Pods" => validate_name(metric.pods().metric().name(), errors),
-        "Resource" => _ = errors.required_because(metric.resource().name(), "must specify a resource name"),
+        "Resource" => {
+            _ = errors.required_because(metric.resource().name(), "must specify a resource name")
+        }
         _ => {
             let source = metric.container_resource();
             if errors.required_because(source.name(), "must specify a resource name") {
@@ -118,8 +146,15 @@ fn validate_target(target: MetricTarget<'_>, errors: &mut Errors) {
     let kind = target.r#type();
     errors.required_because(kind, "must specify a metric target type");
     let known = matches!(kind.get(), "Utilization" | "Value" | "AverageValue");
-    errors.invalid_if(!known, kind, "must be either Utilization, Value, or AverageValue");
-    for amount in [target.value(), target.average_value()].into_iter().filter(|amount| amount.is_set()) {
+    errors.invalid_if(
+        !known,
+        kind,
+        "must be either Utilization, Value, or AverageValue",
+    );
+    for amount in [target.value(), target.average_value()]
+        .into_iter()
+        .filter(|amount| amount.is_set())
+    {
         errors.invalid_if(amount.get().nanos() <= 0, amount, "must be positive");
     }
     errors.optional_at_least(target.average_utilization(), 1, "must be greater than 0");
@@ -133,16 +168,39 @@ pub(super) fn describe(metric: MetricSpec<'_>, status: MetricStatus<'_>) -> Stri
         "External" => (None, status.external().current()),
         "Pods" => (None, status.pods().current()),
         "Resource" => (metric.resource().name().opt(), status.resource().current()),
-        _ => (metric.container_resource().name().opt(), status.container_resource().current()),
+        _ => (
+            metric.container_resource().name().opt(),
+            status.container_resource().current(),
+        ),
     };
-    let amount = |amount: Amount<'_>| amount.opt().map_or_else(|| "<unknown>".to_owned(), |amount| amount.to_string());
-    let percentage = |share: Int<'_>| share.opt().map_or_else(|| "<unknown>".to_owned(), |share| format!("{share}%"));
+    let amount = |amount: Amount<'_>| {
+        amount
+            .opt()
+            .map_or_else(|| "<unknown>".to_owned(), |amount| amount.to_string())
+    };
+    let percentage = |share: Int<'_>| {
+        share
+            .opt()
+            .map_or_else(|| "<unknown>".to_owned(), |share| format!("{share}%"))
+    };
     let target = target_of(metric, kind);
     let progress = if target.average_value().is_set() {
-        let note = if matches!(kind, "Object" | "External") { " (avg)" } else { "" };
-        format!("{}/{}{note}", amount(current.average_value()), amount(target.average_value()))
+        let note = if matches!(kind, "Object" | "External") {
+            " (avg)"
+        } else {
+            ""
+        };
+        format!(
+            "{}/{}{note}",
+            amount(current.average_value()),
+            amount(target.average_value())
+        )
     } else if resource.is_some() {
-        format!("{}/{}", percentage(current.average_utilization()), percentage(target.average_utilization()))
+        format!(
+            "{}/{}",
+            percentage(current.average_utilization()),
+            percentage(target.average_utilization())
+        )
     } else {
         format!("{}/{}", amount(current.value()), amount(target.value()))
     };

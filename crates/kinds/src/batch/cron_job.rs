@@ -53,8 +53,16 @@ impl Strategy for CronJobs {
 
         let job = spec.job_template().spec();
         job::spec::validate(job, write, errors);
-        errors.invalid_if(job.selector().is_set(), job.selector(), "`selector` will be auto-generated");
-        errors.extend(job.manual_selector().get().then(|| job.manual_selector().not_supported(&["false"])));
+        errors.invalid_if(
+            job.selector().is_set(),
+            job.selector(),
+            "`selector` will be auto-generated",
+        );
+        errors.extend(
+            job.manual_selector()
+                .get()
+                .then(|| job.manual_selector().not_supported(&["false"])),
+        );
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
@@ -66,7 +74,10 @@ impl Strategy for CronJobs {
             job::warn_of_spec(spec.job_template().spec(), warnings);
         }
         if !write.is_status() && split_zone(spec.schedule().get()).0.is_some() {
-            warnings.push("spec.schedule: TZ and CRON_TZ are deprecated; use spec.timeZone instead".to_owned());
+            warnings.push(
+                "spec.schedule: TZ and CRON_TZ are deprecated; use spec.timeZone instead"
+                    .to_owned(),
+            );
         }
     }
 
@@ -91,9 +102,17 @@ impl Strategy for CronJobs {
             object.name(),
             spec.schedule().get(),
             table::or_none(spec.time_zone().get()),
-            if spec.suspend().get() { "True" } else { "False" },
+            if spec.suspend().get() {
+                "True"
+            } else {
+                "False"
+            },
             status.active().len(),
-            if last.is_some() { table::since(last, now) } else { table::or_none("") },
+            if last.is_some() {
+                table::since(last, now)
+            } else {
+                table::or_none("")
+            },
             table::age(object, now),
             pod::container_names(job.template().spec()),
             pod::images(job.template().spec()),
@@ -107,17 +126,32 @@ fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: 
     let zone = spec.time_zone();
     let (inline_zone, times) = split_zone(schedule.get());
     if errors.required(schedule) {
-        errors.extend(times.parse::<Schedule>().err().map(|why| schedule.invalid(why.to_string())));
+        errors.extend(
+            times
+                .parse::<Schedule>()
+                .err()
+                .map(|why| schedule.invalid(why.to_string())),
+        );
     }
     if let Some(name) = inline_zone {
         // Only a CronJob from before `timeZone` may keep one.
         let had_one = old.is_some_and(|old| split_zone(old.schedule().get()).0.is_some());
         if time_zone(name).is_none() {
-            errors.push(schedule.invalid(format!("provided bad location {name}: unknown time zone {name}")));
+            errors.push(schedule.invalid(format!(
+                "provided bad location {name}: unknown time zone {name}"
+            )));
         }
-        errors.invalid_if(!had_one, schedule, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
+        errors.invalid_if(
+            !had_one,
+            schedule,
+            "cannot use TZ or CRON_TZ in schedule, use timeZone field instead",
+        );
         let has_both = had_one && zone.is_set();
-        errors.invalid_if(has_both, schedule, "cannot use both timeZone field and TZ or CRON_TZ in schedule");
+        errors.invalid_if(
+            has_both,
+            schedule,
+            "cannot use both timeZone field and TZ or CRON_TZ in schedule",
+        );
     }
     if zone.is_set() && old.is_none_or(|old| !old.time_zone().same(zone)) {
         match zone.get() {
@@ -129,7 +163,9 @@ fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: 
                     ),
                 );
             }
-            name if time_zone(name).is_none() => errors.push(zone.invalid(format!("unknown time zone {name}"))),
+            name if time_zone(name).is_none() => {
+                errors.push(zone.invalid(format!("unknown time zone {name}")))
+            }
             _ => {}
         }
     }

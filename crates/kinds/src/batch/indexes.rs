@@ -43,16 +43,27 @@ impl Indexes {
     }
 
     pub fn count(&self) -> i64 {
-        self.0.iter().map(|range| range.end() - range.start() + 1).sum()
+        self.0
+            .iter()
+            .map(|range| range.end() - range.start() + 1)
+            .sum()
     }
 
     pub fn contains(&self, index: i64) -> bool {
-        self.0.get(self.0.partition_point(|range| *range.end() < index)).is_some_and(|range| range.contains(&index))
+        self.0
+            .get(self.0.partition_point(|range| *range.end() < index))
+            .is_some_and(|range| range.contains(&index))
     }
 
     /// Those of both that are below `end`.
     pub fn union(&self, other: &Self, end: i64) -> Self {
-        Self::merged(self.0.iter().chain(&other.0).map(|range| *range.start()..=*range.end().min(&(end - 1))).collect())
+        Self::merged(
+            self.0
+                .iter()
+                .chain(&other.0)
+                .map(|range| *range.start()..=*range.end().min(&(end - 1)))
+                .collect(),
+        )
     }
 
     fn merged(mut ranges: Vec<RangeInclusive<i64>>) -> Self {
@@ -71,13 +82,18 @@ impl Indexes {
     /// The indexes below `end` that are not in the set, in order.
     pub fn gaps(&self, end: i64) -> impl Iterator<Item = i64> {
         let starts = std::iter::once(0).chain(self.0.iter().map(|range| range.end() + 1));
-        starts.zip(self.0.iter().map(|range| *range.start()).chain([end])).flat_map(move |(from, to)| from..to.min(end))
+        starts
+            .zip(self.0.iter().map(|range| *range.start()).chain([end]))
+            .flat_map(move |(from, to)| from..to.min(end))
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().any(|range| {
             let candidate = other.0.partition_point(|other| other.end() < range.start());
-            other.0.get(candidate).is_some_and(|other| other.start() <= range.end())
+            other
+                .0
+                .get(candidate)
+                .is_some_and(|other| other.start() <= range.end())
         })
     }
 }
@@ -105,28 +121,53 @@ mod tests {
 
     #[test]
     fn indexes_are_counted_if_they_ascend_within_the_completions() {
-        let cases = [("", Some(0)), ("0", Some(1)), ("1,3-5,9", Some(5)), ("10", None), ("2,2", None), ("3-3", None)];
-        for (text, count) in
-            cases.into_iter().chain(["1,", "-1", "1-2-3", "a", "0--1", "1-4,4"].map(|text| (text, None)))
+        let cases = [
+            ("", Some(0)),
+            ("0", Some(1)),
+            ("1,3-5,9", Some(5)),
+            ("10", None),
+            ("2,2", None),
+            ("3-3", None),
+        ];
+        for (text, count) in cases
+            .into_iter()
+            .chain(["1,", "-1", "1-2-3", "a", "0--1", "1-4,4"].map(|text| (text, None)))
         {
-            assert_eq!(Indexes::parse(text, 10).ok().map(|indexes| indexes.count()), count, "{text}");
+            assert_eq!(
+                Indexes::parse(text, 10).ok().map(|indexes| indexes.count()),
+                count,
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_union_is_written_in_its_shortest_form_and_has_the_other_indexes_as_gaps() {
-        let union = Indexes::parse("1,2,6-12", 20).unwrap().union(&Indexes::from_iter([7, 5, 2, 15]), 9);
+        let union = Indexes::parse("1,2,6-12", 20)
+            .unwrap()
+            .union(&Indexes::from_iter([7, 5, 2, 15]), 9);
         assert_eq!(union.to_string(), "1,2,5-8");
         assert_eq!(union.gaps(10).collect::<Vec<_>>(), [0, 3, 4, 9]);
-        assert_eq!([0, 1, 4, 8, 9].map(|index| union.contains(index)), [false, true, false, true, false]);
+        assert_eq!(
+            [0, 1, 4, 8, 9].map(|index| union.contains(index)),
+            [false, true, false, true, false]
+        );
     }
 
     #[test]
     fn sets_overlap_if_they_share_an_index() {
-        for (a, b, overlap) in [("1,5-7", "2-4,8", false), ("1,5-7", "0,7", true), ("0-9", "4", true), ("", "1", false)]
-        {
+        for (a, b, overlap) in [
+            ("1,5-7", "2-4,8", false),
+            ("1,5-7", "0,7", true),
+            ("0-9", "4", true),
+            ("", "1", false),
+        ] {
             let [a, b] = [a, b].map(|text| Indexes::parse(text, 10).unwrap());
-            assert_eq!([a.overlaps(&b), b.overlaps(&a)], [overlap; 2], "{a:?} {b:?}");
+            assert_eq!(
+                [a.overlaps(&b), b.overlaps(&a)],
+                [overlap; 2],
+                "{a:?} {b:?}"
+            );
         }
     }
 }

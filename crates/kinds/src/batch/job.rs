@@ -22,13 +22,20 @@ impl Strategy for Jobs {
     fn traits(&self) -> Traits {
         let warning = "a deleted Job leaves its pods behind; set propagationPolicy to Background to remove them, \
                        or to Orphan to keep them without this warning";
-        Traits { dependents: Dependents::Orphaned, propagation_warning: Some(warning), ..workload::TRAITS }
+        Traits {
+            dependents: Dependents::Orphaned,
+            propagation_warning: Some(warning),
+            ..workload::TRAITS
+        }
     }
 
     fn default(&self, object: &mut Value) {
         let mut job = JobMut::of(object);
         let labels = job.view().spec().template().metadata().labels().value();
-        if let Some(labels) = labels.filter(|_| job.view().metadata().labels().is_empty()).cloned() {
+        if let Some(labels) = labels
+            .filter(|_| job.view().metadata().labels().is_empty())
+            .cloned()
+        {
             job.metadata().labels().set(labels);
         }
         let mut spec = job.spec();
@@ -36,9 +43,17 @@ impl Strategy for Jobs {
             spec.parallelism().set(1);
             spec.completions().or(1);
         }
-        let retries = if spec.view().backoff_limit_per_index().is_set() { i32::MAX } else { 6 };
+        let retries = if spec.view().backoff_limit_per_index().is_set() {
+            i32::MAX
+        } else {
+            6
+        };
         spec.backoff_limit().or(retries);
-        let replaced = if spec.view().pod_failure_policy().is_set() { "Failed" } else { "TerminatingOrFailed" };
+        let replaced = if spec.view().pod_failure_policy().is_set() {
+            "Failed"
+        } else {
+            "TerminatingOrFailed"
+        };
         spec.pod_replacement_policy().or(replaced);
         spec.completion_mode().or("NonIndexed");
         spec.suspend().or(false);
@@ -51,11 +66,17 @@ impl Strategy for Jobs {
         if write.old.is_none() && !Job::of(object).spec().manual_selector().get() {
             let labels = Job::of(object).metadata().labels();
             let template_labels = Job::of(object).spec().template().metadata().labels();
-            let took_labels = write.was_unlabelled && !labels.is_empty() && labels.same(template_labels);
+            let took_labels =
+                write.was_unlabelled && !labels.is_empty() && labels.same(template_labels);
             generate_selector(object);
             // A Job that has taken its template's labels gets the generated ones too.
             if took_labels {
-                let all = Job::of(object).spec().template().metadata().labels().to_value();
+                let all = Job::of(object)
+                    .spec()
+                    .template()
+                    .metadata()
+                    .labels()
+                    .to_value();
                 JobMut::of(object).metadata().labels().set(all);
             }
         }
@@ -74,7 +95,8 @@ impl Strategy for Jobs {
         if spec::is_indexed(job.spec()) && completions > 0 {
             let last_host = format!("{}-{}", object.name(), completions - 1);
             if names::dns_label(&last_host).is_err() {
-                let why = format!("will not able to create pod with invalid DNS label: {last_host}");
+                let why =
+                    format!("will not able to create pod with invalid DNS label: {last_host}");
                 errors.push(job.metadata().name().invalid(why));
             }
         }
@@ -94,14 +116,20 @@ impl Strategy for Jobs {
     }
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
-        crate::strategy::fields([("status.successful", &Job::of(object).status().succeeded().get().to_string())])
+        crate::strategy::fields([(
+            "status.successful",
+            &Job::of(object).status().succeeded().get().to_string(),
+        )])
     }
 
     fn columns(&self) -> Vec<Column> {
         workload::columns([
             Column::NAME,
             Column::text("Status", "How far the Job has come."),
-            Column::text("Completions", "How many pods have succeeded, of how many that must."),
+            Column::text(
+                "Completions",
+                "How many pods have succeeded, of how many that must.",
+            ),
             Column::text("Duration", "How long it ran, or has been running."),
             Column::AGE,
         ])
@@ -111,10 +139,23 @@ impl Strategy for Jobs {
         let job = Job::of(object);
         let spec = job.spec();
         let status = job.status();
-        let first_of = |kinds: &[&'static str]| kinds.iter().copied().find(|kind| conditions::holds(object, kind));
+        let first_of = |kinds: &[&'static str]| {
+            kinds
+                .iter()
+                .copied()
+                .find(|kind| conditions::holds(object, kind))
+        };
         let state = first_of(&["Complete", "Failed"])
-            .or(job.metadata().deletion_timestamp().is_set().then_some("Terminating"))
-            .or(first_of(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]));
+            .or(job
+                .metadata()
+                .deletion_timestamp()
+                .is_set()
+                .then_some("Terminating"))
+            .or(first_of(&[
+                "Suspended",
+                "FailureTarget",
+                "SuccessCriteriaMet",
+            ]));
         let needed = match (spec.completions().opt(), spec.parallelism().get()) {
             (None, parallelism @ 2..) => format!("1 of {parallelism}"),
             (completions, _) => completions.unwrap_or(1).to_string(),
@@ -124,7 +165,11 @@ impl Strategy for Jobs {
             object.name(),
             state.unwrap_or("Running"),
             format!("{}/{needed}", status.succeeded().get()),
-            status.start_time().opt().map(|start| table::since(Some(start), end)).unwrap_or_default(),
+            status
+                .start_time()
+                .opt()
+                .map(|start| table::since(Some(start), end))
+                .unwrap_or_default(),
             table::age(object, now),
             pod::container_names(spec.template().spec()),
             pod::images(spec.template().spec()),
@@ -157,8 +202,13 @@ pub(super) fn warn_of_spec(spec: JobSpec<'_>, warnings: &mut Vec<String>) {
 fn identifying_labels(object: &Value) -> [(&'static str, Str); 4] {
     let name = object.name();
     let uid = object.uid();
-    [("job-name", name), ("controller-uid", uid), ("batch.kubernetes.io/job-name", name), (UID_LABEL, uid)]
-        .map(|(key, value)| (key, value.into()))
+    [
+        ("job-name", name),
+        ("controller-uid", uid),
+        ("batch.kubernetes.io/job-name", name),
+        (UID_LABEL, uid),
+    ]
+    .map(|(key, value)| (key, value.into()))
 }
 
 /// Labels that are there already stay, for validation to judge.
@@ -183,11 +233,24 @@ fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
     let labels = spec.template().metadata().labels();
     errors.required(selector);
     selectors::validate(selector, errors);
-    errors.invalid_if(selectors::matches(selector, labels) == Some(false), labels, workload::SELECTOR_MISMATCH);
-    let Some(written) = selector.value().filter(|_| !spec.manual_selector().get()) else { return };
+    errors.invalid_if(
+        selectors::matches(selector, labels) == Some(false),
+        labels,
+        workload::SELECTOR_MISMATCH,
+    );
+    let Some(written) = selector.value().filter(|_| !spec.manual_selector().get()) else {
+        return;
+    };
 
     // A Job from before the new spellings need not gain them.
-    let is_modern = old.is_none_or(|old| Job::of(old).spec().template().metadata().labels().contains_key(UID_LABEL));
+    let is_modern = old.is_none_or(|old| {
+        Job::of(old)
+            .spec()
+            .template()
+            .metadata()
+            .labels()
+            .contains_key(UID_LABEL)
+    });
     let expected = identifying_labels(object);
     let expected = &expected[..if is_modern { 4 } else { 2 }];
     for (key, value) in expected {
@@ -196,8 +259,14 @@ fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
         errors.required_if(!label.is_set(), label, &why);
         errors.invalid_if(label.opt().is_some_and(|label| label != value), label, &why);
     }
-    let lookup = |wanted: &str| expected.iter().find(|(key, _)| *key == wanted).map(|(_, value)| value.as_str());
-    let is_foreign = LabelSelector::from_value(written).is_ok_and(|selector| !selector.matches(lookup));
+    let lookup = |wanted: &str| {
+        expected
+            .iter()
+            .find(|(key, _)| *key == wanted)
+            .map(|(_, value)| value.as_str())
+    };
+    let is_foreign =
+        LabelSelector::from_value(written).is_ok_and(|selector| !selector.matches(lookup));
     errors.invalid_if(is_foreign, selector, "`selector` not auto-generated");
 }
 
@@ -216,7 +285,10 @@ fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
     errors.immutable(spec.selector(), before.selector());
     errors.immutable(spec.completion_mode(), before.completion_mode());
     errors.immutable(spec.pod_failure_policy(), before.pod_failure_policy());
-    errors.immutable(spec.backoff_limit_per_index(), before.backoff_limit_per_index());
+    errors.immutable(
+        spec.backoff_limit_per_index(),
+        before.backoff_limit_per_index(),
+    );
     errors.immutable(spec.managed_by(), before.managed_by());
     errors.immutable(spec.success_policy(), before.success_policy());
     if before.suspend().get() && !old.status().start_time().is_set() {

@@ -57,14 +57,28 @@ struct Field {
 }
 
 const FIELDS: [Field; 5] = [
-    Field { range: 0..=59, names: &[] },
-    Field { range: 0..=23, names: &[] },
-    Field { range: 1..=31, names: &[] },
+    Field {
+        range: 0..=59,
+        names: &[],
+    },
+    Field {
+        range: 0..=23,
+        names: &[],
+    },
+    Field {
+        range: 1..=31,
+        names: &[],
+    },
     Field {
         range: 1..=12,
-        names: &["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
+        names: &[
+            "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+        ],
     },
-    Field { range: 0..=6, names: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
+    Field {
+        range: 0..=6,
+        names: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"],
+    },
 ];
 
 impl FromStr for Schedule {
@@ -72,7 +86,8 @@ impl FromStr for Schedule {
 
     fn from_str(text: &str) -> Result<Self, ScheduleError> {
         if let Some(interval) = text.strip_prefix("@every ") {
-            let seconds = seconds(interval).ok_or_else(|| ScheduleError::Duration(interval.to_owned()))?;
+            let seconds =
+                seconds(interval).ok_or_else(|| ScheduleError::Duration(interval.to_owned()))?;
             return Ok(Self::EverySeconds((seconds as i64).max(1)));
         }
         let text = match text {
@@ -81,7 +96,9 @@ impl FromStr for Schedule {
             "@weekly" => "0 0 * * 0",
             "@daily" | "@midnight" => "0 0 * * *",
             "@hourly" => "0 * * * *",
-            other if other.starts_with('@') => return Err(ScheduleError::Descriptor(other.to_owned())),
+            other if other.starts_with('@') => {
+                return Err(ScheduleError::Descriptor(other.to_owned()));
+            }
             other => other,
         };
         let words: Vec<_> = text.split_whitespace().collect();
@@ -101,8 +118,12 @@ impl FromStr for Schedule {
 impl Field {
     /// Adds a term such as `*`, `5`, `mon-fri` or `10-30/5`. `5/15` runs from 5 to the end.
     fn add(&self, term: &str, values: &mut Values) -> Result<(), ScheduleError> {
-        let (span, step) = term.split_once('/').map_or((term, None), |(span, step)| (span, Some(step)));
-        let (first, last) = span.split_once('-').map_or((span, None), |(first, last)| (first, Some(last)));
+        let (span, step) = term
+            .split_once('/')
+            .map_or((term, None), |(span, step)| (span, Some(step)));
+        let (first, last) = span
+            .split_once('-')
+            .map_or((span, None), |(first, last)| (first, Some(last)));
         let is_wildcard = matches!(first, "*" | "?");
         if !is_wildcard && last.is_some_and(|last| last.contains('-')) {
             return Err(ScheduleError::TooMany("hyphens", term.to_owned()));
@@ -118,7 +139,9 @@ impl Field {
         };
         self.check_span(&span, term)?;
         let step = match step {
-            Some(step) => step.parse::<i64>().map_err(|_| ScheduleError::NotANumber(step.to_owned()))?,
+            Some(step) => step
+                .parse::<i64>()
+                .map_err(|_| ScheduleError::NotANumber(step.to_owned()))?,
             None => 1,
         };
         let step = usize::try_from(step).ok().filter(|step| *step > 0);
@@ -129,20 +152,36 @@ impl Field {
     }
 
     fn value(&self, text: &str) -> Result<u32, ScheduleError> {
-        let named = self.range.clone().zip(self.names).find(|(_, name)| name.eq_ignore_ascii_case(text));
+        let named = self
+            .range
+            .clone()
+            .zip(self.names)
+            .find(|(_, name)| name.eq_ignore_ascii_case(text));
         let value = named.map(|(value, _)| value).or(text.parse().ok());
         value.ok_or_else(|| ScheduleError::NotANumber(text.to_owned()))
     }
 
     fn check_span(&self, span: &RangeInclusive<u32>, term: &str) -> Result<(), ScheduleError> {
         if span.start() < self.range.start() {
-            return Err(ScheduleError::BelowMinimum(*span.start(), *self.range.start(), term.to_owned()));
+            return Err(ScheduleError::BelowMinimum(
+                *span.start(),
+                *self.range.start(),
+                term.to_owned(),
+            ));
         }
         if span.end() > self.range.end() {
-            return Err(ScheduleError::AboveMaximum(*span.end(), *self.range.end(), term.to_owned()));
+            return Err(ScheduleError::AboveMaximum(
+                *span.end(),
+                *self.range.end(),
+                term.to_owned(),
+            ));
         }
         if span.is_empty() {
-            return Err(ScheduleError::Backwards(*span.start(), *span.end(), term.to_owned()));
+            return Err(ScheduleError::Backwards(
+                *span.start(),
+                *span.end(),
+                term.to_owned(),
+            ));
         }
         Ok(())
     }
@@ -171,20 +210,28 @@ fn seconds(text: &str) -> Option<f64> {
                 _ => return None,
             };
         if rest.is_empty() {
-            return (total * 1e9 <= i64::MAX as f64).then_some(if text.starts_with('-') { -total } else { total });
+            return (total * 1e9 <= i64::MAX as f64).then_some(if text.starts_with('-') {
+                -total
+            } else {
+                total
+            });
         }
     }
 }
 
 /// The zone of an IANA name, in its exact spelling. The database is built in, so every host gives the same answer.
 pub fn time_zone(name: &str) -> Option<TimeZone> {
-    TimeZone::get(name).ok().filter(|zone| zone.iana_name() == Some(name))
+    TimeZone::get(name)
+        .ok()
+        .filter(|zone| zone.iana_name() == Some(name))
 }
 
 /// Splits off a zone given the old way, as in `CRON_TZ=Asia/Tokyo 0 9 * * *`.
 pub fn split_zone(schedule: &str) -> (Option<&str>, &str) {
-    let zoned =
-        schedule.strip_prefix("TZ=").or(schedule.strip_prefix("CRON_TZ=")).and_then(|rest| rest.split_once(' '));
+    let zoned = schedule
+        .strip_prefix("TZ=")
+        .or(schedule.strip_prefix("CRON_TZ="))
+        .and_then(|rest| rest.split_once(' '));
     zoned.map_or((None, schedule), |(zone, rest)| (Some(zone), rest.trim()))
 }
 
@@ -207,13 +254,33 @@ mod tests {
 
     #[test]
     fn a_full_range_is_not_a_wildcard() {
-        assert_ne!("0 0 1-31 * 1".parse::<Schedule>().unwrap(), "0 0 * * 1".parse().unwrap());
+        assert_ne!(
+            "0 0 1-31 * 1".parse::<Schedule>().unwrap(),
+            "0 0 * * 1".parse().unwrap()
+        );
     }
 
     #[test]
     fn malformed_schedules_are_refused() {
-        let fields = ["* * * *", "* * * * * *", "60 * * * *", "* * 0 * *", "* * * * 7", "5-1 * * * *", "*/0 * * * *"];
-        let others = ["1/2/3 * * * *", "1-2-3 * * * *", "* * L * *", "@reboot", "@every 5", "@every 1d", "@every ", ""];
+        let fields = [
+            "* * * *",
+            "* * * * * *",
+            "60 * * * *",
+            "* * 0 * *",
+            "* * * * 7",
+            "5-1 * * * *",
+            "*/0 * * * *",
+        ];
+        let others = [
+            "1/2/3 * * * *",
+            "1-2-3 * * * *",
+            "* * L * *",
+            "@reboot",
+            "@every 5",
+            "@every 1d",
+            "@every ",
+            "",
+        ];
         for text in fields.into_iter().chain(others) {
             assert!(text.parse::<Schedule>().is_err(), "{text}");
         }
@@ -221,8 +288,13 @@ mod tests {
 
     #[test]
     fn zones_have_one_spelling() {
-        for (name, known) in [("Europe/Oslo", true), ("UTC", true), ("utc", false), ("Local", false), ("../UTC", false)]
-        {
+        for (name, known) in [
+            ("Europe/Oslo", true),
+            ("UTC", true),
+            ("utc", false),
+            ("Local", false),
+            ("../UTC", false),
+        ] {
             assert_eq!(time_zone(name).is_some(), known, "{name}");
         }
     }

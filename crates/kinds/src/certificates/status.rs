@@ -16,7 +16,10 @@ const DECISIONS: [&str; 2] = ["Approved", "Denied"];
 const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
 
 fn of_type<'a>(status: Status<'a>, kind: &'a str) -> impl Iterator<Item = Condition<'a>> {
-    status.conditions().iter().filter(move |condition| condition.r#type() == kind)
+    status
+        .conditions()
+        .iter()
+        .filter(move |condition| condition.r#type() == kind)
 }
 
 pub(super) fn prepare(object: &mut Value, old: Status<'_>, subresource: &str) {
@@ -34,7 +37,8 @@ pub(super) fn prepare(object: &mut Value, old: Status<'_>, subresource: &str) {
                 *condition.raw() = before.to_value();
             }
             _ => {
-                let unchanged = before.filter(|before| before.status().same(condition.view().status()));
+                let unchanged =
+                    before.filter(|before| before.status().same(condition.view().status()));
                 let since = unchanged.and_then(|before| before.last_transition_time().opt());
                 condition.last_update_time().or(now);
                 condition.last_transition_time().or(since.unwrap_or(now));
@@ -43,25 +47,47 @@ pub(super) fn prepare(object: &mut Value, old: Status<'_>, subresource: &str) {
     }
 }
 
-pub(super) fn validate(status: Status<'_>, old: Status<'_>, subresource: &str, errors: &mut Errors) {
+pub(super) fn validate(
+    status: Status<'_>,
+    old: Status<'_>,
+    subresource: &str,
+    errors: &mut Errors,
+) {
     let conditions = status.conditions();
-    errors.tolerated_if_stored("repeated condition", |errors| errors.unique(conditions.iter().map(Condition::r#type)));
+    errors.tolerated_if_stored("repeated condition", |errors| {
+        errors.unique(conditions.iter().map(Condition::r#type))
+    });
     for condition in conditions {
-        errors.tolerated_if_stored("condition without a type", |errors| _ = errors.required(condition.r#type()));
+        errors.tolerated_if_stored("condition without a type", |errors| {
+            _ = errors.required(condition.r#type())
+        });
         let is_final = FINAL.contains(&condition.r#type().get());
-        errors.required_one_of(condition.status(), if is_final { &["True"] } else { STATUSES });
+        errors.required_one_of(
+            condition.status(),
+            if is_final { &["True"] } else { STATUSES },
+        );
     }
-    let is_torn = DECISIONS.iter().all(|kind| of_type(status, kind).next().is_some());
+    let is_torn = DECISIONS
+        .iter()
+        .all(|kind| of_type(status, kind).next().is_some());
     errors.tolerated_if_stored("both decisions", |errors| {
-        errors.invalid_if(is_torn, conditions, "Approved and Denied conditions are mutually exclusive");
+        errors.invalid_if(
+            is_torn,
+            conditions,
+            "Approved and Denied conditions are mutually exclusive",
+        );
     });
     for kind in FINAL {
         let count = of_type(status, kind).count();
         let before = of_type(old, kind).count();
         if count < before {
-            errors.push(conditions.forbidden(format!("updates may not remove a condition of type {kind:?}")));
+            errors.push(conditions.forbidden(format!(
+                "updates may not remove a condition of type {kind:?}"
+            )));
         } else if count > before && DECISIONS.contains(&kind) && subresource != "approval" {
-            errors.push(conditions.forbidden(format!("updates may not add a condition of type {kind:?}")));
+            errors.push(
+                conditions.forbidden(format!("updates may not add a condition of type {kind:?}")),
+            );
         }
     }
 

@@ -2,8 +2,8 @@
 
 use skeg_object::{Errors, Path, Time, Value, names};
 use skeg_schema::api::core::v1::{
-    PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec, PersistentVolumeClaimSpecMut,
-    TypedObjectReference,
+    PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec,
+    PersistentVolumeClaimSpecMut, TypedObjectReference,
 };
 use skeg_schema::{Amount, List, Text, View};
 
@@ -14,8 +14,12 @@ use crate::{Strategy, Traits, Write, amounts, selectors};
 /// Names a storage class in claims that predate the field for it.
 pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
-const ACCESS_MODES: [(&str, &str); 4] =
-    [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
+const ACCESS_MODES: [(&str, &str); 4] = [
+    ("ReadWriteOnce", "RWO"),
+    ("ReadOnlyMany", "ROX"),
+    ("ReadWriteMany", "RWX"),
+    ("ReadWriteOncePod", "RWOP"),
+];
 const RESIZE_STATES: [&str; 5] = [
     "ControllerResizeInProgress",
     "ControllerResizeInfeasible",
@@ -26,14 +30,19 @@ const RESIZE_STATES: [&str; 5] = [
 
 /// The storage class of a claim or of a volume.
 pub fn class_of(object: &Value) -> &str {
-    object.annotation(CLASS_ANNOTATION).unwrap_or(object["spec"]["storageClassName"].text())
+    object
+        .annotation(CLASS_ANNOTATION)
+        .unwrap_or(object["spec"]["storageClassName"].text())
 }
 
 pub(crate) struct Claims;
 
 impl Strategy for Claims {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -77,7 +86,11 @@ impl Strategy for Claims {
             Column::text("StorageClass", "The class of storage."),
             Column::text("VolumeAttributesClass", "The class of attributes."),
             Column::AGE,
-            Column::text("VolumeMode", "Whether it is a file system or a block device.").wide(),
+            Column::text(
+                "VolumeMode",
+                "Whether it is a file system or a block device.",
+            )
+            .wide(),
         ]
     }
 
@@ -88,12 +101,26 @@ impl Strategy for Claims {
         let bound = claim.spec().volume_name().is_set();
         table::row![
             object.name(),
-            if claim.metadata().deletion_timestamp().is_set() { "Terminating" } else { status.phase().get() },
+            if claim.metadata().deletion_timestamp().is_set() {
+                "Terminating"
+            } else {
+                status.phase().get()
+            },
             spec.volume_name().get(),
-            if bound { status.capacity().get("storage").get().to_string() } else { String::new() },
-            if bound { describe_access_modes(status.access_modes()) } else { String::new() },
+            if bound {
+                status.capacity().get("storage").get().to_string()
+            } else {
+                String::new()
+            },
+            if bound {
+                describe_access_modes(status.access_modes())
+            } else {
+                String::new()
+            },
             class_of(object),
-            spec.volume_attributes_class_name().opt().unwrap_or("<unset>"),
+            spec.volume_attributes_class_name()
+                .opt()
+                .unwrap_or("<unset>"),
             table::age(object, now),
             spec.volume_mode().get(),
         ]
@@ -115,7 +142,10 @@ pub(crate) fn default_spec(mut spec: PersistentVolumeClaimSpecMut<'_>) {
 }
 
 /// `dataSource` and `dataSourceRef` mirror each other. The older one alone can only name a claim or a snapshot.
-fn reconcile_sources(mut spec: PersistentVolumeClaimSpecMut<'_>, old: Option<PersistentVolumeClaimSpec<'_>>) {
+fn reconcile_sources(
+    mut spec: PersistentVolumeClaimSpecMut<'_>,
+    old: Option<PersistentVolumeClaimSpec<'_>>,
+) {
     // Sources in other namespaces are behind a feature gate.
     if !spec.view().data_source_ref().namespace().is_empty() {
         if old.is_some_and(|old| old.data_source_ref().is_set()) {
@@ -129,7 +159,8 @@ fn reconcile_sources(mut spec: PersistentVolumeClaimSpecMut<'_>, old: Option<Per
         (source.api_group().get(), source.kind().get()),
         ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
     );
-    let was_used = old.is_some_and(|old| old.data_source().is_set() || old.data_source_ref().is_set());
+    let was_used =
+        old.is_some_and(|old| old.data_source().is_set() || old.data_source_ref().is_set());
     match (source.value().cloned(), reference.value().cloned()) {
         (Some(_), None) if !supported && !was_used => spec.data_source().clear(),
         (Some(source), None) => spec.data_source_ref().set(source),
@@ -152,8 +183,12 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
             }
         },
     );
-    for class in
-        [spec.storage_class_name(), spec.volume_attributes_class_name()].into_iter().filter(|class| !class.is_empty())
+    for class in [
+        spec.storage_class_name(),
+        spec.volume_attributes_class_name(),
+    ]
+    .into_iter()
+    .filter(|class| !class.is_empty())
     {
         errors.form(class, names::dns_subdomain);
     }
@@ -161,7 +196,10 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
 
     let source: TypedObjectReference<'_> = spec.data_source().cast();
     let reference = spec.data_source_ref();
-    for source in [source, reference].into_iter().filter(|source| source.is_set()) {
+    for source in [source, reference]
+        .into_iter()
+        .filter(|source| source.is_set())
+    {
         errors.required(source.name());
         errors.required(source.kind());
         match source.api_group().get() {
@@ -175,7 +213,13 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
             }),
         }
     }
-    errors.optional_form(reference.namespace(), |name| if name.is_empty() { Ok(()) } else { names::dns_label(name) });
+    errors.optional_form(reference.namespace(), |name| {
+        if name.is_empty() {
+            Ok(())
+        } else {
+            names::dns_label(name)
+        }
+    });
     let differ = !(reference.namespace().is_empty()
         && source.api_group().same(reference.api_group())
         && source.kind().same(reference.kind())
@@ -187,31 +231,56 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
 }
 
 pub(super) fn validate_access_modes(modes: List<'_, Text<'_>>, errors: &mut Errors) {
-    let known = ["ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"];
+    let known = [
+        "ReadOnlyMany",
+        "ReadWriteMany",
+        "ReadWriteOnce",
+        "ReadWriteOncePod",
+    ];
     errors.extend(
         modes
             .iter()
             .filter(|mode| !known.contains(&mode.get()))
             .map(|mode| mode.not_supported(&known).at(modes.path())),
     );
-    let mixed = modes.contains("ReadWriteOncePod") && known[..3].iter().any(|mode| modes.contains(mode));
-    errors.forbidden_if(mixed, modes, "may not use ReadWriteOncePod with other access modes");
+    let mixed =
+        modes.contains("ReadWriteOncePod") && known[..3].iter().any(|mode| modes.contains(mode));
+    errors.forbidden_if(
+        mixed,
+        modes,
+        "may not use ReadWriteOncePod with other access modes",
+    );
 }
 
 pub(super) fn describe_access_modes(modes: List<'_, Text<'_>>) -> String {
-    table::join(ACCESS_MODES.iter().filter(|(mode, _)| modes.contains(mode)).map(|(_, short)| short), ",")
+    table::join(
+        ACCESS_MODES
+            .iter()
+            .filter(|(mode, _)| modes.contains(mode))
+            .map(|(_, short)| short),
+        ",",
+    )
 }
 
-fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<'_>, errors: &mut Errors) {
+fn validate_update(
+    claim: PersistentVolumeClaim<'_>,
+    old: PersistentVolumeClaim<'_>,
+    errors: &mut Errors,
+) {
     let spec = claim.spec();
     let before = old.spec();
     let annotation = claim.metadata().annotations().get(CLASS_ANNOTATION);
     let old_annotation = old.metadata().annotations().get(CLASS_ANNOTATION);
     let sets_class = !before.storage_class_name().is_set() && spec.storage_class_name().is_set();
-    let sets_class = sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));
+    let sets_class =
+        sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));
     if annotation.get() != old_annotation.get() && (annotation.is_set() || !sets_class) {
         errors.push(
-            annotation.invalid("field is immutable").at(claim.metadata().annotations().path().child(CLASS_ANNOTATION)),
+            annotation.invalid("field is immutable").at(claim
+                .metadata()
+                .annotations()
+                .path()
+                .child(CLASS_ANNOTATION)),
         );
     }
 
@@ -219,22 +288,31 @@ fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<
     let mut edit = PersistentVolumeClaimSpecMut::of(&mut allowed);
     edit.volume_name().or(spec.volume_name().get());
     if sets_class {
-        edit.storage_class_name().copy_from(spec.storage_class_name());
+        edit.storage_class_name()
+            .copy_from(spec.storage_class_name());
     }
     let size = spec.resources().requests().get("storage");
     let old_size = before.resources().requests().get("storage");
     if claim.status().phase() == "Bound" {
-        edit.volume_attributes_class_name().copy_from(spec.volume_attributes_class_name());
+        edit.volume_attributes_class_name()
+            .copy_from(spec.volume_attributes_class_name());
         if let Some(size) = size.value() {
             edit.resources().requests().insert("storage", size);
         }
     }
-    let why =
-        "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
-    errors.forbidden_if(!spec.same(PersistentVolumeClaimSpec::of(&allowed)), spec, why);
+    let why = "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
+    errors.forbidden_if(
+        !spec.same(PersistentVolumeClaimSpec::of(&allowed)),
+        spec,
+        why,
+    );
     if size.get() < old_size.get() && size.get() <= old.status().capacity().get("storage").get() {
         errors.push(
-            spec.resources().requests().path().child("storage").forbidden("field can not be less than status.capacity"),
+            spec.resources()
+                .requests()
+                .path()
+                .child("storage")
+                .forbidden("field can not be less than status.capacity"),
         );
     }
     errors.relocated(
@@ -243,12 +321,18 @@ fn validate_update(claim: PersistentVolumeClaim<'_>, old: PersistentVolumeClaim<
         |errors| errors.immutable(spec.volume_mode(), before.volume_mode()),
     );
     let class = spec.volume_attributes_class_name();
-    let unset = if class.is_set() { "empty string" } else { "nil" };
+    let unset = if class.is_set() {
+        "empty string"
+    } else {
+        "nil"
+    };
     let unsets = class.is_empty() && !class.same(before.volume_attributes_class_name());
     errors.forbidden_if(
         unsets && old.status().current_volume_attributes_class_name().is_set(),
         class,
-        &format!("update to {unset} is forbidden when status.currentVolumeAttributesClassName is not nil"),
+        &format!(
+            "update to {unset} is forbidden when status.currentVolumeAttributesClassName is not nil"
+        ),
     );
 }
 
@@ -256,14 +340,25 @@ fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
     let status = claim.status();
     let mut amounts: Vec<_> = status.capacity().iter().map(|(_, amount)| amount).collect();
     for (name, amount) in status.allocated_resources().iter() {
-        amounts.extend(validate_resource_name(name, &status.allocated_resources().path(), errors).then_some(amount));
+        amounts.extend(
+            validate_resource_name(name, &status.allocated_resources().path(), errors)
+                .then_some(amount),
+        );
     }
     for amount in amounts {
-        errors.invalid_if(amount.get().is_negative(), amount, "must be greater than or equal to 0");
+        errors.invalid_if(
+            amount.get().is_negative(),
+            amount,
+            "must be greater than or equal to 0",
+        );
     }
     let states = status.allocated_resource_statuses();
     for (name, state) in states.iter() {
-        errors.relocated(state, || states.path(), |errors| errors.one_of(state, &RESIZE_STATES));
+        errors.relocated(
+            state,
+            || states.path(),
+            |errors| errors.one_of(state, &RESIZE_STATES),
+        );
         validate_resource_name(name, &states.path(), errors);
     }
 }
@@ -272,7 +367,9 @@ fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
 fn validate_resource_name(name: &str, list: &Path, errors: &mut Errors) -> bool {
     let error = match names::qualified_name(name) {
         Err(why) => list.invalid(name, why),
-        Ok(()) if name != "storage" && amounts::is_native(name) => list.not_supported(name, &["storage"]),
+        Ok(()) if name != "storage" && amounts::is_native(name) => {
+            list.not_supported(name, &["storage"])
+        }
         Ok(()) => return true,
     };
     errors.push(error);

@@ -10,7 +10,10 @@ pub(crate) struct Components;
 
 impl Strategy for Components {
     fn traits(&self) -> Traits {
-        Traits { deprecation: Some("v1 ComponentStatus is deprecated in v1.19+"), ..Traits::USUAL }
+        Traits {
+            deprecation: Some("v1 ComponentStatus is deprecated in v1.19+"),
+            ..Traits::USUAL
+        }
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -27,7 +30,16 @@ impl Strategy for Components {
         let Some(health) = conditions.find(|condition| condition.r#type() == "Healthy") else {
             return table::row![object.name(), "Unknown", "", ""];
         };
-        let status = if health.status() == "True" { "Healthy" } else { "Unhealthy" };
-        table::row![object.name(), status, health.message().get(), health.error().get()]
+        let status = if health.status() == "True" {
+            "Healthy"
+        } else {
+            "Unhealthy"
+        };
+        table::row![
+            object.name(),
+            status,
+            health.message().get(),
+            health.error().get()
+        ]
     }
 }

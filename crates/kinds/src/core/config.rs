@@ -11,12 +11,19 @@ use crate::{Strategy, Traits, Write};
 const MAX_DATA_SIZE: usize = 1 << 20;
 
 fn validate_keys(data: Dict<'_, Raw<'_>>, errors: &mut Errors) {
-    errors
-        .extend(data.iter().filter_map(|(key, value)| Some(value.path().invalid(key, names::config_key(key).err()?))));
+    errors.extend(
+        data.iter().filter_map(|(key, value)| {
+            Some(value.path().invalid(key, names::config_key(key).err()?))
+        }),
+    );
 }
 
 /// Each of `fields` is a field as it is proposed, and as it is stored.
-fn validate_frozen(immutable: [Flag<'_>; 2], fields: &[[Dict<'_, Raw<'_>>; 2]], errors: &mut Errors) {
+fn validate_frozen(
+    immutable: [Flag<'_>; 2],
+    fields: &[[Dict<'_, Raw<'_>>; 2]],
+    errors: &mut Errors,
+) {
     let why = "field is immutable when `immutable` is set";
     if immutable[1].get() {
         errors.forbidden_if(!immutable[0].get(), immutable[0], why);
@@ -36,24 +43,41 @@ impl Strategy for ConfigMaps {
         validate_keys(texts.cast(), errors);
         validate_keys(blobs.cast(), errors);
         for (key, text) in texts.iter().filter(|(key, _)| blobs.contains_key(key)) {
-            errors.push(text.path().invalid(key, "duplicate of key present in binaryData"));
+            errors.push(
+                text.path()
+                    .invalid(key, "duplicate of key present in binaryData"),
+            );
         }
-        let size: usize =
-            texts.strs().map(|(_, text)| text.len()).chain(blobs.iter().map(|(_, blob)| blob.len())).sum();
+        let size: usize = texts
+            .strs()
+            .map(|(_, text)| text.len())
+            .chain(blobs.iter().map(|(_, blob)| blob.len()))
+            .sum();
         errors.extend((size > MAX_DATA_SIZE).then(|| Path::from("[]").too_long(MAX_DATA_SIZE)));
         if let Some(old) = write.old.map(ConfigMap::of) {
-            let fields = [[texts.cast(), old.data().cast()], [blobs.cast(), old.binary_data().cast()]];
+            let fields = [
+                [texts.cast(), old.data().cast()],
+                [blobs.cast(), old.binary_data().cast()],
+            ];
             validate_frozen([map.immutable(), old.immutable()], &fields, errors);
         }
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Data", "How many keys it has."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("Data", "How many keys it has."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let map = ConfigMap::of(object);
-        table::row![object.name(), map.data().len() + map.binary_data().len(), table::age(object, now)]
+        table::row![
+            object.name(),
+            map.data().len() + map.binary_data().len(),
+            table::age(object, now)
+        ]
     }
 }
 
@@ -61,16 +85,20 @@ pub(crate) struct Secrets;
 
 impl Strategy for Secrets {
     fn traits(&self) -> Traits {
-        Traits { confidential: true, ..Traits::USUAL }
+        Traits {
+            confidential: true,
+            ..Traits::USUAL
+        }
     }
     fn default(&self, object: &mut Value) {
         let mut secret = SecretMut::of(object);
         secret.r#type().or("Opaque");
         if let Some(texts) = secret.string_data().take() {
-            secret
-                .data()
-                .edit()
-                .extend(texts.entries().map(|(key, text)| (key, Bytes::encode(text.text().as_bytes()))));
+            secret.data().edit().extend(
+                texts
+                    .entries()
+                    .map(|(key, text)| (key, Bytes::encode(text.text().as_bytes()))),
+            );
         }
     }
 
@@ -92,30 +120,48 @@ impl Strategy for Secrets {
         };
         match secret.r#type().get() {
             "kubernetes.io/tls" => require(&["tls.crt", "tls.key"]),
-            "kubernetes.io/basic-auth" if !data.contains_key("username") && !data.contains_key("password") => {
+            "kubernetes.io/basic-auth"
+                if !data.contains_key("username") && !data.contains_key("password") =>
+            {
                 require(&["username", "password"])
             }
             "kubernetes.io/ssh-auth" => _ = errors.required(data.get("ssh-privatekey")),
             "kubernetes.io/service-account-token" => {
-                errors.required(secret.metadata().annotations().get("kubernetes.io/service-account.name"));
+                errors.required(
+                    secret
+                        .metadata()
+                        .annotations()
+                        .get("kubernetes.io/service-account.name"),
+                );
             }
             "kubernetes.io/dockercfg" => validate_registry_config(data.get(".dockercfg"), errors),
-            "kubernetes.io/dockerconfigjson" => validate_registry_config(data.get(".dockerconfigjson"), errors),
+            "kubernetes.io/dockerconfigjson" => {
+                validate_registry_config(data.get(".dockerconfigjson"), errors)
+            }
             _ => {}
         }
         if let Some(old) = write.old.map(Secret::of) {
             errors.immutable(secret.r#type(), old.r#type());
-            validate_frozen([secret.immutable(), old.immutable()], &[[data.cast(), old.data().cast()]], errors);
+            validate_frozen(
+                [secret.immutable(), old.immutable()],
+                &[[data.cast(), old.data().cast()]],
+                errors,
+            );
         }
     }
 
     fn warn(&self, object: &Value, _: &Write<'_>, warnings: &mut Vec<String>) {
         let secret = Secret::of(object);
-        let holds = |key, marker: &str| String::from_utf8_lossy(&secret.data().get(key).get()).contains(marker);
+        let holds = |key, marker: &str| {
+            String::from_utf8_lossy(&secret.data().get(key).get()).contains(marker)
+        };
         if secret.r#type() == "kubernetes.io/tls"
             && !(holds("tls.crt", "CERTIFICATE-----") && holds("tls.key", "PRIVATE KEY-----"))
         {
-            warnings.push("tls: tls.crt and tls.key should hold a certificate and its private key in PEM".to_owned());
+            warnings.push(
+                "tls: tls.crt and tls.key should hold a certificate and its private key in PEM"
+                    .to_owned(),
+            );
         }
     }
 
@@ -138,15 +184,26 @@ impl Strategy for Secrets {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let secret = Secret::of(object);
-        table::row![object.name(), secret.r#type().get(), secret.data().len(), table::age(object, now)]
+        table::row![
+            object.name(),
+            secret.r#type().get(),
+            secret.data().len(),
+            table::age(object, now)
+        ]
     }
 }
 
 fn validate_registry_config(config: Bytes<'_>, errors: &mut Errors) {
     if !config.is_set() {
         errors.push(config.required(""));
-    } else if !json::parse(&config.get()).is_ok_and(|config| matches!(config, Value::Map(_) | Value::Null)) {
-        errors.push(config.path().invalid("<secret contents redacted>", "must be a JSON object"));
+    } else if !json::parse(&config.get())
+        .is_ok_and(|config| matches!(config, Value::Map(_) | Value::Null))
+    {
+        errors.push(
+            config
+                .path()
+                .invalid("<secret contents redacted>", "must be a JSON object"),
+        );
     }
 }
 
@@ -154,7 +211,10 @@ pub(crate) struct ServiceAccounts;
 
 impl Strategy for ServiceAccounts {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn prepare(&self, object: &mut Value, _: &Write<'_>) {
@@ -165,7 +225,9 @@ impl Strategy for ServiceAccounts {
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         let key = "kubernetes.io/enforce-mountable-secrets";
-        if object.annotation(key).is_some() && write.old.is_none_or(|old| old.annotation(key).is_none()) {
+        if object.annotation(key).is_some()
+            && write.old.is_none_or(|old| old.annotation(key).is_none())
+        {
             warnings.push(format!(
                 "metadata.annotations[{key}]: is deprecated; use separate namespaces to isolate secrets"
             ));
@@ -173,10 +235,18 @@ impl Strategy for ServiceAccounts {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Secrets", "How many secrets it lists."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("Secrets", "How many secrets it lists."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), ServiceAccount::of(object).secrets().len(), table::age(object, now)]
+        table::row![
+            object.name(),
+            ServiceAccount::of(object).secrets().len(),
+            table::age(object, now)
+        ]
     }
 }

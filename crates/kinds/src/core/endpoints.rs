@@ -2,7 +2,9 @@
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints, EndpointsMut};
+use skeg_schema::api::core::v1::{
+    EndpointAddress, EndpointPort, EndpointSubset, Endpoints, EndpointsMut,
+};
 
 use crate::check::Check;
 use crate::table::{self, Column, Row};
@@ -12,8 +14,13 @@ pub(crate) struct EndpointLists;
 
 impl Strategy for EndpointLists {
     fn traits(&self) -> Traits {
-        let deprecation = Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice");
-        Traits { create_on_update: true, deprecation, ..Traits::USUAL }
+        let deprecation =
+            Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice");
+        Traits {
+            create_on_update: true,
+            deprecation,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -26,7 +33,10 @@ impl Strategy for EndpointLists {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let subsets = Endpoints::of(object).subsets();
-        if write.old.is_some_and(|old| subsets.same(Endpoints::of(old).subsets())) {
+        if write
+            .old
+            .is_some_and(|old| subsets.same(Endpoints::of(old).subsets()))
+        {
             return;
         }
         for subset in subsets {
@@ -53,24 +63,44 @@ impl Strategy for EndpointLists {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Endpoints", "The addresses that are ready, with their ports."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text(
+                "Endpoints",
+                "The addresses that are ready, with their ports.",
+            ),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let subsets = Endpoints::of(object).subsets();
-        let count = subsets.iter().map(|subset| subset.ports().len().max(1) * subset.addresses().len()).sum();
+        let count = subsets
+            .iter()
+            .map(|subset| subset.ports().len().max(1) * subset.addresses().len())
+            .sum();
         let targets = subsets.iter().flat_map(|subset| {
             (0..subset.ports().len().max(1)).flat_map(move |index| {
-                subset.addresses().iter().map(move |address| describe(address, subset.ports().at(index)))
+                subset
+                    .addresses()
+                    .iter()
+                    .map(move |address| describe(address, subset.ports().at(index)))
             })
         });
-        let shown = if subsets.is_empty() { "<none>".to_owned() } else { table::first_of(targets, 3, count) };
+        let shown = if subsets.is_empty() {
+            "<none>".to_owned()
+        } else {
+            table::first_of(targets, 3, count)
+        };
         table::row![object.name(), shown, table::age(object, now)]
     }
 }
 
 fn addresses(subset: EndpointSubset<'_>) -> impl Iterator<Item = EndpointAddress<'_>> {
-    subset.addresses().iter().chain(subset.not_ready_addresses())
+    subset
+        .addresses()
+        .iter()
+        .chain(subset.not_ready_addresses())
 }
 
 fn describe(address: EndpointAddress<'_>, port: EndpointPort<'_>) -> String {

@@ -24,7 +24,10 @@ const REFERENCE_FIELDS: [[&str; 2]; 7] = [
     ["involvedObject.name", "regarding.name"],
     ["involvedObject.uid", "regarding.uid"],
     ["involvedObject.apiVersion", "regarding.apiVersion"],
-    ["involvedObject.resourceVersion", "regarding.resourceVersion"],
+    [
+        "involvedObject.resourceVersion",
+        "regarding.resourceVersion",
+    ],
     ["involvedObject.fieldPath", "regarding.fieldPath"],
 ];
 const TRAITS: Traits = Traits {
@@ -39,14 +42,20 @@ const TRAITS: Traits = Traits {
 
 /// Gives an event the field names of `api_version`.
 pub(crate) fn convert(event: Value, api_version: &str) -> Value {
-    let Value::Map(fields) = event else { return event };
+    let Value::Map(fields) = event else {
+        return event;
+    };
     let rename = |key: Str| {
         RENAMED
             .iter()
             .find(|names| names.contains(&key.as_str()))
             .map_or(key, |names| names[usize::from(api_version != "v1")].into())
     };
-    fields.into_iter().map(|(key, value)| (rename(key), value)).collect::<Map>().into()
+    fields
+        .into_iter()
+        .map(|(key, value)| (rename(key), value))
+        .collect::<Map>()
+        .into()
 }
 
 pub(crate) struct CoreEvents;
@@ -68,10 +77,21 @@ impl Strategy for CoreEvents {
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
         let event = Event::of(object);
-        let named = REFERENCE_FIELDS.iter().map(|names| names[0]).chain(["reason", "reportingComponent", "type"]);
+        let named = REFERENCE_FIELDS.iter().map(|names| names[0]).chain([
+            "reason",
+            "reportingComponent",
+            "type",
+        ]);
         let values = named.map(|name| (name, object.at(name.split('.')).map_or("", Value::text)));
-        let source = event.source().component().opt().unwrap_or(event.reporting_component().get());
-        values.chain([("source", source)]).map(|(name, value)| (name.into(), value.into())).collect()
+        let source = event
+            .source()
+            .component()
+            .opt()
+            .unwrap_or(event.reporting_component().get());
+        values
+            .chain([("source", source)])
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -95,20 +115,35 @@ impl Strategy for CoreEvents {
         let series = event.series();
         let source = event.source();
         let first = event.first_timestamp().opt().or(event.event_time().opt());
-        let last =
-            if series.is_set() { series.last_observed_time().opt() } else { event.last_timestamp().opt().or(first) };
-        let component = source.component().opt().unwrap_or(event.reporting_component().get());
+        let last = if series.is_set() {
+            series.last_observed_time().opt()
+        } else {
+            event.last_timestamp().opt().or(first)
+        };
+        let component = source
+            .component()
+            .opt()
+            .unwrap_or(event.reporting_component().get());
         let instance = source.host().opt().or(event.reporting_instance().opt());
         table::row![
             table::since(last, now),
             event.r#type().get(),
             event.reason().get(),
-            table::join([about.kind().get().to_lowercase().as_str()].into_iter().chain(about.name().opt()), "/"),
+            table::join(
+                [about.kind().get().to_lowercase().as_str()]
+                    .into_iter()
+                    .chain(about.name().opt()),
+                "/"
+            ),
             about.field_path().get(),
             table::join([component].into_iter().chain(instance), ", "),
             event.message().get().trim(),
             table::since(first, now),
-            if series.is_set() { series.count().get() } else { event.count().opt().unwrap_or(1) },
+            if series.is_set() {
+                series.count().get()
+            } else {
+                event.count().opt().unwrap_or(1)
+            },
             object.name(),
         ]
     }
@@ -130,9 +165,17 @@ fn validate(event: Event<'_>, errors: &mut Errors) {
     errors.form(event.reporting_component(), names::qualified_name);
     for text in [event.reporting_instance(), event.action(), event.reason()] {
         errors.required(text);
-        errors.malformed_if(text.get().len() > 128, text, "can have at most 128 characters");
+        errors.malformed_if(
+            text.get().len() > 128,
+            text,
+            "can have at most 128 characters",
+        );
     }
-    errors.malformed_if(event.message().get().len() > 1024, event.message(), "can have at most 1024 characters");
+    errors.malformed_if(
+        event.message().get().len() > 1024,
+        event.message(),
+        "can have at most 1024 characters",
+    );
 }
 
 /// The newer form is stricter. Upstream names most of its fields as the older one does.
@@ -140,7 +183,11 @@ pub(crate) struct Events;
 
 impl Strategy for Events {
     fn traits(&self) -> Traits {
-        Traits { name: names::dns_subdomain, qualified_finalizers: true, ..TRAITS }
+        Traits {
+            name: names::dns_subdomain,
+            qualified_finalizers: true,
+            ..TRAITS
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -153,32 +200,59 @@ impl Strategy for Events {
             || "reportingController".into(),
             |errors| validate(event, errors),
         );
-        if let Some(series) = event.series().present().filter(|series| old.is_none_or(|old| !series.same(old.series())))
+        if let Some(series) = event
+            .series()
+            .present()
+            .filter(|series| old.is_none_or(|old| !series.same(old.series())))
         {
-            errors.malformed_if(series.count().get() < 2, series.count(), "should be at least 2");
+            errors.malformed_if(
+                series.count().get() < 2,
+                series.count(),
+                "should be at least 2",
+            );
             errors.required(series.last_observed_time());
         }
         let Some(old) = old else {
             errors.required(event.event_time());
             let severity = event.r#type();
             let is_known = matches!(severity.get(), "Normal" | "Warning");
-            errors.malformed_if(!is_known, severity, &format!("has invalid value: {}", severity.get()));
+            errors.malformed_if(
+                !is_known,
+                severity,
+                &format!("has invalid value: {}", severity.get()),
+            );
             let has_source = event.source().component().is_set() || event.source().host().is_set();
             errors.malformed_if(has_source, event.source(), "needs to be unset");
-            let unused: [Raw<'_>; 3] =
-                [event.first_timestamp().cast(), event.last_timestamp().cast(), event.count().cast()];
+            let unused: [Raw<'_>; 3] = [
+                event.first_timestamp().cast(),
+                event.last_timestamp().cast(),
+                event.count().cast(),
+            ];
             return unused
                 .into_iter()
                 .for_each(|field| errors.malformed_if(field.is_set(), field, "needs to be unset"));
         };
         let before = old.to_value();
         let schema = Event::schema();
-        for field in schema.fields().iter().filter(|field| !matches!(field.name.as_str(), "metadata" | "series")) {
+        for field in schema
+            .fields()
+            .iter()
+            .filter(|field| !matches!(field.name.as_str(), "metadata" | "series"))
+        {
             let name = field.name.as_str();
-            if core[name].is_null() != before[name].is_null() || !field.schema.same(&core[name], &before[name]) {
-                let shown = if name == "reportingComponent" { "reportingController" } else { name };
-                let value =
-                    if core[name].is_null() && before[name].as_str().is_some() { &"".into() } else { &core[name] };
+            if core[name].is_null() != before[name].is_null()
+                || !field.schema.same(&core[name], &before[name])
+            {
+                let shown = if name == "reportingComponent" {
+                    "reportingController"
+                } else {
+                    name
+                };
+                let value = if core[name].is_null() && before[name].as_str().is_some() {
+                    &"".into()
+                } else {
+                    &core[name]
+                };
                 errors.push(Path::from(shown).invalid(value, "field is immutable"));
             }
         }
@@ -188,7 +262,10 @@ impl Strategy for Events {
         match field {
             "reason" | "type" => Some(field),
             "reportingController" => Some("reportingComponent"),
-            _ => REFERENCE_FIELDS.iter().find(|names| names[1] == field).map(|names| names[0]),
+            _ => REFERENCE_FIELDS
+                .iter()
+                .find(|names| names[1] == field)
+                .map(|names| names[0]),
         }
     }
 

@@ -12,11 +12,18 @@ pub(crate) struct LimitRanges;
 
 impl Strategy for LimitRanges {
     fn traits(&self) -> Traits {
-        Traits { create_on_update: true, ..Traits::USUAL }
+        Traits {
+            create_on_update: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
-        LimitRangeMut::of(object).spec().limits().iter().for_each(default_item);
+        LimitRangeMut::of(object)
+            .spec()
+            .limits()
+            .iter()
+            .for_each(default_item);
     }
 
     fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
@@ -43,7 +50,11 @@ fn default_item(mut item: LimitRangeItemMut<'_>) {
         };
         let limits = first_of(&[item.view().default(), item.view().max()]);
         item.default().set(limits);
-        let requests = first_of(&[item.view().default_request(), item.view().default(), item.view().min()]);
+        let requests = first_of(&[
+            item.view().default_request(),
+            item.view().default(),
+            item.view().min(),
+        ]);
         item.default_request().set(requests);
     }
     amounts::round(item.max());
@@ -56,7 +67,11 @@ fn default_item(mut item: LimitRangeItemMut<'_>) {
 fn subject(kind: &str) -> Result<(), &'static str> {
     names::qualified_name(kind)?;
     let known = kind.contains('/') || matches!(kind, "Pod" | "Container" | "PersistentVolumeClaim");
-    if known { Ok(()) } else { Err("must be a standard limit type or fully qualified") }
+    if known {
+        Ok(())
+    } else {
+        Err("must be a standard limit type or fully qualified")
+    }
 }
 
 fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
@@ -65,34 +80,54 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
     let mut lists = vec![item.max(), item.min(), item.max_limit_request_ratio()];
     if kind == "Pod" {
         for list in [item.default(), item.default_request()] {
-            errors.forbidden_if(!list.is_empty(), list, "may not be specified when `type` is 'Pod'");
+            errors.forbidden_if(
+                !list.is_empty(),
+                list,
+                "may not be specified when `type` is 'Pod'",
+            );
         }
     } else {
         lists.extend([item.default(), item.default_request()]);
         validate_defaults(item, errors);
     }
     let of_pods = matches!(kind.get(), "Pod" | "Container");
-    let rule = if of_pods { amounts::container_resource_name } else { amounts::resource_name };
+    let rule = if of_pods {
+        amounts::container_resource_name
+    } else {
+        amounts::resource_name
+    };
     for (name, amount) in lists.into_iter().flat_map(|list| list.iter()) {
         errors.extend(rule(name).err().map(|why| amount.path().invalid(name, why)));
     }
-    if kind == "PersistentVolumeClaim" && !item.min().contains_key("storage") && !item.max().contains_key("storage") {
-        errors.push(
-            item.path()
-                .child("limits")
-                .required("either minimum or maximum storage value is required, but neither was provided"),
-        );
+    if kind == "PersistentVolumeClaim"
+        && !item.min().contains_key("storage")
+        && !item.max().contains_key("storage")
+    {
+        errors.push(item.path().child("limits").required(
+            "either minimum or maximum storage value is required, but neither was provided",
+        ));
     }
     for (name, min) in item.min().iter() {
-        errors.extend(disorder(("min", min), ("max", item.max().get(name))).map(|why| min.invalid(why)));
+        errors.extend(
+            disorder(("min", min), ("max", item.max().get(name))).map(|why| min.invalid(why)),
+        );
     }
     for (name, ratio) in item.max_limit_request_ratio().iter() {
-        errors.invalid_if(ratio.get() < Quantity::from(1), ratio, &format!("ratio {} is less than 1", ratio.get()));
+        errors.invalid_if(
+            ratio.get() < Quantity::from(1),
+            ratio,
+            &format!("ratio {} is less than 1", ratio.get()),
+        );
         let min = item.min().get(name);
         let max = item.max().get(name);
-        let [ratio_value, least, most] = [ratio, min, max].map(|amount| amount.get().nanos() as f64);
+        let [ratio_value, least, most] =
+            [ratio, min, max].map(|amount| amount.get().nanos() as f64);
         let unreachable = min.is_set() && max.is_set() && ratio_value / 1e9 > most / least;
-        let why = format!("ratio {} is greater than max/min = {:.6}", ratio.get(), most / least);
+        let why = format!(
+            "ratio {} is greater than max/min = {:.6}",
+            ratio.get(),
+            most / least
+        );
         errors.invalid_if(unreachable, ratio, &why);
     }
 }
@@ -102,8 +137,12 @@ fn validate_defaults(item: LimitRangeItem<'_>, errors: &mut Errors) {
         let min = ("min", item.min().get(name));
         let max = ("max", item.max().get(name));
         // Upstream shows the bound here, not the default.
-        errors.extend(disorder(min, ("default", limit)).map(|why| min.1.invalid(why).at(limit.path())));
-        errors.extend(disorder(("default", limit), max).map(|why| max.1.invalid(why).at(limit.path())));
+        errors.extend(
+            disorder(min, ("default", limit)).map(|why| min.1.invalid(why).at(limit.path())),
+        );
+        errors.extend(
+            disorder(("default", limit), max).map(|why| max.1.invalid(why).at(limit.path())),
+        );
     }
     for (name, request) in item.default_request().iter() {
         let limit = item.default().get(name);
@@ -116,15 +155,21 @@ fn validate_defaults(item: LimitRangeItem<'_>, errors: &mut Errors) {
         errors.extend(faults.into_iter().flatten().map(|why| request.invalid(why)));
         let is_exclusive = !amounts::is_native(name) || name.starts_with(HUGE_PAGES);
         if is_exclusive && limit.is_set() && request.get() < limit.get() {
-            let why =
-                format!("default value {} must equal to defaultRequest value {} in {name}", limit.get(), request.get());
+            let why = format!(
+                "default value {} must equal to defaultRequest value {} in {name}",
+                limit.get(),
+                request.get()
+            );
             errors.push(request.invalid(why));
         }
     }
 }
 
 /// What is wrong if both amounts, each with its name, are set and the first is the greater.
-fn disorder((low_name, low): (&str, Amount<'_>), (high_name, high): (&str, Amount<'_>)) -> Option<String> {
+fn disorder(
+    (low_name, low): (&str, Amount<'_>),
+    (high_name, high): (&str, Amount<'_>),
+) -> Option<String> {
     let (low, high) = low.opt().zip(high.opt())?;
     (low > high).then(|| format!("{low_name} value {low} is greater than {high_name} value {high}"))
 }

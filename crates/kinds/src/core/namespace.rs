@@ -17,14 +17,21 @@ pub(crate) struct Namespaces;
 
 impl Strategy for Namespaces {
     fn traits(&self) -> Traits {
-        Traits { name: names::dns_label, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            name: names::dns_label,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
         let name = Value::from(object.name());
         let mut namespace = NamespaceMut::of(object);
         if name != "" {
-            namespace.metadata().labels().insert("kubernetes.io/metadata.name", name);
+            namespace
+                .metadata()
+                .labels()
+                .insert("kubernetes.io/metadata.name", name);
         }
         namespace.status().phase().or("Active");
     }
@@ -47,10 +54,20 @@ impl Strategy for Namespaces {
         let namespace = Namespace::of(object);
         let finalizers = namespace.spec().finalizers();
         for finalizer in finalizers {
-            let path = || if write.old.is_some() { finalizer.path() } else { finalizers.path() };
+            let path = || {
+                if write.old.is_some() {
+                    finalizer.path()
+                } else {
+                    finalizers.path()
+                }
+            };
             errors.relocated(finalizer, path, |errors| {
                 errors.form(finalizer, names::qualified_name);
-                errors.invalid_if(!is_qualified_finalizer(finalizer.get()), finalizer, metadata::UNQUALIFIED_FINALIZER);
+                errors.invalid_if(
+                    !is_qualified_finalizer(finalizer.get()),
+                    finalizer,
+                    metadata::UNQUALIFIED_FINALIZER,
+                );
             });
         }
         let phase = namespace.status().phase();
@@ -87,10 +104,18 @@ impl Strategy for Namespaces {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Status", "Active, or Terminating once it is deleted."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("Status", "Active, or Terminating once it is deleted."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), Namespace::of(object).status().phase().get(), table::age(object, now)]
+        table::row![
+            object.name(),
+            Namespace::of(object).status().phase().get(),
+            table::age(object, now)
+        ]
     }
 }

@@ -23,7 +23,10 @@ pub(crate) struct Nodes;
 impl Strategy for Nodes {
     fn traits(&self) -> Traits {
         // A kubelet registers with its status.
-        Traits { status_on_create: true, ..Traits::USUAL }
+        Traits {
+            status_on_create: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -31,15 +34,24 @@ impl Strategy for Nodes {
         let mut status = node.status();
         amounts::round(status.capacity());
         amounts::round(status.allocatable());
-        if let Some(capacity) =
-            status.view().capacity().value().filter(|_| !status.view().allocatable().is_set()).cloned()
+        if let Some(capacity) = status
+            .view()
+            .capacity()
+            .value()
+            .filter(|_| !status.view().allocatable().is_set())
+            .cloned()
         {
             status.allocatable().set(capacity);
         }
         // `podCIDR` is the first of `podCIDRs`. If they differ, it is from a client that knows no other.
         let mut spec = node.spec();
-        match (spec.view().pod_cidr().opt().map(Value::from), spec.view().pod_cidrs().as_slice().first().cloned()) {
-            (Some(single), first) if first.as_ref() != Some(&single) => spec.pod_cidrs().set(vec![single]),
+        match (
+            spec.view().pod_cidr().opt().map(Value::from),
+            spec.view().pod_cidrs().as_slice().first().cloned(),
+        ) {
+            (Some(single), first) if first.as_ref() != Some(&single) => {
+                spec.pod_cidrs().set(vec![single])
+            }
             (None, Some(first)) => spec.pod_cidr().set(first),
             _ => {}
         }
@@ -54,13 +66,20 @@ impl Strategy for Nodes {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let node = Node::of(object);
         validate_taints_annotation(node.metadata().annotations().get(TAINTS_ANNOTATION), errors);
-        validate_avoided_pods(node.metadata().annotations().get(AVOID_PODS_ANNOTATION), errors);
+        validate_avoided_pods(
+            node.metadata().annotations().get(AVOID_PODS_ANNOTATION),
+            errors,
+        );
         validate_resources(node.status(), errors);
         if !write.is_status() {
             validate_taints(node.spec().taints(), || "metadata.taints".into(), errors);
             validate_ranges(node.spec().pod_cidrs(), errors);
             let swap = node.status().node_info().swap();
-            errors.relocated(swap, || "metadata.nodeSwapStatus".into(), |errors| errors.positive(swap.capacity()));
+            errors.relocated(
+                swap,
+                || "metadata.nodeSwapStatus".into(),
+                |errors| errors.positive(swap.capacity()),
+            );
         }
         if let Some(old) = write.old {
             validate_update(node, Node::of(old).spec(), errors);
@@ -72,8 +91,11 @@ impl Strategy for Nodes {
             return;
         }
         let spec = Node::of(object).spec();
-        warnings
-            .extend(spec.external_id().is_set().then(|| "spec.externalID: is deprecated, and has no effect".into()));
+        warnings.extend(
+            spec.external_id()
+                .is_set()
+                .then(|| "spec.externalID: is deprecated, and has no effect".into()),
+        );
         for range in spec.pod_cidrs().iter() {
             net::warn_if_ambiguous(range, warnings);
         }
@@ -85,7 +107,10 @@ impl Strategy for Nodes {
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
         let cordoned = Node::of(object).spec().unschedulable().get();
-        crate::strategy::fields([("spec.unschedulable", if cordoned { "true" } else { "false" })])
+        crate::strategy::fields([(
+            "spec.unschedulable",
+            if cordoned { "true" } else { "false" },
+        )])
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -99,7 +124,11 @@ impl Strategy for Nodes {
             Column::text("External-IP", "Its address outside the cluster.").wide(),
             Column::text("OS-Image", "Its operating system.").wide(),
             Column::text("Kernel-Version", "The version of its kernel.").wide(),
-            Column::text("Container-Runtime", "Its container runtime, with the version.").wide(),
+            Column::text(
+                "Container-Runtime",
+                "Its container runtime, with the version.",
+            )
+            .wide(),
         ]
     }
 
@@ -111,24 +140,43 @@ impl Strategy for Nodes {
             None => "Unknown",
         };
         let roles = node.metadata().labels().strs().filter_map(|(key, value)| {
-            key.strip_prefix("node-role.kubernetes.io/").or((key == "kubernetes.io/role").then_some(value))
+            key.strip_prefix("node-role.kubernetes.io/")
+                .or((key == "kubernetes.io/role").then_some(value))
         });
         let address = |kind| {
-            let found = node.status().addresses().iter().find(|address| address.r#type() == kind);
+            let found = node
+                .status()
+                .addresses()
+                .iter()
+                .find(|address| address.r#type() == kind);
             found.map_or("<none>", |address| address.address().get())
         };
         let info = node.status().node_info();
         table::row![
             object.name(),
-            format!("{readiness}{}", if node.spec().unschedulable().get() { ",SchedulingDisabled" } else { "" }),
-            table::joined(roles.filter(|role| !role.is_empty()).collect::<BTreeSet<_>>(), ","),
+            format!(
+                "{readiness}{}",
+                if node.spec().unschedulable().get() {
+                    ",SchedulingDisabled"
+                } else {
+                    ""
+                }
+            ),
+            table::joined(
+                roles
+                    .filter(|role| !role.is_empty())
+                    .collect::<BTreeSet<_>>(),
+                ","
+            ),
             table::age(object, now),
             info.kubelet_version().get(),
             address("InternalIP"),
             address("ExternalIP"),
             info.os_image().opt().unwrap_or("<unknown>"),
             info.kernel_version().opt().unwrap_or("<unknown>"),
-            info.container_runtime_version().opt().unwrap_or("<unknown>"),
+            info.container_runtime_version()
+                .opt()
+                .unwrap_or("<unknown>"),
         ]
     }
 }
@@ -142,7 +190,11 @@ fn validate_taints(taints: List<'_, Taint<'_>>, path: impl Fn() -> Path, errors:
             errors.form(taint.value(), names::label_value);
             errors.required_one_of(taint.effect(), TAINT_EFFECTS);
             if !seen.insert((taint.key().get(), taint.effect().get())) {
-                errors.push(taint.duplicate().because("taints must be unique by key and effect pair"));
+                errors.push(
+                    taint
+                        .duplicate()
+                        .because("taints must be unique by key and effect pair"),
+                );
             }
         }
     });
@@ -153,10 +205,21 @@ fn validate_taints_annotation(annotation: Text<'_>, errors: &mut Errors) {
         return;
     }
     let annotations = Path::from("metadata.annotations");
-    let mut spec = json::parse(annotation.get().as_bytes()).ok().map(|taints| value!({"taints": taints}));
-    match spec.as_mut().and_then(|spec| NodeSpec::schema().conform(spec).is_ok().then_some(spec)) {
-        Some(spec) => validate_taints(NodeSpec::of(spec).taints(), || annotations.child(TAINTS_ANNOTATION), errors),
-        None => errors.push(annotations.invalid(TAINTS_ANNOTATION, "must be a JSON list of taints")),
+    let mut spec = json::parse(annotation.get().as_bytes())
+        .ok()
+        .map(|taints| value!({"taints": taints}));
+    match spec
+        .as_mut()
+        .and_then(|spec| NodeSpec::schema().conform(spec).is_ok().then_some(spec))
+    {
+        Some(spec) => validate_taints(
+            NodeSpec::of(spec).taints(),
+            || annotations.child(TAINTS_ANNOTATION),
+            errors,
+        ),
+        None => {
+            errors.push(annotations.invalid(TAINTS_ANNOTATION, "must be a JSON list of taints"))
+        }
     }
 }
 
@@ -165,17 +228,30 @@ fn validate_avoided_pods(annotation: Text<'_>, errors: &mut Errors) {
         return;
     }
     let annotations = Path::from("metadata.annotations");
-    let parsed = json::parse(annotation.get().as_bytes()).ok().filter(|it| it.is_null() || it.as_map().is_some());
+    let parsed = json::parse(annotation.get().as_bytes())
+        .ok()
+        .filter(|it| it.is_null() || it.as_map().is_some());
     let Some(parsed) = parsed else {
-        return errors.push(annotations.child("AvoidPods").invalid(AVOID_PODS_ANNOTATION, "must be a JSON object"));
+        return errors.push(
+            annotations
+                .child("AvoidPods")
+                .invalid(AVOID_PODS_ANNOTATION, "must be a JSON object"),
+        );
     };
     for (index, entry) in parsed["preferAvoidPods"].items().iter().enumerate() {
-        let signature = annotations.child(AVOID_PODS_ANNOTATION).index(index).child("PodSignature");
+        let signature = annotations
+            .child(AVOID_PODS_ANNOTATION)
+            .index(index)
+            .child("PodSignature");
         let owner = &entry["podSignature"]["podController"];
         if owner.is_null() {
             errors.push(signature.required(""));
         } else if owner["controller"].as_bool() != Some(true) {
-            errors.push(signature.child("PodController.Controller").invalid(false, "must point to a controller"));
+            errors.push(
+                signature
+                    .child("PodController.Controller")
+                    .invalid(false, "must point to a controller"),
+            );
         }
     }
 }
@@ -202,15 +278,24 @@ fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
 fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {
     let spec = node.spec();
     let why = r#"node updates may not change podCIDR except from "" to valid"#;
-    errors.forbidden_if(!old.pod_cidrs().is_empty() && !spec.pod_cidrs().same(old.pod_cidrs()), spec.pod_cidrs(), why);
+    errors.forbidden_if(
+        !old.pod_cidrs().is_empty() && !spec.pod_cidrs().same(old.pod_cidrs()),
+        spec.pod_cidrs(),
+        why,
+    );
     errors.forbidden_if(
         old.provider_id().is_set() && !spec.provider_id().same(old.provider_id()),
         spec.provider_id(),
         r#"node updates may not change providerID except from "" to valid"#,
     );
-    errors.forbidden_if(!spec.external_id().same(old.external_id()), spec.external_id(), "may not be updated");
+    errors.forbidden_if(
+        !spec.external_id().same(old.external_id()),
+        spec.external_id(),
+        "may not be updated",
+    );
     let mut seen = HashSet::new();
     let addresses = node.status().addresses().iter();
-    let repeated = addresses.filter(|address| !seen.insert((address.r#type().get(), address.address().get())));
+    let repeated =
+        addresses.filter(|address| !seen.insert((address.r#type().get(), address.address().get())));
     errors.extend(repeated.map(View::duplicate));
 }

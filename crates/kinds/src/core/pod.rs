@@ -20,7 +20,9 @@ mod warnings;
 
 use skeg_object::{Errors, Path, Str, Time, Value, value};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut};
+use skeg_schema::api::core::v1::{
+    Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut,
+};
 
 pub(crate) use self::containers::validate_overhead;
 pub(crate) use self::defaults::default_volume_source;
@@ -43,7 +45,10 @@ fn is_mirror(pod: Pod<'_>) -> bool {
 
 /// The init, regular and ephemeral containers, in that order.
 pub fn all_containers(spec: PodSpec<'_>) -> impl Iterator<Item = Container<'_>> + Clone {
-    spec.init_containers().iter().chain(spec.containers()).chain(spec.ephemeral_containers().iter().map(View::cast))
+    spec.init_containers()
+        .iter()
+        .chain(spec.containers())
+        .chain(spec.ephemeral_containers().iter().map(View::cast))
 }
 
 /// Whether an init container keeps running beside the regular ones.
@@ -58,12 +63,20 @@ pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>) {
 /// `keys` lead to the template, in the object and in the one that it replaces.
 pub(crate) fn prepare_template(object: &mut Value, write: &Write<'_>, keys: &[&str]) {
     let old = write.old.and_then(|old| old.at(keys)?.get("spec"));
-    if let Some(spec) = keys.iter().chain(&["spec"]).try_fold(object, |value, key| value.get_mut(key)) {
+    if let Some(spec) = keys
+        .iter()
+        .chain(&["spec"])
+        .try_fold(object, |value, key| value.get_mut(key))
+    {
         gated::drop_from_spec(spec, old);
     }
 }
 
-pub(crate) fn validate_template(template: PodTemplateSpec<'_>, write: &Write<'_>, errors: &mut Errors) {
+pub(crate) fn validate_template(
+    template: PodTemplateSpec<'_>,
+    write: &Write<'_>,
+    errors: &mut Errors,
+) {
     let metadata = template.metadata();
     let spec = template.spec();
     errors.relocated(
@@ -77,7 +90,10 @@ pub(crate) fn validate_template(template: PodTemplateSpec<'_>, write: &Write<'_>
     );
     spec::validate(spec, write.settings, errors);
     security::validate_against_annotations(metadata.annotations(), spec, errors);
-    errors.forbidden(spec.ephemeral_containers(), "ephemeral containers not allowed in pod template");
+    errors.forbidden(
+        spec.ephemeral_containers(),
+        "ephemeral containers not allowed in pod template",
+    );
 }
 
 pub(crate) fn warn_of_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<String>) {
@@ -88,7 +104,12 @@ pub(crate) struct Pods;
 
 impl Strategy for Pods {
     fn traits(&self) -> Traits {
-        Traits { generation: true, returns_deleted: true, numerous: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            returns_deleted: true,
+            numerous: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -102,10 +123,12 @@ impl Strategy for Pods {
             (Some(old), "status") => status::prepare(object, old),
             (Some(old), "ephemeralcontainers") => {
                 let mut proposed = take_back(object, old);
-                PodMut::of(object)
-                    .spec()
-                    .ephemeral_containers()
-                    .set_raw(PodMut::of(&mut proposed).spec().ephemeral_containers().take());
+                PodMut::of(object).spec().ephemeral_containers().set_raw(
+                    PodMut::of(&mut proposed)
+                        .spec()
+                        .ephemeral_containers()
+                        .take(),
+                );
             }
             (Some(old), "resize") => resize::prepare(object, old),
             (Some(_), _) => {}
@@ -121,7 +144,9 @@ impl Strategy for Pods {
         let old = write.old.map(Pod::of);
         let obstacle = old.and_then(|old| match write.subresource {
             "resize" => resize::obstacle(old),
-            "ephemeralcontainers" => is_mirror(old).then_some("static pods do not support ephemeral containers"),
+            "ephemeralcontainers" => {
+                is_mirror(old).then_some("static pods do not support ephemeral containers")
+            }
             _ => None,
         });
         if let Some(why) = obstacle {
@@ -153,7 +178,11 @@ impl Strategy for Pods {
 
     fn ownable(&self, subresource: &str) -> Option<Ownable> {
         match subresource {
-            "status" => Some(Ownable::AllBut(&["spec", "metadata.deletionTimestamp", "metadata.ownerReferences"])),
+            "status" => Some(Ownable::AllBut(&[
+                "spec",
+                "metadata.deletionTimestamp",
+                "metadata.ownerReferences",
+            ])),
             "resize" => Some(Ownable::Only(&[
                 "spec.containers.*.resources",
                 "spec.containers.*.resizePolicy",
@@ -167,8 +196,13 @@ impl Strategy for Pods {
 
     fn grace_period(&self, object: &Value, requested: Option<i64>) -> Option<i64> {
         let pod = Pod::of(object);
-        let runs = pod.spec().node_name().is_set() && !matches!(pod.status().phase().get(), "Failed" | "Succeeded");
-        Some(if runs { requested.unwrap_or(pod.spec().termination_grace_period_seconds().get()) } else { 0 })
+        let runs = pod.spec().node_name().is_set()
+            && !matches!(pod.status().phase().get(), "Failed" | "Succeeded");
+        Some(if runs {
+            requested.unwrap_or(pod.spec().termination_grace_period_seconds().get())
+        } else {
+            0
+        })
     }
 
     fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
@@ -191,12 +225,22 @@ impl Strategy for Pods {
         let spec = Pod::of(object).spec();
         let status = Pod::of(object).status();
         crate::strategy::fields([
-            ("spec.hostNetwork", if spec.host_network().get() { "true" } else { "false" }),
+            (
+                "spec.hostNetwork",
+                if spec.host_network().get() {
+                    "true"
+                } else {
+                    "false"
+                },
+            ),
             ("spec.nodeName", spec.node_name().get()),
             ("spec.restartPolicy", spec.restart_policy().get()),
             ("spec.schedulerName", spec.scheduler_name().get()),
             ("spec.serviceAccountName", spec.service_account_name().get()),
-            ("status.nominatedNodeName", status.nominated_node_name().get()),
+            (
+                "status.nominatedNodeName",
+                status.nominated_node_name().get(),
+            ),
             ("status.phase", status.phase().get()),
             ("status.podIP", status.pod_ip().get()),
         ])
@@ -213,7 +257,8 @@ impl Strategy for Pods {
 
 fn prepare_new(object: &mut Value) {
     let spec = Pod::of(object).spec();
-    let mut status = value!({"phase": "Pending", "qosClass": (resources::quality_of_service(spec))});
+    let mut status =
+        value!({"phase": "Pending", "qosClass": (resources::quality_of_service(spec))});
     if !spec.scheduling_gates().is_empty() {
         let message = "Scheduling is blocked due to non-empty scheduling gates";
         let gated = value!({
@@ -230,6 +275,10 @@ fn prepare_new(object: &mut Value) {
 /// Makes the object as it was but for its managed fields, and returns what was proposed.
 fn take_back(object: &mut Value, old: &Value) -> Value {
     let proposed = std::mem::replace(object, old.clone());
-    restore(object.entry("metadata"), &proposed["metadata"], "managedFields");
+    restore(
+        object.entry("metadata"),
+        &proposed["metadata"],
+        "managedFields",
+    );
     proposed
 }

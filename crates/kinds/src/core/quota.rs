@@ -13,15 +13,25 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
-const OF_PODS: &[&str] = &["pods", "cpu", "memory", "limits.cpu", "limits.memory", "requests.cpu", "requests.memory"];
+const OF_PODS: &[&str] = &[
+    "pods",
+    "cpu",
+    "memory",
+    "limits.cpu",
+    "limits.memory",
+    "requests.cpu",
+    "requests.memory",
+];
 
 /// The standard resources that a scope can limit, or `None` if there is no such scope.
 fn resources_in(scope: &str) -> Option<&'static [&'static str]> {
     match scope {
         "BestEffort" => Some(&["pods"]),
-        "NotBestEffort" | "Terminating" | "NotTerminating" | "PriorityClass" | "CrossNamespacePodAffinity" => {
-            Some(OF_PODS)
-        }
+        "NotBestEffort"
+        | "Terminating"
+        | "NotTerminating"
+        | "PriorityClass"
+        | "CrossNamespacePodAffinity" => Some(OF_PODS),
         "VolumeAttributesClass" => Some(&["persistentvolumeclaims", "requests.storage"]),
         _ => None,
     }
@@ -31,7 +41,10 @@ pub(crate) struct Quotas;
 
 impl Strategy for Quotas {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -50,8 +63,8 @@ impl Strategy for Quotas {
         }
         validate_spec(spec, errors);
         if let Some(old) = write.old {
-            let [scopes, old] =
-                [spec, ResourceQuota::of(old).spec()].map(|spec| spec.scopes().strs().collect::<BTreeSet<_>>());
+            let [scopes, old] = [spec, ResourceQuota::of(old).spec()]
+                .map(|spec| spec.scopes().strs().collect::<BTreeSet<_>>());
             errors.invalid_if(scopes != old, spec.scopes(), "field is immutable");
         }
     }
@@ -59,7 +72,10 @@ impl Strategy for Quotas {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
-            Column::text("Request", "What is used of each quota on requests or counts."),
+            Column::text(
+                "Request",
+                "What is used of each quota on requests or counts.",
+            ),
             Column::text("Limit", "What is used of each quota on limits."),
             Column::AGE,
         ]
@@ -68,20 +84,34 @@ impl Strategy for Quotas {
     fn row(&self, object: &Value, now: Time) -> Row {
         let status = ResourceQuota::of(object).status();
         let usage = |of_limits| {
-            let quotas = status.hard().iter().filter(|(name, _)| name.starts_with("limits.") == of_limits);
+            let quotas = status
+                .hard()
+                .iter()
+                .filter(|(name, _)| name.starts_with("limits.") == of_limits);
             table::join(
-                quotas.map(|(name, hard)| format!("{name}: {}/{}", status.used().get(name).get(), hard.get())),
+                quotas.map(|(name, hard)| {
+                    format!("{name}: {}/{}", status.used().get(name).get(), hard.get())
+                }),
                 ", ",
             )
         };
-        table::row![object.name(), usage(false), usage(true), table::age(object, now)]
+        table::row![
+            object.name(),
+            usage(false),
+            usage(true),
+            table::age(object, now)
+        ]
     }
 }
 
 fn limitable(name: &str) -> Result<(), &'static str> {
     amounts::resource_name(name)?;
     let known = name.contains('/') || amounts::is_standard_for_quota(name);
-    if known { Ok(()) } else { Err("must be a standard resource for quota") }
+    if known {
+        Ok(())
+    } else {
+        Err("must be a standard resource for quota")
+    }
 }
 
 fn validate_spec(spec: ResourceQuotaSpec<'_>, errors: &mut Errors) {
@@ -94,20 +124,41 @@ fn validate_spec(spec: ResourceQuotaSpec<'_>, errors: &mut Errors) {
 
     // Upstream's paths leave out the index of an expression.
     let expressions = spec.scope_selector().match_expressions();
-    let scopes = expressions.iter().map(|expression| expression.scope_name().get()).collect();
+    let scopes = expressions
+        .iter()
+        .map(|expression| expression.scope_name().get())
+        .collect();
     validate_scopes(&scopes, spec.hard(), &expressions.path(), errors);
     for expression in expressions {
-        errors.relocated(expression, || expressions.path(), |errors| validate_expression(expression, errors));
+        errors.relocated(
+            expression,
+            || expressions.path(),
+            |errors| validate_expression(expression, errors),
+        );
     }
 }
 
 /// The scopes must fit each other, and each standard resource that is limited.
-fn validate_scopes(scopes: &BTreeSet<&str>, hard: ResourceList<'_>, path: &Path, errors: &mut Errors) {
-    for (scope, resources) in scopes.iter().filter_map(|&scope| Some((scope, resources_in(scope)?))) {
-        if hard.keys().any(|name| amounts::is_standard_for_quota(name) && !resources.contains(&name)) {
+fn validate_scopes(
+    scopes: &BTreeSet<&str>,
+    hard: ResourceList<'_>,
+    path: &Path,
+    errors: &mut Errors,
+) {
+    for (scope, resources) in scopes
+        .iter()
+        .filter_map(|&scope| Some((scope, resources_in(scope)?)))
+    {
+        if hard
+            .keys()
+            .any(|name| amounts::is_standard_for_quota(name) && !resources.contains(&name))
+        {
             errors.push(path.invalid(scope, "unsupported scope applied to resource"));
         }
-        if scope.strip_prefix("Not").is_some_and(|opposite| scopes.contains(opposite)) {
+        if scope
+            .strip_prefix("Not")
+            .is_some_and(|opposite| scopes.contains(opposite))
+        {
             errors.push(path.invalid(scope, "conflicting scopes"));
         }
     }

@@ -14,14 +14,32 @@ pub(crate) struct ReplicationControllers;
 
 impl Strategy for ReplicationControllers {
     fn traits(&self) -> Traits {
-        Traits { dependents: Dependents::Orphaned, ..workload::TRAITS }
+        Traits {
+            dependents: Dependents::Orphaned,
+            ..workload::TRAITS
+        }
     }
 
     fn default(&self, object: &mut Value) {
         let mut controller = ReplicationControllerMut::of(object);
         controller.spec().replicas().or(1);
-        controller.spec().template().existing().into_iter().for_each(pod::default_template);
-        let Some(labels) = controller.view().spec().template().metadata().labels().value().cloned() else { return };
+        controller
+            .spec()
+            .template()
+            .existing()
+            .into_iter()
+            .for_each(pod::default_template);
+        let Some(labels) = controller
+            .view()
+            .spec()
+            .template()
+            .metadata()
+            .labels()
+            .value()
+            .cloned()
+        else {
+            return;
+        };
         if controller.view().spec().selector().is_empty() {
             controller.spec().selector().set(&labels);
         }
@@ -46,7 +64,10 @@ impl Strategy for ReplicationControllers {
         errors.required_if(spec.selector().is_empty(), spec.selector(), "");
         if errors.required(template) {
             let labels = template.metadata().labels();
-            let selected = spec.selector().strs().all(|(key, value)| labels.text(key) == Some(value));
+            let selected = spec
+                .selector()
+                .strs()
+                .all(|(key, value)| labels.text(key) == Some(value));
             errors.invalid_if(!selected, labels, workload::SELECTOR_MISMATCH);
             pod::validate_template(template, write, errors);
             workload::validate_endless(template, "ReplicationController", errors);
@@ -54,7 +75,12 @@ impl Strategy for ReplicationControllers {
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
-        workload::warn(object, ReplicationController::of(object).spec().template(), write, warnings);
+        workload::warn(
+            object,
+            ReplicationController::of(object).spec().template(),
+            write,
+            warnings,
+        );
     }
 
     fn scale(&self) -> Option<ScalePaths> {
@@ -75,6 +101,10 @@ impl Strategy for ReplicationControllers {
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        replica_set::row(object, selectors::describe_labels(ReplicationController::of(object).spec().selector()), now)
+        replica_set::row(
+            object,
+            selectors::describe_labels(ReplicationController::of(object).spec().selector()),
+            now,
+        )
     }
 }

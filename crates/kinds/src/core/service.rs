@@ -41,7 +41,10 @@ pub fn needs_health_check(spec: ServiceSpec<'_>) -> bool {
 
 /// The node ports in `spec.ports`.
 pub fn node_ports(spec: ServiceSpec<'_>) -> BTreeSet<i64> {
-    spec.ports().iter().filter_map(|port| port.node_port().opt()).collect()
+    spec.ports()
+        .iter()
+        .filter_map(|port| port.node_port().opt())
+        .collect()
 }
 
 fn is_exposed(spec: ServiceSpec<'_>) -> bool {
@@ -52,7 +55,12 @@ pub(crate) struct Services;
 
 impl Strategy for Services {
     fn traits(&self) -> Traits {
-        Traits { name: names::dns_1035_label, create_on_update: true, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            name: names::dns_1035_label,
+            create_on_update: true,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -62,7 +70,13 @@ impl Strategy for Services {
         spec.session_affinity().or("None");
         match spec.view().session_affinity().get() {
             "None" => spec.session_affinity_config().clear(),
-            "ClientIP" => spec.session_affinity_config().edit().client_ip().edit().timeout_seconds().or(3 * 60 * 60),
+            "ClientIP" => spec
+                .session_affinity_config()
+                .edit()
+                .client_ip()
+                .edit()
+                .timeout_seconds()
+                .or(3 * 60 * 60),
             _ => {}
         }
         for mut port in spec.ports().iter() {
@@ -112,21 +126,47 @@ impl Strategy for Services {
             return warn_of_ingress(service.status().load_balancer().ingress(), warnings);
         }
         if object.annotation(TOPOLOGY_HINTS).is_some() {
-            warnings.push(format!("metadata.annotations[{TOPOLOGY_HINTS}]: is deprecated; use {TOPOLOGY_MODE}"));
+            warnings.push(format!(
+                "metadata.annotations[{TOPOLOGY_HINTS}]: is deprecated; use {TOPOLOGY_MODE}"
+            ));
         }
         let spec = service.spec();
-        let lists = [spec.cluster_ips(), spec.external_ips(), spec.load_balancer_source_ranges()];
+        let lists = [
+            spec.cluster_ips(),
+            spec.external_ips(),
+            spec.load_balancer_source_ranges(),
+        ];
         for address in lists.into_iter().flatten().chain([spec.load_balancer_ip()]) {
             net::warn_if_ambiguous(address, warnings);
         }
         let headless = is_headless(spec);
         let external = is_external_name(spec);
         let ignored = [
-            (headless && spec.load_balancer_ip().is_set(), "loadBalancerIP", "for headless services"),
-            (headless && !spec.external_ips().is_empty(), "externalIPs", "for headless services"),
-            (headless && spec.session_affinity() != "None", "sessionAffinity", "for headless services"),
-            (external && !spec.external_ips().is_empty(), "externalIPs", "when spec.type is \"ExternalName\""),
-            (!external && spec.external_name().is_set(), "externalName", "when spec.type is not \"ExternalName\""),
+            (
+                headless && spec.load_balancer_ip().is_set(),
+                "loadBalancerIP",
+                "for headless services",
+            ),
+            (
+                headless && !spec.external_ips().is_empty(),
+                "externalIPs",
+                "for headless services",
+            ),
+            (
+                headless && spec.session_affinity() != "None",
+                "sessionAffinity",
+                "for headless services",
+            ),
+            (
+                external && !spec.external_ips().is_empty(),
+                "externalIPs",
+                "when spec.type is \"ExternalName\"",
+            ),
+            (
+                !external && spec.external_name().is_set(),
+                "externalName",
+                "when spec.type is not \"ExternalName\"",
+            ),
         ];
         let ignored = ignored.into_iter().filter(|(applies, ..)| *applies);
         warnings.extend(ignored.map(|(_, field, when)| format!("spec.{field} is ignored {when}")));
@@ -134,7 +174,10 @@ impl Strategy for Services {
 
     fn canonicalize(&self, object: &mut Value) {
         if is_external_name(Service::of(object).spec()) {
-            ServiceMut::of(object).spec().internal_traffic_policy().clear();
+            ServiceMut::of(object)
+                .spec()
+                .internal_traffic_policy()
+                .clear();
         }
     }
 
@@ -144,7 +187,10 @@ impl Strategy for Services {
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
         let spec = Service::of(object).spec();
-        crate::strategy::fields([("spec.clusterIP", spec.cluster_ip().get()), ("spec.type", spec.r#type().get())])
+        crate::strategy::fields([
+            ("spec.clusterIP", spec.cluster_ip().get()),
+            ("spec.type", spec.r#type().get()),
+        ])
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -163,7 +209,11 @@ impl Strategy for Services {
         let service = Service::of(object);
         let spec = service.spec();
         let ports = spec.ports().iter().map(|port| {
-            let node_port = port.node_port().opt().map(|number| format!(":{number}")).unwrap_or_default();
+            let node_port = port
+                .node_port()
+                .opt()
+                .map(|number| format!(":{number}"))
+                .unwrap_or_default();
             format!("{}{node_port}/{}", port.port().get(), port.protocol().get())
         });
         table::row![
@@ -183,7 +233,9 @@ fn describe_external_addresses(service: Service<'_>) -> String {
     let balancers = ingress_addresses(service.status().load_balancer().ingress());
     match spec.r#type().get() {
         "ExternalName" => spec.external_name().get().to_owned(),
-        "LoadBalancer" if balancers.is_empty() && spec.external_ips().is_empty() => "<pending>".to_owned(),
+        "LoadBalancer" if balancers.is_empty() && spec.external_ips().is_empty() => {
+            "<pending>".to_owned()
+        }
         "LoadBalancer" => table::join(balancers.into_iter().chain(spec.external_ips().strs()), ","),
         _ => table::joined(spec.external_ips().strs(), ","),
     }
@@ -225,5 +277,8 @@ pub(crate) fn warn_of_ingress(entries: Entries<'_>, warnings: &mut Vec<String>) 
 }
 
 pub(crate) fn ingress_addresses(entries: Entries<'_>) -> BTreeSet<&str> {
-    entries.iter().filter_map(|entry| entry.ip().opt().or(entry.hostname().opt())).collect()
+    entries
+        .iter()
+        .filter_map(|entry| entry.ip().opt().or(entry.hostname().opt()))
+        .collect()
 }

@@ -11,7 +11,10 @@ pub(crate) struct PodTemplates;
 
 impl Strategy for PodTemplates {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..workload::TRAITS }
+        Traits {
+            returns_deleted: true,
+            ..workload::TRAITS
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -33,8 +36,16 @@ impl Strategy for PodTemplates {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let [containers, images] = pod::container_columns().map(|column| Column { priority: 0, ..column });
-        vec![Column::NAME, containers, images, Column::text("Pod Labels", "The labels that the pods get.")]
+        let [containers, images] = pod::container_columns().map(|column| Column {
+            priority: 0,
+            ..column
+        });
+        vec![
+            Column::NAME,
+            containers,
+            images,
+            Column::text("Pod Labels", "The labels that the pods get."),
+        ]
     }
 
     fn row(&self, object: &Value, _now: Time) -> Row {

@@ -3,8 +3,8 @@
 use skeg_object::{Errors, Path, Time, Value, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec, PersistentVolumeSpecMut, PersistentVolumeStatusMut,
-    VolumeNodeAffinity, VolumeSourceMut,
+    PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec, PersistentVolumeSpecMut,
+    PersistentVolumeStatusMut, VolumeNodeAffinity, VolumeSourceMut,
 };
 
 use super::{claim, pod};
@@ -40,28 +40,53 @@ const SOURCES: [&str; 22] = [
     "storageos",
     "csi",
 ];
-const WITHOUT_MOUNT_OPTIONS: [&str; 9] =
-    ["hostPath", "flocker", "fc", "flexVolume", "portworxVolume", "scaleIO", "local", "storageos", "csi"];
-const RETIRED: [&str; 6] = ["cephfs", "photonPersistentDisk", "scaleIO", "storageos", "glusterfs", "rbd"];
+const WITHOUT_MOUNT_OPTIONS: [&str; 9] = [
+    "hostPath",
+    "flocker",
+    "fc",
+    "flexVolume",
+    "portworxVolume",
+    "scaleIO",
+    "local",
+    "storageos",
+    "csi",
+];
+const RETIRED: [&str; 6] = [
+    "cephfs",
+    "photonPersistentDisk",
+    "scaleIO",
+    "storageos",
+    "glusterfs",
+    "rbd",
+];
 
 pub(crate) struct Volumes;
 
 impl Strategy for Volumes {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
         let mut volume = PersistentVolumeMut::of(object);
         volume.status().phase().or("Pending");
-        volume.spec().persistent_volume_reclaim_policy().or("Retain");
+        volume
+            .spec()
+            .persistent_volume_reclaim_policy()
+            .or("Retain");
         volume.spec().volume_mode().or("Filesystem");
         default_spec(volume.spec());
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         if write.old.is_none() || write.is_status() {
-            stamp_phase(PersistentVolumeMut::of(object).status(), write.old.map(PersistentVolume::of));
+            stamp_phase(
+                PersistentVolumeMut::of(object).status(),
+                write.old.map(PersistentVolume::of),
+            );
         }
     }
 
@@ -100,11 +125,17 @@ impl Strategy for Volumes {
             );
         }
         let terms = spec.node_affinity().required().node_selector_terms();
-        for key in terms.iter().flat_map(|term| term.match_expressions()).map(|expression| expression.key()) {
+        for key in terms
+            .iter()
+            .flat_map(|term| term.match_expressions())
+            .map(|expression| expression.key())
+        {
             selectors::warn_of_node_label(key.get(), || key.path(), warnings);
         }
         for source in sources(spec).filter(|source| RETIRED.contains(source)) {
-            warnings.push(format!("spec.{source}: this kind of volume is deprecated, and kubelets no longer mount it"));
+            warnings.push(format!(
+                "spec.{source}: this kind of volume is deprecated, and kubelets no longer mount it"
+            ));
         }
     }
 
@@ -113,14 +144,21 @@ impl Strategy for Volumes {
             Column::NAME,
             Column::text("Capacity", "The volume's size."),
             Column::text("Access Modes", "How it can be mounted."),
-            Column::text("Reclaim Policy", "What becomes of it when its claim is gone."),
+            Column::text(
+                "Reclaim Policy",
+                "What becomes of it when its claim is gone.",
+            ),
             Column::text("Status", "Its phase."),
             Column::text("Claim", "The claim that it is bound to."),
             Column::text("StorageClass", "The class of storage."),
             Column::text("VolumeAttributesClass", "The class of attributes."),
             Column::text("Reason", "Why it failed."),
             Column::AGE,
-            Column::text("VolumeMode", "Whether it is a file system or a block device.").wide(),
+            Column::text(
+                "VolumeMode",
+                "Whether it is a file system or a block device.",
+            )
+            .wide(),
         ]
     }
 
@@ -128,17 +166,25 @@ impl Strategy for Volumes {
         let volume = PersistentVolume::of(object);
         let spec = volume.spec();
         let status = volume.status();
-        let claim =
-            spec.claim_ref().present().map(|claim| format!("{}/{}", claim.namespace().get(), claim.name().get()));
+        let claim = spec
+            .claim_ref()
+            .present()
+            .map(|claim| format!("{}/{}", claim.namespace().get(), claim.name().get()));
         table::row![
             object.name(),
             spec.capacity().get("storage").get(),
             claim::describe_access_modes(spec.access_modes()),
             spec.persistent_volume_reclaim_policy().get(),
-            if volume.metadata().deletion_timestamp().is_set() { "Terminating" } else { status.phase().get() },
+            if volume.metadata().deletion_timestamp().is_set() {
+                "Terminating"
+            } else {
+                status.phase().get()
+            },
             claim.unwrap_or_default(),
             claim::class_of(object),
-            spec.volume_attributes_class_name().opt().unwrap_or("<unset>"),
+            spec.volume_attributes_class_name()
+                .opt()
+                .unwrap_or("<unset>"),
             status.reason().get(),
             table::age(object, now),
             spec.volume_mode().get(),
@@ -153,7 +199,11 @@ pub(crate) fn default_spec(mut spec: PersistentVolumeSpecMut<'_>) {
 }
 
 fn sources(spec: PersistentVolumeSpec<'_>) -> impl Iterator<Item = &str> {
-    spec.value().into_iter().flat_map(Value::entries).map(|(key, _)| key).filter(|key| SOURCES.contains(key))
+    spec.value()
+        .into_iter()
+        .flat_map(Value::entries)
+        .map(|(key, _)| key)
+        .filter(|key| SOURCES.contains(key))
 }
 
 /// Records when the phase changed, unless the writer does.
@@ -167,7 +217,9 @@ fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<Persistent
         return;
     }
     if status.view().phase().same(old.phase()) {
-        status.last_phase_transition_time().copy_from(old.last_phase_transition_time());
+        status
+            .last_phase_transition_time()
+            .copy_from(old.last_phase_transition_time());
     } else {
         status.last_phase_transition_time().set(Time::now());
     }
@@ -178,10 +230,16 @@ pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, error
     errors.required(spec.access_modes());
     claim::validate_access_modes(spec.access_modes(), errors);
     // Upstream takes a flexVolume beside a source that comes before it.
-    let first = SOURCES.into_iter().find(|known| sources(spec).any(|source| source == *known));
-    let exclusive: Vec<_> =
-        SOURCES.into_iter().filter(|&source| source != "flexVolume" || first == Some(source)).collect();
-    pod::validate_one_source(spec.cast(), &exclusive, errors, |errors| validate_source(spec, name, errors));
+    let first = SOURCES
+        .into_iter()
+        .find(|known| sources(spec).any(|source| source == *known));
+    let exclusive: Vec<_> = SOURCES
+        .into_iter()
+        .filter(|&source| source != "flexVolume" || first == Some(source))
+        .collect();
+    pod::validate_one_source(spec.cast(), &exclusive, errors, |errors| {
+        validate_source(spec, name, errors)
+    });
     if let Some(class) = spec.volume_attributes_class_name().present() {
         if errors.required_because(class, "an empty string is disallowed") {
             errors.form(class, names::dns_subdomain);
@@ -197,9 +255,17 @@ pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, error
 fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
     pod::validate_shared_sources(spec.cast(), errors);
     let iscsi = spec.iscsi();
-    pod::validate_iscsi_interface(iscsi.cast(), name, || iscsi.path().child("targetportal"), errors);
+    pod::validate_iscsi_interface(
+        iscsi.cast(),
+        name,
+        || iscsi.path().child("targetportal"),
+        errors,
+    );
     pod::require(iscsi.secret_ref(), &[iscsi.secret_ref().name()], errors);
-    for secret in [spec.cinder().secret_ref(), spec.storageos().secret_ref().cast()] {
+    for secret in [
+        spec.cinder().secret_ref(),
+        spec.storageos().secret_ref().cast(),
+    ] {
         pod::require(secret, &[secret.namespace()], errors);
     }
     errors.optional_form(spec.glusterfs().endpoints_namespace(), names::dns_label);
@@ -208,7 +274,11 @@ fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Erro
     if let Some(local) = spec.local().present() {
         errors.required_form(local.path(), pod::without_backsteps);
         let is_lost = !spec.node_affinity().is_set() && sources(spec).count() == 1;
-        errors.required_if(is_lost, spec.node_affinity(), "Local volume requires node affinity");
+        errors.required_if(
+            is_lost,
+            spec.node_affinity(),
+            "Local volume requires node affinity",
+        );
     }
     if let Some(csi) = spec.csi().present() {
         pod::validate_csi_driver_name(csi.driver(), errors);
@@ -237,7 +307,9 @@ fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     errors.optional_form(spec.storage_class_name(), names::dns_subdomain);
     errors.one_of(spec.volume_mode(), &["Block", "Filesystem"]);
     let nodes = spec.node_affinity().required();
-    if spec.node_affinity().is_set() && errors.required_because(nodes, "must specify required node constraints") {
+    if spec.node_affinity().is_set()
+        && errors.required_because(nodes, "must specify required node constraints")
+    {
         selectors::validate_node_selector(nodes, errors);
     }
 
@@ -245,18 +317,31 @@ fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     let host = spec.host_path().path().get();
     errors.one_of(policy, &["Delete", "Recycle", "Retain"]);
     let is_root = host.starts_with('/') && host.split('/').all(|step| matches!(step, "" | "."));
-    errors.forbidden_if(is_root && policy == "Recycle", policy, "may not be 'recycle' for a hostPath mount of '/'");
+    errors.forbidden_if(
+        is_root && policy == "Recycle",
+        policy,
+        "may not be 'recycle' for a hostPath mount of '/'",
+    );
 }
 
-fn validate_update(spec: PersistentVolumeSpec<'_>, old: PersistentVolumeSpec<'_>, errors: &mut Errors) {
+fn validate_update(
+    spec: PersistentVolumeSpec<'_>,
+    old: PersistentVolumeSpec<'_>,
+    errors: &mut Errors,
+) {
     // A secret for expansion may be added later.
     let mut allowed = old.to_value();
     let secret = spec.csi().controller_expand_secret_ref();
-    if let (Some(mut csi), Some(secret)) = (PersistentVolumeSpecMut::of(&mut allowed).csi().existing(), secret.value())
-    {
+    if let (Some(mut csi), Some(secret)) = (
+        PersistentVolumeSpecMut::of(&mut allowed).csi().existing(),
+        secret.value(),
+    ) {
         csi.controller_expand_secret_ref().or(secret);
     }
-    if !spec.persistent_volume_source().same(PersistentVolumeSpec::of(&allowed)) {
+    if !spec
+        .persistent_volume_source()
+        .same(PersistentVolumeSpec::of(&allowed))
+    {
         errors.push(
             spec.path()
                 .child("persistentvolumesource")
@@ -264,9 +349,14 @@ fn validate_update(spec: PersistentVolumeSpec<'_>, old: PersistentVolumeSpec<'_>
         );
     }
     if !spec.volume_mode().same(old.volume_mode()) {
-        errors.push(spec.volume_mode().invalid("field is immutable").at("volumeMode"));
+        errors.push(
+            spec.volume_mode()
+                .invalid("field is immutable")
+                .at("volumeMode"),
+        );
     }
-    if old.node_affinity().is_set() && !is_same_affinity(spec.node_affinity(), old.node_affinity()) {
+    if old.node_affinity().is_set() && !is_same_affinity(spec.node_affinity(), old.node_affinity())
+    {
         let why = "field is immutable, except for updating from beta label to GA";
         errors.push(spec.node_affinity().invalid(why).at("nodeAffinity"));
     }
@@ -285,10 +375,15 @@ fn is_same_affinity(new: VolumeNodeAffinity<'_>, old: VolumeNodeAffinity<'_>) ->
         && new.iter().zip(old).all(|(term, old)| {
             term.match_fields().same(old.match_fields())
                 && term.match_expressions().len() == old.match_expressions().len()
-                && term.match_expressions().iter().zip(old.match_expressions()).all(|(new, old)| {
-                    (new.key().same(old.key()) || new.key().opt() == selectors::successor(old.key().get()))
-                        && new.operator().same(old.operator())
-                        && new.values().same(old.values())
-                })
+                && term
+                    .match_expressions()
+                    .iter()
+                    .zip(old.match_expressions())
+                    .all(|(new, old)| {
+                        (new.key().same(old.key())
+                            || new.key().opt() == selectors::successor(old.key().get()))
+                            && new.operator().same(old.operator())
+                            && new.values().same(old.values())
+                    })
         })
 }

@@ -38,55 +38,102 @@ struct Anchor<'a> {
 
 impl<'a> Anchor<'a> {
     fn new(tree: &'a RuleTree, value: &'a Value, old: &'a Value) -> Self {
-        Self { shape: &tree.shape, values: [value, old], unchanged: OnceCell::new() }
+        Self {
+            shape: &tree.shape,
+            values: [value, old],
+            unchanged: OnceCell::new(),
+        }
     }
 
     fn is_unchanged(&self) -> bool {
-        *self.unchanged.get_or_init(|| same(self.shape, self.values[0], self.values[1]))
+        *self
+            .unchanged
+            .get_or_init(|| same(self.shape, self.values[0], self.values[1]))
     }
 }
 
 /// Equality that overlooks the order of lists of type map.
 fn same(shape: &Shape, a: &Value, b: &Value) -> bool {
     let entries = |child: &dyn Fn(&str, &Value, &Value) -> bool| {
-        a.as_map().zip(b.as_map()).is_some_and(|(a, b)| a.len() == b.len())
-            && a.entries().all(|(key, a)| b.get(key).is_some_and(|b| child(key, a, b)))
+        a.as_map()
+            .zip(b.as_map())
+            .is_some_and(|(a, b)| a.len() == b.len())
+            && a.entries()
+                .all(|(key, a)| b.get(key).is_some_and(|b| child(key, a, b)))
     };
     a == b
         || match &shape.form {
-            Form::List(item, Identity::Keys(_)) if !a.items().is_empty() && a.items().len() == b.items().len() => {
+            Form::List(item, Identity::Keys(_))
+                if !a.items().is_empty() && a.items().len() == b.items().len() =>
+            {
                 let past = counterparts(shape, Some(b));
-                a.items().iter().all(|a| past(a).is_some_and(|b| same(item, a, b)))
+                a.items()
+                    .iter()
+                    .all(|a| past(a).is_some_and(|b| same(item, a, b)))
             }
             Form::Map(value) => entries(&|_, a, b| same(value, a, b)),
-            Form::Object(fields) => {
-                entries(&|key, a, b| fields.get(key).map_or_else(|| a == b, |field| same(field, a, b)))
-            }
+            Form::Object(fields) => entries(&|key, a, b| {
+                fields
+                    .get(key)
+                    .map_or_else(|| a == b, |field| same(field, a, b))
+            }),
             _ => false,
         }
 }
 
 /// Finds the item of an old list that a new item continues. Only a list of type map has such items.
-fn counterparts<'a>(list: &'a Shape, old: Option<&'a Value>) -> impl Fn(&Value) -> Option<&'a Value> {
+fn counterparts<'a>(
+    list: &'a Shape,
+    old: Option<&'a Value>,
+) -> impl Fn(&Value) -> Option<&'a Value> {
     let (keys, items) = match (&list.form, old) {
         (Form::List(_, Identity::Keys(keys)), Some(old)) => (&keys[..], old.items()),
         _ => (&[][..], &[][..]),
     };
-    let identity =
-        move |item: &Value| Some(keys.iter().map(|key| item.get(key)).collect::<Option<Value>>()?.to_string());
-    let past: HashMap<_, _> = items.iter().rev().filter_map(|item| Some((identity(item)?, item))).collect();
-    move |item| if past.is_empty() { None } else { past.get(&identity(item)?).copied() }
+    let identity = move |item: &Value| {
+        Some(
+            keys.iter()
+                .map(|key| item.get(key))
+                .collect::<Option<Value>>()?
+                .to_string(),
+        )
+    };
+    let past: HashMap<_, _> = items
+        .iter()
+        .rev()
+        .filter_map(|item| Some((identity(item)?, item)))
+        .collect();
+    move |item| {
+        if past.is_empty() {
+            None
+        } else {
+            past.get(&identity(item)?).copied()
+        }
+    }
 }
 
 impl Enforcement {
     pub(crate) fn new() -> Self {
-        Self { errors: Errors::new(), excused: Errors::new(), budget: Budget::PER_OBJECT, stopped: false }
+        Self {
+            errors: Errors::new(),
+            excused: Errors::new(),
+            budget: Budget::PER_OBJECT,
+            stopped: false,
+        }
     }
 
     pub(crate) fn of_object(tree: &RuleTree, value: &Value, old: Option<&Value>) -> Self {
         let mut enforcement = Self::new();
         let anchor = old.map(|old| Anchor::new(tree, value, old));
-        enforcement.value(tree, Subject { value, old, anchor: anchor.as_ref(), path: &Path::default });
+        enforcement.value(
+            tree,
+            Subject {
+                value,
+                old,
+                anchor: anchor.as_ref(),
+                path: &Path::default,
+            },
+        );
         enforcement
     }
 
@@ -95,13 +142,23 @@ impl Enforcement {
         let before = self.errors.len();
         for old in [Some(value), None] {
             if self.errors.len() == before {
-                self.value(tree, Subject { value, old, anchor: None, path: &|| path.clone() });
+                self.value(
+                    tree,
+                    Subject {
+                        value,
+                        old,
+                        anchor: None,
+                        path: &|| path.clone(),
+                    },
+                );
             }
         }
     }
 
     fn value(&mut self, tree: &RuleTree, subject: Subject<'_>) {
-        let Subject { value, old, path, .. } = subject;
+        let Subject {
+            value, old, path, ..
+        } = subject;
         if value.is_null() || self.stopped {
             return;
         }
@@ -114,7 +171,9 @@ impl Enforcement {
         for (step, child) in &tree.children {
             match step {
                 Step::Field(name) => {
-                    self.member(child, subject, &value[&**name], old_member(name), &|| path().child(name))
+                    self.member(child, subject, &value[&**name], old_member(name), &|| {
+                        path().child(name)
+                    })
                 }
                 Step::Values => {
                     for (key, member) in value.entries() {
@@ -140,8 +199,19 @@ impl Enforcement {
         path: &dyn Fn() -> Path,
     ) {
         let old = old.filter(|old| !old.is_null());
-        let anchor = parent.anchor.and(old).map(|old| Anchor::new(tree, value, old));
-        self.value(tree, Subject { value, old, anchor: anchor.as_ref().or(parent.anchor), path });
+        let anchor = parent
+            .anchor
+            .and(old)
+            .map(|old| Anchor::new(tree, value, old));
+        self.value(
+            tree,
+            Subject {
+                value,
+                old,
+                anchor: anchor.as_ref().or(parent.anchor),
+                path,
+            },
+        );
     }
 
     fn rule(&mut self, tree: &RuleTree, rule: &Rule, subject: Subject<'_>) {
@@ -149,7 +219,11 @@ impl Enforcement {
         let invalid = |why: String| (subject.path)().invalid(&tree.type_name, why);
         let test = match test {
             Ok(test) => test,
-            Err(why) => return self.errors.push(invalid(format!("rule compile error: {why}"))),
+            Err(why) => {
+                return self
+                    .errors
+                    .push(invalid(format!("rule compile error: {why}")));
+            }
         };
         let old = match subject.old {
             old if rule.has_optional_old_self() => Input::Optional(old, &tree.shape),
@@ -160,33 +234,59 @@ impl Enforcement {
         let mut scope = Scope::new(env, [Input::Shaped(subject.value, &tree.shape), old]);
         let message = match scope.run(test, &mut self.budget) {
             Ok(Value::Bool(true)) => return,
-            Ok(_) => message.iter().flatten().next().map(|message| scope.run(message, &mut self.budget)),
+            Ok(_) => message
+                .iter()
+                .flatten()
+                .next()
+                .map(|message| scope.run(message, &mut self.budget)),
             Err(why) => {
                 let ending = self.stop_after(&why);
                 let detail = match why {
-                    EvalError::OutOfBudget => format!("validation failed due to running out of cost budget{ending}"),
+                    EvalError::OutOfBudget => {
+                        format!("validation failed due to running out of cost budget{ending}")
+                    }
                     EvalError::TooCostly => format!(
                         "'operation cancelled: actual cost limit exceeded': no further validation rules will be run, \
                          as one expression may cost {}; the rule is: {}",
                         Budget::PER_CALL,
                         rule.title()
                     ),
-                    EvalError::Failed(_) => format!("{why} evaluating rule: {}{ending}", rule.title()),
+                    EvalError::Failed(_) => {
+                        format!("{why} evaluating rule: {}{ending}", rule.title())
+                    }
                 };
                 return self.errors.push(invalid(detail));
             }
         };
         let path = (subject.path)();
-        let path = rule.field_path.as_ref().map_or_else(|| path.clone(), |field| path.child(field.as_str()));
-        let fallback = || format!("{}{}", if rule.message.is_empty() { "failed rule: " } else { "" }, rule.title());
+        let path = rule
+            .field_path
+            .as_ref()
+            .map_or_else(|| path.clone(), |field| path.child(field.as_str()));
+        let fallback = || {
+            format!(
+                "{}{}",
+                if rule.message.is_empty() {
+                    "failed rule: "
+                } else {
+                    ""
+                },
+                rule.title()
+            )
+        };
         let (problem, detail) = match message {
             Some(Err(why @ (EvalError::TooCostly | EvalError::OutOfBudget))) => (
                 Problem::Invalid,
-                format!("{why} evaluating the message of rule: {}{}", rule.title(), self.stop_after(&why)),
+                format!(
+                    "{why} evaluating the message of rule: {}{}",
+                    rule.title(),
+                    self.stop_after(&why)
+                ),
             ),
-            Some(Ok(text)) => {
-                (rule.problem, skeg_cel::usable_message(text.text()).map_or_else(fallback, str::to_owned))
-            }
+            Some(Ok(text)) => (
+                rule.problem,
+                skeg_cel::usable_message(text.text()).map_or_else(fallback, str::to_owned),
+            ),
             _ => (rule.problem, fallback()),
         };
         let error = path.error(problem, detail);
@@ -196,7 +296,8 @@ impl Enforcement {
             error
         };
         if !test.uses(OLD_SELF) && subject.anchor.is_some_and(Anchor::is_unchanged) {
-            self.excused.extend((self.excused.len() < MAX_ERRORS).then_some(error));
+            self.excused
+                .extend((self.excused.len() < MAX_ERRORS).then_some(error));
         } else {
             self.errors.push(error);
             self.stopped |= self.errors.len() >= MAX_ERRORS;
@@ -206,6 +307,10 @@ impl Enforcement {
     /// Gives up if an expression has run away, and returns the words that say so.
     fn stop_after(&mut self, error: &EvalError) -> &'static str {
         self.stopped = !matches!(error, EvalError::Failed(_)) || self.errors.len() >= MAX_ERRORS;
-        if self.stopped { ", no further validation rules will be run" } else { "" }
+        if self.stopped {
+            ", no further validation rules will be run"
+        } else {
+            ""
+        }
     }
 }

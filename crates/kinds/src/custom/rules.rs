@@ -76,9 +76,13 @@ impl Step {
 
 /// The schemas right within `schema`, each with its name if it is that of a field.
 fn children(schema: &Value) -> impl Iterator<Item = (Option<&str>, &Value)> {
-    let elements =
-        [&schema["items"], &schema["additionalProperties"]].into_iter().filter(|child| child.as_map().is_some());
-    schema["properties"].entries().map(|(name, child)| (Some(name), child)).chain(elements.map(|child| (None, child)))
+    let elements = [&schema["items"], &schema["additionalProperties"]]
+        .into_iter()
+        .filter(|child| child.as_map().is_some());
+    schema["properties"]
+        .entries()
+        .map(|(name, child)| (Some(name), child))
+        .chain(elements.map(|child| (None, child)))
 }
 
 fn has_rules(schema: &Value) -> bool {
@@ -92,7 +96,11 @@ fn build(schema: &Value, is_root: bool) -> (Measured, Option<RuleTree>) {
     let mut below = Vec::new();
     for (name, child) in children(schema) {
         let (measured, tree) = build(child, false);
-        let step = || name.map_or(if is_list { Step::Items } else { Step::Values }, |name| Step::Field(name.into()));
+        let step = || {
+            name.map_or(if is_list { Step::Items } else { Step::Values }, |name| {
+                Step::Field(name.into())
+            })
+        };
         below.extend(tree.map(|tree| (step(), tree)));
         match name {
             Some(name) => fields.push((name, measured)),
@@ -100,8 +108,11 @@ fn build(schema: &Value, is_root: bool) -> (Measured, Option<RuleTree>) {
         }
     }
     let measured = shape::measure(schema, is_root, element, fields);
-    let rules: Vec<_> =
-        schema[KEYWORD].items().iter().map(|rule| Rule::new(ValidationRule::of(rule), schema)).collect();
+    let rules: Vec<_> = schema[KEYWORD]
+        .items()
+        .iter()
+        .map(|rule| Rule::new(ValidationRule::of(rule), schema))
+        .collect();
     let tree = (!rules.is_empty() || !below.is_empty()).then(|| RuleTree {
         shape: measured.shape.clone(),
         type_name: schema["type"].text().into(),
@@ -129,7 +140,10 @@ impl Rule {
                 .into_iter()
                 .find(|problem| problem.reason() == rule.reason().get())
                 .unwrap_or(Problem::Invalid),
-            field_path: rule.field_path().opt().and_then(|path| skeg_schema::rule_field_path(schema, path)),
+            field_path: rule
+                .field_path()
+                .opt()
+                .and_then(|path| skeg_schema::rule_field_path(schema, path)),
             optional_old_self: rule.optional_old_self().opt(),
             compiled: OnceLock::new(),
         }
@@ -141,21 +155,33 @@ impl Rule {
 
     /// What errors call the rule.
     pub(crate) fn title(&self) -> &str {
-        if self.message.is_empty() { self.source.trim() } else { &self.message }
+        if self.message.is_empty() {
+            self.source.trim()
+        } else {
+            &self.message
+        }
     }
 
     /// Compiles for a value of type `ty`. `origin` tells of each expression whether it is new.
     pub(crate) fn compile(&self, ty: Type, origin: impl Fn(&str) -> Origin) -> Compiled {
-        let old = if self.has_optional_old_self() { Type::optional(ty.clone()) } else { ty.clone() };
+        let old = if self.has_optional_old_self() {
+            Type::optional(ty.clone())
+        } else {
+            ty.clone()
+        };
         let env = Env::new([("self", ty), ("oldSelf", old)]);
         let compile = |source: &str, result| env.compile(source, origin(source), &[result]);
         let test = compile(&self.source, Type::Bool);
-        let message = (!self.message_expression.is_empty()).then(|| compile(&self.message_expression, Type::String));
+        let message = (!self.message_expression.is_empty())
+            .then(|| compile(&self.message_expression, Type::String));
         Compiled { env, test, message }
     }
 
     /// Compiles on first use.
     pub(super) fn compiled(&self, shape: &Arc<Shape>) -> &Compiled {
-        self.compiled.get_or_init(|| self.compile(shape.ty().unwrap_or_default(), |_| Origin::Stored).into())
+        self.compiled.get_or_init(|| {
+            self.compile(shape.ty().unwrap_or_default(), |_| Origin::Stored)
+                .into()
+        })
     }
 }

@@ -19,11 +19,16 @@ pub(super) struct Measured {
 }
 
 fn measured(form: Form, max_size: u64, min_bytes: u64) -> Measured {
-    Measured { shape: Shape::new(form, max_size), min_bytes }
+    Measured {
+        shape: Shape::new(form, max_size),
+        min_bytes,
+    }
 }
 
 pub(super) fn bound(schema: &Value, keyword: &str) -> Option<u64> {
-    schema[keyword].as_int().map(|bound| bound.try_into().unwrap_or(0))
+    schema[keyword]
+        .as_int()
+        .map(|bound| bound.try_into().unwrap_or(0))
 }
 
 fn is_true(schema: &Value, keyword: &str) -> bool {
@@ -48,18 +53,31 @@ pub(super) fn measure(
             measured(Form::List(item.shape, identity(schema)), most, 2)
         }
         ("object", Some(value)) => {
-            let most = bound(schema, "maxProperties").unwrap_or(CONTENT_BYTES / (value.min_bytes + 6));
+            let most =
+                bound(schema, "maxProperties").unwrap_or(CONTENT_BYTES / (value.min_bytes + 6));
             measured(Form::Map(value.shape), most, 2)
         }
-        ("object", None) => object(schema, is_root || is_true(schema, "x-kubernetes-embedded-resource"), fields),
+        ("object", None) => object(
+            schema,
+            is_root || is_true(schema, "x-kubernetes-embedded-resource"),
+            fields,
+        ),
         ("string", _) => match schema["format"].text() {
             "byte" => measured(Form::Bytes, letters.unwrap_or(CONTENT_BYTES), 2),
             "duration" => measured(Form::Duration, 32, 3),
             "date" => measured(Form::Date, 12, 12),
             "date-time" => measured(Form::DateTime, 32, 21),
             _ => {
-                let longest_choice = schema["enum"].items().iter().map(|choice| choice.text().len() as u64).max();
-                measured(Form::String, text_bytes.or(longest_choice).unwrap_or(CONTENT_BYTES), 2)
+                let longest_choice = schema["enum"]
+                    .items()
+                    .iter()
+                    .map(|choice| choice.text().len() as u64)
+                    .max();
+                measured(
+                    Form::String,
+                    text_bytes.or(longest_choice).unwrap_or(CONTENT_BYTES),
+                    2,
+                )
             }
         },
         ("boolean", _) => measured(Form::Bool, 0, 4),
@@ -72,9 +90,13 @@ pub(super) fn measure(
 fn identity(list: &Value) -> Identity {
     match list["x-kubernetes-list-type"].text() {
         "set" => Identity::Value,
-        "map" => {
-            Identity::Keys(list["x-kubernetes-list-map-keys"].items().iter().map(|key| key.text().into()).collect())
-        }
+        "map" => Identity::Keys(
+            list["x-kubernetes-list-map-keys"]
+                .items()
+                .iter()
+                .map(|key| key.text().into())
+                .collect(),
+        ),
         _ => Identity::Position,
     }
 }
@@ -83,16 +105,38 @@ fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> M
     let mut fields: BTreeMap<_, _> = fields.into_iter().collect();
     if is_resource && !declares_resource_fields(schema) {
         let text = measured(Form::String, CONTENT_BYTES, 2);
-        let metadata = object(&Value::Null, false, vec![("name", text.clone()), ("generateName", text.clone())]);
-        fields.extend([("apiVersion", text.clone()), ("kind", text), ("metadata", metadata)]);
+        let metadata = object(
+            &Value::Null,
+            false,
+            vec![("name", text.clone()), ("generateName", text.clone())],
+        );
+        fields.extend([
+            ("apiVersion", text.clone()),
+            ("kind", text),
+            ("metadata", metadata),
+        ]);
     }
-    let demanded = schema["required"].items().iter().map(Value::text).filter_map(|name| {
-        let field = fields.get(name).filter(|_| schema["properties"][name]["default"].is_null())?;
-        field.shape.ty().map(|_| (name, name.len() as u64 + field.min_bytes + 4))
-    });
+    let demanded = schema["required"]
+        .items()
+        .iter()
+        .map(Value::text)
+        .filter_map(|name| {
+            let field = fields
+                .get(name)
+                .filter(|_| schema["properties"][name]["default"].is_null())?;
+            field
+                .shape
+                .ty()
+                .map(|_| (name, name.len() as u64 + field.min_bytes + 4))
+        });
     let min_bytes = 2 + demanded.collect::<BTreeMap<_, _>>().values().sum::<u64>();
     measured(
-        Form::Object(fields.into_iter().map(|(name, field)| (Str::from(name), field.shape)).collect()),
+        Form::Object(
+            fields
+                .into_iter()
+                .map(|(name, field)| (Str::from(name), field.shape))
+                .collect(),
+        ),
         0,
         min_bytes,
     )
@@ -102,7 +146,12 @@ fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> M
 fn declares_resource_fields(schema: &Value) -> bool {
     let own = &schema["properties"];
     let metadata = &schema["properties"]["metadata"]["properties"];
-    [&own["apiVersion"], &own["kind"], &metadata["name"], &metadata["generateName"]]
-        .iter()
-        .all(|field| field["type"] == "string")
+    [
+        &own["apiVersion"],
+        &own["kind"],
+        &metadata["name"],
+        &metadata["generateName"],
+    ]
+    .iter()
+    .all(|field| field["type"] == "string")
 }

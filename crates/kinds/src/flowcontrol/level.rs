@@ -3,7 +3,8 @@
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::flowcontrol::v1::{
     LimitedPriorityLevelConfiguration as Limited, PriorityLevelConfiguration as Level,
-    PriorityLevelConfigurationMut as LevelMut, PriorityLevelConfigurationSpec as Spec, QueuingConfiguration,
+    PriorityLevelConfigurationMut as LevelMut, PriorityLevelConfigurationSpec as Spec,
+    QueuingConfiguration,
 };
 use skeg_schema::{Int, View};
 
@@ -21,7 +22,10 @@ pub(crate) struct Levels;
 
 impl Strategy for Levels {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -31,7 +35,9 @@ impl Strategy for Levels {
             exempt.nominal_concurrency_shares().or(0);
             exempt.lendable_percent().or(0);
         }
-        let Some(mut limited) = spec.limited().existing() else { return };
+        let Some(mut limited) = spec.limited().existing() else {
+            return;
+        };
         limited.nominal_concurrency_shares().or(30);
         limited.lendable_percent().or(0);
         if let Some(mut queuing) = limited.limit_response().queuing().existing() {
@@ -60,7 +66,11 @@ impl Strategy for Levels {
         errors.one_of(spec.r#type(), &["Exempt", "Limited"]);
         if is_exempt {
             errors.forbidden(spec.limited(), "must be nil if the type is not Limited");
-            errors.at_least(spec.exempt().nominal_concurrency_shares(), 0, "must be a non-negative integer");
+            errors.at_least(
+                spec.exempt().nominal_concurrency_shares(),
+                0,
+                "must be a non-negative integer",
+            );
             errors.within(spec.exempt().lendable_percent(), 0..=100);
         } else if spec.r#type() == "Limited" {
             errors.forbidden(spec.exempt(), "must be nil if the type is Limited");
@@ -76,7 +86,10 @@ impl Strategy for Levels {
             errors.invalid_if(
                 !holds,
                 spec,
-                &format!("spec of '{}' except the 'spec.exempt' field must equal the fixed value", object.name()),
+                &format!(
+                    "spec of '{}' except the 'spec.exempt' field must equal the fixed value",
+                    object.name()
+                ),
             );
         }
     }
@@ -89,7 +102,10 @@ impl Strategy for Levels {
         vec![
             Column::NAME,
             Column::text("Type", "Whether its requests are limited."),
-            Column::text("NominalConcurrencyShares", "Its share of the requests in flight."),
+            Column::text(
+                "NominalConcurrencyShares",
+                "Its share of the requests in flight.",
+            ),
             Column::text("Queues", "How many queues it has."),
             Column::text("HandSize", "How many of them one flow may use."),
             Column::text("QueueLengthLimit", "How many requests may wait in each."),
@@ -114,15 +130,27 @@ impl Strategy for Levels {
 }
 
 fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
-    errors.at_least(limited.nominal_concurrency_shares(), 0, "must be a non-negative integer");
+    errors.at_least(
+        limited.nominal_concurrency_shares(),
+        0,
+        "must be a non-negative integer",
+    );
     errors.within(limited.lendable_percent(), 0..=100);
-    errors.at_least(limited.borrowing_limit_percent(), 0, "if specified, must be a non-negative integer");
+    errors.at_least(
+        limited.borrowing_limit_percent(),
+        0,
+        "if specified, must be a non-negative integer",
+    );
     let response = limited.limit_response().r#type();
     let queuing = limited.limit_response().queuing();
     match response.get() {
-        "Reject" => errors.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
+        "Reject" => errors.forbidden(
+            queuing,
+            "must be nil if limited.limitResponse.type is not Limited",
+        ),
         "Queue" if queuing.is_set() => validate_queuing(queuing, errors),
-        "Queue" => errors.push(queuing.required("must not be empty if limited.limitResponse.type is Limited")),
+        "Queue" => errors
+            .push(queuing.required("must not be empty if limited.limitResponse.type is Limited")),
         _ => errors.push(response.not_supported(&["Queue", "Reject"])),
     }
 }
@@ -132,7 +160,11 @@ fn validate_queuing(queuing: QueuingConfiguration<'_>, errors: &mut Errors) {
     let hand = queuing.hand_size();
     errors.at_least(queuing.queue_length_limit(), 1, "must be positive");
     errors.at_least(queues, 1, "must be positive");
-    errors.invalid_if(queues.get() > 10_000_000, queues, "must not be greater than 10000000");
+    errors.invalid_if(
+        queues.get() > 10_000_000,
+        queues,
+        "must not be greater than 10000000",
+    );
     if hand.get() <= 0 {
         errors.push(hand.invalid("must be positive"));
     } else if hand.get() <= queues.get() {
@@ -144,6 +176,9 @@ fn validate_queuing(queuing: QueuingConfiguration<'_>, errors: &mut Errors) {
             &format!("required entropy bits of {sizes} should not be greater than 60"),
         );
     } else {
-        errors.push(hand.invalid(format!("should not be greater than queues ({})", queues.get())));
+        errors.push(hand.invalid(format!(
+            "should not be greater than queues ({})",
+            queues.get()
+        )));
     }
 }

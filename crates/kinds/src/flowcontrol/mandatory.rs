@@ -4,14 +4,20 @@ use skeg_object::{Value, value};
 
 /// The kind, name and `spec` of each.
 pub fn mandatory_objects() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
-    let both =
-        |name| [("PriorityLevelConfiguration", name, level(name).into()), ("FlowSchema", name, schema(name).into())];
+    let both = |name| {
+        [
+            ("PriorityLevelConfiguration", name, level(name).into()),
+            ("FlowSchema", name, schema(name).into()),
+        ]
+    };
     ["exempt", "catch-all"].into_iter().flat_map(both)
 }
 
 pub(super) fn level(name: &str) -> Option<Value> {
     match name {
-        "exempt" => Some(value!({"type": "Exempt", "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0}})),
+        "exempt" => Some(
+            value!({"type": "Exempt", "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0}}),
+        ),
         "catch-all" => Some(value!({
             "type": "Limited",
             "limited": {"nominalConcurrencyShares": 5, "lendablePercent": 0, "limitResponse": {"type": "Reject"}},
@@ -23,10 +29,17 @@ pub(super) fn level(name: &str) -> Option<Value> {
 pub(super) fn schema(name: &str) -> Option<Value> {
     let (precedence, groups, method): (_, &[&str], _) = match name {
         "exempt" => (1, &["system:masters"], None),
-        "catch-all" => (10_000, &["system:unauthenticated", "system:authenticated"], Some(value!({"type": "ByUser"}))),
+        "catch-all" => (
+            10_000,
+            &["system:unauthenticated", "system:authenticated"],
+            Some(value!({"type": "ByUser"})),
+        ),
         _ => return None,
     };
-    let subjects: Value = groups.iter().map(|&group| value!({"kind": "Group", "group": {"name": group}})).collect();
+    let subjects: Value = groups
+        .iter()
+        .map(|&group| value!({"kind": "Group", "group": {"name": group}}))
+        .collect();
     Some(value!({
         "priorityLevelConfiguration": {"name": name},
         "matchingPrecedence": precedence,

@@ -1,7 +1,9 @@
 //! FlowSchemas.
 
 use skeg_object::{Errors, Time, Value, names};
-use skeg_schema::api::flowcontrol::v1::{FlowSchema, FlowSchemaMut, FlowSchemaSpec, PolicyRulesWithSubjects, Subject};
+use skeg_schema::api::flowcontrol::v1::{
+    FlowSchema, FlowSchemaMut, FlowSchemaSpec, PolicyRulesWithSubjects, Subject,
+};
 use skeg_schema::{List, Raw, Text, View};
 
 use super::mandatory;
@@ -9,17 +11,33 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write};
 
-const VERBS: [&str; 9] = ["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
+const VERBS: [&str; 9] = [
+    "create",
+    "delete",
+    "deletecollection",
+    "get",
+    "list",
+    "patch",
+    "proxy",
+    "update",
+    "watch",
+];
 
 pub(crate) struct Schemas;
 
 impl Strategy for Schemas {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
-        FlowSchemaMut::of(object).spec().matching_precedence().or(1000);
+        FlowSchemaMut::of(object)
+            .spec()
+            .matching_precedence()
+            .or(1000);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -33,12 +51,23 @@ impl Strategy for Schemas {
         let spec = FlowSchema::of(object).spec();
         let precedence = spec.matching_precedence();
         errors.at_least(precedence, 1, "must be a positive value");
-        errors.invalid_if(precedence.get() > 10_000, precedence, "must not be greater than 10000");
+        errors.invalid_if(
+            precedence.get() > 10_000,
+            precedence,
+            "must not be greater than 10000",
+        );
         // Nothing may come before the schema that exempts administrators.
         let rivals_exempt = precedence.get() == 1 && object.name() != "exempt";
-        errors.invalid_if(rivals_exempt, precedence, "only the schema named 'exempt' may have matchingPrecedence 1");
+        errors.invalid_if(
+            rivals_exempt,
+            precedence,
+            "only the schema named 'exempt' may have matchingPrecedence 1",
+        );
         if spec.distinguisher_method().is_set() {
-            errors.one_of(spec.distinguisher_method().r#type(), &["ByNamespace", "ByUser"]);
+            errors.one_of(
+                spec.distinguisher_method().r#type(),
+                &["ByNamespace", "ByUser"],
+            );
         }
         let level = spec.priority_level_configuration().name();
         if errors.required_because(level, "must reference a priority level") {
@@ -47,8 +76,13 @@ impl Strategy for Schemas {
         for rule in spec.rules().iter() {
             validate_rule(rule, errors);
         }
-        let strays = mandatory::schema(object.name()).is_some_and(|fixed| !spec.same(FlowSchemaSpec::of(&fixed)));
-        errors.invalid_if(strays, spec, &format!("spec of '{}' must equal the fixed value", object.name()));
+        let strays = mandatory::schema(object.name())
+            .is_some_and(|fixed| !spec.same(FlowSchemaSpec::of(&fixed)));
+        errors.invalid_if(
+            strays,
+            spec,
+            &format!("spec of '{}' must equal the fixed value", object.name()),
+        );
     }
 
     fn ownable(&self, subresource: &str) -> Option<Ownable> {
@@ -59,8 +93,14 @@ impl Strategy for Schemas {
         vec![
             Column::NAME,
             Column::text("PriorityLevel", "Where the requests that it matches go."),
-            Column::text("MatchingPrecedence", "Of the schemas that match, the lowest wins."),
-            Column::text("DistinguisherMethod", "What divides its requests into flows."),
+            Column::text(
+                "MatchingPrecedence",
+                "Of the schemas that match, the lowest wins.",
+            ),
+            Column::text(
+                "DistinguisherMethod",
+                "What divides its requests into flows.",
+            ),
             Column::AGE,
             Column::text("MissingPL", "Whether its priority level is missing."),
         ]
@@ -69,7 +109,10 @@ impl Strategy for Schemas {
     fn row(&self, object: &Value, now: Time) -> Row {
         let spec = FlowSchema::of(object).spec();
         let status = FlowSchema::of(object).status();
-        let dangling = status.conditions().iter().find(|condition| condition.r#type() == "Dangling");
+        let dangling = status
+            .conditions()
+            .iter()
+            .find(|condition| condition.r#type() == "Dangling");
         table::row![
             object.name(),
             spec.priority_level_configuration().name().get(),
@@ -87,33 +130,64 @@ fn validate_rule(rule: PolicyRulesWithSubjects<'_>, errors: &mut Errors) {
         validate_subject(subject, errors);
     }
     let is_empty = rule.resource_rules().is_empty() && rule.non_resource_rules().is_empty();
-    errors.required_if(is_empty, rule, "at least one of resourceRules and nonResourceRules has to be non-empty");
+    errors.required_if(
+        is_empty,
+        rule,
+        "at least one of resourceRules and nonResourceRules has to be non-empty",
+    );
 
     for rule in rule.resource_rules() {
         validate_verbs(rule.verbs(), errors);
-        errors.required_because(rule.api_groups(), "resource rules must supply at least one api group");
+        errors.required_because(
+            rule.api_groups(),
+            "resource rules must supply at least one api group",
+        );
         validate_choices(rule.api_groups(), "api groups", |_| Ok(()), errors);
-        errors.required_because(rule.resources(), "resource rules must supply at least one resource");
+        errors.required_because(
+            rule.resources(),
+            "resource rules must supply at least one resource",
+        );
         validate_choices(rule.resources(), "resources", |_| Ok(()), errors);
         if !rule.cluster_scope().get() {
-            let why = "resource rules that are not cluster scoped must supply at least one namespace";
+            let why =
+                "resource rules that are not cluster scoped must supply at least one namespace";
             errors.required_because(rule.namespaces(), why);
         }
-        let namespace: names::Rule =
-            |name| names::dns_label(name).or(Err("each member of this list must be '*' or a DNS-1123 label"));
+        let namespace: names::Rule = |name| {
+            names::dns_label(name).or(Err(
+                "each member of this list must be '*' or a DNS-1123 label",
+            ))
+        };
         validate_choices(rule.namespaces(), "namespaces", namespace, errors);
     }
     for rule in rule.non_resource_rules() {
         validate_verbs(rule.verbs(), errors);
-        errors.required_because(rule.non_resource_urls(), "nonResourceURLs must contain at least one value");
-        validate_choices(rule.non_resource_urls(), "non-resource URLs", url_pattern, errors);
+        errors.required_because(
+            rule.non_resource_urls(),
+            "nonResourceURLs must contain at least one value",
+        );
+        validate_choices(
+            rule.non_resource_urls(),
+            "non-resource URLs",
+            url_pattern,
+            errors,
+        );
     }
 }
 
 /// A lone `*`, or texts that follow `rule`.
-fn validate_choices(choices: List<'_, Text<'_>>, what: &str, rule: names::Rule, errors: &mut Errors) {
+fn validate_choices(
+    choices: List<'_, Text<'_>>,
+    what: &str,
+    rule: names::Rule,
+    errors: &mut Errors,
+) {
     if choices.contains("*") {
-        errors.invalid_if(choices.len() > 1, choices, &format!("if '*' is present, must not specify other {what}"));
+        errors.invalid_if(
+            choices.len() > 1,
+            choices,
+            &format!("if '*' is present, must not specify other {what}"),
+        );
     } else {
         for choice in choices.iter() {
             errors.form(choice, rule);
@@ -131,7 +205,10 @@ fn validate_verbs(verbs: List<'_, Text<'_>>, errors: &mut Errors) {
 
 fn url_pattern(path: &str) -> Result<(), &'static str> {
     names::ensure(!path.is_empty(), "must not be empty")?;
-    names::ensure(!path.strip_suffix("/*").unwrap_or(path).contains('*'), "wildcard can only do suffix matching")?;
+    names::ensure(
+        !path.strip_suffix("/*").unwrap_or(path).contains('*'),
+        "wildcard can only do suffix matching",
+    )?;
     names::ensure(path.starts_with('/'), "must start with slash")?;
     names::ensure(!path.contains(' '), "must not contain white-space")?;
     names::ensure(!path.contains("//"), "must not contain double slash")
@@ -151,14 +228,29 @@ fn validate_subject(subject: Subject<'_>, errors: &mut Errors) {
     for (kind, member, name) in members {
         let field = kind[..1].to_lowercase() + &kind[1..];
         if subject.kind() != kind {
-            errors.forbidden(member, &format!("{field} is forbidden when subject kind is not '{kind}'"));
-        } else if errors.required_because(member, &format!("{field} is required when subject kind is '{kind}'")) {
+            errors.forbidden(
+                member,
+                &format!("{field} is forbidden when subject kind is not '{kind}'"),
+            );
+        } else if errors.required_because(
+            member,
+            &format!("{field} is required when subject kind is '{kind}'"),
+        ) {
             errors.required(name);
         }
     }
     if subject.kind() == "ServiceAccount" && account.is_set() {
-        errors.optional_form(account.name(), |name| if name == "*" { Ok(()) } else { names::dns_subdomain(name) });
-        if errors.required_because(account.namespace(), "must specify namespace for service account") {
+        errors.optional_form(account.name(), |name| {
+            if name == "*" {
+                Ok(())
+            } else {
+                names::dns_subdomain(name)
+            }
+        });
+        if errors.required_because(
+            account.namespace(),
+            "must specify namespace for service account",
+        ) {
             errors.form(account.namespace(), names::dns_label);
         }
     }

@@ -12,7 +12,10 @@ pub(crate) struct Addresses;
 
 impl Strategy for Addresses {
     fn traits(&self) -> Traits {
-        Traits { name: net::canonical_ip, ..Traits::USUAL }
+        Traits {
+            name: net::canonical_ip,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -29,15 +32,28 @@ impl Strategy for Addresses {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("ParentRef", "The object that holds the address.")]
+        vec![
+            Column::NAME,
+            Column::text("ParentRef", "The object that holds the address."),
+        ]
     }
 
     /// Upstream sends the age too, although no column shows it.
     fn row(&self, object: &Value, now: Time) -> Row {
         let parent = IPAddress::of(object).spec().parent_ref();
-        let resource = GroupName::new(parent.group().get(), parent.resource().get()).to_string().to_lowercase();
-        let parts = [Some(resource.as_str()), parent.namespace().opt(), parent.name().opt()];
-        table::row![object.name(), table::join(parts.into_iter().flatten(), "/"), table::age(object, now)]
+        let resource = GroupName::new(parent.group().get(), parent.resource().get())
+            .to_string()
+            .to_lowercase();
+        let parts = [
+            Some(resource.as_str()),
+            parent.namespace().opt(),
+            parent.name().opt(),
+        ];
+        table::row![
+            object.name(),
+            table::join(parts.into_iter().flatten(), "/"),
+            table::age(object, now)
+        ]
     }
 }
 
@@ -45,7 +61,10 @@ pub(crate) struct ServiceRanges;
 
 impl Strategy for ServiceRanges {
     fn traits(&self) -> Traits {
-        Traits { status_on_create: true, ..Traits::USUAL }
+        Traits {
+            status_on_create: true,
+            ..Traits::USUAL
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -76,12 +95,20 @@ impl Strategy for ServiceRanges {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("CIDRs", "The ranges that cluster IPs come from."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("CIDRs", "The ranges that cluster IPs come from."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let ranges = ServiceCIDR::of(object).spec().cidrs();
-        table::row![object.name(), table::join(ranges.strs(), ","), table::age(object, now)]
+        table::row![
+            object.name(),
+            table::join(ranges.strs(), ","),
+            table::age(object, now)
+        ]
     }
 }
 

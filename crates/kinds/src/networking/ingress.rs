@@ -16,31 +16,46 @@ pub(crate) struct Ingresses;
 
 impl Strategy for Ingresses {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let ingress = Ingress::of(object);
         if write.is_status() {
-            return service::validate_ingress(ingress.status().load_balancer().ingress().cast(), errors);
+            return service::validate_ingress(
+                ingress.status().load_balancer().ingress().cast(),
+                errors,
+            );
         }
         validate_spec(ingress.spec(), errors);
-        let classes = object.annotation(CLASS_ANNOTATION).zip(ingress.spec().ingress_class_name().opt());
-        if let Some((annotated, _)) = classes.filter(|(annotated, named)| write.old.is_none() && annotated != named) {
+        let classes = object
+            .annotation(CLASS_ANNOTATION)
+            .zip(ingress.spec().ingress_class_name().opt());
+        if let Some((annotated, _)) =
+            classes.filter(|(annotated, named)| write.old.is_none() && annotated != named)
+        {
             let why = "must match `ingressClassName` when both are specified";
-            errors.push(Path::from("annotations").child(CLASS_ANNOTATION).invalid(annotated, why));
+            errors.push(
+                Path::from("annotations")
+                    .child(CLASS_ANNOTATION)
+                    .invalid(annotated, why),
+            );
         }
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         let ingress = Ingress::of(object);
-        let only_annotated =
-            object.annotation(CLASS_ANNOTATION).is_some() && !ingress.spec().ingress_class_name().is_set();
+        let only_annotated = object.annotation(CLASS_ANNOTATION).is_some()
+            && !ingress.spec().ingress_class_name().is_set();
         if write.is_status() {
             service::warn_of_ingress(ingress.status().load_balancer().ingress().cast(), warnings);
         } else if write.old.is_none() && only_annotated {
-            warnings
-                .push(format!("metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use spec.ingressClassName"));
+            warnings.push(format!(
+                "metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use spec.ingressClassName"
+            ));
         }
     }
 
@@ -62,8 +77,15 @@ impl Strategy for Ingresses {
             object.name(),
             table::or_none(spec.ingress_class_name().get()),
             describe_hosts(spec),
-            table::join(service::ingress_addresses(status.load_balancer().ingress().cast()), ","),
-            if spec.tls().is_empty() { "80" } else { "80, 443" },
+            table::join(
+                service::ingress_addresses(status.load_balancer().ingress().cast()),
+                ","
+            ),
+            if spec.tls().is_empty() {
+                "80"
+            } else {
+                "80, 443"
+            },
             table::age(object, now),
         ]
     }
@@ -72,16 +94,32 @@ impl Strategy for Ingresses {
 /// Rules without a host count among the rest once any rule is left out.
 fn describe_hosts(spec: IngressSpec<'_>) -> String {
     let mut rules = spec.rules().iter();
-    let hosts: Vec<_> = rules.by_ref().filter_map(|rule| rule.host().opt()).take(3).collect();
-    let count = if rules.len() > 0 { spec.rules().len() } else { hosts.len() };
-    if hosts.is_empty() { "*".to_owned() } else { table::first_of(hosts, 3, count) }
+    let hosts: Vec<_> = rules
+        .by_ref()
+        .filter_map(|rule| rule.host().opt())
+        .take(3)
+        .collect();
+    let count = if rules.len() > 0 {
+        spec.rules().len()
+    } else {
+        hosts.len()
+    };
+    if hosts.is_empty() {
+        "*".to_owned()
+    } else {
+        table::first_of(hosts, 3, count)
+    }
 }
 
 fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
     if spec.default_backend().is_set() {
         validate_backend(spec.default_backend(), errors);
     } else {
-        errors.invalid_if(spec.rules().is_empty(), spec, "either `defaultBackend` or `rules` must be specified");
+        errors.invalid_if(
+            spec.rules().is_empty(),
+            spec,
+            "either `defaultBackend` or `rules` must be specified",
+        );
     }
     for rule in spec.rules() {
         errors.optional_form(rule.host(), net::not_ip);
@@ -115,29 +153,45 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
 fn host_pattern(host: &str) -> Result<(), &'static str> {
     match host.strip_prefix("*.") {
         Some(domain) => names::dns_subdomain(&format!("a.{domain}")),
-        None if host.contains('*') => {
-            Err("a wildcard DNS-1123 subdomain must start with '*.', followed by a valid DNS subdomain")
-        }
+        None if host.contains('*') => Err(
+            "a wildcard DNS-1123 subdomain must start with '*.', followed by a valid DNS subdomain",
+        ),
         None => names::dns_subdomain(host),
     }
 }
 
 fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
     let path = route.path();
-    let absolute: names::Rule = |path| if path.starts_with('/') { Ok(()) } else { Err("must be an absolute path") };
+    let absolute: names::Rule = |path| {
+        if path.starts_with('/') {
+            Ok(())
+        } else {
+            Err("must be an absolute path")
+        }
+    };
     match route.path_type().opt() {
         None => return errors.push(route.path_type().required("pathType must be specified")),
         Some("Exact" | "Prefix") => {
             errors.form(path, absolute);
-            for part in ["//", "/./", "/../", "%2f", "%2F"].into_iter().filter(|part| path.get().contains(part)) {
+            for part in ["//", "/./", "/../", "%2f", "%2F"]
+                .into_iter()
+                .filter(|part| path.get().contains(part))
+            {
                 errors.push(path.invalid(format!("must not contain '{part}'")));
             }
-            for end in ["/.", "/.."].into_iter().filter(|end| path.get().ends_with(end)) {
+            for end in ["/.", "/.."]
+                .into_iter()
+                .filter(|end| path.get().ends_with(end))
+            {
                 errors.push(path.invalid(format!("cannot end with '{end}'")));
             }
         }
         Some("ImplementationSpecific") => errors.optional_form(path, absolute),
-        Some(_) => errors.push(route.path_type().not_supported(&["Exact", "ImplementationSpecific", "Prefix"])),
+        Some(_) => errors.push(route.path_type().not_supported(&[
+            "Exact",
+            "ImplementationSpecific",
+            "Prefix",
+        ])),
     }
     validate_backend(route.backend(), errors);
 }
@@ -156,14 +210,19 @@ fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
     if !service.is_set() {
         return validate_reference(backend.resource(), errors);
     }
-    let validate_name = |errors: &mut Errors| errors.required_form(service.name(), names::dns_1035_label);
+    let validate_name =
+        |errors: &mut Errors| errors.required_form(service.name(), names::dns_1035_label);
     if names::dns_label(service.name().get()).is_ok() {
         errors.tolerated_if_stored("gate RelaxedServiceNameValidation", validate_name);
     } else {
         validate_name(errors);
     }
     match (port.name().is_set(), port.number().is_set()) {
-        (true, true) => errors.push(backend.path().invalid("", "cannot set both port name & port number")),
+        (true, true) => errors.push(
+            backend
+                .path()
+                .invalid("", "cannot set both port name & port number"),
+        ),
         (true, false) => errors.form(port.name(), net::port_name),
         (false, true) => errors.within(port.number(), net::PORTS),
         (false, false) => errors.push(backend.required("port name or number is required")),

@@ -12,7 +12,10 @@ pub(crate) struct IngressClasses;
 
 impl Strategy for IngressClasses {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -28,13 +31,17 @@ impl Strategy for IngressClasses {
         if let Some(old) = write.old {
             errors.immutable(spec.controller(), IngressClass::of(old).spec().controller());
         }
-        let Some(parameters) = spec.parameters().present() else { return };
+        let Some(parameters) = spec.parameters().present() else {
+            return;
+        };
         super::ingress::validate_reference(parameters.cast(), errors);
         let namespace = parameters.namespace();
         match parameters.scope().get() {
             "Cluster" => errors.forbidden(namespace, "`parameters.scope` is set to 'Cluster'"),
             "Namespace" if namespace.is_set() => errors.form(namespace, names::dns_label),
-            "Namespace" => errors.push(namespace.required("`parameters.scope` is set to 'Namespace'")),
+            "Namespace" => {
+                errors.push(namespace.required("`parameters.scope` is set to 'Namespace'"))
+            }
             _ => errors.push(parameters.scope().not_supported(&["Cluster", "Namespace"])),
         }
     }
@@ -42,7 +49,10 @@ impl Strategy for IngressClasses {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
-            Column::text("Controller", "The controller that serves Ingresses of this class."),
+            Column::text(
+                "Controller",
+                "The controller that serves Ingresses of this class.",
+            ),
             Column::text("Parameters", "The object that configures it."),
             Column::AGE,
         ]
@@ -54,6 +64,11 @@ impl Strategy for IngressClasses {
             let kind = GroupName::new(parameters.api_group().get(), parameters.kind().get());
             format!("{kind}/{}", parameters.name().get())
         });
-        table::row![object.name(), spec.controller().get(), table::joined(parameters, ""), table::age(object, now)]
+        table::row![
+            object.name(),
+            spec.controller().get(),
+            table::joined(parameters, ""),
+            table::age(object, now)
+        ]
     }
 }

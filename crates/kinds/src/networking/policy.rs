@@ -3,7 +3,8 @@
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::networking::v1::{
-    IPBlock, NetworkPolicy, NetworkPolicyMut, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+    IPBlock, NetworkPolicy, NetworkPolicyMut, NetworkPolicyPeer, NetworkPolicyPort,
+    NetworkPolicySpec,
 };
 
 use crate::check::Check;
@@ -15,7 +16,10 @@ pub(crate) struct Policies;
 
 impl Strategy for Policies {
     fn traits(&self) -> Traits {
-        Traits { generation: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -32,7 +36,11 @@ impl Strategy for Policies {
             }
         }
         if spec.view().policy_types().is_empty() {
-            let types = if spec.view().egress().is_empty() { vec!["Ingress"] } else { vec!["Ingress", "Egress"] };
+            let types = if spec.view().egress().is_empty() {
+                vec!["Ingress"]
+            } else {
+                vec!["Ingress", "Egress"]
+            };
             spec.policy_types().set(types);
         }
     }
@@ -66,17 +74,28 @@ impl Strategy for Policies {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("Pod-Selector", "The pods that it applies to."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("Pod-Selector", "The pods that it applies to."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let selector = NetworkPolicy::of(object).spec().pod_selector();
-        table::row![object.name(), selectors::describe(selector), table::age(object, now)]
+        table::row![
+            object.name(),
+            selectors::describe(selector),
+            table::age(object, now)
+        ]
     }
 }
 
 fn peers(spec: NetworkPolicySpec<'_>) -> impl Iterator<Item = NetworkPolicyPeer<'_>> {
-    spec.ingress().iter().flat_map(|rule| rule.from()).chain(spec.egress().iter().flat_map(|rule| rule.to()))
+    spec.ingress()
+        .iter()
+        .flat_map(|rule| rule.from())
+        .chain(spec.egress().iter().flat_map(|rule| rule.to()))
 }
 
 fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
@@ -89,12 +108,23 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     match start.map(|start| start.int()) {
         Some(Some(start)) => {
             if end.opt().is_some_and(|end| end < start) {
-                errors.push(end.path().invalid(start, "must be greater than or equal to `port`"));
+                errors.push(
+                    end.path()
+                        .invalid(start, "must be greater than or equal to `port`"),
+                );
             }
             errors.optional_within(end, net::PORTS);
         }
-        Some(None) => errors.invalid_if(end.is_set(), end, "may not be specified when `port` is non-numeric"),
-        None => errors.invalid_if(end.is_set(), end, "may not be specified when `port` is not specified"),
+        Some(None) => errors.invalid_if(
+            end.is_set(),
+            end,
+            "may not be specified when `port` is non-numeric",
+        ),
+        None => errors.invalid_if(
+            end.is_set(),
+            end,
+            "may not be specified when `port` is not specified",
+        ),
     }
 }
 
@@ -106,7 +136,11 @@ fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
     let has_selector = by_label.iter().any(|selector| selector.is_set());
     if peer.ip_block().is_set() {
         validate_block(peer.ip_block(), errors);
-        errors.forbidden_if(has_selector, peer, "may not specify both ipBlock and another peer");
+        errors.forbidden_if(
+            has_selector,
+            peer,
+            "may not specify both ipBlock and another peer",
+        );
     } else {
         errors.required_if(!has_selector, peer, "must specify a peer");
     }
@@ -114,11 +148,18 @@ fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
 
 fn validate_block(block: IPBlock<'_>, errors: &mut Errors) {
     errors.required_form(block.cidr(), net::cidr);
-    let Some(whole) = Cidr::parse(block.cidr().get()) else { return };
+    let Some(whole) = Cidr::parse(block.cidr().get()) else {
+        return;
+    };
     for exception in block.except() {
         errors.form(exception, net::cidr);
-        let sticks_out = |part: Cidr| part.prefix <= whole.prefix || whole.offset(part.address).is_none();
+        let sticks_out =
+            |part: Cidr| part.prefix <= whole.prefix || whole.offset(part.address).is_none();
         let why = "must be a strict subset of `cidr`";
-        errors.invalid_if(Cidr::parse(exception.get()).is_some_and(sticks_out), exception, why);
+        errors.invalid_if(
+            Cidr::parse(exception.get()).is_some_and(sticks_out),
+            exception,
+            why,
+        );
     }
 }

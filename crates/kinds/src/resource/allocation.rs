@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use skeg_object::{Errors, names};
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{
-    AllocatedDeviceStatus, AllocationResult, ResourceClaim, ResourceClaimStatus, ResourceClaimStatusMut,
+    AllocatedDeviceStatus, AllocationResult, ResourceClaim, ResourceClaimStatus,
+    ResourceClaimStatusMut,
 };
 
 use super::requests::RequestNames;
@@ -23,11 +24,19 @@ fn id(device: AllocatedDeviceStatus<'_>) -> DeviceId {
 }
 
 fn allocated(status: ResourceClaimStatus<'_>) -> HashSet<DeviceId> {
-    status.allocation().devices().results().iter().map(|result| id(result.cast())).collect()
+    status
+        .allocation()
+        .devices()
+        .results()
+        .iter()
+        .map(|result| id(result.cast()))
+        .collect()
 }
 
 pub(super) fn default(mut status: ResourceClaimStatusMut<'_>) {
-    let Some(mut allocation) = status.allocation().existing() else { return };
+    let Some(mut allocation) = status.allocation().existing() else {
+        return;
+    };
     for mut result in allocation.devices().results().iter() {
         for mut toleration in result.tolerations().iter() {
             toleration.operator().or("Equal");
@@ -38,24 +47,43 @@ pub(super) fn default(mut status: ResourceClaimStatusMut<'_>) {
 /// Drops the reports on devices that have just been given back.
 pub(super) fn prepare(mut status: ResourceClaimStatusMut<'_>, old: ResourceClaimStatus<'_>) {
     let released = &allocated(old) - &allocated(status.view());
-    status.devices().retain(|device| !released.contains(&id(device)));
+    status
+        .devices()
+        .retain(|device| !released.contains(&id(device)));
 }
 
-pub(super) fn validate(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors: &mut Errors) {
+pub(super) fn validate(
+    claim: ResourceClaim<'_>,
+    old: ResourceClaimStatus<'_>,
+    errors: &mut Errors,
+) {
     let status = claim.status();
     validate_users(claim, old, errors);
     let allocated = allocated(status);
     let mut reported = HashSet::new();
     for device in status.devices() {
         validate_report(device, errors);
-        errors.invalid_if(!allocated.contains(&id(device)), device, "must be an allocated device in the claim");
+        errors.invalid_if(
+            !allocated.contains(&id(device)),
+            device,
+            "must be an allocated device in the claim",
+        );
         if !reported.insert((id(device), device.share_id().get())) {
-            errors.push(device.path().child("deviceID").duplicate(id(device).join("/")));
+            errors.push(
+                device
+                    .path()
+                    .child("deviceID")
+                    .duplicate(id(device).join("/")),
+            );
         }
     }
     match (status.allocation().present(), old.allocation().present()) {
         (Some(allocation), Some(old)) => errors.immutable(allocation, old),
-        (Some(allocation), None) => validate_allocation(allocation, &RequestNames::of(claim.spec().devices()), errors),
+        (Some(allocation), None) => validate_allocation(
+            allocation,
+            &RequestNames::of(claim.spec().devices()),
+            errors,
+        ),
         (None, _) => {}
     }
 }
@@ -64,13 +92,22 @@ fn validate_users(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors
     let users = claim.status().reserved_for();
     errors.max_items(users, 256);
     errors.unique(users.iter().map(|user| user.uid()));
-    for field in users.iter().flat_map(|user| [user.resource(), user.name(), user.uid()]) {
+    for field in users
+        .iter()
+        .flat_map(|user| [user.resource(), user.name(), user.uid()])
+    {
         errors.required(field);
     }
     if !claim.status().allocation().is_set() {
-        errors.forbidden_if(!users.is_empty(), users, "may not be specified when `allocated` is not set");
+        errors.forbidden_if(
+            !users.is_empty(),
+            users,
+            "may not be specified when `allocated` is not set",
+        );
     } else if claim.metadata().deletion_timestamp().is_set() {
-        let grows = users.iter().any(|user| !old.reserved_for().iter().any(|known| known.same(user)));
+        let grows = users
+            .iter()
+            .any(|user| !old.reserved_for().iter().any(|known| known.same(user)));
         errors.forbidden_if(
             grows,
             users,
@@ -85,7 +122,11 @@ fn validate_id(device: AllocatedDeviceStatus<'_>, errors: &mut Errors) {
     errors.form(device.device(), names::dns_label);
 }
 
-fn validate_allocation(allocation: AllocationResult<'_>, requests: &RequestNames<'_>, errors: &mut Errors) {
+fn validate_allocation(
+    allocation: AllocationResult<'_>,
+    requests: &RequestNames<'_>,
+    errors: &mut Errors,
+) {
     let results = allocation.devices().results();
     let configs = allocation.devices().config();
     errors.max_items(results, MAX_ITEMS);
@@ -117,7 +158,8 @@ fn validate_report(device: AllocatedDeviceStatus<'_>, errors: &mut Errors) {
     errors.max_items(network.ips(), 16);
     errors.unique(network.ips());
     for address in network.ips() {
-        let canonical = Cidr::parse(address.get()).map(|cidr| format!("{}/{}", cidr.address, cidr.prefix));
+        let canonical =
+            Cidr::parse(address.get()).map(|cidr| format!("{}/{}", cidr.address, cidr.prefix));
         let why = "must be an address and its prefix length in canonical form, such as 10.9.8.7/24";
         errors.invalid_if(canonical.as_deref() != Some(address.get()), address, why);
     }

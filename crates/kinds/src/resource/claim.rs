@@ -29,7 +29,10 @@ pub(crate) struct Claims;
 
 impl Strategy for Claims {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -44,7 +47,10 @@ impl Strategy for Claims {
         }
         if let Some(old) = write.old.filter(|_| write.is_status()) {
             metadata::reset_for_status(object, old);
-            allocation::prepare(ResourceClaimMut::of(object).status(), ResourceClaim::of(old).status());
+            allocation::prepare(
+                ResourceClaimMut::of(object).status(),
+                ResourceClaim::of(old).status(),
+            );
         }
     }
 
@@ -63,7 +69,11 @@ impl Strategy for Claims {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("State", "Whether it has devices, and users."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("State", "Whether it has devices, and users."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
@@ -76,7 +86,11 @@ impl Strategy for Claims {
             allocated.then_some("allocated"),
             (!claim.status().reserved_for().is_empty()).then_some("reserved"),
         ];
-        table::row![object.name(), table::join(states.into_iter().flatten(), ","), table::age(object, now)]
+        table::row![
+            object.name(),
+            table::join(states.into_iter().flatten(), ","),
+            table::age(object, now)
+        ]
     }
 }
 
@@ -84,7 +98,10 @@ pub(crate) struct Templates;
 
 impl Strategy for Templates {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {

@@ -15,7 +15,11 @@ pub(crate) struct Classes;
 
 impl Strategy for Classes {
     fn traits(&self) -> Traits {
-        Traits { generation: true, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {

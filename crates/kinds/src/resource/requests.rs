@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use skeg_object::{Errors, names};
 use skeg_schema::api::resource::v1::{
-    DeviceClaim, DeviceClaimMut, DeviceRequest, DeviceToleration, ExactDeviceRequest, ExactDeviceRequestMut,
+    DeviceClaim, DeviceClaimMut, DeviceRequest, DeviceToleration, ExactDeviceRequest,
+    ExactDeviceRequestMut,
 };
 use skeg_schema::{List, Text, View};
 
@@ -39,16 +40,25 @@ pub(super) struct RequestNames<'a>(HashSet<(&'a str, Option<&'a str>)>);
 impl<'a> RequestNames<'a> {
     pub(super) fn of(claim: DeviceClaim<'a>) -> Self {
         let names = claim.requests().iter().flat_map(|request| {
-            let alternatives = request.first_available().iter().map(|choice| Some(choice.name().get()));
-            alternatives.chain([None]).map(move |alternative| (request.name().get(), alternative))
+            let alternatives = request
+                .first_available()
+                .iter()
+                .map(|choice| Some(choice.name().get()));
+            alternatives
+                .chain([None])
+                .map(move |alternative| (request.name().get(), alternative))
         });
         Self(names.collect())
     }
 
     pub(super) fn validate(&self, reference: Text<'_>, errors: &mut Errors) {
         let text = reference.get();
-        let name = text.split_once('/').map_or((text, None), |(request, choice)| (request, Some(choice)));
-        errors.form(reference, |text| text.split('/').try_for_each(names::dns_label));
+        let name = text
+            .split_once('/')
+            .map_or((text, None), |(request, choice)| (request, Some(choice)));
+        errors.form(reference, |text| {
+            text.split('/').try_for_each(names::dns_label)
+        });
         let why = "must be the name of a request in the claim or the names of one and its subrequest, joined by '/'";
         errors.invalid_if(!self.0.contains(&name), reference, why);
     }
@@ -73,13 +83,20 @@ pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
     errors.max_items(claim.constraints(), MAX_ITEMS);
     for constraint in claim.constraints() {
         names.validate_list(constraint.requests(), errors);
-        let Some(attribute) = constraint.match_attribute().present().or(constraint.distinct_attribute().present())
+        let Some(attribute) = constraint
+            .match_attribute()
+            .present()
+            .or(constraint.distinct_attribute().present())
         else {
             errors.push(constraint.match_attribute().required(""));
             continue;
         };
         errors.extend(attribute_name_errors(attribute.get(), || attribute.path()));
-        errors.invalid_if(!attribute.is_empty() && !attribute.get().contains('/'), attribute, "must include a domain");
+        errors.invalid_if(
+            !attribute.is_empty() && !attribute.get().contains('/'),
+            attribute,
+            "must include a domain",
+        );
     }
     errors.max_items(claim.config(), MAX_ITEMS);
     for config in claim.config() {
@@ -116,7 +133,11 @@ fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
             "must not be specified when allocationMode is 'All'",
         ),
         "ExactCount" => errors.positive(request.count()),
-        _ => errors.push(request.allocation_mode().not_supported(&["All", "ExactCount"])),
+        _ => errors.push(
+            request
+                .allocation_mode()
+                .not_supported(&["All", "ExactCount"]),
+        ),
     }
     for toleration in request.tolerations().iter() {
         validate_toleration(toleration, errors);

@@ -26,20 +26,29 @@ const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(&[
     "spec.devices.*.bindingFailureConditions",
     "spec.devices.*.bindsToNode",
 ]);
-const DRA_CONSUMABLE_CAPACITY: Gate =
-    Gate(&["spec.devices.*.allowMultipleAllocations", "spec.devices.*.capacity.*.requestPolicy"]);
+const DRA_CONSUMABLE_CAPACITY: Gate = Gate(&[
+    "spec.devices.*.allowMultipleAllocations",
+    "spec.devices.*.capacity.*.requestPolicy",
+]);
 
 pub(crate) struct Slices;
 
 impl Strategy for Slices {
     fn traits(&self) -> Traits {
-        Traits { generation: true, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            generation: true,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        for gate in
-            [DRA_DEVICE_TAINTS, DRA_PARTITIONABLE_DEVICES, DRA_DEVICE_BINDING_CONDITIONS, DRA_CONSUMABLE_CAPACITY]
-        {
+        for gate in [
+            DRA_DEVICE_TAINTS,
+            DRA_PARTITIONABLE_DEVICES,
+            DRA_DEVICE_BINDING_CONDITIONS,
+            DRA_CONSUMABLE_CAPACITY,
+        ] {
             gate.enforce(object, write.old);
         }
     }
@@ -48,8 +57,16 @@ impl Strategy for Slices {
         let spec = ResourceSlice::of(object).spec();
         validate_driver(spec.driver(), errors);
         validate_pool(spec.pool().name(), errors);
-        errors.at_least(spec.pool().resource_slice_count(), 1, "must be greater than zero");
-        errors.at_least(spec.pool().generation(), 0, "must be greater than or equal to zero");
+        errors.at_least(
+            spec.pool().resource_slice_count(),
+            1,
+            "must be greater than zero",
+        );
+        errors.at_least(
+            spec.pool().generation(),
+            0,
+            "must be greater than or equal to zero",
+        );
         if let Some(old) = write.old.map(|old| ResourceSlice::of(old).spec()) {
             errors.immutable(spec.pool().name(), old.pool().name());
             errors.immutable(spec.driver(), old.driver());
@@ -69,7 +86,10 @@ impl Strategy for Slices {
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
         let spec = ResourceSlice::of(object).spec();
-        crate::strategy::fields([("spec.nodeName", spec.node_name().get()), ("spec.driver", spec.driver().get())])
+        crate::strategy::fields([
+            ("spec.nodeName", spec.node_name().get()),
+            ("spec.driver", spec.driver().get()),
+        ])
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -101,20 +121,37 @@ fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
     let name = spec.node_name();
     let selector = spec.node_selector();
     let all = spec.all_nodes();
-    errors.invalid_if(name.opt() == Some(""), name, "must be either unset or set to a non-empty string");
+    errors.invalid_if(
+        name.opt() == Some(""),
+        name,
+        "must be either unset or set to a non-empty string",
+    );
     if !name.is_empty() {
         errors.form(name, names::dns_subdomain);
     }
     if selector.is_set() {
         selectors::validate_node_selector(selector, errors);
         let terms = selector.node_selector_terms();
-        errors.invalid_if(terms.len() != 1, terms, "must have exactly one node selector term");
+        errors.invalid_if(
+            terms.len() != 1,
+            terms,
+            "must have exactly one node selector term",
+        );
     }
-    errors.invalid_if(all.opt() == Some(false), all, "must be either unset or set to true");
+    errors.invalid_if(
+        all.opt() == Some(false),
+        all,
+        "must be either unset or set to true",
+    );
     let why = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
     validate_exactly_one(
         spec,
-        &[!name.is_empty(), selector.is_set(), all.get(), spec.per_device_node_selection().get()],
+        &[
+            !name.is_empty(),
+            selector.is_set(),
+            all.get(),
+            spec.per_device_node_selection().get(),
+        ],
         why,
         errors,
     );
@@ -129,10 +166,14 @@ fn validate_device(device: Device<'_>, errors: &mut Errors) {
     for (name, attribute) in attributes.iter() {
         let path = || entry_path(attributes.path(), name);
         errors.extend(attribute_name_errors(name, path));
-        errors.relocated(attribute, path, |errors| validate_attribute(attribute, errors));
+        errors.relocated(attribute, path, |errors| {
+            validate_attribute(attribute, errors)
+        });
     }
     for name in capacity.keys() {
-        errors.extend(attribute_name_errors(name, || entry_path(capacity.path(), name)));
+        errors.extend(attribute_name_errors(name, || {
+            entry_path(capacity.path(), name)
+        }));
     }
 }
 
@@ -141,7 +182,11 @@ fn entry_path(map: Path, key: &str) -> Path {
     if key.len() <= 96 {
         return map.key(key);
     }
-    map.key(&format!("{}...{}", &key[..key.floor_char_boundary(47)], &key[key.ceil_char_boundary(key.len() - 46)..]))
+    map.key(&format!(
+        "{}...{}",
+        &key[..key.floor_char_boundary(47)],
+        &key[key.ceil_char_boundary(key.len() - 46)..]
+    ))
 }
 
 fn validate_attribute(attribute: DeviceAttribute<'_>, errors: &mut Errors) {
@@ -150,20 +195,41 @@ fn validate_attribute(attribute: DeviceAttribute<'_>, errors: &mut Errors) {
     errors.max_length(string, MAX_ATTRIBUTE_LENGTH);
     errors.max_length(version, MAX_ATTRIBUTE_LENGTH);
     errors.optional_form(version, semantic_version);
-    let given = [attribute.int().is_set(), attribute.bool().is_set(), string.is_set(), version.is_set()];
-    validate_exactly_one(attribute, &given, "exactly one value must be specified", errors);
+    let given = [
+        attribute.int().is_set(),
+        attribute.bool().is_set(),
+        string.is_set(),
+        version.is_set(),
+    ];
+    validate_exactly_one(
+        attribute,
+        &given,
+        "exactly one value must be specified",
+        errors,
+    );
 }
 
 fn semantic_version(text: &str) -> Result<(), &'static str> {
     let (text, build) = text.split_once('+').unwrap_or((text, "0"));
     let (release, prerelease) = text.split_once('-').unwrap_or((text, "0"));
-    let is_word =
-        |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let is_word = |part: &str| {
+        !part.is_empty()
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
     let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let is_padded = |part: &str| is_number(part) && part.len() > 1 && part.starts_with('0');
     let valid = release.split('.').count() == 3
         && release.split('.').all(is_number)
-        && release.split('.').chain(prerelease.split('.')).all(|part| is_word(part) && !is_padded(part))
+        && release
+            .split('.')
+            .chain(prerelease.split('.'))
+            .all(|part| is_word(part) && !is_padded(part))
         && build.split('.').all(is_word);
-    if valid { Ok(()) } else { Err("must be a string compatible with semver.org spec 2.0.0") }
+    if valid {
+        Ok(())
+    } else {
+        Err("must be a string compatible with semver.org spec 2.0.0")
+    }
 }

@@ -3,7 +3,9 @@
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::PersistentVolumeSpec;
-use skeg_schema::api::storage::v1::{VolumeAttachment, VolumeAttachmentMut, VolumeAttachmentSource};
+use skeg_schema::api::storage::v1::{
+    VolumeAttachment, VolumeAttachmentMut, VolumeAttachmentSource,
+};
 
 use crate::check::Check;
 use crate::core::pod::validate_csi_driver_name;
@@ -13,24 +15,37 @@ use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, metadata};
 
 /// Each of its fields is kept only if the stored attachment has that one.
-const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: [Gate; 2] =
-    [Gate(&["status.attachError.errorCode"]), Gate(&["status.detachError.errorCode"])];
+const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: [Gate; 2] = [
+    Gate(&["status.attachError.errorCode"]),
+    Gate(&["status.detachError.errorCode"]),
+];
 
 pub(crate) struct Attachments;
 
 impl Strategy for Attachments {
     fn traits(&self) -> Traits {
-        Traits { unconditional_update: false, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            unconditional_update: false,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
-        if let Some(inline) = VolumeAttachmentMut::of(object).spec().source().inline_volume_spec().existing() {
+        if let Some(inline) = VolumeAttachmentMut::of(object)
+            .spec()
+            .source()
+            .inline_volume_spec()
+            .existing()
+        {
             volume::default_spec(inline);
         }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        let Some(old) = write.old.filter(|_| write.is_status()) else { return };
+        let Some(old) = write.old.filter(|_| write.is_status()) else {
+            return;
+        };
         metadata::reset_for_status(object, old);
         for gate in MUTABLE_CSI_NODE_ALLOCATABLE_COUNT {
             gate.enforce(object, Some(old));
@@ -61,7 +76,10 @@ impl Strategy for Attachments {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
-            Column { format: "name".into(), ..Column::text("Attacher", "The driver that attaches the volume.") },
+            Column {
+                format: "name".into(),
+                ..Column::text("Attacher", "The driver that attaches the volume.")
+            },
             Column::text("PV", "The volume."),
             Column::text("Node", "The node that it is attached to."),
             Column::text("Attached", "Whether that has happened.").of_type("boolean"),
@@ -84,10 +102,17 @@ impl Strategy for Attachments {
 
 fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
     let why = "must specify exactly one of inlineVolumeSpec and persistentVolumeName";
-    match (source.persistent_volume_name().present(), source.inline_volume_spec().present()) {
+    match (
+        source.persistent_volume_name().present(),
+        source.inline_volume_spec().present(),
+    ) {
         (None, None) => errors.push(source.required(why)),
         (Some(_), Some(_)) => errors.push(source.forbidden(why)),
-        (Some(name), None) => errors.required_if(name.is_empty(), name, "must specify non empty persistentVolumeName"),
+        (Some(name), None) => errors.required_if(
+            name.is_empty(),
+            name,
+            "must specify non empty persistentVolumeName",
+        ),
         (None, Some(inline)) => validate_inline(inline, errors),
     }
 }
@@ -95,12 +120,18 @@ fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
 /// A volume that a pod spells out, translated to CSI. Nothing can claim it, so it says only where the data is.
 fn validate_inline(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     let why = "may not be specified in the context of inline volumes";
-    errors.required_because(spec.csi(), "has to be specified in the context of inline volumes");
+    errors.required_because(
+        spec.csi(),
+        "has to be specified in the context of inline volumes",
+    );
     errors.forbidden(spec.claim_ref(), why);
     errors.forbidden_if(!spec.capacity().is_empty(), spec.capacity(), why);
     errors.forbidden(spec.node_affinity(), why);
     errors.forbidden(spec.storage_class_name(), why);
-    for (field, only) in [(spec.persistent_volume_reclaim_policy(), "Retain"), (spec.volume_mode(), "Filesystem")] {
+    for (field, only) in [
+        (spec.persistent_volume_reclaim_policy(), "Retain"),
+        (spec.volume_mode(), "Filesystem"),
+    ] {
         if field.is_set() && field != only {
             errors.push(field.forbidden(format!("may only be {only} for an inline volume")));
         }

@@ -15,16 +15,22 @@ const MAX_PARAMETERS: usize = 512;
 
 /// Whether a StorageClass is meant for claims that name none.
 pub fn is_default_class(class: &Value) -> bool {
-    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"]
-        .iter()
-        .any(|key| class.annotation(key) == Some("true"))
+    [
+        "storageclass.kubernetes.io/is-default-class",
+        "storageclass.beta.kubernetes.io/is-default-class",
+    ]
+    .iter()
+    .any(|key| class.annotation(key) == Some("true"))
 }
 
 pub(crate) struct Classes;
 
 impl Strategy for Classes {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -39,7 +45,10 @@ impl Strategy for Classes {
         if !class.reclaim_policy().is_empty() {
             errors.one_of(class.reclaim_policy(), &["Delete", "Retain"]);
         }
-        errors.one_of(class.volume_binding_mode(), &["Immediate", "WaitForFirstConsumer"]);
+        errors.one_of(
+            class.volume_binding_mode(),
+            &["Immediate", "WaitForFirstConsumer"],
+        );
         validate_topologies(class.allowed_topologies(), errors);
         if let Some(old) = write.old.map(StorageClass::of) {
             forbid_change(class.parameters(), old.parameters(), errors);
@@ -51,7 +60,11 @@ impl Strategy for Classes {
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         let terms = StorageClass::of(object).allowed_topologies();
-        for key in terms.iter().flat_map(|term| term.match_label_expressions()).map(|expression| expression.key()) {
+        for key in terms
+            .iter()
+            .flat_map(|term| term.match_label_expressions())
+            .map(|expression| expression.key())
+        {
             selectors::warn_of_node_label(key.get(), || key.path(), warnings);
         }
     }
@@ -60,7 +73,10 @@ impl Strategy for Classes {
         vec![
             Column::NAME,
             Column::text("Provisioner", "What makes the volumes."),
-            Column::text("ReclaimPolicy", "What becomes of a volume once its claim is gone."),
+            Column::text(
+                "ReclaimPolicy",
+                "What becomes of a volume once its claim is gone.",
+            ),
             Column::text("VolumeBindingMode", "When a claim is bound."),
             Column::text("AllowVolumeExpansion", "Whether volumes can grow."),
             Column::AGE,
@@ -70,7 +86,15 @@ impl Strategy for Classes {
     fn row(&self, object: &Value, now: Time) -> Row {
         let class = StorageClass::of(object);
         table::row![
-            format!("{}{}", object.name(), if is_default_class(object) { " (default)" } else { "" }),
+            format!(
+                "{}{}",
+                object.name(),
+                if is_default_class(object) {
+                    " (default)"
+                } else {
+                    ""
+                }
+            ),
             class.provisioner().get(),
             class.reclaim_policy().get(),
             class.volume_binding_mode().get(),
@@ -84,7 +108,10 @@ pub(crate) struct AttributeClasses;
 
 impl Strategy for AttributeClasses {
     fn traits(&self) -> Traits {
-        Traits { returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -102,42 +129,67 @@ impl Strategy for AttributeClasses {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::text("DriverName", "The CSI driver that the attributes are for."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::text("DriverName", "The CSI driver that the attributes are for."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), VolumeAttributesClass::of(object).driver_name().get(), table::age(object, now)]
+        table::row![
+            object.name(),
+            VolumeAttributesClass::of(object).driver_name().get(),
+            table::age(object, now)
+        ]
     }
 }
 
 fn forbid_change<'a, V: View<'a>>(field: V, old: V, errors: &mut Errors) {
-    errors.extend((!field.same(old)).then(|| field.forbidden(format!("updates to {} are forbidden.", field.path()))));
+    errors.extend(
+        (!field.same(old))
+            .then(|| field.forbidden(format!("updates to {} are forbidden.", field.path()))),
+    );
 }
 
 fn validate_driver(name: Text<'_>, parameters: Dict<'_, Text<'_>>, errors: &mut Errors) {
     if errors.required(name) {
         let lowercase = name.get().to_lowercase();
-        errors.extend(names::qualified_name(&lowercase).err().map(|why| name.path().invalid(lowercase, why)));
+        errors.extend(
+            names::qualified_name(&lowercase)
+                .err()
+                .map(|why| name.path().invalid(lowercase, why)),
+        );
     }
     if parameters.len() > MAX_PARAMETERS {
         let why = format!("may not have more than {MAX_PARAMETERS} entries");
         return errors.push(parameters.path().error(skeg_object::Problem::TooLong, why));
     }
-    errors.malformed_if(parameters.contains_key(""), parameters, "field can not be empty.");
+    errors.malformed_if(
+        parameters.contains_key(""),
+        parameters,
+        "field can not be empty.",
+    );
     super::validate_size(parameters, errors);
 }
 
 fn validate_topologies(terms: List<'_, TopologySelectorTerm<'_>>, errors: &mut Errors) {
     // An empty term counts as a repeat too.
     let mut seen = BTreeSet::from([BTreeMap::new()]);
-    for expressions in terms.iter().map(TopologySelectorTerm::match_label_expressions) {
+    for expressions in terms
+        .iter()
+        .map(TopologySelectorTerm::match_label_expressions)
+    {
         errors.unique(expressions.iter().map(|expression| expression.key()));
         let mut meaning = BTreeMap::new();
         for expression in expressions {
             errors.form(expression.key(), names::qualified_name);
             errors.required(expression.values());
             errors.unique(expression.values());
-            meaning.insert(expression.key().get(), expression.values().strs().collect::<BTreeSet<_>>());
+            meaning.insert(
+                expression.key().get(),
+                expression.values().strs().collect::<BTreeSet<_>>(),
+            );
         }
         errors.extend((!seen.insert(meaning)).then(|| expressions.path().duplicate("")));
     }

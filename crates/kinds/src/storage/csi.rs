@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
-use skeg_schema::api::storage::v1::{CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity};
+use skeg_schema::api::storage::v1::{
+    CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity,
+};
 
 use crate::check::Check;
 use crate::core::pod::validate_csi_driver_name;
@@ -18,7 +20,11 @@ pub(crate) struct Drivers;
 
 impl Strategy for Drivers {
     fn traits(&self) -> Traits {
-        Traits { unconditional_update: false, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            unconditional_update: false,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn default(&self, object: &mut Value) {
@@ -39,14 +45,24 @@ impl Strategy for Drivers {
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.enforce(object, write.old);
         let mut driver = CSIDriverMut::of(object);
-        if let Some(old) = write.old.map(CSIDriver::of).filter(|old| !old.spec().same(driver.view().spec())) {
-            driver.metadata().generation().set(old.metadata().generation().get().saturating_add(1));
+        if let Some(old) = write
+            .old
+            .map(CSIDriver::of)
+            .filter(|old| !old.spec().same(driver.view().spec()))
+        {
+            driver
+                .metadata()
+                .generation()
+                .set(old.metadata().generation().get().saturating_add(1));
         }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = CSIDriver::of(object).spec();
-        errors.one_of(spec.fs_group_policy(), &["File", "None", "ReadWriteOnceWithFSType"]);
+        errors.one_of(
+            spec.fs_group_policy(),
+            &["File", "None", "ReadWriteOnceWithFSType"],
+        );
         let mut audiences = HashSet::new();
         for request in spec.token_requests() {
             match audiences.insert(request.audience().get()) {
@@ -56,11 +72,21 @@ impl Strategy for Drivers {
         }
         let modes = spec.volume_lifecycle_modes();
         for mode in modes {
-            errors.relocated(mode, || modes.path(), |errors| errors.one_of(mode, &["Persistent", "Ephemeral"]));
+            errors.relocated(
+                mode,
+                || modes.path(),
+                |errors| errors.one_of(mode, &["Persistent", "Ephemeral"]),
+            );
         }
         if let Some(old) = write.old.map(|old| CSIDriver::of(old).spec()) {
-            let check = |errors: &mut Errors| errors.immutable(spec.attach_required(), old.attach_required());
-            errors.relocated(spec.attach_required(), || spec.path().child("attachedRequired"), check);
+            let check = |errors: &mut Errors| {
+                errors.immutable(spec.attach_required(), old.attach_required())
+            };
+            errors.relocated(
+                spec.attach_required(),
+                || spec.path().child("attachedRequired"),
+                check,
+            );
             errors.immutable(modes, old.volume_lifecycle_modes());
         }
     }
@@ -68,11 +94,24 @@ impl Strategy for Drivers {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
-            Column::text("AttachRequired", "Whether volumes must be attached first.").of_type("boolean"),
-            Column::text("PodInfoOnMount", "Whether a mount is told about its pod.").of_type("boolean"),
-            Column::text("StorageCapacity", "Whether the scheduler considers free capacity.").of_type("boolean"),
-            Column::text("TokenRequests", "The audiences of the tokens that a mount gets."),
-            Column::text("RequiresRepublish", "Whether mounts are repeated from time to time.").of_type("boolean"),
+            Column::text("AttachRequired", "Whether volumes must be attached first.")
+                .of_type("boolean"),
+            Column::text("PodInfoOnMount", "Whether a mount is told about its pod.")
+                .of_type("boolean"),
+            Column::text(
+                "StorageCapacity",
+                "Whether the scheduler considers free capacity.",
+            )
+            .of_type("boolean"),
+            Column::text(
+                "TokenRequests",
+                "The audiences of the tokens that a mount gets.",
+            ),
+            Column::text(
+                "RequiresRepublish",
+                "Whether mounts are repeated from time to time.",
+            )
+            .of_type("boolean"),
             Column::text("Modes", "The lifecycles of volumes that it supports."),
             Column::AGE,
         ]
@@ -80,13 +119,22 @@ impl Strategy for Drivers {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let spec = CSIDriver::of(object).spec();
-        let audiences = table::join(spec.token_requests().iter().map(|request| request.audience().get()), ",");
+        let audiences = table::join(
+            spec.token_requests()
+                .iter()
+                .map(|request| request.audience().get()),
+            ",",
+        );
         table::row![
             object.name(),
             spec.attach_required().get(),
             spec.pod_info_on_mount().get(),
             spec.storage_capacity().get(),
-            if spec.token_requests().is_empty() { "<unset>" } else { &audiences },
+            if spec.token_requests().is_empty() {
+                "<unset>"
+            } else {
+                &audiences
+            },
             spec.requires_republish().get(),
             table::joined(spec.volume_lifecycle_modes().strs(), ","),
             table::age(object, now),
@@ -98,35 +146,58 @@ pub(crate) struct Nodes;
 
 impl Strategy for Nodes {
     fn traits(&self) -> Traits {
-        Traits { unconditional_update: false, returns_deleted: true, ..Traits::USUAL }
+        Traits {
+            unconditional_update: false,
+            returns_deleted: true,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let drivers = CSINode::of(object).spec().drivers();
-        let before = write.old.into_iter().flat_map(|old| CSINode::of(old).spec().drivers());
+        let before = write
+            .old
+            .into_iter()
+            .flat_map(|old| CSINode::of(old).spec().drivers());
         let before: HashMap<_, _> = before.map(|driver| (driver.name().get(), driver)).collect();
         errors.unique(drivers.iter().map(CSINodeDriver::name));
         for driver in drivers {
             validate_node_driver(driver, errors);
             if let Some(&old) = before.get(driver.name().get()) {
-                errors.relocated(driver, || drivers.path(), |errors| errors.immutable(driver, old));
+                errors.relocated(
+                    driver,
+                    || drivers.path(),
+                    |errors| errors.immutable(driver, old),
+                );
             }
         }
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::NAME, Column::integer("Drivers", "How many CSI drivers the node has."), Column::AGE]
+        vec![
+            Column::NAME,
+            Column::integer("Drivers", "How many CSI drivers the node has."),
+            Column::AGE,
+        ]
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        table::row![object.name(), CSINode::of(object).spec().drivers().len(), table::age(object, now)]
+        table::row![
+            object.name(),
+            CSINode::of(object).spec().drivers().len(),
+            table::age(object, now)
+        ]
     }
 }
 
 fn validate_node_driver(driver: CSINodeDriver<'_>, errors: &mut Errors) {
     validate_csi_driver_name(driver.name(), errors);
     errors.required(driver.node_id());
-    errors.invalid_if(driver.node_id().get().len() > 256, driver.node_id(), "must be 256 characters or less");
+    errors.invalid_if(
+        driver.node_id().get().len() > 256,
+        driver.node_id(),
+        "must be 256 characters or less",
+    );
     errors.non_negative(driver.allocatable().count());
     let mut found = Errors::new();
     found.unique(driver.topology_keys());
@@ -141,7 +212,10 @@ pub(crate) struct Capacities;
 
 impl Strategy for Capacities {
     fn traits(&self) -> Traits {
-        Traits { unconditional_update: false, ..Traits::USUAL }
+        Traits {
+            unconditional_update: false,
+            ..Traits::USUAL
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -161,7 +235,11 @@ impl Strategy for Capacities {
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         let topology = CSIStorageCapacity::of(object).node_topology();
-        for key in topology.match_expressions().iter().map(|expression| expression.key()) {
+        for key in topology
+            .match_expressions()
+            .iter()
+            .map(|expression| expression.key())
+        {
             selectors::warn_of_node_label(key.get(), || key.path(), warnings);
         }
         for (key, value) in topology.match_labels().iter() {

@@ -78,7 +78,11 @@ impl Claim {
         let spec = claim.spec();
         let mut owners = claim.metadata().owner_references().iter();
         Self {
-            id: Reference { namespace: tree.namespace().into(), name: tree.name().into(), uid: tree.uid().into() },
+            id: Reference {
+                namespace: tree.namespace().into(),
+                name: tree.name().into(),
+                uid: tree.uid().into(),
+            },
             version: tree.resource_version().into(),
             terms: Terms {
                 class: class_of(tree).into(),
@@ -90,7 +94,10 @@ impl Claim {
             selector: LabelSelector::from_value(&spec.selector().to_value()).unwrap_or_default(),
             volume: spec.volume_name().get().into(),
             selected_node: tree.annotation(SELECTED_NODE).unwrap_or_default().into(),
-            controller: owners.find(|owner| owner.controller().get()).map_or("", |owner| owner.uid().get()).into(),
+            controller: owners
+                .find(|owner| owner.controller().get())
+                .map_or("", |owner| owner.uid().get())
+                .into(),
             is_bound: !spec.volume_name().is_empty() && tree.annotation(BIND_COMPLETED).is_some(),
             is_lost: claim.status().phase() == "Lost",
             is_deleted: claim.metadata().deletion_timestamp().is_set(),
@@ -103,8 +110,13 @@ fn csi_disk(volume: &Value) -> Option<(Str, Str)> {
     if let Some(csi) = spec.csi().present() {
         return Some((csi.driver().get().into(), csi.volume_handle().get().into()));
     }
-    let zones = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"].map(|key| volume.label(key));
-    let (driver, handle) = migration::disk_of(spec, zones.into_iter().flatten().next().unwrap_or_default())?;
+    let zones = [
+        "topology.kubernetes.io/zone",
+        "failure-domain.beta.kubernetes.io/zone",
+    ]
+    .map(|key| volume.label(key));
+    let (driver, handle) =
+        migration::disk_of(spec, zones.into_iter().flatten().next().unwrap_or_default())?;
     Some((driver.into(), handle))
 }
 
@@ -137,9 +149,17 @@ impl Volume {
 
     /// Whether it is bound to this claim, or kept for it.
     pub fn is_for(&self, claim: &Claim) -> bool {
-        self.claim.as_ref().is_some_and(|Reference { namespace, name, uid }| {
-            *namespace == claim.id.namespace && *name == claim.id.name && (uid.is_empty() || *uid == claim.id.uid)
-        })
+        self.claim.as_ref().is_some_and(
+            |Reference {
+                 namespace,
+                 name,
+                 uid,
+             }| {
+                *namespace == claim.id.namespace
+                    && *name == claim.id.name
+                    && (uid.is_empty() || *uid == claim.id.uid)
+            },
+        )
     }
 
     /// Why it cannot serve a claim, whoever chose it.
@@ -149,11 +169,22 @@ impl Volume {
         let checks = [
             (self.is_deleted, "it is being deleted"),
             (offered.size < wanted.size, "it is too small"),
-            (offered.attributes_class != wanted.attributes_class, "it has another volumeAttributesClassName"),
-            (offered.is_block != wanted.is_block, "it has another volumeMode"),
-            (!wanted.modes.iter().all(|mode| offered.modes.contains(mode)), "it lacks an access mode"),
+            (
+                offered.attributes_class != wanted.attributes_class,
+                "it has another volumeAttributesClassName",
+            ),
+            (
+                offered.is_block != wanted.is_block,
+                "it has another volumeMode",
+            ),
+            (
+                !wanted.modes.iter().all(|mode| offered.modes.contains(mode)),
+                "it lacks an access mode",
+            ),
         ];
-        checks.into_iter().find_map(|(fails, why)| fails.then_some(why))
+        checks
+            .into_iter()
+            .find_map(|(fails, why)| fails.then_some(why))
     }
 
     /// Whether it is free, and may be chosen for this claim.
@@ -168,11 +199,25 @@ impl Volume {
 
 /// The name of the claim behind a volume of a pod, if there is one.
 pub fn claim_name(pod_name: &str, volume: core::Volume<'_>) -> Option<Str> {
-    let generated = || volume.ephemeral().is_set().then(|| format!("{pod_name}-{}", volume.name().get()).into());
-    volume.persistent_volume_claim().claim_name().opt().map(Str::from).or_else(generated)
+    let generated = || {
+        volume
+            .ephemeral()
+            .is_set()
+            .then(|| format!("{pod_name}-{}", volume.name().get()).into())
+    };
+    volume
+        .persistent_volume_claim()
+        .claim_name()
+        .opt()
+        .map(Str::from)
+        .or_else(generated)
 }
 
 /// The names of all claims that a pod's volumes stand on.
 pub fn claim_names(pod: &Value) -> impl Iterator<Item = Str> {
-    core::Pod::of(pod).spec().volumes().iter().filter_map(|volume| claim_name(pod.name(), volume))
+    core::Pod::of(pod)
+        .spec()
+        .volumes()
+        .iter()
+        .filter_map(|volume| claim_name(pod.name(), volume))
 }

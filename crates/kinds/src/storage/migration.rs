@@ -31,7 +31,11 @@ pub fn driver_for(provisioner: &str) -> Option<&'static str> {
 
 /// The driver of a volume with an in-tree source.
 pub fn driver_of(spec: PersistentVolumeSpec<'_>) -> Option<&'static str> {
-    if spec.azure_file().is_set() { Some(AZURE_FILE) } else { disk_of(spec, "").map(|(driver, _)| driver) }
+    if spec.azure_file().is_set() {
+        Some(AZURE_FILE)
+    } else {
+        disk_of(spec, "").map(|(driver, _)| driver)
+    }
 }
 
 /// The driver of a volume that is attached to nodes, and its handle for that. A kubelet derives the same handle.
@@ -40,16 +44,32 @@ pub fn driver_of(spec: PersistentVolumeSpec<'_>) -> Option<&'static str> {
 pub fn disk_of(spec: PersistentVolumeSpec<'_>, zones: &str) -> Option<(&'static str, Str)> {
     if let Some(disk) = spec.aws_elastic_block_store().present() {
         // It may be written as aws://ZONE/ID.
-        let id = disk.volume_id().get().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let id = disk
+            .volume_id()
+            .get()
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
         return Some((AWS_EBS, id.into()));
     }
     if let Some(disk) = spec.gce_persistent_disk().present() {
         let location = match zones.split_once("__") {
-            Some((zone, _)) => format!("regions/{}", zone.rsplit_once('-').map_or(zone, |(region, _)| region)),
+            Some((zone, _)) => format!(
+                "regions/{}",
+                zone.rsplit_once('-').map_or(zone, |(region, _)| region)
+            ),
             None if zones.is_empty() => "zones/UNSPECIFIED".to_owned(),
             None => format!("zones/{zones}"),
         };
-        return Some((GCE_PD, format!("projects/UNSPECIFIED/{location}/disks/{}", disk.pd_name().get()).into()));
+        return Some((
+            GCE_PD,
+            format!(
+                "projects/UNSPECIFIED/{location}/disks/{}",
+                disk.pd_name().get()
+            )
+            .into(),
+        ));
     }
     let handles = [
         (AZURE_DISK, spec.azure_disk().disk_uri()),
@@ -57,7 +77,10 @@ pub fn disk_of(spec: PersistentVolumeSpec<'_>, zones: &str) -> Option<(&'static 
         (PORTWORX, spec.portworx_volume().volume_id()),
         (VSPHERE, spec.vsphere_volume().volume_path()),
     ];
-    handles.into_iter().find(|(_, handle)| !handle.is_empty()).map(|(driver, handle)| (driver, handle.get().into()))
+    handles
+        .into_iter()
+        .find(|(_, handle)| !handle.is_empty())
+        .map(|(driver, handle)| (driver, handle.get().into()))
 }
 
 #[cfg(test)]
@@ -70,14 +93,39 @@ mod tests {
     fn an_in_tree_disk_has_the_handle_that_its_driver_knows() {
         let gce = value!({"gcePersistentDisk": {"pdName": "data"}});
         for (spec, zones, handle) in [
-            (&value!({"awsElasticBlockStore": {"volumeID": "aws://us-east-1a/vol-1"}}), "", "vol-1"),
+            (
+                &value!({"awsElasticBlockStore": {"volumeID": "aws://us-east-1a/vol-1"}}),
+                "",
+                "vol-1",
+            ),
             (&value!({"cinder": {"volumeID": "abc"}}), "", "abc"),
-            (&gce, "", "projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data"),
-            (&gce, "us-east1-b", "projects/UNSPECIFIED/zones/us-east1-b/disks/data"),
-            (&gce, "us-east1-b__us-east1-c", "projects/UNSPECIFIED/regions/us-east1/disks/data"),
+            (
+                &gce,
+                "",
+                "projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data",
+            ),
+            (
+                &gce,
+                "us-east1-b",
+                "projects/UNSPECIFIED/zones/us-east1-b/disks/data",
+            ),
+            (
+                &gce,
+                "us-east1-b__us-east1-c",
+                "projects/UNSPECIFIED/regions/us-east1/disks/data",
+            ),
         ] {
-            assert_eq!(disk_of(PersistentVolumeSpec::of(spec), zones).unwrap().1, handle);
+            assert_eq!(
+                disk_of(PersistentVolumeSpec::of(spec), zones).unwrap().1,
+                handle
+            );
         }
-        assert_eq!(disk_of(PersistentVolumeSpec::of(&value!({"hostPath": {"path": "/data"}})), ""), None);
+        assert_eq!(
+            disk_of(
+                PersistentVolumeSpec::of(&value!({"hostPath": {"path": "/data"}})),
+                ""
+            ),
+            None
+        );
     }
 }

@@ -3,12 +3,16 @@ use crate::harness::Subject;
 const RULE: &str = "{operations: [CREATE], apiGroups: [''], apiVersions: [v1], resources: [pods]}";
 
 fn subject(kind: &str, fields: &str) -> Subject {
-    Subject::cluster_wide(&format!("admissionregistration.k8s.io/v1 {kind}"), &fields.replace("RULE", RULE))
+    Subject::cluster_wide(
+        &format!("admissionregistration.k8s.io/v1 {kind}"),
+        &fields.replace("RULE", RULE),
+    )
 }
 
 #[test]
 fn a_webhook_says_where_it_is_and_what_it_wants() {
-    let hooks = "webhooks: [{name: a.b.c, sideEffects: None, admissionReviewVersions: [v1], rules: [RULE],
+    let hooks =
+        "webhooks: [{name: a.b.c, sideEffects: None, admissionReviewVersions: [v1], rules: [RULE],
         clientConfig: {service: {namespace: a, name: b}}}]";
     let hook = subject("MutatingWebhookConfiguration", hooks).at("webhooks[0]");
     hook.becomes(&[(
@@ -48,11 +52,20 @@ fn a_policy_has_expressions_that_compile() {
         ),
         ("auditAnnotations: [{key: a, valueExpression: '1'}]", "Invalid .auditAnnotations[0].valueExpression"),
     ]);
-    policy.shows(&[("{}", "1|<unset>|5m"), ("paramKind: {apiVersion: v1, kind: Secret}", "1|v1/Secret|5m")]);
+    policy.shows(&[
+        ("{}", "1|<unset>|5m"),
+        (
+            "paramKind: {apiVersion: v1, kind: Secret}",
+            "1|v1/Secret|5m",
+        ),
+    ]);
     policy.at("status.typeChecking").updates_through(
         "status",
         &[
-            ("expressionWarnings: [{fieldRef: 'spec.validations[0].expression', warning: odd}]", ""),
+            (
+                "expressionWarnings: [{fieldRef: 'spec.validations[0].expression', warning: odd}]",
+                "",
+            ),
             (
                 "expressionWarnings: [{fieldRef: 'a['}]",
                 "Invalid .expressionWarnings[0].fieldRef, Required .expressionWarnings[0].warning",
@@ -63,11 +76,20 @@ fn a_policy_has_expressions_that_compile() {
 
 #[test]
 fn a_binding_has_actions_and_one_way_to_find_parameters() {
-    let binding =
-        subject("ValidatingAdmissionPolicyBinding", "spec: {policyName: a, validationActions: [Deny]}").at("spec");
+    let binding = subject(
+        "ValidatingAdmissionPolicyBinding",
+        "spec: {policyName: a, validationActions: [Deny]}",
+    )
+    .at("spec");
     binding.creates(&[
-        ("validationActions: [Deny, Warn]", "Invalid .validationActions"),
-        ("paramRef: {}", "Required .paramRef, Required .paramRef.parameterNotFoundAction"),
+        (
+            "validationActions: [Deny, Warn]",
+            "Invalid .validationActions",
+        ),
+        (
+            "paramRef: {}",
+            "Required .paramRef, Required .paramRef.parameterNotFoundAction",
+        ),
         (
             "paramRef: {name: a, selector: {}, parameterNotFoundAction: Deny}",
             "Forbidden .paramRef.name, Forbidden .paramRef.selector",

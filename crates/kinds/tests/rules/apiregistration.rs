@@ -11,14 +11,30 @@ fn an_api_service_is_named_for_its_version_and_is_local_or_behind_a_service() {
             "{groupPriorityMinimum: 20001, versionPriority: 0}",
             "Invalid .groupPriorityMinimum, Invalid .versionPriority",
         ),
-        ("{caBundle: YQ==, insecureSkipTLSVerify: true}", "Invalid .caBundle, Invalid .insecureSkipTLSVerify"),
-        ("service: {port: 0}", "Required .service.name, Required .service.namespace, Invalid .service.port"),
+        (
+            "{caBundle: YQ==, insecureSkipTLSVerify: true}",
+            "Invalid .caBundle, Invalid .insecureSkipTLSVerify",
+        ),
+        (
+            "service: {port: 0}",
+            "Required .service.name, Required .service.namespace, Invalid .service.port",
+        ),
     ]);
-    api.at("status")
-        .updates_through("status", &[("conditions: [{type: A, status: B}]", "NotSupported .conditions[0].status")]);
+    api.at("status").updates_through(
+        "status",
+        &[(
+            "conditions: [{type: A, status: B}]",
+            "NotSupported .conditions[0].status",
+        )],
+    );
     api.shows(&[("{}", "Local|True|5m")]);
-    api.with("spec: {service: {namespace: shop, name: api}}").at("status").shows(&[
-        ("{}", "shop/api|Unknown|5m"),
-        ("conditions: [{type: Available, status: 'False', reason: Gone}]", "shop/api|False (Gone)|5m"),
-    ]);
+    api.with("spec: {service: {namespace: shop, name: api}}")
+        .at("status")
+        .shows(&[
+            ("{}", "shop/api|Unknown|5m"),
+            (
+                "conditions: [{type: Available, status: 'False', reason: Gone}]",
+                "shop/api|False (Gone)|5m",
+            ),
+        ]);
 }

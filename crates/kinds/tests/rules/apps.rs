@@ -1,8 +1,10 @@
 use crate::harness::Subject;
 
 fn workload(kind: &str) -> Subject {
-    let template = "{metadata: {labels: {app: shop}}, spec: {containers: [{name: app, image: shop}]}}";
-    let fields = format!("spec: {{selector: {{matchLabels: {{app: shop}}}}, template: {template}}}");
+    let template =
+        "{metadata: {labels: {app: shop}}, spec: {containers: [{name: app, image: shop}]}}";
+    let fields =
+        format!("spec: {{selector: {{matchLabels: {{app: shop}}}}, template: {template}}}");
     Subject::namespaced(&format!("apps/v1 {kind}"), &fields)
 }
 
@@ -15,43 +17,85 @@ fn every_workload_needs_a_fixed_selector_and_pods_that_keep_running() {
         let spec = workload(kind).at("spec");
         spec.creates(&[
             ("selector: {matchLabels: null}", "Invalid .selector"),
-            ("selector: {matchLabels: {app: other}}", "Invalid .template.metadata.labels"),
+            (
+                "selector: {matchLabels: {app: other}}",
+                "Invalid .template.metadata.labels",
+            ),
             ("minReadySeconds: -1", "Invalid .minReadySeconds"),
-            ("template: {spec: {restartPolicy: Never}}", "NotSupported .template.spec.restartPolicy"),
-            ("template: {spec: {activeDeadlineSeconds: 5}}", "Forbidden .template.spec.activeDeadlineSeconds"),
-            ("template: {spec: {containers: []}}", "Required .template.spec.containers"),
+            (
+                "template: {spec: {restartPolicy: Never}}",
+                "NotSupported .template.spec.restartPolicy",
+            ),
+            (
+                "template: {spec: {activeDeadlineSeconds: 5}}",
+                "Forbidden .template.spec.activeDeadlineSeconds",
+            ),
+            (
+                "template: {spec: {containers: []}}",
+                "Required .template.spec.containers",
+            ),
         ]);
         spec.warns(&[(
             "template: {spec: {nodeSelector: {beta.kubernetes.io/os: linux}}}",
             ".template.spec.nodeSelector[beta.kubernetes.io/os]",
         )]);
-        let refusal = if kind == "StatefulSet" { "Forbidden spec" } else { "Invalid spec.selector" };
-        spec.updates(&[("selector: {matchExpressions: [{key: app, operator: Exists}]}", refusal)]);
+        let refusal = if kind == "StatefulSet" {
+            "Forbidden spec"
+        } else {
+            "Invalid spec.selector"
+        };
+        spec.updates(&[(
+            "selector: {matchExpressions: [{key: app, operator: Exists}]}",
+            refusal,
+        )]);
     }
 }
 
 #[test]
 fn a_deployment_rolls_by_quarters_unless_told_otherwise() {
     workload("Deployment").at("spec").becomes(&[
-        ("{}", "{replicas: 1, revisionHistoryLimit: 10, progressDeadlineSeconds: 600}"),
-        ("{}", "strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}"),
-        ("{replicas: 0, strategy: {type: Recreate}}", "{replicas: 0, strategy: {rollingUpdate: null}}"),
+        (
+            "{}",
+            "{replicas: 1, revisionHistoryLimit: 10, progressDeadlineSeconds: 600}",
+        ),
+        (
+            "{}",
+            "strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}",
+        ),
+        (
+            "{replicas: 0, strategy: {type: Recreate}}",
+            "{replicas: 0, strategy: {rollingUpdate: null}}",
+        ),
     ]);
 }
 
 #[test]
 fn a_deployment_must_be_able_to_progress() {
     workload("Deployment").at("spec").creates(&[
-        ("selector: null", "Required .selector, Invalid .template.metadata.labels"),
+        (
+            "selector: null",
+            "Required .selector, Invalid .template.metadata.labels",
+        ),
         ("minReadySeconds: 600", "Invalid .progressDeadlineSeconds"),
         ("strategy: {type: Other}", "NotSupported .strategy"),
-        ("strategy: {type: Recreate, rollingUpdate: {}}", "Forbidden .strategy.rollingUpdate"),
+        (
+            "strategy: {type: Recreate, rollingUpdate: {}}",
+            "Forbidden .strategy.rollingUpdate",
+        ),
     ]);
-    workload("Deployment").at("spec.strategy.rollingUpdate").creates(&[
-        ("{maxSurge: 0, maxUnavailable: 0%}", "Invalid .maxUnavailable"),
-        ("{maxSurge: 200%, maxUnavailable: 101%}", "Invalid .maxUnavailable"),
-        ("maxSurge: many", "Invalid .maxSurge"),
-    ]);
+    workload("Deployment")
+        .at("spec.strategy.rollingUpdate")
+        .creates(&[
+            (
+                "{maxSurge: 0, maxUnavailable: 0%}",
+                "Invalid .maxUnavailable",
+            ),
+            (
+                "{maxSurge: 200%, maxUnavailable: 101%}",
+                "Invalid .maxUnavailable",
+            ),
+            ("maxSurge: many", "Invalid .maxSurge"),
+        ]);
 }
 
 #[test]
@@ -61,7 +105,10 @@ fn a_deployments_generation_follows_its_spec_and_annotations() {
         "",
         &[
             ("spec: {replicas: 2}", "metadata: {generation: 2}"),
-            ("metadata: {annotations: {a: b}}", "metadata: {generation: 2}"),
+            (
+                "metadata: {annotations: {a: b}}",
+                "metadata: {generation: 2}",
+            ),
             ("metadata: {labels: {a: b}}", "metadata: {generation: 1}"),
         ],
     );
@@ -82,19 +129,25 @@ fn the_counts_in_a_status_must_add_up() {
             &[
                 ("{replicas: 2, readyReplicas: 2, availableReplicas: 1}", ""),
                 ("{replicas: 1, readyReplicas: 2}", "Invalid .readyReplicas"),
-                ("{replicas: 2, availableReplicas: 1}", "Invalid .availableReplicas"),
+                (
+                    "{replicas: 2, availableReplicas: 1}",
+                    "Invalid .availableReplicas",
+                ),
             ],
         );
     }
     for kind in ["Deployment", "DaemonSet", "StatefulSet"] {
-        workload(kind).at("status").with("collisionCount: 2").updates_through(
-            "status",
-            &[
-                ("collisionCount: 3", ""),
-                ("collisionCount: 1", "Invalid .collisionCount"),
-                ("collisionCount: null", "Invalid .collisionCount"),
-            ],
-        );
+        workload(kind)
+            .at("status")
+            .with("collisionCount: 2")
+            .updates_through(
+                "status",
+                &[
+                    ("collisionCount: 3", ""),
+                    ("collisionCount: 1", "Invalid .collisionCount"),
+                    ("collisionCount: null", "Invalid .collisionCount"),
+                ],
+            );
     }
 }
 
@@ -114,14 +167,25 @@ fn a_stateful_set_completes_its_claims_and_strategy() {
 #[test]
 fn a_stateful_sets_pods_can_mount_its_claims() {
     let mounting = workload("StatefulSet").at("spec.template.spec.containers[0]");
-    let mounting = mounting.with("volumeMounts: [{name: data, mountPath: /data}]").at("spec");
-    mounting.creates(&[(CLAIM, ""), ("{}", "NotFound .template.spec.containers[0].volumeMounts[0].name")]);
+    let mounting = mounting
+        .with("volumeMounts: [{name: data, mountPath: /data}]")
+        .at("spec");
+    mounting.creates(&[
+        (CLAIM, ""),
+        (
+            "{}",
+            "NotFound .template.spec.containers[0].volumeMounts[0].name",
+        ),
+    ]);
 }
 
 #[test]
 fn a_stateful_set_keeps_what_names_and_stores_its_pods() {
     let spec = workload("StatefulSet").at("spec");
-    spec.creates(&[("serviceName: a.b", "Invalid .serviceName"), ("ordinals: {start: -1}", "Invalid .ordinals.start")]);
+    spec.creates(&[
+        ("serviceName: a.b", "Invalid .serviceName"),
+        ("ordinals: {start: -1}", "Invalid .ordinals.start"),
+    ]);
     spec.updates(&[
         ("{replicas: 3, revisionHistoryLimit: 1, updateStrategy: {type: OnDelete, rollingUpdate: null}}", ""),
         ("serviceName: other", "Forbidden spec"),
@@ -132,16 +196,22 @@ fn a_stateful_set_keeps_what_names_and_stores_its_pods() {
 
 #[test]
 fn a_daemon_set_either_surges_or_leaves_a_gap() {
-    workload("DaemonSet").at("spec.updateStrategy.rollingUpdate").creates(&[
-        ("{maxSurge: 10%, maxUnavailable: 0}", ""),
-        ("maxSurge: 1", "Invalid .maxSurge"),
-        ("maxUnavailable: 0", "Required .maxUnavailable"),
-    ]);
+    workload("DaemonSet")
+        .at("spec.updateStrategy.rollingUpdate")
+        .creates(&[
+            ("{maxSurge: 10%, maxUnavailable: 0}", ""),
+            ("maxSurge: 1", "Invalid .maxSurge"),
+            ("maxUnavailable: 0", "Required .maxUnavailable"),
+        ]);
 }
 
 #[test]
 fn a_daemon_set_counts_its_templates() {
-    let count = |count| format!("metadata: {{annotations: {{deprecated.daemonset.template.generation: '{count}'}}}}");
+    let count = |count| {
+        format!(
+            "metadata: {{annotations: {{deprecated.daemonset.template.generation: '{count}'}}}}"
+        )
+    };
     workload("DaemonSet").becomes_through(
         "",
         &[
@@ -155,12 +225,18 @@ fn a_daemon_set_counts_its_templates() {
 #[test]
 fn a_revision_holds_an_object_for_good() {
     let revision = Subject::namespaced("apps/v1 ControllerRevision", "{revision: 1, data: {a: 1}}");
-    revision.creates(&[("data: null", "Required data"), ("revision: -1", "Invalid revision")]);
+    revision.creates(&[
+        ("data: null", "Required data"),
+        ("revision: -1", "Invalid revision"),
+    ]);
     revision.updates(&[("revision: 2", ""), ("data: {a: 2}", "Invalid data")]);
     let owner = "{apiVersion: apps/v1, kind: DaemonSet, name: logs, uid: u, controller: true}";
     revision.shows(&[
         ("{}", "<none>|1|5m"),
-        (&format!("metadata: {{ownerReferences: [{owner}]}}"), "daemonset.apps/logs|1|5m"),
+        (
+            &format!("metadata: {{ownerReferences: [{owner}]}}"),
+            "daemonset.apps/logs|1|5m",
+        ),
     ]);
 }
 
@@ -170,17 +246,36 @@ fn rows_show_readiness_and_the_template() {
     workload("Deployment").shows(&[(status, "2/1|0|0|5m|app|shop|app=shop")]);
     workload("ReplicaSet").shows(&[(status, "1|3|2|5m|app|shop|app=shop")]);
     workload("StatefulSet").shows(&[(status, "2/1|5m|app|shop")]);
-    workload("DaemonSet").shows(&[("status: {desiredNumberScheduled: 4}", "4|0|0|0|0|<none>|5m|app|shop|app=shop")]);
+    workload("DaemonSet").shows(&[(
+        "status: {desiredNumberScheduled: 4}",
+        "4|0|0|0|0|<none>|5m|app|shop|app=shop",
+    )]);
 }
 
 #[test]
 fn a_replication_controller_selects_its_templates_labels() {
-    let template = "{metadata: {labels: {app: shop}}, spec: {containers: [{name: app, image: shop}]}}";
-    let controller = Subject::namespaced("v1 ReplicationController", &format!("spec: {{template: {template}}}"));
-    controller.becomes(&[("{}", "{metadata: {labels: {app: shop}}, spec: {replicas: 1, selector: {app: shop}}}")]);
+    let template =
+        "{metadata: {labels: {app: shop}}, spec: {containers: [{name: app, image: shop}]}}";
+    let controller = Subject::namespaced(
+        "v1 ReplicationController",
+        &format!("spec: {{template: {template}}}"),
+    );
+    controller.becomes(&[(
+        "{}",
+        "{metadata: {labels: {app: shop}}, spec: {replicas: 1, selector: {app: shop}}}",
+    )]);
     controller.at("spec").creates(&[
         ("template: null", "Required .selector, Required .template"),
-        ("selector: {app: other}", "Invalid .template.metadata.labels"),
+        (
+            "selector: {app: other}",
+            "Invalid .template.metadata.labels",
+        ),
     ]);
-    assert_eq!(controller.with("status: {replicas: 2}").field("status.replicas").as_deref(), Some("2"));
+    assert_eq!(
+        controller
+            .with("status: {replicas: 2}")
+            .field("status.replicas")
+            .as_deref(),
+        Some("2")
+    );
 }

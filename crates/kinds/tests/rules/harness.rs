@@ -26,24 +26,38 @@ pub(crate) fn parse(text: &str) -> Value {
 impl Subject {
     /// `kind` is like `apps/v1 Deployment`. The object is called `sample` unless `fields` names it.
     pub(crate) fn namespaced(kind: &str, fields: &str) -> Self {
-        Self { namespaced: true, ..Self::cluster_wide(kind, fields).with("{metadata: {namespace: shop}}") }
+        Self {
+            namespaced: true,
+            ..Self::cluster_wide(kind, fields).with("{metadata: {namespace: shop}}")
+        }
     }
 
     pub(crate) fn cluster_wide(kind: &str, fields: &str) -> Self {
         let (api_version, kind) = kind.split_once(' ').expect("an apiVersion and a kind");
         let metadata = value!({"name": "sample", "uid": "1234", "creationTimestamp": CREATED});
         let object = value!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
-        Self { object, namespaced: false, place: String::new() }.with(fields)
+        Self {
+            object,
+            namespaced: false,
+            place: String::new(),
+        }
+        .with(fields)
     }
 
     /// The subject with a patch applied. Its `status` is what updates and rows find stored.
     pub(crate) fn with(&self, patch: &str) -> Self {
-        Self { object: self.patched(&self.object, patch), ..self.clone() }
+        Self {
+            object: self.patched(&self.object, patch),
+            ..self.clone()
+        }
     }
 
     /// Aims patches at a place such as `spec.containers[0]`. Expected paths that start with a dot are below it.
     pub(crate) fn at(&self, place: &str) -> Self {
-        Self { place: place.to_owned(), ..self.clone() }
+        Self {
+            place: place.to_owned(),
+            ..self.clone()
+        }
     }
 
     /// Each patch, on a create, gives exactly the errors listed, as in `Required spec.a, Invalid spec.b`.
@@ -80,7 +94,13 @@ impl Subject {
     pub(crate) fn warns(&self, cases: &[(&str, &str)]) {
         check(cases, |patch, expected| {
             let (_, warnings) = self.create(patch).map_err(|errors| format!("{errors:?}"))?;
-            self.compare(warnings.iter().filter_map(|warning| warning.split(": ").next()).map(str::to_owned), expected)
+            self.compare(
+                warnings
+                    .iter()
+                    .filter_map(|warning| warning.split(": ").next())
+                    .map(str::to_owned),
+                expected,
+            )
         });
     }
 
@@ -90,10 +110,21 @@ impl Subject {
         check(cases, |patch, expected| {
             let strategy = self.rules().strategy;
             let row = strategy.row(&self.completed(self.patched(&self.stored(), patch)), now());
-            assert_eq!(row.cells.len(), strategy.columns().len(), "a row needs a cell for each column");
-            let cells = row.cells[1..].iter().map(|cell| cell.as_str().map_or_else(|| cell.to_string(), str::to_owned));
+            assert_eq!(
+                row.cells.len(),
+                strategy.columns().len(),
+                "a row needs a cell for each column"
+            );
+            let cells = row.cells[1..].iter().map(|cell| {
+                cell.as_str()
+                    .map_or_else(|| cell.to_string(), str::to_owned)
+            });
             let shown = cells.collect::<Vec<_>>().join("|");
-            if shown == expected { Ok(()) } else { Err(shown) }
+            if shown == expected {
+                Ok(())
+            } else {
+                Err(shown)
+            }
         });
     }
 
@@ -102,13 +133,28 @@ impl Subject {
     pub(crate) fn keeps_only_if_stored(&self, patches: &[&str]) {
         for patch in patches {
             let has_patch = |mut object: Value| contains(self.focus(&mut object), &parse(patch));
-            assert!(!self.create(patch).is_ok_and(|(created, _)| has_patch(created)), "a create keeps {patch}");
+            assert!(
+                !self
+                    .create(patch)
+                    .is_ok_and(|(created, _)| has_patch(created)),
+                "a create keeps {patch}"
+            );
 
             let old = self.completed(self.patched(&self.stored(), patch));
             let mut labelled = old.clone();
-            labelled.entry("metadata").entry("labels").set("team", "post");
-            let outcome = self.enforce(labelled, &Write { old: Some(&old), ..Write::default() });
-            let (updated, _) = outcome.unwrap_or_else(|errors| panic!("{patch} is refused: {errors:?}"));
+            labelled
+                .entry("metadata")
+                .entry("labels")
+                .set("team", "post");
+            let outcome = self.enforce(
+                labelled,
+                &Write {
+                    old: Some(&old),
+                    ..Write::default()
+                },
+            );
+            let (updated, _) =
+                outcome.unwrap_or_else(|errors| panic!("{patch} is refused: {errors:?}"));
             assert!(has_patch(updated), "an update drops {patch}");
         }
     }
@@ -116,21 +162,37 @@ impl Subject {
     /// The paths of the errors in an update of an object that was stored, unchecked, with another patch.
     pub(crate) fn errors_after_storing(&self, stored: &str, update: &str) -> Vec<String> {
         let old = self.completed(self.patched(&self.stored(), stored));
-        let outcome = self.enforce(self.patched(&old, update), &Write { old: Some(&old), ..Write::default() });
-        outcome.err().unwrap_or_default().iter().map(|error| error.path.to_string()).collect()
+        let outcome = self.enforce(
+            self.patched(&old, update),
+            &Write {
+                old: Some(&old),
+                ..Write::default()
+            },
+        );
+        outcome
+            .err()
+            .unwrap_or_default()
+            .iter()
+            .map(|error| error.path.to_string())
+            .collect()
     }
 
     /// The value that a field selector sees, or `None` if it may not name the field.
     pub(crate) fn field(&self, name: &str) -> Option<String> {
         let strategy = self.rules().strategy;
         let key = strategy.selectable(name)?;
-        let found = strategy.fields(&self.stored()).into_iter().find(|(known, _)| known == key);
+        let found = strategy
+            .fields(&self.stored())
+            .into_iter()
+            .find(|(known, _)| known == key);
         Some(found.map(|(_, value)| value.into()).unwrap_or_default())
     }
 
     /// The object as a create leaves it, but with any status that the subject has.
     pub(crate) fn stored(&self) -> Value {
-        let (mut object, _) = self.create("{}").unwrap_or_else(|errors| panic!("the subject is invalid: {errors:?}"));
+        let (mut object, _) = self
+            .create("{}")
+            .unwrap_or_else(|errors| panic!("the subject is invalid: {errors:?}"));
         if let Some(status) = self.object.get("status") {
             merge(object.entry("status"), status.clone());
         }
@@ -139,7 +201,9 @@ impl Subject {
 
     /// The object as a valid update leaves it.
     pub(crate) fn updated(&self, subresource: &str, patch: &str) -> Value {
-        self.update(subresource, patch).unwrap_or_else(|errors| panic!("the update is invalid: {errors:?}")).0
+        self.update(subresource, patch)
+            .unwrap_or_else(|errors| panic!("the update is invalid: {errors:?}"))
+            .0
     }
 
     fn rules(&self) -> Rules<'static> {
@@ -147,7 +211,12 @@ impl Subject {
         let kind = self.object.kind();
         let schema = builtin::by_kind(api_version, kind).expect("a built-in kind");
         let has_status = schema.fields().iter().any(|field| field.name == "status");
-        Rules { schema, strategy: strategy(api_version, kind), namespaced: self.namespaced, has_status }
+        Rules {
+            schema,
+            strategy: strategy(api_version, kind),
+            namespaced: self.namespaced,
+            has_status,
+        }
     }
 
     fn create(&self, patch: &str) -> Outcome {
@@ -156,7 +225,14 @@ impl Subject {
 
     fn update(&self, subresource: &str, patch: &str) -> Outcome {
         let old = self.stored();
-        self.enforce(self.patched(&old, patch), &Write { old: Some(&old), subresource, ..Write::default() })
+        self.enforce(
+            self.patched(&old, patch),
+            &Write {
+                old: Some(&old),
+                subresource,
+                ..Write::default()
+            },
+        )
     }
 
     fn enforce(&self, object: Value, write: &Write<'_>) -> Outcome {
@@ -166,9 +242,15 @@ impl Subject {
     }
 
     fn completed(&self, mut object: Value) -> Value {
-        let unknown = self.rules().schema.conform(&mut object).expect("well-typed fields");
+        let unknown = self
+            .rules()
+            .schema
+            .conform(&mut object)
+            .expect("well-typed fields");
         assert!(unknown.is_empty(), "unknown fields: {unknown:?}");
-        self.rules().complete(&mut object).expect("well-typed defaults");
+        self.rules()
+            .complete(&mut object)
+            .expect("well-typed defaults");
         object
     }
 
@@ -179,7 +261,10 @@ impl Subject {
     }
 
     fn focus<'a>(&self, object: &'a mut Value) -> &'a mut Value {
-        let steps = self.place.split(['.', '[', ']']).filter(|step| !step.is_empty());
+        let steps = self
+            .place
+            .split(['.', '[', ']'])
+            .filter(|step| !step.is_empty());
         steps.fold(object, |value, step| match (step.parse::<usize>(), value) {
             (Ok(index), Value::List(items)) => &mut items[index],
             (_, value) => value.entry(step),
@@ -190,7 +275,12 @@ impl Subject {
     fn check_errors(&self, cases: &[(&str, &str)], write: impl Fn(&str) -> Outcome) {
         check(cases, |patch, expected| {
             let errors = write(patch).err().unwrap_or_default();
-            self.compare(errors.iter().map(|error| format!("{:?} {}", error.problem, error.path)), expected)
+            self.compare(
+                errors
+                    .iter()
+                    .map(|error| format!("{:?} {}", error.problem, error.path)),
+                expected,
+            )
         });
     }
 
@@ -199,17 +289,32 @@ impl Subject {
         check(cases, |patch, expected| {
             let (mut object, _) = write(patch).map_err(|errors| format!("{errors:?}"))?;
             let found = self.focus(&mut object);
-            if contains(found, &parse(expected)) { Ok(()) } else { Err(found.to_string()) }
+            if contains(found, &parse(expected)) {
+                Ok(())
+            } else {
+                Err(found.to_string())
+            }
         });
     }
 
     fn compare(&self, found: impl Iterator<Item = String>, expected: &str) -> Result<(), String> {
-        let in_full = |word: &str| if word.starts_with('.') { format!("{}{word}", self.place) } else { word.into() };
+        let in_full = |word: &str| {
+            if word.starts_with('.') {
+                format!("{}{word}", self.place)
+            } else {
+                word.into()
+            }
+        };
         let items = expected.split(", ").filter(|item| !item.is_empty());
-        let expected: BTreeSet<_> =
-            items.map(|item| item.split(' ').map(in_full).collect::<Vec<_>>().join(" ")).collect();
+        let expected: BTreeSet<_> = items
+            .map(|item| item.split(' ').map(in_full).collect::<Vec<_>>().join(" "))
+            .collect();
         let found: BTreeSet<_> = found.collect();
-        if found == expected { Ok(()) } else { Err(Vec::from_iter(found).join(", ")) }
+        if found == expected {
+            Ok(())
+        } else {
+            Err(Vec::from_iter(found).join(", "))
+        }
     }
 }
 
@@ -224,7 +329,9 @@ fn now() -> Time {
 #[track_caller]
 fn check(cases: &[(&str, &str)], run: impl Fn(&str, &str) -> Result<(), String>) {
     let failure = |&(patch, expected): &(&str, &str)| {
-        run(patch, expected).err().map(|found| format!("{patch}\n  expected: {expected}\n     found: {found}"))
+        run(patch, expected)
+            .err()
+            .map(|found| format!("{patch}\n  expected: {expected}\n     found: {found}"))
     };
     let failures: Vec<_> = cases.iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
@@ -232,9 +339,15 @@ fn check(cases: &[(&str, &str)], run: impl Fn(&str, &str) -> Result<(), String>)
 
 fn contains(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
-        (Value::Map(_), Value::Map(fields)) => fields.iter().all(|(key, field)| contains(&found[key], field)),
+        (Value::Map(_), Value::Map(fields)) => fields
+            .iter()
+            .all(|(key, field)| contains(&found[key], field)),
         (Value::List(items), Value::List(expected)) => {
-            items.len() == expected.len() && items.iter().zip(expected).all(|(item, expected)| contains(item, expected))
+            items.len() == expected.len()
+                && items
+                    .iter()
+                    .zip(expected)
+                    .all(|(item, expected)| contains(item, expected))
         }
         _ => found == expected,
     }

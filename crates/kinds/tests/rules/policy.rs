@@ -1,7 +1,10 @@
 use crate::harness::Subject;
 
 fn budget() -> Subject {
-    Subject::namespaced("policy/v1 PodDisruptionBudget", "spec: {minAvailable: 50%, selector: {}}")
+    Subject::namespaced(
+        "policy/v1 PodDisruptionBudget",
+        "spec: {minAvailable: 50%, selector: {}}",
+    )
 }
 
 #[test]
@@ -10,7 +13,10 @@ fn a_budget_has_one_bound() {
         ("maxUnavailable: 1", "Invalid spec"),
         ("minAvailable: 101%", "Invalid .minAvailable"),
         ("minAvailable: -1", "Invalid .minAvailable"),
-        ("unhealthyPodEvictionPolicy: Never", "NotSupported .unhealthyPodEvictionPolicy"),
+        (
+            "unhealthyPodEvictionPolicy: Never",
+            "NotSupported .unhealthyPodEvictionPolicy",
+        ),
     ]);
     budget().shows(&[("status: {disruptionsAllowed: 2}", "50%|N/A|2|5m")]);
 }
@@ -21,7 +27,10 @@ fn a_budgets_status_has_standard_conditions() {
         "status",
         &[
             ("disruptionsAllowed: -1", "Invalid .disruptionsAllowed"),
-            ("conditions: [{type: A, status: 'True', reason: B}]", "Required .conditions[0].lastTransitionTime"),
+            (
+                "conditions: [{type: A, status: 'True', reason: B}]",
+                "Required .conditions[0].lastTransitionTime",
+            ),
         ],
     );
 }

@@ -4,16 +4,27 @@ use crate::harness::Subject;
 fn a_rule_is_about_resources_or_about_urls() {
     let rules = "rules: [{verbs: [get], apiGroups: [''], resources: [pods]}]";
     let urls = "{apiGroups: null, resources: null, nonResourceURLs: [/healthz]}";
-    Subject::namespaced("rbac.authorization.k8s.io/v1 Role", rules).at("rules[0]").creates(&[
-        ("verbs: []", "Required .verbs"),
-        ("{apiGroups: null, resources: null}", "Required .apiGroups, Required .resources"),
-        (urls, "Invalid .nonResourceURLs"),
-    ]);
+    Subject::namespaced("rbac.authorization.k8s.io/v1 Role", rules)
+        .at("rules[0]")
+        .creates(&[
+            ("verbs: []", "Required .verbs"),
+            (
+                "{apiGroups: null, resources: null}",
+                "Required .apiGroups, Required .resources",
+            ),
+            (urls, "Invalid .nonResourceURLs"),
+        ]);
     let role = Subject::cluster_wide("rbac.authorization.k8s.io/v1 ClusterRole", rules);
-    role.at("rules[0]").creates(&[(urls, ""), ("nonResourceURLs: [/healthz]", "Invalid .nonResourceURLs")]);
+    role.at("rules[0]").creates(&[
+        (urls, ""),
+        ("nonResourceURLs: [/healthz]", "Invalid .nonResourceURLs"),
+    ]);
     role.creates(&[
         ("metadata: {name: 'system:a'}", ""),
-        ("aggregationRule: {}", "Required aggregationRule.clusterRoleSelectors"),
+        (
+            "aggregationRule: {}",
+            "Required aggregationRule.clusterRoleSelectors",
+        ),
     ]);
 }
 
@@ -24,8 +35,14 @@ fn a_binding_keeps_its_role() {
     binding.becomes(&[("{}", "subjects: [{apiGroup: rbac.authorization.k8s.io}]")]);
     binding.creates(&[
         ("roleRef: {kind: Role}", "NotSupported roleRef.kind"),
-        ("subjects: [{kind: ServiceAccount, name: a}]", "Required subjects[0].namespace"),
+        (
+            "subjects: [{kind: ServiceAccount, name: a}]",
+            "Required subjects[0].namespace",
+        ),
     ]);
-    binding.updates(&[("subjects: []", ""), ("roleRef: {name: admin}", "Invalid roleRef")]);
+    binding.updates(&[
+        ("subjects: []", ""),
+        ("roleRef: {name: admin}", "Invalid roleRef"),
+    ]);
     binding.shows(&[("{}", "ClusterRole/view|5m|ada||")]);
 }

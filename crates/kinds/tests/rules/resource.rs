@@ -2,10 +2,14 @@ use crate::harness::Subject;
 
 const REQUESTS: &str = "requests: [{name: gpu, exactly: {deviceClassName: gpu}}, \
                         {name: nic, firstAvailable: [{name: fast, deviceClassName: nic}]}]";
-const ALLOCATION: &str = "allocation: {devices: {results: [{request: nic/fast, driver: d, pool: p, device: one}]}}";
+const ALLOCATION: &str =
+    "allocation: {devices: {results: [{request: nic/fast, driver: d, pool: p, device: one}]}}";
 
 fn claim() -> Subject {
-    Subject::namespaced("resource.k8s.io/v1 ResourceClaim", &format!("spec: {{devices: {{{REQUESTS}}}}}"))
+    Subject::namespaced(
+        "resource.k8s.io/v1 ResourceClaim",
+        &format!("spec: {{devices: {{{REQUESTS}}}}}"),
+    )
 }
 
 #[test]
@@ -21,7 +25,10 @@ fn a_request_is_exact_or_a_list_of_alternatives() {
             "firstAvailable: [{name: a}]",
             "Invalid spec.devices.requests[0], Required .firstAvailable[0].deviceClassName",
         ),
-        ("exactly: {allocationMode: All, count: 2}", "Invalid .exactly.count"),
+        (
+            "exactly: {allocationMode: All, count: 2}",
+            "Invalid .exactly.count",
+        ),
         ("name: nic", "Duplicate spec.devices.requests[1].name"),
     ]);
     claim().updates(&[("spec: {devices: {requests: []}}", "Invalid spec")]);
@@ -53,16 +60,24 @@ fn an_allocation_is_fixed_and_carries_users_and_reports() {
         "status",
         &[
             (ALLOCATION, ""),
-            (&ALLOCATION.replace("nic/fast", "disk"), "Invalid .allocation.devices.results[0].request"),
+            (
+                &ALLOCATION.replace("nic/fast", "disk"),
+                "Invalid .allocation.devices.results[0].request",
+            ),
             (user, "Forbidden .reservedFor"),
         ],
     );
-    let allocated = pending.with(ALLOCATION).with("devices: [{driver: d, pool: p, device: one}]");
+    let allocated = pending
+        .with(ALLOCATION)
+        .with("devices: [{driver: d, pool: p, device: one}]");
     allocated.updates_through(
         "status",
         &[
             (user, ""),
-            (&ALLOCATION.replace("nic/fast", "gpu"), "Invalid .allocation"),
+            (
+                &ALLOCATION.replace("nic/fast", "gpu"),
+                "Invalid .allocation",
+            ),
             (
                 "devices: [{driver: d, pool: p, device: two, networkData: {ips: [10.0.0.1]}}]",
                 "Invalid .devices[0], Invalid .devices[0].networkData.ips[0]",
@@ -70,13 +85,20 @@ fn an_allocation_is_fixed_and_carries_users_and_reports() {
         ],
     );
     allocated.becomes_through("status", &[("allocation: null", "devices: null")]);
-    allocated.shows(&[(user, "allocated,reserved|5m"), ("allocation: null", "pending|5m")]);
+    allocated.shows(&[
+        (user, "allocated,reserved|5m"),
+        ("allocation: null", "pending|5m"),
+    ]);
 }
 
 #[test]
 fn a_template_has_only_labels_and_annotations_and_never_changes() {
-    let template = Subject::namespaced("resource.k8s.io/v1 ResourceClaimTemplate", "spec: {}").at("spec");
-    template.creates(&[("metadata: {name: a, labels: {b: c}}", "Forbidden .metadata.name")]);
+    let template =
+        Subject::namespaced("resource.k8s.io/v1 ResourceClaimTemplate", "spec: {}").at("spec");
+    template.creates(&[(
+        "metadata: {name: a, labels: {b: c}}",
+        "Forbidden .metadata.name",
+    )]);
     template.updates(&[("metadata: {labels: {b: c}}", "Invalid spec")]);
 }
 
@@ -89,26 +111,38 @@ fn a_slice_offers_devices_in_one_place() {
         ("allNodes: true", "Invalid spec"),
         ("allNodes: false", "Invalid .allNodes"),
     ]);
-    slice
-        .at("spec")
-        .updates(&[("{driver: e, nodeName: two, pool: {generation: 2}}", "Invalid .driver, Invalid .nodeName")]);
-    slice.at("spec.devices[0]").becomes(&[("{taints: [{key: a}], nodeName: b}", "{taints: null, nodeName: null}")]);
+    slice.at("spec").updates(&[(
+        "{driver: e, nodeName: two, pool: {generation: 2}}",
+        "Invalid .driver, Invalid .nodeName",
+    )]);
+    slice.at("spec.devices[0]").becomes(&[(
+        "{taints: [{key: a}], nodeName: b}",
+        "{taints: null, nodeName: null}",
+    )]);
     slice.at("spec.devices[0]").creates(&[
         ("attributes: {a.b/c: {version: 1.2.3-rc.1+007}}", ""),
         (
             "attributes: {a: {version: 1.02.3}, b: {}, c: {int: 1, bool: true}}",
             "Invalid .attributes[a].version, Required .attributes[b], Invalid .attributes[c]",
         ),
-        ("capacity: {1a: {value: 1}, b/: {value: 1}}", "Invalid .capacity[1a], Required .capacity[b/]"),
+        (
+            "capacity: {1a: {value: 1}, b/: {value: 1}}",
+            "Invalid .capacity[1a], Required .capacity[b/]",
+        ),
     ]);
     assert_eq!(slice.field("spec.nodeName").unwrap(), "one");
 }
 
 #[test]
 fn a_selector_is_a_cheap_condition_on_a_device() {
-    let class =
-        Subject::cluster_wide("resource.k8s.io/v1 DeviceClass", "spec: {selectors: [{cel: {expression: 'true'}}]}");
-    let nested = ["a", "b", "c", "d"].map(|name| format!("device.attributes.all({name}, ")).concat() + "a == b))))";
+    let class = Subject::cluster_wide(
+        "resource.k8s.io/v1 DeviceClass",
+        "spec: {selectors: [{cel: {expression: 'true'}}]}",
+    );
+    let nested = ["a", "b", "c", "d"]
+        .map(|name| format!("device.attributes.all({name}, "))
+        .concat()
+        + "a == b))))";
     for (source, expected) in [
         ("device.attributes['a'].b", ""),
         ("device.capacity['a'].b.isLessThan(quantity('1Gi'))", ""),
@@ -121,6 +155,8 @@ fn a_selector_is_a_cheap_condition_on_a_device() {
         (&nested, "Forbidden .expression"),
         (&"a".repeat(10_241), "TooLong .expression"),
     ] {
-        class.at("spec.selectors[0].cel").creates(&[(&format!("expression: {source:?}"), expected)]);
+        class
+            .at("spec.selectors[0].cel")
+            .creates(&[(&format!("expression: {source:?}"), expected)]);
     }
 }

@@ -6,11 +6,20 @@ fn the_highest_priorities_are_the_systems() {
     class.creates(&[
         ("value: 1000000001", "Forbidden value"),
         ("metadata: {name: system-mine}", "Forbidden metadata.name"),
-        ("{metadata: {name: system-node-critical}, value: 2000001000}", ""),
+        (
+            "{metadata: {name: system-node-critical}, value: 2000001000}",
+            "",
+        ),
     ]);
-    class.updates(&[("value: 11", "Forbidden value"), ("preemptionPolicy: Never", "Invalid preemptionPolicy")]);
+    class.updates(&[
+        ("value: 11", "Forbidden value"),
+        ("preemptionPolicy: Never", "Invalid preemptionPolicy"),
+    ]);
     class.shows(&[("{}", "10|false|5m|PreemptLowerPriority")]);
 
     let strategy = skeg_kinds::strategy("scheduling.k8s.io/v1", "PriorityClass");
-    assert_eq!(["system-node-critical", "sample"].map(|name| strategy.protection(name).is_some()), [true, false]);
+    assert_eq!(
+        ["system-node-critical", "sample"].map(|name| strategy.protection(name).is_some()),
+        [true, false]
+    );
 }

@@ -4,7 +4,9 @@ use crate::harness::Subject;
 fn service(fields: &str) -> Subject {
     let spec = "spec: {ports: [{port: 80}], clusterIP: 10.96.0.9, clusterIPs: [10.96.0.9], ipFamilies: [IPv4], \
                 ipFamilyPolicy: SingleStack}";
-    Subject::namespaced("v1 Service", spec).at("spec").with(fields)
+    Subject::namespaced("v1 Service", spec)
+        .at("spec")
+        .with(fields)
 }
 
 fn balancer() -> Subject {
@@ -55,18 +57,36 @@ fn addresses_agree_with_their_families() {
         ("ipFamilies: [IPv6]", "Invalid .clusterIPs[0]"),
         ("ipFamilies: [IPv4, IPv4]", "Duplicate .ipFamilies[1]"),
         ("clusterIPs: [10.96.0.9, 10.96.0.8]", "Invalid .clusterIPs"),
-        ("clusterIPs: [10.96.0.9, nonsense]", "Invalid .clusterIPs[1]"),
+        (
+            "clusterIPs: [10.96.0.9, nonsense]",
+            "Invalid .clusterIPs[1]",
+        ),
     ]);
 }
 
 #[test]
 fn a_second_address_may_come_and_go_but_none_may_change() {
     let dual = "{clusterIPs: [10.96.0.9, 'fd00::9'], ipFamilies: [IPv4, IPv6], ipFamilyPolicy: PreferDualStack}";
-    service("{}").updates(&[(dual, ""), ("{clusterIP: 10.96.0.8, clusterIPs: [10.96.0.8]}", "Invalid .clusterIPs[0]")]);
+    service("{}").updates(&[
+        (dual, ""),
+        (
+            "{clusterIP: 10.96.0.8, clusterIPs: [10.96.0.8]}",
+            "Invalid .clusterIPs[0]",
+        ),
+    ]);
     service(dual).updates(&[
-        ("clusterIPs: [10.96.0.9, 'fd00::8']", "Invalid .clusterIPs[1]"),
-        ("{clusterIPs: [10.96.0.9], ipFamilies: [IPv4]}", "Invalid .ipFamilyPolicy"),
-        ("{clusterIPs: [10.96.0.9], ipFamilies: [IPv4], ipFamilyPolicy: SingleStack}", ""),
+        (
+            "clusterIPs: [10.96.0.9, 'fd00::8']",
+            "Invalid .clusterIPs[1]",
+        ),
+        (
+            "{clusterIPs: [10.96.0.9], ipFamilies: [IPv4]}",
+            "Invalid .ipFamilyPolicy",
+        ),
+        (
+            "{clusterIPs: [10.96.0.9], ipFamilies: [IPv4], ipFamilyPolicy: SingleStack}",
+            "",
+        ),
     ]);
 }
 
@@ -87,7 +107,10 @@ fn a_change_of_type_drops_what_only_the_old_type_needed() {
         ],
     );
     balancer().updates(&[
-        ("{type: ClusterIP, ports: [{port: 80, nodePort: 30090}]}", "Forbidden .ports[0].nodePort"),
+        (
+            "{type: ClusterIP, ports: [{port: 80, nodePort: 30090}]}",
+            "Forbidden .ports[0].nodePort",
+        ),
         (
             "{healthCheckNodePort: 30090, loadBalancerClass: null}",
             "Forbidden .healthCheckNodePort, Invalid .loadBalancerClass",
@@ -98,22 +121,43 @@ fn a_change_of_type_drops_what_only_the_old_type_needed() {
 #[test]
 fn only_a_load_balancer_reports_addresses() {
     let place = "status.loadBalancer";
-    service("{}").at(place).updates_through("status", &[("ingress: [{ip: 192.0.2.1}]", "Forbidden .ingress")]);
-    balancer().at(place).becomes_through("status", &[("ingress: [{ip: 192.0.2.1}]", "ingress: [{ipMode: VIP}]")]);
+    service("{}").at(place).updates_through(
+        "status",
+        &[("ingress: [{ip: 192.0.2.1}]", "Forbidden .ingress")],
+    );
+    balancer().at(place).becomes_through(
+        "status",
+        &[("ingress: [{ip: 192.0.2.1}]", "ingress: [{ipMode: VIP}]")],
+    );
     let errors = "Invalid .ingress[0].hostname, Forbidden .ingress[0].ipMode";
-    balancer().at(place).updates_through("status", &[("ingress: [{hostname: 192.0.2.1, ipMode: VIP}]", errors)]);
+    balancer().at(place).updates_through(
+        "status",
+        &[("ingress: [{hostname: 192.0.2.1, ipMode: VIP}]", errors)],
+    );
 }
 
 #[test]
 fn a_service_warns_shows_and_is_selected_by_its_addresses() {
     service("{}").warns(&[
         ("externalIPs: [192.0.02.1]", ".externalIPs[0]"),
-        ("externalName: a.b", "spec.externalName is ignored when spec.type is not \"ExternalName\""),
+        (
+            "externalName: a.b",
+            "spec.externalName is ignored when spec.type is not \"ExternalName\"",
+        ),
     ]);
-    service("{}").shows(&[("selector: {app: shop}", "ClusterIP|10.96.0.9|<none>|80/TCP|5m|app=shop")]);
+    service("{}").shows(&[(
+        "selector: {app: shop}",
+        "ClusterIP|10.96.0.9|<none>|80/TCP|5m|app=shop",
+    )]);
     balancer().at("status.loadBalancer").shows(&[
-        ("{}", "LoadBalancer|10.96.0.9|<pending>|80:30080/TCP|5m|<none>"),
-        ("ingress: [{hostname: lb}, {ip: 192.0.2.1}]", "LoadBalancer|10.96.0.9|192.0.2.1,lb|80:30080/TCP|5m|<none>"),
+        (
+            "{}",
+            "LoadBalancer|10.96.0.9|<pending>|80:30080/TCP|5m|<none>",
+        ),
+        (
+            "ingress: [{hostname: lb}, {ip: 192.0.2.1}]",
+            "LoadBalancer|10.96.0.9|192.0.2.1,lb|80:30080/TCP|5m|<none>",
+        ),
     ]);
     assert_eq!(service("{}").field("spec.clusterIP").unwrap(), "10.96.0.9");
     assert_eq!(service("{}").field("spec.externalName"), None);
@@ -121,14 +165,18 @@ fn a_service_warns_shows_and_is_selected_by_its_addresses() {
 
 #[test]
 fn endpoints_are_routable_addresses_with_ports() {
-    let subset = Subject::namespaced("v1 Endpoints", "subsets: [{addresses: [{ip: 10.0.0.1}]}]").at("subsets[0]");
+    let subset = Subject::namespaced("v1 Endpoints", "subsets: [{addresses: [{ip: 10.0.0.1}]}]")
+        .at("subsets[0]");
     subset.creates(&[
         ("addresses: []", "Required subsets[0]"),
         (
             "notReadyAddresses: [{ip: 169.254.0.1, hostname: A}]",
             "Invalid .notReadyAddresses[0].ip, Invalid .notReadyAddresses[0].hostname",
         ),
-        ("ports: [{port: 0}, {name: a, port: 1}]", "Required .ports[0].name, Invalid .ports[0].port"),
+        (
+            "ports: [{port: 0}, {name: a, port: 1}]",
+            "Required .ports[0].name, Invalid .ports[0].port",
+        ),
     ]);
     subset.shows(&[
         ("{}", "10.0.0.1|5m"),

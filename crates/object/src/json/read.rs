@@ -27,7 +27,10 @@ pub struct Document {
 
 impl From<Value> for Document {
     fn from(value: Value) -> Self {
-        Self { value, duplicates: Vec::new() }
+        Self {
+            value,
+            duplicates: Vec::new(),
+        }
     }
 }
 
@@ -38,7 +41,11 @@ pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
 
 /// Parses a user's JSON. As upstream does, it reads invalid UTF-8 as U+FFFD.
 pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
-    run(&encoding_rs::UTF_8.decode_without_bom_handling(text).0, MAX_INPUT_DEPTH, &[])
+    run(
+        &encoding_rs::UTF_8.decode_without_bom_handling(text).0,
+        MAX_INPUT_DEPTH,
+        &[],
+    )
 }
 
 /// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.
@@ -56,9 +63,17 @@ fn run(text: &str, room: usize, skipped: &[&str]) -> Result<Document, SyntaxErro
     let mut input = serde_json::Deserializer::from_str(text);
     let mut duplicates = Vec::new();
     input.disable_recursion_limit();
-    let value = Node { room, skipped, duplicates: &mut duplicates }.deserialize(&mut input)?;
+    let value = Node {
+        room,
+        skipped,
+        duplicates: &mut duplicates,
+    }
+    .deserialize(&mut input)?;
     input.end()?;
-    Ok(Document { value, duplicates: duplicates.iter().map(|steps| path_of(steps)).collect() })
+    Ok(Document {
+        value,
+        duplicates: duplicates.iter().map(|steps| path_of(steps)).collect(),
+    })
 }
 
 enum Step {
@@ -75,10 +90,13 @@ impl Step {
 
 /// Steps are gathered innermost first, as the parser returns from each level.
 fn path_of(steps: &[Step]) -> Path {
-    steps.iter().rev().fold(Path::default(), |path, step| match step {
-        Step::Key(key) => path.child(key),
-        Step::Index(index) => path.index(*index),
-    })
+    steps
+        .iter()
+        .rev()
+        .fold(Path::default(), |path, step| match step {
+            Step::Key(key) => path.child(key),
+            Step::Index(index) => path.index(*index),
+        })
 }
 
 struct Node<'a> {
@@ -90,14 +108,19 @@ struct Node<'a> {
 impl Node<'_> {
     fn enter<E: de::Error>(&mut self) -> Result<(), E> {
         let room = self.room.checked_sub(1);
-        self.room = room.ok_or_else(|| E::custom(format_args!("nested more than {MAX_DEPTH} levels deep")))?;
+        self.room = room
+            .ok_or_else(|| E::custom(format_args!("nested more than {MAX_DEPTH} levels deep")))?;
         Ok(())
     }
 
     /// Reads a child, and places the duplicates found in it under `step`.
     fn child<T>(&mut self, step: impl Fn() -> Step, read: impl FnOnce(Node<'_>) -> T) -> T {
         let known = self.duplicates.len();
-        let child = read(Node { room: self.room, skipped: &[], duplicates: self.duplicates });
+        let child = read(Node {
+            room: self.room,
+            skipped: &[],
+            duplicates: self.duplicates,
+        });
         for steps in self.duplicates[known..].iter_mut() {
             steps.push(step());
         }
@@ -147,7 +170,10 @@ impl<'de> Visitor<'de> for Node<'_> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut input: A) -> Result<Value, A::Error> {
         self.enter()?;
         let mut items = Vec::new();
-        while let Some(item) = self.child(|| Step::Index(items.len()), |node| input.next_element_seed(node))? {
+        while let Some(item) = self.child(
+            || Step::Index(items.len()),
+            |node| input.next_element_seed(node),
+        )? {
             items.push(item);
         }
         Ok(Value::List(items))
@@ -165,7 +191,10 @@ impl<'de> Visitor<'de> for Node<'_> {
                 [first, below @ ..] if key == *first => below,
                 _ => &[],
             };
-            let value = self.child(|| Step::key(&key), |node| input.next_value_seed(Node { skipped, ..node }))?;
+            let value = self.child(
+                || Step::key(&key),
+                |node| input.next_value_seed(Node { skipped, ..node }),
+            )?;
             entries.push((key, value));
         }
         Ok(Value::Map(Map::from_entries(entries, |key| {

@@ -14,9 +14,15 @@ fn the_last_of_a_repeated_key_counts_and_is_reported_with_its_path() {
 #[test]
 fn nesting_is_accepted_up_to_the_limit() {
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
-    assert_eq!(parse(nested(MAX_DEPTH).as_bytes()).unwrap().depth(), MAX_DEPTH);
+    assert_eq!(
+        parse(nested(MAX_DEPTH).as_bytes()).unwrap().depth(),
+        MAX_DEPTH
+    );
     let error = parse(nested(1_000_000).as_bytes()).unwrap_err();
-    assert!(error.to_string().contains("nested more than 200 levels"), "{error}");
+    assert!(
+        error.to_string().contains("nested more than 200 levels"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -28,7 +34,10 @@ fn a_byte_that_is_not_utf_8_is_replaced_and_a_byte_order_mark_is_refused() {
 #[test]
 fn numbers_and_escapes_are_written_as_go_writes_them() {
     let value = value!([4.0, 0.5, 1e21, 1e-7, (-3), "<a\u{2028}€\"\u{1}"]);
-    assert_eq!(value.to_string(), r#"[4,0.5,1e+21,1e-7,-3,"\u003ca\u2028€\"\u0001"]"#);
+    assert_eq!(
+        value.to_string(),
+        r#"[4,0.5,1e+21,1e-7,-3,"\u003ca\u2028€\"\u0001"]"#
+    );
 }
 
 proptest! {
@@ -45,5 +54,8 @@ proptest! {
 fn only_the_value_at_the_end_of_the_chain_is_passed_over() {
     let text = br#"{"a":{"a":{"b":1},"b":[{"c":"]"}],"c":[{"b":2}]},"b":3}"#;
     let parsed = super::parse_trusted_without(text, &["a", "b"]).unwrap();
-    assert_eq!(parsed.to_string(), r#"{"a":{"a":{"b":1},"c":[{"b":2}]},"b":3}"#);
+    assert_eq!(
+        parsed.to_string(),
+        r#"{"a":{"a":{"b":1},"c":[{"b":2}]},"b":3}"#
+    );
 }

@@ -55,7 +55,10 @@ static SPECIAL: [bool; 256] = {
     let mut table = [false; 256];
     let mut byte = 0;
     while byte < table.len() {
-        table[byte] = matches!(byte as u8, ..0x20 | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xE2);
+        table[byte] = matches!(
+            byte as u8,
+            ..0x20 | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xE2
+        );
         byte += 1;
     }
     table

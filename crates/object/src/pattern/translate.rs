@@ -24,7 +24,12 @@ struct Translator<'a> {
 
 /// Also gives the effort of reading the result, in states. Large classes take long even where they compile to little.
 pub(super) fn translate(source: &str) -> Result<(String, u64), &'static str> {
-    let mut translator = Translator { rest: source, out: String::new(), ignores_case: false, effort: 0 };
+    let mut translator = Translator {
+        rest: source,
+        out: String::new(),
+        ignores_case: false,
+        effort: 0,
+    };
     let mut after_repetition = false;
     while !translator.rest.is_empty() {
         let repeats = translator.repetition()?;
@@ -44,7 +49,10 @@ pub(super) fn translate(source: &str) -> Result<(String, u64), &'static str> {
 
 impl<'a> Translator<'a> {
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(prefix)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn letter(&mut self) -> Result<char, &'static str> {
@@ -55,21 +63,32 @@ impl<'a> Translator<'a> {
 
     /// Takes the letters up to the first that `belongs` refuses.
     fn run(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
-        let (run, rest) = self.rest.split_at(self.rest.find(|letter| !belongs(letter)).unwrap_or(self.rest.len()));
+        let (run, rest) = self.rest.split_at(
+            self.rest
+                .find(|letter| !belongs(letter))
+                .unwrap_or(self.rest.len()),
+        );
         self.rest = rest;
         run
     }
 
     fn note_folding(&mut self, letters: u32) {
-        self.effort += if self.ignores_case { u64::from(letters) / FOLDED_PER_STATE } else { 0 };
+        self.effort += if self.ignores_case {
+            u64::from(letters) / FOLDED_PER_STATE
+        } else {
+            0
+        };
     }
 
     fn emit(&mut self, atom: Atom) {
-        if matches!(&atom, Atom::Other(text) if text.starts_with(r"\p") || text.starts_with(r"\P")) {
+        if matches!(&atom, Atom::Other(text) if text.starts_with(r"\p") || text.starts_with(r"\P"))
+        {
             self.effort += UNICODE_CLASS_EFFORT;
         }
         match atom {
-            Atom::Letter(letter) => regex_syntax::escape_into(letter.encode_utf8(&mut [0; 4]), &mut self.out),
+            Atom::Letter(letter) => {
+                regex_syntax::escape_into(letter.encode_utf8(&mut [0; 4]), &mut self.out)
+            }
             Atom::Other(text) => self.out.push_str(&text),
         }
     }
@@ -79,11 +98,18 @@ impl<'a> Translator<'a> {
         let start = self.rest;
         if self.eat("{") {
             let inside = self.run(|letter| letter.is_ascii_digit() || letter == ',');
-            if !self.eat("}") || inside.is_empty() || inside.starts_with(',') || inside.matches(',').count() > 1 {
+            if !self.eat("}")
+                || inside.is_empty()
+                || inside.starts_with(',')
+                || inside.matches(',').count() > 1
+            {
                 self.rest = start;
                 return Ok(false);
             }
-            if inside.split_terminator(',').any(|count| !count.parse().is_ok_and(|count: u32| count <= MAX_REPEAT)) {
+            if inside
+                .split_terminator(',')
+                .any(|count| !count.parse().is_ok_and(|count: u32| count <= MAX_REPEAT))
+            {
                 return Err("a repeat count is above 1000");
             }
         } else if !["*", "+", "?"].iter().any(|sign| self.eat(sign)) {
@@ -114,14 +140,25 @@ impl<'a> Translator<'a> {
     /// Names are dropped, as Go lets two groups share one.
     fn group(&mut self) -> Result<(), &'static str> {
         if self.eat("P<") || self.eat("<") {
-            let named = !self.run(|letter| letter.is_ascii_alphanumeric() || letter == '_').is_empty() && self.eat(">");
+            let named = !self
+                .run(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+                .is_empty()
+                && self.eat(">");
             self.out.push('(');
-            return if named { Ok(()) } else { Err("a group has a bad name, or looks behind") };
+            return if named {
+                Ok(())
+            } else {
+                Err("a group has a bad name, or looks behind")
+            };
         }
         let flags = self.run(|letter| "imsU-".contains(letter));
         self.ignores_case |= flags.contains('i');
         let _ = write!(self.out, "(?{flags}");
-        if self.rest.starts_with([':', ')']) { Ok(()) } else { Err("a group has an unknown flag, or looks ahead") }
+        if self.rest.starts_with([':', ')']) {
+            Ok(())
+        } else {
+            Err("a group has an unknown flag, or looks ahead")
+        }
     }
 
     fn class(&mut self) -> Result<(), &'static str> {
@@ -130,15 +167,21 @@ impl<'a> Translator<'a> {
         let mut first = true;
         while std::mem::take(&mut first) || !self.eat("]") {
             let member = self.member()?;
-            let starts_range = matches!(member, Atom::Letter(_)) && !self.rest.starts_with("-]") && self.eat("-");
-            if matches!(&member, Atom::Other(class) if class.contains(['^', '{']) || class.starts_with('\\')) {
+            let starts_range =
+                matches!(member, Atom::Letter(_)) && !self.rest.starts_with("-]") && self.eat("-");
+            if matches!(&member, Atom::Other(class) if class.contains(['^', '{']) || class.starts_with('\\'))
+            {
                 self.note_folding(char::MAX.into());
             }
             self.emit(member);
             if starts_range {
                 self.out.push('-');
                 let end = self.member()?;
-                self.note_folding(if let Atom::Letter(end) = end { end.into() } else { 0 });
+                self.note_folding(if let Atom::Letter(end) = end {
+                    end.into()
+                } else {
+                    0
+                });
                 self.emit(end);
             }
         }
@@ -151,8 +194,11 @@ impl<'a> Translator<'a> {
         if self.eat("[:") {
             let name = self.run(|letter| letter.is_ascii_lowercase() || letter == '^');
             if self.eat(":]") {
-                let known = regex_syntax::ast::ClassAsciiKind::from_name(name.trim_start_matches('^'));
-                return known.map(|_| Atom::Other(format!("[:{name}:]"))).ok_or("a class has an unknown name");
+                let known =
+                    regex_syntax::ast::ClassAsciiKind::from_name(name.trim_start_matches('^'));
+                return known
+                    .map(|_| Atom::Other(format!("[:{name}:]")))
+                    .ok_or("a class has an unknown name");
             }
             self.rest = start;
         }
@@ -164,7 +210,12 @@ impl<'a> Translator<'a> {
 
     fn escape(&mut self) -> Result<Atom, &'static str> {
         const UNKNOWN: &str = "it has an unknown escape";
-        let code = |digits, radix| u32::from_str_radix(digits, radix).ok().and_then(char::from_u32).ok_or(UNKNOWN);
+        let code = |digits, radix| {
+            u32::from_str_radix(digits, radix)
+                .ok()
+                .and_then(char::from_u32)
+                .ok_or(UNKNOWN)
+        };
         let start = self.rest;
         let letter = self.letter()?;
         let negation = if letter.is_ascii_uppercase() { "^" } else { "" };
@@ -193,15 +244,22 @@ impl<'a> Translator<'a> {
             }
             '0'..='7' => {
                 let digits;
-                (digits, self.rest) =
-                    start.split_at(start.bytes().take(3).take_while(|byte| matches!(byte, b'0'..=b'7')).count());
+                (digits, self.rest) = start.split_at(
+                    start
+                        .bytes()
+                        .take(3)
+                        .take_while(|byte| matches!(byte, b'0'..=b'7'))
+                        .count(),
+                );
                 if digits.len() == 1 && letter != '0' {
                     return Err("it refers back to a group");
                 }
                 Atom::Letter(code(digits, 8)?)
             }
             _ if letter.is_ascii() && !letter.is_ascii_alphanumeric() => Atom::Letter(letter),
-            _ => Atom::Letter(char::from(b"\x07\x0C\n\r\t\x0B"["afnrtv".find(letter).ok_or(UNKNOWN)?])),
+            _ => Atom::Letter(char::from(
+                b"\x07\x0C\n\r\t\x0B"["afnrtv".find(letter).ok_or(UNKNOWN)?],
+            )),
         })
     }
 }

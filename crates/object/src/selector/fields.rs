@@ -25,15 +25,27 @@ impl FieldTerm {
 
 impl fmt::Display for FieldTerm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = self.value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        write!(f, "{}{}{value}", self.field, if self.negated { "!=" } else { "=" })
+        let value = self
+            .value
+            .replace('\\', r"\\")
+            .replace(',', r"\,")
+            .replace('=', r"\=");
+        write!(
+            f,
+            "{}{}{value}",
+            self.field,
+            if self.negated { "!=" } else { "=" }
+        )
     }
 }
 
 impl FieldSelector {
     /// The one value that `field` must have, if the selector fixes it.
     pub fn exact(&self, field: &str) -> Option<&str> {
-        self.terms.iter().find(|term| term.field == field && !term.negated).map(|term| term.value.as_str())
+        self.terms
+            .iter()
+            .find(|term| term.field == field && !term.negated)
+            .map(|term| term.value.as_str())
     }
 }
 
@@ -47,13 +59,21 @@ impl FromStr for FieldSelector {
             escaped = c == '\\' && !escaped;
             splits
         };
-        let terms = text.split(at_comma).filter(|term| !term.is_empty()).map(term).collect::<Result<_, _>>();
-        terms.map(|terms| Self { terms }).map_err(|why| SelectorError(format!("invalid selector: '{text}'; {why}")))
+        let terms = text
+            .split(at_comma)
+            .filter(|term| !term.is_empty())
+            .map(term)
+            .collect::<Result<_, _>>();
+        terms
+            .map(|terms| Self { terms })
+            .map_err(|why| SelectorError(format!("invalid selector: '{text}'; {why}")))
     }
 }
 
 fn term(text: &str) -> Result<FieldTerm, String> {
-    let (left, right) = text.split_once('=').ok_or_else(|| format!("can't understand '{text}'"))?;
+    let (left, right) = text
+        .split_once('=')
+        .ok_or_else(|| format!("can't understand '{text}'"))?;
     let (field, raw, negated) = match left.strip_suffix('!') {
         Some(field) => (field, right, true),
         None => (left, right.strip_prefix('=').unwrap_or(right), false),
@@ -62,12 +82,19 @@ fn term(text: &str) -> Result<FieldTerm, String> {
     let mut chars = raw.chars();
     while let Some(c) = chars.next() {
         value.push(match c {
-            '\\' => chars.next().filter(|c| "\\,=".contains(*c)).ok_or("only \\, ',' and = can be escaped")?,
+            '\\' => chars
+                .next()
+                .filter(|c| "\\,=".contains(*c))
+                .ok_or("only \\, ',' and = can be escaped")?,
             '=' => return Err("an = in a value must be written \\=".to_owned()),
             other => other,
         });
     }
-    Ok(FieldTerm { field: field.into(), value, negated })
+    Ok(FieldTerm {
+        field: field.into(),
+        value,
+        negated,
+    })
 }
 
 #[cfg(test)]
@@ -77,7 +104,14 @@ mod tests {
     #[test]
     fn terms_are_split_and_unescaped() {
         let selector: FieldSelector = r"a==1,,b!=x\,y\=,c=".parse().unwrap();
-        assert_eq!((selector.exact("a"), selector.exact("b"), selector.exact("c")), (Some("1"), None, Some("")));
+        assert_eq!(
+            (
+                selector.exact("a"),
+                selector.exact("b"),
+                selector.exact("c")
+            ),
+            (Some("1"), None, Some(""))
+        );
         assert!(!selector.terms[1].accepts("x,y="));
         assert_eq!(selector.terms[1].to_string(), r"b!=x\,y\=");
     }

@@ -40,21 +40,40 @@ impl Requirement {
         }
         values.sort();
         match operator {
-            Operator::In | Operator::NotIn if values.is_empty() => Err(format!("key {key:?} needs values")),
+            Operator::In | Operator::NotIn if values.is_empty() => {
+                Err(format!("key {key:?} needs values"))
+            }
             Operator::Exists | Operator::DoesNotExist if !values.is_empty() => {
                 Err(format!("key {key:?} takes no values"))
             }
-            Operator::GreaterThan | Operator::LessThan if values.iter().any(|value| value.parse::<i64>().is_err()) => {
+            Operator::GreaterThan | Operator::LessThan
+                if values.iter().any(|value| value.parse::<i64>().is_err()) =>
+            {
                 Err(format!("key {key:?} can only be compared with an integer"))
             }
-            _ => Ok(Self { key: key.into(), operator, values }),
+            _ => Ok(Self {
+                key: key.into(),
+                operator,
+                values,
+            }),
         }
     }
 
     /// Whether a label with this value, or none, meets the requirement.
     pub fn accepts(&self, label: Option<&str>) -> bool {
-        let listed = || label.is_some_and(|label| self.values.binary_search_by(|v| v.as_str().cmp(label)).is_ok());
-        let numbers = || Some((label?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        let listed = || {
+            label.is_some_and(|label| {
+                self.values
+                    .binary_search_by(|v| v.as_str().cmp(label))
+                    .is_ok()
+            })
+        };
+        let numbers = || {
+            Some((
+                label?.parse::<i64>().ok()?,
+                self.values.first()?.parse::<i64>().ok()?,
+            ))
+        };
         match self.operator {
             Operator::Equals | Operator::In => listed(),
             Operator::NotEquals | Operator::NotIn => !listed(),
@@ -68,8 +87,8 @@ impl Requirement {
 
 impl LabelSelector {
     fn new(requirements: Result<Vec<Requirement>, String>) -> Result<Self, SelectorError> {
-        let mut requirements =
-            requirements.map_err(|why| SelectorError(format!("unable to parse requirement: {why}")))?;
+        let mut requirements = requirements
+            .map_err(|why| SelectorError(format!("unable to parse requirement: {why}")))?;
         requirements.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(Self { requirements })
     }
@@ -77,18 +96,26 @@ impl LabelSelector {
     /// Reads `matchLabels` and `matchExpressions`.
     pub fn from_value(selector: &Value) -> Result<Self, SelectorError> {
         let labels = selector["matchLabels"].entries();
-        let labels = labels.map(|(key, value)| Requirement::new(key, Operator::Equals, vec![value.text().into()]));
-        let expressions = selector["matchExpressions"].items().iter().map(|expression| {
-            let operator = match expression["operator"].text() {
-                "In" => Operator::In,
-                "NotIn" => Operator::NotIn,
-                "Exists" => Operator::Exists,
-                "DoesNotExist" => Operator::DoesNotExist,
-                other => return Err(format!("{other:?} is not an operator")),
-            };
-            let values = expression["values"].items().iter().map(|value| value.text().into()).collect();
-            Requirement::new(expression["key"].text(), operator, values)
-        });
+        let labels = labels
+            .map(|(key, value)| Requirement::new(key, Operator::Equals, vec![value.text().into()]));
+        let expressions = selector["matchExpressions"]
+            .items()
+            .iter()
+            .map(|expression| {
+                let operator = match expression["operator"].text() {
+                    "In" => Operator::In,
+                    "NotIn" => Operator::NotIn,
+                    "Exists" => Operator::Exists,
+                    "DoesNotExist" => Operator::DoesNotExist,
+                    other => return Err(format!("{other:?} is not an operator")),
+                };
+                let values = expression["values"]
+                    .items()
+                    .iter()
+                    .map(|value| value.text().into())
+                    .collect();
+                Requirement::new(expression["key"].text(), operator, values)
+            });
         Self::new(labels.chain(expressions).collect())
     }
 
@@ -102,7 +129,9 @@ impl LabelSelector {
 
     /// `label` looks up a label by its key.
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.requirements.iter().all(|requirement| requirement.accepts(label(&requirement.key)))
+        self.requirements
+            .iter()
+            .all(|requirement| requirement.accepts(label(&requirement.key)))
     }
 }
 
@@ -116,7 +145,15 @@ impl FromStr for LabelSelector {
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Requirement { key, operator, values }) in self.requirements.iter().enumerate() {
+        for (
+            index,
+            Requirement {
+                key,
+                operator,
+                values,
+            },
+        ) in self.requirements.iter().enumerate()
+        {
             let comma = if index > 0 { "," } else { "" };
             let values = values.join(",");
             match operator {
@@ -170,7 +207,9 @@ impl<'a> Parser<'a> {
 
     fn requirement(&mut self) -> Result<Requirement, String> {
         let negated = self.take("!");
-        let key = self.word().ok_or_else(|| self.unexpected("!, identifier, or 'end of string'"))?;
+        let key = self
+            .word()
+            .ok_or_else(|| self.unexpected("!, identifier, or 'end of string'"))?;
         let operator = match self.0.peek().copied() {
             _ if negated => return Requirement::new(key, Operator::DoesNotExist, Vec::new()),
             None | Some(",") => return Requirement::new(key, Operator::Exists, Vec::new()),
@@ -183,7 +222,11 @@ impl<'a> Parser<'a> {
             Some(_) => return Err(self.unexpected("in, notin, =, ==, !=, gt, lt")),
         };
         self.0.next();
-        let values = if matches!(operator, Operator::In | Operator::NotIn) { self.set()? } else { vec![self.value()] };
+        let values = if matches!(operator, Operator::In | Operator::NotIn) {
+            self.set()?
+        } else {
+            vec![self.value()]
+        };
         Requirement::new(key, operator, values)
     }
 
@@ -209,12 +252,19 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, symbol: &str) -> Result<(), String> {
-        if self.take(symbol) { Ok(()) } else { Err(self.unexpected(&format!("'{symbol}'"))) }
+        if self.take(symbol) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("'{symbol}'")))
+        }
     }
 
     fn unexpected(&mut self, wanted: &str) -> String {
         let comma = if wanted == "'('" { "" } else { "," };
-        format!("found '{}'{comma} expected: {wanted}", self.0.peek().copied().unwrap_or_default())
+        format!(
+            "found '{}'{comma} expected: {wanted}",
+            self.0.peek().copied().unwrap_or_default()
+        )
     }
 }
 
@@ -226,20 +276,48 @@ mod tests {
     #[test]
     fn every_operator_selects_as_upstream_does() {
         let labels = value!({"tier": "web", "size": "5", "blank": ""});
-        let matches = |text: &str| text.parse::<LabelSelector>().unwrap().matches(|key| labels[key].as_str());
-        for text in
-            ["", "tier == web", "absent!=x", "tier in (db, web),size>4", "absent notin (a)", "!absent", "blank="]
-        {
+        let matches = |text: &str| {
+            text.parse::<LabelSelector>()
+                .unwrap()
+                .matches(|key| labels[key].as_str())
+        };
+        for text in [
+            "",
+            "tier == web",
+            "absent!=x",
+            "tier in (db, web),size>4",
+            "absent notin (a)",
+            "!absent",
+            "blank=",
+        ] {
             assert!(matches(text), "{text}");
         }
-        for text in ["tier!=web", "absent=", "tier in ()", "size<5", "tier>1", "absent", "tier,!size"] {
+        for text in [
+            "tier!=web",
+            "absent=",
+            "tier in ()",
+            "size<5",
+            "tier>1",
+            "absent",
+            "tier,!size",
+        ] {
             assert!(!matches(text), "{text}");
         }
     }
 
     #[test]
     fn malformed_selectors_are_refused() {
-        for text in ["tier in web", "bad key!=x", "a=b,", "a=b c", "a>b", "!a=b", "a=(b)", "-a", "a in (b"] {
+        for text in [
+            "tier in web",
+            "bad key!=x",
+            "a=b,",
+            "a=b c",
+            "a>b",
+            "!a=b",
+            "a=(b)",
+            "-a",
+            "a in (b",
+        ] {
             assert!(text.parse::<LabelSelector>().is_err(), "{text}");
         }
     }
@@ -250,6 +328,9 @@ mod tests {
             "matchLabels": {"tier": "web"},
             "matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["b", "a"]}],
         });
-        assert_eq!(LabelSelector::from_value(&selector).unwrap().to_string(), "app notin (a,b),tier=web");
+        assert_eq!(
+            LabelSelector::from_value(&selector).unwrap().to_string(),
+            "app notin (a,b),tier=web"
+        );
     }
 }

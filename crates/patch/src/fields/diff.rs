@@ -50,7 +50,14 @@ fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Di
         let old = by_step(old_parts.items(), shape)?;
         let new = by_step(new_parts.items(), shape)?;
         for (step, old, new) in join(groups(&old), groups(&new)) {
-            diff.push(|| step.clone(), same_key(old.unwrap_or_default(), new.unwrap_or_default(), shape.item())?);
+            diff.push(
+                || step.clone(),
+                same_key(
+                    old.unwrap_or_default(),
+                    new.unwrap_or_default(),
+                    shape.item(),
+                )?,
+            );
         }
     }
     Ok(diff)
@@ -65,18 +72,31 @@ fn by_step<'a>(items: &'a [Value], list: Shape<'_>) -> Result<Vec<Item<'a>>, Str
 }
 
 fn groups<'a>(items: &'a [Item<'a>]) -> impl Iterator<Item = (&'a Str, &'a [Item<'a>])> {
-    items.chunk_by(|a, b| a.0 == b.0).map(|group| (&group[0].0, group))
+    items
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|group| (&group[0].0, group))
 }
 
 /// Compares the items that have one key. Where there are several, they count together as one field without parts.
 fn same_key<'a>(old: &[Item<'a>], new: &[Item<'a>], shape: Shape<'_>) -> Result<Diff, String> {
-    let only = |items: &[Item<'a>]| if let [(_, item)] = items { Some(*item) } else { None };
+    let only = |items: &[Item<'a>]| {
+        if let [(_, item)] = items {
+            Some(*item)
+        } else {
+            None
+        }
+    };
     let old_item = only(old);
     let new_item = only(new);
-    let mut diff = if old_item.or(new_item).is_some() { walk(old_item, new_item, shape)? } else { Diff::default() };
+    let mut diff = if old_item.or(new_item).is_some() {
+        walk(old_item, new_item, shape)?
+    } else {
+        Diff::default()
+    };
     match (old.len() > 1, new.len() > 1) {
         (true, true) => {
-            diff.changed.member = old.len() != new.len() || old.iter().zip(new).any(|(a, b)| !equivalent(a.1, b.1))
+            diff.changed.member =
+                old.len() != new.len() || old.iter().zip(new).any(|(a, b)| !equivalent(a.1, b.1))
         }
         (true, false) => diff.removed.member = true,
         (false, true) => diff.changed.member = true,

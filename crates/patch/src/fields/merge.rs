@@ -17,10 +17,12 @@ pub(crate) fn merge(live: &mut Value, config: Value, shape: Shape<'_>) -> Result
         return Ok(());
     }
     match (live, config) {
-        (Value::Map(live), Value::Map(config)) => try_update_entries(live, config, |name, old, config| {
-            let mut value = old.unwrap_or_default();
-            merge(&mut value, config, shape.field(name)).map(|()| Some(value))
-        })?,
+        (Value::Map(live), Value::Map(config)) => {
+            try_update_entries(live, config, |name, old, config| {
+                let mut value = old.unwrap_or_default();
+                merge(&mut value, config, shape.field(name)).map(|()| Some(value))
+            })?
+        }
         (Value::List(live), Value::List(config)) => *live = merge_items(take(live), config, shape)?,
         // Like an empty list or map, null takes no part away.
         (_, Value::Null) => {}
@@ -31,11 +33,18 @@ pub(crate) fn merge(live: &mut Value, config: Value, shape: Shape<'_>) -> Result
 
 /// The configuration's items come out in its order. The others stay after the shared item that they followed, as far
 /// as that order allows.
-fn merge_items(mut live: Vec<Value>, mut config: Vec<Value>, shape: Shape<'_>) -> Result<Vec<Value>, String> {
+fn merge_items(
+    mut live: Vec<Value>,
+    mut config: Vec<Value>,
+    shape: Shape<'_>,
+) -> Result<Vec<Value>, String> {
     let live_steps = step::items(&live, shape)?;
     let config_steps = step::items(&config, shape)?;
     let config_index: BTreeMap<_, _> = config_steps.iter().zip(0..).collect();
-    let twins: Vec<Option<usize>> = live_steps.iter().map(|step| config_index.get(step).copied()).collect();
+    let twins: Vec<Option<usize>> = live_steps
+        .iter()
+        .map(|step| config_index.get(step).copied())
+        .collect();
     let mut twin_counts = vec![0; config.len()];
     for &twin in twins.iter().flatten() {
         twin_counts[twin] += 1;
@@ -51,10 +60,14 @@ fn merge_items(mut live: Vec<Value>, mut config: Vec<Value>, shape: Shape<'_>) -
 
     let mut merged = Vec::with_capacity(live.len().max(config.len()));
     let mut live = live.into_iter().zip(twins).peekable();
-    let mut shared = (0..config.len()).filter(|&index| twin_counts[index] > 0).peekable();
+    let mut shared = (0..config.len())
+        .filter(|&index| twin_counts[index] > 0)
+        .peekable();
     for (index, item) in config.into_iter().enumerate() {
         let next_shared = shared.peek().copied();
-        while let Some((passed, twin)) = live.next_if(|(_, twin)| twin.is_none() || *twin != next_shared) {
+        while let Some((passed, twin)) =
+            live.next_if(|(_, twin)| twin.is_none() || *twin != next_shared)
+        {
             match (twin, next_shared) {
                 (None, _) => merged.push(passed),
                 (Some(_), None) => break,
@@ -66,6 +79,9 @@ fn merge_items(mut live: Vec<Value>, mut config: Vec<Value>, shape: Shape<'_>) -
         }
         merged.push(item);
     }
-    merged.extend(live.filter(|(_, twin)| twin.is_none()).map(|(item, _)| item));
+    merged.extend(
+        live.filter(|(_, twin)| twin.is_none())
+            .map(|(item, _)| item),
+    );
     Ok(merged)
 }

@@ -9,7 +9,9 @@ use crate::shape::{Parts, Shape};
 pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
     set.edit_children(|step, child| {
         if !child.is_empty() {
-            child.member |= step::field_name(step).and_then(|name| shape.declared(name)).is_some();
+            child.member |= step::field_name(step)
+                .and_then(|name| shape.declared(name))
+                .is_some();
             *child = with_parents(std::mem::take(child), below(shape, step));
         }
     });
@@ -18,7 +20,11 @@ pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
 
 /// Whoever owned a part of a field that the schema has since made atomic owns the whole.
 pub(crate) fn collapse_atomic(set: &mut FieldSet, shape: Shape<'_>) {
-    for (step, child) in set.children.iter_mut().filter(|(_, child)| !child.is_empty()) {
+    for (step, child) in set
+        .children
+        .iter_mut()
+        .filter(|(_, child)| !child.is_empty())
+    {
         match below(shape, step) {
             shape if shape.is_atomic() => *child = FieldSet::leaf(true),
             shape => collapse_atomic(child, shape),
@@ -36,10 +42,17 @@ pub(crate) fn remove(value: &mut Value, doomed: &FieldSet, shape: Shape<'_>) -> 
     if doomed.is_empty() || parts.is_empty() {
         return Ok(());
     }
-    let mut steps = if let Parts::Items(items) = parts { step::items(items, shape)? } else { Vec::new() }.into_iter();
+    let mut steps = if let Parts::Items(items) = parts {
+        step::items(items, shape)?
+    } else {
+        Vec::new()
+    }
+    .into_iter();
     let mut outcome = Ok(());
     let mut survives = |step: &str, part: &mut Value| {
-        let Some(doomed) = doomed.child(step) else { return true };
+        let Some(doomed) = doomed.child(step) else {
+            return true;
+        };
         if !doomed.member && outcome.is_ok() {
             outcome = remove(part, doomed, below(shape, step));
         }
@@ -47,7 +60,9 @@ pub(crate) fn remove(value: &mut Value, doomed: &FieldSet, shape: Shape<'_>) -> 
     };
     match value {
         Value::Map(map) => map.retain(|name, part| survives(&step::field(name), part)),
-        Value::List(items) => items.retain_mut(|part| steps.next().is_none_or(|step| survives(&step, part))),
+        Value::List(items) => {
+            items.retain_mut(|part| steps.next().is_none_or(|step| survives(&step, part)))
+        }
         _ => {}
     }
     if shape.parts(value).is_empty() {

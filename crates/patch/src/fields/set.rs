@@ -20,13 +20,19 @@ pub(crate) struct FieldSet {
 
 impl FieldSet {
     pub(super) const fn leaf(member: bool) -> Self {
-        Self { member, children: Vec::new() }
+        Self {
+            member,
+            children: Vec::new(),
+        }
     }
 
     /// The set of one path, given as names with dots between them.
     pub(crate) fn of_path(path: &str) -> Self {
         let names = path.rsplit('.').filter(|name| !name.is_empty());
-        names.fold(Self::leaf(true), |child, name| Self { member: false, children: vec![(step::field(name), child)] })
+        names.fold(Self::leaf(true), |child, name| Self {
+            member: false,
+            children: vec![(step::field(name), child)],
+        })
     }
 
     /// Whether the set, taken as a root, has no paths.
@@ -46,7 +52,10 @@ impl FieldSet {
     }
 
     pub(super) fn child(&self, step: &str) -> Option<&Self> {
-        self.children.binary_search_by(|(it, _)| it.as_str().cmp(step)).ok().map(|index| &self.children[index].1)
+        self.children
+            .binary_search_by(|(it, _)| it.as_str().cmp(step))
+            .ok()
+            .map(|index| &self.children[index].1)
     }
 
     /// Lets `edit` change each child, and drops those that it empties.
@@ -62,11 +71,12 @@ impl FieldSet {
         if self.is_empty() {
             self.children = other.children;
         } else if !other.is_empty() {
-            let children = join(take(&mut self.children), other.children).map(|(step, ours, theirs)| {
-                let mut child = ours.unwrap_or_default();
-                child.add(theirs.unwrap_or_default());
-                (step, child)
-            });
+            let children =
+                join(take(&mut self.children), other.children).map(|(step, ours, theirs)| {
+                    let mut child = ours.unwrap_or_default();
+                    child.add(theirs.unwrap_or_default());
+                    (step, child)
+                });
             self.children = children.collect();
         }
     }
@@ -95,18 +105,30 @@ impl FieldSet {
     pub(crate) fn intersection(&self, other: &Self) -> Self {
         let mut common = Self::leaf(self.member && other.member);
         for (step, child) in &self.children {
-            common
-                .push(|| step.clone(), other.child(step).map(|theirs| child.intersection(theirs)).unwrap_or_default());
+            common.push(
+                || step.clone(),
+                other
+                    .child(step)
+                    .map(|theirs| child.intersection(theirs))
+                    .unwrap_or_default(),
+            );
         }
         common
     }
 
     /// Every path, as messages show it. At each level, members come before the paths below them.
     pub(crate) fn paths(&self) -> Vec<String> {
-        let members = self.children.iter().filter(|(_, child)| child.member).map(|(step, _)| step::describe(step));
+        let members = self
+            .children
+            .iter()
+            .filter(|(_, child)| child.member)
+            .map(|(step, _)| step::describe(step));
         let below = self.children.iter().flat_map(|(step, child)| {
             let prefix = step::describe(step);
-            child.paths().into_iter().map(move |rest| format!("{prefix}{rest}"))
+            child
+                .paths()
+                .into_iter()
+                .map(move |rest| format!("{prefix}{rest}"))
         });
         members.chain(below).collect()
     }
@@ -116,9 +138,17 @@ impl FieldSet {
         let entries = match value {
             Value::Map(entries) => entries,
             Value::Null => return Ok(Self::leaf(true)),
-            other => return Err(format!("fieldsV1 may hold only objects, not {}", other.type_name())),
+            other => {
+                return Err(format!(
+                    "fieldsV1 may hold only objects, not {}",
+                    other.type_name()
+                ));
+            }
         };
-        let mut set = Self { member: false, children: Vec::with_capacity(entries.len()) };
+        let mut set = Self {
+            member: false,
+            children: Vec::with_capacity(entries.len()),
+        };
         for (key, child) in entries {
             if key == SELF {
                 set.member = true;
@@ -134,12 +164,19 @@ impl FieldSet {
 
     /// Writes FieldsV1.
     pub(crate) fn encode(self) -> Value {
-        Self { member: false, ..self }.encode_child()
+        Self {
+            member: false,
+            ..self
+        }
+        .encode_child()
     }
 
     fn encode_child(self) -> Value {
         let own = (self.member && !self.is_empty()).then(|| (Str::const_new(SELF), Value::map()));
-        let children = self.children.into_iter().map(|(step, child)| (step, child.encode_child()));
+        let children = self
+            .children
+            .into_iter()
+            .map(|(step, child)| (step, child.encode_child()));
         Value::Map(own.into_iter().chain(children).collect::<Vec<_>>().into())
     }
 }

@@ -19,28 +19,50 @@ pub(super) fn field_name(step: &str) -> Option<&str> {
 /// The steps to the items of a list that is not atomic, in the list's order.
 pub(super) fn items(items: &[Value], list: Shape<'_>) -> Result<Vec<Str>, String> {
     let mut text = Vec::new();
-    let keys: Vec<_> = list.keys().iter().map(Str::as_str).sorted_unstable().collect();
+    let keys: Vec<_> = list
+        .keys()
+        .iter()
+        .map(Str::as_str)
+        .sorted_unstable()
+        .collect();
     let steps = items.iter().enumerate().map(|(index, item)| {
         text.clear();
-        let written =
-            if keys.is_empty() { write_value(item, &mut text) } else { write_key(item, &keys, list.item(), &mut text) };
-        written.map(|()| Str::from_utf8_lossy(&text)).map_err(|why| format!("element {index}: {why}"))
+        let written = if keys.is_empty() {
+            write_value(item, &mut text)
+        } else {
+            write_key(item, &keys, list.item(), &mut text)
+        };
+        written
+            .map(|()| Str::from_utf8_lossy(&text))
+            .map_err(|why| format!("element {index}: {why}"))
     });
     steps.collect()
 }
 
 fn write_value(item: &Value, out: &mut Vec<u8>) -> Result<(), String> {
     if matches!(item, Value::Null | Value::List(_) | Value::Map(_)) {
-        return Err(format!("an item of a set must be a scalar, not {}", item.type_name()));
+        return Err(format!(
+            "an item of a set must be a scalar, not {}",
+            item.type_name()
+        ));
     }
     out.extend(b"v:");
     json::write(item, out);
     Ok(())
 }
 
-fn write_key(item: &Value, keys: &[&str], shape: Shape<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-    let map =
-        item.as_map().ok_or_else(|| format!("an item of a keyed list must be an object, not {}", item.type_name()))?;
+fn write_key(
+    item: &Value,
+    keys: &[&str],
+    shape: Shape<'_>,
+    out: &mut Vec<u8>,
+) -> Result<(), String> {
+    let map = item.as_map().ok_or_else(|| {
+        format!(
+            "an item of a keyed list must be an object, not {}",
+            item.type_name()
+        )
+    })?;
     for &key in keys {
         if let Some(value) = map.get(key).or_else(|| shape.default_of(key)) {
             out.extend_from_slice(if out.is_empty() { b"k:{" } else { b"," });
@@ -62,7 +84,12 @@ pub(super) fn canonical(step: Str) -> Result<Option<Str>, String> {
     let parse = |text: &str| json::parse(text.as_bytes()).map_err(|_| invalid());
     let (prefix, value) = match step.split_at_checked(2).ok_or_else(invalid)? {
         ("f:", _) => return Ok(Some(step)),
-        ("k:", text) => ("k:", Some(parse(text)?).filter(|it| it.as_map().is_some()).ok_or_else(invalid)?),
+        ("k:", text) => (
+            "k:",
+            Some(parse(text)?)
+                .filter(|it| it.as_map().is_some())
+                .ok_or_else(invalid)?,
+        ),
         ("v:", text) => ("v:", parse(text)?),
         ("i:", text) => ("i:", Value::Int(text.parse().map_err(|_| invalid())?)),
         (prefix, _) if prefix.ends_with(':') => return Ok(None),
@@ -77,10 +104,20 @@ pub(super) fn canonical(step: Str) -> Result<Option<Str>, String> {
 /// A step as messages show it: `.name`, `[port=80]`, `[="item"]` or `[0]`.
 pub(super) fn describe(step: &str) -> String {
     let parse = |text: &str| json::parse(text.as_bytes()).unwrap_or_default();
-    let show = |value: &Value| value.as_str().map_or_else(|| value.to_string(), |text| format!("{text:?}"));
+    let show = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), |text| format!("{text:?}"))
+    };
     match step.split_once(':').unwrap_or_default() {
         ("f", name) => format!(".{name}"),
-        ("k", key) => format!("[{}]", parse(key).entries().map(|(name, it)| format!("{name}={}", show(it))).join(",")),
+        ("k", key) => format!(
+            "[{}]",
+            parse(key)
+                .entries()
+                .map(|(name, it)| format!("{name}={}", show(it)))
+                .join(",")
+        ),
         ("v", value) => format!("[={}]", show(&parse(value))),
         (_, index) => format!("[{index}]"),
     }

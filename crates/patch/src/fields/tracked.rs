@@ -23,8 +23,11 @@ impl Tracked<'_> {
 
 fn filter(set: &mut FieldSet, paths: &[&str], keep_named: bool) {
     set.edit_children(|step, child| {
-        let heads = paths.iter().map(|path| path.split_once('.').unwrap_or((path, "")));
-        let matching = heads.filter(|&(head, _)| head == "*" || step::field_name(step) == Some(head));
+        let heads = paths
+            .iter()
+            .map(|path| path.split_once('.').unwrap_or((path, "")));
+        let matching =
+            heads.filter(|&(head, _)| head == "*" || step::field_name(step) == Some(head));
         let rests: Vec<_> = matching.map(|(_, rest)| rest).collect();
         let named = rests.contains(&"");
         if !named && !rests.is_empty() {

@@ -16,13 +16,31 @@ impl FieldManager<'_> {
     /// Applies `config`, as the client sent it, to `live`, or to nothing. The result has its managed fields, and is yet
     /// to be decoded and defaulted: it has null where a list or map lost its last part. If nothing changes, it equals
     /// `live`.
-    pub fn apply(&self, live: Option<&Value>, mut config: Value, force: bool) -> Result<Value, ApplyError> {
+    pub fn apply(
+        &self,
+        live: Option<&Value>,
+        mut config: Value,
+        force: bool,
+    ) -> Result<Value, ApplyError> {
         self.check_envelope(&mut config)?;
         let mut claimed = claim(&config, self.shape()).map_err(|mistake| {
-            let slash = if self.api_version.contains('/') { "" } else { "/" };
-            let object =
-                format!("{}/{}; {slash}{}, Kind={}", config.namespace(), config.name(), self.api_version, self.kind);
-            ApplyError::Mistyped { object, path: mistake.path, why: mistake.why }
+            let slash = if self.api_version.contains('/') {
+                ""
+            } else {
+                "/"
+            };
+            let object = format!(
+                "{}/{}; {slash}{}, Kind={}",
+                config.namespace(),
+                config.name(),
+                self.api_version,
+                self.kind
+            );
+            ApplyError::Mistyped {
+                object,
+                path: mistake.path,
+                why: mistake.why,
+            }
         })?;
         self.tracked.filter(&mut claimed);
         let mut own = self.entry(Operation::Apply, claimed);
@@ -37,13 +55,16 @@ impl FieldManager<'_> {
             }
         };
         let mut object = live.clone();
-        let mut others = self.owners(live, entry::take(&mut object)).map_err(ApplyError::Failed)?;
+        let mut others = self
+            .owners(live, entry::take(&mut object))
+            .map_err(ApplyError::Failed)?;
         let earlier = own.take_match(&mut others);
         let earlier_time = earlier.as_ref().and_then(|it| it.time);
 
         merge(&mut object, config, self.shape()).map_err(ApplyError::Failed)?;
         if let Some(earlier) = earlier {
-            self.prune(&mut object, earlier, &own, &others).map_err(ApplyError::Failed)?;
+            self.prune(&mut object, earlier, &own, &others)
+                .map_err(ApplyError::Failed)?;
         }
         if entry::same_content(live, &object) {
             own.time = earlier_time;
@@ -68,24 +89,41 @@ impl FieldManager<'_> {
         let found = (config.api_version(), config.kind());
         let expected = (self.api_version, self.kind);
         if found != expected {
-            let why = format!("invalid object type: apiVersion and kind must be {expected:?}, not {found:?}");
+            let why = format!(
+                "invalid object type: apiVersion and kind must be {expected:?}, not {found:?}"
+            );
             return Err(ApplyError::Malformed(why));
         }
-        entry::take(config).map_or(Ok(()), |_| Err(ApplyError::Malformed("metadata.managedFields must be nil".into())))
+        entry::take(config).map_or(Ok(()), |_| {
+            Err(ApplyError::Malformed(
+                "metadata.managedFields must be nil".into(),
+            ))
+        })
     }
 
     fn owners(&self, live: &Value, recorded: Option<Value>) -> Result<Vec<Entry>, String> {
         let mut entries = entry::decode(recorded.unwrap_or_default())?;
         if entries.is_empty() {
-            Self { manager: FIRST_OWNER, ..*self }.record_update(&self.blank(), live, &mut entries)?;
+            Self {
+                manager: FIRST_OWNER,
+                ..*self
+            }
+            .record_update(&self.blank(), live, &mut entries)?;
         }
         self.reconcile(&mut entries)?;
         Ok(entries)
     }
 
-    fn check_conflicts(&self, live: &Value, diffs: &Diffs, others: &[Entry]) -> Result<(), ApplyError> {
+    fn check_conflicts(
+        &self,
+        live: &Value,
+        diffs: &Diffs,
+        others: &[Entry],
+    ) -> Result<(), ApplyError> {
         let contested = others.iter().map(|entry| (entry, diffs.contested(entry)));
-        let contested = contested.filter(|(_, fields)| !fields.is_empty()).collect_vec();
+        let contested = contested
+            .filter(|(_, fields)| !fields.is_empty())
+            .collect_vec();
         if contested.is_empty() {
             return Ok(());
         }
@@ -93,15 +131,30 @@ impl FieldManager<'_> {
         let mut conflicts = Vec::new();
         for (entry, mut fields) in contested {
             fields.subtract(&inherited);
-            conflicts.extend(fields.paths().into_iter().map(|field| Conflict { owner: entry.describe(), field }));
+            conflicts.extend(fields.paths().into_iter().map(|field| Conflict {
+                owner: entry.describe(),
+                field,
+            }));
         }
-        if conflicts.is_empty() { Ok(()) } else { Err(ApplyError::Conflicts(conflicts)) }
+        if conflicts.is_empty() {
+            Ok(())
+        } else {
+            Err(ApplyError::Conflicts(conflicts))
+        }
     }
 
     /// Removes the fields that this manager applied `earlier` and that nobody owns now.
-    fn prune(&self, object: &mut Value, earlier: Entry, own: &Entry, others: &[Entry]) -> Result<(), String> {
+    fn prune(
+        &self,
+        object: &mut Value,
+        earlier: Entry,
+        own: &Entry,
+        others: &[Entry],
+    ) -> Result<(), String> {
         let owners = || others.iter().chain([own]);
-        let versions = owners().chain([&earlier]).find_map(|it| self.converter_for(&it.api_version));
+        let versions = owners()
+            .chain([&earlier])
+            .find_map(|it| self.converter_for(&it.api_version));
         if let Some(versions) = versions {
             return self.prune_across(versions, object, earlier, &owners().collect_vec());
         }
@@ -125,24 +178,46 @@ impl FieldManager<'_> {
         owners: &[&Entry],
     ) -> Result<(), String> {
         let view = |object: &Value, version: &str| {
-            if object.api_version() == version { Ok(object.clone()) } else { versions.convert(object, version) }
+            if object.api_version() == version {
+                Ok(object.clone())
+            } else {
+                versions.convert(object, version)
+            }
         };
         let home = earlier.api_version.as_str();
-        let Some(home_shape) = self.shape_at(home) else { return Ok(()) };
+        let Some(home_shape) = self.shape_at(home) else {
+            return Ok(());
+        };
         let applied = with_parents(earlier.fields, home_shape);
         let mut pruned = view(object, home)?;
         let mut trial = pruned.clone();
         remove(&mut trial, &applied, home_shape)?;
 
-        for version in [home].into_iter().chain(owners.iter().map(|it| it.api_version.as_str())).unique() {
-            let Some(shape) = self.shape_at(version) else { continue };
+        for version in [home]
+            .into_iter()
+            .chain(owners.iter().map(|it| it.api_version.as_str()))
+            .unique()
+        {
+            let Some(shape) = self.shape_at(version) else {
+                continue;
+            };
             let mut whole = view(object, version)?;
             let mut lost = diff(&whole, &view(&trial, version)?, shape)?.removed;
-            lost.subtract(&with_parents(union(owners.iter().copied().filter(|it| it.api_version == version)), shape));
+            lost.subtract(&with_parents(
+                union(
+                    owners
+                        .iter()
+                        .copied()
+                        .filter(|it| it.api_version == version),
+                ),
+                shape,
+            ));
             remove(&mut whole, &lost, shape)?;
             trial = whole;
         }
-        let doomed = diff(&pruned, &view(&trial, home)?, home_shape)?.removed.intersection(&applied);
+        let doomed = diff(&pruned, &view(&trial, home)?, home_shape)?
+            .removed
+            .intersection(&applied);
         if !doomed.is_empty() {
             remove(&mut pruned, &doomed, home_shape)?;
             *object = view(&pruned, self.api_version)?;

@@ -30,13 +30,20 @@ pub(super) struct Entry {
 impl Entry {
     /// An applier has one entry, whichever version it used last; an updater has one for each version.
     pub(super) fn identity(&self) -> (&str, Operation, &str, &str) {
-        let version = if self.operation == Operation::Update { &self.api_version } else { "" };
+        let version = if self.operation == Operation::Update {
+            &self.api_version
+        } else {
+            ""
+        };
         (&self.manager, self.operation, version, &self.subresource)
     }
 
     /// Takes the entry with this one's identity out of `entries`.
     pub(super) fn take_match(&self, entries: &mut Vec<Self>) -> Option<Self> {
-        entries.iter().position(|it| it.identity() == self.identity()).map(|index| entries.remove(index))
+        entries
+            .iter()
+            .position(|it| it.identity() == self.identity())
+            .map(|index| entries.remove(index))
     }
 
     /// The owner, as a conflict names it.
@@ -74,7 +81,11 @@ impl Entry {
     }
 
     fn encode(self) -> Value {
-        let operation = if self.operation == Operation::Apply { "Apply" } else { "Update" };
+        let operation = if self.operation == Operation::Apply {
+            "Apply"
+        } else {
+            "Update"
+        };
         let entries = [
             ("apiVersion", self.api_version.into()),
             ("fieldsType", FIELDS_TYPE.into()),
@@ -82,15 +93,27 @@ impl Entry {
             ("manager", self.manager.into()),
             ("operation", operation.into()),
             ("subresource", self.subresource.into()),
-            ("time", self.time.map(|time| time.to_string()).unwrap_or_default().into()),
+            (
+                "time",
+                self.time
+                    .map(|time| time.to_string())
+                    .unwrap_or_default()
+                    .into(),
+            ),
         ];
-        entries.into_iter().filter(|(_, value): &(_, Value)| *value != "").collect::<Map>().into()
+        entries
+            .into_iter()
+            .filter(|(_, value): &(_, Value)| *value != "")
+            .collect::<Map>()
+            .into()
     }
 }
 
 /// Reads a list of entries. Of several with one identity, the last stays.
 pub(super) fn decode(list: Value) -> Result<Vec<Entry>, String> {
-    let Value::List(list) = list else { return Ok(Vec::new()) };
+    let Value::List(list) = list else {
+        return Ok(Vec::new());
+    };
     let mut entries: Vec<_> = list.into_iter().rev().map(Entry::decode).try_collect()?;
     entries.sort_by(|a, b| a.identity().cmp(&b.identity()));
     entries.dedup_by(|a, b| a.identity() == b.identity());
@@ -103,27 +126,46 @@ pub(super) fn read(object: &Value) -> Result<Vec<Entry>, String> {
 
 /// Takes the list of entries out of an object.
 pub(super) fn take(object: &mut Value) -> Option<Value> {
-    object.get_mut(METADATA)?.remove(MANAGED_FIELDS).filter(|list| !list.is_null())
+    object
+        .get_mut(METADATA)?
+        .remove(MANAGED_FIELDS)
+        .filter(|list| !list.is_null())
 }
 
 /// Whether a client asks for the record to be cleared, with `[]` or `[{}]`.
 pub(super) fn is_reset(list: &Value) -> bool {
-    let blank = |entry: &Value| entry.entries().all(|(_, value)| value.is_null() || *value == "");
+    let blank = |entry: &Value| {
+        entry
+            .entries()
+            .all(|(_, value)| value.is_null() || *value == "")
+    };
     list.items().len() <= 1 && list.items().iter().all(blank)
 }
 
 /// Respells `managedFields: []` as `[{}]`. For a built-in kind both ask for a reset, but decoding drops the former, so
 /// call this before it.
 pub fn preserve_reset(object: &mut Value, schema: &Schema) {
-    if !schema.is_custom() && object[METADATA][MANAGED_FIELDS].as_list().is_some_and(<[_]>::is_empty) {
-        object.entry(METADATA).set(MANAGED_FIELDS, vec![Value::map()]);
+    if !schema.is_custom()
+        && object[METADATA][MANAGED_FIELDS]
+            .as_list()
+            .is_some_and(<[_]>::is_empty)
+    {
+        object
+            .entry(METADATA)
+            .set(MANAGED_FIELDS, vec![Value::map()]);
     }
 }
 
 /// Appliers first, and then by age.
 pub(super) fn sort(entries: &mut [Entry]) {
     fn rank(entry: &Entry) -> impl Ord {
-        (entry.operation, entry.time.map_or(0, Time::unix), &entry.manager, &entry.api_version, &entry.subresource)
+        (
+            entry.operation,
+            entry.time.map_or(0, Time::unix),
+            &entry.manager,
+            &entry.api_version,
+            &entry.subresource,
+        )
     }
     entries.sort_by(|a, b| rank(a).cmp(&rank(b)));
 }
@@ -135,14 +177,23 @@ pub(super) fn write(object: &mut Value, mut entries: Vec<Entry>) {
     if entries.is_empty() {
         take(object);
     } else {
-        object.entry(METADATA).set(MANAGED_FIELDS, Value::from_iter(entries.into_iter().map(Entry::encode)));
+        object.entry(METADATA).set(
+            MANAGED_FIELDS,
+            Value::from_iter(entries.into_iter().map(Entry::encode)),
+        );
     }
 }
 
 /// Whether two maps are the same apart from one key.
 fn same_but_for(key: &str, a: &Value, b: &Value) -> bool {
-    let pairs = a.entries().filter(|it| it.0 != key).zip_longest(b.entries().filter(|it| it.0 != key));
-    pairs.into_iter().all(|pair| pair.both().is_some_and(|(a, b)| a.0 == b.0 && equivalent(a.1, b.1)))
+    let pairs = a
+        .entries()
+        .filter(|it| it.0 != key)
+        .zip_longest(b.entries().filter(|it| it.0 != key));
+    pairs.into_iter().all(|pair| {
+        pair.both()
+            .is_some_and(|(a, b)| a.0 == b.0 && equivalent(a.1, b.1))
+    })
 }
 
 /// Whether two objects are the same apart from their managed fields.
@@ -158,10 +209,21 @@ pub fn check_managed_fields(object: &Value) -> Result<(), String> {
 /// Gives `new` the live object's managed fields if only their times set the two apart. Call it last before storing:
 /// defaults and admission may have undone the change that a manager was credited with.
 pub fn keep_times_if_unchanged(live: &Value, new: &mut Value) {
-    let timeless =
-        |object| read(object).ok().map(|it| it.into_iter().map(|entry| Entry { time: None, ..entry }).collect_vec());
+    let timeless = |object| {
+        read(object).ok().map(|it| {
+            it.into_iter()
+                .map(|entry| Entry {
+                    time: None,
+                    ..entry
+                })
+                .collect_vec()
+        })
+    };
     let recorded = &live[METADATA][MANAGED_FIELDS];
-    if same_content(live, new) && *recorded != new[METADATA][MANAGED_FIELDS] && timeless(live) == timeless(new) {
+    if same_content(live, new)
+        && *recorded != new[METADATA][MANAGED_FIELDS]
+        && timeless(live) == timeless(new)
+    {
         new.entry(METADATA).set(MANAGED_FIELDS, recorded);
     }
 }

@@ -20,7 +20,10 @@ pub struct ScaleOwnership<'a> {
 impl ScaleOwnership<'_> {
     /// Gives the live Scale an entry for each owner of the parent's count. Call it before tracking a write to the Scale.
     pub fn copy_to_scale(&self, parent: &Value, scale: &mut Value) {
-        let owners = entry::read(parent).unwrap_or_default().into_iter().filter(|entry| self.owns_count(entry));
+        let owners = entry::read(parent)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|entry| self.owns_count(entry));
         let entries = owners.map(|it| Entry {
             api_version: SCALE_VERSION.into(),
             fields: FieldSet::of_path(SCALE_REPLICAS),
@@ -46,10 +49,17 @@ impl ScaleOwnership<'_> {
             }
         }
         let api_version = Str::from(parent.api_version());
-        for owner in owners.into_iter().filter(|owner| !confirmed.contains(&writer(owner))) {
+        for owner in owners
+            .into_iter()
+            .filter(|owner| !confirmed.contains(&writer(owner)))
+        {
             // Upstream records no time for a write through the subresource.
-            let owner =
-                Entry { api_version: api_version.clone(), time: None, fields: self.count_at(&api_version), ..owner };
+            let owner = Entry {
+                api_version: api_version.clone(),
+                time: None,
+                fields: self.count_at(&api_version),
+                ..owner
+            };
             owner.take_match(&mut entries);
             entries.push(owner);
         }
@@ -57,16 +67,26 @@ impl ScaleOwnership<'_> {
     }
 
     fn count_at(&self, api_version: &str) -> FieldSet {
-        let other = self.elsewhere.iter().find(|(version, _)| *version == api_version);
+        let other = self
+            .elsewhere
+            .iter()
+            .find(|(version, _)| *version == api_version);
         FieldSet::of_path(other.map_or(self.replicas, |(_, path)| path))
     }
 
     fn owns_count(&self, entry: &Entry) -> bool {
-        !self.count_at(&entry.api_version).intersection(&entry.fields).is_empty()
+        !self
+            .count_at(&entry.api_version)
+            .intersection(&entry.fields)
+            .is_empty()
     }
 }
 
 /// An entry's identity without the version, which differs between a Scale and its parent.
 fn writer(entry: &Entry) -> (Str, Operation, Str) {
-    (entry.manager.clone(), entry.operation, entry.subresource.clone())
+    (
+        entry.manager.clone(),
+        entry.operation,
+        entry.subresource.clone(),
+    )
 }

@@ -32,7 +32,9 @@ impl FieldManager<'_> {
     }
 
     pub(super) fn shape_at(&self, api_version: &str) -> Option<Shape<'_>> {
-        self.converter_for(api_version).map_or(Some(self.schema), |it| it.schema(api_version)).map(Shape::of)
+        self.converter_for(api_version)
+            .map_or(Some(self.schema), |it| it.schema(api_version))
+            .map(Shape::of)
     }
 }
 
@@ -43,7 +45,12 @@ pub(super) struct Diffs {
 }
 
 impl Diffs {
-    pub(super) fn new(manager: &FieldManager<'_>, old: &Value, new: &Value, entries: &[Entry]) -> Result<Self, String> {
+    pub(super) fn new(
+        manager: &FieldManager<'_>,
+        old: &Value,
+        new: &Value,
+        entries: &[Entry],
+    ) -> Result<Self, String> {
         let tracked_diff = |old: &Value, new: &Value, shape| {
             let mut diff = diff(old, new, shape)?;
             manager.tracked.filter(&mut diff.changed);
@@ -52,7 +59,9 @@ impl Diffs {
         };
         let mut others = BTreeMap::new();
         for Entry { api_version, .. } in entries {
-            if let Some((versions, shape)) = manager.converter_for(api_version).zip(manager.shape_at(api_version))
+            if let Some((versions, shape)) = manager
+                .converter_for(api_version)
+                .zip(manager.shape_at(api_version))
                 && !others.contains_key(api_version)
             {
                 let old = versions.convert(old, api_version)?;
@@ -60,7 +69,10 @@ impl Diffs {
                 others.insert(api_version.clone(), tracked_diff(&old, &new, shape)?);
             }
         }
-        Ok(Self { own: tracked_diff(old, new, manager.shape())?, others })
+        Ok(Self {
+            own: tracked_diff(old, new, manager.shape())?,
+            others,
+        })
     }
 
     fn seen_by(&self, entry: &Entry) -> &Diff {

@@ -18,28 +18,41 @@ type Identity = Vec<u8>;
 type Positions = HashMap<Identity, usize>;
 
 fn identity(item: &Value, key: Option<&str>) -> Result<Identity, PatchError> {
-    let Some(key) = key else { return Ok(json::to_vec(item)) };
+    let Some(key) = key else {
+        return Ok(json::to_vec(item));
+    };
     let missing = || {
         let fields = item.entries().map(|(name, field)| match field.as_str() {
             Some(text) => format!("{name}:{text}"),
             None => format!("{name}:{field}"),
         });
         let fields = fields.collect::<Vec<_>>().join(" ");
-        PatchError::Unmergeable(format!("map: map[{fields}] does not contain declared merge key: {key}"))
+        PatchError::Unmergeable(format!(
+            "map: map[{fields}] does not contain declared merge key: {key}"
+        ))
     };
     item.get(key).map(json::to_vec).ok_or_else(missing)
 }
 
 fn positions(items: &[Value], key: Option<&str>) -> Result<Positions, PatchError> {
-    items.iter().enumerate().rev().map(|(index, item)| Ok((identity(item, key)?, index))).collect()
+    items
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(index, item)| Ok((identity(item, key)?, index)))
+        .collect()
 }
 
 fn check_item_types(old: &[Value], patch: &[Value]) -> Result<(), PatchError> {
     if let Some(Value::List(_)) = old.first().or(patch.first()) {
-        return Err(PatchError::Inapplicable("lists of lists cannot be merged".into()));
+        return Err(PatchError::Inapplicable(
+            "lists of lists cannot be merged".into(),
+        ));
     }
     if !old.iter().chain(patch).map(discriminant).all_equal() {
-        return Err(PatchError::Unmergeable("the items of a merged list must all have one type".into()));
+        return Err(PatchError::Unmergeable(
+            "the items of a merged list must all have one type".into(),
+        ));
     }
     Ok(())
 }
@@ -62,11 +75,20 @@ pub(super) fn merge(
     let length = items.len();
     budget.spend(length)?;
     check_item_types(&items, &patch)?;
-    if key.is_none() && items.iter().chain(&patch).any(|item| item.as_map().is_some()) {
-        return Err(PatchError::Unmergeable("a list of objects cannot be merged without a merge key".into()));
+    if key.is_none()
+        && items
+            .iter()
+            .chain(&patch)
+            .any(|item| item.as_map().is_some())
+    {
+        return Err(PatchError::Unmergeable(
+            "a list of objects cannot be merged without a merge key".into(),
+        ));
     }
 
-    let (directives, patch): (Vec<_>, Vec<_>) = patch.into_iter().partition(|item| item.get(DIRECTIVE).is_some());
+    let (directives, patch): (Vec<_>, Vec<_>) = patch
+        .into_iter()
+        .partition(|item| item.get(DIRECTIVE).is_some());
     let mut deleted = HashSet::new();
     let mut replace = false;
     for item in &directives {
@@ -78,7 +100,10 @@ pub(super) fn merge(
     }
     if replace {
         let former = positions(&patch, key)?;
-        return Ok(Merged { items: arrange(patch, key, &Positions::new(), &former)?, former });
+        return Ok(Merged {
+            items: arrange(patch, key, &Positions::new(), &former)?,
+            former,
+        });
     }
     if key.is_none() {
         items = items.into_iter().unique_by(json::to_vec).collect();
@@ -98,7 +123,10 @@ pub(super) fn merge(
         }
     }
     known.retain(|_, index| *index < length);
-    Ok(Merged { items: arrange(items, key, &wanted, &kept)?, former: known })
+    Ok(Merged {
+        items: arrange(items, key, &wanted, &kept)?,
+        former: known,
+    })
 }
 
 /// Merges a list field for which the patch has a `$setElementOrder`.
@@ -114,24 +142,37 @@ pub(super) fn merge_in_order(
     let patch = patch.map(|value| into_list(value, SET_ORDER)).transpose()?;
     let old_items = old.as_deref().unwrap_or_default();
     let patch_items = patch.as_deref().unwrap_or_default();
-    let key = if let Strategy::Merge { key } = strategy { key } else { None };
+    let key = if let Strategy::Merge { key } = strategy {
+        key
+    } else {
+        None
+    };
     budget.spend(old_items.len())?;
     check_item_types(old_items, patch_items)?;
     check_order(patch_items, order, key)?;
     if old_items.is_empty() && patch_items.is_empty() && (old.is_some() || patch.is_some()) {
-        return Err(PatchError::Unmergeable(format!("{SET_ORDER} names a list without items")));
+        return Err(PatchError::Unmergeable(format!(
+            "{SET_ORDER} names a list without items"
+        )));
     }
     let former = positions(old_items, key)?;
     let Merged { items, former } = match (old, patch, strategy) {
         (None, None, _) => return Ok(None),
-        (Some(items), Some(patch), Strategy::Merge { .. }) => merge(items, patch, key, shape.item(), budget)?,
+        (Some(items), Some(patch), Strategy::Merge { .. }) => {
+            merge(items, patch, key, shape.item(), budget)?
+        }
         (Some(items), None, _) | (Some(_), Some(items), _) => Merged { items, former },
         (None, Some(mut items), _) => {
             items.retain_mut(drop_directed);
             Merged { items, former }
         }
     };
-    Ok(Some(Value::List(arrange(items, key, &positions(order, key)?, &former)?)))
+    Ok(Some(Value::List(arrange(
+        items,
+        key,
+        &positions(order, key)?,
+        &former,
+    )?)))
 }
 
 /// The items of the patch must all appear in the order, and in the same sequence.
@@ -141,7 +182,11 @@ fn check_order(patch: &[Value], order: &[Value], key: Option<&str>) -> Result<()
     }
     let mut remaining = order.iter();
     for item in patch.iter().filter(|item| item[DIRECTIVE] != "delete") {
-        let wanted = item.get(DIRECTIVE).is_none().then(|| identity(item, key)).transpose()?;
+        let wanted = item
+            .get(DIRECTIVE)
+            .is_none()
+            .then(|| identity(item, key))
+            .transpose()?;
         let found = match wanted {
             Some(wanted) => remaining.any(|it| identity(it, key).is_ok_and(|it| it == wanted)),
             None => remaining.len() > 0,
@@ -174,7 +219,9 @@ fn arrange(
     }
     named.sort_by_key(|(rank, ..)| *rank);
     others.sort_by_key(|(rank, ..)| *rank);
-    let arranged = others.into_iter().merge_by(named, |other, named| other.1.zip(named.1).is_some_and(|(a, b)| a < b));
+    let arranged = others.into_iter().merge_by(named, |other, named| {
+        other.1.zip(named.1).is_some_and(|(a, b)| a < b)
+    });
     Ok(arranged.map(|(.., item)| item).collect())
 }
 

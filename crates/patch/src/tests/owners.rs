@@ -15,15 +15,30 @@ pub(super) struct Object<'a> {
 
 impl<'a> Object<'a> {
     pub(super) fn builtin(api_version: &'a str, kind: &'a str) -> Self {
-        Self::new(builtin::by_kind(api_version, kind).unwrap(), api_version, kind)
+        Self::new(
+            builtin::by_kind(api_version, kind).unwrap(),
+            api_version,
+            kind,
+        )
     }
 
     pub(super) fn new(schema: &'a Schema, api_version: &'a str, kind: &'a str) -> Self {
         let now = Time::from_unix(0, 5).unwrap();
         let tracked = Tracked::ALL;
-        let endpoint =
-            FieldManager { schema, api_version, kind, manager: "", subresource: "", now, tracked, versions: None };
-        Self { endpoint, live: None }
+        let endpoint = FieldManager {
+            schema,
+            api_version,
+            kind,
+            manager: "",
+            subresource: "",
+            now,
+            tracked,
+            versions: None,
+        };
+        Self {
+            endpoint,
+            live: None,
+        }
     }
 
     pub(super) fn get(&self) -> &Value {
@@ -34,9 +49,18 @@ impl<'a> Object<'a> {
         self.apply_with(manager, config, false)
     }
 
-    pub(super) fn apply_with(&mut self, manager: &str, config: &str, force: bool) -> Result<(), ApplyError> {
+    pub(super) fn apply_with(
+        &mut self,
+        manager: &str,
+        config: &str,
+        force: bool,
+    ) -> Result<(), ApplyError> {
         let config = self.request(config);
-        let mut applied = FieldManager { manager, ..self.endpoint }.apply(self.live.as_ref(), config, force)?;
+        let mut applied = FieldManager {
+            manager,
+            ..self.endpoint
+        }
+        .apply(self.live.as_ref(), config, force)?;
         self.endpoint.schema.conform(&mut applied).unwrap();
         self.store(applied);
         Ok(())
@@ -46,7 +70,11 @@ impl<'a> Object<'a> {
         let mut new = self.request(body);
         preserve_reset(&mut new, self.endpoint.schema);
         self.endpoint.schema.conform(&mut new).unwrap();
-        FieldManager { manager, ..self.endpoint }.update(self.live.as_ref(), &mut new);
+        FieldManager {
+            manager,
+            ..self.endpoint
+        }
+        .update(self.live.as_ref(), &mut new);
         self.store(new);
     }
 
@@ -54,7 +82,11 @@ impl<'a> Object<'a> {
     pub(super) fn owners(&self) -> Vec<String> {
         let describe = |entry: &Value| {
             let paths = FieldSet::decode(entry["fieldsV1"].clone()).unwrap().paths();
-            format!("{}: {}", entry["manager"].text(), paths.iter().join(" ").replace('"', "'"))
+            format!(
+                "{}: {}",
+                entry["manager"].text(),
+                paths.iter().join(" ").replace('"', "'")
+            )
         };
         self.entries().iter().map(describe).collect()
     }
@@ -65,7 +97,8 @@ impl<'a> Object<'a> {
 
     fn request(&mut self, body: &str) -> Value {
         self.endpoint.now = self.endpoint.now.plus_seconds(1);
-        let mut request = value!({"apiVersion": (self.endpoint.api_version), "kind": (self.endpoint.kind)});
+        let mut request =
+            value!({"apiVersion": (self.endpoint.api_version), "kind": (self.endpoint.kind)});
         for (key, value) in parse(body).entries() {
             request.set(key, value);
         }

@@ -39,18 +39,30 @@ fn an_endpoint_can_track_only_some_paths() {
     let mut pod = Object::builtin("v1", "Pod");
     pod.update("ann", "{'spec':{'containers':[{'name':'a'}]}}");
     pod.endpoint.tracked = Tracked::Only(&["spec.containers.*.resources"]);
-    pod.update("bob", "{'spec':{'containers':[{'name':'a','image':'b','resources':{'claims':[{'name':'c'}]}}]}}");
+    pod.update(
+        "bob",
+        "{'spec':{'containers':[{'name':'a','image':'b','resources':{'claims':[{'name':'c'}]}}]}}",
+    );
     let claims = ".spec.containers[name='a'].resources.claims";
-    assert_eq!(pod.owners()[1], format!("bob: {claims} {claims}[name='c'] {claims}[name='c'].name"));
+    assert_eq!(
+        pod.owners()[1],
+        format!("bob: {claims} {claims}[name='c'] {claims}[name='c'].name")
+    );
 }
 
 #[test]
 fn a_client_may_replace_or_reset_the_record_but_not_through_a_subresource() {
     let entry = |fields| {
-        format!("[{{'manager':'x','operation':'Apply','apiVersion':'v1','fieldsType':'FieldsV1','fieldsV1':{fields}}}]")
+        format!(
+            "[{{'manager':'x','operation':'Apply','apiVersion':'v1','fieldsType':'FieldsV1','fieldsV1':{fields}}}]"
+        )
     };
     let cases: [(_, String, &[&str]); 7] = [
-        ("", entry("{'f:data':{'v: 1.0':{},'z:later':{}}}"), &["x: .data[=1]"]),
+        (
+            "",
+            entry("{'f:data':{'v: 1.0':{},'z:later':{}}}"),
+            &["x: .data[=1]"],
+        ),
         ("", entry("{'k:[':{}}"), &["ann: .data .data.a"]),
         ("", "[{'manager':'x'}]".into(), &["ann: .data .data.a"]),
         ("", "null".into(), &["ann: .data .data.a"]),
@@ -62,11 +74,17 @@ fn a_client_may_replace_or_reset_the_record_but_not_through_a_subresource() {
         let mut map = Object::builtin("v1", "ConfigMap");
         map.update("ann", "{'data':{'a':'1'}}");
         map.endpoint.subresource = subresource;
-        map.update("bob", &format!("{{'metadata':{{'managedFields':{supplied}}},'data':{{'a':'1'}}}}"));
+        map.update(
+            "bob",
+            &format!("{{'metadata':{{'managedFields':{supplied}}},'data':{{'a':'1'}}}}"),
+        );
         assert_eq!(map.owners(), expected, "{supplied}");
     }
     let invalid = parse("{'metadata':{'managedFields':[{'manager':'x'}]}}");
-    assert_eq!(check_managed_fields(&invalid), Err("operation must be `Apply` or `Update`".into()));
+    assert_eq!(
+        check_managed_fields(&invalid),
+        Err("operation must be `Apply` or `Update`".into())
+    );
 }
 
 #[test]
@@ -76,7 +94,10 @@ fn an_untracked_object_stays_so_until_it_is_applied_to() {
     map.update("ann", "{'data':{'a':'1'}}");
     assert!(map.owners().is_empty());
     map.apply("bob", "{'data':{'b':'1'}}").unwrap();
-    assert_eq!(map.owners(), ["bob: .data.b", "before-first-apply: .data .data.a"]);
+    assert_eq!(
+        map.owners(),
+        ["bob: .data.b", "before-first-apply: .data .data.a"]
+    );
 }
 
 #[test]
@@ -88,7 +109,13 @@ fn the_oldest_of_too_many_updaters_are_merged() {
         map.update(&format!("m{index}"), &format!("{{'data':{data}}}"));
     }
     assert_eq!(map.owners().len(), 10);
-    assert_eq!(map.owners()[..2], ["ancient-changes: .data .data.10 .data.11 .data.12", "m13: .data.13"]);
+    assert_eq!(
+        map.owners()[..2],
+        [
+            "ancient-changes: .data .data.10 .data.11 .data.12",
+            "m13: .data.13"
+        ]
+    );
 }
 
 #[test]
@@ -108,22 +135,42 @@ fn a_change_that_decoding_undoes_does_not_move_the_time() {
 
 #[test]
 fn the_replica_count_has_the_same_owners_through_scale() {
-    let ownership = ScaleOwnership { replicas: ".spec.replicas", elsewhere: &[] };
+    let ownership = ScaleOwnership {
+        replicas: ".spec.replicas",
+        elsewhere: &[],
+    };
     let mut deployment = Object::builtin("apps/v1", "Deployment");
-    deployment.apply("ann", "{'spec':{'replicas':1,'paused':true}}").unwrap();
+    deployment
+        .apply("ann", "{'spec':{'replicas':1,'paused':true}}")
+        .unwrap();
     let mut scale = Object::builtin("autoscaling/v1", "Scale");
     scale.endpoint.subresource = "scale";
-    ownership.copy_to_scale(deployment.get(), scale.live.insert(parse("{'spec':{'replicas':1}}")));
+    ownership.copy_to_scale(
+        deployment.get(),
+        scale.live.insert(parse("{'spec':{'replicas':1}}")),
+    );
 
     let conflict = scale.apply("bob", "{'spec':{'replicas':2}}").unwrap_err();
-    assert_eq!(conflict.to_string(), r#"Apply failed with 1 conflict: conflict with "ann": .spec.replicas"#);
+    assert_eq!(
+        conflict.to_string(),
+        r#"Apply failed with 1 conflict: conflict with "ann": .spec.replicas"#
+    );
     scale.apply("bob", "{'spec':{'replicas':1}}").unwrap();
     ownership.copy_to_parent(scale.get(), deployment.live.as_mut().unwrap());
-    assert_eq!(deployment.owners(), ["bob: .spec.replicas", "ann: .spec.paused .spec.replicas"]);
+    assert_eq!(
+        deployment.owners(),
+        ["bob: .spec.replicas", "ann: .spec.paused .spec.replicas"]
+    );
 
     scale.update("cy", "{'spec':{'replicas':2}}");
     ownership.copy_to_parent(scale.get(), deployment.live.as_mut().unwrap());
-    assert_eq!(deployment.owners(), ["ann: .spec.paused", "cy: .spec.replicas"]);
+    assert_eq!(
+        deployment.owners(),
+        ["ann: .spec.paused", "cy: .spec.replicas"]
+    );
     let entry = &deployment.entries()[1];
-    assert_eq!(["apiVersion", "subresource", "time"].map(|key| entry[key].text()), ["apps/v1", "scale", ""]);
+    assert_eq!(
+        ["apiVersion", "subresource", "time"].map(|key| entry[key].text()),
+        ["apps/v1", "scale", ""]
+    );
 }

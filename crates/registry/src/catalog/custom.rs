@@ -8,14 +8,25 @@ use std::sync::{Arc, OnceLock};
 use skeg_kinds::CustomStrategy;
 use skeg_object::{Status, Str, Value, join_api_version, split_api_version};
 use skeg_schema::View;
-use skeg_schema::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};
+use skeg_schema::api::apiextensions::v1::{
+    CustomResourceDefinition, CustomResourceDefinitionVersion,
+};
 use tokio::sync::watch;
 
 use super::strs;
 use crate::resource::Origin;
 use crate::{Converter, Object, Projection, Resource, Result, Store, Subresource};
 
-const VERBS: [&str; 8] = ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"];
+const VERBS: [&str; 8] = [
+    "delete",
+    "deletecollection",
+    "get",
+    "list",
+    "patch",
+    "create",
+    "update",
+    "watch",
+];
 
 /// What the versions of one custom resource share.
 pub(crate) struct CustomKind {
@@ -42,13 +53,17 @@ impl CustomKind {
     }
 
     fn has_version(&self, api_version: &str) -> bool {
-        self.strategies.iter().any(|(name, _)| name == split_api_version(api_version).1)
+        self.strategies
+            .iter()
+            .any(|(name, _)| name == split_api_version(api_version).1)
     }
 
     pub(crate) fn strategy(&self, api_version: &str) -> Option<&CustomStrategy> {
         let (_, version) = split_api_version(api_version);
         let (_, strategy) = self.strategies.iter().find(|(name, _)| name == version)?;
-        strategy.get_or_init(|| CustomStrategy::new(&self.definition.tree().ok()?, version)).as_ref()
+        strategy
+            .get_or_init(|| CustomStrategy::new(&self.definition.tree().ok()?, version))
+            .as_ref()
     }
 
     /// Completes when the definition has changed or gone.
@@ -57,17 +72,30 @@ impl CustomKind {
         let _ = self.retirement.clone().changed().await;
     }
 
-    pub(crate) async fn convert(&self, mut objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>> {
+    pub(crate) async fn convert(
+        &self,
+        mut objects: Vec<Value>,
+        api_version: &str,
+    ) -> Result<Vec<Value>> {
         // Nothing says what the fields of a version mean once the definition has dropped it.
-        if let Some(stranded) = objects.iter().find(|object| !self.has_version(object.api_version())) {
+        if let Some(stranded) = objects
+            .iter()
+            .find(|object| !self.has_version(object.api_version()))
+        {
             return Err(Status::unclassified(format_args!(
                 "request to convert CR from an invalid group/version: {}",
                 stranded.api_version()
             )));
         }
         match (&self.webhook, &self.converter) {
-            (Some(webhook), Some(converter)) => converter.convert(webhook, objects, api_version).await,
-            (Some(_), None) => Err(Status::new(501, "NotImplemented", "this server does not call conversion webhooks")),
+            (Some(webhook), Some(converter)) => {
+                converter.convert(webhook, objects, api_version).await
+            }
+            (Some(_), None) => Err(Status::new(
+                501,
+                "NotImplemented",
+                "this server does not call conversion webhooks",
+            )),
             (None, _) => {
                 for object in objects.iter_mut() {
                     object.set("apiVersion", api_version);
@@ -98,7 +126,12 @@ struct Served {
 
 impl Definitions {
     pub(super) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
-        Self { store: store.clone(), converter, by_name: BTreeMap::new(), by_version: BTreeMap::new() }
+        Self {
+            store: store.clone(),
+            converter,
+            by_name: BTreeMap::new(),
+            by_version: BTreeMap::new(),
+        }
     }
 
     /// The versions of one resource, each with whether it is served.
@@ -112,18 +145,32 @@ impl Definitions {
     }
 
     /// In order of plural.
-    pub(super) fn served_in(&self, group: &str, version: &str) -> impl Iterator<Item = &Arc<Resource>> + use<'_> {
-        self.by_version.get(&(group.into(), version.into())).into_iter().flat_map(BTreeMap::values)
+    pub(super) fn served_in(
+        &self,
+        group: &str,
+        version: &str,
+    ) -> impl Iterator<Item = &Arc<Resource>> + use<'_> {
+        self.by_version
+            .get(&(group.into(), version.into()))
+            .into_iter()
+            .flat_map(BTreeMap::values)
     }
 
     pub(super) fn served_versions<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Str> {
-        let keys = self.by_version.range((Str::from(group), Str::default())..).map(|(key, _)| key);
-        keys.take_while(move |(found, _)| found == group).map(|(_, version)| version)
+        let keys = self
+            .by_version
+            .range((Str::from(group), Str::default())..)
+            .map(|(key, _)| key);
+        keys.take_while(move |(found, _)| found == group)
+            .map(|(_, version)| version)
     }
 
     fn insert(&mut self, name: &str, served: Served) {
         for (resource, _) in served.versions.iter().filter(|(_, is_served)| *is_served) {
-            let resources = self.by_version.entry((resource.group.clone(), resource.version.clone())).or_default();
+            let resources = self
+                .by_version
+                .entry((resource.group.clone(), resource.version.clone()))
+                .or_default();
             resources.insert(resource.plural.clone(), resource.clone());
         }
         self.by_name.insert(name.into(), served);
@@ -132,8 +179,9 @@ impl Definitions {
     fn take(&mut self, name: &str) -> Option<Served> {
         let served = self.by_name.remove(name)?;
         for (resource, _) in &served.versions {
-            if let Entry::Occupied(mut resources) =
-                self.by_version.entry((resource.group.clone(), resource.version.clone()))
+            if let Entry::Occupied(mut resources) = self
+                .by_version
+                .entry((resource.group.clone(), resource.version.clone()))
             {
                 resources.get_mut().remove(&resource.plural);
                 if resources.get().is_empty() {
@@ -144,21 +192,42 @@ impl Definitions {
         Some(served)
     }
 
-    fn serve(&self, crd: CustomResourceDefinition<'_>, definition: Object, basis: [Value; 3]) -> Served {
+    fn serve(
+        &self,
+        crd: CustomResourceDefinition<'_>,
+        definition: Object,
+        basis: [Value; 3],
+    ) -> Served {
         let versions = crd.spec().versions();
         let conversion = crd.spec().conversion();
         let (sender, retirement) = watch::channel(());
         let kind = Arc::new(CustomKind {
             definition,
-            strategies: versions.iter().map(|version| (version.name().get().into(), OnceLock::new())).collect(),
-            webhook: conversion.webhook().value().filter(|_| conversion.strategy().get() == "Webhook").cloned(),
+            strategies: versions
+                .iter()
+                .map(|version| (version.name().get().into(), OnceLock::new()))
+                .collect(),
+            webhook: conversion
+                .webhook()
+                .value()
+                .filter(|_| conversion.strategy().get() == "Webhook")
+                .cloned(),
             converter: self.converter.clone(),
             terminating: AtomicBool::new(false),
             retirement,
         });
-        let versions =
-            versions.iter().map(|version| (Arc::new(self.resource(crd, version, &kind)), version.served().get()));
-        Served { basis, versions: versions.collect(), kind, _retirement: sender }
+        let versions = versions.iter().map(|version| {
+            (
+                Arc::new(self.resource(crd, version, &kind)),
+                version.served().get(),
+            )
+        });
+        Served {
+            basis,
+            versions: versions.collect(),
+            kind,
+            _retirement: sender,
+        }
     }
 
     fn resource(
@@ -171,7 +240,12 @@ impl Definitions {
         let group = crd.spec().group().get();
         let names = crd.status().accepted_names();
         let api_version = join_api_version(group, version.name().get());
-        let storage = crd.spec().versions().iter().find(|version| version.storage().get()).unwrap_or(version);
+        let storage = crd
+            .spec()
+            .versions()
+            .iter()
+            .find(|version| version.storage().get())
+            .unwrap_or(version);
         let subresource = |name: &str, api_version: &str, kind: &str| Subresource {
             name: name.into(),
             api_version: api_version.into(),
@@ -179,8 +253,14 @@ impl Definitions {
             verbs: strs(["get", "patch", "update"]),
         };
         let declared = version.subresources();
-        let status = declared.status().is_set().then(|| subresource("status", &api_version, names.kind().get()));
-        let scale = declared.scale().is_set().then(|| subresource("scale", "autoscaling/v1", "Scale"));
+        let status = declared
+            .status()
+            .is_set()
+            .then(|| subresource("status", &api_version, names.kind().get()));
+        let scale = declared
+            .scale()
+            .is_set()
+            .then(|| subresource("scale", "autoscaling/v1", "Scale"));
         Resource {
             group: group.into(),
             version: version.name().get().into(),
@@ -196,22 +276,50 @@ impl Definitions {
             subresources: status.into_iter().chain(scale).collect(),
             storage_api_version: join_api_version(group, storage.name().get()),
             deprecation: deprecation(crd, version),
-            collection: self.store.collection(&super::custom_prefix(group, names.plural().get())),
-            origin: Origin::Custom { kind: kind.clone(), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) },
+            collection: self
+                .store
+                .collection(&super::custom_prefix(group, names.plural().get())),
+            origin: Origin::Custom {
+                kind: kind.clone(),
+                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            },
         }
     }
 }
 
-fn deprecation(crd: CustomResourceDefinition<'_>, version: CustomResourceDefinitionVersion<'_>) -> Option<String> {
-    let describe = |version| format!("{}/{version} {}", crd.spec().group().get(), crd.spec().names().kind().get());
+fn deprecation(
+    crd: CustomResourceDefinition<'_>,
+    version: CustomResourceDefinitionVersion<'_>,
+) -> Option<String> {
+    let describe = |version| {
+        format!(
+            "{}/{version} {}",
+            crd.spec().group().get(),
+            crd.spec().names().kind().get()
+        )
+    };
     let usual = || {
-        let current = crd.spec().versions().iter().filter(|other| other.served().get() && !other.deprecated().get());
-        let newest = current.map(|other| other.name().get()).min_by_key(|name| super::version_order(name));
-        let successor = newest.filter(|name| super::version_order(name) < super::version_order(version.name().get()));
-        let advice = successor.map(|name| format!("; use {}", describe(name))).unwrap_or_default();
+        let current = crd
+            .spec()
+            .versions()
+            .iter()
+            .filter(|other| other.served().get() && !other.deprecated().get());
+        let newest = current
+            .map(|other| other.name().get())
+            .min_by_key(|name| super::version_order(name));
+        let successor = newest
+            .filter(|name| super::version_order(name) < super::version_order(version.name().get()));
+        let advice = successor
+            .map(|name| format!("; use {}", describe(name)))
+            .unwrap_or_default();
         format!("{} is deprecated{advice}", describe(version.name().get()))
     };
-    version.deprecated().get().then(|| version.deprecation_warning().opt().map_or_else(usual, str::to_owned))
+    version.deprecated().get().then(|| {
+        version
+            .deprecation_warning()
+            .opt()
+            .map_or_else(usual, str::to_owned)
+    })
 }
 
 impl Projection for Definitions {
@@ -220,14 +328,20 @@ impl Projection for Definitions {
         if !skeg_kinds::conditions::holds(&tree, "Established") {
             return self.remove(source, "", tree.name());
         }
-        let basis =
-            [crd.metadata().uid().value(), crd.metadata().generation().value(), crd.status().accepted_names().value()];
+        let basis = [
+            crd.metadata().uid().value(),
+            crd.metadata().generation().value(),
+            crd.status().accepted_names().value(),
+        ];
         let basis = basis.map(Value::from);
         let served = match self.take(tree.name()) {
             Some(served) if served.basis == basis => served,
             _ => self.serve(crd, stored, basis),
         };
-        served.kind.terminating.store(crd.metadata().deletion_timestamp().is_set(), Ordering::Relaxed);
+        served.kind.terminating.store(
+            crd.metadata().deletion_timestamp().is_set(),
+            Ordering::Relaxed,
+        );
         self.insert(tree.name(), served);
     }
 

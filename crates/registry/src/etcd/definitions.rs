@@ -18,23 +18,41 @@ pub(super) fn to_old(definition: &mut Value) {
     for (own, common) in COMMON {
         let all = spec["versions"].items();
         if all.iter().all(|version| version[own] == all[0][own]) {
-            let taken = versions(spec).filter_map(|version| version.remove(own)).last();
+            let taken = versions(spec)
+                .filter_map(|version| version.remove(own))
+                .last();
             spec.make_map().extend(taken.map(|value| (common, value)));
         }
     }
     spec.set("version", spec["versions"][0]["name"].clone());
-    spec.set("preserveUnknownFields", spec["preserveUnknownFields"].as_bool().unwrap_or(false));
-    if let Some(mut webhook) = spec.get_mut("conversion").and_then(|conversion| conversion.remove("webhook")) {
-        spec.entry("conversion").set("webhookClientConfig", webhook.remove("clientConfig"));
-        spec.entry("conversion").set("conversionReviewVersions", webhook.remove("conversionReviewVersions"));
+    spec.set(
+        "preserveUnknownFields",
+        spec["preserveUnknownFields"].as_bool().unwrap_or(false),
+    );
+    if let Some(mut webhook) = spec
+        .get_mut("conversion")
+        .and_then(|conversion| conversion.remove("webhook"))
+    {
+        spec.entry("conversion")
+            .set("webhookClientConfig", webhook.remove("clientConfig"));
+        spec.entry("conversion").set(
+            "conversionReviewVersions",
+            webhook.remove("conversionReviewVersions"),
+        );
     }
 }
 
 /// It also takes what clients of the old version could leave out.
 pub(super) fn to_current(definition: &mut Value) {
     let spec = definition.entry("spec");
-    if let Some(name) = spec.remove("version").filter(|_| spec["versions"].items().is_empty()) {
-        spec.set("versions", value!([{"name": name, "served": true, "storage": true}]));
+    if let Some(name) = spec
+        .remove("version")
+        .filter(|_| spec["versions"].items().is_empty())
+    {
+        spec.set(
+            "versions",
+            value!([{"name": name, "served": true, "storage": true}]),
+        );
     }
     for (own, common) in COMMON {
         if let Some(value) = spec.remove(common) {
@@ -44,24 +62,34 @@ pub(super) fn to_current(definition: &mut Value) {
         }
     }
     rename_paths(spec, "JSONPath", "jsonPath");
-    spec.set("preserveUnknownFields", spec["preserveUnknownFields"].as_bool().unwrap_or(true));
+    spec.set(
+        "preserveUnknownFields",
+        spec["preserveUnknownFields"].as_bool().unwrap_or(true),
+    );
     if let Some(conversion) = spec.get_mut("conversion") {
         let client = conversion.remove("webhookClientConfig");
         let reviews = conversion.remove("conversionReviewVersions");
         if client.is_some() || reviews.is_some() {
             let reviews = reviews.unwrap_or_else(|| value!(["v1beta1"]));
-            conversion.set("webhook", value!({"clientConfig": client, "conversionReviewVersions": reviews}));
+            conversion.set(
+                "webhook",
+                value!({"clientConfig": client, "conversionReviewVersions": reviews}),
+            );
         }
     }
 }
 
 fn versions(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
-    spec.get_mut("versions").and_then(Value::as_list_mut).into_iter().flatten()
+    spec.get_mut("versions")
+        .and_then(Value::as_list_mut)
+        .into_iter()
+        .flatten()
 }
 
 fn rename_paths(spec: &mut Value, from: &str, to: &str) {
-    for column in
-        versions(spec).filter_map(|version| version.get_mut("additionalPrinterColumns")?.as_list_mut()).flatten()
+    for column in versions(spec)
+        .filter_map(|version| version.get_mut("additionalPrinterColumns")?.as_list_mut())
+        .flatten()
     {
         let path = column.remove(from);
         column.set(to, path);

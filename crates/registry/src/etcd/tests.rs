@@ -6,7 +6,9 @@ const DEFINITIONS: &str = "/registry/apiextensions.k8s.io/customresourcedefiniti
 const SECRETS: &str = "/registry/secrets";
 
 fn decode(collection: &str, value: &[u8]) -> Result<Value, String> {
-    EtcdCodec::default().decode(collection, value).map(|object| json::parse(&object.bytes()).unwrap())
+    EtcdCodec::default()
+        .decode(collection, value)
+        .map(|object| json::parse(&object.bytes()).unwrap())
 }
 
 #[test]
@@ -15,8 +17,14 @@ fn a_key_belongs_to_a_built_in_resource_to_a_group_with_a_dot_or_to_nobody() {
     for (key, collection) in [
         ("/registry/pods/a.b/c", Some("/registry/pods")),
         ("/registry/minions/a", Some("/registry/minions")),
-        ("/registry/services/specs/a/b", Some("/registry/services/specs")),
-        ("/registry/example.com/gears/a/b", Some("/registry/example.com/gears")),
+        (
+            "/registry/services/specs/a/b",
+            Some("/registry/services/specs"),
+        ),
+        (
+            "/registry/example.com/gears/a/b",
+            Some("/registry/example.com/gears"),
+        ),
         ("/registry/masterleases/192.0.2.1", Some(MASTER_LEASES)),
         ("/registry/example.com/gears", None),
         ("/registry/podsecuritypolicy/a/b", None),
@@ -31,7 +39,10 @@ fn a_key_belongs_to_a_built_in_resource_to_a_group_with_a_dot_or_to_nobody() {
 fn only_an_object_of_the_collection_in_a_known_version_is_read() {
     let object = |api_version, kind| value!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a", "uid": "u", "resourceVersion": "7"}});
     let secret = decode(SECRETS, &json::to_vec(&object("v1", "Secret"))).unwrap();
-    assert_eq!((secret["type"].text(), secret.resource_version()), ("Opaque", ""));
+    assert_eq!(
+        (secret["type"].text(), secret.resource_version()),
+        ("Opaque", "")
+    );
 
     let whole = protobuf::encode(builtin::by_kind("v1", "Secret").unwrap(), &secret);
     for (value, why) in [
@@ -40,7 +51,10 @@ fn only_an_object_of_the_collection_in_a_known_version_is_read() {
         (b"[]", "not a Secret"),
         (&json::to_vec(&object("v1", "Pod")), "not a Secret"),
         (&json::to_vec(&object("v2", "Secret")), "does not know"),
-        (br#"{"apiVersion": "v1", "kind": "Secret"}"#, "a name and a uid"),
+        (
+            br#"{"apiVersion": "v1", "kind": "Secret"}"#,
+            "a name and a uid",
+        ),
     ] {
         assert!(decode(SECRETS, value).unwrap_err().contains(why), "{why}");
     }
@@ -68,6 +82,11 @@ fn a_definition_from_a_client_of_the_old_version_gets_that_version_s_defaults() 
     assert_eq!(spec["conversion"]["webhook"], webhook);
 
     let codec = EtcdCodec::default();
-    let stored = codec.encode(DEFINITIONS, &codec.decode(DEFINITIONS, &json::to_vec(&old)).unwrap()).unwrap();
+    let stored = codec
+        .encode(
+            DEFINITIONS,
+            &codec.decode(DEFINITIONS, &json::to_vec(&old)).unwrap(),
+        )
+        .unwrap();
     assert_eq!(decode(DEFINITIONS, &stored).unwrap(), current);
 }

@@ -8,7 +8,11 @@ use super::versions::ResourceVersions;
 use crate::{Call, PatchType, Result, WriteOptions};
 
 impl Call<'_> {
-    fn field_manager<'a>(&'a self, manager: &'a str, versions: &'a ResourceVersions<'_>) -> Result<FieldManager<'a>> {
+    fn field_manager<'a>(
+        &'a self,
+        manager: &'a str,
+        versions: &'a ResourceVersions<'_>,
+    ) -> Result<FieldManager<'a>> {
         let (api_version, kind) = self.kind();
         let own_kind = self.foreign_endpoint().is_none();
         let tracked = match self.resource().rules()?.ownable(self.subresource()) {
@@ -20,15 +24,32 @@ impl Call<'_> {
         let schema = self.schema()?;
         let subresource = self.subresource();
         let now = Time::now();
-        Ok(FieldManager { schema, api_version, kind, manager, subresource, now, tracked, versions })
+        Ok(FieldManager {
+            schema,
+            api_version,
+            kind,
+            manager,
+            subresource,
+            now,
+            tracked,
+            versions,
+        })
     }
 
     /// Records in `object` that the writer owns what differs from `old`.
-    pub(super) async fn track(&self, old: Option<&Value>, object: &mut Value, options: &WriteOptions) -> Result<()> {
+    pub(super) async fn track(
+        &self,
+        old: Option<&Value>,
+        object: &mut Value,
+        options: &WriteOptions,
+    ) -> Result<()> {
         let manager = options.manager();
         let mut versions = ResourceVersions::of(self.resource());
         // A run that lacks a conversion takes the managed fields out of the object.
-        let untracked = self.resource().has_conversion_webhook().then(|| object.clone());
+        let untracked = self
+            .resource()
+            .has_conversion_webhook()
+            .then(|| object.clone());
         loop {
             self.field_manager(&manager, &versions)?.update(old, object);
             match &untracked {
@@ -50,19 +71,31 @@ impl Call<'_> {
         Ok(match patch_type {
             PatchType::Json => skeg_patch::json_patch(object()?, patch.clone())?,
             PatchType::Merge => skeg_patch::merge_patch(object()?, patch.clone())?,
-            PatchType::Strategic => skeg_patch::strategic_merge_patch(object()?, patch.clone(), self.schema()?)?,
+            PatchType::Strategic => {
+                skeg_patch::strategic_merge_patch(object()?, patch.clone(), self.schema()?)?
+            }
             PatchType::Apply if patch.as_map().is_none() => {
-                return Err(Status::bad_request(format_args!("an apply needs an object, not {}", patch.type_name())));
+                return Err(Status::bad_request(format_args!(
+                    "an apply needs an object, not {}",
+                    patch.type_name()
+                )));
             }
             PatchType::Apply => self.applied(old, patch, options).await?,
         })
     }
 
-    async fn applied(&self, old: Option<&Value>, config: &Value, options: &WriteOptions) -> Result<Value> {
+    async fn applied(
+        &self,
+        old: Option<&Value>,
+        config: &Value,
+        options: &WriteOptions,
+    ) -> Result<Value> {
         let force = options.force == Some(true);
         let mut versions = ResourceVersions::of(self.resource());
         loop {
-            let mut outcome = self.field_manager(&options.field_manager, &versions)?.apply(old, config.clone(), force);
+            let mut outcome = self
+                .field_manager(&options.field_manager, &versions)?
+                .apply(old, config.clone(), force);
             if versions.catch_up().await {
                 continue;
             }

@@ -17,7 +17,11 @@ impl Call<'_> {
     }
 
     fn scale_paths(&self) -> Result<ScalePaths> {
-        self.resource().rules()?.strategy.scale().ok_or_else(|| self.not_built())
+        self.resource()
+            .rules()?
+            .strategy
+            .scale()
+            .ok_or_else(|| self.not_built())
     }
 
     /// The `Scale` of an object that says how many replicas it wants.
@@ -38,38 +42,77 @@ impl Call<'_> {
         if object.at(self.scale_paths()?.desired).is_none() {
             scale.entry("spec").set("replicas", NO_COUNT);
         }
-        self.with_scale_ownership(object, |ownership| ownership.copy_to_scale(object, &mut scale))?;
+        self.with_scale_ownership(object, |ownership| {
+            ownership.copy_to_scale(object, &mut scale)
+        })?;
         Ok(scale)
     }
 
     /// Each version of a custom resource says where its count is, and a manager of `object` owns it there.
-    fn with_scale_ownership(&self, object: &Value, work: impl FnOnce(ScaleOwnership<'_>)) -> Result<()> {
+    fn with_scale_ownership(
+        &self,
+        object: &Value,
+        work: impl FnOnce(ScaleOwnership<'_>),
+    ) -> Result<()> {
         let managers = object["metadata"]["managedFields"].items().iter();
         let versions = managers.map(|entry| entry["apiVersion"].text());
         let paths: Vec<_> = versions
             .filter(|version| *version != self.resource().api_version)
             .filter_map(|version| {
-                Some((version, self.resource().rules_in(version)?.strategy.scale()?.desired.join(".")))
+                Some((
+                    version,
+                    self.resource()
+                        .rules_in(version)?
+                        .strategy
+                        .scale()?
+                        .desired
+                        .join("."),
+                ))
             })
             .collect();
-        let elsewhere: Vec<_> = paths.iter().map(|(version, path)| (*version, path.as_str())).collect();
-        work(ScaleOwnership { replicas: &self.scale_paths()?.desired.join("."), elsewhere: &elsewhere });
+        let elsewhere: Vec<_> = paths
+            .iter()
+            .map(|(version, path)| (*version, path.as_str()))
+            .collect();
+        work(ScaleOwnership {
+            replicas: &self.scale_paths()?.desired.join("."),
+            elsewhere: &elsewhere,
+        });
         Ok(())
     }
 
     fn project(&self, object: &Value) -> Result<Value> {
-        let ScalePaths { desired, actual, selector } = self.scale_paths()?;
+        let ScalePaths {
+            desired,
+            actual,
+            selector,
+        } = self.scale_paths()?;
         let selector = match object.at(&selector).filter(|_| !selector.is_empty()) {
             Some(labels @ Value::Map(_)) => {
                 let is_structured = labels.entries().any(|(_, value)| value.as_str().is_none());
-                let selector = if is_structured { labels.clone() } else { value!({"matchLabels": labels}) };
-                LabelSelector::from_value(&selector).map_err(Status::bad_request)?.to_string().into()
+                let selector = if is_structured {
+                    labels.clone()
+                } else {
+                    value!({"matchLabels": labels})
+                };
+                LabelSelector::from_value(&selector)
+                    .map_err(Status::bad_request)?
+                    .to_string()
+                    .into()
             }
             text => Value::from(text),
         };
-        let identity = ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"];
-        let metadata: skeg_object::Map =
-            object["metadata"].entries().filter(|(key, _)| identity.contains(key)).collect();
+        let identity = [
+            "name",
+            "namespace",
+            "uid",
+            "resourceVersion",
+            "creationTimestamp",
+        ];
+        let metadata: skeg_object::Map = object["metadata"]
+            .entries()
+            .filter(|(key, _)| identity.contains(key))
+            .collect();
         let mut scale = value!({
             "apiVersion": "autoscaling/v1",
             "kind": "Scale",
@@ -77,7 +120,9 @@ impl Call<'_> {
             "spec": {"replicas": (object.at(&desired))},
             "status": {"replicas": (object.at(&actual)), "selector": selector},
         });
-        Scale::schema().conform(&mut scale).map_err(Status::internal)?;
+        Scale::schema()
+            .conform(&mut scale)
+            .map_err(Status::internal)?;
         Ok(scale)
     }
 
@@ -93,14 +138,29 @@ impl Call<'_> {
         }
         if !self.resource().is_custom() {
             let strategy = skeg_kinds::strategy("autoscaling/v1", "Scale");
-            let rules = Rules { schema: Scale::schema(), strategy, namespaced: true, has_status: false };
-            let refusal = |errors| Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), errors);
-            rules.enforce(&mut scale.clone(), &Write::default()).map_err(refusal)?;
+            let rules = Rules {
+                schema: Scale::schema(),
+                strategy,
+                namespaced: true,
+                has_status: false,
+            };
+            let refusal = |errors| {
+                Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), errors)
+            };
+            rules
+                .enforce(&mut scale.clone(), &Write::default())
+                .map_err(refusal)?;
         }
         let mut rescaled = object.clone();
-        *desired.iter().fold(&mut rescaled, |value, key| value.entry(key)) = replicas.into();
-        rescaled.entry("metadata").set("resourceVersion", scale.resource_version());
-        self.with_scale_ownership(object, |ownership| ownership.copy_to_parent(scale, &mut rescaled))?;
+        *desired
+            .iter()
+            .fold(&mut rescaled, |value, key| value.entry(key)) = replicas.into();
+        rescaled
+            .entry("metadata")
+            .set("resourceVersion", scale.resource_version());
+        self.with_scale_ownership(object, |ownership| {
+            ownership.copy_to_parent(scale, &mut rescaled)
+        })?;
         Ok(rescaled)
     }
 }

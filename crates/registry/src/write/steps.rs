@@ -9,7 +9,9 @@ use skeg_store::Stored;
 use crate::call::Live;
 use crate::limits::Limits;
 use crate::options::parse_revision;
-use crate::{Attempt, Call, Encoded, Object, Operation, Resource, Result, StoreWrite, WriteOptions};
+use crate::{
+    Attempt, Call, Encoded, Object, Operation, Resource, Result, StoreWrite, WriteOptions,
+};
 
 const TERMINATING: &str = "create not allowed while custom resource definition is terminating";
 
@@ -29,8 +31,20 @@ impl Call<'_> {
         given: &WriteOptions,
         options: &'a (dyn Fn() -> Value + Sync),
     ) -> Attempt<'a> {
-        let operation = if old.is_some() { Operation::Update } else { Operation::Create };
-        Attempt { call: self, operation, name, generate_name: "", old, dry_run: given.is_dry_run(), options }
+        let operation = if old.is_some() {
+            Operation::Update
+        } else {
+            Operation::Create
+        };
+        Attempt {
+            call: self,
+            operation,
+            name,
+            generate_name: "",
+            old,
+            dry_run: given.is_dry_run(),
+            options,
+        }
     }
 
     pub(super) async fn plan_create(
@@ -43,14 +57,28 @@ impl Call<'_> {
         let name = Str::from(object.name());
         let options_value = || options.to_value("CreateOptions");
         let generate_name = &Str::from(object["metadata"]["generateName"].text());
-        let attempt = Attempt { generate_name, ..self.attempt(&name, None, options, &options_value) };
+        let attempt = Attempt {
+            generate_name,
+            ..self.attempt(&name, None, options, &options_value)
+        };
         self.check_open(&attempt)?;
         self.admit(&attempt, &mut object).await?;
 
         let name = self.choose_name(&object);
-        let attempt = Attempt { name: &name, ..attempt };
+        let attempt = Attempt {
+            name: &name,
+            ..attempt
+        };
         christen(&mut object, &name);
-        self.apply_rules(&attempt, &mut object, Write { was_unlabelled, ..Write::default() }).await?;
+        self.apply_rules(
+            &attempt,
+            &mut object,
+            Write {
+                was_unlabelled,
+                ..Write::default()
+            },
+        )
+        .await?;
         self.validate(&attempt, Some(&object)).await?;
 
         if let Some(existing) = self.record(&name)? {
@@ -64,7 +92,11 @@ impl Call<'_> {
     }
 
     fn check_open(&self, attempt: &Attempt<'_>) -> Result<()> {
-        if self.resource().is_terminating() { Err(attempt.forbidden(TERMINATING)) } else { Ok(()) }
+        if self.resource().is_terminating() {
+            Err(attempt.forbidden(TERMINATING))
+        } else {
+            Ok(())
+        }
     }
 
     /// An object that is stored after its definition's cleanup would outlive it. That deletion may come while a webhook
@@ -76,20 +108,29 @@ impl Call<'_> {
         let definition = definitions.get(&format!("{}/{plural}.{group}", definitions.prefix()));
         // Read second, so that it is no older than the definition.
         match (definition, catalog.versions(group, plural).first()) {
-            (Some(_), Some(latest)) if latest.is_terminating() => Err(attempt.forbidden(TERMINATING)),
-            (Some(definition), Some(_)) => Ok(creation.provided_unchanged(definitions, &definition)),
+            (Some(_), Some(latest)) if latest.is_terminating() => {
+                Err(attempt.forbidden(TERMINATING))
+            }
+            (Some(definition), Some(_)) => {
+                Ok(creation.provided_unchanged(definitions, &definition))
+            }
             _ => Err(Status::no_such_resource()),
         }
     }
 
     /// The writes that would create `object` without admission. If it exists by then, their commit conflicts.
-    pub async fn stage_creation(&self, object: Value, options: &WriteOptions) -> Result<Vec<StoreWrite>> {
+    pub async fn stage_creation(
+        &self,
+        object: Value,
+        options: &WriteOptions,
+    ) -> Result<Vec<StoreWrite>> {
         let mut object = self.decode(object.into(), options, super::Source::Body)?;
         self.identify(&mut object)?;
         self.track(None, &mut object, options).await?;
         christen(&mut object, self.name());
         let attempt = self.attempt(self.name(), None, options, &Value::map);
-        self.apply_rules(&attempt, &mut object, Write::default()).await?;
+        self.apply_rules(&attempt, &mut object, Write::default())
+            .await?;
         Ok(self.store_plan(&attempt, object, None).await?.writes)
     }
 
@@ -99,7 +140,10 @@ impl Call<'_> {
             return object.name().into();
         }
         let generate = || names::generate(prefix);
-        (0..8).map(|_| generate()).find(|name| !matches!(self.record(name), Ok(Some(_)))).unwrap_or_else(generate)
+        (0..8)
+            .map(|_| generate())
+            .find(|name| !matches!(self.record(name), Ok(Some(_))))
+            .unwrap_or_else(generate)
     }
 
     /// `proposed` and `old` are of the call's kind, which for a `Scale` is not that of `live`.
@@ -114,19 +158,41 @@ impl Call<'_> {
         let attempt = self.attempt(self.name(), Some(old), options, &options_value);
         self.admit(&attempt, &mut proposed).await?;
 
-        let mut object = if self.is_scale() { self.rescaled(&live.tree, &proposed)? } else { proposed };
+        let mut object = if self.is_scale() {
+            self.rescaled(&live.tree, &proposed)?
+        } else {
+            proposed
+        };
         self.check_version(&mut object, live)?;
-        self.apply_rules(&attempt, &mut object, Write { old: Some(&live.tree), ..Write::default() }).await?;
+        self.apply_rules(
+            &attempt,
+            &mut object,
+            Write {
+                old: Some(&live.tree),
+                ..Write::default()
+            },
+        )
+        .await?;
         skeg_patch::keep_times_if_unchanged(&live.tree, &mut object);
-        let scale = self.is_scale().then(|| self.scale_of(&object)).transpose()?;
-        self.validate(&attempt, Some(scale.as_ref().unwrap_or(&object))).await?;
+        let scale = self
+            .is_scale()
+            .then(|| self.scale_of(&object))
+            .transpose()?;
+        self.validate(&attempt, Some(scale.as_ref().unwrap_or(&object)))
+            .await?;
 
-        let attempt = Attempt { old: Some(&live.tree), ..attempt };
+        let attempt = Attempt {
+            old: Some(&live.tree),
+            ..attempt
+        };
         if !self.resource().rules()?.is_finalized(&object, &live.tree) {
             return self.store_plan(&attempt, object, Some(live)).await;
         }
-        let writes =
-            if attempt.dry_run { Vec::new() } else { self.removal(&attempt, live, live.record.revision).await? };
+        let writes = if attempt.dry_run {
+            Vec::new()
+        } else {
+            self.removal(&attempt, live, live.record.revision).await?
+        };
         Ok(Plan {
             writes,
             object: Object {
@@ -140,12 +206,19 @@ impl Call<'_> {
         let resource = self.resource();
         match parse_revision(object.resource_version())? {
             0 if resource.rules()?.strategy.traits().unconditional_update || self.is_scale() => {
-                object.entry("metadata").set("resourceVersion", live.tree.resource_version());
+                object
+                    .entry("metadata")
+                    .set("resourceVersion", live.tree.resource_version());
                 Ok(())
             }
             0 => {
-                let error = Path::from("metadata.resourceVersion").invalid(0, "must be specified for an update");
-                Err(Status::invalid(resource.group_resource(), self.name(), [error]))
+                let error = Path::from("metadata.resourceVersion")
+                    .invalid(0, "must be specified for an update");
+                Err(Status::invalid(
+                    resource.group_resource(),
+                    self.name(),
+                    [error],
+                ))
             }
             revision if revision == live.record.revision => Ok(()),
             _ => Err(Status::modified(resource.group_resource(), self.name())),
@@ -155,22 +228,50 @@ impl Call<'_> {
     async fn admit(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
         self.mutate(attempt, Some(object)).await?;
         self.place(object)?;
-        let owners = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("ownerReferences"));
-        if let Some(owners) = owners.and_then(Value::as_list_mut).filter(|owners| owners.len() > 1) {
+        let owners = object
+            .get_mut("metadata")
+            .and_then(|metadata| metadata.get_mut("ownerReferences"));
+        if let Some(owners) = owners
+            .and_then(Value::as_list_mut)
+            .filter(|owners| owners.len() > 1)
+        {
             let mut seen = HashSet::new();
             for repeated in owners.extract_if(.., |owner| !seen.insert(owner.to_string())) {
-                self.warn(format!("metadata.ownerReferences has {} more than once; it is kept once", repeated["uid"]));
+                self.warn(format!(
+                    "metadata.ownerReferences has {} more than once; it is kept once",
+                    repeated["uid"]
+                ));
             }
         }
         Ok(())
     }
 
-    async fn apply_rules(&self, attempt: &Attempt<'_>, object: &mut Value, write: Write<'_>) -> Result<()> {
+    async fn apply_rules(
+        &self,
+        attempt: &Attempt<'_>,
+        object: &mut Value,
+        write: Write<'_>,
+    ) -> Result<()> {
         if let Some(hook) = self.hook() {
-            hook.prepare(&Attempt { old: write.old, ..*attempt }, object).await?;
+            hook.prepare(
+                &Attempt {
+                    old: write.old,
+                    ..*attempt
+                },
+                object,
+            )
+            .await?;
         }
-        let subresource = if self.is_scale() { "" } else { self.subresource() };
-        let write = Write { subresource, settings: self.registry().config.settings, ..write };
+        let subresource = if self.is_scale() {
+            ""
+        } else {
+            self.subresource()
+        };
+        let write = Write {
+            subresource,
+            settings: self.registry().config.settings,
+            ..write
+        };
         match self.resource().rules()?.enforce(object, &write) {
             Ok(warnings) => {
                 for warning in warnings {
@@ -180,7 +281,11 @@ impl Call<'_> {
             }
             Err(errors) => {
                 let (group, _) = split_api_version(&self.resource().storage_api_version);
-                Err(Status::invalid(GroupName::new(group, object.kind()), object.name(), errors))
+                Err(Status::invalid(
+                    GroupName::new(group, object.kind()),
+                    object.name(),
+                    errors,
+                ))
             }
         }
     }
@@ -194,38 +299,69 @@ impl Call<'_> {
     ) -> Result<Plan> {
         let resource = self.resource();
         let encoded = self.encode(&mut object, Limits::of(attempt, live)).await?;
-        let answer = Object { encoded: encoded.clone(), revision: live.map_or(0, |live| live.record.revision) };
-        let is_same = |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
+        let answer = Object {
+            encoded: encoded.clone(),
+            revision: live.map_or(0, |live| live.record.revision),
+        };
+        let is_same =
+            |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
         if attempt.dry_run || live.is_some_and(is_same) {
-            return Ok(Plan { writes: Vec::new(), object: answer });
+            return Ok(Plan {
+                writes: Vec::new(),
+                object: answer,
+            });
         }
         let mut write = match live {
-            Some(live) => {
-                StoreWrite::update(resource.collection(), live.record.key.clone(), live.record.revision, encoded)
-            }
-            None => StoreWrite::create(resource.collection(), resource.key(self.namespace(), object.name())?, encoded),
+            Some(live) => StoreWrite::update(
+                resource.collection(),
+                live.record.key.clone(),
+                live.record.revision,
+                encoded,
+            ),
+            None => StoreWrite::create(
+                resource.collection(),
+                resource.key(self.namespace(), object.name())?,
+                encoded,
+            ),
         };
         if live.is_none() && resource.is_custom() {
             write = self.while_defined(attempt, write)?;
         }
         let expires = resource.rules()?.strategy.traits().expires;
-        let write = write.expiring_after(self.registry().config.event_time_to_live.filter(|_| expires));
-        Ok(Plan { writes: self.with_companions(write, attempt, Some(&object)).await?, object: answer })
+        let write = write.expiring_after(
+            self.registry()
+                .config
+                .event_time_to_live
+                .filter(|_| expires),
+        );
+        Ok(Plan {
+            writes: self.with_companions(write, attempt, Some(&object)).await?,
+            object: answer,
+        })
     }
 
     /// The object's bytes in the storage version.
     async fn encode(&self, object: &mut Value, limits: Limits<'_>) -> Result<Encoded> {
         let resource = self.resource();
-        resource.rules()?.complete(object).map_err(Status::internal)?;
+        resource
+            .rules()?
+            .complete(object)
+            .map_err(Status::internal)?;
         limits.check_depth(object)?;
         let mut converted = None;
         if resource.api_version != resource.storage_api_version {
-            converted = Some(resource.convert_one(object.clone(), &resource.storage_api_version).await?);
+            converted = Some(
+                resource
+                    .convert_one(object.clone(), &resource.storage_api_version)
+                    .await?,
+            );
         }
         let in_this_version = converted.is_none();
         let stored = converted.as_mut().unwrap_or(object);
         stored.entry("metadata").remove("resourceVersion");
-        let schema = resource.rules_in(stored.api_version()).map_or(resource.rules()?.schema, |rules| rules.schema);
+        let schema = resource
+            .rules_in(stored.api_version())
+            .map_or(resource.rules()?.schema, |rules| rules.schema);
 
         let encoded = limits.encode(resource, schema, stored)?;
         if in_this_version {
@@ -239,7 +375,10 @@ impl Call<'_> {
         if writes.is_empty() {
             return Ok(Some(object));
         }
-        Ok(self.commit(writes).await?.map(|revision| Object { revision, ..object }))
+        Ok(self
+            .commit(writes)
+            .await?
+            .map(|revision| Object { revision, ..object }))
     }
 }
 
@@ -247,12 +386,26 @@ impl Call<'_> {
 fn christen(object: &mut Value, name: &str) {
     let metadata = object.entry("metadata");
     metadata.set("name", name);
-    metadata.set("uid", &*uuid::Uuid::new_v4().hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
+    metadata.set(
+        "uid",
+        &*uuid::Uuid::new_v4()
+            .hyphenated()
+            .encode_lower(&mut uuid::Uuid::encode_buffer()),
+    );
     metadata.set("creationTimestamp", Time::now());
 }
 
 /// What a new object says in these does not count.
 pub(super) fn drop_server_owned(object: &mut Value) {
-    let owned = ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
-    object.entry("metadata").make_map().retain(|key, _| !owned.contains(&key));
+    let owned = [
+        "uid",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "selfLink",
+    ];
+    object
+        .entry("metadata")
+        .make_map()
+        .retain(|key, _| !owned.contains(&key));
 }

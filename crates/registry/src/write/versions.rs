@@ -23,23 +23,39 @@ struct Conversion {
 
 impl<'a> ResourceVersions<'a> {
     pub(super) fn of(resource: &'a Resource) -> Self {
-        Self { resource, made: Vec::new(), awaited: Cell::new(None) }
+        Self {
+            resource,
+            made: Vec::new(),
+            awaited: Cell::new(None),
+        }
     }
 
     /// Makes the conversion that the last run lacked. Returns whether there was one.
     pub(super) async fn catch_up(&mut self) -> bool {
-        let Some(conversion) = self.awaited.take() else { return false };
-        let outcome = Box::pin(self.resource.convert_one(conversion.object.clone(), &conversion.api_version)).await;
+        let Some(conversion) = self.awaited.take() else {
+            return false;
+        };
+        let outcome = Box::pin(
+            self.resource
+                .convert_one(conversion.object.clone(), &conversion.api_version),
+        )
+        .await;
         self.made.push((conversion, outcome));
         true
     }
 
     fn convert_by_webhook(&self, object: &Value, api_version: &str) -> Result<Value, String> {
-        let made = self.made.iter().find(|(made, _)| made.api_version == api_version && made.object == *object);
+        let made = self
+            .made
+            .iter()
+            .find(|(made, _)| made.api_version == api_version && made.object == *object);
         if let Some((_, outcome)) = made {
             return outcome.clone().map_err(|error| error.message);
         }
-        self.awaited.set(Some(Conversion { object: object.clone(), api_version: api_version.into() }));
+        self.awaited.set(Some(Conversion {
+            object: object.clone(),
+            api_version: api_version.into(),
+        }));
         Err("the conversion webhook has yet to be called".to_owned())
     }
 }
@@ -48,19 +64,26 @@ impl Versions for ResourceVersions<'_> {
     fn schema(&self, api_version: &str) -> Option<&Schema> {
         // Upstream forgets who wrote an event through the other of its two groups.
         let is_in_group = split_api_version(api_version).0 == self.resource.group;
-        self.resource.rules_in(api_version).filter(|_| is_in_group).map(|rules| rules.schema)
+        self.resource
+            .rules_in(api_version)
+            .filter(|_| is_in_group)
+            .map(|rules| rules.schema)
     }
 
     fn check(&self, api_version: &str) -> Result<(), String> {
         if self.resource.is_custom() && self.schema(api_version).is_none() {
-            return Err(format!("request to convert CR to an invalid group/version: {api_version}"));
+            return Err(format!(
+                "request to convert CR to an invalid group/version: {api_version}"
+            ));
         }
         Ok(())
     }
 
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String> {
         // An object that is yet to be created has nothing that a webhook could convert.
-        let is_blank = object.entries().all(|(key, _)| matches!(key, "apiVersion" | "kind"));
+        let is_blank = object
+            .entries()
+            .all(|(key, _)| matches!(key, "apiVersion" | "kind"));
         if self.resource.has_conversion_webhook() && !is_blank {
             return self.convert_by_webhook(object, api_version);
         }
@@ -70,7 +93,9 @@ impl Versions for ResourceVersions<'_> {
         }
         converted.set("apiVersion", api_version);
         if let Some(schema) = self.schema(api_version) {
-            schema.conform(&mut converted).map_err(|error| error.to_string())?;
+            schema
+                .conform(&mut converted)
+                .map_err(|error| error.to_string())?;
         }
         Ok(converted)
     }

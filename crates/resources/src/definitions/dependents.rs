@@ -16,19 +16,33 @@ const PERIOD: Duration = Duration::from_millis(20);
 /// A dependent may never go, as when a webhook refuses its deletion.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) async fn wait_until_collected(connection: &Connection, group: &str, plural: &str) -> Result<()> {
-    let Some(owners) = connection.served_as(group, plural).await? else { return Ok(()) };
-    let api_versions: Vec<_> = owners.versions.iter().map(|version| join_api_version(group, version)).collect();
+pub(super) async fn wait_until_collected(
+    connection: &Connection,
+    group: &str,
+    plural: &str,
+) -> Result<()> {
+    let Some(owners) = connection.served_as(group, plural).await? else {
+        return Ok(());
+    };
+    let api_versions: Vec<_> = owners
+        .versions
+        .iter()
+        .map(|version| join_api_version(group, version))
+        .collect();
     let is_dependent = |entry: &Entry| {
         let mut references = entry.owners.iter();
         !entry.is_deleted
-            && references.any(|it| it.kind == owners.resource.kind && api_versions.contains(&it.api_version))
+            && references
+                .any(|it| it.kind == owners.resource.kind && api_versions.contains(&it.api_version))
     };
     let mut dependents = Vec::<(Informer, Key)>::new();
     for served in connection.served().await? {
         if served.resource != *EVENTS && (served.namespaced || !owners.namespaced) {
             let objects = connection.informer(&served.resource);
-            let found = objects.all().into_iter().filter(|entry| is_dependent(entry));
+            let found = objects
+                .all()
+                .into_iter()
+                .filter(|entry| is_dependent(entry));
             dependents.extend(found.map(|entry| (objects.clone(), entry.key.clone())));
         }
     }
@@ -36,7 +50,8 @@ pub(super) async fn wait_until_collected(connection: &Connection, group: &str, p
     while !dependents.is_empty() && last_progress.elapsed() < PATIENCE {
         tokio::time::sleep(PERIOD).await;
         let before = dependents.len();
-        dependents.retain(|(objects, key)| objects.get(key).is_some_and(|entry| is_dependent(&entry)));
+        dependents
+            .retain(|(objects, key)| objects.get(key).is_some_and(|entry| is_dependent(&entry)));
         if dependents.len() < before {
             last_progress = Instant::now();
         }

@@ -5,7 +5,11 @@ use skeg_object::{Str, Time, Value};
 
 /// Resources and kinds are named apart. Each field has the reason that reports a conflict over it.
 const NAMESPACES: [&[(&str, &str)]; 2] = [
-    &[("plural", "PluralConflict"), ("singular", "SingularConflict"), ("shortNames", "ShortNamesConflict")],
+    &[
+        ("plural", "PluralConflict"),
+        ("singular", "SingularConflict"),
+        ("shortNames", "ShortNamesConflict"),
+    ],
     &[("kind", "KindConflict"), ("listKind", "ListKindConflict")],
 ];
 
@@ -23,8 +27,14 @@ pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
     let group = definition["spec"]["group"].text();
     let mut claims = Vec::new();
     for (namespace, fields) in NAMESPACES.into_iter().enumerate() {
-        let names = fields.iter().flat_map(|(field, _)| each(&definition["status"]["acceptedNames"][*field]));
-        claims.extend(names.map(|name| Claim { group: group.into(), namespace, name: name.into() }));
+        let names = fields
+            .iter()
+            .flat_map(|(field, _)| each(&definition["status"]["acceptedNames"][*field]));
+        claims.extend(names.map(|name| Claim {
+            group: group.into(),
+            namespace,
+            name: name.into(),
+        }));
     }
     claims
 }
@@ -44,7 +54,13 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
 
     let mut conflict = None;
     for (namespace, fields) in NAMESPACES.into_iter().enumerate() {
-        let is_taken = |name: &&str| is_taken(&Claim { group: group.into(), namespace, name: (*name).into() });
+        let is_taken = |name: &&str| {
+            is_taken(&Claim {
+                group: group.into(),
+                namespace,
+                name: (*name).into(),
+            })
+        };
         for &(field, reason) in fields {
             match each(&wanted[field]).find(is_taken) {
                 Some(name) => conflict = Some((reason, format!("{name:?} is already in use"))),
@@ -54,16 +70,34 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
     }
     take("categories");
 
-    let (reason, message) =
-        conflict.as_ref().map_or(("NoConflicts", "no conflicts found"), |(reason, why)| (reason, why));
+    let (reason, message) = conflict
+        .as_ref()
+        .map_or(("NoConflicts", "no conflicts found"), |(reason, why)| {
+            (reason, why)
+        });
     // Upstream lists every short name that is taken, and on a shared etcd would put its words back for ever.
-    let stored = conditions::find(definition, "NamesAccepted").map(|stored| stored["message"].text().to_owned());
-    let message = stored.as_deref().filter(|stored| stored.contains(message)).unwrap_or(message);
-    Condition { kind: "NamesAccepted", holds: conflict.is_none(), reason, message }.set(definition, now);
+    let stored = conditions::find(definition, "NamesAccepted")
+        .map(|stored| stored["message"].text().to_owned());
+    let message = stored
+        .as_deref()
+        .filter(|stored| stored.contains(message))
+        .unwrap_or(message);
+    Condition {
+        kind: "NamesAccepted",
+        holds: conflict.is_none(),
+        reason,
+        message,
+    }
+    .set(definition, now);
     definition.entry("status").set("acceptedNames", accepted);
 }
 
 /// The names in a field, which holds one or a list.
 fn each(field: &Value) -> impl Iterator<Item = &str> {
-    field.items().iter().chain([field]).filter_map(Value::as_str).filter(|name| !name.is_empty())
+    field
+        .items()
+        .iter()
+        .chain([field])
+        .filter_map(Value::as_str)
+        .filter(|name| !name.is_empty())
 }

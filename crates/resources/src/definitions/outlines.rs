@@ -33,7 +33,9 @@ impl Outlines {
     }
 
     pub(super) fn is_held_by_another(&self, claim: &Claim, definition: &str) -> bool {
-        self.holders.get(claim).is_some_and(|holders| holders.iter().any(|holder| holder != definition))
+        self.holders
+            .get(claim)
+            .is_some_and(|holders| holders.iter().any(|holder| holder != definition))
     }
 }
 
@@ -44,7 +46,9 @@ impl Projection for Outlines {
         definition.entry("spec").remove("versions");
         let metadata = definition.entry("metadata");
         metadata.remove("managedFields");
-        metadata.entry("annotations").remove("kubectl.kubernetes.io/last-applied-configuration");
+        metadata
+            .entry("annotations")
+            .remove("kubectl.kubernetes.io/last-applied-configuration");
 
         for claim in names::held_by(&definition) {
             self.holders.entry(claim).or_default().insert(name.clone());
@@ -56,10 +60,16 @@ impl Projection for Outlines {
     }
 
     fn remove(&mut self, _: usize, _: &str, name: &str) {
-        let Some(definition) = self.by_name.remove(name) else { return };
+        let Some(definition) = self.by_name.remove(name) else {
+            return;
+        };
         self.waiting.remove(name);
         for claim in names::held_by(&definition) {
-            if self.holders.get_mut(&claim).is_some_and(|holders| holders.remove(name) && holders.is_empty()) {
+            if self
+                .holders
+                .get_mut(&claim)
+                .is_some_and(|holders| holders.remove(name) && holders.is_empty())
+            {
                 self.holders.remove(&claim);
             }
         }

@@ -16,27 +16,47 @@ async fn until(holds: impl Fn() -> bool) {
 #[tokio::test]
 async fn a_creation_that_was_planned_before_its_definition_went_is_not_stored() {
     let store = Store::in_memory(Default::default());
-    let registry =
-        Arc::new(Registry::new(store.clone(), Default::default(), Plugins::new(Arc::new(Rbac::new(&store)))));
+    let registry = Arc::new(Registry::new(
+        store.clone(),
+        Default::default(),
+        Plugins::new(Arc::new(Rbac::new(&store))),
+    ));
     tokio::spawn(run(registry.clone(), None));
-    let version =
-        value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let version = value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let definition = value!({
         "metadata": {"name": "widgets.example.com"},
         "spec": {"group": "example.com", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"}, "versions": [version]},
     });
     let options = WriteOptions::system();
-    registry.system(API_VERSION, PLURAL, "", "").unwrap().create(definition.into(), &options).await.unwrap();
-    let is_served = || registry.catalog().find("example.com", "v1", "widgets").is_some();
+    registry
+        .system(API_VERSION, PLURAL, "", "")
+        .unwrap()
+        .create(definition.into(), &options)
+        .await
+        .unwrap();
+    let is_served = || {
+        registry
+            .catalog()
+            .find("example.com", "v1", "widgets")
+            .is_some()
+    };
     until(is_served).await;
 
-    let widget = value!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}});
-    let call = registry.system("example.com/v1", "widgets", "", "a").unwrap();
+    let widget =
+        value!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}});
+    let call = registry
+        .system("example.com/v1", "widgets", "", "a")
+        .unwrap();
     let writes = call.stage(widget.clone(), &options).await.unwrap();
-    let definition = registry.system(API_VERSION, PLURAL, "", "widgets.example.com").unwrap();
+    let definition = registry
+        .system(API_VERSION, PLURAL, "", "widgets.example.com")
+        .unwrap();
     definition.delete(&DeleteOptions::default()).await.unwrap();
     until(|| !is_served()).await;
 
-    assert!(matches!(store.commit(writes).await, Err(CommitError::Conflict { .. })));
+    assert!(matches!(
+        store.commit(writes).await,
+        Err(CommitError::Conflict { .. })
+    ));
     assert!(call.stage(widget, &options).await.is_err());
 }

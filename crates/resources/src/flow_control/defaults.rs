@@ -36,18 +36,22 @@ fn suggested_schemas() -> impl Iterator<Item = (&'static str, &'static str, Valu
     let manager = || user("system:kube-controller-manager");
     let scheduler = || user("system:kube-scheduler");
     let system = || value!({"kind": "ServiceAccount", "serviceAccount": {"namespace": "kube-system", "name": "*"}});
-    let everyone = || vec![group("system:unauthenticated"), group("system:authenticated")];
+    let everyone = || {
+        vec![
+            group("system:unauthenticated"),
+            group("system:authenticated"),
+        ]
+    };
     let nodes = || vec![group("system:nodes")];
 
     let anywhere = |group: &str, resources: Value| value!({"verbs": ["*"], "apiGroups": [group], "resources": resources, "clusterScope": true, "namespaces": ["*"]});
     let leases = |verbs: Value| value!({"verbs": verbs, "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "namespaces": ["*"]});
     let paths = |verb: &str, paths: Value| value!([{"verbs": [verb], "nonResourceURLs": paths}]);
-    let all =
-        || value!({"resourceRules": [(anywhere("*", value!(["*"])))], "nonResourceRules": (paths("*", value!(["*"])))});
-    let probes = value!({"nonResourceRules": (paths("get", value!(["/healthz", "/readyz", "/livez"])))});
+    let all = || value!({"resourceRules": [(anywhere("*", value!(["*"])))], "nonResourceRules": (paths("*", value!(["*"])))});
+    let probes =
+        value!({"nonResourceRules": (paths("get", value!(["/healthz", "/readyz", "/livez"])))});
     let elections = value!({"resourceRules": [(leases(value!(["get", "create", "update"])))]});
-    let heartbeats =
-        value!({"resourceRules": [(anywhere("", value!(["nodes", "nodes/status"]))), (leases(value!(["*"])))]});
+    let heartbeats = value!({"resourceRules": [(anywhere("", value!(["nodes", "nodes/status"]))), (leases(value!(["*"])))]});
 
     let by_user = Some("ByUser");
     let by_namespace = Some("ByNamespace");
@@ -78,15 +82,27 @@ fn suggested_schemas() -> impl Iterator<Item = (&'static str, &'static str, Valu
 pub fn repairs(registry: &Registry) -> Result<Vec<Value>> {
     let stored = stored(registry, &KINDS)?;
     let mut repairs = Vec::new();
-    let suggested = suggested_levels().chain(suggested_schemas()).map(|default| (false, default));
-    for (is_mandatory, (kind, name, spec)) in mandatory_objects().map(|default| (true, default)).chain(suggested) {
-        let current = stored.iter().find(|object| object.kind() == kind && object.name() == name);
-        let fresh = || value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}});
+    let suggested = suggested_levels()
+        .chain(suggested_schemas())
+        .map(|default| (false, default));
+    for (is_mandatory, (kind, name, spec)) in mandatory_objects()
+        .map(|default| (true, default))
+        .chain(suggested)
+    {
+        let current = stored
+            .iter()
+            .find(|object| object.kind() == kind && object.name() == name);
+        let fresh =
+            || value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}});
         let mut object = current.map_or_else(fresh, Value::clone);
-        let is_untouched = current.is_none_or(|current| current["metadata"]["generation"].as_int() == Some(1));
+        let is_untouched =
+            current.is_none_or(|current| current["metadata"]["generation"].as_int() == Some(1));
         let follows = is_mandatory || auto_update(&object).unwrap_or(is_untouched);
         if auto_update(&object) != Some(follows) {
-            object.entry("metadata").entry("annotations").set(AUTO_UPDATE, follows.to_string());
+            object
+                .entry("metadata")
+                .entry("annotations")
+                .set(AUTO_UPDATE, follows.to_string());
         }
         // Validation fixes the spec of a mandatory object, but for what users may tune.
         if current.is_none() || (follows && !is_mandatory) {
@@ -100,14 +116,24 @@ pub fn repairs(registry: &Registry) -> Result<Vec<Value>> {
 /// Makes the repairs, and deletes what claims to be a default and is not one, such as those of another version.
 pub(super) async fn restore(registry: &Registry) -> Result<()> {
     registry.seed(repairs(registry)?).await?;
-    let defaults: Vec<_> = mandatory_objects().chain(suggested_levels()).chain(suggested_schemas()).collect();
+    let defaults: Vec<_> = mandatory_objects()
+        .chain(suggested_levels())
+        .chain(suggested_schemas())
+        .collect();
     for (kind, plural) in KINDS {
         for object in stored(registry, &[(kind, plural)])? {
-            let is_default = defaults.iter().any(|default| (default.0, default.1) == (kind, object.name()));
+            let is_default = defaults
+                .iter()
+                .any(|default| (default.0, default.1) == (kind, object.name()));
             if !is_default && auto_update(&object) == Some(true) {
-                let options =
-                    DeleteOptions { resource_version: Some(object.resource_version().into()), ..Default::default() };
-                registry.system(API_VERSION, plural, "", object.name())?.delete(&options).await?;
+                let options = DeleteOptions {
+                    resource_version: Some(object.resource_version().into()),
+                    ..Default::default()
+                };
+                registry
+                    .system(API_VERSION, plural, "", object.name())?
+                    .delete(&options)
+                    .await?;
             }
         }
     }

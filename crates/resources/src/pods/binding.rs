@@ -21,11 +21,20 @@ impl Action for Bindings {
         let target = Binding::of(&object).target();
         // Upstream answers these two with a 500, unlike other invalid fields.
         if !matches!(target.kind().get(), "" | "Node") {
-            return Err(Status::unclassified(target.kind().not_supported(&["Node", "<empty>"])));
+            return Err(Status::unclassified(
+                target.kind().not_supported(&["Node", "<empty>"]),
+            ));
         }
-        let node = target.name().opt().ok_or_else(|| Status::unclassified(target.name().required("")))?;
+        let node = target
+            .name()
+            .opt()
+            .ok_or_else(|| Status::unclassified(target.name().required("")))?;
 
-        let pods = attempt.call.registry().system("v1", "pods", attempt.call.namespace(), attempt.name)?;
+        let pods =
+            attempt
+                .call
+                .registry()
+                .system("v1", "pods", attempt.call.namespace(), attempt.name)?;
         let preconditions = DeleteOptions {
             uid: metadata.uid().opt().map(str::to_owned),
             resource_version: metadata.resource_version().opt().map(str::to_owned),
@@ -33,7 +42,8 @@ impl Action for Bindings {
         };
         let bind = |pod: &mut Value| {
             let stale = |error: Status| error.about(pods.resource().group_resource(), attempt.name);
-            pods.check_preconditions(pod, &preconditions).map_err(stale)?;
+            pods.check_preconditions(pod, &preconditions)
+                .map_err(stale)?;
             if let Some(why) = obstacle(Pod::of(pod)) {
                 return Err(Status::conflict(
                     GroupName::new("", "pods/binding"),
@@ -46,7 +56,13 @@ impl Action for Bindings {
             for (key, text) in metadata.annotations().strs() {
                 edit.metadata().annotations().insert(key, text);
             }
-            Condition { kind: "PodScheduled", holds: true, reason: "", message: "" }.set(pod, Time::now());
+            Condition {
+                kind: "PodScheduled",
+                holds: true,
+                reason: "",
+                message: "",
+            }
+            .set(pod, Time::now());
             Ok(())
         };
         pods.amend(attempt.dry_run, bind).await.map(|_| success())
@@ -59,6 +75,7 @@ fn obstacle(pod: Pod<'_>) -> Option<String> {
     } else if let Some(node) = pod.spec().node_name().opt() {
         Some(format!("is already assigned to node {node:?}"))
     } else {
-        (!pod.spec().scheduling_gates().is_empty()).then(|| "has non-empty .spec.schedulingGates".to_owned())
+        (!pod.spec().scheduling_gates().is_empty())
+            .then(|| "has non-empty .spec.schedulingGates".to_owned())
     }
 }

@@ -7,7 +7,9 @@ use skeg_kinds::conditions;
 use skeg_kinds::core::service::{Family, is_external_name, is_headless};
 use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_object::{Path, Status, Value, value};
-use skeg_registry::{Attempt, Cache, Collection, Object, Store, StoreWrite, WriteOptions, collection_of};
+use skeg_registry::{
+    Attempt, Cache, Collection, Object, Store, StoreWrite, WriteOptions, collection_of,
+};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceSpecMut};
 use skeg_schema::api::networking::v1::{IPAddress, ServiceCIDR};
@@ -35,20 +37,39 @@ impl Addresses {
     pub(super) fn new(store: &Store, configured: Vec<Cidr>) -> Self {
         let ranges = Cache::new(store, GROUP, "servicecidrs", |object| {
             let range = ServiceCIDR::of(&object);
-            let is_ready = conditions::find(&object, "Ready").is_none() || conditions::holds(&object, "Ready");
+            let is_ready =
+                conditions::find(&object, "Ready").is_none() || conditions::holds(&object, "Ready");
             let is_open = is_ready && !range.metadata().deletion_timestamp().is_set();
-            range.spec().cidrs().strs().filter_map(Cidr::parse).filter(|_| is_open).collect()
+            range
+                .spec()
+                .cidrs()
+                .strs()
+                .filter_map(Cidr::parse)
+                .filter(|_| is_open)
+                .collect()
         });
-        Self { configured, ranges, taken: collection_of(store, GROUP, "ipaddresses") }
+        Self {
+            configured,
+            ranges,
+            taken: collection_of(store, GROUP, "ipaddresses"),
+        }
     }
 
     pub(super) fn families(&self) -> Vec<Family> {
-        self.configured.iter().map(|range| Family::of(range.address)).collect()
+        self.configured
+            .iter()
+            .map(|range| Family::of(range.address))
+            .collect()
     }
 
     /// The default ServiceCIDR's ranges come first.
     fn open_ranges(&self) -> Vec<Cidr> {
-        let mut ranges = self.ranges.get("", DEFAULT_RANGE).as_deref().unwrap_or(&self.configured).clone();
+        let mut ranges = self
+            .ranges
+            .get("", DEFAULT_RANGE)
+            .as_deref()
+            .unwrap_or(&self.configured)
+            .clone();
         ranges.extend(self.ranges.list("").iter().flat_map(|ranges| ranges.iter()));
         ranges
     }
@@ -62,15 +83,24 @@ impl Addresses {
         let old = attempt.old.map(|old| Service::of(old).spec());
         let held = old.map_or(0, |old| old.cluster_ips().len());
         // A Service that has an address cannot become headless, which validation reports.
-        if is_external_name(spec.view()) || old.is_some_and(is_headless) || (held == 0 && is_headless(spec.view())) {
+        if is_external_name(spec.view())
+            || old.is_some_and(is_headless)
+            || (held == 0 && is_headless(spec.view()))
+        {
             return Ok(());
         }
-        let families: Vec<_> = spec.view().ip_families().strs().filter_map(Family::named).collect();
+        let families: Vec<_> = spec
+            .view()
+            .ip_families()
+            .strs()
+            .filter_map(Family::named)
+            .collect();
         for (index, family) in families.into_iter().enumerate().skip(held) {
             if let Some(wanted) = parse_ip(spec.view().cluster_ips().at(index).get()) {
                 self.check(wanted, attempt.dry_run).map_err(|why| {
                     let why = format!("failed to allocate IP {wanted}: {why}");
-                    let error = Path::from("spec.clusterIPs").invalid(spec.view().cluster_ips().to_value(), why);
+                    let error = Path::from("spec.clusterIPs")
+                        .invalid(spec.view().cluster_ips().to_value(), why);
                     super::invalid(attempt, vec![error])
                 })?;
             } else {
@@ -84,9 +114,15 @@ impl Addresses {
 
     /// As upstream's does, a dry run overlooks that an address is taken.
     fn check(&self, address: IpAddr, dry_run: bool) -> Result<(), &'static str> {
-        let holds = |range: &Cidr| range.offset(address).is_some_and(|offset| (1..=usable(*range)).contains(&offset));
+        let holds = |range: &Cidr| {
+            range
+                .offset(address)
+                .is_some_and(|offset| (1..=usable(*range)).contains(&offset))
+        };
         if !self.open_ranges().iter().any(holds) {
-            Err("the provided network does not match the current range of any ServiceCIDR that is ready")
+            Err(
+                "the provided network does not match the current range of any ServiceCIDR that is ready",
+            )
         } else if !dry_run && self.taken.get(&self.key(address)).is_some() {
             Err("provided IP is already allocated")
         } else {
@@ -95,38 +131,63 @@ impl Addresses {
     }
 
     fn find_free(&self, family: Family) -> Result<IpAddr> {
-        let free =
-            self.open_ranges().into_iter().filter(|range| Family::of(range.address) == family).find_map(|range| {
+        let free = self
+            .open_ranges()
+            .into_iter()
+            .filter(|range| Family::of(range.address) == family)
+            .find_map(|range| {
                 let reserved = (range.host_mask().saturating_add(1) / 16).clamp(16, 256);
                 let is_free = |index| self.taken.get(&self.key(range.nth(index + 1))).is_none();
                 pick(usable(range), reserved, is_free).map(|index| range.nth(index + 1))
             });
-        free.ok_or_else(|| Status::internal("failed to allocate a serviceIP: range is full; add a ServiceCIDR"))
+        free.ok_or_else(|| {
+            Status::internal("failed to allocate a serviceIP: range is full; add a ServiceCIDR")
+        })
     }
 
     /// Makes the IPAddresses that the Service gains, and removes those that it gives up.
-    pub(super) async fn records(&self, attempt: &Attempt<'_>, service: Option<&Value>) -> Result<Vec<StoreWrite>> {
+    pub(super) async fn records(
+        &self,
+        attempt: &Attempt<'_>,
+        service: Option<&Value>,
+    ) -> Result<Vec<StoreWrite>> {
         let before = held_by(attempt.old);
         let after = held_by(service);
         let namespace = attempt.call.namespace();
         let mut writes = Vec::new();
         for &address in after.difference(&before) {
             let name = address.to_string();
-            let call = attempt.call.registry().system(API_VERSION, "ipaddresses", "", &name)?;
+            let call = attempt
+                .call
+                .registry()
+                .system(API_VERSION, "ipaddresses", "", &name)?;
             let mut record = value!({
                 "metadata": {"name": (name.as_str()), "labels": {
                     "ipaddress.kubernetes.io/ip-family": (Family::of(address).name()),
                 }},
                 "spec": {"parentRef": {"resource": "services", "namespace": namespace, "name": (attempt.name)}},
             });
-            record.entry("metadata").entry("labels").set(MANAGER_LABEL, MANAGER);
+            record
+                .entry("metadata")
+                .entry("labels")
+                .set(MANAGER_LABEL, MANAGER);
             writes.extend(call.stage_creation(record, &WriteOptions::system()).await?);
         }
-        for record in before.difference(&after).filter_map(|&address| self.taken.get(&self.key(address))) {
+        for record in before
+            .difference(&after)
+            .filter_map(|&address| self.taken.get(&self.key(address)))
+        {
             let tree = Object::from(&*record).tree()?;
             let parent = IPAddress::of(&tree).spec().parent_ref();
-            if parent.resource() == "services" && parent.namespace() == namespace && parent.name() == attempt.name {
-                writes.push(StoreWrite::delete(&self.taken, record.key.clone(), record.revision));
+            if parent.resource() == "services"
+                && parent.namespace() == namespace
+                && parent.name() == attempt.name
+            {
+                writes.push(StoreWrite::delete(
+                    &self.taken,
+                    record.key.clone(),
+                    record.revision,
+                ));
             }
         }
         Ok(writes)
@@ -135,7 +196,9 @@ impl Addresses {
 
 /// How many addresses a range can give: all but the first, and in IPv4 the last.
 fn usable(range: Cidr) -> u128 {
-    range.host_mask().saturating_sub(range.address.is_ipv4().into())
+    range
+        .host_mask()
+        .saturating_sub(range.address.is_ipv4().into())
 }
 
 pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<IpAddr> {

@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 
-use skeg_kinds::core::service::{is_external_name, is_load_balancer, needs_health_check, node_ports};
+use skeg_kinds::core::service::{
+    is_external_name, is_load_balancer, needs_health_check, node_ports,
+};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ServiceSpec, ServiceSpecMut};
 
 /// Whether a port that names no node port is given one.
 pub(super) fn wants_node_ports(spec: ServiceSpec<'_>) -> bool {
-    spec.r#type() == "NodePort" || (is_load_balancer(spec) && spec.allocate_load_balancer_node_ports().get())
+    spec.r#type() == "NodePort"
+        || (is_load_balancer(spec) && spec.allocate_load_balancer_node_ports().get())
 }
 
 pub(super) fn fill_in(mut spec: ServiceSpecMut<'_>, old: Option<ServiceSpec<'_>>) {
@@ -43,15 +46,22 @@ fn keep_addresses(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
 fn keep_ports(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
     if wants_node_ports(spec.view()) && wants_node_ports(old) {
         let named = node_ports(spec.view());
-        let before: HashMap<_, _> =
-            old.ports().iter().map(|port| (port.name().get(), port.node_port().get())).collect();
+        let before: HashMap<_, _> = old
+            .ports()
+            .iter()
+            .map(|port| (port.name().get(), port.node_port().get()))
+            .collect();
         for mut port in spec.ports().iter() {
-            if let Some(&number) = before.get(port.view().name().get()).filter(|number| !named.contains(number)) {
+            if let Some(&number) = before
+                .get(port.view().name().get())
+                .filter(|number| !named.contains(number))
+            {
                 port.node_port().or(number);
             }
         }
     }
     if needs_health_check(spec.view()) && needs_health_check(old) {
-        spec.health_check_node_port().or(old.health_check_node_port().get());
+        spec.health_check_node_port()
+            .or(old.health_check_node_port().get());
     }
 }

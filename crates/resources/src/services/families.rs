@@ -22,43 +22,68 @@ pub(super) fn settle(
     // With no address and no pods, a Service is only a name in DNS, and may have any family.
     let is_only_a_name = spec.view().cluster_ip() == "None" && spec.view().selector().is_empty();
     let usual = if is_only_a_name { REQUIRE_DUAL } else { SINGLE };
-    spec.ip_family_policy().or(old.and_then(|old| old.ip_family_policy().opt()).unwrap_or(usual));
+    spec.ip_family_policy().or(old
+        .and_then(|old| old.ip_family_policy().opt())
+        .unwrap_or(usual));
     check(spec.view(), validate_addresses)?;
 
     let is_single = spec.view().ip_family_policy() == SINGLE;
     if let Some(old) = old.filter(|_| is_single) {
         drop_second_address(&mut spec, old);
     }
-    check(spec.view(), |spec, errors| validate_policy(spec, old, offered, errors))?;
+    check(spec.view(), |spec, errors| {
+        validate_policy(spec, old, offered, errors)
+    })?;
 
-    let mut families: Vec<_> = spec.view().ip_families().strs().filter_map(Family::named).collect();
+    let mut families: Vec<_> = spec
+        .view()
+        .ip_families()
+        .strs()
+        .filter_map(Family::named)
+        .collect();
     families.extend(unlabelled(spec.view()).map(|(_, family)| family));
     if !is_only_a_name {
-        check(spec.view(), |spec, errors| validate_offered(spec, offered, errors))?;
+        check(spec.view(), |spec, errors| {
+            validate_offered(spec, offered, errors)
+        })?;
     }
     if families.is_empty() {
         families.extend(offered.first());
     }
-    if let (&[only], false, true) = (&families[..], is_single, is_only_a_name || offered.len() > 1) {
+    if let (&[only], false, true) = (
+        &families[..],
+        is_single,
+        is_only_a_name || offered.len() > 1,
+    ) {
         families.push(only.other());
     }
-    spec.ip_families().set(families.into_iter().map(Family::name).collect::<Value>());
+    spec.ip_families()
+        .set(families.into_iter().map(Family::name).collect::<Value>());
     Ok(())
 }
 
 /// The paths in errors start at the Service, although a write view starts at its `spec`.
-fn check(spec: ServiceSpec<'_>, rules: impl FnOnce(ServiceSpec<'_>, &mut Errors)) -> Result<(), Errors> {
+fn check(
+    spec: ServiceSpec<'_>,
+    rules: impl FnOnce(ServiceSpec<'_>, &mut Errors),
+) -> Result<(), Errors> {
     let mut errors = Errors::new();
     rules(spec, &mut errors);
     for error in errors.iter_mut() {
         error.path = format!("spec.{}", error.path).into();
     }
-    if errors.is_empty() { Ok(()) } else { Err(errors) }
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(errors)
+    }
 }
 
 /// A Service that only prefers two families does not gain or lose one because the cluster has.
 fn stays_as_it_is(spec: ServiceSpec<'_>, old: ServiceSpec<'_>) -> bool {
-    [spec, old].iter().all(|spec| spec.ip_family_policy() == PREFER_DUAL)
+    [spec, old]
+        .iter()
+        .all(|spec| spec.ip_family_policy() == PREFER_DUAL)
         && spec.r#type().same(old.r#type())
         && spec.cluster_ips().same(old.cluster_ips())
         && spec.ip_families().same(old.ip_families())
@@ -76,34 +101,66 @@ fn drop_second_address(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
 
 /// The addresses that have no entry in `ipFamilies` yet.
 fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)> {
-    let addresses = spec.cluster_ips().iter().skip(spec.ip_families().len()).filter(move |_| !is_headless(spec));
+    let addresses = spec
+        .cluster_ips()
+        .iter()
+        .skip(spec.ip_families().len())
+        .filter(move |_| !is_headless(spec));
     addresses.filter_map(|address| Some((address, Family::of(parse_ip(address.get())?))))
 }
 
-fn validate_policy(spec: ServiceSpec<'_>, old: Option<ServiceSpec<'_>>, offered: &[Family], errors: &mut Errors) {
+fn validate_policy(
+    spec: ServiceSpec<'_>,
+    old: Option<ServiceSpec<'_>>,
+    offered: &[Family],
+    errors: &mut Errors,
+) {
     let policy = spec.ip_family_policy();
     let lists = [
-        (spec.cluster_ips(), old.map(|old| old.cluster_ips()), "cluster IP", "cluster IPs"),
-        (spec.ip_families(), old.map(|old| old.ip_families()), "IP family", "IP families"),
+        (
+            spec.cluster_ips(),
+            old.map(|old| old.cluster_ips()),
+            "cluster IP",
+            "cluster IPs",
+        ),
+        (
+            spec.ip_families(),
+            old.map(|old| old.ip_families()),
+            "IP family",
+            "IP families",
+        ),
     ];
     for (list, stored, one, several) in lists {
         if policy == SINGLE && list.len() == 2 {
-            let rule = format!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {several} are specified");
+            let rule = format!(
+                "must be 'RequireDualStack' or 'PreferDualStack' when multiple {several} are specified"
+            );
             errors.push(policy.invalid(rule));
         }
         if policy != SINGLE && list.len() == 1 && stored.map(List::len) == Some(2) {
-            errors.push(policy.invalid(format!("must be 'SingleStack' to release the secondary {one}")));
+            errors.push(policy.invalid(format!(
+                "must be 'SingleStack' to release the secondary {one}"
+            )));
         }
     }
     for (address, family) in unlabelled(spec).filter(|(_, family)| !offered.contains(family)) {
-        errors.push(address.invalid(format!("{} is not configured on this cluster", family.name())));
+        errors.push(address.invalid(format!(
+            "{} is not configured on this cluster",
+            family.name()
+        )));
     }
 }
 
 fn validate_offered(spec: ServiceSpec<'_>, offered: &[Family], errors: &mut Errors) {
     if spec.ip_family_policy() == REQUIRE_DUAL && offered.len() < 2 {
-        errors.push(spec.ip_family_policy().invalid("this cluster is not configured for dual-stack services"));
+        errors.push(
+            spec.ip_family_policy()
+                .invalid("this cluster is not configured for dual-stack services"),
+        );
     }
-    let missing = spec.ip_families().iter().filter(|name| !offered.iter().any(|family| *name == family.name()));
+    let missing = spec
+        .ip_families()
+        .iter()
+        .filter(|name| !offered.iter().any(|family| *name == family.name()));
     errors.extend(missing.map(|name| name.invalid("not configured on this cluster")));
 }

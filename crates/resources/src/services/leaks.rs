@@ -46,27 +46,45 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
     let mut pace = Pace::default();
     for record in services.snapshot().iter() {
         let service = Object::from(&**record).tree()?;
-        used_addresses.extend(addresses::held_by(Some(&service)).iter().map(ToString::to_string));
+        used_addresses.extend(
+            addresses::held_by(Some(&service))
+                .iter()
+                .map(ToString::to_string),
+        );
         used_ports.extend(ports::held_by(Some(&service)));
         pace.step().await;
     }
-    services.check_all(services.prefix()).map_err(Status::internal)?;
+    services
+        .check_all(services.prefix())
+        .map_err(Status::internal)?;
 
     let mut suspects = Suspects::default();
     let mut writes = Vec::new();
-    for record in records.iter().filter(|record| !used_addresses.contains(&record.key[taken.prefix().len() + 1..])) {
+    for record in records
+        .iter()
+        .filter(|record| !used_addresses.contains(&record.key[taken.prefix().len() + 1..]))
+    {
         let suspect = (record.key.clone(), record.revision);
         if earlier.addresses.contains(&suspect) {
-            writes.push((record.key.to_string(), StoreWrite::delete(&taken, record.key.clone(), record.revision)));
+            writes.push((
+                record.key.to_string(),
+                StoreWrite::delete(&taken, record.key.clone(), record.revision),
+            ));
         } else if is_for_a_service(&Object::from(&**record).tree()?) {
             suspects.addresses.insert(suspect);
         }
     }
     if let Some(mut bitmap) = bitmap {
         let leaked: PortSet;
-        (leaked, suspects.ports) = bitmap.ports.difference(&used_ports).partition(|port| earlier.ports.contains(port));
+        (leaked, suspects.ports) = bitmap
+            .ports
+            .difference(&used_ports)
+            .partition(|port| earlier.ports.contains(port));
         bitmap.ports.retain(|port| !leaked.contains(port));
-        writes.extend((!leaked.is_empty()).then(|| (format!("the node ports {leaked:?}"), bitmap.write(&ranges))));
+        writes.extend(
+            (!leaked.is_empty())
+                .then(|| (format!("the node ports {leaked:?}"), bitmap.write(&ranges))),
+        );
     }
     for (what, write) in writes {
         store.commit(vec![write]).await.map_err(Status::internal)?;

@@ -24,15 +24,25 @@ pub(super) enum Ledger {
 
 impl Ledger {
     pub(super) fn new(store: &Store, is_shared: bool) -> Self {
-        if is_shared { Self::Bitmap(store.collection(RANGES)) } else { Self::Claims(store.collection(CLAIMS)) }
+        if is_shared {
+            Self::Bitmap(store.collection(RANGES))
+        } else {
+            Self::Claims(store.collection(CLAIMS))
+        }
     }
 
     /// Tells whether a port is recorded.
     pub(super) fn look_up(&self) -> Result<impl Fn(i64) -> bool + Send + Sync> {
-        let bitmap = if let Self::Bitmap(ranges) = self { Bitmap::read(ranges)? } else { None };
+        let bitmap = if let Self::Bitmap(ranges) = self {
+            Bitmap::read(ranges)?
+        } else {
+            None
+        };
         Ok(move |port| match self {
             Self::Claims(claims) => claims.get(&claim_key(port)).is_some(),
-            Self::Bitmap(_) => bitmap.as_ref().is_some_and(|bitmap| bitmap.ports.contains(&port)),
+            Self::Bitmap(_) => bitmap
+                .as_ref()
+                .is_some_and(|bitmap| bitmap.ports.contains(&port)),
         })
     }
 }
@@ -54,11 +64,22 @@ pub(super) fn reclaim(
             "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata",
             "metadata": {"name": (holder.name()), "namespace": (holder.namespace()), "uid": (holder.uid())},
         });
-        writes.push(StoreWrite::create(claims, claim_key(port), Encoded::new(PartialObjectMetadata::schema(), &claim)));
+        writes.push(StoreWrite::create(
+            claims,
+            claim_key(port),
+            Encoded::new(PartialObjectMetadata::schema(), &claim),
+        ));
     }
-    for claim in before.difference(after).filter_map(|&port| claims.get(&claim_key(port))) {
+    for claim in before
+        .difference(after)
+        .filter_map(|&port| claims.get(&claim_key(port)))
+    {
         if Object::from(&*claim).tree()?.uid() == holder.uid() {
-            writes.push(StoreWrite::delete(claims, claim.key.clone(), claim.revision));
+            writes.push(StoreWrite::delete(
+                claims,
+                claim.key.clone(),
+                claim.revision,
+            ));
         }
     }
     Ok(writes)
@@ -77,18 +98,38 @@ impl Bitmap {
 
     pub(super) fn read(ranges: &Collection) -> Result<Option<Self>> {
         ranges.check(Self::KEY).map_err(Status::internal)?;
-        let Some(record) = ranges.get(Self::KEY) else { return Ok(None) };
+        let Some(record) = ranges.get(Self::KEY) else {
+            return Ok(None);
+        };
         let tree = Object::from(&*record).tree()?;
         let stored = RangeAllocation::of(&tree);
-        let ends = stored.range().get().split_once('-').map(|(start, end)| (start.parse::<u16>(), end.parse::<u16>()));
+        let ends = stored
+            .range()
+            .get()
+            .split_once('-')
+            .map(|(start, end)| (start.parse::<u16>(), end.parse::<u16>()));
         let Some((Ok(start), Ok(end))) = ends else {
-            return Err(Status::internal(format_args!("{} in etcd has no range of ports", Self::KEY)));
+            return Err(Status::internal(format_args!(
+                "{} in etcd has no range of ports",
+                Self::KEY
+            )));
         };
         let range = i64::from(start)..=i64::from(end);
         let data = stored.data().get();
-        let bits = data.iter().rev().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
-        let ports = range.clone().zip(bits).filter_map(|(port, is_set)| is_set.then_some(port)).collect();
-        Ok(Some(Self { revision: Some(record.revision), range, ports }))
+        let bits = data
+            .iter()
+            .rev()
+            .flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
+        let ports = range
+            .clone()
+            .zip(bits)
+            .filter_map(|(port, is_set)| is_set.then_some(port))
+            .collect();
+        Ok(Some(Self {
+            revision: Some(record.revision),
+            range,
+            ports,
+        }))
     }
 
     /// It leaves out the ports beyond its range.
@@ -96,15 +137,19 @@ impl Bitmap {
         let start = self.range.start();
         let end = self.range.end();
         let mut data = Vec::new();
-        for offset in self.ports.iter().filter(|port| self.range.contains(port)).map(|port| (port - start) as usize) {
+        for offset in self
+            .ports
+            .iter()
+            .filter(|port| self.range.contains(port))
+            .map(|port| (port - start) as usize)
+        {
             data.resize(offset / 8 + 1, 0_u8);
             data[offset / 8] |= 1 << (offset % 8);
         }
         data.reverse();
         let range = format!("{start}-{end}");
         let data = BASE64_STANDARD.encode(data);
-        let tree =
-            value!({"apiVersion": "v1", "kind": "RangeAllocation", "metadata": {}, "range": range, "data": data});
+        let tree = value!({"apiVersion": "v1", "kind": "RangeAllocation", "metadata": {}, "range": range, "data": data});
         let object = Encoded::new(RangeAllocation::schema(), &tree);
         match self.revision {
             Some(revision) => StoreWrite::update(ranges, Self::KEY, revision, object),

@@ -8,7 +8,9 @@ pub(super) fn pick(size: u128, reserved: u128, is_free: impl Fn(u128) -> bool) -
     let reserved = if size > reserved { reserved } else { 0 };
     let search = |band: Range<u128>| {
         let start = (!band.is_empty()).then(|| fastrand::u128(band.clone()))?;
-        (start..band.end).chain(band.start..start).find(|&number| is_free(number))
+        (start..band.end)
+            .chain(band.start..start)
+            .find(|&number| is_free(number))
     };
     search(reserved..size).or_else(|| search(0..reserved))
 }
@@ -25,7 +27,12 @@ mod tests {
                 taken.push(number);
             }
             assert_eq!(taken.len() as u128, size);
-            assert!(taken.iter().take(size.saturating_sub(reserved) as usize).all(|&number| number >= reserved));
+            assert!(
+                taken
+                    .iter()
+                    .take(size.saturating_sub(reserved) as usize)
+                    .all(|&number| number >= reserved)
+            );
         }
     }
 }

@@ -43,7 +43,11 @@ struct Choice<'a> {
 impl Ports {
     pub(super) fn new(store: &Store, range: RangeInclusive<u16>, ledger: Ledger) -> Self {
         let used = Mirror::new(vec![collection_of(store, "", "services")], Used::default());
-        Self { range: i64::from(*range.start())..=i64::from(*range.end()), ledger, used }
+        Self {
+            range: i64::from(*range.start())..=i64::from(*range.end()),
+            ledger,
+            used,
+        }
     }
 
     /// Finds the node ports that are wanted, and checks those that the Service newly asks for.
@@ -57,15 +61,26 @@ impl Ports {
         let dry_run = attempt.dry_run;
         let is_recorded = self.ledger.look_up()?;
         let is_taken = &|port| is_recorded(port) || self.used.read().holders.contains_key(&port);
-        let mut choice = Choice { ports: self, is_taken, held, named, chosen: BTreeSet::new(), dry_run };
+        let mut choice = Choice {
+            ports: self,
+            is_taken,
+            held,
+            named,
+            chosen: BTreeSet::new(),
+            dry_run,
+        };
         choice.assign_to_ports(attempt, &mut spec)?;
 
-        let had_check = attempt.old.is_some_and(|old| needs_health_check(Service::of(old).spec()));
+        let had_check = attempt
+            .old
+            .is_some_and(|old| needs_health_check(Service::of(old).spec()));
         if needs_health_check(spec.view()) && !had_check {
             match spec.view().health_check_node_port().opt() {
                 None => spec.health_check_node_port().set(choice.find_free()?),
                 Some(wanted) => choice.take(wanted).map_err(|why| {
-                    Status::internal(format_args!("failed to allocate requested HealthCheck NodePort {wanted}: {why}"))
+                    Status::internal(format_args!(
+                        "failed to allocate requested HealthCheck NodePort {wanted}: {why}"
+                    ))
                 })?,
             }
         }
@@ -73,16 +88,26 @@ impl Ports {
     }
 
     /// Records the ports that the Service gains, and those that it gives up.
-    pub(super) fn records(&self, attempt: &Attempt<'_>, service: Option<&Value>) -> Result<Vec<StoreWrite>> {
+    pub(super) fn records(
+        &self,
+        attempt: &Attempt<'_>,
+        service: Option<&Value>,
+    ) -> Result<Vec<StoreWrite>> {
         let before = held_by(attempt.old);
         let after = held_by(service);
-        let Some(holder) = service.or(attempt.old).filter(|_| before != after) else { return Ok(Vec::new()) };
+        let Some(holder) = service.or(attempt.old).filter(|_| before != after) else {
+            return Ok(Vec::new());
+        };
         let ranges = match &self.ledger {
             Ledger::Claims(claims) => return ledger::reclaim(claims, holder, &before, &after),
             Ledger::Bitmap(ranges) => ranges,
         };
         let gained = &after - &before;
-        let fresh = || Bitmap { revision: None, range: self.range.clone(), ports: PortSet::new() };
+        let fresh = || Bitmap {
+            revision: None,
+            range: self.range.clone(),
+            ports: PortSet::new(),
+        };
         let mut bitmap = Bitmap::read(ranges)?.unwrap_or_else(fresh);
         if !bitmap.ports.is_disjoint(&gained) {
             // One has been taken since it was chosen, so the commit must conflict.
@@ -92,8 +117,12 @@ impl Ports {
         if !gained.iter().all(|port| bitmap.range.contains(port)) {
             bitmap.range = self.range.clone();
         }
-        bitmap.ports.extend(self.used.read().holders.keys().chain(&gained));
-        bitmap.ports.retain(|port| after.contains(port) || !before.contains(port));
+        bitmap
+            .ports
+            .extend(self.used.read().holders.keys().chain(&gained));
+        bitmap
+            .ports
+            .retain(|port| after.contains(port) || !before.contains(port));
         Ok(vec![bitmap.write(ranges)])
     }
 }
@@ -105,12 +134,19 @@ impl Projection for Used {
         for &port in ports.iter() {
             *self.holders.entry(port).or_default() += 1;
         }
-        self.by_service
-            .extend((!ports.is_empty()).then(|| ((service.namespace().into(), service.name().into()), ports)));
+        self.by_service.extend(
+            (!ports.is_empty())
+                .then(|| ((service.namespace().into(), service.name().into()), ports)),
+        );
     }
 
     fn remove(&mut self, _: usize, namespace: &str, name: &str) {
-        for port in self.by_service.remove(&(namespace.into(), name.into())).into_iter().flatten() {
+        for port in self
+            .by_service
+            .remove(&(namespace.into(), name.into()))
+            .into_iter()
+            .flatten()
+        {
             match self.holders.get_mut(&port) {
                 Some(count) if *count > 1 => *count -= 1,
                 _ => drop(self.holders.remove(&port)),
@@ -124,12 +160,20 @@ impl Projection for Used {
 }
 
 impl Choice<'_> {
-    fn assign_to_ports(&mut self, attempt: &Attempt<'_>, spec: &mut ServiceSpecMut<'_>) -> Result<()> {
+    fn assign_to_ports(
+        &mut self,
+        attempt: &Attempt<'_>,
+        spec: &mut ServiceSpecMut<'_>,
+    ) -> Result<()> {
         let is_new = attempt.old.is_none();
         let wants_all = wants_node_ports(spec.view());
         // In a new Service, the protocols of one port share a node port: the first that any of them names.
-        let named =
-            spec.view().ports().iter().rev().filter_map(|port| Some((port.port().get(), port.node_port().opt()?)));
+        let named = spec
+            .view()
+            .ports()
+            .iter()
+            .rev()
+            .filter_map(|port| Some((port.port().get(), port.node_port().opt()?)));
         let mut shared: HashMap<_, _> = named.collect();
         let mut settled = BTreeSet::new();
         for (index, mut port) in spec.ports().iter().enumerate() {
@@ -140,7 +184,10 @@ impl Choice<'_> {
             }
             let node_port = match own.or(shared.get(&number).copied().filter(|_| is_new)) {
                 None => self.find_free()?,
-                Some(wanted) if settled.contains(&(number, wanted)) || (!is_new && self.chosen.contains(&wanted)) => {
+                Some(wanted)
+                    if settled.contains(&(number, wanted))
+                        || (!is_new && self.chosen.contains(&wanted)) =>
+                {
                     wanted
                 }
                 Some(wanted) => self.take(wanted).map(|()| wanted).map_err(|why| {
@@ -162,7 +209,9 @@ impl Choice<'_> {
         if !range.contains(&port) && !is_held && !self.dry_run {
             let start = range.start();
             let end = range.end();
-            return Err(format!("provided port is not in the valid range. The range of valid ports is {start}-{end}"));
+            return Err(format!(
+                "provided port is not in the valid range. The range of valid ports is {start}-{end}"
+            ));
         }
         if !self.chosen.insert(port) || (!is_held && (self.is_taken)(port)) {
             return Err("provided port is already allocated".to_owned());
@@ -178,14 +227,25 @@ impl Choice<'_> {
             !self.named.contains(&port) && !self.chosen.contains(&port) && !(self.is_taken)(port)
         };
         let index = pick(size, (size / 32).clamp(16, 128), is_free);
-        let port =
-            start + index.ok_or_else(|| Status::internal("failed to allocate a nodePort: range is full"))? as i64;
+        let port = start
+            + index
+                .ok_or_else(|| Status::internal("failed to allocate a nodePort: range is full"))?
+                as i64;
         self.chosen.insert(port);
         Ok(port)
     }
 }
 
 pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<i64> {
-    let specs = service.into_iter().map(|service| Service::of(service).spec()).filter(|spec| takes_node_ports(*spec));
-    specs.flat_map(|spec| node_ports(spec).into_iter().chain(spec.health_check_node_port().opt())).collect()
+    let specs = service
+        .into_iter()
+        .map(|service| Service::of(service).spec())
+        .filter(|spec| takes_node_ports(*spec));
+    specs
+        .flat_map(|spec| {
+            node_ports(spec)
+                .into_iter()
+                .chain(spec.health_check_node_port().opt())
+        })
+        .collect()
 }

@@ -21,14 +21,20 @@ impl Cluster {
     }
 
     fn on(store: Store, ranges: &[&str], is_shared: bool) -> Self {
-        let cluster_ips = ranges.iter().map(|range| Cidr::parse(range).unwrap()).collect();
+        let cluster_ips = ranges
+            .iter()
+            .map(|range| Cidr::parse(range).unwrap())
+            .collect();
         let mut plugins = Plugins::new(Arc::new(Rbac::new(&store)));
         plugins.hooks.push((
             "",
             "services",
             Arc::new(Allocator::with(
                 &store,
-                Ranges { cluster_ips, node_ports: 100..=107 },
+                Ranges {
+                    cluster_ips,
+                    node_ports: 100..=107,
+                },
                 Ledger::new(&store, is_shared),
             )),
         ));
@@ -36,8 +42,13 @@ impl Cluster {
     }
 
     async fn create_with(&self, name: &str, spec: &str, options: &WriteOptions) -> Result<Value> {
-        let object = value!({"metadata": {"name": name}, "spec": (yaml::parse(spec.as_bytes()).unwrap())});
-        let reply = self.0.system("v1", "services", "shop", "")?.create(object.into(), options).await?;
+        let object =
+            value!({"metadata": {"name": name}, "spec": (yaml::parse(spec.as_bytes()).unwrap())});
+        let reply = self
+            .0
+            .system("v1", "services", "shop", "")?
+            .create(object.into(), options)
+            .await?;
         Ok(reply.object.tree()?["spec"].clone())
     }
 
@@ -48,17 +59,28 @@ impl Cluster {
     async fn patch(&self, name: &str, spec: &str) -> Result<Value> {
         let patch = value!({"spec": (yaml::parse(spec.as_bytes()).unwrap())});
         let call = self.0.system("v1", "services", "shop", name)?;
-        Ok(call.patch(PatchType::Merge, patch.into(), &WriteOptions::system()).await?.object.tree()?["spec"].clone())
+        Ok(call
+            .patch(PatchType::Merge, patch.into(), &WriteOptions::system())
+            .await?
+            .object
+            .tree()?["spec"]
+            .clone())
     }
 
     async fn delete(&self, name: &str) {
-        self.0.system("v1", "services", "shop", name).unwrap().delete(&DeleteOptions::default()).await.unwrap();
+        self.0
+            .system("v1", "services", "shop", name)
+            .unwrap()
+            .delete(&DeleteOptions::default())
+            .await
+            .unwrap();
     }
 
     /// How many addresses and how many node ports are taken.
     fn taken(&self) -> [usize; 2] {
         let addresses = collection_of(self.0.store(), "networking.k8s.io", "ipaddresses");
-        [addresses, self.0.store().collection(ledger::CLAIMS)].map(|records| records.snapshot().iter().count())
+        [addresses, self.0.store().collection(ledger::CLAIMS)]
+            .map(|records| records.snapshot().iter().count())
     }
 }
 
@@ -66,7 +88,12 @@ impl Cluster {
 fn outcome(result: Result<Value>) -> String {
     let parts: Vec<_> = match &result {
         Ok(spec) => spec["ipFamilies"].items().iter().map(Value::text).collect(),
-        Err(error) => error.details.iter().flat_map(|details| &details.causes).map(|cause| &*cause.field).collect(),
+        Err(error) => error
+            .details
+            .iter()
+            .flat_map(|details| &details.causes)
+            .map(|cause| &*cause.field)
+            .collect(),
     };
     parts.join(" ")
 }
@@ -77,17 +104,27 @@ async fn families_follow_from_the_policy_the_addresses_and_the_cluster() {
         (&[V6, V4][..], "", "IPv6"),
         (&[V6, V4], "clusterIP: 10.0.0.1", "IPv4"),
         (&[V6, V4], "ipFamilyPolicy: PreferDualStack", "IPv6 IPv4"),
-        (&[V6, V4], "ipFamilyPolicy: RequireDualStack, ipFamilies: [IPv4]", "IPv4 IPv6"),
+        (
+            &[V6, V4],
+            "ipFamilyPolicy: RequireDualStack, ipFamilies: [IPv4]",
+            "IPv4 IPv6",
+        ),
         (&[V6, V4], "ipFamilies: [IPv4, IPv6]", "spec.ipFamilyPolicy"),
         (&[V4], "ipFamilyPolicy: PreferDualStack", "IPv4"),
-        (&[V4], "ipFamilyPolicy: RequireDualStack", "spec.ipFamilyPolicy"),
+        (
+            &[V4],
+            "ipFamilyPolicy: RequireDualStack",
+            "spec.ipFamilyPolicy",
+        ),
         (&[V4], "ipFamilies: [IPv6]", "spec.ipFamilies[0]"),
         (&[V4], "clusterIP: 'fd00::1'", "spec.clusterIPs[0]"),
         (&[V4], "clusterIP: 10.0.0.7", "spec.clusterIPs"),
         (&[V4], "clusterIP: None", "IPv4 IPv6"),
         (&[V4], "clusterIP: None, selector: {a: b}", "IPv4"),
     ] {
-        let result = Cluster::new(ranges).create("a", &format!("{{ports: [{{port: 80}}], {fields}}}")).await;
+        let result = Cluster::new(ranges)
+            .create("a", &format!("{{ports: [{{port: 80}}], {fields}}}"))
+            .await;
         assert_eq!(outcome(result), expected, "{fields} in {ranges:?}");
     }
 }
@@ -96,7 +133,13 @@ async fn families_follow_from_the_policy_the_addresses_and_the_cluster() {
 async fn what_a_service_holds_follows_its_updates_and_goes_with_it() {
     let cluster = Cluster::new(&[V4, V6]);
     let first = cluster.create("a", NODE_PORT).await.unwrap();
-    let kept = cluster.patch("a", "{clusterIP: null, clusterIPs: null, ports: [{port: 80}]}").await.unwrap();
+    let kept = cluster
+        .patch(
+            "a",
+            "{clusterIP: null, clusterIPs: null, ports: [{port: 80}]}",
+        )
+        .await
+        .unwrap();
     assert_eq!(kept, first);
     for (patch, taken) in [
         ("ipFamilyPolicy: RequireDualStack", [2, 1]),
@@ -114,28 +157,62 @@ async fn what_a_service_holds_follows_its_updates_and_goes_with_it() {
     cluster.0.seed(vec![endpoints]).await.unwrap();
     cluster.delete("a").await;
     assert_eq!(cluster.taken(), [0, 0]);
-    assert_eq!(cluster.0.system("v1", "endpoints", "shop", "a").unwrap().find().await.unwrap(), None);
+    assert_eq!(
+        cluster
+            .0
+            .system("v1", "endpoints", "shop", "a")
+            .unwrap()
+            .find()
+            .await
+            .unwrap(),
+        None
+    );
 }
 
 #[tokio::test]
 async fn a_write_that_is_refused_or_only_tried_takes_nothing() {
     let cluster = Cluster::new(&[V4]);
-    cluster.create("a", "{type: NodePort, clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 100}]}").await.unwrap();
+    cluster
+        .create(
+            "a",
+            "{type: NodePort, clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 100}]}",
+        )
+        .await
+        .unwrap();
     for (spec, expected) in [
-        ("{clusterIP: 10.0.0.1, ports: [{port: 80}]}", "spec.clusterIPs"),
-        ("{type: NodePort, ports: [{port: 80, nodePort: 100}]}", "spec.ports[0].nodePort"),
-        ("{type: NodePort, ports: [{port: 80, nodePort: 108}]}", "spec.ports[0].nodePort"),
+        (
+            "{clusterIP: 10.0.0.1, ports: [{port: 80}]}",
+            "spec.clusterIPs",
+        ),
+        (
+            "{type: NodePort, ports: [{port: 80, nodePort: 100}]}",
+            "spec.ports[0].nodePort",
+        ),
+        (
+            "{type: NodePort, ports: [{port: 80, nodePort: 108}]}",
+            "spec.ports[0].nodePort",
+        ),
         (
             "{type: NodePort, ports: [{name: a, port: 1, nodePort: 101}, {name: b, port: 2, nodePort: 101}]}",
             "spec.ports[1].nodePort",
         ),
-        ("{type: NodePort, sessionAffinity: Other, ports: [{port: 80}]}", "spec.sessionAffinity"),
+        (
+            "{type: NodePort, sessionAffinity: Other, ports: [{port: 80}]}",
+            "spec.sessionAffinity",
+        ),
     ] {
         assert_eq!(outcome(cluster.create("b", spec).await), expected, "{spec}");
     }
     assert_eq!(cluster.create("a", NODE_PORT).await.unwrap_err().code, 409);
-    let dry_run = WriteOptions { dry_run: vec!["All".to_owned()], ..WriteOptions::system() };
-    assert!(cluster.create_with("b", NODE_PORT, &dry_run).await.unwrap()["ports"][0]["nodePort"].as_int().is_some());
+    let dry_run = WriteOptions {
+        dry_run: vec!["All".to_owned()],
+        ..WriteOptions::system()
+    };
+    assert!(
+        cluster.create_with("b", NODE_PORT, &dry_run).await.unwrap()["ports"][0]["nodePort"]
+            .as_int()
+            .is_some()
+    );
     assert_eq!(cluster.taken(), [1, 1]);
 }
 
@@ -143,7 +220,10 @@ async fn a_write_that_is_refused_or_only_tried_takes_nothing() {
 async fn the_protocols_of_one_port_share_a_node_port() {
     let ports = "[{name: a, port: 53}, {name: b, port: 53, protocol: UDP, nodePort: 105}, {name: c, port: 80}]";
     let cluster = Cluster::new(&[V4]);
-    let spec = cluster.create("a", &format!("{{type: NodePort, ports: {ports}}}")).await.unwrap();
+    let spec = cluster
+        .create("a", &format!("{{type: NodePort, ports: {ports}}}"))
+        .await
+        .unwrap();
     assert_eq!(spec["ports"][0]["nodePort"].as_int(), Some(105));
     assert_eq!(cluster.taken(), [1, 2]);
 }
@@ -151,12 +231,32 @@ async fn the_protocols_of_one_port_share_a_node_port() {
 #[tokio::test]
 async fn concurrent_writers_fill_a_range_without_sharing_until_another_is_added() {
     let cluster = Cluster::new(&[V4]);
-    let results = join_all((0..12).map(async |number| cluster.create(&format!("s{number}"), NODE_PORT).await)).await;
+    let results = join_all(
+        (0..12).map(async |number| cluster.create(&format!("s{number}"), NODE_PORT).await),
+    )
+    .await;
     let distinct = |field: fn(&Value) -> &Value| {
-        results.iter().flatten().map(|spec| field(spec).to_string()).collect::<BTreeSet<_>>().len()
+        results
+            .iter()
+            .flatten()
+            .map(|spec| field(spec).to_string())
+            .collect::<BTreeSet<_>>()
+            .len()
     };
-    assert_eq!([distinct(|spec| &spec["clusterIP"]), distinct(|spec| &spec["ports"][0]["nodePort"])], [6, 6]);
-    assert_eq!(results.iter().filter(|result| result.as_ref().is_err_and(|error| error.code == 500)).count(), 6);
+    assert_eq!(
+        [
+            distinct(|spec| &spec["clusterIP"]),
+            distinct(|spec| &spec["ports"][0]["nodePort"])
+        ],
+        [6, 6]
+    );
+    assert_eq!(
+        results
+            .iter()
+            .filter(|result| result.as_ref().is_err_and(|error| error.code == 500))
+            .count(),
+        6
+    );
     assert_eq!(cluster.taken(), [6, 6]);
 
     let range = value!({
@@ -164,11 +264,20 @@ async fn concurrent_writers_fill_a_range_without_sharing_until_another_is_added(
         "metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]},
     });
     cluster.0.seed(vec![range]).await.unwrap();
-    assert!(cluster.create("late", NODE_PORT).await.unwrap()["clusterIP"].text().starts_with("10.1.0."));
+    assert!(
+        cluster.create("late", NODE_PORT).await.unwrap()["clusterIP"]
+            .text()
+            .starts_with("10.1.0.")
+    );
 }
 
 fn bitmap(store: &Store) -> Vec<i64> {
-    ledger::Bitmap::read(&store.collection(RANGES)).unwrap().unwrap().ports.into_iter().collect()
+    ledger::Bitmap::read(&store.collection(RANGES))
+        .unwrap()
+        .unwrap()
+        .ports
+        .into_iter()
+        .collect()
 }
 
 fn with_port(port: u16) -> String {
@@ -178,10 +287,17 @@ fn with_port(port: u16) -> String {
 #[tokio::test]
 async fn a_port_stays_taken_when_its_cluster_changes_the_ledger() {
     let store = Store::in_memory(Default::default());
-    let [alone, shared] = [false, true].map(|is_shared| Cluster::on(store.clone(), &[V6], is_shared));
+    let [alone, shared] =
+        [false, true].map(|is_shared| Cluster::on(store.clone(), &[V6], is_shared));
     for (number, (taker, other)) in (100..).zip([(&alone, &shared), (&shared, &alone)]) {
-        taker.create(&format!("a{number}"), &with_port(number)).await.unwrap();
-        assert_eq!(outcome(other.create("b", &with_port(number)).await), "spec.ports[0].nodePort");
+        taker
+            .create(&format!("a{number}"), &with_port(number))
+            .await
+            .unwrap();
+        assert_eq!(
+            outcome(other.create("b", &with_port(number)).await),
+            "spec.ports[0].nodePort"
+        );
     }
     assert_eq!(bitmap(&store), [100, 101]);
     shared.delete("a100").await;
@@ -193,11 +309,21 @@ async fn what_no_service_has_at_two_sweeps_in_a_row_is_freed() {
     let store = Store::in_memory(Default::default());
     let cluster = Cluster::on(store.clone(), &[V6], true);
     for port in [100, 107] {
-        cluster.create(&format!("a{port}"), &with_port(port)).await.unwrap();
+        cluster
+            .create(&format!("a{port}"), &with_port(port))
+            .await
+            .unwrap();
     }
     let services = collection_of(&store, "", "services");
     let lost = services.snapshot().iter().next().cloned().unwrap();
-    store.commit(vec![StoreWrite::delete(&services, lost.key.clone(), lost.revision)]).await.unwrap();
+    store
+        .commit(vec![StoreWrite::delete(
+            &services,
+            lost.key.clone(),
+            lost.revision,
+        )])
+        .await
+        .unwrap();
 
     let suspects = leaks::sweep(&store, &Default::default()).await.unwrap();
     assert_eq!((cluster.taken()[0], bitmap(&store)), (2, vec![100, 107]));

@@ -29,16 +29,29 @@ pub struct Kubelets {
 impl Kubelets {
     pub(super) fn route_to(&self, node: &Value) -> Result<Route> {
         let status = Node::of(node).status();
-        let of_type = |wanted: &String| status.addresses().iter().find(|address| address.r#type() == wanted.as_str());
+        let of_type = |wanted: &String| {
+            status
+                .addresses()
+                .iter()
+                .find(|address| address.r#type() == wanted.as_str())
+        };
         let address = self.address_types.iter().find_map(of_type).ok_or_else(|| {
-            let known = status.addresses().iter().map(|it| format!("{{{} {}}}", it.r#type().get(), it.address().get()));
+            let known = status
+                .addresses()
+                .iter()
+                .map(|it| format!("{{{} {}}}", it.r#type().get(), it.address().get()));
             let known = known.collect::<Vec<_>>().join(" ");
-            Status::unclassified(format_args!("no preferred addresses found; known addresses: [{known}]"))
+            Status::unclassified(format_args!(
+                "no preferred addresses found; known addresses: [{known}]"
+            ))
         })?;
         let port = u16::try_from(status.daemon_endpoints().kubelet_endpoint().port().get());
         let port = port.ok().filter(|&port| port > 0).unwrap_or(DEFAULT_PORT);
         let current = |pem: &Option<Pem>| pem.as_ref().map(|pem| Arc::clone(&*pem.current()));
         let security = current(&self.roots).map_or(Security::Unverified, Security::Verified);
-        Ok(Route { identity: current(&self.identity), ..Route::new(address.address().get(), port, security) })
+        Ok(Route {
+            identity: current(&self.identity),
+            ..Route::new(address.address().get(), port, security)
+        })
     }
 }

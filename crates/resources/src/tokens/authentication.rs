@@ -24,7 +24,10 @@ struct Use {
 
 impl Use {
     fn new(metrics: &Families, annotation: &'static str, definition: &str) -> Self {
-        Self { annotation, counter: metrics.counter(definition).with_label_values::<&str>(&[]) }
+        Self {
+            annotation,
+            counter: metrics.counter(definition).with_label_values::<&str>(&[]),
+        }
     }
 
     fn record(&self, detail: String) {
@@ -82,14 +85,21 @@ impl AccountTokens {
     }
 
     fn look_up(&self, resource: &str, namespace: &str, name: &str) -> Option<Value> {
-        let (_, collection) = self.collections.iter().find(|(known, _)| *known == resource)?;
+        let (_, collection) = self
+            .collections
+            .iter()
+            .find(|(known, _)| *known == resource)?;
         look_up(collection, namespace, name)?.tree().ok()
     }
 
     /// Unlike other tokens, a legacy one ends as soon as the deletion of its Secret or its account begins.
     async fn check_legacy(&self, subject: &Subject, now: Time) -> Result<(), Rejected> {
         let namespace = &subject.namespace;
-        let name = subject.bound.secret.as_ref().map_or("", |secret| &secret.name);
+        let name = subject
+            .bound
+            .secret
+            .as_ref()
+            .map_or("", |secret| &secret.name);
         let find = |resource, name| {
             let found = self.look_up(resource, namespace, name);
             let live = found.filter(|object| object["metadata"]["deletionTimestamp"].is_null());
@@ -100,7 +110,10 @@ impl AccountTokens {
         if let Err(error) = self.label_last_use(&secret, now).await {
             tracing::warn!(namespace, name, error = ?error.message, "cannot record the use of a legacy token");
         }
-        if secret.label(INVALID_SINCE).is_some_and(|date| !date.is_empty()) {
+        if secret
+            .label(INVALID_SINCE)
+            .is_some_and(|date| !date.is_empty())
+        {
             self.invalidated.record(format!("{name}/{namespace}"));
             return Err(Rejected::because(format_args!(
                 "the token in secret {namespace}/{name} for service account {namespace}/{} has been marked invalid; \
@@ -108,7 +121,10 @@ impl AccountTokens {
                 account.name()
             )));
         }
-        let is_listed = account["secrets"].items().iter().any(|listed| listed["name"] == name);
+        let is_listed = account["secrets"]
+            .items()
+            .iter()
+            .any(|listed| listed["name"] == name);
         if is_listed {
             trace::warn_of_credential(GENERATED_WARNING);
             self.generated.record(name.to_owned());
@@ -122,27 +138,49 @@ impl AccountTokens {
         let today = date_of(now);
         // Another replica's clock may be ahead.
         let tomorrow = date_of(now.plus_seconds(DAY));
-        if secret.label(LAST_USED).is_some_and(|date| date == today || date == tomorrow) {
+        if secret
+            .label(LAST_USED)
+            .is_some_and(|date| date == today || date == tomorrow)
+        {
             return Ok(());
         }
-        let Some(registry) = self.registry.get().and_then(Weak::upgrade) else { return Ok(()) };
+        let Some(registry) = self.registry.get().and_then(Weak::upgrade) else {
+            return Ok(());
+        };
         let label = |stored: &mut Value| {
             if stored.uid() == secret.uid() {
-                stored.entry("metadata").entry("labels").set(LAST_USED, today.as_str());
+                stored
+                    .entry("metadata")
+                    .entry("labels")
+                    .set(LAST_USED, today.as_str());
             }
             Ok(())
         };
-        registry.system("v1", "secrets", secret.namespace(), secret.name())?.amend(false, label).await.map(drop)
+        registry
+            .system("v1", "secrets", secret.namespace(), secret.name())?
+            .amend(false, label)
+            .await
+            .map(drop)
     }
 }
 
 #[async_trait]
 impl TokenAuthenticator for AccountTokens {
-    async fn authenticate(&self, token: &str, audiences: &[Str]) -> Result<Option<TokenIdentity>, Rejected> {
+    async fn authenticate(
+        &self,
+        token: &str,
+        audiences: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
         let now = Time::now();
-        let Some(verified) = self.issuer.verify(token, audiences, now)? else { return Ok(None) };
+        let Some(verified) = self.issuer.verify(token, audiences, now)? else {
+            return Ok(None);
+        };
         for needed in verified.requirements() {
-            needed.check(self.look_up(needed.resource, needed.namespace, needed.name).as_ref(), now)?;
+            needed.check(
+                self.look_up(needed.resource, needed.namespace, needed.name)
+                    .as_ref(),
+                now,
+            )?;
         }
         let subject = verified.subject();
         if verified.is_legacy() {
@@ -151,7 +189,10 @@ impl TokenAuthenticator for AccountTokens {
         }
         if let Some(end) = subject.stale_after.filter(|&end| end < now.unix()) {
             let account = names::service_account(&subject.namespace, &subject.account.name);
-            self.stale.record(format!("subject: {account}, seconds after warning threshold: {}", now.unix() - end));
+            self.stale.record(format!(
+                "subject: {account}, seconds after warning threshold: {}",
+                now.unix() - end
+            ));
         }
         Ok(Some(verified.into_identity()))
     }

@@ -17,16 +17,28 @@ const RETRY: Duration = Duration::from_secs(5);
 
 /// Such as `2026-01-31`, in UTC.
 pub(super) fn date_of(time: Time) -> String {
-    time.to_string().chars().take_while(|&letter| letter != 'T').collect()
+    time.to_string()
+        .chars()
+        .take_while(|&letter| letter != 'T')
+        .collect()
 }
 
 /// The ConfigMap as it should be, if it is missing or holds no date.
 pub fn repair(registry: &Registry) -> Result<Option<Value>> {
-    let mut map = match look_up(&collection_of(registry.store(), "", "configmaps"), NAMESPACE, NAME) {
+    let mut map = match look_up(
+        &collection_of(registry.store(), "", "configmaps"),
+        NAMESPACE,
+        NAME,
+    ) {
         Some(stored) => stored.tree()?,
-        None => value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}}),
+        None => {
+            value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}})
+        }
     };
-    if format!("{}T00:00:00Z", map["data"]["since"].text()).parse::<Time>().is_ok() {
+    if format!("{}T00:00:00Z", map["data"]["since"].text())
+        .parse::<Time>()
+        .is_ok()
+    {
         return Ok(None);
     }
     map.entry("data").set("since", date_of(Time::now()));
@@ -37,7 +49,10 @@ pub fn repair(registry: &Registry) -> Result<Option<Value>> {
 pub async fn keep(registry: Arc<Registry>) {
     let maps = collection_of(registry.store(), "", "configmaps");
     loop {
-        let scope = Scope { keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())), topic: None };
+        let scope = Scope {
+            keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())),
+            topic: None,
+        };
         let changes = maps.watch(registry.store().revision(), scope);
         let repaired = async { registry.seed(Vec::from_iter(repair(&registry)?)).await };
         if let Err(error) = repaired.await {

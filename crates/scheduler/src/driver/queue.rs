@@ -47,7 +47,15 @@ impl Queue {
     }
 
     pub(super) fn add(&mut self, key: Key, priority: i64) {
-        self.items.insert(key.clone(), Item { priority, attempts: 0, state: State::Out, tried: Instant::now() });
+        self.items.insert(
+            key.clone(),
+            Item {
+                priority,
+                attempts: 0,
+                state: State::Out,
+                tried: Instant::now(),
+            },
+        );
         self.make_ready(key);
     }
 
@@ -61,7 +69,9 @@ impl Queue {
     }
 
     fn make_ready(&mut self, key: Key) {
-        let Some(item) = self.items.get_mut(&key) else { return };
+        let Some(item) = self.items.get_mut(&key) else {
+            return;
+        };
         self.arrivals += 1;
         let turn = (Reverse(item.priority), self.arrivals);
         item.state = State::Ready(turn);
@@ -116,7 +126,9 @@ impl Queue {
         for heard in self.busy.values_mut() {
             *heard |= topics;
         }
-        let woken = self.parked.extract_if(|_, awaits| topics == Topics::ALL || awaits.overlap(topics));
+        let woken = self
+            .parked
+            .extract_if(|_, awaits| topics == Topics::ALL || awaits.overlap(topics));
         for (key, _) in woken.collect::<Vec<_>>() {
             self.rest_briefly(key);
         }
@@ -134,12 +146,18 @@ impl Queue {
 
     /// A few pods are tried again within a second. Thousands must not keep the scheduler from new ones.
     fn rest_briefly(&mut self, key: Key) {
-        self.rest(key, MAX_BACKOFF.min(Duration::from_millis(1000.max(self.items.len() as u64))));
+        self.rest(
+            key,
+            MAX_BACKOFF.min(Duration::from_millis(1000.max(self.items.len() as u64))),
+        );
     }
 
     fn rest(&mut self, key: Key, longest: Duration) {
-        let Some(item) = self.items.get_mut(&key) else { return };
-        let until = item.tried + longest.min(FIRST_BACKOFF * (1 << item.attempts.saturating_sub(1).min(20)));
+        let Some(item) = self.items.get_mut(&key) else {
+            return;
+        };
+        let until = item.tried
+            + longest.min(FIRST_BACKOFF * (1 << item.attempts.saturating_sub(1).min(20)));
         item.state = State::Resting(until);
         self.resting.insert((until, key));
     }
@@ -160,7 +178,10 @@ mod tests {
             queue.add(key(name), priority);
         }
         queue.remove(&key("gone"));
-        assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>(), ["b", "c", "a"].map(key));
+        assert_eq!(
+            std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>(),
+            ["b", "c", "a"].map(key)
+        );
     }
 
     #[test]
@@ -176,7 +197,11 @@ mod tests {
             queue.hear(during);
             queue.park(key("a"), Topics::ROOM);
             queue.hear(after);
-            assert_eq!(queue.next_retry().is_some(), returns, "{during:?} {after:?}");
+            assert_eq!(
+                queue.next_retry().is_some(),
+                returns,
+                "{during:?} {after:?}"
+            );
         }
     }
 
@@ -192,6 +217,9 @@ mod tests {
             waits.push(queue.next_retry().unwrap() - Instant::now());
             tokio::time::sleep_until(queue.next_retry().unwrap()).await;
         }
-        assert_eq!([waits[0], waits[1], waits[11]], [FIRST_BACKOFF, 2 * FIRST_BACKOFF, MAX_BACKOFF]);
+        assert_eq!(
+            [waits[0], waits[1], waits[11]],
+            [FIRST_BACKOFF, 2 * FIRST_BACKOFF, MAX_BACKOFF]
+        );
     }
 }

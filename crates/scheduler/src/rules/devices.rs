@@ -42,8 +42,18 @@ pub(crate) struct DeviceClaim {
 
 /// The devices that an allocation keeps from others.
 fn held(allocation: AllocationResult<'_>) -> impl Iterator<Item = DeviceId<'_>> {
-    let exclusive = allocation.devices().results().iter().filter(|result| !result.admin_access().get());
-    exclusive.map(|result| [result.driver().get(), result.pool().get(), result.device().get()])
+    let exclusive = allocation
+        .devices()
+        .results()
+        .iter()
+        .filter(|result| !result.admin_access().get());
+    exclusive.map(|result| {
+        [
+            result.driver().get(),
+            result.pool().get(),
+            result.device().get(),
+        ]
+    })
 }
 
 impl DeviceClaim {
@@ -55,11 +65,25 @@ impl DeviceClaim {
             key: Key::of(tree),
             uid: tree.uid().into(),
             version: tree.resource_version().into(),
-            wanted: if allocation.is_set() { Value::Null } else { claim.spec().devices().to_value() },
-            nodes: allocation.is_set().then(|| NodeChoice::new(allocation.node_selector())),
+            wanted: if allocation.is_set() {
+                Value::Null
+            } else {
+                claim.spec().devices().to_value()
+            },
+            nodes: allocation
+                .is_set()
+                .then(|| NodeChoice::new(allocation.node_selector())),
             held: held(allocation).map(|id| id.map(Str::from)).collect(),
-            users: claim.status().reserved_for().iter().map(|user| user.uid().get().into()).collect(),
-            controller: owners.find(|owner| owner.controller().get()).map_or("", |owner| owner.uid().get()).into(),
+            users: claim
+                .status()
+                .reserved_for()
+                .iter()
+                .map(|user| user.uid().get().into())
+                .collect(),
+            controller: owners
+                .find(|owner| owner.controller().get())
+                .map_or("", |owner| owner.uid().get())
+                .into(),
             is_deleted: claim.metadata().deletion_timestamp().is_set(),
         }
     }
@@ -85,20 +109,40 @@ fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClai
     let key = Key::of(tree);
     let mut claims = Vec::new();
     for entry in pod.spec().resource_claims() {
-        let generated = pod.status().resource_claim_statuses().iter().find(|status| status.name().same(entry.name()));
-        let name = match (entry.resource_claim_name().opt(), generated.map(|status| status.resource_claim_name().opt()))
-        {
+        let generated = pod
+            .status()
+            .resource_claim_statuses()
+            .iter()
+            .find(|status| status.name().same(entry.name()));
+        let name = match (
+            entry.resource_claim_name().opt(),
+            generated.map(|status| status.resource_claim_name().opt()),
+        ) {
             (Some(name), _) | (None, Some(Some(name))) => name,
             (None, Some(None)) => continue,
             (None, None) => return Err(format!("pod \"{key}\": ResourceClaim not created yet")),
         };
         match snapshot.objects.device_claims.get(&key.namespace, name) {
-            None => return Err(format!("could not find ResourceClaim \"{}/{name}\"", key.namespace)),
-            Some(claim) if claim.is_deleted => return Err(format!("resourceclaim {name:?} is being deleted")),
-            Some(claim) if !entry.resource_claim_name().is_set() && claim.controller != tree.uid() => {
-                return Err(format!("ResourceClaim {} was not created for pod {key} (pod is not owner)", claim.key));
+            None => {
+                return Err(format!(
+                    "could not find ResourceClaim \"{}/{name}\"",
+                    key.namespace
+                ));
             }
-            Some(claim) if claim.users.len() >= MAX_USERS && !claim.users.contains(&tree.uid().into()) => {
+            Some(claim) if claim.is_deleted => {
+                return Err(format!("resourceclaim {name:?} is being deleted"));
+            }
+            Some(claim)
+                if !entry.resource_claim_name().is_set() && claim.controller != tree.uid() =>
+            {
+                return Err(format!(
+                    "ResourceClaim {} was not created for pod {key} (pod is not owner)",
+                    claim.key
+                ));
+            }
+            Some(claim)
+                if claim.users.len() >= MAX_USERS && !claim.users.contains(&tree.uid().into()) =>
+            {
                 return Err("resourceclaim in use".to_owned());
             }
             Some(claim) => claims.extend(Some(claim).filter(|claim| !claims.contains(claim))),
@@ -114,17 +158,37 @@ fn reason(text: String) -> Reason {
 impl<'a> Devices<'a> {
     /// Fails if no node can do.
     pub(crate) fn new(tree: &'a Value, snapshot: &'a Snapshot) -> Result<Self, Reason> {
-        let (allocated, open): (Vec<_>, Vec<_>) =
-            claims(tree, snapshot).map_err(reason)?.into_iter().partition(|claim| claim.nodes.is_some());
-        let mut devices = Self { pod_uid: tree.uid(), allocated, ..Self::default() };
+        let (allocated, open): (Vec<_>, Vec<_>) = claims(tree, snapshot)
+            .map_err(reason)?
+            .into_iter()
+            .partition(|claim| claim.nodes.is_some());
+        let mut devices = Self {
+            pod_uid: tree.uid(),
+            allocated,
+            ..Self::default()
+        };
         if !open.is_empty() {
-            let wanted = open.into_iter().map(|claim| Wanted::new(claim, &snapshot.objects));
+            let wanted = open
+                .into_iter()
+                .map(|claim| Wanted::new(claim, &snapshot.objects));
             devices.wanted = wanted.collect::<Result<_, _>>().map_err(reason)?;
-            let promised = snapshot.promises.values().flat_map(|placement| &placement.devices);
-            let promised =
-                promised.flat_map(|reservation| &reservation.allocation).map(AllocationResult::of).flat_map(held);
-            let stored = snapshot.objects.device_claims.all().flat_map(|claim| &claim.held);
-            let taken: HashSet<_> = stored.map(|id| id.each_ref().map(Str::as_str)).chain(promised).collect();
+            let promised = snapshot
+                .promises
+                .values()
+                .flat_map(|placement| &placement.devices);
+            let promised = promised
+                .flat_map(|reservation| &reservation.allocation)
+                .map(AllocationResult::of)
+                .flat_map(held);
+            let stored = snapshot
+                .objects
+                .device_claims
+                .all()
+                .flat_map(|claim| &claim.held);
+            let taken: HashSet<_> = stored
+                .map(|id| id.each_ref().map(Str::as_str))
+                .chain(promised)
+                .collect();
             devices.inventory = Inventory::new(snapshot.objects.slices.all(), taken);
         }
         Ok(devices)
@@ -136,28 +200,52 @@ impl<'a> Devices<'a> {
 
     pub(crate) fn filter(&self, host: &Host) -> Verdict {
         self.allocate(host)?;
-        let is_reachable = self.allocated.iter().flat_map(|claim| &claim.nodes).all(|nodes| host.is_in(nodes));
-        Reason::firm("resourceclaim not available on the node", Topics::DEVICES).unless(is_reachable)
+        let is_reachable = self
+            .allocated
+            .iter()
+            .flat_map(|claim| &claim.nodes)
+            .all(|nodes| host.is_in(nodes));
+        Reason::firm("resourceclaim not available on the node", Topics::DEVICES)
+            .unless(is_reachable)
     }
 
     fn allocate(&self, host: &Host) -> Verdict<Vec<Value>> {
         match self.wanted.is_empty() {
             true => Ok(Vec::new()),
-            false => search::allocate(&self.wanted, &self.inventory, host).map_err(|why| vec![reason(why)]),
+            false => search::allocate(&self.wanted, &self.inventory, host)
+                .map_err(|why| vec![reason(why)]),
         }
     }
 
     pub(crate) fn reservations(&self, host: &Host) -> Vec<Reservation> {
-        let new =
-            self.wanted.iter().map(|wanted| wanted.claim).zip(self.allocate(host).into_iter().flatten().map(Some));
-        let unreserved = self.allocated.iter().filter(|claim| !claim.users.iter().any(|user| user == self.pod_uid));
+        let new = self
+            .wanted
+            .iter()
+            .map(|wanted| wanted.claim)
+            .zip(self.allocate(host).into_iter().flatten().map(Some));
+        let unreserved = self
+            .allocated
+            .iter()
+            .filter(|claim| !claim.users.iter().any(|user| user == self.pod_uid));
         let all = unreserved.map(|&claim| (claim, None)).chain(new);
-        all.map(|(claim, allocation)| Reservation { claim: claim.clone(), allocation }).collect()
+        all.map(|(claim, allocation)| Reservation {
+            claim: claim.clone(),
+            allocation,
+        })
+        .collect()
     }
 
     /// A claim that ties the pod to some nodes, and that no other pod uses, so that it can be allocated anew.
     pub(crate) fn releasable(&self, hosts: &[&Host]) -> Option<&'a DeviceClaim> {
-        let unshared = self.allocated.iter().filter(|claim| claim.users.iter().all(|user| user == self.pod_uid));
-        unshared.copied().find(|claim| claim.nodes.iter().any(|nodes| hosts.iter().any(|host| !host.is_in(nodes))))
+        let unshared = self
+            .allocated
+            .iter()
+            .filter(|claim| claim.users.iter().all(|user| user == self.pod_uid));
+        unshared.copied().find(|claim| {
+            claim
+                .nodes
+                .iter()
+                .any(|nodes| hosts.iter().any(|host| !host.is_in(nodes)))
+        })
     }
 }

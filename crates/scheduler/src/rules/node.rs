@@ -11,11 +11,14 @@ use skeg_schema::api::core::v1::{PodSpec, Taint, Toleration};
 use crate::Host;
 use crate::reasons::{Reason, Topics, Verdict};
 
-static CORDON: LazyLock<Value> = LazyLock::new(|| value!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
+static CORDON: LazyLock<Value> =
+    LazyLock::new(|| value!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
 
 /// The toleration that lets a pod onto a cordoned node.
 pub fn cordon_toleration(spec: PodSpec<'_>) -> Option<Toleration<'_>> {
-    spec.tolerations().iter().find(|&toleration| tolerates(toleration, Taint::of(&CORDON)))
+    spec.tolerations()
+        .iter()
+        .find(|&toleration| tolerates(toleration, Taint::of(&CORDON)))
 }
 
 pub(crate) struct Wishes<'a> {
@@ -28,11 +31,17 @@ pub(crate) struct Wishes<'a> {
 
 impl<'a> Wishes<'a> {
     pub(crate) fn new(spec: PodSpec<'a>) -> Self {
-        let preferred = spec.affinity().node_affinity().preferred_during_scheduling_ignored_during_execution().iter();
+        let preferred = spec
+            .affinity()
+            .node_affinity()
+            .preferred_during_scheduling_ignored_during_execution()
+            .iter();
         Self {
             choice: NodeChoice::of_pod(spec),
             cordon_toleration: cordon_toleration(spec),
-            preferred: preferred.map(|term| (Term::new(term.preference()), term.weight().get())).collect(),
+            preferred: preferred
+                .map(|term| (Term::new(term.preference()), term.weight().get()))
+                .collect(),
             tolerations: spec.tolerations().iter().collect(),
             asks_for_simulation: asks_for_simulation(spec),
         }
@@ -40,20 +49,33 @@ impl<'a> Wishes<'a> {
 
     pub(crate) fn filter(&self, host: &Host) -> Verdict {
         let check = |text: &'static str, fits| Reason::firm(text, Topics::NODES).unless(fits);
-        check("node(s) were unschedulable", !host.node.is_cordoned || self.cordon_toleration.is_some())?;
+        check(
+            "node(s) were unschedulable",
+            !host.node.is_cordoned || self.cordon_toleration.is_some(),
+        )?;
         check("node(s) had untolerated taint(s)", self.bears_taints(host))?;
-        check("node(s) didn't match Pod's node affinity/selector", host.is_in(&self.choice))
+        check(
+            "node(s) didn't match Pod's node affinity/selector",
+            host.is_in(&self.choice),
+        )
     }
 
     /// Does not wait for the simulator to taint its nodes, which it does a moment after a real one has joined.
     pub(crate) fn filter_simulated(&self, host: &Host, has_real_nodes: bool) -> Verdict {
         let is_reserved = || has_real_nodes || host.node.taints().any(|taint| taint.key() == MARK);
         let fits = self.asks_for_simulation || !host.node.is_simulated || !is_reserved();
-        Reason::firm("node(s) were simulated and the pod did not ask for that", Topics::NODES).unless(fits)
+        Reason::firm(
+            "node(s) were simulated and the pod did not ask for that",
+            Topics::NODES,
+        )
+        .unless(fits)
     }
 
     fn toleration(&self, taint: Taint<'_>) -> Option<Toleration<'a>> {
-        self.tolerations.iter().copied().find(|&toleration| tolerates(toleration, taint))
+        self.tolerations
+            .iter()
+            .copied()
+            .find(|&toleration| tolerates(toleration, taint))
     }
 
     pub(crate) fn bears_taints(&self, host: &Host) -> bool {
@@ -64,12 +86,19 @@ impl<'a> Wishes<'a> {
     }
 
     pub(crate) fn unwelcome_taints(&self, host: &Host) -> i64 {
-        let soft = host.node.taints().filter(|taint| taint.effect() == "PreferNoSchedule");
-        soft.filter(|&taint| self.toleration(taint).is_none()).count() as i64
+        let soft = host
+            .node
+            .taints()
+            .filter(|taint| taint.effect() == "PreferNoSchedule");
+        soft.filter(|&taint| self.toleration(taint).is_none())
+            .count() as i64
     }
 
     pub(crate) fn preference(&self, host: &Host) -> i64 {
-        let met = self.preferred.iter().filter(|(term, _)| term.matches(host.name(), &host.node.labels));
+        let met = self
+            .preferred
+            .iter()
+            .filter(|(term, _)| term.matches(host.name(), &host.node.labels));
         met.map(|(_, weight)| weight).sum()
     }
 }

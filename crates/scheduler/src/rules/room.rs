@@ -7,9 +7,17 @@ use crate::snapshot::amounts::Amounts;
 use crate::snapshot::pod::Pod;
 
 pub(crate) fn filter(pod: &Pod, site: Site<'_>) -> Verdict {
-    let is_free = |port| !site.pods().flat_map(|other| &other.ports).any(|taken| taken.clashes(port));
-    Reason::crowded("node(s) didn't have free ports for the requested pod ports", Topics::NONE)
-        .unless(pod.ports.iter().all(is_free))?;
+    let is_free = |port| {
+        !site
+            .pods()
+            .flat_map(|other| &other.ports)
+            .any(|taken| taken.clashes(port))
+    };
+    Reason::crowded(
+        "node(s) didn't have free ports for the requested pod ports",
+        Topics::NONE,
+    )
+    .unless(pod.ports.iter().all(is_free))?;
 
     let host = site.host;
     let mut reasons = Vec::new();
@@ -18,24 +26,41 @@ pub(crate) fn filter(pod: &Pod, site: Site<'_>) -> Verdict {
     }
     for (name, wanted) in pod.requests.iter() {
         let allocatable = host.node.allocatable.get(name);
-        if wanted > allocatable - host.requested.get(name) - site.change(|other| other.requests.get(name)) {
-            let reason = if wanted > allocatable { Reason::firm } else { Reason::crowded };
+        if wanted
+            > allocatable - host.requested.get(name) - site.change(|other| other.requests.get(name))
+        {
+            let reason = if wanted > allocatable {
+                Reason::firm
+            } else {
+                Reason::crowded
+            };
             reasons.push(reason(format!("Insufficient {name}"), Topics::NODES));
         }
     }
-    if reasons.is_empty() { Ok(()) } else { Err(reasons) }
+    if reasons.is_empty() {
+        Ok(())
+    } else {
+        Err(reasons)
+    }
 }
 
 /// How much CPU and memory would be in use, each with how much there is. What the node lacks is left out.
 fn usage(host: &Host, used: &Amounts, wanted: &Amounts) -> impl Iterator<Item = (f64, f64)> {
     let all = &host.node.allocatable;
-    let pairs = [(used.cpu + wanted.cpu, all.cpu), (used.memory + wanted.memory, all.memory)];
-    pairs.into_iter().filter(|(_, all)| *all > 0).map(|(used, all)| (used.min(all) as i64 as f64, all as i64 as f64))
+    let pairs = [
+        (used.cpu + wanted.cpu, all.cpu),
+        (used.memory + wanted.memory, all.memory),
+    ];
+    pairs
+        .into_iter()
+        .filter(|(_, all)| *all > 0)
+        .map(|(used, all)| (used.min(all) as i64 as f64, all as i64 as f64))
 }
 
 /// The percentage that would stay free.
 pub(crate) fn free_share(pod: &Pod, host: &Host) -> i64 {
-    let shares = usage(host, &host.presumed, &pod.presumed).map(|(used, all)| ((all - used) * 100.0 / all) as i64);
+    let shares = usage(host, &host.presumed, &pod.presumed)
+        .map(|(used, all)| ((all - used) * 100.0 / all) as i64);
     let (sum, count) = shares.fold((0, 0), |(sum, count), share| (sum + share, count + 1));
     sum / count.max(1)
 }

@@ -21,8 +21,14 @@ use crate::{Host, Snapshot};
 const ZONE_LABELS: [(&str, &str); 4] = [
     ("topology.kubernetes.io/zone", ""),
     ("topology.kubernetes.io/region", ""),
-    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
-    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+    (
+        "failure-domain.beta.kubernetes.io/zone",
+        "topology.kubernetes.io/zone",
+    ),
+    (
+        "failure-domain.beta.kubernetes.io/region",
+        "topology.kubernetes.io/region",
+    ),
 ];
 pub(crate) const UNREACHABLE: &str = "node(s) didn't match PersistentVolume's node affinity";
 
@@ -51,20 +57,37 @@ pub(crate) struct Storage<'a> {
     limits: Limits<'a>,
 }
 
-fn usable_claim<'a>(tree: &Value, name: &str, is_ephemeral: bool, objects: &'a Objects) -> Result<&'a Claim, String> {
+fn usable_claim<'a>(
+    tree: &Value,
+    name: &str,
+    is_ephemeral: bool,
+    objects: &'a Objects,
+) -> Result<&'a Claim, String> {
     let namespace = tree.namespace();
     let pod = tree.name();
     Err(match objects.claims.get(namespace, name) {
         None if is_ephemeral => {
-            format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}")
+            format!(
+                "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
+            )
         }
         None => format!("persistentvolumeclaim {name:?} not found"),
-        Some(Claim { is_lost: true, volume, .. }) => {
-            format!("persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}")
+        Some(Claim {
+            is_lost: true,
+            volume,
+            ..
+        }) => {
+            format!(
+                "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}"
+            )
         }
-        Some(claim) if claim.is_deleted => format!("persistentvolumeclaim {name:?} is being deleted"),
+        Some(claim) if claim.is_deleted => {
+            format!("persistentvolumeclaim {name:?} is being deleted")
+        }
         Some(claim) if is_ephemeral && claim.controller != tree.uid() => {
-            format!("PVC {namespace}/{name} was not created for pod {namespace}/{pod} (pod is not owner)")
+            format!(
+                "PVC {namespace}/{name} was not created for pod {namespace}/{pod} (pod is not owner)"
+            )
         }
         Some(claim) => return Ok(claim),
     })
@@ -77,8 +100,11 @@ impl<'a> Storage<'a> {
         let wait = |text: String| Reason::firm(text, Topics::STORAGE);
         let mut claims = Vec::<&Claim>::new();
         for volume in core::Pod::of(tree).spec().volumes() {
-            let Some(name) = claim_name(tree.name(), volume) else { continue };
-            let claim = usable_claim(tree, &name, volume.ephemeral().is_set(), objects).map_err(wait)?;
+            let Some(name) = claim_name(tree.name(), volume) else {
+                continue;
+            };
+            let claim =
+                usable_claim(tree, &name, volume.ephemeral().is_set(), objects).map_err(wait)?;
             claims.extend(Some(claim).filter(|claim| !claims.contains(claim)));
         }
         claims.sort_by_key(|claim| claim.terms.size);
@@ -87,64 +113,138 @@ impl<'a> Storage<'a> {
         for &claim in &claims {
             let class = objects.classes.get("", &claim.terms.class);
             match class.filter(|class| class.waits_for_pod && claim.volume.is_empty()) {
-                Some(class) => unbound.push(Unbound { claim, class, candidates: candidates(claim, snapshot) }),
+                Some(class) => unbound.push(Unbound {
+                    claim,
+                    class,
+                    candidates: candidates(claim, snapshot),
+                }),
                 None if claim.is_bound => {
                     let missing = || wait(format!("persistentvolume {:?} not found", claim.volume));
                     bound.push(objects.volumes.get("", &claim.volume).ok_or_else(missing)?);
                 }
-                None => return Err(wait("pod has unbound immediate PersistentVolumeClaims".to_owned())),
+                None => {
+                    return Err(wait(
+                        "pod has unbound immediate PersistentVolumeClaims".to_owned(),
+                    ));
+                }
             }
         }
-        let users = |claim: &Claim| snapshot.claim_users.get(&Key::new(&claim.id.namespace, &claim.id.name));
-        let exclusive = claims.iter().filter(|claim| claim.terms.modes.iter().any(|mode| mode == "ReadWriteOncePod"));
-        let exclusive = exclusive.map(|&claim| (claim, *users(claim).unwrap_or(&0))).collect();
-        Ok(Self { objects, pod, bound, unbound, exclusive, limits: Limits::new(pod, objects) })
+        let users = |claim: &Claim| {
+            snapshot
+                .claim_users
+                .get(&Key::new(&claim.id.namespace, &claim.id.name))
+        };
+        let exclusive = claims.iter().filter(|claim| {
+            claim
+                .terms
+                .modes
+                .iter()
+                .any(|mode| mode == "ReadWriteOncePod")
+        });
+        let exclusive = exclusive
+            .map(|&claim| (claim, *users(claim).unwrap_or(&0)))
+            .collect();
+        Ok(Self {
+            objects,
+            pod,
+            bound,
+            unbound,
+            exclusive,
+            limits: Limits::new(pod, objects),
+        })
     }
 
     pub(crate) fn filter(&self, site: Site<'_>) -> Verdict {
-        let is_free = |disk| !site.pods().flat_map(|other| &other.disks).any(|taken| taken.clashes(disk));
-        Reason::crowded("node(s) had no available disk", Topics::NONE).unless(self.pod.disks.iter().all(is_free))?;
+        let is_free = |disk| {
+            !site
+                .pods()
+                .flat_map(|other| &other.disks)
+                .any(|taken| taken.clashes(disk))
+        };
+        Reason::crowded("node(s) had no available disk", Topics::NONE)
+            .unless(self.pod.disks.iter().all(is_free))?;
         if self.pod.claims.is_empty() {
             return Ok(());
         }
         let is_unused = |&(Claim { id, .. }, users): &(&Claim, i64)| {
             users
-                + site.change(|other| i64::from(other.key.namespace == id.namespace && other.claims.contains(&id.name)))
+                + site.change(|other| {
+                    i64::from(
+                        other.key.namespace == id.namespace && other.claims.contains(&id.name),
+                    )
+                })
                 <= 0
         };
         let in_use = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \
             already in-use by another pod";
         Reason::crowded(in_use, Topics::STORAGE).unless(self.exclusive.iter().all(is_unused))?;
-        Reason::crowded("node(s) exceed max volume count", Topics::STORAGE).unless(self.limits.allow(site))?;
+        Reason::crowded("node(s) exceed max volume count", Topics::STORAGE)
+            .unless(self.limits.allow(site))?;
         self.choose(site.host)?;
-        Reason::firm("node(s) had no available volume zone", Topics::STORAGE)
-            .unless(self.bound.iter().all(|volume| shares_zone(volume, site.host)))
+        Reason::firm("node(s) had no available volume zone", Topics::STORAGE).unless(
+            self.bound
+                .iter()
+                .all(|volume| shares_zone(volume, site.host)),
+        )
     }
 
     pub(crate) fn bindings(&self, host: &Host) -> Vec<Binding> {
-        let chosen = self.unbound.iter().zip(self.choose(host).unwrap_or_default());
-        chosen.map(|(unbound, volume)| Binding { claim: unbound.claim.clone(), volume: volume.cloned() }).collect()
+        let chosen = self
+            .unbound
+            .iter()
+            .zip(self.choose(host).unwrap_or_default());
+        chosen
+            .map(|(unbound, volume)| Binding {
+                claim: unbound.claim.clone(),
+                volume: volume.cloned(),
+            })
+            .collect()
     }
 
     /// A volume for each unbound claim, or none where one is to be provisioned.
     fn choose(&self, host: &Host) -> Verdict<Vec<Option<&'a Volume>>> {
         let mut chosen = Vec::<Option<&Volume>>::new();
         let obstacle = self.unbound.iter().find_map(|unbound| {
-            let is_free = |volume: &Volume| !chosen.iter().flatten().any(|taken| taken.name == volume.name);
-            let volume = unbound.candidates.iter().find(|volume| host.is_in(&volume.nodes) && is_free(volume));
+            let is_free = |volume: &Volume| {
+                !chosen
+                    .iter()
+                    .flatten()
+                    .any(|taken| taken.name == volume.name)
+            };
+            let volume = unbound
+                .candidates
+                .iter()
+                .find(|volume| host.is_in(&volume.nodes) && is_free(volume));
             chosen.push(volume.copied());
             volume.map_or_else(|| self.provisioning_obstacle(unbound, host), |_| None)
         });
-        let unreachable = self.bound.iter().any(|volume| !host.is_in(&volume.nodes)).then_some(UNREACHABLE);
-        let reasons: Vec<_> =
-            unreachable.into_iter().chain(obstacle).map(|text| Reason::firm(text, Topics::STORAGE)).collect();
-        if reasons.is_empty() { Ok(chosen) } else { Err(reasons) }
+        let unreachable = self
+            .bound
+            .iter()
+            .any(|volume| !host.is_in(&volume.nodes))
+            .then_some(UNREACHABLE);
+        let reasons: Vec<_> = unreachable
+            .into_iter()
+            .chain(obstacle)
+            .map(|text| Reason::firm(text, Topics::STORAGE))
+            .collect();
+        if reasons.is_empty() {
+            Ok(chosen)
+        } else {
+            Err(reasons)
+        }
     }
 
-    fn provisioning_obstacle(&self, Unbound { claim, class, .. }: &Unbound<'_>, host: &Host) -> Option<&'static str> {
+    fn provisioning_obstacle(
+        &self,
+        Unbound { claim, class, .. }: &Unbound<'_>,
+        host: &Host,
+    ) -> Option<&'static str> {
         let is_in = |labels: &Vec<(_, Vec<skeg_object::Str>)>| {
-            let has =
-                |key: &skeg_object::Str, values: &[_]| host.label(key).is_some_and(|own| values.contains(&own.into()));
+            let has = |key: &skeg_object::Str, values: &[_]| {
+                host.label(key)
+                    .is_some_and(|own| values.contains(&own.into()))
+            };
             !labels.is_empty() && labels.iter().all(|(key, values)| has(key, values))
         };
         if class.provisioner == NO_PROVISIONER
@@ -164,14 +264,27 @@ impl<'a> Storage<'a> {
 }
 
 fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
-    let volumes = snapshot.objects.volumes.all().filter(|_| claim.selected_node.is_empty());
-    if let Some(kept) = volumes.clone().find(|volume| volume.is_for(claim) && volume.shortcoming(claim).is_none()) {
+    let volumes = snapshot
+        .objects
+        .volumes
+        .all()
+        .filter(|_| claim.selected_node.is_empty());
+    if let Some(kept) = volumes
+        .clone()
+        .find(|volume| volume.is_for(claim) && volume.shortcoming(claim).is_none())
+    {
         return vec![kept];
     }
-    let promised = snapshot.promises.values().flat_map(|placement| &placement.volumes);
-    let promised: HashSet<_> = promised.filter_map(|binding| Some(&binding.volume.as_ref()?.name)).collect();
-    let mut open: Vec<_> =
-        volumes.filter(|volume| volume.is_open_to(claim) && !promised.contains(&volume.name)).collect();
+    let promised = snapshot
+        .promises
+        .values()
+        .flat_map(|placement| &placement.volumes);
+    let promised: HashSet<_> = promised
+        .filter_map(|binding| Some(&binding.volume.as_ref()?.name))
+        .collect();
+    let mut open: Vec<_> = volumes
+        .filter(|volume| volume.is_open_to(claim) && !promised.contains(&volume.name))
+        .collect();
     open.sort_by_key(|volume| volume.terms.size);
     open
 }
@@ -180,7 +293,9 @@ fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
 fn shares_zone(volume: &Volume, host: &Host) -> bool {
     let agrees = |(key, successor): &(&str, &str)| {
         let own = host.label(key).or_else(|| host.label(successor));
-        volume.labels[*key].as_str().is_none_or(|zones| zones.split("__").any(|zone| Some(zone.trim()) == own))
+        volume.labels[*key]
+            .as_str()
+            .is_none_or(|zones| zones.split("__").any(|zone| Some(zone.trim()) == own))
     };
     ZONE_LABELS.iter().all(agrees) || ZONE_LABELS.iter().all(|(key, _)| host.label(key).is_none())
 }

@@ -28,14 +28,24 @@ impl Amounts {
         match name {
             "cpu" => self.cpu,
             "memory" => self.memory,
-            _ => self.others.iter().find(|(known, _)| known == name).map_or(0, |(_, amount)| *amount),
+            _ => self
+                .others
+                .iter()
+                .find(|(known, _)| known == name)
+                .map_or(0, |(_, amount)| *amount),
         }
     }
 
     /// Those that are not zero.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, i128)> {
-        let others = self.others.iter().map(|(name, amount)| (name.as_str(), *amount));
-        [("cpu", self.cpu), ("memory", self.memory)].into_iter().filter(|(_, amount)| *amount != 0).chain(others)
+        let others = self
+            .others
+            .iter()
+            .map(|(name, amount)| (name.as_str(), *amount));
+        [("cpu", self.cpu), ("memory", self.memory)]
+            .into_iter()
+            .filter(|(_, amount)| *amount != 0)
+            .chain(others)
     }
 
     /// `sign` is 1 or -1.

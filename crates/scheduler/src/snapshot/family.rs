@@ -51,10 +51,19 @@ impl Term {
         }
     }
 
-    pub(super) fn selects<'a>(&self, family: &Family, namespace_labels: impl FnOnce() -> &'a Value) -> bool {
-        self.selector.as_ref().is_some_and(|selector| matches(selector, &family.labels))
+    pub(super) fn selects<'a>(
+        &self,
+        family: &Family,
+        namespace_labels: impl FnOnce() -> &'a Value,
+    ) -> bool {
+        self.selector
+            .as_ref()
+            .is_some_and(|selector| matches(selector, &family.labels))
             && (self.namespaces.contains(&family.namespace)
-                || self.namespace_selector.as_ref().is_some_and(|selector| matches(selector, namespace_labels())))
+                || self
+                    .namespace_selector
+                    .as_ref()
+                    .is_some_and(|selector| matches(selector, namespace_labels())))
     }
 }
 
@@ -74,11 +83,23 @@ impl Family {
                 .collect()
         };
         let preferred = [(near, 1), (far, -1)].into_iter().flat_map(|(side, sign)| {
-            let terms = side.preferred_during_scheduling_ignored_during_execution().iter();
-            terms.map(move |term| (Term::new(term.pod_affinity_term(), namespace), sign * term.weight().get()))
+            let terms = side
+                .preferred_during_scheduling_ignored_during_execution()
+                .iter();
+            terms.map(move |term| {
+                (
+                    Term::new(term.pod_affinity_term(), namespace),
+                    sign * term.weight().get(),
+                )
+            })
         });
         Self {
-            id: format!("{labels} {is_deleted} {} {}", near.to_value(), far.to_value()).into(),
+            id: format!(
+                "{labels} {is_deleted} {} {}",
+                near.to_value(),
+                far.to_value()
+            )
+            .into(),
             namespace: namespace.into(),
             labels,
             is_deleted,
@@ -105,33 +126,57 @@ pub(crate) struct Families([HashMap<Str, HashMap<Arc<str>, Members>>; 2]);
 impl Families {
     /// Returns the one copy of the family that all its pods share.
     pub(super) fn join(&mut self, family: Arc<Family>, slot: usize) -> Arc<Family> {
-        let namespace = self.0[usize::from(family.has_terms())].entry(family.namespace.clone()).or_default();
-        let members = namespace.entry(family.id.clone()).or_insert(Members { family, by_slot: BTreeMap::new() });
+        let namespace = self.0[usize::from(family.has_terms())]
+            .entry(family.namespace.clone())
+            .or_default();
+        let members = namespace.entry(family.id.clone()).or_insert(Members {
+            family,
+            by_slot: BTreeMap::new(),
+        });
         *members.by_slot.entry(slot).or_default() += 1;
         members.family.clone()
     }
 
     pub(super) fn leave(&mut self, family: &Family, slot: usize) {
         let namespaces = &mut self.0[usize::from(family.has_terms())];
-        let Some(namespace) = namespaces.get_mut(&family.namespace) else { return };
-        let Some(members) = namespace.get_mut(&family.id) else { return };
+        let Some(namespace) = namespaces.get_mut(&family.namespace) else {
+            return;
+        };
+        let Some(members) = namespace.get_mut(&family.id) else {
+            return;
+        };
         match members.by_slot.get_mut(&slot) {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = members.by_slot.remove(&slot),
         }
-        if members.by_slot.is_empty() && namespace.remove(&family.id).is_some() && namespace.is_empty() {
+        if members.by_slot.is_empty()
+            && namespace.remove(&family.id).is_some()
+            && namespace.is_empty()
+        {
             namespaces.remove(&family.namespace);
         }
     }
 
-    pub(crate) fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Members> {
-        self.0.iter().filter_map(move |namespaces| namespaces.get(namespace)).flat_map(HashMap::values)
+    pub(crate) fn in_namespace<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a Members> {
+        self.0
+            .iter()
+            .filter_map(move |namespaces| namespaces.get(namespace))
+            .flat_map(HashMap::values)
     }
 
     /// Those in the namespaces that a term may mean.
     pub(crate) fn in_reach_of<'a>(&'a self, term: &'a Term) -> impl Iterator<Item = &'a Members> {
-        let in_reach = |namespace: &Str| term.namespace_selector.is_some() || term.namespaces.contains(namespace);
-        self.0.iter().flatten().filter(move |(namespace, _)| in_reach(namespace)).flat_map(|(_, all)| all.values())
+        let in_reach = |namespace: &Str| {
+            term.namespace_selector.is_some() || term.namespaces.contains(namespace)
+        };
+        self.0
+            .iter()
+            .flatten()
+            .filter(move |(namespace, _)| in_reach(namespace))
+            .flat_map(|(_, all)| all.values())
     }
 
     pub(crate) fn with_terms(&self) -> impl Iterator<Item = &Members> {

@@ -27,10 +27,19 @@ pub(crate) struct Node {
 impl Node {
     pub(super) fn new(tree: &Value) -> Self {
         let node = core::Node::of(tree);
-        let allocatable = Amounts::new(node.status().allocatable().iter().map(|(name, amount)| (name, amount.get())));
+        let allocatable = Amounts::new(
+            node.status()
+                .allocatable()
+                .iter()
+                .map(|(name, amount)| (name, amount.get())),
+        );
         let images = node.status().images().iter();
-        let images =
-            images.flat_map(|image| image.names().strs().map(move |name| (name.into(), image.size_bytes().get())));
+        let images = images.flat_map(|image| {
+            image
+                .names()
+                .strs()
+                .map(move |name| (name.into(), image.size_bytes().get()))
+        });
         Self {
             labels: node.metadata().labels().to_value(),
             is_cordoned: node.spec().unschedulable().get(),
@@ -45,9 +54,17 @@ impl Node {
 
     /// Whether no filter can tell the two apart.
     pub(super) fn admits_as(&self, other: &Self) -> bool {
-        (&self.labels, self.is_cordoned, &self.taints, &self.allocatable)
-            == (&other.labels, other.is_cordoned, &other.taints, &other.allocatable)
-            && self.is_simulated == other.is_simulated
+        (
+            &self.labels,
+            self.is_cordoned,
+            &self.taints,
+            &self.allocatable,
+        ) == (
+            &other.labels,
+            other.is_cordoned,
+            &other.taints,
+            &other.allocatable,
+        ) && self.is_simulated == other.is_simulated
     }
 
     pub(crate) fn taints(&self) -> impl Iterator<Item = Taint<'_>> {
@@ -72,7 +89,11 @@ pub struct Host {
 
 impl Host {
     pub(super) fn new(name: &str, slot: usize) -> Self {
-        Self { name: name.into(), slot, ..Self::default() }
+        Self {
+            name: name.into(),
+            slot,
+            ..Self::default()
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -99,7 +120,9 @@ impl Host {
     }
 
     pub(super) fn take(&mut self, key: &Key) -> Option<Pod> {
-        let pod = self.pods.swap_remove(self.pods.iter().position(|pod| pod.key == *key)?);
+        let pod = self
+            .pods
+            .swap_remove(self.pods.iter().position(|pod| pod.key == *key)?);
         self.requested.add(&pod.requests, -1);
         self.presumed.add(&pod.presumed, -1);
         Some(pod)
@@ -116,8 +139,11 @@ pub(crate) struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub(crate) fn pods(self) -> impl Iterator<Item = &'a Pod> {
-        let staying =
-            self.host.pods.iter().filter(move |pod| !self.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
+        let staying = self
+            .host
+            .pods
+            .iter()
+            .filter(move |pod| !self.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
         staying.chain(self.added.iter().copied())
     }
 

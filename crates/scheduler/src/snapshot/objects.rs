@@ -12,7 +12,9 @@ use skeg_schema::api::apps::v1::ReplicaSet;
 use skeg_schema::api::core::v1::{Namespace, Service};
 use skeg_schema::api::policy::v1::PodDisruptionBudget;
 use skeg_schema::api::resource::v1::DeviceClass;
-use skeg_schema::api::storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment};
+use skeg_schema::api::storage::v1::{
+    CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment,
+};
 
 use super::family::selector;
 use crate::reasons::Topics;
@@ -28,8 +30,15 @@ impl<T> Default for Table<T> {
 
 impl<T: PartialEq> Table<T> {
     /// Returns whether that changed anything.
-    fn set(&mut self, key: &Key, object: &Value, project: impl FnOnce(&Value) -> Option<T>) -> bool {
-        let new = Some(object).filter(|object| !object.is_null()).and_then(project);
+    fn set(
+        &mut self,
+        key: &Key,
+        object: &Value,
+        project: impl FnOnce(&Value) -> Option<T>,
+    ) -> bool {
+        let new = Some(object)
+            .filter(|object| !object.is_null())
+            .and_then(project);
         let differs = self.0.get(key) != new.as_ref();
         match new {
             Some(new) => self.0.insert(key.clone(), new),
@@ -46,8 +55,13 @@ impl<T: PartialEq> Table<T> {
         self.0.values()
     }
 
-    pub(crate) fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Key, &'a T)> {
-        self.0.range(Key::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+    pub(crate) fn in_namespace<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a Key, &'a T)> {
+        self.0
+            .range(Key::new(namespace, "")..)
+            .take_while(move |(key, _)| key.namespace == namespace)
     }
 }
 
@@ -106,17 +120,32 @@ impl Objects {
 }
 
 fn plain_selector(tree: &Value) -> Option<LabelSelector> {
-    LabelSelector::from_value(&value!({"matchLabels": (Service::of(tree).spec().selector().value()?)})).ok()
+    LabelSelector::from_value(
+        &value!({"matchLabels": (Service::of(tree).spec().selector().value()?)}),
+    )
+    .ok()
 }
 
 fn volume_limits(tree: &Value) -> Option<Vec<(Str, i64)>> {
     let drivers = CSINode::of(tree).spec().drivers().iter();
-    Some(drivers.filter_map(|driver| Some((driver.name().get().into(), driver.allocatable().count().opt()?))).collect())
+    Some(
+        drivers
+            .filter_map(|driver| {
+                Some((
+                    driver.name().get().into(),
+                    driver.allocatable().count().opt()?,
+                ))
+            })
+            .collect(),
+    )
 }
 
 fn attachment(tree: &Value) -> Option<(Str, Str)> {
     let spec = VolumeAttachment::of(tree).spec();
-    Some((spec.node_name().get().into(), spec.source().persistent_volume_name().opt()?.into()))
+    Some((
+        spec.node_name().get().into(),
+        spec.source().persistent_volume_name().opt()?.into(),
+    ))
 }
 
 #[derive(PartialEq)]
@@ -133,7 +162,12 @@ impl Budget {
         Some(Self {
             selector: selector(budget.spec().selector()).filter(|selector| !selector.is_empty())?,
             allowed: budget.status().disruptions_allowed().get(),
-            disrupted: budget.status().disrupted_pods().keys().map(Str::from).collect(),
+            disrupted: budget
+                .status()
+                .disrupted_pods()
+                .keys()
+                .map(Str::from)
+                .collect(),
         })
     }
 }
@@ -151,7 +185,14 @@ impl Class {
         let class = StorageClass::of(tree);
         let topologies = class.allowed_topologies().iter().map(|term| {
             let labels = term.match_label_expressions().iter();
-            labels.map(|label| (label.key().get().into(), label.values().strs().map(Str::from).collect())).collect()
+            labels
+                .map(|label| {
+                    (
+                        label.key().get().into(),
+                        label.values().strs().map(Str::from).collect(),
+                    )
+                })
+                .collect()
         });
         Self {
             provisioner: class.provisioner().get().into(),
@@ -174,7 +215,10 @@ impl Capacity {
         Some(Self {
             class: capacity.storage_class_name().get().into(),
             nodes: selector(capacity.node_topology())?,
-            largest_volume: capacity.maximum_volume_size().opt().or(capacity.capacity().opt())?,
+            largest_volume: capacity
+                .maximum_volume_size()
+                .opt()
+                .or(capacity.capacity().opt())?,
         })
     }
 }

@@ -55,25 +55,36 @@ impl Pod {
         let pod = core::Pod::of(tree);
         let family = Family::new(tree);
         let spec = pod.spec();
-        let disruption = conditions::find(tree, "DisruptionTarget").filter(|condition| condition["status"] == "True");
-        let running = spec.init_containers().iter().filter(|&container| is_sidecar(container)).chain(spec.containers());
+        let disruption = conditions::find(tree, "DisruptionTarget")
+            .filter(|condition| condition["status"] == "True");
+        let running = spec
+            .init_containers()
+            .iter()
+            .filter(|&container| is_sidecar(container))
+            .chain(spec.containers());
         Self {
             key: Key::of(tree),
             uid: tree.uid().into(),
             priority: spec.priority().get(),
             started: pod.status().start_time().opt(),
-            is_preempted: family.is_deleted && disruption.is_some_and(|condition| condition["reason"] == PREEMPTED),
+            is_preempted: family.is_deleted
+                && disruption.is_some_and(|condition| condition["reason"] == PREEMPTED),
             family: Arc::new(family),
             requests: requests(tree, &[]),
             presumed: requests(tree, &PRESUMED),
-            ports: running.flat_map(|container| container.ports()).filter_map(Port::new).collect(),
+            ports: running
+                .flat_map(|container| container.ports())
+                .filter_map(Port::new)
+                .collect(),
             claims: claim_names(tree).collect(),
             disks: spec.volumes().iter().flat_map(Disk::of).collect(),
         }
     }
 
     pub(crate) fn claim_keys(&self) -> impl Iterator<Item = Key> {
-        self.claims.iter().map(|name| Key::new(&self.key.namespace, name))
+        self.claims
+            .iter()
+            .map(|name| Key::new(&self.key.namespace, name))
     }
 }
 
@@ -81,42 +92,68 @@ impl Pod {
 fn requests(tree: &Value, defaults: &[(&str, &str)]) -> Amounts {
     let spec = core::Pod::of(tree).spec();
     let status = core::Pod::of(tree).status();
-    let is_refused = conditions::find(tree, "PodResizePending").is_some_and(|resize| resize["reason"] == "Infeasible");
+    let is_refused = conditions::find(tree, "PodResizePending")
+        .is_some_and(|resize| resize["reason"] == "Infeasible");
     let effective = |container: Container<'_>, statuses: List<'_, ContainerStatus<'_>>| {
-        let status = statuses.iter().find(|status| status.name().same(container.name()) && status.resources().is_set());
+        let status = statuses
+            .iter()
+            .find(|status| status.name().same(container.name()) && status.resources().is_set());
         let wanted = (!is_refused || status.is_none()).then(|| container.resources().requests());
-        let held = status.into_iter().flat_map(|status| [status.resources().requests(), status.allocated_resources()]);
+        let held = status
+            .into_iter()
+            .flat_map(|status| [status.resources().requests(), status.allocated_resources()]);
         let mut totals = resources::Totals::new();
         for (name, amount) in wanted.into_iter().chain(held).flat_map(|list| list.iter()) {
-            totals.entry(name.into()).and_modify(|total| *total = amount.get().max(*total)).or_insert(amount.get());
+            totals
+                .entry(name.into())
+                .and_modify(|total| *total = amount.get().max(*total))
+                .or_insert(amount.get());
         }
-        let missing = defaults.iter().filter(|(name, _)| !totals.contains_key(*name));
+        let missing = defaults
+            .iter()
+            .filter(|(name, _)| !totals.contains_key(*name));
         let mut list: skeg_object::Map = missing.copied().collect();
         list.extend(totals);
         value!({
             "restartPolicy": (container.restart_policy().to_value()), "resources": {"requests": (Value::Map(list))},
         })
     };
-    let all =
-        |list: List<'_, Container<'_>>, statuses| Value::from_iter(list.iter().map(|one| effective(one, statuses)));
+    let all = |list: List<'_, Container<'_>>, statuses| {
+        Value::from_iter(list.iter().map(|one| effective(one, statuses)))
+    };
     let spec = value!({
         "containers": (all(spec.containers(), status.container_statuses())),
         "initContainers": (all(spec.init_containers(), status.init_container_statuses())),
         "overhead": (spec.overhead().to_value()), "resources": (spec.resources().to_value()),
     });
-    Amounts::new(resources::of_pod(PodSpec::of(&spec), Side::Requests).iter().map(|(name, amount)| (&**name, *amount)))
+    Amounts::new(
+        resources::of_pod(PodSpec::of(&spec), Side::Requests)
+            .iter()
+            .map(|(name, amount)| (&**name, *amount)),
+    )
 }
 
 impl Port {
     fn new(port: core::ContainerPort<'_>) -> Option<Self> {
-        let address = port.host_ip().opt().filter(|address| *address != "0.0.0.0").unwrap_or_default().into();
-        Some(Self { address, protocol: port.protocol().opt().unwrap_or("TCP").into(), number: port.host_port().opt()? })
+        let address = port
+            .host_ip()
+            .opt()
+            .filter(|address| *address != "0.0.0.0")
+            .unwrap_or_default()
+            .into();
+        Some(Self {
+            address,
+            protocol: port.protocol().opt().unwrap_or("TCP").into(),
+            number: port.host_port().opt()?,
+        })
     }
 
     pub(crate) fn clashes(&self, other: &Self) -> bool {
         self.number == other.number
             && self.protocol == other.protocol
-            && (self.address == other.address || self.address.is_empty() || other.address.is_empty())
+            && (self.address == other.address
+                || self.address.is_empty()
+                || other.address.is_empty())
     }
 }
 
@@ -127,14 +164,28 @@ impl Disk {
         let iscsi = volume.iscsi();
         let rbd = volume.rbd();
         let named = [
-            gce.pd_name().opt().map(|name| (format!("gce {name}"), gce.read_only().get())),
-            ebs.volume_id().opt().map(|name| (format!("ebs {name}"), false)),
-            iscsi.iqn().opt().map(|name| (format!("iscsi {name}"), iscsi.read_only().get())),
+            gce.pd_name()
+                .opt()
+                .map(|name| (format!("gce {name}"), gce.read_only().get())),
+            ebs.volume_id()
+                .opt()
+                .map(|name| (format!("ebs {name}"), false)),
+            iscsi
+                .iqn()
+                .opt()
+                .map(|name| (format!("iscsi {name}"), iscsi.read_only().get())),
         ];
         let by_monitor = rbd.monitors().strs().map(move |monitor| {
-            (format!("rbd {monitor} {} {}", rbd.pool().get(), rbd.image().get()), rbd.read_only().get())
+            (
+                format!("rbd {monitor} {} {}", rbd.pool().get(), rbd.image().get()),
+                rbd.read_only().get(),
+            )
         });
-        named.into_iter().flatten().chain(by_monitor).map(|(id, is_shared)| Self { id, is_shared })
+        named
+            .into_iter()
+            .flatten()
+            .chain(by_monitor)
+            .map(|(id, is_shared)| Self { id, is_shared })
     }
 
     pub(crate) fn clashes(&self, other: &Self) -> bool {

@@ -23,22 +23,40 @@ const SCALARS: [(&str, Type); 10] = [
 ];
 
 fn plain(ty: Type) -> Schema {
-    Schema { ty, codec: Codec::Plain, ..Schema::default() }
+    Schema {
+        ty,
+        codec: Codec::Plain,
+        ..Schema::default()
+    }
 }
 
 pub(super) fn structure(block: Block) -> Schema {
     let mut fields = Vec::new();
     add_fields(block, &mut fields);
-    assert!(fields.len() <= MAX_STRUCT_FIELDS, "{} has too many fields", block.name());
+    assert!(
+        fields.len() <= MAX_STRUCT_FIELDS,
+        "{} has too many fields",
+        block.name()
+    );
     fields.shrink_to_fit();
     fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    let mut layout = Layout { order: vec![0; fields.len()], always: 0, message: message(block, &fields) };
+    let mut layout = Layout {
+        order: vec![0; fields.len()],
+        always: 0,
+        message: message(block, &fields),
+    };
     for (field, index) in fields.iter().zip(0..) {
         layout.order[usize::from(field.go.rank)] = index;
         layout.always |= u64::from(!field.go.omitted) << index;
     }
     let atomic = block.head.get("map") == Some("atomic");
-    Schema { name: block.name(), atomic, fields, codec: Codec::Struct(layout), ..plain(Type::Object) }
+    Schema {
+        name: block.name(),
+        atomic,
+        fields,
+        codec: Codec::Struct(layout),
+        ..plain(Type::Object)
+    }
 }
 
 fn message(owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
@@ -46,7 +64,10 @@ fn message(owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
         "inline" => Part::Inline(message(block(row.word(2)), fields)),
         _ => Part::Field(fields.partition_point(|field| field.name.as_str() < row.word(1)) as u8),
     };
-    let mut parts: Vec<_> = owner.rows().filter_map(|row| Some((row.get("tag")?.parse().ok()?, part(row)))).collect();
+    let mut parts: Vec<_> = owner
+        .rows()
+        .filter_map(|row| Some((row.get("tag")?.parse().ok()?, part(row))))
+        .collect();
     parts.sort_unstable_by_key(|part| part.0);
     parts
 }
@@ -76,7 +97,8 @@ fn field(row: Row, owner: Block) -> Field {
         match key {
             // Go never takes a struct for empty, and only structs have a capital letter in their names.
             "omitempty" => {
-                field.go.omitted |= pointer || spelling.contains(':') || !spelling.contains(char::is_uppercase)
+                field.go.omitted |=
+                    pointer || spelling.contains(':') || !spelling.contains(char::is_uppercase)
             }
             "omitzero" => field.go.omitted = true,
             "patch" => {
@@ -94,9 +116,17 @@ fn field(row: Row, owner: Block) -> Field {
         }
     }
     if default.is_some() {
-        field.schema = Schema { default, ..plain(field.schema.ty) }.into();
+        field.schema = Schema {
+            default,
+            ..plain(field.schema.ty)
+        }
+        .into();
     } else if let (Some(map), Link::Builtin(_)) = (map, &field.schema) {
-        field.schema = Schema { atomic: map == "atomic", ..structure(block(spelling)) }.into();
+        field.schema = Schema {
+            atomic: map == "atomic",
+            ..structure(block(spelling))
+        }
+        .into();
     } else if let Link::Owned(schema) = &mut field.schema {
         schema.atomic |= map == Some("atomic");
         schema.list_type = match list {
@@ -107,29 +137,49 @@ fn field(row: Row, owner: Block) -> Field {
             _ => ListType::Atomic,
         };
     }
-    field.go.keeps_empty = field.name == "items" && owner.head.has("kind") || owner.head.has("json-only");
+    field.go.keeps_empty =
+        field.name == "items" && owner.head.has("kind") || owner.head.has("json-only");
     field
 }
 
 /// Never follows a link to a struct, which may be the one that is being built.
 fn link(spelling: &str, owner: Block) -> Link {
-    static SHARED: LazyLock<[Schema; SCALARS.len()]> = LazyLock::new(|| SCALARS.map(|(_, ty)| plain(ty)));
+    static SHARED: LazyLock<[Schema; SCALARS.len()]> =
+        LazyLock::new(|| SCALARS.map(|(_, ty)| plain(ty)));
     if let Some(at) = SCALARS.iter().position(|scalar| scalar.0 == spelling) {
         return Link::Shared(&SHARED[at]);
     }
     let child = |spelling| link(spelling, owner);
-    let any = |codec| Schema { codec, atomic: true, preserve_unknown_fields: true, ..Schema::default() };
-    let list = |items| Schema { items: Some(child(items)), ..plain(Type::List) };
+    let any = |codec| Schema {
+        codec,
+        atomic: true,
+        preserve_unknown_fields: true,
+        ..Schema::default()
+    };
+    let list = |items| Schema {
+        items: Some(child(items)),
+        ..plain(Type::List)
+    };
     let schema_or = |other| any(Codec::SchemaOr(child(owner.name()), other));
     Link::from(match spelling.split_once(':').unwrap_or((spelling, "")) {
         ("list", items) => list(items),
-        ("wrapped", items) => Schema { codec: Codec::Wrapped, ..list(items) },
-        ("map", values) => Schema { values: Some(child(values)), ..plain(Type::Map) },
+        ("wrapped", items) => Schema {
+            codec: Codec::Wrapped,
+            ..list(items)
+        },
+        ("map", values) => Schema {
+            values: Some(child(values)),
+            ..plain(Type::Map)
+        },
         ("any" | "RawExtension" | "JSON", _) => any(Codec::Raw),
         ("FieldsV1", _) => any(Codec::FieldSet),
         ("JSONSchemaPropsOrBool", _) => schema_or(Alternative::Bool),
         ("JSONSchemaPropsOrArray", _) => schema_or(Alternative::List(list(owner.name()).into())),
         ("JSONSchemaPropsOrStringArray", _) => schema_or(Alternative::List(list("string").into())),
-        _ => return Link::Builtin(index_of(spelling).expect("the table describes every type that it names")),
+        _ => {
+            return Link::Builtin(
+                index_of(spelling).expect("the table describes every type that it names"),
+            );
+        }
     })
 }

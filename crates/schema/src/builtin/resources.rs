@@ -48,24 +48,34 @@ pub struct Subresource {
 
 impl Resource {
     pub fn schema(&self) -> &'static Schema {
-        super::by_kind(self.api_version, self.kind).expect("the table describes the kind of every resource")
+        super::by_kind(self.api_version, self.kind)
+            .expect("the table describes the kind of every resource")
     }
 }
 
 /// In the order of discovery: the core group first, and a group's preferred version before its others.
 pub fn resources() -> &'static [Resource] {
-    static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| facts::blocks("resource").map(resource).collect());
+    static RESOURCES: LazyLock<Vec<Resource>> =
+        LazyLock::new(|| facts::blocks("resource").map(resource).collect());
     &RESOURCES
 }
 
 fn list(row: Row, key: &str) -> Vec<&'static str> {
-    row.get(key).into_iter().flat_map(|words| words.split(',')).collect()
+    row.get(key)
+        .into_iter()
+        .flat_map(|words| words.split(','))
+        .collect()
 }
 
 fn resource(block: Block) -> Resource {
     let row = block.head;
     let (group, version) = split_api_version(row.word(2));
-    let storage = || Some(Storage { prefix: row.get("prefix")?, api_version: row.get("stored")? });
+    let storage = || {
+        Some(Storage {
+            prefix: row.get("prefix")?,
+            api_version: row.get("stored")?,
+        })
+    };
     let subresource = |row: Row| Subresource {
         name: row.word(1),
         api_version: row.word(2),

@@ -6,7 +6,9 @@ use crate::builtin;
 fn conformed(name: &str, text: &str) -> Result<String, String> {
     let schema = builtin::by_name(name).unwrap();
     let mut value = json::parse(text.as_bytes()).unwrap();
-    schema.conform(&mut value).map_err(|error| error.path.to_string())?;
+    schema
+        .conform(&mut value)
+        .map_err(|error| error.path.to_string())?;
     Ok(String::from_utf8(schema.to_json(&value)).unwrap())
 }
 
@@ -24,13 +26,21 @@ fn trees_become_what_go_would_write() {
             r#"{"containers":[{"name":"","resources":{}}],"priority":0}"#,
         ),
         ("core.v1.ServicePort", "{}", r#"{"port":0,"targetPort":0}"#),
-        ("core.v1.ResourceFieldSelector", "{}", r#"{"resource":"","divisor":"0"}"#),
+        (
+            "core.v1.ResourceFieldSelector",
+            "{}",
+            r#"{"resource":"","divisor":"0"}"#,
+        ),
         (
             "core.v1.ResourceRequirements",
             r#"{"limits":{"a":0.5,"b":"1024Mi","c":null,"d":" 1 "}}"#,
             r#"{"limits":{"a":"500m","b":"1Gi","c":"0","d":"1"}}"#,
         ),
-        ("core.v1.ContainerStateRunning", "{}", r#"{"startedAt":null}"#),
+        (
+            "core.v1.ContainerStateRunning",
+            "{}",
+            r#"{"startedAt":null}"#,
+        ),
         (
             "meta.v1.ObjectMeta",
             r#"{"creationTimestamp":"0001-01-01T00:00:00Z","deletionTimestamp":"2024-01-01T01:00:00.5+01:00"}"#,
@@ -41,8 +51,16 @@ fn trees_become_what_go_would_write() {
             r#"{"data":{"a":"Y\nR==","b":null,"c":[104,105]}}"#,
             r#"{"metadata":{},"data":{"a":"YQ==","b":"","c":"aGk="}}"#,
         ),
-        ("rbac.v1.Role", r#"{"rules":[]}"#, r#"{"metadata":{},"rules":null}"#),
-        ("authentication.v1.UserInfo", r#"{"extra":{"a":null}}"#, r#"{"extra":{"a":[]}}"#),
+        (
+            "rbac.v1.Role",
+            r#"{"rules":[]}"#,
+            r#"{"metadata":{},"rules":null}"#,
+        ),
+        (
+            "authentication.v1.UserInfo",
+            r#"{"extra":{"a":null}}"#,
+            r#"{"extra":{"a":[]}}"#,
+        ),
         (
             "meta.v1.ManagedFieldsEntry",
             r#"{"fieldsV1":{"k:{\"a\":443}":{},"k:{\"a\":80}":{},".":{}}}"#,
@@ -70,10 +88,18 @@ fn a_mistyped_value_is_named_by_its_path() {
             "containers[0].ports[0].hostPort",
         ),
         ("core.v1.PodSpec", r#"{"priority":1.0}"#, "priority"),
-        ("core.v1.PodSpec", r#"{"overhead":{"cpu":"lots"}}"#, "overhead.cpu"),
+        (
+            "core.v1.PodSpec",
+            r#"{"overhead":{"cpu":"lots"}}"#,
+            "overhead.cpu",
+        ),
         ("meta.v1.ObjectMeta", r#"{"labels":{"a":true}}"#, "labels.a"),
         ("core.v1.Secret", r#"{"data":{"a":"YQ"}}"#, "data.a"),
-        ("coordination.v1.LeaseSpec", r#"{"renewTime":"2024-01-01T00:00:00Z"}"#, "renewTime"),
+        (
+            "coordination.v1.LeaseSpec",
+            r#"{"renewTime":"2024-01-01T00:00:00Z"}"#,
+            "renewTime",
+        ),
     ] {
         assert_eq!(conformed(name, given), Err(path.to_owned()), "{given}");
     }
@@ -81,19 +107,37 @@ fn a_mistyped_value_is_named_by_its_path() {
 
 #[test]
 fn unknown_fields_are_removed_and_reported_and_case_matters() {
-    let mut value = json::parse(br#"{"Spec":{},"spec":{"containers":[{"imag":"a","name":"b"}]}}"#).unwrap();
-    let unknown = builtin::by_kind("v1", "Pod").unwrap().conform(&mut value).unwrap();
+    let mut value =
+        json::parse(br#"{"Spec":{},"spec":{"containers":[{"imag":"a","name":"b"}]}}"#).unwrap();
+    let unknown = builtin::by_kind("v1", "Pod")
+        .unwrap()
+        .conform(&mut value)
+        .unwrap();
     assert_eq!(unknown, ["Spec".into(), "spec.containers[0].imag".into()]);
-    assert_eq!(value["spec"].to_string(), r#"{"containers":[{"name":"b","resources":{}}]}"#);
+    assert_eq!(
+        value["spec"].to_string(),
+        r#"{"containers":[{"name":"b","resources":{}}]}"#
+    );
 }
 
 #[test]
 fn every_resource_has_schemas_for_its_stored_version_and_its_subresources() {
     for resource in builtin::resources() {
         assert!(resource.schema().field("metadata").is_some());
-        let stored = resource.storage.iter().map(|storage| (storage.api_version, resource.kind));
-        for (api_version, kind) in stored.chain(resource.subresources.iter().map(|sub| (sub.api_version, sub.kind))) {
-            assert!(builtin::by_kind(api_version, kind).is_some(), "{api_version} {kind}");
+        let stored = resource
+            .storage
+            .iter()
+            .map(|storage| (storage.api_version, resource.kind));
+        for (api_version, kind) in stored.chain(
+            resource
+                .subresources
+                .iter()
+                .map(|sub| (sub.api_version, sub.kind)),
+        ) {
+            assert!(
+                builtin::by_kind(api_version, kind).is_some(),
+                "{api_version} {kind}"
+            );
         }
     }
 }

@@ -30,7 +30,11 @@ impl Schema {
             }
             Value::Map(map) => {
                 let absent = self.declared_fields().filter_map(|field| {
-                    let default = field.schema.default.as_ref().filter(|_| !map.contains_key(&field.name))?;
+                    let default = field
+                        .schema
+                        .default
+                        .as_ref()
+                        .filter(|_| !map.contains_key(&field.name))?;
                     *room = room.saturating_sub(field.name.len() + least_bytes(default));
                     Some((field.name.clone(), default.clone()))
                 });
@@ -49,7 +53,11 @@ impl Schema {
     }
 
     fn default_member(&self, value: &mut Value, room: &mut usize) {
-        if let Some(default) = self.default.as_ref().filter(|_| value.is_null() && !self.nullable && *room > 0) {
+        if let Some(default) = self
+            .default
+            .as_ref()
+            .filter(|_| value.is_null() && !self.nullable && *room > 0)
+        {
             *room = room.saturating_sub(least_bytes(default));
             *value = default.clone();
         }
@@ -59,12 +67,23 @@ impl Schema {
 
 /// Its JSON takes at least this much.
 fn least_bytes(value: &Value) -> usize {
-    let entries = value.entries().map(|(key, member)| key.len() + least_bytes(member));
-    2 + value.text().len() + value.items().iter().map(least_bytes).chain(entries).sum::<usize>()
+    let entries = value
+        .entries()
+        .map(|(key, member)| key.len() + least_bytes(member));
+    2 + value.text().len()
+        + value
+            .items()
+            .iter()
+            .map(least_bytes)
+            .chain(entries)
+            .sum::<usize>()
 }
 
 pub(super) fn check(root: &Schema, place: &Place<'_>, metadata: MetadataRule) -> Report {
-    let mut walk = Walk { report: Report::default(), metadata };
+    let mut walk = Walk {
+        report: Report::default(),
+        metadata,
+    };
     walk.schema(root, place, None);
     walk.report
 }
@@ -84,7 +103,11 @@ impl Walk {
         }
         if let Some(items) = &schema.items {
             let in_list = surround.map(|outer| move |item| outer(Value::List(vec![item])));
-            self.schema(items, &place.field("items"), in_list.as_ref().map(|inner| inner as _));
+            self.schema(
+                items,
+                &place.field("items"),
+                in_list.as_ref().map(|inner| inner as _),
+            );
         }
         for field in schema.declared_fields() {
             let name = field.name.as_str();
@@ -96,28 +119,50 @@ impl Walk {
                 };
                 outer(value!({name: member}))
             };
-            let inside = surround.is_some() || schema.embedded_resource && RESOURCE_FIELDS.contains(&name);
-            self.schema(&field.schema, &place.field("properties").key(name), inside.then_some(&in_field));
+            let inside =
+                surround.is_some() || schema.embedded_resource && RESOURCE_FIELDS.contains(&name);
+            self.schema(
+                &field.schema,
+                &place.field("properties").key(name),
+                inside.then_some(&in_field),
+            );
         }
     }
 
-    fn default(&mut self, schema: &Schema, default: &Value, place: &Place<'_>, surround: Surround<'_>) {
+    fn default(
+        &mut self,
+        schema: &Schema,
+        default: &Value,
+        place: &Place<'_>,
+        surround: Surround<'_>,
+    ) {
         let path = place.path();
         let mut errors = Errors::new();
         if let Some(surround) = surround {
             let mut resource = surround(default.clone());
-            let mistyped = PartialObjectMetadata::schema().conform(&mut resource).err().map(|error| error.to_string());
-            let invalid = || members::resource_errors(&resource, self.metadata).first().map(ToString::to_string);
+            let mistyped = PartialObjectMetadata::schema()
+                .conform(&mut resource)
+                .err()
+                .map(|error| error.to_string());
+            let invalid = || {
+                members::resource_errors(&resource, self.metadata)
+                    .first()
+                    .map(ToString::to_string)
+            };
             errors.extend(
-                mistyped
-                    .or_else(invalid)
-                    .map(|why| path.invalid(default, format!("must result in valid metadata: {why}"))),
+                mistyped.or_else(invalid).map(|why| {
+                    path.invalid(default, format!("must result in valid metadata: {why}"))
+                }),
             );
         } else {
             match schema.conform(&mut default.clone()) {
                 Ok(unknown) => {
                     if let Some(first) = unknown.first() {
-                        self.report.invalid(place, default, format!("must not have unknown fields (e.g. {first})"));
+                        self.report.invalid(
+                            place,
+                            default,
+                            format!("must not have unknown fields (e.g. {first})"),
+                        );
                     }
                     errors = members::check_embedded(schema, default, place, self.metadata);
                 }
@@ -125,6 +170,10 @@ impl Walk {
                 Err(mistyped) => errors.push(path.invalid(default, mistyped.to_string())),
             }
         }
-        self.report.append(if errors.is_empty() { validate::check(schema, default, None, &path) } else { errors });
+        self.report.append(if errors.is_empty() {
+            validate::check(schema, default, None, &path)
+        } else {
+            errors
+        });
     }
 }

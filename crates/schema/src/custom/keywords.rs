@@ -9,9 +9,20 @@ use super::{Report, each_junctor, is_true, subschema};
 use crate::place::Place;
 
 pub(super) const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
-const UNSUPPORTED: [&str; 6] = ["$ref", "additionalItems", "definitions", "dependencies", "id", "patternProperties"];
-const RULE_REASONS: [&str; 4] =
-    ["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
+const UNSUPPORTED: [&str; 6] = [
+    "$ref",
+    "additionalItems",
+    "definitions",
+    "dependencies",
+    "id",
+    "patternProperties",
+];
+const RULE_REASONS: [&str; 4] = [
+    "FieldValueDuplicate",
+    "FieldValueForbidden",
+    "FieldValueInvalid",
+    "FieldValueRequired",
+];
 
 /// The keywords that mean the same whether `status` is validated alone or with the rest.
 const SEPARABLE: [&str; 22] = [
@@ -43,17 +54,31 @@ const SEPARABLE: [&str; 22] = [
 pub fn check_status_root(schema: &Value, path: &Path) -> Errors {
     const WHEN: &str = "at the root of the schema if the status subresource is enabled";
     let wrong_type = schema.get("type").filter(|ty| **ty != "object");
-    let wrong_type =
-        wrong_type.map(|ty| path.child("type").invalid(ty, format!("only \"object\" is allowed as the type {WHEN}")));
-    let keyword = schema.entries().map(|entry| entry.0).find(|keyword| !SEPARABLE.contains(keyword));
-    wrong_type.or_else(|| Some(path.invalid(keyword?, format!("may not be used {WHEN}")))).into_iter().collect()
+    let wrong_type = wrong_type.map(|ty| {
+        path.child("type")
+            .invalid(ty, format!("only \"object\" is allowed as the type {WHEN}"))
+    });
+    let keyword = schema
+        .entries()
+        .map(|entry| entry.0)
+        .find(|keyword| !SEPARABLE.contains(keyword));
+    wrong_type
+        .or_else(|| Some(path.invalid(keyword?, format!("may not be used {WHEN}"))))
+        .into_iter()
+        .collect()
 }
 
 /// Also returns whether the schema is plain enough for its structure to be checked.
 pub(super) fn check(root: &Value, place: &Place<'_>) -> (Report, bool) {
-    let mut walk = Walk { report: Report::default(), readable: true };
+    let mut walk = Walk {
+        report: Report::default(),
+        readable: true,
+    };
     if is_true(root, "nullable") {
-        walk.report.forbidden(&place.field("nullable"), "nullable cannot be true at the root");
+        walk.report.forbidden(
+            &place.field("nullable"),
+            "nullable cannot be true at the root",
+        );
     }
     walk.schema(root, place, Within::default());
     (walk.report, walk.readable)
@@ -92,17 +117,24 @@ impl Walk {
             self.schema(child, &place.field("properties").key(name), within);
         }
         if let Some(values) = subschema(schema, "additionalProperties") {
-            let in_metadata = within.resource_field.then_some("must not be set for the values of a map in metadata");
+            let in_metadata = within
+                .resource_field
+                .then_some("must not be set for the values of a map in metadata");
             self.schema(
                 values,
                 &place.field("additionalProperties"),
-                Within { no_default: in_metadata.or(within.no_default), ..within },
+                Within {
+                    no_default: in_metadata.or(within.no_default),
+                    ..within
+                },
             );
         }
         if let Some(items) = subschema(schema, "items") {
             self.schema(items, &place.field("items"), within);
         }
-        each_junctor(schema, place, |_, branch, place| self.schema(branch, place, within));
+        each_junctor(schema, place, |_, branch, place| {
+            self.schema(branch, place, within)
+        });
     }
 
     fn unsupported(&mut self, schema: &Value, place: &Place<'_>, within: Within) {
@@ -114,16 +146,27 @@ impl Walk {
         };
         let mut unreadable = schema.get("$schema").is_some();
         for keyword in UNSUPPORTED {
-            unreadable |= forbid(keyword, schema.get(keyword).is_some(), &format!("{keyword} is not supported"));
+            unreadable |= forbid(
+                keyword,
+                schema.get(keyword).is_some(),
+                &format!("{keyword} is not supported"),
+            );
         }
-        unreadable |=
-            forbid("items", schema["items"].as_list().is_some(), "items must be a schema object and not an array");
+        unreadable |= forbid(
+            "items",
+            schema["items"].as_list().is_some(),
+            "items must be a schema object and not an array",
+        );
         forbid(
             "uniqueItems",
             is_true(schema, "uniqueItems"),
             "uniqueItems cannot be set to true since the runtime complexity becomes quadratic; use a list of type set",
         );
-        forbid("type", schema["type"] == "null", "type cannot be set to null, use nullable as an alternative");
+        forbid(
+            "type",
+            schema["type"] == "null",
+            "type cannot be set to null, use nullable as an alternative",
+        );
         forbid(
             "default",
             schema.get("default").is_some() && within.no_default.is_some(),
@@ -134,7 +177,9 @@ impl Walk {
             within.resource_field && is_true(schema, EMBEDDED),
             "must not be used inside of resource meta",
         );
-        let restricts = schema.get("additionalProperties").is_some_and(|values| values.as_bool() != Some(true));
+        let restricts = schema
+            .get("additionalProperties")
+            .is_some_and(|values| values.as_bool() != Some(true));
         forbid(
             "additionalProperties",
             restricts && schema.get("properties").is_some(),
@@ -142,27 +187,48 @@ impl Walk {
         );
         if schema[PRESERVE].as_bool() == Some(false) {
             unreadable = true;
-            self.report.invalid(&place.field(PRESERVE), &schema[PRESERVE], "must be true or undefined");
+            self.report.invalid(
+                &place.field(PRESERVE),
+                &schema[PRESERVE],
+                "must be true or undefined",
+            );
         }
         self.readable &= !unreadable;
         self.one_of(schema, "type", &TYPES, place);
     }
 
     fn one_of(&mut self, holder: &Value, keyword: &str, choices: &[&str], place: &Place<'_>) {
-        if let Some(choice) = holder.get(keyword).filter(|choice| !choices.contains(&choice.text())) {
-            self.report.add(&place.field(keyword), |path| path.not_supported(choice, choices));
+        if let Some(choice) = holder
+            .get(keyword)
+            .filter(|choice| !choices.contains(&choice.text()))
+        {
+            self.report.add(&place.field(keyword), |path| {
+                path.not_supported(choice, choices)
+            });
         }
     }
 
     fn topology(&mut self, schema: &Value, place: &Place<'_>) {
         self.one_of(schema, MAP_TYPE, &["atomic", "granular"], place);
         self.one_of(schema, LIST_TYPE, &["atomic", "set", "map"], place);
-        for (given, keyword, needed) in
-            [(MAP_TYPE, "type", "object"), (LIST_TYPE, "type", "array"), (LIST_KEYS, LIST_TYPE, "map")]
-        {
+        for (given, keyword, needed) in [
+            (MAP_TYPE, "type", "object"),
+            (LIST_TYPE, "type", "array"),
+            (LIST_KEYS, LIST_TYPE, "map"),
+        ] {
             if schema.get(given).is_some() {
-                let state = if given == LIST_KEYS { "non-empty" } else { "specified" };
-                self.report.demand(schema, keyword, needed, place, &format!("must be {needed} if {given} is {state}"));
+                let state = if given == LIST_KEYS {
+                    "non-empty"
+                } else {
+                    "specified"
+                };
+                self.report.demand(
+                    schema,
+                    keyword,
+                    needed,
+                    place,
+                    &format!("must be {needed} if {given} is {state}"),
+                );
             }
         }
         let items = &schema["items"];
@@ -171,7 +237,10 @@ impl Walk {
             "map" => self.keyed_list(schema, place),
             "set" => {
                 let granular = match items["type"].text() {
-                    "array" => items.get(LIST_TYPE).is_some_and(|ty| *ty != "atomic").then_some(LIST_TYPE),
+                    "array" => items
+                        .get(LIST_TYPE)
+                        .is_some_and(|ty| *ty != "atomic")
+                        .then_some(LIST_TYPE),
                     "object" => (items[MAP_TYPE] != "atomic").then_some(MAP_TYPE),
                     _ => None,
                 };
@@ -186,7 +255,10 @@ impl Walk {
             _ => return,
         }
         if is_true(items, "nullable") {
-            let why = format!("cannot be nullable when {LIST_TYPE} is {}", schema[LIST_TYPE].text());
+            let why = format!(
+                "cannot be nullable when {LIST_TYPE} is {}",
+                schema[LIST_TYPE].text()
+            );
             self.report.forbidden(&at_items.field("nullable"), &why);
         }
     }
@@ -197,7 +269,10 @@ impl Walk {
         let items = &schema["items"];
         let at_items = place.field("items");
         if keys.items().is_empty() {
-            self.report.required(&at_keys, "must not be empty if x-kubernetes-list-type is map");
+            self.report.required(
+                &at_keys,
+                "must not be empty if x-kubernetes-list-type is map",
+            );
         }
         let of_objects = items["type"] == "object";
         match items {
@@ -207,21 +282,31 @@ impl Walk {
                 &items["type"],
                 "must be object if parent array's x-kubernetes-list-type is map",
             ),
-            Value::Null => self.report.required(&at_items, "must have a schema if x-kubernetes-list-type is map"),
-            _ => {
-                self.report.invalid(&at_items, items, "must only have a single schema if x-kubernetes-list-type is map")
-            }
+            Value::Null => self.report.required(
+                &at_items,
+                "must have a schema if x-kubernetes-list-type is map",
+            ),
+            _ => self.report.invalid(
+                &at_items,
+                items,
+                "must only have a single schema if x-kubernetes-list-type is map",
+            ),
         }
         let required: HashSet<_> = items["required"].items().iter().map(Value::text).collect();
         let at_properties = at_items.field("properties");
         let mut seen = HashSet::new();
         for key in keys.items().iter().map(Value::text) {
             if !seen.insert(key) && of_objects {
-                self.report.invalid(&at_keys, &key.into(), "must not contain duplicate entries");
+                self.report
+                    .invalid(&at_keys, &key.into(), "must not contain duplicate entries");
             }
             let Some(property) = items["properties"].get(key) else {
                 if of_objects {
-                    self.report.invalid(&at_keys, &key.into(), "entries must all be names of item properties");
+                    self.report.invalid(
+                        &at_keys,
+                        &key.into(),
+                        "entries must all be names of item properties",
+                    );
                 }
                 continue;
             };
@@ -253,19 +338,37 @@ impl Walk {
         let is_blank = |key| rule.get(key).is_some() && trimmed(key).is_empty();
         let has_lines = |key| trimmed(key).contains(['\n', '\r']);
         if trimmed("rule").is_empty() {
-            self.report.required(&place.field("rule"), "rule is not specified");
+            self.report
+                .required(&place.field("rule"), "rule is not specified");
         } else if is_blank("message") {
-            self.report.invalid(&place.field("message"), &rule["message"], "must be non-empty if specified");
+            self.report.invalid(
+                &place.field("message"),
+                &rule["message"],
+                "must be non-empty if specified",
+            );
         } else if has_lines("message") {
-            self.report.invalid(&place.field("message"), &rule["message"], "must not contain line breaks");
+            self.report.invalid(
+                &place.field("message"),
+                &rule["message"],
+                "must not contain line breaks",
+            );
         } else if has_lines("rule") && trimmed("message").is_empty() {
-            self.report.required(&place.field("message"), "message must be specified if rule contains line breaks");
+            self.report.required(
+                &place.field("message"),
+                "message must be specified if rule contains line breaks",
+            );
         }
         if is_blank("messageExpression") {
-            self.report.required(&place.field("messageExpression"), "messageExpression must be non-empty if specified");
+            self.report.required(
+                &place.field("messageExpression"),
+                "messageExpression must be non-empty if specified",
+            );
         }
         self.one_of(rule, "reason", &RULE_REASONS, place);
-        if let Some(path) = rule.get("fieldPath").filter(|path| rule_field_path(schema, path.text()).is_none()) {
+        if let Some(path) = rule
+            .get("fieldPath")
+            .filter(|path| rule_field_path(schema, path.text()).is_none())
+        {
             self.report.invalid(
                 &place.field("fieldPath"),
                 path,
@@ -282,13 +385,17 @@ pub fn rule_field_path(mut schema: &Value, mut path: &str) -> Option<Path> {
         let name;
         (name, path) = match path.strip_prefix("['") {
             Some(quoted) => quoted.split_once("']")?,
-            None => {
-                path.strip_prefix('.').map(|rest| rest.split_at(rest.find(['.', '[', ']']).unwrap_or(rest.len())))?
-            }
+            None => path
+                .strip_prefix('.')
+                .map(|rest| rest.split_at(rest.find(['.', '[', ']']).unwrap_or(rest.len())))?,
         };
         let name = name.replace(r"\'", "'");
         let property = schema["properties"].get(&name);
-        named = if property.is_some() { named.child(&name) } else { named.key(&name) };
+        named = if property.is_some() {
+            named.child(&name)
+        } else {
+            named.key(&name)
+        };
         schema = property
             .or(subschema(schema, "additionalProperties"))
             .filter(|_| !name.is_empty() && !name.contains(['\n', '\r']))?;
@@ -298,7 +405,14 @@ pub fn rule_field_path(mut schema: &Value, mut path: &str) -> Option<Path> {
 
 impl Report {
     /// Reports a keyword that is missing or is not `needed`.
-    pub(super) fn demand(&mut self, schema: &Value, keyword: &str, needed: &str, place: &Place<'_>, why: &str) {
+    pub(super) fn demand(
+        &mut self,
+        schema: &Value,
+        keyword: &str,
+        needed: &str,
+        place: &Place<'_>,
+        why: &str,
+    ) {
         match schema.get(keyword) {
             None => self.required(&place.field(keyword), why),
             Some(found) if *found != needed => self.invalid(&place.field(keyword), found, why),

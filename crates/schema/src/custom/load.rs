@@ -4,7 +4,10 @@ use skeg_object::{Pattern, Str, Value};
 
 use super::is_true;
 use super::keywords::TYPES;
-use super::{Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS};
+use super::{
+    Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE,
+    RESOURCE_FIELDS,
+};
 use crate::api::meta::v1::PartialObjectMetadata;
 use crate::conform::settle_numbers;
 use crate::{Field, Link, ListType, Schema, Type};
@@ -23,12 +26,21 @@ fn names(list: &Value) -> Vec<Str> {
 fn load(source: &Value, is_root: bool) -> Schema {
     let child = |source| Link::from(load(source, false));
     let mut schema = Schema {
-        fields: source["properties"].entries().map(|(name, source)| Field::new(name, child(source))).collect(),
+        fields: source["properties"]
+            .entries()
+            .map(|(name, source)| Field::new(name, child(source)))
+            .collect(),
         items: super::subschema(source, "items").map(child),
-        values: source.get("additionalProperties").map(|values| match values {
-            Value::Map(_) => child(values),
-            _ => Schema { nullable: true, ..Schema::default() }.into(),
-        }),
+        values: source
+            .get("additionalProperties")
+            .map(|values| match values {
+                Value::Map(_) => child(values),
+                _ => Schema {
+                    nullable: true,
+                    ..Schema::default()
+                }
+                .into(),
+            }),
         list_type: match source[LIST_TYPE].text() {
             "map" => ListType::Map(names(&source[LIST_KEYS])),
             "set" => ListType::Set,
@@ -38,7 +50,10 @@ fn load(source: &Value, is_root: bool) -> Schema {
         nullable: is_true(source, "nullable"),
         preserve_unknown_fields: is_true(source, PRESERVE),
         embedded_resource: is_root || is_true(source, EMBEDDED),
-        default: source.get("default").filter(|default| !default.is_null()).map(settled),
+        default: source
+            .get("default")
+            .filter(|default| !default.is_null())
+            .map(settled),
         checks: checks(source),
         ..Schema::default()
     };
@@ -54,7 +69,12 @@ fn load(source: &Value, is_root: bool) -> Schema {
         "boolean" => Type::Bool,
         _ => Type::Any,
     };
-    let mut children = schema.fields.iter().map(|field| &field.schema).chain(&schema.items).chain(&schema.values);
+    let mut children = schema
+        .fields
+        .iter()
+        .map(|field| &field.schema)
+        .chain(&schema.items)
+        .chain(&schema.values);
     schema.defaults_below = children.any(|child| child.default.is_some() || child.defaults_below);
     if schema.embedded_resource {
         add_resource_fields(&mut schema);
@@ -69,20 +89,38 @@ fn settled(value: &Value) -> Value {
 }
 
 fn add_resource_fields(schema: &mut Schema) {
-    let declared: Vec<_> = schema.fields.extract_if(.., |field| RESOURCE_FIELDS.contains(&&*field.name)).collect();
+    let declared: Vec<_> = schema
+        .fields
+        .extract_if(.., |field| RESOURCE_FIELDS.contains(&&*field.name))
+        .collect();
     if !declared.is_empty() {
         schema.checks.get_or_insert_default().resource_fields = declared;
     }
     let builtin = PartialObjectMetadata::schema().fields();
-    schema.fields.extend(builtin.iter().map(|field| Field::new(&field.name, Link::Shared(&field.schema))));
+    schema.fields.extend(
+        builtin
+            .iter()
+            .map(|field| Field::new(&field.name, Link::Shared(&field.schema))),
+    );
     schema.fields.sort_by(|a, b| a.name.cmp(&b.name));
 }
 
 fn checks(source: &Value) -> Option<Box<Checks>> {
     let mut checks: Option<Box<Checks>> = None;
     for (keyword, value) in source.entries() {
-        let bound = |exclusive| value.as_float().map(|limit| Bound { limit, exclusive: is_true(source, exclusive) });
-        let branches = || value.items().iter().map(|branch| load(branch, false)).collect();
+        let bound = |exclusive| {
+            value.as_float().map(|limit| Bound {
+                limit,
+                exclusive: is_true(source, exclusive),
+            })
+        };
+        let branches = || {
+            value
+                .items()
+                .iter()
+                .map(|branch| load(branch, false))
+                .collect()
+        };
         // Only a schema that has one of these keywords pays for the space.
         macro_rules! set {
             ($field:ident, $value:expr) => {
@@ -90,7 +128,9 @@ fn checks(source: &Value) -> Option<Box<Checks>> {
             };
         }
         match keyword {
-            "type" if !TYPES.contains(&value.text()) => set!(unknown_type, Some(value.text().into())),
+            "type" if !TYPES.contains(&value.text()) => {
+                set!(unknown_type, Some(value.text().into()))
+            }
             "format" => set!(format, value.text().into()),
             "enum" => set!(choices, value.items().iter().map(settled).collect()),
             "required" => set!(required, names(value)),

@@ -9,7 +9,12 @@ use crate::place::Place;
 use crate::{ListType, Schema};
 
 /// Visits every list and map that a custom schema describes.
-fn walk(schema: &Schema, value: &Value, place: &Place<'_>, visit: &mut impl FnMut(&Schema, &Value, &Place<'_>)) {
+fn walk(
+    schema: &Schema,
+    value: &Value,
+    place: &Place<'_>,
+    visit: &mut impl FnMut(&Schema, &Value, &Place<'_>),
+) {
     if !schema.is_custom() || !matches!(value, Value::List(_) | Value::Map(_)) {
         return;
     }
@@ -30,7 +35,10 @@ fn walk(schema: &Schema, value: &Value, place: &Place<'_>, visit: &mut impl FnMu
 
 /// The fields of an item that identify it in a list of type map.
 pub(super) fn key_of(item: &Value, keys: &[Str]) -> Value {
-    keys.iter().filter_map(|key| Some((key.clone(), item.get(key)?))).collect::<Map>().into()
+    keys.iter()
+        .filter_map(|key| Some((key.clone(), item.get(key)?)))
+        .collect::<Map>()
+        .into()
 }
 
 pub(super) fn check_lists(schema: &Schema, value: &Value, place: &Place<'_>) -> Errors {
@@ -40,10 +48,15 @@ pub(super) fn check_lists(schema: &Schema, value: &Value, place: &Place<'_>) -> 
         match &schema.list_type {
             ListType::Atomic => {}
             ListType::Set => report_repeats(items, Value::clone, place, &mut report),
-            ListType::Map(keys) => match items.iter().position(|item| !item.is_null() && item.as_map().is_none()) {
-                Some(at) => {
-                    report.invalid(&place.index(at), &items[at], "must be an object for an array of list-type map")
-                }
+            ListType::Map(keys) => match items
+                .iter()
+                .position(|item| !item.is_null() && item.as_map().is_none())
+            {
+                Some(at) => report.invalid(
+                    &place.index(at),
+                    &items[at],
+                    "must be an object for an array of list-type map",
+                ),
                 None => report_repeats(items, |item| key_of(item, keys), place, &mut report),
             },
         }
@@ -52,7 +65,12 @@ pub(super) fn check_lists(schema: &Schema, value: &Value, place: &Place<'_>) -> 
 }
 
 /// Each identity is reported once, where it first recurs.
-fn report_repeats(items: &[Value], identity: impl Fn(&Value) -> Value, place: &Place<'_>, report: &mut Report) {
+fn report_repeats(
+    items: &[Value],
+    identity: impl Fn(&Value) -> Value,
+    place: &Place<'_>,
+    report: &mut Report,
+) {
     if items.len() < 2 {
         return;
     }
@@ -67,7 +85,12 @@ fn report_repeats(items: &[Value], identity: impl Fn(&Value) -> Value, place: &P
 }
 
 /// The object itself, which has the empty path, is not embedded.
-pub(super) fn check_embedded(schema: &Schema, value: &Value, place: &Place<'_>, metadata: MetadataRule) -> Errors {
+pub(super) fn check_embedded(
+    schema: &Schema,
+    value: &Value,
+    place: &Place<'_>,
+    metadata: MetadataRule,
+) -> Errors {
     let mut report = Report::default();
     walk(schema, value, place, &mut |schema, resource, place| {
         let is_whole = matches!(place, Place::Root(path) if path.as_str().is_empty());
@@ -94,9 +117,8 @@ pub(super) fn resource_errors(resource: &Value, metadata: MetadataRule) -> Error
             }
             Some("") => Some("must not be empty".to_owned()),
             Some(kind) if name == "kind" => names::kind(kind).err().map(str::to_owned),
-            Some(version) => {
-                (version.matches('/').count() > 1).then(|| format!("unexpected GroupVersion string: {version}"))
-            }
+            Some(version) => (version.matches('/').count() > 1)
+                .then(|| format!("unexpected GroupVersion string: {version}")),
         };
         errors.extend(problem.map(|why| path.invalid(&resource[name], why)));
     }

@@ -15,7 +15,13 @@ impl Conform<'_> {
     }
 
     /// `preserve` passes from a list to its items, but not from an object to its fields.
-    fn prune_below(&mut self, schema: Option<&Schema>, preserve: bool, value: &mut Value, place: &Place<'_>) {
+    fn prune_below(
+        &mut self,
+        schema: Option<&Schema>,
+        preserve: bool,
+        value: &mut Value,
+        place: &Place<'_>,
+    ) {
         let preserve = preserve || schema.is_some_and(|schema| schema.preserve_unknown_fields);
         match value {
             _ if preserve && schema.is_none() => settle_numbers(value),
@@ -29,9 +35,13 @@ impl Conform<'_> {
                 let place = place.field(key);
                 match schema.and_then(|schema| schema.child(key)) {
                     Some(child) if value.is_null() => {
-                        return child.nullable || child.default.is_some() || (self.keeps_nulls && child.is_custom());
+                        return child.nullable
+                            || child.default.is_some()
+                            || (self.keeps_nulls && child.is_custom());
                     }
-                    Some(child) if child.is_custom() => self.prune_below(Some(child), false, value, &place),
+                    Some(child) if child.is_custom() => {
+                        self.prune_below(Some(child), false, value, &place)
+                    }
                     Some(child) => self.value(child, value, &place),
                     None if preserve => settle_numbers(value),
                     None => {

@@ -29,7 +29,9 @@ const ITEMS: &str = "for specified array items";
 pub(super) fn check(root: &Value, place: &Place<'_>) -> Report {
     let mut report = Report::default();
     report.outline(root, place, "at the root");
-    each_junctor(root, place, |_, branch, at_branch| report.covers(Some(root), place, branch, at_branch));
+    each_junctor(root, place, |_, branch, at_branch| {
+        report.covers(Some(root), place, branch, at_branch)
+    });
     report
 }
 
@@ -51,15 +53,28 @@ impl Report {
         self.pattern(schema, place);
         each_junctor(schema, place, |position, branch, place| {
             if !(position.0 == "anyOf" && spells_int_or_string(schema)) {
-                self.restriction(branch, place, position == ("allOf", 0) && spells_int_or_string(branch));
+                self.restriction(
+                    branch,
+                    place,
+                    position == ("allOf", 0) && spells_int_or_string(branch),
+                );
             }
         });
     }
 
     fn typed(&mut self, schema: &Value, place: &Place<'_>, role: &str) {
         if is_true(schema, EMBEDDED) {
-            self.demand(schema, "type", "object", place, "must be object if x-kubernetes-embedded-resource is true");
-        } else if schema.get("type").is_none() && !is_true(schema, INT_OR_STRING) && !is_true(schema, PRESERVE) {
+            self.demand(
+                schema,
+                "type",
+                "object",
+                place,
+                "must be object if x-kubernetes-embedded-resource is true",
+            );
+        } else if schema.get("type").is_none()
+            && !is_true(schema, INT_OR_STRING)
+            && !is_true(schema, PRESERVE)
+        {
             self.required(&place.field("type"), &format!("must not be empty {role}"));
         }
         if schema["type"] == "array" && schema.get("items").is_none() {
@@ -87,13 +102,28 @@ impl Report {
             };
             self.forbidden(&place.field("additionalProperties"), why);
         }
-        for (name, needed) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
-            if let Some(ty) = properties.get(name).map(|field| &field["type"]).filter(|ty| **ty != needed) {
-                self.invalid(&at_properties.key(name).field("type"), ty, format!("must be {needed}"));
+        for (name, needed) in [
+            ("apiVersion", "string"),
+            ("kind", "string"),
+            ("metadata", "object"),
+        ] {
+            if let Some(ty) = properties
+                .get(name)
+                .map(|field| &field["type"])
+                .filter(|ty| **ty != needed)
+            {
+                self.invalid(
+                    &at_properties.key(name).field("type"),
+                    ty,
+                    format!("must be {needed}"),
+                );
             }
         }
         if is_true(schema, EMBEDDED) && !is_true(schema, PRESERVE) && properties.is_null() {
-            self.required(&at_properties, &format!("must not be empty if {EMBEDDED} is true without {PRESERVE}"));
+            self.required(
+                &at_properties,
+                &format!("must not be empty if {EMBEDDED} is true without {PRESERVE}"),
+            );
         }
         if !matches!(place, Place::Root(_)) {
             return;
@@ -101,10 +131,14 @@ impl Report {
         if let Some(ty) = schema.get("type").filter(|ty| **ty != "object") {
             self.invalid(&place.field("type"), ty, "must be object at the root");
         }
-        let only_names = properties["metadata"].entries().all(|(keyword, value)| match keyword {
-            "properties" => value.entries().all(|(name, _)| name == "name" || name == "generateName"),
-            _ => ["type", "default", "example", "externalDocs"].contains(&keyword),
-        });
+        let only_names = properties["metadata"]
+            .entries()
+            .all(|(keyword, value)| match keyword {
+                "properties" => value
+                    .entries()
+                    .all(|(name, _)| name == "name" || name == "generateName"),
+                _ => ["type", "default", "example", "externalDocs"].contains(&keyword),
+            });
         if !only_names {
             self.forbidden(
                 &at_properties.key("metadata"),
@@ -117,9 +151,9 @@ impl Report {
     fn restriction(&mut self, schema: &Value, place: &Place<'_>, skip_any_of: bool) {
         // Upstream overlooks an `additionalProperties: false` here.
         let is_given = |keyword: &&str| {
-            schema
-                .get(keyword)
-                .is_some_and(|value| *keyword != "additionalProperties" || value.as_bool() != Some(false))
+            schema.get(keyword).is_some_and(|value| {
+                *keyword != "additionalProperties" || value.as_bool() != Some(false)
+            })
         };
         for keyword in DESCRIPTIVE.into_iter().filter(is_given) {
             let unset = match keyword {
@@ -127,7 +161,10 @@ impl Report {
                 "nullable" | EMBEDDED | INT_OR_STRING | PRESERVE => "false",
                 _ => "undefined",
             };
-            self.forbidden(&place.field(keyword), &format!("must be {unset} to be structural"));
+            self.forbidden(
+                &place.field(keyword),
+                &format!("must be {unset} to be structural"),
+            );
         }
         self.pattern(schema, place);
         if let Some(items) = subschema(schema, "items") {
@@ -136,7 +173,10 @@ impl Report {
         let at_properties = place.field("properties");
         for (name, child) in schema["properties"].entries() {
             if name == "metadata" {
-                self.forbidden(&at_properties.key(name), "must not be specified in a nested context");
+                self.forbidden(
+                    &at_properties.key(name),
+                    "must not be specified in a nested context",
+                );
             }
             self.restriction(child, &at_properties.key(name), false);
         }
@@ -152,23 +192,46 @@ impl Report {
             self.invalid(
                 &place.field("pattern"),
                 &schema["pattern"],
-                format!("must be a valid regular expression, but isn't: error parsing regexp: {why}"),
+                format!(
+                    "must be a valid regular expression, but isn't: error parsing regexp: {why}"
+                ),
             );
         }
     }
 
     /// Checks that `outline`, at `place`, describes all that `restriction` mentions.
-    fn covers(&mut self, outline: Option<&Value>, place: &Place<'_>, restriction: &Value, mention: &Place<'_>) {
+    fn covers(
+        &mut self,
+        outline: Option<&Value>,
+        place: &Place<'_>,
+        restriction: &Value,
+        mention: &Place<'_>,
+    ) {
         let Some(outline) = outline else {
-            return self.required(place, &format!("because it is defined in {}", mention.path()));
+            return self.required(
+                place,
+                &format!("because it is defined in {}", mention.path()),
+            );
         };
-        each_junctor(restriction, mention, |_, branch, mention| self.covers(Some(outline), place, branch, mention));
+        each_junctor(restriction, mention, |_, branch, mention| {
+            self.covers(Some(outline), place, branch, mention)
+        });
         if let Some(items) = subschema(restriction, "items") {
-            self.covers(subschema(outline, "items"), &place.field("items"), items, &mention.field("items"));
+            self.covers(
+                subschema(outline, "items"),
+                &place.field("items"),
+                items,
+                &mention.field("items"),
+            );
         }
         for (name, child) in restriction["properties"].entries() {
             let described = outline["properties"].get(name);
-            self.covers(described, &place.field("properties").key(name), child, &mention.field("properties").key(name));
+            self.covers(
+                described,
+                &place.field("properties").key(name),
+                child,
+                &mention.field("properties").key(name),
+            );
         }
     }
 }

@@ -14,11 +14,17 @@ fn around(field: &str) -> Value {
 
 fn lowercase_name(resource: &Value, errors: &mut Errors) {
     let name = resource["metadata"]["name"].text();
-    errors.extend(name.contains(char::is_uppercase).then(|| Path::from("metadata.name").invalid(name, "")));
+    errors.extend(
+        name.contains(char::is_uppercase)
+            .then(|| Path::from("metadata.name").invalid(name, "")),
+    );
 }
 
 fn summary(errors: &Errors) -> String {
-    let mut pairs: Vec<_> = errors.iter().map(|error| format!("{:?} {}", error.problem, error.field())).collect();
+    let mut pairs: Vec<_> = errors
+        .iter()
+        .map(|error| format!("{:?} {}", error.problem, error.field()))
+        .collect();
     pairs.sort();
     pairs.join(", ")
 }
@@ -26,13 +32,17 @@ fn summary(errors: &Errors) -> String {
 fn validated(field: &str, value: &str, old: Option<&str>) -> String {
     let object = |value| parse(&format!("a: {value}"));
     let schema = Schema::from_openapi(&around(field));
-    summary(&schema.validate(&object(value), old.map(object).as_ref(), &Path::default(), lowercase_name))
+    summary(&schema.validate(
+        &object(value),
+        old.map(object).as_ref(),
+        &Path::default(),
+        lowercase_name,
+    ))
 }
 
 const KEYED: &str = "{type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [k], \
     items: {type: object, required: [k], properties: {k: {type: string}, v: {type: integer, maximum: 1}}}}";
-const RESOURCE: &str =
-    "{type: object, x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true}";
+const RESOURCE: &str = "{type: object, x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true}";
 
 #[test]
 fn unknown_fields_and_forbidden_nulls_are_pruned_and_defaults_applied() {
@@ -46,7 +56,10 @@ fn unknown_fields_and_forbidden_nulls_are_pruned_and_defaults_applied() {
           a: {size: null, note: null, maybe: null, parts: [null, 2.0], inner: {x: 1, metadata: {x: 1}}}}",
     );
     let unknown = schema.conform(&mut object).unwrap();
-    assert_eq!(unknown, ["a.inner.metadata.x".into(), "metadata.x".into(), "x".into()]);
+    assert_eq!(
+        unknown,
+        ["a.inner.metadata.x".into(), "metadata.x".into(), "x".into()]
+    );
     schema.apply_defaults(&mut object);
     assert_eq!(
         String::from_utf8(schema.to_json(&object)).unwrap(),
@@ -58,24 +71,72 @@ fn unknown_fields_and_forbidden_nulls_are_pruned_and_defaults_applied() {
 fn values_get_upstreams_reasons_and_paths() {
     for (field, value, expected) in [
         ("{type: integer}", "1.5", "TypeInvalid a"),
-        ("{type: number, maximum: 2, exclusiveMaximum: true, multipleOf: 0.3}", "2", "Invalid a, Invalid a"),
+        (
+            "{type: number, maximum: 2, exclusiveMaximum: true, multipleOf: 0.3}",
+            "2",
+            "Invalid a, Invalid a",
+        ),
         ("{type: number, minimum: 0.3, multipleOf: 0.1}", "0.3", ""),
-        ("{type: string, maxLength: 2, pattern: '^x'}", "éé", "Invalid a"),
-        ("{type: string, maxLength: 2, pattern: '^x'}", "ééé", "TooLong a"),
-        ("{type: string, enum: [x], format: date}", "z", "NotSupported a, TypeInvalid a"),
-        ("{type: array, maxItems: 1, items: {type: string}}", "[x, null]", "TooMany a, TypeInvalid a[1]"),
+        (
+            "{type: string, maxLength: 2, pattern: '^x'}",
+            "éé",
+            "Invalid a",
+        ),
+        (
+            "{type: string, maxLength: 2, pattern: '^x'}",
+            "ééé",
+            "TooLong a",
+        ),
+        (
+            "{type: string, enum: [x], format: date}",
+            "z",
+            "NotSupported a, TypeInvalid a",
+        ),
+        (
+            "{type: array, maxItems: 1, items: {type: string}}",
+            "[x, null]",
+            "TooMany a, TypeInvalid a[1]",
+        ),
         (
             "{type: object, minProperties: 2, additionalProperties: {type: string}}",
             "{k: 1}",
             "Invalid a, TypeInvalid a.k",
         ),
-        ("{x-kubernetes-int-or-string: true, anyOf: [{format: ipv4}]}", "1", "Invalid <nil>, TypeInvalid a"),
-        ("{x-kubernetes-int-or-string: true}", "true", "TypeInvalid a"),
-        ("{type: object, oneOf: [{required: [b]}, {required: [c]}]}", "{}", "Invalid <nil>, Required a.b"),
-        ("{type: object, oneOf: [{required: [b]}, {required: [c]}]}", "{b: 1, c: 1}", "Invalid <nil>"),
-        ("{type: integer, allOf: [{minimum: 2}], not: {enum: [1]}}", "1", "Invalid <nil>, Invalid <nil>, Invalid a"),
-        ("{type: array, x-kubernetes-list-type: set, items: {type: integer}}", "[1, 2, 1, 1]", "Duplicate a[2]"),
-        (KEYED, "[{k: x}, {k: x, v: 1}, {}]", "Duplicate a[1], Required a[2].k"),
+        (
+            "{x-kubernetes-int-or-string: true, anyOf: [{format: ipv4}]}",
+            "1",
+            "Invalid <nil>, TypeInvalid a",
+        ),
+        (
+            "{x-kubernetes-int-or-string: true}",
+            "true",
+            "TypeInvalid a",
+        ),
+        (
+            "{type: object, oneOf: [{required: [b]}, {required: [c]}]}",
+            "{}",
+            "Invalid <nil>, Required a.b",
+        ),
+        (
+            "{type: object, oneOf: [{required: [b]}, {required: [c]}]}",
+            "{b: 1, c: 1}",
+            "Invalid <nil>",
+        ),
+        (
+            "{type: integer, allOf: [{minimum: 2}], not: {enum: [1]}}",
+            "1",
+            "Invalid <nil>, Invalid <nil>, Invalid a",
+        ),
+        (
+            "{type: array, x-kubernetes-list-type: set, items: {type: integer}}",
+            "[1, 2, 1, 1]",
+            "Duplicate a[2]",
+        ),
+        (
+            KEYED,
+            "[{k: x}, {k: x, v: 1}, {}]",
+            "Duplicate a[1], Required a[2].k",
+        ),
         (
             RESOURCE,
             "{apiVersion: a/b/c, metadata: {name: X}}",
@@ -88,10 +149,26 @@ fn values_get_upstreams_reasons_and_paths() {
 
 #[test]
 fn what_was_wrong_before_is_overlooked_until_it_changes() {
-    assert_eq!(validated(KEYED, "[{k: z}, {k: x, v: 5}]", Some("[{k: x, v: 5}]")), "");
-    assert_eq!(validated(KEYED, "[{k: x, v: 6}]", Some("[{k: x, v: 5}]")), "Invalid a[0].v");
-    assert_eq!(validated(KEYED, "[{k: z}, {k: z}]", Some("[{k: x}, {k: x}]")), "");
-    assert_eq!(validated("{type: array, items: {type: string}}", "[1, x]", Some("[1]")), "TypeInvalid a[0]");
+    assert_eq!(
+        validated(KEYED, "[{k: z}, {k: x, v: 5}]", Some("[{k: x, v: 5}]")),
+        ""
+    );
+    assert_eq!(
+        validated(KEYED, "[{k: x, v: 6}]", Some("[{k: x, v: 5}]")),
+        "Invalid a[0].v"
+    );
+    assert_eq!(
+        validated(KEYED, "[{k: z}, {k: z}]", Some("[{k: x}, {k: x}]")),
+        ""
+    );
+    assert_eq!(
+        validated(
+            "{type: array, items: {type: string}}",
+            "[1, x]",
+            Some("[1]")
+        ),
+        "TypeInvalid a[0]"
+    );
 }
 
 #[test]
@@ -127,20 +204,38 @@ fn definitions_get_upstreams_reasons_and_paths() {
 
 #[test]
 fn the_root_has_rules_of_its_own() {
-    let root =
-        parse("{type: object, anyOf: [{properties: {b: {}}}], properties: {metadata: {type: object, required: [c]}}}");
+    let root = parse(
+        "{type: object, anyOf: [{properties: {b: {}}}], properties: {metadata: {type: object, required: [c]}}}",
+    );
     let errors = check_structural(&root, &"s".into(), lowercase_name);
-    assert_eq!(summary(&errors), "Forbidden s.properties[metadata], Required s.properties[b]");
+    assert_eq!(
+        summary(&errors),
+        "Forbidden s.properties[metadata], Required s.properties[b]"
+    );
     assert_eq!(summary(&check_status_root(&root, &"s".into())), "Invalid s");
 }
 
 #[test]
 fn the_deepest_schema_and_value_fit_on_the_stack() {
     let levels = skeg_object::json::MAX_DEPTH - 4;
-    let lists = format!("{}{{type: string}}{}", "{type: array, items: ".repeat(levels), "}".repeat(levels));
-    assert_eq!(check_structural(&around(&lists), &"s".into(), lowercase_name), []);
+    let lists = format!(
+        "{}{{type: string}}{}",
+        "{type: array, items: ".repeat(levels),
+        "}".repeat(levels)
+    );
+    assert_eq!(
+        check_structural(&around(&lists), &"s".into(), lowercase_name),
+        []
+    );
     let value = format!("{}1{}", "[".repeat(levels), "]".repeat(levels));
-    assert_eq!(validated(&lists, &value, None), format!("TypeInvalid a{}", "[0]".repeat(levels)));
-    let negations = format!("{{type: integer, not: {}{{}}{}}}", "{not: ".repeat(levels), "}".repeat(levels));
+    assert_eq!(
+        validated(&lists, &value, None),
+        format!("TypeInvalid a{}", "[0]".repeat(levels))
+    );
+    let negations = format!(
+        "{{type: integer, not: {}{{}}{}}}",
+        "{not: ".repeat(levels),
+        "}".repeat(levels)
+    );
     assert_eq!(validated(&negations, "1", None), "Invalid <nil>");
 }

@@ -14,12 +14,20 @@ impl Schema {
     ///
     /// Given the `old` value, it overlooks what was wrong before and has not changed. For a whole object, `path` is
     /// empty; its own metadata is not checked.
-    pub fn validate(&self, value: &Value, old: Option<&Value>, path: &Path, metadata: MetadataRule) -> Errors {
+    pub fn validate(
+        &self,
+        value: &Value,
+        old: Option<&Value>,
+        path: &Path,
+        metadata: MetadataRule,
+    ) -> Errors {
         let root = Place::Root(path);
         let mut report = Report(check(self, value, old, path));
         report.append(members::check_embedded(self, value, &root, metadata));
         let repeats = members::check_lists(self, value, &root);
-        if !repeats.is_empty() && old.is_none_or(|old| members::check_lists(self, old, &root).is_empty()) {
+        if !repeats.is_empty()
+            && old.is_none_or(|old| members::check_lists(self, old, &root).is_empty())
+        {
             report.append(repeats);
         }
         report.0
@@ -28,7 +36,11 @@ impl Schema {
 
 /// The checks that OpenAPI defines.
 pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &Path) -> Errors {
-    let mut walk = Walk { root, report: Report::default(), visited: 0 };
+    let mut walk = Walk {
+        root,
+        report: Report::default(),
+        visited: 0,
+    };
     walk.value(schema, value, old, &Place::Root(root));
     walk.report.0
 }
@@ -47,7 +59,9 @@ fn expected_type(schema: &Schema, value: &Value) -> Option<&'static str> {
         Type::Int32 | Type::Int64 => ("integer", is_integer),
         Type::Float => ("number", value.as_float().is_some()),
         Type::IntOrString => ("integer,string", is_integer || value.as_str().is_some()),
-        Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity => ("string", value.as_str().is_some()),
+        Type::Str | Type::Bytes | Type::Time | Type::MicroTime | Type::Quantity => {
+            ("string", value.as_str().is_some())
+        }
         Type::List => ("array", value.as_list().is_some()),
         Type::Map | Type::Object => ("object", value.as_map().is_some()),
         Type::Any => return None,
@@ -57,13 +71,20 @@ fn expected_type(schema: &Schema, value: &Value) -> Option<&'static str> {
 
 /// A message names a value from where validation started, such as at `status` or at a default.
 fn below<'a>(root: &Path, path: &'a Path) -> &'a str {
-    path.as_str().strip_prefix(root.as_str()).unwrap_or(path.as_str()).trim_start_matches('.')
+    path.as_str()
+        .strip_prefix(root.as_str())
+        .unwrap_or(path.as_str())
+        .trim_start_matches('.')
 }
 
 /// What upstream says of a value that is not a string or a list, under a schema that has a format: it names the format
 /// as the type, and the Go type of a number as the value.
 fn format_mismatch<'s>(schema: &'s Schema, value: &Value) -> Option<(&'s str, &'static str)> {
-    let format = schema.checks.as_ref().map(|checks| checks.format.as_str()).filter(|name| formats::is_known(name))?;
+    let format = schema
+        .checks
+        .as_ref()
+        .map(|checks| checks.format.as_str())
+        .filter(|name| formats::is_known(name))?;
     match value {
         Value::Str(_) | Value::List(_) | Value::Null => None,
         Value::Int(_) => Some((format, "int64")),
@@ -73,12 +94,17 @@ fn format_mismatch<'s>(schema: &'s Schema, value: &Value) -> Option<(&'s str, &'
 }
 
 fn exceeds(count: usize, max: Option<i64>) -> Option<usize> {
-    max.filter(|&max| count as i64 > max).map(|max| usize::try_from(max).unwrap_or(0))
+    max.filter(|&max| count as i64 > max)
+        .map(|max| usize::try_from(max).unwrap_or(0))
 }
 
 /// A bound is printed as the same type of number as the value that breaks it.
 fn shown_beside(value: &Value, bound: f64) -> String {
-    if value.as_int().is_some() { bound.to_string() } else { go_float(bound) }
+    if value.as_int().is_some() {
+        bound.to_string()
+    } else {
+        go_float(bound)
+    }
 }
 
 fn lacks(count: usize, min: Option<i64>) -> Option<i64> {
@@ -87,7 +113,13 @@ fn lacks(count: usize, min: Option<i64>) -> Option<i64> {
 
 impl Walk<'_> {
     /// Clients match on the form "PATH in body should…".
-    fn fail(&mut self, problem: Problem, place: &Place<'_>, shown: impl Into<Value>, demand: std::fmt::Arguments<'_>) {
+    fn fail(
+        &mut self,
+        problem: Problem,
+        place: &Place<'_>,
+        shown: impl Into<Value>,
+        demand: std::fmt::Arguments<'_>,
+    ) {
         let root = self.root;
         self.report.add(place, |path| {
             let detail = format!("{} in body {demand}", below(root, &path));
@@ -101,14 +133,25 @@ impl Walk<'_> {
         }
         self.visited += 1;
         if let Some(expected) = expected_type(schema, value) {
-            let (expected, found) = format_mismatch(schema, value).unwrap_or((expected, value.type_name()));
-            self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {expected}: {found:?}"));
+            let (expected, found) =
+                format_mismatch(schema, value).unwrap_or((expected, value.type_name()));
+            self.fail(
+                Problem::TypeInvalid,
+                place,
+                found,
+                format_args!("must be of type {expected}: {found:?}"),
+            );
         }
         match value {
             Value::Map(map) => {
                 for (key, member) in map.iter() {
                     if let Some(child) = schema.declared_child(key) {
-                        self.value(child, member, old.and_then(|old| old.get(key)), &place.field(key));
+                        self.value(
+                            child,
+                            member,
+                            old.and_then(|old| old.get(key)),
+                            &place.field(key),
+                        );
                     }
                 }
             }
@@ -121,17 +164,33 @@ impl Walk<'_> {
     }
 
     /// Returns whether the items are the old ones in another order. Only those of a list of type map have a past.
-    fn items(&mut self, list: &Schema, items: &[Value], old: Option<&Value>, place: &Place<'_>) -> bool {
-        let Some(schema) = &list.items else { return false };
+    fn items(
+        &mut self,
+        list: &Schema,
+        items: &[Value],
+        old: Option<&Value>,
+        place: &Place<'_>,
+    ) -> bool {
+        let Some(schema) = &list.items else {
+            return false;
+        };
         let (keys, old) = match (&list.list_type, old) {
             (ListType::Map(keys), Some(old)) => (keys.as_slice(), old.items()),
             _ => (&[][..], &[][..]),
         };
         let identity = |item| json::to_vec(&members::key_of(item, keys));
-        let past: HashMap<_, _> = old.iter().rev().map(|item| (identity(item), item)).collect();
+        let past: HashMap<_, _> = old
+            .iter()
+            .rev()
+            .map(|item| (identity(item), item))
+            .collect();
         let mut unchanged = !old.is_empty() && old.len() == items.len();
         for (index, item) in items.iter().enumerate() {
-            let old = if past.is_empty() { None } else { past.get(&identity(item)).copied() };
+            let old = if past.is_empty() {
+                None
+            } else {
+                past.get(&identity(item)).copied()
+            };
             unchanged = unchanged && old == Some(item);
             self.value(schema, item, old, &place.index(index));
         }
@@ -141,31 +200,63 @@ impl Walk<'_> {
     fn checks(&mut self, schema: &Schema, checks: &Checks, value: &Value, place: &Place<'_>) {
         if let Some(unknown) = &checks.unknown_type {
             let found = value.type_name();
-            self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {unknown}: {found:?}"));
+            self.fail(
+                Problem::TypeInvalid,
+                place,
+                found,
+                format_args!("must be of type {unknown}: {found:?}"),
+            );
         }
         if !checks.choices.is_empty() && (value.is_null() || !checks.choices.contains(value)) {
-            let spell = |choice: &Value| choice.as_str().map_or_else(|| choice.to_string(), str::to_owned);
-            self.report
-                .add(place, |path| path.not_supported(value, &checks.choices.iter().map(spell).collect::<Vec<_>>()));
+            let spell = |choice: &Value| {
+                choice
+                    .as_str()
+                    .map_or_else(|| choice.to_string(), str::to_owned)
+            };
+            self.report.add(place, |path| {
+                path.not_supported(value, &checks.choices.iter().map(spell).collect::<Vec<_>>())
+            });
         }
         match value {
             Value::Null => return,
             Value::Bool(_) => {}
             Value::Int(_) | Value::Float(_) => self.number(checks, value, place),
             Value::Str(text) => self.text(checks, text, place),
-            Value::List(items) => self.count(items.len(), (checks.min_items, checks.max_items), "items", place),
+            Value::List(items) => self.count(
+                items.len(),
+                (checks.min_items, checks.max_items),
+                "items",
+                place,
+            ),
             Value::Map(map) => self.object(schema, checks, map, place),
         }
         if schema.ty == Type::Any && value.as_str().is_none() && formats::is_known(&checks.format) {
-            let (format, found) = format_mismatch(schema, value).unwrap_or((&checks.format, value.type_name()));
-            self.fail(Problem::TypeInvalid, place, found, format_args!("must be of type {format}: {found:?}"));
+            let (format, found) =
+                format_mismatch(schema, value).unwrap_or((&checks.format, value.type_name()));
+            self.fail(
+                Problem::TypeInvalid,
+                place,
+                found,
+                format_args!("must be of type {format}: {found:?}"),
+            );
         }
         self.junctors(checks, value, place);
     }
 
-    fn count(&mut self, count: usize, (min, max): (Option<i64>, Option<i64>), of: &str, place: &Place<'_>) {
+    fn count(
+        &mut self,
+        count: usize,
+        (min, max): (Option<i64>, Option<i64>),
+        of: &str,
+        place: &Place<'_>,
+    ) {
         if let Some(min) = lacks(count, min) {
-            self.fail(Problem::Invalid, place, count, format_args!("should have at least {min} {of}"));
+            self.fail(
+                Problem::Invalid,
+                place,
+                count,
+                format_args!("should have at least {min} {of}"),
+            );
         }
         if let Some(max) = exceeds(count, max) {
             self.report.add(place, |path| path.too_many(count, max));
@@ -173,13 +264,28 @@ impl Walk<'_> {
     }
 
     fn object(&mut self, schema: &Schema, checks: &Checks, map: &Map, place: &Place<'_>) {
-        self.count(map.len(), (checks.min_properties, checks.max_properties), "properties", place);
-        for name in checks.required.iter().filter(|name| !map.contains_key(name)) {
+        self.count(
+            map.len(),
+            (checks.min_properties, checks.max_properties),
+            "properties",
+            place,
+        );
+        for name in checks
+            .required
+            .iter()
+            .filter(|name| !map.contains_key(name))
+        {
             self.report.required(&place.field(name), "");
         }
-        for key in map.keys().filter(|key| checks.closed && schema.field(key).is_none()) {
+        for key in map
+            .keys()
+            .filter(|key| checks.closed && schema.field(key).is_none())
+        {
             self.report.add(place, |path| {
-                let detail = format!("{}.{key} in body is a forbidden property", below(self.root, &path));
+                let detail = format!(
+                    "{}.{key} in body is a forbidden property",
+                    below(self.root, &path)
+                );
                 path.invalid(key, detail)
             });
         }
@@ -187,14 +293,31 @@ impl Walk<'_> {
 
     fn number(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
         let number = value.as_float().unwrap_or_default();
-        for (bound, side, beyond) in [(checks.minimum, "greater", true), (checks.maximum, "less", false)] {
-            let Some(Bound { limit, exclusive }) = bound else { continue };
+        for (bound, side, beyond) in [
+            (checks.minimum, "greater", true),
+            (checks.maximum, "less", false),
+        ] {
+            let Some(Bound { limit, exclusive }) = bound else {
+                continue;
+            };
             // Large integers differ where their floats do not.
-            let order = value.as_int().zip(whole(limit)).map_or_else(|| number.total_cmp(&limit), |(a, b)| a.cmp(&b));
-            if if order.is_eq() { exclusive } else { order.is_lt() == beyond } {
+            let order = value
+                .as_int()
+                .zip(whole(limit))
+                .map_or_else(|| number.total_cmp(&limit), |(a, b)| a.cmp(&b));
+            if if order.is_eq() {
+                exclusive
+            } else {
+                order.is_lt() == beyond
+            } {
                 let or_equal = if exclusive { "" } else { " or equal to" };
                 let limit = shown_beside(value, limit);
-                self.fail(Problem::Invalid, place, value, format_args!("should be {side} than{or_equal} {limit}"));
+                self.fail(
+                    Problem::Invalid,
+                    place,
+                    value,
+                    format_args!("should be {side} than{or_equal} {limit}"),
+                );
             }
         }
         if let Some(factor) = checks.multiple_of {
@@ -206,7 +329,12 @@ impl Walk<'_> {
             };
             if !divides {
                 let factor = shown_beside(value, factor);
-                self.fail(Problem::Invalid, place, value, format_args!("should be a multiple of {factor}"));
+                self.fail(
+                    Problem::Invalid,
+                    place,
+                    value,
+                    format_args!("should be a multiple of {factor}"),
+                );
             }
         }
     }
@@ -216,13 +344,32 @@ impl Walk<'_> {
         if let Some(max) = exceeds(length, checks.max_length) {
             self.report.add(place, |path| path.too_long(max));
         } else if let Some(min) = lacks(length, checks.min_length) {
-            self.fail(Problem::Invalid, place, text, format_args!("should be at least {min} chars long"));
-        } else if let Some(pattern) = checks.pattern.as_ref().filter(|pattern| !pattern.matches(text)) {
-            self.fail(Problem::Invalid, place, text, format_args!("should match {pattern}"));
+            self.fail(
+                Problem::Invalid,
+                place,
+                text,
+                format_args!("should be at least {min} chars long"),
+            );
+        } else if let Some(pattern) = checks
+            .pattern
+            .as_ref()
+            .filter(|pattern| !pattern.matches(text))
+        {
+            self.fail(
+                Problem::Invalid,
+                place,
+                text,
+                format_args!("should match {pattern}"),
+            );
         }
         if formats::allows(&checks.format, text) == Some(false) {
             let shown = &text[..text.floor_char_boundary(Path::MAX_SHOWN_KEY)];
-            self.fail(Problem::TypeInvalid, place, text, format_args!("must be of type {}: {shown:?}", checks.format));
+            self.fail(
+                Problem::TypeInvalid,
+                place,
+                text,
+                format_args!("must be of type {}: {shown:?}", checks.format),
+            );
         }
     }
 
@@ -230,7 +377,11 @@ impl Walk<'_> {
     fn junctors(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
         let root = self.root;
         let attempt = |schema| {
-            let mut walk = Walk { root, report: Report::default(), visited: 0 };
+            let mut walk = Walk {
+                root,
+                report: Report::default(),
+                visited: 0,
+            };
             walk.value(schema, value, None, place);
             walk
         };
@@ -257,13 +408,24 @@ impl Walk<'_> {
         }
         let attempts: Vec<_> = checks.all_of.iter().map(attempt).collect();
         if !attempts.iter().all(|walk| passes(&walk)) {
-            let outcome = if attempts.iter().any(|walk| passes(&walk)) { "" } else { ". None validated" };
-            self.reject(place, &format!("must validate all the schemas (allOf){outcome}"));
+            let outcome = if attempts.iter().any(|walk| passes(&walk)) {
+                ""
+            } else {
+                ". None validated"
+            };
+            self.reject(
+                place,
+                &format!("must validate all the schemas (allOf){outcome}"),
+            );
         }
         for walk in attempts {
             self.absorb(walk);
         }
-        if checks.not.as_ref().is_some_and(|schema| passes(&&attempt(schema))) {
+        if checks
+            .not
+            .as_ref()
+            .is_some_and(|schema| passes(&&attempt(schema)))
+        {
             self.reject(place, "must not validate the schema (not)");
         }
     }
@@ -275,6 +437,9 @@ impl Walk<'_> {
 
     /// Upstream reports these at the root, and names the value only in the message.
     fn reject(&mut self, place: &Place<'_>, demand: &str) {
-        self.report.add(place, |path| self.root.invalid("", format!("{:?} {demand}", below(self.root, &path))));
+        self.report.add(place, |path| {
+            self.root
+                .invalid("", format!("{:?} {demand}", below(self.root, &path)))
+        });
     }
 }

@@ -6,7 +6,9 @@ use super::definitions::{common_description, list_description};
 use super::{Dialect, Document, KIND_EXTENSION, Served, group_version_kind};
 use crate::View;
 use crate::api::apiextensions::v1::CustomResourceDefinitionVersion;
-use crate::custom::{EMBEDDED, INT_OR_STRING, PRESERVE, int_or_string, is_true, spells_int_or_string};
+use crate::custom::{
+    EMBEDDED, INT_OR_STRING, PRESERVE, int_or_string, is_true, spells_int_or_string,
+};
 
 const JUNCTORS: [&str; 4] = ["allOf", "anyOf", "oneOf", "not"];
 
@@ -23,7 +25,11 @@ impl Document {
             object = value!({"type": "object"});
         } else {
             self.publish(&mut object);
-            self.add_type_fields(&mut object, "meta.v1.ObjectMeta", common_description("metadata"));
+            self.add_type_fields(
+                &mut object,
+                "meta.v1.ObjectMeta",
+                common_description("metadata"),
+            );
         }
         let object = self.define_custom(resource, version, resource.kind, object);
 
@@ -35,7 +41,10 @@ impl Document {
             "properties": {"items": {"description": (describe("items")), "type": "array", "items": (&object)}}
         });
         self.add_type_fields(&mut list, "meta.v1.ListMeta", describe("metadata"));
-        (object, self.define_custom(resource, version, &resource.list_kind, list))
+        (
+            object,
+            self.define_custom(resource, version, &resource.list_kind, list),
+        )
     }
 
     fn define_custom(
@@ -45,9 +54,14 @@ impl Document {
         kind: &str,
         mut definition: Value,
     ) -> Value {
-        definition.set(KIND_EXTENSION, vec![group_version_kind(&resource.api_version, kind)]);
-        let selectable =
-            version.selectable_fields().iter().map(|field| field.json_path().get().trim_start_matches('.'));
+        definition.set(
+            KIND_EXTENSION,
+            vec![group_version_kind(&resource.api_version, kind)],
+        );
+        let selectable = version
+            .selectable_fields()
+            .iter()
+            .map(|field| field.json_path().get().trim_start_matches('.'));
         if selectable.len() > 0 {
             definition.set(
                 "x-kubernetes-selectable-fields",
@@ -55,7 +69,11 @@ impl Document {
             );
         }
         let (group, version) = split_api_version(&resource.api_version);
-        let name = group.rsplit('.').chain([version, kind]).collect::<Vec<_>>().join(".");
+        let name = group
+            .rsplit('.')
+            .chain([version, kind])
+            .collect::<Vec<_>>()
+            .join(".");
         let reference = self.reference(&name);
         self.definitions.insert(name, definition);
         reference
@@ -68,7 +86,10 @@ impl Document {
         let properties = schema.entry("properties");
         properties.set("metadata", metadata);
         for name in ["apiVersion", "kind"] {
-            properties.set(name, value!({"type": "string", "description": (common_description(name))}));
+            properties.set(
+                name,
+                value!({"type": "string", "description": (common_description(name))}),
+            );
         }
     }
 
@@ -93,7 +114,8 @@ impl Document {
                 _ => {}
             }
         }
-        if is_true(schema, EMBEDDED) && !(self.dialect == Dialect::V2 && is_true(schema, PRESERVE)) {
+        if is_true(schema, EMBEDDED) && !(self.dialect == Dialect::V2 && is_true(schema, PRESERVE))
+        {
             self.add_type_fields(schema, "meta.v1.ObjectMeta", common_description("metadata"));
             let mut required = schema["required"].items().to_vec();
             required.extend(
@@ -108,28 +130,41 @@ impl Document {
 }
 
 fn remove(schema: &mut Value, keywords: &[&str]) {
-    schema.make_map().retain(|keyword, _| !keywords.contains(&keyword));
+    schema
+        .make_map()
+        .retain(|keyword, _| !keywords.contains(&keyword));
 }
 
 fn spell_out_int_or_string(schema: &mut Value) {
-    if !is_true(schema, INT_OR_STRING) || spells_int_or_string(schema) || spells_int_or_string(&schema["allOf"][0]) {
+    if !is_true(schema, INT_OR_STRING)
+        || spells_int_or_string(schema)
+        || spells_int_or_string(&schema["allOf"][0])
+    {
         return;
     }
     if schema.get("anyOf").is_none() {
         return schema.set("anyOf", int_or_string());
     }
     let others = schema["allOf"].items().iter().cloned();
-    let all: Value = [value!({"anyOf": (int_or_string())})].into_iter().chain(others).collect();
+    let all: Value = [value!({"anyOf": (int_or_string())})]
+        .into_iter()
+        .chain(others)
+        .collect();
     schema.set("allOf", all);
 }
 
 /// Drops what version 2 cannot say, and with it whatever would then make a client refuse a valid object.
 fn simplify(schema: &mut Value) {
     let may_be_null = |name: &str| {
-        is_true(&schema["properties"][name], "nullable") || is_true(&schema["additionalProperties"], "nullable")
+        is_true(&schema["properties"][name], "nullable")
+            || is_true(&schema["additionalProperties"], "nullable")
     };
-    let required: Vec<_> =
-        schema["required"].items().iter().filter(|name| !may_be_null(name.text())).cloned().collect();
+    let required: Vec<_> = schema["required"]
+        .items()
+        .iter()
+        .filter(|name| !may_be_null(name.text()))
+        .cloned()
+        .collect();
     schema.remove("required");
     if !required.is_empty() {
         schema.set("required", required);

@@ -25,8 +25,11 @@ fn description(name: &str, field: &str) -> Option<Value> {
 
 /// What OpenAPI calls the struct that the facts table calls `name`.
 fn published_name(name: &str) -> String {
-    static PREFIXES: LazyLock<HashMap<&str, &str>> =
-        LazyLock::new(|| facts::blocks("package").map(|block| (block.name(), block.head.word(2))).collect());
+    static PREFIXES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+        facts::blocks("package")
+            .map(|block| (block.name(), block.head.word(2)))
+            .collect()
+    });
     let (package, own) = name.rsplit_once('.').unwrap_or_default();
     format!("{}.{own}", PREFIXES[package])
 }
@@ -37,20 +40,28 @@ fn literal(text: &str) -> Value {
 
 /// The rows of a struct's fields, with those of the structs that it inlines.
 pub(super) fn field_rows(block: Block) -> Vec<Row> {
-    let flatten = |row: Row| if row.word(0) == "inline" { field_rows(builtin::block(row.word(2))) } else { vec![row] };
+    let flatten = |row: Row| {
+        if row.word(0) == "inline" {
+            field_rows(builtin::block(row.word(2)))
+        } else {
+            vec![row]
+        }
+    };
     block.rows().flat_map(flatten).collect()
 }
 
 impl Document {
     /// Refers to a struct, or to a type with a codec of its own, as the facts table spells it.
     pub(super) fn builtin(&mut self, spelling: &str) -> Value {
-        let (name, opaque) = self
-            .opaque(spelling)
-            .map_or_else(|| (published_name(spelling), None), |(name, schema)| (name, Some(schema)));
+        let (name, opaque) = self.opaque(spelling).map_or_else(
+            || (published_name(spelling), None),
+            |(name, schema)| (name, Some(schema)),
+        );
         if !self.definitions.contains_key(&name) {
             // Holds the place, as some types contain themselves.
             self.definitions.insert(name.clone(), Value::Null);
-            let mut definition = opaque.unwrap_or_else(|| self.structure(builtin::block(spelling), &name));
+            let mut definition =
+                opaque.unwrap_or_else(|| self.structure(builtin::block(spelling), &name));
             if let Some(text) = description(&name, "") {
                 definition.set("description", text);
             }
@@ -64,7 +75,10 @@ impl Document {
         let (package, schema) = match spelling {
             "Time" | "MicroTime" => (META, value!({"type": "string", "format": "date-time"})),
             "FieldsV1" | "Patch" => (META, value!({"type": "object"})),
-            "RawExtension" => ("io.k8s.apimachinery.pkg.runtime", value!({"type": "object"})),
+            "RawExtension" => (
+                "io.k8s.apimachinery.pkg.runtime",
+                value!({"type": "object"}),
+            ),
             "Quantity" => (
                 "io.k8s.apimachinery.pkg.api.resource",
                 if v3 {
@@ -74,12 +88,20 @@ impl Document {
                 },
             ),
             "IntOrString" => {
-                let (keyword, types) = if v3 { ("oneOf", int_or_string()) } else { ("type", "string".into()) };
-                ("io.k8s.apimachinery.pkg.util.intstr", value!({"format": "int-or-string", keyword: types}))
+                let (keyword, types) = if v3 {
+                    ("oneOf", int_or_string())
+                } else {
+                    ("type", "string".into())
+                };
+                (
+                    "io.k8s.apimachinery.pkg.util.intstr",
+                    value!({"format": "int-or-string", keyword: types}),
+                )
             }
-            _ if spelling.starts_with("JSON") => {
-                ("io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1", Value::map())
-            }
+            _ if spelling.starts_with("JSON") => (
+                "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1",
+                Value::map(),
+            ),
             _ => return None,
         };
         Some((format!("{package}.{spelling}"), schema))
@@ -88,17 +110,24 @@ impl Document {
     fn structure(&mut self, block: Block, name: &str) -> Value {
         let kind = name.rsplit('.').next().unwrap_or_default();
         let rows = field_rows(block);
-        let item_kind = kind.strip_suffix("List").filter(|_| rows.iter().any(|row| row.word(1) == "items"));
+        let item_kind = kind
+            .strip_suffix("List")
+            .filter(|_| rows.iter().any(|row| row.word(1) == "items"));
         let mut definition = value!({"type": "object"});
         for row in &rows {
             let mut property = self.property(*row);
-            let text = description(name, row.word(1)).or_else(|| Some(list_description(item_kind?, row.word(1))));
+            let text = description(name, row.word(1))
+                .or_else(|| Some(list_description(item_kind?, row.word(1))));
             if let Some(text) = text {
                 property.set("description", text);
             }
             definition.entry("properties").set(row.word(1), property);
         }
-        let required: Value = rows.iter().filter(|row| row.has("required")).map(|row| row.word(1)).collect();
+        let required: Value = rows
+            .iter()
+            .filter(|row| row.has("required"))
+            .map(|row| row.word(1))
+            .collect();
         if !required.items().is_empty() {
             definition.set("required", required);
         }
@@ -111,7 +140,11 @@ impl Document {
                 "unions" => definition.set("x-kubernetes-unions", literal(value)),
                 "published" => definition.set(
                     KIND_EXTENSION,
-                    Value::from_iter(value.split(',').map(|version| group_version_kind(version, kind))),
+                    Value::from_iter(
+                        value
+                            .split(',')
+                            .map(|version| group_version_kind(version, kind)),
+                    ),
                 ),
                 _ => {}
             }
@@ -131,7 +164,10 @@ impl Document {
         for (key, value) in row.options() {
             match key {
                 "list" => property.set("x-kubernetes-list-type", value),
-                "keys" => property.set("x-kubernetes-list-map-keys", Value::from_iter(value.split(','))),
+                "keys" => property.set(
+                    "x-kubernetes-list-map-keys",
+                    Value::from_iter(value.split(',')),
+                ),
                 "map" => property.set("x-kubernetes-map-type", value),
                 "patch" => property.set("x-kubernetes-patch-strategy", value),
                 "merge-key" => property.set("x-kubernetes-patch-merge-key", value),

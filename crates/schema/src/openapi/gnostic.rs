@@ -28,16 +28,31 @@ use Form::{Depends, Double, Each, Inside, Message, Named, Plain, Yaml};
 static DOCUMENT: Form = Message(
     &[
         ("swagger", 1, &Plain),
-        ("info", 2, &Message(&[("title", 1, &Plain), ("version", 2, &Plain)], None)),
+        (
+            "info",
+            2,
+            &Message(&[("title", 1, &Plain), ("version", 2, &Plain)], None),
+        ),
         ("paths", 8, &Inside(2, &Named(&PATH))),
         ("definitions", 9, &SCHEMAS),
-        ("security", 12, &Each(&Inside(1, &Named(&Inside(1, &Each(&Plain)))))),
-        ("securityDefinitions", 13, &Inside(1, &Named(&Inside(2, &API_KEY)))),
+        (
+            "security",
+            12,
+            &Each(&Inside(1, &Named(&Inside(1, &Each(&Plain))))),
+        ),
+        (
+            "securityDefinitions",
+            13,
+            &Inside(1, &Named(&Inside(2, &API_KEY))),
+        ),
     ],
     None,
 );
 
-static API_KEY: Form = Message(&[("type", 1, &Plain), ("name", 2, &Plain), ("in", 3, &Plain)], None);
+static API_KEY: Form = Message(
+    &[("type", 1, &Plain), ("name", 2, &Plain), ("in", 3, &Plain)],
+    None,
+);
 
 static PATH: Form = Message(
     &[
@@ -65,7 +80,13 @@ static OPERATION: Form = Message(
     Some(13),
 );
 
-static RESPONSE: Form = Message(&[("description", 1, &Plain), ("schema", 2, &Inside(1, &SCHEMA))], None);
+static RESPONSE: Form = Message(
+    &[
+        ("description", 1, &Plain),
+        ("schema", 2, &Inside(1, &SCHEMA)),
+    ],
+    None,
+);
 
 static PARAMETERS: Form = Each(&Inside(
     1,
@@ -78,16 +99,43 @@ static PARAMETERS: Form = Each(&Inside(
 
 static BODY_PARAMETER: Form = Inside(
     1,
-    &Message(&[("name", 2, &Plain), ("in", 3, &Plain), ("required", 4, &Plain), ("schema", 5, &SCHEMA)], None),
+    &Message(
+        &[
+            ("name", 2, &Plain),
+            ("in", 3, &Plain),
+            ("required", 4, &Plain),
+            ("schema", 5, &SCHEMA),
+        ],
+        None,
+    ),
 );
 
 static PATH_PARAMETER: Form = Inside(
     2,
-    &Inside(4, &Message(&[("required", 1, &Plain), ("in", 2, &Plain), ("name", 4, &Plain), ("type", 5, &Plain)], None)),
+    &Inside(
+        4,
+        &Message(
+            &[
+                ("required", 1, &Plain),
+                ("in", 2, &Plain),
+                ("name", 4, &Plain),
+                ("type", 5, &Plain),
+            ],
+            None,
+        ),
+    ),
 );
 
-static QUERY_PARAMETER: Form =
-    Inside(2, &Inside(3, &Message(&[("in", 2, &Plain), ("name", 4, &Plain), ("type", 6, &Plain)], None)));
+static QUERY_PARAMETER: Form = Inside(
+    2,
+    &Inside(
+        3,
+        &Message(
+            &[("in", 2, &Plain), ("name", 4, &Plain), ("type", 6, &Plain)],
+            None,
+        ),
+    ),
+);
 
 static SCHEMAS: Form = Inside(1, &Named(&SCHEMA));
 
@@ -116,7 +164,13 @@ static SCHEMA: Form = Message(
         (
             "additionalProperties",
             21,
-            &Depends(|value| if value.as_bool().is_some() { &Inside(2, &Plain) } else { &ONE_SCHEMA }),
+            &Depends(|value| {
+                if value.as_bool().is_some() {
+                    &Inside(2, &Plain)
+                } else {
+                    &ONE_SCHEMA
+                }
+            }),
         ),
         ("type", 22, &Inside(1, &Plain)),
         ("items", 23, &ONE_SCHEMA),
@@ -172,7 +226,9 @@ fn field(tag: u32, form: &Form, value: &Value, out: &mut Vec<u8>) {
             }
         }
         (Inside(inner, form), _) => put_message(tag, out, |out| field(*inner, form, value, out)),
-        (Message(keys, extensions), _) => put_message(tag, out, |out| message(keys, *extensions, value, out)),
+        (Message(keys, extensions), _) => {
+            put_message(tag, out, |out| message(keys, *extensions, value, out))
+        }
         (Depends(choose), _) => field(tag, choose(value), value, out),
     }
 }

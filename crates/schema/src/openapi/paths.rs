@@ -6,7 +6,11 @@ use super::definitions::{field_rows, scalar};
 use super::{Dialect, Document, KIND_EXTENSION, Served, Source, group_version_kind};
 use crate::builtin::{self, Subresource};
 
-const MEDIA_TYPES: [&str; 3] = ["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
+const MEDIA_TYPES: [&str; 3] = [
+    "application/json",
+    "application/yaml",
+    "application/vnd.kubernetes.protobuf",
+];
 
 /// Custom kinds lack the last of these, as they do of [`MEDIA_TYPES`].
 const PATCH_TYPES: [&str; 4] = [
@@ -49,19 +53,32 @@ const DELETE_OPTIONS: &str = "meta.v1.DeleteOptions";
 
 fn capitalized(word: &str) -> String {
     let mut letters = word.chars();
-    letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).collect()
+    letters
+        .next()
+        .map(|first| first.to_ascii_uppercase())
+        .into_iter()
+        .chain(letters)
+        .collect()
 }
 
 /// The words that name a group version in identifiers and tags.
 fn words(api_version: &str) -> (Vec<&str>, String) {
     let (group, version) = split_api_version(api_version);
-    let group = if group.is_empty() { "core" } else { group.trim_end_matches(".k8s.io") };
+    let group = if group.is_empty() {
+        "core"
+    } else {
+        group.trim_end_matches(".k8s.io")
+    };
     (group.split(['.', '-']).collect(), version.replace('-', ""))
 }
 
 impl Route<'_> {
     fn with(&self, path: String, noun: String) -> Self {
-        Self { path, noun, ..self.clone() }
+        Self {
+            path,
+            noun,
+            ..self.clone()
+        }
     }
 }
 
@@ -71,31 +88,76 @@ impl Document {
     }
 
     pub(super) fn add_resource(&mut self, resource: &Served<'_>) {
-        let Served { api_version, plural, kind, .. } = resource;
+        let Served {
+            api_version,
+            plural,
+            kind,
+            ..
+        } = resource;
         let (object, list, verbs, subresources) = match &resource.source {
             Source::Builtin(builtin) => {
-                let list =
-                    builtin.verbs.contains(&"list").then(|| self.kind(api_version, &resource.list_kind)).flatten();
-                (self.builtin(builtin.schema().name), list, builtin.verbs.as_slice(), &builtin.subresources)
+                let list = builtin
+                    .verbs
+                    .contains(&"list")
+                    .then(|| self.kind(api_version, &resource.list_kind))
+                    .flatten();
+                (
+                    self.builtin(builtin.schema().name),
+                    list,
+                    builtin.verbs.as_slice(),
+                    &builtin.subresources,
+                )
             }
             Source::Custom(version, subresources) => {
                 let (object, list) = self.custom(resource, *version);
                 (
                     object,
                     Some(list),
-                    &["create", "delete", "deletecollection", "get", "list", "patch", "update"][..],
+                    &[
+                        "create",
+                        "delete",
+                        "deletecollection",
+                        "get",
+                        "list",
+                        "patch",
+                        "update",
+                    ][..],
                     subresources,
                 )
             }
         };
-        let root = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
-        let (scope, prefix) = if resource.namespaced { ("/namespaces/{namespace}", "Namespaced") } else { ("", "") };
+        let root = format!(
+            "/{}/{api_version}",
+            if api_version.contains('/') {
+                "apis"
+            } else {
+                "api"
+            }
+        );
+        let (scope, prefix) = if resource.namespaced {
+            ("/namespaces/{namespace}", "Namespaced")
+        } else {
+            ("", "")
+        };
         let path = format!("{root}{scope}/{plural}");
         let noun = format!("{prefix}{kind}");
-        let collection = Route { resource, path, noun, kind: group_version_kind(api_version, kind), object };
-        let item = collection.with(format!("{}/{{name}}", collection.path), collection.noun.clone());
-        let everywhere =
-            resource.namespaced.then(|| collection.with(format!("{root}/{plural}"), format!("{kind}ForAllNamespaces")));
+        let collection = Route {
+            resource,
+            path,
+            noun,
+            kind: group_version_kind(api_version, kind),
+            object,
+        };
+        let item = collection.with(
+            format!("{}/{{name}}", collection.path),
+            collection.noun.clone(),
+        );
+        let everywhere = resource.namespaced.then(|| {
+            collection.with(
+                format!("{root}/{plural}"),
+                format!("{kind}ForAllNamespaces"),
+            )
+        });
 
         for &verb in verbs {
             match verb {
@@ -118,9 +180,19 @@ impl Document {
                 }
                 "watch" => {
                     self.add_watch(&root, &item, "watch", item.noun.clone());
-                    self.add_watch(&root, &collection, "watchlist", format!("{}List", collection.noun));
+                    self.add_watch(
+                        &root,
+                        &collection,
+                        "watchlist",
+                        format!("{}List", collection.noun),
+                    );
                     for route in everywhere.iter() {
-                        self.add_watch(&root, route, "watchlist", format!("{kind}ListForAllNamespaces"))
+                        self.add_watch(
+                            &root,
+                            route,
+                            "watchlist",
+                            format!("{kind}ListForAllNamespaces"),
+                        )
                     }
                 }
                 "create" | "deletecollection" => self.add_verb(&collection, verb),
@@ -133,7 +205,15 @@ impl Document {
         if let Source::Builtin(_) = resource.source {
             let answer = Some(self.builtin("meta.v1.APIResourceList"));
             let discovery = collection.with(format!("{root}/"), "APIResources".into());
-            self.add(&discovery, Operation { method: "get", name: ("get", ""), answer, ..Operation::default() });
+            self.add(
+                &discovery,
+                Operation {
+                    method: "get",
+                    name: ("get", ""),
+                    answer,
+                    ..Operation::default()
+                },
+            );
         }
     }
 
@@ -143,13 +223,28 @@ impl Document {
         let answer = Some(self.builtin("meta.v1.WatchEvent"));
         self.add(
             &route,
-            Operation { method: "get", action, name: ("watch", ""), options, answer, ..Operation::default() },
+            Operation {
+                method: "get",
+                action,
+                name: ("watch", ""),
+                options,
+                answer,
+                ..Operation::default()
+            },
         );
     }
 
     fn add_subresource(&mut self, item: &Route<'_>, subresource: &Subresource) {
-        let Subresource { name, api_version, kind, verbs } = subresource;
-        let mut route = item.with(format!("{}/{name}", item.path), format!("{}{}", item.noun, capitalized(name)));
+        let Subresource {
+            name,
+            api_version,
+            kind,
+            verbs,
+        } = subresource;
+        let mut route = item.with(
+            format!("{}/{name}", item.path),
+            format!("{}{}", item.noun, capitalized(name)),
+        );
         let schema = builtin::by_kind(api_version, kind);
         if let Some(options) = schema.filter(|_| kind.ends_with("Options")) {
             route.kind = group_version_kind(api_version, kind);
@@ -159,7 +254,13 @@ impl Document {
             let options = &["core.v1.PodLogOptions"][..];
             return self.add(
                 &route,
-                Operation { method: "get", action: "get", name: ("read", ""), options, ..Operation::default() },
+                Operation {
+                    method: "get",
+                    action: "get",
+                    name: ("read", ""),
+                    options,
+                    ..Operation::default()
+                },
             );
         }
         if let Some(schema) = schema {
@@ -176,13 +277,28 @@ impl Document {
     fn add_connect(&mut self, route: &Route<'_>, verbs: &[&str], options: &str) {
         let is_proxy = verbs.contains(&"delete");
         let methods = ["get", "post", "put", "patch", "delete", "head", "options"];
-        let below = is_proxy.then(|| route.with(format!("{}/{{path}}", route.path), format!("{}WithPath", route.noun)));
+        let below = is_proxy.then(|| {
+            route.with(
+                format!("{}/{{path}}", route.path),
+                format!("{}WithPath", route.noun),
+            )
+        });
         for route in below.iter().chain([route]) {
-            for &method in if is_proxy { &methods[..] } else { &methods[..2] } {
+            for &method in if is_proxy {
+                &methods[..]
+            } else {
+                &methods[..2]
+            } {
                 let name = ("connect", &*capitalized(method));
                 self.add(
                     route,
-                    Operation { method, action: "connect", name, options: &[options], ..Operation::default() },
+                    Operation {
+                        method,
+                        action: "connect",
+                        name,
+                        options: &[options],
+                        ..Operation::default()
+                    },
                 );
             }
         }
@@ -190,13 +306,34 @@ impl Document {
 
     fn add_verb(&mut self, route: &Route<'_>, verb: &str) {
         let object = || Some(route.object.clone());
-        let returns_deleted = matches!(route.resource.source, Source::Builtin(builtin) if builtin.returns_deleted);
+        let returns_deleted =
+            matches!(route.resource.source, Source::Builtin(builtin) if builtin.returns_deleted);
         let (method, name, options, codes): (_, _, &[_], &[_]) = match verb {
-            "create" => ("post", ("create", ""), &["meta.v1.CreateOptions"], &[CREATED, ACCEPTED]),
-            "update" => ("put", ("replace", ""), &["meta.v1.UpdateOptions"], &[CREATED]),
-            "patch" => ("patch", ("patch", ""), &["meta.v1.PatchOptions"], &[CREATED]),
+            "create" => (
+                "post",
+                ("create", ""),
+                &["meta.v1.CreateOptions"],
+                &[CREATED, ACCEPTED],
+            ),
+            "update" => (
+                "put",
+                ("replace", ""),
+                &["meta.v1.UpdateOptions"],
+                &[CREATED],
+            ),
+            "patch" => (
+                "patch",
+                ("patch", ""),
+                &["meta.v1.PatchOptions"],
+                &[CREATED],
+            ),
             "delete" => ("delete", ("delete", ""), &[DELETE_OPTIONS], &[ACCEPTED]),
-            "deletecollection" => ("delete", ("delete", "Collection"), &[DELETE_OPTIONS, LIST_OPTIONS], &[]),
+            "deletecollection" => (
+                "delete",
+                ("delete", "Collection"),
+                &[DELETE_OPTIONS, LIST_OPTIONS],
+                &[],
+            ),
             _ => ("get", ("read", ""), &[], &[]),
         };
         let body = match method {
@@ -206,15 +343,40 @@ impl Document {
             _ => object(),
         };
         let answers_status = method == "delete" && !(verb == "delete" && returns_deleted);
-        let answer = if answers_status { Some(self.builtin("meta.v1.Status")) } else { object() };
+        let answer = if answers_status {
+            Some(self.builtin("meta.v1.Status"))
+        } else {
+            object()
+        };
         let action = if method == "delete" { verb } else { method };
-        self.add(route, Operation { method, action, name, options, body, answer, codes });
+        self.add(
+            route,
+            Operation {
+                method,
+                action,
+                name,
+                options,
+                body,
+                answer,
+                codes,
+            },
+        );
     }
 
     fn add(&mut self, route: &Route<'_>, operation: Operation<'_>) {
-        let Operation { method, action, name: (verb, infix), .. } = operation;
+        let Operation {
+            method,
+            action,
+            name: (verb, infix),
+            ..
+        } = operation;
         let (group, version) = words(&route.resource.api_version);
-        let rest = |words: &[&str]| words.iter().map(|word| capitalized(word)).collect::<String>();
+        let rest = |words: &[&str]| {
+            words
+                .iter()
+                .map(|word| capitalized(word))
+                .collect::<String>()
+        };
         let mut entry = value!({
             "operationId": (format!("{verb}{}{}{infix}{}", rest(&group), capitalized(&version), route.noun)),
             "tags": [(format!("{}{}_{version}", group[0], rest(&group[1..])))]
@@ -224,24 +386,45 @@ impl Document {
             entry.set(KIND_EXTENSION, &route.kind);
         }
         let mut parameters = self.query(&operation);
-        self.add_content(&mut entry, &mut parameters, operation, matches!(route.resource.source, Source::Custom(..)));
+        self.add_content(
+            &mut entry,
+            &mut parameters,
+            operation,
+            matches!(route.resource.source, Source::Custom(..)),
+        );
         if !parameters.is_empty() {
             entry.set("parameters", parameters);
         }
 
-        let variables = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let variables = route
+            .path
+            .split('/')
+            .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
         let shared = variables.map(|name| self.parameter(name, "path", "string"));
-        let shared: Value = shared.chain([self.parameter("pretty", "query", "string")]).collect();
-        self.paths.entry(route.path.clone()).or_insert_with(|| value!({"parameters": shared})).set(method, entry);
+        let shared: Value = shared
+            .chain([self.parameter("pretty", "query", "string")])
+            .collect();
+        self.paths
+            .entry(route.path.clone())
+            .or_insert_with(|| value!({"parameters": shared}))
+            .set(method, entry);
     }
 
     fn query(&self, operation: &Operation<'_>) -> Vec<Value> {
-        let rows = operation.options.iter().flat_map(|name| field_rows(builtin::block(name)));
+        let rows = operation
+            .options
+            .iter()
+            .flat_map(|name| field_rows(builtin::block(name)));
         let typed = rows.filter_map(|row| {
-            let schema = scalar(row.word(2).trim_start_matches('*').trim_start_matches("list:"))?;
-            let only_for_watches =
-                operation.method == "delete" && matches!(row.word(1), "watch" | "allowWatchBookmarks");
-            (!only_for_watches && !matches!(row.word(1), "kind" | "apiVersion")).then(|| (row.word(1), schema))
+            let schema = scalar(
+                row.word(2)
+                    .trim_start_matches('*')
+                    .trim_start_matches("list:"),
+            )?;
+            let only_for_watches = operation.method == "delete"
+                && matches!(row.word(1), "watch" | "allowWatchBookmarks");
+            (!only_for_watches && !matches!(row.word(1), "kind" | "apiVersion"))
+                .then(|| (row.word(1), schema))
         });
         typed
             .collect::<Map>()
@@ -263,10 +446,24 @@ impl Document {
     }
 
     /// Adds the request's body and the responses.
-    fn add_content(&self, entry: &mut Value, parameters: &mut Vec<Value>, operation: Operation<'_>, custom: bool) {
+    fn add_content(
+        &self,
+        entry: &mut Value,
+        parameters: &mut Vec<Value>,
+        operation: Operation<'_>,
+        custom: bool,
+    ) {
         let offered = |types: &'static [&'static str]| &types[..types.len() - usize::from(custom)];
-        let consumes = if operation.action == "patch" { offered(&PATCH_TYPES) } else { &["*/*"] };
-        let produces = if operation.answer.is_some() { offered(&MEDIA_TYPES) } else { &["*/*"] };
+        let consumes = if operation.action == "patch" {
+            offered(&PATCH_TYPES)
+        } else {
+            &["*/*"]
+        };
+        let produces = if operation.answer.is_some() {
+            offered(&MEDIA_TYPES)
+        } else {
+            &["*/*"]
+        };
         let holder = |types: &[&str], schema: &Value| match self.dialect {
             Dialect::V2 => value!({"schema": schema}),
             Dialect::V3 => {
@@ -289,7 +486,9 @@ impl Document {
             entry.set("consumes", consumes.to_vec());
             entry.set("produces", produces.to_vec());
         }
-        let answer = operation.answer.unwrap_or_else(|| value!({"type": "string"}));
+        let answer = operation
+            .answer
+            .unwrap_or_else(|| value!({"type": "string"}));
         let responses = entry.entry("responses");
         responses.set("401", value!({"description": "Unauthorized"}));
         for (code, meaning) in [("200", "OK")].iter().chain(operation.codes) {

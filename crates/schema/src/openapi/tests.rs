@@ -29,7 +29,11 @@ fn widgets() -> Value {
 
 fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     found.extend(value["$ref"].as_str());
-    for child in value.items().iter().chain(value.entries().map(|entry| entry.1)) {
+    for child in value
+        .items()
+        .iter()
+        .chain(value.entries().map(|entry| entry.1))
+    {
         references(child, found);
     }
 }
@@ -38,12 +42,22 @@ fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
 fn every_reference_leads_to_a_definition() {
     let definition = widgets();
     let custom: Vec<_> = Served::custom(&definition).collect();
-    for document in [v2(&all_builtin(), ""), v3(&all_builtin(), ""), v2(&custom, ""), v3(&custom, "")] {
+    for document in [
+        v2(&all_builtin(), ""),
+        v3(&all_builtin(), ""),
+        v2(&custom, ""),
+        v3(&custom, ""),
+    ] {
         let mut found = Vec::new();
         references(&document, &mut found);
         assert!(found.len() > 20);
         for reference in found {
-            assert!(document.at(reference.split('/').skip(1)).is_some_and(|target| !target.is_null()), "{reference}");
+            assert!(
+                document
+                    .at(reference.split('/').skip(1))
+                    .is_some_and(|target| !target.is_null()),
+                "{reference}"
+            );
         }
     }
 }
@@ -51,21 +65,36 @@ fn every_reference_leads_to_a_definition() {
 #[test]
 fn every_built_in_type_is_described() {
     for (name, definition) in v2(&all_builtin(), "")["definitions"].entries() {
-        assert!(!definition["description"].text().is_empty(), "add the kind of {name} to build/descriptions.rs");
+        assert!(
+            !definition["description"].text().is_empty(),
+            "add the kind of {name} to build/descriptions.rs"
+        );
     }
 }
 
 #[test]
 fn a_patch_operation_has_what_kubectl_looks_for() {
     let document = v3(&all_builtin(), "");
-    let patch = &document["paths"]["/apis/apps/v1/namespaces/{namespace}/deployments/{name}"]["patch"];
+    let patch =
+        &document["paths"]["/apis/apps/v1/namespaces/{namespace}/deployments/{name}"]["patch"];
     assert_eq!(
         patch["x-kubernetes-group-version-kind"],
         value!({"group": "apps", "version": "v1", "kind": "Deployment"})
     );
-    let names: Vec<_> = patch["parameters"].items().iter().map(|parameter| parameter["name"].text()).collect();
-    assert_eq!(names, ["dryRun", "fieldManager", "fieldValidation", "force"]);
-    assert!(patch["requestBody"]["content"].get("application/strategic-merge-patch+json").is_some());
+    let names: Vec<_> = patch["parameters"]
+        .items()
+        .iter()
+        .map(|parameter| parameter["name"].text())
+        .collect();
+    assert_eq!(
+        names,
+        ["dryRun", "fieldManager", "fieldValidation", "force"]
+    );
+    assert!(
+        patch["requestBody"]["content"]
+            .get("application/strategic-merge-patch+json")
+            .is_some()
+    );
 }
 
 #[test]
@@ -77,9 +106,18 @@ fn version_2_of_a_custom_kind_demands_no_more_than_it_can_say() {
     let new = v3(&served, "");
     let old = &old["definitions"]["com.example.a.v1.Widget"];
     let new = &new["components"]["schemas"]["com.example.a.v1.Widget"];
-    assert_eq!((&old["required"], &old["properties"]["maybe"]), (&value!(["port"]), &Value::map()));
-    assert_eq!(new["properties"]["maybe"], value!({"type": "string", "nullable": true, "default": "a"}));
-    assert_eq!(new["properties"]["port"]["anyOf"], value!([{"type": "integer"}, {"type": "string"}]));
+    assert_eq!(
+        (&old["required"], &old["properties"]["maybe"]),
+        (&value!(["port"]), &Value::map())
+    );
+    assert_eq!(
+        new["properties"]["maybe"],
+        value!({"type": "string", "nullable": true, "default": "a"})
+    );
+    assert_eq!(
+        new["properties"]["port"]["anyOf"],
+        value!([{"type": "integer"}, {"type": "string"}])
+    );
 }
 
 #[test]

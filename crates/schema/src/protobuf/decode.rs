@@ -47,12 +47,20 @@ fn int(record: Option<Record<'_>>) -> Result<i64, Error> {
 }
 
 impl Decoder {
-    pub(super) fn envelope(&mut self, expected: Option<&Schema>, data: &[u8], depth: usize) -> Result<Value, Error> {
-        let [type_meta, message] = Reader(data.strip_prefix(MAGIC).ok_or(Error::NoMagic)?).numbered()?;
+    pub(super) fn envelope(
+        &mut self,
+        expected: Option<&Schema>,
+        data: &[u8],
+        depth: usize,
+    ) -> Result<Value, Error> {
+        let [type_meta, message] =
+            Reader(data.strip_prefix(MAGIC).ok_or(Error::NoMagic)?).numbered()?;
         let [api_version, kind] = Reader(bytes(type_meta)?).numbered()?;
         let api_version = text(api_version)?;
         let kind = text(kind)?;
-        let schema = builtin::by_kind(&api_version, &kind).or(expected).ok_or(Error::Content("an unknown kind"))?;
+        let schema = builtin::by_kind(&api_version, &kind)
+            .or(expected)
+            .ok_or(Error::Content("an unknown kind"))?;
         let mut object = self.canonical(schema, bytes(message)?, depth)?;
         for (key, name) in [("apiVersion", api_version), ("kind", kind)] {
             if !name.is_empty() {
@@ -62,7 +70,12 @@ impl Decoder {
         Ok(object)
     }
 
-    pub(super) fn canonical(&mut self, schema: &Schema, data: &[u8], depth: usize) -> Result<Value, Error> {
+    pub(super) fn canonical(
+        &mut self,
+        schema: &Schema,
+        data: &[u8],
+        depth: usize,
+    ) -> Result<Value, Error> {
         let mut value = self.message(schema, data, depth)?;
         schema.conform(&mut value)?;
         Ok(value)
@@ -70,7 +83,11 @@ impl Decoder {
 
     fn count_member(&mut self) -> Result<(), Error> {
         self.members += 1;
-        if self.members > MAX_MEMBERS { Err(Error::TooLarge) } else { Ok(()) }
+        if self.members > MAX_MEMBERS {
+            Err(Error::TooLarge)
+        } else {
+            Ok(())
+        }
     }
 
     /// `depth` counts the lists and maps around the value.
@@ -100,19 +117,36 @@ impl Decoder {
             Codec::SchemaOr(inner, other) => match (other, Reader(data).numbered()?) {
                 (Alternative::Bool, [allows, None]) => Ok((int(allows)? != 0).into()),
                 (Alternative::List(list), [None, _]) => self.repeated(2, list, data, depth),
-                (Alternative::Bool, [_, Some(record)]) | (_, [Some(record), _]) => self.value(inner, record, depth),
+                (Alternative::Bool, [_, Some(record)]) | (_, [Some(record), _]) => {
+                    self.value(inner, record, depth)
+                }
             },
             _ => scalar(schema.ty, data),
         }
     }
 
-    fn structure(&mut self, schema: &Schema, parts: &[(u32, Part)], data: &[u8], depth: usize) -> Result<Value, Error> {
+    fn structure(
+        &mut self,
+        schema: &Schema,
+        parts: &[(u32, Part)],
+        data: &[u8],
+        depth: usize,
+    ) -> Result<Value, Error> {
         let mut gathered = Gathered::default();
         self.gather(schema, parts, data, depth, &mut gathered)?;
-        let Gathered { mut values, entries } = gathered;
-        values.extend(entries.into_iter().map(|(at, entries)| (at, Map::from(entries).into())));
+        let Gathered {
+            mut values,
+            entries,
+        } = gathered;
+        values.extend(
+            entries
+                .into_iter()
+                .map(|(at, entries)| (at, Map::from(entries).into())),
+        );
         values.sort_unstable_by_key(|pair| pair.0);
-        let named = values.into_iter().map(|(at, value)| (schema.fields[usize::from(at)].name.clone(), value));
+        let named = values
+            .into_iter()
+            .map(|(at, value)| (schema.fields[usize::from(at)].name.clone(), value));
         Ok(named.collect::<Map>().into())
     }
 
@@ -126,7 +160,10 @@ impl Decoder {
     ) -> Result<(), Error> {
         let mut reader = Reader(data);
         while let Some(record) = reader.record()? {
-            let at = match parts.binary_search_by_key(&record.tag, |part| part.0).map(|found| &parts[found].1) {
+            let at = match parts
+                .binary_search_by_key(&record.tag, |part| part.0)
+                .map(|found| &parts[found].1)
+            {
                 Ok(Part::Field(at)) => *at,
                 Ok(Part::Inline(inner)) => {
                     self.gather(schema, inner, record.bytes()?, depth, into)?;
@@ -145,7 +182,8 @@ impl Decoder {
                 self.append(child, record, depth, slot(&mut into.values, at))?;
             } else {
                 let value = self.value(child, record, depth)?;
-                if child.ty != Type::Any && field.go.omitted && !field.go.pointer && is_zero(&value) {
+                if child.ty != Type::Any && field.go.omitted && !field.go.pointer && is_zero(&value)
+                {
                     into.values.retain(|pair| pair.0 != at);
                 } else {
                     *slot(&mut into.values, at) = value;
@@ -156,7 +194,13 @@ impl Decoder {
     }
 
     /// The list that the fields numbered `tag` make up, or null.
-    fn repeated(&mut self, tag: u32, list: &Schema, data: &[u8], depth: usize) -> Result<Value, Error> {
+    fn repeated(
+        &mut self,
+        tag: u32,
+        list: &Schema,
+        data: &[u8],
+        depth: usize,
+    ) -> Result<Value, Error> {
         let mut reader = Reader(data);
         let mut items = Value::Null;
         while let Some(record) = reader.record()? {
@@ -167,9 +211,20 @@ impl Decoder {
         Ok(items)
     }
 
-    fn append(&mut self, list: &Schema, record: Record<'_>, depth: usize, into: &mut Value) -> Result<(), Error> {
-        let Some(schema) = list.items.as_deref() else { return Ok(()) };
-        if let Some(mut numbers) = record.packed().filter(|_| matches!(schema.ty, Type::Int32 | Type::Int64)) {
+    fn append(
+        &mut self,
+        list: &Schema,
+        record: Record<'_>,
+        depth: usize,
+        into: &mut Value,
+    ) -> Result<(), Error> {
+        let Some(schema) = list.items.as_deref() else {
+            return Ok(());
+        };
+        if let Some(mut numbers) = record
+            .packed()
+            .filter(|_| matches!(schema.ty, Type::Int32 | Type::Int64))
+        {
             return numbers.try_for_each(|number| self.append(list, number?, depth, into));
         }
         self.count_member()?;
@@ -187,8 +242,13 @@ impl Decoder {
             [] => Ok(Value::Null),
             object if object.starts_with(MAGIC) => self.envelope(None, object, depth + 1),
             text => {
-                let value = json::parse(text).map_err(|_| Error::Content("text that is not JSON"))?;
-                if depth + value.depth() > json::MAX_DEPTH { Err(Error::TooDeep) } else { Ok(value) }
+                let value =
+                    json::parse(text).map_err(|_| Error::Content("text that is not JSON"))?;
+                if depth + value.depth() > json::MAX_DEPTH {
+                    Err(Error::TooDeep)
+                } else {
+                    Ok(value)
+                }
             }
         }
     }
@@ -203,15 +263,27 @@ fn scalar(ty: Type, data: &[u8]) -> Result<Value, Error> {
         Type::IntOrString => match int(first)? {
             0 => (int(second)? as i32).into(),
             1 => text(third)?.into(),
-            _ => return Err(Error::Content("something that is neither an integer nor a string")),
+            _ => {
+                return Err(Error::Content(
+                    "something that is neither an integer nor a string",
+                ));
+            }
         },
         _ => {
-            let nanos = if ty == Type::MicroTime { int(second)? as i32 } else { 0 };
+            let nanos = if ty == Type::MicroTime {
+                int(second)? as i32
+            } else {
+                0
+            };
             let time = Some(nanos).filter(|nanos| (0..1_000_000_000).contains(nanos));
             let time = time
                 .and_then(|nanos| Time::from_unix(int(first).ok()?, nanos))
                 .ok_or(Error::Content("a time that is out of range"))?;
-            if ty == Type::MicroTime { time.to_micro_string().into() } else { time.into() }
+            if ty == Type::MicroTime {
+                time.to_micro_string().into()
+            } else {
+                time.into()
+            }
         }
     })
 }

@@ -81,7 +81,9 @@ fn field(tag: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) {
                 put_bytes(tag, &data, out);
             }
         }
-        (Type::List, _) if !matches!(schema.codec, Codec::Wrapped) => items(tag, schema, value, out),
+        (Type::List, _) if !matches!(schema.codec, Codec::Wrapped) => {
+            items(tag, schema, value, out)
+        }
         (_, Some(values)) => {
             for (key, value) in value.entries() {
                 put_message(tag, out, |out| {

@@ -7,7 +7,10 @@ use crate::builtin::{self, by_kind, by_name};
 #[test]
 fn zero_values_are_written_unless_they_are_pointers() {
     let lease = by_name("coordination.v1.LeaseSpec").unwrap();
-    assert_eq!(message(lease, &value!({"leaseTransitions": 0})), b"\x28\x00");
+    assert_eq!(
+        message(lease, &value!({"leaseTransitions": 0})),
+        b"\x28\x00"
+    );
     let port = by_name("core.v1.ServicePort").unwrap();
     assert_eq!(
         message(port, &value!({"port": 300})),
@@ -17,25 +20,42 @@ fn zero_values_are_written_unless_they_are_pointers() {
 
 #[test]
 fn a_list_built_from_messages_equals_one_encoded_whole() {
-    for resource in builtin::resources().iter().filter(|resource| resource.verbs.contains(&"list")) {
+    for resource in builtin::resources()
+        .iter()
+        .filter(|resource| resource.verbs.contains(&"list"))
+    {
         let kind = format!("{}List", resource.kind);
-        let items = [value!({"metadata": {"name": "a"}}), value!({"metadata": {"name": ("b".repeat(20_000))}})];
+        let items = [
+            value!({"metadata": {"name": "a"}}),
+            value!({"metadata": {"name": ("b".repeat(20_000))}}),
+        ];
         let list = value!({"apiVersion": (resource.api_version), "kind": (&kind), "metadata": {"continue": "c"}, "items": (items.to_vec())});
         let messages = items.map(|item| message(resource.schema(), &item));
-        let ListFrame { opening: mut built, closing } = ListFrame::new(&list, messages.iter().map(Vec::len));
+        let ListFrame {
+            opening: mut built,
+            closing,
+        } = ListFrame::new(&list, messages.iter().map(Vec::len));
         for message in messages.iter() {
             write_list_item(message, &mut built);
         }
         built.extend(closing);
-        assert!(built == encode(by_kind(resource.api_version, &kind).unwrap(), &list), "{kind}");
+        assert!(
+            built == encode(by_kind(resource.api_version, &kind).unwrap(), &list),
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn a_watch_frame_holds_its_length_and_a_whole_object() {
-    let object = value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ("n".repeat(200))}});
+    let object =
+        value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ("n".repeat(200))}});
     let mut frame = Vec::new();
-    write_watch_event("ADDED", &encode(by_kind("v1", "ConfigMap").unwrap(), &object), &mut frame);
+    write_watch_event(
+        "ADDED",
+        &encode(by_kind("v1", "ConfigMap").unwrap(), &object),
+        &mut frame,
+    );
     let (len, event) = frame.split_first_chunk().unwrap();
     assert_eq!(u32::from_be_bytes(*len) as usize, event.len());
     assert_eq!(
@@ -57,9 +77,15 @@ fn packed_numbers_are_read_and_unknown_fields_skipped() {
 fn malformed_deep_or_huge_messages_are_refused() {
     let spec = by_name("core.v1.PodSpec").unwrap();
     assert_eq!(decode(spec, b"{}"), Err(Error::NoMagic));
-    assert_eq!(decode_message(spec, b"\x12\xff\xff\xff\xff\x0f"), Err(Error::Truncated));
+    assert_eq!(
+        decode_message(spec, b"\x12\xff\xff\xff\xff\x0f"),
+        Err(Error::Truncated)
+    );
     assert_eq!(decode_message(spec, b"\x10\x01"), Err(Error::WireType(2)));
-    assert_eq!(decode_message(spec, &b"\x12\x00".repeat(decode::MAX_MEMBERS + 1)), Err(Error::TooLarge));
+    assert_eq!(
+        decode_message(spec, &b"\x12\x00".repeat(decode::MAX_MEMBERS + 1)),
+        Err(Error::TooLarge)
+    );
 
     const NOT: u32 = 28;
     let nested = (0..1000).fold(Vec::new(), |inner, _| {
@@ -67,5 +93,11 @@ fn malformed_deep_or_huge_messages_are_refused() {
         put_bytes(NOT, &inner, &mut outer);
         outer
     });
-    assert_eq!(decode_message(by_name("apiextensions.v1.JSONSchemaProps").unwrap(), &nested), Err(Error::TooDeep));
+    assert_eq!(
+        decode_message(
+            by_name("apiextensions.v1.JSONSchemaProps").unwrap(),
+            &nested
+        ),
+        Err(Error::TooDeep)
+    );
 }

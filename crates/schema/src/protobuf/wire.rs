@@ -70,10 +70,19 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// A field of length zero.
-    pub(crate) const EMPTY: Self = Self { tag: 0, wire_type: SIZED, number: 0, bytes: &[] };
+    pub(crate) const EMPTY: Self = Self {
+        tag: 0,
+        wire_type: SIZED,
+        number: 0,
+        bytes: &[],
+    };
 
     fn expect(self, wire_type: u64) -> Result<Self, Error> {
-        if self.wire_type == wire_type { Ok(self) } else { Err(Error::WireType(self.tag)) }
+        if self.wire_type == wire_type {
+            Ok(self)
+        } else {
+            Err(Error::WireType(self.tag))
+        }
     }
 
     pub(crate) fn int(self) -> Result<i64, Error> {
@@ -81,7 +90,11 @@ impl<'a> Record<'a> {
     }
 
     pub(crate) fn float(self) -> Result<f64, Error> {
-        self.expect(FIXED64)?.bytes.try_into().map(f64::from_le_bytes).map_err(|_| Error::Truncated)
+        self.expect(FIXED64)?
+            .bytes
+            .try_into()
+            .map(f64::from_le_bytes)
+            .map_err(|_| Error::Truncated)
     }
 
     pub(crate) fn bytes(self) -> Result<&'a [u8], Error> {
@@ -91,8 +104,14 @@ impl<'a> Record<'a> {
     /// The numbers of a packed list, or `None` if this is a single number.
     pub(crate) fn packed(self) -> Option<impl Iterator<Item = Result<Self, Error>>> {
         let mut rest = Reader(self.bytes().ok()?);
-        let single = move |number| Self { wire_type: VARINT, number, ..self };
-        Some(std::iter::from_fn(move || (!rest.0.is_empty()).then(|| rest.varint().map(single))))
+        let single = move |number| Self {
+            wire_type: VARINT,
+            number,
+            ..self
+        };
+        Some(std::iter::from_fn(move || {
+            (!rest.0.is_empty()).then(|| rest.varint().map(single))
+        }))
     }
 }
 
@@ -130,7 +149,12 @@ impl<'a> Reader<'a> {
             _ => return Err(Error::WireType(tag)),
         };
         let bytes = self.0.split_off(..len).ok_or(Error::Truncated)?;
-        Ok(Some(Record { tag, wire_type, number, bytes }))
+        Ok(Some(Record {
+            tag,
+            wire_type,
+            number,
+            bytes,
+        }))
     }
 
     /// The last field with each of the tags 1 to `N`.

@@ -66,7 +66,10 @@ impl<'a, T: View<'a>> List<'a, T> {
     }
 
     pub fn iter(self) -> Items<'a, T> {
-        Items { list: self, indices: 0..self.len() }
+        Items {
+            list: self,
+            indices: 0..self.len(),
+        }
     }
 }
 
@@ -120,7 +123,10 @@ impl<'a, T: View<'a>> IntoIterator for List<'a, T> {
 impl<'a, T: View<'a>> Dict<'a, T> {
     /// The entries in key order.
     pub fn as_slice(self) -> &'a [(Str, Value)] {
-        self.0.value.and_then(Value::as_map).map_or(&[], Map::as_slice)
+        self.0
+            .value
+            .and_then(Value::as_map)
+            .map_or(&[], Map::as_slice)
     }
 
     /// The view borrows `key`, for its path.
@@ -137,7 +143,9 @@ impl<'a, T: View<'a>> Dict<'a, T> {
     }
 
     pub fn iter(self) -> impl ExactSizeIterator<Item = (&'a str, T)> + Clone {
-        self.as_slice().iter().map(move |(key, value)| (key.as_str(), T::from_node(self.0.entry(key, Some(value)))))
+        self.as_slice()
+            .iter()
+            .map(move |(key, value)| (key.as_str(), T::from_node(self.0.entry(key, Some(value)))))
     }
 }
 
@@ -148,6 +156,8 @@ impl<'a> Dict<'a, Text<'a>> {
     }
 
     pub fn strs(self) -> impl ExactSizeIterator<Item = (&'a str, &'a str)> + Clone {
-        self.as_slice().iter().map(|(key, value)| (key.as_str(), value.text()))
+        self.as_slice()
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.text()))
     }
 }

@@ -106,7 +106,8 @@ impl PartialEq<&str> for Text<'_> {
 impl Bytes<'_> {
     /// The length of the data, without decoding it.
     pub fn len(self) -> usize {
-        self.value().map_or(0, |value| value.text().trim_end_matches('=').len() * 3 / 4)
+        self.value()
+            .map_or(0, |value| value.text().trim_end_matches('=').len() * 3 / 4)
     }
 
     pub fn is_empty(self) -> bool {

@@ -29,7 +29,12 @@ impl<'a> Node<'a> {
     /// The start of a path.
     #[inline]
     pub fn root(value: &'a Value) -> Self {
-        Self { value: Some(value).filter(|value| !value.is_null()), key: "", steps: [0; MAX_STEPS], len: 0 }
+        Self {
+            value: Some(value).filter(|value| !value.is_null()),
+            key: "",
+            steps: [0; MAX_STEPS],
+            len: 0,
+        }
     }
 
     #[inline]
@@ -50,20 +55,32 @@ impl<'a> Node<'a> {
     /// A field in which Go cannot tell zero from unset.
     #[inline]
     pub(crate) fn scalar(self, number: u16, name: &str) -> Self {
-        self.step(number, self.value.and_then(|value| value.get(name)).filter(|value| !is_zero(value)))
+        self.step(
+            number,
+            self.value
+                .and_then(|value| value.get(name))
+                .filter(|value| !is_zero(value)),
+        )
     }
 
     #[inline]
     pub(super) fn item(self, index: usize) -> Self {
         let item = self.value.and_then(|value| value.items().get(index));
         let upper = (index >> INDEX_BITS) as u16 & (UPPER - 1);
-        let parent = if upper == 0 { self } else { self.step(UPPER | upper, None) };
+        let parent = if upper == 0 {
+            self
+        } else {
+            self.step(UPPER | upper, None)
+        };
         parent.step(INDEX | index as u16, item)
     }
 
     #[inline]
     pub(super) fn entry(self, key: &'a str, value: Option<&'a Value>) -> Self {
-        Self { key, ..self.step(KEY, value) }
+        Self {
+            key,
+            ..self.step(KEY, value)
+        }
     }
 
     pub(super) fn path(&self) -> Path {
@@ -76,7 +93,9 @@ impl<'a> Node<'a> {
                 ..KEY => path = path.child(FIELD_NAMES[usize::from(step)]),
                 KEY => path = path.key(if Some(at) == last_key { self.key } else { "*" }),
                 UPPER..INDEX => upper = usize::from(step - UPPER) << INDEX_BITS,
-                INDEX.. => path = path.index(std::mem::take(&mut upper) | usize::from(step - INDEX)),
+                INDEX.. => {
+                    path = path.index(std::mem::take(&mut upper) | usize::from(step - INDEX))
+                }
             }
         }
         path

@@ -14,9 +14,18 @@ fn pod() -> Value {
 #[test]
 fn an_absent_parent_gives_absent_children_that_know_their_path() {
     let value = pod();
-    let term = Pod::of(&value).spec().affinity().pod_affinity().required_during_scheduling_ignored_during_execution();
+    let term = Pod::of(&value)
+        .spec()
+        .affinity()
+        .pod_affinity()
+        .required_during_scheduling_ignored_during_execution();
     assert_eq!(
-        term.at(70_000).label_selector().match_labels().get("a.b").invalid("no").to_string(),
+        term.at(70_000)
+            .label_selector()
+            .match_labels()
+            .get("a.b")
+            .invalid("no")
+            .to_string(),
         "spec.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution[70000].labelSelector.matchLabels[a.b]: \
          Invalid value: \"\": no"
     );
@@ -34,10 +43,26 @@ fn zero_is_unset_unless_the_field_is_a_pointer() {
 fn inlined_structs_and_casts_keep_the_path() {
     let value = pod();
     let spec = Pod::of(&value).spec();
-    let port = spec.containers().at(0).liveness_probe().probe_handler().http_get().port();
-    assert_eq!((port.int(), port.path().as_str()), (Some(80), "spec.containers[0].livenessProbe.httpGet.port"));
-    let name = spec.ephemeral_containers().at(0).cast::<Container<'_>>().name();
-    assert_eq!((name.get(), name.path().as_str()), ("debug", "spec.ephemeralContainers[0].name"));
+    let port = spec
+        .containers()
+        .at(0)
+        .liveness_probe()
+        .probe_handler()
+        .http_get()
+        .port();
+    assert_eq!(
+        (port.int(), port.path().as_str()),
+        (Some(80), "spec.containers[0].livenessProbe.httpGet.port")
+    );
+    let name = spec
+        .ephemeral_containers()
+        .at(0)
+        .cast::<Container<'_>>()
+        .name();
+    assert_eq!(
+        (name.get(), name.path().as_str()),
+        ("debug", "spec.ephemeralContainers[0].name")
+    );
 }
 
 #[test]
@@ -65,6 +90,10 @@ fn a_default_fills_only_what_is_unset_and_looking_creates_nothing() {
     assert!(spec.affinity().existing().is_none());
     spec.tolerations().push(Value::map()).key().set("a");
     spec.tolerations().push(value!({"key": "b"}));
-    spec.tolerations().retain(|toleration| toleration.key() == "a");
-    assert_eq!(value, value!({"spec": {"priority": 0, "dnsPolicy": "Default", "tolerations": [{"key": "a"}]}}));
+    spec.tolerations()
+        .retain(|toleration| toleration.key() == "a");
+    assert_eq!(
+        value,
+        value!({"spec": {"priority": 0, "dnsPolicy": "Default", "tolerations": [{"key": "a"}]}})
+    );
 }

@@ -51,11 +51,18 @@ pub struct Slot<'a, T> {
 
 impl<'a, T: Writable> Slot<'a, T> {
     pub(crate) fn new(parent: &'a mut Value, name: &'static str, zero_is_unset: bool) -> Self {
-        Self { parent, name, zero_is_unset, of: PhantomData }
+        Self {
+            parent,
+            name,
+            zero_is_unset,
+            of: PhantomData,
+        }
     }
 
     fn current(&self) -> Option<&Value> {
-        self.parent.get(self.name).filter(|value| !(value.is_null() || self.zero_is_unset && is_zero(value)))
+        self.parent
+            .get(self.name)
+            .filter(|value| !(value.is_null() || self.zero_is_unset && is_zero(value)))
     }
 
     pub fn is_set(&self) -> bool {
@@ -84,7 +91,9 @@ impl<'a, T: Writable> Slot<'a, T> {
 
     /// Clears the field and returns what it held.
     pub fn take(self) -> Option<Value> {
-        self.parent.remove(self.name).filter(|value| !value.is_null())
+        self.parent
+            .remove(self.name)
+            .filter(|value| !value.is_null())
     }
 
     pub fn set_raw(self, value: Option<Value>) {
@@ -132,7 +141,10 @@ impl<'a, T: Writable> Slot<'a, List<'static, T>> {
 
 impl<'a, T: Writable> Slot<'a, Dict<'static, T>> {
     pub fn iter(self) -> impl Iterator<Item = (&'a str, T::Write<'a>)> {
-        self.existing().into_iter().flat_map(Map::iter_mut).map(|(key, value)| (key, T::write(value)))
+        self.existing()
+            .into_iter()
+            .flat_map(Map::iter_mut)
+            .map(|(key, value)| (key, T::write(value)))
     }
 
     pub fn get(self, key: &str) -> Option<T::Write<'a>> {

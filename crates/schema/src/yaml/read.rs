@@ -44,13 +44,18 @@ pub struct AliasBudget {
 impl AliasBudget {
     /// Makes room in proportion to a text that is read, so that many files with ordinary anchors fit.
     pub fn allow_for(&self, text: &str) {
-        self.earned.fetch_add(text.len() * COPIED_BYTES_PER_BYTE, Ordering::Relaxed);
+        self.earned
+            .fetch_add(text.len() * COPIED_BYTES_PER_BYTE, Ordering::Relaxed);
     }
     fn copy(&self, value: &Value) -> Result<Value, Error> {
         let weight = weight(value);
         let spent = self.spent.fetch_add(weight, Ordering::Relaxed) + weight;
         let room = MAX_COPIED_BYTES + self.earned.load(Ordering::Relaxed);
-        if spent > room { Err(Error::TooManyAliases) } else { Ok(value.clone()) }
+        if spent > room {
+            Err(Error::TooManyAliases)
+        } else {
+            Ok(value.clone())
+        }
     }
 }
 
@@ -74,7 +79,12 @@ pub fn parse_within(text: &[u8], aliases: &AliasBudget) -> Result<Document, Erro
 
 /// Most applies are JSON, whose own parser is far quicker. YAML reads only unusual characters in another way.
 fn as_json(text: &str) -> Option<Document> {
-    let has_unusual = || !text.is_ascii() || ["\x7f", r"\ud", r"\uD"].iter().any(|part| text.contains(part));
+    let has_unusual = || {
+        !text.is_ascii()
+            || ["\x7f", r"\ud", r"\uD"]
+                .iter()
+                .any(|part| text.contains(part))
+    };
     let is_usual = text.starts_with('{') && !has_unusual();
     is_usual.then(|| json::parse_document(text.as_bytes()).ok())?
 }
@@ -85,9 +95,20 @@ fn as_yaml(text: &str, aliases: &AliasBudget) -> Result<Document, Error> {
     options.block_scalar_eof_without_line_feed = true;
     options.block_scalar_indent_at_least_one = true;
     let parser = Parser::new_from_str_with_options(text.trim_start_matches('\u{FEFF}'), options);
-    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), aliases, duplicates: Vec::new() };
-    let value = reader.node(&Place::Root(&Path::default()), 0)?.map_or(Value::Null, |node| node.value);
-    Ok(Document { value, duplicates: reader.duplicates })
+    let mut reader = Reader {
+        parser,
+        line: 1,
+        anchors: HashMap::new(),
+        aliases,
+        duplicates: Vec::new(),
+    };
+    let value = reader
+        .node(&Place::Root(&Path::default()), 0)?
+        .map_or(Value::Null, |node| node.value);
+    Ok(Document {
+        value,
+        duplicates: reader.duplicates,
+    })
 }
 
 struct Reader<'a> {
@@ -109,28 +130,46 @@ fn weight(value: &Value) -> usize {
     size_of::<Value>()
         + value.text().len()
         + value.items().iter().map(weight).sum::<usize>()
-        + value.entries().map(|(key, value)| size_of::<Str>() + key.len() + weight(value)).sum::<usize>()
+        + value
+            .entries()
+            .map(|(key, value)| size_of::<Str>() + key.len() + weight(value))
+            .sum::<usize>()
 }
 
 impl Reader<'_> {
     fn refuse(&self, problem: &'static str) -> Error {
-        Error::Content { line: self.line, problem }
+        Error::Content {
+            line: self.line,
+            problem,
+        }
     }
 
     /// `None` at the end of a list, a map or the text. `depth` counts the lists and maps around the node.
     fn node(&mut self, place: &Place<'_>, depth: usize) -> Result<Option<Node>, Error> {
-        let Some((event, span)) = self.parser.next_event().transpose()? else { return Ok(None) };
+        let Some((event, span)) = self.parser.next_event().transpose()? else {
+            return Ok(None);
+        };
         self.line = span.start.line();
         let mut merges = false;
         let (value, anchor) = match event {
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => return Ok(None),
-            Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= MAX_INPUT_DEPTH => {
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => {
+                return Ok(None);
+            }
+            Event::SequenceStart { .. } | Event::MappingStart { .. }
+                if depth >= MAX_INPUT_DEPTH =>
+            {
                 return Err(Error::TooDeep);
             }
             Event::SequenceStart { anchor_id, .. } => (self.list(place, depth + 1)?, anchor_id),
             Event::MappingStart { anchor_id, .. } => (self.map(place, depth + 1)?, anchor_id),
             Event::Alias { anchor_id, .. } => (self.alias(anchor_id, depth)?, 0),
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 merges = value == "<<" && matches!(style, ScalarStyle::Plain { .. });
                 (self.scalar(&value, style, tag.as_deref())?, anchor_id)
             }
@@ -143,27 +182,40 @@ impl Reader<'_> {
     }
 
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Error> {
-        let Some(value) = self.anchors.get(&anchor) else { return Err(self.refuse("an anchor contains itself")) };
-        if depth + value.depth() > MAX_INPUT_DEPTH { Err(Error::TooDeep) } else { self.aliases.copy(value) }
+        let Some(value) = self.anchors.get(&anchor) else {
+            return Err(self.refuse("an anchor contains itself"));
+        };
+        if depth + value.depth() > MAX_INPUT_DEPTH {
+            Err(Error::TooDeep)
+        } else {
+            self.aliases.copy(value)
+        }
     }
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
         let core = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
         let value = match (core.as_deref(), resolve(text)) {
-            (None, Some(value)) if tag.is_none() && matches!(style, ScalarStyle::Plain { .. }) => value,
+            (None, Some(value)) if tag.is_none() && matches!(style, ScalarStyle::Plain { .. }) => {
+                value
+            }
             (Some("null"), Some(value @ Value::Null))
             | (Some("bool"), Some(value @ Value::Bool(_)))
             | (Some("int" | "float"), Some(value @ Value::Int(_)))
             | (Some("float"), Some(value @ Value::Float(_))) => value,
-            (Some("null" | "bool" | "int" | "float"), _) => return Err(self.refuse("a value does not fit its tag")),
+            (Some("null" | "bool" | "int" | "float"), _) => {
+                return Err(self.refuse("a value does not fit its tag"));
+            }
             (Some("binary"), _) => {
                 let data = decode_base64(text);
-                Str::from_utf8_lossy(&data.map_err(|_| self.refuse("!!binary data is not base64"))?).into()
+                Str::from_utf8_lossy(&data.map_err(|_| self.refuse("!!binary data is not base64"))?)
+                    .into()
             }
             _ => text.into(),
         };
         match value {
-            Value::Float(number) if !number.is_finite() => Err(self.refuse("JSON has no infinity and no NaN")),
+            Value::Float(number) if !number.is_finite() => {
+                Err(self.refuse("JSON has no infinity and no NaN"))
+            }
             value => Ok(value),
         }
     }
@@ -184,10 +236,16 @@ impl Reader<'_> {
                 Value::Bool(_) | Value::Int(_) | Value::Float(_) => key.value.to_string().into(),
                 _ => return Err(self.refuse("a key must be a string, a number or a boolean")),
             };
-            match self.node(&place.field(&name), depth)?.map_or(Value::Null, |node| node.value) {
+            match self
+                .node(&place.field(&name), depth)?
+                .map_or(Value::Null, |node| node.value)
+            {
                 value if !key.merges => entries.push((name, value)),
                 // The last of two equal keys counts, and the first map of a merge must win.
-                Value::List(maps) => maps.into_iter().rev().try_for_each(|map| self.merge(map, &mut entries))?,
+                Value::List(maps) => maps
+                    .into_iter()
+                    .rev()
+                    .try_for_each(|map| self.merge(map, &mut entries))?,
                 map => self.merge(map, &mut entries)?,
             }
         }
@@ -199,7 +257,9 @@ impl Reader<'_> {
     }
 
     fn merge(&self, map: Value, entries: &mut Vec<(Str, Value)>) -> Result<(), Error> {
-        let Value::Map(map) = map else { return Err(self.refuse("only a map or a list of maps can be merged")) };
+        let Value::Map(map) = map else {
+            return Err(self.refuse("only a map or a list of maps can be merged"));
+        };
         entries.extend(map);
         Ok(())
     }

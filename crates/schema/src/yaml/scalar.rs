@@ -6,13 +6,19 @@ use skeg_object::Value;
 pub(super) fn resolve(text: &str) -> Option<Value> {
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => true.into(),
-        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => false.into(),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+            true.into()
+        }
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => {
+            false.into()
+        }
         ".nan" | ".NaN" | ".NAN" => f64::NAN.into(),
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => f64::INFINITY.into(),
         "-.inf" | "-.Inf" | "-.INF" => f64::NEG_INFINITY.into(),
         _ if text.starts_with('.') => float(text)?,
-        _ if text.starts_with(|first: char| first.is_ascii_digit() || first == '+' || first == '-') => {
+        _ if text
+            .starts_with(|first: char| first.is_ascii_digit() || first == '+' || first == '-') =>
+        {
             let text = text.replace('_', "");
             integer(&text).or_else(|| float(&text))?
         }
@@ -27,7 +33,9 @@ fn integer(text: &str) -> Option<Value> {
         [b'0', b'o' | b'O', digits @ ..] | digits @ [b'0', ..] => (digits, 8),
         digits => (digits, 10),
     };
-    let digits = str::from_utf8(digits).ok().filter(|digits| !digits.starts_with('+'))?;
+    let digits = str::from_utf8(digits)
+        .ok()
+        .filter(|digits| !digits.starts_with('+'))?;
     let size = i128::from(u64::from_str_radix(digits, radix).ok()?);
     let number = if text.starts_with('-') { -size } else { size };
     Some(i64::try_from(number).map_or(Value::Float(number as f64), Value::Int))
@@ -35,5 +43,8 @@ fn integer(text: &str) -> Option<Value> {
 
 /// Rust's own spellings of infinity and NaN, and numbers too large for a float, are text.
 fn float(text: &str) -> Option<Value> {
-    text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float)
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .map(Value::Float)
 }

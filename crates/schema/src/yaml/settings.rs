@@ -4,8 +4,15 @@ use serde::de::DeserializeOwned;
 use skeg_object::{Value, json};
 
 /// Reads a file of one kind into a struct of its other fields. An error names the path of the field.
-pub fn parse_settings<T: DeserializeOwned>(text: &[u8], api_version: &str, kind: &str) -> Result<T, String> {
-    let json::Document { mut value, duplicates } = super::parse_document(text).map_err(|error| error.to_string())?;
+pub fn parse_settings<T: DeserializeOwned>(
+    text: &[u8],
+    api_version: &str,
+    kind: &str,
+) -> Result<T, String> {
+    let json::Document {
+        mut value,
+        duplicates,
+    } = super::parse_document(text).map_err(|error| error.to_string())?;
     if let Some(path) = duplicates.first() {
         return Err(format!("the field {:?} is repeated", path.as_str()));
     }
@@ -15,12 +22,15 @@ pub fn parse_settings<T: DeserializeOwned>(text: &[u8], api_version: &str, kind:
         }
     }
     drop_nulls(&mut value);
-    let value: serde_json::Value = serde_json::from_slice(&json::to_vec(&value)).map_err(|error| error.to_string())?;
+    let value: serde_json::Value =
+        serde_json::from_slice(&json::to_vec(&value)).map_err(|error| error.to_string())?;
     serde_path_to_error::deserialize(value).map_err(|error| {
         // A misplaced text may be a secret.
         let message = error.to_string();
         match (message.find("string \""), message.rfind("\", expected")) {
-            (Some(start), Some(end)) if start < end => format!("{}a text{}", &message[..start], &message[end + 1..]),
+            (Some(start), Some(end)) if start < end => {
+                format!("{}a text{}", &message[..start], &message[end + 1..])
+            }
             _ => message,
         }
     })

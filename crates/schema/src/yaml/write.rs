@@ -67,14 +67,20 @@ fn entry(key: &str, value: &Value, indent: usize, out: &mut String) {
 }
 
 fn is_printable(letter: char) -> bool {
-    !letter.is_control() && !matches!(letter, '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}')
+    !letter.is_control()
+        && !matches!(
+            letter,
+            '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}'
+        )
 }
 
 fn suits_block(text: &str) -> bool {
     text.contains('\n')
         && !text.starts_with(char::is_whitespace)
         && !text.ends_with("\n\n")
-        && text.split('\n').all(|line| !line.ends_with(' ') && line.chars().all(is_printable))
+        && text
+            .split('\n')
+            .all(|line| !line.ends_with(' ') && line.chars().all(is_printable))
 }
 
 fn block(text: &str, indent: usize, out: &mut String) {

@@ -40,7 +40,12 @@ enum Standing {
 impl Activity {
     pub(super) fn new() -> Arc<Self> {
         let now = Instant::now();
-        Arc::new(Self(Mutex::new(State { requests: 0, since: now, accepted: now, is_authenticated: false })))
+        Arc::new(Self(Mutex::new(State {
+            requests: 0,
+            since: now,
+            accepted: now,
+            is_authenticated: false,
+        })))
     }
 
     pub(crate) fn begin(self: &Arc<Self>, is_authenticated: bool) -> Busy {
@@ -74,7 +79,11 @@ impl Activity {
 }
 
 fn time_of_last_use(state: &State) -> Instant {
-    if state.requests > 0 { Instant::now() } else { state.since }
+    if state.requests > 0 {
+        Instant::now()
+    } else {
+        state.since
+    }
 }
 
 impl Drop for Busy {
@@ -106,7 +115,10 @@ impl Occupancy {
 
     /// Closes the connections that matter least, and returns how many.
     pub(super) fn make_room(&mut self) -> usize {
-        let ranked = self.0.iter().filter_map(|(&id, (_, activity))| Some((activity.standing()?, id)));
+        let ranked = self
+            .0
+            .iter()
+            .filter_map(|(&id, (_, activity))| Some((activity.standing()?, id)));
         let mut ranked: Vec<_> = ranked.collect();
         ranked.sort_unstable_by_key(|&(rank, _)| rank);
         ranked.truncate(self.0.len().div_ceil(CLOSED_SHARE));

@@ -16,10 +16,19 @@ use crate::{Result, output};
 pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -> Result<Response> {
     let version = |(version, source): &(Str, Source)| {
         let (resources, is_fresh) = match source {
-            Source::Local(resources) => (resources.iter().map(|resource| describe(resource)).collect(), true),
+            Source::Local(resources) => (
+                resources
+                    .iter()
+                    .map(|resource| describe(resource))
+                    .collect(),
+                true,
+            ),
             Source::Remote(api) => {
                 let findings = api.findings();
-                (findings.resources.as_deref().cloned().unwrap_or_default(), findings.is_fresh)
+                (
+                    findings.resources.as_deref().cloned().unwrap_or_default(),
+                    findings.is_fresh,
+                )
             }
         };
         value!({"version": version, "resources": resources, "freshness": (if is_fresh { "Current" } else { "Stale" })})
@@ -31,8 +40,14 @@ pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -
     (format.media_type(), json::to_vec(&list)).hash(&mut hasher);
 
     let mut response = output::tree(request, 200, format, output::schema_of(&list)?, list)?;
-    let media_type = format!("{};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList", format.media_type());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::try_from(media_type).map_err(Status::internal)?);
+    let media_type = format!(
+        "{};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
+        format.media_type()
+    );
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::try_from(media_type).map_err(Status::internal)?,
+    );
     Ok(response::tagged(request, hasher.finish(), response))
 }
 
@@ -53,8 +68,18 @@ fn describe(resource: &Resource) -> Value {
     let mut entry = names_and_verbs(resource);
     entry.set("resource", &resource.plural);
     entry.set("singularResource", &resource.singular);
-    entry.set("scope", if resource.namespaced { "Namespaced" } else { "Cluster" });
-    entry.set("responseKind", response_kind(&resource.api_version, &resource.kind));
+    entry.set(
+        "scope",
+        if resource.namespaced {
+            "Namespaced"
+        } else {
+            "Cluster"
+        },
+    );
+    entry.set(
+        "responseKind",
+        response_kind(&resource.api_version, &resource.kind),
+    );
     entry.set("subresources", subresources.collect::<Value>());
     entry
 }

@@ -25,27 +25,55 @@ impl Server {
     pub(crate) fn groups(&self) -> Vec<Group> {
         let local = |group: skeg_registry::Group| Group {
             name: group.name,
-            versions: group.versions.into_iter().map(|(version, all)| (version, Source::Local(all))).collect(),
+            versions: group
+                .versions
+                .into_iter()
+                .map(|(version, all)| (version, Source::Local(all)))
+                .collect(),
         };
-        let mut groups: Vec<_> = self.registry().catalog().groups().into_iter().map(local).collect();
+        let mut groups: Vec<_> = self
+            .registry()
+            .catalog()
+            .groups()
+            .into_iter()
+            .map(local)
+            .collect();
         let remote = self.config.aggregator.all();
         if remote.is_empty() {
             return groups;
         }
         for api in remote {
-            let place = groups.iter().position(|group| group.name == api.group).unwrap_or_else(|| {
-                groups.push(Group { name: api.group.clone(), versions: Vec::new() });
-                groups.len() - 1
-            });
-            groups[place].versions.retain(|(version, _)| *version != api.version);
-            groups[place].versions.push((api.version.clone(), Source::Remote(api)));
+            let place = groups
+                .iter()
+                .position(|group| group.name == api.group)
+                .unwrap_or_else(|| {
+                    groups.push(Group {
+                        name: api.group.clone(),
+                        versions: Vec::new(),
+                    });
+                    groups.len() - 1
+                });
+            groups[place]
+                .versions
+                .retain(|(version, _)| *version != api.version);
+            groups[place]
+                .versions
+                .push((api.version.clone(), Source::Remote(api)));
         }
         for Group { name, versions } in &mut groups {
             versions.sort_by(|a, b| version_order(&a.0).cmp(&version_order(&b.0)));
             versions.sort_by_key(|entry| Reverse(priorities_of(name, entry).1));
         }
         groups[1..].sort_by_cached_key(|Group { name, versions }| {
-            (Reverse(versions.iter().map(|entry| priorities_of(name, entry).0).max()), name.clone())
+            (
+                Reverse(
+                    versions
+                        .iter()
+                        .map(|entry| priorities_of(name, entry).0)
+                        .max(),
+                ),
+                name.clone(),
+            )
         });
         groups
     }

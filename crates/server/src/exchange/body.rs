@@ -30,20 +30,26 @@ impl Exchange {
         let code = head.status.as_u16();
         let size = body.size_hint().exact().map(|size| size as usize);
         let small = size.filter(|&size| size <= CHUNK_BYTES);
-        head.headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
+        head.headers
+            .entry(CACHE_CONTROL)
+            .or_insert(HeaderValue::from_static("no-cache, private"));
         let mut id = self.id.clone();
         // It never repeats, and would only push other headers out of HTTP/2's table.
         id.set_sensitive(true);
         head.headers.insert(AUDIT_ID, id);
 
         let mut progress = self.progress.lock();
-        head.headers.extend(progress.headers.take().into_iter().flatten());
+        head.headers
+            .extend(progress.headers.take().into_iter().flatten());
         progress.answer = Some((code, Instant::now()));
         progress.response_bytes = small.unwrap_or(0);
         let announces = self.is_long_running && progress.user.is_some();
         if announces {
             progress.seats = None;
-            let gauge = || self.meters.long_running(self.registry.metrics(), &self.labels);
+            let gauge = || {
+                self.meters
+                    .long_running(self.registry.metrics(), &self.labels)
+            };
             progress.open = (code < 400).then(|| Counted::new(&gauge()));
         }
         drop(progress);
@@ -56,17 +62,23 @@ impl Exchange {
             Either::Right(parts) if self.is_long_running => self.alongside(parts).boxed(),
             Either::Right(parts) => self.in_turns(parts.boxed()).boxed(),
             Either::Left(whole) => {
-                head.headers.extend(size.map(|size| (CONTENT_LENGTH, size.into())));
+                head.headers
+                    .extend(size.map(|size| (CONTENT_LENGTH, size.into())));
                 // A connection would take one large frame at once, however slow its client is.
                 let pieces = response::pieces(whole.into_inner().unwrap_or_default());
-                self.in_turns(stream::iter(pieces.map(Frame::data).map(Ok)).boxed()).boxed()
+                self.in_turns(stream::iter(pieces.map(Frame::data).map(Ok)).boxed())
+                    .boxed()
             }
         };
         Response::from_parts(head, Either::Right(StreamBody::new(parts)))
     }
 
     fn count(&self, part: &Part) {
-        self.progress.lock().response_bytes += part.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        self.progress.lock().response_bytes += part
+            .as_ref()
+            .ok()
+            .and_then(Frame::data_ref)
+            .map_or(0, Bytes::len);
     }
 
     fn alongside(self: Arc<Self>, parts: impl Stream<Item = Part>) -> impl Stream<Item = Part> {
@@ -77,22 +89,25 @@ impl Exchange {
     fn in_turns(self: Arc<Self>, parts: BoxStream<'static, Part>) -> impl Stream<Item = Part> {
         let (sending, sent) = oneshot::channel();
         self.keep_seats_until(sent);
-        stream::unfold((self, parts, sending), |(exchange, mut parts, sending)| async move {
-            skeg_registry::give_way().await;
-            let next = poll_fn(|context| {
-                let since = Instant::now();
-                let polled = parts.poll_next_unpin(context);
-                exchange.progress.lock().making += since.elapsed();
-                polled
-            });
-            let left = exchange.timeout.checked_sub(exchange.arrived.elapsed());
-            let part = match tokio::time::timeout(left.unwrap_or_default(), next).await {
-                Ok(None) => return None,
-                Ok(Some(part)) if left.is_some() => part,
-                _ => Err(io::Error::other(exchange.timed_out().message)),
-            };
-            exchange.count(&part);
-            Some((part, (exchange, parts, sending)))
-        })
+        stream::unfold(
+            (self, parts, sending),
+            |(exchange, mut parts, sending)| async move {
+                skeg_registry::give_way().await;
+                let next = poll_fn(|context| {
+                    let since = Instant::now();
+                    let polled = parts.poll_next_unpin(context);
+                    exchange.progress.lock().making += since.elapsed();
+                    polled
+                });
+                let left = exchange.timeout.checked_sub(exchange.arrived.elapsed());
+                let part = match tokio::time::timeout(left.unwrap_or_default(), next).await {
+                    Ok(None) => return None,
+                    Ok(Some(part)) if left.is_some() => part,
+                    _ => Err(io::Error::other(exchange.timed_out().message)),
+                };
+                exchange.count(&part);
+                Some((part, (exchange, parts, sending)))
+            },
+        )
     }
 }

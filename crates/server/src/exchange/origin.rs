@@ -16,7 +16,9 @@ const MAX_FORWARDERS: usize = 32;
 
 /// Gives a request an ID, unless its client has chosen one. Servers that it is passed on to then use the same.
 pub(crate) fn assign_id(headers: &mut HeaderMap) -> HeaderValue {
-    let given = headers.get(AUDIT_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
+    let given = headers
+        .get(AUDIT_ID)
+        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
     given.cloned().unwrap_or_else(|| {
         let id = HeaderValue::from_str(&skeg_audit::new_id()).expect("a UUID is plain text");
         // A client can fill the map.
@@ -31,21 +33,40 @@ pub(super) fn describe(
     id: &HeaderValue,
     arrived: Instant,
 ) -> skeg_audit::Origin {
-    let named = |name| request.header(HeaderName::from_static(name)).split(',').map(|text| text.trim().parse().ok());
-    let mut addresses: Vec<IpAddr> =
-        named("x-forwarded-for").map_while(|address| address).take(MAX_FORWARDERS).collect();
-    let real = named("x-real-ip").next().flatten().filter(|real| !addresses.contains(real));
+    let named = |name| {
+        request
+            .header(HeaderName::from_static(name))
+            .split(',')
+            .map(|text| text.trim().parse().ok())
+    };
+    let mut addresses: Vec<IpAddr> = named("x-forwarded-for")
+        .map_while(|address| address)
+        .take(MAX_FORWARDERS)
+        .collect();
+    let real = named("x-real-ip")
+        .next()
+        .flatten()
+        .filter(|real| !addresses.contains(real));
     addresses.extend(real);
     // Only the last is not the client's own claim.
     let peer = origin.address.ip().to_canonical();
     addresses.extend((addresses.last() != Some(&peer)).then_some(peer));
 
-    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(arrived.elapsed());
+    let since = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .saturating_sub(arrived.elapsed());
     skeg_audit::Origin {
         id: id.to_str().unwrap_or_default().into(),
-        uri: request.head.uri.path_and_query().map_or("", |target| target.as_str()).to_owned(),
+        uri: request
+            .head
+            .uri
+            .path_and_query()
+            .map_or("", |target| target.as_str())
+            .to_owned(),
         addresses,
         user_agent: request.header(USER_AGENT).to_owned(),
-        received: Time::from_unix(since.as_secs() as i64, since.subsec_nanos() as i32).unwrap_or_else(Time::now),
+        received: Time::from_unix(since.as_secs() as i64, since.subsec_nanos() as i32)
+            .unwrap_or_else(Time::now),
     }
 }

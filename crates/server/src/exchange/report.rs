@@ -34,16 +34,33 @@ impl Drop for Exchange {
         let bytes = progress.response_bytes;
         let code = progress.answer.map_or(ABANDONED, |(code, ready)| {
             trace.add(Phase::Encoding, progress.making);
-            trace.add(Phase::Sending, ready.elapsed().saturating_sub(progress.making));
+            trace.add(
+                Phase::Sending,
+                ready.elapsed().saturating_sub(progress.making),
+            );
             code
         });
-        let waits = trace.time_in(Phase::Queue) + trace.webhooks().iter().map(|webhook| webhook.time).sum::<Duration>();
-        let sample =
-            Sample { code, time, own_time: time.saturating_sub(waits), bytes, is_terminated: progress.is_terminated };
-        self.meters.record(self.registry.metrics(), &self.labels, &sample);
+        let waits = trace.time_in(Phase::Queue)
+            + trace
+                .webhooks()
+                .iter()
+                .map(|webhook| webhook.time)
+                .sum::<Duration>();
+        let sample = Sample {
+            code,
+            time,
+            own_time: time.saturating_sub(waits),
+            bytes,
+            is_terminated: progress.is_terminated,
+        };
+        self.meters
+            .record(self.registry.metrics(), &self.labels, &sample);
 
         if time > SLOW && !self.is_long_running {
-            let uri = self.uri.path_and_query().map_or("", |target| target.as_str());
+            let uri = self
+                .uri
+                .path_and_query()
+                .map_or("", |target| target.as_str());
             tracing::warn!(
                 method = %self.method,
                 uri = &uri[..uri.floor_char_boundary(MAX_URI_BYTES)],
@@ -68,26 +85,49 @@ impl Drop for Exchange {
 }
 
 fn explain(trace: &Trace) -> String {
-    let mut text = PHASES.map(|(phase, name, _)| format!("{name} {}ms", trace.time_in(phase).as_millis())).join(", ");
+    let mut text = PHASES
+        .map(|(phase, name, _)| format!("{name} {}ms", trace.time_in(phase).as_millis()))
+        .join(", ");
     for webhook in trace.webhooks() {
-        write!(text, "; {} webhook {:?} {}ms", webhook.kind, webhook.name, webhook.time.as_millis())
-            .unwrap_or_default();
+        write!(
+            text,
+            "; {} webhook {:?} {}ms",
+            webhook.kind,
+            webhook.name,
+            webhook.time.as_millis()
+        )
+        .unwrap_or_default();
     }
     text
 }
 
 fn annotate(event: &mut Event, trace: &Trace, total: Duration) {
     let webhooks = trace.webhooks();
-    let times = |kind| webhooks.iter().filter(move |webhook| webhook.kind == kind).map(|webhook| webhook.time);
+    let times = |kind| {
+        webhooks
+            .iter()
+            .filter(move |webhook| webhook.kind == kind)
+            .map(|webhook| webhook.time)
+    };
     let others = [
         ("total", total),
         ("mutating-webhook", times("mutating").sum()),
-        ("validating-webhook", times("validating").max().unwrap_or_default()),
+        (
+            "validating-webhook",
+            times("validating").max().unwrap_or_default(),
+        ),
     ];
-    for (name, time) in PHASES.map(|(phase, _, name)| (name, trace.time_in(phase))).into_iter().chain(others) {
+    for (name, time) in PHASES
+        .map(|(phase, _, name)| (name, trace.time_in(phase)))
+        .into_iter()
+        .chain(others)
+    {
         if !name.is_empty() && !time.is_zero() {
             // Go reads this as a duration.
-            event.annotate(format!("apiserver.latency.k8s.io/{name}"), format!("{time:?}"));
+            event.annotate(
+                format!("apiserver.latency.k8s.io/{name}"),
+                format!("{time:?}"),
+            );
         }
     }
 }

@@ -57,20 +57,27 @@ type Entry = (Place, Option<oneshot::Receiver<()>>);
 impl Terms {
     fn shares_of(level: &Value) -> i64 {
         let spec = PriorityLevelConfiguration::of(level).spec();
-        spec.limited().nominal_concurrency_shares().get() + spec.exempt().nominal_concurrency_shares().get()
+        spec.limited().nominal_concurrency_shares().get()
+            + spec.exempt().nominal_concurrency_shares().get()
     }
 
     fn of(level: &Value, all_seats: u32, all_shares: i64) -> Self {
         let spec = PriorityLevelConfiguration::of(level).spec();
         let limited = spec.limited();
         let queuing = spec.limited().limit_response().queuing();
-        let nominal = (f64::from(all_seats) * Self::shares_of(level) as f64 / all_shares as f64).ceil();
+        let nominal =
+            (f64::from(all_seats) * Self::shares_of(level) as f64 / all_shares as f64).ceil();
         let part = |percent: i64| (nominal * percent as f64 / 100.0).round() as u32;
         Self {
             is_exempt: spec.r#type() == "Exempt",
             nominal: nominal as u32,
-            lendable: part(limited.lendable_percent().get() + spec.exempt().lendable_percent().get()),
-            borrowable: limited.borrowing_limit_percent().opt().map_or(all_seats, part),
+            lendable: part(
+                limited.lendable_percent().get() + spec.exempt().lendable_percent().get(),
+            ),
+            borrowable: limited
+                .borrowing_limit_percent()
+                .opt()
+                .map_or(all_seats, part),
             queues: queuing.queues().get() as u32,
             hand_size: queuing.hand_size().get() as u32,
             queue_length: queuing.queue_length_limit().get() as usize,
@@ -80,27 +87,44 @@ impl Terms {
     /// So that one flow's whole hand cannot fill the level.
     fn widest(self) -> u32 {
         let share = self.nominal.checked_div(self.hand_size);
-        share.map_or(u32::MAX, |share| share.min(self.nominal.saturating_mul(15).div_ceil(100)).max(1))
+        share.map_or(u32::MAX, |share| {
+            share
+                .min(self.nominal.saturating_mul(15).div_ceil(100))
+                .max(1)
+        })
     }
 }
 
 impl Levels {
     pub(super) fn new(seats: u32) -> Self {
-        Self { all: Vec::new(), seats, last_id: 0 }
+        Self {
+            all: Vec::new(),
+            seats,
+            last_id: 0,
+        }
     }
 
     /// A level that is gone lends nothing, and stays until it has no requests.
     pub(super) fn configure(&mut self, objects: &[Value]) {
-        self.all.retain(|level| level.used > 0 || level.queues.waiting > 0);
+        self.all
+            .retain(|level| level.used > 0 || level.queues.waiting > 0);
         for level in self.all.iter_mut() {
             level.terms.lendable = 0;
         }
         let shares = objects.iter().map(Terms::shares_of).sum();
         for object in objects {
             let terms = Terms::of(object, self.seats, shares);
-            match self.all.iter_mut().find(|level| level.name == object.name()) {
+            match self
+                .all
+                .iter_mut()
+                .find(|level| level.name == object.name())
+            {
                 Some(level) => level.terms = terms,
-                None => self.all.push(Level { name: object.name().into(), terms, ..Level::default() }),
+                None => self.all.push(Level {
+                    name: object.name().into(),
+                    terms,
+                    ..Level::default()
+                }),
             }
         }
         self.dispatch();
@@ -108,14 +132,21 @@ impl Levels {
 
     /// The seats that are on offer. It is negative when a lender has taken back seats that are still in use.
     fn spare(&self) -> i64 {
-        let balance =
-            |level: &Level| (i64::from(level.terms.nominal) - i64::from(level.used)).min(level.terms.lendable.into());
+        let balance = |level: &Level| {
+            (i64::from(level.terms.nominal) - i64::from(level.used))
+                .min(level.terms.lendable.into())
+        };
         self.all.iter().map(balance).sum()
     }
 
     /// How many seats a level may have in use now.
     pub(super) fn limit(&self, level: &Level) -> u32 {
-        let Terms { nominal, lendable, borrowable, .. } = level.terms;
+        let Terms {
+            nominal,
+            lendable,
+            borrowable,
+            ..
+        } = level.terms;
         let own = (i64::from(nominal) - i64::from(level.used)).min(lendable.into());
         nominal.saturating_add((self.spare() - own).clamp(0, borrowable.into()) as u32)
     }
@@ -123,41 +154,72 @@ impl Levels {
     /// Large lists never take the last quarter of a level's seats, so that small requests need not wait for one to end.
     fn is_eligible(&self, level: &Level, seats: u32) -> bool {
         let wide = level.used_widely;
-        seats == 1 || wide == 0 || level.terms.is_exempt || (wide + seats).div_ceil(3) * 4 <= self.limit(level)
+        seats == 1
+            || wide == 0
+            || level.terms.is_exempt
+            || (wide + seats).div_ceil(3) * 4 <= self.limit(level)
     }
 
     /// A level that runs nothing may start one request of any size.
     fn has_room(&self, level: &Level, seats: u32) -> bool {
         let wanted = level.used + seats;
-        level.terms.is_exempt || level.used == 0 || wanted <= level.terms.nominal || wanted <= self.limit(level)
+        level.terms.is_exempt
+            || level.used == 0
+            || wanted <= level.terms.nominal
+            || wanted <= self.limit(level)
     }
 
     /// Starts or queues a request. The error is the reason for refusing it, as a label value.
-    pub(super) fn enter(&mut self, name: &str, flow: u64, seats: u32) -> Result<Entry, &'static str> {
-        let index = self.all.iter().position(|level| level.name == name).ok_or("concurrency-limit")?;
+    pub(super) fn enter(
+        &mut self,
+        name: &str,
+        flow: u64,
+        seats: u32,
+    ) -> Result<Entry, &'static str> {
+        let index = self
+            .all
+            .iter()
+            .position(|level| level.name == name)
+            .ok_or("concurrency-limit")?;
         self.last_id += 1;
         let level = &self.all[index];
         let id = self.last_id;
         let terms = level.terms;
         let seats = seats.min(level.terms.widest());
         let (queue, length) = level.queues.choose(flow, terms.queues, terms.hand_size);
-        let place = Place { id, queue, seats, queue_length: length + 1 };
-        if level.queues.waiting == 0 && self.is_eligible(level, seats) && self.has_room(level, seats) {
+        let place = Place {
+            id,
+            queue,
+            seats,
+            queue_length: length + 1,
+        };
+        if level.queues.waiting == 0
+            && self.is_eligible(level, seats)
+            && self.has_room(level, seats)
+        {
             self.all[index].start(queue, seats);
             return Ok((place, None));
         }
         if length >= terms.queue_length && !terms.is_exempt {
-            return Err(if terms.queues == 0 { "concurrency-limit" } else { "queue-full" });
+            return Err(if terms.queues == 0 {
+                "concurrency-limit"
+            } else {
+                "queue-full"
+            });
         }
         let (_turn, turn) = oneshot::channel();
-        self.all[index].queues.push(queue, Waiter { id, seats, _turn });
+        self.all[index]
+            .queues
+            .push(queue, Waiter { id, seats, _turn });
         self.dispatch();
         Ok((place, Some(turn)))
     }
 
     /// For a request that has run for `time`, or has given up waiting.
     pub(super) fn leave(&mut self, name: &str, place: &Place, time: Duration) {
-        let Place { id, queue, seats, .. } = *place;
+        let Place {
+            id, queue, seats, ..
+        } = *place;
         if let Some(level) = self.all.iter_mut().find(|level| level.name == name)
             && level.queues.remove(queue, id, seats, time)
         {
@@ -170,24 +232,37 @@ impl Levels {
     /// Starts all that can start. The level that uses least of its nominal seats goes first.
     fn dispatch(&mut self) {
         loop {
-            let ready = self.all.iter().enumerate().filter(|(_, level)| level.queues.waiting > 0);
+            let ready = self
+                .all
+                .iter()
+                .enumerate()
+                .filter(|(_, level)| level.queues.waiting > 0);
             let ready = ready.filter_map(|(index, level)| {
                 let (queue, seats) = level.queues.next(|seats| self.is_eligible(level, seats))?;
                 let load = f64::from(level.used) / f64::from(level.terms.nominal.max(1));
-                self.has_room(level, seats).then_some((load, index, queue, seats))
+                self.has_room(level, seats)
+                    .then_some((load, index, queue, seats))
             });
-            let Some((_, index, queue, seats)) = ready.min_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+            let Some((_, index, queue, seats)) = ready.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+                return;
+            };
             self.all[index].start(queue, seats);
         }
     }
 
     /// Counts a refusal. The wait doubles while refusals keep coming, and shrinks by a second for each quiet one.
     pub(super) fn retry_after(&mut self, name: &str, now: Instant) -> u32 {
-        let Some(level) = self.all.iter_mut().find(|level| level.name == name) else { return 1 };
+        let Some(level) = self.all.iter_mut().find(|level| level.name == name) else {
+            return 1;
+        };
         let (seconds, since, count) = level.backoff.get_or_insert((1, now, 0));
         let elapsed = now.duration_since(*since).as_secs() as u32;
         if elapsed >= *seconds {
-            let next = if *count >= 3 * elapsed { *seconds * 2 } else { seconds.saturating_sub(elapsed) };
+            let next = if *count >= 3 * elapsed {
+                *seconds * 2
+            } else {
+                seconds.saturating_sub(elapsed)
+            };
             *seconds = next.clamp(1, LONGEST_RETRY_AFTER);
             *since = now;
             *count = 0;

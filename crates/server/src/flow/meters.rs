@@ -10,7 +10,9 @@ use skeg_registry::{Families, Metrics};
 use super::levels::{Levels, Place, Terms};
 use super::schemas::Schema;
 
-const SECONDS: &[f64] = &[0.0, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0];
+const SECONDS: &[f64] = &[
+    0.0, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0,
+];
 const LENGTHS: &[f64] = &[0.0, 10.0, 25.0, 50.0, 100.0, 250.0, 500.0, 1000.0];
 const SEATS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 100.0];
 
@@ -47,17 +49,42 @@ impl Meters {
             format!("apiserver_flowcontrol_{name}{{flow_schema,priority_level,{label}}} {help}")
         };
         let gauges = |name: &str, help: &str| {
-            ["requests", "seats"].map(|unit| families.gauge(&define(&format!("current_{name}_{unit}"), "", help)))
+            ["requests", "seats"]
+                .map(|unit| families.gauge(&define(&format!("current_{name}_{unit}"), "", help)))
         };
-        let histogram = |name, label, help, buckets| families.histogram(&define(name, label, help), buckets);
+        let histogram =
+            |name, label, help, buckets| families.histogram(&define(name, label, help), buckets);
         Self {
             waiting: gauges("inqueue", "Those that wait"),
             running: gauges("executing", "Those that run"),
-            dispatched: families.counter(&define("dispatched_requests_total", "", "Requests that were started")),
-            rejected: families.counter(&define("rejected_requests_total", "reason", "Requests that were turned away")),
-            wait: histogram("request_wait_duration_seconds", "execute", "Time in a queue", SECONDS),
-            execution: histogram("request_execution_seconds", "type", "Time in seats", SECONDS),
-            queue_length: histogram("request_queue_length_after_enqueue", "", "The place of a new request", LENGTHS),
+            dispatched: families.counter(&define(
+                "dispatched_requests_total",
+                "",
+                "Requests that were started",
+            )),
+            rejected: families.counter(&define(
+                "rejected_requests_total",
+                "reason",
+                "Requests that were turned away",
+            )),
+            wait: histogram(
+                "request_wait_duration_seconds",
+                "execute",
+                "Time in a queue",
+                SECONDS,
+            ),
+            execution: histogram(
+                "request_execution_seconds",
+                "type",
+                "Time in seats",
+                SECONDS,
+            ),
+            queue_length: histogram(
+                "request_queue_length_after_enqueue",
+                "",
+                "The place of a new request",
+                LENGTHS,
+            ),
             seats: histogram("work_estimated_seats", "", "The seats of a request", SEATS),
         }
     }
@@ -67,8 +94,14 @@ impl Meters {
         Arc::new(SchemaMeters {
             all: self.clone(),
             names: names.map(Str::from),
-            waiting: self.waiting.each_ref().map(|gauges| gauges.with_label_values(&names)),
-            running: self.running.each_ref().map(|gauges| gauges.with_label_values(&names)),
+            waiting: self
+                .waiting
+                .each_ref()
+                .map(|gauges| gauges.with_label_values(&names)),
+            running: self
+                .running
+                .each_ref()
+                .map(|gauges| gauges.with_label_values(&names)),
             dispatched: self.dispatched.with_label_values(&names),
             wait: self.wait.with_label_values(&[names[0], names[1], "true"]),
             execution: Default::default(),
@@ -103,17 +136,29 @@ impl SchemaMeters {
 
     pub(super) fn finished(&self, place: &Place, is_watch: bool, time: Duration) {
         shift(&self.running, place, -1.0);
-        let series = || self.all.execution.with_label_values(&self.with(if is_watch { "watch" } else { "regular" }));
-        self.execution[usize::from(is_watch)].get_or_init(series).observe(time.as_secs_f64());
+        let series = || {
+            self.all
+                .execution
+                .with_label_values(&self.with(if is_watch { "watch" } else { "regular" }))
+        };
+        self.execution[usize::from(is_watch)]
+            .get_or_init(series)
+            .observe(time.as_secs_f64());
     }
 
     pub(super) fn gave_up(&self, place: &Place, waited: Duration) {
         shift(&self.waiting, place, -1.0);
-        self.all.wait.with_label_values(&self.with("false")).observe(waited.as_secs_f64());
+        self.all
+            .wait
+            .with_label_values(&self.with("false"))
+            .observe(waited.as_secs_f64());
     }
 
     pub(super) fn rejected(&self, reason: &str) {
-        self.all.rejected.with_label_values(&self.with(reason)).inc();
+        self.all
+            .rejected
+            .with_label_values(&self.with(reason))
+            .inc();
     }
 }
 
@@ -124,12 +169,28 @@ pub(super) fn report(levels: &Levels, families: &Families, metrics: &Metrics) {
         ("upper", "The seats that it can have by borrowing"),
         ("current", "The seats that it can have now"),
     ]
-    .map(|(kind, help)| families.gauge(&format!("apiserver_flowcontrol_{kind}_limit_seats{{priority_level}} {help}")));
+    .map(|(kind, help)| {
+        families.gauge(&format!(
+            "apiserver_flowcontrol_{kind}_limit_seats{{priority_level}} {help}"
+        ))
+    });
     for level in &levels.all {
-        let Terms { nominal, lendable, borrowable, .. } = level.terms;
-        let seats = [nominal, nominal - lendable, nominal.saturating_add(borrowable), levels.limit(level)];
+        let Terms {
+            nominal,
+            lendable,
+            borrowable,
+            ..
+        } = level.terms;
+        let seats = [
+            nominal,
+            nominal - lendable,
+            nominal.saturating_add(borrowable),
+            levels.limit(level),
+        ];
         for (gauge, seats) in gauges.iter().zip(seats) {
-            gauge.with_label_values(&[metrics.bounded(&level.name)]).set(seats.into());
+            gauge
+                .with_label_values(&[metrics.bounded(&level.name)])
+                .set(seats.into());
         }
     }
 }

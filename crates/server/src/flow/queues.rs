@@ -46,11 +46,17 @@ impl Queues {
                 Some(_) => {}
             }
         }
-        hand.into_iter().min().map_or((0, 0), |(length, _, number)| (number, length))
+        hand.into_iter()
+            .min()
+            .map_or((0, 0), |(length, _, number)| (number, length))
     }
 
     fn open(&mut self, number: u32) -> &mut Queue {
-        self.active.entry(number).or_insert(Queue { waiting: VecDeque::new(), running: 0, served: self.clock })
+        self.active.entry(number).or_insert(Queue {
+            waiting: VecDeque::new(),
+            running: 0,
+            served: self.clock,
+        })
     }
 
     pub(super) fn push(&mut self, number: u32, waiter: Waiter) {
@@ -61,10 +67,20 @@ impl Queues {
     /// The queue whose turn it is and the seats that it needs, among those whose next request is `eligible`.
     pub(super) fn next(&self, eligible: impl Fn(u32) -> bool) -> Option<(u32, u32)> {
         let heads = self.active.iter().filter_map(|(&number, queue)| {
-            let seats = queue.waiting.front().map(|waiter| waiter.seats).filter(|&seats| eligible(seats))?;
-            Some((queue.served.max(self.clock) + GUESS * f64::from(seats), number, seats))
+            let seats = queue
+                .waiting
+                .front()
+                .map(|waiter| waiter.seats)
+                .filter(|&seats| eligible(seats))?;
+            Some((
+                queue.served.max(self.clock) + GUESS * f64::from(seats),
+                number,
+                seats,
+            ))
         });
-        heads.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, number, seats)| (number, seats))
+        heads
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, number, seats)| (number, seats))
     }
 
     /// Starts the first request that waits in a queue or, if none does, a new one.
@@ -81,7 +97,9 @@ impl Queues {
 
     /// Takes a request out. Returns whether it had started, in which case its queue is charged for `time`.
     pub(super) fn remove(&mut self, number: u32, id: u64, seats: u32, time: Duration) -> bool {
-        let Some(queue) = self.active.get_mut(&number) else { return false };
+        let Some(queue) = self.active.get_mut(&number) else {
+            return false;
+        };
         let place = queue.waiting.iter().position(|waiter| waiter.id == id);
         if let Some(place) = place {
             queue.waiting.remove(place);

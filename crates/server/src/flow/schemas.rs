@@ -52,7 +52,11 @@ struct Names(Vec<Str>);
 
 /// The objects of a kind. A mandatory one that has been deleted still counts.
 pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Value> {
-    let mut all: Vec<_> = collection.snapshot().iter().filter_map(|it| Object::from(&**it).tree().ok()).collect();
+    let mut all: Vec<_> = collection
+        .snapshot()
+        .iter()
+        .filter_map(|it| Object::from(&**it).tree().ok())
+        .collect();
     for (_, name, spec) in mandatory_objects().filter(|(found, ..)| *found == kind) {
         if !all.iter().any(|stored| stored.name() == name) {
             all.push(value!({"metadata": {"name": name}, "spec": spec}));
@@ -64,11 +68,23 @@ pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Va
 /// Those whose level exists, in the order in which they are tried.
 pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
     let mut schemas: Vec<_> = schemas.iter().collect();
-    schemas.sort_by_key(|schema| (api::FlowSchema::of(schema).spec().matching_precedence().get(), schema.name()));
-    let uid = |object: &Value| HeaderValue::from_str(object.uid()).unwrap_or(HeaderValue::from_static(""));
+    schemas.sort_by_key(|schema| {
+        (
+            api::FlowSchema::of(schema)
+                .spec()
+                .matching_precedence()
+                .get(),
+            schema.name(),
+        )
+    });
+    let uid = |object: &Value| {
+        HeaderValue::from_str(object.uid()).unwrap_or(HeaderValue::from_static(""))
+    };
     let compile = |schema: &Value| {
         let spec = api::FlowSchema::of(schema).spec();
-        let level = levels.iter().find(|level| spec.priority_level_configuration().name() == level.name())?;
+        let level = levels
+            .iter()
+            .find(|level| spec.priority_level_configuration().name() == level.name())?;
         Some(Arc::new(Schema {
             name: schema.name().into(),
             level: level.name().into(),
@@ -81,9 +97,17 @@ pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
     schemas.into_iter().filter_map(compile).collect()
 }
 
-pub(super) fn classify<'a>(schemas: &'a [Arc<Schema>], user: &User, access: &Access<'_>) -> &'a Arc<Schema> {
-    let matching = schemas.iter().find(|schema| schema.rules.iter().any(|rule| rule.matches(user, access)));
-    matching.or_else(|| schemas.iter().find(|schema| schema.name == "catch-all")).expect("catch-all is mandatory")
+pub(super) fn classify<'a>(
+    schemas: &'a [Arc<Schema>],
+    user: &User,
+    access: &Access<'_>,
+) -> &'a Arc<Schema> {
+    let matching = schemas
+        .iter()
+        .find(|schema| schema.rules.iter().any(|rule| rule.matches(user, access)));
+    matching
+        .or_else(|| schemas.iter().find(|schema| schema.name == "catch-all"))
+        .expect("catch-all is mandatory")
 }
 
 impl Schema {
@@ -107,8 +131,10 @@ impl Rule {
             namespaces: Names::of(rule.namespaces()),
             cluster_scope: rule.cluster_scope().get(),
         });
-        let paths =
-            rule.non_resource_rules().iter().map(|it| (Names::of(it.verbs()), Names::of(it.non_resource_urls())));
+        let paths = rule
+            .non_resource_rules()
+            .iter()
+            .map(|it| (Names::of(it.verbs()), Names::of(it.non_resource_urls())));
         Self {
             subjects: rule.subjects().iter().map(Subject::of).collect(),
             resources: resources.collect(),
@@ -119,12 +145,16 @@ impl Rule {
     fn matches(&self, user: &User, access: &Access<'_>) -> bool {
         let covers = |pattern: &str| {
             let rest = access.path.strip_prefix(pattern.trim_end_matches('*'));
-            pattern == access.path || rest.is_some_and(|rest| pattern.ends_with(['/', '*']) || rest.starts_with('/'))
+            pattern == access.path
+                || rest.is_some_and(|rest| pattern.ends_with(['/', '*']) || rest.starts_with('/'))
         };
         self.subjects.iter().any(|subject| subject.includes(user))
             && match access.is_resource() {
                 true => self.resources.iter().any(|rule| rule.matches(access)),
-                false => self.paths.iter().any(|(verbs, paths)| verbs.include(access.verb) && paths.any(covers)),
+                false => self
+                    .paths
+                    .iter()
+                    .any(|(verbs, paths)| verbs.include(access.verb) && paths.any(covers)),
             }
     }
 }
@@ -133,7 +163,11 @@ impl Subject {
     fn of(subject: api::Subject<'_>) -> Self {
         let account = subject.service_account();
         let accounts = || format!("system:serviceaccount:{}:", account.namespace().get());
-        match (subject.user().name().get(), subject.group().name().get(), account.name().get()) {
+        match (
+            subject.user().name().get(),
+            subject.group().name().get(),
+            account.name().get(),
+        ) {
             ("*", ..) | (_, "*", _) => Self::Users(Str::default()),
             ("", "", "*") => Self::Users(accounts().into()),
             ("", "", name) => Self::User((accounts() + name).into()),
@@ -153,12 +187,17 @@ impl Subject {
 
 impl ResourceRule {
     fn matches(&self, access: &Access<'_>) -> bool {
-        let is_target =
-            |path: &str| path.split_once('/').unwrap_or((path, "")) == (access.resource, access.subresource);
+        let is_target = |path: &str| {
+            path.split_once('/').unwrap_or((path, "")) == (access.resource, access.subresource)
+        };
         self.verbs.include(access.verb)
             && self.groups.include(access.group)
             && self.resources.any(is_target)
-            && if access.namespace.is_empty() { self.cluster_scope } else { self.namespaces.include(access.namespace) }
+            && if access.namespace.is_empty() {
+                self.cluster_scope
+            } else {
+                self.namespaces.include(access.namespace)
+            }
     }
 }
 

@@ -7,18 +7,23 @@ use super::*;
 /// Levels `a` and `b` of 40 seats each. `b` lends half, and `a` has the given fields.
 fn levels(fields: &str) -> Levels {
     let level = |name: &str, fields: &str| {
-        let limited =
-            skeg_schema::yaml::parse(format!("{{nominalConcurrencyShares: 1, {fields}}}").as_bytes()).unwrap();
+        let limited = skeg_schema::yaml::parse(
+            format!("{{nominalConcurrencyShares: 1, {fields}}}").as_bytes(),
+        )
+        .unwrap();
         value!({"metadata": {"name": name}, "spec": {"type": "Limited", "limited": limited}})
     };
     let exempt = value!({"metadata": {"name": "exempt"}, "spec": {"type": "Exempt"}});
     let mut levels = Levels::new(80);
-    levels.configure(&[level("a", fields), level("b", "lendablePercent: 50"), exempt]);
+    levels.configure(&[
+        level("a", fields),
+        level("b", "lendablePercent: 50"),
+        exempt,
+    ]);
     levels
 }
 
-const QUEUING: &str =
-    "borrowingLimitPercent: 0, limitResponse: {queuing: {queues: 64, handSize: 2, queueLengthLimit: 5}}";
+const QUEUING: &str = "borrowingLimitPercent: 0, limitResponse: {queuing: {queues: 64, handSize: 2, queueLengthLimit: 5}}";
 
 type Waiting = Vec<(Place, Receiver<()>)>;
 
@@ -50,7 +55,11 @@ fn a_level_borrows_only_what_is_lent_and_unused_and_its_own_seats_are_always_the
     ];
     for (fields, order, expected) in cases {
         let mut levels = levels(fields);
-        assert_eq!(order.map(|level| flood(&mut levels, level, 0, 1).0.len()), expected, "{fields} {order:?}");
+        assert_eq!(
+            order.map(|level| flood(&mut levels, level, 0, 1).0.len()),
+            expected,
+            "{fields} {order:?}"
+        );
     }
 }
 
@@ -58,7 +67,10 @@ fn a_level_borrows_only_what_is_lent_and_unused_and_its_own_seats_are_always_the
 fn a_flood_fills_only_its_own_queues_and_another_flow_goes_ahead_of_it() {
     let mut levels = levels(QUEUING);
     let (running, mut waiting) = flood(&mut levels, "a", 1, 1);
-    assert_eq!((running.len(), waiting.len(), levels.enter("a", 1, 1).err()), (40, 10, Some("queue-full")));
+    assert_eq!(
+        (running.len(), waiting.len(), levels.enter("a", 1, 1).err()),
+        (40, 10, Some("queue-full"))
+    );
 
     let mut other = levels.enter("a", 2, 1).unwrap().1.unwrap();
     assert!(!has_come(&mut other));
@@ -81,9 +93,21 @@ fn a_flood_fills_only_its_own_queues_and_another_flow_goes_ahead_of_it() {
 fn large_lists_leave_room_for_small_requests() {
     let mut levels = levels(QUEUING);
     let (running, _waiting) = flood(&mut levels, "a", 1, 10);
-    assert_eq!(running.iter().map(|place| place.seats).collect::<Vec<_>>(), [6; 5]);
-    let small = (2..20).map(|flow| levels.enter("a", flow, 1).unwrap().1).collect::<Vec<_>>();
-    assert_eq!(small.into_iter().flatten().map(|mut turn| u32::from(has_come(&mut turn))).sum::<u32>(), 10);
+    assert_eq!(
+        running.iter().map(|place| place.seats).collect::<Vec<_>>(),
+        [6; 5]
+    );
+    let small = (2..20)
+        .map(|flow| levels.enter("a", flow, 1).unwrap().1)
+        .collect::<Vec<_>>();
+    assert_eq!(
+        small
+            .into_iter()
+            .flatten()
+            .map(|mut turn| u32::from(has_come(&mut turn)))
+            .sum::<u32>(),
+        10
+    );
 }
 
 #[test]
@@ -98,31 +122,82 @@ fn clients_are_told_to_wait_longer_while_refusals_go_on() {
 
 #[test]
 fn a_schema_matches_by_subject_verb_resource_namespace_and_path() {
-    let pod = Access { verb: "get", resource: "pods", namespace: "a", ..Access::default() };
-    let path = |path| Access { verb: "get", path, ..Access::default() };
-    let requests =
-        [pod, Access { subresource: "log", ..pod }, Access { namespace: "", ..pod }, path("/a/b"), path("/ab")];
+    let pod = Access {
+        verb: "get",
+        resource: "pods",
+        namespace: "a",
+        ..Access::default()
+    };
+    let path = |path| Access {
+        verb: "get",
+        path,
+        ..Access::default()
+    };
+    let requests = [
+        pod,
+        Access {
+            subresource: "log",
+            ..pod
+        },
+        Access {
+            namespace: "",
+            ..pod
+        },
+        path("/a/b"),
+        path("/ab"),
+    ];
     let user = User::new("system:serviceaccount:n:s", &["g"]);
     let pods = |rest| format!("resourceRules: [{{verbs: [get], apiGroups: [''], {rest}}}]");
-    let paths = |pattern| format!("nonResourceRules: [{{verbs: ['*'], nonResourceURLs: ['{pattern}']}}]");
+    let paths =
+        |pattern| format!("nonResourceRules: [{{verbs: ['*'], nonResourceURLs: ['{pattern}']}}]");
     let cases = [
-        ("group: {name: g}", pods("resources: [pods], namespaces: [a]"), "10000"),
-        ("user: {name: '*'}", pods("resources: [pods/log], namespaces: ['*']"), "01000"),
-        ("serviceAccount: {namespace: 'n', name: s}", pods("resources: ['*'], clusterScope: true"), "00100"),
-        ("serviceAccount: {namespace: 'n', name: '*'}", paths("*"), "00011"),
-        ("serviceAccount: {namespace: m, name: '*'}", paths("*"), "00000"),
+        (
+            "group: {name: g}",
+            pods("resources: [pods], namespaces: [a]"),
+            "10000",
+        ),
+        (
+            "user: {name: '*'}",
+            pods("resources: [pods/log], namespaces: ['*']"),
+            "01000",
+        ),
+        (
+            "serviceAccount: {namespace: 'n', name: s}",
+            pods("resources: ['*'], clusterScope: true"),
+            "00100",
+        ),
+        (
+            "serviceAccount: {namespace: 'n', name: '*'}",
+            paths("*"),
+            "00011",
+        ),
+        (
+            "serviceAccount: {namespace: m, name: '*'}",
+            paths("*"),
+            "00000",
+        ),
         ("group: {name: '*'}", paths("/a"), "00010"),
         ("group: {name: g}", paths("/a/*"), "00010"),
         ("user: {name: g}", paths("*"), "00000"),
     ];
     for (subject, rule, expected) in cases {
-        let rules = skeg_schema::yaml::parse(format!("[{{subjects: [{{{subject}}}], {rule}}}]").as_bytes()).unwrap();
+        let rules =
+            skeg_schema::yaml::parse(format!("[{{subjects: [{{{subject}}}], {rule}}}]").as_bytes())
+                .unwrap();
         let schema = |name: &str, level: &str, rules: Value| value!({"metadata": {"name": name}, "spec": {"priorityLevelConfiguration": {"name": level}, "rules": rules}});
-        let all =
-            [schema("0", "missing", rules.clone()), schema("1", "l", rules), schema("catch-all", "l", Value::Null)];
+        let all = [
+            schema("0", "missing", rules.clone()),
+            schema("1", "l", rules),
+            schema("catch-all", "l", Value::Null),
+        ];
         let compiled = schemas::compile(&all, &[value!({"metadata": {"name": "l"}})]);
-        let found =
-            requests.map(|access| if schemas::classify(&compiled, &user, &access).name == "1" { "1" } else { "0" });
+        let found = requests.map(|access| {
+            if schemas::classify(&compiled, &user, &access).name == "1" {
+                "1"
+            } else {
+                "0"
+            }
+        });
         assert_eq!(found.concat(), expected, "{subject} {rule}");
     }
 }

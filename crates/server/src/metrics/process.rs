@@ -10,27 +10,65 @@ use skeg_registry::Families;
 const NO_LABELS: &[&str] = &[];
 
 pub(super) fn report(families: &Families) {
-    let (Ok(own), Ok(system)) = (fs::read_to_string("/proc/self/stat"), fs::read_to_string("/proc/stat")) else {
+    let (Ok(own), Ok(system)) = (
+        fs::read_to_string("/proc/self/stat"),
+        fs::read_to_string("/proc/stat"),
+    ) else {
         return;
     };
     // Numbered as in proc(5). The second is a name in parentheses, which may hold spaces.
-    let fields: Vec<_> = own.rsplit(") ").next().unwrap_or_default().split(' ').collect();
-    let field = |number: usize| fields.get(number - 3).and_then(|text| text.parse::<f64>().ok()).unwrap_or_default();
+    let fields: Vec<_> = own
+        .rsplit(") ")
+        .next()
+        .unwrap_or_default()
+        .split(' ')
+        .collect();
+    let field = |number: usize| {
+        fields
+            .get(number - 3)
+            .and_then(|text| text.parse::<f64>().ok())
+            .unwrap_or_default()
+    };
     let seconds = |number| field(number) / clock_ticks_per_second() as f64;
-    let booted = system.lines().find_map(|line| line.strip_prefix("btime ")?.parse::<f64>().ok()).unwrap_or_default();
+    let booted = system
+        .lines()
+        .find_map(|line| line.strip_prefix("btime ")?.parse::<f64>().ok())
+        .unwrap_or_default();
     let limit = |resource| getrlimit(resource).current.unwrap_or(u64::MAX) as f64;
 
-    let cpu = families.add("process_cpu_seconds_total User and system time", CounterVec::new);
-    cpu.with_label_values(NO_LABELS).inc_by(seconds(14) + seconds(15));
+    let cpu = families.add(
+        "process_cpu_seconds_total User and system time",
+        CounterVec::new,
+    );
+    cpu.with_label_values(NO_LABELS)
+        .inc_by(seconds(14) + seconds(15));
     let gauges = [
-        ("process_start_time_seconds When it started, since 1970", booted + seconds(22)),
+        (
+            "process_start_time_seconds When it started, since 1970",
+            booted + seconds(22),
+        ),
         ("process_virtual_memory_bytes Mapped memory", field(23)),
-        ("process_virtual_memory_max_bytes The limit of mapped memory", limit(Resource::As)),
-        ("process_resident_memory_bytes Resident memory", field(24) * page_size() as f64),
-        ("process_open_fds Open files", fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as f64),
-        ("process_max_fds The limit of open files", limit(Resource::Nofile)),
+        (
+            "process_virtual_memory_max_bytes The limit of mapped memory",
+            limit(Resource::As),
+        ),
+        (
+            "process_resident_memory_bytes Resident memory",
+            field(24) * page_size() as f64,
+        ),
+        (
+            "process_open_fds Open files",
+            fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as f64,
+        ),
+        (
+            "process_max_fds The limit of open files",
+            limit(Resource::Nofile),
+        ),
     ];
     for (definition, value) in gauges {
-        families.gauge(definition).with_label_values(NO_LABELS).set(value);
+        families
+            .gauge(definition)
+            .with_label_values(NO_LABELS)
+            .set(value);
     }
 }

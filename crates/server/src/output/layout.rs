@@ -30,13 +30,21 @@ impl Layout {
         let mut before = self.render([opening, b"0]}"].concat())?;
         let mut stand_in = Vec::new();
         self.write_item(true, &mut stand_in, |out| out.push(b'0'))?;
-        let at = before.windows(stand_in.len()).rposition(|it| it == stand_in);
-        let after = before.split_off(at.ok_or_else(|| Status::internal("a list has no place for its items"))?);
+        let at = before
+            .windows(stand_in.len())
+            .rposition(|it| it == stand_in);
+        let after = before
+            .split_off(at.ok_or_else(|| Status::internal("a list has no place for its items"))?);
         Ok((before, after[stand_in.len()..].to_vec()))
     }
 
     /// Appends the item whose JSON `write` gives.
-    pub(super) fn write_item(self, is_first: bool, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    pub(super) fn write_item(
+        self,
+        is_first: bool,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
         out.extend((!is_first && !matches!(self, Self::Yaml)).then_some(b','));
         let (before, after) = match self {
             Self::Compact => {
@@ -61,16 +69,30 @@ mod tests {
 
     #[test]
     fn the_pieces_of_a_list_are_what_it_gives_whole() {
-        let items = [r#"{"a":"- 0\n\n","b":[0,{}]}"#, r#"{"text":"one\n    0\n\n"}"#, "{}"];
-        let openings = [r#"{"kind":"List","metadata":{"left":0},"items":["#, r#"{"columns":[0],"kind":"T","rows":["#];
+        let items = [
+            r#"{"a":"- 0\n\n","b":[0,{}]}"#,
+            r#"{"text":"one\n    0\n\n"}"#,
+            "{}",
+        ];
+        let openings = [
+            r#"{"kind":"List","metadata":{"left":0},"items":["#,
+            r#"{"columns":[0],"kind":"T","rows":["#,
+        ];
         for layout in [Layout::Compact, Layout::Indented, Layout::Yaml] {
-            for (opening, count) in openings.into_iter().flat_map(|it| (0..=items.len()).map(move |n| (it, n))) {
+            for (opening, count) in openings
+                .into_iter()
+                .flat_map(|it| (0..=items.len()).map(move |n| (it, n)))
+            {
                 let (mut pieces, closing) = layout.frame(opening.as_bytes(), count == 0).unwrap();
                 for (index, item) in items[..count].iter().enumerate() {
-                    layout.write_item(index == 0, &mut pieces, |out| out.extend(item.bytes())).unwrap();
+                    layout
+                        .write_item(index == 0, &mut pieces, |out| out.extend(item.bytes()))
+                        .unwrap();
                 }
                 pieces.extend(closing);
-                let whole = layout.render(format!("{opening}{}]}}", items[..count].join(",")).into()).unwrap();
+                let whole = layout
+                    .render(format!("{opening}{}]}}", items[..count].join(",")).into())
+                    .unwrap();
                 assert_eq!(String::from_utf8(pieces), String::from_utf8(whole));
             }
         }

@@ -24,42 +24,78 @@ impl Output {
     pub(crate) async fn list(self, request: &Request<'_>, page: Page) -> Result<Response> {
         trace::listed(&self.resource, &page).await?;
         let since = Instant::now();
-        self.encode_list(request, page).await.inspect(|_| _ = trace::spent(Phase::Encoding, since))
+        self.encode_list(request, page)
+            .await
+            .inspect(|_| _ = trace::spent(Phase::Encoding, since))
     }
 
     async fn encode_list(self, request: &Request<'_>, page: Page) -> Result<Response> {
-        let Page { items, revision, continue_token, remaining } = page;
+        let Page {
+            items,
+            revision,
+            continue_token,
+            remaining,
+        } = page;
         let remaining = remaining.and_then(|count| i64::try_from(count).ok());
         let mut metadata = value!({"resourceVersion": (revision.to_string()), "continue": continue_token, "remainingItemCount": remaining});
-        meta::ListMeta::schema().conform(&mut metadata).map_err(Status::internal)?;
+        meta::ListMeta::schema()
+            .conform(&mut metadata)
+            .map_err(Status::internal)?;
 
         let format = self.format;
         let size = items.iter().map(Object::size).sum();
         let chunks = match format {
             Format::Protobuf => self.protobuf_chunks(items, metadata).await?,
             Format::Yaml => self.text_chunks(items, size, metadata, Layout::Yaml)?,
-            Format::Json if is_pretty(request) => self.text_chunks(items, size, metadata, Layout::Indented)?,
+            Format::Json if is_pretty(request) => {
+                self.text_chunks(items, size, metadata, Layout::Indented)?
+            }
             Format::Json => self.text_chunks(items, size, metadata, Layout::Compact)?,
         };
         if size <= CHUNK_BYTES {
-            return Ok(response::whole(request, 200, format.media_type(), joined(chunks)?));
+            return Ok(response::whole(
+                request,
+                200,
+                format.media_type(),
+                joined(chunks)?,
+            ));
         }
         let chunks = chunks.map(|chunk| chunk.map_err(|error| io::Error::other(error.message)));
-        Ok(response::chunked(request, format.media_type(), size, chunks))
+        Ok(response::chunked(
+            request,
+            format.media_type(),
+            size,
+            chunks,
+        ))
     }
 
     fn kind_of_list(&self) -> (Str, Str) {
         match self.shape {
-            Shape::MetadataList(api_version) => (api_version.into(), "PartialObjectMetadataList".into()),
-            _ => (self.resource.api_version.clone(), self.resource.list_kind.clone()),
+            Shape::MetadataList(api_version) => {
+                (api_version.into(), "PartialObjectMetadataList".into())
+            }
+            _ => (
+                self.resource.api_version.clone(),
+                self.resource.list_kind.clone(),
+            ),
         }
     }
 
-    fn text_chunks(self, items: Vec<Object>, size: usize, mut metadata: Value, layout: Layout) -> Result<Chunks> {
+    fn text_chunks(
+        self,
+        items: Vec<Object>,
+        size: usize,
+        mut metadata: Value,
+        layout: Layout,
+    ) -> Result<Chunks> {
         let custom = self.resource.is_custom();
         let now = Time::now();
         let opening = if let Shape::Table(api_version) = self.shape {
-            table_opening(api_version, &metadata, Some(self.resource.rules()?.strategy))
+            table_opening(
+                api_version,
+                &metadata,
+                Some(self.resource.rules()?.strategy),
+            )
         } else {
             let (api_version, kind) = self.kind_of_list();
             let mut opening = opening(&api_version, &kind);
@@ -80,7 +116,9 @@ impl Output {
                     let rules = self.resource.rules()?;
                     let tree = item.tree()?;
                     let kind = (rules.schema, rules.strategy);
-                    layout.write_item(is_first, out, |out| self.write_row(api_version, kind, tree, now, out))
+                    layout.write_item(is_first, out, |out| {
+                        self.write_row(api_version, kind, tree, now, out)
+                    })
                 }
                 Shape::MetadataList(api_version) => {
                     let schema = meta::PartialObjectMetadata::schema();
@@ -92,7 +130,13 @@ impl Output {
             }?;
             Ok(item.size())
         };
-        Ok(chunks(opening, items.into_iter().enumerate(), write, closing, size))
+        Ok(chunks(
+            opening,
+            items.into_iter().enumerate(),
+            write,
+            closing,
+            size,
+        ))
     }
 
     /// The length of the whole comes first, so every item is encoded before any is sent. They are not held meanwhile:
@@ -117,20 +161,34 @@ impl Output {
     }
 
     fn message_of(&self, item: &Object) -> Result<Bytes> {
-        let Shape::MetadataList(api_version) = self.shape else { return item.protobuf(self.resource.rules()?.schema) };
-        Ok(protobuf::message(meta::PartialObjectMetadata::schema(), &metadata_of(item.tree()?, api_version)).into())
+        let Shape::MetadataList(api_version) = self.shape else {
+            return item.protobuf(self.resource.rules()?.schema);
+        };
+        Ok(protobuf::message(
+            meta::PartialObjectMetadata::schema(),
+            &metadata_of(item.tree()?, api_version),
+        )
+        .into())
     }
 }
 
 /// The JSON of a list, up to the value of its metadata.
 pub(super) fn opening(api_version: &str, kind: &str) -> Vec<u8> {
-    format!(r#"{{"kind":{},"apiVersion":{},"metadata":"#, Value::from(kind), Value::from(api_version)).into_bytes()
+    format!(
+        r#"{{"kind":{},"apiVersion":{},"metadata":"#,
+        Value::from(kind),
+        Value::from(api_version)
+    )
+    .into_bytes()
 }
 
 fn joined(mut chunks: Chunks) -> Result<Vec<u8>> {
     let first = chunks.next().transpose()?.unwrap_or_default().into();
-    chunks
-        .try_fold(first, |mut whole: Vec<u8>, chunk| chunk.map(|chunk| whole.extend_from_slice(&chunk)).map(|()| whole))
+    chunks.try_fold(first, |mut whole: Vec<u8>, chunk| {
+        chunk
+            .map(|chunk| whole.extend_from_slice(&chunk))
+            .map(|()| whole)
+    })
 }
 
 /// `opening`, each item and `closing`, in pieces of about equal work. `write` tells how many of the items' `size`

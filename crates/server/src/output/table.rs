@@ -23,9 +23,9 @@ impl Include {
             "" | "Metadata" => Ok(Self::Metadata),
             "None" => Ok(Self::Nothing),
             "Object" => Ok(Self::Object),
-            other => {
-                Err(Status::bad_request(format_args!("includeObject must be None, Metadata or Object, not {other:?}")))
-            }
+            other => Err(Status::bad_request(format_args!(
+                "includeObject must be None, Metadata or Object, not {other:?}"
+            ))),
         }
     }
 }
@@ -40,9 +40,15 @@ impl Output {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let mut metadata = value!({"resourceVersion": (tree.resource_version())});
-        meta::ListMeta::schema().conform(&mut metadata).map_err(Status::internal)?;
+        meta::ListMeta::schema()
+            .conform(&mut metadata)
+            .map_err(Status::internal)?;
         let strategy = self.strategy_for(&tree)?;
-        out.extend(table_opening(api_version, &metadata, with_columns.then_some(strategy)));
+        out.extend(table_opening(
+            api_version,
+            &metadata,
+            with_columns.then_some(strategy),
+        ));
         self.write_row(api_version, (schema, strategy), tree, Time::now(), out);
         out.extend_from_slice(b"]}");
         Ok(())
@@ -75,9 +81,8 @@ impl Output {
         out.extend_from_slice(br#","object":"#);
         match self.include {
             Include::Nothing => out.extend_from_slice(b"null"),
-            Include::Metadata => {
-                meta::PartialObjectMetadata::schema().write_json(&metadata_of(object, api_version), out)
-            }
+            Include::Metadata => meta::PartialObjectMetadata::schema()
+                .write_json(&metadata_of(object, api_version), out),
             Include::Object => schema.write_json(&object, out),
         }
         out.push(b'}');
@@ -85,11 +90,21 @@ impl Output {
 }
 
 /// The JSON of a table, up to its first row.
-pub(super) fn table_opening(api_version: &str, metadata: &Value, columns_of: Option<&dyn Strategy>) -> Vec<u8> {
+pub(super) fn table_opening(
+    api_version: &str,
+    metadata: &Value,
+    columns_of: Option<&dyn Strategy>,
+) -> Vec<u8> {
     let mut out = list::opening(api_version, "Table");
     meta::ListMeta::schema().write_json(metadata, &mut out);
     out.extend_from_slice(br#","columnDefinitions":"#);
-    let columns = columns_of.map(|strategy| strategy.columns().iter().map(Column::to_value).collect::<Value>());
+    let columns = columns_of.map(|strategy| {
+        strategy
+            .columns()
+            .iter()
+            .map(Column::to_value)
+            .collect::<Value>()
+    });
     json::write(&columns.into(), &mut out);
     out.extend_from_slice(br#","rows":["#);
     out

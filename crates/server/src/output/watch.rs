@@ -36,7 +36,12 @@ struct Feed {
 }
 
 impl Output {
-    pub(crate) fn watch(self, server: &Server, request: &Request<'_>, mut watch: Watch) -> Result<Response> {
+    pub(crate) fn watch(
+        self,
+        server: &Server,
+        request: &Request<'_>,
+        mut watch: Watch,
+    ) -> Result<Response> {
         if let Some((exchange, started)) = Exchange::current().zip(watch.started()) {
             exchange.keep_seats_until(started);
         }
@@ -44,14 +49,24 @@ impl Output {
         let handshake = Handshake::of(request)?;
         // Each event is a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
-        let feed =
-            Feed { output: self, watch: Some(watch), pending: Vec::new().into_iter(), has_started: false, chunk_bytes };
-        let chunks = stream::unfold(feed, |mut feed| async move { Some((feed.next().await?, feed)) });
+        let feed = Feed {
+            output: self,
+            watch: Some(watch),
+            pending: Vec::new().into_iter(),
+            has_started: false,
+            chunk_bytes,
+        };
+        let chunks = stream::unfold(
+            feed,
+            |mut feed| async move { Some((feed.next().await?, feed)) },
+        );
         if let Some(handshake) = handshake {
-            let messages = chunks.filter(|event| ready(!event.is_empty())).map(move |event| match format {
-                Format::Protobuf => Ok(Message::Binary(event.slice(LENGTH_BYTES..))),
-                _ => websocket::text(event),
-            });
+            let messages = chunks
+                .filter(|event| ready(!event.is_empty()))
+                .map(move |event| match format {
+                    Format::Protobuf => Ok(Message::Binary(event.slice(LENGTH_BYTES..))),
+                    _ => websocket::text(event),
+                });
             // A browser drops the connection unless one of its protocols is chosen.
             let protocol = handshake.protocols.first().copied();
             return Ok(server.broadcast(handshake, protocol, messages));
@@ -60,7 +75,11 @@ impl Output {
             Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
             format => format.media_type(),
         };
-        Ok(response::streamed(200, media_type, chunks.map(Ok).take_until(server.stopped())))
+        Ok(response::streamed(
+            200,
+            media_type,
+            chunks.map(Ok).take_until(server.stopped()),
+        ))
     }
 }
 
@@ -86,7 +105,8 @@ impl Feed {
         {
             let with_columns = !std::mem::replace(&mut self.has_started, true);
             let start = chunk.len();
-            let object = |out: &mut Vec<u8>| self.output.write_stored(event.object(), with_columns, out);
+            let object =
+                |out: &mut Vec<u8>| self.output.write_stored(event.object(), with_columns, out);
             if let Err(error) = self.frame(event.name(), object, &mut chunk) {
                 chunk.truncate(start);
                 self.fail(&error, &mut chunk);
@@ -100,13 +120,23 @@ impl Feed {
         self.watch = None;
         self.pending = Vec::new().into_iter();
         let status = |out: &mut Vec<u8>| {
-            write_tree(self.output.format, meta::Status::schema(), &error.to_value(), out);
+            write_tree(
+                self.output.format,
+                meta::Status::schema(),
+                &error.to_value(),
+                out,
+            );
             Ok(())
         };
         self.frame("ERROR", status, out).unwrap_or_default();
     }
 
-    fn frame(&self, name: &str, object: impl FnOnce(&mut Vec<u8>) -> Result<()>, out: &mut Vec<u8>) -> Result<()> {
+    fn frame(
+        &self,
+        name: &str,
+        object: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         if self.output.format == Format::Protobuf {
             let mut whole = Vec::new();
             object(&mut whole)?;

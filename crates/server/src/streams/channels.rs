@@ -46,17 +46,36 @@ fn stream_of(channel: u8) -> u32 {
 }
 
 impl Server {
-    pub(super) fn translate(&self, handshake: Handshake<'_>, location: Location, options: &Value) -> Response {
+    pub(super) fn translate(
+        &self,
+        handshake: Handshake<'_>,
+        location: Location,
+        options: &Value,
+    ) -> Response {
         let options = PodExecOptions::of(options);
         // A terminal has one output.
         let tty = options.tty().get();
         let stderr = options.stderr().get() && !options.tty().get();
-        let wanted = [options.stdin().get(), options.stdout().get(), stderr, true, tty];
-        let channels = (STDIN..=RESIZE).filter(|&channel| wanted[usize::from(channel)]).collect();
+        let wanted = [
+            options.stdin().get(),
+            options.stdout().get(),
+            stderr,
+            true,
+            tty,
+        ];
+        let channels = (STDIN..=RESIZE)
+            .filter(|&channel| wanted[usize::from(channel)])
+            .collect();
         let streams = &self.config.streams;
-        let session =
-            Session { egress: streams.egress.clone(), patience: streams.kubelets.patience, location, channels };
-        self.accept(handshake, Some(PROTOCOL), |sender, receiver| session.run(sender, receiver))
+        let session = Session {
+            egress: streams.egress.clone(),
+            patience: streams.kubelets.patience,
+            location,
+            channels,
+        };
+        self.accept(handshake, Some(PROTOCOL), |sender, receiver| {
+            session.run(sender, receiver)
+        })
     }
 }
 
@@ -70,29 +89,69 @@ struct Session {
 impl Session {
     async fn run(self, mut client: Sender, input: Receiver) -> io::Result<()> {
         // An empty message on the first output tells a client that it is connected.
-        let first = self.channels.iter().copied().find(|&channel| channel != STDIN).unwrap_or(STATUS);
+        let first = self
+            .channels
+            .iter()
+            .copied()
+            .find(|&channel| channel != STDIN)
+            .unwrap_or(STATUS);
         client.send(message(first, &[])).await?;
         let late = |_| Status::timeout("the kubelet did not open the streams");
-        match timeout(OPENING_PATIENCE, self.open()).await.map_err(late).flatten() {
-            Ok((events, kubelet)) => converse(self.pass_output(events, client), self.pass_input(input, kubelet)).await,
-            Err(error) => converse(end(client, &json::to_vec(&error.to_value())), input.ignore()).await,
+        match timeout(OPENING_PATIENCE, self.open())
+            .await
+            .map_err(late)
+            .flatten()
+        {
+            Ok((events, kubelet)) => {
+                converse(
+                    self.pass_output(events, client),
+                    self.pass_input(input, kubelet),
+                )
+                .await
+            }
+            Err(error) => {
+                converse(
+                    end(client, &json::to_vec(&error.to_value())),
+                    input.ignore(),
+                )
+                .await
+            }
         }
     }
 
     async fn open(&self) -> Result<(Events, WriteHalf<Socket>)> {
         let request = spdy_request(&self.location.path, [KUBELET_PROTOCOL])?;
-        let answer = self.egress.stream(&self.location.route, request, self.patience).await;
-        let answer = answer.map_err(|error| Status::internal(format_args!("error dialing backend: {error}")))?;
+        let answer = self
+            .egress
+            .stream(&self.location.route, request, self.patience)
+            .await;
+        let answer = answer
+            .map_err(|error| Status::internal(format_args!("error dialing backend: {error}")))?;
         if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Err(Status::internal(format!("unable to upgrade connection: {}", text_of(answer).await.trim())));
+            return Err(Status::internal(format!(
+                "unable to upgrade connection: {}",
+                text_of(answer).await.trim()
+            )));
         }
         let socket = TokioIo::new(hyper::upgrade::on(answer).await.map_err(Status::internal)?);
         let (from, mut kubelet) = tokio::io::split(socket);
-        let streams = self.channels.iter().map(|&channel| (stream_of(channel), STREAM_TYPES[usize::from(channel)]));
-        write(&mut kubelet, &spdy::open(streams).map_err(Status::internal)?).await.map_err(Status::internal)?;
+        let streams = self
+            .channels
+            .iter()
+            .map(|&channel| (stream_of(channel), STREAM_TYPES[usize::from(channel)]));
+        write(
+            &mut kubelet,
+            &spdy::open(streams).map_err(Status::internal)?,
+        )
+        .await
+        .map_err(Status::internal)?;
 
         // Data is lost if it is sent before its stream has been accepted.
-        let mut events = Events { from, decoder: Decoder::default(), buffer: BytesMut::new() };
+        let mut events = Events {
+            from,
+            decoder: Decoder::default(),
+            buffer: BytesMut::new(),
+        };
         for _ in &self.channels {
             let Event::Accepted { .. } = events.next().await? else {
                 return Err(Status::internal("the kubelet refused a stream"));
@@ -114,7 +173,10 @@ impl Session {
                     status.extend_from_slice(&bytes);
                 }
                 Ok(Event::Data { stream, bytes }) => {
-                    if let Some(channel) = [STDOUT, STDERR].into_iter().find(|&it| stream_of(it) == stream) {
+                    if let Some(channel) = [STDOUT, STDERR]
+                        .into_iter()
+                        .find(|&it| stream_of(it) == stream)
+                    {
                         client.send(message(channel, &bytes)).await?;
                     }
                 }
@@ -124,19 +186,32 @@ impl Session {
             }
         };
         // Without a status, a client would report success.
-        end(client, &if status.is_empty() { json::to_vec(&cut_short.to_value()) } else { status }).await
+        end(
+            client,
+            &if status.is_empty() {
+                json::to_vec(&cut_short.to_value())
+            } else {
+                status
+            },
+        )
+        .await
     }
 
     async fn pass_input(&self, mut input: Receiver, mut kubelet: WriteHalf<Socket>) {
-        let is_input = |channel: &u8| matches!(*channel, STDIN | RESIZE) && self.channels.contains(channel);
+        let is_input =
+            |channel: &u8| matches!(*channel, STDIN | RESIZE) && self.channels.contains(channel);
         while let Some(message) = input.next().await {
             let mut frames = Vec::new();
             match message {
                 // They keep the runtime from closing a quiet session.
                 Message::Ping(_) => spdy::ping(&mut frames),
                 Message::Binary(_) | Message::Text(_) => match &message.into_data()[..] {
-                    [CLOSE, channel] if is_input(channel) => spdy::finish(stream_of(*channel), &mut frames),
-                    [channel, bytes @ ..] if is_input(channel) => spdy::data(stream_of(*channel), bytes, &mut frames),
+                    [CLOSE, channel] if is_input(channel) => {
+                        spdy::finish(stream_of(*channel), &mut frames)
+                    }
+                    [channel, bytes @ ..] if is_input(channel) => {
+                        spdy::data(stream_of(*channel), bytes, &mut frames)
+                    }
                     _ => {}
                 },
                 _ => {}
@@ -158,11 +233,20 @@ struct Events {
 impl Events {
     async fn next(&mut self) -> Result<Event> {
         loop {
-            if let Some(event) = self.decoder.decode(&mut self.buffer).map_err(Status::internal)? {
+            if let Some(event) = self
+                .decoder
+                .decode(&mut self.buffer)
+                .map_err(Status::internal)?
+            {
                 return Ok(event);
             }
             self.buffer.reserve(READ_BYTES);
-            self.from.read_buf(&mut self.buffer).await.ok().filter(|&count| count > 0).ok_or_else(lost)?;
+            self.from
+                .read_buf(&mut self.buffer)
+                .await
+                .ok()
+                .filter(|&count| count > 0)
+                .ok_or_else(lost)?;
         }
     }
 }

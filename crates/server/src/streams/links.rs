@@ -4,8 +4,7 @@ use std::ops::Range;
 
 /// Nothing in these is a tag.
 const TEXT_HOLDERS: [&str; 4] = ["script", "style", "textarea", "title"];
-const LINKING: &str =
-    "action background cite classid codebase data formaction href icon longdesc manifest poster profile src usemap";
+const LINKING: &str = "action background cite classid codebase data formaction href icon longdesc manifest poster profile src usemap";
 
 pub(super) struct Links<'a> {
     /// The path of the proxy.
@@ -19,7 +18,10 @@ pub(super) struct Links<'a> {
 impl Links<'_> {
     /// `None` for one that is relative or leads elsewhere.
     pub(super) fn rewrite(&self, link: &str) -> Option<String> {
-        let (origin, path) = match ["http://", "https://", "//"].iter().find_map(|start| link.strip_prefix(start)) {
+        let (origin, path) = match ["http://", "https://", "//"]
+            .iter()
+            .find_map(|start| link.strip_prefix(start))
+        {
             None => ("", link),
             Some(rest) => match rest.split_at(rest.find('/')?) {
                 (host, path) if host == self.own => (link.strip_suffix(path)?, path),
@@ -27,8 +29,13 @@ impl Links<'_> {
                 _ => return None,
             },
         };
-        let prefix = if path.starts_with(self.prefix) { "" } else { self.prefix };
-        path.starts_with('/').then(|| format!("{origin}{prefix}{path}"))
+        let prefix = if path.starts_with(self.prefix) {
+            ""
+        } else {
+            self.prefix
+        };
+        path.starts_with('/')
+            .then(|| format!("{origin}{prefix}{path}"))
     }
 
     fn is_behind(&self, host: &str) -> bool {
@@ -42,15 +49,22 @@ impl Links<'_> {
         let mut copied = 0;
         while let Some(tag) = scanner.next_tag() {
             while let Some((name, value)) = scanner.next_attribute() {
-                if LINKING.split(' ').any(|linking| name.eq_ignore_ascii_case(linking.as_bytes()))
-                    && let Some(link) = std::str::from_utf8(&page[value.clone()]).ok().and_then(|it| self.rewrite(it))
+                if LINKING
+                    .split(' ')
+                    .any(|linking| name.eq_ignore_ascii_case(linking.as_bytes()))
+                    && let Some(link) = std::str::from_utf8(&page[value.clone()])
+                        .ok()
+                        .and_then(|it| self.rewrite(it))
                 {
                     out.extend_from_slice(&page[copied..value.start]);
                     out.extend_from_slice(link.as_bytes());
                     copied = value.end;
                 }
             }
-            if let Some(holder) = TEXT_HOLDERS.iter().find(|holder| tag.eq_ignore_ascii_case(holder.as_bytes())) {
+            if let Some(holder) = TEXT_HOLDERS
+                .iter()
+                .find(|holder| tag.eq_ignore_ascii_case(holder.as_bytes()))
+            {
                 scanner.skip_past(&format!("</{holder}"));
             }
         }
@@ -83,7 +97,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_past(&mut self, end: &str) {
-        let found = self.rest().windows(end.len()).position(|text| text.eq_ignore_ascii_case(end.as_bytes()));
+        let found = self
+            .rest()
+            .windows(end.len())
+            .position(|text| text.eq_ignore_ascii_case(end.as_bytes()));
         self.at = found.map_or(self.page.len(), |index| self.at + index + end.len());
     }
 
@@ -113,7 +130,10 @@ impl<'a> Scanner<'a> {
         }
         self.take_while(|byte| byte.is_ascii_whitespace());
         let Some(quote) = [b'"', b'\''].into_iter().find(|&quote| self.eat(quote)) else {
-            return Some((name, self.take_while(|byte| !byte.is_ascii_whitespace() && byte != b'>')));
+            return Some((
+                name,
+                self.take_while(|byte| !byte.is_ascii_whitespace() && byte != b'>'),
+            ));
         };
         let value = self.take_while(|byte| byte != quote);
         self.eat(quote);
@@ -127,7 +147,11 @@ mod tests {
 
     use super::*;
 
-    const LINKS: Links<'_> = Links { prefix: "/p", own: "api:6443", behind: "10.0.0.1:80" };
+    const LINKS: Links<'_> = Links {
+        prefix: "/p",
+        own: "api:6443",
+        behind: "10.0.0.1:80",
+    };
 
     #[test]
     fn only_a_link_to_the_site_itself_changes() {
@@ -150,7 +174,10 @@ mod tests {
     fn a_page_changes_only_in_its_links() {
         let page = r#"<A hidden HREF = "@/a" title="href=/b>">/c</a><img src=@/d/><!-- <a href="/e"> -->
             <script src='@/f'>"<a href='/g'>"</SCRIPT> 1 < 2 <form action="@/"#;
-        assert_eq!(LINKS.rewrite_page(page.replace('@', "").as_bytes()), page.replace('@', "/p").as_bytes());
+        assert_eq!(
+            LINKS.rewrite_page(page.replace('@', "").as_bytes()),
+            page.replace('@', "/p").as_bytes()
+        );
     }
 
     proptest! {

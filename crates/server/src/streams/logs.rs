@@ -26,7 +26,9 @@ const BASE64: &str = "base64.binary.k8s.io";
 impl Server {
     pub(crate) async fn log(&self, call: &Call<'_>, request: &Request<'_>) -> Result<Response> {
         let mut options = request.query.to_object(PodLogOptions::schema())?;
-        PodLogOptions::schema().conform(&mut options).map_err(Status::bad_request)?;
+        PodLogOptions::schema()
+            .conform(&mut options)
+            .map_err(Status::bad_request)?;
         let chunks = match self.config.streams.kubelets.log(call, &options).await? {
             Log::Nowhere => return Ok(response::empty(StatusCode::NO_CONTENT)),
             Log::Simulated(line) => stream::iter([Ok(line.into())]).boxed(),
@@ -34,30 +36,64 @@ impl Server {
         };
         let Some(handshake) = Handshake::of(request)? else {
             let is_endless = PodLogOptions::of(&options).follow().get();
-            let chunks = if is_endless { chunks.take_until(self.stopped()).boxed() } else { chunks };
+            let chunks = if is_endless {
+                chunks.take_until(self.stopped()).boxed()
+            } else {
+                chunks
+            };
             return Ok(response::streamed(200, "text/plain", chunks));
         };
-        let protocol = handshake.protocols.iter().copied().find(|name| [BINARY, BASE64].contains(name));
+        let protocol = handshake
+            .protocols
+            .iter()
+            .copied()
+            .find(|name| [BINARY, BASE64].contains(name));
         if protocol.is_none() && !handshake.protocols.is_empty() {
-            return Err(Status::new(403, "Forbidden", format_args!("a log is sent as {BINARY} or {BASE64}")));
+            return Err(Status::new(
+                403,
+                "Forbidden",
+                format_args!("a log is sent as {BINARY} or {BASE64}"),
+            ));
         }
         let wrap = match protocol {
             Some(BASE64) => |chunk| Message::text(BASE64_STANDARD.encode::<Bytes>(chunk)),
             _ => Message::Binary,
         };
         // An empty message tells a client that it is connected.
-        Ok(self.broadcast(handshake, protocol, stream::iter([Ok(Bytes::new())]).chain(chunks).map_ok(wrap)))
+        Ok(self.broadcast(
+            handshake,
+            protocol,
+            stream::iter([Ok(Bytes::new())]).chain(chunks).map_ok(wrap),
+        ))
     }
 
-    async fn read_log(&self, pod: &str, location: &Location) -> Result<BoxStream<'static, io::Result<Bytes>>> {
+    async fn read_log(
+        &self,
+        pod: &str,
+        location: &Location,
+    ) -> Result<BoxStream<'static, io::Result<Bytes>>> {
         let streams = &self.config.streams;
         let Location { route, path } = location;
-        let request = http::Request::get(path).body(body_of(Empty::new())).map_err(Status::bad_request)?;
-        let failed = |why| Status::unclassified(format_args!("Get \"https://{}{path}\": {why}", route.authority()));
-        let answer = streams.egress.stream(route, request, streams.kubelets.patience).await;
+        let request = http::Request::get(path)
+            .body(body_of(Empty::new()))
+            .map_err(Status::bad_request)?;
+        let failed = |why| {
+            Status::unclassified(format_args!(
+                "Get \"https://{}{path}\": {why}",
+                route.authority()
+            ))
+        };
+        let answer = streams
+            .egress
+            .stream(route, request, streams.kubelets.patience)
+            .await;
         let answer = answer.map_err(|error| failed(error.to_string()))?;
         match answer.status() {
-            code if code.is_success() => Ok(answer.into_body().into_data_stream().map_err(io::Error::other).boxed()),
+            code if code.is_success() => Ok(answer
+                .into_body()
+                .into_data_stream()
+                .map_err(io::Error::other)
+                .boxed()),
             code if code.is_redirection() => Err(failed("redirects forbidden".to_owned())),
             code => Err(refusal(code, pod, text_of(answer).await)),
         }
@@ -68,13 +104,23 @@ fn refusal(code: StatusCode, pod: &str, text: String) -> Status {
     let (reason, message) = match code.as_u16() {
         400 => return Status::bad_request(text),
         500 => return Status::internal(text),
-        401 => ("Unauthorized", "the server has asked for the client to provide credentials"),
+        401 => (
+            "Unauthorized",
+            "the server has asked for the client to provide credentials",
+        ),
         403 => ("Forbidden", text.as_str()),
-        404 => ("NotFound", "the server could not find the requested resource"),
+        404 => (
+            "NotFound",
+            "the server could not find the requested resource",
+        ),
         429 => ("TooManyRequests", text.as_str()),
         503 => ("ServiceUnavailable", text.as_str()),
         _ => ("", text.as_str()),
     };
-    Status::new(code.as_u16(), reason, format_args!("{message} ( pods/log {pod})"))
-        .about(GroupName::new("", "pods/log"), pod)
+    Status::new(
+        code.as_u16(),
+        reason,
+        format_args!("{message} ( pods/log {pod})"),
+    )
+    .about(GroupName::new("", "pods/log"), pod)
 }

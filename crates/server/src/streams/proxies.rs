@@ -53,7 +53,9 @@ impl Server {
         let head = request.head;
         let streams = &self.config.streams;
         if call.access().verb.is_empty() && head.method != Method::OPTIONS {
-            return Err(Status::method_not_allowed("the server does not allow this method on the requested resource"));
+            return Err(Status::method_not_allowed(
+                "the server does not allow this method on the requested resource",
+            ));
         }
         let whole = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let (prefix, tail) = split(&whole, if call.namespace().is_empty() { 5 } else { 7 });
@@ -68,25 +70,51 @@ impl Server {
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
         if tail.is_empty() && !is_upgrade && matches!(head.method, Method::GET | Method::HEAD) {
             let mut response = response::empty(StatusCode::MOVED_PERMANENTLY);
-            response.headers_mut().insert(LOCATION, header_value(format!("{prefix}/{query}"))?);
+            response
+                .headers_mut()
+                .insert(LOCATION, header_value(format!("{prefix}/{query}"))?);
             return Ok(response);
         }
         let path = escape(&resolve_dots(tail));
-        let forwarded = (HeaderName::from_static("x-forwarded-uri"), header_value(format!("{prefix}{path}"))?);
+        let forwarded = (
+            HeaderName::from_static("x-forwarded-uri"),
+            header_value(format!("{prefix}{path}"))?,
+        );
         let path = &format!("{path}{query}");
         let headers = HeaderMap::from_iter([forwarded]);
-        let target = Target { egress: &streams.egress, route: &route, path, headers, patience: PATIENCE };
+        let target = Target {
+            egress: &streams.egress,
+            route: &route,
+            path,
+            headers,
+            patience: PATIENCE,
+        };
         let response = self.forward(request, payload, target).await?;
 
-        let own = head.uri.authority().map_or(request.header(HOST), |authority| authority.as_str());
-        adapt(response, &Links { prefix: &prefix, own, behind: &route.authority() }).await
+        let own = head
+            .uri
+            .authority()
+            .map_or(request.header(HOST), |authority| authority.as_str());
+        adapt(
+            response,
+            &Links {
+                prefix: &prefix,
+                own,
+                behind: &route.authority(),
+            },
+        )
+        .await
     }
 }
 
 /// The first `count` segments of a path, and what follows them.
 fn split(path: &str, count: usize) -> (String, &str) {
     let path = path.trim_start_matches('/');
-    let (prefix, tail) = path.split_at(path.match_indices('/').nth(count - 1).map_or(path.len(), |(index, _)| index));
+    let (prefix, tail) = path.split_at(
+        path.match_indices('/')
+            .nth(count - 1)
+            .map_or(path.len(), |(index, _)| index),
+    );
     (format!("/{prefix}"), tail)
 }
 
@@ -117,12 +145,20 @@ async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
     for name in CROSS_ORIGIN {
         headers.remove(name);
     }
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let text = |name| {
+        headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
+    };
     if let Some(location) = links.rewrite(text(LOCATION)) {
         headers.insert(LOCATION, header_value(location)?);
         return Ok(response);
     }
-    match (Clause::parse(text(CONTENT_TYPE)).media_type, text(CONTENT_ENCODING)) {
+    match (
+        Clause::parse(text(CONTENT_TYPE)).media_type,
+        text(CONTENT_ENCODING),
+    ) {
         ("text/html", coding @ ("" | "gzip")) if !headers.contains_key(header::CONTENT_RANGE) => {
             let is_compressed = coding == "gzip";
             rewrite_page(response, is_compressed, links).await
@@ -131,24 +167,39 @@ async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
     }
 }
 
-async fn rewrite_page(response: Response, is_compressed: bool, links: &Links<'_>) -> Result<Response> {
+async fn rewrite_page(
+    response: Response,
+    is_compressed: bool,
+    links: &Links<'_>,
+) -> Result<Response> {
     let (mut head, mut body) = response.into_parts();
     let mut read = Vec::new();
     while read.len() <= MAX_PAGE_BYTES
         && let Some(frame) = body.frame().await
     {
-        read.extend(frame.map_err(Status::unavailable)?.into_data().unwrap_or_default());
+        read.extend(
+            frame
+                .map_err(Status::unavailable)?
+                .into_data()
+                .unwrap_or_default(),
+        );
     }
     let mut inflated = Vec::new();
-    let is_whole =
-        !is_compressed || GzDecoder::new(&*read).take(MAX_PAGE_BYTES as u64 + 1).read_to_end(&mut inflated).is_ok();
+    let is_whole = !is_compressed
+        || GzDecoder::new(&*read)
+            .take(MAX_PAGE_BYTES as u64 + 1)
+            .read_to_end(&mut inflated)
+            .is_ok();
     if is_whole && (1..=MAX_PAGE_BYTES).contains(&read.len().max(inflated.len())) {
         read = links.rewrite_page(if is_compressed { &inflated } else { &read });
         head.headers.remove(CONTENT_ENCODING);
         head.headers.insert(CONTENT_LENGTH, read.len().into());
     }
     let rest = BodyStream::new(body).map(|frame| frame.map_err(io::Error::other));
-    Ok(response::relayed(head, stream::iter([Ok(Frame::data(Bytes::from(read)))]).chain(rest)))
+    Ok(response::relayed(
+        head,
+        stream::iter([Ok(Frame::data(Bytes::from(read)))]).chain(rest),
+    ))
 }
 
 #[cfg(test)]
@@ -162,7 +213,11 @@ mod tests {
             ("/api/v1/nodes/n/proxy/", "/", "/"),
             ("//api/v1/nodes/n/proxy/a//b/", "/a//b/", "/a/b/"),
             ("/api/v1/nodes/n/proxy/a/../../../b", "/a/../../../b", "/b"),
-            ("/api/v1/nodes/n/proxy/a b?%\r\né", "/a b?%\r\né", "/a%20b%3F%25%0D%0A%C3%A9"),
+            (
+                "/api/v1/nodes/n/proxy/a b?%\r\né",
+                "/a b?%\r\né",
+                "/a%20b%3F%25%0D%0A%C3%A9",
+            ),
         ] {
             assert_eq!(split(whole, 5).1, tail);
             assert_eq!(escape(&resolve_dots(tail)), sent);

@@ -65,22 +65,35 @@ impl Decoder {
     pub(crate) fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Event>, Malformed> {
         loop {
             match self.current.take() {
-                Some(DataFrame { stream, left: 0, is_last: true }) => return Ok(Some(Event::Ended { stream })),
+                Some(DataFrame {
+                    stream,
+                    left: 0,
+                    is_last: true,
+                }) => return Ok(Some(Event::Ended { stream })),
                 Some(DataFrame { left: 0, .. }) | None => {}
                 Some(frame) => {
                     let stream = frame.stream;
                     let bytes = input.split_to(frame.left.min(input.len())).freeze();
-                    self.current = Some(DataFrame { left: frame.left - bytes.len(), ..frame });
+                    self.current = Some(DataFrame {
+                        left: frame.left - bytes.len(),
+                        ..frame
+                    });
                     return Ok((!bytes.is_empty()).then_some(Event::Data { stream, bytes }));
                 }
             }
-            let Some(mut header) = input.get(..HEADER_BYTES) else { return Ok(None) };
+            let Some(mut header) = input.get(..HEADER_BYTES) else {
+                return Ok(None);
+            };
             let first = header.get_u32();
             let flags = header.get_u8();
             let length = header.get_uint(3) as usize;
             if first <= STREAM_MASK {
                 input.advance(HEADER_BYTES);
-                self.current = Some(DataFrame { stream: first, left: length, is_last: flags & FIN != 0 });
+                self.current = Some(DataFrame {
+                    stream: first,
+                    left: length,
+                    is_last: flags & FIN != 0,
+                });
                 continue;
             }
             if (first >> 16) as u16 != CONTROL {
@@ -90,12 +103,18 @@ impl Decoder {
             if !(4..=MAX_CONTROL_BYTES).contains(&length) {
                 return Err(Malformed::ControlSize(length));
             }
-            let Some(mut body) = input.get(HEADER_BYTES..HEADER_BYTES + length) else { return Ok(None) };
+            let Some(mut body) = input.get(HEADER_BYTES..HEADER_BYTES + length) else {
+                return Ok(None);
+            };
             let stream = body.get_u32() & STREAM_MASK;
             input.advance(HEADER_BYTES + length);
             match first as u16 {
                 SYN_REPLY => {
-                    self.current = Some(DataFrame { stream, left: 0, is_last: flags & FIN != 0 });
+                    self.current = Some(DataFrame {
+                        stream,
+                        left: 0,
+                        is_last: flags & FIN != 0,
+                    });
                     return Ok(Some(Event::Accepted { stream }));
                 }
                 RST_STREAM => return Ok(Some(Event::Ended { stream })),
@@ -107,7 +126,9 @@ impl Decoder {
 }
 
 /// Opens all the streams of a connection, each with its `streamtype`. Their numbers must be odd, and rise.
-pub(crate) fn open<'a>(streams: impl IntoIterator<Item = (u32, &'a str)>) -> Result<Vec<u8>, flate2::CompressError> {
+pub(crate) fn open<'a>(
+    streams: impl IntoIterator<Item = (u32, &'a str)>,
+) -> Result<Vec<u8>, flate2::CompressError> {
     // All headers are one zlib stream. Its reader takes one that does not ask for SPDY's dictionary.
     let mut zlib = Compress::new(Compression::none(), true);
     let mut out = Vec::new();

@@ -18,7 +18,11 @@ const READ_BYTES: usize = 32 << 10;
 
 /// What the client offers to speak over SPDY.
 fn inner_protocols<'a>(handshake: &Handshake<'a>) -> impl Iterator<Item = &'a str> {
-    handshake.protocols.iter().filter_map(|name| name.strip_prefix(PREFIX)).filter(|name| name.ends_with(".k8s.io"))
+    handshake
+        .protocols
+        .iter()
+        .filter_map(|name| name.strip_prefix(PREFIX))
+        .filter(|name| name.ends_with(".k8s.io"))
 }
 
 pub(super) fn is_offered(handshake: &Handshake<'_>) -> bool {
@@ -26,37 +30,52 @@ pub(super) fn is_offered(handshake: &Handshake<'_>) -> bool {
 }
 
 impl Server {
-    pub(super) async fn tunnel(&self, handshake: Handshake<'_>, location: Location) -> Result<Response> {
+    pub(super) async fn tunnel(
+        &self,
+        handshake: Handshake<'_>,
+        location: Location,
+    ) -> Result<Response> {
         let streams = &self.config.streams;
         let request = spdy_request(&location.path, inner_protocols(&handshake))?;
-        let answer = streams.egress.stream(&location.route, request, streams.kubelets.patience);
+        let answer = streams
+            .egress
+            .stream(&location.route, request, streams.kubelets.patience);
         let answer = answer.await.map_err(failed_dial)?;
         match answer.status() {
             StatusCode::SWITCHING_PROTOCOLS => {}
             code if code.as_u16() < 400 => return Err(not_switched(code)),
             _ => return Ok(relay(answer, self.stopped())),
         }
-        let agreed = answer.headers().get(STREAM_PROTOCOL).and_then(|name| name.to_str().ok());
+        let agreed = answer
+            .headers()
+            .get(STREAM_PROTOCOL)
+            .and_then(|name| name.to_str().ok());
         let agreed = agreed.map(|name| format!("{PREFIX}{name}"));
         let kubelet = TokioIo::new(hyper::upgrade::on(answer).await.map_err(Status::internal)?);
         let (mut from_kubelet, mut to_kubelet) = tokio::io::split(kubelet);
-        Ok(self.accept(handshake, agreed.as_deref(), |mut client, mut input| {
-            let speaking = async move {
-                let mut buffer = BytesMut::with_capacity(READ_BYTES);
-                while let Ok(1..) = from_kubelet.read_buf(&mut buffer).await {
-                    client.send(Message::Binary(buffer.split().freeze())).await?;
-                    buffer.reserve(READ_BYTES);
-                }
-                client.close().await
-            };
-            let listening = async move {
-                while let Some(message) = input.next().await {
-                    if message.is_binary() && write(&mut to_kubelet, &message.into_data()).await.is_err() {
-                        return input.ignore().await;
+        Ok(
+            self.accept(handshake, agreed.as_deref(), |mut client, mut input| {
+                let speaking = async move {
+                    let mut buffer = BytesMut::with_capacity(READ_BYTES);
+                    while let Ok(1..) = from_kubelet.read_buf(&mut buffer).await {
+                        client
+                            .send(Message::Binary(buffer.split().freeze()))
+                            .await?;
+                        buffer.reserve(READ_BYTES);
                     }
-                }
-            };
-            converse(speaking, listening)
-        }))
+                    client.close().await
+                };
+                let listening = async move {
+                    while let Some(message) = input.next().await {
+                        if message.is_binary()
+                            && write(&mut to_kubelet, &message.into_data()).await.is_err()
+                        {
+                            return input.ignore().await;
+                        }
+                    }
+                };
+                converse(speaking, listening)
+            }),
+        )
     }
 }

@@ -10,7 +10,9 @@ use crate::fleet::is_reported_by_kubelet;
 /// Why the pod's status must stay as it is. The tree must have its managers.
 pub(super) fn refusal(tree: &Value, is_beside_real_nodes: bool) -> Option<&'static str> {
     if is_reported_by_kubelet(tree) {
-        return Some("A real kubelet has run this pod, so the simulated node of the same name leaves it alone");
+        return Some(
+            "A real kubelet has run this pod, so the simulated node of the same name leaves it alone",
+        );
     }
     let pod = Pod::of(tree);
     if !is_beside_real_nodes || asks_for_simulation(pod.spec()) || names_its_node(tree) {
@@ -21,7 +23,9 @@ pub(super) fn refusal(tree: &Value, is_beside_real_nodes: bool) -> Option<&'stat
     if is_serving || pod.metadata().deletion_timestamp().is_set() {
         return None;
     }
-    Some("The cluster has real nodes, and this pod did not ask for a simulated one; delete it to have it placed again")
+    Some(
+        "The cluster has real nodes, and this pod did not ask for a simulated one; delete it to have it placed again",
+    )
 }
 
 /// Whether its author set `spec.nodeName`. A binding leaves that field without a manager.

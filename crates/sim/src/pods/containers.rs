@@ -46,7 +46,13 @@ impl<'a> Process<'a> {
             },
             View::to_value,
         );
-        Self { role, status, spec, pod, script }
+        Self {
+            role,
+            status,
+            spec,
+            pod,
+            script,
+        }
     }
 
     pub(super) fn view(&self) -> ContainerStatus<'_> {
@@ -67,7 +73,13 @@ impl<'a> Process<'a> {
 
     /// Its exit code, once it has ended for good.
     pub(super) fn outcome(&self) -> Option<i64> {
-        let code = self.view().state().terminated().present()?.exit_code().get();
+        let code = self
+            .view()
+            .state()
+            .terminated()
+            .present()?
+            .exit_code()
+            .get();
         let restarts = match (self.role, Pod::of(self.pod).spec().restart_policy().get()) {
             (Role::Sidecar, _) | (Role::Main, "Always") => true,
             (Role::Ephemeral, _) | (_, "Never") => false,
@@ -78,31 +90,54 @@ impl<'a> Process<'a> {
 
     /// Whether the containers after this init container may start.
     pub(super) fn lets_others_start(&self) -> bool {
-        if self.role == Role::Sidecar { self.view().started().get() } else { self.outcome() == Some(0) }
+        if self.role == Role::Sidecar {
+            self.view().started().get()
+        } else {
+            self.outcome() == Some(0)
+        }
     }
 
     pub(super) fn advance(&mut self, needs: &Needs, step: &mut Step) {
         let state = self.view().state();
-        if let Some(since) = state.running().present().map(|running| running.started_at().opt()) {
+        if let Some(since) = state
+            .running()
+            .present()
+            .map(|running| running.started_at().opt())
+        {
             self.keep_running(since, step);
         } else if !state.terminated().is_set() {
             self.try_to_start(needs, step);
         } else if self.outcome().is_none() {
-            let message = format!("back-off {}s restarting failed container={}", self.backoff(), self.name());
-            step.warnings.push(("BackOff", format!("Back-off restarting failed container {}", self.name())));
+            let message = format!(
+                "back-off {}s restarting failed container={}",
+                self.backoff(),
+                self.name()
+            );
+            step.warnings.push((
+                "BackOff",
+                format!("Back-off restarting failed container {}", self.name()),
+            ));
             self.await_restart("CrashLoopBackOff", &message);
         }
     }
 
     fn is_scripted(&self) -> bool {
         let named = &self.script.containers;
-        if named.is_empty() { self.role == Role::Main } else { named.iter().any(|name| name == self.name()) }
+        if named.is_empty() {
+            self.role == Role::Main
+        } else {
+            named.iter().any(|name| name == self.name())
+        }
     }
 
     /// After how many seconds it exits by itself, and with which code.
     fn exit(&self) -> Option<(i64, i64)> {
         let unscripted = Script::default();
-        let script = if self.is_scripted() { self.script } else { &unscripted };
+        let script = if self.is_scripted() {
+            self.script
+        } else {
+            &unscripted
+        };
         let code = script.exit_code.or(script.crash_loop.then_some(1));
         match script.run_time {
             Some(RunTime::Forever) => None,
@@ -113,7 +148,8 @@ impl<'a> Process<'a> {
 
     /// Whether it is meant to end, unlike a server.
     fn is_task(&self) -> bool {
-        self.role == Role::Init || (self.role == Role::Main && Pod::of(self.pod).spec().restart_policy() != "Always")
+        self.role == Role::Init
+            || (self.role == Role::Main && Pod::of(self.pod).spec().restart_policy() != "Always")
     }
 
     fn backoff(&self) -> i64 {
@@ -127,11 +163,21 @@ impl<'a> Process<'a> {
         if reason == "CrashLoopBackOff" && !step.has_passed(last_exit, self.backoff()) {
             return;
         }
-        if self.script.missing_images.iter().any(|missing| missing == "*" || missing == image) {
+        if self
+            .script
+            .missing_images
+            .iter()
+            .any(|missing| missing == "*" || missing == image)
+        {
             if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
-                return self.wait("ImagePullBackOff", &format!("Back-off pulling image {image:?}"));
+                return self.wait(
+                    "ImagePullBackOff",
+                    &format!("Back-off pulling image {image:?}"),
+                );
             }
-            let message = format!("Failed to pull image {image:?}: the pod's annotations say that it is missing");
+            let message = format!(
+                "Failed to pull image {image:?}: the pod's annotations say that it is missing"
+            );
             self.wait("ErrImagePull", &message);
             return step.warnings.push(("Failed", message));
         }
@@ -144,7 +190,10 @@ impl<'a> Process<'a> {
         let id = format!("simulated://{}-{}-{restarts}", self.pod.uid(), self.name());
         let is_ready = !self.spec.readiness_probe().is_set() && self.passes_probes();
         let mut status = self.edit();
-        status.state().raw().clone_from(&value!({"running": {"startedAt": (step.now)}}));
+        status
+            .state()
+            .raw()
+            .clone_from(&value!({"running": {"startedAt": (step.now)}}));
         status.restart_count().set(restarts);
         status.container_id().set(id);
         status.image().set(image);
@@ -152,12 +201,15 @@ impl<'a> Process<'a> {
         status.started().set(true);
         status.ready().set(is_ready);
         self.report_resources();
-        step.notes.push(("Started", format!("Started container {}", self.name())));
+        step.notes
+            .push(("Started", format!("Started container {}", self.name())));
     }
 
     /// One that is about to crash never gets as far.
     fn passes_probes(&self) -> bool {
-        let is_doomed = self.exit().is_some_and(|(seconds, code)| seconds == 0 && (code != 0 || !self.is_task()));
+        let is_doomed = self
+            .exit()
+            .is_some_and(|(seconds, code)| seconds == 0 && (code != 0 || !self.is_task()));
         matches!(self.role, Role::Main | Role::Sidecar)
             && !is_doomed
             && !(self.script.never_ready && self.is_scripted())
@@ -165,10 +217,19 @@ impl<'a> Process<'a> {
 
     fn keep_running(&mut self, since: Option<Time>, step: &mut Step) {
         if !self.view().image().same(self.spec.image()) {
-            step.notes.push(("Killing", format!("Container {} definition changed, will be restarted", self.name())));
+            step.notes.push((
+                "Killing",
+                format!(
+                    "Container {} definition changed, will be restarted",
+                    self.name()
+                ),
+            ));
             self.terminate(0, step.now);
             self.await_restart("ContainerCreating", "");
-        } else if let Some((_, code)) = self.exit().filter(|&(seconds, _)| step.has_passed(since, seconds)) {
+        } else if let Some((_, code)) = self
+            .exit()
+            .filter(|&(seconds, _)| step.has_passed(since, seconds))
+        {
             self.terminate(code, step.now);
         } else {
             let is_ready = self.passes_probes();
@@ -180,15 +241,26 @@ impl<'a> Process<'a> {
     /// A resize takes effect at once.
     fn report_resources(&mut self) {
         let resources = self.spec.resources();
-        self.edit().allocated_resources().copy_from(resources.requests());
-        self.edit().resources().edit().requests().copy_from(resources.requests());
-        self.edit().resources().edit().limits().copy_from(resources.limits());
+        self.edit()
+            .allocated_resources()
+            .copy_from(resources.requests());
+        self.edit()
+            .resources()
+            .edit()
+            .requests()
+            .copy_from(resources.requests());
+        self.edit()
+            .resources()
+            .edit()
+            .limits()
+            .copy_from(resources.limits());
     }
 
     /// A server shuts down cleanly when it is asked to. A task is cut short.
     pub(super) fn stop(&mut self, is_killed: bool, step: &mut Step) {
         if self.view().state().running().is_set() {
-            step.notes.push(("Killing", format!("Stopping container {}", self.name())));
+            step.notes
+                .push(("Killing", format!("Stopping container {}", self.name())));
             self.terminate(
                 if is_killed {
                     137

@@ -37,7 +37,9 @@ impl Step {
     /// If the time has not passed, the pod is woken when it has.
     pub(super) fn has_passed(&mut self, since: Option<Time>, seconds: i64) -> bool {
         // A stored time has lost its fraction, so only one more second is surely enough.
-        let due = since.filter(|_| seconds > 0).map(|since| since.plus_seconds(seconds.saturating_add(1)));
+        let due = since
+            .filter(|_| seconds > 0)
+            .map(|since| since.plus_seconds(seconds.saturating_add(1)));
         let pending = due.filter(|&due| due > self.now);
         self.wake = self.wake.into_iter().chain(pending).min();
         pending.is_none()
@@ -46,16 +48,37 @@ impl Step {
 
 /// For a pod that has not ended.
 pub(super) fn advance(found: &Value, script: &Script, host: &Host<'_>, now: Time) -> (Value, Step) {
-    let mut step = Step { now, wake: None, is_blocked: false, notes: Vec::new(), warnings: Vec::new() };
+    let mut step = Step {
+        now,
+        wake: None,
+        is_blocked: false,
+        notes: Vec::new(),
+        warnings: Vec::new(),
+    };
     let view = Pod::of(found);
     let mut pod = found.clone();
     let spec = view.spec();
     let since = view.status().start_time().opt();
-    let init = spec.init_containers().iter().map(|it| (it, if is_sidecar(it) { Role::Sidecar } else { Role::Init }));
+    let init = spec.init_containers().iter().map(|it| {
+        (
+            it,
+            if is_sidecar(it) {
+                Role::Sidecar
+            } else {
+                Role::Init
+            },
+        )
+    });
     let main = spec.containers().iter().map(|it| (it, Role::Main));
-    let ephemeral = spec.ephemeral_containers().iter().map(|it| (it.cast(), Role::Ephemeral));
-    let mut all: Vec<_> =
-        init.chain(main).chain(ephemeral).map(|(spec, role)| Process::new(found, script, spec, role)).collect();
+    let ephemeral = spec
+        .ephemeral_containers()
+        .iter()
+        .map(|it| (it.cast(), Role::Ephemeral));
+    let mut all: Vec<_> = init
+        .chain(main)
+        .chain(ephemeral)
+        .map(|(spec, role)| Process::new(found, script, spec, role))
+        .collect();
 
     let mut has_sandbox = conditions::holds(found, SANDBOX);
     let deadline = spec.active_deadline_seconds().opt();
@@ -70,7 +93,8 @@ pub(super) fn advance(found: &Value, script: &Script, host: &Host<'_>, now: Time
         "Failed"
     } else {
         // The first step only accepts the pod.
-        has_sandbox = has_sandbox || (since.is_some() && prepare(&mut pod, script, host, &mut step));
+        has_sandbox =
+            has_sandbox || (since.is_some() && prepare(&mut pod, script, host, &mut step));
         if has_sandbox {
             run(&mut all, host.needs, &mut step);
         }
@@ -92,15 +116,23 @@ pub(super) fn advance(found: &Value, script: &Script, host: &Host<'_>, now: Time
 fn prepare(pod: &mut Value, script: &Script, host: &Host<'_>, step: &mut Step) -> bool {
     let failures = host.needs.unmountable(pod);
     step.is_blocked = !failures.is_empty();
-    step.warnings.extend(failures.into_iter().map(|why| ("FailedMount", why)));
-    if step.is_blocked || !step.has_passed(Pod::of(pod).status().start_time().opt(), script.start_delay) {
+    step.warnings
+        .extend(failures.into_iter().map(|why| ("FailedMount", why)));
+    if step.is_blocked
+        || !step.has_passed(Pod::of(pod).status().start_time().opt(), script.start_delay)
+    {
         return false;
     }
     let own = || Some(host.machine.addresses.clone()).filter(|addresses| !addresses.is_empty());
-    let Some(addresses) = (if Pod::of(pod).spec().host_network().get() { own() } else { (host.take_addresses)() })
-    else {
-        step.warnings
-            .push(("FailedCreatePodSandBox", "The node's podCIDR is unset, or has no free address".to_owned()));
+    let Some(addresses) = (if Pod::of(pod).spec().host_network().get() {
+        own()
+    } else {
+        (host.take_addresses)()
+    }) else {
+        step.warnings.push((
+            "FailedCreatePodSandBox",
+            "The node's podCIDR is unset, or has no free address".to_owned(),
+        ));
         return step.has_passed(Some(step.now), NETWORK_RETRY_SECONDS);
     };
     let mut pod = PodMut::of(pod);
@@ -116,7 +148,8 @@ fn run(all: &mut [Process<'_>], needs: &Needs, step: &mut Step) {
         if !is_held_up || process.has_run() || process.role == Role::Ephemeral {
             process.advance(needs, step);
         }
-        is_held_up |= matches!(process.role, Role::Init | Role::Sidecar) && !process.lets_others_start();
+        is_held_up |=
+            matches!(process.role, Role::Init | Role::Sidecar) && !process.lets_others_start();
     }
 }
 
@@ -126,7 +159,11 @@ fn phase(all: &[Process<'_>]) -> &'static str {
     if with(Role::Init).any(has_failed) {
         "Failed"
     } else if with(Role::Main).all(|process| process.outcome().is_some()) {
-        if with(Role::Main).any(has_failed) { "Failed" } else { "Succeeded" }
+        if with(Role::Main).any(has_failed) {
+            "Failed"
+        } else {
+            "Succeeded"
+        }
     } else if with(Role::Main).all(Process::has_run) {
         "Running"
     } else {
@@ -135,45 +172,118 @@ fn phase(all: &[Process<'_>]) -> &'static str {
 }
 
 /// Containers take their time to stop, and are killed when the grace period ends.
-fn shut_down(pod: Pod<'_>, script: &Script, all: &mut [Process<'_>], step: &mut Step) -> &'static str {
+fn shut_down(
+    pod: Pod<'_>,
+    script: &Script,
+    all: &mut [Process<'_>],
+    step: &mut Step,
+) -> &'static str {
     let grace = pod.metadata().deletion_grace_period_seconds().get();
-    let asked = pod.metadata().deletion_timestamp().opt().map(|deadline| deadline.plus_seconds(-grace));
-    let is_running = all.iter().any(|process| process.view().state().running().is_set());
+    let asked = pod
+        .metadata()
+        .deletion_timestamp()
+        .opt()
+        .map(|deadline| deadline.plus_seconds(-grace));
+    let is_running = all
+        .iter()
+        .any(|process| process.view().state().running().is_set());
     if is_running && !step.has_passed(asked, script.stop_delay.min(grace)) {
-        return if pod.status().phase() == "Running" { "Running" } else { "Pending" };
+        return if pod.status().phase() == "Running" {
+            "Running"
+        } else {
+            "Pending"
+        };
     }
     for process in all.iter_mut() {
         process.stop(script.stop_delay > grace || grace == 0, step);
     }
-    let mut ends = all.iter().filter(|process| process.role == Role::Main).map(|main| main.view().state().terminated());
-    if ends.all(|end| end.is_set() && end.exit_code().get() == 0) { "Succeeded" } else { "Failed" }
+    let mut ends = all
+        .iter()
+        .filter(|process| process.role == Role::Main)
+        .map(|main| main.view().state().terminated());
+    if ends.all(|end| end.is_set() && end.exit_code().get() == 0) {
+        "Succeeded"
+    } else {
+        "Failed"
+    }
 }
 
-fn report_conditions(pod: &mut Value, all: &[Process<'_>], phase: &str, machine: &Machine, now: Time) {
+fn report_conditions(
+    pod: &mut Value,
+    all: &[Process<'_>],
+    phase: &str,
+    machine: &Machine,
+    now: Time,
+) {
     let names = |wanted: &dyn Fn(&Process<'_>) -> bool| {
-        all.iter().filter(|process| wanted(process)).map(Process::name).collect::<Vec<_>>().join(" ")
+        all.iter()
+            .filter(|process| wanted(process))
+            .map(Process::name)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    let incomplete = names(&|it| matches!(it.role, Role::Init | Role::Sidecar) && !it.lets_others_start());
-    let unready = names(&|it| matches!(it.role, Role::Main | Role::Sidecar) && !it.view().ready().get());
-    let gates = Pod::of(pod).spec().readiness_gates().iter().map(|gate| gate.condition_type().get());
-    let closed = gates.filter(|gate| !conditions::holds(pod, gate)).collect::<Vec<_>>().join(" ");
+    let incomplete =
+        names(&|it| matches!(it.role, Role::Init | Role::Sidecar) && !it.lets_others_start());
+    let unready =
+        names(&|it| matches!(it.role, Role::Main | Role::Sidecar) && !it.view().ready().get());
+    let gates = Pod::of(pod)
+        .spec()
+        .readiness_gates()
+        .iter()
+        .map(|gate| gate.condition_type().get());
+    let closed = gates
+        .filter(|gate| !conditions::holds(pod, gate))
+        .collect::<Vec<_>>()
+        .join(" ");
 
-    if incomplete.is_empty() || all.iter().any(|process| process.role == Role::Main && process.has_run()) {
-        set_condition(pod, "Initialized", true, if phase == "Succeeded" { "PodCompleted" } else { "" }, "", now);
+    if incomplete.is_empty()
+        || all
+            .iter()
+            .any(|process| process.role == Role::Main && process.has_run())
+    {
+        set_condition(
+            pod,
+            "Initialized",
+            true,
+            if phase == "Succeeded" {
+                "PodCompleted"
+            } else {
+                ""
+            },
+            "",
+            now,
+        );
     } else {
         let message = format!("containers with incomplete status: [{incomplete}]");
-        set_condition(pod, "Initialized", false, "ContainersNotInitialized", &message, now);
+        set_condition(
+            pod,
+            "Initialized",
+            false,
+            "ContainersNotInitialized",
+            &message,
+            now,
+        );
     }
     let containers = match phase {
         "Succeeded" => Some(("PodCompleted", String::new())),
         "Failed" => Some(("PodFailed", String::new())),
         _ if unready.is_empty() => None,
-        _ => Some(("ContainersNotReady", format!("containers with unready status: [{unready}]"))),
+        _ => Some((
+            "ContainersNotReady",
+            format!("containers with unready status: [{unready}]"),
+        )),
     };
-    let gates =
-        (!closed.is_empty()).then(|| ("ReadinessGatesNotReady", format!("gates that are not True: [{closed}]")));
+    let gates = (!closed.is_empty()).then(|| {
+        (
+            "ReadinessGatesNotReady",
+            format!("gates that are not True: [{closed}]"),
+        )
+    });
     let node = (machine.is_ready != Some(true)).then(|| ("", String::new()));
-    for (kind, obstacle) in [("Ready", containers.clone().or(gates).or(node)), ("ContainersReady", containers)] {
+    for (kind, obstacle) in [
+        ("Ready", containers.clone().or(gates).or(node)),
+        ("ContainersReady", containers),
+    ] {
         let holds = obstacle.is_none();
         let (reason, message) = obstacle.unwrap_or_default();
         set_condition(pod, kind, holds, reason, &message, now);
@@ -182,11 +292,21 @@ fn report_conditions(pod: &mut Value, all: &[Process<'_>], phase: &str, machine:
 }
 
 fn set_condition(pod: &mut Value, kind: &str, holds: bool, reason: &str, message: &str, now: Time) {
-    Condition { kind, holds, reason, message }.set(pod, now);
+    Condition {
+        kind,
+        holds,
+        reason,
+        message,
+    }
+    .set(pod, now);
     let generation = Pod::of(pod).metadata().generation().get();
     let mut pod = PodMut::of(pod);
     let mut status = pod.status();
-    for mut condition in status.conditions().iter().filter(|condition| condition.view().r#type() == kind) {
+    for mut condition in status
+        .conditions()
+        .iter()
+        .filter(|condition| condition.view().r#type() == kind)
+    {
         condition.observed_generation().set(generation);
     }
 }
@@ -203,14 +323,25 @@ fn report(pod: &mut Value, all: Vec<Process<'_>>, phase: &str, machine: &Machine
         status.host_ips().set(listed(&machine.addresses));
     }
     let of = |roles: &[Role]| {
-        let statuses: Vec<_> = all.iter().filter(|it| roles.contains(&it.role)).map(|it| &it.status).collect();
+        let statuses: Vec<_> = all
+            .iter()
+            .filter(|it| roles.contains(&it.role))
+            .map(|it| &it.status)
+            .collect();
         (!statuses.is_empty()).then(|| statuses.into())
     };
-    status.init_container_statuses().set_raw(of(&[Role::Init, Role::Sidecar]));
+    status
+        .init_container_statuses()
+        .set_raw(of(&[Role::Init, Role::Sidecar]));
     status.container_statuses().set_raw(of(&[Role::Main]));
-    status.ephemeral_container_statuses().set_raw(of(&[Role::Ephemeral]));
+    status
+        .ephemeral_container_statuses()
+        .set_raw(of(&[Role::Ephemeral]));
 }
 
 fn listed(addresses: &[Str]) -> Value {
-    addresses.iter().map(|address| value!({"ip": address})).collect()
+    addresses
+        .iter()
+        .map(|address| value!({"ip": address}))
+        .collect()
 }

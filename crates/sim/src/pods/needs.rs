@@ -5,8 +5,8 @@ use skeg_client::resources::{CONFIG_MAPS, SECRETS, VOLUME_CLAIMS};
 use skeg_object::Value;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector, ConfigMapProjection, Container, PersistentVolumeClaim, Pod,
-    Volume,
+    ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector, ConfigMapProjection, Container,
+    PersistentVolumeClaim, Pod, Volume,
 };
 
 use crate::Simulator;
@@ -34,11 +34,19 @@ impl Needs {
             objects: simulator.informer(resource),
             is_presumed: simulator.cannot_see(resource),
         });
-        Self { config_maps, secrets, claims: simulator.informer(VOLUME_CLAIMS) }
+        Self {
+            config_maps,
+            secrets,
+            claims: simulator.informer(VOLUME_CLAIMS),
+        }
     }
 
     pub(super) fn informers(&self) -> [&Informer; 3] {
-        [&self.config_maps.objects, &self.secrets.objects, &self.claims]
+        [
+            &self.config_maps.objects,
+            &self.secrets.objects,
+            &self.claims,
+        ]
     }
 
     /// Why each volume that a container uses cannot be mounted.
@@ -47,12 +55,17 @@ impl Needs {
         let is_used = |volume: &Volume<'_>| {
             skeg_kinds::core::pod::all_containers(spec).any(|container| {
                 let mounts = container.volume_mounts().iter().map(|mount| mount.name());
-                mounts.chain(container.volume_devices().iter().map(|it| it.name())).any(|it| it.same(volume.name()))
+                mounts
+                    .chain(container.volume_devices().iter().map(|it| it.name()))
+                    .any(|it| it.same(volume.name()))
             })
         };
         let failures = spec.volumes().iter().filter(is_used).filter_map(|volume| {
             let why = self.mount(pod, volume).err()?;
-            Some(format!("MountVolume.SetUp failed for volume {:?} : {why}", volume.name().get()))
+            Some(format!(
+                "MountVolume.SetUp failed for volume {:?} : {why}",
+                volume.name().get()
+            ))
         });
         failures.collect()
     }
@@ -60,31 +73,58 @@ impl Needs {
     fn mount(&self, pod: &Value, volume: Volume<'_>) -> Checked {
         let namespace = pod.namespace();
         let config_map = volume.config_map();
-        self.config_maps.mount(namespace, config_map.name().get(), config_map.cast())?;
-        self.secrets.mount(namespace, volume.secret().secret_name().get(), volume.secret().cast())?;
+        self.config_maps
+            .mount(namespace, config_map.name().get(), config_map.cast())?;
+        self.secrets.mount(
+            namespace,
+            volume.secret().secret_name().get(),
+            volume.secret().cast(),
+        )?;
         for source in volume.projected().sources() {
-            self.config_maps.mount(namespace, source.config_map().name().get(), source.config_map())?;
-            self.secrets.mount(namespace, source.secret().name().get(), source.secret().cast())?;
+            self.config_maps.mount(
+                namespace,
+                source.config_map().name().get(),
+                source.config_map(),
+            )?;
+            self.secrets.mount(
+                namespace,
+                source.secret().name().get(),
+                source.secret().cast(),
+            )?;
         }
         let name = match volume.persistent_volume_claim().claim_name().opt() {
             Some(name) => name.to_owned(),
-            None if volume.ephemeral().is_set() => format!("{}-{}", pod.name(), volume.name().get()),
+            None if volume.ephemeral().is_set() => {
+                format!("{}-{}", pod.name(), volume.name().get())
+            }
             None => return Ok(()),
         };
-        let claim = self.claims.find(namespace, &name).ok_or(format!("persistentvolumeclaim {name:?} not found"))?;
+        let claim = self
+            .claims
+            .find(namespace, &name)
+            .ok_or(format!("persistentvolumeclaim {name:?} not found"))?;
         let is_bound = PersistentVolumeClaim::of(&claim.tree()).status().phase() == "Bound";
-        is_bound.then_some(()).ok_or(format!("persistentvolumeclaim {name:?} is not bound"))
+        is_bound
+            .then_some(())
+            .ok_or(format!("persistentvolumeclaim {name:?} is not bound"))
     }
 
     pub(super) fn environment(&self, namespace: &str, container: Container<'_>) -> Checked {
         for source in container.env_from() {
-            self.config_maps.import(namespace, source.config_map_ref())?;
+            self.config_maps
+                .import(namespace, source.config_map_ref())?;
             self.secrets.import(namespace, source.secret_ref().cast())?;
         }
-        container.env().iter().map(|variable| variable.value_from()).try_for_each(|source| {
-            self.config_maps.select(namespace, source.config_map_key_ref())?;
-            self.secrets.select(namespace, source.secret_key_ref().cast())
-        })
+        container
+            .env()
+            .iter()
+            .map(|variable| variable.value_from())
+            .try_for_each(|source| {
+                self.config_maps
+                    .select(namespace, source.config_map_key_ref())?;
+                self.secrets
+                    .select(namespace, source.secret_key_ref().cast())
+            })
     }
 }
 
@@ -93,7 +133,11 @@ impl Source {
         if !source.is_set() || source.optional().get() {
             return Ok(());
         }
-        let missing = self.missing_key(namespace, name, source.items().iter().map(|item| item.key().get()))?;
+        let missing = self.missing_key(
+            namespace,
+            name,
+            source.items().iter().map(|item| item.key().get()),
+        )?;
         let noun = if self.kind == "Secret" {
             "references non-existent secret"
         } else {
@@ -106,7 +150,8 @@ impl Source {
         if !source.is_set() || source.optional().get() {
             return Ok(());
         }
-        self.missing_key(namespace, source.name().get(), []).map(drop)
+        self.missing_key(namespace, source.name().get(), [])
+            .map(drop)
     }
 
     fn select(&self, namespace: &str, source: ConfigMapKeySelector<'_>) -> Checked {
@@ -115,7 +160,12 @@ impl Source {
         }
         let name = source.name().get();
         let missing = self.missing_key(namespace, name, [source.key().get()])?;
-        missing.map_or(Ok(()), |key| Err(format!("couldn't find key {key} in {} {namespace}/{name}", self.kind)))
+        missing.map_or(Ok(()), |key| {
+            Err(format!(
+                "couldn't find key {key} in {} {namespace}/{name}",
+                self.kind
+            ))
+        })
     }
 
     /// Fails if the object itself is missing.
@@ -133,6 +183,8 @@ impl Source {
             };
         };
         let object = ConfigMap::of(&tree);
-        Ok(keys.into_iter().find(|key| !object.data().contains_key(key) && !object.binary_data().contains_key(key)))
+        Ok(keys.into_iter().find(|key| {
+            !object.data().contains_key(key) && !object.binary_data().contains_key(key)
+        }))
     }
 }

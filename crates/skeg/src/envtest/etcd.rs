@@ -35,7 +35,9 @@ impl Flags {
         let mut last = None;
         let mut words = self.words.iter();
         while let Some(word) = words.next() {
-            let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else { continue };
+            let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
+                continue;
+            };
             match flag.split_once('=') {
                 Some((given, value)) if given == name => last = Some(value.to_owned()),
                 None if flag == name => last = words.next().cloned(),
@@ -43,33 +45,51 @@ impl Flags {
             }
         }
         let variable = format!("ETCD_{}", name.to_uppercase().replace('-', "_"));
-        last.or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty())
+        last.or_else(|| std::env::var(variable).ok())
+            .filter(|value| !value.is_empty())
     }
 
     fn data_dir(&self) -> String {
         let member = self.value("name").unwrap_or_else(|| "default".to_owned());
-        self.value("data-dir").unwrap_or_else(|| format!("{member}.etcd"))
+        self.value("data-dir")
+            .unwrap_or_else(|| format!("{member}.etcd"))
     }
 }
 
 pub(crate) async fn serve(flags: &Flags) -> Result<ExitCode> {
-    if flags.words.iter().any(|word| ["--version", "-version"].contains(&word.as_str())) {
-        writeln!(std::io::stdout(), "Skeg {}, standing in for etcd", env!("CARGO_PKG_VERSION"))?;
+    if flags
+        .words
+        .iter()
+        .any(|word| ["--version", "-version"].contains(&word.as_str()))
+    {
+        writeln!(
+            std::io::stdout(),
+            "Skeg {}, standing in for etcd",
+            env!("CARGO_PKG_VERSION")
+        )?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut signals = StopSignals::listen()?;
     let folder = std::path::absolute(flags.data_dir())?.join("skeg");
-    let urls = flags.value("listen-client-urls").unwrap_or_else(|| DEFAULT_CLIENT_URL.to_owned());
+    let urls = flags
+        .value("listen-client-urls")
+        .unwrap_or_else(|| DEFAULT_CLIENT_URL.to_owned());
     let address = address(&urls).map_err(|why| anyhow!("--listen-client-urls: {why}"))?;
-    let listener = TcpListener::bind(&address).await.map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
+    let listener = TcpListener::bind(&address)
+        .await
+        .map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
     loop {
         let (stream, _) = tokio::select! {
             accepted = listener.accept() => accepted?,
             () = signals.next() => return Ok(ExitCode::SUCCESS),
         };
         let folder = folder.clone();
-        let service = service::service_fn(move |request| std::future::ready(answer(request.uri().path(), &folder)));
-        tokio::spawn(server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        let service = service::service_fn(move |request| {
+            std::future::ready(answer(request.uri().path(), &folder))
+        });
+        tokio::spawn(
+            server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
+        );
     }
 }
 
@@ -77,16 +97,25 @@ fn answer(path: &str, folder: &Path) -> hyper::http::Result<Response<Full<Bytes>
     let (status, body) = match path {
         "/health" => (StatusCode::OK, &br#"{"health":"true"}"#[..]),
         FOLDER_PATH => (StatusCode::OK, folder.as_os_str().as_bytes()),
-        _ => (StatusCode::NOT_IMPLEMENTED, &b"This is Skeg's stand-in for etcd. It serves no keys.\n"[..]),
+        _ => (
+            StatusCode::NOT_IMPLEMENTED,
+            &b"This is Skeg's stand-in for etcd. It serves no keys.\n"[..],
+        ),
     };
-    Response::builder().status(status).body(Full::new(Bytes::copy_from_slice(body)))
+    Response::builder()
+        .status(status)
+        .body(Full::new(Bytes::copy_from_slice(body)))
 }
 
 /// The `host:port` of the first URL in a list.
 fn address(urls: &str) -> Result<String> {
-    let url =
-        urls.split(',').next().and_then(|url| url.parse::<Uri>().ok()).filter(|url| url.scheme_str() == Some("http"));
-    url.and_then(|url| Some(url.authority()?.to_string())).with_context(|| format!("{urls:?} is not an http URL"))
+    let url = urls
+        .split(',')
+        .next()
+        .and_then(|url| url.parse::<Uri>().ok())
+        .filter(|url| url.scheme_str() == Some("http"));
+    url.and_then(|url| Some(url.authority()?.to_string()))
+        .with_context(|| format!("{urls:?} is not an http URL"))
 }
 
 /// Asks the stand-in at `urls` where to keep the objects.
@@ -94,15 +123,30 @@ pub(crate) async fn data_folder(urls: &[String]) -> Result<PathBuf> {
     let ask = async {
         let address = address(&urls.join(","))?;
         let (mut sender, connection) =
-            client::conn::http1::handshake(TokioIo::new(TcpStream::connect(&address).await?)).await?;
+            client::conn::http1::handshake(TokioIo::new(TcpStream::connect(&address).await?))
+                .await?;
         tokio::spawn(connection);
-        let request = Request::get(FOLDER_PATH).header("host", address).body(Empty::<Bytes>::new())?;
+        let request = Request::get(FOLDER_PATH)
+            .header("host", address)
+            .body(Empty::<Bytes>::new())?;
         let response = sender.send_request(request).await?;
-        ensure!(response.status().is_success(), "another program answers there");
-        let body =
-            Limited::new(response.into_body(), MAX_FOLDER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+        ensure!(
+            response.status().is_success(),
+            "another program answers there"
+        );
+        let body = Limited::new(response.into_body(), MAX_FOLDER_BYTES)
+            .collect()
+            .await
+            .map_err(anyhow::Error::from_boxed)?;
         Ok(OsStr::from_bytes(&body.to_bytes()).into())
     };
-    let folder = tokio::time::timeout(PATIENCE, ask).await.map_err(Into::into).flatten();
-    folder.map_err(|why| anyhow!("--etcd-servers: --envtest needs the etcd stand-in that `skeg envtest` writes: {why}"))
+    let folder = tokio::time::timeout(PATIENCE, ask)
+        .await
+        .map_err(Into::into)
+        .flatten();
+    folder.map_err(|why| {
+        anyhow!(
+            "--etcd-servers: --envtest needs the etcd stand-in that `skeg envtest` writes: {why}"
+        )
+    })
 }

@@ -20,7 +20,12 @@ pub(crate) struct Flags {
     #[arg(long, conflicts_with = "chart")]
     server_side: bool,
     /// The field manager for that
-    #[arg(long, value_name = "NAME", default_value = "kubectl", requires = "server_side")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "kubectl",
+        requires = "server_side"
+    )]
     field_manager: String,
     /// Check against an empty cluster, and read none
     #[arg(long, conflicts_with_all = ["from", "kubeconfig", "context"])]
@@ -84,21 +89,32 @@ impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
         let definitions = read_manifests(&self.crds, true)?;
         let proposal = self.proposal()?;
-        let source = if self.offline { Source::Empty } else { self.source.source() };
+        let source = if self.offline {
+            Source::Empty
+        } else {
+            self.source.source()
+        };
         let (replica, _folder) = self.source.copy(source, Motion::Running).await?;
         skeg_explain::check(replica, proposal, &definitions, self.timeout).await
     }
 
     fn proposal(&self) -> Result<Proposal> {
         if let Some(chart) = &self.helm.chart {
-            let reads_input =
-                self.filename.iter().any(|file| file == "-") || self.helm.values.iter().any(|file| file == "-");
-            ensure!(!reads_input, "values cannot come from the standard input; name a file");
+            let reads_input = self.filename.iter().any(|file| file == "-")
+                || self.helm.values.iter().any(|file| file == "-");
+            ensure!(
+                !reads_input,
+                "values cannot come from the standard input; name a file"
+            );
             return Ok(Proposal::Chart(self.helm.chart(chart, &self.filename)));
         }
         let manifests = read_manifests(&self.filename, self.recursive)?;
         ensure!(!manifests.is_empty(), "there is no object to check");
-        let applier = if self.server_side { Applier::ServerSide(self.field_manager.clone()) } else { Applier::Kubectl };
+        let applier = if self.server_side {
+            Applier::ServerSide(self.field_manager.clone())
+        } else {
+            Applier::Kubectl
+        };
         Ok(Proposal::Files(manifests, applier))
     }
 }
@@ -108,14 +124,22 @@ impl HelmFlags {
         let spell = |flags: &[(&str, &[String])]| -> Vec<String> {
             flags
                 .iter()
-                .flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")))
+                .flat_map(|(name, values)| {
+                    values.iter().map(move |value| format!("--{name}={value}"))
+                })
                 .collect()
         };
-        let files: Vec<_> = value_files.iter().map(|file| file.display().to_string()).collect();
+        let files: Vec<_> = value_files
+            .iter()
+            .map(|file| file.display().to_string())
+            .collect();
         Chart {
             reference: [
                 vec![chart.to_owned()],
-                spell(&[("version", self.version.as_slice()), ("repo", self.repo.as_slice())]),
+                spell(&[
+                    ("version", self.version.as_slice()),
+                    ("repo", self.repo.as_slice()),
+                ]),
             ]
             .concat(),
             values: spell(&[
@@ -127,7 +151,10 @@ impl HelmFlags {
                 ("set-json", &self.set_json),
                 ("set-literal", &self.set_literal),
             ]),
-            flags: Vec::from_iter(self.skip_schema_validation.then(|| "--skip-schema-validation".to_owned())),
+            flags: Vec::from_iter(
+                self.skip_schema_validation
+                    .then(|| "--skip-schema-validation".to_owned()),
+            ),
             release: self.release.clone(),
             reuses_values: (self.reuse_values || self.reset_values).then_some(self.reuse_values),
             creates_namespace: self.create_namespace,

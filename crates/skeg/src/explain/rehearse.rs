@@ -26,7 +26,8 @@ pub(crate) struct Flags {
 impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
         skeg_explain::check_arguments(&self.command)?;
-        let (replica, _folder) = unless_stopped(self.source.copy(self.source.source(), Motion::Running)).await?;
+        let (replica, _folder) =
+            unless_stopped(self.source.copy(self.source.source(), Motion::Running)).await?;
         let rehearsal = Rehearsal::on(replica);
         let program = &self.command[0];
         let mut command = rehearsal.command(program);
@@ -39,12 +40,15 @@ impl Flags {
             command.process_group(0);
         }
         let signals = forwarded_signals()?;
-        let mut child = command.spawn().map_err(|error| anyhow!("cannot run {program:?}: {error}"))?;
+        let mut child = command
+            .spawn()
+            .map_err(|error| anyhow!("cannot run {program:?}: {error}"))?;
         rehearsal.prepare();
-        let failure = match tokio::time::timeout(self.timeout, supervise(&mut child, signals)).await {
-            Ok(status) => {
-                Some(status?).filter(|status| !status.success()).map(|status| format!("It ended with {status}."))
-            }
+        let failure = match tokio::time::timeout(self.timeout, supervise(&mut child, signals)).await
+        {
+            Ok(status) => Some(status?)
+                .filter(|status| !status.success())
+                .map(|status| format!("It ended with {status}.")),
             Err(_) => {
                 let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
                 for group in group {
@@ -57,6 +61,11 @@ impl Flags {
                 ))
             }
         };
-        unless_stopped(async { Ok(rehearsal.finish(&program.to_string_lossy(), failure, self.timeout).await) }).await
+        unless_stopped(async {
+            Ok(rehearsal
+                .finish(&program.to_string_lossy(), failure, self.timeout)
+                .await)
+        })
+        .await
     }
 }

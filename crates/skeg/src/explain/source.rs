@@ -48,14 +48,19 @@ impl SourceFlags {
 
     pub(super) fn source(&self) -> Source {
         match self.from.is_empty() {
-            true => Source::Live { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() },
+            true => Source::Live {
+                kubeconfig: self.kubeconfig.clone(),
+                context: self.context.clone(),
+            },
             false => Source::Dump(self.from.clone()),
         }
     }
 
     /// The folder holds the copy's keys.
     pub(super) async fn copy(&self, source: Source, motion: Motion) -> Result<(Replica, TempDir)> {
-        let (config, folder) = crate::flags::parse::<NoFlags>(["skeg".into()])?.defaults.throwaway()?;
+        let (config, folder) = crate::flags::parse::<NoFlags>(["skeg".into()])?
+            .defaults
+            .throwaway()?;
         let choices = (self.namespace.as_deref(), self.scheduler_profile);
         Ok((copy_of(&source, config, motion, choices).await?, folder))
     }

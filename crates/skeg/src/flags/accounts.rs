@@ -36,20 +36,27 @@ pub(super) struct AccountFlags {
 impl AccountFlags {
     pub(super) fn config(&self, keys: KeySource) -> Result<Accounts> {
         if keys == KeySource::Flags {
-            ensure!(!self.service_account_issuer.is_empty(), "--service-account-issuer: it is required");
+            ensure!(
+                !self.service_account_issuer.is_empty(),
+                "--service-account-issuer: it is required"
+            );
             ensure!(
                 self.service_account_signing_key_file.is_some(),
                 "--service-account-signing-key-file: it is required"
             );
         }
-        let max_lifetime = self.service_account_max_token_expiration.filter(|lifetime| !lifetime.is_zero());
+        let max_lifetime = self
+            .service_account_max_token_expiration
+            .filter(|lifetime| !lifetime.is_zero());
         ensure!(
             max_lifetime.is_none_or(|lifetime| (3600..=1 << 32).contains(&lifetime.as_secs())),
             "--service-account-max-token-expiration: it must be between an hour and 2^32 seconds"
         );
         let keys_url = self.service_account_jwks_uri.clone();
         ensure!(
-            keys_url.as_ref().is_none_or(|url| url.starts_with("https://")),
+            keys_url
+                .as_ref()
+                .is_none_or(|url| url.starts_with("https://")),
             "--service-account-jwks-uri: it must be an https URL"
         );
         Ok(Accounts {

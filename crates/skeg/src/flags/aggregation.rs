@@ -23,7 +23,11 @@ pub(super) struct AggregationFlags {
 impl AggregationFlags {
     pub(super) fn config(&self) -> Aggregation {
         Aggregation {
-            client_files: self.proxy_client_cert_file.clone().zip(self.proxy_client_key_file.clone()).map(Into::into),
+            client_files: self
+                .proxy_client_cert_file
+                .clone()
+                .zip(self.proxy_client_key_file.clone())
+                .map(Into::into),
             dials_endpoints: self.enable_aggregator_routing == Some(true),
             passes_redirects: self.aggregator_reject_forwarding_redirect == Some(false),
         }

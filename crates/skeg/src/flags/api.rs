@@ -55,13 +55,22 @@ impl ApiFlags {
             watch_seconds: self.min_request_timeout.into(),
             ..RegistryConfig::default()
         };
-        config.settings.allow_privileged = self.allow_privileged.unwrap_or(defaults != Defaults::ApiServer);
+        config.settings.allow_privileged = self
+            .allow_privileged
+            .unwrap_or(defaults != Defaults::ApiServer);
         Ok(config)
     }
 
     pub(super) fn service_ranges(&self, defaults: Defaults) -> Result<Ranges> {
-        let default = if defaults == Defaults::ApiServer { "10.0.0.0/24" } else { "10.96.0.0/12" };
-        let given = self.service_cluster_ip_range.clone().map_or_else(|| ranges::service_ranges(default), Ok);
+        let default = if defaults == Defaults::ApiServer {
+            "10.0.0.0/24"
+        } else {
+            "10.96.0.0/12"
+        };
+        let given = self
+            .service_cluster_ip_range
+            .clone()
+            .map_or_else(|| ranges::service_ranges(default), Ok);
         Ok(Ranges {
             cluster_ips: given.map_err(anyhow::Error::msg)?.0,
             node_ports: self.service_node_port_range.clone(),
@@ -71,13 +80,23 @@ impl ApiFlags {
     pub(super) fn admission(&self, defaults: Defaults) -> Result<AdmissionPlugins> {
         let enabled = &self.enable_admission_plugins;
         let optional = "NodeRestriction";
-        let plugins = AdmissionPlugins::new(enabled, &self.disable_admission_plugins)
-            .map_err(|error| anyhow!("--enable-admission-plugins, --disable-admission-plugins: {error}"))?;
-        let is_off = defaults == Defaults::ApiServer && !enabled.iter().any(|name| name == optional);
-        Ok(if is_off { plugins.without(optional) } else { plugins })
+        let plugins =
+            AdmissionPlugins::new(enabled, &self.disable_admission_plugins).map_err(|error| {
+                anyhow!("--enable-admission-plugins, --disable-admission-plugins: {error}")
+            })?;
+        let is_off =
+            defaults == Defaults::ApiServer && !enabled.iter().any(|name| name == optional);
+        Ok(if is_off {
+            plugins.without(optional)
+        } else {
+            plugins
+        })
     }
 
     pub(super) fn toleration_seconds(&self) -> [i64; 2] {
-        [self.default_not_ready_toleration_seconds, self.default_unreachable_toleration_seconds]
+        [
+            self.default_not_ready_toleration_seconds,
+            self.default_unreachable_toleration_seconds,
+        ]
     }
 }

@@ -17,14 +17,25 @@ pub(crate) struct CompanionFlags {
     #[arg(long, value_name = "DUMP")]
     pub from: Vec<PathBuf>,
     /// How many simulated nodes to create, named node-1, node-2 and so on
-    #[arg(long, value_name = "COUNT", default_value_t = 0, conflicts_with = "api_only")]
+    #[arg(
+        long,
+        value_name = "COUNT",
+        default_value_t = 0,
+        conflicts_with = "api_only"
+    )]
     #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
     nodes: u16,
     /// Let a webhook fail if only simulated pods could serve it, instead of skipping it with a warning
     #[arg(long)]
     strict_webhooks: bool,
     /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        default_value = "*",
+        allow_hyphen_values = true
+    )]
     #[arg(conflicts_with = "api_only")]
     controllers: Vec<String>,
     /// Run the scheduler, the controllers and simulated nodes only while each holds its Lease [true with --etcd-servers]
@@ -50,8 +61,13 @@ pub(crate) struct CompanionFlags {
 impl CompanionFlags {
     pub(crate) fn config(&self, is_on_etcd: bool) -> anyhow::Result<Companions> {
         Ok(Companions {
-            scheduler: (!self.api_only && !self.no_scheduler).then_some(self.scheduler_profile.unwrap_or_default()),
-            controllers: if self.api_only { Controllers::default() } else { Controllers::new(&self.controllers)? },
+            scheduler: (!self.api_only && !self.no_scheduler)
+                .then_some(self.scheduler_profile.unwrap_or_default()),
+            controllers: if self.api_only {
+                Controllers::default()
+            } else {
+                Controllers::new(&self.controllers)?
+            },
             pod_ranges: self.cluster_cidr.0.clone(),
             simulated_nodes: (!self.api_only).then_some(self.nodes),
             node_grace_period: self.node_monitor_grace_period,

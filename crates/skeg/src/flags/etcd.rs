@@ -14,7 +14,12 @@ pub(crate) struct EtcdFlags {
     #[arg(long, value_name = "FILE", requires = "etcd_servers")]
     etcd_cafile: Option<PathBuf>,
     /// The client certificate that is shown to etcd
-    #[arg(long, value_name = "FILE", requires = "etcd_servers", requires = "etcd_keyfile")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "etcd_servers",
+        requires = "etcd_keyfile"
+    )]
     etcd_certfile: Option<PathBuf>,
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "etcd_certfile")]
@@ -30,17 +35,37 @@ impl EtcdFlags {
         let has_files = self.etcd_cafile.is_some() || self.etcd_certfile.is_some();
         let endpoint = |text: &String| {
             let endpoint = Endpoint::parse(text.trim(), has_files);
-            let endpoint =
-                endpoint.with_context(|| format!("--etcd-servers: {text:?} is not like https://HOST:PORT"))?;
-            ensure!(endpoint.is_secure || !has_files, "--etcd-servers: {endpoint} would not use the files for TLS");
+            let endpoint = endpoint.with_context(|| {
+                format!("--etcd-servers: {text:?} is not like https://HOST:PORT")
+            })?;
+            ensure!(
+                endpoint.is_secure || !has_files,
+                "--etcd-servers: {endpoint} would not use the files for TLS"
+            );
             Ok(endpoint)
         };
-        let endpoints = self.etcd_servers.iter().map(endpoint).collect::<Result<Vec<_>>>()?;
-        ensure!(!self.etcd_prefix.is_empty(), "--etcd-prefix: it is empty; the root of etcd is /");
+        let endpoints = self
+            .etcd_servers
+            .iter()
+            .map(endpoint)
+            .collect::<Result<Vec<_>>>()?;
+        ensure!(
+            !self.etcd_prefix.is_empty(),
+            "--etcd-prefix: it is empty; the root of etcd is /"
+        );
         // Upstream would resolve them, and so use other keys.
-        let has_dots = self.etcd_prefix.split('/').any(|part| matches!(part, "." | ".."));
-        ensure!(!has_dots, "--etcd-prefix: it may not have . or .. as a part");
-        ensure!(!endpoints.is_empty() || self.etcd_prefix == "/registry", "--etcd-prefix: it needs --etcd-servers");
+        let has_dots = self
+            .etcd_prefix
+            .split('/')
+            .any(|part| matches!(part, "." | ".."));
+        ensure!(
+            !has_dots,
+            "--etcd-prefix: it may not have . or .. as a part"
+        );
+        ensure!(
+            !endpoints.is_empty() || self.etcd_prefix == "/registry",
+            "--etcd-prefix: it needs --etcd-servers"
+        );
         Ok((!endpoints.is_empty()).then(|| Etcd {
             endpoints,
             ca_file: self.etcd_cafile.clone(),

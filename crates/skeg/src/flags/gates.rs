@@ -7,33 +7,52 @@ const GATES: &str = include_str!("gates.txt");
 
 pub(super) fn check_gates(settings: &[String]) -> Result<()> {
     for setting in settings {
-        let (name, wanted) = split("--feature-gates", setting.trim().trim_start_matches("kube:"))?;
-        let found = GATES.split_whitespace().chain(["-AllAlpha"]).find(|gate| &gate[1..] == name);
+        let (name, wanted) = split(
+            "--feature-gates",
+            setting.trim().trim_start_matches("kube:"),
+        )?;
+        let found = GATES
+            .split_whitespace()
+            .chain(["-AllAlpha"])
+            .find(|gate| &gate[1..] == name);
         let Some(is_on) = found.map(|gate| gate.starts_with('+')) else {
             bail!("--feature-gates: {name:?} is no feature gate that Skeg knows");
         };
-        ensure!(is_on == wanted, "--feature-gates: {name} is always {is_on} in Skeg, which has the defaults of 1.34");
+        ensure!(
+            is_on == wanted,
+            "--feature-gates: {name} is always {is_on} in Skeg, which has the defaults of 1.34"
+        );
     }
     Ok(())
 }
 
 pub(super) fn check_apis(settings: &[String]) -> Result<()> {
     for setting in settings.iter().map(|setting| setting.trim()) {
-        let (name, wanted) = if setting.contains('=') { split("--runtime-config", setting)? } else { (setting, true) };
+        let (name, wanted) = if setting.contains('=') {
+            split("--runtime-config", setting)?
+        } else {
+            (setting, true)
+        };
         let is_served = match name {
             "api/ga" | "api/legacy" => true,
-            "api/all" => bail!("--runtime-config: Skeg serves the APIs that 1.34 serves by default, not all or none"),
+            "api/all" => bail!(
+                "--runtime-config: Skeg serves the APIs that 1.34 serves by default, not all or none"
+            ),
             _ => skeg_cluster::is_built_in(name.strip_prefix("api/").unwrap_or(name)),
         };
         let state = if is_served { "always" } else { "never" };
-        ensure!(is_served == wanted, "--runtime-config: Skeg {state} serves {name:?}, as 1.34 does by default");
+        ensure!(
+            is_served == wanted,
+            "--runtime-config: Skeg {state} serves {name:?}, as 1.34 does by default"
+        );
     }
     Ok(())
 }
 
 fn split<'a>(flag: &str, setting: &'a str) -> Result<(&'a str, bool)> {
-    let parts =
-        setting.split_once('=').and_then(|(name, value)| Some((name.trim(), skeg_cluster::parse_bool(value.trim())?)));
+    let parts = setting
+        .split_once('=')
+        .and_then(|(name, value)| Some((name.trim(), skeg_cluster::parse_bool(value.trim())?)));
     parts.ok_or_else(|| anyhow::anyhow!("{flag}: {setting:?} must be NAME=true or NAME=false"))
 }
 

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use skeg_cluster::{AuthorizationMode as Mode, Identity, KeySource, ProxySettings, ReviewVersion, WebhookSettings};
+use skeg_cluster::{
+    AuthorizationMode as Mode, Identity, KeySource, ProxySettings, ReviewVersion, WebhookSettings,
+};
 
 use super::duration_or_zero;
 
@@ -72,7 +74,12 @@ struct FrontProxyFlags {
 #[derive(clap::Args)]
 struct ModeFlags {
     /// The authorizers, in order: Node, RBAC, Webhook, AlwaysAllow, AlwaysDeny
-    #[arg(long, value_name = "MODES", value_delimiter = ',', default_value = "Node,RBAC")]
+    #[arg(
+        long,
+        value_name = "MODES",
+        value_delimiter = ',',
+        default_value = "Node,RBAC"
+    )]
     authorization_mode: Vec<Mode>,
     /// The kubeconfig of the webhook for the mode Webhook
     #[arg(long, value_name = "FILE")]
@@ -89,23 +96,35 @@ struct ModeFlags {
 }
 
 fn word(text: &str) -> Result<String, &'static str> {
-    Some(text.trim().to_owned()).filter(|word| !word.is_empty()).ok_or("an item is empty")
+    Some(text.trim().to_owned())
+        .filter(|word| !word.is_empty())
+        .ok_or("an item is empty")
 }
 
 impl IdentityFlags {
     pub(super) fn config(&self, keys: KeySource) -> anyhow::Result<Identity> {
         let version = self.authentication_token_webhook_version;
         let life = self.authentication_token_webhook_cache_ttl;
-        let token_webhook = |kubeconfig| WebhookSettings { kubeconfig, version, yes_life: life, no_life: life };
+        let token_webhook = |kubeconfig| WebhookSettings {
+            kubeconfig,
+            version,
+            yes_life: life,
+            no_life: life,
+        };
         Ok(Identity {
             client_ca_file: self.client_ca_file.clone(),
             front_proxy_ca_file: self.front_proxy.requestheader_client_ca_file.clone(),
             front_proxy: self.front_proxy.settings()?,
             token_file: self.token_auth_file.clone(),
-            bootstrap_tokens: self.enable_bootstrap_token_auth.unwrap_or(keys == KeySource::Own),
+            bootstrap_tokens: self
+                .enable_bootstrap_token_auth
+                .unwrap_or(keys == KeySource::Own),
             oidc: self.oidc.settings(),
             authentication_file: self.authentication_config.clone(),
-            token_webhook: self.authentication_token_webhook_config_file.clone().map(token_webhook),
+            token_webhook: self
+                .authentication_token_webhook_config_file
+                .clone()
+                .map(token_webhook),
             anonymous: self.anonymous_auth,
             modes: self.modes.authorization_mode.clone(),
             authorization_webhook: self.modes.webhook()?,
@@ -118,7 +137,10 @@ impl FrontProxyFlags {
     fn settings(&self) -> anyhow::Result<ProxySettings> {
         let uid_headers = self.requestheader_uid_headers.clone();
         ensure!(
-            uid_headers.is_empty() || uid_headers.iter().any(|name| name.eq_ignore_ascii_case("X-Remote-Uid")),
+            uid_headers.is_empty()
+                || uid_headers
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case("X-Remote-Uid")),
             "--requestheader-uid-headers: one must be X-Remote-Uid, which aggregation sends"
         );
         Ok(ProxySettings {
@@ -137,7 +159,10 @@ impl ModeFlags {
         let modes = &self.authorization_mode;
         let file = &self.authorization_webhook_config_file;
         let distinct = std::collections::BTreeSet::from_iter(modes);
-        ensure!(distinct.len() == modes.len(), "--authorization-mode: a mode comes twice");
+        ensure!(
+            distinct.len() == modes.len(),
+            "--authorization-mode: a mode comes twice"
+        );
         ensure!(
             modes.contains(&Mode::Webhook) == file.is_some(),
             "--authorization-webhook-config-file and Webhook in --authorization-mode need each other"

@@ -6,7 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use skeg_cluster::Kubelets;
 
-const ADDRESS_TYPES: [&str; 5] = ["Hostname", "InternalDNS", "InternalIP", "ExternalDNS", "ExternalIP"];
+const ADDRESS_TYPES: [&str; 5] = [
+    "Hostname",
+    "InternalDNS",
+    "InternalIP",
+    "ExternalDNS",
+    "ExternalIP",
+];
 
 #[derive(clap::Args)]
 pub(super) struct KubeletFlags {
@@ -42,6 +48,11 @@ impl KubeletFlags {
             Some(Duration::ZERO) => Duration::MAX,
             given => given.unwrap_or(Duration::from_secs(5)),
         };
-        Ok(Kubelets { ca_file: self.kubelet_certificate_authority.clone(), identity_files, address_types, patience })
+        Ok(Kubelets {
+            ca_file: self.kubelet_certificate_authority.clone(),
+            identity_files,
+            address_types,
+            patience,
+        })
     }
 }

@@ -18,15 +18,28 @@ pub(super) struct Other {
 }
 
 pub(super) fn table() -> impl Iterator<Item = Other> {
-    include_str!("others.txt").split("\n\n").flat_map(|paragraph| {
-        let mut lines = paragraph.lines();
-        let (fate, reason) = lines.next().and_then(|line| line.split_once(": ")).unwrap_or_default();
-        lines.map(move |line| {
-            let (name, unless) = line.split_once('=').map_or((line, None), |(name, value)| (name, Some(value)));
-            let is_refused = fate != "accepted";
-            Other { name: name.trim_end_matches('?'), is_boolean: name.ends_with('?'), is_refused, unless, reason }
+    include_str!("others.txt")
+        .split("\n\n")
+        .flat_map(|paragraph| {
+            let mut lines = paragraph.lines();
+            let (fate, reason) = lines
+                .next()
+                .and_then(|line| line.split_once(": "))
+                .unwrap_or_default();
+            lines.map(move |line| {
+                let (name, unless) = line
+                    .split_once('=')
+                    .map_or((line, None), |(name, value)| (name, Some(value)));
+                let is_refused = fate != "accepted";
+                Other {
+                    name: name.trim_end_matches('?'),
+                    is_boolean: name.ends_with('?'),
+                    is_refused,
+                    unless,
+                    reason,
+                }
+            })
         })
-    })
 }
 
 /// Those that were given, with their values.
@@ -34,7 +47,9 @@ pub(super) struct OtherFlags(Vec<(Other, String)>);
 
 impl OtherFlags {
     pub(super) fn check(&self) -> Result<()> {
-        if let Some((Other { name, reason, .. }, _)) = self.0.iter().find(|(flag, value)| flag.refuses(value)) {
+        if let Some((Other { name, reason, .. }, _)) =
+            self.0.iter().find(|(flag, value)| flag.refuses(value))
+        {
             bail!("--{name} is refused: {reason}");
         }
         for (Other { name, reason, .. }, _) in self.0.iter().filter(|(flag, _)| !flag.is_refused) {
@@ -56,10 +71,21 @@ impl Other {
 
 impl clap::Args for OtherFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(table().map(|Other { name, is_boolean, .. }| {
-            let flag = Arg::new(name).long(name).action(ArgAction::Append).hide(true);
-            if is_boolean { syntax::boolean(flag) } else { flag.allow_negative_numbers(true) }
-        }))
+        command.args(table().map(
+            |Other {
+                 name, is_boolean, ..
+             }| {
+                let flag = Arg::new(name)
+                    .long(name)
+                    .action(ArgAction::Append)
+                    .hide(true);
+                if is_boolean {
+                    syntax::boolean(flag)
+                } else {
+                    flag.allow_negative_numbers(true)
+                }
+            },
+        ))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -69,7 +95,12 @@ impl clap::Args for OtherFlags {
 
 impl clap::FromArgMatches for OtherFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |flag: Other| Some((flag, matches.get_many::<String>(flag.name)?.next_back()?.clone()));
+        let given = |flag: Other| {
+            Some((
+                flag,
+                matches.get_many::<String>(flag.name)?.next_back()?.clone(),
+            ))
+        };
         Ok(Self(table().filter_map(given).collect()))
     }
 

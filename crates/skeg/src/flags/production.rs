@@ -80,22 +80,35 @@ impl ProductionFlags {
     }
 
     fn audit_log(&self, path: PathBuf) -> LogOptions {
-        let max_event_bytes = self.audit_log_truncate_max_event_size.map_or(102_400, usize::from);
+        let max_event_bytes = self
+            .audit_log_truncate_max_event_size
+            .map_or(102_400, usize::from);
         LogOptions {
             path,
-            format: if self.audit_log_format.as_deref() == Some("legacy") { Format::Legacy } else { Format::Json },
+            format: if self.audit_log_format.as_deref() == Some("legacy") {
+                Format::Legacy
+            } else {
+                Format::Json
+            },
             mode: match self.audit_log_mode.as_deref() {
-                Some("batch") => Mode::Batch { buffer: self.audit_log_batch_buffer_size.unwrap_or(10_000) as usize },
+                Some("batch") => Mode::Batch {
+                    buffer: self.audit_log_batch_buffer_size.unwrap_or(10_000) as usize,
+                },
                 Some("blocking-strict") => Mode::BlockingStrict,
                 _ => Mode::Blocking,
             },
             rotation: Rotation {
-                max_bytes: u64::from(self.audit_log_maxsize.filter(|&size| size > 0).unwrap_or(100)) << 20,
+                max_bytes: u64::from(
+                    self.audit_log_maxsize
+                        .filter(|&size| size > 0)
+                        .unwrap_or(100),
+                ) << 20,
                 max_backups: self.audit_log_maxbackup.unwrap_or(0),
                 max_days: self.audit_log_maxage.unwrap_or(0),
                 compresses: self.audit_log_compress.unwrap_or(false),
             },
-            max_event_bytes: (self.audit_log_truncate_enabled == Some(true)).then_some(max_event_bytes),
+            max_event_bytes: (self.audit_log_truncate_enabled == Some(true))
+                .then_some(max_event_bytes),
         }
     }
 }

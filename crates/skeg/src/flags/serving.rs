@@ -70,16 +70,33 @@ impl ServingFlags {
     pub(super) fn config(&self, defaults: Defaults) -> Result<Serving> {
         let (address, port, folder) = match defaults {
             Defaults::Cluster { port } => (Ipv4Addr::LOCALHOST, port, None),
-            Defaults::ApiServer => (Ipv4Addr::UNSPECIFIED, 6443, Some("/var/run/kubernetes".into())),
+            Defaults::ApiServer => (
+                Ipv4Addr::UNSPECIFIED,
+                6443,
+                Some("/var/run/kubernetes".into()),
+            ),
         };
-        let files = self.tls_cert_file.clone().zip(self.tls_private_key_file.clone());
+        let files = self
+            .tls_cert_file
+            .clone()
+            .zip(self.tls_private_key_file.clone());
         Ok(Serving {
-            address: (self.bind_address.unwrap_or(address.into()), self.secure_port.unwrap_or(port)).into(),
+            address: (
+                self.bind_address.unwrap_or(address.into()),
+                self.secure_port.unwrap_or(port),
+            )
+                .into(),
             shares_port: self.permit_port_sharing == Some(true),
-            advertise_address: self.advertise_address.filter(|address| !address.is_unspecified()),
+            advertise_address: self
+                .advertise_address
+                .filter(|address| !address.is_unspecified()),
             publishes_endpoints: self.endpoint_reconciler_type != "none",
             external_host: self.external_hostname.clone(),
-            certificate: files.map(|(certificate, key)| CertificateFiles { certificate, key, names: Vec::new() }),
+            certificate: files.map(|(certificate, key)| CertificateFiles {
+                certificate,
+                key,
+                names: Vec::new(),
+            }),
             certificate_folder: self.cert_dir.clone().or(folder),
             named_certificates: self.tls_sni_cert_key.clone(),
             extra_names: self.tls_san.clone(),
@@ -90,24 +107,43 @@ impl ServingFlags {
     }
 
     fn protocol(&self) -> Result<Protocol> {
-        let cipher =
-            |name: &String| name.parse::<Cipher>().map_err(|why| anyhow!("--tls-cipher-suites: {name:?}: {why}"));
+        let cipher = |name: &String| {
+            name.parse::<Cipher>()
+                .map_err(|why| anyhow!("--tls-cipher-suites: {name:?}: {why}"))
+        };
         Ok(Protocol {
             only_tls_1_3: self.tls_min_version.as_deref() == Some("VersionTLS13"),
             only_http_1: self.disable_http2_serving == Some(true),
-            ciphers: self.tls_cipher_suites.iter().map(cipher).collect::<Result<_>>()?,
+            ciphers: self
+                .tls_cipher_suites
+                .iter()
+                .map(cipher)
+                .collect::<Result<_>>()?,
         })
     }
 
     fn connections(&self) -> Result<Connections> {
         let directives = &self.strict_transport_security_directives;
-        let is_known = |text: &str| text.starts_with("max-age=") || ["includeSubDomains", "preload"].contains(&text);
-        let refusal =
-            || anyhow!("--strict-transport-security-directives: give max-age=N, includeSubDomains or preload");
-        anyhow::ensure!(directives.iter().all(|directive| is_known(directive.trim())), refusal());
+        let is_known = |text: &str| {
+            text.starts_with("max-age=") || ["includeSubDomains", "preload"].contains(&text)
+        };
+        let refusal = || {
+            anyhow!(
+                "--strict-transport-security-directives: give max-age=N, includeSubDomains or preload"
+            )
+        };
+        anyhow::ensure!(
+            directives
+                .iter()
+                .all(|directive| is_known(directive.trim())),
+            refusal()
+        );
         let header = (!directives.is_empty()).then(|| directives.join("; ").try_into());
         Ok(Connections {
-            max_streams: self.http2_max_streams_per_connection.filter(|&count| count > 0).unwrap_or(MAX_STREAMS),
+            max_streams: self
+                .http2_max_streams_per_connection
+                .filter(|&count| count > 0)
+                .unwrap_or(MAX_STREAMS),
             strict_transport_security: header.transpose().map_err(|_| refusal())?,
         })
     }
@@ -115,7 +151,18 @@ impl ServingFlags {
 
 fn named_certificate(text: &str) -> Result<CertificateFiles, &'static str> {
     let (files, names) = text.split_once(':').unwrap_or((text, ""));
-    let (certificate, key) = files.split_once(',').ok_or("give a certificate and its key, such as a.crt,a.key")?;
-    let names = names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
-    Ok(CertificateFiles { certificate: certificate.trim().into(), key: key.trim().into(), names })
+    let (certificate, key) = files
+        .split_once(',')
+        .ok_or("give a certificate and its key, such as a.crt,a.key")?;
+    let names = names
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect();
+    Ok(CertificateFiles {
+        certificate: certificate.trim().into(),
+        key: key.trim().into(),
+        names,
+    })
 }

@@ -8,7 +8,9 @@ use clap::{Arg, ArgAction, Command, Parser};
 
 /// Parses a command line. The last of a repeated flag wins, `--x=false` turns `--x` off, `_` stands for `-`, and an
 /// empty text or path counts as none.
-pub(crate) fn parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, clap::Error> {
+pub(crate) fn parse<T: Parser>(
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<T, clap::Error> {
     parse_as(T::command(), words)
 }
 
@@ -25,9 +27,13 @@ pub(crate) fn parse_as<T: Parser>(
 }
 
 fn with_go_booleans(command: Command) -> Command {
-    let command = command.mut_args(|flag| match is::<bool>(&flag) && matches!(flag.get_action(), ArgAction::Set) {
-        true => boolean(flag).value_parser(|text: &str| skeg_cluster::parse_bool(text).ok_or("give true or false")),
-        false => flag,
+    let command = command.mut_args(|flag| {
+        match is::<bool>(&flag) && matches!(flag.get_action(), ArgAction::Set) {
+            true => boolean(flag).value_parser(|text: &str| {
+                skeg_cluster::parse_bool(text).ok_or("give true or false")
+            }),
+            false => flag,
+        }
     });
     command.mut_subcommands(with_go_booleans)
 }
@@ -45,11 +51,17 @@ fn is<T: 'static>(flag: &Arg) -> bool {
 }
 
 fn respell(command: &Command, word: OsString) -> Option<OsString> {
-    let Some(flag) = word.to_str().and_then(|word| word.strip_prefix("--")) else { return Some(word) };
+    let Some(flag) = word.to_str().and_then(|word| word.strip_prefix("--")) else {
+        return Some(word);
+    };
     let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
     let name = name.replace('_', "-");
-    let mut known = command.get_subcommands().chain([command]).flat_map(Command::get_arguments);
-    let is_text = |flag: &Arg| flag.get_long() == Some(&name) && (is::<String>(flag) || is::<PathBuf>(flag));
+    let mut known = command
+        .get_subcommands()
+        .chain([command])
+        .flat_map(Command::get_arguments);
+    let is_text =
+        |flag: &Arg| flag.get_long() == Some(&name) && (is::<String>(flag) || is::<PathBuf>(flag));
     // An unset variable in a script must not put the data somewhere else.
     let places_data = ["data-dir", "etcd-servers", "etcd-prefix"].contains(&name.as_str());
     let is_unset = value == "=" && !places_data && known.any(is_text);
@@ -78,18 +90,37 @@ mod tests {
     #[test]
     fn flags_are_spelt_as_in_go() {
         for (line, expected) in [
-            ("--is-on --file a_b", Some(r#"Some(true) Some("a_b") [] []"#)),
-            ("--is_on=False --file=a --file=b_c", Some(r#"Some(false) Some("b_c") [] []"#)),
-            ("--is-on=0 --is-on=T --file= --names=", Some("Some(true) None [] []")),
-            ("--names=a,b --names c -- --a_b --file=", Some(r#"None None ["a", "b", "c"] ["--a_b", "--file="]"#)),
+            (
+                "--is-on --file a_b",
+                Some(r#"Some(true) Some("a_b") [] []"#),
+            ),
+            (
+                "--is_on=False --file=a --file=b_c",
+                Some(r#"Some(false) Some("b_c") [] []"#),
+            ),
+            (
+                "--is-on=0 --is-on=T --file= --names=",
+                Some("Some(true) None [] []"),
+            ),
+            (
+                "--names=a,b --names c -- --a_b --file=",
+                Some(r#"None None ["a", "b", "c"] ["--a_b", "--file="]"#),
+            ),
             ("--is-on false", None),
             ("--is-on=", None),
             ("--unknown=", None),
             ("--data-dir=", None),
         ] {
             let parsed = parse::<Sample>(line.split(' ').map(OsString::from)).ok();
-            let shown =
-                parsed.map(|Sample { is_on, file, names, rest, .. }| format!("{is_on:?} {file:?} {names:?} {rest:?}"));
+            let shown = parsed.map(
+                |Sample {
+                     is_on,
+                     file,
+                     names,
+                     rest,
+                     ..
+                 }| format!("{is_on:?} {file:?} {names:?} {rest:?}"),
+            );
             assert_eq!(shown.as_deref(), expected, "{line}");
         }
     }

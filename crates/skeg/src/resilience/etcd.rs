@@ -12,7 +12,10 @@ pub(super) struct Etcd {
 }
 
 fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
 }
 
 impl Etcd {
@@ -22,11 +25,29 @@ impl Etcd {
         let url = format!("http://{}", free_address());
         let peer = format!("http://{}", free_address());
         let mut etcd = Command::new(std::env::var_os("ETCD").unwrap_or_else(|| "etcd".into()));
-        etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-        etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+        etcd.args([
+            "--listen-client-urls",
+            &url,
+            "--advertise-client-urls",
+            &url,
+        ]);
+        etcd.args([
+            "--listen-peer-urls",
+            &peer,
+            "--initial-advertise-peer-urls",
+            &peer,
+        ]);
         etcd.arg(format!("--initial-cluster=default={peer}"));
-        let child = etcd.current_dir(&folder).stderr(Stdio::null()).spawn().expect("etcd must be installed");
-        Self { child, url, _folder: folder }
+        let child = etcd
+            .current_dir(&folder)
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("etcd must be installed");
+        Self {
+            child,
+            url,
+            _folder: folder,
+        }
     }
 
     pub(super) fn flag(&self) -> String {

@@ -19,7 +19,11 @@ fn a_cluster_on_etcd_settles_after_a_stop_at_any_commit() {
     let etcd = Etcd::start();
     // A store that has stopped cannot give up its leases, and each restart would wait for them.
     stop_in_all_scenarios(|name| {
-        vec![etcd.flag(), format!("--etcd-prefix=/{name}"), "--leader-elect=false".to_owned()]
+        vec![
+            etcd.flag(),
+            format!("--etcd-prefix=/{name}"),
+            "--leader-elect=false".to_owned(),
+        ]
     });
 }
 
@@ -45,11 +49,21 @@ fn stop_after_each_commit(home: &Home, steps: &[Value]) {
     let mut running = home.start();
     let baseline = Baseline::of(&running);
     for commits in 1.. {
-        running.cluster.registry().store().stop_after(commits, counts);
+        running
+            .cluster
+            .registry()
+            .store()
+            .stop_after(commits, counts);
         let mut has_restarted = false;
         for (index, step) in steps.iter().enumerate() {
             let mut is_answered = false;
-            while !settles(&running, &baseline, step, &mut is_answered, &format!("step {index}, stop {commits}")) {
+            while !settles(
+                &running,
+                &baseline,
+                step,
+                &mut is_answered,
+                &format!("step {index}, stop {commits}"),
+            ) {
                 running.stop();
                 running = home.start();
                 has_restarted = true;
@@ -57,25 +71,40 @@ fn stop_after_each_commit(home: &Home, steps: &[Value]) {
         }
         if !has_restarted {
             assert!(commits > steps.len(), "the store was not stopped");
-            println!("{}: stopped after each of {} commits", thread::current().name().unwrap_or_default(), commits - 1);
+            println!(
+                "{}: stopped after each of {} commits",
+                thread::current().name().unwrap_or_default(),
+                commits - 1
+            );
             return running.stop();
         }
     }
 }
 
 /// Makes the step's request unless it has had an answer, and waits for its outcome. False if the store stops first.
-fn settles(running: &Running, baseline: &Baseline, step: &Value, is_answered: &mut bool, story: &str) -> bool {
+fn settles(
+    running: &Running,
+    baseline: &Baseline,
+    step: &Value,
+    is_answered: &mut bool,
+    story: &str,
+) -> bool {
     let registry = running.cluster.registry();
     if !*is_answered {
         let outcome = running.runtime.block_on(workload::perform(registry, step));
-        assert!(outcome.is_ok() || registry.store().has_stopped(), "{story}: {outcome:?}");
+        assert!(
+            outcome.is_ok() || registry.store().has_stopped(),
+            "{story}: {outcome:?}"
+        );
         *is_answered = outcome.is_ok();
     }
     eventually(|| {
         if registry.store().has_stopped() {
             return Ok(());
         }
-        baseline.check(running, step).map_err(|complaint| complaint.context(story.to_owned()))
+        baseline
+            .check(running, step)
+            .map_err(|complaint| complaint.context(story.to_owned()))
     });
     !registry.store().has_stopped()
 }

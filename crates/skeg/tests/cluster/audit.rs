@@ -28,9 +28,19 @@ struct Audited {
 impl Audited {
     fn start(launch: fn(&[&str]) -> Server, flags: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
-        let [policy, log] = ["policy", "logs/audit.log"].map(|name| folder.path().join(name).display().to_string());
+        let [policy, log] =
+            ["policy", "logs/audit.log"].map(|name| folder.path().join(name).display().to_string());
         fs::write(&policy, POLICY).unwrap();
-        Self { server: launch(&[&["--audit-policy-file", &policy, "--audit-log-path", &log], flags].concat()), folder }
+        Self {
+            server: launch(
+                &[
+                    &["--audit-policy-file", &policy, "--audit-log-path", &log],
+                    flags,
+                ]
+                .concat(),
+            ),
+            folder,
+        }
     }
 
     fn text(&self) -> String {
@@ -40,8 +50,12 @@ impl Audited {
     /// Those whose line has this text.
     fn events(&self, text: &str) -> Vec<Value> {
         let log = self.text();
-        let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(text));
-        lines.map(|line| json::parse(line.as_bytes()).unwrap()).collect()
+        let lines = log
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n') && line.contains(text));
+        lines
+            .map(|line| json::parse(line.as_bytes()).unwrap())
+            .collect()
     }
 }
 
@@ -119,14 +133,41 @@ fn each_request_is_recorded_at_the_stages_and_level_that_the_policy_gives_it() {
     ];
     for (client, method, path, body, stages, fields) in cases {
         let id = client.send(method, path, body).header("Audit-ID");
-        let found = || audited.events(&id).iter().map(|event| event["stage"].text()).collect::<Vec<_>>().join(" ");
-        eventually(|| if found() == stages { Ok(()) } else { Err(format!("{method} {path}: {}", found())) }).unwrap();
+        let found = || {
+            audited
+                .events(&id)
+                .iter()
+                .map(|event| event["stage"].text())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        eventually(|| {
+            if found() == stages {
+                Ok(())
+            } else {
+                Err(format!("{method} {path}: {}", found()))
+            }
+        })
+        .unwrap();
         let last = audited.events(&id).pop().unwrap_or_default();
-        for (keys, expected) in skeg_schema::yaml::parse(fields.as_bytes()).unwrap().entries() {
-            assert_eq!(last.at(keys.split('|')).unwrap_or(&Value::Null), expected, "{keys} in {last}");
+        for (keys, expected) in skeg_schema::yaml::parse(fields.as_bytes())
+            .unwrap()
+            .entries()
+        {
+            assert_eq!(
+                last.at(keys.split('|')).unwrap_or(&Value::Null),
+                expected,
+                "{keys} in {last}"
+            );
         }
     }
-    assert_eq!(admin.with("Audit-ID", "mine").get("/readyz").header("Audit-ID"), "mine");
+    assert_eq!(
+        admin
+            .with("Audit-ID", "mine")
+            .get("/readyz")
+            .header("Audit-ID"),
+        "mine"
+    );
     assert_eq!(audited.events(r#""auditID":"mine""#).len(), 2);
 }
 
@@ -134,12 +175,28 @@ fn each_request_is_recorded_at_the_stages_and_level_that_the_policy_gives_it() {
 fn the_writes_of_controllers_are_recorded_and_a_stop_loses_no_buffered_event() {
     let mut audited = Audited::start(Server::whole, &["--audit-log-mode", "batch"]);
     let account = "/api/v1/namespaces/default/serviceaccounts";
-    let made =
-        |event: &Value| event["responseStatus"]["code"] == value!(201) && event["objectRef"]["name"] == "default";
-    eventually(|| audited.events(account).iter().any(made).then_some(()).ok_or_else(|| audited.text())).unwrap();
+    let made = |event: &Value| {
+        event["responseStatus"]["code"] == value!(201) && event["objectRef"]["name"] == "default"
+    };
+    eventually(|| {
+        audited
+            .events(account)
+            .iter()
+            .any(made)
+            .then_some(())
+            .ok_or_else(|| audited.text())
+    })
+    .unwrap();
     let event = audited.events(account).into_iter().find(made).unwrap();
-    assert_eq!(event["user"]["username"], "system:serviceaccount:kube-system:service-account-controller");
-    assert!(event["annotations"]["authorization.k8s.io/reason"].text().starts_with("RBAC: allowed by"));
+    assert_eq!(
+        event["user"]["username"],
+        "system:serviceaccount:kube-system:service-account-controller"
+    );
+    assert!(
+        event["annotations"]["authorization.k8s.io/reason"]
+            .text()
+            .starts_with("RBAC: allowed by")
+    );
 
     let id = audited.server.admin().get("/readyz").header("Audit-ID");
     audited.server.stop(Signal::TERM);
@@ -149,11 +206,18 @@ fn the_writes_of_controllers_are_recorded_and_a_stop_loses_no_buffered_event() {
 #[test]
 fn a_large_event_loses_its_objects_and_in_strict_mode_a_request_that_cannot_be_recorded_fails() {
     for (mode, code) in [("blocking", 404), ("blocking-strict", 500)] {
-        let flags =
-            ["--audit-log-truncate-enabled", "--audit-log-truncate-max-event-size=3000", "--audit-log-mode", mode];
+        let flags = [
+            "--audit-log-truncate-enabled",
+            "--audit-log-truncate-max-event-size=3000",
+            "--audit-log-mode",
+            mode,
+        ];
         let audited = Audited::start(Server::with, &flags);
         let admin = audited.server.admin();
-        admin.create(CONFIG_MAPS, value!({"metadata": {"name": "a"}, "data": {"a": ("x".repeat(3000))}}));
+        admin.create(
+            CONFIG_MAPS,
+            value!({"metadata": {"name": "a"}, "data": {"a": ("x".repeat(3000))}}),
+        );
         let event = &audited.events("audit.k8s.io/truncated")[0];
         assert!(event["objectRef"]["name"] == "a" && event["requestObject"].is_null());
         assert_eq!(admin.get(&"/a".repeat(2000)).code, code);
@@ -163,7 +227,16 @@ fn a_large_event_loses_its_objects_and_in_strict_mode_a_request_that_cannot_be_r
 #[test]
 fn the_legacy_format_keeps_a_users_text_inside_its_quotes() {
     let audited = Audited::start(Server::with, &["--audit-log-format", "legacy"]);
-    audited.server.stranger().with("User-Agent", "a\" b").with("Audit-ID", "1").get("/api/v1/namespaces/a%0Ab/pods");
+    audited
+        .server
+        .stranger()
+        .with("User-Agent", "a\" b")
+        .with("Audit-ID", "1")
+        .get("/api/v1/namespaces/a%0Ab/pods");
     let expected = r#" AUDIT: id="1" stage="ResponseComplete" ip="127.0.0.1" method="list" user="system:anonymous" groups="\"system:unauthenticated\"" as="<self>" asgroups="<lookup>" user-agent="a\" b" namespace="a\nb" uri="/api/v1/namespaces/a%0Ab/pods" response="403""#;
-    assert!(audited.text().trim_end().ends_with(expected), "{}", audited.text());
+    assert!(
+        audited.text().trim_end().ends_with(expected),
+        "{}",
+        audited.text()
+    );
 }

@@ -39,12 +39,23 @@ impl Client {
             ClientCert::new_with_certs(&[certificate(&user["client-certificate-data"])], key)
         });
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .root_certs(RootCerts::new_with_certs(&[certificate(&cluster["certificate-authority-data"])]))
+            .unversioned_rustls_crypto_provider(Arc::new(
+                rustls::crypto::aws_lc_rs::default_provider(),
+            ))
+            .root_certs(RootCerts::new_with_certs(&[certificate(
+                &cluster["certificate-authority-data"],
+            )]))
             .client_cert(identity);
-        let config = ureq::Agent::config_builder().tls_config(tls.build()).proxy(None).http_status_as_error(false);
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(None)
+            .http_status_as_error(false);
         let agent = config.timeout_global(Some(PATIENCE)).build().into();
-        Self { agent, url: cluster["server"].text().to_owned(), headers: Vec::new() }
+        Self {
+            agent,
+            url: cluster["server"].text().to_owned(),
+            headers: Vec::new(),
+        }
     }
 
     pub(crate) fn port(&self) -> u16 {
@@ -62,17 +73,39 @@ impl Client {
         self.with("Authorization", &format!("Bearer {token}"))
     }
 
-    fn open(&self, method: &str, path: &str, body: &[u8]) -> Result<Response<ureq::Body>, ureq::Error> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        if body.is_empty() { self.agent.run(request.body(())?) } else { self.agent.run(request.body(body)?) }
+    fn open(
+        &self,
+        method: &str,
+        path: &str,
+        body: &[u8],
+    ) -> Result<Response<ureq::Body>, ureq::Error> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url));
+        let request = self.headers.iter().fold(request, |request, (name, value)| {
+            request.header(name, value)
+        });
+        if body.is_empty() {
+            self.agent.run(request.body(())?)
+        } else {
+            self.agent.run(request.body(body)?)
+        }
     }
 
-    pub(crate) fn try_send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Result<Answer, ureq::Error> {
+    pub(crate) fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl AsRef<[u8]>,
+    ) -> Result<Answer, ureq::Error> {
         let (head, stream) = self.open(method, path, body.as_ref())?.into_parts();
         let mut body = Vec::new();
         stream.into_reader().read_to_end(&mut body)?;
-        Ok(Answer { code: head.status.as_u16(), headers: head.headers, body })
+        Ok(Answer {
+            code: head.status.as_u16(),
+            headers: head.headers,
+            body,
+        })
     }
 
     pub(crate) fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Answer {
@@ -90,12 +123,20 @@ impl Client {
 
     #[track_caller]
     pub(crate) fn merge(&self, path: &str, patch: Value) -> Value {
-        self.with("Content-Type", "application/merge-patch+json").send("PATCH", path, patch.to_string()).expect(200)
+        self.with("Content-Type", "application/merge-patch+json")
+            .send("PATCH", path, patch.to_string())
+            .expect(200)
     }
 
     /// The events of a watch, as they come.
     pub(crate) fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
-        let lines = BufReader::new(self.open("GET", path, b"").unwrap().into_body().into_reader()).lines();
+        let lines = BufReader::new(
+            self.open("GET", path, b"")
+                .unwrap()
+                .into_body()
+                .into_reader(),
+        )
+        .lines();
         lines.map(|line| json::parse(line.unwrap().as_bytes()).unwrap())
     }
 }
@@ -106,8 +147,12 @@ impl Answer {
     }
 
     pub(crate) fn header(&self, name: &str) -> String {
-        let values: Vec<_> =
-            self.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        let values: Vec<_> = self
+            .headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect();
         values.join("\n")
     }
 
@@ -131,5 +176,9 @@ pub(crate) fn eventually(mut check: impl FnMut() -> Result<(), String>) -> Resul
 }
 
 pub(crate) fn holds(condition: impl Fn() -> bool) -> Result<(), String> {
-    eventually(|| condition().then_some(()).ok_or_else(|| "it never held".to_owned()))
+    eventually(|| {
+        condition()
+            .then_some(())
+            .ok_or_else(|| "it never held".to_owned())
+    })
 }

@@ -15,9 +15,14 @@ use crate::client::CONFIG_MAPS;
 use crate::server::{Server, first_line, signal, skeg, up};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let entries = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let read = |path: PathBuf| match path.is_dir() {
-        true => contents(&path).into_iter().chain([(path, Vec::new())]).collect(),
+        true => contents(&path)
+            .into_iter()
+            .chain([(path, Vec::new())])
+            .collect(),
         false => vec![(path.clone(), fs::read(path).unwrap())],
     };
     entries.flat_map(read).collect()
@@ -28,7 +33,11 @@ pub(crate) fn assert_refused(mut command: Command, watched: &Path, cause: &str) 
     let before = contents(watched);
     let output = command.output().unwrap();
     let complaint = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), complaint.lines().count()), (Some(1), 1), "{complaint}");
+    assert_eq!(
+        (output.status.code(), complaint.lines().count()),
+        (Some(1), 1),
+        "{complaint}"
+    );
     assert!(complaint.contains(cause), "{complaint}");
     assert!(before == contents(watched), "the folder was changed");
 }
@@ -37,18 +46,37 @@ pub(crate) fn assert_refused(mut command: Command, watched: &Path, cause: &str) 
 fn up_prints_a_line_that_a_shell_can_run_and_keeps_the_kubeconfig_private() {
     let server = Server::start();
     let script = format!("{}printf %s \"$KUBECONFIG\"", server.announcement);
-    let exported = Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
-    assert_eq!(Path::new(&String::from_utf8(exported).unwrap()), server.kubeconfig());
-    assert_eq!(fs::metadata(server.kubeconfig()).unwrap().permissions().mode() & 0o777, 0o600);
+    let exported = Command::new("sh")
+        .args(["-c", &script])
+        .output()
+        .unwrap()
+        .stdout;
+    assert_eq!(
+        Path::new(&String::from_utf8(exported).unwrap()),
+        server.kubeconfig()
+    );
+    assert_eq!(
+        fs::metadata(server.kubeconfig())
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
 }
 
 #[test]
 fn a_signal_ends_the_watches_and_the_server_cleanly_and_a_restart_changes_no_object() {
     let mut server = Server::start();
-    server.admin().create(CONFIG_MAPS, value!({"metadata": {"name": "a"}}));
+    server
+        .admin()
+        .create(CONFIG_MAPS, value!({"metadata": {"name": "a"}}));
     let everything = |server: &Server| {
-        [CONFIG_MAPS, "/apis/rbac.authorization.k8s.io/v1/clusterroles"]
-            .map(|path| server.admin().get(path).expect(200).remove("items"))
+        [
+            CONFIG_MAPS,
+            "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+        ]
+        .map(|path| server.admin().get(path).expect(200).remove("items"))
     };
     let before = everything(&server);
     for with in [Signal::INT, Signal::TERM] {
@@ -64,7 +92,11 @@ fn a_signal_ends_the_watches_and_the_server_cleanly_and_a_restart_changes_no_obj
 #[test]
 fn a_folder_that_is_locked_or_damaged_is_refused_and_left_alone() {
     let mut server = Server::start();
-    assert_refused(up(server.data_dir(), &[]), server.data_dir(), "in use by another process");
+    assert_refused(
+        up(server.data_dir(), &[]),
+        server.data_dir(),
+        "in use by another process",
+    );
     server.stop(Signal::TERM);
     for name in ["ca.key", "sa.key", "ca.crt", "admin.pem"] {
         let file = server.data_dir().join("pki").join(name);
@@ -91,13 +123,31 @@ fn a_start_that_cannot_work_makes_no_folder() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port().to_string();
 
-    assert_refused(up(&file.join("data"), &[]), parent.path(), "Not a directory");
+    assert_refused(
+        up(&file.join("data"), &[]),
+        parent.path(),
+        "Not a directory",
+    );
     let cases: [(&[&str], &str); 5] = [
         (&["--secure-port", &port], "Address already in use"),
         (&["--token-auth-file", file.to_str().unwrap()], "line 1"),
-        (&["--enable-admission-plugins", "Priority,Nonsense"], "no admission plugin \"Nonsense\""),
-        (&["--enable-admission-plugins", "AlwaysPullImages"], "not built"),
-        (&["--enable-admission-plugins", "Priority", "--disable-admission-plugins", "Priority"], "both"),
+        (
+            &["--enable-admission-plugins", "Priority,Nonsense"],
+            "no admission plugin \"Nonsense\"",
+        ),
+        (
+            &["--enable-admission-plugins", "AlwaysPullImages"],
+            "not built",
+        ),
+        (
+            &[
+                "--enable-admission-plugins",
+                "Priority",
+                "--disable-admission-plugins",
+                "Priority",
+            ],
+            "both",
+        ),
     ];
     for (flags, cause) in cases {
         assert_refused(up(&folder, flags), parent.path(), cause);
@@ -107,17 +157,29 @@ fn a_start_that_cannot_work_makes_no_folder() {
 #[test]
 fn a_disabled_admission_plugin_does_not_run() {
     let pod = value!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
-    let server = Server::with(&["--disable-admission-plugins", "ServiceAccount,DefaultTolerationSeconds"]);
-    let spec = &server.admin().create("/api/v1/namespaces/default/pods", pod)["spec"];
+    let server = Server::with(&[
+        "--disable-admission-plugins",
+        "ServiceAccount,DefaultTolerationSeconds",
+    ]);
+    let spec = &server
+        .admin()
+        .create("/api/v1/namespaces/default/pods", pod)["spec"];
     assert_eq!(
-        [&spec["serviceAccountName"], &spec["tolerations"], &spec["priority"]],
+        [
+            &spec["serviceAccountName"],
+            &spec["tolerations"],
+            &spec["priority"]
+        ],
         [&value!(null), &value!(null), &value!(0)]
     );
 }
 
 fn run(temporary: &TempDir, command: &[&str]) -> Command {
     let mut run = skeg();
-    run.args(["run", "--"]).args(command).env("TMPDIR", temporary.path()).current_dir(temporary.path());
+    run.args(["run", "--"])
+        .args(command)
+        .env("TMPDIR", temporary.path())
+        .current_dir(temporary.path());
     run
 }
 
@@ -131,7 +193,11 @@ fn run_passes_on_the_exit_status_and_leaves_nothing_behind() {
         (&["no-such-program"], 127),
     ];
     for (command, code) in cases {
-        assert_eq!(run(&temporary, command).output().unwrap().status.code(), Some(code), "{command:?}");
+        assert_eq!(
+            run(&temporary, command).output().unwrap().status.code(),
+            Some(code),
+            "{command:?}"
+        );
         assert_eq!(contents(temporary.path()), BTreeMap::new());
     }
 }
@@ -140,9 +206,13 @@ fn run_passes_on_the_exit_status_and_leaves_nothing_behind() {
 fn run_passes_on_signals_and_serves_until_the_command_ends() {
     let temporary = TempDir::new().unwrap();
     let script = "trap 'exit 7' TERM; echo \"$KUBECONFIG\"; while :; do sleep 0.01; done";
-    let mut child = run(&temporary, &["sh", "-c", script]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = run(&temporary, &["sh", "-c", script])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let kubeconfig = PathBuf::from(first_line(&mut child).trim_end());
-    crate::client::Client::new(&kubeconfig, Some(&kubeconfig)).create(CONFIG_MAPS, value!({"metadata": {"name": "a"}}));
+    crate::client::Client::new(&kubeconfig, Some(&kubeconfig))
+        .create(CONFIG_MAPS, value!({"metadata": {"name": "a"}}));
     assert_eq!(signal(&mut child, Signal::TERM).code(), Some(7));
     assert_eq!(contents(temporary.path()), BTreeMap::new());
 }

@@ -27,13 +27,28 @@ fn write(client: &Client, writer: u64, notes: &mpsc::Sender<Note>) {
     let mut random = fastrand::Rng::with_seed(writer);
     let mut names = Vec::new();
     for step in 0.. {
-        let method =
-            if names.is_empty() { "POST" } else { ["POST", "POST", "PUT", "PUT", "DELETE"][random.usize(..5)] };
-        let name =
-            if method == "POST" { format!("w{writer}-{step}") } else { names.swap_remove(random.usize(..names.len())) };
-        let path = if method == "POST" { CONFIG_MAPS.to_owned() } else { format!("{CONFIG_MAPS}/{name}") };
-        let data = value!({"step": (step.to_string()), "filler": ("x".repeat(random.usize(..6000)))});
-        let body = if method == "DELETE" { value!({}) } else { value!({"metadata": {"name": (&name)}, "data": data}) };
+        let method = if names.is_empty() {
+            "POST"
+        } else {
+            ["POST", "POST", "PUT", "PUT", "DELETE"][random.usize(..5)]
+        };
+        let name = if method == "POST" {
+            format!("w{writer}-{step}")
+        } else {
+            names.swap_remove(random.usize(..names.len()))
+        };
+        let path = if method == "POST" {
+            CONFIG_MAPS.to_owned()
+        } else {
+            format!("{CONFIG_MAPS}/{name}")
+        };
+        let data =
+            value!({"step": (step.to_string()), "filler": ("x".repeat(random.usize(..6000)))});
+        let body = if method == "DELETE" {
+            value!({})
+        } else {
+            value!({"metadata": {"name": (&name)}, "data": data})
+        };
         let Ok(answer) = client.try_send(method, &path, body.to_string()) else {
             return notes.send(Note::Unknown(name)).unwrap();
         };
@@ -74,29 +89,50 @@ fn no_acknowledged_write_is_lost_and_no_resource_version_is_reused() {
         for note in notes {
             match note {
                 Note::Stored(mut object) => {
-                    assert!(revision(&object) > floor && revisions.insert(revision(&object)), "reused: {object}");
-                    object.make_map().retain(|key, _| !matches!(key, "apiVersion" | "kind"));
+                    assert!(
+                        revision(&object) > floor && revisions.insert(revision(&object)),
+                        "reused: {object}"
+                    );
+                    object
+                        .make_map()
+                        .retain(|key, _| !matches!(key, "apiVersion" | "kind"));
                     expected.insert(object.name().to_owned(), object);
                 }
                 Note::Deleted(name) => drop(expected.remove(&name)),
                 Note::Unknown(name) => drop(unknown.insert(name)),
             }
         }
-        assert_eq!(unknown.len() as u64, WRITERS, "every writer runs until the kill");
+        assert_eq!(
+            unknown.len() as u64,
+            WRITERS,
+            "every writer runs until the kill"
+        );
 
         server.resume();
         let list = server.admin().get(CONFIG_MAPS).expect(200);
-        let found: BTreeMap<_, _> =
-            list["items"].items().iter().map(|item| (item.name().to_owned(), item.clone())).collect();
+        let found: BTreeMap<_, _> = list["items"]
+            .items()
+            .iter()
+            .map(|item| (item.name().to_owned(), item.clone()))
+            .collect();
         for name in found.keys().chain(expected.keys()) {
             let found = found.get(name);
             let expected = expected.get(name);
-            let is_later = unknown.contains(name) && found.zip(expected).is_none_or(|(a, b)| revision(a) > revision(b));
-            assert!(found == expected || is_later, "round {round}: {name} is {found:?}, not {expected:?}");
+            let is_later = unknown.contains(name)
+                && found
+                    .zip(expected)
+                    .is_none_or(|(a, b)| revision(a) > revision(b));
+            assert!(
+                found == expected || is_later,
+                "round {round}: {name} is {found:?}, not {expected:?}"
+            );
         }
         expected = found;
         floor = revision(&list);
-        assert!(revisions.last().is_some_and(|&last| floor >= last), "the revision went back");
+        assert!(
+            revisions.last().is_some_and(|&last| floor >= last),
+            "the revision went back"
+        );
     }
 }
 
@@ -108,27 +144,57 @@ fn a_file_that_cannot_grow_refuses_large_writes_says_so_and_keeps_those_that_wer
     let mut limited = Command::new("sh");
     limited.args(["-c", r#"trap '' XFSZ; ulimit -f 16384; exec "$@""#, "sh"]);
     limited.arg(skeg.get_program()).args(skeg.get_args());
-    let mut child = limited.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = limited
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     first_line(&mut child);
 
     let admin = server.admin();
     let filler = "x".repeat(500_000);
     let create = |index: usize| {
-        let object = value!({"metadata": {"name": (format!("c{index}"))}, "data": {"a": (&filler)}});
+        let object =
+            value!({"metadata": {"name": (format!("c{index}"))}, "data": {"a": (&filler)}});
         admin.send("POST", CONFIG_MAPS, object.to_string()).code
     };
     let acknowledged = (0..100).take_while(|&index| create(index) == 201).count();
-    assert!([503, 504].contains(&create(100)), "after {acknowledged} writes");
+    assert!(
+        [503, 504].contains(&create(100)),
+        "after {acknowledged} writes"
+    );
     admin.get(&format!("{CONFIG_MAPS}/c0")).expect(200);
     // Without a restart.
-    holds(|| admin.send("POST", CONFIG_MAPS, r#"{"metadata": {"generateName": "small-"}}"#).code == 201).unwrap();
+    holds(|| {
+        admin
+            .send(
+                "POST",
+                CONFIG_MAPS,
+                r#"{"metadata": {"generateName": "small-"}}"#,
+            )
+            .code
+            == 201
+    })
+    .unwrap();
     signal(&mut child, Signal::KILL);
     let log = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
-    assert!(log.contains("cannot write to the store") && log.contains("File too large"), "{log}");
+    assert!(
+        log.contains("cannot write to the store") && log.contains("File too large"),
+        "{log}"
+    );
 
     server.resume();
     for index in 0..acknowledged {
-        assert!(server.admin().get(&format!("{CONFIG_MAPS}/c{index}")).expect(200)["data"]["a"].text() == filler);
+        assert!(
+            server
+                .admin()
+                .get(&format!("{CONFIG_MAPS}/c{index}"))
+                .expect(200)["data"]["a"]
+                .text()
+                == filler
+        );
     }
-    server.admin().create(CONFIG_MAPS, value!({"metadata": {"name": "c100"}}));
+    server
+        .admin()
+        .create(CONFIG_MAPS, value!({"metadata": {"name": "c100"}}));
 }

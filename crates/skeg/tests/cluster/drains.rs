@@ -9,18 +9,32 @@ const PODS: &str = "/api/v1/namespaces/default/pods";
 
 /// The first item of a list that `is_wanted`, once there is one.
 fn wait_for(admin: &Client, path: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
-    let find = || admin.get(path).expect(200)["items"].items().iter().find(|item| is_wanted(item)).cloned();
+    let find = || {
+        admin.get(path).expect(200)["items"]
+            .items()
+            .iter()
+            .find(|item| is_wanted(item))
+            .cloned()
+    };
     eventually(|| find().map(drop).ok_or_else(|| admin.get(path).text())).unwrap();
     find().unwrap()
 }
 
 /// Cordons a pod's node and evicts it. Returns its replacement, once that has a node.
 fn drain(admin: &Client, pod: &Value) -> Value {
-    admin.merge(&format!("/api/v1/nodes/{}", node(pod)), value!({"spec": {"unschedulable": true}}));
-    let eviction = value!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": (pod.name())}});
+    admin.merge(
+        &format!("/api/v1/nodes/{}", node(pod)),
+        value!({"spec": {"unschedulable": true}}),
+    );
+    let eviction =
+        value!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": (pod.name())}});
     admin.create(&format!("{PODS}/{}/eviction", pod.name()), eviction);
-    let is_new = |other: &Value| other.uid() != pod.uid() && other["metadata"]["deletionTimestamp"].is_null();
-    wait_for(admin, PODS, |other| is_new(other) && !node(other).is_empty())
+    let is_new = |other: &Value| {
+        other.uid() != pod.uid() && other["metadata"]["deletionTimestamp"].is_null()
+    };
+    wait_for(admin, PODS, |other| {
+        is_new(other) && !node(other).is_empty()
+    })
 }
 
 fn node(pod: &Value) -> &str {
@@ -33,10 +47,12 @@ fn start(profile: &str) -> (Server, Value) {
     let admin = server.admin();
     let labels = value!({"app": "operator"});
     let images = value!([{"names": ["operator:1"], "sizeBytes": 500_000_000}]);
-    admin.merge("/api/v1/nodes/node-1/status", value!({"status": {"images": images}}));
+    admin.merge(
+        "/api/v1/nodes/node-1/status",
+        value!({"status": {"images": images}}),
+    );
     let spec = value!({"containers": [{"name": "c", "image": "operator:1"}], "tolerations": [{"operator": "Exists"}]});
-    let spec =
-        value!({"selector": {"matchLabels": (&labels)}, "template": {"metadata": {"labels": labels}, "spec": spec}});
+    let spec = value!({"selector": {"matchLabels": (&labels)}, "template": {"metadata": {"labels": labels}, "spec": spec}});
     admin.create(
         "/apis/apps/v1/namespaces/default/deployments",
         value!({"metadata": {"name": "operator"}, "spec": spec}),
@@ -54,9 +70,22 @@ fn a_drained_pod_moves_away_and_takes_a_cordoned_node_only_as_a_last_resort() {
     assert_eq!(node(&moved), "node-2");
 
     let cornered = drain(&admin, &moved);
-    let warning = wait_for(&admin, "/api/v1/namespaces/default/events", |it| it["reason"] == "ScheduledOnCordonedNode");
-    assert_eq!((warning["type"].text(), warning["involvedObject"]["uid"].text()), ("Warning", cornered.uid()));
-    assert!(warning["message"].text().contains(r#"{"operator":"Exists"}"#), "{warning}");
+    let warning = wait_for(&admin, "/api/v1/namespaces/default/events", |it| {
+        it["reason"] == "ScheduledOnCordonedNode"
+    });
+    assert_eq!(
+        (
+            warning["type"].text(),
+            warning["involvedObject"]["uid"].text()
+        ),
+        ("Warning", cornered.uid())
+    );
+    assert!(
+        warning["message"]
+            .text()
+            .contains(r#"{"operator":"Exists"}"#),
+        "{warning}"
+    );
 }
 
 #[test]

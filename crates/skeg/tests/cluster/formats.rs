@@ -19,23 +19,45 @@ fn an_object_sent_as_protobuf_reads_the_same_in_each_format() {
     let server = Server::start();
     let admin = server.admin();
     let path = format!("{CONFIG_MAPS}/a");
-    let binary = admin.with("Accept", PROTOBUF).with("Content-Type", PROTOBUF);
+    let binary = admin
+        .with("Accept", PROTOBUF)
+        .with("Content-Type", PROTOBUF);
     let sent = value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"on": "é\n<&>"}});
-    let created =
-        binary.send("POST", CONFIG_MAPS, protobuf::encode(builtin::by_kind("v1", "ConfigMap").unwrap(), &sent));
+    let created = binary.send(
+        "POST",
+        CONFIG_MAPS,
+        protobuf::encode(builtin::by_kind("v1", "ConfigMap").unwrap(), &sent),
+    );
 
     let stored = admin.get(&path).expect(200);
     assert_eq!(stored["data"], sent["data"]);
     assert_eq!(
-        (created.header("content-type").as_str(), decode("ConfigMap", &created.body)),
+        (
+            created.header("content-type").as_str(),
+            decode("ConfigMap", &created.body)
+        ),
         (PROTOBUF, stored.clone())
     );
-    assert_eq!(yaml::parse(&admin.with("Accept", "application/yaml").get(&path).body).unwrap(), stored);
-    assert_eq!(admin.get(&format!("{path}?pretty=true")).expect(200), stored);
-    assert_eq!(decode("ConfigMapList", &binary.get(CONFIG_MAPS).body), admin.get(CONFIG_MAPS).expect(200));
-    assert_eq!(decode("Status", &binary.get(&format!("{path}bsent")).body)["reason"], "NotFound");
+    assert_eq!(
+        yaml::parse(&admin.with("Accept", "application/yaml").get(&path).body).unwrap(),
+        stored
+    );
+    assert_eq!(
+        admin.get(&format!("{path}?pretty=true")).expect(200),
+        stored
+    );
+    assert_eq!(
+        decode("ConfigMapList", &binary.get(CONFIG_MAPS).body),
+        admin.get(CONFIG_MAPS).expect(200)
+    );
+    assert_eq!(
+        decode("Status", &binary.get(&format!("{path}bsent")).body)["reason"],
+        "NotFound"
+    );
 
-    let frames = binary.get(&format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1")).body;
+    let frames = binary
+        .get(&format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1"))
+        .body;
     let mut expected = Vec::new();
     protobuf::write_watch_event("ADDED", &created.body, &mut expected);
     assert_eq!(frames, expected);
@@ -48,13 +70,18 @@ fn only_a_large_answer_is_compressed() {
     let zipping = server.admin().with("Accept-Encoding", "br, gzip");
     assert_eq!(zipping.get(CONFIG_MAPS).header("content-encoding"), "");
     for name in ["a", "b", "c"] {
-        admin.create(CONFIG_MAPS, value!({"metadata": {"name": name}, "data": {"text": (name.repeat(200_000))}}));
+        admin.create(
+            CONFIG_MAPS,
+            value!({"metadata": {"name": name}, "data": {"text": (name.repeat(200_000))}}),
+        );
     }
     for path in [CONFIG_MAPS, &format!("{CONFIG_MAPS}/a")] {
         let answer = zipping.get(path);
         let mut plain = Vec::new();
         assert_eq!(answer.header("content-encoding"), "gzip");
-        flate2::read::GzDecoder::new(&answer.body[..]).read_to_end(&mut plain).unwrap();
+        flate2::read::GzDecoder::new(&answer.body[..])
+            .read_to_end(&mut plain)
+            .unwrap();
         assert_eq!(json::parse(&plain).unwrap(), admin.get(path).expect(200));
     }
 }
@@ -66,9 +93,15 @@ fn aggregated_discovery_names_its_type_and_is_not_sent_twice() {
     let client = server.admin().with("Accept", media_type);
     let first = client.get("/apis");
     assert_eq!(
-        (first.header("content-type").as_str(), first.expect(200).kind()),
+        (
+            first.header("content-type").as_str(),
+            first.expect(200).kind()
+        ),
         (media_type, "APIGroupDiscoveryList")
     );
     let client = client.with("If-None-Match", &first.header("etag"));
-    assert_eq!([client.get("/apis").code, client.get("/api").code], [304, 200]);
+    assert_eq!(
+        [client.get("/apis").code, client.get("/api").code],
+        [304, 200]
+    );
 }

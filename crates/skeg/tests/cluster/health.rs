@@ -5,15 +5,40 @@ use crate::server::Server;
 #[test]
 fn a_probe_lists_its_checks_and_their_outcomes_are_metrics() {
     let server = Server::start();
-    let report = server.stranger().get("/readyz?verbose&exclude=shutdown").text();
-    for line in ["[+]etcd ok", "[+]task/store-committer ok", "[+]shutdown excluded: ok", "readyz check passed"] {
+    let report = server
+        .stranger()
+        .get("/readyz?verbose&exclude=shutdown")
+        .text();
+    for line in [
+        "[+]etcd ok",
+        "[+]task/store-committer ok",
+        "[+]shutdown excluded: ok",
+        "readyz check passed",
+    ] {
         assert!(report.lines().any(|found| found == line), "{report}");
     }
-    assert!(!server.stranger().get("/livez?verbose").text().contains("task/"));
+    assert!(
+        !server
+            .stranger()
+            .get("/livez?verbose")
+            .text()
+            .contains("task/")
+    );
 
     // One check may give its reason, so it is not for everyone.
-    for path in ["/readyz/etcd", "/readyz/task/store-committer", "/metrics/slis"] {
-        assert_eq!([server.stranger().get(path).code, server.admin().get(path).code], [403, 200], "{path}");
+    for path in [
+        "/readyz/etcd",
+        "/readyz/task/store-committer",
+        "/metrics/slis",
+    ] {
+        assert_eq!(
+            [
+                server.stranger().get(path).code,
+                server.admin().get(path).code
+            ],
+            [403, 200],
+            "{path}"
+        );
     }
     let metrics = server.admin().get("/metrics/slis").text();
     for line in [

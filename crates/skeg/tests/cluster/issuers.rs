@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::KeySize;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, RSA_PKCS1_SHA256, RsaKeyPair};
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, RSA_PKCS1_SHA256, RsaKeyPair,
+};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use skeg_object::{Time, Value, value};
 
@@ -42,13 +44,34 @@ impl Key {
     }
 
     fn sign(&self, claims: &Value) -> String {
-        let algorithm = if matches!(self, Self::Rsa(_)) { "RS256" } else { "ES256" };
-        let message = format!("{}.{}", encode(value!({"alg": algorithm}).to_string()), encode(claims.to_string()));
+        let algorithm = if matches!(self, Self::Rsa(_)) {
+            "RS256"
+        } else {
+            "ES256"
+        };
+        let message = format!(
+            "{}.{}",
+            encode(value!({"alg": algorithm}).to_string()),
+            encode(claims.to_string())
+        );
         let random = SystemRandom::new();
         let mut signature = vec![0; 256];
         match self {
-            Self::Rsa(pair) => pair.sign(&RSA_PKCS1_SHA256, &random, message.as_bytes(), &mut signature).unwrap(),
-            Self::Curve(pair) => signature = pair.sign(&random, message.as_bytes()).unwrap().as_ref().to_vec(),
+            Self::Rsa(pair) => pair
+                .sign(
+                    &RSA_PKCS1_SHA256,
+                    &random,
+                    message.as_bytes(),
+                    &mut signature,
+                )
+                .unwrap(),
+            Self::Curve(pair) => {
+                signature = pair
+                    .sign(&random, message.as_bytes())
+                    .unwrap()
+                    .as_ref()
+                    .to_vec()
+            }
         }
         format!("{message}.{}", encode(signature))
     }
@@ -61,11 +84,18 @@ struct Issuer {
 
 impl Issuer {
     fn with(keys: &[&Key]) -> Self {
-        let published = Arc::new(Mutex::new(keys.iter().map(|key| key.public()).collect::<Vec<_>>()));
+        let published = Arc::new(Mutex::new(
+            keys.iter().map(|key| key.public()).collect::<Vec<_>>(),
+        ));
         let keys = published.clone();
-        let service = Service::start(move |url, _| match url.strip_suffix("/.well-known/openid-configuration") {
-            Some(base) => (200, value!({"issuer": base, "jwks_uri": (format!("{base}/keys"))})),
-            None => (200, value!({"keys": (keys.lock().unwrap().clone())})),
+        let service = Service::start(move |url, _| {
+            match url.strip_suffix("/.well-known/openid-configuration") {
+                Some(base) => (
+                    200,
+                    value!({"issuer": base, "jwks_uri": (format!("{base}/keys"))}),
+                ),
+                None => (200, value!({"keys": (keys.lock().unwrap().clone())})),
+            }
         });
         Self { service, published }
     }
@@ -74,20 +104,31 @@ impl Issuer {
     fn claims(&self, changes: Value) -> Value {
         let url = &*self.service.url;
         let end = Time::now().unix() + 3600;
-        let mut claims = value!({"iss": url, "aud": "cluster", "exp": end, "sub": "ann", "tenant": "blue"});
+        let mut claims =
+            value!({"iss": url, "aud": "cluster", "exp": end, "sub": "ann", "tenant": "blue"});
         for (name, claim) in changes.as_map().unwrap().iter() {
             claims.set(name, claim.clone());
         }
-        claims.as_map_mut().unwrap().retain(|_, claim| !claim.is_null());
+        claims
+            .as_map_mut()
+            .unwrap()
+            .retain(|_, claim| !claim.is_null());
         claims
     }
 
     /// Writes an AuthenticationConfiguration for it, with `rest` after the lines on the issuer itself.
     fn configure(&self, rest: &str) -> String {
-        let roots = Value::from(std::fs::read_to_string(self.service.files.path("ca.crt")).unwrap());
+        let roots =
+            Value::from(std::fs::read_to_string(self.service.files.path("ca.crt")).unwrap());
         let head = "apiVersion: apiserver.config.k8s.io/v1\nkind: AuthenticationConfiguration";
-        let issuer = format!("{{url: '{}', audiences: [cluster], certificateAuthority: {roots}}}", self.service.url);
-        self.service.write("authentication.yaml", format!("{head}\njwt:\n- issuer: {issuer}\n{rest}"))
+        let issuer = format!(
+            "{{url: '{}', audiences: [cluster], certificateAuthority: {roots}}}",
+            self.service.url
+        );
+        self.service.write(
+            "authentication.yaml",
+            format!("{head}\njwt:\n- issuer: {issuer}\n{rest}"),
+        )
     }
 }
 
@@ -107,7 +148,12 @@ fn by_flags_only_a_current_token_for_this_cluster_from_its_issuer_is_a_user() {
     let now = Time::now().unix();
     let flags = "--oidc-client-id=cluster --oidc-groups-claim=teams --oidc-groups-prefix=sso: \
         --oidc-required-claim=tenant=blue --oidc-issuer-url";
-    let flags = Vec::from_iter(flags.split(' ').chain([url, "--oidc-ca-file", roots.to_str().unwrap()]));
+    let flags =
+        Vec::from_iter(
+            flags
+                .split(' ')
+                .chain([url, "--oidc-ca-file", roots.to_str().unwrap()]),
+        );
     let server = Server::with(&flags);
     assert!(issuer.service.received().is_empty());
 
@@ -115,7 +161,10 @@ fn by_flags_only_a_current_token_for_this_cluster_from_its_issuer_is_a_user() {
     let groups = value!(["sso:a", "sso:b", "system:authenticated"]);
     let token = key.sign(&claims);
     let name = format!("{url}#ann");
-    assert_eq!(user(&server, &token), Ok(value!({"username": name, "groups": groups})));
+    assert_eq!(
+        user(&server, &token),
+        Ok(value!({"username": name, "groups": groups}))
+    );
 
     for changes in [
         value!({"exp": (now - 1)}),
@@ -129,10 +178,19 @@ fn by_flags_only_a_current_token_for_this_cluster_from_its_issuer_is_a_user() {
         value!({"sub": ""}),
         value!({"teams": [1]}),
     ] {
-        assert_eq!(user(&server, &key.sign(&issuer.claims(changes.clone()))), Err(401), "{changes}");
+        assert_eq!(
+            user(&server, &key.sign(&issuer.claims(changes.clone()))),
+            Err(401),
+            "{changes}"
+        );
     }
-    let [header, payload, signature] = token.split('.').collect::<Vec<_>>()[..] else { panic!("{token}") };
-    let altered = format!("{header}.{}.{signature}", encode(issuer.claims(value!({"sub": "bob"})).to_string()));
+    let [header, payload, signature] = token.split('.').collect::<Vec<_>>()[..] else {
+        panic!("{token}")
+    };
+    let altered = format!(
+        "{header}.{}.{signature}",
+        encode(issuer.claims(value!({"sub": "bob"})).to_string())
+    );
     let unsigned = format!("{}.{payload}.", encode(r#"{"alg": "none"}"#));
     for token in [altered, unsigned, other_algorithm.sign(&claims)] {
         assert_eq!(user(&server, &token), Err(401), "{token}");
@@ -158,9 +216,16 @@ fn an_issuer_with_a_certificate_from_another_authority_is_not_believed() {
     let key = Key::on_curve();
     let other = Issuer::with(&[]);
     let issuer = Issuer::with(&[&key]);
-    std::fs::copy(other.service.files.path("ca.crt"), issuer.service.files.path("ca.crt")).unwrap();
+    std::fs::copy(
+        other.service.files.path("ca.crt"),
+        issuer.service.files.path("ca.crt"),
+    )
+    .unwrap();
     let server = Server::with(&["--authentication-config", &issuer.configure(BY_SUBJECT)]);
-    assert_eq!(user(&server, &key.sign(&issuer.claims(value!({})))), Err(401));
+    assert_eq!(
+        user(&server, &key.sign(&issuer.claims(value!({})))),
+        Err(401)
+    );
 }
 
 #[test]
@@ -181,10 +246,17 @@ anonymous: {enabled: true, conditions: [{path: /livez}]}
     let groups = value!(["a", "b", "system:authenticated"]);
     let ann = value!({"username": "ann", "uid": "blue", "groups": groups, "extra": {"example.com/tenant": ["blue"]}});
     assert_eq!(with(value!({"sub": "Ann", "roles": "a,b"})), Ok(ann));
-    for changes in [value!({"tenant": "red"}), value!({"tenant": null}), value!({"sub": "System:node:a"})] {
+    for changes in [
+        value!({"tenant": "red"}),
+        value!({"tenant": null}),
+        value!({"sub": "System:node:a"}),
+    ] {
         assert_eq!(with(changes.clone()), Err(401), "{changes}");
     }
-    assert_eq!(["/livez", "/version"].map(|path| server.stranger().get(path).code), [200, 401]);
+    assert_eq!(
+        ["/livez", "/version"].map(|path| server.stranger().get(path).code),
+        [200, 401]
+    );
 
     issuer.configure(&rules.replace("'red'", "'blue'"));
     holds(|| with(value!({"tenant": "red"})).is_ok()).unwrap();
@@ -196,17 +268,39 @@ fn a_wrong_file_stops_the_start_with_the_field_and_the_cause() {
     let issuer = Issuer::with(&[]);
     let folder = tempfile::tempdir().unwrap();
     for (rest, cause) in [
-        ("", "jwt[0].claimMappings.username: it needs a claim or an expression"),
+        (
+            "",
+            "jwt[0].claimMappings.username: it needs a claim or an expression",
+        ),
         ("  claimMapings: {}", "claimMapings"),
-        ("  claimMappings: {username: {claim: sub}}", "username.prefix: is required"),
-        ("  claimMappings: {username: {expression: 'claims.('}}", "jwt[0].claimMappings.username.expression: "),
-        ("  claimMappings: {username: {expression: claims.email}}", "claims.email_verified must be used too"),
-        (&format!("{BY_SUBJECT}  userValidationRules: [{{expression: user.uid}}]"), "Rules[0].expression: "),
-        (&format!("{BY_SUBJECT}- issuer: {{url: 'http://a'}}\n{BY_SUBJECT}"), "jwt[1].issuer.url: must be an https"),
+        (
+            "  claimMappings: {username: {claim: sub}}",
+            "username.prefix: is required",
+        ),
+        (
+            "  claimMappings: {username: {expression: 'claims.('}}",
+            "jwt[0].claimMappings.username.expression: ",
+        ),
+        (
+            "  claimMappings: {username: {expression: claims.email}}",
+            "claims.email_verified must be used too",
+        ),
+        (
+            &format!("{BY_SUBJECT}  userValidationRules: [{{expression: user.uid}}]"),
+            "Rules[0].expression: ",
+        ),
+        (
+            &format!("{BY_SUBJECT}- issuer: {{url: 'http://a'}}\n{BY_SUBJECT}"),
+            "jwt[1].issuer.url: must be an https",
+        ),
     ] {
         let flags = ["--authentication-config", &issuer.configure(rest)];
         assert_refused(up(folder.path(), &flags), folder.path(), cause);
     }
     let flags = ["--oidc-issuer-url=http://a", "--oidc-client-id=a"];
-    assert_refused(up(folder.path(), &flags), folder.path(), "--oidc-issuer-url: url: must be an https");
+    assert_refused(
+        up(folder.path(), &flags),
+        folder.path(),
+        "--oidc-issuer-url: url: must be an https",
+    );
 }

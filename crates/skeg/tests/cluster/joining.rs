@@ -16,13 +16,24 @@ const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 /// The kubeconfig if it succeeds, and what it says beside that.
 fn join_config(server: &Server, words: &str) -> (Option<Value>, String) {
     let mut command = skeg();
-    command.args(["join-config", "--data-dir"]).arg(server.data_dir()).args(words.split(' '));
+    command
+        .args(["join-config", "--data-dir"])
+        .arg(server.data_dir())
+        .args(words.split(' '));
     let output = command.output().unwrap();
-    (output.status.success().then(|| yaml::parse(&output.stdout).unwrap()), String::from_utf8(output.stderr).unwrap())
+    (
+        output
+            .status
+            .success()
+            .then(|| yaml::parse(&output.stdout).unwrap()),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 fn holder(server: &Server, kubeconfig: &Value) -> Client {
-    server.stranger().bearing(kubeconfig["users"][0]["user"]["token"].text())
+    server
+        .stranger()
+        .bearing(kubeconfig["users"][0]["user"]["token"].text())
 }
 
 /// Asks for a kubelet's client certificate, and gives the request's path and the key.
@@ -30,14 +41,21 @@ fn request(client: &Client, node: &str) -> (String, KeyPair) {
     let mut params = CertificateParams::default();
     let key = KeyPair::generate().unwrap();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-    params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, "system:nodes");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, format!("system:node:{node}"));
     let spec = value!({
         "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
         "usages": ["digital signature", "client auth"],
         "request": (Bytes::encode(params.serialize_request(&key).unwrap().pem().unwrap().as_bytes())),
     });
-    let created = client.create(REQUESTS, value!({"metadata": {"generateName": "csr-"}, "spec": spec}));
+    let created = client.create(
+        REQUESTS,
+        value!({"metadata": {"generateName": "csr-"}, "spec": spec}),
+    );
     (format!("{REQUESTS}/{}", created.name()), key)
 }
 
@@ -47,7 +65,10 @@ fn certified(server: &Server, client: &Client, node: &str) -> Client {
     let mut certificate = Value::Null;
     eventually(|| {
         certificate = client.get(&path).expect(200)["status"]["certificate"].clone();
-        certificate.as_str().map(drop).ok_or_else(|| format!("{node} gets no certificate"))
+        certificate
+            .as_str()
+            .map(drop)
+            .ok_or_else(|| format!("{node} gets no certificate"))
     })
     .unwrap();
     let user = value!({
@@ -67,7 +88,10 @@ fn its_holder_becomes_that_node_and_no_other() {
         "metadata": {"name": "any"}, "roleRef": {"kind": "ClusterRole", "name": role},
         "subjects": [{"kind": "Group", "name": "system:bootstrappers"}],
     });
-    server.admin().create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding);
+    server.admin().create(
+        "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+        binding,
+    );
     let (kubeconfig, warning) = join_config(&server, "a.example");
     assert!(warning.contains("is loopback"), "{warning}");
     let kubeconfig = kubeconfig.unwrap();
@@ -75,11 +99,17 @@ fn its_holder_becomes_that_node_and_no_other() {
     assert_eq!(kubeconfig["clusters"], admin["clusters"]);
 
     let holder = holder(&server, &kubeconfig);
-    assert_eq!([SECRETS, "/api/v1/nodes/a.example"].map(|path| holder.get(path).code), [403; 2]);
+    assert_eq!(
+        [SECRETS, "/api/v1/nodes/a.example"].map(|path| holder.get(path).code),
+        [403; 2]
+    );
     let others = ["b", "a:example"].map(|node| request(&holder, node).0);
     let node = certified(&server, &holder, "a.example");
     let renewed = certified(&server, &node, "a.example");
-    assert_eq!(whoami(&renewed).unwrap()["username"], "system:node:a.example");
+    assert_eq!(
+        whoami(&renewed).unwrap()["username"],
+        "system:node:a.example"
+    );
     renewed.create("/api/v1/nodes", value!({"metadata": {"name": "a.example"}}));
     for path in others {
         assert_eq!(holder.get(&path).expect(200)["status"], value!({}));
@@ -92,14 +122,32 @@ fn a_token_stops_counting_when_it_expires_and_is_then_removed() {
     let (lasting, warning) = join_config(&server, "a --server https://cluster.test:6443");
     let lasting = lasting.unwrap();
     let brief = join_config(&server, "b").0.unwrap();
-    assert_eq!((lasting["clusters"][0]["cluster"]["server"].text(), &*warning), ("https://cluster.test:6443", ""));
+    assert_eq!(
+        (
+            lasting["clusters"][0]["cluster"]["server"].text(),
+            &*warning
+        ),
+        ("https://cluster.test:6443", "")
+    );
 
-    let id = whoami(&holder(&server, &brief)).unwrap()["username"].text().replace("system:bootstrap:", "");
+    let id = whoami(&holder(&server, &brief)).unwrap()["username"]
+        .text()
+        .replace("system:bootstrap:", "");
     let path = format!("{SECRETS}/bootstrap-token-{id}");
     let soon = skeg_object::Time::now().plus_seconds(1);
-    server.admin().merge(&path, value!({"stringData": {"expiration": soon}}));
-    eventually(|| (server.admin().get(&path).code == 404).then_some(()).ok_or("it stays".into())).unwrap();
-    assert_eq!([brief, lasting].map(|it| whoami(&holder(&server, &it)).err()), [Some(401), None]);
+    server
+        .admin()
+        .merge(&path, value!({"stringData": {"expiration": soon}}));
+    eventually(|| {
+        (server.admin().get(&path).code == 404)
+            .then_some(())
+            .ok_or("it stays".into())
+    })
+    .unwrap();
+    assert_eq!(
+        [brief, lasting].map(|it| whoami(&holder(&server, &it)).err()),
+        [Some(401), None]
+    );
 }
 
 #[test]
@@ -107,8 +155,12 @@ fn in_place_of_loopback_a_node_is_sent_to_the_advertised_address() {
     let server = Server::with(&["--advertise-address", "192.0.2.10"]);
     let (kubeconfig, warning) = join_config(&server, "a");
     let admin = yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
-    let [given, own] = [kubeconfig.unwrap(), admin].map(|it| it["clusters"][0]["cluster"]["server"].text().to_owned());
-    assert_eq!((given, &*warning), (own.replace("127.0.0.1", "192.0.2.10"), ""));
+    let [given, own] = [kubeconfig.unwrap(), admin]
+        .map(|it| it["clusters"][0]["cluster"]["server"].text().to_owned());
+    assert_eq!(
+        (given, &*warning),
+        (own.replace("127.0.0.1", "192.0.2.10"), "")
+    );
 }
 
 #[test]
@@ -121,7 +173,10 @@ fn a_refusal_says_why_and_leaves_no_token() {
         ("a --ttl 0", "--ttl"),
     ] {
         let (kubeconfig, complaint) = join_config(&server, words);
-        assert!(kubeconfig.is_none() && complaint.contains(cause), "{complaint}");
+        assert!(
+            kubeconfig.is_none() && complaint.contains(cause),
+            "{complaint}"
+        );
     }
     assert_eq!(server.admin().get(SECRETS).expect(200)["items"], value!([]));
 }

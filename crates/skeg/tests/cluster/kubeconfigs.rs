@@ -23,7 +23,10 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let tokens = folder.path().join("tokens");
         fs::write(&tokens, "right,ann,1,system:masters").unwrap();
-        Self { server: Server::with(&["--token-auth-file", tokens.to_str().unwrap()]), folder }
+        Self {
+            server: Server::with(&["--token-auth-file", tokens.to_str().unwrap()]),
+            folder,
+        }
     }
 
     fn own(&self) -> Value {
@@ -40,7 +43,13 @@ impl Rig {
         fs::write(self.folder.path().join("config"), config.to_string()).unwrap();
         let mut command = skeg();
         command.current_dir(self.folder.path());
-        for name in ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "KUBECONFIG"] {
+        for name in [
+            "HTTPS_PROXY",
+            "https_proxy",
+            "NO_PROXY",
+            "no_proxy",
+            "KUBECONFIG",
+        ] {
             command.env_remove(name);
         }
         command
@@ -57,7 +66,10 @@ impl Rig {
 fn assert_outcome(output: io::Result<Output>, complaint: &str) {
     let output = output.unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() == complaint.is_empty() && said.contains(complaint), "{said}");
+    assert!(
+        output.status.success() == complaint.is_empty() && said.contains(complaint),
+        "{said}"
+    );
 }
 
 fn plugin(script: &str) -> Value {
@@ -75,7 +87,10 @@ fn proxy(rig: &Rig, greet: fn(&mut TcpStream) -> String) -> (String, Receiver<St
             let mut near = near.unwrap();
             report.send(greet(&mut near)).unwrap();
             let far = TcpStream::connect(&cluster).unwrap();
-            for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+            for (mut from, mut to) in [
+                (near.try_clone().unwrap(), far.try_clone().unwrap()),
+                (far, near),
+            ] {
                 std::thread::spawn(move || io::copy(&mut from, &mut to));
             }
         }
@@ -93,7 +108,11 @@ fn greet_http(client: &mut TcpStream) -> String {
 fn greet_socks(client: &mut TcpStream) -> String {
     let mut asked = String::new();
     // The methods, the login and the target.
-    for (length, reply) in [(4, &[5, 2][..]), (9, &[1, 0]), (16, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])] {
+    for (length, reply) in [
+        (4, &[5, 2][..]),
+        (9, &[1, 0]),
+        (16, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]),
+    ] {
         let mut message = vec![0; length];
         client.read_exact(&mut message).unwrap();
         asked += &message.escape_ascii().to_string();
@@ -108,23 +127,42 @@ fn each_kind_of_credential_counts_as_it_does_for_kubectl() {
     fs::write(rig.folder.path().join("token"), "right\n").unwrap();
     for (mut user, complaint) in [
         (value!({"token": "right", "exec": (plugin("false"))}), ""),
-        (value!({"exec": (plugin(r#"echo '{"status": {"token": "right"}}'"#))}), ""),
+        (
+            value!({"exec": (plugin(r#"echo '{"status": {"token": "right"}}'"#))}),
+            "",
+        ),
         (value!({"token": "wrong", "tokenFile": "token"}), ""),
         (value!({"token": "right", "tokenFile": "absent"}), ""),
-        (value!({"auth-provider": {"name": "oidc", "config": {"id-token": "right"}}}), ""),
-        (value!({"auth-provider": {"name": "gcp"}}), "is not supported"),
-        (value!({"token": "right", "as": "bob"}), "User \"bob\" cannot"),
+        (
+            value!({"auth-provider": {"name": "oidc", "config": {"id-token": "right"}}}),
+            "",
+        ),
+        (
+            value!({"auth-provider": {"name": "gcp"}}),
+            "is not supported",
+        ),
+        (
+            value!({"token": "right", "as": "bob"}),
+            "User \"bob\" cannot",
+        ),
         (
             value!({"token": "right", "as": "bob", "as-groups": ["a", "system:masters"], "as-user-extra": {"a/b": ["c"]}}),
             "",
         ),
-        (value!({"username": "ann", "password": "right"}), "system:anonymous"),
+        (
+            value!({"username": "ann", "password": "right"}),
+            "system:anonymous",
+        ),
         (value!({"token": "wrong"}), "Unauthorized"),
     ] {
         user.set("client-certificate-data", "");
         assert_outcome(rig.save(Value::Null, user).output(), complaint);
     }
-    assert_outcome(rig.save(Value::Null, value!({"exec": (plugin("false"))})).output(), "");
+    assert_outcome(
+        rig.save(Value::Null, value!({"exec": (plugin("false"))}))
+            .output(),
+        "",
+    );
 }
 
 #[test]
@@ -134,7 +172,11 @@ fn a_plugin_is_asked_again_once_its_token_has_expired() {
         then echo '{"status": {"token": "old", "expirationTimestamp": "2020-01-01T00:00:00Z"}}'
         else echo '{"status": {"token": "right"}}'; fi"#;
     assert_outcome(
-        rig.save(Value::Null, value!({"exec": (plugin(script)), "client-certificate-data": ""})).output(),
+        rig.save(
+            Value::Null,
+            value!({"exec": (plugin(script)), "client-certificate-data": ""}),
+        )
+        .output(),
         "",
     );
 }
@@ -159,23 +201,50 @@ fn a_proxy_from_the_kubeconfig_or_the_environment_carries_the_connection() {
     let (http, asked) = proxy(&rig, greet_http);
     // Nothing listens on that port, so only the proxy leads anywhere.
     let by_url = |url: String| value!({"server": "https://localhost:1", "proxy-url": url});
-    assert_outcome(rig.save(by_url(format!("http://ann:p%40s@{http}")), Value::Null).output(), "");
+    assert_outcome(
+        rig.save(by_url(format!("http://ann:p%40s@{http}")), Value::Null)
+            .output(),
+        "",
+    );
     let head = asked.recv().unwrap();
     assert!(
-        head.starts_with("CONNECT localhost:1 ") && head.contains("Proxy-Authorization: Basic YW5uOnBAcw=="),
+        head.starts_with("CONNECT localhost:1 ")
+            && head.contains("Proxy-Authorization: Basic YW5uOnBAcw=="),
         "{head}"
     );
 
     let hidden = value!({"server": "https://cluster.invalid", "tls-server-name": "localhost"});
-    assert_outcome(rig.save(hidden, Value::Null).env("HTTPS_PROXY", &http).output(), "");
-    assert!(asked.recv().unwrap().starts_with("CONNECT cluster.invalid:443 "));
+    assert_outcome(
+        rig.save(hidden, Value::Null)
+            .env("HTTPS_PROXY", &http)
+            .output(),
+        "",
+    );
+    assert!(
+        asked
+            .recv()
+            .unwrap()
+            .starts_with("CONNECT cluster.invalid:443 ")
+    );
     // The proxy is not trusted to say who is behind it.
     let other = value!({"server": "https://cluster.invalid"});
-    assert_outcome(rig.save(other, Value::Null).env("https_proxy", &http).output(), "not valid for name");
+    assert_outcome(
+        rig.save(other, Value::Null)
+            .env("https_proxy", &http)
+            .output(),
+        "not valid for name",
+    );
 
     let (socks, asked) = proxy(&rig, greet_socks);
-    assert_outcome(rig.save(by_url(format!("socks5://ann:p%40s@{socks}")), Value::Null).output(), "");
-    assert_eq!(asked.recv().unwrap(), r"\x05\x02\x00\x02\x01\x03ann\x03p@s\x05\x01\x00\x03\tlocalhost\x00\x01");
+    assert_outcome(
+        rig.save(by_url(format!("socks5://ann:p%40s@{socks}")), Value::Null)
+            .output(),
+        "",
+    );
+    assert_eq!(
+        asked.recv().unwrap(),
+        r"\x05\x02\x00\x02\x01\x03ann\x03p@s\x05\x01\x00\x03\tlocalhost\x00\x01"
+    );
 }
 
 #[test]
@@ -189,7 +258,10 @@ fn join_config_follows_the_variable_unless_a_flag_names_the_cluster() {
             .output()
     };
     assert_outcome(join(Value::Null, &[]), "");
-    assert_outcome(join(Value::Null, &["--data-dir", "elsewhere"]), "elsewhere/kubeconfig");
+    assert_outcome(
+        join(Value::Null, &["--data-dir", "elsewhere"]),
+        "elsewhere/kubeconfig",
+    );
     let unverified = value!({"certificate-authority-data": null, "insecure-skip-tls-verify": true});
     assert_outcome(join(unverified, &[]), "does not verify its server");
 }
@@ -198,5 +270,11 @@ fn join_config_follows_the_variable_unless_a_flag_names_the_cluster() {
 fn a_snapshot_follows_the_variable_where_there_is_no_data_folder() {
     let rig = Rig::start();
     let mut command = rig.command(Value::Null, Value::Null);
-    assert_outcome(command.env("KUBECONFIG", "config").args(["snapshot", "save", "backup"]).output(), "");
+    assert_outcome(
+        command
+            .env("KUBECONFIG", "config")
+            .args(["snapshot", "save", "backup"])
+            .output(),
+        "",
+    );
 }

@@ -7,8 +7,13 @@ use crate::client::{CONFIG_MAPS, Client};
 
 #[test]
 fn several_run_apart_and_each_goes_when_it_is_dropped() {
-    let clusters = [Cluster::start().unwrap(), Cluster::with_flags(["--api-only"]).unwrap()];
-    let clients = clusters.each_ref().map(|cluster| Client::new(cluster.kubeconfig(), Some(cluster.kubeconfig())));
+    let clusters = [
+        Cluster::start().unwrap(),
+        Cluster::with_flags(["--api-only"]).unwrap(),
+    ];
+    let clients = clusters
+        .each_ref()
+        .map(|cluster| Client::new(cluster.kubeconfig(), Some(cluster.kubeconfig())));
     for client in clients.iter() {
         drop(client.create(CONFIG_MAPS, value!({"metadata": {"name": "a"}})));
     }
@@ -17,7 +22,10 @@ fn several_run_apart_and_each_goes_when_it_is_dropped() {
     let folder = first.kubeconfig().parent().unwrap().to_owned();
     drop(first);
     assert!(!folder.exists());
-    assert_eq!(clients.map(|client| client.try_send("GET", CONFIG_MAPS, "").is_ok()), [false, true]);
+    assert_eq!(
+        clients.map(|client| client.try_send("GET", CONFIG_MAPS, "").is_ok()),
+        [false, true]
+    );
 }
 
 #[test]
@@ -35,5 +43,13 @@ async fn a_kube_client_is_an_administrator() {
     let cluster = Cluster::start().unwrap();
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Namespace"));
     let namespaces = Api::<DynamicObject>::all_with(cluster.client().await.unwrap(), &resource);
-    assert_eq!(namespaces.list(&Default::default()).await.unwrap().items.len(), 4);
+    assert_eq!(
+        namespaces
+            .list(&Default::default())
+            .await
+            .unwrap()
+            .items
+            .len(),
+        4
+    );
 }

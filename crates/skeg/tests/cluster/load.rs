@@ -20,7 +20,10 @@ pub(crate) fn silent_webhook(admin: &Client, seconds: i64) -> TcpListener {
         "failurePolicy": "Ignore", "timeoutSeconds": seconds, "sideEffects": "None", "admissionReviewVersions": ["v1"],
     });
     let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-    admin.create(path, value!({"metadata": {"name": "silent"}, "webhooks": [webhook]}));
+    admin.create(
+        path,
+        value!({"metadata": {"name": "silent"}, "webhooks": [webhook]}),
+    );
     listener
 }
 
@@ -30,12 +33,19 @@ fn ann(admin: &Client) -> Client {
         "metadata": {"name": "ann"}, "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": [{"kind": "User", "name": "ann"}],
     });
-    admin.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding);
+    admin.create(
+        "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+        binding,
+    );
     admin.with("Impersonate-User", "ann")
 }
 
 fn post(client: &Client, query: &str) -> Answer {
-    client.send("POST", &format!("{CONFIG_MAPS}{query}"), r#"{"metadata": {"generateName": "a"}}"#)
+    client.send(
+        "POST",
+        &format!("{CONFIG_MAPS}{query}"),
+        r#"{"metadata": {"generateName": "a"}}"#,
+    )
 }
 
 /// Runs `meanwhile` while a write of the client is under way.
@@ -48,7 +58,11 @@ fn while_writing(client: &Client, webhook: &TcpListener, meanwhile: impl FnOnce(
 
 #[track_caller]
 fn shows(admin: &Client, series: &str) {
-    let check = || Some(admin.get("/metrics").text()).filter(|page| !page.contains(series)).map_or(Ok(()), Err);
+    let check = || {
+        Some(admin.get("/metrics").text())
+            .filter(|page| !page.contains(series))
+            .map_or(Ok(()), Err)
+    };
     eventually(check).unwrap_or_else(|page| panic!("{series} is not in\n{page}"));
 }
 
@@ -60,14 +74,26 @@ fn confine(admin: &Client, response: Value) -> [String; 2] {
         "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}],
     });
     let specs = [
-        ("flowschemas", value!({"priorityLevelConfiguration": {"name": "ann"}, "rules": [rule]})),
-        ("prioritylevelconfigurations", value!({"type": "Limited", "limited": limited})),
+        (
+            "flowschemas",
+            value!({"priorityLevelConfiguration": {"name": "ann"}, "rules": [rule]}),
+        ),
+        (
+            "prioritylevelconfigurations",
+            value!({"type": "Limited", "limited": limited}),
+        ),
     ];
     specs.map(|(plural, mut spec)| {
         for limited in spec.get_mut("limited") {
             limited.set("borrowingLimitPercent", 0);
         }
-        admin.create(&format!("{FLOW}/{plural}"), value!({"metadata": {"name": "ann"}, "spec": spec})).uid().to_owned()
+        admin
+            .create(
+                &format!("{FLOW}/{plural}"),
+                value!({"metadata": {"name": "ann"}, "spec": spec}),
+            )
+            .uid()
+            .to_owned()
     })
 }
 
@@ -80,18 +106,31 @@ fn a_full_level_refuses_its_own_requests_and_no_others() {
     let webhook = silent_webhook(&admin, 30);
     // A watch has its seat only while it starts.
     let _watch = ann.watch(&format!("{CONFIG_MAPS}?watch=1"));
-    shows(&admin, r#"apiserver_flowcontrol_current_executing_seats{flow_schema="ann",priority_level="ann"} 0"#);
+    shows(
+        &admin,
+        r#"apiserver_flowcontrol_current_executing_seats{flow_schema="ann",priority_level="ann"} 0"#,
+    );
     while_writing(&ann, &webhook, |_call| {
         let refused = ann.get(CONFIG_MAPS);
-        assert_eq!((refused.code, refused.header("Retry-After")), (429, "1".into()));
         assert_eq!(
-            ["FlowSchema", "PriorityLevel"].map(|it| refused.header(&format!("X-Kubernetes-PF-{it}-UID"))),
+            (refused.code, refused.header("Retry-After")),
+            (429, "1".into())
+        );
+        assert_eq!(
+            ["FlowSchema", "PriorityLevel"]
+                .map(|it| refused.header(&format!("X-Kubernetes-PF-{it}-UID"))),
             uids
         );
-        assert_eq!([ann.get("/version").code, admin.get(CONFIG_MAPS).code], [200, 200]);
+        assert_eq!(
+            [ann.get("/version").code, admin.get(CONFIG_MAPS).code],
+            [200, 200]
+        );
     });
     ann.get(CONFIG_MAPS).expect(200);
-    shows(&admin, r#"rejected_requests_total{flow_schema="ann",priority_level="ann",reason="concurrency-limit"} 1"#);
+    shows(
+        &admin,
+        r#"rejected_requests_total{flow_schema="ann",priority_level="ann",reason="concurrency-limit"} 1"#,
+    );
 }
 
 #[test]
@@ -99,12 +138,18 @@ fn a_queued_request_runs_when_a_seat_is_free_unless_it_has_waited_too_long() {
     let server = Server::with(&["--request-timeout", "4m"]);
     let admin = server.admin();
     let ann = ann(&server.admin());
-    confine(&admin, value!({"type": "Queue", "queuing": {"queues": 1, "handSize": 1, "queueLengthLimit": 1}}));
+    confine(
+        &admin,
+        value!({"type": "Queue", "queuing": {"queues": 1, "handSize": 1, "queueLengthLimit": 1}}),
+    );
     while_writing(&ann, &silent_webhook(&admin, 30), |call| {
         assert_eq!(ann.get(&format!("{CONFIG_MAPS}?timeout=2s")).code, 429);
         std::thread::scope(|scope| {
             scope.spawn(|| ann.get(CONFIG_MAPS).expect(200));
-            shows(&admin, r#"current_inqueue_requests{flow_schema="ann",priority_level="ann"} 1"#);
+            shows(
+                &admin,
+                r#"current_inqueue_requests{flow_schema="ann",priority_level="ann"} 1"#,
+            );
             assert_eq!(ann.get(CONFIG_MAPS).code, 429);
             drop(call);
         });
@@ -116,12 +161,23 @@ fn a_queued_request_runs_when_a_seat_is_free_unless_it_has_waited_too_long() {
 
 #[test]
 fn without_fairness_reads_and_writes_have_plain_limits_that_spare_administrators() {
-    let server = Server::with(&["--enable-priority-and-fairness=false", "--max-mutating-requests-inflight", "1"]);
+    let server = Server::with(&[
+        "--enable-priority-and-fairness=false",
+        "--max-mutating-requests-inflight",
+        "1",
+    ]);
     let admin = server.admin();
     let ann = ann(&server.admin());
     while_writing(&ann, &silent_webhook(&admin, 30), |_call| {
-        let delete = |client: &Client| client.send("DELETE", &format!("{CONFIG_MAPS}/none"), "").code;
-        assert_eq!([delete(&ann), delete(&admin), ann.get(CONFIG_MAPS).code], [429, 404, 200]);
+        let delete = |client: &Client| {
+            client
+                .send("DELETE", &format!("{CONFIG_MAPS}/none"), "")
+                .code
+        };
+        assert_eq!(
+            [delete(&ann), delete(&admin), ann.get(CONFIG_MAPS).code],
+            [429, 404, 200]
+        );
     });
 }
 
@@ -135,18 +191,36 @@ fn a_large_list_is_whole_in_every_shape_and_takes_seats_by_its_size() {
         drop(admin.create(CONFIG_MAPS, object.clone()));
     }
     assert_eq!(ann.get(CONFIG_MAPS).expect(200)["items"].items().len(), 10);
-    shows(&admin, r#"work_estimated_seats_sum{flow_schema="global-default",priority_level="global-default"} 5"#);
+    shows(
+        &admin,
+        r#"work_estimated_seats_sum{flow_schema="global-default",priority_level="global-default"} 5"#,
+    );
     let shapes = [
         ("json;as=Table;g=meta.k8s.io;v=v1", "", "rows"),
-        ("json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", "", "items"),
+        (
+            "json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+            "",
+            "items",
+        ),
         ("json", "?pretty=1", "items"),
         ("yaml", "", "items"),
     ];
     for (shape, query, field) in shapes {
-        let answer = ann.with("Accept", &format!("application/{shape}")).get(&format!("{CONFIG_MAPS}{query}"));
-        assert_eq!(skeg_schema::yaml::parse(&answer.body).unwrap()[field].items().len(), 10, "{shape}");
+        let answer = ann
+            .with("Accept", &format!("application/{shape}"))
+            .get(&format!("{CONFIG_MAPS}{query}"));
+        assert_eq!(
+            skeg_schema::yaml::parse(&answer.body).unwrap()[field]
+                .items()
+                .len(),
+            10,
+            "{shape}"
+        );
     }
-    shows(&admin, r#"current_executing_seats{flow_schema="global-default",priority_level="global-default"} 0"#);
+    shows(
+        &admin,
+        r#"current_executing_seats{flow_schema="global-default",priority_level="global-default"} 0"#,
+    );
 }
 
 #[test]
@@ -154,8 +228,15 @@ fn a_request_ends_at_its_own_time_limit_or_the_servers() {
     for (flag, query) in [("5m", "?timeout=50ms"), ("3s", "?timeout=1h")] {
         let server = Server::with(&["--request-timeout", flag]);
         let _webhook = silent_webhook(&server.admin(), 30);
-        assert_eq!(post(&server.admin(), query).expect(504)["reason"], "Timeout");
-        assert!(post(&server.admin(), "?timeout=soon").expect(400)["message"].text().contains("invalid timeout"));
+        assert_eq!(
+            post(&server.admin(), query).expect(504)["reason"],
+            "Timeout"
+        );
+        assert!(
+            post(&server.admin(), "?timeout=soon").expect(400)["message"]
+                .text()
+                .contains("invalid timeout")
+        );
     }
 }
 
@@ -166,7 +247,12 @@ fn metrics_count_requests_admission_and_storage_under_names_that_clients_cannot_
     drop(silent_webhook(&admin, 30));
     post(&admin, "").expect(201);
     let watch = admin.watch(&format!("{CONFIG_MAPS}?watch=1"));
-    for path in ["/zzz", "/apis/zzz/v1/zzz", "/api/v1/namespaces/zzz/pods/zzz/zzz", "/api/v1/pods?dryRun=zzz"] {
+    for path in [
+        "/zzz",
+        "/apis/zzz/v1/zzz",
+        "/api/v1/namespaces/zzz/pods/zzz/zzz",
+        "/api/v1/pods?dryRun=zzz",
+    ] {
         admin.get(path);
     }
     let watches = r#"apiserver_longrunning_requests{component="apiserver",group="",resource="configmaps",scope="namespace",subresource="",verb="WATCH",version="v1"}"#;
@@ -194,7 +280,11 @@ fn metrics_count_requests_admission_and_storage_under_names_that_clients_cannot_
 #[test]
 fn a_slow_request_logs_where_its_time_went() {
     let folder = tempfile::tempdir().unwrap();
-    let mut child = up(folder.path(), &["--api-only"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = up(folder.path(), &["--api-only"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     first_line(&mut child);
     let kubeconfig = folder.path().join("kubeconfig");
     let admin = Client::new(&kubeconfig, Some(&kubeconfig));
@@ -203,9 +293,29 @@ fn a_slow_request_logs_where_its_time_went() {
     signal(&mut child, Signal::TERM);
 
     let log = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
-    let line = log.lines().find(|line| line.contains("fieldManager=slow")).expect(&log);
-    let millis = |name: &str| line.split_once(name).and_then(|(_, rest)| rest.split_once("ms")?.0.parse::<u32>().ok());
-    assert!(millis(r#"mutating webhook "silent.example.com" "#) >= Some(1000), "{line}");
-    assert!(["queue ", "store ", "encoding "].into_iter().all(|phase| millis(phase).is_some()), "{line}");
-    assert!(line.contains(&format!("request_bytes=35 response_bytes={}", answer.body.len())), "{line}");
+    let line = log
+        .lines()
+        .find(|line| line.contains("fieldManager=slow"))
+        .expect(&log);
+    let millis = |name: &str| {
+        line.split_once(name)
+            .and_then(|(_, rest)| rest.split_once("ms")?.0.parse::<u32>().ok())
+    };
+    assert!(
+        millis(r#"mutating webhook "silent.example.com" "#) >= Some(1000),
+        "{line}"
+    );
+    assert!(
+        ["queue ", "store ", "encoding "]
+            .into_iter()
+            .all(|phase| millis(phase).is_some()),
+        "{line}"
+    );
+    assert!(
+        line.contains(&format!(
+            "request_bytes=35 response_bytes={}",
+            answer.body.len()
+        )),
+        "{line}"
+    );
 }

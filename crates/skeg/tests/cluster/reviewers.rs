@@ -12,23 +12,50 @@ use crate::service::Service;
 fn a_token_that_nothing_else_knows_is_put_to_the_webhook_once() {
     let ann = value!({"username": "ann", "uid": "7", "groups": ["staff"]});
     let webhook = Service::start(move |_, review| match review["spec"]["token"].text() {
-        "good" => (200, value!({"status": {"authenticated": true, "user": (&ann)}})),
-        "elsewhere" => (200, value!({"status": {"authenticated": true, "user": (&ann), "audiences": ["vault"]}})),
-        "refused" => (403, value!({"status": {"authenticated": true, "user": (&ann)}})),
-        "mistyped" => (200, value!({"status": {"authenticated": "true", "user": (&ann)}})),
-        _ => (200, value!({"status": {"authenticated": false, "user": (&ann)}})),
+        "good" => (
+            200,
+            value!({"status": {"authenticated": true, "user": (&ann)}}),
+        ),
+        "elsewhere" => (
+            200,
+            value!({"status": {"authenticated": true, "user": (&ann), "audiences": ["vault"]}}),
+        ),
+        "refused" => (
+            403,
+            value!({"status": {"authenticated": true, "user": (&ann)}}),
+        ),
+        "mistyped" => (
+            200,
+            value!({"status": {"authenticated": "true", "user": (&ann)}}),
+        ),
+        _ => (
+            200,
+            value!({"status": {"authenticated": false, "user": (&ann)}}),
+        ),
     });
     let kubeconfig = webhook.kubeconfig();
     let tokens = webhook.write("tokens", "known,bob,1");
-    let server =
-        Server::with(&["--authentication-token-webhook-config-file", &kubeconfig, "--token-auth-file", &tokens]);
+    let server = Server::with(&[
+        "--authentication-token-webhook-config-file",
+        &kubeconfig,
+        "--token-auth-file",
+        &tokens,
+    ]);
     let user = |token: &str| whoami(&server.stranger().bearing(token));
 
     assert_eq!(user("known").unwrap()["username"], "bob");
-    assert_eq!(user("good"), Ok(value!({"username": "ann", "uid": "7", "groups": ["staff", "system:authenticated"]})));
+    assert_eq!(
+        user("good"),
+        Ok(value!({"username": "ann", "uid": "7", "groups": ["staff", "system:authenticated"]}))
+    );
     assert!(user("good").is_ok());
-    let [review] = &webhook.received()[..] else { panic!("it was not asked once") };
-    assert_eq!((review.api_version(), review["kind"].text()), ("authentication.k8s.io/v1beta1", "TokenReview"));
+    let [review] = &webhook.received()[..] else {
+        panic!("it was not asked once")
+    };
+    assert_eq!(
+        (review.api_version(), review["kind"].text()),
+        ("authentication.k8s.io/v1beta1", "TokenReview")
+    );
     for token in ["unknown", "elsewhere", "refused", "mistyped"] {
         assert_eq!(user(token), Err(401), "{token}");
     }
@@ -36,13 +63,18 @@ fn a_token_that_nothing_else_knows_is_put_to_the_webhook_once() {
 
 /// Decides by the name of the object that is asked for.
 fn authorizer() -> Service {
-    Service::start(|_, review| match review["spec"]["resourceAttributes"]["name"].text() {
-        "allowed" => (200, value!({"status": {"allowed": true}})),
-        "denied" => (200, value!({"status": {"allowed": false, "denied": true, "reason": "not today"}})),
-        "both" => (200, value!({"status": {"allowed": true, "denied": true}})),
-        "broken" => (400, value!({"status": {"allowed": true}})),
-        _ => (200, value!({"status": {"allowed": false}})),
-    })
+    Service::start(
+        |_, review| match review["spec"]["resourceAttributes"]["name"].text() {
+            "allowed" => (200, value!({"status": {"allowed": true}})),
+            "denied" => (
+                200,
+                value!({"status": {"allowed": false, "denied": true, "reason": "not today"}}),
+            ),
+            "both" => (200, value!({"status": {"allowed": true, "denied": true}})),
+            "broken" => (400, value!({"status": {"allowed": true}})),
+            _ => (200, value!({"status": {"allowed": false}})),
+        },
+    )
 }
 
 /// The first may read ConfigMaps by RBAC; the second has no rights.
@@ -50,7 +82,10 @@ fn users(server: &Server) -> [Client; 2] {
     let admin = server.admin();
     let rbac = "/apis/rbac.authorization.k8s.io/v1";
     let rule = value!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]});
-    admin.create(&format!("{rbac}/clusterroles"), value!({"metadata": {"name": "reader"}, "rules": [rule]}));
+    admin.create(
+        &format!("{rbac}/clusterroles"),
+        value!({"metadata": {"name": "reader"}, "rules": [rule]}),
+    );
     let role = value!({"kind": "ClusterRole", "name": "reader"});
     let ann = value!({"kind": "User", "name": "ann"});
     let binding = value!({"metadata": {"name": "reader"}, "roleRef": role, "subjects": [ann]});
@@ -68,23 +103,52 @@ fn may_read(user: &Client, name: &str) -> bool {
 #[test]
 fn a_webhook_before_rbac_allows_denies_or_leaves_the_decision_to_it() {
     let webhook = authorizer();
-    let flags = ["--authorization-mode=Webhook,RBAC", "--authorization-webhook-version=v1"];
-    let server = Server::with(&[&flags[..], &["--authorization-webhook-config-file", &webhook.kubeconfig()]].concat());
+    let flags = [
+        "--authorization-mode=Webhook,RBAC",
+        "--authorization-webhook-version=v1",
+    ];
+    let server = Server::with(
+        &[
+            &flags[..],
+            &["--authorization-webhook-config-file", &webhook.kubeconfig()],
+        ]
+        .concat(),
+    );
     let [ann, bob] = users(&server);
-    assert!(webhook.received().is_empty(), "an administrator is never put to it");
+    assert!(
+        webhook.received().is_empty(),
+        "an administrator is never put to it"
+    );
 
     assert!(may_read(&bob, "allowed") && may_read(&bob, "allowed"));
-    let specs: Vec<Value> = webhook.received().iter().map(|review| review["spec"].clone()).collect();
-    let asked =
-        value!({"namespace": "default", "verb": "get", "version": "v1", "resource": "configmaps", "name": "allowed"});
-    assert_eq!(specs, [value!({"user": "bob", "groups": ["system:authenticated"], "resourceAttributes": asked})]);
+    let specs: Vec<Value> = webhook
+        .received()
+        .iter()
+        .map(|review| review["spec"].clone())
+        .collect();
+    let asked = value!({"namespace": "default", "verb": "get", "version": "v1", "resource": "configmaps", "name": "allowed"});
+    assert_eq!(
+        specs,
+        [value!({"user": "bob", "groups": ["system:authenticated"], "resourceAttributes": asked})]
+    );
 
-    for (name, outcomes) in
-        [("denied", [false; 2]), ("both", [false; 2]), ("other", [true, false]), ("broken", [true, false])]
-    {
-        assert_eq!([&ann, &bob].map(|user| may_read(user, name)), outcomes, "{name}");
+    for (name, outcomes) in [
+        ("denied", [false; 2]),
+        ("both", [false; 2]),
+        ("other", [true, false]),
+        ("broken", [true, false]),
+    ] {
+        assert_eq!(
+            [&ann, &bob].map(|user| may_read(user, name)),
+            outcomes,
+            "{name}"
+        );
     }
-    assert!(ann.get(&format!("{CONFIG_MAPS}/denied")).expect(403)["message"].text().ends_with(": not today"));
+    assert!(
+        ann.get(&format!("{CONFIG_MAPS}/denied")).expect(403)["message"]
+            .text()
+            .ends_with(": not today")
+    );
 }
 
 fn configuration(webhook: &Service) -> String {
@@ -110,11 +174,17 @@ authorizers:
 #[test]
 fn a_file_says_who_is_put_to_a_webhook_and_that_its_failure_denies() {
     let webhook = authorizer();
-    let server = Server::with(&["--authorization-config", &webhook.write("chain.yaml", configuration(&webhook))]);
+    let server = Server::with(&[
+        "--authorization-config",
+        &webhook.write("chain.yaml", configuration(&webhook)),
+    ]);
     let [ann, bob] = users(&server);
     assert!(!may_read(&bob, "allowed"));
     assert!(webhook.received().is_empty());
-    assert_eq!(["other", "denied", "broken"].map(|name| may_read(&ann, name)), [true, false, false]);
+    assert_eq!(
+        ["other", "denied", "broken"].map(|name| may_read(&ann, name)),
+        [true, false, false]
+    );
 }
 
 #[test]
@@ -122,17 +192,41 @@ fn a_wrong_file_stops_the_start_with_the_field_and_the_cause() {
     let webhook = authorizer();
     let folder = tempfile::tempdir().unwrap();
     for (right, wrong, cause) in [
-        ("30s", "1m", "authorizers[0].webhook.timeout: must be above 0s, and at most 30s"),
+        (
+            "30s",
+            "1m",
+            "authorizers[0].webhook.timeout: must be above 0s, and at most 30s",
+        ),
         ("Deny", "Allow", "failurePolicy"),
-        ("request.user", "request.usr", "authorizers[0].webhook.matchConditions[0].expression: "),
-        ("webhook.yaml", "absent.yaml", "authorizers[0].webhook.connectionInfo: "),
+        (
+            "request.user",
+            "request.usr",
+            "authorizers[0].webhook.matchConditions[0].expression: ",
+        ),
+        (
+            "webhook.yaml",
+            "absent.yaml",
+            "authorizers[0].webhook.connectionInfo: ",
+        ),
         ("type: RBAC", "type: ABAC", "Skeg has no ABAC"),
         ("name: guard", "name: rbac", "\"rbac\" comes twice"),
-        ("AuthorizationConfiguration", "Policy", "--authorization-config: "),
+        (
+            "AuthorizationConfiguration",
+            "Policy",
+            "--authorization-config: ",
+        ),
     ] {
         let file = webhook.write("chain.yaml", configuration(&webhook).replace(right, wrong));
-        assert_refused(up(folder.path(), &["--authorization-config", &file]), folder.path(), cause);
+        assert_refused(
+            up(folder.path(), &["--authorization-config", &file]),
+            folder.path(),
+            cause,
+        );
     }
     let flag = "--authentication-token-webhook-config-file";
-    assert_refused(up(folder.path(), &[flag, &webhook.write("empty.yaml", "")]), folder.path(), flag);
+    assert_refused(
+        up(folder.path(), &[flag, &webhook.write("empty.yaml", "")]),
+        folder.path(),
+        flag,
+    );
 }

@@ -21,16 +21,30 @@ fn template(version: &str, restart: &str) -> Value {
 
 /// Waits until the only object in a collection has at least these counts in its status.
 fn await_counts(admin: &Client, collection: &str, counts: &[(&str, i64)]) {
-    let has_them = |status: &Value| counts.iter().all(|(field, least)| status[*field].as_int() >= Some(*least));
+    let has_them = |status: &Value| {
+        counts
+            .iter()
+            .all(|(field, least)| status[*field].as_int() >= Some(*least))
+    };
     assert!(
-        admin.watch(&format!("{collection}?watch=1")).any(|event| has_them(&event["object"]["status"])),
+        admin
+            .watch(&format!("{collection}?watch=1"))
+            .any(|event| has_them(&event["object"]["status"])),
         "{counts:?}"
     );
 }
 
 fn pods(admin: &Client, selector: &str) -> BTreeSet<String> {
-    let list = admin.get(&format!("/api/v1/namespaces/default/pods?labelSelector={selector}")).expect(200);
-    list["items"].items().iter().map(|pod| pod.name().to_owned()).collect()
+    let list = admin
+        .get(&format!(
+            "/api/v1/namespaces/default/pods?labelSelector={selector}"
+        ))
+        .expect(200);
+    list["items"]
+        .items()
+        .iter()
+        .map(|pod| pod.name().to_owned())
+        .collect()
 }
 
 #[test]
@@ -40,15 +54,31 @@ fn a_rollout_and_a_job_that_are_killed_midway_finish_with_no_pod_too_many() {
         "replicas": REPLICAS, "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
         "selector": {"matchLabels": {"restart": "Always"}}, "template": (template("old", "Always")),
     });
-    server.admin().create(DEPLOYMENTS, value!({"metadata": {"name": "web"}, "spec": spec}));
-    await_counts(&server.admin(), DEPLOYMENTS, &[("availableReplicas", REPLICAS)]);
+    server.admin().create(
+        DEPLOYMENTS,
+        value!({"metadata": {"name": "web"}, "spec": spec}),
+    );
+    await_counts(
+        &server.admin(),
+        DEPLOYMENTS,
+        &[("availableReplicas", REPLICAS)],
+    );
     let spec = value!({"completions": REPLICAS, "template": (template("job", "Never"))});
-    server.admin().create(JOBS, value!({"metadata": {"name": "work"}, "spec": spec}));
-    server.admin().merge(&format!("{DEPLOYMENTS}/web"), value!({"spec": {"template": (template("new", "Always"))}}));
+    server
+        .admin()
+        .create(JOBS, value!({"metadata": {"name": "work"}, "spec": spec}));
+    server.admin().merge(
+        &format!("{DEPLOYMENTS}/web"),
+        value!({"spec": {"template": (template("new", "Always"))}}),
+    );
 
     let mut seen = BTreeSet::new();
     for updated in [1, 5, 9, 13] {
-        await_counts(&server.admin(), DEPLOYMENTS, &[("observedGeneration", 2), ("updatedReplicas", updated)]);
+        await_counts(
+            &server.admin(),
+            DEPLOYMENTS,
+            &[("observedGeneration", 2), ("updatedReplicas", updated)],
+        );
         server.stop(Signal::KILL);
         server.resume();
         seen.extend(pods(&server.admin(), "version=new"));
@@ -63,6 +93,16 @@ fn a_rollout_and_a_job_that_are_killed_midway_finish_with_no_pod_too_many() {
     })
     .unwrap();
     seen.extend(pods(&admin, "version=new"));
-    assert_eq!([seen.len(), pods(&admin, "version=job").len()], [REPLICAS as usize; 2]);
-    assert_eq!(admin.get("/apis/apps/v1/namespaces/default/replicasets").expect(200)["items"].items().len(), 2);
+    assert_eq!(
+        [seen.len(), pods(&admin, "version=job").len()],
+        [REPLICAS as usize; 2]
+    );
+    assert_eq!(
+        admin
+            .get("/apis/apps/v1/namespaces/default/replicasets")
+            .expect(200)["items"]
+            .items()
+            .len(),
+        2
+    );
 }

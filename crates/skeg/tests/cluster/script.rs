@@ -40,41 +40,70 @@ scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
 
 /// With a simulated node, and with addresses that do not leave this machine if a bug should dial them.
 fn on_loopback(flags: &[&str]) -> Server {
-    let ranges = ["--service-cluster-ip-range", "127.1.0.0/24", "--cluster-cidr", "127.2.0.0/16"];
+    let ranges = [
+        "--service-cluster-ip-range",
+        "127.1.0.0/24",
+        "--cluster-cidr",
+        "127.2.0.0/16",
+    ];
     Server::whole(&[&["--nodes", "1"], &ranges[..], flags].concat())
 }
 
 fn play(server: &Server, script: &str) {
     let mut failures = Vec::new();
     let admin = server.admin();
-    let script = script.replace("$MASTERS_REQUEST", &BASE64_STANDARD.encode(include_str!("scripts/masters.csr")));
-    let script = script.replace("$NODE_REQUEST", &BASE64_STANDARD.encode(include_str!("scripts/node.csr")));
+    let script = script.replace(
+        "$MASTERS_REQUEST",
+        &BASE64_STANDARD.encode(include_str!("scripts/masters.csr")),
+    );
+    let script = script.replace(
+        "$NODE_REQUEST",
+        &BASE64_STANDARD.encode(include_str!("scripts/node.csr")),
+    );
     for (number, scenario) in format!("\n{script}").split("\n= ").skip(1).enumerate() {
         let namespace = format!("test-{number}");
-        admin.create("/api/v1/namespaces", value!({"metadata": {"name": (&namespace)}}));
+        admin.create(
+            "/api/v1/namespaces",
+            value!({"metadata": {"name": (&namespace)}}),
+        );
         // A controller may come first.
         admin.send(
             "POST",
             &format!("/api/v1/namespaces/{namespace}/serviceaccounts"),
             r#"{"metadata": {"name": "default"}}"#,
         );
-        let scenario = scenario.replace("$NS", &namespace).replace("\n    ", " ").replace("\n  ", "\t");
+        let scenario = scenario
+            .replace("$NS", &namespace)
+            .replace("\n    ", " ")
+            .replace("\n  ", "\t");
         let (title, steps) = scenario.split_once('\n').unwrap();
         let mut uids = Vec::<(String, String)>::new();
-        let failure = steps.lines().filter(|step| !step.is_empty()).find_map(|step| {
-            let step = &uids.iter().fold(step.to_owned(), |step, (name, uid)| step.replace(name, uid));
-            let outcome = match step.strip_prefix("until ") {
-                Some(step) => eventually(|| take_step(&admin, &namespace, step, &mut uids)),
-                None => take_step(&admin, &namespace, step, &mut uids),
-            };
-            outcome.err().map(|why| format!("{title}\n  {step}\n  {why}"))
-        });
+        let failure = steps
+            .lines()
+            .filter(|step| !step.is_empty())
+            .find_map(|step| {
+                let step = &uids
+                    .iter()
+                    .fold(step.to_owned(), |step, (name, uid)| step.replace(name, uid));
+                let outcome = match step.strip_prefix("until ") {
+                    Some(step) => eventually(|| take_step(&admin, &namespace, step, &mut uids)),
+                    None => take_step(&admin, &namespace, step, &mut uids),
+                };
+                outcome
+                    .err()
+                    .map(|why| format!("{title}\n  {step}\n  {why}"))
+            });
         failures.extend(failure);
     }
     assert!(failures.is_empty(), "\n{}", failures.join("\n\n"));
 }
 
-fn take_step(admin: &Client, namespace: &str, step: &str, uids: &mut Vec<(String, String)>) -> Result<(), String> {
+fn take_step(
+    admin: &Client,
+    namespace: &str,
+    step: &str,
+    uids: &mut Vec<(String, String)>,
+) -> Result<(), String> {
     let mut parts = step.split('\t');
     let mut rest = parts.next().unwrap();
     let mut word = || {
@@ -91,7 +120,14 @@ fn take_step(admin: &Client, namespace: &str, step: &str, uids: &mut Vec<(String
         _ = word();
         (identity, body) = word();
         for (index, name) in identity.split(',').enumerate() {
-            client = client.with(if index == 0 { "Impersonate-User" } else { "Impersonate-Group" }, name);
+            client = client.with(
+                if index == 0 {
+                    "Impersonate-User"
+                } else {
+                    "Impersonate-Group"
+                },
+                name,
+            );
         }
     }
     let path = match path.split_once(':') {
@@ -106,9 +142,16 @@ fn take_step(admin: &Client, namespace: &str, step: &str, uids: &mut Vec<(String
         "STRATEGIC" => ("PATCH", "strategic-merge-patch+json"),
         method => (method, "json"),
     };
-    let parse = |text: &str| yaml::parse(text.as_bytes()).unwrap_or_else(|error| panic!("{step}: {error}"));
-    let body = if body.is_empty() { String::new() } else { parse(body).to_string() };
-    let answer = client.with("Content-Type", &format!("application/{media_type}")).send(method, &path, body);
+    let parse =
+        |text: &str| yaml::parse(text.as_bytes()).unwrap_or_else(|error| panic!("{step}: {error}"));
+    let body = if body.is_empty() {
+        String::new()
+    } else {
+        parse(body).to_string()
+    };
+    let answer = client
+        .with("Content-Type", &format!("application/{media_type}"))
+        .send(method, &path, body);
 
     let holds = |expectation: &str| match expectation.split_once(": ").unwrap() {
         ("has", fields) => includes(&answer.expect(answer.code), &parse(fields)),
@@ -122,15 +165,27 @@ fn take_step(admin: &Client, namespace: &str, step: &str, uids: &mut Vec<(String
     };
     match answer.code.to_string() == code && parts.all(holds) {
         true => Ok(()),
-        false => Err(format!("{} {} {}", answer.code, answer.header("warning"), answer.text())),
+        false => Err(format!(
+            "{} {} {}",
+            answer.code,
+            answer.header("warning"),
+            answer.text()
+        )),
     }
 }
 
 fn includes(actual: &Value, expected: &Value) -> bool {
     match expected {
-        Value::Map(fields) => fields.iter().all(|(key, field)| includes(&actual[key], field)),
+        Value::Map(fields) => fields
+            .iter()
+            .all(|(key, field)| includes(&actual[key], field)),
         Value::List(items) => {
-            items.len() == actual.items().len() && actual.items().iter().zip(items).all(|(a, b)| includes(a, b))
+            items.len() == actual.items().len()
+                && actual
+                    .items()
+                    .iter()
+                    .zip(items)
+                    .all(|(a, b)| includes(a, b))
         }
         any if *any == "*" => !actual.is_null(),
         scalar => actual == scalar,

@@ -15,7 +15,11 @@ pub(crate) fn skeg() -> Command {
 
 pub(crate) fn up(data_dir: &Path, flags: &[&str]) -> Command {
     let mut command = skeg();
-    command.arg("up").arg("--data-dir").arg(data_dir).args(flags);
+    command
+        .arg("up")
+        .arg("--data-dir")
+        .arg(data_dir)
+        .args(flags);
     if !flags.contains(&"--secure-port") {
         command.args(["--secure-port", "0"]);
     }
@@ -24,7 +28,9 @@ pub(crate) fn up(data_dir: &Path, flags: &[&str]) -> Command {
 
 pub(crate) fn first_line(child: &mut Child) -> String {
     let mut line = String::new();
-    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut line)
+        .unwrap();
     line
 }
 
@@ -55,7 +61,12 @@ impl Server {
     pub(crate) fn whole(flags: &[&str]) -> Self {
         let folder = TempDir::with_prefix("skeg test ").unwrap();
         let (child, announcement) = launch(folder.path(), flags);
-        Self { child, folder, flags: flags.iter().map(|&flag| flag.to_owned()).collect(), announcement }
+        Self {
+            child,
+            folder,
+            flags: flags.iter().map(|&flag| flag.to_owned()).collect(),
+            announcement,
+        }
     }
 
     pub(crate) fn data_dir(&self) -> &Path {
@@ -81,13 +92,19 @@ impl Server {
 
     /// Starts it again after [`Self::stop`], on another port.
     pub(crate) fn resume(&mut self) {
-        (self.child, self.announcement) =
-            launch(self.folder.path(), &self.flags.iter().map(String::as_str).collect::<Vec<_>>());
+        (self.child, self.announcement) = launch(
+            self.folder.path(),
+            &self.flags.iter().map(String::as_str).collect::<Vec<_>>(),
+        );
     }
 }
 
 fn launch(folder: &Path, flags: &[&str]) -> (Child, String) {
-    let mut child = up(folder, flags).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = up(folder, flags)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let announcement = first_line(&mut child);
     assert!(announcement.starts_with("export "), "skeg up did not start");
     (child, announcement)

@@ -22,17 +22,28 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn start(answers: impl Fn(&str, &Value) -> (u16, Value) + Send + Sync + 'static) -> Self {
+    pub(crate) fn start(
+        answers: impl Fn(&str, &Value) -> (u16, Value) + Send + Sync + 'static,
+    ) -> Self {
         let files = Files::new();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let [certificate, key] =
             ["apiserver.crt", "apiserver.key"].map(|name| std::fs::read(files.path(name)).unwrap());
         let (chain, key) = chain_and_key(&certificate, &key);
-        let tls = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-        let tls = Arc::new(tls.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap());
+        let tls = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions();
+        let tls = Arc::new(
+            tls.unwrap()
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        );
 
-        let service =
-            Self { url: format!("https://{}", listener.local_addr().unwrap()), files, bodies: Arc::default() };
+        let service = Self {
+            url: format!("https://{}", listener.local_addr().unwrap()),
+            files,
+            bodies: Arc::default(),
+        };
         let base = service.url.clone();
         let bodies = service.bodies.clone();
         let answers: Arc<Answers> = Arc::new(move |path, body| {
@@ -41,7 +52,8 @@ impl Service {
         });
         std::thread::spawn(move || {
             for socket in listener.incoming() {
-                let mut stream = StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket.unwrap());
+                let mut stream =
+                    StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket.unwrap());
                 let answers = answers.clone();
                 std::thread::spawn(move || while exchange(&mut stream, &*answers).is_ok() {});
             }
@@ -57,7 +69,8 @@ impl Service {
 
     /// The path of one that names it.
     pub(crate) fn kubeconfig(&self) -> String {
-        let cluster = value!({"server": (format!("{}/review", self.url)), "certificate-authority": "ca.crt"});
+        let cluster =
+            value!({"server": (format!("{}/review", self.url)), "certificate-authority": "ca.crt"});
         let kubeconfig = value!({
             "clusters": [{"name": "hook", "cluster": cluster}],
             "contexts": [{"name": "hook", "context": {"cluster": "hook"}}],
@@ -74,10 +87,19 @@ impl Service {
 
 fn exchange(stream: &mut (impl Read + Write), answers: &Answers) -> io::Result<()> {
     let head = read_head(stream)?;
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body)?;
-    let (code, answer) = answers(head.split([' ', '?']).nth(1).unwrap(), &json::parse(&body).unwrap_or_default());
+    let (code, answer) = answers(
+        head.split([' ', '?']).nth(1).unwrap(),
+        &json::parse(&body).unwrap_or_default(),
+    );
     let answer = answer.to_string();
-    write!(stream, "HTTP/1.1 {code} X\r\nContent-Length: {}\r\n\r\n{answer}", answer.len())
+    write!(
+        stream,
+        "HTTP/1.1 {code} X\r\nContent-Length: {}\r\n\r\n{answer}",
+        answer.len()
+    )
 }

@@ -13,21 +13,36 @@ const PODS: &str = "/api/v1/namespaces/default/pods";
 
 fn create_pods(client: &Client, count: usize) {
     // A controller may come first.
-    client.send("POST", "/api/v1/namespaces/default/serviceaccounts", r#"{"metadata": {"name": "default"}}"#);
+    client.send(
+        "POST",
+        "/api/v1/namespaces/default/serviceaccounts",
+        r#"{"metadata": {"name": "default"}}"#,
+    );
     let spec = value!({
         "nodeName": "node-1", "automountServiceAccountToken": false,
         "initContainers": [{"name": "init", "image": "init"}], "containers": [{"name": "app", "image": "app"}],
     });
     for _ in 0..count {
-        drop(client.create(PODS, value!({"metadata": {"generateName": "pod-"}, "spec": (&spec)})));
+        drop(client.create(
+            PODS,
+            value!({"metadata": {"generateName": "pod-"}, "spec": (&spec)}),
+        ));
     }
 }
 
 fn await_addresses(client: &Client, count: usize) {
     let outcome = eventually(|| {
-        let pods = client.get(&format!("{PODS}?fieldSelector=status.phase%3DRunning")).expect(200);
-        let addresses: BTreeSet<_> = pods["items"].items().iter().map(|pod| pod["status"]["podIP"].text()).collect();
-        (addresses.len() == count).then_some(()).ok_or_else(|| format!("{addresses:?}"))
+        let pods = client
+            .get(&format!("{PODS}?fieldSelector=status.phase%3DRunning"))
+            .expect(200);
+        let addresses: BTreeSet<_> = pods["items"]
+            .items()
+            .iter()
+            .map(|pod| pod["status"]["podIP"].text())
+            .collect();
+        (addresses.len() == count)
+            .then_some(())
+            .ok_or_else(|| format!("{addresses:?}"))
     });
     assert_eq!(outcome, Ok(()));
 }
@@ -47,21 +62,41 @@ fn a_pod_in_another_cluster_goes_through_each_stage() {
     let server = Server::start();
     let client = server.admin();
     let mut node = value!({"metadata": {"name": "node-1"}, "spec": {"podCIDR": "fd00::/64"}});
-    node.entry("metadata").entry("annotations").set("sim.skeg.dev/node", "true");
+    node.entry("metadata")
+        .entry("annotations")
+        .set("sim.skeg.dev/node", "true");
     client.create("/api/v1/nodes", node);
     let changes = client.watch(&format!("{PODS}?watch=1&timeoutSeconds=60"));
     create_pods(&client, 1);
-    let mut simulator =
-        skeg().arg("simulate").arg("--kubeconfig").arg(server.kubeconfig()).stderr(Stdio::null()).spawn().unwrap();
+    let mut simulator = skeg()
+        .arg("simulate")
+        .arg("--kubeconfig")
+        .arg(server.kubeconfig())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
 
-    let state = |list: &Value| list[0]["state"].entries().map(|(state, _)| state).collect::<String>();
+    let state = |list: &Value| {
+        list[0]["state"]
+            .entries()
+            .map(|(state, _)| state)
+            .collect::<String>()
+    };
     let mut stages = Vec::new();
     for change in changes.take_while(|change| change["type"] != "DELETED") {
         let pod = &change["object"];
         let status = &change["object"]["status"];
         let init = state(&status["initContainerStatuses"]);
         let main = state(&status["containerStatuses"]);
-        stages.push(format!("{} {init} {main} {}", status["phase"].text(), status["podIP"].text()).trim().to_owned());
+        stages.push(
+            format!(
+                "{} {init} {main} {}",
+                status["phase"].text(),
+                status["podIP"].text()
+            )
+            .trim()
+            .to_owned(),
+        );
         if status["phase"] == "Running" {
             client.send("DELETE", &format!("{PODS}/{}", pod.name()), "");
         }
@@ -84,10 +119,26 @@ fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
     let good = std::fs::read(server.kubeconfig()).unwrap();
     let file = server.data_dir().join("edited");
     for (section, settings, why) in [
-        ("cluster", value!({"insecure-skip-tls-verify": true}), "beside a certificate authority"),
-        ("cluster", value!({"proxy-url": "ftp://127.0.0.1"}), "proxy-url is not"),
-        ("cluster", value!({"tls-server-name": "elsewhere"}), "not valid for name"),
-        ("user", value!({"exec": {"command": "true"}, "client-certificate-data": null}), "prints no ExecCredential"),
+        (
+            "cluster",
+            value!({"insecure-skip-tls-verify": true}),
+            "beside a certificate authority",
+        ),
+        (
+            "cluster",
+            value!({"proxy-url": "ftp://127.0.0.1"}),
+            "proxy-url is not",
+        ),
+        (
+            "cluster",
+            value!({"tls-server-name": "elsewhere"}),
+            "not valid for name",
+        ),
+        (
+            "user",
+            value!({"exec": {"command": "true"}, "client-certificate-data": null}),
+            "prints no ExecCredential",
+        ),
         ("user", value!({"client-key-data": "!"}), "not base64"),
         ("user", value!({"client-key-data": null}), "not a pair"),
     ] {
@@ -97,7 +148,12 @@ fn a_kubeconfig_that_cannot_be_honoured_is_refused_in_one_line() {
             entry.set(key, setting.clone());
         }
         std::fs::write(&file, config.to_string()).unwrap();
-        let output = skeg().arg("simulate").arg("--kubeconfig").arg(&file).output().unwrap();
+        let output = skeg()
+            .arg("simulate")
+            .arg("--kubeconfig")
+            .arg(&file)
+            .output()
+            .unwrap();
         let error = String::from_utf8_lossy(&output.stderr);
         assert!(
             output.status.code() == Some(1) && error.contains(why) && error.lines().count() == 1,
@@ -112,11 +168,19 @@ fn a_real_kubelet_takes_over_the_simulated_node_of_its_name() {
     let client = server.admin();
     let status = value!({"status": {"nodeInfo": {"bootID": "1"}}});
     client.merge("/api/v1/nodes/node-2/status", status.clone());
-    client.with("User-Agent", "kubelet/v1.34.3").merge("/api/v1/nodes/node-1/status", status);
+    client
+        .with("User-Agent", "kubelet/v1.34.3")
+        .merge("/api/v1/nodes/node-1/status", status);
     let outcome = eventually(|| {
         let nodes = client.get("/api/v1/nodes").expect(200);
-        let marks = nodes["items"].items().iter().map(|node| node.annotation("sim.skeg.dev/node"));
-        marks.eq([None, Some("true")]).then_some(()).ok_or_else(|| nodes.to_string())
+        let marks = nodes["items"]
+            .items()
+            .iter()
+            .map(|node| node.annotation("sim.skeg.dev/node"));
+        marks
+            .eq([None, Some("true")])
+            .then_some(())
+            .ok_or_else(|| nodes.to_string())
     });
     assert_eq!(outcome, Ok(()));
 }
@@ -128,11 +192,14 @@ fn a_pod_that_a_kubelet_has_run_is_left_alone_by_a_simulated_node_of_the_same_na
     let node = client.create("/api/v1/nodes", value!({"metadata": {"name": "node-1"}}));
     create_pods(&client, 1);
     let pod = format!("{PODS}/{}", client.get(PODS).expect(200)["items"][0].name());
-    client
-        .with("User-Agent", "kubelet/v1.34.3")
-        .merge(&format!("{pod}/status"), value!({"status": {"phase": "Running"}}));
+    client.with("User-Agent", "kubelet/v1.34.3").merge(
+        &format!("{pod}/status"),
+        value!({"status": {"phase": "Running"}}),
+    );
 
-    client.send("DELETE", "/api/v1/nodes/node-1", "").expect(200);
+    client
+        .send("DELETE", "/api/v1/nodes/node-1", "")
+        .expect(200);
     let metadata = value!({"name": (node.name()), "annotations": {"sim.skeg.dev/node": "true"}});
     client.create("/api/v1/nodes", value!({"metadata": metadata}));
     let mut events = client.watch("/api/v1/namespaces/default/events?watch=1&timeoutSeconds=60");

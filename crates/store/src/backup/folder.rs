@@ -18,8 +18,9 @@ const ROWS_AT_ONCE: usize = 4096;
 pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailure> {
     let _lock = FolderLock::take(folder)?;
     let mut writer = Writer::new();
-    let revision =
-        embedded::inspect(folder, |written, row| Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?))?;
+    let revision = embedded::inspect(folder, |written, row| {
+        Ok(out.write_all(&writer.add(written, &row).unwrap_or_default())?)
+    })?;
     Ok(out.write_all(&writer.finish(revision))?)
 }
 
@@ -35,7 +36,9 @@ pub fn salvage_folder(folder: &Path, out: &mut impl Write) -> Result<Vec<Loss>, 
     let file = read_past_errors(&folder.join(DATA_FILE))?;
     let salvage = embedded::salvage::salvage(&file);
     if salvage.rows.is_empty() {
-        return Err(OpenFailure::Damaged(format!("{DATA_FILE}: none of its records can be read")));
+        return Err(OpenFailure::Damaged(format!(
+            "{DATA_FILE}: none of its records can be read"
+        )));
     }
     let mut writer = Writer::new();
     for (revision, row) in salvage.rows.values() {
@@ -70,15 +73,28 @@ impl Backup<'_> {
                 return Err(OpenFailure::Occupied);
             }
             // These two count if the clock has been set back.
-            let known = embedded::inspect(folder, |_, _| Ok(())).unwrap_or(0).max(self.revision);
+            let known = embedded::inspect(folder, |_, _| Ok(()))
+                .unwrap_or(0)
+                .max(self.revision);
             let first = known.max(WallTime::now().0 * 1000) + 1;
             let last = first + self.rows.len() as u64;
             let rows = self.rows.iter().cloned().map(Some).chain([None]);
-            let mutations = (first..).zip(rows).map(|(revision, row)| Mutation { revision, replaces: None, row });
+            let mutations = (first..).zip(rows).map(|(revision, row)| Mutation {
+                revision,
+                replaces: None,
+                row,
+            });
             let mutations: Vec<_> = mutations.collect();
-            embedded::replace_file(folder, |file| mutations.chunks(ROWS_AT_ONCE).try_for_each(|it| file.persist(it)))?;
+            embedded::replace_file(folder, |file| {
+                mutations
+                    .chunks(ROWS_AT_ONCE)
+                    .try_for_each(|it| file.persist(it))
+            })?;
             Ok(last)
         };
-        restore().map_err(|failure| OpenError { folder: folder.into(), failure })
+        restore().map_err(|failure| OpenError {
+            folder: folder.into(),
+            failure,
+        })
     }
 }

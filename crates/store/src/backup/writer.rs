@@ -23,7 +23,12 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn new() -> Self {
         let piece = [Backup::MAGIC, &FORMAT.to_le_bytes()].concat();
-        Self { taken: WallTime::now(), hasher: Sha256::new(), piece, row: Vec::new() }
+        Self {
+            taken: WallTime::now(),
+            hasher: Sha256::new(),
+            piece,
+            row: Vec::new(),
+        }
     }
 
     /// Returns a piece when one is full.
@@ -57,20 +62,32 @@ impl<O: Stored> Store<O> {
         let state = self.shared().state.read();
         let revision = state.revision;
         // In etcd, other programs may keep keys under the same prefix.
-        let owned = self.replica().map(|replica| replica.format.layout().collections_in(&state));
-        let is_saved =
-            |prefix: &str| !left_out.contains(&prefix) && owned.as_ref().is_none_or(|it| it.contains(prefix));
-        let tables = || state.tables.iter().filter(|table| is_saved(&table.identity.prefix));
+        let owned = self
+            .replica()
+            .map(|replica| replica.format.layout().collections_in(&state));
+        let is_saved = |prefix: &str| {
+            !left_out.contains(&prefix) && owned.as_ref().is_none_or(|it| it.contains(prefix))
+        };
+        let tables = || {
+            state
+                .tables
+                .iter()
+                .filter(|table| is_saved(&table.identity.prefix))
+        };
         for table in tables() {
             for key in table.unreadable.keys() {
                 table.check(key)?;
             }
         }
-        let tables: Vec<_> = tables().map(|it| (it.identity.prefix.clone(), it.records.clone())).collect();
+        let tables: Vec<_> = tables()
+            .map(|it| (it.identity.prefix.clone(), it.records.clone()))
+            .collect();
         drop(state);
 
         let mut records = tables.into_iter().flat_map(move |(collection, records)| {
-            Snapshot { records, revision }.into_range("", None).map(move |record| (collection.clone(), record))
+            Snapshot { records, revision }
+                .into_range("", None)
+                .map(move |record| (collection.clone(), record))
         });
         let transformer = self.transformer();
         let mut writer = Some(Writer::new());
@@ -80,12 +97,20 @@ impl<O: Stored> Store<O> {
             for (collection, record) in &mut records {
                 let key = &*record.key;
                 let plain = record.object.bytes();
-                let sealed = match transformer.as_ref().map_or(Ok(None), |it| it.seal(&collection, key, &plain)) {
+                let sealed = match transformer
+                    .as_ref()
+                    .map_or(Ok(None), |it| it.seal(&collection, key, &plain))
+                {
                     Ok(sealed) => sealed,
                     Err(cause) => return Some(Err(io::Error::other(cause))),
                 };
                 let value = sealed.as_deref().map_or(plain, Into::into);
-                let row = Row { collection: &collection, key, expiry: record.expiry, value };
+                let row = Row {
+                    collection: &collection,
+                    key,
+                    expiry: record.expiry,
+                    value,
+                };
                 if let Some(piece) = open.add(record.revision, &row) {
                     writer = Some(open);
                     return Some(Ok(piece));

@@ -35,7 +35,14 @@ pub(super) struct Group<O> {
 impl<O: Stored> Group<O> {
     pub(super) fn new(shared: Arc<Shared<O>>) -> Self {
         let base_revision = shared.state.read().revision;
-        Self { shared, base_revision, now: WallTime::now(), staged: Vec::new(), latest: HashMap::new(), bytes: 0 }
+        Self {
+            shared,
+            base_revision,
+            now: WallTime::now(),
+            staged: Vec::new(),
+            latest: HashMap::new(),
+            bytes: 0,
+        }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -49,31 +56,72 @@ impl<O: Stored> Group<O> {
             let previous = self.lookup(write.collection.index, &write.key);
             let found = previous.as_ref().map(|record| record.revision);
             let is_met = write.precondition.as_ref().is_none_or(|other| {
-                self.lookup(other.collection.index, &other.key).is_some_and(|record| record.revision == other.revision)
+                self.lookup(other.collection.index, &other.key)
+                    .is_some_and(|record| record.revision == other.revision)
             });
             if found != write.expected || !is_met {
-                for Staged { collection, change, .. } in self.staged.drain(start..).rev() {
-                    self.latest.insert((collection.index, change.record().key.clone()), change.previous.clone());
+                for Staged {
+                    collection, change, ..
+                } in self.staged.drain(start..).rev()
+                {
+                    self.latest.insert(
+                        (collection.index, change.record().key.clone()),
+                        change.previous.clone(),
+                    );
                 }
-                return Err(CommitError::Conflict { write: index, found });
+                return Err(CommitError::Conflict {
+                    write: index,
+                    found,
+                });
             }
-            let key = previous.as_ref().map_or(write.key, |record| record.key.clone());
+            let key = previous
+                .as_ref()
+                .map_or(write.key, |record| record.key.clone());
             let expiry = write.time_to_live.map(|time| self.now.plus(time));
             let revision = self.next_revision();
-            let current =
-                write.object.map(|object| Arc::new(Record { key, revision, object, expiry, is_stale: false }));
-            self.push(write.collection, Change { revision, previous, current }, write.sealed);
+            let current = write.object.map(|object| {
+                Arc::new(Record {
+                    key,
+                    revision,
+                    object,
+                    expiry,
+                    is_stale: false,
+                })
+            });
+            self.push(
+                write.collection,
+                Change {
+                    revision,
+                    previous,
+                    current,
+                },
+                write.sealed,
+            );
         }
-        Ok(self.staged[start..].iter().map(|staged| staged.change.clone()).collect())
+        Ok(self.staged[start..]
+            .iter()
+            .map(|staged| staged.change.clone())
+            .collect())
     }
 
     /// Stages the deletion of the records that are due, unless this group has written them again.
     pub(super) fn stage_expired(&mut self, expiries: &BTreeSet<Expiry>) {
         let now = self.now;
-        for (time, table, key) in expiries.iter().take_while(|(time, ..)| *time <= now).take(MOST_WRITES) {
-            if let Some(record) = self.lookup(*table, key).filter(|record| record.expiry == Some(*time)) {
+        for (time, table, key) in expiries
+            .iter()
+            .take_while(|(time, ..)| *time <= now)
+            .take(MOST_WRITES)
+        {
+            if let Some(record) = self
+                .lookup(*table, key)
+                .filter(|record| record.expiry == Some(*time))
+            {
                 let collection = self.shared.state.read().tables[*table].identity.clone();
-                let change = Change { revision: self.next_revision(), previous: Some(record), current: None };
+                let change = Change {
+                    revision: self.next_revision(),
+                    previous: Some(record),
+                    current: None,
+                };
                 self.push(collection, change, None);
             }
         }
@@ -81,20 +129,30 @@ impl<O: Stored> Group<O> {
 
     /// Each change, with the index of its table.
     pub(super) fn changes(&self) -> impl Iterator<Item = (usize, &Arc<Change<O>>)> {
-        self.staged.iter().map(|staged| (staged.collection.index, &staged.change))
+        self.staged
+            .iter()
+            .map(|staged| (staged.collection.index, &staged.change))
     }
 
     pub(super) fn mutations(&self) -> Vec<Mutation<'_>> {
-        let mutations = self.staged.iter().map(|Staged { collection, change, sealed }| Mutation {
-            revision: change.revision,
-            replaces: change.previous.as_ref().map(|record| record.revision),
-            row: change.current.as_ref().map(|record| Row {
-                collection: &collection.prefix,
-                key: &record.key,
-                expiry: record.expiry,
-                value: sealed.as_deref().map_or_else(|| record.object.bytes(), Into::into),
-            }),
-        });
+        let mutations = self.staged.iter().map(
+            |Staged {
+                 collection,
+                 change,
+                 sealed,
+             }| Mutation {
+                revision: change.revision,
+                replaces: change.previous.as_ref().map(|record| record.revision),
+                row: change.current.as_ref().map(|record| Row {
+                    collection: &collection.prefix,
+                    key: &record.key,
+                    expiry: record.expiry,
+                    value: sealed
+                        .as_deref()
+                        .map_or_else(|| record.object.bytes(), Into::into),
+                }),
+            },
+        );
         mutations.collect()
     }
 
@@ -105,13 +163,26 @@ impl<O: Stored> Group<O> {
     fn lookup(&self, table: usize, key: &Arc<str>) -> Option<Arc<Record<O>>> {
         match self.latest.get(&(table, key.clone())) {
             Some(staged) => staged.clone(),
-            None => self.shared.state.read().tables[table].records.get(key).cloned(),
+            None => self.shared.state.read().tables[table]
+                .records
+                .get(key)
+                .cloned(),
         }
     }
 
     fn push(&mut self, collection: Arc<Identity>, change: Change<O>, sealed: Option<Bytes>) {
-        self.bytes += change.current.as_ref().map_or(0, |record| record.object.size());
-        self.latest.insert((collection.index, change.record().key.clone()), change.current.clone());
-        self.staged.push(Staged { collection, change: Arc::new(change), sealed });
+        self.bytes += change
+            .current
+            .as_ref()
+            .map_or(0, |record| record.object.size());
+        self.latest.insert(
+            (collection.index, change.record().key.clone()),
+            change.current.clone(),
+        );
+        self.staged.push(Staged {
+            collection,
+            change: Arc::new(change),
+            sealed,
+        });
     }
 }

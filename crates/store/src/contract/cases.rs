@@ -8,14 +8,24 @@ use tokio::task::JoinSet;
 
 use super::Place;
 use super::text::*;
-use crate::{CommitError, Gone, Options, Scope, Snapshot, Store, Transformer, Unsealed, Watcher, Write};
+use crate::{
+    CommitError, Gone, Options, Scope, Snapshot, Store, Transformer, Unsealed, Watcher, Write,
+};
 
 const NODES: &str = "/registry/minions";
 
 type Model = BTreeMap<String, (u64, String)>;
 
 fn as_model(snapshot: &Snapshot<Text>) -> Model {
-    snapshot.iter().map(|record| (record.key.to_string(), (record.revision, record.object.0.clone()))).collect()
+    snapshot
+        .iter()
+        .map(|record| {
+            (
+                record.key.to_string(),
+                (record.revision, record.object.0.clone()),
+            )
+        })
+        .collect()
 }
 
 /// The revisions of the next `count` changes.
@@ -33,7 +43,9 @@ async fn race<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     writers: usize,
     writer: impl Fn(Store<Text>, usize) -> F,
 ) -> Vec<T> {
-    JoinSet::from_iter((0..writers).map(|number| writer(store.clone(), number))).join_all().await
+    JoinSet::from_iter((0..writers).map(|number| writer(store.clone(), number)))
+        .join_all()
+        .await
 }
 
 pub(super) async fn random_commits_are_all_or_nothing_and_history_tells_them_apart(place: Place) {
@@ -52,17 +64,30 @@ pub(super) async fn random_commits_are_all_or_nothing_and_history_tells_them_apa
             let collection = &collections[slot % 2];
             let key = format!("{}/{slot}", collections[slot % 2].prefix());
             let found = models[slot % 2].get(&key).map(|(revision, _)| *revision);
-            let expected = if random.u8(..8) == 0 { random.bool().then_some(1) } else { found };
-            conflict = conflict.or((expected != found).then_some(CommitError::Conflict { write: index, found }));
+            let expected = if random.u8(..8) == 0 {
+                random.bool().then_some(1)
+            } else {
+                found
+            };
+            conflict = conflict.or((expected != found).then_some(CommitError::Conflict {
+                write: index,
+                found,
+            }));
             tables.push(slot % 2);
             writes.push(match expected {
                 None => Write::create(collection, key, Text(round.to_string())),
-                Some(revision) if random.bool() => Write::update(collection, key, revision, Text(round.to_string())),
+                Some(revision) if random.bool() => {
+                    Write::update(collection, key, revision, Text(round.to_string()))
+                }
                 Some(revision) => Write::delete(collection, key, revision),
             });
         }
         let outcome = store.commit(writes).await;
-        assert_eq!(outcome.as_ref().map(Vec::len), conflict.as_ref().map_or(Ok(count), Err), "round {round}");
+        assert_eq!(
+            outcome.as_ref().map(Vec::len),
+            conflict.as_ref().map_or(Ok(count), Err),
+            "round {round}"
+        );
         let mut changes = Vec::from_iter(outcome.unwrap_or_default().into_iter().zip(tables));
         changes.sort_by_key(|(change, _)| change.revision);
         for (change, table) in changes {
@@ -73,15 +98,38 @@ pub(super) async fn random_commits_are_all_or_nothing_and_history_tells_them_apa
             };
             past.push((table, change.revision, models[table].clone()));
         }
-        assert_eq!(collections.each_ref().map(|collection| as_model(&collection.snapshot())), models, "round {round}");
+        assert_eq!(
+            collections
+                .each_ref()
+                .map(|collection| as_model(&collection.snapshot())),
+            models,
+            "round {round}"
+        );
     }
     for (table, revision, model) in &past {
-        assert_eq!(as_model(&collections[*table].snapshot_at(*revision).unwrap()), *model);
+        assert_eq!(
+            as_model(&collections[*table].snapshot_at(*revision).unwrap()),
+            *model
+        );
     }
     for (table, collection) in collections.iter().enumerate() {
-        let expected = Vec::from_iter(past.iter().filter(|step| step.0 == table).map(|step| step.1));
-        assert!(expected.len() > 20 && expected.is_sorted_by(|one, next| one < next), "{expected:?}");
-        assert_eq!(take(&mut collection.watch(start, Scope::default()).unwrap(), expected.len()).await, expected);
+        let expected = Vec::from_iter(
+            past.iter()
+                .filter(|step| step.0 == table)
+                .map(|step| step.1),
+        );
+        assert!(
+            expected.len() > 20 && expected.is_sorted_by(|one, next| one < next),
+            "{expected:?}"
+        );
+        assert_eq!(
+            take(
+                &mut collection.watch(start, Scope::default()).unwrap(),
+                expected.len()
+            )
+            .await,
+            expected
+        );
     }
 }
 
@@ -94,7 +142,15 @@ pub(super) async fn of_writers_that_race_for_a_revision_one_wins(place: Place) {
         while added < 10 {
             let read = pods.get(&pod("counter")).unwrap();
             let next = Text((read.object.0.parse::<u32>().unwrap() + 1).to_string());
-            match store.commit(vec![Write::update(&pods, pod("counter"), read.revision, next)]).await {
+            match store
+                .commit(vec![Write::update(
+                    &pods,
+                    pod("counter"),
+                    read.revision,
+                    next,
+                )])
+                .await
+            {
                 Ok(_) => added += 1,
                 // The loser can read what it lost to.
                 Err(CommitError::Conflict { found, .. }) => assert!(found > Some(read.revision)),
@@ -109,18 +165,39 @@ pub(super) async fn of_writers_that_race_for_a_revision_one_wins(place: Place) {
 pub(super) async fn commits_that_lose_a_race_leave_nothing_behind(place: Place) {
     let store = place.open().await;
     let claim = |store: Store<Text>, number: usize| async move {
-        let create = |name: String| Write::create(&store.collection(PODS), pod(&name), Text(number.to_string()));
-        let writes = ["prize".to_owned(), format!("{number}-a"), format!("{number}-b")].map(create);
-        store.commit(writes.into()).await.is_ok().then_some(number.to_string())
+        let create = |name: String| {
+            Write::create(
+                &store.collection(PODS),
+                pod(&name),
+                Text(number.to_string()),
+            )
+        };
+        let writes = [
+            "prize".to_owned(),
+            format!("{number}-a"),
+            format!("{number}-b"),
+        ]
+        .map(create);
+        store
+            .commit(writes.into())
+            .await
+            .is_ok()
+            .then_some(number.to_string())
     };
     let winners = Vec::from_iter(race(&store, 12, claim).await.into_iter().flatten());
     assert_eq!(winners.len(), 1);
-    assert_eq!(Vec::from_iter(contents(&store).into_iter().map(|(.., value)| value)), [&*winners[0]; 3]);
+    assert_eq!(
+        Vec::from_iter(contents(&store).into_iter().map(|(.., value)| value)),
+        [&*winners[0]; 3]
+    );
 }
 
 pub(super) async fn a_watcher_sees_concurrent_writes_once_and_in_order(place: Place) {
     let store = place.open().await;
-    let mut watcher = store.collection(PODS).watch(store.revision(), Scope::default()).unwrap();
+    let mut watcher = store
+        .collection(PODS)
+        .watch(store.revision(), Scope::default())
+        .unwrap();
     let write_some = |store, number: usize| async move {
         let mut written = Vec::new();
         for _ in 0..50 {
@@ -136,22 +213,44 @@ pub(super) async fn a_watcher_sees_concurrent_writes_once_and_in_order(place: Pl
 }
 
 pub(super) async fn a_watcher_that_history_has_passed_is_gone(place: Place) {
-    let store = place.open_with(Options { history_bytes: 4096, ..Options::default() }).await;
+    let store = place
+        .open_with(Options {
+            history_bytes: 4096,
+            ..Options::default()
+        })
+        .await;
     let start = store.revision();
-    let mut stalled = store.collection(PODS).watch(start, Scope::default()).unwrap();
+    let mut stalled = store
+        .collection(PODS)
+        .watch(start, Scope::default())
+        .unwrap();
     for _ in 0..10 {
         put(&store, "a", &"x".repeat(1000)).await;
     }
     assert!(matches!(stalled.next_batch().await, Err(Gone { .. })));
-    assert!(store.collection(PODS).snapshot_at(start).is_err() && store.collection(NODES).snapshot_at(start).is_ok());
+    assert!(
+        store.collection(PODS).snapshot_at(start).is_err()
+            && store.collection(NODES).snapshot_at(start).is_ok()
+    );
 }
 
 pub(super) async fn a_cancelled_commit_still_runs_whole(place: Place) {
     let store = place.open().await;
     let pods = store.collection(PODS);
     let mut watcher = pods.watch(store.revision(), Scope::default()).unwrap();
-    let mut commit = Box::pin(store.commit(["a", "b"].map(|name| write(&pods, &pod(name), Some(""))).into()));
-    drop((commit.as_mut().poll(&mut Context::from_waker(Waker::noop())), commit));
+    let mut commit = Box::pin(
+        store.commit(
+            ["a", "b"]
+                .map(|name| write(&pods, &pod(name), Some("")))
+                .into(),
+        ),
+    );
+    drop((
+        commit
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop())),
+        commit,
+    ));
     take(&mut watcher, 2).await;
     assert_eq!(contents(&store).len(), 2);
 }
@@ -159,25 +258,52 @@ pub(super) async fn a_cancelled_commit_still_runs_whole(place: Place) {
 pub(super) async fn a_key_outside_its_collection_is_rejected(place: Place) {
     let store = place.open().await;
     let pods = store.collection(PODS);
-    let writes = vec![write(&pods, &pod("a"), Some("")), write(&pods, "/registry/podsx/a", Some(""))];
-    assert!(matches!(store.commit(writes).await, Err(CommitError::Rejected { write: 1, .. })));
+    let writes = vec![
+        write(&pods, &pod("a"), Some("")),
+        write(&pods, "/registry/podsx/a", Some("")),
+    ];
+    assert!(matches!(
+        store.commit(writes).await,
+        Err(CommitError::Rejected { write: 1, .. })
+    ));
     assert_eq!(contents(&store), []);
 }
 
 pub(super) async fn records_expire_unless_they_are_written_again(place: Place) {
     let store = place.open().await;
     let pods = store.collection(PODS);
-    let expiring = |name, time| write(&pods, &pod(name), Some("")).expiring_after(Duration::from_millis(time));
-    store.commit(vec![expiring("kept", 1), expiring("lasting", 3_600_000)]).await.unwrap();
+    let expiring =
+        |name, time| write(&pods, &pod(name), Some("")).expiring_after(Duration::from_millis(time));
+    store
+        .commit(vec![expiring("kept", 1), expiring("lasting", 3_600_000)])
+        .await
+        .unwrap();
     // It may have expired by now, or do so between the read and the write.
-    while store.commit(vec![write(&pods, &pod("kept"), Some("again"))]).await.is_err() {}
+    while store
+        .commit(vec![write(&pods, &pod("kept"), Some("again"))])
+        .await
+        .is_err()
+    {}
     let written = store.commit(vec![expiring("brief", 20)]).await.unwrap()[0].revision;
 
-    let batch = pods.watch(written, Scope::default()).unwrap().next_batch().await.unwrap();
-    assert_eq!((&*batch[0].record().key, batch[0].current.is_none()), (&*pod("brief"), true));
+    let batch = pods
+        .watch(written, Scope::default())
+        .unwrap()
+        .next_batch()
+        .await
+        .unwrap();
+    assert_eq!(
+        (&*batch[0].record().key, batch[0].current.is_none()),
+        (&*pod("brief"), true)
+    );
     store.close();
     let left = place.open().await.collection(PODS).snapshot();
-    let left = left.iter().map(|record| (&*record.object.0, record.expiry.map(|it| it.remaining().as_secs() > 3000)));
+    let left = left.iter().map(|record| {
+        (
+            &*record.object.0,
+            record.expiry.map(|it| it.remaining().as_secs() > 3000),
+        )
+    });
     assert_eq!(Vec::from_iter(left), [("again", None), ("", Some(true))]);
 }
 
@@ -191,13 +317,27 @@ pub(super) async fn records_and_revisions_outlast_the_store(place: Place) {
         }
     };
     race(&store, 50, fill).await;
-    let last = store.commit(vec![write(&pods, &pod("7/7"), None)]).await.unwrap()[0].revision;
+    let last = store
+        .commit(vec![write(&pods, &pod("7/7"), None)])
+        .await
+        .unwrap()[0]
+        .revision;
     store.close();
-    assert!(matches!(store.commit(vec![write(&pods, &pod("late"), Some(""))]).await, Err(CommitError::Unavailable(_))));
+    assert!(matches!(
+        store
+            .commit(vec![write(&pods, &pod("late"), Some(""))])
+            .await,
+        Err(CommitError::Unavailable(_))
+    ));
 
     let reopened = place.open().await;
     assert!(contents(&reopened) == contents(&store) && contents(&store).len() == 1249);
-    assert!(reopened.collection(PODS).watch(last - 1, Scope::default()).is_err());
+    assert!(
+        reopened
+            .collection(PODS)
+            .watch(last - 1, Scope::default())
+            .is_err()
+    );
     assert!(put(&reopened, "7/7", "").await > last);
 }
 
@@ -210,17 +350,32 @@ impl Transformer for Stamp {
     }
 
     fn unseal(&self, _: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, String> {
-        let plain = sealed.strip_suffix(key.as_bytes()).ok_or("it is another key's")?;
-        Ok(Unsealed { plain: Bytes::copy_from_slice(plain), is_stale: false })
+        let plain = sealed
+            .strip_suffix(key.as_bytes())
+            .ok_or("it is another key's")?;
+        Ok(Unsealed {
+            plain: Bytes::copy_from_slice(plain),
+            is_stale: false,
+        })
     }
 }
 
 pub(super) async fn values_are_sealed_at_rest(place: Place) {
-    let options = Options { transformer: Some(Arc::new(Stamp)), ..Options::default() };
+    let options = Options {
+        transformer: Some(Arc::new(Stamp)),
+        ..Options::default()
+    };
     put(&place.open_with(options.clone()).await, "a", "plain").await;
     assert_eq!(contents(&place.open_with(options).await)[0].2, "plain");
-    let prefix = if let Place::Etcd(etcd) = &place { &etcd.prefix } else { "/registry" };
-    assert_eq!(contents(&place.open().await)[0].2, format!("plain{prefix}/pods/a"));
+    let prefix = if let Place::Etcd(etcd) = &place {
+        &etcd.prefix
+    } else {
+        "/registry"
+    };
+    assert_eq!(
+        contents(&place.open().await)[0].2,
+        format!("plain{prefix}/pods/a")
+    );
 }
 
 pub(super) async fn a_write_conflicts_if_the_record_that_it_rests_on_has_changed(place: Place) {
@@ -236,7 +391,10 @@ pub(super) async fn a_write_conflicts_if_the_record_that_it_rests_on_has_changed
     let change = store.commit(vec![write(&pods, &basis.key, Some("2"))]);
     let (changed, raced) = tokio::join!(change, store.commit(create("b")));
     assert!(raced.is_err() || raced.unwrap()[0].revision < changed.unwrap()[0].revision);
-    assert!(matches!(store.commit(create("c")).await, Err(CommitError::Conflict { write: 0, .. })));
+    assert!(matches!(
+        store.commit(create("c")).await,
+        Err(CommitError::Conflict { write: 0, .. })
+    ));
 }
 
 pub(super) async fn the_size_on_disk_is_known(place: Place) {
@@ -246,5 +404,7 @@ pub(super) async fn the_size_on_disk_is_known(place: Place) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(30), known).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(30), known)
+        .await
+        .unwrap();
 }

@@ -13,7 +13,9 @@ pub(crate) struct Text(pub(crate) String);
 
 impl Stored for Text {
     fn load(_: &str, bytes: &[u8]) -> Result<Self, String> {
-        String::from_utf8(bytes.into()).map(Self).map_err(|error| error.to_string())
+        String::from_utf8(bytes.into())
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 
     fn bytes(&self) -> Cow<'_, [u8]> {
@@ -43,13 +45,30 @@ pub(crate) fn write(collection: &Collection<Text>, key: &str, value: Option<&str
 }
 
 pub(crate) async fn put(store: &Store<Text>, name: &str, value: &str) -> u64 {
-    store.commit(vec![write(&store.collection(PODS), &pod(name), Some(value))]).await.unwrap()[0].revision
+    store
+        .commit(vec![write(
+            &store.collection(PODS),
+            &pod(name),
+            Some(value),
+        )])
+        .await
+        .unwrap()[0]
+        .revision
 }
 
 /// The key, revision and value of every pod.
 pub(crate) fn contents(store: &Store<Text>) -> Vec<(String, u64, String)> {
     let snapshot = store.collection(PODS).snapshot();
-    snapshot.iter().map(|record| (record.key.to_string(), record.revision, record.object.0.clone())).collect()
+    snapshot
+        .iter()
+        .map(|record| {
+            (
+                record.key.to_string(),
+                record.revision,
+                record.object.0.clone(),
+            )
+        })
+        .collect()
 }
 
 pub(crate) fn revisions(changes: &[Arc<Change<Text>>]) -> Vec<u64> {

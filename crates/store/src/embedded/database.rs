@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use redb::backends::InMemoryBackend;
-use redb::{BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+use redb::{
+    BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+};
 
 use super::medium::Medium;
 use super::scan::{Scan, Visitor};
@@ -54,14 +56,19 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
     let transaction = database.begin_write()?;
     transaction.open_table(ROWS)?;
     transaction.open_table(META)?.insert(FORMAT_KEY, FORMAT)?;
-    transaction.open_table(META)?.insert(REVISION_KEY, FIRST_REVISION)?;
+    transaction
+        .open_table(META)?
+        .insert(REVISION_KEY, FIRST_REVISION)?;
     transaction.commit()?;
     Ok(database.close()?)
 }
 
 impl Database {
     /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if all is well.
-    pub(crate) fn open(file: impl Medium, visit: impl Visitor + Sync + Copy) -> Result<(Self, u64), OpenFailure> {
+    pub(crate) fn open(
+        file: impl Medium,
+        visit: impl Visitor + Sync + Copy,
+    ) -> Result<(Self, u64), OpenFailure> {
         let medium: Arc<dyn Medium> = Arc::new(file);
         let open = Open::verify(medium.clone(), |scan| scan.on_two_threads(visit))?;
         let revision = open.revision;
@@ -69,7 +76,11 @@ impl Database {
         let open = match open.release().map_err(io::Error::from) {
             Ok(()) => Some(open),
             // Its records can be served, as long as a power cut could not take them back.
-            Err(error) if is_full(&error) && (is_acknowledged || medium.sync_or_evict().is_ok()) => None,
+            Err(error)
+                if is_full(&error) && (is_acknowledged || medium.sync_or_evict().is_ok()) =>
+            {
+                None
+            }
             Err(error) => return Err(error.into()),
         };
         Ok((Self { medium, open }, revision))
@@ -82,7 +93,10 @@ impl Database {
 }
 
 fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge)
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge
+    )
 }
 
 impl Open {
@@ -106,25 +120,44 @@ impl Open {
         acknowledged::write(&self.file, self.revision)
     }
 
-    fn load(file: StagedFile, read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>) -> Result<Self, OpenFailure> {
+    fn load(
+        file: StagedFile,
+        read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
+    ) -> Result<Self, OpenFailure> {
         let acknowledged = acknowledged::read(&file)?.unwrap_or(0);
         let mut builder = Builder::new();
-        let database =
-            builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create_with_backend(file.clone())?;
+        let database = builder
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open(true)
+            .create_with_backend(file.clone())?;
         let transaction = database.begin_read()?;
         let meta = transaction.open_table(META)?;
-        let number = |name| meta.get(name)?.map(|it| it.value()).ok_or_else(|| damaged(format!("it has no {name}")));
+        let number = |name| {
+            meta.get(name)?
+                .map(|it| it.value())
+                .ok_or_else(|| damaged(format!("it has no {name}")))
+        };
         let format = number(FORMAT_KEY)?;
         if format > FORMAT {
-            return Err(OpenFailure::NewerFormat { found: format, supported: FORMAT });
+            return Err(OpenFailure::NewerFormat {
+                found: format,
+                supported: FORMAT,
+            });
         }
         let rows = transaction.open_table(ROWS)?;
-        let head = number(REVISION_KEY)?.max(rows.last()?.map_or(0, |(revision, _)| revision.value()));
+        let head =
+            number(REVISION_KEY)?.max(rows.last()?.map_or(0, |(revision, _)| revision.value()));
         if head < acknowledged {
-            return Err(damaged(format!("revision {acknowledged} was acknowledged, and only {head} can be read")));
+            return Err(damaged(format!(
+                "revision {acknowledged} was acknowledged, and only {head} can be read"
+            )));
         }
         read(Scan::new(rows.iter()?))?;
-        Ok(Self { database, file, revision: head })
+        Ok(Self {
+            database,
+            file,
+            revision: head,
+        })
     }
 
     /// One transaction and one fsync. Quick repair would add a second to each, to spare a walk that `load` makes anyway.
@@ -142,8 +175,15 @@ impl Open {
             }
         }
         drop(rows);
-        if let Some(Mutation { revision, row: None, .. }) = mutations.last() {
-            transaction.open_table(META)?.insert(REVISION_KEY, revision)?;
+        if let Some(Mutation {
+            revision,
+            row: None,
+            ..
+        }) = mutations.last()
+        {
+            transaction
+                .open_table(META)?
+                .insert(REVISION_KEY, revision)?;
         }
         Ok(transaction.commit()?)
     }
@@ -152,9 +192,13 @@ impl Open {
 impl Backend for Database {
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
         let open = self.open.as_ref().ok_or("the disk is full")?;
-        open.write(mutations).map_err(|error| format!("{DATA_FILE}: {error}"))?;
-        let Some(last) = mutations.last() else { return Ok(()) };
-        acknowledged::write(&open.file, last.revision).map_err(|error| format!("{DATA_FILE}: {error}"))
+        open.write(mutations)
+            .map_err(|error| format!("{DATA_FILE}: {error}"))?;
+        let Some(last) = mutations.last() else {
+            return Ok(());
+        };
+        acknowledged::write(&open.file, last.revision)
+            .map_err(|error| format!("{DATA_FILE}: {error}"))
     }
 
     fn sync(&mut self) -> io::Result<()> {

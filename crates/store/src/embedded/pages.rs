@@ -62,7 +62,11 @@ pub(super) fn count(page: &[u8]) -> usize {
 impl Pointer {
     fn read(bytes: &[u8], number_at: usize, checksum_at: usize, is_trusted: bool) -> Option<Self> {
         let number = u64::from_le_bytes(bytes_at(bytes, number_at)?);
-        Some(Self { number, checksum: u128::from_le_bytes(bytes_at(bytes, checksum_at)?), is_trusted })
+        Some(Self {
+            number,
+            checksum: u128::from_le_bytes(bytes_at(bytes, checksum_at)?),
+            is_trusted,
+        })
     }
 
     /// The file from the start of the page on.
@@ -75,7 +79,8 @@ impl Pointer {
     }
 
     fn matches(self, page: &[u8], end: usize) -> bool {
-        page.get(..end).is_some_and(|used| XxHash3_128::oneshot(used) == self.checksum)
+        page.get(..end)
+            .is_some_and(|used| XxHash3_128::oneshot(used) == self.checksum)
     }
 
     /// The value of `key` in a table that is one leaf, and whether that leaf is intact.
@@ -83,23 +88,37 @@ impl Pointer {
         let page = self.follow(file)?;
         let (pairs, end) = leaf(page, count(page), fixed)?;
         let is_intact = self.matches(page, end);
-        let (_, value) = pairs.into_iter().find(|(found, _)| *found == key.as_bytes())?;
+        let (_, value) = pairs
+            .into_iter()
+            .find(|(found, _)| *found == key.as_bytes())?;
         (is_intact || self.is_trusted).then_some((value, is_intact))
     }
 
     /// A page that fails its checksum is still read, unless it may not be the page that was meant.
     pub(super) fn node(self, file: &[u8]) -> Node<'_> {
-        let Some(page) = self.follow(file) else { return Node::Unreadable };
+        let Some(page) = self.follow(file) else {
+            return Node::Unreadable;
+        };
         if page.first() == Some(&BRANCH) {
             let children = count(page) + 1;
             let numbers_at = 8 + 16 * children;
-            let is_intact = self.matches(page, numbers_at + 8 * children + NUMBER_SIZE * (children - 1));
+            let is_intact = self.matches(
+                page,
+                numbers_at + 8 * children + NUMBER_SIZE * (children - 1),
+            );
             let child = |index| Self::read(page, numbers_at + 8 * index, 8 + 16 * index, is_intact);
             let pointers = (0..children).map(child).collect::<Option<_>>();
-            return pointers.filter(|_| is_intact || self.is_trusted).map_or(Node::Unreadable, Node::Branch);
+            return pointers
+                .filter(|_| is_intact || self.is_trusted)
+                .map_or(Node::Unreadable, Node::Branch);
         }
-        let is_intact = leaf(page, count(page), Fixed::Keys).is_some_and(|(_, end)| self.matches(page, end));
-        if is_intact || self.is_trusted { Node::Leaf { page, is_intact } } else { Node::Unreadable }
+        let is_intact =
+            leaf(page, count(page), Fixed::Keys).is_some_and(|(_, end)| self.matches(page, end));
+        if is_intact || self.is_trusted {
+            Node::Leaf { page, is_intact }
+        } else {
+            Node::Unreadable
+        }
     }
 }
 
@@ -107,9 +126,17 @@ impl Slot {
     pub(super) fn both(file: &[u8]) -> impl Iterator<Item = Self> {
         SLOT_OFFSETS.into_iter().filter_map(|offset| {
             let slot = file.get(offset..)?;
-            let is_intact = XxHash3_128::oneshot(slot.get(..112)?) == u128::from_le_bytes(bytes_at(slot, 112)?);
-            let transaction = if is_intact { u64::from_le_bytes(bytes_at(slot, 104)?) } else { 0 };
-            Some(Self { transaction, tables: Pointer::read(slot, 8, 16, is_intact)? })
+            let is_intact =
+                XxHash3_128::oneshot(slot.get(..112)?) == u128::from_le_bytes(bytes_at(slot, 112)?);
+            let transaction = if is_intact {
+                u64::from_le_bytes(bytes_at(slot, 104)?)
+            } else {
+                0
+            };
+            Some(Self {
+                transaction,
+                tables: Pointer::read(slot, 8, 16, is_intact)?,
+            })
         })
     }
 
@@ -128,7 +155,8 @@ impl Slot {
 
 /// The pairs of a leaf that has `count` of them, and where the last ends.
 fn leaf(page: &[u8], count: usize, fixed: Fixed) -> Option<(Vec<Pair<'_>>, usize)> {
-    let listed_end = |place: usize| bytes_at(page, 4 + 4 * place).map(|end| u32::from_le_bytes(end) as usize);
+    let listed_end =
+        |place: usize| bytes_at(page, 4 + 4 * place).map(|end| u32::from_le_bytes(end) as usize);
     let keys_at = 4 + 4 * count * if fixed == Fixed::Neither { 2 } else { 1 };
     let key_end = |index: usize| match fixed {
         Fixed::Keys => Some(keys_at + NUMBER_SIZE * (index + 1)),
@@ -145,7 +173,9 @@ fn leaf(page: &[u8], count: usize, fixed: Fixed) -> Option<(Vec<Pair<'_>>, usize
     let mut key_at = keys_at;
     let mut value_at = values_at;
     for index in 0..count {
-        let pair = page.get(key_at..key_end(index)?).zip(page.get(value_at..value_end(index)?));
+        let pair = page
+            .get(key_at..key_end(index)?)
+            .zip(page.get(value_at..value_end(index)?));
         pairs.push(pair.unwrap_or_default());
         key_at = key_end(index)?;
         value_at = value_end(index)?;
@@ -156,10 +186,15 @@ fn leaf(page: &[u8], count: usize, fixed: Fixed) -> Option<(Vec<Pair<'_>>, usize
 /// The revisions and bytes in a leaf of the table `rows`, if it has `count` of them.
 pub(super) fn rows(page: &[u8], count: usize) -> impl Iterator<Item = (u64, &[u8])> {
     let (pairs, _) = leaf(page, count, Fixed::Keys).unwrap_or_default();
-    pairs.into_iter().map(|(key, value)| (number(key).unwrap_or_default(), value))
+    pairs
+        .into_iter()
+        .map(|(key, value)| (number(key).unwrap_or_default(), value))
 }
 
 /// Every page that looks like a leaf, in use or free.
 pub(super) fn leaves(file: &[u8]) -> impl Iterator<Item = &[u8]> {
-    (PAGE_SIZE..file.len()).step_by(PAGE_SIZE).map(|start| &file[start..]).filter(|page| page[0] == LEAF)
+    (PAGE_SIZE..file.len())
+        .step_by(PAGE_SIZE)
+        .map(|start| &file[start..])
+        .filter(|page| page[0] == LEAF)
 }

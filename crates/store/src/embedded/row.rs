@@ -27,15 +27,24 @@ pub(crate) fn encode(revision: u64, row: &Row<'_>, out: &mut Vec<u8>) {
 
 /// `None` if the bytes are not what `encode` wrote for this revision.
 pub(crate) fn decode(revision: u64, bytes: &[u8]) -> Option<Row<'_>> {
-    let (_, content) = bytes.split_first_chunk().filter(|(sum, content)| **sum == checksum(revision, content))?;
+    let (_, content) = bytes
+        .split_first_chunk()
+        .filter(|(sum, content)| **sum == checksum(revision, content))?;
     let (expiry, rest) = content.split_first_chunk()?;
     let (collection_length, rest) = rest.split_first_chunk()?;
     let (key_length, rest) = rest.split_first_chunk()?;
     let (key, value) = rest.split_at_checked(u32::from_le_bytes(*key_length) as usize)?;
     let key = str::from_utf8(key).ok()?;
     let collection = key.get(..u32::from_le_bytes(*collection_length) as usize)?;
-    let expiry = Some(u64::from_le_bytes(*expiry)).filter(|&time| time != 0).map(WallTime);
-    Some(Row { collection, key, expiry, value: value.into() })
+    let expiry = Some(u64::from_le_bytes(*expiry))
+        .filter(|&time| time != 0)
+        .map(WallTime);
+    Some(Row {
+        collection,
+        key,
+        expiry,
+        value: value.into(),
+    })
 }
 
 /// The key of a row that fails its checksum, if enough of it is left. Some of its characters may be wrong.
@@ -53,11 +62,22 @@ mod tests {
 
     #[test]
     fn a_row_has_the_documented_layout_and_any_change_to_it_is_noticed() {
-        let row = Row { collection: "/a", key: "/a/b", expiry: Some(WallTime(258)), value: b"xy".into() };
+        let row = Row {
+            collection: "/a",
+            key: "/a/b",
+            expiry: Some(WallTime(258)),
+            value: b"xy".into(),
+        };
         let mut bytes = Vec::new();
         encode(7, &row, &mut bytes);
-        assert_eq!(&bytes[4..], b"\x02\x01\0\0\0\0\0\0\x02\0\0\0\x04\0\0\0/a/bxy");
-        assert_eq!(bytes[..4], crc32fast::hash(&[&7u64.to_le_bytes(), &bytes[4..]].concat()).to_le_bytes());
+        assert_eq!(
+            &bytes[4..],
+            b"\x02\x01\0\0\0\0\0\0\x02\0\0\0\x04\0\0\0/a/bxy"
+        );
+        assert_eq!(
+            bytes[..4],
+            crc32fast::hash(&[&7u64.to_le_bytes(), &bytes[4..]].concat()).to_le_bytes()
+        );
         assert_eq!(decode(7, &bytes), Some(row));
         assert_eq!(decode(8, &bytes), None);
         for index in 0..bytes.len() {

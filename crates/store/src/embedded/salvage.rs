@@ -21,9 +21,13 @@ pub enum Loss {
     /// The key is as the damaged row has it.
     #[error("{key:?} is damaged, and is left out")]
     Record { key: String },
-    #[error("{key:?} is saved as it was at revision {revision}, but may have been changed or deleted since")]
+    #[error(
+        "{key:?} is saved as it was at revision {revision}, but may have been changed or deleted since"
+    )]
     Doubt { key: String, revision: u64 },
-    #[error("the writes at revisions {first} to {last} cannot be listed, so some of them may be missing")]
+    #[error(
+        "the writes at revisions {first} to {last} cannot be listed, so some of them may be missing"
+    )]
     Revisions { first: u64, last: u64 },
 }
 
@@ -53,11 +57,17 @@ struct Walk<'a> {
 pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
     let acknowledged = acknowledged::find(file).unwrap_or(0);
     let walks = Slot::both(file).map(|slot| Walk::of(file, &slot, acknowledged));
-    let mut walk = walks.max_by_key(|walk| (walk.head, walk.transaction)).unwrap_or_default();
+    let mut walk = walks
+        .max_by_key(|walk| (walk.head, walk.transaction))
+        .unwrap_or_default();
     // Without a note, nothing shows that this commit was the last.
     let unseen = (walk.head < acknowledged || acknowledged == 0).then_some(walk.head + 1);
 
-    let mut salvage = Salvage { rows: BTreeMap::new(), revision: walk.head.max(acknowledged), losses: Vec::new() };
+    let mut salvage = Salvage {
+        rows: BTreeMap::new(),
+        revision: walk.head.max(acknowledged),
+        losses: Vec::new(),
+    };
     let copies = all_rows(file);
     let mut holes = Vec::new();
     let mut hole_start = None;
@@ -70,25 +80,40 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
                 salvage.keep(revision, row);
             }
             // A commit copies the pages that it changes, so a free page may have the same row intact.
-            Entry::Damaged(revision, key) => match copies.get(&revision).filter(|row| row.key == key) {
-                Some(row) => _ = salvage.keep(revision, row.clone()),
-                None => salvage.losses.push(Loss::Record { key }),
-            },
+            Entry::Damaged(revision, key) => {
+                match copies.get(&revision).filter(|row| row.key == key) {
+                    Some(row) => _ = salvage.keep(revision, row.clone()),
+                    None => salvage.losses.push(Loss::Record { key }),
+                }
+            }
             Entry::Hole => hole_start = Some(previous + 1),
         }
     }
     if acknowledged == 0 {
-        salvage.revision = copies.last_key_value().map_or(0, |(revision, _)| *revision).max(walk.head);
+        salvage.revision = copies
+            .last_key_value()
+            .map_or(0, |(revision, _)| *revision)
+            .max(walk.head);
     }
-    holes.extend(hole_start.or(unseen).map(|first| first..salvage.revision + 1));
+    holes.extend(
+        hole_start
+            .or(unseen)
+            .map(|first| first..salvage.revision + 1),
+    );
     holes.retain(|hole| !hole.is_empty());
 
     // From the newest back, so that only the last version of a key is taken.
     for hole in holes.into_iter().rev() {
-        salvage.losses.push(Loss::Revisions { first: hole.start, last: hole.end - 1 });
+        salvage.losses.push(Loss::Revisions {
+            first: hole.start,
+            last: hole.end - 1,
+        });
         for (&revision, row) in copies.range(hole).rev() {
             if salvage.keep(revision, row.clone()) {
-                salvage.losses.push(Loss::Doubt { key: row.key.to_owned(), revision });
+                salvage.losses.push(Loss::Doubt {
+                    key: row.key.to_owned(),
+                    revision,
+                });
             }
         }
     }
@@ -98,7 +123,10 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
 impl<'a> Salvage<'a> {
     /// False if a later version is kept already.
     fn keep(&mut self, revision: u64, row: Row<'a>) -> bool {
-        let is_latest = self.rows.get(row.key).is_none_or(|(kept, _)| *kept < revision);
+        let is_latest = self
+            .rows
+            .get(row.key)
+            .is_none_or(|(kept, _)| *kept < revision);
         if is_latest {
             self.rows.insert(row.key, (revision, row));
         }
@@ -118,8 +146,14 @@ impl<'a> Walk<'a> {
             Entry::Damaged(revision, _) if revision <= acknowledged => Some(revision),
             _ => None,
         });
-        let head = revisions.max().map(|last| last.max(slot.number(file, META.name(), REVISION_KEY).unwrap_or(0)));
-        Self { entries, head: head.unwrap_or(0), transaction: slot.transaction }
+        let head = revisions
+            .max()
+            .map(|last| last.max(slot.number(file, META.name(), REVISION_KEY).unwrap_or(0)));
+        Self {
+            entries,
+            head: head.unwrap_or(0),
+            transaction: slot.transaction,
+        }
     }
 }
 
@@ -140,8 +174,14 @@ fn read_leaf(page: &[u8], is_intact: bool) -> Vec<Entry<'_>> {
     let stated = pages::count(page);
     // The count may be what is damaged.
     let intact_rows = |count: &usize| intact_rows(page, *count).count();
-    let count =
-        if is_intact { stated } else { (1..=MOST_ROWS_IN_LEAF).chain([stated]).max_by_key(intact_rows).unwrap_or(0) };
+    let count = if is_intact {
+        stated
+    } else {
+        (1..=MOST_ROWS_IN_LEAF)
+            .chain([stated])
+            .max_by_key(intact_rows)
+            .unwrap_or(0)
+    };
     let entry = |(revision, bytes)| match (row::decode(revision, bytes), row::guess_key(bytes)) {
         (Some(row), _) => Entry::Intact(revision, row),
         (None, Some(key)) => Entry::Damaged(revision, key),
@@ -149,7 +189,11 @@ fn read_leaf(page: &[u8], is_intact: bool) -> Vec<Entry<'_>> {
     };
     let mut entries: Vec<_> = pages::rows(page, count).map(entry).collect();
     // No row explains why the page fails its checksum, so some may be missing from it.
-    if !is_intact && entries.iter().all(|entry| matches!(entry, Entry::Intact(..))) {
+    if !is_intact
+        && entries
+            .iter()
+            .all(|entry| matches!(entry, Entry::Intact(..)))
+    {
         entries.insert(0, Entry::Hole);
         entries.push(Entry::Hole);
     }
@@ -157,10 +201,13 @@ fn read_leaf(page: &[u8], is_intact: bool) -> Vec<Entry<'_>> {
 }
 
 fn intact_rows(page: &[u8], count: usize) -> impl Iterator<Item = (u64, Row<'_>)> {
-    pages::rows(page, count).filter_map(|(revision, bytes)| Some((revision, row::decode(revision, bytes)?)))
+    pages::rows(page, count)
+        .filter_map(|(revision, bytes)| Some((revision, row::decode(revision, bytes)?)))
 }
 
 /// Every intact row in the file, by revision.
 fn all_rows(file: &[u8]) -> BTreeMap<u64, Row<'_>> {
-    pages::leaves(file).flat_map(|page| intact_rows(page, pages::count(page))).collect()
+    pages::leaves(file)
+        .flat_map(|page| intact_rows(page, pages::count(page)))
+        .collect()
 }

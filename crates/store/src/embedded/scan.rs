@@ -36,11 +36,22 @@ impl<'a> Scan<'a> {
 
     /// Shows each row once, in no fixed order, and tells the failure that [`Self::in_order`] would.
     /// More threads would mostly wait, as only one can read at a time.
-    pub(super) fn on_two_threads(&self, visit: impl Visitor + Sync + Copy) -> Result<(), OpenFailure> {
+    pub(super) fn on_two_threads(
+        &self,
+        visit: impl Visitor + Sync + Copy,
+    ) -> Result<(), OpenFailure> {
         thread::scope(|scope| {
             let other = thread::Builder::new().spawn_scoped(scope, || self.show_share(visit))?;
-            let outcomes = [self.show_share(visit), other.join().unwrap_or_else(|cause| panic::resume_unwind(cause))];
-            let earliest = outcomes.into_iter().filter_map(Result::err).min_by_key(|(revision, _)| *revision);
+            let outcomes = [
+                self.show_share(visit),
+                other
+                    .join()
+                    .unwrap_or_else(|cause| panic::resume_unwind(cause)),
+            ];
+            let earliest = outcomes
+                .into_iter()
+                .filter_map(Result::err)
+                .min_by_key(|(revision, _)| *revision);
             earliest.map_or(Ok(()), |(_, failure)| Err(failure))
         })
     }
@@ -48,11 +59,17 @@ impl<'a> Scan<'a> {
     /// Shows the rows that no other thread takes.
     fn show_share(&self, mut visit: impl Visitor) -> Result<(), Failure> {
         // A read that fails comes after every row that was read.
-        while let Some(batch) = self.next_batch().map_err(|cause| (u64::MAX, cause.into()))? {
+        while let Some(batch) = self
+            .next_batch()
+            .map_err(|cause| (u64::MAX, cause.into()))?
+        {
             for (revision, bytes) in batch {
                 let revision = revision.value();
-                let row = row::decode(revision, bytes.value())
-                    .ok_or_else(|| damaged(format!("the record at revision {revision} fails its checksum")));
+                let row = row::decode(revision, bytes.value()).ok_or_else(|| {
+                    damaged(format!(
+                        "the record at revision {revision} fails its checksum"
+                    ))
+                });
                 if let Err(failure) = row.and_then(|row| visit(revision, row)) {
                     *self.0.lock() = None;
                     return Err((revision, failure));
@@ -66,7 +83,9 @@ impl<'a> Scan<'a> {
         let mut rest = self.0.lock();
         let mut batch = Vec::new();
         let mut bytes = 0;
-        let Some(mut entries) = rest.take() else { return Ok(None) };
+        let Some(mut entries) = rest.take() else {
+            return Ok(None);
+        };
         while bytes < BATCH_BYTES
             && let Some((revision, row)) = entries.next().transpose()?
         {

@@ -36,8 +36,16 @@ pub(super) struct StagedFile {
 impl StagedFile {
     pub(super) fn new(file: Arc<dyn Medium>) -> Result<Self, BackendError> {
         let length = file.len()?;
-        let held = Held { operations: Vec::new(), real_length: length, length, is_spoilt: false };
-        Ok(Self { file, held: Arc::new(Mutex::new(Some(held))) })
+        let held = Held {
+            operations: Vec::new(),
+            real_length: length,
+            length,
+            is_spoilt: false,
+        };
+        Ok(Self {
+            file,
+            held: Arc::new(Mutex::new(Some(held))),
+        })
     }
 
     /// Performs the held operations in their order, which keeps redb's crash safety, and lets later ones through.
@@ -60,12 +68,17 @@ impl StagedFile {
 
 impl StorageBackend for StagedFile {
     fn len(&self) -> Result<u64, BackendError> {
-        self.held.lock().as_ref().map_or_else(|| self.file.len(), |held| Ok(held.length))
+        self.held
+            .lock()
+            .as_ref()
+            .map_or_else(|| self.file.len(), |held| Ok(held.length))
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         let held = self.held.lock();
-        let Some(held) = &*held else { return self.file.read(offset, out) };
+        let Some(held) = &*held else {
+            return self.file.read(offset, out);
+        };
         let end = offset.saturating_add(out.len() as u64);
         if end > held.length || held.is_spoilt {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
@@ -91,20 +104,26 @@ impl StorageBackend for StagedFile {
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else { return self.file.set_len(length) };
+        let Some(held) = &mut *self.held.lock() else {
+            return self.file.set_len(length);
+        };
         held.operations.push(Operation::SetLength(length));
         held.length = length;
         Ok(())
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else { return self.file.sync_or_evict() };
+        let Some(held) = &mut *self.held.lock() else {
+            return self.file.sync_or_evict();
+        };
         held.operations.push(Operation::Sync);
         Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else { return self.file.write(offset, data) };
+        let Some(held) = &mut *self.held.lock() else {
+            return self.file.write(offset, data);
+        };
         held.operations.push(Operation::Write(offset, data.into()));
         held.length = held.length.max(offset + data.len() as u64);
         Ok(())

@@ -55,11 +55,15 @@ impl<O: Stored> Replica<O> {
         let deadline = Instant::now() + REQUEST_LIMIT;
         let mut steps = Vec::new();
         let outcome = async {
-            timeout_at(deadline, self.plan(&writes, &mut steps)).await.map_err(|_| self.link.excuse())??;
+            timeout_at(deadline, self.plan(&writes, &mut steps))
+                .await
+                .map_err(|_| self.link.excuse())??;
             if let Some(same) = self.vain(&writes, &steps, &previous) {
                 return Ok(Some(same));
             }
-            self.perform(&writes, &mut steps, deadline).await.map(|()| None)
+            self.perform(&writes, &mut steps, deadline)
+                .await
+                .map(|()| None)
         };
         let outcome = outcome.await;
         for step in steps.iter() {
@@ -68,14 +72,47 @@ impl<O: Stored> Replica<O> {
         if let Some(record) = outcome? {
             let revision = record.revision;
             let current = Some(record);
-            return Ok(vec![Arc::new(Change { revision, previous: current.clone(), current })]);
+            return Ok(vec![Arc::new(Change {
+                revision,
+                previous: current.clone(),
+                current,
+            })]);
         }
-        let made = writes.into_iter().zip(steps).zip(previous).filter(|((_, step), _)| step.is_made);
-        let changes = made.map(|((Write { key, object, time_to_live, .. }, Step { revision, .. }), previous)| {
-            let expiry = time_to_live.map(|time| WallTime::now().plus(time));
-            let current = object.map(|object| Arc::new(Record { key, revision, object, expiry, is_stale: false }));
-            Arc::new(Change { revision, previous, current })
-        });
+        let made = writes
+            .into_iter()
+            .zip(steps)
+            .zip(previous)
+            .filter(|((_, step), _)| step.is_made);
+        let changes = made.map(
+            |(
+                (
+                    Write {
+                        key,
+                        object,
+                        time_to_live,
+                        ..
+                    },
+                    Step { revision, .. },
+                ),
+                previous,
+            )| {
+                let expiry = time_to_live.map(|time| WallTime::now().plus(time));
+                let current = object.map(|object| {
+                    Arc::new(Record {
+                        key,
+                        revision,
+                        object,
+                        expiry,
+                        is_stale: false,
+                    })
+                });
+                Arc::new(Change {
+                    revision,
+                    previous,
+                    current,
+                })
+            },
+        );
         Ok(changes.collect())
     }
 
@@ -86,7 +123,10 @@ impl<O: Stored> Replica<O> {
             let table = &state.tables[write.collection.index];
             table
                 .check(&write.key)
-                .map_err(|error| CommitError::Rejected { write: index, reason: error.to_string() })?;
+                .map_err(|error| CommitError::Rejected {
+                    write: index,
+                    reason: error.to_string(),
+                })?;
             let previous = table.records.get(&write.key).cloned();
             let is_met = write.precondition.as_ref().is_none_or(|other| {
                 let record = state.tables[other.collection.index].records.get(&other.key);
@@ -94,7 +134,10 @@ impl<O: Stored> Replica<O> {
             });
             match previous.as_ref().map(|record| record.revision) {
                 found if found == write.expected && is_met => Ok(previous),
-                found => Err(CommitError::Conflict { write: index, found }),
+                found => Err(CommitError::Conflict {
+                    write: index,
+                    found,
+                }),
             }
         };
         writes.iter().enumerate().map(check).collect()
@@ -104,19 +147,39 @@ impl<O: Stored> Replica<O> {
         let mut collections = HashSet::new();
         for (index, write) in writes.iter().enumerate() {
             let collection = &write.collection;
-            let rejected = |reason| CommitError::Rejected { write: index, reason };
-            let key = Bytes::from(self.format.key(&collection.prefix, &write.key).map_err(rejected)?);
+            let rejected = |reason| CommitError::Rejected {
+                write: index,
+                reason,
+            };
+            let key = Bytes::from(
+                self.format
+                    .key(&collection.prefix, &write.key)
+                    .map_err(rejected)?,
+            );
             let operation = match &write.object {
-                None => Delete { key: key.clone(), ..Delete::default() }.into(),
+                None => Delete {
+                    key: key.clone(),
+                    ..Delete::default()
+                }
+                .into(),
                 Some(object) => {
-                    let (value, read_back) =
-                        self.format.encode(&collection.prefix, &write.key, object).map_err(rejected)?;
+                    let (value, read_back) = self
+                        .format
+                        .encode(&collection.prefix, &write.key, object)
+                        .map_err(rejected)?;
                     let lease = match write.time_to_live {
                         Some(time) => self.leases.take(&self.link, time).await?,
                         None => 0,
                     };
-                    self.outbound.lock().insert(key.clone(), (value.clone(), read_back));
-                    Put { key: key.clone(), value, lease }.into()
+                    self.outbound
+                        .lock()
+                        .insert(key.clone(), (value.clone(), read_back));
+                    Put {
+                        key: key.clone(),
+                        value,
+                        lease,
+                    }
+                    .into()
                 }
             };
             let phase = match write.expected {
@@ -143,17 +206,31 @@ impl<O: Stored> Replica<O> {
     }
 
     /// The record, if a lone update differs from it only in what etcd's form cannot hold. Its writer would try for ever.
-    fn vain(&self, writes: &[Write<O>], steps: &[Step], previous: &Previous<O>) -> Option<Arc<Record<O>>> {
-        let ([write], [step], [Some(record)]) = (writes, steps, &previous[..]) else { return None };
+    fn vain(
+        &self,
+        writes: &[Write<O>],
+        steps: &[Step],
+        previous: &Previous<O>,
+    ) -> Option<Arc<Record<O>>> {
+        let ([write], [step], [Some(record)]) = (writes, steps, &previous[..]) else {
+            return None;
+        };
         let stored = record.object.bytes();
         let differs = write.object.as_ref()?.bytes() != stored && !record.is_stale;
         let outbound = self.outbound.lock();
         let put = step.operation.put.as_ref()?;
-        let (_, read_back) = outbound.get(&step.key).filter(|(value, _)| differs && *value == put.value)?;
+        let (_, read_back) = outbound
+            .get(&step.key)
+            .filter(|(value, _)| differs && *value == put.value)?;
         (read_back.bytes() == stored).then(|| record.clone())
     }
 
-    async fn perform(&self, writes: &[Write<O>], steps: &mut [Step], deadline: Instant) -> Result<(), CommitError> {
+    async fn perform(
+        &self,
+        writes: &[Write<O>],
+        steps: &mut [Step],
+        deadline: Instant,
+    ) -> Result<(), CommitError> {
         let decision = self.decide(writes, steps, deadline).await;
         if let Err(CommitError::Uncertain(_)) = decision {
             return decision;
@@ -161,33 +238,64 @@ impl<O: Stored> Replica<O> {
         for step in steps.iter_mut() {
             let operation = match (step.phase, &decision) {
                 (Phase::After, Ok(())) => step.operation.clone(),
-                (Phase::Before, Err(_)) if step.is_made => Delete { key: step.key.clone(), ..Delete::default() }.into(),
+                (Phase::Before, Err(_)) if step.is_made => Delete {
+                    key: step.key.clone(),
+                    ..Delete::default()
+                }
+                .into(),
                 _ => continue,
             };
-            let transaction = Transaction { conditions: vec![step.condition()], operations: vec![operation] };
+            let transaction = Transaction {
+                conditions: vec![step.condition()],
+                operations: vec![operation],
+            };
             match self.transact(&transaction, deadline).await {
                 Ok(Some(revision)) => (step.revision, step.is_made) = (revision, true),
                 Ok(None) => {}
-                Err(error) => tracing::warn!(key = ?step.key, "a commit has left a record behind: {error}"),
+                Err(error) => {
+                    tracing::warn!(key = ?step.key, "a commit has left a record behind: {error}")
+                }
             }
         }
         decision
     }
 
     /// Each transaction has the conditions of all the writes, so that a conflict mostly leaves nothing to undo.
-    async fn decide(&self, writes: &[Write<O>], steps: &mut [Step], deadline: Instant) -> Result<(), CommitError> {
-        let indices = |phase| Vec::from_iter((0..steps.len()).filter(|&index| steps[index].phase == phase));
+    async fn decide(
+        &self,
+        writes: &[Write<O>],
+        steps: &mut [Step],
+        deadline: Instant,
+    ) -> Result<(), CommitError> {
+        let indices =
+            |phase| Vec::from_iter((0..steps.len()).filter(|&index| steps[index].phase == phase));
         let before = indices(Phase::Before).into_iter().map(|index| vec![index]);
         for round in before.chain([indices(Phase::Deciding)]) {
             let preconditions = steps.iter().filter_map(|step| step.precondition.clone());
-            let conditions = steps.iter().map(Step::condition).chain(preconditions).collect();
-            let operations = round.iter().map(|&index| steps[index].operation.clone()).collect();
-            let Some(revision) = self.transact(&Transaction { conditions, operations }, deadline).await? else {
+            let conditions = steps
+                .iter()
+                .map(Step::condition)
+                .chain(preconditions)
+                .collect();
+            let operations = round
+                .iter()
+                .map(|&index| steps[index].operation.clone())
+                .collect();
+            let Some(revision) = self
+                .transact(
+                    &Transaction {
+                        conditions,
+                        operations,
+                    },
+                    deadline,
+                )
+                .await?
+            else {
                 // Memory may show no conflict any more, if what was in the way has gone again.
-                return Err(self
-                    .check(writes)
-                    .err()
-                    .unwrap_or(CommitError::Conflict { write: 0, found: writes[0].expected }));
+                return Err(self.check(writes).err().unwrap_or(CommitError::Conflict {
+                    write: 0,
+                    found: writes[0].expected,
+                }));
             };
             for &index in round.iter() {
                 (steps[index].revision, steps[index].is_made) = (revision, true);
@@ -197,21 +305,33 @@ impl<O: Stored> Replica<O> {
     }
 
     /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome when this returns.
-    async fn transact(&self, transaction: &Transaction, deadline: Instant) -> Result<Option<u64>, CommitError> {
+    async fn transact(
+        &self,
+        transaction: &Transaction,
+        deadline: Instant,
+    ) -> Result<Option<u64>, CommitError> {
         #[cfg(feature = "faults")]
         self.shared.countdown.admit_transaction(transaction)?;
         let uncertain = |why: Unavailable| CommitError::Uncertain(why.to_string().into());
         let reply = loop {
-            let connection = timeout_at(deadline, self.link.connection()).await.map_err(|_| self.link.excuse())??;
+            let connection = timeout_at(deadline, self.link.connection())
+                .await
+                .map_err(|_| self.link.excuse())??;
             if Instant::now() >= deadline {
                 return Err(self.link.excuse().into());
             }
             // Once it may have been sent it is never sent again: a key that is absent once more looks as it did before.
-            match timeout_at(deadline, connection.call(transaction)).await.map_err(|_| uncertain(self.link.excuse()))? {
+            match timeout_at(deadline, connection.call(transaction))
+                .await
+                .map_err(|_| uncertain(self.link.excuse()))?
+            {
                 Ok(reply) => break reply,
                 Err(skeg_etcd::Error::Unsent(_)) => tokio::time::sleep(RETRY_DELAY).await,
                 Err(error) if error.is_invalid() => {
-                    return Err(CommitError::Rejected { write: 0, reason: error.to_string() });
+                    return Err(CommitError::Rejected {
+                        write: 0,
+                        reason: error.to_string(),
+                    });
                 }
                 Err(error) if error.had_no_effect() => {
                     drop(timeout_at(deadline, self.leases.renounce()).await);

@@ -28,24 +28,58 @@ impl<O: Stored> Replica<O> {
     pub(super) async fn compact_every(self: Arc<Self>, interval: Duration) {
         let mut last = None;
         loop {
-            let outcome =
-                timeout(REQUEST_LIMIT, self.take_turn(last)).await.unwrap_or_else(|_| Err(self.link.excuse()));
-            last = outcome.inspect_err(|error| tracing::warn!("cannot compact: {error}")).ok();
+            let outcome = timeout(REQUEST_LIMIT, self.take_turn(last))
+                .await
+                .unwrap_or_else(|_| Err(self.link.excuse()));
+            last = outcome
+                .inspect_err(|error| tracing::warn!("cannot compact: {error}"))
+                .ok();
             sleep(interval).await;
         }
     }
 
     async fn take_turn(&self, last: Option<Sighting>) -> Result<Sighting, Unavailable> {
-        if let Some(Sighting { written_at, revision }) = last {
-            let put = Put { key: KEY, value: revision.to_string().into(), lease: 0 };
-            let claim = Transaction { conditions: vec![Condition::at(KEY, written_at)], operations: vec![put.into()] };
+        if let Some(Sighting {
+            written_at,
+            revision,
+        }) = last
+        {
+            let put = Put {
+                key: KEY,
+                value: revision.to_string().into(),
+                lease: 0,
+            };
+            let claim = Transaction {
+                conditions: vec![Condition::at(KEY, written_at)],
+                operations: vec![put.into()],
+            };
             if self.link.insist(&claim).await?.succeeded {
                 // An operator, or etcd itself, may have compacted further.
-                let outcome = self.link.connection().await?.call(&Compact { revision }).await;
-                outcome.or_else(|error| if error.is_compacted() { Ok(()) } else { Err(Unavailable::etcd(error)) })?;
+                let outcome = self
+                    .link
+                    .connection()
+                    .await?
+                    .call(&Compact { revision })
+                    .await;
+                outcome.or_else(|error| {
+                    if error.is_compacted() {
+                        Ok(())
+                    } else {
+                        Err(Unavailable::etcd(error))
+                    }
+                })?;
             }
         }
-        let found = self.link.insist(&Range { key: KEY, ..Range::default() }).await?;
-        Ok(Sighting { written_at: found.kvs.first().map_or(0, |kv| kv.mod_revision), revision: found.header.revision })
+        let found = self
+            .link
+            .insist(&Range {
+                key: KEY,
+                ..Range::default()
+            })
+            .await?;
+        Ok(Sighting {
+            written_at: found.kvs.first().map_or(0, |kv| kv.mod_revision),
+            revision: found.header.revision,
+        })
     }
 }

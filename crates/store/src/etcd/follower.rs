@@ -38,9 +38,13 @@ pub(super) enum Lost {
     Stalled,
     #[error("it no longer has the changes that this server has missed")]
     History,
-    #[error("it is another cluster than the one that this server started on; restart this server if that is meant")]
+    #[error(
+        "it is another cluster than the one that this server started on; restart this server if that is meant"
+    )]
     Foreign,
-    #[error("it has gone back from revision {0} to {1}, so it was restored or replaced; restart this server")]
+    #[error(
+        "it has gone back from revision {0} to {1}, so it was restored or replaced; restart this server"
+    )]
     Rewound(u64, u64),
 }
 
@@ -58,10 +62,15 @@ impl<O: Stored> Replica<O> {
     pub(super) async fn follow(self: Arc<Self>, etcd: Etcd) {
         let mut task = self.options.supervisor.task("etcd-follower");
         let mut past = Past::default();
-        while task.attempt(self.follow_in_turn(&etcd, &mut past)).await.is_none() {
+        while task
+            .attempt(self.follow_in_turn(&etcd, &mut past))
+            .await
+            .is_none()
+        {
             // The panic may have come halfway through a change to memory.
             past.is_loaded = false;
-            self.link.set_down(Unavailable::etcd("this server's watch of it has panicked"));
+            self.link
+                .set_down(Unavailable::etcd("this server's watch of it has panicked"));
         }
     }
 
@@ -78,7 +87,9 @@ impl<O: Stored> Replica<O> {
                 Lost::Rewound(..) => return self.link.end(Unavailable::etcd(lost)),
                 Lost::History => past.is_loaded = false,
                 // What two watches in a row did not bring will never come.
-                Lost::Stalled => past.is_loaded = past.stalled_at.replace(self.head()) != Some(self.head()),
+                Lost::Stalled => {
+                    past.is_loaded = past.stalled_at.replace(self.head()) != Some(self.head())
+                }
                 _ => {}
             }
             self.link.set_down(Unavailable::etcd(lost));
@@ -107,7 +118,11 @@ impl<O: Stored> Replica<O> {
             past.is_loaded = true;
         }
         // It starts one revision early: compacting at a revision can drop that revision's deletions without a word.
-        let create = WatchedRange { key: EVERYTHING, range_end: EVERYTHING, start_revision: self.head() };
+        let create = WatchedRange {
+            key: EVERYTHING,
+            range_end: EVERYTHING,
+            start_revision: self.head(),
+        };
         let mut replies = timeout(MEMBER_LIMIT, connection.stream(&Watch { create })).await??;
         timeout(MEMBER_LIMIT, next_reply(&mut replies)).await??;
 
@@ -132,14 +147,21 @@ impl<O: Stored> Replica<O> {
         }
     }
 
-    async fn take_events(&self, connection: &Connection, mut replies: Replies<WatchReply>) -> Result<Infallible, Lost> {
+    async fn take_events(
+        &self,
+        connection: &Connection,
+        mut replies: Replies<WatchReply>,
+    ) -> Result<Infallible, Lost> {
         loop {
             let mut events = next_reply(&mut replies).await?.events;
             let head = self.head();
             events.retain(|event| event.kv.mod_revision > head);
             let mut revisions = events.iter().map(|event| event.kv.mod_revision);
-            let last = revisions.try_fold(head, |last, next| (last..=last + 1).contains(&next).then_some(next));
-            self.apply(connection, events, last.ok_or(Lost::History)?).await?;
+            let last = revisions.try_fold(head, |last, next| {
+                (last..=last + 1).contains(&next).then_some(next)
+            });
+            self.apply(connection, events, last.ok_or(Lost::History)?)
+                .await?;
         }
     }
 
@@ -150,11 +172,17 @@ impl<O: Stored> Replica<O> {
             sleep(PROBE_INTERVAL).await;
             let revision = match timeout(MEMBER_LIMIT, link::probe(connection)).await? {
                 // An election ends the reads that are waiting, even at a member that is well.
-                Err(error) if error.is_passing() => timeout(MEMBER_LIMIT, link::probe(connection)).await??.revision,
+                Err(error) if error.is_passing() => {
+                    timeout(MEMBER_LIMIT, link::probe(connection))
+                        .await??
+                        .revision
+                }
                 outcome => outcome?.revision,
             };
             let head = self.head();
-            behind = behind.filter(|&(at, _)| at == head).or((head < revision).then(|| (head, Instant::now())));
+            behind = behind
+                .filter(|&(at, _)| at == head)
+                .or((head < revision).then(|| (head, Instant::now())));
             if behind.is_some_and(|(_, since)| since.elapsed() > REQUEST_LIMIT) {
                 return Err(Lost::Stalled);
             }

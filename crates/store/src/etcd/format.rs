@@ -38,11 +38,17 @@ impl Layout {
     /// The cluster's collections, if it has these keys. Only those of definitions count.
     pub(super) fn collections<'a>(&self, keys: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         let names = keys.filter_map(|key| key.strip_prefix(self.definitions)?.strip_prefix('/'));
-        names.filter_map(self.defined_by).chain(self.built_in.iter().map(|&prefix| prefix.to_owned())).collect()
+        names
+            .filter_map(self.defined_by)
+            .chain(self.built_in.iter().map(|&prefix| prefix.to_owned()))
+            .collect()
     }
 
     pub(crate) fn collections_in<O: Stored>(&self, state: &State<O>) -> BTreeSet<String> {
-        let keys = state.find(self.definitions).into_iter().flat_map(|table| table.records.keys());
+        let keys = state
+            .find(self.definitions)
+            .into_iter()
+            .flat_map(|table| table.records.keys());
         self.collections(keys.map(|key| &**key))
     }
 }
@@ -55,9 +61,21 @@ pub(crate) struct Format<O> {
 }
 
 impl<O> Format<O> {
-    pub(crate) fn new(prefix: &str, codec: Arc<dyn Codec<O>>, transformer: Option<Arc<dyn Transformer>>) -> Self {
-        let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
-        Self { prefix, codec, transformer }
+    pub(crate) fn new(
+        prefix: &str,
+        codec: Arc<dyn Codec<O>>,
+        transformer: Option<Arc<dyn Transformer>>,
+    ) -> Self {
+        let prefix = prefix
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .flat_map(|part| ["/", part])
+            .collect();
+        Self {
+            prefix,
+            codec,
+            transformer,
+        }
     }
 
     pub(crate) fn layout(&self) -> Layout {
@@ -66,19 +84,27 @@ impl<O> Format<O> {
 
     /// The first key under the prefix, and the first after it.
     pub(crate) fn range(&self) -> (Bytes, Bytes) {
-        (format!("{}/", self.prefix).into(), format!("{}0", self.prefix).into())
+        (
+            format!("{}/", self.prefix).into(),
+            format!("{}0", self.prefix).into(),
+        )
     }
 
     /// The collection and the key in memory, for a key in etcd that is the store's.
     pub(super) fn locate(&self, key: &[u8]) -> Option<(String, String)> {
-        let rest = str::from_utf8(key).ok()?.strip_prefix(&self.prefix).filter(|rest| rest.starts_with('/'))?;
+        let rest = str::from_utf8(key)
+            .ok()?
+            .strip_prefix(&self.prefix)
+            .filter(|rest| rest.starts_with('/'))?;
         let key = [ROOT, rest].concat();
         Some((self.codec.collection(&key)?.to_owned(), key))
     }
 
     /// The key in etcd, unless it would not be read back into this collection.
     pub(crate) fn key(&self, collection: &str, key: &str) -> Result<String, String> {
-        let found = self.rooted(key).filter(|_| self.codec.collection(key) == Some(collection));
+        let found = self
+            .rooted(key)
+            .filter(|_| self.codec.collection(key) == Some(collection));
         found.ok_or_else(|| format!("the key {key:?} has no place in etcd"))
     }
 
@@ -88,23 +114,43 @@ impl<O> Format<O> {
     }
 
     /// The value for etcd, and what it will be read as. So nothing is written that cannot be read.
-    pub(crate) fn encode(&self, collection: &str, key: &str, object: &O) -> Result<(Bytes, O), String> {
+    pub(crate) fn encode(
+        &self,
+        collection: &str,
+        key: &str,
+        object: &O,
+    ) -> Result<(Bytes, O), String> {
         let key = self.key(collection, key)?;
         let plain = self.codec.encode(collection, object)?;
         let read_back = self.codec.decode(collection, &plain)?;
-        let sealed = self.transformer.as_ref().map(|it| it.seal(collection, &key, &plain)).transpose()?;
+        let sealed = self
+            .transformer
+            .as_ref()
+            .map(|it| it.seal(collection, &key, &plain))
+            .transpose()?;
         Ok((sealed.flatten().unwrap_or(plain), read_back))
     }
 
     /// The object, and whether it would be sealed in another way now.
-    pub(super) fn decode(&self, collection: &str, key: &str, value: &Bytes) -> Result<(O, bool), String> {
+    pub(super) fn decode(
+        &self,
+        collection: &str,
+        key: &str,
+        value: &Bytes,
+    ) -> Result<(O, bool), String> {
         let decode = || {
             let Unsealed { plain, is_stale } = match &self.transformer {
-                Some(transformer) => transformer.unseal(collection, &self.key(collection, key)?, value)?,
-                None => Unsealed { plain: value.clone(), is_stale: false },
+                Some(transformer) => {
+                    transformer.unseal(collection, &self.key(collection, key)?, value)?
+                }
+                None => Unsealed {
+                    plain: value.clone(),
+                    is_stale: false,
+                },
             };
             Ok((self.codec.decode(collection, &plain)?, is_stale))
         };
-        catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("decoding it panicked".into()))
+        catch_unwind(AssertUnwindSafe(decode))
+            .unwrap_or_else(|_| Err("decoding it panicked".into()))
     }
 }

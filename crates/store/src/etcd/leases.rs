@@ -32,18 +32,36 @@ struct Open {
 
 impl Leases {
     /// A lease for one more key, which lasts at least `time_to_live`.
-    pub(crate) async fn take(&self, link: &Link, time_to_live: Duration) -> Result<i64, Unavailable> {
+    pub(crate) async fn take(
+        &self,
+        link: &Link,
+        time_to_live: Duration,
+    ) -> Result<i64, Unavailable> {
         let seconds = time_to_live.as_secs() + u64::from(time_to_live.subsec_nanos() > 0);
         let mut open = self.open.lock().await;
         let now = Instant::now();
-        if let Some(lease) = open.get_mut(&seconds).filter(|lease| now < lease.until && lease.keys < MOST_KEYS) {
+        if let Some(lease) = open
+            .get_mut(&seconds)
+            .filter(|lease| now < lease.until && lease.keys < MOST_KEYS)
+        {
             lease.keys += 1;
             return Ok(lease.id);
         }
         let sharing = LONGEST_SHARING.min(Duration::from_secs(seconds / 20));
-        let lease = link.insist(&GrantLease { seconds: (seconds + sharing.as_secs()).cast_signed() }).await?;
+        let lease = link
+            .insist(&GrantLease {
+                seconds: (seconds + sharing.as_secs()).cast_signed(),
+            })
+            .await?;
         open.retain(|_, lease| now < lease.until);
-        open.insert(seconds, Open { id: lease.id, until: now + sharing, keys: 1 });
+        open.insert(
+            seconds,
+            Open {
+                id: lease.id,
+                until: now + sharing,
+                keys: 1,
+            },
+        );
         self.note(lease.id, lease.seconds);
         Ok(lease.id)
     }

@@ -40,7 +40,11 @@ impl Link {
             why: Unavailable::etcd("no member has answered"),
             patience: Some(Instant::now() + patience),
         };
-        Self { status: watch::Sender::new(status), rounds: AtomicU64::new(0), latest: Mutex::default() }
+        Self {
+            status: watch::Sender::new(status),
+            rounds: AtomicU64::new(0),
+            latest: Mutex::default(),
+        }
     }
 
     pub(super) fn set_up(&self, connection: Connection) {
@@ -48,20 +52,32 @@ impl Link {
     }
 
     pub(super) fn set_loading(&self) {
-        self.status.send_replace(Status::Down { why: Unavailable::etcd("its objects are being read"), patience: None });
+        self.status.send_replace(Status::Down {
+            why: Unavailable::etcd("its objects are being read"),
+            patience: None,
+        });
     }
 
     pub(super) fn set_down(&self, why: Unavailable) {
         let patience = match &*self.status.borrow() {
-            Status::Down { patience: Some(patience), .. } => *patience,
+            Status::Down {
+                patience: Some(patience),
+                ..
+            } => *patience,
             _ => Instant::now() + GRACE,
         };
-        self.status.send_replace(Status::Down { why, patience: Some(patience) });
+        self.status.send_replace(Status::Down {
+            why,
+            patience: Some(patience),
+        });
     }
 
     /// There will be no other connection.
     pub(crate) fn end(&self, why: Unavailable) {
-        self.status.send_replace(Status::Down { why, patience: Some(Instant::now()) });
+        self.status.send_replace(Status::Down {
+            why,
+            patience: Some(Instant::now()),
+        });
     }
 
     pub(crate) fn health(&self) -> Result<(), Unavailable> {
@@ -73,7 +89,9 @@ impl Link {
 
     /// Why a request ran out of time.
     pub(super) fn excuse(&self) -> Unavailable {
-        self.health().err().unwrap_or_else(|| Unavailable::etcd("it did not answer in time"))
+        self.health()
+            .err()
+            .unwrap_or_else(|| Unavailable::etcd("it did not answer in time"))
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection, Unavailable> {
@@ -108,21 +126,33 @@ impl Link {
     }
 }
 
-async fn wait_for_connection(status: &mut watch::Receiver<Status>) -> Result<Connection, Unavailable> {
+async fn wait_for_connection(
+    status: &mut watch::Receiver<Status>,
+) -> Result<Connection, Unavailable> {
     loop {
         let current = status.borrow_and_update().clone();
         match current {
             Status::Up(connection) => return Ok(connection),
             Status::Down { patience: None, .. } => drop(status.changed().await),
-            Status::Down { why, patience: Some(end) } if end <= Instant::now() => return Err(why),
-            Status::Down { patience: Some(end), .. } => drop(timeout_at(end, status.changed()).await),
+            Status::Down {
+                why,
+                patience: Some(end),
+            } if end <= Instant::now() => return Err(why),
+            Status::Down {
+                patience: Some(end),
+                ..
+            } => drop(timeout_at(end, status.changed()).await),
         }
     }
 }
 
 /// The cheapest request that a member answers only with a quorum, and up to date.
 fn any_read() -> Range {
-    Range { key: "/".into(), count_only: true, ..Range::default() }
+    Range {
+        key: "/".into(),
+        count_only: true,
+        ..Range::default()
+    }
 }
 
 pub(super) async fn probe(connection: &Connection) -> Result<Header, Error> {

@@ -39,7 +39,9 @@ pub enum RestoreError {
     Refused(#[from] OpenFailure),
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
-    #[error("API servers are using it; stop them all, and give the leases of any that were killed 15 s to end")]
+    #[error(
+        "API servers are using it; stop them all, and give the leases of any that were killed 15 s to end"
+    )]
     InUse,
     #[error(
         "it is at revision {current}, and clients may have seen {seen}; raise it with `etcdutl snapshot restore \
@@ -54,27 +56,56 @@ pub enum RestoreError {
 impl<O: Stored> EtcdRestore<'_, O> {
     /// Returns etcd's revision. Nothing is written until all that can be refused has been checked.
     pub async fn run(&self, backup: &Backup<'_>) -> Result<u64, RestoreError> {
-        let format = Format::new(&self.etcd.prefix, self.codec.clone(), Some(self.transformer.clone()));
+        let format = Format::new(
+            &self.etcd.prefix,
+            self.codec.clone(),
+            Some(self.transformer.clone()),
+        );
         let layout = format.layout();
         let mut definitions = Vec::new();
         let mut others = Vec::new();
-        for (row, object) in backup.objects::<O>(&*self.transformer).filter(|(row, _)| format.rooted(row.key).is_some())
+        for (row, object) in backup
+            .objects::<O>(&*self.transformer)
+            .filter(|(row, _)| format.rooted(row.key).is_some())
         {
-            let unfit = |reason| OpenFailure::Unreadable { key: row.key.into(), reason };
-            let (value, _) = format.encode(row.collection, row.key, &object?).map_err(unfit)?;
-            let put = Put { key: format.key(row.collection, row.key).map_err(unfit)?.into(), value, lease: 0 };
-            let puts = if row.collection == layout.definitions { &mut definitions } else { &mut others };
+            let unfit = |reason| OpenFailure::Unreadable {
+                key: row.key.into(),
+                reason,
+            };
+            let (value, _) = format
+                .encode(row.collection, row.key, &object?)
+                .map_err(unfit)?;
+            let put = Put {
+                key: format.key(row.collection, row.key).map_err(unfit)?.into(),
+                value,
+                lease: 0,
+            };
+            let puts = if row.collection == layout.definitions {
+                &mut definitions
+            } else {
+                &mut others
+            };
             puts.push((put, row.expiry));
         }
 
         let member = Member::find(&self.etcd).await?;
         let in_etcd = |key: &str| Bytes::from(format.rooted(key).unwrap_or_else(|| key.to_owned()));
-        let range_of = |collection: &str| ["/", "0"].map(|edge| in_etcd(&[collection, edge].concat()));
+        let range_of =
+            |collection: &str| ["/", "0"].map(|edge| in_etcd(&[collection, edge].concat()));
 
         let [first, last] = range_of(layout.definitions);
         let defined = member.keys(first, last).await?;
-        let defined: Vec<_> = defined.iter().filter_map(|key| format.locate(key)).map(|(_, key)| key).collect();
-        let owned = layout.collections(defined.iter().map(String::as_str).chain(backup.rows().map(|row| row.key)));
+        let defined: Vec<_> = defined
+            .iter()
+            .filter_map(|key| format.locate(key))
+            .map(|(_, key)| key)
+            .collect();
+        let owned = layout.collections(
+            defined
+                .iter()
+                .map(String::as_str)
+                .chain(backup.rows().map(|row| row.key)),
+        );
         let mut occupied = BTreeSet::new();
         let mut current = 0;
         for collection in &owned {
@@ -90,38 +121,67 @@ impl<O: Stored> EtcdRestore<'_, O> {
             return Err(OpenFailure::Occupied.into());
         }
         let (start, end) = format.range();
-        let is_owned = |key: &[u8]| format.locate(key).is_some_and(|(collection, _)| owned.contains(&collection));
-        if occupied.contains(self.servers) || (holds_cluster && member.is_busy(&start, &end, is_owned).await?) {
+        let is_owned = |key: &[u8]| {
+            format
+                .locate(key)
+                .is_some_and(|(collection, _)| owned.contains(&collection))
+        };
+        if occupied.contains(self.servers)
+            || (holds_cluster && member.is_busy(&start, &end, is_owned).await?)
+        {
             return Err(RestoreError::InUse);
         }
-        let unfinished = member.get(in_etcd(self.guard)).await?.and_then(|it| str::from_utf8(&it).ok()?.parse().ok());
-        let seen =
-            self.seen_revision.or(unfinished).unwrap_or_else(|| match holds_cluster && current >= backup.revision() {
+        let unfinished = member
+            .get(in_etcd(self.guard))
+            .await?
+            .and_then(|it| str::from_utf8(&it).ok()?.parse().ok());
+        let seen = self.seen_revision.or(unfinished).unwrap_or_else(|| {
+            match holds_cluster && current >= backup.revision() {
                 // It is the etcd that the clients have used.
                 true => current,
-                false => backup.revision() + ASSUMED_WRITES.0 + ASSUMED_WRITES.1 * backup.age().as_secs(),
-            });
+                false => {
+                    backup.revision() + ASSUMED_WRITES.0 + ASSUMED_WRITES.1 * backup.age().as_secs()
+                }
+            }
+        });
         if seen.saturating_sub(current) > MOST_IDLE_WRITES {
             return Err(RestoreError::Behind { current, seen });
         }
 
-        let guard = Put { key: in_etcd(self.guard), value: seen.to_string().into(), lease: 0 };
+        let guard = Put {
+            key: in_etcd(self.guard),
+            value: seen.to_string().into(),
+            lease: 0,
+        };
         let fill = async {
             let revision = member.write([guard.clone().into()]).await?;
             // Definitions go last and come first, so that a restore after an interrupted one knows every collection.
             let mut doomed = Vec::from_iter(occupied);
             doomed.sort_by_key(|collection| *collection == layout.definitions);
             for collection in doomed {
-                member.write(deletions_around(range_of(collection), &guard.key)).await?;
+                member
+                    .write(deletions_around(range_of(collection), &guard.key))
+                    .await?;
             }
             member.raise(revision, seen, &guard).await?;
             for puts in [definitions, others] {
                 let writes = stream::iter(puts).map(|(put, expiry)| member.put(put, expiry));
-                writes.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
+                writes
+                    .buffer_unordered(WRITES_AT_ONCE)
+                    .try_collect::<()>()
+                    .await?;
             }
             // So a client that resumes a watch is told to list, and never sees its objects deleted.
-            member.compact(member.write([guard.clone().into()]).await?).await?;
-            member.write([Delete { key: guard.key.clone(), ..Delete::default() }.into()]).await
+            member
+                .compact(member.write([guard.clone().into()]).await?)
+                .await?;
+            member
+                .write([Delete {
+                    key: guard.key.clone(),
+                    ..Delete::default()
+                }
+                .into()])
+                .await
         };
         fill.await.map_err(RestoreError::Unfinished)
     }
@@ -130,8 +190,25 @@ impl<O: Stored> EtcdRestore<'_, O> {
 /// What deletes a range, but for one key.
 fn deletions_around([start, end]: [Bytes; 2], spared: &Bytes) -> Vec<Operation> {
     if !(&start..&end).contains(&spared) {
-        return vec![Delete { key: start, range_end: end }.into()];
+        return vec![
+            Delete {
+                key: start,
+                range_end: end,
+            }
+            .into(),
+        ];
     }
     let after = [&spared[..], b"\0"].concat().into();
-    vec![Delete { key: start, range_end: spared.clone() }.into(), Delete { key: after, range_end: end }.into()]
+    vec![
+        Delete {
+            key: start,
+            range_end: spared.clone(),
+        }
+        .into(),
+        Delete {
+            key: after,
+            range_end: end,
+        }
+        .into(),
+    ]
 }

@@ -31,23 +31,39 @@ struct Update<O> {
 
 impl<O: Stored> Replica<O> {
     /// Replaces all records by those at `revision`. What happened in between is unknown, so every watcher is gone.
-    pub(super) async fn load(self: &Arc<Self>, connection: &Connection, revision: u64) -> Result<(), Lost> {
+    pub(super) async fn load(
+        self: &Arc<Self>,
+        connection: &Connection,
+        revision: u64,
+    ) -> Result<(), Lost> {
         let (key, range_end) = self.format.range();
-        let mut range = Range { key, range_end, limit: PAGE, revision, ..Range::default() };
+        let mut range = Range {
+            key,
+            range_end,
+            limit: PAGE,
+            revision,
+            ..Range::default()
+        };
         let mut decoding = JoinSet::new();
         let mut pages = Vec::new();
         let mut has_more = true;
         while has_more {
             let page = timeout(PAGE_LIMIT, connection.call(&range)).await??;
             has_more = page.more;
-            range.key = [page.kvs.last().map_or(&[][..], |last| &last.key), b"\0"].concat().into();
+            range.key = [page.kvs.last().map_or(&[][..], |last| &last.key), b"\0"]
+                .concat()
+                .into();
             let replica = self.clone();
             let mut values = Vec::new();
             for kv in page.kvs {
                 values.push((self.expiry_of(connection, &kv).await?, kv));
             }
             decoding.spawn_blocking(move || {
-                Vec::from_iter(values.iter().filter_map(|(expiry, kv)| replica.read(kv, *expiry)))
+                Vec::from_iter(
+                    values
+                        .iter()
+                        .filter_map(|(expiry, kv)| replica.read(kv, *expiry)),
+                )
             });
             while (!has_more || decoding.len() >= PAGES_AT_ONCE)
                 && let Some(page) = decoding.join_next().await
@@ -64,12 +80,20 @@ impl<O: Stored> Replica<O> {
                 table.unreadable.clear();
                 table.interrupt(revision, woken);
             }
-            for Update { collection, key, record, .. } in pages.into_iter().flatten() {
+            for Update {
+                collection,
+                key,
+                record,
+                ..
+            } in pages.into_iter().flatten()
+            {
                 let table = state.find_or_create(&collection);
                 match record {
                     Some(Ok(record)) => drop(table.records.insert(key, record)),
                     Some(Err(reason)) => {
-                        let last_readable = former.get(table.identity.index).and_then(|records| records.get(&key));
+                        let last_readable = former
+                            .get(table.identity.index)
+                            .and_then(|records| records.get(&key));
                         set(&mut table.records, &key, last_readable);
                         table.mark_unreadable(key, reason);
                     }
@@ -81,7 +105,12 @@ impl<O: Stored> Replica<O> {
     }
 
     /// `events` are all that happened after the revision of memory, up to `revision`.
-    pub(super) async fn apply(&self, connection: &Connection, events: Vec<Event>, revision: u64) -> Result<(), Lost> {
+    pub(super) async fn apply(
+        &self,
+        connection: &Connection,
+        events: Vec<Event>,
+        revision: u64,
+    ) -> Result<(), Lost> {
         let mut updates = Vec::with_capacity(events.len());
         for Event { is_deletion, kv } in events {
             let update = match is_deletion {
@@ -101,30 +130,62 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    async fn expiry_of(&self, connection: &Connection, kv: &KeyValue) -> Result<Option<WallTime>, Lost> {
+    async fn expiry_of(
+        &self,
+        connection: &Connection,
+        kv: &KeyValue,
+    ) -> Result<Option<WallTime>, Lost> {
         if kv.lease == 0 || self.format.locate(&kv.key).is_none() {
             return Ok(None);
         }
-        Ok(Some(timeout(super::REQUEST_LIMIT, self.leases.expiry(connection, kv.lease)).await??))
+        Ok(Some(
+            timeout(
+                super::REQUEST_LIMIT,
+                self.leases.expiry(connection, kv.lease),
+            )
+            .await??,
+        ))
     }
 
     /// `None` for a key that is not the store's.
     fn locate(&self, kv: &KeyValue) -> Option<Update<O>> {
         let (collection, key) = self.format.locate(&kv.key)?;
-        Some(Update { collection, key: key.into(), revision: kv.mod_revision, record: None })
+        Some(Update {
+            collection,
+            key: key.into(),
+            revision: kv.mod_revision,
+            record: None,
+        })
     }
 
     fn read(&self, kv: &KeyValue, expiry: Option<WallTime>) -> Option<Update<O>> {
         let update = self.locate(kv)?;
-        let own = self.outbound.lock().remove(&kv.key).filter(|(value, _)| *value == kv.value);
+        let own = self
+            .outbound
+            .lock()
+            .remove(&kv.key)
+            .filter(|(value, _)| *value == kv.value);
         let decoded = match own {
             Some((_, object)) => Ok((object, false)),
-            None => self.format.decode(&update.collection, &update.key, &kv.value),
+            None => self
+                .format
+                .decode(&update.collection, &update.key, &kv.value),
         };
         let key = update.key.clone();
         let revision = update.revision;
-        let record = decoded.map(|(object, is_stale)| Arc::new(Record { key, revision, object, expiry, is_stale }));
-        Some(Update { record: Some(record), ..update })
+        let record = decoded.map(|(object, is_stale)| {
+            Arc::new(Record {
+                key,
+                revision,
+                object,
+                expiry,
+                is_stale,
+            })
+        });
+        Some(Update {
+            record: Some(record),
+            ..update
+        })
     }
 }
 
@@ -142,7 +203,16 @@ impl<O: Stored> Update<O> {
                 let index = table.identity.index;
                 let previous = table.records.get(&self.key).cloned();
                 if previous.is_some() || current.is_some() {
-                    state.apply(index, &Arc::new(Change { revision: self.revision, previous, current }), now, woken);
+                    state.apply(
+                        index,
+                        &Arc::new(Change {
+                            revision: self.revision,
+                            previous,
+                            current,
+                        }),
+                        now,
+                        woken,
+                    );
                 }
             }
         }

@@ -52,20 +52,37 @@ impl Platter {
             *passes -= 1;
             return None;
         }
-        if is_lasting { self.fault } else { self.fault.take() }.map(|(fault, _)| fault)
+        if is_lasting {
+            self.fault
+        } else {
+            self.fault.take()
+        }
+        .map(|(fault, _)| fault)
     }
 
     fn write_back(&mut self, mut is_written: impl FnMut(usize) -> bool) {
         let dirty = std::mem::take(&mut self.dirty);
-        let sectors = self.synced.chunks_mut(SECTOR).zip(self.cached.chunks(SECTOR)).enumerate();
-        for (_, (synced, cached)) in sectors.filter(|(index, _)| dirty.contains(index) && is_written(*index)) {
+        let sectors = self
+            .synced
+            .chunks_mut(SECTOR)
+            .zip(self.cached.chunks(SECTOR))
+            .enumerate();
+        for (_, (synced, cached)) in
+            sectors.filter(|(index, _)| dirty.contains(index) && is_written(*index))
+        {
             synced.copy_from_slice(cached);
         }
     }
 }
 
 fn outcome(fault: Option<Fault>) -> Result<(), BackendError> {
-    let code = |fault| if fault == Fault::NoSpace { rustix::io::Errno::NOSPC } else { rustix::io::Errno::IO };
+    let code = |fault| {
+        if fault == Fault::NoSpace {
+            rustix::io::Errno::NOSPC
+        } else {
+            rustix::io::Errno::IO
+        }
+    };
     fault.map_or(Ok(()), |fault| Err(io::Error::from(code(fault)).into()))
 }
 
@@ -79,7 +96,11 @@ impl Disk {
     }
 
     fn holding(image: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(Platter { cached: image.clone(), synced: image, ..Platter::default() })))
+        Self(Arc::new(Mutex::new(Platter {
+            cached: image.clone(),
+            synced: image,
+            ..Platter::default()
+        })))
     }
 
     pub(super) fn fail(&self, fault: Fault, passes: usize) {
@@ -92,18 +113,29 @@ impl Disk {
 
     /// After a fault, the store stays as it is.
     pub(super) fn try_open(&self) -> Result<Store<Text>, OpenFailure> {
-        self.open_with(Options { reopen_delay: std::time::Duration::from_secs(3600), ..Options::default() })
+        self.open_with(Options {
+            reopen_delay: std::time::Duration::from_secs(3600),
+            ..Options::default()
+        })
     }
 
     pub(super) fn open_with(&self, options: Options) -> Result<Store<Text>, OpenFailure> {
         let contents = Contents::new(None);
         let (database, revision) = Database::open(self.clone(), |at, row| contents.add(at, row))?;
-        Ok(Store::start(contents.into_state(), revision, Box::new(database), options))
+        Ok(Store::start(
+            contents.into_state(),
+            revision,
+            Box::new(database),
+            options,
+        ))
     }
 
     /// The disk and its cache as the next process finds them, with the fault mended.
     pub(super) fn after_kill(&self) -> Self {
-        Self(Arc::new(Mutex::new(Platter { fault: None, ..self.0.lock().clone() })))
+        Self(Arc::new(Mutex::new(Platter {
+            fault: None,
+            ..self.0.lock().clone()
+        })))
     }
 
     /// The disk after a power cut, which keeps each unsynced sector if `survives` says so.
@@ -171,7 +203,9 @@ impl StorageBackend for Disk {
             Some(_) => &data[..data.len() / 2],
         };
         platter.cached[start..][..written.len()].copy_from_slice(written);
-        platter.dirty.extend(start / SECTOR..(start + written.len()).div_ceil(SECTOR));
+        platter
+            .dirty
+            .extend(start / SECTOR..(start + written.len()).div_ceil(SECTOR));
         outcome(fault)
     }
 }

@@ -20,14 +20,22 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
         let (acknowledged, revision, doubtful) = loop {
             let before = (contents(&store), store.revision());
             let value = "x".repeat(random.usize(..6000));
-            let keys = [pod(&format!("a{}", random.u8(..4))), pod(&format!("b{}", random.u8(..4)))];
-            let writes = keys.iter().map(|key| write(&pods, key, random.bool().then_some(&value)));
+            let keys = [
+                pod(&format!("a{}", random.u8(..4))),
+                pod(&format!("b{}", random.u8(..4))),
+            ];
+            let writes = keys
+                .iter()
+                .map(|key| write(&pods, key, random.bool().then_some(&value)));
             if let Err(error) = store.commit(writes.collect()).await {
                 assert!(matches!(error, CommitError::Uncertain(_)), "{error}");
                 break (before.0, before.1, keys);
             }
         };
-        assert_eq!((contents(&store), store.revision()), (acknowledged.clone(), revision));
+        assert_eq!(
+            (contents(&store), store.revision()),
+            (acknowledged.clone(), revision)
+        );
 
         let restarted = disk.after_crash(|| seed % 3 == 0 || random.bool()).open();
         if restarted.revision() == revision {
@@ -37,7 +45,11 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
             let untouched = |records: Vec<(String, _, _)>| {
                 Vec::from_iter(records.into_iter().filter(|it| !doubtful.contains(&it.0)))
             };
-            assert_eq!(untouched(contents(&restarted)), untouched(acknowledged), "seed {seed}");
+            assert_eq!(
+                untouched(contents(&restarted)),
+                untouched(acknowledged),
+                "seed {seed}"
+            );
         }
     }
 }
@@ -49,7 +61,14 @@ async fn count_up(store: &Store<Text>, name: &str, mut number: usize) -> usize {
         let pods = store.collection(PODS);
         let filler = "x".repeat(number * 977 % 3000);
         let count = write(&pods, &pod(name), Some(&number.to_string()));
-        if store.commit(vec![count, write(&pods, &pod(&format!("{name}/{number}")), Some(&filler))]).await.is_err() {
+        if store
+            .commit(vec![
+                count,
+                write(&pods, &pod(&format!("{name}/{number}")), Some(&filler)),
+            ])
+            .await
+            .is_err()
+        {
             return number;
         }
     }
@@ -60,7 +79,9 @@ async fn concurrent_writers_lose_nothing_through_a_row_of_faults_kills_and_power
     const NAMES: [&str; 3] = ["a", "b", "c"];
     let number = |store: &Store<Text>, name| {
         let pods = store.collection(PODS).snapshot();
-        let number = pods.get(&pod(name)).map_or(0, |it| it.object.0.parse().unwrap());
+        let number = pods
+            .get(&pod(name))
+            .map_or(0, |it| it.object.0.parse().unwrap());
         assert_eq!(pods.count(&pod(&format!("{name}/")), None), number);
         number
     };
@@ -71,19 +92,43 @@ async fn concurrent_writers_lose_nothing_through_a_row_of_faults_kills_and_power
         let mut doubtful = vec![1; NAMES.len()];
         let mut revision = 0;
         for life in 0..8 {
-            let fault = random.choice([Fault::NoSpace, Fault::ShortWrite, Fault::FailedSync, Fault::Dead]).unwrap();
-            disk.fail(fault, random.usize(..if fault == Fault::FailedSync { 8 } else { 40 }));
+            let fault = random
+                .choice([
+                    Fault::NoSpace,
+                    Fault::ShortWrite,
+                    Fault::FailedSync,
+                    Fault::Dead,
+                ])
+                .unwrap();
+            disk.fail(
+                fault,
+                random.usize(..if fault == Fault::FailedSync { 8 } else { 40 }),
+            );
             let story = format!("seed {seed}, life {life}, {fault:?}");
             match disk.try_open() {
                 Ok(store) => {
                     assert!(store.revision() >= revision, "{story}");
                     let found = NAMES.map(|name| number(&store, name));
-                    assert!(found.iter().zip(&doubtful).all(|(n, last)| n == last || n + 1 == *last), "{story}");
-                    doubtful = join_all(NAMES.iter().zip(found).map(|(name, n)| count_up(&store, name, n))).await;
+                    assert!(
+                        found
+                            .iter()
+                            .zip(&doubtful)
+                            .all(|(n, last)| n == last || n + 1 == *last),
+                        "{story}"
+                    );
+                    doubtful = join_all(
+                        NAMES
+                            .iter()
+                            .zip(found)
+                            .map(|(name, n)| count_up(&store, name, n)),
+                    )
+                    .await;
                     revision = store.revision();
                     disk = disk.after_kill();
                 }
-                Err(OpenFailure::Io(_)) => (disk, failed_starts) = (disk.after_kill(), failed_starts + 1),
+                Err(OpenFailure::Io(_)) => {
+                    (disk, failed_starts) = (disk.after_kill(), failed_starts + 1)
+                }
                 Err(failure) => panic!("{story}: {failure}"),
             }
             if random.bool() {
@@ -102,17 +147,31 @@ async fn after_a_failed_write_the_store_refuses_writes_and_still_reads() {
     put(&store, "a", "1").await;
     assert_eq!(store.health(), Ok(()));
     disk.fail(Fault::NoSpace, 0);
-    store.commit(vec![write(&pods, &pod("a"), Some("2"))]).await.unwrap_err();
+    store
+        .commit(vec![write(&pods, &pod("a"), Some("2"))])
+        .await
+        .unwrap_err();
     disk.0.lock().fault = None;
 
-    let Err(cause @ Unavailable::Failed(_)) = store.health() else { panic!("the store claims to be healthy") };
+    let Err(cause @ Unavailable::Failed(_)) = store.health() else {
+        panic!("the store claims to be healthy")
+    };
     assert!(cause.to_string().contains("No space left"), "{cause}");
-    assert_eq!(store.commit(vec![write(&pods, &pod("a"), Some("3"))]).await.unwrap_err(), cause.into());
+    assert_eq!(
+        store
+            .commit(vec![write(&pods, &pod("a"), Some("3"))])
+            .await
+            .unwrap_err(),
+        cause.into()
+    );
     assert_eq!(pods.get(&pod("a")).unwrap().object.0, "1");
 }
 
 fn quick_to_reopen() -> Options {
-    Options { reopen_delay: Duration::from_millis(1), ..Options::default() }
+    Options {
+        reopen_delay: Duration::from_millis(1),
+        ..Options::default()
+    }
 }
 
 async fn healthy(store: &Store<Text>) {
@@ -137,11 +196,17 @@ async fn writes_resume_when_a_fault_has_passed_and_memory_then_agrees_with_the_d
             let story = format!("{fault:?} after {passes}");
             let records = store.collection(PODS).snapshot().count(&pod("a/"), None);
             assert!(records == doubtful || records + 1 == doubtful, "{story}");
-            assert!(contents(&disk.after_crash(|| false).open()) == contents(&store), "{story}");
+            assert!(
+                contents(&disk.after_crash(|| false).open()) == contents(&store),
+                "{story}"
+            );
             doubtful_writes_stored += usize::from(records == doubtful);
         }
     }
-    assert!(doubtful_writes_stored > 0, "no fault came after a commit had reached the disk");
+    assert!(
+        doubtful_writes_stored > 0,
+        "no fault came after a commit had reached the disk"
+    );
 }
 
 #[tokio::test]
@@ -153,8 +218,14 @@ async fn a_start_on_a_full_disk_serves_reads_and_takes_writes_once_there_is_room
     disk.fail(Fault::NoSpace, 0);
     let store = disk.open_with(quick_to_reopen()).unwrap();
     assert_eq!(contents(&store), contents(&killed));
-    let refusal = store.commit(vec![write(&store.collection(PODS), &pod("b"), Some(""))]).await.unwrap_err();
-    assert!(matches!(refusal, CommitError::Unavailable(Unavailable::Failed(_))) && store.health().is_err());
+    let refusal = store
+        .commit(vec![write(&store.collection(PODS), &pod("b"), Some(""))])
+        .await
+        .unwrap_err();
+    assert!(
+        matches!(refusal, CommitError::Unavailable(Unavailable::Failed(_)))
+            && store.health().is_err()
+    );
 
     disk.0.lock().fault = None;
     healthy(&store).await;
@@ -166,12 +237,23 @@ async fn a_panic_between_the_disk_and_memory_leaves_the_two_in_agreement() {
     let disk = Disk::new();
     let store = disk.open();
     store.supervisor().plant_panic("store-committer");
-    let outcome = store.commit(vec![write(&store.collection(PODS), &pod("a"), Some("1"))]).await;
-    assert!(matches!(outcome, Err(CommitError::Uncertain(_))), "{outcome:?}");
+    let outcome = store
+        .commit(vec![write(&store.collection(PODS), &pod("a"), Some("1"))])
+        .await;
+    assert!(
+        matches!(outcome, Err(CommitError::Uncertain(_))),
+        "{outcome:?}"
+    );
 
     put(&store, "b", "2").await;
-    assert_eq!(contents(&store), [(pod("a"), 2, "1".into()), (pod("b"), 3, "2".into())]);
-    assert_eq!(contents(&disk.after_crash(|| false).open()), contents(&store));
+    assert_eq!(
+        contents(&store),
+        [(pod("a"), 2, "1".into()), (pod("b"), 3, "2".into())]
+    );
+    assert_eq!(
+        contents(&disk.after_crash(|| false).open()),
+        contents(&store)
+    );
 }
 
 #[tokio::test]
@@ -187,11 +269,20 @@ async fn a_read_that_fails_at_a_start_is_told_as_such_and_loses_nothing() {
         disk.fail(Fault::FailedRead, passes);
         match disk.try_open() {
             Ok(restarted) => {
-                assert!(disk.0.lock().fault.is_some(), "read {passes} failed unnoticed");
-                assert!(passes > 2 * 6, "the records were not read both to verify and to load them");
+                assert!(
+                    disk.0.lock().fault.is_some(),
+                    "read {passes} failed unnoticed"
+                );
+                assert!(
+                    passes > 2 * 6,
+                    "the records were not read both to verify and to load them"
+                );
                 return assert!(contents(&restarted) == contents(&store));
             }
-            Err(failure) => assert!(matches!(failure, OpenFailure::Io(_)), "read {passes}: {failure}"),
+            Err(failure) => assert!(
+                matches!(failure, OpenFailure::Io(_)),
+                "read {passes}: {failure}"
+            ),
         }
     }
 }
@@ -214,7 +305,10 @@ async fn of_two_records_that_fail_at_once_a_start_names_the_earlier() {
             both.wait();
             Err(OpenFailure::Damaged(revision.to_string()))
         });
-        assert!(matches!(opened, Err(OpenFailure::Damaged(at)) if at == earlier.to_string()), "at {earlier}");
+        assert!(
+            matches!(opened, Err(OpenFailure::Damaged(at)) if at == earlier.to_string()),
+            "at {earlier}"
+        );
     }
 }
 
@@ -223,8 +317,15 @@ async fn a_revision_is_not_reused_when_a_delete_was_the_last_write_before_a_cras
     let disk = Disk::new();
     let store = disk.open();
     put(&store, "a", "1").await;
-    let deleted = store.commit(vec![write(&store.collection(PODS), &pod("a"), None)]).await.unwrap()[0].revision;
-    assert_eq!(put(&disk.after_crash(|| false).open(), "b", "1").await, deleted + 1);
+    let deleted = store
+        .commit(vec![write(&store.collection(PODS), &pod("a"), None)])
+        .await
+        .unwrap()[0]
+        .revision;
+    assert_eq!(
+        put(&disk.after_crash(|| false).open(), "b", "1").await,
+        deleted + 1
+    );
 }
 
 #[tokio::test]
@@ -234,14 +335,28 @@ async fn waiting_commits_share_an_fsync_and_are_invisible_until_it_ends() {
     let pods = store.collection(PODS);
     let (commits, syncs_before) = {
         let stalled = disk.0.lock();
-        let create = |index: usize| store.commit(vec![Write::create(&pods, pod(&(index / 2).to_string()), text(""))]);
+        let create = |index: usize| {
+            store.commit(vec![Write::create(
+                &pods,
+                pod(&(index / 2).to_string()),
+                text(""),
+            )])
+        };
         let mut commits: Vec<_> = (0..64).map(|index| Box::pin(create(index))).collect();
-        assert!(commits.iter_mut().all(|commit| commit.now_or_never().is_none()));
+        assert!(
+            commits
+                .iter_mut()
+                .all(|commit| commit.now_or_never().is_none())
+        );
         assert_eq!((store.revision(), contents(&store)), (1, vec![]));
         (commits, stalled.syncs)
     };
     let outcomes = join_all(commits).await;
-    assert!(outcomes.chunks(2).all(|rivals| rivals[0].is_ok() && rivals[1].is_err()));
+    assert!(
+        outcomes
+            .chunks(2)
+            .all(|rivals| rivals[0].is_ok() && rivals[1].is_err())
+    );
     assert_eq!(store.revision(), 33);
     assert!(disk.0.lock().syncs - syncs_before <= 2);
 }

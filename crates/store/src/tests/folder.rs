@@ -25,8 +25,12 @@ async fn filled() -> TempDir {
 }
 
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .map(|path| (path.clone(), fs::read(path).unwrap()))
+        .collect()
 }
 
 /// Opens a folder, and checks that a refusal is one line that names it, and changes nothing.
@@ -34,7 +38,10 @@ fn try_open(folder: &Path, options: Options) -> Result<Store<Text>, String> {
     let before = files(folder);
     Store::open(folder, options).map_err(|error| {
         let message = error.to_string();
-        assert!(message.contains(folder.to_str().unwrap()) && !message.contains('\n'), "{message}");
+        assert!(
+            message.contains(folder.to_str().unwrap()) && !message.contains('\n'),
+            "{message}"
+        );
         assert!(files(folder) == before, "the folder changed: {message}");
         message
     })
@@ -53,14 +60,23 @@ async fn records_survive_a_restart_and_earlier_revisions_are_gone() {
     put(&store, "b", "2").await;
     let last = put(&store, "a", "3").await;
     store.close();
-    assert_eq!(store.commit(vec![]).await.unwrap_err(), CommitError::Unavailable(Unavailable::Closed));
+    assert_eq!(
+        store.commit(vec![]).await.unwrap_err(),
+        CommitError::Unavailable(Unavailable::Closed)
+    );
 
     let restarted = open(&folder);
-    assert_eq!((contents(&restarted), restarted.revision()), (contents(&store), last));
+    assert_eq!(
+        (contents(&restarted), restarted.revision()),
+        (contents(&store), last)
+    );
     for collection in [PODS, "/registry/never-used"].map(|prefix| restarted.collection(prefix)) {
         assert_eq!(
             collection.watch(last - 1, Scope::default()).err(),
-            Some(Gone { requested: last - 1, oldest: last })
+            Some(Gone {
+                requested: last - 1,
+                oldest: last
+            })
         );
         assert!(collection.watch(last, Scope::default()).is_ok());
     }
@@ -72,7 +88,10 @@ async fn a_time_to_live_survives_a_restart() {
     let store = open(&folder);
     let pods = store.collection(PODS);
     let expiring = |name, time| write(&pods, &pod(name), Some("")).expiring_after(time);
-    let writes = vec![expiring("brief", Duration::from_millis(200)), expiring("lasting", Duration::MAX)];
+    let writes = vec![
+        expiring("brief", Duration::from_millis(200)),
+        expiring("lasting", Duration::MAX),
+    ];
     let written = store.commit(writes).await.unwrap()[1].revision;
     store.close();
 
@@ -87,7 +106,10 @@ fn a_new_folder_and_its_file_are_private() {
     let folder = parent.path().join("a/b");
     open(&folder);
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
-    assert_eq!((mode(&folder), mode(&folder.join(DATA_FILE))), (0o700, 0o600));
+    assert_eq!(
+        (mode(&folder), mode(&folder.join(DATA_FILE))),
+        (0o700, 0o600)
+    );
 }
 
 #[test]
@@ -95,7 +117,10 @@ fn a_crash_during_creation_leaves_a_folder_that_opens() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join(UNFINISHED_FILE), "half a file").unwrap();
     assert_eq!(open(&folder).revision(), 1);
-    assert_eq!(Vec::from_iter(files(folder.path()).into_keys()), [folder.path().join(DATA_FILE)]);
+    assert_eq!(
+        Vec::from_iter(files(folder.path()).into_keys()),
+        [folder.path().join(DATA_FILE)]
+    );
 }
 
 #[test]
@@ -108,8 +133,13 @@ fn a_folder_in_use_is_refused() {
 #[test]
 fn a_folder_that_cannot_be_made_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let error = Store::<Text>::open(file.path().join("data"), Options::default()).err().unwrap();
-    assert!(error.to_string().contains("data\": Not a directory"), "{error}");
+    let error = Store::<Text>::open(file.path().join("data"), Options::default())
+        .err()
+        .unwrap();
+    assert!(
+        error.to_string().contains("data\": Not a directory"),
+        "{error}"
+    );
 }
 
 #[tokio::test]
@@ -117,7 +147,11 @@ async fn a_newer_format_is_refused() {
     let folder = filled().await;
     let database = redb::Database::open(folder.path().join(DATA_FILE)).unwrap();
     let transaction = database.begin_write().unwrap();
-    transaction.open_table(META).unwrap().insert("format", 2).unwrap();
+    transaction
+        .open_table(META)
+        .unwrap()
+        .insert("format", 2)
+        .unwrap();
     transaction.commit().unwrap();
     drop(database);
     assert_refused(&folder, "format 2, from a newer version");
@@ -129,7 +163,17 @@ async fn a_truncated_or_overwritten_file_is_refused() {
     let path = folder.path().join(DATA_FILE);
     let whole = fs::read(&path).unwrap();
     let garbage = vec![0x5a; whole.len()];
-    let cuts = [0, 1, 100, 512, 4096, whole.len() / 2, whole.len() - 4096, whole.len() - 1].map(|end| &whole[..end]);
+    let cuts = [
+        0,
+        1,
+        100,
+        512,
+        4096,
+        whole.len() / 2,
+        whole.len() - 4096,
+        whole.len() - 1,
+    ]
+    .map(|end| &whole[..end]);
     for damaged in cuts.into_iter().chain([&*garbage, &vec![0; whole.len()]]) {
         fs::write(&path, damaged).unwrap();
         assert_refused(&folder, "it is damaged");
@@ -144,7 +188,9 @@ async fn a_flipped_bit_is_refused_or_harmless() {
     let expected = contents(&open(&folder));
     let mut random = fastrand::Rng::with_seed(1);
     let header = (0..320).step_by(3);
-    let used = (320..whole.len()).filter(|&index| whole[index] != 0).step_by(401);
+    let used = (320..whole.len())
+        .filter(|&index| whole[index] != 0)
+        .step_by(401);
     let mut refusals = 0;
     for index in header.chain(used) {
         let mut flipped = whole.clone();
@@ -163,19 +209,37 @@ struct Invert;
 
 impl Transformer for Invert {
     fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String> {
-        if key.ends_with("refused") { Err("no key".into()) } else { Ok(Some(plain.iter().map(|byte| !byte).collect())) }
+        if key.ends_with("refused") {
+            Err("no key".into())
+        } else {
+            Ok(Some(plain.iter().map(|byte| !byte).collect()))
+        }
     }
 
     fn unseal(&self, _: &str, _: &str, sealed: &[u8]) -> Result<Unsealed, String> {
         let is_stale = sealed.is_ascii();
-        Ok(Unsealed { plain: sealed.iter().map(|&byte| if is_stale { byte } else { !byte }).collect(), is_stale })
+        Ok(Unsealed {
+            plain: sealed
+                .iter()
+                .map(|&byte| if is_stale { byte } else { !byte })
+                .collect(),
+            is_stale,
+        })
     }
 }
 
 #[tokio::test]
 async fn opening_seals_stale_values_anew_and_leaves_nothing_of_the_old_ones() {
     let folder = tempdir().unwrap();
-    let inverted = || Store::open(&folder, Options { transformer: Some(Arc::new(Invert)), ..Options::default() });
+    let inverted = || {
+        Store::open(
+            &folder,
+            Options {
+                transformer: Some(Arc::new(Invert)),
+                ..Options::default()
+            },
+        )
+    };
     let plain = Store::open(&folder, Options::default()).unwrap();
     put(&plain, "a", "hunter2").await;
     put(&plain, "refused", "hunter2").await;
@@ -184,26 +248,64 @@ async fn opening_seals_stale_values_anew_and_leaves_nothing_of_the_old_ones() {
 
     let reopened = Store::open(&folder, Options::default()).unwrap();
     assert_eq!(contents(&reopened), contents(&plain));
-    reopened.commit(vec![write(&reopened.collection(PODS), &pod("refused"), None)]).await.unwrap();
+    reopened
+        .commit(vec![write(
+            &reopened.collection(PODS),
+            &pod("refused"),
+            None,
+        )])
+        .await
+        .unwrap();
     reopened.close();
     inverted().unwrap().close();
-    assert!(!fs::read(folder.path().join(DATA_FILE)).unwrap().windows(7).any(|it| it == b"hunter2"));
+    assert!(
+        !fs::read(folder.path().join(DATA_FILE))
+            .unwrap()
+            .windows(7)
+            .any(|it| it == b"hunter2")
+    );
     let sealed = inverted().unwrap();
-    assert_eq!((contents(&sealed), sealed.revision()), (contents(&reopened), reopened.revision()));
+    assert_eq!(
+        (contents(&sealed), sealed.revision()),
+        (contents(&reopened), reopened.revision())
+    );
 }
 
 #[tokio::test]
 async fn a_transformer_sits_between_memory_and_disk() {
     let folder = tempdir().unwrap();
-    let options = Options { transformer: Some(Arc::new(Invert)), ..Options::default() };
+    let options = Options {
+        transformer: Some(Arc::new(Invert)),
+        ..Options::default()
+    };
     let store = Store::open(&folder, options.clone()).unwrap();
     let revision = put(&store, "a", "hunter2").await;
-    let refused = store.commit(vec![write(&store.collection(PODS), &pod("refused"), Some(""))]).await;
-    assert_eq!(refused.unwrap_err(), CommitError::Rejected { write: 0, reason: "no key".into() });
+    let refused = store
+        .commit(vec![write(
+            &store.collection(PODS),
+            &pod("refused"),
+            Some(""),
+        )])
+        .await;
+    assert_eq!(
+        refused.unwrap_err(),
+        CommitError::Rejected {
+            write: 0,
+            reason: "no key".into()
+        }
+    );
     assert_eq!(contents(&store), [(pod("a"), revision, "hunter2".into())]);
     store.close();
 
-    assert!(!fs::read(folder.path().join(DATA_FILE)).unwrap().windows(7).any(|it| it == b"hunter2"));
+    assert!(
+        !fs::read(folder.path().join(DATA_FILE))
+            .unwrap()
+            .windows(7)
+            .any(|it| it == b"hunter2")
+    );
     assert_refused(&folder, "the record \"/registry/pods/a\" cannot be read");
-    assert_eq!(contents(&Store::open(&folder, options).unwrap()), contents(&store));
+    assert_eq!(
+        contents(&Store::open(&folder, options).unwrap()),
+        contents(&store)
+    );
 }

@@ -25,7 +25,10 @@ pub(super) struct Clients {
 impl Clients {
     pub(super) async fn connect(server: &Server) -> Result<Self> {
         let all = try_join_all((0..CLIENTS).map(|_| server.connect())).await?;
-        Ok(Self { all, processes: Processes(server.pids()?) })
+        Ok(Self {
+            all,
+            processes: Processes(server.pids()?),
+        })
     }
 
     pub(super) fn one(&self) -> &Client {
@@ -54,18 +57,28 @@ impl Clients {
         count: usize,
         operation: impl AsyncFn(&Client, usize) -> Result<()>,
     ) -> Result<Figure> {
-        self.processes.measure(self.share_out(|number| number < count, operation)).await
+        self.processes
+            .measure(self.share_out(|number| number < count, operation))
+            .await
     }
 
     /// Full lists, one after another. They must be as long as one that the caller has checked.
-    pub(super) async fn measure_lists(&self, path: &str, media_type: &'static str, checked: usize) -> Result<Figure> {
+    pub(super) async fn measure_lists(
+        &self,
+        path: &str,
+        media_type: &'static str,
+        checked: usize,
+    ) -> Result<Figure> {
         let lists = async {
             let started = Instant::now();
             let mut lists = 0;
             while started.elapsed() < READING_TIME {
                 let length = length_of(self.one(), path, media_type).await?;
                 // The list's own resourceVersion may gain a digit.
-                ensure!(length.abs_diff(checked) <= 1, "a list has {length} bytes, the first had {checked}");
+                ensure!(
+                    length.abs_diff(checked) <= 1,
+                    "a list has {length} bytes, the first had {checked}"
+                );
                 lists += 1;
             }
             Ok(lists)
@@ -75,7 +88,11 @@ impl Clients {
 }
 
 /// Reads an answer without keeping it.
-pub(super) async fn length_of(client: &Client, path: &str, media_type: &'static str) -> Result<usize> {
+pub(super) async fn length_of(
+    client: &Client,
+    path: &str,
+    media_type: &'static str,
+) -> Result<usize> {
     let mut body = client.stream(path, media_type).await?;
     let mut length = 0;
     while let Some(chunk) = next_chunk(&mut body).await? {
@@ -86,8 +103,14 @@ pub(super) async fn length_of(client: &Client, path: &str, media_type: &'static 
 
 /// A check that is cheap enough to make while the clock runs.
 pub(super) fn mentions(answer: &[u8], text: &str) -> Result<()> {
-    let is_stored = [text, "\"resourceVersion\""].iter().all(|text| memmem::find(answer, text.as_bytes()).is_some());
-    ensure!(is_stored, "the answer is not a stored object with {text}: {}", String::from_utf8_lossy(answer));
+    let is_stored = [text, "\"resourceVersion\""]
+        .iter()
+        .all(|text| memmem::find(answer, text.as_bytes()).is_some());
+    ensure!(
+        is_stored,
+        "the answer is not a stored object with {text}: {}",
+        String::from_utf8_lossy(answer)
+    );
     Ok(())
 }
 

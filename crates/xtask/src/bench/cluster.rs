@@ -16,17 +16,36 @@ const IDLE_NODES: u16 = 3;
 const BUSY_NODES: u16 = 500;
 const SCHEDULED_PODS: usize = 3000;
 
-pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+pub(super) async fn measure(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
     let server = Server::start_cluster(program, &setting.skeg, Nodes::usual(IDLE_NODES)).await?;
     let processes = Processes(server.pids()?);
     tokio::time::sleep(5 * SETTLING_TIME).await;
-    rows.add("idle cluster, CPU time in 20 s", processes.idle_time(IDLE_TIME).await?, &[]);
-    rows.add("idle cluster, memory", processes.resident_memory()?, &[Target::TimesBetter(15.0)]);
+    rows.add(
+        "idle cluster, CPU time in 20 s",
+        processes.idle_time(IDLE_TIME).await?,
+        &[],
+    );
+    rows.add(
+        "idle cluster, memory",
+        processes.resident_memory()?,
+        &[Target::TimesBetter(15.0)],
+    );
     drop(server);
 
     let server = Server::start_cluster(program, &setting.skeg, Nodes::usual(BUSY_NODES)).await?;
     let clients = Clients::connect(&server).await?;
-    let placed = Pods::prepare(&clients, SCHEDULED_PODS).await?.schedule().await?;
-    rows.add("create and schedule a pod", placed, &[Target::None, Target::TimesBetter(10.0)]);
+    let placed = Pods::prepare(&clients, SCHEDULED_PODS)
+        .await?
+        .schedule()
+        .await?;
+    rows.add(
+        "create and schedule a pod",
+        placed,
+        &[Target::None, Target::TimesBetter(10.0)],
+    );
     Ok(())
 }

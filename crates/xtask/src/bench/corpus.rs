@@ -13,7 +13,11 @@ use crate::server::{Program, Server};
 
 const TARGET: &[Target] = &[Target::TimesBetter(5.0)];
 
-pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+pub(super) async fn measure(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
     let Some(corpus) = &setting.options.corpus else {
         eprintln!("{}: left out the corpus: no --corpus", program.name());
         return Ok(());
@@ -27,11 +31,22 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
         }
         Ok(1)
     };
-    rows.add("apply the corpus", clients.processes.measure(apply).await?, TARGET);
+    rows.add(
+        "apply the corpus",
+        clients.processes.measure(apply).await?,
+        TARGET,
+    );
 
     clients.processes.at_rest().await?;
     let first = clients.one().get(CRDS, JSON).await?;
-    ensure!(serde_json::from_slice::<Value>(&first)?["items"][0].is_object(), "the corpus has no CRD");
-    rows.add("list its CRDs", clients.measure_lists(CRDS, JSON, first.len()).await?, TARGET);
+    ensure!(
+        serde_json::from_slice::<Value>(&first)?["items"][0].is_object(),
+        "the corpus has no CRD"
+    );
+    rows.add(
+        "list its CRDs",
+        clients.measure_lists(CRDS, JSON, first.len()).await?,
+        TARGET,
+    );
     Ok(())
 }

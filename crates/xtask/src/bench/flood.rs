@@ -33,15 +33,28 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 const GROUP: &str = "bench";
 const P99: &[Target] = &[Target::within(Duration::from_millis(100))];
 
-pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+pub(super) async fn measure(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
     let server = Server::start(program).await?;
     let clients = Clients::connect(&server).await?;
-    Pods::prepare(&clients, setting.options.pods.get()).await?.create().await?;
+    Pods::prepare(&clients, setting.options.pods.get())
+        .await?
+        .create()
+        .await?;
     allow(clients.one()).await?;
     // Before the flood, in whose queue a create could wait to the end.
-    let lease = |name| clients.one().create(LEASES, json!({"metadata": {"name": name}}).to_string());
+    let lease = |name| {
+        clients
+            .one()
+            .create(LEASES, json!({"metadata": {"name": name}}).to_string())
+    };
     let (node_lease, user_lease) = tokio::try_join!(lease("node"), lease("user"))?;
-    let flooders = clients.all[..CONNECTIONS].iter().map(|client| client.clone().acting_as("flooder", GROUP));
+    let flooders = clients.all[..CONNECTIONS]
+        .iter()
+        .map(|client| client.clone().acting_as("flooder", GROUP));
     let flooders = Vec::from_iter(flooders);
 
     // On a thread of their own, so that they do not wait while this one reads the lists.
@@ -52,14 +65,26 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
     let renew_both = async move {
         let node = node.await?.acting_as("system:node:node", "system:nodes");
         let user = user.await?.acting_as("user", GROUP);
-        tokio::try_join!(renew(&node, node_lease, &processes), renew(&user, user_lease, &processes))
+        tokio::try_join!(
+            renew(&node, node_lease, &processes),
+            renew(&user, user_lease, &processes)
+        )
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
 
     let done = Cell::new(0);
-    let shapes = flooders.iter().cycle().zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
-    let flood = try_join_all(shapes.take(LISTS_AT_ONCE).map(|(client, shape)| list(client, shape, &done)));
+    let shapes = flooders
+        .iter()
+        .cycle()
+        .zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
+    let flood = try_join_all(
+        shapes
+            .take(LISTS_AT_ONCE)
+            .map(|(client, shape)| list(client, shape, &done)),
+    );
     let started = Instant::now();
     tokio::select! {
         failure = flood => drop(failure?),
@@ -70,9 +95,17 @@ pub(super) async fn measure(program: &Program, setting: &Setting<'_>, rows: &mut
             rows.add("flood: a user's Lease, p99", user, P99);
         }
     }
-    eprintln!("{}: flood: {} lists were finished in {:.0?}", program.name(), done.get(), started.elapsed());
+    eprintln!(
+        "{}: flood: {} lists were finished in {:.0?}",
+        program.name(),
+        done.get(),
+        started.elapsed()
+    );
     // Skeg must not spare the Leases by serving no list. Upstream may be too slow to finish one.
-    ensure!(done.get() > 0 || matches!(program, Program::Upstream), "no list was finished");
+    ensure!(
+        done.get() > 0 || matches!(program, Program::Upstream),
+        "no list was finished"
+    );
     rows.add("flood: peak memory", clients.processes.peak_memory()?, &[]);
     Ok(())
 }
@@ -86,11 +119,22 @@ async fn allow(admin: &Client) -> Result<()> {
     let role = json!({"kind": "ClusterRole", "name": GROUP});
     let metadata = json!({"name": GROUP});
     let objects = [
-        ("clusterroles", json!({"metadata": metadata, "rules": rules})),
-        ("clusterrolebindings", json!({"metadata": metadata, "roleRef": role, "subjects": subjects})),
+        (
+            "clusterroles",
+            json!({"metadata": metadata, "rules": rules}),
+        ),
+        (
+            "clusterrolebindings",
+            json!({"metadata": metadata, "roleRef": role, "subjects": subjects}),
+        ),
     ];
     for (plural, object) in objects {
-        admin.create(&format!("/apis/rbac.authorization.k8s.io/v1/{plural}"), object.to_string()).await?;
+        admin
+            .create(
+                &format!("/apis/rbac.authorization.k8s.io/v1/{plural}"),
+                object.to_string(),
+            )
+            .await?;
     }
     // Upstream's authorizer learns of them a little later.
     tokio::time::sleep(WARM_UP).await;
@@ -115,9 +159,15 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
 /// The 99th percentile of the time that an update takes. One that is still waiting at the end counts with its time so far.
 async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Figure> {
     let outgrown = tokio::time::timeout(WARM_UP, processes.outgrow(MOST_MEBIBYTES)).await;
-    ensure!(outgrown.is_err(), "the server took too much memory before anything was measured");
+    ensure!(
+        outgrown.is_err(),
+        "the server took too much memory before anything was measured"
+    );
     let mut times = Vec::new();
-    let mut end = pin!(tokio::time::timeout(TIME, processes.outgrow(MOST_MEBIBYTES)));
+    let mut end = pin!(tokio::time::timeout(
+        TIME,
+        processes.outgrow(MOST_MEBIBYTES)
+    ));
     loop {
         let mut lease: Value = serde_json::from_slice(&stored)?;
         lease["spec"]["leaseTransitions"] = (times.len() + 1).into();
@@ -127,7 +177,9 @@ async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Res
             _ = &mut end => None,
         };
         times.push(since.elapsed());
-        let Some(answer) = answer else { return Ok(p99(times)) };
+        let Some(answer) = answer else {
+            return Ok(p99(times));
+        };
         stored = answer;
         tokio::time::sleep(RENEWAL_PAUSE).await;
     }
@@ -135,9 +187,22 @@ async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Res
 
 /// One that is refused is tried again.
 async fn update(client: &Client, lease: &Value) -> Result<Bytes> {
-    let path = format!("{LEASES}/{}", lease["metadata"]["name"].as_str().context("a Lease has no name")?);
+    let path = format!(
+        "{LEASES}/{}",
+        lease["metadata"]["name"]
+            .as_str()
+            .context("a Lease has no name")?
+    );
     loop {
-        match client.exchange(Method::PUT, &path, JSON, Some((JSON, lease.to_string().into()))).await? {
+        match client
+            .exchange(
+                Method::PUT,
+                &path,
+                JSON,
+                Some((JSON, lease.to_string().into())),
+            )
+            .await?
+        {
             (200, answer) => return Ok(answer),
             (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
             (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),

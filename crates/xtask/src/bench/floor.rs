@@ -41,37 +41,66 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     let port = free_ports()?;
     let kubeconfig = folder.path().join("kubeconfig");
     let mut server = Command::new(std::env::current_exe()?);
-    let server = server.args(["bare-server", &port.to_string()]).arg(&kubeconfig).kill_on_drop(true).spawn()?;
+    let server = server
+        .args(["bare-server", &port.to_string()])
+        .arg(&kubeconfig)
+        .kill_on_drop(true)
+        .spawn()?;
     let connect = || Client::connect(&kubeconfig, port, "none");
     eventually(async || connect().await).await?;
     let all = try_join_all((0..CLIENTS).map(|_| connect())).await?;
-    let clients = Clients { all, processes: Processes(server.id().into_iter().collect()) };
+    let clients = Clients {
+        all,
+        processes: Processes(server.id().into_iter().collect()),
+    };
 
     let get = async |client: &Client, _| {
-        ensure!(length_of(client, &format!("/{POD_BYTES}"), JSON).await? == POD_BYTES, "the reply is cut short");
+        ensure!(
+            length_of(client, &format!("/{POD_BYTES}"), JSON).await? == POD_BYTES,
+            "the reply is cut short"
+        );
         Ok(())
     };
     let started = Instant::now();
-    let replies = clients.processes.measure(clients.share_out(|_| started.elapsed() < READING_TIME, get)).await?;
+    let replies = clients
+        .processes
+        .measure(clients.share_out(|_| started.elapsed() < READING_TIME, get))
+        .await?;
     rows.add("floor: a reply of a pod's size", replies, &[]);
-    let lists = clients.measure_lists(&format!("/{LIST_BYTES}"), JSON, LIST_BYTES).await?;
+    let lists = clients
+        .measure_lists(&format!("/{LIST_BYTES}"), JSON, LIST_BYTES)
+        .await?;
     rows.add("floor: a reply of 10,000 times that", lists, &[]);
-    let receive = clients.all.iter().cycle().take(WATCHERS).map(async |client| {
-        let length = length_of(client, &format!("/{}", UPDATES * POD_BYTES), JSON).await?;
-        ensure!(length == UPDATES * POD_BYTES, "the reply is cut short");
-        Ok(())
-    });
+    let receive = clients
+        .all
+        .iter()
+        .cycle()
+        .take(WATCHERS)
+        .map(async |client| {
+            let length = length_of(client, &format!("/{}", UPDATES * POD_BYTES), JSON).await?;
+            ensure!(length == UPDATES * POD_BYTES, "the reply is cut short");
+            Ok(())
+        });
     let deliveries = async { try_join_all(receive).await.map(|_| WATCHERS * UPDATES) };
-    rows.add("floor: a pod's size to each of 200 streams", clients.processes.measure(deliveries).await?, &[]);
+    rows.add(
+        "floor: a pod's size to each of 200 streams",
+        clients.processes.measure(deliveries).await?,
+        &[],
+    );
 
     let mut file = File::create(folder.path().join("log"))?;
     let appends = async {
         for _ in 0..APPENDS {
-            file.write_all(&[1; POD_BYTES]).and_then(|()| file.sync_data())?;
+            file.write_all(&[1; POD_BYTES])
+                .and_then(|()| file.sync_data())?;
         }
         Ok(APPENDS)
     };
-    rows.add("floor: an append and its fsync", Processes(vec![std::process::id()]).measure(appends).await?, &[]);
+    rows.add(
+        "floor: an append and its fsync",
+        Processes(vec![std::process::id()]).measure(appends).await?,
+        &[],
+    );
     Ok(())
 }
 
@@ -80,11 +109,17 @@ pub(crate) async fn serve_bare(port: u16, kubeconfig: &Path) -> Result<()> {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
     let file = kubeconfig.with_extension("crt");
     fs::write(&file, identity.cert.pem())?;
-    fs::write(kubeconfig, json!({"clusters": [{"cluster": {"certificate-authority": file}}]}).to_string())?;
+    fs::write(
+        kubeconfig,
+        json!({"clusters": [{"cluster": {"certificate-authority": file}}]}).to_string(),
+    )?;
     let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.into())?;
+        .with_single_cert(
+            vec![identity.cert.der().clone()],
+            identity.signing_key.into(),
+        )?;
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     let bytes = Bytes::from(vec![b' '; LIST_BYTES]);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
@@ -93,8 +128,13 @@ pub(crate) async fn serve_bare(port: u16, kubeconfig: &Path) -> Result<()> {
         let bytes = bytes.clone();
         stream.set_nodelay(true)?;
         let reply = service_fn(move |request| {
-            let length = request.uri().path()[1..].parse().unwrap_or(0).min(LIST_BYTES);
-            std::future::ready(Ok::<_, Infallible>(http::Response::new(Full::new(bytes.slice(..length)))))
+            let length = request.uri().path()[1..]
+                .parse()
+                .unwrap_or(0)
+                .min(LIST_BYTES);
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(Full::new(
+                bytes.slice(..length),
+            ))))
         });
         let stream = TokioIo::new(acceptor.accept(stream).await?);
         tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, reply));

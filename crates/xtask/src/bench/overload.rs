@@ -26,22 +26,57 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
     let clients = Clients::connect(&server).await?;
     let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
     pods.create().await?;
-    rows.add("overload: peak memory before", clients.processes.peak_memory()?, &[]);
+    rows.add(
+        "overload: peak memory before",
+        clients.processes.peak_memory()?,
+        &[],
+    );
 
-    let readers = || clients.all.iter().cycle().zip([JSON, PROTOBUF].into_iter().cycle());
-    let lists = readers().take(LISTS).map(|(client, media_type)| length_of(client, PODS, media_type));
+    let readers = || {
+        clients
+            .all
+            .iter()
+            .cycle()
+            .zip([JSON, PROTOBUF].into_iter().cycle())
+    };
+    let lists = readers()
+        .take(LISTS)
+        .map(|(client, media_type)| length_of(client, PODS, media_type));
     let lengths = try_join_all(lists).await?;
-    ensure!(lengths.iter().zip(&lengths[2..]).all(|(a, b)| a.abs_diff(*b) <= 1), "the lists differ: {lengths:?}");
-    rows.add(format!("overload: with {LISTS} lists at once"), clients.processes.peak_memory()?, &within_cap);
+    ensure!(
+        lengths
+            .iter()
+            .zip(&lengths[2..])
+            .all(|(a, b)| a.abs_diff(*b) <= 1),
+        "the lists differ: {lengths:?}"
+    );
+    rows.add(
+        format!("overload: with {LISTS} lists at once"),
+        clients.processes.peak_memory()?,
+        &within_cap,
+    );
 
     // Each starts with all pods, and is then owed an update of each.
     let watchers = Clients::connect(&server).await?;
     let watch = format!("{PODS}?watch=true");
-    let watchers = watchers.all.iter().cycle().zip([JSON, PROTOBUF].into_iter().cycle());
-    let stalled = try_join_all(watchers.take(WATCHERS).map(|(client, format)| client.stream(&watch, format))).await?;
+    let watchers = watchers
+        .all
+        .iter()
+        .cycle()
+        .zip([JSON, PROTOBUF].into_iter().cycle());
+    let stalled = try_join_all(
+        watchers
+            .take(WATCHERS)
+            .map(|(client, format)| client.stream(&watch, format)),
+    )
+    .await?;
     clients.processes.at_rest().await?;
     pods.label(pods.count, "again").await?;
-    rows.add(format!("overload: with {WATCHERS} stalled watchers"), clients.processes.peak_memory()?, &within_cap);
+    rows.add(
+        format!("overload: with {WATCHERS} stalled watchers"),
+        clients.processes.peak_memory()?,
+        &within_cap,
+    );
     drop(stalled);
     Ok(())
 }
@@ -49,7 +84,13 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
 fn cap(server: &Server) -> Result<()> {
     let cgroup = Path::new(CGROUP);
     fs::create_dir(cgroup)?;
-    fs::write(cgroup.join("memory.limit_in_bytes"), format!("{CAP_MEBIBYTES}M"))?;
+    fs::write(
+        cgroup.join("memory.limit_in_bytes"),
+        format!("{CAP_MEBIBYTES}M"),
+    )?;
     fs::write(cgroup.join("memory.swappiness"), "0")?;
-    server.pids()?.iter().try_for_each(|pid| Ok(fs::write(cgroup.join("cgroup.procs"), pid.to_string())?))
+    server
+        .pids()?
+        .iter()
+        .try_for_each(|pid| Ok(fs::write(cgroup.join("cgroup.procs"), pid.to_string())?))
 }

@@ -22,7 +22,8 @@ pub(super) fn deployment() -> Result<String> {
     let labels = json!({"app": "$NAME"});
     let metadata = json!({"labels": labels, "annotations": pod["metadata"]["annotations"]});
     let template = json!({"metadata": metadata, "spec": pod["spec"]});
-    let spec = json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
+    let spec =
+        json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
     Ok(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "$NAME"}, "spec": spec}).to_string())
 }
 
@@ -34,11 +35,18 @@ pub(super) struct Shop<'a> {
 
 impl Shop<'_> {
     pub(super) async fn open(&self) -> Result<()> {
-        let Self { client, namespace, .. } = self;
+        let Self {
+            client, namespace, ..
+        } = self;
         client.create_namespace(namespace).await?;
         for (plural, name) in [("configmaps", "shop"), ("secrets", "database")] {
             let object = json!({"metadata": {"name": name}, "data": {"password": "YQ=="}});
-            client.create(&format!("/api/v1/namespaces/{namespace}/{plural}"), object.to_string()).await?;
+            client
+                .create(
+                    &format!("/api/v1/namespaces/{namespace}/{plural}"),
+                    object.to_string(),
+                )
+                .await?;
         }
         self.roll_out(VERSION).await
     }
@@ -52,8 +60,13 @@ impl Shop<'_> {
     }
 
     pub(super) async fn apply(&self, number: usize, version: &str) -> Result<()> {
-        let deployment = deployment()?.replace("$NAME", &format!("web-{number}")).replace(VERSION, version);
-        self.client.apply(&self.path_of(number), deployment).await.map(drop)
+        let deployment = deployment()?
+            .replace("$NAME", &format!("web-{number}"))
+            .replace(VERSION, version);
+        self.client
+            .apply(&self.path_of(number), deployment)
+            .await
+            .map(drop)
     }
 
     /// Waits until each Deployment has only pods of its latest version, and all are available.
@@ -69,8 +82,12 @@ impl Shop<'_> {
     pub(super) async fn is_settled(&self, number: usize) -> Result<bool> {
         let deployment = self.client.get_json(&self.path_of(number)).await?;
         let status = &deployment["status"];
-        Ok(status["observedGeneration"] == deployment["metadata"]["generation"]
-            && ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == REPLICAS))
+        Ok(
+            status["observedGeneration"] == deployment["metadata"]["generation"]
+                && ["replicas", "updatedReplicas", "availableReplicas"]
+                    .iter()
+                    .all(|count| status[count] == REPLICAS),
+        )
     }
 
     fn path_of(&self, number: usize) -> String {

@@ -16,7 +16,10 @@ struct Row {
 
 impl Rows {
     pub(super) fn of(server: &'static str) -> Self {
-        Self { server, rows: Vec::new() }
+        Self {
+            server,
+            rows: Vec::new(),
+        }
     }
 
     /// `targets` has one for each of the figure's first cells.
@@ -24,7 +27,11 @@ impl Rows {
         let name = name.into();
         let cells = Vec::from_iter(figure.cells().into_iter().map(|cell| cell.text));
         eprintln!("{}: {name}: {}", self.server, cells.join(", "));
-        self.rows.push(Row { name, figure, targets: targets.into() });
+        self.rows.push(Row {
+            name,
+            figure,
+            targets: targets.into(),
+        });
     }
 }
 
@@ -56,7 +63,14 @@ impl Figure {
             Figure::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
             Figure::Load { cpu_each, rate } => vec![
                 cell(format!("{cpu_each:.1?} CPU"), cpu_each.as_secs_f64()),
-                cell(if rate < 0.1 { format!("{rate:.3}/s") } else { format!("{rate:.1}/s") }, 1.0 / rate),
+                cell(
+                    if rate < 0.1 {
+                        format!("{rate:.3}/s")
+                    } else {
+                        format!("{rate:.1}/s")
+                    },
+                    1.0 / rate,
+                ),
             ],
         }
     }
@@ -87,7 +101,10 @@ impl Target {
     fn judge(self, cost: f64, ratio: Option<f64>) -> Option<(String, bool)> {
         match self {
             Target::None => None,
-            Target::AtMost(limit) => Some((format!("at most {}", limit.cells()[0].text), cost <= limit.cost())),
+            Target::AtMost(limit) => Some((
+                format!("at most {}", limit.cells()[0].text),
+                cost <= limit.cost(),
+            )),
             Target::TimesBetter(times) => Some((format!("{times}×"), ratio? >= times)),
         }
     }
@@ -96,24 +113,35 @@ impl Target {
 /// Prints each part's rows beside upstream's, if it has those. Returns how many targets were missed.
 pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usize {
     let print_line = |[name, reference, candidate, ratio, verdict]: [&str; 5]| {
-        println!("{}", format!("{name:<52} {reference:>14} {candidate:>14} {ratio:>10}  {verdict}").trim_end());
+        println!(
+            "{}",
+            format!("{name:<52} {reference:>14} {candidate:>14} {ratio:>10}  {verdict}").trim_end()
+        );
     };
     print_line(["", "upstream", candidate_name, "better by", "target"]);
     let mut missed = 0;
     for (reference, candidate) in parts {
         for (index, row) in candidate.rows.iter().enumerate() {
-            let mut bases = reference.iter().flat_map(|reference| reference.rows[index].figure.cells());
+            let mut bases = reference
+                .iter()
+                .flat_map(|reference| reference.rows[index].figure.cells());
             for (line, cell) in row.figure.cells().into_iter().enumerate() {
                 let base = bases.next();
                 let ratio = base.as_ref().map(|base| base.cost / cell.cost);
-                let verdict = row.targets.get(line).and_then(|target| target.judge(cell.cost, ratio));
+                let verdict = row
+                    .targets
+                    .get(line)
+                    .and_then(|target| target.judge(cell.cost, ratio));
                 missed += usize::from(matches!(verdict, Some((_, false))));
-                let verdict = verdict.map(|(asked, holds)| asked + if holds { ": met" } else { ": MISSED" });
+                let verdict =
+                    verdict.map(|(asked, holds)| asked + if holds { ": met" } else { ": MISSED" });
                 print_line([
                     if line == 0 { &row.name } else { "" },
                     &base.map(|base| base.text).unwrap_or_default(),
                     &cell.text,
-                    &ratio.map(|ratio| format!("{ratio:.1}×")).unwrap_or_default(),
+                    &ratio
+                        .map(|ratio| format!("{ratio:.1}×"))
+                        .unwrap_or_default(),
                     &verdict.unwrap_or_default(),
                 ]);
             }
@@ -134,13 +162,22 @@ mod tests {
             skeg.add("row", candidate, targets);
             print(&[(Some(upstream), skeg)], "skeg")
         };
-        let load = |seconds, rate| Figure::Load { cpu_each: Duration::from_secs(seconds), rate };
+        let load = |seconds, rate| Figure::Load {
+            cpu_each: Duration::from_secs(seconds),
+            rate,
+        };
         let both = [Target::TimesBetter(10.0), Target::TimesBetter(2.0)];
         assert_eq!(missed(load(100, 128.0), load(10, 256.0), &both), 0);
         assert_eq!(missed(load(100, 128.0), load(10, 255.0), &both), 1);
         assert_eq!(missed(load(100, 128.0), load(11, 255.0), &both), 2);
         let size = [Target::AtMost(Figure::Mebibytes(200.0))];
-        assert_eq!(missed(Figure::Mebibytes(1.0), Figure::Mebibytes(200.0), &size), 0);
-        assert_eq!(missed(Figure::Mebibytes(1.0), Figure::Mebibytes(201.0), &size), 1);
+        assert_eq!(
+            missed(Figure::Mebibytes(1.0), Figure::Mebibytes(200.0), &size),
+            0
+        );
+        assert_eq!(
+            missed(Figure::Mebibytes(1.0), Figure::Mebibytes(201.0), &size),
+            1
+        );
     }
 }

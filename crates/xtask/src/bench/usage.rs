@@ -16,7 +16,9 @@ const REST: Duration = Duration::from_secs(1);
 
 pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Figure> {
     let started = Instant::now();
-    tokio::time::timeout(LOAD_LIMIT, work).await.context("the work never finished")??;
+    tokio::time::timeout(LOAD_LIMIT, work)
+        .await
+        .context("the work never finished")??;
     Ok(Figure::Time(started.elapsed()))
 }
 
@@ -26,10 +28,15 @@ pub(super) struct Processes(pub(super) Vec<u32>);
 
 impl Processes {
     /// Times a load, which returns how many operations it made.
-    pub(super) async fn measure(&self, load: impl Future<Output = Result<usize>>) -> Result<Figure> {
+    pub(super) async fn measure(
+        &self,
+        load: impl Future<Output = Result<usize>>,
+    ) -> Result<Figure> {
         let cpu_before = self.cpu_time()?;
         let started = Instant::now();
-        let operations = tokio::time::timeout(LOAD_LIMIT, load).await.context("the load never finished")?? as f64;
+        let operations = tokio::time::timeout(LOAD_LIMIT, load)
+            .await
+            .context("the load never finished")?? as f64;
         Ok(Figure::Load {
             rate: operations / started.elapsed().as_secs_f64(),
             cpu_each: (self.cpu_time()? - cpu_before).div_f64(operations),
@@ -46,7 +53,10 @@ impl Processes {
                 }
             }
         };
-        timed(rest).await.map(drop).context("the server does not come to rest")
+        timed(rest)
+            .await
+            .map(drop)
+            .context("the server does not come to rest")
     }
 
     /// The CPU time that they use while nothing is asked of them. It may be less than a clock tick.
@@ -54,7 +64,11 @@ impl Processes {
         let before = self.thread_times()?;
         tokio::time::sleep(window).await;
         let after = self.thread_times()?.into_iter();
-        Ok(Figure::Time(after.map(|(thread, time)| time - before.get(&thread).copied().unwrap_or_default()).sum()))
+        Ok(Figure::Time(
+            after
+                .map(|(thread, time)| time - before.get(&thread).copied().unwrap_or_default())
+                .sum(),
+        ))
     }
 
     fn thread_times(&self) -> Result<HashMap<PathBuf, Duration>> {
@@ -62,7 +76,9 @@ impl Processes {
         for pid in &self.0 {
             for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
                 let path = thread?.path().join("schedstat");
-                let nanos = fs::read_to_string(&path).ok().and_then(|text| text.split(' ').next()?.parse().ok());
+                let nanos = fs::read_to_string(&path)
+                    .ok()
+                    .and_then(|text| text.split(' ').next()?.parse().ok());
                 times.extend(nanos.map(|nanos| (path, Duration::from_nanos(nanos))));
             }
         }
@@ -86,32 +102,55 @@ impl Processes {
 
     fn memory(&self, field: &str) -> Result<Figure> {
         let kibibytes = self.sum("status", |status| {
-            status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(field))?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
         })?;
         Ok(Figure::Mebibytes(kibibytes as f64 / 1024.0))
     }
 
     fn cpu_time(&self) -> Result<Duration> {
         let ticks = self.sum("stat", cpu_ticks)?;
-        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+        Ok(Duration::from_secs_f64(
+            ticks as f64 / rustix::param::clock_ticks_per_second() as f64,
+        ))
     }
 
     fn sum(&self, file: &str, read: impl Fn(&str) -> Option<u64>) -> Result<u64> {
         let paths = self.0.iter().map(|pid| format!("/proc/{pid}/{file}"));
-        paths.map(|path| fs::read_to_string(&path).ok().and_then(|text| read(&text)).context(path)).sum()
+        paths
+            .map(|path| {
+                fs::read_to_string(&path)
+                    .ok()
+                    .and_then(|text| read(&text))
+                    .context(path)
+            })
+            .sum()
     }
 }
 
 /// User plus system time: fields 14 and 15, counted past the program's name, which may hold spaces.
 fn cpu_ticks(stat: &str) -> Option<u64> {
     let (_, fields) = stat.rsplit_once(')')?;
-    fields.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+    fields
+        .split_whitespace()
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<u64>().ok())
+        .sum()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn cpu_time_is_user_plus_system_time() {
-        assert_eq!(super::cpu_ticks("7 (a) b) S 1 7 7 0 -1 4194304 90 0 0 0 300 45 1 2 20 0"), Some(345));
+        assert_eq!(
+            super::cpu_ticks("7 (a) b) S 1 7 7 0 -1 4194304 90 0 0 0 300 45 1 2 20 0"),
+            Some(345)
+        );
     }
 }

@@ -20,22 +20,40 @@ pub(super) struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub(super) async fn open(client: &'a Client, media_type: &'static str, version: &str) -> Result<Watcher<'a>> {
-        let body = client.stream(&format!("{PODS}?watch=true&resourceVersion={version}"), media_type).await?;
-        Ok(Watcher { client, media_type, body })
+    pub(super) async fn open(
+        client: &'a Client,
+        media_type: &'static str,
+        version: &str,
+    ) -> Result<Watcher<'a>> {
+        let body = client
+            .stream(
+                &format!("{PODS}?watch=true&resourceVersion={version}"),
+                media_type,
+            )
+            .await?;
+        Ok(Watcher {
+            client,
+            media_type,
+            body,
+        })
     }
 
     /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that falls behind, and
     /// upstream does in a burst; like any real client, this one then resumes after its last event.
-    pub(super) async fn receive(&mut self, count: usize, mut keep: Option<&mut Vec<u8>>) -> Result<usize> {
+    pub(super) async fn receive(
+        &mut self,
+        count: usize,
+        mut keep: Option<&mut Vec<u8>>,
+    ) -> Result<usize> {
         let mut seen = 0;
         let mut length = 0;
         let mut latest = Vec::new();
         let mut pending = Vec::new();
         while seen < count {
             let Some(chunk) = next_chunk(&mut self.body).await? else {
-                let (_, pod) = (events(&latest, self.media_type)?.pop())
-                    .with_context(|| format!("a watch ended after {seen} of {count} events, and cannot be resumed"))?;
+                let (_, pod) = (events(&latest, self.media_type)?.pop()).with_context(|| {
+                    format!("a watch ended after {seen} of {count} events, and cannot be resumed")
+                })?;
                 *self = Watcher::open(self.client, self.media_type, pod.resource_version()).await?;
                 pending.clear();
                 continue;
@@ -77,13 +95,22 @@ pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Val
     let decode = |frame: &[u8]| {
         if media_type == JSON {
             let mut event = json::parse(frame)?;
-            return Ok((event["type"].text().to_owned(), event.entry("object").take()));
+            return Ok((
+                event["type"].text().to_owned(),
+                event.entry("object").take(),
+            ));
         }
         // A tag, a length and the type; and at the end, the object in its envelope.
         let name = &frame[LENGTH_BYTES + 2..];
         let start = memmem::find(frame, protobuf::MAGIC);
         let name = String::from_utf8_lossy(&name[..frame[LENGTH_BYTES + 1].into()]).into_owned();
-        Ok((name, protobuf::decode(Pod::schema(), &frame[start.context("an event has no object")?..])?))
+        Ok((
+            name,
+            protobuf::decode(
+                Pod::schema(),
+                &frame[start.context("an event has no object")?..],
+            )?,
+        ))
     };
     frames(stream, media_type).map(decode).collect()
 }

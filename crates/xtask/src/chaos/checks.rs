@@ -15,7 +15,11 @@ pub(super) fn check(history: &History) -> Result<()> {
         bail!("{first}, and there are {} more of such", rest.len());
     }
     let watches = || history.watches.values().flatten();
-    let lists: Vec<_> = history.lists.iter().chain(watches().map(|watch| &watch.start)).collect();
+    let lists: Vec<_> = history
+        .lists
+        .iter()
+        .chain(watches().map(|watch| &watch.start))
+        .collect();
     let changes = changes(history, &lists)?;
     for watch in watches() {
         check_watch(watch, &changes)?;
@@ -28,36 +32,71 @@ pub(super) fn check(history: &History) -> Result<()> {
 
 fn changes<'a>(history: &'a History, lists: &[&'a List]) -> Result<Changes<'a>> {
     let seen = |version: &'a Version| (version.revision, (version.key, version.value.as_str()));
-    let events = history.watches.values().flatten().flat_map(|watch| &watch.events);
+    let events = history
+        .watches
+        .values()
+        .flatten()
+        .flat_map(|watch| &watch.events);
     let events = events.filter_map(|(kind, version)| match kind.as_str() {
         "BOOKMARK" => None,
         "DELETED" => Some((version.revision, (version.key, ABSENT))),
         _ => Some(seen(version)),
     });
-    let answers = history.operations.iter().filter_map(|it| Some((it.revision?, (it.key, it.value.as_str()))));
+    let answers = history
+        .operations
+        .iter()
+        .filter_map(|it| Some((it.revision?, (it.key, it.value.as_str()))));
     let writes = history.operations.iter().filter(|it| it.is_write());
     let writes = writes.filter(|it| matches!(it.outcome, Outcome::Done | Outcome::Unknown));
     let written: HashSet<_> = writes.map(|it| (it.key, it.value.as_str())).collect();
 
     let mut changes = Changes::new();
     let mut revisions = HashMap::new();
-    for (revision, change) in answers.chain(events).chain(lists.iter().flat_map(|list| &list.items).map(seen)) {
-        ensure!(written.contains(&change), "revision {revision} is {change:?}, whose write was refused");
+    for (revision, change) in answers
+        .chain(events)
+        .chain(lists.iter().flat_map(|list| &list.items).map(seen))
+    {
+        ensure!(
+            written.contains(&change),
+            "revision {revision} is {change:?}, whose write was refused"
+        );
         let known = *changes.entry(revision).or_insert(change);
-        ensure!(known == change, "revision {revision} is both {known:?} and {change:?}");
+        ensure!(
+            known == change,
+            "revision {revision} is both {known:?} and {change:?}"
+        );
         let first = *revisions.entry(change).or_insert(revision);
-        ensure!(first == revision || change.1 == ABSENT, "{change:?} was applied twice, at {first} and {revision}");
+        ensure!(
+            first == revision || change.1 == ABSENT,
+            "{change:?} was applied twice, at {first} and {revision}"
+        );
     }
     Ok(changes)
 }
 
 fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
-    let mut values: HashMap<_, _> = watch.start.items.iter().map(|item| (item.key, &item.value)).collect();
+    let mut values: HashMap<_, _> = watch
+        .start
+        .items
+        .iter()
+        .map(|item| (item.key, &item.value))
+        .collect();
     let mut position = watch.start.revision;
-    for (kind, version @ Version { key, revision, value }) in &watch.events {
+    for (
+        kind,
+        version @ Version {
+            key,
+            revision,
+            value,
+        },
+    ) in &watch.events
+    {
         let is_bookmark = kind == "BOOKMARK";
         let end = revision + u64::from(is_bookmark);
-        ensure!(end > position, "a watch at {position} repeats or goes back, with {kind} {version:?}");
+        ensure!(
+            end > position,
+            "a watch at {position} repeats or goes back, with {kind} {version:?}"
+        );
         if let Some(missed) = changes.range(position + 1..end).next() {
             bail!("a watch goes from {position} to {revision}, and misses {missed:?}");
         }
@@ -67,7 +106,10 @@ fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
             "DELETED" => values.remove(key) == Some(value),
             _ => is_bookmark,
         };
-        ensure!(fits, "{kind} {version:?} does not follow from what the watch had sent");
+        ensure!(
+            fits,
+            "{kind} {version:?} does not follow from what the watch had sent"
+        );
         position = *revision;
     }
     Ok(())
@@ -76,29 +118,54 @@ fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
 /// Each item is the last version of its key at the list's revision.
 fn check_list(list: &List, changes: &Changes<'_>) -> Result<()> {
     let at = list.revision;
-    let listed: HashMap<_, _> = list.items.iter().map(|item| (item.key, item.revision)).collect();
-    ensure!(listed.values().all(|&revision| revision <= at), "the list at {at} has a later item");
+    let listed: HashMap<_, _> = list
+        .items
+        .iter()
+        .map(|item| (item.key, item.revision))
+        .collect();
+    ensure!(
+        listed.values().all(|&revision| revision <= at),
+        "the list at {at} has a later item"
+    );
     let oldest = listed.values().copied().min().unwrap_or(at);
     for (revision, change) in changes.range((Excluded(oldest), Included(at))) {
-        let is_behind = listed.get(&change.0).is_some_and(|listed| listed < revision);
-        ensure!(!is_behind, "the list at {at} lacks {change:?} of {revision}");
+        let is_behind = listed
+            .get(&change.0)
+            .is_some_and(|listed| listed < revision);
+        ensure!(
+            !is_behind,
+            "the list at {at} lacks {change:?} of {revision}"
+        );
     }
     Ok(())
 }
 
 /// Across keys too, a write or a list is not behind any answer that came before it was sent.
 fn check_real_time(history: &History, lists: &[&List]) -> Result<()> {
-    let answers = history.operations.iter().filter_map(|it| Some((it.r#return, it.revision?)));
+    let answers = history
+        .operations
+        .iter()
+        .filter_map(|it| Some((it.r#return, it.revision?)));
     let mut highest = 0;
     let floors = answers.map(|(time, revision)| {
         highest = revision.max(highest);
         (time, highest)
     });
     let floors: BTreeMap<_, _> = floors.collect();
-    let writes = history.operations.iter().filter(|it| it.is_write()).filter_map(|it| Some((it.call, it.revision?)));
+    let writes = history
+        .operations
+        .iter()
+        .filter(|it| it.is_write())
+        .filter_map(|it| Some((it.call, it.revision?)));
     for (call, revision) in writes.chain(lists.iter().map(|list| (list.call, list.revision))) {
-        let floor = floors.range(..call).next_back().map_or(0, |(_, &floor)| floor);
-        ensure!(revision >= floor, "a request that was sent after an answer at {floor} got {revision}");
+        let floor = floors
+            .range(..call)
+            .next_back()
+            .map_or(0, |(_, &floor)| floor);
+        ensure!(
+            revision >= floor,
+            "a request that was sent after an answer at {floor} got {revision}"
+        );
     }
     Ok(())
 }
@@ -110,24 +177,60 @@ mod tests {
 
     /// One key gets `a`, `b` and `c` at revisions 2 to 4, and a write of `x` is refused. A watch starts at 1.
     fn history(events: &str) -> History {
-        let writes = [("a", Some(2)), ("b", Some(3)), ("c", Some(4)), ("x", None)].into_iter().zip(1..);
+        let writes = [("a", Some(2)), ("b", Some(3)), ("c", Some(4)), ("x", None)]
+            .into_iter()
+            .zip(1..);
         let operations = writes.map(|((value, revision), call)| {
             let expected = String::new();
             let value = value.to_owned();
-            let outcome = if revision.is_some() { Outcome::Done } else { Outcome::Refused };
-            Operation { client: 0, key: 0, call, r#return: call, expected, value, outcome, revision }
+            let outcome = if revision.is_some() {
+                Outcome::Done
+            } else {
+                Outcome::Refused
+            };
+            Operation {
+                client: 0,
+                key: 0,
+                call,
+                r#return: call,
+                expected,
+                value,
+                outcome,
+                revision,
+            }
         });
         let events = events.split(", ").map(|event| {
             let [kind, value, revision] = event.split(' ').collect::<Vec<_>>().try_into().unwrap();
-            (kind.to_owned(), Version { key: 0, revision: revision.parse().unwrap(), value: value.to_owned() })
+            (
+                kind.to_owned(),
+                Version {
+                    key: 0,
+                    revision: revision.parse().unwrap(),
+                    value: value.to_owned(),
+                },
+            )
         });
-        let watch = Watch { start: List { call: 0, revision: 1, items: Vec::new() }, events: events.collect() };
-        History { operations: operations.collect(), watches: [(0, vec![watch])].into(), ..History::default() }
+        let watch = Watch {
+            start: List {
+                call: 0,
+                revision: 1,
+                items: Vec::new(),
+            },
+            events: events.collect(),
+        };
+        History {
+            operations: operations.collect(),
+            watches: [(0, vec![watch])].into(),
+            ..History::default()
+        }
     }
 
     #[test]
     fn each_kind_of_wrong_watch_is_found() {
-        check(&history("ADDED a 2, BOOKMARK - 2, MODIFIED b 3, MODIFIED c 4, BOOKMARK - 9")).unwrap();
+        check(&history(
+            "ADDED a 2, BOOKMARK - 2, MODIFIED b 3, MODIFIED c 4, BOOKMARK - 9",
+        ))
+        .unwrap();
         for (events, complaint) in [
             ("ADDED a 2, MODIFIED c 4", "misses"),
             ("ADDED a 2, BOOKMARK - 3", "misses"),
@@ -138,15 +241,32 @@ mod tests {
             ("ADDED a 5", "applied twice"),
             ("ADDED x 5", "was refused"),
         ] {
-            assert!(check(&history(events)).unwrap_err().to_string().contains(complaint), "{events}");
+            assert!(
+                check(&history(events))
+                    .unwrap_err()
+                    .to_string()
+                    .contains(complaint),
+                "{events}"
+            );
         }
     }
 
     #[test]
     fn a_list_that_is_behind_its_revision_or_an_earlier_answer_is_found() {
         for (call, revision, complaint) in [(0, 3, "lacks"), (9, 2, "sent after")] {
-            let items = vec![Version { key: 0, revision: 2, value: "a".to_owned() }];
-            let history = History { lists: vec![List { call, revision, items }], ..history("ADDED a 2") };
+            let items = vec![Version {
+                key: 0,
+                revision: 2,
+                value: "a".to_owned(),
+            }];
+            let history = History {
+                lists: vec![List {
+                    call,
+                    revision,
+                    items,
+                }],
+                ..history("ADDED a 2")
+            };
             assert!(check(&history).unwrap_err().to_string().contains(complaint));
         }
     }

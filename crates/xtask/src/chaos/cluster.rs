@@ -29,7 +29,11 @@ pub(super) struct Door {
 
 impl Door {
     pub(super) async fn open(&self) -> Result<Client> {
-        timeout(CONNECT_LIMIT, Client::connect(&self.kubeconfig, self.port, &self.token)).await?
+        timeout(
+            CONNECT_LIMIT,
+            Client::connect(&self.kubeconfig, self.port, &self.token),
+        )
+        .await?
     }
 }
 
@@ -51,13 +55,25 @@ impl Cluster {
     pub(super) async fn start(backend: Backend, skeg: &Path) -> Result<Self> {
         let mut ports = Vec::<u16>::new();
         while ports.len() < if backend == Backend::Etcd { 3 } else { 1 } {
-            ports.extend(Some(free_ports()?).filter(|new| ports.iter().all(|old| old.abs_diff(*new) >= 3)));
+            ports.extend(
+                Some(free_ports()?).filter(|new| ports.iter().all(|old| old.abs_diff(*new) >= 3)),
+            );
         }
         let token = format!("{:032x}", fastrand::u128(..));
         let folder = TempDir::with_prefix("skeg-chaos-")?;
         let (replicas, members, network) = Default::default();
-        let mut cluster = Self { replicas, members, network, ports, token, folder };
-        fs::write(cluster.path("tokens.csv"), format!("{},admin,admin,system:masters\n", cluster.token))?;
+        let mut cluster = Self {
+            replicas,
+            members,
+            network,
+            ports,
+            token,
+            folder,
+        };
+        fs::write(
+            cluster.path("tokens.csv"),
+            format!("{},admin,admin,system:masters\n", cluster.token),
+        )?;
         if backend == Backend::Etcd {
             cluster.start_members().await?;
         }
@@ -70,30 +86,65 @@ impl Cluster {
     async fn start_members(&mut self) -> Result<()> {
         let mut peers = Vec::new();
         for (index, port) in self.ports.iter().enumerate() {
-            peers.push(url(self.network.link(None, Party::Member(index), port + 2).await?));
+            peers.push(url(self
+                .network
+                .link(None, Party::Member(index), port + 2)
+                .await?));
         }
-        let all: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("member-{index}={peer}")).collect();
+        let all: Vec<_> = peers
+            .iter()
+            .enumerate()
+            .map(|(index, peer)| format!("member-{index}={peer}"))
+            .collect();
         for (index, port) in self.ports.iter().enumerate() {
             let name = format!("member-{index}");
             let mut command = crate::etcd::program().into_std();
-            command.args(["--name", &name, "--logger", "zap", "--data-dir"]).arg(self.path(&name));
-            command.args(["--listen-client-urls", &url(port + 1), "--advertise-client-urls", &url(port + 1)]);
-            command.args(["--listen-peer-urls", &url(port + 2), "--initial-advertise-peer-urls", &peers[index]]);
-            command.args(["--initial-cluster", &all.join(",")]).args(QUICK_ELECTIONS);
-            self.members.push(Process::start(command, self.path(&format!("{name}.log")))?);
+            command
+                .args(["--name", &name, "--logger", "zap", "--data-dir"])
+                .arg(self.path(&name));
+            command.args([
+                "--listen-client-urls",
+                &url(port + 1),
+                "--advertise-client-urls",
+                &url(port + 1),
+            ]);
+            command.args([
+                "--listen-peer-urls",
+                &url(port + 2),
+                "--initial-advertise-peer-urls",
+                &peers[index],
+            ]);
+            command
+                .args(["--initial-cluster", &all.join(",")])
+                .args(QUICK_ELECTIONS);
+            self.members
+                .push(Process::start(command, self.path(&format!("{name}.log")))?);
         }
-        eventually(async || self.etcdctl(&["endpoint", "health"]).await).await.context("etcd does not start")
+        eventually(async || self.etcdctl(&["endpoint", "health"]).await)
+            .await
+            .context("etcd does not start")
     }
 
     async fn start_replica(&mut self, index: usize, skeg: &Path) -> Result<()> {
         let name = format!("replica-{index}");
         let mut command = Command::new(skeg);
-        command.args(["up", "--api-only", "--secure-port", &self.ports[index].to_string(), "--data-dir"]);
-        command.arg(self.path(&name)).arg("--token-auth-file").arg(self.path("tokens.csv"));
+        command.args([
+            "up",
+            "--api-only",
+            "--secure-port",
+            &self.ports[index].to_string(),
+            "--data-dir",
+        ]);
+        command
+            .arg(self.path(&name))
+            .arg("--token-auth-file")
+            .arg(self.path("tokens.csv"));
         let mut endpoints = Vec::new();
         for (member, port) in self.ports.iter().enumerate().take(self.members.len()) {
-            endpoints
-                .push(url(self.network.link(Some(Party::Replica(index)), Party::Member(member), port + 1).await?));
+            endpoints.push(url(self
+                .network
+                .link(Some(Party::Replica(index)), Party::Member(member), port + 1)
+                .await?));
         }
         if !endpoints.is_empty() {
             endpoints.rotate_left(index);
@@ -102,7 +153,8 @@ impl Cluster {
         if index > 0 {
             share_keys(&self.path("replica-0"), &self.path(&name))?;
         }
-        self.replicas.push(Process::start(command, self.path(&format!("{name}.log")))?);
+        self.replicas
+            .push(Process::start(command, self.path(&format!("{name}.log")))?);
         let door = self.door(index, self.ports[index]);
         let ready = eventually(async || door.open().await?.get("/readyz", "*/*").await).await;
         self.replicas[index].ensure_running()?;
@@ -113,7 +165,10 @@ impl Cluster {
     pub(super) async fn doors(&mut self, party: Party) -> Result<Vec<Door>> {
         let mut doors = Vec::new();
         for index in 0..self.ports.len() {
-            let port = self.network.link(Some(party), Party::Replica(index), self.ports[index]).await?;
+            let port = self
+                .network
+                .link(Some(party), Party::Replica(index), self.ports[index])
+                .await?;
             doors.push(self.door(index, port));
         }
         Ok(doors)
@@ -125,14 +180,23 @@ impl Cluster {
     }
 
     fn door(&self, index: usize, port: u16) -> Door {
-        Door { kubeconfig: self.path(&format!("replica-{index}/kubeconfig")), port, token: self.token.clone() }
+        Door {
+            kubeconfig: self.path(&format!("replica-{index}/kubeconfig")),
+            port,
+            token: self.token.clone(),
+        }
     }
 
     pub(super) async fn etcdctl(&self, arguments: &[&str]) -> Result<()> {
         let endpoints: Vec<_> = self.ports.iter().map(|port| url(port + 1)).collect();
         let mut command = tokio::process::Command::new("etcdctl");
-        command.args(["--endpoints", &endpoints.join(",")]).args(arguments);
-        run(&mut command, Duration::from_secs(30)).await?.success().map(drop)
+        command
+            .args(["--endpoints", &endpoints.join(",")])
+            .args(arguments);
+        run(&mut command, Duration::from_secs(30))
+            .await?
+            .success()
+            .map(drop)
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {

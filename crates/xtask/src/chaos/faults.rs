@@ -36,8 +36,21 @@ pub(super) enum Fault {
 
 use Fault::*;
 
-const ANYWHERE: [Fault; 5] = [KillReplica, KillReplica, PauseReplica, CutOffClients, Compact];
-const ON_ETCD: [Fault; 6] = [KillMember, KillEtcd, PauseMember, CutOffMember, CutOffReplica, LoseAnswers];
+const ANYWHERE: [Fault; 5] = [
+    KillReplica,
+    KillReplica,
+    PauseReplica,
+    CutOffClients,
+    Compact,
+];
+const ON_ETCD: [Fault; 6] = [
+    KillMember,
+    KillEtcd,
+    PauseMember,
+    CutOffMember,
+    CutOffReplica,
+    LoseAnswers,
+];
 
 pub(super) struct Plan {
     random: Rng,
@@ -49,22 +62,46 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(options: &Options, has_etcd: bool) -> Self {
-        let kinds = ANYWHERE.into_iter().chain(ON_ETCD.into_iter().filter(|_| has_etcd)).collect();
-        Self { random: Rng::with_seed(options.seed), kinds, deck: Vec::new(), left: options.faults }
+        let kinds = ANYWHERE
+            .into_iter()
+            .chain(ON_ETCD.into_iter().filter(|_| has_etcd))
+            .collect();
+        Self {
+            random: Rng::with_seed(options.seed),
+            kinds,
+            deck: Vec::new(),
+            left: options.faults,
+        }
     }
 
     /// Brings about one fault, or two that overlap, and mends them. `None` when all have come.
-    pub(super) async fn strike(&mut self, cluster: &mut Cluster, recorder: &Recorder) -> Result<Option<Vec<Fault>>> {
-        cluster.replicas.iter_mut().chain(&mut cluster.members).try_for_each(Process::ensure_running)?;
+    pub(super) async fn strike(
+        &mut self,
+        cluster: &mut Cluster,
+        recorder: &Recorder,
+    ) -> Result<Option<Vec<Fault>>> {
+        cluster
+            .replicas
+            .iter_mut()
+            .chain(&mut cluster.members)
+            .try_for_each(Process::ensure_running)?;
         let mut faults = Vec::new();
-        while self.left > 0 && (faults.is_empty() || faults.len() == 1 && self.random.u8(..3) == 0) {
+        while self.left > 0 && (faults.is_empty() || faults.len() == 1 && self.random.u8(..3) == 0)
+        {
             if self.deck.is_empty() {
                 self.deck.clone_from(&self.kinds);
                 self.random.shuffle(&mut self.deck);
             }
             // Compaction needs a server that works.
-            let Some(fault) = self.deck.pop_if(|fault| faults.is_empty() || *fault != Compact) else { break };
-            self.inflict(fault, cluster, recorder).await.with_context(|| format!("during {fault:?}"))?;
+            let Some(fault) = self
+                .deck
+                .pop_if(|fault| faults.is_empty() || *fault != Compact)
+            else {
+                break;
+            };
+            self.inflict(fault, cluster, recorder)
+                .await
+                .with_context(|| format!("during {fault:?}"))?;
             let milliseconds = match self.random.u8(..4) {
                 _ if cluster.members.is_empty() => 0..600,
                 // A replica then gives up on its member, and on its requests.
@@ -75,19 +112,37 @@ impl Plan {
             faults.push(fault);
             self.left -= 1;
         }
-        cluster.members.iter_mut().chain(&mut cluster.replicas).try_for_each(Process::revive)?;
-        cluster.network.heal(self.random.bool() && !faults.contains(&Compact)).await;
+        cluster
+            .members
+            .iter_mut()
+            .chain(&mut cluster.replicas)
+            .try_for_each(Process::revive)?;
+        cluster
+            .network
+            .heal(self.random.bool() && !faults.contains(&Compact))
+            .await;
         Ok(Some(faults).filter(|faults| !faults.is_empty()))
     }
 
-    async fn inflict(&mut self, fault: Fault, cluster: &mut Cluster, recorder: &Recorder) -> Result<()> {
+    async fn inflict(
+        &mut self,
+        fault: Fault,
+        cluster: &mut Cluster,
+        recorder: &Recorder,
+    ) -> Result<()> {
         let target = self.random.usize(..cluster.replicas.len());
         let members: Vec<_> = (0..cluster.members.len()).map(Member).collect();
         let cut = |one: Party, others: &[Party]| {
-            cluster.network.hold(others.iter().flat_map(|&other| [(one, other), (other, one)]));
+            cluster.network.hold(
+                others
+                    .iter()
+                    .flat_map(|&other| [(one, other), (other, one)]),
+            );
         };
         match fault {
-            KillReplica if recorder.bug == Some(Bug::LostWrites) => kill_and_forget(cluster).await?,
+            KillReplica if recorder.bug == Some(Bug::LostWrites) => {
+                kill_and_forget(cluster).await?
+            }
             KillReplica => cluster.replicas[target].kill()?,
             PauseReplica => cluster.replicas[target].signal(Signal::STOP)?,
             KillMember => cluster.members[target].kill()?,
@@ -96,12 +151,17 @@ impl Plan {
             CutOffClients if self.random.bool() => cut(Replica(target), &[Watchers]),
             CutOffClients => cut(Replica(target), &[Watchers, Writers]),
             CutOffMember => {
-                ensure!(cluster.network.knows_peers(), "the proxies cannot tell the members apart");
+                ensure!(
+                    cluster.network.knows_peers(),
+                    "the proxies cannot tell the members apart"
+                );
                 cut(Member(target), &members);
             }
             CutOffReplica if self.random.bool() => cut(Replica(target), &[Member(target)]),
             CutOffReplica => cut(Replica(target), &members),
-            LoseAnswers => cluster.network.hold(members.iter().map(|&member| (member, Replica(target)))),
+            LoseAnswers => cluster
+                .network
+                .hold(members.iter().map(|&member| (member, Replica(target)))),
             Compact if members.is_empty() => {
                 cut(Replica(target), &[Watchers]);
                 overflow_history(cluster).await?;
@@ -110,7 +170,10 @@ impl Plan {
                 cut(Replica(target), &members);
                 sleep(Duration::from_millis(500)).await;
                 let revision = recorder.last_revision().to_string();
-                let compact = async || match cluster.etcdctl(&["compact", "--physical", &revision]).await {
+                let compact = async || match cluster
+                    .etcdctl(&["compact", "--physical", &revision])
+                    .await
+                {
                     Err(error) if !error.to_string().contains("has been compacted") => Err(error),
                     _ => Ok(()),
                 };
@@ -128,11 +191,17 @@ async fn overflow_history(cluster: &Cluster) -> Result<()> {
     let client = eventually(async || door.open().await).await?;
     let path = &format!("{collection}/ballast");
     if client.get(path, JSON).await.is_err() {
-        let ballast = json!({"metadata": {"name": "ballast"}, "data": {"filler": "x".repeat(1_000_000)}});
+        let ballast =
+            json!({"metadata": {"name": "ballast"}, "data": {"filler": "x".repeat(1_000_000)}});
         client.create(collection, ballast.to_string()).await?;
     }
     for round in 0..35 {
-        client.patch(path, json!({"data": {"round": round.to_string()}}).to_string()).await?;
+        client
+            .patch(
+                path,
+                json!({"data": {"round": round.to_string()}}).to_string(),
+            )
+            .await?;
     }
     Ok(())
 }

@@ -58,8 +58,16 @@ pub(super) struct Version {
 
 impl Version {
     pub(super) fn of(object: &Value) -> Option<Self> {
-        let key = object["metadata"]["name"].as_str()?.strip_prefix('k')?.parse().ok()?;
-        Some(Self { key, revision: revision_of(object)?, value: object["data"]["value"].as_str()?.to_owned() })
+        let key = object["metadata"]["name"]
+            .as_str()?
+            .strip_prefix('k')?
+            .parse()
+            .ok()?;
+        Some(Self {
+            key,
+            revision: revision_of(object)?,
+            value: object["data"]["value"].as_str()?.to_owned(),
+        })
     }
 }
 
@@ -76,8 +84,16 @@ pub(super) struct List {
 
 impl List {
     pub(super) fn of(call: u64, list: &Value) -> Option<Self> {
-        let items = list["items"].as_array()?.iter().map(Version::of).collect::<Option<_>>()?;
-        Some(Self { call, revision: revision_of(list)?, items })
+        let items = list["items"]
+            .as_array()?
+            .iter()
+            .map(Version::of)
+            .collect::<Option<_>>()?;
+        Some(Self {
+            call,
+            revision: revision_of(list)?,
+            items,
+        })
     }
 }
 
@@ -91,7 +107,9 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn position(&self) -> u64 {
-        self.events.last().map_or(self.start.revision, |(_, version)| version.revision)
+        self.events
+            .last()
+            .map_or(self.start.revision, |(_, version)| version.revision)
     }
 }
 
@@ -108,15 +126,27 @@ pub(super) struct History {
 
 impl fmt::Display for History {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let writes = |outcome| self.operations.iter().filter(|it| it.is_write() && it.outcome == outcome).count();
-        let [done, refused, unknown] = [Outcome::Done, Outcome::Refused, Outcome::Unknown].map(writes);
+        let writes = |outcome| {
+            self.operations
+                .iter()
+                .filter(|it| it.is_write() && it.outcome == outcome)
+                .count()
+        };
+        let [done, refused, unknown] =
+            [Outcome::Done, Outcome::Refused, Outcome::Unknown].map(writes);
         let watches = || self.watches.values().flatten();
         let events = watches().map(|it| it.events.len()).sum::<usize>();
         let gone = watches().count() - self.watches.len();
         let all = self.operations.len();
         let resumed = self.resumptions;
-        write!(out, "{all} operations; writes: {done} acknowledged, {refused} refused, {unknown} unknown; ")?;
-        write!(out, "{events} events; watches: {resumed} resumed, {gone} expired")
+        write!(
+            out,
+            "{all} operations; writes: {done} acknowledged, {refused} refused, {unknown} unknown; "
+        )?;
+        write!(
+            out,
+            "{events} events; watches: {resumed} resumed, {gone} expired"
+        )
     }
 }
 
@@ -131,7 +161,13 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn new(bug: Option<Bug>) -> Self {
-        Self { history: RefCell::default(), bug, is_over: false.into(), first_key: 0.into(), started: Instant::now() }
+        Self {
+            history: RefCell::default(),
+            bug,
+            is_over: false.into(),
+            first_key: 0.into(),
+            started: Instant::now(),
+        }
     }
 
     pub(super) fn now(&self) -> u64 {
@@ -149,10 +185,23 @@ impl Recorder {
 
     /// How far a watcher has come.
     pub(super) fn position(&self, watcher: usize) -> u64 {
-        self.history.borrow().watches.get(&watcher).and_then(|watches| watches.last()).map_or(0, Watch::position)
+        self.history
+            .borrow()
+            .watches
+            .get(&watcher)
+            .and_then(|watches| watches.last())
+            .map_or(0, Watch::position)
     }
 
     pub(super) fn last_revision(&self) -> u64 {
-        self.history.borrow().operations.iter().rev().take(100).filter_map(|it| it.revision).max().unwrap_or(1)
+        self.history
+            .borrow()
+            .operations
+            .iter()
+            .rev()
+            .take(100)
+            .filter_map(|it| it.revision)
+            .max()
+            .unwrap_or(1)
     }
 }

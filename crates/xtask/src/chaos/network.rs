@@ -41,25 +41,42 @@ pub(super) struct Network {
 
 impl Network {
     /// Returns a port for `caller` that leads to `port`. Without a caller, it is the one port for all of a member's peers.
-    pub(super) async fn link(&mut self, caller: Option<Party>, callee: Party, port: u16) -> Result<u16> {
+    pub(super) async fn link(
+        &mut self,
+        caller: Option<Party>,
+        callee: Party,
+        port: u16,
+    ) -> Result<u16> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let own = listener.local_addr()?.port();
         let conditions = self.conditions.subscribe();
-        self.conditions.send_modify(|it| it.peers.extend(caller.is_none().then_some(own)));
+        self.conditions
+            .send_modify(|it| it.peers.extend(caller.is_none().then_some(own)));
         let introduction = Arc::new(Regex::new(r"(?i)x-peerurls: http://127\.0\.0\.1:(\d+)")?);
         self.proxies.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let conditions = conditions.clone();
                 let introduction = introduction.clone();
                 let caller = caller.map_or_else(OnceLock::new, OnceLock::from);
-                tokio::spawn(Connection { caller, callee, conditions, introduction }.relay(stream, port));
+                tokio::spawn(
+                    Connection {
+                        caller,
+                        callee,
+                        conditions,
+                        introduction,
+                    }
+                    .relay(stream, port),
+                );
             }
         });
         Ok(own)
     }
 
     pub(super) fn knows_peers(&self) -> bool {
-        self.conditions.borrow().has_met_a_peer.load(Ordering::Relaxed)
+        self.conditions
+            .borrow()
+            .has_met_a_peer
+            .load(Ordering::Relaxed)
     }
 
     pub(super) fn hold(&self, directions: impl IntoIterator<Item = Direction>) {
@@ -72,10 +89,12 @@ impl Network {
     /// What was held back arrives late, or else its connections end.
     pub(super) async fn heal(&self, delivers: bool) {
         if !delivers {
-            self.conditions.send_modify(|it| it.severed.clone_from(&it.held));
+            self.conditions
+                .send_modify(|it| it.severed.clone_from(&it.held));
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
-        self.conditions.send_modify(|it| (it.held, it.severed) = Default::default());
+        self.conditions
+            .send_modify(|it| (it.held, it.severed) = Default::default());
     }
 }
 
@@ -93,7 +112,11 @@ impl Connection {
         let (near_in, near_out) = near.split();
         let (far_in, far_out) = far.split();
         let mut conditions = self.conditions.clone();
-        let is_severed = |it: &Conditions| [true, false].iter().any(|&up| self.is_among(&it.severed, up));
+        let is_severed = |it: &Conditions| {
+            [true, false]
+                .iter()
+                .any(|&up| self.is_among(&it.severed, up))
+        };
         tokio::select! {
             _ = self.pump(near_in, far_out, true) => None,
             _ = self.pump(far_in, near_out, false) => None,
@@ -101,7 +124,12 @@ impl Connection {
         }
     }
 
-    async fn pump(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, is_from_caller: bool) -> Option<()> {
+    async fn pump(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        is_from_caller: bool,
+    ) -> Option<()> {
         let mut buffer = vec![0; 16 << 10];
         let mut conditions = self.conditions.clone();
         loop {
@@ -110,20 +138,45 @@ impl Connection {
                 self.recognise(&buffer[..length]);
             }
             // The end of a connection is held back too.
-            conditions.wait_for(|it| !self.is_among(&it.held, is_from_caller)).await.ok()?;
-            to.write_all(&buffer[..length]).await.ok().filter(|()| length > 0)?;
+            conditions
+                .wait_for(|it| !self.is_among(&it.held, is_from_caller))
+                .await
+                .ok()?;
+            to.write_all(&buffer[..length])
+                .await
+                .ok()
+                .filter(|()| length > 0)?;
         }
     }
 
     fn recognise(&self, request: &[u8]) -> Option<()> {
-        let port: u16 = str::from_utf8(&self.introduction.captures(request)?[1]).ok()?.parse().ok()?;
-        let member = self.conditions.borrow().peers.iter().position(|&peer| peer == port)?;
-        self.conditions.borrow().has_met_a_peer.store(true, Ordering::Relaxed);
+        let port: u16 = str::from_utf8(&self.introduction.captures(request)?[1])
+            .ok()?
+            .parse()
+            .ok()?;
+        let member = self
+            .conditions
+            .borrow()
+            .peers
+            .iter()
+            .position(|&peer| peer == port)?;
+        self.conditions
+            .borrow()
+            .has_met_a_peer
+            .store(true, Ordering::Relaxed);
         self.caller.set(Party::Member(member)).ok()
     }
 
     fn is_among(&self, directions: &[Direction], is_from_caller: bool) -> bool {
-        let direction = |&caller| if is_from_caller { (caller, self.callee) } else { (self.callee, caller) };
-        self.caller.get().is_some_and(|caller| directions.contains(&direction(caller)))
+        let direction = |&caller| {
+            if is_from_caller {
+                (caller, self.callee)
+            } else {
+                (self.callee, caller)
+            }
+        };
+        self.caller
+            .get()
+            .is_some_and(|caller| directions.contains(&direction(caller)))
     }
 }

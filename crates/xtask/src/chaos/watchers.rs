@@ -22,7 +22,11 @@ struct Watcher<'a> {
 }
 
 pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
-    let mut watcher = Watcher { id, recorder, must_list: true };
+    let mut watcher = Watcher {
+        id,
+        recorder,
+        must_list: true,
+    };
     for door in doors.iter().cycle().skip(id) {
         watcher.visit(door).await;
         sleep(Duration::from_millis(100)).await;
@@ -38,23 +42,49 @@ impl Watcher<'_> {
         let is_resuming = !self.must_list;
         if self.must_list {
             let call = self.recorder.now();
-            let start = List::of(call, &timeout(patience, client.get_json(CONFIG_MAPS)).await.ok()?.ok()?)?;
-            history.borrow_mut().watches.entry(self.id).or_default().push(Watch { start, events: Vec::new() });
+            let start = List::of(
+                call,
+                &timeout(patience, client.get_json(CONFIG_MAPS))
+                    .await
+                    .ok()?
+                    .ok()?,
+            )?;
+            history
+                .borrow_mut()
+                .watches
+                .entry(self.id)
+                .or_default()
+                .push(Watch {
+                    start,
+                    events: Vec::new(),
+                });
             self.must_list = false;
         }
-        let after = self.recorder.position(self.id) + u64::from(self.recorder.bug == Some(Bug::SkippedEvents));
+        let after = self.recorder.position(self.id)
+            + u64::from(self.recorder.bug == Some(Bug::SkippedEvents));
         let path = format!("{CONFIG_MAPS}?watch=1&allowWatchBookmarks=1&resourceVersion={after}");
-        let response = timeout(patience, client.request(&Method::GET, &path, JSON, None)).await.ok()?.ok()?;
+        let response = timeout(patience, client.request(&Method::GET, &path, JSON, None))
+            .await
+            .ok()?
+            .ok()?;
         self.must_list = response.status() == GONE;
-        let mut body = response.status().is_success().then(|| response.into_body())?;
+        let mut body = response
+            .status()
+            .is_success()
+            .then(|| response.into_body())?;
         let mut line = Vec::new();
         history.borrow_mut().resumptions += usize::from(is_resuming);
         loop {
-            let chunk = timeout(patience, next_chunk(&mut body)).await.ok()?.ok()??;
+            let chunk = timeout(patience, next_chunk(&mut body))
+                .await
+                .ok()?
+                .ok()??;
             for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(piece);
                 if line.ends_with(b"\n") {
-                    self.take(&serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default())?;
+                    self.take(
+                        &serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default(),
+                    )?;
                 }
             }
         }
@@ -68,12 +98,21 @@ impl Watcher<'_> {
                 self.must_list = object["code"] == GONE;
                 return None;
             }
-            "BOOKMARK" => revision_of(object).map(|revision| Version { key: 0, revision, value: String::new() }),
+            "BOOKMARK" => revision_of(object).map(|revision| Version {
+                key: 0,
+                revision,
+                value: String::new(),
+            }),
             _ => Version::of(object),
         };
         let mut history = self.recorder.history.borrow_mut();
         match version {
-            Some(version) => history.watches.get_mut(&self.id)?.last_mut()?.events.push((kind.to_owned(), version)),
+            Some(version) => history
+                .watches
+                .get_mut(&self.id)?
+                .last_mut()?
+                .events
+                .push((kind.to_owned(), version)),
             None => history.oddities.push(format!("a watch sends {event}")),
         }
         Some(())

@@ -31,13 +31,25 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
     let mut known = HashMap::<usize, Version>::new();
     while !recorder.is_over.get() {
         if let Ok(client) = door.open().await {
-            let mut writer = Writer { id, client, patience: PATIENCE[0], recorder };
+            let mut writer = Writer {
+                id,
+                client,
+                patience: PATIENCE[0],
+                recorder,
+            };
             while !recorder.is_over.get() {
                 sleep(Duration::from_millis(random.u64(..40))).await;
                 count += 1;
                 writer.patience = PATIENCE[count % 2];
                 let key = random.usize(recorder.keys());
-                let Some(found) = writer.step(random.u8(..100), key, known.get(&key), &format!("{id}.{count}")).await
+                let Some(found) = writer
+                    .step(
+                        random.u8(..100),
+                        key,
+                        known.get(&key),
+                        &format!("{id}.{count}"),
+                    )
+                    .await
                 else {
                     break;
                 };
@@ -50,12 +62,25 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
 
 /// Reads every key that was ever in use, and returns the list's revision.
 pub(super) async fn read_all(id: usize, door: &Door, recorder: &Recorder) -> Option<u64> {
-    Writer { id, client: door.open().await.ok()?, patience: PATIENCE[0], recorder }.list(0..recorder.keys().end).await
+    Writer {
+        id,
+        client: door.open().await.ok()?,
+        patience: PATIENCE[0],
+        recorder,
+    }
+    .list(0..recorder.keys().end)
+    .await
 }
 
 impl Writer<'_> {
     /// `None` if the server failed, and else the object that it answered with, if any.
-    async fn step(&self, roll: u8, key: usize, known: Option<&Version>, value: &str) -> Option<Option<Version>> {
+    async fn step(
+        &self,
+        roll: u8,
+        key: usize,
+        known: Option<&Version>,
+        value: &str,
+    ) -> Option<Option<Version>> {
         let path = format!("{CONFIG_MAPS}/k{key}");
         let mut object = json!({"metadata": {"name": format!("k{key}")}, "data": {"value": value}});
         let (method, expected, value) = match (roll, known) {
@@ -77,7 +102,11 @@ impl Writer<'_> {
             }
         };
         let call = self.recorder.now();
-        let path = if method == Method::POST { CONFIG_MAPS } else { &path };
+        let path = if method == Method::POST {
+            CONFIG_MAPS
+        } else {
+            &path
+        };
         let (outcome, answer) = self.send(method, path, Some(object)).await;
         let version = Version::of(&answer);
         self.note(key, call, (expected, value), outcome, version.as_ref());
@@ -85,9 +114,16 @@ impl Writer<'_> {
     }
 
     async fn get(&self, key: usize, path: &str) -> Option<Option<Version>> {
-        let query = if self.recorder.bug == Some(Bug::StaleReads) { "?resourceVersion=0" } else { "" };
+        let query = if self.recorder.bug == Some(Bug::StaleReads) {
+            "?resourceVersion=0"
+        } else {
+            ""
+        };
         let call = self.recorder.now();
-        let found = match self.send(Method::GET, &format!("{path}{query}"), None).await {
+        let found = match self
+            .send(Method::GET, &format!("{path}{query}"), None)
+            .await
+        {
             (Outcome::Done, object) => Some(Version::of(&object)?),
             (Outcome::Missing, _) => None,
             _ => return None,
@@ -103,13 +139,28 @@ impl Writer<'_> {
         for key in keys {
             self.note_read(key, call, list.items.iter().find(|item| item.key == key));
         }
-        Some(self.recorder.history.borrow_mut().lists.push_mut(list).revision)
+        Some(
+            self.recorder
+                .history
+                .borrow_mut()
+                .lists
+                .push_mut(list)
+                .revision,
+        )
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> (Outcome, Value) {
-        let media_type = if method == Method::PATCH { MERGE_PATCH } else { JSON };
+        let media_type = if method == Method::PATCH {
+            MERGE_PATCH
+        } else {
+            JSON
+        };
         let body = body.map(|body| (media_type, body.to_string().into()));
-        let Ok(Ok((code, answer))) = timeout(self.patience, self.client.exchange(method, path, JSON, body)).await
+        let Ok(Ok((code, answer))) = timeout(
+            self.patience,
+            self.client.exchange(method, path, JSON, body),
+        )
+        .await
         else {
             return (Outcome::Unknown, Value::Null);
         };
@@ -121,7 +172,11 @@ impl Writer<'_> {
             429 | 503 => Outcome::Refused,
             504 => Outcome::Unknown,
             _ => {
-                self.recorder.history.borrow_mut().oddities.push(format!("{path} answers {code}: {answer}"));
+                self.recorder
+                    .history
+                    .borrow_mut()
+                    .oddities
+                    .push(format!("{path} answers {code}: {answer}"));
                 Outcome::Unknown
             }
         };
@@ -133,13 +188,33 @@ impl Writer<'_> {
         self.note(key, call, (value, value), Outcome::Done, found);
     }
 
-    fn note(&self, key: usize, call: u64, change: (&str, &str), outcome: Outcome, answer: Option<&Version>) {
+    fn note(
+        &self,
+        key: usize,
+        call: u64,
+        change: (&str, &str),
+        outcome: Outcome,
+        answer: Option<&Version>,
+    ) {
         let expected = change.0.to_owned();
         let value = change.1.to_owned();
         let revision = answer.map(|it| it.revision);
         let client = self.id;
         let r#return = self.recorder.now();
-        let operation = Operation { client, key, call, r#return, expected, value, outcome, revision };
-        self.recorder.history.borrow_mut().operations.push(operation);
+        let operation = Operation {
+            client,
+            key,
+            call,
+            r#return,
+            expected,
+            value,
+            outcome,
+            revision,
+        };
+        self.recorder
+            .history
+            .borrow_mut()
+            .operations
+            .push(operation);
     }
 }

@@ -17,21 +17,42 @@ const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"
 pub(super) fn of_dependencies(host: &str) -> Result<String> {
     // Build dependencies count, as one gives the descriptions in OpenAPI.
     let tree = metadata::ask("tree --locked --package skeg --edges normal,build --prefix none")?;
-    let used: BTreeSet<_> = tree.lines().filter_map(|line| line.split(" (").next()).collect();
+    let used: BTreeSet<_> = tree
+        .lines()
+        .filter_map(|line| line.split(" (").next())
+        .collect();
     let mut page = "Skeg is built with these crates.\n\n".to_owned();
     let mut texts = BTreeMap::<_, Vec<_>>::new();
-    for Package { name, version, license, manifest_path } in metadata::packages(&format!("--filter-platform {host}"))? {
+    for Package {
+        name,
+        version,
+        license,
+        manifest_path,
+    } in metadata::packages(&format!("--filter-platform {host}"))?
+    {
         let title = format!("{name} v{version}");
         if used.contains(title.as_str()) && !name.starts_with("skeg") {
             let license = license.with_context(|| format!("{title} names no licence"))?;
-            writeln!(page, "{title}: {license}; source at https://crates.io/crates/{name}/{version}")?;
+            writeln!(
+                page,
+                "{title}: {license}; source at https://crates.io/crates/{name}/{version}"
+            )?;
             for file in notices(&manifest_path.with_file_name(""), DEPTH)? {
-                texts.entry(String::from_utf8_lossy(&fs::read(file)?).into_owned()).or_default().push(title.clone());
+                texts
+                    .entry(String::from_utf8_lossy(&fs::read(file)?).into_owned())
+                    .or_default()
+                    .push(title.clone());
             }
         }
     }
     for (text, titles) in texts {
-        writeln!(page, "\n{:=<100}\n{}\n\n{}", "", titles.join(", "), text.trim_end())?;
+        writeln!(
+            page,
+            "\n{:=<100}\n{}\n\n{}",
+            "",
+            titles.join(", "),
+            text.trim_end()
+        )?;
     }
     Ok(page)
 }
@@ -40,7 +61,11 @@ fn notices(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_uppercase();
+        let name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_uppercase();
         if path.is_dir() && depth > 1 {
             found.extend(notices(&path, depth - 1)?);
         } else if path.is_file() && NAMES.iter().any(|start| name.starts_with(start)) {

@@ -7,11 +7,14 @@ use super::{Report, Setting};
 use crate::server::{Nodes, Server};
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let server = Server::start_cluster(&setting.program, &setting.skeg().await?, Nodes::usual(1)).await?;
+    let server =
+        Server::start_cluster(&setting.program, &setting.skeg().await?, Nodes::usual(1)).await?;
     let shell = Shell::new(&server, &setting.clients, "helm")?;
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
     for test in transcript::load("clients.txt")? {
-        report.test(&format!("clients: {}", test.name), shell.play(&test)).await;
+        report
+            .test(&format!("clients: {}", test.name), shell.play(&test))
+            .await;
     }
     Ok(())
 }

@@ -25,16 +25,27 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     }
     let server = Server::start(&setting.program).await?;
     let folder = TempDir::with_prefix("skeg-controllers-")?;
-    let start = |name, flags| Component::start(name, flags, &setting.clients, &server, folder.path());
-    let components =
-        [start("kube-controller-manager", &["--use-service-account-credentials"])?, start("kube-scheduler", &[])?];
+    let start =
+        |name, flags| Component::start(name, flags, &setting.clients, &server, folder.path());
+    let components = [
+        start(
+            "kube-controller-manager",
+            &["--use-service-account-credentials"],
+        )?,
+        start("kube-scheduler", &[])?,
+    ];
 
     let shell = transcript::Shell::new(&server, &setting.clients, "helm")?;
     for test in transcript::load("controllers.txt")? {
-        report.test(&format!("controllers: {}", test.name), shell.play(&test)).await;
+        report
+            .test(&format!("controllers: {}", test.name), shell.play(&test))
+            .await;
     }
     for mut component in components {
-        let name = format!("controllers: {} runs with no failed list or watch, and no refusal", component.name);
+        let name = format!(
+            "controllers: {} runs with no failed list or watch, and no refusal",
+            component.name
+        );
         report.test(&name, async { component.check() }).await;
     }
     Ok(())
@@ -56,15 +67,23 @@ impl Component {
         }
         fs::write(&kubeconfig, config.to_string())?;
         let mut command = Command::new(programs.join(name));
-        command.args(["--secure-port", "0", "--kubeconfig"]).arg(kubeconfig).args(flags);
-        let process = command.stdin(Stdio::null()).stderr(File::create(&log)?).kill_on_drop(true).spawn()?;
+        command
+            .args(["--secure-port", "0", "--kubeconfig"])
+            .arg(kubeconfig)
+            .args(flags);
+        let process = command
+            .stdin(Stdio::null())
+            .stderr(File::create(&log)?)
+            .kill_on_drop(true)
+            .spawn()?;
         Ok(Self { name, process, log })
     }
 
     fn check(&mut self) -> Result<()> {
         let log = fs::read_to_string(&self.log)?;
-        let failure =
-            Regex::new(r"(?i)failed to (list|watch)|watch ended with error|falling back|unauthorized|User .* cannot")?;
+        let failure = Regex::new(
+            r"(?i)failed to (list|watch)|watch ended with error|falling back|unauthorized|User .* cannot",
+        )?;
         let failures: Vec<_> = log.lines().filter(|line| failure.is_match(line)).collect();
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
         ensure!(

@@ -21,25 +21,49 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         report.lack("corpus", super::Prerequisite::Corpus, "no --corpus");
         return Ok(());
     };
-    let stacks = stacks(corpus).with_context(|| format!("reading the corpus at {}", corpus.display()))?;
-    let mut cluster = Cluster::new(Server::start(&setting.program).await?, setting.clients.join("kubectl"))?;
+    let stacks =
+        stacks(corpus).with_context(|| format!("reading the corpus at {}", corpus.display()))?;
+    let mut cluster = Cluster::new(
+        Server::start(&setting.program).await?,
+        setting.clients.join("kubectl"),
+    )?;
     cluster.check_dry_run().await?;
     for stack in stacks {
-        report.test(&format!("corpus: {stack} applies"), cluster.apply(&corpus.join(&stack))).await;
+        report
+            .test(
+                &format!("corpus: {stack} applies"),
+                cluster.apply(&corpus.join(&stack)),
+            )
+            .await;
     }
-    report.test("corpus: every object reads back unchanged after a restart", cluster.survive_restart()).await;
+    report
+        .test(
+            "corpus: every object reads back unchanged after a restart",
+            cluster.survive_restart(),
+        )
+        .await;
     Ok(())
 }
 
 /// The stacks in the order of the README's table, which puts each after those it needs.
 pub(crate) fn stacks(corpus: &Path) -> Result<Vec<String>> {
     let readme = fs::read_to_string(corpus.join("README.md"))?;
-    let first_cells = readme.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next()).map(str::trim);
-    let stacks: Vec<String> = first_cells.filter(|name| corpus.join(name).is_dir()).map(str::to_owned).collect();
+    let first_cells = readme
+        .lines()
+        .filter_map(|line| line.strip_prefix('|')?.split('|').next())
+        .map(str::trim);
+    let stacks: Vec<String> = first_cells
+        .filter(|name| corpus.join(name).is_dir())
+        .map(str::to_owned)
+        .collect();
     for entry in fs::read_dir(corpus)? {
         let path = entry?.path();
         let is_stack = STORED_FILES.iter().any(|file| path.join(file).exists());
-        ensure!(!is_stack || stacks.iter().any(|stack| path.ends_with(stack)), "README.md omits {}", path.display());
+        ensure!(
+            !is_stack || stacks.iter().any(|stack| path.ends_with(stack)),
+            "README.md omits {}",
+            path.display()
+        );
     }
     ensure!(!stacks.is_empty(), "README.md lists no stack");
     Ok(stacks)
@@ -56,29 +80,48 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) fn new(server: Server, kubectl: PathBuf) -> Result<Self> {
         let cache = TempDir::with_prefix("skeg-corpus-")?;
-        Ok(Self { server, kubectl, cache, applied: Vec::new() })
+        Ok(Self {
+            server,
+            kubectl,
+            cache,
+            applied: Vec::new(),
+        })
     }
 
     /// Webhook configurations must never be stored, so dry runs are first tried on something harmless.
     async fn check_dry_run(&self) -> Result<()> {
         let file = self.cache.path().join("dry-run.yaml");
-        fs::write(&file, "apiVersion: v1\nkind: Namespace\nmetadata: {name: dry-run}\n")?;
+        fs::write(
+            &file,
+            "apiVersion: v1\nkind: Namespace\nmetadata: {name: dry-run}\n",
+        )?;
         self.dry_run(&file).await
     }
 
     async fn dry_run(&self, file: &Path) -> Result<()> {
-        self.kubectl(&["apply", "--server-side", "--dry-run=server"], file).await?;
-        let stored = self.kubectl(&["get", "--ignore-not-found", "--output=name"], file).await?;
+        self.kubectl(&["apply", "--server-side", "--dry-run=server"], file)
+            .await?;
+        let stored = self
+            .kubectl(&["get", "--ignore-not-found", "--output=name"], file)
+            .await?;
         ensure!(stored.is_empty(), "a dry run stored {stored}");
         Ok(())
     }
 
     /// All of a stack but its webhooks.
     pub(crate) async fn store(&mut self, stack: &Path) -> Result<()> {
-        for file in STORED_FILES.map(|name| stack.join(name)).into_iter().filter(|file| file.exists()) {
+        for file in STORED_FILES
+            .map(|name| stack.join(name))
+            .into_iter()
+            .filter(|file| file.exists())
+        {
             self.kubectl(&["apply", "--server-side"], &file).await?;
             if file.ends_with("crds.yaml") {
-                self.kubectl(&["wait", "--for=condition=Established", "--timeout=120s"], &file).await?;
+                self.kubectl(
+                    &["wait", "--for=condition=Established", "--timeout=120s"],
+                    &file,
+                )
+                .await?;
             }
             self.applied.push(file);
         }
@@ -99,8 +142,17 @@ impl Cluster {
         ensure!(!before.is_empty(), "nothing was applied");
         self.server.restart().await?;
         let after = self.read_back().await?;
-        ensure!(before.len() == after.len(), "read {} objects before and {} after", before.len(), after.len());
-        if let Some((before, after)) = before.iter().zip(&after).find(|(before, after)| before != after) {
+        ensure!(
+            before.len() == after.len(),
+            "read {} objects before and {} after",
+            before.len(),
+            after.len()
+        );
+        if let Some((before, after)) = before
+            .iter()
+            .zip(&after)
+            .find(|(before, after)| before != after)
+        {
             bail!("an object changed\n--- before\n{before}\n--- after\n{after}");
         }
         Ok(())
@@ -110,9 +162,15 @@ impl Cluster {
     async fn read_back(&self) -> Result<Vec<Value>> {
         let mut objects = Vec::new();
         for file in &self.applied {
-            let output = self.kubectl(&["get", "--output=json", "--show-managed-fields"], file).await?;
-            let json: String = output.split_inclusive('\n').filter(|line| !line.starts_with("Warning: ")).collect();
-            let mut read: Value = serde_json::from_str(&json).with_context(|| format!("reading {}", file.display()))?;
+            let output = self
+                .kubectl(&["get", "--output=json", "--show-managed-fields"], file)
+                .await?;
+            let json: String = output
+                .split_inclusive('\n')
+                .filter(|line| !line.starts_with("Warning: "))
+                .collect();
+            let mut read: Value = serde_json::from_str(&json)
+                .with_context(|| format!("reading {}", file.display()))?;
             match read.get_mut("items").and_then(Value::as_array_mut) {
                 Some(items) => objects.append(items),
                 None => objects.push(read),
@@ -123,10 +181,22 @@ impl Cluster {
 
     async fn kubectl(&self, arguments: &[&str], file: &Path) -> Result<String> {
         let mut kubectl = Command::new(&self.kubectl);
-        kubectl.env("KUBECONFIG", self.server.kubeconfig()).env("KUBECACHEDIR", self.cache.path());
-        let outcome = programs::run(kubectl.args(arguments).arg("--filename").arg(file), COMMAND_LIMIT).await;
+        kubectl
+            .env("KUBECONFIG", self.server.kubeconfig())
+            .env("KUBECACHEDIR", self.cache.path());
+        let outcome = programs::run(
+            kubectl.args(arguments).arg("--filename").arg(file),
+            COMMAND_LIMIT,
+        )
+        .await;
         outcome
             .and_then(programs::Outcome::success)
-            .with_context(|| format!("kubectl {} --filename {}", arguments.join(" "), file.display()))
+            .with_context(|| {
+                format!(
+                    "kubectl {} --filename {}",
+                    arguments.join(" "),
+                    file.display()
+                )
+            })
     }
 }

@@ -34,9 +34,17 @@ fn title(package: &str) -> String {
 }
 
 pub(super) async fn build(report: &Report) -> Result<std::path::PathBuf> {
-    let wanted = PACKAGES.iter().filter(|package| report.selects(&title(package)));
-    let paths: Vec<_> = wanted.map(|package| format!("{MODULE}/pkg/{package}")).collect();
-    interop::build("test -c -vet=off", &paths.iter().map(String::as_str).collect::<Vec<_>>()).await
+    let wanted = PACKAGES
+        .iter()
+        .filter(|package| report.selects(&title(package)));
+    let paths: Vec<_> = wanted
+        .map(|package| format!("{MODULE}/pkg/{package}"))
+        .collect();
+    interop::build(
+        "test -c -vet=off",
+        &paths.iter().map(String::as_str).collect::<Vec<_>>(),
+    )
+    .await
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
@@ -44,27 +52,54 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let assets = TempDir::with_prefix("skeg-envtest-")?;
     let source = interop::go(&["list", "-m", "-f", "{{.Dir}}", MODULE]).await?;
     let exports = match &setting.program {
-        Program::Upstream => r#"export KUBEBUILDER_ASSETS=$CLIENTS TEST_ASSET_ETCD=$(command -v etcd)"#,
+        Program::Upstream => {
+            r#"export KUBEBUILDER_ASSETS=$CLIENTS TEST_ASSET_ETCD=$(command -v etcd)"#
+        }
         Program::Skeg(_) => r#"eval "$(PATH=$CLIENTS "$SKEG" envtest "$ASSETS")""#,
     };
     let passed = Regex::new(r"-- (\d+) Passed|--- PASS: \S+/")?;
-    for package in PACKAGES.into_iter().filter(|package| report.selects(&title(package))).collect::<Vec<_>>() {
-        let program = programs.join(Path::new(package).with_extension("test").file_name().unwrap_or_default());
+    for package in PACKAGES
+        .into_iter()
+        .filter(|package| report.selects(&title(package)))
+        .collect::<Vec<_>>()
+    {
+        let program = programs.join(
+            Path::new(package)
+                .with_extension("test")
+                .file_name()
+                .unwrap_or_default(),
+        );
         let mut command = Command::new("bash");
-        command.args(["-c", &format!(r#"{exports}; exec "$@""#), "bash"]).arg(program);
-        command.args(["-test.v", "-ginkgo.no-color", "-test.skip", OF_ANOTHER_SERVER]);
-        command.env("CLIENTS", &setting.clients).env("SKEG", setting.skeg().await?).env("ASSETS", assets.path());
+        command
+            .args(["-c", &format!(r#"{exports}; exec "$@""#), "bash"])
+            .arg(program);
+        command.args([
+            "-test.v",
+            "-ginkgo.no-color",
+            "-test.skip",
+            OF_ANOTHER_SERVER,
+        ]);
+        command
+            .env("CLIENTS", &setting.clients)
+            .env("SKEG", setting.skeg().await?)
+            .env("ASSETS", assets.path());
         command.current_dir(Path::new(source.trim()).join("pkg").join(package));
 
         let started = Instant::now();
         let log = programs::run(&mut command, LIMIT).await?;
-        let counts = passed.captures_iter(&log.text).map(|found| found.get(1).map_or(Ok(1), |it| it.as_str().parse()));
+        let counts = passed
+            .captures_iter(&log.text)
+            .map(|found| found.get(1).map_or(Ok(1), |it| it.as_str().parse()));
         let count: usize = counts.sum::<Result<_, _>>()?;
         let outcome = log.success().and_then(|log| {
             ensure!(count > 0, "no spec ran:\n{log}");
             Ok(())
         });
-        report.record(&format!("{}: {count} specs pass", title(package)), started, outcome);
+        report.record(
+            &format!("{}: {count} specs pass", title(package)),
+            started,
+            outcome,
+        );
     }
     Ok(())
 }

@@ -36,16 +36,31 @@ async fn contract(report: &mut Report) -> Result<()> {
     let place = |name: &str| {
         let endpoints = endpoints.clone();
         let prefix = format!("/{name}");
-        Place::Etcd(skeg_store::Etcd { endpoints, tls: None, prefix, compaction_interval: None })
+        Place::Etcd(skeg_store::Etcd {
+            endpoints,
+            tls: None,
+            prefix,
+            compaction_interval: None,
+        })
     };
     for (name, case) in CASES {
         let test = async { Ok(timeout(PATIENCE, tokio::spawn(case(place(name)))).await??) };
-        report.test(&format!("etcd: contract: {}", name.replace('_', " ")), test).await;
+        report
+            .test(&format!("etcd: contract: {}", name.replace('_', " ")), test)
+            .await;
     }
-    let pause = move |pauses| etcd.signal(0, if pauses { Signal::STOP } else { Signal::CONT }).unwrap_or_default();
+    let pause = move |pauses| {
+        etcd.signal(0, if pauses { Signal::STOP } else { Signal::CONT })
+            .unwrap_or_default()
+    };
     let case = contract::a_write_without_an_answer_is_uncertain(place("paused"), pause);
     let test = async { Ok(timeout(PATIENCE, tokio::spawn(case)).await??) };
-    report.test("etcd: a write without an answer is reported as uncertain", test).await;
+    report
+        .test(
+            "etcd: a write without an answer is reported as uncertain",
+            test,
+        )
+        .await;
     Ok(())
 }
 
@@ -54,7 +69,9 @@ fn named(name: &str) -> Value {
 }
 
 async fn create(client: &Client, path: &str, object: Value) -> Result<Value> {
-    Ok(serde_json::from_slice(&client.create(path, object.to_string()).await?)?)
+    Ok(serde_json::from_slice(
+        &client.create(path, object.to_string()).await?,
+    )?)
 }
 
 /// Fails unless the answer has the status `code`, and a message that holds `words`.
@@ -76,5 +93,8 @@ async fn expect(
 }
 
 fn version(object: &Value) -> Result<u64> {
-    Ok(object["metadata"]["resourceVersion"].as_str().context("it has no resourceVersion")?.parse()?)
+    Ok(object["metadata"]["resourceVersion"]
+        .as_str()
+        .context("it has no resourceVersion")?
+        .parse()?)
 }

@@ -31,7 +31,12 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             continue;
         }
         let mut script = Command::new(project_path(&format!("examples/{example}/run")));
-        let run = async { programs::run(script.env("PATH", &path), LIMIT).await?.success().map(drop) };
+        let run = async {
+            programs::run(script.env("PATH", &path), LIMIT)
+                .await?
+                .success()
+                .map(drop)
+        };
         report.test(&name, run).await;
     }
     Ok(())

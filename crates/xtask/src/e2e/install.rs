@@ -12,9 +12,12 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let folder = TempDir::with_prefix("skeg-archive-")?;
     let archive = dist::pack(&setting.skeg().await?, folder.path()).await?;
     let server = Server::start(&setting.program).await?;
-    let shell = Shell::new(&server, &setting.clients, "helm")?.with_variable("ARCHIVE", archive.display().to_string());
+    let shell = Shell::new(&server, &setting.clients, "helm")?
+        .with_variable("ARCHIVE", archive.display().to_string());
     for test in transcript::load("install.txt")? {
-        report.test(&format!("install: {}", test.name), shell.play(&test)).await;
+        report
+            .test(&format!("install: {}", test.name), shell.play(&test))
+            .await;
     }
     Ok(())
 }

@@ -36,7 +36,10 @@ certificatesDir: FOLDER/pki
 etcd: {local: {dataDir: FOLDER/etcd}}
 ";
 /// kubeadm gives them to etcd 3.6, and older ones do not know them.
-const NEWER_FLAGS: [&str; 2] = ["--feature-gates=InitialCorruptCheck", "--watch-progress-notify-interval"];
+const NEWER_FLAGS: [&str; 2] = [
+    "--feature-gates=InitialCorruptCheck",
+    "--watch-progress-notify-interval",
+];
 const AWAIT_READY: &str =
     "until kubectl --kubeconfig super-admin.conf get --raw /readyz; do kill -0 $0; sleep 0.1; done";
 
@@ -46,27 +49,50 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let bash = async |script: &str, argument: &str| {
         let path = format!("{}:{}", setting.clients.display(), std::env::var("PATH")?);
         let mut command = Command::new("bash");
-        programs::run(command.args(["-ec", script, argument]).current_dir(folder).env("PATH", path), LIMIT)
-            .await?
-            .success()
+        programs::run(
+            command
+                .args(["-ec", script, argument])
+                .current_dir(folder)
+                .env("PATH", path),
+            LIMIT,
+        )
+        .await?
+        .success()
     };
-    fs::write(folder.join("etcd-only.yaml"), ETCD_ONLY.replace("FOLDER", &folder.to_string_lossy()))?;
+    fs::write(
+        folder.join("etcd-only.yaml"),
+        ETCD_ONLY.replace("FOLDER", &folder.to_string_lossy()),
+    )?;
     bash(GENERATE, "generate").await?;
     symlink(setting.skeg().await?, folder.join("kube-apiserver"))?;
-    fs::write(folder.join("kube-apiserver.flags"), flags(folder, "kube-apiserver")?.join("\n"))?;
+    fs::write(
+        folder.join("kube-apiserver.flags"),
+        flags(folder, "kube-apiserver")?.join("\n"),
+    )?;
 
     let _etcd = start(folder, etcd::program(), "etcd")?;
-    let server = start(folder, Command::new(folder.join("kube-apiserver")), "kube-apiserver")?;
+    let server = start(
+        folder,
+        Command::new(folder.join("kube-apiserver")),
+        "kube-apiserver",
+    )?;
     let ready = bash(AWAIT_READY, &server.id().unwrap_or_default().to_string()).await;
-    ready.with_context(|| fs::read_to_string(folder.join("kube-apiserver.log")).unwrap_or_default())?;
+    ready.with_context(|| {
+        fs::read_to_string(folder.join("kube-apiserver.log")).unwrap_or_default()
+    })?;
     let companion = |name| start(folder, Command::new(setting.clients.join(name)), name);
-    let _companions = [companion("kube-controller-manager")?, companion("kube-scheduler")?];
+    let _companions = [
+        companion("kube-controller-manager")?,
+        companion("kube-scheduler")?,
+    ];
 
     let shell = Shell::with_kubeconfig(folder.join("super-admin.conf"), &setting.clients, "helm")?;
     let shell = shell.with_variable("KUBEADM", folder.display().to_string());
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
     for test in transcript::load("kubeadm.txt")? {
-        report.test(&format!("kubeadm: {}", test.name), shell.play(&test)).await;
+        report
+            .test(&format!("kubeadm: {}", test.name), shell.play(&test))
+            .await;
     }
     Ok(())
 }
@@ -74,13 +100,25 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 /// Those in a component's manifest.
 fn flags(folder: &Path, name: &str) -> Result<Vec<String>> {
     let manifest = skeg_schema::yaml::parse(&fs::read(folder.join(format!("{name}.yaml")))?)?;
-    let flags = manifest["spec"]["containers"][0]["command"].items().iter().skip(1).map(|word| word.text());
+    let flags = manifest["spec"]["containers"][0]["command"]
+        .items()
+        .iter()
+        .skip(1)
+        .map(|word| word.text());
     let flags = flags.filter(|flag| !NEWER_FLAGS.iter().any(|newer| flag.starts_with(newer)));
     // kubeadm has no flag for where a component's kubeconfig is.
-    Ok(flags.map(|flag| flag.replace("=/etc/kubernetes/", "=")).collect())
+    Ok(flags
+        .map(|flag| flag.replace("=/etc/kubernetes/", "="))
+        .collect())
 }
 
 fn start(folder: &Path, mut command: Command, name: &str) -> Result<Child> {
-    command.args(flags(folder, name)?).current_dir(folder).stdin(Stdio::null());
-    Ok(command.stderr(File::create(folder.join(format!("{name}.log")))?).kill_on_drop(true).spawn()?)
+    command
+        .args(flags(folder, name)?)
+        .current_dir(folder)
+        .stdin(Stdio::null());
+    Ok(command
+        .stderr(File::create(folder.join(format!("{name}.log")))?)
+        .kill_on_drop(true)
+        .spawn()?)
 }

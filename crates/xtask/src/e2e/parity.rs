@@ -9,19 +9,29 @@ use super::{Prerequisite, Report, Setting};
 use crate::programs::{self, project_path};
 use crate::server::{Program, Server};
 
-const SUITES: [&str; 6] = ["discovery", "objects", "validation", "protocol", "crd", "corpus"];
+const SUITES: [&str; 6] = [
+    "discovery",
+    "objects",
+    "validation",
+    "protocol",
+    "crd",
+    "corpus",
+];
 
 const SUITE_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let tool = project_path("tools/parity/parity");
-    let usable = programs::run(Command::new(&tool).arg("--help"), SUITE_LIMIT).await?.success();
+    let usable = programs::run(Command::new(&tool).arg("--help"), SUITE_LIMIT)
+        .await?
+        .success();
     usable.context("tools/parity needs `python3` to be Python 3.11 or later, with PyYAML")?;
 
     let reference = Server::start(&Program::Upstream).await?;
     let candidate = Server::start(&setting.program).await?;
     for suite in SUITES {
-        let name = format!("parity: {suite} has the known differences from upstream, and no others");
+        let name =
+            format!("parity: {suite} has the known differences from upstream, and no others");
         if !report.selects(&name) {
             continue;
         }
@@ -30,7 +40,10 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             continue;
         }
         let mut parity = Command::new(&tool);
-        parity.arg(reference.kubeconfig()).arg(candidate.kubeconfig()).arg(suite);
+        parity
+            .arg(reference.kubeconfig())
+            .arg(candidate.kubeconfig())
+            .arg(suite);
         if matches!(setting.program, Program::Upstream) {
             parity.arg("--known=/dev/null");
         }

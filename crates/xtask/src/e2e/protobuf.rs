@@ -16,7 +16,8 @@ use crate::programs::project_path;
 use crate::server::{Program, Server};
 
 /// What each server makes up for itself: uids, times, token volumes, cluster IPs and node ports.
-const MADE_UP: &str = r#"[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|kube-api-access-\w+|"10\.[\d.]+"|odePort":\d+"#;
+const MADE_UP: &str =
+    r#"[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|kube-api-access-\w+|"10\.[\d.]+"|odePort":\d+"#;
 
 /// A fixture, made out for a namespace of its own.
 pub(super) struct Case {
@@ -27,11 +28,18 @@ pub(super) struct Case {
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let servers = [Server::start(&Program::Upstream).await?, Server::start(&setting.program).await?];
+    let servers = [
+        Server::start(&Program::Upstream).await?,
+        Server::start(&setting.program).await?,
+    ];
     let clients = [servers[0].connect().await?, servers[1].connect().await?];
     let made_up = Regex::new(MADE_UP)?;
     // Those that need another object are actions on it, and answer with no object of their own.
-    for (number, (title, fixture)) in fixtures()?.iter().filter(|(_, fixture)| fixture["needs"].is_null()).enumerate() {
+    for (number, (title, fixture)) in fixtures()?
+        .iter()
+        .filter(|(_, fixture)| fixture["needs"].is_null())
+        .enumerate()
+    {
         let case = Case::new(title, fixture, format!("case{number}"))?;
         for client in &clients {
             client.create_namespace(&case.namespace).await?;
@@ -39,13 +47,23 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         // A review's answer depends on who asks, and a request for a certificate records that.
         if case.resource.storage.is_some() && case.resource.group != "certificates.k8s.io" {
             report
-                .test(&format!("protobuf: {title} is answered alike"), compare_servers(&clients, &case, &made_up))
+                .test(
+                    &format!("protobuf: {title} is answered alike"),
+                    compare_servers(&clients, &case, &made_up),
+                )
                 .await;
         }
-        report.test(&format!("protobuf: {title} reads as its JSON does"), compare_formats(&clients[0], &case)).await;
+        report
+            .test(
+                &format!("protobuf: {title} reads as its JSON does"),
+                compare_formats(&clients[0], &case),
+            )
+            .await;
         if case.resource.storage.is_some() && !makes_the_server_dial(&case.object) {
             // Upstream now has it, and it may bear on the cases that follow.
-            clients[1].create(&case.collection(), case.object.to_string()).await?;
+            clients[1]
+                .create(&case.collection(), case.object.to_string())
+                .await?;
         }
     }
     Ok(())
@@ -57,7 +75,10 @@ pub(super) fn fixtures() -> Result<Vec<(String, Value)>> {
     for entry in fs::read_dir(project_path("tools/parity/objects"))? {
         let path = entry?.path();
         let file = yaml::parse(&fs::read(&path)?).with_context(|| path.display().to_string())?;
-        fixtures.extend(file.entries().map(|(title, fixture)| (title.to_owned(), fixture.clone())));
+        fixtures.extend(
+            file.entries()
+                .map(|(title, fixture)| (title.to_owned(), fixture.clone())),
+        );
     }
     // Once upstream has a ServiceCIDR that is not ready, its dry runs of Services fail at random.
     fixtures.sort_by_cached_key(|(title, _)| (title.contains("ServiceCIDR"), title.clone()));
@@ -66,18 +87,33 @@ pub(super) fn fixtures() -> Result<Vec<(String, Value)>> {
 
 impl Case {
     pub(super) fn new(title: &str, fixture: &Value, id: String) -> Result<Self> {
-        let is_titled =
-            |resource: &&Resource| title.starts_with(&format!("{} {} ", resource.api_version, resource.kind));
-        let resource = builtin::resources().iter().find(is_titled).context("no such kind is built in")?;
-        let text =
-            fixture.to_string().replace("$NS", &id).replace("$ID", &id).replace("$GROUP", &format!("{id}.example.com"));
+        let is_titled = |resource: &&Resource| {
+            title.starts_with(&format!("{} {} ", resource.api_version, resource.kind))
+        };
+        let resource = builtin::resources()
+            .iter()
+            .find(is_titled)
+            .context("no such kind is built in")?;
+        let text = fixture
+            .to_string()
+            .replace("$NS", &id)
+            .replace("$ID", &id)
+            .replace("$GROUP", &format!("{id}.example.com"));
         let mut fixture = json::parse(text.as_bytes())?;
         let mut object = fixture.entry("object").take();
-        object.make_map().extend([("apiVersion", resource.api_version), ("kind", resource.kind)]);
+        object.make_map().extend([
+            ("apiVersion", resource.api_version),
+            ("kind", resource.kind),
+        ]);
         if object.name().is_empty() && resource.storage.is_some() {
             object.entry("metadata").set("name", format!("named-{id}"));
         }
-        Ok(Self { resource, namespace: id, object, status: fixture.entry("status").take() })
+        Ok(Self {
+            resource,
+            namespace: id,
+            object,
+            status: fixture.entry("status").take(),
+        })
     }
 
     /// Creates it with its status, unless it is never stored or would have the server dial.
@@ -86,18 +122,32 @@ impl Case {
             return Ok(());
         }
         client.create_namespace(&self.namespace).await?;
-        client.create(&self.collection(), self.object.to_string()).await?;
+        client
+            .create(&self.collection(), self.object.to_string())
+            .await?;
         if !self.status.is_null() {
             let path = format!("{}/{}/status", self.collection(), self.object.name());
-            client.patch(&path, format!(r#"{{"status":{}}}"#, self.status)).await?;
+            client
+                .patch(&path, format!(r#"{{"status":{}}}"#, self.status))
+                .await?;
         }
         Ok(())
     }
 
     fn collection(&self) -> String {
-        let Resource { group, api_version, plural, namespaced, .. } = self.resource;
+        let Resource {
+            group,
+            api_version,
+            plural,
+            namespaced,
+            ..
+        } = self.resource;
         let root = if group.is_empty() { "api" } else { "apis" };
-        let scope = if *namespaced { format!("namespaces/{}/", self.namespace) } else { String::new() };
+        let scope = if *namespaced {
+            format!("namespaces/{}/", self.namespace)
+        } else {
+            String::new()
+        };
         format!("/{root}/{api_version}/{scope}{plural}")
     }
 }
@@ -109,46 +159,70 @@ async fn compare_servers(clients: &[Client; 2], case: &Case, made_up: &Regex) ->
     let answer = async |client: &Client| {
         let path = format!("{}?dryRun=All", case.collection());
         let body = protobuf::encode(schema, &object);
-        let (code, answer) = client.exchange(Method::POST, &path, PROTOBUF, Some((PROTOBUF, body.into()))).await?;
+        let (code, answer) = client
+            .exchange(Method::POST, &path, PROTOBUF, Some((PROTOBUF, body.into())))
+            .await?;
         let answer = protobuf::decode(schema, &answer)?.to_string();
         ensure!(code == 201, "{code}: {answer}");
         Ok(made_up.replace_all(&answer, "*").into_owned())
     };
     let [reference, candidate] = [answer(&clients[0]).await?, answer(&clients[1]).await?];
-    ensure!(reference == candidate, "--- from upstream\n{reference}\n--- from the server under test\n{candidate}");
+    ensure!(
+        reference == candidate,
+        "--- from upstream\n{reference}\n--- from the server under test\n{candidate}"
+    );
     Ok(())
 }
 
 async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
     let resource = case.resource;
     let collection = case.collection();
-    let [from_json, from_protobuf] = if resource.storage.is_none() || makes_the_server_dial(&case.object) {
-        let path = format!("{collection}?dryRun=All");
-        let answer = async |format| {
-            let mut answer =
-                decode(resource, &client.create_as(&path, case.object.to_string(), format).await?, format)?;
-            // These differ from one request to the next.
-            let volatile = ["creationTimestamp", "managedFields", "uid"];
-            answer.entry("metadata").make_map().retain(|key, _| !volatile.contains(&key));
-            // Upstream lists a user's rules in no fixed order.
-            for rules in ["resourceRules", "nonResourceRules"] {
-                let rules = answer.get_mut("status").and_then(|status| status.get_mut(rules)?.as_list_mut());
-                for rules in rules {
-                    rules.sort_by_key(Value::to_string);
+    let [from_json, from_protobuf] =
+        if resource.storage.is_none() || makes_the_server_dial(&case.object) {
+            let path = format!("{collection}?dryRun=All");
+            let answer = async |format| {
+                let mut answer = decode(
+                    resource,
+                    &client
+                        .create_as(&path, case.object.to_string(), format)
+                        .await?,
+                    format,
+                )?;
+                // These differ from one request to the next.
+                let volatile = ["creationTimestamp", "managedFields", "uid"];
+                answer
+                    .entry("metadata")
+                    .make_map()
+                    .retain(|key, _| !volatile.contains(&key));
+                // Upstream lists a user's rules in no fixed order.
+                for rules in ["resourceRules", "nonResourceRules"] {
+                    let rules = answer
+                        .get_mut("status")
+                        .and_then(|status| status.get_mut(rules)?.as_list_mut());
+                    for rules in rules {
+                        rules.sort_by_key(Value::to_string);
+                    }
                 }
+                anyhow::Ok(answer)
+            };
+            [answer(JSON).await?, answer(PROTOBUF).await?]
+        } else {
+            let created = json::parse(&client.create(&collection, case.object.to_string()).await?)?;
+            let path = format!("{collection}/{}", created.name());
+            if !case.status.is_null() {
+                client
+                    .patch(
+                        &format!("{path}/status"),
+                        value!({"status": (&case.status)}).to_string(),
+                    )
+                    .await?;
             }
-            anyhow::Ok(answer)
+            read_in_both_formats(client, resource, &path).await?
         };
-        [answer(JSON).await?, answer(PROTOBUF).await?]
-    } else {
-        let created = json::parse(&client.create(&collection, case.object.to_string()).await?)?;
-        let path = format!("{collection}/{}", created.name());
-        if !case.status.is_null() {
-            client.patch(&format!("{path}/status"), value!({"status": (&case.status)}).to_string()).await?;
-        }
-        read_in_both_formats(client, resource, &path).await?
-    };
-    ensure!(from_json == from_protobuf, "--- from JSON\n{from_json}\n--- from protobuf\n{from_protobuf}");
+    ensure!(
+        from_json == from_protobuf,
+        "--- from JSON\n{from_json}\n--- from protobuf\n{from_protobuf}"
+    );
     Ok(())
 }
 
@@ -160,7 +234,11 @@ fn makes_the_server_dial(object: &Value) -> bool {
 }
 
 /// Reads again if the server itself changed the object in between.
-async fn read_in_both_formats(client: &Client, resource: &Resource, path: &str) -> Result<[Value; 2]> {
+async fn read_in_both_formats(
+    client: &Client,
+    resource: &Resource,
+    path: &str,
+) -> Result<[Value; 2]> {
     let read = async |format| decode(resource, &client.get(path, format).await?, format);
     loop {
         let [from_json, from_protobuf] = [read(JSON).await?, read(PROTOBUF).await?];
@@ -176,11 +254,18 @@ fn decode(resource: &Resource, body: &[u8], format: &str) -> Result<Value> {
     }
     let mut object = json::parse(body)?;
     let unknown = resource.schema().conform(&mut object)?;
-    ensure!(unknown.is_empty(), "the schema lacks the fields {unknown:?}");
+    ensure!(
+        unknown.is_empty(),
+        "the schema lacks the fields {unknown:?}"
+    );
     // Only an envelope can name a kind in protobuf, so upstream names that of these nested claims in JSON alone.
-    let claims = object.get_mut("spec").and_then(|spec| spec.get_mut("volumeClaimTemplates")?.as_list_mut());
+    let claims = object
+        .get_mut("spec")
+        .and_then(|spec| spec.get_mut("volumeClaimTemplates")?.as_list_mut());
     for claim in claims.into_iter().flatten() {
-        claim.make_map().retain(|key, _| !["apiVersion", "kind"].contains(&key));
+        claim
+            .make_map()
+            .retain(|key, _| !["apiVersion", "kind"].contains(&key));
     }
     Ok(object)
 }

@@ -28,7 +28,13 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn new(only: Option<Regex>, waived: Vec<Prerequisite>) -> Report {
-        Report { only, waived, passed: 0, failed: 0, skipped: 0 }
+        Report {
+            only,
+            waived,
+            passed: 0,
+            failed: 0,
+            skipped: 0,
+        }
     }
 
     /// Runs a test, unless its name is filtered out.
@@ -67,7 +73,13 @@ impl Report {
         if self.waived.contains(&prerequisite) {
             self.skip(name, why);
         } else {
-            self.fail(name, &anyhow!("{why}; to skip such tests, pass --without {}", prerequisite.name()));
+            self.fail(
+                name,
+                &anyhow!(
+                    "{why}; to skip such tests, pass --without {}",
+                    prerequisite.name()
+                ),
+            );
         }
     }
 
@@ -79,7 +91,12 @@ impl Report {
 
     /// Prints the totals. It is an error if a test failed, or if there was none.
     pub(super) fn close(self) -> Result<()> {
-        let Report { passed, failed, skipped, .. } = self;
+        let Report {
+            passed,
+            failed,
+            skipped,
+            ..
+        } = self;
         match skipped {
             0 => println!("{passed} passed, {failed} failed"),
             _ => println!("{passed} passed, {failed} failed, {skipped} skipped"),

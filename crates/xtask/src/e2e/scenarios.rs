@@ -12,20 +12,28 @@ use crate::programs::project_path;
 use crate::server::{Nodes, Server};
 
 /// The grace period is short enough to test the loss of a node, and long enough for a busy machine.
-const NODES: Nodes = Nodes { count: 3, grace_period: "6s" };
+const NODES: Nodes = Nodes {
+    count: 3,
+    grace_period: "6s",
+};
 const AT_ONCE: usize = 4;
 /// A session whose title starts so may change what the others share.
 const ALONE: &str = "alone:";
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let files = fs::read_dir(project_path("crates/xtask/e2e/scenarios"))?;
-    let mut files =
-        files.map(|file| Ok(file?.file_name().to_string_lossy().into_owned())).collect::<Result<Vec<_>>>()?;
+    let mut files = files
+        .map(|file| Ok(file?.file_name().to_string_lossy().into_owned()))
+        .collect::<Result<Vec<_>>>()?;
     files.sort();
     let mut sessions = Vec::new();
     for area in files.iter().filter_map(|file| file.strip_suffix(".txt")) {
         let tests = transcript::load(&format!("scenarios/{area}.txt"))?;
-        sessions.extend(tests.into_iter().map(|test| (format!("scenarios: {area}: {}", test.name), test)));
+        sessions.extend(
+            tests
+                .into_iter()
+                .map(|test| (format!("scenarios: {area}: {}", test.name), test)),
+        );
     }
     sessions.retain(|(name, _)| report.selects(name));
     if sessions.is_empty() {
@@ -34,7 +42,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 
     let server = Server::start_cluster(&setting.program, &setting.skeg().await?, NODES).await?;
     let shell = &Shell::new(&server, &setting.clients, "helm")?;
-    let (alone, together): (Vec<_>, Vec<_>) = sessions.iter().partition(|(_, test)| test.name.starts_with(ALONE));
+    let (alone, together): (Vec<_>, Vec<_>) = sessions
+        .iter()
+        .partition(|(_, test)| test.name.starts_with(ALONE));
     for (sessions, at_once) in [(together, AT_ONCE), (alone, 1)] {
         let plays = stream::iter(sessions).map(|(name, test)| async move {
             let started = Instant::now();

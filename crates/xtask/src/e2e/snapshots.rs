@@ -33,7 +33,10 @@ const COMPARED: [&str; 7] = [
 const FOREIGN: [(&str, &str); 3] = [
     ("/registry/inventory/last-run", "yesterday"),
     ("/registry/backup.example.com/runs/last", "yesterday"),
-    ("/registry/other.example.com/things/a", r#"{"apiVersion":"v1","kind":"Thing","metadata":{"name":"a","uid":"1"}}"#),
+    (
+        "/registry/other.example.com/things/a",
+        r#"{"apiVersion":"v1","kind":"Thing","metadata":{"name":"a","uid":"1"}}"#,
+    ),
 ];
 
 struct Move<'a> {
@@ -55,19 +58,36 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let keys = project_path("crates/skeg/tests/format-1/encryption.yaml");
     let keys = format!("--encryption-provider-config={}", keys.display());
     let folder = TempDir::with_prefix("skeg-move-")?;
-    let mut it = Move { setting, etcd: Etcd::start(1).await?, folder, keys, objects: Vec::new(), seen: 0 };
+    let mut it = Move {
+        setting,
+        etcd: Etcd::start(1).await?,
+        folder,
+        keys,
+        objects: Vec::new(),
+        seen: 0,
+    };
     let moves = async {
         it.move_to_etcd().await.context("moving to etcd")?;
-        it.restore_in_place().await.context("restoring etcd in place")?;
+        it.restore_in_place()
+            .await
+            .context("restoring etcd in place")?;
         it.move_back().await.context("moving back")?;
         it.interrupt().await.context("interrupting a restore")
     };
-    report.test("snapshots: a cluster moves to etcd and back, and a refused restore changes nothing", moves).await;
+    report
+        .test(
+            "snapshots: a cluster moves to etcd and back, and a refused restore changes nothing",
+            moves,
+        )
+        .await;
     Ok(())
 }
 
 fn version(object: &Value) -> Result<u64> {
-    Ok(object["metadata"]["resourceVersion"].as_str().context("it has no resourceVersion")?.parse()?)
+    Ok(object["metadata"]["resourceVersion"]
+        .as_str()
+        .context("it has no resourceVersion")?
+        .parse()?)
 }
 
 fn service(name: &str) -> Value {
@@ -84,12 +104,24 @@ impl Move<'_> {
         }});
         let secret = json!({"metadata": {"name": "a"}, "stringData": {"a": "hunter2"}});
         let event = json!({"metadata": {"name": "a"}, "involvedObject": {"namespace": "default"}});
-        let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}});
-        let paths =
-            [CONFIG_MAPS, SERVICES, COMPARED[2], "/api/v1/namespaces/default/secrets", COMPARED[4], COMPARED[5]];
-        for (path, object) in
-            paths.into_iter().zip([json!({"metadata": {"name": "a"}}), service("a"), event, secret, definition, widget])
-        {
+        let widget =
+            json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}});
+        let paths = [
+            CONFIG_MAPS,
+            SERVICES,
+            COMPARED[2],
+            "/api/v1/namespaces/default/secrets",
+            COMPARED[4],
+            COMPARED[5],
+        ];
+        for (path, object) in paths.into_iter().zip([
+            json!({"metadata": {"name": "a"}}),
+            service("a"),
+            event,
+            secret,
+            definition,
+            widget,
+        ]) {
             eventually(async || client.get(path, JSON).await).await?;
             client.create(path, object.to_string()).await?;
         }
@@ -100,9 +132,15 @@ impl Move<'_> {
             self.etcd.control(&["put", key, value]).await?;
         }
         self.restore(&[&self.etcd.flag()]).await?;
-        ensure!(self.stored("/registry/events/default/a").await?.lease != 0, "the Event no longer expires");
+        ensure!(
+            self.stored("/registry/events/default/a").await?.lease != 0,
+            "the Event no longer expires"
+        );
         let secret = self.stored("/registry/secrets/default/a").await?.value;
-        ensure!(secret.starts_with(b"k8s:enc:aesgcm:"), "the Secret is not encrypted");
+        ensure!(
+            secret.starts_with(b"k8s:enc:aesgcm:"),
+            "the Secret is not encrypted"
+        );
         Ok(())
     }
 
@@ -123,10 +161,16 @@ impl Move<'_> {
         self.refused(&[&etcd], "holds a cluster already").await?;
         self.restore(&[&etcd, "--replace"]).await?;
         for (key, _) in FOREIGN {
-            ensure!(self.stored(key).await?.version == 1, "the restore has written {key}");
+            ensure!(
+                self.stored(key).await?.version == 1,
+                "the restore has written {key}"
+            );
         }
         for key in later {
-            ensure!(self.stored(key).await.is_err(), "the restore has left {key}");
+            ensure!(
+                self.stored(key).await.is_err(),
+                "the restore has left {key}"
+            );
         }
         let server = self.start(Some(etcd)).await?;
         self.check(&server).await?;
@@ -136,19 +180,27 @@ impl Move<'_> {
     async fn move_back(&mut self) -> Result<()> {
         let mut server = self.start(None).await?;
         let data = self.folder.path().join("data");
-        self.restore(&["--data-dir", &data.to_string_lossy()]).await?;
+        self.restore(&["--data-dir", &data.to_string_lossy()])
+            .await?;
         std::fs::rename(data.join(skeg_store::DATA_FILE), server.data_file())?;
         server.restart().await?;
         self.check(&server).await?;
         self.save_and_go_on(&server).await?;
-        self.refused(&[&self.etcd.flag(), "--replace"], "--bump-revision").await
+        self.refused(&[&self.etcd.flag(), "--replace"], "--bump-revision")
+            .await
     }
 
     async fn interrupt(&mut self) -> Result<()> {
         let etcd = self.etcd.flag();
-        let leader = Server::start_with(&self.setting.program, Some(Nodes::usual(0)), self.flags(Some(etcd.clone())));
+        let leader = Server::start_with(
+            &self.setting.program,
+            Some(Nodes::usual(0)),
+            self.flags(Some(etcd.clone())),
+        );
         let leader = leader.await?;
-        let refusal = self.restore(&[&etcd, "--replace", "--seen-revision=0"]).await;
+        let refusal = self
+            .restore(&[&etcd, "--replace", "--seen-revision=0"])
+            .await;
         ensure!(
             refusal.is_err_and(|error| error.to_string().contains("are using it")),
             "a running cluster is replaced"
@@ -161,9 +213,17 @@ impl Move<'_> {
             outcome = self.restore(&flags) => bail!("it could not be interrupted: {outcome:?}"),
             begun = eventually(async || self.stored(guard).await) => begun?,
         };
-        let refusal = self.start(Some(etcd.clone())).await.err().context("a server starts on half a cluster")?;
-        ensure!(format!("{refusal:#}").contains("being restored"), "{refusal:#}");
-        self.restore(&[&etcd, "--replace", "--seen-revision=0"]).await?;
+        let refusal = self
+            .start(Some(etcd.clone()))
+            .await
+            .err()
+            .context("a server starts on half a cluster")?;
+        ensure!(
+            format!("{refusal:#}").contains("being restored"),
+            "{refusal:#}"
+        );
+        self.restore(&[&etcd, "--replace", "--seen-revision=0"])
+            .await?;
         self.seen = 2;
         self.check(&self.start(Some(etcd)).await?).await
     }
@@ -182,33 +242,74 @@ impl Move<'_> {
 
     async fn snapshot(&self, verb: &str, flags: &[&str]) -> Result<()> {
         let mut skeg = Command::new(self.setting.skeg().await?);
-        programs::run(skeg.args(["snapshot", verb]).arg(self.file()).args(flags), LIMIT).await?.success().map(drop)
+        programs::run(
+            skeg.args(["snapshot", verb]).arg(self.file()).args(flags),
+            LIMIT,
+        )
+        .await?
+        .success()
+        .map(drop)
     }
 
     /// The cluster then makes a write that the snapshot lacks.
     async fn save_and_go_on(&mut self, server: &Server) -> Result<()> {
-        self.snapshot("save", &["--kubeconfig", &server.kubeconfig().to_string_lossy()]).await?;
-        let later =
-            server.connect().await?.create(CONFIG_MAPS, json!({"metadata": {"name": "later"}}).to_string()).await?;
+        self.snapshot(
+            "save",
+            &["--kubeconfig", &server.kubeconfig().to_string_lossy()],
+        )
+        .await?;
+        let later = server
+            .connect()
+            .await?
+            .create(
+                CONFIG_MAPS,
+                json!({"metadata": {"name": "later"}}).to_string(),
+            )
+            .await?;
         self.seen = version(&serde_json::from_slice(&later)?)?;
         Ok(())
     }
 
     async fn restore(&self, flags: &[&str]) -> Result<()> {
-        self.snapshot("restore", &[flags, &[&self.keys]].concat()).await
+        self.snapshot("restore", &[flags, &[&self.keys]].concat())
+            .await
     }
 
     async fn refused(&self, flags: &[&str], words: &str) -> Result<()> {
-        let before = self.stored("/registry/configmaps/default/later").await?.mod_revision;
-        let refusal = self.restore(flags).await.err().context("it is not refused")?.to_string();
+        let before = self
+            .stored("/registry/configmaps/default/later")
+            .await?
+            .mod_revision;
+        let refusal = self
+            .restore(flags)
+            .await
+            .err()
+            .context("it is not refused")?
+            .to_string();
         ensure!(refusal.contains(words), "{refusal}");
-        ensure!(self.stored("/registry/configmaps/default/later").await?.mod_revision == before, "etcd has changed");
+        ensure!(
+            self.stored("/registry/configmaps/default/later")
+                .await?
+                .mod_revision
+                == before,
+            "etcd has changed"
+        );
         Ok(())
     }
 
     async fn stored(&self, key: &'static str) -> Result<skeg_etcd::messages::KeyValue> {
-        let range = Range { key: key.into(), ..Range::default() };
-        self.etcd.connect(0).await?.call(&range).await?.kvs.pop().with_context(|| format!("etcd has no {key}"))
+        let range = Range {
+            key: key.into(),
+            ..Range::default()
+        };
+        self.etcd
+            .connect(0)
+            .await?
+            .call(&range)
+            .await?
+            .kvs
+            .pop()
+            .with_context(|| format!("etcd has no {key}"))
     }
 
     /// The objects, without their revisions, which must be above those that were seen.
@@ -216,12 +317,18 @@ impl Move<'_> {
         let client = server.connect().await?;
         let mut objects = Vec::new();
         for path in COMPARED {
-            objects.extend(serde_json::from_value::<Vec<Value>>(client.get_json(path).await?["items"].take())?);
+            objects.extend(serde_json::from_value::<Vec<Value>>(
+                client.get_json(path).await?["items"].take(),
+            )?);
         }
         // That Service follows each server's port.
         objects.retain(|object| object["metadata"]["name"] != "kubernetes");
         for object in &mut objects {
-            ensure!(version(object)? > self.seen, "{object} is not above {}", self.seen);
+            ensure!(
+                version(object)? > self.seen,
+                "{object} is not above {}",
+                self.seen
+            );
             object["metadata"]["resourceVersion"].take();
         }
         Ok(objects)
@@ -230,13 +337,32 @@ impl Move<'_> {
     async fn check(&self, server: &Server) -> Result<()> {
         let client = server.connect().await?;
         let found = self.read(server).await?;
-        let differences: Vec<_> = self.objects.iter().zip(&found).filter(|(saved, found)| saved != found).collect();
-        ensure!(found == self.objects, "of {} objects there are {}: {differences:?}", self.objects.len(), found.len());
+        let differences: Vec<_> = self
+            .objects
+            .iter()
+            .zip(&found)
+            .filter(|(saved, found)| saved != found)
+            .collect();
+        ensure!(
+            found == self.objects,
+            "of {} objects there are {}: {differences:?}",
+            self.objects.len(),
+            found.len()
+        );
         let rival = client.create(SERVICES, service("b").to_string()).await;
-        ensure!(rival.is_err_and(|error| error.to_string().contains("already allocated")), "a node port is free again");
-        let watch = format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=5&resourceVersion={}", self.seen);
+        ensure!(
+            rival.is_err_and(|error| error.to_string().contains("already allocated")),
+            "a node port is free again"
+        );
+        let watch = format!(
+            "{CONFIG_MAPS}?watch=1&timeoutSeconds=5&resourceVersion={}",
+            self.seen
+        );
         let events = client.get(&watch, JSON).await?;
-        ensure!(serde_json::from_slice::<Value>(&events)?["object"]["code"] == 410, "an old watch gets {events:?}");
+        ensure!(
+            serde_json::from_slice::<Value>(&events)?["object"]["code"] == 410,
+            "an old watch gets {events:?}"
+        );
         Ok(())
     }
 }

@@ -57,25 +57,47 @@ struct Step {
 
 /// The tests in one file of `crates/xtask/e2e`.
 pub(super) fn load(file: &str) -> Result<Vec<Test>> {
-    parse(&fs::read_to_string(project_path("crates/xtask/e2e").join(file))?).context(file.to_owned())
+    parse(&fs::read_to_string(
+        project_path("crates/xtask/e2e").join(file),
+    )?)
+    .context(file.to_owned())
 }
 
 fn parse(text: &str) -> Result<Vec<Test>> {
     let mut tests = Vec::new();
-    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with("# ")) {
+    for (line, number) in text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with("# "))
+    {
         if let Some(name) = line.strip_prefix("= ") {
-            tests.push(Test { name: name.to_owned(), steps: Vec::new() });
+            tests.push(Test {
+                name: name.to_owned(),
+                steps: Vec::new(),
+            });
             continue;
         }
-        let steps = &mut tests.last_mut().with_context(|| format!("line {number} is outside any test"))?.steps;
+        let steps = &mut tests
+            .last_mut()
+            .with_context(|| format!("line {number} is outside any test"))?
+            .steps;
         if let Some(command) = line.strip_prefix("$ ") {
-            steps.push(Step { line: number, command: command.to_owned(), ..Step::default() });
+            steps.push(Step {
+                line: number,
+                command: command.to_owned(),
+                ..Step::default()
+            });
             continue;
         }
-        let step = steps.last_mut().with_context(|| format!("line {number} follows no command"))?;
+        let step = steps
+            .last_mut()
+            .with_context(|| format!("line {number} follows no command"))?;
         if let Some(more) = line.strip_prefix("> ") {
             step.command.extend(["\n", more]);
-        } else if let Some(status) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')?.parse().ok()) {
+        } else if let Some(status) = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']')?.parse().ok())
+        {
             step.status = status;
         } else {
             step.expected.push(line.to_owned());
@@ -96,7 +118,11 @@ fn matches(expected: &str, actual: &str) -> Result<bool> {
             _ => regex::escape(&squeeze(line)).replace(r"\*", ".*"),
         })
         .collect();
-    let actual: String = actual.lines().map(squeeze).filter(|line| line != "\n").collect();
+    let actual: String = actual
+        .lines()
+        .map(squeeze)
+        .filter(|line| line != "\n")
+        .collect();
     Ok(Regex::new(&format!(r"\A{pattern}\z"))?.is_match(&actual))
 }
 
@@ -115,13 +141,27 @@ impl Shell {
         Self::with_kubeconfig(server.kubeconfig(), clients, helm)
     }
 
-    pub(super) fn with_kubeconfig(kubeconfig: PathBuf, clients: &Path, helm: &str) -> Result<Shell> {
+    pub(super) fn with_kubeconfig(
+        kubeconfig: PathBuf,
+        clients: &Path,
+        helm: &str,
+    ) -> Result<Shell> {
         let folder = TempDir::with_prefix("skeg-e2e-")?;
         symlink(clients.join("kubectl"), folder.path().join("kubectl"))?;
         symlink(clients.join(helm), folder.path().join("helm"))?;
         let inherited = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths([folder.path().to_owned()].into_iter().chain(env::split_paths(&inherited)))?;
-        Ok(Shell { folder, path, kubeconfig, variables: Vec::new(), played: Cell::new(0) })
+        let path = env::join_paths(
+            [folder.path().to_owned()]
+                .into_iter()
+                .chain(env::split_paths(&inherited)),
+        )?;
+        Ok(Shell {
+            folder,
+            path,
+            kubeconfig,
+            variables: Vec::new(),
+            played: Cell::new(0),
+        })
     }
 
     /// Adds a variable to the environment of every command.
@@ -138,8 +178,15 @@ impl Shell {
     pub(super) async fn play_and_clean_up(&self, test: &Test) -> Result<()> {
         let namespace = self.next_namespace();
         let outcome = self.play_in(&namespace, test).await;
-        let cleaned = self.bash(CLEAN_UP, &self.folder.path().join(&namespace), &namespace).await;
-        outcome.and(cleaned.and_then(Outcome::success).map(drop).context("cleaning up"))
+        let cleaned = self
+            .bash(CLEAN_UP, &self.folder.path().join(&namespace), &namespace)
+            .await;
+        outcome.and(
+            cleaned
+                .and_then(Outcome::success)
+                .map(drop)
+                .context("cleaning up"),
+        )
     }
 
     fn next_namespace(&self) -> String {
@@ -150,7 +197,10 @@ impl Shell {
     async fn play_in(&self, namespace: &str, test: &Test) -> Result<()> {
         let home = self.folder.path().join(namespace);
         fs::create_dir(&home)?;
-        self.bash(SET_UP, &home, namespace).await?.success().context("setting up")?;
+        self.bash(SET_UP, &home, namespace)
+            .await?
+            .success()
+            .context("setting up")?;
         for step in &test.steps {
             let outcome = self.bash(&step.command, &home, namespace).await;
             outcome
@@ -162,10 +212,21 @@ impl Shell {
 
     async fn bash(&self, script: &str, home: &Path, namespace: &str) -> Result<Outcome> {
         let mut bash = Command::new("bash");
-        bash.args(["-euo", "pipefail", "-c", script]).current_dir(home).env_clear().envs(self.variables.clone());
-        bash.env("PATH", &self.path).env("HOME", home).env("TMPDIR", self.folder.path()).env("NS", namespace);
-        bash.env("KUBECONFIG", home.join("kubeconfig")).env("ADMIN_KUBECONFIG", &self.kubeconfig);
-        run(bash.env("FILES", project_path("crates/xtask/e2e/files")), COMMAND_LIMIT).await
+        bash.args(["-euo", "pipefail", "-c", script])
+            .current_dir(home)
+            .env_clear()
+            .envs(self.variables.clone());
+        bash.env("PATH", &self.path)
+            .env("HOME", home)
+            .env("TMPDIR", self.folder.path())
+            .env("NS", namespace);
+        bash.env("KUBECONFIG", home.join("kubeconfig"))
+            .env("ADMIN_KUBECONFIG", &self.kubeconfig);
+        run(
+            bash.env("FILES", project_path("crates/xtask/e2e/files")),
+            COMMAND_LIMIT,
+        )
+        .await
     }
 }
 
@@ -200,7 +261,11 @@ mod tests {
             ("a*c", "a\nc", false),
             ("b\n...\na", "a\nb", false),
         ] {
-            assert_eq!(matches(expected, actual).unwrap(), outcome, "{expected:?} against {actual:?}");
+            assert_eq!(
+                matches(expected, actual).unwrap(),
+                outcome,
+                "{expected:?} against {actual:?}"
+            );
         }
     }
 
@@ -208,7 +273,10 @@ mod tests {
     fn a_step_holds_its_command_output_and_status() {
         let tests = parse("# note\n= it fails\n$ one\n> two\nout\n[3]\n").unwrap();
         let step = &tests[0].steps[0];
-        assert_eq!((step.line, step.command.as_str(), step.status), (3, "one\ntwo", 3));
+        assert_eq!(
+            (step.line, step.command.as_str(), step.status),
+            (3, "one\ntwo", 3)
+        );
         assert_eq!(step.expected, ["out"]);
         assert!(parse("= a test\nstray output").is_err());
     }

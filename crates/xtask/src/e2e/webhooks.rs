@@ -40,7 +40,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let mut background = JoinSet::new();
     background.spawn(serve(listener, tls));
     for test in transcript::load("webhooks.txt")? {
-        report.test(&format!("webhooks: {}", test.name), shell.play(&test)).await;
+        report
+            .test(&format!("webhooks: {}", test.name), shell.play(&test))
+            .await;
     }
     Ok(())
 }
@@ -48,15 +50,21 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 /// The server's side of TLS, and the certificate of its authority in PEM.
 fn credentials() -> Result<(TlsAcceptor, String)> {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "webhook authority");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "webhook authority");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
     let key = KeyPair::generate()?;
-    let certificate = CertificateParams::new(NAMES.map(str::to_owned))?.signed_by(&key, &authority)?;
+    let certificate =
+        CertificateParams::new(NAMES.map(str::to_owned))?.signed_by(&key, &authority)?;
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![certificate.into()], key.serialize_der().try_into().map_err(anyhow::Error::msg)?)?;
+        .with_single_cert(
+            vec![certificate.into()],
+            key.serialize_der().try_into().map_err(anyhow::Error::msg)?,
+        )?;
     Ok((TlsAcceptor::from(Arc::new(config)), authority.pem()))
 }
 
@@ -68,17 +76,28 @@ async fn serve(listener: TcpListener, tls: TlsAcceptor) {
         let meeting = meeting.clone();
         connections.spawn(async move {
             let service = service_fn(|request| respond(request, meeting.clone()));
-            anyhow::Ok(http1::Builder::new().serve_connection(TokioIo::new(tls.accept(stream).await?), service).await?)
+            anyhow::Ok(
+                http1::Builder::new()
+                    .serve_connection(TokioIo::new(tls.accept(stream).await?), service)
+                    .await?,
+            )
         });
     }
 }
 
 /// The first segment of the path says what the webhook does, and the second is its argument.
-async fn respond(request: Request<Incoming>, meeting: Arc<Barrier>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn respond(
+    request: Request<Incoming>,
+    meeting: Arc<Barrier>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
     let path = head.uri.path().trim_start_matches('/');
     let (action, argument) = path.split_once('/').unwrap_or((path, ""));
-    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let body = body
+        .collect()
+        .await
+        .map(|body| body.to_bytes())
+        .unwrap_or_default();
     match action {
         "hang" => std::future::pending().await,
         "meet" => _ = meeting.wait().await,
@@ -86,9 +105,18 @@ async fn respond(request: Request<Incoming>, meeting: Arc<Barrier>) -> Result<Re
     }
     let mut response = Response::new(match action {
         "rubbish" => "<html>".into(),
-        _ => answers::answer(action, argument, &serde_json::from_slice(&body).unwrap_or_default()).to_string().into(),
+        _ => answers::answer(
+            action,
+            argument,
+            &serde_json::from_slice(&body).unwrap_or_default(),
+        )
+        .to_string()
+        .into(),
     });
-    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(crate::client::JSON));
+    response.headers_mut().insert(
+        http::header::CONTENT_TYPE,
+        http::HeaderValue::from_static(crate::client::JSON),
+    );
     if action == "crash" {
         *response.status_mut() = http::StatusCode::INTERNAL_SERVER_ERROR;
     }

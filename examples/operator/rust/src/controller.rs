@@ -37,10 +37,25 @@ async fn reconcile(site: Arc<Website>, client: Arc<Client>) -> kube::Result<Acti
         },
     });
     let deployments = Api::<Deployment>::namespaced(Client::clone(&client), &namespace);
-    let deployment = deployments.patch(&name, &PatchParams::apply("websites").force(), &Patch::Apply(wanted)).await?;
+    let deployment = deployments
+        .patch(
+            &name,
+            &PatchParams::apply("websites").force(),
+            &Patch::Apply(wanted),
+        )
+        .await?;
 
-    let ready = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0);
+    let ready = deployment
+        .status
+        .and_then(|status| status.ready_replicas)
+        .unwrap_or(0);
     let sites = Api::<Website>::namespaced(Client::clone(&client), &namespace);
-    sites.patch_status(&name, &Default::default(), &Patch::Merge(json!({"status": {"ready": ready}}))).await?;
+    sites
+        .patch_status(
+            &name,
+            &Default::default(),
+            &Patch::Merge(json!({"status": {"ready": ready}})),
+        )
+        .await?;
     Ok(Action::await_change())
 }

@@ -43,8 +43,13 @@ const SAFE_SYSCTLS: [(&str, u64); 12] = [
     ("net.ipv4.tcp_syncookies", 0),
     ("net.ipv4.tcp_wmem", 32),
 ];
-const SAFE_SELINUX_TYPES: [(&str, u64); 5] =
-    [("", 0), ("container_engine_t", 31), ("container_init_t", 0), ("container_kvm_t", 0), ("container_t", 0)];
+const SAFE_SELINUX_TYPES: [(&str, u64); 5] = [
+    ("", 0),
+    ("container_engine_t", 31),
+    ("container_init_t", 0),
+    ("container_kvm_t", 0),
+    ("container_t", 0),
+];
 const SAFE_VOLUMES: [&str; 9] = [
     "configMap",
     "csi",
@@ -79,7 +84,10 @@ pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Vi
     let restricts_linux = is_restricted && (version < 25 || pod.spec().os().name() != "windows");
     let controls: [(bool, Control<'_>); 18] = [
         (is_baseline, Audit::app_armor),
-        (is_baseline && !(restricts_linux && version >= 22), Audit::unusual_capabilities),
+        (
+            is_baseline && !(restricts_linux && version >= 22),
+            Audit::unusual_capabilities,
+        ),
         (is_baseline, Audit::host_namespaces),
         (is_baseline && !is_restricted, Audit::host_paths),
         (is_baseline, Audit::host_ports),
@@ -87,7 +95,10 @@ pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Vi
         (is_baseline, Audit::privileged),
         (is_baseline, Audit::proc_mount),
         (is_baseline, Audit::se_linux),
-        (is_baseline && !(restricts_linux && version >= 19), Audit::unconfined_seccomp),
+        (
+            is_baseline && !(restricts_linux && version >= 19),
+            Audit::unconfined_seccomp,
+        ),
         (is_baseline, Audit::sysctls),
         (is_baseline, Audit::host_process),
         (restricts_linux && version >= 8, Audit::privilege_escalation),
@@ -98,7 +109,11 @@ pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Vi
         (restricts_linux && version >= 19, Audit::missing_seccomp),
     ];
     let audit = Audit { pod, version };
-    controls.into_iter().filter(|(applies, _)| *applies).filter_map(|(_, control)| control(&audit)).collect()
+    controls
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .filter_map(|(_, control)| control(&audit))
+        .collect()
 }
 
 struct Audit<'a> {
@@ -121,38 +136,74 @@ impl<'a> Audit<'a> {
     }
 
     /// The same for the fields that the pod's security context shares with those of its containers.
-    fn in_contexts(&self, faults: impl Fn(SecurityContext<'a>) -> Vec<String>) -> Option<Culprits<'a>> {
+    fn in_contexts(
+        &self,
+        faults: impl Fn(SecurityContext<'a>) -> Vec<String>,
+    ) -> Option<Culprits<'a>> {
         let of_pod = faults(self.pod.spec().security_context().cast());
-        Culprits::among(of_pod, self.containers(), |container| faults(container.security_context()))
+        Culprits::among(of_pod, self.containers(), |container| {
+            faults(container.security_context())
+        })
     }
 
     /// As `key="value"`.
     fn annotations(&self, breaks: impl Fn(&str, &str) -> bool) -> BTreeSet<String> {
         let annotations = self.pod.metadata().annotations().strs();
-        annotations.filter(|(key, text)| breaks(key, text)).map(|(key, text)| format!("{key}={text:?}")).collect()
+        annotations
+            .filter(|(key, text)| breaks(key, text))
+            .map(|(key, text)| format!("{key}={text:?}"))
+            .collect()
     }
 
     fn host_namespaces(&self) -> Option<Violation> {
         let spec = self.pod.spec();
-        let flags = [("hostNetwork", spec.host_network()), ("hostPID", spec.host_pid()), ("hostIPC", spec.host_ipc())];
-        let shared: Vec<_> =
-            flags.iter().filter(|(_, flag)| flag.get()).map(|(name, _)| format!("{name}=true")).collect();
-        (!shared.is_empty()).then(|| Violation { reason: "host namespaces", detail: shared.join(", ") })
+        let flags = [
+            ("hostNetwork", spec.host_network()),
+            ("hostPID", spec.host_pid()),
+            ("hostIPC", spec.host_ipc()),
+        ];
+        let shared: Vec<_> = flags
+            .iter()
+            .filter(|(_, flag)| flag.get())
+            .map(|(name, _)| format!("{name}=true"))
+            .collect();
+        (!shared.is_empty()).then(|| Violation {
+            reason: "host namespaces",
+            detail: shared.join(", "),
+        })
     }
 
     fn host_paths(&self) -> Option<Violation> {
-        let volumes = self.pod.spec().volumes().iter().filter(|volume| volume.host_path().is_set());
+        let volumes = self
+            .pod
+            .spec()
+            .volumes()
+            .iter()
+            .filter(|volume| volume.host_path().is_set());
         let names: Vec<_> = volumes.map(|volume| volume.name().get()).collect();
-        (!names.is_empty()).then(|| Violation { reason: "hostPath volumes", detail: named("volume", &names) })
+        (!names.is_empty()).then(|| Violation {
+            reason: "hostPath volumes",
+            detail: named("volume", &names),
+        })
     }
 
     fn host_ports(&self) -> Option<Violation> {
         let culprits = self.in_containers(|container| {
-            let ports = container.ports().iter().filter_map(|port| port.host_port().opt());
+            let ports = container
+                .ports()
+                .iter()
+                .filter_map(|port| port.host_port().opt());
             ports.map(|port| port.to_string()).collect()
         })?;
         let ports = Vec::from_iter(culprits.values.iter().map(String::as_str)).join(", ");
-        violation("hostPort", format!("{culprits} {} {} {ports}", culprits.verb(), culprits.noun("hostPort")))
+        violation(
+            "hostPort",
+            format!(
+                "{culprits} {} {} {ports}",
+                culprits.verb(),
+                culprits.noun("hostPort")
+            ),
+        )
     }
 
     fn probe_hosts(&self) -> Option<Violation> {
@@ -164,60 +215,111 @@ impl<'a> Audit<'a> {
                 container.lifecycle().post_start().cast(),
                 container.lifecycle().pre_stop().cast(),
             ];
-            let hosts =
-                handlers.into_iter().flat_map(|handler| [handler.http_get().host(), handler.tcp_socket().host()]);
+            let hosts = handlers
+                .into_iter()
+                .flat_map(|handler| [handler.http_get().host(), handler.tcp_socket().host()]);
             values(hosts, |host| !host.is_empty())
         })?;
         let what = culprits.noun("probe or lifecycle host");
         violation(
             "probe or lifecycle host",
-            format!("{culprits} {} {what} {}", culprits.verb(), quoted(&culprits.values)),
+            format!(
+                "{culprits} {} {what} {}",
+                culprits.verb(),
+                quoted(&culprits.values)
+            ),
         )
     }
 
     fn host_process(&self) -> Option<Violation> {
-        let culprits = self.in_contexts(|context| fault_if(context.windows_options().host_process().get()))?;
-        violation("hostProcess", format!("{culprits} must not set securityContext.windowsOptions.hostProcess=true"))
+        let culprits =
+            self.in_contexts(|context| fault_if(context.windows_options().host_process().get()))?;
+        violation(
+            "hostProcess",
+            format!("{culprits} must not set securityContext.windowsOptions.hostProcess=true"),
+        )
     }
 
     fn privileged(&self) -> Option<Violation> {
-        let culprits = self.in_containers(|container| fault_if(container.security_context().privileged().get()))?;
-        violation("privileged", format!("{culprits} must not set securityContext.privileged=true"))
+        let culprits = self
+            .in_containers(|container| fault_if(container.security_context().privileged().get()))?;
+        violation(
+            "privileged",
+            format!("{culprits} must not set securityContext.privileged=true"),
+        )
     }
 
     fn added_capabilities(&self, allowed: &[&str]) -> Option<String> {
         let culprits = self.in_containers(|container| {
-            values(container.security_context().capabilities().add(), |name| !allowed.contains(&name.get()))
+            values(container.security_context().capabilities().add(), |name| {
+                !allowed.contains(&name.get())
+            })
         })?;
-        Some(format!("{culprits} must not include {} in securityContext.capabilities.add", quoted(&culprits.values)))
+        Some(format!(
+            "{culprits} must not include {} in securityContext.capabilities.add",
+            quoted(&culprits.values)
+        ))
     }
 
     fn unusual_capabilities(&self) -> Option<Violation> {
-        violation("non-default capabilities", self.added_capabilities(&DEFAULT_CAPABILITIES)?)
+        violation(
+            "non-default capabilities",
+            self.added_capabilities(&DEFAULT_CAPABILITIES)?,
+        )
     }
 
     fn kept_capabilities(&self) -> Option<Violation> {
-        let keepers = self
-            .in_containers(|container| fault_if(!container.security_context().capabilities().drop().contains("ALL")));
-        let kept = keepers.map(|culprits| format!(r#"{culprits} must set securityContext.capabilities.drop=["ALL"]"#));
-        let details: Vec<_> = kept.into_iter().chain(self.added_capabilities(&["NET_BIND_SERVICE"])).collect();
-        (!details.is_empty()).then(|| Violation { reason: "unrestricted capabilities", detail: details.join("; ") })
+        let keepers = self.in_containers(|container| {
+            fault_if(
+                !container
+                    .security_context()
+                    .capabilities()
+                    .drop()
+                    .contains("ALL"),
+            )
+        });
+        let kept = keepers.map(|culprits| {
+            format!(r#"{culprits} must set securityContext.capabilities.drop=["ALL"]"#)
+        });
+        let details: Vec<_> = kept
+            .into_iter()
+            .chain(self.added_capabilities(&["NET_BIND_SERVICE"]))
+            .collect();
+        (!details.is_empty()).then(|| Violation {
+            reason: "unrestricted capabilities",
+            detail: details.join("; "),
+        })
     }
 
     fn proc_mount(&self) -> Option<Violation> {
         let culprits = self.in_containers(|container| {
-            values(container.security_context().proc_mount().present(), |mount| mount != "Default")
+            values(
+                container.security_context().proc_mount().present(),
+                |mount| mount != "Default",
+            )
         })?;
         violation(
             "procMount",
-            format!("{culprits} must not set securityContext.procMount to {}", quoted(&culprits.values)),
+            format!(
+                "{culprits} must not set securityContext.procMount to {}",
+                quoted(&culprits.values)
+            ),
         )
     }
 
     fn sysctls(&self) -> Option<Violation> {
-        let names = self.pod.spec().security_context().sysctls().iter().map(|sysctl| sysctl.name());
+        let names = self
+            .pod
+            .spec()
+            .security_context()
+            .sysctls()
+            .iter()
+            .map(|sysctl| sysctl.name());
         let unsafe_names = values(names, |name| !is_among(name, &SAFE_SYSCTLS, self.version));
-        (!unsafe_names.is_empty()).then(|| Violation { reason: "forbidden sysctls", detail: unsafe_names.join(", ") })
+        (!unsafe_names.is_empty()).then(|| Violation {
+            reason: "forbidden sysctls",
+            detail: unsafe_names.join(", "),
+        })
     }
 
     fn app_armor(&self) -> Option<Violation> {
@@ -226,14 +328,19 @@ impl<'a> Audit<'a> {
                 && !profile.is_empty()
                 && !is_confining_annotation(profile)
         });
-        let culprits = self.in_contexts(|context| values([context.app_armor_profile().r#type()], is_loose));
+        let culprits =
+            self.in_contexts(|context| values([context.app_armor_profile().r#type()], is_loose));
         let mut setters = Vec::from_iter(culprits.as_ref().map(Culprits::to_string));
         match annotated.len() {
             0 => {}
             1 => setters.push("annotation".to_owned()),
             _ => setters.push("annotations".to_owned()),
         }
-        let profiles: Vec<_> = culprits.into_iter().flat_map(|culprits| culprits.values).chain(annotated).collect();
+        let profiles: Vec<_> = culprits
+            .into_iter()
+            .flat_map(|culprits| culprits.values)
+            .chain(annotated)
+            .collect();
         let reason = match profiles.len() {
             0 => return None,
             1 => "forbidden AppArmor profile",
@@ -241,7 +348,11 @@ impl<'a> Audit<'a> {
         };
         violation(
             reason,
-            format!("{} must not set AppArmor profile type to {}", setters.join(" and "), quoted(&profiles)),
+            format!(
+                "{} must not set AppArmor profile type to {}",
+                setters.join(" and "),
+                quoted(&profiles)
+            ),
         )
     }
 
@@ -252,28 +363,47 @@ impl<'a> Audit<'a> {
             if !is_among(options.r#type(), &SAFE_SELINUX_TYPES, self.version) {
                 faults.push(format!("type {:?}", options.r#type().get()));
             }
-            faults.extend(options.user().is_set().then(|| "user may not be set".to_owned()));
-            faults.extend(options.role().is_set().then(|| "role may not be set".to_owned()));
+            faults.extend(
+                options
+                    .user()
+                    .is_set()
+                    .then(|| "user may not be set".to_owned()),
+            );
+            faults.extend(
+                options
+                    .role()
+                    .is_set()
+                    .then(|| "role may not be set".to_owned()),
+            );
             faults
         })?;
         let faults = Vec::from_iter(culprits.values.iter().map(String::as_str)).join("; ");
-        violation("seLinuxOptions", format!("{culprits} set forbidden securityContext.seLinuxOptions: {faults}"))
+        violation(
+            "seLinuxOptions",
+            format!("{culprits} set forbidden securityContext.seLinuxOptions: {faults}"),
+        )
     }
 
     fn unconfined_seccomp(&self) -> Option<Violation> {
         if self.version < 19 {
             return self.unconfined_seccomp_annotations();
         }
-        let culprits = self.in_contexts(|context| values([context.seccomp_profile().r#type()], is_loose))?;
+        let culprits =
+            self.in_contexts(|context| values([context.seccomp_profile().r#type()], is_loose))?;
         let types = quoted(&culprits.values);
-        violation("seccompProfile", format!("{culprits} must not set securityContext.seccompProfile.type to {types}"))
+        violation(
+            "seccompProfile",
+            format!("{culprits} must not set securityContext.seccompProfile.type to {types}"),
+        )
     }
 
     fn unconfined_seccomp_annotations(&self) -> Option<Violation> {
         let annotated = self.annotations(|key, profile| {
             let container = key.strip_prefix("container.seccomp.security.alpha.kubernetes.io/");
             let is_profile = key == "seccomp.security.alpha.kubernetes.io/pod"
-                || container.is_some_and(|name| self.containers().any(|container| container.name() == name));
+                || container.is_some_and(|name| {
+                    self.containers().any(|container| container.name() == name)
+                });
             is_profile && profile != "docker/default" && !is_confining_annotation(profile)
         });
         let noun = match annotated.len() {
@@ -281,7 +411,10 @@ impl<'a> Audit<'a> {
             1 => "annotation",
             _ => "annotations",
         };
-        violation("seccompProfile", format!("forbidden {noun} {}", Vec::from_iter(annotated).join(", ")))
+        violation(
+            "seccompProfile",
+            format!("forbidden {noun} {}", Vec::from_iter(annotated).join(", ")),
+        )
     }
 
     fn missing_seccomp(&self) -> Option<Violation> {
@@ -299,10 +432,18 @@ impl<'a> Audit<'a> {
         let mut names = Vec::new();
         let mut types = BTreeSet::new();
         for volume in self.pod.spec().volumes() {
-            let Some(fields) = volume.value() else { continue };
+            let Some(fields) = volume.value() else {
+                continue;
+            };
             if SAFE_VOLUMES.iter().all(|safe| fields.get(safe).is_none()) {
                 names.push(volume.name().get());
-                types.insert(fields.entries().map(|(key, _)| key).find(|key| *key != "name").unwrap_or("unknown"));
+                types.insert(
+                    fields
+                        .entries()
+                        .map(|(key, _)| key)
+                        .find(|key| *key != "name")
+                        .unwrap_or("unknown"),
+                );
             }
         }
         let verb = match names.len() {
@@ -311,32 +452,56 @@ impl<'a> Audit<'a> {
             _ => "use",
         };
         let types = named("restricted volume type", &Vec::from_iter(types));
-        violation("restricted volume types", format!("{} {verb} {types}", named("volume", &names)))
+        violation(
+            "restricted volume types",
+            format!("{} {verb} {types}", named("volume", &names)),
+        )
     }
 
     fn run_as_non_root(&self) -> Option<Violation> {
         const REASON: &str = "runAsNonRoot != true";
-        if let Some(culprits) = self.in_contexts(|context| fault_if(context.run_as_non_root().opt() == Some(false))) {
-            return violation(REASON, format!("{culprits} must not set securityContext.runAsNonRoot=false"));
+        if let Some(culprits) =
+            self.in_contexts(|context| fault_if(context.run_as_non_root().opt() == Some(false)))
+        {
+            return violation(
+                REASON,
+                format!("{culprits} must not set securityContext.runAsNonRoot=false"),
+            );
         }
         let is_inherited = self.pod.spec().security_context().run_as_non_root().get();
         let culprits = self.in_containers(|container| {
             fault_if(!is_inherited && !container.security_context().run_as_non_root().get())
         })?;
-        violation(REASON, format!("pod or {culprits} must set securityContext.runAsNonRoot=true"))
+        violation(
+            REASON,
+            format!("pod or {culprits} must set securityContext.runAsNonRoot=true"),
+        )
     }
 
     fn run_as_user(&self) -> Option<Violation> {
-        let culprits = self.in_contexts(|context| fault_if(context.run_as_user().opt() == Some(0)))?;
-        violation("runAsUser=0", format!("{culprits} must not set runAsUser=0"))
+        let culprits =
+            self.in_contexts(|context| fault_if(context.run_as_user().opt() == Some(0)))?;
+        violation(
+            "runAsUser=0",
+            format!("{culprits} must not set runAsUser=0"),
+        )
     }
 
     fn privilege_escalation(&self) -> Option<Violation> {
         let culprits = self.in_containers(|container| {
-            fault_if(container.security_context().allow_privilege_escalation().opt() != Some(false))
+            fault_if(
+                container
+                    .security_context()
+                    .allow_privilege_escalation()
+                    .opt()
+                    != Some(false),
+            )
         })?;
         let demand = "must set securityContext.allowPrivilegeEscalation=false";
-        violation("allowPrivilegeEscalation != false", format!("{culprits} {demand}"))
+        violation(
+            "allowPrivilegeEscalation != false",
+            format!("{culprits} {demand}"),
+        )
     }
 }
 
@@ -345,8 +510,15 @@ fn fault_if(is_broken: bool) -> Vec<String> {
     Vec::from_iter(is_broken.then(String::new))
 }
 
-fn values<'a>(texts: impl IntoIterator<Item = Text<'a>>, is_fault: impl Fn(Text<'a>) -> bool) -> Vec<String> {
-    texts.into_iter().filter(|text| is_fault(*text)).map(|text| text.get().to_owned()).collect()
+fn values<'a>(
+    texts: impl IntoIterator<Item = Text<'a>>,
+    is_fault: impl Fn(Text<'a>) -> bool,
+) -> Vec<String> {
+    texts
+        .into_iter()
+        .filter(|text| is_fault(*text))
+        .map(|text| text.get().to_owned())
+        .collect()
 }
 
 fn is_loose(profile_type: Text<'_>) -> bool {
@@ -358,5 +530,7 @@ fn is_confining_annotation(profile: &str) -> bool {
 }
 
 fn is_among(name: Text<'_>, allowed: &[(&str, u64)], version: u64) -> bool {
-    allowed.iter().any(|&(known, since)| name.get() == known && version >= since)
+    allowed
+        .iter()
+        .any(|&(known, since)| name.get() == known && version >= since)
 }

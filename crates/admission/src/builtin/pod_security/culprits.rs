@@ -21,7 +21,11 @@ impl<'a> Culprits<'a> {
         faults_of: impl Fn(Container<'a>) -> Vec<String>,
     ) -> Option<Self> {
         let includes_pod = !faults_of_pod.is_empty();
-        let mut culprits = Self { includes_pod, containers: Vec::new(), values: BTreeSet::from_iter(faults_of_pod) };
+        let mut culprits = Self {
+            includes_pod,
+            containers: Vec::new(),
+            values: BTreeSet::from_iter(faults_of_pod),
+        };
         for container in containers {
             let faults = faults_of(container);
             if !faults.is_empty() {
@@ -33,7 +37,11 @@ impl<'a> Culprits<'a> {
     }
 
     pub(super) fn verb(&self) -> &'static str {
-        if self.containers.len() == 1 { "uses" } else { "use" }
+        if self.containers.len() == 1 {
+            "uses"
+        } else {
+            "use"
+        }
     }
 
     /// What the values are called.
@@ -53,7 +61,11 @@ impl fmt::Display for Culprits<'_> {
 }
 
 fn inflected(singular: &str, count: usize) -> String {
-    if count == 1 { singular.to_owned() } else { format!("{singular}s") }
+    if count == 1 {
+        singular.to_owned()
+    } else {
+        format!("{singular}s")
+    }
 }
 
 /// Such as `volumes "a", "b"`.
@@ -62,5 +74,9 @@ pub(super) fn named(singular: &str, names: &[&str]) -> String {
 }
 
 pub(super) fn quoted<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> String {
-    texts.into_iter().map(|text| format!("{:?}", text.as_ref())).collect::<Vec<_>>().join(", ")
+    texts
+        .into_iter()
+        .map(|text| format!("{:?}", text.as_ref()))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -11,8 +11,11 @@ pub(super) enum Level {
     Restricted,
 }
 
-const LEVELS: [(&str, Level); 3] =
-    [("privileged", Level::Privileged), ("baseline", Level::Baseline), ("restricted", Level::Restricted)];
+const LEVELS: [(&str, Level); 3] = [
+    ("privileged", Level::Privileged),
+    ("baseline", Level::Baseline),
+    ("restricted", Level::Restricted),
+];
 
 /// A level as it was defined in one version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,21 +49,43 @@ pub(super) struct Policy {
 
 impl Policy {
     pub(super) fn of(namespace: &Value) -> Self {
-        let mut labels = Labels { namespace, errors: Errors::new() };
+        let mut labels = Labels {
+            namespace,
+            errors: Errors::new(),
+        };
         // A level that cannot be read must not let more in.
-        let level = labels.level("pod-security.kubernetes.io/enforce", Level::Restricted).unwrap_or(Level::Privileged);
-        let version = labels.version("pod-security.kubernetes.io/enforce-version").unwrap_or(Standard::LATEST);
+        let level = labels
+            .level("pod-security.kubernetes.io/enforce", Level::Restricted)
+            .unwrap_or(Level::Privileged);
+        let version = labels
+            .version("pod-security.kubernetes.io/enforce-version")
+            .unwrap_or(Standard::LATEST);
         let audit = Standard {
-            level: labels.level("pod-security.kubernetes.io/audit", Level::Privileged).unwrap_or(Level::Privileged),
-            version: labels.version("pod-security.kubernetes.io/audit-version").unwrap_or(Standard::LATEST),
+            level: labels
+                .level("pod-security.kubernetes.io/audit", Level::Privileged)
+                .unwrap_or(Level::Privileged),
+            version: labels
+                .version("pod-security.kubernetes.io/audit-version")
+                .unwrap_or(Standard::LATEST),
         };
         let warn_level = labels.level("pod-security.kubernetes.io/warn", Level::Privileged);
         let warn_version = labels.version("pod-security.kubernetes.io/warn-version");
         let warn = match warn_level {
-            Some(level) => Standard { level, version: warn_version.unwrap_or(Standard::LATEST) },
-            None => Standard { level, version: warn_version.unwrap_or(version) },
+            Some(level) => Standard {
+                level,
+                version: warn_version.unwrap_or(Standard::LATEST),
+            },
+            None => Standard {
+                level,
+                version: warn_version.unwrap_or(version),
+            },
         };
-        Self { enforce: Standard { level, version }, audit, warn, errors: labels.errors }
+        Self {
+            enforce: Standard { level, version },
+            audit,
+            warn,
+            errors: labels.errors,
+        }
     }
 }
 
@@ -71,22 +96,48 @@ struct Labels<'a> {
 
 impl Labels<'_> {
     fn level(&mut self, key: &str, if_invalid: Level) -> Option<Level> {
-        let parse = |text: &str| LEVELS.iter().find(|(name, _)| *name == text).map(|&(_, level)| level);
-        self.read(key, parse, if_invalid, "must be one of privileged, baseline, restricted")
+        let parse = |text: &str| {
+            LEVELS
+                .iter()
+                .find(|(name, _)| *name == text)
+                .map(|&(_, level)| level)
+        };
+        self.read(
+            key,
+            parse,
+            if_invalid,
+            "must be one of privileged, baseline, restricted",
+        )
     }
 
     fn version(&mut self, key: &str) -> Option<u64> {
         let parse = |text: &str| match text {
             "latest" => Some(Standard::LATEST),
-            _ => text.strip_prefix("v1.")?.parse().ok().filter(|minor| text == format!("v1.{minor}")),
+            _ => text
+                .strip_prefix("v1.")?
+                .parse()
+                .ok()
+                .filter(|minor| text == format!("v1.{minor}")),
         };
-        self.read(key, parse, Standard::LATEST, r#"must be "latest" or "v1.x""#)
+        self.read(
+            key,
+            parse,
+            Standard::LATEST,
+            r#"must be "latest" or "v1.x""#,
+        )
     }
 
-    fn read<T>(&mut self, key: &str, parse: impl Fn(&str) -> Option<T>, if_invalid: T, rule: &str) -> Option<T> {
+    fn read<T>(
+        &mut self,
+        key: &str,
+        parse: impl Fn(&str) -> Option<T>,
+        if_invalid: T,
+        rule: &str,
+    ) -> Option<T> {
         let text = self.namespace.label(key)?;
         Some(parse(text).unwrap_or_else(|| {
-            self.errors.push(Path::from("metadata.labels").key(key).invalid(text, rule));
+            self.errors
+                .push(Path::from("metadata.labels").key(key).invalid(text, rule));
             if_invalid
         }))
     }

@@ -10,8 +10,10 @@ use skeg_object::Str;
 const UNIQUE_NAME_PREFIX: &str = "kubernetes.io/csi/";
 
 /// PersistentVolumes, by the unique name of their disk.
-pub(super) static BY_DISK: Indexer =
-    Indexer { name: "disk", terms: |volume| Vec::from_iter(Disk::of(volume).map(|disk| disk.to_string().into())) };
+pub(super) static BY_DISK: Indexer = Indexer {
+    name: "disk",
+    terms: |volume| Vec::from_iter(Disk::of(volume).map(|disk| disk.to_string().into())),
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Disk {
@@ -26,13 +28,21 @@ impl Disk {
     }
 
     pub(super) fn parse(unique_name: &str) -> Option<Self> {
-        let (driver, handle) = unique_name.strip_prefix(UNIQUE_NAME_PREFIX)?.split_once('^')?;
-        Some(Self { driver: driver.into(), handle: handle.into() })
+        let (driver, handle) = unique_name
+            .strip_prefix(UNIQUE_NAME_PREFIX)?
+            .split_once('^')?;
+        Some(Self {
+            driver: driver.into(),
+            handle: handle.into(),
+        })
     }
 
     /// The kubelet finds its VolumeAttachment by this name. One of another name is somebody else's.
     pub(super) fn attachment_name(&self, node: &str) -> String {
-        format!("csi-{:x}", Sha256::digest(format!("{}{}{node}", self.handle, self.driver)))
+        format!(
+            "csi-{:x}",
+            Sha256::digest(format!("{}{}{node}", self.handle, self.driver))
+        )
     }
 }
 

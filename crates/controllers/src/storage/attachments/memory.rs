@@ -34,7 +34,8 @@ impl Memory {
 
     pub(super) fn set(&mut self, disk: &Disk, nodes: BTreeMap<Str, Attached>) {
         for node in self.by_disk.remove(disk).unwrap_or_default().into_keys() {
-            self.by_attachment.remove(disk.attachment_name(&node).as_str());
+            self.by_attachment
+                .remove(disk.attachment_name(&node).as_str());
             let disks = self.by_node.entry(node.clone()).or_default();
             disks.retain(|other| other != disk);
             if disks.is_empty() {
@@ -42,8 +43,12 @@ impl Memory {
             }
         }
         for node in nodes.keys() {
-            self.by_attachment.insert(disk.attachment_name(node).into(), disk.clone());
-            self.by_node.entry(node.clone()).or_default().push(disk.clone());
+            self.by_attachment
+                .insert(disk.attachment_name(node).into(), disk.clone());
+            self.by_node
+                .entry(node.clone())
+                .or_default()
+                .push(disk.clone());
         }
         if !nodes.is_empty() {
             self.by_disk.insert(disk.clone(), nodes);
@@ -52,7 +57,18 @@ impl Memory {
 
     /// The disks that are on a node for one pod.
     pub(super) fn disks_on(&self, node: &str, pod_uid: &str) -> Vec<Disk> {
-        let is_for_pod = |disk: &&Disk| self.by_disk[*disk][node].pods.iter().any(|(_, uid)| uid == pod_uid);
-        self.by_node.get(node).into_iter().flatten().filter(is_for_pod).cloned().collect()
+        let is_for_pod = |disk: &&Disk| {
+            self.by_disk[*disk][node]
+                .pods
+                .iter()
+                .any(|(_, uid)| uid == pod_uid)
+        };
+        self.by_node
+            .get(node)
+            .into_iter()
+            .flatten()
+            .filter(is_for_pod)
+            .cloned()
+            .collect()
     }
 }

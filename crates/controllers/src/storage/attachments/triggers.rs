@@ -14,10 +14,28 @@ use crate::storage::{claim_keys, has_claims};
 impl Attacher {
     pub(super) fn controller(&self, name: &'static str) -> Controller<'_, Disk> {
         Controller::new(name)
-            .watch_with(&self.volumes, |change| change.entries().filter_map(|volume| Disk::of(volume)).collect())
-            .watch_with(&self.claims, |change| change.entries().filter_map(|claim| self.claimed_disk(claim)).collect())
-            .watch_with(&self.attachments, |change| Vec::from_iter(self.attached_disk(change.entry())))
-            .watch_with(&self.drivers, |_| self.volumes.all().iter().filter_map(|volume| Disk::of(volume)).collect())
+            .watch_with(&self.volumes, |change| {
+                change
+                    .entries()
+                    .filter_map(|volume| Disk::of(volume))
+                    .collect()
+            })
+            .watch_with(&self.claims, |change| {
+                change
+                    .entries()
+                    .filter_map(|claim| self.claimed_disk(claim))
+                    .collect()
+            })
+            .watch_with(&self.attachments, |change| {
+                Vec::from_iter(self.attached_disk(change.entry()))
+            })
+            .watch_with(&self.drivers, |_| {
+                self.volumes
+                    .all()
+                    .iter()
+                    .filter_map(|volume| Disk::of(volume))
+                    .collect()
+            })
             .watch_with(&self.nodes, |change| self.on_node_change(change))
             .watch_with(&self.pods, |change| self.on_pod_change(change))
     }
@@ -27,14 +45,31 @@ impl Attacher {
     }
 
     fn claimed_disk(&self, claim: &Entry) -> Option<Disk> {
-        self.disk_behind(PersistentVolumeClaim::of(&claim.tree()).spec().volume_name().get())
+        self.disk_behind(
+            PersistentVolumeClaim::of(&claim.tree())
+                .spec()
+                .volume_name()
+                .get(),
+        )
     }
 
     fn attached_disk(&self, attachment: &Entry) -> Option<Disk> {
-        let remembered = self.memory.lock().by_attachment.get(&attachment.key.name).cloned();
+        let remembered = self
+            .memory
+            .lock()
+            .by_attachment
+            .get(&attachment.key.name)
+            .cloned();
         let tree = attachment.tree();
-        remembered
-            .or_else(|| self.disk_behind(VolumeAttachment::of(&tree).spec().source().persistent_volume_name().get()))
+        remembered.or_else(|| {
+            self.disk_behind(
+                VolumeAttachment::of(&tree)
+                    .spec()
+                    .source()
+                    .persistent_volume_name()
+                    .get(),
+            )
+        })
     }
 
     fn disks_of(&self, pod: &Entry) -> Vec<Disk> {
@@ -42,7 +77,9 @@ impl Attacher {
             return Vec::new();
         }
         let mut disks = self.memory.lock().disks_on(pod.node(), &pod.uid);
-        disks.extend(claim_keys(&pod.tree()).filter_map(|key| self.claimed_disk(&*self.claims.get(&key)?)));
+        disks.extend(
+            claim_keys(&pod.tree()).filter_map(|key| self.claimed_disk(&*self.claims.get(&key)?)),
+        );
         disks
     }
 
@@ -63,18 +100,33 @@ impl Attacher {
         let mut disks = Vec::new();
         disks.extend(differing(listed_disks(old), listed_disks(new)));
         disks.extend(differing(mounted_disks(old), mounted_disks(new)));
-        let health = |node| is_managed(node).then(|| (is_out_of_service(node), conditions::holds(node, "Ready")));
+        let health = |node| {
+            is_managed(node).then(|| (is_out_of_service(node), conditions::holds(node, "Ready")))
+        };
         if health(old) == health(new) {
             return disks;
         }
         let name = &change.entry().key.name;
         disks.extend(listed_disks(new));
-        disks.extend(self.pods.on_node(name).iter().flat_map(|pod| self.disks_of(pod)));
-        disks.extend(self.attachments.by_index(&super::BY_NODE, name).iter().filter_map(|it| self.attached_disk(it)));
+        disks.extend(
+            self.pods
+                .on_node(name)
+                .iter()
+                .flat_map(|pod| self.disks_of(pod)),
+        );
+        disks.extend(
+            self.attachments
+                .by_index(&super::BY_NODE, name)
+                .iter()
+                .filter_map(|it| self.attached_disk(it)),
+        );
         disks
     }
 }
 
 fn differing(old: impl Iterator<Item = Disk>, new: impl Iterator<Item = Disk>) -> Vec<Disk> {
-    old.collect::<BTreeSet<_>>().symmetric_difference(&new.collect()).cloned().collect()
+    old.collect::<BTreeSet<_>>()
+        .symmetric_difference(&new.collect())
+        .cloned()
+        .collect()
 }

@@ -6,7 +6,9 @@ use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
 use skeg_client::{Entry, Key, Result};
 use skeg_kinds::core::claim::CLASS_ANNOTATION;
 use skeg_kinds::storage::is_default_class;
-use skeg_kinds::storage::matching::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, NO_PROVISIONER, Volume};
+use skeg_kinds::storage::matching::{
+    BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, NO_PROVISIONER, Volume,
+};
 use skeg_kinds::storage::migration::{self, MIGRATED_TO};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
@@ -17,16 +19,23 @@ use skeg_schema::api::storage::v1::StorageClass;
 
 use super::Binder;
 
-const PROVISIONER_ANNOTATIONS: [&str; 2] =
-    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+const PROVISIONER_ANNOTATIONS: [&str; 2] = [
+    "volume.kubernetes.io/storage-provisioner",
+    "volume.beta.kubernetes.io/storage-provisioner",
+];
 /// The size of the file system on a volume that has grown since.
 const SIZE_BEFORE_GROWTH: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 
 impl Binder {
     pub(super) async fn reconcile_claim(&self, key: &Key) -> Result<()> {
-        let Some(entry) = self.claims.get(key) else { return Ok(()) };
+        let Some(entry) = self.claims.get(key) else {
+            return Ok(());
+        };
         let mut tree = entry.tree();
-        let provisioner = PROVISIONER_ANNOTATIONS.iter().find_map(|key| tree.annotation(key)).map(Str::from);
+        let provisioner = PROVISIONER_ANNOTATIONS
+            .iter()
+            .find_map(|key| tree.annotation(key))
+            .map(Str::from);
         if self.mark_migrated(&mut tree, provisioner) {
             return self.client.update(VOLUME_CLAIMS, tree).await.map(drop);
         }
@@ -38,22 +47,41 @@ impl Binder {
         let name = &claim.volume;
         let Some(named) = self.volumes.find("", name).map(|volume| volume.tree()) else {
             return if was_bound {
-                self.lose(tree, "ClaimLost", "Its volume has gone, and with it the data").await
+                self.lose(
+                    tree,
+                    "ClaimLost",
+                    "Its volume has gone, and with it the data",
+                )
+                .await
             } else {
                 Ok(())
             };
         };
         let volume = Volume::new(&named);
-        let other_class = (volume.terms.class != claim.terms.class).then_some("it has another storageClassName");
+        let other_class =
+            (volume.terms.class != claim.terms.class).then_some("it has another storageClassName");
         match (&volume.claim, volume.shortcoming(&claim).or(other_class)) {
             (None, Some(why)) if !was_bound => {
-                self.recorder.warning(&tree, "VolumeMismatch", format_args!("Cannot bind to volume {name}: {why}"));
+                self.recorder.warning(
+                    &tree,
+                    "VolumeMismatch",
+                    format_args!("Cannot bind to volume {name}: {why}"),
+                );
             }
             (Some(_), _) if !volume.is_for(&claim) && was_bound => {
-                self.lose(tree, "ClaimMisbound", "Its volume is bound to another claim").await?;
+                self.lose(
+                    tree,
+                    "ClaimMisbound",
+                    "Its volume is bound to another claim",
+                )
+                .await?;
             }
             (Some(_), _) if !volume.is_for(&claim) => {
-                self.recorder.warning(&tree, "FailedBinding", format_args!("Volume {name} is bound to another claim"));
+                self.recorder.warning(
+                    &tree,
+                    "FailedBinding",
+                    format_args!("Volume {name} is bound to another claim"),
+                );
             }
             _ => self.bind(named, tree).await?,
         }
@@ -62,29 +90,47 @@ impl Binder {
 
     async fn find_volume(&self, entry: &Entry, tree: Value, claim: &Claim) -> Result<()> {
         let kept: Vec<Str> = self.index.lock().kept_for(&entry.key).cloned().collect();
-        let mut kept = kept.iter().filter_map(|name| self.volumes.find("", name)).map(|volume| volume.tree());
+        let mut kept = kept
+            .iter()
+            .filter_map(|name| self.volumes.find("", name))
+            .map(|volume| volume.tree());
         let suits = |volume: Volume| volume.is_for(claim) && volume.shortcoming(claim).is_none();
         if let Some(volume) = kept.find(|volume| suits(Volume::new(volume))) {
             return self.bind(volume, tree).await;
         }
-        let class = self.classes.find("", &claim.terms.class).map(|class| class.tree());
-        let waits_for_pod =
-            class.iter().any(|class| StorageClass::of(class).volume_binding_mode() == "WaitForFirstConsumer");
+        let class = self
+            .classes
+            .find("", &claim.terms.class)
+            .map(|class| class.tree());
+        let waits_for_pod = class
+            .iter()
+            .any(|class| StorageClass::of(class).volume_binding_mode() == "WaitForFirstConsumer");
         if let Some(name) = (!waits_for_pod).then(|| self.choose(claim)).flatten() {
             let volume = self.volumes.find("", &name).map(|volume| volume.tree());
             let outcome = match volume.filter(|volume| Volume::new(volume).is_open_to(claim)) {
                 Some(volume) => self.bind(volume, tree).await,
-                None => Err(skeg_object::Status::modified(skeg_object::GroupName::new("", &VOLUMES.plural), &name)),
+                None => Err(skeg_object::Status::modified(
+                    skeg_object::GroupName::new("", &VOLUMES.plural),
+                    &name,
+                )),
             };
             self.index.lock().chosen.remove(&name);
             return outcome;
         }
         match class {
-            Some(_) if waits_for_pod && claim.selected_node.is_empty() => self.explain_wait(entry, &tree),
-            Some(class) => self.request_volume(tree, StorageClass::of(&class).provisioner().get()).await?,
+            Some(_) if waits_for_pod && claim.selected_node.is_empty() => {
+                self.explain_wait(entry, &tree)
+            }
+            Some(class) => {
+                self.request_volume(tree, StorageClass::of(&class).provisioner().get())
+                    .await?
+            }
             None if claim.terms.class.is_empty() => self.give_default_class(tree).await?,
             None => {
-                let why = format!("storageclass.storage.k8s.io {:?} not found", claim.terms.class);
+                let why = format!(
+                    "storageclass.storage.k8s.io {:?} not found",
+                    claim.terms.class
+                );
                 self.recorder.warning(&tree, "ProvisioningFailed", why);
             }
         }
@@ -94,16 +140,24 @@ impl Binder {
     /// The free volume that wastes the least: in access modes, and then in size.
     fn choose(&self, claim: &Claim) -> Option<Str> {
         let mut index = self.index.lock();
-        let open =
-            index.free.values().filter(|volume| volume.is_open_to(claim) && !index.chosen.contains(&volume.name));
-        let name = open.min_by_key(|volume| (volume.terms.modes.len(), volume.terms.size))?.name.clone();
+        let open = index
+            .free
+            .values()
+            .filter(|volume| volume.is_open_to(claim) && !index.chosen.contains(&volume.name));
+        let name = open
+            .min_by_key(|volume| (volume.terms.modes.len(), volume.terms.size))?
+            .name
+            .clone();
         index.chosen.insert(name.clone());
         Some(name)
     }
 
     fn explain_wait(&self, entry: &Entry, tree: &Value) {
         let users = crate::storage::users(&self.pods, entry);
-        match users.iter().find(|pod| Pod::of(pod).spec().node_name().is_empty()) {
+        match users
+            .iter()
+            .find(|pod| Pod::of(pod).spec().node_name().is_empty())
+        {
             Some(pod) => self.recorder.normal(
                 tree,
                 "WaitForPodScheduled",
@@ -119,18 +173,37 @@ impl Binder {
 
     /// A claim that was made while there was no default class gets it later. An empty name means none.
     async fn give_default_class(&self, mut tree: Value) -> Result<()> {
-        let is_unset = !PersistentVolumeClaim::of(&tree).spec().storage_class_name().is_set();
-        let defaults = self.classes.all().into_iter().map(|class| class.tree()).filter(is_default_class);
-        let newest =
-            defaults.min_by_key(|class| Reverse(StorageClass::of(class).metadata().creation_timestamp().opt()));
+        let is_unset = !PersistentVolumeClaim::of(&tree)
+            .spec()
+            .storage_class_name()
+            .is_set();
+        let defaults = self
+            .classes
+            .all()
+            .into_iter()
+            .map(|class| class.tree())
+            .filter(is_default_class);
+        let newest = defaults.min_by_key(|class| {
+            Reverse(
+                StorageClass::of(class)
+                    .metadata()
+                    .creation_timestamp()
+                    .opt(),
+            )
+        });
         match newest.filter(|_| is_unset && tree.annotation(CLASS_ANNOTATION).is_none()) {
             Some(class) => {
-                PersistentVolumeClaimMut::of(&mut tree).spec().storage_class_name().set(class.name());
+                PersistentVolumeClaimMut::of(&mut tree)
+                    .spec()
+                    .storage_class_name()
+                    .set(class.name());
                 self.client.update(VOLUME_CLAIMS, tree).await?;
             }
-            None => {
-                self.recorder.normal(&tree, "FailedBinding", "No volume fits this claim, and it has no storage class")
-            }
+            None => self.recorder.normal(
+                &tree,
+                "FailedBinding",
+                "No volume fits this claim, and it has no storage class",
+            ),
         }
         Ok(())
     }
@@ -139,8 +212,12 @@ impl Binder {
         // In a copy, the simulator stands in for every provisioner under its own name.
         let migrated_to = migration::driver_for(provisioner).filter(|_| !self.is_copy);
         let provisioner = migrated_to.unwrap_or(provisioner);
-        if provisioner.starts_with("kubernetes.io/") && (!self.is_copy || provisioner == NO_PROVISIONER) {
-            let why = format!("No volume fits this claim, and {provisioner} cannot make one: use a CSI driver");
+        if provisioner.starts_with("kubernetes.io/")
+            && (!self.is_copy || provisioner == NO_PROVISIONER)
+        {
+            let why = format!(
+                "No volume fits this claim, and {provisioner} cannot make one: use a CSI driver"
+            );
             self.recorder.warning(&tree, "ProvisioningFailed", why);
         } else if tree.annotation(PROVISIONER_ANNOTATIONS[0]) != Some(provisioner) {
             let mut edit = PersistentVolumeClaimMut::of(&mut tree);
@@ -151,7 +228,9 @@ impl Binder {
                 edit.metadata().annotations().insert(MIGRATED_TO, driver);
             }
             let tree = self.client.update(VOLUME_CLAIMS, tree).await?;
-            let note = format!("Waiting for the provisioner {provisioner}, or an administrator, to create a volume");
+            let note = format!(
+                "Waiting for the provisioner {provisioner}, or an administrator, to create a volume"
+            );
             self.recorder.normal(&tree, "ExternalProvisioning", note);
         }
         Ok(())
@@ -163,9 +242,13 @@ impl Binder {
         let wanted = Claim::new(&claim);
         if offered.claim.as_ref() != Some(&wanted.id) {
             let mut edit = PersistentVolumeMut::of(&mut volume);
-            edit.spec().claim_ref().set(wanted.id.to_value(&wanted.version));
+            edit.spec()
+                .claim_ref()
+                .set(wanted.id.to_value(&wanted.version));
             if !offered.is_for(&wanted) {
-                edit.metadata().annotations().insert(BOUND_BY_CONTROLLER, "yes");
+                edit.metadata()
+                    .annotations()
+                    .insert(BOUND_BY_CONTROLLER, "yes");
             }
             volume = self.client.update(VOLUMES, volume).await?;
         }
@@ -175,7 +258,9 @@ impl Binder {
             edit.spec().volume_name().set(&offered.name);
             edit.metadata().annotations().insert(BIND_COMPLETED, "yes");
             if wanted.volume.is_empty() {
-                edit.metadata().annotations().insert(BOUND_BY_CONTROLLER, "yes");
+                edit.metadata()
+                    .annotations()
+                    .insert(BOUND_BY_CONTROLLER, "yes");
             }
             claim = self.client.update(VOLUME_CLAIMS, claim).await?;
         }
@@ -188,13 +273,16 @@ impl Binder {
         if old.phase() != "Bound" {
             edit.status().phase().set("Bound");
             edit.status().capacity().copy_from(spec.capacity());
-            if let Some(size) =
-                volume.annotation(SIZE_BEFORE_GROWTH).and_then(|size| size.parse::<skeg_object::Quantity>().ok())
+            if let Some(size) = volume
+                .annotation(SIZE_BEFORE_GROWTH)
+                .and_then(|size| size.parse::<skeg_object::Quantity>().ok())
             {
                 edit.status().capacity().insert("storage", size);
             }
             if old.phase() == "Pending" {
-                edit.status().current_volume_attributes_class_name().copy_from(spec.volume_attributes_class_name());
+                edit.status()
+                    .current_volume_attributes_class_name()
+                    .copy_from(spec.volume_attributes_class_name());
             }
         }
         if changed != claim {
@@ -210,7 +298,11 @@ impl Binder {
             edit.status().access_modes().clear();
             edit.status().capacity().clear();
             edit.status().current_volume_attributes_class_name().clear();
-            self.recorder.warning(&self.client.update_status(VOLUME_CLAIMS, claim).await?, reason, message);
+            self.recorder.warning(
+                &self.client.update_status(VOLUME_CLAIMS, claim).await?,
+                reason,
+                message,
+            );
         }
         Ok(())
     }

@@ -15,18 +15,27 @@ const IN_TREE_FINALIZER: &str = "kubernetes.io/pv-controller";
 
 impl Binder {
     pub(super) async fn reconcile_volume(&self, key: &Key) -> Result<()> {
-        let Some(mut tree) = self.volumes.get(key).map(|volume| volume.tree()) else { return Ok(()) };
+        let Some(mut tree) = self.volumes.get(key).map(|volume| volume.tree()) else {
+            return Ok(());
+        };
         let provisioner = tree.annotation(PROVISIONED_BY).map(Str::from);
         if self.mark_migrated(&mut tree, provisioner) {
             // That finalizer was the in-tree plugin's, and the driver would never remove it.
-            PersistentVolumeMut::of(&mut tree).metadata().finalizers().retain(|known| known != IN_TREE_FINALIZER);
+            PersistentVolumeMut::of(&mut tree)
+                .metadata()
+                .finalizers()
+                .retain(|known| known != IN_TREE_FINALIZER);
             return self.client.update(VOLUMES, tree).await.map(drop);
         }
         let volume = Volume::new(&tree);
         let Some(id) = volume.claim.as_ref().filter(|id| !id.uid.is_empty()) else {
             return self.set_phase(&mut tree, "Available", "").await;
         };
-        let Some(claim) = self.claims.find(&id.namespace, &id.name).filter(|claim| claim.uid == id.uid) else {
+        let Some(claim) = self
+            .claims
+            .find(&id.namespace, &id.name)
+            .filter(|claim| claim.uid == id.uid)
+        else {
             return self.release(tree).await;
         };
         let claim = Claim::new(&claim.tree());
@@ -34,14 +43,18 @@ impl Binder {
             return self.set_phase(&mut tree, "Bound", "").await;
         }
         if claim.volume.is_empty() {
-            let unfit = volume.shortcoming(&claim).map(|why| format!("Cannot bind to claim {}: {why}", id.name));
+            let unfit = volume
+                .shortcoming(&claim)
+                .map(|why| format!("Cannot bind to claim {}: {why}", id.name));
             for message in unfit {
                 self.recorder.warning(&tree, "VolumeMismatch", message);
             }
             return Ok(());
         }
         // The claim has taken another volume.
-        let policy = PersistentVolume::of(&tree).spec().persistent_volume_reclaim_policy();
+        let policy = PersistentVolume::of(&tree)
+            .spec()
+            .persistent_volume_reclaim_policy();
         if tree.annotation(PROVISIONED_BY).is_some() && policy == "Delete" {
             return self.release(tree).await;
         }
@@ -58,10 +71,15 @@ impl Binder {
         let volume = PersistentVolume::of(&tree);
         let has_deleter = volume.spec().csi().is_set()
             || tree.annotation(MIGRATED_TO).is_some()
-            || tree.annotation(PROVISIONED_BY).is_some_and(|name| !name.starts_with("kubernetes.io/"));
+            || tree
+                .annotation(PROVISIONED_BY)
+                .is_some_and(|name| !name.starts_with("kubernetes.io/"));
         let (reason, message) = match volume.spec().persistent_volume_reclaim_policy().get() {
             _ if volume.status().phase() == "Failed" => return Ok(()),
-            "Delete" if !has_deleter => ("VolumeFailedDelete", "No provisioner made this volume, so none deletes it"),
+            "Delete" if !has_deleter => (
+                "VolumeFailedDelete",
+                "No provisioner made this volume, so none deletes it",
+            ),
             "Recycle" => ("VolumeFailedRecycle", "Skeg does not recycle volumes"),
             _ => return self.set_phase(&mut tree, "Released", "").await,
         };
@@ -70,7 +88,12 @@ impl Binder {
         Ok(())
     }
 
-    pub(super) async fn set_phase(&self, volume: &mut Value, phase: &str, message: &str) -> Result<()> {
+    pub(super) async fn set_phase(
+        &self,
+        volume: &mut Value,
+        phase: &str,
+        message: &str,
+    ) -> Result<()> {
         if PersistentVolume::of(volume).status().phase() != phase {
             let mut edit = PersistentVolumeMut::of(volume);
             edit.status().phase().set(phase);

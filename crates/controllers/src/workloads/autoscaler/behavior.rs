@@ -15,7 +15,10 @@ pub(super) struct Memory {
 }
 
 fn since(notes: &[(i64, i64)], start: i64) -> impl Iterator<Item = i64> {
-    notes.iter().filter(move |(time, _)| *time > start).map(|(_, number)| *number)
+    notes
+        .iter()
+        .filter(move |(time, _)| *time > start)
+        .map(|(_, number)| *number)
 }
 
 fn note(notes: &mut Vec<(i64, i64)>, now: i64, number: i64) {
@@ -43,12 +46,25 @@ impl Memory {
         current: i64,
         wish: i64,
     ) -> i64 {
-        let up = spec.behavior().scale_up().stabilization_window_seconds().get();
-        let down = spec.behavior().scale_down().stabilization_window_seconds().opt().unwrap_or(DOWN_WINDOW_SECONDS);
+        let up = spec
+            .behavior()
+            .scale_up()
+            .stabilization_window_seconds()
+            .get();
+        let down = spec
+            .behavior()
+            .scale_down()
+            .stabilization_window_seconds()
+            .opt()
+            .unwrap_or(DOWN_WINDOW_SECONDS);
         let lowest = since(&self.wishes, now - up).fold(wish, i64::min);
         let highest = since(&self.wishes, now - down).fold(wish, i64::max);
         note(&mut self.wishes, now, wish);
-        if spec.behavior().is_set() { current.clamp(lowest, highest) } else { highest }
+        if spec.behavior().is_set() {
+            current.clamp(lowest, highest)
+        } else {
+            highest
+        }
     }
 
     /// The size within the bounds and rates, with the reason and message of the ScalingLimited condition.
@@ -70,15 +86,35 @@ impl Memory {
             false => (0, (2 * current).max(4)),
         };
         if wish > ceiling && ceiling < most {
-            (ceiling, "ScaleUpLimit", "the target would grow faster than is allowed")
+            (
+                ceiling,
+                "ScaleUpLimit",
+                "the target would grow faster than is allowed",
+            )
         } else if wish > most {
-            (most, "TooManyReplicas", "the metrics ask for more than maxReplicas")
+            (
+                most,
+                "TooManyReplicas",
+                "the metrics ask for more than maxReplicas",
+            )
         } else if wish < floor && floor > least {
-            (floor, "ScaleDownLimit", "the target would shrink faster than is allowed")
+            (
+                floor,
+                "ScaleDownLimit",
+                "the target would shrink faster than is allowed",
+            )
         } else if wish < least {
-            (least, "TooFewReplicas", "the metrics ask for fewer than minReplicas")
+            (
+                least,
+                "TooFewReplicas",
+                "the metrics ask for fewer than minReplicas",
+            )
         } else {
-            (wish, "DesiredWithinRange", "the desired count is within the acceptable range")
+            (
+                wish,
+                "DesiredWithinRange",
+                "the desired count is within the acceptable range",
+            )
         }
     }
 
@@ -87,8 +123,11 @@ impl Memory {
         let rooms = rules.policies().iter().map(|policy| {
             let moved: i64 = since(&self.changes, now - policy.period_seconds().get()).sum();
             let allowed = policy.value().get();
-            (if policy.r#type() == "Percent" { ((current - moved) * allowed + 99) / 100 } else { allowed })
-                - sign * moved
+            (if policy.r#type() == "Percent" {
+                ((current - moved) * allowed + 99) / 100
+            } else {
+                allowed
+            }) - sign * moved
         });
         let room = match rules.select_policy().get() {
             "Disabled" => None,

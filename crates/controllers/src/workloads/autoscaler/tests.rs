@@ -10,9 +10,16 @@ const START: i64 = 1_000_000;
 struct Fake<'a>(&'a [i64]);
 
 impl Metrics for Fake<'_> {
-    async fn per_pod(&self, _: &str, _: &LabelSelector, _: MetricSpec<'_>) -> Result<HashMap<Str, Sample>, String> {
+    async fn per_pod(
+        &self,
+        _: &str,
+        _: &LabelSelector,
+        _: MetricSpec<'_>,
+    ) -> Result<HashMap<Str, Sample>, String> {
         let known = self.0.iter().enumerate().filter(|(_, used)| **used >= 0);
-        Ok(known.map(|(index, &used)| (index.to_string().into(), (used, time(0)))).collect())
+        Ok(known
+            .map(|(index, &used)| (index.to_string().into(), (used, time(0))))
+            .collect())
     }
 
     async fn total(&self, _: &str, metric: MetricSpec<'_>) -> Result<i64, String> {
@@ -46,17 +53,36 @@ fn external(name: &str, target: Value) -> Value {
 }
 
 /// Decides for a workload with one pod for each of `usage`.
-async fn decide(mut spec: Value, usage: &[i64], second: i64, memory: &mut Memory) -> (Option<i64>, Value) {
-    spec.make_map().extend([("minReplicas", 2), ("maxReplicas", 20)]);
-    let mut report = Report { autoscaler: value!({"spec": spec}), warnings: Vec::new(), now: time(second) };
-    let scale = value!({"spec": {"replicas": (usage.len())}, "status": {"replicas": (usage.len())}});
-    let pods = || Ok((LabelSelector::default(), (0..usage.len()).map(pod).collect()));
-    let decision = report.decide(&Fake(usage), Scale::of(&scale), pods, memory).await;
+async fn decide(
+    mut spec: Value,
+    usage: &[i64],
+    second: i64,
+    memory: &mut Memory,
+) -> (Option<i64>, Value) {
+    spec.make_map()
+        .extend([("minReplicas", 2), ("maxReplicas", 20)]);
+    let mut report = Report {
+        autoscaler: value!({"spec": spec}),
+        warnings: Vec::new(),
+        now: time(second),
+    };
+    let scale =
+        value!({"spec": {"replicas": (usage.len())}, "status": {"replicas": (usage.len())}});
+    let pods = || {
+        Ok((
+            LabelSelector::default(),
+            (0..usage.len()).map(pod).collect(),
+        ))
+    };
+    let decision = report
+        .decide(&Fake(usage), Scale::of(&scale), pods, memory)
+        .await;
     (decision.map(|(size, _)| size), report.autoscaler)
 }
 
 fn reasons(autoscaler: &Value) -> String {
-    let reason = |kind| conditions::find(autoscaler, kind).map_or("-", |found| found["reason"].text());
+    let reason =
+        |kind| conditions::find(autoscaler, kind).map_or("-", |found| found["reason"].text());
     [ABLE, ACTIVE, "ScalingLimited"].map(reason).join(" ")
 }
 
@@ -78,13 +104,23 @@ async fn each_kind_of_metric_asks_for_the_size_that_meets_its_target() {
         (vec![cpu()], &[], Some(0)),
         (vec![cpu()], &[0], Some(2)),
         (vec![container], &[400, 400, 400], Some(5)),
-        (vec![value!({"type": "Pods", "pods": {"metric": {"name": "m"}, "target": (&each)}})], &[700, 500], Some(3)),
         (
-            vec![value!({"type": "Object", "object": {"metric": {"name": "m"}, "target": (&whole)}})],
+            vec![value!({"type": "Pods", "pods": {"metric": {"name": "m"}, "target": (&each)}})],
+            &[700, 500],
+            Some(3),
+        ),
+        (
+            vec![
+                value!({"type": "Object", "object": {"metric": {"name": "m"}, "target": (&whole)}}),
+            ],
             &[750, 750],
             Some(3),
         ),
-        (vec![external("m", each.clone()), cpu()], &[700, 700, 700], Some(6)),
+        (
+            vec![external("m", each.clone()), cpu()],
+            &[700, 700, 700],
+            Some(6),
+        ),
         (vec![gone.clone(), cpu()], &[700, 700, 700], Some(5)),
         (vec![gone, cpu()], &[100, 100, 100], None),
     ] {
@@ -98,8 +134,17 @@ async fn each_kind_of_metric_asks_for_the_size_that_meets_its_target() {
 #[tokio::test]
 async fn the_status_has_the_current_values_or_says_why_not() {
     let metrics = value!([(external("gone", value!({"value": "1"}))), (cpu())]);
-    let (_, autoscaler) = decide(value!({"metrics": metrics}), &[100, 200], 0, &mut Memory::default()).await;
-    assert_eq!(reasons(&autoscaler), "SucceededGetScale FailedGetExternalMetric -");
+    let (_, autoscaler) = decide(
+        value!({"metrics": metrics}),
+        &[100, 200],
+        0,
+        &mut Memory::default(),
+    )
+    .await;
+    assert_eq!(
+        reasons(&autoscaler),
+        "SucceededGetScale FailedGetExternalMetric -"
+    );
     let current = value!({"averageUtilization": 15, "averageValue": "150m"});
     let expected = value!([{"type": ""}, {"type": "Resource", "resource": {"name": "cpu", "current": current}}]);
     assert_eq!(autoscaler["status"]["currentMetrics"], expected);
@@ -115,27 +160,85 @@ async fn changes_of_size_keep_to_the_windows_and_rates() {
     // The second, the use of each pod, and then the size and reasons.
     let by_default = [
         (0, 5000, 4, "ReadyForNewScale ValidMetricFound ScaleUpLimit"),
-        (15, 0, 8, "ScaleDownStabilized ValidMetricFound ScaleUpLimit"),
-        (301, 250, 4, "ReadyForNewScale ValidMetricFound DesiredWithinRange"),
-        (602, 0, 2, "ReadyForNewScale ValidMetricFound TooFewReplicas"),
+        (
+            15,
+            0,
+            8,
+            "ScaleDownStabilized ValidMetricFound ScaleUpLimit",
+        ),
+        (
+            301,
+            250,
+            4,
+            "ReadyForNewScale ValidMetricFound DesiredWithinRange",
+        ),
+        (
+            602,
+            0,
+            2,
+            "ReadyForNewScale ValidMetricFound TooFewReplicas",
+        ),
     ];
     let as_told = [
-        (0, 5000, 2, "ScaleUpStabilized ValidMetricFound DesiredWithinRange"),
-        (31, 5000, 5, "ReadyForNewScale ValidMetricFound ScaleUpLimit"),
-        (45, 5000, 5, "ScaleUpStabilized ValidMetricFound ScaleUpLimit"),
-        (92, 5000, 10, "ReadyForNewScale ValidMetricFound ScaleUpLimit"),
-        (153, 5000, 20, "ReadyForNewScale ValidMetricFound TooManyReplicas"),
-        (214, 0, 16, "ReadyForNewScale ValidMetricFound ScaleDownLimit"),
-        (229, 0, 16, "ReadyForNewScale ValidMetricFound ScaleDownLimit"),
+        (
+            0,
+            5000,
+            2,
+            "ScaleUpStabilized ValidMetricFound DesiredWithinRange",
+        ),
+        (
+            31,
+            5000,
+            5,
+            "ReadyForNewScale ValidMetricFound ScaleUpLimit",
+        ),
+        (
+            45,
+            5000,
+            5,
+            "ScaleUpStabilized ValidMetricFound ScaleUpLimit",
+        ),
+        (
+            92,
+            5000,
+            10,
+            "ReadyForNewScale ValidMetricFound ScaleUpLimit",
+        ),
+        (
+            153,
+            5000,
+            20,
+            "ReadyForNewScale ValidMetricFound TooManyReplicas",
+        ),
+        (
+            214,
+            0,
+            16,
+            "ReadyForNewScale ValidMetricFound ScaleDownLimit",
+        ),
+        (
+            229,
+            0,
+            16,
+            "ReadyForNewScale ValidMetricFound ScaleDownLimit",
+        ),
     ];
     for (behavior, steps) in [(Value::Null, &by_default[..]), (behavior, &as_told)] {
         let mut memory = Memory::default();
         let mut size = 2;
         for &(second, used, expected, why) in steps {
             let spec = value!({"metrics": [(cpu())], "behavior": (&behavior)});
-            let (decided, autoscaler) = decide(spec, &vec![used; size as usize], second, &mut memory).await;
-            assert_eq!((decided, reasons(&autoscaler).as_str()), (Some(expected), why), "at {second}");
-            memory.note_change(START + second, expected - std::mem::replace(&mut size, expected));
+            let (decided, autoscaler) =
+                decide(spec, &vec![used; size as usize], second, &mut memory).await;
+            assert_eq!(
+                (decided, reasons(&autoscaler).as_str()),
+                (Some(expected), why),
+                "at {second}"
+            );
+            memory.note_change(
+                START + second,
+                expected - std::mem::replace(&mut size, expected),
+            );
         }
     }
 }

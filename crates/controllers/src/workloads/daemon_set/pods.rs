@@ -24,7 +24,8 @@ const TOLERATED: [(&str, &str); 6] = [
     ("node.kubernetes.io/pid-pressure", "NoSchedule"),
     (UNSCHEDULABLE, "NoSchedule"),
 ];
-const TOLERATED_ON_HOST_NETWORK: (&str, &str) = ("node.kubernetes.io/network-unavailable", "NoSchedule");
+const TOLERATED_ON_HOST_NETWORK: (&str, &str) =
+    ("node.kubernetes.io/network-unavailable", "NoSchedule");
 
 /// A pod that lacks only its node.
 pub(super) struct Blueprint {
@@ -47,9 +48,15 @@ pub(super) fn node_of(pod: &Entry) -> Str {
         return pod.node().into();
     }
     let pod = pod.tree();
-    let required =
-        Pod::of(&pod).spec().affinity().node_affinity().required_during_scheduling_ignored_during_execution();
-    let mut fields = required.node_selector_terms().iter().flat_map(|term| term.match_fields());
+    let required = Pod::of(&pod)
+        .spec()
+        .affinity()
+        .node_affinity()
+        .required_during_scheduling_ignored_during_execution();
+    let mut fields = required
+        .node_selector_terms()
+        .iter()
+        .flat_map(|term| term.match_fields());
     let named = fields.find(|field| field.key() == NODE_NAME && field.operator() == "In");
     named.map_or("", |field| field.values().at(0).get()).into()
 }
@@ -58,40 +65,61 @@ impl Blueprint {
     pub(super) fn new(set: &Value, history: &History) -> Self {
         let template = DaemonSet::of(set).spec().template();
         let mut tolerations = template.spec().tolerations().as_slice().to_vec();
-        for (key, effect) in
-            TOLERATED.into_iter().chain(template.spec().host_network().get().then_some(TOLERATED_ON_HOST_NETWORK))
-        {
-            let is_it =
-                |known: Toleration<'_>| known.key() == key && known.effect() == effect && known.operator() == "Exists";
+        for (key, effect) in TOLERATED.into_iter().chain(
+            template
+                .spec()
+                .host_network()
+                .get()
+                .then_some(TOLERATED_ON_HOST_NETWORK),
+        ) {
+            let is_it = |known: Toleration<'_>| {
+                known.key() == key && known.effect() == effect && known.operator() == "Exists"
+            };
             let toleration = value!({"key": key, "operator": "Exists", "effect": effect});
-            match tolerations.iter_mut().find(|known| is_it(Toleration::of(known))) {
+            match tolerations
+                .iter_mut()
+                .find(|known| is_it(Toleration::of(known)))
+            {
                 Some(known) => *known = toleration,
                 None => tolerations.push(toleration),
             }
         }
         // The pod's node affinity is replaced, so the pod has to ask in another way.
-        if asks_for_simulation(template.spec()) && !tolerations.iter().any(|known| known["key"] == MARK) {
+        if asks_for_simulation(template.spec())
+            && !tolerations.iter().any(|known| known["key"] == MARK)
+        {
             tolerations.push(value!({"key": MARK, "operator": "Exists"}));
         }
         let mut pod = template::pod(set, template);
         let mut view = PodMut::of(&mut pod);
         view.spec().tolerations().set(tolerations);
-        view.metadata().labels().insert(VERSION_LABEL, &history.latest.label);
+        view.metadata()
+            .labels()
+            .insert(VERSION_LABEL, &history.latest.label);
         for number in set.annotation(GENERATION) {
             view.metadata().labels().insert(GENERATION_LABEL, number);
         }
-        Self { pod, choice: NodeChoice::of_pod(template.spec()) }
+        Self {
+            pod,
+            choice: NodeChoice::of_pod(template.spec()),
+        }
     }
 
     /// Whether the template has not changed since the pod was made, whatever became of its revision.
     pub(super) fn has_generation(&self, pod: &Entry) -> bool {
-        self.pod.label(GENERATION_LABEL).is_some_and(|number| pod.labels()[GENERATION_LABEL] == number)
+        self.pod
+            .label(GENERATION_LABEL)
+            .is_some_and(|number| pod.labels()[GENERATION_LABEL] == number)
     }
 
     pub(super) fn fit(&self, node: &Entry) -> Fit {
         let spec = Pod::of(&self.pod).spec();
         let name = node.key.name.as_str();
-        if spec.node_name().present().is_some_and(|wanted| wanted != name) || !self.choice.matches(name, node.labels())
+        if spec
+            .node_name()
+            .present()
+            .is_some_and(|wanted| wanted != name)
+            || !self.choice.matches(name, node.labels())
         {
             return Fit::None;
         }
@@ -99,8 +127,10 @@ impl Blueprint {
         if taints.iter().any(|taint| taint["key"] == MARK) && !asks_for_simulation(spec) {
             return Fit::None;
         }
-        let unborne =
-            taints.iter().map(Taint::of).filter(|&taint| !spec.tolerations().iter().any(|it| tolerates(it, taint)));
+        let unborne = taints
+            .iter()
+            .map(Taint::of)
+            .filter(|&taint| !spec.tolerations().iter().any(|it| tolerates(it, taint)));
         let fits = unborne.map(|taint| match taint.effect().get() {
             "NoExecute" => Fit::None,
             "NoSchedule" => Fit::MayStay,
@@ -112,7 +142,8 @@ impl Blueprint {
     /// The scheduler binds it, so that it can preempt and wait like any other.
     pub(super) fn pod(&self, node: &str) -> Value {
         let mut pod = self.pod.clone();
-        let term = value!({"matchFields": [{"key": NODE_NAME, "operator": "In", "values": [node]}]});
+        let term =
+            value!({"matchFields": [{"key": NODE_NAME, "operator": "In", "values": [node]}]});
         let mut view = PodMut::of(&mut pod);
         let required = value!({"nodeSelectorTerms": [term]});
         view.spec()

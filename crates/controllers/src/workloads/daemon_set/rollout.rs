@@ -51,7 +51,9 @@ impl Place {
 
     /// The pods that have a reason to be there, apart from being up to date.
     fn running(&self) -> impl Iterator<Item = &Daemon> {
-        self.pods.iter().filter(|pod| self.fit != Fit::None && !pod.is_deleted && !pod.has_finished)
+        self.pods
+            .iter()
+            .filter(|pod| self.fit != Fit::None && !pod.is_deleted && !pod.has_finished)
     }
 }
 
@@ -68,8 +70,10 @@ impl Limits {
     pub(super) fn plan(self, places: &[Place]) -> Plan {
         let mut plan = Plan::default();
         for place in places {
-            let useless =
-                place.pods.iter().filter(|pod| !pod.is_deleted && (pod.has_finished || place.fit == Fit::None));
+            let useless = place
+                .pods
+                .iter()
+                .filter(|pod| !pod.is_deleted && (pod.has_finished || place.fit == Fit::None));
             plan.delete.extend(useless.map(|pod| pod.index));
         }
         match self {
@@ -87,18 +91,32 @@ impl Limits {
 impl Plan {
     fn keep_one_each(&mut self, places: &[Place]) {
         for (index, place) in places.iter().enumerate() {
-            self.create.extend((place.wants_one() && place.pods.is_empty()).then_some(index));
-            self.delete.extend(place.running().skip(1).map(|pod| pod.index));
+            self.create
+                .extend((place.wants_one() && place.pods.is_empty()).then_some(index));
+            self.delete
+                .extend(place.running().skip(1).map(|pod| pod.index));
         }
     }
 
     /// Deletes old pods: all that do not serve, and others while the limit allows.
     fn replace(&mut self, places: &[Place], limit: i64) {
-        let is_down = |place: &&Place| place.running().next().map_or(place.wants_one(), |pod| !pod.is_available);
+        let is_down = |place: &&Place| {
+            place
+                .running()
+                .next()
+                .map_or(place.wants_one(), |pod| !pod.is_available)
+        };
         let room = limit - count(places.iter().filter(is_down));
-        let old = places.iter().filter_map(|place| place.running().next()).filter(|pod| !pod.is_up_to_date);
+        let old = places
+            .iter()
+            .filter_map(|place| place.running().next())
+            .filter(|pod| !pod.is_up_to_date);
         let (serving, idle): (Vec<&Daemon>, Vec<_>) = old.partition(|pod| pod.is_available);
-        self.delete.extend(idle.into_iter().chain(serving.into_iter().take(length(room))).map(|pod| pod.index));
+        self.delete.extend(
+            idle.into_iter()
+                .chain(serving.into_iter().take(length(room)))
+                .map(|pod| pod.index),
+        );
     }
 
     /// Starts new pods beside old ones, which go once those are available.
@@ -107,13 +125,23 @@ impl Plan {
         let mut waiting = Vec::new();
         let mut stranded = Vec::new();
         for (index, place) in places.iter().enumerate() {
-            let (new, old): (Vec<&Daemon>, Vec<_>) = place.running().partition(|pod| pod.is_up_to_date);
-            self.delete.extend(new.iter().skip(1).chain(old.iter().skip(1)).map(|pod| pod.index));
+            let (new, old): (Vec<&Daemon>, Vec<_>) =
+                place.running().partition(|pod| pod.is_up_to_date);
+            self.delete.extend(
+                new.iter()
+                    .skip(1)
+                    .chain(old.iter().skip(1))
+                    .map(|pod| pod.index),
+            );
             let is_open = place.wants_one() && !place.pods.iter().any(|pod| pod.has_finished);
             match (new.first(), old.first()) {
-                (Some(new), Some(old)) if new.is_available || !old.is_ready => self.delete.push(old.index),
+                (Some(new), Some(old)) if new.is_available || !old.is_ready => {
+                    self.delete.push(old.index)
+                }
                 (Some(_), Some(_)) => room -= 1,
-                (None, Some(old)) if !place.wants_one() && old.is_available => stranded.push(old.index),
+                (None, Some(old)) if !place.wants_one() && old.is_available => {
+                    stranded.push(old.index)
+                }
                 (None, Some(old)) if !place.wants_one() => self.delete.push(old.index),
                 (None, Some(old)) if is_open && old.is_available => waiting.push(index),
                 (None, Some(_)) if !is_open => room -= 1,
@@ -122,10 +150,14 @@ impl Plan {
             }
         }
         self.create.extend(waiting.into_iter().take(length(room)));
-        let serving = count(places.iter().filter(|place| place.running().any(|pod| pod.is_available)));
-        self.delete.extend(
-            stranded.into_iter().take(length(serving - count(places.iter().filter(|place| place.wants_one())))),
+        let serving = count(
+            places
+                .iter()
+                .filter(|place| place.running().any(|pod| pod.is_available)),
         );
+        self.delete.extend(stranded.into_iter().take(length(
+            serving - count(places.iter().filter(|place| place.wants_one())),
+        )));
     }
 }
 
@@ -167,7 +199,14 @@ mod tests {
             (Limits::Surge(1), "+n =o =b", &[], &[20, 10]),
             (Limits::Surge(1), "+s =o", &[], &[]),
         ] {
-            assert_eq!(limits.plan(&places(text)), Plan { create: create.into(), delete: delete.into() }, "{text}");
+            assert_eq!(
+                limits.plan(&places(text)),
+                Plan {
+                    create: create.into(),
+                    delete: delete.into()
+                },
+                "{text}"
+            );
         }
     }
 }

@@ -37,11 +37,18 @@ impl<'a> Progress<'a> {
     }
 
     fn deadline(&self) -> Option<i64> {
-        self.view().spec().progress_deadline_seconds().opt().filter(|&seconds| seconds != i64::from(i32::MAX))
+        self.view()
+            .spec()
+            .progress_deadline_seconds()
+            .opt()
+            .filter(|&seconds| seconds != i64::from(i32::MAX))
     }
 
     fn remove(&mut self, kind: &str) {
-        DeploymentMut::of(self.deployment).status().conditions().retain(|known| known.r#type() != kind);
+        DeploymentMut::of(self.deployment)
+            .status()
+            .conditions()
+            .retain(|known| known.r#type() != kind);
     }
 
     /// Replaces a condition, unless only its message or time would change.
@@ -54,12 +61,19 @@ impl<'a> Progress<'a> {
 
     fn renew(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
         let known = self.condition(kind);
-        let since = known.last_transition_time().opt().filter(|_| known.status() == status).unwrap_or(self.now);
+        let since = known
+            .last_transition_time()
+            .opt()
+            .filter(|_| known.status() == status)
+            .unwrap_or(self.now);
         self.remove(kind);
-        DeploymentMut::of(self.deployment).status().conditions().push(value!({
-            "type": kind, "status": status, "reason": reason, "message": message,
-            "lastUpdateTime": (self.now), "lastTransitionTime": since,
-        }));
+        DeploymentMut::of(self.deployment)
+            .status()
+            .conditions()
+            .push(value!({
+                "type": kind, "status": status, "reason": reason, "message": message,
+                "lastUpdateTime": (self.now), "lastTransitionTime": since,
+            }));
     }
 
     /// Sets the Progressing condition, which only a Deployment with a deadline has.
@@ -71,7 +85,10 @@ impl<'a> Progress<'a> {
 
     /// Time spent paused does not count toward the deadline.
     pub(super) fn note_pause(&mut self) {
-        match (self.view().spec().paused().get(), self.condition(PROGRESSING).reason().get()) {
+        match (
+            self.view().spec().paused().get(),
+            self.condition(PROGRESSING).reason().get(),
+        ) {
             (_, TIMED_OUT) => {}
             (true, _) => self.note("Unknown", PAUSED, "Deployment is paused"),
             (false, PAUSED) => self.note("Unknown", "DeploymentResumed", "Deployment is resumed"),
@@ -81,7 +98,10 @@ impl<'a> Progress<'a> {
 
     pub(super) fn count(&mut self, sets: &Sets, goal: Goal) {
         let sum = |field: fn(ReplicaSetStatus<'_>) -> Int<'_>| -> i64 {
-            sets.all.iter().map(|set| field(ReplicaSet::of(set).status()).get()).sum()
+            sets.all
+                .iter()
+                .map(|set| field(ReplicaSet::of(set).status()).get())
+                .sum()
         };
         let available = sum(|it| it.available_replicas());
         let generation = self.view().metadata().generation().get();
@@ -89,12 +109,22 @@ impl<'a> Progress<'a> {
         let mut status = view.status();
         status.observed_generation().set(generation);
         status.replicas().set(sum(|it| it.replicas()));
-        status.updated_replicas().set(sets.latest().map_or(0, |set| ReplicaSet::of(set).status().replicas().get()));
+        status.updated_replicas().set(
+            sets.latest()
+                .map_or(0, |set| ReplicaSet::of(set).status().replicas().get()),
+        );
         status.ready_replicas().set(sum(|it| it.ready_replicas()));
         status.available_replicas().set(available);
-        status.unavailable_replicas().set((sets.all.iter().map(super::replicas).sum::<i64>() - available).max(0));
+        status
+            .unavailable_replicas()
+            .set((sets.all.iter().map(super::replicas).sum::<i64>() - available).max(0));
         if available >= goal.replicas - goal.unavailable {
-            self.set("Available", "True", "MinimumReplicasAvailable", "Deployment has minimum availability.");
+            self.set(
+                "Available",
+                "True",
+                "MinimumReplicasAvailable",
+                "Deployment has minimum availability.",
+            );
         } else {
             self.set(
                 "Available",
@@ -107,8 +137,14 @@ impl<'a> Progress<'a> {
 
     pub(super) fn is_complete(&self) -> bool {
         let status = self.view().status();
-        let counts = [status.replicas(), status.updated_replicas(), status.available_replicas()];
-        counts.iter().all(|count| count.get() == self.view().spec().replicas().get())
+        let counts = [
+            status.replicas(),
+            status.updated_replicas(),
+            status.available_replicas(),
+        ];
+        counts
+            .iter()
+            .all(|count| count.get() == self.view().spec().replicas().get())
     }
 
     fn has_advanced(&self, before: DeploymentStatus<'_>) -> bool {
@@ -121,13 +157,26 @@ impl<'a> Progress<'a> {
                 status.available_replicas().get(),
             ]
         };
-        measures(self.view().status()).into_iter().zip(measures(before)).any(|(now, before)| now > before)
+        measures(self.view().status())
+            .into_iter()
+            .zip(measures(before))
+            .any(|(now, before)| now > before)
     }
 
     /// Says how the rollout goes, from the counts now and `before`. Gives the time at which it would be overdue.
     pub(super) fn judge(&mut self, before: DeploymentStatus<'_>, sets: &Sets) -> Next {
-        match sets.latest().into_iter().chain(sets.old()).find_map(|set| conditions::find(set, FAILURE)) {
-            Some(it) => self.set(FAILURE, it["status"].text(), it["reason"].text(), it["message"].text()),
+        match sets
+            .latest()
+            .into_iter()
+            .chain(sets.old())
+            .find_map(|set| conditions::find(set, FAILURE))
+        {
+            Some(it) => self.set(
+                FAILURE,
+                it["status"].text(),
+                it["reason"].text(),
+                it["message"].text(),
+            ),
             None => self.remove(FAILURE),
         }
         let Some(deadline) = self.deadline() else {
@@ -138,23 +187,49 @@ impl<'a> Progress<'a> {
             Some(set) => format!("ReplicaSet {:?}", set.name()),
             None => format!("Deployment {:?}", self.deployment.name()),
         };
-        if let Some(set) = sets.latest().filter(|_| !self.condition(PROGRESSING).is_set()) {
-            self.note("True", "FoundNewReplicaSet", &format!("Found new replica set {:?}", set.name()));
+        if let Some(set) = sets
+            .latest()
+            .filter(|_| !self.condition(PROGRESSING).is_set())
+        {
+            self.note(
+                "True",
+                "FoundNewReplicaSet",
+                &format!("Found new replica set {:?}", set.name()),
+            );
         }
         let status = self.view().status();
         let known = self.condition(PROGRESSING);
-        if known.reason() == COMPLETE && status.replicas().get() == status.updated_replicas().get() {
+        if known.reason() == COMPLETE && status.replicas().get() == status.updated_replicas().get()
+        {
             return Next::Never;
         } else if self.is_complete() {
-            self.note("True", COMPLETE, &format!("{subject} has successfully progressed."));
+            self.note(
+                "True",
+                COMPLETE,
+                &format!("{subject} has successfully progressed."),
+            );
         } else if self.has_advanced(before) {
-            self.renew(PROGRESSING, "True", "ReplicaSetUpdated", &format!("{subject} is progressing."));
+            self.renew(
+                PROGRESSING,
+                "True",
+                "ReplicaSetUpdated",
+                &format!("{subject} is progressing."),
+            );
         }
         let known = self.condition(PROGRESSING);
         let is_running = ![COMPLETE, TIMED_OUT].contains(&known.reason().get());
-        match known.last_update_time().opt().filter(|_| is_running).map(|since| since.plus_seconds(deadline + 1)) {
+        match known
+            .last_update_time()
+            .opt()
+            .filter(|_| is_running)
+            .map(|since| since.plus_seconds(deadline + 1))
+        {
             Some(overdue) if overdue > self.now => return Next::at(overdue),
-            Some(_) => self.note("False", TIMED_OUT, &format!("{subject} has timed out progressing.")),
+            Some(_) => self.note(
+                "False",
+                TIMED_OUT,
+                &format!("{subject} has timed out progressing."),
+            ),
             None => {}
         }
         Next::Never

@@ -18,7 +18,12 @@ pub(super) fn wanted_revision(deployment: &Value) -> Option<i64> {
 
 impl Deployer {
     /// The request is taken off in any case.
-    pub(super) async fn roll_back(&self, mut deployment: Value, sets: &Sets, wanted: i64) -> Result<()> {
+    pub(super) async fn roll_back(
+        &self,
+        mut deployment: Value,
+        sets: &Sets,
+        wanted: i64,
+    ) -> Result<()> {
         let recorder = &self.keeper.recorder;
         let target = match wanted {
             0 => sets.old().max_by_key(|set| revision(set)),
@@ -32,23 +37,44 @@ impl Deployer {
                 "Unable to find the revision to rollback to.",
             ),
         }
-        metadata_mut(&mut deployment).annotations().remove(ROLLBACK_TO);
-        self.keeper.client.update(DEPLOYMENTS, deployment).await.map(drop)
+        metadata_mut(&mut deployment)
+            .annotations()
+            .remove(ROLLBACK_TO);
+        self.keeper
+            .client
+            .update(DEPLOYMENTS, deployment)
+            .await
+            .map(drop)
     }
 }
 
 fn restore(deployment: &mut Value, set: &Value, recorder: &Recorder) {
     let template = without_hash(ReplicaSet::of(set).spec().template());
-    if PodTemplateSpec::equal(&template, &without_hash(Deployment::of(deployment).spec().template())) {
-        let message =
-            format!("The rollback revision contains the same template as current deployment {:?}", deployment.name());
+    if PodTemplateSpec::equal(
+        &template,
+        &without_hash(Deployment::of(deployment).spec().template()),
+    ) {
+        let message = format!(
+            "The rollback revision contains the same template as current deployment {:?}",
+            deployment.name()
+        );
         return recorder.warning(deployment, "DeploymentRollbackTemplateUnchanged", message);
     }
     deployment.entry("spec").set("template", template);
-    let own = metadata(deployment).annotations().strs().filter(|(key, _)| NOT_INHERITED.contains(key));
-    let inherited = metadata(set).annotations().strs().filter(|(key, _)| !NOT_INHERITED.contains(key));
+    let own = metadata(deployment)
+        .annotations()
+        .strs()
+        .filter(|(key, _)| NOT_INHERITED.contains(key));
+    let inherited = metadata(set)
+        .annotations()
+        .strs()
+        .filter(|(key, _)| !NOT_INHERITED.contains(key));
     let annotations: skeg_object::Map = own.chain(inherited).collect();
     metadata_mut(deployment).annotations().set(annotations);
-    let message = format!("Rolled back deployment {:?} to revision {}", deployment.name(), revision(set));
+    let message = format!(
+        "Rolled back deployment {:?} to revision {}",
+        deployment.name(),
+        revision(set)
+    );
     recorder.normal(deployment, "DeploymentRollback", message);
 }

@@ -38,17 +38,26 @@ impl Goal {
         let replicas = spec.replicas().get();
         let limits = spec.strategy().rolling_update();
         let is_rolling = spec.strategy().r#type() != "Recreate";
-        let surge = share(limits.max_surge(), replicas, Round::Up).min(i64::from(i32::MAX) - replicas);
+        let surge =
+            share(limits.max_surge(), replicas, Round::Up).min(i64::from(i32::MAX) - replicas);
         // Percentages may both round to 0, which would allow no step.
         let least = i64::from(is_rolling && surge == 0);
-        let unavailable = share(limits.max_unavailable(), replicas, Round::Down).max(least).min(replicas);
-        Self { replicas, is_rolling, surge, unavailable }
+        let unavailable = share(limits.max_unavailable(), replicas, Round::Down)
+            .max(least)
+            .min(replicas);
+        Self {
+            replicas,
+            is_rolling,
+            surge,
+            unavailable,
+        }
     }
 
     /// What the latest set may grow to from `size`, while all sets have `total`.
     pub(super) fn grown(self, size: i64, total: i64) -> i64 {
         if self.is_rolling {
-            self.replicas.min(size + (self.replicas + self.surge - total).max(0))
+            self.replicas
+                .min(size + (self.replicas + self.surge - total).max(0))
         } else {
             self.replicas
         }
@@ -66,7 +75,9 @@ impl Goal {
         let old = (0..sizes.len()).filter(|&index| index != latest);
         // Pods that do not serve go first, or they could block the rollout for ever.
         for index in old.clone() {
-            let cut = (sizes[index].wanted - sizes[index].available).min(room).max(0);
+            let cut = (sizes[index].wanted - sizes[index].available)
+                .min(room)
+                .max(0);
             sizes[index].wanted = sizes[index].wanted - cut;
             room = room - cut;
         }
@@ -79,10 +90,18 @@ impl Goal {
 
     /// Follows a change of replicas without advancing the rollout.
     pub(super) fn resize(self, sizes: &mut [Size], latest: Option<usize>) {
-        let active: Vec<_> = (0..sizes.len()).filter(|&index| sizes[index].wanted > 0).collect();
-        let is_full = |size: Size| [Some(size.wanted), Some(size.available), size.desired] == [Some(self.replicas); 3];
+        let active: Vec<_> = (0..sizes.len())
+            .filter(|&index| sizes[index].wanted > 0)
+            .collect();
+        let is_full = |size: Size| {
+            [Some(size.wanted), Some(size.available), size.desired] == [Some(self.replicas); 3]
+        };
         if active.len() <= 1 {
-            let only = active.first().copied().or(latest).or(sizes.len().checked_sub(1));
+            let only = active
+                .first()
+                .copied()
+                .or(latest)
+                .or(sizes.len().checked_sub(1));
             for index in only {
                 sizes[index].wanted = self.replicas;
             }
@@ -98,7 +117,11 @@ impl Goal {
     /// Each active set keeps its share. What rounding leaves over goes to the largest.
     fn spread(self, sizes: &mut [Size], mut active: Vec<usize>) {
         let before = total(sizes);
-        let most = if self.replicas > 0 { self.replicas + self.surge } else { 0 };
+        let most = if self.replicas > 0 {
+            self.replicas + self.surge
+        } else {
+            0
+        };
         let mut left = most - before;
         let grows = left > 0;
         if grows {
@@ -108,8 +131,13 @@ impl Goal {
         for &index in active.iter().filter(|_| most != before) {
             let size = &mut sizes[index];
             let then = size.most.filter(|&most| most > 0).unwrap_or(before);
-            let fair = (size.wanted as f64 * most as f64 / then as f64).round() as i64 - size.wanted;
-            let change = if grows { fair.min(left) } else { fair.max(left) };
+            let fair =
+                (size.wanted as f64 * most as f64 / then as f64).round() as i64 - size.wanted;
+            let change = if grows {
+                fair.min(left)
+            } else {
+                fair.max(left)
+            };
             size.wanted = size.wanted + change;
             left = left - change;
         }
@@ -121,11 +149,21 @@ impl Goal {
 mod tests {
     use super::*;
 
-    const GOAL: Goal = Goal { replicas: 10, is_rolling: true, surge: 3, unavailable: 2 };
+    const GOAL: Goal = Goal {
+        replicas: 10,
+        is_rolling: true,
+        surge: 3,
+        unavailable: 2,
+    };
 
     /// From pairs of wanted and available pods. The last set is the latest.
     fn after(pairs: &[(i64, i64)], step: impl Fn(&mut [Size], usize)) -> Vec<i64> {
-        let size = |&(wanted, available)| Size { wanted, available, desired: Some(10), most: Some(13) };
+        let size = |&(wanted, available)| Size {
+            wanted,
+            available,
+            desired: Some(10),
+            most: Some(13),
+        };
         let mut sizes: Vec<_> = pairs.iter().map(size).collect();
         step(&mut sizes, pairs.len() - 1);
         sizes.iter().map(|size| size.wanted).collect()
@@ -143,7 +181,11 @@ mod tests {
             (&[(8, 8), (5, 0), (0, 0)], &[8, 0, 0]),
             (&[(0, 0), (12, 12)], &[0, 10]),
         ] {
-            assert_eq!(after(before, |sizes, latest| GOAL.roll(sizes, latest)), expected, "{before:?}");
+            assert_eq!(
+                after(before, |sizes, latest| GOAL.roll(sizes, latest)),
+                expected,
+                "{before:?}"
+            );
         }
     }
 
@@ -157,7 +199,8 @@ mod tests {
             ([(0, 0), (0, 0)], 7, [0, 7]),
             ([(3, 3), (10, 10)], 10, [0, 10]),
         ] {
-            let resize = |sizes: &mut [Size], latest| Goal { replicas, ..GOAL }.resize(sizes, Some(latest));
+            let resize =
+                |sizes: &mut [Size], latest| Goal { replicas, ..GOAL }.resize(sizes, Some(latest));
             assert_eq!(after(&before, resize), expected, "{before:?} to {replicas}");
         }
     }

@@ -47,7 +47,10 @@ pub(super) fn awaits_termination(spec: JobSpec<'_>) -> bool {
 }
 
 fn statuses(pod: Pod<'_>) -> impl Iterator<Item = ContainerStatus<'_>> {
-    pod.status().container_statuses().iter().chain(pod.status().init_container_statuses())
+    pod.status()
+        .container_statuses()
+        .iter()
+        .chain(pod.status().init_container_statuses())
 }
 
 impl Attempt {
@@ -56,16 +59,25 @@ impl Attempt {
         let number = |key| tree.annotation(key)?.parse::<u32>().ok().map(i64::from);
         let end = match entry.field("status.phase") {
             "Succeeded" => Some(End::Succeeded),
-            phase => (phase == "Failed" || entry.is_deleted && !awaits_termination(spec)).then(|| failure(spec, &tree)),
+            phase => (phase == "Failed" || entry.is_deleted && !awaits_termination(spec))
+                .then(|| failure(spec, &tree)),
         };
         let restarts = statuses(Pod::of(&tree)).map(|status| status.restart_count().get());
         Self {
-            index: number(INDEX).filter(|&index| is_indexed(spec) && index < spec.completions().get()),
+            index: number(INDEX)
+                .filter(|&index| is_indexed(spec) && index < spec.completions().get()),
             is_tracked: entry.has_finalizer(FINALIZER),
             end,
             ended_at: ended_at(Pod::of(&tree)).map_or(0, Time::unix),
-            restarts: if entry.has_finished() { 0 } else { restarts.sum() },
-            earlier_failures: (number(FAILURES).unwrap_or(0), number(IGNORED_FAILURES).unwrap_or(0)),
+            restarts: if entry.has_finished() {
+                0
+            } else {
+                restarts.sum()
+            },
+            earlier_failures: (
+                number(FAILURES).unwrap_or(0),
+                number(IGNORED_FAILURES).unwrap_or(0),
+            ),
             member: Member::new(entry),
         }
     }
@@ -82,19 +94,39 @@ impl Attempt {
 
 fn ended_at(pod: Pod<'_>) -> Option<Time> {
     let finish = |status: ContainerStatus<'_>| status.state().terminated().finished_at().opt();
-    let has_stopped = pod.status().container_statuses().iter().all(|status| finish(status).is_some());
-    let unready = pod.status().conditions().iter().find(|it| it.r#type() == "Ready" && it.status() == "False");
+    let has_stopped = pod
+        .status()
+        .container_statuses()
+        .iter()
+        .all(|status| finish(status).is_some());
+    let unready = pod
+        .status()
+        .conditions()
+        .iter()
+        .find(|it| it.r#type() == "Ready" && it.status() == "False");
     let grace = pod.metadata().deletion_grace_period_seconds().get();
-    (statuses(pod).filter_map(finish).max().filter(|_| has_stopped))
-        .or_else(|| unready?.last_transition_time().opt())
-        .or_else(|| Some(pod.metadata().deletion_timestamp().opt()?.plus_seconds(grace.saturating_neg())))
-        .or_else(|| pod.metadata().creation_timestamp().opt())
+    (statuses(pod)
+        .filter_map(finish)
+        .max()
+        .filter(|_| has_stopped))
+    .or_else(|| unready?.last_transition_time().opt())
+    .or_else(|| {
+        Some(
+            pod.metadata()
+                .deletion_timestamp()
+                .opt()?
+                .plus_seconds(grace.saturating_neg()),
+        )
+    })
+    .or_else(|| pod.metadata().creation_timestamp().opt())
 }
 
 /// The first rule that applies decides.
 fn failure(spec: JobSpec<'_>, pod: &Value) -> End {
     let mut rules = spec.pod_failure_policy().rules().iter().enumerate();
-    let Some((index, rule, cause)) = rules.find_map(|(index, rule)| Some((index, rule, cause(rule, pod)?))) else {
+    let Some((index, rule, cause)) =
+        rules.find_map(|(index, rule)| Some((index, rule, cause(rule, pod)?)))
+    else {
         return End::Failed;
     };
     match rule.action().get() {
@@ -114,14 +146,21 @@ fn cause(rule: PodFailurePolicyRule<'_>, pod: &Value) -> Option<String> {
         let code = status.state().terminated().exit_code().get();
         let is_listed = codes.values().iter().any(|listed| listed.get() == code);
         if code != 0
-            && codes.container_name().opt().is_none_or(|only| only == container)
+            && codes
+                .container_name()
+                .opt()
+                .is_none_or(|only| only == container)
             && is_listed == (codes.operator() == "In")
         {
-            return Some(format!("Container {container} for pod {name} failed with exit code {code}"));
+            return Some(format!(
+                "Container {container} for pod {name} failed with exit code {code}"
+            ));
         }
     }
     let found = Pod::of(pod).status().conditions().iter().find(|known| {
-        rule.on_pod_conditions().iter().any(|it| it.r#type().same(known.r#type()) && it.status().same(known.status()))
+        rule.on_pod_conditions()
+            .iter()
+            .any(|it| it.r#type().same(known.r#type()) && it.status().same(known.status()))
     });
     found.map(|condition| format!("Pod {name} has condition {}", condition.r#type().get()))
 }
@@ -139,7 +178,8 @@ mod tests {
             {"action": "FailJob", "onExitCodes": {"containerName": "main", "operator": "In", "values": [3]}},
             {"action": "FailIndex", "onExitCodes": {"operator": "NotIn", "values": [1, 3]}},
         ]}});
-        let fatal = "Container main for pod n/p failed with exit code 3 matching FailJob rule at index 1";
+        let fatal =
+            "Container main for pod n/p failed with exit code 3 matching FailJob rule at index 1";
         for (container, code, disrupted, expected) in [
             ("main", 3, "True", End::Ignored),
             ("main", 3, "False", End::FailsJob(fatal.into())),

@@ -10,15 +10,24 @@ pub(super) async fn run(context: &Context) {
     let jobs = context.informer(JOBS);
     let pods = context.informer(PODS);
     let tracked = |pod: &Entry| pod.has_finalizer(FINALIZER).then(|| pod.key.clone());
-    let hear_job = |change: &Change| match change.new.is_none() || ending(change.new_tree()).is_some() {
-        true => pods.owned_by(&change.entry().uid).iter().filter_map(|pod| tracked(pod)).collect(),
-        false => Vec::new(),
-    };
-    let controller = Controller::new(context.name).watch_with(&pods, |change| Vec::from_iter(tracked(change.entry())));
+    let hear_job =
+        |change: &Change| match change.new.is_none() || ending(change.new_tree()).is_some() {
+            true => pods
+                .owned_by(&change.entry().uid)
+                .iter()
+                .filter_map(|pod| tracked(pod))
+                .collect(),
+            false => Vec::new(),
+        };
+    let controller = Controller::new(context.name)
+        .watch_with(&pods, |change| Vec::from_iter(tracked(change.entry())));
     let reconcile = async |key: Key| {
         if let Some(pod) = pods.get(&key).filter(|pod| is_stray(pod, &jobs)) {
             // This fails if a Job has adopted the pod since.
-            context.client.set_finalizer(PODS, &pod, FINALIZER, false).await?;
+            context
+                .client
+                .set_finalizer(PODS, &pod, FINALIZER, false)
+                .await?;
         }
         Ok(Next::Never)
     };
@@ -26,8 +35,14 @@ pub(super) async fn run(context: &Context) {
 }
 
 fn is_stray(pod: &Entry, jobs: &Informer) -> bool {
-    let Some(owner) = pod.controller() else { return true };
-    let job = || jobs.find(&pod.key.namespace, &owner.name).filter(|job| job.uid == owner.uid).map(|job| job.tree());
+    let Some(owner) = pod.controller() else {
+        return true;
+    };
+    let job = || {
+        jobs.find(&pod.key.namespace, &owner.name)
+            .filter(|job| job.uid == owner.uid)
+            .map(|job| job.tree())
+    };
     owner.kind == JOBS.kind
         && owner.api_version == JOBS.api_version
         && job().is_none_or(|job| ending(&job).is_some() && !is_managed_elsewhere(&job))

@@ -27,43 +27,74 @@ impl Claims<'_> {
     /// Each claim's name and template.
     fn of(&self, ordinal: i64) -> Vec<(String, PersistentVolumeClaim<'_>)> {
         let name = |template: PersistentVolumeClaim<'_>| {
-            format!("{}-{}", template.metadata().name().get(), pod_name(self.set, ordinal))
+            format!(
+                "{}-{}",
+                template.metadata().name().get(),
+                pod_name(self.set, ordinal)
+            )
         };
-        self.spec().volume_claim_templates().iter().map(|template| (name(template), template)).collect()
+        self.spec()
+            .volume_claim_templates()
+            .iter()
+            .map(|template| (name(template), template))
+            .collect()
     }
 
     /// The claims' volumes, then those of the template's that have other names.
     pub(super) fn volumes(&self, ordinal: i64, template: PodSpec<'_>) -> Vec<Value> {
         let volume = |(name, claim): (String, PersistentVolumeClaim<'_>)| value!({"name": (claim.metadata().name().get()), "persistentVolumeClaim": {"claimName": name}});
-        let is_claimed =
-            |name| self.spec().volume_claim_templates().iter().any(|claim| claim.metadata().name() == name);
-        let others = template.volumes().iter().filter(|volume| !is_claimed(volume.name().get())).map(View::to_value);
-        self.of(ordinal).into_iter().map(volume).chain(others).collect()
+        let is_claimed = |name| {
+            self.spec()
+                .volume_claim_templates()
+                .iter()
+                .any(|claim| claim.metadata().name() == name)
+        };
+        let others = template
+            .volumes()
+            .iter()
+            .filter(|volume| !is_claimed(volume.name().get()))
+            .map(View::to_value);
+        self.of(ordinal)
+            .into_iter()
+            .map(volume)
+            .chain(others)
+            .collect()
     }
 
     /// Whether a claim is about to be deleted along with an earlier pod of this ordinal.
     pub(super) fn are_going(&self, ordinal: i64) -> bool {
         let pod = pod_name(self.set, ordinal);
-        let mut claims =
-            self.of(ordinal).into_iter().filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
+        let mut claims = self
+            .of(ordinal)
+            .into_iter()
+            .filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
         claims.any(|claim| matches!(&*claim.owners, [owner] if owner.kind == PODS.kind && owner.name == pod))
     }
 
     /// One that is being deleted counts as missing.
     pub(super) fn are_missing(&self, ordinal: i64) -> bool {
-        let is_missing =
-            |name: &str| self.informer.find(self.set.namespace(), name).is_none_or(|claim| claim.is_deleted);
+        let is_missing = |name: &str| {
+            self.informer
+                .find(self.set.namespace(), name)
+                .is_none_or(|claim| claim.is_deleted)
+        };
         self.of(ordinal).iter().any(|(name, _)| is_missing(name))
     }
 
     /// Whether a pod has a volume for each of its claims. One that was adopted may not.
     pub(super) fn are_mounted(&self, ordinal: i64, pod: &Entry) -> bool {
         let claims = self.of(ordinal);
-        let pod = if claims.is_empty() { Value::Null } else { pod.tree() };
+        let pod = if claims.is_empty() {
+            Value::Null
+        } else {
+            pod.tree()
+        };
         claims.iter().all(|(name, template)| {
             let mut volumes = Pod::of(&pod).spec().volumes().iter();
             let volume = volumes.find(|volume| volume.name().same(template.metadata().name()));
-            volume.is_some_and(|volume| volume.persistent_volume_claim().claim_name() == name.as_str())
+            volume.is_some_and(|volume| {
+                volume.persistent_volume_claim().claim_name() == name.as_str()
+            })
         })
     }
 
@@ -79,8 +110,7 @@ impl Claims<'_> {
                 Some(_) => continue,
                 None => {}
             }
-            let mut claim =
-                value!({"metadata": (template.metadata().to_value()), "spec": (template.spec().to_value())});
+            let mut claim = value!({"metadata": (template.metadata().to_value()), "spec": (template.spec().to_value())});
             let mut own = metadata_mut(&mut claim);
             own.name().set(name.as_str());
             own.namespace().set(self.set.namespace());
@@ -112,9 +142,16 @@ impl Claims<'_> {
             owner.kind == PODS.kind && owner.name == pod.key.name
                 || owner.kind == STATEFUL_SETS.kind && owner.name == self.set.name()
         };
-        let is_stale = |claim: &Entry| claim.owners.iter().any(|owner| is_namesake(owner) && !self.is_ours(owner, pod));
-        let claims =
-            self.of(ordinal).into_iter().filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
+        let is_stale = |claim: &Entry| {
+            claim
+                .owners
+                .iter()
+                .any(|owner| is_namesake(owner) && !self.is_ours(owner, pod))
+        };
+        let claims = self
+            .of(ordinal)
+            .into_iter()
+            .filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
         claims.filter(|claim| !is_stale(claim)).collect()
     }
 
@@ -122,12 +159,27 @@ impl Claims<'_> {
     pub(super) fn to_assign(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
         let mut changed = Vec::new();
         for claim in self.existing(ordinal, pod) {
-            let is_foreign = claim.controller().is_some_and(|owner| !self.is_ours(owner, pod));
+            let is_foreign = claim
+                .controller()
+                .is_some_and(|owner| !self.is_ours(owner, pod));
             let heir = self.heir(pod, is_wanted).filter(|_| !is_foreign);
             let ours = claim.owners.iter().filter(|owner| self.is_ours(owner, pod));
-            if !ours.map(|owner| (owner.uid.as_str(), owner.controller)).eq(heir.map(|uid| (uid, true))) {
-                let owner = heir.map(|uid| if uid == pod.uid { pod.tree() } else { self.set.clone() });
-                changed.push(with_owners(&claim, |known| !self.is_ours(known, pod), owner.as_ref()));
+            if !ours
+                .map(|owner| (owner.uid.as_str(), owner.controller))
+                .eq(heir.map(|uid| (uid, true)))
+            {
+                let owner = heir.map(|uid| {
+                    if uid == pod.uid {
+                        pod.tree()
+                    } else {
+                        self.set.clone()
+                    }
+                });
+                changed.push(with_owners(
+                    &claim,
+                    |known| !self.is_ours(known, pod),
+                    owner.as_ref(),
+                ));
             }
         }
         changed
@@ -135,14 +187,23 @@ impl Claims<'_> {
 
     /// The claims that would go with an owner that the retention policy no longer names, each without that owner.
     pub(super) fn to_spare(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
-        let goes_with_set = self.spec().persistent_volume_claim_retention_policy().when_deleted() == "Delete";
+        let goes_with_set = self
+            .spec()
+            .persistent_volume_claim_retention_policy()
+            .when_deleted()
+            == "Delete";
         let may_stay = |owner: &Owner| {
             !self.is_ours(owner, pod)
                 || self.heir(pod, is_wanted) == Some(&owner.uid)
                 || (goes_with_set && owner.uid == self.set.uid())
         };
-        let endangered = self.existing(ordinal, pod).into_iter().filter(|claim| !claim.owners.iter().all(may_stay));
-        endangered.map(|claim| with_owners(&claim, may_stay, None)).collect()
+        let endangered = self
+            .existing(ordinal, pod)
+            .into_iter()
+            .filter(|claim| !claim.owners.iter().all(may_stay));
+        endangered
+            .map(|claim| with_owners(&claim, may_stay, None))
+            .collect()
     }
 
     pub(super) async fn write(&self, claims: Vec<Value>) -> Result<()> {
@@ -155,9 +216,15 @@ impl Claims<'_> {
 
 fn with_owners(claim: &Entry, is_kept: impl Fn(&Owner) -> bool, added: Option<&Value>) -> Value {
     let mut tree = claim.tree();
-    let kept = metadata(&tree).owner_references().iter().zip(&claim.owners).filter(|(_, owner)| is_kept(owner));
-    let references: Value =
-        kept.map(|(reference, _)| reference.to_value()).chain(added.map(Owner::reference)).collect();
+    let kept = metadata(&tree)
+        .owner_references()
+        .iter()
+        .zip(&claim.owners)
+        .filter(|(_, owner)| is_kept(owner));
+    let references: Value = kept
+        .map(|(reference, _)| reference.to_value())
+        .chain(added.map(Owner::reference))
+        .collect();
     metadata_mut(&mut tree).owner_references().set(references);
     tree
 }

@@ -60,43 +60,67 @@ impl Rules {
         Self {
             ordinals: start..start + spec.replicas().get(),
             is_ordered: spec.pod_management_policy() != "Parallel",
-            partition: (strategy.r#type() != "OnDelete").then(|| start + strategy.rolling_update().partition().get()),
+            partition: (strategy.r#type() != "OnDelete")
+                .then(|| start + strategy.rolling_update().partition().get()),
         }
     }
 
-    pub(super) fn plan<Pod>(&self, pods: &BTreeMap<i64, Pod>, state: impl Fn(&Pod) -> State) -> Plan {
+    pub(super) fn plan<Pod>(
+        &self,
+        pods: &BTreeMap<i64, Pod>,
+        state: impl Fn(&Pod) -> State,
+    ) -> Plan {
         let mut plan = Plan::default();
         let mut existing = pods.range(self.ordinals.clone()).peekable();
         for ordinal in self.ordinals.clone() {
-            let pod = existing.next_if(|(found, _)| **found == ordinal).map(|(_, pod)| state(pod));
+            let pod = existing
+                .next_if(|(found, _)| **found == ordinal)
+                .map(|(_, pod)| state(pod));
             plan.repairs.extend(self.repair(ordinal, pod));
             if plan.repairs.len() >= BURST || (self.is_ordered && !pod.is_some_and(State::serves)) {
                 return plan;
             }
         }
-        let outside = pods.range(..self.ordinals.start).chain(pods.range(self.ordinals.end..));
-        let surplus: Vec<_> = outside.rev().map(|(&ordinal, pod)| (ordinal, state(pod))).collect();
-        plan.condemned = surplus.iter().filter(|(_, pod)| pod.needs_mending).map(|&(ordinal, _)| ordinal).collect();
+        let outside = pods
+            .range(..self.ordinals.start)
+            .chain(pods.range(self.ordinals.end..));
+        let surplus: Vec<_> = outside
+            .rev()
+            .map(|(&ordinal, pod)| (ordinal, state(pod)))
+            .collect();
+        plan.condemned = surplus
+            .iter()
+            .filter(|(_, pod)| pod.needs_mending)
+            .map(|&(ordinal, _)| ordinal)
+            .collect();
         if let Some(((last, pod), lower)) = surplus.split_first().filter(|_| self.is_ordered) {
             // A pod that is down may go only if no lower one is down too.
             let may_go = pod.serves() || lower.iter().all(|(_, pod)| pod.serves());
-            plan.deletions.extend((may_go && !pod.is_deleted).then_some(*last));
+            plan.deletions
+                .extend((may_go && !pod.is_deleted).then_some(*last));
             return plan;
         }
         let staying = surplus.iter().filter(|(_, pod)| !pod.is_deleted);
-        plan.deletions.extend(staying.map(|&(ordinal, _)| ordinal).take(BURST));
-        plan.deletions.extend(self.next_to_update(|ordinal| pods.get(&ordinal).map(&state)));
+        plan.deletions
+            .extend(staying.map(|&(ordinal, _)| ordinal).take(BURST));
+        plan.deletions
+            .extend(self.next_to_update(|ordinal| pods.get(&ordinal).map(&state)));
         plan
     }
 
     /// Repairs are made in batches of 1, 2, 4… ordinals, so that a refusal that would meet them all costs only one.
     pub(super) fn batch_of(&self, step: Step) -> u32 {
-        let (Step::Create(ordinal) | Step::CreateClaims(ordinal) | Step::Mend(ordinal) | Step::Delete(ordinal)) = step;
+        let (Step::Create(ordinal)
+        | Step::CreateClaims(ordinal)
+        | Step::Mend(ordinal)
+        | Step::Delete(ordinal)) = step;
         (ordinal - self.ordinals.start + 1).ilog2()
     }
 
     fn repair(&self, ordinal: i64, pod: Option<State>) -> Option<Step> {
-        let Some(pod) = pod else { return Some(Step::Create(ordinal)) };
+        let Some(pod) = pod else {
+            return Some(Step::Create(ordinal));
+        };
         if pod.has_finished {
             (!pod.is_deleted).then_some(Step::Delete(ordinal))
         } else if pod.lacks_claims {
@@ -141,12 +165,21 @@ mod tests {
                 ..State::default()
             }
         };
-        rules.plan(&(0..).zip(pods.chars()).filter(|(_, letter)| *letter != '-').collect(), state)
+        rules.plan(
+            &(0..)
+                .zip(pods.chars())
+                .filter(|(_, letter)| *letter != '-')
+                .collect(),
+            state,
+        )
     }
 
     fn steps(rules: &Rules, pods: &str) -> Vec<Step> {
         let plan = plan(rules, pods);
-        plan.repairs.into_iter().chain(plan.deletions.into_iter().map(Delete)).collect()
+        plan.repairs
+            .into_iter()
+            .chain(plan.deletions.into_iter().map(Delete))
+            .collect()
     }
 
     #[test]
@@ -167,22 +200,48 @@ mod tests {
             ("onn", &[], &[]),
             ("NSN", &[Mend(0)], &[Mend(0), Mend(1), Mend(2)]),
         ] {
-            let both =
-                [true, false].map(|is_ordered| steps(&Rules { ordinals: 0..3, is_ordered, partition: Some(1) }, pods));
+            let both = [true, false].map(|is_ordered| {
+                steps(
+                    &Rules {
+                        ordinals: 0..3,
+                        is_ordered,
+                        partition: Some(1),
+                    },
+                    pods,
+                )
+            });
             assert_eq!(both, [ordered, parallel], "{pods}");
         }
     }
 
     #[test]
     fn a_scale_down_that_has_to_wait_condemns_no_claim() {
-        let rules = Rules { ordinals: 0..1, is_ordered: true, partition: None };
+        let rules = Rules {
+            ordinals: 0..1,
+            is_ordered: true,
+            partition: None,
+        };
         assert_eq!(plan(&rules, "sNN"), Plan::default());
-        assert_eq!(plan(&rules, "nNN"), Plan { repairs: vec![], condemned: vec![2, 1], deletions: vec![2] });
+        assert_eq!(
+            plan(&rules, "nNN"),
+            Plan {
+                repairs: vec![],
+                condemned: vec![2, 1],
+                deletions: vec![2]
+            }
+        );
     }
 
     #[test]
     fn ordinals_may_start_above_zero_and_updates_may_be_left_to_the_user() {
-        let rules = Rules { ordinals: 1..3, is_ordered: true, partition: None };
-        assert_eq!(["oo", "ooo", "-oo"].map(|pods| steps(&rules, pods)), [vec![Create(2)], vec![Delete(0)], vec![]]);
+        let rules = Rules {
+            ordinals: 1..3,
+            is_ordered: true,
+            partition: None,
+        };
+        assert_eq!(
+            ["oo", "ooo", "-oo"].map(|pods| steps(&rules, pods)),
+            [vec![Create(2)], vec![Delete(0)], vec![]]
+        );
     }
 }

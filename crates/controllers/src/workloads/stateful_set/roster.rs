@@ -40,7 +40,14 @@ pub(super) struct Roster {
 impl Roster {
     /// Forgets everything if the basis has changed.
     pub(super) fn based_on(self, basis: Basis) -> Self {
-        if self.basis == basis { self } else { Self { basis, ..Self::default() } }
+        if self.basis == basis {
+            self
+        } else {
+            Self {
+                basis,
+                ..Self::default()
+            }
+        }
     }
 
     /// Takes note of the set's pods. Gives those that are no longer as they were, and those that are new or changed.
@@ -49,7 +56,8 @@ impl Roster {
         let mut fresh = Vec::new();
         let mut before = std::mem::take(&mut self.seen).into_iter().peekable();
         for pod in &pods {
-            while let Some(old) = before.next_if(|old| !Arc::ptr_eq(old, pod) && old.key <= pod.key) {
+            while let Some(old) = before.next_if(|old| !Arc::ptr_eq(old, pod) && old.key <= pod.key)
+            {
                 outdated.push(old);
             }
             if before.next_if(|old| Arc::ptr_eq(old, pod)).is_none() {

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use skeg_object::Errors;
-use skeg_schema::api::batch::v1::{JobSpec, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyRule};
+use skeg_schema::api::batch::v1::{
+    JobSpec, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyRule,
+};
 use skeg_schema::api::core::v1::PodSpec;
 use skeg_schema::{Int, View};
 
@@ -51,7 +53,11 @@ pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors
     for rule in failures.rules().iter().take(MAX_RULES) {
         validate_failure_rule(rule, spec, errors);
     }
-    let replacements: &[_] = if failures.is_set() { &["Failed"] } else { &["Failed", "TerminatingOrFailed"] };
+    let replacements: &[_] = if failures.is_set() {
+        &["Failed"]
+    } else {
+        &["Failed", "TerminatingOrFailed"]
+    };
     errors.optional_one_of(spec.pod_replacement_policy(), replacements);
 
     pod::validate_template(spec.template(), write, errors);
@@ -77,7 +83,11 @@ fn at_most(number: Int<'_>, max: i64, limit: std::fmt::Arguments<'_>, errors: &m
 fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
     let retries = spec.backoff_limit_per_index();
     let failures = spec.max_failed_indexes();
-    errors.required_if(failures.is_set() && !retries.is_set(), retries, "when maxFailedIndexes is specified");
+    errors.required_if(
+        failures.is_set() && !retries.is_set(),
+        retries,
+        "when maxFailedIndexes is specified",
+    );
     match spec.completion_mode().opt() {
         None | Some("NonIndexed") => {
             errors.invalid_if(retries.is_set(), retries, NEEDS_INDEXES);
@@ -85,7 +95,12 @@ fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
         }
         Some("Indexed") => {
             if errors.required_because(spec.completions(), "when completion mode is Indexed") {
-                at_most(failures, spec.completions().get(), format_args!("completions"), errors);
+                at_most(
+                    failures,
+                    spec.completions().get(),
+                    format_args!("completions"),
+                    errors,
+                );
             }
             let is_tight = is_vast(spec) && retries.is_set();
             errors.required_if(
@@ -101,21 +116,35 @@ fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
                     errors,
                 );
                 if is_tight {
-                    let when = "when completions are above 100000 and there is a backoffLimitPerIndex";
-                    at_most(number, MAX_FOR_VAST, format_args!("{MAX_FOR_VAST} {when}"), errors);
+                    let when =
+                        "when completions are above 100000 and there is a backoffLimitPerIndex";
+                    at_most(
+                        number,
+                        MAX_FOR_VAST,
+                        format_args!("{MAX_FOR_VAST} {when}"),
+                        errors,
+                    );
                 }
             }
         }
-        Some(_) => errors.push(spec.completion_mode().not_supported(&["NonIndexed", "Indexed"])),
+        Some(_) => errors.push(
+            spec.completion_mode()
+                .not_supported(&["NonIndexed", "Indexed"]),
+        ),
     }
 }
 
 fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
-    let Some(policy) = spec.success_policy().present() else { return };
+    let Some(policy) = spec.success_policy().present() else {
+        return;
+    };
     if !is_indexed(spec) {
         return errors.push(policy.invalid(NEEDS_INDEXES));
     }
-    errors.required_because(policy.rules(), "at least one rules must be specified when the successPolicy is specified");
+    errors.required_because(
+        policy.rules(),
+        "at least one rules must be specified when the successPolicy is specified",
+    );
     errors.max_items(policy.rules(), MAX_RULES);
     let completions = spec.completions().get();
     for rule in policy.rules() {
@@ -127,7 +156,12 @@ fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
             "at least one of succeededCount or succeededIndexes must be specified",
         );
         errors.non_negative(count);
-        at_most(count, completions, format_args!("{completions} (the number of specified completions)"), errors);
+        at_most(
+            count,
+            completions,
+            format_args!("{completions} (the number of specified completions)"),
+            errors,
+        );
         errors.max_length(indexes, 64 * 1024);
         if let Some(text) = indexes.opt() {
             let parsed = Indexes::parse(text, completions);
@@ -135,7 +169,12 @@ fn validate_success_policy(spec: JobSpec<'_>, errors: &mut Errors) {
                 errors.push(indexes.invalid(format!("error parsing succeededIndexes: {why}")));
             }
             let listed = parsed.unwrap_or_default().count();
-            at_most(count, listed, format_args!("{listed} (the number of indexes in succeededIndexes)"), errors);
+            at_most(
+                count,
+                listed,
+                format_args!("{listed} (the number of indexes in succeededIndexes)"),
+                errors,
+            );
         }
     }
 }
@@ -144,14 +183,23 @@ fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, erro
     let action = rule.action();
     let codes = rule.on_exit_codes();
     let patterns = rule.on_pod_conditions();
-    if errors.required_because(action, r#"valid values: ["Count" "FailIndex" "FailJob" "Ignore"]"#) {
+    if errors.required_because(
+        action,
+        r#"valid values: ["Count" "FailIndex" "FailJob" "Ignore"]"#,
+    ) {
         errors.one_of(action, &["Count", "FailIndex", "FailJob", "Ignore"]);
     }
     let lacks_limit = action == "FailIndex" && !spec.backoff_limit_per_index().is_set();
-    errors.invalid_if(lacks_limit, action, "requires the backoffLimitPerIndex to be set");
+    errors.invalid_if(
+        lacks_limit,
+        action,
+        "requires the backoffLimitPerIndex to be set",
+    );
     match (codes.is_set(), patterns.is_empty()) {
-        (false, true) => errors.push(rule.invalid("specifying one of OnExitCodes and OnPodConditions is required")),
-        (true, false) => errors.push(rule.invalid("specifying both OnExitCodes and OnPodConditions is not supported")),
+        (false, true) => errors
+            .push(rule.invalid("specifying one of OnExitCodes and OnPodConditions is required")),
+        (true, false) => errors
+            .push(rule.invalid("specifying both OnExitCodes and OnPodConditions is not supported")),
         _ => {}
     }
     if codes.is_set() {
@@ -164,22 +212,41 @@ fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, erro
     }
 }
 
-fn validate_exit_codes(codes: PodFailurePolicyOnExitCodesRequirement<'_>, pod: PodSpec<'_>, errors: &mut Errors) {
+fn validate_exit_codes(
+    codes: PodFailurePolicyOnExitCodesRequirement<'_>,
+    pod: PodSpec<'_>,
+    errors: &mut Errors,
+) {
     if errors.required_because(codes.operator(), r#"valid values: ["In" "NotIn"]"#) {
         errors.one_of(codes.operator(), &["In", "NotIn"]);
     }
     if let Some(name) = codes.container_name().present() {
-        let known =
-            pod.containers().iter().chain(pod.init_containers()).any(|container| container.name() == name.get());
-        errors.invalid_if(!known, name, "must be one of the container or initContainer names in the pod template");
+        let known = pod
+            .containers()
+            .iter()
+            .chain(pod.init_containers())
+            .any(|container| container.name() == name.get());
+        errors.invalid_if(
+            !known,
+            name,
+            "must be one of the container or initContainer names in the pod template",
+        );
     }
     let values = codes.values();
     errors.invalid_if(values.is_empty(), values, "at least one value is required");
-    errors.invalid_if(!values.iter().map(Int::get).is_sorted(), values, "must be ordered");
+    errors.invalid_if(
+        !values.iter().map(Int::get).is_sorted(),
+        values,
+        "must be ordered",
+    );
     errors.max_items(values, 255);
     let mut seen = HashSet::new();
     for code in values {
-        errors.invalid_if(code.get() == 0 && codes.operator() == "In", code, "must not be 0 for the In operator");
+        errors.invalid_if(
+            code.get() == 0 && codes.operator() == "In",
+            code,
+            "must not be 0 for the In operator",
+        );
         errors.extend((!seen.insert(code.get())).then(|| code.duplicate()));
     }
 }

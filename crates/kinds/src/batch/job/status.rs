@@ -65,7 +65,13 @@ pub(super) fn validate(object: &Value, old: &Value, errors: &mut Errors) {
 fn validate_counts(change: Change<'_>, errors: &mut Errors) {
     let spec = change.spec();
     let (status, old) = change.statuses();
-    for count in [status.active(), status.succeeded(), status.failed(), status.ready(), status.terminating()] {
+    for count in [
+        status.active(),
+        status.succeeded(),
+        status.failed(),
+        status.ready(),
+        status.terminating(),
+    ] {
         errors.non_negative(count);
     }
     errors.invalid_if(
@@ -79,7 +85,9 @@ fn validate_counts(change: Change<'_>, errors: &mut Errors) {
         status.succeeded(),
         "cannot decrease the succeeded counter",
     );
-    if status.ready().is_set() && (change.touches(JobStatus::ready) || change.touches(JobStatus::active)) {
+    if status.ready().is_set()
+        && (change.touches(JobStatus::ready) || change.touches(JobStatus::active))
+    {
         errors.invalid_if(
             status.ready().get() > status.active().get(),
             status.ready(),
@@ -98,22 +106,42 @@ fn validate_conditions(change: Change<'_>, errors: &mut Errors) {
     let mut refuse = |why: String| errors.push(change.statuses().0.conditions().invalid(why));
     for condition in [COMPLETE, FAILED, SUCCEEDING, FAILING] {
         if change.was(condition) && !change.is(condition) {
-            let terminal = if condition == SUCCEEDING { "" } else { "terminal " };
-            refuse(format!("cannot disable the {terminal}{condition}=True condition"));
+            let terminal = if condition == SUCCEEDING {
+                ""
+            } else {
+                "terminal "
+            };
+            refuse(format!(
+                "cannot disable the {terminal}{condition}=True condition"
+            ));
         }
     }
-    for (success, failure) in [(COMPLETE, FAILED), (COMPLETE, FAILING), (SUCCEEDING, FAILED), (SUCCEEDING, FAILING)] {
-        if change.is(success) && change.is(failure) && (change.flips(success) || change.flips(failure)) {
-            refuse(format!("cannot set {success}=True and {failure}=true conditions"));
+    for (success, failure) in [
+        (COMPLETE, FAILED),
+        (COMPLETE, FAILING),
+        (SUCCEEDING, FAILED),
+        (SUCCEEDING, FAILING),
+    ] {
+        if change.is(success)
+            && change.is(failure)
+            && (change.flips(success) || change.flips(failure))
+        {
+            refuse(format!(
+                "cannot set {success}=True and {failure}=true conditions"
+            ));
         }
     }
     for (outcome, announcement) in [(COMPLETE, SUCCEEDING), (FAILED, FAILING)] {
         if change.is(outcome) && change.flips(outcome) && !change.is(announcement) {
-            refuse(format!("cannot set {outcome}=True condition without the {announcement}=true condition"));
+            refuse(format!(
+                "cannot set {outcome}=True condition without the {announcement}=true condition"
+            ));
         }
     }
     if change.was(COMPLETE) && change.is(SUCCEEDING) && change.flips(SUCCEEDING) {
-        refuse(format!("cannot set {SUCCEEDING}=True for Job already has {COMPLETE}=true conditions"));
+        refuse(format!(
+            "cannot set {SUCCEEDING}=True for Job already has {COMPLETE}=true conditions"
+        ));
     }
 }
 
@@ -129,18 +157,31 @@ fn validate_times(change: Change<'_>, errors: &mut Errors) {
             end,
             "cannot set completionTime when there is no Complete=True condition",
         );
-        errors.required_if(!end.is_set() && change.is(COMPLETE), end, "completionTime is required for Complete jobs");
+        errors.required_if(
+            !end.is_set() && change.is(COMPLETE),
+            end,
+            "completionTime is required for Complete jobs",
+        );
     }
-    errors.invalid_if(end_moves && end.is_set() && old.completion_time().is_set(), end, "field is immutable");
+    errors.invalid_if(
+        end_moves && end.is_set() && old.completion_time().is_set(),
+        end,
+        "field is immutable",
+    );
     errors.invalid_if(
         (start_moves || end_moves) && end.is_set() && end.opt() < start.opt(),
         end,
         "must be equal to or after `startTime`",
     );
     let resumes = change.was("Suspended")
-        && conditions::find(change.object, "Suspended").is_some_and(|condition| condition["status"] == "False");
+        && conditions::find(change.object, "Suspended")
+            .is_some_and(|condition| condition["status"] == "False");
     let is_fixed = old.start_time().is_set() && !resumes && !change.spec().suspend().get();
-    errors.required_if(is_fixed && start_moves, start, "startTime cannot be removed for unsuspended job");
+    errors.required_if(
+        is_fixed && start_moves,
+        start,
+        "startTime cannot be removed for unsuspended job",
+    );
 }
 
 fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
@@ -158,7 +199,9 @@ fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
             "cannot set non-empty completedIndexes when non-indexed completion mode",
         );
         errors.extend(
-            parse(completed.get()).err().map(|why| completed.invalid(format!("error parsing completedIndexes: {why}"))),
+            parse(completed.get())
+                .err()
+                .map(|why| completed.invalid(format!("error parsing completedIndexes: {why}"))),
         );
     }
     if touches_failed && failed.is_set() {
@@ -167,13 +210,20 @@ fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
             failed,
             "cannot set non-null failedIndexes when backoffLimitPerIndex is null",
         );
-        errors
-            .extend(parse(failed.get()).err().map(|why| failed.invalid(format!("error parsing failedIndexes: {why}"))));
+        errors.extend(
+            parse(failed.get())
+                .err()
+                .map(|why| failed.invalid(format!("error parsing failedIndexes: {why}"))),
+        );
     }
     if (touches_completed || touches_failed)
         && let (Ok(a), Ok(b)) = (parse(completed.get()), parse(failed.get()))
     {
-        errors.invalid_if(a.overlaps(&b), failed, "failedIndexes and completedIndexes overlap");
+        errors.invalid_if(
+            a.overlaps(&b),
+            failed,
+            "failedIndexes and completedIndexes overlap",
+        );
     }
 }
 
@@ -181,7 +231,10 @@ fn validate_finished(change: Change<'_>, errors: &mut Errors) {
     let spec = change.spec();
     let status = change.statuses().0;
     let ends = !change.was(COMPLETE) && !change.was(FAILED);
-    for (name, count) in ["active", "terminating"].into_iter().zip([JobStatus::active, JobStatus::terminating]) {
+    for (name, count) in ["active", "terminating"]
+        .into_iter()
+        .zip([JobStatus::active, JobStatus::terminating])
+    {
         errors.invalid_if(
             (ends || change.touches(count)) && count(status).get() > 0,
             count(status),

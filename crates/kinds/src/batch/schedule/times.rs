@@ -25,10 +25,17 @@ impl Timetable {
     pub fn new(schedule: &str, zone: Option<&str>) -> Result<Self, String> {
         let (own_zone, schedule) = split_zone(schedule);
         let zone = match own_zone.or(zone) {
-            Some(name) => time_zone(name).ok_or_else(|| format!("there is no time zone {name:?}"))?,
+            Some(name) => {
+                time_zone(name).ok_or_else(|| format!("there is no time zone {name:?}"))?
+            }
             None => TimeZone::UTC,
         };
-        Ok(Self { schedule: schedule.parse::<Schedule>().map_err(|why| why.to_string())?, zone })
+        Ok(Self {
+            schedule: schedule
+                .parse::<Schedule>()
+                .map_err(|why| why.to_string())?,
+            zone,
+        })
     }
 
     /// The first time that is later than `after`.
@@ -46,7 +53,11 @@ impl Timetable {
             let local = self.zone.to_datetime(Timestamp::from_second(time).ok()?);
             let day = days.has(local.day());
             let weekday = weekdays.has(local.weekday().to_sunday_zero_offset());
-            let is_day = if days.is_wildcard || weekdays.is_wildcard { day && weekday } else { day || weekday };
+            let is_day = if days.is_wildcard || weekdays.is_wildcard {
+                day && weekday
+            } else {
+                day || weekday
+            };
             let rest_of_hour = 60 - i64::from(local.minute());
             time += 60
                 * if !is_day || !months.has(local.month()) {
@@ -95,20 +106,58 @@ mod tests {
     #[test]
     fn the_next_time_follows_the_calendar_and_the_clocks_of_the_zone() {
         for (schedule, after, expected) in [
-            ("*/15 * * * *", "2025-01-01T10:15:00Z", Some("2025-01-01T10:30:00Z")),
-            ("0 0 13 * fri", "2025-01-04T00:00:00Z", Some("2025-01-10T00:00:00Z")),
-            ("0 0 13 * *", "2025-01-04T00:00:00Z", Some("2025-01-13T00:00:00Z")),
-            ("0 0 29 2 *", "2025-01-01T00:00:00Z", Some("2028-02-29T00:00:00Z")),
+            (
+                "*/15 * * * *",
+                "2025-01-01T10:15:00Z",
+                Some("2025-01-01T10:30:00Z"),
+            ),
+            (
+                "0 0 13 * fri",
+                "2025-01-04T00:00:00Z",
+                Some("2025-01-10T00:00:00Z"),
+            ),
+            (
+                "0 0 13 * *",
+                "2025-01-04T00:00:00Z",
+                Some("2025-01-13T00:00:00Z"),
+            ),
+            (
+                "0 0 29 2 *",
+                "2025-01-01T00:00:00Z",
+                Some("2028-02-29T00:00:00Z"),
+            ),
             ("0 0 31 2 *", "2025-01-01T00:00:00Z", None),
             ("TZ=Europe/Oslo , * * * *", "2025-01-01T00:00:00Z", None),
-            ("@every 90s", "2025-01-01T00:00:07Z", Some("2025-01-01T00:01:37Z")),
-            ("TZ=Asia/Kathmandu @daily", "2025-01-01T00:00:00Z", Some("2025-01-02T00:00:00+05:45")),
-            ("TZ=Europe/Oslo 30 2 * * *", "2025-03-29T12:00:00Z", Some("2025-03-31T02:30:00+02:00")),
-            ("TZ=Europe/Oslo 0 0 * * mon", "2025-03-29T12:00:00Z", Some("2025-03-31T00:00:00+02:00")),
-            ("TZ=Europe/Oslo 30 2 * * *", "2025-10-26T02:30:00+02:00", Some("2025-10-26T02:30:00+01:00")),
+            (
+                "@every 90s",
+                "2025-01-01T00:00:07Z",
+                Some("2025-01-01T00:01:37Z"),
+            ),
+            (
+                "TZ=Asia/Kathmandu @daily",
+                "2025-01-01T00:00:00Z",
+                Some("2025-01-02T00:00:00+05:45"),
+            ),
+            (
+                "TZ=Europe/Oslo 30 2 * * *",
+                "2025-03-29T12:00:00Z",
+                Some("2025-03-31T02:30:00+02:00"),
+            ),
+            (
+                "TZ=Europe/Oslo 0 0 * * mon",
+                "2025-03-29T12:00:00Z",
+                Some("2025-03-31T00:00:00+02:00"),
+            ),
+            (
+                "TZ=Europe/Oslo 30 2 * * *",
+                "2025-10-26T02:30:00+02:00",
+                Some("2025-10-26T02:30:00+01:00"),
+            ),
         ] {
             let timetable = Timetable::new(schedule, None).unwrap();
-            let next = timetable.next(second(after)).map(|time| timetable.local(time));
+            let next = timetable
+                .next(second(after))
+                .map(|time| timetable.local(time));
             assert_eq!(next.as_deref(), expected, "{schedule}");
         }
     }
@@ -116,12 +165,26 @@ mod tests {
     #[test]
     fn of_many_missed_times_the_latest_is_found() {
         for (schedule, after, expected) in [
-            ("* * * * *", "1990-01-01T00:00:00Z", Some("2025-06-01T12:00:00Z")),
-            ("* 3 1 1 *", "1990-01-01T00:00:00Z", Some("2025-01-01T03:59:00Z")),
-            ("@every 1h", "2025-01-01T00:20:00Z", Some("2025-06-01T11:20:00Z")),
+            (
+                "* * * * *",
+                "1990-01-01T00:00:00Z",
+                Some("2025-06-01T12:00:00Z"),
+            ),
+            (
+                "* 3 1 1 *",
+                "1990-01-01T00:00:00Z",
+                Some("2025-01-01T03:59:00Z"),
+            ),
+            (
+                "@every 1h",
+                "2025-01-01T00:20:00Z",
+                Some("2025-06-01T11:20:00Z"),
+            ),
             ("@hourly", "2025-06-01T12:00:00Z", None),
         ] {
-            let latest = Timetable::new(schedule, None).unwrap().latest(second(after), second("2025-06-01T12:00:30Z"));
+            let latest = Timetable::new(schedule, None)
+                .unwrap()
+                .latest(second(after), second("2025-06-01T12:00:30Z"));
             assert_eq!(latest, expected.map(second), "{schedule}");
         }
     }

@@ -17,22 +17,45 @@ pub(super) const HOST_PORT_MISMATCH: &str = "must match `containerPort` when `ho
 
 pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Errors) {
     errors.required(spec.containers());
-    let ephemeral = spec.ephemeral_containers().iter().map(View::cast::<Container<'_>>);
+    let ephemeral = spec
+        .ephemeral_containers()
+        .iter()
+        .map(View::cast::<Container<'_>>);
     errors.unique(
-        spec.containers().iter().chain(spec.init_containers()).chain(ephemeral).map(|container| container.name()),
+        spec.containers()
+            .iter()
+            .chain(spec.init_containers())
+            .chain(ephemeral)
+            .map(|container| container.name()),
     );
-    let claims: BTreeSet<_> =
-        spec.resource_claims().iter().map(|claim| claim.name().get()).filter(|name| !name.is_empty()).collect();
+    let claims: BTreeSet<_> = spec
+        .resource_claims()
+        .iter()
+        .map(|claim| claim.name().get())
+        .filter(|name| !name.is_empty())
+        .collect();
     for container in all_containers(spec) {
         validate_container(container, spec, errors);
-        validate_requirements(container.resources(), amounts::container_resource_name, errors);
+        validate_requirements(
+            container.resources(),
+            amounts::container_resource_name,
+            errors,
+        );
         validate_claims(container.resources(), &claims, errors);
         validate_mounts(container, volumes, errors);
     }
     for container in spec.containers() {
         probes::validate(container, spec, errors);
-        for port in container.ports().iter().filter(|port| spec.host_network().get() && port.host_port().is_set()) {
-            errors.invalid_if(!port.host_port().same(port.container_port()), port.host_port(), HOST_PORT_MISMATCH);
+        for port in container
+            .ports()
+            .iter()
+            .filter(|port| spec.host_network().get() && port.host_port().is_set())
+        {
+            errors.invalid_if(
+                !port.host_port().same(port.container_port()),
+                port.host_port(),
+                HOST_PORT_MISMATCH,
+            );
         }
     }
     for container in spec.init_containers() {
@@ -56,12 +79,23 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
 fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
     errors.required_form(container.name(), names::dns_label);
     errors.required(container.image());
-    errors.one_of(container.termination_message_policy(), &["File", "FallbackToLogsOnError"]);
-    errors.one_of(container.image_pull_policy(), &["Always", "IfNotPresent", "Never"]);
+    errors.one_of(
+        container.termination_message_policy(),
+        &["File", "FallbackToLogsOnError"],
+    );
+    errors.one_of(
+        container.image_pull_policy(),
+        &["Always", "IfNotPresent", "Never"],
+    );
     environment::validate(container, errors);
 
     let ports = container.ports();
-    errors.unique(ports.iter().map(|port| port.name()).filter(|name| net::port_name(name.get()).is_ok()));
+    errors.unique(
+        ports
+            .iter()
+            .map(|port| port.name())
+            .filter(|name| net::port_name(name.get()).is_ok()),
+    );
     for port in ports {
         errors.optional_form(port.name(), net::port_name);
         if errors.required(port.container_port()) {
@@ -75,32 +109,60 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
     let mut seen = HashSet::new();
     for policy in policies {
         let resource = policy.resource_name();
-        errors.extend((!seen.insert(resource.get())).then(|| resource.duplicate().at(policy.path())));
+        errors
+            .extend((!seen.insert(resource.get())).then(|| resource.duplicate().at(policy.path())));
         for (field, choices) in [
             (policy.resource_name(), ["cpu", "memory"]),
             (policy.restart_policy(), ["NotRequired", "RestartContainer"]),
         ] {
-            errors.relocated(field, || policies.path(), |errors| errors.required_one_of(field, &choices));
+            errors.relocated(
+                field,
+                || policies.path(),
+                |errors| errors.required_one_of(field, &choices),
+            );
         }
         let restarts = spec.restart_policy() == "Never" && policy.restart_policy() != "NotRequired";
-        errors.invalid_if(restarts, policies, "must be 'NotRequired' when `restartPolicy` is 'Never'");
+        errors.invalid_if(
+            restarts,
+            policies,
+            "must be 'NotRequired' when `restartPolicy` is 'Never'",
+        );
     }
 }
 
 fn validate_run_once(container: Container<'_>, errors: &mut Errors) {
     let why = "may not be set for init containers without restartPolicy=Always";
     errors.forbidden(container.lifecycle(), why);
-    for probe in [container.liveness_probe(), container.readiness_probe(), container.startup_probe()] {
+    for probe in [
+        container.liveness_probe(),
+        container.readiness_probe(),
+        container.startup_probe(),
+    ] {
         errors.forbidden(probe, why);
     }
 }
 
-fn validate_host_ports<'a>(containers: impl IntoIterator<Item = Container<'a>>, errors: &mut Errors) {
+fn validate_host_ports<'a>(
+    containers: impl IntoIterator<Item = Container<'a>>,
+    errors: &mut Errors,
+) {
     let mut taken = HashSet::new();
-    for port in containers.into_iter().flat_map(|container| container.ports()).filter(|port| port.host_port().is_set())
+    for port in containers
+        .into_iter()
+        .flat_map(|container| container.ports())
+        .filter(|port| port.host_port().is_set())
     {
-        if !taken.insert((port.protocol().get(), port.host_ip().get(), port.host_port().get())) {
-            let binding = format!("{}/{}/{}", port.protocol().get(), port.host_ip().get(), port.host_port().get());
+        if !taken.insert((
+            port.protocol().get(),
+            port.host_ip().get(),
+            port.host_port().get(),
+        )) {
+            let binding = format!(
+                "{}/{}/{}",
+                port.protocol().get(),
+                port.host_ip().get(),
+                port.host_port().get()
+            );
             errors.push(port.host_port().path().duplicate(binding));
         }
     }
@@ -108,16 +170,33 @@ fn validate_host_ports<'a>(containers: impl IntoIterator<Item = Container<'a>>, 
 
 fn validate_ephemeral(spec: PodSpec<'_>, errors: &mut Errors) {
     let why = "cannot be set for an Ephemeral Container";
-    let is_target =
-        |name| spec.containers().iter().chain(spec.init_containers()).any(|container| container.name() == name);
+    let is_target = |name| {
+        spec.containers()
+            .iter()
+            .chain(spec.init_containers())
+            .any(|container| container.name() == name)
+    };
     for container in spec.ephemeral_containers() {
         let target = container.target_container_name();
-        errors.extend(target.opt().filter(|&name| !is_target(name)).map(|_| target.not_found()));
+        errors.extend(
+            target
+                .opt()
+                .filter(|&name| !is_target(name))
+                .map(|_| target.not_found()),
+        );
         errors.forbidden(container.ports(), why);
         errors.forbidden(container.resize_policy(), why);
         errors.forbidden(container.lifecycle(), why);
-        errors.forbidden_if(container.resources().to_value().entries().next().is_some(), container.resources(), why);
-        for probe in [container.liveness_probe(), container.readiness_probe(), container.startup_probe()] {
+        errors.forbidden_if(
+            container.resources().to_value().entries().next().is_some(),
+            container.resources(),
+            why,
+        );
+        for probe in [
+            container.liveness_probe(),
+            container.readiness_probe(),
+            container.startup_probe(),
+        ] {
             errors.forbidden(probe, why);
         }
         for mount in container.volume_mounts() {
@@ -130,11 +209,19 @@ fn validate_ephemeral(spec: PodSpec<'_>, errors: &mut Errors) {
 fn validate_amounts(list: ResourceList<'_>, rule: names::Rule, errors: &mut Errors) {
     amounts::validate_list(list, rule, errors);
     for (name, amount) in list.iter() {
-        let Some(size) = name.strip_prefix(HUGE_PAGES) else { continue };
-        let size = size.parse::<Quantity>().ok().filter(|size| size.is_whole() && size.units() > 0);
+        let Some(size) = name.strip_prefix(HUGE_PAGES) else {
+            continue;
+        };
+        let size = size
+            .parse::<Quantity>()
+            .ok()
+            .filter(|size| size.is_whole() && size.units() > 0);
         if size.is_none_or(|size| amount.get().units() % size.units() != 0) {
             errors.tolerated_if_stored("part of a huge page", |errors| {
-                errors.push(amount.invalid(format!("{} is not positive integer multiple of {name}", amount.get())));
+                errors.push(amount.invalid(format!(
+                    "{} is not positive integer multiple of {name}",
+                    amount.get()
+                )));
             });
         }
     }
@@ -142,10 +229,16 @@ fn validate_amounts(list: ResourceList<'_>, rule: names::Rule, errors: &mut Erro
 
 fn lacks_compute_for_huge_pages<'a>(names: impl Iterator<Item = &'a str> + Clone) -> bool {
     names.clone().any(|name| name.starts_with(HUGE_PAGES))
-        && !names.into_iter().any(|name| matches!(name, "cpu" | "memory"))
+        && !names
+            .into_iter()
+            .any(|name| matches!(name, "cpu" | "memory"))
 }
 
-fn validate_requirements(resources: ResourceRequirements<'_>, rule: names::Rule, errors: &mut Errors) {
+fn validate_requirements(
+    resources: ResourceRequirements<'_>,
+    rule: names::Rule,
+    errors: &mut Errors,
+) {
     let limits = resources.limits();
     let requests = resources.requests();
     validate_amounts(limits, rule, errors);
@@ -154,10 +247,20 @@ fn validate_requirements(resources: ResourceRequirements<'_>, rule: names::Rule,
         let exclusive = !amounts::is_native(name) || name.starts_with(HUGE_PAGES);
         match limits.get(name).opt() {
             Some(limit) if request.get() > limit || (exclusive && request.get() != limit) => {
-                let relation = if exclusive { "equal to" } else { "less than or equal to" };
-                errors.push(request.invalid(format!("must be {relation} {name} limit of {limit}")).at(requests.path()));
+                let relation = if exclusive {
+                    "equal to"
+                } else {
+                    "less than or equal to"
+                };
+                errors.push(
+                    request
+                        .invalid(format!("must be {relation} {name} limit of {limit}"))
+                        .at(requests.path()),
+                );
             }
-            None if exclusive => errors.push(limits.required("Limit must be set for non overcommitable resources")),
+            None if exclusive => {
+                errors.push(limits.required("Limit must be set for non overcommitable resources"))
+            }
             _ => {}
         }
     }
@@ -177,10 +280,18 @@ pub(crate) fn validate_overhead(overhead: ResourceList<'_>, errors: &mut Errors)
             validate_amounts(overhead, amounts::container_resource_name, errors);
         },
     );
-    errors.forbidden_if(lacks_compute_for_huge_pages(overhead.keys()), overhead, "HugePages require cpu or memory");
+    errors.forbidden_if(
+        lacks_compute_for_huge_pages(overhead.keys()),
+        overhead,
+        "HugePages require cpu or memory",
+    );
 }
 
-fn validate_claims(resources: ResourceRequirements<'_>, known: &BTreeSet<&str>, errors: &mut Errors) {
+fn validate_claims(
+    resources: ResourceRequirements<'_>,
+    known: &BTreeSet<&str>,
+    errors: &mut Errors,
+) {
     let mut seen: HashSet<(&str, &str)> = HashSet::new();
     let mut names = HashSet::new();
     for claim in resources.claims() {
@@ -192,7 +303,11 @@ fn validate_claims(resources: ResourceRequirements<'_>, known: &BTreeSet<&str>, 
         }
         let overlaps = !names.insert(name) && (request.is_empty() || seen.contains(&(name, "")));
         if !seen.insert((name, request)) || overlaps {
-            errors.push(claim.path().duplicate(format!("{name}/{request}").trim_end_matches('/')));
+            errors.push(
+                claim
+                    .path()
+                    .duplicate(format!("{name}/{request}").trim_end_matches('/')),
+            );
         }
         errors.optional_form(claim.request(), names::dns_label);
         if !known.contains(name) {
@@ -207,40 +322,74 @@ fn describe_claims(known: &BTreeSet<&str>) -> String {
     if known.is_empty() {
         return format!("{START} which is empty");
     }
-    format!("{START}: {}", crate::table::join(known.iter().take(20), ", "))
+    format!(
+        "{START}: {}",
+        crate::table::join(known.iter().take(20), ", ")
+    )
 }
 
 fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &mut Errors) {
-    let Some(own) = spec.resources().present() else { return };
+    let Some(own) = spec.resources().present() else {
+        return;
+    };
     if spec.os().name() == "windows" {
         return errors.push(own.forbidden("may not be set for a windows pod"));
     }
-    errors.forbidden(own.claims(), "claims may not be set for Resources at pod-level");
+    errors.forbidden(
+        own.claims(),
+        "claims may not be set for Resources at pod-level",
+    );
     validate_claims(own, claims, errors);
     validate_requirements(own, amounts::resource_name, errors);
     for (name, amount) in own.limits().iter().chain(own.requests().iter()) {
         if amounts::resource_name(name).is_ok() && !resources::is_pod_level(name) {
-            errors.push(amount.path().not_supported(name, &["cpu", HUGE_PAGES, "memory"]));
+            errors.push(
+                amount
+                    .path()
+                    .not_supported(name, &["cpu", HUGE_PAGES, "memory"]),
+            );
         }
     }
     for side in [Side::Requests, Side::Limits] {
         let totals = resources::of_containers(spec, side);
-        for (name, amount) in
-            side.of(own).iter().filter(|(name, _)| side == Side::Requests || name.starts_with(HUGE_PAGES))
+        for (name, amount) in side
+            .of(own)
+            .iter()
+            .filter(|(name, _)| side == Side::Requests || name.starts_with(HUGE_PAGES))
         {
             if let Some(total) = totals.get(name).filter(|total| **total > amount.get()) {
-                let side = if side == Side::Requests { "requests" } else { "limits" };
-                errors.push(
-                    amount.invalid(format!("must be greater than or equal to aggregate container {side} of {total}")),
-                );
+                let side = if side == Side::Requests {
+                    "requests"
+                } else {
+                    "limits"
+                };
+                errors.push(amount.invalid(format!(
+                    "must be greater than or equal to aggregate container {side} of {total}"
+                )));
             }
         }
     }
     for (index, container) in spec.containers().iter().enumerate() {
         for (name, limit) in container.resources().limits().iter() {
-            if let Some(most) = own.limits().get(name).opt().filter(|most| limit.get() > *most) {
-                let path = own.path().child("containers").index(index).key(name).child("limits");
-                errors.push(limit.invalid(format!("must be less than or equal to pod limits of {most}")).at(path));
+            if let Some(most) = own
+                .limits()
+                .get(name)
+                .opt()
+                .filter(|most| limit.get() > *most)
+            {
+                let path = own
+                    .path()
+                    .child("containers")
+                    .index(index)
+                    .key(name)
+                    .child("limits");
+                errors.push(
+                    limit
+                        .invalid(format!(
+                            "must be less than or equal to pod limits of {most}"
+                        ))
+                        .at(path),
+                );
             }
         }
     }
@@ -250,7 +399,10 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
     let mounts = container.volume_mounts();
     let devices = container.volume_devices();
     let device_names: HashSet<_> = devices.iter().map(|device| device.name().get()).collect();
-    let device_paths: HashSet<_> = devices.iter().map(|device| device.device_path().get()).collect();
+    let device_paths: HashSet<_> = devices
+        .iter()
+        .map(|device| device.device_path().get())
+        .collect();
     let mut mount_names = HashSet::new();
     let mut mount_paths = HashSet::new();
     for mount in mounts {
@@ -261,11 +413,27 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
         errors.required(path);
         mount_names.insert(name.get());
         errors.invalid_if(!mount_paths.insert(path.get()), path, "must be unique");
-        errors.invalid_if(device_names.contains(name.get()), name, "must not already exist in volumeDevices");
-        errors.invalid_if(device_paths.contains(path.get()), path, "must not already exist as a path in volumeDevices");
+        errors.invalid_if(
+            device_names.contains(name.get()),
+            name,
+            "must not already exist in volumeDevices",
+        );
+        errors.invalid_if(
+            device_paths.contains(path.get()),
+            path,
+            "must not already exist as a path in volumeDevices",
+        );
         let both = mount.sub_path().is_set() && mount.sub_path_expr().is_set();
-        errors.invalid_if(both, mount.sub_path_expr(), "subPathExpr and subPath are mutually exclusive");
-        errors.relocated(mount, || mounts.path(), |errors| validate_mount_options(mount, container, errors));
+        errors.invalid_if(
+            both,
+            mount.sub_path_expr(),
+            "subPathExpr and subPath are mutually exclusive",
+        );
+        errors.relocated(
+            mount,
+            || mounts.path(),
+            |errors| validate_mount_options(mount, container, errors),
+        );
     }
 
     let mut names = HashSet::new();
@@ -278,7 +446,8 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
         match volumes.get(name.get()) {
             None => errors.push(name.not_found()),
             Some(volume) => {
-                let is_claim = volume.persistent_volume_claim().is_set() || volume.ephemeral().is_set();
+                let is_claim =
+                    volume.persistent_volume_claim().is_set() || volume.ephemeral().is_set();
                 errors.invalid_if(
                     !is_claim,
                     name,
@@ -290,8 +459,16 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
         errors.invalid_if(!paths.insert(path.get()), path, "must be unique");
         let steps_back = super::volumes::without_backsteps(path.get()).is_err();
         errors.invalid_if(steps_back, path, "can not contain backsteps ('..')");
-        errors.invalid_if(mount_names.contains(name.get()), name, "must not already exist in volumeMounts");
-        errors.invalid_if(mount_paths.contains(path.get()), path, "must not already exist as a path in volumeMounts");
+        errors.invalid_if(
+            mount_names.contains(name.get()),
+            name,
+            "must not already exist in volumeMounts",
+        );
+        errors.invalid_if(
+            mount_paths.contains(path.get()),
+            path,
+            "must not already exist as a path in volumeMounts",
+        );
     }
 }
 
@@ -301,7 +478,8 @@ fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, erro
     let propagation = mount.mount_propagation();
     let recursive = mount.recursive_read_only();
     errors.optional_one_of(propagation, &["Bidirectional", "HostToContainer", "None"]);
-    let unprivileged = propagation == "Bidirectional" && !container.security_context().privileged().get();
+    let unprivileged =
+        propagation == "Bidirectional" && !container.security_context().privileged().get();
     errors.forbidden_if(
         unprivileged,
         propagation,
@@ -309,7 +487,11 @@ fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, erro
     );
     errors.optional_one_of(recursive, &["Disabled", "Enabled", "IfPossible"]);
     if matches!(recursive.get(), "Enabled" | "IfPossible") {
-        errors.forbidden_if(!mount.read_only().get(), recursive, "may only be specified when readOnly is true");
+        errors.forbidden_if(
+            !mount.read_only().get(),
+            recursive,
+            "may only be specified when readOnly is true",
+        );
         let propagates = propagation.is_set() && propagation != "None";
         errors.forbidden_if(
             propagates,

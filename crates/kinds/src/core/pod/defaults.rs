@@ -3,8 +3,8 @@
 use skeg_object::{Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    ContainerMut, ContainerStatusMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodMut, PodSpecMut, ProbeMut,
-    ResourceRequirementsMut, VolumeMut, VolumeSourceMut,
+    ContainerMut, ContainerStatusMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodMut,
+    PodSpecMut, ProbeMut, ResourceRequirementsMut, VolumeMut, VolumeSourceMut,
 };
 
 use super::resources::{self, Side};
@@ -33,9 +33,15 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
     default_spec(spec);
 
     let mut status = pod.status();
-    status.init_container_statuses().iter().for_each(round_status);
+    status
+        .init_container_statuses()
+        .iter()
+        .for_each(round_status);
     status.container_statuses().iter().for_each(round_status);
-    status.ephemeral_container_statuses().iter().for_each(round_status);
+    status
+        .ephemeral_container_statuses()
+        .iter()
+        .for_each(round_status);
     let single = status.view().pod_ip();
     let first = status.view().pod_ips().at(0).ip();
     match (single.opt(), first.opt()) {
@@ -53,13 +59,22 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
 
 fn round_status(mut status: ContainerStatusMut<'_>) {
     round(status.allocated_resources());
-    status.resources().existing().into_iter().for_each(round_requirements);
+    status
+        .resources()
+        .existing()
+        .into_iter()
+        .for_each(round_requirements);
 }
 
 fn request_the_limits(mut resources: ResourceRequirementsMut<'_>) {
     let limits = resources.view().limits();
     let requests = resources.view().requests();
-    let missing: Vec<_> = limits.as_slice().iter().filter(|(name, _)| !requests.contains_key(name)).cloned().collect();
+    let missing: Vec<_> = limits
+        .as_slice()
+        .iter()
+        .filter(|(name, _)| !requests.contains_key(name))
+        .cloned()
+        .collect();
     if !missing.is_empty() {
         resources.requests().edit().extend(missing);
     }
@@ -74,16 +89,27 @@ fn default_pod_resources(spec: &mut PodSpecMut<'_>) {
     let mut limits = resources::of_containers(spec.view(), Side::Limits);
     let mut requests = resources::of_containers(spec.view(), Side::Requests);
     limits.retain(|name, _| {
-        name.starts_with(HUGE_PAGES) && !own.limits().contains_key(name) && !own.requests().contains_key(name)
+        name.starts_with(HUGE_PAGES)
+            && !own.limits().contains_key(name)
+            && !own.requests().contains_key(name)
     });
-    requests.retain(|name, _| matches!(name.as_str(), "cpu" | "memory") && !own.requests().contains_key(name));
+    requests.retain(|name, _| {
+        matches!(name.as_str(), "cpu" | "memory") && !own.requests().contains_key(name)
+    });
     let mut own = spec.resources().edit();
     own.limits().edit().extend(limits);
     if !own.view().limits().is_empty() {
         own.requests().edit().extend(requests);
-        let unrequested =
-            own.view().limits().as_slice().iter().filter(|(name, _)| !own.view().requests().contains_key(name));
-        let unrequested: Vec<_> = unrequested.filter(|(name, _)| resources::is_pod_level(name)).cloned().collect();
+        let unrequested = own
+            .view()
+            .limits()
+            .as_slice()
+            .iter()
+            .filter(|(name, _)| !own.view().requests().contains_key(name));
+        let unrequested: Vec<_> = unrequested
+            .filter(|(name, _)| resources::is_pod_level(name))
+            .cloned()
+            .collect();
         own.requests().edit().extend(unrequested);
     }
 }
@@ -94,8 +120,12 @@ pub(super) fn default_spec(mut spec: PodSpecMut<'_>) {
     spec.scheduler_name().or("default-scheduler");
     spec.termination_grace_period_seconds().or(30);
     spec.security_context().or(Value::map());
-    if let Some(account) =
-        spec.view().service_account_name().opt().or(spec.view().service_account().opt()).map(Value::from)
+    if let Some(account) = spec
+        .view()
+        .service_account_name()
+        .opt()
+        .or(spec.view().service_account().opt())
+        .map(Value::from)
     {
         spec.service_account_name().set(&account);
         spec.service_account().set(account);
@@ -117,17 +147,26 @@ fn round_requirements(mut resources: ResourceRequirementsMut<'_>) {
 
 fn default_container(mut container: ContainerMut<'_>) {
     if !container.view().image_pull_policy().is_set() {
-        let policy = if is_latest(container.view().image().get()) { "Always" } else { "IfNotPresent" };
+        let policy = if is_latest(container.view().image().get()) {
+            "Always"
+        } else {
+            "IfNotPresent"
+        };
         container.image_pull_policy().set(policy);
     }
-    container.termination_message_path().or("/dev/termination-log");
+    container
+        .termination_message_path()
+        .or("/dev/termination-log");
     container.termination_message_policy().or("File");
     for mut port in container.ports().iter() {
         port.protocol().or("TCP");
     }
     for mut variable in container.env().iter() {
-        if let Some(mut field) =
-            variable.value_from().existing().as_mut().and_then(|source| source.field_ref().existing())
+        if let Some(mut field) = variable
+            .value_from()
+            .existing()
+            .as_mut()
+            .and_then(|source| source.field_ref().existing())
         {
             field.api_version().or("v1");
         }
@@ -143,26 +182,44 @@ fn default_container(mut container: ContainerMut<'_>) {
             .as_mut()
             .and_then(|handler| handler.http_get().existing())
             .map(default_request);
-        lifecycle.pre_stop().existing().as_mut().and_then(|handler| handler.http_get().existing()).map(default_request);
+        lifecycle
+            .pre_stop()
+            .existing()
+            .as_mut()
+            .and_then(|handler| handler.http_get().existing())
+            .map(default_request);
     }
 }
 
 /// Whether an image reference is well formed, and has the tag `latest` or neither a tag nor a digest.
 fn is_latest(image: &str) -> bool {
-    let (named, digest) = image.split_once('@').map_or((image, None), |(named, digest)| (named, Some(digest)));
+    let (named, digest) = image
+        .split_once('@')
+        .map_or((image, None), |(named, digest)| (named, Some(digest)));
     let (name, tag) = named
         .rsplit_once(':')
         .filter(|(_, tag)| !tag.contains('/'))
         .map_or((named, None), |(name, tag)| (name, Some(tag)));
     let is_host = |first: &str| {
-        (first.contains(['.', ':']) || first == "localhost" || first.contains(|c: char| c.is_ascii_uppercase()))
-            && first.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
+        (first.contains(['.', ':'])
+            || first == "localhost"
+            || first.contains(|c: char| c.is_ascii_uppercase()))
+            && first
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
     };
-    let path = name.split_once('/').filter(|(first, _)| is_host(first)).map_or(name, |(_, path)| path);
+    let path = name
+        .split_once('/')
+        .filter(|(first, _)| is_host(first))
+        .map_or(name, |(_, path)| path);
     let is_word = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_separator = |run: &str| matches!(run, "." | "_" | "__") || run.bytes().all(|byte| byte == b'-');
-    let is_component =
-        |part: &str| part.starts_with(is_word) && part.ends_with(is_word) && part.split(is_word).all(is_separator);
+    let is_separator =
+        |run: &str| matches!(run, "." | "_" | "__") || run.bytes().all(|byte| byte == b'-');
+    let is_component = |part: &str| {
+        part.starts_with(is_word)
+            && part.ends_with(is_word)
+            && part.split(is_word).all(is_separator)
+    };
     let well_formed = path.len() <= 255 && path.split('/').all(is_component);
     well_formed && tag.map_or(digest.is_none(), |tag| tag == "latest")
 }
@@ -214,8 +271,11 @@ fn default_volume(mut volume: VolumeMut<'_>) {
             }
         }
     }
-    if let Some(mut template) =
-        volume.ephemeral().existing().as_mut().and_then(|volume| volume.volume_claim_template().existing())
+    if let Some(mut template) = volume
+        .ephemeral()
+        .existing()
+        .as_mut()
+        .and_then(|volume| volume.volume_claim_template().existing())
     {
         crate::core::claim::default_spec(template.spec());
     }

@@ -11,7 +11,8 @@ use crate::check::Check;
 use crate::gates::Gate;
 
 const HOSTNAME_OVERRIDE: Gate = Gate(&["hostnameOverride"]);
-const CLUSTER_TRUST_BUNDLE_PROJECTION: Gate = Gate(&["volumes.*.projected.sources.*.clusterTrustBundle"]);
+const CLUSTER_TRUST_BUNDLE_PROJECTION: Gate =
+    Gate(&["volumes.*.projected.sources.*.clusterTrustBundle"]);
 const POD_CERTIFICATE_REQUEST: Gate = Gate(&["volumes.*.projected.sources.*.podCertificate"]);
 const IMAGE_VOLUME: Gate = Gate(&["volumes.*.image"]);
 const ENV_FILES: Gate = Gate(&[
@@ -40,7 +41,12 @@ const RESOURCE_HEALTH_STATUS: Gate = Gate(&[
 ]);
 
 pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>) {
-    for gate in [HOSTNAME_OVERRIDE, CLUSTER_TRUST_BUNDLE_PROJECTION, POD_CERTIFICATE_REQUEST, ENV_FILES] {
+    for gate in [
+        HOSTNAME_OVERRIDE,
+        CLUSTER_TRUST_BUNDLE_PROJECTION,
+        POD_CERTIFICATE_REQUEST,
+        ENV_FILES,
+    ] {
         gate.enforce(spec, old);
     }
     if IMAGE_VOLUME.is_used_by(spec) && !old.is_some_and(|old| IMAGE_VOLUME.is_used_by(old)) {
@@ -71,22 +77,42 @@ pub(super) fn drop_from_status(pod: &mut Value, old: &Value) {
 
 fn containers_mut(spec: &mut Value) -> impl Iterator<Item = ContainerMut<'_>> {
     let fields = spec.make_map().iter_mut();
-    let lists = fields.filter(|(field, _)| matches!(*field, "initContainers" | "containers" | "ephemeralContainers"));
-    lists.filter_map(|(_, list)| list.as_list_mut()).flatten().map(ContainerMut::of)
+    let lists = fields.filter(|(field, _)| {
+        matches!(
+            *field,
+            "initContainers" | "containers" | "ephemeralContainers"
+        )
+    });
+    lists
+        .filter_map(|(_, list)| list.as_list_mut())
+        .flatten()
+        .map(ContainerMut::of)
 }
 
 fn uses_restart_rules(spec: &Value) -> bool {
-    let has_own_policy = |container: Container<'_>| container.restart_policy().is_set() && !is_sidecar(container);
-    CONTAINER_RESTART_RULES.is_used_by(spec) || PodSpec::of(spec).init_containers().iter().any(has_own_policy)
+    let has_own_policy =
+        |container: Container<'_>| container.restart_policy().is_set() && !is_sidecar(container);
+    CONTAINER_RESTART_RULES.is_used_by(spec)
+        || PodSpec::of(spec)
+            .init_containers()
+            .iter()
+            .any(has_own_policy)
 }
 
 /// Their mounts go with them.
 fn drop_image_volumes(spec: &mut Value) {
-    let images = PodSpec::of(spec).volumes().iter().filter(|volume| volume.image().is_set());
+    let images = PodSpec::of(spec)
+        .volumes()
+        .iter()
+        .filter(|volume| volume.image().is_set());
     let images: HashSet<Str> = images.map(|volume| volume.name().get().into()).collect();
-    PodSpecMut::of(spec).volumes().retain(|volume| !volume.image().is_set());
+    PodSpecMut::of(spec)
+        .volumes()
+        .retain(|volume| !volume.image().is_set());
     for mut container in containers_mut(spec) {
-        container.volume_mounts().retain(|mount| !images.contains(mount.name().get()));
+        container
+            .volume_mounts()
+            .retain(|mount| !images.contains(mount.name().get()));
     }
 }
 
@@ -95,11 +121,22 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
         errors.max_length(hostname, 64);
         errors.form(hostname, names::dns_subdomain);
         let is_fqdn = spec.set_hostname_as_fqdn().get();
-        errors.forbidden_if(is_fqdn, hostname, "may not be specified when setHostnameAsFQDN is true");
-        errors.forbidden_if(spec.host_network().get(), hostname, "may not be specified when hostNetwork is true");
+        errors.forbidden_if(
+            is_fqdn,
+            hostname,
+            "may not be specified when setHostnameAsFQDN is true",
+        );
+        errors.forbidden_if(
+            spec.host_network().get(),
+            hostname,
+            "may not be specified when hostNetwork is true",
+        );
     }
     for volume in spec.volumes() {
-        errors.optional_one_of(volume.image().pull_policy(), &["Always", "IfNotPresent", "Never"]);
+        errors.optional_one_of(
+            volume.image().pull_policy(),
+            &["Always", "IfNotPresent", "Never"],
+        );
     }
     for container in all_containers(spec) {
         validate_container(container, spec, errors);
@@ -111,7 +148,11 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
     errors.optional_one_of(policy, &["Always", "Never", "OnFailure"]);
     let rules = container.restart_policy_rules();
     let lacks_policy = !rules.is_empty() && !policy.is_set();
-    errors.required_if(lacks_policy, policy, "must specify restartPolicy when restart rules are used");
+    errors.required_if(
+        lacks_policy,
+        policy,
+        "must specify restartPolicy when restart rules are used",
+    );
     for rule in rules {
         errors.one_of(rule.action(), &["Restart"]);
         if errors.required(rule.exit_codes()) {
@@ -119,10 +160,16 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
         }
     }
     if !spec.os().is_set() {
-        errors
-            .forbidden(container.lifecycle().stop_signal(), "may not be set for containers with empty `spec.os.name`");
+        errors.forbidden(
+            container.lifecycle().stop_signal(),
+            "may not be set for containers with empty `spec.os.name`",
+        );
     }
-    for file in container.env().iter().filter_map(|variable| variable.value_from().file_key_ref().present()) {
+    for file in container
+        .env()
+        .iter()
+        .filter_map(|variable| variable.value_from().file_key_ref().present())
+    {
         errors.required(file.key());
         errors.required_form(file.volume_name(), names::dns_label);
         errors.required_form(file.path(), super::without_backsteps);

@@ -10,8 +10,16 @@ use skeg_schema::api::core::v1::{
 use super::volumes::without_backsteps;
 use crate::check::Check;
 
-const HOST_PATH_TYPES: [&str; 8] =
-    ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
+const HOST_PATH_TYPES: [&str; 8] = [
+    "",
+    "BlockDevice",
+    "CharDevice",
+    "Directory",
+    "DirectoryOrCreate",
+    "File",
+    "FileOrCreate",
+    "Socket",
+];
 
 /// The fields are required if `source` is set.
 pub(crate) fn require<'a>(source: impl View<'a>, fields: &[Text<'a>], errors: &mut Errors) {
@@ -22,13 +30,21 @@ pub(crate) fn require<'a>(source: impl View<'a>, fields: &[Text<'a>], errors: &m
 
 /// What holds for the sources of pods and of persistent volumes alike.
 pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Errors) {
-    if let Some(host) = source.host_path().present().filter(|host| errors.required(host.path())) {
+    if let Some(host) = source
+        .host_path()
+        .present()
+        .filter(|host| errors.required(host.path()))
+    {
         errors.form(host.path(), without_backsteps);
         errors.one_of(host.r#type(), &HOST_PATH_TYPES);
     }
     if let Some(nfs) = source.nfs().present() {
         require(nfs, &[nfs.server(), nfs.path()], errors);
-        errors.invalid_if(!nfs.path().get().starts_with('/'), nfs.path(), "must be an absolute path");
+        errors.invalid_if(
+            !nfs.path().get().starts_with('/'),
+            nfs.path(),
+            "must be an absolute path",
+        );
     }
     let gce = source.gce_persistent_disk();
     let aws = source.aws_elastic_block_store();
@@ -42,11 +58,16 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
     );
     require(aws, &[aws.volume_id()], errors);
     errors.within(aws.partition(), 0..=255);
-    require(source.glusterfs(), &[source.glusterfs().endpoints(), source.glusterfs().path()], errors);
+    require(
+        source.glusterfs(),
+        &[source.glusterfs().endpoints(), source.glusterfs().path()],
+        errors,
+    );
     require(source.rbd(), &[source.rbd().image()], errors);
-    for (system, monitors) in
-        [(source.rbd().is_set(), source.rbd().monitors()), (source.cephfs().is_set(), source.cephfs().monitors())]
-    {
+    for (system, monitors) in [
+        (source.rbd().is_set(), source.rbd().monitors()),
+        (source.cephfs().is_set(), source.cephfs().monitors()),
+    ] {
         errors.required_if(system && monitors.is_empty(), monitors, "");
     }
     let cinder = source.cinder();
@@ -56,21 +77,52 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
     require(cinder, &[cinder.volume_id()], errors);
     require(cinder.secret_ref(), &[cinder.secret_ref().name()], errors);
     require(azure, &[azure.secret_name(), azure.share_name()], errors);
-    require(scale_io, &[scale_io.gateway(), scale_io.system(), scale_io.volume_name()], errors);
-    require(storage_os.secret_ref(), &[storage_os.secret_ref().name()], errors);
+    require(
+        scale_io,
+        &[
+            scale_io.gateway(),
+            scale_io.system(),
+            scale_io.volume_name(),
+        ],
+        errors,
+    );
+    require(
+        storage_os.secret_ref(),
+        &[storage_os.secret_ref().name()],
+        errors,
+    );
     require(storage_os, &[storage_os.volume_name()], errors);
     errors.optional_form(storage_os.volume_name(), names::dns_label);
     errors.optional_form(storage_os.volume_namespace(), names::dns_label);
-    require(source.vsphere_volume(), &[source.vsphere_volume().volume_path()], errors);
-    require(source.photon_persistent_disk(), &[source.photon_persistent_disk().pd_id()], errors);
-    require(source.portworx_volume(), &[source.portworx_volume().volume_id()], errors);
+    require(
+        source.vsphere_volume(),
+        &[source.vsphere_volume().volume_path()],
+        errors,
+    );
+    require(
+        source.photon_persistent_disk(),
+        &[source.photon_persistent_disk().pd_id()],
+        errors,
+    );
+    require(
+        source.portworx_volume(),
+        &[source.portworx_volume().volume_id()],
+        errors,
+    );
 
     let flex = source.flex_volume();
     require(flex, &[flex.driver()], errors);
     for (key, option) in flex.options().iter() {
-        let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
+        let domain = format!(
+            ".{}",
+            key.split('/').next().unwrap_or_default().to_lowercase()
+        );
         let reserved = domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io");
-        errors.invalid_if(reserved, option, "kubernetes.io and k8s.io namespaces are reserved");
+        errors.invalid_if(
+            reserved,
+            option,
+            "kubernetes.io and k8s.io namespaces are reserved",
+        );
     }
     if let Some(flocker) = source.flocker().present() {
         let by_name = flocker.dataset_name();
@@ -112,7 +164,11 @@ fn validate_iscsi(iscsi: ISCSIVolumeSource<'_>, errors: &mut Errors) {
     );
     errors.within(iscsi.lun(), 0..=255);
     let authenticates = iscsi.chap_auth_discovery().get() || iscsi.chap_auth_session().get();
-    errors.required_if(authenticates && !iscsi.secret_ref().is_set(), iscsi.secret_ref(), "");
+    errors.required_if(
+        authenticates && !iscsi.secret_ref().is_set(),
+        iscsi.secret_ref(),
+        "",
+    );
 }
 
 /// An initiator's interface is named after the volume and the portal. `path` says where to report that it is too long.
@@ -130,13 +186,24 @@ pub(crate) fn validate_iscsi_interface(
 }
 
 fn iscsi_name(name: &str) -> Result<(), &'static str> {
-    let is_id = |id: &str, length| id.len() == length && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_id = |id: &str, length| {
+        id.len() == length && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
     let is_qualified = |rest: &str| {
         let (date, rest) = rest.split_once('.')?;
         let (authority, target) = rest.split_once(':')?;
         let dated = date.len() == 7
-            && date.bytes().enumerate().all(|(at, byte)| if at == 4 { byte == b'-' } else { byte.is_ascii_digit() });
-        let named = !authority.is_empty() && authority.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+            && date.bytes().enumerate().all(|(at, byte)| {
+                if at == 4 {
+                    byte == b'-'
+                } else {
+                    byte.is_ascii_digit()
+                }
+            });
+        let named = !authority.is_empty()
+            && authority
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
         Some(
             dated
                 && named
@@ -152,7 +219,10 @@ fn iscsi_name(name: &str) -> Result<(), &'static str> {
     };
     if valid {
         Ok(())
-    } else if ["iqn", "eui", "naa"].iter().any(|start| name.starts_with(start)) {
+    } else if ["iqn", "eui", "naa"]
+        .iter()
+        .any(|start| name.starts_with(start))
+    {
         Err("must be valid format")
     } else {
         Err("must be valid format starting with iqn, eui, or naa")
@@ -168,16 +238,25 @@ fn validate_fibre_channel(fc: FCVolumeSource<'_>, errors: &mut Errors) {
         targets,
         "targetWWNs and wwids can not be specified simultaneously",
     );
-    if !targets.is_empty() && errors.required_because(fc.lun(), "lun is required if targetWWNs is specified") {
+    if !targets.is_empty()
+        && errors.required_because(fc.lun(), "lun is required if targetWWNs is specified")
+    {
         errors.within(fc.lun(), 0..=255);
     }
 }
 
 fn validate_quobyte(quobyte: QuobyteVolumeSource<'_>, errors: &mut Errors) {
     errors.required_form(quobyte.registry(), |registry| {
-        let is_host = |host: &str| !host.contains(':') || (host.starts_with('[') && host.ends_with(']'));
-        let valid = registry.split(',').all(|pair| pair.rsplit_once(':').is_some_and(|(host, _)| is_host(host)));
-        if valid { Ok(()) } else { Err("must be a host:port pair or multiple pairs separated by commas") }
+        let is_host =
+            |host: &str| !host.contains(':') || (host.starts_with('[') && host.ends_with(']'));
+        let valid = registry
+            .split(',')
+            .all(|pair| pair.rsplit_once(':').is_some_and(|(host, _)| is_host(host)));
+        if valid {
+            Ok(())
+        } else {
+            Err("must be a host:port pair or multiple pairs separated by commas")
+        }
     });
     errors.required_if(
         quobyte.tenant().get().len() > 64,
@@ -192,10 +271,16 @@ fn validate_azure_disk(disk: AzureDiskVolumeSource<'_>, errors: &mut Errors) {
     errors.optional_one_of(disk.caching_mode(), &["None", "ReadOnly", "ReadWrite"]);
     errors.optional_one_of(disk.kind(), &["Dedicated", "Managed", "Shared"]);
     let (start, form) = match disk.kind().get() {
-        "Managed" => {
-            ("/subscriptions/", "/subscriptions/ID/resourcegroups/GROUP/providers/microsoft.compute/disks/DISK")
-        }
-        _ => ("https://", "https://ACCOUNT.blob.core.windows.net/CONTAINER/DISK.vhd"),
+        "Managed" => (
+            "/subscriptions/",
+            "/subscriptions/ID/resourcegroups/GROUP/providers/microsoft.compute/disks/DISK",
+        ),
+        _ => (
+            "https://",
+            "https://ACCOUNT.blob.core.windows.net/CONTAINER/DISK.vhd",
+        ),
     };
-    errors.extend((!disk.disk_uri().get().starts_with(start)).then(|| disk.disk_uri().not_supported(&[form])));
+    errors.extend(
+        (!disk.disk_uri().get().starts_with(start)).then(|| disk.disk_uri().not_supported(&[form])),
+    );
 }

@@ -9,12 +9,20 @@ use crate::net;
 
 pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
     let lifecycle = container.lifecycle();
-    for hook in [lifecycle.post_start(), lifecycle.pre_stop()].into_iter().filter(|hook| hook.is_set()) {
+    for hook in [lifecycle.post_start(), lifecycle.pre_stop()]
+        .into_iter()
+        .filter(|hook| hook.is_set())
+    {
         validate_handler(hook, spec, errors);
     }
     let readiness = container.readiness_probe();
-    for probe in
-        [container.liveness_probe(), readiness, container.startup_probe()].into_iter().filter(|probe| probe.is_set())
+    for probe in [
+        container.liveness_probe(),
+        readiness,
+        container.startup_probe(),
+    ]
+    .into_iter()
+    .filter(|probe| probe.is_set())
     {
         validate_handler(probe.cast(), spec, errors);
         let counts = [
@@ -27,10 +35,21 @@ pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut
         for count in counts {
             errors.non_negative(count);
         }
-        errors.optional_at_least(probe.termination_grace_period_seconds(), 1, "must be greater than 0");
+        errors.optional_at_least(
+            probe.termination_grace_period_seconds(),
+            1,
+            "must be greater than 0",
+        );
     }
-    for probe in [container.liveness_probe(), container.startup_probe()].into_iter().filter(|probe| probe.is_set()) {
-        errors.invalid_if(probe.success_threshold().get() != 1, probe.success_threshold(), "must be 1");
+    for probe in [container.liveness_probe(), container.startup_probe()]
+        .into_iter()
+        .filter(|probe| probe.is_set())
+    {
+        errors.invalid_if(
+            probe.success_threshold().get() != 1,
+            probe.success_threshold(),
+            "must be 1",
+        );
     }
     let grace = readiness.termination_grace_period_seconds();
     errors.invalid_if(grace.is_set(), grace, "must not be set for readinessProbes");
@@ -43,7 +62,13 @@ fn validate_handler(handler: LifecycleHandler<'_>, spec: PodSpec<'_>, errors: &m
     let tcp = handler.tcp_socket();
     let grpc = handler.cast::<Probe<'_>>().grpc();
     let sleep = handler.sleep();
-    let actions = [exec.cast(), http.cast(), tcp.cast(), grpc.cast(), sleep.cast()];
+    let actions = [
+        exec.cast(),
+        http.cast(),
+        tcp.cast(),
+        grpc.cast(),
+        sleep.cast(),
+    ];
     match errors.first_of(actions, "may not specify more than 1 handler type") {
         Some(0) => drop(errors.required(exec.command())),
         Some(1) => validate_request(http, errors),
@@ -68,7 +93,12 @@ fn validate_request(request: HTTPGetAction<'_>, errors: &mut Errors) {
     net::validate_port(request.port(), errors);
     errors.one_of(request.scheme(), &["HTTP", "HTTPS"]);
     for name in request.http_headers().iter().map(|header| header.name()) {
-        if name.is_empty() || !name.get().chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        if name.is_empty()
+            || !name
+                .get()
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '-')
+        {
             errors.push(
                 name.invalid("a valid HTTP header must consist of alphanumeric characters or '-'")
                     .at(request.http_headers().path()),

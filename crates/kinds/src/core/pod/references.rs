@@ -6,46 +6,96 @@ use skeg_schema::api::core::v1::{Container, Pod, PodSpec, Volume, VolumeProjecti
 use super::all_containers;
 
 pub fn projections(spec: PodSpec<'_>) -> impl Iterator<Item = VolumeProjection<'_>> {
-    spec.volumes().iter().flat_map(|volume| volume.projected().sources())
+    spec.volumes()
+        .iter()
+        .flat_map(|volume| volume.projected().sources())
 }
 
 /// The Secrets that a container's environment is taken from.
 pub fn secrets_in_environment(container: Container<'_>) -> impl Iterator<Item = &str> {
-    let single = container.env().iter().filter_map(|variable| variable.value_from().secret_key_ref().present());
-    let whole = container.env_from().iter().filter_map(|source| source.secret_ref().present());
-    single.map(|reference| reference.name().get()).chain(whole.map(|reference| reference.name().get()))
+    let single = container
+        .env()
+        .iter()
+        .filter_map(|variable| variable.value_from().secret_key_ref().present());
+    let whole = container
+        .env_from()
+        .iter()
+        .filter_map(|source| source.secret_ref().present());
+    single
+        .map(|reference| reference.name().get())
+        .chain(whole.map(|reference| reference.name().get()))
 }
 
 pub fn secrets(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
     // Each of the many kinds of volume that can have credentials names them by one of these fields.
-    let sources = spec.volumes().as_slice().iter().flat_map(|volume| volume.entries());
-    let credentials = sources.flat_map(|(_, source)| source.entries()).filter_map(|(field, value)| match field {
-        "secretName" => Some(value.text()),
-        "secretRef" | "nodePublishSecretRef" => Some(value["name"].text()),
-        _ => None,
-    });
-    let projected = projections(spec).filter_map(|source| Some(source.secret().present()?.name().get()));
-    let for_images = spec.image_pull_secrets().iter().map(|secret| secret.name().get());
-    for_images.chain(all_containers(spec).flat_map(secrets_in_environment)).chain(credentials).chain(projected)
+    let sources = spec
+        .volumes()
+        .as_slice()
+        .iter()
+        .flat_map(|volume| volume.entries());
+    let credentials =
+        sources
+            .flat_map(|(_, source)| source.entries())
+            .filter_map(|(field, value)| match field {
+                "secretName" => Some(value.text()),
+                "secretRef" | "nodePublishSecretRef" => Some(value["name"].text()),
+                _ => None,
+            });
+    let projected =
+        projections(spec).filter_map(|source| Some(source.secret().present()?.name().get()));
+    let for_images = spec
+        .image_pull_secrets()
+        .iter()
+        .map(|secret| secret.name().get());
+    for_images
+        .chain(all_containers(spec).flat_map(secrets_in_environment))
+        .chain(credentials)
+        .chain(projected)
 }
 
 pub fn config_maps(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
     let variables = all_containers(spec).flat_map(|container| container.env());
-    let single = variables.filter_map(|variable| Some(variable.value_from().config_map_key_ref().present()?.name()));
+    let single = variables
+        .filter_map(|variable| Some(variable.value_from().config_map_key_ref().present()?.name()));
     let sources = all_containers(spec).flat_map(|container| container.env_from());
     let whole = sources.filter_map(|source| Some(source.config_map_ref().present()?.name()));
-    let mounted = spec.volumes().iter().filter_map(|volume| Some(volume.config_map().present()?.name()));
-    let projected = projections(spec).filter_map(|source| Some(source.config_map().present()?.name()));
-    single.chain(whole).chain(mounted).chain(projected).map(|name| name.get())
+    let mounted = spec
+        .volumes()
+        .iter()
+        .filter_map(|volume| Some(volume.config_map().present()?.name()));
+    let projected =
+        projections(spec).filter_map(|source| Some(source.config_map().present()?.name()));
+    single
+        .chain(whole)
+        .chain(mounted)
+        .chain(projected)
+        .map(|name| name.get())
 }
 
 /// The ResourceClaims that it names, and those that have been made for it.
 pub fn device_claims(pod: Pod<'_>) -> impl Iterator<Item = &str> {
-    let listed = pod.spec().resource_claims().iter().filter_map(move |claim| {
-        let made = || pod.status().resource_claim_statuses().iter().find(|status| status.name().same(claim.name()));
-        claim.resource_claim_name().opt().or_else(|| made()?.resource_claim_name().opt())
-    });
-    listed.chain(pod.status().extended_resource_claim_status().resource_claim_name().opt())
+    let listed = pod
+        .spec()
+        .resource_claims()
+        .iter()
+        .filter_map(move |claim| {
+            let made = || {
+                pod.status()
+                    .resource_claim_statuses()
+                    .iter()
+                    .find(|status| status.name().same(claim.name()))
+            };
+            claim
+                .resource_claim_name()
+                .opt()
+                .or_else(|| made()?.resource_claim_name().opt())
+        });
+    listed.chain(
+        pod.status()
+            .extended_resource_claim_status()
+            .resource_claim_name()
+            .opt(),
+    )
 }
 
 /// Whether running the pod needs any object but the pod itself.
@@ -55,7 +105,9 @@ pub fn names_any_object(spec: PodSpec<'_>) -> bool {
         claims || volume.csi().is_set() || volume.glusterfs().is_set()
     };
     let projects_object = |source: VolumeProjection<'_>| {
-        source.value().is_some_and(|source| source.entries().any(|(kind, _)| kind != "downwardAPI"))
+        source
+            .value()
+            .is_some_and(|source| source.entries().any(|(kind, _)| kind != "downwardAPI"))
     };
     !spec.service_account_name().is_empty()
         || !spec.resource_claims().is_empty()

@@ -19,12 +19,22 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     let proposed = take_back(object, old);
     let resize = |(mut container, proposed): (ContainerMut<'_>, Container<'_>)| {
         *container.resources().raw() = proposed.resources().to_value();
-        container.resize_policy().copy_from(proposed.resize_policy());
+        container
+            .resize_policy()
+            .copy_from(proposed.resize_policy());
     };
     let mut pod = PodMut::of(object);
     let proposed = Pod::of(&proposed).spec();
-    pod.spec().containers().iter().zip(proposed.containers()).for_each(resize);
-    pod.spec().init_containers().iter().zip(proposed.init_containers()).for_each(resize);
+    pod.spec()
+        .containers()
+        .iter()
+        .zip(proposed.containers())
+        .for_each(resize);
+    pod.spec()
+        .init_containers()
+        .iter()
+        .zip(proposed.init_containers())
+        .for_each(resize);
 }
 
 /// Why the pod cannot be resized at all, if that is so.
@@ -43,13 +53,22 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let spec = pod.spec();
     let before = old.spec();
     if quality_of_service(spec) != quality_of_service(before) {
-        errors.push(
-            spec.path().invalid(quality_of_service(before), "Pod QOS Class may not change as a result of resizing"),
-        );
+        errors.push(spec.path().invalid(
+            quality_of_service(before),
+            "Pod QOS Class may not change as a result of resizing",
+        ));
     }
-    let running = old.status().container_statuses().iter().find(|status| status.state().running().is_set());
+    let running = old
+        .status()
+        .container_statuses()
+        .iter()
+        .find(|status| status.state().running().is_set());
     let unsupported = running.is_some_and(|status| !status.resources().is_set());
-    errors.forbidden_if(unsupported, spec, "Pod running on node without support for resize");
+    errors.forbidden_if(
+        unsupported,
+        spec,
+        "Pod running on node without support for resize",
+    );
 
     let known = errors.len();
     validate_order(pod, old, errors);
@@ -75,7 +94,8 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
 fn validate_order(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let mut compare = |containers: List<'_, Container<'_>>, earlier: List<'_, Container<'_>>| {
         if containers.len() != earlier.len() {
-            return errors.push(containers.forbidden("containers may not be added or removed on resize"));
+            return errors
+                .push(containers.forbidden("containers may not be added or removed on resize"));
         }
         for (name, earlier) in containers.iter().map(Container::name).zip(earlier) {
             errors.forbidden_if(
@@ -92,8 +112,8 @@ fn validate_order(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
 fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: &mut Errors) {
     let resources = container.resources();
     let before = earlier.resources();
-    let mut changes_more =
-        !container.resize_policy().same(earlier.resize_policy()) || !resources.claims().same(before.claims());
+    let mut changes_more = !container.resize_policy().same(earlier.resize_policy())
+        || !resources.claims().same(before.claims());
     for side in [Side::Requests, Side::Limits] {
         let list = side.of(resources);
         let before = side.of(before);
@@ -101,9 +121,19 @@ fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: 
             Side::Requests => "resource requests cannot be removed",
             Side::Limits => "resource limits cannot be removed",
         };
-        errors.forbidden_if(before.keys().any(|name| !list.contains_key(name)), list, why);
-        let mut others = list.keys().chain(before.keys()).filter(|name| !matches!(*name, "cpu" | "memory"));
+        errors.forbidden_if(
+            before.keys().any(|name| !list.contains_key(name)),
+            list,
+            why,
+        );
+        let mut others = list
+            .keys()
+            .chain(before.keys())
+            .filter(|name| !matches!(*name, "cpu" | "memory"));
         changes_more |= others.any(|name| !list.get(name).same(before.get(name)));
     }
-    errors.extend(changes_more.then(|| Path::from("spec").forbidden("only cpu and memory resources are mutable")));
+    errors.extend(
+        changes_more
+            .then(|| Path::from("spec").forbidden("only cpu and memory resources are mutable")),
+    );
 }

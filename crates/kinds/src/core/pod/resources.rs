@@ -20,7 +20,11 @@ pub enum Side {
 
 impl Side {
     pub fn of(self, resources: ResourceRequirements<'_>) -> ResourceList<'_> {
-        if self == Self::Requests { resources.requests() } else { resources.limits() }
+        if self == Self::Requests {
+            resources.requests()
+        } else {
+            resources.limits()
+        }
     }
 }
 
@@ -36,7 +40,9 @@ pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut running = Totals::new();
     let mut peak = Totals::new();
     let mut raise = |name: &str, amount: Quantity| {
-        peak.entry(name.into()).and_modify(|peak| *peak = amount.max(*peak)).or_insert(amount);
+        peak.entry(name.into())
+            .and_modify(|peak| *peak = amount.max(*peak))
+            .or_insert(amount);
     };
     for container in spec.init_containers() {
         let list = side.of(container.resources());
@@ -44,7 +50,10 @@ pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
             add(&mut running, list);
         } else {
             for (name, amount) in list.iter() {
-                raise(name, amount.get() + running.get(name).copied().unwrap_or_default());
+                raise(
+                    name,
+                    amount.get() + running.get(name).copied().unwrap_or_default(),
+                );
             }
         }
     }
@@ -60,7 +69,10 @@ pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
 /// The pod's own amounts, or else its containers'.
 pub fn without_overhead(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut totals = of_containers(spec, side);
-    let own = side.of(spec.resources()).iter().filter(|(name, _)| is_pod_level(name));
+    let own = side
+        .of(spec.resources())
+        .iter()
+        .filter(|(name, _)| is_pod_level(name));
     totals.extend(own.map(|(name, amount)| (name.into(), amount.get())));
     totals
 }
@@ -86,10 +98,17 @@ pub(super) fn is_pod_level(name: &str) -> bool {
 /// `Guaranteed`, `Burstable` or `BestEffort`.
 pub fn quality_of_service(spec: PodSpec<'_>) -> &'static str {
     let own = spec.resources().is_set();
-    let containers = spec.init_containers().iter().chain(spec.containers()).map(|container| container.resources());
+    let containers = spec
+        .init_containers()
+        .iter()
+        .chain(spec.containers())
+        .map(|container| container.resources());
     let mut any = false;
     let mut guaranteed = true;
-    for resources in containers.filter(|_| !own).chain(own.then(|| spec.resources())) {
+    for resources in containers
+        .filter(|_| !own)
+        .chain(own.then(|| spec.resources()))
+    {
         for name in ["cpu", "memory"] {
             let request = resources.requests().get(name).get();
             let limit = resources.limits().get(name).get();

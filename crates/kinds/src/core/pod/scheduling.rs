@@ -15,12 +15,19 @@ use crate::check::Check;
 use crate::selectors;
 
 fn validate_weight(weight: skeg_schema::Int<'_>, errors: &mut Errors) {
-    errors.invalid_if(!(1..=100).contains(&weight.get()), weight, "must be in the range 1-100");
+    errors.invalid_if(
+        !(1..=100).contains(&weight.get()),
+        weight,
+        "must be in the range 1-100",
+    );
 }
 
 pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
     let nodes = spec.affinity().node_affinity();
-    if let Some(required) = nodes.required_during_scheduling_ignored_during_execution().present() {
+    if let Some(required) = nodes
+        .required_during_scheduling_ignored_during_execution()
+        .present()
+    {
         selectors::validate_node_selector(required, errors);
     }
     for preferred in nodes.preferred_during_scheduling_ignored_during_execution() {
@@ -31,14 +38,21 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
         for term in terms(affinity) {
             validate_term(term, errors);
         }
-        for term in affinity.preferred_during_scheduling_ignored_during_execution().iter() {
+        for term in affinity
+            .preferred_during_scheduling_ignored_during_execution()
+            .iter()
+        {
             validate_weight(term.weight(), errors);
         }
     }
     validate_spread(spec.topology_spread_constraints(), errors);
     validate_tolerations(spec.tolerations(), errors);
     for gate in spec.scheduling_gates() {
-        errors.relocated(gate.name(), || gate.path(), |errors| errors.form(gate.name(), names::qualified_name));
+        errors.relocated(
+            gate.name(),
+            || gate.path(),
+            |errors| errors.form(gate.name(), names::qualified_name),
+        );
     }
     let mut seen = HashSet::new();
     errors.extend(
@@ -51,13 +65,21 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
 
 /// The affinity and the anti-affinity, which have the same fields.
 pub(super) fn pod_affinities(spec: PodSpec<'_>) -> [PodAffinity<'_>; 2] {
-    [spec.affinity().pod_affinity(), spec.affinity().pod_anti_affinity().cast()]
+    [
+        spec.affinity().pod_affinity(),
+        spec.affinity().pod_anti_affinity().cast(),
+    ]
 }
 
 pub(super) fn terms(affinity: PodAffinity<'_>) -> impl Iterator<Item = PodAffinityTerm<'_>> {
-    let preferred =
-        affinity.preferred_during_scheduling_ignored_during_execution().iter().map(|term| term.pod_affinity_term());
-    affinity.required_during_scheduling_ignored_during_execution().iter().chain(preferred)
+    let preferred = affinity
+        .preferred_during_scheduling_ignored_during_execution()
+        .iter()
+        .map(|term| term.pod_affinity_term());
+    affinity
+        .required_during_scheduling_ignored_during_execution()
+        .iter()
+        .chain(preferred)
 }
 
 fn validate_term(term: PodAffinityTerm<'_>, errors: &mut Errors) {
@@ -106,11 +128,19 @@ fn validate_not_repeated<'a>(
         return;
     }
     let mut seen: HashSet<_> = selector.match_labels().keys().collect();
-    for key in
-        selector.match_expressions().iter().map(|expression| expression.key().get()).filter(|key| !seen.insert(key))
+    for key in selector
+        .match_expressions()
+        .iter()
+        .map(|expression| expression.key().get())
+        .filter(|key| !seen.insert(key))
     {
         if let Some(index) = keys.strs().rposition(|candidate| candidate == key) {
-            errors.push(holder.path().index(index).invalid(key, "exists in both matchLabelKeys and labelSelector"));
+            errors.push(
+                holder
+                    .path()
+                    .index(index)
+                    .invalid(key, "exists in both matchLabelKeys and labelSelector"),
+            );
         }
     }
 }
@@ -120,28 +150,45 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
     for constraint in constraints.iter().rev() {
         let key = constraint.topology_key();
         let action = constraint.when_unsatisfiable();
-        errors.invalid_if(constraint.max_skew().get() <= 0, constraint.max_skew(), "must be greater than zero");
+        errors.invalid_if(
+            constraint.max_skew().get() <= 0,
+            constraint.max_skew(),
+            "must be greater than zero",
+        );
         errors.required_because(key, "can not be empty");
         errors.one_of(action, &["DoNotSchedule", "ScheduleAnyway"]);
         if !later.insert((key.get(), action.get())) {
-            errors.push(constraint.path().child("{topologyKey, whenUnsatisfiable}").duplicate(format!(
-                "{{{}, {}}}",
-                key.get(),
-                action.get()
-            )));
+            errors.push(
+                constraint
+                    .path()
+                    .child("{topologyKey, whenUnsatisfiable}")
+                    .duplicate(format!("{{{}, {}}}", key.get(), action.get())),
+            );
         }
         let domains = constraint.min_domains();
         errors.positive(domains);
         errors.invalid_if(
             domains.is_set() && action != "DoNotSchedule",
             domains,
-            &format!("can only use minDomains if whenUnsatisfiable=DoNotSchedule, not {}", action.get()),
+            &format!(
+                "can only use minDomains if whenUnsatisfiable=DoNotSchedule, not {}",
+                action.get()
+            ),
         );
         errors.optional_one_of(constraint.node_affinity_policy(), &["Honor", "Ignore"]);
         errors.optional_one_of(constraint.node_taints_policy(), &["Honor", "Ignore"]);
-        validate_label_keys(constraint.match_label_keys(), constraint.label_selector(), errors);
+        validate_label_keys(
+            constraint.match_label_keys(),
+            constraint.label_selector(),
+            errors,
+        );
         errors.tolerated_if_stored("repeated label key of a spread", |errors| {
-            validate_not_repeated(constraint.match_label_keys(), constraint.label_selector(), constraint, errors);
+            validate_not_repeated(
+                constraint.match_label_keys(),
+                constraint.label_selector(),
+                constraint,
+                errors,
+            );
         });
         errors.tolerated_if_stored("selector of a spread", |errors| {
             selectors::validate(constraint.label_selector(), errors)
@@ -170,10 +217,16 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
             "effect must be 'NoExecute' when `tolerationSeconds` is set",
         );
         match operator.get() {
-            "" | "Equal" => {
-                errors.relocated(value, || operator.path(), |errors| errors.form(value, names::label_value))
-            }
-            "Exists" => errors.invalid_if(value.is_set(), operator, "value must be empty when `operator` is 'Exists'"),
+            "" | "Equal" => errors.relocated(
+                value,
+                || operator.path(),
+                |errors| errors.form(value, names::label_value),
+            ),
+            "Exists" => errors.invalid_if(
+                value.is_set(),
+                operator,
+                "value must be empty when `operator` is 'Exists'",
+            ),
             _ => errors.push(operator.not_supported(&["Equal", "Exists"])),
         }
         errors.optional_one_of(effect, TAINT_EFFECTS);
@@ -188,8 +241,13 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
     }
     let labels = pod.view().metadata().labels().to_value();
     let merge = |mut term: PodAffinityTermMut<'_>| {
-        let keys = [(term.view().match_label_keys(), "In"), (term.view().mismatch_label_keys(), "NotIn")];
-        let keys = keys.into_iter().flat_map(|(keys, operator)| keys.strs().map(move |key| (key, operator)));
+        let keys = [
+            (term.view().match_label_keys(), "In"),
+            (term.view().mismatch_label_keys(), "NotIn"),
+        ];
+        let keys = keys
+            .into_iter()
+            .flat_map(|(keys, operator)| keys.strs().map(move |key| (key, operator)));
         let expressions: Vec<Value> = keys
             .filter_map(|(key, operator)| {
                 Some(value!({"key": key, "operator": operator, "values": [(labels.get(key)?)]}))
@@ -200,8 +258,14 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
         }
     };
     let merge_all = |mut affinity: PodAffinityMut<'_>| {
-        affinity.required_during_scheduling_ignored_during_execution().iter().for_each(merge);
-        for mut term in affinity.preferred_during_scheduling_ignored_during_execution().iter() {
+        affinity
+            .required_during_scheduling_ignored_during_execution()
+            .iter()
+            .for_each(merge);
+        for mut term in affinity
+            .preferred_during_scheduling_ignored_during_execution()
+            .iter()
+        {
             merge(term.pod_affinity_term());
         }
     };
@@ -210,7 +274,11 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
         merge(PodAffinityTermMut::of(constraint.raw()));
     }
     if let Some(mut affinity) = spec.affinity().existing() {
-        affinity.pod_affinity().existing().into_iter().for_each(merge_all);
+        affinity
+            .pod_affinity()
+            .existing()
+            .into_iter()
+            .for_each(merge_all);
         if let Some(mut anti) = affinity.pod_anti_affinity().existing() {
             merge_all(PodAffinityMut::of(anti.raw()));
         }

@@ -7,7 +7,9 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodSpec};
 use skeg_schema::{Dict, Text};
 
-use super::{MIRROR_ANNOTATION, all_containers, containers, is_mirror, scheduling, security, volumes};
+use super::{
+    MIRROR_ANNOTATION, all_containers, containers, is_mirror, scheduling, security, volumes,
+};
 use crate::check::Check;
 use crate::metadata::validate_labels;
 use crate::{Settings, net};
@@ -22,35 +24,62 @@ pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors
     validate_generated_claims(pod, errors);
     validate(spec, settings, errors);
     if !spec.service_account_name().is_set() {
-        for source in spec.volumes().iter().flat_map(|volume| volume.projected().sources()) {
-            errors
-                .forbidden(source.service_account_token(), "must not be specified when serviceAccountName is not set");
+        for source in spec
+            .volumes()
+            .iter()
+            .flat_map(|volume| volume.projected().sources())
+        {
+            errors.forbidden(
+                source.service_account_token(),
+                "must not be specified when serviceAccountName is not set",
+            );
         }
     }
     if is_mirror(pod) && !spec.resource_claims().is_empty() {
         errors.push(Path::from("[]").forbidden("static pods do not support resource claims"));
     }
     for image in all_containers(spec).map(|container| container.image()) {
-        errors.invalid_if(image.get().trim() != image.get(), image, "must not have leading or trailing whitespace");
+        errors.invalid_if(
+            image.get().trim() != image.get(),
+            image,
+            "must not have leading or trailing whitespace",
+        );
     }
-    for port in spec.containers().iter().flat_map(|container| container.ports()).filter(|_| spec.host_network().get()) {
+    for port in spec
+        .containers()
+        .iter()
+        .flat_map(|container| container.ports())
+        .filter(|_| spec.host_network().get())
+    {
         let is_unmapped = !port.host_port().is_set() && port.container_port().is_set();
-        errors.invalid_if(is_unmapped, port.host_port(), containers::HOST_PORT_MISMATCH);
+        errors.invalid_if(
+            is_unmapped,
+            port.host_port(),
+            containers::HOST_PORT_MISMATCH,
+        );
     }
 }
 
 /// An ephemeral volume gets a claim that is named after the pod and itself.
 fn validate_generated_claims(pod: Pod<'_>, errors: &mut Errors) {
-    let (Some(name), volumes) = (pod.metadata().name().opt(), pod.spec().volumes()) else { return };
+    let (Some(name), volumes) = (pod.metadata().name().opt(), pod.spec().volumes()) else {
+        return;
+    };
     let mut generated = HashSet::new();
-    for volume in volumes.iter().filter(|volume| volume.ephemeral().is_set() && volume.name().is_set()) {
+    for volume in volumes
+        .iter()
+        .filter(|volume| volume.ephemeral().is_set() && volume.name().is_set())
+    {
         let claim = format!("{name}-{}", volume.name().get());
         if let Err(why) = names::dns_subdomain(&claim) {
             errors.push(volume.name().invalid(format!("PVC name {claim:?}: {why}")));
         }
         generated.insert(claim);
     }
-    for claim in volumes.iter().map(|volume| volume.persistent_volume_claim().claim_name()) {
+    for claim in volumes
+        .iter()
+        .map(|volume| volume.persistent_volume_claim().claim_name())
+    {
         errors.invalid_if(
             generated.contains(claim.get()),
             claim,
@@ -66,12 +95,19 @@ pub(super) fn validate_new(pod: Pod<'_>, errors: &mut Errors) {
         "cannot be set on create; use the ephemeralcontainers subresource instead",
     );
     if !spec.scheduling_gates().is_empty() {
-        errors.forbidden(spec.node_name(), "cannot be set until all schedulingGates have been cleared");
+        errors.forbidden(
+            spec.node_name(),
+            "cannot be set until all schedulingGates have been cleared",
+        );
     }
     security::validate_against_annotations(pod.metadata().annotations(), spec, errors);
 }
 
-pub(super) fn validate_annotations(annotations: Dict<'_, Text<'_>>, spec: PodSpec<'_>, errors: &mut Errors) {
+pub(super) fn validate_annotations(
+    annotations: Dict<'_, Text<'_>>,
+    spec: PodSpec<'_>,
+    errors: &mut Errors,
+) {
     for (key, value) in annotations.iter() {
         match key {
             MIRROR_ANNOTATION => errors.invalid_if(
@@ -81,16 +117,21 @@ pub(super) fn validate_annotations(annotations: Dict<'_, Text<'_>>, spec: PodSpe
             ),
             "controller.kubernetes.io/pod-deletion-cost" => {
                 let text = value.get();
-                let valid =
-                    text.parse::<i32>().is_ok() && !text.starts_with('+') && (text == "0" || !text.starts_with('0'));
+                let valid = text.parse::<i32>().is_ok()
+                    && !text.starts_with('+')
+                    && (text == "0" || !text.starts_with('0'));
                 errors.tolerated_if_stored("deletion cost", |errors| {
                     errors.invalid_if(!valid, value, "must be a 32bit integer")
                 });
             }
             "scheduler.alpha.kubernetes.io/tolerations" if !value.is_empty() => {
-                let is_list = json::parse(value.get().as_bytes()).is_ok_and(|list| list.as_list().is_some());
-                errors
-                    .extend((!is_list).then(|| annotations.path().invalid(key, "must be a JSON list of tolerations")));
+                let is_list =
+                    json::parse(value.get().as_bytes()).is_ok_and(|list| list.as_list().is_some());
+                errors.extend((!is_list).then(|| {
+                    annotations
+                        .path()
+                        .invalid(key, "must be a JSON list of tolerations")
+                }));
             }
             _ => security::validate_annotation(key, annotations, spec, errors),
         }
@@ -107,7 +148,12 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     super::gated::validate(spec, errors);
     errors.one_of(spec.restart_policy(), &["Always", "OnFailure", "Never"]);
     validate_labels(spec.node_selector(), errors);
-    for name in [spec.service_account_name(), spec.node_name(), spec.priority_class_name(), spec.runtime_class_name()] {
+    for name in [
+        spec.service_account_name(),
+        spec.node_name(),
+        spec.priority_class_name(),
+        spec.runtime_class_name(),
+    ] {
         errors.optional_form(name, names::dns_subdomain);
     }
     errors.optional_form(spec.hostname(), names::dns_label);
@@ -136,7 +182,12 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
 
 fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
     let claims = spec.resource_claims();
-    errors.unique(claims.iter().map(|claim| claim.name()).filter(|name| names::dns_label(name.get()).is_ok()));
+    errors.unique(
+        claims
+            .iter()
+            .map(|claim| claim.name())
+            .filter(|name| names::dns_label(name.get()).is_ok()),
+    );
     for claim in claims {
         errors.required_form(claim.name(), names::dns_label);
         let existing = claim.resource_claim_name();
@@ -153,29 +204,45 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
 }
 
 fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
-    errors.one_of(spec.dns_policy(), &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
+    errors.one_of(
+        spec.dns_policy(),
+        &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"],
+    );
     let config = spec.dns_config();
     let servers = config.nameservers();
     let searches = config.searches();
     if spec.dns_policy() == "None" && servers.is_empty() {
         if errors.required_because(config, "must provide `dnsConfig` when `dnsPolicy` is None") {
-            errors.push(servers.required("must provide at least one DNS nameserver when `dnsPolicy` is None"));
+            errors.push(
+                servers
+                    .required("must provide at least one DNS nameserver when `dnsPolicy` is None"),
+            );
         }
         return;
     }
-    errors.invalid_if(servers.len() > 3, servers, "must not have more than 3 nameservers");
+    errors.invalid_if(
+        servers.len() > 3,
+        servers,
+        "must not have more than 3 nameservers",
+    );
     for server in servers.iter() {
         errors.form(server, net::ip);
     }
     let length: usize = searches.strs().map(|search| search.len() + 1).sum();
-    errors.invalid_if(searches.len() > 32, searches, "must not have more than 32 search paths");
+    errors.invalid_if(
+        searches.len() > 32,
+        searches,
+        "must not have more than 32 search paths",
+    );
     let why = "must not have more than 2048 characters (including spaces) in the search list";
     errors.invalid_if(length > 2049, searches, why);
     for search in searches.iter().filter(|search| *search != ".") {
         errors.form(search, |search| {
             // A label may have underscores inside it and at its start.
             let name = search.strip_suffix('.').unwrap_or(search);
-            let labels = name.split('.').map(|label| label.strip_prefix('_').unwrap_or(label).replace('_', "-"));
+            let labels = name
+                .split('.')
+                .map(|label| label.strip_prefix('_').unwrap_or(label).replace('_', "-"));
             names::dns_subdomain(&labels.collect::<Vec<_>>().join("."))
         });
     }

@@ -20,12 +20,18 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     let mut status = pod.status();
     // Writers that do not know these fields must not erase them.
     status.qos_class().or(before.qos_class().get());
-    status.observed_generation().or(before.observed_generation().get());
+    status
+        .observed_generation()
+        .or(before.observed_generation().get());
     for mut condition in status.conditions().iter() {
-        if let Some(earlier) =
-            before.conditions().iter().find(|earlier| earlier.r#type().same(condition.view().r#type()))
+        if let Some(earlier) = before
+            .conditions()
+            .iter()
+            .find(|earlier| earlier.r#type().same(condition.view().r#type()))
         {
-            condition.observed_generation().or(earlier.observed_generation().get());
+            condition
+                .observed_generation()
+                .or(earlier.observed_generation().get());
         }
     }
     gated::drop_from_status(object, old);
@@ -37,7 +43,11 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let before = old.status();
     for condition in status.conditions() {
         let kind = condition.r#type();
-        errors.relocated(kind, || condition.path().child("Type"), |errors| errors.form(kind, names::qualified_name));
+        errors.relocated(
+            kind,
+            || condition.path().child("Type"),
+            |errors| errors.form(kind, names::qualified_name),
+        );
         errors.non_negative(condition.observed_generation());
     }
     errors.optional_form(status.nominated_node_name(), names::dns_subdomain);
@@ -50,9 +60,16 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         _ => true,
     };
     let is_restarted_sidecar = |status: ContainerStatus<'_>| {
-        spec.init_containers().iter().any(|container| container.name().same(status.name()) && is_sidecar(container))
+        spec.init_containers()
+            .iter()
+            .any(|container| container.name().same(status.name()) && is_sidecar(container))
     };
-    validate_transitions(status.container_statuses(), before.container_statuses(), may_restart, errors);
+    validate_transitions(
+        status.container_statuses(),
+        before.container_statuses(),
+        may_restart,
+        errors,
+    );
     validate_transitions(
         status.init_container_statuses(),
         before.init_container_statuses(),
@@ -66,12 +83,24 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         errors,
     );
 
-    let lists = [status.container_statuses(), status.init_container_statuses(), status.ephemeral_container_statuses()];
-    for user in lists.into_iter().flatten().map(|status| status.user().linux()) {
+    let lists = [
+        status.container_statuses(),
+        status.init_container_statuses(),
+        status.ephemeral_container_statuses(),
+    ];
+    for user in lists
+        .into_iter()
+        .flatten()
+        .map(|status| status.user().linux())
+    {
         if spec.os().name() == "windows" {
             errors.forbidden(user, "cannot be set for a windows pod");
         } else {
-            for id in user.supplemental_groups().iter().chain([user.uid(), user.gid()]) {
+            for id in user
+                .supplemental_groups()
+                .iter()
+                .chain([user.uid(), user.gid()])
+            {
                 errors.within(id, IDS);
             }
         }
@@ -80,8 +109,15 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let claims = status.resource_claim_statuses();
     errors.unique(claims.iter().map(|claim| claim.name()));
     for claim in claims {
-        let known = spec.resource_claims().iter().any(|wanted| wanted.name().same(claim.name()));
-        errors.invalid_if(!known, claim.name(), "must match the name of an entry in `spec.resourceClaims`");
+        let known = spec
+            .resource_claims()
+            .iter()
+            .any(|wanted| wanted.name().same(claim.name()));
+        errors.invalid_if(
+            !known,
+            claim.name(),
+            "must match the name of an entry in `spec.resourceClaims`",
+        );
         errors.relocated(
             claim.resource_claim_name(),
             || claim.name().path(),
@@ -93,16 +129,33 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let host_ips = status.host_ips();
     for addresses in [pod_ips, host_ips.cast()] {
         for address in addresses {
-            errors.relocated(address.ip(), || address.path(), |errors| errors.form(address.ip(), net::ip));
+            errors.relocated(
+                address.ip(),
+                || address.path(),
+                |errors| errors.form(address.ip(), net::ip),
+            );
         }
-        net::validate_families(addresses, "IP", addresses.iter().map(|address| address.ip().get()), errors);
+        net::validate_families(
+            addresses,
+            "IP",
+            addresses.iter().map(|address| address.ip().get()),
+            errors,
+        );
     }
     let first = host_ips.at(0).ip();
-    errors.invalid_if(!host_ips.is_empty() && !first.same(status.host_ip()), first, "must be equal to `hostIP`");
+    errors.invalid_if(
+        !host_ips.is_empty() && !first.same(status.host_ip()),
+        first,
+        "must be equal to `hostIP`",
+    );
 }
 
 pub(super) fn warn(status: PodStatus<'_>, warnings: &mut Vec<String>) {
-    for address in status.pod_ips().iter().chain(status.host_ips().iter().map(View::cast)) {
+    for address in status
+        .pod_ips()
+        .iter()
+        .chain(status.host_ips().iter().map(View::cast))
+    {
         net::warn_if_ambiguous(address.ip(), warnings);
     }
 }
@@ -114,8 +167,14 @@ fn validate_transitions<'a>(
     may_restart: impl Fn(ContainerStatus<'a>) -> bool,
     errors: &mut Errors,
 ) {
-    for ended in before.iter().filter(|status| status.state().terminated().is_set() && !may_restart(*status)) {
-        for status in statuses.iter().filter(|status| status.name().same(ended.name())) {
+    for ended in before
+        .iter()
+        .filter(|status| status.state().terminated().is_set() && !may_restart(*status))
+    {
+        for status in statuses
+            .iter()
+            .filter(|status| status.name().same(ended.name()))
+        {
             errors.forbidden_if(
                 !status.state().terminated().is_set(),
                 status.state(),

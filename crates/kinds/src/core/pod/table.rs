@@ -13,12 +13,23 @@ pub(super) fn columns() -> Vec<Column> {
         Column::NAME,
         Column::text("Ready", "How many containers are ready, of how many."),
         Column::text("Status", "The phase, or what the pod is waiting for."),
-        Column::text("Restarts", "How often containers have restarted, and when one last did."),
+        Column::text(
+            "Restarts",
+            "How often containers have restarted, and when one last did.",
+        ),
         Column::AGE,
         Column::text("IP", "The pod's address.").wide(),
         Column::text("Node", "The node that runs the pod.").wide(),
-        Column::text("Nominated Node", "The node on which room is being made for the pod.").wide(),
-        Column::text("Readiness Gates", "How many extra conditions hold, of how many.").wide(),
+        Column::text(
+            "Nominated Node",
+            "The node on which room is being made for the pod.",
+        )
+        .wide(),
+        Column::text(
+            "Readiness Gates",
+            "How many extra conditions hold, of how many.",
+        )
+        .wide(),
     ]
 }
 
@@ -31,11 +42,19 @@ pub(crate) fn container_columns() -> [Column; 2] {
 }
 
 pub(crate) fn container_names(spec: PodSpec<'_>) -> String {
-    spec.containers().iter().map(|container| container.name().get()).collect::<Vec<_>>().join(",")
+    spec.containers()
+        .iter()
+        .map(|container| container.name().get())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub(crate) fn images(spec: PodSpec<'_>) -> String {
-    spec.containers().iter().map(|container| container.image().get()).collect::<Vec<_>>().join(",")
+    spec.containers()
+        .iter()
+        .map(|container| container.image().get())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub(super) fn row(object: &Value, now: Time) -> Row {
@@ -43,19 +62,37 @@ pub(super) fn row(object: &Value, now: Time) -> Row {
     let spec = pod.spec();
     let status = pod.status();
     let is_running_sidecar = |status: ContainerStatus<'_>| {
-        spec.init_containers().iter().any(|container| container.name().same(status.name()) && is_sidecar(container))
+        spec.init_containers()
+            .iter()
+            .any(|container| container.name().same(status.name()) && is_sidecar(container))
     };
     let inits = status.init_container_statuses();
     let is_done = |status: ContainerStatus<'_>| {
-        status.state().terminated().present().is_some_and(|ended| ended.exit_code().get() == 0)
+        status
+            .state()
+            .terminated()
+            .present()
+            .is_some_and(|ended| ended.exit_code().get() == 0)
             || (is_running_sidecar(status) && status.started().get())
     };
     let blocking = inits.iter().position(|status| !is_done(status));
-    let reached: Vec<_> = inits.iter().take(blocking.map_or(inits.len(), |index| index + 1)).collect();
-    let sidecars = reached.iter().copied().filter(|status| is_running_sidecar(*status));
-    let mut ready = sidecars.clone().filter(|status| status.started().get() && status.ready().get()).count();
+    let reached: Vec<_> = inits
+        .iter()
+        .take(blocking.map_or(inits.len(), |index| index + 1))
+        .collect();
+    let sidecars = reached
+        .iter()
+        .copied()
+        .filter(|status| is_running_sidecar(*status));
+    let mut ready = sidecars
+        .clone()
+        .filter(|status| status.started().get() && status.ready().get())
+        .count();
 
-    let mut summary = blocking.map_or_else(|| phase(pod), |index| initializing(inits.at(index), index, spec));
+    let mut summary = blocking.map_or_else(
+        || phase(pod),
+        |index| initializing(inits.at(index), index, spec),
+    );
     let mut counted = reached.clone();
     if blocking.is_none() || conditions::holds(object, "Initialized") {
         counted = sidecars.chain(status.container_statuses()).collect();
@@ -74,15 +111,29 @@ pub(super) fn row(object: &Value, now: Time) -> Row {
         _ => {}
     }
 
-    let count: i64 = counted.iter().map(|status| status.restart_count().get()).sum();
-    let last = counted.iter().filter_map(|status| status.last_state().terminated().finished_at().opt()).max();
-    let restarts = last
-        .filter(|_| count != 0)
-        .map_or_else(|| count.to_string(), |last| format!("{count} ({} ago)", table::since(Some(last), now)));
-    let total =
-        spec.containers().len() + spec.init_containers().iter().filter(|container| is_sidecar(*container)).count();
+    let count: i64 = counted
+        .iter()
+        .map(|status| status.restart_count().get())
+        .sum();
+    let last = counted
+        .iter()
+        .filter_map(|status| status.last_state().terminated().finished_at().opt())
+        .max();
+    let restarts = last.filter(|_| count != 0).map_or_else(
+        || count.to_string(),
+        |last| format!("{count} ({} ago)", table::since(Some(last), now)),
+    );
+    let total = spec.containers().len()
+        + spec
+            .init_containers()
+            .iter()
+            .filter(|container| is_sidecar(*container))
+            .count();
     let gates = spec.readiness_gates();
-    let open = gates.iter().filter(|gate| conditions::holds(object, gate.condition_type().get())).count();
+    let open = gates
+        .iter()
+        .filter(|gate| conditions::holds(object, gate.condition_type().get()))
+        .count();
     let mut row = table::row![
         object.name(),
         format!("{ready}/{total}"),
@@ -92,11 +143,18 @@ pub(super) fn row(object: &Value, now: Time) -> Row {
         or_none(status.pod_ip().get()),
         or_none(spec.node_name().get()),
         or_none(status.nominated_node_name().get()),
-        or_none(if gates.is_empty() { String::new() } else { format!("{open}/{}", gates.len()) }),
+        or_none(if gates.is_empty() {
+            String::new()
+        } else {
+            format!("{open}/{}", gates.len())
+        }),
     ];
     if is_over {
-        let message =
-            if status.phase() == "Failed" { "The pod failed." } else { "The pod has completed successfully." };
+        let message = if status.phase() == "Failed" {
+            "The pod failed."
+        } else {
+            "The pod has completed successfully."
+        };
         row.conditions.push(
             value!({"type": "Completed", "status": "True", "reason": (status.phase().get()), "message": message}),
         );
@@ -106,11 +164,15 @@ pub(super) fn row(object: &Value, now: Time) -> Row {
 
 fn phase(pod: Pod<'_>) -> String {
     let status = pod.status();
-    let gated = status
-        .conditions()
-        .iter()
-        .any(|condition| condition.r#type() == "PodScheduled" && condition.reason() == "SchedulingGated");
-    if gated { "SchedulingGated" } else { status.reason().opt().unwrap_or(status.phase().get()) }.to_owned()
+    let gated = status.conditions().iter().any(|condition| {
+        condition.r#type() == "PodScheduled" && condition.reason() == "SchedulingGated"
+    });
+    if gated {
+        "SchedulingGated"
+    } else {
+        status.reason().opt().unwrap_or(status.phase().get())
+    }
+    .to_owned()
 }
 
 fn ending(ended: ContainerStateTerminated<'_>) -> String {
@@ -132,14 +194,32 @@ fn initializing(status: ContainerStatus<'_>, index: usize, spec: PodSpec<'_>) ->
 
 /// The state of the first container that is not simply running, or else `usual`.
 fn summarize(object: &Value, usual: String, any_serves: bool) -> String {
-    let states = || Pod::of(object).status().container_statuses().iter().map(|status| status.state());
+    let states = || {
+        Pod::of(object)
+            .status()
+            .container_statuses()
+            .iter()
+            .map(|status| status.state())
+    };
     let stopped = states().find_map(|state| {
-        state.waiting().reason().opt().map(str::to_owned).or_else(|| state.terminated().present().map(ending))
+        state
+            .waiting()
+            .reason()
+            .opt()
+            .map(str::to_owned)
+            .or_else(|| state.terminated().present().map(ending))
     });
-    let failure = states().map(|state| state.terminated()).find(|ended| ended.exit_code().get() != 0).map(ending);
+    let failure = states()
+        .map(|state| state.terminated())
+        .find(|ended| ended.exit_code().get() != 0)
+        .map(ending);
     match stopped.unwrap_or(usual) {
         summary if summary != "Completed" => summary,
         _ if any_serves && conditions::holds(object, "Ready") => "Running".to_owned(),
-        summary => failure.unwrap_or(if any_serves { "NotReady".to_owned() } else { summary }),
+        summary => failure.unwrap_or(if any_serves {
+            "NotReady".to_owned()
+        } else {
+            summary
+        }),
     }
 }

@@ -18,9 +18,21 @@ pub(super) fn validate_annotations(pod: Pod<'_>, old: Pod<'_>, errors: &mut Erro
         .filter(|key| *key == MIRROR_ANNOTATION || key.starts_with(APPARMOR_ANNOTATION))
     {
         if annotations.text(key) != before.text(key) {
-            let change = if before.contains_key(key) { "remove or update" } else { "add" };
-            let what = if key == MIRROR_ANNOTATION { "mirror pod annotation" } else { "AppArmor annotations" };
-            errors.push(annotations.get(key).forbidden(format!("may not {change} {what}")));
+            let change = if before.contains_key(key) {
+                "remove or update"
+            } else {
+                "add"
+            };
+            let what = if key == MIRROR_ANNOTATION {
+                "mirror pod annotation"
+            } else {
+                "AppArmor annotations"
+            };
+            errors.push(
+                annotations
+                    .get(key)
+                    .forbidden(format!("may not {change} {what}")),
+            );
         }
     }
 }
@@ -31,11 +43,13 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     if spec.same(before) {
         return;
     }
-    for (containers, before) in
-        [(spec.containers(), before.containers()), (spec.init_containers(), before.init_containers())]
-    {
+    for (containers, before) in [
+        (spec.containers(), before.containers()),
+        (spec.init_containers(), before.init_containers()),
+    ] {
         if containers.len() != before.len() {
-            return errors.push(containers.forbidden("pod updates may not add or remove containers"));
+            return errors
+                .push(containers.forbidden("pod updates may not add or remove containers"));
         }
     }
     let deadline = spec.active_deadline_seconds();
@@ -44,33 +58,51 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         (Some(seconds), Some(earlier)) if seconds > earlier => {
             return errors.push(deadline.invalid("must be less than or equal to previous value"));
         }
-        (None, Some(_)) => errors.push(deadline.invalid("must not update from a positive integer to nil value")),
+        (None, Some(_)) => {
+            errors.push(deadline.invalid("must not update from a positive integer to nil value"))
+        }
         _ => {}
     }
     let untimed = |toleration: Toleration<'_>| {
-        [toleration.key(), toleration.operator(), toleration.value(), toleration.effect()]
-            .map(|part| part.get().to_owned())
+        [
+            toleration.key(),
+            toleration.operator(),
+            toleration.value(),
+            toleration.effect(),
+        ]
+        .map(|part| part.get().to_owned())
     };
     let kept: std::collections::HashSet<_> = spec.tolerations().iter().map(untimed).collect();
-    let lost = before.tolerations().iter().any(|toleration| !kept.contains(&untimed(toleration)));
+    let lost = before
+        .tolerations()
+        .iter()
+        .any(|toleration| !kept.contains(&untimed(toleration)));
     errors.forbidden_if(
         lost,
         spec.tolerations(),
         "existing toleration can not be modified except its tolerationSeconds",
     );
     for gate in spec.scheduling_gates() {
-        let added = !before.scheduling_gates().iter().any(|earlier| earlier.same(gate));
+        let added = !before
+            .scheduling_gates()
+            .iter()
+            .any(|earlier| earlier.same(gate));
         errors.forbidden_if(
             added,
             gate.name(),
-            &format!("only deletion is allowed, but found new scheduling gate '{}'", gate.name().get()),
+            &format!(
+                "only deletion is allowed, but found new scheduling gate '{}'",
+                gate.name().get()
+            ),
         );
     }
     let gated = !before.scheduling_gates().is_empty();
     if gated {
         validate_narrowing(spec, before, errors);
     }
-    if !PodSpec::of(&without_mutable(spec, gated)).same(PodSpec::of(&without_mutable(before, gated))) {
+    if !PodSpec::of(&without_mutable(spec, gated))
+        .same(PodSpec::of(&without_mutable(before, gated)))
+    {
         errors.push(spec.forbidden(
             "pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`,\
              `spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations),\
@@ -100,22 +132,40 @@ fn without_mutable(spec: PodSpec<'_>, gated: bool) -> Value {
 
 /// While a pod is gated, the nodes that it may run on can be narrowed.
 fn validate_narrowing(spec: PodSpec<'_>, before: PodSpec<'_>, errors: &mut Errors) {
-    let kept = before.node_selector().strs().all(|(key, value)| spec.node_selector().text(key) == Some(value));
+    let kept = before
+        .node_selector()
+        .strs()
+        .all(|(key, value)| spec.node_selector().text(key) == Some(value));
     errors.invalid_if(
         !kept,
         spec.node_selector(),
         "only additions to spec.nodeSelector are allowed (no mutations or deletions)",
     );
     let [terms, earlier] = [spec, before].map(|spec| {
-        spec.affinity().node_affinity().required_during_scheduling_ignored_during_execution().node_selector_terms()
+        spec.affinity()
+            .node_affinity()
+            .required_during_scheduling_ignored_during_execution()
+            .node_selector_terms()
     });
     if !earlier.is_empty() && terms.len() != earlier.len() {
-        return errors.push(terms.invalid("no additions/deletions to non-empty NodeSelectorTerms list are allowed"));
+        return errors.push(
+            terms.invalid("no additions/deletions to non-empty NodeSelectorTerms list are allowed"),
+        );
     }
     for (term, earlier) in terms.iter().zip(earlier) {
-        let extended = term.match_expressions().as_slice().starts_with(earlier.match_expressions().as_slice())
-            && term.match_fields().as_slice().starts_with(earlier.match_fields().as_slice());
-        errors.invalid_if(!extended, term, "only additions are allowed (no mutations or deletions)");
+        let extended = term
+            .match_expressions()
+            .as_slice()
+            .starts_with(earlier.match_expressions().as_slice())
+            && term
+                .match_fields()
+                .as_slice()
+                .starts_with(earlier.match_fields().as_slice());
+        errors.invalid_if(
+            !extended,
+            term,
+            "only additions are allowed (no mutations or deletions)",
+        );
     }
 }
 
@@ -124,9 +174,14 @@ pub(super) fn validate_ephemeral(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors
     for earlier in old.spec().ephemeral_containers() {
         if !containers.iter().any(|container| container.same(earlier)) {
             let name = earlier.name().get();
-            let change =
-                if containers.iter().any(|container| container.name() == name) { "changed" } else { "removed" };
-            errors.push(containers.forbidden(format!("existing ephemeral containers {name:?} may not be {change}")));
+            let change = if containers.iter().any(|container| container.name() == name) {
+                "changed"
+            } else {
+                "removed"
+            };
+            errors.push(containers.forbidden(format!(
+                "existing ephemeral containers {name:?} may not be {change}"
+            )));
         }
     }
 }

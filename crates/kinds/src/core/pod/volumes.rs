@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use skeg_object::{Errors, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    CSIVolumeSource, DownwardAPIVolumeFile, EphemeralVolumeSource, KeyToPath, ProjectedVolumeSource, Volume,
-    VolumeSource,
+    CSIVolumeSource, DownwardAPIVolumeFile, EphemeralVolumeSource, KeyToPath,
+    ProjectedVolumeSource, Volume, VolumeSource,
 };
 use skeg_schema::{Int, List, Text};
 
@@ -53,18 +53,30 @@ const SOURCES: [&str; 30] = [
 ];
 
 pub(crate) fn without_backsteps(path: &str) -> Result<(), &'static str> {
-    if path.split('/').any(|step| step == "..") { Err("must not contain '..'") } else { Ok(()) }
+    if path.split('/').any(|step| step == "..") {
+        Err("must not contain '..'")
+    } else {
+        Ok(())
+    }
 }
 
 /// A path that stays inside the folder that it starts in.
 pub(super) fn local_path(path: &str) -> Result<(), &'static str> {
-    if path.starts_with('/') { Err("must be a relative path") } else { without_backsteps(path) }
+    if path.starts_with('/') {
+        Err("must be a relative path")
+    } else {
+        without_backsteps(path)
+    }
 }
 
 /// The kubelet keeps names that start with `..` for itself.
 fn file_path(path: &str) -> Result<(), &'static str> {
     local_path(path)?;
-    if path.starts_with("..") { Err("must not start with '..'") } else { Ok(()) }
+    if path.starts_with("..") {
+        Err("must not start with '..'")
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -> Volumes<'a> {
@@ -72,8 +84,14 @@ pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -
     for volume in volumes {
         let known = errors.len();
         errors.required_form(volume.name(), names::dns_label);
-        errors.extend(valid.contains_key(volume.name().get()).then(|| volume.name().duplicate()));
-        validate_one_source(volume.cast(), &SOURCES, errors, |errors| validate_source(volume, errors));
+        errors.extend(
+            valid
+                .contains_key(volume.name().get())
+                .then(|| volume.name().duplicate()),
+        );
+        validate_one_source(volume.cast(), &SOURCES, errors, |errors| {
+            validate_source(volume, errors)
+        });
         if errors.len() == known {
             valid.insert(volume.name().get(), volume);
         }
@@ -88,13 +106,21 @@ pub(crate) fn validate_one_source(
     errors: &mut Errors,
     check: impl FnOnce(&mut Errors),
 ) {
-    let mut given = sources.iter().filter(|source| holder.value().is_some_and(|holder| holder.get(source).is_some()));
+    let mut given = sources.iter().filter(|source| {
+        holder
+            .value()
+            .is_some_and(|holder| holder.get(source).is_some())
+    });
     errors.required_if(given.next().is_none(), holder, "must specify a volume type");
     let extra: Vec<_> = given.collect();
     let mut found = Errors::new();
     check(&mut found);
     for &source in extra {
-        let path = holder.path().child(if source == "gcePersistentDisk" { "persistentDisk" } else { source });
+        let path = holder.path().child(if source == "gcePersistentDisk" {
+            "persistentDisk"
+        } else {
+            source
+        });
         found.retain(|error| !error.path.as_str().starts_with(path.as_str()));
         // Upstream spells these two otherwise here.
         let shown = match source {
@@ -102,14 +128,23 @@ pub(crate) fn validate_one_source(
             "downwardAPI" => "downwarAPI",
             other => other,
         };
-        errors.push(holder.path().child(shown).forbidden("may not specify more than 1 volume type"));
+        errors.push(
+            holder
+                .path()
+                .child(shown)
+                .forbidden("may not specify more than 1 volume type"),
+        );
     }
     errors.extend(found);
 }
 
 fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
     let size = volume.empty_dir().size_limit();
-    errors.forbidden_if(size.get().is_negative(), size, "SizeLimit field must be a valid resource quantity");
+    errors.forbidden_if(
+        size.get().is_negative(),
+        size,
+        "SizeLimit field must be a valid resource quantity",
+    );
     if let Some(secret) = volume.secret().present() {
         errors.required(secret.secret_name());
         validate_mode(secret.default_mode(), errors);
@@ -130,7 +165,11 @@ fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
     let downward = volume.downward_api();
     validate_mode(downward.default_mode(), errors);
     for file in downward.items().iter() {
-        errors.relocated(file, || downward.path(), |errors| validate_file(file, errors));
+        errors.relocated(
+            file,
+            || downward.path(),
+            |errors| validate_file(file, errors),
+        );
     }
     validate_projected(volume.projected(), errors);
     if let Some(csi) = volume.csi().present() {
@@ -140,7 +179,12 @@ fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
         validate_ephemeral(ephemeral, errors);
     }
     legacy_volumes::validate_shared_sources(volume.volume_source(), errors);
-    legacy_volumes::validate_iscsi_interface(volume.iscsi(), volume.name().get(), || volume.name().path(), errors);
+    legacy_volumes::validate_iscsi_interface(
+        volume.iscsi(),
+        volume.name().get(),
+        || volume.name().path(),
+        errors,
+    );
 }
 
 fn validate_mode(mode: Int<'_>, errors: &mut Errors) {
@@ -166,9 +210,15 @@ fn validate_file(file: DownwardAPIVolumeFile<'_>, errors: &mut Errors) {
     validate_mode(file.mode(), errors);
     environment::validate_field(field, environment::FILE_FIELDS, errors);
     match (field.is_set(), resource.is_set()) {
-        (true, true) => errors.push(file.invalid("fieldRef and resourceFieldRef can not be specified simultaneously")),
-        (false, false) => errors.push(file.required("one of fieldRef and resourceFieldRef is required")),
-        (false, true) if errors.required(resource.container_name()) => environment::validate_resource(resource, errors),
+        (true, true) => errors.push(
+            file.invalid("fieldRef and resourceFieldRef can not be specified simultaneously"),
+        ),
+        (false, false) => {
+            errors.push(file.required("one of fieldRef and resourceFieldRef is required"))
+        }
+        (false, true) if errors.required(resource.container_name()) => {
+            environment::validate_resource(resource, errors)
+        }
         _ => {}
     }
 }
@@ -177,13 +227,20 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
     validate_mode(projected.default_mode(), errors);
     let mut paths = Vec::new();
     for source in projected.sources() {
-        for files in [source.config_map(), source.secret().cast()].into_iter().filter(|files| files.is_set()) {
+        for files in [source.config_map(), source.secret().cast()]
+            .into_iter()
+            .filter(|files| files.is_set())
+        {
             errors.required(files.name());
             validate_items(files.items(), errors);
             paths.extend(files.items().iter().map(|item| (item.path(), files.name())));
         }
         for file in source.downward_api().items() {
-            errors.relocated(file, || source.downward_api().path(), |errors| validate_file(file, errors));
+            errors.relocated(
+                file,
+                || source.downward_api().path(),
+                |errors| validate_file(file, errors),
+            );
             paths.push((file.path(), file.path()));
         }
         if let Some(token) = source.service_account_token().present() {
@@ -193,16 +250,29 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
                 || projected.path(),
                 |errors| {
                     errors.required(token.path());
-                    errors.tolerated_if_stored("path of a token", |errors| errors.form(token.path(), file_path));
+                    errors.tolerated_if_stored("path of a token", |errors| {
+                        errors.form(token.path(), file_path)
+                    });
                 },
             );
         }
         let kinds = source.value().map_or(0, |source| source.entries().count());
-        errors.forbidden_if(kinds > 1, source, "may not specify more than 1 volume type per source");
+        errors.forbidden_if(
+            kinds > 1,
+            source,
+            "may not specify more than 1 volume type per source",
+        );
     }
     let mut seen = HashSet::new();
-    for (_, source) in paths.into_iter().filter(|(path, _)| !path.is_empty() && !seen.insert(path.get())) {
-        errors.push(source.invalid("conflicting duplicate paths").at(projected.path()));
+    for (_, source) in paths
+        .into_iter()
+        .filter(|(path, _)| !path.is_empty() && !seen.insert(path.get()))
+    {
+        errors.push(
+            source
+                .invalid("conflicting duplicate paths")
+                .at(projected.path()),
+        );
     }
 }
 
@@ -217,7 +287,11 @@ fn validate_csi(csi: CSIVolumeSource<'_>, errors: &mut Errors) {
     if let Some(secret) = csi.node_publish_secret_ref().present() {
         match secret.name().get() {
             "" => errors.push(secret.name().required("")),
-            _ => errors.relocated(secret, || csi.path(), |errors| errors.form(secret.name(), names::dns_subdomain)),
+            _ => errors.relocated(
+                secret,
+                || csi.path(),
+                |errors| errors.form(secret.name(), names::dns_subdomain),
+            ),
         }
     }
 }

@@ -5,21 +5,36 @@ use std::collections::HashSet;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, PodSpec, PodTemplateSpec, Volume};
 
-use super::security::{APPARMOR_ANNOTATION, SECCOMP_ANNOTATION, SECCOMP_POD_ANNOTATION, annotated_profile};
+use super::security::{
+    APPARMOR_ANNOTATION, SECCOMP_ANNOTATION, SECCOMP_POD_ANNOTATION, annotated_profile,
+};
 use super::{all_containers, scheduling};
 use crate::amounts::ResourceList;
 use crate::core::claim;
 use crate::{net, selectors};
 
-const RETIRED_VOLUMES: [&str; 9] =
-    ["photonPersistentDisk", "gitRepo", "scaleIO", "flocker", "storageos", "quobyte", "glusterfs", "cephfs", "rbd"];
+const RETIRED_VOLUMES: [&str; 9] = [
+    "photonPersistentDisk",
+    "gitRepo",
+    "scaleIO",
+    "flocker",
+    "storageos",
+    "quobyte",
+    "glusterfs",
+    "cephfs",
+    "rbd",
+];
 const RETIRED_ANNOTATIONS: [&str; 3] = [
     "scheduler.alpha.kubernetes.io/critical-pod",
     "security.alpha.kubernetes.io/sysctls",
     "security.alpha.kubernetes.io/unsafe-sysctls",
 ];
 
-pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings: &mut Vec<String>) {
+pub(super) fn collect(
+    template: PodTemplateSpec<'_>,
+    is_template: bool,
+    warnings: &mut Vec<String>,
+) {
     let spec = template.spec();
     warn_of_annotations(template, is_template, warnings);
     warn_of_placement(spec, warnings);
@@ -35,13 +50,18 @@ pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings
     let mut seen = HashSet::new();
     for secret in spec.image_pull_secrets().iter().map(|secret| secret.name()) {
         if secret.is_empty() || !seen.insert(secret.get()) {
-            warnings.push(format!("{}: the name {:?} is empty or repeated", secret.path(), secret.get()));
+            warnings.push(format!(
+                "{}: the name {:?} is empty or repeated",
+                secret.path(),
+                secret.get()
+            ));
         }
     }
     seen.clear();
     for address in spec.host_aliases().iter().map(|alias| alias.ip()) {
         warnings.extend(
-            (!seen.insert(address.get())).then(|| format!("{}: duplicate ip {:?}", address.path(), address.get())),
+            (!seen.insert(address.get()))
+                .then(|| format!("{}: duplicate ip {:?}", address.path(), address.get())),
         );
         net::warn_if_ambiguous(address, warnings);
     }
@@ -49,13 +69,24 @@ pub(super) fn collect(template: PodTemplateSpec<'_>, is_template: bool, warnings
         net::warn_if_ambiguous(server, warnings);
     }
     let grace = spec.termination_grace_period_seconds();
-    warnings.extend((grace.get() < 0).then(|| format!("{}: must be >= 0; a negative value counts as 1", grace.path())));
+    warnings.extend((grace.get() < 0).then(|| {
+        format!(
+            "{}: must be >= 0; a negative value counts as 1",
+            grace.path()
+        )
+    }));
 }
 
-fn warn_of_annotations(template: PodTemplateSpec<'_>, is_template: bool, warnings: &mut Vec<String>) {
+fn warn_of_annotations(
+    template: PodTemplateSpec<'_>,
+    is_template: bool,
+    warnings: &mut Vec<String>,
+) {
     let spec = template.spec();
     let context = |name: &str| {
-        all_containers(spec).find(|container| container.name() == name).map(|container| container.security_context())
+        all_containers(spec)
+            .find(|container| container.name() == name)
+            .map(|container| container.security_context())
     };
     let of_pod = spec.security_context();
     for (key, value) in template.metadata().annotations().iter() {
@@ -87,29 +118,47 @@ fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
         selectors::warn_of_node_label(key, || value.path(), warnings);
     }
     let nodes = spec.affinity().node_affinity();
-    let preferred = nodes.preferred_during_scheduling_ignored_during_execution().iter().map(|term| term.preference());
-    for term in
-        nodes.required_during_scheduling_ignored_during_execution().node_selector_terms().iter().chain(preferred)
+    let preferred = nodes
+        .preferred_during_scheduling_ignored_during_execution()
+        .iter()
+        .map(|term| term.preference());
+    for term in nodes
+        .required_during_scheduling_ignored_during_execution()
+        .node_selector_terms()
+        .iter()
+        .chain(preferred)
     {
         selectors::warn_of_node_term(term, warnings);
     }
     let spread = spec.topology_spread_constraints();
     for constraint in spread.iter() {
-        selectors::warn_of_node_label(constraint.topology_key().get(), || constraint.topology_key().path(), warnings)
+        selectors::warn_of_node_label(
+            constraint.topology_key().get(),
+            || constraint.topology_key().path(),
+            warnings,
+        )
     }
-    let terms =
-        scheduling::pod_affinities(spec).into_iter().flat_map(scheduling::terms).map(|term| term.label_selector());
-    for selector in
-        terms.chain(spread.iter().map(|constraint| constraint.label_selector())).filter(|selector| !selector.is_set())
+    let terms = scheduling::pod_affinities(spec)
+        .into_iter()
+        .flat_map(scheduling::terms)
+        .map(|term| term.label_selector());
+    for selector in terms
+        .chain(spread.iter().map(|constraint| constraint.label_selector()))
+        .filter(|selector| !selector.is_set())
     {
-        warnings.push(format!("{}: a null labelSelector results in matching no pod", selector.path()));
+        warnings.push(format!(
+            "{}: a null labelSelector results in matching no pod",
+            selector.path()
+        ));
     }
 }
 
 fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
-    for source in
-        RETIRED_VOLUMES.iter().filter(|source| volume.value().is_some_and(|volume| volume.get(source).is_some()))
-    {
+    for source in RETIRED_VOLUMES.iter().filter(|source| {
+        volume
+            .value()
+            .is_some_and(|volume| volume.get(source).is_some())
+    }) {
         warnings.push(format!(
             "{}: this kind of volume is deprecated, and kubelets no longer mount it",
             volume.path().child(source)
@@ -117,13 +166,27 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
     }
     claim::warn_of_spec(volume.ephemeral().volume_claim_template().spec(), warnings);
 
-    let mut files: Vec<_> =
-        volume.config_map().items().iter().chain(volume.secret().items()).map(|item| item.path()).collect();
+    let mut files: Vec<_> = volume
+        .config_map()
+        .items()
+        .iter()
+        .chain(volume.secret().items())
+        .map(|item| item.path())
+        .collect();
     files.extend(volume.downward_api().items().iter().map(|item| item.path()));
     for source in volume.projected().sources() {
-        let is_empty = source.value().is_none_or(|source| source.entries().next().is_none());
+        let is_empty = source
+            .value()
+            .is_none_or(|source| source.entries().next().is_none());
         warnings.extend(is_empty.then(|| format!("{}: has no source", source.path())));
-        files.extend(source.config_map().items().iter().chain(source.secret().items()).map(|item| item.path()));
+        files.extend(
+            source
+                .config_map()
+                .items()
+                .iter()
+                .chain(source.secret().items())
+                .map(|item| item.path()),
+        );
         files.extend(
             source
                 .downward_api()
@@ -133,10 +196,22 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
                 .chain(source.service_account_token().path().present()),
         );
     }
-    let steps = |path: &'_ str| -> Vec<String> { path.trim_end_matches('/').split('/').map(str::to_owned).collect() };
+    let steps = |path: &'_ str| -> Vec<String> {
+        path.trim_end_matches('/')
+            .split('/')
+            .map(str::to_owned)
+            .collect()
+    };
     files.sort_by_cached_key(|file| steps(file.get()));
-    for pair in files.windows(2).filter(|pair| steps(pair[1].get()).starts_with(&steps(pair[0].get()))) {
-        warnings.push(format!("{}: overlaps with {:?}", pair[1].path(), pair[0].get()));
+    for pair in files
+        .windows(2)
+        .filter(|pair| steps(pair[1].get()).starts_with(&steps(pair[0].get())))
+    {
+        warnings.push(format!(
+            "{}: overlaps with {:?}",
+            pair[1].path(),
+            pair[0].get()
+        ));
     }
 }
 
@@ -150,7 +225,11 @@ fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
     warn_of_bytes(container.resources().limits(), warnings);
     warn_of_bytes(container.resources().requests(), warnings);
     let mut seen = HashSet::new();
-    for variable in container.env().iter().filter(|variable| !seen.insert(variable.name().get())) {
+    for variable in container
+        .env()
+        .iter()
+        .filter(|variable| !seen.insert(variable.name().get()))
+    {
         let name = variable.name().get();
         // Redefining a variable by adding to it is deliberate.
         let value = variable.value().get();
@@ -170,10 +249,13 @@ fn warn_of_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
     for port in all_containers(spec).flat_map(|container| container.ports()) {
         let address = port.host_ip().get();
         let number = port.host_port().get();
-        let others = bindings.entry((port.container_port().get(), port.protocol().get())).or_default();
+        let others = bindings
+            .entry((port.container_port().get(), port.protocol().get()))
+            .or_default();
         let overlaps = |&(other_address, other): &(&str, i64)| {
             (other == number
-                && (other_address == address || (number != 0 && other_address.is_empty() != address.is_empty())))
+                && (other_address == address
+                    || (number != 0 && other_address.is_empty() != address.is_empty())))
                 || (number == 0) != (other == 0)
         };
         let remark = if !address.is_empty() && number == 0 {

@@ -18,11 +18,17 @@ pub enum Family {
 
 impl Family {
     pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+        if address.is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::V4, Self::V6].into_iter().find(|family| family.name() == name)
+        [Self::V4, Self::V6]
+            .into_iter()
+            .find(|family| family.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -43,26 +49,45 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
     let families = spec.ip_families();
     match spec.cluster_ip().opt() {
         Some(_) if addresses.is_empty() => errors.push(addresses.required("")),
-        Some(first) => errors.invalid_if(addresses.at(0) != first, addresses, "first value must match `clusterIP`"),
-        None => errors.invalid_if(!addresses.is_empty(), addresses, "must be empty when `clusterIP` is not specified"),
+        Some(first) => errors.invalid_if(
+            addresses.at(0) != first,
+            addresses,
+            "first value must match `clusterIP`",
+        ),
+        None => errors.invalid_if(
+            !addresses.is_empty(),
+            addresses,
+            "must be empty when `clusterIP` is not specified",
+        ),
     }
     for family in families.iter() {
         errors.one_of(family, &["IPv4", "IPv6"]);
     }
     errors.unique(families);
-    errors.optional_one_of(spec.ip_family_policy(), &["PreferDualStack", "RequireDualStack", "SingleStack"]);
+    errors.optional_one_of(
+        spec.ip_family_policy(),
+        &["PreferDualStack", "RequireDualStack", "SingleStack"],
+    );
     if is_headless(spec) {
         return;
     }
 
     let known = errors.len();
     let starts_with_none = addresses.at(0) == "None";
-    errors.invalid_if(starts_with_none, addresses, "'None' must be the first and only value");
+    errors.invalid_if(
+        starts_with_none,
+        addresses,
+        "'None' must be the first and only value",
+    );
     for address in addresses.iter().skip(starts_with_none.into()) {
         errors.form(address, net::ip);
     }
     if errors.len() > known {
-        return errors.invalid_if(addresses.len() > 2, addresses, "may only hold up to 2 values");
+        return errors.invalid_if(
+            addresses.len() > 2,
+            addresses,
+            "may only hold up to 2 values",
+        );
     }
     errors.invalid_if(
         !net::is_one_per_family(addresses.strs()),
@@ -70,10 +95,13 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
         "may specify no more than one IP for each IP family",
     );
     for (index, (address, family)) in addresses.iter().zip(families).enumerate() {
-        if Family::named(family.get()).map(Family::other) == net::parse_ip(address.get()).map(Family::of) {
-            errors.push(
-                address.invalid(format!("expected an {} value as indicated by `ipFamilies[{index}]`", family.get())),
-            );
+        if Family::named(family.get()).map(Family::other)
+            == net::parse_ip(address.get()).map(Family::of)
+        {
+            errors.push(address.invalid(format!(
+                "expected an {} value as indicated by `ipFamilies[{index}]`",
+                family.get()
+            )));
         }
     }
 }

@@ -7,8 +7,8 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceSpec};
 
 use super::{
-    TOPOLOGY_HINTS, TOPOLOGY_MODE, is_exposed, is_external_name, is_headless, is_load_balancer, needs_health_check,
-    takes_node_ports, validate_addresses,
+    TOPOLOGY_HINTS, TOPOLOGY_MODE, is_exposed, is_external_name, is_headless, is_load_balancer,
+    needs_health_check, takes_node_ports, validate_addresses,
 };
 use crate::check::Check;
 use crate::{metadata, net};
@@ -22,14 +22,22 @@ pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
     let mode = annotations.get(TOPOLOGY_MODE);
     let hints = annotations.get(TOPOLOGY_HINTS);
     if mode.is_set() && hints.is_set() && !mode.same(hints) {
-        errors.push(mode.invalid(format!("must match {TOPOLOGY_HINTS} when both are specified")));
+        errors.push(mode.invalid(format!(
+            "must match {TOPOLOGY_HINTS} when both are specified"
+        )));
     }
-    errors.one_of(spec.r#type(), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
+    errors.one_of(
+        spec.r#type(),
+        &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"],
+    );
     if is_external_name(spec) {
         validate_external_name(spec, errors);
     }
     if takes_node_ports(spec) && is_headless(spec) {
-        let why = format!("may not be set to 'None' for {} services", spec.r#type().get());
+        let why = format!(
+            "may not be set to 'None' for {} services",
+            spec.r#type().get()
+        );
         errors.push(spec.cluster_ips().at(0).invalid(why));
     }
     validate_ports(spec, errors);
@@ -65,13 +73,19 @@ fn validate_external_name(spec: ServiceSpec<'_>, errors: &mut Errors) {
     errors.forbidden(spec.ip_family_policy(), why);
     match spec.external_name().get() {
         "" | "." => errors.push(spec.external_name().required("")),
-        _ => errors.form(spec.external_name(), |name| names::dns_subdomain(name.strip_suffix('.').unwrap_or(name))),
+        _ => errors.form(spec.external_name(), |name| {
+            names::dns_subdomain(name.strip_suffix('.').unwrap_or(name))
+        }),
     }
 }
 
 fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
     let ports = spec.ports();
-    errors.required_if(ports.is_empty() && !is_headless(spec) && !is_external_name(spec), ports, "");
+    errors.required_if(
+        ports.is_empty() && !is_headless(spec) && !is_external_name(spec),
+        ports,
+        "",
+    );
     errors.unique(ports.iter().filter_map(|port| port.name().present()));
     let mut numbers = HashSet::new();
     let mut node_ports = HashSet::new();
@@ -83,7 +97,9 @@ fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
         if let Some(number) = port.node_port().opt() {
             let why = "may not be used when `type` is 'ClusterIP'";
             errors.forbidden_if(spec.r#type() == "ClusterIP", port.node_port(), why);
-            errors.extend((!node_ports.insert((protocol, number))).then(|| port.node_port().duplicate()));
+            errors.extend(
+                (!node_ports.insert((protocol, number))).then(|| port.node_port().duplicate()),
+            );
         }
     }
 }
@@ -100,11 +116,17 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
                 errors.form(range, |text| net::cidr(text.trim()));
             }
         };
-        errors.relocated(ranges, || spec.path().child("LoadBalancerSourceRanges"), check);
+        errors.relocated(
+            ranges,
+            || spec.path().child("LoadBalancerSourceRanges"),
+            check,
+        );
     } else if annotation.is_set() {
         errors.forbidden_if(!is_load_balancer(spec), annotation, ONLY_FOR_BALANCERS);
         if !annotation.get().trim().is_empty() {
-            errors.form(annotation, |list| list.split(',').try_for_each(|text| net::cidr(text.trim())));
+            errors.form(annotation, |list| {
+                list.split(',').try_for_each(|text| net::cidr(text.trim()))
+            });
         }
     }
 }
@@ -115,14 +137,22 @@ fn validate_traffic(spec: ServiceSpec<'_>, errors: &mut Errors) {
     if is_exposed(spec) {
         errors.one_of(external, &["Cluster", "Local"]);
     } else {
-        errors.invalid_if(external.is_set(), external, "may only be set for externally-accessible services");
+        errors.invalid_if(
+            external.is_set(),
+            external,
+            "may only be set for externally-accessible services",
+        );
     }
     if !needs_health_check(spec) {
-        let why = "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'";
+        let why =
+            "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'";
         errors.invalid_if(health.is_set(), health, why);
     } else if errors.required(health) {
         errors.within(health, net::PORTS);
     }
     errors.optional_one_of(spec.internal_traffic_policy(), &["Cluster", "Local"]);
-    errors.optional_one_of(spec.traffic_distribution(), &["PreferClose", "PreferSameZone", "PreferSameNode"]);
+    errors.optional_one_of(
+        spec.traffic_distribution(),
+        &["PreferClose", "PreferSameZone", "PreferSameNode"],
+    );
 }

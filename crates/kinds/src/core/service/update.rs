@@ -5,7 +5,8 @@ use skeg_schema::api::core::v1::{ServiceMut, ServiceSpec};
 use skeg_schema::{List, Slot, Text, View, Writable};
 
 use super::{
-    is_exposed, is_external_name, is_headless, is_load_balancer, needs_health_check, node_ports, takes_node_ports,
+    is_exposed, is_external_name, is_headless, is_load_balancer, needs_health_check, node_ports,
+    takes_node_ports,
 };
 use crate::check::Check;
 
@@ -15,9 +16,13 @@ const FIXED: &str = "may not change once set";
 /// changed is kept, for validation to refuse.
 pub(super) fn drop_leftovers(mut service: ServiceMut<'_>, old: ServiceSpec<'_>) {
     let mut spec = service.spec();
-    let lost = |spec: ServiceSpec<'_>, feature: fn(ServiceSpec<'_>) -> bool| feature(old) && !feature(spec);
+    let lost = |spec: ServiceSpec<'_>, feature: fn(ServiceSpec<'_>) -> bool| {
+        feature(old) && !feature(spec)
+    };
     if lost(spec.view(), |spec| !is_external_name(spec)) {
-        if spec.view().cluster_ip().same(old.cluster_ip()) && spec.view().cluster_ips().same(old.cluster_ips()) {
+        if spec.view().cluster_ip().same(old.cluster_ip())
+            && spec.view().cluster_ips().same(old.cluster_ips())
+        {
             spec.cluster_ip().clear();
             spec.cluster_ips().clear();
         }
@@ -33,11 +38,17 @@ pub(super) fn drop_leftovers(mut service: ServiceMut<'_>, old: ServiceSpec<'_>) 
         clear_if_unchanged(spec.health_check_node_port(), old.health_check_node_port());
     }
     if lost(spec.view(), is_load_balancer) {
-        clear_if_unchanged(spec.allocate_load_balancer_node_ports(), old.allocate_load_balancer_node_ports());
+        clear_if_unchanged(
+            spec.allocate_load_balancer_node_ports(),
+            old.allocate_load_balancer_node_ports(),
+        );
         clear_if_unchanged(spec.load_balancer_class(), old.load_balancer_class());
     }
     if lost(spec.view(), is_exposed) {
-        clear_if_unchanged(spec.external_traffic_policy(), old.external_traffic_policy());
+        clear_if_unchanged(
+            spec.external_traffic_policy(),
+            old.external_traffic_policy(),
+        );
     }
     if !is_load_balancer(spec.view()) {
         service.status().load_balancer().ingress().clear();
@@ -60,7 +71,11 @@ pub(super) fn validate(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut
     }
     if needs_health_check(spec) && needs_health_check(old) {
         let port = spec.health_check_node_port();
-        errors.forbidden_if(!port.same(old.health_check_node_port()), port, "field is immutable");
+        errors.forbidden_if(
+            !port.same(old.health_check_node_port()),
+            port,
+            "field is immutable",
+        );
     }
 }
 
@@ -71,7 +86,11 @@ fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Erro
     errors.extend(changed(addresses, old.cluster_ips()).map(|address| address.invalid(FIXED)));
     let mut shrinks = addresses.len() == 1 && old.cluster_ips().len() > 1;
     if !is_headless(spec) && !is_headless(old) {
-        errors.invalid_if(changed(families, old.ip_families()).next().is_some(), families.at(0), FIXED);
+        errors.invalid_if(
+            changed(families, old.ip_families()).next().is_some(),
+            families.at(0),
+            FIXED,
+        );
         shrinks |= families.len() == 1 && old.ip_families().len() > 1;
     }
     let policy = spec.ip_family_policy();
@@ -83,7 +102,16 @@ fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Erro
 }
 
 /// The items that differ from their predecessors. If the length changes, only the first counts.
-fn changed<'a>(list: List<'a, Text<'a>>, old: List<'a, Text<'a>>) -> impl Iterator<Item = Text<'a>> {
-    let compared = if list.len() == old.len() { old.len() } else { old.len().min(1) };
-    (0..compared).filter(move |&index| !list.at(index).same(old.at(index))).map(move |index| list.at(index))
+fn changed<'a>(
+    list: List<'a, Text<'a>>,
+    old: List<'a, Text<'a>>,
+) -> impl Iterator<Item = Text<'a>> {
+    let compared = if list.len() == old.len() {
+        old.len()
+    } else {
+        old.len().min(1)
+    };
+    (0..compared)
+        .filter(move |&index| !list.at(index).same(old.at(index)))
+        .map(move |index| list.at(index))
 }

@@ -35,20 +35,43 @@ impl<'a> Way<'a> {
         objects: &'a Objects,
     ) -> Result<Self, String> {
         let class_name = given.device_class_name().get();
-        let class = objects.device_classes.get("", class_name).map(DeviceClassSpec::of);
-        let class = class.ok_or_else(|| format!("request {name}: device class {class_name} does not exist"))?;
-        let selectors = class.selectors().iter().chain(given.selectors()).map(|selector| {
-            let compiled = device::compile(selector.cel().expression().get(), Origin::Stored);
-            compiled.map(|(program, _)| program).map_err(|error| format!("request {name}: {error}"))
-        });
+        let class = objects
+            .device_classes
+            .get("", class_name)
+            .map(DeviceClassSpec::of);
+        let class = class
+            .ok_or_else(|| format!("request {name}: device class {class_name} does not exist"))?;
+        let selectors = class
+            .selectors()
+            .iter()
+            .chain(given.selectors())
+            .map(|selector| {
+                let compiled = device::compile(selector.cel().expression().get(), Origin::Stored);
+                compiled
+                    .map(|(program, _)| program)
+                    .map_err(|error| format!("request {name}: {error}"))
+            });
         let selectors = selectors.collect::<Result<_, _>>()?;
-        let count = (given.allocation_mode() != "All").then(|| given.count().opt().unwrap_or(1) as usize);
-        Ok(Self { request, name, class, selectors, count, is_admin: given.admin_access().get() })
+        let count =
+            (given.allocation_mode() != "All").then(|| given.count().opt().unwrap_or(1) as usize);
+        Ok(Self {
+            request,
+            name,
+            class,
+            selectors,
+            count,
+            is_admin: given.admin_access().get(),
+        })
     }
 
     pub(super) fn selects(&self, candidate: &Device<'_>) -> Result<bool, String> {
-        let mut results = self.selectors.iter().map(|selector| device::selects(selector, candidate.facts));
-        let verdict = results.find(|result| *result != Ok(true)).unwrap_or(Ok(true));
+        let mut results = self
+            .selectors
+            .iter()
+            .map(|selector| device::selects(selector, candidate.facts));
+        let verdict = results
+            .find(|result| *result != Ok(true))
+            .unwrap_or(Ok(true));
         verdict.map_err(|error| format!("request {}: a selector fails: {error}", self.name))
     }
 
@@ -60,27 +83,50 @@ impl<'a> Way<'a> {
 
 impl<'a> Wanted<'a> {
     pub(super) fn new(claim: &'a DeviceClaim, objects: &'a Objects) -> Result<Self, String> {
-        let requests = resource::DeviceClaim::of(&claim.wanted).requests().iter().map(|request| {
-            let name = request.name().get();
-            let exact = request.exactly().present().map(|exact| (name.to_owned(), exact));
-            let listed =
-                request.first_available().iter().map(|sub| (format!("{name}/{}", sub.name().get()), sub.cast()));
-            exact
-                .into_iter()
-                .chain(listed)
-                .map(|(full_name, given)| Way::new(name, full_name, given, objects))
-                .collect()
-        });
-        Ok(Self { claim, requests: requests.collect::<Result<_, _>>()? })
+        let requests = resource::DeviceClaim::of(&claim.wanted)
+            .requests()
+            .iter()
+            .map(|request| {
+                let name = request.name().get();
+                let exact = request
+                    .exactly()
+                    .present()
+                    .map(|exact| (name.to_owned(), exact));
+                let listed = request
+                    .first_available()
+                    .iter()
+                    .map(|sub| (format!("{name}/{}", sub.name().get()), sub.cast()));
+                exact
+                    .into_iter()
+                    .chain(listed)
+                    .map(|(full_name, given)| Way::new(name, full_name, given, objects))
+                    .collect()
+            });
+        Ok(Self {
+            claim,
+            requests: requests.collect::<Result<_, _>>()?,
+        })
     }
 
     /// Whether the claim's constraints let it have both devices. They may be the same one.
-    pub(super) fn allows(&self, (way, device): (&Way<'_>, &Device<'_>), other: (&Way<'_>, &Device<'_>)) -> bool {
-        resource::DeviceClaim::of(&self.claim.wanted).constraints().iter().all(|constraint| {
-            let applies = [way, other.0].iter().all(|way| way.is_among(constraint.requests().strs()));
-            let agree = |name| !device.attribute(name).is_null() && device.attribute(name) == other.1.attribute(name);
-            !applies || constraint.match_attribute().opt().is_none_or(agree)
-        })
+    pub(super) fn allows(
+        &self,
+        (way, device): (&Way<'_>, &Device<'_>),
+        other: (&Way<'_>, &Device<'_>),
+    ) -> bool {
+        resource::DeviceClaim::of(&self.claim.wanted)
+            .constraints()
+            .iter()
+            .all(|constraint| {
+                let applies = [way, other.0]
+                    .iter()
+                    .all(|way| way.is_among(constraint.requests().strs()));
+                let agree = |name| {
+                    !device.attribute(name).is_null()
+                        && device.attribute(name) == other.1.attribute(name)
+                };
+                !applies || constraint.match_attribute().opt().is_none_or(agree)
+            })
     }
 
     pub(super) fn allocation(&self, picks: &[(&Way<'_>, Device<'_>)]) -> Value {
@@ -99,17 +145,21 @@ impl<'a> Wanted<'a> {
                 })
             })
         });
-        let own = resource::DeviceClaim::of(&self.claim.wanted).config().iter();
+        let own = resource::DeviceClaim::of(&self.claim.wanted)
+            .config()
+            .iter();
         let own = own.filter(|config| {
-            config.requests().is_empty() || ways.iter().any(|way| way.is_among(config.requests().strs()))
+            config.requests().is_empty()
+                || ways
+                    .iter()
+                    .any(|way| way.is_among(config.requests().strs()))
         });
         let own = own.map(|config| {
             value!({
                 "source": "FromClaim", "requests": (config.requests().to_value()), "opaque": (config.opaque().to_value()),
             })
         });
-        let devices =
-            value!({"results": (Value::from_iter(results)), "config": (Value::from_iter(of_classes.chain(own)))});
+        let devices = value!({"results": (Value::from_iter(results)), "config": (Value::from_iter(of_classes.chain(own)))});
         value!({"devices": devices, "nodeSelector": (reach(picks))})
     }
 }
@@ -123,15 +173,26 @@ fn reach(picks: &[(&Way<'_>, Device<'_>)]) -> Value {
     }
     let mut labels = Vec::new();
     let mut fields = Vec::new();
-    for term in slices().flat_map(|slice| NodeSelector::of(&slice.node_selector).node_selector_terms()) {
-        for (all, more) in [(&mut labels, term.match_expressions()), (&mut fields, term.match_fields())] {
-            let new: Vec<_> =
-                more.as_slice().iter().filter(|requirement| !all.contains(*requirement)).cloned().collect();
+    for term in
+        slices().flat_map(|slice| NodeSelector::of(&slice.node_selector).node_selector_terms())
+    {
+        for (all, more) in [
+            (&mut labels, term.match_expressions()),
+            (&mut fields, term.match_fields()),
+        ] {
+            let new: Vec<_> = more
+                .as_slice()
+                .iter()
+                .filter(|requirement| !all.contains(*requirement))
+                .cloned()
+                .collect();
             all.extend(new);
         }
     }
     match labels.is_empty() && fields.is_empty() {
         true => Value::Null,
-        false => value!({"nodeSelectorTerms": [{"matchExpressions": labels, "matchFields": fields}]}),
+        false => {
+            value!({"nodeSelectorTerms": [{"matchExpressions": labels, "matchFields": fields}]})
+        }
     }
 }

@@ -35,44 +35,81 @@ pub(super) fn allocate<'a>(
 ) -> Result<Vec<Value>, String> {
     let devices = inventory.devices(host);
     let mut requests = Vec::new();
-    for (claim, ways) in
-        wanted.iter().enumerate().flat_map(|(index, one)| one.requests.iter().map(move |ways| (index, ways)))
+    for (claim, ways) in wanted
+        .iter()
+        .enumerate()
+        .flat_map(|(index, one)| one.requests.iter().map(move |ways| (index, ways)))
     {
         let mut offers = Vec::new();
         for way in ways {
-            if let Some(pool) = way.count.is_none().then(|| inventory.partial_pool(host)).flatten() {
-                return Err(format!("request {} asks for all devices, but pool {pool} is being updated", way.name));
+            if let Some(pool) = way
+                .count
+                .is_none()
+                .then(|| inventory.partial_pool(host))
+                .flatten()
+            {
+                return Err(format!(
+                    "request {} asks for all devices, but pool {pool} is being updated",
+                    way.name
+                ));
             }
             let mut selected = Vec::new();
             let is_open = |device: &Device<'_>| way.is_admin || !device.is_taken;
-            for device in devices.iter().filter(|device| way.count.is_none() || is_open(device)) {
+            for device in devices
+                .iter()
+                .filter(|device| way.count.is_none() || is_open(device))
+            {
                 selected.extend(way.selects(device)?.then_some(*device));
             }
             let count = way.count.unwrap_or(selected.len().max(1));
             selected.retain(is_open);
-            offers.extend((selected.len() >= count).then_some(Offer { claim, way, devices: selected, count }));
+            offers.extend((selected.len() >= count).then_some(Offer {
+                claim,
+                way,
+                devices: selected,
+                count,
+            }));
         }
         requests.push(offers);
     }
-    let mut search = Search { wanted, picks: Vec::new(), steps: 0 };
+    let mut search = Search {
+        wanted,
+        picks: Vec::new(),
+        steps: 0,
+    };
     if requests.iter().any(Vec::is_empty) || !search.meet(&requests) {
         let gave_up = search.steps > MAX_STEPS;
-        return Err(
-            if gave_up { "timed out trying to allocate devices" } else { "cannot allocate all claims" }.to_owned()
-        );
+        return Err(if gave_up {
+            "timed out trying to allocate devices"
+        } else {
+            "cannot allocate all claims"
+        }
+        .to_owned());
     }
     let allocations = wanted.iter().enumerate().map(|(index, one)| {
-        let own = search.picks.iter().filter(|(offer, _)| offer.claim == index);
-        one.allocation(&own.map(|(offer, device)| (offer.way, *device)).collect::<Vec<_>>())
+        let own = search
+            .picks
+            .iter()
+            .filter(|(offer, _)| offer.claim == index);
+        one.allocation(
+            &own.map(|(offer, device)| (offer.way, *device))
+                .collect::<Vec<_>>(),
+        )
     });
     Ok(allocations.collect())
 }
 
 impl<'a> Search<'a> {
     fn meet(&mut self, requests: &'a [Vec<Offer<'a>>]) -> bool {
-        let Some((offers, later)) = requests.split_first() else { return true };
+        let Some((offers, later)) = requests.split_first() else {
+            return true;
+        };
         offers.iter().any(|offer| {
-            let so_far = self.picks.iter().filter(|(other, _)| other.claim == offer.claim).count();
+            let so_far = self
+                .picks
+                .iter()
+                .filter(|(other, _)| other.claim == offer.claim)
+                .count();
             so_far + offer.count <= MAX_DEVICES
                 && self.picks.len() + offer.count <= MAX_DEVICES_PER_POD
                 && self.pick(offer, &offer.devices, offer.count, later)
@@ -90,7 +127,11 @@ impl<'a> Search<'a> {
         if count == 0 {
             return self.meet(later);
         }
-        for (index, device) in devices.iter().enumerate().take((devices.len() + 1).saturating_sub(count)) {
+        for (index, device) in devices
+            .iter()
+            .enumerate()
+            .take((devices.len() + 1).saturating_sub(count))
+        {
             self.steps += 1;
             if self.steps > MAX_STEPS {
                 break;
@@ -110,9 +151,12 @@ impl<'a> Search<'a> {
         let wanted = &self.wanted[offer.claim];
         let new = (offer.way, device);
         wanted.allows(new, new)
-            && self.picks.iter().all(|(other, taken)| match other.claim == offer.claim {
-                true => taken.id != device.id && wanted.allows(new, (other.way, taken)),
-                false => taken.id != device.id || offer.way.is_admin || other.way.is_admin,
-            })
+            && self
+                .picks
+                .iter()
+                .all(|(other, taken)| match other.claim == offer.claim {
+                    true => taken.id != device.id && wanted.allows(new, (other.way, taken)),
+                    false => taken.id != device.id || offer.way.is_admin || other.way.is_admin,
+                })
     }
 }

@@ -35,10 +35,20 @@ fn describe(device: resource::Device<'_>, driver: &str) -> Value {
     let mut capacity = Value::map();
     for (name, given) in device.attributes().iter() {
         let (domain, name) = qualify(name, driver);
-        let plain = [given.int().value(), given.bool().value(), given.string().value()];
-        attributes
-            .entry(domain)
-            .set(name, plain.into_iter().flatten().next().cloned().unwrap_or_else(|| given.to_value()));
+        let plain = [
+            given.int().value(),
+            given.bool().value(),
+            given.string().value(),
+        ];
+        attributes.entry(domain).set(
+            name,
+            plain
+                .into_iter()
+                .flatten()
+                .next()
+                .cloned()
+                .unwrap_or_else(|| given.to_value()),
+        );
     }
     for (name, given) in device.capacity().iter() {
         let (domain, name) = qualify(name, driver);
@@ -94,10 +104,19 @@ pub(super) struct Inventory<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    pub(super) fn new(slices: impl Iterator<Item = &'a Slice> + Clone, taken: HashSet<DeviceId<'a>>) -> Self {
-        let mut this = Self { taken, ..Self::default() };
+    pub(super) fn new(
+        slices: impl Iterator<Item = &'a Slice> + Clone,
+        taken: HashSet<DeviceId<'a>>,
+    ) -> Self {
+        let mut this = Self {
+            taken,
+            ..Self::default()
+        };
         for slice in slices.clone() {
-            let latest = this.pools.entry((&slice.driver, &slice.pool)).or_insert((slice.generation, 0));
+            let latest = this
+                .pools
+                .entry((&slice.driver, &slice.pool))
+                .or_insert((slice.generation, 0));
             *latest = (slice.generation, 0).max(*latest);
             latest.1 += i64::from(latest.0 == slice.generation);
         }
@@ -110,17 +129,25 @@ impl<'a> Inventory<'a> {
     }
 
     fn pool(&self, slice: &'a Slice) -> (i64, i64) {
-        self.pools.get(&(slice.driver.as_str(), slice.pool.as_str())).copied().unwrap_or_default()
+        self.pools
+            .get(&(slice.driver.as_str(), slice.pool.as_str()))
+            .copied()
+            .unwrap_or_default()
     }
 
     fn slices(&self, host: &Host) -> impl Iterator<Item = &'a Slice> {
-        let near = [host.name(), ""].into_iter().filter_map(|node| self.by_node.get(node)).flatten();
+        let near = [host.name(), ""]
+            .into_iter()
+            .filter_map(|node| self.by_node.get(node))
+            .flatten();
         near.copied().filter(|slice| host.is_in(&slice.nodes))
     }
 
     /// A pool that the host can reach, and that its driver has not finished publishing.
     pub(super) fn partial_pool(&self, host: &Host) -> Option<&'a str> {
-        self.slices(host).find(|slice| self.pool(slice).1 != slice.pool_size).map(|slice| slice.pool.as_str())
+        self.slices(host)
+            .find(|slice| self.pool(slice).1 != slice.pool_size)
+            .map(|slice| slice.pool.as_str())
     }
 
     pub(super) fn devices(&self, host: &Host) -> Vec<Device<'a>> {
@@ -128,7 +155,12 @@ impl<'a> Inventory<'a> {
         let all = self.slices(host).flat_map(|slice| {
             slice.devices.iter().map(move |(name, facts)| {
                 let id = [slice.driver.as_str(), slice.pool.as_str(), name.as_str()];
-                Device { id, slice, facts, is_taken: self.taken.contains(&id) }
+                Device {
+                    id,
+                    slice,
+                    facts,
+                    is_taken: self.taken.contains(&id),
+                }
             })
         });
         all.filter(|device| seen.insert(device.id)).collect()

@@ -19,15 +19,26 @@ pub(super) struct Limits<'a> {
 }
 
 fn handle<'a>(volume: &str, objects: &'a Objects) -> Option<Handle<'a>> {
-    objects.volumes.get("", volume)?.csi.as_ref().map(|(driver, handle)| (driver.as_str(), handle.as_str()))
+    objects
+        .volumes
+        .get("", volume)?
+        .csi
+        .as_ref()
+        .map(|(driver, handle)| (driver.as_str(), handle.as_str()))
 }
 
 fn handles<'a>(pod: &'a Pod, objects: &'a Objects) -> impl Iterator<Item = Handle<'a>> {
-    let claims = pod.claims.iter().filter_map(|name| objects.claims.get(&pod.key.namespace, name));
+    let claims = pod
+        .claims
+        .iter()
+        .filter_map(|name| objects.claims.get(&pod.key.namespace, name));
     claims.filter_map(|claim| match claim.volume.as_str() {
         "" => {
             let provisioner = &objects.classes.get("", &claim.terms.class)?.provisioner;
-            Some((migration::driver_for(provisioner).unwrap_or(provisioner), claim.id.uid.as_str()))
+            Some((
+                migration::driver_for(provisioner).unwrap_or(provisioner),
+                claim.id.uid.as_str(),
+            ))
         }
         volume => handle(volume, objects),
     })
@@ -39,20 +50,45 @@ impl<'a> Limits<'a> {
         let mut attached = HashMap::<_, Vec<_>>::new();
         if !wanted.is_empty() {
             for (node, volume) in objects.attachments.all() {
-                attached.entry(node.as_str()).or_default().extend(handle(volume, objects));
+                attached
+                    .entry(node.as_str())
+                    .or_default()
+                    .extend(handle(volume, objects));
             }
         }
-        Self { objects, wanted, attached }
+        Self {
+            objects,
+            wanted,
+            attached,
+        }
     }
 
     pub(super) fn allow(&self, site: Site<'_>) -> bool {
         let limits = self.objects.volume_limits.get("", site.host.name());
-        let Some(limits) = limits.filter(|limits| !limits.is_empty() && !self.wanted.is_empty()) else { return true };
-        let attached = self.attached.get(site.host.name()).into_iter().flatten().copied();
-        let present: HashSet<_> = site.pods().flat_map(|pod| handles(pod, self.objects)).chain(attached).collect();
+        let Some(limits) = limits.filter(|limits| !limits.is_empty() && !self.wanted.is_empty())
+        else {
+            return true;
+        };
+        let attached = self
+            .attached
+            .get(site.host.name())
+            .into_iter()
+            .flatten()
+            .copied();
+        let present: HashSet<_> = site
+            .pods()
+            .flat_map(|pod| handles(pod, self.objects))
+            .chain(attached)
+            .collect();
         limits.iter().all(|(driver, limit)| {
-            let new = self.wanted.iter().filter(|wanted| wanted.0 == driver && !present.contains(wanted)).count();
-            new == 0 || (new + present.iter().filter(|(other, _)| other == driver).count()) as i64 <= *limit
+            let new = self
+                .wanted
+                .iter()
+                .filter(|wanted| wanted.0 == driver && !present.contains(wanted))
+                .count();
+            new == 0
+                || (new + present.iter().filter(|(other, _)| other == driver).count()) as i64
+                    <= *limit
         })
     }
 }

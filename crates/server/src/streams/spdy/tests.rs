@@ -12,7 +12,13 @@ fn events(input: &[u8], piece: usize) -> Result<Vec<Event>, Malformed> {
         buffer.extend_from_slice(piece);
         while let Some(event) = decoder.decode(&mut buffer)? {
             match (events.last_mut(), event) {
-                (Some(Event::Data { stream, bytes }), Event::Data { stream: next, bytes: more }) if *stream == next => {
+                (
+                    Some(Event::Data { stream, bytes }),
+                    Event::Data {
+                        stream: next,
+                        bytes: more,
+                    },
+                ) if *stream == next => {
                     *bytes = [&bytes[..], &more].concat().into();
                 }
                 (_, event) => events.push(event),
@@ -34,7 +40,10 @@ fn frames_become_events_however_they_are_split() {
     ];
     let expected = [
         Event::Accepted { stream: 1 },
-        Event::Data { stream: 1, bytes: "hi".into() },
+        Event::Data {
+            stream: 1,
+            bytes: "hi".into(),
+        },
         Event::Ended { stream: 1 },
         Event::Ended { stream: 3 },
         Event::GoingAway,
@@ -48,8 +57,14 @@ fn frames_become_events_however_they_are_split() {
 fn a_malformed_control_frame_is_refused_by_its_header() {
     for (header, why) in [
         (b"\x80\x02\x00\x02\x00\x00\x00\x04", Malformed::Version),
-        (b"\x80\x03\x00\x02\x00\x00\x00\x03", Malformed::ControlSize(3)),
-        (b"\x80\x03\x00\x02\x00\x01\x00\x01", Malformed::ControlSize(65537)),
+        (
+            b"\x80\x03\x00\x02\x00\x00\x00\x03",
+            Malformed::ControlSize(3),
+        ),
+        (
+            b"\x80\x03\x00\x02\x00\x01\x00\x01",
+            Malformed::ControlSize(65537),
+        ),
     ] {
         assert_eq!(events(header, 8), Err(why));
     }
@@ -66,8 +81,16 @@ fn the_headers_of_each_stream_inflate_without_the_next() {
         let mut headers = Vec::with_capacity(100);
         let mut body = rest.copy_to_bytes(length);
         assert_eq!((body.get_u32(), body.get_uint(6)), (stream, 0));
-        zlib.decompress_vec(&body, &mut headers, FlushDecompress::Sync).unwrap();
-        assert_eq!(headers, [&b"\0\0\0\x01\0\0\0\x0astreamtype\0\0\0\x05"[..], stream_type].concat());
+        zlib.decompress_vec(&body, &mut headers, FlushDecompress::Sync)
+            .unwrap();
+        assert_eq!(
+            headers,
+            [
+                &b"\0\0\0\x01\0\0\0\x0astreamtype\0\0\0\x05"[..],
+                stream_type
+            ]
+            .concat()
+        );
     }
     assert!(rest.is_empty());
 }

@@ -53,7 +53,9 @@ impl OidcFlags {
             groups_claim: self.oidc_groups_claim.clone(),
             groups_prefix: self.oidc_groups_prefix.clone(),
             // Of two values for one claim, the later counts.
-            required_claims: BTreeMap::from_iter(self.oidc_required_claim.clone()).into_iter().collect(),
+            required_claims: BTreeMap::from_iter(self.oidc_required_claim.clone())
+                .into_iter()
+                .collect(),
             signing_algorithms: self.oidc_signing_algs.clone(),
         })
     }

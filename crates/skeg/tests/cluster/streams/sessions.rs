@@ -29,17 +29,31 @@ fn a_session_carries_input_its_close_and_the_exit_status_as_spdy() {
             "stderr error",
             false,
         ),
-        ("attach?tty=1", "attach/default/web/main?input=1&output=1&tty=1 ", "error resize", true),
+        (
+            "attach?tty=1",
+            "attach/default/web/main?input=1&output=1&tty=1 ",
+            "error resize",
+            true,
+        ),
     ] {
         let mut socket = rig.websocket(&format!("{PODS}/web/{query}&stdin=1&stdout=1"), V5, "");
         assert_eq!(receive(&mut socket), "\x01");
         assert_eq!(receive(&mut socket), format!("\x01stdin stdout {streams}"));
         let (_, head) = rig.kubelet.next_request();
-        assert!(head.starts_with(&format!("POST /{passed}")) && head.contains("v4.channel.k8s.io"), "{head}");
+        assert!(
+            head.starts_with(&format!("POST /{passed}")) && head.contains("v4.channel.k8s.io"),
+            "{head}"
+        );
 
-        for message in
-            [&b""[..], b"\x01not an input", b"\x09no channel", b"\xff\x09", b"\x04size", b"\x00in", b"\xff\x00"]
-        {
+        for message in [
+            &b""[..],
+            b"\x01not an input",
+            b"\x09no channel",
+            b"\xff\x09",
+            b"\x04size",
+            b"\x00in",
+            b"\xff\x00",
+        ] {
             send(&mut socket, message);
         }
         let expected = ["\x01size", "\x01in", "\x03{\"reason\":\"NonZeroExitCode\"}"];
@@ -60,9 +74,14 @@ fn a_session_that_fails_never_looks_like_success() {
     ] {
         let mut socket = rig.websocket(&format!("{PODS}/{pod}/exec?stdin=1&stdout=1"), V5, "");
         send(&mut socket, b"\xff\x00");
-        let last = std::iter::repeat_with(|| receive(&mut socket)).find(|text| text.starts_with('\x03')).unwrap();
+        let last = std::iter::repeat_with(|| receive(&mut socket))
+            .find(|text| text.starts_with('\x03'))
+            .unwrap();
         let status = json::parse(&last.as_bytes()[1..]).unwrap();
-        assert!(status["status"] == "Failure" && status["message"].text().contains(why), "{status}");
+        assert!(
+            status["status"] == "Failure" && status["message"].text().contains(why),
+            "{status}"
+        );
     }
 }
 
@@ -82,20 +101,38 @@ fn other_upgrades_pass_through_without_the_clients_credentials_until_the_server_
             format!("Upgrade: SPDY/3.1\r\n{secrets}"),
             "/portForward/default/echo?port=1%2C2 ",
         ),
-        ("GET", "exec?command=a", format!("{v4}\r\nX-Kept: 1"), "sec-websocket-protocol: v4.channel.k8s.io\r\n"),
+        (
+            "GET",
+            "exec?command=a",
+            format!("{v4}\r\nX-Kept: 1"),
+            "sec-websocket-protocol: v4.channel.k8s.io\r\n",
+        ),
     ] {
         let (head, mut stream) = rig.upgrade(method, &format!("{PODS}/echo/{path}"), &headers);
         assert!(head.starts_with("HTTP/1.1 101"), "{head}");
         let (_, head) = rig.kubelet.next_request();
-        assert!(head.starts_with(method) && head.contains(passed) && head.contains("x-kept: 1"), "{head}");
-        assert!(!head.contains("secret") && !head.contains("impersonate"), "{head}");
+        assert!(
+            head.starts_with(method) && head.contains(passed) && head.contains("x-kept: 1"),
+            "{head}"
+        );
+        assert!(
+            !head.contains("secret") && !head.contains("impersonate"),
+            "{head}"
+        );
         let mut echoed = [0; 5];
-        stream.write_all(b"bytes").and_then(|()| stream.read_exact(&mut echoed)).unwrap();
+        stream
+            .write_all(b"bytes")
+            .and_then(|()| stream.read_exact(&mut echoed))
+            .unwrap();
         assert_eq!(&echoed, b"bytes");
         streams.push(stream);
     }
     assert!(rig.server.stop(Signal::TERM).success());
-    assert!(streams.iter_mut().all(|stream| !matches!(stream.read(&mut [0]), Ok(1))));
+    assert!(
+        streams
+            .iter_mut()
+            .all(|stream| !matches!(stream.read(&mut [0]), Ok(1)))
+    );
 }
 
 #[test]
@@ -104,13 +141,21 @@ fn an_upgrade_that_the_kubelet_does_not_take_opens_no_tunnel() {
     let tunnel = format!("{WEBSOCKET}\r\nSec-WebSocket-Protocol: SPDY/3.1+portforward.k8s.io");
     for headers in ["Upgrade: SPDY/3.1", &tunnel] {
         for (pod, code) in [("answers-403", 403), ("answers-200", 500)] {
-            let (head, mut stream) = rig.upgrade("GET", &format!("{PODS}/{pod}/portforward"), headers);
+            let (head, mut stream) =
+                rig.upgrade("GET", &format!("{PODS}/{pod}/portforward"), headers);
             assert!(head.starts_with(&format!("HTTP/1.1 {code}")), "{head}");
             rig.kubelet.next_request();
             let mut rest = String::new();
-            write!(stream, "GET /livez HTTP/1.1\r\nHost: skeg\r\nConnection: close\r\n\r\n").unwrap();
+            write!(
+                stream,
+                "GET /livez HTTP/1.1\r\nHost: skeg\r\nConnection: close\r\n\r\n"
+            )
+            .unwrap();
             stream.read_to_string(&mut rest).unwrap();
-            assert!(rest.ends_with("\r\nok") && !rig.kubelet.was_asked(), "{rest}");
+            assert!(
+                rest.ends_with("\r\nok") && !rig.kubelet.was_asked(),
+                "{rest}"
+            );
         }
     }
 }
@@ -118,9 +163,16 @@ fn an_upgrade_that_the_kubelet_does_not_take_opens_no_tunnel() {
 #[test]
 fn port_forwarding_unwraps_spdy_from_a_websocket() {
     let rig = Rig::start(&["echo"]);
-    let mut socket = rig.websocket(&format!("{PODS}/echo/portforward"), "SPDY/3.1+portforward.k8s.io", "");
+    let mut socket = rig.websocket(
+        &format!("{PODS}/echo/portforward"),
+        "SPDY/3.1+portforward.k8s.io",
+        "",
+    );
     let (_, head) = rig.kubelet.next_request();
-    assert!(head.starts_with("POST /portForward/default/echo ") && head.contains("upgrade: SPDY/3.1"), "{head}");
+    assert!(
+        head.starts_with("POST /portForward/default/echo ") && head.contains("upgrade: SPDY/3.1"),
+        "{head}"
+    );
     send(&mut socket, b"frame");
     assert_eq!(receive(&mut socket), "frame");
     socket.send(Message::Ping("there?".into())).unwrap();
@@ -130,11 +182,15 @@ fn port_forwarding_unwraps_spdy_from_a_websocket() {
 #[test]
 fn a_log_that_is_followed_arrives_before_its_end_in_either_websocket_protocol() {
     let rig = Rig::start(&["web"]);
-    for (protocol, expected) in
-        [("binary.k8s.io", Message::binary("line\n")), ("base64.binary.k8s.io", Message::text("bGluZQo="))]
-    {
+    for (protocol, expected) in [
+        ("binary.k8s.io", Message::binary("line\n")),
+        ("base64.binary.k8s.io", Message::text("bGluZQo=")),
+    ] {
         let mut socket = rig.websocket(&format!("{PODS}/web/log?follow=true"), protocol, "");
-        assert_eq!((receive(&mut socket), socket.read().unwrap()), (String::new(), expected));
+        assert_eq!(
+            (receive(&mut socket), socket.read().unwrap()),
+            (String::new(), expected)
+        );
     }
     let (head, _) = rig.upgrade("GET", &format!("{PODS}/web/log"), "Upgrade: websocket");
     assert!(head.starts_with("HTTP/1.1 400"), "{head}");
@@ -144,18 +200,31 @@ fn a_log_that_is_followed_arrives_before_its_end_in_either_websocket_protocol() 
 fn a_watch_over_a_websocket_has_a_message_for_each_event() {
     let rig = Rig::start(&[]);
     for name in ["a", "b"] {
-        rig.admin.create(CONFIG_MAPS, value!({"metadata": {"name": name}}));
+        rig.admin
+            .create(CONFIG_MAPS, value!({"metadata": {"name": name}}));
     }
     let mut socket = rig.websocket(&format!("{CONFIG_MAPS}?watch=1"), "any", "");
-    rig.admin.create(CONFIG_MAPS, value!({"metadata": {"name": "c"}}));
+    rig.admin
+        .create(CONFIG_MAPS, value!({"metadata": {"name": "c"}}));
     for name in ["a", "b", "c"] {
-        let Message::Text(event) = socket.read().unwrap() else { panic!("JSON is not sent as text") };
-        assert_eq!(json::parse(event.as_bytes()).unwrap()["object"].name(), name);
+        let Message::Text(event) = socket.read().unwrap() else {
+            panic!("JSON is not sent as text")
+        };
+        assert_eq!(
+            json::parse(event.as_bytes()).unwrap()["object"].name(),
+            name
+        );
     }
     let accept = "Accept: application/vnd.kubernetes.protobuf\r\n";
-    let mut socket = rig.websocket(&format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1"), "any", accept);
+    let mut socket = rig.websocket(
+        &format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1"),
+        "any",
+        accept,
+    );
     for _ in 0..3 {
-        assert!(matches!(socket.read().unwrap(), Message::Binary(event) if event.starts_with(b"\n\x05ADDED")));
+        assert!(
+            matches!(socket.read().unwrap(), Message::Binary(event) if event.starts_with(b"\n\x05ADDED"))
+        );
     }
     assert!(socket.read().unwrap().is_close());
 }

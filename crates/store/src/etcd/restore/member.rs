@@ -18,8 +18,12 @@ const IDLE_WRITES_PER_COMPACTION: u64 = 100_000;
 /// Longer than a leader takes to renew its lease.
 const QUIET: Duration = Duration::from_secs(5);
 
-async fn within_limit<T>(work: impl Future<Output = Result<T, Unavailable>>) -> Result<T, Unavailable> {
-    timeout(REQUEST_LIMIT, work).await.unwrap_or_else(|_| Err(Unavailable::etcd("it did not answer in time")))
+async fn within_limit<T>(
+    work: impl Future<Output = Result<T, Unavailable>>,
+) -> Result<T, Unavailable> {
+    timeout(REQUEST_LIMIT, work)
+        .await
+        .unwrap_or_else(|_| Err(Unavailable::etcd("it did not answer in time")))
 }
 
 pub(super) struct Member {
@@ -34,8 +38,13 @@ impl Member {
         let link = Link::new(Duration::ZERO);
         for endpoint in &etcd.endpoints {
             let open = async {
-                let connection = Connection::open(endpoint, tls.as_deref()).await.map_err(Unavailable::etcd)?;
-                link::probe(&connection).await.map(|_| connection).map_err(Unavailable::etcd)
+                let connection = Connection::open(endpoint, tls.as_deref())
+                    .await
+                    .map_err(Unavailable::etcd)?;
+                link::probe(&connection)
+                    .await
+                    .map(|_| connection)
+                    .map_err(Unavailable::etcd)
             };
             match within_limit(open).await {
                 Ok(connection) => {
@@ -45,27 +54,68 @@ impl Member {
                 Err(why) => link.end(why),
             }
         }
-        link.health().map(|()| Self { link, leases: Leases::default() })
+        link.health().map(|()| Self {
+            link,
+            leases: Leases::default(),
+        })
     }
 
     /// It is sent only once, as a late repeat could undo what came after it.
     async fn call<C: Call>(&self, request: &C) -> Result<C::Reply, Unavailable> {
-        within_limit(async { self.link.connection().await?.call(request).await.map_err(Unavailable::etcd) }).await
+        within_limit(async {
+            self.link
+                .connection()
+                .await?
+                .call(request)
+                .await
+                .map_err(Unavailable::etcd)
+        })
+        .await
     }
 
     pub(super) async fn get(&self, key: Bytes) -> Result<Option<Bytes>, Unavailable> {
-        Ok(self.call(&Range { key, ..Range::default() }).await?.kvs.pop().map(|found| found.value))
+        Ok(self
+            .call(&Range {
+                key,
+                ..Range::default()
+            })
+            .await?
+            .kvs
+            .pop()
+            .map(|found| found.value))
     }
 
     pub(super) async fn keys(&self, start: Bytes, end: Bytes) -> Result<Vec<Bytes>, Unavailable> {
-        let range = Range { key: start, range_end: end, keys_only: true, ..Range::default() };
-        Ok(self.call(&range).await?.kvs.into_iter().map(|found| found.key).collect())
+        let range = Range {
+            key: start,
+            range_end: end,
+            keys_only: true,
+            ..Range::default()
+        };
+        Ok(self
+            .call(&range)
+            .await?
+            .kvs
+            .into_iter()
+            .map(|found| found.key)
+            .collect())
     }
 
     /// How many keys a range has, and at which revision.
-    pub(super) async fn count(&self, start: &Bytes, end: &Bytes) -> Result<(u64, u64), Unavailable> {
-        let range = Range { key: start.clone(), range_end: end.clone(), count_only: true, ..Range::default() };
-        self.call(&range).await.map(|reply| (reply.count, reply.header.revision))
+    pub(super) async fn count(
+        &self,
+        start: &Bytes,
+        end: &Bytes,
+    ) -> Result<(u64, u64), Unavailable> {
+        let range = Range {
+            key: start.clone(),
+            range_end: end.clone(),
+            count_only: true,
+            ..Range::default()
+        };
+        self.call(&range)
+            .await
+            .map(|reply| (reply.count, reply.header.revision))
     }
 
     /// Whether, for a while, any key of a range is written that `counts`.
@@ -75,12 +125,25 @@ impl Member {
         end: &Bytes,
         counts: impl Fn(&[u8]) -> bool,
     ) -> Result<bool, Unavailable> {
-        let create = WatchedRange { key: start.clone(), range_end: end.clone(), start_revision: 0 };
+        let create = WatchedRange {
+            key: start.clone(),
+            range_end: end.clone(),
+            start_revision: 0,
+        };
         let write = async {
-            let mut replies =
-                self.link.connection().await?.stream(&Watch { create }).await.map_err(Unavailable::etcd)?;
+            let mut replies = self
+                .link
+                .connection()
+                .await?
+                .stream(&Watch { create })
+                .await
+                .map_err(Unavailable::etcd)?;
             while let Some(reply) = replies.next().await.map_err(Unavailable::etcd)? {
-                if reply.events.iter().any(|event| !event.is_deletion && counts(&event.kv.key)) {
+                if reply
+                    .events
+                    .iter()
+                    .any(|event| !event.is_deletion && counts(&event.kv.key))
+                {
                     return Ok(true);
                 }
             }
@@ -89,16 +152,30 @@ impl Member {
         timeout(QUIET, write).await.unwrap_or(Ok(false))
     }
 
-    pub(super) async fn write(&self, operations: impl IntoIterator<Item = Operation>) -> Result<u64, Unavailable> {
-        let transaction = Transaction { conditions: Vec::new(), operations: operations.into_iter().collect() };
+    pub(super) async fn write(
+        &self,
+        operations: impl IntoIterator<Item = Operation>,
+    ) -> Result<u64, Unavailable> {
+        let transaction = Transaction {
+            conditions: Vec::new(),
+            operations: operations.into_iter().collect(),
+        };
         Ok(self.call(&transaction).await?.header.revision)
     }
 
-    pub(super) async fn put(&self, mut put: Put, expiry: Option<WallTime>) -> Result<(), Unavailable> {
+    pub(super) async fn put(
+        &self,
+        mut put: Put,
+        expiry: Option<WallTime>,
+    ) -> Result<(), Unavailable> {
         if let Some(expiry) = expiry {
             // Whole minutes, so that keys share leases.
             let minutes = expiry.remaining().as_secs() / 60 + 1;
-            put.lease = within_limit(self.leases.take(&self.link, Duration::from_secs(minutes * 60))).await?;
+            put.lease = within_limit(
+                self.leases
+                    .take(&self.link, Duration::from_secs(minutes * 60)),
+            )
+            .await?;
         }
         self.write([put.into()]).await.map(drop)
     }
@@ -108,15 +185,26 @@ impl Member {
     }
 
     /// Writes `idle` over and over.
-    pub(super) async fn raise(&self, mut revision: u64, wanted: u64, idle: &Put) -> Result<(), Unavailable> {
+    pub(super) async fn raise(
+        &self,
+        mut revision: u64,
+        wanted: u64,
+        idle: &Put,
+    ) -> Result<(), Unavailable> {
         while revision < wanted {
             if wanted - revision > IDLE_WRITES_PER_COMPACTION {
-                tracing::warn!("raising etcd's revision takes {} more writes", wanted - revision);
+                tracing::warn!(
+                    "raising etcd's revision takes {} more writes",
+                    wanted - revision
+                );
             }
             let round = 0..IDLE_WRITES_PER_COMPACTION.min(wanted - revision);
-            let writes =
-                stream::iter(round).map(|_| self.write([idle.clone().into()])).buffer_unordered(WRITES_AT_ONCE);
-            revision = writes.try_fold(revision, async |highest, next| Ok(next.max(highest))).await?;
+            let writes = stream::iter(round)
+                .map(|_| self.write([idle.clone().into()]))
+                .buffer_unordered(WRITES_AT_ONCE);
+            revision = writes
+                .try_fold(revision, async |highest, next| Ok(next.max(highest)))
+                .await?;
             self.compact(revision).await?;
         }
         Ok(())

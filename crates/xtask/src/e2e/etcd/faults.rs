@@ -27,13 +27,43 @@ struct Cluster {
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let name = |what| format!("etcd: {what}");
     let mut cluster = Cluster::start(&setting.program).await?;
-    report.test(&name("a server moves on from a member that is silent or dead"), cluster.fail_over()).await;
-    report.test(&name("without a quorum requests and /readyz fail, and both recover"), cluster.outage()).await;
-    report.test(&name("a server that has missed compacted changes ends its watches with 410"), cluster.miss()).await;
-    report.test(&name("a value that cannot be read is reported, and kept"), cluster.rubbish()).await;
+    report
+        .test(
+            &name("a server moves on from a member that is silent or dead"),
+            cluster.fail_over(),
+        )
+        .await;
+    report
+        .test(
+            &name("without a quorum requests and /readyz fail, and both recover"),
+            cluster.outage(),
+        )
+        .await;
+    report
+        .test(
+            &name("a server that has missed compacted changes ends its watches with 410"),
+            cluster.miss(),
+        )
+        .await;
+    report
+        .test(
+            &name("a value that cannot be read is reported, and kept"),
+            cluster.rubbish(),
+        )
+        .await;
     drop(cluster);
-    report.test(&name("history is compacted, and a server refuses an etcd that has gone back"), alone(setting)).await;
-    report.test(&name("an update that changes nothing moves a value to the newest key"), rotation(setting)).await;
+    report
+        .test(
+            &name("history is compacted, and a server refuses an etcd that has gone back"),
+            alone(setting),
+        )
+        .await;
+    report
+        .test(
+            &name("an update that changes nothing moves a value to the newest key"),
+            rotation(setting),
+        )
+        .await;
     Ok(())
 }
 
@@ -58,7 +88,10 @@ async fn write_and_see(writer: &Client, watch: &mut Watch, name: &str) -> Result
     })
     .await?;
     let event = &watch.take(1).await?[0];
-    ensure!(event["type"] == "ADDED" && event["object"]["metadata"]["name"] == name, "the watch brought {event}");
+    ensure!(
+        event["type"] == "ADDED" && event["object"]["metadata"]["name"] == name,
+        "the watch brought {event}"
+    );
     Ok(())
 }
 
@@ -69,11 +102,18 @@ impl Cluster {
             Server::start_with(
                 program,
                 None,
-                vec![format!("--etcd-servers={}", order.map(|it| etcd.url(it)).join(","))],
+                vec![format!(
+                    "--etcd-servers={}",
+                    order.map(|it| etcd.url(it)).join(",")
+                )],
             )
         };
         let servers = <[_; 2]>::from(tokio::try_join!(start([0, 1, 2]), start([2, 1, 0]))?);
-        Ok(Self { etcd, clients: [servers[0].connect().await?, servers[1].connect().await?], servers })
+        Ok(Self {
+            etcd,
+            clients: [servers[0].connect().await?, servers[1].connect().await?],
+            servers,
+        })
     }
 
     async fn fail_over(&mut self) -> Result<()> {
@@ -95,10 +135,30 @@ impl Cluster {
         }
         let checks = async {
             readiness(client, 500, "[-]etcd failed: reason withheld").await?;
-            expect(client, (Method::POST, CONFIG_MAPS), Some(named("refused")), 503, r#""retryAfterSeconds":1"#)
-                .await?;
-            expect(client, (Method::GET, CONFIG_MAPS), None, 503, "etcd is unavailable").await?;
-            expect(client, (Method::GET, &format!("{CONFIG_MAPS}?resourceVersion=0")), None, 200, "items").await
+            expect(
+                client,
+                (Method::POST, CONFIG_MAPS),
+                Some(named("refused")),
+                503,
+                r#""retryAfterSeconds":1"#,
+            )
+            .await?;
+            expect(
+                client,
+                (Method::GET, CONFIG_MAPS),
+                None,
+                503,
+                "etcd is unavailable",
+            )
+            .await?;
+            expect(
+                client,
+                (Method::GET, &format!("{CONFIG_MAPS}?resourceVersion=0")),
+                None,
+                200,
+                "items",
+            )
+            .await
         };
         let outcome = checks.await;
         self.etcd.revive().await.and(outcome)?;
@@ -120,7 +180,14 @@ impl Cluster {
             }
             self.etcd.revive().await?;
             eventually(async || other.get_json(CONFIG_MAPS).await).await?;
-            expect(other, (Method::DELETE, &format!("{CONFIG_MAPS}/doomed")), None, 200, "").await?;
+            expect(
+                other,
+                (Method::DELETE, &format!("{CONFIG_MAPS}/doomed")),
+                None,
+                200,
+                "",
+            )
+            .await?;
             self.etcd.control(&["put", GUARD, "rubbish"]).await?;
             let last = version(&create(other, CONFIG_MAPS, named("missed")).await?)?;
             self.etcd.control(&["compact", &last.to_string()]).await?;
@@ -130,13 +197,31 @@ impl Cluster {
         let outcome = meanwhile.await;
         self.servers[0].signal(Signal::CONT).and(outcome)?;
         let event = &watch.take(1).await?[0];
-        ensure!(event["type"] == "ERROR" && event["object"]["code"] == 410, "the watch brought {event}");
+        ensure!(
+            event["type"] == "ERROR" && event["object"]["code"] == 410,
+            "the watch brought {event}"
+        );
         let list = eventually(async || behind.get_json(CONFIG_MAPS).await).await?;
-        ensure!(list["items"] == other.get_json(CONFIG_MAPS).await?["items"], "it lists {list}");
+        ensure!(
+            list["items"] == other.get_json(CONFIG_MAPS).await?["items"],
+            "it lists {list}"
+        );
         // What it can no longer read stays in force.
-        expect(behind, (Method::POST, "/api/v1/namespaces/default/secrets"), Some(named("a")), 500, "webhook").await?;
+        expect(
+            behind,
+            (Method::POST, "/api/v1/namespaces/default/secrets"),
+            Some(named("a")),
+            500,
+            "webhook",
+        )
+        .await?;
         self.etcd.control(&["del", GUARD]).await?;
-        write_and_see(other, &mut Watch::open(behind, CONFIG_MAPS).await?, "caught-up").await
+        write_and_see(
+            other,
+            &mut Watch::open(behind, CONFIG_MAPS).await?,
+            "caught-up",
+        )
+        .await
     }
 
     async fn rubbish(&mut self) -> Result<()> {
@@ -147,8 +232,13 @@ impl Cluster {
         let mut watch = Watch::open(client, CONFIG_MAPS).await?;
         self.etcd.control(&["put", KEY, "rubbish"]).await?;
         // Another program's keys are none of its business.
-        self.etcd.control(&["put", "/registry/other.example.com/things/a", "rubbish"]).await?;
-        ensure!(watch.take(1).await?[0]["object"]["code"] == 410, "the watch went on");
+        self.etcd
+            .control(&["put", "/registry/other.example.com/things/a", "rubbish"])
+            .await?;
+        ensure!(
+            watch.take(1).await?[0]["object"]["code"] == 410,
+            "the watch went on"
+        );
         for (request, body) in [
             ((Method::GET, &**path), None),
             ((Method::GET, CONFIG_MAPS), None),
@@ -158,10 +248,20 @@ impl Cluster {
         ] {
             expect(client, request, body, 500, KEY).await?;
         }
-        client.get_json("/api/v1/namespaces/kube-system/configmaps").await?;
-        let refusal = self.servers[1].restart().await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+        client
+            .get_json("/api/v1/namespaces/kube-system/configmaps")
+            .await?;
+        let refusal = self.servers[1]
+            .restart()
+            .await
+            .err()
+            .map(|error| format!("{error:#}"))
+            .unwrap_or_default();
         ensure!(refusal.contains(KEY), "a start ended with {refusal:?}");
-        ensure!(self.etcd.control(&["get", KEY]).await?.contains("rubbish"), "the value has changed");
+        ensure!(
+            self.etcd.control(&["get", KEY]).await?.contains("rubbish"),
+            "the value has changed"
+        );
 
         self.etcd.control(&["del", KEY]).await?;
         expect(client, (Method::GET, path), None, 404, "").await?;
@@ -176,9 +276,17 @@ async fn alone(setting: &Setting) -> Result<()> {
     let client = server.connect().await?;
     let written = version(&create(&client, CONFIG_MAPS, named("a")).await?)?;
     eventually(async || {
-        let published = etcd.control(&["get", "compact_rev_key", "--print-value-only"]).await?;
-        let is_gone = etcd.control(&["get", "a", "--rev", &written.to_string()]).await.is_err();
-        ensure!(published.trim().parse::<u64>()? > written && is_gone, "it has compacted to {published}");
+        let published = etcd
+            .control(&["get", "compact_rev_key", "--print-value-only"])
+            .await?;
+        let is_gone = etcd
+            .control(&["get", "a", "--rev", &written.to_string()])
+            .await
+            .is_err();
+        ensure!(
+            published.trim().parse::<u64>()? > written && is_gone,
+            "it has compacted to {published}"
+        );
         Ok(())
     })
     .await?;
@@ -186,37 +294,81 @@ async fn alone(setting: &Setting) -> Result<()> {
     etcd.kill(0).await?;
     etcd.wipe(0)?;
     etcd.revive().await?;
-    eventually(async || expect(&client, (Method::GET, "/readyz/etcd"), None, 500, "restored or replaced").await)
-        .await?;
-    expect(&client, (Method::POST, CONFIG_MAPS), Some(named("b")), 503, "etcd is unavailable").await
+    eventually(async || {
+        expect(
+            &client,
+            (Method::GET, "/readyz/etcd"),
+            None,
+            500,
+            "restored or replaced",
+        )
+        .await
+    })
+    .await?;
+    expect(
+        &client,
+        (Method::POST, CONFIG_MAPS),
+        Some(named("b")),
+        503,
+        "etcd is unavailable",
+    )
+    .await
 }
 
 async fn rotation(setting: &Setting) -> Result<()> {
     let etcd = Etcd::start(1).await?;
     let file = NamedTempFile::new()?;
     let configure = |names: &[&str]| {
-        let keys = Vec::from_iter(names.iter().map(|name| json!({"name": name, "secret": format!("{name:A<32}")})));
-        let resources = json!([{"resources": ["secrets"], "providers": [{"aesgcm": {"keys": keys}}]}]);
+        let keys = Vec::from_iter(
+            names
+                .iter()
+                .map(|name| json!({"name": name, "secret": format!("{name:A<32}")})),
+        );
+        let resources =
+            json!([{"resources": ["secrets"], "providers": [{"aesgcm": {"keys": keys}}]}]);
         let head = "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration";
         fs::write(&file, format!("{head}\nresources: {resources}"))
     };
     configure(&["old"])?;
-    let flags = vec![etcd.flag(), format!("--encryption-provider-config={}", file.path().display())];
+    let flags = vec![
+        etcd.flag(),
+        format!("--encryption-provider-config={}", file.path().display()),
+    ];
     let mut server = Server::start_with(&setting.program, None, flags).await?;
-    let first = version(&create(&server.connect().await?, "/api/v1/namespaces/default/secrets", named("a")).await?)?;
+    let first = version(
+        &create(
+            &server.connect().await?,
+            "/api/v1/namespaces/default/secrets",
+            named("a"),
+        )
+        .await?,
+    )?;
 
     configure(&["new"])?;
-    let refusal = server.restart().await.err().map(|error| format!("{error:#}")).unwrap_or_default();
-    ensure!(refusal.contains(r#"needs the aesgcm key "old""#), "a start ended with {refusal:?}");
+    let refusal = server
+        .restart()
+        .await
+        .err()
+        .map(|error| format!("{error:#}"))
+        .unwrap_or_default();
+    ensure!(
+        refusal.contains(r#"needs the aesgcm key "old""#),
+        "a start ended with {refusal:?}"
+    );
     configure(&["new", "old"])?;
     server.restart().await?;
     let client = server.connect().await?;
     let mut versions = vec![first];
     for _ in 0..2 {
-        let answer = client.patch("/api/v1/namespaces/default/secrets/a", "{}".into()).await?;
+        let answer = client
+            .patch("/api/v1/namespaces/default/secrets/a", "{}".into())
+            .await?;
         versions.push(version(&serde_json::from_slice::<Value>(&answer)?)?);
     }
-    ensure!(versions[0] < versions[1] && versions[1] == versions[2], "it had the versions {versions:?}");
+    ensure!(
+        versions[0] < versions[1] && versions[1] == versions[2],
+        "it had the versions {versions:?}"
+    );
     configure(&["new"])?;
     server.restart().await
 }

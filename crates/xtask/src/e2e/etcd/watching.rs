@@ -17,8 +17,16 @@ impl Watch {
     /// It starts at the server's present.
     pub(super) async fn open(client: &Client, collection: &str) -> Result<Self> {
         let version = super::version(&client.get_json(collection).await?)?;
-        let body = client.stream(&format!("{collection}?watch=true&resourceVersion={version}"), JSON).await?;
-        Ok(Self { body, unread: Vec::new() })
+        let body = client
+            .stream(
+                &format!("{collection}?watch=true&resourceVersion={version}"),
+                JSON,
+            )
+            .await?;
+        Ok(Self {
+            body,
+            unread: Vec::new(),
+        })
     }
 
     /// Each has a `type` and an `object`.
@@ -26,10 +34,18 @@ impl Watch {
         let mut events = Vec::new();
         while events.len() < count {
             match memchr::memchr(b'\n', &self.unread) {
-                Some(end) => events.push(serde_json::from_slice(self.unread.drain(..=end).as_slice())?),
+                Some(end) => events.push(serde_json::from_slice(
+                    self.unread.drain(..=end).as_slice(),
+                )?),
                 None => {
-                    let chunk = timeout(PATIENCE, next_chunk(&mut self.body)).await.ok().transpose()?.flatten();
-                    self.unread.extend(chunk.with_context(|| format!("the watch brought only {events:?}"))?);
+                    let chunk = timeout(PATIENCE, next_chunk(&mut self.body))
+                        .await
+                        .ok()
+                        .transpose()?
+                        .flatten();
+                    self.unread.extend(
+                        chunk.with_context(|| format!("the watch brought only {events:?}"))?,
+                    );
                 }
             }
         }

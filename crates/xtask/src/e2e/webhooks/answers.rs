@@ -12,18 +12,28 @@ pub(super) fn answer(action: &str, argument: &str, review: &Value) -> Value {
         }
         "frown" => json!({"allowed": false}),
         "describe" => json!({"allowed": true, "warnings": [describe(argument, review)]}),
-        "garble" => json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode("{")}),
+        "garble" => {
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode("{")})
+        }
         _ => match patch(action, argument, &request["object"]) {
             Some(patch) => {
                 // In lines, as Python's and Ruby's encoders write it.
-                let lines: String =
-                    patch.to_string().as_bytes().chunks(45).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+                let lines: String = patch
+                    .to_string()
+                    .as_bytes()
+                    .chunks(45)
+                    .map(|line| BASE64_STANDARD.encode(line) + "\n")
+                    .collect();
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": lines})
             }
             None => json!({"allowed": true}),
         },
     };
-    response["uid"] = if action == "stranger" { json!("another") } else { request["uid"].clone() };
+    response["uid"] = if action == "stranger" {
+        json!("another")
+    } else {
+        request["uid"].clone()
+    };
     json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
 }
 
@@ -34,9 +44,18 @@ fn text(value: &Value) -> &str {
 fn patch(action: &str, argument: &str, object: &Value) -> Option<Value> {
     let add = |path: &str, value: Value| Some(json!([{"op": "add", "path": path, "value": value}]));
     match action {
-        "append" => add("/data", json!({"log": format!("{}{argument}", object["data"]["log"].as_str().unwrap_or(""))})),
-        "sidecar" => add("/spec/containers/-", json!({"name": "relay", "image": "example.com/relay:1"})),
-        "stretch" => add("/spec/length", json!(object["spec"]["length"].as_i64()? * 2)),
+        "append" => add(
+            "/data",
+            json!({"log": format!("{}{argument}", object["data"]["log"].as_str().unwrap_or(""))}),
+        ),
+        "sidecar" => add(
+            "/spec/containers/-",
+            json!({"name": "relay", "image": "example.com/relay:1"}),
+        ),
+        "stretch" => add(
+            "/spec/length",
+            json!(object["spec"]["length"].as_i64()? * 2),
+        ),
         "disown" => add("/metadata/managedFields/0/operation", json!("Theft")),
         "mistype" => add("/data", json!(7)),
         "misplace" => add("/no/such/place", json!(1)),
@@ -47,8 +66,13 @@ fn patch(action: &str, argument: &str, object: &Value) -> Option<Value> {
 /// One line about the request, which the client prints as a warning.
 fn describe(label: &str, review: &Value) -> String {
     let request = &review["request"];
-    let version =
-        |field: &str, name: &str| format!("{}/{}", text(&request[field]["version"]), text(&request[field][name]));
+    let version = |field: &str, name: &str| {
+        format!(
+            "{}/{}",
+            text(&request[field]["version"]),
+            text(&request[field][name])
+        )
+    };
     format!(
         "{label} {} {} {} {} {}/{} as {} {} asked as {} new={} old={} {} dry={} by {}",
         text(&review["apiVersion"]),
@@ -71,12 +95,17 @@ fn describe(label: &str, review: &Value) -> String {
 /// A Gadget has a `size` in `v1` and a `length` in `v2`. `fault` names a mistake to make.
 fn convert(fault: &str, request: &Value) -> Value {
     let wanted = text(&request["desiredAPIVersion"]);
-    let (from, to) = if wanted.ends_with("/v2") { ("size", "length") } else { ("length", "size") };
+    let (from, to) = if wanted.ends_with("/v2") {
+        ("size", "length")
+    } else {
+        ("length", "size")
+    };
     let mut objects = request["objects"].as_array().cloned().unwrap_or_default();
     for object in &mut objects {
         object["apiVersion"] = json!(wanted);
         object["spec"] = json!({to: object["spec"][from], "stray": true});
-        object["metadata"]["labels"] = json!({"converted": if fault == "mislabel" { "not valid" } else { "yes" }});
+        object["metadata"]["labels"] =
+            json!({"converted": if fault == "mislabel" { "not valid" } else { "yes" }});
         object["metadata"]["finalizers"] = json!(["example.com/ignored"]);
         if fault == "rename" {
             object["metadata"]["name"] = json!("other");
