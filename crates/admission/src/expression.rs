@@ -128,7 +128,8 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// Expressions cannot wait for the authorizer, so `run` is repeated until all that it asks has been answered.
+    /// Expressions cannot wait for the authorizer, so `run` is repeated until all that it asks has
+    /// been answered.
     pub(crate) async fn evaluate<T>(
         &mut self,
         run: impl Fn(Request<'_>, &dyn Authorizer) -> T,

@@ -26,7 +26,8 @@ pub struct Context {
     namespaces: Arc<Cache<Value>>,
     /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
     pub strict_webhooks: bool,
-    /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says otherwise.
+    /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says
+    /// otherwise.
     pub toleration_seconds: [i64; 2],
 }
 

@@ -12,7 +12,8 @@ use crate::{Result, creates, fetch};
 
 /// How many more pods a copy can hold than its source has objects.
 const ROOM: usize = 5000;
-/// A workload that could never fit still gets this many, which is enough to show what is wrong with its pods.
+/// A workload that could never fit still gets this many, which is enough to show what is wrong with
+/// its pods.
 const SAMPLE: usize = 20;
 
 /// An admission plugin that no flag names. Its refusals say nothing of what the source would do.
@@ -30,7 +31,8 @@ struct State {
 }
 
 impl PodLimit {
-    /// How its refusals start. They reach a report only as text, in a workload's events and conditions.
+    /// How its refusals start. They reach a report only as text, in a workload's events and
+    /// conditions.
     pub const REFUSAL: &str = "this copy of the cluster holds at most";
 
     pub fn for_source_with(objects: usize) -> Self {

@@ -166,8 +166,8 @@ impl Webhook {
         }
     }
 
-    /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of its patch, of which
-    /// there are none if it failed open.
+    /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of
+    /// its patch, of which there are none if it failed open.
     async fn call(
         &self,
         egress: &Egress,

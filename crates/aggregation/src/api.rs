@@ -61,7 +61,8 @@ impl Projection for Apis {
     fn put(&mut self, _: usize, tree: Value, _: Object) {
         let spec = APIService::of(&tree).spec();
         let known = self.0.remove(tree.name());
-        // Nobody could put things right if another server took over the core group, or APIServices themselves.
+        // Nobody could put things right if another server took over the core group, or APIServices
+        // themselves.
         let service = spec
             .service()
             .present()

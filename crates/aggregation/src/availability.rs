@@ -101,7 +101,8 @@ impl Aggregator {
             .map_err(|absence| (absence.reason(), absence.to_string()))?;
         let path = api.root();
         let once = || async {
-            // As for upstream, a wrong caBundle shows in the answers to requests, and not in the condition.
+            // As for upstream, a wrong caBundle shows in the answers to requests, and not in the
+            // condition.
             let route = Route {
                 security: Security::Unverified,
                 ..self.route_anyway(api)?

@@ -61,7 +61,8 @@ fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
     for entry in list["resources"].items() {
         let name = entry["name"].text();
         let (name, subresource) = name.split_once('/').unwrap_or((name, ""));
-        // A subresource may come before its resource, or without it, as in the APIs for custom metrics.
+        // A subresource may come before its resource, or without it, as in the APIs for custom
+        // metrics.
         let place = resources.iter().position(|known| known["resource"] == name).unwrap_or_else(|| {
             let scope = if entry["namespaced"].as_bool() == Some(true) { "Namespaced" } else { "Cluster" };
             resources.push(value!({"resource": name, "scope": scope, "responseKind": {}, "subresources": []}));

@@ -1,7 +1,7 @@
 //! The APIs that other servers answer for.
 //!
-//! All that is learnt from such a server is learnt in the background, so one that is down or slow delays no request
-//! but its own.
+//! All that is learnt from such a server is learnt in the background, so one that is down or slow
+//! delays no request but its own.
 
 mod api;
 mod availability;
@@ -34,7 +34,8 @@ type Result<T, E = Status> = std::result::Result<T, E>;
 
 pub struct Config {
     pub egress: Egress,
-    /// The certificate and key, in PEM, by which the other servers know that a request's identity is vouched for.
+    /// The certificate and key, in PEM, by which the other servers know that a request's identity
+    /// is vouched for.
     pub credential: Option<Reloading<Arc<[u8]>>>,
     /// Whether an answer that sends the client elsewhere is passed on.
     pub passes_redirects: bool,
@@ -63,7 +64,8 @@ impl Aggregator {
         }
     }
 
-    /// Keeps the APIServices, and what is known of their servers, up to date. It runs until it is dropped.
+    /// Keeps the APIServices, and what is known of their servers, up to date. It runs until it is
+    /// dropped.
     pub async fn run(self: Arc<Self>, connection: Connection) {
         tokio::join!(
             registration::run(&self.registry),

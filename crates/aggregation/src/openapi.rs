@@ -65,7 +65,8 @@ impl Aggregator {
     }
 }
 
-/// A reference that leads nowhere comes to stand for any value, as kubectl would refuse the whole merged document.
+/// A reference that leads nowhere comes to stand for any value, as kubectl would refuse the whole
+/// merged document.
 fn part_under(whole: &Value, root: &str) -> Value {
     let mut part = value!({"paths": {}, "definitions": {}});
     let mut needed = BTreeSet::new();
@@ -166,7 +167,8 @@ fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
     }
 }
 
-/// Whether two definitions differ only in their prose, and in the kinds that they are said to describe.
+/// Whether two definitions differ only in their prose, and in the kinds that they are said to
+/// describe.
 fn same_shape(one: &Value, other: &Value) -> bool {
     fn meaning(value: &Value) -> Vec<(&str, &Value)> {
         let is_prose = |(key, field): &(&str, &Value)| {
@@ -185,7 +187,8 @@ fn same_shape(one: &Value, other: &Value) -> bool {
             .all(|(one, other)| one.0 == other.0 && same_shape(one.1, other.1))
 }
 
-/// A free name for each of `theirs` whose name is taken by something else in `own`, or that refers to such a one.
+/// A free name for each of `theirs` whose name is taken by something else in `own`, or that refers
+/// to such a one.
 fn new_names(own: &Value, theirs: &Value) -> BTreeMap<String, String> {
     let mut renamed = BTreeMap::new();
     loop {
@@ -231,7 +234,8 @@ fn rename_clashes(part: &mut Value, own: &Value) {
     });
 }
 
-/// Adds the paths and definitions that `document` lacks. A definition whose name is taken gets one like `NAME_v2`.
+/// Adds the paths and definitions that `document` lacks. A definition whose name is taken gets one
+/// like `NAME_v2`.
 pub fn merge_v2(document: &mut Value, others: &[Document]) {
     for mut part in others
         .iter()

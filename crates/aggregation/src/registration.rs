@@ -79,7 +79,8 @@ pub(crate) async fn run(registry: &Registry) {
     while follow(registry).await.is_none() {}
 }
 
-/// Reconciles every group, and then each in which something changes. `None` if it has fallen behind.
+/// Reconciles every group, and then each in which something changes. `None` if it has fallen
+/// behind.
 async fn follow(registry: &Registry) -> Option<Infallible> {
     let store = registry.store();
     let services = collection_of(store, GROUP, PLURAL);

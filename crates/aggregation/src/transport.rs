@@ -17,7 +17,8 @@ const WATCHER: &str = "system:kube-controller-manager";
 struct Aggregated(Arc<Aggregator>);
 
 impl Aggregator {
-    /// Its informers lag behind their servers, and what it serves changes with [`Self::discoveries`].
+    /// Its informers lag behind their servers, and what it serves changes with
+    /// [`Self::discoveries`].
     pub fn connection(self: &Arc<Self>) -> Connection {
         Connection::new(Arc::new(Aggregated(self.clone())))
     }

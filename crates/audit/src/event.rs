@@ -135,7 +135,8 @@ impl Event {
             .extend([("metadata", Value::map()), ("code", i64::from(code).into())]);
     }
 
-    /// Writes the event as it stands. `false` means that this failed, and that the request must fail with it.
+    /// Writes the event as it stands. `false` means that this failed, and that the request must
+    /// fail with it.
     pub fn write(&self, stage: Stage) -> bool {
         if self.treatment.omitted_stages.contains(&stage) {
             return true;

@@ -44,7 +44,8 @@ impl Audit {
         })
     }
 
-    /// The event of a request, if the policy wants one. There is no user if authentication has failed.
+    /// The event of a request, if the policy wants one. There is no user if authentication has
+    /// failed.
     pub fn begin(
         self: &Arc<Self>,
         user: Option<&User>,

@@ -1,4 +1,5 @@
-//! An `audit.k8s.io/v1` Policy: the first rule that matches a request says how much of it is recorded.
+//! An `audit.k8s.io/v1` Policy: the first rule that matches a request says how much of it is
+//! recorded.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;

@@ -22,7 +22,8 @@ pub const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 /// One kind of bearer token.
 #[async_trait]
 pub trait TokenAuthenticator: Send + Sync {
-    /// `None` means that the token is not of this kind. A token that names audiences must name one of `audiences`.
+    /// `None` means that the token is not of this kind. A token that names audiences must name one
+    /// of `audiences`.
     async fn authenticate(
         &self,
         token: &str,
@@ -38,7 +39,8 @@ pub struct TokenIdentity {
 }
 
 impl TokenIdentity {
-    /// `audiences` are those asked for that the token names. A token that names none is for the API server alone.
+    /// `audiences` are those asked for that the token names. A token that names none is for the API
+    /// server alone.
     pub fn new(user: User, audiences: Vec<Str>) -> Self {
         Self {
             user: Arc::new(authenticated(user)),

@@ -81,7 +81,8 @@ pub fn expiry(stored: &Value, now: Time) -> Option<Time> {
         .map(|text| text.parse().unwrap_or(now))
 }
 
-/// The group of the tokens that are for this node. Such a group cannot have dots, nor a node's name colons.
+/// The group of the tokens that are for this node. Such a group cannot have dots, nor a node's name
+/// colons.
 pub fn group_of_node(node: &str) -> Str {
     [GROUP, ":skeg:node:", &node.replace('.', ":")]
         .into_iter()

@@ -44,7 +44,8 @@ impl Peer {
         }
     }
 
-    /// Asked for each request, since a connection can outlive its certificate, and the trust in its authority.
+    /// Asked for each request, since a connection can outlive its certificate, and the trust in its
+    /// authority.
     pub(crate) fn user(
         &self,
         role: Role,
@@ -103,7 +104,8 @@ impl ClientCas {
         Ok(Self { roots, subjects })
     }
 
-    /// In PEM: those in the bundle `earlier` and then these, each once, without any that has expired.
+    /// In PEM: those in the bundle `earlier` and then these, each once, without any that has
+    /// expired.
     pub fn added_to(&self, earlier: &str, now: Time) -> String {
         let mut merged = Vec::new();
         for root in certificates(earlier)

@@ -1,4 +1,5 @@
-//! Reading and checking the configuration files that flags name. Every complaint starts with the path of its field.
+//! Reading and checking the configuration files that flags name. Every complaint starts with the
+//! path of its field.
 
 use std::collections::HashSet;
 use std::fmt::Display;

@@ -31,7 +31,8 @@ impl FileError {
     }
 }
 
-/// Why a client's credentials were refused. The client gets a bare 401; this is for the log and for TokenReviews.
+/// Why a client's credentials were refused. The client gets a bare 401; this is for the log and for
+/// TokenReviews.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Rejected(String);

@@ -12,7 +12,8 @@ pub struct FrontProxy {
     pub settings: ProxySettings,
 }
 
-/// What the `--requestheader-*` flags say. Of the headers for a name or a uid, the first that is set counts.
+/// What the `--requestheader-*` flags say. Of the headers for a name or a uid, the first that is
+/// set counts.
 #[derive(Clone, Debug, Default)]
 pub struct ProxySettings {
     /// The common names that a proxy's certificate may have. Without any, all may.
@@ -24,7 +25,8 @@ pub struct ProxySettings {
 }
 
 impl ProxySettings {
-    /// With the headers that aggregation sends, and the name of its client, for whatever is not set.
+    /// With the headers that aggregation sends, and the name of its client, for whatever is not
+    /// set.
     pub fn or_usual(mut self, client: &str) -> Self {
         for (list, usual) in [
             (&mut self.allowed_names, client),

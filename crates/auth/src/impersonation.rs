@@ -9,7 +9,8 @@ use crate::names::{
 
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
-/// A request to act as someone else. Every one of its [`questions`](Self::questions) must be allowed first.
+/// A request to act as someone else. Every one of its [`questions`](Self::questions) must be
+/// allowed first.
 #[derive(Debug)]
 pub struct Impersonation(User);
 

@@ -34,7 +34,8 @@ pub fn service_account_groups(namespace: &str) -> Vec<Str> {
     ]
 }
 
-/// Adds the group `system:authenticated`, unless the user is anonymous or already marked either way.
+/// Adds the group `system:authenticated`, unless the user is anonymous or already marked either
+/// way.
 pub fn authenticated(mut user: User) -> User {
     if user.name != ANONYMOUS && !user.in_group(AUTHENTICATED) && !user.in_group(UNAUTHENTICATED) {
         user.groups.push(AUTHENTICATED.into());

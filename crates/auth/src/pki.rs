@@ -8,8 +8,9 @@
 //! | `front-proxy-ca.pem` | the authority that vouches for the server to aggregated APIs, and its key | made |
 //! | `serving.pem`, `admin.pem` | a certificate and its key | issued again |
 //!
-//! Only the two keys cannot be made again, so only they are synced to disk. A certificate that nears its end, or was
-//! made by a wrong clock, is issued again too: at a start, and by [`Renewing`] while the server runs.
+//! Only the two keys cannot be made again, so only they are synced to disk. A certificate that
+//! nears its end, or was made by a wrong clock, is issued again too: at a start, and by
+//! [`Renewing`] while the server runs.
 
 mod authority;
 mod files;
@@ -19,21 +20,21 @@ mod request;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use authority::Authority;
+use authority::Purpose;
+pub(crate) use authority::alternative_names;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use files::Durability;
+pub use files::{ignore_in_git, make_private};
 use rcgen::KeyPair;
+pub use renewal::Renewing;
+pub use request::CertificateRequest;
 use skeg_object::{Time, User, Value};
 
 use crate::client_certificate::{certificates, parse};
 use crate::names::KUBELET_CLIENTS;
 use crate::service_account::SigningKey;
 use crate::{FileError, Unusable};
-pub use authority::Authority;
-use authority::Purpose;
-pub(crate) use authority::alternative_names;
-use files::Durability;
-pub use files::{ignore_in_git, make_private};
-pub use renewal::Renewing;
-pub use request::CertificateRequest;
 
 const CA_KEY: &str = "ca.key";
 const SERVICE_ACCOUNT_KEY: &str = "sa.key";
@@ -45,7 +46,8 @@ const ADMIN: &str = "admin.pem";
 const CA_NAME: &str = "skeg-ca";
 const FRONT_PROXY_CA_NAME: &str = "skeg-front-proxy-ca";
 const SELF_SIGNED_CA_NAME: &str = "skeg-serving-ca";
-/// Clients trust a self-signed certificate by a copy of it, so it is replaced only in its last week.
+/// Clients trust a self-signed certificate by a copy of it, so it is replaced only in its last
+/// week.
 const RENEW_SELF_SIGNED_WITHIN: i64 = 7 * 24 * 60 * 60;
 
 const ADMINISTRATOR: Purpose = Purpose::Client {
@@ -61,7 +63,8 @@ pub struct Credential {
 }
 
 impl Credential {
-    /// A serving certificate for the usual names and `names`, followed by that of an authority whose key is not kept.
+    /// A serving certificate for the usual names and `names`, followed by that of an authority
+    /// whose key is not kept.
     pub fn self_signed(names: &[String]) -> Result<Self, Unusable> {
         let now = Time::now();
         let made = authority::generate(SELF_SIGNED_CA_NAME, now).map_err(Unusable::because)?;
@@ -136,7 +139,8 @@ impl Pki {
 
     /// Loads the folder, making what it lacks. The caller holds a lock on it.
     ///
-    /// The serving certificate is for loopback, the `kubernetes` Service, and the host names and addresses in `names`.
+    /// The serving certificate is for loopback, the `kubernetes` Service, and the host names and
+    /// addresses in `names`.
     pub fn open(folder: &Path, names: &[String]) -> Result<Self, FileError> {
         Self::open_at(folder, names, Time::now())
     }
@@ -210,7 +214,8 @@ impl Pki {
         })
     }
 
-    /// The administrator's kubeconfig for the API server at the URL `server`, with credentials inline.
+    /// The administrator's kubeconfig for the API server at the URL `server`, with credentials
+    /// inline.
     ///
     /// `by_own_name` is for a server whose default certificate is not from this folder.
     fn kubeconfig(&self, server: &str, by_own_name: bool) -> String {

@@ -9,13 +9,12 @@ mod rule;
 
 use std::sync::LazyLock;
 
-use skeg_object::Access;
-
 pub use bootstrap::bootstrap_objects;
 pub use escalation::Escalation;
 pub use objects::Kind;
 pub use policy::{Grant, Policy};
 pub use reconcile::{Reconciliation, reconcile};
+use skeg_object::Access;
 
 /// The API group of roles and bindings.
 pub const GROUP: &str = "rbac.authorization.k8s.io";

@@ -15,7 +15,8 @@ type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, Unusable> + Send + Sync>;
 /// Gives a text that is in memory, and may change too.
 pub(crate) type Held = Box<dyn Fn() -> String + Send + Sync>;
 
-/// A value that follows its files. They are looked at when it is asked for, so an idle server reads nothing.
+/// A value that follows its files. They are looked at when it is asked for, so an idle server reads
+/// nothing.
 pub struct Reloading<T> {
     held: Option<Held>,
     paths: Vec<PathBuf>,
@@ -74,7 +75,8 @@ impl<T> Reloading<T> {
         }
     }
 
-    /// The latest value that was usable: a certificate and its key are not replaced in the same instant.
+    /// The latest value that was usable: a certificate and its key are not replaced in the same
+    /// instant.
     pub fn current(&self) -> Arc<T> {
         self.current_at(Instant::now())
     }

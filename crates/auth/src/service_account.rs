@@ -1,4 +1,5 @@
-//! Service account tokens. Whether the objects that a token names still exist is for the caller to look up.
+//! Service account tokens. Whether the objects that a token names still exist is for the caller to
+//! look up.
 
 mod claims;
 mod keys;
@@ -6,14 +7,14 @@ mod keys;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+pub use claims::{Bound, Reference, Requirement, Subject, Verified};
+use claims::{Claims, SECRET_ISSUER, SecretClaims};
+pub use keys::{PublicKey, SigningKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skeg_object::{Str, Time, Value, value};
 
 use crate::{Rejected, Unusable};
-pub use claims::{Bound, Reference, Requirement, Subject, Verified};
-use claims::{Claims, SECRET_ISSUER, SecretClaims};
-pub use keys::{PublicKey, SigningKey};
 
 /// Signs and verifies tokens.
 pub struct Issuer {
@@ -31,7 +32,8 @@ struct Header {
 }
 
 impl Issuer {
-    /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated out.
+    /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated
+    /// out.
     pub fn new(
         url: &str,
         signing_key: impl Into<Arc<SigningKey>>,

@@ -10,7 +10,6 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
-
 use skeg_object::Time;
 
 use self::certificates::Chooser;
@@ -20,8 +19,9 @@ use crate::x509;
 
 /// Asks for a client certificate without requiring one.
 ///
-/// The handshake only proves that a client holds its certificate's key. Whether the certificate is trusted is for
-/// the authenticator to say, so that a bad one gets a 401 rather than a broken connection.
+/// The handshake only proves that a client holds its certificate's key. Whether the certificate is
+/// trusted is for the authenticator to say, so that a bad one gets a 401 rather than a broken
+/// connection.
 pub struct Tls {
     chooser: Arc<Chooser>,
     protocol: Protocol,
@@ -129,8 +129,7 @@ mod tests {
     };
 
     use super::*;
-    use crate::client_certificate::Proof;
-    use crate::client_certificate::certificates;
+    use crate::client_certificate::{Proof, certificates};
     use crate::{ClientCas, Credential, Pki};
 
     fn new_pki() -> Pki {

@@ -14,7 +14,8 @@ use crate::{FileError, Rejected, TokenAuthenticator, TokenIdentity};
 pub struct TokenFile(HashMap<Box<[u8]>, TokenIdentity>);
 
 impl TokenFile {
-    /// Reads lines of `token,user,uid[,"group,group"]`. Of two lines with one token, the later counts.
+    /// Reads lines of `token,user,uid[,"group,group"]`. Of two lines with one token, the later
+    /// counts.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let text = fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
         Self::parse(&text).map_err(|problem| FileError::new(path, problem))

@@ -1,7 +1,9 @@
-//! Verifies certificate chains by the rules of Go's `crypto/x509`, for the server and for its clients.
+//! Verifies certificate chains by the rules of Go's `crypto/x509`, for the server and for its
+//! clients.
 //!
-//! webpki keeps to the stricter rules of the public web. It refuses certificates that are common in clusters: version 1,
-//! a server's that calls itself an authority, and one that is its own root. It only checks the signatures here.
+//! webpki keeps to the stricter rules of the public web. It refuses certificates that are common in
+//! clusters: version 1, a server's that calls itself an authority, and one that is its own root. It
+//! only checks the signatures here.
 
 mod handshake;
 mod names;
@@ -68,7 +70,8 @@ pub enum ChainError {
     TooLong,
 }
 
-/// Finds a path from `leaf` to one of `roots`, and returns the last moment at which all of it is valid.
+/// Finds a path from `leaf` to one of `roots`, and returns the last moment at which all of it is
+/// valid.
 pub fn verify_chain(
     leaf: &CertificateDer<'_>,
     intermediates: &[CertificateDer<'_>],
@@ -124,7 +127,8 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// Adds issuers to a path that starts at the leaf, until it ends at a root. A failure leaves the path as it was.
+    /// Adds issuers to a path that starts at the leaf, until it ends at a root. A failure leaves
+    /// the path as it was.
     fn extend(&mut self, path: &mut Vec<&'a X509Certificate<'a>>) -> Result<(), ChainError> {
         let child = *path.last().ok_or(ChainError::UnknownAuthority)?;
         let roots = self.roots.iter().map(|root| (root, true));
@@ -242,7 +246,8 @@ fn check_authority(
                     .path_len_constraint
                     .is_none_or(|most| below <= most as usize)
         }
-        // Version 1 cannot say what it is. It is an authority only if the administrator has listed it as one.
+        // Version 1 cannot say what it is. It is an authority only if the administrator has listed
+        // it as one.
         None => is_root && issuer.version() == X509Version::V1,
     };
     let may_sign = issuer

@@ -1,7 +1,8 @@
 //! Limits on evaluation.
 //!
-//! *Cost* is upstream's measure, and decides what real rules may do. It leaves some things nearly free, such as
-//! comparing deep values or doubling a list, so *work* counts what is really done and bounds time and memory.
+//! *Cost* is upstream's measure, and decides what real rules may do. It leaves some things nearly
+//! free, such as comparing deep values or doubling a list, so *work* counts what is really done and
+//! bounds time and memory.
 
 use crate::EvalError;
 use crate::error::Outcome;
@@ -66,7 +67,8 @@ impl Budget {
         self.total.cost
     }
 
-    /// Starts an expression, and returns what is needed to [`Self::resume`] the one that it interrupts.
+    /// Starts an expression, and returns what is needed to [`Self::resume`] the one that it
+    /// interrupts.
     pub(crate) fn begin(&mut self) -> Self {
         let before = self.clone();
         self.call = Allowance::CALL;

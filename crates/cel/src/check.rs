@@ -5,13 +5,13 @@ mod infer;
 mod literals;
 mod loops;
 
+use infer::Inference;
 use skeg_object::Str;
 
 use crate::error::{Flaw, flaw};
 use crate::shape::unescape;
 use crate::syntax::{Expr, Item, Literal, Mode, Node};
 use crate::{Env, Origin, Program, Type};
-use infer::Inference;
 
 type Checked<T = Type> = Result<T, Flaw>;
 

@@ -211,7 +211,8 @@ impl Cost {
         }
     }
 
-    /// Charges for a call that is about to run. `ambiguous` says that types alone did not choose its overload.
+    /// Charges for a call that is about to run. `ambiguous` says that types alone did not choose
+    /// its overload.
     pub(crate) fn charge(
         self,
         args: &[Val<'_>],

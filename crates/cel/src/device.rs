@@ -35,14 +35,16 @@ static ENV: LazyLock<Env> = LazyLock::new(|| Env {
     ..Env::new([("device", Type::Object(DEVICE.clone()))])
 });
 
-/// Compiles a selector, and gives the most that it can cost on one device. It may be a lone attribute.
+/// Compiles a selector, and gives the most that it can cost on one device. It may be a lone
+/// attribute.
 pub fn compile(source: &str, origin: Origin) -> Result<(Program, u64), CompileError> {
     let program = ENV.compile(source, origin, &[Type::Bool, Type::Dyn])?;
     let cost = program.max_cost(&DEVICE);
     Ok((program, cost))
 }
 
-/// `device` has a `driver`, and `attributes` and `capacity` by domain and name. A version is `{"version": TEXT}`.
+/// `device` has a `driver`, and `attributes` and `capacity` by domain and name. A version is
+/// `{"version": TEXT}`.
 pub fn selects(selector: &Program, device: &Value) -> Result<bool, EvalError> {
     let mut budget = Budget::PER_MATCH;
     let result = Scope::new(&ENV, [Input::Shaped(device, &DEVICE)]).run(selector, &mut budget)?;

@@ -67,7 +67,8 @@ impl CompileError {
     }
 }
 
-/// An evaluation that gave no result. It does not quote the text that a function refused, which may be a Secret's.
+/// An evaluation that gave no result. It does not quote the text that a function refused, which may
+/// be a Secret's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvalError {
     /// The only sort that `&&`, `||`, `all` and `exists` can overlook.

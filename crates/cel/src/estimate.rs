@@ -1,4 +1,5 @@
-//! The most that an expression can cost. The figures are upstream's, so that the same rules are refused.
+//! The most that an expression can cost. The figures are upstream's, so that the same rules are
+//! refused.
 
 use crate::cost::{Cost, NEW_LIST, NEW_MAP, Operand, Size};
 use crate::shape::ANY;
@@ -138,7 +139,8 @@ impl<'a> Estimator<'a> {
             Mode::Test => costing([parent.cost]),
             Mode::Optional => costing([parent.cost, 1]),
             Mode::Plain => {
-                // Upstream knows the size of `self.__namespace__`, but not that of `self.namespace`.
+                // Upstream knows the size of `self.__namespace__`, but not that of
+                // `self.namespace`.
                 let source = self.step(parent.source, |shape| match shape.element() {
                     Some(element) => {
                         Some(element).filter(|element| matches!(element.form, Form::Attribute))

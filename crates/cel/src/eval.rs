@@ -15,7 +15,8 @@ use crate::syntax::{Call, Expr, Item, MAX_HEIGHT, Node};
 use crate::value::{List, MapBuilder, Val};
 use crate::{Authorizer, Budget, Env, EvalError, Program, Shape};
 
-/// Variables run within the expression that first needs them. This bounds the stack that they take together.
+/// Variables run within the expression that first needs them. This bounds the stack that they take
+/// together.
 const MAX_STACKED_HEIGHT: usize = 2 * MAX_HEIGHT;
 
 /// The value of one of the inputs of an [`Env`].
@@ -32,7 +33,8 @@ pub enum Input<'a> {
     Missing,
 }
 
-/// Runs the programs of one environment on the same inputs. Each variable is evaluated at most once.
+/// Runs the programs of one environment on the same inputs. Each variable is evaluated at most
+/// once.
 pub struct Scope<'a> {
     env: &'a Env,
     inputs: Vec<Input<'a>>,
@@ -241,7 +243,8 @@ impl<'a> Scope<'a> {
                 args.iter().map(|arg| arg.type_name().to_owned()),
             ));
         };
-        // Upstream turns a constant list after `in` into a set, and charges nothing for looking into that.
+        // Upstream turns a constant list after `in` into a set, and charges nothing for looking
+        // into that.
         if !(call.name == "in"
             && matches!(
                 call.args[1].node,

@@ -1,7 +1,7 @@
 //! The Common Expression Language as Kubernetes has it. Nothing here does I/O.
 //!
-//! An [`Env`] compiles source into a [`Program`]: it parses, checks types and validates literals. A [`Scope`] runs
-//! programs over borrowed value trees, within a [`Budget`].
+//! An [`Env`] compiles source into a [`Program`]: it parses, checks types and validates literals. A
+//! [`Scope`] runs programs over borrowed value trees, within a [`Budget`].
 
 pub mod admission;
 mod budget;

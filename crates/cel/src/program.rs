@@ -58,7 +58,8 @@ impl Env {
         program.map_err(|flaw| flaw.locate(source))
     }
 
-    /// Lets later expressions use this one as `variables.NAME`. If it does not compile, they fail when they do.
+    /// Lets later expressions use this one as `variables.NAME`. If it does not compile, they fail
+    /// when they do.
     pub fn define(&mut self, name: &str, source: &str, origin: Origin) -> Result<(), CompileError> {
         let program = self.compile(source, origin, &[]);
         let outcome = program.as_ref().map(drop).map_err(Clone::clone);

@@ -1,12 +1,12 @@
-//! The tree of an expression. The parser builds it, and the checker resolves its names and fills in its types.
+//! The tree of an expression. The parser builds it, and the checker resolves its names and fills in
+//! its types.
 
 mod lexer;
 mod macros;
 mod parser;
 
-use skeg_object::{Pattern, PatternSize, Str, Value};
-
 pub(crate) use parser::parse;
+use skeg_object::{Pattern, PatternSize, Str, Value};
 
 use crate::Type;
 use crate::library::Overload;

@@ -1,4 +1,5 @@
-//! Values while an expression runs. Those from an input borrow its tree, and are converted as they are reached.
+//! Values while an expression runs. Those from an input borrow its tree, and are converted as they
+//! are reached.
 
 mod collections;
 mod compare;
@@ -10,9 +11,8 @@ use std::rc::Rc;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
-use skeg_object::{Quantity, Value};
-
 pub(crate) use collections::{Entries, List, Map, MapBuilder};
+use skeg_object::{Quantity, Value};
 pub(crate) use time::{Moment, format_duration, parse_duration};
 
 use crate::error::{Outcome, fail, quoted};

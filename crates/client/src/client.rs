@@ -123,7 +123,8 @@ impl Client {
         .await
     }
 
-    /// Sets fields of the metadata, such as `finalizers`, unless the object has changed since `entry`.
+    /// Sets fields of the metadata, such as `finalizers`, unless the object has changed since
+    /// `entry`.
     pub async fn set_metadata(
         &self,
         resource: &Resource,

@@ -1,6 +1,8 @@
-//! Leader election by Lease, with client-go's fields and times, so that either can take over from the other.
+//! Leader election by Lease, with client-go's fields and times, so that either can take over from
+//! the other.
 //!
-//! Clocks need not agree: a lease has run out when a candidate has seen it unchanged for its duration.
+//! Clocks need not agree: a lease has run out when a candidate has seen it unchanged for its
+//! duration.
 
 mod term;
 #[cfg(test)]
@@ -18,7 +20,8 @@ use crate::resources::LEASES;
 use crate::{Client, Connection, Identity, Key, Operation, Result, unless_gone};
 
 const LEASE_SECONDS: i64 = 15;
-/// How long a leader writes after it has asked for a renewal. The rest of the lease is for writes on their way.
+/// How long a leader writes after it has asked for a renewal. The rest of the lease is for writes
+/// on their way.
 const TENURE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -46,8 +49,9 @@ impl Election {
         }
     }
 
-    /// Calls `lead` at the start of each term, with a connection that works only during that term. Its tasks end with
-    /// the term. When `stop` completes, they end too, and then the lease is released.
+    /// Calls `lead` at the start of each term, with a connection that works only during that term.
+    /// Its tasks end with the term. When `stop` completes, they end too, and then the lease is
+    /// released.
     pub async fn run(
         self,
         mut lead: impl FnMut(&Connection, &mut JoinSet<()>),
@@ -142,7 +146,8 @@ impl Election {
         spec.set("renewTime", now.as_str());
     }
 
-    /// Returns when the next renewal that succeeds was asked for, or `None` if the lease is no longer held.
+    /// Returns when the next renewal that succeeds was asked for, or `None` if the lease is no
+    /// longer held.
     async fn renew(&self) -> Option<Instant> {
         loop {
             sleep(RENEW_EVERY).await;

@@ -66,7 +66,8 @@ impl Owner {
     }
 }
 
-/// An object's identity and ties. The rest stays in the bytes that the store has, until [`Self::tree`] is called.
+/// An object's identity and ties. The rest stays in the bytes that the store has, until
+/// [`Self::tree`] is called.
 pub struct Entry {
     pub key: Key,
     pub uid: Str,
@@ -115,7 +116,8 @@ impl Entry {
         }
     }
 
-    /// Parses the object but for its managed fields, anew each time. Keep no tree beyond one reconcile.
+    /// Parses the object but for its managed fields, anew each time. Keep no tree beyond one
+    /// reconcile.
     pub fn tree(&self) -> Value {
         self.object.content().unwrap_or_default()
     }
@@ -124,7 +126,8 @@ impl Entry {
         self.object.tree().unwrap_or_default()
     }
 
-    /// A small summary of the object, which saves parsing it again. Only the first type that is asked for is kept.
+    /// A small summary of the object, which saves parsing it again. Only the first type that is
+    /// asked for is kept.
     pub fn digest<T: for<'a> From<&'a Value> + Any + Clone + Send + Sync>(&self) -> T {
         let make = || T::from(&self.tree());
         self.digest
@@ -134,7 +137,8 @@ impl Entry {
             .unwrap_or_else(make)
     }
 
-    /// Whether a name occurs anywhere in the object. This is far quicker than parsing it, and so rules most out.
+    /// Whether a name occurs anywhere in the object. This is far quicker than parsing it, and so
+    /// rules most out.
     pub fn mentions(&self, name: &str) -> bool {
         memchr::memmem::find(&self.object.metadata_onwards(), name.as_bytes()).is_some()
     }
@@ -154,7 +158,8 @@ impl Entry {
         selector.matches(|key| self.labels()[key].as_str())
     }
 
-    /// A field that selectors can name on a built-in kind, such as a pod's `status.phase`. Empty if it is unset.
+    /// A field that selectors can name on a built-in kind, such as a pod's `status.phase`. Empty if
+    /// it is unset.
     pub fn field(&self, name: &str) -> &str {
         self.object.field(name)
     }

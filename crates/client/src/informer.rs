@@ -122,7 +122,8 @@ impl Informer {
         *self.0.is_filled.borrow()
     }
 
-    /// Hands the listeners of [`Self::changes`] every write that has been acknowledged, without delay.
+    /// Hands the listeners of [`Self::changes`] every write that has been acknowledged, without
+    /// delay.
     pub fn catch_up(&self) {
         drop(self.state());
     }

@@ -1,7 +1,9 @@
-//! What controllers are built from: a client, informers, a work queue, an event recorder and leader election.
+//! What controllers are built from: a client, informers, a work queue, an event recorder and leader
+//! election.
 //!
-//! In process, an informer reflects every write that was acknowledged before it is read. A controller therefore sees
-//! its own writes and everyone else's, and needs no record of what it expects to happen.
+//! In process, an informer reflects every write that was acknowledged before it is read. A
+//! controller therefore sees its own writes and everyone else's, and needs no record of what it
+//! expects to happen.
 
 mod client;
 mod connection;

@@ -38,7 +38,8 @@ impl Next {
     }
 }
 
-/// Keys that await work. A key is there once, and is never worked on twice at a time. Clones share it.
+/// Keys that await work. A key is there once, and is never worked on twice at a time. Clones share
+/// it.
 pub struct Queue<K = Key>(Arc<(Mutex<State<K>>, Notify)>);
 
 struct State<K> {
@@ -156,7 +157,8 @@ impl Controller<'_> {
         self.watch_with(informer, |change| vec![change.entry().key.clone()])
     }
 
-    /// Each change is a reason to reconcile the object's controller, before and after, if that is one of `owners`.
+    /// Each change is a reason to reconcile the object's controller, before and after, if that is
+    /// one of `owners`.
     pub fn watch_owned(self, informer: &Informer, owners: &'static Resource) -> Self {
         self.watch_with(informer, move |change| {
             let controllers = change
@@ -191,8 +193,9 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
         self
     }
 
-    /// `keys` sees each existing object as an addition, then every change. It may read any informer.
-    /// If it panics, so does the controller: only a fresh start finds the keys that were missed.
+    /// `keys` sees each existing object as an addition, then every change. It may read any
+    /// informer. If it panics, so does the controller: only a fresh start finds the keys that were
+    /// missed.
     pub fn watch_with(
         mut self,
         informer: &Informer,
@@ -217,7 +220,8 @@ impl<'a, K: Clone + Ord + Hash + Display + Send + 'a> Controller<'a, K> {
         let (state, wakeup) = &*self.queue.0;
         let mut working = FuturesUnordered::new();
         loop {
-            // All that is known is heard first, so that a burst of changes to one key is one reconcile.
+            // All that is known is heard first, so that a burst of changes to one key is one
+            // reconcile.
             while let Some(Some(())) =
                 tokio::task::unconstrained(self.triggers.next()).now_or_never()
             {}

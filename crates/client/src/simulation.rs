@@ -8,7 +8,8 @@ use skeg_kinds::net::Cidr;
 use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1::{Node, PodSpec};
 
-/// A Node with this annotation set to `true` is simulated. It is also the key of such a node's label and taint.
+/// A Node with this annotation set to `true` is simulated. It is also the key of such a node's
+/// label and taint.
 pub const MARK: &str = "sim.skeg.dev/node";
 
 /// The addresses of simulated load balancers. Both ranges are set aside for documentation.
@@ -49,7 +50,8 @@ pub fn is_reserved(node: &Value) -> bool {
             .any(|taint| taint.key() == MARK)
 }
 
-/// Whether a pod names the label or the taint of simulated nodes. Tolerating every taint is not enough.
+/// Whether a pod names the label or the taint of simulated nodes. Tolerating every taint is not
+/// enough.
 pub fn asks_for_simulation(spec: PodSpec<'_>) -> bool {
     let required = spec
         .affinity()
@@ -72,7 +74,8 @@ pub fn asks_for_simulation(spec: PodSpec<'_>) -> bool {
             .any(|toleration| toleration.key() == MARK)
 }
 
-/// A copied pod or claim keeps the state that it had in its source while this annotation equals its generation.
+/// A copied pod or claim keeps the state that it had in its source while this annotation equals its
+/// generation.
 pub const AS_IS: &str = "sim.skeg.dev/as-is";
 
 pub fn is_left_as_is(object: &Value) -> bool {

@@ -108,7 +108,8 @@ impl Accounts {
         }
     }
 
-    /// What lets others verify tokens, which OpenID Connect allows only for an issuer that is an HTTPS URL.
+    /// What lets others verify tokens, which OpenID Connect allows only for an issuer that is an
+    /// HTTPS URL.
     pub(crate) fn documents(&self, issuer: &Issuer, address: &str) -> Vec<Document> {
         if self
             .issuers

@@ -14,7 +14,8 @@ use crate::kubelets::{as_pem, follow};
 pub struct Aggregation {
     /// The certificate that vouches for a caller's identity, and its key.
     pub client_files: Option<[PathBuf; 2]>,
-    /// Whether these APIs and webhooks are dialled at an endpoint of their Service, in place of its cluster IP.
+    /// Whether these APIs and webhooks are dialled at an endpoint of their Service, in place of its
+    /// cluster IP.
     pub dials_endpoints: bool,
     pub passes_redirects: bool,
 }

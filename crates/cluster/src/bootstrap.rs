@@ -41,7 +41,8 @@ pub(crate) async fn seed(
             .await
         };
         let outcome = match everything.await {
-            // Another Service may hold the server's address, which nobody could put right without the server.
+            // Another Service may hold the server's address, which nobody could put right without
+            // the server.
             Err(error) if error.code != 409 || retries == 0 => {
                 seed_with(registry, Vec::new()).await
             }
@@ -103,8 +104,8 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
     flow_control::mark_all(registry).await
 }
 
-/// Makes a default namespace, or one of the network's objects, again when it has been deleted. It runs until it is
-/// dropped.
+/// Makes a default namespace, or one of the network's objects, again when it has been deleted. It
+/// runs until it is dropped.
 pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
     let mut delay = FIRST_RETRY;
     loop {

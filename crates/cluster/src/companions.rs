@@ -20,7 +20,8 @@ pub struct Companions {
     pub controllers: skeg_controllers::Selection,
     /// What nodes' ranges for their pods are taken from.
     pub pod_ranges: Vec<crate::Cidr>,
-    /// How many simulated nodes to create. With `None`, no node is simulated, whatever its annotations say.
+    /// How many simulated nodes to create. With `None`, no node is simulated, whatever its
+    /// annotations say.
     pub simulated_nodes: Option<u16>,
     /// How long a node may be silent before its state is unknown.
     pub node_grace_period: std::time::Duration,
@@ -28,7 +29,8 @@ pub struct Companions {
     pub signing_duration: std::time::Duration,
     /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
     pub strict_webhooks: bool,
-    /// Whether the scheduler, the controllers and the simulator each run only while they hold a lease.
+    /// Whether the scheduler, the controllers and the simulator each run only while they hold a
+    /// lease.
     pub elects_leaders: bool,
 }
 
@@ -98,7 +100,8 @@ pub(crate) struct Running {
     stop: watch::Sender<()>,
     elections: JoinSet<()>,
     tasks: JoinSet<()>,
-    /// They outlast [`Self::stop`], as they may drive a connection to a webhook that a last request uses.
+    /// They outlast [`Self::stop`], as they may drive a connection to a webhook that a last request
+    /// uses.
     threads: Option<Apart>,
 }
 

@@ -20,7 +20,8 @@ pub struct Config {
     pub registry: skeg_registry::Config,
     pub service_ranges: Ranges,
     pub admission: skeg_admission::Selection,
-    /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says otherwise.
+    /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says
+    /// otherwise.
     pub toleration_seconds: [i64; 2],
     pub companions: Companions,
     /// Set if it is a copy of another cluster.

@@ -95,8 +95,8 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
     }
 }
 
-/// Stores objects as they are, with their uids and statuses, past admission and validation. Of two with one name, the
-/// later counts.
+/// Stores objects as they are, with their uids and statuses, past admission and validation. Of two
+/// with one name, the later counts.
 pub(crate) async fn import(
     registry: &Arc<Registry>,
     objects: Vec<Value>,

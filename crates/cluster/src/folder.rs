@@ -7,7 +7,8 @@ use skeg_auth::{FileError, ignore_in_git, make_private};
 /// All that Skeg writes there, with the drafts that a kill may leave.
 const OWN_FILES: [&str; 4] = ["/pki/", "/kubeconfig", "/store.*", "/.tmp*"];
 
-/// The folder itself may be one that the user shares, and keeps its mode. `pki` is seen to when it is opened.
+/// The folder itself may be one that the user shares, and keeps its mode. `pki` is seen to when it
+/// is opened.
 pub(crate) fn protect(folder: &Path) -> Result<(), FileError> {
     ignore_in_git(folder, &OWN_FILES);
     let unreadable = |error| FileError::new(folder, error);

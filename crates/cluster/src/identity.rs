@@ -213,7 +213,8 @@ impl Identity {
         ))
     }
 
-    /// With AlwaysAllow a stranger could do anything, so only an AuthenticationConfiguration can let one in.
+    /// With AlwaysAllow a stranger could do anything, so only an AuthenticationConfiguration can
+    /// let one in.
     fn anonymous(
         &self,
         issuers: Option<&Issuers>,

@@ -45,8 +45,8 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
-    /// Renews them even if no connection asks for one, so that the files are valid when a client reads them. It runs
-    /// until it is dropped.
+    /// Renews them even if no connection asks for one, so that the files are valid when a client
+    /// reads them. It runs until it is dropped.
     pub(crate) async fn run(self) {
         loop {
             tokio::time::sleep(RENEWAL_CHECK).await;

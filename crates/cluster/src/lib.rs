@@ -24,8 +24,7 @@ mod wiring;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use skeg_admission::PodLimit;
-pub use skeg_admission::Selection as AdmissionPlugins;
+pub use skeg_admission::{PodLimit, Selection as AdmissionPlugins};
 pub use skeg_audit as audit;
 pub use skeg_auth::{Cipher, Protocol, ProxySettings};
 use skeg_client::Connection;
@@ -233,7 +232,8 @@ impl Cluster {
     }
 }
 
-/// Whether `GROUP/VERSION`, or `GROUP/VERSION/RESOURCE`, is served without a definition. The core group has no name.
+/// Whether `GROUP/VERSION`, or `GROUP/VERSION/RESOURCE`, is served without a definition. The core
+/// group has no name.
 pub fn is_built_in(api: &str) -> bool {
     let is_named = |found: &skeg_schema::builtin::Resource| {
         api == found.api_version || api.rsplit_once('/') == Some((found.api_version, found.plural))

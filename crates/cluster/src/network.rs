@@ -83,7 +83,8 @@ impl Network {
         let first = ranges.first().map(|range| range.nth(1).to_string());
         let fixed = value!({"spec": {"clusterIP": first, "ipFamilyPolicy": "SingleStack"}});
         objects.extend(repair(&kubernetes(registry, "v1", "services")?, service, fixed).await?);
-        // In a shared store, a server that is not among the endpoints leaves them to those that are.
+        // In a shared store, a server that is not among the endpoints leaves them to those that
+        // are.
         let is_bystander = registry.store().is_shared() && self.endpoint().is_none();
         if !self.publishes_endpoints
             || (is_bystander
@@ -147,7 +148,8 @@ impl Network {
         Ok(objects)
     }
 
-    /// The address that it adds to the endpoints. No pod could reach it on loopback, and no endpoint may be there.
+    /// The address that it adds to the endpoints. No pod could reach it on loopback, and no
+    /// endpoint may be there.
     fn endpoint(&self) -> Option<IpAddr> {
         let is_routable =
             |address: &IpAddr| skeg_kinds::net::routable_ip(&address.to_string()).is_ok();
@@ -155,7 +157,8 @@ impl Network {
             .filter(|address| self.publishes_endpoints && is_routable(address))
     }
 
-    /// The ranges that count, and the ServiceCIDR if it must be written. A stored one can only gain a second family.
+    /// The ranges that count, and the ServiceCIDR if it must be written. A stored one can only gain
+    /// a second family.
     fn default_range(
         &self,
         stored: Option<Value>,

@@ -175,7 +175,8 @@ impl Serving {
         })
     }
 
-    /// `names` are for a certificate that has to be made. `own` is from the cluster's own authority.
+    /// `names` are for a certificate that has to be made. `own` is from the cluster's own
+    /// authority.
     pub(crate) fn tls(
         &self,
         found: Certificates,
@@ -210,7 +211,8 @@ impl Serving {
     }
 }
 
-/// This machine's address on its default route. Connecting a UDP socket only looks the route up, and sends nothing.
+/// This machine's address on its default route. Connecting a UDP socket only looks the route up,
+/// and sends nothing.
 fn outward_address(family: IpAddr) -> Option<IpAddr> {
     let reserved = if family.is_ipv4() {
         "192.0.2.1:9"

@@ -82,7 +82,8 @@ pub async fn save(source: &Source, file: &Path) -> Result<Summary, Error> {
     draft.finish()
 }
 
-/// As [`save`], from a stopped cluster whose data file may be damaged. It also returns what it could not read.
+/// As [`save`], from a stopped cluster whose data file may be damaged. It also returns what it
+/// could not read.
 pub fn salvage(folder: &Path, file: &Path) -> Result<(Summary, Vec<Loss>), Error> {
     let mut draft = Draft::begin(file)?;
     let losses = skeg_store::salvage_folder(folder, &mut draft.file);

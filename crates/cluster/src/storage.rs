@@ -83,7 +83,8 @@ impl Etcd {
         Ok(settings)
     }
 
-    /// Refuses to start on a built-in object that it cannot read, which could be a rule that guards the cluster.
+    /// Refuses to start on a built-in object that it cannot read, which could be a rule that guards
+    /// the cluster.
     pub(crate) async fn connect(&self, options: Options) -> Result<Store, StartError> {
         let codec = Arc::new(EtcdCodec::default());
         let store = Store::connect(self.settings()?, codec.clone(), options).await;
@@ -107,7 +108,8 @@ pub(crate) async fn open(
         Storage::Etcd(etcd) => {
             let uses_folder = config.keys == KeySource::Own;
             let file = folder.join(DATA_FILE);
-            // A backup of the folder would take that file for the cluster whenever this server is stopped.
+            // A backup of the folder would take that file for the cluster whenever this server is
+            // stopped.
             if uses_folder && file.exists() {
                 let why = format!(
                     "objects cannot be both in {file:?} and at --etcd-servers; move that file away"

@@ -25,7 +25,8 @@ fn builder() -> Builder {
     builder
 }
 
-/// Threads apart from the API server's, so that no request waits while a controller works through a large cluster.
+/// Threads apart from the API server's, so that no request waits while a controller works through a
+/// large cluster.
 pub(crate) struct Apart {
     pub(crate) handle: Handle,
     runtime: Option<Runtime>,

@@ -23,7 +23,8 @@ use crate::network::Network;
 use crate::serving::Addresses;
 use crate::{Config, StartError, aggregation, identity, keys};
 
-/// The files that flags name. They are read before anything is changed, so that a wrong one leaves no trace.
+/// The files that flags name. They are read before anything is changed, so that a wrong one leaves
+/// no trace.
 pub(crate) struct Found {
     keys: keys::Found,
     identity: identity::Found,
@@ -45,7 +46,8 @@ impl Found {
     }
 }
 
-/// The API server, what the controllers share with it if the cluster has keys of its own, and the renewal of those.
+/// The API server, what the controllers share with it if the cluster has keys of its own, and the
+/// renewal of those.
 pub(crate) fn parts(
     config: &Config,
     store: &Store,

@@ -1,4 +1,5 @@
-//! CertificateSigningRequests: kubelets' are approved, the built-in signers' are signed, and old ones are removed.
+//! CertificateSigningRequests: kubelets' are approved, the built-in signers' are signed, and old
+//! ones are removed.
 
 use skeg_auth::{CertificateRequest, bootstrap_token};
 use skeg_client::resources::{ACCESS_REVIEWS, CERTIFICATE_REQUESTS};
@@ -121,8 +122,8 @@ fn check(spec: CertificateSigningRequestSpec<'_>) -> Result<CertificateRequest, 
     }
 }
 
-/// The subresources on which the right to `create` earns this request. A token that was made for one node counts as
-/// that node, and never gets another's certificate.
+/// The subresources on which the right to `create` earns this request. A token that was made for
+/// one node counts as that node, and never gets another's certificate.
 fn earned_by(
     request: &CertificateRequest,
     spec: CertificateSigningRequestSpec<'_>,

@@ -1,4 +1,5 @@
-//! The objects of every resource, including those that CustomResourceDefinitions and APIServices add later.
+//! The objects of every resource, including those that CustomResourceDefinitions and APIServices
+//! add later.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -38,7 +39,8 @@ impl Source {
     }
 }
 
-/// A kind in any version. Upstream also knows each kind in lower case, and owner references rely on that.
+/// A kind in any version. Upstream also knows each kind in lower case, and owner references rely on
+/// that.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct GroupKind(Str, Str);
 

@@ -1,4 +1,5 @@
-//! The garbage collector: an object goes when its owners have, and an owner's deletion follows its policy.
+//! The garbage collector: an object goes when its owners have, and an owner's deletion follows its
+//! policy.
 
 mod owners;
 
@@ -23,7 +24,8 @@ use crate::everything::{Everything, Observer, Source};
 
 const FOREGROUND: &str = "foregroundDeletion";
 const ORPHAN: &str = "orphan";
-/// How long after a start an owner waits to learn of its dependents in aggregated APIs. Upstream waits as long.
+/// How long after a start an owner waits to learn of its dependents in aggregated APIs. Upstream
+/// waits as long.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 const SYNC_PERIOD: Duration = Duration::from_millis(100);
 
@@ -353,7 +355,8 @@ impl Collector {
                 .iter()
                 .any(|(_, dependent)| has_policy(dependent, FOREGROUND))
         {
-            // Owners in a circle would wait for each other for ever. The change brings this object back here.
+            // Owners in a circle would wait for each other for ever. The change brings this object
+            // back here.
             let unblock = |owners: &mut Vec<Value>| {
                 for owner in owners.iter_mut() {
                     owner.set("blockOwnerDeletion", false);

@@ -1,5 +1,5 @@
-//! A token Secret that an old cluster generated for a service account is made invalid after a year without use, and
-//! deleted after another.
+//! A token Secret that an old cluster generated for a service account is made invalid after a year
+//! without use, and deleted after another.
 
 use std::time::Duration;
 
@@ -42,7 +42,8 @@ pub(crate) async fn clean(context: Context) {
         pods: context.informer(PODS),
         secrets: context.informer(SECRETS),
     };
-    // Only time makes a token due. Whoever takes the label off has until the next day to use the token.
+    // Only time makes a token due. Whoever takes the label off has until the next day to use the
+    // token.
     let controller = Controller::new(context.name).watch_with(&cleaner.secrets, |change| {
         Vec::from_iter(
             (change.old.is_none() && is_token(change.entry())).then(|| change.entry().key.clone()),

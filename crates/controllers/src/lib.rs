@@ -1,4 +1,5 @@
-//! The controllers, a module for each. They are ordinary clients, and each has an identity of its own.
+//! The controllers, a module for each. They are ordinary clients, and each has an identity of its
+//! own.
 
 mod aggregation;
 mod bootstrap_tokens;
@@ -37,7 +38,8 @@ macro_rules! controllers {
     };
 }
 
-/// Each with its two names in `--controllers`, and the service account in `kube-system` whose rights it has.
+/// Each with its two names in `--controllers`, and the service account in `kube-system` whose
+/// rights it has.
 const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
     "certificatesigningrequest-approving-controller" "csrapproving" "certificate-controller" => certificates::approve,
     "certificatesigningrequest-cleaner-controller" "csrcleaner" "certificate-controller" => certificates::clean,
@@ -114,8 +116,8 @@ pub struct Selection(Vec<usize>);
 pub struct UnknownController(String);
 
 impl Selection {
-    /// `*` selects all, `NAME` one, and `-NAME` leaves one out. The first word about a controller counts. A name may
-    /// go without its ending `-controller`.
+    /// `*` selects all, `NAME` one, and `-NAME` leaves one out. The first word about a controller
+    /// counts. A name may go without its ending `-controller`.
     pub fn new(words: &[impl AsRef<str>]) -> Result<Self, UnknownController> {
         let mut choices = vec![None; CONTROLLERS.len()];
         for word in words

@@ -24,9 +24,11 @@ const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const CONCURRENT_DELETES: usize = 32;
 /// What other servers hold is not watched.
 const REMOTE_RETRY: Duration = Duration::from_secs(5);
-/// As upstream, it leaves other servers so long to learn of a deletion and to finish what they had admitted.
+/// As upstream, it leaves other servers so long to learn of a deletion and to finish what they had
+/// admitted.
 const PEER_SECONDS: i64 = 5;
-/// Every pod that goes would have all that is left counted again. A pause for each object keeps that work linear.
+/// Every pod that goes would have all that is left counted again. A pause for each object keeps
+/// that work linear.
 const PAUSE_EACH: Duration = Duration::from_micros(10);
 
 struct Sweeper<'a> {
@@ -122,7 +124,8 @@ impl Sweeper<'_> {
         if namespace != found {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
         }
-        // That write was stored after any create that had been admitted before the deletion, unless by another server.
+        // That write was stored after any create that had been admitted before the deletion, unless
+        // by another server.
         let deleted = Namespace::of(&namespace)
             .metadata()
             .deletion_timestamp()

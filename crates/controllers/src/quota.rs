@@ -13,7 +13,8 @@ use crate::Context;
 use crate::everything::{Everything, Observer, Source};
 use crate::pacing::pause_after_reading;
 
-/// Admission charges for a write before it is stored, and the write may yet fail. A count this much later sees both.
+/// Admission charges for a write before it is stored, and the write may yet fail. A count this much
+/// later sees both.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// Upstream counts every quota this often.
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
@@ -75,7 +76,8 @@ impl Observer for QuotaController {
         }
         for quota in self.quotas.in_namespace(&key.namespace) {
             if change.old.is_none() {
-                // Admission has charged for a new object, unless it is turned off or the server itself made that.
+                // Admission has charged for a new object, unless it is turned off or the server
+                // itself made that.
                 self.queue.add_after(quota.key.clone(), SETTLING_TIME);
             } else if change.new.is_none() || changes_usage(meter(source), change, &quota) {
                 self.queue.add(quota.key.clone());
@@ -124,7 +126,8 @@ impl QuotaController {
             }
             used.extend(totals);
         }
-        // A limit on a kind that is not served yet has no usage, which makes admission refuse that kind.
+        // A limit on a kind that is not served yet has no usage, which makes admission refuse that
+        // kind.
         if used.len() < spec.hard().len() {
             next = next.min(Next::After(SETTLING_TIME));
         }

@@ -1,4 +1,5 @@
-//! Persistent volumes and their claims. Drivers outside of Skeg make, grow, attach and delete the volumes themselves.
+//! Persistent volumes and their claims. Drivers outside of Skeg make, grow, attach and delete the
+//! volumes themselves.
 
 pub(crate) mod attachments;
 pub(crate) mod binder;

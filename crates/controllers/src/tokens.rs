@@ -1,4 +1,5 @@
-//! A Secret of the type `kubernetes.io/service-account-token` is filled in, and goes with its account.
+//! A Secret of the type `kubernetes.io/service-account-token` is filled in, and goes with its
+//! account.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! A request as client-go makes it: repeated when the server asks for that, and sent on when it is redirected.
+//! A request as client-go makes it: repeated when the server asks for that, and sent on when it is
+//! redirected.
 
 use std::sync::Arc;
 use std::time::Duration;

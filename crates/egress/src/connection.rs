@@ -48,8 +48,8 @@ pub fn body_of(
     body.map_err(Into::into).boxed_unsync()
 }
 
-/// It is HTTP/1.1, so that concurrent requests spread over a Service's pods. Dropping it closes it, unless it has
-/// been upgraded.
+/// It is HTTP/1.1, so that concurrent requests spread over a Service's pods. Dropping it closes it,
+/// unless it has been upgraded.
 pub(crate) struct Connection {
     sender: http1::SendRequest<Body>,
     driver: AbortHandle,

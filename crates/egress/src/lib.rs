@@ -1,4 +1,5 @@
-//! Every outbound connection: HTTPS to a URL or to a Service, over connections that are kept for reuse.
+//! Every outbound connection: HTTPS to a URL or to a Service, over connections that are kept for
+//! reuse.
 
 mod call;
 mod connection;
@@ -74,7 +75,8 @@ impl Egress {
         }
     }
 
-    /// Whether a Service is reached at one of its endpoints, for a machine on which cluster IPs lead nowhere.
+    /// Whether a Service is reached at one of its endpoints, for a machine on which cluster IPs
+    /// lead nowhere.
     pub fn dialling_endpoints(self, dials_endpoints: bool) -> Self {
         Self {
             dials_endpoints,
@@ -102,8 +104,8 @@ impl Egress {
         Ok((route, path))
     }
 
-    /// Whether it is a Service that only simulated pods could serve, in a cluster that has no real node.
-    /// Under a seal, anything is.
+    /// Whether it is a Service that only simulated pods could serve, in a cluster that has no real
+    /// node. Under a seal, anything is.
     pub fn is_simulated(&self, destination: &Destination) -> bool {
         let service = || destination.service(&self.simulated.services);
         self.seal().is_some()
@@ -116,7 +118,8 @@ impl Egress {
         self.resolve(destination).map(|(route, _)| route)
     }
 
-    /// Sends a request whose URI is a path, and reads all of its answer, whatever the status. It may arrive twice.
+    /// Sends a request whose URI is a path, and reads all of its answer, whatever the status. It
+    /// may arrive twice.
     pub async fn fetch(
         &self,
         route: &Route,
@@ -129,7 +132,8 @@ impl Egress {
     }
 
     /// Sends a request whose URI is a path, and gives the answer as soon as it starts. After a 101,
-    /// [`hyper::upgrade::on`] has the connection. Only connecting has a time limit, which is `patience`.
+    /// [`hyper::upgrade::on`] has the connection. Only connecting has a time limit, which is
+    /// `patience`.
     pub async fn stream(
         &self,
         route: &Route,
@@ -172,7 +176,8 @@ impl Egress {
     }
 }
 
-/// As upstream's client sends a path. envtest's have a slash too many, for which a Go server would only redirect.
+/// As upstream's client sends a path. envtest's have a slash too many, for which a Go server would
+/// only redirect.
 fn tidy(path: &str) -> String {
     let mut kept = Vec::new();
     for segment in path.split('/') {

@@ -1,4 +1,5 @@
-//! Services that the server's own configuration names: webhooks for authentication and authorization, and issuers.
+//! Services that the server's own configuration names: webhooks for authentication and
+//! authorization, and issuers.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -20,7 +20,8 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// Each with the time since which it is idle, oldest first. A route has a sweeper for as long as it is here.
+    /// Each with the time since which it is idle, oldest first. A route has a sweeper for as long
+    /// as it is here.
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
     avoided: Option<Arc<Simulated>>,
 }
@@ -52,7 +53,8 @@ impl Pool {
             .map_err(|_| EgressError::Timeout(limits.time))?
     }
 
-    /// Only a request that changes nothing and has no body may arrive twice. `patience` is for connecting.
+    /// Only a request that changes nothing and has no body may arrive twice. `patience` is for
+    /// connecting.
     pub(crate) async fn stream(
         self: &Arc<Self>,
         route: &Route,
@@ -82,7 +84,8 @@ impl Pool {
         Ok(self.keep_after(route, connection, response))
     }
 
-    /// Keeps the connection once `response` has been read to its end. An upgrade or a dropped body closes it.
+    /// Keeps the connection once `response` has been read to its end. An upgrade or a dropped body
+    /// closes it.
     fn keep_after<T>(
         self: &Arc<Self>,
         route: &Route,
@@ -104,7 +107,8 @@ impl Pool {
         route: &Route,
         request: Request<Full<Bytes>>,
     ) -> Result<(Connection, Response<Incoming>), EgressError> {
-        // The other side may close an idle connection at any moment, so a failure on one says little.
+        // The other side may close an idle connection at any moment, so a failure on one says
+        // little.
         if let Some(mut connection) = self.take(route)
             && let Ok(response) = connection.send(request.clone()).await
         {
@@ -137,7 +141,8 @@ impl Pool {
         }
     }
 
-    /// Closes the connections that have idled too long. Gives the time at which the next will have, if any is left.
+    /// Closes the connections that have idled too long. Gives the time at which the next will have,
+    /// if any is left.
     fn close_stale(&self, route: &Route) -> Option<Instant> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;

@@ -1,4 +1,5 @@
-//! Proxies, as a kubeconfig's `proxy-url` or the environment names them. The rules are those of Go programs.
+//! Proxies, as a kubeconfig's `proxy-url` or the environment names them. The rules are those of Go
+//! programs.
 
 mod tunnel;
 
@@ -29,7 +30,8 @@ pub(crate) enum Protocol {
 }
 
 impl Proxy {
-    /// `setting` names where the URL is from. An error does not quote the URL, which may hold a password.
+    /// `setting` names where the URL is from. An error does not quote the URL, which may hold a
+    /// password.
     pub(crate) fn parse(url: &str, setting: &str) -> Result<Self, EgressError> {
         let malformed =
             || EgressError::Destination(format!("{setting} is not an http, https or socks5 URL"));
@@ -101,7 +103,8 @@ impl Proxy {
     }
 }
 
-/// Whether an entry of `NO_PROXY` is for this host: `*`, a range, or an address or a domain with an optional port.
+/// Whether an entry of `NO_PROXY` is for this host: `*`, a range, or an address or a domain with an
+/// optional port.
 fn covers(entry: &str, host: &str, port: u16) -> bool {
     let address = host.parse::<IpAddr>().ok();
     if entry == "*" {

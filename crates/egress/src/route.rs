@@ -72,7 +72,8 @@ impl Route {
         with_port(&self.name, self.port)
     }
 
-    /// The `Host` header for a URL, which leaves out the usual port: some servers do not know their name with it.
+    /// The `Host` header for a URL, which leaves out the usual port: some servers do not know their
+    /// name with it.
     pub(crate) fn url_authority(&self) -> String {
         let address = self.address();
         let is_usual = self.port == HTTPS_PORT && self.security != Security::Plain;

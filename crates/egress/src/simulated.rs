@@ -1,4 +1,5 @@
-//! Which addresses are simulated. Nothing listens there, unless it is a stranger on this machine's network.
+//! Which addresses are simulated. Nothing listens there, unless it is a stranger on this machine's
+//! network.
 
 use std::net::IpAddr;
 
@@ -129,7 +130,8 @@ impl Simulated {
         ))
     }
 
-    /// Whether all its endpoints are simulated, or all the pods that it could select if it has none.
+    /// Whether all its endpoints are simulated, or all the pods that it could select if it has
+    /// none.
     pub(crate) fn backs(&self, service: &Value) -> bool {
         let slices = crate::endpoints::slices_of(&self.slices, service);
         let endpoints = slices

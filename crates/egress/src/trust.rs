@@ -18,8 +18,8 @@ type Roots = Arc<[CertificateDer<'static>]>;
 static SYSTEM_ROOTS: LazyLock<Roots> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
 
-/// Trusts `bundle`, the system's roots if that is empty, or anybody if there is none. `identity` is a certificate and
-/// its key.
+/// Trusts `bundle`, the system's roots if that is empty, or anybody if there is none. `identity` is
+/// a certificate and its key.
 pub fn client_config(
     bundle: Option<&[u8]>,
     identity: Option<&[u8]>,

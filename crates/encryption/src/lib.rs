@@ -1,4 +1,5 @@
-//! Encrypts stored values as an `EncryptionConfiguration` says, with upstream's prefixes and byte layouts.
+//! Encrypts stored values as an `EncryptionConfiguration` says, with upstream's prefixes and byte
+//! layouts.
 
 mod cipher;
 mod file;
@@ -50,7 +51,8 @@ impl Encryption {
             return &[Way::Plain];
         }
         let custom = || collection.strip_prefix("/registry/")?.split_once('/');
-        // The servers' leases and the map of node ports are no resources, so no request could move them to a new key.
+        // The servers' leases and the map of node ports are no resources, so no request could move
+        // them to a new key.
         let Some((group, plural)) = self.built_in.get(collection).copied().or_else(custom) else {
             return &[Way::Plain];
         };

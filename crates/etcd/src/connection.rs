@@ -15,7 +15,8 @@ use tokio_rustls::TlsConnector;
 
 use crate::{Endpoint, Error, Replies};
 
-/// A watch that is not being read can fill its own window, and must leave room for the other requests.
+/// A watch that is not being read can fill its own window, and must leave room for the other
+/// requests.
 const STREAM_WINDOW: u32 = 8 << 20;
 const CONNECTION_WINDOW: u32 = 64 << 20;
 

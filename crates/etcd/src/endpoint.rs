@@ -12,7 +12,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Reads `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. `is_secure` counts for the last.
+    /// Reads `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. `is_secure` counts for the
+    /// last.
     pub fn parse(text: &str, is_secure: bool) -> Option<Self> {
         let uri: Uri = text.parse().ok()?;
         let is_secure = match uri.scheme_str() {

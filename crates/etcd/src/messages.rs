@@ -1,4 +1,5 @@
-//! The parts of etcd's v3 messages that Skeg uses. Revisions are never negative, so they are read as unsigned.
+//! The parts of etcd's v3 messages that Skeg uses. Revisions are never negative, so they are read
+//! as unsigned.
 
 use bytes::Bytes;
 use prost::Message;
@@ -46,7 +47,8 @@ pub struct KeyValue {
     pub lease: i64,
 }
 
-/// Reads one key, or those from `key` to before `range_end`. It sees every write that was acknowledged before.
+/// Reads one key, or those from `key` to before `range_end`. It sees every write that was
+/// acknowledged before.
 #[derive(Clone, Message)]
 pub struct Range {
     #[prost(bytes = "bytes", tag = 1)]

@@ -1,4 +1,5 @@
-//! `skeg check`: applies manifests to a copy, as kubectl or Helm would, and gathers all that goes wrong.
+//! `skeg check`: applies manifests to a copy, as kubectl or Helm would, and gathers all that goes
+//! wrong.
 
 mod answers;
 mod apply;

@@ -30,8 +30,8 @@ pub(crate) fn is_cordoned(node: &Value) -> bool {
     node.kind() == NODES.kind && Node::of(node).spec().unschedulable().get()
 }
 
-/// What is wrong with an object. It leaves out what is meant, what the operators that do not run in a copy would mend,
-/// and what takes nodes if there are none.
+/// What is wrong with an object. It leaves out what is meant, what the operators that do not run in
+/// a copy would mend, and what takes nodes if there are none.
 pub(crate) fn foreseen(world: &World, object: &Value) -> Vec<Finding> {
     let has_nodes = world.all(NODES).next().is_some();
     let is_foreseeable = |finding: &Finding| match finding.code {
@@ -73,7 +73,8 @@ impl Forecast {
             .filter(|it| self.has_settled || it.code != Code::RolloutStuck)
     }
 
-    /// The troubles that the cluster has now and did not have before, and the requests that the source would refuse.
+    /// The troubles that the cluster has now and did not have before, and the requests that the
+    /// source would refuse.
     pub(crate) fn consequences(&self) -> Vec<Finding> {
         let Self {
             before,

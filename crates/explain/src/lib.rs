@@ -1,7 +1,8 @@
 //! Findings about a cluster, and rehearsals on a copy of it.
 //!
-//! Every command reads its [`Source`] once and then works on a [`Replica`]: a sealed Skeg in memory, whose own scheduler,
-//! controllers and admission give the answers. Nothing here can write to the source.
+//! Every command reads its [`Source`] once and then works on a [`Replica`]: a sealed Skeg in
+//! memory, whose own scheduler, controllers and admission give the answers. Nothing here can write
+//! to the source.
 
 mod check;
 mod doctor;

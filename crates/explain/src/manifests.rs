@@ -19,7 +19,6 @@ use skeg_object::{Value, json};
 use skeg_schema::yaml::{self, AliasBudget};
 
 use self::lines::Lines;
-
 use crate::report::Place;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
@@ -51,7 +50,8 @@ impl Origin {
         &self.document.start.file
     }
 
-    /// The line of a field such as `spec.ports[0].name`, or of the nearest above it that the file has.
+    /// The line of a field such as `spec.ports[0].name`, or of the nearest above it that the file
+    /// has.
     pub(crate) fn place_of(&self, field: &str) -> Place {
         let Document { start, text } = &*self.document;
         let line = self.lines.get_or_init(|| Lines::of(text)).find(&format!(
@@ -76,7 +76,8 @@ impl Manifest {
     }
 }
 
-/// Reads files, the files in folders, and for `-` the standard input. The error names each that cannot be read.
+/// Reads files, the files in folders, and for `-` the standard input. The error names each that
+/// cannot be read.
 pub fn read_manifests(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Manifest>> {
     read_within(paths, is_recursive, &AliasBudget::default())
 }
@@ -166,7 +167,8 @@ pub(crate) fn parse(file: &str, bytes: &[u8], aliases: &AliasBudget) -> Result<V
         .collect()
 }
 
-/// Leaves one kind of line end, no marks from files that were joined, and none of the logs in `cluster-info dump`.
+/// Leaves one kind of line end, no marks from files that were joined, and none of the logs in
+/// `cluster-info dump`.
 fn tidied(mut text: Cow<'_, str>) -> Cow<'_, str> {
     for (odd, usual) in [("\r\n", "\n"), ("\r", "\n"), ("\n\u{feff}", "\n")] {
         text = if has(&text, odd) {
@@ -270,7 +272,8 @@ impl Document {
             })
     }
 
-    /// The first line that has one in place of a space that matters. Text that was copied from a web page often does.
+    /// The first line that has one in place of a space that matters. Text that was copied from a
+    /// web page often does.
     fn no_break_space(&self) -> Option<usize> {
         let is_spoilt = |line: &str| {
             line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}")

@@ -15,7 +15,8 @@ use crate::report::{Report, counted, listed};
 use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
-/// They act on the clock or on metrics, and so would start jobs or delete things in a copy that nobody has touched.
+/// They act on the clock or on metrics, and so would start jobs or delete things in a copy that
+/// nobody has touched.
 const RESTLESS: [&str; 5] = [
     "cronjob",
     "csrcleaner",
@@ -23,11 +24,13 @@ const RESTLESS: [&str; 5] = [
     "tokencleaner",
     "ttl-after-finished",
 ];
-/// The admission plugins that refuse a pod for want of an object of the kind that they are named after.
+/// The admission plugins that refuse a pod for want of an object of the kind that they are named
+/// after.
 const DEMANDING: [&str; 2] = ["ServiceAccount", "RuntimeClass"];
 /// Their objects change all the time.
 const CHATTY: [&str; 2] = ["events", "leases"];
-/// Longer than any wait of the simulator, and than the scheduler's backoff if there are pods that it could concern.
+/// Longer than any wait of the simulator, and than the scheduler's backoff if there are pods that
+/// it could concern.
 const QUIET: Duration = Duration::from_millis(400);
 const QUIET_WITH_PENDING: Duration = Duration::from_millis(1200);
 const GLANCE: Duration = Duration::from_millis(2);
@@ -155,8 +158,8 @@ impl Replica {
         Connection::local(self.cluster.registry().clone())
     }
 
-    /// Waits until the controllers, the scheduler and the simulated nodes have nothing more to do, or for `patience`.
-    /// Gives whether that was enough.
+    /// Waits until the controllers, the scheduler and the simulated nodes have nothing more to do,
+    /// or for `patience`. Gives whether that was enough.
     pub(crate) async fn settle(&mut self, patience: Duration) -> bool {
         let pods = self.connection().informer(PODS);
         let settled = async {
@@ -205,7 +208,8 @@ impl Replica {
         })
     }
 
-    /// Whether nothing is written for so long, and until no task has work. Time alone would mislead on a busy machine.
+    /// Whether nothing is written for so long, and until no task has work. Time alone would mislead
+    /// on a busy machine.
     pub(crate) async fn stays_quiet(&self, time: Duration) -> bool {
         let last_write = || {
             resources(self.registry())

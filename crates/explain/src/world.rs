@@ -22,7 +22,8 @@ use crate::source::Contents;
 /// Owners may form a circle.
 const MAX_OWNERS: usize = 8;
 
-/// Trees by the revision of their object. The worlds of one copy share them, as few objects change in between.
+/// Trees by the revision of their object. The worlds of one copy share them, as few objects change
+/// in between.
 pub(crate) type Decoded = Rc<RefCell<HashMap<u64, Rc<Value>>>>;
 
 /// A namespace, and a label's key and value.
@@ -263,7 +264,8 @@ impl World {
         keys.filter_map(|key| self.get(BUDGETS, &key.namespace, &key.name))
     }
 
-    /// The Deployments, StatefulSets, DaemonSets and Jobs that it controls, directly or through others.
+    /// The Deployments, StatefulSets, DaemonSets and Jobs that it controls, directly or through
+    /// others.
     pub(crate) fn workloads_of(&self, owner: &Value) -> Vec<&Value> {
         let index = self.workloads.get_or_init(|| {
             let mut index = HashMap::<_, Vec<_>>::new();
@@ -398,7 +400,8 @@ impl World {
         })
     }
 
-    /// Asks what the scheduler would make of a pod, were it new. With `is_drained`, its node counts as cordoned.
+    /// Asks what the scheduler would make of a pod, were it new. With `is_drained`, its node counts
+    /// as cordoned.
     pub(crate) fn reschedule<T>(
         &self,
         pod: &Value,

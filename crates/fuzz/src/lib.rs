@@ -1,6 +1,7 @@
 //! What each parser must do with any input. A target panics if a property does not hold.
 //!
-//! It returns `None` for input that the parser refuses. Where it needs several inputs, tabs part them.
+//! It returns `None` for input that the parser refuses. Where it needs several inputs, tabs part
+//! them.
 
 // The borrowed modules' tests run in their own crates.
 #![cfg(not(test))]
@@ -13,8 +14,8 @@ mod protobuf;
 mod quantities;
 mod selectors;
 
-// These are borrowed as source, so that a fuzzer need not compile their crates, with TLS and CEL. The two folders are
-// links, which `cargo package` follows.
+// These are borrowed as source, so that a fuzzer need not compile their crates, with TLS and CEL.
+// The two folders are links, which `cargo package` follows.
 #[allow(dead_code, unreachable_pub)]
 mod kinds {
     pub mod batch {

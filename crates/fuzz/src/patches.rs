@@ -47,7 +47,8 @@ fn merge(object: &Value, patch: &Value) -> Option<()> {
 fn strategic(object: &Value, patch: &Value, schema: &Schema) -> Option<()> {
     let patched = strategic_merge_patch(object.clone(), patch.clone(), schema).ok()?;
     assert_storable(&patched);
-    // A patch of the whole object is all directives, or leaves alone the fields that it does not name.
+    // A patch of the whole object is all directives, or leaves alone the fields that it does not
+    // name.
     if patch.entries().all(|(key, _)| !key.starts_with('$')) {
         let mut unnamed = object.entries().filter(|(key, _)| patch.get(key).is_none());
         assert!(unnamed.all(|(key, value)| patched.get(key) == Some(value)));

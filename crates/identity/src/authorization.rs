@@ -71,7 +71,8 @@ impl Authorization {
         Self(Source::Flags(Arc::new(links.collect())))
     }
 
-    /// Follows an AuthorizationConfiguration. Its webhooks and its order may change; its other authorizers may not.
+    /// Follows an AuthorizationConfiguration. Its webhooks and its order may change; its other
+    /// authorizers may not.
     pub fn of_file(path: &Path) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let links = Reloading::new(vec![path.to_owned()], move |texts| {
@@ -151,7 +152,8 @@ impl Authorizer for Chain {
     }
 }
 
-/// A kubelet asks the cluster whether the API server may read its logs and the like. That must hold with any authorizers.
+/// A kubelet asks the cluster whether the API server may read its logs and the like. That must hold
+/// with any authorizers.
 fn is_call_to_kubelet(user: &User, access: &Access<'_>) -> bool {
     const KUBELET_API: [&str; 8] = [
         "checkpoint",

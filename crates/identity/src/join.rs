@@ -1,4 +1,5 @@
-//! Prepares a running cluster for one more node, and gives that node's kubelet its first credential.
+//! Prepares a running cluster for one more node, and gives that node's kubelet its first
+//! credential.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
@@ -12,7 +13,8 @@ use skeg_object::url::Url;
 use skeg_object::{Status, Time, User, Value, value};
 use skeg_schema::{Bytes, yaml};
 
-/// Each with its role and its groups. A joining token counts as its node where a node may renew its own certificate.
+/// Each with its role and its groups. A joining token counts as its node where a node may renew its
+/// own certificate.
 const BINDINGS: [(&str, &str, &[&str]); 2] = [
     (
         "skeg:join:request",
@@ -134,7 +136,8 @@ fn is_loopback(url: &str) -> bool {
     host_of(url).is_some_and(|host| host == "localhost" || is_own_address(host))
 }
 
-/// Where pods find the server. One that listens on every address names loopback in its own kubeconfig.
+/// Where pods find the server. One that listens on every address names loopback in its own
+/// kubeconfig.
 async fn advertised(client: &Client) -> Result<Option<String>, Status> {
     let found = unless_gone(
         client

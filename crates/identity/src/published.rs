@@ -19,7 +19,8 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct PublishedTrust(pub Arc<Authenticator>);
 
 impl PublishedTrust {
-    /// The ConfigMap as it should be, if it is not. What it has stays, as another server may have put it there.
+    /// The ConfigMap as it should be, if it is not. What it has stays, as another server may have
+    /// put it there.
     pub fn repair(&self, registry: &Registry) -> Result<Option<Value>, Status> {
         let stored = look_up(
             &collection_of(registry.store(), "", "configmaps"),
@@ -79,7 +80,8 @@ impl PublishedTrust {
         data
     }
 
-    /// Repairs the ConfigMap whenever it or a file of authorities changes. It runs until it is dropped.
+    /// Repairs the ConfigMap whenever it or a file of authorities changes. It runs until it is
+    /// dropped.
     pub async fn keep(self, registry: Arc<Registry>) {
         let maps = collection_of(registry.store(), "", "configmaps");
         let scope = || Scope {

@@ -1,8 +1,7 @@
 //! Resource names and amounts, and counts that may be percentages.
 
 use skeg_object::{Errors, Quantity, names};
-use skeg_schema::View;
-use skeg_schema::{Amount, Dict, IntOrString, Slot};
+use skeg_schema::{Amount, Dict, IntOrString, Slot, View};
 
 use crate::check::Check;
 

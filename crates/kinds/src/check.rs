@@ -191,7 +191,8 @@ pub(crate) trait Check {
         }
     }
 
-    /// Runs `checks`, and reports what they find at or below `field` under another path, as upstream does.
+    /// Runs `checks`, and reports what they find at or below `field` under another path, as
+    /// upstream does.
     fn relocated<'a>(
         &mut self,
         field: impl View<'a>,

@@ -24,7 +24,8 @@ pub enum Disposal {
     Underway,
     /// Keep the object, marked as being deleted.
     Mark,
-    /// Store the mark, so that watchers learn of the grace period of zero, and then remove the object.
+    /// Store the mark, so that watchers learn of the grace period of zero, and then remove the
+    /// object.
     MarkAndRemove,
     Remove,
 }
@@ -101,7 +102,8 @@ impl Rules<'_> {
         !object["metadata"]["finalizers"].items().is_empty() || self.strategy.is_held(object)
     }
 
-    /// Leaves on the object the one finalizer, if any, that tells the garbage collector of the policy.
+    /// Leaves on the object the one finalizer, if any, that tells the garbage collector of the
+    /// policy.
     fn propagate(&self, object: &mut Value, requested: Option<Propagation>) {
         let mut finalizers = object["metadata"]["finalizers"].items().to_vec();
         let is_policy = |finalizer: &Value| *finalizer == ORPHAN || *finalizer == FOREGROUND;

@@ -1,7 +1,8 @@
 //! Fields behind feature gates that are off by default.
 //!
-//! They are dropped without a word, as upstream drops them, unless the stored object has one: a server with other gates
-//! may share the etcd or have written the snapshot, and an update must not lose what it stored.
+//! They are dropped without a word, as upstream drops them, unless the stored object has one: a
+//! server with other gates may share the etcd or have written the snapshot, and an update must not
+//! lose what it stored.
 
 use skeg_object::Value;
 
@@ -15,7 +16,8 @@ impl Gate {
         self.0.iter().any(|path| has_field(object, path))
     }
 
-    /// Drops the fields from `object`, unless `old` has one of them. Returns whether it dropped any.
+    /// Drops the fields from `object`, unless `old` has one of them. Returns whether it dropped
+    /// any.
     pub(crate) fn enforce(self, object: &mut Value, old: Option<&Value>) -> bool {
         if !self.is_used_by(object) || old.is_some_and(|old| self.is_used_by(old)) {
             return false;

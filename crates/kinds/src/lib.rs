@@ -1,5 +1,5 @@
-//! What each kind contributes to the request pipeline: defaults, validation, update rules, table columns and
-//! selectable fields. There is a module for each API group. Nothing here does I/O.
+//! What each kind contributes to the request pipeline: defaults, validation, update rules, table
+//! columns and selectable fields. There is a module for each API group. Nothing here does I/O.
 
 mod admissionregistration;
 pub mod amounts;
@@ -138,7 +138,8 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
     }
 }
 
-/// An object of a built-in kind in another of its versions. The result has yet to be brought into canonical form.
+/// An object of a built-in kind in another of its versions. The result has yet to be brought into
+/// canonical form.
 pub fn convert(object: Value, api_version: &str) -> Value {
     let mut converted = match object.kind() {
         _ if object.api_version() == api_version => object,

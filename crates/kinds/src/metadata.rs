@@ -20,7 +20,8 @@ pub(crate) const UNQUALIFIED_FINALIZER: &str =
 const MAX_SUBRESOURCE_LENGTH: usize = 256;
 const MAX_ANNOTATIONS_SIZE: usize = 256 * 1024;
 
-/// Carries over what an update cannot change. A different uid or grace period is left for validation to report.
+/// Carries over what an update cannot change. A different uid or grace period is left for
+/// validation to report.
 pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
     let metadata = object.entry("metadata");
     let old = &old["metadata"];
@@ -37,7 +38,8 @@ pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
     }
 }
 
-/// For the kinds whose `status` subresource cannot change labels, annotations, owners or finalizers.
+/// For the kinds whose `status` subresource cannot change labels, annotations, owners or
+/// finalizers.
 pub(crate) fn reset_for_status(object: &mut Value, old: &Value) {
     for key in [
         "deletionTimestamp",

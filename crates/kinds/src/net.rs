@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use skeg_object::names::{self, ensure};
 use skeg_object::{Errors, Path, Problem};
-use skeg_schema::View;
-use skeg_schema::{IntOrString, Text};
+use skeg_schema::{IntOrString, Text, View};
 
 use crate::check::Check;
 

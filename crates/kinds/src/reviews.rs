@@ -1,4 +1,5 @@
-//! `authentication.k8s.io` and `authorization.k8s.io`: questions that are answered and never stored.
+//! `authentication.k8s.io` and `authorization.k8s.io`: questions that are answered and never
+//! stored.
 
 use skeg_object::{Errors, Value, names};
 use skeg_schema::View;

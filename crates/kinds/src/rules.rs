@@ -25,7 +25,8 @@ impl Rules<'_> {
         self.schema.conform(object).map(drop)
     }
 
-    /// Makes a completed object fit to store, and gives the warnings about it, or else all that is wrong with it.
+    /// Makes a completed object fit to store, and gives the warnings about it, or else all that is
+    /// wrong with it.
     pub fn enforce(&self, object: &mut Value, write: &Write<'_>) -> Result<Vec<String>, Errors> {
         self.prepare(object, write)
             .map_err(|error| vec![Path::default().type_invalid("", error.to_string())])?;
@@ -52,7 +53,8 @@ impl Rules<'_> {
         Ok(warnings)
     }
 
-    /// Drops the errors that upstream tolerates in an update because the stored object has such a fault already.
+    /// Drops the errors that upstream tolerates in an update because the stored object has such a
+    /// fault already.
     fn excuse_stored_faults(&self, write: &Write<'_>, errors: &mut Errors) {
         let Some(old) = write.old else { return };
         if errors.iter().all(|error| error.tolerance.is_none()) {

@@ -2,10 +2,9 @@
 
 use skeg_object::selector::LabelSelector as Compiled;
 use skeg_object::{Errors, names};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
 use skeg_schema::api::meta::v1::LabelSelector;
-use skeg_schema::{Dict, Text};
+use skeg_schema::{Dict, Text, View};
 
 use crate::check::Check;
 use crate::metadata::validate_labels;

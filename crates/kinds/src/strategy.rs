@@ -12,7 +12,8 @@ pub struct Write<'a> {
     /// Empty for the object itself, and for its `scale`.
     pub subresource: &'a str,
     pub settings: Settings,
-    /// Whether this creates an object that was sent without labels, so that any come from defaults or admission.
+    /// Whether this creates an object that was sent without labels, so that any come from defaults
+    /// or admission.
     pub was_unlabelled: bool,
 }
 
@@ -62,13 +63,16 @@ pub struct Traits {
     pub qualified_finalizers: bool,
     /// The warning that every request gets.
     pub deprecation: Option<&'static str>,
-    /// An `apiVersion` with the same fields that is no longer served, but that a request's body may still name.
+    /// An `apiVersion` with the same fields that is no longer served, but that a request's body may
+    /// still name.
     pub former_api_version: Option<&'static str>,
-    /// Annotations that stand for fields that this version lacks. A request for metadata alone does not get them.
+    /// Annotations that stand for fields that this version lacks. A request for metadata alone does
+    /// not get them.
     pub field_annotations: &'static [&'static str],
     /// Whether the details of a 422 leave out the kind.
     pub refused_namelessly: bool,
-    /// Whether its contents must stay out of messages, even if a mistake has made them part of a key.
+    /// Whether its contents must stay out of messages, even if a mistake has made them part of a
+    /// key.
     pub confidential: bool,
 }
 
@@ -103,7 +107,8 @@ pub enum Dependents {
     Unsupported,
 }
 
-/// The fields that a write through one endpoint can come to own, as paths such as `spec.containers.*.resources`.
+/// The fields that a write through one endpoint can come to own, as paths such as
+/// `spec.containers.*.resources`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ownable {
     AllBut(&'static [&'static str]),
@@ -119,17 +124,19 @@ pub struct ScalePaths {
     pub selector: Vec<Str>,
 }
 
-/// The rules of one kind in one version. Every object that they see is in that version, in canonical form.
+/// The rules of one kind in one version. Every object that they see is in that version, in
+/// canonical form.
 ///
-/// The pipeline calls `default`, `prepare`, `validate`, `warn` and `canonicalize` in this order. It does what
-/// all kinds share: it validates metadata, keeps `status` out of writes to the object, and keeps everything but
-/// `metadata` and `status` out of writes to its status.
+/// The pipeline calls `default`, `prepare`, `validate`, `warn` and `canonicalize` in this order. It
+/// does what all kinds share: it validates metadata, keeps `status` out of writes to the object,
+/// and keeps everything but `metadata` and `status` out of writes to its status.
 pub trait Strategy: Send + Sync {
     fn traits(&self) -> Traits {
         Traits::USUAL
     }
 
-    /// Fills in what is unset. It runs after decoding and again before storing, so it must be idempotent.
+    /// Fills in what is unset. It runs after decoding and again before storing, so it must be
+    /// idempotent.
     fn default(&self, _object: &mut Value) {}
 
     /// Sets the fields that the server owns, and drops those that this write may not set.
@@ -148,7 +155,8 @@ pub trait Strategy: Send + Sync {
     /// Brings a valid object into the form in which it is stored.
     fn canonicalize(&self, _object: &mut Value) {}
 
-    /// What a write to `subresource` can own, if not the usual: all but `status`, or through `status` all but `spec`.
+    /// What a write to `subresource` can own, if not the usual: all but `status`, or through
+    /// `status` all but `spec`.
     fn ownable(&self, _subresource: &str) -> Option<Ownable> {
         None
     }
@@ -163,7 +171,8 @@ pub trait Strategy: Send + Sync {
         None
     }
 
-    /// For kinds that are emptied before they go: marks the object on its first delete, and returns true.
+    /// For kinds that are emptied before they go: marks the object on its first delete, and returns
+    /// true.
     fn begin_termination(&self, _object: &mut Value) -> bool {
         false
     }
@@ -177,7 +186,8 @@ pub trait Strategy: Send + Sync {
         None
     }
 
-    /// The key in [`Self::fields`] of a field that selectors may name, beside `metadata.name` and `.namespace`.
+    /// The key in [`Self::fields`] of a field that selectors may name, beside `metadata.name` and
+    /// `.namespace`.
     fn selectable<'a>(&'a self, _field: &'a str) -> Option<&'a str> {
         None
     }

@@ -54,7 +54,8 @@ impl Meter<'_> {
             .collect()
     }
 
-    /// Whether an update of a subresource, or of the object if that is empty, can change what it counts for.
+    /// Whether an update of a subresource, or of the object if that is empty, can change what it
+    /// counts for.
     pub fn changes_through(self, subresource: &str) -> bool {
         matches!(
             (self.core(), subresource),
@@ -131,7 +132,8 @@ impl Meter<'_> {
                 })
     }
 
-    /// Where processors or memory are limited, each container must say what it needs. Names those that do not.
+    /// Where processors or memory are limited, each container must say what it needs. Names those
+    /// that do not.
     pub fn unspecified(self, object: &Value, limited: &[&str]) -> Option<String> {
         let spec = Pod::of(object).spec();
         if self.core() != "pods"
@@ -159,7 +161,8 @@ impl Meter<'_> {
     }
 }
 
-/// When a deleted pod stops counting, though it is still there. One on a lost node is never removed.
+/// When a deleted pod stops counting, though it is still there. One on a lost node is never
+/// removed.
 pub fn counts_until(pod: Pod<'_>) -> Option<Time> {
     let deleted = pod.metadata().deletion_timestamp().opt()?;
     Some(deleted.plus_seconds(pod.metadata().deletion_grace_period_seconds().get()))

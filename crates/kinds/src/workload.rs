@@ -31,7 +31,8 @@ pub(crate) fn scale_paths() -> ScalePaths {
     }
 }
 
-/// Whether a write makes the object or a new generation of it. Other writes do not repeat old warnings.
+/// Whether a write makes the object or a new generation of it. Other writes do not repeat old
+/// warnings.
 pub(crate) fn is_new_generation(object: &Value, write: &Write<'_>) -> bool {
     write
         .old
@@ -53,7 +54,8 @@ pub(crate) fn warn(
     }
 }
 
-/// Checks that a selector takes the template's pods, and not all pods. Returns whether it could be evaluated.
+/// Checks that a selector takes the template's pods, and not all pods. Returns whether it could be
+/// evaluated.
 pub(crate) fn validate_selection(
     kind: &str,
     selector: LabelSelector<'_>,
@@ -100,7 +102,8 @@ pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, kind: &str, errors
     }
 }
 
-/// Checks the counts of pods in a status. All are part of `total`, and the available ones are part of the ready ones.
+/// Checks the counts of pods in a status. All are part of `total`, and the available ones are part
+/// of the ready ones.
 pub(crate) fn validate_replicas<'a, const N: usize>(
     total: Int<'a>,
     others: [Int<'a>; N],

@@ -63,7 +63,8 @@ pub struct Access<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub path: &'a str,
-    /// These two narrow a list, a watch or the deletion of a collection. One that cannot be read narrows nothing.
+    /// These two narrow a list, a watch or the deletion of a collection. One that cannot be read
+    /// narrows nothing.
     pub field_selector: &'a str,
     pub label_selector: &'a str,
 }

@@ -166,8 +166,8 @@ pub struct FieldError {
     /// The offending value as JSON, cut short if it is long.
     pub value: Option<String>,
     pub detail: String,
-    /// Names a sort of fault that an update may have if the stored object has one too. Earlier releases of
-    /// Kubernetes let these through, as do other feature gates.
+    /// Names a sort of fault that an update may have if the stored object has one too. Earlier
+    /// releases of Kubernetes let these through, as do other feature gates.
     pub tolerance: Option<&'static str>,
 }
 
@@ -251,7 +251,8 @@ pub fn go_float(number: f64) -> String {
 
 /// Cuts a key of a Secret, or a path that ends in one, where a value may start.
 ///
-/// YAML reads `{password:hunter2}` and `{PASSWORD=hunter2}` as one key, and the message that refuses it is logged.
+/// YAML reads `{password:hunter2}` and `{PASSWORD=hunter2}` as one key, and the message that
+/// refuses it is logged.
 pub fn without_glued_value(key: &str) -> String {
     match key.find([':', '=', ' ']) {
         Some(separator) => format!("{}…", &key[..=separator]),

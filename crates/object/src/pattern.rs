@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 
 use regex::{Regex, RegexBuilder};
 use regex_syntax::hir::{Class, Hir, HirKind};
+use translate::translate;
 
 use crate::Str;
-use translate::translate;
 
 /// Go's limit on `{n,m}`, and on the product of nested ones.
 const MAX_REPEAT: u32 = 1000;

@@ -179,7 +179,8 @@ impl Status {
         Self::new(504, "Timeout", format_args!("Timeout: {message}"))
     }
 
-    /// For a request that may have written something already. A 503 would say that it has not, and be sent again.
+    /// For a request that may have written something already. A 503 would say that it has not, and
+    /// be sent again.
     pub fn after_writes(self) -> Self {
         if self.code == 503 {
             Self::timeout(self.message)

@@ -1,4 +1,5 @@
-//! URLs as Go splits them, which is more lenient than a browser: nothing is normalised, and every part may be empty.
+//! URLs as Go splits them, which is more lenient than a browser: nothing is normalised, and every
+//! part may be empty.
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Url<'a> {

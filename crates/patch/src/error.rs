@@ -39,7 +39,8 @@ pub enum ApplyError {
     /// 409: it would change fields that others own. Those of one manager are adjacent.
     #[error("{}", summarize(.0))]
     Conflicts(Vec<Conflict>),
-    /// 500: the configuration has an unknown field, a wrong type, or a list item with a missing or repeated key.
+    /// 500: the configuration has an unknown field, a wrong type, or a list item with a missing or
+    /// repeated key.
     #[error("failed to create typed patch object ({object}): {path}: {why}")]
     Mistyped {
         /// Such as `shop/web; apps/v1, Kind=Deployment`.

@@ -1,5 +1,5 @@
-//! JSON patch (RFC 6902), as leniently as upstream reads it: an index may count from the end, a missing key reads as
-//! null, and whatever precedes a pointer's first slash is ignored.
+//! JSON patch (RFC 6902), as leniently as upstream reads it: an index may count from the end, a
+//! missing key reads as null, and whatever precedes a pointer's first slash is ignored.
 
 use std::borrow::Cow;
 
@@ -40,7 +40,8 @@ pub fn json_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     Ok(editor.root)
 }
 
-/// The fields of a JSON patch that mean nothing, such as `[0].valeu`, for `fieldValidation` to report.
+/// The fields of a JSON patch that mean nothing, such as `[0].valeu`, for `fieldValidation` to
+/// report.
 pub fn unknown_json_patch_fields(patch: &Value) -> impl Iterator<Item = String> {
     patch
         .items()

@@ -1,4 +1,5 @@
-//! The four kinds of patch, and the record of which manager owns which field. Nothing here names a kind.
+//! The four kinds of patch, and the record of which manager owns which field. Nothing here names a
+//! kind.
 
 mod error;
 mod fields;

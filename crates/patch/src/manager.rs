@@ -45,7 +45,8 @@ static UNOWNED: LazyLock<FieldSet> = LazyLock::new(|| {
     FieldSet::union(paths.map(|path| FieldSet::of_path(&path)))
 });
 
-/// Tracks the ownership of fields through one write. The objects given to it are all of `api_version`.
+/// Tracks the ownership of fields through one write. The objects given to it are all of
+/// `api_version`.
 #[derive(Clone, Copy)]
 pub struct FieldManager<'a> {
     pub schema: &'a Schema,
@@ -57,13 +58,15 @@ pub struct FieldManager<'a> {
     pub subresource: &'a str,
     pub now: Time,
     pub tracked: Tracked<'a>,
-    /// Without it, entries recorded under other versions of the kind are taken to have this version's shape.
+    /// Without it, entries recorded under other versions of the kind are taken to have this
+    /// version's shape.
     pub versions: Option<&'a dyn Versions>,
 }
 
 impl FieldManager<'_> {
-    /// Records a create (`live` is `None`), an update or a patch in the managed fields of `new`, which must be decoded
-    /// and defaulted. As upstream does, it leaves an object that cannot be tracked without any, and fails no write.
+    /// Records a create (`live` is `None`), an update or a patch in the managed fields of `new`,
+    /// which must be decoded and defaulted. As upstream does, it leaves an object that cannot be
+    /// tracked without any, and fails no write.
     pub fn update(&self, live: Option<&Value>, new: &mut Value) {
         let supplied = entry::take(new).filter(|_| self.subresource.is_empty());
         let entries = match supplied {
@@ -91,7 +94,8 @@ impl FieldManager<'_> {
         Shape::of(self.schema)
     }
 
-    /// The object before anything was set. The fields that a built-in kind always has are thus nobody's doing.
+    /// The object before anything was set. The fields that a built-in kind always has are thus
+    /// nobody's doing.
     fn blank(&self) -> Value {
         let mut blank = value!({"apiVersion": (self.api_version), "kind": (self.kind)});
         self.schema
@@ -99,7 +103,8 @@ impl FieldManager<'_> {
             .map_or_else(|_| Value::map(), |_| blank)
     }
 
-    /// Gives this manager the fields that changed, and takes those and the removed ones from everyone else.
+    /// Gives this manager the fields that changed, and takes those and the removed ones from
+    /// everyone else.
     fn record_update(
         &self,
         old: &Value,
@@ -120,7 +125,8 @@ impl FieldManager<'_> {
         Ok(())
     }
 
-    /// Brings entries up to date with the kind's definition, which may have changed since they were written.
+    /// Brings entries up to date with the kind's definition, which may have changed since they were
+    /// written.
     fn reconcile(&self, entries: &mut Vec<Entry>) -> Result<(), String> {
         for entry in entries.iter() {
             if let Some(versions) = self.converter_for(&entry.api_version) {

@@ -5,7 +5,8 @@ use skeg_object::Value;
 use crate::PatchError;
 use crate::values::{drop_nulls, update_entries};
 
-/// Applies a merge patch. As upstream does, it also drops null entries from the maps inside a new list.
+/// Applies a merge patch. As upstream does, it also drops null entries from the maps inside a new
+/// list.
 pub fn merge_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     match patch {
         Value::Map(_) => Ok(merge(Some(object), patch)),

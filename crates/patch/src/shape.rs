@@ -3,11 +3,13 @@
 use skeg_object::{Map, Str, Value};
 use skeg_schema::{ListType, Schema, Type};
 
-/// A place in a schema. Where the schema says nothing, maps are owned entry by entry and lists as a whole.
+/// A place in a schema. Where the schema says nothing, maps are owned entry by entry and lists as a
+/// whole.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape<'s> {
     schema: Option<&'s Schema>,
-    /// Whether this or an enclosing schema preserves unknown fields. Unlike pruning, ownership inherits that.
+    /// Whether this or an enclosing schema preserves unknown fields. Unlike pruning, ownership
+    /// inherits that.
     open: bool,
 }
 
@@ -126,7 +128,8 @@ impl<'s> Shape<'s> {
         }
     }
 
-    /// What was expected, if `value` is of the wrong sort. Finer checks are left to decoding and validation.
+    /// What was expected, if `value` is of the wrong sort. Finer checks are left to decoding and
+    /// validation.
     pub(crate) fn mismatch(self, value: &Value) -> Option<&'static str> {
         match (self.schema?.ty, value) {
             (_, Value::Null)

@@ -16,7 +16,8 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder";
 const DELETE_ITEMS: &str = "$deleteFromPrimitiveList";
 
-/// More values than the largest object and patch hold together, so only a patch that repeats a key can run out.
+/// More values than the largest object and patch hold together, so only a patch that repeats a key
+/// can run out.
 const MAX_WORK: usize = 4_000_000;
 
 /// Applies a strategic merge patch to an object of a built-in kind.
@@ -166,7 +167,8 @@ fn merge_field(
     })
 }
 
-/// Removes the maps with a `$patch` directive from a value that has nothing to merge with. False if it is one itself.
+/// Removes the maps with a `$patch` directive from a value that has nothing to merge with. False if
+/// it is one itself.
 fn drop_directed(value: &mut Value) -> bool {
     match value {
         Value::Map(map) if map.contains_key(DIRECTIVE) => return false,

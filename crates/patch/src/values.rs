@@ -41,7 +41,8 @@ pub(crate) fn join<K: Ord, A, B>(
         })
 }
 
-/// In one pass, gives each key of `changes` the value that `combine` makes of the old one and the change, or none.
+/// In one pass, gives each key of `changes` the value that `combine` makes of the old one and the
+/// change, or none.
 pub(crate) fn try_update_entries<C, E>(
     target: &mut Map,
     changes: impl IntoIterator<Item = (Str, C)>,
@@ -82,7 +83,8 @@ pub(crate) fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// How many more values a patch may visit. It stops one that returns to the same large list or map again and again.
+/// How many more values a patch may visit. It stops one that returns to the same large list or map
+/// again and again.
 pub(crate) struct Budget(pub(crate) usize);
 
 impl Budget {

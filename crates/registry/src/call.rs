@@ -95,7 +95,8 @@ impl<'a> Call<'a> {
             is_requested: false,
             warnings,
         };
-        // A request for a namespace is authorized as being inside it, and so must not be for any other.
+        // A request for a namespace is authorized as being inside it, and so must not be for any
+        // other.
         let is_itself = call.resource.is("", "namespaces") && access.namespace == access.name;
         let misplaced = !call.resource.namespaced && !access.namespace.is_empty() && !is_itself;
         if misplaced || (!access.subresource.is_empty() && call.endpoint().is_none()) {
@@ -254,7 +255,8 @@ impl<'a> Call<'a> {
         std::mem::take(&mut self.warnings.lock())
     }
 
-    /// Adds a key and a value to the request's audit event, if it has one. The first value of a key stays.
+    /// Adds a key and a value to the request's audit event, if it has one. The first value of a key
+    /// stays.
     pub fn annotate(&self, note: impl FnOnce() -> (String, String)) {
         trace::audit(Level::Metadata, |event| {
             let (key, value) = note();
@@ -287,7 +289,8 @@ impl<'a> Call<'a> {
         };
         let stored = Object::from(&*record);
         let tree = match self.resource.read(&stored).await {
-            // The clean-up of a definition must get rid of the objects that no client can read any more.
+            // The clean-up of a definition must get rid of the objects that no client can read any
+            // more.
             Err(error) if !self.admits => self.resource.read_stranded(&stored).ok_or(error)?,
             outcome => outcome?,
         };

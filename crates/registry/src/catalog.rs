@@ -14,7 +14,8 @@ use self::custom::Definitions;
 use crate::resource::Origin;
 use crate::{Collection, Converter, Mirror, Resource, Store, Subresource};
 
-/// The built-in resources, and the custom ones from the moment that their definition is established.
+/// The built-in resources, and the custom ones from the moment that their definition is
+/// established.
 pub struct Catalog {
     /// In the order of discovery.
     built_in: Vec<Arc<Resource>>,
@@ -120,7 +121,8 @@ impl Catalog {
             .filter(move |resource| resource.group == group)
     }
 
-    /// A definition cannot stand in for a built-in resource, whose keys in the store it might share.
+    /// A definition cannot stand in for a built-in resource, whose keys in the store it might
+    /// share.
     fn admits_custom(&self, group: &str, plural: &str) -> bool {
         group.contains('.') && self.built_in_versions(group, plural).next().is_none()
     }
@@ -256,7 +258,8 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
     }
 }
 
-/// Upstream's storage version, unless that is never served: every read would then pay for a conversion.
+/// Upstream's storage version, unless that is never served: every read would then pay for a
+/// conversion.
 pub(crate) fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static str {
     let is_stored = |other: &builtin::Resource| {
         other.api_version == storage.api_version && other.kind == facts.kind
@@ -268,7 +271,8 @@ pub(crate) fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> 
     }
 }
 
-/// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other name.
+/// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other
+/// name.
 pub fn version_order(version: &str) -> impl Ord {
     let rank = || -> Option<(u8, u64, u64)> {
         let numbers = version.strip_prefix('v')?;

@@ -26,8 +26,9 @@ impl Call<'_> {
         self.delete_named(self.name(), options).await
     }
 
-    /// Deletes the object that `amended` is a changed copy of, and commits that change and `writes` with the deletion.
-    /// False if the object, or what one of the writes rests on, has changed since it was read.
+    /// Deletes the object that `amended` is a changed copy of, and commits that change and `writes`
+    /// with the deletion. False if the object, or what one of the writes rests on, has changed
+    /// since it was read.
     pub async fn delete_amended(
         &self,
         amended: Value,
@@ -131,8 +132,8 @@ impl Call<'_> {
 
     /// `None` if another writer came first.
     ///
-    /// A pod that goes at once is marked first, as watchers expect. If the server stops between those two commits, a
-    /// task in `skeg-resources` makes the second.
+    /// A pod that goes at once is marked first, as watchers expect. If the server stops between
+    /// those two commits, a task in `skeg-resources` makes the second.
     async fn try_delete(
         &self,
         name: &str,

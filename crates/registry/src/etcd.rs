@@ -145,7 +145,8 @@ impl Form {
         builtin::by_kind(api_version, self.kind).ok_or_else(unknown)
     }
 
-    /// In the version and the form of memory, with the defaults that an older server may not have known.
+    /// In the version and the form of memory, with the defaults that an older server may not have
+    /// known.
     fn revive(&self, tree: Value) -> Result<(&'static Schema, Value), String> {
         if tree.kind() != self.kind {
             return Err(format!(

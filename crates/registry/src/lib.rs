@@ -1,6 +1,7 @@
 //! The one request pipeline, for built-in and custom kinds, from HTTP or in process.
 //!
-//! [`Registry::call`] authorizes a request and finds its resource. The [`Call`] that it returns has the verbs.
+//! [`Registry::call`] authorizes a request and finds its resource. The [`Call`] that it returns has
+//! the verbs.
 
 mod admit;
 mod call;

@@ -1,7 +1,7 @@
 //! How large and how deep a stored object may be.
 //!
-//! Whatever is accepted can be updated and deleted. So each later step in an object's life has some more room, and a
-//! write that does not add to an object is never refused.
+//! Whatever is accepted can be updated and deleted. So each later step in an object's life has some
+//! more room, and a write that does not add to an object is never refused.
 
 use skeg_object::json::{MAX_DEPTH, MAX_TRUSTED_DEPTH};
 use skeg_object::{Status, Value};
@@ -16,7 +16,8 @@ use crate::{Attempt, Encoded, Operation, Resource, Result};
 const ETCD_LIMIT: usize = 1536 << 10;
 const MAX_CREATED: usize = ETCD_LIMIT - (16 << 10);
 const MAX_UPDATED: usize = ETCD_LIMIT - (12 << 10);
-/// What is left is for the marks of a deletion, and for the keys and the encryption of the request to etcd.
+/// What is left is for the marks of a deletion, and for the keys and the encryption of the request
+/// to etcd.
 const MAX_WITH_STATUS: usize = ETCD_LIMIT - (4 << 10);
 
 /// The limits of one write.
@@ -51,10 +52,12 @@ impl<'a> Limits<'a> {
         }
     }
 
-    /// Patches, defaults and webhooks can add levels, and a client must be able to send back what it has read.
+    /// Patches, defaults and webhooks can add levels, and a client must be able to send back what
+    /// it has read.
     pub(crate) fn check_depth(&self, object: &Value) -> Result<()> {
         let depth_of = |object: &Value| {
-            // The parsers leave room for the managed fields, which are all that is deep in the metadata.
+            // The parsers leave room for the managed fields, which are all that is deep in the
+            // metadata.
             let content = object.entries().filter(|(key, _)| *key != "metadata");
             1 + content.map(|(_, value)| value.depth()).max().unwrap_or(0)
         };

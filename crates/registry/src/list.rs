@@ -170,7 +170,8 @@ impl Call<'_> {
     }
 }
 
-/// What a continue token holds. It has upstream's format, so that a list can go on at either kind of server.
+/// What a continue token holds. It has upstream's format, so that a list can go on at either kind
+/// of server.
 struct Position {
     /// `None` for the latest.
     revision: Option<u64>,

@@ -1,4 +1,5 @@
-//! The metrics of one cluster, under upstream's names. Those of admission and storage are defined here.
+//! The metrics of one cluster, under upstream's names. Those of admission and storage are defined
+//! here.
 
 use std::collections::HashSet;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! State derived from stored objects. It catches up when it is read, so it is never stale and needs no task.
+//! State derived from stored objects. It catches up when it is read, so it is never stale and needs
+//! no task.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -192,7 +193,8 @@ impl<T> Projection for Entries<T> {
     }
 }
 
-/// The stored object of a built-in resource, in its storage version. The namespace is empty if it has none.
+/// The stored object of a built-in resource, in its storage version. The namespace is empty if it
+/// has none.
 pub fn look_up(collection: &Collection, namespace: &str, name: &str) -> Option<Object> {
     let key: Vec<_> = [collection.prefix(), namespace, name]
         .into_iter()

@@ -26,8 +26,8 @@ struct Inner {
     body_at: usize,
     /// Where `resourceVersion` belongs: after `uid`, which every stored object has.
     version_at: Option<usize>,
-    /// Unset after a restart until a selector needs it, so that opening the store parses nothing. So it is for an Event,
-    /// of which there are many that nobody selects.
+    /// Unset after a restart until a selector needs it, so that opening the store parses nothing.
+    /// So it is for an Event, of which there are many that nobody selects.
     header: OnceLock<Header>,
     /// The custom resource whose pruning and defaults are known to leave these bytes as they are.
     settled_for: AtomicU64,
@@ -179,7 +179,8 @@ impl Object {
         self.revision
     }
 
-    /// Tells this version of this object from any other, even in another cluster: its identity and revision.
+    /// Tells this version of this object from any other, even in another cluster: its identity and
+    /// revision.
     pub fn fingerprint(&self) -> impl std::hash::Hash {
         (
             &self.encoded.start()[..self.encoded.0.version_at.unwrap_or(0)],
@@ -216,7 +217,8 @@ impl Object {
         self.tree_without(&[])
     }
 
-    /// Its tree without the managed fields, which are half of the work. An update that has none keeps those stored.
+    /// Its tree without the managed fields, which are half of the work. An update that has none
+    /// keeps those stored.
     pub fn content(&self) -> Result<Value> {
         self.tree_without(MANAGED_FIELDS)
     }
@@ -255,7 +257,8 @@ impl Object {
         json.write_from(at, out);
     }
 
-    /// The protobuf message, without an envelope. Recent ones are kept, so that all watchers share one encoding.
+    /// The protobuf message, without an envelope. Recent ones are kept, so that all watchers share
+    /// one encoding.
     pub fn protobuf(&self, schema: &Schema) -> Result<Bytes> {
         self.encoded.0.protobuf.get_or_encode(self.revision, || {
             Ok(Bytes::copy_from_slice(&protobuf::message(

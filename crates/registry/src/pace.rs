@@ -1,4 +1,5 @@
-//! Long work in short turns, so that however many large lists are being made, a small request waits for few turns.
+//! Long work in short turns, so that however many large lists are being made, a small request waits
+//! for few turns.
 
 use std::num::NonZero;
 use std::sync::LazyLock;
@@ -14,7 +15,8 @@ const STEPS_UNTIMED: u32 = 16;
 static NEXT_IN_LINE: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)));
 
-/// Ends a turn. The next comes after those who were in line, and after a thread has done its other work.
+/// Ends a turn. The next comes after those who were in line, and after a thread has done its other
+/// work.
 pub async fn give_way() {
     // A task of its own, so that a caller that is no longer polled cannot hold up the line.
     let wait = tokio::spawn(async {

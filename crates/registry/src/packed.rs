@@ -1,4 +1,5 @@
-//! JSON in memory. Most of a pod or an Event is like any other, so they are held as what differs from an earlier one.
+//! JSON in memory. Most of a pod or an Event is like any other, so they are held as what differs
+//! from an earlier one.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use parking_lot::Mutex;
 const GOOD_RATIO: usize = 8;
 /// Even a poor model serves this many texts, so that models stay a small part of the whole.
 const LEAST_USES: usize = 32;
-/// One small text can keep its whole model in memory. And LZ4 looks back only far enough for two of this size.
+/// One small text can keep its whole model in memory. And LZ4 looks back only far enough for two of
+/// this size.
 const LONGEST_TEXT: usize = 32 << 10;
 
 /// The current model of each series.
@@ -41,7 +43,8 @@ impl Packed {
         }
     }
 
-    /// Compresses `text` from `at` on, unless it is long. Its model is an earlier text that also starts with `series`.
+    /// Compresses `text` from `at` on, unless it is long. Its model is an earlier text that also
+    /// starts with `series`.
     pub(crate) fn new(text: &[u8], series: &[u8], at: usize) -> Self {
         if text.len() > LONGEST_TEXT {
             return Self::plain(text);

@@ -167,14 +167,16 @@ pub trait Hook: Send + Sync {
 /// Answers a POST that stores nothing itself, such as a review or an eviction.
 #[async_trait]
 pub trait Action: Send + Sync {
-    /// `object` has been defaulted and admitted. The answer is an object of a built-in kind, or a `Status`.
+    /// `object` has been defaulted and admitted. The answer is an object of a built-in kind, or a
+    /// `Status`.
     async fn perform(&self, attempt: &Attempt<'_>, object: Value) -> Result<Value>;
 }
 
 /// Calls the conversion webhooks of custom resources.
 #[async_trait]
 pub trait Converter: Send + Sync {
-    /// Converts `objects` to `api_version`, in order. `webhook` is the definition's `spec.conversion.webhook`.
+    /// Converts `objects` to `api_version`, in order. `webhook` is the definition's
+    /// `spec.conversion.webhook`.
     async fn convert(
         &self,
         webhook: &Value,

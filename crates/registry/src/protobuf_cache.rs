@@ -10,7 +10,8 @@ use crate::Result;
 
 const BUDGET: usize = 32 << 20;
 
-/// An encoding, and the revision that it was made with: a deletion sends the same object with a later one.
+/// An encoding, and the revision that it was made with: a deletion sends the same object with a
+/// later one.
 type Entry = Mutex<Option<(u64, Bytes)>>;
 
 struct Ledger {

@@ -18,8 +18,8 @@ pub struct Config {
     pub settings: Settings,
     /// How long an event is kept after its last write, if not for ever.
     pub event_time_to_live: Option<Duration>,
-    /// Without a timeout a watch lasts between this and twice this, so that clients do not all reconnect at once.
-    /// With 0, it lasts as long as its client.
+    /// Without a timeout a watch lasts between this and twice this, so that clients do not all
+    /// reconnect at once. With 0, it lasts as long as its client.
     pub watch_seconds: u64,
 }
 
@@ -81,7 +81,8 @@ impl Registry {
         self.plugins.audit.as_ref()
     }
 
-    /// Whether `user` may do what `access` says. With `explain`, permission comes with its reason too.
+    /// Whether `user` may do what `access` says. With `explain`, permission comes with its reason
+    /// too.
     pub async fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         if user.in_group(User::MASTERS) {
             return Verdict::ALLOW;
@@ -92,14 +93,16 @@ impl Registry {
             .await
     }
 
-    /// Fails with a 403 unless `user` may do what `access` says, or with a 500 if an authorizer could not tell.
+    /// Fails with a 403 unless `user` may do what `access` says, or with a 500 if an authorizer
+    /// could not tell.
     pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Result<()> {
         self.verdict(user, access, false)
             .await
             .enforce(user, access)
     }
 
-    /// As [`Self::authorize`], for what the current request as a whole asks. Its audit event gets the decision.
+    /// As [`Self::authorize`], for what the current request as a whole asks. Its audit event gets
+    /// the decision.
     pub async fn authorize_request(&self, user: &User, access: &Access<'_>) -> Result<()> {
         let since = Instant::now();
         let is_audited = trace::audit(Level::Metadata, |_| ()).is_some();
@@ -119,7 +122,8 @@ impl Registry {
         verdict.enforce(user, access)
     }
 
-    /// Authorizes a request and finds its resource. The caller goes on with the verb that `access` names.
+    /// Authorizes a request and finds its resource. The caller goes on with the verb that `access`
+    /// names.
     pub async fn call<'a>(&'a self, user: &'a User, access: Access<'a>) -> Result<Call<'a>> {
         self.authorize_request(user, &access).await?;
         let call = Call::new(self, user, access)?.requested();
@@ -172,8 +176,9 @@ impl Registry {
         Call::to(resource.clone(), self, &self.system, access)
     }
 
-    /// Creates or replaces built-in objects in one commit, without admission, as they may depend on each other.
-    /// In a shared store each has a commit of its own, and a 409 means that another server came first with some.
+    /// Creates or replaces built-in objects in one commit, without admission, as they may depend on
+    /// each other. In a shared store each has a commit of its own, and a 409 means that another
+    /// server came first with some.
     pub async fn seed(&self, objects: Vec<Value>) -> Result<()> {
         let mut commits = Vec::new();
         for object in objects {

@@ -178,7 +178,8 @@ impl Resource {
         }
     }
 
-    /// An object that is stored in a version which its definition no longer has, taken to be of this version.
+    /// An object that is stored in a version which its definition no longer has, taken to be of
+    /// this version.
     pub(crate) fn read_stranded(&self, stored: &Object) -> Option<Value> {
         let mut tree = stored.tree().ok()?;
         if !self.is_custom() || self.rules_in(tree.api_version()).is_some() {
@@ -232,7 +233,8 @@ impl Resource {
         }
     }
 
-    /// A stored object in its stored version. A custom one is pruned and defaulted by today's definition.
+    /// A stored object in its stored version. A custom one is pruned and defaulted by today's
+    /// definition.
     fn revive(&self, stored: &Object) -> Result<Value> {
         let mut tree = stored.tree()?;
         if self.is_custom()

@@ -1,4 +1,5 @@
-//! What is learnt about a request while it runs: where its time goes, and what its audit event says.
+//! What is learnt about a request while it runs: where its time goes, and what its audit event
+//! says.
 //!
 //! The trace belongs to the task, so any part can add to it. Outside a request, that does nothing.
 

@@ -118,14 +118,16 @@ impl Call<'_> {
 }
 
 impl Watch {
-    /// Completes when the objects that existed at the start have been taken, if the watch sends them.
+    /// Completes when the objects that existed at the start have been taken, if the watch sends
+    /// them.
     pub fn started(&mut self) -> Option<oneshot::Receiver<()>> {
         let (starting, started) = self.initial.is_some().then(oneshot::channel)?;
         self.starting = Some(starting);
         Some(started)
     }
 
-    /// The next events, at least one. `None` when the watch has ended, which it also has after an error.
+    /// The next events, at least one. `None` when the watch has ended, which it also has after an
+    /// error.
     pub async fn next(&mut self) -> Option<Result<Vec<Event>>> {
         while !self.ended {
             match self.step().await {
@@ -197,7 +199,8 @@ impl Watch {
         Ok(objects.into_iter().map(Event::Added).collect())
     }
 
-    /// An object that leaves the selection is deleted as far as this watcher knows, and one that enters is added.
+    /// An object that leaves the selection is deleted as far as this watcher knows, and one that
+    /// enters is added.
     async fn event(&self, change: &Change<Encoded>) -> Result<Option<Event>> {
         let mut selected = [None, None];
         for (selected, record) in selected.iter_mut().zip([&change.previous, &change.current]) {

@@ -1,4 +1,5 @@
-//! The verbs that write. Each turns its request into a proposed object, which then takes the same steps.
+//! The verbs that write. Each turns its request into a proposed object, which then takes the same
+//! steps.
 
 mod decode;
 mod ownership;
@@ -84,7 +85,8 @@ impl Call<'_> {
             .await
     }
 
-    /// The writes that would create or replace `object`, for the caller to commit together with others.
+    /// The writes that would create or replace `object`, for the caller to commit together with
+    /// others.
     pub async fn stage(&self, object: Value, options: &WriteOptions) -> Result<Vec<StoreWrite>> {
         let mut object = self.decode(object.into(), options, Source::Body)?;
         self.identify(&mut object)?;
@@ -99,10 +101,11 @@ impl Call<'_> {
         Ok(plan.writes)
     }
 
-    /// Stores what `change` makes of the object, past the rules of its kind and without tracking fields.
+    /// Stores what `change` makes of the object, past the rules of its kind and without tracking
+    /// fields.
     ///
-    /// It is for an [`Action`](crate::Action) that sets what no update may, as a binding sets a pod's node.
-    /// It returns the object's revision.
+    /// It is for an [`Action`](crate::Action) that sets what no update may, as a binding sets a
+    /// pod's node. It returns the object's revision.
     pub async fn amend(
         &self,
         dry_run: bool,
@@ -168,7 +171,8 @@ impl Call<'_> {
         self.plan_update(proposed, live, old, options).await
     }
 
-    /// An update of an object that does not exist, which an apply, and for a few kinds a PUT, turns into a create.
+    /// An update of an object that does not exist, which an apply, and for a few kinds a PUT, turns
+    /// into a create.
     async fn plan_first(&self, proposal: &Proposal, options: &WriteOptions) -> Result<Plan> {
         let creates = match proposal {
             Proposal::Replace(_) => self.resource().rules()?.strategy.traits().create_on_update,

@@ -1,4 +1,5 @@
-//! The life of a CustomResourceDefinition: its names are accepted, it is established, and its objects go before it.
+//! The life of a CustomResourceDefinition: its names are accepted, it is established, and its
+//! objects go before it.
 
 mod cleanup;
 mod dependents;
@@ -98,7 +99,8 @@ impl Controller {
         }
     }
 
-    /// A cleanup ends with its definition, or it would take the objects of a later one of that name.
+    /// A cleanup ends with its definition, or it would take the objects of a later one of that
+    /// name.
     fn steer_cleanup(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
         let doomed = definition.filter(|definition| awaits_cleanup(definition));
         if self.cleanups.get(name).map(|(uid, _)| uid.as_str())

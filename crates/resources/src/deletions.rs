@@ -1,7 +1,7 @@
 //! Finishes the deletions that were interrupted.
 //!
-//! A pod or a namespace that nothing keeps is marked in one commit and removed in the next. If its server stops or its
-//! store fails in between, no kubelet and no controller would ever remove it.
+//! A pod or a namespace that nothing keeps is marked in one commit and removed in the next. If its
+//! server stops or its store fails in between, no kubelet and no controller would ever remove it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Result;
 
-/// How long the request that marked an object has to remove it. A removal that fails is tried again after as long.
+/// How long the request that marked an object has to remove it. A removal that fails is tried again
+/// after as long.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// It runs until it is dropped.

@@ -1,4 +1,5 @@
-//! Keeps the default FlowSchemas and priority levels, and the condition that says whether a schema's level exists.
+//! Keeps the default FlowSchemas and priority levels, and the condition that says whether a
+//! schema's level exists.
 
 mod defaults;
 

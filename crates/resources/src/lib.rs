@@ -1,4 +1,5 @@
-//! What some resources do that involves other objects. Each part plugs into the registry as a hook or an action.
+//! What some resources do that involves other objects. Each part plugs into the registry as a hook
+//! or an action.
 
 pub mod certificates;
 pub mod definitions;

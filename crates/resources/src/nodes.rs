@@ -1,4 +1,5 @@
-//! A real node never becomes a simulated one, whose pods would be reported as done without having run.
+//! A real node never becomes a simulated one, whose pods would be reported as done without having
+//! run.
 
 use async_trait::async_trait;
 use skeg_client::simulation::{MARK, is_simulated};

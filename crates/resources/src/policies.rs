@@ -1,4 +1,5 @@
-//! A policy can show its parameters in its messages, so whoever chooses them must be able to read them.
+//! A policy can show its parameters in its messages, so whoever chooses them must be able to read
+//! them.
 
 use async_trait::async_trait;
 use skeg_object::{Access, Path, Status, Value, split_api_version};
@@ -80,7 +81,8 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
     .await
 }
 
-/// Whatever is not known of the kind may turn out to be anything, so it needs the permission for all.
+/// Whatever is not known of the kind may turn out to be anything, so it needs the permission for
+/// all.
 async fn check(
     attempt: &Attempt<'_>,
     kind: ParamKind<'_>,

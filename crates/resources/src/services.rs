@@ -1,7 +1,8 @@
 //! Gives Services their cluster IPs and node ports.
 //!
-//! Each address and port in use has a record in the store, which is made and removed in the same commit as the change
-//! to its Service. So nothing leaks, and of two writers that pick the same one, the second starts again.
+//! Each address and port in use has a record in the store, which is made and removed in the same
+//! commit as the change to its Service. So nothing leaks, and of two writers that pick the same
+//! one, the second starts again.
 
 mod addresses;
 mod carry;

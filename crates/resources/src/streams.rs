@@ -20,7 +20,8 @@ pub struct Location {
     pub path: String,
 }
 
-/// An object of the core group, in the call's namespace if it has one. The caller needs no right to it.
+/// An object of the core group, in the call's namespace if it has one. The caller needs no right to
+/// it.
 async fn fetch(call: &Call<'_>, resource: &str, name: &str) -> Result<Value> {
     let namespace = if resource == "nodes" {
         ""

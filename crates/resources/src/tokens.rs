@@ -16,8 +16,8 @@ use skeg_schema::api::core::v1::Pod;
 pub use self::authentication::AccountTokens;
 use crate::Result;
 
-/// The lifetime that the ServiceAccount admission plugin asks for. Such a token is honoured for longer, as not
-/// every program in a pod reads its token again.
+/// The lifetime that the ServiceAccount admission plugin asks for. Such a token is honoured for
+/// longer, as not every program in a pod reads its token again.
 const PROJECTED_SECONDS: i64 = 3607;
 const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
 

@@ -84,7 +84,8 @@ impl<'a> Attempt<'a> {
         self.filter_without(host, &[])
     }
 
-    /// Pods for which room is being made count as present, yet the pod must not depend on their coming.
+    /// Pods for which room is being made count as present, yet the pod must not depend on their
+    /// coming.
     pub(crate) fn filter_without(&self, host: &Host, removed: &[&Pod]) -> Verdict {
         let is_ahead =
             |other: &&Pod| other.priority >= self.pod.priority && other.key != self.pod.key;

@@ -1,4 +1,5 @@
-//! Follows the cluster, decides for one pod at a time, and leaves the writes to tasks, which share their fsyncs.
+//! Follows the cluster, decides for one pod at a time, and leaves the writes to tasks, which share
+//! their fsyncs.
 
 mod promises;
 mod queue;
@@ -259,7 +260,8 @@ impl Scheduler {
         }
     }
 
-    /// The snapshot has the pod on its node at once, so that the next decision need not wait for the write.
+    /// The snapshot has the pod on its node at once, so that the next decision need not wait for
+    /// the write.
     fn place(&mut self, pod: Pod, tree: Value, placement: Arc<Placement>) {
         let key = pod.key.clone();
         let uid = pod.uid.clone();

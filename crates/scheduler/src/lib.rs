@@ -1,7 +1,8 @@
 //! Chooses a node for each pod.
 //!
-//! A decision is a pure function of a pod and a [`Snapshot`]: an [`Attempt`] says why a node does not fit, how the
-//! others score, and whom preemption would remove. [`run`] keeps a snapshot current and carries decisions out.
+//! A decision is a pure function of a pod and a [`Snapshot`]: an [`Attempt`] says why a node does
+//! not fit, how the others score, and whom preemption would remove. [`run`] keeps a snapshot
+//! current and carries decisions out.
 
 mod attempt;
 mod decision;

@@ -18,7 +18,8 @@ pub(crate) struct Preemption<'a> {
     broken_budgets: usize,
 }
 
-/// Sorts the more important pod first: that of higher priority, or else the one that has run longer.
+/// Sorts the more important pod first: that of higher priority, or else the one that has run
+/// longer.
 fn importance(pod: &Pod) -> impl Ord + use<> {
     (Reverse(pod.priority), pod.started.is_none(), pod.started)
 }

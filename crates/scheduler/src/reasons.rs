@@ -1,4 +1,5 @@
-//! Why a pod does not fit, and which changes could help. Tools match on these texts, so they are upstream's.
+//! Why a pod does not fit, and which changes could help. Tools match on these texts, so they are
+//! upstream's.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

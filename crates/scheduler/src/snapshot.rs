@@ -1,4 +1,5 @@
-//! What the scheduler knows of a cluster: a small projection of each object, kept current one change at a time.
+//! What the scheduler knows of a cluster: a small projection of each object, kept current one
+//! change at a time.
 
 pub(crate) mod amounts;
 pub(crate) mod family;
@@ -29,7 +30,8 @@ pub struct Snapshot {
     slots: HashMap<Str, usize>,
     free_slots: Vec<usize>,
     node_count: usize,
-    /// How many nodes have a kubelet. Beside those, a simulated node takes only pods that ask for it.
+    /// How many nodes have a kubelet. Beside those, a simulated node takes only pods that ask for
+    /// it.
     pub(crate) real_nodes: usize,
     /// The slot of each pod that has a node, or is being bound to one.
     placed: HashMap<Key, usize>,
@@ -58,7 +60,8 @@ impl Snapshot {
         Objects::resources().into_iter().chain([NODES, PODS])
     }
 
-    /// Takes in an object, or a later state of it. Kinds that have no bearing on scheduling are ignored.
+    /// Takes in an object, or a later state of it. Kinds that have no bearing on scheduling are
+    /// ignored.
     pub fn insert(&mut self, object: &Value) {
         self.apply(object.kind(), &Key::of(object), object);
     }

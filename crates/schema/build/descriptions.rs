@@ -1,4 +1,5 @@
-//! Takes upstream's descriptions of types and fields from `k8s-openapi`, so that the repository holds none.
+//! Takes upstream's descriptions of types and fields from `k8s-openapi`, so that the repository
+//! holds none.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, WatchEvent};
 use k8s_openapi::schemars::SchemaGenerator;
@@ -10,7 +11,8 @@ macro_rules! add_kinds {
     })+};
 }
 
-/// A line for each description: the type's name in OpenAPI, a space, the field's name if any, a tab, and JSON text.
+/// A line for each description: the type's name in OpenAPI, a space, the field's name if any, a
+/// tab, and JSON text.
 pub(crate) fn gather() -> String {
     let mut generator = SchemaGenerator::default();
     add_kinds! { generator;

@@ -1,4 +1,5 @@
-//! Generates the typed views from the facts table, and gathers the descriptions that OpenAPI publishes.
+//! Generates the typed views from the facts table, and gathers the descriptions that OpenAPI
+//! publishes.
 
 mod descriptions;
 #[path = "../src/facts.rs"]

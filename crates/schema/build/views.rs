@@ -178,7 +178,8 @@ fn view_type(spelling: &str, lifetime: &str) -> String {
 fn snake_case(name: &str) -> String {
     let name = match name {
         "$schema" => "schemaURL",
-        // These would clash with `schema()`, which every struct's view has, and with a convention of Rust.
+        // These would clash with `schema()`, which every struct's view has, and with a convention
+        // of Rust.
         "schema" => "validationSchema",
         "not" => "notSchema",
         "openAPIV3Schema" => "openApiV3Schema",

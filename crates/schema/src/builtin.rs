@@ -74,7 +74,8 @@ pub fn by_name(name: &str) -> Option<&'static Schema> {
     index_of(name).map(by_index)
 }
 
-/// The schema of a built-in kind. The kinds of [`META`], such as `DeleteOptions`, are found under any API version.
+/// The schema of a built-in kind. The kinds of [`META`], such as `DeleteOptions`, are found under
+/// any API version.
 pub fn by_kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
     let find = |api_version| {
         KINDS

@@ -1,4 +1,5 @@
-//! Brings a tree to its canonical form: what Go would write after decoding it and storing it as protobuf.
+//! Brings a tree to its canonical form: what Go would write after decoding it and storing it as
+//! protobuf.
 
 #[cfg(test)]
 mod tests;
@@ -33,14 +34,16 @@ const MAX_REPORTED_UNKNOWN: usize = 100;
 impl Schema {
     /// Checks types as upstream's decoder does, and brings `value` to canonical form.
     ///
-    /// Returns the unknown fields that it removed, up to 100 of them. For a custom schema it prunes, and checks types
-    /// only in `apiVersion`, `kind` and `metadata`: the rest is left to validation.
+    /// Returns the unknown fields that it removed, up to 100 of them. For a custom schema it
+    /// prunes, and checks types only in `apiVersion`, `kind` and `metadata`: the rest is left to
+    /// validation.
     pub fn conform(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
         Conform::new(self).run(value)
     }
 
-    /// As [`Self::conform`], for an object that has yet to be stored. Until then Go tells an empty list from none in a
-    /// field that it always writes, and both field managers and webhooks see the difference.
+    /// As [`Self::conform`], for an object that has yet to be stored. Until then Go tells an empty
+    /// list from none in a field that it always writes, and both field managers and webhooks see
+    /// the difference.
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
         Conform {
             keeps_empty: true,
@@ -49,8 +52,9 @@ impl Schema {
         .run(value)
     }
 
-    /// As [`Self::conform`], but a custom field's null stays where it is not allowed, for validation to refuse.
-    /// Upstream drops those when it decodes a body, and so never from the result of an apply.
+    /// As [`Self::conform`], but a custom field's null stays where it is not allowed, for
+    /// validation to refuse. Upstream drops those when it decodes a body, and so never from the
+    /// result of an apply.
     pub fn conform_but_nulls(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
         Conform {
             keeps_nulls: true,
@@ -167,7 +171,8 @@ impl<'s> Conform<'s> {
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => {
                 match schema.codec {
                     Codec::Raw | Codec::FieldSet => false,
-                    // An autoscaler's policies get a default if they are absent, and are refused if they are empty.
+                    // An autoscaler's policies get a default if they are absent, and are refused if
+                    // they are empty.
                     _ if self.keeps_empty && field.name == "policies" => false,
                     _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
                 }

@@ -10,9 +10,8 @@ mod structural;
 mod tests;
 mod validate;
 
-use skeg_object::{Errors, FieldError, Path, Pattern, Str, Value, value};
-
 pub use keywords::{check_status_root, rule_field_path};
+use skeg_object::{Errors, FieldError, Path, Pattern, Str, Value, value};
 
 use crate::place::Place;
 use crate::{Field, Schema};
@@ -20,7 +19,8 @@ use crate::{Field, Schema};
 /// The fields that every resource has, whatever its schema says.
 pub(crate) const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
-/// Validates the `metadata` of the embedded resource that it is given. The errors' paths start at that resource.
+/// Validates the `metadata` of the embedded resource that it is given. The errors' paths start at
+/// that resource.
 pub type MetadataRule = fn(&Value, &mut Errors);
 
 /// The keywords of a schema that restrict a value without describing its structure.
@@ -34,7 +34,8 @@ pub struct Checks {
     pub max_length: Option<i64>,
     pub max_items: Option<i64>,
     pub max_properties: Option<i64>,
-    /// What a resource's schema says of `apiVersion`, `kind` and `metadata`, whose own schemas are built in.
+    /// What a resource's schema says of `apiVersion`, `kind` and `metadata`, whose own schemas are
+    /// built in.
     pub resource_fields: Vec<Field>,
     /// A `type` that does not exist, and so has no values.
     unknown_type: Option<Str>,
@@ -117,9 +118,11 @@ impl Report {
     }
 }
 
-/// Everything that upstream checks of an `openAPIV3Schema` at `path`, but for compiling its CEL rules.
+/// Everything that upstream checks of an `openAPIV3Schema` at `path`, but for compiling its CEL
+/// rules.
 ///
-/// `schema` must be in canonical form. With the status subresource, [`check_status_root`] applies too.
+/// `schema` must be in canonical form. With the status subresource, [`check_status_root`] applies
+/// too.
 pub fn check_structural(schema: &Value, path: &Path, metadata: MetadataRule) -> Errors {
     let root = Place::Root(path);
     let (mut report, readable) = keywords::check(schema, &root);

@@ -1,6 +1,7 @@
 //! Reads `facts.txt`, for the build script and at run time.
 //!
-//! A row is a keyword, its fixed words, then flags and `key=value` pairs. Indented rows belong to the row above.
+//! A row is a keyword, its fixed words, then flags and `key=value` pairs. Indented rows belong to
+//! the row above.
 //!
 //! | Row | Fixed words |
 //! | --- | --- |
@@ -11,8 +12,8 @@
 //! | `field` | JSON name, type |
 //! | `inline` | Go name, type |
 //!
-//! A type is spelled as in Go, but for `list:T`, `map:T`, `bytes` and `wrapped:T`, which is a list that has a
-//! protobuf message to itself. Types are sorted by name, and fields are in Go's order.
+//! A type is spelled as in Go, but for `list:T`, `map:T`, `bytes` and `wrapped:T`, which is a list
+//! that has a protobuf message to itself. Types are sorted by name, and fields are in Go's order.
 
 pub(crate) const TABLE: &str = include_str!("../facts.txt");
 

@@ -13,8 +13,9 @@ const LEADING: [&str; 3] = ["kind", "apiVersion", "metadata"];
 impl Schema {
     /// Appends `value` as compact JSON.
     ///
-    /// Built-in structs have Go's field order. A custom object starts with `kind`, `apiVersion` and `metadata`, and
-    /// its other keys are sorted. What does not fit the schema is written as it is, after what does.
+    /// Built-in structs have Go's field order. A custom object starts with `kind`, `apiVersion` and
+    /// `metadata`, and its other keys are sorted. What does not fit the schema is written as it is,
+    /// after what does.
     pub fn write_json(&self, value: &Value, out: &mut Vec<u8>) {
         match value {
             Value::Map(map) if self.embedded_resource => self.write_custom(map, out),
@@ -140,7 +141,8 @@ fn write_field_set(value: &Value, out: &mut Vec<u8>) {
     close(b'}', out);
 }
 
-/// Compares as text, but for the numbers that follow a key's name, as in `k:{"port":80}`, or that are the key.
+/// Compares as text, but for the numbers that follow a key's name, as in `k:{"port":80}`, or that
+/// are the key.
 fn item_order(a: &str, b: &str) -> Ordering {
     fn weighed(key: &str) -> impl Iterator<Item = (usize, u8)> {
         let key = key.as_bytes();

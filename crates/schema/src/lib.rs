@@ -1,4 +1,5 @@
-//! One schema model for built-in and custom kinds, and all that is driven by it. Nothing here does I/O.
+//! One schema model for built-in and custom kinds, and all that is driven by it. Nothing here does
+//! I/O.
 
 pub mod builtin;
 mod conform;

@@ -1,4 +1,5 @@
-//! The error for a value that its field cannot hold. It starts as that of Go's decoder does, which clients match on.
+//! The error for a value that its field cannot hold. It starts as that of Go's decoder does, which
+//! clients match on.
 
 use skeg_object::{Path, Quantity, QuantityError, Value};
 
@@ -7,7 +8,8 @@ use crate::{Schema, Type};
 
 /// A value that its field cannot hold.
 ///
-/// It quotes the value only where a time or a number is expected, so never the contents of a Secret.
+/// It quotes the value only where a time or a number is expected, so never the contents of a
+/// Secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{complaint} (at {}: expected {expected})", if path.as_str().is_empty() { "the top" } else { path.as_str() })]
 pub struct Mistyped {

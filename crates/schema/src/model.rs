@@ -57,9 +57,11 @@ pub struct Schema {
     pub atomic: bool,
     pub nullable: bool,
     pub preserve_unknown_fields: bool,
-    /// Also true at the root of a custom kind. Such a schema has the fields `apiVersion`, `kind` and `metadata`.
+    /// Also true at the root of a custom kind. Such a schema has the fields `apiVersion`, `kind`
+    /// and `metadata`.
     pub embedded_resource: bool,
-    /// For a built-in scalar this is what OpenAPI publishes: it completes list keys, and is never applied.
+    /// For a built-in scalar this is what OpenAPI publishes: it completes list keys, and is never
+    /// applied.
     pub default: Option<Value>,
     /// What a CRD demands of the value beyond its type.
     pub checks: Option<Box<Checks>>,
@@ -234,7 +236,8 @@ impl Schema {
             .ok()
     }
 
-    /// Finds a field of a built-in struct at or after `next`, and moves that on. Keys come sorted, as fields are.
+    /// Finds a field of a built-in struct at or after `next`, and moves that on. Keys come sorted,
+    /// as fields are.
     #[inline]
     pub(crate) fn seek(&self, next: &mut usize, key: &str) -> Option<usize> {
         let at = *next

@@ -9,9 +9,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use skeg_object::{Map, Value, join_api_version, split_api_version, value};
-
 pub use gnostic::v2_protobuf;
+use skeg_object::{Map, Value, join_api_version, split_api_version, value};
 
 use crate::View;
 use crate::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};

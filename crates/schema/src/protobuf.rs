@@ -7,9 +7,9 @@ mod tests;
 pub(crate) mod wire;
 
 use skeg_object::Value;
+use wire::{put_bytes, put_header, put_message};
 
 use crate::{Mistyped, Schema};
-use wire::{put_bytes, put_header, put_message};
 
 /// The start of every whole object.
 pub const MAGIC: &[u8] = b"k8s\0";
@@ -64,7 +64,8 @@ pub fn encode(schema: &Schema, object: &Value) -> Vec<u8> {
     out
 }
 
-/// An object without its envelope, as a list holds it. A field of the wrong type is written as unset.
+/// An object without its envelope, as a list holds it. A field of the wrong type is written as
+/// unset.
 pub fn message(schema: &Schema, object: &Value) -> Vec<u8> {
     let mut out = Vec::with_capacity(1024);
     encode::body(schema, object, &mut out);
@@ -95,7 +96,8 @@ pub struct ListFrame {
 }
 
 impl ListFrame {
-    /// `list` gives `apiVersion`, `kind` and `metadata`; `item_lens` the length of each item's [`message`].
+    /// `list` gives `apiVersion`, `kind` and `metadata`; `item_lens` the length of each item's
+    /// [`message`].
     pub fn new(list: &Value, item_lens: impl IntoIterator<Item = usize>) -> Self {
         let mut metadata = Vec::new();
         put_message(LIST_METADATA, &mut metadata, |out| {
@@ -129,7 +131,8 @@ pub fn write_list_item(message: &[u8], out: &mut Vec<u8>) {
     put_bytes(LIST_ITEMS, message, out);
 }
 
-/// Appends one frame of a watch: its length, and an event such as `ADDED` about a whole `object` with its envelope.
+/// Appends one frame of a watch: its length, and an event such as `ADDED` about a whole `object`
+/// with its envelope.
 pub fn write_watch_event(event: &str, object: &[u8], out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);

@@ -6,7 +6,8 @@ use crate::conform::is_zero;
 use crate::{Schema, Type};
 
 impl Schema {
-    /// Whether two values mean the same: null is absent, an absent list or map is empty, and `1Ki` is `1024`.
+    /// Whether two values mean the same: null is absent, an absent list or map is empty, and `1Ki`
+    /// is `1024`.
     pub fn same(&self, a: &Value, b: &Value) -> bool {
         if a == b {
             return true;

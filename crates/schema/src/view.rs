@@ -1,13 +1,14 @@
 //! Typed views over the value tree, so that the compiler checks field names.
 //!
-//! A read view, such as `Pod::of(&value)`, is `Copy` and total: an absent parent gives absent children. It knows its
-//! path, and allocates nothing until an error is made. Null counts as absent, and so does the zero value of a scalar
-//! that is not a pointer in Go.
+//! A read view, such as `Pod::of(&value)`, is `Copy` and total: an absent parent gives absent
+//! children. It knows its path, and allocates nothing until an error is made. Null counts as
+//! absent, and so does the zero value of a scalar that is not a pointer in Go.
 //!
-//! A write view, such as `PodMut::of(&mut value)`, gives a [`Slot`] for each field. It leaves the tree valid but not
-//! canonical: [`Schema::conform`](crate::Schema::conform) restores that.
+//! A write view, such as `PodMut::of(&mut value)`, gives a [`Slot`] for each field. It leaves the
+//! tree valid but not canonical: [`Schema::conform`](crate::Schema::conform) restores that.
 //!
-//! A field named like a method of [`View`] (`value`, `path`, `required`) hides it; write `View::path(view)` there.
+//! A field named like a method of [`View`] (`value`, `path`, `required`) hides it; write
+//! `View::path(view)` there.
 
 mod collections;
 mod leaves;
@@ -16,13 +17,12 @@ mod node;
 mod tests;
 mod write;
 
-use skeg_object::{FieldError, Path, Value};
-
 pub use collections::{Dict, Items, List};
 pub use leaves::{
     Amount, Bytes, Flag, Int, IntOrString, MicroTimestamp, Number, Raw, Text, Timestamp,
 };
 pub use node::Node;
+use skeg_object::{FieldError, Path, Value};
 pub use write::{Slot, Writable};
 
 /// What every read view can do.
@@ -70,7 +70,8 @@ pub trait View<'a>: Copy {
         V::from_node(self.node())
     }
 
-    /// Upstream's semantic equality: an absent list or map is empty, and quantities compare by amount.
+    /// Upstream's semantic equality: an absent list or map is empty, and quantities compare by
+    /// amount.
     fn same<'b>(self, other: impl View<'b>) -> bool {
         Self::equal(
             self.value().unwrap_or(&Value::Null),
@@ -115,7 +116,8 @@ pub trait View<'a>: Copy {
     }
 }
 
-/// Declares a read view that wraps a [`Node`], with any further items of its [`View`] implementation.
+/// Declares a read view that wraps a [`Node`], with any further items of its [`View`]
+/// implementation.
 macro_rules! read_view {
     ($(#[$doc:meta])* $name:ident { $($items:item)* }) => {
         $(#[$doc])*
@@ -192,4 +194,5 @@ macro_rules! struct_views {
     };
 }
 
-pub(crate) use {read_view, struct_views};
+pub(crate) use read_view;
+pub(crate) use struct_views;

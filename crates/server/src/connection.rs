@@ -35,7 +35,8 @@ use crate::response::Response;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a connection without a request is kept, and how long the headers of HTTP/1.1 may take.
 const IDLE_PATIENCE: Duration = Duration::from_secs(90);
-/// At a shutdown, for the answers that are still being made, and then for their clients to read them.
+/// At a shutdown, for the answers that are still being made, and then for their clients to read
+/// them.
 const WORK_PATIENCE: Duration = Duration::from_secs(60);
 const SENDING_PATIENCE: Duration = Duration::from_secs(2);
 /// For an idle client to answer the notice that its connection ends.
@@ -270,7 +271,8 @@ fn respond(
     }
 }
 
-/// Runs a connection to its end. Once it has idled or `stopped` completes, it is told to take no more requests.
+/// Runs a connection to its end. Once it has idled or `stopped` completes, it is told to take no
+/// more requests.
 fn drive<C: Future<Output = hyper::Result<()>> + Send + 'static>(
     connection: C,
     activity: Arc<Activity>,

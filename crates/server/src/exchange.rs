@@ -1,4 +1,5 @@
-//! One request, from its arrival until the last byte of its answer. Its end is measured, audited and, if late, logged.
+//! One request, from its arrival until the last byte of its answer. Its end is measured, audited
+//! and, if late, logged.
 
 mod body;
 mod origin;
@@ -217,7 +218,8 @@ impl Exchange {
             .map(|seats| progress.seats = Some((seats, Counted::new(&self.meters.running[kind]))))
     }
 
-    /// Gives back the seats when `signal` comes or its sender is dropped, or else when the time is up.
+    /// Gives back the seats when `signal` comes or its sender is dropped, or else when the time is
+    /// up.
     pub(crate) fn keep_seats_until(&self, signal: oneshot::Receiver<()>) {
         let seats = self.progress.lock().seats.take();
         let left = self.timeout.saturating_sub(self.arrived.elapsed());

@@ -28,7 +28,8 @@ const MOST_SEATS: usize = 10;
 /// How much a server takes on at once, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// If so, the two limits are added up and shared out among priority levels. If not, each is plain, and 0 is none.
+    /// If so, the two limits are added up and shared out among priority levels. If not, each is
+    /// plain, and 0 is none.
     pub is_fair: bool,
     pub reads: u32,
     pub writes: u32,
@@ -105,7 +106,8 @@ impl Flow {
         }))
     }
 
-    /// Waits at most `patience` for the request's turn. The error is the seconds after which to try again.
+    /// Waits at most `patience` for the request's turn. The error is the seconds after which to try
+    /// again.
     pub(crate) async fn admit(
         &self,
         registry: &Registry,

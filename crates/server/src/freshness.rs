@@ -13,7 +13,8 @@ use crate::handler::Request;
 /// They are about this server alone.
 const OWN_PATHS: [&str; 5] = ["healthz", "livez", "metrics", "readyz", "version"];
 
-/// Brings memory up to date. If that fails, a read that names a resourceVersion goes on, and so does discovery.
+/// Brings memory up to date. If that fails, a read that names a resourceVersion goes on, and so
+/// does discovery.
 pub(crate) async fn ensure(
     registry: &Registry,
     request: &Request<'_>,

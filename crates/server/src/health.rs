@@ -85,7 +85,8 @@ fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
             failure: store.health().err().map(|error| error.to_string()),
         },
     ];
-    // Killing the process over one task would take away the API, which is needed to remove the cause.
+    // Killing the process over one task would take away the API, which is needed to remove the
+    // cause.
     if probe != "livez" {
         for task in store.supervisor().reports() {
             let failure =

@@ -66,7 +66,8 @@ impl Payload {
         Ok(collected.to_bytes())
     }
 
-    /// Reads on for a moment after a refusal. A client that is cut off while it sends never sees the answer.
+    /// Reads on for a moment after a refusal. A client that is cut off while it sends never sees
+    /// the answer.
     pub(crate) async fn discard(self) {
         if let Some(mut body) = self.body {
             let drain = async { while let Some(Ok(_)) = body.frame().await {} };

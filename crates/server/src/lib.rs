@@ -1,4 +1,5 @@
-//! The API server's HTTP side: TLS, identity, routing and content negotiation. It holds no rule about a kind.
+//! The API server's HTTP side: TLS, identity, routing and content negotiation. It holds no rule
+//! about a kind.
 
 mod aggregation;
 mod connection;
@@ -35,7 +36,6 @@ use tokio::sync::watch;
 
 pub use self::connection::Connections;
 pub use self::flow::Limits;
-
 pub use self::streams::Streams;
 
 /// What `/version` reports.

@@ -1,4 +1,5 @@
-//! The OpenAPI documents. Each is built when it is first asked for, and again after its definitions change.
+//! The OpenAPI documents. Each is built when it is first asked for, and again after its definitions
+//! change.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -27,7 +28,8 @@ const MAX_KEPT_BYTES: usize = 64 << 20;
 
 type Build = fn(&[Served<'_>], &[Document]) -> Vec<u8>;
 
-/// By name, each with its version. Holding the lock while building keeps a burst of clients to one build.
+/// By name, each with its version. Holding the lock while building keeps a burst of clients to one
+/// build.
 #[derive(Default)]
 pub(crate) struct Documents(Mutex<HashMap<String, (u64, Bytes)>>);
 
@@ -158,7 +160,8 @@ impl Documents {
     }
 }
 
-/// Changes whenever the document would. Clients cache by it, across clusters that had the same address.
+/// Changes whenever the document would. Clients cache by it, across clusters that had the same
+/// address.
 fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
     let mut hasher = DefaultHasher::new();
     (VERSION, name).hash(&mut hasher);

@@ -56,8 +56,9 @@ pub(crate) struct Target<'a> {
 pub(crate) type Socket = TokioIo<Upgraded>;
 
 impl Server {
-    /// Passes on all of a request but its credentials. The answer streams back, redirects included. If both sides
-    /// upgrade, bytes flow until either closes. That, and a watch, end when the server stops.
+    /// Passes on all of a request but its credentials. The answer streams back, redirects included.
+    /// If both sides upgrade, bytes flow until either closes. That, and a watch, end when the
+    /// server stops.
     pub(crate) async fn forward(
         &self,
         request: &Request<'_>,
@@ -286,7 +287,8 @@ async fn splice(one: Socket, other: Socket) -> io::Result<()> {
     both_ways(there, back).await
 }
 
-/// Runs the two directions of a tunnel. When one ends, the other gets a moment to deliver what is on its way.
+/// Runs the two directions of a tunnel. When one ends, the other gets a moment to deliver what is
+/// on its way.
 async fn both_ways(
     there: impl Future<Output = io::Result<()>>,
     back: impl Future<Output = io::Result<()>>,

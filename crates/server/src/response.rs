@@ -7,9 +7,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use http::header::X_CONTENT_TYPE_OPTIONS;
 use http::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY, WARNING,
+    X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderValue, StatusCode};
 use http_body_util::{Either, Full, StreamBody};
@@ -51,7 +51,8 @@ pub(crate) fn whole(
     }
 }
 
-/// An answer of about `size` bytes, each chunk of which is made only when the client is ready for it.
+/// An answer of about `size` bytes, each chunk of which is made only when the client is ready for
+/// it.
 pub(crate) fn chunked(
     request: &Request<'_>,
     media_type: &'static str,

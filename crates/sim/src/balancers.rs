@@ -1,4 +1,5 @@
-//! A LoadBalancer Service gets an address, while the cluster has simulated nodes and has had no real one.
+//! A LoadBalancer Service gets an address, while the cluster has simulated nodes and has had no
+//! real one.
 
 use std::sync::Arc;
 

@@ -57,7 +57,8 @@ impl Machine {
     }
 }
 
-/// Whether a real kubelet has written the status of a node or a pod. The tree must have its managers.
+/// Whether a real kubelet has written the status of a node or a pod. The tree must have its
+/// managers.
 pub(crate) fn is_reported_by_kubelet(object: &Value) -> bool {
     let mut writers = object["metadata"]["managedFields"].items().iter();
     writers.any(|writer| writer["manager"] == "kubelet" && writer["subresource"] == "status")
@@ -105,7 +106,8 @@ impl Fleet {
         if let Some(known) = known.filter(|known| Arc::ptr_eq(&known.entry, &entry)) {
             return known.machine.clone();
         }
-        // Another API server lets anyone mark a real node, so what has been seen to be real stays so.
+        // Another API server lets anyone mark a real node, so what has been seen to be real stays
+        // so.
         let was_real =
             known.is_some_and(|known| known.entry.uid == entry.uid && known.machine.is_none());
         let tree = entry.tree_with_managers();

@@ -1,4 +1,5 @@
-//! Simulated nodes, with their pods, volumes and load balancers. It is an ordinary client, so it can drive any cluster.
+//! Simulated nodes, with their pods, volumes and load balancers. It is an ordinary client, so it
+//! can drive any cluster.
 
 mod annotations;
 mod balancers;
@@ -67,7 +68,8 @@ impl Simulator {
             .is_some_and(|unseen| unseen.kinds.contains(&resource.kind))
     }
 
-    /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes with them.
+    /// Creates those of `node-1` to `node-COUNT` that do not exist, and the storage class that goes
+    /// with them.
     pub async fn add_nodes(&self, count: u16) -> Result<()> {
         self.fleet.count().await;
         let is_reserved = self.fleet.runs_real_pods() || self.fleet.has_reserved();

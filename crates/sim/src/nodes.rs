@@ -71,7 +71,8 @@ pub(crate) async fn report(simulator: Simulator) {
             return Ok(Next::Never);
         };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
-        // A node that comes while the real ones are away is reserved like the others. It has no label yet.
+        // A node that comes while the real ones are away is reserved like the others. It has no
+        // label yet.
         let is_new = found.label(MARK).is_none();
         let is_beside_real =
             simulator.fleet.runs_real_pods() || (is_new && simulator.fleet.has_reserved());
@@ -131,7 +132,8 @@ pub(crate) async fn report(simulator: Simulator) {
     controller.run(reconcile).await;
 }
 
-/// The taint outlasts the real nodes: their work must not fall to simulated ones while they are away.
+/// The taint outlasts the real nodes: their work must not fall to simulated ones while they are
+/// away.
 fn reserved(mut node: Value) -> Value {
     NodeMut::of(&mut node)
         .spec()

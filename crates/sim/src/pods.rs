@@ -1,4 +1,5 @@
-//! Runs the pods of simulated nodes. A pod's status holds all of its state, and each reconcile takes it one step on.
+//! Runs the pods of simulated nodes. A pod's status holds all of its state, and each reconcile
+//! takes it one step on.
 
 mod consent;
 mod containers;
@@ -179,8 +180,8 @@ impl Kubelet {
         Ok(Next::Never)
     }
 
-    /// `kubectl delete` waits for ever if another pod takes the name before it has begun to watch. A real kubelet is
-    /// too slow for that to happen.
+    /// `kubectl delete` waits for ever if another pod takes the name before it has begun to watch.
+    /// A real kubelet is too slow for that to happen.
     fn time_to_linger(&self, pod: &Entry) -> Option<Duration> {
         pod.controller()
             .filter(|owner| owner.kind == "StatefulSet")?;

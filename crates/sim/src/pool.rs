@@ -1,4 +1,5 @@
-//! Hands out the places of a range of addresses. The objects themselves record what is taken, so a restart loses nothing.
+//! Hands out the places of a range of addresses. The objects themselves record what is taken, so a
+//! restart loses nothing.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;

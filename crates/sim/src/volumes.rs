@@ -1,4 +1,5 @@
-//! Simulated volumes. This acts as a CSI driver's provisioner and resizer do, and leaves binding to the controller.
+//! Simulated volumes. This acts as a CSI driver's provisioner and resizer do, and leaves binding to
+//! the controller.
 
 use std::collections::HashSet;
 
@@ -38,7 +39,8 @@ pub(crate) async fn keep_class(simulator: Simulator) {
         .await;
 }
 
-/// Beside real nodes, a claim that names no class is a real pod's, and must not get a volume that holds nothing.
+/// Beside real nodes, a claim that names no class is a real pod's, and must not get a volume that
+/// holds nothing.
 pub(crate) async fn give_up_default(simulator: Simulator) {
     let classes = simulator.informer(STORAGE_CLASSES);
     let controller = Controller::new("simulated-default-class")

@@ -101,9 +101,11 @@ fn words() -> Vec<OsString> {
     words
 }
 
-/// Each connection takes an open file, and the usual soft limit of 1,024 is there only for programs that use `select`.
+/// Each connection takes an open file, and the usual soft limit of 1,024 is there only for programs
+/// that use `select`.
 fn raise_file_limit() {
-    // The command of `skeg run` inherits it, and some programs close every possible descriptor in turn.
+    // The command of `skeg run` inherits it, and some programs close every possible descriptor in
+    // turn.
     const ENOUGH: u64 = 1 << 18;
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = ENOUGH.min(limit.maximum.unwrap_or(ENOUGH));

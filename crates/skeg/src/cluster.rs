@@ -12,7 +12,8 @@ use crate::flags::ClusterFlags;
 
 /// A running cluster on loopback. Dropping it stops it, and removes its files.
 ///
-/// It runs on threads of its own, so it works in any test, async or not, and any number can run at once.
+/// It runs on threads of its own, so it works in any test, async or not, and any number can run at
+/// once.
 #[derive(Debug)]
 pub struct Cluster {
     url: String,

@@ -98,7 +98,8 @@ struct OptIn {
     companions: CompanionFlags,
 }
 
-/// What `SKEG_CONTROLLERS` and `SKEG_NODES` ask for. Nodes need the controllers, and all controllers bring the scheduler.
+/// What `SKEG_CONTROLLERS` and `SKEG_NODES` ask for. Nodes need the controllers, and all
+/// controllers bring the scheduler.
 pub(crate) fn companions() -> Result<Option<Companions>> {
     let variable = |name| {
         env::var(name)

@@ -39,7 +39,8 @@ pub(crate) enum Defaults {
 /// The flags of kube-apiserver, and the few that Skeg adds to them.
 #[derive(clap::Args)]
 pub(crate) struct ServerFlags {
-    /// The folder for objects, and for the keys and kubeconfig of up and run [up: .skeg; run: a temporary one]
+    /// The folder for objects, and for the keys and kubeconfig of up and run [up: .skeg; run: a
+    /// temporary one]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     #[command(flatten, next_help_heading = "etcd")]
@@ -66,7 +67,8 @@ pub(crate) struct ServerFlags {
 }
 
 impl ServerFlags {
-    /// `data_dir` counts if no flag names one. Without `companions` the cluster has no keys of its own.
+    /// `data_dir` counts if no flag names one. Without `companions` the cluster has no keys of its
+    /// own.
     pub(crate) fn config(
         &self,
         defaults: Defaults,

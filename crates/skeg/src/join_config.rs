@@ -17,7 +17,8 @@ pub(crate) struct Flags {
     /// An administrator's kubeconfig, in place of the one in that folder
     #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
     kubeconfig: Option<PathBuf>,
-    /// Where the node finds the API server [default: where the kubeconfig does, or in place of loopback, where pods do]
+    /// Where the node finds the API server [default: where the kubeconfig does, or in place of
+    /// loopback, where pods do]
     #[arg(long, value_name = "URL")]
     server: Option<String>,
     /// How long the kubelet has to join

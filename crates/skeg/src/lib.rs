@@ -7,16 +7,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A [`Cluster`] has an API server, a scheduler and the controllers. With simulated nodes, its pods become ready, and run
-//! nothing:
+//! A [`Cluster`] has an API server, a scheduler and the controllers. With simulated nodes, its pods
+//! become ready, and run nothing:
 //!
 //! ```
 //! let cluster = skeg::Cluster::with_flags(["--nodes", "3"])?;
 //! # Ok::<(), skeg::Error>(())
 //! ```
 //!
-//! With the feature `kube`, `Cluster::client` gives a `kube::Client`. As that crate asks, choose a version of Kubernetes
-//! among the features of `k8s-openapi`.
+//! With the feature `kube`, `Cluster::client` gives a `kube::Client`. As that crate asks, choose a
+//! version of Kubernetes among the features of `k8s-openapi`.
 #![warn(missing_docs)]
 
 mod apiserver;

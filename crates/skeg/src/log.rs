@@ -98,7 +98,8 @@ impl Log {
     }
 }
 
-/// Standard error, for events that are each written whole. Whatever a client put into one stays text, on one line.
+/// Standard error, for events that are each written whole. Whatever a client put into one stays
+/// text, on one line.
 struct PrintableLines;
 
 impl Write for PrintableLines {

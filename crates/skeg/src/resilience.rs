@@ -1,7 +1,9 @@
-//! Tests that break a whole cluster from the inside: they stop its store between commits, and make its tasks panic.
+//! Tests that break a whole cluster from the inside: they stop its store between commits, and make
+//! its tasks panic.
 //!
-//! They are here, and not among the tests of the program, because nothing outside the process can do either. Those on
-//! etcd need that program, and run with `cargo test -p skeg --lib -- --ignored`.
+//! They are here, and not among the tests of the program, because nothing outside the process can
+//! do either. Those on etcd need that program, and run with `cargo test -p skeg --lib --
+//! --ignored`.
 
 mod etcd;
 mod panics;

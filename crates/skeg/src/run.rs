@@ -62,7 +62,8 @@ pub(crate) async fn supervise(
         sender.send(early.signal).unwrap_or_default();
     }
     std::thread::spawn(move || {
-        // A key in the terminal signals the command too, and a second Ctrl-C makes many programs skip their cleanup.
+        // A key in the terminal signals the command too, and a second Ctrl-C makes many programs
+        // skip their cleanup.
         let is_typed =
             |signal, cause| cause == Cause::Kernel && [SIGINT, SIGQUIT].contains(&signal);
         let mut sent = signals

@@ -14,7 +14,8 @@ pub(crate) enum Command {
     Save {
         /// The snapshot to write
         file: PathBuf,
-        /// The folder of the cluster [default: .skeg; without that folder, the cluster of KUBECONFIG]
+        /// The folder of the cluster [default: .skeg; without that folder, the cluster of
+        /// KUBECONFIG]
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
         /// An administrator's kubeconfig for a running cluster, in place of that folder
@@ -47,7 +48,8 @@ pub(crate) enum Command {
         /// The EncryptionConfiguration that the cluster will run with
         #[arg(long, value_name = "FILE")]
         encryption_provider_config: Option<PathBuf>,
-        /// The highest resourceVersion that a client may have seen, which etcd is taken past [a guess from the age of FILE]
+        /// The highest resourceVersion that a client may have seen, which etcd is taken past [a
+        /// guess from the age of FILE]
         #[arg(long, value_name = "N", requires = "etcd_servers")]
         seen_revision: Option<u64>,
         #[command(flatten)]
@@ -55,7 +57,8 @@ pub(crate) enum Command {
     },
 }
 
-/// The usual folder comes before the variable, so that a backup does not change its cluster with the shell that runs it.
+/// The usual folder comes before the variable, so that a backup does not change its cluster with
+/// the shell that runs it.
 fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> Source {
     let usual = PathBuf::from(".skeg");
     let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());

@@ -26,8 +26,8 @@ impl StopSignals {
         }
     }
 
-    /// Tells systemd, if that is waiting, that the cluster is ready. Stops it at the first signal; a second does not wait
-    /// for the requests in progress.
+    /// Tells systemd, if that is waiting, that the cluster is ready. Stops it at the first signal;
+    /// a second does not wait for the requests in progress.
     pub(crate) async fn serve(mut self, cluster: Cluster) -> ExitCode {
         if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
             tracing::warn!("cannot tell systemd that the cluster is ready: {error}");

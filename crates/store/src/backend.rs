@@ -12,7 +12,8 @@ use crate::record::WallTime;
 /// The revision of an empty store. Clients give 0 a meaning of its own.
 pub(crate) const FIRST_REVISION: u64 = 1;
 
-/// Changes values on their way to and from the disk, for example to encrypt them. Memory holds plain values.
+/// Changes values on their way to and from the disk, for example to encrypt them. Memory holds
+/// plain values.
 pub trait Transformer: Send + Sync {
     /// Turns a plain value into what is persisted. `None` persists it as it is.
     fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String>;

@@ -1,4 +1,5 @@
-//! Every record of a store at one revision, as the file of `skeg snapshot`. `docs/storage.md` describes the format.
+//! Every record of a store at one revision, as the file of `skeg snapshot`. `docs/storage.md`
+//! describes the format.
 
 mod folder;
 mod writer;

@@ -34,7 +34,8 @@ impl<O: Stored> Collection<O> {
             .cloned()
     }
 
-    /// Fails if what etcd has at `key` cannot be read. [`Self::get`] then gives the last version that could.
+    /// Fails if what etcd has at `key` cannot be read. [`Self::get`] then gives the last version
+    /// that could.
     pub fn check(&self, key: &str) -> Result<(), Unreadable> {
         self.shared.state.read().tables[self.identity.index].check(key)
     }

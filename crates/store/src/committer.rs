@@ -1,7 +1,7 @@
 //! The thread that makes every change: group commit, expiry and the compaction of history.
 //!
-//! After a write fails, or the thread panics, it refuses commits until it has opened the file again. The file then
-//! tells whether the group that was under way has been stored.
+//! After a write fails, or the thread panics, it refuses commits until it has opened the file
+//! again. The file then tells whether the group that was under way has been stored.
 
 mod group;
 
@@ -20,9 +20,11 @@ use crate::record::WallTime;
 use crate::state::Shared;
 use crate::{Change, CommitError, OpenFailure, Options, Record, Stored, Unavailable, Write};
 
-/// A deadline on the wall clock is checked this often, as that clock may be set or the machine may sleep.
+/// A deadline on the wall clock is checked this often, as that clock may be set or the machine may
+/// sleep.
 const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
-/// A commit to disk costs as much CPU as a few whole requests. After a group of this many, the next is given time to fill.
+/// A commit to disk costs as much CPU as a few whole requests. After a group of this many, the next
+/// is given time to fill.
 const CROWD: usize = 3;
 const GATHERING_STEP: Duration = Duration::from_micros(500);
 const MOST_GATHERING_STEPS: usize = 4;
@@ -70,7 +72,8 @@ pub(crate) struct Committer<O> {
     options: Options,
     waiting: VecDeque<Message<O>>,
     is_closing: bool,
-    /// The changes that have gone to the backend and are not yet visible, each with the index of its table.
+    /// The changes that have gone to the backend and are not yet visible, each with the index of
+    /// its table.
     unpublished: Vec<(usize, Arc<Change<O>>)>,
     /// Set while the backend cannot be used.
     outage: Option<Outage>,
@@ -195,7 +198,8 @@ impl<O: Stored> Committer<O> {
         chores.into_iter().flatten().min().unwrap_or(Duration::MAX)
     }
 
-    /// Commits the expiries that are due and as many messages as fit, with one fsync. Returns how many commits did.
+    /// Commits the expiries that are due and as many messages as fit, with one fsync. Returns how
+    /// many commits did.
     fn serve_group(&mut self, inbox: &Receiver<Message<O>>) -> usize {
         let mut group = Group::new(self.shared.clone());
         let mut replies = Vec::new();
@@ -324,7 +328,8 @@ impl<O: Stored> Committer<O> {
                 self.fail(failure);
             }
         }
-        // On a disk that is still full, writes are tried, as a deletion may fit and make room. But it is not healthy.
+        // On a disk that is still full, writes are tried, as a deletion may fit and make room. But
+        // it is not healthy.
         let mut unavailable = self.shared.unavailable.lock();
         if unavailable.is_some() && self.outage.is_none() && self.backend.has_room() {
             *unavailable = None;

@@ -72,7 +72,8 @@ impl<'a, O: Stored> Contents<'a, O> {
         self.state.into_inner()
     }
 
-    /// Seals every record anew into an empty backend. Each keeps its revision, and so does the store.
+    /// Seals every record anew into an empty backend. Each keeps its revision, and so does the
+    /// store.
     pub(crate) fn copy_to(&self, backend: &mut dyn Backend, revision: u64) -> Result<(), String> {
         let state = self.state.lock();
         let tables = state.tables.iter();

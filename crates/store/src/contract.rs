@@ -1,6 +1,8 @@
-//! What every backend promises. `cargo test` holds the embedded store to it, and `cargo xtask e2e etcd` a real etcd.
+//! What every backend promises. `cargo test` holds the embedded store to it, and `cargo xtask e2e
+//! etcd` a real etcd.
 //!
-//! A case panics if it fails. None assumes that revisions are consecutive, as others may write to the same etcd.
+//! A case panics if it fails. None assumes that revisions are consecutive, as others may write to
+//! the same etcd.
 
 #![allow(clippy::unwrap_used)]
 

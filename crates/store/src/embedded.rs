@@ -90,7 +90,8 @@ impl FolderLock {
 
 impl Drop for FolderLock {
     fn drop(&mut self) {
-        // Closing is not enough while a child process, between fork and exec, shares the descriptor.
+        // Closing is not enough while a child process, between fork and exec, shares the
+        // descriptor.
         drop(self.0.unlock());
     }
 }
@@ -122,7 +123,8 @@ pub(crate) fn open(
     ))
 }
 
-/// Brings a file into the kernel's cache in its own order, which a disk does far faster than in that of its rows.
+/// Brings a file into the kernel's cache in its own order, which a disk does far faster than in
+/// that of its rows.
 fn read_ahead(file: File) -> io::Result<u64> {
     io::copy(
         &mut BufReader::with_capacity(READ_AHEAD_BYTES, file),
@@ -193,7 +195,8 @@ fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
     Ok(path)
 }
 
-/// A data file gets its name only once it is whole, so a crash before leaves the folder as good as it was.
+/// A data file gets its name only once it is whole, so a crash before leaves the folder as good as
+/// it was.
 fn finish_file(folder: &Path) -> io::Result<()> {
     fs::rename(folder.join(UNFINISHED_FILE), folder.join(DATA_FILE))?;
     File::open(folder)?.sync_all()

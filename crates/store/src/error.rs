@@ -53,7 +53,8 @@ pub enum CommitError {
     /// The write at index `write` found its key at revision `found`, or absent.
     #[error("the condition of write {write} does not hold")]
     Conflict { write: usize, found: Option<u64> },
-    /// The write at index `write` has a key outside its collection, or the transformer refused its value.
+    /// The write at index `write` has a key outside its collection, or the transformer refused its
+    /// value.
     #[error("write {write} cannot be stored: {reason}")]
     Rejected { write: usize, reason: String },
     #[error(transparent)]
@@ -93,7 +94,8 @@ pub enum OpenFailure {
     Damaged(String),
     #[error("it has format {found}, from a newer version; this version reads format {supported}")]
     NewerFormat { found: u64, supported: u64 },
-    /// The bytes are intact, but the transformer or [`Stored::load`](crate::Stored::load) refused them.
+    /// The bytes are intact, but the transformer or [`Stored::load`](crate::Stored::load) refused
+    /// them.
     #[error("the record {key:?} cannot be read ({})", .reason.replace(char::is_control, " "))]
     Unreadable { key: String, reason: String },
 }

@@ -1,7 +1,9 @@
-//! The etcd backend. Memory is a copy of etcd that one watch keeps up to date, and a commit is a transaction there.
+//! The etcd backend. Memory is a copy of etcd that one watch keeps up to date, and a commit is a
+//! transaction there.
 //!
-//! The watch spans all of etcd's keys, so every revision brings an event. The copy therefore knows how far it has come
-//! without progress notifications, which older versions send out of order, and it notices an event that is missing.
+//! The watch spans all of etcd's keys, so every revision brings an event. The copy therefore knows
+//! how far it has come without progress notifications, which older versions send out of order, and
+//! it notices an event that is missing.
 
 mod commit;
 mod compactor;
@@ -54,7 +56,8 @@ pub(crate) struct Replica<O> {
     pub(crate) link: Link,
     pub(crate) format: Format<O>,
     pub(crate) leases: Leases,
-    /// The values on their way to etcd, each with what it decodes to, which spares the follower that work.
+    /// The values on their way to etcd, each with what it decodes to, which spares the follower
+    /// that work.
     outbound: Mutex<HashMap<Bytes, (Bytes, O)>>,
     /// As the member in use last reported it.
     pub(crate) file_size: AtomicU64,

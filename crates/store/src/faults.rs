@@ -1,4 +1,5 @@
-//! Stops a store between two commits, for tests of what a restart finds. Only Rust code that holds the store can.
+//! Stops a store between two commits, for tests of what a restart finds. Only Rust code that holds
+//! the store can.
 
 use parking_lot::Mutex;
 use skeg_etcd::messages::{Operation, Transaction};
@@ -14,8 +15,8 @@ struct Remaining {
 }
 
 impl<O: Stored> Store<O> {
-    /// Takes so many more commits, and then none. Only those count whose first key `counts`. On etcd, each transaction
-    /// of a commit counts by itself.
+    /// Takes so many more commits, and then none. Only those count whose first key `counts`. On
+    /// etcd, each transaction of a commit counts by itself.
     pub fn stop_after(&self, commits: usize, counts: fn(&str) -> bool) {
         *self.shared().countdown.0.lock() = Some(Remaining { commits, counts });
     }

@@ -1,8 +1,9 @@
-//! A revisioned key-value store with watches. Reads come from memory; a write is durable before it is visible.
+//! A revisioned key-value store with watches. Reads come from memory; a write is durable before it
+//! is visible.
 //!
-//! In the embedded store one thread, the committer, makes every change. It checks conditions, persists all waiting
-//! commits with one fsync, and then publishes them under the one lock that readers take. On etcd, one task publishes
-//! what etcd reports.
+//! In the embedded store one thread, the committer, makes every change. It checks conditions,
+//! persists all waiting commits with one fsync, and then publishes them under the one lock that
+//! readers take. On etcd, one task publishes what etcd reports.
 
 mod backend;
 mod backup;

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 /// What a store holds: a value that is immutable bytes at rest.
 pub trait Stored: Send + Sync + Sized + 'static {
-    /// Rebuilds a value from its bytes. Runs for every record when a store opens, so it should be cheap.
+    /// Rebuilds a value from its bytes. Runs for every record when a store opens, so it should be
+    /// cheap.
     fn load(key: &str, bytes: &[u8]) -> Result<Self, String>;
 
     /// The bytes to persist.
@@ -26,7 +27,8 @@ pub struct Record<O> {
     /// The revision of the write that made this version.
     pub revision: u64,
     pub object: O,
-    /// Whether it would be sealed in another way now, so that writing it again unchanged is worthwhile.
+    /// Whether it would be sealed in another way now, so that writing it again unchanged is
+    /// worthwhile.
     pub is_stale: bool,
     pub(crate) expiry: Option<WallTime>,
 }

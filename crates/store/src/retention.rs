@@ -1,7 +1,7 @@
 //! Which change leaves history next.
 //!
-//! A change goes when it is too old. When all of history is over its budget, the collection that holds the most gives
-//! up its oldest, so a busy collection does not cost a quiet one its history.
+//! A change goes when it is too old. When all of history is over its budget, the collection that
+//! holds the most gives up its oldest, so a busy collection does not cost a quiet one its history.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;

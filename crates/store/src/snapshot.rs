@@ -38,7 +38,8 @@ impl<O> Snapshot<O> {
         self.records.values()
     }
 
-    /// The records whose keys start with `prefix`, in key order, from the key `start` (inclusive) if given.
+    /// The records whose keys start with `prefix`, in key order, from the key `start` (inclusive)
+    /// if given.
     pub fn range<'a>(
         &'a self,
         prefix: &'a str,

@@ -40,7 +40,8 @@ impl<O: Stored> Shared<O> {
         }
     }
 
-    /// Drops old history, makes a change under the lock, and wakes the watchers that this gives work to.
+    /// Drops old history, makes a change under the lock, and wakes the watchers that this gives
+    /// work to.
     pub(crate) fn publish(
         &self,
         options: &Options,
@@ -219,7 +220,8 @@ impl<O: Stored> State<O> {
         self.retention.start()
     }
 
-    /// Takes out the changes that are too old or over the budget, for the caller to free outside the lock.
+    /// Takes out the changes that are too old or over the budget, for the caller to free outside
+    /// the lock.
     fn compact(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Vec<Arc<Change<O>>> {
         let mut dropped = Vec::new();
         while let Some(index) = self.retention.evict(&too_old, budget) {

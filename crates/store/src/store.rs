@@ -13,12 +13,11 @@ use tokio::task::JoinSet;
 use crate::backend::{Backend, FIRST_REVISION, Volatile};
 use crate::committer::{Commit, Committer, Message};
 use crate::contents::Contents;
-use crate::embedded;
 use crate::etcd::Replica;
 use crate::state::{Shared, State};
 use crate::{
     Change, Codec, Collection, CommitError, Etcd, OpenError, Stored, Transformer, Unavailable,
-    Write,
+    Write, embedded,
 };
 
 /// The settings of a store.
@@ -77,8 +76,9 @@ impl<O> Clone for Store<O> {
 }
 
 impl<O: Stored> Store<O> {
-    /// Locks `folder`, creating it if need be, and loads every record. A folder that is refused is left as it was.
-    /// If the transformer finds a value stale, the file is replaced by a new one, which has nothing of the old values.
+    /// Locks `folder`, creating it if need be, and loads every record. A folder that is refused is
+    /// left as it was. If the transformer finds a value stale, the file is replaced by a new one,
+    /// which has nothing of the old values.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
         let folder = folder.as_ref();
         let transformer = options.transformer.as_deref();
@@ -165,7 +165,8 @@ impl<O: Stored> Store<O> {
         self.replica().is_some()
     }
 
-    /// Waits until memory has every write that was acknowledged before this call, by whichever server.
+    /// Waits until memory has every write that was acknowledged before this call, by whichever
+    /// server.
     pub async fn catch_up(&self) -> Result<(), Unavailable> {
         match self.replica() {
             Some(replica) => Box::pin(replica.catch_up()).await,
@@ -173,7 +174,8 @@ impl<O: Stored> Store<O> {
         }
     }
 
-    /// The collection at `prefix`, such as `/registry/pods`. It is empty until something is written to it.
+    /// The collection at `prefix`, such as `/registry/pods`. It is empty until something is written
+    /// to it.
     pub fn collection(&self, prefix: &str) -> Collection<O> {
         let shared = self.0.shared.clone();
         let known = shared
@@ -204,11 +206,12 @@ impl<O: Stored> Store<O> {
         );
     }
 
-    /// Makes all the writes, in order and each at its own revision, or none. They are durable and visible when it
-    /// returns. A commit that is cancelled after its first poll still runs.
+    /// Makes all the writes, in order and each at its own revision, or none. They are durable and
+    /// visible when it returns. A commit that is cancelled after its first poll still runs.
     ///
-    /// On etcd a key may be written only once, and writes to different collections share a revision. Of several to one
-    /// collection, a crash can leave creations made without the rest, or other writes unmade.
+    /// On etcd a key may be written only once, and writes to different collections share a
+    /// revision. Of several to one collection, a crash can leave creations made without the rest,
+    /// or other writes unmade.
     pub async fn commit(
         &self,
         mut writes: Vec<Write<O>>,
@@ -280,7 +283,8 @@ impl<O: Stored> Store<O> {
         }
     }
 
-    /// Finishes the commits in progress, refuses later ones, and unlocks the folder. Blocks until that is done.
+    /// Finishes the commits in progress, refuses later ones, and unlocks the folder. Blocks until
+    /// that is done.
     pub fn close(&self) {
         self.0.close();
     }

@@ -1,5 +1,5 @@
-//! Watches without queues: the committer notes which revisions concern a watcher, and the watcher reads them from the
-//! collection's history. A watcher that stalls therefore holds no memory.
+//! Watches without queues: the committer notes which revisions concern a watcher, and the watcher
+//! reads them from the collection's history. A watcher that stalls therefore holds no memory.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -50,7 +50,8 @@ impl Scope {
 pub(crate) struct Subscription {
     scope: Scope,
     after: u64,
-    /// Spans the undelivered changes in scope. Changed only under the store's lock, so that it agrees with history.
+    /// Spans the undelivered changes in scope. Changed only under the store's lock, so that it
+    /// agrees with history.
     pending: Mutex<Option<RangeInclusive<u64>>>,
     pub(crate) wake: Notify,
 }
@@ -71,7 +72,8 @@ type Buckets = HashMap<Box<str>, HashMap<usize, Arc<Subscription>>>;
 /// The watchers of a collection, arranged so that a change visits few that do not want it.
 #[derive(Default)]
 pub(crate) struct WatchIndex {
-    /// By whole key, or by a prefix that ends in a slash, both relative to the collection. The empty name is for all.
+    /// By whole key, or by a prefix that ends in a slash, both relative to the collection. The
+    /// empty name is for all.
     by_path: Buckets,
     by_topic: Buckets,
 }
@@ -187,8 +189,8 @@ impl<O: Stored> Watcher<O> {
         }
     }
 
-    /// A revision up to which everything was delivered: the store's own when nothing is pending. It is never before
-    /// the revision that the watch started after.
+    /// A revision up to which everything was delivered: the store's own when nothing is pending. It
+    /// is never before the revision that the watch started after.
     pub fn progress(&self) -> u64 {
         let state = self.collection.shared.state.read();
         match &*self.subscription.pending.lock() {

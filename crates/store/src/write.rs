@@ -6,7 +6,8 @@ use bytes::Bytes;
 use crate::state::Identity;
 use crate::{Collection, Record, Stored, Transformer};
 
-/// One conditional write in a commit. Keys are whole: they start with the collection's prefix and a slash.
+/// One conditional write in a commit. Keys are whole: they start with the collection's prefix and a
+/// slash.
 pub struct Write<O> {
     pub(crate) collection: Arc<Identity>,
     pub(crate) key: Arc<str>,
@@ -46,7 +47,8 @@ impl<O: Stored> Write<O> {
         Self::new(collection, key.into(), Some(revision), None)
     }
 
-    /// Has the store delete the record after `time_to_live`, unless it is written again. `None` keeps it for good.
+    /// Has the store delete the record after `time_to_live`, unless it is written again. `None`
+    /// keeps it for good.
     pub fn expiring_after(self, time_to_live: impl Into<Option<Duration>>) -> Self {
         Self {
             time_to_live: time_to_live.into(),

@@ -1,4 +1,5 @@
-//! Planted panics. Only Rust code that holds the [`Supervisor`] can plant one: no flag, variable or request does.
+//! Planted panics. Only Rust code that holds the [`Supervisor`] can plant one: no flag, variable or
+//! request does.
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,7 +1,8 @@
 //! Keeps long-lived tasks alive.
 //!
-//! A task that panics is logged, counted, and started again after a delay that doubles while it keeps panicking. Each
-//! cluster has one [`Supervisor`], whose [reports](Supervisor::reports) become health checks and a metric.
+//! A task that panics is logged, counted, and started again after a delay that doubles while it
+//! keeps panicking. Each cluster has one [`Supervisor`], whose [reports](Supervisor::reports)
+//! become health checks and a metric.
 
 #[cfg(any(test, feature = "faults"))]
 mod faults;
@@ -22,7 +23,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A task that has run for this long starts over with the first backoff.
 const BACKOFF_RESET: Duration = Duration::from_secs(60);
-/// How long a restarted task must run to count as healthy. So a crash loop fails its check all the time.
+/// How long a restarted task must run to count as healthy. So a crash loop fails its check all the
+/// time.
 const PROBATION: Duration = Duration::from_secs(5);
 
 tokio::task_local! {
@@ -105,7 +107,8 @@ impl Supervisor {
     }
 }
 
-/// One supervised task. Use it in place of [`Supervisor::keep`] where the restarts borrow something, or on a thread.
+/// One supervised task. Use it in place of [`Supervisor::keep`] where the restarts borrow
+/// something, or on a thread.
 pub struct Task {
     record: Arc<Record>,
     backoff: Duration,
@@ -157,7 +160,8 @@ impl Task {
     }
 }
 
-/// Logs and counts a panic that the current task has caught and can bear, such as that of one reconcile.
+/// Logs and counts a panic that the current task has caught and can bear, such as that of one
+/// reconcile.
 pub fn report_caught(panic: &(dyn Any + Send)) {
     let task = CURRENT.try_with(|record| {
         record.history.lock().panics += 1;

@@ -22,12 +22,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use floor::serve_bare;
+use table::Rows;
 
 use crate::programs::{build_skeg, cargo, install_upstream};
 use crate::sandbox;
 use crate::server::{Against, Program};
-pub(crate) use floor::serve_bare;
-use table::Rows;
 
 /// How long a server is left alone before its memory counts as idle.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -179,7 +179,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     let mut parts = Vec::new();
     for part in &options.parts {
-        // Upstream goes second, and its flood last: a virtual machine stalls while its host takes that memory back.
+        // Upstream goes second, and its flood last: a virtual machine stalls while its host takes
+        // that memory back.
         let rows = part.measure(&candidate, &setting).await?;
         let reference = match part.is_compared() && !options.alone {
             true => Some(part.measure(&Program::Upstream, &setting).await?),

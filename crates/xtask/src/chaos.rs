@@ -1,4 +1,5 @@
-//! `cargo xtask chaos`: clients work while servers are killed, paused and cut off, and what they saw is checked.
+//! `cargo xtask chaos`: clients work while servers are killed, paused and cut off, and what they
+//! saw is checked.
 
 mod checks;
 mod cluster;
@@ -37,7 +38,8 @@ enum Backend {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Bug {
-    /// A kill takes the data file back a moment, as a disk that lies about fsync would; for embedded
+    /// A kill takes the data file back a moment, as a disk that lies about fsync would; for
+    /// embedded
     LostWrites,
     /// Reads take whatever the replica has in memory; for etcd
     StaleReads,

@@ -116,7 +116,8 @@ impl Client {
         .await
     }
 
-    /// Makes a namespace with the service account that its pods need, unless a controller comes first.
+    /// Makes a namespace with the service account that its pods need, unless a controller comes
+    /// first.
     pub(crate) async fn create_namespace(&self, name: &str) -> Result<()> {
         let named = |name| json!({"metadata": {"name": name}}).to_string();
         self.create("/api/v1/namespaces", named(name)).await?;

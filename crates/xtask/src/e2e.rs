@@ -30,11 +30,11 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::ValueEnum;
 use regex::Regex;
+use report::{Prerequisite, Report};
 
 use crate::programs::{build_skeg, install_upstream};
 use crate::sandbox;
 use crate::server::{Against, Program, Server};
-use report::{Prerequisite, Report};
 
 /// What runs when no suite is named.
 const DEFAULT_SUITES: &[Suite] = &[
@@ -73,9 +73,11 @@ enum Suite {
     Alike,
     /// Upstream's controller manager and scheduler work against Skeg
     Controllers,
-    /// Sessions on a whole cluster with simulated nodes; against upstream, in a sandbox that needs root
+    /// Sessions on a whole cluster with simulated nodes; against upstream, in a sandbox that needs
+    /// root
     Scenarios,
-    /// Random histories end as they do on upstream; needs Python 3.11 with PyYAML, and runs in a sandbox that needs root
+    /// Random histories end as they do on upstream; needs Python 3.11 with PyYAML, and runs in a
+    /// sandbox that needs root
     Histories,
     /// Snapshots carry a cluster from the embedded store to etcd and back
     Snapshots,
@@ -83,13 +85,16 @@ enum Suite {
     Nodes,
     /// Skeg runs from kubeadm's command line and certificates; runs in a sandbox that needs root
     Kubeadm,
-    /// Upstream's controllers and two replicas take turns to lead; runs in a sandbox that needs root
+    /// Upstream's controllers and two replicas take turns to lead; runs in a sandbox that needs
+    /// root
     Leadership,
     /// A metrics API is served and drives an autoscaler; needs Go
     Aggregation,
-    /// The suites of controller-runtime that use envtest; needs Go, and runs in a sandbox that needs root
+    /// The suites of controller-runtime that use envtest; needs Go, and runs in a sandbox that
+    /// needs root
     Envtest,
-    /// The store's contract holds on etcd, two replicas share one with upstream, and they outlast its failures
+    /// The store's contract holds on etcd, two replicas share one with upstream, and they outlast
+    /// its failures
     Etcd,
     /// why, check, doctor and rehearse tell what upstream does; runs in a sandbox that needs root
     Explain,

@@ -1,4 +1,5 @@
-//! The Go programs in `tools/interop`. They are built outside any sandbox, as that needs the module proxy.
+//! The Go programs in `tools/interop`. They are built outside any sandbox, as that needs the module
+//! proxy.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,7 +24,8 @@ pub(crate) async fn go(arguments: &[&str]) -> Result<String> {
     .success()
 }
 
-/// `command` is `build` or `test -c`. Gives the folder of the programs, which a sandbox only looks up.
+/// `command` is `build` or `test -c`. Gives the folder of the programs, which a sandbox only looks
+/// up.
 pub(crate) async fn build(command: &str, packages: &[&str]) -> Result<PathBuf> {
     if !sandbox::is_inside() {
         let command: Vec<_> = command

@@ -22,8 +22,8 @@ use anyhow::{Result, bail};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Tasks that run Skeg with upstream's programs. `tools/upstream install` fetches those on first use, which needs
-/// micromamba, curl, openssl, and either etcd or the right to run apt-get.
+/// Tasks that run Skeg with upstream's programs. `tools/upstream install` fetches those on first
+/// use, which needs micromamba, curl, openssl, and either etcd or the right to run apt-get.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {

@@ -94,7 +94,8 @@ impl Outcome {
     }
 }
 
-/// Runs a program to its end. Whatever it started is killed when it ends, overruns `limit` or is abandoned.
+/// Runs a program to its end. Whatever it started is killed when it ends, overruns `limit` or is
+/// abandoned.
 pub(crate) async fn run(command: &mut Command, limit: Duration) -> Result<Outcome> {
     let mut log = tempfile::tempfile()?;
     command

@@ -1,4 +1,5 @@
-//! A network namespace with no route out. Upstream dials the addresses of simulated nodes and pods, so it runs there.
+//! A network namespace with no route out. Upstream dials the addresses of simulated nodes and pods,
+//! so it runs there.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;

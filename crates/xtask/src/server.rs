@@ -96,7 +96,8 @@ impl Server {
         Self::start_with(program, Some(Nodes::usual(0)), flags).await
     }
 
-    /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that simulates them.
+    /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that
+    /// simulates them.
     pub(crate) async fn start_cluster(
         program: &Program,
         skeg: &Path,
@@ -234,7 +235,8 @@ impl Server {
         crate::programs::signal(self.child.as_ref().context("skeg is not running")?, signal)
     }
 
-    /// Makes every resourceVersion but the latest too old. Skeg keeps its history in memory, and upstream in etcd too.
+    /// Makes every resourceVersion but the latest too old. Skeg keeps its history in memory, and
+    /// upstream in etcd too.
     pub(crate) async fn forget_history(&mut self) -> Result<()> {
         if let Program::Upstream = self.program {
             let list = self.connect().await?.get_json("/api/v1/events").await?;
@@ -285,7 +287,8 @@ impl Server {
         async move { Client::connect(&kubeconfig, port, &token).await }
     }
 
-    /// The ids of the server's processes: for upstream etcd too, but not the simulator of its nodes.
+    /// The ids of the server's processes: for upstream etcd too, but not the simulator of its
+    /// nodes.
     pub(crate) fn pids(&self) -> Result<Vec<u32>> {
         match self.program {
             Program::Upstream => [
@@ -432,8 +435,8 @@ impl Drop for Server {
     }
 }
 
-/// The first of three free ports in a row, as upstream needs. They lie below the range that outgoing connections
-/// take, so they stay free across a restart.
+/// The first of three free ports in a row, as upstream needs. They lie below the range that
+/// outgoing connections take, so they stay free across a restart.
 pub(crate) fn free_ports() -> Result<u16> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(20_000..30_000))

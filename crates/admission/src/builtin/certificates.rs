@@ -66,7 +66,8 @@ impl Admission for SignerPermission {
     }
 }
 
-/// No client certificate is issued for the group that passes every check, as it could never be taken back.
+/// No client certificate is issued for the group that passes every check, as it could never be
+/// taken back.
 pub(crate) struct SubjectRestriction;
 
 #[async_trait]

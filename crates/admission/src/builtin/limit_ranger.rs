@@ -147,7 +147,8 @@ fn judge(item: LimitRangeItem<'_>, requests: &Totals, limits: &Totals) -> Vec<St
     let mut found = Vec::new();
     let request = ("request", requests);
     let limit = ("limit", limits);
-    // The first amount must be given. A claim has no limit, so its request is what a maximum bounds.
+    // The first amount must be given. A claim has no limit, so its request is what a maximum
+    // bounds.
     let capped = if per == "PersistentVolumeClaim" {
         [request, limit]
     } else {

@@ -111,7 +111,8 @@ impl Program {
         })
     }
 
-    /// Fails if the budget runs out. Messages come last, so that they cannot use up what a test needs.
+    /// Fails if the budget runs out. Messages come last, so that they cannot use up what a test
+    /// needs.
     fn validate(
         &self,
         request: Request<'_>,

@@ -92,7 +92,8 @@ fn accept_all(
     Ok(converted)
 }
 
-/// Of `metadata`, a conversion may change only labels and annotations. Its other changes there are undone.
+/// Of `metadata`, a conversion may change only labels and annotations. Its other changes there are
+/// undone.
 fn accept(object: &mut Value, original: &Value, api_version: &str) -> Result<(), String> {
     for (field, given, expected) in [
         ("apiVersion", object.api_version(), api_version),

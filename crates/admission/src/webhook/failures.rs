@@ -12,7 +12,8 @@ const QUIET_TIME: Duration = Duration::from_secs(600);
 pub(super) struct Failures(Mutex<Option<(u64, Instant)>>);
 
 impl Failures {
-    /// Counts one. Gives the count if it is worth a line: the first, the tenth, the hundredth and so on.
+    /// Counts one. Gives the count if it is worth a line: the first, the tenth, the hundredth and
+    /// so on.
     pub(super) fn count(&self, now: Instant) -> Option<u64> {
         let mut run = self.0.lock();
         let count = run

@@ -8,8 +8,8 @@ use super::{Configurations, Turn, Webhook};
 use crate::matching::Match;
 use crate::{Context, Result};
 
-/// Calls its webhooks in turn. If any changes the object, the built-in plugins run a second time, and then the
-/// webhooks that ask for it and have not seen the object as it now is.
+/// Calls its webhooks in turn. If any changes the object, the built-in plugins run a second time,
+/// and then the webhooks that ask for it and have not seen the object as it now is.
 pub(crate) struct MutatingWebhooks(Configurations);
 
 impl MutatingWebhooks {

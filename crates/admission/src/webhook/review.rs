@@ -1,10 +1,12 @@
-//! The messages that go to a webhook and come back. An error here is the webhook's failure, in words.
+//! The messages that go to a webhook and come back. An error here is the webhook's failure, in
+//! words.
 
 use skeg_egress::{Destination, Egress, Limits};
 use skeg_object::{Cause, GroupName, Status, Str, Value, join_api_version, json, value};
 use skeg_schema::{Bytes, List, Text};
 
-/// The first of a webhook's review versions that exists. Validation has made sure that there is one.
+/// The first of a webhook's review versions that exists. Validation has made sure that there is
+/// one.
 pub(super) fn preferred_version(versions: List<'_, Text<'_>>) -> &'static str {
     versions
         .strs()

@@ -24,7 +24,8 @@ const LIFETIME: i64 = 365 * DAY;
 const RENEW_WITHIN: i64 = 300 * DAY;
 /// Clients hold copies of an authority's certificate, and have this long to get the new one.
 const RENEW_CA_WITHIN: i64 = 2 * LIFETIME;
-/// The start of 2026. A clock that is before it is surely wrong, and must not shorten an authority's life.
+/// The start of 2026. A clock that is before it is surely wrong, and must not shorten an
+/// authority's life.
 const EARLIEST_TRUE_TIME: i64 = 1_767_225_600;
 /// Allows for clients whose clocks are behind.
 const BACKDATED_BY: i64 = 60 * 60;
@@ -81,7 +82,8 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// A certificate that Skeg made as `own_name` is issued again, for the same key, unless it will last from `now`.
+    /// A certificate that Skeg made as `own_name` is issued again, for the same key, unless it will
+    /// last from `now`.
     pub(super) fn new(
         certificate: String,
         key: KeyPair,
@@ -158,7 +160,8 @@ impl Authority {
         })
     }
 
-    /// Whether a credential is this authority's, fits the purpose and will last. An error means that it is damaged.
+    /// Whether a credential is this authority's, fits the purpose and will last. An error means
+    /// that it is damaged.
     pub(super) fn is_current(
         &self,
         credential: &Credential,
@@ -206,7 +209,8 @@ pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error
     })
 }
 
-/// An authority's own certificate, in PEM. Its copies stay usable if the clock turns out to have been wrong.
+/// An authority's own certificate, in PEM. Its copies stay usable if the clock turns out to have
+/// been wrong.
 pub(super) fn self_sign(name: &str, key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
     let mut params = params(name, now, CA_LIFETIME);
     params.not_before = UNIX_EPOCH.into();

@@ -55,7 +55,8 @@ fn is_full(error: &io::Error) -> bool {
     )
 }
 
-/// A server must start on a full disk. That has no room for a second file, but the old one has its blocks.
+/// A server must start on a full disk. That has no room for a second file, but the old one has its
+/// blocks.
 fn overwrite(path: &Path, text: &str) -> io::Result<()> {
     let old = fs::read(path)?;
     if old == text.as_bytes() {
@@ -78,7 +79,8 @@ pub(super) fn make_folder(folder: &Path) -> Result<(), FileError> {
         .map_err(|error| FileError::new(folder, error))
 }
 
-/// Takes away what anyone but its owner may do with a file or a folder, as a careless copy leaves it. It may be missing.
+/// Takes away what anyone but its owner may do with a file or a folder, as a careless copy leaves
+/// it. It may be missing.
 pub fn make_private(path: &Path) -> Result<(), FileError> {
     let mode = match fs::metadata(path) {
         Ok(metadata) => metadata.permissions().mode(),
@@ -105,7 +107,8 @@ pub fn make_private(path: &Path) -> Result<(), FileError> {
     Ok(())
 }
 
-/// Adds the patterns that the folder's `.gitignore` lacks. The folder may be a project's own, so nothing else is hidden.
+/// Adds the patterns that the folder's `.gitignore` lacks. The folder may be a project's own, so
+/// nothing else is hidden.
 ///
 /// A failure is only logged: a server must start on a full disk.
 pub fn ignore_in_git(folder: &Path, patterns: &[&str]) {

@@ -97,7 +97,8 @@ impl PublicKeyData for Placeholder<'_> {
 }
 
 impl Authority {
-    /// A certificate in PEM that is never an authority. `usages` are as a CertificateSigningRequest names them.
+    /// A certificate in PEM that is never an authority. `usages` are as a CertificateSigningRequest
+    /// names them.
     pub fn sign(
         &self,
         request: &CertificateRequest,
@@ -140,7 +141,8 @@ impl Authority {
             )
             .map_err(Unusable::because)?;
 
-        // rcgen keeps one value of each attribute, and so one group. The request's own subject and key go in instead.
+        // rcgen keeps one value of each attribute, and so one group. The request's own subject and
+        // key go in instead.
         const SUBJECT: usize = 5;
         let mut parts = members(draft.der())?;
         let mut body = members(&parts[0])?;

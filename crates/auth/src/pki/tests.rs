@@ -131,7 +131,8 @@ fn a_bad_name_is_refused_before_anything_is_written() {
 
 const YEAR: i64 = 365 * 86_400;
 
-/// Whether a client that holds the authority `ca` would accept all that the cluster shows, and the reverse.
+/// Whether a client that holds the authority `ca` would accept all that the cluster shows, and the
+/// reverse.
 fn works(pki: &Pki, ca: &str, now: Time) -> bool {
     let shown = [
         (&pki.serving, ca, Usage::Server),

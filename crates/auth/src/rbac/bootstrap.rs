@@ -1,4 +1,5 @@
-//! Upstream's default roles and bindings, from the table that `cargo xtask bootstrap-policy` writes.
+//! Upstream's default roles and bindings, from the table that `cargo xtask bootstrap-policy`
+//! writes.
 
 use skeg_object::{Value, value};
 

@@ -18,7 +18,8 @@ pub struct Escalation<'a> {
 }
 
 impl Policy {
-    /// Judges `request`, which creates `new` or replaces `old` with it. `None` means that it may go ahead.
+    /// Judges `request`, which creates `new` or replaces `old` with it. `None` means that it may go
+    /// ahead.
     pub fn escalation<'a>(
         &self,
         user: &User,
@@ -101,7 +102,8 @@ fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
     })
 }
 
-/// The garbage collector must be able to edit owners and finalizers on objects that it could not have written.
+/// The garbage collector must be able to edit owners and finalizers on objects that it could not
+/// have written.
 fn only_collects_garbage(old: &Value, new: &Value) -> bool {
     fn but<'a>(
         object: &'a Value,

@@ -130,7 +130,8 @@ impl Policy {
             .map(|binding| Grant { binding, user })
     }
 
-    /// The reason to give when nothing allows an access. It is empty unless a binding of the user's lacks its role.
+    /// The reason to give when nothing allows an access. It is empty unless a binding of the user's
+    /// lacks its role.
     pub fn refusal_reason(&self, user: &User, namespace: &str) -> String {
         self.missing_roles(user, namespace)
             .map(|missing| format!("RBAC: {missing}"))

@@ -92,7 +92,8 @@ impl Rule {
         }
     }
 
-    /// The rule allows every combination of one part from each axis: in one space for resources, in one for URLs.
+    /// The rule allows every combination of one part from each axis: in one space for resources, in
+    /// one for URLs.
     fn spaces(&self) -> [Vec<Vec<Part<'_>>>; 2] {
         fn axis<'a>(texts: &'a [Str], part: impl Fn(&'a str) -> Part<'a>) -> Vec<Part<'a>> {
             texts.iter().map(|text| part(text)).collect()
@@ -172,8 +173,8 @@ impl Rule {
     }
 }
 
-/// Parts that the same held rules allow are alike from there on, so only one of them is followed. That keeps a rule
-/// with long lists from costing the product of their lengths.
+/// Parts that the same held rules allow are alike from there on, so only one of them is followed.
+/// That keeps a rule with long lists from costing the product of their lengths.
 fn find_gap(axes: &[Vec<Part<'_>>], held: &[&Rule]) -> Option<Rule> {
     let Some((axis, later_axes)) = axes.split_first() else {
         return held.is_empty().then(Rule::default);

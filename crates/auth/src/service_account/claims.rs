@@ -7,7 +7,8 @@ use skeg_object::{Str, Time, User, Value};
 use crate::names::{CREDENTIAL_ID, service_account, service_account_groups};
 use crate::{Rejected, TokenIdentity};
 
-/// Seconds allowed for clocks that differ, and for a token to outlive the start of its object's deletion.
+/// Seconds allowed for clocks that differ, and for a token to outlive the start of its object's
+/// deletion.
 const LEEWAY: i64 = 60;
 
 /// One object, and not a later one of the same name.
@@ -18,7 +19,8 @@ pub struct Reference {
     pub uid: String,
 }
 
-/// The object that a token dies with, if any. A pod's token also names its node, for information only.
+/// The object that a token dies with, if any. A pod's token also names its node, for information
+/// only.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Bound {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +39,8 @@ pub struct Subject {
     pub bound: Bound,
     #[serde(rename = "serviceaccount")]
     pub account: Reference,
-    /// The end of the life that was asked for, in seconds since 1970, if the token was given a longer one.
+    /// The end of the life that was asked for, in seconds since 1970, if the token was given a
+    /// longer one.
     #[serde(rename = "warnafter", skip_serializing_if = "Option::is_none")]
     pub stale_after: Option<i64>,
 }
@@ -167,7 +170,8 @@ impl SecretClaims {
     }
 }
 
-/// A token whose signature, times and audience hold. It counts once all its [`requirements`](Self::requirements) do.
+/// A token whose signature, times and audience hold. It counts once all its
+/// [`requirements`](Self::requirements) do.
 #[derive(Debug)]
 pub struct Verified {
     subject: Subject,

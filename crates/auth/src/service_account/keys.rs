@@ -80,7 +80,8 @@ pub struct PublicKey {
 }
 
 impl PublicKey {
-    /// The key of every public key, private key and certificate in a PEM text. There is at least one.
+    /// The key of every public key, private key and certificate in a PEM text. There is at least
+    /// one.
     pub fn all_from_pem(pem: &str) -> Result<Vec<Self>, Unusable> {
         let mut keys = Vec::new();
         for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(pem.as_bytes()) {

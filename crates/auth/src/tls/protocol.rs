@@ -10,11 +10,13 @@ use crate::Unusable;
 pub struct Protocol {
     pub only_tls_1_3: bool,
     pub only_http_1: bool,
-    /// Those of TLS 1.2 that may be used; all, if it is empty. The ones of TLS 1.3 cannot be chosen.
+    /// Those of TLS 1.2 that may be used; all, if it is empty. The ones of TLS 1.3 cannot be
+    /// chosen.
     pub ciphers: Vec<Cipher>,
 }
 
-/// A cipher suite by its name in Go. One that is too weak for Skeg has a name too, and is never offered.
+/// A cipher suite by its name in Go. One that is too weak for Skeg has a name too, and is never
+/// offered.
 #[derive(Clone, Copy, Debug)]
 pub struct Cipher(Option<SupportedCipherSuite>);
 

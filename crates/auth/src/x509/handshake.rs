@@ -1,4 +1,5 @@
-//! The signatures of a TLS handshake. They use the bare key, as rustls cannot read every certificate that Go accepts.
+//! The signatures of a TLS handshake. They use the bare key, as rustls cannot read every
+//! certificate that Go accepts.
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;

@@ -1,4 +1,5 @@
-//! The names in a certificate: whether one is the server's, and whether its authorities may vouch for them.
+//! The names in a certificate: whether one is the server's, and whether its authorities may vouch
+//! for them.
 
 use std::net::IpAddr;
 
@@ -11,7 +12,8 @@ use crate::pki::alternative_names;
 /// Bounds the names of a path times the constraints of one authority.
 const MAX_COMPARISONS: usize = 250_000;
 
-/// Fails unless a server's certificate is for this host name or address. Its common name does not count.
+/// Fails unless a server's certificate is for this host name or address. Its common name does not
+/// count.
 pub fn check_host(leaf: &CertificateDer<'_>, host: &str) -> Result<(), ChainError> {
     let certificate = parse(leaf)?;
     let address = host

@@ -176,8 +176,9 @@ fn a_host_matches_a_whole_name_one_wildcard_label_or_an_address() {
     }
 }
 
-/// The file holds, in order: a root of version 1 with a P-521 key, an RSA intermediate, a user of version 1 whom that
-/// signed with RSA-PSS, a certificate that the user signed, and one that the intermediate signed with SHA-1.
+/// The file holds, in order: a root of version 1 with a P-521 key, an RSA intermediate, a user of
+/// version 1 whom that signed with RSA-PSS, a certificate that the user signed, and one that the
+/// intermediate signed with SHA-1.
 #[test]
 fn version_1_may_be_a_user_or_a_listed_root_but_never_an_intermediate() {
     let all = certificates(include_str!("openssl.pem")).unwrap();

@@ -21,7 +21,8 @@ const CONVERSIONS: [&str; 8] = [
 ];
 
 impl Checker<'_> {
-    /// The arguments of `format` may be `mixed`: lists and maps in them can hold values of several types.
+    /// The arguments of `format` may be `mixed`: lists and maps in them can hold values of several
+    /// types.
     pub(super) fn finish(&mut self, expr: &mut Expr, mixed: bool) -> Checked<()> {
         let mixed = mixed || matches!(&expr.node, Node::Call(call) if call.name == "format");
         for child in expr.node.children() {

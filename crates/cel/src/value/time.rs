@@ -10,7 +10,8 @@ const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const SECOND: i64 = 1_000_000_000;
 const HOUR: i64 = 3600 * SECOND;
 
-/// Each unit's nanoseconds, its symbols, and how its name starts. Go itself knows only the first symbols up to `h`.
+/// Each unit's nanoseconds, its symbols, and how its name starts. Go itself knows only the first
+/// symbols up to `h`.
 const UNITS: [(i64, &[&str], &str); 8] = [
     (1, &["ns"], "nano"),
     (1_000, &["us", "µs", "μs"], "micro"),
@@ -87,7 +88,8 @@ impl Moment {
             .saturating_add(SignedDuration::from_secs(offset.into()))
     }
 
-    /// The time on a clock in a zone, which is a name such as `Europe/Paris` or an offset such as `-08:00`.
+    /// The time on a clock in a zone, which is a name such as `Europe/Paris` or an offset such as
+    /// `-08:00`.
     pub(crate) fn in_zone(self, zone: &str) -> Option<DateTime> {
         Some(
             self.shifted(match zone {

@@ -1,6 +1,7 @@
 //! Keeps a leader's requests within its term.
 //!
-//! Ending its tasks is not enough: when a process goes on after a pause, they may run before the election does.
+//! Ending its tasks is not enough: when a process goes on after a pause, they may run before the
+//! election does.
 
 use std::future::poll_fn;
 use std::sync::Arc;

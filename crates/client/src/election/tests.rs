@@ -107,7 +107,8 @@ impl Cluster {
         }
     }
 
-    /// Each run of writes by one candidate, with the whole seconds from `start` to its first and its last.
+    /// Each run of writes by one candidate, with the whole seconds from `start` to its first and
+    /// its last.
     fn terms(&self, start: Instant) -> Vec<(&'static str, u64, u64)> {
         let writes = self.writes.lock();
         let runs = writes.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 < seconds(1));

@@ -54,7 +54,8 @@ impl Presence {
         };
         self.renewal.shutdown().await;
         let leave = async {
-            // The last renewal may still be on its way, and another server may be writing the endpoints.
+            // The last renewal may still be on its way, and another server may be writing the
+            // endpoints.
             while self.registry.store().health().is_ok()
                 && (replicas::give_up(self.registry.store(), address)
                     .await

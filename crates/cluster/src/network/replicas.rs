@@ -1,4 +1,5 @@
-//! The API servers that share a store. Each keeps a lease there, in upstream's form, for as long as it lives.
+//! The API servers that share a store. Each keeps a lease there, in upstream's form, for as long as
+//! it lives.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

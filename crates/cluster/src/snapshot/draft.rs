@@ -1,5 +1,5 @@
-//! A snapshot that is being written. It holds Secrets, so it has no name until it is whole: however the process ends
-//! before that, nothing is left.
+//! A snapshot that is being written. It holds Secrets, so it has no name until it is whole: however
+//! the process ends before that, nothing is left.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek, Write};
@@ -21,7 +21,8 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(super) fn begin(path: &'a Path) -> Result<Self, Error> {
         let open = || {
-            // Renaming would replace a device, and no snapshot belongs in the place of a data file or a key.
+            // Renaming would replace a device, and no snapshot belongs in the place of a data file
+            // or a key.
             if path.exists() && !is_replaceable(path) {
                 return Err(io::Error::other(
                     "something other than a snapshot has that name",

@@ -11,7 +11,8 @@ use crate::everything::{GroupKind, Source};
 /// Owners whose dependents have all gone are forgotten in batches of at least this size.
 const PRUNING_BATCH: usize = 1000;
 
-/// Owners whose removal was seen. That is the only proof that one is gone once its kind is no longer served.
+/// Owners whose removal was seen. That is the only proof that one is gone once its kind is no
+/// longer served.
 #[derive(Default)]
 pub(super) struct RemovedOwners {
     by_uid: HashMap<Str, RemovedOwner>,

@@ -127,7 +127,8 @@ impl Evictor {
             Tolerance::Forever => return Ok(Next::Never),
             Tolerance::Untolerated => {}
             Tolerance::For(time) => {
-                // As on upstream, the first deadline holds while taints come and go that the pod also tolerates.
+                // As on upstream, the first deadline holds while taints come and go that the pod
+                // also tolerates.
                 let known = known.filter(|(uid, _)| *uid == entry.uid);
                 let deadline =
                     known.map_or_else(|| Instant::now() + time, |(_, deadline)| deadline);
@@ -139,7 +140,8 @@ impl Evictor {
                 }
             }
         }
-        // A pod that is terminating already is marked too, as its Job's failure policy may ask why it ended.
+        // A pod that is terminating already is marked too, as its Job's failure policy may ask why
+        // it ended.
         let is_marked = conditions::find(&pod, "DisruptionTarget")
             .is_some_and(|found| found["reason"] == REASON);
         if !(entry.is_deleted && is_marked) {

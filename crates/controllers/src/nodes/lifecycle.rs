@@ -103,7 +103,8 @@ impl Monitor {
         others.into_iter().flatten().chain([key.clone()]).collect()
     }
 
-    /// A renewal needs no reconcile, as the node's timer finds it. Only a node that was silent has no timer.
+    /// A renewal needs no reconcile, as the node's timer finds it. Only a node that was silent has
+    /// no timer.
     fn hear_lease(&self, change: &Change) -> Vec<Key> {
         let Some(lease) = change
             .new

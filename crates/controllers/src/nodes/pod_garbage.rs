@@ -27,10 +27,12 @@ struct Collector {
     client: Client,
     nodes: Informer,
     pods: Informer,
-    /// Its keys are pods, nodes (without a namespace), and the empty one for counting the finished pods.
+    /// Its keys are pods, nodes (without a namespace), and the empty one for counting the finished
+    /// pods.
     queue: Queue,
     missing_since: Mutex<HashMap<Str, Instant>>,
-    /// In a copy of a cluster, the nodes that it has had. Those never come back, and others were only not copied.
+    /// In a copy of a cluster, the nodes that it has had. Those never come back, and others were
+    /// only not copied.
     copied_nodes: Option<Mutex<HashSet<Str>>>,
 }
 

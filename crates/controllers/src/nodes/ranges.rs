@@ -27,8 +27,8 @@ pub(crate) async fn run(context: Context) {
 
 /// The parts of `range` that no node has: /24 each for IPv4, and /64 for IPv6.
 ///
-/// They start at the offset `cursor` and wrap around, as the pods of a node that was just deleted may still hold its
-/// addresses.
+/// They start at the offset `cursor` and wrap around, as the pods of a node that was just deleted
+/// may still hold its addresses.
 fn free_parts(range: Cidr, cursor: u128, taken: &[Cidr]) -> impl Iterator<Item = Cidr> + use<> {
     let prefix = range
         .prefix

@@ -1,4 +1,5 @@
-//! How fast pods are moved off failed nodes. When many fail at once, the fault is more likely the network's.
+//! How fast pods are moved off failed nodes. When many fail at once, the fault is more likely the
+//! network's.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -50,7 +50,8 @@ pub(super) fn labels(service: &Value) -> Map {
     labels
 }
 
-/// `family` is `IPv4` or `IPv6`. Pods that have finished are left out, and those that are being deleted are not.
+/// `family` is `IPv4` or `IPv6`. Pods that have finished are left out, and those that are being
+/// deleted are not.
 pub(super) fn backends(service: &Value, family: &str, pods: &Informer) -> Vec<Backend> {
     let Some(selector) = selector(service) else {
         return Vec::new();

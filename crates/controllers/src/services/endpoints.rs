@@ -29,8 +29,9 @@ struct Lister {
 
 pub(crate) async fn run(context: Context) {
     let endpoints = context.informer(ENDPOINTS);
-    // The API server deletes Endpoints along with their Service, so only a write that raced with that leaves any
-    // behind. Those that appear later without a Service are somebody else's, whatever their labels say.
+    // The API server deletes Endpoints along with their Service, so only a write that raced with
+    // that leaves any behind. Those that appear later without a Service are somebody else's,
+    // whatever their labels say.
     let leftovers: HashSet<Key> = endpoints
         .all()
         .iter()
@@ -58,7 +59,8 @@ pub(crate) async fn run(context: Context) {
             lister.suspects.lock().extend(removed(change));
             removed(change)
         })
-        // As on upstream, an edit stands until the Service or its pods change. Undoing it could start a fight.
+        // As on upstream, an edit stands until the Service or its pods change. Undoing it could
+        // start a fight.
         .watch_with(&lister.endpoints, removed)
         .run(|key| lister.reconcile(key))
         .await;

@@ -1,4 +1,5 @@
-//! The Endpoints that somebody writes for a Service without a selector appear as EndpointSlices too.
+//! The Endpoints that somebody writes for a Service without a selector appear as EndpointSlices
+//! too.
 
 use skeg_client::resources::{ENDPOINT_SLICES, ENDPOINTS, SERVICES};
 use skeg_client::{Controller, Key, Next};

@@ -1,4 +1,5 @@
-//! Spreading endpoints over EndpointSlices. An endpoint stays in its slice, so that one change is one small write.
+//! Spreading endpoints over EndpointSlices. An endpoint stays in its slice, so that one change is
+//! one small write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -146,7 +147,8 @@ impl Publisher {
         }
         let mut writes = Vec::new();
         for (mut found, mut content) in drafts {
-            // A slice whose ports have changed is used again, so that the Service is never without one.
+            // A slice whose ports have changed is used again, so that the Service is never without
+            // one.
             let reusable = spare.iter().position(|(tree, _)| {
                 found.is_null() && tree["addressType"] == content["addressType"]
             });

@@ -18,7 +18,8 @@ pub(super) struct Selectors(Mutex<State>);
 struct State {
     /// Each Service's selector, and the label under which it is filed.
     selectors: HashMap<Key, (Value, Label)>,
-    /// A pod must have every label of a selector, so any one of them leads from the pod to the Service.
+    /// A pod must have every label of a selector, so any one of them leads from the pod to the
+    /// Service.
     by_label: HashMap<Label, BTreeSet<Key>>,
 }
 

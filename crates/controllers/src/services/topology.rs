@@ -1,5 +1,5 @@
-//! Topology Aware Routing: with the annotation `topology-mode: Auto`, each zone is given a share of a Service's ready
-//! endpoints that follows its share of the cluster's processors.
+//! Topology Aware Routing: with the annotation `topology-mode: Auto`, each zone is given a share of
+//! a Service's ready endpoints that follows its share of the cluster's processors.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,8 @@
-//! A CSI volume has a VolumeAttachment for each node whose pods use it, and the node's status says when it is there.
+//! A CSI volume has a VolumeAttachment for each node whose pods use it, and the node's status says
+//! when it is there.
 //!
-//! A disk is detached only when its pods have stopped, and its node has unmounted it or has been given up.
+//! A disk is detached only when its pods have stopped, and its node has unmounted it or has been
+//! given up.
 
 mod disk;
 mod memory;
@@ -251,7 +253,8 @@ impl Attacher {
         is_bound.then_some(claim)
     }
 
-    /// The nodes that have the disk: by a VolumeAttachment, or, if somebody has deleted that, by their own status.
+    /// The nodes that have the disk: by a VolumeAttachment, or, if somebody has deleted that, by
+    /// their own status.
     fn attached(&self, disk: &Disk, volumes: &[Volume]) -> BTreeMap<Str, Attached> {
         let mut attached = self.memory.lock().get(disk);
         for attachment in volumes
@@ -362,7 +365,8 @@ impl Attacher {
                 }
             }
         }
-        // The node's status is changed first. That write fails if the kubelet has started to use the disk meanwhile.
+        // The node's status is changed first. That write fails if the kubelet has started to use
+        // the disk meanwhile.
         if listed_disks(&node).any(|listed| listed == *disk) {
             let unique_name = disk.to_string();
             NodeMut::of(&mut node)

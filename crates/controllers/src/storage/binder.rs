@@ -1,7 +1,8 @@
-//! Binds claims to volumes, asks for volumes where there are none, and releases those whose claims have gone.
+//! Binds claims to volumes, asks for volumes where there are none, and releases those whose claims
+//! have gone.
 //!
-//! A binding is four writes: the volume's `claimRef`, its phase, the claim's `volumeName`, and its status. The first
-//! decides, and the others follow from it, also after a crash.
+//! A binding is four writes: the volume's `claimRef`, its phase, the claim's `volumeName`, and its
+//! status. The first decides, and the others follow from it, also after a crash.
 
 mod claims;
 mod volumes;
@@ -80,7 +81,8 @@ pub(crate) async fn run(context: Context) {
 }
 
 impl Binder {
-    /// Hands a claim or volume that an in-tree plugin provisioned to its CSI driver. Returns whether that is a change.
+    /// Hands a claim or volume that an in-tree plugin provisioned to its CSI driver. Returns
+    /// whether that is a change.
     fn mark_migrated(&self, object: &mut Value, provisioner: Option<Str>) -> bool {
         let driver = provisioner
             .and_then(|name| migration::driver_for(&name))

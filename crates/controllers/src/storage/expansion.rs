@@ -1,4 +1,5 @@
-//! Says what a claim that asks for more space is waiting for. The growing is up to its driver's resizer.
+//! Says what a claim that asks for more space is waiting for. The growing is up to its driver's
+//! resizer.
 
 use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
 use skeg_client::{Change, Controller, Key, Next};
@@ -27,7 +28,8 @@ pub(crate) async fn run(context: Context) {
         if growing_to(change.new_tree()) <= growing_to(change.old_tree()) {
             return Vec::new();
         }
-        // The event is made from the change itself, as a quick resizer may be done before any reconcile.
+        // The event is made from the change itself, as a quick resizer may be done before any
+        // reconcile.
         recorder.normal(
             change.new_tree(),
             "ExternalExpanding",

@@ -1,7 +1,7 @@
 //! Bounds how fast a workload makes pods that go again at once, as when each is evicted on arrival.
 //!
-//! Upstream needs no such bound, as its controllers may send only 20 requests a second. A workload that has used up its
-//! burst goes on at that rate, so it is never slower than there.
+//! Upstream needs no such bound, as its controllers may send only 20 requests a second. A workload
+//! that has used up its burst goes on at that rate, so it is never slower than there.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub(super) struct Allowances {
 
 #[derive(Default)]
 struct State {
-    /// When each workload will have earned back all that it has made. A change to its spec starts afresh.
+    /// When each workload will have earned back all that it has made. A change to its spec starts
+    /// afresh.
     repaid_at: HashMap<(Str, i64), Instant>,
     pruned_to: usize,
 }

@@ -321,7 +321,8 @@ impl Report {
         ))
     }
 
-    /// The largest size that a metric asks for, with its name. While any metric is unknown, nothing shrinks.
+    /// The largest size that a metric asks for, with its name. While any metric is unknown, nothing
+    /// shrinks.
     async fn consult(
         &mut self,
         metrics: &impl Metrics,

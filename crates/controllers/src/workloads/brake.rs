@@ -26,7 +26,8 @@ impl Brake {
         }
     }
 
-    /// How long to wait, or else counts a replacement now. A change to the owner's spec starts afresh.
+    /// How long to wait, or else counts a replacement now. A change to the owner's spec starts
+    /// afresh.
     pub(super) fn hold(&self, owner: &Value, place: &str) -> Option<Duration> {
         let now = Instant::now();
         let mut places = self.places.lock();

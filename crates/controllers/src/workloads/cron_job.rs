@@ -1,4 +1,5 @@
-//! A CronJob makes a Job at each time of its schedule. The Job's name holds that time, so none is made twice.
+//! A CronJob makes a Job at each time of its schedule. The Job's name holds that time, so none is
+//! made twice.
 
 use std::collections::HashMap;
 
@@ -49,7 +50,8 @@ pub(crate) async fn run(context: Context) {
 }
 
 impl Clock {
-    /// The time after which a scheduled time is still to be honoured. A schedule does not reach back before its edit.
+    /// The time after which a scheduled time is still to be honoured. A schedule does not reach
+    /// back before its edit.
     fn start_of_window(&self, cron: &Value, now: i64) -> i64 {
         let view = CronJob::of(cron);
         let last = view

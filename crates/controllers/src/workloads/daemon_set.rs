@@ -160,7 +160,8 @@ impl Shared {
         created.and(deleted).map(|()| Next::Never)
     }
 
-    /// How long to keep a pod that has failed, so that a node that rejects each new one is not flooded.
+    /// How long to keep a pod that has failed, so that a node that rejects each new one is not
+    /// flooded.
     fn delay(&self, set: &Value, pod: &Entry) -> Option<Duration> {
         let delay = match pod.field("status.phase") {
             "Failed" => self.brake.hold(set, pod.node()),

@@ -1,4 +1,5 @@
-//! A Deployment has a ReplicaSet for each version of its template, and moves its pods to the latest.
+//! A Deployment has a ReplicaSet for each version of its template, and moves its pods to the
+//! latest.
 
 mod progress;
 mod rollback;

@@ -1,5 +1,5 @@
-//! A PodDisruptionBudget says how many of its pods may be evicted now. A pod marked for an eviction that never came
-//! loses the mark.
+//! A PodDisruptionBudget says how many of its pods may be evicted now. A pod marked for an eviction
+//! that never came loses the mark.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

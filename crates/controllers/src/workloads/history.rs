@@ -51,7 +51,8 @@ fn version(owner: &Value, revision: &Value) -> Version {
     }
 }
 
-/// `kubectl rollout undo` sends the data as a patch, and compares its bytes to those of the same form.
+/// `kubectl rollout undo` sends the data as a patch, and compares its bytes to those of the same
+/// form.
 fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
     let template = DaemonSet::of(owner).spec().template();
     let hash = template::hash(template, collisions);
@@ -75,7 +76,8 @@ fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
 }
 
 impl History {
-    /// Sees to it that the owner's template is its highest revision, unless the owner is being deleted.
+    /// Sees to it that the owner's template is its highest revision, unless the owner is being
+    /// deleted.
     pub(super) async fn record(
         keeper: &Keeper,
         revisions: &Informer,

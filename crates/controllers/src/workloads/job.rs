@@ -1,7 +1,8 @@
 //! A Job runs pods until enough have succeeded, or too many have failed.
 //!
-//! A pod is counted exactly once, in three writes: its uid goes into the status, its finalizer is removed, and the uid
-//! gives way to a count. The status is always written before what follows from it is done.
+//! A pod is counted exactly once, in three writes: its uid goes into the status, its finalizer is
+//! removed, and the uid gives way to a count. The status is always written before what follows from
+//! it is done.
 
 mod attempt;
 pub(crate) mod expiry;
@@ -96,7 +97,8 @@ fn set_condition(job: &mut Value, condition: Condition<'_>, now: Time) -> bool {
     changes
 }
 
-/// Notes that a Job has started, been suspended or resumed. Gives the reason of the event for that, if any.
+/// Notes that a Job has started, been suspended or resumed. Gives the reason of the event for that,
+/// if any.
 fn note_start(job: &mut Value, now: Time) -> Option<(&'static str, &'static str)> {
     let holds = Job::of(job).spec().suspend().get();
     let (event, reason, message) = if holds {
@@ -148,7 +150,8 @@ impl Runner {
         let streak = known.unwrap_or_default().after(&tally);
 
         let mut job = old.clone();
-        // A work queue with one success is complete as soon as its other pods stop, suspended or not.
+        // A work queue with one success is complete as soon as its other pods stop, suspended or
+        // not.
         let is_drained = Job::of(old).spec().completions().opt().is_none() && tally.succeeded > 0;
         let is_ending = is_drained || is_deleted(old) || Outcome::announced(old).is_some();
         let change = if is_ending {

@@ -1,4 +1,5 @@
-//! What every controller of a workload does: claim its dependents, make and delete pods, and report.
+//! What every controller of a workload does: claim its dependents, make and delete pods, and
+//! report.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -153,7 +154,8 @@ impl Keeper {
             .collect()
     }
 
-    /// Sets a timer that holds even if this reconcile fails, when it would otherwise come back only after a backoff.
+    /// Sets a timer that holds even if this reconcile fails, when it would otherwise come back only
+    /// after a backoff.
     pub(super) fn wake(&self, owner: &Value, next: Next) {
         if let Next::After(delay) = next {
             self.queue.add_after(Key::of(owner), delay);
@@ -164,8 +166,8 @@ impl Keeper {
         self.owners.get(key).map(|entry| entry.tree())
     }
 
-    /// Adopts the orphans that are selected, releases what no longer is, and gives what `owner` then has. Dependents
-    /// that it does not `consider` are left as they are.
+    /// Adopts the orphans that are selected, releases what no longer is, and gives what `owner`
+    /// then has. Dependents that it does not `consider` are left as they are.
     pub(super) async fn claim(
         &self,
         owner: &Value,
@@ -236,7 +238,8 @@ impl Keeper {
         .await
     }
 
-    /// How many pods a workload of `size` may make in this reconcile. If none, a timer brings it back.
+    /// How many pods a workload of `size` may make in this reconcile. If none, a timer brings it
+    /// back.
     pub(super) fn allowance(&self, owner: &Value, size: usize) -> usize {
         let waiting = |delay| {
             self.recorder.warning(
@@ -252,7 +255,8 @@ impl Keeper {
             .map_or_else(waiting, |left| left.min(BURST))
     }
 
-    /// Creates a dependent, unless its owner would not select it, and so would make another without end.
+    /// Creates a dependent, unless its owner would not select it, and so would make another without
+    /// end.
     pub(super) async fn create(
         &self,
         owner: &Value,

@@ -91,8 +91,8 @@ impl From<&Value> for Standing {
 }
 
 impl Standing {
-    /// The least goes first. `crowd` counts its kin on its node. Ages count by their magnitude, so that the pods that
-    /// go are spread rather than all from the last scale-up.
+    /// The least goes first. `crowd` counts its kin on its node. Ages count by their magnitude, so
+    /// that the pods that go are spread rather than all from the last scale-up.
     pub(super) fn worth(self, crowd: usize, now: i64) -> impl Ord + use<> {
         let age = |since: i64| {
             (now - since)
@@ -111,7 +111,8 @@ impl Standing {
         )
     }
 
-    /// As [`Self::worth`], for a Job. It knows no deletion cost, and gives up the pod that has done the least work.
+    /// As [`Self::worth`], for a Job. It knows no deletion cost, and gives up the pod that has done
+    /// the least work.
     pub(super) fn worth_to_job(self) -> impl Ord + use<> {
         let health = (self.is_bound, self.phase, self.is_ready);
         (

@@ -1,4 +1,5 @@
-//! A ReplicaSet or ReplicationController has as many pods as it asks for. Only their selectors differ in form.
+//! A ReplicaSet or ReplicationController has as many pods as it asks for. Only their selectors
+//! differ in form.
 
 use std::collections::HashMap;
 
@@ -145,7 +146,8 @@ fn with_status(
         None => status
             .conditions()
             .retain(|condition| condition.r#type() != FAILURE),
-        // Each refusal names another pod. Writing every one would be a change, and so cause the next try at once.
+        // Each refusal names another pod. Writing every one would be a change, and so cause the
+        // next try at once.
         Some(_) if conditions::holds(set, FAILURE) => {}
         Some((reason, error)) => {
             Condition {

@@ -127,7 +127,8 @@ impl Shared {
 
     /// A pod may be waiting for a claim to go, or need one that went to be made again.
     fn on_claim_change(&self, change: &Change) -> Vec<Key> {
-        // A claim's name is that of its template, that of the set, and the ordinal. Both names may have dashes.
+        // A claim's name is that of its template, that of the set, and the ordinal. Both names may
+        // have dashes.
         let Key { namespace, name } = &change.entry().key;
         let Some((stem, Ok(ordinal))) = name
             .rsplit_once('-')
@@ -395,7 +396,8 @@ impl Pass<'_> {
             .write(self.claims.to_assign(ordinal, pod, true))
             .await?;
         if !is_mounted {
-            // Its data is elsewhere than in the set's claims, so only the user may decide to replace it.
+            // Its data is elsewhere than in the set's claims, so only the user may decide to
+            // replace it.
             let refusal = Status::bad_request(
                 "its volumes are not those of volumeClaimTemplates, and cannot be changed",
             );

@@ -18,7 +18,8 @@ pub(super) fn pod(owner: &Value, template: PodTemplateSpec<'_>) -> Value {
     })
 }
 
-/// Up to ten characters that spell no word. Nothing is ever found by it, as upstream's values differ.
+/// Up to ten characters that spell no word. Nothing is ever found by it, as upstream's values
+/// differ.
 pub(super) fn hash(template: PodTemplateSpec<'_>, collisions: i64) -> String {
     let bytes = json::to_vec(&value!([(template.to_value()), collisions]));
     let fnv = bytes.iter().fold(0x811c_9dc5_u32, |hash, &byte| {

@@ -14,7 +14,8 @@ use crate::EgressError;
 const MAX_STATUS_BYTES: usize = 64 << 10;
 
 impl Remote {
-    /// Copies what the cluster has at `path` to `out`. It may take any time, as long as bytes keep coming.
+    /// Copies what the cluster has at `path` to `out`. It may take any time, as long as bytes keep
+    /// coming.
     pub async fn download(
         kubeconfig: &Path,
         path: &str,

@@ -14,7 +14,8 @@ const FILE_SETTINGS: [&str; 4] = [
     "tokenFile",
 ];
 
-/// Those that `KUBECONFIG` lists, or else `~/.kube/config`. There is at least one, so that an error can name it.
+/// Those that `KUBECONFIG` lists, or else `~/.kube/config`. There is at least one, so that an error
+/// can name it.
 pub(super) fn usual() -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let listed = listed.unwrap_or_else(|| {

@@ -83,7 +83,8 @@ impl Kubeconfig {
         Self::of_user(Some(path), None)
     }
 
-    /// What kubectl would use, given these for `--kubeconfig` and `--context`. It runs the user's credential plugin.
+    /// What kubectl would use, given these for `--kubeconfig` and `--context`. It runs the user's
+    /// credential plugin.
     pub fn of_user(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
         let files = file.map_or_else(files::usual, |file| vec![file.to_owned()]);
         let mut config = files::merge(&files)?;

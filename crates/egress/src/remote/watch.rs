@@ -1,4 +1,5 @@
-//! Fills an informer from another cluster: a list, and then watches for as long as its history lasts.
+//! Fills an informer from another cluster: a list, and then watches for as long as its history
+//! lasts.
 
 use std::time::Duration;
 

@@ -72,7 +72,8 @@ struct Write<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// The manifest's object in its namespace. A resourceVersion from the source means nothing in the copy.
+    /// The manifest's object in its namespace. A resourceVersion from the source means nothing in
+    /// the copy.
     pub(super) fn placed(&self, manifest: &Manifest, resource: &Resource) -> Value {
         let mut object = manifest.object.clone();
         object.entry("metadata").remove("resourceVersion");
@@ -185,7 +186,8 @@ impl Write<'_> {
         outcome
     }
 
-    /// Reports and drops what the schema has no place for, so that the rest is checked too. Gives whether it can be.
+    /// Reports and drops what the schema has no place for, so that the rest is checked too. Gives
+    /// whether it can be.
     fn conform(&mut self, call: &Call<'_>) -> Result<bool, Status> {
         let mut pruned = self.sent.object.clone();
         let unknown = match call.schema()?.conform_request(&mut pruned) {
@@ -224,7 +226,8 @@ impl Write<'_> {
         Ok(true)
     }
 
-    /// kubectl keeps a copy of what it applies in the object, where it counts towards the limit on annotations.
+    /// kubectl keeps a copy of what it applies in the object, where it counts towards the limit on
+    /// annotations.
     fn recorded(&self) -> Value {
         let mut object = self.sent.object.clone();
         if matches!(self.applier, Applier::Kubectl) {

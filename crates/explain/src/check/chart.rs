@@ -1,4 +1,5 @@
-//! A Helm install or upgrade. Helm renders it; the order and the rules of what follows are Helm's too.
+//! A Helm install or upgrade. Helm renders it; the order and the rules of what follows are Helm's
+//! too.
 
 mod helm;
 

@@ -14,7 +14,8 @@ use crate::Manifest;
 use crate::report::{Code, Finding, Severity};
 use crate::world::resources;
 
-/// The minor release that stopped serving an API version, or the one kind of it that is named. The first match counts.
+/// The minor release that stopped serving an API version, or the one kind of it that is named. The
+/// first match counts.
 const REMOVED: [(&str, &str, u32); 33] = [
     ("extensions/v1beta1", "Ingress", 22),
     ("extensions/v1beta1", "", 16),

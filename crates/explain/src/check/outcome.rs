@@ -89,7 +89,8 @@ impl Trial<'_> {
             .chain(forecast.consequences());
         let mut later = folded(later.collect());
 
-        // A Job or an operator among the manifests may be there to make just that, as for a webhook's certificate.
+        // A Job or an operator among the manifests may be there to make just that, as for a
+        // webhook's certificate.
         let is_custom = |it: &Subject| {
             forecast
                 .after

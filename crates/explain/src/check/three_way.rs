@@ -1,4 +1,5 @@
-//! The patch of a client-side apply: all that a manifest has, and the removal of what it had the last time.
+//! The patch of a client-side apply: all that a manifest has, and the removal of what it had the
+//! last time.
 
 use skeg_object::{Value, value};
 use skeg_schema::Schema;

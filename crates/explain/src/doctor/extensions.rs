@@ -1,4 +1,5 @@
-//! Webhooks and aggregated APIs that have nothing behind them, or that stand in the way of their own pods.
+//! Webhooks and aggregated APIs that have nothing behind them, or that stand in the way of their
+//! own pods.
 
 use itertools::Itertools;
 use skeg_client::resources::{NAMESPACES, NODES, SERVICES};

@@ -8,7 +8,8 @@ use granit_parser::{Event, Parser};
 /// The line, from 1, of each node of a document, by the hash of its path.
 pub(super) struct Lines(HashMap<u64, usize>);
 
-/// Stands for a path with a dot after each step. The paths themselves could take far more memory than their document.
+/// Stands for a path with a dot after each step. The paths themselves could take far more memory
+/// than their document.
 #[derive(Clone, Default)]
 struct PathHash(DefaultHasher);
 

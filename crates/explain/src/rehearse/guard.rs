@@ -1,4 +1,5 @@
-//! Keeps a rehearsed command from reaching the real cluster by mistake. It is no sandbox: a script can do anything.
+//! Keeps a rehearsed command from reaching the real cluster by mistake. It is no sandbox: a script
+//! can do anything.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;

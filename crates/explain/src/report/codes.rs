@@ -79,7 +79,8 @@ impl Code {
         CODES[self as usize].1
     }
 
-    /// By the words that admission uses, which are upstream's. An event keeps nothing else of a refusal.
+    /// By the words that admission uses, which are upstream's. An event keeps nothing else of a
+    /// refusal.
     pub(crate) fn of_refusal(message: &str) -> Self {
         let marks = [
             ("violates PodSecurity", Self::PodSecurity),

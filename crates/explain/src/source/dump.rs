@@ -1,4 +1,5 @@
-//! Objects that someone has saved: the output of `kubectl get` or `kubectl cluster-info dump`, or a snapshot.
+//! Objects that someone has saved: the output of `kubectl get` or `kubectl cluster-info dump`, or a
+//! snapshot.
 
 use std::collections::BTreeSet;
 use std::fs::File;

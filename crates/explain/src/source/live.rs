@@ -1,4 +1,5 @@
-//! Lists everything in a running cluster. It needs no discovery, whose form differs between versions.
+//! Lists everything in a running cluster. It needs no discovery, whose form differs between
+//! versions.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -105,7 +106,8 @@ pub(super) fn built_in() -> impl Iterator<Item = (Resource, bool)> {
     })
 }
 
-/// In its storage version if that is served, so that neither the source nor the copy has to convert.
+/// In its storage version if that is served, so that neither the source nor the copy has to
+/// convert.
 fn stored_resource(definition: &Value) -> Option<(Resource, bool)> {
     let spec = CustomResourceDefinition::of(definition).spec();
     let version = spec

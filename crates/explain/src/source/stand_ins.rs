@@ -1,4 +1,5 @@
-//! Makes a source's objects into a cluster that is at rest: nothing in it may look lost, out of date or due.
+//! Makes a source's objects into a cluster that is at rest: nothing in it may look lost, out of
+//! date or due.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -19,7 +20,8 @@ const TEMPLATE_LABEL: &str = "pod-template-hash";
 
 type StandIns = fn(&Objects<'_>) -> Vec<Value>;
 
-/// For each kind, what makes the objects of it that others name. A later one sees what the earlier have made.
+/// For each kind, what makes the objects of it that others name. A later one sees what the earlier
+/// have made.
 const STAND_INS: [(&str, StandIns); 6] = [
     ("ReplicaSet", replica_sets),
     ("ControllerRevision", revisions),
@@ -72,7 +74,8 @@ pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
     )
 }
 
-/// Gives an object what every stored one has, and one from an older cluster a version that is still served.
+/// Gives an object what every stored one has, and one from an older cluster a version that is still
+/// served.
 fn identify(object: &mut Value, namespace: &str) {
     let group = split_api_version(object.api_version()).0;
     let kind = object.kind();
@@ -237,7 +240,8 @@ fn template_of(pod: &Value) -> Value {
     value!({"metadata": {"labels": (&pod["metadata"]["labels"])}, "spec": spec})
 }
 
-/// Without them the pods of a DaemonSet or StatefulSet would count as out of date, as upstream hashed their template.
+/// Without them the pods of a DaemonSet or StatefulSet would count as out of date, as upstream
+/// hashed their template.
 fn revisions(objects: &Objects<'_>) -> Vec<Value> {
     let revisions = objects.all("DaemonSet").chain(objects.all("StatefulSet")).filter_map(|owner| {
         let newest =

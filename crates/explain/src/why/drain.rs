@@ -70,7 +70,8 @@ pub(crate) fn obstacles(world: &World, pods: &[&Value]) -> Vec<Finding> {
         .collect()
 }
 
-/// Those of a workload, a pod or a budget that do not pass with time. They hold for pods without a node too.
+/// Those of a workload, a pod or a budget that do not pass with time. They hold for pods without a
+/// node too.
 pub(crate) fn lasting_obstacles(world: &World, object: &Value) -> Vec<Finding> {
     let mut pods = match object.kind() == BUDGETS.kind {
         true => {

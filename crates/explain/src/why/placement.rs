@@ -11,7 +11,8 @@ use super::drain::narrower_tolerations;
 use crate::report::{Code, Finding, listed};
 use crate::world::{World, is_fixture};
 
-/// The scheduler's reasons that rest on what a pod asks for, and not on the state that its node has since fallen into.
+/// The scheduler's reasons that rest on what a pod asks for, and not on the state that its node has
+/// since fallen into.
 const WISHES: [&str; 4] = [
     "node affinity/selector",
     "pod affinity rules",

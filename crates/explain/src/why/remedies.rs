@@ -1,4 +1,5 @@
-//! The smallest change that lets a pod fit. Each is tried on the scheduler's own filters, so what is named works.
+//! The smallest change that lets a pod fit. Each is tried on the scheduler's own filters, so what
+//! is named works.
 
 use std::cmp::Reverse;
 

@@ -137,7 +137,8 @@ pub(crate) fn emptiness(world: &World, service: &Value) -> Option<Finding> {
     }
 }
 
-/// The pod that comes closest, among those that have at least the selector's keys or some of its values.
+/// The pod that comes closest, among those that have at least the selector's keys or some of its
+/// values.
 fn near_miss(world: &World, service: &Value) -> Option<String> {
     let selector = &service["spec"]["selector"];
     let pods = world

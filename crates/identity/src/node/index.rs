@@ -1,7 +1,7 @@
 //! Which objects belong to which node.
 //!
-//! Nothing is indexed before a kubelet asks. A change to a pod then costs one map entry, and the pod is decoded only
-//! when its own node asks about its namespace.
+//! Nothing is indexed before a kubelet asks. A change to a pod then costs one map entry, and the
+//! pod is decoded only when its own node asks about its namespace.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::OnceLock;
@@ -191,7 +191,8 @@ impl Index for PodsByNode {
     }
 }
 
-/// The Secrets that kubelets need to mount volumes, each as the claim, the Secret, and the volume's name.
+/// The Secrets that kubelets need to mount volumes, each as the claim, the Secret, and the volume's
+/// name.
 #[derive(Default)]
 struct VolumeSecrets(BTreeSet<(Key, Key, Str)>);
 

@@ -16,7 +16,8 @@ const LIMITS: Limits = Limits {
 };
 /// Forged tokens make no more work for the issuer than one fetch in this time.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
-/// The next token then has the keys fetched again, without waiting for that, so that a withdrawn key stops counting.
+/// The next token then has the keys fetched again, without waiting for that, so that a withdrawn
+/// key stops counting.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
 pub(super) struct KeySet {
@@ -24,7 +25,8 @@ pub(super) struct KeySet {
     discovery_url: String,
     web: Web,
     state: Mutex<State>,
-    /// Held for a fetch. Has the start of the last one that came to an end, and why it failed if it did.
+    /// Held for a fetch. Has the start of the last one that came to an end, and why it failed if it
+    /// did.
     turn: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
 }
 

@@ -1,4 +1,5 @@
-//! Mutating and validating webhook configurations. A validating webhook has a subset of a mutating one's fields.
+//! Mutating and validating webhook configurations. A validating webhook has a subset of a mutating
+//! one's fields.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;

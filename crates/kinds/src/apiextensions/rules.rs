@@ -108,7 +108,8 @@ impl Review<'_> {
         self.pattern_states > MAX_PATTERN_STATES || self.failures >= MAX_FAILURES
     }
 
-    /// An object has at most `count` such values. Below the list at `unmatched`, they have no old values.
+    /// An object has at most `count` such values. Below the list at `unmatched`, they have no old
+    /// values.
     fn schema(
         &mut self,
         tree: &RuleTree,

@@ -75,7 +75,8 @@ pub(super) fn validate(
         errors,
         |version, errors| {
             let schema = version.validation_schema().open_api_v3_schema();
-            // A schema that is already stored stays acceptable, and checking a large one takes a while.
+            // A schema that is already stored stays acceptable, and checking a large one takes a
+            // while.
             let stored = old.is_some_and(|old| {
                 old.spec().versions().iter().any(|old| {
                     old.validation_schema().same(version.validation_schema())
@@ -131,7 +132,8 @@ pub(super) fn validate(
         |version, errors| {
             if is_split {
                 let fields = version.selectable_fields();
-                // Upstream demands that they be the same in all versions if the schemas are, and otherwise differ.
+                // Upstream demands that they be the same in all versions if the schemas are, and
+                // otherwise differ.
                 let why = if is_shared(versions, Version::validation_schema) {
                     NO_SCHEMA
                 } else {
@@ -156,7 +158,8 @@ fn is_shared<'a, P: View<'a>>(
         .all(|version| part(version).same(part(versions.at(0))))
 }
 
-/// Checks a part of each version. If all have the same, upstream reports it once, as `spec.SHARED_NAME`.
+/// Checks a part of each version. If all have the same, upstream reports it once, as
+/// `spec.SHARED_NAME`.
 fn each_distinct<'a, P: View<'a>>(
     versions: List<'a, Version<'a>>,
     shared_name: &str,

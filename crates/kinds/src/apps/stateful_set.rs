@@ -135,8 +135,8 @@ fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
     }
 }
 
-/// A StatefulSet with only a template, changed as the controller will change it: it names each pod, and puts a
-/// volume for each claim in place of any that has the same name.
+/// A StatefulSet with only a template, changed as the controller will change it: it names each pod,
+/// and puts a volume for each claim in place of any that has the same name.
 fn as_controller_sees(spec: StatefulSetSpec<'_>) -> Value {
     let mut object = Value::map();
     let mut set = StatefulSetMut::of(&mut object);
@@ -220,7 +220,8 @@ fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: 
         && spec
             .volume_claim_templates()
             .same(old.volume_claim_templates());
-    // Operators match on the start of this message, to know that they must make the StatefulSet anew.
+    // Operators match on the start of this message, to know that they must make the StatefulSet
+    // anew.
     let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', \
                'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden";
     errors.forbidden_if(!kept, spec, why);

@@ -1,4 +1,5 @@
-//! HorizontalPodAutoscalers as `autoscaling/v1` has them. What it has no field for travels in annotations.
+//! HorizontalPodAutoscalers as `autoscaling/v1` has them. What it has no field for travels in
+//! annotations.
 
 use skeg_object::{Errors, Time, Value, json, value};
 use skeg_schema::api::autoscaling::{v1, v2};

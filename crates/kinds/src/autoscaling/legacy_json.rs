@@ -1,5 +1,5 @@
-//! The JSON in the annotations of an `autoscaling/v1` autoscaler. Its types are in no schema, so they are tabled here,
-//! with their keys in the order in which upstream writes them.
+//! The JSON in the annotations of an `autoscaling/v1` autoscaler. Its types are in no schema, so
+//! they are tabled here, with their keys in the order in which upstream writes them.
 
 use skeg_object::{Map, Value};
 use skeg_schema::Schema;

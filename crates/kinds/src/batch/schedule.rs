@@ -23,7 +23,8 @@ pub enum Schedule {
 pub struct Values {
     /// A bit for each value.
     pub bits: u64,
-    /// Whether it was written as `*`. A day need match only one of the two day fields, unless either is a wildcard.
+    /// Whether it was written as `*`. A day need match only one of the two day fields, unless
+    /// either is a wildcard.
     pub is_wildcard: bool,
 }
 
@@ -219,7 +220,8 @@ fn seconds(text: &str) -> Option<f64> {
     }
 }
 
-/// The zone of an IANA name, in its exact spelling. The database is built in, so every host gives the same answer.
+/// The zone of an IANA name, in its exact spelling. The database is built in, so every host gives
+/// the same answer.
 pub fn time_zone(name: &str) -> Option<TimeZone> {
     TimeZone::get(name)
         .ok()

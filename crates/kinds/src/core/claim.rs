@@ -141,7 +141,8 @@ pub(crate) fn default_spec(mut spec: PersistentVolumeClaimSpecMut<'_>) {
     amounts::round(spec.resources().requests());
 }
 
-/// `dataSource` and `dataSourceRef` mirror each other. The older one alone can only name a claim or a snapshot.
+/// `dataSource` and `dataSourceRef` mirror each other. The older one alone can only name a claim or
+/// a snapshot.
 fn reconcile_sources(
     mut spec: PersistentVolumeClaimSpecMut<'_>,
     old: Option<PersistentVolumeClaimSpec<'_>>,

@@ -41,7 +41,8 @@ impl Strategy for LimitRanges {
     }
 }
 
-/// A container's limit defaults to the maximum, and its request to that limit, or else to the minimum.
+/// A container's limit defaults to the maximum, and its request to that limit, or else to the
+/// minimum.
 fn default_item(mut item: LimitRangeItemMut<'_>) {
     if item.view().r#type() == "Container" {
         let first_of = |lists: &[ResourceList<'_>]| -> Value {

@@ -43,7 +43,8 @@ impl Strategy for Nodes {
         {
             status.allocatable().set(capacity);
         }
-        // `podCIDR` is the first of `podCIDRs`. If they differ, it is from a client that knows no other.
+        // `podCIDR` is the first of `podCIDRs`. If they differ, it is from a client that knows no
+        // other.
         let mut spec = node.spec();
         match (
             spec.view().pod_cidr().opt().map(Value::from),

@@ -225,7 +225,8 @@ fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<Persistent
     }
 }
 
-/// Where the data is and how it is reached. This holds for the inline volume of a VolumeAttachment too.
+/// Where the data is and how it is reached. This holds for the inline volume of a VolumeAttachment
+/// too.
 pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
     errors.required(spec.access_modes());
     claim::validate_access_modes(spec.access_modes(), errors);

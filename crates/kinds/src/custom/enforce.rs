@@ -24,7 +24,8 @@ pub(crate) struct Enforcement {
 struct Subject<'a> {
     value: &'a Value,
     old: Option<&'a Value>,
-    /// The nearest value, from this one outwards, that has an old one. If that is unchanged, failures are excused.
+    /// The nearest value, from this one outwards, that has an old one. If that is unchanged,
+    /// failures are excused.
     anchor: Option<&'a Anchor<'a>>,
     /// Most paths are never needed.
     path: &'a dyn Fn() -> Path,

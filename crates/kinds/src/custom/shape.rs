@@ -142,7 +142,8 @@ fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> M
     )
 }
 
-/// Unless a resource's schema declares all that rules can always see, none of its word on those fields counts.
+/// Unless a resource's schema declares all that rules can always see, none of its word on those
+/// fields counts.
 fn declares_resource_fields(schema: &Value) -> bool {
     let own = &schema["properties"];
     let metadata = &schema["properties"]["metadata"]["properties"];

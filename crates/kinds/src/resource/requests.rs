@@ -34,7 +34,8 @@ pub(super) fn default(claim: DeviceClaimMut<'_>) {
     });
 }
 
-/// The names by which other fields can refer to a claim's requests: `request` and `request/alternative`.
+/// The names by which other fields can refer to a claim's requests: `request` and
+/// `request/alternative`.
 pub(super) struct RequestNames<'a>(HashSet<(&'a str, Option<&'a str>)>);
 
 impl<'a> RequestNames<'a> {

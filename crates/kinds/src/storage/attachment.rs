@@ -117,7 +117,8 @@ fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
     }
 }
 
-/// A volume that a pod spells out, translated to CSI. Nothing can claim it, so it says only where the data is.
+/// A volume that a pod spells out, translated to CSI. Nothing can claim it, so it says only where
+/// the data is.
 fn validate_inline(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     let why = "may not be specified in the context of inline volumes";
     errors.required_because(

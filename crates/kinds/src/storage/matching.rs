@@ -56,7 +56,8 @@ pub struct Volume {
     pub terms: Terms,
     pub claim: Option<Reference>,
     pub nodes: NodeChoice,
-    /// The driver, and its handle for the volume. An in-tree disk has those of the driver that took over.
+    /// The driver, and its handle for the volume. An in-tree disk has those of the driver that took
+    /// over.
     pub csi: Option<(Str, Str)>,
     pub is_available: bool,
     pub is_deleted: bool,

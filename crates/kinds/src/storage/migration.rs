@@ -1,4 +1,5 @@
-//! CSI migration: volumes and classes that name a former in-tree plugin belong to the CSI driver that replaced it.
+//! CSI migration: volumes and classes that name a former in-tree plugin belong to the CSI driver
+//! that replaced it.
 
 use skeg_object::Str;
 use skeg_schema::View;
@@ -38,7 +39,8 @@ pub fn driver_of(spec: PersistentVolumeSpec<'_>) -> Option<&'static str> {
     }
 }
 
-/// The driver of a volume that is attached to nodes, and its handle for that. A kubelet derives the same handle.
+/// The driver of a volume that is attached to nodes, and its handle for that. A kubelet derives the
+/// same handle.
 ///
 /// `zones` is the volume's zone label, in which `__` joins the zones of a regional disk.
 pub fn disk_of(spec: PersistentVolumeSpec<'_>, zones: &str) -> Option<(&'static str, Str)> {

@@ -1,5 +1,5 @@
-//! Runs tables of cases through a kind's rules. A case is a merge patch to a valid object, in YAML, and what should
-//! come of it.
+//! Runs tables of cases through a kind's rules. A case is a merge patch to a valid object, in YAML,
+//! and what should come of it.
 
 use std::collections::BTreeSet;
 
@@ -52,7 +52,8 @@ impl Subject {
         }
     }
 
-    /// Aims patches at a place such as `spec.containers[0]`. Expected paths that start with a dot are below it.
+    /// Aims patches at a place such as `spec.containers[0]`. Expected paths that start with a dot
+    /// are below it.
     pub(crate) fn at(&self, place: &str) -> Self {
         Self {
             place: place.to_owned(),
@@ -60,7 +61,8 @@ impl Subject {
         }
     }
 
-    /// Each patch, on a create, gives exactly the errors listed, as in `Required spec.a, Invalid spec.b`.
+    /// Each patch, on a create, gives exactly the errors listed, as in `Required spec.a, Invalid
+    /// spec.b`.
     #[track_caller]
     pub(crate) fn creates(&self, cases: &[(&str, &str)]) {
         self.check_errors(cases, |patch| self.create(patch));
@@ -77,7 +79,8 @@ impl Subject {
         self.check_errors(cases, |patch| self.update(subresource, patch));
     }
 
-    /// Each patch, on a create, leaves the fields listed at the place. Null stands for a field that is absent.
+    /// Each patch, on a create, leaves the fields listed at the place. Null stands for a field that
+    /// is absent.
     #[track_caller]
     pub(crate) fn becomes(&self, cases: &[(&str, &str)]) {
         self.check_fields(cases, |patch| self.create(patch));
@@ -104,7 +107,8 @@ impl Subject {
         });
     }
 
-    /// Each patch gives a row, five minutes after the create, whose cells after the name are as in `1/1|5m`.
+    /// Each patch gives a row, five minutes after the create, whose cells after the name are as in
+    /// `1/1|5m`.
     #[track_caller]
     pub(crate) fn shows(&self, cases: &[(&str, &str)]) {
         check(cases, |patch, expected| {
@@ -128,7 +132,8 @@ impl Subject {
         });
     }
 
-    /// A create drops or refuses what each patch adds, but an object that was stored with it can be labelled and keeps it.
+    /// A create drops or refuses what each patch adds, but an object that was stored with it can be
+    /// labelled and keeps it.
     #[track_caller]
     pub(crate) fn keeps_only_if_stored(&self, patches: &[&str]) {
         for patch in patches {
@@ -159,7 +164,8 @@ impl Subject {
         }
     }
 
-    /// The paths of the errors in an update of an object that was stored, unchecked, with another patch.
+    /// The paths of the errors in an update of an object that was stored, unchecked, with another
+    /// patch.
     pub(crate) fn errors_after_storing(&self, stored: &str, update: &str) -> Vec<String> {
         let old = self.completed(self.patched(&self.stored(), stored));
         let outcome = self.enforce(

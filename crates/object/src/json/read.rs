@@ -6,7 +6,8 @@ use crate::{Map, Path, Str, Value};
 
 /// The deepest nesting of lists and maps that an object may have. It bounds every recursive walk.
 pub const MAX_DEPTH: usize = 200;
-/// The same for input. An object's managed fields mirror it five levels further down, and clients send them back.
+/// The same for input. An object's managed fields mirror it five levels further down, and clients
+/// send them back.
 pub const MAX_INPUT_DEPTH: usize = MAX_DEPTH + 5;
 /// The same for what Skeg wrote.
 pub const MAX_TRUSTED_DEPTH: usize = 2 * MAX_DEPTH;

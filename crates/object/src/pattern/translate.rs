@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use super::{MAX_REPEAT, MAX_STATES};
 
-/// Reading a Unicode class takes as long as building so many states, and folding so many letters as building one.
+/// Reading a Unicode class takes as long as building so many states, and folding so many letters as
+/// building one.
 const UNICODE_CLASS_EFFORT: u64 = 500;
 const FOLDED_PER_STATE: u64 = 50;
 
@@ -22,7 +23,8 @@ struct Translator<'a> {
     effort: u64,
 }
 
-/// Also gives the effort of reading the result, in states. Large classes take long even where they compile to little.
+/// Also gives the effort of reading the result, in states. Large classes take long even where they
+/// compile to little.
 pub(super) fn translate(source: &str) -> Result<(String, u64), &'static str> {
     let mut translator = Translator {
         rest: source,

@@ -1,4 +1,5 @@
-//! Checks an applied configuration against its schema, and finds the fields that it claims, in one walk.
+//! Checks an applied configuration against its schema, and finds the fields that it claims, in one
+//! walk.
 
 use skeg_object::{Map, Value};
 
@@ -52,7 +53,8 @@ fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
     }
 }
 
-/// A declared field with parts is claimed only through them; any other entry is also claimed itself.
+/// A declared field with parts is claimed only through them; any other entry is also claimed
+/// itself.
 fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
     let mut set = FieldSet {
         member: map.is_empty(),

@@ -77,7 +77,8 @@ fn groups<'a>(items: &'a [Item<'a>]) -> impl Iterator<Item = (&'a Str, &'a [Item
         .map(|group| (&group[0].0, group))
 }
 
-/// Compares the items that have one key. Where there are several, they count together as one field without parts.
+/// Compares the items that have one key. Where there are several, they count together as one field
+/// without parts.
 fn same_key<'a>(old: &[Item<'a>], new: &[Item<'a>], shape: Shape<'_>) -> Result<Diff, String> {
     let only = |items: &[Item<'a>]| {
         if let [(_, item)] = items {

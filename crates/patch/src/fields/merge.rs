@@ -31,8 +31,8 @@ pub(crate) fn merge(live: &mut Value, config: Value, shape: Shape<'_>) -> Result
     Ok(())
 }
 
-/// The configuration's items come out in its order. The others stay after the shared item that they followed, as far
-/// as that order allows.
+/// The configuration's items come out in its order. The others stay after the shared item that they
+/// followed, as far as that order allows.
 fn merge_items(
     mut live: Vec<Value>,
     mut config: Vec<Value>,

@@ -5,7 +5,8 @@ use skeg_object::Value;
 use super::{FieldSet, step};
 use crate::shape::{Parts, Shape};
 
-/// Makes a member of each declared field that has members below it, so that it lives and dies with them.
+/// Makes a member of each declared field that has members below it, so that it lives and dies with
+/// them.
 pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
     set.edit_children(|step, child| {
         if !child.is_empty() {
@@ -36,7 +37,8 @@ fn below<'s>(shape: Shape<'s>, step: &str) -> Shape<'s> {
     step::field_name(step).map_or_else(|| shape.item(), |name| shape.field(name))
 }
 
-/// Removes the members of `doomed`, with all below them. A list or map that loses its last part becomes null.
+/// Removes the members of `doomed`, with all below them. A list or map that loses its last part
+/// becomes null.
 pub(crate) fn remove(value: &mut Value, doomed: &FieldSet, shape: Shape<'_>) -> Result<(), String> {
     let parts = shape.parts(value);
     if doomed.is_empty() || parts.is_empty() {

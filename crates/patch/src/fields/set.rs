@@ -9,7 +9,8 @@ use crate::values::join;
 /// In FieldsV1, marks a field that is a member as well as having members below it.
 const SELF: &str = ".";
 
-/// A set of paths, as a tree. A path can be a member without those below it, and the other way round.
+/// A set of paths, as a tree. A path can be a member without those below it, and the other way
+/// round.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FieldSet {
     /// Whether the path that leads here is in the set. It means nothing at the root.
@@ -44,7 +45,8 @@ impl FieldSet {
         self.member || !self.is_empty()
     }
 
-    /// Adds a child whose step sorts after all the others. The step is made only if the child has members.
+    /// Adds a child whose step sorts after all the others. The step is made only if the child has
+    /// members.
     pub(super) fn push(&mut self, step: impl FnOnce() -> Str, child: Self) {
         if child.is_needed() {
             self.children.push((step(), child));

@@ -1,4 +1,5 @@
-//! One step of a path to a field, kept as FieldsV1 spells it: `f:name`, `k:{"port":80}`, `v:"item"` or `i:0`.
+//! One step of a path to a field, kept as FieldsV1 spells it: `f:name`, `k:{"port":80}`, `v:"item"`
+//! or `i:0`.
 
 use itertools::Itertools;
 use skeg_object::{Str, Value, json};
@@ -78,7 +79,8 @@ fn write_key(
     Ok(())
 }
 
-/// The one spelling of a step that a client wrote, or `None` for a type of step that a later version may add.
+/// The one spelling of a step that a client wrote, or `None` for a type of step that a later
+/// version may add.
 pub(super) fn canonical(step: Str) -> Result<Option<Str>, String> {
     let invalid = || format!("{step:?} is not a path element");
     let parse = |text: &str| json::parse(text.as_bytes()).map_err(|_| invalid());

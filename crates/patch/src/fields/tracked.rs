@@ -2,7 +2,8 @@ use super::{FieldSet, step};
 
 /// The fields whose ownership an endpoint records: those that it does not reset.
 ///
-/// A path is names with dots between them, in which `*` stands for any item or entry: `spec.containers.*.resources`.
+/// A path is names with dots between them, in which `*` stands for any item or entry:
+/// `spec.containers.*.resources`.
 #[derive(Clone, Copy, Debug)]
 pub enum Tracked<'a> {
     /// All but these paths and what is below them.

@@ -13,9 +13,9 @@ use crate::{ApplyError, Conflict};
 const FIRST_OWNER: &str = "before-first-apply";
 
 impl FieldManager<'_> {
-    /// Applies `config`, as the client sent it, to `live`, or to nothing. The result has its managed fields, and is yet
-    /// to be decoded and defaulted: it has null where a list or map lost its last part. If nothing changes, it equals
-    /// `live`.
+    /// Applies `config`, as the client sent it, to `live`, or to nothing. The result has its
+    /// managed fields, and is yet to be decoded and defaulted: it has null where a list or map lost
+    /// its last part. If nothing changes, it equals `live`.
     pub fn apply(
         &self,
         live: Option<&Value>,
@@ -168,8 +168,9 @@ impl FieldManager<'_> {
         remove(object, &doomed, self.shape())
     }
 
-    /// Sets of fields cannot be converted, but objects can: a trial copy loses all that was applied earlier, and then
-    /// regains in each version what that version's managers own. What it still lacks is removed.
+    /// Sets of fields cannot be converted, but objects can: a trial copy loses all that was applied
+    /// earlier, and then regains in each version what that version's managers own. What it still
+    /// lacks is removed.
     fn prune_across(
         &self,
         versions: &dyn Versions,

@@ -28,7 +28,8 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// An applier has one entry, whichever version it used last; an updater has one for each version.
+    /// An applier has one entry, whichever version it used last; an updater has one for each
+    /// version.
     pub(super) fn identity(&self) -> (&str, Operation, &str, &str) {
         let version = if self.operation == Operation::Update {
             &self.api_version
@@ -142,8 +143,8 @@ pub(super) fn is_reset(list: &Value) -> bool {
     list.items().len() <= 1 && list.items().iter().all(blank)
 }
 
-/// Respells `managedFields: []` as `[{}]`. For a built-in kind both ask for a reset, but decoding drops the former, so
-/// call this before it.
+/// Respells `managedFields: []` as `[{}]`. For a built-in kind both ask for a reset, but decoding
+/// drops the former, so call this before it.
 pub fn preserve_reset(object: &mut Value, schema: &Schema) {
     if !schema.is_custom()
         && object[METADATA][MANAGED_FIELDS]
@@ -206,8 +207,9 @@ pub fn check_managed_fields(object: &Value) -> Result<(), String> {
     read(object).map(drop)
 }
 
-/// Gives `new` the live object's managed fields if only their times set the two apart. Call it last before storing:
-/// defaults and admission may have undone the change that a manager was credited with.
+/// Gives `new` the live object's managed fields if only their times set the two apart. Call it last
+/// before storing: defaults and admission may have undone the change that a manager was credited
+/// with.
 pub fn keep_times_if_unchanged(live: &Value, new: &mut Value) {
     let timeless = |object| {
         read(object).ok().map(|it| {

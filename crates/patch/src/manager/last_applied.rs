@@ -1,4 +1,5 @@
-//! Lets kubectl move between client-side and server-side apply, by way of the annotation that the former keeps.
+//! Lets kubectl move between client-side and server-side apply, by way of the annotation that the
+//! former keeps.
 
 use skeg_object::{Value, json};
 
@@ -15,7 +16,8 @@ fn last_applied(object: &Value) -> Option<&str> {
         .filter(|text| !text.is_empty())
 }
 
-/// The fields that kubectl may take without conflict: those that still hold what it applied from the client.
+/// The fields that kubectl may take without conflict: those that still hold what it applied from
+/// the client.
 pub(super) fn inherited_fields(manager: &FieldManager<'_>, live: &Value) -> Option<FieldSet> {
     let text = last_applied(live).filter(|_| manager.manager == KUBECTL)?;
     let applied = json::parse(text.as_bytes())
@@ -47,7 +49,8 @@ pub(super) fn next_annotation(
     Some(format!("{config}\n"))
 }
 
-/// Replaces the annotation if the object still has it, or drops it if the annotations would then be too large.
+/// Replaces the annotation if the object still has it, or drops it if the annotations would then be
+/// too large.
 pub(super) fn annotate(object: &mut Value, text: String) {
     if last_applied(object).is_some() {
         let annotations = object.entry("metadata").entry("annotations");

@@ -18,7 +18,8 @@ pub struct ScaleOwnership<'a> {
 }
 
 impl ScaleOwnership<'_> {
-    /// Gives the live Scale an entry for each owner of the parent's count. Call it before tracking a write to the Scale.
+    /// Gives the live Scale an entry for each owner of the parent's count. Call it before tracking
+    /// a write to the Scale.
     pub fn copy_to_scale(&self, parent: &Value, scale: &mut Value) {
         let owners = entry::read(parent)
             .unwrap_or_default()

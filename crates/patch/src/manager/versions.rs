@@ -1,4 +1,5 @@
-//! An entry's fields are those of the version that its manager wrote, so a change is judged in that version.
+//! An entry's fields are those of the version that its manager wrote, so a change is judged in that
+//! version.
 
 use std::collections::BTreeMap;
 
@@ -20,8 +21,8 @@ pub trait Versions {
         Ok(())
     }
 
-    /// Converts an object, from the version that it names. It may lack required fields, and gets the
-    /// defaults that the conversion would give any object.
+    /// Converts an object, from the version that it names. It may lack required fields, and gets
+    /// the defaults that the conversion would give any object.
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String>;
 }
 

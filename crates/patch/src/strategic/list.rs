@@ -59,8 +59,8 @@ fn check_item_types(old: &[Value], patch: &[Value]) -> Result<(), PatchError> {
 
 pub(super) struct Merged {
     pub(super) items: Vec<Value>,
-    /// The order that `$setElementOrder` takes for the object's own: the items that were kept, and then a new item in
-    /// the place of each deleted one. Upstream's result depends on the latter.
+    /// The order that `$setElementOrder` takes for the object's own: the items that were kept, and
+    /// then a new item in the place of each deleted one. Upstream's result depends on the latter.
     former: Positions,
 }
 
@@ -200,7 +200,8 @@ fn check_order(patch: &[Value], order: &[Value], key: Option<&str>) -> Result<()
     Ok(())
 }
 
-/// Sorts the items that `wanted` names by it. Each other item goes before the first of those that it used to precede.
+/// Sorts the items that `wanted` names by it. Each other item goes before the first of those that
+/// it used to precede.
 fn arrange(
     items: Vec<Value>,
     key: Option<&str>,

@@ -48,7 +48,8 @@ impl Call<'_> {
         Ok(scale)
     }
 
-    /// Each version of a custom resource says where its count is, and a manager of `object` owns it there.
+    /// Each version of a custom resource says where its count is, and a manager of `object` owns it
+    /// there.
     fn with_scale_ownership(
         &self,
         object: &Value,

@@ -1,4 +1,5 @@
-//! The steps that every proposed object takes: mutating admission, its kind's rules, validating admission, commit.
+//! The steps that every proposed object takes: mutating admission, its kind's rules, validating
+//! admission, commit.
 
 use std::collections::HashSet;
 
@@ -99,8 +100,9 @@ impl Call<'_> {
         }
     }
 
-    /// An object that is stored after its definition's cleanup would outlive it. That deletion may come while a webhook
-    /// is called, or through another server, so the commit itself must find the definition unchanged.
+    /// An object that is stored after its definition's cleanup would outlive it. That deletion may
+    /// come while a webhook is called, or through another server, so the commit itself must find
+    /// the definition unchanged.
     fn while_defined(&self, attempt: &Attempt<'_>, creation: StoreWrite) -> Result<StoreWrite> {
         let Resource { group, plural, .. } = &**self.resource();
         let catalog = self.registry().catalog();
@@ -118,7 +120,8 @@ impl Call<'_> {
         }
     }
 
-    /// The writes that would create `object` without admission. If it exists by then, their commit conflicts.
+    /// The writes that would create `object` without admission. If it exists by then, their commit
+    /// conflicts.
     pub async fn stage_creation(
         &self,
         object: Value,

@@ -8,8 +8,9 @@ use skeg_schema::Schema;
 
 use crate::{Resource, Result};
 
-/// The field manager does no I/O, but a conversion may take a webhook. Such a conversion first fails and is noted. The
-/// caller then makes it with [`Self::catch_up`], and runs the field manager again, until nothing is noted.
+/// The field manager does no I/O, but a conversion may take a webhook. Such a conversion first
+/// fails and is noted. The caller then makes it with [`Self::catch_up`], and runs the field manager
+/// again, until nothing is noted.
 pub(super) struct ResourceVersions<'a> {
     resource: &'a Resource,
     made: Vec<(Conversion, Result<Value>)>,

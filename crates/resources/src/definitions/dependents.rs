@@ -1,7 +1,7 @@
 //! Lets the garbage collector take what a definition's objects owned, before the definition goes.
 //!
-//! Afterwards their kind is not served, and only the collector's memory says that they are gone. A restart would
-//! leave their dependents for ever.
+//! Afterwards their kind is not served, and only the collector's memory says that they are gone. A
+//! restart would leave their dependents for ever.
 
 use std::time::Duration;
 

@@ -39,7 +39,8 @@ pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
     claims
 }
 
-/// Moves the names that are free into `status.acceptedNames`, and sets the `NamesAccepted` condition.
+/// Moves the names that are free into `status.acceptedNames`, and sets the `NamesAccepted`
+/// condition.
 pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
     let wanted = &definition["spec"]["names"];
     let mut accepted = definition["status"]["acceptedNames"].clone();
@@ -75,7 +76,8 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
         .map_or(("NoConflicts", "no conflicts found"), |(reason, why)| {
             (reason, why)
         });
-    // Upstream lists every short name that is taken, and on a shared etcd would put its words back for ever.
+    // Upstream lists every short name that is taken, and on a shared etcd would put its words back
+    // for ever.
     let stored = conditions::find(definition, "NamesAccepted")
         .map(|stored| stored["message"].text().to_owned());
     let message = stored

@@ -1,4 +1,5 @@
-//! The stored definitions without their bulk, indexed so that the work for one does not grow with their number.
+//! The stored definitions without their bulk, indexed so that the work for one does not grow with
+//! their number.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

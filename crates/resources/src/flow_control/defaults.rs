@@ -113,7 +113,8 @@ pub fn repairs(registry: &Registry) -> Result<Vec<Value>> {
     Ok(repairs)
 }
 
-/// Makes the repairs, and deletes what claims to be a default and is not one, such as those of another version.
+/// Makes the repairs, and deletes what claims to be a default and is not one, such as those of
+/// another version.
 pub(super) async fn restore(registry: &Registry) -> Result<()> {
     registry.seed(repairs(registry)?).await?;
     let defaults: Vec<_> = mandatory_objects()

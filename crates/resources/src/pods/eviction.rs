@@ -129,7 +129,8 @@ async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> 
         .collect()
 }
 
-/// The write that takes one disruption from the budget. It notes the pod, so that the controller does not count it again.
+/// The write that takes one disruption from the budget. It notes the pod, so that the controller
+/// does not count it again.
 async fn charge(
     registry: &Registry,
     mut object: Value,

@@ -78,7 +78,8 @@ impl Addresses {
         format!("{}/{address}", self.taken.prefix())
     }
 
-    /// Finds an address for each family that has none, and checks those that the Service newly asks for.
+    /// Finds an address for each family that has none, and checks those that the Service newly asks
+    /// for.
     pub(super) fn assign(&self, attempt: &Attempt<'_>, mut spec: ServiceSpecMut<'_>) -> Result<()> {
         let old = attempt.old.map(|old| Service::of(old).spec());
         let held = old.map_or(0, |old| old.cluster_ips().len());

@@ -1,4 +1,5 @@
-//! Works out a Service's `ipFamilyPolicy` and `ipFamilies` from what it says and what the cluster has.
+//! Works out a Service's `ipFamilyPolicy` and `ipFamilies` from what it says and what the cluster
+//! has.
 
 use skeg_kinds::core::service::{Family, is_external_name, is_headless, validate_addresses};
 use skeg_kinds::net::parse_ip;

@@ -1,4 +1,5 @@
-//! In a shared store, a server that dies in the middle of a write can leave an address or a port taken by no Service.
+//! In a shared store, a server that dies in the middle of a write can leave an address or a port
+//! taken by no Service.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,7 +29,8 @@ pub async fn free_leaks(registry: Arc<Registry>) {
     let mut suspects = Suspects::default();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        // A failure mostly means that another server has done the same, and the next sweep finds what is left.
+        // A failure mostly means that another server has done the same, and the next sweep finds
+        // what is left.
         suspects = sweep(registry.store(), &suspects).await.unwrap_or_default();
     }
 }

@@ -1,4 +1,5 @@
-//! The record of the node ports in use. Of two writers that pick the same port, it makes the second start again.
+//! The record of the node ports in use. Of two writers that pick the same port, it makes the second
+//! start again.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -16,9 +17,11 @@ pub(super) const CLAIMS: &str = "/skeg/nodeports";
 pub(super) type PortSet = BTreeSet<i64>;
 
 pub(super) enum Ledger {
-    /// Under each port's number, the name and uid of its Service. Writers meet only over the same port.
+    /// Under each port's number, the name and uid of its Service. Writers meet only over the same
+    /// port.
     Claims(Collection),
-    /// Upstream's one record for all ports, which is what a kube-apiserver on the same etcd goes by.
+    /// Upstream's one record for all ports, which is what a kube-apiserver on the same etcd goes
+    /// by.
     Bitmap(Collection),
 }
 
@@ -85,7 +88,8 @@ pub(super) fn reclaim(
     Ok(writes)
 }
 
-/// A RangeAllocation. Its data is a big-endian number, whose lowest bit is the first port of its range.
+/// A RangeAllocation. Its data is a big-endian number, whose lowest bit is the first port of its
+/// range.
 pub(super) struct Bitmap {
     /// Of the record that it was read from. Without one, writing it fails if there is a record.
     pub revision: Option<u64>,

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-/// A free number below `size`, from a random place so that concurrent writers seldom meet. The first `reserved` are
-/// left until last, for the users who choose their own.
+/// A free number below `size`, from a random place so that concurrent writers seldom meet. The
+/// first `reserved` are left until last, for the users who choose their own.
 pub(super) fn pick(size: u128, reserved: u128, is_free: impl Fn(u128) -> bool) -> Option<u128> {
     let reserved = if size > reserved { reserved } else { 0 };
     let search = |band: Range<u128>| {

@@ -167,7 +167,8 @@ impl Choice<'_> {
     ) -> Result<()> {
         let is_new = attempt.old.is_none();
         let wants_all = wants_node_ports(spec.view());
-        // In a new Service, the protocols of one port share a node port: the first that any of them names.
+        // In a new Service, the protocols of one port share a node port: the first that any of them
+        // names.
         let named = spec
             .view()
             .ports()

@@ -144,7 +144,8 @@ async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
     }
 }
 
-/// Any ready endpoint that is a pod of the Service's own namespace. Whoever writes Endpoints chooses their addresses.
+/// Any ready endpoint that is a pod of the Service's own namespace. Whoever writes Endpoints
+/// chooses their addresses.
 async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let port_name = port_name(call, address).await?;
     let absent = |_| Status::not_found(call.resource().group_resource(), address.name);

@@ -1,4 +1,5 @@
-//! Honours a service account's token while the objects that it names exist, and records the use of old ones.
+//! Honours a service account's token while the objects that it names exist, and records the use of
+//! old ones.
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -16,7 +17,8 @@ const GENERATED_WARNING: &str = "Use tokens from the TokenRequest API or manuall
     of auto-generated secret-based tokens.";
 const DAY: i64 = 24 * 60 * 60;
 
-/// A use of a token that its owner should move away from, as upstream's audit annotation and metric name it.
+/// A use of a token that its owner should move away from, as upstream's audit annotation and metric
+/// name it.
 struct Use {
     annotation: &'static str,
     counter: prometheus::IntCounter,
@@ -36,7 +38,8 @@ impl Use {
     }
 }
 
-/// Authenticates the tokens of [`TokenRequests`](super::TokenRequests), and the legacy ones in Secrets.
+/// Authenticates the tokens of [`TokenRequests`](super::TokenRequests), and the legacy ones in
+/// Secrets.
 pub struct AccountTokens {
     issuer: Arc<Issuer>,
     collections: [(&'static str, Collection); 4],
@@ -49,7 +52,8 @@ pub struct AccountTokens {
 }
 
 impl AccountTokens {
-    /// Once `registry` is set, the Secret of a legacy token is labelled with the date of its last use.
+    /// Once `registry` is set, the Secret of a legacy token is labelled with the date of its last
+    /// use.
     pub fn new(
         issuer: Arc<Issuer>,
         store: &Store,
@@ -92,7 +96,8 @@ impl AccountTokens {
         look_up(collection, namespace, name)?.tree().ok()
     }
 
-    /// Unlike other tokens, a legacy one ends as soon as the deletion of its Secret or its account begins.
+    /// Unlike other tokens, a legacy one ends as soon as the deletion of its Secret or its account
+    /// begins.
     async fn check_legacy(&self, subject: &Subject, now: Time) -> Result<(), Rejected> {
         let namespace = &subject.namespace;
         let name = subject

@@ -1,6 +1,7 @@
 //! The ConfigMap that says since when the use of legacy tokens has been recorded.
 //!
-//! The controller that cleans them up reads it, so that it does not take a token for unused when nobody was counting.
+//! The controller that cleans them up reads it, so that it does not take a token for unused when
+//! nobody was counting.
 
 use std::sync::Arc;
 use std::time::Duration;

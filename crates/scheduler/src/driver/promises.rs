@@ -1,4 +1,5 @@
-//! Pods that have a node in the snapshot, and wait for their volumes or devices before they are bound.
+//! Pods that have a node in the snapshot, and wait for their volumes or devices before they are
+//! bound.
 
 use skeg_client::Key;
 use skeg_kinds::storage::matching::Claim;
@@ -6,7 +7,8 @@ use skeg_kinds::storage::matching::Claim;
 use crate::rules::volumes::{Binding, UNREACHABLE};
 use crate::{Placement, Snapshot};
 
-/// Whether another pod is having one of the same claims bound or allocated. The two must not both choose for it.
+/// Whether another pod is having one of the same claims bound or allocated. The two must not both
+/// choose for it.
 pub(super) fn is_contested(placement: &Placement, snapshot: &Snapshot) -> bool {
     let shares_volume = |other: &Binding| {
         placement
@@ -40,7 +42,8 @@ pub(super) fn involves(placement: &Placement, key: &Key) -> bool {
         })
 }
 
-/// Whether all claims are bound by now. Fails if one of them will not be, or not within the node's reach.
+/// Whether all claims are bound by now. Fails if one of them will not be, or not within the node's
+/// reach.
 pub(super) fn volumes_ready(placement: &Placement, snapshot: &Snapshot) -> Result<bool, String> {
     let objects = &snapshot.objects;
     let mut ready = true;

@@ -144,7 +144,8 @@ impl Queue {
         }
     }
 
-    /// A few pods are tried again within a second. Thousands must not keep the scheduler from new ones.
+    /// A few pods are tried again within a second. Thousands must not keep the scheduler from new
+    /// ones.
     fn rest_briefly(&mut self, key: Key) {
         self.rest(
             key,

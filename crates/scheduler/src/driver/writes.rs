@@ -160,7 +160,8 @@ impl Writer {
         .map(drop)
     }
 
-    /// Says why a pod is pending, unless it says so already. Fails if the pod has changed, as it may have a node now.
+    /// Says why a pod is pending, unless it says so already. Fails if the pod has changed, as it
+    /// may have a node now.
     pub(super) async fn report(
         &self,
         pod: &Value,

@@ -1,4 +1,5 @@
-//! A pod's resource claims: where the allocated ones can be reached, and which devices the others get.
+//! A pod's resource claims: where the allocated ones can be reached, and which devices the others
+//! get.
 
 mod requests;
 mod search;
@@ -235,7 +236,8 @@ impl<'a> Devices<'a> {
         .collect()
     }
 
-    /// A claim that ties the pod to some nodes, and that no other pod uses, so that it can be allocated anew.
+    /// A claim that ties the pod to some nodes, and that no other pod uses, so that it can be
+    /// allocated anew.
     pub(crate) fn releasable(&self, hosts: &[&Host]) -> Option<&'a DeviceClaim> {
         let unshared = self
             .allocated

@@ -9,7 +9,8 @@ const MIN_BYTES: f64 = 23.0 * 1024.0 * 1024.0;
 const MAX_BYTES_PER_CONTAINER: f64 = 1000.0 * 1024.0 * 1024.0;
 
 pub(crate) struct Images {
-    /// Those that any node has, with the share of nodes that do. A rare image counts less, or its pods would pile up.
+    /// Those that any node has, with the share of nodes that do. A rare image counts less, or its
+    /// pods would pile up.
     present: Vec<(String, f64)>,
     max_bytes: f64,
 }

@@ -60,7 +60,8 @@ impl<'a> Wishes<'a> {
         )
     }
 
-    /// Does not wait for the simulator to taint its nodes, which it does a moment after a real one has joined.
+    /// Does not wait for the simulator to taint its nodes, which it does a moment after a real one
+    /// has joined.
     pub(crate) fn filter_simulated(&self, host: &Host, has_real_nodes: bool) -> Verdict {
         let is_reserved = || has_real_nodes || host.node.taints().any(|taint| taint.key() == MARK);
         let fits = self.asks_for_simulation || !host.node.is_simulated || !is_reserved();

@@ -44,7 +44,8 @@ pub(crate) fn filter(pod: &Pod, site: Site<'_>) -> Verdict {
     }
 }
 
-/// How much CPU and memory would be in use, each with how much there is. What the node lacks is left out.
+/// How much CPU and memory would be in use, each with how much there is. What the node lacks is
+/// left out.
 fn usage(host: &Host, used: &Amounts, wanted: &Amounts) -> impl Iterator<Item = (f64, f64)> {
     let all = &host.node.allocatable;
     let pairs = [

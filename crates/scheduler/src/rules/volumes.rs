@@ -17,7 +17,8 @@ use crate::snapshot::pod::Pod;
 use crate::snapshot::{Site, family};
 use crate::{Host, Snapshot};
 
-/// Each label of a volume that limits where it is used, with the label of a node that may stand in for it.
+/// Each label of a volume that limits where it is used, with the label of a node that may stand in
+/// for it.
 const ZONE_LABELS: [(&str, &str); 4] = [
     ("topology.kubernetes.io/zone", ""),
     ("topology.kubernetes.io/region", ""),

@@ -1,4 +1,5 @@
-//! Pods that no selector can tell apart are counted together, so that a rule is tried once for a whole workload.
+//! Pods that no selector can tell apart are counted together, so that a rule is tried once for a
+//! whole workload.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -65,7 +65,8 @@ impl<T: PartialEq> Table<T> {
     }
 }
 
-/// Declares each table with its resource, what a change to it may help, and how an object is projected.
+/// Declares each table with its resource, what a change to it may help, and how an object is
+/// projected.
 macro_rules! tables {
     ($($(#[$doc:meta])* $name:ident: $item:ty = $resource:ident, $topics:ident, $project:expr;)*) => {
         #[derive(Default)]

@@ -95,7 +95,8 @@ fn field(row: Row, owner: Block) -> Field {
     let mut default = None;
     for (key, value) in row.options() {
         match key {
-            // Go never takes a struct for empty, and only structs have a capital letter in their names.
+            // Go never takes a struct for empty, and only structs have a capital letter in their
+            // names.
             "omitempty" => {
                 field.go.omitted |=
                     pointer || spelling.contains(':') || !spelling.contains(char::is_uppercase)

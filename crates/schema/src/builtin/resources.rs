@@ -20,7 +20,8 @@ pub struct Resource {
     pub verbs: Vec<&'static str>,
     pub short_names: Vec<&'static str>,
     pub categories: Vec<&'static str>,
-    /// Whether OpenAPI says that a delete answers with the object. What it does answer is up to the kind's strategy.
+    /// Whether OpenAPI says that a delete answers with the object. What it does answer is up to the
+    /// kind's strategy.
     pub returns_deleted: bool,
     /// `None` for a resource that is never stored, such as a review.
     pub storage: Option<Storage>,
@@ -53,7 +54,8 @@ impl Resource {
     }
 }
 
-/// In the order of discovery: the core group first, and a group's preferred version before its others.
+/// In the order of discovery: the core group first, and a group's preferred version before its
+/// others.
 pub fn resources() -> &'static [Resource] {
     static RESOURCES: LazyLock<Vec<Resource>> =
         LazyLock::new(|| facts::blocks("resource").map(resource).collect());

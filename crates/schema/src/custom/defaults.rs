@@ -12,7 +12,8 @@ const MAX_ADDED_BYTES: usize = 2 << 20;
 impl Schema {
     /// Gives a custom schema's default to each absent field, and to each null that is not allowed.
     ///
-    /// Defaults within defaults multiply. It stops once it has added more than any object that is stored may have.
+    /// Defaults within defaults multiply. It stops once it has added more than any object that is
+    /// stored may have.
     pub fn apply_defaults(&self, value: &mut Value) {
         let mut room = MAX_ADDED_BYTES;
         self.fill_in(value, &mut room);

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, Value};
 
-use super::{EMBEDDED, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS, RULES};
-use super::{Report, each_junctor, is_true, subschema};
+use super::{
+    EMBEDDED, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS, RULES, Report,
+    each_junctor, is_true, subschema,
+};
 use crate::place::Place;
 
 pub(super) const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];

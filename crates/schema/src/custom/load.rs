@@ -2,18 +2,18 @@
 
 use skeg_object::{Pattern, Str, Value};
 
-use super::is_true;
 use super::keywords::TYPES;
 use super::{
     Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE,
-    RESOURCE_FIELDS,
+    RESOURCE_FIELDS, is_true,
 };
 use crate::api::meta::v1::PartialObjectMetadata;
 use crate::conform::settle_numbers;
 use crate::{Field, Link, ListType, Schema, Type};
 
 impl Schema {
-    /// The schema of a custom kind. What [`check_structural`](crate::check_structural) would refuse is left out.
+    /// The schema of a custom kind. What [`check_structural`](crate::check_structural) would refuse
+    /// is left out.
     pub fn from_openapi(root: &Value) -> Self {
         load(root, true)
     }

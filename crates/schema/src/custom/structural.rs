@@ -1,9 +1,12 @@
-//! Whether a schema is structural: every value has one type, stated outside `allOf`, `anyOf`, `oneOf` and `not`.
+//! Whether a schema is structural: every value has one type, stated outside `allOf`, `anyOf`,
+//! `oneOf` and `not`.
 
 use skeg_object::{Pattern, Value};
 
-use super::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES};
-use super::{Report, each_junctor, is_true, spells_int_or_string, subschema};
+use super::{
+    EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES, Report, each_junctor,
+    is_true, spells_int_or_string, subschema,
+};
 use crate::place::Place;
 
 /// Keywords that describe a value rather than restrict it.

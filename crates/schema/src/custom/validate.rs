@@ -10,10 +10,11 @@ use crate::place::Place;
 use crate::{ListType, Schema, Type};
 
 impl Schema {
-    /// Every way, up to 1,000, in which the canonical `value` at `path` breaks this custom schema, CEL rules aside.
+    /// Every way, up to 1,000, in which the canonical `value` at `path` breaks this custom schema,
+    /// CEL rules aside.
     ///
-    /// Given the `old` value, it overlooks what was wrong before and has not changed. For a whole object, `path` is
-    /// empty; its own metadata is not checked.
+    /// Given the `old` value, it overlooks what was wrong before and has not changed. For a whole
+    /// object, `path` is empty; its own metadata is not checked.
     pub fn validate(
         &self,
         value: &Value,
@@ -48,7 +49,8 @@ pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &
 struct Walk<'a> {
     root: &'a Path,
     report: Report,
-    /// How many values were checked. Of alternatives that all fail, the one that went furthest is explained.
+    /// How many values were checked. Of alternatives that all fail, the one that went furthest is
+    /// explained.
     visited: usize,
 }
 
@@ -77,8 +79,8 @@ fn below<'a>(root: &Path, path: &'a Path) -> &'a str {
         .trim_start_matches('.')
 }
 
-/// What upstream says of a value that is not a string or a list, under a schema that has a format: it names the format
-/// as the type, and the Go type of a number as the value.
+/// What upstream says of a value that is not a string or a list, under a schema that has a format:
+/// it names the format as the type, and the Go type of a number as the value.
 fn format_mismatch<'s>(schema: &'s Schema, value: &Value) -> Option<(&'s str, &'static str)> {
     let format = schema
         .checks
@@ -163,7 +165,8 @@ impl Walk<'_> {
         }
     }
 
-    /// Returns whether the items are the old ones in another order. Only those of a list of type map have a past.
+    /// Returns whether the items are the old ones in another order. Only those of a list of type
+    /// map have a past.
     fn items(
         &mut self,
         list: &Schema,

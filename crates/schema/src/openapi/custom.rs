@@ -153,7 +153,8 @@ fn spell_out_int_or_string(schema: &mut Value) {
     schema.set("allOf", all);
 }
 
-/// Drops what version 2 cannot say, and with it whatever would then make a client refuse a valid object.
+/// Drops what version 2 cannot say, and with it whatever would then make a client refuse a valid
+/// object.
 fn simplify(schema: &mut Value) {
     let may_be_null = |name: &str| {
         is_true(&schema["properties"][name], "nullable")

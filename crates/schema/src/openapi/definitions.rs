@@ -12,7 +12,8 @@ use crate::facts::{self, Block, Row};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
 
-/// Describes `field` of the type that OpenAPI calls `name`, or with an empty `field` the type itself.
+/// Describes `field` of the type that OpenAPI calls `name`, or with an empty `field` the type
+/// itself.
 fn description(name: &str, field: &str) -> Option<Value> {
     static LINES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
         include_str!(concat!(env!("OUT_DIR"), "/descriptions.txt"))

@@ -179,7 +179,8 @@ static SCHEMA: Form = Message(
     Some(31),
 );
 
-/// Encodes what [`v2`](super::v2) made, for the media type `application/com.github.proto-openapi.spec.v2.v1.0+protobuf`.
+/// Encodes what [`v2`](super::v2) made, for the media type
+/// `application/com.github.proto-openapi.spec.v2.v1.0+protobuf`.
 pub fn v2_protobuf(document: &Value) -> Vec<u8> {
     let mut out = Vec::new();
     if let Message(keys, extensions) = &DOCUMENT {

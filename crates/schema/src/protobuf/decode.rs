@@ -1,4 +1,5 @@
-//! Reads messages into trees. Unknown fields are skipped, and of a field given twice the last counts.
+//! Reads messages into trees. Unknown fields are skipped, and of a field given twice the last
+//! counts.
 
 use base64::Engine;
 use skeg_object::{Map, Str, Time, Value, json};
@@ -9,7 +10,8 @@ use crate::conform::{BASE64, is_zero};
 use crate::model::{Alternative, Codec, Part};
 use crate::{Schema, Type, builtin};
 
-/// An item takes two bytes on the wire and far more in a tree, so their number has a limit of its own.
+/// An item takes two bytes on the wire and far more in a tree, so their number has a limit of its
+/// own.
 pub(super) const MAX_MEMBERS: usize = 500_000;
 
 #[derive(Default)]
@@ -25,7 +27,8 @@ struct Gathered {
     entries: Vec<(u8, Vec<(Str, Value)>)>,
 }
 
-/// What `key` stands for in `pairs`, added if it is new. A repeated field mostly repeats the latest.
+/// What `key` stands for in `pairs`, added if it is new. A repeated field mostly repeats the
+/// latest.
 fn slot<T: Default>(pairs: &mut Vec<(u8, T)>, key: u8) -> &mut T {
     match pairs.iter().rposition(|pair| pair.0 == key) {
         Some(at) => &mut pairs[at].1,

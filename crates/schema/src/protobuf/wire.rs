@@ -44,7 +44,8 @@ pub(crate) fn put_bytes(tag: u32, bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
-/// Most messages are short, so this leaves one byte for the length and moves the body only if that is too little.
+/// Most messages are short, so this leaves one byte for the length and moves the body only if that
+/// is too little.
 #[inline]
 pub(crate) fn put_message(tag: u32, out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     put_header(tag, 0, out);

@@ -40,7 +40,8 @@ impl<T: Writable> Writable for Dict<'static, T> {
     }
 }
 
-/// A field of type `T` that may be unset. Only setting, pushing, inserting and [`Self::edit`] create it.
+/// A field of type `T` that may be unset. Only setting, pushing, inserting and [`Self::edit`]
+/// create it.
 pub struct Slot<'a, T> {
     parent: &'a mut Value,
     name: &'static str,

@@ -33,8 +33,8 @@ pub enum Error {
     Content { line: usize, problem: &'static str },
 }
 
-/// The memory that copies for anchors and aliases have taken. Documents that are held together share one, as many
-/// small ones could otherwise fill any memory.
+/// The memory that copies for anchors and aliases have taken. Documents that are held together
+/// share one, as many small ones could otherwise fill any memory.
 #[derive(Default)]
 pub struct AliasBudget {
     spent: AtomicUsize,
@@ -42,7 +42,8 @@ pub struct AliasBudget {
 }
 
 impl AliasBudget {
-    /// Makes room in proportion to a text that is read, so that many files with ordinary anchors fit.
+    /// Makes room in proportion to a text that is read, so that many files with ordinary anchors
+    /// fit.
     pub fn allow_for(&self, text: &str) {
         self.earned
             .fetch_add(text.len() * COPIED_BYTES_PER_BYTE, Ordering::Relaxed);
@@ -77,7 +78,8 @@ pub fn parse_within(text: &[u8], aliases: &AliasBudget) -> Result<Document, Erro
     Ok(document)
 }
 
-/// Most applies are JSON, whose own parser is far quicker. YAML reads only unusual characters in another way.
+/// Most applies are JSON, whose own parser is far quicker. YAML reads only unusual characters in
+/// another way.
 fn as_json(text: &str) -> Option<Document> {
     let has_unusual = || {
         !text.is_ascii()
@@ -144,7 +146,8 @@ impl Reader<'_> {
         }
     }
 
-    /// `None` at the end of a list, a map or the text. `depth` counts the lists and maps around the node.
+    /// `None` at the end of a list, a map or the text. `depth` counts the lists and maps around the
+    /// node.
     fn node(&mut self, place: &Place<'_>, depth: usize) -> Result<Option<Node>, Error> {
         let Some((event, span)) = self.parser.next_event().transpose()? else {
             return Ok(None);

@@ -3,7 +3,8 @@
 use serde::de::DeserializeOwned;
 use skeg_object::{Value, json};
 
-/// Reads a file of one kind into a struct of its other fields. An error names the path of the field.
+/// Reads a file of one kind into a struct of its other fields. An error names the path of the
+/// field.
 pub fn parse_settings<T: DeserializeOwned>(
     text: &[u8],
     api_version: &str,

@@ -1,4 +1,5 @@
-//! What each connection is doing, so that idle ones can be closed before they use up the process's open files.
+//! What each connection is doing, so that idle ones can be closed before they use up the process's
+//! open files.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use tokio::time::{Instant, sleep_until};
 const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(2);
 /// A quarter of the open files, up to this many, are kept for the store, webhooks and the like.
 const MAX_RESERVED_FILES: u64 = 4096;
-/// One in so many is closed at a time, so that a flood does not pay for a search with each connection.
+/// One in so many is closed at a time, so that a flood does not pay for a search with each
+/// connection.
 const CLOSED_SHARE: usize = 32;
 
 pub(crate) struct Activity(Mutex<State>);

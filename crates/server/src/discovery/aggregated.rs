@@ -53,7 +53,8 @@ pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -
 
 fn describe(resource: &Resource) -> Value {
     let response_kind = |api_version: &str, kind: &str| {
-        // For a built-in resource, upstream leaves out a group and version that are the resource's own.
+        // For a built-in resource, upstream leaves out a group and version that are the resource's
+        // own.
         let is_implied = !resource.is_custom() && api_version == resource.api_version;
         let (group, version) = split_api_version(if is_implied { "" } else { api_version });
         value!({"group": group, "version": version, "kind": kind})

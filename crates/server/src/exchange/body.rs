@@ -85,7 +85,8 @@ impl Exchange {
         parts.inspect(move |part| self.count(part))
     }
 
-    /// Keeps the seats until the end, makes each part in a turn of its own, and breaks off when the time is up.
+    /// Keeps the seats until the end, makes each part in a turn of its own, and breaks off when the
+    /// time is up.
     fn in_turns(self: Arc<Self>, parts: BoxStream<'static, Part>) -> impl Stream<Item = Part> {
         let (sending, sent) = oneshot::channel();
         self.keep_seats_until(sent);

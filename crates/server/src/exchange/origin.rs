@@ -14,7 +14,8 @@ pub(crate) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 const MAX_ID_BYTES: usize = 256;
 const MAX_FORWARDERS: usize = 32;
 
-/// Gives a request an ID, unless its client has chosen one. Servers that it is passed on to then use the same.
+/// Gives a request an ID, unless its client has chosen one. Servers that it is passed on to then
+/// use the same.
 pub(crate) fn assign_id(headers: &mut HeaderMap) -> HeaderValue {
     let given = headers
         .get(AUDIT_ID)

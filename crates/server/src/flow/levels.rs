@@ -1,6 +1,7 @@
 //! The priority levels, and how the server's seats are shared among them.
 //!
-//! A level can always take its nominal seats. Beyond them it borrows what others lend and are not using.
+//! A level can always take its nominal seats. Beyond them it borrows what others lend and are not
+//! using.
 
 use std::time::{Duration, Instant};
 
@@ -130,7 +131,8 @@ impl Levels {
         self.dispatch();
     }
 
-    /// The seats that are on offer. It is negative when a lender has taken back seats that are still in use.
+    /// The seats that are on offer. It is negative when a lender has taken back seats that are
+    /// still in use.
     fn spare(&self) -> i64 {
         let balance = |level: &Level| {
             (i64::from(level.terms.nominal) - i64::from(level.used))
@@ -151,7 +153,8 @@ impl Levels {
         nominal.saturating_add((self.spare() - own).clamp(0, borrowable.into()) as u32)
     }
 
-    /// Large lists never take the last quarter of a level's seats, so that small requests need not wait for one to end.
+    /// Large lists never take the last quarter of a level's seats, so that small requests need not
+    /// wait for one to end.
     fn is_eligible(&self, level: &Level, seats: u32) -> bool {
         let wide = level.used_widely;
         seats == 1
@@ -250,7 +253,8 @@ impl Levels {
         }
     }
 
-    /// Counts a refusal. The wait doubles while refusals keep coming, and shrinks by a second for each quiet one.
+    /// Counts a refusal. The wait doubles while refusals keep coming, and shrinks by a second for
+    /// each quiet one.
     pub(super) fn retry_after(&mut self, name: &str, now: Instant) -> u32 {
         let Some(level) = self.all.iter_mut().find(|level| level.name == name) else {
             return 1;

@@ -1,4 +1,5 @@
-//! The queues of one priority level. Those that have requests get equal shares of its seats, over time.
+//! The queues of one priority level. Those that have requests get equal shares of its seats, over
+//! time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -12,7 +13,8 @@ const GUESS: f64 = 0.003;
 pub(super) struct Queues {
     /// By number. One without any request is forgotten.
     active: BTreeMap<u32, Queue>,
-    /// How far the queue that was last served had got. A new queue starts there, with neither credit nor debt.
+    /// How far the queue that was last served had got. A new queue starts there, with neither
+    /// credit nor debt.
     clock: f64,
     pub waiting: usize,
 }
@@ -32,7 +34,8 @@ pub(super) struct Waiter {
 }
 
 impl Queues {
-    /// The number and length of the least busy queue in a flow's hand. Two flows seldom share a whole hand.
+    /// The number and length of the least busy queue in a flow's hand. Two flows seldom share a
+    /// whole hand.
     pub(super) fn choose(&self, flow: u64, queues: u32, hand_size: u32) -> (u32, usize) {
         let mut dealer = fastrand::Rng::with_seed(flow);
         let mut hand = Vec::<(usize, u32, u32)>::new();
@@ -64,7 +67,8 @@ impl Queues {
         self.waiting += 1;
     }
 
-    /// The queue whose turn it is and the seats that it needs, among those whose next request is `eligible`.
+    /// The queue whose turn it is and the seats that it needs, among those whose next request is
+    /// `eligible`.
     pub(super) fn next(&self, eligible: impl Fn(u32) -> bool) -> Option<(u32, u32)> {
         let heads = self.active.iter().filter_map(|(&number, queue)| {
             let seats = queue
@@ -95,7 +99,8 @@ impl Queues {
         self.waiting -= usize::from(had_waited);
     }
 
-    /// Takes a request out. Returns whether it had started, in which case its queue is charged for `time`.
+    /// Takes a request out. Returns whether it had started, in which case its queue is charged for
+    /// `time`.
     pub(super) fn remove(&mut self, number: u32, id: u64, seats: u32, time: Duration) -> bool {
         let Some(queue) = self.active.get_mut(&number) else {
             return false;

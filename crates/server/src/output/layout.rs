@@ -22,7 +22,8 @@ impl Layout {
         }
     }
 
-    /// What stands before and after the items. `opening` is the list's JSON up to the first of them.
+    /// What stands before and after the items. `opening` is the list's JSON up to the first of
+    /// them.
     pub(super) fn frame(self, opening: &[u8], is_empty: bool) -> Result<(Vec<u8>, Vec<u8>)> {
         if is_empty {
             return Ok((self.render([opening, b"]}"].concat())?, Vec::new()));

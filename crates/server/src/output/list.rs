@@ -1,4 +1,5 @@
-//! Lists. Each is made a piece at a time, and where it can be, from the bytes that each object already has.
+//! Lists. Each is made a piece at a time, and where it can be, from the bytes that each object
+//! already has.
 
 use std::io;
 use std::time::Instant;
@@ -139,8 +140,8 @@ impl Output {
         ))
     }
 
-    /// The length of the whole comes first, so every item is encoded before any is sent. They are not held meanwhile:
-    /// those that have left the cache are encoded again.
+    /// The length of the whole comes first, so every item is encoded before any is sent. They are
+    /// not held meanwhile: those that have left the cache are encoded again.
     async fn protobuf_chunks(self, items: Vec<Object>, metadata: Value) -> Result<Chunks> {
         let mut lengths = Vec::with_capacity(items.len());
         let mut pace = Pace::default();
@@ -191,8 +192,8 @@ fn joined(mut chunks: Chunks) -> Result<Vec<u8>> {
     })
 }
 
-/// `opening`, each item and `closing`, in pieces of about equal work. `write` tells how many of the items' `size`
-/// bytes it has dealt with.
+/// `opening`, each item and `closing`, in pieces of about equal work. `write` tells how many of the
+/// items' `size` bytes it has dealt with.
 fn chunks<T>(
     opening: Vec<u8>,
     mut items: impl Iterator<Item = T> + Send + 'static,

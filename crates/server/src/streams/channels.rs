@@ -1,4 +1,5 @@
-//! `exec` and `attach` for a client that speaks `v5.channel.k8s.io`, carried on to the kubelet as SPDY.
+//! `exec` and `attach` for a client that speaks `v5.channel.k8s.io`, carried on to the kubelet as
+//! SPDY.
 //!
 //! That protocol can close stdin. Container runtimes understand such a close only over SPDY.
 

@@ -1,6 +1,7 @@
 //! As much of SPDY/3.1 as a client of a kubelet needs. It does no I/O.
 //!
-//! Kubernetes does not use flow control, and puts nothing into the headers of a reply, so those are never inflated.
+//! Kubernetes does not use flow control, and puts nothing into the headers of a reply, so those are
+//! never inflated.
 
 #[cfg(test)]
 mod tests;
@@ -125,11 +126,13 @@ impl Decoder {
     }
 }
 
-/// Opens all the streams of a connection, each with its `streamtype`. Their numbers must be odd, and rise.
+/// Opens all the streams of a connection, each with its `streamtype`. Their numbers must be odd,
+/// and rise.
 pub(crate) fn open<'a>(
     streams: impl IntoIterator<Item = (u32, &'a str)>,
 ) -> Result<Vec<u8>, flate2::CompressError> {
-    // All headers are one zlib stream. Its reader takes one that does not ask for SPDY's dictionary.
+    // All headers are one zlib stream. Its reader takes one that does not ask for SPDY's
+    // dictionary.
     let mut zlib = Compress::new(Compression::none(), true);
     let mut out = Vec::new();
     for (stream, stream_type) in streams {

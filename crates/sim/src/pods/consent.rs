@@ -1,4 +1,5 @@
-//! Which pods may be simulated. Any scheduler can bind a pod to a simulated node, so this is the last check.
+//! Which pods may be simulated. Any scheduler can bind a pod to a simulated node, so this is the
+//! last check.
 
 use skeg_client::simulation::asks_for_simulation;
 use skeg_object::Value;
@@ -18,7 +19,8 @@ pub(super) fn refusal(tree: &Value, is_beside_real_nodes: bool) -> Option<&'stat
     if !is_beside_real_nodes || asks_for_simulation(pod.spec()) || names_its_node(tree) {
         return None;
     }
-    // One that was serving before the first real node came goes on, and any can be deleted. Neither completes a Job.
+    // One that was serving before the first real node came goes on, and any can be deleted. Neither
+    // completes a Job.
     let is_serving = pod.status().phase() == "Running" && pod.spec().restart_policy() == "Always";
     if is_serving || pod.metadata().deletion_timestamp().is_set() {
         return None;

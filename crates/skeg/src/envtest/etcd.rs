@@ -1,5 +1,5 @@
-//! What envtest starts as etcd. It stores nothing: it passes the health check, and lends its folder to the API server,
-//! whose objects thus last exactly as long as they would in etcd.
+//! What envtest starts as etcd. It stores nothing: it passes the health check, and lends its folder
+//! to the API server, whose objects thus last exactly as long as they would in etcd.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -30,7 +30,8 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
-    /// As etcd reads a flag: after one dash or two, with `=` or a space before its value, or else from `ETCD_NAME`.
+    /// As etcd reads a flag: after one dash or two, with `=` or a space before its value, or else
+    /// from `ETCD_NAME`.
     fn value(&self, name: &str) -> Option<String> {
         let mut last = None;
         let mut words = self.words.iter();

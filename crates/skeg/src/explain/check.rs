@@ -10,7 +10,8 @@ use super::SourceFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// A file or folder of manifests, or - for the standard input; with --chart, a file of values; may be repeated
+    /// A file or folder of manifests, or - for the standard input; with --chart, a file of values;
+    /// may be repeated
     #[arg(short, long, value_name = "PATH", required_unless_present = "chart", num_args = 1..)]
     filename: Vec<PathBuf>,
     /// Also read the folders within folders

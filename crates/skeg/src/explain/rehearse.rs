@@ -35,7 +35,8 @@ impl Flags {
         if self.source.wants_json() {
             command.stdout(std::io::stderr());
         }
-        // In a group of its own, all that it starts can be ended; but there it could not read from a terminal.
+        // In a group of its own, all that it starts can be ended; but there it could not read from
+        // a terminal.
         if !std::io::stdin().is_terminal() {
             command.process_group(0);
         }

@@ -21,7 +21,8 @@ pub(crate) struct SourceFlags {
     /// The context in it
     #[arg(long, value_name = "NAME", alias = "kube-context")]
     context: Option<String>,
-    /// In place of a cluster: the output of kubectl get, a folder of such files, or a snapshot; may be repeated
+    /// In place of a cluster: the output of kubectl get, a folder of such files, or a snapshot; may
+    /// be repeated
     #[arg(long, value_name = "DUMP", conflicts_with_all = ["kubeconfig", "context"])]
     from: Vec<PathBuf>,
     /// The namespace [default: the context's]
@@ -66,7 +67,8 @@ impl SourceFlags {
     }
 }
 
-/// Shows its progress on a terminal. A namespace and a profile overrule what the source says of itself.
+/// Shows its progress on a terminal. A namespace and a profile overrule what the source says of
+/// itself.
 pub(crate) async fn copy_of(
     source: &Source,
     config: Config,

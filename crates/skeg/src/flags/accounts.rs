@@ -10,7 +10,8 @@ use super::duration_or_zero;
 
 #[derive(clap::Args)]
 pub(super) struct AccountFlags {
-    /// The issuer that new tokens name; when repeated, the others are still accepted [required by apiserver]
+    /// The issuer that new tokens name; when repeated, the others are still accepted [required by
+    /// apiserver]
     #[arg(long, value_name = "URL")]
     service_account_issuer: Vec<String>,
     /// The private key that signs tokens [required by apiserver]

@@ -6,13 +6,15 @@ use skeg_cluster::Aggregation;
 
 #[derive(clap::Args)]
 pub(super) struct AggregationFlags {
-    /// The certificate with which the server vouches for callers to aggregated APIs, read again when it changes
+    /// The certificate with which the server vouches for callers to aggregated APIs, read again
+    /// when it changes
     #[arg(long, value_name = "FILE", requires = "proxy_client_key_file")]
     proxy_client_cert_file: Option<PathBuf>,
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "proxy_client_cert_file")]
     proxy_client_key_file: Option<PathBuf>,
-    /// Dial an endpoint of an API's or a webhook's Service, and not its cluster IP, which needs kube-proxy
+    /// Dial an endpoint of an API's or a webhook's Service, and not its cluster IP, which needs
+    /// kube-proxy
     #[arg(long)]
     enable_aggregator_routing: Option<bool>,
     /// Answer 502 in place of a redirect from an aggregated API [true]

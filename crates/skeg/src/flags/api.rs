@@ -11,7 +11,8 @@ use super::{Defaults, duration_or_zero, gates};
 
 #[derive(clap::Args)]
 pub(super) struct ApiFlags {
-    /// Where Services get their cluster IPs: one range, or one of each IP family [10.96.0.0/12; apiserver: 10.0.0.0/24]
+    /// Where Services get their cluster IPs: one range, or one of each IP family [10.96.0.0/12;
+    /// apiserver: 10.0.0.0/24]
     #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges::service_ranges)]
     service_cluster_ip_range: Option<Families>,
     /// Where Services get their node ports

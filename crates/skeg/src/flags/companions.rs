@@ -25,7 +25,8 @@ pub(crate) struct CompanionFlags {
     )]
     #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
     nodes: u16,
-    /// Let a webhook fail if only simulated pods could serve it, instead of skipping it with a warning
+    /// Let a webhook fail if only simulated pods could serve it, instead of skipping it with a
+    /// warning
     #[arg(long)]
     strict_webhooks: bool,
     /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
@@ -38,13 +39,15 @@ pub(crate) struct CompanionFlags {
     )]
     #[arg(conflicts_with = "api_only")]
     controllers: Vec<String>,
-    /// Run the scheduler, the controllers and simulated nodes only while each holds its Lease [true with --etcd-servers]
+    /// Run the scheduler, the controllers and simulated nodes only while each holds its Lease [true
+    /// with --etcd-servers]
     #[arg(long)]
     leader_elect: Option<bool>,
     /// Run no scheduler
     #[arg(long)]
     no_scheduler: bool,
-    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod that tolerates it [skeg; with --from, the source's]
+    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod
+    /// that tolerates it [skeg; with --from, the source's]
     #[arg(long, value_name = "skeg|upstream", conflicts_with_all = ["api_only", "no_scheduler"])]
     pub scheduler_profile: Option<SchedulerProfile>,
     /// Where nodes get the ranges for their pods: one range, or one of each IP family

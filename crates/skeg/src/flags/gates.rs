@@ -1,8 +1,10 @@
-//! `--feature-gates` and `--runtime-config`. Skeg has 1.34's defaults, and so takes only settings that repeat them.
+//! `--feature-gates` and `--runtime-config`. Skeg has 1.34's defaults, and so takes only settings
+//! that repeat them.
 
 use anyhow::{Result, bail, ensure};
 
-/// Upstream's `kubernetes_feature_enabled` metric: `+` before a gate that is on, and `-` before one that is off.
+/// Upstream's `kubernetes_feature_enabled` metric: `+` before a gate that is on, and `-` before one
+/// that is off.
 const GATES: &str = include_str!("gates.txt");
 
 pub(super) fn check_gates(settings: &[String]) -> Result<()> {

@@ -14,7 +14,8 @@ use super::duration_or_zero;
 
 #[derive(clap::Args)]
 pub(super) struct IdentityFlags {
-    /// Let a request without credentials in, as system:anonymous [default: true, but never with AlwaysAllow]
+    /// Let a request without credentials in, as system:anonymous [default: true, but never with
+    /// AlwaysAllow]
     #[arg(long)]
     anonymous_auth: Option<bool>,
     /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]

@@ -1,7 +1,9 @@
-//! The flags of kube-apiserver that Skeg does not honour. `others.txt` says what becomes of each, and why.
+//! The flags of kube-apiserver that Skeg does not honour. `others.txt` says what becomes of each,
+//! and why.
 //!
-//! It has paragraphs. The first line is `accepted: REASON` or `refused: REASON`, and each other one is a flag's name,
-//! with `?` after a boolean's. A refused flag with `=VALUE` is taken with that value, which is what Skeg does anyway.
+//! It has paragraphs. The first line is `accepted: REASON` or `refused: REASON`, and each other one
+//! is a flag's name, with `?` after a boolean's. A refused flag with `=VALUE` is taken with that
+//! value, which is what Skeg does anyway.
 
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};

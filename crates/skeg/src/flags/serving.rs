@@ -19,7 +19,8 @@ pub(super) struct ServingFlags {
     /// The address to listen on [127.0.0.1; apiserver: 0.0.0.0]
     #[arg(long, value_name = "IP")]
     bind_address: Option<IpAddr>,
-    /// The address at which pods find the API server [the bind address; for 0.0.0.0, that of the default route]
+    /// The address at which pods find the API server [the bind address; for 0.0.0.0, that of the
+    /// default route]
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
     /// The host in the URLs that the server hands out [the advertise address]
@@ -37,7 +38,8 @@ pub(super) struct ServingFlags {
     /// The key of the serving certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     tls_private_key_file: Option<PathBuf>,
-    /// Holds apiserver.crt and apiserver.key, which are made if they are missing [apiserver: /var/run/kubernetes]
+    /// Holds apiserver.crt and apiserver.key, which are made if they are missing [apiserver:
+    /// /var/run/kubernetes]
     #[arg(long, value_name = "DIR")]
     cert_dir: Option<PathBuf>,
     /// A certificate for the hosts that it names, or for those after the colon; may be repeated

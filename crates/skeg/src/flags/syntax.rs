@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Command, Parser};
 
-/// Parses a command line. The last of a repeated flag wins, `--x=false` turns `--x` off, `_` stands for `-`, and an
-/// empty text or path counts as none.
+/// Parses a command line. The last of a repeated flag wins, `--x=false` turns `--x` off, `_` stands
+/// for `-`, and an empty text or path counts as none.
 pub(crate) fn parse<T: Parser>(
     words: impl IntoIterator<Item = OsString>,
 ) -> Result<T, clap::Error> {

@@ -1,4 +1,5 @@
-//! The manual's tables of flags are made from the program's own. `UPDATE_MANUAL=1 cargo test -p skeg flags` writes them.
+//! The manual's tables of flags are made from the program's own. `UPDATE_MANUAL=1 cargo test -p
+//! skeg flags` writes them.
 
 use std::fmt::Write;
 

@@ -1,4 +1,5 @@
-//! Plants a panic in each long-lived task. It must be counted, fail its health check, and then go on with its work.
+//! Plants a panic in each long-lived task. It must be counted, fail its health check, and then go
+//! on with its work.
 
 use std::fs;
 

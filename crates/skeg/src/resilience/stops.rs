@@ -1,4 +1,5 @@
-//! Stops a cluster after each commit of a scenario in turn. After a restart it must settle as if it had never stopped.
+//! Stops a cluster after each commit of a scenario in turn. After a restart it must settle as if it
+//! had never stopped.
 
 use std::thread;
 
@@ -81,7 +82,8 @@ fn stop_after_each_commit(home: &Home, steps: &[Value]) {
     }
 }
 
-/// Makes the step's request unless it has had an answer, and waits for its outcome. False if the store stops first.
+/// Makes the step's request unless it has had an answer, and waits for its outcome. False if the
+/// store stops first.
 fn settles(
     running: &Running,
     baseline: &Baseline,

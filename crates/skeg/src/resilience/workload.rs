@@ -140,7 +140,8 @@ fn describe(object: &Value) -> String {
     words.join(" ")
 }
 
-/// Makes the step's request. A deletion that has left its mark is not made again, so the cluster has to finish it.
+/// Makes the step's request. A deletion that has left its mark is not made again, so the cluster
+/// has to finish it.
 pub(super) async fn perform(registry: &Registry, step: &Value) -> Result<(), Status> {
     let (verb, object) = step
         .entries()

@@ -240,7 +240,8 @@ fn a_token_in_a_secret_holds_while_the_secret_has_it() {
             .contains("auto-generated")
     );
 
-    // A refused use is recorded too, so that the Secret is not cleaned up under whoever still has the token.
+    // A refused use is recorded too, so that the Secret is not cleaned up under whoever still has
+    // the token.
     admin.merge(
         &path,
         value!({"metadata": {"labels": {INVALID_SINCE: "2020-01-01", LAST_USED: "2019-01-01"}}}),

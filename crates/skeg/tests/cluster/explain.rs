@@ -1,4 +1,5 @@
-//! `skeg why`, `check`, `doctor` and `rehearse` on dumps and on Skeg. `cargo xtask e2e explain` sets them beside upstream.
+//! `skeg why`, `check`, `doctor` and `rehearse` on dumps and on Skeg. `cargo xtask e2e explain`
+//! sets them beside upstream.
 
 use std::fs;
 use std::net::TcpListener;
@@ -12,7 +13,8 @@ use crate::client::{CONFIG_MAPS, holds};
 use crate::commands::assert_refused;
 use crate::server::{Server, skeg, up};
 
-/// From Kubernetes 1.24, and partial: a pod that crashes, a running Job, a due CronJob, and no ReplicaSet or revision.
+/// From Kubernetes 1.24, and partial: a pod that crashes, a running Job, a due CronJob, and no
+/// ReplicaSet or revision.
 const DUMP: &str = include_str!("explain/dump.yaml");
 
 struct Outcome {

@@ -116,7 +116,8 @@ impl Issuer {
         claims
     }
 
-    /// Writes an AuthenticationConfiguration for it, with `rest` after the lines on the issuer itself.
+    /// Writes an AuthenticationConfiguration for it, with `rest` after the lines on the issuer
+    /// itself.
     fn configure(&self, rest: &str) -> String {
         let roots =
             Value::from(std::fs::read_to_string(self.service.files.path("ca.crt")).unwrap());

@@ -33,7 +33,8 @@ impl Rig {
         skeg_schema::yaml::parse(&fs::read(self.server.kubeconfig()).unwrap()).unwrap()
     }
 
-    /// `skeg` in a folder whose file `config` is the cluster's kubeconfig with these settings on top.
+    /// `skeg` in a folder whose file `config` is the cluster's kubeconfig with these settings on
+    /// top.
     fn command(&self, cluster: Value, user: Value) -> Command {
         let mut config = self.own();
         for (kind, settings) in [("cluster", cluster), ("user", user)] {

@@ -10,9 +10,9 @@
 //!   uid: $NAME BY WHICH LATER STEPS USE THE UID IN THE ANSWER
 //! ```
 //!
-//! A verb is an HTTP method or a type of patch. Bodies and fields are YAML; a field that is null must be absent,
-//! and one that is "*" present.
-//! A path without a leading slash is `[GROUP/VERSION:]PLURAL...` in the namespace. `until` repeats the request.
+//! A verb is an HTTP method or a type of patch. Bodies and fields are YAML; a field that is null
+//! must be absent, and one that is "*" present. A path without a leading slash is
+//! `[GROUP/VERSION:]PLURAL...` in the namespace. `until` repeats the request.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use skeg_object::{Value, value};
@@ -38,7 +38,8 @@ scripts!(Server::whole(&[]) => workloads);
 scripts!(on_loopback(&[]) => simulation beside_real_nodes);
 scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
 
-/// With a simulated node, and with addresses that do not leave this machine if a bug should dial them.
+/// With a simulated node, and with addresses that do not leave this machine if a bug should dial
+/// them.
 fn on_loopback(flags: &[&str]) -> Server {
     let ranges = [
         "--service-cluster-ip-range",

@@ -1,4 +1,5 @@
-//! Backups from and to a data folder that no store has open. Values stay sealed, so neither needs a key.
+//! Backups from and to a data folder that no store has open. Values stay sealed, so neither needs a
+//! key.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,7 +15,8 @@ use crate::{Loss, OpenError, OpenFailure};
 
 const ROWS_AT_ONCE: usize = 4096;
 
-/// Writes a backup to `out`, and nothing to the folder. [`OpenFailure::Locked`] comes before the first byte.
+/// Writes a backup to `out`, and nothing to the folder. [`OpenFailure::Locked`] comes before the
+/// first byte.
 pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailure> {
     let _lock = FolderLock::take(folder)?;
     let mut writer = Writer::new();
@@ -64,8 +66,9 @@ fn read_past_errors(path: &Path) -> io::Result<Vec<u8>> {
 impl Backup<'_> {
     /// Makes it the store of `folder`, all at once, and returns that store's revision.
     ///
-    /// The records get revisions above any that a client can have seen, even if the store that gave those out is lost:
-    /// they start at the clock's microseconds, and no store makes a million writes a second.
+    /// The records get revisions above any that a client can have seen, even if the store that gave
+    /// those out is lost: they start at the clock's microseconds, and no store makes a million
+    /// writes a second.
     pub fn restore_to_folder(&self, folder: &Path, replaces: bool) -> Result<u64, OpenError> {
         let restore = || {
             let _lock = FolderLock::create(folder)?;

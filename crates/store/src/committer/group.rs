@@ -9,7 +9,8 @@ use crate::record::WallTime;
 use crate::state::{Identity, Shared};
 use crate::{Change, CommitError, Record, Stored, Write};
 
-/// A group takes no further commit past these sizes, which bounds how long readers wait while it is published.
+/// A group takes no further commit past these sizes, which bounds how long readers wait while it is
+/// published.
 const MOST_WRITES: usize = 1024;
 const MOST_BYTES: usize = 8 << 20;
 
@@ -22,7 +23,8 @@ struct Staged<O> {
     sealed: Option<Bytes>,
 }
 
-/// Commits that will share an fsync. Each is checked against the visible state and those staged before it.
+/// Commits that will share an fsync. Each is checked against the visible state and those staged
+/// before it.
 pub(super) struct Group<O> {
     shared: Arc<Shared<O>>,
     base_revision: u64,

@@ -1,8 +1,9 @@
 //! The last acknowledged revision, noted where a rollback cannot reach it.
 //!
-//! After a crash, redb takes a damaged last commit for one that never finished, and falls back to the one before. This
-//! note tells the two apart. It is written after a commit's fsync and before its answer, and needs no fsync of its own
-//! to be safe: if a power cut takes it, an earlier one is left.
+//! After a crash, redb takes a damaged last commit for one that never finished, and falls back to
+//! the one before. This note tells the two apart. It is written after a commit's fsync and before
+//! its answer, and needs no fsync of its own to be safe: if a power cut takes it, an earlier one is
+//! left.
 
 use redb::{BackendError, StorageBackend};
 

@@ -22,10 +22,12 @@ const FORMAT_KEY: &str = "format";
 pub(super) const REVISION_KEY: &str = "revision";
 
 pub(crate) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// Rows by revision: the writes of a group then share pages, which halves the cost of keeping them by key.
+/// Rows by revision: the writes of a group then share pages, which halves the cost of keeping them
+/// by key.
 pub(super) const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
-/// Reads come from the store's own memory, so the cache needs to hold little more than branch pages.
+/// Reads come from the store's own memory, so the cache needs to hold little more than branch
+/// pages.
 const CACHE_BYTES: usize = 2 << 20;
 
 pub(crate) struct Database {
@@ -64,7 +66,8 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
 }
 
 impl Database {
-    /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if all is well.
+    /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if
+    /// all is well.
     pub(crate) fn open(
         file: impl Medium,
         visit: impl Visitor + Sync + Copy,
@@ -160,7 +163,8 @@ impl Open {
         })
     }
 
-    /// One transaction and one fsync. Quick repair would add a second to each, to spare a walk that `load` makes anyway.
+    /// One transaction and one fsync. Quick repair would add a second to each, to spare a walk that
+    /// `load` makes anyway.
     fn write(&self, mutations: &[Mutation<'_>]) -> Result<(), redb::Error> {
         let transaction = self.database.begin_write()?;
         let mut rows = transaction.open_table(ROWS)?;

@@ -10,8 +10,9 @@ pub(crate) trait Medium: StorageBackend {
     /// Drops the cached pages that do not wait to be written.
     fn evict(&self) {}
 
-    /// Linux keeps the pages that a failed fsync did not write, and takes them for written. The next start would find
-    /// that commit whole and build on it, until a power cut takes it away from under the later ones.
+    /// Linux keeps the pages that a failed fsync did not write, and takes them for written. The
+    /// next start would find that commit whole and build on it, until a power cut takes it away
+    /// from under the later ones.
     fn sync_or_evict(&self) -> Result<(), BackendError> {
         self.sync_data().inspect_err(|_| self.evict())
     }

@@ -1,4 +1,5 @@
-//! Reads the pages of a redb file that redb refuses. The layout is version 3, as redb's design document describes it.
+//! Reads the pages of a redb file that redb refuses. The layout is version 3, as redb's design
+//! document describes it.
 //!
 //! Any byte may be wrong, so nothing here trusts a length or an offset.
 

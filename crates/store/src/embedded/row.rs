@@ -1,4 +1,5 @@
-//! The bytes of a row: checksum, expiry, the lengths of the collection's prefix and of the key, key, value.
+//! The bytes of a row: checksum, expiry, the lengths of the collection's prefix and of the key,
+//! key, value.
 
 use crate::backend::Row;
 use crate::record::WallTime;
@@ -47,7 +48,8 @@ pub(crate) fn decode(revision: u64, bytes: &[u8]) -> Option<Row<'_>> {
     })
 }
 
-/// The key of a row that fails its checksum, if enough of it is left. Some of its characters may be wrong.
+/// The key of a row that fails its checksum, if enough of it is left. Some of its characters may be
+/// wrong.
 pub(super) fn guess_key(bytes: &[u8]) -> Option<String> {
     const LONGEST_KEY: usize = 1024;
     let (length, rest) = bytes.get(CHECKSUM_SIZE + 12..)?.split_first_chunk()?;

@@ -1,7 +1,8 @@
 //! Finds the rows that a damaged data file still has, and tells what is missing.
 //!
-//! It walks the tree of the latest commit, and each row's own checksum says whether that row is intact. Where the tree
-//! has a hole, it searches all pages. Those include free ones, so what it finds there may have been deleted.
+//! It walks the tree of the latest commit, and each row's own checksum says whether that row is
+//! intact. Where the tree has a hole, it searches all pages. Those include free ones, so what it
+//! finds there may have been deleted.
 
 use std::collections::BTreeMap;
 
@@ -79,7 +80,8 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
                 previous = revision;
                 salvage.keep(revision, row);
             }
-            // A commit copies the pages that it changes, so a free page may have the same row intact.
+            // A commit copies the pages that it changes, so a free page may have the same row
+            // intact.
             Entry::Damaged(revision, key) => {
                 match copies.get(&revision).filter(|row| row.key == key) {
                     Some(row) => _ = salvage.keep(revision, row.clone()),

@@ -1,5 +1,5 @@
-//! Opening a redb file writes to it, and may repair it. Those writes are held in memory until every record has loaded,
-//! so that a file that is refused stays as it was.
+//! Opening a redb file writes to it, and may repair it. Those writes are held in memory until every
+//! record has loaded, so that a file that is refused stays as it was.
 
 use std::io;
 use std::sync::Arc;
@@ -48,7 +48,8 @@ impl StagedFile {
         })
     }
 
-    /// Performs the held operations in their order, which keeps redb's crash safety, and lets later ones through.
+    /// Performs the held operations in their order, which keeps redb's crash safety, and lets later
+    /// ones through.
     pub(super) fn release(&self) -> Result<(), BackendError> {
         let mut held = self.held.lock();
         for held in held.iter_mut() {

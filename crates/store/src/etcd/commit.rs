@@ -1,8 +1,9 @@
 //! A commit on etcd.
 //!
-//! A transaction has one revision, and a client that resumes a watch from a revision skips all of it. So the first
-//! write to each collection goes into one deciding transaction, and any further write gets its own: a creation before,
-//! to be undone if the commit fails, and any other after. A crash in between leaves a record too many, never too few.
+//! A transaction has one revision, and a client that resumes a watch from a revision skips all of
+//! it. So the first write to each collection goes into one deciding transaction, and any further
+//! write gets its own: a creation before, to be undone if the commit fails, and any other after. A
+//! crash in between leaves a record too many, never too few.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -205,7 +206,8 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// The record, if a lone update differs from it only in what etcd's form cannot hold. Its writer would try for ever.
+    /// The record, if a lone update differs from it only in what etcd's form cannot hold. Its
+    /// writer would try for ever.
     fn vain(
         &self,
         writes: &[Write<O>],
@@ -260,7 +262,8 @@ impl<O: Stored> Replica<O> {
         decision
     }
 
-    /// Each transaction has the conditions of all the writes, so that a conflict mostly leaves nothing to undo.
+    /// Each transaction has the conditions of all the writes, so that a conflict mostly leaves
+    /// nothing to undo.
     async fn decide(
         &self,
         writes: &[Write<O>],
@@ -304,7 +307,8 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome when this returns.
+    /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome
+    /// when this returns.
     async fn transact(
         &self,
         transaction: &Transaction,
@@ -320,7 +324,8 @@ impl<O: Stored> Replica<O> {
             if Instant::now() >= deadline {
                 return Err(self.link.excuse().into());
             }
-            // Once it may have been sent it is never sent again: a key that is absent once more looks as it did before.
+            // Once it may have been sent it is never sent again: a key that is absent once more
+            // looks as it did before.
             match timeout_at(deadline, connection.call(transaction))
                 .await
                 .map_err(|_| uncertain(self.link.excuse()))?

@@ -1,7 +1,8 @@
 //! Dropping etcd's history, in turns with every other API server on it.
 //!
-//! They agree through one key, as upstream's do. A server that finds it as it was an interval ago writes there the
-//! revision that etcd had then, and compacts to it. So history always reaches back at least one interval.
+//! They agree through one key, as upstream's do. A server that finds it as it was an interval ago
+//! writes there the revision that etcd had then, and compacts to it. So history always reaches back
+//! at least one interval.
 
 use std::sync::Arc;
 use std::time::Duration;

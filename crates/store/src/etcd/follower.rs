@@ -1,4 +1,5 @@
-//! The task that keeps memory up to date: it chooses a member, loads, watches, and moves on when that member fails.
+//! The task that keeps memory up to date: it chooses a member, loads, watches, and moves on when
+//! that member fails.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -117,7 +118,8 @@ impl<O: Stored> Replica<O> {
             self.load(&connection, header.revision).await?;
             past.is_loaded = true;
         }
-        // It starts one revision early: compacting at a revision can drop that revision's deletions without a word.
+        // It starts one revision early: compacting at a revision can drop that revision's deletions
+        // without a word.
         let create = WatchedRange {
             key: EVERYTHING,
             range_end: EVERYTHING,

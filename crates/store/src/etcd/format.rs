@@ -14,7 +14,8 @@ const ROOT: &str = "/registry";
 
 /// The form that objects have in etcd, where other programs read and write them too.
 pub trait Codec<O>: Send + Sync {
-    /// The start of `key` that names its collection. `None` leaves the key alone, as some other program's.
+    /// The start of `key` that names its collection. `None` leaves the key alone, as some other
+    /// program's.
     fn collection<'a>(&self, key: &'a str) -> Option<&'a str>;
 
     fn encode(&self, collection: &str, object: &O) -> Result<Bytes, String>;

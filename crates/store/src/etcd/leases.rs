@@ -1,4 +1,5 @@
-//! Expiry. etcd deletes a key when its lease ends, and granting one costs a write, so keys share them.
+//! Expiry. etcd deletes a key when its lease ends, and granting one costs a write, so keys share
+//! them.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -19,7 +19,8 @@ pub(super) const RETRY_DELAY: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 enum Status {
     Up(Connection),
-    /// Requests wait until `patience` ends, or for the load that is under way if there is none. Then they fail at once.
+    /// Requests wait until `patience` ends, or for the load that is under way if there is none.
+    /// Then they fail at once.
     Down {
         why: Unavailable,
         patience: Option<Instant>,
@@ -98,7 +99,8 @@ impl Link {
         wait_for_connection(&mut self.status.subscribe()).await
     }
 
-    /// Sends a request that may be repeated, until it is answered or no member is left. The caller limits the time.
+    /// Sends a request that may be repeated, until it is answered or no member is left. The caller
+    /// limits the time.
     pub(crate) async fn insist<C: Call>(&self, request: &C) -> Result<C::Reply, Unavailable> {
         let mut status = self.status.subscribe();
         loop {
@@ -114,7 +116,8 @@ impl Link {
         }
     }
 
-    /// A revision that includes every write acknowledged before this call. Callers that come together share one read.
+    /// A revision that includes every write acknowledged before this call. Callers that come
+    /// together share one read.
     pub(crate) async fn latest_revision(&self) -> Result<u64, Unavailable> {
         let begun_before = self.rounds.load(Ordering::SeqCst);
         let mut latest = self.latest.lock().await;

@@ -29,7 +29,8 @@ pub struct EtcdRestore<'a, O> {
     pub seen_revision: Option<u64>,
     /// The collection that has a key for each running server.
     pub servers: &'a str,
-    /// Until the restore is whole, this key holds the revision to pass. That is no object, so no server starts.
+    /// Until the restore is whole, this key holds the revision to pass. That is no object, so no
+    /// server starts.
     pub guard: &'a str,
 }
 
@@ -155,7 +156,8 @@ impl<O: Stored> EtcdRestore<'_, O> {
         };
         let fill = async {
             let revision = member.write([guard.clone().into()]).await?;
-            // Definitions go last and come first, so that a restore after an interrupted one knows every collection.
+            // Definitions go last and come first, so that a restore after an interrupted one knows
+            // every collection.
             let mut doomed = Vec::from_iter(occupied);
             doomed.sort_by_key(|collection| *collection == layout.definitions);
             for collection in doomed {

@@ -30,7 +30,8 @@ struct Update<O> {
 }
 
 impl<O: Stored> Replica<O> {
-    /// Replaces all records by those at `revision`. What happened in between is unknown, so every watcher is gone.
+    /// Replaces all records by those at `revision`. What happened in between is unknown, so every
+    /// watcher is gone.
     pub(super) async fn load(
         self: &Arc<Self>,
         connection: &Connection,
@@ -193,7 +194,8 @@ impl<O: Stored> Update<O> {
     fn apply(self, state: &mut State<O>, now: Instant, woken: &mut Vec<Arc<Subscription>>) {
         let table = state.find_or_create(&self.collection);
         match self.record.transpose() {
-            // The last version that could be read stays for the controllers, which would take its absence for a deletion.
+            // The last version that could be read stays for the controllers, which would take its
+            // absence for a deletion.
             Err(reason) => {
                 table.mark_unreadable(self.key, reason);
                 table.interrupt(self.revision, woken);

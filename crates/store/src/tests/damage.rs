@@ -10,7 +10,8 @@ use crate::{Backup, Loss, OpenFailure, salvage_folder};
 
 type Contents = Vec<(String, u64, String)>;
 
-/// The file as a kill leaves it, with a tree of several levels and with free pages, and what it holds.
+/// The file as a kill leaves it, with a tree of several levels and with free pages, and what it
+/// holds.
 async fn killed(ends_with_deletion: bool) -> (Vec<u8>, Contents) {
     let folder = tempdir().unwrap();
     let store = Store::open(&folder, Options::default()).unwrap();
@@ -67,7 +68,8 @@ fn salvaged(file: &[u8]) -> (Vec<(String, String)>, Vec<Loss>) {
     (rows, losses)
 }
 
-/// Every difference from `expected` must be among the losses. Returns how many records are missing or wrong.
+/// Every difference from `expected` must be among the losses. Returns how many records are missing
+/// or wrong.
 fn check_salvage(file: &[u8], expected: &Contents, story: &str) -> usize {
     let (rows, losses) = salvaged(file);
     let is_doubted = |key: &str| {

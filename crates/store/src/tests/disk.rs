@@ -21,7 +21,8 @@ pub(super) enum Fault {
     NoSpace,
     /// One write gets half way.
     ShortWrite,
-    /// One sync writes only the first sector. As on Linux, the others stay in the cache, and are never written.
+    /// One sync writes only the first sector. As on Linux, the others stay in the cache, and are
+    /// never written.
     FailedSync,
     /// One read fails.
     FailedRead,

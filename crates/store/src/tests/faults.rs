@@ -54,7 +54,8 @@ async fn a_disk_fault_and_a_power_cut_lose_no_acknowledged_write() {
     }
 }
 
-/// Writes ever higher numbers, and a lasting record for each, until one is not acknowledged. Returns that one.
+/// Writes ever higher numbers, and a lasting record for each, until one is not acknowledged.
+/// Returns that one.
 async fn count_up(store: &Store<Text>, name: &str, mut number: usize) -> usize {
     loop {
         number += 1;

@@ -23,7 +23,8 @@ fn as_model(records: impl Iterator<Item = Arc<Record<Text>>>) -> Model {
         .collect()
 }
 
-/// Makes a random commit, and extends `history` by the key and state of each revision that it should add.
+/// Makes a random commit, and extends `history` by the key and state of each revision that it
+/// should add.
 async fn commit_at_random(
     store: &Store<Text>,
     random: &mut fastrand::Rng,

@@ -19,7 +19,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const EVENTS_EXPIRE: &str = "--event-ttl=1m";
 const FLAT: Target = Target::AtMost(Figure::Growth(1.1));
 
-/// The first third of the time fills the history and each Deployment's old ReplicaSets. Growth counts after that.
+/// The first third of the time fills the history and each Deployment's old ReplicaSets. Growth
+/// counts after that.
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let flags = vec![EVENTS_EXPIRE.to_owned()];
     let server =

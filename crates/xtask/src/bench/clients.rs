@@ -35,7 +35,8 @@ impl Clients {
         &self.all[0]
     }
 
-    /// Has every client take numbered operations until `wanted` says no. Returns how many were made.
+    /// Has every client take numbered operations until `wanted` says no. Returns how many were
+    /// made.
     pub(super) async fn share_out(
         &self,
         wanted: impl Fn(usize) -> bool,

@@ -156,7 +156,8 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
     }
 }
 
-/// The 99th percentile of the time that an update takes. One that is still waiting at the end counts with its time so far.
+/// The 99th percentile of the time that an update takes. One that is still waiting at the end
+/// counts with its time so far.
 async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Figure> {
     let outgrown = tokio::time::timeout(WARM_UP, processes.outgrow(MOST_MEBIBYTES)).await;
     ensure!(

@@ -1,4 +1,5 @@
-//! Clients that do not read, or that all ask for everything, against a server that the kernel kills at a limit.
+//! Clients that do not read, or that all ask for everything, against a server that the kernel kills
+//! at a limit.
 
 use std::fs;
 use std::path::Path;

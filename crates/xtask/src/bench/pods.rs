@@ -1,4 +1,5 @@
-//! Loads made of pods. Each checks its answers, cheaply while the clock runs and in full outside it.
+//! Loads made of pods. Each checks its answers, cheaply while the clock runs and in full outside
+//! it.
 
 use std::collections::BTreeSet;
 use std::time::Instant;

@@ -110,7 +110,8 @@ impl Target {
     }
 }
 
-/// Prints each part's rows beside upstream's, if it has those. Returns how many targets were missed.
+/// Prints each part's rows beside upstream's, if it has those. Returns how many targets were
+/// missed.
 pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usize {
     let print_line = |[name, reference, candidate, ratio, verdict]: [&str; 5]| {
         println!(

@@ -38,8 +38,9 @@ impl<'a> Watcher<'a> {
         })
     }
 
-    /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that falls behind, and
-    /// upstream does in a burst; like any real client, this one then resumes after its last event.
+    /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that
+    /// falls behind, and upstream does in a burst; like any real client, this one then resumes
+    /// after its last event.
     pub(super) async fn receive(
         &mut self,
         count: usize,

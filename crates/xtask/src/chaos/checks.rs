@@ -1,4 +1,5 @@
-//! What must hold of revisions, lists and watches. Whatever any client saw is evidence against the others.
+//! What must hold of revisions, lists and watches. Whatever any client saw is evidence against the
+//! others.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Included};
@@ -175,7 +176,8 @@ mod tests {
     use super::super::history::Operation;
     use super::*;
 
-    /// One key gets `a`, `b` and `c` at revisions 2 to 4, and a write of `x` is refused. A watch starts at 1.
+    /// One key gets `a`, `b` and `c` at revisions 2 to 4, and a write of `x` is refused. A watch
+    /// starts at 1.
     fn history(events: &str) -> History {
         let writes = [("a", Some(2)), ("b", Some(3)), ("c", Some(4)), ("x", None)]
             .into_iter()

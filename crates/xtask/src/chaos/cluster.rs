@@ -41,7 +41,8 @@ pub(super) struct Cluster {
     pub replicas: Vec<Process>,
     pub members: Vec<Process>,
     pub network: Network,
-    /// For each replica and the member of its number. These two are for its clients, and the next for its peers.
+    /// For each replica and the member of its number. These two are for its clients, and the next
+    /// for its peers.
     ports: Vec<u16>,
     token: String,
     folder: TempDir,

@@ -1,4 +1,5 @@
-//! What the clients asked, and what they saw. Each key is a ConfigMap, and no two writes have the same value.
+//! What the clients asked, and what they saw. Each key is a ConfigMap, and no two writes have the
+//! same value.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

@@ -1,4 +1,5 @@
-//! Proxies on loopback, through which all parties talk, and which can be told to hold back what one sends another.
+//! Proxies on loopback, through which all parties talk, and which can be told to hold back what one
+//! sends another.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -40,7 +41,8 @@ pub(super) struct Network {
 }
 
 impl Network {
-    /// Returns a port for `caller` that leads to `port`. Without a caller, it is the one port for all of a member's peers.
+    /// Returns a port for `caller` that leads to `port`. Without a caller, it is the one port for
+    /// all of a member's peers.
     pub(super) async fn link(
         &mut self,
         caller: Option<Party>,

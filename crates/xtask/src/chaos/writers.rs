@@ -14,7 +14,8 @@ use super::cluster::Door;
 use super::history::{ABSENT, ANY_VALUE, CONFIG_MAPS, List, Operation, Outcome, Recorder, Version};
 use crate::client::{Client, JSON, MERGE_PATCH};
 
-/// Requests take turns: one waits for the server's own verdict, and the next gives up, so that more come during a fault.
+/// Requests take turns: one waits for the server's own verdict, and the next gives up, so that more
+/// come during a fault.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_millis(700)];
 const BACK_OFF: Duration = Duration::from_millis(150);
 

@@ -10,9 +10,8 @@ use tokio::process::Command;
 
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
-use crate::interop;
-use crate::programs;
 use crate::server::{Nodes, Program, Server, free_ports};
+use crate::{interop, programs};
 
 /// Skeg has a front proxy without being told.
 const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \

@@ -1,6 +1,7 @@
 //! What the parity tool cannot send: concurrent writers, and versions that have expired.
 //!
-//! Each scenario is played on upstream and on Skeg, and must come to the same stated outcome on both.
+//! Each scenario is played on upstream and on Skeg, and must come to the same stated outcome on
+//! both.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -69,7 +70,8 @@ async fn ask(
     Ok((code, serde_json::from_slice(&body)?))
 }
 
-/// Creates an object for each writer at once. Gives how often each status came, and the objects that were made.
+/// Creates an object for each writer at once. Gives how often each status came, and the objects
+/// that were made.
 async fn race(
     client: &Client,
     path: &str,

@@ -1,4 +1,5 @@
-//! Upstream's controller manager and scheduler, each under its own identity, with Skeg as their API server.
+//! Upstream's controller manager and scheduler, each under its own identity, with Skeg as their API
+//! server.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

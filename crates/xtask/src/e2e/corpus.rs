@@ -88,7 +88,8 @@ impl Cluster {
         })
     }
 
-    /// Webhook configurations must never be stored, so dry runs are first tried on something harmless.
+    /// Webhook configurations must never be stored, so dry runs are first tried on something
+    /// harmless.
     async fn check_dry_run(&self) -> Result<()> {
         let file = self.cache.path().join("dry-run.yaml");
         fs::write(

@@ -9,9 +9,8 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{Report, Setting};
-use crate::interop;
-use crate::programs;
 use crate::server::Program;
+use crate::{interop, programs};
 
 const MODULE: &str = "sigs.k8s.io/controller-runtime";
 const PACKAGES: [&str; 9] = [

@@ -1,4 +1,5 @@
-//! Skeg on a real etcd: the store's contract, serving beside kube-apiserver, and what happens when etcd fails.
+//! Skeg on a real etcd: the store's contract, serving beside kube-apiserver, and what happens when
+//! etcd fails.
 
 mod allocation;
 mod faults;

@@ -1,4 +1,5 @@
-//! The scripts in `examples`, as a user runs them. Each fails if a step goes wrong. `cargo test` runs the one in Rust.
+//! The scripts in `examples`, as a user runs them. Each fails if a step goes wrong. `cargo test`
+//! runs the one in Rust.
 
 use std::env;
 use std::os::unix::fs::symlink;

@@ -1,5 +1,5 @@
-//! `skeg why`, `check`, `doctor` and `rehearse`, with upstream as their source. Each session sees the whole cluster, so
-//! they run one by one.
+//! `skeg why`, `check`, `doctor` and `rehearse`, with upstream as their source. Each session sees
+//! the whole cluster, so they run one by one.
 
 use std::fs;
 

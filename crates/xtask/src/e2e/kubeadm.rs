@@ -1,4 +1,5 @@
-//! Skeg in the place of kube-apiserver, with the command line, certificates and companions that kubeadm gives that.
+//! Skeg in the place of kube-apiserver, with the command line, certificates and companions that
+//! kubeadm gives that.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;

@@ -1,4 +1,5 @@
-//! On one etcd, leadership passes from upstream's controller manager and scheduler to Skeg, between replicas, and back.
+//! On one etcd, leadership passes from upstream's controller manager and scheduler to Skeg, between
+//! replicas, and back.
 
 use std::collections::BTreeSet;
 use std::path::Path;

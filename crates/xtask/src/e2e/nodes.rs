@@ -1,4 +1,5 @@
-//! Two real kubelets with containerd, in the sandbox. The sessions build on each other, across two restarts of Skeg.
+//! Two real kubelets with containerd, in the sandbox. The sessions build on each other, across two
+//! restarts of Skeg.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,8 @@ use crate::server::Server;
 
 /// The sandbox's own, which pods can reach.
 const ADDRESS: &str = "--bind-address=0.0.0.0 --advertise-address=10.250.0.1";
-/// Certificates are dated five minutes back, so a kubelet finds one of these due for rotation as soon as it has it.
+/// Certificates are dated five minutes back, so a kubelet finds one of these due for rotation as
+/// soon as it has it.
 const BRIEF_CERTIFICATES: &str = "--cluster-signing-duration=30s";
 const JOIN_CONFIG_LIMIT: Duration = Duration::from_secs(30);
 

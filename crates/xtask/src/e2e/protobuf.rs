@@ -1,5 +1,5 @@
-//! For each object of `tools/parity/objects`: upstream's protobuf must read as its JSON does, and both servers must
-//! answer the object, sent as protobuf, with the same protobuf.
+//! For each object of `tools/parity/objects`: upstream's protobuf must read as its JSON does, and
+//! both servers must answer the object, sent as protobuf, with the same protobuf.
 
 use std::fs;
 
@@ -258,7 +258,8 @@ fn decode(resource: &Resource, body: &[u8], format: &str) -> Result<Value> {
         unknown.is_empty(),
         "the schema lacks the fields {unknown:?}"
     );
-    // Only an envelope can name a kind in protobuf, so upstream names that of these nested claims in JSON alone.
+    // Only an envelope can name a kind in protobuf, so upstream names that of these nested claims
+    // in JSON alone.
     let claims = object
         .get_mut("spec")
         .and_then(|spec| spec.get_mut("volumeClaimTemplates")?.as_list_mut());

@@ -29,7 +29,8 @@ const COMPARED: [&str; 7] = [
     "/apis/rbac.authorization.k8s.io/v1/roles",
 ];
 
-/// What other programs keep under the prefix. The last could be an object, but no definition has it.
+/// What other programs keep under the prefix. The last could be an object, but no definition has
+/// it.
 const FOREIGN: [(&str, &str); 3] = [
     ("/registry/inventory/last-run", "yesterday"),
     ("/registry/backup.example.com/runs/last", "yesterday"),

@@ -9,9 +9,10 @@
 //! [1]
 //! ```
 //!
-//! The last line gives an exit status other than 0. In expected lines `*` stands for any text, a line of `...` for any
-//! lines, and `$NS` for the test's own namespace. Blank lines and the width of white space do not count. A test starts
-//! in a copy of `e2e/files`, with its namespace as the default. Only `scenarios` have controllers.
+//! The last line gives an exit status other than 0. In expected lines `*` stands for any text, a
+//! line of `...` for any lines, and `$NS` for the test's own namespace. Blank lines and the width
+//! of white space do not count. A test starts in a copy of `e2e/files`, with its namespace as the
+//! default. Only `scenarios` have controllers.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -174,7 +175,8 @@ impl Shell {
         self.play_in(&self.next_namespace(), test).await
     }
 
-    /// For a cluster with controllers. The test's pods go at once, as they would sway the scheduler in later tests.
+    /// For a cluster with controllers. The test's pods go at once, as they would sway the scheduler
+    /// in later tests.
     pub(super) async fn play_and_clean_up(&self, test: &Test) -> Result<()> {
         let namespace = self.next_namespace();
         let outcome = self.play_in(&namespace, test).await;

@@ -1,4 +1,5 @@
-//! Runs the corpus on simulated nodes, under Skeg's controllers and under upstream's, and compares how it ends.
+//! Runs the corpus on simulated nodes, under Skeg's controllers and under upstream's, and compares
+//! how it ends.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,7 +15,8 @@ use crate::client::{Client, JSON};
 use crate::server::{Nodes, Program, Server};
 
 const NODES: u16 = 5;
-/// A cluster has settled when no pod and nothing that is compared has changed for this long. Upstream retries slowly.
+/// A cluster has settled when no pod and nothing that is compared has changed for this long.
+/// Upstream retries slowly.
 const QUIET: Duration = Duration::from_secs(60);
 const SETTLE_LIMIT: Duration = Duration::from_secs(600);
 const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
@@ -148,7 +150,8 @@ async fn required_labels(client: &Client) -> Result<serde_json::Map<String, Valu
     Ok(labels)
 }
 
-/// Leaves out what has a generated name: a controller's pods, and the Jobs that depend on the time of day.
+/// Leaves out what has a generated name: a controller's pods, and the Jobs that depend on the time
+/// of day.
 async fn workloads(client: &Client) -> Result<States> {
     let mut states = States::new();
     for (path, fields) in WORKLOADS {
@@ -202,7 +205,8 @@ async fn settled(
     client: &Client,
     states: impl AsyncFn(&Client) -> Result<States>,
 ) -> Result<States> {
-    // A pod may work through its init containers for a long time before any workload's status shows it.
+    // A pod may work through its init containers for a long time before any workload's status shows
+    // it.
     let read = async || {
         let pods = list(client, "/api/v1/pods").await?;
         let versions: Vec<_> = pods

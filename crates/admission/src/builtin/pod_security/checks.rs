@@ -1,4 +1,5 @@
-//! The controls of the baseline and restricted standards. Each says, in upstream's words, who breaks it.
+//! The controls of the baseline and restricted standards. Each says, in upstream's words, who
+//! breaks it.
 
 use std::collections::BTreeSet;
 use std::fmt;

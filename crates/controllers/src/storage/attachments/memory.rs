@@ -1,4 +1,5 @@
-//! What is known of each attachment beyond the objects, which may be deleted while a machine still writes to its disk.
+//! What is known of each attachment beyond the objects, which may be deleted while a machine still
+//! writes to its disk.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,7 +12,8 @@ use super::disk::Disk;
 /// One disk on one node.
 #[derive(Clone, Default)]
 pub(super) struct Attached {
-    /// The pods that it was last needed for, with their uids. It stays for them even if their claim or volume goes.
+    /// The pods that it was last needed for, with their uids. It stays for them even if their claim
+    /// or volume goes.
     pub pods: Vec<(Key, Str)>,
     /// What the node last said, which is all that is known once its Node is deleted.
     pub is_known_unmounted: bool,

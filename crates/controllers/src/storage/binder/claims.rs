@@ -171,7 +171,8 @@ impl Binder {
         }
     }
 
-    /// A claim that was made while there was no default class gets it later. An empty name means none.
+    /// A claim that was made while there was no default class gets it later. An empty name means
+    /// none.
     async fn give_default_class(&self, mut tree: Value) -> Result<()> {
         let is_unset = !PersistentVolumeClaim::of(&tree)
             .spec()

@@ -27,7 +27,8 @@ fn note(notes: &mut Vec<(i64, i64)>, now: i64, number: i64) {
 }
 
 impl Memory {
-    /// The size that is found counts as a recommendation, so that a restart shrinks nothing in haste.
+    /// The size that is found counts as a recommendation, so that a restart shrinks nothing in
+    /// haste.
     pub(super) fn begin(&mut self, now: i64, current: i64) {
         if self.wishes.is_empty() {
             self.wishes.push((now, current));
@@ -67,7 +68,8 @@ impl Memory {
         }
     }
 
-    /// The size within the bounds and rates, with the reason and message of the ScalingLimited condition.
+    /// The size within the bounds and rates, with the reason and message of the ScalingLimited
+    /// condition.
     pub(super) fn limit(
         &self,
         spec: HorizontalPodAutoscalerSpec<'_>,

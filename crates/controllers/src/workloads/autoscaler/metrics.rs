@@ -1,4 +1,5 @@
-//! Where an autoscaler's numbers come from. All are in thousandths, and an error says why there are none.
+//! Where an autoscaler's numbers come from. All are in thousandths, and an error says why there are
+//! none.
 
 use std::collections::HashMap;
 

@@ -6,7 +6,8 @@ use super::*;
 
 const START: i64 = 1_000_000;
 
-/// The value of each pod, where a negative one is missing. A total is their sum. The metric `gone` is unknown.
+/// The value of each pod, where a negative one is missing. A total is their sum. The metric `gone`
+/// is unknown.
 struct Fake<'a>(&'a [i64]);
 
 impl Metrics for Fake<'_> {

@@ -105,7 +105,8 @@ impl Blueprint {
         }
     }
 
-    /// Whether the template has not changed since the pod was made, whatever became of its revision.
+    /// Whether the template has not changed since the pod was made, whatever became of its
+    /// revision.
     pub(super) fn has_generation(&self, pod: &Entry) -> bool {
         self.pod
             .label(GENERATION_LABEL)

@@ -165,8 +165,9 @@ impl Plan {
 mod tests {
     use super::*;
 
-    /// A word for each node: `+` if it wants a pod, `=` if one may stay or `!`, then a letter for each pod: `n`ew,
-    /// `s`tarting, `o`ld, `b`roken and old, `t`erminating, `f`inished. A pod's index is ten times its node's, onward.
+    /// A word for each node: `+` if it wants a pod, `=` if one may stay or `!`, then a letter for
+    /// each pod: `n`ew, `s`tarting, `o`ld, `b`roken and old, `t`erminating, `f`inished. A pod's
+    /// index is ten times its node's, onward.
     fn places(text: &str) -> Vec<Place> {
         let pod = |(index, letter)| Daemon {
             index,

@@ -163,7 +163,8 @@ impl<'a> Progress<'a> {
             .any(|(now, before)| now > before)
     }
 
-    /// Says how the rollout goes, from the counts now and `before`. Gives the time at which it would be overdue.
+    /// Says how the rollout goes, from the counts now and `before`. Gives the time at which it
+    /// would be overdue.
     pub(super) fn judge(&mut self, before: DeploymentStatus<'_>, sets: &Sets) -> Next {
         match sets
             .latest()

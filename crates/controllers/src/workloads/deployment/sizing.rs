@@ -1,4 +1,5 @@
-//! How many pods each ReplicaSet of a Deployment should have next. Sizes come in order of age, the oldest first.
+//! How many pods each ReplicaSet of a Deployment should have next. Sizes come in order of age, the
+//! oldest first.
 
 use std::cmp::Reverse;
 

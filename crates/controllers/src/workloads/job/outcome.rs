@@ -1,4 +1,5 @@
-//! Whether a Job succeeds or fails. That is announced at once, and final when its pods have stopped.
+//! Whether a Job succeeds or fails. That is announced at once, and final when its pods have
+//! stopped.
 
 use skeg_kinds::batch::indexes::Indexes;
 use skeg_kinds::conditions::{self, Condition};

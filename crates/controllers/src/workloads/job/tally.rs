@@ -23,7 +23,8 @@ pub(super) struct Tally<'a> {
     pub failed: i64,
     pub completed_indexes: Indexes,
     pub failed_indexes: Indexes,
-    /// With a limit per index, a failed pod keeps its finalizer until a successor has taken over its counts.
+    /// With a limit per index, a failed pod keeps its finalizer until a successor has taken over
+    /// its counts.
     pub predecessors: HashMap<i64, &'a Attempt>,
 }
 
@@ -137,7 +138,8 @@ impl<'a> Tally<'a> {
         self.attempts.is_empty()
     }
 
-    /// Writes the counts into `job`, and gives the pods that may lose their finalizers once that is stored.
+    /// Writes the counts into `job`, and gives the pods that may lose their finalizers once that is
+    /// stored.
     pub(super) fn record(
         &self,
         job: &mut Value,

@@ -136,7 +136,8 @@ impl Claims<'_> {
         owner.uid == pod.uid || owner.uid == self.set.uid()
     }
 
-    /// A pod's claims, but for those that name an earlier pod or set. They are left to the garbage collector.
+    /// A pod's claims, but for those that name an earlier pod or set. They are left to the garbage
+    /// collector.
     fn existing(&self, ordinal: i64, pod: &Entry) -> Vec<Arc<Entry>> {
         let is_namesake = |owner: &Owner| {
             owner.kind == PODS.kind && owner.name == pod.key.name
@@ -155,7 +156,8 @@ impl Claims<'_> {
         claims.filter(|claim| !is_stale(claim)).collect()
     }
 
-    /// The claims whose owner is not the one that the retention policy calls for, each as it should be.
+    /// The claims whose owner is not the one that the retention policy calls for, each as it should
+    /// be.
     pub(super) fn to_assign(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
         let mut changed = Vec::new();
         for claim in self.existing(ordinal, pod) {
@@ -185,7 +187,8 @@ impl Claims<'_> {
         changed
     }
 
-    /// The claims that would go with an owner that the retention policy no longer names, each without that owner.
+    /// The claims that would go with an owner that the retention policy no longer names, each
+    /// without that owner.
     pub(super) fn to_spare(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
         let goes_with_set = self
             .spec()

@@ -108,7 +108,8 @@ impl Rules {
         plan
     }
 
-    /// Repairs are made in batches of 1, 2, 4… ordinals, so that a refusal that would meet them all costs only one.
+    /// Repairs are made in batches of 1, 2, 4… ordinals, so that a refusal that would meet them all
+    /// costs only one.
     pub(super) fn batch_of(&self, step: Step) -> u32 {
         let (Step::Create(ordinal)
         | Step::CreateClaims(ordinal)
@@ -150,8 +151,8 @@ mod tests {
     use super::Step::{Create, Delete, Mend};
     use super::*;
 
-    /// A letter for each ordinal: `n`ew, `o`ld, `s`tarting, `t`erminating, `f`inished, or `-` for none. A capital needs
-    /// mending.
+    /// A letter for each ordinal: `n`ew, `o`ld, `s`tarting, `t`erminating, `f`inished, or `-` for
+    /// none. A capital needs mending.
     fn plan(rules: &Rules, pods: &str) -> Plan {
         let state = |letter: &char| {
             let is = |letters: &str| letters.contains(letter.to_ascii_lowercase());

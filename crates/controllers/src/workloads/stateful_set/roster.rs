@@ -1,7 +1,7 @@
 //! What is known of a StatefulSet's pods, kept between reconciles.
 //!
-//! A set that starts its pods in order is reconciled several times for each. Only the pods that have changed are looked
-//! at again, or the cost of a set would grow with the square of its size.
+//! A set that starts its pods in order is reconciled several times for each. Only the pods that
+//! have changed are looked at again, or the cost of a set would grow with the square of its size.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -50,7 +50,8 @@ impl Roster {
         }
     }
 
-    /// Takes note of the set's pods. Gives those that are no longer as they were, and those that are new or changed.
+    /// Takes note of the set's pods. Gives those that are no longer as they were, and those that
+    /// are new or changed.
     pub(super) fn replace(&mut self, pods: Vec<Arc<Entry>>) -> (Vec<Arc<Entry>>, Vec<Arc<Entry>>) {
         let mut outdated = Vec::new();
         let mut fresh = Vec::new();

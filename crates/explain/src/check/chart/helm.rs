@@ -26,7 +26,8 @@ pub struct Chart {
     /// Its other flags for rendering.
     pub flags: Vec<String>,
     pub release: Option<String>,
-    /// Whether the installed values count. Unless this says, they do if there are no others, as in Helm.
+    /// Whether the installed values count. Unless this says, they do if there are no others, as in
+    /// Helm.
     pub reuses_values: Option<bool>,
     pub creates_namespace: bool,
 }
@@ -127,7 +128,8 @@ impl Chart {
         })
     }
 
-    /// Places each document in the file that Helm's comment names. Only a `crds` file has several after one comment.
+    /// Places each document in the file that Helm's comment names. Only a `crds` file has several
+    /// after one comment.
     fn read(&self, output: &str) -> Result<Vec<Manifest>> {
         let mut next = Place {
             file: "Helm's output".to_owned(),
@@ -172,7 +174,8 @@ impl Chart {
     }
 }
 
-/// Helm's errors may quote the installed values, which it keeps in a Secret, or a Secret that a template looks up.
+/// Helm's errors may quote the installed values, which it keeps in a Secret, or a Secret that a
+/// template looks up.
 fn without_secrets(error: &Error, world: &World, namespace: &str, installed_values: &str) -> Error {
     /// A shorter text is no secret, and would be found all over the message.
     const MIN_SECRET_BYTES: usize = 6;
@@ -233,8 +236,8 @@ fn unfinished(record: &Value, name: &str) -> Option<Finding> {
     Some(Finding::new(Code::Refused, record, cause).fixed_by(fix))
 }
 
-/// Only beside a cluster does Helm know its APIs exactly, and look objects up; but there it stops at the first fault,
-/// and sees the copy's version.
+/// Only beside a cluster does Helm know its APIs exactly, and look objects up; but there it stops
+/// at the first fault, and sees the copy's version.
 async fn template(
     replica: &Replica,
     world: &World,

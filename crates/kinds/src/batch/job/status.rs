@@ -1,6 +1,7 @@
 //! The rules of a Job's status, which any controller named in `managedBy` must keep.
 //!
-//! Most are checked only when a field that they concern changes, so that a Job that once broke one is not stuck.
+//! Most are checked only when a field that they concern changes, so that a Job that once broke one
+//! is not stuck.
 
 use skeg_object::{Errors, Value};
 use skeg_schema::View;

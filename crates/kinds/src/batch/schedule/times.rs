@@ -8,7 +8,8 @@ use super::{Schedule, Values, split_zone, time_zone};
 /// The 29th of February may be eight years away.
 const HORIZON_SECONDS: i64 = 9 * 366 * 24 * 3600;
 
-/// A schedule in a time zone. A local time that is skipped never comes, and one that is repeated comes twice.
+/// A schedule in a time zone. A local time that is skipped never comes, and one that is repeated
+/// comes twice.
 pub struct Timetable {
     schedule: Schedule,
     zone: TimeZone,
@@ -74,7 +75,8 @@ impl Timetable {
         None
     }
 
-    /// The last time that is later than `after` and not later than `now`. A long gap costs no more than a short one.
+    /// The last time that is later than `after` and not later than `now`. A long gap costs no more
+    /// than a short one.
     pub fn latest(&self, after: i64, now: i64) -> Option<i64> {
         let first = self.next(after).filter(|&first| first <= now)?;
         if let Schedule::EverySeconds(seconds) = self.schedule {

@@ -12,7 +12,8 @@ use crate::amounts::{HUGE_PAGES, round};
 
 const FILE_MODE: i64 = 0o644;
 
-/// Templates do not get these, so that a later release can change them without restarting every workload.
+/// Templates do not get these, so that a later release can change them without restarting every
+/// workload.
 pub(super) fn default_pod(mut pod: PodMut<'_>) {
     let mut spec = pod.spec();
     let on_host_network = spec.view().host_network().get();
@@ -191,7 +192,8 @@ fn default_container(mut container: ContainerMut<'_>) {
     }
 }
 
-/// Whether an image reference is well formed, and has the tag `latest` or neither a tag nor a digest.
+/// Whether an image reference is well formed, and has the tag `latest` or neither a tag nor a
+/// digest.
 fn is_latest(image: &str) -> bool {
     let (named, digest) = image
         .split_once('@')

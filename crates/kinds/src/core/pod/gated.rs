@@ -1,4 +1,5 @@
-//! The fields of a pod that are behind [feature gates](crate::gates), and their rules for a pod that may keep them.
+//! The fields of a pod that are behind [feature gates](crate::gates), and their rules for a pod
+//! that may keep them.
 
 use std::collections::HashSet;
 

@@ -1,11 +1,10 @@
 //! Host paths and the storage systems that Kubernetes knew before CSI.
 
 use skeg_object::{Errors, Path, names};
-use skeg_schema::Text;
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     AzureDiskVolumeSource, FCVolumeSource, ISCSIVolumeSource, QuobyteVolumeSource, VolumeSource,
 };
+use skeg_schema::{Text, View};
 
 use super::volumes::without_backsteps;
 use crate::check::Check;
@@ -171,7 +170,8 @@ fn validate_iscsi(iscsi: ISCSIVolumeSource<'_>, errors: &mut Errors) {
     );
 }
 
-/// An initiator's interface is named after the volume and the portal. `path` says where to report that it is too long.
+/// An initiator's interface is named after the volume and the portal. `path` says where to report
+/// that it is too long.
 pub(crate) fn validate_iscsi_interface(
     iscsi: ISCSIVolumeSource<'_>,
     volume: &str,

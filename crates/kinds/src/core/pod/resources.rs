@@ -35,7 +35,8 @@ fn add(totals: &mut Totals, list: ResourceList<'_>) {
     }
 }
 
-/// The most that the containers need at any one time: each init container runs with only the sidecars before it.
+/// The most that the containers need at any one time: each init container runs with only the
+/// sidecars before it.
 pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut running = Totals::new();
     let mut peak = Totals::new();

@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Value, names, value};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     PodAffinity, PodAffinityMut, PodAffinityTerm, PodAffinityTermMut, PodMut, PodSpec, Toleration,
     TopologySpreadConstraint,
 };
 use skeg_schema::api::meta::v1::LabelSelector;
-use skeg_schema::{List, Text};
+use skeg_schema::{List, Text, View};
 
 use crate::check::Check;
 use crate::selectors;

@@ -4,12 +4,11 @@ use std::collections::HashSet;
 
 use skeg_object::names::ensure;
 use skeg_object::{Errors, Value, value};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     AppArmorProfile, ContainerMut, PodMut, PodSpec, SeccompProfile, SecurityContext,
     WindowsSecurityContextOptions,
 };
-use skeg_schema::{Dict, Raw, Text};
+use skeg_schema::{Dict, Raw, Text, View};
 
 use super::all_containers;
 use super::volumes::local_path;

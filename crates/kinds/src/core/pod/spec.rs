@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, json, names};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodSpec};
-use skeg_schema::{Dict, Text};
+use skeg_schema::{Dict, Text, View};
 
 use super::{
     MIRROR_ANNOTATION, all_containers, containers, is_mirror, scheduling, security, volumes,

@@ -1,9 +1,8 @@
 //! What a pod's status may say.
 
 use skeg_object::{Errors, Value, names};
-use skeg_schema::List;
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodStatus};
+use skeg_schema::{List, View};
 
 use super::security::IDS;
 use super::{gated, is_sidecar};

@@ -3,12 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use skeg_object::{Errors, names};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     CSIVolumeSource, DownwardAPIVolumeFile, EphemeralVolumeSource, KeyToPath,
     ProjectedVolumeSource, Volume, VolumeSource,
 };
-use skeg_schema::{Int, List, Text};
+use skeg_schema::{Int, List, Text, View};
 
 use super::{environment, legacy_volumes};
 use crate::check::Check;
@@ -99,7 +98,8 @@ pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -
     valid
 }
 
-/// Makes sure that one of `sources` is set. Of what `check` finds, that about any further one is not reported.
+/// Makes sure that one of `sources` is set. Of what `check` finds, that about any further one is
+/// not reported.
 pub(crate) fn validate_one_source(
     holder: VolumeSource<'_>,
     sources: &[&str],

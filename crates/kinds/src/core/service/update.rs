@@ -12,8 +12,8 @@ use crate::check::Check;
 
 const FIXED: &str = "may not change once set";
 
-/// Clears what only the old type needed, so that a change of type is one edit. A value that this same update
-/// changed is kept, for validation to refuse.
+/// Clears what only the old type needed, so that a change of type is one edit. A value that this
+/// same update changed is kept, for validation to refuse.
 pub(super) fn drop_leftovers(mut service: ServiceMut<'_>, old: ServiceSpec<'_>) {
     let mut spec = service.spec();
     let lost = |spec: ServiceSpec<'_>, feature: fn(ServiceSpec<'_>) -> bool| {

@@ -1,4 +1,5 @@
-//! Finds devices for all of a pod's claims at once, going back on a choice that leaves a later request without any.
+//! Finds devices for all of a pod's claims at once, going back on a choice that leaves a later
+//! request without any.
 
 use skeg_object::Value;
 

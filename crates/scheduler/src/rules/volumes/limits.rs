@@ -8,7 +8,8 @@ use crate::snapshot::Site;
 use crate::snapshot::objects::Objects;
 use crate::snapshot::pod::Pod;
 
-/// A driver, and its handle for a volume. The uid of a claim stands in for a volume that is yet to be made.
+/// A driver, and its handle for a volume. The uid of a claim stands in for a volume that is yet to
+/// be made.
 type Handle<'a> = (&'a str, &'a str);
 
 pub(super) struct Limits<'a> {

@@ -20,7 +20,8 @@ pub(super) struct OidcFlags {
     /// The claim with the user's name
     #[arg(long, value_name = "CLAIM", default_value = "sub")]
     oidc_username_claim: String,
-    /// What is put before that name, or - for nothing [default: the URL and #, but nothing before an email]
+    /// What is put before that name, or - for nothing [default: the URL and #, but nothing before
+    /// an email]
     #[arg(long, value_name = "TEXT")]
     oidc_username_prefix: Option<String>,
     /// The claim with the user's groups

@@ -138,7 +138,8 @@ fn echo(stream: &mut Stream) -> io::Result<()> {
     Ok(())
 }
 
-/// Over SPDY, a process that names its streams, copies each input to stdout, and fails when stdin ends.
+/// Over SPDY, a process that names its streams, copies each input to stdout, and fails when stdin
+/// ends.
 fn run_process(stream: &mut Stream, expected: usize, vanishes: bool) -> io::Result<()> {
     let mut zlib = Decompress::new(true);
     let mut streams = Vec::<(String, u32)>::new();
