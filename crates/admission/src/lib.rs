@@ -3,6 +3,7 @@
 mod builtin;
 mod chain;
 mod expression;
+pub mod hooks;
 mod matching;
 mod pod_limit;
 mod policy;

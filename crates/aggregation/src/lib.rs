@@ -14,10 +14,10 @@ mod transport;
 
 use std::sync::Arc;
 
-use skeg_auth::Reloading;
 use skeg_client::{Connection, Key, Queue};
 use skeg_egress::{Egress, EgressError, Route, Security};
 use skeg_object::Status;
+use skeg_pki::Reloading;
 use skeg_registry::{Mirror, Registry, collection_of};
 use tokio::sync::watch;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use skeg_client::resources::{API_SERVICES, DEFINITIONS};
+use skeg_client::resources::{API_SERVICES, CRDS};
 use skeg_client::unless_gone;
 use skeg_object::{Str, Value, value};
 use skeg_registry::{DeleteOptions, Registry, WriteOptions, collection_of};
@@ -84,7 +84,7 @@ pub(crate) async fn run(registry: &Registry) {
 async fn follow(registry: &Registry) -> Option<Infallible> {
     let store = registry.store();
     let services = collection_of(store, GROUP, PLURAL);
-    let definitions = collection_of(store, DEFINITIONS.group(), &DEFINITIONS.plural);
+    let definitions = collection_of(store, CRDS.group(), &CRDS.plural);
     let seen = store.revision();
     let mut service_changes = services.watch(seen, Default::default()).ok()?;
     let mut definition_changes = definitions.watch(seen, Default::default()).ok()?;

@@ -53,7 +53,7 @@ impl Transport for Aggregated {
     fn informer(&self, resource: &Resource) -> Informer {
         let aggregator = self.0.clone();
         let watched = resource.clone();
-        let user = skeg_auth::names::authenticated(User::new(WATCHER, &[]));
+        let user = skeg_object::users::authenticated(User::new(WATCHER, &[]));
         Remote::informer_through(move || aggregator.remote(&watched, &user), resource)
     }
 

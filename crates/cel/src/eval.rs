@@ -108,10 +108,10 @@ impl<'a> Scope<'a> {
         let interrupted = self.budget.begin();
         let base = self.base;
         self.base = self.locals.len();
-        self.height = self.height + root.height;
+        self.height += root.height;
         let result = self.eval(root);
         self.base = base;
-        self.height = self.height - root.height;
+        self.height -= root.height;
         self.budget.resume(&interrupted);
         result
     }

@@ -15,7 +15,6 @@ mod informer;
 mod local;
 mod queue;
 pub mod resources;
-pub mod simulation;
 
 pub use skeg_registry::{DeleteOptions, PatchType};
 

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::service_account::{Issuer, PublicKey, SigningKey};
-use skeg_auth::{FileError, Unusable, read_text};
+use skeg_authn::service_account::{Issuer, TokenRequests};
 use skeg_object::{Str, json};
-use skeg_resources::tokens::TokenRequests;
+use skeg_pki::{FileError, PublicKey, SigningKey, Unusable, read_text};
 use skeg_server::Document;
 
 use crate::StartError;

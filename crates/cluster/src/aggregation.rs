@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use skeg_auth::Reloading;
 use skeg_egress::{Egress, check_identity};
+use skeg_pki::Reloading;
 
 use crate::StartError;
 use crate::keys::Keys;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_all;
-use skeg_auth::Authenticator;
-use skeg_auth::rbac::{self, Reconciliation};
-use skeg_identity::PublishedTrust;
+use skeg_authn::{Authenticator, PublishedTrust};
+use skeg_authz::rbac;
+use skeg_authz::rbac::Reconciliation;
 use skeg_object::{Status, Value, value};
 use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
-use skeg_resources::flow_control;
 
+use crate::flow_control;
 use crate::network::{Network, Occasion};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
@@ -77,7 +77,9 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
     let mut objects = missing(registry, namespaces().chain(priority_classes()))?;
     objects.extend(flow_control::repairs(registry)?);
     objects.extend(missing(registry, skeg_aggregation::built_in_services())?);
-    objects.extend(skeg_resources::tokens::tracking::repair(registry)?);
+    objects.extend(skeg_authn::service_account::legacy_tracking::repair(
+        registry,
+    )?);
     objects.extend(more);
     for (kind, default) in rbac::bootstrap_objects() {
         let namespace = default.namespace();

@@ -63,7 +63,7 @@ impl Companions {
             let start = move |connection: &_, tasks: &mut _| simulator_on(connection).start(tasks);
             running.add("skeg-simulator", simulator.user().clone(), start)?;
         }
-        let user = |name| skeg_auth::names::authenticated(User::new(name, &[]));
+        let user = |name| skeg_object::users::authenticated(User::new(name, &[]));
         if let Some(settings) = settings.filter(|_| !self.controllers.is_empty()) {
             let controllers = self.controllers.clone();
             let settings = Arc::new(settings);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use skeg_resources::services::Ranges;
+use skeg_allocator::Ranges;
 
 use crate::{Accounts, Aggregation, Companions, Identity, KeySource, Serving};
 

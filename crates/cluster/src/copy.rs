@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use skeg_client::simulation::Unseen;
 use skeg_egress::Seal;
+use skeg_kinds::simulation::Unseen;
 use skeg_object::{Path, Status, Str, Value};
 use skeg_registry::{Encoded, Registry, StoreWrite};
 use skeg_schema::Mistyped;

@@ -18,9 +18,9 @@ pub enum StartError {
     #[error(transparent)]
     Unreadable(#[from] skeg_store::Unreadable),
     #[error(transparent)]
-    File(#[from] skeg_auth::FileError),
+    File(#[from] skeg_pki::FileError),
     #[error("cannot use the cluster's certificates: {0}")]
-    Certificates(#[from] skeg_auth::Unusable),
+    Certificates(#[from] skeg_pki::Unusable),
     #[error("cannot store the default objects: {}", .0.message)]
     Bootstrap(skeg_object::Status),
     #[error(transparent)]

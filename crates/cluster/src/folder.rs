@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use skeg_auth::{FileError, ignore_in_git, make_private};
+use skeg_pki::{FileError, ignore_in_git, make_private};
 
 /// All that Skeg writes there, with the drafts that a kill may leave.
 const OWN_FILES: [&str; 4] = ["/pki/", "/kubeconfig", "/store.*", "/.tmp*"];

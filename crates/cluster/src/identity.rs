@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use skeg_auth::{
-    Anonymous, Authenticator, ClientCas, FrontProxy, Pki, ProxySettings, Reloading, Renewing,
-    TokenAuthenticator, TokenFile,
+use skeg_authn::bootstrap_token::BootstrapTokens;
+use skeg_authn::service_account::AccountTokens;
+use skeg_authn::{
+    Anonymous, Authenticator, ClientCas, FrontProxy, Issuers, OidcSettings, ProxySettings,
+    TokenAuthenticator, TokenFile, TokenWebhook,
 };
-use skeg_identity::{
-    Authorization, AuthorizationWebhook, BootstrapTokens, Chain, Issuers, Mode, OidcSettings,
-    TokenWebhook, WebhookSettings,
-};
+use skeg_authz::{Authorization, AuthorizationWebhook, Chain, Mode};
+use skeg_egress::review::WebhookSettings;
+use skeg_pki::{Pki, Reloading, Renewing};
 use skeg_registry::Store;
-use skeg_resources::tokens::AccountTokens;
 use tokio::sync::Notify;
 
 use crate::keys::Keys;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::service_account::Issuer;
-use skeg_auth::{Pki, Reloading, Renewing, Tls, only_certificates};
+use skeg_authn::service_account::Issuer;
+use skeg_pki::{Pki, Reloading, Renewing, Tls, only_certificates};
 
 use crate::accounts::AccountKeys;
 use crate::serving::{Addresses, CertificateFiles, Certificates};

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::{FileError, Reloading, Unusable, only_certificates};
 use skeg_egress::{Egress, EgressError, check_identity, check_roots};
-use skeg_resources::streams::{self, Pem};
+use skeg_pki::{FileError, Reloading, Unusable, only_certificates};
 use skeg_server::Streams;
+use skeg_subresources::streams;
+use skeg_subresources::streams::Pem;
 
 use crate::StartError;
 use crate::keys::Keys;

@@ -8,8 +8,11 @@ mod companions;
 mod config;
 mod copy;
 mod error;
+mod flow_control;
 mod folder;
 mod identity;
+mod interrupted_deletions;
+mod join;
 mod keys;
 mod kubelets;
 mod network;
@@ -25,21 +28,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use skeg_admission::{PodLimit, Selection as AdmissionPlugins};
+pub use skeg_allocator::Ranges;
 pub use skeg_audit as audit;
-pub use skeg_auth::{Cipher, Protocol, ProxySettings};
+use skeg_authn::PublishedTrust;
+pub use skeg_authn::{OidcSettings, ProxySettings, SIGNING_ALGORITHMS};
+pub use skeg_authz::Mode as AuthorizationMode;
 use skeg_client::Connection;
 pub use skeg_controllers::Selection as Controllers;
-use skeg_identity::PublishedTrust;
-pub use skeg_identity::{
-    Mode as AuthorizationMode, OidcSettings, ReviewVersion, SIGNING_ALGORITHMS, WebhookSettings,
-    invite,
-};
+pub use skeg_egress::review::{ReviewVersion, WebhookSettings};
 pub use skeg_kinds::net::Cidr;
 use skeg_object::Value;
 pub use skeg_object::formats::parse_bool;
+pub use skeg_pki::{Cipher, Protocol};
 pub use skeg_registry::Config as RegistryConfig;
 use skeg_registry::Registry;
-pub use skeg_resources::services::Ranges;
 pub use skeg_scheduler::Profile as SchedulerProfile;
 pub use skeg_server::{Connections, Limits, VERSION};
 pub use skeg_store::Endpoint;
@@ -62,6 +64,7 @@ pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
 pub use self::storage::{Etcd, Storage};
 pub use self::threads::{STACK_BYTES, runtime};
+pub use crate::join::invite;
 
 /// A running cluster.
 pub struct Cluster {
@@ -137,12 +140,12 @@ impl Cluster {
             .collects_garbage()
             .then(|| connection.clone());
         background.spawn("custom-resource-definitions", move |registry| {
-            skeg_resources::definitions::run(registry, collected.clone())
+            skeg_apiextensions::run(registry, collected.clone())
         });
-        background.spawn("flow-control-defaults", skeg_resources::flow_control::run);
+        background.spawn("flow-control-defaults", crate::flow_control::run);
         background.spawn(
             "legacy-token-tracking",
-            skeg_resources::tokens::tracking::keep,
+            skeg_authn::service_account::legacy_tracking::keep,
         );
         background.spawn("certificate-renewal", move |_| upkeep.clone().run());
         background.spawn("cluster-authentication-trust", move |registry| {
@@ -150,13 +153,13 @@ impl Cluster {
         });
         // A copy shows its source as it is, stuck deletions included.
         if config.copied.is_none() {
-            background.spawn("interrupted-deletions", skeg_resources::deletions::finish);
+            background.spawn(
+                "interrupted-deletions",
+                crate::interrupted_deletions::finish,
+            );
         }
         if store.is_shared() {
-            background.spawn(
-                "service-allocation-repair",
-                skeg_resources::services::free_leaks,
-            );
+            background.spawn("service-allocation-repair", skeg_allocator::free_leaks);
         }
         let presence = Presence::announce(&registry, &network).await;
         background.spawn("default-objects", move |registry| {

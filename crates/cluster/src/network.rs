@@ -8,12 +8,12 @@ mod tests;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use skeg_allocator::DEFAULT_RANGE;
 use skeg_kinds::conditions::Condition;
 use skeg_kinds::core::service::Family;
 use skeg_kinds::net::Cidr;
 use skeg_object::{Status, Time, Value, value};
 use skeg_registry::{Call, DeleteOptions, Registry};
-use skeg_resources::services::DEFAULT_RANGE;
 use skeg_schema::api::networking::v1::ServiceCIDR;
 
 pub(crate) use self::presence::Presence;

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skeg_audit::{Audit, LogOptions, Policy};
-use skeg_auth::FileError;
-use skeg_encryption::Encryption;
+use skeg_pki::FileError;
 use skeg_registry::Families;
 use skeg_server::Limits;
+use skeg_store::encryption::Encryption;
 use skeg_supervisor::Supervisor;
 
 use crate::StartError;
@@ -69,7 +69,7 @@ fn load<T>(
     parse: fn(&[u8]) -> Result<T, String>,
 ) -> Result<Option<T>, StartError> {
     let load = |path| {
-        parse(skeg_auth::read_text(path)?.as_bytes()).map_err(|why| FileError::new(path, why))
+        parse(skeg_pki::read_text(path)?.as_bytes()).map_err(|why| FileError::new(path, why))
     };
     path.map(load)
         .transpose()

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::{
+use skeg_object::Time;
+use skeg_pki::{
     Credential, Pki, Protocol, Renewing, ServingCertificate, Tls, ignore_in_git, read_text,
 };
-use skeg_object::Time;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::StartError;

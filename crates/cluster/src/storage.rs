@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::{Reloading, Unusable, read_text};
+use skeg_pki::{Reloading, Unusable, read_text};
 use skeg_registry::{EtcdCodec, Store};
 use skeg_store::{DATA_FILE, Endpoint, FolderLock, OpenError, Options};
 

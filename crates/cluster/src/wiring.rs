@@ -2,22 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
+use skeg_admission::hooks::{AdminAccess, ParamAccess, Requester, SimulationMark};
 use skeg_aggregation::Aggregator;
-use skeg_auth::Authenticator;
-use skeg_auth::rbac::{self, Kind};
-use skeg_auth::service_account::Issuer;
+use skeg_allocator::Allocator;
+use skeg_authn::service_account::{AccountTokens, Issuer};
+use skeg_authn::{Authenticator, SelfReviews, TokenReviews};
+use skeg_authz::rbac::{EscalationCheck, Kind};
+use skeg_authz::reviews::{AccessReviews, RulesReviews};
+use skeg_authz::{Chain, rbac};
 use skeg_egress::{Egress, Seal};
-use skeg_identity::Chain;
 use skeg_registry::{Plugins, Registry, Store};
-use skeg_resources::certificates;
-use skeg_resources::devices::AdminAccess;
-use skeg_resources::nodes::SimulationMark;
-use skeg_resources::pods::{Bindings, Evictions};
-use skeg_resources::policies::ParamAccess;
-use skeg_resources::rbac::EscalationCheck;
-use skeg_resources::reviews::{AccessReviews, RulesReviews, SelfReviews, TokenReviews};
-use skeg_resources::services::Allocator;
-use skeg_resources::tokens::AccountTokens;
+use skeg_subresources::pods::{Bindings, Evictions};
 
 use crate::network::Network;
 use crate::serving::Addresses;
@@ -163,7 +158,7 @@ fn plugins(
         (
             "certificates.k8s.io",
             "certificatesigningrequests",
-            Arc::new(certificates::Requester),
+            Arc::new(Requester),
         ),
         ("", "nodes", Arc::new(SimulationMark)),
         (

@@ -1,6 +1,6 @@
 //! Removes the Secrets of bootstrap tokens that have expired.
 
-use skeg_auth::bootstrap_token;
+use skeg_authn::bootstrap_token;
 use skeg_client::resources::SECRETS;
 use skeg_client::{Controller, Informer, Key, Next, Result};
 use skeg_object::Time;

@@ -1,11 +1,12 @@
 //! CertificateSigningRequests: kubelets' are approved, the built-in signers' are signed, and old
 //! ones are removed.
 
-use skeg_auth::{CertificateRequest, bootstrap_token};
-use skeg_client::resources::{ACCESS_REVIEWS, CERTIFICATE_REQUESTS};
+use skeg_authn::bootstrap_token;
+use skeg_client::resources::{CERTIFICATE_SIGNING_REQUESTS, SUBJECT_ACCESS_REVIEWS};
 use skeg_client::{Controller, Entry, Key, Next, Operation, Result};
 use skeg_kinds::conditions::{Condition, find, holds};
 use skeg_object::{Status, Time, Value, names, value};
+use skeg_pki::CertificateRequest;
 use skeg_schema::api::certificates::v1::{
     CertificateSigningRequest, CertificateSigningRequestSpec,
 };
@@ -22,7 +23,7 @@ async fn for_each<'a, Work: Future<Output = Result<Next>>>(
     context: &'a Context,
     work: impl Fn(&'a Context, std::sync::Arc<Entry>) -> Work,
 ) {
-    let requests = context.informer(CERTIFICATE_REQUESTS);
+    let requests = context.informer(CERTIFICATE_SIGNING_REQUESTS);
     let reconcile = |key| {
         let work = requests.get(&key).map(|entry| work(context, entry));
         async {
@@ -58,7 +59,7 @@ pub(crate) async fn clean(context: Context) {
         }
         context
             .client
-            .delete(CERTIFICATE_REQUESTS, &entry)
+            .delete(CERTIFICATE_SIGNING_REQUESTS, &entry)
             .await
             .map(|()| Next::Never)
     })
@@ -159,7 +160,11 @@ async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
                 "verb": "create", "group": "certificates.k8s.io", "resource": "certificatesigningrequests", "subresource": subresource,
             },
         }});
-        if context.client.create(ACCESS_REVIEWS, review).await?["status"]["allowed"].as_bool()
+        if context
+            .client
+            .create(SUBJECT_ACCESS_REVIEWS, review)
+            .await?["status"]["allowed"]
+            .as_bool()
             == Some(true)
         {
             let message =
@@ -174,7 +179,7 @@ async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
             context
                 .client
                 .send(
-                    CERTIFICATE_REQUESTS,
+                    CERTIFICATE_SIGNING_REQUESTS,
                     &Key::of(&object),
                     "approval",
                     Operation::Update(object),
@@ -234,7 +239,7 @@ async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
     }
     context
         .client
-        .update_status(CERTIFICATE_REQUESTS, object)
+        .update_status(CERTIFICATE_SIGNING_REQUESTS, object)
         .await
         .map(|_| Next::Never)
 }

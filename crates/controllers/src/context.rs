@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
-use skeg_auth::service_account::Issuer;
-use skeg_auth::{Reloading, Renewing, names};
-use skeg_client::simulation::Unseen;
+use skeg_authn::service_account::Issuer;
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
 use skeg_kinds::net::Cidr;
-use skeg_object::User;
+use skeg_kinds::simulation::Unseen;
+use skeg_object::{User, users};
+use skeg_pki::{Reloading, Renewing};
 
 /// What controllers need to know beyond the cluster's objects.
 pub struct Settings {
@@ -52,14 +52,14 @@ impl Context {
         let user = match account {
             "" => User::new("system:kube-controller-manager", &[]),
             _ => User {
-                name: names::service_account("kube-system", account),
-                groups: names::service_account_groups("kube-system"),
+                name: users::service_account("kube-system", account),
+                groups: users::service_account_groups("kube-system"),
                 ..User::default()
             },
         };
         // Under upstream's name, these take over the fields that its controllers own.
         let identity = Identity {
-            user: names::authenticated(user),
+            user: users::authenticated(user),
             field_manager: "kube-controller-manager",
         };
         let aggregated_client = settings.aggregated.client(identity.clone());

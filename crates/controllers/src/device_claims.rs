@@ -1,6 +1,6 @@
 //! Makes a pod's resource claims from their templates, and frees the devices of pods that are done.
 
-use skeg_client::resources::{DEVICE_CLAIM_TEMPLATES, DEVICE_CLAIMS, PODS};
+use skeg_client::resources::{PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS};
 use skeg_client::{
     Change, Client, Controller, Entry, Informer, Key, Next, Owner, Recorder, Result,
 };
@@ -30,7 +30,7 @@ struct Claims {
 
 pub(crate) async fn run(context: Context) {
     let [claims, pods, templates] =
-        [DEVICE_CLAIMS, PODS, DEVICE_CLAIM_TEMPLATES].map(|it| context.informer(it));
+        [RESOURCE_CLAIMS, PODS, RESOURCE_CLAIM_TEMPLATES].map(|it| context.informer(it));
     let this = Claims {
         client: context.client.clone(),
         recorder: context.recorder("resource_claim"),
@@ -188,7 +188,7 @@ impl Claims {
         });
         self.client
             .create(
-                DEVICE_CLAIMS,
+                RESOURCE_CLAIMS,
                 value!({"metadata": metadata, "spec": (template.spec().value())}),
             )
             .await
@@ -210,7 +210,7 @@ impl Claims {
                 .status()
                 .reserved_for()
                 .push(user);
-            self.client.update_status(DEVICE_CLAIMS, claim).await?;
+            self.client.update_status(RESOURCE_CLAIMS, claim).await?;
         }
         Ok(())
     }
@@ -248,13 +248,13 @@ impl Claims {
             if frees {
                 edit.status().allocation().clear();
             }
-            claim = self.client.update_status(DEVICE_CLAIMS, claim).await?;
+            claim = self.client.update_status(RESOURCE_CLAIMS, claim).await?;
             if frees {
                 ResourceClaimMut::of(&mut claim)
                     .metadata()
                     .finalizers()
                     .retain(|finalizer| finalizer != FINALIZER);
-                self.client.update(DEVICE_CLAIMS, claim).await?;
+                self.client.update(RESOURCE_CLAIMS, claim).await?;
             }
         } else if users == 0
             && !entry.is_deleted
@@ -262,7 +262,7 @@ impl Claims {
                 .and_then(|it| pod(&it.name, &it.uid))
                 .is_some_and(|pod| is_done(&pod))
         {
-            self.client.delete(DEVICE_CLAIMS, &entry).await?;
+            self.client.delete(RESOURCE_CLAIMS, &entry).await?;
         }
         Ok(Next::Never)
     }

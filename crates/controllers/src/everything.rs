@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::RwLock;
-use skeg_client::resources::{DEFINITIONS, Served};
+use skeg_client::resources::{CRDS, Served};
 use skeg_client::{Change, Client, Informer, Resource};
 use skeg_object::{GroupName, Str, split_api_version};
 
@@ -89,7 +89,7 @@ impl Everything {
 
     /// Keeps up with what is served, until it is dropped.
     pub(crate) async fn follow<O: Observer>(&self, context: &Context, observer: &O) {
-        let mut definitions = context.informer(DEFINITIONS).changes();
+        let mut definitions = context.informer(CRDS).changes();
         let mut discoveries = context.settings.aggregator.discoveries();
         discoveries.mark_changed();
         let mut follower = Follower {

@@ -10,11 +10,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use skeg_aggregation::Aggregator;
 use skeg_client::resources::EVENTS;
-use skeg_client::simulation::Unseen;
 use skeg_client::{
     Change, Controller, DeleteOptions, Entry, Indexer, Key, Next, Operation, Owner, Queue,
     Recorder, Resource, Result, unless_gone,
 };
+use skeg_kinds::simulation::Unseen;
 use skeg_object::{Value, value};
 use tokio::time::Instant;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use skeg_client::resources::{PODS, QUOTAS};
+use skeg_client::resources::{PODS, RESOURCE_QUOTAS};
 use skeg_client::{Change, Client, Controller, Entry, Informer, Key, Next, Queue, Result};
 use skeg_kinds::usage::{Meter, counts_until};
 use skeg_object::{GroupName, Map, Quantity, Time, Value, value};
@@ -29,7 +29,7 @@ struct QuotaController {
 pub(crate) async fn run(context: Context) {
     let this = QuotaController {
         client: context.client.clone(),
-        quotas: context.informer(QUOTAS),
+        quotas: context.informer(RESOURCE_QUOTAS),
         everything: Everything::default(),
         queue: Queue::default(),
     };
@@ -65,7 +65,7 @@ fn changes_usage(meter: Meter<'_>, change: &Change, quota: &Entry) -> bool {
 impl Observer for QuotaController {
     fn on_change(&self, source: &Source, change: &Change) {
         let key = &change.entry().key;
-        if source.resource == *QUOTAS {
+        if source.resource == *RESOURCE_QUOTAS {
             let quota = change.new_tree();
             match quota["spec"] == change.old_tree()["spec"]
                 && quota["spec"]["hard"] == quota["status"]["hard"]
@@ -134,7 +134,7 @@ impl QuotaController {
         let status = value!({"hard": (spec.hard().value()), "used": used});
         if !ResourceQuotaStatus::schema().same(&status, &quota["status"]) {
             quota.set("status", status);
-            self.client.update_status(QUOTAS, quota).await?;
+            self.client.update_status(RESOURCE_QUOTAS, quota).await?;
         }
         pause_after_reading(objects_read).await;
         Ok(next)

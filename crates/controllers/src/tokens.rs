@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use skeg_auth::service_account::Reference;
+use skeg_authn::service_account::Reference;
 use skeg_client::resources::{SECRETS, SERVICE_ACCOUNTS};
 use skeg_client::{Controller, Entry, Informer, Key, Next, Result, unless_gone};
 use skeg_object::{Status, Value};

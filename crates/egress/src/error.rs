@@ -23,7 +23,7 @@ pub enum EgressError {
     #[error("unable to load root certificates: {0}")]
     Roots(&'static str),
     #[error("the client certificate and its key are not a pair in PEM: {0}")]
-    Identity(skeg_auth::Unusable),
+    Identity(skeg_pki::Unusable),
     #[error("the proxy {address} cannot be used: {source}")]
     Proxy { address: String, source: io::Error },
     #[error("{0}")]

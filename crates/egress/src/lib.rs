@@ -10,6 +10,7 @@ mod outside;
 mod pool;
 mod proxy;
 mod remote;
+pub mod review;
 mod route;
 mod seal;
 mod simulated;

@@ -3,8 +3,8 @@
 
 use std::net::IpAddr;
 
-use skeg_client::simulation::{BALANCER_RANGES, is_reserved, is_simulated};
 use skeg_kinds::net::{Cidr, parse_ip};
+use skeg_kinds::simulation::{BALANCER_RANGES, is_reserved, is_simulated};
 use skeg_object::{Str, Value};
 use skeg_registry::{Cache, Collection, Object, Store, collection_of};
 use skeg_schema::api::core::v1::{Node, Service};

@@ -8,8 +8,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, OtherError, SignatureScheme};
-use skeg_auth::x509::{self, ChainError, Usage};
 use skeg_object::Time;
+use skeg_pki::x509;
+use skeg_pki::x509::{ChainError, Usage};
 
 use crate::EgressError;
 

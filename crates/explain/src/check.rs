@@ -11,7 +11,7 @@ mod three_way;
 use std::time::Duration;
 
 use anyhow::Result;
-use skeg_client::resources::{DEFINITIONS, NAMESPACES};
+use skeg_client::resources::{CRDS, NAMESPACES};
 use skeg_object::value;
 
 pub use self::apply::Applier;
@@ -43,7 +43,7 @@ pub async fn check(
     patience: Duration,
 ) -> Result<Report> {
     let release;
-    let is_blind = replica.source.is_offline || replica.source.unseen.contains(&DEFINITIONS.kind);
+    let is_blind = replica.source.is_offline || replica.source.unseen.contains(&CRDS.kind);
     let knows_definitions = !is_blind || !definitions.is_empty();
     let mut trial = Trial {
         replica: &mut replica,
@@ -78,8 +78,7 @@ pub async fn check(
 }
 
 fn is_definition(manifest: &Manifest) -> bool {
-    (manifest.object.api_version(), manifest.object.kind())
-        == (&*DEFINITIONS.api_version, &*DEFINITIONS.kind)
+    (manifest.object.api_version(), manifest.object.kind()) == (&*CRDS.api_version, &*CRDS.kind)
 }
 
 impl<'a> Trial<'a> {

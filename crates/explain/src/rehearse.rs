@@ -43,7 +43,7 @@ impl Rehearsal {
                 for pod in gone.filter_map(|change| Object::from(&**change.record()).tree().ok()) {
                     let reason = conditions::find(&pod, "DisruptionTarget")
                         .map(|it| it["reason"].text().into());
-                    for reason in reason {
+                    if let Some(reason) = reason {
                         sender.send((pod.uid().into(), reason)).unwrap_or_default();
                     }
                 }

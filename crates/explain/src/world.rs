@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use skeg_client::resources::{
-    BUDGETS, DAEMON_SETS, DEPLOYMENTS, EVENTS, JOBS, NODES, PODS, REPLICA_SETS, STATEFUL_SETS,
+    DAEMON_SETS, DEPLOYMENTS, EVENTS, JOBS, NODES, POD_DISRUPTION_BUDGETS, PODS, REPLICA_SETS,
+    STATEFUL_SETS,
 };
 use skeg_client::{Key, Resource};
 use skeg_object::{Str, Value, split_api_version};
@@ -246,7 +247,7 @@ impl World {
     pub(crate) fn budgets_beside<'a>(&'a self, pod: &'a Value) -> impl Iterator<Item = &'a Value> {
         let no_label = |object: &Value| [object.namespace(), "", ""].map(Str::from);
         let index = self.budgets.get_or_init(|| {
-            let entries = self.all(BUDGETS).map(|budget| {
+            let entries = self.all(POD_DISRUPTION_BUDGETS).map(|budget| {
                 let label = labels_in(
                     budget.namespace(),
                     &budget["spec"]["selector"]["matchLabels"],
@@ -261,7 +262,7 @@ impl World {
             .filter_map(|label| index.get(&label))
             .flatten()
             .sorted();
-        keys.filter_map(|key| self.get(BUDGETS, &key.namespace, &key.name))
+        keys.filter_map(|key| self.get(POD_DISRUPTION_BUDGETS, &key.namespace, &key.name))
     }
 
     /// The Deployments, StatefulSets, DaemonSets and Jobs that it controls, directly or through

@@ -8,7 +8,7 @@ use skeg_object::{Str, Value};
 const MAX_MATCHES: usize = 10_000;
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct JsonPath(Vec<Step>);
+pub struct JsonPath(Vec<Step>);
 
 #[derive(Debug, PartialEq)]
 enum Step {
@@ -31,7 +31,7 @@ const COMPARISONS: [(&str, &[Ordering]); 6] = [
 ];
 
 impl JsonPath {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut steps = Vec::new();
         let mut rest = text.trim().trim_start_matches(['$', '@']);
         while !rest.is_empty() {
@@ -55,7 +55,7 @@ impl JsonPath {
     }
 
     /// The first value that the path leads to.
-    pub(crate) fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
+    pub fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
         let found = self.0.iter().fold(vec![root], |values, step| {
             let mut next = Vec::new();
             for value in values {

@@ -14,6 +14,7 @@ pub mod selector;
 mod status;
 mod time;
 pub mod url;
+pub mod users;
 mod value;
 
 pub use access::{Access, Decision, User};

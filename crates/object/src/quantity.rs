@@ -229,7 +229,7 @@ fn multiply(digits: &mut Vec<u8>, factor: u64) {
     for digit in digits.iter_mut().rev() {
         carry += u64::from(*digit) * factor;
         *digit = (carry % 10) as u8;
-        carry = carry / 10;
+        carry /= 10;
     }
     digits.splice(..0, carry.to_string().bytes().map(|digit| digit - b'0'));
 }
@@ -248,8 +248,8 @@ impl fmt::Display for Quantity {
         let reduce = |mut number: i128, base: i128, suffixes: usize| {
             let mut steps = 0;
             while number % base == 0 && steps + 1 < suffixes {
-                number = number / base;
-                steps = steps + 1;
+                number /= base;
+                steps += 1;
             }
             (number, steps)
         };

@@ -52,4 +52,5 @@ pub type Collection = skeg_store::Collection<Encoded>;
 pub type StoreWrite = skeg_store::Write<Encoded>;
 
 type Record = skeg_store::Record<Encoded>;
-type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;
+/// A request fails with the `Status` that its client gets.
+pub type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::stream::select_all;
 use futures_util::{FutureExt, StreamExt};
-use skeg_client::resources::{NODES, PODS, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS};
 use skeg_client::{Change, Connection, Identity, Informer, Key, Recorder, Resource};
 use skeg_object::{Str, User, Value};
 use skeg_schema::View;
@@ -150,7 +150,7 @@ impl Scheduler {
             self.drop_promise(key);
         }
         self.news |= self.snapshot.apply(&resource.kind, key, tree);
-        if is(VOLUME_CLAIMS) || is(VOLUMES) {
+        if is(PERSISTENT_VOLUME_CLAIMS) || is(PERSISTENT_VOLUMES) {
             self.check_volumes(|placement| promises::involves(placement, key));
         } else if is(NODES) && tree.is_null() {
             self.check_volumes(|placement| placement.node == key.name);

@@ -163,7 +163,7 @@ impl Exchange {
         progress.busy = Some(
             from.0
                 .activity
-                .begin(user.name != skeg_auth::names::ANONYMOUS),
+                .begin(user.name != skeg_object::users::ANONYMOUS),
         );
         drop(progress);
         self.event(Some(user), from, access)
@@ -175,7 +175,7 @@ impl Exchange {
         if self.progress.lock().user.is_none() {
             self.trace
                 .add(Phase::Authentication, self.arrived.elapsed());
-            for event in self.event(None, from, access) {
+            if let Some(event) = self.event(None, from, access) {
                 self.trace.audit_as(event);
             }
         }

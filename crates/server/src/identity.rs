@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use skeg_audit::Level;
-use skeg_auth::{Impersonation, Peer};
+use skeg_authn::{Impersonation, Peer};
 use skeg_object::{Status, User};
 use skeg_registry::trace;
 

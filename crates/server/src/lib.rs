@@ -29,7 +29,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
-use skeg_auth::{Authenticator, Renewing, Tls};
+use skeg_authn::Authenticator;
+use skeg_pki::{Renewing, Tls};
 use skeg_registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;

@@ -12,7 +12,7 @@ use http_body_util::{BodyStream, Empty};
 use hyper::body::Incoming;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use skeg_auth::{ProxySettings, TOKEN_PROTOCOL};
+use skeg_authn::{ProxySettings, TOKEN_PROTOCOL};
 use skeg_egress::{Egress, EgressError, Route, body_of};
 use skeg_object::Status;
 use tokio::io::AsyncWriteExt;

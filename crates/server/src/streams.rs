@@ -4,7 +4,6 @@ mod channels;
 mod links;
 mod logs;
 mod proxies;
-mod spdy;
 mod tunnel;
 
 use std::io;
@@ -17,7 +16,7 @@ use hyper::body::Incoming;
 use skeg_egress::{Body, Egress, body_of};
 use skeg_object::Status;
 use skeg_registry::Call;
-use skeg_resources::streams::{Kubelets, Location};
+use skeg_subresources::streams::{Kubelets, Location};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
 use crate::handler::Request;

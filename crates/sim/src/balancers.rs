@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skeg_client::resources::SERVICES;
-use skeg_client::simulation::BALANCER_RANGES;
 use skeg_client::{Controller, Entry, Informer, Key, Next};
 use skeg_kinds::net::{Cidr, parse_ip};
+use skeg_kinds::simulation::BALANCER_RANGES;
 use skeg_object::{Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceMut};

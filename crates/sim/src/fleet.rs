@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use skeg_client::simulation::{is_reserved, is_simulated, runs_real_pods};
 use skeg_client::{Change, Entry, Informer};
 use skeg_kinds::conditions;
 use skeg_kinds::net::Cidr;
+use skeg_kinds::simulation::{is_reserved, is_simulated, runs_real_pods};
 use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1::Node;
 

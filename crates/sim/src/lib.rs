@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use skeg_client::resources::NODES;
-use skeg_client::simulation::Unseen;
 use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource, Result};
+use skeg_kinds::simulation::Unseen;
 use skeg_object::User;
 use tokio::task::JoinSet;
 

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use skeg_client::resources::{LEASES, NODES};
-use skeg_client::simulation::{MARK, is_reserved, is_simulated};
 use skeg_client::{Controller, Key, Next, Result, unless_gone};
 use skeg_kinds::conditions;
+use skeg_kinds::simulation::{MARK, is_reserved, is_simulated};
 use skeg_object::{Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, NodeMut};

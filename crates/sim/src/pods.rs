@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use skeg_client::resources::PODS;
-use skeg_client::simulation::is_left_as_is;
 use skeg_client::{
     Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Operation, Recorder, Result,
 };
 use skeg_kinds::net::parse_ip;
+use skeg_kinds::simulation::is_left_as_is;
 use skeg_object::{Str, Time};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;

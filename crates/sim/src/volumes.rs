@@ -3,9 +3,11 @@
 
 use std::collections::HashSet;
 
-use skeg_client::resources::{CSI_DRIVERS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
-use skeg_client::simulation::{MARK, is_left_as_is, is_simulated};
+use skeg_client::resources::{
+    CSI_DRIVERS, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES,
+};
 use skeg_client::{Client, Controller, Informer, Key, Next, Recorder, Resource, Result};
+use skeg_kinds::simulation::{MARK, is_left_as_is, is_simulated};
 use skeg_object::{Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -116,8 +118,12 @@ struct Provisioner {
 }
 
 pub(crate) async fn provision(simulator: Simulator) {
-    let [claims, classes, volumes] =
-        [VOLUME_CLAIMS, STORAGE_CLASSES, VOLUMES].map(|it| simulator.informer(it));
+    let [claims, classes, volumes] = [
+        PERSISTENT_VOLUME_CLAIMS,
+        STORAGE_CLASSES,
+        PERSISTENT_VOLUMES,
+    ]
+    .map(|it| simulator.informer(it));
     let provisioner = Provisioner {
         recorder: simulator.recorder(DRIVER),
         simulator,
@@ -227,7 +233,7 @@ impl Provisioner {
             .entry("metadata")
             .entry("annotations")
             .set(PROVISIONED_BY, DRIVER);
-        ensure(&self.simulator.client, VOLUMES, volume).await?;
+        ensure(&self.simulator.client, PERSISTENT_VOLUMES, volume).await?;
         self.recorder.normal(
             claim,
             "ProvisioningSucceeded",
@@ -259,12 +265,12 @@ impl Provisioner {
         let spec =
             value!({"capacity": (&capacity), "volumeAttributesClassName": (attributes.value())});
         client
-            .merge(VOLUMES, &volume.key, "", value!({"spec": spec}))
+            .merge(PERSISTENT_VOLUMES, &volume.key, "", value!({"spec": spec}))
             .await?;
         let status = value!({"capacity": capacity, "currentVolumeAttributesClassName": (attributes.value())});
         client
             .merge(
-                VOLUME_CLAIMS,
+                PERSISTENT_VOLUME_CLAIMS,
                 &Key::of(tree),
                 "status",
                 value!({"status": status}),
@@ -283,7 +289,7 @@ impl Provisioner {
 
 /// Deletes a volume that its claim has released, if its policy says so.
 pub(crate) async fn reclaim(simulator: Simulator) {
-    let volumes = simulator.informer(VOLUMES);
+    let volumes = simulator.informer(PERSISTENT_VOLUMES);
     let reconcile = async |key: Key| {
         let Some(entry) = volumes.get(&key).filter(|volume| !volume.is_deleted) else {
             return Ok(Next::Never);
@@ -295,7 +301,7 @@ pub(crate) async fn reclaim(simulator: Simulator) {
             && volume.status().phase() == "Released"
             && volume.spec().persistent_volume_reclaim_policy() == "Delete"
         {
-            simulator.client.delete(VOLUMES, &entry).await?;
+            simulator.client.delete(PERSISTENT_VOLUMES, &entry).await?;
         }
         Ok(Next::Never)
     };

@@ -5,6 +5,7 @@
 //! how far it has come without progress notifications, which older versions send out of order, and
 //! it notices an event that is missing.
 
+pub mod client;
 mod commit;
 mod compactor;
 mod follower;
@@ -22,7 +23,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-pub use skeg_etcd::Endpoint;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -31,6 +31,7 @@ pub use self::format::{Codec, Layout};
 use self::leases::Leases;
 use self::link::{Link, REQUEST_LIMIT};
 pub use self::restore::{EtcdRestore, RestoreError};
+pub use crate::etcd::client::Endpoint;
 use crate::state::{Shared, State};
 use crate::{Options, Stored, Unavailable};
 

@@ -2,8 +2,8 @@
 //! the store can.
 
 use parking_lot::Mutex;
-use skeg_etcd::messages::{Operation, Transaction};
 
+use crate::etcd::client::messages::{Operation, Transaction};
 use crate::{Store, Stored, Unavailable};
 
 #[derive(Default)]

@@ -13,8 +13,9 @@ mod contents;
 #[cfg(any(test, feature = "contract"))]
 pub mod contract;
 mod embedded;
+pub mod encryption;
 mod error;
-mod etcd;
+pub mod etcd;
 #[cfg(feature = "faults")]
 mod faults;
 mod record;

@@ -13,7 +13,7 @@ async fn the_backoff_doubles_up_to_its_limit_and_starts_over_after_a_long_run() 
         }
         assert!(count == 13, "a bug");
     };
-    Supervisor::default().keep("task", || work()).await;
+    Supervisor::default().keep("task", &work).await;
     let gaps: Vec<_> = starts
         .lock()
         .windows(2)

@@ -1,8 +1,8 @@
 //! Who may approve and sign certificate requests, and what may be requested.
 
 use async_trait::async_trait;
-use skeg_auth::CertificateRequest;
 use skeg_object::{Access, Value};
+use skeg_pki::CertificateRequest;
 use skeg_registry::{Admission, Attempt};
 use skeg_schema::View;
 use skeg_schema::api::certificates::v1::CertificateSigningRequest;

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_auth::{Anonymous, Authenticator, ClientCas, FrontProxy, ProxySettings, Reloading};
+use skeg_allocator::{Allocator, Ranges};
+use skeg_authn::{Anonymous, Authenticator, ClientCas, FrontProxy, ProxySettings};
+use skeg_authz::rbac::Rbac;
+use skeg_pki::Reloading;
 use skeg_registry::{Plugins, Store, WriteOptions};
-use skeg_resources::rbac::Rbac;
-use skeg_resources::services::{Allocator, Ranges};
 
 use super::*;
 use crate::bootstrap;

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use skeg_client::simulation::is_simulated;
+use skeg_kinds::simulation::is_simulated;
 use skeg_object::{Str, Value};
 use tokio::time::Instant;
 

@@ -148,7 +148,7 @@ fn subsets(backends: &[Backend]) -> Vec<Value> {
         } else {
             "notReadyAddresses"
         });
-        for list in list.as_list_mut() {
+        if let Some(list) = list.as_list_mut() {
             list.push(address.clone());
         }
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{
-    CSI_DRIVERS, NODES, PODS, VOLUME_ATTACHMENTS, VOLUME_CLAIMS, VOLUMES,
+    CSI_DRIVERS, NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, VOLUME_ATTACHMENTS,
 };
 use skeg_client::{Client, Entry, Indexer, Informer, Key, Next, Recorder, Result};
 use skeg_kinds::conditions;
@@ -85,11 +85,11 @@ pub(crate) async fn run(context: Context) {
         client: context.client.clone(),
         recorder: context.recorder("attachdetach-controller"),
         attachments: context.informer(VOLUME_ATTACHMENTS),
-        claims: context.informer(VOLUME_CLAIMS),
+        claims: context.informer(PERSISTENT_VOLUME_CLAIMS),
         drivers: context.informer(CSI_DRIVERS),
         nodes: context.informer(NODES),
         pods: context.informer(PODS),
-        volumes: context.informer(VOLUMES),
+        volumes: context.informer(PERSISTENT_VOLUMES),
         memory: Mutex::default(),
     };
     attacher

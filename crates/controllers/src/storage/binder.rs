@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skeg_client::resources::{PODS, STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, STORAGE_CLASSES};
 use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder};
 use skeg_kinds::storage::matching::{Claim, Volume};
 use skeg_kinds::storage::migration::{self, MIGRATED_TO};
@@ -46,8 +46,13 @@ struct Index {
 }
 
 pub(crate) async fn run(context: Context) {
-    let [claims, volumes, classes, pods] =
-        [VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES, PODS].map(|it| context.informer(it));
+    let [claims, volumes, classes, pods] = [
+        PERSISTENT_VOLUME_CLAIMS,
+        PERSISTENT_VOLUMES,
+        STORAGE_CLASSES,
+        PODS,
+    ]
+    .map(|it| context.informer(it));
     let client = context.client.clone();
     let recorder = context.recorder("persistentvolume-controller");
     let binder = Binder {

@@ -1,7 +1,7 @@
 //! Each ephemeral volume of a pod gets a claim, which the pod owns.
 
 use futures_util::future::join_all;
-use skeg_client::resources::{PODS, VOLUME_CLAIMS};
+use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PODS};
 use skeg_client::{Controller, Key, Next, Owner, Result};
 use skeg_kinds::storage::matching::claim_name;
 use skeg_object::{Status, Value, value};
@@ -12,7 +12,7 @@ use crate::Context;
 
 pub(crate) async fn run(context: Context) {
     let pods = context.informer(PODS);
-    let claims = context.informer(VOLUME_CLAIMS);
+    let claims = context.informer(PERSISTENT_VOLUME_CLAIMS);
     let recorder = context.recorder("ephemeral_volume");
     let provide = async |pod: &Value, volume: Volume<'_>| -> Result<()> {
         let name = claim_name(pod.name(), volume).unwrap_or_default();
@@ -29,7 +29,7 @@ pub(crate) async fn run(context: Context) {
             ))),
             None => context
                 .client
-                .create(VOLUME_CLAIMS, claim(pod, volume, &name))
+                .create(PERSISTENT_VOLUME_CLAIMS, claim(pod, volume, &name))
                 .await
                 .map(drop),
         };

@@ -1,7 +1,7 @@
 //! Says what a claim that asks for more space is waiting for. The growing is up to its driver's
 //! resizer.
 
-use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES};
 use skeg_client::{Change, Controller, Key, Next};
 use skeg_kinds::storage::migration;
 use skeg_object::{Quantity, Value, value};
@@ -21,8 +21,8 @@ fn growing_to(tree: &Value) -> Option<Quantity> {
 }
 
 pub(crate) async fn run(context: Context) {
-    let claims = context.informer(VOLUME_CLAIMS);
-    let volumes = context.informer(VOLUMES);
+    let claims = context.informer(PERSISTENT_VOLUME_CLAIMS);
+    let volumes = context.informer(PERSISTENT_VOLUMES);
     let recorder = context.recorder("volume_expand");
     let on_change = |change: &Change| {
         if growing_to(change.new_tree()) <= growing_to(change.old_tree()) {
@@ -54,7 +54,7 @@ pub(crate) async fn run(context: Context) {
                 value!({"metadata": {"uid": (claim.uid()), "annotations": {RESIZER: driver}}});
             context
                 .client
-                .merge(VOLUME_CLAIMS, &key, "status", patch)
+                .merge(PERSISTENT_VOLUME_CLAIMS, &key, "status", patch)
                 .await?;
         }
         Ok(Next::Never)

@@ -1,6 +1,8 @@
 //! Finalizers that keep claims, volumes and attribute classes while they are in use.
 
-use skeg_client::resources::{ATTRIBUTES_CLASSES, PODS, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{
+    PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, VOLUME_ATTRIBUTES_CLASSES,
+};
 use skeg_client::{Change, Controller, Entry, Key, Next, Resource, unless_gone};
 use skeg_kinds::storage::matching::claim_name;
 use skeg_object::Value;
@@ -47,7 +49,7 @@ pub(crate) async fn volumes(context: Context) {
         |volume: &Entry| PersistentVolume::of(&volume.tree()).status().phase() == "Bound";
     protect(
         &context,
-        VOLUMES,
+        PERSISTENT_VOLUMES,
         "kubernetes.io/pv-protection",
         Controller::new(context.name),
         is_bound,
@@ -69,7 +71,7 @@ pub(crate) async fn claims(context: Context) {
     };
     protect(
         &context,
-        VOLUME_CLAIMS,
+        PERSISTENT_VOLUME_CLAIMS,
         "kubernetes.io/pvc-protection",
         controller,
         is_used,
@@ -111,7 +113,8 @@ fn attribute_classes_of(tree: &Value) -> impl Iterator<Item = &str> {
 }
 
 pub(crate) async fn attribute_classes(context: Context) {
-    let users = [VOLUME_CLAIMS, VOLUMES].map(|resource| context.informer(resource));
+    let users =
+        [PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES].map(|resource| context.informer(resource));
     let named_before = |change: &Change| {
         attribute_classes_of(change.old_tree())
             .map(|name| Key::new("", name))
@@ -129,7 +132,7 @@ pub(crate) async fn attribute_classes(context: Context) {
     };
     protect(
         &context,
-        ATTRIBUTES_CLASSES,
+        VOLUME_ATTRIBUTES_CLASSES,
         "kubernetes.io/vac-protection",
         controller,
         is_used,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skeg_client::resources::AUTOSCALERS;
+use skeg_client::resources::HORIZONTAL_POD_AUTOSCALERS;
 use skeg_client::{Change, Controller, Entry, Key, Next, Result};
 use skeg_kinds::conditions::Condition;
 use skeg_object::selector::LabelSelector;
@@ -56,7 +56,7 @@ pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(
         &context,
         "horizontal-pod-autoscaler",
-        AUTOSCALERS,
+        HORIZONTAL_POD_AUTOSCALERS,
         HorizontalPodAutoscaler::schema(),
     );
     let (memories, selectors) = Default::default();

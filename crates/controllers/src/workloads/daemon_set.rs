@@ -6,7 +6,7 @@ mod rollout;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use skeg_client::resources::{DAEMON_SETS, NODES, PODS, REVISIONS};
+use skeg_client::resources::{CONTROLLER_REVISIONS, DAEMON_SETS, NODES, PODS};
 use skeg_client::{Change, Entry, Informer, Key, Next, Result};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
@@ -38,7 +38,7 @@ pub(crate) async fn run(context: Context) {
         DAEMON_SETS,
         DaemonSet::schema(),
     );
-    let revisions = context.informer(REVISIONS);
+    let revisions = context.informer(CONTROLLER_REVISIONS);
     let nodes = context.informer(NODES);
     let shared = Shared {
         keeper,

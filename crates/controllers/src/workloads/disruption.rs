@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use skeg_client::resources::{
-    BUDGETS, DEPLOYMENTS, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS,
+    DEPLOYMENTS, POD_DISRUPTION_BUDGETS, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS,
 };
 use skeg_client::{Change, Controller, Entry, Informer, Key, Next, Owner, Resource, Result};
 use skeg_kinds::conditions::Condition;
@@ -57,7 +57,7 @@ pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(
         &context,
         "controllermanager",
-        BUDGETS,
+        POD_DISRUPTION_BUDGETS,
         PodDisruptionBudget::schema(),
     );
     let workloads = [

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skeg_client::resources::{DAEMON_SETS, REVISIONS};
+use skeg_client::resources::{CONTROLLER_REVISIONS, DAEMON_SETS};
 use skeg_client::{Entry, Informer, Owner, Result};
 use skeg_object::{Str, Value, value};
 use skeg_schema::View;
@@ -84,7 +84,7 @@ impl History {
         owner: &Value,
     ) -> Result<Self> {
         let owned = keeper
-            .claim(owner, (REVISIONS, revisions), |_| true)
+            .claim(owner, (CONTROLLER_REVISIONS, revisions), |_| true)
             .await?;
         let mut all: Vec<_> = owned
             .into_iter()
@@ -110,7 +110,7 @@ impl History {
                 keeper.noting(
                     owner,
                     "FailedUpdate",
-                    keeper.client.update(REVISIONS, found).await,
+                    keeper.client.update(CONTROLLER_REVISIONS, found).await,
                 )?
             }
             None => {
@@ -127,7 +127,7 @@ impl History {
                     keeper.noting(
                         owner,
                         "FailedCreate",
-                        keeper.create(owner, REVISIONS, draft).await,
+                        keeper.create(owner, CONTROLLER_REVISIONS, draft).await,
                     )?
                 }
             }
@@ -194,7 +194,7 @@ impl History {
             unused
                 .iter()
                 .take(surplus)
-                .map(|(entry, _)| keeper.client.delete(REVISIONS, entry))
+                .map(|(entry, _)| keeper.client.delete(CONTROLLER_REVISIONS, entry))
                 .collect(),
         )
         .await

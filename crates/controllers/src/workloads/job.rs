@@ -166,7 +166,7 @@ impl Runner {
         }
         let job = &keeper.report(old, job).await?;
         self.streaks.lock().insert(key, (job.uid().into(), streak));
-        for (reason, message) in change {
+        if let Some((reason, message)) = change {
             keeper.recorder.normal(job, reason, message);
         }
         match (ending(job), &outcome) {

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use skeg_client::resources::{PODS, REVISIONS, STATEFUL_SETS, VOLUME_CLAIMS};
+use skeg_client::resources::{CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS};
 use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Next, Result};
 use skeg_object::{Status, Value, value};
 use skeg_schema::api::apps::v1::{StatefulSet, StatefulSetMut};
@@ -53,8 +53,8 @@ pub(crate) async fn run(context: Context) {
             STATEFUL_SETS,
             StatefulSet::schema(),
         ),
-        revisions: context.informer(REVISIONS),
-        claims: context.informer(VOLUME_CLAIMS),
+        revisions: context.informer(CONTROLLER_REVISIONS),
+        claims: context.informer(PERSISTENT_VOLUME_CLAIMS),
         rosters: Mutex::default(),
         changed_claims: Mutex::default(),
     };

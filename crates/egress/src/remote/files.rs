@@ -110,7 +110,7 @@ pub(super) fn content(section: &Value, key: &'static str) -> Result<Vec<u8>, Fau
         return Ok(Vec::new());
     };
     let bytes =
-        std::fs::read(file).map_err(|error| skeg_auth::FileError::new(Path::new(file), error))?;
+        std::fs::read(file).map_err(|error| skeg_pki::FileError::new(Path::new(file), error))?;
     match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes) {
         [] => Err(Fault::EmptyFile(file.to_owned())),
         pem => Ok(pem.to_vec()),

@@ -58,7 +58,7 @@ pub(super) enum Fault {
     #[error("the credential plugin {command:?} fails: {why}")]
     Plugin { command: String, why: String },
     #[error(transparent)]
-    File(#[from] skeg_auth::FileError),
+    File(#[from] skeg_pki::FileError),
     #[error(transparent)]
     Connection(#[from] EgressError),
 }

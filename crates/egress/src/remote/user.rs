@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use skeg_auth::{Reloading, Unusable};
 use skeg_object::Value;
+use skeg_pki::{Reloading, Unusable};
 
 use super::files::content;
 use super::kubeconfig::Fault;

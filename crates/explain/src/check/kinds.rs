@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use skeg_client::resources::DEFINITIONS;
+use skeg_client::resources::CRDS;
 use skeg_object::{Value, split_api_version};
 use skeg_registry::Resource;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
@@ -145,7 +145,7 @@ impl Trial<'_> {
         mut definitions: impl Iterator<Item = &'d Manifest>,
     ) -> Option<&'d Manifest> {
         let is_missing = self.served(&manifest.object).is_none()
-            && !self.replica.source.unseen.contains(&DEFINITIONS.kind);
+            && !self.replica.source.unseen.contains(&CRDS.kind);
         is_missing
             .then(|| definitions.find(|definition| defines(&definition.object, &manifest.object)))?
     }
@@ -192,9 +192,7 @@ impl Trial<'_> {
                 return None;
             }
             None if api.is_some() => unchecked("an aggregated API serves it"),
-            None if namesakes.is_empty()
-                && self.replica.source.unseen.contains(&DEFINITIONS.kind) =>
-            {
+            None if namesakes.is_empty() && self.replica.source.unseen.contains(&CRDS.kind) => {
                 unchecked("the cluster's CRDs are not known")
             }
             None => {

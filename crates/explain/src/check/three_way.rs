@@ -26,7 +26,7 @@ pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -
                 .filter(|(_, value)| !value.is_null())
                 .map(|(key, _)| key)
                 .collect();
-            for it in patch
+            if let Some(it) = patch
                 .as_map_mut()
                 .filter(|_| retains && !kept.items().is_empty())
             {

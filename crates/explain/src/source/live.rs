@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use skeg_client::Resource;
-use skeg_client::resources::DEFINITIONS;
+use skeg_client::resources::CRDS;
 use skeg_egress::{Kubeconfig, Remote};
 use skeg_object::{Status, Value, join_api_version};
 use skeg_scheduler::Profile;
@@ -64,7 +64,7 @@ pub(super) async fn read(
     let definitions = contents
         .objects
         .iter()
-        .filter(|object| object.kind() == DEFINITIONS.kind);
+        .filter(|object| object.kind() == CRDS.kind);
     failures.extend(
         reader
             .read_all(definitions.filter_map(stored_resource).collect(), contents)

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 use skeg_client::Owner;
-use skeg_client::simulation::{AS_IS, MARK, Unseen};
 use skeg_kinds::conditions;
+use skeg_kinds::simulation::{AS_IS, MARK, Unseen};
 use skeg_kinds::storage::matching::{BIND_COMPLETED, claim_names};
 use skeg_object::{Str, Time, Value, split_api_version, value};
 use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodTemplate};
@@ -169,7 +169,7 @@ fn simulate(node: &mut Value) {
     let writers = metadata
         .get_mut("managedFields")
         .and_then(Value::as_list_mut);
-    for writers in writers {
+    if let Some(writers) = writers {
         writers.retain(|writer| writer["subresource"] != "status");
     }
 }

@@ -1,6 +1,6 @@
 //! A PersistentVolumeClaim that is not bound.
 
-use skeg_client::resources::{CSI_DRIVERS, PODS, STORAGE_CLASSES, VOLUMES};
+use skeg_client::resources::{CSI_DRIVERS, PERSISTENT_VOLUMES, PODS, STORAGE_CLASSES};
 use skeg_kinds::storage::matching::{Claim, NO_PROVISIONER, Volume, claim_names};
 use skeg_object::Value;
 use skeg_schema::api::storage::v1::StorageClass;
@@ -62,7 +62,7 @@ pub(super) fn obstacle(world: &World, tree: &Value) -> Option<Finding> {
     }
     if !claim.volume.is_empty() {
         let why = world
-            .get(VOLUMES, "", &claim.volume)
+            .get(PERSISTENT_VOLUMES, "", &claim.volume)
             .map_or("it does not exist", |it| {
                 unfitness(&Volume::new(it), &claim)
             });
@@ -81,7 +81,7 @@ pub(super) fn obstacle(world: &World, tree: &Value) -> Option<Finding> {
     let waits_for_pod = class.is_some_and(|it| it.volume_binding_mode() == "WaitForFirstConsumer")
         && claim.selected_node.is_empty();
     let volumes: Vec<_> = world
-        .all(VOLUMES)
+        .all(PERSISTENT_VOLUMES)
         .map(Volume::new)
         .filter(|volume| volume.terms.class == *name)
         .collect();

@@ -1,6 +1,6 @@
 //! An object that has been deleted, and is still there.
 
-use skeg_client::resources::{API_SERVICES, PODS, VOLUME_CLAIMS};
+use skeg_client::resources::{API_SERVICES, PERSISTENT_VOLUME_CLAIMS, PODS};
 use skeg_kinds::apiextensions::CLEANUP_FINALIZER;
 use skeg_kinds::conditions;
 use skeg_kinds::storage::matching::claim_names;
@@ -132,7 +132,7 @@ pub(crate) fn waits_for<'a>(
             (
                 "claim",
                 Vec::from_iter(world.get(
-                    VOLUME_CLAIMS,
+                    PERSISTENT_VOLUME_CLAIMS,
                     claim.namespace().get(),
                     claim.name().get(),
                 )),

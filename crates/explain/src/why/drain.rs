@@ -1,13 +1,13 @@
 //! What keeps a pod from being evicted, or a node from being drained.
 
 use itertools::Itertools;
-use skeg_client::resources::{BUDGETS, PODS};
+use skeg_client::resources::{POD_DISRUPTION_BUDGETS, PODS};
 use skeg_object::Value;
-use skeg_resources::pods::{budget_covers, check_eviction};
 use skeg_scheduler::{Attempt, Candidate, Profile, cordon_toleration, decide};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 use skeg_schema::api::policy::v1::PodDisruptionBudget;
+use skeg_subresources::pods::{budget_covers, check_eviction};
 
 use super::placement::on_cordoned_node;
 use super::{deletion, pending, readiness};
@@ -73,7 +73,7 @@ pub(crate) fn obstacles(world: &World, pods: &[&Value]) -> Vec<Finding> {
 /// Those of a workload, a pod or a budget that do not pass with time. They hold for pods without a
 /// node too.
 pub(crate) fn lasting_obstacles(world: &World, object: &Value) -> Vec<Finding> {
-    let mut pods = match object.kind() == BUDGETS.kind {
+    let mut pods = match object.kind() == POD_DISRUPTION_BUDGETS.kind {
         true => {
             let candidates = world.labelled(
                 PODS,
@@ -102,7 +102,9 @@ pub(crate) fn lasting_obstacles(world: &World, object: &Value) -> Vec<Finding> {
             rivals.iter().map(|rival| Subject::of(rival)),
         )),
     });
-    let own_pods = pods.iter().filter(|_| object.kind() != BUDGETS.kind);
+    let own_pods = pods
+        .iter()
+        .filter(|_| object.kind() != POD_DISRUPTION_BUDGETS.kind);
     budgets
         .chain(own_pods.filter_map(|pod| returning(world, pod)))
         .collect()

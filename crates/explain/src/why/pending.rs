@@ -1,7 +1,7 @@
 //! A pod that has no node.
 
 use itertools::Itertools;
-use skeg_client::resources::{NODES, VOLUME_CLAIMS};
+use skeg_client::resources::{NODES, PERSISTENT_VOLUME_CLAIMS};
 use skeg_kinds::conditions;
 use skeg_kinds::storage::matching::claim_names;
 use skeg_object::Value;
@@ -38,8 +38,8 @@ pub(super) fn explain(world: &World, pod: &Value) -> Vec<Finding> {
     if !world.knows(NODES) {
         return Vec::new();
     }
-    let claims =
-        claim_names(pod).filter_map(|name| world.get(VOLUME_CLAIMS, pod.namespace(), &name));
+    let claims = claim_names(pod)
+        .filter_map(|name| world.get(PERSISTENT_VOLUME_CLAIMS, pod.namespace(), &name));
     let claims: Vec<_> = claims
         .filter_map(|claim| claims::obstacle(world, claim))
         .collect();

@@ -31,7 +31,7 @@ impl Strategy for Bindings {
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
         let spec = Binding::of(object).spec();
         errors.required_form(spec.policy_name(), names::dns_subdomain);
-        for params in spec.param_ref().present() {
+        if let Some(params) = spec.param_ref().present() {
             validate_params(params, errors);
         }
         matching::validate_resources(spec.match_resources(), errors);

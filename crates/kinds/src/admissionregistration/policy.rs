@@ -51,7 +51,7 @@ impl Strategy for Policies {
         }
         let spec = policy.spec();
         errors.optional_one_of(spec.failure_policy(), FAILURE_POLICIES);
-        for kind in spec.param_kind().present() {
+        if let Some(kind) = spec.param_kind().present() {
             validate_param_kind(kind, errors);
         }
         if errors.required(spec.match_constraints()) {

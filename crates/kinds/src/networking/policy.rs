@@ -102,7 +102,7 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     errors.optional_one_of(port.protocol(), &["TCP", "UDP", "SCTP"]);
     let start = port.port().present();
     let end = port.end_port();
-    for start in start {
+    if let Some(start) = start {
         net::validate_port(start, errors);
     }
     match start.map(|start| start.int()) {

@@ -60,7 +60,7 @@ impl Strategy for Claims {
             Some(old) if write.is_status() => allocation::validate(claim, old.status(), errors),
             Some(old) if claim.spec().same(old.spec()) => {}
             old => {
-                for old in old {
+                if let Some(old) = old {
                     errors.immutable(claim.spec(), old.spec());
                 }
                 requests::validate(claim.spec().devices(), errors);

@@ -97,7 +97,7 @@ impl FieldSet {
         self.member &= !other.member;
         if !other.is_empty() {
             self.edit_children(|step, child| {
-                for theirs in other.child(step) {
+                if let Some(theirs) = other.child(step) {
                     child.subtract(theirs);
                 }
             });

@@ -253,7 +253,7 @@ impl Versions for Renaming {
         };
         let mut converted = object.clone();
         converted.set("apiVersion", api_version);
-        for value in converted.remove(from) {
+        if let Some(value) = converted.remove(from) {
             converted.set(to, value);
         }
         Ok(converted)

@@ -70,7 +70,7 @@ impl Call<'_> {
             name: &name,
             ..attempt
         };
-        christen(&mut object, &name);
+        fill_system_fields(&mut object, &name);
         self.apply_rules(
             &attempt,
             &mut object,
@@ -130,7 +130,7 @@ impl Call<'_> {
         let mut object = self.decode(object.into(), options, super::Source::Body)?;
         self.identify(&mut object)?;
         self.track(None, &mut object, options).await?;
-        christen(&mut object, self.name());
+        fill_system_fields(&mut object, self.name());
         let attempt = self.attempt(self.name(), None, options, &Value::map);
         self.apply_rules(&attempt, &mut object, Write::default())
             .await?;
@@ -386,7 +386,7 @@ impl Call<'_> {
 }
 
 /// Gives a new object its identity.
-fn christen(object: &mut Value, name: &str) {
+fn fill_system_fields(object: &mut Value, name: &str) {
     let metadata = object.entry("metadata");
     metadata.set("name", name);
     metadata.set(

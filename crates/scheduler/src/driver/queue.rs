@@ -136,7 +136,7 @@ impl Queue {
 
     /// The pod itself has changed.
     pub(super) fn wake(&mut self, key: &Key) {
-        for heard in self.busy.get_mut(key) {
+        if let Some(heard) = self.busy.get_mut(key) {
             *heard = Topics::ALL;
         }
         if self.parked.remove(key).is_some() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::{try_join, try_join_all};
-use skeg_client::resources::{DEVICE_CLAIMS, PODS, VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS};
 use skeg_client::{Client, DeleteOptions, Key, Operation, Recorder, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE};
@@ -103,13 +103,13 @@ impl Writer {
             Some(volume) => {
                 let metadata = value!({"resourceVersion": (&volume.version), "annotations": {BOUND_BY_CONTROLLER: "yes"}});
                 let patch = value!({"metadata": metadata, "spec": {"claimRef": (claim.id.to_value(&claim.version))}});
-                (VOLUMES, Key::new("", &volume.name), patch)
+                (PERSISTENT_VOLUMES, Key::new("", &volume.name), patch)
             }
             None if claim.selected_node == node => return Ok(()),
             None => {
                 let metadata = value!({"resourceVersion": (&claim.version), "annotations": {SELECTED_NODE: node}});
                 (
-                    VOLUME_CLAIMS,
+                    PERSISTENT_VOLUME_CLAIMS,
                     Key::new(&claim.id.namespace, &claim.id.name),
                     value!({"metadata": metadata}),
                 )
@@ -128,7 +128,7 @@ impl Writer {
             let protect = value!({"metadata": {"resourceVersion": (&claim.version), "finalizers": [DEVICE_FINALIZER]}});
             let protected = self
                 .client
-                .patch(DEVICE_CLAIMS, &claim.key, "", protect)
+                .patch(RESOURCE_CLAIMS, &claim.key, "", protect)
                 .await?;
             metadata.set("resourceVersion", protected.resource_version());
         }
@@ -138,7 +138,7 @@ impl Writer {
         }
         let patch = value!({"metadata": metadata, "status": status});
         self.client
-            .patch(DEVICE_CLAIMS, &claim.key, "status", patch)
+            .patch(RESOURCE_CLAIMS, &claim.key, "status", patch)
             .await
             .map(drop)
     }
@@ -231,7 +231,7 @@ impl Writer {
         let status = value!({"allocation": null, "reservedFor": null, "devices": null});
         let patch = value!({"metadata": {"resourceVersion": (&claim.version)}, "status": status});
         self.client
-            .merge(DEVICE_CLAIMS, &claim.key, "status", patch)
+            .merge(RESOURCE_CLAIMS, &claim.key, "status", patch)
             .await
             .map(drop)
     }

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use skeg_client::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::placement::{NodeChoice, Term};
+use skeg_kinds::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::taints::{UNSCHEDULABLE, tolerates};
 use skeg_object::{Value, value};
 use skeg_schema::api::core::v1::{PodSpec, Taint, Toleration};

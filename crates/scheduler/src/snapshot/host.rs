@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use skeg_client::Key;
-use skeg_client::simulation::{is_simulated, runs_real_pods};
+use skeg_kinds::simulation::{is_simulated, runs_real_pods};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{self as core, Taint};

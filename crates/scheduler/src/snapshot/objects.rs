@@ -96,22 +96,22 @@ tables! {
     replication_controllers: LabelSelector = REPLICATION_CONTROLLERS, NONE, plain_selector;
     replica_sets: LabelSelector = REPLICA_SETS, NONE, |tree| selector(ReplicaSet::of(tree).spec().selector());
     stateful_sets: LabelSelector = STATEFUL_SETS, NONE, |tree| selector(ReplicaSet::of(tree).spec().selector());
-    budgets: Budget = BUDGETS, NONE, Budget::new;
-    claims: Claim = VOLUME_CLAIMS, STORAGE, |tree| Some(Claim::new(tree));
-    volumes: Volume = VOLUMES, STORAGE, |tree| Some(Volume::new(tree));
+    budgets: Budget = POD_DISRUPTION_BUDGETS, NONE, Budget::new;
+    claims: Claim = PERSISTENT_VOLUME_CLAIMS, STORAGE, |tree| Some(Claim::new(tree));
+    volumes: Volume = PERSISTENT_VOLUMES, STORAGE, |tree| Some(Volume::new(tree));
     classes: Class = STORAGE_CLASSES, STORAGE, |tree| Some(Class::new(tree));
     /// The CSI drivers that publish how much they can provision.
     metered_drivers: () = CSI_DRIVERS, STORAGE,
         |tree| CSIDriver::of(tree).spec().storage_capacity().get().then_some(());
-    capacities: Capacity = STORAGE_CAPACITIES, STORAGE, Capacity::new;
+    capacities: Capacity = CSI_STORAGE_CAPACITIES, STORAGE, Capacity::new;
     /// How many volumes of each driver a node can take.
     volume_limits: Vec<(Str, i64)> = CSI_NODES, STORAGE, volume_limits;
     /// A node and a volume.
     attachments: (Str, Str) = VOLUME_ATTACHMENTS, STORAGE, attachment;
     /// Their specs.
     device_classes: Value = DEVICE_CLASSES, DEVICES, |tree| Some(DeviceClass::of(tree).spec().to_value());
-    device_claims: DeviceClaim = DEVICE_CLAIMS, DEVICES, |tree| Some(DeviceClaim::new(tree));
-    slices: Slice = DEVICE_SLICES, DEVICES, |tree| Some(Slice::new(tree));
+    device_claims: DeviceClaim = RESOURCE_CLAIMS, DEVICES, |tree| Some(DeviceClaim::new(tree));
+    slices: Slice = RESOURCE_SLICES, DEVICES, |tree| Some(Slice::new(tree));
 }
 
 impl Objects {

@@ -405,7 +405,7 @@ impl Walk<'_> {
                 self.reject(place, &format!("must validate {demand}{outcome}"));
             }
             let rank = |walk: &Walk<'_>| (passes(&walk), walk.visited);
-            for best in attempts.into_iter().rev().max_by_key(rank) {
+            if let Some(best) = attempts.into_iter().rev().max_by_key(rank) {
                 self.absorb(best);
             }
         }

@@ -11,12 +11,12 @@ use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use skeg_egress::Egress;
 use skeg_object::{Status, Value, json};
-use skeg_resources::streams::Location;
 use skeg_schema::api::core::v1::PodExecOptions;
+use skeg_spdy::{self as spdy, Decoder, Event};
+use skeg_subresources::streams::Location;
 use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
-use super::spdy::{self, Decoder, Event};
 use super::{spdy_request, text_of, write};
 use crate::proxy::Socket;
 use crate::response::Response;

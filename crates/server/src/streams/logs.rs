@@ -11,8 +11,8 @@ use http_body_util::{BodyExt, Empty};
 use skeg_egress::body_of;
 use skeg_object::{GroupName, Status};
 use skeg_registry::Call;
-use skeg_resources::streams::{Location, Log};
 use skeg_schema::api::core::v1::PodLogOptions;
+use skeg_subresources::streams::{Location, Log};
 
 use super::text_of;
 use crate::handler::Request;

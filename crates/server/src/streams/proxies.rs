@@ -13,7 +13,7 @@ use hyper::body::Frame;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use skeg_object::{Status, value};
 use skeg_registry::Call;
-use skeg_resources::streams::Proxied;
+use skeg_subresources::streams::Proxied;
 
 use super::links::Links;
 use crate::handler::Request;

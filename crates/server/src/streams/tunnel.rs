@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use skeg_object::Status;
-use skeg_resources::streams::Location;
+use skeg_subresources::streams::Location;
 use tokio::io::AsyncReadExt;
 
 use super::{STREAM_PROTOCOL, spdy_request, write};

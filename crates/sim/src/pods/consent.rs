@@ -1,7 +1,7 @@
 //! Which pods may be simulated. Any scheduler can bind a pod to a simulated node, so this is the
 //! last check.
 
-use skeg_client::simulation::asks_for_simulation;
+use skeg_kinds::simulation::asks_for_simulation;
 use skeg_object::Value;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;

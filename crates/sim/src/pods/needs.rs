@@ -1,7 +1,7 @@
 //! The objects that a pod cannot start without, and a kubelet's words for each that is missing.
 
 use skeg_client::Informer;
-use skeg_client::resources::{CONFIG_MAPS, SECRETS, VOLUME_CLAIMS};
+use skeg_client::resources::{CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, SECRETS};
 use skeg_object::Value;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -37,7 +37,7 @@ impl Needs {
         Self {
             config_maps,
             secrets,
-            claims: simulator.informer(VOLUME_CLAIMS),
+            claims: simulator.informer(PERSISTENT_VOLUME_CLAIMS),
         }
     }
 

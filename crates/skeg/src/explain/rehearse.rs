@@ -52,7 +52,7 @@ impl Flags {
                 .map(|status| format!("It ended with {status}.")),
             Err(_) => {
                 let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-                for group in group {
+                if let Some(group) = group {
                     kill_process_group(group, Signal::KILL).unwrap_or_default();
                 }
                 child.kill().await?;

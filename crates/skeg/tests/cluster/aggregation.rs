@@ -9,8 +9,8 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use skeg_auth::Credential;
 use skeg_object::{Value, value};
+use skeg_pki::Credential;
 
 use crate::client::{Client, eventually};
 use crate::server::Server;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
-use skeg_auth::{Credential, Pki};
 use skeg_object::{Value, value};
+use skeg_pki::{Credential, Pki};
 use tempfile::TempDir;
 
 use crate::client::{CONFIG_MAPS, Client, holds};

@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{CertificateParams, Issuer, KeyPair};
 use rustix::process::Signal;
-use skeg_auth::Pki;
-use skeg_auth::names::KUBELET_CLIENTS;
+use skeg_object::users::KUBELET_CLIENTS;
 use skeg_object::{Time, value};
+use skeg_pki::Pki;
 use skeg_schema::Bytes;
 
 use crate::client::{Client, holds};

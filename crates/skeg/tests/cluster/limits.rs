@@ -52,7 +52,7 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_stored() {
     });
     let queries = [
         ("labelSelector=a+in+b", "unable to parse requirement"),
-        ("fieldSelector=data%3Da", "field label not supported: data"),
+        ("fieldSelector=data%3Da", "is not a known field selector"),
         ("continue=nonsense", "continue token"),
         ("limit=many", "limit"),
         ("resourceVersion=new", "resource version"),

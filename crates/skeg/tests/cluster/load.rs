@@ -84,7 +84,7 @@ fn confine(admin: &Client, response: Value) -> [String; 2] {
         ),
     ];
     specs.map(|(plural, mut spec)| {
-        for limited in spec.get_mut("limited") {
+        if let Some(limited) = spec.get_mut("limited") {
             limited.set("borrowingLimitPercent", 0);
         }
         admin

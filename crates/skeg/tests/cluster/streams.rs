@@ -9,8 +9,8 @@ use std::net::TcpStream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
-use skeg_auth::Credential;
 use skeg_object::{Value, value};
+use skeg_pki::Credential;
 use tokio_tungstenite::tungstenite::WebSocket;
 use tokio_tungstenite::tungstenite::protocol::Role;
 

@@ -9,12 +9,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use skeg_etcd::messages::{Condition, Delete, Operation, Put, Transaction};
 use tokio::time::{Instant, timeout_at};
 
 use super::Replica;
 use super::link::{REQUEST_LIMIT, RETRY_DELAY};
 use crate::committer::Outcome;
+use crate::etcd::client::messages::{Condition, Delete, Operation, Put, Transaction};
 use crate::record::WallTime;
 use crate::{Change, CommitError, Record, Stored, Unavailable, Write};
 
@@ -331,7 +331,7 @@ impl<O: Stored> Replica<O> {
                 .map_err(|_| uncertain(self.link.excuse()))?
             {
                 Ok(reply) => break reply,
-                Err(skeg_etcd::Error::Unsent(_)) => tokio::time::sleep(RETRY_DELAY).await,
+                Err(crate::etcd::client::Error::Unsent(_)) => tokio::time::sleep(RETRY_DELAY).await,
                 Err(error) if error.is_invalid() => {
                     return Err(CommitError::Rejected {
                         write: 0,

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use skeg_etcd::messages::{Compact, Condition, Put, Range, Transaction};
 use tokio::time::{sleep, timeout};
 
 use super::Replica;
 use super::link::REQUEST_LIMIT;
+use crate::etcd::client::messages::{Compact, Condition, Put, Range, Transaction};
 use crate::{Stored, Unavailable};
 
 /// It has no prefix, as a compaction concerns all of etcd.

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rustls::ClientConfig;
-use skeg_etcd::messages::{Status, Watch, WatchReply, WatchedRange};
-use skeg_etcd::{Connection, Endpoint, Replies};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{self, REQUEST_LIMIT, RETRY_DELAY};
 use super::{Etcd, Replica};
+use crate::etcd::client::messages::{Status, Watch, WatchReply, WatchedRange};
+use crate::etcd::client::{Connection, Endpoint, Replies};
 use crate::{Stored, Unavailable};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const EVERYTHING: Bytes = Bytes::from_static(b"\0");
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Lost {
     #[error(transparent)]
-    Failed(#[from] skeg_etcd::Error),
+    Failed(#[from] crate::etcd::client::Error),
     #[error("it did not answer in time")]
     Slow(#[from] tokio::time::error::Elapsed),
     #[error("its objects could not be decoded: {0}")]

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skeg_etcd::messages::{GrantLease, InspectLease};
-use skeg_etcd::{Connection, Error};
 use tokio::time::Instant;
 
 use super::link::Link;
 use crate::Unavailable;
+use crate::etcd::client::messages::{GrantLease, InspectLease};
+use crate::etcd::client::{Connection, Error};
 use crate::record::WallTime;
 
 /// A key may outlast its time by a twentieth, and by no more than this.

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use skeg_etcd::messages::{Header, Range};
-use skeg_etcd::{Call, Connection, Error};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Unavailable;
+use crate::etcd::client::messages::{Header, Range};
+use crate::etcd::client::{Call, Connection, Error};
 
 /// Longer than the 7 seconds after which etcd itself gives up.
 pub(crate) const REQUEST_LIMIT: Duration = Duration::from_secs(10);

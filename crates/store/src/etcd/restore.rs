@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use skeg_etcd::messages::{Delete, Operation, Put};
 
 use self::member::{Member, WRITES_AT_ONCE};
 use super::Etcd;
 use super::format::{Codec, Format};
+use crate::etcd::client::messages::{Delete, Operation, Put};
 use crate::{Backup, OpenFailure, Stored, Transformer, Unavailable};
 
 /// Only a write raises etcd's revision, and this many take minutes.

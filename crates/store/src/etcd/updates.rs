@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skeg_etcd::Connection;
-use skeg_etcd::messages::{Event, KeyValue, Range};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Replica;
 use super::follower::Lost;
+use crate::etcd::client::Connection;
+use crate::etcd::client::messages::{Event, KeyValue, Range};
 use crate::record::WallTime;
 use crate::state::{State, set};
 use crate::watch::Subscription;

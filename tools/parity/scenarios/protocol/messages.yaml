@@ -24,6 +24,7 @@ wording of decoding:
 - 400 CREATE deployments/a: {spec: {replicas: 1.5}}
 - 400 GET namespaces?fieldSelector=metadata.namespace=a
 - 400 GET nodes?fieldSelector=metadata.namespace=a
+- 400 GET configmaps?fieldSelector=data=a
 
 wording of pods:
 - 422 CREATE pods/a:

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use skeg_client::resources::{VOLUME_CLAIMS, VOLUMES};
+use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES};
 use skeg_client::{Entry, Key, Result};
 use skeg_kinds::core::claim::CLASS_ANNOTATION;
 use skeg_kinds::storage::is_default_class;
@@ -37,7 +37,11 @@ impl Binder {
             .find_map(|key| tree.annotation(key))
             .map(Str::from);
         if self.mark_migrated(&mut tree, provisioner) {
-            return self.client.update(VOLUME_CLAIMS, tree).await.map(drop);
+            return self
+                .client
+                .update(PERSISTENT_VOLUME_CLAIMS, tree)
+                .await
+                .map(drop);
         }
         let claim = Claim::new(&tree);
         let was_bound = tree.annotation(BIND_COMPLETED).is_some();
@@ -110,7 +114,7 @@ impl Binder {
             let outcome = match volume.filter(|volume| Volume::new(volume).is_open_to(claim)) {
                 Some(volume) => self.bind(volume, tree).await,
                 None => Err(skeg_object::Status::modified(
-                    skeg_object::GroupName::new("", &VOLUMES.plural),
+                    skeg_object::GroupName::new("", &PERSISTENT_VOLUMES.plural),
                     &name,
                 )),
             };
@@ -198,7 +202,7 @@ impl Binder {
                     .spec()
                     .storage_class_name()
                     .set(class.name());
-                self.client.update(VOLUME_CLAIMS, tree).await?;
+                self.client.update(PERSISTENT_VOLUME_CLAIMS, tree).await?;
             }
             None => self.recorder.normal(
                 &tree,
@@ -228,7 +232,7 @@ impl Binder {
             if let Some(driver) = migrated_to {
                 edit.metadata().annotations().insert(MIGRATED_TO, driver);
             }
-            let tree = self.client.update(VOLUME_CLAIMS, tree).await?;
+            let tree = self.client.update(PERSISTENT_VOLUME_CLAIMS, tree).await?;
             let note = format!(
                 "Waiting for the provisioner {provisioner}, or an administrator, to create a volume"
             );
@@ -251,7 +255,7 @@ impl Binder {
                     .annotations()
                     .insert(BOUND_BY_CONTROLLER, "yes");
             }
-            volume = self.client.update(VOLUMES, volume).await?;
+            volume = self.client.update(PERSISTENT_VOLUMES, volume).await?;
         }
         self.set_phase(&mut volume, "Bound", "").await?;
         if !wanted.is_bound {
@@ -263,7 +267,7 @@ impl Binder {
                     .annotations()
                     .insert(BOUND_BY_CONTROLLER, "yes");
             }
-            claim = self.client.update(VOLUME_CLAIMS, claim).await?;
+            claim = self.client.update(PERSISTENT_VOLUME_CLAIMS, claim).await?;
         }
         let spec = PersistentVolume::of(&volume).spec();
         let old = PersistentVolumeClaim::of(&claim).status();
@@ -287,7 +291,9 @@ impl Binder {
             }
         }
         if changed != claim {
-            self.client.update_status(VOLUME_CLAIMS, changed).await?;
+            self.client
+                .update_status(PERSISTENT_VOLUME_CLAIMS, changed)
+                .await?;
         }
         Ok(())
     }
@@ -300,7 +306,10 @@ impl Binder {
             edit.status().capacity().clear();
             edit.status().current_volume_attributes_class_name().clear();
             self.recorder.warning(
-                &self.client.update_status(VOLUME_CLAIMS, claim).await?,
+                &self
+                    .client
+                    .update_status(PERSISTENT_VOLUME_CLAIMS, claim)
+                    .await?,
                 reason,
                 message,
             );

@@ -1,6 +1,6 @@
 //! A volume's phase, and its release.
 
-use skeg_client::resources::VOLUMES;
+use skeg_client::resources::PERSISTENT_VOLUMES;
 use skeg_client::{Key, Result};
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, Claim, Volume};
 use skeg_kinds::storage::migration::MIGRATED_TO;
@@ -25,7 +25,7 @@ impl Binder {
                 .metadata()
                 .finalizers()
                 .retain(|known| known != IN_TREE_FINALIZER);
-            return self.client.update(VOLUMES, tree).await.map(drop);
+            return self.client.update(PERSISTENT_VOLUMES, tree).await.map(drop);
         }
         let volume = Volume::new(&tree);
         let Some(id) = volume.claim.as_ref().filter(|id| !id.uid.is_empty()) else {
@@ -46,7 +46,7 @@ impl Binder {
             let unfit = volume
                 .shortcoming(&claim)
                 .map(|why| format!("Cannot bind to claim {}: {why}", id.name));
-            for message in unfit {
+            if let Some(message) = unfit {
                 self.recorder.warning(&tree, "VolumeMismatch", message);
             }
             return Ok(());
@@ -63,7 +63,7 @@ impl Binder {
             Some(_) => edit.spec().claim_ref().clear(),
             None => edit.spec().claim_ref().edit().uid().clear(),
         }
-        self.client.update(VOLUMES, tree).await.map(drop)
+        self.client.update(PERSISTENT_VOLUMES, tree).await.map(drop)
     }
 
     /// A provisioner deletes its released volumes. No one else can.
@@ -98,7 +98,10 @@ impl Binder {
             let mut edit = PersistentVolumeMut::of(volume);
             edit.status().phase().set(phase);
             edit.status().message().set(message);
-            *volume = self.client.update_status(VOLUMES, volume.take()).await?;
+            *volume = self
+                .client
+                .update_status(PERSISTENT_VOLUMES, volume.take())
+                .await?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! The pods of a DaemonSet, and the nodes that suit them.
 
 use skeg_client::Entry;
-use skeg_client::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::placement::NodeChoice;
+use skeg_kinds::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::taints::{NOT_READY, UNREACHABLE, UNSCHEDULABLE, tolerates};
 use skeg_object::{Str, Value, value};
 use skeg_schema::View;
@@ -96,7 +96,7 @@ impl Blueprint {
         view.metadata()
             .labels()
             .insert(VERSION_LABEL, &history.latest.label);
-        for number in set.annotation(GENERATION) {
+        if let Some(number) = set.annotation(GENERATION) {
             view.metadata().labels().insert(GENERATION_LABEL, number);
         }
         Self {

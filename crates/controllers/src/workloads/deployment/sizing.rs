@@ -79,13 +79,13 @@ impl Goal {
             let cut = (sizes[index].wanted - sizes[index].available)
                 .min(room)
                 .max(0);
-            sizes[index].wanted = sizes[index].wanted - cut;
-            room = room - cut;
+            sizes[index].wanted -= cut;
+            room -= cut;
         }
         for index in old {
             let cut = sizes[index].wanted.min(spare).max(0);
-            sizes[index].wanted = sizes[index].wanted - cut;
-            spare = spare - cut;
+            sizes[index].wanted -= cut;
+            spare -= cut;
         }
     }
 
@@ -103,7 +103,7 @@ impl Goal {
                 .copied()
                 .or(latest)
                 .or(sizes.len().checked_sub(1));
-            for index in only {
+            if let Some(index) = only {
                 sizes[index].wanted = self.replicas;
             }
         } else if latest.is_some_and(|latest| is_full(sizes[latest])) {
@@ -139,8 +139,8 @@ impl Goal {
             } else {
                 fair.max(left)
             };
-            size.wanted = size.wanted + change;
-            left = left - change;
+            size.wanted += change;
+            left -= change;
         }
         sizes[active[0]].wanted = (sizes[active[0]].wanted + left).max(0);
     }

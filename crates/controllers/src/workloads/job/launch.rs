@@ -169,7 +169,7 @@ fn indexed_pod(job: &Value, index: i64, failures: Option<(i64, i64)>) -> Value {
         (FAILURES, counted),
         (IGNORED_FAILURES, ignored.filter(|&ignored| ignored > 0)),
     ] {
-        for number in number {
+        if let Some(number) = number {
             metadata.annotations().insert(key, number.to_string());
         }
     }

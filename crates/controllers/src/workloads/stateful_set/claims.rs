@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skeg_client::resources::{PODS, STATEFUL_SETS, VOLUME_CLAIMS};
+use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS};
 use skeg_client::{Entry, Informer, Owner, Result};
 use skeg_object::{Status, Value, value};
 use skeg_schema::View;
@@ -117,7 +117,11 @@ impl Claims<'_> {
             for (key, text) in self.spec().selector().match_labels().strs() {
                 own.labels().insert(key, text);
             }
-            let outcome = self.keeper.client.create(VOLUME_CLAIMS, claim).await;
+            let outcome = self
+                .keeper
+                .client
+                .create(PERSISTENT_VOLUME_CLAIMS, claim)
+                .await;
             announce(self.keeper, self.set, "Create", &what, outcome)?;
         }
         Ok(())
@@ -211,7 +215,10 @@ impl Claims<'_> {
 
     pub(super) async fn write(&self, claims: Vec<Value>) -> Result<()> {
         for claim in claims {
-            self.keeper.client.update(VOLUME_CLAIMS, claim).await?;
+            self.keeper
+                .client
+                .update(PERSISTENT_VOLUME_CLAIMS, claim)
+                .await?;
         }
         Ok(())
     }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use skeg_etcd::messages::{Compact, Operation, Put, Range, Transaction, Watch, WatchedRange};
-use skeg_etcd::{Call, Connection};
 use tokio::time::timeout;
 
+use crate::etcd::client::messages::{
+    Compact, Operation, Put, Range, Transaction, Watch, WatchedRange,
+};
+use crate::etcd::client::{Call, Connection};
 use crate::etcd::leases::Leases;
 use crate::etcd::link::{self, Link, REQUEST_LIMIT};
 use crate::record::WallTime;

@@ -1,0 +1,121 @@
+//! Administrative access to devices, which only namespaces that are labelled for it may have.
+
+use async_trait::async_trait;
+use skeg_object::{Path, Status, Value};
+use skeg_registry::{Attempt, Hook, Operation, Result};
+use skeg_schema::View;
+use skeg_schema::api::resource::v1::{ResourceClaim, ResourceClaimTemplate};
+
+const LABEL: &str = "resource.kubernetes.io/admin-access";
+
+/// For ResourceClaims and their templates.
+pub struct AdminAccess;
+
+#[async_trait]
+impl Hook for AdminAccess {
+    async fn prepare(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
+        let field = match (attempt.operation, attempt.call.subresource()) {
+            (Operation::Create, _) => requested(object),
+            (_, "status") if attempt.old.and_then(granted).is_none() => granted(object),
+            _ => None,
+        };
+        let Some(field) = field else { return Ok(()) };
+        let namespace = attempt
+            .call
+            .registry()
+            .system("v1", "namespaces", "", attempt.call.namespace())?
+            .find()
+            .await?;
+        if namespace.is_some_and(|namespace| namespace.label(LABEL) == Some("true")) {
+            return Ok(());
+        }
+        let error = field.forbidden(format!(
+            "admin access to devices requires the `{LABEL}: true` label on the namespace"
+        ));
+        Err(Status::invalid(
+            attempt.call.resource().group_kind(),
+            attempt.name,
+            [error],
+        ))
+    }
+}
+
+fn requested(object: &Value) -> Option<Path> {
+    let spec = match object.kind() {
+        "ResourceClaim" => ResourceClaim::of(object).spec(),
+        _ => ResourceClaimTemplate::of(object).spec().spec(),
+    };
+    let index = spec
+        .devices()
+        .requests()
+        .iter()
+        .position(|request| request.exactly().admin_access().get())?;
+    Some(
+        Path::from("spec.devices.requests")
+            .index(index)
+            .child("adminAccess"),
+    )
+}
+
+fn granted(claim: &Value) -> Option<Path> {
+    let results = ResourceClaim::of(claim)
+        .status()
+        .allocation()
+        .devices()
+        .results();
+    results
+        .iter()
+        .map(|result| result.admin_access())
+        .find(|flag| flag.get())
+        .map(View::path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use skeg_authz::rbac::Rbac;
+    use skeg_object::value;
+    use skeg_registry::{PatchType, Plugins, Registry, Store, WriteOptions};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_labelled_namespace_can_ask_for_admin_access_or_be_granted_it() {
+        let store = Store::in_memory(Default::default());
+        let mut plugins = Plugins::new(Arc::new(Rbac::new(&store)));
+        plugins
+            .hooks
+            .push(("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)));
+        let registry = Registry::new(store, Default::default(), plugins);
+        let options = WriteOptions::system();
+        for (namespace, refusal) in [("true", None), ("false", Some(422))] {
+            let metadata = value!({"name": namespace, "labels": {LABEL: namespace}});
+            registry
+                .seed(vec![
+                    value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+                ])
+                .await
+                .unwrap();
+            let call = |path, name| {
+                registry
+                    .system("resource.k8s.io/v1", path, namespace, name)
+                    .unwrap()
+            };
+            for (name, admin, expected) in [("plain", false, None), ("admin", true, refusal)] {
+                let request = value!({"name": "a", "exactly": {"deviceClassName": "b", "adminAccess": admin}});
+                let claim = value!({"metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}});
+                let outcome = call("resourceclaims", "")
+                    .create(claim.into(), &options)
+                    .await;
+                assert_eq!(outcome.err().map(|error| error.code), expected);
+            }
+            let result = value!({"request": "a", "driver": "d", "pool": "p", "device": "e", "adminAccess": true});
+            let grant = value!({"status": {"allocation": {"devices": {"results": [result]}}}});
+            let outcome = call("resourceclaims/status", "plain")
+                .patch(PatchType::Merge, grant.into(), &options)
+                .await;
+            assert_eq!(outcome.err().map(|error| error.code), refusal);
+        }
+    }
+}

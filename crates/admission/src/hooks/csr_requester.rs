@@ -1,0 +1,21 @@
+//! A CertificateSigningRequest records who made it.
+
+use async_trait::async_trait;
+use skeg_object::Value;
+use skeg_registry::{Attempt, Hook, Operation, Result};
+
+/// Replaces whatever identity a new request claims by that of its author.
+pub struct Requester;
+
+#[async_trait]
+impl Hook for Requester {
+    async fn prepare(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
+        if attempt.operation == Operation::Create {
+            let author = attempt.call.user().to_value();
+            for key in ["username", "uid", "groups", "extra"] {
+                object.entry("spec").set(key, &author[key]);
+            }
+        }
+        Ok(())
+    }
+}

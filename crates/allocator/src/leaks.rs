@@ -1,0 +1,103 @@
+//! In a shared store, a server that dies in the middle of a write can leave an address or a port
+//! taken by no Service.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skeg_object::{Status, Value};
+use skeg_registry::{Object, Pace, RANGES, Registry, Result, Store, StoreWrite, collection_of};
+use skeg_schema::api::networking::v1::IPAddress;
+
+use super::ledger::{Bitmap, PortSet};
+use super::{addresses, ports};
+
+/// Far longer than any request lasts that has taken something and is about to store its Service.
+const INTERVAL: Duration = Duration::from_secs(180);
+
+/// What no Service had at the last sweep.
+#[derive(Default)]
+pub(super) struct Suspects {
+    /// Each key with its revision.
+    addresses: BTreeSet<(Arc<str>, u64)>,
+    ports: PortSet,
+}
+
+/// Frees what two sweeps in a row find unused. It runs until it is dropped.
+pub async fn free_leaks(registry: Arc<Registry>) {
+    let mut suspects = Suspects::default();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        // A failure mostly means that another server has done the same, and the next sweep finds
+        // what is left.
+        suspects = sweep(registry.store(), &suspects).await.unwrap_or_default();
+    }
+}
+
+pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects> {
+    store.catch_up().await.map_err(Status::unavailable)?;
+    // What is taken is read first, as a Service is stored last.
+    let taken = collection_of(store, "networking.k8s.io", "ipaddresses");
+    let ranges = store.collection(RANGES);
+    let records = taken.snapshot();
+    let bitmap = Bitmap::read(&ranges)?;
+    let services = collection_of(store, "", "services");
+    let mut used_addresses = BTreeSet::new();
+    let mut used_ports = PortSet::new();
+    let mut pace = Pace::default();
+    for record in services.snapshot().iter() {
+        let service = Object::from(&**record).tree()?;
+        used_addresses.extend(
+            addresses::held_by(Some(&service))
+                .iter()
+                .map(ToString::to_string),
+        );
+        used_ports.extend(ports::held_by(Some(&service)));
+        pace.step().await;
+    }
+    services
+        .check_all(services.prefix())
+        .map_err(Status::internal)?;
+
+    let mut suspects = Suspects::default();
+    let mut writes = Vec::new();
+    for record in records
+        .iter()
+        .filter(|record| !used_addresses.contains(&record.key[taken.prefix().len() + 1..]))
+    {
+        let suspect = (record.key.clone(), record.revision);
+        if earlier.addresses.contains(&suspect) {
+            writes.push((
+                record.key.to_string(),
+                StoreWrite::delete(&taken, record.key.clone(), record.revision),
+            ));
+        } else if is_for_a_service(&Object::from(&**record).tree()?) {
+            suspects.addresses.insert(suspect);
+        }
+    }
+    if let Some(mut bitmap) = bitmap {
+        let leaked: PortSet;
+        (leaked, suspects.ports) = bitmap
+            .ports
+            .difference(&used_ports)
+            .partition(|port| earlier.ports.contains(port));
+        bitmap.ports.retain(|port| !leaked.contains(port));
+        writes.extend(
+            (!leaked.is_empty())
+                .then(|| (format!("the node ports {leaked:?}"), bitmap.write(&ranges))),
+        );
+    }
+    for (what, write) in writes {
+        store.commit(vec![write]).await.map_err(Status::internal)?;
+        tracing::info!("freed {what}, which no Service has");
+    }
+    Ok(suspects)
+}
+
+fn is_for_a_service(address: &Value) -> bool {
+    let metadata = IPAddress::of(address).metadata();
+    let parent = IPAddress::of(address).spec().parent_ref();
+    address.label(addresses::MANAGER_LABEL) == Some(addresses::MANAGER)
+        && parent.resource() == "services"
+        && metadata.finalizers().is_empty()
+}

@@ -1,0 +1,176 @@
+//! Deleting the objects of a definition that is being deleted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use skeg_client::Connection;
+use skeg_kinds::apiextensions::CLEANUP_FINALIZER;
+use skeg_kinds::conditions::{self, Condition};
+use skeg_object::{Status, Time, Value};
+use skeg_registry::{DeleteOptions, Object, Registry, Resource, Result, WriteOptions};
+use skeg_schema::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionMut};
+
+use super::dependents::wait_until_collected;
+use super::{RETRY_DELAY, is_overtaken};
+
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+const CONCURRENT_DELETES: usize = 64;
+
+/// Runs until the objects are gone, which their finalizers may put off for any time.
+pub(super) async fn run(
+    registry: Arc<Registry>,
+    collected: Option<Connection>,
+    definition: Arc<Value>,
+) {
+    let mut delay = RETRY_DELAY;
+    while let Err(error) = attempt(&registry, collected.as_ref(), &definition).await {
+        if !is_overtaken(&error, &definition) {
+            let message = format!("could not issue all deletes: {}", error.message);
+            // The next attempt reports again.
+            drop(
+                report(
+                    &registry,
+                    &definition,
+                    true,
+                    "InstanceDeletionFailed",
+                    &message,
+                )
+                .await,
+            );
+            tokio::time::sleep(delay).await;
+            delay = MAX_RETRY_DELAY.min(delay * 2);
+        } else if error.code == 404 {
+            return;
+        }
+    }
+}
+
+async fn attempt(
+    registry: &Registry,
+    collected: Option<&Connection>,
+    definition: &Value,
+) -> Result<()> {
+    let spec = CustomResourceDefinition::of(definition).spec();
+    let versions = registry
+        .catalog()
+        .versions(spec.group().get(), spec.names().plural().get());
+    match versions
+        .iter()
+        .find(|resource| resource.api_version == resource.storage_api_version)
+    {
+        Some(resource) if resource.is_custom() => {
+            let is_resumed = conditions::find(definition, "Terminating")
+                .is_some_and(|found| found["reason"] != "InstanceDeletionPending");
+            let had_objects = is_resumed || resource.collection().snapshot().iter().len() > 0;
+            report(
+                registry,
+                definition,
+                true,
+                "InstanceDeletionInProgress",
+                "CustomResource deletion is in progress",
+            )
+            .await?;
+            empty(registry, resource).await?;
+            if let Some(connection) = collected.filter(|_| had_objects) {
+                wait_until_collected(connection, &resource.group, &resource.plural).await?;
+            }
+            report(
+                registry,
+                definition,
+                false,
+                "InstanceDeletionCompleted",
+                "removed all instances",
+            )
+            .await
+        }
+        _ => {
+            report(
+                registry,
+                definition,
+                false,
+                "NeverEstablished",
+                "resource was never established",
+            )
+            .await
+        }
+    }
+}
+
+async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
+    let delete = |object: Object| async move {
+        let object = object.tree()?;
+        // The operator whose webhook would judge this is often uninstalled first.
+        let call = registry
+            .system_to(resource, object.namespace(), object.name())?
+            .without_admission();
+        match call.delete(&DeleteOptions::default()).await {
+            Err(error) if error.code != 404 => Err(error),
+            _ => Ok(()),
+        }
+    };
+    let objects: Vec<_> = resource
+        .collection()
+        .snapshot()
+        .iter()
+        .map(|record| Object::from(&**record))
+        .collect();
+    stream::iter(objects)
+        .map(delete)
+        .buffer_unordered(CONCURRENT_DELETES)
+        .try_collect::<()>()
+        .await?;
+    loop {
+        let left = resource.collection().snapshot();
+        if left.iter().len() == 0 {
+            // One that cannot be read would outlive its definition.
+            return resource
+                .collection()
+                .check_all(resource.collection().prefix())
+                .map_err(Status::internal);
+        }
+        let mut changes = resource
+            .collection()
+            .watch(left.revision(), Default::default())
+            .map_err(Status::expired)?;
+        changes.next_batch().await.map_err(Status::expired)?;
+    }
+}
+
+/// Sets the `Terminating` condition. When that no longer holds, it also lets the definition go.
+async fn report(
+    registry: &Registry,
+    definition: &Value,
+    holds: bool,
+    reason: &str,
+    message: &str,
+) -> Result<()> {
+    let call = registry.system(
+        "apiextensions.k8s.io/v1",
+        "customresourcedefinitions/status",
+        "",
+        definition.name(),
+    )?;
+    let found = call
+        .find()
+        .await?
+        .filter(|found| found.uid() == definition.uid());
+    let mut current = found
+        .ok_or_else(|| Status::not_found(call.resource().group_resource(), definition.name()))?;
+    Condition {
+        kind: "Terminating",
+        holds,
+        reason,
+        message,
+    }
+    .set(&mut current, Time::now());
+    if !holds {
+        CustomResourceDefinitionMut::of(&mut current)
+            .metadata()
+            .finalizers()
+            .retain(|name| name.get() != CLEANUP_FINALIZER);
+    }
+    call.update(current.into(), &WriteOptions::system())
+        .await
+        .map(drop)
+}

@@ -1,0 +1,59 @@
+//! Lets the garbage collector take what a definition's objects owned, before the definition goes.
+//!
+//! Afterwards their kind is not served, and only the collector's memory says that they are gone. A
+//! restart would leave their dependents for ever.
+
+use std::time::Duration;
+
+use skeg_client::resources::EVENTS;
+use skeg_client::{Connection, Entry, Informer, Key};
+use skeg_object::join_api_version;
+use skeg_registry::Result;
+use tokio::time::Instant;
+
+const PERIOD: Duration = Duration::from_millis(20);
+/// A dependent may never go, as when a webhook refuses its deletion.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) async fn wait_until_collected(
+    connection: &Connection,
+    group: &str,
+    plural: &str,
+) -> Result<()> {
+    let Some(owners) = connection.served_as(group, plural).await? else {
+        return Ok(());
+    };
+    let api_versions: Vec<_> = owners
+        .versions
+        .iter()
+        .map(|version| join_api_version(group, version))
+        .collect();
+    let is_dependent = |entry: &Entry| {
+        let mut references = entry.owners.iter();
+        !entry.is_deleted
+            && references
+                .any(|it| it.kind == owners.resource.kind && api_versions.contains(&it.api_version))
+    };
+    let mut dependents = Vec::<(Informer, Key)>::new();
+    for served in connection.served().await? {
+        if served.resource != *EVENTS && (served.namespaced || !owners.namespaced) {
+            let objects = connection.informer(&served.resource);
+            let found = objects
+                .all()
+                .into_iter()
+                .filter(|entry| is_dependent(entry));
+            dependents.extend(found.map(|entry| (objects.clone(), entry.key.clone())));
+        }
+    }
+    let mut last_progress = Instant::now();
+    while !dependents.is_empty() && last_progress.elapsed() < PATIENCE {
+        tokio::time::sleep(PERIOD).await;
+        let before = dependents.len();
+        dependents
+            .retain(|(objects, key)| objects.get(key).is_some_and(|entry| is_dependent(&entry)));
+        if dependents.len() < before {
+            last_progress = Instant::now();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The life of a CustomResourceDefinition: its names are accepted, it is established, and its
+//! objects go before it.
+
+mod cleanup;
+mod dependents;
+mod names;
+mod outlines;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skeg_client::Connection;
+use skeg_kinds::apiextensions::{Approval, CLEANUP_FINALIZER};
+use skeg_kinds::conditions::{self, Condition};
+use skeg_object::{Str, Time, Value, value};
+use skeg_pki::pem;
+use skeg_registry::{Collection, Mirror, PatchType, Registry, Result, WriteOptions, collection_of};
+use skeg_schema::View;
+use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
+use skeg_store::Gone;
+use tokio::task::{AbortHandle, JoinSet};
+
+use self::outlines::Outlines;
+
+const GROUP: &str = "apiextensions.k8s.io";
+const PLURAL: &str = "customresourcedefinitions";
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+struct Controller {
+    registry: Arc<Registry>,
+    collected: Option<Connection>,
+    collection: Collection,
+    outlines: Mirror<Outlines>,
+    tasks: JoinSet<()>,
+    /// By the name of its definition, with that one's uid.
+    cleanups: HashMap<Str, (Str, AbortHandle)>,
+}
+
+/// Keeps every definition's status up to date. It runs until it is dropped.
+///
+/// `collected` is a connection to this cluster, if a garbage collector works on it.
+pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
+    let collection = collection_of(registry.store(), GROUP, PLURAL);
+    let outlines = Mirror::new(vec![collection.clone()], Outlines::default());
+    let mut controller = Controller {
+        registry,
+        collected,
+        collection,
+        outlines,
+        tasks: JoinSet::new(),
+        cleanups: HashMap::new(),
+    };
+    while controller.follow().await.is_err() {}
+}
+
+impl Controller {
+    /// Reconciles every definition, and then each that changes, until it falls behind.
+    async fn follow(&mut self) -> Result<(), Gone> {
+        let mut changes = self
+            .collection
+            .watch(self.registry.store().revision(), Default::default())?;
+        let mut dirty: BTreeSet<Str> = self
+            .outlines
+            .read()
+            .names()
+            .chain(self.cleanups.keys())
+            .cloned()
+            .collect();
+        loop {
+            for name in std::mem::take(&mut dirty) {
+                let definition = self.outlines.read().get(&name);
+                self.steer_cleanup(&name, definition.as_ref());
+                if let Some(definition) = definition
+                    && let Err(error) = reconcile(&self.registry, &definition, &self.outlines).await
+                    && !is_overtaken(&error, &definition)
+                {
+                    dirty.insert(name);
+                }
+            }
+            tokio::select! {
+                batch = changes.next_batch() => {
+                    let name_at = self.collection.prefix().len() + 1;
+                    dirty.extend(batch?.iter().map(|change| Str::from(&change.record().key[name_at..])));
+                    dirty.extend(self.outlines.read().waiting().cloned());
+                }
+                Some(ended) = self.tasks.join_next() => {
+                    // A fresh start of this task starts the cleanup again.
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        resume_unwind(panic);
+                    }
+                }
+                () = tokio::time::sleep(RETRY_DELAY), if !dirty.is_empty() => {}
+            }
+        }
+    }
+
+    /// A cleanup ends with its definition, or it would take the objects of a later one of that
+    /// name.
+    fn steer_cleanup(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
+        let doomed = definition.filter(|definition| awaits_cleanup(definition));
+        if self.cleanups.get(name).map(|(uid, _)| uid.as_str())
+            == doomed.map(|definition| definition.uid())
+        {
+            return;
+        }
+        if let Some((_, task)) = self.cleanups.remove(name) {
+            task.abort();
+        }
+        if let Some(definition) = doomed {
+            let task = self.tasks.spawn(cleanup::run(
+                self.registry.clone(),
+                self.collected.clone(),
+                definition.clone(),
+            ));
+            self.cleanups
+                .insert(name.clone(), (definition.uid().into(), task));
+        }
+    }
+}
+
+fn awaits_cleanup(definition: &Value) -> bool {
+    let metadata = CustomResourceDefinition::of(definition).metadata();
+    metadata.deletion_timestamp().is_set() && metadata.finalizers().contains(CLEANUP_FINALIZER)
+}
+
+/// Whether a write failed only because the definition has changed since. Logs any other cause.
+fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
+    let is_overtaken = matches!(error.code, 404 | 409);
+    if !is_overtaken {
+        tracing::warn!(definition = definition.name(), error = ?error.message, "cannot update a definition");
+    }
+    is_overtaken
+}
+
+async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outlines>) -> Result<()> {
+    let mut wanted = definition.clone();
+    let now = Time::now();
+    names::accept(
+        &mut wanted,
+        |claim| all.read().is_held_by_another(claim, definition.name()),
+        now,
+    );
+    if !conditions::holds(&wanted, "Established") {
+        establishment(&wanted).set(&mut wanted, now);
+    }
+    if let Some(approval) = Approval::of(definition) {
+        let kind = "KubernetesAPIApprovalPolicyConformant";
+        let (reason, message) = approval.describe(definition);
+        Condition {
+            kind,
+            holds: approval == Approval::Approved,
+            reason,
+            message: &message,
+        }
+        .set(&mut wanted, now);
+    }
+    if wanted["status"] == definition["status"] {
+        return Ok(());
+    }
+    let operations = value!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": (definition.resource_version())},
+        {"op": "replace", "path": "/status", "value": (wanted.remove("status"))},
+    ]);
+    let call = registry.system(
+        "apiextensions.k8s.io/v1",
+        "customresourcedefinitions/status",
+        "",
+        definition.name(),
+    )?;
+    call.patch(PatchType::Json, operations.into(), &WriteOptions::system())
+        .await
+        .map(drop)
+}
+
+fn establishment(definition: &Value) -> Condition<'static> {
+    let conversion = CustomResourceDefinition::of(definition).spec().conversion();
+    let bundle = conversion.webhook().client_config().ca_bundle();
+    let (holds, reason, message) = if !conditions::holds(definition, "NamesAccepted") {
+        (false, "NotAccepted", "not all names are accepted")
+    } else if !bundle.is_empty() && !holds_certificates(&bundle.get()) {
+        (
+            false,
+            "InvalidCABundle",
+            "The conversion webhook CABundle is invalid",
+        )
+    } else {
+        (
+            true,
+            "InitialNamesAccepted",
+            "the initial names have been accepted",
+        )
+    };
+    Condition {
+        kind: "Established",
+        holds,
+        reason,
+        message,
+    }
+}
+
+fn holds_certificates(ca_bundle: &[u8]) -> bool {
+    pem::certificates(&String::from_utf8_lossy(ca_bundle))
+        .is_ok_and(|all| all.iter().all(|der| pem::parse(der).is_ok()))
+}

@@ -1,0 +1,201 @@
+//! Bootstrap tokens, `ID.SECRET`, each of which is a Secret in `kube-system`.
+
+mod authenticator;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use skeg_object::{Str, Time, User, Value, value};
+use skeg_pki::Unusable;
+use skeg_schema::api::core::v1::Secret;
+
+pub use self::authenticator::BootstrapTokens;
+use crate::Rejected;
+
+pub const NAMESPACE: &str = "kube-system";
+pub const TYPE: &str = "bootstrap.kubernetes.io/token";
+/// The group of every token that is for one node.
+pub const JOINING_GROUP: &str = "system:bootstrappers:skeg:joining";
+
+const GROUP: &str = "system:bootstrappers";
+const MAX_GROUP_SUFFIX: usize = 256;
+const ID_LENGTH: usize = 6;
+const SECRET_LENGTH: usize = 16;
+
+/// A text that has the form of a bootstrap token.
+pub struct BootstrapToken<'a> {
+    id: &'a str,
+    secret: &'a str,
+}
+
+impl<'a> BootstrapToken<'a> {
+    pub fn parse(token: &'a str) -> Option<Self> {
+        let (id, secret) = token.split_once('.')?;
+        let fits = |part: &str, length| part.len() == length && part.chars().all(is_plain);
+        (fits(id, ID_LENGTH) && fits(secret, SECRET_LENGTH)).then_some(Self { id, secret })
+    }
+
+    pub fn secret_name(&self) -> String {
+        format!("bootstrap-token-{}", self.id)
+    }
+
+    /// Whom it stands for, given the Secret of that name.
+    pub fn user(&self, stored: &Value, now: Time) -> Result<User, Rejected> {
+        let view = Secret::of(stored);
+        let text = |key| data(stored, key);
+        let extra_groups = text("auth-extra-groups");
+        let groups = extra_groups.split(',').filter(|_| !extra_groups.is_empty());
+        let is_live = view.r#type() == TYPE && view.metadata().deletion_timestamp().opt().is_none();
+        let is_it =
+            verify_slices_are_equal(text("token-secret").as_bytes(), self.secret.as_bytes())
+                .is_ok();
+        let checks = [
+            (
+                is_live && is_it && text("token-id") == self.id,
+                "is unknown",
+            ),
+            (
+                expiry(stored, now).is_none_or(|expiry| now < expiry),
+                "has expired",
+            ),
+            (
+                text("usage-bootstrap-authentication") == "true",
+                "is not for authentication",
+            ),
+            (
+                groups.clone().all(is_extra_group),
+                "names a group outside system:bootstrappers",
+            ),
+        ];
+        if let Some((_, flaw)) = checks.iter().find(|(holds, _)| !holds) {
+            return Err(Rejected::because(format_args!(
+                "the bootstrap token {flaw}"
+            )));
+        }
+        let groups = std::collections::BTreeSet::from_iter(groups.chain([GROUP]));
+        Ok(User::new(
+            &format!("system:bootstrap:{}", self.id),
+            &Vec::from_iter(groups),
+        ))
+    }
+}
+
+/// When the token in a Secret ends, if it ever does. A time that cannot be read counts as `now`.
+pub fn expiry(stored: &Value, now: Time) -> Option<Time> {
+    Some(data(stored, "expiration"))
+        .filter(|text| !text.is_empty())
+        .map(|text| text.parse().unwrap_or(now))
+}
+
+/// The group of the tokens that are for this node. Such a group cannot have dots, nor a node's name
+/// colons.
+pub fn group_of_node(node: &str) -> Str {
+    [GROUP, ":skeg:node:", &node.replace('.', ":")]
+        .into_iter()
+        .collect()
+}
+
+/// A new token for one node, and its Secret.
+pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), Unusable> {
+    let group = group_of_node(node);
+    skeg_object::names::dns_subdomain(node).map_err(Unusable::because)?;
+    if !is_extra_group(&group) {
+        return Err(Unusable::because(
+            "is too long for the name of a token's group",
+        ));
+    }
+    let random = random_text(ID_LENGTH + SECRET_LENGTH)?;
+    let (id, secret) = random.split_at(ID_LENGTH);
+    let stored = value!({
+        "metadata": {"namespace": NAMESPACE, "name": (BootstrapToken { id, secret }.secret_name())},
+        "type": TYPE,
+        "stringData": {
+            "description": (format!("Lets the node {node} join.")),
+            "token-id": id,
+            "token-secret": secret,
+            "expiration": expiry,
+            "usage-bootstrap-authentication": "true",
+            "auth-extra-groups": (format!("{JOINING_GROUP},{group}")),
+        },
+    });
+    Ok((format!("{id}.{secret}"), stored))
+}
+
+fn random_text(length: usize) -> Result<String, Unusable> {
+    let mut text = String::new();
+    while text.len() < length {
+        let mut byte = [0];
+        aws_lc_rs::rand::fill(&mut byte).map_err(Unusable::because)?;
+        text.extend(Some(char::from(byte[0])).filter(|&letter| is_plain(letter)));
+    }
+    Ok(text)
+}
+
+fn data(secret: &Value, key: &str) -> String {
+    String::from_utf8_lossy(&Secret::of(secret).data().get(key).get()).into_owned()
+}
+
+fn is_plain(letter: char) -> bool {
+    letter.is_ascii_lowercase() || letter.is_ascii_digit()
+}
+
+fn is_extra_group(group: &str) -> bool {
+    group
+        .strip_prefix(GROUP)
+        .and_then(|rest| rest.strip_prefix(':'))
+        .is_some_and(|suffix| {
+            let is_allowed = |letter| is_plain(letter) || ":-".contains(letter);
+            suffix.len() <= MAX_GROUP_SUFFIX
+                && suffix.chars().all(is_allowed)
+                && suffix.ends_with(is_plain)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_schema::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn a_token_holds_only_while_its_secret_says_so() {
+        let now = Time::now();
+        let (token, secret) = for_node("a.example", now.plus_seconds(60)).unwrap();
+        let groups = |changed: &str, to: &str| {
+            let entries = secret["stringData"].entries();
+            let text = |key, text: &Value| {
+                Bytes::encode(if key == changed { to } else { text.text() }.as_bytes())
+            };
+            let data = Value::Map(
+                entries
+                    .map(|(key, value)| (key, text(key, value)))
+                    .collect(),
+            );
+            let stored =
+                value!({"type": (if changed == "type" { to } else { TYPE }), "data": data});
+            BootstrapToken::parse(&token)
+                .unwrap()
+                .user(&stored, now)
+                .map(|user| user.groups.join(" "))
+                .ok()
+        };
+        let own = "system:bootstrappers system:bootstrappers:skeg:joining system:bootstrappers:skeg:node:a:example";
+        for (key, text, expected) in [
+            ("description", "", Some(own)),
+            ("expiration", "", Some(own)),
+            ("auth-extra-groups", "", Some(GROUP)),
+            ("type", "Opaque", None),
+            ("token-secret", "", None),
+            ("token-id", "OTHER", None),
+            ("expiration", "2020-01-01T00:00:00Z", None),
+            ("expiration", "tomorrow", None),
+            ("usage-bootstrap-authentication", "yes", None),
+            (
+                "auth-extra-groups",
+                "system:bootstrappers:a,system:masters",
+                None,
+            ),
+            ("auth-extra-groups", "system:bootstrappers:", None),
+        ] {
+            assert_eq!(groups(key, text).as_deref(), expected, "{key}: {text}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Authenticates bootstrap tokens by their stored Secrets.
+
+use async_trait::async_trait;
+use skeg_object::{Str, Time};
+use skeg_registry::{Collection, Store, collection_of, look_up};
+
+use crate::bootstrap_token::{BootstrapToken, NAMESPACE};
+use crate::{Rejected, TokenAuthenticator, TokenIdentity};
+
+pub struct BootstrapTokens(Collection);
+
+impl BootstrapTokens {
+    pub fn new(store: &Store) -> Self {
+        Self(collection_of(store, "", "secrets"))
+    }
+}
+
+#[async_trait]
+impl TokenAuthenticator for BootstrapTokens {
+    async fn authenticate(
+        &self,
+        token: &str,
+        _: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        let Some(token) = BootstrapToken::parse(token) else {
+            return Ok(None);
+        };
+        let Some(secret) = look_up(&self.0, NAMESPACE, &token.secret_name()) else {
+            return Ok(None);
+        };
+        let user = token.user(&secret.tree().unwrap_or_default(), Time::now())?;
+        Ok(Some(TokenIdentity::new(user, Vec::new())))
+    }
+}

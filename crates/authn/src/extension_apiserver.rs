@@ -1,0 +1,108 @@
+//! The ConfigMap from which extension API servers learn whom the cluster trusts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skeg_object::{Status, Time, Value, json, value};
+use skeg_registry::{Registry, collection_of, look_up};
+use skeg_schema::api::core::v1::ConfigMap;
+use skeg_store::{Keys, Scope};
+
+use crate::Authenticator;
+
+const NAMESPACE: &str = "kube-system";
+const NAME: &str = "extension-apiserver-authentication";
+const CLIENT_CAS: &str = "client-ca-file";
+const PROXY_CAS: &str = "requestheader-client-ca-file";
+const UID_HEADERS: &str = "requestheader-uid-headers";
+const RETRY: Duration = Duration::from_secs(5);
+
+pub struct PublishedTrust(pub Arc<Authenticator>);
+
+impl PublishedTrust {
+    /// The ConfigMap as it should be, if it is not. What it has stays, as another server may have
+    /// put it there.
+    pub fn repair(&self, registry: &Registry) -> Result<Option<Value>, Status> {
+        let stored = look_up(
+            &collection_of(registry.store(), "", "configmaps"),
+            NAMESPACE,
+            NAME,
+        );
+        let fresh = || value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}});
+        let mut map = stored
+            .map(|stored| stored.tree())
+            .transpose()?
+            .unwrap_or_else(fresh);
+        let data = self.data(ConfigMap::of(&map));
+        if data.entries().eq(map["data"].entries()) {
+            return Ok(None);
+        }
+        map.set("data", data);
+        Ok(Some(map))
+    }
+
+    fn data(&self, stored: ConfigMap<'_>) -> Value {
+        let had = |key| stored.data().text(key).unwrap_or_default();
+        let proxy = &self.0.front_proxy;
+        let mut data = Value::map();
+        for (key, own) in [
+            (CLIENT_CAS, &self.0.client_cas),
+            (PROXY_CAS, &proxy.authorities),
+        ] {
+            let bundle = own.current().added_to(had(key), Time::now());
+            data.make_map()
+                .extend((!bundle.is_empty()).then_some((key, bundle)));
+        }
+        let lists = [
+            ("requestheader-allowed-names", &proxy.settings.allowed_names),
+            (
+                "requestheader-extra-headers-prefix",
+                &proxy.settings.extra_prefixes,
+            ),
+            ("requestheader-group-headers", &proxy.settings.group_headers),
+            (
+                "requestheader-username-headers",
+                &proxy.settings.username_headers,
+            ),
+            (UID_HEADERS, &proxy.settings.uid_headers),
+        ];
+        for (key, own) in lists {
+            let mut items = json::parse(had(key).as_bytes())
+                .unwrap_or_default()
+                .items()
+                .to_vec();
+            for item in own.iter().map(Value::from) {
+                items.extend((!items.contains(&item)).then_some(item));
+            }
+            if data.get(PROXY_CAS).is_some() && !(key == UID_HEADERS && items.is_empty()) {
+                data.set(key, Value::from(items).to_string());
+            }
+        }
+        data
+    }
+
+    /// Repairs the ConfigMap whenever it or a file of authorities changes. It runs until it is
+    /// dropped.
+    pub async fn keep(self, registry: Arc<Registry>) {
+        let maps = collection_of(registry.store(), "", "configmaps");
+        let scope = || Scope {
+            keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())),
+            topic: None,
+        };
+        loop {
+            let changes = maps.watch(registry.store().revision(), scope());
+            let repaired = async { registry.seed(Vec::from_iter(self.repair(&registry)?)).await };
+            match (repaired.await, changes) {
+                (Err(error), _) => {
+                    tracing::warn!(error = ?error.message, "cannot publish {NAMESPACE}/{NAME}");
+                    tokio::time::sleep(RETRY).await;
+                }
+                (Ok(()), Ok(mut changes)) => tokio::select! {
+                    _ = changes.next_batch() => {}
+                    () = self.0.reloads.notified() => {}
+                },
+                (Ok(()), Err(_)) => {}
+            }
+        }
+    }
+}

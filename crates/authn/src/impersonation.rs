@@ -1,0 +1,212 @@
+//! The `Impersonate-*` headers.
+
+use percent_encoding::percent_decode_str;
+use skeg_object::users::{
+    ANONYMOUS, UNAUTHENTICATED, authenticated, service_account_groups, split_service_account,
+};
+use skeg_object::{Access, Status, Str, User};
+
+const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
+
+/// A request to act as someone else. Every one of its [`questions`](Self::questions) must be
+/// allowed first.
+#[derive(Debug)]
+pub struct Impersonation(User);
+
+impl Impersonation {
+    /// Picks from all of a request's headers, whose names must be in lower case.
+    pub fn from_headers<'a>(
+        headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    ) -> Result<Option<Self>, Status> {
+        let mut name = None;
+        let mut uid = None;
+        let mut user = User::default();
+        for (header, value) in headers {
+            let Some(part) = header.strip_prefix("impersonate-") else {
+                continue;
+            };
+            let not_text =
+                |_| Status::bad_request(format_args!("the header {header} is not UTF-8"));
+            let value = Str::from_utf8(value).map_err(not_text)?;
+            match part {
+                "user" => name = name.or(Some(value)),
+                "uid" => uid = uid.or(Some(value)),
+                "group" => user.groups.push(value),
+                _ => {
+                    if let Some(key) = part.strip_prefix("extra-") {
+                        let key = percent_decode_str(key).decode_utf8().unwrap_or(key.into());
+                        user.extra.entry(key.into()).or_default().push(value);
+                    }
+                }
+            }
+        }
+        user.name = name.unwrap_or_default();
+        user.uid = uid.unwrap_or_default();
+        if !user.name.is_empty() {
+            Ok(Some(Self(user)))
+        } else if user == User::default() {
+            Ok(None)
+        } else {
+            Err(Status::internal(
+                "a group, uid or extra was requested without impersonating a user",
+            ))
+        }
+    }
+
+    /// What the real user must be allowed.
+    pub fn questions(&self) -> impl Iterator<Item = Access<'_>> {
+        let User {
+            name,
+            uid,
+            groups,
+            extra,
+        } = &self.0;
+        let core = |resource, name| Access {
+            verb: "impersonate",
+            resource,
+            name,
+            ..Access::default()
+        };
+        let detail = move |resource, name| Access {
+            group: AUTHENTICATION_GROUP,
+            version: "v1",
+            ..core(resource, name)
+        };
+        let user = match split_service_account(name) {
+            Some((namespace, name)) => Access {
+                namespace,
+                ..core("serviceaccounts", name)
+            },
+            None => core("users", name),
+        };
+        let groups = groups.iter().map(move |group| core("groups", group));
+        let extra = extra.iter().flat_map(move |(key, values)| {
+            values.iter().map(move |value| Access {
+                subresource: key,
+                ..detail("userextras", value)
+            })
+        });
+        [user]
+            .into_iter()
+            .chain(groups)
+            .chain(extra)
+            .chain((!uid.is_empty()).then(|| detail("uids", uid)))
+    }
+
+    /// The user that the request then acts as.
+    pub fn into_user(self) -> User {
+        let mut user = self.0;
+        if let Some((namespace, _)) =
+            split_service_account(&user.name).filter(|_| user.groups.is_empty())
+        {
+            user.groups = service_account_groups(namespace);
+        }
+        if user.name == ANONYMOUS && !user.in_group(UNAUTHENTICATED) {
+            user.groups.push(UNAUTHENTICATED.into());
+        }
+        authenticated(user)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(headers: &[(&'static str, &'static str)]) -> Result<Option<Impersonation>, Status> {
+        Impersonation::from_headers(
+            headers
+                .iter()
+                .map(|(name, value)| (*name, value.as_bytes())),
+        )
+    }
+
+    #[test]
+    fn every_part_of_the_identity_is_asked_for() {
+        let headers = [
+            ("impersonate-uid", "7"),
+            ("impersonate-extra-example.com%2fscope", "read"),
+            ("impersonate-group", "dev"),
+            ("impersonate-user", "system:serviceaccount:shop:robot"),
+            ("impersonate-user", "ignored"),
+        ];
+        let impersonation = read(&headers).unwrap().unwrap();
+        let questions = impersonation
+            .questions()
+            .map(|q| [q.group, q.resource, q.subresource, q.namespace, q.name]);
+        let expected = [
+            ["", "serviceaccounts", "", "shop", "robot"],
+            ["", "groups", "", "", "dev"],
+            [
+                AUTHENTICATION_GROUP,
+                "userextras",
+                "example.com/scope",
+                "",
+                "read",
+            ],
+            [AUTHENTICATION_GROUP, "uids", "", "", "7"],
+        ];
+        assert_eq!(questions.collect::<Vec<_>>(), expected);
+        let user = impersonation.into_user();
+        assert_eq!(
+            (user.uid.as_str(), user.extra["example.com/scope"].join(",")),
+            ("7", "read".into())
+        );
+    }
+
+    #[test]
+    fn groups_are_added_as_upstream_adds_them() {
+        for (name, group, expected) in [
+            ("ann", None, "system:authenticated"),
+            (
+                "ann",
+                Some("system:unauthenticated"),
+                "system:unauthenticated",
+            ),
+            (
+                "system:anonymous",
+                Some("dev"),
+                "dev system:unauthenticated",
+            ),
+            (
+                "system:serviceaccount:a:b",
+                None,
+                "system:serviceaccounts system:serviceaccounts:a system:authenticated",
+            ),
+            (
+                "system:serviceaccount:a:b",
+                Some("dev"),
+                "dev system:authenticated",
+            ),
+            ("system:serviceaccount:a:b:c", None, "system:authenticated"),
+        ] {
+            let mut headers = vec![("impersonate-user", name)];
+            headers.extend(group.map(|group| ("impersonate-group", group)));
+            assert_eq!(
+                read(&headers)
+                    .unwrap()
+                    .unwrap()
+                    .into_user()
+                    .groups
+                    .join(" "),
+                expected,
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn details_need_a_user() {
+        assert!(
+            read(&[("accept", "*/*"), ("impersonate-user", "")])
+                .unwrap()
+                .is_none()
+        );
+        for header in [
+            "impersonate-group",
+            "impersonate-uid",
+            "impersonate-extra-key",
+        ] {
+            assert_eq!(read(&[(header, "value")]).unwrap_err().code, 500);
+        }
+    }
+}

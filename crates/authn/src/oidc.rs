@@ -1,0 +1,162 @@
+//! JSON Web Tokens from issuers outside the cluster.
+
+mod file;
+mod keys;
+mod mapping;
+mod signature;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use skeg_object::{Str, Time, User, Value};
+use skeg_pki::{FileError, Reloading, Unusable};
+
+use self::keys::KeySet;
+use self::mapping::Mapping;
+pub use self::signature::SIGNING_ALGORITHMS;
+use self::signature::Signed;
+use crate::{Anonymous, Rejected, TokenAuthenticator, TokenIdentity};
+
+/// Allows for an issuer whose clock is ahead.
+const LEEWAY_SECONDS: f64 = 60.0;
+
+/// What the `--oidc-*` flags say.
+#[derive(Clone, Debug)]
+pub struct OidcSettings {
+    pub issuer_url: String,
+    pub client_id: String,
+    pub ca_file: Option<PathBuf>,
+    pub username_claim: String,
+    pub username_prefix: Option<String>,
+    pub groups_claim: Option<String>,
+    pub groups_prefix: Option<String>,
+    pub required_claims: Vec<(String, String)>,
+    pub signing_algorithms: Vec<String>,
+}
+
+/// The issuers that are trusted. None is contacted before one of its tokens arrives.
+pub struct Issuers(Reloading<Configuration>);
+
+struct Configuration {
+    issuers: Vec<Issuer>,
+    anonymous: Option<Anonymous>,
+}
+
+struct Issuer {
+    url: String,
+    audiences: Vec<String>,
+    algorithms: Vec<String>,
+    keys: Arc<KeySet>,
+    mapping: Mapping,
+}
+
+impl Issuers {
+    /// `taken` are the issuers of service account tokens.
+    pub fn of_flags(settings: OidcSettings, taken: Vec<String>) -> Result<Self, FileError> {
+        let files = Vec::from_iter(settings.ca_file.clone());
+        let parse = move |texts: &[String]| {
+            let issuer = file::issuer_of_flags(&settings, texts.first(), &taken)
+                .map_err(Unusable::because)?;
+            Ok(Configuration {
+                issuers: vec![issuer],
+                anonymous: None,
+            })
+        };
+        Reloading::new(files, parse).map(Self)
+    }
+
+    /// Follows an AuthenticationConfiguration, whose `anonymous` may not change.
+    pub fn of_file(path: &Path, taken: Vec<String>) -> Result<Self, FileError> {
+        let first = OnceLock::new();
+        let parse = move |texts: &[String]| {
+            let read = file::read(&texts[0], &taken).map_err(Unusable::because)?;
+            match *first.get_or_init(|| read.anonymous.clone()) == read.anonymous {
+                true => Ok(read),
+                false => Err(Unusable::because(
+                    "anonymous: cannot change without a restart",
+                )),
+            }
+        };
+        Reloading::new(vec![path.to_owned()], parse).map(Self)
+    }
+
+    /// What the file says about requests without credentials, if anything.
+    pub fn anonymous(&self) -> Option<Anonymous> {
+        self.0.current().anonymous.clone()
+    }
+}
+
+#[async_trait]
+impl TokenAuthenticator for Issuers {
+    async fn authenticate(
+        &self,
+        token: &str,
+        _: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        let (Some(token), configuration) = (Signed::parse(token), self.0.current()) else {
+            return Ok(None);
+        };
+        let url = match token.claims["iss"].text() {
+            // Google leaves the scheme out of some of its tokens.
+            "accounts.google.com" => "https://accounts.google.com",
+            url => url,
+        };
+        let Some(issuer) = configuration
+            .issuers
+            .iter()
+            .find(|issuer| issuer.url == url)
+        else {
+            return Ok(None);
+        };
+        let user = issuer
+            .user_of(&token)
+            .await
+            .map_err(|why| Rejected::because(format_args!("oidc: {why}")))?;
+        Ok(Some(TokenIdentity::new(user, Vec::new())))
+    }
+}
+
+impl Issuer {
+    async fn user_of(&self, token: &Signed<'_>) -> Result<User, String> {
+        let claims = &token.claims;
+        let now = Time::now().unix() as f64;
+        let audiences = claims["aud"]
+            .as_list()
+            .unwrap_or(std::slice::from_ref(&claims["aud"]));
+        let is_ours = |audience: &Value| self.audiences.iter().any(|own| *audience == own.as_str());
+        let has_begun = |start: f64| start <= now + LEEWAY_SECONDS;
+        let checks = [
+            (
+                self.algorithms
+                    .iter()
+                    .any(|known| known == token.algorithm()),
+                "is signed by an algorithm that is not allowed",
+            ),
+            (audiences.iter().any(is_ours), "is for another audience"),
+            (
+                seconds(&claims["exp"]).is_some_and(|end| now < end),
+                "has expired",
+            ),
+            (
+                claims["nbf"].is_null() || seconds(&claims["nbf"]).is_some_and(has_begun),
+                "is not valid yet",
+            ),
+        ];
+        if let Some((_, flaw)) = checks.iter().find(|(holds, _)| !holds) {
+            return Err(format!("the token {flaw}"));
+        }
+        self.keys.verify(token).await?;
+        self.mapping.user(claims)
+    }
+}
+
+/// Some issuers write times as strings.
+fn seconds(time: &Value) -> Option<f64> {
+    time.as_float().or_else(|| {
+        time.text()
+            .parse()
+            .ok()
+            .filter(|time: &f64| time.is_finite())
+    })
+}

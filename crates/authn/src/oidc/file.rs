@@ -1,0 +1,401 @@
+//! An AuthenticationConfiguration, and the flags that stand for a simple one.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use skeg_cel::identity::{Expression, Variable};
+use skeg_egress::Web;
+use skeg_object::url::Url;
+use skeg_object::{Str, names};
+use skeg_pki::config_file;
+use skeg_pki::config_file::{at, each, ensure, ensure_distinct, within};
+
+use super::keys::KeySet;
+use super::mapping::{Mapping, Pick, Rule};
+use super::{Configuration, Issuer, OidcSettings, SIGNING_ALGORITHMS};
+use crate::Anonymous;
+
+const MAX_ISSUERS: usize = 64;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    jwt: Vec<Jwt>,
+    anonymous: Option<AnonymousSection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AnonymousSection {
+    enabled: bool,
+    conditions: Vec<AnonymousPath>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AnonymousPath {
+    path: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Jwt {
+    issuer: Origin,
+    claim_validation_rules: Vec<ClaimRule>,
+    claim_mappings: Mappings,
+    user_validation_rules: Vec<UserRule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Origin {
+    url: String,
+    #[serde(rename = "discoveryURL")]
+    discovery_url: String,
+    certificate_authority: String,
+    audiences: Vec<String>,
+    audience_match_policy: String,
+    egress_selector_type: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct ClaimRule {
+    claim: String,
+    required_value: String,
+    expression: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct UserRule {
+    expression: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Mappings {
+    username: Source,
+    groups: Source,
+    uid: Source,
+    extra: Vec<Extra>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Source {
+    claim: String,
+    prefix: Option<String>,
+    expression: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Extra {
+    key: String,
+    value_expression: String,
+}
+
+pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, String> {
+    let File { jwt, anonymous } = config_file::parse(
+        text,
+        "AuthenticationConfiguration",
+        config_file::API_VERSIONS,
+    )?;
+    ensure(jwt.len() <= MAX_ISSUERS, "jwt", "there may be at most 64")?;
+    ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.url))?;
+    ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.discovery_url))?;
+    let anonymous =
+        anonymous.map(
+            |section| match (section.enabled, section.conditions.is_empty()) {
+                (true, true) => Ok(Anonymous::Anywhere),
+                (false, false) => Err("anonymous.conditions: they need enabled: true"),
+                _ => Ok(Anonymous::At(
+                    section
+                        .conditions
+                        .into_iter()
+                        .map(|condition| condition.path)
+                        .collect(),
+                )),
+            },
+        );
+    Ok(Configuration {
+        issuers: each("jwt", &jwt, |jwt| jwt.build(taken))?,
+        anonymous: anonymous.transpose()?,
+    })
+}
+
+pub(super) fn issuer_of_flags(
+    flags: &OidcSettings,
+    roots: Option<&String>,
+    taken: &[String],
+) -> Result<Issuer, String> {
+    let prefix = match flags.username_prefix.as_deref() {
+        None if flags.username_claim != "email" => format!("{}#", flags.issuer_url),
+        None | Some("-") => String::new(),
+        Some(prefix) => prefix.to_owned(),
+    };
+    let groups = |name| Pick::Claim {
+        name,
+        prefix: flags.groups_prefix.clone().unwrap_or_default(),
+    };
+    let mapping = Mapping {
+        username: Pick::Claim {
+            name: flags.username_claim.clone(),
+            prefix,
+        },
+        groups: flags.groups_claim.clone().map(groups),
+        uid: None,
+        extra: Vec::new(),
+        required_claims: flags.required_claims.clone(),
+        claim_rules: Vec::new(),
+        user_rules: Vec::new(),
+    };
+    let origin = Origin {
+        url: flags.issuer_url.clone(),
+        // An empty file must not stand for the system's roots.
+        certificate_authority: roots.map(|pem| format!("{pem}\n")).unwrap_or_default(),
+        audiences: vec![flags.client_id.clone()],
+        ..Origin::default()
+    };
+    Ok(Issuer {
+        algorithms: flags.signing_algorithms.clone(),
+        ..origin.build(mapping, taken)?
+    })
+}
+
+impl Jwt {
+    fn build(&self, taken: &[String]) -> Result<Issuer, String> {
+        let claim_rules = &self.claim_validation_rules;
+        let user_rules = &self.user_validation_rules;
+        ensure_distinct(
+            "claimValidationRules",
+            claim_rules.iter().map(|rule| &rule.claim),
+        )?;
+        ensure_distinct(
+            "claimValidationRules",
+            claim_rules.iter().map(|rule| &rule.expression),
+        )?;
+        ensure_distinct(
+            "userValidationRules",
+            user_rules.iter().map(|rule| &rule.expression),
+        )?;
+        let Mappings {
+            username,
+            groups,
+            uid,
+            extra,
+        } = &self.claim_mappings;
+        ensure_distinct("claimMappings.extra", extra.iter().map(|extra| &extra.key))?;
+        self.check_email()?;
+
+        let username = username
+            .pick(true)
+            .map_err(within("claimMappings.username"))?;
+        let required = claim_rules.iter().filter(|rule| !rule.claim.is_empty());
+        let mapping = Mapping {
+            username: username
+                .ok_or("claimMappings.username: it needs a claim or an expression")?,
+            groups: groups.pick(true).map_err(within("claimMappings.groups"))?,
+            uid: uid.pick(false).map_err(within("claimMappings.uid"))?,
+            extra: each("claimMappings.extra", extra, Extra::build)?,
+            required_claims: required
+                .map(|rule| (rule.claim.clone(), rule.required_value.clone()))
+                .collect(),
+            claim_rules: each("claimValidationRules", claim_rules, ClaimRule::build)?
+                .into_iter()
+                .flatten()
+                .collect(),
+            user_rules: each("userValidationRules", user_rules, |it| {
+                rule(Variable::User, &it.expression, &it.message)
+            })?,
+        };
+        self.issuer.build(mapping, taken).map_err(within("issuer"))
+    }
+
+    /// Anyone can claim any address at some issuers.
+    fn check_email(&self) -> Result<(), String> {
+        let username = &self.claim_mappings.username.expression;
+        let rules = self
+            .claim_validation_rules
+            .iter()
+            .map(|rule| &rule.expression);
+        let mut all = self
+            .claim_mappings
+            .extra
+            .iter()
+            .map(|it| &it.value_expression)
+            .chain(rules)
+            .chain([username]);
+        let is_safe =
+            !selects(username, "email") || all.any(|source| selects(source, "email_verified"));
+        ensure(
+            is_safe,
+            "claimMappings.username.expression",
+            "with claims.email, claims.email_verified must be used too",
+        )
+    }
+}
+
+fn selects(source: &str, claim: &str) -> bool {
+    let words = source.split(|letter: char| !letter.is_alphanumeric() && !"_.?".contains(letter));
+    let mut fields = words.filter_map(|word| word.trim_start_matches('?').strip_prefix("claims."));
+    fields.any(|fields| fields.trim_start_matches('?').split(['.', '?']).next() == Some(claim))
+}
+
+impl Origin {
+    fn build(&self, mapping: Mapping, taken: &[String]) -> Result<Issuer, String> {
+        let Self {
+            url,
+            audiences,
+            audience_match_policy: policy,
+            ..
+        } = self;
+        let base = url.trim_end_matches('/');
+        let discovery_url = match self.discovery_url.as_str() {
+            "" => format!("{base}/.well-known/openid-configuration"),
+            given => given.to_owned(),
+        };
+        for (field, text) in [("url", url), ("discoveryURL", &discovery_url)] {
+            let is_plain = Url::parse(text).is_some_and(|url| {
+                url.scheme == "https"
+                    && !url.has_user
+                    && url.query.is_empty()
+                    && url.fragment.is_empty()
+            });
+            ensure(
+                is_plain,
+                field,
+                "must be an https URL without a user, a query or a fragment",
+            )?;
+        }
+        ensure(
+            !taken.contains(url),
+            "url",
+            "is also an issuer of service account tokens",
+        )?;
+        ensure(
+            discovery_url.trim_end_matches('/') != base,
+            "discoveryURL",
+            "must differ from url",
+        )?;
+        ensure(
+            !audiences.is_empty() && !audiences.contains(&String::new()),
+            "audiences",
+            "none may be missing or empty",
+        )?;
+        ensure_distinct("audiences", audiences)?;
+        let has_policy = policy == "MatchAny" || (policy.is_empty() && audiences.len() == 1);
+        ensure(has_policy, "audienceMatchPolicy", "must be MatchAny")?;
+        ensure(
+            self.egress_selector_type.is_empty(),
+            "egressSelectorType",
+            "Skeg has no egress selector",
+        )?;
+        let web = Web::trusting(self.certificate_authority.as_bytes())
+            .map_err(at("certificateAuthority"))?;
+        Ok(Issuer {
+            url: url.clone(),
+            audiences: audiences.clone(),
+            algorithms: SIGNING_ALGORITHMS.map(String::from).into(),
+            keys: Arc::new(KeySet::new(url.clone(), discovery_url, web)),
+            mapping,
+        })
+    }
+}
+
+impl Source {
+    fn pick(&self, takes_prefix: bool) -> Result<Option<Pick>, String> {
+        let Self {
+            claim,
+            prefix,
+            expression,
+        } = self;
+        ensure(
+            claim.is_empty() || expression.is_empty(),
+            "claim",
+            "cannot be set beside an expression",
+        )?;
+        if claim.is_empty() && expression.is_empty() {
+            return Ok(None);
+        }
+        let needs_prefix = takes_prefix && !claim.is_empty();
+        let rule = if needs_prefix {
+            "is required with a claim, though it may be empty"
+        } else {
+            "cannot be set here"
+        };
+        ensure(prefix.is_some() == needs_prefix, "prefix", rule)?;
+        Ok(Some(match expression.as_str() {
+            "" => Pick::Claim {
+                name: claim.clone(),
+                prefix: prefix.clone().unwrap_or_default(),
+            },
+            source => Pick::Expression(Expression::mapping(source).map_err(at("expression"))?),
+        }))
+    }
+}
+
+impl ClaimRule {
+    /// `None` for a rule about one claim's value.
+    fn build(&self) -> Result<Option<Rule>, String> {
+        let Self {
+            claim,
+            required_value,
+            expression,
+            message,
+        } = self;
+        ensure(
+            claim.is_empty() != expression.is_empty(),
+            "claim",
+            "either it or expression must be set",
+        )?;
+        ensure(
+            claim.is_empty() || message.is_empty(),
+            "message",
+            "cannot be set beside a claim",
+        )?;
+        ensure(
+            expression.is_empty() || required_value.is_empty(),
+            "requiredValue",
+            "needs a claim",
+        )?;
+        claim
+            .is_empty()
+            .then(|| rule(Variable::Claims, expression, message))
+            .transpose()
+    }
+}
+
+fn rule(variable: Variable, source: &str, message: &str) -> Result<Rule, String> {
+    Ok(Rule {
+        expression: Expression::condition(variable, source).map_err(at("expression"))?,
+        message: message.into(),
+    })
+}
+
+impl Extra {
+    fn build(&self) -> Result<(Str, Expression), String> {
+        let (domain, path) = self.key.split_once('/').unwrap_or_default();
+        let fits = |c: char| {
+            c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c)
+        };
+        let is_path =
+            names::dns_subdomain(domain).is_ok() && !path.is_empty() && path.chars().all(fits);
+        ensure(
+            is_path,
+            "key",
+            "must be a domain and a path in lower case, such as example.com/team",
+        )?;
+        let is_reserved = [".k8s.io", ".kubernetes.io"]
+            .iter()
+            .any(|end| format!(".{domain}").ends_with(end));
+        ensure(!is_reserved, "key", "k8s.io and kubernetes.io are reserved")?;
+        Ok((
+            self.key.as_str().into(),
+            Expression::mapping(&self.value_expression).map_err(at("valueExpression"))?,
+        ))
+    }
+}

@@ -1,0 +1,192 @@
+//! Service account tokens. Whether the objects that a token names still exist is for the caller to
+//! look up.
+
+mod authenticator;
+mod claims;
+pub mod legacy_tracking;
+mod token_request;
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+pub use claims::{Bound, Reference, Requirement, Subject, Verified};
+use claims::{Claims, SECRET_ISSUER, SecretClaims};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use skeg_object::{Str, Time, Value, value};
+use skeg_pki::{PublicKey, SigningKey, Unusable};
+
+pub use self::authenticator::AccountTokens;
+pub use self::token_request::TokenRequests;
+use crate::Rejected;
+
+/// Signs and verifies tokens.
+pub struct Issuer {
+    url: String,
+    former_urls: Vec<String>,
+    signing_key: Arc<SigningKey>,
+    trusted_keys: Vec<PublicKey>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Header {
+    alg: String,
+    #[serde(default)]
+    kid: String,
+}
+
+impl Issuer {
+    /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated
+    /// out.
+    pub fn new(
+        url: &str,
+        signing_key: impl Into<Arc<SigningKey>>,
+        other_keys: Vec<PublicKey>,
+    ) -> Self {
+        let signing_key = signing_key.into();
+        let mut trusted_keys = other_keys;
+        trusted_keys.push(signing_key.public.clone());
+        trusted_keys.sort_by(|a, b| a.id.cmp(&b.id));
+        trusted_keys.dedup_by(|a, b| a.id == b.id);
+        Self {
+            url: url.to_owned(),
+            former_urls: Vec::new(),
+            signing_key,
+            trusted_keys,
+        }
+    }
+
+    /// Also verifies the tokens that name one of these as their issuer.
+    pub fn formerly(self, former_urls: Vec<String>) -> Self {
+        Self {
+            former_urls,
+            ..self
+        }
+    }
+
+    /// Makes a token that holds from `now` for `seconds`. `id` is a fresh UUID.
+    pub fn sign(
+        &self,
+        subject: Subject,
+        audiences: &[Str],
+        id: &str,
+        now: Time,
+        seconds: i64,
+    ) -> Result<String, Unusable> {
+        self.seal(&Claims::new(
+            &self.url, subject, audiences, id, now, seconds,
+        ))
+    }
+
+    /// Makes a token that holds for as long as the Secret has it.
+    pub fn sign_for_secret(
+        &self,
+        namespace: &str,
+        secret: &str,
+        account: Reference,
+    ) -> Result<String, Unusable> {
+        self.seal(&SecretClaims::new(namespace, secret, account))
+    }
+
+    fn seal(&self, claims: &impl Serialize) -> Result<String, Unusable> {
+        let key = &self.signing_key.public;
+        let header = encode(&Header {
+            alg: key.algorithm.name.to_owned(),
+            kid: key.id.clone(),
+        })?;
+        let signed = format!("{header}.{}", encode(claims)?);
+        let signature = BASE64_URL_SAFE_NO_PAD.encode(self.signing_key.sign(signed.as_bytes())?);
+        Ok(format!("{signed}.{signature}"))
+    }
+
+    /// Checks the signature, the times, and that the token names one of `audiences`.
+    /// `None` means that it is not this issuer's token.
+    pub fn verify(
+        &self,
+        token: &str,
+        audiences: &[Str],
+        now: Time,
+    ) -> Result<Option<Verified>, Rejected> {
+        #[derive(Deserialize)]
+        struct Origin {
+            iss: String,
+        }
+        let Some((signed, signature)) = token.rsplit_once('.') else {
+            return Ok(None);
+        };
+        let Some((header, payload)) = signed.split_once('.') else {
+            return Ok(None);
+        };
+        let is_ours = |origin: &Origin| {
+            origin.iss == self.url
+                || self.former_urls.contains(&origin.iss)
+                || origin.iss == SECRET_ISSUER
+        };
+        let Some(origin) = decode(payload).filter(is_ours) else {
+            return Ok(None);
+        };
+        let malformed = || Rejected::because("the service account token is malformed");
+        let header: Header = decode(header).ok_or_else(malformed)?;
+        let signature = BASE64_URL_SAFE_NO_PAD
+            .decode(signature)
+            .map_err(|_| malformed())?;
+        let is_named = |key: &&PublicKey| {
+            key.algorithm.name == header.alg && (header.kid.is_empty() || key.id == header.kid)
+        };
+        if !self
+            .trusted_keys
+            .iter()
+            .filter(is_named)
+            .any(|key| key.verifies(signed.as_bytes(), &signature))
+        {
+            return Err(Rejected::because(
+                "the service account token is not signed by a trusted key",
+            ));
+        }
+        if origin.iss == SECRET_ISSUER {
+            return Ok(Some(
+                decode::<SecretClaims>(payload)
+                    .ok_or_else(malformed)?
+                    .accept(token),
+            ));
+        }
+        decode::<Claims>(payload)
+            .ok_or_else(malformed)?
+            .check(audiences, now)
+            .map(Some)
+    }
+
+    /// The document at `/.well-known/openid-configuration`.
+    pub fn discovery(&self, jwks_url: &str) -> Value {
+        let mut algorithms: Vec<_> = self
+            .trusted_keys
+            .iter()
+            .map(|key| key.algorithm.name)
+            .collect();
+        algorithms.sort_unstable();
+        algorithms.dedup();
+        value!({
+            "issuer": (&self.url),
+            "jwks_uri": jwks_url,
+            "response_types_supported": ["id_token"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": algorithms,
+        })
+    }
+
+    /// The document at `/openid/v1/jwks`.
+    pub fn jwks(&self) -> Value {
+        value!({"keys": (self.trusted_keys.iter().map(|key| &key.jwk).collect::<Value>())})
+    }
+}
+
+fn encode(part: &impl Serialize) -> Result<String, Unusable> {
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(part).map_err(Unusable::because)?))
+}
+
+fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,66 @@
+//! The ConfigMap that says since when the use of legacy tokens has been recorded.
+//!
+//! The controller that cleans them up reads it, so that it does not take a token for unused when
+//! nobody was counting.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skeg_object::{Time, Value, value};
+use skeg_registry::{Registry, Result, collection_of, look_up};
+use skeg_store::{Keys, Scope};
+
+const NAMESPACE: &str = "kube-system";
+const NAME: &str = "kube-apiserver-legacy-service-account-token-tracking";
+const RETRY: Duration = Duration::from_secs(5);
+
+/// Such as `2026-01-31`, in UTC.
+pub(super) fn date_of(time: Time) -> String {
+    time.to_string()
+        .chars()
+        .take_while(|&letter| letter != 'T')
+        .collect()
+}
+
+/// The ConfigMap as it should be, if it is missing or holds no date.
+pub fn repair(registry: &Registry) -> Result<Option<Value>> {
+    let mut map = match look_up(
+        &collection_of(registry.store(), "", "configmaps"),
+        NAMESPACE,
+        NAME,
+    ) {
+        Some(stored) => stored.tree()?,
+        None => {
+            value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}})
+        }
+    };
+    if format!("{}T00:00:00Z", map["data"]["since"].text())
+        .parse::<Time>()
+        .is_ok()
+    {
+        return Ok(None);
+    }
+    map.entry("data").set("since", date_of(Time::now()));
+    Ok(Some(map))
+}
+
+/// Repairs the ConfigMap whenever it changes. It runs until it is dropped.
+pub async fn keep(registry: Arc<Registry>) {
+    let maps = collection_of(registry.store(), "", "configmaps");
+    loop {
+        let scope = Scope {
+            keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())),
+            topic: None,
+        };
+        let changes = maps.watch(registry.store().revision(), scope);
+        let repaired = async { registry.seed(Vec::from_iter(repair(&registry)?)).await };
+        if let Err(error) = repaired.await {
+            tracing::warn!(error = ?error.message, "cannot publish {NAMESPACE}/{NAME}");
+        } else if let Ok(mut changes) = changes
+            && changes.next_batch().await.is_ok()
+        {
+            continue;
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

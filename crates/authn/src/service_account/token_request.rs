@@ -1,0 +1,190 @@
+//! Service account tokens: issuing them, and honouring them while the objects that they name exist.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, split_api_version, value};
+use skeg_registry::{Action, Attempt, Call, Result};
+use skeg_schema::View;
+use skeg_schema::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestMut};
+use skeg_schema::api::core::v1::Pod;
+
+use crate::service_account::{Bound, Issuer, Reference, Subject};
+
+/// The lifetime that the ServiceAccount admission plugin asks for. Such a token is honoured for
+/// longer, as not every program in a pod reads its token again.
+const PROJECTED_SECONDS: i64 = 3607;
+const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
+
+/// `serviceaccounts/token`.
+pub struct TokenRequests {
+    pub issuer: Arc<Issuer>,
+    /// The API server's own.
+    pub audiences: Vec<Str>,
+    /// A request for a longer life gets this one.
+    pub max_seconds: Option<i64>,
+    /// Whether the tokens that pods mount outlast the life that they state.
+    pub extends: bool,
+}
+
+#[async_trait]
+impl Action for TokenRequests {
+    async fn perform(&self, attempt: &Attempt<'_>, mut object: Value) -> Result<Value> {
+        let call = attempt.call;
+        if !["", call.name()].contains(&object.name()) {
+            let error = Path::from("metadata.name")
+                .invalid(object.name(), "must match the service account name");
+            return Err(Status::invalid(
+                GroupName::new("authentication.k8s.io", "TokenRequest"),
+                call.name(),
+                [error],
+            ));
+        }
+        let account = fetch(call, "serviceaccounts", call.namespace(), call.name()).await?;
+        check_uid(
+            GroupName::new("authentication.k8s.io", "TokenRequest"),
+            object.uid(),
+            &account,
+        )?;
+
+        let spec = TokenRequest::of(&object).spec();
+        let bound = bind(call, spec.bound_object_ref()).await?;
+        let mut audiences: Vec<_> = spec.audiences().strs().map(Str::from).collect();
+        if audiences.is_empty() {
+            audiences.clone_from(&self.audiences);
+        }
+        let now = Time::now();
+        let wanted = spec.expiration_seconds().get();
+        let seconds = wanted.min(self.max_seconds.unwrap_or(wanted));
+        if seconds < wanted {
+            call.warn(format!(
+                "requested expiration of {wanted} seconds shortened to {seconds} seconds"
+            ));
+        }
+        let is_extended = self.extends
+            && seconds == PROJECTED_SECONDS
+            && bound.pod.is_some()
+            && audiences
+                .iter()
+                .all(|audience| self.audiences.contains(audience));
+        let stale_after = is_extended.then(|| now.unix() + seconds);
+        let subject = Subject {
+            namespace: call.namespace().to_owned(),
+            bound,
+            account: reference(&account),
+            stale_after,
+        };
+        let id = uuid::Uuid::new_v4().to_string();
+        let lifetime = if is_extended {
+            EXTENDED_SECONDS
+        } else {
+            seconds
+        };
+        let token = self
+            .issuer
+            .sign(subject, &audiences, &id, now, lifetime)
+            .map_err(Status::internal)?;
+
+        let mut request = TokenRequestMut::of(&mut object);
+        request.metadata().name().set(account.name());
+        request.metadata().uid().set(account.uid());
+        request.metadata().creation_timestamp().set(now);
+        request.spec().audiences().set(audiences);
+        request.spec().expiration_seconds().set(seconds);
+        object.set(
+            "status",
+            value!({"token": token, "expirationTimestamp": (now.plus_seconds(seconds))}),
+        );
+        Ok(object)
+    }
+}
+
+async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound> {
+    if !wanted.is_set() {
+        return Ok(Bound::default());
+    }
+    let api_version = wanted.api_version().get();
+    let kind = wanted.kind().get();
+    let name = wanted.name().get();
+    let object = match (split_api_version(api_version).0, kind) {
+        ("", "Pod") => fetch(call, "pods", call.namespace(), name).await?,
+        ("", "Secret") => fetch(call, "secrets", call.namespace(), name).await?,
+        ("", "Node") => fetch(call, "nodes", "", name).await?,
+        _ => {
+            let why = format!(
+                "a token can be bound to a Pod, Secret or Node, not to {kind:?} in {api_version:?}"
+            );
+            return Err(Status::bad_request(why));
+        }
+    };
+    let found = Some(reference(&object));
+    let pod = Pod::of(&object).spec();
+    if kind == "Pod" && pod.service_account_name().get() != call.name() {
+        return Err(Status::bad_request(format_args!(
+            "the pod {name:?} runs as another service account"
+        )));
+    }
+    check_uid(GroupName::new("", kind), wanted.uid().get(), &object)?;
+    Ok(match (kind, pod.node_name().opt()) {
+        ("Secret", _) => Bound {
+            secret: found,
+            ..Bound::default()
+        },
+        ("Node", _) => Bound {
+            node: found,
+            ..Bound::default()
+        },
+        (_, None) => Bound {
+            pod: found,
+            ..Bound::default()
+        },
+        (_, Some(node)) => {
+            let uid = call
+                .registry()
+                .system("v1", "nodes", "", node)?
+                .find()
+                .await?
+                .unwrap_or_default()
+                .uid()
+                .to_owned();
+            Bound {
+                pod: found,
+                node: Some(Reference {
+                    name: node.to_owned(),
+                    uid,
+                }),
+                secret: None,
+            }
+        }
+    })
+}
+
+async fn fetch(call: &Call<'_>, resource: &str, namespace: &str, name: &str) -> Result<Value> {
+    if name.is_empty() {
+        return Err(Status::bad_request("Name parameter required."));
+    }
+    call.registry()
+        .system("v1", resource, namespace, name)?
+        .get("")
+        .await?
+        .object
+        .tree()
+}
+
+fn check_uid(kind: GroupName<'_>, wanted: &str, object: &Value) -> Result<()> {
+    if ["", object.uid()].contains(&wanted) {
+        return Ok(());
+    }
+    let why = format!(
+        "its UID is {}, not {wanted}; it may have been deleted and made again",
+        object.uid()
+    );
+    Err(Status::conflict(kind, object.name(), why))
+}
+
+fn reference(object: &Value) -> Reference {
+    Reference {
+        name: object.name().to_owned(),
+        uid: object.uid().to_owned(),
+    }
+}

@@ -1,0 +1,143 @@
+//! The static tokens of `--token-auth-file`.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use async_trait::async_trait;
+use aws_lc_rs::digest::{SHA256, digest};
+use skeg_object::{Str, User};
+use skeg_pki::FileError;
+
+use crate::{Rejected, TokenAuthenticator, TokenIdentity};
+
+/// Users by the hash of their token, so that a lookup's timing tells nothing about any token.
+pub struct TokenFile(HashMap<Box<[u8]>, TokenIdentity>);
+
+impl TokenFile {
+    /// Reads lines of `token,user,uid[,"group,group"]`. Of two lines with one token, the later
+    /// counts.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let text = fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
+        Self::parse(&text).map_err(|problem| FileError::new(path, problem))
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let mut users = HashMap::new();
+        for (line, number) in text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .split(['\n', '\r'])
+            .zip(1..)
+        {
+            if line.trim().is_empty() {
+                continue;
+            }
+            let (token, user) =
+                parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
+            if !token.is_empty() {
+                users.insert(
+                    digest(&SHA256, token.as_bytes()).as_ref().into(),
+                    TokenIdentity::new(user, Vec::new()),
+                );
+            }
+        }
+        Ok(Self(users))
+    }
+}
+
+/// Lines are read one at a time, or a stray quote would turn the next user's token into a group.
+fn parse_line(line: &str) -> Result<(String, User), &'static str> {
+    if line.matches('"').count() % 2 == 1 {
+        return Err("has a quote that is not closed");
+    }
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .trim(csv::Trim::All)
+        .from_reader(line.as_bytes());
+    let record = reader
+        .records()
+        .next()
+        .and_then(Result::ok)
+        .filter(|record| record.len() >= 3);
+    let record =
+        record.ok_or("needs at least 3 columns, with commas between: token, user name, uid")?;
+    if record.iter().any(|column| column.starts_with('"')) {
+        return Err("has a space before a quote, which makes the quote part of a name");
+    }
+    let groups = record
+        .get(3)
+        .into_iter()
+        .flat_map(|groups| groups.split(','))
+        .map(str::trim);
+    let groups = groups
+        .filter(|group| !group.is_empty())
+        .map(Str::from)
+        .collect();
+    Ok((
+        record[0].to_owned(),
+        User {
+            name: record[1].into(),
+            uid: record[2].into(),
+            groups,
+            ..User::default()
+        },
+    ))
+}
+
+#[async_trait]
+impl TokenAuthenticator for TokenFile {
+    async fn authenticate(
+        &self,
+        token: &str,
+        _audiences: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        Ok(self
+            .0
+            .get(digest(&SHA256, token.as_bytes()).as_ref())
+            .cloned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_from_any_editor_is_read() {
+        let text =
+            "\u{feff}one,ann,1,\"dev, ops\",ignored\r\n\r\n,nobody,0\ntwo,old,2\r two , bob,,\n";
+        let file = TokenFile::parse(text).unwrap();
+        let user = async |token| {
+            file.authenticate(token, &[])
+                .await
+                .unwrap()
+                .map(|found| found.user().clone())
+        };
+        let ann = User {
+            uid: "1".into(),
+            ..User::new("ann", &["dev", "ops", "system:authenticated"])
+        };
+        assert_eq!(user("one").await, Some(ann));
+        assert_eq!(
+            user("two").await,
+            Some(User::new("bob", &["system:authenticated"]))
+        );
+        assert_eq!(user("").await, None);
+        assert_eq!(user("on").await, None);
+    }
+
+    #[test]
+    fn an_error_names_the_line_but_not_the_token() {
+        let error = |text| TokenFile::parse(text).err().unwrap();
+        assert_eq!(
+            error("a,b,c\r\n\r\nsecret,ann\r\n"),
+            "line 3 needs at least 3 columns, with commas between: token, user name, uid"
+        );
+        assert_eq!(
+            error("a,b,c,\"dev\nsecret,ann,1"),
+            "line 1 has a quote that is not closed"
+        );
+        assert!(error("a, b, c, \"dev,ops\"").starts_with("line 1 has a space before a quote"));
+    }
+}

@@ -1,0 +1,100 @@
+//! Asks a webhook about the tokens that nothing else knows.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skeg_egress::KubeconfigError;
+use skeg_egress::review::{DEFAULT_PATIENCE, Digest, Memo, Reviewer, WebhookSettings};
+use skeg_object::{Str, User, value};
+use skeg_schema::api::authentication::v1::{TokenReview, TokenReviewStatus};
+
+use crate::{Rejected, TokenAuthenticator, TokenIdentity};
+
+pub struct TokenWebhook {
+    reviewer: Reviewer,
+    answers: Memo<Option<TokenIdentity>>,
+    yes_life: Duration,
+    no_life: Duration,
+}
+
+impl TokenWebhook {
+    pub fn new(settings: &WebhookSettings) -> Result<Self, KubeconfigError> {
+        let reviewer = Reviewer::new(&settings.kubeconfig, settings.version, DEFAULT_PATIENCE)?;
+        Ok(Self {
+            reviewer,
+            answers: Memo::default(),
+            yes_life: settings.yes_life,
+            no_life: settings.no_life,
+        })
+    }
+}
+
+#[async_trait]
+impl TokenAuthenticator for TokenWebhook {
+    async fn authenticate(
+        &self,
+        token: &str,
+        audiences: &[Str],
+    ) -> Result<Option<TokenIdentity>, Rejected> {
+        let spec = value!({"token": token, "audiences": (audiences.to_vec())});
+        let question = self.reviewer.question(
+            "authentication.k8s.io",
+            "TokenReview",
+            spec,
+            value!({"user": {}}),
+        );
+        let digest = Digest::of(&question);
+        if let Some(known) = self.answers.get(&digest) {
+            return Ok(known);
+        }
+        let answer = self
+            .reviewer
+            .ask(question, TokenReview::schema())
+            .await
+            .map_err(|error| {
+                tracing::warn!(?error, "the token webhook fails");
+                Rejected::because(format_args!("the token webhook fails: {error}"))
+            })?;
+        let identity = identity(TokenReview::of(&answer).status(), audiences)?;
+        self.answers.put(
+            digest,
+            identity.clone(),
+            if identity.is_some() {
+                self.yes_life
+            } else {
+                self.no_life
+            },
+        );
+        Ok(identity)
+    }
+}
+
+fn identity(
+    status: TokenReviewStatus<'_>,
+    wanted: &[Str],
+) -> Result<Option<TokenIdentity>, Rejected> {
+    if !status.authenticated().get() {
+        return status
+            .error()
+            .opt()
+            .map_or(Ok(None), |error| Err(Rejected::because(error)));
+    }
+    let info = status.user();
+    let audiences = status.audiences();
+    let shared: Vec<_> = wanted
+        .iter()
+        .filter(|audience| audiences.contains(audience))
+        .cloned()
+        .collect();
+    let user = User {
+        name: info.username().get().into(),
+        uid: info.uid().get().into(),
+        groups: info.groups().strs().map(Str::from).collect(),
+        extra: info
+            .extra()
+            .iter()
+            .map(|(key, values)| (key.into(), values.strs().map(Str::from).collect()))
+            .collect(),
+    };
+    Ok((audiences.is_empty() || !shared.is_empty()).then(|| TokenIdentity::new(user, shared)))
+}

@@ -1,0 +1,215 @@
+//! The chain of authorizers. The first that allows or denies has the last word.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use skeg_object::{Access, Decision, User, Value, value};
+use skeg_pki::{FileError, Reloading, Unusable};
+use skeg_registry::{Authorizer, Store, Verdict};
+
+use crate::AuthorizationWebhook;
+use crate::node::NodeAuthorizer;
+use crate::rbac::Rbac;
+use crate::reviews::RuleSource;
+
+/// A kind of authorizer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Mode {
+    Node,
+    Rbac,
+    Webhook,
+    AlwaysAllow,
+    AlwaysDeny,
+}
+
+impl std::str::FromStr for Mode {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name {
+            "Node" => Ok(Self::Node),
+            "RBAC" => Ok(Self::Rbac),
+            "Webhook" => Ok(Self::Webhook),
+            "AlwaysAllow" => Ok(Self::AlwaysAllow),
+            "AlwaysDeny" => Ok(Self::AlwaysDeny),
+            "ABAC" => Err("Skeg has no ABAC; use RBAC"),
+            _ => Err("give Node, RBAC, Webhook, AlwaysAllow or AlwaysDeny"),
+        }
+    }
+}
+
+impl TryFrom<String> for Mode {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
+    }
+}
+
+/// Only [`Mode::Webhook`] comes with a webhook.
+pub(crate) type Links = Vec<(Mode, Option<AuthorizationWebhook>)>;
+
+/// Which authorizers there are, in order.
+pub struct Authorization(Source);
+
+enum Source {
+    Flags(Arc<Links>),
+    File(Reloading<Links>),
+}
+
+impl Authorization {
+    pub fn of_modes(modes: &[Mode], mut webhook: Option<AuthorizationWebhook>) -> Self {
+        let links = modes
+            .iter()
+            .map(|&mode| (mode, webhook.take_if(|_| mode == Mode::Webhook)));
+        Self(Source::Flags(Arc::new(links.collect())))
+    }
+
+    /// Follows an AuthorizationConfiguration. Its webhooks and its order may change; its other
+    /// authorizers may not.
+    pub fn of_file(path: &Path) -> Result<Self, FileError> {
+        let first = OnceLock::new();
+        let links = Reloading::new(vec![path.to_owned()], move |texts| {
+            let links = crate::config_file::read(&texts[0]).map_err(Unusable::because)?;
+            let own = links
+                .iter()
+                .map(|link| link.0)
+                .filter(|&mode| mode != Mode::Webhook);
+            let own = std::collections::BTreeSet::from_iter(own);
+            match *first.get_or_init(|| own.clone()) == own {
+                true => Ok(links),
+                false => Err(Unusable::because(
+                    "only webhooks can be added or removed without a restart",
+                )),
+            }
+        });
+        Ok(Self(Source::File(links?)))
+    }
+
+    pub fn has(&self, mode: Mode) -> bool {
+        self.links().iter().any(|link| link.0 == mode)
+    }
+
+    fn links(&self) -> Arc<Links> {
+        match &self.0 {
+            Source::Flags(links) => links.clone(),
+            Source::File(links) => links.current(),
+        }
+    }
+}
+
+pub struct Chain {
+    authorization: Authorization,
+    /// Whatever the chain, it tells whether a role or binding grants more than its author holds.
+    pub rbac: Arc<Rbac>,
+    nodes: NodeAuthorizer,
+}
+
+impl Chain {
+    pub fn new(authorization: Authorization, store: &Store) -> Self {
+        Self {
+            authorization,
+            rbac: Arc::new(Rbac::new(store)),
+            nodes: NodeAuthorizer::new(store),
+        }
+    }
+}
+
+#[async_trait]
+impl Authorizer for Chain {
+    async fn authorize(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
+        if is_call_to_kubelet(user, access) {
+            return Verdict::ALLOW;
+        }
+        let mut reasons = Vec::new();
+        let mut errors = Vec::new();
+        for (mode, webhook) in self.authorization.links().iter() {
+            let verdict = match (mode, user.node(), webhook) {
+                (Mode::Node, Some(node), _) => self.nodes.verdict(node, access),
+                (Mode::Rbac, ..) => self.rbac.verdict(user, access, explain),
+                // Its future is large, and would make every decision carry its size.
+                (.., Some(webhook)) => Box::pin(webhook.verdict(user, access)).await,
+                (Mode::AlwaysAllow, ..) => Verdict::ALLOW,
+                (Mode::AlwaysDeny, ..) => Verdict::no_opinion("Everything is forbidden."),
+                (Mode::Node | Mode::Webhook, ..) => continue,
+            };
+            if verdict.decision != Decision::NoOpinion {
+                return verdict;
+            }
+            reasons.extend(Some(verdict.reason).filter(|reason| !reason.is_empty()));
+            errors.extend(verdict.error);
+        }
+        Verdict {
+            error: in_one_line(errors),
+            ..Verdict::no_opinion(reasons.join("\n"))
+        }
+    }
+}
+
+/// A kubelet asks the cluster whether the API server may read its logs and the like. That must hold
+/// with any authorizers.
+fn is_call_to_kubelet(user: &User, access: &Access<'_>) -> bool {
+    const KUBELET_API: [&str; 8] = [
+        "checkpoint",
+        "configz",
+        "healthz",
+        "log",
+        "metrics",
+        "pods",
+        "proxy",
+        "stats",
+    ];
+    access.resource == "nodes"
+        && access.group.is_empty()
+        && KUBELET_API.contains(&access.subresource)
+        && user.in_group(skeg_object::users::KUBELET_CLIENTS)
+}
+
+impl RuleSource for Chain {
+    fn rules_for(&self, user: &User, namespace: &str) -> Value {
+        let unknown = |name: &str| {
+            let error = format!("{name} authorizer does not support user rule resolution");
+            value!({"incomplete": true, "evaluationError": error})
+        };
+        let links = self.authorization.links();
+        let parts = links.iter().map(|(mode, _)| match mode {
+            Mode::Rbac => self.rbac.rules_for(user, namespace),
+            Mode::AlwaysAllow => value!({
+                "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]}],
+                "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
+            }),
+            Mode::Webhook => unknown("webhook"),
+            Mode::Node if user.node().is_some() => unknown("node"),
+            Mode::Node | Mode::AlwaysDeny => Value::Null,
+        });
+        let parts: Vec<_> = parts.collect();
+        let joined = |key: &str| {
+            parts
+                .iter()
+                .flat_map(|part| part[key].items())
+                .cloned()
+                .collect::<Value>()
+        };
+        let errors = parts
+            .iter()
+            .filter_map(|part| Some(part["evaluationError"].as_str()?.to_owned()));
+        value!({
+            "resourceRules": (joined("resourceRules")),
+            "nonResourceRules": (joined("nonResourceRules")),
+            "incomplete": (parts.iter().any(|part| part["incomplete"].as_bool() == Some(true))),
+            "evaluationError": (in_one_line(errors.collect())),
+        })
+    }
+}
+
+fn in_one_line(mut errors: Vec<String>) -> Option<String> {
+    errors.dedup();
+    if errors.len() > 1 {
+        Some(format!("[{}]", errors.join(", ")))
+    } else {
+        errors.pop()
+    }
+}

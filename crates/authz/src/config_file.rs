@@ -1,0 +1,204 @@
+//! An AuthorizationConfiguration.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use skeg_cel::identity::{Expression, Variable};
+use skeg_egress::review::{ReviewVersion, WebhookSettings};
+use skeg_object::{Decision, names};
+use skeg_pki::config_file;
+use skeg_pki::config_file::{at, ensure, ensure_distinct, within};
+
+use crate::chain::Links;
+use crate::{AuthorizationWebhook, Mode};
+
+const MAX_CONDITIONS: usize = 64;
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+const YES_LIFE: Duration = Duration::from_secs(300);
+const NO_LIFE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    authorizers: Vec<Authorizer>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Authorizer {
+    r#type: Mode,
+    name: String,
+    webhook: Option<Webhook>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Webhook {
+    timeout: Span,
+    #[serde(default, rename = "authorizedTTL")]
+    authorized_ttl: Span,
+    #[serde(default, rename = "unauthorizedTTL")]
+    unauthorized_ttl: Span,
+    cache_authorized_requests: Option<bool>,
+    cache_unauthorized_requests: Option<bool>,
+    subject_access_review_version: ReviewVersion,
+    #[serde(default)]
+    match_condition_subject_access_review_version: String,
+    failure_policy: FailurePolicy,
+    connection_info: ConnectionInfo,
+    #[serde(default)]
+    match_conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
+struct Span(Duration);
+
+impl TryFrom<String> for Span {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let span = if text == "0" {
+            Ok(jiff::SignedDuration::ZERO)
+        } else {
+            text.parse()
+        };
+        span.ok()
+            .and_then(|span| span.try_into().ok())
+            .map(Self)
+            .ok_or("give a time such as 30s or 1m30s")
+    }
+}
+
+#[derive(Deserialize)]
+enum FailurePolicy {
+    NoOpinion,
+    Deny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct ConnectionInfo {
+    r#type: String,
+    #[serde(default)]
+    kube_config_file: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Condition {
+    expression: String,
+}
+
+pub(crate) fn read(text: &str) -> Result<Links, String> {
+    let File { authorizers } = config_file::parse(
+        text,
+        "AuthorizationConfiguration",
+        config_file::API_VERSIONS,
+    )?;
+    ensure(
+        !authorizers.is_empty(),
+        "authorizers",
+        "there must be at least one",
+    )?;
+    ensure_distinct(
+        "authorizers",
+        authorizers.iter().map(|authorizer| &authorizer.name),
+    )?;
+    config_file::each("authorizers", &authorizers, Authorizer::link)
+}
+
+impl Authorizer {
+    fn link(&self) -> Result<(Mode, Option<AuthorizationWebhook>), String> {
+        let is_webhook = self.r#type == Mode::Webhook;
+        ensure(
+            is_webhook == self.webhook.is_some(),
+            "webhook",
+            "must be set for the type Webhook, and for no other",
+        )?;
+        names::dns_subdomain(&self.name).map_err(at("name"))?;
+        let own_name = format!("{:?}", self.r#type).to_lowercase();
+        ensure(
+            is_webhook || self.name == own_name,
+            "name",
+            format_args!("must be {own_name}"),
+        )?;
+        let webhook = self.webhook.as_ref().map(Webhook::build).transpose();
+        Ok((self.r#type, webhook.map_err(within("webhook"))?))
+    }
+}
+
+impl Webhook {
+    fn build(&self) -> Result<AuthorizationWebhook, String> {
+        let Span(timeout) = self.timeout;
+        let conditions = &self.match_conditions;
+        ensure(
+            !timeout.is_zero() && timeout <= MAX_TIMEOUT,
+            "timeout",
+            "must be above 0s, and at most 30s",
+        )?;
+        let version = self.match_condition_subject_access_review_version.as_str();
+        let has_version = version == "v1" || (version.is_empty() && conditions.is_empty());
+        ensure(
+            has_version,
+            "matchConditionSubjectAccessReviewVersion",
+            "must be v1",
+        )?;
+        ensure(
+            conditions.len() <= MAX_CONDITIONS,
+            "matchConditions",
+            "there may be at most 64",
+        )?;
+        ensure_distinct(
+            "matchConditions",
+            conditions.iter().map(|condition| &condition.expression),
+        )?;
+        let conditions = config_file::each("matchConditions", conditions, |condition| {
+            Expression::condition(Variable::Request, &condition.expression)
+                .map_err(at("expression"))
+        })?;
+
+        let ConnectionInfo {
+            r#type,
+            kube_config_file: kubeconfig,
+        } = &self.connection_info;
+        ensure(
+            r#type == "KubeConfigFile",
+            "connectionInfo.type",
+            "must be KubeConfigFile",
+        )?;
+        ensure(
+            kubeconfig.is_absolute(),
+            "connectionInfo.kubeConfigFile",
+            "must be an absolute path",
+        )?;
+        let life = |is_cached, Span(life), default| match is_cached {
+            Some(false) => Duration::ZERO,
+            _ if Duration::is_zero(&life) => default,
+            _ => life,
+        };
+        let settings = WebhookSettings {
+            kubeconfig: kubeconfig.clone(),
+            version: self.subject_access_review_version,
+            yes_life: life(
+                self.cache_authorized_requests,
+                self.authorized_ttl,
+                YES_LIFE,
+            ),
+            no_life: life(
+                self.cache_unauthorized_requests,
+                self.unauthorized_ttl,
+                NO_LIFE,
+            ),
+        };
+        let mut webhook = AuthorizationWebhook::with_patience(&settings, timeout)
+            .map_err(at("connectionInfo"))?;
+        webhook.conditions = conditions;
+        webhook.on_failure = match self.failure_policy {
+            FailurePolicy::NoOpinion => Decision::NoOpinion,
+            FailurePolicy::Deny => Decision::Deny,
+        };
+        Ok(webhook)
+    }
+}

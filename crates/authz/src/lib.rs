@@ -1,0 +1,14 @@
+//! Authorization: what a user may do.
+//!
+//! The registry asks the [`Chain`] about every request. It holds the authorizers that the flags
+//! name, in order: [`rbac`], the Node authorizer and webhooks.
+
+mod chain;
+mod config_file;
+mod node;
+pub mod rbac;
+pub mod reviews;
+mod webhook;
+
+pub use self::chain::{Authorization, Chain, Mode};
+pub use self::webhook::AuthorizationWebhook;

@@ -1,0 +1,162 @@
+//! The Node authorizer: a kubelet may read what its own pods need, and write what is its own.
+
+mod index;
+
+use skeg_object::Access;
+use skeg_object::selector::FieldSelector;
+use skeg_registry::{Store, Verdict};
+
+use self::index::{Relations, Tie};
+use crate::rbac::any_node_may;
+
+const READS: &[&str] = &["get", "list", "watch"];
+const WRITES: &[&str] = &["update", "patch"];
+const SINGLE_VERBS: &[&str] = &["get", "create", "update", "patch", "delete"];
+
+/// The reason, perhaps empty, for which something is not allowed.
+type Outcome = Result<(), String>;
+
+pub(crate) struct NodeAuthorizer(Relations);
+
+impl NodeAuthorizer {
+    pub(crate) fn new(store: &Store) -> Self {
+        Self(Relations::new(store))
+    }
+
+    /// It never denies: a later authorizer may allow more.
+    pub(crate) fn verdict(&self, node: &str, access: &Access<'_>) -> Verdict {
+        let outcome = require(!node.is_empty(), "the user's name names no node");
+        let outcome = outcome.and_then(|()| {
+            Question {
+                relations: &self.0,
+                node,
+                access,
+            }
+            .decide()
+        });
+        outcome.map_or_else(Verdict::no_opinion, |()| Verdict::ALLOW)
+    }
+}
+
+struct Question<'a> {
+    relations: &'a Relations,
+    node: &'a str,
+    access: &'a Access<'a>,
+}
+
+impl Question<'_> {
+    /// What a write may hold is for the NodeRestriction admission plugin to check.
+    fn decide(&self) -> Outcome {
+        let Access {
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            ..
+        } = *self.access;
+        match (group, resource, subresource) {
+            ("", "secrets", "") => self.tied(READS, Tie::Secret),
+            ("", "configmaps", "") => self.tied(READS, Tie::ConfigMap),
+            ("", "persistentvolumeclaims", "") => self.tied(&["get"], Tie::VolumeClaim),
+            ("", "persistentvolumeclaims", "status") => self.tied(WRITES, Tie::VolumeClaim),
+            ("", "persistentvolumes", "") => self.tied(&["get"], Tie::Volume),
+            ("", "serviceaccounts", "") => self.tied(&["get"], Tie::ServiceAccount),
+            ("", "serviceaccounts", "token") => self.tied(&["create"], Tie::ServiceAccount),
+            ("", "nodes", "") if READS.contains(&verb) => self.reads_itself(),
+            ("", "pods", "") if verb == "get" => self.tied(READS, Tie::Pod),
+            ("", "pods", "") if READS.contains(&verb) => match self.selects_itself() {
+                Err(_) if !self.access.name.is_empty() => self.tied(READS, Tie::Pod),
+                outcome => outcome,
+            },
+            ("coordination.k8s.io", "leases", _) => {
+                require(
+                    namespace == "kube-node-lease",
+                    "can only access leases in the namespace kube-node-lease",
+                )?;
+                self.namesake()
+            }
+            ("resource.k8s.io", "resourceclaims", "") => self.tied(&["get"], Tie::DeviceClaim),
+            ("resource.k8s.io", "resourceslices", "") => match verb {
+                "create" => Ok(()),
+                "list" | "watch" | "deletecollection" => self.selects_itself(),
+                _ => self.tied(SINGLE_VERBS, Tie::DeviceSlice),
+            },
+            ("storage.k8s.io", "csinodes", "") => self.namesake(),
+            ("storage.k8s.io", "volumeattachments", "") => self.tied(&["get"], Tie::Attachment),
+            _ => require(any_node_may(self.access), ""),
+        }
+    }
+
+    fn has_verb(&self, verbs: &[&str]) -> Outcome {
+        if verbs.contains(&self.access.verb) {
+            Ok(())
+        } else {
+            Err(format!("can only {} these", verbs.join(", ")))
+        }
+    }
+
+    fn tied(&self, verbs: &[&str], tie: Tie) -> Outcome {
+        let Access {
+            namespace, name, ..
+        } = *self.access;
+        self.has_verb(verbs)?;
+        require(!name.is_empty(), "No Object name found")?;
+        match self.relations.holds(self.node, tie, namespace, name) {
+            true => Ok(()),
+            false => Err(format!(
+                "no relationship found between node '{}' and this object",
+                self.node
+            )),
+        }
+    }
+
+    /// The name of an object that is being created is not known yet.
+    fn namesake(&self) -> Outcome {
+        self.has_verb(SINGLE_VERBS)?;
+        let is_own = self.access.verb == "create" || self.access.name == self.node;
+        require(
+            is_own,
+            "can only access the one with the same name as the requesting node",
+        )
+    }
+
+    fn reads_itself(&self) -> Outcome {
+        let other = match self.access.name {
+            name if name == self.node => return Ok(()),
+            "" => "all nodes".to_owned(),
+            name => format!("'{name}'"),
+        };
+        Err(format!(
+            "node '{}' cannot read {other}, only its own Node object",
+            self.node
+        ))
+    }
+
+    fn selects_itself(&self) -> Outcome {
+        let terms = self
+            .access
+            .field_selector
+            .parse::<FieldSelector>()
+            .unwrap_or_default()
+            .terms;
+        match terms
+            .iter()
+            .any(|term| term.field == "spec.nodeName" && !term.negated && term.value == self.node)
+        {
+            true => Ok(()),
+            false => Err(format!(
+                "can only list/watch {} with spec.nodeName field selector",
+                self.access.resource
+            )),
+        }
+    }
+}
+
+fn require(holds: bool, reason: &str) -> Outcome {
+    if holds {
+        Ok(())
+    } else {
+        Err(reason.to_owned())
+    }
+}

@@ -1,0 +1,32 @@
+//! Role-based access control.
+
+mod authorizer;
+mod bootstrap;
+mod escalation;
+mod objects;
+mod policy;
+mod reconcile;
+mod rule;
+
+use std::sync::LazyLock;
+
+pub use authorizer::{EscalationCheck, Rbac};
+pub use bootstrap::bootstrap_objects;
+pub use escalation::Escalation;
+pub use objects::Kind;
+pub use policy::{Grant, Policy};
+pub use reconcile::{Reconciliation, reconcile};
+use skeg_object::Access;
+
+/// The API group of roles and bindings.
+pub const GROUP: &str = "rbac.authorization.k8s.io";
+
+/// Whether the default role `system:node` allows it, whatever has become of the stored role.
+pub fn any_node_may(access: &Access<'_>) -> bool {
+    static RULES: LazyLock<Vec<rule::Rule>> =
+        LazyLock::new(|| objects::rules(&bootstrap::cluster_role("system:node")));
+    RULES.iter().any(|rule| rule.allows(access))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! SubjectAccessReview, its variants and SelfSubjectRulesReview: what a user may do.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skeg_object::selector::{FieldSelector, FieldTerm, LabelSelector};
+use skeg_object::{Access, Decision, Status, Str, User, Value, value};
+use skeg_registry::{Action, Attempt, Result, Verdict};
+use skeg_schema::View;
+use skeg_schema::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectRulesReview, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+
+/// SubjectAccessReview, and its local and self variants.
+pub struct AccessReviews;
+
+#[async_trait]
+impl Action for AccessReviews {
+    async fn perform(&self, attempt: &Attempt<'_>, mut review: Value) -> Result<Value> {
+        let spec = SubjectAccessReview::of(&review).spec();
+        let user = if review.kind() == "SelfSubjectAccessReview" {
+            attempt.call.user()
+        } else {
+            &subject(spec)
+        };
+        let fields = field_selector(spec.resource_attributes());
+        let labels = label_selector(spec.resource_attributes());
+        let access = Access {
+            field_selector: &fields.text,
+            label_selector: &labels.text,
+            ..access(spec)
+        };
+        let Verdict {
+            decision,
+            reason,
+            error,
+        } = attempt.call.registry().verdict(user, &access, true).await;
+        let allowed = decision == Decision::Allow;
+        let denied = decision == Decision::Deny;
+        let troubles: Vec<_> = [error, fields.complaint, labels.complaint]
+            .into_iter()
+            .flatten()
+            .collect();
+        review.set(
+            "status",
+            value!({"allowed": allowed, "denied": denied, "reason": reason, "evaluationError": (troubles.join("; "))}),
+        );
+        Ok(review)
+    }
+}
+
+/// The usable parts of a review's selector. Leaving out the others only makes the question wider.
+struct Selector {
+    text: String,
+    complaint: Option<String>,
+}
+
+impl Selector {
+    fn new(name: &str, parts: Vec<Option<String>>) -> Self {
+        let usable: Vec<_> = parts.iter().flatten().map(String::as_str).collect();
+        let extent = if usable.is_empty() {
+            "ignored"
+        } else {
+            "partially ignored"
+        };
+        let complaint = || format!("spec.resourceAttributes.{name} {extent} due to parse error");
+        Self {
+            text: usable.join(","),
+            complaint: parts.contains(&None).then(complaint),
+        }
+    }
+}
+
+fn field_selector(resource: ResourceAttributes<'_>) -> Selector {
+    let selector = resource.field_selector();
+    let raw = selector
+        .raw_selector()
+        .opt()
+        .map(|text| text.parse::<FieldSelector>().ok().map(|_| text.to_owned()));
+    let terms = selector.requirements().iter().map(|term| {
+        let field = term.key().get();
+        let operator = term.operator().get();
+        let values = term.values();
+        let is_usable = matches!(operator, "In" | "NotIn")
+            && values.len() == 1
+            && !field.contains([',', '=', '!', '\\']);
+        let term = FieldTerm {
+            field: field.into(),
+            value: values.at(0).get().into(),
+            negated: operator == "NotIn",
+        };
+        is_usable.then(|| term.to_string())
+    });
+    Selector::new("fieldSelector", terms.chain(raw).collect())
+}
+
+fn label_selector(resource: ResourceAttributes<'_>) -> Selector {
+    let selector = resource.label_selector();
+    let terms = selector.requirements().iter();
+    let terms = terms
+        .map(|term| LabelSelector::from_value(&value!({"matchExpressions": [(term.value())]})));
+    let parts = terms.chain(selector.raw_selector().opt().map(str::parse));
+    Selector::new(
+        "labelSelector",
+        parts.map(|part| Some(part.ok()?.to_string())).collect(),
+    )
+}
+
+fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {
+    let extra = spec
+        .extra()
+        .iter()
+        .map(|(key, values)| (key.into(), values.strs().map(Str::from).collect()));
+    User {
+        name: spec.user().get().into(),
+        uid: spec.uid().get().into(),
+        groups: spec.groups().strs().map(Str::from).collect(),
+        extra: extra.collect(),
+    }
+}
+
+fn access(spec: SubjectAccessReviewSpec<'_>) -> Access<'_> {
+    let resource = spec.resource_attributes();
+    let path = spec.non_resource_attributes();
+    if path.is_set() {
+        return Access {
+            verb: path.verb().get(),
+            path: path.path().get(),
+            ..Access::default()
+        };
+    }
+    Access {
+        verb: resource.verb().get(),
+        group: resource.group().get(),
+        version: resource.version().opt().unwrap_or("*"),
+        resource: resource.resource().get(),
+        subresource: resource.subresource().get(),
+        namespace: resource.namespace().get(),
+        name: resource.name().get(),
+        ..Access::default()
+    }
+}
+
+/// SelfSubjectRulesReview.
+pub struct RulesReviews(pub Arc<dyn RuleSource>);
+
+/// Lists what a user may do.
+pub trait RuleSource: Send + Sync {
+    /// The `status` of the review.
+    fn rules_for(&self, user: &User, namespace: &str) -> Value;
+}
+
+#[async_trait]
+impl Action for RulesReviews {
+    async fn perform(&self, attempt: &Attempt<'_>, review: Value) -> Result<Value> {
+        let namespace = SelfSubjectRulesReview::of(&review).spec().namespace().get();
+        if namespace.is_empty() {
+            return Err(Status::bad_request("no namespace on request"));
+        }
+        let status = self.0.rules_for(attempt.call.user(), namespace);
+        Ok(
+            value!({"apiVersion": (review.api_version()), "kind": (review.kind()), "status": status}),
+        )
+    }
+}

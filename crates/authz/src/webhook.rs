@@ -1,0 +1,202 @@
+//! An authorizer that asks a webhook.
+
+use std::time::Duration;
+
+use skeg_cel::identity::Expression;
+use skeg_egress::KubeconfigError;
+use skeg_egress::review::{
+    DEFAULT_PATIENCE, Digest, Memo, ReviewVersion, Reviewer, WebhookSettings,
+};
+use skeg_object::selector::{FieldSelector, LabelSelector, Operator};
+use skeg_object::{Access, Decision, Map, User, Value, value};
+use skeg_registry::Verdict;
+use skeg_schema::api::authorization::v1::SubjectAccessReview;
+
+pub struct AuthorizationWebhook {
+    reviewer: Reviewer,
+    answers: Memo<Verdict>,
+    yes_life: Duration,
+    no_life: Duration,
+    /// It is asked only if all of them hold.
+    pub(crate) conditions: Vec<Expression>,
+    pub(crate) on_failure: Decision,
+}
+
+impl AuthorizationWebhook {
+    pub fn new(settings: &WebhookSettings) -> Result<Self, KubeconfigError> {
+        Self::with_patience(settings, DEFAULT_PATIENCE)
+    }
+
+    pub(crate) fn with_patience(
+        settings: &WebhookSettings,
+        patience: Duration,
+    ) -> Result<Self, KubeconfigError> {
+        Ok(Self {
+            reviewer: Reviewer::new(&settings.kubeconfig, settings.version, patience)?,
+            answers: Memo::default(),
+            yes_life: settings.yes_life,
+            no_life: settings.no_life,
+            conditions: Vec::new(),
+            on_failure: Decision::NoOpinion,
+        })
+    }
+
+    pub(crate) async fn verdict(&self, user: &User, access: &Access<'_>) -> Verdict {
+        self.ask(spec(user, access)).await.unwrap_or_else(|error| {
+            tracing::warn!(?error, "an authorization webhook fails");
+            let error = Some(format!("an authorization webhook fails: {error}"));
+            Verdict {
+                decision: self.on_failure,
+                reason: String::new(),
+                error,
+            }
+        })
+    }
+
+    async fn ask(&self, mut spec: Value) -> Result<Verdict, String> {
+        if !self.is_concerned(&spec)? {
+            return Ok(Verdict::no_opinion(""));
+        }
+        drop_empty_fields(&mut spec);
+        if self.reviewer.version == ReviewVersion::V1beta1
+            && let Some(groups) = spec.remove("groups")
+        {
+            spec.set("group", groups);
+        }
+        let status = value!({"allowed": false});
+        let question =
+            self.reviewer
+                .question("authorization.k8s.io", "SubjectAccessReview", spec, status);
+        let digest = Digest::of(&question);
+        if let Some(known) = self.answers.get(&digest) {
+            return Ok(known);
+        }
+        let answer = self
+            .reviewer
+            .ask(question, SubjectAccessReview::schema())
+            .await?;
+        let status = SubjectAccessReview::of(&answer).status();
+        let allowed = status.allowed().get();
+        let denied = status.denied().get();
+        let (decision, life) = match (allowed, denied) {
+            (_, true) => (Decision::Deny, self.no_life),
+            (true, _) => (Decision::Allow, self.yes_life),
+            _ => (Decision::NoOpinion, self.no_life),
+        };
+        let error = (allowed && denied)
+            .then(|| "an authorization webhook both allows and denies this".to_owned());
+        let verdict = Verdict {
+            decision,
+            reason: status.reason().get().to_owned(),
+            error,
+        };
+        self.answers.put(digest, verdict.clone(), life);
+        Ok(verdict)
+    }
+
+    /// A condition that is false outweighs others that fail.
+    fn is_concerned(&self, spec: &Value) -> Result<bool, String> {
+        let mut outcome = Ok(true);
+        for condition in &self.conditions {
+            match condition.run(spec) {
+                Ok(Value::Bool(false)) => return Ok(false),
+                Ok(_) => {}
+                Err(why) => {
+                    outcome = Err(format!(
+                        "the condition '{}' gives an error: {why}",
+                        condition.source
+                    ))
+                }
+            }
+        }
+        outcome
+    }
+}
+
+/// Of a SubjectAccessReview in `v1`, with the empty fields that conditions may read.
+fn spec(user: &User, access: &Access<'_>) -> Value {
+    let User {
+        name,
+        uid,
+        groups,
+        extra,
+    } = user;
+    let extra = Map::from_iter(extra.clone());
+    let mut spec = value!({"user": name, "uid": uid, "groups": (groups.clone()), "extra": extra});
+    let Access {
+        verb,
+        group,
+        version,
+        resource,
+        subresource,
+        namespace,
+        name,
+        path,
+        ..
+    } = *access;
+    if !access.is_resource() {
+        spec.set(
+            "nonResourceAttributes",
+            value!({"path": path, "verb": verb}),
+        );
+        return spec;
+    }
+    let mut attributes = value!({
+        "namespace": namespace, "verb": verb, "group": group, "version": version,
+        "resource": resource, "subresource": subresource, "name": name,
+    });
+    for (key, requirements) in [
+        ("fieldSelector", field_terms(access)),
+        ("labelSelector", label_terms(access)),
+    ] {
+        if !requirements.is_empty() {
+            attributes.set(key, value!({"requirements": requirements}));
+        }
+    }
+    spec.set("resourceAttributes", attributes);
+    spec
+}
+
+fn field_terms(access: &Access<'_>) -> Vec<Value> {
+    let mut terms = access
+        .field_selector
+        .parse::<FieldSelector>()
+        .unwrap_or_default()
+        .terms;
+    terms.sort_by_cached_key(ToString::to_string);
+    let operator = |negated| if negated { "NotIn" } else { "In" };
+    let terms = terms.into_iter();
+    terms.map(|it| value!({"key": (it.field), "operator": (operator(it.negated)), "values": [(it.value)]})).collect()
+}
+
+/// A comparison cannot be put to a webhook. Leaving it out only makes the question wider.
+fn label_terms(access: &Access<'_>) -> Vec<Value> {
+    let selector = access
+        .label_selector
+        .parse::<LabelSelector>()
+        .unwrap_or_default();
+    let terms = selector.requirements().iter().filter_map(|term| {
+        let operator = match term.operator {
+            Operator::Equals | Operator::In => "In",
+            Operator::NotEquals | Operator::NotIn => "NotIn",
+            Operator::Exists => "Exists",
+            Operator::DoesNotExist => "DoesNotExist",
+            Operator::GreaterThan | Operator::LessThan => return None,
+        };
+        Some(value!({"key": (&term.key), "operator": operator, "values": (term.values.clone())}))
+    });
+    terms.collect()
+}
+
+fn drop_empty_fields(value: &mut Value) {
+    let is_empty =
+        |value: &Value| *value == "" || *value == Value::map() || value.as_list() == Some(&[]);
+    match value {
+        Value::List(items) => items.iter_mut().for_each(drop_empty_fields),
+        Value::Map(fields) => fields.retain(|_, field| {
+            drop_empty_fields(field);
+            !is_empty(field)
+        }),
+        _ => {}
+    }
+}

@@ -1,0 +1,70 @@
+//! A bounded cache of webhooks' answers.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use parking_lot::Mutex;
+
+/// A cache holds at most twice as many answers.
+const GENERATION: usize = 4096;
+
+/// Stands for a question, which may be long or hold a token.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Digest(Box<[u8]>);
+
+impl Digest {
+    pub fn of(question: &[u8]) -> Self {
+        Self(digest(&SHA256, question).as_ref().into())
+    }
+}
+
+/// Each answer with its time and its life.
+type Generation<T> = HashMap<Digest, (T, Instant, Duration)>;
+
+/// When the newer generation is full, the older one is dropped.
+pub struct Memo<T>(Mutex<[Generation<T>; 2]>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> Memo<T> {
+    pub fn get(&self, question: &Digest) -> Option<T> {
+        let generations = self.0.lock();
+        let (answer, since, life) = generations
+            .iter()
+            .find_map(|answers| answers.get(question))?;
+        (since.elapsed() < *life).then(|| answer.clone())
+    }
+
+    pub fn put(&self, question: Digest, answer: T, life: Duration) {
+        let [newer, older] = &mut *self.0.lock();
+        if newer.len() >= GENERATION {
+            *older = std::mem::take(newer);
+        }
+        newer.insert(question, (answer, Instant::now(), life));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_goes_when_it_is_old_or_crowded_out() {
+        let memo = Memo::default();
+        let question = |number: usize| Digest::of(&number.to_le_bytes());
+        for number in 0..=2 * GENERATION {
+            memo.put(question(number), number, Duration::MAX);
+        }
+        assert_eq!(
+            [GENERATION - 1, GENERATION].map(|number| memo.get(&question(number))),
+            [None, Some(GENERATION)]
+        );
+        memo.put(question(GENERATION), 0, Duration::ZERO);
+        assert_eq!(memo.get(&question(GENERATION)), None);
+    }
+}

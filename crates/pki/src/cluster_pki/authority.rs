@@ -1,0 +1,261 @@
+//! Issues certificates, and tells when one is due again.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+};
+use rustls::pki_types::CertificateDer;
+use skeg_object::Time;
+use x509_parser::prelude::{GeneralName, X509Certificate};
+
+use super::{Credential, Pki};
+use crate::Unusable;
+use crate::pem::{certificates, parse};
+
+const DAY: i64 = 24 * 60 * 60;
+const CA_LIFETIME: i64 = 3650 * DAY;
+const LIFETIME: i64 = 365 * DAY;
+/// Early, so that a kubeconfig that is copied today lasts for most of a year.
+const RENEW_WITHIN: i64 = 300 * DAY;
+/// Clients hold copies of an authority's certificate, and have this long to get the new one.
+const RENEW_CA_WITHIN: i64 = 2 * LIFETIME;
+/// The start of 2026. A clock that is before it is surely wrong, and must not shorten an
+/// authority's life.
+const EARLIEST_TRUE_TIME: i64 = 1_767_225_600;
+/// Allows for clients whose clocks are behind.
+const BACKDATED_BY: i64 = 60 * 60;
+
+const STANDARD_NAMES: [&str; 8] = [
+    Pki::OWN_NAME,
+    "localhost",
+    "127.0.0.1",
+    "::1",
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+];
+
+pub(super) enum Purpose {
+    /// Host names, and addresses in their canonical form.
+    Serving(BTreeSet<String>),
+    Client {
+        name: &'static str,
+        group: Option<&'static str>,
+    },
+}
+
+impl Purpose {
+    pub(super) fn serving(names: &[String]) -> Result<Self, Unusable> {
+        let canonical = |name: &str| match name.parse::<IpAddr>() {
+            Ok(address) => Ok(address.to_string()),
+            Err(_)
+                if rustls::pki_types::DnsName::try_from(name.trim_start_matches("*.")).is_ok() =>
+            {
+                Ok(name.to_owned())
+            }
+            Err(_) => Err(Unusable::because(format_args!(
+                "{name:?} is neither a host name nor an address"
+            ))),
+        };
+        let names = STANDARD_NAMES
+            .into_iter()
+            .chain(names.iter().map(String::as_str));
+        names
+            .map(canonical)
+            .collect::<Result<_, _>>()
+            .map(Self::Serving)
+    }
+}
+
+pub struct Authority {
+    pub(super) certificate: String,
+    der: CertificateDer<'static>,
+    pub(super) issuer: Issuer<'static, KeyPair>,
+    /// When it has to be issued again, in seconds since 1970. Never, unless Skeg made it.
+    pub(super) renewal: i64,
+}
+
+impl Authority {
+    /// A certificate that Skeg made as `own_name` is issued again, for the same key, unless it will
+    /// last from `now`.
+    pub(super) fn new(
+        certificate: String,
+        key: KeyPair,
+        own_name: &str,
+        now: Time,
+    ) -> Result<Self, Unusable> {
+        let der = certificates(&certificate)?.swap_remove(0);
+        let parsed = parse(&der)?;
+        check_key(&parsed, &key)?;
+        let is_own = parsed.subject() == parsed.issuer()
+            && parsed.subject().to_string() == format!("CN={own_name}");
+        let start = parsed.validity().not_before.timestamp();
+        let end = parsed.validity().not_after.timestamp();
+        let renewal = if is_own {
+            end - RENEW_CA_WITHIN
+        } else {
+            i64::MAX
+        };
+        if is_own && !(start..renewal).contains(&now.unix().max(0)) {
+            return Self::new(
+                self_sign(own_name, &key, now).map_err(Unusable::because)?,
+                key,
+                own_name,
+                now,
+            );
+        }
+        if end < now.unix() {
+            return Err(Unusable::because("it has expired"));
+        }
+        let issuer = Issuer::from_ca_cert_der(&der, key).map_err(Unusable::because)?;
+        Ok(Self {
+            certificate,
+            der,
+            issuer,
+            renewal,
+        })
+    }
+
+    pub(super) fn of(credential: &Credential, own_name: &str, now: Time) -> Result<Self, Unusable> {
+        let key = KeyPair::from_pem(&credential.key).map_err(Unusable::because)?;
+        Self::new(credential.certificate.clone(), key, own_name, now)
+    }
+
+    /// In seconds since 1970.
+    pub(super) fn expiry(&self) -> Result<i64, Unusable> {
+        Ok(parse(&self.der)?.validity().not_after.timestamp())
+    }
+
+    pub(super) fn issue(&self, purpose: &Purpose, now: Time) -> Result<Credential, rcgen::Error> {
+        let mut params = match purpose {
+            Purpose::Serving(names) => {
+                let mut params = params(Pki::OWN_NAME, now, LIFETIME);
+                params.subject_alt_names =
+                    CertificateParams::new(Vec::from_iter(names.clone()))?.subject_alt_names;
+                params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+                params
+            }
+            Purpose::Client { name, group } => {
+                let mut params = params(name, now, LIFETIME);
+                if let Some(group) = group {
+                    params
+                        .distinguished_name
+                        .push(DnType::OrganizationName, *group);
+                }
+                params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+                params
+            }
+        };
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok(Credential {
+            certificate: params.signed_by(&key, &self.issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+
+    /// Whether a credential is this authority's, fits the purpose and will last. An error means
+    /// that it is damaged.
+    pub(super) fn is_current(
+        &self,
+        credential: &Credential,
+        purpose: &Purpose,
+        now: Time,
+    ) -> Result<bool, Unusable> {
+        let chain = certificates(&credential.certificate)?;
+        let certificate = parse(&chain[0])?;
+        let authority = parse(&self.der)?;
+        check_key(
+            &certificate,
+            &KeyPair::from_pem(&credential.key).map_err(Unusable::because)?,
+        )?;
+        let fits = match purpose {
+            Purpose::Serving(names) => alternative_names(&certificate) == *names,
+            Purpose::Client { .. } => true,
+        };
+        Ok(fits
+            && fresh_period(&credential.certificate)?.contains(&now.unix())
+            && certificate.issuer() == authority.subject()
+            && certificate
+                .verify_signature(Some(authority.public_key()))
+                .is_ok())
+    }
+}
+
+/// When the first certificate in a PEM text is valid, in seconds since 1970.
+pub(super) fn validity(pem: &str) -> Result<Range<i64>, Unusable> {
+    let chain = certificates(pem)?;
+    let certificate = parse(&chain[0])?;
+    Ok(certificate.validity().not_before.timestamp()..certificate.validity().not_after.timestamp())
+}
+
+/// When a server's or a client's certificate is valid, and not due for renewal.
+pub(super) fn fresh_period(pem: &str) -> Result<Range<i64>, Unusable> {
+    validity(pem).map(|valid| valid.start..valid.end - RENEW_WITHIN)
+}
+
+/// A new authority's certificate and key.
+pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error> {
+    let key = KeyPair::generate()?;
+    Ok(Credential {
+        certificate: self_sign(name, &key, now)?,
+        key: key.serialize_pem(),
+    })
+}
+
+/// An authority's own certificate, in PEM. Its copies stay usable if the clock turns out to have
+/// been wrong.
+pub(super) fn self_sign(name: &str, key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
+    let mut params = params(name, now, CA_LIFETIME);
+    params.not_before = UNIX_EPOCH.into();
+    params.not_after = moment(now.unix().max(EARLIEST_TRUE_TIME) + CA_LIFETIME).into();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params.self_signed(key)?.pem())
+}
+
+fn moment(unix_seconds: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(unix_seconds.max(0).unsigned_abs())
+}
+
+fn params(common_name: &str, now: Time, lifetime: i64) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.not_before = moment(now.unix() - BACKDATED_BY).into();
+    params.not_after = moment(now.unix() + lifetime).into();
+    params.distinguished_name = DistinguishedName::new();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params
+}
+
+fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), Unusable> {
+    let matches = certificate.public_key().subject_public_key.data == key.der_bytes();
+    matches
+        .then_some(())
+        .ok_or_else(|| Unusable::because("the certificate is for another key"))
+}
+
+pub(crate) fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
+    let text = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(host) => Some(host.to_owned()),
+        GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
+        GeneralName::IPAddress(bytes) => {
+            Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string())
+        }
+        _ => None,
+    };
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension
+        .iter()
+        .flat_map(|extension| &extension.value.general_names)
+        .filter_map(text)
+        .collect()
+}

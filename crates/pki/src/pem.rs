@@ -1,0 +1,33 @@
+//! Certificates in PEM and DER.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use crate::Unusable;
+
+pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Unusable> {
+    let parsed = X509Certificate::from_der(der).map(|(_, certificate)| certificate);
+    parsed.map_err(|error| Unusable::because(format_args!("a certificate is malformed: {error}")))
+}
+
+/// The certificates in a PEM text. There is at least one.
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
+}
+
+pub fn to_pem(certificate: &[u8]) -> String {
+    let lines: Vec<_> = certificate
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line))
+        .collect();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        lines.join("\n")
+    )
+}

@@ -1,0 +1,118 @@
+//! The TLS side of the server.
+
+mod certificates;
+mod protocol;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
+use skeg_object::Time;
+
+use self::certificates::Chooser;
+pub use self::certificates::ServingCertificate;
+pub use self::protocol::{Cipher, Protocol};
+use crate::x509;
+
+/// Asks for a client certificate without requiring one.
+///
+/// The handshake only proves that a client holds its certificate's key. Whether the certificate is
+/// trusted is for the authenticator to say, so that a bad one gets a 401 rather than a broken
+/// connection.
+pub struct Tls {
+    chooser: Arc<Chooser>,
+    protocol: Protocol,
+    /// With the authorities that it names. It holds the sessions that clients may resume.
+    latest: Mutex<Option<(Vec<DistinguishedName>, Arc<ServerConfig>)>>,
+}
+
+impl Tls {
+    pub fn new(
+        default: ServingCertificate,
+        named: Vec<ServingCertificate>,
+        protocol: Protocol,
+    ) -> Self {
+        Self {
+            chooser: Arc::new(Chooser { default, named }),
+            protocol,
+            latest: Mutex::default(),
+        }
+    }
+
+    /// When the certificate expires that a client gets unless it asks for a name that has another.
+    pub fn default_expiry(&self) -> Time {
+        self.chooser.default.expiry()
+    }
+
+    /// For a new connection. Its client is told the `authorities` whose certificates it may show.
+    pub fn config(&self, authorities: Vec<DistinguishedName>) -> Result<Arc<ServerConfig>, Error> {
+        let mut latest = self.latest.lock();
+        if let Some((named, config)) = &*latest
+            && named
+                .iter()
+                .map(AsRef::as_ref)
+                .eq(authorities.iter().map(AsRef::as_ref))
+        {
+            return Ok(config.clone());
+        }
+        let provider = self.protocol.provider();
+        let verifier = KeyPossession {
+            subjects: authorities.clone(),
+        };
+        let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
+            .with_protocol_versions(self.protocol.versions())?
+            .with_client_cert_verifier(Arc::new(verifier))
+            .with_cert_resolver(self.chooser.clone());
+        config.alpn_protocols = self.protocol.applications();
+        Ok(latest.insert((authorities, Arc::new(config))).1.clone())
+    }
+}
+
+#[derive(Debug)]
+struct KeyPossession {
+    subjects: Vec<DistinguishedName>,
+}
+
+impl ClientCertVerifier for KeyPossession {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.subjects
+    }
+
+    fn verify_client_cert(
+        &self,
+        _leaf: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        x509::verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        x509::verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        x509::signature_schemes()
+    }
+}

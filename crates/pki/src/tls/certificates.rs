@@ -1,0 +1,166 @@
+//! Which certificate the server shows to a client.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use skeg_object::Time;
+
+use crate::cluster_pki::alternative_names;
+use crate::pem::parse;
+use crate::x509::certified_key;
+use crate::{Credential, FileError, Reloading, Renewing, Unusable};
+
+/// A certificate of the server's, and the host names for which it is preferred to the default one.
+pub struct ServingCertificate {
+    pair: Reloading<Pair>,
+    /// Without any, those in the certificate count.
+    names: Vec<String>,
+}
+
+struct Pair {
+    key: Arc<CertifiedKey>,
+    expiry: Time,
+    names: Vec<String>,
+}
+
+impl ServingCertificate {
+    /// It follows the files as they change.
+    pub fn load(certificate: PathBuf, key: PathBuf, names: Vec<String>) -> Result<Self, FileError> {
+        Ok(Self {
+            pair: Reloading::new(vec![certificate, key], |texts| {
+                Pair::new(&texts[0], &texts[1])
+            })?,
+            names,
+        })
+    }
+
+    pub fn fixed(credential: Credential, names: Vec<String>) -> Result<Self, FileError> {
+        Ok(Self {
+            pair: Reloading::new(Vec::new(), move |_| {
+                Pair::new(&credential.certificate, &credential.key)
+            })?,
+            names,
+        })
+    }
+
+    /// The cluster's own, which is renewed.
+    pub fn own(pki: &Arc<Renewing>, names: Vec<String>) -> Result<Self, FileError> {
+        Ok(Self {
+            pair: pki.follow(
+                |pki| pki.serving.to_pem(),
+                Vec::new(),
+                |texts| Pair::new(&texts[0], &texts[0]),
+            )?,
+            names,
+        })
+    }
+
+    pub(super) fn expiry(&self) -> Time {
+        self.pair.current().expiry
+    }
+
+    fn for_name(&self, wanted: &str) -> Option<Arc<CertifiedKey>> {
+        let pair = self.pair.current();
+        let names = if self.names.is_empty() {
+            &pair.names
+        } else {
+            &self.names
+        };
+        names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(wanted))
+            .then(|| pair.key.clone())
+    }
+}
+
+impl Pair {
+    fn new(chain: &str, key: &str) -> Result<Self, Unusable> {
+        let key = certified_key(chain, key)?;
+        let leaf = parse(&key.cert[0])?;
+        let names = alternative_names(&leaf).into_iter().collect();
+        let expiry =
+            Time::from_unix(leaf.validity().not_after.timestamp(), 0).unwrap_or_else(Time::now);
+        Ok(Self {
+            key: Arc::new(key),
+            expiry,
+            names,
+        })
+    }
+}
+
+pub(super) struct Chooser {
+    pub default: ServingCertificate,
+    pub named: Vec<ServingCertificate>,
+}
+
+impl Chooser {
+    /// A whole name wins over a wildcard, and then the certificate that was given first.
+    fn choose(&self, host: Option<&str>) -> Arc<CertifiedKey> {
+        let wildcard = host
+            .and_then(|host| host.split_once('.'))
+            .map(|(_, domain)| format!("*.{domain}"));
+        let for_name = |name| {
+            self.named
+                .iter()
+                .find_map(|certificate| certificate.for_name(name))
+        };
+        let named = host
+            .into_iter()
+            .chain(wildcard.as_deref())
+            .find_map(for_name);
+        named.unwrap_or_else(|| self.default.pair.current().key.clone())
+    }
+}
+
+impl ResolvesServerCert for Chooser {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.choose(hello.server_name()))
+    }
+}
+
+impl fmt::Debug for Chooser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chooser").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn certificate(own: &str, given: &[&str]) -> ServingCertificate {
+        let credential = Credential::self_signed(&[own.to_owned()]).unwrap();
+        ServingCertificate::fixed(credential, given.iter().map(ToString::to_string).collect())
+            .unwrap()
+    }
+
+    #[test]
+    fn a_whole_name_wins_over_a_wildcard_and_given_names_over_the_certificates_own() {
+        let named = vec![
+            certificate("*.a.test", &[]),
+            certificate("x.a.test", &[]),
+            certificate("b.test", &["c.test"]),
+        ];
+        let chooser = Chooser {
+            default: certificate("default.test", &[]),
+            named,
+        };
+        for (host, expected) in [
+            (None, "default.test"),
+            (Some("x.a.test"), "x.a.test"),
+            (Some("y.a.test"), "*.a.test"),
+            (Some("z.y.a.test"), "default.test"),
+            (Some("b.test"), "default.test"),
+            (Some("C.test"), "b.test"),
+        ] {
+            let chosen = chooser.choose(host);
+            assert!(
+                alternative_names(&parse(&chosen.cert[0]).unwrap()).contains(expected),
+                "{host:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The signatures of a TLS handshake. They use the bare key, as rustls cannot read every
+//! certificate that Go accepts.
+
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::crypto::verify_tls13_signature_with_raw_key;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
+use webpki::RawPublicKeyEntity;
+
+use super::{ALGORITHMS, parse};
+use crate::Unusable;
+use crate::pem::certificates;
+
+/// A certificate chain and its private key, from PEM. One text may hold both.
+pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey, Unusable> {
+    let chain = certificates(chain)?;
+    let labelled = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .map_err(|_| Unusable::because("it holds no private key in PEM"))?;
+    // Some tools write PKCS #8 under the label of another format, so the content decides.
+    let key = PrivateKeyDer::try_from(labelled.secret_der()).map_err(Unusable::because)?;
+    let key = any_supported_type(&key).map_err(Unusable::because)?;
+    let leaf = parse(&chain[0]).map_err(Unusable::because)?;
+    if key
+        .public_key()
+        .is_some_and(|public| *public != *leaf.public_key().raw)
+    {
+        return Err(Unusable::because("the certificate is for another key"));
+    }
+    Ok(CertifiedKey::new(chain, key))
+}
+
+/// Those that the two functions below can verify.
+pub fn signature_schemes() -> Vec<SignatureScheme> {
+    ALGORITHMS.supported_schemes()
+}
+
+/// Checks that the peer holds its certificate's key.
+pub fn verify_tls12_signature(
+    message: &[u8],
+    certificate: &CertificateDer<'_>,
+    signed: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let key = public_key(certificate)?;
+    let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+    // In TLS 1.2 a scheme does not fix the curve, so it may stand for several algorithms.
+    let schemes = ALGORITHMS
+        .mapping
+        .iter()
+        .filter(|(scheme, _)| *scheme == signed.scheme);
+    let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
+    if algorithms.any(|algorithm| {
+        key.verify_signature(*algorithm, message, signed.signature())
+            .is_ok()
+    }) {
+        Ok(HandshakeSignatureValid::assertion())
+    } else {
+        Err(CertificateError::BadSignature.into())
+    }
+}
+
+/// Checks that the peer holds its certificate's key.
+pub fn verify_tls13_signature(
+    message: &[u8],
+    certificate: &CertificateDer<'_>,
+    signed: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signed, &ALGORITHMS)
+}
+
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    Ok(parse(certificate)
+        .map_err(|_| CertificateError::BadEncoding)?
+        .public_key()
+        .raw
+        .to_vec()
+        .into())
+}

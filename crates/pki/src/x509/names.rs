@@ -1,0 +1,160 @@
+//! The names in a certificate: whether one is the server's, and whether its authorities may vouch
+//! for them.
+
+use std::net::IpAddr;
+
+use rustls::pki_types::CertificateDer;
+use x509_parser::prelude::{GeneralName, GeneralSubtree, X509Certificate};
+
+use super::{ChainError, parse};
+use crate::cluster_pki::alternative_names;
+
+/// Bounds the names of a path times the constraints of one authority.
+const MAX_COMPARISONS: usize = 250_000;
+
+/// Fails unless a server's certificate is for this host name or address. Its common name does not
+/// count.
+pub fn check_host(leaf: &CertificateDer<'_>, host: &str) -> Result<(), ChainError> {
+    let certificate = parse(leaf)?;
+    let address = host
+        .parse::<IpAddr>()
+        .ok()
+        .map(|address| address.to_canonical());
+    let is_for_host = |name: &GeneralName<'_>| match (name, address) {
+        (GeneralName::IPAddress(bytes), Some(address)) => address_of(bytes) == Some(address),
+        (GeneralName::DNSName(pattern), None) => matches_host(pattern, host.trim_end_matches('.')),
+        _ => false,
+    };
+    if names_of(&certificate)?.iter().any(is_for_host) {
+        return Ok(());
+    }
+    Err(ChainError::WrongHost {
+        wanted: host.to_owned(),
+        names: Vec::from_iter(alternative_names(&certificate)),
+    })
+}
+
+fn names_of<'a>(certificate: &'a X509Certificate<'a>) -> Result<&'a [GeneralName<'a>], ChainError> {
+    Ok(certificate
+        .subject_alternative_name()?
+        .map_or(&[], |extension| &extension.value.general_names))
+}
+
+fn address_of(bytes: &[u8]) -> Option<IpAddr> {
+    let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    short
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
+        .map(|address| address.to_canonical())
+}
+
+/// A `*` stands for exactly the first label.
+fn matches_host(pattern: &str, host: &str) -> bool {
+    match pattern.strip_prefix("*.") {
+        Some(domain) => host
+            .split_once('.')
+            .is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
+        None => pattern.eq_ignore_ascii_case(host),
+    }
+}
+
+/// Holds the names of all certificates `below` an authority to its name constraints.
+pub(super) fn check_constraints(
+    issuer: &X509Certificate<'_>,
+    below: &[&X509Certificate<'_>],
+) -> Result<(), ChainError> {
+    let Some(constraints) = issuer.name_constraints()? else {
+        return Ok(());
+    };
+    let permitted = constraints
+        .value
+        .permitted_subtrees
+        .as_deref()
+        .unwrap_or_default();
+    let excluded = constraints
+        .value
+        .excluded_subtrees
+        .as_deref()
+        .unwrap_or_default();
+    // Such as a constraint on subjects, which would decide who may be a user.
+    let is_unhandled =
+        |subtree: &GeneralSubtree<'_>| is_within(&subtree.base, &subtree.base).is_none();
+    if permitted.iter().chain(excluded).any(is_unhandled) {
+        return Err(ChainError::UnhandledExtension(issuer.subject().to_string()));
+    }
+    let mut comparisons = 0;
+    for certificate in below {
+        for name in names_of(certificate)? {
+            comparisons += permitted.len() + excluded.len();
+            if comparisons > MAX_COMPARISONS || !is_allowed(name, permitted, excluded) {
+                return Err(ChainError::NameNotPermitted(issuer.subject().to_string()));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_allowed(
+    name: &GeneralName<'_>,
+    permitted: &[GeneralSubtree<'_>],
+    excluded: &[GeneralSubtree<'_>],
+) -> bool {
+    let verdicts: Vec<bool> = permitted
+        .iter()
+        .filter_map(|subtree| is_within(name, &subtree.base))
+        .collect();
+    let is_excluded = excluded.iter().any(|subtree| match (name, &subtree.base) {
+        // A wildcard may stand for the very host that is excluded.
+        (GeneralName::DNSName(pattern), GeneralName::DNSName(host))
+            if matches_host(pattern, host) =>
+        {
+            true
+        }
+        _ => is_within(name, &subtree.base) == Some(true),
+    });
+    let is_readable = !matches!(name, GeneralName::Invalid(..));
+    is_readable && !is_excluded && (verdicts.is_empty() || verdicts.contains(&true))
+}
+
+/// Nothing if the constraint is about another sort of name.
+fn is_within(name: &GeneralName<'_>, constraint: &GeneralName<'_>) -> Option<bool> {
+    Some(match (name, constraint) {
+        (GeneralName::DNSName(host), GeneralName::DNSName(domain)) => is_in_domain(host, domain),
+        (GeneralName::IPAddress(address), GeneralName::IPAddress(range)) => {
+            is_in_range(address, range)
+        }
+        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(wanted))
+            if wanted.contains('@') =>
+        {
+            mailbox.eq_ignore_ascii_case(wanted)
+        }
+        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(domain)) => mailbox
+            .rsplit_once('@')
+            .is_some_and(|(_, host)| is_in_domain(host, domain)),
+        (GeneralName::URI(uri), GeneralName::URI(domain)) => uri
+            .parse::<http::Uri>()
+            .is_ok_and(|uri| uri.host().is_some_and(|host| is_in_domain(host, domain))),
+        _ => return None,
+    })
+}
+
+/// A domain that starts with a dot holds only the names below it.
+fn is_in_domain(host: &str, domain: &str) -> bool {
+    let host = host.to_ascii_lowercase();
+    let Some(start) = host.strip_suffix(&domain.to_ascii_lowercase()) else {
+        return false;
+    };
+    domain.is_empty() || domain.starts_with('.') || start.is_empty() || start.ends_with('.')
+}
+
+/// A range is an address followed by its mask.
+fn is_in_range(address: &[u8], range: &[u8]) -> bool {
+    // An IPv4 address in IPv6 form matches the same hosts, and so must meet the same constraints.
+    let address = match address_of(address) {
+        Some(IpAddr::V4(address)) => address.octets().to_vec(),
+        _ => address.to_vec(),
+    };
+    let (network, mask) = range.split_at(range.len() / 2);
+    network.len() == address.len()
+        && (0..address.len()).all(|at| address[at] & mask[at] == network[at] & mask[at])
+}

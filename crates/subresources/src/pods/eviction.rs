@@ -1,0 +1,214 @@
+//! Deleting a pod only if its disruption budget allows it.
+
+use async_trait::async_trait;
+use skeg_kinds::conditions::{self, Condition};
+use skeg_object::selector::LabelSelector;
+use skeg_object::{Cause, GroupName, Status, Time, Value};
+use skeg_registry::{
+    Action, Attempt, DeleteOptions, ListOptions, Registry, Result, StoreWrite, WriteOptions,
+};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::Pod;
+use skeg_schema::api::policy::v1::{Eviction, PodDisruptionBudget, PodDisruptionBudgetMut};
+
+use super::{check_name, success};
+
+/// How many evictions a budget may list that its controller has yet to confirm.
+const MAX_UNCONFIRMED: usize = 2000;
+/// Of the evictions that race for one budget, one wins each round.
+const MAX_TRIES: usize = 200;
+
+/// `pods/eviction`.
+pub struct Evictions;
+
+/// On what terms a pod may go.
+enum Terms {
+    Free,
+    /// At the price of one disruption from this budget.
+    Charged(Value),
+}
+
+#[async_trait]
+impl Action for Evictions {
+    async fn perform(&self, attempt: &Attempt<'_>, eviction: Value) -> Result<Value> {
+        check_name(attempt, &eviction)?;
+        let mut options =
+            DeleteOptions::from_value(&Eviction::of(&eviction).delete_options().to_value());
+        if attempt.dry_run && options.dry_run.is_empty() {
+            options.dry_run.push("All".to_owned());
+        }
+        let registry = attempt.call.registry();
+        let pods = registry
+            .system("v1", "pods", attempt.call.namespace(), attempt.name)?
+            .without_admission();
+        // A decision is made again if the pod or the budget that it rests on has changed.
+        for _ in 0..MAX_TRIES {
+            let mut pod = pods.get("").await?.object.tree()?;
+            let mut writes = Vec::new();
+            if let Terms::Charged(budget) =
+                terms(&pod, &budgets_in(registry, pod.namespace()).await?)?
+            {
+                writes = match charge(registry, budget, pod.name(), &options.dry_run).await {
+                    Err(error) if matches!(error.code, 404 | 409) => continue,
+                    charged => charged?,
+                };
+            }
+            // This tells the pod's owners why it goes.
+            let reason = "EvictionByEvictionAPI";
+            let message = "Eviction API: evicting";
+            Condition {
+                kind: "DisruptionTarget",
+                holds: true,
+                reason,
+                message,
+            }
+            .set(&mut pod, Time::now());
+            // In one commit, so that no budget is spent on a pod that stays.
+            if pods.delete_amended(pod, writes, &options).await? {
+                return Ok(success());
+            }
+        }
+        Err(Status::timeout("the pod or its disruption budget keeps changing").retry_after(10))
+    }
+}
+
+/// Fails as an eviction of the pod would now, among the budgets of its namespace.
+pub fn check_eviction<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<()> {
+    match terms(pod, budgets)? {
+        Terms::Charged(budget) => check_funds(PodDisruptionBudget::of(&budget)),
+        Terms::Free => Ok(()),
+    }
+}
+
+pub fn budget_covers(budget: &Value, pod: &Value) -> bool {
+    let selector = PodDisruptionBudget::of(budget)
+        .spec()
+        .selector()
+        .value()
+        .map(LabelSelector::from_value);
+    matches!(selector, Some(Ok(selector)) if selector.matches(|key| pod.label(key)))
+}
+
+fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<Terms> {
+    match Pod::of(pod).status().phase().get() {
+        _ if Pod::of(pod).metadata().deletion_timestamp().is_set() => return Ok(Terms::Free),
+        "Succeeded" | "Failed" | "Pending" => return Ok(Terms::Free),
+        _ => {}
+    }
+    let mut budgets = budgets
+        .into_iter()
+        .filter(|budget| budget_covers(budget, pod));
+    let Some(budget) = budgets.next().cloned() else {
+        return Ok(Terms::Free);
+    };
+    if budgets.next().is_some() {
+        return Err(Status::unclassified(
+            "This pod has more than one PodDisruptionBudget, so it cannot be evicted.",
+        ));
+    }
+    let spec = PodDisruptionBudget::of(&budget).spec();
+    let status = PodDisruptionBudget::of(&budget).status();
+    let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
+    let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
+    Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") {
+        Terms::Free
+    } else {
+        Terms::Charged(budget)
+    })
+}
+
+async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> {
+    let budgets = registry.system("policy/v1", "poddisruptionbudgets", namespace, "")?;
+    budgets
+        .list(&ListOptions::default())
+        .await?
+        .items
+        .iter()
+        .map(|budget| budget.tree())
+        .collect()
+}
+
+/// The write that takes one disruption from the budget. It notes the pod, so that the controller
+/// does not count it again.
+async fn charge(
+    registry: &Registry,
+    mut object: Value,
+    pod: &str,
+    dry_run: &[String],
+) -> Result<Vec<StoreWrite>> {
+    check_funds(PodDisruptionBudget::of(&object))?;
+    if !dry_run.is_empty() {
+        return Ok(Vec::new());
+    }
+    let status = PodDisruptionBudget::of(&object).status();
+    let left = status.disruptions_allowed().get() - 1;
+    let generation = status.observed_generation().get();
+    let exhausted = Condition {
+        kind: "DisruptionAllowed",
+        holds: false,
+        reason: "InsufficientPods",
+        message: "",
+    };
+    if left == 0 {
+        exhausted.set(&mut object, Time::now());
+    }
+    let mut budget = PodDisruptionBudgetMut::of(&mut object);
+    let mut status = budget.status();
+    status.disruptions_allowed().set(left);
+    status.disrupted_pods().insert(pod, Time::now());
+    for mut condition in status
+        .conditions()
+        .iter()
+        .filter(|found| left == 0 && found.view().r#type() == exhausted.kind)
+    {
+        condition.observed_generation().set(generation);
+    }
+    let namespace = object.namespace().to_owned();
+    let name = object.name().to_owned();
+    let call = registry.system(
+        "policy/v1",
+        "poddisruptionbudgets/status",
+        &namespace,
+        &name,
+    )?;
+    call.stage(object, &WriteOptions::system()).await
+}
+
+fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
+    let name = budget.metadata().name().get();
+    let status = budget.status();
+    // Drain tools match on this message and this cause.
+    let refusal = |why: String| {
+        Status::new(
+            429,
+            "TooManyRequests",
+            "Cannot evict pod as it would violate the pod's disruption budget.",
+        )
+        .caused_by([Cause::new(
+            "DisruptionBudget",
+            format!("The disruption budget {name} {why}"),
+            "",
+        )])
+    };
+    if status.observed_generation().get() < budget.metadata().generation().get() {
+        return Err(
+            refusal("has changed, and its status has yet to follow".to_owned()).retry_after(10),
+        );
+    }
+    if status.disrupted_pods().len() > MAX_UNCONFIRMED {
+        let why = "it lists too many evictions that its controller has not confirmed";
+        return Err(Status::forbidden(
+            GroupName::new("policy", "poddisruptionbudget"),
+            name,
+            why,
+        ));
+    }
+    if status.disruptions_allowed().get() <= 0 {
+        let desired = status.desired_healthy().get();
+        let current = status.current_healthy().get();
+        return Err(refusal(format!(
+            "needs {desired} healthy pods and has {current} currently"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! The `proxy` of a node, a pod or a Service.
+
+use skeg_egress::{EgressError, Route, Security, is_routable};
+use skeg_kinds::net::parse_ip;
+use skeg_kinds::simulation::is_simulated;
+use skeg_object::{Status, Value};
+use skeg_registry::{Call, Result};
+use skeg_schema::api::core::v1::{Endpoints, Pod, Service};
+
+use super::pods::{node_of, simulated};
+use super::{Kubelets, fetch};
+
+pub struct Proxied {
+    pub route: Route,
+    /// Whether requests arrive there in the API server's name.
+    pub is_kubelet: bool,
+}
+
+/// A name in a proxy's path: `NAME`, `NAME:PORT` or `SCHEME:NAME:PORT`.
+#[derive(Clone, Copy)]
+struct Address<'a> {
+    is_https: bool,
+    name: &'a str,
+    port: &'a str,
+}
+
+impl<'a> Address<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let (scheme, name, port) = match text.split(':').collect::<Vec<_>>()[..] {
+            [name] => ("", name, ""),
+            [name, port] => ("", name, port),
+            [scheme @ ("" | "http" | "https"), name, port] => (scheme, name, port),
+            _ => return None,
+        };
+        (!name.is_empty()).then_some(Self {
+            is_https: scheme == "https",
+            name,
+            port,
+        })
+    }
+
+    /// Nothing vouches for a workload's certificate, and it is shown none.
+    fn route(self, host: &str, port: &str) -> Result<Route> {
+        let (security, usual) = if self.is_https {
+            (Security::Unverified, 443)
+        } else {
+            (Security::Plain, 80)
+        };
+        let malformed =
+            |_| Status::bad_request(format_args!("{port:?} is not the number of a port"));
+        let port = if port.is_empty() {
+            usual
+        } else {
+            port.parse().map_err(malformed)?
+        };
+        Ok(Route {
+            only_routable: true,
+            ..Route::new(host, port, security)
+        })
+    }
+}
+
+impl Kubelets {
+    pub async fn proxy(&self, call: &Call<'_>) -> Result<Proxied> {
+        let kind = call.resource().kind.to_lowercase();
+        let invalid =
+            || Status::bad_request(format_args!("invalid {kind} request {:?}", call.name()));
+        let address = Address::parse(call.name()).ok_or_else(invalid)?;
+        let route = match kind.as_str() {
+            "node" => return self.to_node(call, address).await,
+            "pod" => to_pod(call, address).await?,
+            _ => to_service(call, address).await?,
+        };
+        Ok(Proxied {
+            route,
+            is_kubelet: false,
+        })
+    }
+
+    async fn to_node(&self, call: &Call<'_>, address: Address<'_>) -> Result<Proxied> {
+        let node = fetch(call, "nodes", address.name).await?;
+        if is_simulated(&node) {
+            return Err(Status::bad_request(format_args!(
+                "node {} is simulated, so it has no kubelet",
+                node.name()
+            )));
+        }
+        let kubelet = Route {
+            only_routable: true,
+            ..self.route_to(&node)?
+        };
+        let is_kubelet = address.port.is_empty() || address.port == kubelet.port.to_string();
+        Ok(Proxied {
+            route: if is_kubelet {
+                kubelet
+            } else {
+                address.route(&kubelet.host, address.port)?
+            },
+            is_kubelet,
+        })
+    }
+}
+
+async fn to_pod(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
+    let pod = fetch(call, "pods", address.name).await?;
+    refuse_simulated(call, &pod).await?;
+    let view = Pod::of(&pod);
+    let ip = view
+        .status()
+        .pod_ips()
+        .iter()
+        .next()
+        .and_then(|first| parse_ip(first.ip().get()));
+    let ip = ip
+        .filter(|&ip| is_routable(ip))
+        .ok_or_else(|| Status::bad_request(EgressError::NotRoutable))?;
+    let declared = view
+        .spec()
+        .containers()
+        .iter()
+        .flat_map(|container| container.ports())
+        .next();
+    let declared = declared
+        .map(|port| port.container_port().get().to_string())
+        .unwrap_or_default();
+    address.route(
+        &ip.to_string(),
+        if address.port.is_empty() {
+            &declared
+        } else {
+            address.port
+        },
+    )
+}
+
+async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
+    match node_of(call, pod).await {
+        Ok(Some(node)) if is_simulated(&node) => Err(Status::bad_request(format_args!(
+            "{}, so nothing listens at its address",
+            simulated(pod, &node)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Any ready endpoint that is a pod of the Service's own namespace. Whoever writes Endpoints
+/// chooses their addresses.
+async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
+    let port_name = port_name(call, address).await?;
+    let absent = |_| Status::not_found(call.resource().group_resource(), address.name);
+    let endpoints = fetch(call, "endpoints", address.name)
+        .await
+        .map_err(absent)?;
+    let subsets = Endpoints::of(&endpoints).subsets();
+    let mut candidates = Vec::new();
+    for subset in subsets {
+        let port = subset
+            .ports()
+            .iter()
+            .find(|port| port.name() == port_name.as_str());
+        candidates.extend(
+            subset
+                .addresses()
+                .iter()
+                .filter_map(|endpoint| Some((endpoint, port?.port().get()))),
+        );
+    }
+    fastrand::shuffle(&mut candidates);
+    let wanted = if subsets.is_empty() {
+        address.name
+    } else {
+        call.name()
+    };
+    let mut refusal = Status::unavailable(format_args!(
+        "no endpoints available for service {wanted:?}"
+    ));
+    for (endpoint, port) in candidates
+        .into_iter()
+        .filter(|(it, _)| it.target_ref().namespace() == call.namespace())
+    {
+        let Ok(pod) = fetch(call, "pods", endpoint.target_ref().name().get()).await else {
+            continue;
+        };
+        if Pod::of(&pod)
+            .status()
+            .pod_ips()
+            .iter()
+            .any(|own| own.ip() == endpoint.ip().get())
+        {
+            match refuse_simulated(call, &pod).await {
+                Ok(()) => return address.route(endpoint.ip().get(), &port.to_string()),
+                Err(why) => refusal = why,
+            }
+        }
+    }
+    Err(refusal)
+}
+
+/// Endpoints know a Service's ports only by name.
+async fn port_name(call: &Call<'_>, Address { name, port, .. }: Address<'_>) -> Result<String> {
+    let Ok(number) = port.parse::<i64>() else {
+        return Ok(port.to_owned());
+    };
+    let service = fetch(call, "services", name).await?;
+    let found = Service::of(&service)
+        .spec()
+        .ports()
+        .iter()
+        .find(|port| port.port().get() == number);
+    let missing = || {
+        Status::unavailable(format_args!(
+            "no service port {number} found for service {name:?}"
+        ))
+    };
+    found
+        .map(|port| port.name().get().to_owned())
+        .ok_or_else(missing)
+}

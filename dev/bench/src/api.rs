@@ -1,0 +1,139 @@
+//! The API server alone.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use skeg_testbed::client::{Client, JSON, PROTOBUF};
+use skeg_testbed::etcd::Etcd;
+use skeg_testbed::server::{Program, Server};
+
+use super::clients::{Clients, mentions};
+use super::pods::Pods;
+use super::table::Target::TimesBetter;
+use super::table::{Figure, Rows};
+use super::usage::Processes;
+use super::{SETTLING_TIME, Setting, shop};
+
+const STARTS: usize = 3;
+const DEPLOYMENTS: usize = 500;
+/// The first creates a Deployment, and each of the others changes its image.
+const APPLIES_EACH: usize = 6;
+
+pub(super) async fn measure(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
+    rows.add(
+        "empty folder to ready",
+        Figure::Time(median_start(program).await?),
+        &[TimesBetter(50.0)],
+    );
+    let server = Server::start(program).await?;
+    tokio::time::sleep(SETTLING_TIME).await;
+    rows.add(
+        "idle memory",
+        Processes(server.pids()?).resident_memory()?,
+        &[],
+    );
+
+    let clients = Clients::connect(&server).await?;
+    let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
+    rows.add(
+        "create a pod",
+        pods.create().await?,
+        &[TimesBetter(10.0), TimesBetter(5.0)],
+    );
+    rows.add(
+        "apply a Deployment",
+        apply(&clients).await?,
+        &[TimesBetter(10.0), TimesBetter(5.0)],
+    );
+    rows.add(
+        "get a pod",
+        pods.get().await?,
+        &[TimesBetter(20.0), TimesBetter(5.0)],
+    );
+    rows.add(
+        "list all pods, JSON",
+        pods.list(JSON).await?,
+        &[TimesBetter(20.0)],
+    );
+    rows.add(
+        "list all pods, protobuf",
+        pods.list(PROTOBUF).await?,
+        &[TimesBetter(10.0)],
+    );
+    rows.add(
+        "deliver an update to a watcher, JSON",
+        pods.watch(JSON).await?,
+        &[TimesBetter(10.0)],
+    );
+    rows.add(
+        "deliver an update to a watcher, protobuf",
+        pods.watch(PROTOBUF).await?,
+        &[TimesBetter(10.0)],
+    );
+    rows.add(
+        "peak memory",
+        clients.processes.peak_memory()?,
+        &[TimesBetter(8.0)],
+    );
+    Ok(())
+}
+
+pub(super) async fn measure_on_etcd(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
+    let etcd = match program {
+        Program::Upstream => None,
+        Program::Skeg(_) => Some(Etcd::start(1).await?),
+    };
+    let server = Server::start_with(program, None, etcd.iter().map(Etcd::flag).collect()).await?;
+    let mut clients = Clients::connect(&server).await?;
+    clients.processes.0.extend(etcd.iter().flat_map(Etcd::pids));
+    let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
+    rows.add(
+        "on etcd: create a pod",
+        pods.create().await?,
+        &[TimesBetter(2.0)],
+    );
+    rows.add(
+        "on etcd: apply a Deployment",
+        apply(&clients).await?,
+        &[TimesBetter(2.0)],
+    );
+    Ok(())
+}
+
+async fn median_start(program: &Program) -> Result<Duration> {
+    let mut times = Vec::new();
+    for _ in 0..STARTS {
+        times.push(Server::start(program).await?.time_to_ready);
+    }
+    times.sort();
+    Ok(times[STARTS / 2])
+}
+
+async fn apply(clients: &Clients) -> Result<Figure> {
+    let template = shop::deployment()?;
+    let apply = async |client: &Client, number| {
+        let name = format!("web-{}", number % DEPLOYMENTS);
+        let version = format!("web:2.{}", number / DEPLOYMENTS);
+        let deployment = template
+            .replace("$NAME", &name)
+            .replace(shop::VERSION, &version);
+        mentions(
+            &client
+                .apply(
+                    &format!("{}/{name}", shop::deployments_in("bench")),
+                    deployment,
+                )
+                .await?,
+            &version,
+        )
+    };
+    clients.measure(DEPLOYMENTS * APPLIES_EACH, apply).await
+}

@@ -1,0 +1,79 @@
+//! Pods that are replaced at a steady rate, under which memory and the data file must stay flat.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use skeg_testbed::server::{Nodes, Server};
+use tokio::time::{Instant, interval};
+
+use super::Setting;
+use super::shop::Shop;
+use super::table::{Figure, Rows, Target};
+use super::usage::Processes;
+
+const NODES: u16 = 100;
+const DEPLOYMENTS: usize = 50;
+/// Between the rollouts of two Deployments.
+const PAUSE: Duration = Duration::from_secs(1);
+/// Events would otherwise pile up for an hour, by design.
+const EVENTS_EXPIRE: &str = "--event-ttl=1m";
+const FLAT: Target = Target::AtMost(Figure::Growth(1.1));
+
+/// The first third of the time fills the history and each Deployment's old ReplicaSets. Growth
+/// counts after that.
+pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+    let flags = vec![EVENTS_EXPIRE.to_owned()];
+    let server =
+        Server::start_cluster_with(&setting.skeg(), &setting.skeg, Nodes::usual(NODES), flags)
+            .await?;
+    let client = server.connect().await?;
+    let processes = Processes(server.pids()?);
+    let shop = Shop {
+        client: &client,
+        namespace: "shop".to_owned(),
+        deployments: DEPLOYMENTS,
+    };
+    shop.open().await?;
+    shop.settled().await?;
+
+    let mut rollouts = 0;
+    let mut ticks = interval(PAUSE);
+    let mut thirds = Vec::new();
+    for third in 1..=3 {
+        let end = Instant::now() + Duration::from_secs(20) * setting.options.minutes;
+        while ticks.tick().await < end {
+            let number = rollouts % DEPLOYMENTS;
+            ensure!(
+                shop.is_settled(number).await?,
+                "the rollouts do not keep up"
+            );
+            shop.apply(number, &format!("web:2.{rollouts}")).await?;
+            rollouts += 1;
+        }
+        let memory = processes.peak_memory()?;
+        let file = server.data_file().metadata()?.len();
+        let file = Figure::Mebibytes(file as f64 / f64::from(1 << 20));
+        rows.add(
+            format!("churn: peak memory after {third} of 3 parts"),
+            memory,
+            &[],
+        );
+        rows.add(
+            format!("churn: data file after {third} of 3 parts"),
+            file,
+            &[],
+        );
+        thirds.push((memory, file));
+    }
+    rows.add(
+        "churn: memory, over the last two parts",
+        thirds[2].0.growth_from(thirds[0].0),
+        &[FLAT],
+    );
+    rows.add(
+        "churn: data file, over the last two parts",
+        thirds[2].1.growth_from(thirds[0].1),
+        &[FLAT],
+    );
+    Ok(())
+}

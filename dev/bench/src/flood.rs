@@ -1,0 +1,212 @@
+//! One ordinary user lists all pods as fast as the server lets them, while others renew Leases.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+use skeg_testbed::client::{Client, JSON, PROTOBUF, next_chunk};
+use skeg_testbed::server::{Program, Server};
+use tokio::sync::oneshot;
+
+use super::Setting;
+use super::clients::{Clients, p99};
+use super::pods::{PODS, Pods};
+use super::table::{Figure, Rows, Target};
+use super::usage::Processes;
+
+const CONNECTIONS: usize = 8;
+/// Enough to fill the user's seats and queues, so that some lists are refused.
+const LISTS_AT_ONCE: usize = 400;
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+const WARM_UP: Duration = Duration::from_secs(2);
+const TIME: Duration = Duration::from_secs(30);
+/// Upstream would go on until the kernel kills a process, which might be any on the machine.
+const MOST_MEBIBYTES: f64 = 12.0 * 1024.0;
+const RENEWAL_PAUSE: Duration = Duration::from_millis(20);
+const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const GROUP: &str = "bench";
+const P99: &[Target] = &[Target::within(Duration::from_millis(100))];
+
+pub(super) async fn measure(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
+    let server = Server::start(program).await?;
+    let clients = Clients::connect(&server).await?;
+    Pods::prepare(&clients, setting.options.pods.get())
+        .await?
+        .create()
+        .await?;
+    allow(clients.one()).await?;
+    // Before the flood, in whose queue a create could wait to the end.
+    let lease = |name| {
+        clients
+            .one()
+            .create(LEASES, json!({"metadata": {"name": name}}).to_string())
+    };
+    let (node_lease, user_lease) = tokio::try_join!(lease("node"), lease("user"))?;
+    let flooders = clients.all[..CONNECTIONS]
+        .iter()
+        .map(|client| client.clone().acting_as("flooder", GROUP));
+    let flooders = Vec::from_iter(flooders);
+
+    // On a thread of their own, so that they do not wait while this one reads the lists.
+    let node = server.connect_later();
+    let user = server.connect_later();
+    let (report, times) = oneshot::channel();
+    let processes = clients.processes.clone();
+    let renew_both = async move {
+        let node = node.await?.acting_as("system:node:node", "system:nodes");
+        let user = user.await?.acting_as("user", GROUP);
+        tokio::try_join!(
+            renew(&node, node_lease, &processes),
+            renew(&user, user_lease, &processes)
+        )
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
+
+    let done = Cell::new(0);
+    let shapes = flooders
+        .iter()
+        .cycle()
+        .zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
+    let flood = try_join_all(
+        shapes
+            .take(LISTS_AT_ONCE)
+            .map(|(client, shape)| list(client, shape, &done)),
+    );
+    let started = Instant::now();
+    tokio::select! {
+        failure = flood => drop(failure?),
+        times = times => {
+            // A node has a priority level of its own. The user shares that of the flood.
+            let (node, user) = times??;
+            rows.add("flood: a node's Lease, p99", node, P99);
+            rows.add("flood: a user's Lease, p99", user, P99);
+        }
+    }
+    eprintln!(
+        "{}: flood: {} lists were finished in {:.0?}",
+        program.name(),
+        done.get(),
+        started.elapsed()
+    );
+    // Skeg must not spare the Leases by serving no list. Upstream may be too slow to finish one.
+    ensure!(
+        done.get() > 0 || matches!(program, Program::Upstream),
+        "no list was finished"
+    );
+    rows.add("flood: peak memory", clients.processes.peak_memory()?, &[]);
+    Ok(())
+}
+
+async fn allow(admin: &Client) -> Result<()> {
+    let rules = json!([
+        {"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]},
+        {"verbs": ["update"], "apiGroups": ["coordination.k8s.io"], "resources": ["leases"]},
+    ]);
+    let subjects = [GROUP, "system:nodes"].map(|name| json!({"kind": "Group", "name": name}));
+    let role = json!({"kind": "ClusterRole", "name": GROUP});
+    let metadata = json!({"name": GROUP});
+    let objects = [
+        (
+            "clusterroles",
+            json!({"metadata": metadata, "rules": rules}),
+        ),
+        (
+            "clusterrolebindings",
+            json!({"metadata": metadata, "roleRef": role, "subjects": subjects}),
+        ),
+    ];
+    for (plural, object) in objects {
+        admin
+            .create(
+                &format!("/apis/rbac.authorization.k8s.io/v1/{plural}"),
+                object.to_string(),
+            )
+            .await?;
+    }
+    // Upstream's authorizer learns of them a little later.
+    tokio::time::sleep(WARM_UP).await;
+    Ok(())
+}
+
+/// Lists for ever, without regard for `Retry-After`. Counts the lists that arrive whole.
+async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Result<()> {
+    loop {
+        let response = client.request(&Method::GET, PODS, shape, None).await?;
+        match (response.status().as_u16(), response.into_body()) {
+            (200, mut body) => {
+                while next_chunk(&mut body).await?.is_some() {}
+                done.set(done.get() + 1);
+            }
+            (429, _) => tokio::time::sleep(REFUSAL_PAUSE).await,
+            (code, _) => bail!("a list was answered with {code}"),
+        }
+    }
+}
+
+/// The 99th percentile of the time that an update takes. One that is still waiting at the end
+/// counts with its time so far.
+async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Figure> {
+    let outgrown = tokio::time::timeout(WARM_UP, processes.outgrow(MOST_MEBIBYTES)).await;
+    ensure!(
+        outgrown.is_err(),
+        "the server took too much memory before anything was measured"
+    );
+    let mut times = Vec::new();
+    let mut end = pin!(tokio::time::timeout(
+        TIME,
+        processes.outgrow(MOST_MEBIBYTES)
+    ));
+    loop {
+        let mut lease: Value = serde_json::from_slice(&stored)?;
+        lease["spec"]["leaseTransitions"] = (times.len() + 1).into();
+        let since = Instant::now();
+        let answer = tokio::select! {
+            answer = update(client, &lease) => Some(answer?),
+            _ = &mut end => None,
+        };
+        times.push(since.elapsed());
+        let Some(answer) = answer else {
+            return Ok(p99(times));
+        };
+        stored = answer;
+        tokio::time::sleep(RENEWAL_PAUSE).await;
+    }
+}
+
+/// One that is refused is tried again.
+async fn update(client: &Client, lease: &Value) -> Result<Bytes> {
+    let path = format!(
+        "{LEASES}/{}",
+        lease["metadata"]["name"]
+            .as_str()
+            .context("a Lease has no name")?
+    );
+    loop {
+        match client
+            .exchange(
+                Method::PUT,
+                &path,
+                JSON,
+                Some((JSON, lease.to_string().into())),
+            )
+            .await?
+        {
+            (200, answer) => return Ok(answer),
+            (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
+            (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),
+        }
+    }
+}

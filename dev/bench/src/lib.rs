@@ -1,0 +1,193 @@
+//! `cargo xtask bench`: Skeg and upstream, one after the other, under the same load.
+
+mod api;
+mod churn;
+mod clients;
+mod cluster;
+mod corpus;
+mod custom;
+mod flood;
+mod floor;
+mod overload;
+mod pods;
+mod rehearsal;
+mod scale;
+mod shop;
+mod table;
+mod usage;
+mod watcher;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+pub use floor::serve_bare;
+use skeg_testbed::programs::{build_skeg, cargo, install_upstream};
+use skeg_testbed::sandbox;
+use skeg_testbed::server::{Against, Program};
+use table::Rows;
+
+/// How long a server is left alone before its memory counts as idle.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// The start, and pods and Deployments on the API server alone
+    Api,
+    /// Custom resources
+    Custom,
+    /// Applying the stacks in --corpus, and listing their CRDs
+    Corpus,
+    /// Writes on etcd
+    Etcd,
+    /// Lease updates under a flood of lists
+    Flood,
+    /// An idle and a busy cluster; needs root
+    Cluster,
+    /// Bare replies and appends, for scale
+    Floor,
+    /// Stalled watchers and concurrent lists under a memory cap; Skeg alone, and needs root
+    Overload,
+    /// A drain on the dump of a large cluster; Skeg alone
+    Rehearsal,
+    /// A cluster of --nodes, and a tenth of it; Skeg alone, and only when named
+    Scale,
+    /// Pods that are replaced for --minutes; Skeg alone, and only when named
+    Churn,
+}
+
+impl Part {
+    const USUAL: [Part; 9] = [
+        Part::Api,
+        Part::Custom,
+        Part::Corpus,
+        Part::Etcd,
+        Part::Cluster,
+        Part::Floor,
+        Part::Overload,
+        Part::Rehearsal,
+        Part::Flood,
+    ];
+
+    fn is_compared(self) -> bool {
+        !matches!(
+            self,
+            Part::Floor | Part::Overload | Part::Rehearsal | Part::Scale | Part::Churn
+        )
+    }
+
+    async fn measure(self, program: &Program, setting: &Setting<'_>) -> Result<Rows> {
+        let mut rows = Rows::of(program.name());
+        let outcome = match self {
+            Part::Api => api::measure(program, setting, &mut rows).await,
+            Part::Custom => custom::measure(program, &mut rows).await,
+            Part::Corpus => corpus::measure(program, setting, &mut rows).await,
+            Part::Etcd => api::measure_on_etcd(program, setting, &mut rows).await,
+            Part::Flood => flood::measure(program, setting, &mut rows).await,
+            Part::Cluster => cluster::measure(program, setting, &mut rows).await,
+            Part::Floor => floor::measure(&mut rows).await,
+            Part::Overload => overload::measure(setting, &mut rows).await,
+            Part::Rehearsal => rehearsal::measure(setting, &mut rows).await,
+            Part::Scale => scale::measure(setting, &mut rows).await,
+            Part::Churn => churn::measure(setting, &mut rows).await,
+        };
+        outcome
+            .map(|()| rows)
+            .with_context(|| format!("measuring {}", program.name()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to measure
+    #[arg(value_enum, default_values_t = Part::USUAL)]
+    parts: Vec<Part>,
+    /// How many pods to create on the API server alone
+    #[arg(long, value_name = "N", default_value = "10000")]
+    pods: std::num::NonZeroUsize,
+    /// The nodes of the large cluster, which has 30 pods for each
+    #[arg(long, value_name = "N", default_value = "5000", value_parser = clap::value_parser!(u16).range(100..))]
+    nodes: u16,
+    /// How long the churn lasts
+    #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(3..))]
+    minutes: u32,
+    /// A folder of stacks, as for `e2e`
+    #[arg(long, value_name = "DIR")]
+    corpus: Option<PathBuf>,
+    /// The server to set beside upstream
+    #[arg(long, value_enum, default_value = "skeg")]
+    against: Against,
+    /// Leave out upstream, and so the ratios and their targets
+    #[arg(long)]
+    alone: bool,
+    /// A release build of Skeg to use in place of a fresh one
+    #[arg(long, value_name = "PATH")]
+    built: Option<PathBuf>,
+}
+
+/// What the parts work with.
+struct Setting<'a> {
+    options: &'a Options,
+    skeg: PathBuf,
+    kubectl: PathBuf,
+}
+
+impl Setting<'_> {
+    fn skeg(&self) -> Program {
+        Program::Skeg(self.skeg.clone())
+    }
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    if cfg!(debug_assertions) {
+        // An unoptimised client would measure itself.
+        let mut optimised = cargo();
+        optimised
+            .args(["run", "--release", "--package", "xtask", "--"])
+            .args(std::env::args_os().skip(1));
+        return Err(optimised.exec()).context("cannot run cargo");
+    }
+    let kubectl = install_upstream().await?.join("kubectl");
+    let skeg = match &options.built {
+        Some(built) => std::path::absolute(built)?,
+        None => build_skeg(true).await?,
+    };
+    let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload);
+    if options.parts.iter().any(needs_sandbox) && !sandbox::is_inside() {
+        let built = options
+            .built
+            .is_none()
+            .then(|| ["--built".into(), skeg.into()]);
+        return sandbox::rerun(
+            std::env::args_os()
+                .skip(1)
+                .chain(built.into_iter().flatten())
+                .collect(),
+        )
+        .await;
+    }
+    let setting = Setting {
+        options,
+        skeg,
+        kubectl,
+    };
+    let candidate = match options.against {
+        Against::Skeg => setting.skeg(),
+        Against::Upstream => Program::Upstream,
+    };
+    let mut parts = Vec::new();
+    for part in &options.parts {
+        // Upstream goes second, and its flood last: a virtual machine stalls while its host takes
+        // that memory back.
+        let rows = part.measure(&candidate, &setting).await?;
+        let reference = match part.is_compared() && !options.alone {
+            true => Some(part.measure(&Program::Upstream, &setting).await?),
+            false => None,
+        };
+        parts.push((reference, rows));
+    }
+    let missed = table::print(&parts, candidate.name());
+    ensure!(missed == 0, "{missed} targets were missed");
+    Ok(())
+}

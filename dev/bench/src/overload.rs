@@ -1,0 +1,97 @@
+//! Clients that do not read, or that all ask for everything, against a server that the kernel kills
+//! at a limit.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use skeg_testbed::client::{JSON, PROTOBUF};
+use skeg_testbed::server::Server;
+
+use super::Setting;
+use super::clients::{Clients, length_of};
+use super::pods::{PODS, Pods};
+use super::table::{Figure, Rows, Target};
+
+const CAP_MEBIBYTES: u32 = 512;
+const WATCHERS: usize = 1000;
+const LISTS: usize = 100;
+/// Inside the sandbox, which removes it when it ends.
+const CGROUP: &str = "/sys/fs/cgroup/memory/capped";
+
+pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+    let within_cap = [Target::AtMost(Figure::Mebibytes(CAP_MEBIBYTES.into()))];
+    let server = Server::start(&setting.skeg()).await?;
+    cap(&server).context("cannot cap the server's memory")?;
+    let clients = Clients::connect(&server).await?;
+    let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
+    pods.create().await?;
+    rows.add(
+        "overload: peak memory before",
+        clients.processes.peak_memory()?,
+        &[],
+    );
+
+    let readers = || {
+        clients
+            .all
+            .iter()
+            .cycle()
+            .zip([JSON, PROTOBUF].into_iter().cycle())
+    };
+    let lists = readers()
+        .take(LISTS)
+        .map(|(client, media_type)| length_of(client, PODS, media_type));
+    let lengths = try_join_all(lists).await?;
+    ensure!(
+        lengths
+            .iter()
+            .zip(&lengths[2..])
+            .all(|(a, b)| a.abs_diff(*b) <= 1),
+        "the lists differ: {lengths:?}"
+    );
+    rows.add(
+        format!("overload: with {LISTS} lists at once"),
+        clients.processes.peak_memory()?,
+        &within_cap,
+    );
+
+    // Each starts with all pods, and is then owed an update of each.
+    let watchers = Clients::connect(&server).await?;
+    let watch = format!("{PODS}?watch=true");
+    let watchers = watchers
+        .all
+        .iter()
+        .cycle()
+        .zip([JSON, PROTOBUF].into_iter().cycle());
+    let stalled = try_join_all(
+        watchers
+            .take(WATCHERS)
+            .map(|(client, format)| client.stream(&watch, format)),
+    )
+    .await?;
+    clients.processes.at_rest().await?;
+    pods.label(pods.count, "again").await?;
+    rows.add(
+        format!("overload: with {WATCHERS} stalled watchers"),
+        clients.processes.peak_memory()?,
+        &within_cap,
+    );
+    drop(stalled);
+    Ok(())
+}
+
+fn cap(server: &Server) -> Result<()> {
+    let cgroup = Path::new(CGROUP);
+    fs::create_dir(cgroup)?;
+    fs::write(
+        cgroup.join("memory.limit_in_bytes"),
+        format!("{CAP_MEBIBYTES}M"),
+    )?;
+    fs::write(cgroup.join("memory.swappiness"), "0")?;
+    server
+        .pids()?
+        .iter()
+        .try_for_each(|pid| Ok(fs::write(cgroup.join("cgroup.procs"), pid.to_string())?))
+}

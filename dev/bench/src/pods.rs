@@ -1,0 +1,209 @@
+//! Loads made of pods. Each checks its answers, cheaply while the clock runs and in full outside
+//! it.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use memchr::memmem;
+use serde_json::{Value, json};
+use skeg_testbed::client::{Client, JSON, PROTOBUF};
+
+use super::clients::{Clients, READING_TIME, mentions};
+use super::shop::POLL_INTERVAL;
+use super::table::Figure;
+use super::watcher::{Watcher, events};
+
+pub(super) const WATCHERS: usize = 200;
+pub(super) const UPDATES: usize = 1000;
+pub(super) const PODS: &str = "/api/v1/namespaces/bench/pods";
+const NAME_PREFIX: &str = "bench-pod-";
+
+pub(super) struct Pods<'a> {
+    clients: &'a Clients,
+    pub(super) count: usize,
+}
+
+impl<'a> Pods<'a> {
+    /// Makes the namespace.
+    pub(super) async fn prepare(clients: &'a Clients, count: usize) -> Result<Pods<'a>> {
+        clients.one().create_namespace("bench").await?;
+        Ok(Pods { clients, count })
+    }
+
+    pub(super) async fn create(&self) -> Result<Figure> {
+        self.clients.processes.measure(self.create_all()).await
+    }
+
+    /// Counts from the first create until no pod is without a node.
+    pub(super) async fn schedule(&self) -> Result<Figure> {
+        let waiting = format!("{PODS}?fieldSelector=spec.nodeName%3D&limit=1");
+        let placed = async {
+            self.create_all().await?;
+            while self.clients.one().get_json(&waiting).await?["items"] != json!([]) {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            Ok(self.count)
+        };
+        let figure = self.clients.processes.measure(placed).await?;
+        let bound = numbers_in(
+            &self
+                .clients
+                .one()
+                .get(&format!("{PODS}?fieldSelector=spec.nodeName!%3D"), JSON)
+                .await?,
+        );
+        ensure!(
+            bound.len() == self.count,
+            "{} of {} pods have a node",
+            bound.len(),
+            self.count
+        );
+        Ok(figure)
+    }
+
+    async fn create_all(&self) -> Result<usize> {
+        let template = serde_json::from_str::<Value>(include_str!("pod.json"))?.to_string();
+        let create = async |client: &Client, number| {
+            let name = name(number);
+            mentions(
+                &client
+                    .create(PODS, template.replace("$NAME", &name))
+                    .await?,
+                &name,
+            )
+        };
+        self.clients
+            .share_out(|number| number < self.count, create)
+            .await
+    }
+
+    pub(super) async fn get(&self) -> Result<Figure> {
+        let get = async |client: &Client, number| {
+            let name = name(number % self.count);
+            mentions(&client.get(&format!("{PODS}/{name}"), JSON).await?, &name)
+        };
+        let started = Instant::now();
+        self.clients
+            .processes
+            .measure(
+                self.clients
+                    .share_out(|_| started.elapsed() < READING_TIME, get),
+            )
+            .await
+    }
+
+    /// The first list is not timed.
+    pub(super) async fn list(&self, media_type: &'static str) -> Result<Figure> {
+        let client = self.clients.one();
+        let first = client.get(PODS, media_type).await?;
+        ensure!(
+            first.starts_with(b"k8s\0") == (media_type == PROTOBUF),
+            "the list is not in {media_type}"
+        );
+        let listed = numbers_in(&first);
+        ensure!(
+            listed.iter().copied().eq(0..self.count),
+            "a list holds {} of {} pods",
+            listed.len(),
+            self.count
+        );
+        self.clients
+            .measure_lists(PODS, media_type, first.len())
+            .await
+    }
+
+    /// Counts deliveries, from the first update until every watcher has them all.
+    pub(super) async fn watch(&self, media_type: &'static str) -> Result<Figure> {
+        let updates = UPDATES.min(self.count);
+        let label = if media_type == JSON {
+            "first"
+        } else {
+            "second"
+        };
+        let list = self
+            .clients
+            .one()
+            .get_json(&format!("{PODS}?limit=1"))
+            .await?;
+        let version = list["metadata"]["resourceVersion"]
+            .as_str()
+            .context("a list has no resourceVersion")?;
+        let clients = self.clients.all.iter().cycle().take(WATCHERS);
+        let mut watchers =
+            try_join_all(clients.map(|client| Watcher::open(client, media_type, version))).await?;
+
+        let mut kept = Vec::new();
+        let deliveries = async {
+            let mut keep = Some(&mut kept);
+            let receiving = try_join_all(
+                watchers
+                    .iter_mut()
+                    .map(|watcher| watcher.receive(updates, keep.take())),
+            );
+            let (_, lengths) = tokio::try_join!(self.label(updates, label), receiving)?;
+            ensure!(
+                lengths.iter().all(|length| *length == lengths[0]),
+                "the watchers received different events"
+            );
+            Ok(updates * WATCHERS)
+        };
+        let figure = self.clients.processes.measure(deliveries).await?;
+        check_events(&kept, media_type, label)?;
+        ensure!(
+            numbers_in(&kept).into_iter().eq(0..updates),
+            "a watcher missed an update"
+        );
+        Ok(figure)
+    }
+
+    /// Sets the label `updated` on the first `count` pods.
+    pub(super) async fn label(&self, count: usize, label: &str) -> Result<usize> {
+        let patch = json!({"metadata": {"labels": {"updated": label}}}).to_string();
+        let update = async |client: &Client, number| {
+            client
+                .patch(&format!("{PODS}/{}", name(number)), patch.clone())
+                .await
+                .map(drop)
+        };
+        self.clients
+            .share_out(|number| number < count, update)
+            .await
+    }
+}
+
+/// The closing letter ends the number, whatever byte follows the name.
+fn name(number: usize) -> String {
+    format!("{NAME_PREFIX}{number}x")
+}
+
+/// The numbers of the pods named in a body of any format.
+fn numbers_in(body: &[u8]) -> BTreeSet<usize> {
+    let number_at = |start: usize| {
+        let digits = body[start + NAME_PREFIX.len()..]
+            .split(|&byte| byte == b'x')
+            .next()?;
+        str::from_utf8(digits).ok()?.parse().ok()
+    };
+    memmem::find_iter(body, NAME_PREFIX)
+        .filter_map(number_at)
+        .collect()
+}
+
+fn check_events(stream: &[u8], media_type: &str, label: &str) -> Result<()> {
+    let mut latest = 0;
+    for (name, pod) in events(stream, media_type)? {
+        ensure!(
+            name == "MODIFIED" && pod["metadata"]["labels"]["updated"] == label,
+            "unexpected {name} event: {pod}"
+        );
+        let version: u64 = pod.resource_version().parse()?;
+        ensure!(
+            version > latest,
+            "resourceVersion {version} was delivered after {latest}"
+        );
+        latest = version;
+    }
+    Ok(())
+}

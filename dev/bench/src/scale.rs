@@ -1,0 +1,207 @@
+//! Upstream's largest cluster, and how the costs grow from one that is a tenth of it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use http::Method;
+use memchr::memmem;
+use serde_json::{Value, json};
+use skeg_testbed::client::{Client, JSON, next_chunk};
+use skeg_testbed::server::{Nodes, Server};
+
+use super::Setting;
+use super::clients::p99;
+use super::shop::{POLL_INTERVAL, REPLICAS, Shop, deployments_in};
+use super::table::{Figure, Rows, Target};
+use super::usage::{Processes, timed};
+
+const NAMESPACES: usize = 10;
+const SINGLE_REQUESTS: usize = 1000;
+const P99: Target = Target::within(Duration::from_millis(50));
+const GROWTH: Target = Target::AtMost(Figure::Growth(12.0));
+
+pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
+    let small = measure_at(setting, setting.options.nodes / 10, rows).await?;
+    let large = measure_at(setting, setting.options.nodes, rows).await?;
+    for ((name, small), (_, large)) in small.into_iter().zip(large) {
+        rows.add(
+            format!("ten times the cluster: {name}"),
+            large.growth_from(small),
+            &[GROWTH],
+        );
+    }
+    Ok(())
+}
+
+/// Returns the figures that are to grow with the cluster, and no faster.
+async fn measure_at(
+    setting: &Setting<'_>,
+    nodes: u16,
+    rows: &mut Rows,
+) -> Result<Vec<(&'static str, Figure)>> {
+    let mut add = |name, figure, target| {
+        rows.add(format!("{nodes} nodes: {name}"), figure, &[target]);
+        (name, figure)
+    };
+    let mut server =
+        Server::start_cluster(&setting.skeg(), &setting.skeg, Nodes::usual(nodes)).await?;
+    let client = server.connect().await?;
+    let processes = Processes(server.pids()?);
+    let deployments = usize::from(nodes) / NAMESPACES;
+    let shop = |number| Shop {
+        client: &client,
+        namespace: format!("shop-{number}"),
+        deployments,
+    };
+    let shops = Vec::from_iter((0..NAMESPACES).map(shop));
+
+    let fill = async {
+        for shop in &shops {
+            shop.open().await?;
+        }
+        for shop in &shops {
+            shop.settled().await?;
+        }
+        Ok(())
+    };
+    let mut growing = vec![add(
+        "all pods are ready",
+        timed(fill).await?,
+        Target::within(Duration::from_secs(300)),
+    )];
+    add(
+        "peak memory until then",
+        processes.peak_memory()?,
+        Target::AtMost(Figure::Mebibytes(2048.0)),
+    );
+
+    let (reads, writes) = single_requests(&client, &shops[0].namespace).await?;
+    add("get a pod, p99", reads, P99);
+    add("patch a pod, p99", writes, P99);
+    let list = timed(list_all(&client, NAMESPACES * deployments * REPLICAS)).await?;
+    add(
+        "list all pods",
+        list,
+        Target::within(Duration::from_secs(2)),
+    );
+
+    let rollout = async {
+        shops[0].roll_out("web:2").await?;
+        shops[0].settled().await
+    };
+    growing.push(add(
+        "roll out a tenth of the pods",
+        timed(rollout).await?,
+        Target::None,
+    ));
+    growing.push(add(
+        "peak memory with the rollout",
+        processes.peak_memory()?,
+        Target::None,
+    ));
+
+    // At full size, as the deletions come after it.
+    server.restart().await?;
+    add(
+        "restart to ready",
+        Figure::Time(server.time_to_ready),
+        Target::within(Duration::from_secs(5)),
+    );
+    let client = server.connect().await?;
+    let processes = Processes(server.pids()?);
+    add(
+        "restart to rest",
+        timed(processes.at_rest()).await?,
+        Target::None,
+    );
+
+    let collected = timed(collect_garbage(&client, &shops[1].namespace)).await?;
+    growing.push(add("collect a tenth as garbage", collected, Target::None));
+    let deleted = timed(delete_namespace(&client, &shops[2].namespace)).await?;
+    growing.push(add(
+        "delete a tenth with its namespace",
+        deleted,
+        Target::None,
+    ));
+    growing.push(add(
+        "peak memory with the deletions",
+        processes.peak_memory()?,
+        Target::None,
+    ));
+    Ok(growing)
+}
+
+async fn single_requests(client: &Client, namespace: &str) -> Result<(Figure, Figure)> {
+    let pods = format!("/api/v1/namespaces/{namespace}/pods");
+    let page = client
+        .get_json(&format!("{pods}?limit={SINGLE_REQUESTS}"))
+        .await?;
+    let mut reads = Vec::new();
+    let mut writes = Vec::new();
+    for pod in page["items"].as_array().context("a list has no items")? {
+        let path = format!(
+            "{pods}/{}",
+            pod["metadata"]["name"]
+                .as_str()
+                .context("a pod has no name")?
+        );
+        let since = Instant::now();
+        client.get(&path, JSON).await?;
+        reads.push(since.elapsed());
+        let since = Instant::now();
+        client
+            .patch(
+                &path,
+                json!({"metadata": {"labels": {"updated": "yes"}}}).to_string(),
+            )
+            .await?;
+        writes.push(since.elapsed());
+    }
+    Ok((p99(reads), p99(writes)))
+}
+
+async fn list_all(client: &Client, pods: usize) -> Result<()> {
+    const RUNNING: &[u8] = br#""phase":"Running""#;
+    let mut body = client.stream("/api/v1/pods", JSON).await?;
+    let finder = memmem::Finder::new(RUNNING);
+    let mut running = 0;
+    let mut unread = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body).await? {
+        unread.extend_from_slice(&chunk);
+        running += finder.find_iter(&unread).count();
+        unread.drain(..unread.len().saturating_sub(RUNNING.len() - 1));
+    }
+    ensure!(
+        running == pods,
+        "the list holds {running} of {pods} running pods"
+    );
+    Ok(())
+}
+
+async fn collect_garbage(client: &Client, namespace: &str) -> Result<()> {
+    delete(client, &deployments_in(namespace)).await?;
+    let pods = format!("/api/v1/namespaces/{namespace}/pods?limit=1");
+    while client.get_json(&pods).await?["items"] != Value::Array(Vec::new()) {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+async fn delete_namespace(client: &Client, namespace: &str) -> Result<()> {
+    let path = format!("/api/v1/namespaces/{namespace}");
+    delete(client, &path).await?;
+    while client.exchange(Method::GET, &path, JSON, None).await?.0 != 404 {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+async fn delete(client: &Client, path: &str) -> Result<()> {
+    let (code, answer) = client.exchange(Method::DELETE, path, JSON, None).await?;
+    ensure!(
+        code == 200,
+        "DELETE {path}: {code}: {}",
+        String::from_utf8_lossy(&answer)
+    );
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Deployments of the benchmark's pod, in a namespace that has what they mount.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use skeg_testbed::client::Client;
+
+pub(super) const REPLICAS: usize = 30;
+/// The end of the pod's image.
+pub(super) const VERSION: &str = "web:1.4.2";
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) fn deployments_in(namespace: &str) -> String {
+    format!("/apis/apps/v1/namespaces/{namespace}/deployments")
+}
+
+/// With `$NAME` for its name.
+pub(super) fn deployment() -> Result<String> {
+    let pod: Value = serde_json::from_str(include_str!("pod.json"))?;
+    let labels = json!({"app": "$NAME"});
+    let metadata = json!({"labels": labels, "annotations": pod["metadata"]["annotations"]});
+    let template = json!({"metadata": metadata, "spec": pod["spec"]});
+    let spec =
+        json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
+    Ok(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "$NAME"}, "spec": spec}).to_string())
+}
+
+pub(super) struct Shop<'a> {
+    pub(super) client: &'a Client,
+    pub(super) namespace: String,
+    pub(super) deployments: usize,
+}
+
+impl Shop<'_> {
+    pub(super) async fn open(&self) -> Result<()> {
+        let Self {
+            client, namespace, ..
+        } = self;
+        client.create_namespace(namespace).await?;
+        for (plural, name) in [("configmaps", "shop"), ("secrets", "database")] {
+            let object = json!({"metadata": {"name": name}, "data": {"password": "YQ=="}});
+            client
+                .create(
+                    &format!("/api/v1/namespaces/{namespace}/{plural}"),
+                    object.to_string(),
+                )
+                .await?;
+        }
+        self.roll_out(VERSION).await
+    }
+
+    /// Gives every Deployment this version of the image, and does not wait.
+    pub(super) async fn roll_out(&self, version: &str) -> Result<()> {
+        for number in 0..self.deployments {
+            self.apply(number, version).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn apply(&self, number: usize, version: &str) -> Result<()> {
+        let deployment = deployment()?
+            .replace("$NAME", &format!("web-{number}"))
+            .replace(VERSION, version);
+        self.client
+            .apply(&self.path_of(number), deployment)
+            .await
+            .map(drop)
+    }
+
+    /// Waits until each Deployment has only pods of its latest version, and all are available.
+    pub(super) async fn settled(&self) -> Result<()> {
+        for number in 0..self.deployments {
+            while !self.is_settled(number).await? {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn is_settled(&self, number: usize) -> Result<bool> {
+        let deployment = self.client.get_json(&self.path_of(number)).await?;
+        let status = &deployment["status"];
+        Ok(
+            status["observedGeneration"] == deployment["metadata"]["generation"]
+                && ["replicas", "updatedReplicas", "availableReplicas"]
+                    .iter()
+                    .all(|count| status[count] == REPLICAS),
+        )
+    }
+
+    fn path_of(&self, number: usize) -> String {
+        format!("{}/web-{number}", deployments_in(&self.namespace))
+    }
+}

@@ -1,0 +1,117 @@
+//! A watch on pods that counts events without parsing them.
+
+use anyhow::{Context, Result};
+use hyper::body::Incoming;
+use memchr::{memchr, memmem};
+use skeg_object::{Value, json};
+use skeg_schema::api::core::v1::Pod;
+use skeg_schema::protobuf;
+use skeg_testbed::client::{Client, JSON, next_chunk};
+
+use super::pods::PODS;
+
+/// What a protobuf frame starts with.
+const LENGTH_BYTES: usize = 4;
+
+pub(super) struct Watcher<'a> {
+    client: &'a Client,
+    media_type: &'static str,
+    body: Incoming,
+}
+
+impl<'a> Watcher<'a> {
+    pub(super) async fn open(
+        client: &'a Client,
+        media_type: &'static str,
+        version: &str,
+    ) -> Result<Watcher<'a>> {
+        let body = client
+            .stream(
+                &format!("{PODS}?watch=true&resourceVersion={version}"),
+                media_type,
+            )
+            .await?;
+        Ok(Watcher {
+            client,
+            media_type,
+            body,
+        })
+    }
+
+    /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that
+    /// falls behind, and upstream does in a burst; like any real client, this one then resumes
+    /// after its last event.
+    pub(super) async fn receive(
+        &mut self,
+        count: usize,
+        mut keep: Option<&mut Vec<u8>>,
+    ) -> Result<usize> {
+        let mut seen = 0;
+        let mut length = 0;
+        let mut latest = Vec::new();
+        let mut pending = Vec::new();
+        while seen < count {
+            let Some(chunk) = next_chunk(&mut self.body).await? else {
+                let (_, pod) = (events(&latest, self.media_type)?.pop()).with_context(|| {
+                    format!("a watch ended after {seen} of {count} events, and cannot be resumed")
+                })?;
+                *self = Watcher::open(self.client, self.media_type, pod.resource_version()).await?;
+                pending.clear();
+                continue;
+            };
+            pending.extend_from_slice(&chunk);
+            let mut complete = 0;
+            let mut last = None;
+            for frame in frames(&pending, self.media_type) {
+                seen += 1;
+                complete += frame.len();
+                last = Some(frame);
+            }
+            if let Some(frame) = last {
+                frame.clone_into(&mut latest);
+            }
+            for kept in keep.iter_mut() {
+                kept.extend_from_slice(&pending[..complete]);
+            }
+            length += pending.drain(..complete).len();
+        }
+        Ok(length)
+    }
+}
+
+/// The events that are complete.
+fn frames<'a>(mut stream: &'a [u8], media_type: &str) -> impl Iterator<Item = &'a [u8]> {
+    let is_json = media_type == JSON;
+    std::iter::from_fn(move || {
+        let length = match is_json {
+            true => memchr(b'\n', stream)? + 1,
+            false => LENGTH_BYTES + u32::from_be_bytes(*stream.first_chunk()?) as usize,
+        };
+        stream.split_off(..length)
+    })
+}
+
+/// The type and the pod of each event.
+pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Value)>> {
+    let decode = |frame: &[u8]| {
+        if media_type == JSON {
+            let mut event = json::parse(frame)?;
+            return Ok((
+                event["type"].text().to_owned(),
+                event.entry("object").take(),
+            ));
+        }
+        // A tag, a length and the type; and at the end, the object in its envelope.
+        let name = &frame[LENGTH_BYTES + 2..];
+        let start = memmem::find(frame, protobuf::MAGIC);
+        let name = String::from_utf8_lossy(&name[..frame[LENGTH_BYTES + 1].into()]).into_owned();
+        Ok((
+            name,
+            protobuf::decode(
+                Pod::schema(),
+                &frame[start.context("an event has no object")?..],
+            )?,
+        ))
+    };
+    frames(stream, media_type).map(decode).collect()
+}

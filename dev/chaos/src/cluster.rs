@@ -1,0 +1,211 @@
+//! The servers under test.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use skeg_testbed::client::Client;
+use skeg_testbed::process::{Process, eventually};
+use skeg_testbed::programs::run;
+use skeg_testbed::server::{free_ports, share_keys};
+use tempfile::TempDir;
+use tokio::time::timeout;
+
+use super::Backend;
+use super::network::{Network, Party};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+/// So that most faults see an election.
+const QUICK_ELECTIONS: [&str; 4] = ["--heartbeat-interval", "50", "--election-timeout", "500"];
+
+/// A way to one replica.
+pub(super) struct Door {
+    kubeconfig: PathBuf,
+    port: u16,
+    token: String,
+}
+
+impl Door {
+    pub(super) async fn open(&self) -> Result<Client> {
+        timeout(
+            CONNECT_LIMIT,
+            Client::connect(&self.kubeconfig, self.port, &self.token),
+        )
+        .await?
+    }
+}
+
+pub(super) struct Cluster {
+    pub replicas: Vec<Process>,
+    pub members: Vec<Process>,
+    pub network: Network,
+    /// For each replica and the member of its number. These two are for its clients, and the next
+    /// for its peers.
+    ports: Vec<u16>,
+    token: String,
+    folder: TempDir,
+}
+
+fn url(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}
+
+impl Cluster {
+    pub(super) async fn start(backend: Backend, skeg: &Path) -> Result<Self> {
+        let mut ports = Vec::<u16>::new();
+        while ports.len() < if backend == Backend::Etcd { 3 } else { 1 } {
+            ports.extend(
+                Some(free_ports()?).filter(|new| ports.iter().all(|old| old.abs_diff(*new) >= 3)),
+            );
+        }
+        let token = format!("{:032x}", fastrand::u128(..));
+        let folder = TempDir::with_prefix("skeg-chaos-")?;
+        let (replicas, members, network) = Default::default();
+        let mut cluster = Self {
+            replicas,
+            members,
+            network,
+            ports,
+            token,
+            folder,
+        };
+        fs::write(
+            cluster.path("tokens.csv"),
+            format!("{},admin,admin,system:masters\n", cluster.token),
+        )?;
+        if backend == Backend::Etcd {
+            cluster.start_members().await?;
+        }
+        for index in 0..cluster.ports.len() {
+            cluster.start_replica(index, skeg).await?;
+        }
+        Ok(cluster)
+    }
+
+    async fn start_members(&mut self) -> Result<()> {
+        let mut peers = Vec::new();
+        for (index, port) in self.ports.iter().enumerate() {
+            peers.push(url(self
+                .network
+                .link(None, Party::Member(index), port + 2)
+                .await?));
+        }
+        let all: Vec<_> = peers
+            .iter()
+            .enumerate()
+            .map(|(index, peer)| format!("member-{index}={peer}"))
+            .collect();
+        for (index, port) in self.ports.iter().enumerate() {
+            let name = format!("member-{index}");
+            let mut command = skeg_testbed::etcd::program().into_std();
+            command
+                .args(["--name", &name, "--logger", "zap", "--data-dir"])
+                .arg(self.path(&name));
+            command.args([
+                "--listen-client-urls",
+                &url(port + 1),
+                "--advertise-client-urls",
+                &url(port + 1),
+            ]);
+            command.args([
+                "--listen-peer-urls",
+                &url(port + 2),
+                "--initial-advertise-peer-urls",
+                &peers[index],
+            ]);
+            command
+                .args(["--initial-cluster", &all.join(",")])
+                .args(QUICK_ELECTIONS);
+            self.members
+                .push(Process::start(command, self.path(&format!("{name}.log")))?);
+        }
+        eventually(async || self.etcdctl(&["endpoint", "health"]).await)
+            .await
+            .context("etcd does not start")
+    }
+
+    async fn start_replica(&mut self, index: usize, skeg: &Path) -> Result<()> {
+        let name = format!("replica-{index}");
+        let mut command = Command::new(skeg);
+        command.args([
+            "up",
+            "--api-only",
+            "--secure-port",
+            &self.ports[index].to_string(),
+            "--data-dir",
+        ]);
+        command
+            .arg(self.path(&name))
+            .arg("--token-auth-file")
+            .arg(self.path("tokens.csv"));
+        let mut endpoints = Vec::new();
+        for (member, port) in self.ports.iter().enumerate().take(self.members.len()) {
+            endpoints.push(url(self
+                .network
+                .link(Some(Party::Replica(index)), Party::Member(member), port + 1)
+                .await?));
+        }
+        if !endpoints.is_empty() {
+            endpoints.rotate_left(index);
+            command.args(["--etcd-servers", &endpoints.join(",")]);
+        }
+        if index > 0 {
+            share_keys(&self.path("replica-0"), &self.path(&name))?;
+        }
+        self.replicas
+            .push(Process::start(command, self.path(&format!("{name}.log")))?);
+        let door = self.door(index, self.ports[index]);
+        let ready = eventually(async || door.open().await?.get("/readyz", "*/*").await).await;
+        self.replicas[index].ensure_running()?;
+        ready.map(drop).context("a replica does not get ready")
+    }
+
+    /// A door to each replica, through the network.
+    pub(super) async fn doors(&mut self, party: Party) -> Result<Vec<Door>> {
+        let mut doors = Vec::new();
+        for index in 0..self.ports.len() {
+            let port = self
+                .network
+                .link(Some(party), Party::Replica(index), self.ports[index])
+                .await?;
+            doors.push(self.door(index, port));
+        }
+        Ok(doors)
+    }
+
+    /// To the first replica, past the network.
+    pub(super) fn back_door(&self) -> Door {
+        self.door(0, self.ports[0])
+    }
+
+    fn door(&self, index: usize, port: u16) -> Door {
+        Door {
+            kubeconfig: self.path(&format!("replica-{index}/kubeconfig")),
+            port,
+            token: self.token.clone(),
+        }
+    }
+
+    pub(super) async fn etcdctl(&self, arguments: &[&str]) -> Result<()> {
+        let endpoints: Vec<_> = self.ports.iter().map(|port| url(port + 1)).collect();
+        let mut command = tokio::process::Command::new("etcdctl");
+        command
+            .args(["--endpoints", &endpoints.join(",")])
+            .args(arguments);
+        run(&mut command, Duration::from_secs(30))
+            .await?
+            .success()
+            .map(drop)
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Returns the folder with its data and logs.
+    pub(super) fn stop(self) -> TempDir {
+        self.folder
+    }
+}

@@ -1,0 +1,219 @@
+//! What goes wrong, and for how long.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use rustix::process::Signal;
+use serde_json::json;
+use skeg_testbed::client::JSON;
+use skeg_testbed::process::{Process, eventually};
+use tokio::time::sleep;
+
+use super::cluster::Cluster;
+use super::history::Recorder;
+use super::network::Party::{self, Member, Replica, Watchers, Writers};
+use super::{Bug, Options};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    KillReplica,
+    PauseReplica,
+    CutOffClients,
+    /// History is dropped while watchers, or a replica, are cut off.
+    Compact,
+    KillMember,
+    KillEtcd,
+    PauseMember,
+    /// From its peers, but not from the replicas.
+    CutOffMember,
+    /// From one member or from all, but not from its clients.
+    CutOffReplica,
+    /// A replica's writes reach etcd, but no answer comes back.
+    LoseAnswers,
+}
+
+use Fault::*;
+
+const ANYWHERE: [Fault; 5] = [
+    KillReplica,
+    KillReplica,
+    PauseReplica,
+    CutOffClients,
+    Compact,
+];
+const ON_ETCD: [Fault; 6] = [
+    KillMember,
+    KillEtcd,
+    PauseMember,
+    CutOffMember,
+    CutOffReplica,
+    LoseAnswers,
+];
+
+pub(super) struct Plan {
+    random: Rng,
+    kinds: Vec<Fault>,
+    /// Each kind comes once before any comes again, so that a short run has them all.
+    deck: Vec<Fault>,
+    left: usize,
+}
+
+impl Plan {
+    pub(super) fn new(options: &Options, has_etcd: bool) -> Self {
+        let kinds = ANYWHERE
+            .into_iter()
+            .chain(ON_ETCD.into_iter().filter(|_| has_etcd))
+            .collect();
+        Self {
+            random: Rng::with_seed(options.seed),
+            kinds,
+            deck: Vec::new(),
+            left: options.faults,
+        }
+    }
+
+    /// Brings about one fault, or two that overlap, and mends them. `None` when all have come.
+    pub(super) async fn strike(
+        &mut self,
+        cluster: &mut Cluster,
+        recorder: &Recorder,
+    ) -> Result<Option<Vec<Fault>>> {
+        cluster
+            .replicas
+            .iter_mut()
+            .chain(&mut cluster.members)
+            .try_for_each(Process::ensure_running)?;
+        let mut faults = Vec::new();
+        while self.left > 0 && (faults.is_empty() || faults.len() == 1 && self.random.u8(..3) == 0)
+        {
+            if self.deck.is_empty() {
+                self.deck.clone_from(&self.kinds);
+                self.random.shuffle(&mut self.deck);
+            }
+            // Compaction needs a server that works.
+            let Some(fault) = self
+                .deck
+                .pop_if(|fault| faults.is_empty() || *fault != Compact)
+            else {
+                break;
+            };
+            self.inflict(fault, cluster, recorder)
+                .await
+                .with_context(|| format!("during {fault:?}"))?;
+            let milliseconds = match self.random.u8(..4) {
+                _ if cluster.members.is_empty() => 0..600,
+                // A replica then gives up on its member, and on its requests.
+                0 => 4000..11_000,
+                _ => 0..2000,
+            };
+            sleep(Duration::from_millis(self.random.u64(milliseconds))).await;
+            faults.push(fault);
+            self.left -= 1;
+        }
+        cluster
+            .members
+            .iter_mut()
+            .chain(&mut cluster.replicas)
+            .try_for_each(Process::revive)?;
+        cluster
+            .network
+            .heal(self.random.bool() && !faults.contains(&Compact))
+            .await;
+        Ok(Some(faults).filter(|faults| !faults.is_empty()))
+    }
+
+    async fn inflict(
+        &mut self,
+        fault: Fault,
+        cluster: &mut Cluster,
+        recorder: &Recorder,
+    ) -> Result<()> {
+        let target = self.random.usize(..cluster.replicas.len());
+        let members: Vec<_> = (0..cluster.members.len()).map(Member).collect();
+        let cut = |one: Party, others: &[Party]| {
+            cluster.network.hold(
+                others
+                    .iter()
+                    .flat_map(|&other| [(one, other), (other, one)]),
+            );
+        };
+        match fault {
+            KillReplica if recorder.bug == Some(Bug::LostWrites) => {
+                kill_and_forget(cluster).await?
+            }
+            KillReplica => cluster.replicas[target].kill()?,
+            PauseReplica => cluster.replicas[target].signal(Signal::STOP)?,
+            KillMember => cluster.members[target].kill()?,
+            KillEtcd => cluster.members.iter_mut().try_for_each(Process::kill)?,
+            PauseMember => cluster.members[target].signal(Signal::STOP)?,
+            CutOffClients if self.random.bool() => cut(Replica(target), &[Watchers]),
+            CutOffClients => cut(Replica(target), &[Watchers, Writers]),
+            CutOffMember => {
+                ensure!(
+                    cluster.network.knows_peers(),
+                    "the proxies cannot tell the members apart"
+                );
+                cut(Member(target), &members);
+            }
+            CutOffReplica if self.random.bool() => cut(Replica(target), &[Member(target)]),
+            CutOffReplica => cut(Replica(target), &members),
+            LoseAnswers => cluster
+                .network
+                .hold(members.iter().map(|&member| (member, Replica(target)))),
+            Compact if members.is_empty() => {
+                cut(Replica(target), &[Watchers]);
+                overflow_history(cluster).await?;
+            }
+            Compact => {
+                cut(Replica(target), &members);
+                sleep(Duration::from_millis(500)).await;
+                let revision = recorder.last_revision().to_string();
+                let compact = async || match cluster
+                    .etcdctl(&["compact", "--physical", &revision])
+                    .await
+                {
+                    Err(error) if !error.to_string().contains("has been compacted") => Err(error),
+                    _ => Ok(()),
+                };
+                eventually(compact).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Replaces more bytes than the embedded store keeps in its history.
+async fn overflow_history(cluster: &Cluster) -> Result<()> {
+    let door = cluster.back_door();
+    let collection = "/api/v1/namespaces/kube-public/configmaps";
+    let client = eventually(async || door.open().await).await?;
+    let path = &format!("{collection}/ballast");
+    if client.get(path, JSON).await.is_err() {
+        let ballast =
+            json!({"metadata": {"name": "ballast"}, "data": {"filler": "x".repeat(1_000_000)}});
+        client.create(collection, ballast.to_string()).await?;
+    }
+    for round in 0..35 {
+        client
+            .patch(
+                path,
+                json!({"data": {"round": round.to_string()}}).to_string(),
+            )
+            .await?;
+    }
+    Ok(())
+}
+
+/// The planted [`Bug::LostWrites`].
+async fn kill_and_forget(cluster: &mut Cluster) -> Result<()> {
+    let file = cluster.path("replica-0/store.redb");
+    cluster.replicas[0].signal(Signal::STOP)?;
+    sleep(Duration::from_millis(100)).await;
+    let earlier = fs::read(&file)?;
+    cluster.replicas[0].revive()?;
+    sleep(Duration::from_millis(300)).await;
+    cluster.replicas[0].kill()?;
+    Ok(fs::write(file, earlier)?)
+}

@@ -1,0 +1,50 @@
+//! The linearizability checker in `tools/linearizable`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use skeg_testbed::programs::{project_path, run};
+use tokio::process::Command;
+
+use super::history::{History, Outcome};
+
+const LIMIT: Duration = Duration::from_secs(1200);
+const NOT_LINEARIZABLE: i32 = 3;
+
+pub(super) async fn build() -> Result<PathBuf> {
+    let program = project_path("target/linearizable");
+    let mut go = Command::new("go");
+    go.current_dir(project_path("tools/linearizable"))
+        .args(["build", "-buildvcs=false", "-o"])
+        .arg(&program);
+    run(&mut go, LIMIT).await?.success()?;
+    Ok(program)
+}
+
+/// What is wrong with the history, if anything. Its files go in `folder`.
+pub(super) async fn check(
+    program: &Path,
+    history: &History,
+    folder: &Path,
+) -> Result<Option<String>> {
+    // A write that was refused counts as never sent, so whoever sees its value is wrong.
+    let operations: Vec<_> = history
+        .operations
+        .iter()
+        .filter(|it| it.outcome != Outcome::Refused)
+        .collect();
+    let file = folder.join("history.json");
+    std::fs::write(&file, serde_json::to_vec(&operations)?)?;
+    let verdict = run(
+        Command::new(program)
+            .arg(file)
+            .arg(folder.join("history.html")),
+        LIMIT,
+    )
+    .await?;
+    match verdict.status.code() {
+        Some(NOT_LINEARIZABLE) => Ok(Some(verdict.text.trim().to_owned())),
+        _ => verdict.success().map(|_| None),
+    }
+}

@@ -1,0 +1,120 @@
+//! The clients that list and watch, as an informer does. Each connection goes to the next replica.
+
+use std::time::Duration;
+
+use http::Method;
+use serde_json::Value;
+use skeg_testbed::client::{JSON, next_chunk};
+use tokio::time::{sleep, timeout};
+
+use super::Bug;
+use super::cluster::Door;
+use super::history::{CONFIG_MAPS, List, Recorder, Version, Watch, revision_of};
+
+/// Of a silent watch. Half the watchers move on during a fault, and half stay through it.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
+const GONE: u16 = 410;
+
+struct Watcher<'a> {
+    id: usize,
+    recorder: &'a Recorder,
+    must_list: bool,
+}
+
+pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
+    let mut watcher = Watcher {
+        id,
+        recorder,
+        must_list: true,
+    };
+    for door in doors.iter().cycle().skip(id) {
+        watcher.visit(door).await;
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+impl Watcher<'_> {
+    /// Returns when anything goes wrong.
+    async fn visit(&mut self, door: &Door) -> Option<()> {
+        let client = door.open().await.ok()?;
+        let history = &self.recorder.history;
+        let patience = PATIENCE[self.id % 2];
+        let is_resuming = !self.must_list;
+        if self.must_list {
+            let call = self.recorder.now();
+            let start = List::of(
+                call,
+                &timeout(patience, client.get_json(CONFIG_MAPS))
+                    .await
+                    .ok()?
+                    .ok()?,
+            )?;
+            history
+                .borrow_mut()
+                .watches
+                .entry(self.id)
+                .or_default()
+                .push(Watch {
+                    start,
+                    events: Vec::new(),
+                });
+            self.must_list = false;
+        }
+        let after = self.recorder.position(self.id)
+            + u64::from(self.recorder.bug == Some(Bug::SkippedEvents));
+        let path = format!("{CONFIG_MAPS}?watch=1&allowWatchBookmarks=1&resourceVersion={after}");
+        let response = timeout(patience, client.request(&Method::GET, &path, JSON, None))
+            .await
+            .ok()?
+            .ok()?;
+        self.must_list = response.status() == GONE;
+        let mut body = response
+            .status()
+            .is_success()
+            .then(|| response.into_body())?;
+        let mut line = Vec::new();
+        history.borrow_mut().resumptions += usize::from(is_resuming);
+        loop {
+            let chunk = timeout(patience, next_chunk(&mut body))
+                .await
+                .ok()?
+                .ok()??;
+            for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+                line.extend_from_slice(piece);
+                if line.ends_with(b"\n") {
+                    self.take(
+                        &serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default(),
+                    )?;
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, event: &Value) -> Option<()> {
+        let kind = event["type"].as_str().unwrap_or_default();
+        let object = &event["object"];
+        let version = match kind {
+            "ERROR" => {
+                self.must_list = object["code"] == GONE;
+                return None;
+            }
+            "BOOKMARK" => revision_of(object).map(|revision| Version {
+                key: 0,
+                revision,
+                value: String::new(),
+            }),
+            _ => Version::of(object),
+        };
+        let mut history = self.recorder.history.borrow_mut();
+        match version {
+            Some(version) => history
+                .watches
+                .get_mut(&self.id)?
+                .last_mut()?
+                .events
+                .push((kind.to_owned(), version)),
+            None => history.oddities.push(format!("a watch sends {event}")),
+        }
+        Some(())
+    }
+}

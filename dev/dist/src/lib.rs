@@ -1,0 +1,128 @@
+//! `cargo xtask dist`: a release archive, laid out to be unpacked into `/usr/local`.
+
+mod licences;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use skeg_testbed::programs::{build_skeg, project_path};
+use skeg_testbed::{metadata, programs};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+const STEP_LIMIT: Duration = Duration::from_secs(300);
+const MANUAL: [&str; 6] = [
+    "README.md",
+    "CONTRIBUTING.md",
+    "SECURITY.md",
+    "LICENSE",
+    "docs/*.md",
+    "examples",
+];
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "share/bash-completion/completions/skeg"),
+    ("fish", "share/fish/vendor_completions.d/skeg.fish"),
+    ("zsh", "share/zsh/site-functions/_skeg"),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A skeg to pack in place of a fresh release build
+    #[arg(long, value_name = "PATH")]
+    built: Option<PathBuf>,
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    let skeg = match &options.built {
+        Some(built) => std::path::absolute(built)?,
+        None => build_skeg(true).await?,
+    };
+    println!(
+        "{}",
+        pack(&skeg, &project_path("target/dist")).await?.display()
+    );
+    Ok(())
+}
+
+/// Writes the archive and its checksum into `folder`, and gives the archive's path.
+pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
+    let about_cargo = metadata::ask("-vV")?;
+    let host = about_cargo
+        .lines()
+        .find_map(|line| line.strip_prefix("host: "))
+        .context("cargo names no host")?;
+    let stage = TempDir::with_prefix("skeg-dist-")?;
+    let name = format!("skeg-{}-{host}", env!("CARGO_PKG_VERSION"));
+    lay_out(skeg, &stage.path().join(&name), host).await?;
+
+    fs::create_dir_all(folder)?;
+    let folder = folder.canonicalize()?;
+    let archive = format!("{name}.tar.gz");
+    let mut tar = Command::new("tar");
+    // Root unpacks owners and modes as they are.
+    tar.args([
+        "--owner=0",
+        "--group=0",
+        "--numeric-owner",
+        "--mode=go=u-w",
+        "--sort=name",
+        "-czf",
+        &archive,
+        "-C",
+    ]);
+    output(tar.arg(stage.path()).arg(&name).current_dir(&folder)).await?;
+    let checksum = output(Command::new("sha256sum").arg(&archive).current_dir(&folder)).await?;
+    fs::write(folder.join(format!("{archive}.sha256")), checksum)?;
+    Ok(folder.join(archive))
+}
+
+async fn lay_out(skeg: &Path, root: &Path, host: &str) -> Result<()> {
+    let place = |path: &str| {
+        let path = root.join(path);
+        path.parent()
+            .into_iter()
+            .try_for_each(fs::create_dir_all)
+            .map(|()| path)
+    };
+    fs::copy(skeg, place("bin/skeg")?)?;
+    fs::copy(
+        project_path("packaging/skeg.service"),
+        place("lib/systemd/system/skeg.service")?,
+    )?;
+    output(
+        Command::new(skeg)
+            .arg("man-pages")
+            .arg(root.join("share/man/man1")),
+    )
+    .await?;
+    for (shell, path) in COMPLETIONS {
+        fs::write(
+            place(path)?,
+            output(Command::new(skeg).args(["completions", shell])).await?,
+        )?;
+    }
+    for page in output(
+        Command::new("git")
+            .arg("ls-files")
+            .args(MANUAL)
+            .current_dir(project_path("")),
+    )
+    .await?
+    .lines()
+    {
+        fs::copy(
+            project_path(page),
+            place(&format!("share/doc/skeg/{page}"))?,
+        )?;
+    }
+    Ok(fs::write(
+        place("share/doc/skeg/THIRD-PARTY-LICENSES")?,
+        licences::of_dependencies(host)?,
+    )?)
+}
+
+async fn output(command: &mut Command) -> Result<String> {
+    programs::run(command, STEP_LIMIT).await?.success()
+}

@@ -1,0 +1,76 @@
+//! The licences of the libraries that go into the program.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use skeg_testbed::metadata;
+use skeg_testbed::metadata::Package;
+
+/// A crate that wraps a C library has that one's licence further down.
+const DEPTH: usize = 4;
+const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
+
+/// A list of the libraries, then each text once, under the libraries that have it.
+pub(super) fn of_dependencies(host: &str) -> Result<String> {
+    // Build dependencies count, as one gives the descriptions in OpenAPI.
+    let tree = metadata::ask("tree --locked --package skeg --edges normal,build --prefix none")?;
+    let used: BTreeSet<_> = tree
+        .lines()
+        .filter_map(|line| line.split(" (").next())
+        .collect();
+    let mut page = "Skeg is built with these crates.\n\n".to_owned();
+    let mut texts = BTreeMap::<_, Vec<_>>::new();
+    for Package {
+        name,
+        version,
+        license,
+        manifest_path,
+    } in metadata::packages(&format!("--filter-platform {host}"))?
+    {
+        let title = format!("{name} v{version}");
+        if used.contains(title.as_str()) && !name.starts_with("skeg") {
+            let license = license.with_context(|| format!("{title} names no licence"))?;
+            writeln!(
+                page,
+                "{title}: {license}; source at https://crates.io/crates/{name}/{version}"
+            )?;
+            for file in notices(&manifest_path.with_file_name(""), DEPTH)? {
+                texts
+                    .entry(String::from_utf8_lossy(&fs::read(file)?).into_owned())
+                    .or_default()
+                    .push(title.clone());
+            }
+        }
+    }
+    for (text, titles) in texts {
+        writeln!(
+            page,
+            "\n{:=<100}\n{}\n\n{}",
+            "",
+            titles.join(", "),
+            text.trim_end()
+        )?;
+    }
+    Ok(page)
+}
+
+fn notices(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_uppercase();
+        if path.is_dir() && depth > 1 {
+            found.extend(notices(&path, depth - 1)?);
+        } else if path.is_file() && NAMES.iter().any(|start| name.starts_with(start)) {
+            found.push(path);
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,96 @@
+//! Upstream's controller manager and scheduler, each under its own identity, with Skeg as their API
+//! server.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+use regex::Regex;
+use skeg_testbed::server::{Program, Server};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::{Report, Setting, transcript};
+
+pub(super) struct Component {
+    name: &'static str,
+    process: Child,
+    log: PathBuf,
+}
+
+pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
+    if let Program::Upstream = setting.program {
+        report.skip("controllers", "upstream may dial the made-up node");
+        return Ok(());
+    }
+    let server = Server::start(&setting.program).await?;
+    let folder = TempDir::with_prefix("skeg-controllers-")?;
+    let start =
+        |name, flags| Component::start(name, flags, &setting.clients, &server, folder.path());
+    let components = [
+        start(
+            "kube-controller-manager",
+            &["--use-service-account-credentials"],
+        )?,
+        start("kube-scheduler", &[])?,
+    ];
+
+    let shell = transcript::Shell::new(&server, &setting.clients, "helm")?;
+    for test in transcript::load("controllers.txt")? {
+        report
+            .test(&format!("controllers: {}", test.name), shell.play(&test))
+            .await;
+    }
+    for mut component in components {
+        let name = format!(
+            "controllers: {} runs with no failed list or watch, and no refusal",
+            component.name
+        );
+        report.test(&name, async { component.check() }).await;
+    }
+    Ok(())
+}
+
+impl Component {
+    pub(super) fn start(
+        name: &'static str,
+        flags: &[&str],
+        programs: &Path,
+        server: &Server,
+        folder: &Path,
+    ) -> Result<Self> {
+        let kubeconfig = folder.join(name);
+        let log = folder.join(format!("{name}.log"));
+        let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig())?)?;
+        for user in config.entry("users").as_list_mut().into_iter().flatten() {
+            user.entry("user").set("as", format!("system:{name}"));
+        }
+        fs::write(&kubeconfig, config.to_string())?;
+        let mut command = Command::new(programs.join(name));
+        command
+            .args(["--secure-port", "0", "--kubeconfig"])
+            .arg(kubeconfig)
+            .args(flags);
+        let process = command
+            .stdin(Stdio::null())
+            .stderr(File::create(&log)?)
+            .kill_on_drop(true)
+            .spawn()?;
+        Ok(Self { name, process, log })
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let log = fs::read_to_string(&self.log)?;
+        let failure = Regex::new(
+            r"(?i)failed to (list|watch)|watch ended with error|falling back|unauthorized|User .* cannot",
+        )?;
+        let failures: Vec<_> = log.lines().filter(|line| failure.is_match(line)).collect();
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        ensure!(
+            self.process.try_wait()?.is_none() && log.contains("successfully acquired lease"),
+            "it does not run:\n{log}"
+        );
+        Ok(())
+    }
+}

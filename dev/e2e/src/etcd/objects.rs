@@ -1,0 +1,189 @@
+//! Objects that one server has written, as the others read them. The first server is upstream.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use skeg_testbed::client::{Client, JSON};
+use skeg_testbed::corpus;
+
+use super::{DEFINITIONS, eventually, version};
+use crate::protobuf;
+
+/// By path.
+type Objects = BTreeMap<String, Value>;
+
+/// Upstream closes a connection that has been idle for long.
+pub(super) async fn connect(servers: &[corpus::Cluster]) -> Result<Vec<Client>> {
+    try_join_all(servers.iter().map(|it| it.server.connect())).await
+}
+
+/// Upstream and Skeg each store every other stack.
+pub(super) async fn in_turns(servers: &mut [corpus::Cluster], corpus: &Path) -> Result<()> {
+    for (number, stack) in corpus::stacks(corpus)?.iter().enumerate() {
+        servers[number % 2].store(&corpus.join(stack)).await?;
+    }
+    read_alike(&connect(servers).await?).await.map(drop)
+}
+
+pub(super) async fn every_kind(clients: &[Client]) -> Result<()> {
+    for (number, (title, fixture)) in protobuf::fixtures()?.iter().enumerate() {
+        if fixture["needs"].is_null() {
+            let case = protobuf::Case::new(title, fixture, format!("case{number}"))?;
+            case.store(&clients[0])
+                .await
+                .with_context(|| title.clone())?;
+        }
+    }
+    read_alike(clients).await.map(drop)
+}
+
+/// Every object, once all servers give the same. Some are still getting their status.
+async fn read_alike(clients: &[Client]) -> Result<Objects> {
+    let collections = collections(&clients[1]).await?;
+    let read = async |client: &Client| {
+        let mut objects = Objects::new();
+        for (root, plural) in &collections {
+            for object in client.get_json(&format!("{root}/{plural}")).await?["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+            {
+                let part = |key: &str| object["metadata"][key].as_str();
+                let scope = part("namespace")
+                    .map(|name| format!("/namespaces/{name}"))
+                    .unwrap_or_default();
+                objects.insert(
+                    format!(
+                        "{root}{scope}/{plural}/{}",
+                        part("name").unwrap_or_default()
+                    ),
+                    object.clone(),
+                );
+            }
+        }
+        // Upstream renews one for itself.
+        objects.retain(|path, _| !path.contains("/kube-system/leases/"));
+        anyhow::Ok(objects)
+    };
+    let compare = async || {
+        let mut all = try_join_all(clients.iter().map(read)).await?;
+        for other in &all[1..] {
+            if let Some(path) = all[0]
+                .keys()
+                .chain(other.keys())
+                .find(|path| all[0].get(*path) != other.get(*path))
+            {
+                bail!(
+                    "{path}\n--- upstream\n{}\n--- skeg\n{}",
+                    json!(all[0].get(path)),
+                    json!(other.get(path))
+                );
+            }
+        }
+        Ok(all.swap_remove(0))
+    };
+    eventually(compare).await
+}
+
+/// The root and plural of everything stored, in each version that needs no webhook.
+async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
+    let built_in = skeg_schema::builtin::resources()
+        .iter()
+        .filter(|resource| resource.storage.is_some());
+    let root = |group: &str, version: &str| {
+        if group.is_empty() {
+            format!("/api/{version}")
+        } else {
+            format!("/apis/{group}/{version}")
+        }
+    };
+    let mut all =
+        Vec::from_iter(built_in.map(|it| (root(it.group, it.version), it.plural.to_owned())));
+    for definition in
+        skeg_object::json::parse(&client.get(DEFINITIONS, JSON).await?)?["items"].items()
+    {
+        let spec = &definition["spec"];
+        let conditions = definition["status"]["conditions"].items();
+        let is_served = conditions
+            .iter()
+            .any(|it| it["type"] == "Established" && it["status"] == "True");
+        let versions = spec["versions"].items().iter().filter(|version| {
+            let is_set = |key: &str| version[key].as_bool() == Some(true);
+            is_served
+                && is_set("served")
+                && (is_set("storage") || spec["conversion"]["strategy"] == "None")
+        });
+        all.extend(versions.map(|it| {
+            (
+                root(spec["group"].text(), it["name"].text()),
+                spec["names"]["plural"].text().to_owned(),
+            )
+        }));
+    }
+    Ok(all)
+}
+
+/// A server skips a write only if the result is the bytes that are stored, whoever wrote those.
+pub(super) async fn same_bytes(clients: &[Client]) -> Result<()> {
+    let before = read_alike(clients).await?;
+    let mut by_uid = BTreeMap::<_, &String>::new();
+    // The way through an autoscaler's old version changes it, on either server.
+    for (path, object) in before
+        .iter()
+        .filter(|(path, _)| !path.starts_with("/apis/autoscaling/v1/"))
+    {
+        by_uid
+            .entry(object["metadata"]["uid"].to_string())
+            .or_insert(path);
+    }
+    let try_one = async |path: &String| {
+        let patch = async |client: &Client, patch: Value| {
+            version(&serde_json::from_slice(
+                &client.patch(path, patch.to_string()).await?,
+            )?)
+        };
+        let written = patch(
+            &clients[1],
+            json!({"metadata": {"finalizers": ["example.com/written-by-skeg"]}}),
+        )
+        .await?;
+        anyhow::Ok((patch(&clients[0], json!({})).await? != written).then(|| path.clone()))
+    };
+    let rewritten: Vec<_> = stream::iter(by_uid.values().copied())
+        .map(try_one)
+        .buffered(8)
+        .try_collect()
+        .await?;
+    let rewritten = Vec::from_iter(rewritten.into_iter().flatten());
+    ensure!(
+        rewritten.is_empty(),
+        "of {} objects, upstream wrote these anew:\n{}",
+        by_uid.len(),
+        rewritten.join("\n")
+    );
+    let content = |mut object: Value| {
+        object
+            .as_object_mut()
+            .map(|it| it.remove("metadata"))
+            .map(|_| object)
+    };
+    for (path, after) in read_alike(clients)
+        .await?
+        .into_iter()
+        .filter(|(path, _)| !path.contains("/apiservices/"))
+    {
+        let [before, after] =
+            [before.get(&path).cloned(), Some(after)].map(|object| object.and_then(content));
+        ensure!(
+            before.is_none() || before == after,
+            "{path}\n--- was\n{}\n--- is\n{}",
+            json!(before),
+            json!(after)
+        );
+    }
+    Ok(())
+}

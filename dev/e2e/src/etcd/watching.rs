@@ -1,0 +1,54 @@
+//! A watch of one server, read event by event.
+
+use anyhow::{Context, Result};
+use hyper::body::Incoming;
+use serde_json::Value;
+use skeg_testbed::client::{Client, JSON, next_chunk};
+use tokio::time::timeout;
+
+use super::PATIENCE;
+
+pub(super) struct Watch {
+    body: Incoming,
+    unread: Vec<u8>,
+}
+
+impl Watch {
+    /// It starts at the server's present.
+    pub(super) async fn open(client: &Client, collection: &str) -> Result<Self> {
+        let version = super::version(&client.get_json(collection).await?)?;
+        let body = client
+            .stream(
+                &format!("{collection}?watch=true&resourceVersion={version}"),
+                JSON,
+            )
+            .await?;
+        Ok(Self {
+            body,
+            unread: Vec::new(),
+        })
+    }
+
+    /// Each has a `type` and an `object`.
+    pub(super) async fn take(&mut self, count: usize) -> Result<Vec<Value>> {
+        let mut events = Vec::new();
+        while events.len() < count {
+            match memchr::memchr(b'\n', &self.unread) {
+                Some(end) => events.push(serde_json::from_slice(
+                    self.unread.drain(..=end).as_slice(),
+                )?),
+                None => {
+                    let chunk = timeout(PATIENCE, next_chunk(&mut self.body))
+                        .await
+                        .ok()
+                        .transpose()?
+                        .flatten();
+                    self.unread.extend(
+                        chunk.with_context(|| format!("the watch brought only {events:?}"))?,
+                    );
+                }
+            }
+        }
+        Ok(events)
+    }
+}

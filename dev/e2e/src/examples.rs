@@ -1,0 +1,44 @@
+//! The scripts in `examples`, as a user runs them. Each fails if a step goes wrong. `cargo test`
+//! runs the one in Rust.
+
+use std::env;
+use std::os::unix::fs::symlink;
+use std::time::Duration;
+
+use anyhow::Result;
+use skeg_testbed::programs::project_path;
+use skeg_testbed::{programs, sandbox};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::{Report, Setting};
+
+/// Go may have to compile controller-runtime.
+const LIMIT: Duration = Duration::from_secs(1200);
+
+pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
+    let folder = TempDir::with_prefix("skeg-examples-")?;
+    symlink(setting.skeg().await?, folder.path().join("skeg"))?;
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let ours = [folder.path().to_owned(), setting.clients.clone()];
+    let path = env::join_paths(ours.into_iter().chain(env::split_paths(&inherited)))?;
+
+    for example in ["chart", "operator/go", "small-cluster"] {
+        let name = format!("examples: {example}");
+        if example == "small-cluster"
+            && let Some(why) = sandbox::obstacle().await
+        {
+            report.lack(&name, super::Prerequisite::Sandbox, why);
+            continue;
+        }
+        let mut script = Command::new(project_path(&format!("examples/{example}/run")));
+        let run = async {
+            programs::run(script.env("PATH", &path), LIMIT)
+                .await?
+                .success()
+                .map(drop)
+        };
+        report.test(&name, run).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! `skeg why`, `check`, `doctor` and `rehearse`, with upstream as their source. Each session sees
+//! the whole cluster, so they run one by one.
+
+use std::fs;
+
+use anyhow::Result;
+use skeg_testbed::server::{Nodes, Program, Server};
+use tempfile::TempDir;
+
+use super::transcript::{self, Shell};
+use super::{Report, Setting};
+
+/// Records all that the user does as whom `e2e/files/skeg` runs.
+const AUDIT_POLICY: &str = "apiVersion: audit.k8s.io/v1
+kind: Policy
+rules: [{level: Metadata, users: ['system:serviceaccount:default:inspector']}]
+";
+
+pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
+    let folder = TempDir::with_prefix("skeg-explain-")?;
+    let skeg = setting.skeg().await?;
+    let shared = folder.path().display().to_string();
+    fs::write(folder.path().join("policy"), AUDIT_POLICY)?;
+    let flags = vec![
+        format!("--audit-policy-file={shared}/policy"),
+        format!("--audit-log-path={shared}/audit"),
+    ];
+    let server =
+        Server::start_cluster_with(&Program::Upstream, &skeg, Nodes::usual(3), flags).await?;
+    let shell = Shell::new(&server, &setting.clients, "helm")?;
+    let shell = shell
+        .with_variable("SKEG", skeg.display().to_string())
+        .with_variable("SHARED", shared);
+    let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
+    for area in ["doctor", "why", "check", "charts", "rehearse", "safety"] {
+        for test in transcript::load(&format!("explain/{area}.txt"))? {
+            report
+                .test(
+                    &format!("explain: {area}: {}", test.name),
+                    shell.play_and_clean_up(&test),
+                )
+                .await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! The release archive, away from the checkout.
+
+use anyhow::Result;
+use skeg_testbed::server::Server;
+use tempfile::TempDir;
+
+use super::transcript::{self, Shell};
+use super::{Report, Setting};
+
+pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
+    let folder = TempDir::with_prefix("skeg-archive-")?;
+    let archive = skeg_dist::pack(&setting.skeg().await?, folder.path()).await?;
+    let server = Server::start(&setting.program).await?;
+    let shell = Shell::new(&server, &setting.clients, "helm")?
+        .with_variable("ARCHIVE", archive.display().to_string());
+    for test in transcript::load("install.txt")? {
+        report
+            .test(&format!("install: {}", test.name), shell.play(&test))
+            .await;
+    }
+    Ok(())
+}

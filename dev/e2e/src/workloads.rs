@@ -1,0 +1,259 @@
+//! Runs the corpus on simulated nodes, under Skeg's controllers and under upstream's, and compares
+//! how it ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use skeg_testbed::client::{Client, JSON};
+use skeg_testbed::corpus::{Cluster, stacks};
+use skeg_testbed::server::{Nodes, Program, Server};
+use tokio::time::sleep;
+
+use super::{Report, Setting};
+
+const NODES: u16 = 5;
+/// A cluster has settled when no pod and nothing that is compared has changed for this long.
+/// Upstream retries slowly.
+const QUIET: Duration = Duration::from_secs(60);
+const SETTLE_LIMIT: Duration = Duration::from_secs(600);
+const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+/// Each resource, with the fields of its status that say how far it has come.
+const WORKLOADS: [(&str, &[&str]); 7] = [
+    (
+        "/apis/apps/v1/deployments",
+        &["replicas", "updatedReplicas", "readyReplicas"],
+    ),
+    (
+        "/apis/apps/v1/statefulsets",
+        &["replicas", "updatedReplicas", "readyReplicas"],
+    ),
+    (
+        "/apis/apps/v1/daemonsets",
+        &[
+            "desiredNumberScheduled",
+            "currentNumberScheduled",
+            "numberReady",
+        ],
+    ),
+    ("/apis/batch/v1/jobs", &["active", "succeeded", "failed"]),
+    (
+        "/apis/policy/v1/poddisruptionbudgets",
+        &["expectedPods", "currentHealthy", "disruptionsAllowed"],
+    ),
+    ("/api/v1/persistentvolumeclaims", &["phase"]),
+    ("/api/v1/pods", &["phase"]),
+];
+
+/// The state of each object, by its resource and name.
+type States = BTreeMap<String, String>;
+
+struct Outcome {
+    workloads: States,
+    /// The stacks' namespaces that outlive their deletion, each with what its conditions blame.
+    namespaces: States,
+}
+
+pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
+    let corpus = setting.corpus.as_deref().context("it needs --corpus")?;
+    let skeg = setting.skeg().await?;
+    let ours = play(&Program::Skeg(skeg.clone()), setting, corpus)
+        .await
+        .context("on skeg")?;
+    let theirs = play(&Program::Upstream, setting, corpus)
+        .await
+        .context("on upstream")?;
+    let name = format!(
+        "workloads: each of {} is ready or pending as under upstream",
+        theirs.workloads.len()
+    );
+    report
+        .test(&name, async { compare(&ours.workloads, &theirs.workloads) })
+        .await;
+    let name = format!(
+        "workloads: all namespaces go but {}, which name their finalizers",
+        theirs.namespaces.len()
+    );
+    let are_held_alike = async {
+        let unexplained: Vec<_> = ours
+            .namespaces
+            .iter()
+            .filter(|(_, why)| !why.contains("finalizers"))
+            .collect();
+        ensure!(unexplained.is_empty(), "{unexplained:#?}");
+        compare(&ours.namespaces, &theirs.namespaces)
+    };
+    report.test(&name, are_held_alike).await;
+    Ok(())
+}
+
+async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Outcome> {
+    let mut cluster = Cluster::new(
+        Server::start_cluster(program, &setting.skeg().await?, Nodes::usual(NODES)).await?,
+        setting.clients.join("kubectl"),
+    )?;
+    for stack in stacks(corpus)? {
+        cluster.store(&corpus.join(stack)).await?;
+    }
+    let client = cluster.server.connect().await?;
+    let labels = json!({"metadata": {"labels": required_labels(&client).await?}});
+    for number in 1..=NODES {
+        client
+            .patch(&format!("/api/v1/nodes/node-{number}"), labels.to_string())
+            .await?;
+    }
+    let workloads = settled(&client, workloads).await?;
+    ensure!(!workloads.is_empty(), "the corpus has no workloads");
+    for name in namespaces(&client).await?.keys() {
+        let (code, _) = client
+            .exchange(
+                http::Method::DELETE,
+                &format!("/api/v1/namespaces/{name}"),
+                JSON,
+                None,
+            )
+            .await?;
+        ensure!(code == 200, "deleting the namespace {name} got {code}");
+    }
+    Ok(Outcome {
+        workloads,
+        namespaces: settled(&client, namespaces).await?,
+    })
+}
+
+async fn list(client: &Client, path: &str) -> Result<Vec<Value>> {
+    Ok(serde_json::from_value(
+        client.get_json(path).await?["items"].take(),
+    )?)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// What the workloads' node selectors ask for.
+async fn required_labels(client: &Client) -> Result<serde_json::Map<String, Value>> {
+    let mut labels = serde_json::Map::new();
+    for (path, _) in WORKLOADS {
+        for object in list(client, path).await? {
+            labels.extend(
+                object["spec"]["template"]["spec"]["nodeSelector"]
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default(),
+            );
+        }
+    }
+    labels.retain(|key, _| !key.starts_with("kubernetes.io/"));
+    Ok(labels)
+}
+
+/// Leaves out what has a generated name: a controller's pods, and the Jobs that depend on the time
+/// of day.
+async fn workloads(client: &Client) -> Result<States> {
+    let mut states = States::new();
+    for (path, fields) in WORKLOADS {
+        for object in list(client, path)
+            .await?
+            .iter()
+            .filter(|it| it["metadata"]["ownerReferences"].is_null())
+        {
+            let metadata = &object["metadata"];
+            let status = &object["status"];
+            let shown = fields
+                .iter()
+                .filter(|&&field| !status[field].is_null() && status[field] != 0);
+            let state: Vec<_> = shown
+                .map(|&field| format!("{field}={}", status[field]))
+                .collect();
+            states.insert(
+                format!(
+                    "{path} {}/{}",
+                    text(&metadata["namespace"]),
+                    text(&metadata["name"])
+                ),
+                state.join(" "),
+            );
+        }
+    }
+    Ok(states)
+}
+
+async fn namespaces(client: &Client) -> Result<States> {
+    let mut states = States::new();
+    for namespace in list(client, "/api/v1/namespaces").await? {
+        let conditions = namespace["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let blame: Vec<_> = conditions
+            .filter(|it| it["status"] == "True")
+            .map(|it| text(&it["message"]))
+            .collect();
+        states.insert(
+            text(&namespace["metadata"]["name"]).to_owned(),
+            blame.join("; "),
+        );
+    }
+    states.retain(|name, _| !BUILT_IN_NAMESPACES.contains(&name.as_str()));
+    Ok(states)
+}
+
+async fn settled(
+    client: &Client,
+    states: impl AsyncFn(&Client) -> Result<States>,
+) -> Result<States> {
+    // A pod may work through its init containers for a long time before any workload's status shows
+    // it.
+    let read = async || {
+        let pods = list(client, "/api/v1/pods").await?;
+        let versions: Vec<_> = pods
+            .iter()
+            .map(|pod| pod["metadata"]["resourceVersion"].clone())
+            .collect();
+        anyhow::Ok((states(client).await?, versions))
+    };
+    let started = Instant::now();
+    let mut changed = Instant::now();
+    let mut known = read().await?;
+    while changed.elapsed() < QUIET {
+        ensure!(
+            started.elapsed() < SETTLE_LIMIT,
+            "the cluster did not settle within {SETTLE_LIMIT:?}"
+        );
+        sleep(QUIET / 5).await;
+        let now = read().await?;
+        if now != known {
+            changed = Instant::now();
+            known = now;
+        }
+    }
+    Ok(known.0)
+}
+
+fn compare(ours: &States, theirs: &States) -> Result<()> {
+    let names: BTreeSet<_> = ours
+        .keys()
+        .chain(theirs.keys())
+        .filter(|&name| ours.get(name) != theirs.get(name))
+        .collect();
+    let describe = |name| {
+        format!(
+            "{name}\n  skeg:     {:?}\n  upstream: {:?}",
+            ours.get(name),
+            theirs.get(name)
+        )
+    };
+    ensure!(
+        names.is_empty(),
+        "{}",
+        names
+            .into_iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join("\n")
+    );
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Input: the size of the pieces in which bytes arrive, in one byte, and the bytes.
+
+use bytes::BytesMut;
+use skeg_spdy as spdy;
+use skeg_spdy::{Decoder, Event, Malformed};
+
+pub(crate) fn check(input: &[u8]) -> Option<()> {
+    let (&piece, bytes) = input.split_first()?;
+    let piece = usize::from(piece) + 1;
+
+    let mut sent = Vec::new();
+    spdy::data(3, input, &mut sent);
+    spdy::ping(&mut sent);
+    spdy::finish(3, &mut sent);
+    let expected = vec![
+        Event::Data {
+            stream: 3,
+            bytes: input.to_vec().into(),
+        },
+        Event::Ended { stream: 3 },
+    ];
+    assert_eq!(read(&sent, piece), (expected, None));
+
+    let whole = read(bytes, usize::MAX);
+    assert_eq!(read(bytes, piece), whole);
+    whole.1.is_none().then_some(())
+}
+
+/// The events up to the first error, with the pieces of a stream's data joined.
+fn read(bytes: &[u8], piece: usize) -> (Vec<Event>, Option<Malformed>) {
+    let mut decoder = Decoder::default();
+    let mut buffer = BytesMut::new();
+    let mut events = Vec::new();
+    for piece in bytes.chunks(piece) {
+        buffer.extend_from_slice(piece);
+        while let Some(event) = decoder.decode(&mut buffer).transpose() {
+            match (events.last_mut(), event) {
+                (_, Err(error)) => return (events, Some(error)),
+                (
+                    Some(Event::Data { stream, bytes }),
+                    Ok(Event::Data {
+                        stream: same,
+                        bytes: more,
+                    }),
+                ) if *stream == same => {
+                    *bytes = [&bytes[..], &more].concat().into();
+                }
+                (_, Ok(event)) => events.push(event),
+            }
+        }
+    }
+    (events, None)
+}

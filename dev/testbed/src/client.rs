@@ -1,0 +1,253 @@
+//! A lean HTTP/2 client for an API server on loopback.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::uri::{Authority, Scheme};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+pub const JSON: &str = "application/json";
+pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+
+/// The flow-control windows and largest frame of Go's client, which most real clients are.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 1 << 30;
+const MAX_FRAME: u32 = 1 << 20;
+
+/// A media type, and a body in it.
+type Payload = Option<(&'static str, Bytes)>;
+
+/// One connection. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    sender: http2::SendRequest<Full<Bytes>>,
+    authority: Authority,
+    authorization: HeaderValue,
+    impersonation: HeaderMap,
+}
+
+impl Client {
+    /// Connects with a bearer token, trusting the CA that `kubeconfig` names.
+    pub async fn connect(kubeconfig: &Path, port: u16, token: &str) -> Result<Client> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        stream.set_nodelay(true)?;
+        let mut tls = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots(kubeconfig)?)
+            .with_no_client_auth();
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        let stream = TlsConnector::from(Arc::new(tls))
+            .connect(ServerName::from(Ipv4Addr::LOCALHOST), stream)
+            .await?;
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_FRAME)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        tokio::spawn(connection);
+        let authority = format!("127.0.0.1:{port}").parse()?;
+        Ok(Client {
+            sender,
+            authority,
+            authorization: format!("Bearer {token}").parse()?,
+            impersonation: HeaderMap::new(),
+        })
+    }
+
+    /// The same connection, for another user. Flow control and authorization go by that user.
+    pub fn acting_as(mut self, user: &'static str, group: &'static str) -> Client {
+        self.impersonation
+            .insert("impersonate-user", HeaderValue::from_static(user));
+        self.impersonation
+            .insert("impersonate-group", HeaderValue::from_static(group));
+        self
+    }
+
+    /// Reads a path in the media type `accept`.
+    pub async fn get(&self, path: &str, accept: &'static str) -> Result<Bytes> {
+        whole(self.stream(path, accept).await?).await
+    }
+
+    /// Reads and parses a path.
+    pub async fn get_json(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.get(path, JSON).await?)?)
+    }
+
+    /// Starts to read a path, without waiting for the body.
+    pub async fn stream(&self, path: &str, accept: &'static str) -> Result<Incoming> {
+        self.send(Method::GET, path, accept, None).await
+    }
+
+    /// Creates an object from JSON.
+    pub async fn create(&self, path: &str, object: String) -> Result<Bytes> {
+        self.create_as(path, object, JSON).await
+    }
+
+    /// Creates an object from JSON, and asks for the answer in the media type `accept`.
+    pub async fn create_as(
+        &self,
+        path: &str,
+        object: String,
+        accept: &'static str,
+    ) -> Result<Bytes> {
+        whole(
+            self.send(Method::POST, path, accept, Some((JSON, object.into())))
+                .await?,
+        )
+        .await
+    }
+
+    /// Makes a namespace with the service account that its pods need, unless a controller comes
+    /// first.
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        let named = |name| json!({"metadata": {"name": name}}).to_string();
+        self.create("/api/v1/namespaces", named(name)).await?;
+        let path = format!("/api/v1/namespaces/{name}/serviceaccounts");
+        let account = named("default");
+        let (code, _) = self
+            .exchange(Method::POST, &path, JSON, Some((JSON, account.into())))
+            .await?;
+        ensure!(matches!(code, 201 | 409), "POST {path}: {code}");
+        Ok(())
+    }
+
+    pub async fn replace(&self, path: &str, object: String) -> Result<Bytes> {
+        whole(
+            self.send(Method::PUT, path, JSON, Some((JSON, object.into())))
+                .await?,
+        )
+        .await
+    }
+
+    /// A server-side apply.
+    pub async fn apply(&self, path: &str, object: String) -> Result<Bytes> {
+        let path = format!("{path}?fieldManager=xtask");
+        let body = ("application/apply-patch+yaml", object.into());
+        whole(self.send(Method::PATCH, &path, JSON, Some(body)).await?).await
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn patch(&self, path: &str, patch: String) -> Result<Bytes> {
+        whole(
+            self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch.into())))
+                .await?,
+        )
+        .await
+    }
+
+    /// The status and body of an answer, whatever they are.
+    pub async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &'static str,
+        body: Payload,
+    ) -> Result<(u16, Bytes)> {
+        let response = self.request(&method, path, accept, body).await?;
+        Ok((
+            response.status().as_u16(),
+            whole(response.into_body()).await?,
+        ))
+    }
+
+    /// Any status but 2xx is an error that quotes the answer.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &'static str,
+        body: Payload,
+    ) -> Result<Incoming> {
+        let response = self.request(&method, path, accept, body).await?;
+        let status = response.status();
+        if !status.is_success() {
+            bail!(
+                "{method} {path}: {status}: {}",
+                String::from_utf8_lossy(&whole(response.into_body()).await?)
+            );
+        }
+        Ok(response.into_body())
+    }
+
+    pub async fn request(
+        &self,
+        method: &Method,
+        path: &str,
+        accept: &'static str,
+        body: Payload,
+    ) -> Result<Response<Incoming>> {
+        let uri = Uri::builder()
+            .scheme(Scheme::HTTPS)
+            .authority(self.authority.clone())
+            .path_and_query(path)
+            .build()?;
+        let request = Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(AUTHORIZATION, &self.authorization)
+            .header(USER_AGENT, HeaderValue::from_static("xtask"))
+            .header(ACCEPT, HeaderValue::from_static(accept));
+        let mut request = match body {
+            Some((media_type, body)) => {
+                request.header(CONTENT_TYPE, media_type).body(body.into())?
+            }
+            None => request.body(Full::default())?,
+        };
+        request.headers_mut().extend(self.impersonation.clone());
+        self.sender
+            .clone()
+            .send_request(request)
+            .await
+            .with_context(|| format!("{method} {path}"))
+    }
+}
+
+/// The next piece of a body, or `None` at its end.
+pub async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
+    Ok(body
+        .frame()
+        .await
+        .transpose()?
+        .and_then(|frame| frame.into_data().ok()))
+}
+
+async fn whole(body: Incoming) -> Result<Bytes> {
+    Ok(body.collect().await?.to_bytes())
+}
+
+fn roots(kubeconfig: &Path) -> Result<RootCertStore> {
+    let config = skeg_schema::yaml::parse(&fs::read(kubeconfig)?)?;
+    let cluster = &config["clusters"][0]["cluster"];
+    let pem = match (
+        cluster["certificate-authority-data"].as_str(),
+        cluster["certificate-authority"].as_str(),
+    ) {
+        (Some(data), _) => BASE64_STANDARD.decode(data)?,
+        (None, Some(file)) => fs::read(file)?,
+        (None, None) => bail!("{} names no certificate authority", kubeconfig.display()),
+    };
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&pem) {
+        roots.add(certificate?)?;
+    }
+    Ok(roots)
+}

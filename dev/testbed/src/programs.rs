@@ -1,0 +1,150 @@
+//! Finds, builds and runs outside programs.
+
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
+use tokio::process::Command;
+
+/// A path inside the project.
+pub fn project_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(relative)
+}
+
+/// Installs upstream's programs if they are missing, and returns their folder.
+pub async fn install_upstream() -> Result<PathBuf> {
+    let mut install = Command::new(project_path("tools/upstream"));
+    let output = install
+        .arg("install")
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?
+        .wait_with_output()
+        .await?;
+    ensure!(
+        output.status.success(),
+        "`tools/upstream install` failed; it needs micromamba with access to conda-forge, and either etcd on the PATH \
+         or the right to run apt-get"
+    );
+    Ok(String::from_utf8(output.stdout)?.trim().into())
+}
+
+/// The Cargo that is running this task, at the project's root.
+pub fn cargo() -> std::process::Command {
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo.current_dir(project_path(""));
+    // Build scripts that watch these variables would otherwise run again after each ordinary build.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// Builds the `skeg` binary and returns its path.
+pub async fn build_skeg(release: bool) -> Result<PathBuf> {
+    let mut build = Command::from(cargo());
+    build.args([
+        "build",
+        "--package",
+        "skeg",
+        "--message-format",
+        "json-render-diagnostics",
+    ]);
+    build.args(release.then_some("--release"));
+    let output = build
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?
+        .wait_with_output()
+        .await?;
+    ensure!(output.status.success(), "cannot build skeg");
+    serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<serde_json::Value>()
+        .find_map(|message| message.ok()?["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no executable for skeg")
+}
+
+/// How a program ended, and what it wrote to both of its outputs.
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub text: String,
+}
+
+impl Outcome {
+    /// The output, or an error that quotes it if the program failed.
+    pub fn success(self) -> Result<String> {
+        ensure!(
+            self.status.success(),
+            "{}\n{}",
+            self.status,
+            self.text.trim_end()
+        );
+        Ok(self.text)
+    }
+}
+
+/// Runs a program to its end. Whatever it started is killed when it ends, overruns `limit` or is
+/// abandoned.
+pub async fn run(command: &mut Command, limit: Duration) -> Result<Outcome> {
+    let mut log = tempfile::tempfile()?;
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log.try_clone()?)
+        .process_group(0);
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot run {}", command.as_std().get_program().display()))?;
+    let group = ProcessGroup(pid_of(&child)?);
+    let status = tokio::time::timeout(limit, child.wait()).await;
+    drop(group);
+
+    let mut bytes = Vec::new();
+    log.rewind()?;
+    log.read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes).into_owned();
+    let status = status
+        .with_context(|| format!("still running after {limit:?}, having printed:\n{text}"))??;
+    Ok(Outcome { status, text })
+}
+
+/// The id of a child that has not been waited for.
+pub fn pid_of(child: &tokio::process::Child) -> Result<Pid> {
+    child
+        .id()
+        .and_then(|id| Pid::from_raw(id.cast_signed()))
+        .context("the process has already ended")
+}
+
+/// After `STOP`, it returns only once the child stands still.
+pub fn signal(child: &tokio::process::Child, signal: Signal) -> Result<()> {
+    let pid = pid_of(child)?;
+    kill_process(pid, signal)?;
+    if signal == Signal::STOP {
+        waitid(
+            WaitId::Pid(pid),
+            WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )?;
+    }
+    Ok(())
+}
+
+struct ProcessGroup(Pid);
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        // Fails only when the group is already empty.
+        let _ = kill_process_group(self.0, Signal::KILL);
+    }
+}

@@ -1,0 +1,452 @@
+//! A throwaway API server on loopback: upstream's or Skeg's.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Signal, kill_process};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::client::Client;
+use crate::etcd::Etcd;
+use crate::programs::{pid_of, project_path, run};
+
+const START_LIMIT: Duration = Duration::from_secs(180);
+const STOP_LIMIT: Duration = Duration::from_secs(20);
+
+const LOG_LINES_SHOWN: usize = 20;
+
+/// The variable that gives every Skeg an etcd in place of its embedded store.
+pub const ON_ETCD: &str = "SKEG_ON_ETCD";
+
+/// The server that a task is pointed at.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Against {
+    Skeg,
+    /// Checks the task itself
+    Upstream,
+}
+
+/// A server that is ready to be started.
+#[derive(Clone)]
+pub enum Program {
+    Upstream,
+    Skeg(PathBuf),
+}
+
+impl Program {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Program::Upstream => "upstream",
+            Program::Skeg(_) => "skeg",
+        }
+    }
+}
+
+/// The simulated nodes of a whole cluster.
+#[derive(Clone, Copy)]
+pub struct Nodes {
+    pub count: u16,
+    /// How long one may be silent.
+    pub grace_period: &'static str,
+}
+
+impl Nodes {
+    pub const fn usual(count: u16) -> Self {
+        Self {
+            count,
+            grace_period: "50s",
+        }
+    }
+}
+
+/// A running server. Dropping it kills its processes and removes its folder.
+pub struct Server {
+    program: Program,
+    port: u16,
+    token: String,
+    /// Skeg, or the script that starts upstream.
+    child: Option<Child>,
+    /// Its simulated nodes, if it has controllers and a scheduler.
+    nodes: Option<Nodes>,
+    /// What simulates the nodes of upstream.
+    simulator: Option<Child>,
+    /// One that Skeg has to itself.
+    etcd: Option<Etcd>,
+    folder: TempDir,
+    /// More flags for the API server's next start.
+    pub flags: Vec<String>,
+    /// How long the latest start took, up to the first 200 from `/readyz`.
+    pub time_to_ready: Duration,
+}
+
+impl Server {
+    /// Starts a server in an empty folder, and waits until it is ready.
+    pub async fn start(program: &Program) -> Result<Server> {
+        Self::start_with(program, None, Vec::new()).await
+    }
+
+    /// Starts a whole cluster that has no nodes yet.
+    pub async fn start_whole(program: &Program, flags: Vec<String>) -> Result<Server> {
+        Self::start_with(program, Some(Nodes::usual(0)), flags).await
+    }
+
+    /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that
+    /// simulates them.
+    pub async fn start_cluster(program: &Program, skeg: &Path, nodes: Nodes) -> Result<Server> {
+        Self::start_cluster_with(program, skeg, nodes, Vec::new()).await
+    }
+
+    pub async fn start_cluster_with(
+        program: &Program,
+        skeg: &Path,
+        nodes: Nodes,
+        flags: Vec<String>,
+    ) -> Result<Server> {
+        let is_upstream = matches!(program, Program::Upstream);
+        ensure!(
+            !is_upstream || crate::sandbox::is_inside(),
+            "upstream has simulated nodes only in a sandbox"
+        );
+        let mut server = Self::start_with(program, Some(nodes), flags).await?;
+        if is_upstream {
+            let mut simulate = Command::new(skeg);
+            simulate.args([
+                "simulate",
+                "--nodes",
+                &nodes.count.to_string(),
+                "--node-monitor-grace-period",
+                nodes.grace_period,
+            ]);
+            simulate
+                .arg("--kubeconfig")
+                .arg(server.kubeconfig())
+                .stderr(File::create(server.path("simulator.log"))?);
+            server.simulator = Some(simulate.kill_on_drop(true).spawn()?);
+        }
+        let ready = timeout(START_LIMIT, server.wait_for_nodes(nodes.count))
+            .await
+            .map_err(Into::into)
+            .flatten();
+        ready.with_context(|| {
+            format!(
+                "the nodes did not become ready; the log ends:\n{}\n",
+                server.log()
+            )
+        })?;
+        Ok(server)
+    }
+
+    async fn wait_for_nodes(&mut self, count: u16) -> Result<()> {
+        let client = self.connect().await?;
+        loop {
+            if let Some(status) = self
+                .simulator
+                .as_mut()
+                .map(Child::try_wait)
+                .transpose()?
+                .flatten()
+            {
+                bail!("the simulator ended with {status}");
+            }
+            let nodes = client.get_json("/api/v1/nodes").await?;
+            let specs = nodes["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|node| &node["spec"]);
+            if specs
+                .filter(|spec| spec["taints"].is_null() && spec["podCIDR"].is_string())
+                .count()
+                == usize::from(count)
+            {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    pub async fn start_with(
+        program: &Program,
+        nodes: Option<Nodes>,
+        flags: Vec<String>,
+    ) -> Result<Server> {
+        let has_etcd = flags.iter().any(|flag| flag.starts_with("--etcd-servers"));
+        let etcd = match program {
+            Program::Skeg(_) if !has_etcd && std::env::var_os(ON_ETCD).is_some() => {
+                Some(Etcd::start(1).await?)
+            }
+            _ => None,
+        };
+        let mut server = Server {
+            program: program.clone(),
+            port: free_ports()?,
+            token: format!("{:032x}", fastrand::u128(..)),
+            child: None,
+            nodes,
+            simulator: None,
+            etcd,
+            flags,
+            folder: TempDir::with_prefix("skeg-xtask-")?,
+            time_to_ready: Duration::ZERO,
+        };
+        match program {
+            Program::Upstream => fs::write(server.path("token"), &server.token)?,
+            Program::Skeg(_) => fs::write(
+                server.path("tokens.csv"),
+                format!("{},admin,admin,system:masters\n", server.token),
+            )?,
+        }
+        server.launch().await?;
+        Ok(server)
+    }
+
+    /// Stops the server and starts it again on the same data. Skeg must end cleanly on SIGTERM.
+    pub async fn restart(&mut self) -> Result<()> {
+        if let (Program::Skeg(_), Some(child)) = (
+            &self.program,
+            self.child.as_mut().filter(|it| it.id().is_some()),
+        ) {
+            kill_process(pid_of(child)?, Signal::TERM)?;
+            let status = timeout(STOP_LIMIT, child.wait())
+                .await
+                .context("skeg did not stop on SIGTERM")??;
+            ensure!(
+                status.success(),
+                "skeg ended with {status} on SIGTERM\n{}",
+                self.log()
+            );
+        }
+        self.kill();
+        self.launch().await
+    }
+
+    /// Signals Skeg.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        crate::programs::signal(self.child.as_ref().context("skeg is not running")?, signal)
+    }
+
+    /// Makes every resourceVersion but the latest too old. Skeg keeps its history in memory, and
+    /// upstream in etcd too.
+    pub async fn forget_history(&mut self) -> Result<()> {
+        if let Program::Upstream = self.program {
+            let list = self.connect().await?.get_json("/api/v1/events").await?;
+            let revision = list["metadata"]["resourceVersion"]
+                .as_str()
+                .context("a list has no resourceVersion")?;
+            let mut compact = Command::new("etcdctl");
+            compact.args([
+                "--endpoints",
+                &format!("127.0.0.1:{}", self.port + 1),
+                "compact",
+                "--physical",
+                revision,
+            ]);
+            run(&mut compact, STOP_LIMIT).await?.success()?;
+        }
+        self.restart().await
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        match self.program {
+            Program::Upstream => self.path("kubeconfig"),
+            Program::Skeg(_) => self.path("data/kubeconfig"),
+        }
+    }
+
+    /// Skeg's embedded store.
+    pub fn data_file(&self) -> PathBuf {
+        self.path("data").join(skeg_store::DATA_FILE)
+    }
+
+    /// The URL of the etcd that upstream has started for itself.
+    pub fn own_etcd(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port + 1)
+    }
+
+    /// Opens a connection as an administrator.
+    pub async fn connect(&self) -> Result<Client> {
+        Client::connect(&self.kubeconfig(), self.port, &self.token).await
+    }
+
+    /// As [`Self::connect`], for another thread.
+    pub fn connect_later(&self) -> impl Future<Output = Result<Client>> + use<> {
+        let kubeconfig = self.kubeconfig();
+        let port = self.port;
+        let token = self.token.clone();
+        async move { Client::connect(&kubeconfig, port, &token).await }
+    }
+
+    /// The ids of the server's processes: for upstream etcd too, but not the simulator of its
+    /// nodes.
+    pub fn pids(&self) -> Result<Vec<u32>> {
+        match self.program {
+            Program::Upstream => [
+                "kube-apiserver.pid",
+                "etcd.pid",
+                "kube-controller-manager.pid",
+                "kube-scheduler.pid",
+            ]
+            .iter()
+            .take(if self.nodes.is_some() { 4 } else { 2 })
+            .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
+            .collect(),
+            Program::Skeg(_) => Ok(vec![
+                self.child
+                    .as_ref()
+                    .and_then(Child::id)
+                    .context("skeg is not running")?,
+            ]),
+        }
+    }
+
+    /// The last lines that the server logged.
+    pub fn log(&self) -> String {
+        let logs = ["launch.log", "kube-apiserver.log", "simulator.log"]
+            .map(|file| fs::read_to_string(self.path(file)));
+        let lines: Vec<&str> = logs.iter().flatten().flat_map(|log| log.lines()).collect();
+        lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn command(&self) -> Command {
+        let port = self.port.to_string();
+        match &self.program {
+            Program::Upstream => {
+                let mut command = Command::new(project_path("tools/upstream"));
+                command
+                    .arg("up")
+                    .arg(self.folder.path())
+                    .arg(port)
+                    .args(self.nodes.map(|_| "--full"));
+                command.arg("--").args(&self.flags);
+                command.envs(
+                    self.nodes
+                        .map(|nodes| ("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period)),
+                );
+                command
+            }
+            Program::Skeg(binary) => {
+                let mut command = Command::new(binary);
+                command
+                    .args(["up", "--secure-port", &port, "--data-dir"])
+                    .arg(self.path("data"));
+                command
+                    .arg("--token-auth-file")
+                    .arg(self.path("tokens.csv"))
+                    .args(&self.flags);
+                command.args(self.etcd.as_ref().map(Etcd::flag));
+                match self.nodes {
+                    None => command.arg("--api-only"),
+                    Some(nodes) => command
+                        .args([
+                            "--nodes",
+                            &nodes.count.to_string(),
+                            "--scheduler-profile",
+                            "upstream",
+                        ])
+                        .args(["--node-monitor-grace-period", nodes.grace_period]),
+                };
+                command
+            }
+        }
+    }
+
+    async fn launch(&mut self) -> Result<()> {
+        let log = File::create(self.path("launch.log"))?;
+        let mut command = self.command();
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .kill_on_drop(true);
+        let started = Instant::now();
+        self.child = Some(command.spawn()?);
+        let ready = timeout(START_LIMIT, self.wait_until_ready())
+            .await
+            .map_err(Into::into)
+            .flatten();
+        self.time_to_ready = started.elapsed();
+        ready.with_context(|| {
+            format!(
+                "{} did not become ready; its log ends:\n{}\n",
+                self.program.name(),
+                self.log()
+            )
+        })
+    }
+
+    async fn wait_until_ready(&mut self) -> Result<()> {
+        loop {
+            let ended = self
+                .child
+                .as_mut()
+                .map(Child::try_wait)
+                .transpose()?
+                .flatten();
+            match (&self.program, ended) {
+                (Program::Upstream, Some(status)) if status.success() => return Ok(()),
+                (_, Some(status)) => bail!("it ended with {status}"),
+                (Program::Skeg(_), None) if self.check_ready().await.is_ok() => return Ok(()),
+                (_, None) => sleep(Duration::from_millis(1)).await,
+            }
+        }
+    }
+
+    async fn check_ready(&self) -> Result<()> {
+        self.connect().await?.get("/readyz", "*/*").await.map(drop)
+    }
+
+    fn kill(&mut self) {
+        self.child = None;
+        if let Program::Upstream = self.program {
+            let mut down = std::process::Command::new(project_path("tools/upstream"));
+            if !down
+                .arg("down")
+                .arg(self.folder.path())
+                .status()
+                .is_ok_and(|status| status.success())
+            {
+                eprintln!(
+                    "warning: could not stop upstream in {}",
+                    self.folder.path().display()
+                );
+            }
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The first of three free ports in a row, as upstream needs. They lie below the range that
+/// outgoing connections take, so they stay free across a restart.
+pub fn free_ports() -> Result<u16> {
+    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
+        .take(100)
+        .find(|&first| (first..first + 3).all(is_free))
+        .context("found no free port on loopback")
+}
+
+/// Gives a new replica's data folder the keys in that of another.
+pub fn share_keys(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.join("pki"))?;
+    for file in fs::read_dir(from.join("pki"))? {
+        let file = file?;
+        fs::copy(file.path(), to.join("pki").join(file.file_name()))?;
+    }
+    Ok(())
+}

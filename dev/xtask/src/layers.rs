@@ -1,0 +1,90 @@
+//! The crates depend on each other as `docs/architecture.md` says.
+
+use serde::Deserialize;
+use skeg_testbed::metadata;
+use skeg_testbed::programs::project_path;
+
+/// What a crate that "never" does something must not depend on.
+const BANS: [(&str, &[&str]); 4] = [
+    ("does I/O", &["tokio", "hyper", "redb"]),
+    ("names a kind", &["skeg-kinds"]),
+    ("speaks HTTP", &["http", "hyper"]),
+    ("touches the store", &["skeg-store", "skeg-registry"]),
+];
+
+#[derive(Deserialize)]
+struct Package {
+    name: String,
+    /// The registries that it may go to. Tools and examples have none.
+    publish: Option<Vec<String>>,
+    dependencies: Vec<Dependency>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    name: String,
+}
+
+/// Each package from the lowest up, with what it never does.
+fn layers() -> Vec<(String, String)> {
+    let page = std::fs::read_to_string(project_path("docs/architecture.md")).unwrap();
+    let layer = |line: &str| {
+        let [name, _job, never, _] = line.strip_prefix("| `")?.split('|').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let name = name.trim_end_matches(['`', ' ']);
+        Some((
+            if name == "skeg" {
+                name.to_owned()
+            } else {
+                format!("skeg-{name}")
+            },
+            never.trim().to_owned(),
+        ))
+    };
+    page.lines().filter_map(layer).collect()
+}
+
+#[test]
+fn a_crate_depends_only_on_those_above_it_and_on_nothing_for_what_it_never_does() {
+    let layers = layers();
+    let packages = metadata::packages::<Package>("--no-deps").unwrap();
+    let place = |name: &str| layers.iter().position(|(known, _)| known == name);
+    let products: Vec<_> = packages
+        .iter()
+        .filter(|package| package.publish.is_none())
+        .collect();
+    assert_eq!(
+        products.len(),
+        layers.len(),
+        "the table lists other crates than there are"
+    );
+    assert!(
+        BANS.iter()
+            .all(|(rule, _)| layers.iter().any(|(_, never)| never == rule)),
+        "a rule is not in the table"
+    );
+
+    for Package {
+        name, dependencies, ..
+    } in products
+    {
+        let own = place(name).unwrap_or_else(|| panic!("{name} is not in the table"));
+        let banned = BANS
+            .iter()
+            .find(|(rule, _)| *rule == layers[own].1)
+            .map_or(&[][..], |(_, banned)| banned);
+        for Dependency { name: used } in dependencies {
+            assert!(
+                place(used).is_none_or(|other| other < own),
+                "{name} depends on {used}, which is below it"
+            );
+            assert!(
+                !banned.contains(&used.as_str()),
+                "{name} never {}, yet depends on {used}",
+                layers[own].1
+            );
+        }
+    }
+}
