@@ -57,6 +57,7 @@ pub(crate) fn write_man_pages(folder: &Path, command: Command) -> Result<ExitCod
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::path::PathBuf;
 
     use super::*;
     use crate::cli::Arguments;
@@ -75,6 +76,20 @@ mod tests {
                 .take_while(|word| !word.starts_with(['|', '>']))
                 .collect(),
         )
+    }
+
+    /// The Markdown files in `folder` and in all of its subfolders.
+    fn markdown_files_under(folder: &Path) -> Vec<PathBuf> {
+        let mut pages = Vec::new();
+        for entry in fs::read_dir(folder).unwrap() {
+            let path = entry.unwrap().path();
+            if path.is_dir() {
+                pages.extend(markdown_files_under(&path));
+            } else if path.extension().is_some_and(|extension| extension == "md") {
+                pages.push(path);
+            }
+        }
+        pages
     }
 
     fn assert_parses(words: Vec<String>) {
@@ -107,10 +122,8 @@ mod tests {
     #[test]
     fn the_commands_in_the_manual_parse() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let pages = fs::read_dir(root.join("docs"))
-            .unwrap()
-            .map(|entry| entry.unwrap().path());
-        let pages = pages
+        let pages = markdown_files_under(&root.join("docs"))
+            .into_iter()
             .chain([root.join("README.md")])
             .map(|page| fs::read_to_string(page).unwrap());
         let text = pages.collect::<String>().replace("\\\n", "");

@@ -1,4 +1,5 @@
-//! Every record of a store at one revision, as the file of `skeg snapshot`. `docs/storage.md`
+//! Every record of a store at one revision, as the file of `skeg snapshot`.
+//! `docs/reference/storage-format.md`
 //! describes the format.
 
 mod folder;

@@ -1,4 +1,5 @@
-//! The embedded backend: one redb file in a locked folder. `docs/storage.md` describes the format.
+//! The embedded backend: one redb file in a locked folder. `docs/reference/storage-format.md`
+//! describes the format.
 
 mod acknowledged;
 pub(crate) mod database;

@@ -18,7 +18,7 @@ const MANUAL: [&str; 6] = [
     "CONTRIBUTING.md",
     "SECURITY.md",
     "LICENSE",
-    "docs/*.md",
+    "docs",
     "examples",
 ];
 const COMPLETIONS: [(&str, &str); 3] = [

@@ -1,1 +1,1 @@
-"""The differential test of the controllers and the scheduler. `docs/testing.md` describes it."""
+"""The differential test of the controllers and the scheduler. `docs/development/testing.md` describes it."""

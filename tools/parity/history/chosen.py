@@ -1,4 +1,4 @@
-"""The differences that Skeg has on purpose. `docs/controllers.md` gives the reason for each."""
+"""The differences that Skeg has on purpose. `docs/concepts/controllers.md` gives the reason for each."""
 
 import re
 from collections.abc import Callable

@@ -113,7 +113,7 @@ impl Code {
 mod tests {
     #[test]
     fn the_manual_lists_every_code() {
-        let manual = include_str!("../../../../docs/explain.md");
+        let manual = include_str!("../../../../docs/reference/findings.md");
         let missing: Vec<_> = super::CODES
             .iter()
             .filter(|(name, _)| !manual.contains(&format!("`{name}`")))

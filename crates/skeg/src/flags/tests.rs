@@ -8,7 +8,7 @@ use clap::{Arg, Args, Command};
 use super::others::{self, Other};
 use super::{CompanionFlags, ServerFlags};
 
-const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/flags.md");
+const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/flags.md");
 const FIRST_TABLE: &str = "## Honoured\n";
 
 fn row(flag: &Arg) -> String {
@@ -102,6 +102,6 @@ fn the_manual_lists_every_flag() {
     }
     assert!(
         manual == current,
-        "docs/flags.md is out of date; run this test with UPDATE_MANUAL=1"
+        "docs/reference/flags.md is out of date; run this test with UPDATE_MANUAL=1"
     );
 }
