@@ -1,4 +1,7 @@
-//! Requests that another server answers.
+//! Proxies requests for aggregated APIs to their extension API servers.
+//!
+//! The `skeg-aggregation` crate tracks APIServices and their availability. The request handler
+//! calls this module once it has authorized a request whose path belongs to one of them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +16,11 @@ use crate::proxy::Target;
 use crate::response::Response;
 use crate::{Result, Server};
 
+/// The timeout for connecting to an extension API server.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Server {
-    /// The API that a path is within, or whose OpenAPI document it is.
+    /// Finds the aggregated API that serves `path`, or whose OpenAPI v3 document is at `path`.
     pub(crate) fn aggregated(&self, path: &str) -> Option<Arc<Api>> {
         let mut segments = path
             .strip_prefix("/openapi/v3")
@@ -28,7 +32,10 @@ impl Server {
             .find(segments.next()?, segments.next()?)
     }
 
-    /// The request has been authorized. The other server is told who asks, and decides again.
+    /// Proxies an authorized request to the extension API server of `api`.
+    ///
+    /// The user's identity travels in the front proxy headers (`X-Remote-User` and so on), so that
+    /// the extension API server can authorize the request again.
     pub(crate) async fn delegate(
         &self,
         api: &Api,
@@ -52,7 +59,8 @@ impl Server {
             .forward(request, payload, target)
             .await
             .inspect_err(|_| aggregator.suspect(api))?;
-        // A client would follow it with its credentials, to wherever that server chose.
+        // Redirects are rejected by default: a client would follow one, with its credentials, to
+        // wherever the extension API server chose.
         if response.status().is_redirection()
             && response.headers().contains_key(LOCATION)
             && !aggregator.config.passes_redirects

@@ -1,4 +1,7 @@
-//! Accepting connections, and speaking TLS and HTTP on them.
+//! Accepts TCP connections, and serves TLS and then HTTP/1.1 or HTTP/2 on them.
+//!
+//! Each connection runs in a task of its own and passes its requests to the `handler` module. The
+//! connection timeouts and the graceful shutdown are here too.
 
 mod occupancy;
 
@@ -31,49 +34,59 @@ use self::occupancy::{Activity, Occupancy};
 use crate::Server;
 use crate::response::Response;
 
-/// For the TLS handshake, and then again for the first bytes of HTTP/2.
+/// The timeout for the TLS handshake, and then again for the first bytes of HTTP/2.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// How long a connection without a request is kept, and how long the headers of HTTP/1.1 may take.
+/// How long an idle connection stays open, and how long an HTTP/1.1 client may take to send its
+/// headers.
 const IDLE_PATIENCE: Duration = Duration::from_secs(90);
-/// At a shutdown, for the answers that are still being made, and then for their clients to read
-/// them.
+/// How long a shutdown waits for request handlers that are still running.
 const WORK_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a shutdown then waits for clients to read their responses.
 const SENDING_PATIENCE: Duration = Duration::from_secs(2);
-/// For an idle client to answer the notice that its connection ends.
+/// How long an idle connection stays open after its graceful shutdown (GOAWAY in HTTP/2) began.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(5);
-/// Finds peers that vanished, whose watches would otherwise run to their timeout.
+/// The interval of HTTP/2 pings. They detect clients that have vanished, whose watches would
+/// otherwise run until their timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(180);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_HEADER_BYTES: u32 = 1 << 20;
-/// Over HTTP/1.1. A proxy sends one for each group of its user.
+/// The most headers in an HTTP/1.1 request. The limit is high because a front proxy sends one
+/// header for each group of the user.
 const MAX_HEADERS: usize = 4096;
-/// A client may cancel all its streams at once, so many times over, before it counts as a flood.
+/// How many times over a client may reset all of its HTTP/2 streams at once, before that counts as
+/// a rapid reset attack.
 const RESETS_PER_STREAM: usize = 4;
 const MIN_RESETS: usize = 1000;
-/// An answer's next chunk is made only when less than this of it waits to be sent.
+/// The next chunk of a response is produced only when fewer bytes than this wait to be sent.
 const MAX_UNSENT_BYTES: usize = 16 * 1024;
 
-/// What holds for every connection.
+/// Settings that apply to every client connection.
 #[derive(Clone, Debug)]
 pub struct Connections {
-    /// The requests that one HTTP/2 connection may have open.
+    /// The most concurrent requests on one HTTP/2 connection.
     pub max_streams: u32,
+    /// The `Strict-Transport-Security` header to add to every response, if any.
     pub strict_transport_security: Option<HeaderValue>,
 }
 
-/// The other end of a connection.
+/// The client's end of a connection, which all requests on that connection share.
 pub(crate) struct Origin {
+    /// The client's IP address and port.
     pub address: SocketAddr,
+    /// The certificates that the client presented in the TLS handshake.
     pub peer: Peer,
+    /// Tracks whether the connection is idle.
     pub activity: Arc<Activity>,
 }
 
+/// Serves connections until `stop` completes, then waits for the requests in flight.
 pub(crate) async fn accept(
     server: Arc<Server>,
     listener: TcpListener,
     stop: impl Future<Output = ()>,
 ) {
-    // Each answer that is being made holds a receiver.
+    // Each running request handler holds a receiver, so `closed()` completes when the last one
+    // ends.
     let work = watch::Sender::new(());
     let mut connections = JoinSet::new();
     let mut occupancy = Occupancy::default();
@@ -104,7 +117,7 @@ pub(crate) async fn accept(
     }
 }
 
-/// Runs until it is dropped.
+/// Accepts connections and spawns a task for each, until this future is dropped.
 async fn take_connections(
     server: &Arc<Server>,
     listener: &TcpListener,
@@ -122,7 +135,7 @@ async fn take_connections(
                 Ok((stream, peer)) => {
                     if occupancy.is_full() {
                         make_room(occupancy, &mut crowdings);
-                        // Their files are closed when their tasks are next polled.
+                        // Let the aborted tasks be dropped, which closes their sockets.
                         tokio::task::yield_now().await;
                     }
                     let activity = Activity::new();
@@ -134,7 +147,7 @@ async fn take_connections(
                     });
                     occupancy.insert(task, activity);
                 }
-                // Mostly a lack of file descriptors, which passes as connections close.
+                // The usual cause is a lack of file descriptors, which ends as connections close.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
@@ -147,7 +160,8 @@ async fn take_connections(
     }
 }
 
-/// `times` counts the calls, as a flood must not fill the log.
+/// Closes some connections to free their file descriptors. `times` counts the calls, so that a
+/// flood is logged ever more rarely.
 fn make_room(occupancy: &mut Occupancy, times: &mut u64) {
     let closed = occupancy.make_room();
     *times += 1;
@@ -160,6 +174,7 @@ fn make_room(occupancy: &mut Occupancy, times: &mut u64) {
     }
 }
 
+/// Serves one connection: performs the TLS handshake, then handles HTTP requests until it closes.
 async fn converse(
     server: Arc<Server>,
     work: watch::Sender<()>,
@@ -196,6 +211,7 @@ fn is_http_2(stream: &TlsStream<TcpStream>) -> bool {
     stream.get_ref().1.alpn_protocol() == Some(b"h2")
 }
 
+/// Serves HTTP on a TLS stream, in the version that ALPN selected.
 fn speak_http(
     server: Arc<Server>,
     origin: Arc<Origin>,
@@ -247,6 +263,7 @@ fn speak_http(
     }
 }
 
+/// Handles one request. Holding `working` makes a shutdown wait for the handler.
 fn respond(
     server: Arc<Server>,
     origin: Arc<Origin>,
@@ -263,7 +280,8 @@ fn respond(
         drop(working);
         response
     };
-    // A write may take several commits, and must not stop between them because its client has left.
+    // A write runs in a task of its own. It may take several commits, and must not be cancelled
+    // between them when its client disconnects.
     if is_read {
         answer.map(Ok).boxed()
     } else {
@@ -271,8 +289,8 @@ fn respond(
     }
 }
 
-/// Runs a connection to its end. Once it has idled or `stopped` completes, it is told to take no
-/// more requests.
+/// Runs a connection until it closes. Its graceful shutdown starts when it has been idle for too
+/// long, or when `stopped` completes.
 fn drive<C: Future<Output = hyper::Result<()>> + Send + 'static>(
     connection: C,
     activity: Arc<Activity>,
@@ -287,7 +305,7 @@ fn drive<C: Future<Output = hyper::Result<()>> + Send + 'static>(
             () = activity.idle_for(IDLE_PATIENCE) => {}
         }
         wind_down(connection.as_mut());
-        // A client that never agrees to the end is not waited for.
+        // Do not wait forever for a client that ignores the shutdown.
         tokio::select! {
             outcome = connection => outcome,
             () = activity.idle_for(FAREWELL_PATIENCE) => Ok(()),

@@ -1,4 +1,8 @@
-//! What the server says that it serves, one group or version at a time.
+//! The discovery endpoints, which tell clients what groups, versions and resources are served.
+//!
+//! This file writes the legacy documents, one for each group or version, as well as `/` and
+//! `/version`. `aggregated` writes the single document that newer clients ask for, and `listing`
+//! collects the groups for both.
 
 mod aggregated;
 mod listing;
@@ -15,7 +19,7 @@ use crate::negotiation::{Format, Shape, negotiate};
 use crate::response::{self, Response};
 use crate::{Document, Result, VERSION, output};
 
-/// `/`.
+/// Serves `/`, the list of top-level paths.
 pub(crate) fn paths(
     request: &Request<'_>,
     groups: &[Group],
@@ -56,7 +60,7 @@ pub(crate) fn paths(
     )
 }
 
-/// The path of a group version, without its first slash.
+/// Returns the URL path of a group version, without the leading slash.
 pub(crate) fn root(group: &str, version: &str) -> String {
     if group.is_empty() {
         format!("api/{version}")
@@ -65,7 +69,7 @@ pub(crate) fn root(group: &str, version: &str) -> String {
     }
 }
 
-/// As Go names it.
+/// Returns the operating system and architecture in Go's terms, such as `linux/amd64`.
 pub(crate) fn platform() -> String {
     let system = std::env::consts::OS.replace("macos", "darwin");
     let processor = std::env::consts::ARCH
@@ -74,9 +78,9 @@ pub(crate) fn platform() -> String {
     format!("{system}/{processor}")
 }
 
-/// `/version`.
+/// Serves `/version`.
 pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
-    // Generated clients insist on every field, even those that only a Go build can fill.
+    // Generated clients require every field, even those that only a Go build can fill.
     let version = value!({
         "major": "1", "minor": "34", "gitVersion": VERSION,
         "emulationMajor": "1", "emulationMinor": "34", "minCompatibilityMajor": "1", "minCompatibilityMinor": "33",
@@ -86,20 +90,22 @@ pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
     output::finish(request, 200, Format::Json, json::to_vec(&version))
 }
 
-/// `/api`.
+/// Serves `/api`, which describes the core group. That is the first of `groups`.
 pub(crate) fn core(request: &Request<'_>, groups: &[Group], address: &str) -> Result<Response> {
     let addresses = value!([{"clientCIDR": "0.0.0.0/0", "serverAddress": address}]);
     let legacy = value!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses});
     either(request, &groups[..1], meta::APIVersions::schema(), legacy)
 }
 
-/// `/apis`.
+/// Serves `/apis`, which describes every group but the core group.
 pub(crate) fn groups(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
     let groups = &groups[1..];
     let legacy = value!({"apiVersion": "v1", "kind": "APIGroupList", "groups": (groups.iter().map(describe).collect::<Value>())});
     either(request, groups, meta::APIGroupList::schema(), legacy)
 }
 
+/// Responds with aggregated discovery of `groups` if the `Accept` header asks for it, and otherwise
+/// with the `legacy` document.
 fn either(
     request: &Request<'_>,
     groups: &[Group],
@@ -114,7 +120,7 @@ fn either(
     }
 }
 
-/// `/apis/GROUP`.
+/// Serves `/apis/GROUP`.
 pub(crate) fn group(request: &Request<'_>, groups: &[Group], name: &str) -> Result<Response> {
     let Some(mut group) = groups.iter().find(|group| group.name == name).map(describe) else {
         return Ok(response::no_such_page(request));
@@ -125,7 +131,7 @@ pub(crate) fn group(request: &Request<'_>, groups: &[Group], name: &str) -> Resu
     plainly(request, meta::APIGroup::schema(), group)
 }
 
-/// `/api/VERSION` and `/apis/GROUP/VERSION`.
+/// Serves `/api/VERSION` and `/apis/GROUP/VERSION`.
 pub(crate) fn resources(
     request: &Request<'_>,
     catalog: &Catalog,
@@ -147,18 +153,20 @@ pub(crate) fn resources(
     plainly(request, meta::APIResourceList::schema(), list)
 }
 
+/// Responds with a document that has no aggregated form.
 fn plainly(request: &Request<'_>, schema: &Schema, document: Value) -> Result<Response> {
     let (format, _) = negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself)?;
     output::tree(request, 200, format, schema, document)
 }
 
+/// Builds the APIGroup for a group.
 fn describe(group: &Group) -> Value {
     let version = |(version, _): &(Str, _)| value!({"groupVersion": (join_api_version(&group.name, version)), "version": version});
     let versions: Value = group.versions.iter().map(version).collect();
     value!({"name": (&group.name), "preferredVersion": (versions.items().first()), "versions": versions})
 }
 
-/// A resource, then its subresources.
+/// Builds the APIResource entries for a resource and then for its subresources.
 fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
     let subresources = resource.subresources.iter().map(|subresource| {
         let is_foreign = subresource.api_version != resource.api_version;
@@ -187,7 +195,8 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
     std::iter::once(entry).chain(subresources)
 }
 
-/// What both forms of discovery say in the same words.
+/// Builds the fields that legacy and aggregated discovery share. A resource whose CRD is being
+/// deleted does not list `create`, `update` or `patch`.
 fn names_and_verbs(resource: &Resource) -> Value {
     let is_open = |verb: &&Str| {
         !(resource.is_terminating() && matches!(verb.as_str(), "create" | "update" | "patch"))

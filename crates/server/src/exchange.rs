@@ -1,5 +1,8 @@
-//! One request, from its arrival until the last byte of its answer. Its end is measured, audited
-//! and, if late, logged.
+//! The state of one request, from its arrival until the last byte of its response.
+//!
+//! The handler creates an [`Exchange`] for each request. It holds the request's timeout, flow
+//! control seats and trace. When it is dropped, the request is recorded in the metrics and the
+//! audit log, and is logged if it was slow.
 
 mod body;
 mod origin;
@@ -29,43 +32,50 @@ tokio::task_local! {
     static CURRENT: Arc<Exchange>;
 }
 
-/// The request ends when the last handle on this is dropped.
+/// One request and its response. The request ends when the last reference to this is dropped.
 pub(crate) struct Exchange {
     registry: Arc<Registry>,
     meters: Arc<RequestMeters>,
     trace: Arc<Trace>,
     labels: Labels,
+    /// The audit ID.
     id: HeaderValue,
     method: Method,
     uri: Uri,
     arrived: Instant,
     request_bytes: u64,
-    /// A watch or a stream, which has no time limit.
+    /// Whether this is a watch or a stream such as `exec`, to which the timeout does not apply.
     pub is_long_running: bool,
-    /// How long any other may take, and how long any may keep its seats.
+    /// The time limit of a request that is not long-running. For all requests, it also limits how
+    /// long they hold their flow control seats.
     pub timeout: Duration,
     progress: Mutex<Progress>,
 }
 
+/// The parts of an exchange that change as the request is handled.
 #[derive(Default)]
 struct Progress {
-    /// Who has authenticated.
+    /// The authenticated user, before any impersonation.
     user: Option<Arc<User>>,
     /// Keeps the connection from being closed as idle.
     busy: Option<Busy>,
+    /// The flow control seats, and the request's count in the in-flight gauge.
     seats: Option<(Option<Seats>, Counted)>,
+    /// The response headers that name the request's FlowSchema and priority level.
     headers: Option<flow::Labels>,
+    /// The request's count in the gauge of long-running requests.
     open: Option<Counted>,
-    /// The status of the answer, and when that was ready to be sent.
+    /// The status code of the response, and when the response was ready to be sent.
     answer: Option<(u16, Instant)>,
     response_bytes: usize,
-    /// The time for making the parts of a streamed body.
+    /// The time spent producing the chunks of a streamed body.
     making: Duration,
+    /// Whether the server gave up on the request, because of overload or a timeout.
     is_terminated: bool,
     has_panicked: bool,
 }
 
-/// Counts as one in a gauge while it lives.
+/// A guard that adds one to a gauge until it is dropped.
 struct Counted(Gauge);
 
 impl Counted {
@@ -81,6 +91,7 @@ impl Drop for Counted {
     }
 }
 
+/// Whether a request is for a subresource that streams from a node, a pod or a Service.
 pub(crate) fn is_stream(access: &Access<'_>) -> bool {
     matches!(
         access.subresource,
@@ -88,7 +99,7 @@ pub(crate) fn is_stream(access: &Access<'_>) -> bool {
     )
 }
 
-/// The time that the client allows, if it sets a limit.
+/// Parses the `timeout` query parameter. Returns `None` if the client sets no limit.
 pub(crate) fn asked_timeout(request: &Request<'_>) -> Result<Option<Duration>> {
     let Some(text) = request
         .query
@@ -107,6 +118,7 @@ pub(crate) fn asked_timeout(request: &Request<'_>) -> Result<Option<Duration>> {
 }
 
 impl Exchange {
+    /// Starts tracking a request that has just arrived.
     pub(crate) fn begin(
         server: &Server,
         request: &Request<'_>,
@@ -115,6 +127,7 @@ impl Exchange {
         request_bytes: u64,
     ) -> Arc<Self> {
         let is_long_running = access.verb == "watch" || is_stream(access);
+        // The handler rejects an invalid timeout later, when it can send an error response.
         let asked = asked_timeout(request)
             .ok()
             .flatten()
@@ -137,7 +150,7 @@ impl Exchange {
         })
     }
 
-    /// Makes this the current exchange of `work`.
+    /// Runs `work` with this exchange and its trace as the task's current ones.
     pub(crate) fn follow<F: Future>(
         self: &Arc<Self>,
         work: F,
@@ -145,11 +158,12 @@ impl Exchange {
         CURRENT.scope(self.clone(), self.trace.follow(work))
     }
 
+    /// Returns the exchange of the request that the current task is handling.
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(Arc::clone).ok()
     }
 
-    /// Starts the audit event, for the user who has authenticated.
+    /// Records the authenticated user, and starts the request's audit event.
     pub(crate) fn attribute(
         &self,
         user: &Arc<User>,
@@ -170,7 +184,7 @@ impl Exchange {
             .map_or(Ok(()), |event| self.trace.arrive(event))
     }
 
-    /// A request that fails before it has a user is audited too.
+    /// Starts an audit event without a user, if the request has failed before it was authenticated.
     pub(crate) fn attribute_to_nobody(&self, from: (&Origin, &Request<'_>), access: &Access<'_>) {
         if self.progress.lock().user.is_none() {
             self.trace
@@ -181,6 +195,7 @@ impl Exchange {
         }
     }
 
+    /// Creates the audit event, unless auditing is off or the policy omits this request.
     fn event(
         &self,
         user: Option<&User>,
@@ -192,7 +207,9 @@ impl Exchange {
         })
     }
 
-    /// Waits for the request's turn. The error is the seconds after which to try again.
+    /// Waits until flow control admits the request. Streams such as `exec` are exempt.
+    ///
+    /// If the request is rejected, the error is the number of seconds for `Retry-After`.
     pub(crate) async fn queue(
         &self,
         server: &Server,
@@ -218,19 +235,21 @@ impl Exchange {
             .map(|seats| progress.seats = Some((seats, Counted::new(&self.meters.running[kind]))))
     }
 
-    /// Gives back the seats when `signal` comes or its sender is dropped, or else when the time is
-    /// up.
+    /// Releases the flow control seats when `signal` fires or its sender is dropped, or at the
+    /// latest when the request's timeout has passed.
     pub(crate) fn keep_seats_until(&self, signal: oneshot::Receiver<()>) {
         let seats = self.progress.lock().seats.take();
         let left = self.timeout.saturating_sub(self.arrived.elapsed());
         tokio::spawn(async move { drop((tokio::time::timeout(left, signal).await, seats)) });
     }
 
+    /// Records that the request timed out, and returns the error for its client.
     pub(crate) fn timed_out(&self) -> Status {
         self.progress.lock().is_terminated = true;
         Status::timeout("request did not complete within the allotted timeout")
     }
 
+    /// Records that the handler panicked, and returns the error for its client.
     pub(crate) fn panicked(&self) -> Status {
         self.progress.lock().has_panicked = true;
         Status::internal("this request made the server panic; its log says where")

@@ -1,4 +1,9 @@
-//! API Priority and Fairness: which requests run now, which wait, and which are turned away.
+//! API Priority and Fairness (APF): decides which requests run now, which wait, and which get 429.
+//!
+//! The server's concurrency is counted in seats. A FlowSchema assigns each request to a priority
+//! level and a flow (`schemas`). Each level has a share of the seats (`levels`), and serves its
+//! waiting requests by fair queuing (`queues`). With APF off, plain max-in-flight limits apply
+//! instead. The handler calls this module after authentication and before authorization.
 
 mod levels;
 mod meters;
@@ -22,47 +27,55 @@ use self::schemas::Schema;
 use crate::handler::Request;
 
 const GROUP: &str = "flowcontrol.apiserver.k8s.io";
+/// A list takes one seat for this many bytes of objects.
 const BYTES_PER_SEAT: usize = 100_000;
+/// The most seats that one request takes.
 const MOST_SEATS: usize = 10;
 
-/// How much a server takes on at once, and for how long.
+/// Limits on the number of concurrent requests, and on their duration.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// If so, the two limits are added up and shared out among priority levels. If not, each is
-    /// plain, and 0 is none.
+    /// Whether API Priority and Fairness is on. If so, the sum of the two limits is divided among
+    /// the priority levels. If not, each limit applies by itself, and 0 means no limit.
     pub is_fair: bool,
+    /// The most read-only requests in flight (`--max-requests-inflight`).
     pub reads: u32,
+    /// The most mutating requests in flight (`--max-mutating-requests-inflight`).
     pub writes: u32,
+    /// The longest that a request may take, unless it is long-running (`--request-timeout`).
     pub timeout: Duration,
 }
 
+/// The server's flow control.
 pub(crate) enum Flow {
+    /// API Priority and Fairness.
     Fair(Box<Fair>),
-    /// For reads and for writes.
+    /// Max-in-flight limits, for read-only and for mutating requests. `None` means no limit.
     Plain([Option<Arc<Semaphore>>; 2]),
 }
 
+/// The API Priority and Fairness controller.
 pub(crate) struct Fair {
-    /// FlowSchemas and PriorityLevelConfigurations.
+    /// The stored FlowSchemas and PriorityLevelConfigurations, in that order.
     sources: [Collection; 2],
     state: Arc<Mutex<State>>,
     meters: Meters,
 }
 
 struct State {
-    /// The revisions of the sources that it reflects.
+    /// The revisions of the two collections from which the configuration was built.
     seen: [u64; 2],
     schemas: Vec<Arc<Schema>>,
     levels: Levels,
 }
 
-/// The right to run. Dropping it gives that back.
+/// Permission for a request to run. Dropping it releases the seats.
 pub(crate) enum Seats {
     Fair { _ticket: Ticket },
     Plain { _permit: OwnedSemaphorePermit },
 }
 
-/// A request in a queue, or in its seats.
+/// A request that APF has queued or started. Dropping it removes the request from its level.
 pub(crate) struct Ticket {
     state: Arc<Mutex<State>>,
     schema: Arc<Schema>,
@@ -74,7 +87,7 @@ pub(crate) struct Ticket {
     has_timed_out: bool,
 }
 
-/// The headers that say where a request was sorted.
+/// The response headers with the UIDs of the request's FlowSchema and priority level.
 pub(crate) type Labels = [(HeaderName, HeaderValue); 2];
 
 impl Flow {
@@ -106,8 +119,10 @@ impl Flow {
         }))
     }
 
-    /// Waits at most `patience` for the request's turn. The error is the seconds after which to try
-    /// again.
+    /// Waits, for a limited time, until the request may run. Returns `None` if no limit applies.
+    ///
+    /// If the request is rejected, the error is the number of seconds for `Retry-After`. APF fills
+    /// in `labels` in either case.
     pub(crate) async fn admit(
         &self,
         registry: &Registry,
@@ -129,12 +144,13 @@ impl Flow {
         };
         match limit.map(Semaphore::try_acquire_owned) {
             Some(Ok(_permit)) => Ok(Some(Seats::Plain { _permit })),
+            // Members of `system:masters` may exceed the max-in-flight limits.
             Some(Err(_)) if !user.in_group(User::MASTERS) => Err(1),
             _ => Ok(None),
         }
     }
 
-    /// Adds the limits of the priority levels, as they are now.
+    /// Adds the current seat limits of the priority levels to `families`.
     pub(crate) fn report(&self, families: &Families, registry: &Registry) {
         if let Self::Fair(fair) = self {
             meters::report(&fair.state.lock().levels, families, registry.metrics());
@@ -142,11 +158,13 @@ impl Flow {
     }
 }
 
+/// Whether a request counts as mutating, rather than read-only.
 pub(crate) fn mutates(access: &Access<'_>) -> bool {
     !matches!(access.verb, "get" | "list" | "watch")
 }
 
-/// A request that reads many objects takes seats by their size.
+/// Estimates the seats that a request needs, like upstream's work estimator. A list, or a watch
+/// that sends initial events, takes seats by the size of the objects. Any other request takes one.
 fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> u32 {
     let query = &request.query;
     let reads_all = access.verb == "list"
@@ -159,6 +177,7 @@ fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) ->
     let Some(resource) = (reads_all && access.name.is_empty()).then(find).flatten() else {
         return 1;
     };
+    // `limit` bounds the work only if no selector skips objects, and resourceVersion 0 ignores it.
     let is_paged = access.verb == "list"
         && query.get("resourceVersion") != Some("0")
         && ["labelSelector", "fieldSelector"]
@@ -184,6 +203,7 @@ fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) ->
 }
 
 impl Fair {
+    /// Classifies a request, and waits until its priority level dispatches it.
     async fn admit(
         &self,
         registry: &Registry,
@@ -242,6 +262,7 @@ impl Fair {
         Ok(ticket)
     }
 
+    /// Rebuilds the configuration if a FlowSchema or PriorityLevelConfiguration has changed.
     fn catch_up(&self, state: &mut State) {
         let revisions = self.sources.each_ref().map(Collection::changed_at);
         if state.seen != revisions {

@@ -1,4 +1,7 @@
-//! Where several servers share a store: which requests must see what the others have acknowledged.
+//! Keeps requests consistent when several replicas share one etcd.
+//!
+//! Each replica serves from a copy in memory. Before a request is handled, that copy catches up
+//! with etcd, so that the request sees every write that another replica has acknowledged.
 
 use std::time::Instant;
 
@@ -10,11 +13,13 @@ use skeg_registry::trace::{self, Phase};
 use crate::Result;
 use crate::handler::Request;
 
-/// They are about this server alone.
+/// The paths that describe only this replica, and so never wait for etcd.
 const OWN_PATHS: [&str; 5] = ["healthz", "livez", "metrics", "readyz", "version"];
 
-/// Brings memory up to date. If that fails, a read that names a resourceVersion goes on, and so
-/// does discovery.
+/// Waits until the copy in memory has caught up with etcd.
+///
+/// If etcd is unavailable, the request fails, unless it tolerates stale data. Discovery does, and
+/// so does a read that names a resourceVersion.
 pub(crate) async fn ensure(
     registry: &Registry,
     request: &Request<'_>,
@@ -44,6 +49,7 @@ pub(crate) async fn ensure(
     if bears_staleness {
         return Ok(());
     }
-    // Nobody has been authorized yet, so etcd's own words stay in the log and at `/readyz/etcd`.
+    // The client has not been authorized yet, so etcd's own error appears only in the log and at
+    // `/readyz/etcd`.
     outcome.map_err(|_| Status::unavailable("etcd is unavailable").retry_after(1))
 }

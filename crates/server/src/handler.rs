@@ -1,4 +1,8 @@
-//! What every request goes through: who sent it, whether they may, and which part answers.
+//! The handler chain that every request passes through.
+//!
+//! The order is authentication, audit, impersonation, flow control, authorization and dispatch, all
+//! within the request's timeout and with panics caught. A request for a resource goes to
+//! `resources`, one for an aggregated API goes to `aggregation`, and other paths are routed here.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -17,14 +21,16 @@ use crate::response::{self, Response};
 use crate::route::Route;
 use crate::{Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot};
 
-/// A request without its body.
+/// An HTTP request without its body.
 pub(crate) struct Request<'a> {
+    /// The method, URI and headers.
     pub head: &'a Parts,
+    /// The parsed query string.
     pub query: Query<'a>,
 }
 
 impl Request<'_> {
-    /// Empty if it is missing or is not text.
+    /// Returns a header's first value, or an empty string if it is missing or is not UTF-8.
     pub(crate) fn header(&self, name: HeaderName) -> &str {
         self.head
             .headers
@@ -35,6 +41,7 @@ impl Request<'_> {
 }
 
 impl Server {
+    /// Handles one request. An error, a timeout or a panic becomes a Status response.
     pub(crate) async fn handle(
         &self,
         origin: &Origin,
@@ -93,6 +100,7 @@ impl Server {
         response
     }
 
+    /// Runs the steps of the handler chain.
     async fn answer(
         &self,
         exchange: &Exchange,
@@ -103,10 +111,11 @@ impl Server {
         if !exchange.is_long_running {
             exchange::asked_timeout(request)?;
         }
-        // First, as who the sender is and what they may do are stored too.
+        // Catch up first, because authentication and authorization read stored objects too.
         let freshness = freshness::ensure(self.registry(), request, access).await;
         let sender = self.authenticate(&origin.peer, request.head).await;
-        // A token may be unknown only because this server is behind.
+        // If catching up failed, report that in place of a 401: the token may be unknown only
+        // because this replica is behind.
         let sender = sender.map_err(|refusal| freshness.clone().err().unwrap_or(refusal))?;
         exchange.attribute(&sender, (origin, request), access)?;
         freshness?;
@@ -115,6 +124,7 @@ impl Server {
             return Ok(response::too_many_requests(request, seconds));
         }
         let remote = self.aggregated(path);
+        // The registry authorizes requests for local resources itself.
         if let (Some(route), None) = (route, &remote) {
             return self.serve_resource(&user, route, request, payload).await;
         }
@@ -125,7 +135,7 @@ impl Server {
         }
     }
 
-    /// The paths that name no resource.
+    /// Serves a non-resource path, such as discovery, OpenAPI, health checks and metrics.
     async fn serve_path(&self, user: &User, path: &str, request: &Request<'_>) -> Result<Response> {
         if !matches!(request.head.method, Method::GET | Method::HEAD) {
             return Err(Status::method_not_allowed(

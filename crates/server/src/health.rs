@@ -1,4 +1,4 @@
-//! `/healthz`, `/livez` and `/readyz`, and their outcomes as metrics.
+//! The health endpoints `/healthz`, `/livez` and `/readyz`, and the metrics of their checks.
 
 use std::sync::atomic::Ordering;
 
@@ -9,16 +9,18 @@ use crate::Server;
 use crate::handler::Request;
 use crate::response::{self, Response};
 
-/// What `/metrics/slis` shows. They change only when a probe is asked for.
+/// The metrics that `/metrics/slis` shows. They change only when a health endpoint is requested.
 pub(crate) struct Meters {
+    /// The metric families, which are kept apart from those of `/metrics`.
     pub families: Families,
     outcomes: GaugeVec,
     totals: IntCounterVec,
 }
 
+/// The result of one health check.
 struct Check {
     name: String,
-    /// Why it fails, if it does.
+    /// The reason for the failure, or `None` if the check passes.
     failure: Option<String>,
 }
 
@@ -50,7 +52,7 @@ impl Meters {
     }
 }
 
-/// Answers for all of a probe's checks, or for the one that the rest of the path names.
+/// Serves a health endpoint: all of its checks, or the one that the `rest` of the path names.
 pub(crate) fn probe(
     server: &Server,
     request: &Request<'_>,
@@ -65,13 +67,15 @@ pub(crate) fn probe(
     match checks.into_iter().find(|check| check.name == name) {
         None => response::no_such_page(request),
         Some(Check { failure: None, .. }) => response::text(request, 200, "ok"),
-        // Unlike the probe as a whole, the path of one check is not open to everyone.
+        // The reason can be shown here, because the default roles do not open the path of a single
+        // check to everyone.
         Some(Check {
             failure: Some(why), ..
         }) => response::text(request, 500, format!("internal server error: {why}\n")),
     }
 }
 
+/// Runs the checks that belong to `probe`, which is `healthz`, `livez` or `readyz`.
 fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
     let store = server.registry().store();
     let mut checks = vec![
@@ -85,8 +89,8 @@ fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
             failure: store.health().err().map(|error| error.to_string()),
         },
     ];
-    // Killing the process over one task would take away the API, which is needed to remove the
-    // cause.
+    // A failed task does not fail liveness. Killing the process would take away the API, which is
+    // needed to remove the cause.
     if probe != "livez" {
         for task in store.supervisor().reports() {
             let failure =
@@ -110,7 +114,7 @@ fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
     checks
 }
 
-/// Anyone may ask for this, so it gives no reasons.
+/// Reports on every check. Unauthenticated clients can read this, so it withholds the reasons.
 fn report_all(server: &Server, request: &Request<'_>, probe: &str, checks: &[Check]) -> Response {
     let mut report = String::new();
     let mut passes = true;

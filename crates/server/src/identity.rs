@@ -1,4 +1,4 @@
-//! Who a request is from, and whom they may act as.
+//! The authentication and impersonation steps of the handler chain, which call `skeg-authn`.
 
 use std::sync::Arc;
 
@@ -11,6 +11,8 @@ use skeg_registry::trace;
 use crate::{Result, Server};
 
 impl Server {
+    /// Returns the user who sent a request. The reason for a 401 is logged, but not told to the
+    /// client.
     pub(crate) async fn authenticate(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>> {
         self.config
             .authenticator
@@ -22,7 +24,8 @@ impl Server {
             })
     }
 
-    /// The user whom the rest of the request is for.
+    /// Applies the `Impersonate-*` headers, if `user` is authorized for each of them. Returns the
+    /// user as whom the rest of the request runs.
     pub(crate) async fn impersonate(&self, user: Arc<User>, head: &Parts) -> Result<Arc<User>> {
         let headers = head
             .headers

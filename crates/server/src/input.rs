@@ -1,4 +1,5 @@
-//! Reading and parsing the body of a request.
+//! Reads a request body and decodes it by its `Content-Type`, as an object, a patch or
+//! DeleteOptions.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -18,9 +19,13 @@ use crate::Result;
 use crate::handler::Request;
 use crate::negotiation::{Clause, Format, listed};
 
+/// The largest request body, as in upstream.
 const MAX_BYTES: usize = 3 << 20;
+/// How long the unread rest of a body is drained.
 const DISCARD_PATIENCE: Duration = Duration::from_millis(500);
 
+/// The patch types by media type. Strategic merge patch must stay last, as custom resources use all
+/// but the last entry.
 const PATCH_TYPES: [(&str, PatchType); 4] = [
     ("application/json-patch+json", PatchType::Json),
     ("application/merge-patch+json", PatchType::Merge),
@@ -31,7 +36,7 @@ const PATCH_TYPES: [(&str, PatchType); 4] = [
     ),
 ];
 
-/// A body that is not read until its request has been authorized.
+/// A request body, which is not read until the request has been authorized.
 pub(crate) struct Payload {
     /// `None` once there is nothing left to read.
     body: Option<Incoming>,
@@ -44,11 +49,12 @@ impl Payload {
         }
     }
 
-    /// The body as it arrives, for a proxy.
+    /// Takes the unread body, for a proxy to stream it on.
     pub(crate) fn take(&mut self) -> Option<Incoming> {
         self.body.take()
     }
 
+    /// Reads the whole body, up to the size limit.
     async fn bytes(&mut self) -> Result<Bytes> {
         let Some(body) = &mut self.body else {
             return Ok(Bytes::new());
@@ -66,8 +72,8 @@ impl Payload {
         Ok(collected.to_bytes())
     }
 
-    /// Reads on for a moment after a refusal. A client that is cut off while it sends never sees
-    /// the answer.
+    /// Drains an unread body for a short time. A client that is cut off while it is still sending
+    /// would never see the error response.
     pub(crate) async fn discard(self) {
         if let Some(mut body) = self.body {
             let drain = async { while let Some(Ok(_)) = body.frame().await {} };
@@ -77,7 +83,7 @@ impl Payload {
         }
     }
 
-    /// The object of a create or update.
+    /// Decodes the object of a create or an update.
     pub(crate) async fn object(
         &mut self,
         request: &Request<'_>,
@@ -94,12 +100,13 @@ impl Payload {
         })
     }
 
+    /// Decodes a patch, and returns it with its type.
     pub(crate) async fn patch(
         &mut self,
         request: &Request<'_>,
         call: &Call<'_>,
     ) -> Result<(PatchType, Document)> {
-        // A custom kind has no patch strategies.
+        // Custom resources do not support strategic merge patch.
         let supported =
             &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(call.resource().is_custom())];
         let given = Clause::parse(request.header(CONTENT_TYPE)).media_type;
@@ -132,7 +139,7 @@ impl Payload {
         ))
     }
 
-    /// From the body or, if there is none, from the query.
+    /// Decodes DeleteOptions from the body or, if the body is empty, from the query string.
     pub(crate) async fn delete_options(&mut self, request: &Request<'_>) -> Result<DeleteOptions> {
         let body = self.bytes().await?;
         let schema = meta::DeleteOptions::schema();
@@ -152,6 +159,7 @@ impl Payload {
     }
 }
 
+/// Returns the format that `Content-Type` names. Without that header, the format is JSON.
 fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
     let supported = |format: &Format| allows_protobuf || *format != Format::Protobuf;
     match Clause::parse(request.header(CONTENT_TYPE)).media_type {
@@ -162,7 +170,7 @@ fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
     }
 }
 
-/// Puts the words that upstream starts with before an error's own.
+/// Prefixes an error's message with the words that upstream's message starts with.
 fn after(opening: impl Display, error: Status) -> Status {
     Status {
         message: format!("{opening}: {}", error.message),

@@ -1,5 +1,14 @@
-//! The API server's HTTP side: TLS, identity, routing and content negotiation. It holds no rule
-//! about a kind.
+//! The HTTP side of the API server: TLS, the handler chain, routing and content negotiation.
+//!
+//! [`serve`] is the entry point. A request passes through these modules:
+//!
+//! - `connection` accepts it, and `route` works out its verb and resource.
+//! - `handler` has it authenticated (`identity`) and admitted by flow control (`flow`).
+//! - `resources` decodes it (`input`, `query`), and calls the registry.
+//! - `output` encodes the result, and `exchange` records the metrics and the audit event.
+//!
+//! Other modules serve discovery, OpenAPI, health checks and metrics, or proxy to kubelets and
+//! extension API servers. This crate holds no rule about any kind.
 
 mod aggregation;
 mod connection;
@@ -39,43 +48,59 @@ pub use self::connection::Connections;
 pub use self::flow::Limits;
 pub use self::streams::Streams;
 
-/// What `/version` reports.
+/// The `gitVersion` that `/version` reports.
 pub const VERSION: &str = concat!("v1.34.3+skeg.", env!("CARGO_PKG_VERSION"));
 
 type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;
 
-/// What a server is made of.
+/// The components and settings that [`serve`] needs.
 pub struct Config {
+    /// The request pipeline, which authorizes and performs every request for a local resource.
     pub registry: Arc<Registry>,
+    /// The aggregated APIs, whose requests are proxied to extension API servers.
     pub aggregator: Arc<Aggregator>,
+    /// Identifies the user of each request.
     pub authenticator: Arc<Authenticator>,
+    /// The serving certificates and TLS settings.
     pub tls: Tls,
-    /// Those of a cluster that has keys of its own, for the metrics.
+    /// The cluster's self-managed certificates, if it has any. Their expiry is exported as a
+    /// metric.
     pub own_certificates: Option<Arc<Renewing>>,
+    /// The settings for client connections.
     pub connections: Connections,
+    /// The concurrency limits and the request timeout.
     pub limits: Limits,
     /// The `host:port` that discovery tells clients to use.
     pub address: String,
+    /// Static documents to serve at paths of their own.
     pub documents: Vec<Document>,
+    /// How to reach kubelets, pods and Services for `log`, `exec`, `proxy` and the like.
     pub streams: Streams,
-    /// How long it goes on serving once `/readyz` fails, so that a load balancer can notice.
+    /// How long the server keeps serving after `/readyz` starts to fail at shutdown, so that a load
+    /// balancer can notice.
     pub shutdown_delay: Duration,
 }
 
-/// Fixed content at a path of its own, such as the keys of the token issuer.
+/// Static content at a non-resource path, such as the public keys of the service account issuer.
 pub struct Document {
+    /// The URL path, with its leading slash.
     pub path: &'static str,
+    /// The `Content-Type` of the response.
     pub media_type: &'static str,
+    /// The body of the response.
     pub body: bytes::Bytes,
 }
 
+/// The state that all connections share. Other modules add their handlers to it as methods.
 struct Server {
     config: Config,
     openapi: openapi::Documents,
     flow: flow::Flow,
     meters: Arc<metrics::RequestMeters>,
     health: health::Meters,
+    /// Set when a shutdown begins, to make `/readyz` fail.
     is_leaving: AtomicBool,
+    /// Becomes true after the shutdown delay, to end watches and close connections.
     stopping: watch::Receiver<bool>,
 }
 
@@ -109,7 +134,7 @@ impl Server {
         &self.config.registry
     }
 
-    /// Completes once the server has been told to stop.
+    /// Returns a future that completes when the server stops serving, after the shutdown delay.
     fn stopped(&self) -> impl Future<Output = ()> + use<> {
         let mut stopping = self.stopping.clone();
         async move { drop(stopping.wait_for(|&stopping| stopping).await) }

@@ -1,4 +1,7 @@
-//! `/metrics`, and the metrics of requests.
+//! The `apiserver_request_*` metrics, and the `/metrics` and `/metrics/slis` endpoints.
+//!
+//! Requests are counted as they end. Other values, such as the number of stored objects, are
+//! measured at each scrape.
 
 mod process;
 
@@ -15,11 +18,12 @@ use crate::response::{self, Response};
 use crate::{Result, Server, VERSION, discovery};
 
 const SIZES: &[f64] = &[1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
-/// The paths that name no resource and have series of their own.
+/// The non-resource paths that get series of their own, under the `subresource` label.
 const PATHS: [&str; 9] = [
     "healthz", "livez", "readyz", "metrics", "version", "api", "apis", "openapi", "openid",
 ];
 
+/// The metric families that describe requests.
 pub(crate) struct RequestMeters {
     total: IntCounterVec,
     duration: HistogramVec,
@@ -27,12 +31,14 @@ pub(crate) struct RequestMeters {
     sizes: HistogramVec,
     terminations: IntCounterVec,
     long_running: GaugeVec,
-    /// Each of reads and of writes.
+    /// The requests in flight: read-only ones, then mutating ones.
     pub running: [Gauge; 2],
+    /// The requests that wait in flow control: read-only ones, then mutating ones.
     pub waiting: [Gauge; 2],
 }
 
-/// What tells the series of requests apart. No value is taken from a client as it came.
+/// The metric labels of a request. Every value comes from the catalog or a fixed list, so a client
+/// cannot create series without bound.
 pub(crate) struct Labels {
     resource: Option<Arc<Resource>>,
     component: &'static str,
@@ -42,14 +48,17 @@ pub(crate) struct Labels {
     dry_run: &'static str,
 }
 
-/// How a request ended.
+/// The measurements of a request that has ended.
 pub(crate) struct Sample {
+    /// The HTTP status code.
     pub code: u16,
+    /// The total duration.
     pub time: Duration,
-    /// Without the time in queues and webhooks.
+    /// The duration without the time spent in flow control queues and webhooks.
     pub own_time: Duration,
+    /// The size of the response body.
     pub bytes: usize,
-    /// Whether the server gave up on it, for its load or for time.
+    /// Whether the server gave up on the request, because of overload or a timeout.
     pub is_terminated: bool,
 }
 
@@ -111,6 +120,8 @@ impl Labels {
         }
     }
 
+    /// Returns the label values in the order in which the families declare them. A family without
+    /// `code` (the first) or `dry_run` (the last) uses a slice of them.
     fn values<'a>(&'a self, metrics: &Metrics, code: &'a str) -> [&'a str; 9] {
         let [group, version, resource] = self
             .resource
@@ -194,11 +205,13 @@ impl RequestMeters {
         }
     }
 
+    /// Returns the gauge of open watches or streams with these labels.
     pub(crate) fn long_running(&self, metrics: &Metrics, labels: &Labels) -> Gauge {
         self.long_running
             .with_label_values(&labels.values(metrics, "")[1..8])
     }
 
+    /// Records a request that has ended.
     pub(crate) fn record(&self, metrics: &Metrics, labels: &Labels, sample: &Sample) {
         let code = http::StatusCode::from_u16(sample.code).unwrap_or_default();
         let values = labels.values(metrics, code.as_str());
@@ -220,7 +233,8 @@ impl RequestMeters {
     }
 }
 
-/// The page, in Prometheus' text format. What is not counted as it happens is measured now.
+/// Serves `/metrics` in Prometheus' text format, measuring the values that are not counted as they
+/// change.
 pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     let registry = server.registry();
     let now = Families::default();
@@ -253,7 +267,7 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     )
 }
 
-/// `/metrics/slis`.
+/// Serves `/metrics/slis`: the results of health checks, and the start time of the process.
 pub(crate) fn health_page(server: &Server, request: &Request<'_>) -> Result<Response> {
     let now = Families::default();
     process::report(&now);
@@ -310,6 +324,7 @@ fn report_storage(registry: &Registry, families: &Families) {
         .into_iter()
         .flat_map(|group| group.versions)
         .flat_map(|(_, all)| all);
+    // Skip resources that are not stored, and the second group under which Events are served.
     for resource in
         served.filter(|it| !it.storage_api_version.is_empty() && !it.is("events.k8s.io", "events"))
     {

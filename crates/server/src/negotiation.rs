@@ -1,9 +1,11 @@
-//! Choosing the format of an answer from the `Accept` header.
+//! Content negotiation: chooses a response's encoding, and any conversion to a Table or to
+//! metadata, from the `Accept` header.
 
 use skeg_object::Status;
 
 use crate::Result;
 
+/// An encoding of API objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Json,
@@ -22,6 +24,7 @@ impl Format {
         }
     }
 
+    /// Returns the format with this media type, ignoring case.
     pub(crate) fn named(media_type: &str) -> Option<Self> {
         Self::ALL
             .into_iter()
@@ -29,19 +32,25 @@ impl Format {
     }
 }
 
-/// What the answer is turned into, by the parameters `as`, `g` and `v`.
+/// The conversion that the `as`, `g` and `v` parameters of a media type ask for. A variant's string
+/// is the requested `apiVersion`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shape {
+    /// The object or list itself, unconverted.
     Itself,
-    /// These three have the `apiVersion` that was asked for.
+    /// A Table.
     Table(&'static str),
+    /// A PartialObjectMetadata.
     Metadata(&'static str),
+    /// A PartialObjectMetadataList.
     MetadataList(&'static str),
+    /// An APIGroupDiscoveryList.
     AggregatedDiscovery,
 }
 
-/// One entry of an `Accept` header.
+/// A media type with its parameters, such as one entry of an `Accept` header.
 pub(crate) struct Clause<'a> {
+    /// The type and subtype, without parameters.
     pub media_type: &'a str,
     parameters: &'a str,
 }
@@ -65,6 +74,7 @@ impl<'a> Clause<'a> {
             .map_or("", |(_, value)| value.trim())
     }
 
+    /// Returns the format that this clause accepts. A wildcard selects JSON.
     pub(crate) fn format(&self) -> Option<Format> {
         match self.media_type {
             "*/*" | "application/*" => Some(Format::Json),
@@ -95,7 +105,7 @@ impl<'a> Clause<'a> {
     }
 }
 
-/// The entries of an `Accept` header, best first.
+/// Parses an `Accept` header, and sorts its entries by quality, then by how specific they are.
 pub(crate) fn clauses(accept: &str) -> Vec<Clause<'_>> {
     let mut clauses: Vec<_> = if accept.is_empty() { "*/*" } else { accept }
         .split(',')
@@ -111,7 +121,8 @@ pub(crate) fn clauses(accept: &str) -> Vec<Clause<'_>> {
     clauses
 }
 
-/// The client's favourite among what is `offered`.
+/// Returns the client's most preferred format and conversion among those that are `offered`, or a
+/// 406 error.
 pub(crate) fn negotiate(
     accept: &str,
     offered: impl Fn(Format, Shape) -> bool,
@@ -136,6 +147,7 @@ pub(crate) fn not_acceptable(message: impl std::fmt::Display) -> Status {
     Status::new(406, "NotAcceptable", message)
 }
 
+/// Joins the media types of `formats` for an error message.
 pub(crate) fn listed(formats: impl Iterator<Item = Format>) -> String {
     formats
         .map(Format::media_type)

@@ -1,5 +1,7 @@
-//! The OpenAPI documents. Each is built when it is first asked for, and again after its definitions
-//! change.
+//! Serves `/openapi/v2` and `/openapi/v3`.
+//!
+//! `skeg-schema` generates the documents. Each is built on first request and cached, and is built
+//! again when the CRDs or aggregated APIs in it change.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -21,19 +23,21 @@ use crate::response::{self, Response};
 use crate::{Result, VERSION, discovery, output};
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
-/// What client-go asks for, although no parser of media types takes it.
+/// The name that client-go asks for. It is not a valid media type, so responses use the other one.
 const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf";
-/// Past this, the documents are all dropped, and with them those of groups that are gone.
+/// The cache is emptied when it exceeds this size, which also drops the documents of deleted
+/// groups.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
+/// Encodes a document from the local resources and the documents of extension API servers.
 type Build = fn(&[Served<'_>], &[Document]) -> Vec<u8>;
 
-/// By name, each with its version. Holding the lock while building keeps a burst of clients to one
-/// build.
+/// The cache of built documents by name, each with the hash of its inputs. The lock is held during
+/// a build, so that a burst of clients causes only one.
 #[derive(Default)]
 pub(crate) struct Documents(Mutex<HashMap<String, (u64, Bytes)>>);
 
-/// `/openapi/v3`.
+/// Serves `/openapi/v3`, which lists the URL of each group version's document.
 pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
     let mut paths = Value::map();
     for group in groups {
@@ -60,6 +64,7 @@ pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response>
 }
 
 impl Documents {
+    /// Serves `/openapi/v2`, the one document for all groups, as JSON or protobuf.
     pub(crate) async fn v2(&self, request: &Request<'_>, groups: Vec<Group>) -> Result<Response> {
         let wishes = clauses(request.header(ACCEPT));
         let offer = wishes.iter().find_map(|wish| -> Option<(_, Build)> {
@@ -97,6 +102,7 @@ impl Documents {
         .await
     }
 
+    /// Serves the OpenAPI v3 document of a local group version.
     pub(crate) async fn v3(
         &self,
         request: &Request<'_>,
@@ -125,6 +131,8 @@ impl Documents {
         .await
     }
 
+    /// Responds with the cached document called `name`, building it first if its inputs have
+    /// changed.
     async fn respond(
         &self,
         request: &Request<'_>,
@@ -160,8 +168,8 @@ impl Documents {
     }
 }
 
-/// Changes whenever the document would. Clients cache by it, across clusters that had the same
-/// address.
+/// Hashes the inputs of a document, for its ETag and URL. The hash depends on content rather than
+/// revisions, because clients keep their caches across clusters that reuse an address.
 fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
     let mut hasher = DefaultHasher::new();
     (VERSION, name).hash(&mut hasher);
@@ -183,6 +191,7 @@ fn merged_v2(served: &[Served<'_>], others: &[Document]) -> Value {
     document
 }
 
+/// Finds the CRD or the built-in description of each resource, and builds a document from them.
 fn describe(resources: &[Arc<Resource>], others: &[Document], build: Build) -> Result<Vec<u8>> {
     let definitions = resources
         .iter()

@@ -1,4 +1,7 @@
-//! Answers in the format and shape that the client asked for.
+//! Encodes responses in the format and conversion that the client negotiated.
+//!
+//! This file writes single objects and errors. The submodules write lists, Tables and watch
+//! streams. YAML and indented JSON are always converted from compact JSON as a last step.
 
 mod layout;
 mod list;
@@ -22,7 +25,7 @@ use crate::handler::Request;
 use crate::negotiation::{Format, Shape, negotiate, not_acceptable};
 use crate::response::{self, Response};
 
-/// How the objects of one call are written.
+/// The negotiated encoding for the objects of one request.
 pub(crate) struct Output {
     format: Format,
     shape: Shape,
@@ -31,6 +34,8 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// Chooses the encoding from the `Accept` header. As in upstream, there is no protobuf for
+    /// Tables or custom resources, and no YAML for watches.
     pub(crate) fn negotiate(request: &Request<'_>, call: &Call<'_>) -> Result<Self> {
         let verb = call.access().verb;
         let (format, shape) = negotiate(request.header(ACCEPT), |format, shape| {
@@ -64,6 +69,7 @@ impl Output {
         }
     }
 
+    /// Responds with the single object that a call returned.
     pub(crate) fn reply(&self, request: &Request<'_>, reply: &Reply) -> Result<Response> {
         trace::replied(reply);
         let since = Instant::now();
@@ -84,7 +90,8 @@ impl Output {
             .inspect(|_| _ = trace::spent(Phase::Encoding, since))
     }
 
-    /// Appends an object of the resource's own kind, as protobuf or else as JSON.
+    /// Appends a stored object of the resource's own kind: as protobuf if that was negotiated, and
+    /// otherwise as JSON. The stored bytes are copied unless a conversion is needed.
     fn write_stored(&self, object: &Object, with_columns: bool, out: &mut Vec<u8>) -> Result<()> {
         let resource = &self.resource;
         match (self.shape, self.format) {
@@ -104,6 +111,7 @@ impl Output {
         Ok(())
     }
 
+    /// Appends a parsed object, converted to a Table or to metadata if `shape` says so.
     fn write_shaped(
         &self,
         shape: Shape,
@@ -130,6 +138,8 @@ impl Output {
     }
 }
 
+/// Converts an object to a PartialObjectMetadata, without the annotations that only stand in for
+/// fields of its kind.
 fn metadata_of(mut object: Value, api_version: &str) -> Value {
     let hidden = skeg_kinds::strategy(object.api_version(), object.kind())
         .traits()
@@ -143,13 +153,13 @@ fn metadata_of(mut object: Value, api_version: &str) -> Value {
     value!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": (object.remove("metadata"))})
 }
 
-/// The schema of a list of a built-in kind, for which there is no view.
+/// Looks up the schema of a built-in list kind, which has no typed view to provide it.
 pub(crate) fn schema_of(list: &Value) -> Result<&'static Schema> {
     builtin::by_kind(list.api_version(), list.kind())
         .ok_or_else(|| Status::internal("unknown kind"))
 }
 
-/// Appends a whole object, as protobuf or else as JSON.
+/// Appends an object as protobuf, or as JSON for both JSON and YAML responses.
 fn write_tree(format: Format, schema: &Schema, tree: &Value, out: &mut Vec<u8>) {
     match format {
         Format::Protobuf => out.extend(protobuf::encode(schema, tree)),
@@ -157,7 +167,7 @@ fn write_tree(format: Format, schema: &Schema, tree: &Value, out: &mut Vec<u8>) 
     }
 }
 
-/// An object of a built-in kind that the server made up, such as a discovery document.
+/// Responds with an object of a built-in kind that is not stored, such as a discovery document.
 pub(crate) fn tree(
     request: &Request<'_>,
     code: u16,
@@ -171,6 +181,7 @@ pub(crate) fn tree(
     finish(request, code, format, body)
 }
 
+/// Responds with an error as a Status object, with `Retry-After` if the error sets a delay.
 pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
     trace::failed(error);
     let format = negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself)
@@ -196,7 +207,7 @@ pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
     response
 }
 
-/// `body` is protobuf, or else JSON.
+/// Builds a response from an encoded `body`, which is protobuf if `format` is, and otherwise JSON.
 pub(crate) fn finish(
     request: &Request<'_>,
     code: u16,
@@ -211,6 +222,7 @@ pub(crate) fn finish(
     ))
 }
 
+/// Converts compact JSON to its final form. Protobuf passes through unchanged.
 fn render(format: Format, is_pretty: bool, mut body: Vec<u8>) -> Result<Vec<u8>> {
     match format {
         Format::Json if is_pretty => body = indent(&body).map_err(Status::internal)?,
@@ -221,7 +233,8 @@ fn render(format: Format, is_pretty: bool, mut body: Vec<u8>) -> Result<Vec<u8>>
     Ok(body)
 }
 
-/// People get indented JSON, and programs compact JSON.
+/// Whether to indent JSON. The `pretty` parameter decides; without it, curl, Wget and browsers get
+/// indented JSON, as in upstream.
 fn is_pretty(request: &Request<'_>) -> bool {
     match request.query.get("pretty") {
         None | Some("") => ["curl", "Wget", "Mozilla"]

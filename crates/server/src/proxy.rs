@@ -1,4 +1,7 @@
-//! Passing a request on to another server, and its answer back.
+//! A reverse proxy, like upstream's `UpgradeAwareHandler`.
+//!
+//! It carries requests to extension API servers, to kubelets, and to the targets of the `proxy`
+//! subresources. It removes the client's credentials, and supports upgrades to SPDY and WebSocket.
 
 use std::future::pending;
 use std::io;
@@ -23,7 +26,8 @@ use crate::input::Payload;
 use crate::response::{self, Response};
 use crate::{Result, Server};
 
-/// They are about one connection. So are those that `Connection` names.
+/// The headers that apply to one connection and are not forwarded. Headers that `Connection` names
+/// are treated the same.
 const HOP_BY_HOP: [HeaderName; 9] = [
     CONNECTION,
     UPGRADE,
@@ -35,30 +39,35 @@ const HOP_BY_HOP: [HeaderName; 9] = [
     HeaderName::from_static("keep-alive"),
     HeaderName::from_static("proxy-connection"),
 ];
-/// How the names of headers start that say who is asking.
+/// The name prefixes of the headers that carry a credential or an identity.
 const IDENTIFYING: [&str; 3] = ["authorization", "impersonate-", "x-remote-"];
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-/// How long one side of a tunnel has to finish, once the other has.
+/// How long one direction of a tunnel may take to finish, once the other has ended.
 pub(crate) const LINGER: Duration = Duration::from_secs(5);
 
-/// Where a request is passed on to.
+/// The backend to which a request is proxied.
 pub(crate) struct Target<'a> {
+    /// Opens the connection.
     pub egress: &'a Egress,
+    /// The backend's address and TLS settings.
     pub route: &'a Route,
-    /// Escaped, with the query.
+    /// The percent-encoded path, with the query string.
     pub path: &'a str,
-    /// They replace any of the same name.
+    /// Headers to add, which replace the client's headers of the same names.
     pub headers: HeaderMap,
-    /// For connecting. Nothing after that has a time limit.
+    /// The timeout for connecting. The proxy sets no time limit after that.
     pub patience: Duration,
 }
 
+/// A connection that has been upgraded from HTTP to another protocol.
 pub(crate) type Socket = TokioIo<Upgraded>;
 
 impl Server {
-    /// Passes on all of a request but its credentials. The answer streams back, redirects included.
-    /// If both sides upgrade, bytes flow until either closes. That, and a watch, end when the
-    /// server stops.
+    /// Proxies a request without its credentials, and streams the response back. Redirects are
+    /// returned, not followed.
+    ///
+    /// If both sides upgrade the connection, bytes flow until either closes it. Upgraded
+    /// connections and watches also end when the server stops.
     pub(crate) async fn forward(
         &self,
         request: &Request<'_>,
@@ -110,7 +119,8 @@ impl Server {
         }
     }
 
-    /// Runs `session` once the client has its 101, until it ends or the server stops.
+    /// Spawns `session`, which starts once the client has been sent its 101 response. It is
+    /// cancelled when the server stops.
     pub(crate) fn after_upgrade<F>(
         &self,
         client: OnUpgrade,
@@ -127,12 +137,14 @@ impl Server {
                 outcome = session => outcome.unwrap_or_else(|error| tracing::debug!(%error, "a stream broke off")),
                 () = stopped => {}
             }
+            // The request is measured and audited as lasting until the session ends.
             drop(exchange);
         });
     }
 }
 
-/// `end` cuts the body short, in a way that the client cannot tell from its real end.
+/// Turns a backend's response into one for the client. When `end` completes, the body ends as if
+/// the backend had finished it.
 pub(crate) fn relay(
     answer: http::Response<Incoming>,
     end: impl Future<Output = ()> + Send + 'static,
@@ -148,6 +160,7 @@ pub(crate) fn relay(
     )
 }
 
+/// Returns the error for an upgrade request whose backend could not be reached.
 pub(crate) fn failed_dial(error: EgressError) -> Status {
     match error {
         EgressError::NotRoutable => Status::bad_request(error),
@@ -155,6 +168,7 @@ pub(crate) fn failed_dial(error: EgressError) -> Status {
     }
 }
 
+/// Returns the error for a backend whose status code does not fit the upgrade that was asked for.
 pub(crate) fn not_switched(code: StatusCode) -> Status {
     Status::unclassified(format_args!(
         "invalid upgrade response: status code {}",
@@ -162,6 +176,7 @@ pub(crate) fn not_switched(code: StatusCode) -> Status {
     ))
 }
 
+/// Returns the error for an ordinary request whose backend could not be reached.
 fn unreachable(error: EgressError) -> Status {
     match error {
         EgressError::NotRoutable => Status::bad_request(error),
@@ -169,7 +184,7 @@ fn unreachable(error: EgressError) -> Status {
     }
 }
 
-/// The client's connection, if it asks to change the protocol.
+/// Returns a handle on the client's connection, if the request asks for a protocol upgrade.
 pub(crate) fn upgrade_of(request: &Request<'_>) -> Option<OnUpgrade> {
     let asks = listed(&request.head.headers, CONNECTION)
         .any(|option| option.eq_ignore_ascii_case("upgrade"));
@@ -181,12 +196,12 @@ pub(crate) fn upgrade_of(request: &Request<'_>) -> Option<OnUpgrade> {
         .cloned()
 }
 
-/// What a client offers to speak over its WebSocket.
+/// Lists the WebSocket subprotocols that a client offers, except one that carries its bearer token.
 pub(crate) fn protocols_of(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     listed(headers, SEC_WEBSOCKET_PROTOCOL).filter(|name| !name.starts_with(TOKEN_PROTOCOL))
 }
 
-/// The items of a header that is a list.
+/// Splits a comma-separated header into its items, across all of its lines.
 fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let lines = headers
         .get_all(name)
@@ -198,6 +213,7 @@ fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
         .filter(|item| !item.is_empty())
 }
 
+/// Returns the hop-by-hop headers that repeat the client's upgrade request to the backend.
 fn upgrade_headers(asked: &HeaderMap) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
     let protocols = asked
         .get_all(UPGRADE)
@@ -215,6 +231,8 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
+/// Copies the client's headers for the backend, without credentials, identity or hop-by-hop
+/// headers.
 fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> HeaderMap {
     let head = request.head;
     let mut headers = HeaderMap::new();
@@ -234,7 +252,8 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> Header
         .get::<SocketAddr>()
         .map(|address| address.ip().to_canonical().to_string());
     let clients = listed(&head.headers, FORWARDED_FOR).chain(client.as_deref());
-    // HTTP/2 has a line for each cookie, and the host in the URI.
+    // HTTP/2 sends each cookie on its own line, and the host in the URI. HTTP/1.1 needs one
+    // `Cookie` header and a `Host` header.
     let cookies = head
         .headers
         .get_all(COOKIE)
@@ -270,10 +289,11 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> Header
     headers
 }
 
+/// Copies bytes between two connections in both directions, until they close.
 async fn splice(one: Socket, other: Socket) -> io::Result<()> {
     let (mut from_one, mut to_one) = tokio::io::split(one);
     let (mut from_other, mut to_other) = tokio::io::split(other);
-    // Whatever ends a direction, what has been written is flushed before the close.
+    // Shut down even after an error, so that what was written is flushed before the close.
     let there = async {
         tokio::io::copy(&mut from_one, &mut to_other)
             .await
@@ -287,8 +307,8 @@ async fn splice(one: Socket, other: Socket) -> io::Result<()> {
     both_ways(there, back).await
 }
 
-/// Runs the two directions of a tunnel. When one ends, the other gets a moment to deliver what is
-/// on its way.
+/// Runs the two directions of a tunnel. When one ends, the other gets [`LINGER`] to deliver the
+/// data that is still in transit.
 async fn both_ways(
     there: impl Future<Output = io::Result<()>>,
     back: impl Future<Output = io::Result<()>>,

@@ -1,4 +1,4 @@
-//! The query string, read as each verb's options.
+//! Parses the query string, and converts it to the options of each verb, such as ListOptions.
 
 use std::borrow::Cow;
 
@@ -8,6 +8,7 @@ use skeg_schema::{Schema, Type};
 
 use crate::Result;
 
+/// The decoded parameters of a query string, in order.
 pub(crate) struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Query<'a> {
@@ -15,6 +16,7 @@ impl<'a> Query<'a> {
         Self(form_urlencoded::parse(text.as_bytes()).collect())
     }
 
+    /// Returns every value of a parameter.
     pub(crate) fn all(&self, key: &str) -> impl Iterator<Item = &str> {
         self.0
             .iter()
@@ -22,7 +24,7 @@ impl<'a> Query<'a> {
             .map(|(_, value)| &**value)
     }
 
-    /// Of several values, the first counts.
+    /// Returns the first value of a parameter.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.all(key).next()
     }
@@ -31,7 +33,7 @@ impl<'a> Query<'a> {
         self.get(key).unwrap_or_default().to_owned()
     }
 
-    /// Anything but `0` and `false` is true.
+    /// Reads a boolean parameter. As in upstream, any value but `0` and `false` is true.
     pub(crate) fn flag(&self, key: &str) -> Option<bool> {
         self.get(key)
             .map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
@@ -81,7 +83,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// The parameters that are fields of `schema`, as an object.
+    /// Converts the parameters that are fields of `schema` to an object, such as a PodLogOptions.
     pub(crate) fn to_object(&self, schema: &Schema) -> Result<Value> {
         let mut object = Value::map();
         for field in schema
@@ -103,6 +105,7 @@ impl<'a> Query<'a> {
                 {
                     self.all(name).collect()
                 }
+                // The remaining fields are lists of integers, such as the ports of `portforward`.
                 _ => self
                     .all(name)
                     .flat_map(|list| list.split(','))

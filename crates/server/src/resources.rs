@@ -1,4 +1,5 @@
-//! Requests for resources: each becomes one verb of the registry.
+//! Serves requests for local resources: decodes the options and the body, calls the registry for
+//! the verb, and encodes the result.
 
 use http::header::USER_AGENT;
 use skeg_object::{Status, User};
@@ -12,6 +13,7 @@ use crate::route::Route;
 use crate::{Result, Server};
 
 impl Server {
+    /// Has the registry authorize and resolve a request, then performs it and adds its warnings.
     pub(crate) async fn serve_resource(
         &self,
         user: &User,
@@ -34,6 +36,8 @@ impl Server {
             }
             call => call?,
         };
+        // A namespaced object cannot be named without its namespace, and only `proxy` takes a
+        // longer path.
         let is_unplaced =
             route.names_object() && call.resource().namespaced && call.namespace().is_empty();
         if is_unplaced || (route.has_tail && call.subresource() != "proxy") {
@@ -45,6 +49,7 @@ impl Server {
         Ok(response)
     }
 
+    /// Dispatches an authorized call by its subresource and verb.
     async fn perform(
         &self,
         call: &Call<'_>,
@@ -59,7 +64,7 @@ impl Server {
         }
         let output = Output::negotiate(request, call)?;
         let options = || query.write_options(request.header(USER_AGENT));
-        // The futures of the writes are large, and would make every read carry their size.
+        // The futures of writes are boxed. They are large, and every read would carry their size.
         let reply = match call.access().verb {
             "get" => {
                 call.get(query.get("resourceVersion").unwrap_or_default())

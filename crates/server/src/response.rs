@@ -1,4 +1,4 @@
-//! HTTP responses, whole or streamed, and their compression.
+//! Builds HTTP responses, buffered or streamed, with gzip compression, ETags and warnings.
 
 use std::io::{self, Write};
 
@@ -18,14 +18,17 @@ use hyper::body::Frame;
 use crate::handler::Request;
 use crate::negotiation::Clause;
 
-/// Smaller answers are not worth compressing.
+/// Only bodies larger than this are compressed.
 const COMPRESSION_THRESHOLD: usize = 128 * 1024;
-/// A piece of a large answer that is worth a write.
+/// The size of the chunks in which a large body is sent.
 pub(crate) const CHUNK_BYTES: usize = 128 * 1024;
+/// A longer warning is truncated.
 const MAX_WARNING_BYTES: usize = 2048;
+/// Warnings beyond this total size are dropped.
 const MAX_ALL_WARNINGS_BYTES: usize = 16 * 1024;
 
 type Body = Either<Full<Bytes>, StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
+/// A response whose body is either complete (`Left`) or streamed (`Right`).
 pub(crate) type Response = http::Response<Body>;
 
 fn new(code: u16, media_type: &'static str, body: Body) -> Response {
@@ -38,6 +41,7 @@ fn new(code: u16, media_type: &'static str, body: Body) -> Response {
     response
 }
 
+/// Builds a response from a complete body, compressed if it is large and the client accepts gzip.
 pub(crate) fn whole(
     request: &Request<'_>,
     code: u16,
@@ -51,8 +55,8 @@ pub(crate) fn whole(
     }
 }
 
-/// An answer of about `size` bytes, each chunk of which is made only when the client is ready for
-/// it.
+/// Builds a response of about `size` bytes, each chunk of which is produced only when the client is
+/// ready for it.
 pub(crate) fn chunked(
     request: &Request<'_>,
     media_type: &'static str,
@@ -65,6 +69,7 @@ pub(crate) fn chunked(
     }
 }
 
+/// Builds an uncompressed response from a stream of chunks.
 pub(crate) fn streamed(
     code: u16,
     media_type: &'static str,
@@ -79,7 +84,7 @@ pub(crate) fn streamed(
     )
 }
 
-/// An answer that another server has started, with the frames of its body.
+/// Builds a response from the head and the body frames of a backend's response.
 pub(crate) fn relayed(
     head: http::response::Parts,
     frames: impl Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static,
@@ -93,6 +98,7 @@ pub(crate) fn empty(code: StatusCode) -> Response {
     response
 }
 
+/// Splits a body into chunks, without copying it.
 pub(crate) fn pieces(whole: Bytes) -> impl Iterator<Item = Bytes> {
     (0..whole.len())
         .step_by(CHUNK_BYTES)
@@ -134,6 +140,7 @@ fn compressed(
     response
 }
 
+/// Builds a plain text response.
 pub(crate) fn text(request: &Request<'_>, code: u16, body: impl Into<Bytes>) -> Response {
     let mut response = whole(request, code, "text/plain; charset=utf-8", body);
     response
@@ -142,6 +149,7 @@ pub(crate) fn text(request: &Request<'_>, code: u16, body: impl Into<Bytes>) -> 
     response
 }
 
+/// Builds the 429 response for a request that flow control rejected.
 pub(crate) fn too_many_requests(request: &Request<'_>, retry_after: u32) -> Response {
     let mut response = text(request, 429, "Too many requests, please try again later.\n");
     response
@@ -150,11 +158,12 @@ pub(crate) fn too_many_requests(request: &Request<'_>, retry_after: u32) -> Resp
     response
 }
 
+/// Builds the plain text 404 that upstream sends for an unknown path, which is not a Status.
 pub(crate) fn no_such_page(request: &Request<'_>) -> Response {
     text(request, 404, "404 page not found\n")
 }
 
-/// Gives `response` an entity tag, and drops its body if the client has that version already.
+/// Adds an ETag to `response`, or replaces it with a 304 if the client already has that version.
 pub(crate) fn tagged(request: &Request<'_>, version: u64, mut response: Response) -> Response {
     let tag = format!("\"{version:016X}\"");
     if request.header(IF_NONE_MATCH) == tag {
@@ -169,6 +178,7 @@ pub(crate) fn tagged(request: &Request<'_>, version: u64, mut response: Response
     response
 }
 
+/// Adds a `Warning` header for each of `warnings`, up to the size limit.
 pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
     let mut room = MAX_ALL_WARNINGS_BYTES;
     for header in warnings.iter().map(|warning| warning_header(warning)) {
@@ -182,7 +192,8 @@ pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
     }
 }
 
-/// Warnings quote what users wrote, and clients print them.
+/// Formats a `Warning` header. Warnings quote user input and clients print them, so quotes are
+/// escaped and control characters replaced.
 fn warning_header(warning: &str) -> String {
     let text = &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)];
     format!(

@@ -1,4 +1,5 @@
-//! From a method and a path to the resource, object and verb that they name.
+//! Resolves a request's method and path to its verb, resource, namespace and name, like upstream's
+//! `RequestInfoFactory`. The result is used for flow control, audit, authorization and dispatch.
 
 use http::Method;
 use skeg_object::selector::FieldSelector;
@@ -6,17 +7,19 @@ use skeg_object::{Access, Str, names};
 
 use crate::query::Query;
 
-/// A request for a resource.
+/// What a resource request asks for.
 pub(crate) struct Route<'a> {
     access: Access<'a>,
-    /// A list of one name is authorized as being for that name.
+    /// The name in a `metadata.name` field selector. A list or watch with such a selector is
+    /// authorized as a request for that name.
     selected_name: Option<Str>,
-    /// Whether the path goes on after the subresource, as only a proxy's may.
+    /// Whether the path continues after the subresource, or has an empty segment. Only `proxy`
+    /// allows that.
     pub has_tail: bool,
 }
 
 impl<'a> Route<'a> {
-    /// `None` if the path names no resource.
+    /// Parses a request. Returns `None` for a non-resource path.
     pub(crate) fn of(method: &Method, path: &'a str, query: &'a Query<'_>) -> Option<Self> {
         let segments: Vec<_> = path.trim_matches('/').split('/').collect();
         let (group, version, rest) = match segments[..] {
@@ -24,11 +27,14 @@ impl<'a> Route<'a> {
             ["apis", group, version, ref rest @ ..] if !group.is_empty() => (group, version, rest),
             _ => return None,
         };
+        // The `/watch/` prefix is the deprecated form of `?watch=true`.
         let (watches, rest) = match rest {
             ["watch", rest @ ..] if method == Method::GET => (true, rest),
             _ => (false, rest),
         };
         let (namespace, rest) = match *rest {
+            // These paths name a Namespace or its subresource, not a resource inside that
+            // namespace.
             ["namespaces", name] | ["namespaces", name, "status" | "finalize", ..] => (name, rest),
             ["namespaces", namespace, ref rest @ ..] => (namespace, rest),
             _ => ("", rest),
@@ -77,10 +83,12 @@ impl<'a> Route<'a> {
         })
     }
 
+    /// Whether the path itself names an object.
     pub(crate) fn names_object(&self) -> bool {
         !self.access.name.is_empty()
     }
 
+    /// Returns the attributes by which the request is authorized.
     pub(crate) fn access(&self) -> Access<'_> {
         Access {
             name: self.selected_name.as_deref().unwrap_or(self.access.name),
@@ -89,6 +97,7 @@ impl<'a> Route<'a> {
     }
 }
 
+/// Returns the one name that the field selector requires, if there is such a name.
 fn sole_name(query: &Query<'_>) -> Option<Str> {
     let selector: FieldSelector = query.get("fieldSelector")?.parse().ok()?;
     selector

@@ -1,4 +1,4 @@
-//! `/snapshot`, which `skeg snapshot save` reads.
+//! The `/snapshot` endpoint, from which `skeg snapshot save` downloads a backup of the store.
 
 use skeg_object::{Access, Status, User};
 use skeg_registry::{MASTER_LEASES, RANGES};
@@ -6,8 +6,10 @@ use skeg_registry::{MASTER_LEASES, RANGES};
 use crate::response::{self, Response};
 use crate::{Result, Server};
 
+/// Streams a backup of the store to a user who may do everything.
 pub(crate) async fn stream(server: &Server, user: &User) -> Result<Response> {
-    // It holds every Secret, and a role for monitoring may well allow every path.
+    // Access to the path is not enough: a backup holds every Secret, and a monitoring role may well
+    // allow every non-resource URL.
     let everything = Access {
         verb: "*",
         group: "*",
@@ -18,7 +20,7 @@ pub(crate) async fn stream(server: &Server, user: &User) -> Result<Response> {
         .registry()
         .authorize_request(user, &everything)
         .await?;
-    // The servers make those two anew.
+    // Master leases and allocation ranges are left out, because servers recreate them.
     let pieces = server
         .registry()
         .store()

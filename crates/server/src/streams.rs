@@ -1,4 +1,8 @@
-//! Requests that go on to a node or a pod: logs, `exec`, `attach`, `portforward` and the proxies.
+//! The subresources that stream from a node, a pod or a Service: `log`, `exec`, `attach`,
+//! `portforward` and `proxy`.
+//!
+//! `skeg-subresources` decides where each request leads. This module and its submodules carry the
+//! bytes, and translate between WebSocket and SPDY where a kubelet needs that.
 
 mod channels;
 mod links;
@@ -26,17 +30,22 @@ use crate::response::Response;
 use crate::websocket::Handshake;
 use crate::{Result, Server};
 
+/// The header in which the two ends of a SPDY connection negotiate its subprotocol.
 const STREAM_PROTOCOL: &str = "x-stream-protocol-version";
-/// How much of a kubelet's refusal is read.
+/// The most bytes that are read of a kubelet's error response.
 const MAX_REFUSAL_BYTES: usize = 50_000;
 
-/// How nodes and pods are reached.
+/// The means to reach kubelets, pods and Services.
 pub struct Streams {
+    /// Opens the outbound connections.
     pub egress: Egress,
+    /// Resolves a request to its kubelet or other backend.
     pub kubelets: Kubelets,
 }
 
 impl Server {
+    /// Serves `exec`, `attach`, `portforward` and `proxy`, the subresources with the verb
+    /// `connect`.
     pub(crate) async fn connect(
         &self,
         call: &Call<'_>,
@@ -85,7 +94,8 @@ impl Server {
     }
 }
 
-/// Asks a kubelet to switch to SPDY, and to speak one of `protocols` over it.
+/// Builds a request that asks a kubelet to upgrade to SPDY with one of the subprotocols
+/// `protocols`.
 fn spdy_request<'a>(
     path: &str,
     protocols: impl IntoIterator<Item = &'a str>,
@@ -101,6 +111,7 @@ fn spdy_request<'a>(
         .map_err(Status::bad_request)
 }
 
+/// Reads the body of a kubelet's error response. Falls back to the status code if that fails.
 async fn text_of(refusal: http::Response<Incoming>) -> String {
     let (head, body) = refusal.into_parts();
     let body = Limited::new(body, MAX_REFUSAL_BYTES).collect().await;
@@ -110,6 +121,7 @@ async fn text_of(refusal: http::Response<Incoming>) -> String {
     )
 }
 
+/// Writes to a kubelet's connection, and flushes it.
 async fn write(kubelet: &mut WriteHalf<Socket>, bytes: &[u8]) -> io::Result<()> {
     kubelet.write_all(bytes).await?;
     kubelet.flush().await

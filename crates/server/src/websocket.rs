@@ -1,4 +1,4 @@
-//! The server's side of a WebSocket.
+//! The server side of WebSocket connections, for watches, logs, `exec`, `attach` and `portforward`.
 
 use std::io;
 use std::pin::pin;
@@ -25,21 +25,21 @@ use crate::response::{self, Response};
 use crate::{Result, Server};
 
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
-/// A client that only listens has nothing to say but pings.
+/// The message size limit for a client that only receives, and so has nothing to send but pings.
 const MAX_IGNORED_BYTES: usize = 64 << 10;
 const READ_BUFFER_BYTES: usize = 8 << 10;
 
-/// A client's request for a WebSocket.
+/// A client's request to open a WebSocket.
 pub(crate) struct Handshake<'a> {
     client: OnUpgrade,
     key: &'a str,
-    /// In the client's order.
+    /// The subprotocols that the client offers, in its order of preference.
     pub protocols: Vec<&'a str>,
     max_message_bytes: usize,
 }
 
 impl<'a> Handshake<'a> {
-    /// `None` for any other request.
+    /// Validates a WebSocket handshake. Returns `None` if the request does not ask for a WebSocket.
     pub(crate) fn of(request: &'a Request<'_>) -> Result<Option<Self>> {
         let is_asked = request.header(UPGRADE).eq_ignore_ascii_case("websocket");
         let Some(client) = is_asked.then(|| upgrade_of(request)).flatten() else {
@@ -68,6 +68,7 @@ impl<'a> Handshake<'a> {
     }
 }
 
+/// The sending half of a WebSocket.
 pub(crate) struct Sender(SplitSink<WebSocketStream<Socket>, Message>);
 
 impl Sender {
@@ -84,11 +85,12 @@ impl Sender {
     }
 }
 
-/// Pings are answered for as long as it is read.
+/// The receiving half of a WebSocket. Pings are answered only while it is being read.
 pub(crate) struct Receiver(SplitStream<WebSocketStream<Socket>>);
 
 impl Receiver {
-    /// `None` once the client has gone, or has broken the protocol.
+    /// Returns the next message, or `None` once the client has disconnected or violated the
+    /// protocol.
     pub(crate) async fn next(&mut self) -> Option<Message> {
         self.0
             .next()
@@ -97,12 +99,14 @@ impl Receiver {
             .ok()
     }
 
+    /// Discards messages until the client disconnects.
     pub(crate) async fn ignore(mut self) {
         while self.next().await.is_some() {}
     }
 }
 
-/// Runs `speaking` to its end, unless the client leaves first, which ends `listening`.
+/// Runs the sending and the receiving side of a session. The session ends when the sending side is
+/// done, or earlier if the client disconnects, which ends the receiving side.
 pub(crate) async fn converse(
     speaking: impl Future<Output = io::Result<()>>,
     listening: impl Future<Output = ()>,
@@ -112,12 +116,13 @@ pub(crate) async fn converse(
         outcome = speaking => outcome?,
         () = &mut listening => return Ok(()),
     }
-    // To close with input unread would reset the connection, and lose the last output.
+    // Keep reading for a moment. Closing a socket with unread input resets the connection, and the
+    // client would lose the last output.
     Ok(tokio::time::timeout(LINGER, listening).await?)
 }
 
 impl Server {
-    /// The answer that opens the WebSocket, on which `session` then runs.
+    /// Returns the 101 response that opens the WebSocket, and runs `session` on it in a new task.
     pub(crate) fn accept<F: Future<Output = io::Result<()>> + Send>(
         &self,
         handshake: Handshake<'_>,
@@ -152,7 +157,7 @@ impl Server {
         response
     }
 
-    /// A WebSocket whose client only listens.
+    /// Opens a WebSocket that sends `messages`, and ignores whatever the client sends.
     pub(crate) fn broadcast(
         &self,
         handshake: Handshake<'_>,
@@ -176,6 +181,7 @@ impl Server {
     }
 }
 
+/// Wraps bytes in a text message. Fails if they are not UTF-8.
 pub(crate) fn text(bytes: Bytes) -> io::Result<Message> {
     bytes
         .try_into()

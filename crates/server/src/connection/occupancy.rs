@@ -1,5 +1,5 @@
-//! What each connection is doing, so that idle ones can be closed before they use up the process's
-//! open files.
+//! Tracks what each connection is doing, so that the accept loop can close the least useful ones
+//! before the process runs out of file descriptors.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,32 +10,39 @@ use rustix::process::{Resource, getrlimit};
 use tokio::task::{AbortHandle, Id};
 use tokio::time::{Instant, sleep_until};
 
-/// For this long, a connection that has shown no credential may just not have got to it yet.
+/// The grace period in which a new connection may not yet have sent its first credential.
 const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(2);
-/// A quarter of the open files, up to this many, are kept for the store, webhooks and the like.
+/// A quarter of the file descriptors, up to this many, are reserved for the store, webhooks and
+/// other uses.
 const MAX_RESERVED_FILES: u64 = 4096;
-/// One in so many is closed at a time, so that a flood does not pay for a search with each
-/// connection.
+/// One connection in this many is closed at a time, so that a flood does not cause a search for
+/// every new connection.
 const CLOSED_SHARE: usize = 32;
 
+/// The request activity of one connection.
 pub(crate) struct Activity(Mutex<State>);
 
 struct State {
+    /// The number of requests in flight.
     requests: usize,
     /// When the connection was accepted, or its last request ended.
     since: Instant,
     accepted: Instant,
+    /// Whether any request on the connection has come from a user other than the anonymous one.
     is_authenticated: bool,
 }
 
-/// A request in progress.
+/// A guard that counts one request as in flight until it is dropped.
 pub(crate) struct Busy(Arc<Activity>);
 
-/// The order in which connections are closed to make room.
+/// The classes of connections that may be closed to make room, in the order in which they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
+    /// The client has not authenticated, and its grace period is over.
     Stranger,
+    /// The client has authenticated, but has no request in flight.
     IdleUser,
+    /// The client has not authenticated, but is still within its grace period.
     Newcomer,
 }
 
@@ -50,6 +57,7 @@ impl Activity {
         })))
     }
 
+    /// Marks the connection as busy until the returned guard is dropped.
     pub(crate) fn begin(self: &Arc<Self>, is_authenticated: bool) -> Busy {
         let mut state = self.0.lock();
         state.requests += 1;
@@ -57,7 +65,8 @@ impl Activity {
         Busy(self.clone())
     }
 
-    /// Completes once there has been no request for so long, counted from now at the earliest.
+    /// Completes once the connection has had no request for `time`, counted from this call at the
+    /// earliest.
     pub(super) async fn idle_for(&self, time: Duration) {
         let mut deadline = Instant::now() + time;
         while deadline > Instant::now() {
@@ -67,7 +76,9 @@ impl Activity {
         }
     }
 
-    /// Nothing if it serves a user's request, and so is never closed for another's sake.
+    /// Ranks the connection for closing: by class, then by how long ago it was last used.
+    ///
+    /// Returns `None` while it serves an authenticated client, as it must not be closed then.
     fn standing(&self) -> Option<(Standing, Instant)> {
         let state = self.0.lock();
         let standing = match state.is_authenticated {
@@ -109,13 +120,14 @@ impl Occupancy {
         self.0.remove(&task);
     }
 
-    /// The limit is read each time, as `prlimit` can change it.
+    /// Whether connections use all the file descriptors that they may. The limit is read on each
+    /// call, because `prlimit` can change it at run time.
     pub(super) fn is_full(&self) -> bool {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         self.0.len() as u64 >= files - MAX_RESERVED_FILES.min(files / 4)
     }
 
-    /// Closes the connections that matter least, and returns how many.
+    /// Closes the lowest-ranked connections, and returns how many it closed.
     pub(super) fn make_room(&mut self) -> usize {
         let ranked = self
             .0

@@ -1,4 +1,5 @@
-//! Aggregated discovery: every group, version and resource in one document.
+//! Aggregated discovery (`apidiscovery.k8s.io/v2`): every group, version and resource in one
+//! document, served at `/api` and `/apis` to clients that ask for it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -13,6 +14,7 @@ use crate::negotiation::Format;
 use crate::response::{self, Response};
 use crate::{Result, output};
 
+/// Responds with an APIGroupDiscoveryList, or with 304 if the client has the current ETag.
 pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -> Result<Response> {
     let version = |(version, source): &(Str, Source)| {
         let (resources, is_fresh) = match source {
@@ -51,9 +53,10 @@ pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -
     Ok(response::tagged(request, hasher.finish(), response))
 }
 
+/// Builds the APIResourceDiscovery for a resource.
 fn describe(resource: &Resource) -> Value {
     let response_kind = |api_version: &str, kind: &str| {
-        // For a built-in resource, upstream leaves out a group and version that are the resource's
+        // For a built-in resource, upstream omits the group and version if they are the resource's
         // own.
         let is_implied = !resource.is_custom() && api_version == resource.api_version;
         let (group, version) = split_api_version(if is_implied { "" } else { api_version });

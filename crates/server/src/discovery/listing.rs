@@ -1,4 +1,5 @@
-//! Every group and version that is served, here or by another server.
+//! Merges the local catalog and the aggregated APIs into the one ordered list of groups from which
+//! discovery and OpenAPI are served.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -9,19 +10,25 @@ use skeg_registry::{Resource, version_order};
 
 use crate::Server;
 
-/// Its versions are in order of preference.
+/// An API group that is served, locally or by extension API servers.
 pub(crate) struct Group {
+    /// The group's name, which is empty for the core group.
     pub name: Str,
+    /// The versions, with the preferred one first.
     pub versions: Vec<(Str, Source)>,
 }
 
+/// The server that serves a group version.
 pub(crate) enum Source {
+    /// This server, with these resources.
     Local(Vec<Arc<Resource>>),
+    /// An extension API server, registered by an APIService.
     Remote(Arc<Api>),
 }
 
 impl Server {
-    /// The core group comes first. Another server's version hides a local one of the same name.
+    /// Lists all groups by priority, with the core group first. A version of an aggregated API
+    /// hides a local version of the same name.
     pub(crate) fn groups(&self) -> Vec<Group> {
         let local = |group: skeg_registry::Group| Group {
             name: group.name,
@@ -79,6 +86,7 @@ impl Server {
     }
 }
 
+/// Returns the `groupPriorityMinimum` and `versionPriority` of a group version.
 fn priorities_of(group: &str, (version, source): &(Str, Source)) -> (i64, i64) {
     match source {
         Source::Local(_) => priorities(group, version),

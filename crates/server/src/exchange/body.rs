@@ -1,4 +1,5 @@
-//! Sending an answer, while its request stays open.
+//! Sends a response body while keeping its exchange alive, so that the metrics, the audit event and
+//! the flow control seats cover the time spent sending.
 
 use std::future::poll_fn;
 use std::io;
@@ -21,7 +22,9 @@ use crate::response::{self, CHUNK_BYTES, Response};
 type Part = io::Result<Frame<Bytes>>;
 
 impl Exchange {
-    /// Ends the request now if its answer is small, and otherwise when that has been sent.
+    /// Adds the headers that every response has, and ties the exchange to the body.
+    ///
+    /// The request ends at once if the body is small, and otherwise when the body has been sent.
     pub(crate) fn send(self: Arc<Self>, mut response: Response) -> Response {
         if let Some(warning) = self.trace.credential_warning() {
             response::add_warnings(&mut response, &[warning.to_owned()]);
@@ -34,7 +37,8 @@ impl Exchange {
             .entry(CACHE_CONTROL)
             .or_insert(HeaderValue::from_static("no-cache, private"));
         let mut id = self.id.clone();
-        // It never repeats, and would only push other headers out of HTTP/2's table.
+        // Keep the ID out of HTTP/2's header compression table. It never repeats, so it would only
+        // evict useful entries.
         id.set_sensitive(true);
         head.headers.insert(AUDIT_ID, id);
 
@@ -43,6 +47,7 @@ impl Exchange {
             .extend(progress.headers.take().into_iter().flatten());
         progress.answer = Some((code, Instant::now()));
         progress.response_bytes = small.unwrap_or(0);
+        // A long-running request gives up its seats once its response starts.
         let announces = self.is_long_running && progress.user.is_some();
         if announces {
             progress.seats = None;
@@ -64,7 +69,8 @@ impl Exchange {
             Either::Left(whole) => {
                 head.headers
                     .extend(size.map(|size| (CONTENT_LENGTH, size.into())));
-                // A connection would take one large frame at once, however slow its client is.
+                // Split the body, because a connection buffers one large frame whole, however
+                // slowly its client reads.
                 let pieces = response::pieces(whole.into_inner().unwrap_or_default());
                 self.in_turns(stream::iter(pieces.map(Frame::data).map(Ok)).boxed())
                     .boxed()
@@ -73,6 +79,7 @@ impl Exchange {
         Response::from_parts(head, Either::Right(StreamBody::new(parts)))
     }
 
+    /// Adds a frame's length to the recorded size of the response.
     fn count(&self, part: &Part) {
         self.progress.lock().response_bytes += part
             .as_ref()
@@ -81,12 +88,14 @@ impl Exchange {
             .map_or(0, Bytes::len);
     }
 
+    /// Wraps the body of a long-running request, only to count its bytes and keep the exchange
+    /// alive.
     fn alongside(self: Arc<Self>, parts: impl Stream<Item = Part>) -> impl Stream<Item = Part> {
         parts.inspect(move |part| self.count(part))
     }
 
-    /// Keeps the seats until the end, makes each part in a turn of its own, and breaks off when the
-    /// time is up.
+    /// Wraps a large body. The request keeps its seats until the body is sent, yields to other
+    /// tasks before each chunk, and is aborted at its timeout.
     fn in_turns(self: Arc<Self>, parts: BoxStream<'static, Part>) -> impl Stream<Item = Part> {
         let (sending, sent) = oneshot::channel();
         self.keep_seats_until(sent);

@@ -1,4 +1,5 @@
-//! Where a request came from, as its audit event says.
+//! Collects what an audit event says about the source of a request: its audit ID, source IPs and
+//! user agent.
 
 use std::net::IpAddr;
 use std::time::{Instant, SystemTime};
@@ -12,22 +13,25 @@ use crate::handler::Request;
 
 pub(crate) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 const MAX_ID_BYTES: usize = 256;
+/// The most addresses that are taken from `X-Forwarded-For`.
 const MAX_FORWARDERS: usize = 32;
 
-/// Gives a request an ID, unless its client has chosen one. Servers that it is passed on to then
-/// use the same.
+/// Returns the request's audit ID, generating one unless the client sent a valid `Audit-ID`. The ID
+/// is left in the headers, so that a server to which the request is proxied uses it too.
 pub(crate) fn assign_id(headers: &mut HeaderMap) -> HeaderValue {
     let given = headers
         .get(AUDIT_ID)
         .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
     given.cloned().unwrap_or_else(|| {
         let id = HeaderValue::from_str(&skeg_audit::new_id()).expect("a UUID is plain text");
-        // A client can fill the map.
+        // The insertion fails if the client has filled the header map, which must not cause a
+        // panic.
         drop(headers.try_insert(AUDIT_ID, id.clone()));
         id
     })
 }
 
+/// Describes the source of a request for its audit event.
 pub(super) fn describe(
     origin: &Origin,
     request: &Request<'_>,
@@ -49,7 +53,7 @@ pub(super) fn describe(
         .flatten()
         .filter(|real| !addresses.contains(real));
     addresses.extend(real);
-    // Only the last is not the client's own claim.
+    // The peer's address comes last. It is the only one that the client cannot forge.
     let peer = origin.address.ip().to_canonical();
     addresses.extend((addresses.last() != Some(&peer)).then_some(peer));
 

@@ -1,4 +1,5 @@
-//! What is written down when a request ends.
+//! Records a request when it ends: in the metrics, in the audit log and, if it was slow, in the
+//! server's log with the time of each phase.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -9,12 +10,14 @@ use skeg_registry::trace::{Phase, Trace};
 use super::Exchange;
 use crate::metrics::Sample;
 
+/// A request that takes longer than this is logged, unless it is long-running.
 const SLOW: Duration = Duration::from_millis(500);
 const MAX_URI_BYTES: usize = 512;
-/// What counts as the status of a request whose client left before there was one.
+/// The status code that is recorded if the client disconnected before there was a response.
 const ABANDONED: u16 = 504;
 
-/// Each with its name in the log, and in audit annotations if it has one there.
+/// Each phase of a request, with its name in the log and its name in audit annotations. A phase
+/// whose second name is empty gets no annotation.
 const PHASES: [(Phase, &str, &str); 8] = [
     (Phase::Authentication, "authentication", "authentication"),
     (Phase::Queue, "queue", "apf-queue-wait"),
@@ -84,6 +87,7 @@ impl Drop for Exchange {
     }
 }
 
+/// Formats the time of each phase and each webhook for the log.
 fn explain(trace: &Trace) -> String {
     let mut text = PHASES
         .map(|(phase, name, _)| format!("{name} {}ms", trace.time_in(phase).as_millis()))
@@ -101,6 +105,7 @@ fn explain(trace: &Trace) -> String {
     text
 }
 
+/// Adds the `apiserver.latency.k8s.io/*` annotations to the audit event of a slow request.
 fn annotate(event: &mut Event, trace: &Trace, total: Duration) {
     let webhooks = trace.webhooks();
     let times = |kind| {
@@ -109,6 +114,7 @@ fn annotate(event: &mut Event, trace: &Trace, total: Duration) {
             .filter(move |webhook| webhook.kind == kind)
             .map(|webhook| webhook.time)
     };
+    // Mutating webhooks run one after another, and validating webhooks in parallel.
     let others = [
         ("total", total),
         ("mutating-webhook", times("mutating").sum()),
@@ -123,7 +129,7 @@ fn annotate(event: &mut Event, trace: &Trace, total: Duration) {
         .chain(others)
     {
         if !name.is_empty() && !time.is_zero() {
-            // Go reads this as a duration.
+            // Go can parse the `Debug` form of a `Duration`, such as `1.5ms`.
             event.annotate(
                 format!("apiserver.latency.k8s.io/{name}"),
                 format!("{time:?}"),

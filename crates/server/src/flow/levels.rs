@@ -1,7 +1,7 @@
-//! The priority levels, and how the server's seats are shared among them.
+//! The priority levels of API Priority and Fairness, and how they share the server's seats.
 //!
-//! A level can always take its nominal seats. Beyond them it borrows what others lend and are not
-//! using.
+//! A level can always use its nominal seats. Beyond those, it borrows seats that other levels lend
+//! and are not using.
 
 use std::time::{Duration, Instant};
 
@@ -11,48 +11,62 @@ use tokio::sync::oneshot;
 
 use super::queues::{Queues, Waiter};
 
+/// The largest `Retry-After`, in seconds.
 const LONGEST_RETRY_AFTER: u32 = 32;
 
+/// All priority levels, and the dispatcher that starts their requests.
 pub(super) struct Levels {
+    /// The configured levels, and deleted ones that still had requests.
     pub all: Vec<Level>,
+    /// The server's total concurrency limit.
     seats: u32,
     last_id: u64,
 }
 
+/// One priority level, with its running and waiting requests.
 #[derive(Default)]
 pub(super) struct Level {
+    /// The name of the PriorityLevelConfiguration.
     pub name: Str,
+    /// The level's limits.
     pub terms: Terms,
+    /// The seats that are in use.
     used: u32,
-    /// Of those, by requests that take several.
+    /// The seats that are in use by wide requests, which take more than one each.
     used_widely: u32,
     queues: Queues,
-    /// The seconds that refused clients are told to wait, since when, and how many have been told.
+    /// The current `Retry-After` in seconds, when it was set, and the number of rejections since.
     backoff: Option<(u32, Instant, u32)>,
 }
 
-/// What a PriorityLevelConfiguration comes to, in seats.
+/// The limits that a PriorityLevelConfiguration sets, converted to seats.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Terms {
+    /// Whether the level's requests start at once, whatever the load.
     pub is_exempt: bool,
+    /// The level's own share of the server's seats.
     pub nominal: u32,
+    /// How many of the nominal seats other levels may borrow.
     pub lendable: u32,
+    /// How many seats the level may borrow.
     pub borrowable: u32,
-    /// None if the level refuses what it cannot run at once.
+    /// The number of queues. It is 0 if the level rejects requests that it cannot start at once.
     queues: u32,
     hand_size: u32,
     queue_length: usize,
 }
 
-/// Where a request is in its level.
+/// A request's position in its priority level.
 pub(super) struct Place {
     id: u64,
     queue: u32,
+    /// The seats that the request takes.
     pub seats: u32,
+    /// The length of its queue on arrival, counting the request itself.
     pub queue_length: usize,
 }
 
-/// A place, and what to wait for unless the request may start.
+/// An admitted request's position and, if it was queued, a channel that closes when it may start.
 type Entry = (Place, Option<oneshot::Receiver<()>>);
 
 impl Terms {
@@ -85,7 +99,8 @@ impl Terms {
         }
     }
 
-    /// So that one flow's whole hand cannot fill the level.
+    /// The most seats that one request may take, so that a flow with one request in each queue of
+    /// its hand cannot fill the level.
     fn widest(self) -> u32 {
         let share = self.nominal.checked_div(self.hand_size);
         share.map_or(u32::MAX, |share| {
@@ -105,7 +120,8 @@ impl Levels {
         }
     }
 
-    /// A level that is gone lends nothing, and stays until it has no requests.
+    /// Applies the current PriorityLevelConfigurations. A deleted level stops lending, and is kept
+    /// as long as it has requests.
     pub(super) fn configure(&mut self, objects: &[Value]) {
         self.all
             .retain(|level| level.used > 0 || level.queues.waiting > 0);
@@ -131,8 +147,8 @@ impl Levels {
         self.dispatch();
     }
 
-    /// The seats that are on offer. It is negative when a lender has taken back seats that are
-    /// still in use.
+    /// Counts the seats that are available for borrowing. The count is negative when a lender has
+    /// taken back seats that a borrower still uses.
     fn spare(&self) -> i64 {
         let balance = |level: &Level| {
             (i64::from(level.terms.nominal) - i64::from(level.used))
@@ -141,7 +157,7 @@ impl Levels {
         self.all.iter().map(balance).sum()
     }
 
-    /// How many seats a level may have in use now.
+    /// Returns how many seats a level may use now, including those that it can borrow.
     pub(super) fn limit(&self, level: &Level) -> u32 {
         let Terms {
             nominal,
@@ -153,8 +169,8 @@ impl Levels {
         nominal.saturating_add((self.spare() - own).clamp(0, borrowable.into()) as u32)
     }
 
-    /// Large lists never take the last quarter of a level's seats, so that small requests need not
-    /// wait for one to end.
+    /// Whether a request of this width may be considered for dispatch. Wide requests together leave
+    /// the last quarter of a level's seats free, so that small ones need not wait for a large list.
     fn is_eligible(&self, level: &Level, seats: u32) -> bool {
         let wide = level.used_widely;
         seats == 1
@@ -163,7 +179,7 @@ impl Levels {
             || (wide + seats).div_ceil(3) * 4 <= self.limit(level)
     }
 
-    /// A level that runs nothing may start one request of any size.
+    /// Whether a level has enough free seats. An idle level may start one request of any width.
     fn has_room(&self, level: &Level, seats: u32) -> bool {
         let wanted = level.used + seats;
         level.terms.is_exempt
@@ -172,7 +188,7 @@ impl Levels {
             || wanted <= self.limit(level)
     }
 
-    /// Starts or queues a request. The error is the reason for refusing it, as a label value.
+    /// Starts or queues a request. If it is rejected, the error is the `reason` for the metrics.
     pub(super) fn enter(
         &mut self,
         name: &str,
@@ -218,7 +234,7 @@ impl Levels {
         Ok((place, Some(turn)))
     }
 
-    /// For a request that has run for `time`, or has given up waiting.
+    /// Removes a request that has run for `time` or has given up waiting, and dispatches others.
     pub(super) fn leave(&mut self, name: &str, place: &Place, time: Duration) {
         let Place {
             id, queue, seats, ..
@@ -232,7 +248,8 @@ impl Levels {
         self.dispatch();
     }
 
-    /// Starts all that can start. The level that uses least of its nominal seats goes first.
+    /// Starts every waiting request that fits. The level that uses the smallest part of its nominal
+    /// seats goes first.
     fn dispatch(&mut self) {
         loop {
             let ready = self
@@ -253,8 +270,8 @@ impl Levels {
         }
     }
 
-    /// Counts a refusal. The wait doubles while refusals keep coming, and shrinks by a second for
-    /// each quiet one.
+    /// Counts a rejection, and returns the seconds for its `Retry-After`. The delay doubles while
+    /// rejections keep coming, and shrinks by a second for each quiet second.
     pub(super) fn retry_after(&mut self, name: &str, now: Instant) -> u32 {
         let Some(level) = self.all.iter_mut().find(|level| level.name == name) else {
             return 1;

@@ -1,4 +1,4 @@
-//! The metrics of flow control.
+//! The `apiserver_flowcontrol_*` metrics of API Priority and Fairness.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -16,10 +16,12 @@ const SECONDS: &[f64] = &[
 const LENGTHS: &[f64] = &[0.0, 10.0, 25.0, 50.0, 100.0, 250.0, 500.0, 1000.0];
 const SEATS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 100.0];
 
+/// The metric families that are labelled by FlowSchema and priority level.
 #[derive(Clone)]
 pub(super) struct Meters {
-    /// Each of requests and of seats.
+    /// The queued requests, and their seats.
     waiting: [GaugeVec; 2],
+    /// The executing requests, and their seats.
     running: [GaugeVec; 2],
     dispatched: IntCounterVec,
     rejected: IntCounterVec,
@@ -29,15 +31,16 @@ pub(super) struct Meters {
     seats: HistogramVec,
 }
 
-/// The series of one FlowSchema, so that a request need not look them up.
+/// The series of one FlowSchema, cached so that a request need not look them up by label.
 pub(super) struct SchemaMeters {
     all: Meters,
+    /// The values of the `flow_schema` and `priority_level` labels.
     names: [Str; 2],
     waiting: [Gauge; 2],
     running: [Gauge; 2],
     dispatched: IntCounter,
     wait: Histogram,
-    /// Of regular requests, and of watches.
+    /// The execution time of regular requests, and that of watches.
     execution: [OnceLock<Histogram>; 2],
     queue_length: Histogram,
     seats: Histogram,
@@ -89,6 +92,7 @@ impl Meters {
         }
     }
 
+    /// Looks up the series of a FlowSchema.
     pub(super) fn of(&self, schema: &Schema, metrics: &Metrics) -> Arc<SchemaMeters> {
         let names = [&schema.name, &schema.level].map(|name| metrics.bounded(name));
         Arc::new(SchemaMeters {
@@ -111,12 +115,14 @@ impl Meters {
     }
 }
 
+/// Adds a request to a pair of gauges (`by` is 1), or removes it (`by` is -1).
 fn shift([requests, seats]: &[Gauge; 2], place: &Place, by: f64) {
     requests.add(by);
     seats.add(by * f64::from(place.seats));
 }
 
 impl SchemaMeters {
+    /// Returns the FlowSchema's two label values, followed by `label`.
     fn with<'a>(&'a self, label: &'a str) -> [&'a str; 3] {
         [&self.names[0], &self.names[1], label]
     }
@@ -162,6 +168,7 @@ impl SchemaMeters {
     }
 }
 
+/// Adds the seat limits of each priority level to `families`.
 pub(super) fn report(levels: &Levels, families: &Families, metrics: &Metrics) {
     let gauges = [
         ("nominal", "The seats that a level's shares give it"),

@@ -1,41 +1,48 @@
-//! The queues of one priority level. Those that have requests get equal shares of its seats, over
-//! time.
+//! Fair queuing within one priority level, like upstream's `QueueSet`.
+//!
+//! Shuffle sharding assigns each flow a few queues, its hand. Over time, all queues that have
+//! requests get equal shares of the level's seats.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-/// What a request is taken to last until it has ended, in seconds.
+/// The assumed duration of a request in seconds, until it ends and the real one is known.
 const GUESS: f64 = 0.003;
 
+/// The queues of one priority level.
 #[derive(Default)]
 pub(super) struct Queues {
-    /// By number. One without any request is forgotten.
+    /// The queues that have waiting or running requests, by number. Empty ones are dropped.
     active: BTreeMap<u32, Queue>,
-    /// How far the queue that was last served had got. A new queue starts there, with neither
-    /// credit nor debt.
+    /// The virtual time: the seat-seconds of the queue that was served last. A new queue starts at
+    /// this value, so it has neither credit nor debt.
     clock: f64,
+    /// The number of requests that wait in all queues together.
     pub waiting: usize,
 }
 
 struct Queue {
     waiting: VecDeque<Waiter>,
     running: u32,
-    /// The seat-seconds that it has had.
+    /// The seat-seconds that the queue has been charged.
     served: f64,
 }
 
+/// A request that waits in a queue.
 pub(super) struct Waiter {
+    /// Identifies the request, so that it can be removed if it gives up.
     pub id: u64,
+    /// The seats that the request needs.
     pub seats: u32,
-    /// Dropped when its turn has come.
+    /// Wakes the request by being dropped when the request is dispatched.
     pub _turn: oneshot::Sender<()>,
 }
 
 impl Queues {
-    /// The number and length of the least busy queue in a flow's hand. Two flows seldom share a
-    /// whole hand.
+    /// Deals a flow's hand, and returns the number and length of the least busy queue in it. Two
+    /// flows seldom share a whole hand, so a heavy flow rarely blocks a light one.
     pub(super) fn choose(&self, flow: u64, queues: u32, hand_size: u32) -> (u32, usize) {
         let mut dealer = fastrand::Rng::with_seed(flow);
         let mut hand = Vec::<(usize, u32, u32)>::new();
@@ -67,8 +74,8 @@ impl Queues {
         self.waiting += 1;
     }
 
-    /// The queue whose turn it is and the seats that it needs, among those whose next request is
-    /// `eligible`.
+    /// Picks the queue with the earliest virtual finish time, among those whose first request is
+    /// `eligible`. Returns its number and the seats that this request needs.
     pub(super) fn next(&self, eligible: impl Fn(u32) -> bool) -> Option<(u32, u32)> {
         let heads = self.active.iter().filter_map(|(&number, queue)| {
             let seats = queue
@@ -87,7 +94,7 @@ impl Queues {
             .map(|(_, number, seats)| (number, seats))
     }
 
-    /// Starts the first request that waits in a queue or, if none does, a new one.
+    /// Starts the first request that waits in a queue or, if none waits, a newly arrived one.
     pub(super) fn start(&mut self, number: u32, seats: u32) {
         let clock = self.clock;
         let queue = self.open(number);
@@ -99,8 +106,8 @@ impl Queues {
         self.waiting -= usize::from(had_waited);
     }
 
-    /// Takes a request out. Returns whether it had started, in which case its queue is charged for
-    /// `time`.
+    /// Removes a request, and returns whether it was running. If so, its queue is charged for the
+    /// `time` that it really took.
     pub(super) fn remove(&mut self, number: u32, id: u64, seats: u32, time: Duration) -> bool {
         let Some(queue) = self.active.get_mut(&number) else {
             return false;

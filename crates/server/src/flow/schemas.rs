@@ -1,4 +1,4 @@
-//! FlowSchemas, which sort each request into a priority level and a flow.
+//! Compiles FlowSchemas, and matches requests against them to find their priority level and flow.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, OnceLock};
@@ -16,11 +16,15 @@ use super::meters::SchemaMeters;
 const SCHEMA_HEADER: HeaderName = HeaderName::from_static("x-kubernetes-pf-flowschema-uid");
 const LEVEL_HEADER: HeaderName = HeaderName::from_static("x-kubernetes-pf-prioritylevel-uid");
 
+/// A compiled FlowSchema.
 pub(super) struct Schema {
+    /// The name of the FlowSchema.
     pub name: Str,
+    /// The name of its priority level.
     pub level: Str,
+    /// The headers to add to the responses of matching requests.
     pub labels: Labels,
-    /// Made on first use, so that a schema that matches nothing has no series.
+    /// The metric series. They are created on first use, so an unused FlowSchema has none.
     pub meters: OnceLock<Arc<SchemaMeters>>,
     distinguisher: Str,
     rules: Vec<Rule>,
@@ -29,13 +33,13 @@ pub(super) struct Schema {
 struct Rule {
     subjects: Vec<Subject>,
     resources: Vec<ResourceRule>,
-    /// Verbs and paths.
+    /// The non-resource rules, each with its verbs and its URLs.
     paths: Vec<(Names, Names)>,
 }
 
 enum Subject {
     User(Str),
-    /// Any user whose name starts so.
+    /// Every user whose name has this prefix.
     Users(Str),
     Group(Str),
 }
@@ -48,9 +52,11 @@ struct ResourceRule {
     cluster_scope: bool,
 }
 
+/// The values that a rule lists, where `*` matches anything.
 struct Names(Vec<Str>);
 
-/// The objects of a kind. A mandatory one that has been deleted still counts.
+/// Returns the stored objects of a kind, plus any mandatory one (`exempt`, `catch-all`) that is
+/// missing from the store.
 pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Value> {
     let mut all: Vec<_> = collection
         .snapshot()
@@ -65,7 +71,7 @@ pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Va
     all
 }
 
-/// Those whose level exists, in the order in which they are tried.
+/// Compiles the FlowSchemas whose priority level exists, in order of matching precedence.
 pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
     let mut schemas: Vec<_> = schemas.iter().collect();
     schemas.sort_by_key(|schema| {
@@ -97,6 +103,7 @@ pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
     schemas.into_iter().filter_map(compile).collect()
 }
 
+/// Returns the first FlowSchema that matches a request, or else `catch-all`.
 pub(super) fn classify<'a>(
     schemas: &'a [Arc<Schema>],
     user: &User,
@@ -111,7 +118,8 @@ pub(super) fn classify<'a>(
 }
 
 impl Schema {
-    /// A number that the requests of one flow share.
+    /// Hashes the FlowSchema's name and the request's distinguisher, which together identify a
+    /// flow.
     pub(super) fn flow_of(&self, user: &User, access: &Access<'_>) -> u64 {
         let distinction = match self.distinguisher.as_str() {
             "ByUser" => &user.name,

@@ -1,10 +1,13 @@
+//! Tests of seat borrowing, fair queuing and FlowSchema matching.
+
 use skeg_object::{Value, value};
 use tokio::sync::oneshot::Receiver;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
 
-/// Levels `a` and `b` of 40 seats each. `b` lends half, and `a` has the given fields.
+/// Builds levels `a` and `b`, of 40 seats each. `b` lends half of its seats, and `a` has the given
+/// fields.
 fn levels(fields: &str) -> Levels {
     let level = |name: &str, fields: &str| {
         let limited = skeg_schema::yaml::parse(
@@ -27,7 +30,7 @@ const QUEUING: &str = "borrowingLimitPercent: 0, limitResponse: {queuing: {queue
 
 type Waiting = Vec<(Place, Receiver<()>)>;
 
-/// Sends requests of one flow until one is refused. Gives those that run, and those that wait.
+/// Sends requests of one flow until one is rejected. Returns the running and the waiting ones.
 fn flood(levels: &mut Levels, level: &str, flow: u64, seats: u32) -> (Vec<Place>, Waiting) {
     let mut running = Vec::new();
     let mut waiting = Vec::new();
@@ -40,6 +43,7 @@ fn flood(levels: &mut Levels, level: &str, flow: u64, seats: u32) -> (Vec<Place>
     (running, waiting)
 }
 
+/// Whether a waiting request has been dispatched.
 fn has_come(turn: &mut Receiver<()>) -> bool {
     turn.try_recv() == Err(TryRecvError::Closed)
 }
@@ -77,7 +81,7 @@ fn a_flood_fills_only_its_own_queues_and_another_flow_goes_ahead_of_it() {
     levels.leave("a", &running[0], Duration::from_secs(1));
     assert!(has_come(&mut other) && !waiting.iter_mut().any(|(_, turn)| has_come(turn)));
 
-    // Those that give up leave nothing behind.
+    // Requests that give up waiting hold no seats afterwards.
     let (leaving, staying) = waiting.split_at_mut(9);
     for (place, _) in leaving.iter() {
         levels.leave("a", place, Duration::ZERO);

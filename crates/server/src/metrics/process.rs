@@ -1,4 +1,4 @@
-//! The metrics of the process, where the system has `/proc`.
+//! Prometheus' standard `process_*` metrics, read from `/proc`.
 
 use std::fs;
 
@@ -9,6 +9,7 @@ use skeg_registry::Families;
 
 const NO_LABELS: &[&str] = &[];
 
+/// Adds the metrics of this process to `families`. Does nothing on a system without `/proc`.
 pub(super) fn report(families: &Families) {
     let (Ok(own), Ok(system)) = (
         fs::read_to_string("/proc/self/stat"),
@@ -16,7 +17,8 @@ pub(super) fn report(families: &Families) {
     ) else {
         return;
     };
-    // Numbered as in proc(5). The second is a name in parentheses, which may hold spaces.
+    // Fields are numbered as in proc(5). Splitting starts at the third, because the second is a
+    // name in parentheses that may contain spaces.
     let fields: Vec<_> = own
         .rsplit(") ")
         .next()

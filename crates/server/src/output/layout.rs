@@ -1,4 +1,5 @@
-//! Lays out a list's JSON an item at a time, so that no format needs the whole list in memory.
+//! Renders a list as compact JSON, indented JSON or YAML one item at a time, so that no format
+//! needs the whole list in memory.
 
 use skeg_object::Status;
 
@@ -6,6 +7,7 @@ use super::render;
 use crate::Result;
 use crate::negotiation::Format;
 
+/// The text form of a list.
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
     Compact,
@@ -22,12 +24,13 @@ impl Layout {
         }
     }
 
-    /// What stands before and after the items. `opening` is the list's JSON up to the first of
-    /// them.
+    /// Returns the text before the first item and the text after the last. `opening` is the list's
+    /// compact JSON up to its first item.
     pub(super) fn frame(self, opening: &[u8], is_empty: bool) -> Result<(Vec<u8>, Vec<u8>)> {
         if is_empty {
             return Ok((self.render([opening, b"]}"].concat())?, Vec::new()));
         }
+        // Render the list with the placeholder item `0`, and split the text around that item.
         let mut before = self.render([opening, b"0]}"].concat())?;
         let mut stand_in = Vec::new();
         self.write_item(true, &mut stand_in, |out| out.push(b'0'))?;
@@ -39,7 +42,7 @@ impl Layout {
         Ok((before, after[stand_in.len()..].to_vec()))
     }
 
-    /// Appends the item whose JSON `write` gives.
+    /// Appends one item, whose compact JSON `write` produces.
     pub(super) fn write_item(
         self,
         is_first: bool,
@@ -55,6 +58,8 @@ impl Layout {
             Self::Indented => ("{\n  \"items\": [", "\n  ]\n}"),
             Self::Yaml => ("items:\n", ""),
         };
+        // To get the indentation right, render a list of this one item and cut off the list's own
+        // text.
         let mut alone = br#"{"items":["#.to_vec();
         write(&mut alone);
         alone.extend_from_slice(b"]}");

@@ -1,5 +1,7 @@
-//! Lists. Each is made a piece at a time, and where it can be, from the bytes that each object
-//! already has.
+//! Encodes list responses.
+//!
+//! A large list is encoded in chunks while it is sent. Unless the client asked for a conversion,
+//! each item is copied from bytes that the object already has.
 
 use std::io;
 use std::time::Instant;
@@ -22,6 +24,7 @@ use crate::response::{self, CHUNK_BYTES, Response};
 type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
 
 impl Output {
+    /// Responds with one page of a list.
     pub(crate) async fn list(self, request: &Request<'_>, page: Page) -> Result<Response> {
         trace::listed(&self.resource, &page).await?;
         let since = Instant::now();
@@ -70,6 +73,7 @@ impl Output {
         ))
     }
 
+    /// Returns the `apiVersion` and `kind` of the list.
     fn kind_of_list(&self) -> (Str, Str) {
         match self.shape {
             Shape::MetadataList(api_version) => {
@@ -82,6 +86,7 @@ impl Output {
         }
     }
 
+    /// Encodes a list or a Table as JSON or YAML. `size` is the stored size of all items.
     fn text_chunks(
         self,
         items: Vec<Object>,
@@ -140,8 +145,11 @@ impl Output {
         ))
     }
 
-    /// The length of the whole comes first, so every item is encoded before any is sent. They are
-    /// not held meanwhile: those that have left the cache are encoded again.
+    /// Encodes a list as protobuf.
+    ///
+    /// The total length precedes the items, so each item is encoded once to measure it before any
+    /// is sent. The encodings are not held meanwhile: those that have left the cache are encoded
+    /// again.
     async fn protobuf_chunks(self, items: Vec<Object>, metadata: Value) -> Result<Chunks> {
         let mut lengths = Vec::with_capacity(items.len());
         let mut pace = Pace::default();
@@ -161,6 +169,7 @@ impl Output {
         Ok(chunks(opening, items.into_iter(), write, closing, size))
     }
 
+    /// Returns the protobuf message of one item.
     fn message_of(&self, item: &Object) -> Result<Bytes> {
         let Shape::MetadataList(api_version) = self.shape else {
             return item.protobuf(self.resource.rules()?.schema);
@@ -173,7 +182,7 @@ impl Output {
     }
 }
 
-/// The JSON of a list, up to the value of its metadata.
+/// Returns the JSON of a list, up to where the value of `metadata` starts.
 pub(super) fn opening(api_version: &str, kind: &str) -> Vec<u8> {
     format!(
         r#"{{"kind":{},"apiVersion":{},"metadata":"#,
@@ -192,8 +201,9 @@ fn joined(mut chunks: Chunks) -> Result<Vec<u8>> {
     })
 }
 
-/// `opening`, each item and `closing`, in pieces of about equal work. `write` tells how many of the
-/// items' `size` bytes it has dealt with.
+/// Yields `opening`, the items and `closing`, in chunks that take about equal work to produce.
+///
+/// `write` appends an item, and returns how many bytes of the total `size` that item accounts for.
 fn chunks<T>(
     opening: Vec<u8>,
     mut items: impl Iterator<Item = T> + Send + 'static,

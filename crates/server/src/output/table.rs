@@ -1,4 +1,5 @@
-//! Tables, which `kubectl get` prints.
+//! Converts objects to the Tables that `kubectl get` prints. The columns and cells come from each
+//! kind's `Strategy`.
 
 use skeg_kinds::{Column, Row, Strategy};
 use skeg_object::{Status, Time, Value, json, value};
@@ -9,7 +10,7 @@ use super::{Output, list, metadata_of};
 use crate::Result;
 use crate::handler::Request;
 
-/// How much of its object each row carries.
+/// How much of its object each row includes, as the `includeObject` parameter selects.
 #[derive(Clone, Copy)]
 pub(super) enum Include {
     Nothing,
@@ -31,6 +32,7 @@ impl Include {
 }
 
 impl Output {
+    /// Appends a Table with one row, for a single object or a watch event.
     pub(super) fn write_table_of_one(
         &self,
         api_version: &str,
@@ -54,7 +56,8 @@ impl Output {
         Ok(())
     }
 
-    /// What knows the columns. The object of a subresource may be of another kind.
+    /// Returns the strategy that defines an object's columns. A subresource may return an object of
+    /// another kind, such as a Scale.
     fn strategy_for(&self, object: &Value) -> Result<&dyn Strategy> {
         match Some(object).filter(|object| object.kind() != self.resource.kind) {
             Some(other) => Ok(skeg_kinds::strategy(other.api_version(), other.kind())),
@@ -89,7 +92,8 @@ impl Output {
     }
 }
 
-/// The JSON of a table, up to its first row.
+/// Returns the JSON of a Table up to its first row. Without `columns_of`, it has no column
+/// definitions.
 pub(super) fn table_opening(
     api_version: &str,
     metadata: &Value,

@@ -1,4 +1,5 @@
-//! The stream of a watch: a line of JSON, or a protobuf frame, for each event.
+//! Streams watch events to a client: as lines of JSON, as length-prefixed protobuf frames, or as
+//! WebSocket messages.
 
 use std::future::ready;
 
@@ -17,37 +18,41 @@ use crate::response::{self, Response};
 use crate::websocket::{self, Handshake, Message};
 use crate::{Result, Server};
 
-/// Bounds what a watcher that does not read holds in memory.
+/// The size at which a chunk is sent. It bounds the memory used by a watcher that does not read.
 const CHUNK_BYTES: usize = 48 * 1024;
-/// About what surrounds an object.
+/// The approximate size of an event's envelope around its object.
 const FRAME_BYTES: usize = 32;
-/// What a protobuf frame starts with.
+/// The size of the length prefix of a protobuf frame.
 const LENGTH_BYTES: usize = 4;
 
+/// Encodes the events of a watch into chunks of the response body.
 struct Feed {
     output: Output,
-    /// `None` after an error.
+    /// The source of events, or `None` after an error.
     watch: Option<Watch>,
+    /// Events that were received from the watch, but are not encoded yet.
     pending: std::vec::IntoIter<Event>,
-    /// Only the first of a watch's tables names its columns.
+    /// Whether an event has been sent. Only the first Table of a watch has column definitions.
     has_started: bool,
-    /// No event is added to a chunk of this size.
+    /// A chunk that has reached this size takes no more events.
     chunk_bytes: usize,
 }
 
 impl Output {
+    /// Responds with a stream of events, which ends when the watch does or the server stops.
     pub(crate) fn watch(
         self,
         server: &Server,
         request: &Request<'_>,
         mut watch: Watch,
     ) -> Result<Response> {
+        // The watch keeps its flow control seats while it is initializing.
         if let Some((exchange, started)) = Exchange::current().zip(watch.started()) {
             exchange.keep_seats_until(started);
         }
         let format = self.format;
         let handshake = Handshake::of(request)?;
-        // Each event is a message of its own.
+        // On a WebSocket, each event must be a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
         let feed = Feed {
             output: self,
@@ -67,7 +72,7 @@ impl Output {
                     Format::Protobuf => Ok(Message::Binary(event.slice(LENGTH_BYTES..))),
                     _ => websocket::text(event),
                 });
-            // A browser drops the connection unless one of its protocols is chosen.
+            // A browser drops the connection unless the server selects one of its subprotocols.
             let protocol = handshake.protocols.first().copied();
             return Ok(server.broadcast(handshake, protocol, messages));
         }
@@ -84,6 +89,7 @@ impl Output {
 }
 
 impl Feed {
+    /// Waits for events, and returns the next chunk. Returns `None` when the watch has ended.
     async fn next(&mut self) -> Option<Bytes> {
         let mut chunk = Vec::new();
         if self.pending.as_slice().is_empty() {
@@ -115,7 +121,7 @@ impl Feed {
         Some(chunk.into())
     }
 
-    /// Ends the watch with an event that says why.
+    /// Ends the watch with an `ERROR` event.
     fn fail(&mut self, error: &Status, out: &mut Vec<u8>) {
         self.watch = None;
         self.pending = Vec::new().into_iter();
@@ -131,6 +137,7 @@ impl Feed {
         self.frame("ERROR", status, out).unwrap_or_default();
     }
 
+    /// Appends one event of the type `name`, whose object is written by `object`.
     fn frame(
         &self,
         name: &str,

@@ -1,7 +1,8 @@
-//! `exec` and `attach` for a client that speaks `v5.channel.k8s.io`, carried on to the kubelet as
-//! SPDY.
+//! Translates `exec` and `attach` from the WebSocket subprotocol `v5.channel.k8s.io` to SPDY, like
+//! upstream's `StreamTranslatorHandler`.
 //!
-//! That protocol can close stdin. Container runtimes understand such a close only over SPDY.
+//! Version 5 lets a client close stdin. Container runtimes understand such a close only over SPDY,
+//! so these sessions cannot simply be proxied.
 
 use std::io;
 use std::time::Duration;
@@ -23,30 +24,33 @@ use crate::response::Response;
 use crate::websocket::{Handshake, Message, Receiver, Sender, converse};
 use crate::{Result, Server};
 
+/// The WebSocket subprotocol that is translated.
 pub(super) const PROTOCOL: &str = "v5.channel.k8s.io";
-/// The same, but for the close.
+/// The subprotocol spoken to the kubelet. It is version 5 without the close signal.
 const KUBELET_PROTOCOL: &str = "v4.channel.k8s.io";
 
-/// The first byte of a message is its channel, which is an index of this.
+/// The SPDY stream type of each channel. The first byte of a WebSocket message is its channel.
 const STREAM_TYPES: [&str; 5] = ["stdin", "stdout", "stderr", "error", "resize"];
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
 const STATUS: u8 = 3;
 const RESIZE: u8 = 4;
-/// The next byte is the channel that ends.
+/// The close signal. The byte after it is the channel to close.
 const CLOSE: u8 = 255;
 
-/// From the request to the kubelet until it has taken every stream.
+/// The timeout from sending the request to the kubelet until it has accepted every stream.
 const OPENING_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_STATUS_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 32 << 10;
 
+/// Returns the SPDY stream ID of a channel. Streams that a client opens have odd IDs.
 fn stream_of(channel: u8) -> u32 {
     u32::from(channel) * 2 + 1
 }
 
 impl Server {
+    /// Accepts the client's WebSocket, and runs a session that connects it to the kubelet.
     pub(super) fn translate(
         &self,
         handshake: Handshake<'_>,
@@ -54,7 +58,7 @@ impl Server {
         options: &Value,
     ) -> Response {
         let options = PodExecOptions::of(options);
-        // A terminal has one output.
+        // A terminal merges stderr into stdout.
         let tty = options.tty().get();
         let stderr = options.stderr().get() && !options.tty().get();
         let wanted = [
@@ -80,16 +84,19 @@ impl Server {
     }
 }
 
+/// One `exec` or `attach` session.
 struct Session {
     egress: Egress,
     patience: Duration,
+    /// The kubelet's endpoint for the session.
     location: Location,
+    /// The channels that the client asked for, and the status channel.
     channels: Vec<u8>,
 }
 
 impl Session {
     async fn run(self, mut client: Sender, input: Receiver) -> io::Result<()> {
-        // An empty message on the first output tells a client that it is connected.
+        // An empty message on the first output channel tells the client that it is connected.
         let first = self
             .channels
             .iter()
@@ -120,6 +127,7 @@ impl Session {
         }
     }
 
+    /// Connects to the kubelet, and opens a SPDY stream for each channel.
     async fn open(&self) -> Result<(Events, WriteHalf<Socket>)> {
         let request = spdy_request(&self.location.path, [KUBELET_PROTOCOL])?;
         let answer = self
@@ -161,7 +169,8 @@ impl Session {
         Ok((events, kubelet))
     }
 
-    /// The status comes last, as a client takes it for the end.
+    /// Copies the process's output to the client. The exit status is held back until the end,
+    /// because a client stops reading when it arrives.
     async fn pass_output(&self, mut events: Events, mut client: Sender) -> io::Result<()> {
         let mut status = Vec::new();
         let cut_short = loop {
@@ -186,7 +195,7 @@ impl Session {
                 Err(error) => break error,
             }
         };
-        // Without a status, a client would report success.
+        // Always send a status, because a client that gets none reports success.
         end(
             client,
             &if status.is_empty() {
@@ -198,13 +207,15 @@ impl Session {
         .await
     }
 
+    /// Copies stdin and terminal resizes from the client to the kubelet.
     async fn pass_input(&self, mut input: Receiver, mut kubelet: WriteHalf<Socket>) {
         let is_input =
             |channel: &u8| matches!(*channel, STDIN | RESIZE) && self.channels.contains(channel);
         while let Some(message) = input.next().await {
             let mut frames = Vec::new();
             match message {
-                // They keep the runtime from closing a quiet session.
+                // Pings are forwarded, so that the container runtime does not close a quiet
+                // session.
                 Message::Ping(_) => spdy::ping(&mut frames),
                 Message::Binary(_) | Message::Text(_) => match &message.into_data()[..] {
                     [CLOSE, channel] if is_input(channel) => {
@@ -217,7 +228,8 @@ impl Session {
                 },
                 _ => {}
             }
-            // A process may end without reading its input. Its output is still on its way.
+            // A process may exit without reading its input. Keep the session open, as its output
+            // may still be in transit.
             if write(&mut kubelet, &frames).await.is_err() {
                 return input.ignore().await;
             }
@@ -225,6 +237,7 @@ impl Session {
     }
 }
 
+/// Reads and decodes the SPDY frames that the kubelet sends.
 struct Events {
     from: ReadHalf<Socket>,
     decoder: Decoder,
@@ -260,6 +273,7 @@ fn message(channel: u8, bytes: &[u8]) -> Message {
     Message::binary([&[channel], bytes].concat())
 }
 
+/// Sends the final status, and closes the WebSocket.
 async fn end(mut client: Sender, status: &[u8]) -> io::Result<()> {
     client.send(message(STATUS, status)).await?;
     client.close().await

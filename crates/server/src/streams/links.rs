@@ -1,22 +1,27 @@
-//! The links of a proxied site, which believes that it is at the root.
+//! Rewrites the links in proxied HTML pages and redirects.
+//!
+//! A site behind the `proxy` subresource assumes that it is served at `/`. Its absolute links need
+//! the proxy's path in front, or they would lead to the API server itself.
 
 use std::ops::Range;
 
-/// Nothing in these is a tag.
+/// The elements whose content is raw text, in which nothing is a tag.
 const TEXT_HOLDERS: [&str; 4] = ["script", "style", "textarea", "title"];
+/// The attributes whose value is a URL.
 const LINKING: &str = "action background cite classid codebase data formaction href icon longdesc manifest poster profile src usemap";
 
+/// Rewrites links so that they lead through one proxy.
 pub(super) struct Links<'a> {
-    /// The path of the proxy.
+    /// The path of the `proxy` subresource.
     pub prefix: &'a str,
-    /// The API server, as the client names it.
+    /// The API server's host, as the client names it.
     pub own: &'a str,
-    /// The `host:port` of the site.
+    /// The `host:port` of the proxied site.
     pub behind: &'a str,
 }
 
 impl Links<'_> {
-    /// `None` for one that is relative or leads elsewhere.
+    /// Returns the rewritten link, or `None` if the link is relative or leads to another site.
     pub(super) fn rewrite(&self, link: &str) -> Option<String> {
         let (origin, path) = match ["http://", "https://", "//"]
             .iter()
@@ -38,11 +43,12 @@ impl Links<'_> {
             .then(|| format!("{origin}{prefix}{path}"))
     }
 
+    /// Whether `host` names the proxied site, allowing for an omitted default port.
     fn is_behind(&self, host: &str) -> bool {
         matches!(self.behind.strip_prefix(host), Some("" | ":80" | ":443"))
     }
 
-    /// All else stays byte for byte.
+    /// Rewrites the links in an HTML page, and leaves every other byte as it is.
     pub(super) fn rewrite_page(&self, page: &[u8]) -> Vec<u8> {
         let mut scanner = Scanner { page, at: 0 };
         let mut out = Vec::with_capacity(page.len());
@@ -73,7 +79,7 @@ impl Links<'_> {
     }
 }
 
-/// Reads start tags, in one pass.
+/// A minimal HTML scanner, which finds start tags and their attributes in one pass.
 struct Scanner<'a> {
     page: &'a [u8],
     at: usize,
@@ -108,6 +114,7 @@ impl<'a> Scanner<'a> {
         &self.page[self.take_while(|byte| !byte.is_ascii_whitespace() && !b"/=>".contains(&byte))]
     }
 
+    /// Advances to the next start tag outside a comment, and returns its name.
     fn next_tag(&mut self) -> Option<&'a [u8]> {
         loop {
             self.skip_past("<");
@@ -119,7 +126,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Its name, and where its value is.
+    /// Returns the name of the current tag's next attribute, and the position of its value.
     fn next_attribute(&mut self) -> Option<(&'a [u8], Range<usize>)> {
         self.take_while(|byte| byte.is_ascii_whitespace() || byte == b'/');
         self.rest().first().filter(|&&byte| byte != b'>')?;

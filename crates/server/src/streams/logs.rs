@@ -1,4 +1,5 @@
-//! The log of a container, as plain text or over a WebSocket.
+//! The `log` subresource of pods: streams a container's log from its kubelet, as plain text or over
+//! a WebSocket.
 
 use std::io;
 
@@ -24,6 +25,7 @@ const BINARY: &str = "binary.k8s.io";
 const BASE64: &str = "base64.binary.k8s.io";
 
 impl Server {
+    /// Serves a request for a pod's log.
     pub(crate) async fn log(&self, call: &Call<'_>, request: &Request<'_>) -> Result<Response> {
         let mut options = request.query.to_object(PodLogOptions::schema())?;
         PodLogOptions::schema()
@@ -59,7 +61,7 @@ impl Server {
             Some(BASE64) => |chunk| Message::text(BASE64_STANDARD.encode::<Bytes>(chunk)),
             _ => Message::Binary,
         };
-        // An empty message tells a client that it is connected.
+        // An empty first message tells the client that it is connected.
         Ok(self.broadcast(
             handshake,
             protocol,
@@ -67,6 +69,7 @@ impl Server {
         ))
     }
 
+    /// Requests the log from the kubelet, and returns the body as a stream.
     async fn read_log(
         &self,
         pod: &str,
@@ -100,6 +103,7 @@ impl Server {
     }
 }
 
+/// Converts a kubelet's error response to the Status that upstream returns for it.
 fn refusal(code: StatusCode, pod: &str, text: String) -> Status {
     let (reason, message) = match code.as_u16() {
         400 => return Status::bad_request(text),

@@ -1,4 +1,7 @@
 //! The `proxy` subresource of nodes, pods and Services.
+//!
+//! Requests are forwarded by the `proxy` module. This one builds the backend's path, and rewrites
+//! redirects and HTML links in the response so that they lead back through the proxy.
 
 use std::io::{self, Read};
 use std::time::Duration;
@@ -23,9 +26,11 @@ use crate::proxy::{Target, upgrade_of};
 use crate::response::{self, Response};
 use crate::{Result, Server};
 
+/// The timeout for connecting to the backend.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The links of a larger page are left as they are.
 const MAX_PAGE_BYTES: usize = 8 << 20;
+/// The characters that are percent-encoded in a path.
 const ESCAPED: &AsciiSet = &{
     let mut set = CONTROLS.add(b' ');
     let mut rest = b"\"#%<>?[\\]^`{|}".as_slice();
@@ -35,7 +40,8 @@ const ESCAPED: &AsciiSet = &{
     }
     set
 };
-/// A pod must not open the API server's origin to other sites.
+/// The CORS headers, which are removed so that a pod cannot open the API server's origin to other
+/// sites.
 const CROSS_ORIGIN: [HeaderName; 4] = [
     header::ACCESS_CONTROL_ALLOW_CREDENTIALS,
     header::ACCESS_CONTROL_ALLOW_HEADERS,
@@ -44,6 +50,7 @@ const CROSS_ORIGIN: [HeaderName; 4] = [
 ];
 
 impl Server {
+    /// Serves a request for a `proxy` subresource.
     pub(super) async fn proxy(
         &self,
         call: &Call<'_>,
@@ -58,6 +65,7 @@ impl Server {
             ));
         }
         let whole = percent_decode_str(head.uri.path()).decode_utf8_lossy();
+        // The prefix is `/api/v1/nodes/NAME/proxy`, or two segments longer with a namespace.
         let (prefix, tail) = split(&whole, if call.namespace().is_empty() { 5 } else { 7 });
         let options = call.connect(value!({"path": tail})).await?;
         let Proxied { route, is_kubelet } = streams.kubelets.proxy(call).await?;
@@ -65,9 +73,12 @@ impl Server {
         let prefix = escape(&prefix);
         let tail = options["path"].text();
         let is_upgrade = upgrade_of(request).is_some();
-        // A GET with a query could run a command there, for somebody who may only `get` the proxy.
+        // Drop the query of an upgrade request to a kubelet. Otherwise a user who may only `get`
+        // the proxy could run a command there.
         let query = head.uri.query().filter(|_| !(is_kubelet && is_upgrade));
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+        // Redirect to the path with a trailing slash, so that relative links resolve below the
+        // proxy.
         if tail.is_empty() && !is_upgrade && matches!(head.method, Method::GET | Method::HEAD) {
             let mut response = response::empty(StatusCode::MOVED_PERMANENTLY);
             response
@@ -107,7 +118,7 @@ impl Server {
     }
 }
 
-/// The first `count` segments of a path, and what follows them.
+/// Splits a path into its first `count` segments and the rest.
 fn split(path: &str, count: usize) -> (String, &str) {
     let path = path.trim_start_matches('/');
     let (prefix, tail) = path.split_at(
@@ -118,6 +129,7 @@ fn split(path: &str, count: usize) -> (String, &str) {
     (format!("/{prefix}"), tail)
 }
 
+/// Resolves `.` and `..` segments. The result never leads above the root.
 fn resolve_dots(path: &str) -> String {
     let mut kept = Vec::new();
     for segment in path.split('/') {
@@ -139,7 +151,7 @@ fn header_value(text: String) -> Result<HeaderValue> {
     text.try_into().map_err(Status::bad_request)
 }
 
-/// Makes a redirect, or the links of a page, lead through the proxy too.
+/// Removes CORS headers, and rewrites a redirect or the links of an HTML page.
 async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
     let headers = response.headers_mut();
     for name in CROSS_ORIGIN {
@@ -167,6 +179,8 @@ async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
     }
 }
 
+/// Buffers an HTML page and rewrites its links. A page that is too large, or that cannot be
+/// decompressed, is passed on unchanged.
 async fn rewrite_page(
     response: Response,
     is_compressed: bool,

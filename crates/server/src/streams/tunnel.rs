@@ -1,4 +1,5 @@
-//! `portforward` for a client that wraps its SPDY connection in a WebSocket.
+//! `portforward` for clients that tunnel SPDY through a WebSocket, like upstream's
+//! `TunnelingHandler`. The server unwraps the bytes and passes them to the kubelet unparsed.
 
 use bytes::BytesMut;
 use http::StatusCode;
@@ -13,10 +14,11 @@ use crate::response::Response;
 use crate::websocket::{Handshake, Message, converse};
 use crate::{Result, Server};
 
+/// The prefix of the WebSocket subprotocols that tunnel SPDY.
 const PREFIX: &str = "SPDY/3.1+";
 const READ_BYTES: usize = 32 << 10;
 
-/// What the client offers to speak over SPDY.
+/// Lists the subprotocols that the client offers to speak inside the tunnel.
 fn inner_protocols<'a>(handshake: &Handshake<'a>) -> impl Iterator<Item = &'a str> {
     handshake
         .protocols
@@ -25,11 +27,14 @@ fn inner_protocols<'a>(handshake: &Handshake<'a>) -> impl Iterator<Item = &'a st
         .filter(|name| name.ends_with(".k8s.io"))
 }
 
+/// Whether the client asks to tunnel SPDY.
 pub(super) fn is_offered(handshake: &Handshake<'_>) -> bool {
     inner_protocols(handshake).next().is_some()
 }
 
 impl Server {
+    /// Opens a SPDY connection to the kubelet, then accepts the client's WebSocket and joins the
+    /// two.
     pub(super) async fn tunnel(
         &self,
         handshake: Handshake<'_>,
