@@ -1,5 +1,5 @@
-//! A request as client-go makes it: repeated when the server asks for that, and sent on when it is
-//! redirected.
+//! Retries and redirects, as client-go handles them, on top of the connection pool's single
+//! requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,9 @@ pub(crate) const MAX_RETRIES: usize = 10;
 const MAX_REDIRECTS: usize = 10;
 
 impl Pool {
-    /// Gives the last answer, whatever its status. The time limit is for all tries together.
+    /// Sends a request, following redirects and retrying when the server sends `Retry-After`.
+    ///
+    /// Returns the last response, whatever its status. The time limit covers all attempts together.
     pub(crate) async fn call(
         self: &Arc<Self>,
         route: &Route,
@@ -52,14 +54,15 @@ impl Pool {
     }
 }
 
-/// How long to wait, if the answer asks for the request to be sent again.
+/// Returns the delay before a retry, if a 429 or 5xx response asks for one.
 pub(crate) fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     let seconds: u32 = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
     (status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
         .then(|| Duration::from_secs(seconds.into()))
 }
 
-/// Where to send the same request. A redirect that would drop its body is not followed.
+/// Returns the location of a redirect that should be followed. One that would turn a write into a
+/// GET, and so drop its body, is not.
 fn location<'a, B>(request: &Request<B>, answer: &'a Response<Bytes>) -> Option<&'a str> {
     let is_followed = match answer.status().as_u16() {
         307 | 308 => true,
@@ -74,7 +77,10 @@ fn location<'a, B>(request: &Request<B>, answer: &'a Response<Bytes>) -> Option<
         .ok()
 }
 
-/// Another server must be trusted by the same roots, and is never shown a credential.
+/// Points `route` and `request` at a redirect's location.
+///
+/// A redirect to another server is followed only if the request carries no credential and the route
+/// verifies certificates. The other server is verified against the same roots.
 fn redirect<B>(
     route: &mut Route,
     request: &mut Request<B>,

@@ -1,4 +1,5 @@
-//! One connection.
+//! Opens one outbound connection: DNS, the address checks, an optional proxy, TLS and HTTP/1.1. The
+//! pool is the main caller.
 
 use std::error::Error;
 use std::io;
@@ -25,10 +26,10 @@ use crate::route::is_routable;
 use crate::simulated::Simulated;
 use crate::{EgressError, Route, Security, trust};
 
-/// Finds a machine that has vanished, for which a quiet stream would otherwise wait for ever.
+/// TCP keepalives detect a host that has vanished, for which a quiet stream would wait forever.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
 
-/// Of an answer.
+/// The most headers in a response.
 const MAX_HEADERS: usize = 4096;
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
@@ -36,26 +37,30 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-/// TCP, under as many layers of TLS as its route has.
+/// A TCP stream, wrapped in TLS for the proxy and for the server if its route needs that.
 pub(crate) type Stream = Box<dyn Duplex>;
 
-/// The body of a request, which may still be arriving from elsewhere.
+/// The body of an outbound request. It may be a stream that is still arriving from a client.
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
 
+/// Boxes any HTTP body as a [`Body`].
 pub fn body_of(
     body: impl hyper::body::Body<Data = Bytes, Error: Error + Send + Sync> + Send + 'static,
 ) -> Body {
     body.map_err(Into::into).boxed_unsync()
 }
 
-/// It is HTTP/1.1, so that concurrent requests spread over a Service's pods. Dropping it closes it,
-/// unless it has been upgraded.
+/// An open connection. Dropping this closes it, unless it has been upgraded.
+///
+/// It uses HTTP/1.1 rather than HTTP/2, so that concurrent requests spread over a Service's pods.
 pub(crate) struct Connection {
     sender: http1::SendRequest<Body>,
     driver: AbortHandle,
 }
 
 impl Connection {
+    /// Connects along `route`. With `avoided`, it refuses the addresses of simulated nodes and
+    /// pods.
     pub(crate) async fn open(
         route: &Route,
         avoided: Option<&Simulated>,
@@ -86,6 +91,8 @@ impl Connection {
                 {
                     return Err(EgressError::NotRoutable);
                 }
+                // Check the resolved addresses too, because a host name may lead to a simulated
+                // one.
                 for address in addresses.iter() {
                     check(&address.ip().to_string())?;
                 }
@@ -103,8 +110,9 @@ impl Connection {
         .await
     }
 
+    /// Starts HTTP/1.1 on an established stream.
     async fn over(stream: Stream) -> Result<Self, EgressError> {
-        // As lenient as Go's client.
+        // Accept the same malformed responses as Go's client.
         let mut builder = http1::Builder::new();
         builder
             .max_headers(MAX_HEADERS)
@@ -126,7 +134,7 @@ impl Connection {
         self.sender.is_closed()
     }
 
-    /// Completes when the last exchange is over, and another can follow.
+    /// Waits until the previous request is complete and another can be sent.
     pub(crate) async fn ready(&mut self) -> hyper::Result<()> {
         self.sender.ready().await
     }
@@ -140,7 +148,8 @@ impl Connection {
             .map_err(|(error, _)| error)
     }
 
-    /// A failure gives the request back if none of it has been sent.
+    /// Sends a request. An error returns the request too if none of it was sent, so that it can be
+    /// retried safely.
     pub(crate) async fn try_send(
         &mut self,
         request: Request<Body>,
@@ -165,6 +174,7 @@ async fn dial(addresses: impl ToSocketAddrs) -> io::Result<Stream> {
     Ok(Box::new(stream))
 }
 
+/// Performs the TLS handshake with the server called `name`.
 async fn secure(stream: Stream, tls: Arc<ClientConfig>, name: &str) -> io::Result<Stream> {
     let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
     Ok(Box::new(
@@ -172,7 +182,8 @@ async fn secure(stream: Stream, tls: Arc<ClientConfig>, name: &str) -> io::Resul
     ))
 }
 
-/// As in Go, an HTTPS proxy is trusted by the same roots as the server behind it.
+/// Opens a tunnel through a proxy. As in Go, an HTTPS proxy is verified against the same roots as
+/// the server behind it.
 async fn through(
     proxy: &Proxy,
     route: &Route,

@@ -1,4 +1,5 @@
-//! Where a request goes, and whom it trusts there.
+//! The target of a webhook or an APIService, as an API object gives it: a URL or a Service, and a
+//! CA bundle. It is resolved to a [`Route`] anew for each request.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use crate::route::HTTPS_PORT;
 use crate::simulated::Simulated;
 use crate::{Absence, EgressError, Route, Security, endpoints};
 
+/// A URL or a port of a Service, with the CA bundle that verifies the server there.
 #[derive(Clone, Debug)]
 pub struct Destination {
     place: Place,
-    /// In PEM. If it is empty, the system's roots count.
+    /// The trusted roots, in PEM. If it is empty, the system's roots are used.
     ca_bundle: Arc<[u8]>,
 }
 
@@ -32,7 +34,7 @@ enum Place {
 }
 
 impl Destination {
-    /// The `clientConfig` of an admission or conversion webhook.
+    /// Reads the `clientConfig` of an admission or conversion webhook.
     pub fn of(config: WebhookClientConfig<'_>) -> Self {
         let place = match config.service().present() {
             None => Place::Url(config.url().get().to_owned()),
@@ -58,7 +60,7 @@ impl Destination {
         }
     }
 
-    /// A port of a Service, such as an APIService names.
+    /// Creates the destination for a port of a Service, such as an APIService names.
     pub fn of_service(namespace: &str, name: &str, port: u16, ca_bundle: &[u8]) -> Self {
         let place = Place::Service {
             namespace: namespace.into(),
@@ -72,7 +74,7 @@ impl Destination {
         }
     }
 
-    /// The Service whose cluster IP it leads to.
+    /// Returns the Service, if the destination resolves to a Service's cluster IP.
     pub(crate) fn service(&self, services: &Collection) -> Option<Value> {
         let Place::Service {
             namespace,
@@ -89,7 +91,7 @@ impl Destination {
         .then_some(service)
     }
 
-    /// A ready endpoint, unless it is a URL or an ExternalName.
+    /// Picks a ready endpoint of the Service. Returns `None` for a URL or an ExternalName Service.
     pub(crate) fn endpoint(&self, cluster: &Simulated) -> Result<Option<(Str, u16)>, Absence> {
         let Place::Service {
             namespace,
@@ -111,7 +113,7 @@ impl Destination {
             .transpose()
     }
 
-    /// The way there as it is now, and the path to ask for.
+    /// Resolves the destination against the current Services. Returns the route and the URL path.
     pub(crate) fn resolve(&self, services: &Collection) -> Result<(Route, String), EgressError> {
         let roots = self.ca_bundle.clone();
         match &self.place {
@@ -145,6 +147,7 @@ fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Va
     Object::from(&*record).tree().map_err(|error| error.message)
 }
 
+/// Returns the host to dial for a port of a Service: its external name or its cluster IP.
 fn host_of(service: &Value, port: u16) -> Result<Str, String> {
     let name = service.name();
     let spec = Service::of(service).spec();

@@ -1,35 +1,55 @@
-//! The addresses behind a port of a Service.
+//! Finds the ready endpoints behind a port of a Service, from its EndpointSlices.
 
 use skeg_object::{Str, Value};
 use skeg_registry::{Collection, Object};
 use skeg_schema::api::core::v1::Service;
 use skeg_schema::api::discovery::v1::EndpointSlice;
 
-/// Why there are none.
+/// The reason why a port of a Service has no ready endpoint.
 #[derive(Debug, thiserror::Error)]
 pub enum Absence {
+    /// The Service does not exist.
     #[error("service/{name} in {namespace:?} is not present")]
-    Service { namespace: Str, name: Str },
+    Service {
+        /// The Service's namespace.
+        namespace: Str,
+        /// The Service's name.
+        name: Str,
+    },
+    /// The Service has no such port.
     #[error("service/{name} in {namespace:?} is not listening on port {port}")]
     Port {
+        /// The Service's namespace.
         namespace: Str,
+        /// The Service's name.
         name: Str,
+        /// The port number that was asked for.
         port: u16,
     },
+    /// The Service has no EndpointSlice.
     #[error("cannot find endpointslices for service/{name} in {namespace:?}")]
-    Slices { namespace: Str, name: Str },
+    Slices {
+        /// The Service's namespace.
+        namespace: Str,
+        /// The Service's name.
+        name: Str,
+    },
+    /// No EndpointSlice has a ready address for the port.
     #[error(
         "endpointslices for service/{name} in {namespace:?} have no addresses with port name {port:?}"
     )]
     Addresses {
+        /// The Service's namespace.
         namespace: Str,
+        /// The Service's name.
         name: Str,
+        /// The name of the Service's port.
         port: Str,
     },
 }
 
 impl Absence {
-    /// As an APIService's condition gives it.
+    /// Returns the `reason` for an APIService's Available condition.
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Service { .. } => "ServiceNotFound",
@@ -40,6 +60,7 @@ impl Absence {
     }
 }
 
+/// Returns the EndpointSlices that belong to a Service.
 pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
     let snapshot = slices.snapshot();
     let prefix = format!("{}/{}/", slices.prefix(), service.namespace());
@@ -51,7 +72,7 @@ pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
     slices.filter_map(|slice| slice.tree().ok()).collect()
 }
 
-/// One of those that are ready, by chance, with its own port.
+/// Picks a ready endpoint at random. Returns its address and its target port.
 pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(Str, u16), Absence> {
     let namespace = service.namespace().into();
     let name = service.name().into();

@@ -1,5 +1,12 @@
-//! Every outbound connection: HTTPS to a URL or to a Service, over connections that are kept for
-//! reuse.
+//! The HTTP client for every outbound connection, except those to etcd.
+//!
+//! - [`Egress`] calls servers that API objects name: admission and conversion webhooks, extension
+//!   API servers, kubelets and pods. It never dials a simulated address.
+//! - [`Endpoint`], [`Web`] and [`review`] call servers that the configuration names: authentication
+//!   and authorization webhooks, and OIDC issuers.
+//! - [`Remote`] is a client of another cluster, configured by a [`Kubeconfig`].
+//!
+//! All of them describe a connection as a [`Route`], and pool their connections by route.
 
 mod call;
 mod connection;
@@ -43,15 +50,16 @@ pub use self::trust::{check_identity, check_roots, client_config};
 
 const JSON: &str = "application/json";
 
-/// What one exchange may cost.
+/// The limits of one request and its response.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For all of it, from the lookup of the host to the last byte of the answer.
+    /// The time limit, from the DNS lookup to the last byte of the response.
     pub time: Duration,
+    /// The largest response body, in bytes.
     pub answer_size: usize,
 }
 
-/// An HTTPS client. Clones share their connections.
+/// A cluster's client for the servers that its objects name. Clones share their connections.
 #[derive(Clone)]
 pub struct Egress {
     simulated: Arc<Simulated>,
@@ -60,10 +68,12 @@ pub struct Egress {
 }
 
 impl Egress {
+    /// Creates a client that finds Services, EndpointSlices and simulated nodes in `store`.
     pub fn new(store: &Store) -> Self {
         Self::under(store, None)
     }
 
+    /// Like [`Self::new`], but with a [`Seal`] the client opens no connection at all.
     pub fn under(store: &Store, seal: Option<Seal>) -> Self {
         let simulated = Arc::new(Simulated {
             seal,
@@ -76,8 +86,8 @@ impl Egress {
         }
     }
 
-    /// Whether a Service is reached at one of its endpoints, for a machine on which cluster IPs
-    /// lead nowhere.
+    /// Sets whether a Service is dialled at one of its endpoints in place of its cluster IP. That
+    /// is for a host on which cluster IPs are not routed.
     pub fn dialling_endpoints(self, dials_endpoints: bool) -> Self {
         Self {
             dials_endpoints,
@@ -85,11 +95,13 @@ impl Egress {
         }
     }
 
+    /// Returns the seal, if the cluster is a sealed copy.
     pub fn seal(&self) -> Option<&Seal> {
         self.simulated.seal.as_ref()
     }
 
-    /// Fails if it is a Service that is missing, or has a cluster IP with nothing behind it.
+    /// Checks that a destination's Service exists and has a ready endpoint for the port. A URL or
+    /// an ExternalName Service always passes.
     pub fn check_endpoints(&self, destination: &Destination) -> Result<(), Absence> {
         destination.endpoint(&self.simulated).map(drop)
     }
@@ -105,8 +117,10 @@ impl Egress {
         Ok((route, path))
     }
 
-    /// Whether it is a Service that only simulated pods could serve, in a cluster that has no real
-    /// node. Under a seal, anything is.
+    /// Whether no real server can be behind a destination.
+    ///
+    /// That holds for a Service that only simulated pods could serve, in a cluster without real
+    /// nodes. In a sealed cluster it holds for every destination.
     pub fn is_simulated(&self, destination: &Destination) -> bool {
         let service = || destination.service(&self.simulated.services);
         self.seal().is_some()
@@ -114,13 +128,14 @@ impl Egress {
                 && service().is_some_and(|service| self.simulated.backs(&service)))
     }
 
-    /// The way to a destination as it is now. It has no client certificate.
+    /// Resolves a destination to its current route, which has no client certificate.
     pub fn route(&self, destination: &Destination) -> Result<Route, EgressError> {
         self.resolve(destination).map(|(route, _)| route)
     }
 
-    /// Sends a request whose URI is a path, and reads all of its answer, whatever the status. It
-    /// may arrive twice.
+    /// Sends a request whose URI is only a path, and reads the whole response, whatever its status.
+    ///
+    /// The server may receive the request twice, as it is resent if a pooled connection fails.
     pub async fn fetch(
         &self,
         route: &Route,
@@ -132,9 +147,11 @@ impl Egress {
             .await
     }
 
-    /// Sends a request whose URI is a path, and gives the answer as soon as it starts. After a 101,
-    /// [`hyper::upgrade::on`] has the connection. Only connecting has a time limit, which is
-    /// `patience`.
+    /// Sends a request whose URI is only a path, and returns as soon as the response's headers
+    /// arrive.
+    ///
+    /// After a 101 response, [`hyper::upgrade::on`] yields the connection. The time limit applies
+    /// only to connecting.
     pub async fn stream(
         &self,
         route: &Route,
@@ -146,7 +163,9 @@ impl Egress {
             .await
     }
 
-    /// Posts JSON, and gives the body of a successful answer. The request may arrive twice.
+    /// Posts JSON to a webhook, and returns the body of a successful response.
+    ///
+    /// Redirects and `Retry-After` are followed, and the server may receive the request twice.
     pub async fn post(
         &self,
         destination: &Destination,
@@ -154,7 +173,7 @@ impl Egress {
         limits: Limits,
     ) -> Result<Bytes, EgressError> {
         let (route, path) = self.resolve(destination)?;
-        // Webhook servers read this to bound their own work.
+        // Webhook servers read the `timeout` parameter to bound their own work.
         let request = Request::post(format!(
             "{}?timeout={}s",
             tidy(&path),
@@ -177,8 +196,8 @@ impl Egress {
     }
 }
 
-/// As upstream's client sends a path. envtest's have a slash too many, for which a Go server would
-/// only redirect.
+/// Cleans a URL path as client-go does. The webhook paths that envtest installs have a doubled
+/// slash, which a Go server would answer with a redirect.
 fn tidy(path: &str) -> String {
     let mut kept = Vec::new();
     for segment in path.split('/') {
@@ -191,6 +210,7 @@ fn tidy(path: &str) -> String {
     format!("/{}", kept.join("/"))
 }
 
+/// Adds the route's `Host` header, unless the request has one.
 fn with_host<B>(route: &Route, mut request: Request<B>) -> Result<Request<B>, EgressError> {
     let malformed = |_| EgressError::Destination(format!("{:?} is not a host name", route.name));
     request

@@ -1,5 +1,5 @@
-//! Services that the server's own configuration names: webhooks for authentication and
-//! authorization, and issuers.
+//! Clients for the services that the server's configuration names: authentication and authorization
+//! webhooks, and OIDC issuers.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use http_body_util::Full;
 use crate::pool::Pool;
 use crate::{EgressError, JSON, Kubeconfig, KubeconfigError, Limits, Route, check_roots};
 
-/// The URL that a kubeconfig names as its server.
+/// A webhook at the server URL of a kubeconfig, called with that kubeconfig's credentials.
 pub struct Endpoint {
     target: Kubeconfig,
     pool: Arc<Pool>,
 }
 
 impl Endpoint {
+    /// Reads the current context of a kubeconfig file.
     pub fn load(kubeconfig: &Path) -> Result<Self, KubeconfigError> {
         Ok(Self {
             target: Kubeconfig::load(kubeconfig)?,
@@ -27,7 +28,8 @@ impl Endpoint {
         })
     }
 
-    /// Posts JSON, and gives the body of a successful answer. The request may arrive twice.
+    /// Posts JSON, and returns the body of a successful response. The server may receive the
+    /// request twice.
     pub async fn post(&self, body: Bytes, limits: Limits) -> Result<Bytes, EgressError> {
         let path = format!("{}?timeout={:?}", self.target.path, limits.time);
         let request = finish(Request::post(path).header(CONTENT_TYPE, JSON), body)?;
@@ -35,14 +37,14 @@ impl Endpoint {
     }
 }
 
-/// Fetches public documents over HTTPS.
+/// A client that fetches public documents over HTTPS, such as an OIDC issuer's keys.
 pub struct Web {
     roots: Arc<[u8]>,
     pool: Arc<Pool>,
 }
 
 impl Web {
-    /// `roots` are in PEM. If there are none, the system's count.
+    /// Creates a client that trusts `roots`, in PEM, or the system's roots if that is empty.
     pub fn trusting(roots: &[u8]) -> Result<Self, EgressError> {
         if !roots.is_empty() {
             check_roots(roots)?;
@@ -53,7 +55,7 @@ impl Web {
         })
     }
 
-    /// Follows redirects.
+    /// Fetches `url`, following redirects, and returns the body of a successful response.
     pub async fn get(&self, url: &str, limits: Limits) -> Result<Bytes, EgressError> {
         let (route, path) = Route::to_url(url, self.roots.clone())?;
         let uri = url.parse::<Uri>().unwrap_or_default();
@@ -78,6 +80,7 @@ fn finish(request: Builder, body: Bytes) -> Result<Request<Full<Bytes>>, EgressE
         .map_err(|error| EgressError::Destination(error.to_string()))
 }
 
+/// Returns the body of a 2xx response, and turns any other response into an error.
 pub(crate) fn success(answer: Response<Bytes>) -> Result<Bytes, EgressError> {
     match answer.status() {
         status if status.is_success() => Ok(answer.into_body()),

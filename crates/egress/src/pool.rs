@@ -1,4 +1,4 @@
-//! The connections that are kept between requests.
+//! The connection pool, which sends requests and keeps their connections open for reuse.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -18,11 +18,13 @@ use crate::{EgressError, Limits, Route};
 const MAX_IDLE_PER_ROUTE: usize = 64;
 const MAX_IDLE_TIME: Duration = Duration::from_secs(90);
 
+/// Idle connections, by route.
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// Each with the time since which it is idle, oldest first. A route has a sweeper for as long
-    /// as it is here.
+    /// Each route's connections with the time at which they became idle, oldest first. Every route
+    /// in the map has a task that closes its stale connections.
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
+    /// The simulated addresses, which this pool must not dial.
     avoided: Option<Arc<Simulated>>,
 }
 
@@ -34,7 +36,8 @@ impl Pool {
         }
     }
 
-    /// Sends a request once, though it may arrive twice, and reads all of its answer.
+    /// Sends a request and reads the whole response, without following redirects or `Retry-After`.
+    /// The server may receive the request twice, as it is resent if a pooled connection fails.
     pub(crate) async fn fetch(
         self: &Arc<Self>,
         route: &Route,
@@ -53,15 +56,19 @@ impl Pool {
             .map_err(|_| EgressError::Timeout(limits.time))?
     }
 
-    /// Only a request that changes nothing and has no body may arrive twice. `patience` is for
-    /// connecting.
+    /// Sends a request, and returns as soon as the response's headers arrive. The time limit
+    /// applies only to connecting.
+    ///
+    /// If a pooled connection fails, the request is resent only if none of it was sent, or if it
+    /// has a safe method and no body.
     pub(crate) async fn stream(
         self: &Arc<Self>,
         route: &Route,
         mut request: Request<Body>,
         patience: Duration,
     ) -> Result<Response<Incoming>, EgressError> {
-        // An upgrade may start a process, whatever its method.
+        // An upgrade may start a process whatever its method, so it must never be resent. It always
+        // gets a new connection.
         let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
         if !is_upgrade && let Some(mut connection) = self.take(route) {
             let (head, body) = request.into_parts();
@@ -84,8 +91,8 @@ impl Pool {
         Ok(self.keep_after(route, connection, response))
     }
 
-    /// Keeps the connection once `response` has been read to its end. An upgrade or a dropped body
-    /// closes it.
+    /// Returns the connection to the pool once `response` has been read to its end. After an
+    /// upgrade or a dropped body, the connection is not reused.
     fn keep_after<T>(
         self: &Arc<Self>,
         route: &Route,
@@ -107,8 +114,8 @@ impl Pool {
         route: &Route,
         request: Request<Full<Bytes>>,
     ) -> Result<(Connection, Response<Incoming>), EgressError> {
-        // The other side may close an idle connection at any moment, so a failure on one says
-        // little.
+        // The server may close an idle connection at any moment, so after a failure on a pooled
+        // one, try again on a new one.
         if let Some(mut connection) = self.take(route)
             && let Ok(response) = connection.send(request.clone()).await
         {
@@ -122,6 +129,7 @@ impl Pool {
         Ok((connection, response))
     }
 
+    /// Takes the most recently used connection that is still open.
     fn take(&self, route: &Route) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;
@@ -141,8 +149,8 @@ impl Pool {
         }
     }
 
-    /// Closes the connections that have idled too long. Gives the time at which the next will have,
-    /// if any is left.
+    /// Closes a route's connections that have been idle for too long. Returns when the next will
+    /// expire, or `None` if none is left.
     fn close_stale(&self, route: &Route) -> Option<Instant> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;
@@ -163,6 +171,7 @@ async fn read(body: Incoming, limit: usize) -> Result<Bytes, EgressError> {
     }
 }
 
+/// Closes a route's connections as they expire, until none is left or the pool is dropped.
 async fn sweep(pool: Weak<Pool>, route: Route) {
     let mut next = Some(Instant::now() + MAX_IDLE_TIME);
     while let Some(time) = next {

@@ -1,5 +1,5 @@
-//! Proxies, as a kubeconfig's `proxy-url` or the environment names them. The rules are those of Go
-//! programs.
+//! Forward proxies, as a kubeconfig's `proxy-url` or the environment names them. The variables are
+//! read by Go's rules, so that Skeg picks the same proxy as kubectl.
 
 mod tunnel;
 
@@ -12,13 +12,13 @@ use skeg_object::Str;
 
 use crate::{EgressError, Route, Security};
 
-/// A server that makes connections for its clients.
+/// An HTTP, HTTPS or SOCKS5 proxy.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Proxy {
     pub(crate) protocol: Protocol,
     pub(crate) host: Str,
     pub(crate) port: u16,
-    /// A user name and a password.
+    /// The user name and password from the proxy's URL.
     login: Option<(String, String)>,
 }
 
@@ -30,8 +30,8 @@ pub(crate) enum Protocol {
 }
 
 impl Proxy {
-    /// `setting` names where the URL is from. An error does not quote the URL, which may hold a
-    /// password.
+    /// Parses a proxy's URL. An error names the `setting` that the URL came from, and does not
+    /// quote the URL, which may contain a password.
     pub(crate) fn parse(url: &str, setting: &str) -> Result<Self, EgressError> {
         let malformed =
             || EgressError::Destination(format!("{setting} is not an http, https or socks5 URL"));
@@ -63,7 +63,8 @@ impl Proxy {
         })
     }
 
-    /// The one that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` choose for a route.
+    /// Returns the proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` select for a route, if
+    /// any.
     pub(crate) fn from_environment(route: &Route) -> Result<Option<Self>, EgressError> {
         Self::from_variables(route, |name| std::env::var(name).ok())
     }
@@ -103,8 +104,8 @@ impl Proxy {
     }
 }
 
-/// Whether an entry of `NO_PROXY` is for this host: `*`, a range, or an address or a domain with an
-/// optional port.
+/// Whether an entry of `NO_PROXY` matches a host. An entry is `*`, a CIDR range, or an address or a
+/// domain with an optional port.
 fn covers(entry: &str, host: &str, port: u16) -> bool {
     let address = host.parse::<IpAddr>().ok();
     if entry == "*" {
@@ -126,7 +127,7 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     if address.is_some() {
         return listed.parse().ok() == address;
     }
-    // With a leading `.` or `*.`, the domain itself is not meant.
+    // With a leading `.` or `*.`, an entry matches only subdomains.
     match listed.strip_prefix("*.").or(listed.strip_prefix('.')) {
         Some(domain) => host.ends_with(&format!(".{domain}")),
         None => !listed.is_empty() && (host == listed || host.ends_with(&format!(".{listed}"))),

@@ -1,4 +1,7 @@
-//! Another cluster, reached by a kubeconfig.
+//! A client for another cluster's API server, configured by a kubeconfig.
+//!
+//! [`Remote`] implements the `Transport` of `skeg-client`, so that code written for the in-process
+//! client can also run against a cluster across the network.
 
 mod download;
 mod files;
@@ -34,11 +37,15 @@ const LIMITS: Limits = Limits {
     time: Duration::from_secs(70),
     answer_size: 256 << 20,
 };
+/// The number of objects in a page of a list.
 const PAGE: usize = 500;
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
-/// Every client of it acts as the kubeconfig's user. Its informers may lag behind the cluster.
+/// The API server of another cluster.
+///
+/// Every request is made as the kubeconfig's user, whatever the identity of the client that sends
+/// it. Unlike in-process informers, these informers may lag behind the cluster.
 #[derive(Clone)]
 pub struct Remote {
     target: Arc<Kubeconfig>,
@@ -46,6 +53,7 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// Creates a client, without contacting the server.
     pub fn new(target: Kubeconfig) -> Self {
         Self {
             target: Arc::new(target),
@@ -53,12 +61,13 @@ impl Remote {
         }
     }
 
-    /// A server that needs no kubeconfig. Each request has these headers.
+    /// Creates a client without a kubeconfig, which adds `headers` to every request.
     pub fn direct(route: Route, headers: HeaderMap) -> Self {
         Self::new(Kubeconfig::direct(route, headers))
     }
 
-    /// An informer that asks for the way to its server before each list and watch.
+    /// Creates an informer that calls `connect` before each list and watch, for a server whose
+    /// address or credentials may change.
     pub fn informer_through(
         connect: impl Fn() -> Result<Self> + Clone + Send + Sync + 'static,
         resource: &Resource,
@@ -67,12 +76,13 @@ impl Remote {
         Informer::fed(move |feed| watch::follow(connect.clone(), resource.clone(), feed))
     }
 
-    /// What `/version` says.
+    /// Fetches `/version`.
     pub async fn version(&self) -> Result<Value> {
         self.get("/version", JSON).await
     }
 
-    /// Hands over the objects of a namespace, or of all, and returns their list's resourceVersion.
+    /// Lists a resource page by page, and passes each object to `take`. An empty `namespace` means
+    /// all namespaces. Returns the list's resourceVersion.
     pub async fn list(
         &self,
         resource: &Resource,
@@ -102,7 +112,7 @@ impl Remote {
         }
     }
 
-    /// Checks that the cluster answers to the user.
+    /// Checks that the server accepts the kubeconfig's user, and returns a connection for clients.
     pub async fn connect(target: Kubeconfig) -> Result<Connection, KubeconfigError> {
         let remote = Self::new(target);
         remote
@@ -120,7 +130,8 @@ impl Remote {
             .header(ACCEPT, accept)
     }
 
-    /// A GET whose answer is read as it comes. The connection has to be kept until then.
+    /// Starts a GET on a connection of its own, for a response that is streamed. The caller must
+    /// keep the connection until it has read the body.
     async fn open(
         &self,
         path: &str,
@@ -155,6 +166,7 @@ impl Remote {
             .await
     }
 
+    /// Sends a request and parses its JSON response. An error response becomes a `Status`.
     async fn exchange(&self, request: Builder, body: Bytes) -> Result<Value> {
         let request = request.body(Full::new(body)).map_err(Status::bad_request)?;
         let response = self.target.call(&self.pool, request, LIMITS).await?;
@@ -248,7 +260,7 @@ impl Transport for Remote {
                     other.resource.group() == group.name()
                         && other.resource.plural == resource.plural
                 };
-                // That group only shows the core group's Events again.
+                // Skip `events.k8s.io`, which only serves the core group's Events a second time.
                 if !is_whole || group.name() == "events.k8s.io" {
                     continue;
                 }
@@ -271,6 +283,7 @@ fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, ESCAPED)
 }
 
+/// Builds the URL path of a collection, an object or a subresource. Empty parts are left out.
 fn path_of(resource: &Resource, namespace: &str, name: &str, subresource: &str) -> String {
     let root = if resource.group().is_empty() {
         "api"
@@ -299,6 +312,7 @@ fn media_type_of(patch_type: PatchType) -> &'static str {
     }
 }
 
+/// Converts the Status object in an error response to an error.
 fn failure(code: StatusCode, status: &Value) -> Status {
     let causes = status["details"]["causes"].items().iter();
     let causes = causes.map(|it| {

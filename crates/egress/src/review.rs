@@ -1,4 +1,5 @@
-//! Putting a review to a webhook that a kubeconfig names.
+//! The client that the authentication and authorization webhooks share. It posts a TokenReview or a
+//! SubjectAccessReview to the server of a kubeconfig, with retries.
 
 mod cache;
 
@@ -12,15 +13,19 @@ use skeg_schema::Schema;
 pub use self::cache::{Digest, Memo};
 use crate::{EgressError, Endpoint, KubeconfigError, Limits};
 
+/// The default timeout of one request to a webhook.
 pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_ANSWER_SIZE: usize = 1 << 20;
-/// The milliseconds before each further try, when a webhook says that it is in trouble or hangs up.
+/// The backoff before each retry, in milliseconds.
 const PAUSES: [u64; 4] = [500, 750, 1125, 1688];
 
+/// The API version of the reviews that a webhook is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ReviewVersion {
+    /// `v1`.
     V1,
+    /// `v1beta1`.
     V1beta1,
 }
 
@@ -41,23 +46,29 @@ impl ReviewVersion {
     }
 }
 
-/// What flags say about a webhook.
+/// The settings of a webhook that is configured by flags.
 #[derive(Clone, Debug)]
 pub struct WebhookSettings {
+    /// The kubeconfig file that names the webhook's URL and the credentials for it.
     pub kubeconfig: PathBuf,
+    /// The API version of the reviews.
     pub version: ReviewVersion,
-    /// How long a yes is remembered, and how long any other answer.
+    /// How long a positive result (authenticated, or allowed) is cached.
     pub yes_life: Duration,
+    /// How long any other result is cached.
     pub no_life: Duration,
 }
 
+/// A client for one authentication or authorization webhook.
 pub struct Reviewer {
     endpoint: Endpoint,
     limits: Limits,
+    /// The API version of the reviews that it sends.
     pub version: ReviewVersion,
 }
 
 impl Reviewer {
+    /// Loads the webhook's kubeconfig. `time` is the timeout of each attempt.
     pub fn new(
         kubeconfig: &Path,
         version: ReviewVersion,
@@ -73,7 +84,7 @@ impl Reviewer {
         })
     }
 
-    /// The JSON of a review that has no answer yet.
+    /// Encodes a review as the JSON body of a request.
     pub fn question(&self, group: &str, kind: &str, spec: Value, status: Value) -> Vec<u8> {
         let api_version = format!("{group}/{}", self.version.name());
         json::to_vec(
@@ -81,7 +92,9 @@ impl Reviewer {
         )
     }
 
-    /// The answer, of which only `status` is kept. That is the same in both versions.
+    /// Sends a review, retrying after transient errors.
+    ///
+    /// Only `status` is kept of the response, as that has the same form in both API versions.
     pub async fn ask(&self, question: Vec<u8>, schema: &Schema) -> Result<Value, String> {
         let mut pauses = PAUSES.into_iter().map(Duration::from_millis);
         let answer = loop {
@@ -108,6 +121,7 @@ impl Reviewer {
     }
 }
 
+/// Whether an error is transient, so that a retry may succeed.
 fn may_pass(error: &EgressError) -> bool {
     match error {
         EgressError::Refused { status, .. } => matches!(status.as_u16(), 429 | 500 | 504),

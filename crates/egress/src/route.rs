@@ -1,4 +1,4 @@
-//! Where a connection goes, and how it is secured.
+//! [`Route`], which says where a connection goes and how it is secured.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -10,33 +10,39 @@ use crate::{EgressError, Proxy};
 
 pub(crate) const HTTPS_PORT: u16 = 443;
 
-/// Everything that a connection depends on. Only requests with equal routes share one.
+/// Everything that determines a connection. Only requests with equal routes share connections.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Route {
-    /// What is dialled.
+    /// The host name or IP address to dial.
     pub host: Str,
+    /// The port to dial.
     pub port: u16,
-    /// What the certificate must be for.
+    /// The name that the server's certificate must be valid for.
     pub name: Str,
+    /// Whether TLS is used, and how the server is verified.
     pub security: Security,
     /// A client certificate and its key, in PEM.
     pub identity: Option<Arc<[u8]>>,
-    /// Refuses loopback, link-local and the like, for a host that a workload or a node has chosen.
+    /// Whether to refuse addresses that fail [`is_routable`], such as loopback and link-local ones.
+    /// Set it for a host that a workload or a node has chosen.
     pub only_routable: bool,
+    /// The proxy to connect through, if any.
     pub proxy: Option<Proxy>,
 }
 
+/// The transport security of a route.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Security {
     /// HTTP without TLS.
     Plain,
-    /// TLS with whoever answers.
+    /// TLS without verifying the server's certificate.
     Unverified,
-    /// TLS under these roots, in PEM. If there are none, the system's count.
+    /// TLS, verified against these roots in PEM, or against the system's roots if that is empty.
     Verified(Arc<[u8]>),
 }
 
 impl Route {
+    /// Creates a direct route, without a client certificate, whose TLS name is `host`.
     pub fn new(host: &str, port: u16, security: Security) -> Self {
         Self {
             host: host.into(),
@@ -49,7 +55,8 @@ impl Route {
         }
     }
 
-    /// With the URL's path. It goes through the proxy that the environment names, if any.
+    /// Parses an `https` URL into a route and a path. The route uses the proxy that the environment
+    /// names, if any.
     pub(crate) fn to_url(url: &str, roots: Arc<[u8]>) -> Result<(Self, String), EgressError> {
         let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
         let uri = url
@@ -67,13 +74,13 @@ impl Route {
         Ok((route, uri.path().to_owned()))
     }
 
-    /// For a `Host` header.
+    /// Returns the TLS name and the port, for a `Host` header.
     pub fn authority(&self) -> String {
         with_port(&self.name, self.port)
     }
 
-    /// The `Host` header for a URL, which leaves out the usual port: some servers do not know their
-    /// name with it.
+    /// Returns the `Host` header for a route that came from a URL. Port 443 is omitted, because
+    /// some servers do not recognize their name with it.
     pub(crate) fn url_authority(&self) -> String {
         let address = self.address();
         let is_usual = self.port == HTTPS_PORT && self.security != Security::Plain;
@@ -84,6 +91,7 @@ impl Route {
             .to_owned()
     }
 
+    /// Returns the `host:port` that is dialled.
     pub(crate) fn address(&self) -> String {
         with_port(&self.host, self.port)
     }
@@ -97,7 +105,8 @@ fn with_port(host: &str, port: u16) -> String {
     }
 }
 
-/// Whether it can name one other machine, on any network. Private ranges can.
+/// Whether an address is a global unicast one, as Go's `IsGlobalUnicast` defines it. Private ranges
+/// count; loopback, link-local, multicast, broadcast and unspecified addresses do not.
 pub fn is_routable(address: IpAddr) -> bool {
     let address = address.to_canonical();
     let is_local = match address {

@@ -1,4 +1,5 @@
-//! What keeps a copy of a cluster from reaching the services of its source.
+//! The seal that keeps a copy of a cluster from calling the webhooks and services of its source,
+//! and records the calls that it prevented.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,25 +7,27 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use skeg_object::Str;
 
-/// A call that was not made.
+/// A webhook call that was skipped because the cluster is sealed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Withheld {
-    /// To the admission webhook of this name.
+    /// A call to the admission webhook with this name.
     Admission(Str),
-    /// To the webhook that converts this kind.
+    /// A call to the conversion webhook of this kind.
     Conversion(Str),
 }
 
-/// An [`Egress`](crate::Egress) that has one opens no connection. Clones share their record.
+/// Marks a cluster as sealed: an [`Egress`](crate::Egress) that has one opens no connection. Clones
+/// share their record of skipped calls.
 #[derive(Clone, Default)]
 pub struct Seal(Arc<Mutex<BTreeSet<Withheld>>>);
 
 impl Seal {
+    /// Records a skipped call.
     pub fn note(&self, call: Withheld) {
         self.0.lock().insert(call);
     }
 
-    /// The calls since the last time.
+    /// Returns the skipped calls, and clears the record.
     pub fn take(&self) -> BTreeSet<Withheld> {
         std::mem::take(&mut self.0.lock())
     }

@@ -1,5 +1,7 @@
-//! Which addresses are simulated. Nothing listens there, unless it is a stranger on this machine's
-//! network.
+//! Recognizes the addresses of simulated nodes, pods, Services and load balancers.
+//!
+//! No process of the cluster listens there, but an unrelated machine on the host's network might,
+//! so they must never be dialled.
 
 use std::net::IpAddr;
 
@@ -12,15 +14,19 @@ use skeg_schema::api::discovery::v1::{Endpoint, EndpointSlice};
 
 use crate::{EgressError, Seal};
 
+/// The view of a cluster that tells simulated addresses from real ones.
 pub(crate) struct Simulated {
-    /// `None` for a real one.
+    /// Every Node: its addresses if it is simulated, and `None` if it is real.
     pub nodes: Cache<Option<Machine>>,
+    /// The stored Services.
     pub services: Collection,
+    /// The stored EndpointSlices.
     pub slices: Collection,
-    /// With one, every address counts as simulated.
+    /// With a seal, no address may be dialled.
     pub seal: Option<Seal>,
 }
 
+/// The addresses of a simulated node.
 pub(crate) struct Machine {
     name: Str,
     /// IP addresses and host names.
@@ -68,7 +74,8 @@ impl Simulated {
                 .all(|node| node.as_ref().as_ref().is_some_and(|node| !node.is_reserved))
     }
 
-    /// Fails if a name or an address leads to something simulated.
+    /// Fails if a host name or an address belongs to something simulated, or if the cluster is
+    /// sealed.
     pub(crate) fn check(&self, host: &str) -> Result<(), EgressError> {
         if self.seal.is_some() {
             return Err(EgressError::Sealed);
@@ -85,6 +92,7 @@ impl Simulated {
         })
     }
 
+    /// Describes the simulated node, pod or load balancer that has this address, if there is one.
     fn identify(&self, host: &str) -> Option<String> {
         let nodes = self.nodes.list("");
         let address = parse_ip(host).map(|address| address.to_canonical());
@@ -107,6 +115,7 @@ impl Simulated {
         on_node.or_else(|| is_in(&BALANCER_RANGES).then(|| "a simulated load balancer".to_owned()))
     }
 
+    /// Describes the Service that has this cluster IP, if only simulated pods serve it.
     fn service_at(&self, host: &str) -> Option<String> {
         let snapshot = self.services.snapshot();
         let address = parse_ip(host)?.to_canonical();
@@ -130,8 +139,8 @@ impl Simulated {
         ))
     }
 
-    /// Whether all its endpoints are simulated, or all the pods that it could select if it has
-    /// none.
+    /// Whether all of a Service's endpoints are simulated. If it has none, whether every pod that
+    /// it could select would be.
     pub(crate) fn backs(&self, service: &Value) -> bool {
         let slices = crate::endpoints::slices_of(&self.slices, service);
         let endpoints = slices
@@ -146,7 +155,7 @@ impl Simulated {
         }
     }
 
-    /// Nothing if its node is gone.
+    /// Whether an endpoint is simulated. Returns `None` if its node no longer exists.
     fn is_endpoint(&self, endpoint: Endpoint<'_>) -> Option<bool> {
         match endpoint.node_name().opt() {
             Some(name) => self.nodes.get("", name).map(|node| node.is_some()),

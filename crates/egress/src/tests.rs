@@ -1,3 +1,6 @@
+//! Tests of pooling, retries, redirects, certificate checks and Service resolution, against an
+//! HTTPS server on loopback.
+
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -203,7 +206,7 @@ async fn a_certificate_must_be_trusted_current_and_for_the_name() {
     let expired = serve(|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1)).await;
     let trusting =
         |bundle: &Value| value!({"url": (&peer.at("localhost", "/")["url"]), "caBundle": bundle});
-    // An open connection must not vouch for a request that trusts somebody else.
+    // A pooled connection must not be reused for a request that trusts other roots.
     post(&egress, &trusting(&peer.bundle), LIMITS)
         .await
         .unwrap();

@@ -1,4 +1,5 @@
-//! Which certificates a server may show.
+//! The TLS configuration of outbound connections. Server certificates are verified by `skeg-pki`,
+//! which accepts the same ones as Go.
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,8 +20,10 @@ type Roots = Arc<[CertificateDer<'static>]>;
 static SYSTEM_ROOTS: LazyLock<Roots> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
 
-/// Trusts `bundle`, the system's roots if that is empty, or anybody if there is none. `identity` is
-/// a certificate and its key.
+/// Builds a TLS client configuration.
+///
+/// `bundle` holds the trusted roots in PEM. If it is empty the system's roots are used, and if it
+/// is `None` the server is not verified. `identity` is a client certificate and its key, in PEM.
 pub fn client_config(
     bundle: Option<&[u8]>,
     identity: Option<&[u8]>,
@@ -46,12 +49,12 @@ pub fn client_config(
     Ok(config)
 }
 
-/// Fails unless servers can be checked against these roots.
+/// Checks that `pem` holds a root certificate or, if it is empty, that the system has some.
 pub fn check_roots(pem: &[u8]) -> Result<(), EgressError> {
     load_roots(pem).map(drop)
 }
 
-/// Fails unless it is a certificate and its key.
+/// Checks that `pem` holds a certificate and its matching key.
 pub fn check_identity(pem: &[u8]) -> Result<(), EgressError> {
     client_config(None, Some(pem)).map(drop)
 }
@@ -78,11 +81,12 @@ fn load_roots(bundle: &[u8]) -> Result<Roots, EgressError> {
 
 #[derive(Debug)]
 struct Verifier {
-    /// Without any, every certificate passes.
+    /// The trusted roots. With `None`, every certificate is accepted.
     roots: Option<Roots>,
 }
 
-/// rustls would show a `CertificateError` of one's own only in its `Debug` form.
+/// A failed verification. It is wrapped as another kind of error because rustls would print a
+/// custom `CertificateError` only in its `Debug` form.
 #[derive(Debug, thiserror::Error)]
 #[error("invalid peer certificate: x509: {0}")]
 struct Untrusted(ChainError);

@@ -1,4 +1,4 @@
-//! Asks a proxy to join a connection to another host. The proxy looks up that host's name.
+//! Opens a tunnel through a proxy, by HTTP `CONNECT` or SOCKS5. The proxy resolves the host name.
 
 use std::io;
 use std::net::IpAddr;
@@ -12,7 +12,7 @@ use crate::connection::Stream;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-/// The numbers of RFC 1928 and RFC 1929.
+/// The constants of SOCKS5 (RFC 1928) and its password authentication (RFC 1929).
 mod socks {
     pub(super) const VERSION: u8 = 5;
     pub(super) const NO_LOGIN: u8 = 0;
@@ -26,7 +26,7 @@ mod socks {
 }
 
 impl Proxy {
-    /// Afterwards the stream leads to the route's host.
+    /// Turns a connection to this proxy into a tunnel to the route's host.
     pub(crate) async fn tunnel(&self, stream: &mut Stream, route: &Route) -> io::Result<()> {
         match self.protocol {
             Protocol::Http | Protocol::Https => self.http_connect(stream, route).await,
@@ -47,7 +47,7 @@ impl Proxy {
         }
         send(stream, format!("{request}\r\n").as_bytes()).await?;
 
-        // Byte by byte, as whatever follows the head is the server's.
+        // Read byte by byte, because whatever follows the headers belongs to the tunnel.
         let mut head = Vec::new();
         while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
             if head.len() == MAX_HEAD_BYTES {
@@ -112,7 +112,7 @@ async fn socks_connect(stream: &mut Stream, route: &Route) -> io::Result<()> {
         .concat(),
     )
     .await?;
-    // The reply ends with the proxy's own address and port, which are of no use here.
+    // The reply ends with the proxy's own address and port, which are read and discarded.
     let address_length = match receive(stream).await? {
         [_, socks::SUCCESS, _, socks::IPV4] => 4,
         [_, socks::SUCCESS, _, socks::IPV6] => 16,
@@ -130,6 +130,7 @@ async fn socks_connect(stream: &mut Stream, route: &Route) -> io::Result<()> {
         .map(drop)
 }
 
+/// Encodes a string for SOCKS5, with a length byte in front.
 fn with_length(text: &str) -> io::Result<Vec<u8>> {
     let length =
         u8::try_from(text.len()).map_err(|_| io::Error::other("a name is too long for SOCKS5"))?;

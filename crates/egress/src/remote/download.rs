@@ -1,4 +1,4 @@
-//! An answer from another cluster that may be too large to hold.
+//! Streams a large response from another cluster, such as a snapshot, without holding it in memory.
 
 use std::io::Write;
 use std::path::Path;
@@ -10,12 +10,12 @@ use tokio::time::timeout;
 use super::{Kubeconfig, KubeconfigError, LIMITS, Remote};
 use crate::EgressError;
 
-/// Of a refusal.
+/// The most bytes that are read of an error response.
 const MAX_STATUS_BYTES: usize = 64 << 10;
 
 impl Remote {
-    /// Copies what the cluster has at `path` to `out`. It may take any time, as long as bytes keep
-    /// coming.
+    /// Copies the response for `path` from the cluster of a kubeconfig file to `out`. There is no
+    /// overall time limit, as long as bytes keep arriving.
     pub async fn download(
         kubeconfig: &Path,
         path: &str,
@@ -26,7 +26,7 @@ impl Remote {
             .await
     }
 
-    /// As [`Self::download`], from this cluster.
+    /// Like [`Self::download`], but from this client's cluster.
     pub async fn download_to(
         &self,
         path: &str,

@@ -1,4 +1,4 @@
-//! The files of a kubeconfig, found and merged as kubectl does.
+//! Finds, reads and merges kubeconfig files, as kubectl does.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use skeg_schema::Bytes;
 
 use super::kubeconfig::{Fault, KubeconfigError};
 
+/// The settings whose value is a file's path.
 const FILE_SETTINGS: [&str; 4] = [
     "certificate-authority",
     "client-certificate",
@@ -14,8 +15,8 @@ const FILE_SETTINGS: [&str; 4] = [
     "tokenFile",
 ];
 
-/// Those that `KUBECONFIG` lists, or else `~/.kube/config`. There is at least one, so that an error
-/// can name it.
+/// Returns the existing files among those that `KUBECONFIG` lists, or else `~/.kube/config`. If
+/// none exists, it returns the missing ones, so that an error can name one.
 pub(super) fn usual() -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let listed = listed.unwrap_or_else(|| {
@@ -29,7 +30,7 @@ pub(super) fn usual() -> Vec<PathBuf> {
     if present.is_empty() { absent } else { present }
 }
 
-/// Of two files that set one thing, the first counts.
+/// Merges kubeconfig files. If two of them set the same thing, the first wins.
 pub(super) fn merge(files: &[PathBuf]) -> Result<Value, KubeconfigError> {
     let mut merged = Value::map();
     for path in files {
@@ -44,7 +45,7 @@ pub(super) fn merge(files: &[PathBuf]) -> Result<Value, KubeconfigError> {
     Ok(merged)
 }
 
-/// With the paths in it made independent of its folder.
+/// Reads one file, and resolves the relative paths in it against its folder.
 fn read(path: &Path) -> Result<Value, Fault> {
     let text = std::fs::read(path).map_err(Fault::Unreadable)?;
     let mut config =
@@ -74,7 +75,10 @@ fn read(path: &Path) -> Result<Value, Fault> {
     Ok(config)
 }
 
-/// A webhook's file often has no users, or has one cluster without a name and no context.
+/// Finds the cluster, context or user called `name`.
+///
+/// A missing entry is not an error if `name` is empty, or if a user is wanted and there are no
+/// users. A webhook's kubeconfig often has no users, or has one unnamed cluster and no context.
 pub(super) fn named<'a>(
     config: &'a Value,
     kind: &'static str,
@@ -96,11 +100,12 @@ pub(super) fn named<'a>(
     }
 }
 
-/// What `KEY-data` holds, or else the file that `KEY` names. It is empty if neither is set.
+/// Returns the decoded value of `KEY-data`, or else the content of the file that `KEY` names. The
+/// result is empty if neither is set.
 pub(super) fn content(section: &Value, key: &'static str) -> Result<Vec<u8>, Fault> {
     let data = &section[format!("{key}-data").as_str()];
     if !data.is_null() && *data != "" {
-        // The `base64` command breaks its output into lines.
+        // Ignore whitespace, because the `base64` command wraps its output.
         let joined = data
             .as_str()
             .map(|text| text.split_ascii_whitespace().collect::<String>());

@@ -1,4 +1,4 @@
-//! One context of a kubeconfig: the way to its server, and requests in the name of its user.
+//! Resolves one context of a kubeconfig to a route and credentials, and sends requests with them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use crate::{EgressError, Limits, Proxy, Route, Security, check_roots};
 
 const HTTP_PORT: u16 = 80;
 
+/// A kubeconfig could not be loaded, or a request made with it failed. The message names the file.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use the kubeconfig {}: {why}", path.display())]
 pub struct KubeconfigError {
@@ -32,7 +33,7 @@ impl KubeconfigError {
     }
 }
 
-/// What is wrong with a kubeconfig. None quotes a credential.
+/// What is wrong with a kubeconfig. No message quotes a credential.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     #[error(transparent)]
@@ -63,28 +64,29 @@ pub(super) enum Fault {
     Connection(#[from] EgressError),
 }
 
-/// The server of a context, and the credentials for it.
+/// One context of a kubeconfig: its server, and the credentials of its user.
 pub struct Kubeconfig {
+    /// The server's URL.
     pub server: String,
-    /// It lacks the user's certificate, which may change.
+    /// The route to the server. The client certificate may change, so it is added for each request.
     pub route: Route,
-    /// That of the context, which may be empty.
+    /// The context's default namespace, which may be empty.
     pub namespace: String,
-    /// Of the server's URL.
+    /// The path of the server's URL, which prefixes the path of every request.
     pub(crate) path: String,
-    /// The first of its files.
+    /// The first of the merged files, which errors name.
     pub(super) file: PathBuf,
     user: User,
 }
 
 impl Kubeconfig {
-    /// The current context of one file.
+    /// Loads the current context of one file.
     pub fn load(path: &Path) -> Result<Self, KubeconfigError> {
         Self::of_user(Some(path), None)
     }
 
-    /// What kubectl would use, given these for `--kubeconfig` and `--context`. It runs the user's
-    /// credential plugin.
+    /// Loads the context that kubectl would use with these values of `--kubeconfig` and
+    /// `--context`. If the user has a credential plugin, this runs it.
     pub fn of_user(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
         let files = file.map_or_else(files::usual, |file| vec![file.to_owned()]);
         let mut config = files::merge(&files)?;
@@ -117,7 +119,7 @@ impl Kubeconfig {
         if let Some(url) = cluster["proxy-url"].as_str().filter(|url| !url.is_empty()) {
             route.proxy = Some(Proxy::parse(url, "proxy-url")?);
         }
-        // Over plain HTTP, as to `kubectl proxy`, no credential is sent.
+        // No credential is sent over plain HTTP, such as to `kubectl proxy`.
         let user = if route.security == Security::Plain {
             User::impersonating(user)?
         } else {
@@ -134,7 +136,8 @@ impl Kubeconfig {
         })
     }
 
-    /// Adds the server's name and the user's credentials to a request, and gives the route for it.
+    /// Adds the `Host` header and the user's credentials to a request. Returns the route for it,
+    /// with the current client certificate.
     pub(crate) async fn sign<B>(&self, request: &mut Request<B>) -> Result<Route, EgressError> {
         let credentials = self
             .user
@@ -153,7 +156,7 @@ impl Kubeconfig {
         })
     }
 
-    /// Sends a request as the user. Its path includes that of the server's URL.
+    /// Sends a request as the user. Its path must already start with the path of the server's URL.
     pub(crate) async fn call(
         &self,
         pool: &Arc<Pool>,
@@ -166,7 +169,8 @@ impl Kubeconfig {
         Ok(answer)
     }
 
-    /// After a 401, the next request asks the credential plugin anew.
+    /// Discards a credential plugin's cached result after a 401, so that the next request runs the
+    /// plugin again.
     pub(crate) async fn note(&self, status: StatusCode) {
         if status == StatusCode::UNAUTHORIZED {
             self.user.forget().await;
@@ -174,7 +178,8 @@ impl Kubeconfig {
     }
 }
 
-/// A bare `host:port` is HTTPS if anything about TLS is set.
+/// Returns the server's URL. A bare `host:port` means HTTPS if any TLS setting is present, and
+/// otherwise HTTP.
 fn server_url(cluster: &Value, user: &Value) -> Result<String, Fault> {
     let server = cluster["server"]
         .as_str()
@@ -196,7 +201,7 @@ fn skips_verification(cluster: &Value) -> bool {
     cluster["insecure-skip-tls-verify"].as_bool() == Some(true)
 }
 
-/// With the URL's path.
+/// Returns the route to `server` with the cluster's TLS settings, and the path of the URL.
 fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
     if let Some(uri) = server
         .parse::<Uri>()

@@ -1,4 +1,5 @@
-//! A credential plugin: the program that a kubeconfig's `exec` names.
+//! Runs a client-go credential plugin, the program that a kubeconfig's `exec` names, and caches the
+//! ExecCredential that it prints.
 
 use std::fmt::Display;
 use std::io::IsTerminal;
@@ -13,10 +14,11 @@ use super::files::content;
 use super::kubeconfig::Fault;
 use super::user::Credentials;
 
-/// The extension of a cluster that is meant for plugins.
+/// The name of the cluster extension whose content is passed to the plugin.
 const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
-/// Its answer is kept until it expires or is refused.
+/// A credential plugin, and its last result. That is reused until it expires or the server rejects
+/// it.
 pub(super) struct Plugin {
     program: Arc<Program>,
     answer: Mutex<Option<Answer>>,
@@ -24,7 +26,7 @@ pub(super) struct Plugin {
 
 struct Program {
     settings: Value,
-    /// What it is told of the cluster, if it asks.
+    /// The description of the cluster that the plugin gets if `provideClusterInfo` is set.
     cluster: Option<Value>,
 }
 
@@ -34,7 +36,7 @@ struct Answer {
 }
 
 impl Plugin {
-    /// Runs it for the first time, so that a fault shows at once.
+    /// Runs the plugin for the first time, so that a failure shows when the kubeconfig is loaded.
     pub(super) fn start(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
         let wants_cluster = settings["provideClusterInfo"].as_bool() == Some(true);
         let program = Program {
@@ -47,6 +49,7 @@ impl Plugin {
         })
     }
 
+    /// Returns the cached credentials, or runs the plugin if there are none or they have expired.
     pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
         let mut known = self.answer.lock().await;
         if let Some(answer) = known
@@ -66,6 +69,7 @@ impl Plugin {
     }
 }
 
+/// Builds the `spec.cluster` of an ExecCredential.
 fn describe(cluster: &Value) -> Result<Value, Fault> {
     let mut described = Value::map();
     for key in [
@@ -94,7 +98,7 @@ fn describe(cluster: &Value) -> Result<Value, Fault> {
 }
 
 impl Program {
-    /// The program may talk to the user.
+    /// Runs the plugin and waits for it. It may prompt the user on the terminal.
     fn ask(&self) -> Result<Answer, Fault> {
         let settings = &self.settings;
         let is_interactive =
@@ -134,6 +138,7 @@ impl Program {
         self.read(&answer["status"])
     }
 
+    /// Reads the `status` of an ExecCredential.
     fn read(&self, status: &Value) -> Result<Answer, Fault> {
         let token = status["token"].text();
         let certificate = status["clientCertificateData"].text();

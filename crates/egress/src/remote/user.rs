@@ -1,4 +1,5 @@
-//! The user of a kubeconfig: which of its credentials count, and whom it acts as.
+//! The `user` section of a kubeconfig: its credentials, in kubectl's order of precedence, and its
+//! impersonation settings.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,15 +16,17 @@ use super::kubeconfig::Fault;
 use super::plugin::Plugin;
 use crate::check_identity;
 
-/// What one request is sent with.
+/// The credentials for one request.
 #[derive(Clone, Default)]
 pub(super) struct Credentials {
+    /// The `Authorization` and `Impersonate-*` headers.
     pub headers: HeaderMap,
     /// A client certificate and its key, in PEM.
     pub identity: Option<Arc<[u8]>>,
 }
 
 impl Credentials {
+    /// Sets the `Authorization` header.
     pub(super) fn authorize(&mut self, scheme: &str, secret: &str) -> Result<(), Fault> {
         let header = HeaderValue::try_from(format!("{scheme} {}", secret.trim()));
         self.headers.insert(
@@ -33,6 +36,7 @@ impl Credentials {
         Ok(())
     }
 
+    /// Sets the client certificate, after checking that it matches the key.
     pub(super) fn identify(&mut self, certificate: &[u8], key: &[u8]) -> Result<(), Fault> {
         let pem = [certificate, key].join(&b'\n');
         check_identity(&pem)?;
@@ -41,10 +45,12 @@ impl Credentials {
     }
 }
 
+/// The sources of a user's credentials.
 #[derive(Default)]
 pub(super) struct User {
     fixed: Credentials,
-    /// Both are read again when they change, as projected tokens and short-lived certificates do.
+    /// This file and the certificate's files are read again when they change, because projected
+    /// tokens and short-lived certificates are rotated.
     token_file: Option<Reloading<String>>,
     identity_files: Option<Reloading<Arc<[u8]>>>,
     plugin: Option<Plugin>,
@@ -58,7 +64,7 @@ impl User {
         }
     }
 
-    /// Without any credential.
+    /// Reads only the impersonation settings, and no credential.
     pub(super) fn impersonating(user: &Value) -> Result<Self, Fault> {
         let mut headers = HeaderMap::new();
         let mut add = |name: &str, value: &Value| {
@@ -97,7 +103,7 @@ impl User {
         let mut user = Self::impersonating(settings)?;
         user.read_certificate(settings)?;
         user.read_authorization(settings)?;
-        // kubectl runs the plugin only for a user who has nothing else.
+        // kubectl runs the plugin only for a user who has no other credential.
         let has_token = user.token_file.is_some() || user.fixed.headers.contains_key(AUTHORIZATION);
         if !settings["exec"].is_null() && !has_token && user.fixed.identity.is_none() {
             user.plugin = Some(Plugin::start(&settings["exec"], cluster)?);
@@ -126,6 +132,7 @@ impl User {
         Ok(())
     }
 
+    /// Reads the token, token file, basic authentication or OIDC auth provider.
     fn read_authorization(&mut self, settings: &Value) -> Result<(), Fault> {
         let token = settings["token"].text();
         let file = settings["tokenFile"].text();
@@ -135,6 +142,7 @@ impl User {
             match Reloading::new(vec![file.into()], |texts| Ok(texts[0].trim().to_owned())) {
                 Ok(followed) => self.token_file = Some(followed),
                 Err(error) if token.is_empty() => return Err(error.into()),
+                // The inline token stands in for a token file that cannot be read.
                 Err(_) => {}
             }
         }
@@ -158,7 +166,7 @@ impl User {
         }
     }
 
-    /// As they are now.
+    /// Returns the current credentials, reloading files or running the plugin as needed.
     pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
         let mut credentials = self.fixed.clone();
         if let Some(token) = self
@@ -180,7 +188,7 @@ impl User {
         Ok(credentials)
     }
 
-    /// The server has refused the last ones.
+    /// Discards the plugin's cached credentials, which the server has rejected.
     pub(super) async fn forget(&self) {
         if let Some(plugin) = &self.plugin {
             plugin.forget().await;

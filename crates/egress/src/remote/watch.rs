@@ -1,5 +1,5 @@
-//! Fills an informer from another cluster: a list, and then watches for as long as its history
-//! lasts.
+//! Feeds an informer from another cluster, like client-go's `Reflector`: it lists, then watches
+//! from the list's resourceVersion, and lists again after a 410 Gone.
 
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ const WATCH_TIME: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(1);
 const GONE: u16 = 410;
 
+/// Keeps `feed` up to date with a resource, retrying after every error. It never returns.
 pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resource, feed: Feed) {
     let follower = Follower {
         path: path_of(&resource, "", "", ""),
@@ -31,7 +32,8 @@ pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resou
                 follower.list(&remote).await.map(|listed| version = listed)
             }
             Ok(remote) => {
-                // The server ends a watch in time, unless the network has lost it.
+                // The server ends each watch by itself. This timeout covers a connection that was
+                // lost silently.
                 let watch = follower.watch(&remote, &mut version);
                 tokio::time::timeout(WATCH_TIME + LIMITS.time, watch)
                     .await
@@ -57,7 +59,7 @@ struct Follower {
 }
 
 impl Follower {
-    /// Returns the list's resourceVersion.
+    /// Replaces the informer's content with a new list, and returns the list's resourceVersion.
     async fn list(&self, remote: &Remote) -> Result<String> {
         let mut objects = Vec::new();
         let version = remote
@@ -69,6 +71,7 @@ impl Follower {
             .ok_or_else(|| Status::internal("a list has no resourceVersion"))
     }
 
+    /// Applies the events of one watch request, advancing `version` with each.
     async fn watch(&self, remote: &Remote, version: &mut String) -> Result<()> {
         let from = escape(version).to_string();
         let seconds = WATCH_TIME.as_secs();
@@ -102,12 +105,12 @@ impl Follower {
                 }
             }
         }
-        // A server that ends each watch at once must not make this spin.
+        // Pause, so that a server that ends every watch at once does not cause a busy loop.
         tokio::time::sleep(RETRY).await;
         Ok(())
     }
 
-    /// Returns the event's resourceVersion.
+    /// Applies one watch event to the informer, and returns its resourceVersion.
     fn apply(&self, mut event: Value) -> Result<String> {
         let object = event.entry("object").take();
         let version = object.resource_version().to_owned();
@@ -129,7 +132,8 @@ impl Follower {
         Ok(version)
     }
 
-    /// The items of a list come without their kind.
+    /// Encodes an object for the informer. The schema is chosen by the resource; one that is not
+    /// built in gets the schema of PartialObjectMetadata.
     fn encode(&self, object: Value) -> Object {
         let Resource {
             api_version, kind, ..

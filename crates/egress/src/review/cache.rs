@@ -1,4 +1,4 @@
-//! A bounded cache of webhooks' answers.
+//! A bounded cache with expiry, for the results of authentication and authorization webhooks.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,23 +6,27 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
 
-/// A cache holds at most twice as many answers.
+/// The number of entries in a generation. A cache holds at most two generations.
 const GENERATION: usize = 4096;
 
-/// Stands for a question, which may be long or hold a token.
+/// A cache key: the SHA-256 hash of a request, which may itself be long or contain a token.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Digest(Box<[u8]>);
 
 impl Digest {
+    /// Hashes an encoded request.
     pub fn of(question: &[u8]) -> Self {
         Self(digest(&SHA256, question).as_ref().into())
     }
 }
 
-/// Each answer with its time and its life.
+/// Each result, with the time at which it was cached and its time to live.
 type Generation<T> = HashMap<Digest, (T, Instant, Duration)>;
 
-/// When the newer generation is full, the older one is dropped.
+/// A cache of webhook results.
+///
+/// New entries go into the newer of two generations. When that is full, the older one is dropped,
+/// which bounds the size without tracking the use of each entry.
 pub struct Memo<T>(Mutex<[Generation<T>; 2]>);
 
 impl<T> Default for Memo<T> {
@@ -32,6 +36,7 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: Clone> Memo<T> {
+    /// Returns the cached result, unless it has expired.
     pub fn get(&self, question: &Digest) -> Option<T> {
         let generations = self.0.lock();
         let (answer, since, life) = generations
@@ -40,6 +45,7 @@ impl<T: Clone> Memo<T> {
         (since.elapsed() < *life).then(|| answer.clone())
     }
 
+    /// Caches a result for the given time to live.
     pub fn put(&self, question: Digest, answer: T, life: Duration) {
         let [newer, older] = &mut *self.0.lock();
         if newer.len() >= GENERATION {
