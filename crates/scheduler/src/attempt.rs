@@ -3,7 +3,7 @@
 use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1 as core;
 
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 use crate::rules::affinity::Neighbours;
 use crate::rules::devices::Devices;
 use crate::rules::node::Wishes;
@@ -60,7 +60,7 @@ impl<'a> Attempt<'a> {
             .names()
             .map(|names| names.into_iter().cloned().collect());
         if named.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Reason::firm("pod affinity terms conflict", Topics::NONE));
+            return Err(Reason::ConflictingNodeNames);
         }
         let storage = Storage::new(tree, pod, snapshot)?;
         let devices = Devices::new(tree, snapshot)?;
@@ -110,11 +110,7 @@ impl<'a> Attempt<'a> {
                 .binary_search_by(|name| name.as_str().cmp(site.host.name()))
                 .is_ok()
         };
-        Reason::firm(
-            "node(s) didn't satisfy plugin(s) [NodeAffinity]",
-            Topics::NODES,
-        )
-        .unless(self.named.as_ref().is_none_or(is_named))?;
+        Reason::NotANamedNode.unless(self.named.as_ref().is_none_or(is_named))?;
         self.wishes
             .filter_simulated(site.host, self.snapshot.real_nodes > 0)?;
         self.wishes.filter(site.host)?;

@@ -58,7 +58,7 @@ pub fn decide(
     }
     let attempt = Attempt::new(candidate, snapshot).map_err(|reason| Failure {
         message: format!("0/{nodes} nodes are available: {reason}."),
-        awaits: reason.awaits,
+        awaits: reason.awaits(),
         ..Failure::default()
     })?;
     let mut owners = attempt.view.metadata().owner_references().iter();
@@ -127,7 +127,7 @@ impl<'a> Attempt<'a> {
 
     fn failure(&self, refusals: &[(&'a Host, Vec<Reason>)], spare_cordoned: bool) -> Failure {
         let reasons = || refusals.iter().flat_map(|(_, reasons)| reasons);
-        let awaits = reasons().fold(Topics::NODES, |all, reason| all | reason.awaits);
+        let awaits = reasons().fold(Topics::NODES, |all, reason| all | reason.awaits());
         let mut failure = Failure {
             message: summary(refusals.len(), reasons()),
             awaits,
@@ -137,7 +137,7 @@ impl<'a> Attempt<'a> {
         let lacks_devices = |reasons: &[Reason]| {
             reasons
                 .iter()
-                .any(|reason| reason.awaits.overlap(Topics::DEVICES))
+                .any(|reason| reason.awaits().overlap(Topics::DEVICES))
         };
         let otherwise_fit: Vec<_> = refusals
             .iter()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use crate::reasons::{Reason, Topics, Verdict, summary};
+use crate::reasons::{Reason, Verdict, summary};
 use crate::snapshot::family;
 use crate::snapshot::pod::Pod;
 use crate::{Attempt, Host};
@@ -58,7 +58,7 @@ impl<'a> Attempt<'a> {
             .pods
             .iter()
             .any(|other| other.is_preempted && other.priority < self.pod.priority);
-        (is_clearing && !reasons.iter().any(|reason| reason.is_firm))
+        (is_clearing && reasons.iter().all(Reason::is_resolvable_by_preemption))
             .then_some("not eligible due to a terminating pod on the nominated node.")
     }
 
@@ -71,9 +71,8 @@ impl<'a> Attempt<'a> {
         let mut choices = Vec::<Preemption<'_>>::new();
         let mut obstacles = Vec::new();
         for (host, reasons) in refusals {
-            let is_firm = reasons.iter().any(|reason| reason.is_firm);
-            let verdict = Reason::firm("Preemption is not helpful for scheduling", Topics::NONE)
-                .unless(!is_firm);
+            let may_help = reasons.iter().all(Reason::is_resolvable_by_preemption);
+            let verdict = Reason::PreemptionNotHelpful.unless(may_help);
             match verdict.and_then(|()| self.make_room(host)) {
                 Ok(choice) => choices.push(choice),
                 Err(reasons) => obstacles.extend(reasons),
@@ -100,8 +99,7 @@ impl<'a> Attempt<'a> {
             .iter()
             .filter(|other| other.priority < self.pod.priority)
             .collect();
-        Reason::firm("No preemption victims found for incoming pod", Topics::NONE)
-            .unless(!victims.is_empty())?;
+        Reason::NoPreemptionVictims.unless(!victims.is_empty())?;
         self.filter_without(host, &victims)?;
         victims.sort_by_key(|victim| importance(victim));
         let mut spent = HashMap::new();

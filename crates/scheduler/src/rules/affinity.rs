@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 use crate::snapshot::Site;
 use crate::snapshot::family::{Family, Members, Term};
 use crate::{Host, Snapshot};
@@ -119,26 +119,13 @@ impl<'a> Neighbours<'a> {
                 .filter(|term| self.snapshot.selects(term, to))
                 .count() as i64
         };
-        Reason::firm(
-            "node(s) didn't match pod affinity rules",
-            Topics::NEIGHBOURS,
-        )
-        .unless(self.own.attracted.is_empty() || self.finds_company(site))?;
-        Reason::crowded(
-            "node(s) didn't match pod anti-affinity rules",
-            Topics::NEIGHBOURS,
-        )
-        .unless(
-            self.avoided.near(host) + site.change(|other| objections(self.own, &other.family)) <= 0,
-        )?;
-        Reason::crowded(
-            "node(s) didn't satisfy existing pods anti-affinity rules",
-            Topics::NEIGHBOURS,
-        )
-        .unless(
-            self.avoiding.near(host) + site.change(|other| objections(&other.family, self.own))
-                <= 0,
-        )
+        Reason::PodAffinity.unless(self.own.attracted.is_empty() || self.finds_company(site))?;
+        let avoided =
+            self.avoided.near(host) + site.change(|other| objections(self.own, &other.family));
+        Reason::PodAntiAffinity.unless(avoided <= 0)?;
+        let avoiding =
+            self.avoiding.near(host) + site.change(|other| objections(&other.family, self.own));
+        Reason::ExistingPodAntiAffinity.unless(avoiding <= 0)
     }
 
     fn finds_company(&self, site: Site<'_>) -> bool {

@@ -17,7 +17,7 @@ use skeg_schema::api::resource::v1::{AllocationResult, ResourceClaim};
 use self::requests::Wanted;
 use self::slices::Inventory;
 pub(crate) use self::slices::Slice;
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 use crate::{Host, Snapshot};
 
 /// The most pods that one claim can be reserved for.
@@ -152,15 +152,11 @@ fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClai
     Ok(claims)
 }
 
-fn reason(text: String) -> Reason {
-    Reason::firm(text, Topics::DEVICES)
-}
-
 impl<'a> Devices<'a> {
     /// Fails if no node can do.
     pub(crate) fn new(tree: &'a Value, snapshot: &'a Snapshot) -> Result<Self, Reason> {
         let (allocated, open): (Vec<_>, Vec<_>) = claims(tree, snapshot)
-            .map_err(reason)?
+            .map_err(Reason::UnusableResourceClaim)?
             .into_iter()
             .partition(|claim| claim.nodes.is_some());
         let mut devices = Self {
@@ -172,7 +168,9 @@ impl<'a> Devices<'a> {
             let wanted = open
                 .into_iter()
                 .map(|claim| Wanted::new(claim, &snapshot.objects));
-            devices.wanted = wanted.collect::<Result<_, _>>().map_err(reason)?;
+            devices.wanted = wanted
+                .collect::<Result<_, _>>()
+                .map_err(Reason::UnusableResourceClaim)?;
             let promised = snapshot
                 .promises
                 .values()
@@ -206,15 +204,14 @@ impl<'a> Devices<'a> {
             .iter()
             .flat_map(|claim| &claim.nodes)
             .all(|nodes| host.is_in(nodes));
-        Reason::firm("resourceclaim not available on the node", Topics::DEVICES)
-            .unless(is_reachable)
+        Reason::DevicesElsewhere.unless(is_reachable)
     }
 
     fn allocate(&self, host: &Host) -> Verdict<Vec<Value>> {
         match self.wanted.is_empty() {
             true => Ok(Vec::new()),
             false => search::allocate(&self.wanted, &self.inventory, host)
-                .map_err(|why| vec![reason(why)]),
+                .map_err(|why| vec![Reason::UnusableResourceClaim(why)]),
         }
     }
 

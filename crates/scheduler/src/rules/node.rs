@@ -9,7 +9,7 @@ use skeg_object::{Value, value};
 use skeg_schema::api::core::v1::{PodSpec, Taint, Toleration};
 
 use crate::Host;
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 
 static CORDON: LazyLock<Value> =
     LazyLock::new(|| value!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
@@ -48,16 +48,9 @@ impl<'a> Wishes<'a> {
     }
 
     pub(crate) fn filter(&self, host: &Host) -> Verdict {
-        let check = |text: &'static str, fits| Reason::firm(text, Topics::NODES).unless(fits);
-        check(
-            "node(s) were unschedulable",
-            !host.node.is_cordoned || self.cordon_toleration.is_some(),
-        )?;
-        check("node(s) had untolerated taint(s)", self.bears_taints(host))?;
-        check(
-            "node(s) didn't match Pod's node affinity/selector",
-            host.is_in(&self.choice),
-        )
+        Reason::Unschedulable.unless(!host.node.is_cordoned || self.cordon_toleration.is_some())?;
+        Reason::UntoleratedTaint.unless(self.bears_taints(host))?;
+        Reason::NodeAffinity.unless(host.is_in(&self.choice))
     }
 
     /// Does not wait for the simulator to taint its nodes, which it does a moment after a real one
@@ -65,11 +58,7 @@ impl<'a> Wishes<'a> {
     pub(crate) fn filter_simulated(&self, host: &Host, has_real_nodes: bool) -> Verdict {
         let is_reserved = || has_real_nodes || host.node.taints().any(|taint| taint.key() == MARK);
         let fits = self.asks_for_simulation || !host.node.is_simulated || !is_reserved();
-        Reason::firm(
-            "node(s) were simulated and the pod did not ask for that",
-            Topics::NODES,
-        )
-        .unless(fits)
+        Reason::Simulated.unless(fits)
     }
 
     fn toleration(&self, taint: Taint<'_>) -> Option<Toleration<'a>> {

@@ -1,7 +1,7 @@
 //! Resources and host ports.
 
 use crate::Host;
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 use crate::snapshot::Site;
 use crate::snapshot::amounts::Amounts;
 use crate::snapshot::pod::Pod;
@@ -13,28 +13,22 @@ pub(crate) fn filter(pod: &Pod, site: Site<'_>) -> Verdict {
             .flat_map(|other| &other.ports)
             .any(|taken| taken.clashes(port))
     };
-    Reason::crowded(
-        "node(s) didn't have free ports for the requested pod ports",
-        Topics::NONE,
-    )
-    .unless(pod.ports.iter().all(is_free))?;
+    Reason::HostPortInUse.unless(pod.ports.iter().all(is_free))?;
 
     let host = site.host;
     let mut reasons = Vec::new();
     if host.pods.len() as i128 + site.change(|_| 1) >= host.node.max_pods {
-        reasons.push(Reason::crowded("Too many pods", Topics::NONE));
+        reasons.push(Reason::TooManyPods);
     }
     for (name, wanted) in pod.requests.iter() {
         let allocatable = host.node.allocatable.get(name);
         if wanted
             > allocatable - host.requested.get(name) - site.change(|other| other.requests.get(name))
         {
-            let reason = if wanted > allocatable {
-                Reason::firm
-            } else {
-                Reason::crowded
-            };
-            reasons.push(reason(format!("Insufficient {name}"), Topics::NODES));
+            reasons.push(Reason::Insufficient {
+                resource: name.into(),
+                exceeds_allocatable: wanted > allocatable,
+            });
         }
     }
     if reasons.is_empty() {

@@ -6,7 +6,7 @@ use skeg_object::selector::{Operator, Requirement};
 use skeg_schema::api::core::v1::{Pod, TopologySpreadConstraint};
 
 use super::node::Wishes;
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 use crate::snapshot::Site;
 use crate::snapshot::family::{self, Family};
 use crate::{Host, Snapshot};
@@ -226,9 +226,7 @@ impl<'a> Spread<'a> {
         } in &self.hard
         {
             let Some(domain) = site.host.label(constraint.key) else {
-                let text =
-                    "node(s) didn't match pod topology spread constraints (missing required label)";
-                return Reason::firm(text, Topics::NODES).unless(false);
+                return Err(vec![Reason::MissingTopologyLabel]);
             };
             let is_counted =
                 |other: &Family| other.namespace == self.own.namespace && constraint.counts(other);
@@ -243,11 +241,8 @@ impl<'a> Spread<'a> {
             } else {
                 here.min(elsewhere)
             };
-            Reason::crowded(
-                "node(s) didn't match pod topology spread constraints",
-                Topics::NEIGHBOURS,
-            )
-            .unless(here + i64::from(*counts_itself) - least <= constraint.max_skew)?;
+            let skew = here + i64::from(*counts_itself) - least;
+            Reason::TopologySpread.unless(skew <= constraint.max_skew)?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1 as core;
 
 use self::limits::Limits;
-use crate::reasons::{Reason, Topics, Verdict};
+use crate::reasons::{Reason, Verdict};
 use crate::snapshot::objects::{Class, Objects};
 use crate::snapshot::pod::Pod;
 use crate::snapshot::{Site, family};
@@ -98,7 +98,7 @@ impl<'a> Storage<'a> {
     /// Fails if no node can do.
     pub(crate) fn new(tree: &Value, pod: &'a Pod, snapshot: &'a Snapshot) -> Result<Self, Reason> {
         let objects = &snapshot.objects;
-        let wait = |text: String| Reason::firm(text, Topics::STORAGE);
+        let wait = Reason::UnusableVolumeClaim;
         let mut claims = Vec::<&Claim>::new();
         for volume in core::Pod::of(tree).spec().volumes() {
             let Some(name) = claim_name(tree.name(), volume) else {
@@ -162,8 +162,7 @@ impl<'a> Storage<'a> {
                 .flat_map(|other| &other.disks)
                 .any(|taken| taken.clashes(disk))
         };
-        Reason::crowded("node(s) had no available disk", Topics::NONE)
-            .unless(self.pod.disks.iter().all(is_free))?;
+        Reason::DiskConflict.unless(self.pod.disks.iter().all(is_free))?;
         if self.pod.claims.is_empty() {
             return Ok(());
         }
@@ -176,13 +175,10 @@ impl<'a> Storage<'a> {
                 })
                 <= 0
         };
-        let in_use = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \
-            already in-use by another pod";
-        Reason::crowded(in_use, Topics::STORAGE).unless(self.exclusive.iter().all(is_unused))?;
-        Reason::crowded("node(s) exceed max volume count", Topics::STORAGE)
-            .unless(self.limits.allow(site))?;
+        Reason::ReadWriteOncePodInUse.unless(self.exclusive.iter().all(is_unused))?;
+        Reason::TooManyVolumes.unless(self.limits.allow(site))?;
         self.choose(site.host)?;
-        Reason::firm("node(s) had no available volume zone", Topics::STORAGE).unless(
+        Reason::VolumeZone.unless(
             self.bound
                 .iter()
                 .all(|volume| shares_zone(volume, site.host)),
@@ -223,12 +219,8 @@ impl<'a> Storage<'a> {
             .bound
             .iter()
             .any(|volume| !host.is_in(&volume.nodes))
-            .then_some(UNREACHABLE);
-        let reasons: Vec<_> = unreachable
-            .into_iter()
-            .chain(obstacle)
-            .map(|text| Reason::firm(text, Topics::STORAGE))
-            .collect();
+            .then_some(Reason::VolumeNodeAffinity);
+        let reasons: Vec<_> = unreachable.into_iter().chain(obstacle).collect();
         if reasons.is_empty() {
             Ok(chosen)
         } else {
@@ -240,7 +232,7 @@ impl<'a> Storage<'a> {
         &self,
         Unbound { claim, class, .. }: &Unbound<'_>,
         host: &Host,
-    ) -> Option<&'static str> {
+    ) -> Option<Reason> {
         let is_in = |labels: &Vec<(_, Vec<skeg_object::Str>)>| {
             let has = |key: &skeg_object::Str, values: &[_]| {
                 host.label(key)
@@ -252,7 +244,7 @@ impl<'a> Storage<'a> {
             || !(claim.selected_node.is_empty() || claim.selected_node == host.name())
             || !(class.topologies.is_empty() || class.topologies.iter().any(is_in))
         {
-            return Some("node(s) didn't find available persistent volumes to bind");
+            return Some(Reason::NoVolumeToBind);
         }
         self.objects.metered_drivers.get("", &class.provisioner)?;
         let has_space = self.objects.capacities.all().any(|capacity| {
@@ -260,7 +252,7 @@ impl<'a> Storage<'a> {
                 && capacity.largest_volume >= claim.terms.size
                 && family::matches(&capacity.nodes, &host.node.labels)
         });
-        (!has_space).then_some("node(s) did not have enough free storage")
+        (!has_space).then_some(Reason::InsufficientStorage)
     }
 }
 
