@@ -6,6 +6,7 @@ mod expression;
 pub mod hooks;
 mod matching;
 mod pod_limit;
+mod pod_refusals;
 mod policy;
 mod webhook;
 
@@ -17,6 +18,7 @@ use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
 
 pub use self::chain::{Selection, SelectionError};
 pub use self::pod_limit::PodLimit;
+pub use self::pod_refusals::PodRefusals;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 

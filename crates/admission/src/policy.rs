@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use skeg_cel::admission::Request;
-use skeg_object::{Cause, GroupName, Status, Value, value};
+use skeg_object::{Cause, GroupName, Refusal, Status, Value, value};
 use skeg_registry::{Admission, Attempt, Cache, Resource};
 use skeg_schema::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
@@ -248,6 +248,7 @@ impl Review<'_> {
         let denial = self
             .attempt
             .forbidden(&message)
+            .refused_by(Refusal::Policy)
             .caused_by([Cause::new("", message, "")]);
         self.denial.get_or_insert(Status {
             code,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skeg_egress::{Destination, Egress, Limits, Withheld};
-use skeg_object::{Status, Str, Value};
+use skeg_object::{Status, Str, Value, WarningCause};
 use skeg_registry::{Attempt, Cache, WebhookOutcome};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::MutatingWebhookConfiguration;
@@ -86,15 +86,19 @@ impl Configurations {
         let found = webhook.find(attempt, object).await?;
         if let Some(seal) = self.egress.seal().filter(|_| found.is_some()) {
             seal.note(Withheld::Admission(name.clone()));
-            attempt.call.warn(format!(
-                "skipped the webhook {name:?}: this is a copy of a cluster"
-            ));
+            let text = format!("skipped the webhook {name:?}: this is a copy of a cluster");
+            attempt
+                .call
+                .warn(WarningCause::WebhookSkipped.warning(text));
             return Ok(None);
         }
         if found.is_some() && !self.is_strict && self.egress.is_simulated(destination) {
-            attempt.call.warn(format!(
+            let text = format!(
                 "skipped the webhook {name:?}: only simulated pods could serve {destination}"
-            ));
+            );
+            attempt
+                .call
+                .warn(WarningCause::WebhookSkipped.warning(text));
             return Ok(None);
         }
         Ok(found)

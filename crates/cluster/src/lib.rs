@@ -27,7 +27,7 @@ mod wiring;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use skeg_admission::{PodLimit, Selection as AdmissionPlugins};
+pub use skeg_admission::{PodLimit, PodRefusals, Selection as AdmissionPlugins};
 pub use skeg_allocator::Ranges;
 pub use skeg_audit as audit;
 use skeg_authn::PublishedTrust;
@@ -71,6 +71,7 @@ pub struct Cluster {
     url: String,
     kubeconfig: PathBuf,
     registry: Arc<Registry>,
+    pod_refusals: PodRefusals,
     _lock: Option<skeg_store::FolderLock>,
     presence: Presence,
     audit: Option<Arc<audit::Audit>>,
@@ -113,8 +114,9 @@ impl Cluster {
             advertised: addresses.advertised,
             publishes_endpoints: config.serving.publishes_endpoints,
         };
+        let pod_refusals = PodRefusals::default();
         let (server, settings, upkeep) =
-            wiring::parts(config, &store, found, &addresses, &network)?;
+            wiring::parts(config, &store, found, &addresses, &network, &pod_refusals)?;
         let registry = server.registry.clone();
         let left_out = copy::import(&registry, objects)
             .await
@@ -188,6 +190,7 @@ impl Cluster {
                 url,
                 kubeconfig,
                 registry,
+                pod_refusals,
                 _lock,
                 presence,
                 audit,
@@ -202,6 +205,11 @@ impl Cluster {
 
     pub fn registry(&self) -> &Arc<Registry> {
         &self.registry
+    }
+
+    /// Why admission has refused controllers their pods. Only a copy of a cluster records that.
+    pub fn pod_refusals(&self) -> &PodRefusals {
+        &self.pod_refusals
     }
 
     pub fn url(&self) -> &str {

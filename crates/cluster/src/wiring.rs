@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use skeg_admission::PodRefusals;
 use skeg_admission::hooks::{AdminAccess, ParamAccess, Requester, SimulationMark};
 use skeg_aggregation::Aggregator;
 use skeg_allocator::Allocator;
@@ -49,6 +50,7 @@ pub(crate) fn parts(
     found: Found,
     addresses: &Addresses,
     network: &Network,
+    pod_refusals: &PodRefusals,
 ) -> Result<
     (
         skeg_server::Config,
@@ -78,6 +80,11 @@ pub(crate) fn parts(
         authenticator.clone(),
         chain,
     );
+    if config.copied.is_some() {
+        for (_, plugin) in &mut plugins.admission {
+            *plugin = pod_refusals.observe(plugin.clone());
+        }
+    }
     plugins.audit = found.production.audit;
     plugins.metrics = found.production.metrics;
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));

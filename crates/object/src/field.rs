@@ -1,6 +1,9 @@
-//! Problems with single fields, each with its path.
+//! Validation errors of single fields, as in upstream's `util/validation/field`.
+//!
+//! Validation builds a [`FieldError`] from the field's [`Path`], and `Status::invalid` turns a list
+//! of them into the answer to a request.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use crate::Value;
 
@@ -12,6 +15,7 @@ impl Path {
     /// How much of a key that a user wrote goes into a path. Many errors may repeat it.
     pub const MAX_SHOWN_KEY: usize = 512;
 
+    /// The path of a field of this struct: `self.name`.
     pub fn child(&self, name: &str) -> Self {
         Self(if self.0.is_empty() {
             name.to_owned()
@@ -20,14 +24,17 @@ impl Path {
         })
     }
 
+    /// The path of an item of this list: `self[index]`.
     pub fn index(&self, index: usize) -> Self {
         Self(format!("{self}[{index}]"))
     }
 
+    /// The path of an entry of this map: `self[key]`.
     pub fn key(&self, key: &str) -> Self {
         Self(format!("{self}[{key}]"))
     }
 
+    /// The path as text. That of the object itself is empty.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -40,33 +47,41 @@ impl Path {
             value: None,
             detail: detail.into(),
             tolerance: None,
+            is_immutable: false,
         }
     }
 
+    /// An error for a field that must be set.
     pub fn required(&self, detail: impl Into<String>) -> FieldError {
         self.error(Problem::Required, detail)
     }
 
+    /// An error for a field that must not be set or changed here.
     pub fn forbidden(&self, detail: impl Into<String>) -> FieldError {
         self.error(Problem::Forbidden, detail)
     }
 
+    /// An error for a value that breaks a rule.
     pub fn invalid(&self, value: impl Into<Value>, detail: impl Into<String>) -> FieldError {
         self.error(Problem::Invalid, detail).with_value(value)
     }
 
+    /// An error for a value of the wrong type.
     pub fn type_invalid(&self, value: impl Into<Value>, detail: impl Into<String>) -> FieldError {
         self.error(Problem::TypeInvalid, detail).with_value(value)
     }
 
+    /// An error for a value that must be unique, and repeats an earlier one.
     pub fn duplicate(&self, value: impl Into<Value>) -> FieldError {
         self.error(Problem::Duplicate, "").with_value(value)
     }
 
+    /// An error for a value that refers to something that does not exist.
     pub fn not_found(&self, value: impl Into<Value>) -> FieldError {
         self.error(Problem::NotFound, "").with_value(value)
     }
 
+    /// An error for a value that is none of the `supported` ones.
     pub fn not_supported(
         &self,
         value: impl Into<Value>,
@@ -83,6 +98,7 @@ impl Path {
         .with_value(value)
     }
 
+    /// An error for a text of more than `max` bytes.
     pub fn too_long(&self, max: usize) -> FieldError {
         self.error(
             Problem::TooLong,
@@ -90,6 +106,7 @@ impl Path {
         )
     }
 
+    /// An error for a list of more than `max` items.
     pub fn too_many(&self, actual: usize, max: usize) -> FieldError {
         self.error(
             Problem::TooMany,
@@ -121,18 +138,28 @@ impl Display for Path {
     }
 }
 
-/// The ways in which a field can be wrong.
+/// The ways in which a field can be wrong: upstream's `field.ErrorType`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Problem {
+    /// The field must be set.
     Required,
+    /// Its value breaks a rule.
     Invalid,
+    /// Its value has the wrong type.
     TypeInvalid,
+    /// Its value is not among a fixed set.
     NotSupported,
+    /// It must not be set or changed here.
     Forbidden,
+    /// Its value repeats an earlier one.
     Duplicate,
+    /// Its value refers to something that does not exist.
     NotFound,
+    /// Its text is too long.
     TooLong,
+    /// Its list has too many items.
     TooMany,
+    /// It could not be validated.
     Internal,
 }
 
@@ -142,6 +169,7 @@ impl Problem {
         self.words().0
     }
 
+    /// The reason, and the words that start the message.
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Required => ("FieldValueRequired", "Required value"),
@@ -161,14 +189,19 @@ impl Problem {
 /// One problem with one field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldError {
+    /// The way in which the field is wrong.
     pub problem: Problem,
+    /// The field.
     pub path: Path,
     /// The offending value as JSON, cut short if it is long.
     pub value: Option<String>,
+    /// The rule that was broken, in words.
     pub detail: String,
-    /// Names a sort of fault that an update may have if the stored object has one too. Earlier
-    /// releases of Kubernetes let these through, as do other feature gates.
+    /// Names a sort of error that an update may have if the stored object has one too (ratcheting).
+    /// Earlier releases of Kubernetes let these through, as do other feature gates.
     pub tolerance: Option<&'static str>,
+    /// Whether the field was refused only because an update may not change it.
+    pub is_immutable: bool,
 }
 
 /// Validation reports every problem at once.
@@ -177,6 +210,7 @@ pub type Errors = Vec<FieldError>;
 impl FieldError {
     const MAX_SHOWN_VALUE: usize = 256;
 
+    /// Shows the offending value in the message, as Go would print it.
     pub fn with_value(mut self, value: impl Into<Value>) -> Self {
         let mut shown = match value.into() {
             Value::Str(text) => format!("{text:?}"),
@@ -209,6 +243,14 @@ impl FieldError {
         }
     }
 
+    /// The same error, marked as a change to an immutable field. Its message stays as it is.
+    pub fn immutable(self) -> Self {
+        Self {
+            is_immutable: true,
+            ..self
+        }
+    }
+
     /// The field as a `Status` cause names it.
     pub fn field(&self) -> &str {
         if self.path.0.is_empty() {
@@ -221,13 +263,11 @@ impl FieldError {
     /// The message without the path.
     pub fn body(&self) -> String {
         let mut body = self.problem.words().1.to_owned();
-        for part in self
-            .value
-            .iter()
-            .chain([&self.detail])
-            .filter(|part| !part.is_empty())
-        {
-            let _ = write!(body, ": {part}");
+        for part in [self.value.as_deref().unwrap_or_default(), &self.detail] {
+            if !part.is_empty() {
+                body.push_str(": ");
+                body.push_str(part);
+            }
         }
         body
     }

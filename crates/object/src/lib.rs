@@ -1,6 +1,7 @@
 //! The vocabulary that every other crate shares. Nothing here does I/O.
 
 mod access;
+mod cause;
 mod field;
 pub mod formats;
 pub mod json;
@@ -18,6 +19,7 @@ pub mod users;
 mod value;
 
 pub use access::{Access, Decision, User};
+pub use cause::{FieldOwner, FieldRefusal, Refusal, Warning, WarningCause};
 pub use field::{Errors, FieldError, Path, Problem, go_float, without_glued_value};
 pub use map::Map;
 pub use meta::{GroupName, join_api_version, split_api_version};

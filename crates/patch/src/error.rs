@@ -1,5 +1,5 @@
 use itertools::Itertools;
-use skeg_object::{Cause, Status};
+use skeg_object::{Cause, FieldOwner, FieldRefusal, Status};
 use thiserror::Error;
 
 /// Why a JSON, merge or strategic patch failed. Converts to the `Status` that upstream gives.
@@ -56,20 +56,31 @@ pub enum ApplyError {
 /// A field that an apply would take from its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conflict {
-    /// Such as `"kubectl-edit" using apps/v1`.
-    pub owner: String,
+    /// The entry of `managedFields` that owns the field.
+    pub owner: FieldOwner,
     /// Such as `.spec.containers[name="web"].image`.
     pub field: String,
 }
 
+impl From<&Conflict> for Cause {
+    fn from(Conflict { owner, field }: &Conflict) -> Self {
+        let message = format!("conflict with {}", owner.description);
+        Self {
+            refusal: Some(FieldRefusal::OwnedBy(owner.clone())),
+            ..Self::new("FieldManagerConflict", message, field)
+        }
+    }
+}
+
 fn summarize(conflicts: &[Conflict]) -> String {
     if let [Conflict { owner, field }] = conflicts {
+        let owner = &owner.description;
         return format!("Apply failed with 1 conflict: conflict with {owner}: {field}");
     }
     let mut owners = conflicts.chunk_by(|a, b| a.owner == b.owner).map(|owned| {
         format!(
             "conflicts with {}:\n- {}",
-            owned[0].owner,
+            owned[0].owner.description,
             owned.iter().map(|it| &it.field).join("\n- ")
         )
     });
@@ -85,13 +96,7 @@ impl From<ApplyError> for Status {
         match &error {
             ApplyError::Malformed(_) => Self::bad_request(error),
             ApplyError::Conflicts(conflicts) => {
-                Self::new(409, "Conflict", &error).caused_by(conflicts.iter().map(|it| {
-                    Cause::new(
-                        "FieldManagerConflict",
-                        format!("conflict with {}", it.owner),
-                        &it.field,
-                    )
-                }))
+                Self::new(409, "Conflict", &error).caused_by(conflicts.iter().map(Cause::from))
             }
             ApplyError::Mistyped { .. } | ApplyError::Failed(_) => Self::unclassified(error),
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use skeg_audit::Level;
-use skeg_object::{Access, Status, User, Value};
+use skeg_object::{Access, Status, User, Value, Warning};
 use skeg_schema::{Schema, builtin};
 use skeg_store::{CommitError, Unavailable};
 
@@ -26,7 +26,7 @@ pub struct Call<'a> {
     pub(crate) admits: bool,
     /// Whether a client asked for it, rather than the server on the way.
     pub(crate) is_requested: bool,
-    warnings: Mutex<Vec<String>>,
+    warnings: Mutex<Vec<Warning>>,
 }
 
 /// The answer to a request about one object.
@@ -85,7 +85,8 @@ impl<'a> Call<'a> {
         user: &'a User,
         access: Access<'a>,
     ) -> Result<Self> {
-        let warnings = Mutex::new(resource.deprecation.iter().cloned().collect());
+        let deprecation = resource.deprecation.clone().map(Warning::from);
+        let warnings = Mutex::new(Vec::from_iter(deprecation));
         let call = Self {
             registry,
             user,
@@ -243,7 +244,8 @@ impl<'a> Call<'a> {
     }
 
     /// Adds a remark to the response, once.
-    pub fn warn(&self, warning: String) {
+    pub fn warn(&self, warning: impl Into<Warning>) {
+        let warning = warning.into();
         let mut warnings = self.warnings.lock();
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
@@ -252,6 +254,12 @@ impl<'a> Call<'a> {
 
     /// The remarks so far. They go with failures too.
     pub fn take_warnings(&self) -> Vec<String> {
+        let warnings = self.take_warnings_with_causes().into_iter();
+        warnings.map(|warning| warning.text).collect()
+    }
+
+    /// As [`Self::take_warnings`], for a caller in the same process.
+    pub fn take_warnings_with_causes(&self) -> Vec<Warning> {
         std::mem::take(&mut self.warnings.lock())
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_kinds::core::pod::all_containers;
-use skeg_object::{GroupName, Status, Value};
+use skeg_object::{GroupName, Refusal, Status, Value, WarningCause};
 use skeg_registry::{Admission, Attempt, Cache, ListOptions, Operation, trace};
 use skeg_schema::api::core::v1::{Pod, PodTemplateSpec};
 
@@ -84,12 +84,12 @@ impl Admission for PodSecurity {
         if path.is_empty()
             && let Some(found) = describe(policy.enforce, template)
         {
-            return Err(attempt.forbidden(format_args!("violates PodSecurity {found}")));
+            let why = format!("violates PodSecurity {found}");
+            return Err(attempt.forbidden(why).refused_by(Refusal::PodSecurity));
         }
         if let Some(found) = describe(policy.warn, template) {
-            attempt
-                .call
-                .warn(format!("would violate PodSecurity {found}"));
+            let text = format!("would violate PodSecurity {found}");
+            attempt.call.warn(WarningCause::PodSecurity.warning(text));
         }
         Ok(())
     }

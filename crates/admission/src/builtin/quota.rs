@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use async_trait::async_trait;
 use skeg_kinds::core::pod::resources::Totals;
 use skeg_kinds::usage::Meter;
-use skeg_object::{Quantity, Value};
+use skeg_object::{Quantity, Refusal, Value};
 use skeg_registry::{Admission, Attempt, Cache, Operation, WriteOptions};
 use skeg_schema::api::core::v1::{ResourceQuota, ResourceQuotaMut};
 use tokio::sync::Mutex;
@@ -123,7 +123,8 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         return Ok(None);
     }
     if let Some(missing) = meter.unspecified(object, &limited) {
-        return Err(attempt.forbidden(format_args!("failed quota: {name}: must specify {missing}")));
+        let why = format!("failed quota: {name}: must specify {missing}");
+        return Err(attempt.forbidden(why).refused_by(Refusal::Quota));
     }
     if limited.iter().any(|resource| !used.contains_key(resource)) {
         return Err(attempt.forbidden(format_args!(
@@ -153,7 +154,7 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         let why = format!(
             "exceeded quota: {name}, requested: {requested}, used: {used}, limited: {limited}"
         );
-        return Err(attempt.forbidden(why));
+        return Err(attempt.forbidden(why).refused_by(Refusal::Quota));
     }
     let mut charged = stored.clone();
     for resource in added.keys() {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use skeg_egress::{Destination, Egress, Limits, Withheld};
-use skeg_object::{Status, Value, value};
+use skeg_object::{Refusal, Status, Value, value};
 use skeg_registry::{Converter, trace};
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::WebhookConversion;
@@ -51,6 +51,7 @@ impl Converter for ConversionWebhooks {
                 Status::unclassified(format_args!(
                     "conversion webhook for {from}, Kind={kind} failed: {destination}: {cause}"
                 ))
+                .refused_by(Refusal::ConversionWebhook)
             })
     }
 }

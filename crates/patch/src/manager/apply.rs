@@ -1,7 +1,7 @@
 //! Server-side apply.
 
 use itertools::Itertools;
-use skeg_object::Value;
+use skeg_object::{FieldOwner, Value};
 
 use super::entry::{self, Entry, Operation};
 use super::versions::{Diffs, Versions};
@@ -132,7 +132,11 @@ impl FieldManager<'_> {
         for (entry, mut fields) in contested {
             fields.subtract(&inherited);
             conflicts.extend(fields.paths().into_iter().map(|field| Conflict {
-                owner: entry.describe(),
+                owner: FieldOwner {
+                    manager: entry.manager.clone(),
+                    subresource: entry.subresource.clone(),
+                    description: entry.describe(),
+                },
                 field,
             }));
         }

@@ -1,0 +1,75 @@
+//! Typed causes: why a request was refused or warned of, for callers in the same process.
+//!
+//! A client learns why from a message in upstream's words. `skeg check` calls the registry directly
+//! and matches on these enums, so that it never has to parse such a message. None is serialized.
+
+use crate::Str;
+
+/// The rule that refused a request as a whole. It rides on a [`Status`](crate::Status).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The pod violates the Pod Security Standard that its namespace enforces.
+    PodSecurity,
+    /// The object exceeds a ResourceQuota, or lacks a request or limit that one demands.
+    Quota,
+    /// A ValidatingAdmissionPolicy denied the request.
+    Policy,
+    /// A copy of a cluster holds as many pods as it may. Its source might have admitted the pod.
+    PodLimit,
+    /// A CRD's conversion webhook could not be called, or its answer was not usable.
+    ConversionWebhook,
+}
+
+/// Why one field was refused. It rides on a [`Cause`](crate::Cause).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FieldRefusal {
+    /// An update changed a field that can only be set when the object is created.
+    Immutable,
+    /// A server-side apply would change a field that another field manager owns.
+    OwnedBy(FieldOwner),
+}
+
+/// The entry of `managedFields` that owns a contested field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldOwner {
+    /// The field manager's name.
+    pub manager: Str,
+    /// The subresource through which it wrote the field, or empty.
+    pub subresource: Str,
+    /// How messages name the entry, such as `"kubectl-edit" using apps/v1`.
+    pub description: String,
+}
+
+/// A remark on a request, which a client gets in a `Warning` header.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    /// The text of the header.
+    pub text: String,
+    /// Set for the warnings that a caller in the same process treats apart from the others.
+    pub cause: Option<WarningCause>,
+}
+
+/// What a [`Warning`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WarningCause {
+    /// The pod or pod template violates the Pod Security Standard that its namespace warns of.
+    PodSecurity,
+    /// An admission webhook was not called, as this is a copy or only simulated pods serve it.
+    WebhookSkipped,
+}
+
+impl WarningCause {
+    /// A warning that has this cause.
+    pub fn warning(self, text: String) -> Warning {
+        Warning {
+            text,
+            cause: Some(self),
+        }
+    }
+}
+
+impl From<String> for Warning {
+    fn from(text: String) -> Self {
+        Self { text, cause: None }
+    }
+}
