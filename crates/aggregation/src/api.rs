@@ -1,4 +1,5 @@
-//! One APIService that names a Service.
+//! The in-memory view of the APIServices that point to a Service, and of what their extension API
+//! servers last reported.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,46 +15,54 @@ use skeg_schema::api::apiregistration::v1::APIService;
 
 use crate::Document;
 
+/// One aggregated group version: an APIService whose `spec.service` is set.
 pub struct Api {
+    /// The APIService's name, which is `VERSION.GROUP`.
     pub name: Str,
+    /// The API group.
     pub group: Str,
+    /// The API version.
     pub version: Str,
-    /// Of the group and of the version. In discovery, the higher comes first.
+    /// The `groupPriorityMinimum` and the `versionPriority`. Discovery lists higher ones first.
     pub priorities: (i64, i64),
     pub(crate) service: Key,
     pub(crate) destination: Destination,
     pub(crate) skips_verification: bool,
-    /// Why it is not available.
+    /// The reason why the APIService is not Available, or `None` if it is.
     pub(crate) trouble: Option<String>,
-    /// They outlast a change to the object.
+    /// The server's cached documents. They survive updates of the APIService, unless it points to
+    /// another Service afterwards.
     pub(crate) findings: Arc<Mutex<Findings>>,
 }
 
-/// What a server last said of itself.
+/// The discovery and OpenAPI information that was last fetched from an extension API server.
 #[derive(Clone, Default)]
 pub struct Findings {
-    /// As aggregated discovery lists them. `None` if it has never answered.
+    /// The resources, in the form of aggregated discovery. `None` if discovery has never succeeded.
     pub resources: Option<Arc<Value>>,
-    /// Whether it answered the last time.
+    /// Whether the latest attempt at discovery succeeded.
     pub is_fresh: bool,
+    /// This API's part of the server's OpenAPI v2 document.
     pub openapi_v2: Option<Document>,
-    /// The path and query of its document in version 3.
+    /// The path and query of this API's OpenAPI v3 document.
     pub openapi_v3: Option<String>,
+    /// The number of consecutive failed checks, which sets the backoff.
     pub(crate) failures: u32,
 }
 
 impl Api {
+    /// Returns a copy of the cached discovery and OpenAPI information.
     pub fn findings(&self) -> Findings {
         self.findings.lock().clone()
     }
 
-    /// `/apis/GROUP/VERSION`.
+    /// Returns the API's path, `/apis/GROUP/VERSION`.
     pub fn root(&self) -> String {
         format!("/apis/{}/{}", self.group, self.version)
     }
 }
 
-/// By name.
+/// The aggregated APIs by name, kept up to date from the stored APIServices.
 #[derive(Default)]
 pub(crate) struct Apis(pub BTreeMap<Str, Arc<Api>>);
 
@@ -61,8 +70,8 @@ impl Projection for Apis {
     fn put(&mut self, _: usize, tree: Value, _: Object) {
         let spec = APIService::of(&tree).spec();
         let known = self.0.remove(tree.name());
-        // Nobody could put things right if another server took over the core group, or APIServices
-        // themselves.
+        // The core group and `apiregistration.k8s.io` are never delegated. If another server took
+        // either over, nobody could repair the cluster.
         let service = spec
             .service()
             .present()

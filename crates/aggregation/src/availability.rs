@@ -1,4 +1,8 @@
-//! Whether each API's server answers, which its `Available` condition says.
+//! The controller that maintains the Available condition of aggregated APIServices, like upstream's
+//! `AvailableConditionController`.
+//!
+//! Each check probes the extension API server, and refreshes its cached discovery and OpenAPI
+//! documents.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,14 +19,16 @@ use skeg_registry::WriteOptions;
 use crate::requests::JSON;
 use crate::{Aggregator, Api, Result};
 
+/// The base delay of the exponential backoff after a failed check.
 pub(crate) const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// No event says that a server has stopped.
+/// The interval between checks of a healthy server. No event reports that a server has stopped.
 const PERIOD: Duration = Duration::from_secs(30);
-/// One good answer is enough, as some of a Service's pods may be down.
+/// The number of parallel probes. One success is enough, as some of a Service's pods may be down.
 const PROBES: usize = 3;
 
+/// Runs the controller until this future is dropped.
 pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
-    // A cluster without such APIs pays for none of this.
+    // Wait for the first aggregated API, so that a cluster without one starts no further informers.
     let registered = connection.informer(API_SERVICES);
     let mut changes = registered.changes();
     while aggregator.all().is_empty() && changes.next().await.is_some() {}
@@ -35,7 +41,7 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
             .filter(|api| api.service.namespace == namespace && api.service.name == name);
         apis.map(|api| Key::new("", &api.name)).collect()
     };
-    // What this controller writes is no reason to check again.
+    // Only a change of the spec needs a new check. The controller's own status updates do not.
     let respecified = |change: &Change| {
         Vec::from_iter(
             (change.old_tree()["spec"] != change.new_tree()["spec"])
@@ -58,13 +64,15 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
 }
 
 impl Aggregator {
+    /// Checks one APIService, updates its condition, and requeues it.
     async fn check(&self, key: Key) -> Result<Next> {
         let Some(api) = self.apis.read().0.get(&key.name).cloned() else {
             self.discoveries.send_replace(());
             return Ok(Next::Never);
         };
         let outcome = self.probe(&api).await;
-        // A client that sees the condition must find the API in discovery.
+        // Fetch discovery before setting the condition, so that a client that sees Available finds
+        // the API in discovery.
         let route = self.route_anyway(&api).ok().filter(|_| outcome.is_ok());
         let resources = match &route {
             Some(route) => self.discover(&api, route).await,
@@ -93,7 +101,8 @@ impl Aggregator {
         }))
     }
 
-    /// A failure is a reason and a message.
+    /// Checks that the Service has endpoints and that its server responds. The error is the reason
+    /// and the message for the Available condition.
     async fn probe(&self, api: &Api) -> Result<(), (&'static str, String)> {
         self.config
             .egress
@@ -101,8 +110,8 @@ impl Aggregator {
             .map_err(|absence| (absence.reason(), absence.to_string()))?;
         let path = api.root();
         let once = || async {
-            // As for upstream, a wrong caBundle shows in the answers to requests, and not in the
-            // condition.
+            // The probe does not verify the certificate. As in upstream, a wrong `caBundle` fails
+            // the proxied requests but not the condition.
             let route = Route {
                 security: Security::Unverified,
                 ..self.route_anyway(api)?
@@ -130,6 +139,7 @@ impl Aggregator {
             .map_err(failure)
     }
 
+    /// Writes the outcome of a probe to the APIService's Available condition.
     async fn report(&self, api: &Api, outcome: &Result<(), (&'static str, String)>) -> Result<()> {
         let call = self.registry.system(
             &API_SERVICES.api_version,
@@ -150,7 +160,8 @@ impl Aggregator {
             .map_or(("Passed", "all checks passed"), |(reason, why)| {
                 (reason, why)
             });
-        // Servers that share a store each have their own words for the same failure.
+        // Replicas that share a store may word the same failure differently. Compare only the
+        // reason, so that they do not keep overwriting each other.
         let is_said =
             conditions::find(&found, "Available").is_some_and(|stored| stored["reason"] == reason);
         if is_said && self.registry.store().is_shared() {

@@ -1,4 +1,5 @@
-//! Which resources a server has.
+//! Fetches the list of resources from an extension API server, for this server's discovery
+//! documents.
 
 use skeg_egress::Route;
 use skeg_object::{Value, value};
@@ -11,7 +12,8 @@ const LIST_KIND: &str = "APIGroupDiscoveryList";
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 impl Aggregator {
-    /// In the form of aggregated discovery, whichever the server speaks.
+    /// Fetches an API's resources in the form of aggregated discovery. If the server does not
+    /// support that, its legacy APIResourceList is converted.
     pub(crate) async fn discover(&self, api: &Api, route: &Route) -> Option<Value> {
         let resources = match self
             .document(route, "/apis", AGGREGATED)
@@ -39,7 +41,8 @@ impl Aggregator {
     }
 }
 
-/// One wrong type would spoil the document that lists every group.
+/// Checks the resources against the schema of aggregated discovery. One field of the wrong type
+/// would break the document that lists every group.
 fn well_formed(resources: Value) -> Option<Value> {
     let mut list = value!({"items": [{"versions": [{"resources": (&resources)}]}]});
     skeg_schema::builtin::by_kind(API_VERSION, LIST_KIND)?
@@ -48,6 +51,7 @@ fn well_formed(resources: Value) -> Option<Value> {
     Some(list["items"][0]["versions"][0]["resources"].clone())
 }
 
+/// Converts a legacy APIResourceList to the resources of aggregated discovery.
 fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
     let kind_of = |entry: &Value| {
         let or = |field: &str, usual| {
@@ -61,8 +65,8 @@ fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
     for entry in list["resources"].items() {
         let name = entry["name"].text();
         let (name, subresource) = name.split_once('/').unwrap_or((name, ""));
-        // A subresource may come before its resource, or without it, as in the APIs for custom
-        // metrics.
+        // A subresource may be listed before its resource, or without it, as in the custom metrics
+        // APIs.
         let place = resources.iter().position(|known| known["resource"] == name).unwrap_or_else(|| {
             let scope = if entry["namespaced"].as_bool() == Some(true) { "Namespaced" } else { "Cluster" };
             resources.push(value!({"resource": name, "scope": scope, "responseKind": {}, "subresources": []}));

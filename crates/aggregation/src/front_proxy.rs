@@ -1,4 +1,4 @@
-//! How another server is told who is asking.
+//! The front proxy headers (`X-Remote-*`), which tell an extension API server who the user is.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -6,17 +6,22 @@ use skeg_object::{Status, User};
 
 use crate::Result;
 
-/// All that a header's name cannot hold, and `%` itself.
+/// The characters to percent-encode in the key of an extra: those that a header name cannot
+/// contain, and `%` itself.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
 
+/// Encodes a user's name, UID, groups and extras as `X-Remote-*` headers.
+///
+/// Fails with 400 if a value cannot be carried by a header unchanged.
 pub fn identity_headers(user: &User) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     let mut add = |name: &str, text: &str| {
-        // The other side would trim the blanks, and so take the user for another.
+        // Reject surrounding whitespace. The receiver would trim it, and so see a different
+        // identity.
         let value = HeaderValue::from_bytes(text.as_bytes())
             .ok()
             .filter(|_| text == text.trim_ascii());

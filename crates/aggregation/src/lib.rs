@@ -1,7 +1,9 @@
-//! The APIs that other servers answer for.
+//! API aggregation, like upstream's kube-aggregator: APIServices and the extension API servers
+//! behind them.
 //!
-//! All that is learnt from such a server is learnt in the background, so one that is down or slow
-//! delays no request but its own.
+//! The [`Aggregator`] tracks which group versions other servers serve, and `skeg-server` proxies
+//! requests to them. Availability, discovery and OpenAPI are all fetched in the background, so a
+//! server that is down or slow delays only the requests for its own API.
 
 mod api;
 mod availability;
@@ -32,24 +34,32 @@ const PLURAL: &str = "apiservices";
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 
+/// The settings for reaching extension API servers.
 pub struct Config {
+    /// Resolves Services and opens the connections.
     pub egress: Egress,
-    /// The certificate and key, in PEM, by which the other servers know that a request's identity
-    /// is vouched for.
+    /// The front proxy client certificate and its key, in PEM. Extension API servers trust the
+    /// `X-Remote-*` headers only from a client that presents it.
     pub credential: Option<Reloading<Arc<[u8]>>>,
-    /// Whether an answer that sends the client elsewhere is passed on.
+    /// Whether a redirect from an extension API server is passed to the client, rather than
+    /// rejected.
     pub passes_redirects: bool,
 }
 
+/// A cluster's aggregated APIs, and the controllers that keep them up to date.
 pub struct Aggregator {
+    /// The settings that it was created with.
     pub config: Config,
     registry: Arc<Registry>,
     apis: Mirror<Apis>,
+    /// The work queue of the availability controller.
     checks: Queue,
+    /// Signals after each check that the discovered resources may have changed.
     discoveries: watch::Sender<()>,
 }
 
 impl Aggregator {
+    /// Creates an aggregator for the APIServices in `registry`. Checks start with [`Self::run`].
     pub fn new(registry: Arc<Registry>, config: Config) -> Self {
         let apis = Mirror::new(
             vec![collection_of(registry.store(), GROUP, PLURAL)],
@@ -64,8 +74,7 @@ impl Aggregator {
         }
     }
 
-    /// Keeps the APIServices, and what is known of their servers, up to date. It runs until it is
-    /// dropped.
+    /// Runs the autoregistration and availability controllers until this future is dropped.
     pub async fn run(self: Arc<Self>, connection: Connection) {
         tokio::join!(
             registration::run(&self.registry),
@@ -73,7 +82,7 @@ impl Aggregator {
         );
     }
 
-    /// `None` if no other server answers for this version of the group.
+    /// Finds the aggregated API for a group version, if an extension API server serves it.
     pub fn find(&self, group: &str, version: &str) -> Option<Arc<Api>> {
         self.apis
             .read()
@@ -83,24 +92,25 @@ impl Aggregator {
             .cloned()
     }
 
-    /// In order of name.
+    /// Returns all aggregated APIs, in order of name.
     pub fn all(&self) -> Vec<Arc<Api>> {
         self.apis.read().0.values().cloned().collect()
     }
 
-    /// Tells when the resources of these APIs may have changed.
+    /// Subscribes to a signal that fires whenever the resources of aggregated APIs may have
+    /// changed.
     pub fn discoveries(&self) -> watch::Receiver<()> {
         self.discoveries.subscribe()
     }
 
-    /// Whether each API that was last known to be up has said which resources it has.
+    /// Whether discovery has succeeded at least once for every API that is marked as Available.
     pub fn is_discovered(&self) -> bool {
         self.all()
             .iter()
             .all(|api| api.trouble.is_some() || api.findings().resources.is_some())
     }
 
-    /// The way to an API's server, unless it is known to be down.
+    /// Returns the route to an API's server, or a 503 error if the APIService is not Available.
     pub fn route(&self, api: &Api) -> Result<Route> {
         let refusal = |why: &dyn std::fmt::Display| {
             Status::unavailable(format_args!(
@@ -114,17 +124,18 @@ impl Aggregator {
         }
     }
 
-    /// Has an API checked soon, as a request to it has failed.
+    /// Requeues an API for an early availability check, because a request to it has failed.
     pub fn suspect(&self, api: &Api) {
         self.checks
             .add_after(Key::new("", &api.name), availability::FIRST_RETRY);
     }
 
-    /// Whether only simulated pods could serve it.
+    /// Whether only simulated pods could serve an API, so that no server will ever respond.
     pub fn is_simulated(&self, api: &Api) -> bool {
         self.config.egress.is_simulated(&api.destination)
     }
 
+    /// Returns the route to an API's server, whatever its Available condition says.
     fn route_anyway(&self, api: &Api) -> Result<Route, EgressError> {
         let mut route = self.config.egress.route(&api.destination)?;
         route.identity = self

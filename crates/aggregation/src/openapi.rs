@@ -1,4 +1,5 @@
-//! A server's OpenAPI documents.
+//! Fetches the OpenAPI documents of extension API servers, and merges their v2 documents into this
+//! server's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -15,17 +16,20 @@ use crate::{Aggregator, Api};
 const DEFINITIONS: &str = "#/definitions/";
 const KINDS: &str = "x-kubernetes-group-version-kind";
 
-/// The paths of one API in version 2, and the definitions that they need.
+/// The part of a server's OpenAPI v2 document that belongs to one API: its paths, and the
+/// definitions that they refer to.
 #[derive(Clone)]
 pub struct Document {
-    /// Changes whenever the content does.
+    /// A hash of the content.
     pub fingerprint: u64,
     json: Bytes,
+    /// The server's ETag, which makes the next fetch conditional.
     tag: Option<HeaderValue>,
 }
 
 impl Aggregator {
-    /// What cannot be had stays as it was.
+    /// Refreshes an API's cached v2 document and the URL of its v3 document. If a request fails,
+    /// the cached value is kept.
     pub(crate) async fn fetch_openapi(&self, api: &Api, route: &Route) {
         let root = api.root();
         let known = api.findings().openapi_v2;
@@ -65,8 +69,10 @@ impl Aggregator {
     }
 }
 
-/// A reference that leads nowhere comes to stand for any value, as kubectl would refuse the whole
-/// merged document.
+/// Extracts the paths below `root` from a v2 document, with the definitions that they need.
+///
+/// A dangling `$ref` is removed, which leaves a schema that allows any value. With it, kubectl
+/// would reject the whole merged document.
 fn part_under(whole: &Value, root: &str) -> Value {
     let mut part = value!({"paths": {}, "definitions": {}});
     let mut needed = BTreeSet::new();
@@ -101,7 +107,8 @@ fn part_under(whole: &Value, root: &str) -> Value {
     part
 }
 
-/// Those of a path and of its operations. The merged document has no section of shared ones.
+/// Replaces references to shared parameters, in a path item and in its operations, with their
+/// content. The merged document has no section for shared parameters.
 fn inline_parameters(item: &mut Value, shared: &Value) {
     for (key, field) in item
         .as_map_mut()
@@ -126,7 +133,8 @@ fn inline_parameters(item: &mut Value, shared: &Value) {
                 *parameter = found.clone();
             }
         }
-        // What is still a reference leads nowhere, and a parameter cannot do without a name.
+        // Any remaining reference is dangling. Drop the whole parameter, as one without a name is
+        // invalid.
         let parameters = if key == "parameters" {
             Some(field)
         } else {
@@ -138,6 +146,7 @@ fn inline_parameters(item: &mut Value, shared: &Value) {
     }
 }
 
+/// Collects every `$ref` in a tree.
 fn references(tree: &Value, found: &mut BTreeSet<String>) {
     found.extend(tree["$ref"].as_str().map(str::to_owned));
     for inner in tree.entries().map(|(_, field)| field).chain(tree.items()) {
@@ -145,7 +154,7 @@ fn references(tree: &Value, found: &mut BTreeSet<String>) {
     }
 }
 
-/// Points each reference where `target` says, or drops it.
+/// Replaces each `$ref` with what `target` returns for it, or removes it for `None`.
 fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
     match tree["$ref"].as_str().map(target) {
         Some(Some(reference)) => tree.set("$ref", reference),
@@ -167,8 +176,8 @@ fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
     }
 }
 
-/// Whether two definitions differ only in their prose, and in the kinds that they are said to
-/// describe.
+/// Whether two definitions are equal, apart from their descriptions and the kinds that they claim
+/// to describe.
 fn same_shape(one: &Value, other: &Value) -> bool {
     fn meaning(value: &Value) -> Vec<(&str, &Value)> {
         let is_prose = |(key, field): &(&str, &Value)| {
@@ -187,8 +196,10 @@ fn same_shape(one: &Value, other: &Value) -> bool {
             .all(|(one, other)| one.0 == other.0 && same_shape(one.1, other.1))
 }
 
-/// A free name for each of `theirs` whose name is taken by something else in `own`, or that refers
-/// to such a one.
+/// Chooses new names for the definitions in `theirs` that clash with one in `own`.
+///
+/// A definition clashes if `own` has another shape under its name. One with the same name and shape
+/// clashes too if it refers to a renamed definition, so the search repeats until it finds no more.
 fn new_names(own: &Value, theirs: &Value) -> BTreeMap<String, String> {
     let mut renamed = BTreeMap::new();
     loop {
@@ -215,11 +226,12 @@ fn new_names(own: &Value, theirs: &Value) -> BTreeMap<String, String> {
     }
 }
 
+/// Renames the definitions of `part` that clash with those in `own`, and updates the references.
 fn rename_clashes(part: &mut Value, own: &Value) {
     let renamed = new_names(own, &part["definitions"]);
     for (name, new_name) in &renamed {
         let mut definition = part.entry("definitions").remove(name).unwrap_or_default();
-        // Clients refuse two definitions of one kind.
+        // Clients reject a document in which two definitions claim the same kind.
         if let Some(kinds) = definition.get_mut(KINDS).and_then(Value::as_list_mut) {
             kinds.retain(|kind| !own[name.as_str()][KINDS].items().contains(kind));
         }
@@ -234,8 +246,9 @@ fn rename_clashes(part: &mut Value, own: &Value) {
     });
 }
 
-/// Adds the paths and definitions that `document` lacks. A definition whose name is taken gets one
-/// like `NAME_v2`.
+/// Merges the v2 documents of aggregated APIs into `document`, adding the paths and definitions
+/// that it lacks. A different definition under an existing name is renamed to `NAME_v2` or the
+/// like.
 pub fn merge_v2(document: &mut Value, others: &[Document]) {
     for mut part in others
         .iter()

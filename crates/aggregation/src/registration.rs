@@ -1,4 +1,7 @@
-//! The APIServices that stand for what this server serves itself.
+//! The local APIServices, which represent the group versions that this server serves itself.
+//!
+//! Those of built-in groups are stored at startup. Those of CRDs are maintained by a controller,
+//! like upstream's autoregistration controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -12,10 +15,13 @@ use skeg_schema::builtin;
 
 use crate::{GROUP, PLURAL, Result};
 
+/// The label on APIServices that the server maintains: `onstart` for built-in groups, `true` for
+/// those of CRDs.
 const MANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(300);
 
+/// Upstream's `groupPriorityMinimum` for each built-in group.
 const GROUP_PRIORITIES: [(&str, i64); 21] = [
     ("", 18000),
     (GROUP, 18000),
@@ -40,7 +46,8 @@ const GROUP_PRIORITIES: [(&str, i64); 21] = [
     ("flowcontrol.apiserver.k8s.io", 16100),
 ];
 
-/// Of a group and a version that this server serves.
+/// Returns the `groupPriorityMinimum` and `versionPriority` of a local group version. Groups of
+/// CRDs all get the same low priority.
 pub fn priorities(group: &str, version: &str) -> (i64, i64) {
     let Some(&(_, priority)) = GROUP_PRIORITIES.iter().find(|(known, _)| *known == group) else {
         return (1000, 100);
@@ -53,6 +60,7 @@ pub fn priorities(group: &str, version: &str) -> (i64, i64) {
     }
 }
 
+/// Builds a local APIService, with `managed` as the value of the [`MANAGED`] label.
 fn service(group: &str, version: &str, managed: &str) -> Value {
     let (of_group, of_version) = priorities(group, version);
     value!({
@@ -62,7 +70,7 @@ fn service(group: &str, version: &str, managed: &str) -> Value {
     })
 }
 
-/// Those of the built-in groups, which each start puts back.
+/// Returns the APIServices of the built-in groups, which are restored at every start.
 pub fn built_in_services() -> impl Iterator<Item = Value> {
     let all = builtin::resources()
         .iter()
@@ -74,13 +82,13 @@ pub fn built_in_services() -> impl Iterator<Item = Value> {
         .map(|(group, version)| service(group, version, "onstart"))
 }
 
-/// Keeps one for each version that a definition serves.
+/// Keeps an APIService for each group version that a CRD serves, until this future is dropped.
 pub(crate) async fn run(registry: &Registry) {
     while follow(registry).await.is_none() {}
 }
 
-/// Reconciles every group, and then each in which something changes. `None` if it has fallen
-/// behind.
+/// Reconciles every group, and then each group whose APIServices or CRDs change. Returns `None`
+/// when a watch has expired, and the caller must start over.
 async fn follow(registry: &Registry) -> Option<Infallible> {
     let store = registry.store();
     let services = collection_of(store, GROUP, PLURAL);
@@ -122,15 +130,19 @@ async fn follow(registry: &Registry) -> Option<Infallible> {
     }
 }
 
+/// The controller's work, by API group.
 #[derive(Default)]
 struct Groups {
-    /// By group, the versions that may have an APIService.
+    /// For each group, the versions that may have an APIService.
     versions: BTreeMap<Str, BTreeSet<Str>>,
+    /// The groups to reconcile next.
     dirty: BTreeSet<Str>,
+    /// The groups to retry after the backoff.
     failed: BTreeSet<Str>,
 }
 
-/// The key of an APIService ends in `VERSION.GROUP`, and that of a definition in `PLURAL.GROUP`.
+/// Splits the name in a storage key at its first dot. An APIService is named `VERSION.GROUP`, and a
+/// CRD `PLURAL.GROUP`.
 fn split_name(key: &str) -> (&str, &str) {
     key.rsplit('/')
         .next()
@@ -153,7 +165,8 @@ impl Groups {
         self.dirty.insert(group.into());
     }
 
-    /// One that is refused does not hold up the others.
+    /// Reconciles every dirty group. A failure does not hold up the others; the last error is
+    /// returned.
     async fn reconcile(&mut self, registry: &Registry) -> Result<()> {
         let mut outcome = Ok(());
         for group in std::mem::take(&mut self.dirty) {
@@ -163,7 +176,7 @@ impl Groups {
             for version in versions {
                 match reconcile(registry, &group, &version, wanted.contains(&version)).await {
                     Ok(Presence::Absent) => continue,
-                    // After a conflict, the change that caused it brings another turn.
+                    // A conflict needs no retry: the write that caused it requeues the group.
                     Err(error) if error.code != 409 => {
                         self.failed.insert(group.clone());
                         outcome = Err(error);
@@ -180,11 +193,14 @@ impl Groups {
     }
 }
 
+/// Whether an APIService may still exist after it has been reconciled.
 enum Presence {
     Absent,
     MayExist,
 }
 
+/// Creates, updates or deletes the APIService of one group version. An APIService that is not
+/// labelled as managed by this controller is left alone.
 async fn reconcile(
     registry: &Registry,
     group: &str,

@@ -1,4 +1,5 @@
-//! Requests that the control plane itself makes to another server.
+//! The requests that the control plane itself sends to extension API servers, as opposed to those
+//! that it proxies for clients.
 
 use std::time::Duration;
 
@@ -21,14 +22,14 @@ const LIMITS: Limits = Limits {
     time: Duration::from_secs(30),
     answer_size: 64 << 20,
 };
-/// For what a server says of itself.
+/// The limits for probes, discovery and OpenAPI requests.
 const INQUIRY_LIMITS: Limits = Limits {
     time: Duration::from_secs(5),
     answer_size: 32 << 20,
 };
 
 impl Aggregator {
-    /// Authorizes and makes a `get`, `list` or `delete`.
+    /// Authorizes a `get`, `list` or `delete` of an aggregated resource, and sends it as `user`.
     pub async fn send(
         &self,
         user: &User,
@@ -95,7 +96,7 @@ impl Aggregator {
         }
     }
 
-    /// Asks a server about itself. With `tag`, the answer may be that nothing has changed.
+    /// Sends a GET as `system:kube-aggregator`. With the ETag `tag`, the response may be a 304.
     pub(crate) async fn inquire(
         &self,
         route: &Route,
@@ -119,7 +120,7 @@ impl Aggregator {
             .await
     }
 
-    /// The JSON of a successful answer.
+    /// Fetches and parses a JSON document. Returns `None` after any failure.
     pub(crate) async fn document(&self, route: &Route, path: &str, accept: &str) -> Option<Value> {
         let answer = self
             .inquire(route, path, accept, None)

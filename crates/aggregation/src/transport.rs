@@ -1,4 +1,5 @@
-//! The aggregated APIs as one cluster, for the controllers that work on every resource.
+//! A client `Transport` for the aggregated APIs, so that controllers that work on every resource
+//! can reach aggregated ones too.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -11,21 +12,24 @@ use skeg_object::{Status, User, Value, join_api_version, split_api_version};
 
 use crate::{Aggregator, Api, Result, identity_headers};
 
-/// Upstream's controllers list and watch under this name.
+/// The user as whom informers list and watch, as those of upstream's controllers do.
 const WATCHER: &str = "system:kube-controller-manager";
 
 struct Aggregated(Arc<Aggregator>);
 
 impl Aggregator {
-    /// Its informers lag behind their servers, and what it serves changes with
-    /// [`Self::discoveries`].
+    /// Returns a connection that serves the resources of all aggregated APIs.
+    ///
+    /// Its informers may lag behind their servers. The set of resources may change whenever
+    /// [`Self::discoveries`] fires.
     pub fn connection(self: &Arc<Self>) -> Connection {
         Connection::new(Arc::new(Aggregated(self.clone())))
     }
 
+    /// Returns a client that calls the extension API server of `resource` as `user`.
     fn remote(&self, resource: &Resource, user: &User) -> Result<Remote> {
         let (group, version) = split_api_version(&resource.api_version);
-        // Not 404, which would say that an object is gone.
+        // The error is 503, because a controller would take 404 to mean that the object is gone.
         let absent = || {
             Status::unavailable(format_args!(
                 "the API {} is not served",
@@ -75,6 +79,7 @@ impl Transport for Aggregated {
     }
 }
 
+/// Lists the discovered resources of an API that support `list`, `watch` and `delete`.
 fn served_by(api: &Api) -> Vec<Served> {
     let resources = api.findings().resources.unwrap_or_default();
     let is_whole = |found: &&Value| {

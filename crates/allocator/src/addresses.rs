@@ -1,4 +1,5 @@
-//! Cluster IPs. They come from ServiceCIDRs, and each one in use has an IPAddress.
+//! Allocates cluster IPs from ServiceCIDRs. Each allocated address is recorded as an IPAddress
+//! object, which is written in the same commit as its Service.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -16,7 +17,7 @@ use skeg_schema::api::networking::v1::{IPAddress, ServiceCIDR};
 
 use super::pick::pick;
 
-/// The name of the ServiceCIDR that the cluster's own flags describe.
+/// The name of the default ServiceCIDR, which holds the ranges from the server's flags.
 pub const DEFAULT_RANGE: &str = "kubernetes";
 
 pub(super) const MANAGER_LABEL: &str = "ipaddress.kubernetes.io/managed-by";
@@ -24,11 +25,15 @@ pub(super) const MANAGER: &str = "ipallocator.k8s.io";
 const GROUP: &str = "networking.k8s.io";
 const API_VERSION: &str = "networking.k8s.io/v1";
 
+/// The cluster IP allocator.
 pub(super) struct Addresses {
-    /// Stands in for the default ServiceCIDR while that is not stored.
+    /// The ranges from the flags. They stand in for the default ServiceCIDR while that is not
+    /// stored.
     configured: Vec<Cidr>,
-    /// The ranges of each ServiceCIDR, if it is ready to give out addresses.
+    /// The ranges of each ServiceCIDR. They are empty for one that is not Ready or is being
+    /// deleted.
     ranges: Cache<Vec<Cidr>>,
+    /// The stored IPAddresses.
     taken: Collection,
 }
 
@@ -54,6 +59,7 @@ impl Addresses {
         }
     }
 
+    /// Returns the cluster's IP families, the primary one first.
     pub(super) fn families(&self) -> Vec<Family> {
         self.configured
             .iter()
@@ -61,7 +67,7 @@ impl Addresses {
             .collect()
     }
 
-    /// The default ServiceCIDR's ranges come first.
+    /// Lists the ranges to allocate from, those of the default ServiceCIDR first.
     fn open_ranges(&self) -> Vec<Cidr> {
         let mut ranges = self
             .ranges
@@ -77,12 +83,13 @@ impl Addresses {
         format!("{}/{address}", self.taken.prefix())
     }
 
-    /// Finds an address for each family that has none, and checks those that the Service newly asks
-    /// for.
+    /// Picks a free address for each of the Service's IP families that has none, and checks the
+    /// addresses that it newly requests.
     pub(super) fn assign(&self, attempt: &Attempt<'_>, mut spec: ServiceSpecMut<'_>) -> Result<()> {
         let old = attempt.old.map(|old| Service::of(old).spec());
         let held = old.map_or(0, |old| old.cluster_ips().len());
-        // A Service that has an address cannot become headless, which validation reports.
+        // There is nothing to allocate for an ExternalName or headless Service. One that has an
+        // address cannot become headless, which validation reports.
         if is_external_name(spec.view())
             || old.is_some_and(is_headless)
             || (held == 0 && is_headless(spec.view()))
@@ -112,7 +119,8 @@ impl Addresses {
         Ok(())
     }
 
-    /// As upstream's does, a dry run overlooks that an address is taken.
+    /// Checks that a requested address is in a range and is free. As in upstream, a dry run does
+    /// not check that it is free.
     fn check(&self, address: IpAddr, dry_run: bool) -> Result<(), &'static str> {
         let holds = |range: &Cidr| {
             range
@@ -130,12 +138,14 @@ impl Addresses {
         }
     }
 
+    /// Picks a free address from the first range of this family that has one.
     fn find_free(&self, family: Family) -> Result<IpAddr> {
         let free = self
             .open_ranges()
             .into_iter()
             .filter(|range| Family::of(range.address) == family)
             .find_map(|range| {
+                // The low end of a range is used last, to leave it for addresses that users choose.
                 let reserved = (range.host_mask().saturating_add(1) / 16).clamp(16, 256);
                 let is_free = |index| self.taken.get(&self.key(range.nth(index + 1))).is_none();
                 pick(usable(range), reserved, is_free).map(|index| range.nth(index + 1))
@@ -145,7 +155,8 @@ impl Addresses {
         })
     }
 
-    /// Makes the IPAddresses that the Service gains, and removes those that it gives up.
+    /// Returns the writes that create the IPAddresses that a Service gains, and delete those that
+    /// it releases. `service` is `None` when it is being deleted.
     pub(super) async fn records(
         &self,
         attempt: &Attempt<'_>,
@@ -194,13 +205,15 @@ impl Addresses {
     }
 }
 
-/// How many addresses a range can give: all but the first, and in IPv4 the last.
+/// Counts the allocatable addresses of a range: all but the network address and, in IPv4, the
+/// broadcast address.
 fn usable(range: Cidr) -> u128 {
     range
         .host_mask()
         .saturating_sub(range.address.is_ipv4().into())
 }
 
+/// Returns a Service's cluster IPs.
 pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<IpAddr> {
     service
         .into_iter()

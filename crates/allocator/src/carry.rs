@@ -1,4 +1,5 @@
-//! What a client may leave out because it was allocated before.
+//! Carries allocated values over from the stored Service, like upstream's `patchAllocatedValues`. A
+//! client can then update a Service without repeating its cluster IPs and node ports.
 
 use std::collections::HashMap;
 
@@ -8,18 +9,20 @@ use skeg_kinds::core::service::{
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ServiceSpec, ServiceSpecMut};
 
-/// Whether a port that names no node port is given one.
+/// Whether the Service's ports are allocated node ports when they name none.
 pub(super) fn wants_node_ports(spec: ServiceSpec<'_>) -> bool {
     spec.r#type() == "NodePort"
         || (is_load_balancer(spec) && spec.allocate_load_balancer_node_ports().get())
 }
 
+/// Fills in the allocated values that an update omits, and makes `clusterIPs` follow `clusterIP`.
 pub(super) fn fill_in(mut spec: ServiceSpecMut<'_>, old: Option<ServiceSpec<'_>>) {
     if let Some(old) = old {
         keep_addresses(&mut spec, old);
         keep_ports(&mut spec, old);
     }
-    // Older clients know only the singular field, so the plural one follows it.
+    // Older clients know only `clusterIP`, so `clusterIPs` follows it when only the former is set
+    // or changed.
     let address = spec.view().cluster_ip();
     let addresses = spec.view().cluster_ips();
     let follows = match old {
@@ -42,7 +45,8 @@ fn keep_addresses(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
     }
 }
 
-/// A port keeps the node port of its namesake, unless another port has asked for that.
+/// Gives each port the node port that the stored port of the same name had, unless another port now
+/// requests that number. Keeps the health check node port too.
 fn keep_ports(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
     if wants_node_ports(spec.view()) && wants_node_ports(old) {
         let named = node_ports(spec.view());

@@ -1,5 +1,5 @@
-//! Works out a Service's `ipFamilyPolicy` and `ipFamilies` from what it says and what the cluster
-//! has.
+//! Defaults and validates a Service's `ipFamilyPolicy` and `ipFamilies` against the cluster's IP
+//! families, like upstream's `initIPFamilies`.
 
 use skeg_kinds::core::service::{Family, is_external_name, is_headless, validate_addresses};
 use skeg_kinds::net::parse_ip;
@@ -11,7 +11,8 @@ const SINGLE: &str = "SingleStack";
 const PREFER_DUAL: &str = "PreferDualStack";
 const REQUIRE_DUAL: &str = "RequireDualStack";
 
-/// `offered` holds the cluster's families, the default one first.
+/// Fills in `ipFamilyPolicy` and `ipFamilies`, or returns the validation errors. `offered` holds
+/// the cluster's IP families, the primary one first.
 pub(super) fn settle(
     mut spec: ServiceSpecMut<'_>,
     old: Option<ServiceSpec<'_>>,
@@ -20,7 +21,7 @@ pub(super) fn settle(
     if is_external_name(spec.view()) || old.is_some_and(|old| stays_as_it_is(spec.view(), old)) {
         return Ok(());
     }
-    // With no address and no pods, a Service is only a name in DNS, and may have any family.
+    // A headless Service without a selector is only a DNS name, so it may have any IP family.
     let is_only_a_name = spec.view().cluster_ip() == "None" && spec.view().selector().is_empty();
     let usual = if is_only_a_name { REQUIRE_DUAL } else { SINGLE };
     spec.ip_family_policy().or(old
@@ -51,6 +52,7 @@ pub(super) fn settle(
     if families.is_empty() {
         families.extend(offered.first());
     }
+    // Add the second family if the policy is dual-stack and the Service can have both.
     if let (&[only], false, true) = (
         &families[..],
         is_single,
@@ -63,7 +65,8 @@ pub(super) fn settle(
     Ok(())
 }
 
-/// The paths in errors start at the Service, although a write view starts at its `spec`.
+/// Runs validation `rules`, and prefixes the paths of their errors with `spec`. The prefix is
+/// missing because the view of a mutable spec starts its paths there.
 fn check(
     spec: ServiceSpec<'_>,
     rules: impl FnOnce(ServiceSpec<'_>, &mut Errors),
@@ -80,7 +83,8 @@ fn check(
     }
 }
 
-/// A Service that only prefers two families does not gain or lose one because the cluster has.
+/// Whether an update leaves a `PreferDualStack` Service's families alone. Such a Service does not
+/// gain or lose a family only because the cluster has.
 fn stays_as_it_is(spec: ServiceSpec<'_>, old: ServiceSpec<'_>) -> bool {
     [spec, old]
         .iter()
@@ -90,7 +94,8 @@ fn stays_as_it_is(spec: ServiceSpec<'_>, old: ServiceSpec<'_>) -> bool {
         && spec.ip_families().same(old.ip_families())
 }
 
-/// A change of policy alone is enough to give up the second address.
+/// Drops the secondary cluster IP and family when an update switches to `SingleStack` without
+/// touching them.
 fn drop_second_address(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
     if old.cluster_ips().len() > 1 && spec.view().cluster_ips().same(old.cluster_ips()) {
         spec.cluster_ips().edit().truncate(1);
@@ -100,7 +105,7 @@ fn drop_second_address(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
     }
 }
 
-/// The addresses that have no entry in `ipFamilies` yet.
+/// Returns the cluster IPs that have no entry in `ipFamilies` yet, each with its family.
 fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)> {
     let addresses = spec
         .cluster_ips()
@@ -110,6 +115,8 @@ fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)>
     addresses.filter_map(|address| Some((address, Family::of(parse_ip(address.get())?))))
 }
 
+/// Checks that the number of cluster IPs and families fits `ipFamilyPolicy`, and that the cluster
+/// has the family of each new address.
 fn validate_policy(
     spec: ServiceSpec<'_>,
     old: Option<ServiceSpec<'_>>,
@@ -152,6 +159,7 @@ fn validate_policy(
     }
 }
 
+/// Checks that the cluster has the IP families that the Service requires.
 fn validate_offered(spec: ServiceSpec<'_>, offered: &[Family], errors: &mut Errors) {
     if spec.ip_family_policy() == REQUIRE_DUAL && offered.len() < 2 {
         errors.push(

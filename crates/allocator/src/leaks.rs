@@ -1,5 +1,7 @@
+//! Frees leaked cluster IPs and node ports, like upstream's repair controllers.
+//!
 //! In a shared store, a server that dies in the middle of a write can leave an address or a port
-//! taken by no Service.
+//! allocated to no Service.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,31 +14,34 @@ use skeg_schema::api::networking::v1::IPAddress;
 use super::ledger::{Bitmap, PortSet};
 use super::{addresses, ports};
 
-/// Far longer than any request lasts that has taken something and is about to store its Service.
+/// The time between sweeps. It is far longer than a request can take between allocating a value and
+/// storing its Service.
 const INTERVAL: Duration = Duration::from_secs(180);
 
-/// What no Service had at the last sweep.
+/// The allocations that belonged to no Service in the previous sweep.
 #[derive(Default)]
 pub(super) struct Suspects {
-    /// Each key with its revision.
+    /// The key and the revision of each IPAddress.
     addresses: BTreeSet<(Arc<str>, u64)>,
     ports: PortSet,
 }
 
-/// Frees what two sweeps in a row find unused. It runs until it is dropped.
+/// Periodically frees the allocations that two consecutive sweeps find unused. It runs until it is
+/// dropped.
 pub async fn free_leaks(registry: Arc<Registry>) {
     let mut suspects = Suspects::default();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        // A failure mostly means that another server has done the same, and the next sweep finds
-        // what is left.
+        // A failure usually means that another replica freed the same allocation. Later sweeps find
+        // whatever is left.
         suspects = sweep(registry.store(), &suspects).await.unwrap_or_default();
     }
 }
 
+/// Frees what is unused now and was in the `earlier` sweep, and returns what is newly unused.
 pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects> {
     store.catch_up().await.map_err(Status::unavailable)?;
-    // What is taken is read first, as a Service is stored last.
+    // Read the allocations before the Services, because a write stores its Service last.
     let taken = collection_of(store, "networking.k8s.io", "ipaddresses");
     let ranges = store.collection(RANGES);
     let records = taken.snapshot();
@@ -55,6 +60,7 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
         used_ports.extend(ports::held_by(Some(&service)));
         pace.step().await;
     }
+    // Stop if a stored Service is unreadable, as its allocations would look unused.
     services
         .check_all(services.prefix())
         .map_err(Status::internal)?;
@@ -94,6 +100,7 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
     Ok(suspects)
 }
 
+/// Whether this allocator created an IPAddress for a Service, and no finalizer holds it.
 fn is_for_a_service(address: &Value) -> bool {
     let metadata = IPAddress::of(address).metadata();
     let parent = IPAddress::of(address).spec().parent_ref();

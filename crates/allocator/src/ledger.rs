@@ -1,5 +1,7 @@
-//! The record of the node ports in use. Of two writers that pick the same port, it makes the second
-//! start again.
+//! The stored record of allocated node ports.
+//!
+//! It is written in the same commit as the Service. When two writers pick the same port, the second
+//! one's commit conflicts and its request is retried.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -10,16 +12,18 @@ use skeg_registry::{Collection, Encoded, Object, RANGES, Result, Store, StoreWri
 use skeg_schema::api::core::v1::RangeAllocation;
 use skeg_schema::api::meta::v1::PartialObjectMetadata;
 
+/// The key prefix of the per-port records.
 pub(super) const CLAIMS: &str = "/skeg/nodeports";
 
 pub(super) type PortSet = BTreeSet<i64>;
 
+/// The form in which allocated node ports are stored.
 pub(super) enum Ledger {
-    /// Under each port's number, the name and uid of its Service. Writers meet only over the same
-    /// port.
+    /// One record for each port, with the name and UID of its Service. Writers conflict only when
+    /// they pick the same port.
     Claims(Collection),
-    /// Upstream's one record for all ports, which is what a kube-apiserver on the same etcd goes
-    /// by.
+    /// Upstream's single RangeAllocation for all ports. A shared etcd needs this form, because a
+    /// kube-apiserver on it allocates by that record.
     Bitmap(Collection),
 }
 
@@ -32,7 +36,7 @@ impl Ledger {
         }
     }
 
-    /// Tells whether a port is recorded.
+    /// Returns a function that tells whether a port is recorded as allocated.
     pub(super) fn look_up(&self) -> Result<impl Fn(i64) -> bool + Send + Sync> {
         let bitmap = if let Self::Bitmap(ranges) = self {
             Bitmap::read(ranges)?
@@ -52,7 +56,8 @@ fn claim_key(port: i64) -> String {
     format!("{CLAIMS}/{port}")
 }
 
-/// Makes the claims that `holder` gains, and removes those that it gives up.
+/// Returns the writes that create a record for each port that the Service `holder` gains, and
+/// delete its records for those that it releases.
 pub(super) fn reclaim(
     claims: &Collection,
     holder: &Value,
@@ -86,18 +91,22 @@ pub(super) fn reclaim(
     Ok(writes)
 }
 
-/// A RangeAllocation. Its data is a big-endian number, whose lowest bit is the first port of its
-/// range.
+/// A decoded RangeAllocation. Its stored `data` is a big-endian number whose lowest bit stands for
+/// the first port of the range.
 pub(super) struct Bitmap {
-    /// Of the record that it was read from. Without one, writing it fails if there is a record.
+    /// The revision of the record that was read. With `None` the write is a creation, which
+    /// conflicts if a record exists.
     pub revision: Option<u64>,
+    /// The range of ports that the bitmap covers.
     pub range: RangeInclusive<i64>,
+    /// The allocated ports.
     pub ports: PortSet,
 }
 
 impl Bitmap {
     const KEY: &str = "/registry/ranges/servicenodeports";
 
+    /// Reads the stored RangeAllocation, if there is one.
     pub(super) fn read(ranges: &Collection) -> Result<Option<Self>> {
         ranges.check(Self::KEY).map_err(Status::internal)?;
         let Some(record) = ranges.get(Self::KEY) else {
@@ -134,7 +143,7 @@ impl Bitmap {
         }))
     }
 
-    /// It leaves out the ports beyond its range.
+    /// Returns the write that stores the bitmap. Ports outside its range are left out.
     pub(super) fn write(&self, ranges: &Collection) -> StoreWrite {
         let start = self.range.start();
         let end = self.range.end();

@@ -1,8 +1,9 @@
-//! Gives Services their cluster IPs and node ports.
+//! Allocates the cluster IPs and node ports of Services.
 //!
-//! Each address and port in use has a record in the store, which is made and removed in the same
-//! commit as the change to its Service. So nothing leaks, and of two writers that pick the same
-//! one, the second starts again.
+//! The [`Allocator`] is a registry hook on Services. Each allocated address and port has a record
+//! in the store, which is created and deleted in the same commit as the change to its Service. When
+//! two writers pick the same value, the second commit conflicts and its request is retried.
+//! Allocations can leak only in a shared store, where [`free_leaks`] repairs that.
 
 mod addresses;
 mod carry;
@@ -28,20 +29,24 @@ pub use self::leaks::free_leaks;
 use self::ledger::Ledger;
 use self::ports::Ports;
 
-/// What there is to give out.
+/// The ranges to allocate from.
 #[derive(Clone, Debug)]
 pub struct Ranges {
-    /// One range, or one of each family. The first is that of Services that ask for no family.
+    /// One Service CIDR, or one for each IP family. The first is the primary, which Services get if
+    /// they ask for no family.
     pub cluster_ips: Vec<Cidr>,
+    /// The range of node ports.
     pub node_ports: RangeInclusive<u16>,
 }
 
+/// The hook that allocates for a Service as it is written, and releases when it is deleted.
 pub struct Allocator {
     addresses: Addresses,
     ports: Ports,
 }
 
 impl Allocator {
+    /// Creates an allocator that keeps its records in `store`.
     pub fn new(store: &Store, ranges: Ranges) -> Self {
         Self::with(store, ranges, Ledger::new(store, store.is_shared()))
     }
@@ -90,7 +95,10 @@ impl Hook for Allocator {
     }
 }
 
-/// A Service takes the Endpoints of the same name with it.
+/// Deletes the Endpoints that has the name of a deleted Service.
+///
+/// Without finalizers it goes in the Service's own commit, by the write that is returned. With
+/// finalizers it gets an ordinary delete here.
 async fn remove_endpoints(attempt: &Attempt<'_>) -> Result<Option<StoreWrite>> {
     let namespace = attempt.call.namespace();
     let name = attempt.name;

@@ -1,9 +1,11 @@
-//! Choosing a free number.
+//! The search for a free address or port, which both allocators use.
 
 use std::ops::Range;
 
-/// A free number below `size`, from a random place so that concurrent writers seldom meet. The
-/// first `reserved` are left until last, for the users who choose their own.
+/// Picks a free number below `size`.
+///
+/// The search starts at a random place, so that concurrent writers seldom collide. The first
+/// `reserved` numbers are tried last, to leave them for users who choose their own.
 pub(super) fn pick(size: u128, reserved: u128, is_free: impl Fn(u128) -> bool) -> Option<u128> {
     let reserved = if size > reserved { reserved } else { 0 };
     let search = |band: Range<u128>| {

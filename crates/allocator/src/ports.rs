@@ -1,4 +1,6 @@
-//! Node ports. One is free if no Service has it and the ledger does not list it.
+//! Allocates node ports, including the health check node port of a load balancer.
+//!
+//! A port is free if no Service has it and the stored record (see `ledger`) does not list it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -14,29 +16,33 @@ use super::carry::wants_node_ports;
 use super::ledger::{self, Bitmap, Ledger, PortSet};
 use super::pick::pick;
 
+/// The node port allocator.
 pub(super) struct Ports {
     range: RangeInclusive<i64>,
     ledger: Ledger,
-    /// A ledger does not come along when a cluster moves to another kind of store.
+    /// The ports of the stored Services. They are checked too, because the record of allocations
+    /// does not come along when a cluster moves to another kind of store.
     used: Mirror<Used>,
 }
 
-/// The ports that Services have.
+/// An index of the node ports that stored Services have.
 #[derive(Default)]
 struct Used {
     by_service: HashMap<(Str, Str), PortSet>,
-    /// How many have each.
+    /// The number of Services that have each port.
     holders: HashMap<i64, usize>,
 }
 
-/// The ports that one write has settled on so far.
+/// The state of assigning node ports during one write of a Service.
 struct Choice<'a> {
     ports: &'a Ports,
     is_taken: &'a dyn Fn(i64) -> bool,
-    /// What the Service had before.
+    /// The ports of the stored Service, which it may keep.
     held: BTreeSet<i64>,
-    /// What it names anywhere, which must not be picked for it as well.
+    /// The ports that the Service requests explicitly, which must not be picked for its other
+    /// ports.
     named: BTreeSet<i64>,
+    /// The ports that have been assigned so far.
     chosen: BTreeSet<i64>,
     dry_run: bool,
 }
@@ -51,7 +57,7 @@ impl Ports {
         }
     }
 
-    /// Finds the node ports that are wanted, and checks those that the Service newly asks for.
+    /// Picks the node ports that a Service needs, and checks those that it newly requests.
     pub(super) fn assign(&self, attempt: &Attempt<'_>, mut spec: ServiceSpecMut<'_>) -> Result<()> {
         if !takes_node_ports(spec.view()) {
             return Ok(());
@@ -88,7 +94,8 @@ impl Ports {
         Ok(())
     }
 
-    /// Records the ports that the Service gains, and those that it gives up.
+    /// Returns the writes that record the ports that a Service gains and releases. `service` is
+    /// `None` when it is being deleted.
     pub(super) fn records(
         &self,
         attempt: &Attempt<'_>,
@@ -111,10 +118,12 @@ impl Ports {
         };
         let mut bitmap = Bitmap::read(ranges)?.unwrap_or_else(fresh);
         if !bitmap.ports.is_disjoint(&gained) {
-            // One has been taken since it was chosen, so the commit must conflict.
+            // Another writer has taken a port since it was picked. Make the commit conflict, so
+            // that the request is retried.
             bitmap.revision = None;
         }
-        // Upstream gives out no port while the range is not the one that it was started with.
+        // Change the stored range only when a port needs it, because a kube-apiserver allocates
+        // nothing while that range differs from its own.
         if !gained.iter().all(|port| bitmap.range.contains(port)) {
             bitmap.range = self.range.clone();
         }
@@ -161,6 +170,7 @@ impl Projection for Used {
 }
 
 impl Choice<'_> {
+    /// Sets the `nodePort` of each of the Service's ports that should have one.
     fn assign_to_ports(
         &mut self,
         attempt: &Attempt<'_>,
@@ -168,8 +178,8 @@ impl Choice<'_> {
     ) -> Result<()> {
         let is_new = attempt.old.is_none();
         let wants_all = wants_node_ports(spec.view());
-        // In a new Service, the protocols of one port share a node port: the first that any of them
-        // names.
+        // In a new Service, entries with the same `port` and different protocols share a node port:
+        // the first that any of them requests.
         let named = spec
             .view()
             .ports()
@@ -204,7 +214,7 @@ impl Choice<'_> {
         Ok(())
     }
 
-    /// As upstream's does, a dry run overlooks that a port is out of range.
+    /// Assigns a requested port, if it is free. As in upstream, a dry run does not check the range.
     fn take(&mut self, port: i64) -> Result<(), String> {
         let range = &self.ports.range;
         let is_held = self.held.contains(&port);
@@ -238,6 +248,7 @@ impl Choice<'_> {
     }
 }
 
+/// Returns all node ports of a Service, including the one for health checks.
 pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<i64> {
     let specs = service
         .into_iter()

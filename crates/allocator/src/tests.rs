@@ -1,3 +1,5 @@
+//! Tests of the allocator as a hook of a registry on an in-memory store.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -76,7 +78,7 @@ impl Cluster {
             .unwrap();
     }
 
-    /// How many addresses and how many node ports are taken.
+    /// Counts the allocated addresses and the allocated node ports.
     fn taken(&self) -> [usize; 2] {
         let addresses = collection_of(self.0.store(), "networking.k8s.io", "ipaddresses");
         [addresses, self.0.store().collection(ledger::CLAIMS)]
@@ -84,7 +86,7 @@ impl Cluster {
     }
 }
 
-/// The fields that a write is refused for, or else the Service's families.
+/// Returns the fields for which a write was rejected or, if it succeeded, the Service's families.
 fn outcome(result: Result<Value>) -> String {
     let parts: Vec<_> = match &result {
         Ok(spec) => spec["ipFamilies"].items().iter().map(Value::text).collect(),

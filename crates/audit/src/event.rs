@@ -1,4 +1,5 @@
-//! The record of one request. It grows as the request goes on, and is written at each stage.
+//! The audit event of one request. It is filled in as the request proceeds, and is written to the
+//! log at each stage.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,29 +12,37 @@ use crate::{Audit, Format, Level, Stage};
 
 const MAX_USER_AGENT_BYTES: usize = 1024;
 
-/// Where a request came from.
+/// What an audit event records about the source of a request.
 pub struct Origin {
+    /// The audit ID.
     pub id: Str,
+    /// The path and query of the request.
     pub uri: String,
+    /// The source IPs: those that forwarding headers claim, and last the peer's.
     pub addresses: Vec<IpAddr>,
+    /// The `User-Agent` header.
     pub user_agent: String,
+    /// When the request arrived.
     pub received: Time,
 }
 
+/// An `audit.k8s.io/v1` Event that is being assembled.
 pub struct Event {
     audit: Arc<Audit>,
     treatment: Treatment,
     origin: Origin,
     verb: Str,
     user: Value,
-    /// An `ObjectReference`, or null for a path that names no resource.
+    /// The `objectRef`, or null for a non-resource path.
     target: Value,
-    /// A `Status`, or null until the answer has started.
+    /// The `responseStatus`, or null until the response has started.
     status: Value,
     annotations: BTreeMap<String, String>,
+    /// The `impersonatedUser`, as a UserInfo.
     pub impersonated: Option<Value>,
-    /// As JSON. Set each only if [`Self::level`] asks for it.
+    /// The `requestObject`, as JSON. Set it only if [`Self::level`] asks for it.
     pub request: Option<Vec<u8>>,
+    /// The `responseObject`, as JSON. Set it only if [`Self::level`] asks for it.
     pub response: Option<Vec<u8>>,
 }
 
@@ -89,15 +98,18 @@ impl Event {
         event
     }
 
+    /// Returns the level that the policy chose for this request.
     pub fn level(&self) -> Level {
         self.treatment.level
     }
 
+    /// Whether the policy asks to leave `managedFields` out of the recorded objects.
     pub fn omits_managed_fields(&self) -> bool {
         self.treatment.omits_managed_fields
     }
 
-    /// Takes from the request's object what its path has left open.
+    /// Completes the `objectRef` from the request's object, with the fields that the path did not
+    /// give.
     pub fn identify(&mut self, object: &Value) {
         self.refer_to(
             ["namespace", "name", "uid", "resourceVersion"]
@@ -105,6 +117,7 @@ impl Event {
         );
     }
 
+    /// Sets the fields of the `objectRef` that are still unset, skipping empty values.
     fn refer_to<const N: usize>(&mut self, fields: [(&str, &str); N]) {
         for (key, text) in fields {
             if !text.is_empty() && self.target[key].is_null() {
@@ -113,14 +126,14 @@ impl Event {
         }
     }
 
-    /// The first value of a key stays.
+    /// Adds an annotation, unless the key already has a value.
     pub fn annotate(&mut self, key: impl Into<String>, value: impl Into<String>) {
         self.annotations
             .entry(key.into())
             .or_insert_with(|| value.into());
     }
 
-    /// Notes the `Status` that is the answer.
+    /// Records the Status object that is the response.
     pub fn set_status(&mut self, status: &Value) {
         let fields =
             ["status", "message", "reason", "details"].map(|key| (key, status[key].clone()));
@@ -129,14 +142,17 @@ impl Event {
             .extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
     }
 
+    /// Records the HTTP status code of the response.
     pub fn set_code(&mut self, code: u16) {
         self.status
             .make_map()
             .extend([("metadata", Value::map()), ("code", i64::from(code).into())]);
     }
 
-    /// Writes the event as it stands. `false` means that this failed, and that the request must
-    /// fail with it.
+    /// Writes the event as it stands, unless the policy omits this stage.
+    ///
+    /// Returns `false` if the request must be rejected, because the log is strict and could not
+    /// record its arrival.
     pub fn write(&self, stage: Stage) -> bool {
         if self.treatment.omitted_stages.contains(&stage) {
             return true;
@@ -155,6 +171,8 @@ impl Event {
         log.write(line, stage == Stage::RequestReceived)
     }
 
+    /// Encodes the event as a line of JSON. A `truncated` one lacks the request and response
+    /// objects.
     fn json_line(&self, stage: Stage, truncated: bool) -> Vec<u8> {
         let Origin {
             id,
@@ -225,6 +243,7 @@ impl Event {
         line
     }
 
+    /// Encodes the event as a line in upstream's legacy text format.
     fn legacy_line(&self, stage: Stage) -> Vec<u8> {
         let Origin {
             id,

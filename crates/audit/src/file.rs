@@ -1,4 +1,5 @@
-//! A log file that is set aside when it is full, as `NAME-2026-01-31T23-59-59.000.EXTENSION`.
+//! The audit log's file and its rotation. A full file is renamed to
+//! `NAME-2026-01-31T23-59-59.000.EXTENSION`, and old backups are compressed or removed.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -15,29 +16,37 @@ use parking_lot::Mutex;
 
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 
+/// When the log file is rotated, and which backups are kept.
 #[derive(Clone, Copy, Debug)]
 pub struct Rotation {
+    /// The size in bytes beyond which the file is rotated.
     pub max_bytes: u64,
-    /// How many old files are kept, and for how many days. 0 is no limit.
+    /// How many backups are kept. 0 means no limit.
     pub max_backups: usize,
+    /// For how many days backups are kept. 0 means no limit.
     pub max_days: u32,
+    /// Whether backups are compressed with gzip.
     pub compresses: bool,
 }
 
+/// A log file that rotates itself as lines are appended.
 pub(crate) struct RotatingFile {
-    /// `None` after a rotation that could not make the next file.
+    /// The open file. It is `None` after a rotation that could not create the next file.
     file: Option<File>,
     size: u64,
     backups: Arc<Backups>,
 }
 
 struct Backups {
+    /// The path of the current log file.
     live: PathBuf,
     rotation: Rotation,
+    /// Held while old backups are removed or compressed, so that only one thread does that.
     tidying: Mutex<()>,
 }
 
 impl RotatingFile {
+    /// Opens or creates the file at once, so that a bad path fails at startup.
     pub(crate) fn open(path: &Path, rotation: Rotation) -> io::Result<Self> {
         let backups = Arc::new(Backups {
             live: std::path::absolute(path)?,
@@ -52,6 +61,7 @@ impl RotatingFile {
         log.append(b"").map(|()| log)
     }
 
+    /// Appends a line, rotating the file first if the line would not fit.
     pub(crate) fn append(&mut self, line: &[u8]) -> io::Result<()> {
         let length = line.len() as u64;
         if self.size > 0 && self.size + length > self.backups.rotation.max_bytes {
@@ -77,7 +87,7 @@ impl RotatingFile {
             }
         };
         if let Err(error) = file.write_all(line) {
-            // Part of a line would spoil the next one.
+            // Cut off a partly written line, which would corrupt the next one.
             drop(
                 file.metadata()
                     .and_then(|found| file.set_len(self.size.min(found.len()))),
@@ -98,17 +108,19 @@ impl Backups {
         self.live.parent().unwrap_or(&self.live)
     }
 
-    /// What comes before and after the time in a backup's name.
+    /// Returns the text before and after the timestamp in a backup's name.
     fn affixes(&self) -> (String, String) {
         let name = self.live.file_name().unwrap_or_default().to_string_lossy();
         let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
         (format!("{stem}-"), extension.to_owned())
     }
 
+    /// Renames the current file to a backup name that is not in use.
     fn set_aside(&self) -> io::Result<()> {
         match fs::symlink_metadata(&self.live) {
             Ok(found) if found.is_file() => {}
-            // Another program has moved it, or it is such as `/dev/stdout`.
+            // There is nothing to rename if another program has moved the file, or if it is not a
+            // regular file, such as `/dev/stdout`.
             _ => return Ok(()),
         }
         let (before, after) = self.affixes();
@@ -139,7 +151,8 @@ impl Backups {
         }
     }
 
-    /// Removes those that are too many or too old, and compresses the rest.
+    /// Removes the backups that are too many or too old, and compresses the rest if that is asked
+    /// for.
     fn tidy(&self) -> io::Result<()> {
         let _alone = self.tidying.lock();
         let (before, after) = self.affixes();
@@ -162,7 +175,7 @@ impl Backups {
             ..
         } = self.rotation;
         let oldest = now().saturating_sub(SignedDuration::from_hours(24 * i64::from(max_days)));
-        // A compression that was cut short leaves two files of one time.
+        // An interrupted compression leaves two files with one timestamp. They count as one backup.
         for (rank, files) in found.chunk_by(|a, b| a.0 == b.0).enumerate() {
             for (time, name) in files {
                 let path = self.folder().join(name);

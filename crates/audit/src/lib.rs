@@ -1,4 +1,7 @@
-//! The audit policy, its events, and the log that they are written to.
+//! Kubernetes auditing: the policy, the events and the log backend.
+//!
+//! The server calls [`Audit::begin`] for each request. The [`Policy`] decides whether it gets an
+//! [`Event`], which the server and the registry then fill in and write at each [`Stage`].
 
 mod event;
 mod file;
@@ -16,7 +19,7 @@ use self::log::Log;
 pub use self::log::{Format, LogOptions, Mode};
 pub use self::policy::{Level, Policy, Stage};
 
-/// What one cluster records, and where.
+/// A cluster's audit policy and the log that its events go to.
 pub struct Audit {
     policy: Policy,
     log: Log,
@@ -24,7 +27,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    /// Opens the log, and adds the audit's counters to `metrics`.
+    /// Opens the log, and registers the `apiserver_audit_*` counters with `metrics`.
     pub fn open(
         policy: Policy,
         options: &LogOptions,
@@ -44,8 +47,8 @@ impl Audit {
         })
     }
 
-    /// The event of a request, if the policy wants one. There is no user if authentication has
-    /// failed.
+    /// Starts the event for a request, unless the policy's level for it is `None`. There is no
+    /// `user` if authentication failed.
     pub fn begin(
         self: &Arc<Self>,
         user: Option<&User>,
@@ -60,13 +63,13 @@ impl Audit {
             .then(|| Event::new(self.clone(), treatment, user, access, origin()))
     }
 
-    /// Blocks until the events so far are written.
+    /// Blocks until all buffered events have been written.
     pub fn flush(&self) {
         self.log.flush();
     }
 }
 
-/// A random UUID. It tells requests apart, and is no secret.
+/// Generates an audit ID. It is a random UUID that only tells requests apart, and is not a secret.
 pub fn new_id() -> String {
     uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes())
         .into_uuid()

@@ -1,4 +1,5 @@
-//! Where events go, and whether a request waits for that.
+//! The log backend: writes encoded events to a file or to standard output, either while the request
+//! waits or from a background thread.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -12,37 +13,50 @@ use skeg_supervisor::Supervisor;
 use crate::file::RotatingFile;
 use crate::{Rotation, counter};
 
+/// The format of the log (`--audit-log-format`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
+    /// One `audit.k8s.io/v1` Event in JSON on each line.
     Json,
-    /// One line of `key="value"` pairs.
+    /// One line of `key="value"` pairs for each event.
     Legacy,
 }
 
+/// Whether requests wait for their events to be written (`--audit-log-mode`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// A thread writes the events. Those that find its buffer full are lost.
+    /// A background thread writes the events. An event is dropped if the buffer is full.
     Batch {
+        /// The number of events that the buffer holds.
         buffer: usize,
     },
+    /// Each request waits while its events are written.
     Blocking,
-    /// Also refuses a request whose arrival cannot be recorded.
+    /// Like `Blocking`, but a request is rejected if its `RequestReceived` event cannot be written.
     BlockingStrict,
 }
 
+/// The settings of the log backend.
 #[derive(Clone, Debug)]
 pub struct LogOptions {
-    /// `-` is the standard output.
+    /// The log file, or `-` for standard output.
     pub path: PathBuf,
+    /// The format of each line.
     pub format: Format,
+    /// Whether requests wait for the log.
     pub mode: Mode,
+    /// When the file is rotated, and which backups are kept.
     pub rotation: Rotation,
-    /// A larger event loses its objects, and is dropped if that is not enough.
+    /// The size limit of an event in JSON. A larger one loses its request and response objects, and
+    /// is dropped if it is still too large.
     pub max_event_bytes: Option<usize>,
 }
 
+/// An open audit log.
 pub(crate) struct Log {
+    /// The format in which events must be encoded.
     pub format: Format,
+    /// The size limit of an encoded event.
     pub max_event_bytes: Option<usize>,
     is_strict: bool,
     sink: Arc<Sink>,
@@ -51,14 +65,16 @@ pub(crate) struct Log {
     rejections: IntCounter,
 }
 
+/// A job for the background writer.
 enum Job {
     Write(Vec<u8>),
-    /// Dropped when the jobs before it are done.
+    /// The writer drops this sender when it has done all earlier jobs, which wakes the caller.
     Flush(mpsc::Sender<()>),
 }
 
+/// The destination of the log's lines.
 struct Sink {
-    /// `None` for the standard output.
+    /// The log file, or `None` for standard output.
     file: Option<Mutex<RotatingFile>>,
     errors: IntCounter,
 }
@@ -111,7 +127,8 @@ impl Log {
         })
     }
 
-    /// Whether the request may go on. There is no line for an event that is too large.
+    /// Writes or buffers one event, and returns whether the request may proceed. `line` is `None`
+    /// for an event that was too large.
     pub(crate) fn write(&self, line: Option<Vec<u8>>, is_arrival: bool) -> bool {
         self.events.inc();
         let is_written = match (line, &self.batch) {
@@ -138,6 +155,7 @@ impl Log {
 }
 
 impl Sink {
+    /// Starts the background writer, and returns the sender for its buffer.
     fn behind_buffer(
         self: Arc<Self>,
         size: usize,
@@ -162,6 +180,7 @@ impl Sink {
         }
     }
 
+    /// Writes a line, and returns whether that succeeded.
     fn write(&self, line: &[u8]) -> bool {
         let line = &skeg_object::printable_line(line);
         let outcome = match &self.file {
@@ -171,7 +190,8 @@ impl Sink {
         outcome.map_or_else(|error| self.lose(&error), |()| true)
     }
 
-    /// Counts an event as not written. A full disk must not fill the other log too.
+    /// Counts a lost event, and returns `false`. Losses are logged ever more rarely, so that a full
+    /// disk does not flood the server's log too.
     fn lose(&self, why: &dyn std::fmt::Display) -> bool {
         self.errors.inc();
         let lost = self.errors.get();

@@ -1,16 +1,21 @@
-//! An `audit.k8s.io/v1` Policy: the first rule that matches a request says how much of it is
-//! recorded.
+//! Parses and evaluates an `audit.k8s.io/v1` Policy. The first rule that matches a request decides
+//! how much of it is recorded.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use skeg_object::{Access, User, names};
 
+/// How much of a request is recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Level {
+    /// Nothing.
     #[default]
     None,
+    /// The user, verb, resource, times and status, but no bodies.
     Metadata,
+    /// The metadata and the request's object.
     Request,
+    /// The metadata and the objects of both the request and the response.
     RequestResponse,
 }
 
@@ -20,14 +25,21 @@ impl Level {
     }
 }
 
+/// A point in the handling of a request at which an event is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Stage {
+    /// The request has been received and authenticated.
     RequestReceived,
+    /// The response's headers have been sent. This stage is for long-running requests, and for
+    /// those that failed authentication.
     ResponseStarted,
+    /// The response is complete.
     ResponseComplete,
+    /// The handler panicked.
     Panic,
 }
 
+/// An audit policy, as `--audit-policy-file` holds it.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Policy {
@@ -38,7 +50,7 @@ pub struct Policy {
     omit_managed_fields: bool,
 }
 
-/// An empty list matches everything.
+/// One rule of a policy. A list that is empty matches every request.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Rule {
@@ -62,15 +74,19 @@ struct Resources {
     resource_names: Vec<String>,
 }
 
-/// What a policy says about one request.
+/// The audit settings that a policy gives one request.
 #[derive(Default)]
 pub(crate) struct Treatment {
+    /// How much is recorded.
     pub level: Level,
+    /// The stages at which no event is written.
     pub omitted_stages: Vec<Stage>,
+    /// Whether `managedFields` is left out of recorded objects.
     pub omits_managed_fields: bool,
 }
 
 impl Policy {
+    /// Parses and validates a policy in YAML or JSON.
     pub fn parse(text: &[u8]) -> Result<Self, String> {
         let policy: Self = skeg_schema::yaml::parse_settings(text, "audit.k8s.io/v1", "Policy")?;
         for (index, rule) in policy.rules.iter().enumerate() {
@@ -84,6 +100,7 @@ impl Policy {
         }
     }
 
+    /// Evaluates the policy for a request. If no rule matches, the level is `None`.
     pub(crate) fn treatment(&self, user: Option<&User>, access: &Access<'_>) -> Treatment {
         let rule = self.rules.iter().find(|rule| rule.matches(user, access));
         rule.map_or_else(Treatment::default, |rule| Treatment {
@@ -94,6 +111,7 @@ impl Policy {
     }
 }
 
+/// Whether a rule's list matches: it is empty, or one of its entries `fits`.
 fn allows(list: &[String], fits: impl Fn(&str) -> bool) -> bool {
     list.is_empty() || list.iter().any(|entry| fits(entry))
 }
