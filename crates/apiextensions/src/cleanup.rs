@@ -1,4 +1,5 @@
-//! Deleting the objects of a definition that is being deleted.
+//! Deletes the custom resources of a CRD that is being deleted, and then removes its cleanup
+//! finalizer, like upstream's `CRDFinalizer`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,8 @@ use super::{RETRY_DELAY, is_overtaken};
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 const CONCURRENT_DELETES: usize = 64;
 
-/// Runs until the objects are gone, which their finalizers may put off for any time.
+/// Cleans up after one CRD, retrying with backoff. It runs until all of the CRD's objects are gone,
+/// which their finalizers may delay indefinitely.
 pub(super) async fn run(
     registry: Arc<Registry>,
     collected: Option<Connection>,
@@ -27,7 +29,7 @@ pub(super) async fn run(
     while let Err(error) = attempt(&registry, collected.as_ref(), &definition).await {
         if !is_overtaken(&error, &definition) {
             let message = format!("could not issue all deletes: {}", error.message);
-            // The next attempt reports again.
+            // A failure to set the condition can be ignored, as the next attempt sets it again.
             drop(
                 report(
                     &registry,
@@ -46,6 +48,7 @@ pub(super) async fn run(
     }
 }
 
+/// Makes one attempt to delete the CRD's objects and remove its finalizer.
 async fn attempt(
     registry: &Registry,
     collected: Option<&Connection>,
@@ -60,6 +63,7 @@ async fn attempt(
         .find(|resource| resource.api_version == resource.storage_api_version)
     {
         Some(resource) if resource.is_custom() => {
+            // After a restart, the objects may already be gone while their dependents remain.
             let is_resumed = conditions::find(definition, "Terminating")
                 .is_some_and(|found| found["reason"] != "InstanceDeletionPending");
             let had_objects = is_resumed || resource.collection().snapshot().iter().len() > 0;
@@ -97,10 +101,12 @@ async fn attempt(
     }
 }
 
+/// Deletes every object of a resource, and waits until all are gone.
 async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
     let delete = |object: Object| async move {
         let object = object.tree()?;
-        // The operator whose webhook would judge this is often uninstalled first.
+        // Admission is skipped, because the operator behind a webhook is often uninstalled before
+        // its CRDs.
         let call = registry
             .system_to(resource, object.namespace(), object.name())?
             .without_admission();
@@ -123,7 +129,7 @@ async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
     loop {
         let left = resource.collection().snapshot();
         if left.iter().len() == 0 {
-            // One that cannot be read would outlive its definition.
+            // Fail if an unreadable object remains, as it would outlive its CRD.
             return resource
                 .collection()
                 .check_all(resource.collection().prefix())
@@ -137,7 +143,7 @@ async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
     }
 }
 
-/// Sets the `Terminating` condition. When that no longer holds, it also lets the definition go.
+/// Sets the CRD's Terminating condition. Setting it to false also removes the cleanup finalizer.
 async fn report(
     registry: &Registry,
     definition: &Value,

@@ -1,7 +1,8 @@
-//! Lets the garbage collector take what a definition's objects owned, before the definition goes.
+//! Waits for the garbage collector to delete the dependents of a CRD's objects, before the CRD
+//! itself is removed.
 //!
-//! Afterwards their kind is not served, and only the collector's memory says that they are gone. A
-//! restart would leave their dependents for ever.
+//! Afterwards the owners' kind is not served, so only the collector's memory knows that they are
+//! gone. A restart at that point would leave their dependents behind forever.
 
 use std::time::Duration;
 
@@ -12,9 +13,12 @@ use skeg_registry::Result;
 use tokio::time::Instant;
 
 const PERIOD: Duration = Duration::from_millis(20);
-/// A dependent may never go, as when a webhook refuses its deletion.
+/// How long to wait without progress. A dependent may never go, as when a webhook rejects its
+/// deletion.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// Waits until every object with an owner reference to this resource is gone or being deleted, or
+/// until progress stalls.
 pub(super) async fn wait_until_collected(
     connection: &Connection,
     group: &str,

@@ -1,5 +1,8 @@
-//! The life of a CustomResourceDefinition: its names are accepted, it is established, and its
-//! objects go before it.
+//! The controller for CustomResourceDefinitions (CRDs).
+//!
+//! It does the work of upstream's naming, establishing, API approval and finalizer controllers: it
+//! accepts a CRD's names, marks it Established, and deletes its objects before the CRD is removed.
+//! Serving the custom resources is the job of the registry's catalog.
 
 mod cleanup;
 mod dependents;
@@ -32,17 +35,19 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 struct Controller {
     registry: Arc<Registry>,
+    /// A connection to this cluster, if it has a garbage collector to wait for.
     collected: Option<Connection>,
     collection: Collection,
     outlines: Mirror<Outlines>,
     tasks: JoinSet<()>,
-    /// By the name of its definition, with that one's uid.
+    /// The running cleanup tasks by the name of their CRD, each with that CRD's UID.
     cleanups: HashMap<Str, (Str, AbortHandle)>,
 }
 
-/// Keeps every definition's status up to date. It runs until it is dropped.
+/// Runs the controller until this future is dropped.
 ///
-/// `collected` is a connection to this cluster, if a garbage collector works on it.
+/// Pass a connection to this cluster as the second argument if a garbage collector runs on it. The
+/// deletion of a CRD then waits for the dependents of its objects.
 pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
     let outlines = Mirror::new(vec![collection.clone()], Outlines::default());
@@ -58,7 +63,8 @@ pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
 }
 
 impl Controller {
-    /// Reconciles every definition, and then each that changes, until it falls behind.
+    /// Reconciles every CRD, and then each one that changes. Returns only when the watch has
+    /// expired.
     async fn follow(&mut self) -> Result<(), Gone> {
         let mut changes = self
             .collection
@@ -88,7 +94,8 @@ impl Controller {
                     dirty.extend(self.outlines.read().waiting().cloned());
                 }
                 Some(ended) = self.tasks.join_next() => {
-                    // A fresh start of this task starts the cleanup again.
+                    // Pass a cleanup's panic on. The supervisor restarts the controller, which
+                    // starts the cleanup again.
                     if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
                         resume_unwind(panic);
                     }
@@ -98,8 +105,8 @@ impl Controller {
         }
     }
 
-    /// A cleanup ends with its definition, or it would take the objects of a later one of that
-    /// name.
+    /// Starts or stops the cleanup task of a CRD. A task must end with its CRD, or it would delete
+    /// the objects of a later CRD of the same name.
     fn steer_cleanup(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
         let doomed = definition.filter(|definition| awaits_cleanup(definition));
         if self.cleanups.get(name).map(|(uid, _)| uid.as_str())
@@ -127,7 +134,8 @@ fn awaits_cleanup(definition: &Value) -> bool {
     metadata.deletion_timestamp().is_set() && metadata.finalizers().contains(CLEANUP_FINALIZER)
 }
 
-/// Whether a write failed only because the definition has changed since. Logs any other cause.
+/// Whether a write failed only because the CRD has changed or gone since it was read. Any other
+/// error is logged.
 fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
     let is_overtaken = matches!(error.code, 404 | 409);
     if !is_overtaken {
@@ -136,6 +144,7 @@ fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
     is_overtaken
 }
 
+/// Updates a CRD's accepted names and its conditions.
 async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outlines>) -> Result<()> {
     let mut wanted = definition.clone();
     let now = Time::now();
@@ -161,6 +170,7 @@ async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outline
     if wanted["status"] == definition["status"] {
         return Ok(());
     }
+    // The patch sets the resourceVersion too, so that it conflicts if the CRD has changed.
     let operations = value!([
         {"op": "replace", "path": "/metadata/resourceVersion", "value": (definition.resource_version())},
         {"op": "replace", "path": "/status", "value": (wanted.remove("status"))},
@@ -176,6 +186,7 @@ async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outline
         .map(drop)
 }
 
+/// Computes the Established condition of a CRD that is not established yet.
 fn establishment(definition: &Value) -> Condition<'static> {
     let conversion = CustomResourceDefinition::of(definition).spec().conversion();
     let bundle = conversion.webhook().client_config().ca_bundle();

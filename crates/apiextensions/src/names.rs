@@ -1,9 +1,11 @@
-//! Within a group, each name belongs to the definition that had it first.
+//! Accepts the names of CRDs, like upstream's `NamingConditionController`. Within an API group, a
+//! name belongs to the CRD for which it was accepted first.
 
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value};
 
-/// Resources and kinds are named apart. Each field has the reason that reports a conflict over it.
+/// The two sets within which names must be unique: resource names and kind names. Each lists its
+/// fields of `spec.names`, with the condition's reason for a conflict in that field.
 const NAMESPACES: [&[(&str, &str)]; 2] = [
     &[
         ("plural", "PluralConflict"),
@@ -13,7 +15,7 @@ const NAMESPACES: [&[(&str, &str)]; 2] = [
     &[("kind", "KindConflict"), ("listKind", "ListKindConflict")],
 ];
 
-/// One name in a group.
+/// A resource name or a kind name within an API group.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Claim {
     group: Str,
@@ -22,7 +24,7 @@ pub(super) struct Claim {
     name: Str,
 }
 
-/// The names that have been accepted for a definition.
+/// Returns the names in a CRD's `status.acceptedNames`.
 pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
     let group = definition["spec"]["group"].text();
     let mut claims = Vec::new();
@@ -39,8 +41,8 @@ pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
     claims
 }
 
-/// Moves the names that are free into `status.acceptedNames`, and sets the `NamesAccepted`
-/// condition.
+/// Copies the names that no other CRD has from `spec.names` to `status.acceptedNames`, and sets the
+/// NamesAccepted condition.
 pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
     let wanted = &definition["spec"]["names"];
     let mut accepted = definition["status"]["acceptedNames"].clone();
@@ -76,8 +78,8 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
         .map_or(("NoConflicts", "no conflicts found"), |(reason, why)| {
             (reason, why)
         });
-    // Upstream lists every short name that is taken, and on a shared etcd would put its words back
-    // for ever.
+    // Keep a stored message that includes this one. Upstream lists every conflicting short name, so
+    // on a shared etcd the two servers would overwrite each other forever.
     let stored = conditions::find(definition, "NamesAccepted")
         .map(|stored| stored["message"].text().to_owned());
     let message = stored
@@ -94,7 +96,7 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
     definition.entry("status").set("acceptedNames", accepted);
 }
 
-/// The names in a field, which holds one or a list.
+/// Returns the names in a field, which holds either one name or a list.
 fn each(field: &Value) -> impl Iterator<Item = &str> {
     field
         .items()

@@ -1,5 +1,5 @@
-//! The stored definitions without their bulk, indexed so that the work for one does not grow with
-//! their number.
+//! The controller's cache of CRDs, without their schemas and other bulky fields. It is indexed so
+//! that reconciling one CRD does not take longer as their number grows.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use skeg_registry::{Object, Projection};
 
 use super::names::{self, Claim};
 
+/// All stored CRDs, trimmed and indexed.
 #[derive(Default)]
 pub(super) struct Outlines {
     by_name: HashMap<Str, Arc<Value>>,
-    /// The definitions that have a name among their accepted ones.
+    /// For each accepted name, the CRDs that have it.
     holders: HashMap<Claim, BTreeSet<Str>>,
-    /// Those whose names are not all accepted.
+    /// The CRDs whose names are not all accepted.
     waiting: BTreeSet<Str>,
 }
 
@@ -28,11 +29,12 @@ impl Outlines {
         self.by_name.keys()
     }
 
-    /// Those that a change to another definition may free a name for.
+    /// Returns the CRDs with a name conflict, which a change to any other CRD may resolve.
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Str> {
         self.waiting.iter()
     }
 
+    /// Whether a name has been accepted for a CRD other than the given one.
     pub(super) fn is_held_by_another(&self, claim: &Claim, definition: &str) -> bool {
         self.holders
             .get(claim)

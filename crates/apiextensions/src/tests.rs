@@ -1,3 +1,5 @@
+//! Tests of the race between creating a custom resource and deleting its CRD.
+
 use skeg_authz::rbac::Rbac;
 use skeg_registry::{DeleteOptions, Plugins, Store};
 use skeg_store::CommitError;
@@ -12,7 +14,7 @@ async fn until(holds: impl Fn() -> bool) {
     }
 }
 
-/// As one is that another server has admitted, and not yet sent to etcd.
+/// This happens when another replica has admitted a creation, but has not yet sent it to etcd.
 #[tokio::test]
 async fn a_creation_that_was_planned_before_its_definition_went_is_not_stored() {
     let store = Store::in_memory(Default::default());

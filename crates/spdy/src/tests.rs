@@ -1,9 +1,11 @@
+//! Tests of the frame encoder and decoder.
+
 use flate2::{Decompress, FlushDecompress};
 use proptest::prelude::*;
 
 use super::*;
 
-/// Feeds `input` in pieces, and joins the data that was split by that.
+/// Decodes `input` in pieces of the given size, and rejoins the data that this split.
 fn events(input: &[u8], piece: usize) -> Result<Vec<Event>, Malformed> {
     let mut decoder = Decoder::default();
     let mut buffer = BytesMut::new();

@@ -1,5 +1,8 @@
-//! The subresources that do more than store a part of their object: a pod's `binding` and
-//! `eviction`, and those that stream, such as `log`, `exec` and `proxy`.
+//! The subresources that do more than store a part of their object.
+//!
+//! [`pods`] has a pod's `binding` and `eviction`, which the registry runs as actions. [`streams`]
+//! finds the backends of `log`, `exec`, `attach`, `portforward` and `proxy`, to which `skeg-server`
+//! then connects.
 
 pub mod pods;
 pub mod streams;

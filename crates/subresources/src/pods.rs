@@ -1,4 +1,4 @@
-//! The subresources that place a pod on a node and take it off again.
+//! The `binding` and `eviction` subresources, which assign a pod to a node and remove it again.
 
 mod binding;
 mod eviction;
@@ -9,6 +9,7 @@ use skeg_registry::{Attempt, Result};
 pub use self::binding::Bindings;
 pub use self::eviction::{Evictions, budget_covers, check_eviction};
 
+/// Checks that a Binding or an Eviction names the same pod as the URL.
 fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
     match attempt.name {
         "" => Err(Status::bad_request("Name parameter required.")),
@@ -20,6 +21,7 @@ fn check_name(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
     }
 }
 
+/// Returns the Status with which both subresources report success.
 fn success() -> Value {
     value!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 201})
 }

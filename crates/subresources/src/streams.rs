@@ -1,4 +1,5 @@
-//! Where the subresources that stream lead: to a kubelet, or to a pod.
+//! Finds the backend of a streaming subresource: a kubelet for `log`, `exec`, `attach` and
+//! `portforward`, and a node, a pod or a Service's endpoint for `proxy`.
 
 mod kubelet;
 mod pods;
@@ -12,15 +13,16 @@ pub use self::kubelet::{Kubelets, Pem};
 pub use self::pods::Log;
 pub use self::proxies::Proxied;
 
-/// A request to a kubelet.
+/// An endpoint of a kubelet's API.
 pub struct Location {
+    /// The route to the kubelet.
     pub route: Route,
-    /// Escaped, with the query.
+    /// The percent-encoded path, with the query string.
     pub path: String,
 }
 
-/// An object of the core group, in the call's namespace if it has one. The caller needs no right to
-/// it.
+/// Reads an object of the core group, from the call's namespace unless it is a Node. The read is
+/// the server's own, so the user needs no permission for it.
 async fn fetch(call: &Call<'_>, resource: &str, name: &str) -> Result<Value> {
     let namespace = if resource == "nodes" {
         ""

@@ -1,4 +1,4 @@
-//! Assigning a pod to a node.
+//! The `binding` subresource, by which a scheduler assigns a pod to a node.
 
 use async_trait::async_trait;
 use skeg_kinds::conditions::Condition;
@@ -9,7 +9,8 @@ use skeg_schema::api::core::v1::{Binding, Pod, PodMut};
 
 use super::{check_name, success};
 
-/// `pods/binding`, and the older `bindings`.
+/// The action behind `pods/binding` and the older `bindings` resource. It sets the pod's
+/// `spec.nodeName` and its PodScheduled condition, and copies the Binding's annotations.
 pub struct Bindings;
 
 #[async_trait]
@@ -18,7 +19,7 @@ impl Action for Bindings {
         check_name(attempt, &object)?;
         let metadata = Binding::of(&object).metadata();
         let target = Binding::of(&object).target();
-        // Upstream answers these two with a 500, unlike other invalid fields.
+        // Upstream responds to a bad target kind or a missing name with 500, not the usual 422.
         if !matches!(target.kind().get(), "" | "Node") {
             return Err(Status::unclassified(
                 target.kind().not_supported(&["Node", "<empty>"]),
@@ -68,6 +69,7 @@ impl Action for Bindings {
     }
 }
 
+/// Returns the reason why a pod cannot be bound, if there is one.
 fn obstacle(pod: Pod<'_>) -> Option<String> {
     if pod.metadata().deletion_timestamp().is_set() {
         Some("is being deleted, cannot be assigned to a host".to_owned())

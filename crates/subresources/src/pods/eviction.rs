@@ -1,4 +1,4 @@
-//! Deleting a pod only if its disruption budget allows it.
+//! The Eviction API, which deletes a pod only if its PodDisruptionBudget (PDB) allows that.
 
 use async_trait::async_trait;
 use skeg_kinds::conditions::{self, Condition};
@@ -13,18 +13,20 @@ use skeg_schema::api::policy::v1::{Eviction, PodDisruptionBudget, PodDisruptionB
 
 use super::{check_name, success};
 
-/// How many evictions a budget may list that its controller has yet to confirm.
+/// The most entries that a PDB's `status.disruptedPods` may have before evictions are refused. The
+/// disruption controller removes an entry once it has seen the eviction.
 const MAX_UNCONFIRMED: usize = 2000;
-/// Of the evictions that race for one budget, one wins each round.
+/// The most attempts at one eviction. When evictions race for one PDB, only one wins each round.
 const MAX_TRIES: usize = 200;
 
-/// `pods/eviction`.
+/// The action behind `pods/eviction`.
 pub struct Evictions;
 
-/// On what terms a pod may go.
+/// Whether evicting a pod uses up a disruption.
 enum Terms {
+    /// No PDB limits this eviction.
     Free,
-    /// At the price of one disruption from this budget.
+    /// The eviction takes one allowed disruption from this PDB.
     Charged(Value),
 }
 
@@ -41,7 +43,7 @@ impl Action for Evictions {
         let pods = registry
             .system("v1", "pods", attempt.call.namespace(), attempt.name)?
             .without_admission();
-        // A decision is made again if the pod or the budget that it rests on has changed.
+        // Decide again whenever the pod or its PDB has changed before the commit.
         for _ in 0..MAX_TRIES {
             let mut pod = pods.get("").await?.object.tree()?;
             let mut writes = Vec::new();
@@ -53,7 +55,7 @@ impl Action for Evictions {
                     charged => charged?,
                 };
             }
-            // This tells the pod's owners why it goes.
+            // The DisruptionTarget condition tells the pod's controllers why it is being deleted.
             let reason = "EvictionByEvictionAPI";
             let message = "Eviction API: evicting";
             Condition {
@@ -63,7 +65,8 @@ impl Action for Evictions {
                 message,
             }
             .set(&mut pod, Time::now());
-            // In one commit, so that no budget is spent on a pod that stays.
+            // The PDB's update and the deletion are one commit, so no disruption is spent on a pod
+            // that stays.
             if pods.delete_amended(pod, writes, &options).await? {
                 return Ok(success());
             }
@@ -72,7 +75,8 @@ impl Action for Evictions {
     }
 }
 
-/// Fails as an eviction of the pod would now, among the budgets of its namespace.
+/// Returns the error that evicting `pod` would get now, given the PDBs of its namespace. It changes
+/// nothing.
 pub fn check_eviction<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<()> {
     match terms(pod, budgets)? {
         Terms::Charged(budget) => check_funds(PodDisruptionBudget::of(&budget)),
@@ -80,6 +84,7 @@ pub fn check_eviction<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Val
     }
 }
 
+/// Whether a PDB's selector matches a pod's labels. A missing or invalid selector matches no pod.
 pub fn budget_covers(budget: &Value, pod: &Value) -> bool {
     let selector = PodDisruptionBudget::of(budget)
         .spec()
@@ -89,6 +94,7 @@ pub fn budget_covers(budget: &Value, pod: &Value) -> bool {
     matches!(selector, Some(Ok(selector)) if selector.matches(|key| pod.label(key)))
 }
 
+/// Finds the PDB, if any, from which evicting `pod` must take a disruption.
 fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<Terms> {
     match Pod::of(pod).status().phase().get() {
         _ if Pod::of(pod).metadata().deletion_timestamp().is_set() => return Ok(Terms::Free),
@@ -108,6 +114,8 @@ fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Resul
     }
     let spec = PodDisruptionBudget::of(&budget).spec();
     let status = PodDisruptionBudget::of(&budget).status();
+    // A pod that is not Ready goes for free if the PDB has enough healthy pods, or always allows
+    // it.
     let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
     let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
     Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") {
@@ -128,8 +136,9 @@ async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> 
         .collect()
 }
 
-/// The write that takes one disruption from the budget. It notes the pod, so that the controller
-/// does not count it again.
+/// Returns the write that takes one disruption from a PDB. It adds the pod to
+/// `status.disruptedPods`, so that the disruption controller does not count it as healthy
+/// meanwhile.
 async fn charge(
     registry: &Registry,
     mut object: Value,
@@ -174,10 +183,11 @@ async fn charge(
     call.stage(object, &WriteOptions::system()).await
 }
 
+/// Checks that a PDB allows a disruption now. If it does not, the usual error is 429.
 fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
     let name = budget.metadata().name().get();
     let status = budget.status();
-    // Drain tools match on this message and this cause.
+    // Drain tools match on this message and on the type of this cause.
     let refusal = |why: String| {
         Status::new(
             429,

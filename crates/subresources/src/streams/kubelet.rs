@@ -1,4 +1,4 @@
-//! How kubelets are reached.
+//! The settings for connecting to kubelets, and the choice of a node's address and port.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,21 +11,24 @@ use skeg_schema::api::core::v1::Node;
 
 const DEFAULT_PORT: u16 = 10250;
 
-/// Its files may be renewed.
+/// PEM data that is read again when its files change, so that certificates can be rotated.
 pub type Pem = Reloading<Arc<[u8]>>;
 
+/// The configuration of the API server's kubelet client.
 pub struct Kubelets {
-    /// What their certificates must be signed by. Without any, they are not checked.
+    /// The CAs that kubelets' serving certificates must be signed by. With `None`, those are not
+    /// verified.
     pub roots: Option<Pem>,
-    /// The certificate that is shown to them, and its key.
+    /// The client certificate that is presented to kubelets, and its key.
     pub identity: Option<Pem>,
-    /// Which of a node's addresses to dial, best first.
+    /// The types of node address to dial, such as `InternalIP`, in order of preference.
     pub address_types: Vec<String>,
-    /// For connecting.
+    /// The timeout for connecting.
     pub patience: Duration,
 }
 
 impl Kubelets {
+    /// Returns the route to a node's kubelet, from the addresses and the port in its status.
     pub(super) fn route_to(&self, node: &Value) -> Result<Route> {
         let status = Node::of(node).status();
         let of_type = |wanted: &String| {

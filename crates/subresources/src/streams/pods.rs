@@ -1,4 +1,5 @@
-//! A pod's `log`, `exec`, `attach` and `portforward`, which its kubelet serves.
+//! Validates requests for a pod's `log`, `exec`, `attach` and `portforward`, and translates them to
+//! paths of the kubelet's API.
 
 use skeg_egress::Security;
 use skeg_kinds::simulation::is_simulated;
@@ -8,17 +9,18 @@ use skeg_schema::api::core::v1::{Pod, PodExecOptions, PodLogOptions, PodPortForw
 
 use super::{Kubelets, Location, fetch};
 
-/// Where a container's log is.
+/// The source of a container's log.
 pub enum Log {
-    /// Its pod has no node yet.
+    /// There is no log, because the pod has not been scheduled.
     Nowhere,
-    /// This line is all of it.
+    /// The pod is on a simulated node, and this line is its whole log.
     Simulated(String),
+    /// A kubelet serves the log at this location.
     At(Location),
 }
 
 impl Kubelets {
-    /// `options` are PodLogOptions.
+    /// Finds the source of the log that `options`, a PodLogOptions, asks for.
     pub async fn log(&self, call: &Call<'_>, options: &Value) -> Result<Log> {
         let view = PodLogOptions::of(options);
         let errors = check(view);
@@ -83,13 +85,14 @@ impl Kubelets {
         }))
     }
 
-    /// For `exec`, `attach` and `portforward`, with their options.
+    /// Returns the kubelet's endpoint for an `exec`, `attach` or `portforward` with these options.
     pub async fn session(&self, call: &Call<'_>, options: &Value) -> Result<Location> {
         let pod = fetch(call, "pods", call.name()).await?;
         let action = call.subresource();
         let path = match action {
             "portforward" => port_forward_path(&pod, PodPortForwardOptions::of(options)),
-            // The options of `attach` are these without a command.
+            // PodAttachOptions has the fields of PodExecOptions but for `command`, so one view
+            // reads both.
             _ => process_path(action, &pod, PodExecOptions::of(options))?,
         };
         let unassigned = || {
@@ -112,6 +115,7 @@ impl Kubelets {
     }
 }
 
+/// Reads the Node that a pod is bound to, if it is bound.
 pub(super) async fn node_of(call: &Call<'_>, pod: &Value) -> Result<Option<Value>> {
     match Pod::of(pod).spec().node_name().get() {
         "" => Ok(None),
@@ -119,6 +123,7 @@ pub(super) async fn node_of(call: &Call<'_>, pod: &Value) -> Result<Option<Value
     }
 }
 
+/// Returns the start of a message that says that a pod is on a simulated node.
 pub(super) fn simulated(pod: &Value, node: &Value) -> String {
     format!(
         "pod {} is on the simulated node {}",
@@ -127,6 +132,7 @@ pub(super) fn simulated(pod: &Value, node: &Value) -> String {
     )
 }
 
+/// Validates a PodLogOptions.
 fn check(options: PodLogOptions<'_>) -> Vec<FieldError> {
     let below = |name, number: Option<i64>, least, detail| {
         number
@@ -162,7 +168,8 @@ fn check(options: PodLogOptions<'_>) -> Vec<FieldError> {
     errors.into_iter().flatten().collect()
 }
 
-/// The container that is named, or else the only one.
+/// Returns the name of the requested container, which must exist. If none is named, the pod must
+/// have exactly one regular container.
 fn container<'a>(pod: &'a Value, named: &'a str) -> Result<&'a str> {
     let spec = Pod::of(pod).spec();
     let usual = spec
@@ -189,6 +196,7 @@ fn container<'a>(pod: &'a Value, named: &'a str) -> Result<&'a str> {
     Err(Status::bad_request(refusal))
 }
 
+/// Builds the kubelet's path for `exec` or `attach`.
 fn process_path(action: &str, pod: &Value, options: PodExecOptions<'_>) -> Result<String> {
     let container = container(pod, options.container().get())?;
     let streams = [

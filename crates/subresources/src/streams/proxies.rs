@@ -1,4 +1,7 @@
-//! The `proxy` of a node, a pod or a Service.
+//! Resolves the `proxy` subresource of a node, a pod or a Service to a backend.
+//!
+//! Nodes and workloads choose these addresses, so only routable ones are dialled. Otherwise they
+//! could point the API server at its own loopback or link-local network.
 
 use skeg_egress::{EgressError, Route, Security, is_routable};
 use skeg_kinds::net::parse_ip;
@@ -10,13 +13,16 @@ use skeg_schema::api::core::v1::{Endpoints, Pod, Service};
 use super::pods::{node_of, simulated};
 use super::{Kubelets, fetch};
 
+/// The backend of a `proxy` request.
 pub struct Proxied {
+    /// The route to the backend.
     pub route: Route,
-    /// Whether requests arrive there in the API server's name.
+    /// Whether the backend is a kubelet, to which requests go with the API server's client
+    /// certificate.
     pub is_kubelet: bool,
 }
 
-/// A name in a proxy's path: `NAME`, `NAME:PORT` or `SCHEME:NAME:PORT`.
+/// The parsed name in a proxy's path, which is `NAME`, `NAME:PORT` or `SCHEME:NAME:PORT`.
 #[derive(Clone, Copy)]
 struct Address<'a> {
     is_https: bool,
@@ -39,7 +45,8 @@ impl<'a> Address<'a> {
         })
     }
 
-    /// Nothing vouches for a workload's certificate, and it is shown none.
+    /// Returns the route to a workload. Its certificate is not verified, as no CA is known for it,
+    /// and no client certificate is presented to it.
     fn route(self, host: &str, port: &str) -> Result<Route> {
         let (security, usual) = if self.is_https {
             (Security::Unverified, 443)
@@ -61,6 +68,7 @@ impl<'a> Address<'a> {
 }
 
 impl Kubelets {
+    /// Finds the backend for a call to the `proxy` subresource of a node, a pod or a Service.
     pub async fn proxy(&self, call: &Call<'_>) -> Result<Proxied> {
         let kind = call.resource().kind.to_lowercase();
         let invalid =
@@ -77,6 +85,7 @@ impl Kubelets {
         })
     }
 
+    /// Routes to a node's kubelet, or to another port of the node if the path names one.
     async fn to_node(&self, call: &Call<'_>, address: Address<'_>) -> Result<Proxied> {
         let node = fetch(call, "nodes", address.name).await?;
         if is_simulated(&node) {
@@ -101,6 +110,7 @@ impl Kubelets {
     }
 }
 
+/// Routes to a pod's first IP. Without a port in the path, it uses the first declared one.
 async fn to_pod(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let pod = fetch(call, "pods", address.name).await?;
     refuse_simulated(call, &pod).await?;
@@ -133,6 +143,7 @@ async fn to_pod(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     )
 }
 
+/// Fails if a pod is on a simulated node.
 async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
     match node_of(call, pod).await {
         Ok(Some(node)) if is_simulated(&node) => Err(Status::bad_request(format_args!(
@@ -143,8 +154,10 @@ async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
     }
 }
 
-/// Any ready endpoint that is a pod of the Service's own namespace. Whoever writes Endpoints
-/// chooses their addresses.
+/// Routes to a random ready endpoint of a Service.
+///
+/// Whoever writes an Endpoints chooses its addresses, so an address is used only if it belongs to a
+/// pod in the Service's own namespace.
 async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let port_name = port_name(call, address).await?;
     let absent = |_| Status::not_found(call.resource().group_resource(), address.name);
@@ -196,7 +209,7 @@ async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     Err(refusal)
 }
 
-/// Endpoints know a Service's ports only by name.
+/// Converts a Service's port number to that port's name, by which Endpoints list it.
 async fn port_name(call: &Call<'_>, Address { name, port, .. }: Address<'_>) -> Result<String> {
     let Ok(number) = port.parse::<i64>() else {
         return Ok(port.to_owned());
