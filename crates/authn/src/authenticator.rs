@@ -1,4 +1,5 @@
-//! From a request's credentials to its user.
+//! The union authenticator, which tries each kind of credential in a request until one identifies a
+//! user. The server calls it for every request, and TokenReview for every token.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,14 +18,16 @@ use tokio::sync::Notify;
 use crate::client_certificate::Role;
 use crate::{ClientCas, FrontProxy, Peer, Rejected};
 
-/// How the name of the WebSocket protocol starts that holds a token.
+/// The prefix of the WebSocket subprotocol that carries a bearer token.
 pub const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
-/// One kind of bearer token.
+/// An authenticator for one kind of bearer token.
 #[async_trait]
 pub trait TokenAuthenticator: Send + Sync {
-    /// `None` means that the token is not of this kind. A token that names audiences must name one
-    /// of `audiences`.
+    /// Authenticates a token. Returns `None` if it is not of this kind, so that the next
+    /// authenticator is tried.
+    ///
+    /// If the token names audiences, one of them must be in `audiences`.
     async fn authenticate(
         &self,
         token: &str,
@@ -32,7 +35,7 @@ pub trait TokenAuthenticator: Send + Sync {
     ) -> Result<Option<TokenIdentity>, Rejected>;
 }
 
-/// What a valid token stands for.
+/// The user that a valid token identifies, and the audiences for which it is valid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TokenIdentity {
     user: Arc<User>,
@@ -40,8 +43,10 @@ pub struct TokenIdentity {
 }
 
 impl TokenIdentity {
-    /// `audiences` are those asked for that the token names. A token that names none is for the API
-    /// server alone.
+    /// Creates an identity, adding the user to `system:authenticated`.
+    ///
+    /// `audiences` are the requested audiences that the token names. They are empty for a token
+    /// without audiences, which is valid only for the API server.
     pub fn new(user: User, audiences: Vec<Str>) -> Self {
         Self {
             user: Arc::new(authenticated(user)),
@@ -49,37 +54,44 @@ impl TokenIdentity {
         }
     }
 
+    /// Returns the authenticated user.
     pub fn user(&self) -> &User {
         &self.user
     }
 
+    /// Returns the requested audiences for which the token is valid.
     pub fn audiences(&self) -> &[Str] {
         &self.audiences
     }
 }
 
-/// Where a request without credentials is let in, as `system:anonymous`.
+/// Where a request without credentials is accepted, as `system:anonymous`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Anonymous {
+    /// At every path.
     Anywhere,
-    /// At exactly these paths, which may be none.
+    /// Only at exactly these paths. An empty list turns anonymous access off.
     At(Vec<String>),
 }
 
-/// Every way to authenticate, in upstream's order.
+/// All of a server's ways to authenticate, which are tried in upstream's order.
 pub struct Authenticator {
+    /// The request header authenticator, which is tried first.
     pub front_proxy: FrontProxy,
+    /// The CAs whose client certificates identify users.
     pub client_cas: Reloading<ClientCas>,
-    /// Told when the authorities of either are read again.
+    /// Notified when the client CAs or the front proxy's CAs are reloaded.
     pub reloads: Arc<Notify>,
+    /// The bearer token authenticators, in the order in which they are tried.
     pub tokens: Vec<Box<dyn TokenAuthenticator>>,
+    /// Where a request without any credential is accepted.
     pub anonymous: Anonymous,
-    /// The API server's own.
+    /// The API server's own audiences (`--api-audiences`).
     pub audiences: Vec<Str>,
 }
 
 impl Authenticator {
-    /// The authorities whose certificates a client may show.
+    /// Returns the subjects of the CAs that the TLS handshake advertises for client certificates.
     pub fn authorities(&self) -> Vec<DistinguishedName> {
         [
             &self.client_cas.current().subjects[..],
@@ -88,7 +100,10 @@ impl Authenticator {
         .concat()
     }
 
-    /// The first valid credential wins. Only a request with none, valid or not, is anonymous.
+    /// Returns the user of a request.
+    ///
+    /// The first valid credential wins. A request is anonymous only if it has no credential at all;
+    /// one with only invalid credentials is rejected.
     pub async fn authenticate(&self, peer: &Peer, request: &Parts) -> Result<Arc<User>, Rejected> {
         let mut rejection = None;
         let mut note = |outcome: Result<Option<Arc<User>>, Rejected>| {
@@ -97,7 +112,7 @@ impl Authenticator {
                 None
             })
         };
-        // A certificate without a common name stands for nobody.
+        // A certificate without a common name identifies no user.
         let certified = || {
             Ok(peer
                 .user(Role::Client, &self.client_cas)?
@@ -130,6 +145,8 @@ impl Authenticator {
         }
     }
 
+    /// Returns the user in the front proxy's headers, if the client's certificate is that of an
+    /// allowed front proxy.
     fn proxied(&self, peer: &Peer, headers: &HeaderMap) -> Result<Option<Arc<User>>, Rejected> {
         let FrontProxy {
             authorities,
@@ -152,7 +169,7 @@ impl Authenticator {
         Ok(Some(Arc::new(authenticated(user))))
     }
 
-    /// Answers a TokenReview. No `audiences` means the API server's own.
+    /// Authenticates the token of a TokenReview. Empty `audiences` means the API server's own.
     pub async fn review(&self, token: &str, audiences: &[Str]) -> Result<TokenIdentity, Rejected> {
         let audiences = if audiences.is_empty() {
             &self.audiences
@@ -160,6 +177,7 @@ impl Authenticator {
             audiences
         };
         let mut identity = self.identify(token, audiences).await?;
+        // A token without audiences is valid only for the API server's own.
         if identity.audiences.is_empty() && !audiences.is_empty() {
             identity.audiences = self
                 .audiences
@@ -174,6 +192,8 @@ impl Authenticator {
         Ok(identity)
     }
 
+    /// Tries each token authenticator in turn. If none accepts the token, returns the first
+    /// rejection.
     async fn identify(&self, token: &str, audiences: &[Str]) -> Result<TokenIdentity, Rejected> {
         let mut first_rejection = None;
         for kind in &self.tokens {
@@ -191,6 +211,7 @@ fn invalid_token() -> Rejected {
     Rejected::because("invalid bearer token")
 }
 
+/// Extracts the token from an `Authorization: Bearer` header.
 fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
     let header = headers
         .get(AUTHORIZATION)
@@ -209,7 +230,8 @@ fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
         .transpose()
 }
 
-/// A browser cannot set headers on a WebSocket, and so offers its token as one more protocol.
+/// Extracts a token from the offered WebSocket subprotocols. Browsers send it there, because they
+/// cannot set headers on a WebSocket.
 fn websocket_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
     if !headers
         .get(UPGRADE)

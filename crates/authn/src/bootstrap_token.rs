@@ -1,4 +1,8 @@
-//! Bootstrap tokens, `ID.SECRET`, each of which is a Secret in `kube-system`.
+//! Bootstrap tokens, with which new nodes join a cluster.
+//!
+//! A token has the form `ID.SECRET`, and is backed by the Secret `bootstrap-token-ID` in
+//! `kube-system`. This module checks a token against its Secret, and creates tokens that are meant
+//! for one node.
 
 mod authenticator;
 
@@ -10,9 +14,11 @@ use skeg_schema::api::core::v1::Secret;
 pub use self::authenticator::BootstrapTokens;
 use crate::Rejected;
 
+/// The namespace of bootstrap tokens' Secrets.
 pub const NAMESPACE: &str = "kube-system";
+/// The `type` of bootstrap tokens' Secrets.
 pub const TYPE: &str = "bootstrap.kubernetes.io/token";
-/// The group of every token that is for one node.
+/// The group of every token that [`for_node`] creates.
 pub const JOINING_GROUP: &str = "system:bootstrappers:skeg:joining";
 
 const GROUP: &str = "system:bootstrappers";
@@ -20,24 +26,26 @@ const MAX_GROUP_SUFFIX: usize = 256;
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
 
-/// A text that has the form of a bootstrap token.
+/// A token that has the form of a bootstrap token, and has not been checked yet.
 pub struct BootstrapToken<'a> {
     id: &'a str,
     secret: &'a str,
 }
 
 impl<'a> BootstrapToken<'a> {
+    /// Splits a token into its ID and its secret. Returns `None` if it does not have that form.
     pub fn parse(token: &'a str) -> Option<Self> {
         let (id, secret) = token.split_once('.')?;
         let fits = |part: &str, length| part.len() == length && part.chars().all(is_plain);
         (fits(id, ID_LENGTH) && fits(secret, SECRET_LENGTH)).then_some(Self { id, secret })
     }
 
+    /// Returns the name of the Secret that backs this token.
     pub fn secret_name(&self) -> String {
         format!("bootstrap-token-{}", self.id)
     }
 
-    /// Whom it stands for, given the Secret of that name.
+    /// Checks the token against its `stored` Secret, and returns the user `system:bootstrap:ID`.
     pub fn user(&self, stored: &Value, now: Time) -> Result<User, Rejected> {
         let view = Secret::of(stored);
         let text = |key| data(stored, key);
@@ -78,22 +86,25 @@ impl<'a> BootstrapToken<'a> {
     }
 }
 
-/// When the token in a Secret ends, if it ever does. A time that cannot be read counts as `now`.
+/// Returns when the token in a Secret expires, if it ever does. A malformed time counts as `now`,
+/// so the token is expired.
 pub fn expiry(stored: &Value, now: Time) -> Option<Time> {
     Some(data(stored, "expiration"))
         .filter(|text| !text.is_empty())
         .map(|text| text.parse().unwrap_or(now))
 }
 
-/// The group of the tokens that are for this node. Such a group cannot have dots, nor a node's name
-/// colons.
+/// Returns the group that marks a token as being for this node.
+///
+/// Dots in the name become colons: a bootstrap group cannot contain dots, and a node's name never
+/// contains colons.
 pub fn group_of_node(node: &str) -> Str {
     [GROUP, ":skeg:node:", &node.replace('.', ":")]
         .into_iter()
         .collect()
 }
 
-/// A new token for one node, and its Secret.
+/// Generates a token for one node. Returns it together with the Secret to create for it.
 pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), Unusable> {
     let group = group_of_node(node);
     skeg_object::names::dns_subdomain(node).map_err(Unusable::because)?;
@@ -119,6 +130,7 @@ pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), Unusable> {
     Ok((format!("{id}.{secret}"), stored))
 }
 
+/// Generates lowercase letters and digits. Other random bytes are discarded, to avoid any bias.
 fn random_text(length: usize) -> Result<String, Unusable> {
     let mut text = String::new();
     while text.len() < length {
@@ -129,6 +141,7 @@ fn random_text(length: usize) -> Result<String, Unusable> {
     Ok(text)
 }
 
+/// Returns the decoded value of a key in a Secret's `data`.
 fn data(secret: &Value, key: &str) -> String {
     String::from_utf8_lossy(&Secret::of(secret).data().get(key).get()).into_owned()
 }
@@ -137,6 +150,7 @@ fn is_plain(letter: char) -> bool {
     letter.is_ascii_lowercase() || letter.is_ascii_digit()
 }
 
+/// Whether a group is valid in `auth-extra-groups`, which allows only `system:bootstrappers:NAME`.
 fn is_extra_group(group: &str) -> bool {
     group
         .strip_prefix(GROUP)

@@ -1,4 +1,7 @@
-//! From a client's certificate chain to its user.
+//! X.509 client certificate authentication.
+//!
+//! The TLS handshake accepts any certificate. This module verifies the chain against the trusted
+//! CAs, and takes the user's name and groups from its subject.
 
 use std::sync::Arc;
 
@@ -16,20 +19,22 @@ use x509_parser::prelude::{AttributeTypeAndValue, X509Certificate};
 
 use crate::Rejected;
 
-/// The attribute of a subject that holds the user's uid.
+/// The subject attribute that holds the user's UID.
 const UID: Oid<'static> = oid!(1.3.6.1.4.1.57683.2);
 
-/// The certificate chain, perhaps empty, that a client presented in a completed handshake.
+/// The certificate chain that a client presented in the TLS handshake, which may be empty. It lives
+/// as long as the connection, and caches the result of verifying the chain.
 #[derive(Default)]
 pub struct Peer {
     chain: Vec<CertificateDer<'static>>,
-    /// What it proves as a client's and as a front proxy's.
+    /// The cached results for each [`Role`].
     proofs: Mutex<[Option<Verified>; 2]>,
 }
 
-/// With the authorities that it was verified against.
+/// The result of a verification, with the CAs against which it was made.
 type Verified = (Arc<ClientCas>, Proof);
 
+/// The purpose for which a certificate is verified. Each has its own CAs.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
     Client,
@@ -37,6 +42,7 @@ pub(crate) enum Role {
 }
 
 impl Peer {
+    /// Wraps the chain from a completed handshake, which has proved that the client holds its key.
     pub fn new(chain: &[CertificateDer<'static>]) -> Self {
         Self {
             chain: chain.to_vec(),
@@ -44,8 +50,10 @@ impl Peer {
         }
     }
 
-    /// Asked for each request, since a connection can outlive its certificate, and the trust in its
-    /// authority.
+    /// Returns the certificate's user, or `None` if the client presented no certificate.
+    ///
+    /// This is called for every request, because a connection can outlive both its certificate and
+    /// the trust in its CA. The chain is verified again only when the CAs have changed.
     pub(crate) fn user(
         &self,
         role: Role,
@@ -65,11 +73,14 @@ impl Peer {
     }
 }
 
+/// The result of verifying a client's certificate chain.
 #[derive(Debug)]
 pub(crate) enum Proof {
+    /// The client presented no certificate.
     Nothing,
     Refused(Rejected),
-    /// The user's name is empty if the certificate has no common name.
+    /// The chain is valid until `expires`. The user's name is empty if the certificate has no
+    /// common name.
     User {
         user: Arc<User>,
         expires: Time,
@@ -87,7 +98,7 @@ impl Proof {
     }
 }
 
-/// The authorities whose client certificates are trusted. The default trusts none.
+/// The CAs whose client certificates are trusted. The default trusts none.
 #[derive(Debug, Default)]
 pub struct ClientCas {
     roots: Vec<CertificateDer<'static>>,
@@ -95,7 +106,7 @@ pub struct ClientCas {
 }
 
 impl ClientCas {
-    /// Reads a bundle of one or more certificates.
+    /// Reads a bundle of one or more CA certificates.
     pub fn from_pem(pem: &str) -> Result<Self, Unusable> {
         let roots = certificates(pem)?;
         let subject =
@@ -104,8 +115,8 @@ impl ClientCas {
         Ok(Self { roots, subjects })
     }
 
-    /// In PEM: those in the bundle `earlier` and then these, each once, without any that has
-    /// expired.
+    /// Appends these CAs to the PEM bundle `earlier`, and returns the result without duplicates or
+    /// expired certificates.
     pub fn added_to(&self, earlier: &str, now: Time) -> String {
         let mut merged = Vec::new();
         for root in certificates(earlier)
@@ -121,6 +132,7 @@ impl ClientCas {
         merged.concat()
     }
 
+    /// Verifies a client's chain against these CAs.
     pub(crate) fn prove(&self, chain: &[CertificateDer<'_>], now: Time) -> Proof {
         let Some((leaf, intermediates)) = chain.split_first() else {
             return Proof::Nothing;
@@ -141,7 +153,7 @@ impl ClientCas {
     }
 }
 
-/// Older tools write a name that is not ASCII in Latin-1 or UTF-16.
+/// Decodes a subject attribute. Older tools encode non-ASCII names in Latin-1 or UTF-16.
 fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, Unusable> {
     let bytes = attribute.as_slice();
     match attribute.attr_value().tag() {
@@ -154,6 +166,8 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, Unusable> {
     }
 }
 
+/// Builds the user of a certificate: the name is its common name, and the groups are its
+/// organizations.
 fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, Unusable> {
     let subject = certificate.subject();
     let name = subject

@@ -1,4 +1,7 @@
-//! The ConfigMap from which extension API servers learn whom the cluster trusts.
+//! Publishes the ConfigMap `kube-system/extension-apiserver-authentication`.
+//!
+//! Extension API servers read it to learn the cluster's client CAs and front proxy settings, so
+//! that they can authenticate the requests that are proxied to them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +20,13 @@ const PROXY_CAS: &str = "requestheader-client-ca-file";
 const UID_HEADERS: &str = "requestheader-uid-headers";
 const RETRY: Duration = Duration::from_secs(5);
 
+/// The controller that publishes an authenticator's CAs and front proxy settings.
 pub struct PublishedTrust(pub Arc<Authenticator>);
 
 impl PublishedTrust {
-    /// The ConfigMap as it should be, if it is not. What it has stays, as another server may have
-    /// put it there.
+    /// Returns the ConfigMap as it should be, or `None` if the stored one is up to date.
+    ///
+    /// Existing CAs and header names are kept, because another replica may have added them.
     pub fn repair(&self, registry: &Registry) -> Result<Option<Value>, Status> {
         let stored = look_up(
             &collection_of(registry.store(), "", "configmaps"),
@@ -41,6 +46,7 @@ impl PublishedTrust {
         Ok(Some(map))
     }
 
+    /// Merges this server's CAs and header names with those in the stored ConfigMap.
     fn data(&self, stored: ConfigMap<'_>) -> Value {
         let had = |key| stored.data().text(key).unwrap_or_default();
         let proxy = &self.0.front_proxy;
@@ -81,8 +87,7 @@ impl PublishedTrust {
         data
     }
 
-    /// Repairs the ConfigMap whenever it or a file of authorities changes. It runs until it is
-    /// dropped.
+    /// Updates the ConfigMap whenever it or a CA file changes, until this future is dropped.
     pub async fn keep(self, registry: Arc<Registry>) {
         let maps = collection_of(registry.store(), "", "configmaps");
         let scope = || Scope {

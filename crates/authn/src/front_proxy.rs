@@ -1,4 +1,5 @@
-//! A proxy that has authenticated its client, and names them in headers.
+//! Request header authentication: a front proxy, such as the aggregator, has authenticated the user
+//! and names them in headers like `X-Remote-User`.
 
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
@@ -7,27 +8,34 @@ use skeg_pki::Reloading;
 
 use crate::{ClientCas, Rejected};
 
+/// The configuration of request header authentication.
 pub struct FrontProxy {
-    /// Only a client with a certificate from one of them is believed.
+    /// The CAs of front proxies. The headers are believed only from a client whose certificate one
+    /// of them has signed.
     pub authorities: Reloading<ClientCas>,
+    /// The allowed proxies, and the names of the headers.
     pub settings: ProxySettings,
 }
 
-/// What the `--requestheader-*` flags say. Of the headers for a name or a uid, the first that is
-/// set counts.
+/// The values of the `--requestheader-*` flags.
 #[derive(Clone, Debug, Default)]
 pub struct ProxySettings {
-    /// The common names that a proxy's certificate may have. Without any, all may.
+    /// The common names that a proxy's certificate may have. If it is empty, any name is allowed.
     pub allowed_names: Vec<String>,
+    /// The headers that may hold the user's name. The first that is set is used.
     pub username_headers: Vec<String>,
+    /// The headers that may hold the user's UID. The first that is set is used.
     pub uid_headers: Vec<String>,
+    /// The headers that hold the user's groups.
     pub group_headers: Vec<String>,
+    /// The prefixes of the headers that hold the user's extras. The rest of a header's name is the
+    /// key.
     pub extra_prefixes: Vec<String>,
 }
 
 impl ProxySettings {
-    /// With the headers that aggregation sends, and the name of its client, for whatever is not
-    /// set.
+    /// Fills each empty list with its default: the headers that the aggregator sends, and `client`
+    /// as the allowed name.
     pub fn or_usual(mut self, client: &str) -> Self {
         for (list, usual) in [
             (&mut self.allowed_names, client),
@@ -41,7 +49,8 @@ impl ProxySettings {
         self
     }
 
-    /// Whether a header of this name says who is asking, and so must not be passed on.
+    /// Whether a header of this name carries an identity, and so must not be forwarded from a
+    /// client.
     pub fn identifies(&self, header: &str) -> bool {
         let mut whole = self
             .username_headers
@@ -51,6 +60,7 @@ impl ProxySettings {
         whole.any(|name| name.eq_ignore_ascii_case(header)) || self.extra_key(header).is_some()
     }
 
+    /// Returns the key of the extra that a header carries, if it has one of the prefixes.
     fn extra_key<'a>(&self, header: &'a str) -> Option<&'a str> {
         self.extra_prefixes
             .iter()
@@ -62,7 +72,8 @@ impl ProxySettings {
             .map(|(_, key)| key)
     }
 
-    /// Whom the headers name, if anybody. Whether to believe them is another question.
+    /// Returns the user that the headers name, if any. The caller must still verify the client's
+    /// certificate.
     pub(crate) fn claimed_user(&self, headers: &HeaderMap) -> Result<Option<User>, Rejected> {
         let text = |value: &http::HeaderValue| {
             Str::from_utf8(value.as_bytes())

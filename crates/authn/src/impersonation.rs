@@ -1,4 +1,5 @@
-//! The `Impersonate-*` headers.
+//! User impersonation: parses the `Impersonate-*` headers, and lists the permissions that they
+//! need. The server has those authorized before it switches to the impersonated user.
 
 use percent_encoding::percent_decode_str;
 use skeg_object::users::{
@@ -8,13 +9,14 @@ use skeg_object::{Access, Status, Str, User};
 
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
-/// A request to act as someone else. Every one of its [`questions`](Self::questions) must be
-/// allowed first.
+/// A request to act as another user. Each of its [`questions`](Self::questions) must be authorized
+/// first.
 #[derive(Debug)]
 pub struct Impersonation(User);
 
 impl Impersonation {
-    /// Picks from all of a request's headers, whose names must be in lower case.
+    /// Reads the `Impersonate-*` headers among a request's headers, whose names must be in
+    /// lowercase. Returns `None` if the request does not impersonate.
     pub fn from_headers<'a>(
         headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
     ) -> Result<Option<Self>, Status> {
@@ -53,7 +55,8 @@ impl Impersonation {
         }
     }
 
-    /// What the real user must be allowed.
+    /// Lists the `impersonate` permissions that the real user needs: one for the user or service
+    /// account, and one for each group, extra value and UID.
     pub fn questions(&self) -> impl Iterator<Item = Access<'_>> {
         let User {
             name,
@@ -93,7 +96,7 @@ impl Impersonation {
             .chain((!uid.is_empty()).then(|| detail("uids", uid)))
     }
 
-    /// The user that the request then acts as.
+    /// Returns the impersonated user, with the implicit groups that upstream adds.
     pub fn into_user(self) -> User {
         let mut user = self.0;
         if let Some((namespace, _)) =

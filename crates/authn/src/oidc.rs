@@ -1,4 +1,8 @@
-//! JSON Web Tokens from issuers outside the cluster.
+//! Authenticates JSON Web Tokens (JWTs) from OpenID Connect issuers outside the cluster.
+//!
+//! The issuers come from the `--oidc-*` flags or an AuthenticationConfiguration (`file`). A token
+//! is parsed (`signature`), verified against its issuer's keys (`keys`), and mapped to a user
+//! (`mapping`).
 
 mod file;
 mod keys;
@@ -18,24 +22,35 @@ pub use self::signature::SIGNING_ALGORITHMS;
 use self::signature::Signed;
 use crate::{Anonymous, Rejected, TokenAuthenticator, TokenIdentity};
 
-/// Allows for an issuer whose clock is ahead.
+/// The tolerance on `nbf`, for an issuer whose clock is ahead.
 const LEEWAY_SECONDS: f64 = 60.0;
 
-/// What the `--oidc-*` flags say.
+/// The values of the `--oidc-*` flags.
 #[derive(Clone, Debug)]
 pub struct OidcSettings {
+    /// The issuer's URL, which a token's `iss` must equal.
     pub issuer_url: String,
+    /// The audience that a token must name.
     pub client_id: String,
+    /// The CA bundle that verifies the issuer's server. Without one, the system's roots are used.
     pub ca_file: Option<PathBuf>,
+    /// The claim that holds the user's name.
     pub username_claim: String,
+    /// The prefix of user names, where `-` means none. The default is the issuer's URL and `#`,
+    /// unless the claim is `email`.
     pub username_prefix: Option<String>,
+    /// The claim that holds the user's groups.
     pub groups_claim: Option<String>,
+    /// The prefix of group names.
     pub groups_prefix: Option<String>,
+    /// The claims that a token must have, each with its required value.
     pub required_claims: Vec<(String, String)>,
+    /// The accepted signing algorithms, from [`SIGNING_ALGORITHMS`].
     pub signing_algorithms: Vec<String>,
 }
 
-/// The issuers that are trusted. None is contacted before one of its tokens arrives.
+/// The token authenticator for all trusted OIDC issuers. An issuer is not contacted until one of
+/// its tokens arrives.
 pub struct Issuers(Reloading<Configuration>);
 
 struct Configuration {
@@ -52,7 +67,8 @@ struct Issuer {
 }
 
 impl Issuers {
-    /// `taken` are the issuers of service account tokens.
+    /// Configures one issuer from the flags. `taken` lists the issuers of service account tokens,
+    /// whose URLs it must not reuse.
     pub fn of_flags(settings: OidcSettings, taken: Vec<String>) -> Result<Self, FileError> {
         let files = Vec::from_iter(settings.ca_file.clone());
         let parse = move |texts: &[String]| {
@@ -66,7 +82,8 @@ impl Issuers {
         Reloading::new(files, parse).map(Self)
     }
 
-    /// Follows an AuthenticationConfiguration, whose `anonymous` may not change.
+    /// Loads an AuthenticationConfiguration, and reloads it when the file changes. A change to its
+    /// `anonymous` section is rejected, as that needs a restart.
     pub fn of_file(path: &Path, taken: Vec<String>) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let parse = move |texts: &[String]| {
@@ -81,7 +98,7 @@ impl Issuers {
         Reloading::new(vec![path.to_owned()], parse).map(Self)
     }
 
-    /// What the file says about requests without credentials, if anything.
+    /// Returns the file's setting for anonymous requests, if it has one.
     pub fn anonymous(&self) -> Option<Anonymous> {
         self.0.current().anonymous.clone()
     }
@@ -98,7 +115,7 @@ impl TokenAuthenticator for Issuers {
             return Ok(None);
         };
         let url = match token.claims["iss"].text() {
-            // Google leaves the scheme out of some of its tokens.
+            // Google omits the scheme from the issuer of some of its tokens.
             "accounts.google.com" => "https://accounts.google.com",
             url => url,
         };
@@ -118,6 +135,7 @@ impl TokenAuthenticator for Issuers {
 }
 
 impl Issuer {
+    /// Checks a token's algorithm, audience, times and signature, and maps its claims to a user.
     async fn user_of(&self, token: &Signed<'_>) -> Result<User, String> {
         let claims = &token.claims;
         let now = Time::now().unix() as f64;
@@ -151,7 +169,7 @@ impl Issuer {
     }
 }
 
-/// Some issuers write times as strings.
+/// Reads a time claim, in seconds since 1970. Some issuers write it as a string.
 fn seconds(time: &Value) -> Option<f64> {
     time.as_float().or_else(|| {
         time.text()

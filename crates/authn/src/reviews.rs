@@ -1,4 +1,5 @@
-//! TokenReview and SelfSubjectReview: who a token or a caller is.
+//! The registry actions for TokenReview and SelfSubjectReview, which report the user behind a token
+//! or behind the request itself.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use skeg_schema::api::authentication::v1::TokenReview;
 
 use crate::Authenticator;
 
-/// SelfSubjectReview.
+/// The action behind SelfSubjectReview, which `kubectl auth whoami` uses.
 pub struct SelfReviews;
 
 #[async_trait]
@@ -24,7 +25,7 @@ impl Action for SelfReviews {
     }
 }
 
-/// TokenReview.
+/// The action behind TokenReview, which checks a token with the server's authenticator.
 pub struct TokenReviews(pub Arc<Authenticator>);
 
 #[async_trait]

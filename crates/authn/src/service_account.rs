@@ -1,5 +1,8 @@
-//! Service account tokens. Whether the objects that a token names still exist is for the caller to
-//! look up.
+//! Service account tokens.
+//!
+//! The [`Issuer`] signs and verifies them, without touching the store. [`TokenRequests`] issues
+//! them through the API. [`AccountTokens`] authenticates them, which includes checking that the
+//! objects that a token is bound to still exist.
 
 mod authenticator;
 mod claims;
@@ -20,7 +23,7 @@ pub use self::authenticator::AccountTokens;
 pub use self::token_request::TokenRequests;
 use crate::Rejected;
 
-/// Signs and verifies tokens.
+/// Signs and verifies service account tokens.
 pub struct Issuer {
     url: String,
     former_urls: Vec<String>,
@@ -28,6 +31,7 @@ pub struct Issuer {
     trusted_keys: Vec<PublicKey>,
 }
 
+/// The header of a JWT.
 #[derive(Deserialize, Serialize)]
 struct Header {
     alg: String,
@@ -36,8 +40,8 @@ struct Header {
 }
 
 impl Issuer {
-    /// Tokens verify against `signing_key`, and against `other_keys`, such as those being rotated
-    /// out.
+    /// Creates an issuer that signs with `signing_key`. It also accepts tokens signed by
+    /// `other_keys`, such as keys that are being rotated out.
     pub fn new(
         url: &str,
         signing_key: impl Into<Arc<SigningKey>>,
@@ -56,7 +60,7 @@ impl Issuer {
         }
     }
 
-    /// Also verifies the tokens that name one of these as their issuer.
+    /// Also accepts tokens whose `iss` is one of `former_urls`.
     pub fn formerly(self, former_urls: Vec<String>) -> Self {
         Self {
             former_urls,
@@ -64,7 +68,8 @@ impl Issuer {
         }
     }
 
-    /// Makes a token that holds from `now` for `seconds`. `id` is a fresh UUID.
+    /// Signs a token that is valid for `seconds` from `now`. `id` becomes its `jti`, and should be
+    /// a new UUID.
     pub fn sign(
         &self,
         subject: Subject,
@@ -78,7 +83,7 @@ impl Issuer {
         ))
     }
 
-    /// Makes a token that holds for as long as the Secret has it.
+    /// Signs a legacy token, which has no expiry and is valid for as long as its Secret holds it.
     pub fn sign_for_secret(
         &self,
         namespace: &str,
@@ -88,6 +93,7 @@ impl Issuer {
         self.seal(&SecretClaims::new(namespace, secret, account))
     }
 
+    /// Encodes `claims` as a signed JWT.
     fn seal(&self, claims: &impl Serialize) -> Result<String, Unusable> {
         let key = &self.signing_key.public;
         let header = encode(&Header {
@@ -99,8 +105,10 @@ impl Issuer {
         Ok(format!("{signed}.{signature}"))
     }
 
-    /// Checks the signature, the times, and that the token names one of `audiences`.
-    /// `None` means that it is not this issuer's token.
+    /// Checks a token's signature and times, and that it names one of `audiences`. A legacy token
+    /// has only a signature to check.
+    ///
+    /// Returns `None` if the token is not a JWT from this issuer.
     pub fn verify(
         &self,
         token: &str,
@@ -156,7 +164,7 @@ impl Issuer {
             .map(Some)
     }
 
-    /// The document at `/.well-known/openid-configuration`.
+    /// Builds the OIDC discovery document, served at `/.well-known/openid-configuration`.
     pub fn discovery(&self, jwks_url: &str) -> Value {
         let mut algorithms: Vec<_> = self
             .trusted_keys
@@ -174,7 +182,7 @@ impl Issuer {
         })
     }
 
-    /// The document at `/openid/v1/jwks`.
+    /// Builds the set of public keys, served at `/openid/v1/jwks`.
     pub fn jwks(&self) -> Value {
         value!({"keys": (self.trusted_keys.iter().map(|key| &key.jwk).collect::<Value>())})
     }

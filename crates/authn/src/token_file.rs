@@ -1,4 +1,4 @@
-//! The static tokens of `--token-auth-file`.
+//! The token authenticator for the static tokens of `--token-auth-file`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,12 +11,13 @@ use skeg_pki::FileError;
 
 use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 
-/// Users by the hash of their token, so that a lookup's timing tells nothing about any token.
+/// The users of a token file. They are keyed by the hash of their token, so that the timing of a
+/// lookup reveals nothing about any token.
 pub struct TokenFile(HashMap<Box<[u8]>, TokenIdentity>);
 
 impl TokenFile {
-    /// Reads lines of `token,user,uid[,"group,group"]`. Of two lines with one token, the later
-    /// counts.
+    /// Reads a file of `token,user,uid[,"group,group"]` lines. If two lines have the same token,
+    /// the later one wins.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let text = fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
         Self::parse(&text).map_err(|problem| FileError::new(path, problem))
@@ -46,7 +47,8 @@ impl TokenFile {
     }
 }
 
-/// Lines are read one at a time, or a stray quote would turn the next user's token into a group.
+/// Parses one line as CSV. Lines are parsed separately, because a stray quote would otherwise turn
+/// the next user's token into a group name.
 fn parse_line(line: &str) -> Result<(String, User), &'static str> {
     if line.matches('"').count() % 2 == 1 {
         return Err("has a quote that is not closed");

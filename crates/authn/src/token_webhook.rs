@@ -1,4 +1,4 @@
-//! Asks a webhook about the tokens that nothing else knows.
+//! Webhook token authentication: sends a TokenReview to an external service, and caches the result.
 
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use skeg_schema::api::authentication::v1::{TokenReview, TokenReviewStatus};
 
 use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 
+/// The token authenticator that calls a webhook.
 pub struct TokenWebhook {
     reviewer: Reviewer,
     answers: Memo<Option<TokenIdentity>>,
@@ -18,6 +19,7 @@ pub struct TokenWebhook {
 }
 
 impl TokenWebhook {
+    /// Loads the webhook's kubeconfig.
     pub fn new(settings: &WebhookSettings) -> Result<Self, KubeconfigError> {
         let reviewer = Reviewer::new(&settings.kubeconfig, settings.version, DEFAULT_PATIENCE)?;
         Ok(Self {
@@ -69,6 +71,8 @@ impl TokenAuthenticator for TokenWebhook {
     }
 }
 
+/// Converts the status of a TokenReview to an identity. Returns `None` if the token is not
+/// authenticated, or is only for audiences that are not `wanted`.
 fn identity(
     status: TokenReviewStatus<'_>,
     wanted: &[Str],

@@ -1,4 +1,5 @@
-//! The chain of authorizers. The first that allows or denies has the last word.
+//! The union authorizer, which asks each configured authorizer in order. The first one that allows
+//! or denies a request decides it.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -14,14 +15,19 @@ use crate::node::NodeAuthorizer;
 use crate::rbac::Rbac;
 use crate::reviews::RuleSource;
 
-/// A kind of authorizer.
+/// A kind of authorizer, as `--authorization-mode` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Mode {
+    /// Lets a kubelet access the objects that its node and pods need.
     Node,
+    /// Allows what the stored roles and bindings grant.
     Rbac,
+    /// Sends a SubjectAccessReview to an external service.
     Webhook,
+    /// Allows every request.
     AlwaysAllow,
+    /// Allows nothing. As in upstream it has no opinion, so a later authorizer may still allow.
     AlwaysDeny,
 }
 
@@ -49,10 +55,10 @@ impl TryFrom<String> for Mode {
     }
 }
 
-/// Only [`Mode::Webhook`] comes with a webhook.
+/// The authorizers in order. Only an entry with [`Mode::Webhook`] has a webhook.
 pub(crate) type Links = Vec<(Mode, Option<AuthorizationWebhook>)>;
 
-/// Which authorizers there are, in order.
+/// The configured list of authorizers, from flags or from a file.
 pub struct Authorization(Source);
 
 enum Source {
@@ -61,6 +67,7 @@ enum Source {
 }
 
 impl Authorization {
+    /// Configures the authorizers from flags. `webhook` is used for [`Mode::Webhook`].
     pub fn of_modes(modes: &[Mode], mut webhook: Option<AuthorizationWebhook>) -> Self {
         let links = modes
             .iter()
@@ -68,8 +75,9 @@ impl Authorization {
         Self(Source::Flags(Arc::new(links.collect())))
     }
 
-    /// Follows an AuthorizationConfiguration. Its webhooks and its order may change; its other
-    /// authorizers may not.
+    /// Loads an AuthorizationConfiguration, and reloads it when the file changes.
+    ///
+    /// A reload may change the webhooks and the order, but may not add or remove other authorizers.
     pub fn of_file(path: &Path) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let links = Reloading::new(vec![path.to_owned()], move |texts| {
@@ -89,6 +97,7 @@ impl Authorization {
         Ok(Self(Source::File(links?)))
     }
 
+    /// Whether an authorizer of this kind is configured.
     pub fn has(&self, mode: Mode) -> bool {
         self.links().iter().any(|link| link.0 == mode)
     }
@@ -101,14 +110,17 @@ impl Authorization {
     }
 }
 
+/// The cluster's authorizer, which combines the configured ones.
 pub struct Chain {
     authorization: Authorization,
-    /// Whatever the chain, it tells whether a role or binding grants more than its author holds.
+    /// The RBAC policy. It is kept even if RBAC is not in the chain, for the privilege escalation
+    /// check on roles and bindings.
     pub rbac: Arc<Rbac>,
     nodes: NodeAuthorizer,
 }
 
 impl Chain {
+    /// Creates the chain. The RBAC and Node authorizers read their objects from `store`.
     pub fn new(authorization: Authorization, store: &Store) -> Self {
         Self {
             authorization,
@@ -130,7 +142,7 @@ impl Authorizer for Chain {
             let verdict = match (mode, user.node(), webhook) {
                 (Mode::Node, Some(node), _) => self.nodes.verdict(node, access),
                 (Mode::Rbac, ..) => self.rbac.verdict(user, access, explain),
-                // Its future is large, and would make every decision carry its size.
+                // The future is boxed because it is large, and every decision would carry its size.
                 (.., Some(webhook)) => Box::pin(webhook.verdict(user, access)).await,
                 (Mode::AlwaysAllow, ..) => Verdict::ALLOW,
                 (Mode::AlwaysDeny, ..) => Verdict::no_opinion("Everything is forbidden."),
@@ -149,8 +161,10 @@ impl Authorizer for Chain {
     }
 }
 
-/// A kubelet asks the cluster whether the API server may read its logs and the like. That must hold
-/// with any authorizers.
+/// Whether this is the API server's own kubelet client using a kubelet's API.
+///
+/// A kubelet asks the cluster to authorize such calls, as for logs and `exec`. They must be allowed
+/// whichever authorizers are configured.
 fn is_call_to_kubelet(user: &User, access: &Access<'_>) -> bool {
     const KUBELET_API: [&str; 8] = [
         "checkpoint",
@@ -205,6 +219,7 @@ impl RuleSource for Chain {
     }
 }
 
+/// Joins error messages as upstream's aggregate error does: one as it is, several in brackets.
 fn in_one_line(mut errors: Vec<String>) -> Option<String> {
     errors.dedup();
     if errors.len() > 1 {

@@ -1,4 +1,5 @@
-//! An AuthorizationConfiguration.
+//! Parses and validates an AuthorizationConfiguration (`--authorization-config`), and builds its
+//! list of authorizers.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +16,9 @@ use crate::{AuthorizationWebhook, Mode};
 
 const MAX_CONDITIONS: usize = 64;
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+/// The default of `authorizedTTL`.
 const YES_LIFE: Duration = Duration::from_secs(300);
+/// The default of `unauthorizedTTL`.
 const NO_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
@@ -51,6 +54,7 @@ struct Webhook {
     match_conditions: Vec<Condition>,
 }
 
+/// A duration that is written as in Go, such as `1m30s`.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
 struct Span(Duration);
@@ -91,6 +95,7 @@ struct Condition {
     expression: String,
 }
 
+/// Parses the file's text, and loads the kubeconfig of each webhook in it.
 pub(crate) fn read(text: &str) -> Result<Links, String> {
     let File { authorizers } = config_file::parse(
         text,

@@ -1,4 +1,6 @@
-//! The Node authorizer: a kubelet may read what its own pods need, and write what is its own.
+//! The Node authorizer, which limits a kubelet to the objects that its own node and pods need.
+//!
+//! This file decides by resource and verb. `index` answers whether an object is related to a node.
 
 mod index;
 
@@ -13,7 +15,7 @@ const READS: &[&str] = &["get", "list", "watch"];
 const WRITES: &[&str] = &["update", "patch"];
 const SINGLE_VERBS: &[&str] = &["get", "create", "update", "patch", "delete"];
 
-/// The reason, perhaps empty, for which something is not allowed.
+/// Success allows a request. The error is the reason for having no opinion, and may be empty.
 type Outcome = Result<(), String>;
 
 pub(crate) struct NodeAuthorizer(Relations);
@@ -23,7 +25,8 @@ impl NodeAuthorizer {
         Self(Relations::new(store))
     }
 
-    /// It never denies: a later authorizer may allow more.
+    /// Decides a request from the kubelet of `node`. It never denies, as a later authorizer may
+    /// allow more.
     pub(crate) fn verdict(&self, node: &str, access: &Access<'_>) -> Verdict {
         let outcome = require(!node.is_empty(), "the user's name names no node");
         let outcome = outcome.and_then(|()| {
@@ -38,6 +41,7 @@ impl NodeAuthorizer {
     }
 }
 
+/// One request from a kubelet.
 struct Question<'a> {
     relations: &'a Relations,
     node: &'a str,
@@ -45,7 +49,8 @@ struct Question<'a> {
 }
 
 impl Question<'_> {
-    /// What a write may hold is for the NodeRestriction admission plugin to check.
+    /// Decides by the request's attributes alone. The NodeRestriction admission plugin checks the
+    /// content of a write.
     fn decide(&self) -> Outcome {
         let Access {
             verb,
@@ -96,6 +101,7 @@ impl Question<'_> {
         }
     }
 
+    /// Allows `verbs` on a named object that is related to the node.
     fn tied(&self, verbs: &[&str], tie: Tie) -> Outcome {
         let Access {
             namespace, name, ..
@@ -111,7 +117,8 @@ impl Question<'_> {
         }
     }
 
-    /// The name of an object that is being created is not known yet.
+    /// Allows access to the object that has the node's name. Any creation is allowed, because the
+    /// new object's name is not known at this point.
     fn namesake(&self) -> Outcome {
         self.has_verb(SINGLE_VERBS)?;
         let is_own = self.access.verb == "create" || self.access.name == self.node;
@@ -121,6 +128,7 @@ impl Question<'_> {
         )
     }
 
+    /// Allows a node to read only its own Node.
     fn reads_itself(&self) -> Outcome {
         let other = match self.access.name {
             name if name == self.node => return Ok(()),
@@ -133,6 +141,7 @@ impl Question<'_> {
         ))
     }
 
+    /// Allows a request whose field selector requires `spec.nodeName` to be this node.
     fn selects_itself(&self) -> Outcome {
         let terms = self
             .access

@@ -1,4 +1,8 @@
-//! Role-based access control.
+//! Role-based access control (RBAC).
+//!
+//! A [`Policy`] indexes roles and bindings and makes the decisions, and [`Rbac`] keeps one in step
+//! with the store. [`EscalationCheck`] guards writes to roles and bindings. [`bootstrap_objects`]
+//! and [`reconcile()`] provide and repair the default ones.
 
 mod authorizer;
 mod bootstrap;
@@ -21,7 +25,8 @@ use skeg_object::Access;
 /// The API group of roles and bindings.
 pub const GROUP: &str = "rbac.authorization.k8s.io";
 
-/// Whether the default role `system:node` allows it, whatever has become of the stored role.
+/// Whether the default rules of the ClusterRole `system:node` allow a request. The Node authorizer
+/// falls back to these, whatever has become of the stored role.
 pub fn any_node_may(access: &Access<'_>) -> bool {
     static RULES: LazyLock<Vec<rule::Rule>> =
         LazyLock::new(|| objects::rules(&bootstrap::cluster_role("system:node")));

@@ -1,4 +1,5 @@
-//! SubjectAccessReview, its variants and SelfSubjectRulesReview: what a user may do.
+//! The registry actions for SubjectAccessReview, its variants and SelfSubjectRulesReview, which
+//! report what a user may do.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use skeg_schema::api::authorization::v1::{
     ResourceAttributes, SelfSubjectRulesReview, SubjectAccessReview, SubjectAccessReviewSpec,
 };
 
-/// SubjectAccessReview, and its local and self variants.
+/// The action behind SubjectAccessReview, LocalSubjectAccessReview and SelfSubjectAccessReview.
 pub struct AccessReviews;
 
 #[async_trait]
@@ -49,7 +50,8 @@ impl Action for AccessReviews {
     }
 }
 
-/// The usable parts of a review's selector. Leaving out the others only makes the question wider.
+/// The valid requirements of a review's selector, and the error about any others. Dropping a
+/// requirement is safe, because it only makes the request broader.
 struct Selector {
     text: String,
     complaint: Option<String>,
@@ -106,6 +108,7 @@ fn label_selector(resource: ResourceAttributes<'_>) -> Selector {
     )
 }
 
+/// Returns the user that a review asks about.
 fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {
     let extra = spec
         .extra()
@@ -119,6 +122,7 @@ fn subject(spec: SubjectAccessReviewSpec<'_>) -> User {
     }
 }
 
+/// Returns the attributes of the request that a review asks about, without its selectors.
 fn access(spec: SubjectAccessReviewSpec<'_>) -> Access<'_> {
     let resource = spec.resource_attributes();
     let path = spec.non_resource_attributes();
@@ -141,12 +145,12 @@ fn access(spec: SubjectAccessReviewSpec<'_>) -> Access<'_> {
     }
 }
 
-/// SelfSubjectRulesReview.
+/// The action behind SelfSubjectRulesReview, which `kubectl auth can-i --list` uses.
 pub struct RulesReviews(pub Arc<dyn RuleSource>);
 
-/// Lists what a user may do.
+/// An authorizer that can list a user's permissions.
 pub trait RuleSource: Send + Sync {
-    /// The `status` of the review.
+    /// Builds the `status` of a SelfSubjectRulesReview for `user` in `namespace`.
     fn rules_for(&self, user: &User, namespace: &str) -> Value;
 }
 

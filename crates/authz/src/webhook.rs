@@ -1,4 +1,5 @@
-//! An authorizer that asks a webhook.
+//! Webhook authorization: sends a SubjectAccessReview to an external service, and caches the
+//! result.
 
 use std::time::Duration;
 
@@ -12,17 +13,21 @@ use skeg_object::{Access, Decision, Map, User, Value, value};
 use skeg_registry::Verdict;
 use skeg_schema::api::authorization::v1::SubjectAccessReview;
 
+/// The authorizer that calls one webhook.
 pub struct AuthorizationWebhook {
     reviewer: Reviewer,
     answers: Memo<Verdict>,
     yes_life: Duration,
     no_life: Duration,
-    /// It is asked only if all of them hold.
+    /// The `matchConditions`. The webhook is called only if all of them are true.
     pub(crate) conditions: Vec<Expression>,
+    /// The decision when the webhook or a condition fails (`failurePolicy`).
     pub(crate) on_failure: Decision,
 }
 
 impl AuthorizationWebhook {
+    /// Loads the webhook's kubeconfig. The webhook has the default timeout and no match conditions,
+    /// and has no opinion if it fails.
     pub fn new(settings: &WebhookSettings) -> Result<Self, KubeconfigError> {
         Self::with_patience(settings, DEFAULT_PATIENCE)
     }
@@ -53,6 +58,7 @@ impl AuthorizationWebhook {
         })
     }
 
+    /// Gets the webhook's decision on the `spec` of a review, from the cache if possible.
     async fn ask(&self, mut spec: Value) -> Result<Verdict, String> {
         if !self.is_concerned(&spec)? {
             return Ok(Verdict::no_opinion(""));
@@ -94,7 +100,7 @@ impl AuthorizationWebhook {
         Ok(verdict)
     }
 
-    /// A condition that is false outweighs others that fail.
+    /// Evaluates the match conditions. If any is false the result is false, even if others fail.
     fn is_concerned(&self, spec: &Value) -> Result<bool, String> {
         let mut outcome = Ok(true);
         for condition in &self.conditions {
@@ -113,7 +119,8 @@ impl AuthorizationWebhook {
     }
 }
 
-/// Of a SubjectAccessReview in `v1`, with the empty fields that conditions may read.
+/// Builds the `spec` of a `v1` SubjectAccessReview. Empty fields are included, because match
+/// conditions may read them.
 fn spec(user: &User, access: &Access<'_>) -> Value {
     let User {
         name,
@@ -169,7 +176,8 @@ fn field_terms(access: &Access<'_>) -> Vec<Value> {
     terms.map(|it| value!({"key": (it.field), "operator": (operator(it.negated)), "values": [(it.value)]})).collect()
 }
 
-/// A comparison cannot be put to a webhook. Leaving it out only makes the question wider.
+/// Converts the request's label selector to requirements. A review cannot express `<` or `>`, so
+/// those are dropped, which only makes the request broader.
 fn label_terms(access: &Access<'_>) -> Vec<Value> {
     let selector = access
         .label_selector

@@ -1,16 +1,16 @@
-//! A cluster's own keys and certificates, kept in one folder.
+//! The keys and certificates that a cluster generates for itself, kept in one folder.
 //!
-//! | File | Holds | If it is missing |
+//! | File | Content | If it is missing |
 //! | --- | --- | --- |
-//! | `ca.key` | the authority's key | made, but only in a folder without certificates |
-//! | `sa.key` | the key that signs service account tokens | made |
-//! | `ca.crt` | the authority's certificate | issued again; what the key has signed stays valid |
-//! | `front-proxy-ca.pem` | the authority that vouches for the server to aggregated APIs, and its key | made |
+//! | `ca.key` | the cluster CA's key | generated, but only in a folder without certificates |
+//! | `sa.key` | the key that signs service account tokens | generated |
+//! | `ca.crt` | the cluster CA's certificate | issued again; what the key has signed stays valid |
+//! | `front-proxy-ca.pem` | the front proxy CA for aggregated APIs, and its key | generated |
 //! | `serving.pem`, `admin.pem` | a certificate and its key | issued again |
 //!
-//! Only the two keys cannot be made again, so only they are synced to disk. A certificate that
-//! nears its end, or was made by a wrong clock, is issued again too: at a start, and by
-//! [`Renewing`] while the server runs.
+//! Only `ca.key` and `sa.key` cannot be replaced without invalidating credentials, so only they are
+//! synced to disk. A certificate that nears its expiry, or was issued by a wrong clock, is issued
+//! again: at startup, and by [`Renewing`] while the server runs.
 
 mod authority;
 mod files;
@@ -45,8 +45,8 @@ const ADMIN: &str = "admin.pem";
 const CA_NAME: &str = "skeg-ca";
 const FRONT_PROXY_CA_NAME: &str = "skeg-front-proxy-ca";
 const SELF_SIGNED_CA_NAME: &str = "skeg-serving-ca";
-/// Clients trust a self-signed certificate by a copy of it, so it is replaced only in its last
-/// week.
+/// A self-signed certificate is replaced only in its last week, because clients trust it by holding
+/// a copy.
 const RENEW_SELF_SIGNED_WITHIN: i64 = 7 * 24 * 60 * 60;
 
 const ADMINISTRATOR: Purpose = Purpose::Client {
@@ -57,13 +57,15 @@ const ADMINISTRATOR: Purpose = Purpose::Client {
 /// A certificate chain and its private key, both in PEM.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credential {
+    /// The certificate chain, with the leaf first.
     pub certificate: String,
+    /// The leaf's private key.
     pub key: String,
 }
 
 impl Credential {
-    /// A serving certificate for the usual names and `names`, followed by that of an authority
-    /// whose key is not kept.
+    /// Generates a serving certificate for the standard names and `names`. Its chain ends with a
+    /// new CA whose key is discarded.
     pub fn self_signed(names: &[String]) -> Result<Self, Unusable> {
         let now = Time::now();
         let made = authority::generate(SELF_SIGNED_CA_NAME, now).map_err(Unusable::because)?;
@@ -75,7 +77,8 @@ impl Credential {
         Ok(issued)
     }
 
-    /// Whether a certificate in PEM is from [`Self::self_signed`], and should be made again.
+    /// Whether a certificate in PEM came from [`Self::self_signed`] and should be replaced, because
+    /// it is about to expire or is not valid yet.
     pub fn is_stale_self_signed(certificate: &str, now: Time) -> bool {
         let Ok(chain) = certificates(certificate) else {
             return false;
@@ -90,14 +93,15 @@ impl Credential {
             && !fresh.contains(&now.unix())
     }
 
-    /// Writes both files for their owner's eyes only, and their folder if it is missing.
+    /// Writes the chain and the key to files that only their owner can read, creating the
+    /// certificate's folder if needed.
     pub fn save(&self, certificate: &Path, key: &Path) -> Result<(), FileError> {
         certificate.parent().map(files::make_folder).transpose()?;
         files::write(key, &self.key, Durability::Replaceable)?;
         files::write(certificate, &self.certificate, Durability::Replaceable)
     }
 
-    /// The chain, then the key.
+    /// Returns the chain followed by the key, as one PEM text.
     pub fn to_pem(&self) -> String {
         format!("{}\n{}", self.certificate.trim_end(), self.key)
     }
@@ -112,44 +116,52 @@ impl Credential {
     }
 }
 
-/// The contents of the folder.
+/// A cluster's own CAs, keys and certificates, as loaded from their folder.
 pub struct Pki {
-    /// In PEM.
+    /// The cluster CA's certificate, in PEM.
     pub ca_certificate: String,
+    /// The cluster CA, which can sign certificate requests.
     pub authority: Authority,
+    /// The API server's serving certificate.
     pub serving: Credential,
-    /// A client in `system:masters`.
+    /// The administrator's client certificate, in the group `system:masters`.
     pub admin: Credential,
+    /// The key that signs service account tokens.
     pub service_account_key: Arc<SigningKey>,
-    /// What the server shows to kubelets. It is in [`KUBELET_CLIENTS`], and is never written down.
+    /// The client certificate that the server presents to kubelets. It is in the group
+    /// [`KUBELET_CLIENTS`], and is never written to disk.
     pub kubelet_client: Credential,
-    /// In PEM.
+    /// The front proxy CA's certificate, in PEM.
     pub front_proxy_ca: String,
-    /// What the server shows to aggregated APIs, named [`Self::FRONT_PROXY_CLIENT`].
+    /// The client certificate that the server presents to extension API servers. Its common name is
+    /// [`Self::FRONT_PROXY_CLIENT`].
     pub front_proxy_client: Credential,
-    /// When the first of the two authorities is due, in seconds since 1970.
+    /// When the first of the two CAs is due for renewal, in seconds since 1970.
     authority_renewal: i64,
 }
 
 impl Pki {
+    /// The common name of the front proxy client certificate.
     pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
-    /// A name for which the server shows its own certificate, whatever others it has been given.
+    /// A TLS server name for which the server always presents the certificate from this folder,
+    /// whatever other certificates it has been given.
     pub const OWN_NAME: &str = "skeg-apiserver";
 
-    /// Loads the folder, making what it lacks. The caller holds a lock on it.
+    /// Loads the folder, creating or renewing whatever needs it. The caller must hold a lock on it.
     ///
-    /// The serving certificate is for loopback, the `kubernetes` Service, and the host names and
+    /// The serving certificate covers loopback, the `kubernetes` Service, and the host names and
     /// addresses in `names`.
     pub fn open(folder: &Path, names: &[String]) -> Result<Self, FileError> {
         Self::open_at(folder, names, Time::now())
     }
 
-    /// Fails unless each is a host name or an address.
+    /// Checks that each of `names` is a host name or an IP address.
     pub fn check_names(names: &[String]) -> Result<(), Unusable> {
         Purpose::serving(names).map(drop)
     }
 
-    /// Finds the damage that [`Self::open`] would refuse, without a lock and without a change.
+    /// Checks the folder for damage that would make [`Self::open`] fail. It needs no lock, and
+    /// changes nothing.
     pub fn check(folder: &Path) -> Result<(), FileError> {
         if !folder.is_dir() {
             return Ok(());
@@ -213,10 +225,7 @@ impl Pki {
         })
     }
 
-    /// The administrator's kubeconfig for the API server at the URL `server`, with credentials
-    /// inline.
-    ///
-    /// `by_own_name` is for a server whose default certificate is not from this folder.
+    /// Builds the administrator's kubeconfig for the URL `server`, with the credentials inline.
     fn kubeconfig(&self, server: &str, by_own_name: bool) -> String {
         let [authority, certificate, key] = [
             &self.ca_certificate,
@@ -254,7 +263,11 @@ users:
         )
     }
 
-    /// Writes [`kubeconfig`](Self::kubeconfig) atomically, for its owner's eyes only.
+    /// Atomically writes the administrator's kubeconfig for the URL `server`, to a file that only
+    /// its owner can read.
+    ///
+    /// Set `by_own_name` if the server's default certificate is not from this folder. The
+    /// kubeconfig then asks for [`Self::OWN_NAME`] in the TLS handshake.
     pub fn write_kubeconfig(
         &self,
         path: &Path,
@@ -269,7 +282,7 @@ users:
     }
 }
 
-/// The certificates of a PEM text, without the key that may lie beside them.
+/// Returns only the certificates of a PEM text, without any private key in it.
 pub fn only_certificates(pem: &str) -> String {
     const END: &str = "-----END CERTIFICATE-----";
     let blocks = pem
@@ -285,6 +298,8 @@ pub fn only_certificates(pem: &str) -> String {
         .collect()
 }
 
+/// Fails if the folder has certificates but no CA key. Generating a new key there would silently
+/// cut off every client.
 fn check_key_is_present(folder: &Path) -> Result<(), FileError> {
     if folder.join(CA_KEY).exists()
         || ![CA_CERTIFICATE, SERVING, ADMIN]
@@ -316,6 +331,7 @@ fn read_key<K>(
     })
 }
 
+/// Reads a key, generating and storing it if the file is missing.
 fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Unusable>) -> Result<K, FileError> {
     if let Some(key) = read_key(path, parse)? {
         return Ok(key);
@@ -327,6 +343,7 @@ fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Unusable>) -> Result<K,
     parse(&pem).map_err(|why| FileError::new(path, why))
 }
 
+/// Loads the cluster CA, issuing its certificate if that is missing or due for renewal.
 fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, FileError> {
     let stored = files::read(path, Durability::Replaceable)?;
     let certificate = match &stored {
@@ -351,7 +368,8 @@ fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, Fil
     Ok(authority)
 }
 
-/// With what the file holds, whose certificate differs if it was due.
+/// Reads the front proxy CA. Also returns the stored credential, whose certificate differs from the
+/// CA's if that has just been renewed.
 fn read_front_proxy(path: &Path, now: Time) -> Result<Option<(Authority, Credential)>, FileError> {
     let Some(pem) = files::read(path, Durability::Replaceable)? else {
         return Ok(None);
@@ -382,7 +400,7 @@ fn load_front_proxy(path: &Path, now: Time) -> Result<Authority, FileError> {
     Authority::of(&made, FRONT_PROXY_CA_NAME, now).map_err(|why| FileError::new(path, why))
 }
 
-/// `None` if it is missing, or has to be issued again.
+/// Reads a stored credential. Returns `None` if it is missing or must be issued again.
 fn current_credential(
     path: &Path,
     authority: &Authority,
@@ -415,7 +433,8 @@ fn load_credential(
     Ok(issued)
 }
 
-/// A full disk must not stop a server for a certificate, which works from memory too.
+/// Saves a newly issued certificate, and only logs a failure. The certificate works from memory
+/// too, so a full disk need not stop the server.
 fn save_renewed(path: &Path, pem: &str) {
     if let Err(error) = files::write(path, pem, Durability::Replaceable) {
         tracing::warn!(%error, "cannot save a renewed certificate");

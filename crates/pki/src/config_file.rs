@@ -1,5 +1,5 @@
-//! Reading and checking the configuration files that flags name. Every complaint starts with the
-//! path of its field.
+//! Helpers for parsing and validating the authentication and authorization configuration files.
+//! Every validation error starts with the path of its field.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -7,7 +7,7 @@ use std::fmt::Display;
 use serde::de::DeserializeOwned;
 use skeg_schema::yaml;
 
-/// Reads a file of one kind, in any of several versions that have the same fields.
+/// Parses a file of the given kind, in any of `api_versions`, which must all have the same fields.
 pub fn parse<T: DeserializeOwned>(
     text: &str,
     kind: &str,
@@ -20,13 +20,14 @@ pub fn parse<T: DeserializeOwned>(
     yaml::parse_settings(text.as_bytes(), version.unwrap_or(api_versions[0]), kind)
 }
 
-/// Those of the files for authentication and for authorization.
+/// The API versions of AuthenticationConfiguration and AuthorizationConfiguration.
 pub const API_VERSIONS: [&str; 3] = [
     "apiserver.config.k8s.io/v1",
     "apiserver.config.k8s.io/v1beta1",
     "apiserver.config.k8s.io/v1alpha1",
 ];
 
+/// Returns an error about `field` unless the condition `holds`.
 pub fn ensure(holds: bool, field: &str, complaint: impl Display) -> Result<(), String> {
     if holds {
         Ok(())
@@ -35,7 +36,7 @@ pub fn ensure(holds: bool, field: &str, complaint: impl Display) -> Result<(), S
     }
 }
 
-/// Empty texts do not count.
+/// Returns an error about `field` if a text occurs twice. Empty texts are ignored.
 pub fn ensure_distinct<'a>(
     field: &str,
     texts: impl IntoIterator<Item = &'a String>,
@@ -47,17 +48,17 @@ pub fn ensure_distinct<'a>(
     repeated.map_or(Ok(()), |text| Err(format!("{field}: {text:?} comes twice")))
 }
 
-/// Blames a field.
+/// Returns a function that prefixes an error with the name of `field`.
 pub fn at<E: Display>(field: &str) -> impl Fn(E) -> String {
     move |complaint| format!("{field}: {complaint}")
 }
 
-/// Puts a parent in front of a complaint's path.
+/// Returns a function that prefixes the path in an error with its `parent` field.
 pub fn within(parent: &str) -> impl Fn(String) -> String {
     move |complaint| format!("{parent}.{complaint}")
 }
 
-/// Converts the items of a list.
+/// Converts each item of the list `field`, and adds the item's index to the path of an error.
 pub fn each<T, U>(
     field: &str,
     items: &[T],

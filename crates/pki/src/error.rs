@@ -1,28 +1,32 @@
-//! What can go wrong with keys, files and credentials.
+//! The errors about keys, certificates and the files that hold them.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-/// Why a key or certificate that Skeg was configured with cannot be used.
+/// The reason why a key, a certificate or another configured value cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unusable(String);
 
 impl Unusable {
+    /// Creates an error with this reason.
     pub fn because(why: impl Display) -> Self {
         Self(why.to_string())
     }
 }
 
-/// A file that cannot be read, understood or written.
+/// A file could not be read, parsed or written.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct FileError {
+    /// The file's path.
     pub path: PathBuf,
+    /// What went wrong with it.
     pub problem: String,
 }
 
 impl FileError {
+    /// Creates an error about the file at `path`.
     pub fn new(path: &Path, problem: impl Display) -> Self {
         Self {
             path: path.to_owned(),

@@ -1,4 +1,4 @@
-//! Certificates in PEM and DER.
+//! Converts certificates between PEM, DER and their parsed form.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
@@ -7,12 +7,13 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::Unusable;
 
+/// Parses a certificate in DER.
 pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Unusable> {
     let parsed = X509Certificate::from_der(der).map(|(_, certificate)| certificate);
     parsed.map_err(|error| Unusable::because(format_args!("a certificate is malformed: {error}")))
 }
 
-/// The certificates in a PEM text. There is at least one.
+/// Decodes the certificates in a PEM text. Fails unless there is at least one.
 pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     found
@@ -21,6 +22,7 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable>
         .ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
 }
 
+/// Encodes a DER certificate as PEM.
 pub fn to_pem(certificate: &[u8]) -> String {
     let lines: Vec<_> = certificate
         .chunks(48)

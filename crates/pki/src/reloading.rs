@@ -1,4 +1,5 @@
-//! What is read from files that may be replaced while the server runs.
+//! Values that are reloaded when their files change, such as certificates, CA bundles and
+//! configuration files.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,14 +9,17 @@ use parking_lot::Mutex;
 
 use crate::{FileError, Unusable};
 
+/// The least time between two reads of the files.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, Unusable> + Send + Sync>;
 
-/// Gives a text that is in memory, and may change too.
+/// A source of text in memory, which is checked for changes like a file.
 pub(crate) type Held = Box<dyn Fn() -> String + Send + Sync>;
 
-/// A value that follows its files. They are looked at when it is asked for, so an idle server reads
+/// A value that is parsed from files, and parsed again when they change.
+///
+/// The files are checked when the value is used, at most once a second, so an idle server reads
 /// nothing.
 pub struct Reloading<T> {
     held: Option<Held>,
@@ -26,13 +30,14 @@ pub struct Reloading<T> {
 
 struct State<T> {
     value: Arc<T>,
-    /// What the files last held, usable or not. Empty if they could not be read.
+    /// The content of the files at the last check, valid or not. It is empty if they could not be
+    /// read.
     texts: Vec<String>,
     checked: Instant,
 }
 
 impl<T> Reloading<T> {
-    /// `parse` gets the text of each file, in order.
+    /// Reads and parses the files now. `parse` gets the text of each, in the order of `paths`.
     pub fn new(
         paths: Vec<PathBuf>,
         parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
@@ -40,7 +45,7 @@ impl<T> Reloading<T> {
         Self::with_held(None, paths, Box::new(parse))
     }
 
-    /// The text of `held` comes before those of the files.
+    /// Like [`Self::new`], with a source in memory whose text comes before those of the files.
     pub(crate) fn with_held(
         held: Option<Held>,
         paths: Vec<PathBuf>,
@@ -60,7 +65,7 @@ impl<T> Reloading<T> {
         })
     }
 
-    /// A value that is from no file.
+    /// Wraps a constant value, which has no files.
     pub fn fixed(value: T) -> Self {
         let state = Mutex::new(State {
             value: Arc::new(value),
@@ -75,8 +80,8 @@ impl<T> Reloading<T> {
         }
     }
 
-    /// The latest value that was usable: a certificate and its key are not replaced in the same
-    /// instant.
+    /// Returns the latest value that parsed. Invalid content is logged and ignored, because it is
+    /// often transient: a certificate and its key are not replaced at the same instant.
     pub fn current(&self) -> Arc<T> {
         self.current_at(Instant::now())
     }
@@ -103,7 +108,7 @@ impl<T> Reloading<T> {
     }
 }
 
-/// A user's text file, without the byte order mark that some editors put first.
+/// Reads a text file, without the byte order mark that some editors put at its start.
 pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
     let text = std::fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -116,6 +121,7 @@ fn read(held: Option<&Held>, paths: &[PathBuf]) -> Result<Vec<String>, FileError
         .collect()
 }
 
+/// Attributes a parse error to the first file, and mentions the second if there is one.
 fn blame(paths: &[PathBuf], why: &Unusable) -> FileError {
     match paths {
         [first, second, ..] => {

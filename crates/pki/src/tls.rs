@@ -1,4 +1,5 @@
-//! The TLS side of the server.
+//! The server's TLS configuration: its certificates, protocol versions and client certificate
+//! request.
 
 mod certificates;
 mod protocol;
@@ -17,19 +18,22 @@ pub use self::certificates::ServingCertificate;
 pub use self::protocol::{Cipher, Protocol};
 use crate::x509;
 
-/// Asks for a client certificate without requiring one.
+/// Builds the TLS configuration for incoming connections.
 ///
-/// The handshake only proves that a client holds its certificate's key. Whether the certificate is
-/// trusted is for the authenticator to say, so that a bad one gets a 401 rather than a broken
-/// connection.
+/// It asks for a client certificate without requiring one. The handshake proves only that the
+/// client holds the certificate's key. The authenticator decides whether the certificate is
+/// trusted, so that a bad one gets a 401 rather than a broken connection.
 pub struct Tls {
     chooser: Arc<Chooser>,
     protocol: Protocol,
-    /// With the authorities that it names. It holds the sessions that clients may resume.
+    /// The last configuration, with the CAs that it advertises. It is reused because it holds the
+    /// sessions that clients may resume.
     latest: Mutex<Option<(Vec<DistinguishedName>, Arc<ServerConfig>)>>,
 }
 
 impl Tls {
+    /// Creates the server's side of TLS. A client gets one of the `named` certificates if it asks
+    /// for such a name (SNI), and otherwise the `default` one.
     pub fn new(
         default: ServingCertificate,
         named: Vec<ServingCertificate>,
@@ -42,12 +46,13 @@ impl Tls {
         }
     }
 
-    /// When the certificate expires that a client gets unless it asks for a name that has another.
+    /// Returns when the default serving certificate expires.
     pub fn default_expiry(&self) -> Time {
         self.chooser.default.expiry()
     }
 
-    /// For a new connection. Its client is told the `authorities` whose certificates it may show.
+    /// Returns the configuration for a new connection. The handshake tells the client that
+    /// certificates from `authorities` are accepted.
     pub fn config(&self, authorities: Vec<DistinguishedName>) -> Result<Arc<ServerConfig>, Error> {
         let mut latest = self.latest.lock();
         if let Some((named, config)) = &*latest
@@ -71,6 +76,7 @@ impl Tls {
     }
 }
 
+/// A client certificate verifier that accepts any certificate whose key the client holds.
 #[derive(Debug)]
 struct KeyPossession {
     subjects: Vec<DistinguishedName>,

@@ -1,4 +1,4 @@
-//! The keys that sign and verify tokens.
+//! The RSA and ECDSA keys that sign and verify service account tokens.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::encoding::AsDer;
@@ -17,8 +17,10 @@ use x509_parser::public_key::PublicKey as Parsed;
 use crate::Unusable;
 use crate::pem::parse;
 
+/// A JWT signing algorithm.
 #[derive(Clone, Copy)]
 pub struct Algorithm {
+    /// Its `alg` name, such as `RS256`.
     pub name: &'static str,
     verification: &'static dyn VerificationAlgorithm,
 }
@@ -70,18 +72,21 @@ fn unsupported<E>(_cause: E) -> Unusable {
     )
 }
 
-/// A key that verifies tokens.
+/// A public key that verifies tokens.
 #[derive(Clone)]
 pub struct PublicKey {
+    /// The `kid`, which is the SHA-256 hash of the key's DER in base64url.
     pub id: String,
+    /// The algorithm that goes with this type of key.
     pub algorithm: Algorithm,
+    /// The key as a JSON Web Key.
     pub jwk: Value,
     bytes: Vec<u8>,
 }
 
 impl PublicKey {
-    /// The key of every public key, private key and certificate in a PEM text. There is at least
-    /// one.
+    /// Reads the public key of every public key, private key and certificate in a PEM text. Fails
+    /// unless there is at least one.
     pub fn all_from_pem(pem: &str) -> Result<Vec<Self>, Unusable> {
         let mut keys = Vec::new();
         for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(pem.as_bytes()) {
@@ -147,6 +152,7 @@ impl PublicKey {
         })
     }
 
+    /// Whether `signature` is this key's signature of `message`.
     pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(self.algorithm.verification, &self.bytes)
             .verify(message, signature)
@@ -154,9 +160,10 @@ impl PublicKey {
     }
 }
 
-/// A key that signs tokens.
+/// A private key that signs tokens.
 pub struct SigningKey {
     pair: Pair,
+    /// Its public key.
     pub public: PublicKey,
 }
 
@@ -166,7 +173,7 @@ enum Pair {
 }
 
 impl SigningKey {
-    /// Reads the first private key in a PEM text, in PKCS #8, PKCS #1 or SEC 1.
+    /// Reads the first private key in a PEM text, in PKCS #8, PKCS #1 or SEC 1 form.
     pub fn from_pem(pem: &str) -> Result<Self, Unusable> {
         Self::from_der(
             PrivateKeyDer::from_pem_slice(pem.as_bytes())
@@ -194,6 +201,7 @@ impl SigningKey {
         })
     }
 
+    /// Signs `message`, and returns the signature in the form that a JWT carries.
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Unusable> {
         let random = SystemRandom::new();
         let signature = match &self.pair {

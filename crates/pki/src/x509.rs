@@ -1,9 +1,9 @@
-//! Verifies certificate chains by the rules of Go's `crypto/x509`, for the server and for its
-//! clients.
+//! Verifies certificate chains by the rules of Go's `crypto/x509`, for both incoming and outgoing
+//! connections.
 //!
-//! webpki keeps to the stricter rules of the public web. It refuses certificates that are common in
-//! clusters: version 1, a server's that calls itself an authority, and one that is its own root. It
-//! only checks the signatures here.
+//! webpki follows the stricter rules of the public web, and rejects certificates that are common in
+//! clusters: version 1 certificates, serving certificates that are marked as a CA, and ones that
+//! are their own root. So it is used here only to check signatures.
 
 mod handshake;
 mod names;
@@ -26,52 +26,74 @@ pub use self::handshake::{
 };
 pub use self::names::check_host;
 
-/// Bounds the work that a peer can cause with a tangle of intermediates.
+/// Bounds the work that a peer can cause by sending many interlinked intermediates.
 const MAX_SIGNATURE_CHECKS: usize = 100;
 
-/// None of them uses SHA-1, or RSA under 2,048 bits.
+/// The accepted signature algorithms. None uses SHA-1, or RSA with fewer than 2,048 bits.
 static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| default_provider().signature_verification_algorithms);
 
-/// What the first certificate of a chain is shown for.
+/// The extended key usage that a chain must allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
+    /// Client authentication.
     Client,
+    /// Server authentication.
     Server,
 }
 
+/// The reason why a certificate chain is not trusted.
 #[derive(Debug, thiserror::Error)]
 pub enum ChainError {
+    /// A certificate could not be parsed.
     #[error("a certificate is malformed: {0}")]
     Malformed(#[from] X509Error),
+    /// No path leads to a trusted root.
     #[error("certificate signed by unknown authority")]
     UnknownAuthority,
+    /// A certificate has expired or is not valid yet.
     #[error("certificate has expired or is not yet valid: {subject:?} holds from {start} to {end}")]
     OutOfDate {
+        /// The certificate's subject.
         subject: String,
+        /// The start of its validity.
         start: ASN1Time,
+        /// The end of its validity.
         end: ASN1Time,
     },
+    /// A certificate names the issuer with this subject, but that issuer's key does not verify it.
     #[error(
         "certificate signed by unknown authority: the signature is not by {0:?}, or uses SHA-1 or a short key"
     )]
     BadSignature(String),
+    /// The issuer with this subject is not a CA, may not sign certificates, or has a path length
+    /// constraint that the chain exceeds.
     #[error("{0:?} has signed a certificate, but is no authority for that")]
     NotAnAuthority(String),
+    /// A certificate's extended key usage excludes the required one.
     #[error("certificate specifies an incompatible key usage")]
     WrongUsage,
+    /// The certificate with this subject has an unsupported critical extension or name constraint.
     #[error("{0:?} has a critical extension that is not understood")]
     UnhandledExtension(String),
+    /// A name violates the name constraints of the CA with this subject.
     #[error("the certificate has a name that {0:?} may not vouch for")]
     NameNotPermitted(String),
+    /// A server's certificate does not cover the host name or address.
     #[error("certificate is not valid for name {wanted:?}, only for {names:?}")]
-    WrongHost { wanted: String, names: Vec<String> },
+    WrongHost {
+        /// The host name or address that was expected.
+        wanted: String,
+        /// The names that the certificate covers.
+        names: Vec<String>,
+    },
+    /// The search for a path needed too many signature checks.
     #[error("the chain has too many certificates")]
     TooLong,
 }
 
-/// Finds a path from `leaf` to one of `roots`, and returns the last moment at which all of it is
-/// valid.
+/// Finds a valid path from `leaf` to one of `roots`, and returns when the first certificate in that
+/// path expires.
 pub fn verify_chain(
     leaf: &CertificateDer<'_>,
     intermediates: &[CertificateDer<'_>],
@@ -82,12 +104,13 @@ pub fn verify_chain(
     let certificate = parse(leaf)?;
     check_alone(&certificate, usage, now)?;
     let mut path = vec![&certificate];
-    // One that cannot be read vouches for nothing, and does not spoil the others.
+    // Skip certificates that cannot be parsed, so that they do not spoil the others.
     let parsed_roots: Vec<_> = roots.iter().filter_map(|der| parse(der).ok()).collect();
     let intermediates: Vec<_> = intermediates
         .iter()
         .filter_map(|der| parse(der).ok())
         .collect();
+    // A leaf that is itself a trusted root needs no issuer.
     if !roots.iter().any(|root| root == leaf) {
         let mut search = Search {
             roots: &parsed_roots,
@@ -106,7 +129,7 @@ pub fn verify_chain(
     Ok(now.plus_seconds(end - now.unix()))
 }
 
-/// Whether it can be read at all.
+/// Whether `der` can be parsed as a certificate.
 pub fn is_certificate(der: &CertificateDer<'_>) -> bool {
     parse(der).is_ok()
 }
@@ -118,6 +141,7 @@ fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, ChainEr
     }
 }
 
+/// A depth-first search for a path from the leaf to a root.
 struct Search<'a> {
     roots: &'a [X509Certificate<'a>],
     intermediates: &'a [X509Certificate<'a>],
@@ -127,8 +151,8 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// Adds issuers to a path that starts at the leaf, until it ends at a root. A failure leaves
-    /// the path as it was.
+    /// Extends a path that starts at the leaf with issuers, until it ends at a root. On failure,
+    /// the path is left as it was.
     fn extend(&mut self, path: &mut Vec<&'a X509Certificate<'a>>) -> Result<(), ChainError> {
         let child = *path.last().ok_or(ChainError::UnknownAuthority)?;
         let roots = self.roots.iter().map(|root| (root, true));
@@ -178,7 +202,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// What must hold for every certificate of a path, the root included.
+/// Checks the validity period, the critical extensions and the extended key usage. These apply to
+/// every certificate in a path, including the root.
 fn check_alone(
     certificate: &X509Certificate<'_>,
     usage: Usage,
@@ -193,7 +218,7 @@ fn check_alone(
             end: validity.not_after,
         });
     }
-    // This fails if an extension is there twice.
+    // This call fails if an extension occurs twice.
     certificate.extensions_map()?;
     for extension in certificate.extensions() {
         let is_handled = match extension.parsed_extension() {
@@ -206,7 +231,8 @@ fn check_alone(
             | ParsedExtension::NameConstraints(_)
             | ParsedExtension::PolicyMappings(_)
             | ParsedExtension::SubjectAlternativeName(_) => true,
-            // Policies are not traced through a path, so one that demands them cannot pass.
+            // Certificate policies are not evaluated, so a constraint that requires one cannot be
+            // honoured.
             ParsedExtension::PolicyConstraints(constraints) => {
                 constraints.require_explicit_policy.is_none()
             }
@@ -232,7 +258,8 @@ fn check_alone(
     }
 }
 
-/// `below` is the number of intermediates between it and the leaf.
+/// Checks that a certificate may act as a CA. `below` is the number of intermediates between it and
+/// the leaf.
 fn check_authority(
     issuer: &X509Certificate<'_>,
     is_root: bool,
@@ -246,8 +273,8 @@ fn check_authority(
                     .path_len_constraint
                     .is_none_or(|most| below <= most as usize)
         }
-        // Version 1 cannot say what it is. It is an authority only if the administrator has listed
-        // it as one.
+        // A version 1 certificate has no extensions to mark it as a CA. It counts as one only if it
+        // is a trusted root.
         None => is_root && issuer.version() == X509Version::V1,
     };
     let may_sign = issuer
@@ -265,7 +292,7 @@ fn is_signed_by(child: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> bo
     let Ok(key) = RawPublicKeyEntity::try_from(&key) else {
         return false;
     };
-    // The copy of the algorithm's name that the signature covers.
+    // A certificate names its algorithm twice. Use the copy that the signature covers.
     let named = child.tbs_certificate.signature.algorithm.as_bytes();
     ALGORITHMS.all.iter().any(|&algorithm| {
         let identifier = algorithm.signature_alg_id();

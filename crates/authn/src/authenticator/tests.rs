@@ -1,3 +1,5 @@
+//! Tests of the order of credentials, anonymous access, the front proxy and audiences.
+
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
 };

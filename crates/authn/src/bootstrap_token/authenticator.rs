@@ -1,4 +1,4 @@
-//! Authenticates bootstrap tokens by their stored Secrets.
+//! The token authenticator for bootstrap tokens, which looks up their Secrets in the store.
 
 use async_trait::async_trait;
 use skeg_object::{Str, Time};
@@ -7,9 +7,11 @@ use skeg_registry::{Collection, Store, collection_of, look_up};
 use crate::bootstrap_token::{BootstrapToken, NAMESPACE};
 use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 
+/// Authenticates bootstrap tokens against the Secrets in `kube-system`.
 pub struct BootstrapTokens(Collection);
 
 impl BootstrapTokens {
+    /// Creates an authenticator that reads Secrets from `store`.
     pub fn new(store: &Store) -> Self {
         Self(collection_of(store, "", "secrets"))
     }

@@ -1,4 +1,4 @@
-//! Client certificates as they arrive in a real TLS handshake.
+//! Tests of client certificates as they arrive in a real TLS handshake.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ fn new_pki() -> Pki {
     Pki::open(tempfile::tempdir().unwrap().path(), &[]).unwrap()
 }
 
-/// Shakes hands in memory, in each version of TLS.
+/// Performs a handshake in memory with each version of TLS, and verifies the client's chain.
 fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Proof, Error>> {
     let cas = ClientCas::from_pem(&pki.ca_certificate).unwrap();
     let serving = ServingCertificate::fixed(pki.serving.clone(), Vec::new()).unwrap();

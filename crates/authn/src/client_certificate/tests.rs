@@ -1,3 +1,5 @@
+//! Tests of verifying client certificates and of reading their users.
+
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, date_time_ymd,

@@ -1,4 +1,5 @@
-//! An AuthenticationConfiguration, and the flags that stand for a simple one.
+//! Parses and validates an AuthenticationConfiguration, and builds its issuers. The `--oidc-*`
+//! flags are converted to one such issuer here too.
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use crate::Anonymous;
 
 const MAX_ISSUERS: usize = 64;
 
+/// The content of an AuthenticationConfiguration.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
@@ -37,6 +39,7 @@ struct AnonymousPath {
     path: String,
 }
 
+/// One entry of `jwt`, which upstream calls a JWTAuthenticator.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Jwt {
@@ -46,6 +49,7 @@ struct Jwt {
     user_validation_rules: Vec<UserRule>,
 }
 
+/// The `issuer` section of an entry.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Origin {
@@ -83,6 +87,7 @@ struct Mappings {
     extra: Vec<Extra>,
 }
 
+/// The source of one attribute of the user: either a claim with a prefix, or a CEL expression.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Source {
@@ -98,6 +103,7 @@ struct Extra {
     value_expression: String,
 }
 
+/// Parses the file's text. `taken` lists the issuers of service account tokens.
 pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, String> {
     let File { jwt, anonymous } = config_file::parse(
         text,
@@ -127,6 +133,8 @@ pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, String
     })
 }
 
+/// Builds the issuer that the flags describe. `roots` is the content of the CA file, if there is
+/// one.
 pub(super) fn issuer_of_flags(
     flags: &OidcSettings,
     roots: Option<&String>,
@@ -155,7 +163,8 @@ pub(super) fn issuer_of_flags(
     };
     let origin = Origin {
         url: flags.issuer_url.clone(),
-        // An empty file must not stand for the system's roots.
+        // The newline makes an empty CA file an error. An empty string would select the system's
+        // roots.
         certificate_authority: roots.map(|pem| format!("{pem}\n")).unwrap_or_default(),
         audiences: vec![flags.client_id.clone()],
         ..Origin::default()
@@ -215,7 +224,8 @@ impl Jwt {
         self.issuer.build(mapping, taken).map_err(within("issuer"))
     }
 
-    /// Anyone can claim any address at some issuers.
+    /// Requires that a user name taken from `claims.email` goes with a use of
+    /// `claims.email_verified`. At some issuers, anyone can claim any address.
     fn check_email(&self) -> Result<(), String> {
         let username = &self.claim_mappings.username.expression;
         let rules = self
@@ -239,6 +249,7 @@ impl Jwt {
     }
 }
 
+/// Whether a CEL expression's text reads `claims.NAME` or `claims.?NAME` for this claim.
 fn selects(source: &str, claim: &str) -> bool {
     let words = source.split(|letter: char| !letter.is_alphanumeric() && !"_.?".contains(letter));
     let mut fields = words.filter_map(|word| word.trim_start_matches('?').strip_prefix("claims."));
@@ -307,6 +318,8 @@ impl Origin {
 }
 
 impl Source {
+    /// Compiles the source, or returns `None` if it is unset. With `takes_prefix`, a claim must
+    /// come with a prefix.
     fn pick(&self, takes_prefix: bool) -> Result<Option<Pick>, String> {
         let Self {
             claim,
@@ -339,7 +352,8 @@ impl Source {
 }
 
 impl ClaimRule {
-    /// `None` for a rule about one claim's value.
+    /// Compiles the rule's expression. Returns `None` for a rule that only requires a claim's
+    /// value.
     fn build(&self) -> Result<Option<Rule>, String> {
         let Self {
             claim,

@@ -1,4 +1,5 @@
-//! An issuer's keys, fetched when a token needs them.
+//! Fetches and caches an OIDC issuer's public keys (its JWKS), through its discovery document. Keys
+//! are fetched only when a token needs them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,25 +15,25 @@ const LIMITS: Limits = Limits {
     time: Duration::from_secs(10),
     answer_size: 1 << 20,
 };
-/// Forged tokens make no more work for the issuer than one fetch in this time.
+/// The least time between fetches, so that forged tokens cannot be used to flood the issuer.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
-/// The next token then has the keys fetched again, without waiting for that, so that a withdrawn
-/// key stops counting.
+/// When the keys are older than this, the next token starts a fetch in the background, so that a
+/// withdrawn key stops being accepted.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
+/// The cached keys of one issuer.
 pub(super) struct KeySet {
     issuer: String,
     discovery_url: String,
     web: Web,
     state: Mutex<State>,
-    /// Held for a fetch. Has the start of the last one that came to an end, and why it failed if it
-    /// did.
+    /// Locked during a fetch. It holds the start time and the outcome of the last completed one.
     turn: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// From the last fetch that succeeded.
+    /// The JSON Web Keys from the last successful fetch.
     keys: Arc<[Value]>,
     last_start: Option<Instant>,
 }
@@ -48,10 +49,12 @@ impl KeySet {
         }
     }
 
-    /// A token that a known key has signed never waits.
+    /// Verifies a token's signature. If no cached key has signed it, the keys are fetched first;
+    /// otherwise this never waits.
     pub(super) async fn verify(self: &Arc<Self>, token: &Signed<'_>) -> Result<(), String> {
         let arrival = Instant::now();
         if self.has_signed(token) {
+            // Taking the time out means that only one token starts the background fetch.
             if self
                 .state
                 .lock()
@@ -75,7 +78,8 @@ impl KeySet {
         keys.iter().any(|key| token.is_signed_by(key))
     }
 
-    /// All who came before a fetch started share it.
+    /// Fetches the keys for a token that came at `arrival`. All tokens that arrived before a fetch
+    /// started share its outcome.
     async fn refresh(
         &self,
         arrival: Instant,

@@ -1,30 +1,43 @@
-//! From the claims of a genuine token to its user.
+//! Maps the claims of a verified token to a user, and applies the claim and user validation rules.
 
 use skeg_cel::identity::Expression;
 use skeg_object::users::CREDENTIAL_ID;
 use skeg_object::{Map, Str, User, Value, value};
 
+/// An issuer's compiled claim mappings and validation rules.
 pub(super) struct Mapping {
+    /// The source of the user's name.
     pub username: Pick,
+    /// The source of the user's groups.
     pub groups: Option<Pick>,
+    /// The source of the user's UID.
     pub uid: Option<Pick>,
+    /// The key of each extra, with the expression for its values.
     pub extra: Vec<(Str, Expression)>,
+    /// The claims that must have a fixed value.
     pub required_claims: Vec<(String, String)>,
+    /// The rules that the claims must pass, before the mapping.
     pub claim_rules: Vec<Rule>,
+    /// The rules that the mapped user must pass.
     pub user_rules: Vec<Rule>,
 }
 
+/// The source of one attribute of the user: a claim, or a CEL expression over the claims.
 pub(super) enum Pick {
     Claim { name: String, prefix: String },
     Expression(Expression),
 }
 
+/// A validation rule.
 pub(super) struct Rule {
+    /// The CEL expression, which must evaluate to true.
     pub expression: Expression,
+    /// The message to report if it does not.
     pub message: String,
 }
 
 impl Mapping {
+    /// Validates the claims, and builds the user from them.
     pub(super) fn user(&self, claims: &Value) -> Result<User, String> {
         let is_email = matches!(&self.username, Pick::Claim { name, .. } if name == "email");
         if is_email
@@ -143,7 +156,8 @@ fn run(expression: &Expression, input: &Value) -> Result<Value, String> {
     })
 }
 
-/// Of null, a string or a list of strings. Empty ones are left out.
+/// Converts null, a string or a list of strings to a list, with `prefix` before each. Empty strings
+/// are left out.
 fn texts(value: &Value, prefix: &str, what: &str) -> Result<Vec<Str>, String> {
     let items = value.as_list().unwrap_or(std::slice::from_ref(value));
     let items = items.iter().filter(|item| !item.is_null() && **item != "");

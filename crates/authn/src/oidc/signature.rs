@@ -1,17 +1,18 @@
-//! Tokens in compact form, and the keys that check their signatures.
+//! Parses a JWT in compact form, and verifies its signature with a JSON Web Key.
 
 use aws_lc_rs::signature::{self as aws, RsaPublicKeyComponents, UnparsedPublicKey};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use skeg_object::{Value, json};
 
+/// The signing algorithms that are supported for OIDC tokens.
 pub const SIGNING_ALGORITHMS: [&str; 9] = [
     "RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512",
 ];
 
-/// A token that has not been checked.
+/// A parsed JWT whose signature has not been verified yet.
 pub(super) struct Signed<'a> {
     header: Value,
-    /// Every number in them is a float, as expressions expect.
+    /// The claims. Every number in them is a float, as CEL expressions over claims expect.
     pub claims: Value,
     message: &'a str,
     signature: Vec<u8>,
@@ -25,7 +26,8 @@ impl<'a> Signed<'a> {
         let header = header?;
         let mut claims = claims?;
         make_floats(&mut claims);
-        // It names extensions that must be understood, and none is.
+        // Reject a token with `crit`. That header lists extensions that must be understood, and
+        // none is supported.
         header["crit"].is_null().then_some(Self {
             header,
             claims,
@@ -38,7 +40,8 @@ impl<'a> Signed<'a> {
         self.header["alg"].text()
     }
 
-    /// `key` is a JSON Web Key.
+    /// Whether the JSON Web Key `key` has signed the token, and is the one that its `kid` names, if
+    /// any.
     pub(super) fn is_signed_by(&self, key: &Value) -> bool {
         let is_named = self.header["kid"].text().is_empty() || self.header["kid"] == key["kid"];
         is_named && self.verify(key).is_some()
@@ -54,6 +57,7 @@ impl<'a> Signed<'a> {
                 .ok()
         };
         let ecdsa = |curve: &'static aws::EcdsaVerificationAlgorithm| {
+            // 4 is the tag of an uncompressed curve point.
             let point = [vec![4], part("x")?, part("y")?].concat();
             UnparsedPublicKey::new(curve, point)
                 .verify(self.message.as_bytes(), &self.signature)

@@ -1,5 +1,7 @@
-//! Honours a service account's token while the objects that it names exist, and records the use of
-//! old ones.
+//! The token authenticator for service account tokens.
+//!
+//! It accepts a token while the objects that it is bound to exist, and records each use of a legacy
+//! or stale token in the audit log and the metrics.
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -17,8 +19,7 @@ const GENERATED_WARNING: &str = "Use tokens from the TokenRequest API or manuall
     of auto-generated secret-based tokens.";
 const DAY: i64 = 24 * 60 * 60;
 
-/// A use of a token that its owner should move away from, as upstream's audit annotation and metric
-/// name it.
+/// Records one kind of deprecated token use, under upstream's audit annotation and metric.
 struct Use {
     annotation: &'static str,
     counter: prometheus::IntCounter,
@@ -38,12 +39,13 @@ impl Use {
     }
 }
 
-/// Authenticates the tokens of [`TokenRequests`](super::TokenRequests), and the legacy ones in
-/// Secrets.
+/// Authenticates the bound tokens that [`TokenRequests`](super::TokenRequests) issues, and the
+/// legacy tokens that are kept in Secrets.
 pub struct AccountTokens {
     issuer: Arc<Issuer>,
+    /// The resources to which a token can be bound, by their plural names.
     collections: [(&'static str, Collection); 4],
-    /// The registry is made later, as it needs the authenticator.
+    /// Set after construction, because the registry itself needs the authenticator.
     registry: Arc<OnceLock<Weak<Registry>>>,
     stale: Use,
     invalidated: Use,
@@ -52,8 +54,8 @@ pub struct AccountTokens {
 }
 
 impl AccountTokens {
-    /// Once `registry` is set, the Secret of a legacy token is labelled with the date of its last
-    /// use.
+    /// Creates the authenticator. Once `registry` has been set, it also labels the Secret of a
+    /// legacy token with the date of its last use.
     pub fn new(
         issuer: Arc<Issuer>,
         store: &Store,
@@ -96,8 +98,10 @@ impl AccountTokens {
         look_up(collection, namespace, name)?.tree().ok()
     }
 
-    /// Unlike other tokens, a legacy one ends as soon as the deletion of its Secret or its account
-    /// begins.
+    /// Applies the extra checks for a legacy token, and records its use.
+    ///
+    /// Unlike a bound token, it becomes invalid as soon as the deletion of its Secret or its
+    /// ServiceAccount begins.
     async fn check_legacy(&self, subject: &Subject, now: Time) -> Result<(), Rejected> {
         let namespace = &subject.namespace;
         let name = subject
@@ -126,6 +130,7 @@ impl AccountTokens {
                 account.name()
             )));
         }
+        // A Secret that the ServiceAccount lists counts as auto-generated.
         let is_listed = account["secrets"]
             .items()
             .iter()
@@ -139,9 +144,10 @@ impl AccountTokens {
         Ok(())
     }
 
+    /// Sets the Secret's last-used label to today's date, unless it is already that recent.
     async fn label_last_use(&self, secret: &Value, now: Time) -> Result<(), Status> {
         let today = date_of(now);
-        // Another replica's clock may be ahead.
+        // Tomorrow's date counts too, because another replica's clock may be ahead.
         let tomorrow = date_of(now.plus_seconds(DAY));
         if secret
             .label(LAST_USED)
@@ -189,7 +195,7 @@ impl TokenAuthenticator for AccountTokens {
         }
         let subject = verified.subject();
         if verified.is_legacy() {
-            // Its future is large, and most tokens are not of this kind.
+            // The future is boxed because it is large, and most tokens are not legacy ones.
             Box::pin(self.check_legacy(subject, now)).await?;
         }
         if let Some(end) = subject.stale_after.filter(|&end| end < now.unix()) {

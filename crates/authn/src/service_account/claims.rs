@@ -1,4 +1,5 @@
-//! What a token says.
+//! The claims of bound and legacy service account tokens, and the checks that follow the
+//! signature's.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -7,44 +8,52 @@ use skeg_object::{Str, Time, User, Value};
 
 use crate::{Rejected, TokenIdentity};
 
-/// Seconds allowed for clocks that differ, and for a token to outlive the start of its object's
-/// deletion.
+/// The tolerance in seconds for clock skew, and the time for which a token outlives its object's
+/// `deletionTimestamp`.
 const LEEWAY: i64 = 60;
 
-/// One object, and not a later one of the same name.
+/// A reference to an object. The UID tells it from a later object of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Reference {
+    /// The object's name.
     pub name: String,
+    /// The object's UID, or empty if that is not known.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub uid: String,
 }
 
-/// The object that a token dies with, if any. A pod's token also names its node, for information
-/// only.
+/// The object, if any, whose deletion invalidates a token.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Bound {
+    /// The Node. In a token that is bound to a pod, it is the pod's node and is only informational.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Reference>,
+    /// The pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<Reference>,
+    /// The Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<Reference>,
 }
 
-/// Whom a token is for.
+/// The private `kubernetes.io` claim of a token: its ServiceAccount and its bound object.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Subject {
+    /// The namespace of the ServiceAccount.
     pub namespace: String,
+    /// The object that the token is bound to.
     #[serde(flatten)]
     pub bound: Bound,
+    /// The ServiceAccount.
     #[serde(rename = "serviceaccount")]
     pub account: Reference,
-    /// The end of the life that was asked for, in seconds since 1970, if the token was given a
-    /// longer one.
+    /// The expiry that was requested, in seconds since 1970, if the token was issued with a longer
+    /// lifetime. A use after this time is recorded as stale.
     #[serde(rename = "warnafter", skip_serializing_if = "Option::is_none")]
     pub stale_after: Option<i64>,
 }
 
+/// The claims of a bound token.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Claims {
     aud: Vec<String>,
@@ -80,6 +89,7 @@ impl Claims {
         }
     }
 
+    /// Checks the token's times, and that it names one of `audiences`.
     pub(super) fn check(self, audiences: &[Str], now: Time) -> Result<Verified, Rejected> {
         if now.unix() - LEEWAY > self.exp {
             return Err(Rejected::because("service account token has expired"));
@@ -109,9 +119,10 @@ impl Claims {
     }
 }
 
+/// The `iss` of every legacy token.
 pub(super) const SECRET_ISSUER: &str = "kubernetes/serviceaccount";
 
-/// What a token says that is kept in a Secret. It has no audience and no end.
+/// The claims of a legacy token, which is kept in a Secret and has no audience or expiry.
 #[derive(Deserialize, Serialize)]
 pub(super) struct SecretClaims {
     iss: String,
@@ -140,6 +151,7 @@ impl SecretClaims {
         }
     }
 
+    /// Converts the claims of a `token` whose signature has been verified.
     pub(super) fn accept(self, token: &str) -> Verified {
         let Self {
             namespace,
@@ -170,28 +182,29 @@ impl SecretClaims {
     }
 }
 
-/// A token whose signature, times and audience hold. It counts once all its
-/// [`requirements`](Self::requirements) do.
+/// A token whose signature, times and audience are valid. It authenticates a user only if all of
+/// its [`requirements`](Self::requirements) are met too.
 #[derive(Debug)]
 pub struct Verified {
     subject: Subject,
     id: String,
     audiences: Vec<Str>,
-    /// The token as its Secret must hold it, if it is of that sort.
+    /// For a legacy token, the base64 value that its Secret must hold.
     stored_as: Option<String>,
 }
 
 impl Verified {
+    /// Returns the token's ServiceAccount and bound object.
     pub fn subject(&self) -> &Subject {
         &self.subject
     }
 
-    /// Whether it is a legacy token, which is kept in a Secret and has no end.
+    /// Whether this is a legacy token, which is kept in a Secret and does not expire.
     pub fn is_legacy(&self) -> bool {
         self.stored_as.is_some()
     }
 
-    /// The objects to look up.
+    /// Lists the objects that must still exist: the ServiceAccount and the bound object.
     pub fn requirements(&self) -> impl Iterator<Item = Requirement<'_>> {
         let Subject {
             namespace,
@@ -223,7 +236,8 @@ impl Verified {
         })
     }
 
-    /// The service account as a user, with extras that name the token, its pod and its node.
+    /// Converts the token to the ServiceAccount's user, with extras that name the token, its pod
+    /// and its node.
     pub fn into_identity(self) -> TokenIdentity {
         let Subject {
             namespace,
@@ -258,20 +272,24 @@ impl Verified {
     }
 }
 
-/// An object of the core group that must still exist.
+/// An object of the core group that must exist for a token to be valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Requirement<'a> {
+    /// The plural name of its resource.
     pub resource: &'static str,
-    /// Empty for a node.
+    /// Its namespace, which is empty for a Node.
     pub namespace: &'a str,
+    /// Its name.
     pub name: &'a str,
     uid: &'a str,
-    /// What a Secret is known by in place of its uid.
+    /// For a legacy token's Secret, the token that it must hold. That is compared in place of the
+    /// UID.
     token: Option<&'a str>,
 }
 
 impl Requirement<'_> {
-    /// Judges what the lookup found.
+    /// Checks that the object was `found`, is the same one as when the token was issued, and has
+    /// not been deleted for longer than the leeway.
     pub fn check(&self, found: Option<&Value>, now: Time) -> Result<(), Rejected> {
         let deleted = |object: &Value| {
             object["metadata"]["deletionTimestamp"]

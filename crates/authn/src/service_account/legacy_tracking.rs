@@ -1,7 +1,7 @@
-//! The ConfigMap that says since when the use of legacy tokens has been recorded.
+//! Maintains the ConfigMap that says since when the use of legacy tokens has been tracked.
 //!
-//! The controller that cleans them up reads it, so that it does not take a token for unused when
-//! nobody was counting.
+//! The legacy token cleanup controller reads it, so that it does not take a token to be unused for
+//! a period in which no use was recorded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ const NAMESPACE: &str = "kube-system";
 const NAME: &str = "kube-apiserver-legacy-service-account-token-tracking";
 const RETRY: Duration = Duration::from_secs(5);
 
-/// Such as `2026-01-31`, in UTC.
+/// Formats the date of `time` in UTC, such as `2026-01-31`.
 pub(super) fn date_of(time: Time) -> String {
     time.to_string()
         .chars()
@@ -22,7 +22,8 @@ pub(super) fn date_of(time: Time) -> String {
         .collect()
 }
 
-/// The ConfigMap as it should be, if it is missing or holds no date.
+/// Returns the ConfigMap with today's date if it is missing or has no valid date, and otherwise
+/// `None`.
 pub fn repair(registry: &Registry) -> Result<Option<Value>> {
     let mut map = match look_up(
         &collection_of(registry.store(), "", "configmaps"),
@@ -44,7 +45,7 @@ pub fn repair(registry: &Registry) -> Result<Option<Value>> {
     Ok(Some(map))
 }
 
-/// Repairs the ConfigMap whenever it changes. It runs until it is dropped.
+/// Repairs the ConfigMap whenever it changes, until this future is dropped.
 pub async fn keep(registry: Arc<Registry>) {
     let maps = collection_of(registry.store(), "", "configmaps");
     loop {

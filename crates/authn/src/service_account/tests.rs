@@ -1,3 +1,5 @@
+//! Tests of signing and verifying service account tokens, including one that upstream issued.
+
 use rcgen::{KeyPair, SignatureAlgorithm};
 
 use super::*;

@@ -1,4 +1,4 @@
-//! Service account tokens: issuing them, and honouring them while the objects that they name exist.
+//! The TokenRequest API (`serviceaccounts/token`), which issues bound service account tokens.
 
 use std::sync::Arc;
 
@@ -11,19 +11,22 @@ use skeg_schema::api::core::v1::Pod;
 
 use crate::service_account::{Bound, Issuer, Reference, Subject};
 
-/// The lifetime that the ServiceAccount admission plugin asks for. Such a token is honoured for
-/// longer, as not every program in a pod reads its token again.
+/// The lifetime that the ServiceAccount admission plugin requests for a pod's projected token. Such
+/// a token may be extended, because not every program rereads its token.
 const PROJECTED_SECONDS: i64 = 3607;
+/// The real lifetime of an extended token.
 const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
 
-/// `serviceaccounts/token`.
+/// The action behind `serviceaccounts/token`.
 pub struct TokenRequests {
+    /// Signs the tokens.
     pub issuer: Arc<Issuer>,
-    /// The API server's own.
+    /// The API server's own audiences, which a token gets if its request names none.
     pub audiences: Vec<Str>,
-    /// A request for a longer life gets this one.
+    /// The longest lifetime, in seconds. A request for more is shortened, with a warning.
     pub max_seconds: Option<i64>,
-    /// Whether the tokens that pods mount outlast the life that they state.
+    /// Whether the projected tokens of pods stay valid for a year, past the expiry that the
+    /// response states.
     pub extends: bool,
 }
 
@@ -99,6 +102,7 @@ impl Action for TokenRequests {
     }
 }
 
+/// Looks up and checks the object that a request's `boundObjectRef` names.
 async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound> {
     if !wanted.is_set() {
         return Ok(Bound::default());
@@ -171,6 +175,7 @@ async fn fetch(call: &Call<'_>, resource: &str, namespace: &str, name: &str) -> 
         .tree()
 }
 
+/// Fails with a conflict if a UID was given and is not the object's.
 fn check_uid(kind: GroupName<'_>, wanted: &str, object: &Value) -> Result<()> {
     if ["", object.uid()].contains(&wanted) {
         return Ok(());

@@ -1,7 +1,7 @@
-//! Which objects belong to which node.
+//! Tracks which objects are related to which node, like the graph of upstream's Node authorizer.
 //!
-//! Nothing is indexed before a kubelet asks. A change to a pod then costs one map entry, and the
-//! pod is decoded only when its own node asks about its namespace.
+//! Nothing is indexed until a kubelet makes a request. After that, a change to a pod costs one map
+//! entry. A pod is decoded only when a request from its own node needs its references.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::OnceLock;
@@ -16,17 +16,22 @@ use skeg_schema::api::storage::v1::VolumeAttachment;
 
 const NODE_FIELD: &str = "spec.nodeName";
 
-/// The kinds of object that can belong to a node.
+/// The kinds of object that can be related to a node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tie {
     Pod,
     Secret,
     ConfigMap,
+    /// A PersistentVolumeClaim.
     ServiceAccount,
     VolumeClaim,
+    /// A PersistentVolume.
     Volume,
+    /// A VolumeAttachment.
     Attachment,
+    /// A ResourceClaim.
     DeviceClaim,
+    /// A ResourceSlice.
     DeviceSlice,
 }
 
@@ -37,6 +42,7 @@ fn key(namespace: &str, name: &str) -> Key {
     (namespace.into(), name.into())
 }
 
+/// The relations between nodes and other objects.
 pub(super) struct Relations {
     pods_by_node: Mirror<PodsByNode>,
     volume_secrets: Mirror<VolumeSecrets>,
@@ -60,6 +66,8 @@ impl Relations {
         }
     }
 
+    /// Whether an object is related to a node: assigned to it, or referenced by one of its pods,
+    /// directly or through a PersistentVolumeClaim and its volume.
     pub(super) fn holds(&self, node: &str, tie: Tie, namespace: &str, name: &str) -> bool {
         let is_placed = |all| {
             look_up(all, namespace, name).is_some_and(|object| object.field(NODE_FIELD) == node)
@@ -94,12 +102,15 @@ impl Relations {
     }
 }
 
+/// The scheduled pods, by the name of their node.
 #[derive(Default)]
 struct PodsByNode(HashMap<Str, BTreeMap<Key, Placed>>);
 
+/// A pod that is bound to a node.
 struct Placed {
     pod: Object,
-    /// The objects in its namespace that it names, sorted.
+    /// The objects in its namespace that the pod references, sorted. They are computed on first
+    /// use.
     needs: OnceLock<Box<[(Tie, Str)]>>,
 }
 
@@ -113,10 +124,11 @@ impl Placed {
     }
 }
 
+/// Collects the objects that a pod references.
 fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
     let mut needs = BTreeSet::new();
     let spec = Pod::of(pod).spec();
-    // A node makes its own mirror pods, and must gain nothing by that.
+    // A kubelet creates its own mirror pods, so their references must not grant it any access.
     if pod.annotation(MIRROR_ANNOTATION).is_none() {
         needs.extend(
             spec.service_account_name()
@@ -134,6 +146,7 @@ fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
 }
 
 impl PodsByNode {
+    /// Whether any pod on `node` references this object.
     fn need(&self, node: &str, tie: Tie, (namespace, name): &Key) -> bool {
         let onwards = self
             .0
@@ -146,6 +159,7 @@ impl PodsByNode {
             .any(|(_, pod)| pod.needs().binary_search(&wanted).is_ok())
     }
 
+    /// Lists the PersistentVolumeClaims that the pods on `node` use.
     fn claims(&self, node: &str) -> Vec<Key> {
         let pods = self.0.get(node).into_iter().flatten();
         let needs = pods.flat_map(|((namespace, _), pod)| {
@@ -191,12 +205,13 @@ impl Index for PodsByNode {
     }
 }
 
-/// The Secrets that kubelets need to mount volumes, each as the claim, the Secret, and the volume's
-/// name.
+/// The Secrets that kubelets need to mount PersistentVolumes. Each entry is the bound claim, the
+/// Secret and the volume's name.
 #[derive(Default)]
 struct VolumeSecrets(BTreeSet<(Key, Key, Str)>);
 
 impl VolumeSecrets {
+    /// Whether the volume that is bound to `claim` needs `secret`.
     fn opens(&self, claim: Key, secret: Key) -> bool {
         let first = (claim, secret, Str::default());
         self.0
@@ -227,7 +242,8 @@ fn claim_of(volume: &Value) -> Option<Key> {
     Some(key(claim.namespace().get(), claim.name().get()))
 }
 
-/// Those of a CSI driver's controller are not for the kubelet.
+/// Returns the index entries for the Secrets that a kubelet needs to mount a PersistentVolume. The
+/// Secrets for a CSI driver's controller are left out.
 fn secrets_of(volume: &Value) -> Vec<(Key, Key, Str)> {
     let Some(claim) = claim_of(volume) else {
         return Vec::new();
@@ -245,6 +261,7 @@ fn secrets_of(volume: &Value) -> Vec<(Key, Key, Str)> {
             name,
         )
     };
+    // For these volume types, a Secret without a namespace is in the namespace of the claim.
     let near_claim = [
         spec.cephfs().secret_ref(),
         spec.flex_volume().secret_ref(),

@@ -1,4 +1,5 @@
-//! Authorization by the stored roles and bindings, and the check that no write to them escalates.
+//! Connects the RBAC policy to the registry: as an authorizer, and as the hook that prevents
+//! privilege escalation.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use skeg_registry::{
 use crate::rbac::{GROUP, Kind, Policy};
 use crate::reviews::RuleSource;
 
-/// The policy as of the last acknowledged write.
+/// The RBAC authorizer. Its policy always reflects the last acknowledged write.
 pub struct Rbac(Mirror<Stored>);
 
 #[derive(Default)]
@@ -32,11 +33,14 @@ impl Projection for Stored {
 }
 
 impl Rbac {
+    /// Creates an authorizer for the roles and bindings in `store`.
     pub fn new(store: &Store) -> Self {
         let sources = Kind::ALL.map(|kind| collection_of(store, GROUP, kind.resource()));
         Self(Mirror::new(sources.into(), Stored::default()))
     }
 
+    /// Decides a request. With `explain`, the reason of an allowed request names the binding that
+    /// grants it.
     pub fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         let policy = &self.0.read().0;
         match policy.authorize(user, access) {
@@ -63,9 +67,11 @@ impl Authorizer for Rbac {
     }
 }
 
-/// Refuses a role or binding that grants more than its author holds.
+/// The hook that rejects a role or binding that grants more than its author holds.
 pub struct EscalationCheck {
+    /// The policy that says what the author holds.
     pub rbac: Arc<Rbac>,
+    /// The kind of object whose writes this hook checks.
     pub kind: Kind,
 }
 

@@ -1,5 +1,5 @@
-//! Upstream's default roles and bindings, from the table that `cargo xtask bootstrap-policy`
-//! writes.
+//! Upstream's default roles and bindings, the bootstrap policy. They are read from `bootstrap.txt`,
+//! which `cargo xtask bootstrap-policy` generates.
 
 use skeg_object::{Value, value};
 
@@ -9,12 +9,12 @@ use super::reconcile::AUTOUPDATE;
 
 const TABLE: &str = include_str!("bootstrap.txt");
 
-/// Every default object, with its `apiVersion` and `kind`.
+/// Returns every default role and binding, as a complete API object.
 pub fn bootstrap_objects() -> Vec<(Kind, Value)> {
     read(TABLE.lines())
 }
 
-/// The default ClusterRole of this name.
+/// Returns the default ClusterRole of this name, or null if there is none.
 pub(super) fn cluster_role(name: &str) -> Value {
     let mut lines = TABLE
         .lines()
@@ -26,6 +26,8 @@ pub(super) fn cluster_role(name: &str) -> Value {
     read(lines).pop().map(|(_, role)| role).unwrap_or_default()
 }
 
+/// Parses lines of the table. A line that starts with a kind begins an object, and the lines after
+/// it add to that object.
 fn read<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(Kind, Value)> {
     let mut objects: Vec<(Kind, Value)> = Vec::new();
     for line in lines.filter(|line| !line.starts_with('#')) {
@@ -49,7 +51,7 @@ fn object(kind: &str, id: &str) -> Value {
     value!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
 }
 
-/// Reads `[namespace/]name`.
+/// Parses `[namespace/]name`.
 fn named(id: &str) -> Value {
     match id.split_once('/') {
         Some((namespace, name)) => value!({"namespace": namespace, "name": name}),
@@ -57,6 +59,7 @@ fn named(id: &str) -> Value {
     }
 }
 
+/// Adds the label, aggregation selector, rule, role reference or subject on one line to an object.
 fn add_fact(object: &mut Value, keyword: &str, fact: &str) {
     let pairs = || fact.split(' ').filter_map(|pair| pair.split_once('='));
     let reference = || {

@@ -1,4 +1,5 @@
-//! Nobody may grant what they do not hold, unless they may `escalate` or `bind`.
+//! Privilege escalation prevention: a user may grant only the permissions that they hold, unless
+//! they have the verb `escalate` (for a role) or `bind` (for a binding).
 
 use skeg_object::{Access, GroupName, Status, User, Value};
 
@@ -6,20 +7,22 @@ use super::objects::{Kind, aggregation_selectors, role_ref, rules};
 use super::rule::Rule;
 use super::{GROUP, Policy};
 
+/// The most missing permissions that an error message lists.
 const MAX_GAPS_SHOWN: usize = 10;
 
 /// A write that grants more than its author holds.
 #[derive(Debug)]
 pub struct Escalation<'a> {
-    /// The write may go ahead all the same if the cluster's authorizers allow this.
+    /// The `escalate` or `bind` permission. If the cluster's authorizers allow it, the write may
+    /// proceed anyway.
     pub unless: Access<'a>,
-    /// The answer otherwise.
+    /// The error to return if they do not.
     pub refusal: Status,
 }
 
 impl Policy {
-    /// Judges `request`, which creates `new` or replaces `old` with it. `None` means that it may go
-    /// ahead.
+    /// Checks a `request` that creates `new`, or replaces `old` with it. Returns `None` if the
+    /// write does not escalate.
     pub fn escalation<'a>(
         &self,
         user: &User,
@@ -88,7 +91,7 @@ impl Policy {
     }
 }
 
-/// Says what `granted` allows beyond `held`, if anything.
+/// Returns the error message for the permissions in `granted` that `held` does not cover, if any.
 fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
     let gaps = granted
         .iter()
@@ -102,8 +105,8 @@ fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
     })
 }
 
-/// The garbage collector must be able to edit owners and finalizers on objects that it could not
-/// have written.
+/// Whether an update changes only owner references, finalizers or `managedFields`. The garbage
+/// collector must be able to edit those on roles that it could not have created.
 fn only_collects_garbage(old: &Value, new: &Value) -> bool {
     fn but<'a>(
         object: &'a Value,

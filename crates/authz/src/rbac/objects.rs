@@ -1,4 +1,4 @@
-//! Roles and bindings, read from their API objects.
+//! Reads roles, bindings and subjects from their API objects into the types that the policy uses.
 
 use std::fmt;
 
@@ -8,16 +8,21 @@ use skeg_schema::api::rbac::v1;
 
 use super::rule::Rule;
 
-/// The kinds that make up a policy.
+/// The four kinds of RBAC object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// A cluster-scoped role.
     ClusterRole,
+    /// A binding that grants a ClusterRole in all namespaces and at cluster scope.
     ClusterRoleBinding,
+    /// A role in one namespace.
     Role,
+    /// A binding that grants a Role or a ClusterRole in one namespace.
     RoleBinding,
 }
 
 impl Kind {
+    /// All four kinds.
     pub const ALL: [Kind; 4] = [
         Kind::ClusterRole,
         Kind::ClusterRoleBinding,
@@ -25,7 +30,7 @@ impl Kind {
         Kind::RoleBinding,
     ];
 
-    /// The plural name in URLs.
+    /// Returns the plural name of the kind's resource.
     pub fn resource(self) -> &'static str {
         match self {
             Kind::ClusterRole => "clusterroles",
@@ -54,7 +59,7 @@ impl Kind {
     }
 }
 
-/// The rules of a role of either kind.
+/// Reads the rules of a Role or a ClusterRole.
 pub(super) fn rules(role: &Value) -> Vec<Rule> {
     let read = |rule: v1::PolicyRule<'_>| Rule {
         verbs: rule.verbs().strs().map(Str::from).collect(),
@@ -66,7 +71,7 @@ pub(super) fn rules(role: &Value) -> Vec<Rule> {
     v1::ClusterRole::of(role).rules().iter().map(read).collect()
 }
 
-/// The selectors of a ClusterRole that gathers its rules from others.
+/// Returns the `clusterRoleSelectors` of an aggregated ClusterRole.
 pub(super) fn aggregation_selectors(role: &Value) -> &[Value] {
     v1::ClusterRole::of(role)
         .aggregation_rule()
@@ -74,7 +79,8 @@ pub(super) fn aggregation_selectors(role: &Value) -> &[Value] {
         .as_slice()
 }
 
-/// The kind of the role that a binding grants, if it is a known one, and the role's name.
+/// Returns the kind and the name in a binding's `roleRef`. The kind is `None` unless it is Role or
+/// ClusterRole.
 pub(super) fn role_ref(binding: &Value) -> (Option<Kind>, &str) {
     let role = v1::RoleBinding::of(binding).role_ref();
     (
@@ -83,9 +89,10 @@ pub(super) fn role_ref(binding: &Value) -> (Option<Kind>, &str) {
     )
 }
 
+/// A RoleBinding or a ClusterRoleBinding.
 #[derive(Debug)]
 pub(super) struct Binding {
-    /// Empty for a ClusterRoleBinding.
+    /// The namespace, which is empty for a ClusterRoleBinding.
     pub(super) namespace: Str,
     pub(super) name: Str,
     pub(super) role_kind: Kind,
@@ -94,7 +101,8 @@ pub(super) struct Binding {
 }
 
 impl Binding {
-    /// `None` if it can grant nothing.
+    /// Reads a binding. Returns `None` if its `roleRef` has an unknown kind, so that it grants
+    /// nothing.
     pub(super) fn read(namespace: &str, binding: &Value) -> Option<Binding> {
         let (Some(role_kind), role_name) = role_ref(binding) else {
             return None;
@@ -124,6 +132,7 @@ pub(super) enum Subject {
     ServiceAccount {
         namespace: Str,
         name: Str,
+        /// The user name, `system:serviceaccount:NAMESPACE:NAME`.
         user: Str,
     },
 }

@@ -1,4 +1,4 @@
-//! Every role and binding of a cluster, indexed for decisions.
+//! The RBAC decision itself, over an in-memory index of all roles and bindings.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -10,7 +10,8 @@ use super::GROUP;
 use super::objects::{Binding, Kind, Subject, rules};
 use super::rule::Rule;
 
-/// A decision looks only at the bindings that name the user or one of their groups.
+/// A set of roles and bindings. Bindings are indexed by subject, so a decision looks only at those
+/// that name the user or one of their groups.
 #[derive(Default)]
 pub struct Policy {
     cluster: Scope,
@@ -19,7 +20,7 @@ pub struct Policy {
 
 type Bindings = BTreeMap<Str, Arc<Binding>>;
 
-/// The objects of one namespace, or of the cluster.
+/// The roles and bindings of one namespace, or the cluster-scoped ones.
 #[derive(Default)]
 struct Scope {
     roles: HashMap<Str, Vec<Rule>>,
@@ -64,7 +65,8 @@ impl Scope {
         }
     }
 
-    /// A binding comes once for each way in which it names the user.
+    /// Lists the bindings that apply to a user. A binding appears once for each of the user's name
+    /// and groups that it matches.
     fn bindings_of<'a>(&'a self, user: &'a User) -> impl Iterator<Item = &'a Binding> {
         let through_groups = user
             .groups
@@ -80,7 +82,7 @@ impl Scope {
 }
 
 impl Policy {
-    /// Adds an object, or replaces the one of its name.
+    /// Adds a role or a binding, replacing any of the same name.
     pub fn upsert(&mut self, kind: Kind, object: &Value) {
         let (namespace, scope) = match kind.is_namespaced() {
             true => (
@@ -101,7 +103,7 @@ impl Policy {
         }
     }
 
-    /// Forgets an object, if it is known.
+    /// Removes a role or a binding, if it is present.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
         let scope = if kind.is_namespaced() {
             self.namespaces.get_mut(namespace)
@@ -119,7 +121,8 @@ impl Policy {
         }
     }
 
-    /// The binding that allows an access, if any does; RBAC never denies. Allocates nothing.
+    /// Finds a binding that allows a request. `None` means no opinion, as RBAC never denies. This
+    /// does not allocate.
     pub fn authorize<'a>(&'a self, user: &'a User, access: &Access<'_>) -> Option<Grant<'a>> {
         let allows = |binding: &&Binding| {
             self.rules_of(binding)
@@ -130,15 +133,15 @@ impl Policy {
             .map(|binding| Grant { binding, user })
     }
 
-    /// The reason to give when nothing allows an access. It is empty unless a binding of the user's
-    /// lacks its role.
+    /// Returns the reason to give when no binding allows a request. It is empty unless one of the
+    /// user's bindings refers to a missing role.
     pub fn refusal_reason(&self, user: &User, namespace: &str) -> String {
         self.missing_roles(user, namespace)
             .map(|missing| format!("RBAC: {missing}"))
             .unwrap_or_default()
     }
 
-    /// The `status` of a SelfSubjectRulesReview.
+    /// Builds the `status` of a SelfSubjectRulesReview.
     pub fn rules_for(&self, user: &User, namespace: &str) -> Value {
         let held = self.held_rules(user, namespace);
         let listed = |wanted: fn(&Rule) -> bool| {
@@ -158,6 +161,7 @@ impl Policy {
         status
     }
 
+    /// Lists every rule that a user holds in a namespace, including the cluster-wide ones.
     pub(super) fn held_rules<'a>(&'a self, user: &'a User, namespace: &str) -> Vec<&'a Rule> {
         let mut seen = BTreeSet::new();
         let bindings = self
@@ -197,6 +201,7 @@ impl Policy {
             .flat_map(|scope| scope.bindings_of(user))
     }
 
+    /// Describes the missing roles that a user's bindings refer to, if there are any.
     fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
         let dangling = self
             .bindings_of(user, namespace)
@@ -220,7 +225,7 @@ impl Policy {
     }
 }
 
-/// Why an access is allowed. Displays as the `reason` of an access review.
+/// The binding that allows a request. It displays as the `reason` of a SubjectAccessReview.
 #[derive(Debug)]
 pub struct Grant<'a> {
     binding: &'a Binding,

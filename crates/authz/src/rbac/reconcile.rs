@@ -1,18 +1,22 @@
-//! Repairs a default role or binding at a start, keeping what an administrator has added.
+//! Reconciles a default role or binding at startup: restores what is missing, and keeps what an
+//! administrator has added.
 
 use skeg_object::Value;
 
 use super::objects::{aggregation_selectors, role_ref, rules};
 use super::rule::Rule;
 
+/// Setting this annotation to `false` protects an object from reconciliation.
 pub(super) const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 
-/// What to do with a stored object.
+/// The change that a stored role or binding needs.
 #[derive(Debug, PartialEq)]
 pub enum Reconciliation {
+    /// Leave it as it is.
     Keep,
+    /// Replace it with this object.
     Update(Value),
-    /// Delete it and create the default, because a binding's role cannot be changed.
+    /// Delete it and create the default, because a binding's `roleRef` is immutable.
     Recreate,
 }
 
@@ -62,6 +66,7 @@ pub fn reconcile(default: &Value, stored: &Value) -> Reconciliation {
     }
 }
 
+/// Appends to a list field the `wanted` items that it lacks.
 fn add_missing(object: &mut Value, list: &str, wanted: &[Value]) {
     let present = object[list].items();
     let missing: Vec<&Value> = wanted

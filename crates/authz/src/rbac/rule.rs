@@ -1,4 +1,7 @@
-//! One rule of a role: what it allows, and whether other rules cover it.
+//! One PolicyRule: whether it allows a request, and whether other rules cover it.
+//!
+//! For coverage, a rule is seen as a product of axes (verbs, groups, resources, names), in which
+//! each combination is one permission.
 
 use std::collections::HashSet;
 
@@ -6,6 +9,7 @@ use skeg_object::{Access, Str, Value};
 
 const ALL: &str = "*";
 
+/// A PolicyRule.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Rule {
     pub(super) verbs: Vec<Str>,
@@ -15,20 +19,20 @@ pub(super) struct Rule {
     pub(super) urls: Vec<Str>,
 }
 
-/// One coordinate of a permission.
+/// One value on one axis of a permission.
 #[derive(Clone, Copy)]
 enum Part<'a> {
     Verb(&'a str),
     Group(&'a str),
-    /// With its subresource, if any.
+    /// A resource, and its subresource if there is one.
     Resource(&'a str, Option<&'a str>),
-    /// `None` stands for every name.
+    /// A resource name. `None` stands for all names.
     Name(Option<&'a str>),
     Url(&'a str),
 }
 
 impl Rule {
-    /// The rules that together allow everything.
+    /// Returns the two rules that together allow everything.
     pub(super) fn everything() -> [Rule; 2] {
         let all = || vec![Str::from(ALL)];
         let any_verb = Rule {
@@ -65,6 +69,7 @@ impl Rule {
         parts.into_iter().all(|part| self.has(part))
     }
 
+    /// Whether the rule matches one part of a permission, taking wildcards into account.
     fn has(&self, part: Part<'_>) -> bool {
         let among =
             |listed: &[Str], wanted: &str| listed.iter().any(|item| item == wanted || item == ALL);
@@ -92,8 +97,8 @@ impl Rule {
         }
     }
 
-    /// The rule allows every combination of one part from each axis: in one space for resources, in
-    /// one for URLs.
+    /// Returns the rule's axes for resources, and its axes for non-resource URLs. Within each set,
+    /// the rule allows every combination of one part from each axis.
     fn spaces(&self) -> [Vec<Vec<Part<'_>>>; 2] {
         fn axis<'a>(texts: &'a [Str], part: impl Fn(&'a str) -> Part<'a>) -> Vec<Part<'a>> {
             texts.iter().map(|text| part(text)).collect()
@@ -118,7 +123,7 @@ impl Rule {
         ]
     }
 
-    /// One permission of this rule that none of `held` allows, if there is any.
+    /// Finds a permission of this rule that no rule in `held` allows.
     pub(super) fn first_uncovered(&self, held: &[&Rule]) -> Option<Rule> {
         self.spaces()
             .iter()
@@ -126,7 +131,8 @@ impl Rule {
             .find_map(|axes| find_gap(axes, held))
     }
 
-    /// The rule as rules of one permission each. Their number is the product of its lists' lengths.
+    /// Breaks the rule down into rules of one permission each. Their number is the product of the
+    /// lengths of its lists.
     pub(super) fn atoms(&self) -> Vec<Rule> {
         let extend = |atoms: Vec<Rule>, axis: &Vec<Part<'_>>| {
             atoms
@@ -154,7 +160,7 @@ impl Rule {
         self
     }
 
-    /// As a `PolicyRule`.
+    /// Converts the rule to its API form.
     pub(super) fn to_value(&self) -> Value {
         let lists = [
             ("verbs", &self.verbs),
@@ -173,8 +179,11 @@ impl Rule {
     }
 }
 
-/// Parts that the same held rules allow are alike from there on, so only one of them is followed.
-/// That keeps a rule with long lists from costing the product of their lengths.
+/// Searches for a combination of one part from each axis that no rule in `held` allows.
+///
+/// Each step keeps only the held rules that match the chosen part. Parts that leave the same rules
+/// are equivalent from there on, so only one of them is followed. That keeps a rule with long lists
+/// from costing the product of their lengths.
 fn find_gap(axes: &[Vec<Part<'_>>], held: &[&Rule]) -> Option<Rule> {
     let Some((axis, later_axes)) = axes.split_first() else {
         return held.is_empty().then(Rule::default);

@@ -1,3 +1,5 @@
+//! Tests of RBAC decisions, escalation checks, rule coverage and the default policy.
+
 use skeg_object::{Access, Str, User, Value, value};
 
 use super::rule::Rule;
@@ -24,7 +26,7 @@ fn only_ann() -> Value {
     value!([{"kind": "User", "name": "ann"}])
 }
 
-/// Ann holds `rules` in the namespace `shop`.
+/// Builds a policy in which Ann holds `rules` in the namespace `shop`.
 fn policy(rules: Value) -> Policy {
     let mut policy = Policy::default();
     policy.upsert(Kind::Role, &role("shop", "held", rules));
@@ -231,7 +233,8 @@ fn the_default_policy_opens_health_to_all_and_discovery_to_users() {
     }
 }
 
-/// The status code, and the permission that would excuse the write.
+/// Checks a write by Ann. If it escalates, returns the status code and the permission that would
+/// allow it anyway.
 fn judge(policy: &Policy, kind: Kind, new: &Value, old: Option<&Value>) -> Option<(u16, String)> {
     let request = Access {
         namespace: new.namespace(),

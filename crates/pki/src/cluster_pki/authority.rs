@@ -1,4 +1,5 @@
-//! Issues certificates, and tells when one is due again.
+//! A certificate authority (CA): issues the cluster's serving and client certificates, and decides
+//! when they are due for renewal.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -20,14 +21,16 @@ use crate::pem::{certificates, parse};
 const DAY: i64 = 24 * 60 * 60;
 const CA_LIFETIME: i64 = 3650 * DAY;
 const LIFETIME: i64 = 365 * DAY;
-/// Early, so that a kubeconfig that is copied today lasts for most of a year.
+/// A certificate is renewed when it has less than this left. That is early, so that a copy of the
+/// kubeconfig always lasts for most of a year.
 const RENEW_WITHIN: i64 = 300 * DAY;
-/// Clients hold copies of an authority's certificate, and have this long to get the new one.
+/// A CA's certificate is renewed when it has less than this left, which is how long clients have to
+/// replace their copies.
 const RENEW_CA_WITHIN: i64 = 2 * LIFETIME;
-/// The start of 2026. A clock that is before it is surely wrong, and must not shorten an
-/// authority's life.
+/// The start of 2026. A clock that shows an earlier time is wrong, and must not shorten a CA's
+/// lifetime.
 const EARLIEST_TRUE_TIME: i64 = 1_767_225_600;
-/// Allows for clients whose clocks are behind.
+/// How far certificates are backdated, for clients whose clocks are behind.
 const BACKDATED_BY: i64 = 60 * 60;
 
 const STANDARD_NAMES: [&str; 8] = [
@@ -41,9 +44,11 @@ const STANDARD_NAMES: [&str; 8] = [
     "kubernetes.default.svc.cluster.local",
 ];
 
+/// What a certificate is issued for.
 pub(super) enum Purpose {
-    /// Host names, and addresses in their canonical form.
+    /// A server with these host names, and these IP addresses in canonical form.
     Serving(BTreeSet<String>),
+    /// A client with this user name and group.
     Client {
         name: &'static str,
         group: Option<&'static str>,
@@ -51,6 +56,7 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
+    /// Returns the purpose for the standard names and `names`, which it validates.
     pub(super) fn serving(names: &[String]) -> Result<Self, Unusable> {
         let canonical = |name: &str| match name.parse::<IpAddr>() {
             Ok(address) => Ok(address.to_string()),
@@ -73,17 +79,19 @@ impl Purpose {
     }
 }
 
+/// A CA certificate with its private key.
 pub struct Authority {
     pub(super) certificate: String,
     der: CertificateDer<'static>,
     pub(super) issuer: Issuer<'static, KeyPair>,
-    /// When it has to be issued again, in seconds since 1970. Never, unless Skeg made it.
+    /// When the certificate is due for renewal, in seconds since 1970. That is never, unless Skeg
+    /// issued it.
     pub(super) renewal: i64,
 }
 
 impl Authority {
-    /// A certificate that Skeg made as `own_name` is issued again, for the same key, unless it will
-    /// last from `now`.
+    /// Loads a CA. If Skeg issued the certificate, under the name `own_name`, and it is due for
+    /// renewal or not valid yet, it is issued again for the same key.
     pub(super) fn new(
         certificate: String,
         key: KeyPair,
@@ -127,11 +135,12 @@ impl Authority {
         Self::new(credential.certificate.clone(), key, own_name, now)
     }
 
-    /// In seconds since 1970.
+    /// Returns when the CA's certificate expires, in seconds since 1970.
     pub(super) fn expiry(&self) -> Result<i64, Unusable> {
         Ok(parse(&self.der)?.validity().not_after.timestamp())
     }
 
+    /// Generates a key, and issues a certificate for it.
     pub(super) fn issue(&self, purpose: &Purpose, now: Time) -> Result<Credential, rcgen::Error> {
         let mut params = match purpose {
             Purpose::Serving(names) => {
@@ -160,8 +169,8 @@ impl Authority {
         })
     }
 
-    /// Whether a credential is this authority's, fits the purpose and will last. An error means
-    /// that it is damaged.
+    /// Whether this CA issued a credential, it fits the purpose, and it is not due for renewal. An
+    /// error means that the credential is damaged.
     pub(super) fn is_current(
         &self,
         credential: &Credential,
@@ -188,19 +197,19 @@ impl Authority {
     }
 }
 
-/// When the first certificate in a PEM text is valid, in seconds since 1970.
+/// Returns the validity period of the first certificate in a PEM text, in seconds since 1970.
 pub(super) fn validity(pem: &str) -> Result<Range<i64>, Unusable> {
     let chain = certificates(pem)?;
     let certificate = parse(&chain[0])?;
     Ok(certificate.validity().not_before.timestamp()..certificate.validity().not_after.timestamp())
 }
 
-/// When a server's or a client's certificate is valid, and not due for renewal.
+/// Returns the period in which a serving or client certificate is valid and not due for renewal.
 pub(super) fn fresh_period(pem: &str) -> Result<Range<i64>, Unusable> {
     validity(pem).map(|valid| valid.start..valid.end - RENEW_WITHIN)
 }
 
-/// A new authority's certificate and key.
+/// Generates the key and the certificate of a new CA.
 pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error> {
     let key = KeyPair::generate()?;
     Ok(Credential {
@@ -209,8 +218,8 @@ pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error
     })
 }
 
-/// An authority's own certificate, in PEM. Its copies stay usable if the clock turns out to have
-/// been wrong.
+/// Issues a CA's own certificate, in PEM. It is valid from 1970, so that copies of it stay usable
+/// if the clock turns out to have been wrong.
 pub(super) fn self_sign(name: &str, key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
     let mut params = params(name, now, CA_LIFETIME);
     params.not_before = UNIX_EPOCH.into();
@@ -243,6 +252,7 @@ fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), Unu
         .ok_or_else(|| Unusable::because("the certificate is for another key"))
 }
 
+/// Returns the host names and IP addresses among a certificate's subject alternative names.
 pub(crate) fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
     let text = |name: &GeneralName<'_>| match *name {
         GeneralName::DNSName(host) => Some(host.to_owned()),

@@ -1,4 +1,5 @@
-//! Private files, written whole or not at all.
+//! Reads and writes the files that hold keys and certificates. They are private to their owner, and
+//! are replaced atomically unless the disk is full.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -9,14 +10,16 @@ use tempfile::NamedTempFile;
 
 use crate::FileError;
 
-/// The permission bits of the group and of others.
+/// The permission bits for the group and for others.
 const NOT_OWNER: u32 = 0o077;
 
+/// How a file must survive a crash.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Durability {
-    /// On disk before it has its name, and never overwritten.
+    /// For a key: it is synced before it gets its name, and is never overwritten.
     Synced,
-    /// Not synced. A power cut may leave it empty, which reads as missing.
+    /// For a file that can be generated again: it is not synced. A power cut may leave it empty,
+    /// which is read as missing.
     Replaceable,
 }
 
@@ -28,7 +31,7 @@ pub(super) fn read(path: &Path, durability: Durability) -> Result<Option<String>
     }
 }
 
-/// The file gets mode 0600.
+/// Writes a file with mode 0600, by renaming a temporary file.
 pub(super) fn write(path: &Path, text: &str, durability: Durability) -> Result<(), FileError> {
     let attempt = || -> io::Result<File> {
         let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
@@ -55,15 +58,15 @@ fn is_full(error: &io::Error) -> bool {
     )
 }
 
-/// A server must start on a full disk. That has no room for a second file, but the old one has its
-/// blocks.
+/// Overwrites a file in place. This lets a server start on a full disk, which has no room for a
+/// temporary file but still has the old file's blocks.
 fn overwrite(path: &Path, text: &str) -> io::Result<()> {
     let old = fs::read(path)?;
     if old == text.as_bytes() {
         return Ok(());
     }
     let file = File::options().write(true).open(path)?;
-    // The part that needs room goes first, so that a failure leaves the old text.
+    // Write the part that needs new space first, so that a failure leaves the old content.
     let (start, added) = text.as_bytes().split_at(old.len().min(text.len()));
     file.write_all_at(added, old.len() as u64)
         .inspect_err(|_| drop(file.set_len(old.len() as u64)))?;
@@ -79,8 +82,8 @@ pub(super) fn make_folder(folder: &Path) -> Result<(), FileError> {
         .map_err(|error| FileError::new(folder, error))
 }
 
-/// Takes away what anyone but its owner may do with a file or a folder, as a careless copy leaves
-/// it. It may be missing.
+/// Removes the permissions of the group and of others from a file or a folder, which a careless
+/// copy may have added. A missing path is not an error.
 pub fn make_private(path: &Path) -> Result<(), FileError> {
     let mode = match fs::metadata(path) {
         Ok(metadata) => metadata.permissions().mode(),
@@ -107,10 +110,10 @@ pub fn make_private(path: &Path) -> Result<(), FileError> {
     Ok(())
 }
 
-/// Adds the patterns that the folder's `.gitignore` lacks. The folder may be a project's own, so
-/// nothing else is hidden.
+/// Adds to the folder's `.gitignore` those `patterns` that it lacks. Other files stay visible to
+/// Git, because the folder may belong to the user's project.
 ///
-/// A failure is only logged: a server must start on a full disk.
+/// A failure is only logged, as a server must be able to start on a full disk.
 pub fn ignore_in_git(folder: &Path, patterns: &[&str]) {
     let path = folder.join(".gitignore");
     let append = || {
@@ -141,7 +144,7 @@ pub fn ignore_in_git(folder: &Path, patterns: &[&str]) {
     }
 }
 
-/// Makes the names in a folder durable, and the folder's own.
+/// Syncs a folder and its parent, so that the files' names and the folder's own survive a crash.
 pub(super) fn sync_folder(folder: &Path) -> Result<(), FileError> {
     let sync = |path: &Path| File::open(path)?.sync_all();
     sync(folder)

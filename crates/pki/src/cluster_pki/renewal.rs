@@ -1,4 +1,4 @@
-//! Keeps a running cluster's own certificates valid, as time passes or its clock is set.
+//! Rotates a running cluster's own certificates, as they near expiry or when the clock is changed.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ const RETRY: Duration = Duration::from_secs(60);
 
 type Publish = Box<dyn Fn(&Pki) -> Result<(), FileError> + Send + Sync>;
 
-/// A [`Pki`] whose certificates are issued again whenever one is found to be due.
+/// A [`Pki`] that renews its certificates. The check happens on use, so no timer is needed.
 pub struct Renewing {
     folder: PathBuf,
     names: Vec<String>,
@@ -26,8 +26,9 @@ pub struct Renewing {
 
 struct State {
     pki: Arc<Pki>,
-    /// When none is due, in seconds since 1970.
+    /// The period in which no certificate is due for renewal, in seconds since 1970.
     fresh: Range<i64>,
+    /// When a renewal last failed.
     failed: Option<Instant>,
 }
 
@@ -53,7 +54,8 @@ impl State {
 }
 
 impl Renewing {
-    /// As [`Pki::open`]. `publish` is called now and after each renewal, to write the kubeconfig.
+    /// Opens the folder like [`Pki::open`]. `publish` is called now and after each renewal, so that
+    /// the kubeconfig can be rewritten.
     pub fn open(
         folder: &Path,
         names: &[String],
@@ -70,7 +72,8 @@ impl Renewing {
         }))
     }
 
-    /// Renews what is due first. If that fails, it is logged, and the earlier certificates stay.
+    /// Returns the current certificates, renewing them first if any is due. If that fails, the
+    /// error is logged and the previous ones are returned.
     pub fn current(&self) -> Arc<Pki> {
         self.current_at(Time::now())
     }
@@ -92,7 +95,8 @@ impl Renewing {
     }
 
     fn renew(&self, old: &Pki, now: Time) -> Result<Pki, FileError> {
-        // Opening a folder without its keys would make new ones, and cut off every client.
+        // Check that the keys are still there. Opening the folder without them would generate new
+        // ones, and cut off every client.
         let stored = read_key(&self.folder.join(CA_KEY), parse_ca_key)?;
         let has_same_key = stored
             .is_some_and(|key| key.public_key_raw() == old.authority.issuer.key().public_key_raw());
@@ -107,7 +111,8 @@ impl Renewing {
         Ok(renewed)
     }
 
-    /// A value that follows a part of it, and files. `parse` gets the text of that part first.
+    /// Creates a value that is reloaded when a `part` of this PKI or one of the files at `paths`
+    /// changes. `parse` gets the text of that part, followed by the text of each file.
     pub fn follow<T>(
         self: &Arc<Self>,
         part: fn(&Pki) -> String,
@@ -122,7 +127,7 @@ impl Renewing {
         )
     }
 
-    /// The end of each certificate, in seconds since 1970, by a short name.
+    /// Returns a short name for each certificate, with its expiry in seconds since 1970.
     pub fn expiries(&self) -> Vec<(&'static str, i64)> {
         let pki = self.current();
         let certificates = [

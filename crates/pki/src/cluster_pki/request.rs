@@ -1,4 +1,5 @@
-//! Certificate requests: whom they are for, and the certificates that answer them.
+//! Parses PKCS #10 certificate requests and signs them with the cluster CA, for the
+//! CertificateSigningRequest API.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -15,22 +16,25 @@ use super::authority::Authority;
 use crate::Unusable;
 use crate::pem::to_pem;
 
-/// Allows for clocks that are behind.
+/// How far a certificate is backdated, for clocks that are behind.
 const BACKDATED_BY: i64 = 5 * 60;
 
-/// A request whose signature has been checked elsewhere.
+/// A parsed certificate request. Parsing does not verify its signature, so that must have been
+/// checked before.
 pub struct CertificateRequest {
-    /// The subject's common names and organizations, which make a user and its groups.
+    /// The subject's common names, which give the user's name.
     pub names: Vec<String>,
+    /// The subject's organizations, which give the user's groups.
     pub groups: Vec<String>,
     alternative_names: Vec<SanType>,
-    /// Both as they were sent.
+    /// The subject in DER, exactly as requested. The public key is kept the same way.
     subject: Vec<u8>,
     public_key: Vec<u8>,
 }
 
 impl CertificateRequest {
-    /// `None` also for a name in an encoding that is not read here, as it could be any name.
+    /// Parses a request in PEM. Returns `None` if it is malformed, or if a common name or an
+    /// organization has an unsupported encoding, as that could hide any name.
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
         let (_, block) = x509_parser::pem::parse_x509_pem(pem).ok()?;
         let (_, request) = X509CertificationRequest::from_der(&block.contents).ok()?;
@@ -62,7 +66,8 @@ impl CertificateRequest {
         })
     }
 
-    /// How many of its alternative names are hosts or addresses, and how many are anything else.
+    /// Counts the subject alternative names: first the host names and IP addresses, then the email
+    /// addresses and URIs.
     pub fn count_alternative_names(&self) -> (usize, usize) {
         let is_host = |name: &&SanType| matches!(name, SanType::DnsName(_) | SanType::IpAddress(_));
         let hosts = self.alternative_names.iter().filter(is_host).count();
@@ -83,7 +88,7 @@ fn alternative_name(name: &GeneralName<'_>) -> Option<SanType> {
     })
 }
 
-/// Stands in for the requester's key while rcgen drafts a certificate.
+/// Stands in for the requester's public key while rcgen builds the draft of a certificate.
 struct Placeholder<'a>(&'a [u8], &'static SignatureAlgorithm);
 
 impl PublicKeyData for Placeholder<'_> {
@@ -97,8 +102,10 @@ impl PublicKeyData for Placeholder<'_> {
 }
 
 impl Authority {
-    /// A certificate in PEM that is never an authority. `usages` are as a CertificateSigningRequest
-    /// names them.
+    /// Signs a request, and returns a certificate in PEM that is never a CA. It is valid for
+    /// `seconds`, or until this CA expires.
+    ///
+    /// `usages` are named as in a CertificateSigningRequest, such as `client auth`.
     pub fn sign(
         &self,
         request: &CertificateRequest,
@@ -141,8 +148,8 @@ impl Authority {
             )
             .map_err(Unusable::because)?;
 
-        // rcgen keeps one value of each attribute, and so one group. The request's own subject and
-        // key go in instead.
+        // rcgen keeps only one value for each subject attribute, and so only one group. Replace the
+        // draft's subject and key with the request's own DER, and sign the result again.
         const SUBJECT: usize = 5;
         let mut parts = members(draft.der())?;
         let mut body = members(&parts[0])?;
@@ -160,6 +167,7 @@ impl Authority {
     }
 }
 
+/// Splits a DER sequence into the DER of its members.
 fn members(sequence: &[u8]) -> Result<Vec<Vec<u8>>, Unusable> {
     yasna::parse_der(sequence, |reader| {
         reader.collect_sequence_of(|member| member.read_der())

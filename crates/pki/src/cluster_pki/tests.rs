@@ -1,3 +1,5 @@
+//! Tests of creating, repairing and renewing a cluster's PKI folder.
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -21,7 +23,7 @@ fn filled_folder() -> TempDir {
     folder
 }
 
-/// The files that opening the folder again rewrites.
+/// Opens the folder again, and returns the names of the files that this rewrote.
 fn rewritten(folder: &Path, names: &[&str], days_later: i64) -> Vec<&'static str> {
     let contents = || FILES.map(|name| fs::read(folder.join(name)).ok());
     let before = contents();
@@ -126,8 +128,8 @@ fn a_bad_name_is_refused_before_anything_is_written() {
 
 const YEAR: i64 = 365 * 86_400;
 
-/// Whether a client that holds the authority `ca` would accept all that the cluster shows, and the
-/// reverse.
+/// Whether the serving and client certificates verify against `ca`, and the front proxy's against
+/// its own CA.
 fn works(pki: &Pki, ca: &str, now: Time) -> bool {
     let shown = [
         (&pki.serving, ca, Usage::Server),

@@ -1,4 +1,4 @@
-//! Which certificate the server shows to a client.
+//! The server's certificates, and the choice among them by the name that a client asks for (SNI).
 
 use std::fmt;
 use std::path::PathBuf;
@@ -13,10 +13,10 @@ use crate::pem::parse;
 use crate::x509::certified_key;
 use crate::{Credential, FileError, Reloading, Renewing, Unusable};
 
-/// A certificate of the server's, and the host names for which it is preferred to the default one.
+/// A serving certificate, with the host names for which it is preferred to the default one.
 pub struct ServingCertificate {
     pair: Reloading<Pair>,
-    /// Without any, those in the certificate count.
+    /// The host names. If it is empty, the names in the certificate are used.
     names: Vec<String>,
 }
 
@@ -27,7 +27,7 @@ struct Pair {
 }
 
 impl ServingCertificate {
-    /// It follows the files as they change.
+    /// Loads a certificate and its key from files, and reloads them when they change.
     pub fn load(certificate: PathBuf, key: PathBuf, names: Vec<String>) -> Result<Self, FileError> {
         Ok(Self {
             pair: Reloading::new(vec![certificate, key], |texts| {
@@ -37,6 +37,7 @@ impl ServingCertificate {
         })
     }
 
+    /// Wraps a certificate that never changes.
     pub fn fixed(credential: Credential, names: Vec<String>) -> Result<Self, FileError> {
         Ok(Self {
             pair: Reloading::new(Vec::new(), move |_| {
@@ -46,7 +47,7 @@ impl ServingCertificate {
         })
     }
 
-    /// The cluster's own, which is renewed.
+    /// Uses the cluster's own serving certificate, and follows its renewals.
     pub fn own(pki: &Arc<Renewing>, names: Vec<String>) -> Result<Self, FileError> {
         Ok(Self {
             pair: pki.follow(
@@ -91,13 +92,17 @@ impl Pair {
     }
 }
 
+/// Selects the certificate for a handshake.
 pub(super) struct Chooser {
+    /// The certificate for a client whose name matches no other.
     pub default: ServingCertificate,
+    /// The certificates that are selected by name.
     pub named: Vec<ServingCertificate>,
 }
 
 impl Chooser {
-    /// A whole name wins over a wildcard, and then the certificate that was given first.
+    /// Picks the certificate for `host`. An exact name wins over a wildcard, and among equals the
+    /// first certificate wins.
     fn choose(&self, host: Option<&str>) -> Arc<CertifiedKey> {
         let wildcard = host
             .and_then(|host| host.split_once('.'))

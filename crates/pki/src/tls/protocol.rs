@@ -1,4 +1,4 @@
-//! The versions, ciphers and application protocols that the server offers.
+//! The TLS versions, cipher suites and ALPN protocols that the server offers.
 
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -6,17 +6,20 @@ use rustls::{SupportedCipherSuite, SupportedProtocolVersion, version};
 
 use crate::Unusable;
 
+/// Restrictions on what the server offers in a handshake. The default restricts nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Protocol {
+    /// Whether to refuse TLS 1.2.
     pub only_tls_1_3: bool,
+    /// Whether to leave HTTP/2 out of ALPN.
     pub only_http_1: bool,
-    /// Those of TLS 1.2 that may be used; all, if it is empty. The ones of TLS 1.3 cannot be
-    /// chosen.
+    /// The cipher suites that TLS 1.2 may use, or all supported ones if it is empty. The suites of
+    /// TLS 1.3 cannot be restricted.
     pub ciphers: Vec<Cipher>,
 }
 
-/// A cipher suite by its name in Go. One that is too weak for Skeg has a name too, and is never
-/// offered.
+/// A cipher suite, parsed from its name in Go. The name of a weak suite that Skeg does not support
+/// is accepted too, but that suite is never offered.
 #[derive(Clone, Copy, Debug)]
 pub struct Cipher(Option<SupportedCipherSuite>);
 
@@ -67,6 +70,7 @@ impl Protocol {
         }
     }
 
+    /// Returns the ALPN protocols, in order of preference.
     pub(super) fn applications(&self) -> Vec<Vec<u8>> {
         ["h2", "http/1.1"]
             .into_iter()

@@ -1,5 +1,7 @@
-//! The signatures of a TLS handshake. They use the bare key, as rustls cannot read every
-//! certificate that Go accepts.
+//! Loads certificates for TLS, and verifies the signatures in a handshake.
+//!
+//! Verification uses the raw public key, because rustls cannot parse every certificate that Go
+//! accepts.
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
@@ -14,12 +16,14 @@ use super::{ALGORITHMS, parse};
 use crate::Unusable;
 use crate::pem::certificates;
 
-/// A certificate chain and its private key, from PEM. One text may hold both.
+/// Loads a certificate chain and its private key from PEM, and checks that they match. Both
+/// arguments may be the same text.
 pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey, Unusable> {
     let chain = certificates(chain)?;
     let labelled = PrivateKeyDer::from_pem_slice(key.as_bytes())
         .map_err(|_| Unusable::because("it holds no private key in PEM"))?;
-    // Some tools write PKCS #8 under the label of another format, so the content decides.
+    // Some tools write PKCS #8 under the PEM label of another format, so detect the format from the
+    // content.
     let key = PrivateKeyDer::try_from(labelled.secret_der()).map_err(Unusable::because)?;
     let key = any_supported_type(&key).map_err(Unusable::because)?;
     let leaf = parse(&chain[0]).map_err(Unusable::because)?;
@@ -32,12 +36,12 @@ pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey, Unusable> {
     Ok(CertifiedKey::new(chain, key))
 }
 
-/// Those that the two functions below can verify.
+/// Returns the signature schemes that a handshake may use.
 pub fn signature_schemes() -> Vec<SignatureScheme> {
     ALGORITHMS.supported_schemes()
 }
 
-/// Checks that the peer holds its certificate's key.
+/// Verifies a TLS 1.2 handshake signature, which proves that the peer holds its certificate's key.
 pub fn verify_tls12_signature(
     message: &[u8],
     certificate: &CertificateDer<'_>,
@@ -61,7 +65,7 @@ pub fn verify_tls12_signature(
     }
 }
 
-/// Checks that the peer holds its certificate's key.
+/// Verifies a TLS 1.3 handshake signature, which proves that the peer holds its certificate's key.
 pub fn verify_tls13_signature(
     message: &[u8],
     certificate: &CertificateDer<'_>,

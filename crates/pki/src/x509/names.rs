@@ -1,5 +1,5 @@
-//! The names in a certificate: whether one is the server's, and whether its authorities may vouch
-//! for them.
+//! Checks the subject alternative names of certificates: against the host that was dialled, and
+//! against the name constraints of their CAs.
 
 use std::net::IpAddr;
 
@@ -9,11 +9,11 @@ use x509_parser::prelude::{GeneralName, GeneralSubtree, X509Certificate};
 use super::{ChainError, parse};
 use crate::cluster_pki::alternative_names;
 
-/// Bounds the names of a path times the constraints of one authority.
+/// Bounds the number of comparisons between a path's names and one CA's constraints.
 const MAX_COMPARISONS: usize = 250_000;
 
-/// Fails unless a server's certificate is for this host name or address. Its common name does not
-/// count.
+/// Checks that a server's certificate covers a host name or an IP address. As in Go, the common
+/// name is ignored.
 pub fn check_host(leaf: &CertificateDer<'_>, host: &str) -> Result<(), ChainError> {
     let certificate = parse(leaf)?;
     let address = host
@@ -48,7 +48,7 @@ fn address_of(bytes: &[u8]) -> Option<IpAddr> {
         .map(|address| address.to_canonical())
 }
 
-/// A `*` stands for exactly the first label.
+/// Whether a DNS name in a certificate matches a host. A leading `*` matches exactly one label.
 fn matches_host(pattern: &str, host: &str) -> bool {
     match pattern.strip_prefix("*.") {
         Some(domain) => host
@@ -58,7 +58,7 @@ fn matches_host(pattern: &str, host: &str) -> bool {
     }
 }
 
-/// Holds the names of all certificates `below` an authority to its name constraints.
+/// Checks the names of all certificates `below` a CA against its name constraints.
 pub(super) fn check_constraints(
     issuer: &X509Certificate<'_>,
     below: &[&X509Certificate<'_>],
@@ -76,7 +76,8 @@ pub(super) fn check_constraints(
         .excluded_subtrees
         .as_deref()
         .unwrap_or_default();
-    // Such as a constraint on subjects, which would decide who may be a user.
+    // Reject kinds of constraint that are not supported. Ignoring one on subjects, for example,
+    // would let the CA issue certificates for users that it may not.
     let is_unhandled =
         |subtree: &GeneralSubtree<'_>| is_within(&subtree.base, &subtree.base).is_none();
     if permitted.iter().chain(excluded).any(is_unhandled) {
@@ -94,6 +95,7 @@ pub(super) fn check_constraints(
     Ok(())
 }
 
+/// Whether a name is in no excluded subtree, and is in a permitted one if there is any of its kind.
 fn is_allowed(
     name: &GeneralName<'_>,
     permitted: &[GeneralSubtree<'_>],
@@ -104,7 +106,7 @@ fn is_allowed(
         .filter_map(|subtree| is_within(name, &subtree.base))
         .collect();
     let is_excluded = excluded.iter().any(|subtree| match (name, &subtree.base) {
-        // A wildcard may stand for the very host that is excluded.
+        // A wildcard name could match the very host that is excluded.
         (GeneralName::DNSName(pattern), GeneralName::DNSName(host))
             if matches_host(pattern, host) =>
         {
@@ -116,7 +118,8 @@ fn is_allowed(
     is_readable && !is_excluded && (verdicts.is_empty() || verdicts.contains(&true))
 }
 
-/// Nothing if the constraint is about another sort of name.
+/// Whether a name is within a constraint's subtree. Returns `None` if they are different kinds of
+/// name, or of an unsupported kind.
 fn is_within(name: &GeneralName<'_>, constraint: &GeneralName<'_>) -> Option<bool> {
     Some(match (name, constraint) {
         (GeneralName::DNSName(host), GeneralName::DNSName(domain)) => is_in_domain(host, domain),
@@ -138,7 +141,7 @@ fn is_within(name: &GeneralName<'_>, constraint: &GeneralName<'_>) -> Option<boo
     })
 }
 
-/// A domain that starts with a dot holds only the names below it.
+/// Whether a host is in a domain. A domain with a leading dot matches only its subdomains.
 fn is_in_domain(host: &str, domain: &str) -> bool {
     let host = host.to_ascii_lowercase();
     let Some(start) = host.strip_suffix(&domain.to_ascii_lowercase()) else {
@@ -147,9 +150,9 @@ fn is_in_domain(host: &str, domain: &str) -> bool {
     domain.is_empty() || domain.starts_with('.') || start.is_empty() || start.ends_with('.')
 }
 
-/// A range is an address followed by its mask.
+/// Whether an IP address is in a range, which is encoded as an address followed by its mask.
 fn is_in_range(address: &[u8], range: &[u8]) -> bool {
-    // An IPv4 address in IPv6 form matches the same hosts, and so must meet the same constraints.
+    // An IPv4-mapped IPv6 address matches the same host, so it must meet the IPv4 constraints.
     let address = match address_of(address) {
         Some(IpAddr::V4(address)) => address.octets().to_vec(),
         _ => address.to_vec(),

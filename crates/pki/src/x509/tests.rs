@@ -1,3 +1,5 @@
+//! Tests of chain verification, name constraints and host matching.
+
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, CustomExtension, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
@@ -14,7 +16,7 @@ fn now() -> Time {
     "2030-06-01T00:00:00Z".parse().unwrap()
 }
 
-/// Each calls itself an authority, as those of `openssl req -x509` do.
+/// Issues a certificate that is marked as a CA, as those of `openssl req -x509` are.
 fn issue(
     name: &str,
     parent: Option<&Signer>,
