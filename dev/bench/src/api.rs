@@ -1,4 +1,5 @@
-//! The API server alone.
+//! Benchmarks of the API server without controllers: startup, memory, and requests for pods and
+//! Deployments, on the embedded store and on etcd.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::{SETTLING_TIME, Setting, shop};
 
 const STARTS: usize = 3;
 const DEPLOYMENTS: usize = 500;
-/// The first creates a Deployment, and each of the others changes its image.
+/// The applies for each Deployment. The first creates it, and each later one changes its image.
 const APPLIES_EACH: usize = 6;
 
 pub(super) async fn measure(
@@ -82,6 +83,7 @@ pub(super) async fn measure(
     Ok(())
 }
 
+/// Measures writes on etcd, counting etcd's CPU time too. Upstream always starts its own etcd.
 pub(super) async fn measure_on_etcd(
     program: &Program,
     setting: &Setting<'_>,
@@ -117,6 +119,7 @@ async fn median_start(program: &Program) -> Result<Duration> {
     Ok(times[STARTS / 2])
 }
 
+/// Measures server-side applies of Deployments.
 async fn apply(clients: &Clients) -> Result<Figure> {
     let template = shop::deployment()?;
     let apply = async |client: &Client, number| {

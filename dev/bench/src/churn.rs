@@ -1,4 +1,5 @@
-//! Pods that are replaced at a steady rate, under which memory and the data file must stay flat.
+//! A soak test that rolls out Deployments at a steady rate, under which memory and the data file
+//! must stay flat.
 
 use std::time::Duration;
 
@@ -13,14 +14,14 @@ use super::usage::Processes;
 
 const NODES: u16 = 100;
 const DEPLOYMENTS: usize = 50;
-/// Between the rollouts of two Deployments.
+/// The time between two rollouts.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Events would otherwise pile up for an hour, by design.
+/// A short lifetime for Events, which would otherwise accumulate for an hour by design.
 const EVENTS_EXPIRE: &str = "--event-ttl=1m";
 const FLAT: Target = Target::AtMost(Figure::Growth(1.1));
 
-/// The first third of the time fills the history and each Deployment's old ReplicaSets. Growth
-/// counts after that.
+/// Runs the rollouts in three equal parts. The first fills the store's history and each
+/// Deployment's old ReplicaSets, so growth is measured from its end.
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let flags = vec![EVENTS_EXPIRE.to_owned()];
     let server =

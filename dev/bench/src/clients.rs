@@ -1,4 +1,4 @@
-//! The clients that share a load, each with a connection of its own.
+//! The concurrent clients that generate a load, each on its own connection.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -13,12 +13,12 @@ use super::table::Figure;
 use super::usage::Processes;
 
 pub(super) const CLIENTS: usize = 64;
-/// Reads repeat for this long, so that a fast server's CPU time is many clock ticks.
+/// How long a read benchmark runs, so that even a fast server uses many clock ticks of CPU time.
 pub(super) const READING_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Clients {
     pub(super) all: Vec<Client>,
-    /// What they load.
+    /// The processes of the server under load.
     pub(super) processes: Processes,
 }
 
@@ -35,8 +35,8 @@ impl Clients {
         &self.all[0]
     }
 
-    /// Has every client take numbered operations until `wanted` says no. Returns how many were
-    /// made.
+    /// Has the clients perform numbered operations concurrently, until `wanted` rejects the next
+    /// number. Returns how many were performed.
     pub(super) async fn share_out(
         &self,
         wanted: impl Fn(usize) -> bool,
@@ -53,6 +53,7 @@ impl Clients {
         Ok(next.get())
     }
 
+    /// Measures `count` operations, spread over all clients.
     pub(super) async fn measure(
         &self,
         count: usize,
@@ -63,7 +64,8 @@ impl Clients {
             .await
     }
 
-    /// Full lists, one after another. They must be as long as one that the caller has checked.
+    /// Measures full lists, one after another. Each must be as long as `checked`, the length of a
+    /// list whose content the caller has verified.
     pub(super) async fn measure_lists(
         &self,
         path: &str,
@@ -88,7 +90,7 @@ impl Clients {
     }
 }
 
-/// Reads an answer without keeping it.
+/// Reads a response without keeping it, and returns its length.
 pub(super) async fn length_of(
     client: &Client,
     path: &str,
@@ -102,7 +104,8 @@ pub(super) async fn length_of(
     Ok(length)
 }
 
-/// A check that is cheap enough to make while the clock runs.
+/// Checks that a response looks like a stored object and contains `text`. It does not parse, so it
+/// is cheap enough for the timed part of a benchmark.
 pub(super) fn mentions(answer: &[u8], text: &str) -> Result<()> {
     let is_stored = [text, "\"resourceVersion\""]
         .iter()
@@ -115,7 +118,7 @@ pub(super) fn mentions(answer: &[u8], text: &str) -> Result<()> {
     Ok(())
 }
 
-/// The time that 99 in 100 stay within.
+/// Returns the 99th percentile of `times`.
 pub(super) fn p99(mut times: Vec<Duration>) -> Figure {
     times.sort();
     Figure::Time(times[(times.len() * 99).div_ceil(100) - 1])

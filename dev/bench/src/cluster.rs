@@ -1,4 +1,5 @@
-//! A whole cluster, with the same simulated nodes for both servers.
+//! Benchmarks of a whole cluster, idle and while it schedules pods. Skeg and upstream get the same
+//! simulated nodes.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Real stacks, applied with kubectl.
+//! Benchmarks that apply the corpus of real manifests with kubectl, and list its CRDs.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;

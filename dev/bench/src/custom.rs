@@ -1,4 +1,5 @@
-//! A custom resource with CEL rules, small and large.
+//! Benchmarks of a custom resource with CEL validation rules: creating small objects, and updating
+//! a large one.
 
 use anyhow::{Result, ensure};
 use http::Method;
@@ -14,7 +15,7 @@ pub(super) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefin
 const ROUTES: &str = "/apis/example.com/v1/namespaces/default/routes";
 const CREATES: usize = 5000;
 const SMALL_RULES: usize = 4;
-/// With its managed fields, the object then has about 400 KB.
+/// The number of rules that makes an object about 400 KB, including its `managedFields`.
 const LARGE_RULES: usize = 1400;
 const UPDATES: usize = 60;
 const TARGET: &[Target] = &[Target::TimesBetter(5.0)];
@@ -32,6 +33,7 @@ pub(super) async fn measure(program: &Program, rows: &mut Rows) -> Result<()> {
     while client.exchange(Method::GET, ROUTES, JSON, None).await?.0 != 200 {
         tokio::time::sleep(POLL_INTERVAL).await;
     }
+    // Make sure that the CEL rules are enforced, before measuring their cost.
     let template = route("$NAME", SMALL_RULES).to_string();
     let broken = template
         .replace("$NAME", "broken")

@@ -1,4 +1,5 @@
-//! One ordinary user lists all pods as fast as the server lets them, while others renew Leases.
+//! A benchmark of API Priority and Fairness: one ordinary user lists all pods as fast as the server
+//! allows, while a node and another user renew their Leases.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -20,12 +21,13 @@ use super::table::{Figure, Rows, Target};
 use super::usage::Processes;
 
 const CONNECTIONS: usize = 8;
-/// Enough to fill the user's seats and queues, so that some lists are refused.
+/// Enough concurrent lists to fill the user's seats and queues, so that some get 429.
 const LISTS_AT_ONCE: usize = 400;
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const WARM_UP: Duration = Duration::from_secs(2);
 const TIME: Duration = Duration::from_secs(30);
-/// Upstream would go on until the kernel kills a process, which might be any on the machine.
+/// The memory at which the flood ends early. Upstream would grow until the kernel killed a process,
+/// which might be any on the machine.
 const MOST_MEBIBYTES: f64 = 12.0 * 1024.0;
 const RENEWAL_PAUSE: Duration = Duration::from_millis(20);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
@@ -45,7 +47,7 @@ pub(super) async fn measure(
         .create()
         .await?;
     allow(clients.one()).await?;
-    // Before the flood, in whose queue a create could wait to the end.
+    // Create the Leases before the flood, during which a creation could stay queued to the end.
     let lease = |name| {
         clients
             .one()
@@ -57,7 +59,8 @@ pub(super) async fn measure(
         .map(|client| client.clone().acting_as("flooder", GROUP));
     let flooders = Vec::from_iter(flooders);
 
-    // On a thread of their own, so that they do not wait while this one reads the lists.
+    // The renewals run on their own thread, so that they are not delayed while this one reads
+    // lists.
     let node = server.connect_later();
     let user = server.connect_later();
     let (report, times) = oneshot::channel();
@@ -89,7 +92,7 @@ pub(super) async fn measure(
     tokio::select! {
         failure = flood => drop(failure?),
         times = times => {
-            // A node has a priority level of its own. The user shares that of the flood.
+            // Nodes have their own priority level. The user shares a level with the flood.
             let (node, user) = times??;
             rows.add("flood: a node's Lease, p99", node, P99);
             rows.add("flood: a user's Lease, p99", user, P99);
@@ -101,7 +104,8 @@ pub(super) async fn measure(
         done.get(),
         started.elapsed()
     );
-    // Skeg must not spare the Leases by serving no list. Upstream may be too slow to finish one.
+    // Skeg must not protect the Leases by serving no list at all. Upstream may be too slow to
+    // finish one.
     ensure!(
         done.get() > 0 || matches!(program, Program::Upstream),
         "no list was finished"
@@ -110,6 +114,7 @@ pub(super) async fn measure(
     Ok(())
 }
 
+/// Grants the benchmark's users the permissions to list pods and update Leases.
 async fn allow(admin: &Client) -> Result<()> {
     let rules = json!([
         {"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]},
@@ -136,12 +141,12 @@ async fn allow(admin: &Client) -> Result<()> {
             )
             .await?;
     }
-    // Upstream's authorizer learns of them a little later.
+    // Upstream's authorizer sees new roles only after a delay.
     tokio::time::sleep(WARM_UP).await;
     Ok(())
 }
 
-/// Lists for ever, without regard for `Retry-After`. Counts the lists that arrive whole.
+/// Lists pods forever, ignoring `Retry-After`, and counts the lists that complete.
 async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Result<()> {
     loop {
         let response = client.request(&Method::GET, PODS, shape, None).await?;
@@ -156,8 +161,8 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
     }
 }
 
-/// The 99th percentile of the time that an update takes. One that is still waiting at the end
-/// counts with its time so far.
+/// Renews a Lease repeatedly, and returns the 99th percentile of the latency. An update that is
+/// still pending at the end counts with its time so far.
 async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Figure> {
     let outgrown = tokio::time::timeout(WARM_UP, processes.outgrow(MOST_MEBIBYTES)).await;
     ensure!(
@@ -186,7 +191,7 @@ async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Res
     }
 }
 
-/// One that is refused is tried again.
+/// Updates a Lease, retrying after each 429.
 async fn update(client: &Client, lease: &Value) -> Result<Bytes> {
     let path = format!(
         "{LEASES}/{}",

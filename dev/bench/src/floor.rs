@@ -1,4 +1,5 @@
-//! What no server could do without: a reply over TLS and HTTP/2, and an append with its fsync.
+//! Measures the costs that no server can avoid, as a baseline for the other figures: a response
+//! over TLS and HTTP/2, and an append with its fsync.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -31,7 +32,7 @@ use super::pods::{UPDATES, WATCHERS};
 use super::table::Rows;
 use super::usage::Processes;
 
-/// About what one of the benchmark's pods takes as JSON.
+/// The approximate size of one of the benchmark's pods as JSON.
 const POD_BYTES: usize = 4650;
 const LIST_BYTES: usize = 10_000 * POD_BYTES;
 const APPENDS: usize = 5000;
@@ -104,7 +105,8 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     Ok(())
 }
 
-/// Answers `/N` with N bytes that it has at hand. It names its certificate in `kubeconfig`.
+/// Runs the baseline server on loopback. It answers `/N` with N bytes from a prepared buffer, and
+/// writes a `kubeconfig` that names its certificate.
 pub async fn serve_bare(port: u16, kubeconfig: &Path) -> Result<()> {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
     let file = kubeconfig.with_extension("crt");

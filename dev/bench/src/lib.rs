@@ -1,4 +1,8 @@
-//! `cargo xtask bench`: Skeg and upstream, one after the other, under the same load.
+//! `cargo xtask bench`: runs Skeg and then upstream under the same loads, and compares the results
+//! with Skeg's targets.
+//!
+//! Each part of the benchmark has a module. `usage` reads CPU time and memory, and `table` prints
+//! the results.
 
 mod api;
 mod churn;
@@ -28,7 +32,7 @@ use skeg_testbed::sandbox;
 use skeg_testbed::server::{Against, Program};
 use table::Rows;
 
-/// How long a server is left alone before its memory counts as idle.
+/// How long a server is left alone before its idle memory is measured.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -70,6 +74,7 @@ impl Part {
         Part::Flood,
     ];
 
+    /// Whether this part also runs against upstream.
     fn is_compared(self) -> bool {
         !matches!(
             self,
@@ -98,6 +103,7 @@ impl Part {
     }
 }
 
+/// The command line of `cargo xtask bench`.
 #[derive(clap::Args)]
 pub struct Options {
     /// What to measure
@@ -126,7 +132,7 @@ pub struct Options {
     built: Option<PathBuf>,
 }
 
-/// What the parts work with.
+/// The options and programs that every part can use.
 struct Setting<'a> {
     options: &'a Options,
     skeg: PathBuf,
@@ -139,9 +145,10 @@ impl Setting<'_> {
     }
 }
 
+/// Runs the selected parts and prints the table. Fails if a target was missed.
 pub async fn run(options: &Options) -> Result<()> {
     if cfg!(debug_assertions) {
-        // An unoptimised client would measure itself.
+        // Rerun as a release build, because an unoptimised client would be the bottleneck.
         let mut optimised = cargo();
         optimised
             .args(["run", "--release", "--package", "xtask", "--"])
@@ -178,8 +185,8 @@ pub async fn run(options: &Options) -> Result<()> {
     };
     let mut parts = Vec::new();
     for part in &options.parts {
-        // Upstream goes second, and its flood last: a virtual machine stalls while its host takes
-        // that memory back.
+        // Upstream goes second, and by default its flood comes last of all. A virtual machine
+        // stalls while its host reclaims the memory that the flood used.
         let rows = part.measure(&candidate, &setting).await?;
         let reference = match part.is_compared() && !options.alone {
             true => Some(part.measure(&Program::Upstream, &setting).await?),

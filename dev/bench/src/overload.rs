@@ -1,5 +1,5 @@
-//! Clients that do not read, or that all ask for everything, against a server that the kernel kills
-//! at a limit.
+//! Checks that Skeg's memory stays under a cgroup limit, with many concurrent lists and with
+//! watchers that never read.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ use super::table::{Figure, Rows, Target};
 const CAP_MEBIBYTES: u32 = 512;
 const WATCHERS: usize = 1000;
 const LISTS: usize = 100;
-/// Inside the sandbox, which removes it when it ends.
+/// The cgroup with the limit. It is inside the sandbox, which removes it at the end.
 const CGROUP: &str = "/sys/fs/cgroup/memory/capped";
 
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
@@ -57,7 +57,7 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         &within_cap,
     );
 
-    // Each starts with all pods, and is then owed an update of each.
+    // Each watcher starts with all pods, and then has an update of each pending.
     let watchers = Clients::connect(&server).await?;
     let watch = format!("{PODS}?watch=true");
     let watchers = watchers
@@ -82,6 +82,7 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
     Ok(())
 }
 
+/// Moves the server into a cgroup with the memory limit.
 fn cap(server: &Server) -> Result<()> {
     let cgroup = Path::new(CGROUP);
     fs::create_dir(cgroup)?;

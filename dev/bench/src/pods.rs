@@ -1,5 +1,5 @@
-//! Loads made of pods. Each checks its answers, cheaply while the clock runs and in full outside
-//! it.
+//! Loads that create, read, list and watch pods. Each checks its responses: cheaply while it is
+//! timed, and fully outside that time.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -26,7 +26,7 @@ pub(super) struct Pods<'a> {
 }
 
 impl<'a> Pods<'a> {
-    /// Makes the namespace.
+    /// Creates the namespace for `count` pods.
     pub(super) async fn prepare(clients: &'a Clients, count: usize) -> Result<Pods<'a>> {
         clients.one().create_namespace("bench").await?;
         Ok(Pods { clients, count })
@@ -36,7 +36,7 @@ impl<'a> Pods<'a> {
         self.clients.processes.measure(self.create_all()).await
     }
 
-    /// Counts from the first create until no pod is without a node.
+    /// Measures from the first creation until every pod is bound to a node.
     pub(super) async fn schedule(&self) -> Result<Figure> {
         let waiting = format!("{PODS}?fieldSelector=spec.nodeName%3D&limit=1");
         let placed = async {
@@ -94,7 +94,7 @@ impl<'a> Pods<'a> {
             .await
     }
 
-    /// The first list is not timed.
+    /// Measures full lists, after an untimed one whose content is checked.
     pub(super) async fn list(&self, media_type: &'static str) -> Result<Figure> {
         let client = self.clients.one();
         let first = client.get(PODS, media_type).await?;
@@ -114,7 +114,7 @@ impl<'a> Pods<'a> {
             .await
     }
 
-    /// Counts deliveries, from the first update until every watcher has them all.
+    /// Measures the delivery of events, from the first update until every watcher has received all.
     pub(super) async fn watch(&self, media_type: &'static str) -> Result<Figure> {
         let updates = UPDATES.min(self.count);
         let label = if media_type == JSON {
@@ -136,6 +136,7 @@ impl<'a> Pods<'a> {
 
         let mut kept = Vec::new();
         let deliveries = async {
+            // Only the first watcher keeps its events, for the check afterwards.
             let mut keep = Some(&mut kept);
             let receiving = try_join_all(
                 watchers
@@ -173,12 +174,12 @@ impl<'a> Pods<'a> {
     }
 }
 
-/// The closing letter ends the number, whatever byte follows the name.
+/// Returns a pod's name. The trailing `x` ends the number, whatever byte follows in a response.
 fn name(number: usize) -> String {
     format!("{NAME_PREFIX}{number}x")
 }
 
-/// The numbers of the pods named in a body of any format.
+/// Finds the numbers of the pods that are named in a response of any format.
 fn numbers_in(body: &[u8]) -> BTreeSet<usize> {
     let number_at = |start: usize| {
         let digits = body[start + NAME_PREFIX.len()..]

@@ -1,4 +1,4 @@
-//! Rehearses a drain on the dump of a large cluster.
+//! Measures how long `skeg rehearse` takes for a node drain, on a kubectl dump of a large cluster.
 
 use std::fs::File;
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! Upstream's largest cluster, and how the costs grow from one that is a tenth of it.
+//! Measures Skeg at upstream's largest supported cluster size, and how its costs grow from a
+//! cluster of a tenth of that size.
 
 use std::time::{Duration, Instant};
 
@@ -33,7 +34,8 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
     Ok(())
 }
 
-/// Returns the figures that are to grow with the cluster, and no faster.
+/// Measures a cluster with this many nodes. Returns the figures that should grow no faster than the
+/// cluster does.
 async fn measure_at(
     setting: &Setting<'_>,
     nodes: u16,
@@ -100,7 +102,7 @@ async fn measure_at(
         Target::None,
     ));
 
-    // At full size, as the deletions come after it.
+    // Restart now, while the cluster still has its full size.
     server.restart().await?;
     add(
         "restart to ready",
@@ -160,6 +162,7 @@ async fn single_requests(client: &Client, namespace: &str) -> Result<(Figure, Fi
     Ok((p99(reads), p99(writes)))
 }
 
+/// Streams the list of all pods, and checks that `pods` of them are Running.
 async fn list_all(client: &Client, pods: usize) -> Result<()> {
     const RUNNING: &[u8] = br#""phase":"Running""#;
     let mut body = client.stream("/api/v1/pods", JSON).await?;
@@ -169,6 +172,7 @@ async fn list_all(client: &Client, pods: usize) -> Result<()> {
     while let Some(chunk) = next_chunk(&mut body).await? {
         unread.extend_from_slice(&chunk);
         running += finder.find_iter(&unread).count();
+        // Keep a tail, in case a match spans two chunks.
         unread.drain(..unread.len().saturating_sub(RUNNING.len() - 1));
     }
     ensure!(

@@ -1,4 +1,5 @@
-//! Deployments of the benchmark's pod, in a namespace that has what they mount.
+//! A sample workload: Deployments of the benchmark's pod, in a namespace with the ConfigMap and the
+//! Secret that they use.
 
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 use skeg_testbed::client::Client;
 
 pub(super) const REPLICAS: usize = 30;
-/// The end of the pod's image.
+/// The end of the image name in `pod.json`, which a rollout replaces.
 pub(super) const VERSION: &str = "web:1.4.2";
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -15,7 +16,7 @@ pub(super) fn deployments_in(namespace: &str) -> String {
     format!("/apis/apps/v1/namespaces/{namespace}/deployments")
 }
 
-/// With `$NAME` for its name.
+/// Returns the JSON of a Deployment, with the placeholder `$NAME` for its name.
 pub(super) fn deployment() -> Result<String> {
     let pod: Value = serde_json::from_str(include_str!("pod.json"))?;
     let labels = json!({"app": "$NAME"});
@@ -33,6 +34,7 @@ pub(super) struct Shop<'a> {
 }
 
 impl Shop<'_> {
+    /// Creates the namespace and its objects, without waiting for the pods.
     pub(super) async fn open(&self) -> Result<()> {
         let Self {
             client, namespace, ..
@@ -50,7 +52,7 @@ impl Shop<'_> {
         self.roll_out(VERSION).await
     }
 
-    /// Gives every Deployment this version of the image, and does not wait.
+    /// Applies every Deployment with this image version, without waiting for the rollouts.
     pub(super) async fn roll_out(&self, version: &str) -> Result<()> {
         for number in 0..self.deployments {
             self.apply(number, version).await?;

@@ -1,4 +1,4 @@
-//! The benchmark's figures, their targets, and the table that shows both.
+//! The benchmark's measurements, their targets, and the table that shows both.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ impl Rows {
         }
     }
 
-    /// `targets` has one for each of the figure's first cells.
+    /// Records a measurement. Each of `targets` applies to the figure's cell at the same position.
     pub(super) fn add(&mut self, name: impl Into<String>, figure: Figure, targets: &[Target]) {
         let name = name.into();
         let cells = Vec::from_iter(figure.cells().into_iter().map(|cell| cell.text));
@@ -35,13 +35,15 @@ impl Rows {
     }
 }
 
+/// A measured value.
 #[derive(Clone, Copy)]
 pub(super) enum Figure {
     Time(Duration),
     Mebibytes(f64),
-    /// How many times one cost is another.
+    /// The ratio of one cost to an earlier or smaller one.
     Growth(f64),
-    /// The server's CPU time for each operation, and operations per second.
+    /// A load's result, in two cells: the server's CPU time per operation, and operations per
+    /// second.
     Load {
         cpu_each: Duration,
         rate: f64,
@@ -50,7 +52,7 @@ pub(super) enum Figure {
 
 struct Cell {
     text: String,
-    /// A number of which less is better.
+    /// The value as a number for which lower is better.
     cost: f64,
 }
 
@@ -84,11 +86,12 @@ impl Figure {
     }
 }
 
+/// What a cell of Skeg's results must achieve.
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     None,
     AtMost(Figure),
-    /// Than upstream.
+    /// At least this many times better than upstream.
     TimesBetter(f64),
 }
 
@@ -97,7 +100,8 @@ impl Target {
         Self::AtMost(Figure::Time(limit))
     }
 
-    /// What it asks for and whether that holds, if there is anything to judge.
+    /// Returns the target's description and whether it is met. Returns `None` if there is no
+    /// target, or it needs a ratio to upstream and there is none.
     fn judge(self, cost: f64, ratio: Option<f64>) -> Option<(String, bool)> {
         match self {
             Target::None => None,
@@ -110,7 +114,7 @@ impl Target {
     }
 }
 
-/// Prints each part's rows beside upstream's, if it has those. Returns how many targets were
+/// Prints each part's rows, beside upstream's if those were measured. Returns how many targets were
 /// missed.
 pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usize {
     let print_line = |[name, reference, candidate, ratio, verdict]: [&str; 5]| {

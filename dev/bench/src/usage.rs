@@ -1,4 +1,4 @@
-//! What a server's processes use, read from `/proc`.
+//! Measures the CPU time and the memory of a server's processes, from `/proc`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 
 use super::table::Figure;
 
-/// A load that takes longer has hung.
+/// A load that takes longer than this is taken to have hung.
 const LOAD_LIMIT: Duration = Duration::from_secs(15 * 60);
-/// A server is at rest when it uses less than a fifth of a core for this long.
+/// A server counts as at rest once it has used less than a fifth of a core for this long.
 const REST: Duration = Duration::from_secs(1);
 
 pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Figure> {
@@ -22,12 +22,13 @@ pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Figu
     Ok(Figure::Time(started.elapsed()))
 }
 
-/// The ids of a server's processes.
+/// The process IDs of a server.
 #[derive(Clone)]
 pub(super) struct Processes(pub(super) Vec<u32>);
 
 impl Processes {
-    /// Times a load, which returns how many operations it made.
+    /// Measures the rate and the CPU cost of a `load`, which returns how many operations it
+    /// performed.
     pub(super) async fn measure(
         &self,
         load: impl Future<Output = Result<usize>>,
@@ -59,7 +60,8 @@ impl Processes {
             .context("the server does not come to rest")
     }
 
-    /// The CPU time that they use while nothing is asked of them. It may be less than a clock tick.
+    /// Measures the CPU time used during `window`. It reads `schedstat`, because the time of an
+    /// idle server may be less than one clock tick.
     pub(super) async fn idle_time(&self, window: Duration) -> Result<Figure> {
         let before = self.thread_times()?;
         tokio::time::sleep(window).await;
@@ -93,7 +95,7 @@ impl Processes {
         self.memory("VmHWM:")
     }
 
-    /// Waits until their peak memory is past `mebibytes`, or one of them has ended.
+    /// Waits until the peak memory exceeds `mebibytes`, or one of the processes has exited.
     pub(super) async fn outgrow(&self, mebibytes: f64) {
         while matches!(self.peak_memory(), Ok(Figure::Mebibytes(peak)) if peak <= mebibytes) {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -133,7 +135,8 @@ impl Processes {
     }
 }
 
-/// User plus system time: fields 14 and 15, counted past the program's name, which may hold spaces.
+/// Sums the user and system time in a `stat` file, its fields 14 and 15. Counting starts after the
+/// program's name, which may contain spaces.
 fn cpu_ticks(stat: &str) -> Option<u64> {
     let (_, fields) = stat.rsplit_once(')')?;
     fields

@@ -1,4 +1,4 @@
-//! A watch on pods that counts events without parsing them.
+//! A watch on pods that counts events without parsing them, so that the client stays cheap.
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
@@ -10,7 +10,7 @@ use skeg_testbed::client::{Client, JSON, next_chunk};
 
 use super::pods::PODS;
 
-/// What a protobuf frame starts with.
+/// The size of the length prefix of a protobuf frame.
 const LENGTH_BYTES: usize = 4;
 
 pub(super) struct Watcher<'a> {
@@ -38,9 +38,10 @@ impl<'a> Watcher<'a> {
         })
     }
 
-    /// Reads `count` events, and returns their length in bytes. A server may cut off a watch that
-    /// falls behind, and upstream does in a burst; like any real client, this one then resumes
-    /// after its last event.
+    /// Reads `count` events, and returns their total length in bytes.
+    ///
+    /// A server may end a watch that falls behind, as upstream does in a burst. Like a real client,
+    /// this one then resumes after its last event.
     pub(super) async fn receive(
         &mut self,
         count: usize,
@@ -79,7 +80,7 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// The events that are complete.
+/// Splits off the complete events at the start of `stream`.
 fn frames<'a>(mut stream: &'a [u8], media_type: &str) -> impl Iterator<Item = &'a [u8]> {
     let is_json = media_type == JSON;
     std::iter::from_fn(move || {
@@ -91,7 +92,7 @@ fn frames<'a>(mut stream: &'a [u8], media_type: &str) -> impl Iterator<Item = &'
     })
 }
 
-/// The type and the pod of each event.
+/// Decodes the type and the pod of each event in `stream`.
 pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Value)>> {
     let decode = |frame: &[u8]| {
         if media_type == JSON {
@@ -101,7 +102,8 @@ pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Val
                 event.entry("object").take(),
             ));
         }
-        // A tag, a length and the type; and at the end, the object in its envelope.
+        // A protobuf event starts with a tag, a length and the type, and ends with the object in
+        // its envelope.
         let name = &frame[LENGTH_BYTES + 2..];
         let start = memmem::find(frame, protobuf::MAGIC);
         let name = String::from_utf8_lossy(&name[..frame[LENGTH_BYTES + 1].into()]).into_owned();

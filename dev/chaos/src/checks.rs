@@ -1,5 +1,7 @@
-//! What must hold of revisions, lists and watches. Whatever any client saw is evidence against the
-//! others.
+//! Checks the recorded revisions, lists and watches against each other.
+//!
+//! Every change that any client saw must be consistent with what all the others saw. The
+//! linearizability of single keys is checked separately, by `porcupine`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Included};
@@ -8,9 +10,10 @@ use anyhow::{Result, bail, ensure};
 
 use super::history::{ABSENT, History, List, Outcome, Version, Watch};
 
-/// Every change that is known, by its revision.
+/// The key and the value of every known change, by revision.
 type Changes<'a> = BTreeMap<u64, (usize, &'a str)>;
 
+/// Runs all checks, and fails at the first violation.
 pub(super) fn check(history: &History) -> Result<()> {
     if let [first, rest @ ..] = &history.oddities[..] {
         bail!("{first}, and there are {} more of such", rest.len());
@@ -31,6 +34,8 @@ pub(super) fn check(history: &History) -> Result<()> {
     check_real_time(history, &lists)
 }
 
+/// Collects the changes that clients saw. Checks that each comes from a write that may have
+/// succeeded, that no revision has two changes, and that no write was applied twice.
 fn changes<'a>(history: &'a History, lists: &[&'a List]) -> Result<Changes<'a>> {
     let seen = |version: &'a Version| (version.revision, (version.key, version.value.as_str()));
     let events = history
@@ -75,6 +80,7 @@ fn changes<'a>(history: &'a History, lists: &[&'a List]) -> Result<Changes<'a>> 
     Ok(changes)
 }
 
+/// Checks that a watch delivered every known change in its range, once and in order.
 fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
     let mut values: HashMap<_, _> = watch
         .start
@@ -116,7 +122,7 @@ fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Each item is the last version of its key at the list's revision.
+/// Checks that each item of a list is the latest version of its key at the list's revision.
 fn check_list(list: &List, changes: &Changes<'_>) -> Result<()> {
     let at = list.revision;
     let listed: HashMap<_, _> = list
@@ -141,7 +147,8 @@ fn check_list(list: &List, changes: &Changes<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Across keys too, a write or a list is not behind any answer that came before it was sent.
+/// Checks real-time order across all keys: no write or list has an older revision than a response
+/// that was received before it was sent.
 fn check_real_time(history: &History, lists: &[&List]) -> Result<()> {
     let answers = history
         .operations
@@ -176,8 +183,8 @@ mod tests {
     use super::super::history::Operation;
     use super::*;
 
-    /// One key gets `a`, `b` and `c` at revisions 2 to 4, and a write of `x` is refused. A watch
-    /// starts at 1.
+    /// Builds a history in which one key gets `a`, `b` and `c` at revisions 2 to 4, a write of `x`
+    /// is rejected, and a watch from revision 1 receives `events`.
     fn history(events: &str) -> History {
         let writes = [("a", Some(2)), ("b", Some(3)), ("c", Some(4)), ("x", None)]
             .into_iter()

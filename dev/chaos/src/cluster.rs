@@ -1,4 +1,5 @@
-//! The servers under test.
+//! Starts the processes under test: one Skeg on its embedded store, or three replicas and three
+//! etcd members. They reach each other through the proxies of `network`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,10 +18,10 @@ use super::Backend;
 use super::network::{Network, Party};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
-/// So that most faults see an election.
+/// Short etcd timeouts, so that most faults last long enough to cause a leader election.
 const QUICK_ELECTIONS: [&str; 4] = ["--heartbeat-interval", "50", "--election-timeout", "500"];
 
-/// A way to one replica.
+/// The address and the credentials for connecting to one replica.
 pub(super) struct Door {
     kubeconfig: PathBuf,
     port: u16,
@@ -38,11 +39,14 @@ impl Door {
 }
 
 pub(super) struct Cluster {
+    /// The Skeg processes.
     pub replicas: Vec<Process>,
+    /// The etcd members. There are none with the embedded store.
     pub members: Vec<Process>,
+    /// The proxies between all parties.
     pub network: Network,
-    /// For each replica and the member of its number. These two are for its clients, and the next
-    /// for its peers.
+    /// The first of three consecutive ports for each replica and the etcd member of the same index.
+    /// They are the replica's, the member's client port and the member's peer port.
     ports: Vec<u16>,
     token: String,
     folder: TempDir,
@@ -148,6 +152,7 @@ impl Cluster {
                 .await?));
         }
         if !endpoints.is_empty() {
+            // Each replica prefers the member of its own index.
             endpoints.rotate_left(index);
             command.args(["--etcd-servers", &endpoints.join(",")]);
         }
@@ -162,7 +167,7 @@ impl Cluster {
         ready.map(drop).context("a replica does not get ready")
     }
 
-    /// A door to each replica, through the network.
+    /// Opens a proxy from `party` to each replica, and returns the addresses.
     pub(super) async fn doors(&mut self, party: Party) -> Result<Vec<Door>> {
         let mut doors = Vec::new();
         for index in 0..self.ports.len() {
@@ -175,7 +180,7 @@ impl Cluster {
         Ok(doors)
     }
 
-    /// To the first replica, past the network.
+    /// Returns the address of the first replica that bypasses the proxies.
     pub(super) fn back_door(&self) -> Door {
         self.door(0, self.ports[0])
     }
@@ -204,7 +209,7 @@ impl Cluster {
         self.folder.path().join(name)
     }
 
-    /// Returns the folder with its data and logs.
+    /// Kills all processes, and returns the folder with their data and logs.
     pub(super) fn stop(self) -> TempDir {
         self.folder
     }

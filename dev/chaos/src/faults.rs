@@ -1,4 +1,4 @@
-//! What goes wrong, and for how long.
+//! The faults that a run injects, and the seeded plan that picks their order, targets and lengths.
 
 use std::fs;
 use std::time::Duration;
@@ -16,26 +16,29 @@ use super::history::Recorder;
 use super::network::Party::{self, Member, Replica, Watchers, Writers};
 use super::{Bug, Options};
 
+/// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
     KillReplica,
     PauseReplica,
     CutOffClients,
-    /// History is dropped while watchers, or a replica, are cut off.
+    /// History is compacted away while the watchers, or a replica, are cut off.
     Compact,
     KillMember,
+    /// All etcd members are killed at once.
     KillEtcd,
     PauseMember,
-    /// From its peers, but not from the replicas.
+    /// An etcd member is cut off from its peers, but not from the replicas.
     CutOffMember,
-    /// From one member or from all, but not from its clients.
+    /// A replica is cut off from one etcd member or from all, but not from its clients.
     CutOffReplica,
-    /// A replica's writes reach etcd, but no answer comes back.
+    /// A replica's requests reach etcd, but no response comes back.
     LoseAnswers,
 }
 
 use Fault::*;
 
+/// The faults that apply to both backends. One that is listed twice occurs twice as often.
 const ANYWHERE: [Fault; 5] = [
     KillReplica,
     KillReplica,
@@ -55,7 +58,8 @@ const ON_ETCD: [Fault; 6] = [
 pub(super) struct Plan {
     random: Rng,
     kinds: Vec<Fault>,
-    /// Each kind comes once before any comes again, so that a short run has them all.
+    /// The shuffled faults that are still to come in this round. Each kind occurs before the next
+    /// round starts, so that even a short run has them all.
     deck: Vec<Fault>,
     left: usize,
 }
@@ -74,7 +78,8 @@ impl Plan {
         }
     }
 
-    /// Brings about one fault, or two that overlap, and mends them. `None` when all have come.
+    /// Injects one fault or two overlapping ones, and then repairs them. Returns which they were,
+    /// or `None` when the plan is finished.
     pub(super) async fn strike(
         &mut self,
         cluster: &mut Cluster,
@@ -92,7 +97,7 @@ impl Plan {
                 self.deck.clone_from(&self.kinds);
                 self.random.shuffle(&mut self.deck);
             }
-            // Compaction needs a server that works.
+            // Compaction needs a working server, so it is never the second fault.
             let Some(fault) = self
                 .deck
                 .pop_if(|fault| faults.is_empty() || *fault != Compact)
@@ -104,7 +109,8 @@ impl Plan {
                 .with_context(|| format!("during {fault:?}"))?;
             let milliseconds = match self.random.u8(..4) {
                 _ if cluster.members.is_empty() => 0..600,
-                // A replica then gives up on its member, and on its requests.
+                // Long enough for a replica to give up on its etcd member and on its pending
+                // requests.
                 0 => 4000..11_000,
                 _ => 0..2000,
             };
@@ -184,7 +190,7 @@ impl Plan {
     }
 }
 
-/// Replaces more bytes than the embedded store keeps in its history.
+/// Overwrites more bytes than the embedded store keeps in its watch history.
 async fn overflow_history(cluster: &Cluster) -> Result<()> {
     let door = cluster.back_door();
     let collection = "/api/v1/namespaces/kube-public/configmaps";
@@ -206,7 +212,8 @@ async fn overflow_history(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The planted [`Bug::LostWrites`].
+/// Plants [`Bug::LostWrites`]: kills the server, and puts back a slightly older copy of its data
+/// file.
 async fn kill_and_forget(cluster: &mut Cluster) -> Result<()> {
     let file = cluster.path("replica-0/store.redb");
     cluster.replicas[0].signal(Signal::STOP)?;

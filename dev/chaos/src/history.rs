@@ -1,5 +1,6 @@
-//! What the clients asked, and what they saw. Each key is a ConfigMap, and no two writes have the
-//! same value.
+//! The record of what the clients requested and observed, which the checks then examine.
+//!
+//! Each key is a ConfigMap. No two writes store the same value, so a value identifies its write.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,31 +16,42 @@ use super::Bug;
 pub(super) const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 /// The value of a key that does not exist.
 pub(super) const ABSENT: &str = "";
+/// The expected value of an unconditional write.
 pub(super) const ANY_VALUE: &str = "*";
 const KEYS_IN_USE: usize = 4;
 
+/// How an operation ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Outcome {
     Done,
     Conflict,
     Missing,
-    /// The server says that it did nothing.
+    /// The server responded that it did not perform the request.
     Refused,
+    /// The request timed out or broke off, and may or may not have taken effect.
     Unknown,
 }
 
-/// Replaces `expected` with `value`. A read finds what it leaves. Times are in nanoseconds.
+/// One request, modelled as a compare-and-swap from `expected` to `value`. For a read, both are the
+/// value that was found.
 #[derive(Debug, Serialize)]
 pub(super) struct Operation {
+    /// The ID of the client.
     pub client: usize,
+    /// The number of the key.
     pub key: usize,
+    /// When the request was sent, in nanoseconds since the run started.
     pub call: u64,
+    /// When the request ended, on the same clock.
     pub r#return: u64,
+    /// The value that the key must have had.
     pub expected: String,
+    /// The value that the key has afterwards.
     pub value: String,
+    /// How the request ended.
     pub outcome: Outcome,
-    /// That of the object in the answer.
+    /// The resourceVersion of the object in the response, if there was one.
     pub revision: Option<u64>,
 }
 
@@ -49,11 +61,14 @@ impl Operation {
     }
 }
 
-/// A key's value from a revision on.
+/// One version of a key.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Version {
+    /// The number of the key.
     pub key: usize,
+    /// The revision at which it got this value.
     pub revision: u64,
+    /// The value.
     pub value: String,
 }
 
@@ -76,10 +91,14 @@ pub(super) fn revision_of(object: &Value) -> Option<u64> {
     object["metadata"]["resourceVersion"].as_str()?.parse().ok()
 }
 
+/// The response to a list request.
 #[derive(Clone, Debug)]
 pub(super) struct List {
+    /// When the request was sent.
     pub call: u64,
+    /// The list's resourceVersion.
     pub revision: u64,
+    /// The keys that existed.
     pub items: Vec<Version>,
 }
 
@@ -98,15 +117,17 @@ impl List {
     }
 }
 
-/// A list and all that followed it, over any number of connections, up to a 410.
+/// A list and the watch events that followed it, over any number of connections, until a 410.
 #[derive(Debug)]
 pub(super) struct Watch {
+    /// The list from which the watch started.
     pub start: List,
-    /// Each with its type. A bookmark has only a revision.
+    /// Each event with its type. For a bookmark, only the revision has meaning.
     pub events: Vec<(String, Version)>,
 }
 
 impl Watch {
+    /// Returns the revision up to which the watch has delivered events.
     pub(super) fn position(&self) -> u64 {
         self.events
             .last()
@@ -116,12 +137,15 @@ impl Watch {
 
 #[derive(Default)]
 pub(super) struct History {
+    /// The operations of all writers, in the order in which they ended.
     pub operations: Vec<Operation>,
+    /// The lists that writers made.
     pub lists: Vec<List>,
-    /// By watcher.
+    /// The successive watches of each watcher.
     pub watches: BTreeMap<usize, Vec<Watch>>,
+    /// How often a watch was resumed without a new list.
     pub resumptions: usize,
-    /// Answers that no fault excuses.
+    /// Unexpected responses, which no fault can explain.
     pub oddities: Vec<String>,
 }
 
@@ -151,10 +175,13 @@ impl fmt::Display for History {
     }
 }
 
-/// What the clients share.
+/// The state that all clients share during a run.
 pub(super) struct Recorder {
+    /// What has been recorded so far.
     pub history: RefCell<History>,
+    /// The bug that was planted, if any.
     pub bug: Option<Bug>,
+    /// Tells the writers to stop.
     pub is_over: Cell<bool>,
     first_key: Cell<usize>,
     started: Instant,
@@ -179,12 +206,13 @@ impl Recorder {
         self.first_key.get()..self.first_key.get() + KEYS_IN_USE
     }
 
-    /// Retires one key, as each write of unknown outcome can double the checker's work on its key.
+    /// Retires the oldest key and starts a new one. Each write with an unknown outcome can double
+    /// the linearizability checker's work on its key, so no key stays in use for long.
     pub(super) fn move_to_next_keys(&self) {
         self.first_key.update(|key| key + 1);
     }
 
-    /// How far a watcher has come.
+    /// Returns the revision that a watcher has reached.
     pub(super) fn position(&self, watcher: usize) -> u64 {
         self.history
             .borrow()

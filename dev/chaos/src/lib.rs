@@ -1,5 +1,8 @@
-//! `cargo xtask chaos`: clients work while servers are killed, paused and cut off, and what they
-//! saw is checked.
+//! `cargo xtask chaos`: a consistency test under faults.
+//!
+//! Clients write (`writers`) and watch (`watchers`) while servers are killed, paused and
+//! partitioned (`faults`). What they saw (`history`) is then checked for linearizability
+//! (`porcupine`) and for complete, ordered watches (`checks`).
 
 mod checks;
 mod cluster;
@@ -47,6 +50,7 @@ enum Bug {
     SkippedEvents,
 }
 
+/// The command line of `cargo xtask chaos`.
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(value_name = "BACKEND", value_enum, default_values_t = [Backend::Embedded, Backend::Etcd])]
@@ -65,6 +69,7 @@ pub struct Options {
     built: Option<PathBuf>,
 }
 
+/// Runs the test on each selected backend. After a failure, the logs and the history are kept.
 pub async fn run(options: &Options) -> Result<()> {
     let checker = porcupine::build().await?;
     let skeg = match &options.built {
@@ -120,7 +125,7 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Returns how often each fault came.
+/// Runs the clients while injecting all faults. Returns how often each kind of fault occurred.
 async fn play(
     cluster: &mut Cluster,
     recorder: &Recorder,
@@ -145,7 +150,7 @@ async fn play(
             }
             recorder.move_to_next_keys();
         }
-        // What was acknowledged long ago must still be there, and every watch must get to the end.
+        // Finally, a list must still show every acknowledged write, and every watch must catch up.
         let read_all = async || {
             writers::read_all(WRITERS, &for_writers[0], recorder)
                 .await
@@ -160,13 +165,13 @@ async fn play(
     };
     let direct = async { (direct.await, recorder.is_over.set(true)).0 };
     tokio::select! {
-        // Each writer finishes its request, so that the history has every write.
+        // Let each writer finish its last request, so that the history contains every write.
         (counts, _) = async { tokio::join!(direct, join_all(writers)) } => counts,
         _ = join_all(watchers) => unreachable!("watchers do not stop"),
     }
 }
 
-/// Waits until every writer has had a write acknowledged that it sent from now on.
+/// Waits until every writer has had a new write acknowledged.
 async fn recovery(recorder: &Recorder) -> Result<()> {
     let since = recorder.now();
     let known = recorder.history.borrow().operations.len();

@@ -1,5 +1,5 @@
-//! Proxies on loopback, through which all parties talk, and which can be told to hold back what one
-//! sends another.
+//! Simulates network partitions. All parties talk through TCP proxies on loopback, which can hold
+//! back the bytes that one party sends to another.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+/// One end of a connection: a group of clients, a Skeg replica or an etcd member.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Party {
     Writers,
@@ -21,15 +22,16 @@ pub(super) enum Party {
     Member(usize),
 }
 
-/// From the first to the second.
+/// A direction of traffic, from the first party to the second.
 pub(super) type Direction = (Party, Party);
 
 #[derive(Default)]
 struct Conditions {
+    /// The directions in which traffic is held back.
     held: Vec<Direction>,
-    /// The connections between these end, and what was held back is lost.
+    /// The directions whose connections are closed, which loses the traffic that was held back.
     severed: Vec<Direction>,
-    /// The port of each etcd member's proxy, by which it names itself to its peers.
+    /// The port of each etcd member's peer proxy, by which the member names itself to its peers.
     peers: Vec<u16>,
     has_met_a_peer: AtomicBool,
 }
@@ -41,8 +43,10 @@ pub(super) struct Network {
 }
 
 impl Network {
-    /// Returns a port for `caller` that leads to `port`. Without a caller, it is the one port for
-    /// all of a member's peers.
+    /// Starts a proxy from `caller` to the `callee` at `port`, and returns the proxy's port.
+    ///
+    /// Without a caller, it is the single proxy for all peers of an etcd member. The caller of each
+    /// connection is then recognized from its request.
     pub(super) async fn link(
         &mut self,
         caller: Option<Party>,
@@ -81,6 +85,7 @@ impl Network {
             .load(Ordering::Relaxed)
     }
 
+    /// Starts holding back traffic in these directions.
     pub(super) fn hold(&self, directions: impl IntoIterator<Item = Direction>) {
         self.conditions.send_modify(|it| {
             it.severed.clear();
@@ -88,7 +93,8 @@ impl Network {
         });
     }
 
-    /// What was held back arrives late, or else its connections end.
+    /// Ends all partitions. With `delivers`, the traffic that was held back arrives late; otherwise
+    /// its connections are closed.
     pub(super) async fn heal(&self, delivers: bool) {
         if !delivers {
             self.conditions
@@ -126,6 +132,7 @@ impl Connection {
         }
     }
 
+    /// Copies one direction of the connection, pausing while that direction is held back.
     async fn pump(
         &self,
         mut from: ReadHalf<'_>,
@@ -139,7 +146,7 @@ impl Connection {
             if is_from_caller && self.caller.get().is_none() {
                 self.recognise(&buffer[..length]);
             }
-            // The end of a connection is held back too.
+            // The end of the stream is held back too.
             conditions
                 .wait_for(|it| !self.is_among(&it.held, is_from_caller))
                 .await
@@ -151,6 +158,7 @@ impl Connection {
         }
     }
 
+    /// Identifies the calling etcd member by the `X-PeerURLs` header in its request.
     fn recognise(&self, request: &[u8]) -> Option<()> {
         let port: u16 = str::from_utf8(&self.introduction.captures(request)?[1])
             .ok()?

@@ -1,4 +1,5 @@
-//! The linearizability checker in `tools/linearizable`.
+//! Builds and runs the linearizability checker in `tools/linearizable`, a Go program that uses
+//! Porcupine.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use tokio::process::Command;
 use super::history::{History, Outcome};
 
 const LIMIT: Duration = Duration::from_secs(1200);
+/// The checker's exit status for a history that is not linearizable.
 const NOT_LINEARIZABLE: i32 = 3;
 
 pub(super) async fn build() -> Result<PathBuf> {
@@ -22,13 +24,14 @@ pub(super) async fn build() -> Result<PathBuf> {
     Ok(program)
 }
 
-/// What is wrong with the history, if anything. Its files go in `folder`.
+/// Checks the history, and returns the checker's report if it is not linearizable. The input and a
+/// visualization are written to `folder`.
 pub(super) async fn check(
     program: &Path,
     history: &History,
     folder: &Path,
 ) -> Result<Option<String>> {
-    // A write that was refused counts as never sent, so whoever sees its value is wrong.
+    // Rejected writes are left out, so any client that saw such a value makes the check fail.
     let operations: Vec<_> = history
         .operations
         .iter()

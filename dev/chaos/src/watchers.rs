@@ -1,4 +1,5 @@
-//! The clients that list and watch, as an informer does. Each connection goes to the next replica.
+//! The clients that list and then watch, as an informer does. Each reconnection goes to the next
+//! replica.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use super::Bug;
 use super::cluster::Door;
 use super::history::{CONFIG_MAPS, List, Recorder, Version, Watch, revision_of};
 
-/// Of a silent watch. Half the watchers move on during a fault, and half stay through it.
+/// How long a watcher waits on a silent connection. Half of the watchers reconnect during a fault,
+/// and the other half stay through it.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
 const GONE: u16 = 410;
 
@@ -34,7 +36,7 @@ pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
 }
 
 impl Watcher<'_> {
-    /// Returns when anything goes wrong.
+    /// Lists if necessary, then watches through one replica until anything goes wrong.
     async fn visit(&mut self, door: &Door) -> Option<()> {
         let client = door.open().await.ok()?;
         let history = &self.recorder.history;
@@ -90,6 +92,7 @@ impl Watcher<'_> {
         }
     }
 
+    /// Records one watch event. Returns `None` if it ends the watch.
     fn take(&mut self, event: &Value) -> Option<()> {
         let kind = event["type"].as_str().unwrap_or_default();
         let object = &event["object"];

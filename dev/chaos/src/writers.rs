@@ -1,4 +1,5 @@
-//! The clients that read and write. Each keeps to one replica, and sends no request twice.
+//! The clients that read and write keys at random. Each stays with one replica, and never retries a
+//! request.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,8 +15,8 @@ use super::Bug;
 use super::cluster::Door;
 use super::history::{ABSENT, ANY_VALUE, CONFIG_MAPS, List, Operation, Outcome, Recorder, Version};
 
-/// Requests take turns: one waits for the server's own verdict, and the next gives up, so that more
-/// come during a fault.
+/// The timeouts that requests alternate between. The long one waits for the server's own response;
+/// the short one gives up early, so that more requests are sent during a fault.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_millis(700)];
 const BACK_OFF: Duration = Duration::from_millis(150);
 
@@ -26,6 +27,7 @@ struct Writer<'a> {
     recorder: &'a Recorder,
 }
 
+/// Sends random requests, reconnecting after each failure, until the run is over.
 pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64) {
     let mut random = Rng::with_seed(seed << 8 | id as u64);
     let mut count = 0;
@@ -61,7 +63,7 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
     }
 }
 
-/// Reads every key that was ever in use, and returns the list's revision.
+/// Reads every key that was ever in use with one list, and returns that list's revision.
 pub(super) async fn read_all(id: usize, door: &Door, recorder: &Recorder) -> Option<u64> {
     Writer {
         id,
@@ -74,7 +76,8 @@ pub(super) async fn read_all(id: usize, door: &Door, recorder: &Recorder) -> Opt
 }
 
 impl Writer<'_> {
-    /// `None` if the server failed, and else the object that it answered with, if any.
+    /// Performs and records the operation that `roll`, a percentage, selects. Returns `None` if the
+    /// server failed, and otherwise the object in the response, if there was one.
     async fn step(
         &self,
         roll: u8,
@@ -133,7 +136,7 @@ impl Writer<'_> {
         Some(found)
     }
 
-    /// Counts as a read of each of `keys`.
+    /// Lists all keys, and records the result as a read of each of `keys`.
     async fn list(&self, keys: Range<usize>) -> Option<u64> {
         let call = self.recorder.now();
         let list = List::of(call, &self.send(Method::GET, CONFIG_MAPS, None).await.1)?;

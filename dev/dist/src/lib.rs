@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: a release archive, laid out to be unpacked into `/usr/local`.
+//! `cargo xtask dist`: builds a release archive, laid out to be unpacked into `/usr/local`.
 
 mod licences;
 
@@ -27,6 +27,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "share/zsh/site-functions/_skeg"),
 ];
 
+/// The command line of `cargo xtask dist`.
 #[derive(clap::Args)]
 pub struct Options {
     /// A skeg to pack in place of a fresh release build
@@ -34,6 +35,7 @@ pub struct Options {
     built: Option<PathBuf>,
 }
 
+/// Builds the archive in `target/dist`, and prints its path.
 pub async fn run(options: &Options) -> Result<()> {
     let skeg = match &options.built {
         Some(built) => std::path::absolute(built)?,
@@ -46,7 +48,8 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Writes the archive and its checksum into `folder`, and gives the archive's path.
+/// Writes the archive of the binary `skeg` and its checksum into `folder`. Returns the archive's
+/// path.
 pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
     let about_cargo = metadata::ask("-vV")?;
     let host = about_cargo
@@ -61,7 +64,7 @@ pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
     let folder = folder.canonicalize()?;
     let archive = format!("{name}.tar.gz");
     let mut tar = Command::new("tar");
-    // Root unpacks owners and modes as they are.
+    // Fix the owners and modes, because root unpacks them as they are in the archive.
     tar.args([
         "--owner=0",
         "--group=0",
@@ -78,6 +81,7 @@ pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
     Ok(folder.join(archive))
 }
 
+/// Fills `root` with the binary, the systemd unit, man pages, shell completions and documentation.
 async fn lay_out(skeg: &Path, root: &Path, host: &str) -> Result<()> {
     let place = |path: &str| {
         let path = root.join(path);

@@ -1,4 +1,4 @@
-//! The licences of the libraries that go into the program.
+//! Collects the licences of the crates that are built into the binary, for `THIRD-PARTY-LICENSES`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -9,13 +9,15 @@ use anyhow::{Context, Result};
 use skeg_testbed::metadata;
 use skeg_testbed::metadata::Package;
 
-/// A crate that wraps a C library has that one's licence further down.
+/// How many folder levels are searched. A crate that wraps a C library keeps that library's licence
+/// in a subfolder.
 const DEPTH: usize = 4;
 const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
 
-/// A list of the libraries, then each text once, under the libraries that have it.
+/// Returns a list of the dependencies, followed by each distinct licence text under the crates that
+/// have it.
 pub(super) fn of_dependencies(host: &str) -> Result<String> {
-    // Build dependencies count, as one gives the descriptions in OpenAPI.
+    // Build dependencies count too, because one of them supplies the descriptions in OpenAPI.
     let tree = metadata::ask("tree --locked --package skeg --edges normal,build --prefix none")?;
     let used: BTreeSet<_> = tree
         .lines()

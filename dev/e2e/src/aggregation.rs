@@ -1,4 +1,5 @@
-//! A metrics API that is built on k8s.io/apiserver, behind a whole cluster.
+//! The `aggregation` suite: runs a metrics API built on k8s.io/apiserver as an extension API server
+//! of a whole cluster.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use tokio::process::Command;
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
 
-/// Skeg has a front proxy without being told.
+/// Creates a front proxy certificate for upstream. Skeg generates its own.
 const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
     -subj /CN=front-proxy-client -keyout proxy.key -out proxy.crt";
 
@@ -68,6 +69,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// Creates the front proxy certificate in `folder`, and returns upstream's flags for it.
 async fn front_proxy(folder: &Path) -> Result<Vec<String>> {
     programs::run(
         Command::new("sh")

@@ -1,6 +1,7 @@
-//! What the parity tool cannot send: concurrent writers, and versions that have expired.
+//! The `alike` suite, for what the parity tool cannot test: concurrent writers, and expired
+//! resourceVersions.
 //!
-//! Each scenario is played on upstream and on Skeg, and must come to the same stated outcome on
+//! Each scenario runs against upstream and against Skeg, and must have the same expected outcome on
 //! both.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,8 +71,8 @@ async fn ask(
     Ok((code, serde_json::from_slice(&body)?))
 }
 
-/// Creates an object for each writer at once. Gives how often each status came, and the objects
-/// that were made.
+/// Creates one object for each writer, all at once. Returns how often each status code occurred,
+/// and the objects that were created.
 async fn race(
     client: &Client,
     path: &str,
@@ -108,7 +109,7 @@ async fn quota(client: &Client) -> Result<()> {
         .await?;
 
     let spec = |cpu| json!({"containers": [{"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}]});
-    // Upstream learns of the quota from a cache.
+    // Upstream reads quotas from a cache, so wait until it enforces this one.
     let probe = format!("{pods}?dryRun=All");
     let too_large = json!({"metadata": {"name": "a"}, "spec": spec("2")});
     let enforced = async {

@@ -1,4 +1,5 @@
-//! Other clients than today's kubectl and Helm, on a cluster with simulated nodes.
+//! The `clients` suite: an older kubectl, k9s and the Python client, on a cluster with simulated
+//! nodes.
 
 use anyhow::Result;
 use skeg_testbed::server::{Nodes, Server};

@@ -1,5 +1,5 @@
-//! Upstream's controller manager and scheduler, each under its own identity, with Skeg as their API
-//! server.
+//! The `controllers` suite: upstream's controller manager and scheduler run against Skeg's API
+//! server, each under its own identity.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use tokio::process::{Child, Command};
 
 use super::{Report, Setting, transcript};
 
+/// A running kube-controller-manager or kube-scheduler. Dropping it kills the process.
 pub(super) struct Component {
     name: &'static str,
     process: Child,
@@ -53,6 +54,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 impl Component {
+    /// Starts the program `name` with the administrator's kubeconfig, impersonating `system:NAME`.
     pub(super) fn start(
         name: &'static str,
         flags: &[&str],
@@ -80,6 +82,7 @@ impl Component {
         Ok(Self { name, process, log })
     }
 
+    /// Checks that the component is running and leads, and has logged no failed or denied request.
     fn check(&mut self) -> Result<()> {
         let log = fs::read_to_string(&self.log)?;
         let failure = Regex::new(

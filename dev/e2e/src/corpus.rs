@@ -1,4 +1,5 @@
-//! Applies stacks of real manifests to one cluster, and reads them back across a restart.
+//! The `corpus` suite: applies stacks of real manifests to one server, and checks that they read
+//! back unchanged after a restart.
 
 use anyhow::{Context, Result};
 use skeg_testbed::corpus::{Cluster, stacks};

@@ -1,4 +1,5 @@
-//! The suites of controller-runtime that use envtest, with nothing changed but the exports.
+//! The `envtest` suite: runs controller-runtime's own tests, unmodified, with only the environment
+//! variables that point envtest at Skeg.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ const PACKAGES: [&str; 9] = [
     "manager",
     "webhook",
 ];
-/// These download Kubernetes 1.28, and test that.
+/// The specs to skip, because they download Kubernetes 1.28 and test that instead.
 const OF_ANOTHER_SERVER: &str = "/aggregatedDiscovery=false";
 const LIMIT: Duration = Duration::from_secs(600);
 

@@ -1,5 +1,5 @@
-//! Skeg on a real etcd: the store's contract, serving beside kube-apiserver, and what happens when
-//! etcd fails.
+//! The `etcd` suite, which tests Skeg on a real etcd: the store's contract, sharing etcd with
+//! kube-apiserver, and failures of etcd.
 
 mod allocation;
 mod faults;
@@ -31,6 +31,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     faults::run(setting, report).await
 }
 
+/// Runs each case of the store's contract under its own key prefix.
 async fn contract(report: &mut Report) -> Result<()> {
     let etcd = Etcd::start(1).await?;
     let endpoints = vec![etcd.endpoint(0)?];
@@ -75,7 +76,7 @@ async fn create(client: &Client, path: &str, object: Value) -> Result<Value> {
     )?)
 }
 
-/// Fails unless the answer has the status `code`, and a message that holds `words`.
+/// Sends a request, and checks that the response has the status `code` and contains `words`.
 async fn expect(
     client: &Client,
     (method, path): (Method, &str),

@@ -1,5 +1,5 @@
-//! The scripts in `examples`, as a user runs them. Each fails if a step goes wrong. `cargo test`
-//! runs the one in Rust.
+//! The `examples` suite: runs the scripts in `examples` as a user would. Each script fails if one
+//! of its steps does. The Rust example is run by `cargo test` instead.
 
 use std::env;
 use std::os::unix::fs::symlink;
@@ -13,7 +13,7 @@ use tokio::process::Command;
 
 use super::{Report, Setting};
 
-/// Go may have to compile controller-runtime.
+/// The time limit of a script. It is long because Go may have to compile controller-runtime.
 const LIMIT: Duration = Duration::from_secs(1200);
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {

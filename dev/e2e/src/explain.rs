@@ -1,5 +1,5 @@
-//! `skeg why`, `check`, `doctor` and `rehearse`, with upstream as their source. Each session sees
-//! the whole cluster, so they run one by one.
+//! The `explain` suite: runs `skeg why`, `check`, `doctor` and `rehearse` against an upstream
+//! cluster. Each session sees the whole cluster, so they run one at a time.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
 
-/// Records all that the user does as whom `e2e/files/skeg` runs.
+/// Audits every request of the user as whom `dev/e2e/sessions/files/skeg` runs.
 const AUDIT_POLICY: &str = "apiVersion: audit.k8s.io/v1
 kind: Policy
 rules: [{level: Metadata, users: ['system:serviceaccount:default:inspector']}]

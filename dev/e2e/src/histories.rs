@@ -1,4 +1,5 @@
-//! Plays random histories on upstream and on Skeg, with `tools/parity/histories`.
+//! The `histories` suite: runs the same random sequences of changes on upstream and on Skeg with
+//! `tools/parity/histories`, which compares how they end.
 
 use anyhow::{Result, ensure};
 use skeg_testbed::programs::project_path;
@@ -7,7 +8,7 @@ use tokio::process::Command;
 
 use super::{Report, Setting};
 
-/// The tool makes its own nodes, and counts on this grace period.
+/// The tool creates its own nodes, and relies on this grace period.
 const NODES: Nodes = Nodes {
     count: 0,
     grace_period: "15s",
@@ -22,7 +23,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .arg(candidate.kubeconfig())
         .args(["--seeds", &setting.seeds]);
     let test = async {
-        // It prints each verdict as it comes, as a long run takes many minutes.
+        // The tool's output is not captured, so that each verdict shows at once in a long run.
         let status = histories.kill_on_drop(true).status().await?;
         ensure!(status.success(), "it ended with {status}");
         Ok(())

@@ -1,4 +1,4 @@
-//! The release archive, away from the checkout.
+//! The `install` suite: builds the release archive, and checks that it works outside the checkout.
 
 use anyhow::Result;
 use skeg_testbed::server::Server;

@@ -1,5 +1,5 @@
-//! Skeg in the place of kube-apiserver, with the command line, certificates and companions that
-//! kubeadm gives that.
+//! The `kubeadm` suite: runs Skeg in place of kube-apiserver, with the flags and certificates that
+//! kubeadm generates, beside upstream's etcd, controller manager and scheduler.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -16,7 +16,8 @@ use super::transcript::{self, Shell};
 use super::{Report, Setting};
 
 const LIMIT: Duration = Duration::from_secs(120);
-/// With `--dry-run`, the manifests go to the folder that the variable names, and not to /etc.
+/// Generates the certificates, kubeconfigs and static pod manifests. With `--dry-run`, the
+/// manifests go to `KUBEADM_INIT_DRYRUN_DIR` and not to `/etc`.
 const GENERATE: &str = r#"
     common=(--kubernetes-version v1.34.3 --cert-dir "$PWD/pki")
     address=(--apiserver-advertise-address 10.250.0.1)
@@ -36,7 +37,7 @@ kubernetesVersion: v1.34.3
 certificatesDir: FOLDER/pki
 etcd: {local: {dataDir: FOLDER/etcd}}
 ";
-/// kubeadm gives them to etcd 3.6, and older ones do not know them.
+/// Flags that kubeadm passes to etcd 3.6, and that older versions do not know.
 const NEWER_FLAGS: [&str; 2] = [
     "--feature-gates=InitialCorruptCheck",
     "--watch-progress-notify-interval",
@@ -98,7 +99,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Those in a component's manifest.
+/// Reads the flags in a component's static pod manifest.
 fn flags(folder: &Path, name: &str) -> Result<Vec<String>> {
     let manifest = skeg_schema::yaml::parse(&fs::read(folder.join(format!("{name}.yaml")))?)?;
     let flags = manifest["spec"]["containers"][0]["command"]
@@ -107,7 +108,8 @@ fn flags(folder: &Path, name: &str) -> Result<Vec<String>> {
         .skip(1)
         .map(|word| word.text());
     let flags = flags.filter(|flag| !NEWER_FLAGS.iter().any(|newer| flag.starts_with(newer)));
-    // kubeadm has no flag for where a component's kubeconfig is.
+    // kubeadm has no option for the location of a component's kubeconfig, so make those paths
+    // relative.
     Ok(flags
         .map(|flag| flag.replace("=/etc/kubernetes/", "="))
         .collect())

@@ -1,5 +1,5 @@
-//! On one etcd, leadership passes from upstream's controller manager and scheduler to Skeg, between
-//! replicas, and back.
+//! The `leadership` suite. On one etcd, leadership passes from upstream's controller manager and
+//! scheduler to Skeg, then between two Skeg replicas, and then back to upstream.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -24,12 +24,12 @@ const MANAGER_FLAGS: &[&str] = &[
     "--allocate-node-cidrs",
     "--cluster-cidr=10.128.0.0/10",
 ];
-/// It has the pods that show that someone leads.
+/// The namespace of the probe pods, which show that some process is leading.
 const PROBES: &str = "default";
 
 struct Replica {
     process: Process,
-    /// What its leases start with.
+    /// The prefix of the `holderIdentity` in this replica's Leases.
     place: String,
 }
 
@@ -154,6 +154,8 @@ impl Replica {
 }
 
 impl Cluster {
+    /// Ends the current leader with `depose`. Checks that another takes over, and that no existing
+    /// pod or template revision is replaced.
     async fn hand_over(
         &self,
         event: &str,
@@ -191,7 +193,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// How long it takes until a new ReplicaSet has a pod on a node.
+    /// Creates a ReplicaSet, and measures how long it takes until its pod is bound to a node.
     async fn probe(&self) -> Result<Duration> {
         let started = Instant::now();
         let name = format!("probe-{}", fastrand::u32(..));
@@ -227,7 +229,7 @@ impl Cluster {
         Ok(holders)
     }
 
-    /// The pods, and the versions of their templates.
+    /// Lists the identities of all pods, ReplicaSets and ControllerRevisions, except the probes.
     async fn inventory(&self) -> Result<BTreeSet<String>> {
         let mut all = BTreeSet::new();
         for path in [

@@ -1,4 +1,7 @@
-//! `cargo xtask e2e`: tests that drive a server with real clients.
+//! `cargo xtask e2e`: end-to-end tests that drive a running server with real clients.
+//!
+//! Most suites have a module of their own. Many are shell sessions in `dev/e2e/sessions`, which
+//! `transcript` runs. `report` prints the results.
 
 mod aggregation;
 mod alike;
@@ -35,7 +38,7 @@ use skeg_testbed::programs::{build_skeg, install_upstream};
 use skeg_testbed::sandbox;
 use skeg_testbed::server::{Against, Program, Server};
 
-/// What runs when no suite is named.
+/// The suites that run when none is named.
 const DEFAULT_SUITES: &[Suite] = &[
     Suite::Kubectl,
     Suite::Helm,
@@ -122,7 +125,7 @@ impl Suite {
         )
     }
 
-    /// Whether something in it dials, or listens on, more than loopback.
+    /// Whether the suite dials or listens on addresses other than loopback.
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
             Self::Nodes
@@ -140,6 +143,7 @@ impl Suite {
     }
 }
 
+/// The command line of `cargo xtask e2e`.
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(value_name = "SUITE", value_enum, default_values_t = DEFAULT_SUITES.to_vec())]
@@ -167,11 +171,11 @@ pub struct Options {
     built: Option<PathBuf>,
 }
 
-/// What every suite works with.
+/// The options and programs that every suite can use.
 struct Setting {
     /// The server under test.
     program: Program,
-    /// The folder that holds kubectl, helm and helm3.
+    /// The folder with upstream's programs, including kubectl, helm and helm3.
     clients: PathBuf,
     corpus: Option<PathBuf>,
     only: Option<Regex>,
@@ -181,7 +185,8 @@ struct Setting {
 }
 
 impl Setting {
-    /// It simulates upstream's nodes too.
+    /// Returns the `skeg` binary, building it if needed. Tests of upstream need it too, to simulate
+    /// nodes.
     async fn skeg(&self) -> Result<PathBuf> {
         match (&self.program, &self.built) {
             (Program::Skeg(binary), _) | (_, Some(binary)) => Ok(binary.clone()),
@@ -189,7 +194,7 @@ impl Setting {
         }
     }
 
-    /// Runs a suite by another process of this program.
+    /// Runs a suite in a new process of this program, inside a sandbox.
     async fn in_sandbox(&self, suite: &str, against: Against) -> Result<()> {
         let against = if let Against::Skeg = against {
             "skeg"
@@ -211,6 +216,7 @@ impl Setting {
     }
 }
 
+/// Runs the selected suites. Fails if a test failed, or if none ran.
 pub async fn run(options: &Options) -> Result<()> {
     let setting = Setting {
         clients: install_upstream().await?,
@@ -237,7 +243,7 @@ pub async fn run(options: &Options) -> Result<()> {
     report.close()
 }
 
-/// Runs a suite here, or in a sandbox.
+/// Runs a suite in this process, or in a sandbox if it needs one.
 async fn place_suite(
     suite: Suite,
     against: Against,
@@ -251,6 +257,7 @@ async fn place_suite(
     } else if let Some(why) = sandbox::obstacle().await {
         report.lack(&suite.name(), Prerequisite::Sandbox, why);
     } else {
+        // Build the Go programs first, because the sandbox cannot reach the module proxy.
         match suite {
             Suite::Aggregation => drop(aggregation::build().await?),
             Suite::Envtest => drop(envtest::build(report).await?),

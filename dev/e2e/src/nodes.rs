@@ -1,5 +1,5 @@
-//! Two real kubelets with containerd, in the sandbox. The sessions build on each other, across two
-//! restarts of Skeg.
+//! The `nodes` suite: two real kubelets with containerd, in the sandbox. Its sessions build on each
+//! other, across two restarts of Skeg.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,10 +14,10 @@ use tokio::process::Command;
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
 
-/// The sandbox's own, which pods can reach.
+/// The flags for the sandbox's own address, which pods can reach.
 const ADDRESS: &str = "--bind-address=0.0.0.0 --advertise-address=10.250.0.1";
-/// Certificates are dated five minutes back, so a kubelet finds one of these due for rotation as
-/// soon as it has it.
+/// Makes kubelets rotate their certificates at once. Certificates are backdated by five minutes, so
+/// one with this lifetime is due as soon as it is issued.
 const BRIEF_CERTIFICATES: &str = "--cluster-signing-duration=30s";
 const JOIN_CONFIG_LIMIT: Duration = Duration::from_secs(30);
 
@@ -81,7 +81,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The node's processes end with the sandbox.
+/// Starts a node and has it join the cluster. Its processes end with the sandbox.
 async fn join(name: &str, bootstrap: &Path, authority: &Path) -> Result<()> {
     let mut command = Command::new(project_path("tools/real-node"));
     command.arg("join").arg(bootstrap).args([

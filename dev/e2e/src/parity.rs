@@ -1,4 +1,5 @@
-//! Runs each suite of `tools/parity` alone.
+//! The `parity` suite: runs each suite of `tools/parity` separately. That tool compares Skeg's
+//! responses with upstream's.
 
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
-//! For each object of `tools/parity/objects`: upstream's protobuf must read as its JSON does, and
-//! both servers must answer the object, sent as protobuf, with the same protobuf.
+//! The `protobuf` suite, which makes two checks for each fixture in `tools/parity/objects`:
+//!
+//! - Upstream's protobuf response must decode to the same object as its JSON response.
+//! - When the object is sent as protobuf, both servers must give the same response.
 
 use std::fs;
 
@@ -15,11 +17,12 @@ use skeg_testbed::server::{Program, Server};
 
 use super::{Report, Setting};
 
-/// What each server makes up for itself: uids, times, token volumes, cluster IPs and node ports.
+/// Matches the values that each server generates itself: UIDs, times, token volume names, cluster
+/// IPs and node ports.
 const MADE_UP: &str =
     r#"[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|kube-api-access-\w+|"10\.[\d.]+"|odePort":\d+"#;
 
-/// A fixture, made out for a namespace of its own.
+/// A fixture, filled in for a namespace of its own.
 pub(super) struct Case {
     resource: &'static Resource,
     namespace: String,
@@ -34,7 +37,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     ];
     let clients = [servers[0].connect().await?, servers[1].connect().await?];
     let made_up = Regex::new(MADE_UP)?;
-    // Those that need another object are actions on it, and answer with no object of their own.
+    // Skip the fixtures that need another object. They are actions on that object, and return none
+    // of their own.
     for (number, (title, fixture)) in fixtures()?
         .iter()
         .filter(|(_, fixture)| fixture["needs"].is_null())
@@ -44,7 +48,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         for client in &clients {
             client.create_namespace(&case.namespace).await?;
         }
-        // A review's answer depends on who asks, and a request for a certificate records that.
+        // Skip reviews and certificate requests, whose responses depend on the requesting user.
         if case.resource.storage.is_some() && case.resource.group != "certificates.k8s.io" {
             report
                 .test(
@@ -60,7 +64,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             )
             .await;
         if case.resource.storage.is_some() && !makes_the_server_dial(&case.object) {
-            // Upstream now has it, and it may bear on the cases that follow.
+            // Upstream has stored the object, which may affect later cases, so store it here too.
             clients[1]
                 .create(&case.collection(), case.object.to_string())
                 .await?;
@@ -69,7 +73,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Each entry with its key, which is `apiVersion Kind variant`.
+/// Reads all fixtures, each with its title, which is `apiVersion Kind variant`.
 pub(super) fn fixtures() -> Result<Vec<(String, Value)>> {
     let mut fixtures = Vec::new();
     for entry in fs::read_dir(project_path("tools/parity/objects"))? {
@@ -80,7 +84,8 @@ pub(super) fn fixtures() -> Result<Vec<(String, Value)>> {
                 .map(|(title, fixture)| (title.to_owned(), fixture.clone())),
         );
     }
-    // Once upstream has a ServiceCIDR that is not ready, its dry runs of Services fail at random.
+    // ServiceCIDRs go last. Once upstream has one that is not ready, its dry runs of Services fail
+    // at random.
     fixtures.sort_by_cached_key(|(title, _)| (title.contains("ServiceCIDR"), title.clone()));
     Ok(fixtures)
 }
@@ -116,7 +121,8 @@ impl Case {
         })
     }
 
-    /// Creates it with its status, unless it is never stored or would have the server dial.
+    /// Creates the object and sets its status, unless its kind is never stored or it would make the
+    /// server dial out.
     pub(super) async fn store(&self, client: &Client) -> Result<()> {
         if self.resource.storage.is_none() || makes_the_server_dial(&self.object) {
             return Ok(());
@@ -188,7 +194,7 @@ async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
                         .await?,
                     format,
                 )?;
-                // These differ from one request to the next.
+                // These fields differ from one request to the next.
                 let volatile = ["creationTimestamp", "managedFields", "uid"];
                 answer
                     .entry("metadata")
@@ -226,14 +232,15 @@ async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
     Ok(())
 }
 
-/// Such objects are never stored.
+/// Whether storing an object would make the server call a webhook or a Service. The tests never
+/// store such objects.
 fn makes_the_server_dial(object: &Value) -> bool {
     object.kind().ends_with("WebhookConfiguration")
         || !object["spec"]["service"].is_null()
         || !object["spec"]["conversion"]["webhook"].is_null()
 }
 
-/// Reads again if the server itself changed the object in between.
+/// Reads an object as JSON and as protobuf, and tries again if the server changed it in between.
 async fn read_in_both_formats(
     client: &Client,
     resource: &Resource,
@@ -258,8 +265,8 @@ fn decode(resource: &Resource, body: &[u8], format: &str) -> Result<Value> {
         unknown.is_empty(),
         "the schema lacks the fields {unknown:?}"
     );
-    // Only an envelope can name a kind in protobuf, so upstream names that of these nested claims
-    // in JSON alone.
+    // In protobuf, only the outer envelope can name a kind. So upstream gives the kind of these
+    // nested claims only in JSON.
     let claims = object
         .get_mut("spec")
         .and_then(|spec| spec.get_mut("volumeClaimTemplates")?.as_list_mut());

@@ -1,11 +1,11 @@
-//! Prints a line per test, and the totals.
+//! Runs the tests that the filter selects, and prints a line for each and the totals.
 
 use std::time::Instant;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use regex::Regex;
 
-/// What some tests need, and not every machine has.
+/// Something that certain tests need, and that not every machine has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Prerequisite {
     Corpus,
@@ -37,7 +37,7 @@ impl Report {
         }
     }
 
-    /// Runs a test, unless its name is filtered out.
+    /// Runs a test and records its outcome, unless the filter excludes its name.
     pub(super) async fn test(&mut self, name: &str, test: impl Future<Output = Result<()>>) {
         if self.selects(name) {
             self.record(name, Instant::now(), test.await);
@@ -68,7 +68,8 @@ impl Report {
         }
     }
 
-    /// A test that cannot run fails, unless the command line says to do without what it lacks.
+    /// Records a test that lacks a prerequisite. It fails, unless `--without` names that
+    /// prerequisite.
     pub(super) fn lack(&mut self, name: &str, prerequisite: Prerequisite, why: &str) {
         if self.waived.contains(&prerequisite) {
             self.skip(name, why);
@@ -83,13 +84,13 @@ impl Report {
         }
     }
 
-    /// For a test that makes no sense on the server under test.
+    /// Records a test as skipped, such as one that does not apply to the server under test.
     pub(super) fn skip(&mut self, name: &str, reason: &str) {
         self.skipped += 1;
         println!("skipped {name}: {reason}");
     }
 
-    /// Prints the totals. It is an error if a test failed, or if there was none.
+    /// Prints the totals. Fails if any test failed, or if none passed.
     pub(super) fn close(self) -> Result<()> {
         let Report {
             passed,

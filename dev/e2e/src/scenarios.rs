@@ -1,4 +1,5 @@
-//! Shell sessions on a whole cluster: scheduler, controllers and three simulated nodes.
+//! The `scenarios` suite: shell sessions on a whole cluster, with the scheduler, the controllers
+//! and three simulated nodes.
 
 use std::fs;
 use std::time::Instant;
@@ -17,7 +18,7 @@ const NODES: Nodes = Nodes {
     grace_period: "6s",
 };
 const AT_ONCE: usize = 4;
-/// A session whose title starts so may change what the others share.
+/// The title prefix of sessions that change shared state, and so must run one at a time.
 const ALONE: &str = "alone:";
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {

@@ -1,4 +1,5 @@
-//! A cluster moves from the embedded store to etcd and back, by snapshots.
+//! The `snapshots` suite: moves a cluster from the embedded store to etcd and back, with `skeg
+//! snapshot save` and `restore`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use super::{Report, Setting};
 const LIMIT: Duration = Duration::from_secs(300);
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const SERVICES: &str = "/api/v1/namespaces/default/services";
+/// The collections whose objects must be the same after each move.
 const COMPARED: [&str; 7] = [
     CONFIG_MAPS,
     SERVICES,
@@ -30,8 +32,8 @@ const COMPARED: [&str; 7] = [
     "/apis/rbac.authorization.k8s.io/v1/roles",
 ];
 
-/// What other programs keep under the prefix. The last could be an object, but no definition has
-/// it.
+/// Keys of other programs under the same etcd prefix, which a restore must leave alone. The last
+/// looks like a custom resource, but has no CRD.
 const FOREIGN: [(&str, &str); 3] = [
     ("/registry/inventory/last-run", "yesterday"),
     ("/registry/backup.example.com/runs/last", "yesterday"),
@@ -45,7 +47,7 @@ struct Move<'a> {
     setting: &'a Setting,
     etcd: Etcd,
     folder: TempDir,
-    /// The flag that encrypts Secrets.
+    /// The flag that turns on the encryption of Secrets.
     keys: String,
     objects: Vec<Value>,
     /// The highest revision that a client has seen.
@@ -253,7 +255,7 @@ impl Move<'_> {
         .map(drop)
     }
 
-    /// The cluster then makes a write that the snapshot lacks.
+    /// Saves a snapshot, and then makes a write that the snapshot lacks.
     async fn save_and_go_on(&mut self, server: &Server) -> Result<()> {
         self.snapshot(
             "save",
@@ -277,6 +279,7 @@ impl Move<'_> {
             .await
     }
 
+    /// Checks that a restore fails with `words` in its error, and leaves etcd unchanged.
     async fn refused(&self, flags: &[&str], words: &str) -> Result<()> {
         let before = self
             .stored("/registry/configmaps/default/later")
@@ -317,7 +320,8 @@ impl Move<'_> {
             .with_context(|| format!("etcd has no {key}"))
     }
 
-    /// The objects, without their revisions, which must be above those that were seen.
+    /// Reads the compared objects and removes their resourceVersions, which must be higher than any
+    /// that a client has seen.
     async fn read(&self, server: &Server) -> Result<Vec<Value>> {
         let client = server.connect().await?;
         let mut objects = Vec::new();
@@ -326,7 +330,7 @@ impl Move<'_> {
                 client.get_json(path).await?["items"].take(),
             )?);
         }
-        // That Service follows each server's port.
+        // Leave out the `kubernetes` Service, whose target port differs for each server.
         objects.retain(|object| object["metadata"]["name"] != "kubernetes");
         for object in &mut objects {
             ensure!(
@@ -339,6 +343,8 @@ impl Move<'_> {
         Ok(objects)
     }
 
+    /// Checks a restored cluster: it has the saved objects, their node port is still allocated, and
+    /// a watch from before the restore gets 410.
     async fn check(&self, server: &Server) -> Result<()> {
         let client = server.connect().await?;
         let found = self.read(server).await?;

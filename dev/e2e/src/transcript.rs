@@ -11,8 +11,9 @@
 //!
 //! The last line gives an exit status other than 0. In expected lines `*` stands for any text, a
 //! line of `...` for any lines, and `$NS` for the test's own namespace. Blank lines and the width
-//! of white space do not count. A test starts in a copy of `e2e/files`, with its namespace as the
-//! default. Only `scenarios` have controllers.
+//! of white space do not count. A test starts in a copy of `dev/e2e/sessions/files`, with its
+//! namespace as the default. Controllers run only in the suites that start a whole cluster or
+//! upstream's controller manager.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -55,7 +56,7 @@ struct Step {
     status: i32,
 }
 
-/// The tests in one file of `dev/e2e/sessions`.
+/// Loads the tests in one file of `dev/e2e/sessions`.
 pub(super) fn load(file: &str) -> Result<Vec<Test>> {
     parse(&fs::read_to_string(
         project_path("dev/e2e/sessions").join(file),
@@ -106,10 +107,12 @@ fn parse(text: &str) -> Result<Vec<Test>> {
     Ok(tests)
 }
 
+/// Normalizes the whitespace in a line.
 fn squeeze(line: &str) -> String {
     line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n"
 }
 
+/// Whether a command's output matches the expected lines, with their wildcards.
 fn matches(expected: &str, actual: &str) -> Result<bool> {
     let pattern: String = expected
         .lines()
@@ -126,7 +129,7 @@ fn matches(expected: &str, actual: &str) -> Result<bool> {
     Ok(Regex::new(&format!(r"\A{pattern}\z"))?.is_match(&actual))
 }
 
-/// Plays tests against one server.
+/// Runs shell sessions against one server.
 pub(super) struct Shell {
     folder: TempDir,
     path: OsString,
@@ -136,7 +139,8 @@ pub(super) struct Shell {
 }
 
 impl Shell {
-    /// `helm` names the program in `clients` that the command `helm` runs.
+    /// Creates a shell for `server`. `helm` names the program in the folder `clients` that the
+    /// command `helm` runs.
     pub(super) fn new(server: &Server, clients: &Path, helm: &str) -> Result<Shell> {
         Self::with_kubeconfig(server.kubeconfig(), clients, helm)
     }
@@ -170,12 +174,13 @@ impl Shell {
         self
     }
 
+    /// Runs a test in a new namespace.
     pub(super) async fn play(&self, test: &Test) -> Result<()> {
         self.play_in(&self.next_namespace(), test).await
     }
 
-    /// For a cluster with controllers. The test's pods go at once, as they would sway the scheduler
-    /// in later tests.
+    /// Runs a test and then deletes its namespace, for a cluster with controllers. The pods are
+    /// deleted at once, because they would influence the scheduler in later tests.
     pub(super) async fn play_and_clean_up(&self, test: &Test) -> Result<()> {
         let namespace = self.next_namespace();
         let outcome = self.play_in(&namespace, test).await;

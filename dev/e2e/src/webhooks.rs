@@ -1,4 +1,5 @@
-//! A server on loopback with admission and conversion webhooks, for `e2e/webhooks.txt`.
+//! The `webhooks` suite: serves admission and conversion webhooks on loopback, for the sessions in
+//! `dev/e2e/sessions/webhooks.txt`.
 
 mod answers;
 
@@ -27,7 +28,7 @@ use tokio_rustls::TlsAcceptor;
 use super::transcript::{self, Shell};
 use super::{Report, Setting};
 
-/// By URL, and as the Service `hooks` in the namespace `default`.
+/// The names under which the webhook server is called: by URL, and as the Service `default/hooks`.
 const NAMES: [&str; 2] = ["localhost", "hooks.default.svc"];
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
@@ -47,7 +48,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The server's side of TLS, and the certificate of its authority in PEM.
+/// Creates the webhook server's TLS acceptor. Also returns its CA certificate in PEM.
 fn credentials() -> Result<(TlsAcceptor, String)> {
     let mut params = CertificateParams::default();
     params
@@ -85,7 +86,8 @@ async fn serve(listener: TcpListener, tls: TlsAcceptor) {
     }
 }
 
-/// The first segment of the path says what the webhook does, and the second is its argument.
+/// Handles a webhook call. The first segment of the path selects the webhook's behaviour, and the
+/// rest is its argument.
 async fn respond(
     request: Request<Incoming>,
     meeting: Arc<Barrier>,
@@ -100,6 +102,8 @@ async fn respond(
         .unwrap_or_default();
     match action {
         "hang" => std::future::pending().await,
+        // `meet` responds only once a second call has arrived, which proves that calls are
+        // parallel.
         "meet" => _ = meeting.wait().await,
         _ => {}
     }

@@ -1,5 +1,5 @@
-//! Runs the corpus on simulated nodes, under Skeg's controllers and under upstream's, and compares
-//! how it ends.
+//! The `workloads` suite: runs the corpus on simulated nodes, once under Skeg's controllers and
+//! once under upstream's, and compares the final states.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -15,12 +15,12 @@ use tokio::time::sleep;
 use super::{Report, Setting};
 
 const NODES: u16 = 5;
-/// A cluster has settled when no pod and nothing that is compared has changed for this long.
-/// Upstream retries slowly.
+/// A cluster has settled when no pod and no compared state has changed for this long. It is long
+/// because upstream retries slowly.
 const QUIET: Duration = Duration::from_secs(60);
 const SETTLE_LIMIT: Duration = Duration::from_secs(600);
 const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
-/// Each resource, with the fields of its status that say how far it has come.
+/// The compared resources, each with the status fields that show its progress.
 const WORKLOADS: [(&str, &[&str]); 7] = [
     (
         "/apis/apps/v1/deployments",
@@ -47,12 +47,13 @@ const WORKLOADS: [(&str, &[&str]); 7] = [
     ("/api/v1/pods", &["phase"]),
 ];
 
-/// The state of each object, by its resource and name.
+/// A summary of each object's state, by its resource and name.
 type States = BTreeMap<String, String>;
 
 struct Outcome {
     workloads: States,
-    /// The stacks' namespaces that outlive their deletion, each with what its conditions blame.
+    /// The corpus's namespaces that remain after being deleted, each with the messages of its
+    /// conditions.
     namespaces: States,
 }
 
@@ -133,7 +134,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// What the workloads' node selectors ask for.
+/// Collects the labels that the workloads' node selectors require.
 async fn required_labels(client: &Client) -> Result<serde_json::Map<String, Value>> {
     let mut labels = serde_json::Map::new();
     for (path, _) in WORKLOADS {
@@ -150,8 +151,8 @@ async fn required_labels(client: &Client) -> Result<serde_json::Map<String, Valu
     Ok(labels)
 }
 
-/// Leaves out what has a generated name: a controller's pods, and the Jobs that depend on the time
-/// of day.
+/// Reads the state of each workload. Owned objects are left out: their names are generated, and the
+/// Jobs of CronJobs depend on the time of day.
 async fn workloads(client: &Client) -> Result<States> {
     let mut states = States::new();
     for (path, fields) in WORKLOADS {
@@ -201,12 +202,13 @@ async fn namespaces(client: &Client) -> Result<States> {
     Ok(states)
 }
 
+/// Waits until the cluster has settled, and returns the final `states`.
 async fn settled(
     client: &Client,
     states: impl AsyncFn(&Client) -> Result<States>,
 ) -> Result<States> {
-    // A pod may work through its init containers for a long time before any workload's status shows
-    // it.
+    // Track the pods too. One may run its init containers for a long time before any workload's
+    // status changes.
     let read = async || {
         let pods = list(client, "/api/v1/pods").await?;
         let versions: Vec<_> = pods

@@ -1,11 +1,11 @@
-//! Input: a time in seconds since 1970, and a schedule.
+//! Fuzzes CronJob schedules. The input is a time in seconds since 1970, and a schedule.
 
 use skeg_kinds::batch::schedule::Timetable;
 
 pub(crate) fn check(input: &[u8]) -> Option<()> {
     let [after, schedule] = crate::parts(input)?;
     let timetable = Timetable::new(schedule, None).ok()?;
-    // Until 1972, some zones were no whole number of minutes from UTC.
+    // Skip early times: until 1972, some time zones were not a whole number of minutes from UTC.
     let after = after
         .parse::<i64>()
         .ok()
@@ -18,7 +18,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     assert_eq!(timetable.latest(after, next), Some(next));
     assert_eq!(timetable.latest(after, next - 1), None);
     if !schedule.contains("@every") {
-        // The search takes long steps. From wherever it starts, it steps over nothing.
+        // The search skips ahead in large steps. It must find the same time from any start.
         for start in [
             after + 1,
             after + 3600,

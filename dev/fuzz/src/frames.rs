@@ -1,4 +1,5 @@
-//! Input: the size of the pieces in which bytes arrive, in one byte, and the bytes.
+//! Fuzzes the SPDY decoder, whose result must not depend on how its input is split. The first byte
+//! of the input sets the size of the pieces, and the rest is the stream.
 
 use bytes::BytesMut;
 use skeg_spdy as spdy;
@@ -26,7 +27,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     whole.1.is_none().then_some(())
 }
 
-/// The events up to the first error, with the pieces of a stream's data joined.
+/// Decodes `bytes` in pieces up to the first error, and rejoins the data that this split.
 fn read(bytes: &[u8], piece: usize) -> (Vec<Event>, Option<Malformed>) {
     let mut decoder = Decoder::default();
     let mut buffer = BytesMut::new();

@@ -1,7 +1,7 @@
-//! What each parser must do with any input. A target panics if a property does not hold.
+//! The fuzz targets: properties that each parser must have for any input.
 //!
-//! It returns `None` for input that the parser refuses. Where it needs several inputs, tabs part
-//! them.
+//! A target panics if a property does not hold, and returns `None` for input that its parser
+//! rejects. If it needs several texts as input, tabs separate them.
 
 mod cron;
 mod frames;
@@ -11,8 +11,10 @@ mod protobuf;
 mod quantities;
 mod selectors;
 
+/// A fuzz target, which checks one input.
 pub type Target = fn(&[u8]) -> Option<()>;
 
+/// All targets, by name.
 pub const TARGETS: [(&str, Target); 7] = [
     ("cron", cron::check),
     ("jsonpath", paths::check),
@@ -23,6 +25,7 @@ pub const TARGETS: [(&str, Target); 7] = [
     ("spdy", frames::check),
 ];
 
+/// Splits the input at tabs into `N` texts.
 fn parts<const N: usize>(input: &[u8]) -> Option<[&str; N]> {
     str::from_utf8(input)
         .ok()?

@@ -1,4 +1,5 @@
-//! Input: a pod and a patch, in JSON. The patch is tried as each of the four kinds.
+//! Fuzzes patching. The input is a pod and a patch, both in JSON. The patch is tried as a JSON
+//! patch, a merge patch, a strategic merge patch and a server-side apply.
 
 use skeg_object::{Time, Value, json, value};
 use skeg_patch::{
@@ -47,7 +48,7 @@ fn merge(object: &Value, patch: &Value) -> Option<()> {
 fn strategic(object: &Value, patch: &Value, schema: &Schema) -> Option<()> {
     let patched = strategic_merge_patch(object.clone(), patch.clone(), schema).ok()?;
     assert_storable(&patched);
-    // A patch of the whole object is all directives, or leaves alone the fields that it does not
+    // Unless the patch has a top-level directive, it must leave alone the fields that it does not
     // name.
     if patch.entries().all(|(key, _)| !key.starts_with('$')) {
         let mut unnamed = object.entries().filter(|(key, _)| patch.get(key).is_none());
@@ -82,11 +83,12 @@ fn apply(mut live: Value, mut config: Value, schema: &Schema) -> Option<()> {
         manager: "b",
         ..creator
     };
-    // The result of an apply is decoded before it is stored.
+    // As in the server, the result of an apply is conformed to the schema before it is stored.
     let stored = |mut object| schema.conform(&mut object).ok().map(|_| object);
     let once = stored(applier.apply(Some(&live), config.clone(), true).ok()?)?;
     assert_eq!(check_managed_fields(&once), Ok(()));
-    // What it has forced is its own, so the same again needs no force and changes nothing.
+    // After a forced apply the manager owns those fields, so repeating it needs no force and
+    // changes nothing.
     assert_eq!(
         stored(
             applier

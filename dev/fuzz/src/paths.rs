@@ -1,4 +1,4 @@
-//! Input: a JSON document, and a JSONPath.
+//! Fuzzes JSONPath. The input is a JSON document and a path.
 
 use skeg_kinds::jsonpath::JsonPath;
 use skeg_object::{Value, json};
@@ -9,7 +9,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     let document = json::parse(document.as_bytes()).ok()?;
     let found = path.first(&document).cloned();
 
-    // A path means the same one level down.
+    // The path must select the same value when the document is nested one level deeper.
     let relative = text.trim().trim_start_matches(['$', '@']);
     let mut wrapped = Value::map();
     let longer = JsonPath::parse(&format!("['key']{relative}"));

@@ -1,11 +1,12 @@
-//! Input: a kind, by its number in two bytes, and its message.
+//! Fuzzes the protobuf codec. The first two bytes of the input select a kind, and the rest is its
+//! message.
 
 use std::sync::LazyLock;
 
 use skeg_object::json;
 use skeg_schema::{Schema, builtin, protobuf};
 
-/// A Table has no protobuf form.
+/// The kinds to choose from. Table is left out, as it has no protobuf form.
 static KINDS: LazyLock<Vec<(&str, &str, &Schema)>> = LazyLock::new(|| {
     builtin::kinds()
         .filter(|(_, kind, schema)| *kind != "Table" && schema.field("kind").is_some())
@@ -15,7 +16,7 @@ static KINDS: LazyLock<Vec<(&str, &str, &Schema)>> = LazyLock::new(|| {
 pub(crate) fn check(input: &[u8]) -> Option<()> {
     let (number, message) = input.split_first_chunk()?;
     let (api_version, kind, schema) = KINDS[usize::from(u16::from_le_bytes(*number)) % KINDS.len()];
-    // The same bytes as a hostile envelope.
+    // Also decode the bytes as an envelope, which must not panic.
     drop(protobuf::decode(
         schema,
         &[protobuf::MAGIC, message].concat(),

@@ -1,4 +1,4 @@
-//! Input: a quantity.
+//! Fuzzes the parsing and formatting of resource quantities. The input is one quantity.
 
 use skeg_object::Quantity;
 
@@ -16,7 +16,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     assert_eq!(quantity - Quantity::default(), quantity);
     assert!(quantity.round_to_millis().nanos().abs() >= quantity.nanos().abs());
 
-    // Without a suffix it is also a float, which the standard library reads.
+    // A quantity without a suffix is also a float, so compare with the standard library's parser.
     if let Ok(float) = text.parse::<f64>() {
         let error = (quantity.nanos() as f64 - float * 1e9).abs();
         assert!(

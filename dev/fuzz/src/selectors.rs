@@ -1,4 +1,4 @@
-//! Input: a selector, which is tried on labels and on fields.
+//! Fuzzes selectors. The input is parsed both as a label selector and as a field selector.
 
 use skeg_object::selector::{FieldSelector, LabelSelector};
 

@@ -1,8 +1,9 @@
-//! Each target takes its seeds, so that the fuzzer starts from input that reaches the properties.
+//! Checks that each target accepts its seeds, so that the fuzzer starts from inputs that reach the
+//! properties.
 
 use std::path::Path;
 
-/// A seed is a line, in which `\xHH` stands for a byte.
+/// Decodes a seed, which is one line in which `\xHH` stands for a byte.
 fn bytes_of(line: &str) -> Vec<u8> {
     let mut pieces = line.split(r"\x");
     let mut bytes = Vec::from(pieces.next().unwrap_or_default());

@@ -1,4 +1,5 @@
-//! A lean HTTP/2 client for an API server on loopback.
+//! A minimal HTTP/2 client for an API server on loopback. It does little work of its own, so that
+//! benchmarks measure the server.
 
 use std::fs;
 use std::net::Ipv4Addr;
@@ -23,19 +24,23 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+/// The media type of JSON.
 pub const JSON: &str = "application/json";
+/// The media type of Kubernetes' protobuf encoding.
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+/// The media type of a JSON merge patch.
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 
-/// The flow-control windows and largest frame of Go's client, which most real clients are.
+/// The flow control windows and the frame size are those of Go's HTTP/2 client, which most real
+/// clients use.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const MAX_FRAME: u32 = 1 << 20;
 
-/// A media type, and a body in it.
+/// A request body, if there is one, with its media type.
 type Payload = Option<(&'static str, Bytes)>;
 
-/// One connection. Clones share it.
+/// One connection to an API server. Clones share the connection.
 #[derive(Clone)]
 pub struct Client {
     sender: http2::SendRequest<Full<Bytes>>,
@@ -73,7 +78,8 @@ impl Client {
         })
     }
 
-    /// The same connection, for another user. Flow control and authorization go by that user.
+    /// Makes this client impersonate a user and a group. Flow control and authorization then apply
+    /// to that user.
     pub fn acting_as(mut self, user: &'static str, group: &'static str) -> Client {
         self.impersonation
             .insert("impersonate-user", HeaderValue::from_static(user));
@@ -82,17 +88,17 @@ impl Client {
         self
     }
 
-    /// Reads a path in the media type `accept`.
+    /// Gets a path in the media type `accept`, and returns the whole body.
     pub async fn get(&self, path: &str, accept: &'static str) -> Result<Bytes> {
         whole(self.stream(path, accept).await?).await
     }
 
-    /// Reads and parses a path.
+    /// Gets a path, and parses the JSON response.
     pub async fn get_json(&self, path: &str) -> Result<Value> {
         Ok(serde_json::from_slice(&self.get(path, JSON).await?)?)
     }
 
-    /// Starts to read a path, without waiting for the body.
+    /// Gets a path, and returns the body as a stream.
     pub async fn stream(&self, path: &str, accept: &'static str) -> Result<Incoming> {
         self.send(Method::GET, path, accept, None).await
     }
@@ -102,7 +108,7 @@ impl Client {
         self.create_as(path, object, JSON).await
     }
 
-    /// Creates an object from JSON, and asks for the answer in the media type `accept`.
+    /// Creates an object from JSON, and asks for the response in the media type `accept`.
     pub async fn create_as(
         &self,
         path: &str,
@@ -116,8 +122,8 @@ impl Client {
         .await
     }
 
-    /// Makes a namespace with the service account that its pods need, unless a controller comes
-    /// first.
+    /// Creates a namespace and the `default` ServiceAccount that its pods need, unless a controller
+    /// has created that first.
     pub async fn create_namespace(&self, name: &str) -> Result<()> {
         let named = |name| json!({"metadata": {"name": name}}).to_string();
         self.create("/api/v1/namespaces", named(name)).await?;
@@ -130,6 +136,7 @@ impl Client {
         Ok(())
     }
 
+    /// Replaces an object with a PUT of JSON.
     pub async fn replace(&self, path: &str, object: String) -> Result<Bytes> {
         whole(
             self.send(Method::PUT, path, JSON, Some((JSON, object.into())))
@@ -138,7 +145,7 @@ impl Client {
         .await
     }
 
-    /// A server-side apply.
+    /// Sends a server-side apply, as the field manager `xtask`.
     pub async fn apply(&self, path: &str, object: String) -> Result<Bytes> {
         let path = format!("{path}?fieldManager=xtask");
         let body = ("application/apply-patch+yaml", object.into());
@@ -154,7 +161,7 @@ impl Client {
         .await
     }
 
-    /// The status and body of an answer, whatever they are.
+    /// Sends a request, and returns the status code and the body even for an error response.
     pub async fn exchange(
         &self,
         method: Method,
@@ -169,7 +176,7 @@ impl Client {
         ))
     }
 
-    /// Any status but 2xx is an error that quotes the answer.
+    /// Sends a request, and turns any status but 2xx into an error that quotes the response.
     async fn send(
         &self,
         method: Method,
@@ -188,6 +195,7 @@ impl Client {
         Ok(response.into_body())
     }
 
+    /// Sends a request, and returns the response with its body unread, whatever its status.
     pub async fn request(
         &self,
         method: &Method,
@@ -221,7 +229,7 @@ impl Client {
     }
 }
 
-/// The next piece of a body, or `None` at its end.
+/// Reads the next chunk of a body, or `None` at its end.
 pub async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
     Ok(body
         .frame()

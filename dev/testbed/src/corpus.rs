@@ -1,4 +1,5 @@
-//! The corpus: stacks of real manifests, and a server that they are applied to with kubectl.
+//! Applies the corpus to a server with kubectl. The corpus is a folder of stacks, each of which
+//! holds the real manifests of one project.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,8 @@ use crate::server::Server;
 const COMMAND_LIMIT: Duration = Duration::from_secs(300);
 const STORED_FILES: [&str; 3] = ["crds.yaml", "objects.yaml", "samples.yaml"];
 
-/// The stacks in the order of the README's table, which puts each after those it needs.
+/// Lists the stacks in the order of the table in the corpus's README, which puts each after those
+/// that it depends on.
 pub fn stacks(corpus: &Path) -> Result<Vec<String>> {
     let readme = fs::read_to_string(corpus.join("README.md"))?;
     let first_cells = readme
@@ -39,15 +41,18 @@ pub fn stacks(corpus: &Path) -> Result<Vec<String>> {
     Ok(stacks)
 }
 
+/// A server to which stacks are applied.
 pub struct Cluster {
+    /// The running server.
     pub server: Server,
     kubectl: PathBuf,
     cache: TempDir,
-    /// The files whose objects are stored.
+    /// The files whose objects have been stored.
     applied: Vec<PathBuf>,
 }
 
 impl Cluster {
+    /// Wraps a server. `kubectl` is the path of that program.
     pub fn new(server: Server, kubectl: PathBuf) -> Result<Self> {
         let cache = TempDir::with_prefix("skeg-corpus-")?;
         Ok(Self {
@@ -58,8 +63,8 @@ impl Cluster {
         })
     }
 
-    /// Webhook configurations must never be stored, so dry runs are first tried on something
-    /// harmless.
+    /// Checks with a harmless object that a dry run stores nothing. Webhook configurations are only
+    /// ever applied as dry runs, and must not be stored.
     pub async fn check_dry_run(&self) -> Result<()> {
         let file = self.cache.path().join("dry-run.yaml");
         fs::write(
@@ -79,7 +84,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// All of a stack but its webhooks.
+    /// Applies everything in a stack except its webhook configurations.
     pub async fn store(&mut self, stack: &Path) -> Result<()> {
         for file in STORED_FILES
             .map(|name| stack.join(name))
@@ -99,6 +104,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Applies a stack, with its webhook configurations as a dry run.
     pub async fn apply(&mut self, stack: &Path) -> Result<()> {
         self.store(stack).await?;
         let webhooks = stack.join("webhooks.yaml");
@@ -108,6 +114,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Restarts the server, and checks that every applied object is unchanged.
     pub async fn survive_restart(&mut self) -> Result<()> {
         let before = self.read_back().await?;
         ensure!(!before.is_empty(), "nothing was applied");
@@ -129,7 +136,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Every applied object, whole. kubectl fails if one is missing.
+    /// Reads every applied object in full. kubectl fails if one is missing.
     async fn read_back(&self) -> Result<Vec<Value>> {
         let mut objects = Vec::new();
         for file in &self.applied {

@@ -17,19 +17,20 @@ use crate::server::free_ports;
 
 const LIMIT: Duration = Duration::from_secs(60);
 
-/// The program, which `ETCD` can name in place of the one on the PATH.
+/// Returns the command for etcd: the program that `ETCD` names, or else the one on the `PATH`.
 pub fn program() -> Command {
     Command::new(std::env::var_os("ETCD").unwrap_or_else(|| "etcd".into()))
 }
 
-/// Dropping it kills its members and removes their data.
+/// A running etcd cluster. Dropping it kills its members and removes their data.
 pub struct Etcd {
-    /// Each with its port for clients, after which comes that for peers.
+    /// Each member's client port, and its process if it is running. Its peer port is the next one.
     members: Vec<(u16, Option<Child>)>,
     folder: TempDir,
 }
 
 impl Etcd {
+    /// Starts a cluster with this many members, and waits until all respond.
     pub async fn start(members: usize) -> Result<Self> {
         let members = (0..members)
             .map(|_| Ok((free_ports()?, None)))
@@ -42,11 +43,12 @@ impl Etcd {
         Ok(etcd)
     }
 
+    /// Returns a member's client URL.
     pub fn url(&self, member: usize) -> String {
         format!("http://127.0.0.1:{}", self.members[member].0)
     }
 
-    /// The flag that names all members, for Skeg or upstream.
+    /// Returns the `--etcd-servers` flag with all members, for Skeg or upstream.
     pub fn flag(&self) -> String {
         format!(
             "--etcd-servers={}",
@@ -54,22 +56,24 @@ impl Etcd {
         )
     }
 
+    /// Returns a member's address for Skeg's etcd client.
     pub fn endpoint(&self, member: usize) -> Result<Endpoint> {
         Endpoint::parse(&self.url(member), false).context("the member has no URL")
     }
 
+    /// Connects to a member with Skeg's etcd client.
     pub async fn connect(&self, member: usize) -> Result<Connection> {
         Ok(Connection::open(&self.endpoint(member)?, None).await?)
     }
 
-    /// The ids of the members that are running.
+    /// Returns the process IDs of the running members.
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.members
             .iter()
             .filter_map(|(_, member)| member.as_ref()?.id())
     }
 
-    /// Runs etcdctl.
+    /// Runs etcdctl against the first member, and returns its output.
     pub async fn control(&self, arguments: &[&str]) -> Result<String> {
         programs::run(
             Command::new("etcdctl")
@@ -81,6 +85,7 @@ impl Etcd {
         .success()
     }
 
+    /// Sends a signal to a running member.
     pub fn signal(&self, member: usize, signal: Signal) -> Result<()> {
         programs::signal(
             self.members[member]
@@ -91,6 +96,7 @@ impl Etcd {
         )
     }
 
+    /// Kills a running member, and waits until it has exited.
     pub async fn kill(&mut self, member: usize) -> Result<()> {
         Ok(self.members[member]
             .1
@@ -100,14 +106,14 @@ impl Etcd {
             .await?)
     }
 
-    /// Makes a member that is not running start anew.
+    /// Deletes the data of a stopped member, so that it starts empty.
     pub fn wipe(&self, member: usize) -> Result<()> {
         Ok(fs::remove_dir_all(
             self.folder.path().join(member.to_string()),
         )?)
     }
 
-    /// Starts the members that are not running, and waits until all answer.
+    /// Starts the members that are not running, and waits until all respond.
     pub async fn revive(&mut self) -> Result<()> {
         for member in 0..self.members.len() {
             if self.members[member].1.is_none() {

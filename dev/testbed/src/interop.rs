@@ -1,5 +1,5 @@
-//! The Go programs in `tools/interop`. They are built outside any sandbox, as that needs the module
-//! proxy.
+//! Builds the Go programs in `tools/interop`. That must happen outside any sandbox, because it
+//! needs the Go module proxy.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::sandbox;
 
 const BUILD_LIMIT: Duration = Duration::from_secs(1200);
 
-/// Runs `go`, and gives what it prints.
+/// Runs `go` in `tools/interop`, and returns its output.
 pub async fn go(arguments: &[&str]) -> Result<String> {
     run(
         Command::new("go")
@@ -24,8 +24,8 @@ pub async fn go(arguments: &[&str]) -> Result<String> {
     .success()
 }
 
-/// `command` is `build` or `test -c`. Gives the folder of the programs, which a sandbox only looks
-/// up.
+/// Builds `packages` with `command`, which is `build` or `test -c`, and returns the folder of the
+/// programs. Inside a sandbox, they must have been built already.
 pub async fn build(command: &str, packages: &[&str]) -> Result<PathBuf> {
     if !sandbox::is_inside() {
         let command: Vec<_> = command

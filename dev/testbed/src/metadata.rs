@@ -1,4 +1,4 @@
-//! What Cargo knows of the workspace's packages, and of those that they use.
+//! Queries Cargo about the workspace's packages and their dependencies.
 
 use std::path::PathBuf;
 
@@ -7,15 +7,20 @@ use serde::Deserialize;
 
 use crate::programs::cargo;
 
+/// A package, as `cargo metadata` describes it.
 #[derive(Deserialize)]
 pub struct Package {
+    /// The package's name.
     pub name: String,
+    /// Its version.
     pub version: String,
+    /// Its SPDX licence expression, if it declares one.
     pub license: Option<String>,
+    /// The path of its `Cargo.toml`.
     pub manifest_path: PathBuf,
 }
 
-/// What Cargo prints.
+/// Runs Cargo with space-separated `arguments`, and returns its standard output.
 pub fn ask(arguments: &str) -> Result<String> {
     let output = cargo().args(arguments.split(' ')).output()?;
     ensure!(
@@ -26,7 +31,7 @@ pub fn ask(arguments: &str) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// `flags` are those of `cargo metadata`.
+/// Lists the packages that `cargo metadata` reports with these extra `flags`.
 pub fn packages<P: for<'de> Deserialize<'de>>(flags: &str) -> Result<Vec<P>> {
     #[derive(Deserialize)]
     struct Metadata<P> {

@@ -1,4 +1,5 @@
-//! A program that keeps running, and can be killed, paused and started again.
+//! A long-running child process that tests can kill, pause and restart, and helpers that wait for a
+//! condition.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -9,9 +10,10 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
+/// How long [`eventually`] keeps trying.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Dropping it kills it.
+/// A child process. Dropping it kills the process.
 pub struct Process {
     command: Command,
     child: Child,
@@ -19,7 +21,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// All its lives write to `log`.
+    /// Starts `command`. Its output is appended to `log`, across restarts too.
     pub fn start(mut command: Command, log: PathBuf) -> Result<Self> {
         let file = File::options().create(true).append(true).open(&log)?;
         let child = command
@@ -34,7 +36,7 @@ impl Process {
         })
     }
 
-    /// Does nothing if it has ended.
+    /// Sends a signal, unless the process has exited.
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         if self.child.try_wait()?.is_none() {
             kill_process(Pid::from_child(&self.child), signal)?;
@@ -42,16 +44,18 @@ impl Process {
         Ok(())
     }
 
+    /// Kills the process, and waits until it has exited.
     pub fn kill(&mut self) -> Result<()> {
         self.child.kill()?;
         self.wait()
     }
 
+    /// Waits until the process has exited, whatever its status.
     pub fn wait(&mut self) -> Result<()> {
         Ok(self.child.wait().map(drop)?)
     }
 
-    /// Lets it go on after a pause, or starts it again after its end.
+    /// Resumes the process if it is paused, or starts it again if it has exited.
     pub fn revive(&mut self) -> Result<()> {
         if self.child.try_wait()?.is_some() {
             self.child = self.command.spawn()?;
@@ -59,6 +63,7 @@ impl Process {
         self.signal(Signal::CONT)
     }
 
+    /// Fails with the last line of the log if the process has exited.
     pub fn ensure_running(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else {
             return Ok(());
@@ -78,7 +83,7 @@ impl Drop for Process {
     }
 }
 
-/// Tries until it succeeds, and else gives the last failure.
+/// Repeats `attempt` until it succeeds. After two minutes, it returns the last error.
 pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
@@ -89,6 +94,7 @@ pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Resul
     }
 }
 
+/// Waits until a condition holds, for at most two minutes.
 pub async fn until(holds: impl Fn() -> bool) -> Result<()> {
     eventually(async || {
         holds()

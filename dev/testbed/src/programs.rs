@@ -1,4 +1,4 @@
-//! Finds, builds and runs outside programs.
+//! Finds, builds and runs external programs.
 
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use rustix::process::{
 };
 use tokio::process::Command;
 
-/// A path inside the project.
+/// Resolves a path relative to the project's root.
 pub fn project_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../..")
@@ -36,11 +36,12 @@ pub async fn install_upstream() -> Result<PathBuf> {
     Ok(String::from_utf8(output.stdout)?.trim().into())
 }
 
-/// The Cargo that is running this task, at the project's root.
+/// Returns a command for the Cargo that built this program, to run at the project's root.
 pub fn cargo() -> std::process::Command {
     let mut cargo = std::process::Command::new(env!("CARGO"));
     cargo.current_dir(project_path(""));
-    // Build scripts that watch these variables would otherwise run again after each ordinary build.
+    // Remove the variables that `cargo run` sets. Build scripts that track them would otherwise
+    // rerun after every ordinary build.
     for (name, _) in std::env::vars_os() {
         if name.to_str().is_some_and(|name| {
             name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
@@ -75,14 +76,16 @@ pub async fn build_skeg(release: bool) -> Result<PathBuf> {
         .context("cargo built no executable for skeg")
 }
 
-/// How a program ended, and what it wrote to both of its outputs.
+/// The result of running a program.
 pub struct Outcome {
+    /// Its exit status.
     pub status: ExitStatus,
+    /// Its standard output and standard error, interleaved.
     pub text: String,
 }
 
 impl Outcome {
-    /// The output, or an error that quotes it if the program failed.
+    /// Returns the output or, if the program failed, an error that quotes it.
     pub fn success(self) -> Result<String> {
         ensure!(
             self.status.success(),
@@ -94,8 +97,8 @@ impl Outcome {
     }
 }
 
-/// Runs a program to its end. Whatever it started is killed when it ends, overruns `limit` or is
-/// abandoned.
+/// Runs a program to completion. Its whole process group is killed when it exits, when `limit`
+/// passes, or when this future is dropped.
 pub async fn run(command: &mut Command, limit: Duration) -> Result<Outcome> {
     let mut log = tempfile::tempfile()?;
     command
@@ -119,7 +122,7 @@ pub async fn run(command: &mut Command, limit: Duration) -> Result<Outcome> {
     Ok(Outcome { status, text })
 }
 
-/// The id of a child that has not been waited for.
+/// Returns the process ID of a child that has not been waited for.
 pub fn pid_of(child: &tokio::process::Child) -> Result<Pid> {
     child
         .id()
@@ -127,7 +130,7 @@ pub fn pid_of(child: &tokio::process::Child) -> Result<Pid> {
         .context("the process has already ended")
 }
 
-/// After `STOP`, it returns only once the child stands still.
+/// Sends a signal to a child. For `STOP`, it returns only once the child has stopped.
 pub fn signal(child: &tokio::process::Child, signal: Signal) -> Result<()> {
     let pid = pid_of(child)?;
     kill_process(pid, signal)?;

@@ -1,5 +1,5 @@
-//! A network namespace with no route out. Upstream dials the addresses of simulated nodes and pods,
-//! so it runs there.
+//! The sandbox, a network namespace with no route out. Upstream dials the addresses of simulated
+//! nodes and pods, so it may run with them only in there.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 
 use crate::programs::{pid_of, project_path};
 
-/// Whether this process is inside one, which mounts a hosts file of its own.
+/// Whether this process is in a sandbox, which is recognized by the hosts file that it mounts.
 pub fn is_inside() -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let own = std::env::var_os("REAL_NODE_DIR")
@@ -19,7 +19,7 @@ pub fn is_inside() -> bool {
     own.is_some() && own == identity(Path::new("/etc/hosts"))
 }
 
-/// Why this machine cannot make one, if it cannot.
+/// Returns the reason why this machine cannot create a sandbox, if it cannot.
 pub async fn obstacle() -> Option<&'static str> {
     if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
         return Some("the sandbox needs cgroup v1");
@@ -32,7 +32,7 @@ pub async fn obstacle() -> Option<&'static str> {
         .then_some("the sandbox needs root, and the right to make namespaces")
 }
 
-/// Runs this program again, inside a sandbox.
+/// Runs this program again with `arguments`, inside a new sandbox.
 pub async fn rerun(arguments: Vec<OsString>) -> Result<()> {
     let mut command = Command::new(project_path("tools/real-node"));
     let mut sandbox = Sandbox(
@@ -50,7 +50,7 @@ pub async fn rerun(arguments: Vec<OsString>) -> Result<()> {
 struct Sandbox(Child);
 
 impl Drop for Sandbox {
-    /// Not SIGKILL, as it has to clean up.
+    /// Sends SIGTERM rather than SIGKILL, because the sandbox has to clean up.
     fn drop(&mut self) {
         if let Ok(pid) = pid_of(&self.0) {
             kill_process(pid, Signal::TERM).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! A throwaway API server on loopback: upstream's or Skeg's.
+//! Starts and controls a throwaway API server or whole cluster on loopback, either Skeg or
+//! upstream.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
@@ -21,25 +22,30 @@ const STOP_LIMIT: Duration = Duration::from_secs(20);
 
 const LOG_LINES_SHOWN: usize = 20;
 
-/// The variable that gives every Skeg an etcd in place of its embedded store.
+/// The environment variable that makes every Skeg run on a throwaway etcd in place of its embedded
+/// store.
 pub const ON_ETCD: &str = "SKEG_ON_ETCD";
 
-/// The server that a task is pointed at.
+/// The server that a task tests or measures.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Against {
+    /// Tests or measures Skeg
     Skeg,
     /// Checks the task itself
     Upstream,
 }
 
-/// A server that is ready to be started.
+/// The server implementation to start.
 #[derive(Clone)]
 pub enum Program {
+    /// Upstream Kubernetes, started by `tools/upstream`.
     Upstream,
+    /// The Skeg binary at this path.
     Skeg(PathBuf),
 }
 
 impl Program {
+    /// Returns the name for reports: `upstream` or `skeg`.
     pub fn name(&self) -> &'static str {
         match self {
             Program::Upstream => "upstream",
@@ -51,12 +57,14 @@ impl Program {
 /// The simulated nodes of a whole cluster.
 #[derive(Clone, Copy)]
 pub struct Nodes {
+    /// The number of nodes.
     pub count: u16,
-    /// How long one may be silent.
+    /// The value of `--node-monitor-grace-period`, after which a silent node counts as unreachable.
     pub grace_period: &'static str,
 }
 
 impl Nodes {
+    /// Returns `count` nodes with upstream's default grace period.
     pub const fn usual(count: u16) -> Self {
         Self {
             count,
@@ -70,23 +78,23 @@ pub struct Server {
     program: Program,
     port: u16,
     token: String,
-    /// Skeg, or the script that starts upstream.
+    /// The process of Skeg, or of the script that starts upstream.
     child: Option<Child>,
-    /// Its simulated nodes, if it has controllers and a scheduler.
+    /// The simulated nodes. It is `None` for an API server without controllers and a scheduler.
     nodes: Option<Nodes>,
-    /// What simulates the nodes of upstream.
+    /// The `skeg simulate` process that simulates upstream's nodes.
     simulator: Option<Child>,
-    /// One that Skeg has to itself.
+    /// The etcd that was started for this Skeg because of [`ON_ETCD`].
     etcd: Option<Etcd>,
     folder: TempDir,
-    /// More flags for the API server's next start.
+    /// Extra flags for the API server's next start.
     pub flags: Vec<String>,
     /// How long the latest start took, up to the first 200 from `/readyz`.
     pub time_to_ready: Duration,
 }
 
 impl Server {
-    /// Starts a server in an empty folder, and waits until it is ready.
+    /// Starts an API server without controllers in an empty folder, and waits until it is ready.
     pub async fn start(program: &Program) -> Result<Server> {
         Self::start_with(program, None, Vec::new()).await
     }
@@ -96,12 +104,13 @@ impl Server {
         Self::start_with(program, Some(Nodes::usual(0)), flags).await
     }
 
-    /// Starts a whole cluster, and waits until its nodes take pods. `skeg` is the program that
-    /// simulates them.
+    /// Starts a whole cluster, and waits until its nodes can take pods. For upstream, the binary
+    /// `skeg` simulates the nodes.
     pub async fn start_cluster(program: &Program, skeg: &Path, nodes: Nodes) -> Result<Server> {
         Self::start_cluster_with(program, skeg, nodes, Vec::new()).await
     }
 
+    /// Like [`Self::start_cluster`], with extra flags for the API server.
     pub async fn start_cluster_with(
         program: &Program,
         skeg: &Path,
@@ -171,6 +180,8 @@ impl Server {
         }
     }
 
+    /// Starts a server with extra `flags`, and waits until it is ready. With `nodes`, it also runs
+    /// the controllers and the scheduler.
     pub async fn start_with(
         program: &Program,
         nodes: Option<Nodes>,
@@ -206,7 +217,8 @@ impl Server {
         Ok(server)
     }
 
-    /// Stops the server and starts it again on the same data. Skeg must end cleanly on SIGTERM.
+    /// Stops the server, and starts it again on the same data. Fails unless Skeg exits cleanly on
+    /// SIGTERM.
     pub async fn restart(&mut self) -> Result<()> {
         if let (Program::Skeg(_), Some(child)) = (
             &self.program,
@@ -226,13 +238,13 @@ impl Server {
         self.launch().await
     }
 
-    /// Signals Skeg.
+    /// Sends a signal to Skeg's process.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         crate::programs::signal(self.child.as_ref().context("skeg is not running")?, signal)
     }
 
-    /// Makes every resourceVersion but the latest too old. Skeg keeps its history in memory, and
-    /// upstream in etcd too.
+    /// Expires every resourceVersion but the latest. A restart does that for Skeg, whose history is
+    /// in memory; upstream's etcd is compacted too.
     pub async fn forget_history(&mut self) -> Result<()> {
         if let Program::Upstream = self.program {
             let list = self.connect().await?.get_json("/api/v1/events").await?;
@@ -252,7 +264,7 @@ impl Server {
         self.restart().await
     }
 
-    /// The administrator's kubeconfig.
+    /// Returns the path of the administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
         match self.program {
             Program::Upstream => self.path("kubeconfig"),
@@ -260,12 +272,12 @@ impl Server {
         }
     }
 
-    /// Skeg's embedded store.
+    /// Returns the path of Skeg's embedded store.
     pub fn data_file(&self) -> PathBuf {
         self.path("data").join(skeg_store::DATA_FILE)
     }
 
-    /// The URL of the etcd that upstream has started for itself.
+    /// Returns the URL of the etcd that was started for upstream.
     pub fn own_etcd(&self) -> String {
         format!("http://127.0.0.1:{}", self.port + 1)
     }
@@ -275,7 +287,7 @@ impl Server {
         Client::connect(&self.kubeconfig(), self.port, &self.token).await
     }
 
-    /// As [`Self::connect`], for another thread.
+    /// Like [`Self::connect`], as a future that can be moved to another thread.
     pub fn connect_later(&self) -> impl Future<Output = Result<Client>> + use<> {
         let kubeconfig = self.kubeconfig();
         let port = self.port;
@@ -283,8 +295,8 @@ impl Server {
         async move { Client::connect(&kubeconfig, port, &token).await }
     }
 
-    /// The ids of the server's processes: for upstream etcd too, but not the simulator of its
-    /// nodes.
+    /// Returns the process IDs of the control plane. For upstream they include its etcd, but not
+    /// the simulator of its nodes.
     pub fn pids(&self) -> Result<Vec<u32>> {
         match self.program {
             Program::Upstream => [
@@ -306,7 +318,7 @@ impl Server {
         }
     }
 
-    /// The last lines that the server logged.
+    /// Returns the last lines that the server logged.
     pub fn log(&self) -> String {
         let logs = ["launch.log", "kube-apiserver.log", "simulator.log"]
             .map(|file| fs::read_to_string(self.path(file)));
@@ -431,8 +443,8 @@ impl Drop for Server {
     }
 }
 
-/// The first of three free ports in a row, as upstream needs. They lie below the range that
-/// outgoing connections take, so they stay free across a restart.
+/// Finds three consecutive free ports, as upstream needs, and returns the first. They are below the
+/// range for outgoing connections, so they stay free across a restart.
 pub fn free_ports() -> Result<u16> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
@@ -441,7 +453,7 @@ pub fn free_ports() -> Result<u16> {
         .context("found no free port on loopback")
 }
 
-/// Gives a new replica's data folder the keys in that of another.
+/// Copies the PKI from one replica's data folder into that of a new replica.
 pub fn share_keys(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to.join("pki"))?;
     for file in fs::read_dir(from.join("pki"))? {

@@ -1,4 +1,5 @@
-//! `cargo xtask bootstrap-policy`: writes the table of upstream's default roles and bindings.
+//! `cargo xtask bootstrap-policy`: reads the default roles and bindings from a throwaway upstream
+//! server, and writes the table from which `skeg-authz` loads them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +15,8 @@ const COMMON_ANNOTATION: (&str, &str) = ("rbac.authorization.kubernetes.io/autou
 
 type Pairs = BTreeMap<String, String>;
 
-/// Unknown fields are refused, so that nothing a later Kubernetes adds is dropped unseen.
+/// A role or a binding. Unknown fields are an error, so that nothing that a later Kubernetes adds
+/// is dropped silently.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Object {
@@ -91,6 +93,7 @@ pub(crate) async fn run() -> Result<()> {
     Ok(())
 }
 
+/// Returns the lines of the table for one object.
 fn describe(kind: &str, object: Object) -> Result<Vec<String>> {
     let Metadata {
         namespace,

@@ -1,10 +1,10 @@
-//! The crates depend on each other as `docs/architecture.md` says.
+//! A test that the crates depend on each other only as the table in `docs/architecture.md` allows.
 
 use serde::Deserialize;
 use skeg_testbed::metadata;
 use skeg_testbed::programs::project_path;
 
-/// What a crate that "never" does something must not depend on.
+/// For each entry of the table's "Never" column, the dependencies that it forbids.
 const BANS: [(&str, &[&str]); 4] = [
     ("does I/O", &["tokio", "hyper", "redb"]),
     ("names a kind", &["skeg-kinds"]),
@@ -15,7 +15,8 @@ const BANS: [(&str, &[&str]); 4] = [
 #[derive(Deserialize)]
 struct Package {
     name: String,
-    /// The registries that it may go to. Tools and examples have none.
+    /// The registries to which it may be published. This is unset for the product's crates, and
+    /// empty for tools and examples.
     publish: Option<Vec<String>>,
     dependencies: Vec<Dependency>,
 }
@@ -25,7 +26,7 @@ struct Dependency {
     name: String,
 }
 
-/// Each package from the lowest up, with what it never does.
+/// Reads each package from the table, lowest layer first, with its "Never" entry.
 fn layers() -> Vec<(String, String)> {
     let page = std::fs::read_to_string(project_path("docs/architecture.md")).unwrap();
     let layer = |line: &str| {

@@ -1,4 +1,5 @@
-//! `cargo xtask`: tasks that need outside programs.
+//! `cargo xtask`: the development tasks that need external programs. Each larger one is a crate in
+//! `dev`, and this is their shared command line.
 
 mod bootstrap_policy;
 #[cfg(test)]
@@ -48,7 +49,8 @@ impl Task {
     }
 }
 
-/// A signal drops the task, which stops its servers and removes its folders.
+/// Runs a task until it ends or a signal arrives. A signal drops the task, which stops its servers
+/// and removes its folders.
 async fn run_until_signalled(task: Task) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

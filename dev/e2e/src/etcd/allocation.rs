@@ -1,4 +1,4 @@
-//! Cluster IPs and node ports that several servers give out at once.
+//! Tests of cluster IPs and node ports that several servers allocate from one etcd.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ fn service(name: &str, spec: &Value) -> Value {
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
-/// Has each server create `each` Services at once, and gives those that were made.
+/// Has each server create `each` Services, all at once. Returns those that were created.
 async fn race(clients: &[Client], prefix: &str, each: usize, spec: Value) -> Result<Vec<Value>> {
     let attempt = async |(number, client): (usize, &Client)| {
         let body = service(&format!("{prefix}-{number}"), &spec).to_string();
@@ -101,7 +101,7 @@ pub(super) async fn what_one_takes_another_frees(clients: &[Client]) -> Result<(
     let port = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30009}]});
     let mut watch = Watch::open(&clients[1], ADDRESSES).await?;
     for (taker, other) in clients.iter().zip(clients.iter().cycle().skip(1)) {
-        // Upstream goes by a cache of the addresses.
+        // Retry, because upstream checks a cache that may still show the address as taken.
         eventually(async || create(taker, SERVICES, service("both", &both)).await).await?;
         expect(
             other,

@@ -1,4 +1,4 @@
-//! Two replicas, while etcd stops, stalls, forgets, or holds rubbish.
+//! Tests of Skeg while etcd is killed, paused, compacted, wiped or holds unreadable values.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ const GUARD: &str = "/registry/validatingwebhookconfigurations/guard";
 
 struct Cluster {
     etcd: Etcd,
-    /// The first goes to the first member of etcd while it can, and the second to the last.
+    /// The first replica prefers the first etcd member, and the second prefers the last.
     servers: [Server; 2],
     clients: [Client; 2],
 }
@@ -67,7 +67,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Refuses every Secret, as its Service does not exist.
+/// Returns a webhook configuration that rejects every new Secret, because its Service does not
+/// exist.
 fn guard() -> Value {
     json!({"metadata": {"name": "guard"}, "webhooks": [{
         "name": "guard.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
@@ -80,7 +81,8 @@ async fn readiness(client: &Client, code: u16, words: &str) -> Result<()> {
     eventually(async || expect(client, (Method::GET, "/readyz"), None, code, words).await).await
 }
 
-/// The watch must bring the creation of `name` next, which may take several tries.
+/// Creates the ConfigMap `name`, retrying until it exists, and checks that its creation is the
+/// watch's next event.
 async fn write_and_see(writer: &Client, watch: &mut Watch, name: &str) -> Result<()> {
     eventually(async || {
         drop(create(writer, CONFIG_MAPS, named(name)).await);
@@ -172,7 +174,7 @@ impl Cluster {
         eventually(async || create(other, CONFIG_MAPS, named("doomed")).await).await?;
         create(other, WEBHOOKS, guard()).await?;
         let mut watch = Watch::open(behind, CONFIG_MAPS).await?;
-        // It stands still, and its watch of etcd breaks.
+        // Pause the replica, and restart etcd so that the replica's watch breaks.
         self.servers[0].signal(Signal::STOP)?;
         let meanwhile = async {
             for member in 0..3 {
@@ -191,7 +193,8 @@ impl Cluster {
             self.etcd.control(&["put", GUARD, "rubbish"]).await?;
             let last = version(&create(other, CONFIG_MAPS, named("missed")).await?)?;
             self.etcd.control(&["compact", &last.to_string()]).await?;
-            // A linearizable read makes sure that a member has applied the compaction.
+            // Waiting for the members makes a linearizable read on each, so all have applied the
+            // compaction.
             self.etcd.revive().await
         };
         let outcome = meanwhile.await;
@@ -206,7 +209,7 @@ impl Cluster {
             list["items"] == other.get_json(CONFIG_MAPS).await?["items"],
             "it lists {list}"
         );
-        // What it can no longer read stays in force.
+        // The webhook configuration that has become unreadable must stay in force.
         expect(
             behind,
             (Method::POST, "/api/v1/namespaces/default/secrets"),
@@ -231,7 +234,7 @@ impl Cluster {
         create(client, CONFIG_MAPS, named("spoilt")).await?;
         let mut watch = Watch::open(client, CONFIG_MAPS).await?;
         self.etcd.control(&["put", KEY, "rubbish"]).await?;
-        // Another program's keys are none of its business.
+        // Keys that belong to another program must be ignored.
         self.etcd
             .control(&["put", "/registry/other.example.com/things/a", "rubbish"])
             .await?;

@@ -1,4 +1,5 @@
-//! Objects that one server has written, as the others read them. The first server is upstream.
+//! Tests that objects written by one server read the same through the others. The first server in
+//! each list is upstream.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,15 +14,15 @@ use skeg_testbed::corpus;
 use super::{DEFINITIONS, eventually, version};
 use crate::protobuf;
 
-/// By path.
+/// Objects by their URL path.
 type Objects = BTreeMap<String, Value>;
 
-/// Upstream closes a connection that has been idle for long.
+/// Opens new connections, because upstream closes those that have been idle for long.
 pub(super) async fn connect(servers: &[corpus::Cluster]) -> Result<Vec<Client>> {
     try_join_all(servers.iter().map(|it| it.server.connect())).await
 }
 
-/// Upstream and Skeg each store every other stack.
+/// Stores the corpus, alternating between upstream and Skeg for each stack, and compares reads.
 pub(super) async fn in_turns(servers: &mut [corpus::Cluster], corpus: &Path) -> Result<()> {
     for (number, stack) in corpus::stacks(corpus)?.iter().enumerate() {
         servers[number % 2].store(&corpus.join(stack)).await?;
@@ -41,7 +42,8 @@ pub(super) async fn every_kind(clients: &[Client]) -> Result<()> {
     read_alike(clients).await.map(drop)
 }
 
-/// Every object, once all servers give the same. Some are still getting their status.
+/// Reads every object from all servers, and returns them once all agree. It retries, because some
+/// objects are still getting their status.
 async fn read_alike(clients: &[Client]) -> Result<Objects> {
     let collections = collections(&clients[1]).await?;
     let read = async |client: &Client| {
@@ -65,7 +67,7 @@ async fn read_alike(clients: &[Client]) -> Result<Objects> {
                 );
             }
         }
-        // Upstream renews one for itself.
+        // Upstream keeps renewing a Lease of its own.
         objects.retain(|path, _| !path.contains("/kube-system/leases/"));
         anyhow::Ok(objects)
     };
@@ -89,7 +91,8 @@ async fn read_alike(clients: &[Client]) -> Result<Objects> {
     eventually(compare).await
 }
 
-/// The root and plural of everything stored, in each version that needs no webhook.
+/// Lists the path prefix and the plural of every stored resource, in each version that needs no
+/// conversion webhook.
 async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
     let built_in = skeg_schema::builtin::resources()
         .iter()
@@ -127,11 +130,15 @@ async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
     Ok(all)
 }
 
-/// A server skips a write only if the result is the bytes that are stored, whoever wrote those.
+/// Checks that Skeg stores the same bytes as upstream would.
+///
+/// A server skips an update only if the result equals the stored bytes. So after Skeg has written
+/// an object, an empty patch through upstream must not change its resourceVersion.
 pub(super) async fn same_bytes(clients: &[Client]) -> Result<()> {
     let before = read_alike(clients).await?;
     let mut by_uid = BTreeMap::<_, &String>::new();
-    // The way through an autoscaler's old version changes it, on either server.
+    // A round trip through `autoscaling/v1` changes an autoscaler on either server, so skip that
+    // version.
     for (path, object) in before
         .iter()
         .filter(|(path, _)| !path.starts_with("/apis/autoscaling/v1/"))

@@ -1,4 +1,5 @@
-//! kube-apiserver and two replicas of Skeg on one etcd, under a prefix, with encryption.
+//! Tests of kube-apiserver and two Skeg replicas on one etcd, with a key prefix and encryption at
+//! rest.
 
 use std::fs;
 
@@ -26,7 +27,7 @@ apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
 resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: k, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]
 ";
-/// An object that is written more often than this is one that the servers disagree about.
+/// An object with more writes than this is one that the servers keep overwriting for each other.
 const MOST_WRITES: u64 = 15;
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
@@ -42,7 +43,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         ),
         "--service-cluster-ip-range=10.96.0.0/12,fd00::/108".to_owned(),
     ];
-    // All at once, so that they race to store the default objects.
+    // Start all servers at once, so that they race to store the default objects.
     let programs = [&Program::Upstream, &setting.program, &setting.program];
     let servers =
         try_join_all(programs.map(|program| Server::start_with(program, None, flags.clone())))
@@ -212,7 +213,8 @@ fn definition(plural: &str, short_names: &[&str]) -> Value {
     }})
 }
 
-/// On Skeg they hold from the moment that they are acknowledged, so nothing waits for them.
+/// Checks that bindings, CRDs and webhooks written through one server apply on a Skeg replica. They
+/// must apply there as soon as they are acknowledged, so the checks do not retry.
 async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
     const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
     const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
@@ -271,7 +273,8 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
         .await?;
         create(other, &path, object).await?;
     }
-    // Each server has its own words for what is wrong with these.
+    // The servers word the conditions of these two broken objects differently. The last test checks
+    // that they do not fight over them.
     create(
         &clients[1],
         DEFINITIONS,
@@ -292,6 +295,7 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
     .map(drop)
 }
 
+/// Checks in etcd that exactly the Secrets are encrypted, and that no object was written too often.
 async fn at_rest(etcd: &Etcd) -> Result<()> {
     let range = Range {
         key: format!("{PREFIX}/").into(),

@@ -1,4 +1,4 @@
-//! A watch of one server, read event by event.
+//! A watch on one server, whose events the tests read one by one.
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
@@ -14,7 +14,7 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// It starts at the server's present.
+    /// Starts a watch from the collection's current resourceVersion.
     pub(super) async fn open(client: &Client, collection: &str) -> Result<Self> {
         let version = super::version(&client.get_json(collection).await?)?;
         let body = client
@@ -29,7 +29,7 @@ impl Watch {
         })
     }
 
-    /// Each has a `type` and an `object`.
+    /// Reads the next `count` events, each with its `type` and `object`.
     pub(super) async fn take(&mut self, count: usize) -> Result<Vec<Value>> {
         let mut events = Vec::new();
         while events.len() < count {

@@ -1,8 +1,9 @@
-//! What each of the test webhooks says.
+//! The responses of the test webhooks, including deliberately wrong ones.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+/// Builds the response to an AdmissionReview or a ConversionReview, for the behaviour `action`.
 pub(super) fn answer(action: &str, argument: &str, review: &Value) -> Value {
     let request = &review["request"];
     let mut response = match action {
@@ -17,7 +18,7 @@ pub(super) fn answer(action: &str, argument: &str, review: &Value) -> Value {
         }
         _ => match patch(action, argument, &request["object"]) {
             Some(patch) => {
-                // In lines, as Python's and Ruby's encoders write it.
+                // Wrap the base64 in lines, as the encoders of Python and Ruby do.
                 let lines: String = patch
                     .to_string()
                     .as_bytes()
@@ -63,7 +64,7 @@ fn patch(action: &str, argument: &str, object: &Value) -> Option<Value> {
     }
 }
 
-/// One line about the request, which the client prints as a warning.
+/// Summarizes the request in one line, which the client prints as a warning.
 fn describe(label: &str, review: &Value) -> String {
     let request = &review["request"];
     let version = |field: &str, name: &str| {
@@ -92,7 +93,8 @@ fn describe(label: &str, review: &Value) -> String {
     )
 }
 
-/// A Gadget has a `size` in `v1` and a `length` in `v2`. `fault` names a mistake to make.
+/// Converts Gadgets, which have `size` in `v1` and `length` in `v2`. `fault` names a mistake to
+/// make on purpose.
 fn convert(fault: &str, request: &Value) -> Value {
     let wanted = text(&request["desiredAPIVersion"]);
     let (from, to) = if wanted.ends_with("/v2") {
