@@ -1,4 +1,6 @@
-//! The string formats that upstream checks.
+//! Validators for the `format` of a string in a CRD's schema, such as `uuid` or `date-time`. Each
+//! accepts what upstream's accepts, which is not always what the standard says. CEL's format
+//! library uses them too.
 
 use std::net::Ipv6Addr;
 use std::sync::LazyLock;
@@ -16,12 +18,13 @@ macro_rules! fits {
     }};
 }
 
-/// Whether upstream knows a format of strings.
+/// Whether upstream has a validator for a string format.
 pub fn is_known(format: &str) -> bool {
     allows(format, "").is_some()
 }
 
-/// `None` for a format that upstream does not know. Dashes in its name do not count.
+/// Whether `text` is valid in `format`, or `None` if that format has no validator. Dashes in the
+/// format's name are ignored.
 pub fn allows(format: &str, text: &str) -> Option<bool> {
     Some(match format.replace('-', "").as_str() {
         "bsonobjectid" => text.len() == 24 && is_hex(text),
@@ -42,8 +45,10 @@ pub fn allows(format: &str, text: &str) -> Option<bool> {
         "isbn13" => is_isbn13(text),
         "creditcard" => is_card(text),
         "ssn" => fits!(text, "^[0-9]{3}[- ][0-9]{2}[- ][0-9]{4}$"),
-        "hexcolor" => Some(text.strip_prefix('#').unwrap_or(text))
-            .is_some_and(|hex| matches!(hex.len(), 3 | 6) && is_hex(hex)),
+        "hexcolor" => {
+            let digits = text.strip_prefix('#').unwrap_or(text);
+            matches!(digits.len(), 3 | 6) && is_hex(digits)
+        }
         "rgbcolor" => is_rgb(text),
         "byte" => fits!(text, "^[A-Za-z0-9+/]+={0,2}$") && text.len().is_multiple_of(4),
         "date" => is_date(text),
@@ -60,7 +65,7 @@ fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// Leading zeros are allowed.
+/// Parses an unsigned decimal number, which may have leading zeros.
 fn decimal(text: &str) -> Option<u32> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
 }
@@ -80,10 +85,10 @@ fn is_ipv6(text: &str) -> bool {
 }
 
 fn is_cidr(text: &str) -> bool {
-    let Some((address, Some(bits))) = text
-        .split_once('/')
-        .map(|(address, bits)| (address, decimal(bits)))
-    else {
+    let Some((address, bits)) = text.split_once('/') else {
+        return false;
+    };
+    let Some(bits) = decimal(bits) else {
         return false;
     };
     is_ipv4(address) && bits <= 32 || is_ipv6(address) && bits <= 128
@@ -120,7 +125,7 @@ fn is_uri(text: &str) -> bool {
         .and_then(|rest| rest.split('/').next()?.rsplit('@').next())
         .unwrap_or_default();
     (text == "*" || fits!(text, "^(/|[A-Za-z][A-Za-z0-9+.-]*:)"))
-        && !text.contains(|letter: char| letter.is_ascii_control())
+        && !text.contains(|character: char| character.is_ascii_control())
         && before_query
             .split('%')
             .skip(1)
@@ -151,7 +156,7 @@ fn is_email(text: &str) -> bool {
     })
 }
 
-/// Upstream allows a dash in a name without dots only as its second letter.
+/// Checks a host name. In a name without dots, upstream allows a dash only as the second character.
 fn is_hostname(text: &str) -> bool {
     let shaped = match text.rsplit_once('.') {
         None => fits!(text, r"^[0-9\pS\pL]-?[0-9\pS\pL]*$"),
@@ -165,49 +170,45 @@ fn is_hostname(text: &str) -> bool {
 }
 
 fn isbn_digits(text: &str) -> Option<Vec<u32>> {
-    let letters = text
+    let characters = text
         .chars()
-        .filter(|letter| !letter.is_ascii_whitespace() && *letter != '-');
-    letters
-        .map(|letter| {
-            if letter == 'X' {
+        .filter(|character| !character.is_ascii_whitespace() && *character != '-');
+    characters
+        .map(|character| {
+            if character == 'X' {
                 Some(10)
             } else {
-                letter.to_digit(10)
+                character.to_digit(10)
             }
         })
         .collect()
 }
 
+/// The sum of the digits, each multiplied by its weight.
+fn checksum(digits: &[u32], weights: impl Iterator<Item = u32>) -> u32 {
+    digits
+        .iter()
+        .zip(weights)
+        .map(|(digit, weight)| digit * weight)
+        .sum()
+}
+
 fn is_isbn10(text: &str) -> bool {
-    isbn_digits(text).is_some_and(|digits| {
-        digits.len() == 10
-            && !digits[..9].contains(&10)
-            && digits
-                .iter()
-                .zip(1..)
-                .map(|(digit, weight)| digit * weight)
-                .sum::<u32>()
-                % 11
-                == 0
-    })
+    let Some(digits) = isbn_digits(text) else {
+        return false;
+    };
+    digits.len() == 10 && !digits[..9].contains(&10) && checksum(&digits, 1..).is_multiple_of(11)
 }
 
 fn is_isbn13(text: &str) -> bool {
-    isbn_digits(text).is_some_and(|digits| {
-        digits.len() == 13
-            && !digits.contains(&10)
-            && digits
-                .iter()
-                .zip([1, 3].iter().cycle())
-                .map(|(digit, weight)| digit * weight)
-                .sum::<u32>()
-                % 10
-                == 0
-    })
+    let Some(digits) = isbn_digits(text) else {
+        return false;
+    };
+    let weights = [1, 3].into_iter().cycle();
+    digits.len() == 13 && !digits.contains(&10) && checksum(&digits, weights).is_multiple_of(10)
 }
 
-/// A number of one of the large issuers that passes Luhn's check.
+/// Checks a credit card number: it has the prefix of a large issuer, and passes Luhn's check.
 fn is_card(text: &str) -> bool {
     let digits: String = text.chars().filter(char::is_ascii_digit).collect();
     let issued = match digits.len() {
@@ -222,12 +223,8 @@ fn is_card(text: &str) -> bool {
         .rev()
         .zip([1, 2].iter().cycle())
         .map(|(digit, weight)| u32::from(digit - b'0') * weight);
-    issued
-        && weighted
-            .map(|product| product / 10 + product % 10)
-            .sum::<u32>()
-            % 10
-            == 0
+    let digit_sums = weighted.map(|product| product / 10 + product % 10);
+    issued && digit_sums.sum::<u32>().is_multiple_of(10)
 }
 
 fn is_rgb(text: &str) -> bool {
@@ -244,12 +241,13 @@ fn is_rgb(text: &str) -> bool {
     levels.clone().count() == 3 && levels.map(str::trim_ascii).all(is_level)
 }
 
-/// Checked in a year with the same calendar, as [`Time`] ends a day before the year 9999 does.
+/// Checks a date. It substitutes a year with the same calendar, so that the limits of [`Time`] do
+/// not matter.
 fn is_date(text: &str) -> bool {
-    let Some((Some(year), rest)) = text
-        .split_at_checked(4)
-        .map(|(year, rest)| (decimal(year), rest))
-    else {
+    let Some((year, rest)) = text.split_at_checked(4) else {
+        return false;
+    };
+    let Some(year) = decimal(year) else {
         return false;
     };
     text.len() == 10
@@ -268,7 +266,7 @@ fn is_date_time(text: &str) -> bool {
     })
 }
 
-/// Go's form, or any text with a count and a unit in it, such as `3 days`.
+/// Checks a duration: in Go's syntax, or any text with a count and a unit in it, such as `3 days`.
 fn is_duration(text: &str) -> bool {
     fits!(
         text,
@@ -279,7 +277,7 @@ fn is_duration(text: &str) -> bool {
     )
 }
 
-/// A boolean in any of the spellings that Go reads.
+/// Parses a boolean in any of the spellings that Go's `strconv.ParseBool` accepts.
 pub fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),

@@ -1,4 +1,5 @@
-//! JSON text to and from the value tree.
+//! Parses JSON into a [`Value`](crate::Value), and writes one as JSON, in the way that Go does
+//! both.
 
 mod read;
 #[cfg(test)]

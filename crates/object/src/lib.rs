@@ -1,4 +1,9 @@
-//! The vocabulary that every other crate shares. Nothing here does I/O.
+//! The vocabulary that every other crate shares, much as upstream's `apimachinery` is. Nothing here
+//! does I/O.
+//!
+//! An object of any kind is a [`Value`] tree. Beside it are its scalar types ([`Quantity`],
+//! [`Time`]), [`selector`]s, the rules for [`names`], and the errors of the API ([`FieldError`],
+//! [`Status`]).
 
 mod access;
 mod cause;
@@ -23,7 +28,7 @@ pub use cause::{FieldOwner, FieldRefusal, Refusal, Warning, WarningCause};
 pub use field::{Errors, FieldError, Path, Problem, go_float, without_glued_value};
 pub use map::Map;
 pub use meta::{GroupName, join_api_version, split_api_version};
-pub use pattern::{Pattern, PatternSize};
+pub use pattern::{Pattern, PatternError, PatternSize};
 pub use printable::{printable, printable_line};
 pub use quantity::{Notation, Quantity, QuantityError};
 pub use status::{Cause, Details, Status};

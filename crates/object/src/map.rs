@@ -1,25 +1,28 @@
-//! The map inside a [`Value`].
+//! [`Map`], the JSON object inside a [`Value`].
 
 use std::cmp::Ordering;
 use std::fmt;
 
 use crate::{Str, Value};
 
-/// Up to this size a scan, which mostly compares lengths, beats a binary search.
+/// Up to this size a linear scan, which mostly compares lengths, is faster than a binary search.
 const SCAN_LIMIT: usize = 16;
 
-/// Entries sorted by key in one allocation, so equal maps are equal slices and merges are one pass.
+/// A JSON object. Its entries are sorted by key in one allocation, so equal maps are equal slices
+/// and a merge takes one pass.
 ///
 /// An insert moves the later entries: collect a large map from an iterator instead.
 #[derive(Clone, Default, PartialEq)]
 pub struct Map(Vec<(Str, Value)>);
 
 impl Map {
+    /// An empty map.
     pub const fn new() -> Self {
         Self(Vec::new())
     }
 
-    /// Sorts `entries`. Of several with one key the last stays, and `repeated` hears of it.
+    /// Builds a map from entries in any order. If several have the same key, the last wins and
+    /// `repeated` is called with that key.
     pub fn from_entries(mut entries: Vec<(Str, Value)>, mut repeated: impl FnMut(&str)) -> Self {
         if !entries.is_sorted_by(|a, b| order(&a.0, &b.0).is_lt()) {
             entries.sort_by(|a, b| order(&a.0, &b.0));
@@ -35,10 +38,12 @@ impl Map {
         Self(entries)
     }
 
+    /// The number of entries.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
+    /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -57,15 +62,18 @@ impl Map {
         }
     }
 
+    /// The value under `key`.
     #[inline]
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.position(key).map(|at| &self.0[at].1)
     }
 
+    /// The value under `key`, for editing.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
         self.position(key).map(|at| &mut self.0[at].1)
     }
 
+    /// Whether there is an entry under `key`.
     pub fn contains_key(&self, key: &str) -> bool {
         self.position(key).is_some()
     }
@@ -79,14 +87,17 @@ impl Map {
         &mut self.0[at].1
     }
 
+    /// Sets the value under `key`.
     pub fn insert(&mut self, key: &str, value: impl Into<Value>) {
         *self.entry(key) = value.into();
     }
 
+    /// Removes an entry, and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
         self.position(key).map(|at| self.0.remove(at).1)
     }
 
+    /// Keeps the entries for which `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Value) -> bool) {
         self.0.retain_mut(|(key, value)| keep(key, value));
     }
@@ -96,24 +107,29 @@ impl Map {
         &self.0
     }
 
+    /// Iterates over the entries in key order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> + Clone {
         self.0.iter().map(|(key, value)| (key.as_str(), value))
     }
 
+    /// Iterates over the entries in key order, for editing their values.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&str, &mut Value)> {
         self.0.iter_mut().map(|(key, value)| (key.as_str(), value))
     }
 
+    /// Iterates over the keys in order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.iter().map(|(key, _)| key)
     }
 
+    /// Iterates over the values in key order.
     pub fn values(&self) -> impl Iterator<Item = &Value> {
         self.iter().map(|(_, value)| value)
     }
 }
 
-/// Most keys differ in their first byte, which spares a call to `memcmp`.
+/// Compares two keys. Most differ in their first byte, so checking that first spares a call to
+/// `memcmp`.
 #[inline]
 fn order(a: &str, b: &str) -> Ordering {
     a.as_bytes()

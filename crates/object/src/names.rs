@@ -1,9 +1,10 @@
-//! The forms that names, labels and hosts must have.
+//! The formats of names, labels and hosts, like upstream's `IsDNS1123Label` and its relatives. Each
+//! rule returns the detail of a field error.
 
-/// Checks a text, and says what it must look like if it does not.
+/// A function that checks the format of a string, and otherwise says what that format is.
 pub type Rule = fn(&str) -> Result<(), &'static str>;
 
-/// One step of a [`Rule`].
+/// Fails with `otherwise` unless `holds`. A [`Rule`] is usually a sequence of these.
 pub fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
@@ -28,7 +29,8 @@ fn is_label_part(text: &str) -> bool {
     shaped(text, u8::is_ascii_alphanumeric, b"-_.")
 }
 
-/// `prefix`, cut to leave room in a label, and five random characters that cannot spell a word.
+/// Makes a name from a `generateName`: `prefix`, truncated so that the result fits in a label, and
+/// five random characters that cannot spell a word.
 pub fn generate(prefix: &str) -> crate::Str {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let mut name = crate::Str::from(&prefix[..prefix.floor_char_boundary(58)]);
@@ -36,7 +38,7 @@ pub fn generate(prefix: &str) -> crate::Str {
     name
 }
 
-/// An RFC 1123 label, such as `my-name` or `123-abc`.
+/// Checks an RFC 1123 label, such as `my-name` or `123-abc`.
 pub fn dns_label(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
     ensure(
@@ -50,7 +52,7 @@ pub fn dns_label(text: &str) -> Result<(), &'static str> {
     )
 }
 
-/// An RFC 1035 label: as [`dns_label`], but starting with a letter.
+/// Checks an RFC 1035 label, which is a [`dns_label`] that starts with a letter.
 pub fn dns_1035_label(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
     ensure(
@@ -60,7 +62,7 @@ pub fn dns_1035_label(text: &str) -> Result<(), &'static str> {
     )
 }
 
-/// The name of a kind: as [`dns_1035_label`], in any case.
+/// Checks the name of a kind, which is a [`dns_1035_label`] in any case.
 pub fn kind(text: &str) -> Result<(), &'static str> {
     ensure(
         text.len() <= 63,
@@ -68,22 +70,22 @@ pub fn kind(text: &str) -> Result<(), &'static str> {
     )?;
     ensure(
         dns_1035_label(&text.to_lowercase()).is_ok(),
-        "may have mixed case, but should otherwise match: a DNS-1035 label must consist of letters, digits and '-', \
-         with a letter first and a letter or digit last",
+        "may have mixed case, but should otherwise match: a DNS-1035 label must consist of \
+         letters, digits and '-', with a letter first and a letter or digit last",
     )
 }
 
-/// An RFC 1123 subdomain, such as `example.com`.
+/// Checks an RFC 1123 subdomain, such as `example.com`.
 pub fn dns_subdomain(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 253, "must be no more than 253 characters")?;
     ensure(
         text.split('.').all(is_dns_part),
-        "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.', \
-         with a letter or digit at each end and around each dot",
+        "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or \
+         '.', with a letter or digit at each end and around each dot",
     )
 }
 
-/// The key of a label, annotation or taint, such as `tier` or `example.com/Tier`.
+/// Checks the key of a label, annotation or taint, such as `tier` or `example.com/Tier`.
 pub fn qualified_name(text: &str) -> Result<(), &'static str> {
     let (prefix, name) = text
         .split_once('/')
@@ -101,7 +103,8 @@ pub fn qualified_name(text: &str) -> Result<(), &'static str> {
         )?;
         ensure(
             dns_subdomain(prefix).is_ok(),
-            "prefix part a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.'",
+            "prefix part a lowercase RFC 1123 subdomain must consist of lower case alphanumeric \
+             characters, '-' or '.'",
         )?;
     }
     ensure(!name.is_empty(), "name part must be non-empty")?;
@@ -111,20 +114,22 @@ pub fn qualified_name(text: &str) -> Result<(), &'static str> {
     )?;
     ensure(
         is_label_part(name),
-        "name part must consist of alphanumeric characters, '-', '_' or '.', and have a letter or digit at each end",
+        "name part must consist of alphanumeric characters, '-', '_' or '.', and have a letter or \
+         digit at each end",
     )
 }
 
+/// Checks the value of a label, which may be empty.
 pub fn label_value(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 63, "must be no more than 63 characters")?;
     ensure(
         text.is_empty() || is_label_part(text),
-        "a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or '.', \
-         with a letter or digit at each end",
+        "a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or \
+         '.', with a letter or digit at each end",
     )
 }
 
-/// Anything that can stand as one segment of a URL's path.
+/// Checks that a name can be one segment of a URL's path.
 pub fn path_segment(text: &str) -> Result<(), &'static str> {
     ensure(text != ".", "may not be '.'")?;
     ensure(text != "..", "may not be '..'")?;
@@ -132,7 +137,7 @@ pub fn path_segment(text: &str) -> Result<(), &'static str> {
     ensure(!text.contains('%'), "may not contain '%'")
 }
 
-/// The key of a ConfigMap or Secret, which becomes a file name.
+/// Checks a key in a ConfigMap or Secret, which becomes a file name.
 pub fn config_key(text: &str) -> Result<(), &'static str> {
     ensure(text.len() <= 253, "must be no more than 253 characters")?;
     ensure(

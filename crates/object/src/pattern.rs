@@ -1,4 +1,6 @@
-//! Regular expressions in Go's syntax.
+//! Regular expressions in Go's syntax (RE2), for a CRD's `pattern` and CEL's `matches`. They are
+//! translated for the `regex` crate, and measured first so that a huge one is rejected before it is
+//! compiled.
 
 mod translate;
 
@@ -7,35 +9,50 @@ use std::sync::OnceLock;
 
 use regex::{Regex, RegexBuilder};
 use regex_syntax::hir::{Class, Hir, HirKind};
-use translate::translate;
+use translate::{MAX_REPEAT, MAX_STATES, translate};
 
 use crate::Str;
 
-/// Go's limit on `{n,m}`, and on the product of nested ones.
-const MAX_REPEAT: u32 = 1000;
-
-/// Enough for a few hundred repetitions of a Unicode class, which real CRDs have.
-const MAX_STATES: u64 = 500_000;
 const MAX_COMPILED_BYTES: usize = 32 << 20;
 
-/// An expression that is compiled when it is first needed.
+/// Why a regular expression cannot be used. Each message is one line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatternError {
+    /// It is not in Go's syntax, or has too many large classes to be read quickly.
+    #[error("{0}")]
+    Translate(&'static str),
+    /// The `regex` crate rejects the translated expression.
+    #[error("{0}")]
+    Compile(String),
+    /// Its nested repetitions exceed Go's limit.
+    #[error("nested repeat counts multiply to more than {MAX_REPEAT}")]
+    NestedRepeats,
+    /// It expands to this many states, which is too many.
+    #[error("it expands to {0} states, and the limit is {MAX_STATES}")]
+    TooManyStates(u64),
+}
+
+/// A regular expression that is compiled when it is first needed.
 #[derive(Debug)]
 pub struct Pattern {
     source: Str,
-    compiled: OnceLock<Result<Box<Regex>, String>>,
+    compiled: OnceLock<Result<Box<Regex>, PatternError>>,
 }
 
 /// The size of an expression with its repetitions written out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PatternSize {
-    /// Letters and classes. Matching takes at most this many steps for each byte of text.
+    /// The number of characters and classes. Matching takes at most this many steps for each byte
+    /// of text.
     pub positions: u64,
-    /// Letters and the ranges within classes. Compiling takes time and memory in proportion.
+    /// The number of characters, and of ranges within classes. Compiling takes time and memory in
+    /// proportion.
     pub states: u64,
     repeats: u64,
 }
 
 impl Pattern {
+    /// Wraps an expression, without checking it.
     pub fn new(source: &str) -> Self {
         Self {
             source: source.into(),
@@ -43,45 +60,39 @@ impl Pattern {
         }
     }
 
-    /// Checks an expression, or says in one line what is wrong with it. Far cheaper than compiling.
-    pub fn measure(source: &str) -> Result<PatternSize, String> {
-        let (translated, effort) = translate(source)?;
-        let mut size = PatternSize::of(&regex_syntax::parse(&translated).map_err(last_line)?);
+    /// Checks an expression and measures its size, which is far cheaper than compiling it.
+    pub fn measure(source: &str) -> Result<PatternSize, PatternError> {
+        let (translated, effort) = translate(source).map_err(PatternError::Translate)?;
+        let mut size = PatternSize::of(&regex_syntax::parse(&translated).map_err(compile_error)?);
         size.states = size.states.max(effort);
         if size.repeats > MAX_REPEAT.into() {
-            Err(format!(
-                "nested repeat counts multiply to more than {MAX_REPEAT}"
-            ))
-        } else if size.states > MAX_STATES {
-            Err(format!(
-                "it expands to {} states, and the limit is {MAX_STATES}",
-                size.states
-            ))
-        } else {
-            Ok(size)
+            return Err(PatternError::NestedRepeats);
         }
+        if size.states > MAX_STATES {
+            return Err(PatternError::TooManyStates(size.states));
+        }
+        Ok(size)
     }
 
+    /// The expression as it was written.
     pub fn source(&self) -> &str {
         &self.source
     }
 
-    pub fn regex(&self) -> Result<&Regex, &str> {
+    /// The compiled expression. The first call compiles it.
+    pub fn regex(&self) -> Result<&Regex, &PatternError> {
         let compile = || {
-            let mut builder = RegexBuilder::new(&translate(&self.source)?.0);
-            builder
+            let (translated, _) = translate(&self.source).map_err(PatternError::Translate)?;
+            let regex = RegexBuilder::new(&translated)
                 .size_limit(MAX_COMPILED_BYTES)
-                .build()
-                .map(Box::new)
-                .map_err(last_line)
+                .build();
+            regex.map(Box::new).map_err(compile_error)
         };
-        self.compiled
-            .get_or_init(compile)
-            .as_deref()
-            .map_err(String::as_str)
+        self.compiled.get_or_init(compile).as_deref()
     }
 
-    /// Nothing matches a pattern that does not compile.
+    /// Whether the expression matches anywhere in `text`. One that does not compile matches
+    /// nothing.
     pub fn matches(&self, text: &str) -> bool {
         self.regex().is_ok_and(|regex| regex.is_match(text))
     }
@@ -136,15 +147,12 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// The lines before it draw the translated expression, which the user never wrote.
-fn last_line(error: impl fmt::Display) -> String {
-    error
-        .to_string()
-        .lines()
-        .last()
-        .unwrap_or_default()
-        .trim_start_matches("error: ")
-        .to_owned()
+/// Keeps only the last line of an error from the `regex` crate. The lines before it quote the
+/// translated expression, which the user never wrote.
+fn compile_error(error: impl fmt::Display) -> PatternError {
+    let message = error.to_string();
+    let last_line = message.lines().last().unwrap_or_default();
+    PatternError::Compile(last_line.trim_start_matches("error: ").to_owned())
 }
 
 #[cfg(test)]
@@ -193,7 +201,7 @@ mod tests {
             r"(?i)[\D]".repeat(50),
         ] {
             assert_eq!(
-                Pattern::measure(&pattern).unwrap_err(),
+                Pattern::measure(&pattern).unwrap_err().to_string(),
                 "it has too many large classes"
             );
         }

@@ -1,30 +1,30 @@
-//! Text from users, made safe for a terminal or a log.
+//! Escapes control characters, so that text from users is safe to show in a terminal or a log.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// Whether a terminal would obey it, break a line at it, or reorder a line for it.
-fn is_unsafe(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Whether a terminal would treat a character as a command, a line break or a change of direction.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// With each control character spelt out as in JSON, so that one line of JSON keeps its meaning.
+/// Escapes each control character as JSON would, so that a line of JSON keeps its meaning.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut spelt = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if is_unsafe(letter) {
-            write!(spelt, "\\u{:04x}", u32::from(letter)).unwrap_or_default();
+    for character in text.chars() {
+        if is_unsafe(character) {
+            write!(spelt, "\\u{:04x}", u32::from(character)).unwrap_or_default();
         } else {
-            spelt.push(letter);
+            spelt.push(character);
         }
     }
     Cow::Owned(spelt)
 }
 
-/// The same for one line of a log, which keeps the line feed at its end.
+/// Like [`printable`], for one line of a log. A line feed at its end is kept.
 pub fn printable_line(line: &[u8]) -> Cow<'_, [u8]> {
     let content = line.strip_suffix(b"\n").unwrap_or(line);
     if content.iter().all(|byte| (b' '..=b'~').contains(byte)) {

@@ -1,4 +1,4 @@
-//! Amounts such as `500m` and `2Gi`.
+//! [`Quantity`], upstream's `resource.Quantity`: an amount such as `500m` or `2Gi`.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -13,9 +13,12 @@ const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// The family of suffixes that a quantity is written with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Notation {
+    /// Powers of 1000, as in `500m` or `2G` (`DecimalSI`).
     #[default]
     Decimal,
+    /// Powers of 1024, as in `2Gi` (`BinarySI`).
     Binary,
+    /// Powers of ten, as in `2e9` (`DecimalExponent`).
     Exponent,
 }
 
@@ -26,54 +29,65 @@ pub struct Quantity {
     notation: Notation,
 }
 
+/// Why a text is not a quantity.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QuantityError {
+    /// The text is not a number followed by a suffix.
     #[error(
-        "quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'"
+        "quantities must match the regular expression \
+         '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'"
     )]
     Malformed,
+    /// The suffix is made of the right letters, but does not exist.
     #[error("unable to parse quantity's suffix")]
     UnknownSuffix,
+    /// The amount is out of range.
     #[error("quantities must be less than 1e29")]
     TooLarge,
 }
 
 impl Quantity {
+    /// A quantity of this many billionths.
     pub const fn from_nanos(nanos: i128, notation: Notation) -> Self {
         Self { nanos, notation }
     }
 
+    /// A decimal quantity of this many thousandths.
     pub const fn from_millis(millis: i64) -> Self {
         Self::from_nanos(millis as i128 * 1_000_000, Notation::Decimal)
     }
 
+    /// The amount in billionths.
     pub fn nanos(self) -> i128 {
         self.nanos
     }
 
-    /// In thousandths, rounded away from zero.
+    /// The amount in thousandths, rounded away from zero (upstream's `MilliValue`).
     pub fn millis(self) -> i64 {
         saturate(divide_away(self.nanos, 1_000_000))
     }
 
-    /// In whole units, rounded away from zero.
+    /// The amount in whole units, rounded away from zero (upstream's `Value`).
     pub fn units(self) -> i64 {
         saturate(divide_away(self.nanos, NANOS))
     }
 
+    /// Whether the amount is zero.
     pub fn is_zero(self) -> bool {
         self.nanos == 0
     }
 
+    /// Whether the amount is below zero.
     pub fn is_negative(self) -> bool {
         self.nanos < 0
     }
 
+    /// Whether the amount is an integer.
     pub fn is_whole(self) -> bool {
         self.nanos % NANOS == 0
     }
 
-    /// Rounded away from zero to a thousandth, as resource lists are.
+    /// Rounds away from zero to a thousandth, as upstream does in every list of resources.
     pub fn round_to_millis(self) -> Self {
         Self {
             nanos: divide_away(self.nanos, 1_000_000).saturating_mul(1_000_000),
@@ -102,8 +116,20 @@ fn saturate(amount: i128) -> i64 {
     amount.clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
-fn suffix_fault(suffix: &str) -> QuantityError {
-    let exponent = suffix.trim_start_matches(|letter| "eEinumkKMGTP".contains(letter));
+/// The notation and the exponent that a suffix stands for.
+fn parse_suffix(suffix: &str) -> Option<(Notation, i64)> {
+    if let Some(index) = DECIMAL.iter().position(|&decimal| decimal == suffix) {
+        return Some((Notation::Decimal, 3 * index as i64 - 9));
+    }
+    if let Some(index) = BINARY.iter().position(|&binary| binary == suffix) {
+        return Some((Notation::Binary, index as i64));
+    }
+    let exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+    Some((Notation::Exponent, exponent.into()))
+}
+
+fn suffix_error(suffix: &str) -> QuantityError {
+    let exponent = suffix.trim_start_matches(|character| "eEinumkKMGTP".contains(character));
     let digits = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
     let looks_like_one = !suffix.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
     if looks_like_one {
@@ -113,13 +139,14 @@ fn suffix_fault(suffix: &str) -> QuantityError {
     }
 }
 
+/// The pieces of a quantity's text.
 struct Parts<'a> {
     negative: bool,
-    /// Without leading zeros.
+    /// The digits before the decimal point, without leading zeros.
     whole: &'a str,
     fraction: &'a str,
     notation: Notation,
-    /// Of 1024 in binary notation, otherwise of 10.
+    /// The exponent that the suffix stands for: of 1024 in binary notation, and otherwise of 10.
     power: i64,
 }
 
@@ -129,22 +156,10 @@ impl<'a> Parts<'a> {
             |text: &'a str| text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         let (whole, rest) = digits(text.strip_prefix(['+', '-']).unwrap_or(text));
         let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), digits);
-        let place = |table: &[&str]| {
-            table
-                .iter()
-                .position(|&known| known == suffix)
-                .map(|at| at as i64)
-        };
-        let (notation, power) = (place(&DECIMAL).map(|at| (Notation::Decimal, 3 * at - 9)))
-            .or_else(|| Some((Notation::Binary, place(&BINARY)?)))
-            .or_else(|| {
-                Some((
-                    Notation::Exponent,
-                    suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
-                ))
-            })
-            .filter(|_| !text.is_empty())
-            .ok_or_else(|| suffix_fault(suffix))?;
+        if text.is_empty() {
+            return Err(QuantityError::Malformed);
+        }
+        let (notation, power) = parse_suffix(suffix).ok_or_else(|| suffix_error(suffix))?;
         Ok(Self {
             negative: text.starts_with('-'),
             whole: whole.trim_start_matches('0'),
@@ -154,6 +169,7 @@ impl<'a> Parts<'a> {
         })
     }
 
+    /// Whether upstream's parser takes the text for canonical, and so writes it back unchanged.
     fn keeps_spelling(&self) -> bool {
         let Self {
             whole,
@@ -223,7 +239,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// Long multiplication keeps fractions such as `0.1Ei` exact.
+/// Multiplies decimal digits by long multiplication, which keeps fractions such as `0.1Ei` exact.
 fn multiply(digits: &mut Vec<u8>, factor: u64) {
     let mut carry = 0;
     for digit in digits.iter_mut().rev() {
@@ -285,7 +301,7 @@ impl From<Quantity> for Value {
     }
 }
 
-/// Saturates. The sum has the notation of the first term that is not zero.
+/// Addition saturates. The sum has the notation of the first term that is not zero.
 impl std::ops::Add for Quantity {
     type Output = Self;
 
@@ -342,9 +358,10 @@ mod tests {
 
     #[test]
     fn quantities_are_spelled_as_upstream_spells_them() {
-        let cases = "0.5=500m 1.5Gi=1536Mi 1024Mi=1Gi 1000m=1 1000=1k 1500=1500 0.1Mi=104857600m 1e3=1e3 1000e0=1e3 \
-                     1e-10=1e-9 0.0000000001=1n 0Gi=0 -1.5=-1500m 1.500=1.500 +1=+1 .5=500m 5.=5. 0.5Ki=512 12E=12E \
-                     100Ei=9223372036854775807 1e4=10e3 0.1e1=1 128Mi=128Mi";
+        let cases = "0.5=500m 1.5Gi=1536Mi 1024Mi=1Gi 1000m=1 1000=1k 1500=1500 0.1Mi=104857600m \
+                     1e3=1e3 1000e0=1e3 1e-10=1e-9 0.0000000001=1n 0Gi=0 -1.5=-1500m 1.500=1.500 \
+                     +1=+1 .5=500m 5.=5. 0.5Ki=512 12E=12E 100Ei=9223372036854775807 1e4=10e3 \
+                     0.1e1=1 128Mi=128Mi";
         for (text, spelling) in cases
             .split_whitespace()
             .filter_map(|case| case.split_once('='))

@@ -1,12 +1,9 @@
-//! Label and field selectors.
+//! Label selectors and field selectors: parsing, matching and printing.
 
+mod error;
 mod fields;
 mod labels;
 
+pub use error::{FieldTermError, RequirementError, SelectorError};
 pub use fields::{FieldSelector, FieldTerm};
 pub use labels::{LabelSelector, Operator, Requirement};
-
-/// Why a selector could not be read.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SelectorError(String);

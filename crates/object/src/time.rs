@@ -1,4 +1,4 @@
-//! Points in time, as objects carry them.
+//! [`Time`], the timestamps in objects: upstream's `metav1.Time` and `metav1.MicroTime`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,19 +12,22 @@ use crate::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Time(DateTime);
 
-// A `Timestamp` would end a day before 9999-12-31T23:59:59Z, which objects use for "never".
+// `Time` holds a `DateTime` in UTC. A `Timestamp` would end a day before 9999-12-31T23:59:59Z,
+// which objects use for "never".
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
+/// The error for a text that is not an RFC 3339 time.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not an RFC 3339 time such as 2006-01-02T15:04:05Z")]
 pub struct TimeError;
 
 impl Time {
+    /// The current time of the system's clock.
     pub fn now() -> Self {
         Self(EPOCH.saturating_add(jiff::Timestamp::now().as_duration()))
     }
 
-    /// `None` outside the years -9999 to 9999.
+    /// The time this long after the start of 1970, or `None` outside the years -9999 to 9999.
     pub fn from_unix(seconds: i64, nanos: i32) -> Option<Self> {
         let since = SignedDuration::from_secs(seconds)
             .checked_add(SignedDuration::from_nanos(nanos.into()))?;
@@ -41,12 +44,12 @@ impl Time {
         self.0.subsec_nanosecond()
     }
 
-    /// Saturates at the ends of the range.
+    /// Adds seconds, which may be negative. It saturates at the ends of the range.
     pub fn plus_seconds(self, seconds: i64) -> Self {
         Self(self.0.saturating_add(SignedDuration::from_secs(seconds)))
     }
 
-    /// RFC 3339 with six decimals, as a `MicroTime` is written.
+    /// Formats the time as RFC 3339 with six decimals, as a `MicroTime` is written.
     pub fn to_micro_string(self) -> String {
         format!("{:.6}Z", self.0)
     }
@@ -55,7 +58,7 @@ impl Time {
 impl FromStr for Time {
     type Err = TimeError;
 
-    /// Takes only what Go's RFC 3339 layout takes; jiff alone would accept most of ISO 8601.
+    /// Accepts only what Go's RFC 3339 layout accepts. jiff alone would accept most of ISO 8601.
     fn from_str(text: &str) -> Result<Self, TimeError> {
         let fits = |part: &str, shape: &str| {
             part.len() == shape.len()
@@ -73,28 +76,33 @@ impl FromStr for Time {
             && ["Z", "+00:00", "-00:00"]
                 .iter()
                 .any(|shape| fits(zone, shape));
-        let read = || {
-            let local: DateTime = text
-                .strip_suffix(zone)
-                .filter(|_| well_formed)?
-                .parse()
-                .ok()?;
-            let number = |digits, most| {
-                zone.get(digits).map_or(Some(0), |digits: &str| {
-                    digits.parse().ok().filter(|&n: &i64| n <= most)
-                })
-            };
-            let offset = SignedDuration::from_mins(number(1..3, 24)? * 60 + number(4..6, 60)?);
-            local
-                .checked_sub(if zone.starts_with('-') {
-                    -offset
-                } else {
-                    offset
-                })
-                .ok()
-        };
-        read().map(Self).ok_or(TimeError)
+        if !well_formed {
+            return Err(TimeError);
+        }
+        let local: DateTime = text[..text.len() - zone.len()]
+            .parse()
+            .map_err(|_| TimeError)?;
+        let offset = zone_offset(zone).ok_or(TimeError)?;
+        local.checked_sub(offset).map(Self).map_err(|_| TimeError)
     }
+}
+
+/// Parses a zone of the form `Z`, `+01:00` or `-01:00`.
+fn zone_offset(zone: &str) -> Option<SignedDuration> {
+    if zone == "Z" {
+        return Some(SignedDuration::ZERO);
+    }
+    let hours: i64 = zone.get(1..3)?.parse().ok()?;
+    let minutes: i64 = zone.get(4..6)?.parse().ok()?;
+    if hours > 24 || minutes > 60 {
+        return None;
+    }
+    let offset = SignedDuration::from_mins(hours * 60 + minutes);
+    Some(if zone.starts_with('-') {
+        -offset
+    } else {
+        offset
+    })
 }
 
 impl fmt::Display for Time {

@@ -1,19 +1,28 @@
-//! URLs as Go splits them, which is more lenient than a browser: nothing is normalised, and every
-//! part may be empty.
+//! Splits URLs as Go's `url.Parse` does, for validation and for CEL. That is more lenient than a
+//! browser: nothing is normalized, and every part may be empty.
 
+/// The parts of a URL, as they were written.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Url<'a> {
+    /// The scheme, without its colon.
     pub scheme: &'a str,
+    /// Whether there is user information before the host.
     pub has_user: bool,
+    /// The host, including any port.
     pub host: &'a str,
+    /// The port alone.
     pub port: &'a str,
-    /// Empty if it does not start with a slash after a scheme, as in `mailto:me`.
+    /// The path. It is empty if a scheme is followed by something other than a slash, as in
+    /// `mailto:me`.
     pub path: &'a str,
+    /// The query, without its `?`.
     pub query: &'a str,
+    /// The fragment, without its `#`.
     pub fragment: &'a str,
 }
 
 impl<'a> Url<'a> {
+    /// Splits a URL, or returns `None` if it is malformed.
     pub fn parse(text: &'a str) -> Option<Self> {
         let (rest, fragment) = text.split_once('#').unwrap_or((text, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));

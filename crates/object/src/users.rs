@@ -1,14 +1,18 @@
-//! The names of users and groups that have a fixed meaning.
+//! The well-known names of users and groups, including those of service accounts.
 
 use crate::names::{dns_label, dns_subdomain};
 use crate::{Str, User};
 
+/// The user of a request without credentials.
 pub const ANONYMOUS: &str = "system:anonymous";
+/// The group of every authenticated user.
 pub const AUTHENTICATED: &str = "system:authenticated";
+/// The group of the anonymous user.
 pub const UNAUTHENTICATED: &str = "system:unauthenticated";
-/// The group of the certificate that a cluster with its own keys shows to kubelets.
+/// The group in the client certificate that the API server presents to kubelets, in a cluster that
+/// generates its own keys.
 pub const KUBELET_CLIENTS: &str = "system:skeg:kubelet-clients";
-/// The key in a user's extras that tells one credential of theirs from another.
+/// The key in a user's extra attributes that identifies the credential that they used.
 pub const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 
 const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";

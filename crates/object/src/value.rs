@@ -1,23 +1,32 @@
-//! The tree that holds any object while it is in use.
+//! [`Value`], the JSON tree that holds an object of any kind while it is in use. It takes the place
+//! of upstream's Go structs and of `Unstructured`.
 
 use std::fmt;
 use std::ops::Index;
 
 use crate::{Map, json};
 
-/// Text of up to 24 bytes, which is most keys and values, needs no allocation.
+/// The string type of value trees. It needs no allocation for up to 24 bytes, which covers most
+/// keys and values.
 pub type Str = compact_str::CompactString;
 
 /// A JSON value. Integers and floats stay apart, as they do upstream.
 #[derive(Clone, Default, PartialEq)]
 pub enum Value {
+    /// Null, which also stands for a missing value.
     #[default]
     Null,
+    /// A boolean.
     Bool(bool),
+    /// A number that was written as an integer and fits in 64 bits.
     Int(i64),
+    /// Any other number.
     Float(f64),
+    /// A string.
     Str(Str),
+    /// An array.
     List(Vec<Value>),
+    /// An object.
     Map(Map),
 }
 
@@ -27,7 +36,9 @@ macro_rules! value {
     (null) => { $crate::Value::Null };
     ([ $($item:tt),* $(,)? ]) => { $crate::Value::List(vec![$($crate::value!($item)),*]) };
     ({ $($key:tt : $item:tt),* $(,)? }) => {
-        $crate::Value::Map($crate::Map::from(vec![$(($crate::Str::from($key), $crate::value!($item))),*]))
+        $crate::Value::Map($crate::Map::from(vec![
+            $(($crate::Str::from($key), $crate::value!($item))),*
+        ]))
     };
     (($other:expr)) => { $crate::Value::from($other) };
     ($other:expr) => { $crate::Value::from($other) };
@@ -39,10 +50,12 @@ impl Value {
         Self::Map(Map::new())
     }
 
+    /// Whether the value is null.
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
 
+    /// The boolean, if the value is one.
     pub fn as_bool(&self) -> Option<bool> {
         if let Self::Bool(flag) = self {
             Some(*flag)
@@ -51,6 +64,7 @@ impl Value {
         }
     }
 
+    /// The integer, if the value is one. A float is not.
     pub fn as_int(&self) -> Option<i64> {
         if let Self::Int(number) = self {
             Some(*number)
@@ -68,6 +82,7 @@ impl Value {
         }
     }
 
+    /// The string, if the value is one.
     #[inline]
     pub fn as_str(&self) -> Option<&str> {
         if let Self::Str(text) = self {
@@ -77,6 +92,7 @@ impl Value {
         }
     }
 
+    /// The items, if the value is a list.
     #[inline]
     pub fn as_list(&self) -> Option<&[Value]> {
         if let Self::List(items) = self {
@@ -86,6 +102,7 @@ impl Value {
         }
     }
 
+    /// The items for editing, if the value is a list.
     pub fn as_list_mut(&mut self) -> Option<&mut Vec<Value>> {
         if let Self::List(items) = self {
             Some(items)
@@ -94,6 +111,7 @@ impl Value {
         }
     }
 
+    /// The map, if the value is one.
     #[inline]
     pub fn as_map(&self) -> Option<&Map> {
         if let Self::Map(map) = self {
@@ -103,6 +121,7 @@ impl Value {
         }
     }
 
+    /// The map for editing, if the value is one.
     pub fn as_map_mut(&mut self) -> Option<&mut Map> {
         if let Self::Map(map) = self {
             Some(map)
@@ -111,31 +130,33 @@ impl Value {
         }
     }
 
-    /// The text, or nothing for any other type.
+    /// The string, or `""` for a value of any other type.
     pub fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }
 
-    /// The items, or none for any other type.
+    /// The items of a list, or none for a value of any other type.
     pub fn items(&self) -> &[Value] {
         self.as_list().unwrap_or_default()
     }
 
-    /// The entries, or none for any other type.
+    /// The entries of a map, or none for a value of any other type.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.as_map().into_iter().flat_map(Map::iter)
     }
 
+    /// The value under `key`, if this is a map that has it.
     #[inline]
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.as_map()?.get(key)
     }
 
+    /// Like [`Self::get`], for editing.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
         self.as_map_mut()?.get_mut(key)
     }
 
-    /// The value at the end of a chain of keys.
+    /// The value at a path of keys, such as `["spec", "template"]`.
     pub fn at<K: AsRef<str>>(&self, keys: impl IntoIterator<Item = K>) -> Option<&Value> {
         keys.into_iter()
             .try_fold(self, |value, key| value.get(key.as_ref()))
@@ -157,10 +178,12 @@ impl Value {
         self.make_map().entry(key)
     }
 
+    /// Sets the value under `key`. Anything but a map is first replaced by an empty one.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         *self.entry(key) = value.into();
     }
 
+    /// Removes the entry under `key` from a map, and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
         self.as_map_mut()?.remove(key)
     }
@@ -170,7 +193,7 @@ impl Value {
         std::mem::take(self)
     }
 
-    /// The name of the type, as OpenAPI has it.
+    /// The name of the value's type in OpenAPI.
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Null => "null",

@@ -1,3 +1,6 @@
+//! Parses JSON into a value tree. It limits the depth of nesting, and reports duplicate keys for
+//! `fieldValidation`.
+
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -6,10 +9,10 @@ use crate::{Map, Path, Str, Value};
 
 /// The deepest nesting of lists and maps that an object may have. It bounds every recursive walk.
 pub const MAX_DEPTH: usize = 200;
-/// The same for input. An object's managed fields mirror it five levels further down, and clients
-/// send them back.
+/// The deepest nesting in a client's input. An object's managed fields mirror it five levels
+/// further down, and clients send them back.
 pub const MAX_INPUT_DEPTH: usize = MAX_DEPTH + 5;
-/// The same for what Skeg wrote.
+/// The deepest nesting in JSON that Skeg wrote itself.
 pub const MAX_TRUSTED_DEPTH: usize = 2 * MAX_DEPTH;
 
 const MAX_REPORTED_DUPLICATES: usize = 100;
@@ -19,10 +22,12 @@ const MAX_REPORTED_DUPLICATES: usize = 100;
 #[error(transparent)]
 pub struct SyntaxError(#[from] serde_json::Error);
 
-/// A parsed text, and the keys that it gave more than once. The last of each counts.
+/// A parsed text, with the keys that it repeated.
 #[derive(Debug, Default)]
 pub struct Document {
+    /// The parsed value. Of several entries with one key, it has the last.
     pub value: Value,
+    /// The paths of the repeated keys, up to 100 of them.
     pub duplicates: Vec<Path>,
 }
 
@@ -35,12 +40,13 @@ impl From<Value> for Document {
     }
 }
 
-/// Parses a user's JSON.
+/// Parses JSON from a client.
 pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
     parse_document(text).map(|document| document.value)
 }
 
-/// Parses a user's JSON. As upstream does, it reads invalid UTF-8 as U+FFFD.
+/// Like [`parse`], but also reports duplicate keys. As upstream does, it reads invalid UTF-8 as
+/// U+FFFD.
 pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
     run(
         &encoding_rs::UTF_8.decode_without_bom_handling(text).0,
@@ -49,12 +55,12 @@ pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
     )
 }
 
-/// Parses JSON that Skeg wrote. Managed fields nest deeper than the input that they describe.
+/// Parses JSON that Skeg wrote, which may nest deeper than any input because of its managed fields.
 pub fn parse_trusted(text: &[u8]) -> Result<Value, SyntaxError> {
     parse_trusted_without(text, &[])
 }
 
-/// As [`parse_trusted`], but it passes over the value at the end of a chain of keys.
+/// Like [`parse_trusted`], but leaves out the value at the path `skipped`, without building it.
 pub fn parse_trusted_without(text: &[u8], skipped: &[&str]) -> Result<Value, SyntaxError> {
     let text = str::from_utf8(text).map_err(<serde_json::Error as de::Error>::custom)?;
     run(text, MAX_TRUSTED_DEPTH, skipped).map(|document| document.value)
@@ -83,13 +89,14 @@ enum Step {
 }
 
 impl Step {
-    /// Each duplicate below a key keeps a copy of it.
+    /// A step to a map's entry. The key is truncated, because each duplicate below it keeps a copy.
     fn key(key: &str) -> Self {
         Self::Key(key[..key.floor_char_boundary(Path::MAX_SHOWN_KEY)].into())
     }
 }
 
-/// Steps are gathered innermost first, as the parser returns from each level.
+/// Builds a path from steps that were gathered innermost first, as the parser returned from each
+/// level.
 fn path_of(steps: &[Step]) -> Path {
     steps
         .iter()
@@ -100,6 +107,7 @@ fn path_of(steps: &[Step]) -> Path {
         })
 }
 
+/// The serde visitor for one value. `room` is how many more levels it may nest.
 struct Node<'a> {
     room: usize,
     skipped: &'a [&'a str],
@@ -116,13 +124,13 @@ impl Node<'_> {
 
     /// Reads a child, and places the duplicates found in it under `step`.
     fn child<T>(&mut self, step: impl Fn() -> Step, read: impl FnOnce(Node<'_>) -> T) -> T {
-        let known = self.duplicates.len();
+        let first_new = self.duplicates.len();
         let child = read(Node {
             room: self.room,
             skipped: &[],
             duplicates: self.duplicates,
         });
-        for steps in self.duplicates[known..].iter_mut() {
+        for steps in self.duplicates[first_new..].iter_mut() {
             steps.push(step());
         }
         child

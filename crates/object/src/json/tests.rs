@@ -1,3 +1,5 @@
+//! Tests of reading and writing JSON.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,6 +1,8 @@
+//! Writes a value tree as JSON, with the number formats and escapes of Go's `encoding/json`.
+
 use crate::Value;
 
-/// Compact JSON with sorted keys, as Go writes it.
+/// Writes `value` as compact JSON with sorted keys.
 pub fn to_vec(value: &Value) -> Vec<u8> {
     let mut out = Vec::new();
     write(value, &mut out);
@@ -78,7 +80,8 @@ pub fn write_str(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// Writes the start of `text`, and returns how many of its bytes that took.
+/// Writes the first character of `text`, escaped if it needs to be, and returns how many bytes it
+/// consumed.
 fn escape(text: &[u8], out: &mut Vec<u8>) -> usize {
     let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble & 15)];
     match *text {

@@ -1,18 +1,23 @@
-//! From Go's syntax to that of the `regex` crate.
+//! Translates a regular expression from Go's syntax to that of the `regex` crate.
 
 use std::fmt::Write;
 
-use super::{MAX_REPEAT, MAX_STATES};
+/// Go's limit on `{n,m}`, and on the product of nested repetitions.
+pub(super) const MAX_REPEAT: u32 = 1000;
 
-/// Reading a Unicode class takes as long as building so many states, and folding so many letters as
-/// building one.
+/// The most states that an expression may expand to. It is enough for a few hundred repetitions of
+/// a Unicode class, which real CRDs have.
+pub(super) const MAX_STATES: u64 = 500_000;
+
+/// Parsing one Unicode class takes about as long as building this many states.
 const UNICODE_CLASS_EFFORT: u64 = 500;
+/// Case-folding this many characters takes about as long as building one state.
 const FOLDED_PER_STATE: u64 = 50;
 
 /// What an escape or a member of a class stands for.
 enum Atom {
     Letter(char),
-    /// In the syntax of the `regex` crate.
+    /// A class or an assertion, already in the syntax of the `regex` crate.
     Other(String),
 }
 
@@ -23,8 +28,8 @@ struct Translator<'a> {
     effort: u64,
 }
 
-/// Also gives the effort of reading the result, in states. Large classes take long even where they
-/// compile to little.
+/// Returns the translated expression, and the effort of parsing it, in states. Large classes are
+/// slow to parse even where they compile to little.
 pub(super) fn translate(source: &str) -> Result<(String, u64), &'static str> {
     let mut translator = Translator {
         rest: source,
@@ -51,35 +56,34 @@ pub(super) fn translate(source: &str) -> Result<(String, u64), &'static str> {
 
 impl<'a> Translator<'a> {
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest
-            .strip_prefix(prefix)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        let Some(rest) = self.rest.strip_prefix(prefix) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
-    fn letter(&mut self) -> Result<char, &'static str> {
-        let letter = self.rest.chars().next().ok_or("it ends too early")?;
-        self.rest = &self.rest[letter.len_utf8()..];
-        Ok(letter)
+    fn character(&mut self) -> Result<char, &'static str> {
+        let character = self.rest.chars().next().ok_or("it ends too early")?;
+        self.rest = &self.rest[character.len_utf8()..];
+        Ok(character)
     }
 
-    /// Takes the letters up to the first that `belongs` refuses.
+    /// Consumes characters for as long as `belongs` accepts them.
     fn run(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
         let (run, rest) = self.rest.split_at(
             self.rest
-                .find(|letter| !belongs(letter))
+                .find(|character| !belongs(character))
                 .unwrap_or(self.rest.len()),
         );
         self.rest = rest;
         run
     }
 
-    fn note_folding(&mut self, letters: u32) {
-        self.effort += if self.ignores_case {
-            u64::from(letters) / FOLDED_PER_STATE
-        } else {
-            0
-        };
+    fn note_folding(&mut self, characters: u32) {
+        if self.ignores_case {
+            self.effort += u64::from(characters) / FOLDED_PER_STATE;
+        }
     }
 
     fn emit(&mut self, atom: Atom) {
@@ -88,18 +92,19 @@ impl<'a> Translator<'a> {
             self.effort += UNICODE_CLASS_EFFORT;
         }
         match atom {
-            Atom::Letter(letter) => {
-                regex_syntax::escape_into(letter.encode_utf8(&mut [0; 4]), &mut self.out)
+            Atom::Letter(character) => {
+                regex_syntax::escape_into(character.encode_utf8(&mut [0; 4]), &mut self.out)
             }
             Atom::Other(text) => self.out.push_str(&text),
         }
     }
 
-    /// Copies a repetition, if one is next. To Go, a brace that starts none is a letter.
+    /// Copies a repetition if one is next, and returns whether it did. In Go, a brace that does not
+    /// start a repetition is a literal.
     fn repetition(&mut self) -> Result<bool, &'static str> {
         let start = self.rest;
         if self.eat("{") {
-            let inside = self.run(|letter| letter.is_ascii_digit() || letter == ',');
+            let inside = self.run(|character| character.is_ascii_digit() || character == ',');
             if !self.eat("}")
                 || inside.is_empty()
                 || inside.starts_with(',')
@@ -129,21 +134,25 @@ impl<'a> Translator<'a> {
             self.rest = rest;
             return Ok(());
         }
-        match self.letter()? {
+        match self.character()? {
             '[' => self.class()?,
             '(' if self.eat("?") => self.group()?,
-            '\\' => self.escape().map(|atom| self.emit(atom))?,
+            '\\' => {
+                let atom = self.escape()?;
+                self.emit(atom);
+            }
             brace @ ('{' | '}') => self.emit(Atom::Letter(brace)),
             other => self.out.push(other),
         }
         Ok(())
     }
 
-    /// Names are dropped, as Go lets two groups share one.
+    /// Translates what follows `(?`. Names of groups are dropped, since Go lets two groups share
+    /// one.
     fn group(&mut self) -> Result<(), &'static str> {
         if self.eat("P<") || self.eat("<") {
             let named = !self
-                .run(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+                .run(|character| character.is_ascii_alphanumeric() || character == '_')
                 .is_empty()
                 && self.eat(">");
             self.out.push('(');
@@ -153,7 +162,7 @@ impl<'a> Translator<'a> {
                 Err("a group has a bad name, or looks behind")
             };
         }
-        let flags = self.run(|letter| "imsU-".contains(letter));
+        let flags = self.run(|character| "imsU-".contains(character));
         self.ignores_case |= flags.contains('i');
         let _ = write!(self.out, "(?{flags}");
         if self.rest.starts_with([':', ')']) {
@@ -171,7 +180,9 @@ impl<'a> Translator<'a> {
             let member = self.member()?;
             let starts_range =
                 matches!(member, Atom::Letter(_)) && !self.rest.starts_with("-]") && self.eat("-");
-            if matches!(&member, Atom::Other(class) if class.contains(['^', '{']) || class.starts_with('\\'))
+            // A negated or Unicode class may cover every character.
+            if let Atom::Other(class) = &member
+                && (class.contains(['^', '{']) || class.starts_with('\\'))
             {
                 self.note_folding(char::MAX.into());
             }
@@ -194,7 +205,7 @@ impl<'a> Translator<'a> {
     fn member(&mut self) -> Result<Atom, &'static str> {
         let start = self.rest;
         if self.eat("[:") {
-            let name = self.run(|letter| letter.is_ascii_lowercase() || letter == '^');
+            let name = self.run(|character| character.is_ascii_lowercase() || character == '^');
             if self.eat(":]") {
                 let known =
                     regex_syntax::ast::ClassAsciiKind::from_name(name.trim_start_matches('^'));
@@ -204,9 +215,9 @@ impl<'a> Translator<'a> {
             }
             self.rest = start;
         }
-        match self.letter()? {
+        match self.character()? {
             '\\' => self.escape(),
-            letter => Ok(Atom::Letter(letter)),
+            character => Ok(Atom::Letter(character)),
         }
     }
 
@@ -219,24 +230,28 @@ impl<'a> Translator<'a> {
                 .ok_or(UNKNOWN)
         };
         let start = self.rest;
-        let letter = self.letter()?;
-        let negation = if letter.is_ascii_uppercase() { "^" } else { "" };
-        Ok(match letter {
+        let character = self.character()?;
+        let negation = if character.is_ascii_uppercase() {
+            "^"
+        } else {
+            ""
+        };
+        Ok(match character {
             'd' | 'D' => Atom::Other(format!("[{negation}0-9]")),
             'w' | 'W' => Atom::Other(format!("[{negation}0-9A-Za-z_]")),
             's' | 'S' => Atom::Other(format!(r"[{negation}\t\n\f\r ]")),
-            'b' | 'B' => Atom::Other(format!(r"(?-u:\{letter})")),
-            'A' | 'z' => Atom::Other(format!(r"\{letter}")),
+            'b' | 'B' => Atom::Other(format!(r"(?-u:\{character})")),
+            'A' | 'z' => Atom::Other(format!(r"\{character}")),
             'p' | 'P' if self.eat("{") => {
-                let negated = self.eat("^") != (letter == 'P');
-                let name = self.run(|letter| letter != '}');
-                self.letter()?;
+                let negated = self.eat("^") != (character == 'P');
+                let name = self.run(|character| character != '}');
+                self.character()?;
                 Atom::Other(format!(r"\{}{{{name}}}", if negated { 'P' } else { 'p' }))
             }
-            'p' | 'P' => Atom::Other(format!(r"\{letter}{}", self.letter()?)),
+            'p' | 'P' => Atom::Other(format!(r"\{character}{}", self.character()?)),
             'x' if self.eat("{") => {
-                let digits = self.run(|letter| letter != '}');
-                self.letter()?;
+                let digits = self.run(|character| character != '}');
+                self.character()?;
                 Atom::Letter(code(digits, 16)?)
             }
             'x' => {
@@ -253,14 +268,16 @@ impl<'a> Translator<'a> {
                         .take_while(|byte| matches!(byte, b'0'..=b'7'))
                         .count(),
                 );
-                if digits.len() == 1 && letter != '0' {
+                if digits.len() == 1 && character != '0' {
                     return Err("it refers back to a group");
                 }
                 Atom::Letter(code(digits, 8)?)
             }
-            _ if letter.is_ascii() && !letter.is_ascii_alphanumeric() => Atom::Letter(letter),
+            _ if character.is_ascii() && !character.is_ascii_alphanumeric() => {
+                Atom::Letter(character)
+            }
             _ => Atom::Letter(char::from(
-                b"\x07\x0C\n\r\t\x0B"["afnrtv".find(letter).ok_or(UNKNOWN)?],
+                b"\x07\x0C\n\r\t\x0B"["afnrtv".find(character).ok_or(UNKNOWN)?],
             )),
         })
     }

@@ -1,23 +1,32 @@
+//! Field selectors, as in the `fieldSelector` parameter of a list or watch. Each kind's strategy
+//! says which fields they may name.
+
 use std::fmt;
 use std::str::FromStr;
 
-use super::SelectorError;
+use super::error::{FieldTermError, SelectorError};
 use crate::Str;
 
 /// Terms such as `spec.nodeName=a,status.phase!=Failed`, all of which must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldSelector {
+    /// The terms, in the order in which they were written.
     pub terms: Vec<FieldTerm>,
 }
 
+/// One term of a field selector.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldTerm {
+    /// The field's path, such as `spec.nodeName`.
     pub field: Str,
+    /// The value to compare it with.
     pub value: Str,
+    /// Whether the operator is `!=`.
     pub negated: bool,
 }
 
 impl FieldTerm {
+    /// Whether a field with this value meets the term.
     pub fn accepts(&self, value: &str) -> bool {
         (self.value == value) != self.negated
     }
@@ -66,14 +75,17 @@ impl FromStr for FieldSelector {
             .collect::<Result<_, _>>();
         terms
             .map(|terms| Self { terms })
-            .map_err(|why| SelectorError(format!("invalid selector: '{text}'; {why}")))
+            .map_err(|error| SelectorError::Field {
+                selector: text.to_owned(),
+                error,
+            })
     }
 }
 
-fn term(text: &str) -> Result<FieldTerm, String> {
+fn term(text: &str) -> Result<FieldTerm, FieldTermError> {
     let (left, right) = text
         .split_once('=')
-        .ok_or_else(|| format!("can't understand '{text}'"))?;
+        .ok_or_else(|| FieldTermError::NoOperator(text.to_owned()))?;
     let (field, raw, negated) = match left.strip_suffix('!') {
         Some(field) => (field, right, true),
         None => (left, right.strip_prefix('=').unwrap_or(right), false),
@@ -85,8 +97,8 @@ fn term(text: &str) -> Result<FieldTerm, String> {
             '\\' => chars
                 .next()
                 .filter(|c| "\\,=".contains(*c))
-                .ok_or("only \\, ',' and = can be escaped")?,
-            '=' => return Err("an = in a value must be written \\=".to_owned()),
+                .ok_or(FieldTermError::InvalidEscape)?,
+            '=' => return Err(FieldTermError::UnescapedEquals),
             other => other,
         });
     }

@@ -1,8 +1,11 @@
+//! Label selectors, parsed from a string such as `tier in (web),!canary` or from a `LabelSelector`
+//! inside an object.
+
 use std::fmt;
 use std::iter::Peekable;
 use std::str::FromStr;
 
-use super::SelectorError;
+use super::error::{RequirementError, SelectorError};
 use crate::{Str, Value, names};
 
 /// Requirements on labels, all of which must hold. With none, everything matches.
@@ -12,44 +15,57 @@ pub struct LabelSelector {
     requirements: Vec<Requirement>,
 }
 
+/// One requirement on the value of a label.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Requirement {
+    /// The label's key.
     pub key: Str,
+    /// How the label is compared with `values`.
     pub operator: Operator,
-    /// Sorted.
+    /// The values, which must be sorted.
     pub values: Vec<Str>,
 }
 
+/// The operator of a [`Requirement`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operator {
+    /// `key=value`.
     Equals,
+    /// `key!=value`, which also matches if the label is missing.
     NotEquals,
+    /// `key in (a,b)`.
     In,
+    /// `key notin (a,b)`, which also matches if the label is missing.
     NotIn,
+    /// `key`.
     Exists,
+    /// `!key`.
     DoesNotExist,
+    /// `key>1`.
     GreaterThan,
+    /// `key<1`.
     LessThan,
 }
 
 impl Requirement {
-    fn new(key: &str, operator: Operator, mut values: Vec<Str>) -> Result<Self, String> {
-        names::qualified_name(key).map_err(|why| format!("key {key:?}: {why}"))?;
+    fn new(key: &str, operator: Operator, mut values: Vec<Str>) -> Result<Self, RequirementError> {
+        names::qualified_name(key).map_err(|why| RequirementError::InvalidKey(key.into(), why))?;
         for value in &values {
-            names::label_value(value).map_err(|why| format!("value {value:?}: {why}"))?;
+            names::label_value(value)
+                .map_err(|why| RequirementError::InvalidValue(value.clone(), why))?;
         }
         values.sort();
         match operator {
             Operator::In | Operator::NotIn if values.is_empty() => {
-                Err(format!("key {key:?} needs values"))
+                Err(RequirementError::MissingValues(key.into()))
             }
             Operator::Exists | Operator::DoesNotExist if !values.is_empty() => {
-                Err(format!("key {key:?} takes no values"))
+                Err(RequirementError::UnexpectedValues(key.into()))
             }
             Operator::GreaterThan | Operator::LessThan
                 if values.iter().any(|value| value.parse::<i64>().is_err()) =>
             {
-                Err(format!("key {key:?} can only be compared with an integer"))
+                Err(RequirementError::NotAnInteger(key.into()))
             }
             _ => Ok(Self {
                 key: key.into(),
@@ -59,7 +75,7 @@ impl Requirement {
         }
     }
 
-    /// Whether a label with this value, or none, meets the requirement.
+    /// Whether a label with this value meets the requirement. `None` stands for a missing label.
     pub fn accepts(&self, label: Option<&str>) -> bool {
         let listed = || {
             label.is_some_and(|label| {
@@ -86,48 +102,51 @@ impl Requirement {
 }
 
 impl LabelSelector {
-    fn new(requirements: Result<Vec<Requirement>, String>) -> Result<Self, SelectorError> {
-        let mut requirements = requirements
-            .map_err(|why| SelectorError(format!("unable to parse requirement: {why}")))?;
+    fn new(mut requirements: Vec<Requirement>) -> Self {
         requirements.sort_by(|a, b| a.key.cmp(&b.key));
-        Ok(Self { requirements })
+        Self { requirements }
     }
 
-    /// Reads `matchLabels` and `matchExpressions`.
+    /// Reads a `LabelSelector` inside an object: its `matchLabels` and `matchExpressions`.
     pub fn from_value(selector: &Value) -> Result<Self, SelectorError> {
-        let labels = selector["matchLabels"].entries();
-        let labels = labels
-            .map(|(key, value)| Requirement::new(key, Operator::Equals, vec![value.text().into()]));
-        let expressions = selector["matchExpressions"]
-            .items()
-            .iter()
-            .map(|expression| {
-                let operator = match expression["operator"].text() {
-                    "In" => Operator::In,
-                    "NotIn" => Operator::NotIn,
-                    "Exists" => Operator::Exists,
-                    "DoesNotExist" => Operator::DoesNotExist,
-                    other => return Err(format!("{other:?} is not an operator")),
-                };
-                let values = expression["values"]
-                    .items()
-                    .iter()
-                    .map(|value| value.text().into())
-                    .collect();
-                Requirement::new(expression["key"].text(), operator, values)
-            });
-        Self::new(labels.chain(expressions).collect())
+        let mut requirements = Vec::new();
+        for (key, value) in selector["matchLabels"].entries() {
+            requirements.push(Requirement::new(
+                key,
+                Operator::Equals,
+                vec![value.text().into()],
+            )?);
+        }
+        for expression in selector["matchExpressions"].items() {
+            let operator = match expression["operator"].text() {
+                "In" => Operator::In,
+                "NotIn" => Operator::NotIn,
+                "Exists" => Operator::Exists,
+                "DoesNotExist" => Operator::DoesNotExist,
+                other => return Err(RequirementError::UnknownOperator(other.into()).into()),
+            };
+            let values = expression["values"].items().iter();
+            let values = values.map(|value| value.text().into()).collect();
+            requirements.push(Requirement::new(
+                expression["key"].text(),
+                operator,
+                values,
+            )?);
+        }
+        Ok(Self::new(requirements))
     }
 
+    /// The requirements, sorted by key.
     pub fn requirements(&self) -> &[Requirement] {
         &self.requirements
     }
 
+    /// Whether the selector has no requirements, and so matches everything.
     pub fn is_empty(&self) -> bool {
         self.requirements.is_empty()
     }
 
-    /// `label` looks up a label by its key.
+    /// Whether an object's labels meet all requirements. `label` looks up one of them by its key.
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.requirements
             .iter()
@@ -139,21 +158,18 @@ impl FromStr for LabelSelector {
     type Err = SelectorError;
 
     fn from_str(text: &str) -> Result<Self, SelectorError> {
-        Self::new(Parser(Tokens(text).peekable()).selector())
+        Ok(Self::new(Parser(Tokens(text).peekable()).selector()?))
     }
 }
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (
-            index,
-            Requirement {
+        for (index, requirement) in self.requirements.iter().enumerate() {
+            let Requirement {
                 key,
                 operator,
                 values,
-            },
-        ) in self.requirements.iter().enumerate()
-        {
+            } = requirement;
             let comma = if index > 0 { "," } else { "" };
             let values = values.join(",");
             match operator {
@@ -194,18 +210,18 @@ impl<'a> Iterator for Tokens<'a> {
 struct Parser<'a>(Peekable<Tokens<'a>>);
 
 impl<'a> Parser<'a> {
-    fn selector(mut self) -> Result<Vec<Requirement>, String> {
+    fn selector(mut self) -> Result<Vec<Requirement>, RequirementError> {
         let mut requirements = Vec::new();
         while self.0.peek().is_some() {
             if !requirements.is_empty() {
-                self.expect(",")?;
+                self.expect(",", "','")?;
             }
             requirements.push(self.requirement()?);
         }
         Ok(requirements)
     }
 
-    fn requirement(&mut self) -> Result<Requirement, String> {
+    fn requirement(&mut self) -> Result<Requirement, RequirementError> {
         let negated = self.take("!");
         let key = self
             .word()
@@ -230,13 +246,16 @@ impl<'a> Parser<'a> {
         Requirement::new(key, operator, values)
     }
 
-    fn set(&mut self) -> Result<Vec<Str>, String> {
-        self.expect("(")?;
+    fn set(&mut self) -> Result<Vec<Str>, RequirementError> {
+        if !self.take("(") {
+            return Err(RequirementError::MissingParenthesis(self.upcoming()));
+        }
         let mut values = vec![self.value()];
         while self.take(",") {
             values.push(self.value());
         }
-        self.expect(")").map(|()| values)
+        self.expect(")", "')'")?;
+        Ok(values)
     }
 
     fn value(&mut self) -> Str {
@@ -251,20 +270,22 @@ impl<'a> Parser<'a> {
         self.0.next_if(|token| *token == symbol).is_some()
     }
 
-    fn expect(&mut self, symbol: &str) -> Result<(), String> {
+    /// Consumes `symbol`, or fails with an error that says that `expected` was expected.
+    fn expect(&mut self, symbol: &str, expected: &'static str) -> Result<(), RequirementError> {
         if self.take(symbol) {
             Ok(())
         } else {
-            Err(self.unexpected(&format!("'{symbol}'")))
+            Err(self.unexpected(expected))
         }
     }
 
-    fn unexpected(&mut self, wanted: &str) -> String {
-        let comma = if wanted == "'('" { "" } else { "," };
-        format!(
-            "found '{}'{comma} expected: {wanted}",
-            self.0.peek().copied().unwrap_or_default()
-        )
+    fn unexpected(&mut self, expected: &'static str) -> RequirementError {
+        RequirementError::UnexpectedToken(self.upcoming(), expected)
+    }
+
+    /// The next token, for an error. It is empty at the end of the text.
+    fn upcoming(&mut self) -> Str {
+        self.0.peek().copied().unwrap_or_default().into()
     }
 }
 
